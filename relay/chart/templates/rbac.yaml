@@ -1,0 +1,48 @@
+{{- $name := include "elbow-relay.name" . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "elbow-relay.clusterMetadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [services, nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if eq .Values.mode "enforce" }}
+  # The cleanup finalizer, the load balancer's address, and the NetworkUnavailable condition.
+  - apiGroups: [""]
+    resources: [services, services/status, nodes/status]
+    verbs: [patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "elbow-relay.clusterMetadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects: {{- include "elbow-relay.subjects" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "elbow-relay.metadata" . | nindent 2 }}
+rules:
+  # Kubernetes cannot restrict `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "elbow-relay.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}
+subjects: {{- include "elbow-relay.subjects" . | nindent 2 }}

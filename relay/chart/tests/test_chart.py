@@ -1,0 +1,242 @@
+"""What `helm template` makes of the chart. scripts/lint-packaging runs this, with helm on PATH."""
+
+import json
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+HERE = Path(__file__).parent
+CHART = HERE.parent
+VERSION = tomllib.loads((CHART / "../../Cargo.toml").read_text())["workspace"]["package"]["version"]
+
+
+def helm_template(values, release="elbow-relay"):
+    command = ["helm", "template", release, CHART, "--namespace", "networking"]
+    command += ["--values", HERE / "values.yaml", "--values", "-"]
+    return subprocess.run(
+        command, input=json.dumps(values), capture_output=True, text=True, check=False
+    )
+
+
+def render(release="elbow-relay", **values):
+    """The chart's objects, by kind."""
+    result = helm_template(values, release)
+    assert result.returncode == 0, result.stderr
+    objects = list(yaml.safe_load_all(result.stdout))
+    by_kind = {each["kind"]: each for each in objects}
+    assert len(by_kind) == len(objects)
+    return by_kind
+
+
+def pod(objects):
+    return objects["Deployment"]["spec"]["template"]["spec"]
+
+
+def container(objects):
+    (only,) = pod(objects)["containers"]
+    return only
+
+
+def environment(objects):
+    return {variable["name"]: variable.get("value") for variable in container(objects)["env"]}
+
+
+def permissions(role):
+    return {
+        (group, resource, verb, name)
+        for rule in role["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+        for name in rule.get("resourceNames", [None])
+    }
+
+
+@pytest.fixture(scope="module")
+def default():
+    return render()
+
+
+OBSERVING = {
+    ("", "services", "list", None),
+    ("", "services", "watch", None),
+    ("", "nodes", "list", None),
+    ("", "nodes", "watch", None),
+    ("", "events", "create", None),
+}
+
+
+def test_enforcing_may_patch_only_what_the_relay_writes(default):
+    assert permissions(default["ClusterRole"]) == OBSERVING | {
+        ("", "services", "patch", None),
+        ("", "services/status", "patch", None),
+        ("", "nodes/status", "patch", None),
+    }
+
+
+def test_observing_may_patch_nothing():
+    objects = render(mode="observe")
+    assert permissions(objects["ClusterRole"]) == OBSERVING
+    assert environment(objects)["ELBOW_MODE"] == "observe"
+
+
+@pytest.mark.parametrize("release", ["elbow-relay", "prod", "r" * 53])
+def test_the_relay_may_hold_only_its_own_lease(release):
+    objects = render(release)
+    lease = environment(objects)["ELBOW_LEASE_NAME"]
+    assert permissions(objects["Role"]) == {
+        ("coordination.k8s.io", "leases", "create", None),
+        ("coordination.k8s.io", "leases", "get", lease),
+        ("coordination.k8s.io", "leases", "update", lease),
+    }
+    assert objects["Role"]["metadata"]["namespace"] == environment(objects)["ELBOW_LEASE_NAMESPACE"]
+
+
+@pytest.mark.parametrize("kind", ["Role", "ClusterRole"])
+def test_roles_are_bound_to_the_pods_account(default, kind):
+    account = default["ServiceAccount"]["metadata"]
+    binding = default[f"{kind}Binding"]
+    assert pod(default)["serviceAccountName"] == account["name"]
+    assert binding["roleRef"]["kind"] == kind
+    assert binding["roleRef"]["name"] == default[kind]["metadata"]["name"]
+    assert binding["subjects"] == [
+        {"kind": "ServiceAccount", "name": account["name"], "namespace": account["namespace"]}
+    ]
+
+
+def test_settings_reach_the_relay(default):
+    assert environment(default) == {
+        "KUBERNETES_SERVICE_HOST": "api.internal.example.com",
+        "KUBERNETES_SERVICE_PORT": "443",
+        "AWS_REGION": "us-east-1",
+        "ELBOW_EVENT_BUS": "elbow",
+        "ELBOW_STATUS_QUEUE_URL": "https://sqs.us-east-1.amazonaws.com/123456789012/elbow-status",
+        "ELBOW_MODE": "enforce",
+        "ELBOW_LISTEN": "127.0.0.1:10270",
+        "ELBOW_LEASE_NAMESPACE": "networking",
+        "ELBOW_LEASE_NAME": "elbow-relay",
+    }
+    classed = environment(render(loadBalancerClass="example.com/elbow"))
+    assert classed["ELBOW_LOAD_BALANCER_CLASS"] == "example.com/elbow"
+
+
+def test_it_starts_before_pod_routes_exist(default):
+    spec = pod(default)
+    assert (spec["hostNetwork"], spec["dnsPolicy"]) == (True, "Default")
+    tolerated = {each["key"] for each in spec["tolerations"] if each["operator"] == "Exists"}
+    assert tolerated >= {
+        "node.kubernetes.io/network-unavailable",
+        "node.kubernetes.io/not-ready",
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "node-role.kubernetes.io/control-plane",
+    }
+    assert "node.kubernetes.io/unreachable" not in tolerated
+
+
+def test_two_replicas_keep_apart_and_are_replaced_one_at_a_time(default):
+    spec = default["Deployment"]["spec"]
+    assert spec["replicas"] == 2
+    assert spec["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+    apart = pod(default)["affinity"]["podAntiAffinity"]
+    assert apart["requiredDuringSchedulingIgnoredDuringExecution"] == [
+        {"topologyKey": "kubernetes.io/hostname", "labelSelector": spec["selector"]}
+    ]
+    budget = default["PodDisruptionBudget"]["spec"]
+    assert budget == {"maxUnavailable": 1, "selector": spec["selector"]}
+
+
+def test_pod_labels_cannot_break_the_selector():
+    labels = {"team": "network", "app.kubernetes.io/name": "other"}
+    spec = render(podLabels=labels)["Deployment"]["spec"]
+    expected = spec["selector"]["matchLabels"] | {"team": "network"}
+    assert spec["template"]["metadata"]["labels"].items() >= expected.items()
+
+
+def test_it_runs_without_privileges(default):
+    context = pod(default)["securityContext"]
+    assert context["runAsNonRoot"] is True
+    assert context["seccompProfile"] == {"type": "RuntimeDefault"}
+    user = f"USER {context['runAsUser']}:{context['runAsGroup']}"
+    assert user in (CHART.parent / "Dockerfile").read_text().splitlines()
+    assert container(default)["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("address", "listens", "host"),
+    [
+        ("127.0.0.1", "127.0.0.1:9000", {"host": "127.0.0.1"}),
+        ("0.0.0.0", "0.0.0.0:9000", {}),
+        ("::", "[::]:9000", {}),
+    ],
+)
+def test_probes_go_where_the_relay_listens(address, listens, host):
+    objects = render(listen={"address": address, "port": 9000})
+    relay = container(objects)
+    assert environment(objects)["ELBOW_LISTEN"] == listens
+    assert relay["ports"] == [{"name": "http", "containerPort": 9000, "hostPort": 9000}]
+    assert relay["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "http", **host}
+    assert relay["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http", **host}
+
+
+def test_credentials_can_be_supplied():
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::123456789012:role/relay"}
+    variable = {"name": "AWS_WEB_IDENTITY_TOKEN_FILE", "value": "/aws/token"}
+    secret = {"secretRef": {"name": "aws"}}
+    volume = {"name": "aws", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}
+    mount = {"name": "aws", "mountPath": "/aws"}
+    objects = render(
+        serviceAccount={"annotations": role},
+        extraEnv=[variable],
+        extraEnvFrom=[secret],
+        extraVolumes=[volume],
+        extraVolumeMounts=[mount],
+    )
+    assert objects["ServiceAccount"]["metadata"]["annotations"] == role
+    assert variable in container(objects)["env"]
+    assert container(objects)["envFrom"] == [secret]
+    assert container(objects)["volumeMounts"] == [mount]
+    assert pod(objects)["volumes"] == [volume]
+
+
+@pytest.mark.parametrize(
+    ("image", "suffix"),
+    [
+        ({}, f":{VERSION}"),
+        ({"tag": "canary"}, ":canary"),
+        ({"tag": "canary", "digest": "sha256:" + "a" * 64}, "@sha256:" + "a" * 64),
+    ],
+)
+def test_image(image, suffix):
+    assert container(render(image=image))["image"] == "registry.example.com/elbow-relay" + suffix
+
+
+def test_the_chart_has_the_workspaces_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["version"] == VERSION
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"image": {"repository": ""}}, "/image/repository"),
+        ({"region": ""}, "/region"),
+        ({"eventBusName": ""}, "/eventBusName"),
+        ({"statusQueueUrl": "elbow-status"}, "/statusQueueUrl"),
+        ({"apiServer": {"host": ""}}, "/apiServer/host"),
+        ({"apiServer": {"host": "https://api.example.com"}}, "/apiServer/host"),
+        ({"apiServer": {"host": "10.0.0.1:6443"}}, "/apiServer/host"),
+        ({"mode": "dry-run"}, "/mode"),
+        ({"listen": {"port": 80}}, "/listen/port"),
+        ({"replicaCount": 3}, "replicaCount"),
+    ],
+)
+def test_wrong_values_are_refused_by_name(values, named):
+    result = helm_template(values)
+    assert result.returncode != 0
+    assert named in result.stderr
