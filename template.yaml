@@ -1,0 +1,1457 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: elbow - load balancers and pod routes for one Kubernetes cluster
+
+Parameters:
+  # Settings. Parameter FooBar reaches every function as ELBOW_FOO_BAR.
+  ClusterName:
+    Type: String
+    Description: The NAME in the cluster's kubernetes.io/cluster/NAME tags
+    AllowedPattern: "[A-Za-z0-9][A-Za-z0-9._-]{0,105}"
+    ConstraintDescription: must be up to 106 letters, digits, dots, hyphens and underscores
+  VpcId:
+    Type: String
+    Description: The cluster's VPC
+    AllowedPattern: vpc-[0-9a-f]+
+    ConstraintDescription: must be a VPC id
+  PodCidrs:
+    Type: String
+    Default: ""
+    Description: Comma-separated ranges that hold every Node's pod CIDRs. Empty turns routes off
+    AllowedPattern: ([0-9a-fA-F.:]+/[0-9]+(,[0-9a-fA-F.:]+/[0-9]+)*)?
+    ConstraintDescription: must be CIDRs separated by commas, without spaces
+  Mode:
+    Type: String
+    Default: enforce
+    Description: observe only reports what would change, and has no permission to change it
+    AllowedValues: [enforce, observe]
+  NlbSecurityGroups:
+    Type: String
+    Default: "false"
+    Description: Give each new Network Load Balancer a security group
+    AllowedValues: ["true", "false"]
+  LoadBalancerClass:
+    Type: String
+    Default: ""
+    Description: The spec.loadBalancerClass to serve. Empty serves Services that have none
+  LegacyClusterTag:
+    Type: String
+    Default: "false"
+    Description: Also write the KubernetesCluster tag
+    AllowedValues: ["true", "false"]
+  DisableSecurityGroupIngress:
+    Type: String
+    Default: "false"
+    Description: Never change the nodes' security groups
+    AllowedValues: ["true", "false"]
+  ElbSecurityGroup:
+    Type: String
+    Default: ""
+    Description: One existing security group for all Classic load balancers. Empty makes one each
+    AllowedPattern: (sg-[0-9a-f]+)?
+    ConstraintDescription: must be a security group id
+  HealthProbeMode:
+    Type: String
+    Default: ServiceNodePort
+    Description: Check each Service's own node port, or one port that all share (kube-proxy's)
+    AllowedValues: [ServiceNodePort, Shared]
+  SharedHealthProbePort:
+    Type: Number
+    Default: 10256
+    Description: The port checked when HealthProbeMode is Shared
+    MinValue: 1
+    MaxValue: 65535
+  SharedHealthProbePath:
+    Type: String
+    Default: /healthz
+    Description: The path checked when HealthProbeMode is Shared
+  RouteTableIds:
+    Type: String
+    Default: ""
+    Description: Comma-separated route tables for pod routes. Empty takes all with the cluster's tag
+    AllowedPattern: (rtb-[0-9a-f]+(,rtb-[0-9a-f]+)*)?
+    ConstraintDescription: must be route table ids separated by commas, without spaces
+  UpstreamClusterName:
+    Type: String
+    Default: kubernetes
+    Description: The old controller's --cluster-name, which it hashed into security group names
+  LifecycleHook:
+    Type: String
+    Default: ""
+    Description: The Auto Scaling terminate hook that elbow completes after draining. Empty for none
+  DrainDeadlineSeconds:
+    Type: Number
+    Default: 300
+    Description: How long to wait for draining before completing the hook anyway
+    MinValue: 0
+  SettleSeconds:
+    Type: Number
+    Default: 3
+    Description: How long after changing a load balancer elbow waits before reading it again
+    MinValue: 0
+  QuotaRulesPerGroup:
+    Type: Number
+    Default: 60
+    Description: The account's quota of inbound rules per security group
+    MinValue: 1
+  QuotaRoutesPerTable:
+    Type: Number
+    Default: 500
+    Description: The account's quota of routes per route table
+    MinValue: 1
+  QuotaClassicListeners:
+    Type: Number
+    Default: 100
+    Description: The account's quota of listeners per Classic load balancer
+    MinValue: 1
+  QuotaClassicInstances:
+    Type: Number
+    Default: 1000
+    Description: The account's quota of instances per Classic load balancer
+    MinValue: 1
+  QuotaNetworkTargets:
+    Type: Number
+    Default: 3000
+    Description: The account's quota of targets per Network Load Balancer
+    MinValue: 1
+  QuotaNetworkTargetsPerZone:
+    Type: Number
+    Default: 500
+    Description: The account's quota of targets per zone of a Network Load Balancer
+    MinValue: 1
+
+  # The stack itself.
+  Architecture:
+    Type: String
+    Default: x86_64
+    Description: What the functions were built for
+    AllowedValues: [x86_64, arm64]
+  MaximumConcurrency:
+    Type: Number
+    Default: 2
+    Description: Batches that each function handles at once. ELB allows about ten calls a second
+    MinValue: 2
+    MaxValue: 1000
+  BatchWindowSeconds:
+    Type: Number
+    Default: 1
+    Description: How long events gather into a batch of up to 100. With 0, up to 10 go at once
+    MinValue: 0
+    MaxValue: 20
+  SweepMinutes:
+    Type: Number
+    Default: 10
+    Description: Minutes between sweeps, which repair drift and feed the alarms
+    MinValue: 2
+    MaxValue: 1440
+  RelaySilenceAlarmSeconds:
+    Type: Number
+    Default: 1800
+    Description: How long the relay may go unheard. It sends a snapshot every ten minutes
+    MinValue: 60
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic to notify of alarms. Empty for none
+    AllowedPattern: (arn:[a-z-]+:sns:.+)?
+    ConstraintDescription: must be the ARN of an SNS topic
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    Description: How long the functions' logs are kept
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+
+Conditions:
+  Enforcing: !Equals [!Ref Mode, enforce]
+  ChangingRoutes: !And [!Condition Enforcing, !Not [!Equals [!Ref PodCidrs, ""]]]
+  CompletingHook: !And [!Condition Enforcing, !Not [!Equals [!Ref LifecycleHook, ""]]]
+  Gathering: !Not [!Equals [!Ref BatchWindowSeconds, "0"]]
+  Notifying: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    Architectures: [!Ref Architecture]
+    MemorySize: 256
+    Timeout: 90
+    LoggingConfig:
+      LogGroup: !Ref Logs
+    Environment:
+      Variables:
+        ELBOW_TABLE: !Ref Table
+        ELBOW_EVENT_BUS: !Ref EventBus
+        ELBOW_CLUSTER_NAME: !Ref ClusterName
+        ELBOW_VPC_ID: !Ref VpcId
+        ELBOW_POD_CIDRS: !Ref PodCidrs
+        ELBOW_MODE: !Ref Mode
+        ELBOW_NLB_SECURITY_GROUPS: !Ref NlbSecurityGroups
+        ELBOW_LOAD_BALANCER_CLASS: !Ref LoadBalancerClass
+        ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag
+        ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress
+        ELBOW_ELB_SECURITY_GROUP: !Ref ElbSecurityGroup
+        ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode
+        ELBOW_SHARED_HEALTH_PROBE_PORT: !Ref SharedHealthProbePort
+        ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
+        ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds
+        ELBOW_UPSTREAM_CLUSTER_NAME: !Ref UpstreamClusterName
+        ELBOW_LIFECYCLE_HOOK: !Ref LifecycleHook
+        ELBOW_DRAIN_DEADLINE_SECONDS: !Ref DrainDeadlineSeconds
+        ELBOW_SETTLE_SECONDS: !Ref SettleSeconds
+        ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
+        ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable
+        ELBOW_QUOTA_CLASSIC_LISTENERS: !Ref QuotaClassicListeners
+        ELBOW_QUOTA_CLASSIC_INSTANCES: !Ref QuotaClassicInstances
+        ELBOW_QUOTA_NETWORK_TARGETS: !Ref QuotaNetworkTargets
+        ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE: !Ref QuotaNetworkTargetsPerZone
+
+Resources:
+  # ---------- What all functions share
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - { AttributeName: pk, AttributeType: S }
+        - { AttributeName: sk, AttributeType: S }
+      KeySchema:
+        - { AttributeName: pk, KeyType: HASH }
+        - { AttributeName: sk, KeyType: RANGE }
+      TimeToLiveSpecification: { AttributeName: expires, Enabled: true }
+      PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+
+  EventBus:
+    Type: AWS::Events::EventBus
+    Properties:
+      Name: !Ref AWS::StackName
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /elbow/${AWS::StackName}
+      RetentionInDays: !Ref LogRetentionDays
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  FunctionPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: The table, bus and logs that every elbow function uses
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+            Resource: !GetAtt Table.Arn
+          - Effect: Allow
+            Action: events:PutEvents
+            Resource: !GetAtt EventBus.Arn
+            Condition:
+              StringEquals: { events:source: elbow }
+          - Sid: CalledByLambdaToLog
+            Effect: Allow
+            Action: [logs:CreateLogStream, logs:PutLogEvents]
+            Resource: !GetAtt Logs.Arn
+
+  # ---------- The functions
+  #
+  # A role's own policy holds only reads. Every write to EC2, ELB and Auto Scaling is in a managed
+  # policy further down, and none of those exists in observe mode.
+  #
+  # A message that has to wait is received again, so maxReceiveCount is far above the usual five.
+
+  ServiceChangedFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: { Binary: service-changed }
+    Properties:
+      Description: Keeps the load balancer of each Service
+      CodeUri: .
+      Role: !GetAtt ServiceChangedRole.Arn
+      Environment:
+        Variables:
+          ELBOW_QUEUE_URL: !Ref ServiceChangedQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ServiceChangedQueue.Arn
+            BatchSize: !If [Gathering, 100, 10]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: !Ref MaximumConcurrency }
+
+  ServiceChangedQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
+
+  ServiceChangedRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns:
+        - !Ref FunctionPolicy
+        - !If [Enforcing, !Ref CreatePolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref ChangePolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref MembersPolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref ServicesPolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: CalledByLambdaToPoll
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt ServiceChangedQueue.Arn
+              - Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt ServiceChangedQueue.Arn
+              - Effect: Allow
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeRouteTables
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeListenerCertificates
+                  - elasticloadbalancing:DescribeListeners
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+
+  InstanceLaunchedFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: { Binary: instance-launched }
+    Properties:
+      Description: Keeps load balancers' targets in step with Nodes and instances
+      CodeUri: .
+      Role: !GetAtt InstanceLaunchedRole.Arn
+      Environment:
+        Variables:
+          ELBOW_QUEUE_URL: !Ref InstanceLaunchedQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt InstanceLaunchedQueue.Arn
+            BatchSize: !If [Gathering, 100, 10]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: !Ref MaximumConcurrency }
+
+  InstanceLaunchedQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
+
+  InstanceLaunchedRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns:
+        - !Ref FunctionPolicy
+        - !If [Enforcing, !Ref MembersPolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
+        - !If [CompletingHook, !Ref LifecycleHookPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: CalledByLambdaToPoll
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt InstanceLaunchedQueue.Arn
+              - Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt InstanceLaunchedQueue.Arn
+              - Effect: Allow
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSecurityGroups
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+
+  RouteNeededFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: { Binary: route-needed }
+    Properties:
+      Description: Keeps a VPC route to each Node's pods
+      CodeUri: .
+      Role: !GetAtt RouteNeededRole.Arn
+      Environment:
+        Variables:
+          ELBOW_QUEUE_URL: !Ref RouteNeededQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt RouteNeededQueue.Arn
+            BatchSize: !If [Gathering, 100, 10]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: !Ref MaximumConcurrency }
+
+  RouteNeededQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
+
+  RouteNeededRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns:
+        - !Ref FunctionPolicy
+        - !If [ChangingRoutes, !Ref RoutesPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: CalledByLambdaToPoll
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt RouteNeededQueue.Arn
+              - Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt RouteNeededQueue.Arn
+              - Effect: Allow
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeRouteTables
+                Resource: "*"
+
+  ApiLoadBalancerFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: { Binary: api-load-balancer }
+    Properties:
+      Description: Keeps the API server's load balancer
+      CodeUri: .
+      Role: !GetAtt ApiLoadBalancerRole.Arn
+      Environment:
+        Variables:
+          ELBOW_QUEUE_URL: !Ref ApiLoadBalancerQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ApiLoadBalancerQueue.Arn
+            BatchSize: !If [Gathering, 100, 10]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: !Ref MaximumConcurrency }
+
+  ApiLoadBalancerQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
+
+  ApiLoadBalancerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns:
+        - !Ref FunctionPolicy
+        - !If [Enforcing, !Ref CreatePolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref ChangePolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref MembersPolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref ApiServerPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: CalledByLambdaToPoll
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt ApiLoadBalancerQueue.Arn
+              - Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt ApiLoadBalancerQueue.Arn
+              - Effect: Allow
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeListeners
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+
+  SweepFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: { Binary: sweep }
+    Properties:
+      Description: Records snapshots, asks the other functions to repair drift, and reports orphans
+      CodeUri: .
+      Role: !GetAtt SweepRole.Arn
+      Environment:
+        Variables:
+          ELBOW_QUEUE_URL: !Ref SweepQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt SweepQueue.Arn
+            BatchSize: !If [Gathering, 100, 10]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: { MaximumConcurrency: !Ref MaximumConcurrency }
+
+  SweepQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
+
+  SweepRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      ManagedPolicyArns:
+        - !Ref FunctionPolicy
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: CalledByLambdaToPoll
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt SweepQueue.Arn
+              - Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt SweepQueue.Arn
+              - Effect: Allow
+                Action:
+                  - ec2:DescribeSecurityGroups
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroups
+                Resource: "*"
+
+  # ---------- Permission to write
+  #
+  # These are JSON text because only Fn::Sub can put the cluster's name into a condition's key.
+  # IAM has no "or", so what is scoped by tag comes twice: old clusters have only KubernetesCluster.
+  # EC2 ARNs name no account, since a shared VPC belongs to another.
+
+  # ELB makes the CalledByElb calls with its caller's permissions, the first of them only for an
+  # account's first load balancer.
+  CreatePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: Make load balancers, target groups and security groups with the cluster's tag
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Balancers",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:CreateLoadBalancer",
+                "elasticloadbalancing:CreateTargetGroup"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "StringEquals": { "aws:RequestTag/kubernetes.io/cluster/${ClusterName}": "owned" }
+              }
+            },
+            {
+              "Sid": "TagNewBalancers",
+              "Effect": "Allow",
+              "Action": "elasticloadbalancing:AddTags",
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/*"
+              ],
+              "Condition": {
+                "StringEquals": {
+                  "elasticloadbalancing:CreateAction": ["CreateListener", "CreateLoadBalancer", "CreateTargetGroup"]
+                }
+              }
+            },
+            {
+              "Sid": "Groups",
+              "Effect": "Allow",
+              "Action": "ec2:CreateSecurityGroup",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "StringEquals": { "aws:RequestTag/kubernetes.io/cluster/${ClusterName}": "owned" }
+              }
+            },
+            {
+              "Sid": "GroupsInTheVpc",
+              "Effect": "Allow",
+              "Action": "ec2:CreateSecurityGroup",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}"
+            },
+            {
+              "Sid": "TagNewGroups",
+              "Effect": "Allow",
+              "Action": "ec2:CreateTags",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "StringEquals": { "ec2:CreateAction": "CreateSecurityGroup" }
+              }
+            },
+            {
+              "Sid": "CalledByElbToMakeItsRole",
+              "Effect": "Allow",
+              "Action": "iam:CreateServiceLinkedRole",
+              "Resource": "arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/elasticloadbalancing.amazonaws.com/*",
+              "Condition": {
+                "StringEquals": { "iam:AWSServiceName": "elasticloadbalancing.amazonaws.com" }
+              }
+            },
+            {
+              "Sid": "CalledByElbToValidate",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:DescribeAccountAttributes",
+                "ec2:DescribeAddresses",
+                "ec2:DescribeInternetGateways",
+                "ec2:DescribeVpcs",
+                "ec2:GetSecurityGroupsForVpc"
+              ],
+              "Resource": "*"
+            }
+          ]
+        }
+
+  ChangePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: Change and delete the cluster's load balancers, target groups and security groups
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Balancers",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:AddTags",
+                "elasticloadbalancing:ApplySecurityGroupsToLoadBalancer",
+                "elasticloadbalancing:AttachLoadBalancerToSubnets",
+                "elasticloadbalancing:ConfigureHealthCheck",
+                "elasticloadbalancing:CreateListener",
+                "elasticloadbalancing:CreateLoadBalancerListeners",
+                "elasticloadbalancing:DeleteLoadBalancer",
+                "elasticloadbalancing:DeleteLoadBalancerListeners",
+                "elasticloadbalancing:DeleteTargetGroup",
+                "elasticloadbalancing:DetachLoadBalancerFromSubnets",
+                "elasticloadbalancing:ModifyLoadBalancerAttributes",
+                "elasticloadbalancing:ModifyTargetGroup",
+                "elasticloadbalancing:ModifyTargetGroupAttributes",
+                "elasticloadbalancing:RemoveTags",
+                "elasticloadbalancing:SetIpAddressType",
+                "elasticloadbalancing:SetSecurityGroups",
+                "elasticloadbalancing:SetSubnets"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "BalancersByLegacyTag",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:AddTags",
+                "elasticloadbalancing:ApplySecurityGroupsToLoadBalancer",
+                "elasticloadbalancing:AttachLoadBalancerToSubnets",
+                "elasticloadbalancing:ConfigureHealthCheck",
+                "elasticloadbalancing:CreateListener",
+                "elasticloadbalancing:CreateLoadBalancerListeners",
+                "elasticloadbalancing:DeleteLoadBalancer",
+                "elasticloadbalancing:DeleteLoadBalancerListeners",
+                "elasticloadbalancing:DeleteTargetGroup",
+                "elasticloadbalancing:DetachLoadBalancerFromSubnets",
+                "elasticloadbalancing:ModifyLoadBalancerAttributes",
+                "elasticloadbalancing:ModifyTargetGroup",
+                "elasticloadbalancing:ModifyTargetGroupAttributes",
+                "elasticloadbalancing:RemoveTags",
+                "elasticloadbalancing:SetIpAddressType",
+                "elasticloadbalancing:SetSecurityGroups",
+                "elasticloadbalancing:SetSubnets"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
+            },
+            {
+              "Sid": "Groups",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:CreateTags",
+                "ec2:DeleteSecurityGroup",
+                "ec2:DeleteTags"
+              ],
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" },
+                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+              }
+            },
+            {
+              "Sid": "GroupsByLegacyTag",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:CreateTags",
+                "ec2:DeleteSecurityGroup",
+                "ec2:DeleteTags"
+              ],
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
+                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+              }
+            }
+          ]
+        }
+
+  # The nodes' groups, and groups that a manifest names, need not be tagged.
+  MembersPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: Register instances with the cluster's load balancers, and let traffic in
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Targets",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
+                "elasticloadbalancing:DeregisterTargets",
+                "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
+                "elasticloadbalancing:RegisterTargets"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "TargetsByLegacyTag",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
+                "elasticloadbalancing:DeregisterTargets",
+                "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
+                "elasticloadbalancing:RegisterTargets"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
+            },
+            {
+              "Sid": "Ingress",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:AuthorizeSecurityGroupIngress",
+                "ec2:RevokeSecurityGroupIngress"
+              ],
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+              }
+            }
+          ]
+        }
+
+  NodeRulesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: Hand a shared rule in a node group from one load balancer to another
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Descriptions",
+              "Effect": "Allow",
+              "Action": "ec2:UpdateSecurityGroupRuleDescriptionsIngress",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+              }
+            }
+          ]
+        }
+
+  # A listener is judged by its own tags, and an adopted one may have none. So listeners are scoped
+  # by their load balancer's name, which is "a" and 31 characters of the Service's UID.
+  ServicesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: What only the load balancers of Services need
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "ClassicPolicies",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:CreateLoadBalancerPolicy",
+                "elasticloadbalancing:SetLoadBalancerListenerSSLCertificate",
+                "elasticloadbalancing:SetLoadBalancerPoliciesForBackendServer",
+                "elasticloadbalancing:SetLoadBalancerPoliciesOfListener"
+              ],
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "ClassicPoliciesByLegacyTag",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:CreateLoadBalancerPolicy",
+                "elasticloadbalancing:SetLoadBalancerListenerSSLCertificate",
+                "elasticloadbalancing:SetLoadBalancerPoliciesForBackendServer",
+                "elasticloadbalancing:SetLoadBalancerPoliciesOfListener"
+              ],
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
+            },
+            {
+              "Sid": "Listeners",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:AddListenerCertificates",
+                "elasticloadbalancing:AddTags",
+                "elasticloadbalancing:DeleteListener",
+                "elasticloadbalancing:ModifyListener",
+                "elasticloadbalancing:RemoveListenerCertificates",
+                "elasticloadbalancing:RemoveTags"
+              ],
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/a???????????????????????????????/*"
+            },
+            {
+              "Sid": "NeverTheApiServer",
+              "Effect": "Deny",
+              "Action": "elasticloadbalancing:*",
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/api-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*"
+              ]
+            }
+          ]
+        }
+
+  ApiServerPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: What only the API server's load balancer needs
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Listeners",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:AddTags",
+                "elasticloadbalancing:DeleteListener",
+                "elasticloadbalancing:ModifyListener",
+                "elasticloadbalancing:RemoveTags"
+              ],
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*"
+            },
+            {
+              "Sid": "ListenersUnderAnotherName",
+              "Effect": "Allow",
+              "Action": [
+                "elasticloadbalancing:AddTags",
+                "elasticloadbalancing:DeleteListener",
+                "elasticloadbalancing:ModifyListener",
+                "elasticloadbalancing:RemoveTags"
+              ],
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "Egress",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:AuthorizeSecurityGroupEgress",
+                "ec2:RevokeSecurityGroupEgress"
+              ],
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+              }
+            }
+          ]
+        }
+
+  RoutesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ChangingRoutes
+    Properties:
+      Description: Change the cluster's route tables, and let its instances forward traffic
+      PolicyDocument: !Sub
+        - |
+          {
+            "Version": "2012-10-17",
+            "Statement": [
+              {
+                "Sid": "Routes",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:CreateRoute",
+                  "ec2:DeleteRoute",
+                  "ec2:ReplaceRoute"
+                ],
+                "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:route-table/*",
+                "Condition": {
+                  "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" },
+                  "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+                }
+              },
+              {
+                "Sid": "RoutesByLegacyTag",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:CreateRoute",
+                  "ec2:DeleteRoute",
+                  "ec2:ReplaceRoute"
+                ],
+                "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:route-table/*",
+                "Condition": {
+                  "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
+                  "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+                }
+              },
+              {
+                "Sid": "RoutesInNamedTables",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:CreateRoute",
+                  "ec2:DeleteRoute",
+                  "ec2:ReplaceRoute"
+                ],
+                "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:route-table/*",
+                "Condition": {
+                  "StringEquals": { "ec2:RouteTableID": ["${NamedTables}"] },
+                  "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+                }
+              },
+              {
+                "Sid": "Instances",
+                "Effect": "Allow",
+                "Action": "ec2:ModifyInstanceAttribute",
+                "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
+                "Condition": {
+                  "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" },
+                  "StringEqualsIgnoreCase": { "ec2:Attribute/SourceDestCheck": "false" }
+                }
+              },
+              {
+                "Sid": "InstancesByLegacyTag",
+                "Effect": "Allow",
+                "Action": "ec2:ModifyInstanceAttribute",
+                "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
+                "Condition": {
+                  "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
+                  "StringEqualsIgnoreCase": { "ec2:Attribute/SourceDestCheck": "false" }
+                }
+              },
+              {
+                "Sid": "Interfaces",
+                "Effect": "Allow",
+                "Action": "ec2:ModifyNetworkInterfaceAttribute",
+                "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*",
+                "Condition": {
+                  "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" },
+                  "StringEqualsIgnoreCase": { "ec2:Attribute/SourceDestCheck": "false" }
+                }
+              }
+            ]
+          }
+        - NamedTables: !Join ['","', !Split [",", !Ref RouteTableIds]]
+
+  LifecycleHookPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: CompletingHook
+    Properties:
+      Description: Let the cluster's Auto Scaling groups go on terminating a drained instance
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Hook",
+              "Effect": "Allow",
+              "Action": "autoscaling:CompleteLifecycleAction",
+              "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "HookByLegacyTag",
+              "Effect": "Allow",
+              "Action": "autoscaling:CompleteLifecycleAction",
+              "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
+            }
+          ]
+        }
+
+  # ---------- The relay
+
+  StatusQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 30
+      # A relay that comes back sends everything again, so old results are of no use to it.
+      MessageRetentionPeriod: 3600
+
+  RelayPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: All that the cluster may do. Attach it to the role that elbow-relay runs as
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: events:PutEvents
+            Resource: !GetAtt EventBus.Arn
+            Condition:
+              StringEquals: { events:source: elbow.relay }
+          - Effect: Allow
+            Action: [sqs:DeleteMessage, sqs:ReceiveMessage]
+            Resource: !GetAtt StatusQueue.Arn
+
+  # ---------- Which event goes to which queue
+
+  ServiceChangedRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [elbow.relay]
+            detail-type: [Service Changed]
+          - source: [elbow]
+            detail-type: [Reconcile Requested]
+            detail: { function: [service-changed] }
+      Targets:
+        - { Id: service-changed, Arn: !GetAtt ServiceChangedQueue.Arn }
+
+  InstanceLaunchedRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [elbow.relay]
+            detail-type: [Node Changed]
+          - source: [elbow]
+            detail-type: [Reconcile Requested]
+            detail: { function: [instance-launched] }
+      Targets:
+        - { Id: instance-launched, Arn: !GetAtt InstanceLaunchedQueue.Arn }
+
+  RouteNeededRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [elbow.relay]
+            detail-type: [Route Needed]
+          - source: [elbow]
+            detail-type: [Reconcile Requested]
+            detail: { function: [route-needed] }
+      Targets:
+        - { Id: route-needed, Arn: !GetAtt RouteNeededQueue.Arn }
+
+  ApiLoadBalancerRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [elbow.admin]
+            detail-type: [API Load Balancer Changed]
+          - source: [elbow]
+            detail-type: [Reconcile Requested]
+            detail: { function: [api-load-balancer] }
+      Targets:
+        - { Id: api-load-balancer, Arn: !GetAtt ApiLoadBalancerQueue.Arn }
+
+  SweepRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [elbow.relay]
+            detail-type: [Cluster Snapshot]
+          - source: [elbow.admin]
+            detail-type: [Removal Approved]
+          - source: [elbow]
+            detail-type: [Reconcile Requested]
+            detail: { function: [sweep] }
+      Targets:
+        - { Id: sweep, Arn: !GetAtt SweepQueue.Arn }
+
+  ResultRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        source: [elbow]
+        detail-type: [Reconcile Result]
+      Targets:
+        - { Id: status, Arn: !GetAtt StatusQueue.Arn }
+
+  InstanceStateRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+      Targets:
+        - { Id: instance-launched, Arn: !GetAtt InstanceLaunchedQueue.Arn }
+        - { Id: route-needed, Arn: !GetAtt RouteNeededQueue.Arn }
+        - { Id: api-load-balancer, Arn: !GetAtt ApiLoadBalancerQueue.Arn }
+
+  DrainRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Spot Instance Interruption Warning]
+          - source: [aws.autoscaling]
+            detail-type: [EC2 Instance-terminate Lifecycle Action]
+      Targets:
+        - { Id: instance-launched, Arn: !GetAtt InstanceLaunchedQueue.Arn }
+        - { Id: api-load-balancer, Arn: !GetAtt ApiLoadBalancerQueue.Arn }
+
+  ScheduleRule:
+    Type: AWS::Events::Rule
+    Properties:
+      ScheduleExpression: !Sub rate(${SweepMinutes} minutes)
+      Targets:
+        - { Id: sweep, Arn: !GetAtt SweepQueue.Arn }
+
+  QueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues:
+        - !Ref ServiceChangedQueue
+        - !Ref InstanceLaunchedQueue
+        - !Ref RouteNeededQueue
+        - !Ref ApiLoadBalancerQueue
+        - !Ref SweepQueue
+        - !Ref StatusQueue
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: "*" # The queue that the policy is on.
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt ServiceChangedRule.Arn
+                  - !GetAtt InstanceLaunchedRule.Arn
+                  - !GetAtt RouteNeededRule.Arn
+                  - !GetAtt ApiLoadBalancerRule.Arn
+                  - !GetAtt SweepRule.Arn
+                  - !GetAtt ResultRule.Arn
+                  - !GetAtt InstanceStateRule.Arn
+                  - !GetAtt DrainRule.Arn
+                  - !GetAtt ScheduleRule.Arn
+
+  # ---------- Alarms and the dashboard
+  #
+  # Each sweep reports the gauges once, so an alarm keeps its state between sweeps.
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: elbow gave up on an event. Its logs say why; `elbow redrive` replays it
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{ Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  StuckKeyAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A load balancer or the routes keep failing. `elbow status` says which
+      Namespace: elbow
+      MetricName: StuckKeys
+      Dimensions: [{ Name: Cluster, Value: !Ref ClusterName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  SilentRelayAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The relay is silent, so changes in the cluster are not reaching AWS
+      Namespace: elbow
+      MetricName: RelaySilenceSeconds
+      Dimensions: [{ Name: Cluster, Value: !Ref ClusterName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: !Ref RelaySilenceAlarmSeconds
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  HeldRemovalAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Most Services or Nodes vanished at once. If that is so, run `elbow approve`
+      Namespace: elbow
+      MetricName: HeldRemovals
+      Dimensions: [{ Name: Cluster, Value: !Ref ClusterName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {
+          "widgets": [
+            {
+              "type": "alarm", "width": 24, "height": 2,
+              "properties": {
+                "title": "Alarms",
+                "alarms": [
+                  "${DeadLettersAlarm.Arn}", "${StuckKeyAlarm.Arn}",
+                  "${SilentRelayAlarm.Arn}", "${HeldRemovalAlarm.Arn}"
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 8, "height": 6,
+              "properties": {
+                "title": "Calls to EC2 and ELB", "region": "${AWS::Region}", "stat": "Sum",
+                "metrics": [
+                  ["elbow", "Reads", "Cluster", "${ClusterName}"],
+                  ["elbow", "Writes", "Cluster", "${ClusterName}"],
+                  ["elbow", "Throttles", "Cluster", "${ClusterName}"]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 8, "height": 6,
+              "properties": {
+                "title": "Events not carried out", "region": "${AWS::Region}", "stat": "Sum",
+                "metrics": [
+                  ["elbow", "Deferrals", "Cluster", "${ClusterName}"],
+                  ["elbow", "Refusals", "Cluster", "${ClusterName}"],
+                  ["elbow", "Failures", "Cluster", "${ClusterName}"],
+                  ["elbow", "Malformed", "Cluster", "${ClusterName}"]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 8, "height": 6,
+              "properties": {
+                "title": "Needing attention", "region": "${AWS::Region}", "stat": "Maximum",
+                "metrics": [
+                  ["elbow", "StuckKeys", "Cluster", "${ClusterName}"],
+                  ["elbow", "HeldRemovals", "Cluster", "${ClusterName}"],
+                  ["elbow", "Orphans", "Cluster", "${ClusterName}"]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 8, "height": 6,
+              "properties": {
+                "title": "Seconds since the relay was heard", "region": "${AWS::Region}", "stat": "Maximum",
+                "metrics": [
+                  ["elbow", "RelaySilenceSeconds", "Cluster", "${ClusterName}"]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 8, "height": 6,
+              "properties": {
+                "title": "Oldest message, in seconds", "region": "${AWS::Region}", "stat": "Maximum",
+                "metrics": [
+                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ServiceChangedQueue.QueueName}", { "label": "service-changed" }],
+                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${InstanceLaunchedQueue.QueueName}", { "label": "instance-launched" }],
+                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${RouteNeededQueue.QueueName}", { "label": "route-needed" }],
+                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ApiLoadBalancerQueue.QueueName}", { "label": "api-load-balancer" }],
+                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${SweepQueue.QueueName}", { "label": "sweep" }],
+                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${StatusQueue.QueueName}", { "label": "status" }]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 8, "height": 6,
+              "properties": {
+                "title": "Crashes and timeouts", "region": "${AWS::Region}", "stat": "Sum",
+                "metrics": [
+                  ["AWS/Lambda", "Errors", "FunctionName", "${ServiceChangedFunction}", { "label": "service-changed" }],
+                  ["AWS/Lambda", "Errors", "FunctionName", "${InstanceLaunchedFunction}", { "label": "instance-launched" }],
+                  ["AWS/Lambda", "Errors", "FunctionName", "${RouteNeededFunction}", { "label": "route-needed" }],
+                  ["AWS/Lambda", "Errors", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
+                  ["AWS/Lambda", "Errors", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
+                ]
+              }
+            },
+            {
+              "type": "log", "width": 24, "height": 8,
+              "properties": {
+                "title": "Latest writes", "region": "${AWS::Region}", "view": "table",
+                "query": "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, key, cause, action | sort @timestamp desc | limit 100"
+              }
+            }
+          ]
+        }
+
+Outputs:
+  EventBusName:
+    Description: The relay's ELBOW_EVENT_BUS
+    Value: !Ref EventBus
+  StatusQueueUrl:
+    Description: The relay's ELBOW_STATUS_QUEUE_URL
+    Value: !Ref StatusQueue
+  RelayPolicyArn:
+    Description: The policy to attach to the relay's role
+    Value: !Ref RelayPolicy
+  TableName:
+    Description: Facts, leases and results
+    Value: !Ref Table
+  LogGroupName:
+    Description: The logs of all five functions
+    Value: !Ref Logs
+  DeadLetterQueueUrl:
+    Description: Events that a function gave up on
+    Value: !Ref DeadLetterQueue
+  ServiceChangedQueueUrl:
+    Description: Events for service-changed
+    Value: !Ref ServiceChangedQueue
+  InstanceLaunchedQueueUrl:
+    Description: Events for instance-launched
+    Value: !Ref InstanceLaunchedQueue
+  RouteNeededQueueUrl:
+    Description: Events for route-needed
+    Value: !Ref RouteNeededQueue
+  ApiLoadBalancerQueueUrl:
+    Description: Events for api-load-balancer
+    Value: !Ref ApiLoadBalancerQueue
+  SweepQueueUrl:
+    Description: Events for sweep
+    Value: !Ref SweepQueue
