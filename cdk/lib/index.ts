@@ -1,0 +1,2 @@
+export { Elbow, type ElbowProps } from "./elbow";
+export type { ElbowParameters } from "./parameters";

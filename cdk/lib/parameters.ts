@@ -1,0 +1,110 @@
+import { type CfnParameter, Fn, Token, Tokenization } from "aws-cdk-lib";
+
+/** The stack's parameters: `fooBar` is `FooBar`. One that is left out has the template's default. */
+export interface ElbowParameters {
+  /** The NAME in the cluster's `kubernetes.io/cluster/NAME` tags. */
+  readonly clusterName: string;
+  /** The cluster's VPC. */
+  readonly vpcId: string;
+  /** Ranges that hold every Node's pod CIDRs. Without any, routes are off. */
+  readonly podCidrs?: readonly string[];
+  /** `observe` only reports what would change, and has no permission to change it. */
+  readonly mode?: "enforce" | "observe";
+  /** Give each new Network Load Balancer a security group. */
+  readonly nlbSecurityGroups?: boolean;
+  /** The `spec.loadBalancerClass` to serve. Without one, elbow serves Services that have none. */
+  readonly loadBalancerClass?: string;
+  /** Also write the `KubernetesCluster` tag. */
+  readonly legacyClusterTag?: boolean;
+  /** Never change the nodes' security groups. */
+  readonly disableSecurityGroupIngress?: boolean;
+  /** The id of one existing security group for all Classic load balancers, in place of one each. */
+  readonly elbSecurityGroup?: string;
+  /** Check each Service's own node port, or one port that all share (kube-proxy's). */
+  readonly healthProbeMode?: "ServiceNodePort" | "Shared";
+  /** The port checked when `healthProbeMode` is `Shared`. */
+  readonly sharedHealthProbePort?: number;
+  /** The path checked when `healthProbeMode` is `Shared`. */
+  readonly sharedHealthProbePath?: string;
+  /** Route tables for pod routes, in place of all that have the cluster's tag. */
+  readonly routeTableIds?: readonly string[];
+  /** The old controller's `--cluster-name`, which it hashed into security group names. */
+  readonly upstreamClusterName?: string;
+  /** The name of the Auto Scaling terminate hook that elbow completes after draining. */
+  readonly lifecycleHook?: string;
+  /** How long to wait for draining before completing the hook anyway. */
+  readonly drainDeadlineSeconds?: number;
+  /** How long after changing a load balancer elbow waits before reading it again. */
+  readonly settleSeconds?: number;
+  /** The account's quota of inbound rules per security group. */
+  readonly quotaRulesPerGroup?: number;
+  /** The account's quota of routes per route table. */
+  readonly quotaRoutesPerTable?: number;
+  /** The account's quota of listeners per Classic load balancer. */
+  readonly quotaClassicListeners?: number;
+  /** The account's quota of instances per Classic load balancer. */
+  readonly quotaClassicInstances?: number;
+  /** The account's quota of targets per Network Load Balancer. */
+  readonly quotaNetworkTargets?: number;
+  /** The account's quota of targets per zone of a Network Load Balancer. */
+  readonly quotaNetworkTargetsPerZone?: number;
+  /** The bundle decides this. If it is given, a bundle built for the other one is refused. */
+  readonly architecture?: "x86_64" | "arm64";
+  /** Batches that each function handles at once. ELB allows about ten calls a second. */
+  readonly maximumConcurrency?: number;
+  /** How long events gather into a batch of up to 100. With 0, up to 10 go at once. */
+  readonly batchWindowSeconds?: number;
+  /** Minutes between sweeps, which repair drift and feed the alarms. */
+  readonly sweepMinutes?: number;
+  /** How long the relay may go unheard before its alarm fires. */
+  readonly relaySilenceAlarmSeconds?: number;
+  /** An SNS topic to notify of alarms. */
+  readonly alarmTopicArn?: string;
+  /** How long the functions' logs are kept: one of the periods that CloudWatch Logs offers. */
+  readonly logRetentionDays?: number;
+}
+
+/** The parameters that are set, by CloudFormation's names and as its strings. */
+export function stackParameters(parameters: ElbowParameters): Record<string, string> {
+  const entries: [string, ElbowParameters[keyof ElbowParameters]][] = Object.entries(parameters);
+  return Object.fromEntries(
+    entries.flatMap(([prop, value]) =>
+      value === undefined ? [] : [[prop.charAt(0).toUpperCase() + prop.slice(1), asText(value)]],
+    ),
+  );
+}
+
+function asText(value: string | number | boolean | readonly string[]): string {
+  switch (typeof value) {
+    case "object":
+      return value.length === 0 ? "" : Fn.join(",", [...value]);
+    case "number":
+      return Tokenization.stringifyNumber(value);
+    default:
+      return String(value);
+  }
+}
+
+/** What CloudFormation would hold against `value` at deployment, if it can be known already. */
+export function violation(parameter: CfnParameter, value: string): string | undefined {
+  const { allowedValues, allowedPattern, constraintDescription, minValue, maxValue } = parameter;
+  if (Token.isUnresolved(value)) {
+    return undefined;
+  }
+  if (allowedValues && !allowedValues.map(String).includes(value)) {
+    return `must be one of: ${allowedValues.join(", ")}`;
+  }
+  if (allowedPattern && !new RegExp(`^(?:${allowedPattern})$`).test(value)) {
+    return constraintDescription ?? `must match ${allowedPattern}`;
+  }
+  if (parameter.type === "Number" && !Number.isInteger(Number(value))) {
+    return "must be a whole number";
+  }
+  if (minValue !== undefined && Number(value) < minValue) {
+    return `must be at least ${minValue}`;
+  }
+  if (maxValue !== undefined && Number(value) > maxValue) {
+    return `must be at most ${maxValue}`;
+  }
+  return undefined;
+}
