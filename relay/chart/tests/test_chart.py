@@ -1,5 +1,7 @@
 """What `helm template` makes of the chart. scripts/lint-packaging runs this, with helm on PATH."""
 
+# ruff: noqa: ANN001, ANN003, ANN201
+
 import json
 import subprocess
 import tomllib
