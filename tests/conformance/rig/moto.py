@@ -1,0 +1,36 @@
+"""Starts and resets the moto server."""
+
+import sys
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+
+from rig.host import Child, free_port
+
+
+class Moto:
+    """Starts at once, and is usable after `wait_until_ready`."""
+
+    def __init__(self, logs: Path, cleanup: ExitStack) -> None:
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._server = Child(
+            [sys.executable, "-P", "-m", "rig.moto_server", str(self.port)],
+            logs / "moto.log",
+            {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", "MOTO_PORT": str(self.port)},
+        )
+        cleanup.callback(self._server.stop)
+
+    def wait_until_ready(self) -> None:
+        self._server.wait_until(self.reset)
+
+    def reset(self) -> None:
+        """Empty the account."""
+        self._control("reset")
+
+    def seed(self, seed: int) -> None:
+        """Fix the ids that moto generates next."""
+        self._control(f"seed?a={seed}")
+
+    def _control(self, request: str) -> None:
+        urllib.request.urlopen(f"{self.url}/moto-api/{request}", data=b"").close()

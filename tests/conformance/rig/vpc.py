@@ -1,0 +1,175 @@
+"""A cluster's VPC, with its subnets and instances."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import boto3
+from botocore.config import Config
+
+from rig import Json, RigError
+from rig.host import REGION
+
+POD_CIDR = "10.244.0.0/16"
+_ZONES = "abc"
+
+
+class Aws:
+    """The rig's own clients. They go straight to moto, so they are neither counted nor delayed."""
+
+    def __init__(self, url: str) -> None:
+        config = Config(region_name=REGION, retries={"total_max_attempts": 1})
+        self.ec2, self.elb, self.elbv2, self.acm, self.s3 = (
+            boto3.client(service, endpoint_url=url, config=config)
+            for service in ("ec2", "elb", "elbv2", "acm", "s3")
+        )
+
+
+@dataclass(frozen=True)
+class Machine:
+    instance_id: str
+    node: Json
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/nodes/{self.node['metadata']['name']}"
+
+
+def _tagged(resource_type: str, tags: Mapping[str, str]) -> Json:
+    pairs = [{"Key": key, "Value": value} for key, value in tags.items()]
+    return {"TagSpecifications": [{"ResourceType": resource_type, "Tags": pairs}]}
+
+
+class Vpc:
+    """One VPC with a public and a private subnet in each of three zones. Nodes are private."""
+
+    def __init__(self, aws: Aws, cluster: str) -> None:
+        self.aws, self.cluster = aws, cluster
+        self.cluster_tag = f"kubernetes.io/cluster/{cluster}"
+        self.names: dict[str, str] = {}  # generated id -> the stable name that snapshots use
+        self.machines: dict[str, Machine] = {}
+        self._ids: dict[str, str] = {}
+        self._subnet_count = 0
+
+        ec2 = aws.ec2
+        self.vpc_id: str = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+        self.name("vpc", self.vpc_id)
+        gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+        ec2.attach_internet_gateway(InternetGatewayId=self.name("igw", gateway), VpcId=self.vpc_id)
+        for name, tags in (("public", {}), ("private", {self.cluster_tag: "owned"})):
+            tagged = _tagged("route-table", {"Name": name, **tags})
+            table = ec2.create_route_table(VpcId=self.vpc_id, **tagged)["RouteTable"]
+            self.name(f"rtb:{name}", table["RouteTableId"])
+        ec2.create_route(
+            RouteTableId=self._ids["rtb:public"],
+            DestinationCidrBlock="0.0.0.0/0",
+            GatewayId=gateway,
+        )
+        for kind, role in (("public", "elb"), ("private", "internal-elb")):
+            tags = {self.cluster_tag: "shared", f"kubernetes.io/role/{role}": "1"}
+            for zone in _ZONES:
+                self._add_subnet(f"{kind}-{zone}", zone, kind, tags)
+
+    def terminate(self, nodes: Iterable[str]) -> None:
+        ids = [self.machines[name].instance_id for name in nodes]
+        self.aws.ec2.terminate_instances(InstanceIds=ids)
+
+    def add_subnets(self, subnets: Mapping[str, Json]) -> None:
+        for name, options in subnets.items():
+            self._add_subnet(name, **options)
+
+    def add_routes(self, routes: Mapping[str, str]) -> None:
+        for destination, machine in routes.items():
+            if machine not in self.machines:
+                self.launch(machine)
+            self.aws.ec2.create_route(
+                RouteTableId=self._ids["rtb:private"],
+                DestinationCidrBlock=destination,
+                InstanceId=self.machines[machine].instance_id,
+            )
+
+    def add_group(self, name: str, aws_name: str, tags: Mapping[str, str]) -> str:
+        """Make the security group that `sg:NAME` stands for."""
+        group = self.aws.ec2.create_security_group(
+            GroupName=aws_name,
+            Description=aws_name,
+            VpcId=self.vpc_id,
+            **_tagged("security-group", tags),
+        )
+        return self.name(f"sg:{name}", group["GroupId"])
+
+    def launch(
+        self,
+        name: str,
+        labels: Mapping[str, str] | None = None,
+        group: str = "nodes",
+        pod_cidr: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> Machine:
+        """Start an instance, and describe the Node that it would register."""
+        number = len(self.machines) + 1
+        zone_index = (number - 1) % len(_ZONES)
+        zone, address = _ZONES[zone_index], f"10.0.{len(_ZONES) + zone_index}.{10 + number}"
+        [instance] = self.aws.ec2.run_instances(
+            ImageId="ami-12345678",
+            InstanceType="m5.large",
+            MinCount=1,
+            MaxCount=1,
+            SubnetId=self._ids[f"subnet:private-{zone}"],
+            PrivateIpAddress=address,
+            SecurityGroupIds=[self.resource(f"sg:{group}")],
+            **_tagged("instance", {"Name": name, self.cluster_tag: "owned", **(tags or {})}),
+        )["Instances"]
+        instance_id, hostname = self.name(name, instance["InstanceId"]), instance["PrivateDnsName"]
+        self.names[hostname] = name
+        node = {
+            "metadata": {
+                "name": hostname,
+                "labels": {"topology.kubernetes.io/zone": REGION + zone, **(labels or {})},
+            },
+            "spec": {
+                "providerID": f"aws:///{REGION}{zone}/{instance_id}",
+                "podCIDR": pod_cidr or f"10.244.{number}.0/24",
+            },
+            "status": {
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "addresses": [{"type": "InternalIP", "address": address}],
+            },
+        }
+        self.machines[name] = Machine(instance_id, node)
+        return self.machines[name]
+
+    def name(self, name: str, generated: str) -> str:
+        """Give an id the name by which `resource` and snapshots know it."""
+        self.names[generated], self._ids[name] = name, generated
+        return generated
+
+    def _add_subnet(self, name: str, zone: str, table: str, tags: Mapping[str, str]) -> None:
+        subnet = self.aws.ec2.create_subnet(
+            VpcId=self.vpc_id,
+            AvailabilityZone=REGION + zone,
+            CidrBlock=f"10.0.{self._subnet_count}.0/24",
+            **_tagged("subnet", {"Name": name, **tags}),
+        )["Subnet"]["SubnetId"]
+        self._subnet_count += 1
+        self.name(f"subnet:{name}", subnet)
+        self.aws.ec2.associate_route_table(RouteTableId=self._ids[f"rtb:{table}"], SubnetId=subnet)
+
+    def resource(self, reference: str) -> str:
+        """The id behind a name such as `cert:one`, creating the resource on first use."""
+        if reference in self._ids:
+            return self._ids[reference]
+        match reference.split(":"):
+            case ["sg", name]:
+                tags = {self.cluster_tag: "owned"} if name.startswith("nodes") else {"Name": name}
+                return self.add_group(name, name, tags)
+            case ["cert", name]:
+                certificate = self.aws.acm.request_certificate(DomainName=f"{name}.example.com")
+                made = certificate["CertificateArn"]
+            case ["eip", _]:
+                made = self.aws.ec2.allocate_address(Domain="vpc")["AllocationId"]
+            case ["bucket", name]:
+                made = f"{self.cluster}-{name}"
+                self.aws.s3.create_bucket(Bucket=made)
+            case _:
+                raise RigError(f"unknown resource $({reference})")
+        return self.name(reference, made)

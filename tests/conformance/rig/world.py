@@ -1,0 +1,68 @@
+"""Builds the cluster a scenario starts from, and makes the changes its steps ask for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rig import Json, RigError
+from rig.kube import Kube, qualified, service_path
+from rig.vpc import Aws, Vpc
+
+CLUSTER = "conformance"
+ANNOTATION_PREFIX = "service.beta.kubernetes.io/aws-load-balancer-"
+
+
+class World(Vpc):
+    """A VPC and its Kubernetes cluster. README.md describes the arguments of the step actions."""
+
+    def __init__(self, aws: Aws, kube: Kube, cluster: str = CLUSTER) -> None:
+        super().__init__(aws, cluster)
+        self.kube = kube
+
+    def apply(self, services: Mapping[str, Json]) -> None:
+        for name, fields in services.items():
+            spec = dict(fields)
+            annotations = {
+                key if "/" in key else ANNOTATION_PREFIX + key: value and self._expand(value)
+                for key, value in spec.pop("annotations", {}).items()
+            }
+            path = service_path(name)
+            if self.kube.exists(path):
+                patch = {"metadata": {"annotations": annotations}, "spec": spec}
+                self.kube.call("PATCH", path, patch)
+                continue
+            namespace, short_name = qualified(name).split("/")
+            if not self.kube.exists(f"/api/v1/namespaces/{namespace}"):
+                self.kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+            service = {
+                "metadata": {"name": short_name, "annotations": annotations},
+                "spec": {"type": "LoadBalancer", "selector": {"app": short_name}, **spec},
+            }
+            uid = self.kube.call("POST", path.rpartition("/")[0], service)["metadata"]["uid"]
+            # Kubernetes derives a balancer's name from the Service's uid.
+            self.name(f"lb:{qualified(name)}", ("a" + uid.replace("-", ""))[:32])
+
+    def delete(self, services: Iterable[str]) -> None:
+        for name in services:
+            self.kube.call("DELETE", service_path(name))
+
+    def add_nodes(self, nodes: Mapping[str, Json]) -> None:
+        for name, options in nodes.items():
+            self.launch(name, **options)
+            self.join(name)
+
+    def label_nodes(self, nodes: Mapping[str, Json]) -> None:
+        for name, labels in nodes.items():
+            self.kube.call("PATCH", self.machines[name].path, {"metadata": {"labels": labels}})
+
+    def remove_nodes(self, nodes: Iterable[str]) -> None:
+        for name in nodes:
+            self.kube.call("DELETE", self.machines[name].path)
+
+    def join(self, name: str) -> None:
+        self.kube.call("POST", "/api/v1/nodes", self.machines[name].node)
+
+    def _expand(self, text: Any) -> str:
+        if not isinstance(text, str):
+            raise RigError(f"annotation value {text!r} needs quotes")
+        return re.sub(r"\$\((.+?)\)", lambda match: self.resource(match[1]), text)
