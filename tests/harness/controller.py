@@ -1,0 +1,61 @@
+"""elbow as a controller for the conformance rig: the stack on its own ministack, and the relay."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from harness import FUNCTIONS, process, template
+from harness.ministack import Ministack
+from rig import RigError
+
+_GRACE = 4  # seconds for running functions to finish; the rig allows ten in all
+
+
+def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
+    ministack = Ministack(scratch, cleanup)
+    # Imported late, so that boto3 loads while ministack starts.
+    from harness import deploy
+    from harness.relay import Relay
+    from harness.stack import Site
+
+    output = Path(f"/proc/{os.getpid()}/fd/1")
+    site = Site(ministack, cloud_url, ministack.url, lambda _program: output)
+    for service in ("s3", "cloudformation", "lambda"):
+        site.client(service)
+    parameters = _parameters()
+    ministack.wait_until_ready()
+    stack = deploy.by_cloudformation(site, parameters)
+
+    # The rig's directory lasts for its run, and each scenario has a VPC of its own.
+    starting = Path(os.environ["ELBOW_STARTING_FILE"])
+    table = starting.with_name(f"table-{os.environ['ELBOW_VPC_ID']}.json")
+    if table.exists():
+        stack.put_items(json.loads(table.read_text()))
+
+    @cleanup.callback
+    def keep_table() -> None:
+        stack.pause()
+        with suppress(RigError):  # a function cut short leaves its lease, as a crash would
+            process.wait_for("the functions", lambda: not ministack.running(), _GRACE)
+        table.write_text(json.dumps(stack.items()))
+
+    relay = Relay(stack, Path(os.environ["KUBECONFIG"]))
+    cleanup.callback(relay.stop)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(stack.invoke_batch, FUNCTIONS))  # an empty batch warms a function
+    relay.wait_until_answered()
+    starting.unlink()
+    raise RigError(f"the relay ended with status {relay.process.wait()}")
+
+
+def _parameters() -> dict[str, str]:
+    """ELBOW_FOO_BAR sets FooBar, if the template has such a parameter."""
+    given = {template.parameter_name(k): v for k, v in os.environ.items() if k.startswith("ELBOW_")}
+    return {k: v for k, v in given.items() if k in template.expanded()["Parameters"]}
+
+
+if __name__ == "__main__":
+    process.run(partial(_control, os.environ["AWS_ENDPOINT_URL"]))

@@ -1,0 +1,165 @@
+"""Deploys elbow to a local AWS, plays a story from events/, and checks AWS after each step."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from harness import FUNCTIONS, deploy, events, process
+from harness.local_aws import LocalAws, read_back
+from harness.sample_cluster import SampleCluster, stack_parameters
+from harness.stack import Stack
+from rig import Json, RigError
+
+_PROXY = "k8s-proxyprotocol-enabled"
+_OFFICE, _VPN = "203.0.113.0/24", "198.51.100.0/24"
+
+
+class Demo:
+    def __init__(self, aws: LocalAws, cluster: SampleCluster, stack: Stack) -> None:
+        self.aws, self.cluster, self.stack = aws, cluster, stack
+
+    def step(self, title: str, *samples: str) -> Json:
+        """Put the samples on the bus, and read AWS back once the functions have finished."""
+        print(f"\n== {title}")
+        for name in samples:
+            print(f"   put   events/{name}.json")
+        self.aws.calls.clear()
+        results = self.stack.play(*map(events.sample, samples))
+        for result in {(r["kind"], r["uid"]): r for r in results}.values():
+            said = (result.get(key) for key in ("kind", "name", "outcome", "hostname"))
+            print(f"   said  {' '.join(filter(None, said))}")
+            for message in result.get("messages", []):
+                print(f"           {message['severity']}: {message['text']}")
+        if letters := self.stack.dead_letters():
+            raise RigError(f"dead letters: {letters}")
+        return read_back(self.cluster)
+
+
+def _expect(what: str, found: Any, expected: Any) -> None:
+    print(f"   read  {what}: {json.dumps(found)}")
+    if found != expected:
+        raise RigError(f"{what} should be {json.dumps(expected)}")
+
+
+def _ingress(state: Json, group: str) -> list[str]:
+    return sorted(state["security_groups"].get(group, {}).get("ingress", {}))
+
+
+def _service_story(demo: Demo) -> None:
+    name = events.balancer_name(events.sample("service-changed.added")["detail"]["object"])
+    demo.cluster.names[name] = "ingress"
+    routes = {"10.244.1.0/24": "node-1", "10.244.2.0/24": "node-2"}
+
+    state = before = demo.step(
+        "The relay lists a cluster of two nodes",
+        "instance-launched.node-1",
+        "instance-launched.node-2",
+        "route-needed.node-1",
+        "route-needed.node-2",
+        "sweep.snapshot",
+    )
+    _expect("routes", state["routes"].get("rtb:private"), routes)
+
+    state = demo.step("An ingress controller asks for TLS and PROXY", "service-changed.added")
+    _expect("load balancers", list(state["classic"]), ["ingress"])
+    balancer = state["classic"]["ingress"]
+    _expect("subnets", balancer["subnets"], [f"subnet:public-{zone}" for zone in "abc"])
+    listeners = {
+        "80": {"protocol": "TCP", "backend": "TCP:30080"},
+        "443": {"protocol": "SSL", "backend": "TCP:30443", "certificate": "cert:demo"},
+    }
+    _expect("listeners", balancer["listeners"], listeners)
+    _expect("PROXY", balancer["backend_policies"], {"30080": [_PROXY], "30443": [_PROXY]})
+    _expect("health check", balancer["health_check"]["Target"], "HTTP:32254/healthz")
+    _expect("instances", balancer["instances"], ["node-1", "node-2"])
+    open_to_all = [f"{traffic} 0.0.0.0/0" for traffic in ("icmp 3-4", "tcp 443-443", "tcp 80-80")]
+    _expect("its group admits", _ingress(state, "sg:k8s-elb-ingress"), open_to_all)
+    _expect("the nodes admit", _ingress(state, "sg:nodes"), ["all sg:k8s-elb-ingress"])
+
+    demo.cluster.add_node()
+    state = demo.step(
+        "A node launches",
+        "instance-launched.ec2-running",
+        "instance-launched.node-3",
+        "route-needed.node-3",
+    )
+    _expect("routes", state["routes"]["rtb:private"], routes | {"10.244.3.0/24": "node-3"})
+    _expect("its source/destination check", state["source_dest_check"]["node-3"], False)
+    _expect("instances", state["classic"]["ingress"]["instances"], ["node-1", "node-2", "node-3"])
+
+    title = "A duplicate and a stale event arrive"
+    state = demo.step(title, "service-changed.added", "service-changed.stale")
+    _expect("writes", demo.aws.writes(), [])
+    _expect("listeners", state["classic"]["ingress"]["listeners"], listeners)
+
+    state = demo.step("The Service is deleted", "service-changed.deleted")
+    _expect("load balancers", list(state["classic"]), [])
+    _expect_no_leftovers(state, before)
+
+
+def _api_story(demo: Demo) -> None:
+    def targets(state: Json) -> Any:
+        [balancer] = state["network"].values()
+        return balancer["listeners"]["443"]["target_group"]["targets"]
+
+    def admitted(*clients: str) -> list[str]:
+        rules = [f"{traffic} {cidr}" for cidr in clients for traffic in ("icmp 3-4", "tcp 443-443")]
+        return sorted([*rules, "tcp 443-443 10.0.0.0/16"])
+
+    before = read_back(demo.cluster)
+    state = demo.step(
+        "A kops manifest asks for the API's load balancer", "api-load-balancer.applied"
+    )
+    _expect("load balancers", list(state["network"]), ["api-demo-example-com-e58mr3"])
+    [balancer] = state["network"].values()
+    _expect("subnets", sorted(balancer["subnets"]), [f"subnet:public-{zone}" for zone in "abc"])
+    _expect(
+        "listeners", {k: v["protocol"] for k, v in balancer["listeners"].items()}, {"443": "TCP"}
+    )
+    _expect("targets", targets(state), ["control-plane-1:443"])
+    _expect("the control plane admits", _ingress(state, "sg:masters"), admitted(_OFFICE, _VPN))
+
+    state = demo.step("A range is dropped from kubernetesApiAccess", "api-load-balancer.narrowed")
+    _expect("the control plane admits", _ingress(state, "sg:masters"), admitted(_OFFICE))
+
+    demo.cluster.terminate(["control-plane-1"])
+    demo.cluster.add_control_plane()
+    state = demo.step(
+        "The control-plane instance is replaced, with no help from the cluster",
+        "api-load-balancer.ec2-terminated",
+        "api-load-balancer.ec2-running",
+    )
+    _expect("targets", targets(state), ["control-plane-2:443"])
+
+    state = demo.step("The API's load balancer is deleted", "api-load-balancer.deleted")
+    _expect("load balancers", list(state["network"]), [])
+    _expect("target groups", state["unused_target_groups"], [])
+    _expect_no_leftovers(state, before)
+
+
+def _expect_no_leftovers(state: Json, before: Json) -> None:
+    found, expected = ({g: _ingress(s, g) for g in s["security_groups"]} for s in (state, before))
+    _expect("security groups and their rules", found, expected)
+
+
+def _play(scratch: Path, cleanup: ExitStack) -> None:
+    print("Starting a local AWS, with a VPC, two nodes and a control-plane instance")
+    aws = LocalAws(scratch, cleanup)
+    cluster = SampleCluster(aws)
+    print("Running sam deploy")
+    stack = deploy.by_sam(aws.site, stack_parameters(cluster), scratch)
+    demo = Demo(aws, cluster, stack)
+    try:
+        _service_story(demo)
+        _api_story(demo)
+    except RigError:
+        for function in FUNCTIONS:
+            for line in stack.logs(function)[-10:]:
+                print(f"{function}: {json.dumps(line)}")
+        raise
+    print("\nAWS was as it should be after every step.")
+
+
+if __name__ == "__main__":
+    process.run(_play)

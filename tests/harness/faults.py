@@ -1,0 +1,49 @@
+"""A recording proxy that can also fail calls as AWS and the network do."""
+
+import json
+from collections.abc import Callable
+from enum import Enum, auto
+
+from rig.proxy import Call, Proxy, Reply
+
+
+class Fault(Enum):
+    THROTTLE = auto()
+    SERVER_ERROR = auto()
+    LOST_REPLY = auto()  # the call is carried out, and the connection then closes
+
+
+Interference = Callable[[Call], Fault | None]
+
+
+class FaultyProxy(Proxy):
+    def __init__(self, upstream_port: int, interfere: Interference) -> None:
+        self._interfere = interfere
+        super().__init__(upstream_port)
+
+    def exchange(self, call: Call, forward: Callable[[], Reply]) -> Reply | None:
+        match self._interfere(call):
+            case Fault.THROTTLE if call.service == "ec2":
+                return _error(call, 503, "RequestLimitExceeded")
+            case Fault.THROTTLE:
+                return _error(call, 400, "Throttling" if call.parameters else "ThrottlingException")
+            case Fault.SERVER_ERROR:
+                return _error(call, 500, "InternalFailure")
+            case Fault.LOST_REPLY:
+                super().exchange(call, forward)
+                return None
+            case None:
+                return super().exchange(call, forward)
+
+
+def _error(call: Call, status: int, code: str) -> Reply:
+    """An error in the protocol of the call: JSON, EC2's XML, or the other services' XML."""
+    if not call.parameters:
+        body = json.dumps({"__type": code, "message": "injected"})
+        return Reply(status, [("Content-Type", "application/x-amz-json-1.0")], body.encode())
+    error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>"
+    if call.service == "ec2":
+        body = f"<Response><Errors>{error}</Errors></Response>"
+    else:
+        body = f"<ErrorResponse>{error}</ErrorResponse>"
+    return Reply(status, [("Content-Type", "text/xml")], body.encode())

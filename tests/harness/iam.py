@@ -1,0 +1,53 @@
+"""Reads back what a deployed stack's policies allow."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from harness.stack import Stack
+from harness.template import logical_id
+from rig import Json
+from rig.proxy import Call
+
+
+def role_statements(stack: Stack, function: str) -> list[Json]:
+    """The statements of a function's role, inline and attached."""
+    iam, role = stack.site.client("iam"), stack.resources[logical_id(function, "Role")]
+    statements = []
+    for name in iam.list_role_policies(RoleName=role)["PolicyNames"]:
+        statements += _statements(
+            iam.get_role_policy(RoleName=role, PolicyName=name)["PolicyDocument"]
+        )
+    for policy in iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"]:
+        statements += policy_statements(stack, policy["PolicyArn"])
+    return statements
+
+
+def policy_statements(stack: Stack, arn: str) -> list[Json]:
+    version = stack.site.client("iam").get_policy_version(PolicyArn=arn, VersionId="v1")
+    return _statements(version["PolicyVersion"]["Document"])
+
+
+def allowed(statements: Iterable[Json]) -> set[str]:
+    """The actions allowed, less those that AWS calls for the role (their Sid starts CalledBy)."""
+    return {
+        action
+        for statement in statements
+        if statement["Effect"] == "Allow" and not statement.get("Sid", "").startswith("CalledBy")
+        for action in statement["Action"]
+    }
+
+
+def action(call: Call) -> str:
+    """A recorded call, as IAM names it."""
+    service = "elasticloadbalancing" if call.service in ("elb", "elbv2") else call.service
+    return f"{service}:{call.action}"
+
+
+def _statements(document: Any) -> list[Json]:
+    """With `Action` and `Resource` always lists."""
+    statements = (json.loads(document) if isinstance(document, str) else document)["Statement"]
+    return [
+        s | {key: [s[key]] for key in ("Action", "Resource") if isinstance(s[key], str)}
+        for s in statements
+    ]

@@ -1,0 +1,78 @@
+"""The local AWS: ministack, and moto for EC2 and ELB, each behind a recording proxy."""
+
+import json
+import zlib
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from harness.faults import FaultyProxy, Interference
+from harness.ministack import Ministack
+from harness.process import wait_for
+from harness.stack import Site
+from rig import Json, snapshot
+from rig.moto import Moto
+from rig.proxy import Call
+from rig.vpc import Aws, Vpc
+
+
+class LocalAws(Aws):
+    """`ec2`, `elb`, `elbv2`, `acm` and `s3` are clients of moto whose calls are not recorded."""
+
+    def __init__(self, scratch: Path, cleanup: ExitStack) -> None:
+        self.ministack = Ministack(scratch, cleanup, scratch / "ministack.log")
+        self._moto = Moto(scratch, cleanup)
+        super().__init__(self._moto.url)
+        self.logs = scratch
+        self.calls: list[Call] = []
+        # Asked before each call that a program makes. It may also sleep, or kill the caller.
+        self.interfere: Interference = lambda _call: None
+        self._cloud, stack = proxies = [
+            FaultyProxy(port, lambda call: self.interfere(call))
+            for port in (self._moto.port, self.ministack.port)
+        ]
+        for proxy in proxies:
+            proxy.calls = self.calls
+            cleanup.callback(proxy.server_close)
+            cleanup.callback(proxy.shutdown)
+        self.site = Site(self.ministack, self._cloud.url, stack.url, self._log)
+        self._requests: Counter[str] = Counter()
+        for client in (self.ec2, self.acm):
+            client.meta.events.register("provide-client-params", self._fix_ids)
+        self._moto.wait_until_ready()
+        self.ministack.wait_until_ready()
+        self._open_account()
+
+    def reset(self, logs: Path) -> None:
+        """Start again with an empty account. Programs deployed from now on log to `logs`."""
+        self.interfere = lambda _call: None
+        self.ministack.reset()
+        wait_for("calls to end", lambda: all(call.end for call in self.calls if call.cloud))
+        self._moto.reset()
+        self._open_account()
+        self.calls.clear()
+        self.logs = logs
+
+    def writes(self) -> list[str]:
+        """The EC2 and ELB writes since `calls` was last cleared, such as `ec2:CreateRoute`."""
+        return [f"{c.service}:{c.action}" for c in self.calls if c.cloud and c.mutating]
+
+    def _log(self, program: str) -> Path:
+        return self.logs / f"{program}.log"
+
+    def _open_account(self) -> None:
+        self._requests.clear()
+        self.ec2.describe_vpcs()  # moto makes its default VPC on first use, with random ids
+
+    def _fix_ids(self, params: Json, model: Any, **_: Any) -> None:
+        """Make the id of what the harness creates depend only on the request, for events/."""
+        if not model.name.startswith("Describe"):
+            request = model.name + json.dumps(params, sort_keys=True)
+            self._requests[request] += 1
+            self._moto.seed(zlib.crc32(f"{request}{self._requests[request]}".encode()))
+
+
+def read_back(vpc: Vpc) -> Json:
+    """The load balancers, security groups and routes in AWS, with names in place of ids."""
+    return snapshot.normalise(snapshot.read_aws(vpc), vpc.names)

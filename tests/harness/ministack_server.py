@@ -1,0 +1,77 @@
+"""Runs ministack, corrected, on $GATEWAY_PORT until standard input closes.
+
+It needs ministack's own Python. Signals are ignored, by the functions too: stopping the process
+group stands for stopping the cluster, which does not interrupt AWS.
+"""
+
+import asyncio
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+from hypercorn.asyncio import serve
+from hypercorn.config import Config
+from ministack.app import app
+from ministack.core import lambda_runtime
+
+from harness import ministack_shims
+from harness.ministack import CONTROL
+from rig import Json
+
+
+def _running() -> list[Any]:
+    pools = list(lambda_runtime._workers.values())
+    return [worker for pool in pools for worker in pool if worker.in_use]
+
+
+def _messages() -> list[Json]:
+    return [m for _mapping, queue in ministack_shims.mapped_queues() for m in queue["messages"]]
+
+
+def _control(command: str) -> Json:
+    """What `harness.ministack.Ministack` asks for, and no AWS call can do."""
+    if command == "kill":
+        for worker in _running():
+            lambda_runtime._signal(worker._proc)
+    if command == "hurry":
+        for message in _messages():
+            message["visible_at"] = min(message["visible_at"], time.time())
+    return {"running": len(_running()), "queued": len(_messages())}
+
+
+async def _application(scope: Json, receive: Any, send: Any) -> None:
+    if not scope.get("path", "").startswith(CONTROL):
+        await app(scope, receive, send)
+        return
+    body = json.dumps(_control(scope["path"].removeprefix(CONTROL))).encode()
+    await send({"type": "http.response.start", "status": 200, "headers": []})
+    await send({"type": "http.response.body", "body": body})
+
+
+def _end_with_parent() -> None:
+    sys.stdin.read()
+    lambda_runtime.reset()
+    os._exit(0)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    ministack_shims.install()
+    importlib.import_module("ministack.services.cloudformation")  # while the client loads boto3
+    config = Config()
+    config.bind = [f"127.0.0.1:{os.environ['GATEWAY_PORT']}"]
+    config.keep_alive_timeout = 3600
+    config.loglevel = "WARNING"
+    # Without a trigger of ours, hypercorn would handle the signals itself.
+    asyncio.run(serve(_application, config, shutdown_trigger=asyncio.Event().wait))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""The real SAM CLI, kept from calling home. As a program, it passes its arguments on."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness import process, tool
+from rig import RigError
+
+
+def sam(*arguments: str, environment: Mapping[str, str] | None = None) -> str:
+    with tempfile.TemporaryDirectory(prefix="elbow-sam-") as home:
+        # It asks PyPI for a newer version unless it did so within the week.
+        Path(home, "metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
+        quiet = {"SAM_CLI_TELEMETRY": "0", "__SAM_CLI_APP_DIR": home, "SAM_CLI_POLL_DELAY": "0.2"}
+        done = subprocess.run(
+            [tool("sam", "sam"), *arguments],
+            env={**os.environ, **quiet, **(environment or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    if done.returncode:
+        raise RigError(f"sam {arguments[0]} failed:\n{done.stdout}")
+    return done.stdout
+
+
+if __name__ == "__main__":
+    process.run(lambda _scratch, _cleanup: print(sam(*sys.argv[1:]), end=""))

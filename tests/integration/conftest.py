@@ -1,0 +1,100 @@
+"""Fixtures. The servers last the whole run; each test gets an empty account and a new stack."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from harness import deploy as deployment
+from harness.local_aws import LocalAws
+from harness.relay import Relay
+from harness.sample_cluster import CLUSTER, SampleCluster, stack_parameters
+from rig.host import TOOLS, scrub_environment
+from rig.kube import Kube
+from rig.world import World
+
+# moto's reads never lag and a test has few events, so these waits would only slow it down.
+NO_WAITS = {"SettleSeconds": 0, "BatchWindowSeconds": 0}
+
+
+def pytest_configure():
+    scrub_environment()
+
+
+@pytest.fixture(scope="session")
+def _servers(tmp_path_factory):
+    with ExitStack() as cleanup:
+        yield LocalAws(tmp_path_factory.mktemp("aws"), cleanup)
+
+
+@pytest.fixture
+def aws(_servers, tmp_path):
+    """An empty account. If the test fails, the end of each program's log is shown."""
+    logs = tmp_path / "logs"
+    logs.mkdir()
+    _servers.reset(logs)
+    yield _servers
+    for log in sorted(logs.iterdir()):
+        print(f"--- {log}", *log.read_text().splitlines()[-30:], sep="\n")
+
+
+@pytest.fixture
+def cluster(aws):
+    """The VPC that the files in events/ speak of."""
+    return SampleCluster(aws)
+
+
+@pytest.fixture
+def deploy(aws):
+    """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters."""
+
+    def deploy(vpc, name="elbow", **parameters):
+        parameters = stack_parameters(vpc) | NO_WAITS | parameters
+        return deployment.by_cloudformation(aws.site, parameters, name)
+
+    return deploy
+
+
+@pytest.fixture
+def stack(deploy, cluster):
+    """A stack for `cluster` that has had no event."""
+    return deploy(cluster)
+
+
+@pytest.fixture(scope="session")
+def api_servers(tmp_path_factory):
+    """api_servers("kube-current") starts that tool's API server, with RBAC, once in a run."""
+    started = {}
+
+    def api_server(tool):
+        if not (TOOLS / tool).exists():
+            missing = pytest.fail if os.environ.get("CI") else pytest.skip
+            missing(f"needs Linux and micromamba, to run: scripts/tools {tool}")
+        if tool not in started:
+            directory = tmp_path_factory.mktemp(tool)
+            started[tool] = Kube(directory, cleanup, tool, ["--authorization-mode=RBAC"])
+        return started[tool]
+
+    with ExitStack() as cleanup:
+        yield api_server
+
+
+@pytest.fixture
+def world(request, aws, api_servers):
+    """A VPC and an empty Kubernetes cluster. Parametrise it indirectly for "kube-current"."""
+    kube = api_servers(getattr(request, "param", "kube"))
+    kube.clear()
+    return World(aws, kube, CLUSTER)
+
+
+@pytest.fixture
+def start_relay(world):
+    """start_relay(stack, ELBOW_LEASE_SECONDS="2") gives a relay that ends with the test."""
+
+    def start_relay(stack, kubeconfig=world.kube.kubeconfig, **settings):
+        relay = Relay(stack, kubeconfig, **settings)
+        cleanup.callback(relay.stop)
+        return relay
+
+    with ExitStack() as cleanup:
+        yield start_relay

@@ -1,0 +1,30 @@
+"""The files in events/, as shipped."""
+
+import re
+
+import pytest
+
+from harness import events
+
+NAMES = sorted(path.stem for path in events.SAMPLES.glob("*.json"))
+
+
+@pytest.fixture
+def whole_cluster(cluster):
+    cluster.add_node()
+    cluster.add_control_plane()
+    return cluster
+
+
+def test_the_local_aws_holds_all_that_they_name(whole_cluster):
+    text = "".join(path.read_text() for path in events.SAMPLES.glob("*.json"))
+    named = set(re.findall(r'\b(?:i|vpc|subnet)-[0-9a-f]{8,}|arn:aws:acm:[^"]+', text))
+    assert named
+    assert named <= whole_cluster.names.keys()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_is_answered_on_its_own(deploy, whole_cluster, name):
+    answer = deploy(whole_cluster).invoke(name.partition(".")[0], events.sample(name))
+    assert answer["outcome"] in ("done", "waiting")
+    assert "failed" not in [result["outcome"] for result in answer["results"]]

@@ -1,0 +1,169 @@
+"""template.yaml as deployed: its settings, its routing and its policies. No function runs."""
+
+import json
+import re
+
+import pytest
+
+from harness import FUNCTIONS, events, iam, template
+
+CLOUD_WRITE = re.compile(r"(ec2|elasticloadbalancing|autoscaling|iam):(?!Describe|Get)")
+EC2_WATCHERS = {"instance-launched", "route-needed", "api-load-balancer"}
+DRAINERS = {"instance-launched", "api-load-balancer"}
+
+
+def writes(stack, function):
+    return {
+        action
+        for statement in iam.role_statements(stack, function)
+        for action in statement["Action"]
+        if statement["Effect"] == "Allow" and CLOUD_WRITE.match(action)
+    }
+
+
+def destinations(stack, event):
+    stack.put(event)
+    queues = {function: stack.queue_url(function) for function in FUNCTIONS}
+    queues["status"] = stack.outputs["StatusQueueUrl"]
+    return sorted(name for name, url in queues.items() for _body in stack.take(url))
+
+
+def test_each_setting_comes_from_the_parameter_of_its_name():
+    for function in FUNCTIONS:
+        resource = template.expanded()["Resources"][template.logical_id(function, "Function")]
+        variables = dict(resource["Properties"]["Environment"]["Variables"])
+        assert variables.pop("ELBOW_TABLE") == {"Ref": "Table"}
+        assert variables.pop("ELBOW_EVENT_BUS") == {"Ref": "EventBus"}
+        assert variables.pop("ELBOW_QUEUE_URL") == {"Ref": template.logical_id(function, "Queue")}
+        assert variables == {name: {"Ref": template.parameter_name(name)} for name in variables}
+
+
+def test_each_event_reaches_the_queues_of_its_functions(stack):
+    routes = [
+        (events.sample("service-changed.added"), {"service-changed"}),
+        (events.sample("instance-launched.node-1"), {"instance-launched"}),
+        (events.sample("route-needed.node-1"), {"route-needed"}),
+        (events.sample("api-load-balancer.applied"), {"api-load-balancer"}),
+        (events.sample("sweep.snapshot"), {"sweep"}),
+        (events.sample("sweep.removal-approved"), {"sweep"}),
+        (events.sample("instance-launched.ec2-running"), EC2_WATCHERS),
+        (events.sample("instance-launched.spot-notice"), DRAINERS),
+        (events.sample("instance-launched.lifecycle-action"), DRAINERS),
+        (events.envelope("elbow", "Reconcile Result", {}), {"status"}),
+        *(
+            (events.envelope("elbow", "Reconcile Requested", {"function": f}), {f})
+            for f in FUNCTIONS
+        ),
+    ]
+    stack.pause()
+    for event, queues in routes:
+        assert destinations(stack, event) == sorted(queues), event["detail-type"]
+
+
+@pytest.mark.parametrize(
+    "detail_type",
+    [
+        "API Load Balancer Changed",
+        "Removal Approved",
+        "Reconcile Requested",
+        "Reconcile Result",
+        "EC2 Spot Instance Interruption Warning",
+    ],
+)
+def test_an_event_forged_by_the_relay_goes_nowhere(stack, detail_type):
+    stack.pause()
+    forged = events.envelope("elbow.relay", detail_type, {"function": "sweep"})
+    assert destinations(stack, forged) == []
+
+
+def test_the_schedule_feeds_the_sweep(stack):
+    bridge, rule = stack.site.client("events"), stack.resources["ScheduleRule"]
+    assert bridge.describe_rule(Name=rule)["ScheduleExpression"] == "rate(10 minutes)"
+    [target] = bridge.list_targets_by_rule(Rule=rule)["Targets"]
+    assert target["Arn"].rpartition(":")[2] == stack.queue_url("sweep").rpartition("/")[2]
+
+
+def test_every_rule_may_send_to_its_queues():
+    # ministack delivers without a queue policy, so no other test would notice one missing.
+    resources = template.expanded()["Resources"]
+    policy = resources["QueuePolicy"]["Properties"]
+    [statement] = policy["PolicyDocument"]["Statement"]
+    rules = {n: r["Properties"] for n, r in resources.items() if r["Type"] == "AWS::Events::Rule"}
+    senders = {arn["Fn::GetAtt"][0] for arn in statement["Condition"]["ArnEquals"]["aws:SourceArn"]}
+    targets = {t["Arn"]["Fn::GetAtt"][0] for rule in rules.values() for t in rule["Targets"]}
+    assert senders == rules.keys()
+    assert targets == {queue["Ref"] for queue in policy["Queues"]}
+
+
+def test_observe_mode_may_change_nothing(deploy, cluster):
+    stack = deploy(cluster, Mode="observe", LifecycleHook="drain")
+    assert {f: writes(stack, f) for f in FUNCTIONS} == {f: set() for f in FUNCTIONS}
+
+
+def test_a_feature_that_is_off_has_no_permission(deploy, cluster):
+    stack = deploy(cluster, PodCidrs="")
+    assert writes(stack, "route-needed") == writes(stack, "sweep") == set()
+    assert "autoscaling:CompleteLifecycleAction" not in writes(stack, "instance-launched")
+
+
+def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, cluster):
+    stack = deploy(cluster, LifecycleHook="drain")
+    scopes = (cluster.cluster, cluster.vpc_id, ":CreateAction", "listener/net/a", "AWSServiceName")
+    for function in set(FUNCTIONS) - {"sweep"}:
+        assert writes(stack, function)
+        for statement in iam.role_statements(stack, function):
+            if statement["Effect"] == "Allow" and any(map(CLOUD_WRITE.match, statement["Action"])):
+                assert "*" not in statement["Resource"]
+                assert "*" not in "".join(statement["Action"])
+                assert any(scope in json.dumps(statement) for scope in scopes), statement
+
+
+def test_named_route_tables_need_no_tag(deploy, cluster):
+    stack = deploy(cluster, RouteTableIds="rtb-0a,rtb-0b")
+    statements = {s.get("Sid"): s for s in iam.role_statements(stack, "route-needed")}
+    condition = statements["RoutesInNamedTables"]["Condition"]["StringEquals"]
+    assert condition == {"ec2:RouteTableID": ["rtb-0a", "rtb-0b"]}
+
+
+def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
+    stack = deploy(cluster, ClusterName="c" * 106, LifecycleHook="drain")
+    policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
+    assert policies
+    for arn in policies:
+        document = {"Version": "2012-10-17", "Statement": iam.policy_statements(stack, arn)}
+        assert len(json.dumps(document, separators=(",", ":"))) <= 6144, arn
+
+
+def test_the_relay_may_only_publish_as_itself_and_read_results(stack):
+    publish, read = iam.policy_statements(stack, stack.outputs["RelayPolicyArn"])
+    assert publish["Action"] == ["events:PutEvents"]
+    assert publish["Condition"] == {"StringEquals": {"events:source": "elbow.relay"}}
+    assert [arn.rpartition("/")[2] for arn in publish["Resource"]] == [
+        stack.outputs["EventBusName"]
+    ]
+    assert read["Action"] == ["sqs:DeleteMessage", "sqs:ReceiveMessage"]
+    queue = stack.outputs["StatusQueueUrl"].rpartition("/")[2]
+    assert [arn.rpartition(":")[2] for arn in read["Resource"]] == [queue]
+
+
+@pytest.mark.parametrize("topics", [[], ["arn:aws:sns:us-east-1:123456789012:pager"]])
+def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics):
+    stack = deploy(cluster, AlarmTopicArn="".join(topics))
+    alarms = stack.site.client("cloudwatch").describe_alarms()["MetricAlarms"]
+    assert {alarm["MetricName"]: alarm.get("AlarmActions", []) for alarm in alarms} == {
+        "ApproximateNumberOfMessagesVisible": topics,
+        "StuckKeys": topics,
+        "RelaySilenceSeconds": topics,
+        "HeldRemovals": topics,
+    }
+
+
+def test_the_dashboard_shows_every_metric(stack):
+    answer = stack.site.client("cloudwatch").get_dashboard(
+        DashboardName=stack.resources["Dashboard"]
+    )
+    widgets = json.loads(answer["DashboardBody"])["widgets"]
+    metrics = [metric for widget in widgets for metric in widget["properties"].get("metrics", [])]
+    counts = {"Writes", "Reads", "Throttles", "Refusals", "Failures", "Deferrals", "Malformed"}
+    gauges = {"StuckKeys", "HeldRemovals", "Orphans", "RelaySilenceSeconds"}
+    assert {metric[1] for metric in metrics if metric[0] == "elbow"} == counts | gauges
