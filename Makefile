@@ -1,0 +1,89 @@
+# Tools and build output stay outside the source tree, so every checkout shares them.
+ELBOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/elbow
+CARGO_TARGET_DIR ?= $(ELBOW_CACHE)/target
+export ELBOW_CACHE CARGO_TARGET_DIR
+
+CASES ?= ../shared/kops-cases
+HISTORIES ?= 100000
+
+TOOLS := $(ELBOW_CACHE)/tools
+RELEASE := $(ELBOW_CACHE)/release
+PYTHON := scripts/python
+RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
+
+.PHONY: help build test demo local lint lint-rust lint-python lint-template lint-shell
+.PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build every binary (debug), and install the local AWS
+	scripts/tools harness ministack
+	cargo build --workspace --locked
+
+test: build ## Run the unit, property and integration tests (ARGS go to pytest)
+	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
+		scripts/tools kube kube-current; \
+	else \
+		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
+	fi
+	cargo test --workspace --locked
+	$(PYTHON) -m pytest $(ARGS)
+
+demo: build ## Deploy to a local AWS with sam, and play the story in events/
+	scripts/tools sam
+	$(PYTHON) -m harness.demo
+
+local: build ## Keep a local AWS up, for `cargo lambda watch` and the CLI
+	scripts/tools cargo-lambda
+	$(PYTHON) -m harness.local
+
+lint: lint-python lint-template lint-shell lint-packaging lint-rust ## Run every linter
+
+lint-rust:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+lint-python:
+	scripts/tools harness lint
+	'$(TOOLS)/lint/bin/ruff' format --check --no-cache
+	'$(TOOLS)/lint/bin/ruff' check --no-cache
+	'$(TOOLS)/lint/bin/mypy' --python-executable '$(TOOLS)/harness/bin/python' \
+		--cache-dir '$(ELBOW_CACHE)/mypy'
+
+lint-template:
+	scripts/tools harness sam
+	'$(TOOLS)/harness/bin/cfn-lint' template.yaml
+	$(PYTHON) -m harness.sam validate --lint
+
+lint-shell:
+	scripts/tools lint
+	git grep -lE '^#!(/bin/sh|/usr/bin/env bash)$$' -- ':!*.md' | xargs '$(TOOLS)/lint/bin/shellcheck' -x
+
+lint-packaging:
+	scripts/lint-packaging
+
+# Each half has its own API server and AWS, and spends most of its time waiting.
+conformance: build ## Compare with recordings of Kubernetes' own controller (Linux, micromamba)
+	scripts/tools kube
+	$(MAKE) --no-print-directory -k -j2 conformance-1 conformance-2
+	$(RIG) --dir tests/conformance/reports
+
+conformance-1 conformance-2: conformance-%:
+	$(RIG) --shard $*/2
+
+kops-cases: build ## Compare API load balancers with what kops makes (CASES=DIR)
+	$(PYTHON) -m harness.kops_cases '$(CASES)'
+
+soak: ## Run many random histories against the strict model of AWS (HISTORIES=100000)
+	ELBOW_HISTORIES=$(HISTORIES) CARGO_TARGET_DIR='$(RELEASE)' \
+		cargo test --release --locked -p elbow-sim --test histories
+
+bench: ## Measure release builds against Kubernetes' own controller (Linux, micromamba)
+	scripts/tools harness ministack kube cargo-lambda
+	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
+		cargo lambda build --release --workspace --locked
+	ELBOW_BINARIES='$(RELEASE)'/$$(rustc --print host-tuple)/release $(PYTHON) -m harness.bench $(ARGS)
+
+dist: ## Build what users deploy without compiling, in dist/
+	scripts/dist
