@@ -16,7 +16,8 @@ The local AWS is up; Ctrl-C stops it. In another terminal:
 
   . {shlex.quote(str(_FILE))}
   cargo lambda watch -A 127.0.0.1 &
-  cargo lambda invoke -a 127.0.0.1 service-changed --data-file events/service-changed.added.json
+  cargo lambda invoke --invoke-address 127.0.0.1 service-changed \\
+    --data-file events/service-changed.added.json
 
 The stack `elbow` is deployed too, so the CLI works, and events on its bus are handled."""
 

@@ -106,14 +106,16 @@ class Child:
 
     def stop(self) -> None:
         """Ask the whole group to stop, and kill what is left of it after ten seconds."""
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGTERM)
+        self._signal(signal.SIGTERM)
         deadline = time.monotonic() + 10
         while time.monotonic() < deadline and any(s[0] != "Z" for s in self._members().values()):
             time.sleep(0.05)
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._signal(signal.SIGKILL)
         self._process.wait()
+
+    def _signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+            os.killpg(self._process.pid, number)
 
     def _cpu_ticks(self) -> int:
         return sum(int(stat[11]) + int(stat[12]) for stat in self._members().values())
