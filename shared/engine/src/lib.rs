@@ -1,0 +1,119 @@
+//! elbow's one loop: record, lease, read facts, observe, plan, apply, report.
+//!
+//! It reaches the outside only through the traits in [`world`], so the very same code runs on the
+//! AWS SDK and against a strict, deterministic model of AWS.
+
+mod apply;
+mod balancers;
+mod calls;
+mod draining;
+mod error;
+mod handler;
+mod node_rules;
+mod observe;
+mod operator;
+mod recent;
+mod routes;
+mod snapshots;
+pub mod store;
+mod sweep;
+pub mod world;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use elbow_core::Millis;
+use elbow_core::ids::InstanceId;
+use elbow_core::report::Report;
+use elbow_core::settings::Settings;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+pub use self::balancers::{Key, Preview, Subject};
+pub use self::error::{Error, Retry};
+pub use self::handler::{Delivery, Disposition};
+pub use self::operator::{BalancerStatus, Inventory, RoutesPreview, Status, Teardown};
+pub use self::routes::RoutesSummary;
+use self::world::World;
+
+pub(crate) const SECOND: Millis = 1000;
+pub(crate) const MINUTE: Millis = 60 * SECOND;
+pub(crate) const DAY: Millis = 24 * 60 * MINUTE;
+
+/// No EC2 or ELB call starts this close to the deadline. It is longer than such a call may take,
+/// and leaves time to release leases and send results.
+const WIND_DOWN: Millis = 15 * SECOND;
+/// Calls in flight to EC2 and ELB, and to DynamoDB.
+const CONCURRENCY: usize = 16;
+
+/// The loop, for the length of one invocation.
+pub struct Engine<'a, W> {
+    world: &'a W,
+    settings: &'a Settings,
+    deadline: Millis,
+    /// When work stops.
+    closing_time: Millis,
+    cloud_gate: Semaphore,
+    table_gate: Semaphore,
+    account: RefCell<Account>,
+    /// Whether each instance was running when EC2 last described it.
+    running: RefCell<BTreeMap<InstanceId, bool>>,
+}
+
+/// What an invocation did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Account {
+    /// One line for each write to EC2, ELB or Auto Scaling.
+    pub actions: Vec<String>,
+    pub results: Vec<Report>,
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    pub metrics: BTreeMap<&'static str, u64>,
+}
+
+impl<'a, W: World> Engine<'a, W> {
+    /// The caller is sure to have stopped by `deadline`. Leases rely on that.
+    pub fn new(world: &'a W, settings: &'a Settings, deadline: Millis) -> Self {
+        Self {
+            world,
+            settings,
+            deadline,
+            closing_time: deadline - WIND_DOWN.min(deadline.saturating_sub(world.now()) / 4),
+            cloud_gate: Semaphore::new(CONCURRENCY),
+            table_gate: Semaphore::new(CONCURRENCY),
+            account: RefCell::default(),
+            running: RefCell::default(),
+        }
+    }
+
+    pub fn into_account(self) -> Account {
+        self.account.into_inner()
+    }
+
+    fn now(&self) -> Millis {
+        self.world.now()
+    }
+
+    fn count(&self, metric: &'static str, amount: u64) {
+        *self.account.borrow_mut().metrics.entry(metric).or_default() += amount;
+    }
+
+    fn note(&self, text: String) {
+        tracing::info!("{text}");
+        self.account.borrow_mut().notes.push(text);
+    }
+
+    /// Between half of `span` and all of it, so that workers do not move in step.
+    fn jitter(&self, span: Millis) -> Millis {
+        span - self.world.random() % (span / 2 + 1)
+    }
+
+    /// Waits until reads can be expected to show a write that was made at `wrote_at`.
+    async fn settle(&self, wrote_at: Millis) {
+        let window = self.settings.settle_seconds * SECOND;
+        let wait = (wrote_at + window).saturating_sub(self.now()).min(window);
+        if wait > 0 {
+            self.world.sleep(wait).await;
+        }
+    }
+}

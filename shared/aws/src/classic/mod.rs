@@ -1,0 +1,4 @@
+//! Classic load balancers.
+
+pub mod read;
+pub mod write;

@@ -1,0 +1,123 @@
+//! Describes Classic load balancers, and absorbs AWS's letter case and retained values, so that
+//! equal means "no write".
+
+use std::collections::BTreeMap;
+
+use aws_sdk_elasticloadbalancing::{Client, types as sdk};
+use elbow_core::balancer::Scheme;
+use elbow_core::classic::{AccessLog, Attributes, Draining, Found, HealthCheck, Listener, Protocol};
+use elbow_core::tags::Tags;
+use elbow_engine::world::{Page, Reply, Token};
+
+use crate::{Faulty, number, strings, text};
+
+pub async fn balancers(client: &Client, token: Token) -> Page<Found> {
+    let page = client.describe_load_balancers().page_size(400).set_marker(token).send().await.or_fault()?;
+    Ok((page.load_balancer_descriptions().iter().map(balancer).collect(), page.next_marker))
+}
+
+fn balancer(found: &sdk::LoadBalancerDescription) -> Found {
+    let listeners = || {
+        found
+            .listener_descriptions()
+            .iter()
+            .filter_map(|entry| Some((listener(entry.listener()?), entry.policy_names())))
+    };
+    let by_app = found
+        .policies()
+        .into_iter()
+        .flat_map(sdk::Policies::app_cookie_stickiness_policies)
+        .map(|policy| text(policy.policy_name()));
+    let by_balancer = found
+        .policies()
+        .into_iter()
+        .flat_map(sdk::Policies::lb_cookie_stickiness_policies)
+        .map(|policy| text(policy.policy_name()));
+    let stickiness: Vec<_> = by_app.chain(by_balancer).collect();
+    let backends = found.backend_server_descriptions().iter();
+    Found {
+        name: text(found.load_balancer_name()),
+        hostname: text(found.dns_name()),
+        vpc: text(found.vpc_id()),
+        scheme: if found.scheme() == Some("internal") { Scheme::Internal } else { Scheme::InternetFacing },
+        subnets: found.subnets().iter().map(|id| id.as_str().into()).collect(),
+        groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
+        listeners: listeners().map(|(listener, _)| (listener.port, listener)).collect(),
+        listener_policies: listeners()
+            .map(|(listener, policies)| (listener.port, policies.iter().cloned().collect()))
+            .collect(),
+        backend_policies: backends
+            .map(|backend| {
+                (number(backend.instance_port()), backend.policy_names().iter().cloned().collect())
+            })
+            .collect(),
+        policies: found
+            .policies()
+            .into_iter()
+            .flat_map(sdk::Policies::other_policies)
+            .chain(&stickiness)
+            .cloned()
+            .collect(),
+        stickiness_policies: stickiness.into_iter().collect(),
+        health_check: found.health_check().map(health_check).unwrap_or_default(),
+        members: found
+            .instances()
+            .iter()
+            .filter_map(|instance| Some(instance.instance_id()?.into()))
+            .collect(),
+        ..Found::default()
+    }
+}
+
+fn listener(found: &sdk::Listener) -> Listener {
+    let protocol = Protocol::parse(found.protocol()).unwrap_or(Protocol::Tcp);
+    let plain = if protocol.is_http() { Protocol::Http } else { Protocol::Tcp };
+    Listener {
+        port: number(found.load_balancer_port()),
+        protocol,
+        instance_port: number(found.instance_port()),
+        instance_protocol: found.instance_protocol().and_then(Protocol::parse).unwrap_or(plain),
+        certificate: found.ssl_certificate_id().filter(|_| protocol.is_encrypted()).map(Into::into),
+    }
+}
+
+fn health_check(found: &sdk::HealthCheck) -> HealthCheck {
+    let (protocol, rest) = found.target().split_once(':').unwrap_or_default();
+    HealthCheck {
+        target: format!("{}:{rest}", protocol.to_ascii_uppercase()),
+        interval: number(found.interval()),
+        timeout: number(found.timeout()),
+        healthy: number(found.healthy_threshold()),
+        unhealthy: number(found.unhealthy_threshold()),
+    }
+}
+
+pub async fn tags(client: &Client, names: &[String]) -> Reply<BTreeMap<String, Tags>> {
+    let reply = client.describe_tags().set_load_balancer_names(strings(names)).send().await.or_fault()?;
+    let tags = |found: &sdk::TagDescription| {
+        found.tags().iter().map(|tag| (tag.key().into(), text(tag.value()))).collect()
+    };
+    Ok(reply.tag_descriptions().iter().map(|found| (text(found.load_balancer_name()), tags(found))).collect())
+}
+
+pub async fn attributes(client: &Client, name: &str) -> Reply<Attributes> {
+    let reply =
+        client.describe_load_balancer_attributes().load_balancer_name(name).send().await.or_fault()?;
+    let Some(found) = reply.load_balancer_attributes() else { return Ok(Attributes::default()) };
+    let draining = |draining: &sdk::ConnectionDraining| Draining {
+        timeout: draining.timeout().map_or(Attributes::DRAINING_TIMEOUT, number),
+    };
+    let access_log = |log: &sdk::AccessLog| AccessLog {
+        bucket: text(log.s3_bucket_name()),
+        prefix: text(log.s3_bucket_prefix()),
+        interval: log.emit_interval().map_or(Attributes::LOG_INTERVAL, number),
+    };
+    Ok(Attributes {
+        cross_zone: found.cross_zone_load_balancing().is_some_and(sdk::CrossZoneLoadBalancing::enabled),
+        idle_timeout: found
+            .connection_settings()
+            .map_or(Attributes::default().idle_timeout, |settings| number(settings.idle_timeout())),
+        draining: found.connection_draining().filter(|draining| draining.enabled()).map(draining),
+        access_log: found.access_log().filter(|log| log.enabled()).map(access_log),
+    })
+}

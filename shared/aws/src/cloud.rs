@@ -1,0 +1,146 @@
+//! Sends each read and each action to the service that it belongs to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::action::{Action, Resource};
+use elbow_core::ids::Arn;
+use elbow_core::tags::Tags;
+use elbow_core::targets::{Members, Pool};
+use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::{classic as clb, network as nlb};
+use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
+use futures::FutureExt;
+
+use crate::fault::send;
+use crate::{Aws, classic, ec2, network};
+
+impl Cloud for Aws {
+    async fn instances(&self, token: Token) -> Page<Instance> {
+        Box::pin(ec2::read::instances(&self.ec2, &self.vpc, &self.cluster, token)).await
+    }
+
+    async fn subnets(&self, token: Token) -> Page<Subnet> {
+        Box::pin(ec2::read::subnets(&self.ec2, &self.vpc, token)).await
+    }
+
+    async fn route_tables(&self, token: Token) -> Page<RouteTable> {
+        Box::pin(ec2::read::route_tables(&self.ec2, &self.vpc, token)).await
+    }
+
+    async fn security_groups(&self, token: Token) -> Page<SecurityGroup> {
+        Box::pin(ec2::read::security_groups(&self.ec2, &self.vpc, token)).await
+    }
+
+    async fn classic_balancers(&self, token: Token) -> Page<clb::Found> {
+        Box::pin(classic::read::balancers(&self.classic, token)).await
+    }
+
+    async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>> {
+        Box::pin(classic::read::tags(&self.classic, names)).await
+    }
+
+    async fn classic_attributes(&self, name: &str) -> Reply<clb::Attributes> {
+        Box::pin(classic::read::attributes(&self.classic, name)).await
+    }
+
+    async fn network_balancers(&self, token: Token) -> Page<nlb::Found> {
+        Box::pin(network::read::balancers(&self.network, token)).await
+    }
+
+    async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
+        Box::pin(network::read::tags(&self.network, arns)).await
+    }
+
+    async fn network_attributes(&self, balancer: &Arn) -> Reply<nlb::Attributes> {
+        Box::pin(network::read::attributes(&self.network, balancer)).await
+    }
+
+    async fn listeners(&self, balancer: &Arn, token: Token) -> Page<nlb::FoundListener> {
+        Box::pin(network::read::listeners(&self.network, balancer, token)).await
+    }
+
+    async fn listener_certificates(&self, listener: &Arn) -> Reply<BTreeSet<String>> {
+        Box::pin(network::read::certificates(&self.network, listener)).await
+    }
+
+    async fn target_groups(&self, token: Token) -> Page<nlb::TargetGroup> {
+        Box::pin(network::read::target_groups(&self.network, token)).await
+    }
+
+    async fn target_group_attributes(&self, group: &Arn) -> Reply<nlb::Attributes> {
+        Box::pin(network::read::target_group_attributes(&self.network, group)).await
+    }
+
+    async fn targets(&self, group: &Arn) -> Reply<Members> {
+        Box::pin(network::read::targets(&self.network, group)).await
+    }
+
+    async fn write(&self, action: &Action) -> Reply<Created> {
+        let Self { ec2, classic, network, vpc, .. } = self;
+        match action {
+            Action::CreateGroup { name, description, tags } => {
+                ec2::write::create_group(ec2, vpc, name, description, tags).boxed()
+            }
+            Action::DeleteGroup(group) => ec2::write::delete_group(ec2, group).boxed(),
+            Action::Authorize { group, direction, rules } => {
+                ec2::write::authorize(ec2, group, *direction, rules).boxed()
+            }
+            Action::Revoke { group, direction, rules } => {
+                ec2::write::revoke(ec2, group, *direction, rules).boxed()
+            }
+            Action::Relabel { group, rules } => ec2::write::relabel(ec2, group, rules).boxed(),
+            Action::Tag { resource: Resource::Group(group), tags } => {
+                ec2::write::tag(ec2, group, tags).boxed()
+            }
+            Action::Tag { resource: Resource::Classic(name), tags } => {
+                classic::write::tag(classic, name, tags).boxed()
+            }
+            Action::Tag { resource: Resource::Network(arn), tags } => {
+                network::write::tag(network, arn, tags).boxed()
+            }
+            Action::Untag { resource: Resource::Group(group), keys } => {
+                ec2::write::untag(ec2, group, keys).boxed()
+            }
+            Action::Untag { resource: Resource::Classic(name), keys } => {
+                classic::write::untag(classic, name, keys).boxed()
+            }
+            Action::Untag { resource: Resource::Network(arn), keys } => {
+                network::write::untag(network, arn, keys).boxed()
+            }
+            Action::Register { pool: Pool::Classic(name), instances } => {
+                classic::write::register(classic, name, instances).boxed()
+            }
+            Action::Register { pool: Pool::Group(arn), instances } => {
+                network::write::register(network, arn, instances).boxed()
+            }
+            Action::Deregister { pool: Pool::Classic(name), instances } => {
+                classic::write::deregister(classic, name, instances).boxed()
+            }
+            Action::Deregister { pool: Pool::Group(arn), instances } => {
+                network::write::deregister(network, arn, instances).boxed()
+            }
+            Action::Classic { name, change } => classic::write::change(classic, name, change).boxed(),
+            Action::Network(change) => network::write::change(network, vpc, change).boxed(),
+            Action::StopCheckingSource(hop) => ec2::write::stop_checking_source(ec2, hop).boxed(),
+            Action::CreateRoute { table, destination, hop } => {
+                ec2::write::create_route(ec2, table, destination, hop).boxed()
+            }
+            Action::ReplaceRoute { table, destination, hop } => {
+                ec2::write::replace_route(ec2, table, destination, hop).boxed()
+            }
+            Action::DeleteRoute { table, destination } => {
+                ec2::write::delete_route(ec2, table, destination).boxed()
+            }
+            Action::CompleteHook(hook) => {
+                let request = (self.auto_scaling.complete_lifecycle_action())
+                    .auto_scaling_group_name(&hook.group)
+                    .lifecycle_hook_name(&hook.name)
+                    .lifecycle_action_token(&hook.token)
+                    .instance_id(&hook.instance)
+                    .lifecycle_action_result("CONTINUE");
+                async { send!(request) }.boxed()
+            }
+        }
+        .await
+    }
+}

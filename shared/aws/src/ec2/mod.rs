@@ -1,0 +1,4 @@
+//! EC2.
+
+pub mod read;
+pub mod write;

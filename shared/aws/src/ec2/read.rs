@@ -1,0 +1,179 @@
+//! Describes the VPC. Only the stack's settings ever go into a filter.
+
+use aws_sdk_ec2::Client;
+use aws_sdk_ec2::types::{self as sdk, Filter, InstanceStateName, RouteOrigin, RouteState};
+use elbow_core::rules::{Peer, Rule, Rules, Traffic};
+use elbow_core::tags::{Cluster, Tags, literal_filter};
+use elbow_core::vpc::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
+use elbow_engine::world::{Page, Token};
+use ipnet::IpNet;
+
+use crate::{Faulty, number, text};
+
+/// An instance is several kilobytes of XML, so this bounds the function's memory.
+const INSTANCES_PER_PAGE: i32 = 250;
+
+fn filter<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Filter {
+    Filter::builder()
+        .name(name)
+        .set_values(Some(values.into_iter().map(|value| literal_filter(value.as_ref())).collect()))
+        .build()
+}
+
+fn tags(tags: &[sdk::Tag]) -> Tags {
+    tags.iter().map(|tag| (text(tag.key()), text(tag.value()))).collect()
+}
+
+fn cidr(text: Option<&str>) -> Option<IpNet> {
+    text?.parse::<IpNet>().ok().map(|net| net.trunc())
+}
+
+pub async fn instances(client: &Client, vpc: &str, cluster: &Cluster, token: Token) -> Page<Instance> {
+    let request = client
+        .describe_instances()
+        .filters(filter("vpc-id", [vpc]))
+        .filters(filter("tag-key", cluster.tag_keys()));
+    let page = request.max_results(INSTANCES_PER_PAGE).set_next_token(token).send().await.or_fault()?;
+    Ok((
+        page.reservations().iter().flat_map(sdk::Reservation::instances).map(instance).collect(),
+        page.next_token,
+    ))
+}
+
+fn instance(found: &sdk::Instance) -> Instance {
+    let interfaces = found.network_interfaces();
+    let primary = interfaces
+        .iter()
+        .find(|interface| interface.attachment().and_then(|attachment| attachment.device_index()) == Some(0));
+    Instance {
+        id: found.instance_id().unwrap_or_default().into(),
+        state: match found.state().and_then(sdk::InstanceState::name) {
+            Some(InstanceStateName::Running) => InstanceState::Running,
+            Some(InstanceStateName::Pending) => InstanceState::Pending,
+            Some(InstanceStateName::Terminated) => InstanceState::Terminated,
+            _ => InstanceState::Halted,
+        },
+        zone: text(found.placement().and_then(sdk::Placement::availability_zone)),
+        private_dns_name: text(found.private_dns_name()),
+        groups: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
+        checks_source: found.source_dest_check().unwrap_or(true),
+        interface: primary
+            .filter(|_| interfaces.len() > 1)
+            .and_then(|interface| Some(interface.network_interface_id()?.into())),
+        tags: tags(found.tags()),
+    }
+}
+
+pub async fn subnets(client: &Client, vpc: &str, token: Token) -> Page<Subnet> {
+    let page = client
+        .describe_subnets()
+        .filters(filter("vpc-id", [vpc]))
+        .set_next_token(token)
+        .send()
+        .await
+        .or_fault()?;
+    let is_associated = |range: &sdk::SubnetIpv6CidrBlockAssociation| {
+        range
+            .ipv6_cidr_block_state()
+            .and_then(|state| state.state())
+            .is_none_or(|state| state.as_str().starts_with("associat"))
+    };
+    let subnet = |found: &sdk::Subnet| Subnet {
+        id: found.subnet_id().unwrap_or_default().into(),
+        zone: text(found.availability_zone()),
+        cidr: cidr(found.cidr_block()),
+        has_ipv6: found.ipv6_cidr_block_association_set().iter().any(is_associated),
+        free_addresses: number(found.available_ip_address_count()),
+        tags: tags(found.tags()),
+    };
+    Ok((page.subnets().iter().map(subnet).collect(), page.next_token))
+}
+
+pub async fn route_tables(client: &Client, vpc: &str, token: Token) -> Page<RouteTable> {
+    let page = client
+        .describe_route_tables()
+        .filters(filter("vpc-id", [vpc]))
+        .set_next_token(token)
+        .send()
+        .await
+        .or_fault()?;
+    let table = |found: &sdk::RouteTable| {
+        let mut routes: Vec<_> = found.routes().iter().filter_map(route).collect();
+        // A propagated route can share its destination with a static one, which wins.
+        routes.sort_by_key(|(_, route)| *route != Route::Propagated);
+        RouteTable {
+            id: found.route_table_id().unwrap_or_default().into(),
+            main: found.associations().iter().any(|association| association.main() == Some(true)),
+            subnets: found
+                .associations()
+                .iter()
+                .filter_map(|association| Some(association.subnet_id()?.into()))
+                .collect(),
+            routes: routes.into_iter().collect(),
+            tags: tags(found.tags()),
+        }
+    };
+    Ok((page.route_tables().iter().map(table).collect(), page.next_token))
+}
+
+fn route(found: &sdk::Route) -> Option<(IpNet, Route)> {
+    let destination = cidr(found.destination_cidr_block()).or(cidr(found.destination_ipv6_cidr_block()))?;
+    let route = match (found.gateway_id(), found.instance_id()) {
+        (Some("local"), _) => Route::Local,
+        _ if found.origin() == Some(&RouteOrigin::EnableVgwRoutePropagation) => Route::Propagated,
+        (_, instance) if found.state() == Some(&RouteState::Blackhole) => {
+            Route::Blackhole(instance.map(Into::into))
+        }
+        (_, Some(instance)) => Route::Instance(instance.into()),
+        (Some(gateway), _) if gateway.starts_with("igw") => Route::InternetGateway,
+        _ => Route::Other,
+    };
+    Some((destination, route))
+}
+
+pub async fn security_groups(client: &Client, vpc: &str, token: Token) -> Page<SecurityGroup> {
+    let request = client.describe_security_groups().filters(filter("vpc-id", [vpc])).max_results(1000);
+    let page = request.set_next_token(token).send().await.or_fault()?;
+    let group = |found: &sdk::SecurityGroup| SecurityGroup {
+        id: found.group_id().unwrap_or_default().into(),
+        name: text(found.group_name()),
+        description: text(found.description()),
+        tags: tags(found.tags()),
+        ingress: rules(found.ip_permissions()),
+        egress: rules(found.ip_permissions_egress()),
+    };
+    Ok((page.security_groups().iter().map(group).collect(), page.next_token))
+}
+
+/// EC2 gathers rules by their traffic. elbow takes them apart, so that it can revoke exactly one.
+fn rules(permissions: &[sdk::IpPermission]) -> Rules {
+    let mut rules = Rules::new();
+    for permission in permissions {
+        let traffic = Traffic::from_wire(
+            permission.ip_protocol().unwrap_or_default(),
+            permission.from_port(),
+            permission.to_port(),
+        );
+        let v4 = permission
+            .ip_ranges()
+            .iter()
+            .map(|range| (cidr(range.cidr_ip()).map(Peer::Cidr), range.description()));
+        let v6 = permission
+            .ipv6_ranges()
+            .iter()
+            .map(|range| (cidr(range.cidr_ipv6()).map(Peer::Cidr), range.description()));
+        let groups = permission
+            .user_id_group_pairs()
+            .iter()
+            .map(|pair| (pair.group_id().map(|id| Peer::Group(id.into())), pair.description()));
+        let lists = permission
+            .prefix_list_ids()
+            .iter()
+            .map(|list| (list.prefix_list_id().map(|id| Peer::PrefixList(id.into())), list.description()));
+        let peers = v4.chain(v6).chain(groups).chain(lists);
+        rules.extend(peers.filter_map(|(peer, description)| {
+            Some((Rule { traffic: traffic.clone(), peer: peer? }, text(description)))
+        }));
+    }
+    rules
+}

@@ -1,0 +1,4 @@
+//! Network load balancers.
+
+pub mod read;
+pub mod write;

@@ -1,0 +1,181 @@
+//! Describes network load balancers, and drops the values that AWS retains but does not use, so
+//! that equal means "no write".
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_elasticloadbalancingv2::types::{
+    IpAddressType, LoadBalancerSchemeEnum, LoadBalancerStateEnum, LoadBalancerTypeEnum, TargetHealthStateEnum,
+};
+use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
+use elbow_core::balancer::Scheme;
+use elbow_core::ids::Arn;
+use elbow_core::network::{
+    Attributes, Found, FoundListener, Front, HealthCheck, Probe, Protocol, TargetGroup,
+};
+use elbow_core::subnets::Address;
+use elbow_core::tags::Tags;
+use elbow_core::targets::Members;
+use elbow_engine::world::{Page, Reply, Token};
+
+use crate::{Faulty, number, strings, text};
+
+/// The most that ELB allows. It is also far more than a listener's certificates.
+const PAGE: i32 = 400;
+
+fn protocol(found: Option<&sdk::ProtocolEnum>) -> Protocol {
+    Protocol::parse(found.map_or("", sdk::ProtocolEnum::as_str))
+}
+
+pub async fn balancers(client: &Client, token: Token) -> Page<Found> {
+    let page = client.describe_load_balancers().page_size(PAGE).set_marker(token).send().await.or_fault()?;
+    let network =
+        page.load_balancers().iter().filter(|found| found.r#type() == Some(&LoadBalancerTypeEnum::Network));
+    Ok((network.map(balancer).collect(), page.next_marker))
+}
+
+fn balancer(found: &sdk::LoadBalancer) -> Found {
+    let internal = found.scheme() == Some(&LoadBalancerSchemeEnum::Internal);
+    let subnet = |zone: &sdk::AvailabilityZone| {
+        let addresses = zone.load_balancer_addresses();
+        let address = Address {
+            allocation: addresses.iter().find_map(|address| Some(address.allocation_id()?.into())),
+            private: addresses
+                .iter()
+                .filter(|_| internal)
+                .find_map(|address| address.private_ipv4_address()?.parse().ok()),
+        };
+        Some((zone.subnet_id()?.into(), address))
+    };
+    Found {
+        arn: found.load_balancer_arn().unwrap_or_default().into(),
+        name: text(found.load_balancer_name()),
+        hostname: text(found.dns_name()),
+        vpc: text(found.vpc_id()),
+        scheme: if internal { Scheme::Internal } else { Scheme::InternetFacing },
+        failure: found
+            .state()
+            .filter(|state| state.code() == Some(&LoadBalancerStateEnum::Failed))
+            .map(|state| text(state.reason())),
+        dual_stack: found.ip_address_type().is_some_and(|kind| *kind != IpAddressType::Ipv4),
+        subnets: found.availability_zones().iter().filter_map(subnet).collect(),
+        groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
+        ..Found::default()
+    }
+}
+
+pub async fn tags(client: &Client, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
+    let reply = client.describe_tags().set_resource_arns(strings(arns)).send().await.or_fault()?;
+    let tags = |found: &sdk::TagDescription| {
+        found.tags().iter().map(|tag| (text(tag.key()), text(tag.value()))).collect()
+    };
+    Ok(reply
+        .tag_descriptions()
+        .iter()
+        .filter_map(|found| Some((found.resource_arn()?.into(), tags(found))))
+        .collect())
+}
+
+pub async fn attributes(client: &Client, balancer: &Arn) -> Reply<Attributes> {
+    let reply =
+        client.describe_load_balancer_attributes().load_balancer_arn(balancer).send().await.or_fault()?;
+    Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
+}
+
+pub async fn listeners(client: &Client, balancer: &Arn, token: Token) -> Page<FoundListener> {
+    let page =
+        client.describe_listeners().load_balancer_arn(balancer).set_marker(token).send().await.or_fault()?;
+    Ok((page.listeners().iter().map(listener).collect(), page.next_marker))
+}
+
+fn listener(found: &sdk::Listener) -> FoundListener {
+    let front = match protocol(found.protocol()) {
+        Protocol::Tls => Front {
+            protocol: Protocol::Tls,
+            certificate: found
+                .certificates()
+                .iter()
+                .find_map(|certificate| Some(certificate.certificate_arn()?.into())),
+            policy: found.ssl_policy().map(Into::into),
+            alpn: found.alpn_policy().first().filter(|&policy| policy != "None").cloned(),
+        },
+        protocol => Front { protocol, ..Front::default() },
+    };
+    let forwards_to =
+        |action: &sdk::Action| match action.forward_config().map(sdk::ForwardActionConfig::target_groups) {
+            Some([only]) => only.target_group_arn().or(action.target_group_arn()).map(Into::into),
+            _ => action.target_group_arn().map(Into::into),
+        };
+    FoundListener {
+        arn: found.listener_arn().unwrap_or_default().into(),
+        port: number(found.port()),
+        front,
+        target_group: found.default_actions().iter().find_map(forwards_to),
+        ..FoundListener::default()
+    }
+}
+
+pub async fn certificates(client: &Client, listener: &Arn) -> Reply<BTreeSet<String>> {
+    let reply = client
+        .describe_listener_certificates()
+        .listener_arn(listener)
+        .page_size(PAGE)
+        .send()
+        .await
+        .or_fault()?;
+    let extra = reply.certificates().iter().filter(|certificate| certificate.is_default() != Some(true));
+    Ok(extra.map(|certificate| text(certificate.certificate_arn())).collect())
+}
+
+pub async fn target_groups(client: &Client, token: Token) -> Page<TargetGroup> {
+    let page = client.describe_target_groups().page_size(PAGE).set_marker(token).send().await.or_fault()?;
+    Ok((page.target_groups().iter().map(target_group).collect(), page.next_marker))
+}
+
+fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
+    let path = || found.health_check_path().unwrap_or("/").into();
+    let probe = match found.health_check_protocol() {
+        Some(sdk::ProtocolEnum::Http) => Probe::Http(path()),
+        Some(sdk::ProtocolEnum::Https) => Probe::Https(path()),
+        _ => Probe::Tcp,
+    };
+    TargetGroup {
+        arn: found.target_group_arn().unwrap_or_default().into(),
+        name: text(found.target_group_name()),
+        vpc: text(found.vpc_id()),
+        protocol: protocol(found.protocol()),
+        port: number(found.port()),
+        health_check: HealthCheck {
+            port: found.health_check_port().and_then(|port| port.parse().ok()),
+            interval: found.health_check_interval_seconds().map(number),
+            timeout: found.health_check_timeout_seconds().map(number),
+            healthy: number(found.healthy_threshold_count()),
+            unhealthy: number(found.unhealthy_threshold_count()),
+            success_codes: found
+                .matcher()
+                .and_then(sdk::Matcher::http_code)
+                .filter(|_| probe != Probe::Tcp)
+                .map(Into::into),
+            probe,
+        },
+        balancers: found.load_balancer_arns().iter().map(|arn| arn.as_str().into()).collect(),
+        ..TargetGroup::default()
+    }
+}
+
+pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attributes> {
+    let reply = client.describe_target_group_attributes().target_group_arn(group).send().await.or_fault()?;
+    Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
+}
+
+pub async fn targets(client: &Client, group: &Arn) -> Reply<Members> {
+    let reply = client.describe_target_health().target_group_arn(group).send().await.or_fault()?;
+    let staying = |entry: &&sdk::TargetHealthDescription| {
+        entry.target_health().and_then(sdk::TargetHealth::state) != Some(&TargetHealthStateEnum::Draining)
+    };
+    Ok(reply
+        .target_health_descriptions()
+        .iter()
+        .filter(staying)
+        .filter_map(|entry| Some(entry.target()?.id()?.into()))
+        .collect())
+}

@@ -1,0 +1,89 @@
+//! The API server's load balancer, from the documents that `kops get -o yaml` prints.
+
+mod desired;
+mod manifest;
+mod placement;
+mod rules;
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+pub use self::manifest::{Cluster, InstanceGroup, Manifest};
+pub(crate) use self::rules::{plan_revocations, plan_rules};
+use crate::Port;
+use crate::balancer::{LoadBalancer, Wish};
+use crate::ids::GroupId;
+use crate::message::Checked;
+use crate::settings::Settings;
+use crate::targets::Selector;
+
+const API_PORT: Port = 443;
+/// Passes TLS through when port 443 ends it, so that client certificates still work.
+const PASS_THROUGH_PORT: Port = 8443;
+pub(crate) const KOPS_CONTROLLER_PORT: Port = 3988;
+pub(crate) const ETCD_CILIUM_PORT: Port = 4003;
+
+/// The security groups and ranges that the API load balancer's rules mention.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ControlPlane {
+    pub groups: BTreeSet<Group>,
+    /// Without DNS, nodes reach the control plane through the load balancer. Otherwise empty.
+    pub node_groups: BTreeSet<Group>,
+    pub network_cidrs: BTreeSet<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Group {
+    Id(GroupId),
+    /// One that kops made.
+    Named(String),
+}
+
+impl Manifest {
+    /// Parses the manifest, without regard to what is in AWS.
+    pub fn desired(&self, settings: &Settings) -> Checked<LoadBalancer> {
+        desired::parse(self, settings)
+    }
+
+    /// What it asks for, given the last manifest that was `accepted`.
+    pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> Wish {
+        let valid = |manifest: &Self| manifest.desired(settings).ok().map(|(desired, _)| Box::new(desired));
+        if deleted {
+            return Wish::Remove { last: valid(accepted.unwrap_or(self)) };
+        }
+        Wish::Ensure {
+            latest: self.desired(settings),
+            fallback: accepted.and_then(valid),
+            selector: Selector::ControlPlane,
+        }
+    }
+
+    /// Whether clients use the load balancer's own DNS name, which must then be in the API server's
+    /// certificate: the cluster uses gossip, private DNS or none.
+    pub fn needs_name_in_certificate(&self) -> bool {
+        self.cluster.metadata.name.ends_with(".k8s.local")
+            || matches!(self.dns_type(), Some("Private" | "None"))
+    }
+}
+
+/// The name that kops gives a load balancer or a target group: at most 32 characters.
+pub(crate) fn short_name(prefix: &str, cluster: &str) -> String {
+    let whole = format!("{prefix}-{cluster}").replace('.', "-");
+    let hash =
+        whole.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)); // FNV-1a
+    let suffix = data_encoding::BASE32HEX_NOPAD.encode(&hash.to_be_bytes()).to_ascii_lowercase();
+    format!("{whole:.25}-{suffix:.6}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::short_name;
+
+    #[test]
+    fn names_are_those_of_kops() {
+        assert_eq!(short_name("api", "complex.example.com"), "api-complex-example-com-vd3t5n");
+        assert_eq!(short_name("api", "minimal-ipv6.example.com"), "api-minimal-ipv6-example--jhj9te");
+    }
+}

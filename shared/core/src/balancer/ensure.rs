@@ -1,0 +1,197 @@
+//! Plans a load balancer that should exist. Creating one is the difference from nothing.
+
+use super::{Aspect, Class, Context, Draft, LoadBalancer, Owner, Phase, Plan, Scheme, Shape};
+use crate::ids::GroupId;
+use crate::message::{Message, listed};
+use crate::node_rules::{self, Access};
+use crate::tags::Tags;
+use crate::targets::{Members, Membership, Removals, Targets};
+use crate::{api_server, classic, network};
+
+/// What the two classes have in common.
+pub(super) struct Existing<'a> {
+    pub name: &'a str,
+    pub hostname: &'a str,
+    pub scheme: Scheme,
+    pub tags: &'a Tags,
+    pub classic: Option<&'a classic::Found>,
+    pub network: Option<&'a network::Found>,
+}
+
+impl<'a> Existing<'a> {
+    pub fn groups(&self) -> &'a [GroupId] {
+        let classic = self.classic.map(|found| found.groups.as_slice());
+        classic.or(self.network.map(|found| found.groups.as_slice())).unwrap_or_default()
+    }
+
+    fn class(&self) -> &'static str {
+        if self.classic.is_some() { "Classic" } else { "network" }
+    }
+
+    /// kops replaces a network load balancer by making another with a higher revision.
+    fn revision(&self) -> u64 {
+        self.tags.get("kops.k8s.io/revision").and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+}
+
+/// The owner's load balancers, the newest first; or why its name is someone else's.
+pub(super) fn existing(context: Context<'_>) -> Result<Vec<Existing<'_>>, Message> {
+    let Context { settings, owner, observed, .. } = context;
+    let classic = observed.classic.iter().map(|found| {
+        let classic::Found { name, hostname, scheme, tags, vpc, .. } = found;
+        (vpc, Existing { name, hostname, scheme: *scheme, tags, classic: Some(found), network: None })
+    });
+    let network = observed.network.iter().map(|found| {
+        let network::Found { name, hostname, scheme, tags, vpc, .. } = found;
+        (vpc, Existing { name, hostname, scheme: *scheme, tags, classic: None, network: Some(found) })
+    });
+    let (owned, foreign): (Vec<_>, Vec<_>) = classic
+        .chain(network)
+        .partition(|(vpc, found)| **vpc == settings.vpc && owner.owns(&settings.cluster, found.tags));
+    let name = owner.balancer_name(&settings.cluster);
+    if owned.is_empty() && foreign.iter().any(|(_, found)| found.name == name) {
+        let tags = crate::action::pairs(&owner.balancer_tags(&settings.cluster));
+        return Err(Message::error(
+            "",
+            format!(
+                "a load balancer named {name} exists, but is not in {} with the tags {tags}, so elbow leaves it alone; \
+             if it is this cluster's, tag it",
+                settings.vpc,
+            ),
+        ));
+    }
+    let mut owned: Vec<_> = owned.into_iter().map(|(_, found)| found).collect();
+    owned.sort_by_key(|found| std::cmp::Reverse(found.revision()));
+    Ok(owned)
+}
+
+pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan, Vec<Message>> {
+    let all = existing(context).map_err(|foreign| vec![foreign])?;
+    let wants_classic = matches!(desired.class, Class::Classic(_));
+    let (fitting, others): (Vec<_>, Vec<_>) =
+        all.iter().partition(|found| found.classic.is_some() == wants_classic);
+    let found = fitting.first().copied();
+    let mut draft = Draft::new(context, desired, found.map(|found| found.name));
+    draft.plan.hostname = found.map(|found| found.hostname.into());
+    check_identity(&mut draft, &fitting, &others);
+    if draft.findings.0.iter().any(Message::is_error) {
+        return Err(draft.findings.0);
+    }
+
+    let shape = match &desired.class {
+        Class::Classic(spec) => classic::plan(&mut draft, spec, found.and_then(|found| found.classic)),
+        Class::Network(spec) => network::plan(&mut draft, spec, found.and_then(|found| found.network)),
+    };
+    let membership = targets(&mut draft, &shape);
+    let mut moving = found.is_some() && draft.plan.actions(Phase::Switch).next().is_some();
+    if let Some(control_plane) = &desired.firewall.control_plane {
+        api_server::plan_rules(&mut draft, control_plane, &shape.groups);
+    } else if context.settings.node_rules {
+        draft.memory.access = access(&mut draft, &shape, &membership, &mut moving);
+    }
+
+    let Draft { mut plan, memory, retired_groups, findings, .. } = draft;
+    let ((), warnings) = findings.conclude(())?;
+    let mut earlier = context.memory.clone();
+    earlier.target_groups.extend(retired_groups);
+    plan.remember(memory, &earlier, moving);
+    plan.messages = warnings;
+    plan.target_messages.extend(membership.messages);
+    Ok(Plan { members: membership.members, skipped: membership.skipped, held: membership.held, ..plan })
+}
+
+/// Refuses what only a replacement could give. That would change the DNS name.
+fn check_identity(draft: &mut Draft<'_>, fitting: &[&Existing<'_>], others: &[&Existing<'_>]) {
+    let way_forward = match draft.context.owner {
+        Owner::Service { .. } => {
+            "Undo the edit; or make a second Service, move DNS to it, and delete this one"
+        }
+        Owner::ApiServer => {
+            "Undo the edit; or run `elbow delete` and `elbow apply`, and put the new name in DNS and in the API server's certificate"
+        }
+    };
+    match (fitting, others) {
+        ([], [other, ..]) => draft.refuse(Aspect::Class, format!(
+            "{} is a {} load balancer, and AWS cannot change its class. {way_forward}",
+            other.name,
+            other.class(),
+        )),
+        ([first, second, ..], _) if first.revision() == second.revision() => draft.findings.error("", format!(
+            "{} and {} both have the API load balancer's Name tag; delete or retag the one that is not in use",
+            first.name, second.name,
+        )),
+        ([found, ..], _) if found.scheme != draft.desired.scheme => draft.refuse(Aspect::Scheme, format!(
+            "this asks for {}, but {} is {} and AWS cannot change a scheme. {way_forward}",
+            draft.desired.scheme, found.name, found.scheme,
+        )),
+        ([_, spares @ ..], _) if !spares.is_empty() || !others.is_empty() => {
+            let spares = listed(spares.iter().chain(others).map(|spare| format!("{} ({})", spare.name, spare.class())));
+            draft.findings.warn("", format!("an earlier load balancer is still there and gets no updates: {spares}; delete it once unused"));
+        }
+        _ => {}
+    }
+}
+
+fn targets<'a>(draft: &mut Draft<'a>, shape: &Shape) -> Membership<'a> {
+    let Context { fleet, observed, .. } = draft.context;
+    let targets = Targets {
+        selector: draft.desired.selector.clone(),
+        pools: shape.pools.iter().map(|(pool, ..)| pool.clone()).collect(),
+        capacity: shape.capacity,
+        zone_capacity: shape.zone_capacity,
+        zones: shape.zones.clone(),
+        drain_seconds: shape.drain_seconds,
+        adopted: draft.adopted(),
+    };
+    // Target groups that are being replaced count too, or their members would seem to be new.
+    let in_groups = observed.target_groups.iter().flat_map(|group| &group.members);
+    let current: Members =
+        shape.pools.iter().flat_map(|(_, members, _)| members).chain(in_groups).cloned().collect();
+    let membership = fleet.membership(&targets, &current);
+    for (pool, members, stage) in &shape.pools {
+        if let Some(step) = fleet.retarget(pool, &targets, members, &membership.members) {
+            draft.push(*stage, step);
+        }
+    }
+    draft.memory.targets = Some(targets);
+    membership
+}
+
+/// Chooses node rules that fit the quota. If they fit only once the old path is closed, `moving`
+/// is turned off: that path leads to node ports that the Service has given up.
+fn access(
+    draft: &mut Draft<'_>,
+    shape: &Shape,
+    membership: &Membership<'_>,
+    moving: &mut bool,
+) -> Option<Access> {
+    let Context { settings, vpc, fleet, memory, .. } = draft.context;
+    let (groups, unclear) = node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
+    draft.plan.target_messages.extend(unclear);
+    let mut refusal = None;
+    for needs in &shape.needs {
+        let access = Access {
+            balancer: draft.name.clone(),
+            needs: needs.clone(),
+            groups: groups.clone(),
+            partial: fleet.roster.removals == Removals::Locked,
+            ..Access::default()
+        };
+        let mut access = access.settled();
+        access
+            .sources
+            .extend(crate::security_groups::own_groups(draft.context).map(|group| group.id.clone()));
+        for keep_old_path in [*moving, false] {
+            let trial = Access { moving: keep_old_path, ..access.clone() }.after(memory.access.as_ref());
+            refusal = node_rules::plan(settings, &vpc.groups, &[&trial], &Default::default())
+                .blocked
+                .remove(&draft.name);
+            if refusal.is_none() {
+                *moving = keep_old_path;
+                return Some(access);
+            }
+        }
+    }
+    draft.refuse(Aspect::Clients, refusal?.text);
+    None
+}

@@ -1,0 +1,124 @@
+//! Plans that change a load balancer's targets and nothing else.
+
+use std::collections::BTreeMap;
+
+use super::ensure::{Existing, existing};
+use super::{Context, Memory, Owner, Plan, Stage};
+use crate::node_rules::{self, Access, Purpose};
+use crate::rules::{Peer, Rule, Traffic};
+use crate::settings::Settings;
+use crate::targets::{Fleet, Members, Pool, Removals, Selector, Targets};
+use crate::vpc::Groups;
+use crate::{classic, network};
+
+/// Takes each pool from its `current` members to those it should have, and has the node rules
+/// follow. `groups` is needed only if some instance has several.
+pub fn retarget(
+    settings: &Settings,
+    memory: &Memory,
+    current: &BTreeMap<Pool, Members>,
+    fleet: &Fleet<'_>,
+    groups: &Groups,
+) -> Plan {
+    let Some(targets) = &memory.targets else { return Plan::idle(memory) };
+    let membership = fleet.membership(targets, &current.values().flatten().cloned().collect());
+    let mut plan = Plan {
+        skipped: membership.skipped,
+        held: membership.held,
+        target_messages: membership.messages,
+        ..Plan::default()
+    };
+    for (pool, members) in current {
+        if let Some(step) = fleet.retarget(pool, targets, members, &membership.members) {
+            plan.push(Stage::Backends, step);
+        }
+    }
+    plan.members = membership.members;
+
+    let (mut next, mut shrinks) = (memory.clone(), false);
+    if let Some(access) = &mut next.access {
+        let (groups, unclear) = node_rules::groups_of(&membership.hosts, groups, &settings.cluster);
+        plan.target_messages.extend(unclear);
+        shrinks = !access.groups.is_subset(&groups);
+        access.groups = groups;
+        access.partial = fleet.roster.removals == Removals::Locked;
+    }
+    plan.remember(next, memory, shrinks);
+    plan
+}
+
+/// For a live load balancer without a usable spec: it goes on as it was found.
+pub(super) fn plan(context: Context<'_>, selector: &Selector) -> Plan {
+    let Context { settings, owner, memory, observed, vpc, fleet } = context;
+    let all = existing(context).unwrap_or_default();
+    let Some(found) = all.first() else { return Plan::idle(&Memory { targets: None, ..memory.clone() }) };
+    let attached = |group: &&network::TargetGroup| {
+        found.network.is_some_and(|found| group.balancers.contains(&found.arn))
+            && owner.owns_part(&settings.cluster, &group.tags)
+    };
+    let groups: Vec<_> = observed.target_groups.iter().filter(attached).collect();
+    let current: BTreeMap<_, _> =
+        (groups.iter().map(|group| (Pool::Group(group.arn.clone()), group.members.clone())))
+            .chain(found.classic.map(|found| (Pool::Classic(found.name.clone()), found.members.clone())))
+            .collect();
+    let in_subnet = |id| {
+        found.classic.is_some_and(|found| found.subnets.contains(id))
+            || found.network.is_some_and(|found| found.subnets.contains_key(id))
+    };
+    let (capacity, zone_capacity) = match found.network {
+        Some(found) => network::capacity(settings, groups.len(), &found.attributes),
+        None => classic::capacity(settings),
+    };
+    let mut memory = memory.clone();
+    memory.target_groups.extend(groups.iter().map(|group| group.name.clone()));
+    memory.targets = Some(Targets {
+        selector: memory.targets.map_or_else(|| selector.clone(), |targets| targets.selector),
+        pools: current.keys().cloned().collect(),
+        capacity,
+        zone_capacity,
+        zones: vpc
+            .subnets
+            .iter()
+            .filter(|subnet| in_subnet(&subnet.id))
+            .map(|subnet| subnet.zone.clone())
+            .collect(),
+        drain_seconds: match found.classic {
+            Some(found) => found.attributes.drain_seconds(),
+            None => groups.iter().map(|group| network::drain_seconds(&group.attributes)).max().unwrap_or(0),
+        },
+        adopted: memory.origin != Some(super::Origin::Created),
+    });
+    if memory.access.is_none() && settings.node_rules && *owner != Owner::ApiServer {
+        memory.access = Some(access_as_found(context, found));
+    }
+    Plan {
+        hostname: Some(found.hostname.into()),
+        ..retarget(settings, &memory, &current, fleet, &vpc.groups)
+    }
+}
+
+/// The node rules that a load balancer has now, so that new node groups get the same.
+fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> Access {
+    let mut needs = BTreeMap::new();
+    let node_groups = context.vpc.groups.values().filter(|group| context.settings.cluster.is_on(&group.tags));
+    for (rule, description) in node_groups.flat_map(|group| &group.ingress) {
+        let from_its_group = |source| found.classic.is_some_and(|found| found.groups.contains(source));
+        match (node_rules::described(rule, description), &rule.peer) {
+            (Some((balancer, purpose)), peer) if balancer == found.name => {
+                needs.insert(rule.clone(), purpose);
+                needs.extend((purpose == Purpose::Client).then(|| (Rule::path_mtu(peer), Purpose::PathMtu)));
+            }
+            (None, Peer::Group(source)) if rule.traffic == Traffic::All && from_its_group(source) => {
+                needs.insert(rule.clone(), Purpose::Classic);
+            }
+            _ => {}
+        }
+    }
+    // `moving` keeps every rule: without a spec, none can be called dead.
+    Access {
+        balancer: found.name.into(),
+        needs: needs.into_iter().collect(),
+        moving: true,
+        ..Access::default()
+    }
+}

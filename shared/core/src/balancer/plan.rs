@@ -1,0 +1,111 @@
+//! The order in which a load balancer changes: open the new path, move traffic, close the old one.
+
+use std::collections::BTreeMap;
+
+use super::Memory;
+use crate::action::{Action, Step};
+use crate::message::Message;
+use crate::targets::Members;
+
+/// The node rules are brought up to date between one phase and the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Builds what traffic does not use yet.
+    Prepare,
+    /// Moves traffic.
+    Switch,
+    /// Deletes what traffic has left.
+    Retire,
+}
+
+/// A stage starts once every step of the one before has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Security groups and target groups are created.
+    Parts,
+    /// They get their rules, attributes and targets.
+    Fill,
+    /// The load balancer is created or deleted.
+    Balancer,
+    /// It gains groups, subnets and policies, and loses listeners that are in the way.
+    Attach,
+    /// Its backends get health checks, policies and targets.
+    Backends,
+    Listeners,
+    /// Listeners get their policies and certificates, and old ones go.
+    Tidy,
+    /// What traffic does not depend on comes last, so that its failure holds nothing up.
+    Details,
+    Leftovers,
+}
+
+impl Stage {
+    pub fn phase(self) -> Phase {
+        match self {
+            Self::Parts | Self::Fill => Phase::Prepare,
+            Self::Balancer | Self::Attach | Self::Backends | Self::Listeners | Self::Tidy | Self::Details => {
+                Phase::Switch
+            }
+            Self::Leftovers => Phase::Retire,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub stages: BTreeMap<Stage, Vec<Step>>,
+    /// What to remember from before the first write until traffic has moved.
+    pub opening: Memory,
+    /// From then until the leftovers are gone.
+    pub closing: Memory,
+    /// And from then on.
+    pub settled: Memory,
+    /// The members of every pool once traffic has moved.
+    pub members: Members,
+    /// Absent until the load balancer exists.
+    pub hostname: Option<String>,
+    pub messages: Vec<Message>,
+    /// Those about the targets, which can change without the spec.
+    pub target_messages: Vec<Message>,
+    /// Who else uses a security group that is to be deleted, in case that fails.
+    pub blockers: Vec<Message>,
+    /// Some Node was left out, for a reason that can pass without an event.
+    pub skipped: bool,
+    /// A mass removal is waiting for approval.
+    pub held: bool,
+}
+
+impl Plan {
+    /// A plan that changes nothing.
+    pub fn idle(memory: &Memory) -> Self {
+        Self { opening: memory.clone(), closing: memory.clone(), settled: memory.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn push(&mut self, stage: Stage, step: impl Into<Step>) {
+        let step = step.into();
+        if !step.actions().is_empty() {
+            self.stages.entry(stage).or_default().push(step);
+        }
+    }
+
+    pub fn phase(&self, phase: Phase) -> impl Iterator<Item = &[Step]> {
+        self.stages.iter().filter(move |(stage, _)| stage.phase() == phase).map(|(_, steps)| steps.as_slice())
+    }
+
+    pub fn actions(&self, phase: Phase) -> impl Iterator<Item = &Action> {
+        self.phase(phase).flatten().flat_map(Step::actions)
+    }
+
+    /// Derives the three memories from the final one and the one that the plan started from.
+    /// `moving` says whether the old node rules must outlive [`Phase::Switch`].
+    pub(super) fn remember(&mut self, mut memory: Memory, earlier: &Memory, moving: bool) {
+        memory.access = memory.access.map(|access| access.after(earlier.access.as_ref()));
+        self.closing = memory.clone().including(earlier);
+        self.opening = Memory { targets: earlier.targets.clone(), ..self.closing.clone() };
+        if let Some(access) = &mut self.opening.access {
+            access.moving |= moving;
+        }
+        memory.access = memory.access.map(crate::node_rules::Access::settled);
+        self.settled = memory;
+    }
+}

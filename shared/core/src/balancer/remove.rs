@@ -1,0 +1,70 @@
+//! Plans the end of a load balancer. Each part is found by itself, whatever the spec now says and
+//! whether or not the load balancer is still there.
+
+use super::ensure::{Existing, existing};
+use super::{Context, LoadBalancer, Memory, Owner, Plan, Stage};
+use crate::action::Action;
+use crate::message::{Message, Severity};
+use crate::node_rules::Access;
+use crate::{api_server, classic, network, security_groups};
+
+pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
+    let Context { settings, owner, memory: earlier, observed, .. } = context;
+    let mut plan = Plan::default();
+    let balancers = match existing(context) {
+        Ok(balancers) => balancers,
+        // Its groups and rules stay too: they are what keeps it serving.
+        Err(foreign) => {
+            return Plan { messages: vec![Message { severity: Severity::Warning, ..foreign }], ..plan };
+        }
+    };
+    let mut memory = Memory::default();
+    let mut access = Access { balancer: owner.balancer_name(&settings.cluster), ..Access::default() };
+    for found in &balancers {
+        if let Some(found) = found.classic {
+            plan.push(
+                Stage::Balancer,
+                Action::Classic { name: found.name.clone(), change: classic::Change::Delete },
+            );
+            let given = last.and_then(|last| last.firewall.given.first());
+            access.sources.extend(given.filter(|&group| found.groups.contains(group)).cloned());
+        }
+        if let Some(found) = found.network {
+            plan.push(Stage::Balancer, Action::Network(network::Change::Delete(found.arn.clone())));
+        }
+    }
+    let arns: Vec<_> = balancers.iter().filter_map(|found| Some(&found.network?.arn)).collect();
+    for group in &observed.target_groups {
+        if owner.owns_part(&settings.cluster, &group.tags)
+            && group.balancers.iter().all(|user| arns.contains(&user))
+        {
+            memory.target_groups.insert(group.name.clone());
+            plan.push(
+                Stage::Leftovers,
+                Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())),
+            );
+        }
+    }
+    if *owner == Owner::ApiServer {
+        let attached = balancers.first().map(Existing::groups);
+        memory.grants = api_server::plan_revocations(context, last.zip(attached), &mut plan);
+    }
+    for group in security_groups::own_groups(context) {
+        memory.security_groups.insert(group.name.clone());
+        access.sources.insert(group.id.clone());
+        security_groups::delete(context, group, &mut plan);
+    }
+    memory.access = (settings.node_rules && *owner != Owner::ApiServer).then_some(access);
+    plan.remember(memory, earlier, false);
+    // Until the load balancer is gone it may be serving, and AWS may refuse to delete it.
+    plan.opening = Memory {
+        access: earlier.access.clone(),
+        origin: earlier.origin,
+        held: earlier.held.clone(),
+        ..plan.opening
+    };
+    // The names stay, so that a second look finds whatever a lagging read hid from this one.
+    plan.settled = Memory { access: None, ..plan.closing.clone() };
+    plan.hostname = balancers.first().map(|found| found.hostname.into());
+    plan
+}

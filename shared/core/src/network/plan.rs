@@ -1,0 +1,246 @@
+//! Plans a network load balancer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::attributes::{self, CROSS_ZONE, PRESERVE_CLIENT_IP, Scope, drain_seconds, is_on};
+use super::target_groups::{self, Chosen};
+use super::{Attributes, Change, Found, Listener, Spec, listeners, placement};
+use crate::action::{Action, Resource};
+use crate::balancer::{Aspect, Draft, Owner, Scheme, Shape, Stage};
+use crate::ids::{Arn, Assigned, GroupId};
+use crate::message::listed;
+use crate::node_rules::Purpose;
+use crate::rules::{Peer, Rule, Traffic};
+use crate::security_groups;
+use crate::settings::Settings;
+use crate::vpc::Subnet;
+
+/// How many instances one load balancer may have, in all and in one zone. Each counts once for
+/// every target group.
+pub(crate) fn capacity(settings: &Settings, target_groups: usize, attributes: &Attributes) -> (usize, usize) {
+    let (quotas, groups) = (&settings.quotas, target_groups.max(1));
+    let total =
+        if is_on(attributes, CROSS_ZONE) { quotas.network_targets_per_zone } else { quotas.network_targets };
+    (total / groups, quotas.network_targets_per_zone / groups)
+}
+
+pub(crate) fn plan<'a>(draft: &mut Draft<'a>, spec: &Spec, found: Option<&'a Found>) -> Shape {
+    let context = draft.context;
+    let placed = placement::plan(draft, found);
+    let subnets: Vec<_> = placed.iter().map(|(subnet, _)| *subnet).collect();
+    let groups = groups(draft, spec, found);
+    security_groups::retire(draft, &groups);
+    let dual_stack = dual_stack(draft, spec, found, &subnets, &groups);
+    let arn = found.map_or_else(|| Arn::unborn(&draft.name), |found| found.arn.clone());
+    if let Some(found) = found {
+        if let Some(reason) = &found.failure {
+            draft.findings.error(
+                "",
+                format!(
+                    "AWS could not provision {}: {reason}; delete it, and elbow makes another",
+                    found.name
+                ),
+            );
+        }
+        if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
+            draft.push(Stage::Attach, Action::Network(Change::SetGroups(arn.clone(), groups.clone())));
+        }
+        if found.dual_stack != dual_stack {
+            // IPv6 goes before a subnet without it joins, and comes after such a subnet has left.
+            let stage = if dual_stack { Stage::Details } else { Stage::Attach };
+            draft.push(stage, Action::Network(Change::SetDualStack(arn.clone(), dual_stack)));
+        }
+        draft.retag(Resource::Network(arn.clone()), &found.tags);
+    } else {
+        let create = Change::Create {
+            name: draft.name.clone(),
+            scheme: draft.desired.scheme,
+            subnets: placed.into_iter().map(|(subnet, address)| (subnet.id.clone(), address)).collect(),
+            groups: groups.clone(),
+            dual_stack,
+            tags: draft.tags(context.owner.balancer_tags(&context.settings.cluster)),
+        };
+        draft.push(Stage::Balancer, Action::Network(create));
+    }
+
+    let live = found.map(|found| &found.attributes);
+    let mut all = live.cloned().unwrap_or_default();
+    let changes =
+        attributes::changes(draft, Scope::Balancer, &spec.attributes, &spec.extra_attributes, &all, live);
+    if !changes.is_empty() {
+        all.extend(changes.clone());
+        draft.push(Stage::Details, Action::Network(Change::SetAttributes(arn.clone(), changes)));
+    }
+
+    let paths = paths(draft, spec, &arn, found);
+    let (capacity, zone_capacity) = capacity(
+        context.settings,
+        paths.iter().map(|(_, group)| &group.arn).collect::<BTreeSet<_>>().len(),
+        &all,
+    );
+    let pools: BTreeMap<_, _> = paths.iter().map(|(_, group)| (&group.arn, group.pool())).collect();
+    Shape {
+        pools: pools.into_values().collect(),
+        zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
+        capacity,
+        zone_capacity,
+        drain_seconds: paths.iter().map(|(_, group)| drain_seconds(&group.attributes)).max().unwrap_or(0),
+        needs: needs(draft, &paths, &subnets, &groups, dual_stack),
+        groups,
+    }
+}
+
+fn groups(draft: &mut Draft<'_>, spec: &Spec, found: Option<&Found>) -> Vec<GroupId> {
+    if found.map_or(spec.wants_groups, |found| !found.groups.is_empty()) {
+        let open: Vec<_> = spec
+            .listeners
+            .iter()
+            .flat_map(|listener| listener.front.protocol.traffic(listener.port))
+            .collect();
+        return security_groups::plan(draft, &open);
+    }
+    let firewall = &draft.desired.firewall;
+    if !firewall.given.is_empty() || !firewall.extra.is_empty() {
+        let reason = match found {
+            Some(_) => "was made without security groups, and AWS cannot add any",
+            None => "gets no security groups unless ELBOW_NLB_SECURITY_GROUPS is on",
+        };
+        let named = listed(firewall.given.iter().chain(&firewall.extra));
+        draft.warn(
+            Aspect::Groups,
+            format!("{named} will not be attached: this network load balancer {reason}"),
+        );
+    }
+    Vec::new()
+}
+
+fn dual_stack(
+    draft: &mut Draft<'_>,
+    spec: &Spec,
+    found: Option<&Found>,
+    subnets: &[&Subnet],
+    groups: &[GroupId],
+) -> bool {
+    let (desired, live) = (draft.desired, found.map(|found| found.dual_stack));
+    if let Some(live) = live.filter(|&live| live != spec.dual_stack) {
+        let stays_ipv4 =
+            !live && *draft.context.owner == Owner::ApiServer && desired.scheme == Scheme::Internal; // As in kops.
+        let difference = format!(
+            "the load balancer is {}, which is not what this asks for",
+            if live { "dual-stack" } else { "IPv4 only" }
+        );
+        if stays_ipv4 || draft.holds(Aspect::AddressType, &difference) {
+            return live;
+        }
+    }
+    if !spec.dual_stack {
+        return false;
+    }
+    let lacking: Vec<_> = subnets.iter().filter(|subnet| !subnet.has_ipv6).map(|subnet| &subnet.id).collect();
+    if !lacking.is_empty() {
+        draft.refuse(
+            Aspect::AddressType,
+            format!("dualstack needs an IPv6 range in {}; add one, or name other subnets", listed(lacking)),
+        );
+    }
+    if groups.is_empty() && desired.firewall.is_restricted() {
+        // IPv6 clients reach the targets from the load balancer's own addresses, as health checks do.
+        let text = "source ranges cannot keep IPv6 clients out of a network load balancer that has no security group; \
+                    use ipv4, or a new load balancer, which gets one";
+        if live == Some(true) {
+            draft.warn(Aspect::AddressType, text)
+        } else {
+            draft.refuse(Aspect::AddressType, text)
+        }
+    }
+    true
+}
+
+/// Plans each listener with its target group, and the end of all others.
+fn paths(
+    draft: &mut Draft<'_>,
+    spec: &Spec,
+    balancer: &Arn,
+    found: Option<&Found>,
+) -> Vec<(Listener, Chosen)> {
+    let owned = target_groups::owned(draft, balancer);
+    let found = found.map(|found| found.listeners.as_slice()).unwrap_or_default();
+    let mut paths = Vec::new();
+    for wanted in &spec.listeners {
+        let listener = found.iter().find(|listener| listener.port == wanted.port);
+        let group = owned.iter().copied().find(|group| {
+            listener.is_some_and(|listener| listener.target_group.as_ref() == Some(&group.arn))
+        });
+        let wanted = listeners::unless_held(draft, wanted, listener.zip(group));
+        let chosen = target_groups::plan(draft, &wanted, group, &owned);
+        listeners::plan(draft, balancer, &wanted, &chosen.arn, listener);
+        paths.push((wanted, chosen));
+    }
+    listeners::drop_others(draft, &spec.listeners, found);
+    for group in owned.iter().filter(|group| paths.iter().all(|(_, chosen)| chosen.arn != group.arn)) {
+        draft.retired_groups.insert(group.name.clone());
+        draft.push(Stage::Leftovers, Action::Network(Change::DeleteTargetGroup(group.arn.clone())));
+    }
+    paths
+}
+
+/// The node rules, as cloud-provider-aws lays them out. A load balancer with a security group has
+/// a second choice for when those do not fit: one rule for each port, which refers to that group.
+fn needs(
+    draft: &mut Draft<'_>,
+    paths: &[(Listener, Chosen)],
+    subnets: &[&Subnet],
+    groups: &[GroupId],
+    dual_stack: bool,
+) -> Vec<Vec<(Rule, Purpose)>> {
+    let firewall = &draft.desired.firewall;
+    let (mut by_range, mut by_group) = (BTreeMap::new(), BTreeMap::new());
+    let own_ranges: Vec<_> = subnets.iter().filter_map(|subnet| subnet.cidr).collect();
+    let group = groups.first().map(|group| Peer::Group(group.clone()));
+    for (Listener { backend, .. }, _) in paths {
+        for traffic in backend.protocol.traffic(backend.port) {
+            for client in &firewall.clients {
+                by_range.insert(Rule::new(traffic.clone(), client), Purpose::Client);
+                by_range.insert(Rule::path_mtu(client), Purpose::PathMtu);
+            }
+            by_group.extend(group.iter().map(|group| (Rule::new(traffic.clone(), group), Purpose::Client)));
+        }
+    }
+    for (Listener { backend, .. }, chosen) in paths {
+        let check = Traffic::Tcp(backend.health_check.port.unwrap_or(backend.port));
+        // Without their own addresses, clients arrive from the load balancer's subnets.
+        let hidden = chosen.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
+        if hidden && groups.is_empty() && firewall.is_restricted() {
+            draft.warn(Aspect::TargetGroupAttributes, format!(
+                "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so source ranges have no effect; turn it on"
+            ));
+        }
+        let translated = (hidden || dual_stack) && (!groups.is_empty() || !firewall.is_restricted());
+        for range in &own_ranges {
+            let admitted = |port| by_range.contains_key(&Rule::new(Traffic::Tcp(port), &Peer::anywhere_v4()));
+            let covered = matches!(check, Traffic::Tcp(port) if admitted(port));
+            let traffic = (translated && !admitted(backend.port)).then_some(Traffic::Tcp(backend.port));
+            // Since 1.25 cloud-provider-aws leaves out the health rules that a client rule covers.
+            let purpose = if covered && draft.adopted() { Purpose::CoveredHealth } else { Purpose::Health };
+            for (traffic, purpose) in [(check.clone(), purpose)]
+                .into_iter()
+                .chain(traffic.map(|traffic| (traffic, Purpose::Health)))
+            {
+                by_range.entry(Rule::new(traffic, &Peer::Cidr(*range))).or_insert(purpose);
+            }
+        }
+        if let Some(group) = &group {
+            by_group.entry(Rule::new(check, group)).or_insert(Purpose::Health);
+        }
+    }
+    let earlier = draft.context.memory.access.iter().flat_map(|access| &access.needs);
+    let was_by_group = earlier
+        .into_iter()
+        .any(|(rule, purpose)| *purpose == Purpose::Client && rule.source_group().is_some());
+    let choices = match group {
+        Some(_) if was_by_group => vec![by_group],
+        Some(_) => vec![by_range, by_group],
+        None => vec![by_range],
+    };
+    choices.into_iter().map(|needs| needs.into_iter().collect()).collect()
+}

@@ -1,0 +1,263 @@
+//! Plans the VPC routes that lead each Node's pod range to its instance.
+//!
+//! Routes have no tags. One is elbow's if its table is the cluster's, its destination is inside
+//! the pod CIDRs, and it leads to a cluster instance or nowhere.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+use crate::action::{Action, Hop};
+use crate::ids::{InstanceId, Uid};
+use crate::message::{Message, listed, quoted};
+use crate::node::Node;
+use crate::settings::Settings;
+use crate::targets::{Fleet, Removals};
+use crate::vpc::{Instance, Route, RouteTable};
+
+const FIELD: &str = "spec.podCIDRs";
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// These go first: they are dead, and a full table needs their room.
+    pub deletions: Vec<Action>,
+    /// Every Node that is on EC2 and has a pod range.
+    pub nodes: BTreeMap<Uid, NodePlan>,
+    /// About the tables as a whole.
+    pub warnings: Vec<Message>,
+    /// A mass removal is waiting for approval.
+    pub held: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct NodePlan {
+    pub routes: Vec<IpNet>,
+    /// In order: the source/destination check goes off before a route leads to the instance.
+    pub actions: Vec<Action>,
+    /// Why some route cannot be made. The Node is routed if there are none.
+    pub problems: Vec<Message>,
+}
+
+impl Plan {
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.deletions.iter().chain(self.nodes.values().flat_map(|node| &node.actions))
+    }
+
+    fn refuse(&mut self, node: &Node, text: String) {
+        let plan = self.nodes.entry(node.metadata.uid.clone()).or_default();
+        plan.problems.push(Message::error(FIELD, text));
+    }
+}
+
+type Claims<'a> = BTreeMap<IpNet, (&'a Node, &'a Instance)>;
+
+/// Fails, touching nothing, if the stack's settings do not fit the VPC.
+pub fn plan(settings: &Settings, tables: &[RouteTable], fleet: &Fleet<'_>) -> Result<Plan, Message> {
+    let tables = cluster_tables(settings, tables)?;
+    let mut plan = Plan::default();
+    let claims = claims(settings, fleet, &mut plan);
+    for (&destination, &(node, instance)) in &claims {
+        let node = plan.nodes.entry(node.metadata.uid.clone()).or_default();
+        node.routes.push(destination);
+        if instance.is_running() && instance.checks_source && node.actions.is_empty() {
+            node.actions.push(Action::StopCheckingSource(hop(instance)));
+        }
+    }
+    for table in tables {
+        let dead = prune(settings, table, fleet, &claims, &mut plan);
+        fill(settings, table, fleet, &claims, &dead, &mut plan);
+    }
+    Ok(plan)
+}
+
+/// The tables that get pod routes.
+pub fn cluster_tables<'a>(
+    settings: &Settings,
+    all: &'a [RouteTable],
+) -> Result<Vec<&'a RouteTable>, Message> {
+    let fail = |text| Err(Message::error("", text));
+    if let Some(missing) = settings.route_tables.iter().find(|&id| all.iter().all(|table| table.id != *id)) {
+        return fail(format!(
+            "ELBOW_ROUTE_TABLE_IDS names {missing}, which is not in {}; correct it",
+            settings.vpc
+        ));
+    }
+    let chosen = |table: &&RouteTable| match settings.route_tables.as_slice() {
+        [] => settings.cluster.is_on(&table.tags),
+        ids => ids.contains(&table.id),
+    };
+    let mut tables: Vec<_> = all.iter().filter(chosen).collect();
+    tables.sort_by_key(|table| &table.id);
+    if tables.is_empty() {
+        let [key, _] = settings.cluster.tag_keys();
+        return fail(format!(
+            "no route table in {} has the tag {key}; tag one, or set ELBOW_ROUTE_TABLE_IDS",
+            settings.vpc
+        ));
+    }
+    let local = all.iter().flat_map(|table| &table.routes).filter(|(_, route)| **route == Route::Local);
+    for (range, _) in local {
+        if let Some(pods) =
+            settings.pod_cidrs.iter().find(|&pods| pods.contains(range) || range.contains(pods))
+        {
+            return fail(format!(
+                "ELBOW_POD_CIDRS has {pods}, which overlaps the VPC's {range}; use a range outside the VPC"
+            ));
+        }
+    }
+    Ok(tables)
+}
+
+fn in_pod_range(settings: &Settings, destination: &IpNet) -> bool {
+    settings.pod_cidrs.iter().any(|pods| pods.contains(destination))
+}
+
+fn hop(instance: &Instance) -> Hop {
+    Hop { instance: instance.id.clone(), interface: instance.interface.clone() }
+}
+
+/// Gives each pod range to one Node: a running one before others, and then the newest.
+fn claims<'a>(settings: &Settings, fleet: &Fleet<'a>, plan: &mut Plan) -> Claims<'a> {
+    let mut ranked: Vec<_> =
+        fleet.nodes.iter().map(|(node, id)| (*node, fleet.instance(id.as_ref()))).collect();
+    ranked.sort_by_key(|&(node, instance)| {
+        std::cmp::Reverse((
+            instance.is_some_and(Instance::is_running),
+            &node.metadata.creation_timestamp,
+            &node.metadata.uid,
+        ))
+    });
+    let mut claims = Claims::new();
+    for (node, instance) in ranked {
+        for text in node.pod_cidrs() {
+            let destination = text.trim().parse::<IpNet>().ok().map(|net| net.trunc());
+            let problem = match (destination.filter(|net| in_pod_range(settings, net)), instance) {
+                (None, _) => format!(
+                    "{} is not a range inside the cluster's pod CIDRs ({}); correct the Node or ELBOW_POD_CIDRS",
+                    quoted(text),
+                    listed(&settings.pod_cidrs),
+                ),
+                (_, None) => format!(
+                    "no instance for this Node is in {} with the cluster's tag; check spec.providerID ({}) and the tags",
+                    settings.vpc,
+                    quoted(&node.spec.provider_id),
+                ),
+                (Some(destination), Some(instance)) => {
+                    match claims.entry(destination).or_insert((node, instance)) {
+                        (winner, _) if winner.metadata.uid == node.metadata.uid => continue,
+                        (winner, _) => format!(
+                            "{destination} is routed to Node {}; delete one of the two",
+                            winner.metadata.name
+                        ),
+                    }
+                }
+            };
+            plan.refuse(node, problem);
+        }
+    }
+    claims
+}
+
+/// The cluster instance that a route leads to, or will again once that instance starts.
+fn leads_to<'a>(route: &Route, fleet: &Fleet<'a>) -> Option<&'a InstanceId> {
+    match route {
+        Route::Instance(id) | Route::Blackhole(Some(id)) => {
+            fleet.instance(Some(id)).map(|instance| &instance.id)
+        }
+        _ => None,
+    }
+}
+
+fn is_ours(route: &Route, fleet: &Fleet<'_>) -> bool {
+    matches!(route, Route::Blackhole(_))
+        || matches!(route, Route::Instance(id) if fleet.instances.contains_key(id))
+}
+
+/// Plans the deletions in one table, and returns their destinations.
+fn prune(
+    settings: &Settings,
+    table: &RouteTable,
+    fleet: &Fleet<'_>,
+    claims: &Claims<'_>,
+    plan: &mut Plan,
+) -> Vec<IpNet> {
+    let ours: Vec<_> = table
+        .routes
+        .iter()
+        .filter(|(net, route)| in_pod_range(settings, net) && is_ours(route, fleet))
+        .collect();
+    let (mut dead, mut strays) = (Vec::new(), Vec::new());
+    for &(destination, route) in &ours {
+        let target = leads_to(route, fleet);
+        match claims.get(destination) {
+            Some((_, instance)) if instance.is_running() || target == Some(&instance.id) => {}
+            _ if target.is_none() => dead.push(*destination),
+            _ => strays.push(*destination),
+        }
+    }
+    match fleet.roster.removals {
+        Removals::Locked => {}
+        removals if removals.brakes(strays.len(), ours.len()) => {
+            plan.held = true;
+            plan.warnings.push(Message::warning("", format!(
+                "kept {} of {} pod routes in {} that lost their Nodes at once; run `elbow approve` to remove them",
+                strays.len(),
+                ours.len(),
+                table.id,
+            )));
+        }
+        Removals::Braked | Removals::Approved => dead.append(&mut strays),
+    }
+    plan.deletions
+        .extend(dead.iter().map(|&destination| Action::DeleteRoute { table: table.id.clone(), destination }));
+    dead
+}
+
+/// Plans the routes that one table lacks.
+fn fill(
+    settings: &Settings,
+    table: &RouteTable,
+    fleet: &Fleet<'_>,
+    claims: &Claims<'_>,
+    dead: &[IpNet],
+    plan: &mut Plan,
+) {
+    let quota = settings.quotas.routes_per_table;
+    let is_v6 = |net: &IpNet| matches!(net, IpNet::V6(_));
+    let mut used = BTreeMap::<bool, usize>::new();
+    for (net, _) in
+        table.routes.iter().filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))
+    {
+        *used.entry(is_v6(net)).or_default() += 1;
+    }
+    for (&destination, &(node, instance)) in claims {
+        let (id, hop, used) = (table.id.clone(), hop(instance), used.entry(is_v6(&destination)).or_default());
+        let outcome = match table.routes.get(&destination) {
+            Some(Route::Instance(target)) if *target == instance.id => continue,
+            _ if !instance.is_running() => {
+                Err(format!("{} is not running, so {destination} cannot lead to it yet", instance.id))
+            }
+            Some(route) if is_ours(route, fleet) => Ok(Action::ReplaceRoute { table: id, destination, hop }),
+            Some(_) => Err(format!(
+                "{id} has a route for {destination} that is not elbow's; remove it, or give the Node another range"
+            )),
+            None if *used >= quota => Err(format!(
+                "{id} is full: it holds {used} routes and the quota is {quota}; raise the quota and QuotaRoutesPerTable"
+            )),
+            None => {
+                *used += 1;
+                Ok(Action::CreateRoute { table: id, destination, hop })
+            }
+        };
+        match outcome {
+            Ok(action) => plan.nodes.entry(node.metadata.uid.clone()).or_default().actions.push(action),
+            Err(problem) => plan.refuse(node, problem),
+        }
+    }
+    if let Some(used) = used.into_values().max().filter(|used| used * 10 >= quota * 9) {
+        plan.warnings.push(Message::warning("", format!(
+            "{} holds {used} routes of a quota of {quota}; raise the quota and QuotaRoutesPerTable before adding nodes",
+            table.id,
+        )));
+    }
+}

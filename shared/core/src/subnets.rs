@@ -1,0 +1,194 @@
+//! Which subnets a load balancer is in.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::Serialize;
+
+use crate::balancer::{Aspect, Draft, Scheme};
+use crate::ids::SubnetId;
+use crate::message::{listed, quoted};
+use crate::tags::{CLUSTER_PREFIX, Cluster};
+use crate::vpc::{Route, Subnet, Vpc};
+
+/// AWS wants this many free addresses in a subnet before it puts a load balancer there.
+const ADDRESSES_NEEDED: u32 = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Placement {
+    /// Empty means one in each zone, by their tags.
+    pub subnets: Vec<Reference>,
+    /// Empty, or one for each subnet: in the order above, or else in the order of the zones.
+    pub addresses: Vec<Address>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Reference {
+    Id(SubnetId),
+    NameTag(String),
+}
+
+/// A network load balancer's fixed address in one subnet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Address {
+    /// The allocation id of an Elastic IP.
+    pub allocation: Option<String>,
+    pub private: Option<Ipv4Addr>,
+}
+
+/// One subnet for each zone, in the order that addresses pair with.
+pub(crate) fn choose<'a>(draft: &mut Draft<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    match draft.desired.placement.subnets.as_slice() {
+        [] => discover(draft, attached),
+        references => resolve(draft, references),
+    }
+}
+
+fn resolve<'a>(draft: &mut Draft<'a>, references: &[Reference]) -> Vec<&'a Subnet> {
+    let (vpc, vpc_id) = (draft.context.vpc, &draft.context.settings.vpc);
+    let mut chosen: Vec<&Subnet> = Vec::new();
+    for reference in references {
+        let (matching, what): (Vec<_>, _) = match reference {
+            Reference::Id(id) => (
+                vpc.subnets.iter().filter(|subnet| subnet.id == *id).collect(),
+                format!("id {}", quoted(id.as_str())),
+            ),
+            Reference::NameTag(name) => (
+                vpc.subnets.iter().filter(|subnet| subnet.tags.get("Name") == Some(name)).collect(),
+                format!("Name tag {}", quoted(name)),
+            ),
+        };
+        let problem = match *matching.as_slice() {
+            [] => format!("no subnet in {vpc_id} has the {what}; name one that does"),
+            [subnet] => match chosen.iter().find(|other| other.zone == subnet.zone) {
+                Some(other) => format!(
+                    "{} and {} are both in {}; name one subnet for each zone",
+                    other.id, subnet.id, subnet.zone
+                ),
+                None => {
+                    chosen.push(subnet);
+                    continue;
+                }
+            },
+            _ => format!("{} subnets have the {what}; use the id of one", matching.len()),
+        };
+        draft.refuse(Aspect::Subnets, problem);
+    }
+    chosen
+}
+
+fn discover<'a>(draft: &mut Draft<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    let (vpc, settings, scheme) = (draft.context.vpc, draft.context.settings, draft.desired.scheme);
+    let role = match scheme {
+        Scheme::Internal => "kubernetes.io/role/internal-elb",
+        Scheme::InternetFacing => "kubernetes.io/role/elb",
+    };
+    let mut ranked: Vec<_> =
+        vpc.subnets.iter().filter(|subnet| is_eligible(subnet, vpc, &settings.cluster, scheme)).collect();
+    // An attached subnet stays while it is eligible: leaving it would cut its zone's connections.
+    ranked.sort_by_key(|subnet| {
+        (
+            !attached.contains(&&subnet.id),
+            !subnet.tags.contains_key(role),
+            !settings.cluster.is_on(&subnet.tags),
+            &subnet.id,
+        )
+    });
+    let (mut by_zone, mut full) = (BTreeMap::new(), Vec::new());
+    for subnet in ranked {
+        if by_zone.contains_key(&subnet.zone) {
+            continue;
+        }
+        if subnet.free_addresses >= ADDRESSES_NEEDED || attached.contains(&&subnet.id) {
+            by_zone.insert(&subnet.zone, subnet);
+        } else {
+            full.push(format!("{} ({} free)", subnet.id, subnet.free_addresses));
+        }
+    }
+    if !full.is_empty() {
+        draft.warn(
+            Aspect::Subnets,
+            format!("passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses", listed(full)),
+        );
+    }
+    if by_zone.is_empty() {
+        let public =
+            if scheme == Scheme::InternetFacing { " with a route to an internet gateway" } else { "" };
+        draft.refuse(Aspect::Subnets, format!(
+            "{} has no usable subnet{public} that is free of other clusters' tags; tag one with {role}, or name subnets here",
+            settings.vpc,
+        ));
+    }
+    by_zone.into_values().collect()
+}
+
+/// Whether discovery may choose a subnet.
+pub fn is_eligible(subnet: &Subnet, vpc: &Vpc, cluster: &Cluster, scheme: Scheme) -> bool {
+    let claimed_by_another =
+        !cluster.is_on(&subnet.tags) && subnet.tags.keys().any(|key| key.starts_with(CLUSTER_PREFIX));
+    !claimed_by_another
+        && subnet.cidr.is_some()
+        && is_availability_zone(&subnet.zone)
+        && (scheme == Scheme::Internal || is_public(subnet, vpc))
+}
+
+fn is_public(subnet: &Subnet, vpc: &Vpc) -> bool {
+    let explicit = vpc.route_tables.iter().find(|table| table.subnets.contains(&subnet.id));
+    let table = explicit.or_else(|| vpc.route_tables.iter().find(|table| table.main));
+    table.is_some_and(|table| table.routes.values().any(|route| *route == Route::InternetGateway))
+}
+
+/// An ordinary zone is its region and a letter. Local and Wavelength zones add a numbered place
+/// (`us-west-2-lax-1a`), so the name tells them apart without another call.
+fn is_availability_zone(zone: &str) -> bool {
+    zone.split('-').filter(|part| part.contains(|c: char| c.is_ascii_digit())).count() <= 1
+}
+
+/// A way from one set of subnets to another that never has two in a zone, nor none at all.
+#[derive(Debug, Default)]
+pub(crate) struct Move<'a> {
+    /// Can join while all the old ones are still there.
+    pub early: Vec<&'a SubnetId>,
+    pub leaving: Vec<&'a SubnetId>,
+    /// Must wait for an old one to leave.
+    pub late: Vec<&'a SubnetId>,
+}
+
+impl<'a> Move<'a> {
+    /// `waits` names a further reason, besides its zone, why a subnet cannot join early.
+    pub fn plan(
+        draft: &mut Draft<'a>,
+        attached: &[&'a SubnetId],
+        wanted: &[&'a Subnet],
+        waits: impl Fn(&SubnetId) -> bool,
+    ) -> Self {
+        let subnets = &draft.context.vpc.subnets;
+        let leaving: Vec<_> =
+            attached.iter().copied().filter(|&id| wanted.iter().all(|subnet| subnet.id != *id)).collect();
+        let vacated =
+            |zone| subnets.iter().any(|subnet| subnet.zone == zone && leaving.contains(&&subnet.id));
+        let joining = wanted.iter().filter(|subnet| !attached.contains(&&subnet.id));
+        let (late, early): (Vec<&Subnet>, Vec<&Subnet>) =
+            joining.partition(|subnet| vacated(subnet.zone.as_str()) || waits(&subnet.id));
+        if !late.is_empty() && early.is_empty() && leaving.len() == attached.len() {
+            draft.refuse(Aspect::Subnets, format!(
+                "replacing {} in one step would leave the load balancer without a subnet; keep one of them or add another \
+                 zone's, and make the rest of the change afterwards",
+                listed(&leaving),
+            ));
+        }
+        let ids = |subnets: Vec<&'a Subnet>| subnets.into_iter().map(|subnet| &subnet.id).collect();
+        Self { early: ids(early), leaving, late: ids(late) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn local_and_wavelength_zones_are_not_availability_zones() {
+        assert!(["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"].into_iter().all(is_availability_zone));
+        assert!(!["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"].into_iter().any(is_availability_zone));
+    }
+}

@@ -1,0 +1,305 @@
+//! Which instances a load balancer sends traffic to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::action::{Action, Step, short};
+use crate::digest::Digest;
+use crate::ids::{Arn, Births, InstanceId};
+use crate::message::{Message, listed};
+use crate::node::{Eligibility, Machine, Node};
+use crate::vpc::{Instance, InstanceState, Instances};
+
+/// AWS states no limit. This is the most that other controllers send.
+const INSTANCES_PER_CALL: usize = 200;
+
+/// The tags that kops puts on instances that run an API server.
+const CONTROL_PLANE_TAGS: [&str; 3] =
+    ["k8s.io/role/master", "k8s.io/role/control-plane", "k8s.io/role/apiserver"];
+
+pub type Members = BTreeSet<InstanceId>;
+
+/// Something that instances are registered with.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pool {
+    Classic(String),
+    Group(Arn),
+}
+
+impl Pool {
+    pub(crate) fn resolved(mut self, births: &Births) -> Self {
+        if let Self::Group(arn) = &mut self {
+            births.resolve(arn);
+        }
+        self
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Classic(name) => name.fmt(f),
+            Self::Group(arn) => short(arn).fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Selector {
+    /// Nodes that have all these labels. An empty value matches any.
+    Nodes(BTreeMap<String, String>),
+    /// Instances tagged as control plane, whatever the cluster says.
+    ControlPlane,
+}
+
+/// Everything needed to keep a load balancer's targets current without reading it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Targets {
+    pub selector: Selector,
+    pub pools: BTreeSet<Pool>,
+    /// How many instances the quotas leave room for, in all and in one zone.
+    pub capacity: usize,
+    pub zone_capacity: usize,
+    /// The zones that the load balancer reaches.
+    pub zones: BTreeSet<String>,
+    /// How long a deregistered instance goes on serving its connections.
+    pub drain_seconds: u64,
+    pub adopted: bool,
+}
+
+/// Whether something may be removed because no Node asks for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Removals {
+    /// No complete snapshot has been recorded, so the list of Nodes may be partial.
+    #[default]
+    Locked,
+    /// Yes, unless it is a mass removal.
+    Braked,
+    /// A person has approved a mass removal.
+    Approved,
+}
+
+impl Removals {
+    /// Whether removing `count` of `total` things has to wait for a person.
+    pub fn brakes(self, count: usize, total: usize) -> bool {
+        self != Self::Approved && count > 3 && count * 2 > total
+    }
+}
+
+/// What the cluster and AWS's notices say about machines.
+#[derive(Clone, Debug, Default)]
+pub struct Roster {
+    pub nodes: Vec<Node>,
+    /// Instances under a Spot or scale-in notice.
+    pub draining: Members,
+    pub removals: Removals,
+}
+
+impl Roster {
+    /// Changes whenever the targets for `selector` might, as far as can be told without EC2.
+    pub fn digest(&self, selector: &Selector) -> Digest {
+        let Selector::Nodes(labels) = selector else { return Digest::of(&()) };
+        let entry = |node| {
+            let machine = Node::machine(node);
+            let draining = matches!(&machine, Machine::Id(id) if self.draining.contains(id));
+            (machine, node.eligibility(labels), draining)
+        };
+        Digest::of(&(self.nodes.iter().map(entry).collect::<BTreeSet<_>>(), self.removals))
+    }
+
+    /// Whether this instance could be a Node's, as far as can be told without EC2.
+    pub fn may_include(&self, instance: &InstanceId) -> bool {
+        self.nodes.iter().any(|node| match node.machine() {
+            Machine::Id(id) => id == *instance,
+            Machine::PrivateDnsName(_) => true,
+            Machine::NotEc2 => false,
+        })
+    }
+}
+
+/// A roster, matched to the cluster's instances.
+#[derive(Debug)]
+pub struct Fleet<'a> {
+    pub roster: &'a Roster,
+    pub instances: &'a Instances,
+    /// Each Node that is on EC2, with the id of its instance if that could be worked out.
+    pub(crate) nodes: Vec<(&'a Node, Option<InstanceId>)>,
+}
+
+/// The instances that a load balancer should have.
+#[derive(Clone, Debug, Default)]
+pub struct Membership<'a> {
+    pub members: Members,
+    /// The instances whose security groups must admit the load balancer. Draining ones are among
+    /// them, so that their open connections survive.
+    pub hosts: Vec<&'a Instance>,
+    pub messages: Vec<Message>,
+    /// A Node was left out for a reason that can pass without any event from the cluster.
+    pub skipped: bool,
+    /// A mass removal is waiting for approval.
+    pub held: bool,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(roster: &'a Roster, instances: &'a Instances) -> Self {
+        let live = instances.values().filter(|instance| instance.state != InstanceState::Terminated);
+        // Nodes are named by the whole DNS name, by its first label, or under a custom domain.
+        let host = |name: &'a str| name.split('.').next().unwrap_or(name);
+        let by_host: BTreeMap<_, _> =
+            live.map(|instance| (host(&instance.private_dns_name), &instance.id)).collect();
+        let nodes = roster.nodes.iter().filter_map(|node| match node.machine() {
+            Machine::Id(id) => Some((node, Some(id))),
+            Machine::PrivateDnsName(name) => Some((node, by_host.get(host(name)).map(|&id| id.clone()))),
+            Machine::NotEc2 => None,
+        });
+        Self { roster, instances, nodes: nodes.collect() }
+    }
+
+    pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {
+        self.instances.get(id?).filter(|instance| instance.state != InstanceState::Terminated)
+    }
+
+    fn can_serve(&self, instance: &Instance) -> bool {
+        instance.is_running() && !self.roster.draining.contains(&instance.id)
+    }
+
+    /// Decides the members of a load balancer that now has `current`.
+    pub fn membership(&self, targets: &Targets, current: &Members) -> Membership<'a> {
+        let mut membership = match &targets.selector {
+            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current),
+            Selector::ControlPlane => {
+                let has_role = |instance: &&Instance| {
+                    CONTROL_PLANE_TAGS.iter().any(|&key| instance.tags.contains_key(key))
+                };
+                Membership {
+                    hosts: self.instances.values().filter(has_role).collect(),
+                    ..Membership::default()
+                }
+            }
+        };
+        self.admit(&mut membership, targets, current);
+        membership
+    }
+
+    fn nodes_for(
+        &self,
+        labels: &BTreeMap<String, String>,
+        adopted: bool,
+        current: &Members,
+    ) -> Membership<'a> {
+        let mut membership = Membership::default();
+        let (mut hosts, mut excluded, mut unusable) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for (node, id) in &self.nodes {
+            let eligible = match node.eligibility(labels) {
+                Eligibility::Yes => true,
+                Eligibility::IfAdopted => adopted && id.as_ref().is_some_and(|id| current.contains(id)),
+                Eligibility::No => false,
+            };
+            match self.instance(id.as_ref()) {
+                _ if !eligible => excluded.extend(id),
+                Some(instance) => {
+                    hosts.insert(&instance.id, instance);
+                    unusable.extend((!instance.is_running()).then_some((node, id)));
+                }
+                None => unusable.push((node, id)),
+            }
+        }
+        if !unusable.is_empty() {
+            membership.skipped = true;
+            membership.messages.push(Message::warning("", format!(
+                "left out Nodes whose instance is not running, not in the VPC or not tagged for the cluster: {}",
+                listed(unusable.iter().map(|(node, _)| &node.metadata.name).collect::<BTreeSet<_>>()),
+            )));
+        }
+
+        // What is left is registered, and neither wanted nor known to be unfit.
+        let unfit =
+            |id| self.roster.draining.contains(id) || self.instances.get(id).is_some_and(|i| !i.is_running());
+        let strays: Vec<_> = current
+            .iter()
+            .filter(|&id| !hosts.contains_key(id) && !excluded.contains(id) && !unfit(id))
+            .collect();
+        // An instance that neither EC2 nor the cluster lists is simply gone.
+        let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| id.as_ref()).collect();
+        let alive =
+            strays.iter().filter(|&&id| self.instances.contains_key(id) || claimed.contains(id)).count();
+        let removals = self.roster.removals;
+        membership.held = removals == Removals::Braked && removals.brakes(alive, current.len());
+        if membership.held {
+            membership.messages.push(Message::warning("", format!(
+                "kept {alive} of {} targets that lost their Nodes at once; run `elbow approve` to remove them",
+                current.len(),
+            )));
+        }
+        if membership.held || removals == Removals::Locked {
+            for id in strays {
+                membership.members.insert(id.clone());
+                hosts.extend(self.instance(Some(id)).map(|instance| (&instance.id, instance)));
+            }
+        }
+        membership.hosts = hosts.into_values().collect();
+        membership
+    }
+
+    /// Makes members of the hosts that can serve, as far as the quotas allow.
+    fn admit(&self, membership: &mut Membership<'a>, targets: &Targets, current: &Members) {
+        let serving = membership.hosts.iter().filter(|host| self.can_serve(host));
+        let (present, new): (Vec<&Instance>, Vec<&Instance>) =
+            serving.partition(|host| current.contains(&host.id));
+        let (mut by_zone, mut turned_away) = (BTreeMap::<&str, usize>::new(), 0);
+        for host in present.into_iter().chain(new) {
+            let in_zone = by_zone.entry(&host.zone).or_default();
+            let fits = membership.members.len() < targets.capacity && *in_zone < targets.zone_capacity;
+            if fits || current.contains(&host.id) {
+                membership.members.insert(host.id.clone());
+                *in_zone += 1;
+            } else {
+                turned_away += 1;
+            }
+        }
+        if turned_away > 0 {
+            membership.messages.push(Message::warning("", format!(
+                "left out {turned_away} instances, because the target quotas leave room for {} in all and {} in a zone; \
+                 narrow target-node-labels, or raise the quota and the stack's Quota parameter",
+                targets.capacity,
+                targets.zone_capacity.min(targets.capacity),
+            )));
+        }
+        let unreached: Vec<_> = by_zone.into_keys().filter(|&zone| !targets.zones.contains(zone)).collect();
+        if !unreached.is_empty() {
+            membership.messages.push(Message::warning("", format!(
+                "targets in {} get no traffic, because the load balancer has no subnet there; add or tag one",
+                listed(unreached),
+            )));
+        }
+    }
+
+    /// The calls that take `pool` from `current` to `members`, if it differs.
+    pub fn retarget(
+        &self,
+        pool: &Pool,
+        targets: &Targets,
+        current: &Members,
+        members: &Members,
+    ) -> Option<Step> {
+        // A member that is only being tolerated is never added to another pool.
+        let usable = |id: &&InstanceId| self.instances.get(*id).is_some_and(Instance::is_running);
+        let add: Vec<_> = members.difference(current).filter(usable).cloned().collect();
+        let remove: Vec<_> = current.difference(members).cloned().collect();
+        let calls = |ids: &[InstanceId], action: fn(Pool, Members) -> Action| {
+            ids.chunks(INSTANCES_PER_CALL)
+                .map(|ids| action(pool.clone(), ids.iter().cloned().collect()))
+                .collect()
+        };
+        (!add.is_empty() || !remove.is_empty()).then(|| Step::Retarget {
+            full: current.len() + add.len() > targets.capacity,
+            add: calls(&add, |pool, instances| Action::Register { pool, instances }),
+            remove: calls(&remove, |pool, instances| Action::Deregister { pool, instances }),
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! What EC2 says about the cluster's VPC.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+use crate::action::Action;
+use crate::ids::{GroupId, InstanceId, InterfaceId, SubnetId, TableId};
+use crate::rules::{Direction, Rules};
+use crate::tags::Tags;
+
+/// The surroundings of a load balancer.
+#[derive(Clone, Debug, Default)]
+pub struct Vpc {
+    pub subnets: Vec<Subnet>,
+    pub route_tables: Vec<RouteTable>,
+    pub groups: Groups,
+}
+
+pub type Groups = BTreeMap<GroupId, SecurityGroup>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SecurityGroup {
+    pub id: GroupId,
+    pub name: String,
+    pub description: String,
+    pub tags: Tags,
+    pub ingress: Rules,
+    pub egress: Rules,
+}
+
+impl SecurityGroup {
+    pub fn rules(&self, direction: Direction) -> &Rules {
+        match direction {
+            Direction::Ingress => &self.ingress,
+            Direction::Egress => &self.egress,
+        }
+    }
+}
+
+/// Changes a view of the groups as a call on their ingress rules changes AWS.
+pub fn anticipate(groups: &mut Groups, action: &Action) {
+    let (Action::Authorize { group, rules, .. }
+    | Action::Revoke { group, rules, .. }
+    | Action::Relabel { group, rules }) = action
+    else {
+        return;
+    };
+    match (groups.get_mut(group), action) {
+        (None, _) => {}
+        (Some(group), Action::Revoke { .. }) => group.ingress.retain(|rule, _| !rules.contains_key(rule)),
+        (Some(group), _) => group.ingress.extend(rules.clone()),
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subnet {
+    pub id: SubnetId,
+    pub zone: String,
+    /// Absent from an IPv6-only subnet.
+    pub cidr: Option<IpNet>,
+    pub has_ipv6: bool,
+    pub free_addresses: u32,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RouteTable {
+    pub id: TableId,
+    /// The main table serves every subnet that no table lists.
+    pub main: bool,
+    pub subnets: Vec<SubnetId>,
+    pub routes: BTreeMap<IpNet, Route>,
+    pub tags: Tags,
+}
+
+/// Where a route leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The VPC's own range.
+    Local,
+    InternetGateway,
+    Instance(InstanceId),
+    /// The target has stopped or is gone. A stopped instance is still named.
+    Blackhole(Option<InstanceId>),
+    /// Learnt from a gateway. It cannot be edited, and has a quota of its own.
+    Propagated,
+    /// A peering, a NAT gateway or the like.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InstanceState {
+    #[default]
+    Pending,
+    Running,
+    /// Stopping, stopped or shutting down.
+    Halted,
+    Terminated,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub state: InstanceState,
+    pub zone: String,
+    pub private_dns_name: String,
+    pub groups: Vec<GroupId>,
+    pub checks_source: bool,
+    /// The primary interface of an instance that has several, which routes must then name.
+    pub interface: Option<InterfaceId>,
+    pub tags: Tags,
+}
+
+impl Instance {
+    pub fn is_running(&self) -> bool {
+        self.state == InstanceState::Running
+    }
+}
+
+/// The instances that are in the VPC and have the cluster's tag. No other is ever used.
+pub type Instances = BTreeMap<InstanceId, Instance>;

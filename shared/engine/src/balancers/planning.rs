@@ -1,0 +1,186 @@
+//! Reads what a batch needs from AWS, and has a plan made for each key.
+
+use std::collections::BTreeMap;
+
+use elbow_core::balancer::{self, Class, Context, LoadBalancer, Memory, Owner, Plan, Verdict, Wish};
+use elbow_core::classic;
+use elbow_core::settings::Mode;
+use elbow_core::targets::{Fleet, Members, Pool, Roster};
+use elbow_core::vpc::{Groups, Instances};
+use futures::future::{join_all, try_join_all};
+use futures::try_join;
+
+use super::preview::Rehearsal;
+use super::{Job, State, Subject, Work};
+use crate::observe::Interest;
+use crate::store::MemberSets;
+use crate::world::World;
+use crate::{Engine, Error};
+
+pub(super) struct Request<'a> {
+    pub owner: Owner,
+    pub wish: &'a Wish,
+    pub memory: &'a Memory,
+}
+
+/// The plans for some requests, and what was read for them that others can use.
+#[derive(Default)]
+pub(super) struct Planned {
+    pub plans: Vec<Result<(Verdict, Plan), Error>>,
+    pub instances: Instances,
+    pub groups: Groups,
+    pub classic: Vec<classic::Found>,
+}
+
+impl Request<'_> {
+    fn interest(&self, settings: &elbow_core::settings::Settings) -> Interest<'_> {
+        let has_extras = |desired: &LoadBalancer| matches!(&desired.class, Class::Network(spec) if spec.listeners.iter().any(|listener| !listener.extra_certificates.is_empty()));
+        Interest {
+            owner: &self.owner,
+            target_groups: &self.wish.target_group_names(&self.owner, settings) | &self.memory.target_groups,
+            details: matches!(self.wish, Wish::Ensure { .. }),
+            certificates: !self.memory.certificates.is_empty()
+                || matches!(self.wish, Wish::Ensure { latest: Ok((desired, _)), .. } if has_extras(desired)),
+        }
+    }
+}
+
+/// The plan for a wrong spec that can have nothing in AWS. Refusing it costs no call.
+pub(super) fn refuse_outright(subject: &Subject, wish: &Wish, state: &State) -> Option<Plan> {
+    let Wish::Ensure { latest: Err(messages), fallback: None, .. } = wish else { return None };
+    let may_be_live =
+        state.is_engaged() || matches!(subject, Subject::Service(service) if service.has_ingress());
+    (!may_be_live).then(|| Plan { messages: messages.clone(), ..Plan::idle(&state.memory) })
+}
+
+impl<W: World> Engine<'_, W> {
+    pub(super) async fn plan(&self, requests: &[Request<'_>], roster: &Roster) -> Result<Planned, Error> {
+        if requests.is_empty() {
+            return Ok(Planned::default());
+        }
+        let interests: Vec<_> = requests.iter().map(|request| request.interest(self.settings)).collect();
+        let discovering = requests
+            .iter()
+            .any(|request| request.owner != Owner::ApiServer && matches!(request.wish, Wish::Ensure { .. }));
+        let balancers = async {
+            let listing = self.listing().await?;
+            Ok((self.observe(&listing, &interests).await?, listing.classic))
+        };
+        let ((observed, classic), vpc, instances) =
+            try_join!(balancers, self.vpc(discovering), self.instances())?;
+        let fleet = Fleet::new(roster, &instances);
+        let plans = requests.iter().zip(observed).map(|(Request { owner, wish, memory }, observed)| {
+            Ok(wish.plan(Context {
+                settings: self.settings,
+                owner,
+                memory,
+                observed: &observed?,
+                vpc: &vpc,
+                fleet: &fleet,
+            }))
+        });
+        Ok(Planned { plans: plans.collect(), groups: vpc.groups, instances, classic })
+    }
+
+    pub(super) async fn plan_jobs(
+        &self,
+        jobs: &mut [Job],
+        roster: &Roster,
+        members: &MemberSets,
+    ) -> Result<(), Error> {
+        let (mut full, mut targets) = (Vec::new(), Vec::new());
+        for job in jobs {
+            match (&job.work, &job.fact) {
+                (Work::Full(wish), Some(fact)) => match refuse_outright(&fact.object, wish, &job.lease.state)
+                {
+                    Some(plan) => (job.verdict, job.plan) = (Some(Verdict::Refused), Some(plan)),
+                    None => full.push(job),
+                },
+                (Work::Targets, _) => targets.push(job),
+                _ => {}
+            }
+        }
+        let stored = |job: &Job| job.lease.state.members.as_ref().and_then(|digest| members.get(digest));
+        let readers = full.iter().chain(targets.iter().filter(|job| stored(job).is_none()));
+        self.settle(readers.map(|job| job.lease.state.wrote_at).max().unwrap_or(0)).await;
+
+        let requests = full.iter().filter_map(|job| match (&job.work, &job.fact) {
+            (Work::Full(wish), Some(fact)) => {
+                Some(Request { owner: fact.object.owner(), wish, memory: &job.lease.state.memory })
+            }
+            _ => None,
+        });
+        let mut planned = self.plan(&requests.collect::<Vec<_>>(), roster).await?;
+        let have_read = !full.is_empty();
+        for (job, plan) in full.into_iter().zip(std::mem::take(&mut planned.plans)) {
+            match plan {
+                Ok((verdict, plan)) => {
+                    if self.settings.mode == Mode::Observe {
+                        let actions = Rehearsal::new(self.settings, &planned, BTreeMap::new()).play(&plan);
+                        job.planned = actions.iter().map(ToString::to_string).collect();
+                    }
+                    (job.verdict, job.plan) = (Some(verdict), Some(plan));
+                }
+                Err(error) => job.error = Some(error),
+            }
+        }
+        if targets.is_empty() {
+            return Ok(());
+        }
+
+        let is_classic = |job: &Job| {
+            job.lease
+                .state
+                .memory
+                .targets
+                .iter()
+                .flat_map(|targets| &targets.pools)
+                .any(|pool| matches!(pool, Pool::Classic(_)))
+        };
+        if !have_read {
+            planned.instances = self.instances().await?;
+            if planned.instances.values().any(|instance| instance.groups.len() > 1)
+                && targets.iter().any(|job| job.lease.state.memory.access.is_some())
+            {
+                planned.groups = self.groups().await?;
+            }
+            if targets.iter().any(|job| stored(job).is_none() && is_classic(job)) {
+                planned.classic = self.classic_balancers().await?;
+            }
+        }
+        let fleet = Fleet::new(roster, &planned.instances);
+        join_all(targets.into_iter().map(async |job| {
+            let memory = &job.lease.state.memory;
+            match self.pools(memory, stored(job), &planned.classic).await {
+                Ok(current) => {
+                    job.plan =
+                        Some(balancer::retarget(self.settings, memory, &current, &fleet, &planned.groups))
+                }
+                Err(error) => job.error = Some(error),
+            }
+        }))
+        .await;
+        Ok(())
+    }
+
+    /// The members of each pool: as `stored`, or else as AWS has them. A pool that is gone is left
+    /// out, and to the sweep.
+    async fn pools(
+        &self,
+        memory: &Memory,
+        stored: Option<&Members>,
+        classic: &[classic::Found],
+    ) -> Result<BTreeMap<Pool, Members>, Error> {
+        let pools = memory.targets.iter().flat_map(|targets| &targets.pools).map(async |pool| {
+            let members = match (stored, pool) {
+                (Some(members), _) => Some(members.clone()),
+                (None, Pool::Classic(name)) => {
+                    classic.iter().find(|found| found.name == *name).map(|found| found.members.clone())
+                }
+                (None, Pool::Group(arn)) => self.members_of(arn).await?,
+            };
+            Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
+        });
+        Ok(try_join_all(pools).await?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,121 @@
+//! The writes that enforcing would make, worked out by the same planners from reads alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::action::Action;
+use elbow_core::balancer::{Phase, Plan, Verdict};
+use elbow_core::event::Fact;
+use elbow_core::message::Message;
+use elbow_core::node_rules::{self, Access};
+use elbow_core::settings::Settings;
+use elbow_core::targets::Roster;
+use elbow_core::vpc::{Groups, anticipate};
+
+use super::planning::{Planned, Request, refuse_outright};
+use super::{State, Subject};
+use crate::node_rules::groups_in_use;
+use crate::world::World;
+use crate::{Engine, Error};
+
+#[derive(Debug)]
+pub struct Preview {
+    /// `namespace/name`, or `api`.
+    pub name: String,
+    /// Absent if the object is no business of elbow's.
+    pub verdict: Option<Verdict>,
+    pub hostname: Option<String>,
+    pub actions: Vec<Action>,
+    pub messages: Vec<Message>,
+}
+
+/// Plays plans one after the other, with the turns of the node rules' writer between their phases.
+pub(super) struct Rehearsal<'a> {
+    settings: &'a Settings,
+    planned: &'a Planned,
+    groups: Groups,
+    accesses: BTreeMap<String, Access>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(settings: &'a Settings, planned: &'a Planned, accesses: BTreeMap<String, Access>) -> Self {
+        Self { settings, planned, groups: planned.groups.clone(), accesses }
+    }
+
+    pub fn play(&mut self, plan: &Plan) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for (phase, memory) in [
+            (Phase::Prepare, Some(&plan.opening)),
+            (Phase::Switch, Some(&plan.closing)),
+            (Phase::Retire, None),
+        ] {
+            actions.extend(plan.actions(phase).cloned());
+            let Some(access) = memory.and_then(|memory| memory.access.as_ref()) else { continue };
+            self.accesses.insert(access.balancer.clone(), access.clone());
+            let in_use =
+                groups_in_use(&self.planned.classic, &self.accesses.keys().cloned().collect::<BTreeSet<_>>());
+            let rules = node_rules::plan(
+                self.settings,
+                &self.groups,
+                &self.accesses.values().collect::<Vec<_>>(),
+                &in_use,
+            );
+            for action in rules.groups.into_iter().flatten() {
+                anticipate(&mut self.groups, &action);
+                actions.push(action);
+            }
+        }
+        actions
+    }
+}
+
+impl<W: World> Engine<'_, W> {
+    /// What enforcing these facts would do, one after the other. It writes nothing, anywhere.
+    pub async fn preview(&self, facts: &[Fact<Subject>], roster: &Roster) -> Result<Vec<Preview>, Error> {
+        let (states, blank) = (self.balancer_states().await?, State::default());
+        let state = |fact: &Fact<Subject>| states.get(&fact.object.key()).map_or(&blank, |slot| &slot.state);
+        let wishes: Vec<_> = facts.iter().map(|fact| self.wish(fact, state(fact))).collect();
+        let refusal = |fact: &Fact<Subject>, wish| refuse_outright(&fact.object, wish, state(fact));
+        let requests = facts.iter().zip(&wishes).filter_map(|(fact, wish)| {
+            let wish = wish.as_ref().filter(|wish| refusal(fact, wish).is_none())?;
+            Some(Request { owner: fact.object.owner(), wish, memory: &state(fact).memory })
+        });
+        let mut planned = self.plan(&requests.collect::<Vec<_>>(), roster).await?;
+        let mut plans = std::mem::take(&mut planned.plans).into_iter();
+
+        let accesses = states.values().filter_map(|slot| slot.state.memory.access.clone());
+        let mut rehearsal = Rehearsal::new(
+            self.settings,
+            &planned,
+            accesses.map(|access| (access.balancer.clone(), access)).collect(),
+        );
+        let mut previews = Vec::new();
+        for (fact, wish) in facts.iter().zip(&wishes) {
+            let outcome = match wish.as_ref().map(|wish| refusal(fact, wish)) {
+                None => None,
+                Some(Some(plan)) => Some((Verdict::Refused, plan)),
+                Some(None) => plans.next().transpose()?,
+            };
+            let name = fact.object.name();
+            previews.push(match outcome {
+                Some((verdict, plan)) => {
+                    let actions = rehearsal.play(&plan);
+                    Preview {
+                        name,
+                        verdict: Some(verdict),
+                        hostname: plan.hostname,
+                        actions,
+                        messages: [plan.messages, plan.target_messages].concat(),
+                    }
+                }
+                None => Preview {
+                    name,
+                    verdict: None,
+                    hostname: None,
+                    actions: Vec::new(),
+                    messages: self.reason_to_ignore(fact).into_iter().collect(),
+                },
+            });
+        }
+        Ok(previews)
+    }
+}

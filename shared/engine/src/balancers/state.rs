@@ -1,0 +1,165 @@
+//! What is stored for each load balancer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use elbow_core::Millis;
+use elbow_core::api_server::Manifest;
+use elbow_core::balancer::{Memory, Owner, Wish};
+use elbow_core::digest::Digest;
+use elbow_core::event::Fact;
+use elbow_core::ids::Uid;
+use elbow_core::message::Message;
+use elbow_core::report::Report;
+use elbow_core::service::Service;
+use elbow_core::settings::Settings;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{API, BALANCERS, Slot};
+use crate::world::World;
+use crate::{Engine, Error};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Api,
+    Service(Uid),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Api => f.write_str(API),
+            Self::Service(uid) => write!(f, "service/{uid}"),
+        }
+    }
+}
+
+/// Something that asks for a load balancer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Subject {
+    Service(Box<Service>),
+    Api(Box<Manifest>),
+}
+
+impl From<Service> for Subject {
+    fn from(service: Service) -> Self {
+        Self::Service(service.into())
+    }
+}
+
+impl From<Manifest> for Subject {
+    fn from(manifest: Manifest) -> Self {
+        Self::Api(manifest.into())
+    }
+}
+
+impl Subject {
+    pub(crate) fn fact<T: Into<Self>>(fact: Fact<T>) -> Fact<Self> {
+        Fact { version: fact.version, deleted: fact.deleted, object: fact.object.into() }
+    }
+
+    pub fn key(&self) -> Key {
+        match self {
+            Self::Service(service) => Key::Service(service.metadata.uid.clone()),
+            Self::Api(_) => Key::Api,
+        }
+    }
+
+    /// `namespace/name`, or `api`.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Service(service) => service.qualified_name(),
+            Self::Api(_) => API.into(),
+        }
+    }
+
+    pub fn owner(&self) -> Owner {
+        match self {
+            Self::Service(service) => service.owner(),
+            Self::Api(_) => Owner::ApiServer,
+        }
+    }
+
+    pub(super) fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> Wish {
+        match (self, accepted) {
+            (Self::Service(service), Some(Self::Service(accepted))) => {
+                service.wish(deleted, Some(accepted), settings)
+            }
+            (Self::Service(service), _) => service.wish(deleted, None, settings),
+            (Self::Api(manifest), Some(Self::Api(accepted))) => {
+                manifest.wish(deleted, Some(accepted), settings)
+            }
+            (Self::Api(manifest), _) => manifest.wish(deleted, None, settings),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Cleanup {
+    Done,
+    /// A later look found nothing that a lagging read had hidden.
+    Verified,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct State {
+    pub memory: Memory,
+    /// The last spec that was not refused.
+    pub accepted: Option<Subject>,
+    /// A wish for which AWS would not make a Classic listener. Each try would drop that port for a
+    /// moment, so it counts as refused.
+    pub rejected: Option<(Digest, Message)>,
+
+    /// Of the wish that AWS is known to match. Cleared before the first write, so that an edit that
+    /// is undone half-way is still repaired.
+    pub fingerprint: Option<Digest>,
+    /// Of the roster that the targets are known to match.
+    pub roster: Option<Digest>,
+    /// Of the members of every pool. Absent while they are changing.
+    pub members: Option<Digest>,
+    /// The node rules may not match `memory.access`.
+    pub rules_pending: bool,
+    pub cleanup: Option<Cleanup>,
+
+    pub wrote_at: Millis,
+    /// When a change of nodes last caused a write.
+    pub retargeted_at: Millis,
+    /// When AWS was last read in full, with success.
+    pub checked_at: Millis,
+    pub failing_since: Option<Millis>,
+    /// A mass removal of targets is waiting for approval.
+    pub held: bool,
+    /// The last result, without its messages about targets.
+    pub report: Option<Report>,
+    pub target_messages: Vec<Message>,
+}
+
+impl State {
+    /// Whether elbow may have made or adopted something for this key.
+    pub fn is_engaged(&self) -> bool {
+        self.memory.origin.is_some() || self.memory.targets.is_some() || self.memory.access.is_some()
+    }
+
+    pub fn last_report(&self) -> Option<Report> {
+        let report = self.report.clone()?;
+        let messages = [report.messages.clone(), self.target_messages.clone()].concat();
+        Some(report.with_messages(messages))
+    }
+}
+
+pub(crate) type States = BTreeMap<Key, Slot<State>>;
+
+impl<W: World> Engine<'_, W> {
+    pub(crate) async fn balancer_states(&self) -> Result<States, Error> {
+        let key = |text: &str| text.strip_prefix("service/").map_or(Key::Api, |uid| Key::Service(uid.into()));
+        Ok(self
+            .load_all(BALANCERS)
+            .await?
+            .into_iter()
+            .map(|stored| (key(&stored.key), stored.value))
+            .collect())
+    }
+}

@@ -1,0 +1,154 @@
+//! Makes calls: a bounded number at once, again when that can help, and never too late.
+
+use elbow_core::Millis;
+use elbow_core::event::{RECONCILE_RESULT, Topic};
+use elbow_core::report::{Outcome, Report};
+use futures::future::join_all;
+use serde::Serialize;
+
+use crate::world::{Fault, Page, Reply, Token, World};
+use crate::{Engine, Error, SECOND};
+
+/// PutEvents takes ten entries. Older documents give 256 KB as the limit for all of them.
+const EVENTS_PER_CALL: usize = 10;
+const EVENT_BYTES_PER_CALL: usize = 200_000;
+
+/// How hard a call is tried before the whole message is deferred instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Its bucket refills once in five seconds, which is too long to sleep for.
+    None,
+    /// Rides out a burst, so that what has been read need not be read again.
+    Some,
+    /// Traffic suffers until it is through.
+    UntilClosing,
+    /// A port is down until it is through, so it may use the time kept for winding down.
+    UntilDeadline,
+}
+
+impl<W: World> Engine<'_, W> {
+    /// Calls EC2, ELB or Auto Scaling. `lagging` picks out the faults that a moment will cure.
+    pub(crate) async fn call<T>(
+        &self,
+        doing: impl Fn() -> String,
+        patience: Patience,
+        lagging: impl Fn(&Fault) -> bool,
+        request: impl AsyncFn() -> Reply<T>,
+    ) -> Result<T, Error> {
+        // The permit is held while sleeping, so that throttling slows the whole invocation.
+        let _permit =
+            if patience == Patience::UntilDeadline { None } else { self.cloud_gate.acquire().await.ok() };
+        let (most_throttles, limit) = match patience {
+            Patience::None => (0, self.closing_time),
+            Patience::Some => (12, self.closing_time),
+            Patience::UntilClosing => (u32::MAX, self.closing_time),
+            Patience::UntilDeadline => (u32::MAX, self.deadline.saturating_sub(2 * SECOND)),
+        };
+        let (mut throttles, mut others) = (0, 0);
+        while self.now() < limit {
+            let fault = match request().await {
+                Ok(answer) => return Ok(answer),
+                Err(fault) => fault,
+            };
+            let again = if fault.is_throttling() {
+                self.count("Throttles", 1);
+                throttles += 1;
+                throttles <= most_throttles
+            } else {
+                others += 1;
+                others <= 3 && (fault.uncertain || lagging(&fault))
+            };
+            if !again {
+                return Err(Error::Call { doing: doing(), fault });
+            }
+            self.pause(throttles + others).await;
+        }
+        Err(Error::OutOfTime)
+    }
+
+    async fn pause(&self, failures: u32) {
+        let span: Millis = 125 << failures.min(4);
+        self.world.sleep(self.jitter(span)).await;
+    }
+
+    pub(crate) async fn read<T>(&self, what: &str, request: impl AsyncFn() -> Reply<T>) -> Result<T, Error> {
+        let counted = async || {
+            self.count("Reads", 1);
+            request().await
+        };
+        self.call(|| format!("read {what}"), Patience::Some, |_| false, counted).await
+    }
+
+    /// Reads every page. Any of them may be empty.
+    pub(crate) async fn read_all<T>(
+        &self,
+        what: &str,
+        request: impl AsyncFn(Token) -> Page<T>,
+    ) -> Result<Vec<T>, Error> {
+        all_pages(async |token: Token| self.read(what, async || request(token.clone()).await).await).await
+    }
+
+    /// Calls DynamoDB or EventBridge. This goes on while winding down: it is how leases are freed.
+    pub(crate) async fn housekeep<T>(
+        &self,
+        doing: &'static str,
+        request: impl AsyncFn() -> Reply<T>,
+    ) -> Result<T, Error> {
+        let _permit = self.table_gate.acquire().await;
+        let mut failures = 0;
+        loop {
+            match request().await {
+                Err(fault) if (fault.uncertain || fault.is_throttling()) && failures < 3 => failures += 1,
+                reply => return reply.map_err(|fault| Error::Housekeeping { doing, fault }),
+            }
+            self.pause(failures).await;
+        }
+    }
+
+    pub(crate) async fn publish(&self, topic: Topic, details: &[impl Serialize]) -> Result<(), Error> {
+        let (mut calls, mut bytes) = (Vec::<Vec<String>>::new(), 0);
+        for detail in details.iter().filter_map(|detail| serde_json::to_string(detail).ok()) {
+            bytes += detail.len();
+            match calls.last_mut() {
+                Some(call) if call.len() < EVENTS_PER_CALL && bytes <= EVENT_BYTES_PER_CALL => {
+                    call.push(detail)
+                }
+                _ => {
+                    bytes = detail.len();
+                    calls.push(vec![detail]);
+                }
+            }
+        }
+        let sent = calls
+            .iter()
+            .map(|call| self.housekeep("publish events", async || self.world.publish(topic, call).await));
+        join_all(sent).await.into_iter().collect()
+    }
+
+    pub(crate) async fn report(&self, reports: Vec<Report>) -> Result<(), Error> {
+        for report in &reports {
+            let (kind, name, outcome) = (report.kind, &report.name, report.outcome);
+            let messages: Vec<_> = report.messages.iter().map(ToString::to_string).collect();
+            tracing::info!(?kind, name, ?outcome, messages = messages.join("; "), "result");
+            self.count("Refusals", (outcome == Outcome::Refused).into());
+            self.count("Failures", (outcome == Outcome::Failed).into());
+        }
+        let sent = self.publish(RECONCILE_RESULT, &reports).await;
+        self.account.borrow_mut().results.extend(reports);
+        sent
+    }
+}
+
+pub(crate) async fn all_pages<T>(
+    page: impl AsyncFn(Token) -> Result<(Vec<T>, Token), Error>,
+) -> Result<Vec<T>, Error> {
+    let (mut all, mut token) = (Vec::new(), None);
+    loop {
+        let (items, next) = page(token).await?;
+        all.extend(items);
+        token = next.filter(|next| !next.is_empty());
+        if token.is_none() {
+            return Ok(all);
+        }
+    }
+}

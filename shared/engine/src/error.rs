@@ -1,0 +1,104 @@
+//! Why work stops short, and when it is worth another try.
+
+use elbow_core::Millis;
+use elbow_core::message::{Message, printable};
+use elbow_core::report::Outcome;
+
+use crate::world::Fault;
+use crate::{MINUTE, SECOND};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("could not {doing}: {fault}")]
+    Call { doing: String, fault: Fault },
+    /// A call to DynamoDB or EventBridge.
+    #[error("could not {doing}: {fault}")]
+    Housekeeping { doing: &'static str, fault: Fault },
+    #[error("another invocation is working on {0}")]
+    Busy(String),
+    #[error("the invocation is out of time")]
+    OutOfTime,
+    #[error(
+        "the table's item {item} cannot be read ({problem}), and is left as it is; deploy the release that wrote it"
+    )]
+    Unreadable { item: String, problem: String },
+    /// A quota leaves no room.
+    #[error("{0}")]
+    Blocked(String),
+    #[error("{reason}")]
+    NotYet { reason: String, until: Option<Millis> },
+}
+
+/// When a message comes back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Retry {
+    pub after: Millis,
+    pub reason: String,
+}
+
+/// Codes that mean AWS is not as it was read, or not as it soon will be.
+const PASSING: [&str; 12] = [
+    "DependencyViolation",
+    "ResourceInUse",
+    "InvalidGroup.Duplicate",
+    "InvalidPermission.Duplicate",
+    "InvalidSecurityGroup",
+    "DuplicateLoadBalancerName",
+    "DuplicateTargetGroupName",
+    "DuplicateListener",
+    "RouteAlreadyExists",
+    "IncorrectInstanceState",
+    "PriorRequestNotComplete",
+    "TargetGroupAssociationLimit",
+];
+
+/// What users name, and so does not appear by waiting.
+const NAMED_BY_USERS: [&str; 5] = [
+    "CertificateNotFound",
+    "SSLPolicyNotFound",
+    "AllocationIdNotFound",
+    "SubnetNotFound",
+    "ALPNPolicyNotFound",
+];
+
+impl Fault {
+    /// Whether AWS means "no" rather than "not yet".
+    pub(crate) fn is_rejection(&self) -> bool {
+        let code = self.code.as_str();
+        let lagging = self.is_not_found() && !NAMED_BY_USERS.contains(&code);
+        !(self.uncertain || self.is_throttling() || lagging || PASSING.contains(&code))
+    }
+}
+
+impl Error {
+    /// Whether someone has to change something before another try can succeed.
+    pub fn is_rejection(&self) -> bool {
+        match self {
+            Self::Call { fault, .. } | Self::Housekeeping { fault, .. } => fault.is_rejection(),
+            Self::Unreadable { .. } | Self::Blocked(_) => true,
+            Self::Busy(_) | Self::OutOfTime | Self::NotYet { .. } => false,
+        }
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        if self.is_rejection() { Outcome::Failed } else { Outcome::Waiting }
+    }
+
+    pub(crate) fn message(&self) -> Message {
+        let text = printable(&self.to_string().chars().take(900).collect::<String>());
+        if self.is_rejection() { Message::error("", text) } else { Message::warning("", text) }
+    }
+
+    /// The longest wait before the next delivery of a message that has had `receives`. The queue
+    /// allows 50, which at these rates outlast a lingering network interface or a crashed lease.
+    pub(crate) fn backoff(&self, receives: u32, now: Millis) -> Millis {
+        let receives = Millis::from(receives.clamp(1, 60));
+        match self {
+            Self::NotYet { until: Some(until), .. } => until.saturating_sub(now),
+            Self::OutOfTime => SECOND,
+            Self::Busy(_) | Self::NotYet { .. } => (receives * SECOND).min(20 * SECOND),
+            _ if self.is_rejection() => ((5 * SECOND) << receives.min(6)).min(5 * MINUTE),
+            _ => (SECOND + receives * receives * SECOND / 2).min(MINUTE),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The one writer of the nodes' security groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::action::Action;
+use elbow_core::classic;
+use elbow_core::ids::GroupId;
+use elbow_core::node_rules::{self, Access};
+use elbow_core::rules::{Rule, Rules, Traffic};
+use elbow_core::vpc::Groups;
+use futures::future::join_all;
+use futures::try_join;
+use serde::{Deserialize, Serialize};
+
+use crate::apply::{Failures, Run};
+use crate::recent::Recent;
+use crate::store::{Lease, SHARED};
+use crate::world::World;
+use crate::{Engine, Error, SECOND};
+
+const KEY: &str = "node-rules";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct State {
+    recent: Recent<Write>,
+}
+
+/// A rule with its description, or without one if it was revoked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Write(GroupId, Rule, Option<String>);
+
+/// The load balancers whose rules are not as they should be, by name.
+pub(crate) type Troubles = BTreeMap<String, Error>;
+
+fn rules_of(action: &Action) -> Option<(&GroupId, &Rules)> {
+    match action {
+        Action::Authorize { group, rules, .. }
+        | Action::Revoke { group, rules, .. }
+        | Action::Relabel { group, rules } => Some((group, rules)),
+        _ => None,
+    }
+}
+
+/// The groups of the Classic load balancers that are not among the `known`.
+pub(crate) fn groups_in_use(all: &[classic::Found], known: &BTreeSet<String>) -> BTreeSet<GroupId> {
+    all.iter().filter(|found| !known.contains(&found.name)).flat_map(|found| found.groups.clone()).collect()
+}
+
+impl<W: World> Engine<'_, W> {
+    /// Brings the node rules in line with the access that each load balancer has saved.
+    pub(crate) async fn sync_node_rules(&self, cause: &'static str) -> Result<Troubles, Error> {
+        let mut lease: Lease<State> = self.acquire(SHARED, KEY, 10 * SECOND).await?;
+        let troubles = self.write_node_rules(&mut lease.state.recent, cause).await;
+        self.release(lease).await.and(troubles)
+    }
+
+    async fn write_node_rules(
+        &self,
+        recent: &mut Recent<Write>,
+        cause: &'static str,
+    ) -> Result<Troubles, Error> {
+        self.catch_up(recent).await;
+        let (states, mut groups) = try_join!(self.balancer_states(), self.groups())?;
+        for Write(group, rule, description) in recent.writes() {
+            let Some(group) = groups.get_mut(group) else { continue };
+            match description {
+                Some(description) => group.ingress.insert(rule.clone(), description.clone()),
+                None => group.ingress.remove(rule),
+            };
+        }
+        let owned: Vec<_> =
+            states.into_values().filter_map(|slot| slot.state.memory.access).map(Access::born).collect();
+        let accesses: Vec<_> = owned.iter().collect();
+        let mut plan = node_rules::plan(self.settings, &groups, &accesses, &BTreeSet::new());
+        if plan.groups.iter().flatten().any(|action| closes_to_shared_group(action, &groups)) {
+            let known = accesses.iter().map(|access| access.balancer.clone()).collect();
+            plan = node_rules::plan(
+                self.settings,
+                &groups,
+                &accesses,
+                &groups_in_use(&self.classic_balancers().await?, &known),
+            );
+        }
+
+        let run = Run::new(KEY, cause);
+        let outcomes =
+            join_all(plan.groups.into_iter().map(|actions| self.edit_group(&run, actions, &accesses))).await;
+        let mut troubles: Troubles =
+            plan.blocked.into_iter().map(|(name, message)| (name, Error::Blocked(message.text))).collect();
+        let (done, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+        for action in done.iter().flatten() {
+            let Some((group, rules)) = rules_of(action) else { continue };
+            let present = !matches!(action, Action::Revoke { .. });
+            recent.record(
+                self.now(),
+                rules
+                    .iter()
+                    .map(|(rule, text)| Write(group.clone(), rule.clone(), present.then(|| text.clone()))),
+            );
+        }
+        for (action, error) in failures.iter().flatten() {
+            recent.lose_track(self.now());
+            troubles
+                .extend(let_down(action, &accesses).map(|access| (access.balancer.clone(), error.clone())));
+        }
+        Ok(troubles)
+    }
+
+    /// Returns the calls that were made, and their parts that failed.
+    async fn edit_group(
+        &self,
+        run: &Run,
+        actions: Vec<Action>,
+        accesses: &[&Access],
+    ) -> (Vec<Action>, Failures) {
+        let (mut made, mut failures) = (Vec::new(), Failures::new());
+        for mut action in actions {
+            // A load balancer whose new path did not open keeps its old one. The others go ahead.
+            if let Action::Revoke { rules, .. } = &mut action {
+                let stuck: Vec<_> =
+                    failures.iter().flat_map(|(failed, _)| let_down(failed, accesses)).collect();
+                rules.retain(|rule, description| {
+                    !stuck.iter().any(|access| access.depends_on(rule, description))
+                });
+                if rules.is_empty() {
+                    continue;
+                }
+            }
+            failures.extend(self.write_each(run, &action).await);
+            made.push(action);
+        }
+        (made, failures)
+    }
+}
+
+fn let_down<'a>(failed: &'a Action, accesses: &'a [&'a Access]) -> impl Iterator<Item = &'a Access> {
+    let rules = move || rules_of(failed).into_iter().flat_map(|(_, rules)| rules);
+    accesses
+        .iter()
+        .copied()
+        .filter(move |access| rules().any(|(rule, description)| access.depends_on(rule, description)))
+}
+
+/// Whether an action shuts out a group that users named. A load balancer that elbow does not know
+/// of may have that group too.
+fn closes_to_shared_group(action: &Action, groups: &Groups) -> bool {
+    let Action::Revoke { rules, .. } = action else { return false };
+    let mut sources = rules.keys().filter(|rule| rule.traffic == Traffic::All).filter_map(Rule::source_group);
+    sources.any(|source| groups.get(source).is_some_and(|group| !group.name.starts_with("k8s-elb-")))
+}

@@ -1,0 +1,191 @@
+//! What is known about the cluster: the newest version of each object, whatever order they came in.
+
+use std::cell::Cell;
+
+use elbow_core::Millis;
+use elbow_core::api_server::Manifest;
+use elbow_core::event::Fact;
+use elbow_core::node::{self, Node};
+use elbow_core::service::Service;
+use elbow_core::targets::{Removals, Roster};
+use futures::try_join;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{API, NODES, SERVICES, SHARED, Stored};
+use crate::world::World;
+use crate::{DAY, Engine, Error};
+
+const CLUSTER: (&str, &str) = (SHARED, "cluster");
+
+/// An object that facts are kept about.
+pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
+    const PARTITION: &'static str;
+    /// How long a tombstone is kept. Without a limit, the sweep sets one once AWS is clean.
+    const TOMBSTONE_LIFE: Option<Millis> = None;
+
+    fn key(&self) -> &str;
+
+    /// Whether two versions differ in nothing else. It is safe to answer no.
+    fn says_the_same(&self, _other: &Self) -> bool {
+        false
+    }
+
+    /// What a tombstone needs of it.
+    fn remains(self) -> Self {
+        self
+    }
+}
+
+impl Recorded for Service {
+    const PARTITION: &'static str = SERVICES;
+
+    fn key(&self) -> &str {
+        self.metadata.uid.as_str()
+    }
+}
+
+impl Recorded for Node {
+    const PARTITION: &'static str = NODES;
+    /// Every reading of the Nodes pays for these. The next snapshot takes over their job.
+    const TOMBSTONE_LIFE: Option<Millis> = Some(DAY);
+
+    fn key(&self) -> &str {
+        self.metadata.uid.as_str()
+    }
+
+    fn says_the_same(&self, other: &Self) -> bool {
+        let resource_version = other.metadata.resource_version.clone();
+        self.spec == other.spec
+            && other.metadata == node::Metadata { resource_version, ..self.metadata.clone() }
+    }
+
+    fn remains(mut self) -> Self {
+        self.metadata.labels.clear();
+        Self { spec: Default::default(), ..self }
+    }
+}
+
+impl Recorded for Manifest {
+    const PARTITION: &'static str = API;
+
+    fn key(&self) -> &str {
+        API
+    }
+}
+
+/// A fact as it is stored. Most readers take only the fact.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry<T> {
+    #[serde(flatten)]
+    fact: Fact<T>,
+    #[serde(default)]
+    changed_at: Millis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ClusterState {
+    /// The epoch of the last complete snapshot. Facts of earlier epochs are no longer taken.
+    pub horizon: Option<Millis>,
+    /// When a snapshot last arrived.
+    pub heard_at: Option<Millis>,
+    pub hold: Option<Hold>,
+    pub approved_until: Millis,
+    /// Every load balancer's targets have followed the Nodes as they were at this time.
+    pub targets_synced_at: Millis,
+}
+
+/// A snapshot that would remove too much.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub epoch: Millis,
+    pub reason: String,
+}
+
+impl ClusterState {
+    pub fn removals(&self, now: Millis) -> Removals {
+        match self.horizon {
+            None => Removals::Locked,
+            Some(_) if now < self.approved_until => Removals::Approved,
+            Some(_) => Removals::Braked,
+        }
+    }
+}
+
+impl<W: World> Engine<'_, W> {
+    /// Stores a fact, unless a newer one is there. If it is only a later version of what is stored,
+    /// as in every listing, this returns since when the object has been like that.
+    pub(crate) async fn record<T: Recorded>(&self, fact: &Fact<T>) -> Result<Option<Millis>, Error> {
+        let (fact, expires) = match fact.clone() {
+            fact if fact.deleted => (
+                Fact { object: fact.object.remains(), ..fact },
+                T::TOMBSTONE_LIFE.map(|life| self.now() + life),
+            ),
+            fact => (fact, None),
+        };
+        let unchanged_since = Cell::new(None);
+        let newer = |stored: Option<Stored<Entry<T>>>| {
+            let stored = stored.map(|stored| stored.value);
+            let same = |stored: &&Entry<T>| {
+                stored.fact.version <= fact.version
+                    && !stored.fact.deleted
+                    && !fact.deleted
+                    && stored.fact.object.says_the_same(&fact.object)
+            };
+            unchanged_since.set(stored.as_ref().filter(same).map(|stored| stored.changed_at));
+            let entry = Entry { fact: fact.clone(), changed_at: unchanged_since.get().unwrap_or(self.now()) };
+            stored.is_none_or(|stored| fact.supersedes(&stored.fact)).then_some((entry, expires))
+        };
+        if self.update((T::PARTITION, fact.object.key()), newer).await?.is_none() {
+            self.note(format!(
+                "{}/{} is already recorded at this version or a later one",
+                T::PARTITION,
+                fact.object.key()
+            ));
+        }
+        Ok(unchanged_since.get())
+    }
+
+    pub(crate) async fn fact<T: Recorded>(&self, key: &str) -> Result<Option<Fact<T>>, Error> {
+        Ok(self.load(T::PARTITION, key).await?.map(|stored| stored.value))
+    }
+
+    /// Tombstones included.
+    pub(crate) async fn facts<T: Recorded>(&self) -> Result<Vec<Fact<T>>, Error> {
+        Ok(self.load_all(T::PARTITION).await?.into_iter().map(|stored| stored.value).collect())
+    }
+
+    pub(crate) async fn cluster(&self) -> Result<ClusterState, Error> {
+        Ok(self.load(CLUSTER.0, CLUSTER.1).await?.map(|stored| stored.value).unwrap_or_default())
+    }
+
+    pub(crate) async fn update_cluster(
+        &self,
+        change: impl Fn(&mut ClusterState),
+    ) -> Result<ClusterState, Error> {
+        let changed = |stored: Option<Stored<ClusterState>>| {
+            let mut cluster = stored.map(|stored| stored.value).unwrap_or_default();
+            change(&mut cluster);
+            Some((cluster, None))
+        };
+        Ok(self.update(CLUSTER, changed).await?.map(|stored| stored.value).unwrap_or_default())
+    }
+
+    /// The Nodes, and whether their list is known to be whole.
+    pub(crate) async fn node_facts(&self) -> Result<(Vec<Fact<Node>>, Removals), Error> {
+        // In this order: a snapshot that is complete now had its Nodes recorded before.
+        let removals = self.cluster().await?.removals(self.now());
+        Ok((self.facts().await?, removals))
+    }
+
+    pub async fn roster(&self) -> Result<Roster, Error> {
+        let ((facts, removals), draining) = try_join!(self.node_facts(), self.draining())?;
+        Ok(Roster {
+            nodes: facts.into_iter().filter(|fact| !fact.deleted).map(|fact| fact.object).collect(),
+            draining,
+            removals,
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! One writer for each key.
+//!
+//! A lease outlasts its invocation's deadline, so it needs no heartbeat. It shares an item with the
+//! key's state, and taking it changes that item's revision, so a former holder can write nothing.
+
+use elbow_core::Millis;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::world::World;
+use crate::{Engine, Error, SECOND};
+
+/// Allows for clocks that differ, and for a call that was in flight at the deadline.
+const GRACE: Millis = 5 * SECOND;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Slot<S> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leased_until: Option<Millis>,
+    pub state: S,
+}
+
+impl<S> Slot<S> {
+    pub fn is_leased(&self, now: Millis) -> bool {
+        self.leased_until.is_some_and(|until| until > now)
+    }
+}
+
+/// The right to change a key, and its state. Changes to `state` last once saved or released.
+#[derive(Debug)]
+#[must_use = "a lease that is not released blocks its key until it expires"]
+pub(crate) struct Lease<S> {
+    partition: &'static str,
+    key: String,
+    revision: String,
+    pub state: S,
+}
+
+impl<W: World> Engine<'_, W> {
+    /// Waits up to `patience` for a holder to finish. The shared writers are held only briefly, and
+    /// waiting for them is cheaper than reading AWS again after a deferral.
+    pub(crate) async fn acquire<S>(
+        &self,
+        partition: &'static str,
+        key: &str,
+        patience: Millis,
+    ) -> Result<Lease<S>, Error>
+    where
+        S: Default + Serialize + DeserializeOwned,
+    {
+        let (started, mut interval) = (self.now(), 40);
+        while self.now() < self.closing_time {
+            let take = |stored: Option<super::Stored<Slot<S>>>| {
+                let slot = stored.map(|stored| stored.value).unwrap_or_default();
+                (!slot.is_leased(self.now()))
+                    .then(|| (Slot { leased_until: Some(self.deadline + GRACE), ..slot }, None))
+            };
+            if let Some(stored) = self.update((partition, key), take).await? {
+                return Ok(Lease {
+                    partition,
+                    key: stored.key,
+                    revision: stored.revision,
+                    state: stored.value.state,
+                });
+            }
+            if self.now() >= started + patience {
+                return Err(Error::Busy(key.into()));
+            }
+            self.world.sleep(self.jitter(interval)).await;
+            interval = Millis::min(interval * 5 / 4, SECOND / 2);
+        }
+        Err(Error::OutOfTime)
+    }
+
+    pub(crate) async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
+        let slot = Slot { leased_until: Some(self.deadline + GRACE), state: &lease.state };
+        let revision =
+            self.swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, None).await?;
+        lease.revision = revision.ok_or_else(|| Error::Busy(lease.key.clone()))?;
+        Ok(())
+    }
+
+    pub(crate) async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
+        let slot = Slot { leased_until: None, state: &lease.state };
+        let revision =
+            self.swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, None).await?;
+        revision.map(drop).ok_or(Error::Busy(lease.key))
+    }
+}

@@ -1,0 +1,139 @@
+//! What elbow keeps in DynamoDB.
+//!
+//! Every write is a compare-and-swap of a whole item, so the rules about versions and leases are
+//! plain code here, and not expressions that only DynamoDB can evaluate.
+//!
+//! | Partition | Key | Body |
+//! |---|---|---|
+//! | `service`, `node` | UID | the latest fact, or a tombstone |
+//! | `api` | `api` | the same, for the kops manifest |
+//! | `balancer` | `service/UID`, `api` | a lease, and the load balancer's state |
+//! | `shared` | `node-rules`, `routes` | a lease, and that writer's state |
+//! | `shared` | `cluster` | the last complete snapshot, and any held removal |
+//! | `members` | digest | a set of instances, shared by all load balancers that have it |
+//! | `draining` | instance id | a Spot or scale-in notice |
+//! | `snapshot/EPOCH` | part | one part of a snapshot |
+
+mod facts;
+mod lease;
+mod members;
+
+use elbow_core::Millis;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::facts::{Hold, Recorded};
+pub(crate) use self::lease::{Lease, Slot};
+pub(crate) use self::members::MemberSets;
+use crate::calls::all_pages;
+use crate::world::{Item, Token, World};
+use crate::{Engine, Error, SECOND};
+
+/// The format of every item's body. A release reads all formats up to its own, and no later one.
+pub const FORMAT: u32 = 1;
+
+pub(crate) const SERVICES: &str = "service";
+pub(crate) const NODES: &str = "node";
+pub(crate) const API: &str = "api";
+pub(crate) const BALANCERS: &str = "balancer";
+pub(crate) const SHARED: &str = "shared";
+
+/// A swap that loses this often is up against something other than an ordinary race.
+const SWAP_ATTEMPTS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stored<T> {
+    pub key: String,
+    pub revision: String,
+    pub expires: Option<Millis>,
+    pub value: T,
+}
+
+fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Error> {
+    let Item { partition, key, format, revision, expires, body } = item;
+    let value = match format {
+        FORMAT => serde_json::from_str(&body).map_err(|error| error.to_string()),
+        other => Err(format!("it has format {other}, and this release knows format {FORMAT}")),
+    };
+    match value {
+        Ok(value) => Ok(Stored {
+            key,
+            revision,
+            expires: expires.map(|seconds| seconds.saturating_mul(SECOND)),
+            value,
+        }),
+        Err(problem) => Err(Error::Unreadable { item: format!("{partition}/{key}"), problem }),
+    }
+}
+
+impl<W: World> Engine<'_, W> {
+    pub(crate) async fn load<T: DeserializeOwned>(
+        &self,
+        partition: &str,
+        key: &str,
+    ) -> Result<Option<Stored<T>>, Error> {
+        self.housekeep("read the table", async || self.world.get(partition, key).await)
+            .await?
+            .map(decode)
+            .transpose()
+    }
+
+    /// One unreadable item fails the whole: a plan made from the rest could remove what it needs.
+    pub(crate) async fn load_all<T: DeserializeOwned>(
+        &self,
+        partition: &str,
+    ) -> Result<Vec<Stored<T>>, Error> {
+        all_pages(async |token: Token| {
+            let (items, next) = self
+                .housekeep("read the table", async || self.world.query(partition, token.clone()).await)
+                .await?;
+            Ok((items.into_iter().map(decode).collect::<Result<_, _>>()?, next))
+        })
+        .await
+    }
+
+    /// Returns the new revision, unless the stored item is not the `expected` one.
+    pub(crate) async fn swap_item(
+        &self,
+        (partition, key): (&str, &str),
+        expected: Option<&str>,
+        value: &impl Serialize,
+        expires: Option<Millis>,
+    ) -> Result<Option<String>, Error> {
+        let unreadable = |error: serde_json::Error| Error::Unreadable {
+            item: format!("{partition}/{key}"),
+            problem: error.to_string(),
+        };
+        let item = Item {
+            partition: partition.into(),
+            key: key.into(),
+            format: FORMAT,
+            revision: format!("{:016x}{:016x}", self.world.random(), self.world.random()),
+            expires: expires.map(|time| time / SECOND),
+            body: serde_json::to_string(value).map_err(unreadable)?,
+        };
+        let written =
+            self.housekeep("write to the table", async || self.world.put(&item, expected).await).await?;
+        Ok(written.then_some(item.revision))
+    }
+
+    /// Reads an item and writes what `change` makes of it, with its expiry, again if it changed
+    /// meanwhile. Returns what was written; `change` can also decide to write nothing.
+    pub(crate) async fn update<T: Serialize + DeserializeOwned>(
+        &self,
+        (partition, key): (&str, &str),
+        change: impl Fn(Option<Stored<T>>) -> Option<(T, Option<Millis>)>,
+    ) -> Result<Option<Stored<T>>, Error> {
+        for _ in 0..SWAP_ATTEMPTS {
+            let stored = self.load::<T>(partition, key).await?;
+            let expected = stored.as_ref().map(|stored| stored.revision.clone());
+            let Some((value, expires)) = change(stored) else { return Ok(None) };
+            if let Some(revision) =
+                self.swap_item((partition, key), expected.as_deref(), &value, expires).await?
+            {
+                return Ok(Some(Stored { key: key.into(), revision, expires, value }));
+            }
+        }
+        Err(Error::Busy(format!("{partition}/{key}")))
+    }
+}

@@ -1,0 +1,158 @@
+//! The scheduled sweep. It writes nothing to EC2 or ELB itself: it asks the other functions to look
+//! again, in pieces that fit an invocation, and takes stock for the alarms.
+
+use std::collections::BTreeSet;
+
+use elbow_core::Millis;
+use elbow_core::api_server::Manifest;
+use elbow_core::balancer::Observed;
+use elbow_core::event::{Fact, Function, Nudge, RECONCILE_REQUESTED};
+use elbow_core::ids::Uid;
+use elbow_core::orphans::{self, Orphan};
+use elbow_core::service::Service;
+use futures::try_join;
+
+use crate::balancers::{Cleanup, Key, States};
+use crate::store::{API, BALANCERS, SERVICES, Slot, Stored};
+use crate::world::World;
+use crate::{DAY, Engine, Error, MINUTE, SECOND};
+
+/// The Services in one nudge share their reads. ELB describes the tags of this many in one call.
+const SERVICES_PER_NUDGE: usize = 20;
+/// Deleting a security group can honestly take ten minutes.
+const STUCK_AFTER: Millis = 15 * MINUTE;
+/// Longer than a dead letter is kept, so that no redriven event can bring a Service back.
+const TOMBSTONE_LIFE: Millis = 15 * DAY;
+
+pub(crate) fn service_nudges(uids: impl IntoIterator<Item = Uid>, since: Option<Millis>) -> Vec<Nudge> {
+    let uids: Vec<_> = uids.into_iter().collect();
+    uids.chunks(SERVICES_PER_NUDGE)
+        .map(|uids| Nudge { function: Function::ServiceChanged, services: uids.to_vec(), since })
+        .collect()
+}
+
+impl<W: World> Engine<'_, W> {
+    pub(crate) async fn sweep(&self) -> Result<(), Error> {
+        let (services, api, states) = try_join!(
+            self.load_all::<Fact<Service>>(SERVICES),
+            self.fact::<Manifest>(API),
+            self.balancer_states()
+        )?;
+        let finished =
+            |key: &Key| states.get(key).is_some_and(|slot| slot.state.cleanup == Some(Cleanup::Verified));
+        // A Service that has come back is no longer finished, even if its event was lost.
+        let is_over =
+            |fact: &Fact<Service>| fact.deleted && finished(&Key::Service(fact.object.metadata.uid.clone()));
+        let (over, open): (Vec<_>, Vec<_>) = services.iter().partition(|stored| is_over(&stored.value));
+        let since = Some(self.now());
+        let mut nudges =
+            service_nudges(open.iter().map(|stored| stored.value.object.metadata.uid.clone()), since);
+        let others = [
+            (Function::RouteNeeded, !self.settings.pod_cidrs.is_empty()),
+            (Function::ApiLoadBalancer, api.is_some_and(|fact| !fact.deleted || !finished(&Key::Api))),
+        ];
+        nudges.extend(others.into_iter().filter(|&(_, due)| due).map(|(function, _)| Nudge {
+            function,
+            services: Vec::new(),
+            since,
+        }));
+        self.publish(RECONCILE_REQUESTED, &nudges).await?;
+        self.note(format!("asked for a look at {} Services", open.len()));
+
+        for tombstone in over.into_iter().filter(|stored| stored.expires.is_none()) {
+            self.expire(tombstone).await?;
+        }
+        self.take_stock(&states).await
+    }
+
+    async fn expire(&self, tombstone: &Stored<Fact<Service>>) -> Result<(), Error> {
+        let expires = Some(self.now() + TOMBSTONE_LIFE);
+        let key = Key::Service(tombstone.key.as_str().into()).to_string();
+        let idle = |stored: Option<Stored<Slot<crate::balancers::State>>>| {
+            let slot = stored?.value;
+            (slot.leased_until.is_none() && slot.state.cleanup == Some(Cleanup::Verified))
+                .then_some((slot, expires))
+        };
+        self.update((BALANCERS, &key), idle).await?;
+        self.swap_item((SERVICES, &tombstone.key), Some(&tombstone.revision), &tombstone.value, expires)
+            .await
+            .map(drop)
+    }
+
+    async fn take_stock(&self, states: &States) -> Result<(), Error> {
+        let (cluster, routes) = try_join!(self.cluster(), self.routes_summary())?;
+        let routes = routes.unwrap_or_default();
+        let failing = states
+            .iter()
+            .map(|(key, slot)| (key.to_string(), slot.state.failing_since))
+            .chain([("routes".into(), routes.failing_since)]);
+        let stuck: Vec<_> = failing
+            .filter(|(_, since)| since.is_some_and(|since| self.now() > since + STUCK_AFTER))
+            .collect();
+        for (key, _) in &stuck {
+            tracing::warn!(key, "stuck; `elbow status` has the reason");
+        }
+        let held = states.values().filter(|slot| slot.state.held).count()
+            + usize::from(routes.held)
+            + usize::from(cluster.hold.is_some());
+        self.count("StuckKeys", stuck.len() as u64);
+        self.count("HeldRemovals", held as u64);
+        if let Some(heard_at) = cluster.heard_at {
+            self.count("RelaySilenceSeconds", self.now().saturating_sub(heard_at) / SECOND);
+        }
+        // Until the list of Services is whole, anything could be an orphan.
+        if cluster.horizon.is_some() {
+            let orphans = self.orphans().await?;
+            self.count("Orphans", orphans.len() as u64);
+            for Orphan { kind, name, .. } in orphans {
+                self.note(format!("orphan: {kind} {name}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// What was made for this cluster's Services, and belongs to none that elbow knows.
+    pub async fn orphans(&self) -> Result<Vec<Orphan>, Error> {
+        self.orphans_besides(&[]).await
+    }
+
+    /// The same, where `services` are known too.
+    pub async fn orphans_besides(&self, services: &[Service]) -> Result<Vec<Orphan>, Error> {
+        // AWS first: whatever it shows was recorded before it was made.
+        let (listing, groups) = try_join!(self.listing(), self.groups())?;
+        let (facts, states) = try_join!(self.facts::<Service>(), self.balancer_states())?;
+        let is_done = |uid: &Uid| {
+            states
+                .get(&Key::Service(uid.clone()))
+                .is_some_and(|slot| slot.state.cleanup == Some(Cleanup::Verified))
+        };
+        let recorded =
+            facts.iter().map(|fact| &fact.object).filter(|service| !is_done(&service.metadata.uid));
+        let mut known: BTreeSet<_> = recorded
+            .chain(services)
+            .map(|service| service.owner().balancer_name(&self.settings.cluster))
+            .collect();
+        for state in states
+            .into_values()
+            .map(|slot| slot.state)
+            .filter(|state| state.cleanup != Some(Cleanup::Verified))
+        {
+            known.extend(state.memory.target_groups.into_iter().chain(state.memory.security_groups));
+        }
+
+        // Tags are read only of what could be an orphan.
+        let suspect = |name: &String, vpc: &String| *vpc == self.settings.vpc && !known.contains(name);
+        let (classic, other_classic) =
+            listing.classic.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
+        let (network, other_network) =
+            listing.network.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
+        let target_groups =
+            listing.target_groups.into_iter().filter(|group| suspect(&group.name, &group.vpc)).collect();
+        let mut all = [Observed { classic, network, target_groups }];
+        self.fill_tags(&mut all).await?;
+        let [mut all] = all;
+        all.classic.extend(other_classic);
+        all.network.extend(other_network);
+        Ok(orphans::find(self.settings, &all, &groups, &known))
+    }
+}

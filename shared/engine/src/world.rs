@@ -1,0 +1,125 @@
+//! Everything outside the loop. Each method is one API call.
+
+// An invocation runs on one thread, so nobody needs these futures to be `Send`.
+#![allow(async_fn_in_trait)]
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::action::Action;
+use elbow_core::event::Topic;
+use elbow_core::ids::Arn;
+use elbow_core::tags::Tags;
+use elbow_core::targets::Members;
+use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::{Millis, classic, network};
+
+pub trait World: Cloud + Table + Bus + Clock {}
+impl<T: Cloud + Table + Bus + Clock> World for T {}
+
+/// A call that did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct Fault {
+    /// AWS's error code, as on the wire.
+    pub code: String,
+    pub message: String,
+    /// There was no answer, or a server error, so a write may or may not have been applied.
+    pub uncertain: bool,
+}
+
+impl Fault {
+    pub fn is_throttling(&self) -> bool {
+        [
+            "Throttling",
+            "ThrottlingException",
+            "RequestLimitExceeded",
+            "DependencyThrottle",
+            "ProvisionedThroughputExceededException",
+        ]
+        .contains(&self.code.as_str())
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code.ends_with("NotFound")
+    }
+}
+
+pub type Reply<T> = Result<T, Fault>;
+
+/// Where the next page starts. Absent for the first page, and after the last.
+pub type Token = Option<String>;
+pub type Page<T> = Reply<(Vec<T>, Token)>;
+
+/// What a create call returned.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Created {
+    pub id: Option<String>,
+    pub hostname: Option<String>,
+}
+
+/// EC2, both generations of ELB, and Auto Scaling. Implementations neither retry nor page.
+pub trait Cloud {
+    /// Those in the VPC that have one of the cluster's tag keys.
+    async fn instances(&self, token: Token) -> Page<Instance>;
+    /// Those in the VPC, like the next two.
+    async fn subnets(&self, token: Token) -> Page<Subnet>;
+    async fn route_tables(&self, token: Token) -> Page<RouteTable>;
+    async fn security_groups(&self, token: Token) -> Page<SecurityGroup>;
+
+    /// All in the region, without tags and attributes.
+    async fn classic_balancers(&self, token: Token) -> Page<classic::Found>;
+    /// Takes at most 20 names.
+    async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>>;
+    async fn classic_attributes(&self, name: &str) -> Reply<classic::Attributes>;
+
+    /// All in the region, without listeners, tags and attributes.
+    async fn network_balancers(&self, token: Token) -> Page<network::Found>;
+    /// Takes at most 20 ARNs of load balancers, listeners and target groups.
+    async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>>;
+    async fn network_attributes(&self, balancer: &Arn) -> Reply<network::Attributes>;
+    /// Without tags and extra certificates.
+    async fn listeners(&self, balancer: &Arn, token: Token) -> Page<network::FoundListener>;
+    /// Those besides the default one.
+    async fn listener_certificates(&self, listener: &Arn) -> Reply<BTreeSet<String>>;
+    /// All in the region, without members, tags and attributes.
+    async fn target_groups(&self, token: Token) -> Page<network::TargetGroup>;
+    async fn target_group_attributes(&self, group: &Arn) -> Reply<network::Attributes>;
+    /// Without those that are draining.
+    async fn targets(&self, group: &Arn) -> Reply<Members>;
+
+    async fn write(&self, action: &Action) -> Reply<Created>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item {
+    pub partition: String,
+    pub key: String,
+    pub format: u32,
+    /// Different for every write.
+    pub revision: String,
+    /// In seconds since the Unix epoch. The item may be read for days afterwards.
+    pub expires: Option<u64>,
+    /// JSON.
+    pub body: String,
+}
+
+/// DynamoDB. Every read is strongly consistent.
+pub trait Table {
+    async fn get(&self, partition: &str, key: &str) -> Reply<Option<Item>>;
+    async fn query(&self, partition: &str, token: Token) -> Page<Item>;
+    /// Writes the item if the stored one has the `expected` revision, or is absent and none is
+    /// expected. A stored item with the new revision also counts: a retry has met its first attempt.
+    async fn put(&self, item: &Item, expected: Option<&str>) -> Reply<bool>;
+}
+
+/// elbow's EventBridge bus.
+pub trait Bus {
+    /// Takes at most ten JSON details. Fails unless every one was accepted.
+    async fn publish(&self, topic: Topic, details: &[String]) -> Reply<()>;
+}
+
+pub trait Clock {
+    fn now(&self) -> Millis;
+    async fn sleep(&self, span: Millis);
+    fn random(&self) -> u64;
+}
