@@ -1,1 +1,119 @@
-fn main() {}
+//! elbow's eyes and hands in the cluster: publishes Services and Nodes, and writes results back.
+//!
+//! It holds no permission to change the network. [`ledger`] makes every decision, without I/O, and
+//! [`leader`] carries them out for as long as [`election`] says that this replica leads.
+
+mod bus;
+mod cluster;
+mod election;
+mod leader;
+mod ledger;
+mod notices;
+mod telemetry;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Parser, value_parser};
+use elbow_core::settings::Mode;
+use elbow_features as _;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use self::bus::Bus;
+use self::election::Election;
+use self::telemetry::Telemetry;
+
+/// Publishes a cluster's Services and Nodes to elbow, and writes the results back.
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Options {
+    /// The stack's EventBusName output
+    #[arg(long, env = "ELBOW_EVENT_BUS")]
+    event_bus: String,
+    /// The stack's StatusQueueUrl output
+    #[arg(long, env = "ELBOW_STATUS_QUEUE_URL")]
+    status_queue_url: String,
+    /// enforce, or observe: publish, but write nothing to the cluster except the lease
+    #[arg(long, env = "ELBOW_MODE", default_value = "enforce")]
+    mode: Mode,
+    /// A loadBalancerClass to serve, besides Services that have none
+    #[arg(long, env = "ELBOW_LOAD_BALANCER_CLASS")]
+    load_balancer_class: Option<String>,
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, env = "ELBOW_LISTEN", default_value = "127.0.0.1:10270")]
+    listen: SocketAddr,
+    /// The namespace of the leader's Lease
+    #[arg(long, env = "ELBOW_LEASE_NAMESPACE", default_value = "kube-system")]
+    lease_namespace: String,
+    /// Its name
+    #[arg(long, env = "ELBOW_LEASE_NAME", default_value = "elbow-relay")]
+    lease_name: String,
+    /// This replica's name in the Lease [default: the host name and a random suffix]
+    #[arg(long, env = "ELBOW_IDENTITY")]
+    identity: Option<String>,
+    /// How long a leader that has stopped renewing its Lease is waited for
+    #[arg(long, env = "ELBOW_LEASE_SECONDS", default_value_t = 15, value_parser = value_parser!(u16).range(2..))]
+    lease_seconds: u16,
+    /// The time between listings of the whole cluster
+    #[arg(long, env = "ELBOW_SNAPSHOT_SECONDS", default_value_t = 600, value_parser = value_parser!(u16).range(1..))]
+    snapshot_seconds: u16,
+    /// How long a result is waited for before its event is sent again
+    #[arg(long, env = "ELBOW_RESEND_SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
+    resend_seconds: u16,
+}
+
+fn seconds(count: u16) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let options = Options::parse();
+    let ours = Targets::new().with_default(Level::WARN).with_target("elbow", Level::INFO);
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().json().flatten_event(true))
+        .with(ours)
+        .init();
+    match run(&options).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(options: &Options) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let client = kube::Client::try_default()
+        .await
+        .context("cannot reach the cluster; set KUBECONFIG, or run in a pod")?;
+    let telemetry = Telemetry::default();
+    let bus = Bus::connect(options, &telemetry).await;
+    let election = Election::new(client.clone(), options);
+    let work = async {
+        loop {
+            election.win(&telemetry).await;
+            telemetry.leader.set(1);
+            tokio::select! {
+                () = election.keep() => tracing::warn!("no longer the leader"),
+                () = leader::lead(options, &client, &bus, &election, &telemetry) => {}
+            }
+            telemetry.stand_by();
+        }
+    };
+    let outcome = tokio::select! {
+        served = telemetry.serve(options.listen) => served.with_context(|| format!("cannot listen on {}; set ELBOW_LISTEN", options.listen)),
+        never = work => never,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    // Nothing needs flushing: the next leader starts by listing and sending everything.
+    election.resign().await;
+    outcome
+}

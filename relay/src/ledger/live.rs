@@ -1,0 +1,139 @@
+//! An object as the API server last showed it, and what a result asks to have written to it.
+
+use elbow_core::digest::Digest;
+use elbow_core::ids::Uid;
+use elbow_core::node::Node;
+use elbow_core::report::{Outcome, Report};
+use elbow_core::service::{Claim, FINALIZER, Service};
+
+#[derive(Clone, Debug)]
+pub enum Live {
+    /// With all its finalizers, because a patch replaces the list.
+    Service { service: Box<Service>, finalizers: Vec<String> },
+    /// With its `NetworkUnavailable` condition and that condition's message.
+    Node { node: Box<Node>, unavailable: Option<(bool, String)> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    Finalizers(Vec<String>),
+    Hostname(Option<String>),
+    Network { unavailable: bool, message: String },
+}
+
+impl Live {
+    pub fn uid(&self) -> &Uid {
+        match self {
+            Self::Service { service, .. } => &service.metadata.uid,
+            Self::Node { node, .. } => &node.metadata.uid,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Service { service, .. } => &service.metadata.name,
+            Self::Node { node, .. } => &node.metadata.name,
+        }
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Service { service, .. } => Some(&service.metadata.namespace),
+            Self::Node { .. } => None,
+        }
+    }
+
+    pub fn resource_version(&self) -> &str {
+        match self {
+            Self::Service { service, .. } => &service.metadata.resource_version,
+            Self::Node { node, .. } => &node.metadata.resource_version,
+        }
+    }
+
+    pub(super) fn is_older_than(&self, other: &Self) -> bool {
+        self.resource_version().parse::<u64>().ok() < other.resource_version().parse().ok()
+    }
+
+    /// Changes with what elbow acts on, and not with heartbeats or the relay's own writes.
+    pub(super) fn substance(&self) -> Digest {
+        match self {
+            Self::Service { service, .. } => {
+                let metadata = &service.metadata;
+                Digest::of(&(
+                    &metadata.annotations,
+                    metadata.deletion_timestamp.is_some(),
+                    &service.spec,
+                    &service.over_limit,
+                ))
+            }
+            Self::Node { node, .. } => {
+                Digest::of(&(&node.metadata.labels, node.metadata.deletion_timestamp.is_some(), &node.spec))
+            }
+        }
+    }
+
+    pub(super) fn claim(&self, class: Option<&str>) -> Option<Claim> {
+        let Self::Service { service, .. } = self else { return None };
+        Some(service.claim(class))
+    }
+
+    /// Whether elbow has to know of it. A finalizer means that there may be something to clean up.
+    pub(super) fn matters(&self, class: Option<&str>) -> bool {
+        match self {
+            Self::Service { service, .. } => service.has_finalizer() || service.claim(class) == Claim::Ours,
+            Self::Node { .. } => true,
+        }
+    }
+
+    /// The write that must come before anything is published, or a quick delete would leak.
+    pub(super) fn protection(&self, class: Option<&str>) -> Option<Write> {
+        let Self::Service { service, finalizers } = self else { return None };
+        let unprotected = service.claim(class) == Claim::Ours && !service.has_finalizer();
+        unprotected.then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
+    }
+
+    /// The next write that brings it in line with a result for its current substance.
+    pub(super) fn reaction(&self, report: &Report, class: Option<&str>) -> Option<Write> {
+        match self {
+            Self::Service { service, finalizers } => {
+                let shown: Vec<_> =
+                    service.status.load_balancer.ingress.iter().map(|ingress| &ingress.hostname).collect();
+                match (service.claim(class), report.outcome) {
+                    // A half-built load balancer is not announced: DNS records follow the status.
+                    (Claim::Ours, Outcome::Ready | Outcome::Refused) => (report.hostname.is_some()
+                        && shown != [&report.hostname])
+                    .then(|| Write::Hostname(report.hostname.clone())),
+                    (Claim::Unwanted, Outcome::Deleted)
+                        if service.has_ingress() && !service.is_load_balancer() =>
+                    {
+                        Some(Write::Hostname(None))
+                    }
+                    (Claim::Unwanted, Outcome::Deleted) => {
+                        let others = finalizers.iter().filter(|&finalizer| finalizer != FINALIZER);
+                        service.has_finalizer().then(|| Write::Finalizers(others.cloned().collect()))
+                    }
+                    (Claim::Ours | Claim::Unwanted | Claim::Elsewhere(_), _) => None,
+                }
+            }
+            Self::Node { unavailable, .. } => match report.outcome {
+                Outcome::Ready => {
+                    let message = format!("elbow routes {} to this Node", report.routes.join(" and "));
+                    (!matches!(unavailable, Some((false, _))))
+                        .then_some(Write::Network { unavailable: false, message })
+                }
+                // Only a route that is known to be missing takes a Node out of service.
+                Outcome::Refused => {
+                    let message =
+                        report.messages.first().map(|message| message.text.clone()).unwrap_or_default();
+                    (*unavailable != Some((true, message.clone())))
+                        .then_some(Write::Network { unavailable: true, message })
+                }
+                Outcome::Deleted
+                | Outcome::Waiting
+                | Outcome::Failed
+                | Outcome::Ignored
+                | Outcome::Planned => None,
+            },
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! Every decision of one listing's lifetime: what to publish, what to write, and what to send again.
+//!
+//! It does no I/O. Each method takes one piece of news, and leaves its consequences in `effects`.
+
+mod live;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use elbow_core::digest::Digest;
+use elbow_core::event::{self, Change, Listed, Snapshot, Topic, Watch};
+use elbow_core::ids::Uid;
+use elbow_core::report::{Kind, Outcome, Report};
+use elbow_core::service::Claim;
+use elbow_core::{Millis, limits};
+use serde::Serialize;
+
+pub use self::live::{Live, Write};
+use crate::notices::{Notice, Told};
+
+const RETRY_WRITE_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy<'a> {
+    pub enforcing: bool,
+    pub class: Option<&'a str>,
+    pub resend_after: Duration,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Publish(Topic, String),
+    /// Must be answered by [`Ledger::written`]. An object has one write under way at most.
+    Write(Live, Write),
+    Tell(Live, Notice),
+}
+
+/// Events that have had no result.
+#[derive(Debug)]
+struct Pending {
+    events: Vec<(Topic, String)>,
+    sent: Instant,
+    resends: u32,
+}
+
+#[derive(Debug)]
+struct Tracked {
+    live: Live,
+    gone: bool,
+    /// The version that was last published, and its substance. Only a result for it counts.
+    published: Option<(String, Digest)>,
+    /// The time of the newest result for that version.
+    answered: Millis,
+    /// A result that has yet to be written. Afterwards it is forgotten, so that the relay never
+    /// fights another writer.
+    unwritten: Option<Report>,
+    writing: bool,
+    /// A write failed, and is not tried again before this unless the object changes.
+    retry_at: Option<Instant>,
+}
+
+pub struct Ledger<'a> {
+    policy: Policy<'a>,
+    told: &'a mut Told,
+    epoch: Millis,
+    objects: BTreeMap<Uid, Tracked>,
+    pending: BTreeMap<(Kind, Uid), Pending>,
+    listed: bool,
+    pub effects: Vec<Effect>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(policy: Policy<'a>, told: &'a mut Told, epoch: Millis) -> Self {
+        Self {
+            policy,
+            told,
+            epoch,
+            objects: BTreeMap::new(),
+            pending: BTreeMap::new(),
+            listed: false,
+            effects: Vec::new(),
+        }
+    }
+
+    /// How many events have had no result, or cannot even be sent yet.
+    pub fn unanswered(&self) -> usize {
+        self.pending.len() + self.objects.values().filter(|tracked| tracked.published.is_none()).count()
+    }
+
+    pub fn saw(&mut self, live: Live, gone: bool, now: Instant) {
+        let uid = live.uid().clone();
+        match self.objects.get_mut(&uid) {
+            // The answer to a patch can overtake the watch.
+            Some(tracked) if tracked.gone || (live.is_older_than(&tracked.live) && !gone) => return,
+            Some(tracked) => {
+                let live = if live.is_older_than(&tracked.live) { tracked.live.clone() } else { live };
+                (tracked.live, tracked.gone, tracked.retry_at) = (live, gone, None);
+            }
+            None if gone || !live.matters(self.policy.class) => return,
+            None => {
+                let tracked = Tracked {
+                    live,
+                    gone,
+                    published: None,
+                    answered: 0,
+                    unwritten: None,
+                    writing: false,
+                    retry_at: None,
+                };
+                self.objects.insert(uid.clone(), tracked);
+            }
+        }
+        self.advance(&uid, now);
+    }
+
+    /// Both kinds have been listed. The snapshot names even a Service that still waits for its
+    /// finalizer: leaving it out would say that it is gone.
+    pub fn listed(&mut self, now: Instant) {
+        self.listed = true;
+        self.told.retain(|uid| self.objects.contains_key(uid));
+        let present: Vec<_> = self.objects.values().filter(|tracked| !tracked.gone).collect();
+        let chunks: Vec<&[&Tracked]> =
+            if present.is_empty() { vec![&[]] } else { present.chunks(limits::SNAPSHOT_PART).collect() };
+        let parts = (1..).zip(&chunks).map(|(part, chunk)| {
+            let entry = |tracked: &&Tracked| Listed {
+                uid: tracked.live.uid().clone(),
+                resource_version: tracked
+                    .published
+                    .as_ref()
+                    .map_or(tracked.live.resource_version(), |(version, _)| version)
+                    .into(),
+            };
+            let of_kind = |services| {
+                chunk
+                    .iter()
+                    .filter(|tracked| tracked.live.namespace().is_some() == services)
+                    .map(entry)
+                    .collect()
+            };
+            let parts = chunks.len().try_into().unwrap_or(u32::MAX);
+            (
+                event::CLUSTER_SNAPSHOT,
+                json(&Snapshot {
+                    epoch: self.epoch,
+                    part,
+                    parts,
+                    services: of_kind(true),
+                    nodes: of_kind(false),
+                }),
+            )
+        });
+        let events = parts.collect();
+        self.send((Kind::Snapshot, Uid::default()), events, now);
+    }
+
+    pub fn answered(&mut self, report: Report, now: Instant) {
+        let key = (report.kind, report.uid.clone());
+        if report.epoch != self.epoch {
+            return;
+        }
+        if report.kind == Kind::Snapshot {
+            self.pending.remove(&key);
+            return report.messages.iter().for_each(|message| tracing::warn!("snapshot: {message}"));
+        }
+        let Some(tracked) = self.objects.get_mut(&report.uid) else { return };
+        if tracked.published.as_ref().is_none_or(|(version, _)| *version != report.resource_version) {
+            return;
+        }
+        self.pending.remove(&key);
+        if report.kind != Kind::Node && report.time > tracked.answered && !tracked.gone {
+            tracked.answered = report.time;
+            let deleting = tracked.live.claim(self.policy.class) == Some(Claim::Unwanted);
+            // What holds for all routes is said only to a Node that is just getting its own.
+            let routine = report.kind == Kind::Route
+                && report.outcome == Outcome::Ready
+                && tracked.live.reaction(&report, None).is_none();
+            if self.policy.enforcing && !routine {
+                let notices = self.told.filter(
+                    &report.uid,
+                    &tracked.live.substance(),
+                    Notice::of(&report, deleting),
+                    now,
+                );
+                self.effects
+                    .extend(notices.into_iter().map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+            }
+            tracked.unwritten = Some(report);
+        }
+        self.advance(&key.1, now);
+    }
+
+    /// A write has ended, with the object as it now is if it succeeded.
+    pub fn written(&mut self, uid: &Uid, patched: Option<Live>, now: Instant) {
+        let Some(tracked) = self.objects.get_mut(uid) else { return };
+        tracked.writing = false;
+        match patched {
+            Some(live) => {
+                // Whatever others have done since, this result has had its say.
+                tracked.unwritten.take_if(|report| live.reaction(report, self.policy.class).is_none());
+                // A webhook can undo a patch. That must not become a tight loop.
+                let undone = live.protection(self.policy.class).is_some()
+                    || (tracked.unwritten.is_some() && !tracked.live.is_older_than(&live));
+                tracked.retry_at = undone.then(|| now + RETRY_WRITE_AFTER);
+                if tracked.live.is_older_than(&live) && !tracked.gone {
+                    tracked.live = live;
+                }
+            }
+            None => tracked.retry_at = Some(now + RETRY_WRITE_AFTER),
+        }
+        self.advance(uid, now);
+    }
+
+    /// Retries failed writes, and sends again what has had no result. Returns how many that was.
+    pub fn tick(&mut self, now: Instant) -> usize {
+        let due = self
+            .objects
+            .iter_mut()
+            .filter_map(|(uid, tracked)| tracked.retry_at.take_if(|time| *time <= now).map(|_| uid.clone()));
+        for uid in due.collect::<Vec<_>>() {
+            self.advance(&uid, now);
+        }
+        let mut resent = 0;
+        for ((kind, uid), pending) in &mut self.pending {
+            if now < pending.sent + self.policy.resend_after * (1 << pending.resends.min(3)) {
+                continue;
+            }
+            (pending.sent, pending.resends, resent) = (now, pending.resends + 1, resent + 1);
+            self.effects
+                .extend(pending.events.iter().map(|(topic, detail)| Effect::Publish(*topic, detail.clone())));
+            let first_time = *kind == Kind::Service && pending.resends == 1 && self.policy.enforcing;
+            let service = self.objects.get(uid).filter(|tracked| first_time && !tracked.gone);
+            self.effects
+                .extend(service.map(|tracked| Effect::Tell(tracked.live.clone(), Notice::unanswered())));
+        }
+        resent
+    }
+
+    /// Takes whatever step one object is ready for.
+    fn advance(&mut self, uid: &Uid, now: Instant) {
+        let Policy { enforcing, class, .. } = self.policy;
+        let Some(tracked) = self.objects.get_mut(uid) else { return };
+        let protection = tracked.live.protection(class).filter(|_| enforcing && !tracked.gone);
+        let substance = Digest::of(&(tracked.live.substance(), tracked.gone));
+        let mut events = Vec::new();
+        if tracked.published.as_ref().is_none_or(|(_, published)| *published != substance) {
+            // No earlier result applies to what the object has become.
+            (tracked.answered, tracked.unwritten) = (0, None);
+            let change = match tracked.published.take() {
+                _ if tracked.gone => Change::Deleted,
+                Some(_) => Change::Modified,
+                None => Change::Added,
+            };
+            if protection.is_none() {
+                tracked.published = Some((tracked.live.resource_version().into(), substance));
+                events = changes(&tracked.live, change, self.epoch);
+                let claim = tracked.live.claim(class).filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
+                let started = claim
+                    .filter(|_| enforcing && self.listed && !tracked.gone)
+                    .map(|claim| Notice::started(claim == Claim::Unwanted));
+                self.effects.extend(started.map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+            } else {
+                self.pending.remove(&(Kind::Service, uid.clone()));
+            }
+        }
+        if enforcing && !tracked.gone && !tracked.writing && tracked.retry_at.is_none() {
+            let write = protection.or_else(|| {
+                let reaction = tracked.live.reaction(tracked.unwritten.as_ref()?, class);
+                tracked.unwritten.take_if(|_| reaction.is_none());
+                reaction
+            });
+            tracked.writing = write.is_some();
+            self.effects.extend(write.map(|write| Effect::Write(tracked.live.clone(), write)));
+        }
+        for (kind, event) in events {
+            self.send((kind, uid.clone()), vec![event], now);
+        }
+    }
+
+    fn send(&mut self, key: (Kind, Uid), events: Vec<(Topic, String)>, now: Instant) {
+        self.effects.extend(events.iter().map(|(topic, detail)| Effect::Publish(*topic, detail.clone())));
+        self.pending.insert(key, Pending { events, sent: now, resends: 0 });
+    }
+}
+
+/// The events that announce a change, each with the kind of result that answers it.
+fn changes(live: &Live, change: Change, epoch: Millis) -> Vec<(Kind, (Topic, String))> {
+    match live {
+        Live::Service { service, .. } => {
+            vec![(Kind::Service, (event::SERVICE_CHANGED, json(&Watch { change, object: service, epoch })))]
+        }
+        Live::Node { node, .. } => {
+            let detail = json(&Watch { change, object: node, epoch });
+            vec![
+                (Kind::Node, (event::NODE_CHANGED, detail.clone())),
+                (Kind::Route, (event::ROUTE_NEEDED, detail)),
+            ]
+        }
+    }
+}
+
+/// These types have only text for keys, so they always serialise.
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}

@@ -1,0 +1,96 @@
+//! Turns results into Kubernetes Events, under cloud-provider-aws's reasons where it has one.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use elbow_core::digest::Digest;
+use elbow_core::ids::Uid;
+use elbow_core::message::{Message, Severity};
+use elbow_core::report::{Kind, Outcome, Report};
+
+/// The API server keeps an Event for an hour. A warning that still holds is repeated before then.
+const REPEAT_AFTER: Duration = Duration::from_secs(45 * 60);
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Notice {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub text: String,
+}
+
+impl Notice {
+    fn normal(reason: &'static str, text: impl Into<String>) -> Self {
+        Self { warning: false, reason, text: text.into() }
+    }
+
+    pub fn started(deleting: bool) -> Self {
+        if deleting {
+            Self::normal("DeletingLoadBalancer", "Deleting load balancer")
+        } else {
+            Self::normal("EnsuringLoadBalancer", "Ensuring load balancer")
+        }
+    }
+
+    pub fn unanswered() -> Self {
+        let text = "elbow has not answered; check the relay's log, its bus and status queue settings, and `elbow status`";
+        Self { warning: true, ..Self::normal("NoResult", text) }
+    }
+
+    pub fn of(report: &Report, deleting: bool) -> Vec<Self> {
+        let waiting = report.outcome == Outcome::Waiting;
+        let (failed, warned, waits) = match report.kind {
+            Kind::Service if deleting => {
+                ("DeleteLoadBalancerFailed", "LoadBalancerWarning", "WaitingForLoadBalancer")
+            }
+            Kind::Service => ("SyncLoadBalancerFailed", "LoadBalancerWarning", "WaitingForLoadBalancer"),
+            Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
+            Kind::Node | Kind::Snapshot | Kind::ApiLoadBalancer => return Vec::new(),
+        };
+        let headline = match (report.kind, report.outcome, &report.hostname) {
+            (Kind::Service, Outcome::Ready, Some(hostname)) => {
+                Some(Self::normal("EnsuredLoadBalancer", format!("Ensured load balancer {hostname}")))
+            }
+            (Kind::Service, Outcome::Deleted, _) => {
+                Some(Self::normal("DeletedLoadBalancer", "Deleted load balancer"))
+            }
+            _ => None,
+        };
+        let detail = |message: &Message| {
+            let (warning, reason) = match message.severity {
+                Severity::Error => (true, failed),
+                Severity::Warning => (true, if waiting { waits } else { warned }),
+                Severity::Info => (false, "Note"),
+            };
+            Self { warning, reason, text: message.to_string() }
+        };
+        headline.into_iter().chain(report.messages.iter().map(detail)).collect()
+    }
+}
+
+/// What each object was last told, so that listings and sweeps do not say it all again.
+#[derive(Debug, Default)]
+pub struct Told(HashMap<Uid, (Digest, Instant)>);
+
+impl Told {
+    /// Those of the notices that are news. An `edit` makes everything news again.
+    pub fn filter(
+        &mut self,
+        uid: &Uid,
+        edit: &Digest,
+        mut notices: Vec<Notice>,
+        now: Instant,
+    ) -> Vec<Notice> {
+        let digest = Digest::of(&(edit, &notices));
+        match self.0.get(uid) {
+            Some((told, time)) if *told == digest && now < *time + REPEAT_AFTER => return Vec::new(),
+            Some((told, _)) if *told == digest => notices.retain(|notice| notice.warning),
+            _ => {}
+        }
+        self.0.insert(uid.clone(), (digest, now));
+        notices
+    }
+
+    pub fn retain(&mut self, exists: impl Fn(&Uid) -> bool) {
+        self.0.retain(|uid, _| exists(uid));
+    }
+}
