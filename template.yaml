@@ -134,7 +134,7 @@ Parameters:
     MaxValue: 1000
   BatchWindowSeconds:
     Type: Number
-    Default: 1
+    Default: 0
     Description: How long events gather into a batch of up to 100. With 0, up to 10 go at once
     MinValue: 0
     MaxValue: 20
