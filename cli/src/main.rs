@@ -1,1 +1,190 @@
-fn main() {}
+//! The `elbow` command.
+
+mod commands;
+mod input;
+mod screen;
+mod site;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use self::screen::{Format, Screen};
+use self::site::Site;
+
+/// Checks, plans and inspects the load balancers and pod routes of a Kubernetes cluster on AWS.
+#[derive(Debug, Parser)]
+#[command(name = "elbow", version, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    place: Place,
+    /// How to print results
+    #[arg(short, long, global = true, value_enum, default_value_t)]
+    output: Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Args)]
+struct Place {
+    /// The CloudFormation stack to take settings from [default: the ELBOW_* variables]
+    #[arg(long, global = true, env = "ELBOW_STACK", value_name = "NAME")]
+    stack: Option<String>,
+    /// The AWS profile [default: the SDK's]
+    #[arg(long, global = true, value_name = "NAME")]
+    profile: Option<String>,
+    /// The AWS region [default: the SDK's]
+    #[arg(long, global = true, value_name = "NAME")]
+    region: Option<String>,
+}
+
+#[derive(Debug, Args)]
+struct Files {
+    /// YAML or JSON manifests: files, directories, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., required = true)]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+struct Waiting {
+    /// Show progress until there is a result
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    timeout: u32,
+}
+
+#[derive(Debug, Args)]
+struct Consent {
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// List every error and warning in Service and kops manifests, offline
+    Check(Files),
+    /// Show what elbow would change in AWS, using only read calls
+    Plan {
+        /// Manifests of Services, Nodes or a kops cluster [default: the live cluster]
+        #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
+        paths: Vec<PathBuf>,
+        /// The kubeconfig context of the live cluster
+        #[arg(long, value_name = "NAME", conflicts_with = "paths")]
+        context: Option<String>,
+        /// Exit with 0 for no changes, 1 for an error and 2 for changes
+        #[arg(long)]
+        detailed_exitcode: bool,
+    },
+    /// Show every load balancer and the routes, or one load balancer in detail
+    Status {
+        /// NAMESPACE/NAME of a Service, or api
+        name: Option<String>,
+    },
+    /// Check tags, route tables, node groups and quotas, and look for a second controller
+    Doctor {
+        /// Also read the live cluster, through the kubeconfig
+        #[arg(long)]
+        live: bool,
+        /// The kubeconfig context; implies --live
+        #[arg(long, value_name = "NAME")]
+        context: Option<String>,
+    },
+    /// Create or change the API server's load balancer, from `kops get all -o yaml`
+    Apply {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Delete the API server's load balancer
+    Delete {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        waiting: Waiting,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Release a mass removal that is being held
+    Approve(Consent),
+    /// Send dead letters back to their functions
+    Redrive {
+        /// Only list them
+        #[arg(long)]
+        dry_run: bool,
+        /// Delete those that no function could read
+        #[arg(long, conflicts_with = "dry_run")]
+        discard_malformed: bool,
+    },
+    /// List resources that were made for the cluster and belong to no known Service
+    Orphans,
+    /// Remove everything that elbow owns, once the cluster is gone
+    Teardown {
+        #[command(flatten)]
+        consent: Consent,
+        /// Go on even though the cluster seems to be alive
+        #[arg(long)]
+        force: bool,
+        /// How long to wait for AWS to let go of security groups
+        #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+        timeout: u32,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // clap would exit with 2, which `plan --detailed-exitcode` gives another meaning.
+        Err(error) => {
+            error.print().ok();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let screen = Screen::new(cli.output);
+    Box::pin(run(cli, &screen)).await.unwrap_or_else(|error| {
+        screen.fail(&error);
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result<ExitCode> {
+    let site = async || Site::open(&place).await;
+    match command {
+        Command::Check(files) => commands::check::run(&place, &files.paths, screen).await,
+        Command::Plan { paths, context, detailed_exitcode } => {
+            commands::plan::run(&site().await?, &paths, context, detailed_exitcode, screen).await
+        }
+        Command::Status { name } => commands::status::run(&site().await?, name.as_deref(), screen).await,
+        Command::Doctor { live, context } => {
+            commands::doctor::run(&site().await?, (live || context.is_some()).then_some(context), screen)
+                .await
+        }
+        Command::Apply { files, waiting } => {
+            commands::api::apply(&site().await?, &files.paths, &waiting, screen).await
+        }
+        Command::Delete { files, waiting, consent } => {
+            commands::api::delete(&site().await?, &files.paths, &waiting, consent.yes, screen).await
+        }
+        Command::Approve(consent) => commands::approve::run(&site().await?, consent.yes, screen).await,
+        Command::Redrive { dry_run, discard_malformed } => {
+            commands::redrive::run(&site().await?, dry_run, discard_malformed, screen).await
+        }
+        Command::Orphans => commands::orphans::run(&site().await?, screen).await,
+        Command::Teardown { consent, force, timeout } => {
+            commands::teardown::run(&site().await?, consent.yes, force, timeout, screen).await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "elbow", &mut script);
+            screen::print(&String::from_utf8_lossy(&script));
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}

@@ -12,7 +12,7 @@ use crate::tags::{CLUSTER_PREFIX, Cluster};
 use crate::vpc::{Route, Subnet, Vpc};
 
 /// AWS wants this many free addresses in a subnet before it puts a load balancer there.
-const ADDRESSES_NEEDED: u32 = 8;
+pub const ADDRESSES_NEEDED: u32 = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Placement {
@@ -79,10 +79,7 @@ fn resolve<'a>(draft: &mut Draft<'a>, references: &[Reference]) -> Vec<&'a Subne
 
 fn discover<'a>(draft: &mut Draft<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
     let (vpc, settings, scheme) = (draft.context.vpc, draft.context.settings, draft.desired.scheme);
-    let role = match scheme {
-        Scheme::Internal => "kubernetes.io/role/internal-elb",
-        Scheme::InternetFacing => "kubernetes.io/role/elb",
-    };
+    let role = role_tag(scheme);
     let mut ranked: Vec<_> =
         vpc.subnets.iter().filter(|subnet| is_eligible(subnet, vpc, &settings.cluster, scheme)).collect();
     // An attached subnet stays while it is eligible: leaving it would cut its zone's connections.
@@ -120,6 +117,14 @@ fn discover<'a>(draft: &mut Draft<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet
         ));
     }
     by_zone.into_values().collect()
+}
+
+/// The tag key that makes discovery prefer a subnet.
+pub fn role_tag(scheme: Scheme) -> &'static str {
+    match scheme {
+        Scheme::Internal => "kubernetes.io/role/internal-elb",
+        Scheme::InternetFacing => "kubernetes.io/role/elb",
+    }
 }
 
 /// Whether discovery may choose a subnet.

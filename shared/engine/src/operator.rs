@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use crate::apply::Run;
 use crate::balancers::{Ask, Cleanup, Preview, State, Subject};
+use crate::store::{API, BALANCERS, Slot};
 use crate::world::World;
 use crate::{Engine, Error, RoutesSummary};
 
@@ -141,6 +142,14 @@ impl<W: World> Engine<'_, W> {
             snapshot_complete,
             held,
         })
+    }
+
+    /// The last result for the API server's load balancer.
+    pub async fn api_result(&self) -> Result<Option<Report>, Error> {
+        Ok(self
+            .load::<Slot<State>>(BALANCERS, API)
+            .await?
+            .and_then(|stored| stored.value.state.last_report()))
     }
 
     pub async fn preview_routes(&self, roster: &Roster) -> Result<RoutesPreview, Error> {

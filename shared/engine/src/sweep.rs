@@ -113,11 +113,6 @@ impl<W: World> Engine<'_, W> {
 
     /// What was made for this cluster's Services, and belongs to none that elbow knows.
     pub async fn orphans(&self) -> Result<Vec<Orphan>, Error> {
-        self.orphans_besides(&[]).await
-    }
-
-    /// The same, where `services` are known too.
-    pub async fn orphans_besides(&self, services: &[Service]) -> Result<Vec<Orphan>, Error> {
         // AWS first: whatever it shows was recorded before it was made.
         let (listing, groups) = try_join!(self.listing(), self.groups())?;
         let (facts, states) = try_join!(self.facts::<Service>(), self.balancer_states())?;
@@ -128,10 +123,8 @@ impl<W: World> Engine<'_, W> {
         };
         let recorded =
             facts.iter().map(|fact| &fact.object).filter(|service| !is_done(&service.metadata.uid));
-        let mut known: BTreeSet<_> = recorded
-            .chain(services)
-            .map(|service| service.owner().balancer_name(&self.settings.cluster))
-            .collect();
+        let mut known: BTreeSet<_> =
+            recorded.map(|service| service.owner().balancer_name(&self.settings.cluster)).collect();
         for state in states
             .into_values()
             .map(|slot| slot.state)

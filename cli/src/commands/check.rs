@@ -1,0 +1,84 @@
+//! `elbow check`: everything that can be said about manifests without AWS.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use elbow_core::message::{Checked, Message, Severity};
+use elbow_core::service::Claim;
+use elbow_core::settings::Settings;
+use serde_json::json;
+
+use crate::Place;
+use crate::input::Inputs;
+use crate::screen::{Screen, count};
+use crate::site::{self, Variables};
+
+fn messages<T>(checked: Checked<T>) -> Vec<Message> {
+    checked.map_or_else(|messages| messages, |(_, warnings)| warnings)
+}
+
+/// The settings that are given, with stand-ins for the two that have no default.
+fn settings(variables: &Variables, cluster: &str, vpc: &str) -> anyhow::Result<Settings> {
+    let stand_in = |name: &str| match name {
+        "ELBOW_CLUSTER_NAME" => Some("kubernetes".into()),
+        "ELBOW_VPC_ID" => Some("vpc-0".into()),
+        _ => None,
+    };
+    let mut settings = Settings::read(|name| variables.get(name).cloned().or_else(|| stand_in(name)))?;
+    for (name, setting, own) in [
+        ("ELBOW_CLUSTER_NAME", &mut settings.cluster.name, cluster),
+        ("ELBOW_VPC_ID", &mut settings.vpc, vpc),
+    ] {
+        if !variables.contains_key(name) && !own.is_empty() {
+            *setting = own.into();
+        }
+    }
+    Ok(settings)
+}
+
+pub async fn run(place: &Place, paths: &[PathBuf], screen: &Screen) -> anyhow::Result<ExitCode> {
+    let variables = site::variables(place).await?;
+    let Inputs { services, clusters, problems: mut all, .. } = Inputs::read(paths)?;
+    let (mut checked, class) = (0, variables.get("ELBOW_LOAD_BALANCER_CLASS").map(String::as_str));
+    for mut file in services {
+        file.complete(None);
+        let service = &file.service;
+        let found = match service.claim(class) {
+            Claim::Ours => {
+                // With no cluster to go by, a chart's own ownership tag names it.
+                let tags = service.metadata.annotations.get(&elbow_core::service::annotations::TAGS.key());
+                let cluster = tags
+                    .and_then(|tags| tags.split("kubernetes.io/cluster/").nth(1)?.split(['=', ',']).next());
+                messages(service.desired(&settings(&variables, cluster.unwrap_or_default().trim(), "")?))
+            }
+            Claim::Elsewhere(reason) => vec![Message { severity: Severity::Info, ..reason }],
+            Claim::Unwanted if service.metadata.annotations.is_empty() || service.is_load_balancer() => {
+                continue;
+            }
+            Claim::Unwanted => vec![Message::warning(
+                "spec.type",
+                "is not LoadBalancer, so the load balancer annotations have no effect",
+            )],
+        };
+        all.extend(found.into_iter().map(|message| file.origin.locate(message)));
+        checked += 1;
+    }
+    for kops in &clusters {
+        let cluster = &kops.manifest.cluster;
+        let settings = settings(&variables, &cluster.metadata.name, &cluster.spec.network_id)?;
+        let found = match kops.manifest.balancer() {
+            Some(_) => messages(kops.manifest.desired(&settings)),
+            None => vec![Message::info("the cluster asks for no API load balancer")],
+        };
+        all.extend(found.into_iter().map(|message| kops.locate(message)));
+    }
+    all.sort();
+    let of = |severity| all.iter().filter(|diagnostic| diagnostic.message.severity == severity).count();
+    let (errors, warnings) = (of(Severity::Error), of(Severity::Warning));
+    screen.show(&json!({"services": checked, "clusters": clusters.len(), "errors": errors, "warnings": warnings, "diagnostics": all}), || {
+        let objects = format!("{} and {}", count(checked, "Service"), count(clusters.len(), "kops cluster"));
+        let summary = format!("Checked {objects}: {}, {}.", count(errors, "error"), count(warnings, "warning"));
+        all.iter().map(|diagnostic| diagnostic.line()).chain([summary]).collect()
+    });
+    super::exit(errors == 0)
+}

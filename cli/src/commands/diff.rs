@@ -1,0 +1,130 @@
+//! Shows planned writes in the manner of Terraform.
+
+use elbow_core::action::{Action, Effect};
+use elbow_core::balancer::Verdict;
+use elbow_core::message::Message;
+use elbow_engine::{Preview, RoutesPreview};
+use serde::Serialize;
+
+use crate::screen::{BAD, BOLD, GOOD, WARN, count, finding, paint};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Diff {
+    pub sections: Vec<Section>,
+}
+
+/// The writes for one load balancer, or for the routes.
+#[derive(Debug, Serialize)]
+pub struct Section {
+    pub name: String,
+    pub hostname: Option<String>,
+    pub refused: bool,
+    pub steps: Vec<Step>,
+    pub messages: Vec<Message>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    effect: Effect,
+    call: &'static str,
+    action: String,
+    may_disturb_traffic: bool,
+}
+
+impl Section {
+    /// `live` says whether there is any traffic to disturb.
+    pub fn new(name: &str, actions: &[Action], messages: Vec<Message>, live: bool) -> Self {
+        let step = |action: &Action| Step {
+            effect: action.effect(),
+            call: action.call(),
+            action: action.to_string(),
+            may_disturb_traffic: live && action.may_disturb_traffic(),
+        };
+        Self {
+            name: name.into(),
+            hostname: None,
+            refused: false,
+            steps: actions.iter().map(step).collect(),
+            messages,
+        }
+    }
+}
+
+impl From<Preview> for Section {
+    fn from(Preview { name, verdict, hostname, actions, mut messages }: Preview) -> Self {
+        messages.sort();
+        messages.dedup();
+        let section = Self::new(&name, &actions, messages, hostname.is_some());
+        Self { hostname, refused: verdict == Some(Verdict::Refused), ..section }
+    }
+}
+
+impl From<RoutesPreview> for Section {
+    fn from(RoutesPreview { actions, messages }: RoutesPreview) -> Self {
+        Self {
+            refused: messages.iter().any(Message::is_error),
+            ..Self::new("routes", &actions, messages, true)
+        }
+    }
+}
+
+impl Diff {
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.sections.iter().flat_map(|section| &section.steps)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.steps().next().is_some()
+    }
+
+    pub fn refusals(&self) -> usize {
+        self.sections.iter().filter(|section| section.refused).count()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for section in
+            self.sections.iter().filter(|section| !section.steps.is_empty() || !section.messages.is_empty())
+        {
+            let hostname =
+                section.hostname.as_ref().map(|hostname| format!(" ({hostname})")).unwrap_or_default();
+            lines.push(paint(BOLD, format_args!("{}{hostname}", section.name)));
+            for step in &section.steps {
+                let (style, sign) = match step.effect {
+                    Effect::Add => (GOOD, '+'),
+                    Effect::Change => (WARN, '~'),
+                    Effect::Remove => (BAD, '-'),
+                };
+                let mark = if step.may_disturb_traffic {
+                    paint(BOLD, "  # may disturb traffic")
+                } else {
+                    String::new()
+                };
+                lines.push(format!("  {}{mark}", paint(style, format_args!("{sign} {}", step.action))));
+            }
+            lines.extend(
+                section
+                    .messages
+                    .iter()
+                    .map(|message| format!("  {}", finding(message)))
+                    .chain([String::new()]),
+            );
+        }
+        let of = |effect| self.steps().filter(|step| step.effect == effect).count();
+        let mut summary = match self.steps().filter(|step| step.may_disturb_traffic).count() {
+            _ if !self.has_changes() => "No changes.".into(),
+            risky => format!(
+                "Plan: {} to add, {} to change, {} to remove; {risky} may disturb traffic.",
+                of(Effect::Add),
+                of(Effect::Change),
+                of(Effect::Remove)
+            ),
+        };
+        if self.refusals() > 0 {
+            summary += &format!(" {} refused.", count(self.refusals(), "object"));
+        }
+        lines.push(paint(BOLD, summary));
+        lines
+    }
+}

@@ -1,0 +1,81 @@
+//! The live cluster, through the user's kubeconfig. It is only ever read.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use elbow_core::node::Node;
+use elbow_core::service::Service;
+use k8s_openapi::api::core::v1 as api;
+use kube::api::ListParams;
+use kube::config::KubeConfigOptions;
+use kube::{Api, Client, Config, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub struct Cluster(Client);
+
+impl Cluster {
+    pub async fn connect(context: Option<String>) -> anyhow::Result<Self> {
+        let config =
+            Config::from_kubeconfig(&KubeConfigOptions { context, ..KubeConfigOptions::default() }).await;
+        Ok(Self(
+            config
+                .context("cannot read the kubeconfig; set KUBECONFIG, or pass manifests with -f")?
+                .try_into()?,
+        ))
+    }
+
+    async fn list<K, T>(&self, params: ListParams) -> anyhow::Result<Vec<T>>
+    where
+        K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + Serialize + DeserializeOwned,
+        T: DeserializeOwned,
+    {
+        let (mut all, mut params) = (Vec::new(), params.limit(200));
+        loop {
+            let page = Api::<K>::all(self.0.clone())
+                .list(&params)
+                .await
+                .with_context(|| format!("cannot list the cluster's {}", K::plural(&())))?;
+            for object in &page.items {
+                all.push(serde_json::from_value(serde_json::to_value(object)?)?);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Those that are load balancers, or may have left one behind.
+    pub async fn services(&self) -> anyhow::Result<Vec<Service>> {
+        let all = self.list::<api::Service, Service>(ListParams::default()).await?;
+        Ok(all
+            .into_iter()
+            .filter(|service| service.is_load_balancer() || service.has_finalizer())
+            .map(Service::trimmed)
+            .collect())
+    }
+
+    pub async fn nodes(&self) -> anyhow::Result<Vec<Node>> {
+        Ok(self
+            .list::<api::Node, Node>(ListParams::default())
+            .await?
+            .into_iter()
+            .map(Node::trimmed)
+            .collect())
+    }
+
+    /// Which of Kubernetes' own controllers have left Events, which last about an hour.
+    pub async fn rival_controllers(&self) -> anyhow::Result<BTreeSet<&'static str>> {
+        let mut rivals = BTreeSet::new();
+        for name in ["service-controller", "route_controller"] {
+            let events = self
+                .list::<api::Event, serde::de::IgnoredAny>(
+                    ListParams::default().fields(&format!("source={name}")),
+                )
+                .await?;
+            rivals.extend((!events.is_empty()).then_some(name));
+        }
+        Ok(rivals)
+    }
+}

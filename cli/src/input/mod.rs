@@ -1,0 +1,334 @@
+//! Manifests, as people have them: in many files and documents, in Lists, and not yet applied.
+
+pub mod live;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::Context;
+use elbow_core::Port;
+use elbow_core::api_server::{Cluster, InstanceGroup, Manifest};
+use elbow_core::message::{Message, quoted};
+use elbow_core::node::Node;
+use elbow_core::service::{Service, annotations};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::screen::{BOLD, PLAIN, finding, paint};
+
+/// Stand-ins for node ports that the API server has yet to assign count down from here.
+const PLACEHOLDER_PORT: Port = 65535;
+
+/// Where an object came from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    file: String,
+    object: String,
+    /// The object's path in its document, if it is in a List.
+    prefix: String,
+    lines: Rc<yaml::Lines>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Diagnostic {
+    pub file: String,
+    pub line: usize,
+    pub object: String,
+    #[serde(flatten)]
+    pub message: Message,
+}
+
+impl Diagnostic {
+    pub fn line(&self) -> String {
+        let object = if self.object.is_empty() {
+            String::new()
+        } else {
+            paint(PLAIN, format_args!("{}: ", self.object))
+        };
+        format!(
+            "{}: {object}{}",
+            paint(BOLD, format_args!("{}:{}", self.file, self.line)),
+            finding(&self.message)
+        )
+    }
+}
+
+impl Origin {
+    /// Points at the message's field, or else at the nearest thing around it that is in the file.
+    pub fn locate(&self, message: Message) -> Diagnostic {
+        let whole = [self.prefix.as_str(), &message.field].join(".");
+        let mut path = whole.trim_matches('.');
+        let line = loop {
+            match self.lines.get(path) {
+                Some(&line) => break line,
+                None if path.is_empty() => break 1,
+                None => {
+                    path = path
+                        .rsplit_once(if path.ends_with(']') { '[' } else { '.' })
+                        .map_or("", |(parent, _)| parent)
+                }
+            }
+        };
+        Diagnostic { file: self.file.clone(), line, object: self.object.clone(), message }
+    }
+}
+
+#[derive(Debug)]
+pub struct ServiceFile {
+    pub service: Service,
+    allocates_node_ports: bool,
+    pub origin: Origin,
+}
+
+impl ServiceFile {
+    /// Fills in what the API server would: from the `live` Service where it has it, and otherwise
+    /// with placeholders. Says whether any node port is a placeholder.
+    pub fn complete(&mut self, live: Option<&Service>) -> bool {
+        let (spec, live) = (&mut self.service.spec, live.map(|live| &live.spec));
+        let mut placeholders = BTreeMap::new();
+        let mut placeholder = |port| {
+            let next = PLACEHOLDER_PORT.saturating_sub(placeholders.len().try_into().unwrap_or(0));
+            *placeholders.entry(port).or_insert(next)
+        };
+        let given = spec.ports.clone();
+        for port in spec.ports.iter_mut().filter(|port| port.node_port == 0) {
+            let assigned = live
+                .iter()
+                .flat_map(|live| &live.ports)
+                .chain(&given)
+                .find(|other| other.port == port.port && other.node_port != 0);
+            let assigned = assigned.map(|other| other.node_port);
+            port.node_port =
+                assigned.or_else(|| self.allocates_node_ports.then(|| placeholder(port.port))).unwrap_or(0);
+        }
+        if spec.external_traffic_policy == "Local" && spec.health_check_node_port == 0 {
+            spec.health_check_node_port = live
+                .map(|live| live.health_check_node_port)
+                .filter(|&port| port != 0)
+                .unwrap_or_else(|| placeholder(0));
+        }
+        !placeholders.is_empty()
+    }
+}
+
+#[derive(Debug)]
+pub struct KopsFile {
+    pub manifest: Manifest,
+    cluster: Origin,
+    groups: Vec<Origin>,
+}
+
+impl KopsFile {
+    pub fn locate(&self, message: Message) -> Diagnostic {
+        let group = message.field.strip_prefix("instanceGroups[").and_then(|rest| rest.split_once("]."));
+        match group.and_then(|(index, field)| {
+            Some((self.groups.get(index.parse::<usize>().ok()?)?, field.to_owned()))
+        }) {
+            Some((origin, field)) => origin.locate(Message { field, ..message }),
+            None => self.cluster.locate(message),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub services: Vec<ServiceFile>,
+    pub nodes: Vec<Node>,
+    pub clusters: Vec<KopsFile>,
+    /// What could not be read. The rest is read all the same.
+    pub problems: Vec<Diagnostic>,
+    groups: Vec<(InstanceGroup, Origin)>,
+}
+
+impl Inputs {
+    pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+        let mut inputs = Self::default();
+        for path in paths.iter().map(|path| expand(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
+            let (file, bytes) = if path == Path::new("-") {
+                let mut bytes = Vec::new();
+                ("<stdin>".into(), std::io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+            } else {
+                (path.display().to_string(), std::fs::read(&path))
+            };
+            let bytes = bytes.with_context(|| format!("cannot read {file}"))?;
+            let (documents, error) = yaml::decode(&bytes)
+                .map_or_else(|error| (Vec::new(), Some(error)), |text| yaml::parse(&text));
+            for (value, lines) in documents {
+                inputs.take(
+                    value,
+                    None,
+                    Origin { file: file.clone(), lines: lines.into(), ..Origin::default() },
+                );
+            }
+            let broken = |error: yaml::Error| Diagnostic {
+                file,
+                line: error.line,
+                object: String::new(),
+                message: Message::error("", error.text),
+            };
+            inputs.problems.extend(error.map(broken));
+        }
+        // A lone cluster takes every group, so that one from another cluster is refused, not skipped.
+        let lone = inputs.clusters.len() == 1;
+        for (group, origin) in std::mem::take(&mut inputs.groups) {
+            let owns = |kops: &&mut KopsFile| {
+                lone || group.metadata.labels.cluster.as_ref() == Some(&kops.manifest.cluster.metadata.name)
+            };
+            if let Some(kops) = inputs.clusters.iter_mut().find(owns) {
+                kops.manifest.instance_groups.push(group);
+                kops.groups.push(origin);
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// `implied` is the kind of a typed List's items, which do not state their own.
+    fn take(&mut self, mut value: Value, implied: Option<&str>, mut origin: Origin) {
+        let text = |pointer| value.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
+        let (kind, version) = (
+            text("/kind").or(implied.map(Into::into)).unwrap_or_default(),
+            text("/apiVersion").unwrap_or_else(|| "v1".into()),
+        );
+        let name = text("/metadata/name").unwrap_or_default();
+        let namespace = text("/metadata/namespace")
+            .filter(|namespace| !namespace.is_empty())
+            .unwrap_or_else(|| "default".into());
+        origin.object = if kind == "Service" {
+            format!("Service {namespace}/{name}")
+        } else {
+            format!("{kind} {name}").trim().into()
+        };
+        match (kind.as_str(), version.as_str(), &mut value) {
+            (_, _, Value::Array(items)) => {
+                self.take_items(std::mem::take(items), None, &origin, origin.prefix.clone())
+            }
+            (_, _, Value::Object(list)) if kind.ends_with("List") => {
+                let items = list
+                    .get_mut("items")
+                    .and_then(Value::as_array_mut)
+                    .map(std::mem::take)
+                    .unwrap_or_default();
+                self.take_items(
+                    items,
+                    kind.strip_suffix("List"),
+                    &origin,
+                    format!("{}.items", origin.prefix).trim_start_matches('.').into(),
+                );
+            }
+            ("Service", "v1", _) => {
+                self.quote_annotations(&mut value, &origin);
+                let allocates_node_ports =
+                    value.pointer("/spec/allocateLoadBalancerNodePorts") != Some(&Value::Bool(false));
+                if let Some(mut service) = self.decode::<Service>(value, &origin) {
+                    service.metadata.namespace = namespace;
+                    self.services.push(ServiceFile {
+                        service: service.trimmed(),
+                        allocates_node_ports,
+                        origin,
+                    });
+                }
+            }
+            ("Node", "v1", _) => {
+                let node = self.decode(value, &origin).map(Node::trimmed);
+                self.nodes.extend(node);
+            }
+            ("Cluster", _, _) if version.starts_with("kops") => {
+                let manifest = self
+                    .decode::<Cluster>(value, &origin)
+                    .map(|cluster| Manifest { cluster, instance_groups: Vec::new() });
+                self.clusters.extend(manifest.map(|manifest| KopsFile {
+                    manifest,
+                    cluster: origin,
+                    groups: Vec::new(),
+                }));
+            }
+            ("InstanceGroup", _, _) if version.starts_with("kops") => {
+                let group = self.decode(value, &origin);
+                self.groups.extend(group.map(|group| (group, origin)));
+            }
+            (_, _, Value::Null) => {}
+            ("", _, _) => self
+                .problems
+                .push(origin.locate(Message::warning("", "this document has no kind, so it was skipped"))),
+            _ => {}
+        }
+    }
+
+    fn take_items(&mut self, items: Vec<Value>, kind: Option<&str>, list: &Origin, path: String) {
+        for (index, item) in items.into_iter().enumerate() {
+            self.take(item, kind, Origin { prefix: format!("{path}[{index}]"), ..list.clone() });
+        }
+    }
+
+    /// The API server refuses an annotation that is not text. Read as text, it can be checked too.
+    fn quote_annotations(&mut self, service: &mut Value, origin: &Origin) {
+        for (key, value) in
+            service.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut).into_iter().flatten()
+        {
+            let (kind, text) = match &*value {
+                Value::String(_) => continue,
+                Value::Null => {
+                    *value = "".into();
+                    continue;
+                }
+                Value::Bool(flag) => ("a boolean", flag.to_string()),
+                Value::Number(number) => ("a number", number.to_string()),
+                Value::Array(items) => {
+                    let items: Vec<_> = items
+                        .iter()
+                        .map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into))
+                        .collect();
+                    ("a list", items.join(","))
+                }
+                Value::Object(_) => ("a mapping", value.to_string()),
+            };
+            let fix = format!(
+                "the value is unquoted, so it is {kind}, and Kubernetes takes only text here; write {}",
+                quoted(&text)
+            );
+            self.problems.push(origin.locate(Message::error(annotations::field(key), fix)));
+            *value = text.into();
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&mut self, value: Value, origin: &Origin) -> Option<T> {
+        let report = |error: serde_path_to_error::Error<serde_json::Error>| {
+            let text = error
+                .inner()
+                .to_string()
+                .replace("u16", "a port number from 1 to 65535, without quotes")
+                .replace("i64", "a whole number");
+            let field = Some(error.path().to_string()).filter(|path| path != ".").unwrap_or_default();
+            self.problems
+                .push(origin.locate(Message::error(field, text.chars().take(300).collect::<String>())));
+        };
+        serde_path_to_error::deserialize(value).map_err(report).ok()
+    }
+}
+
+/// A directory stands for the manifests in it and below it.
+fn expand(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    for entry in path.read_dir().with_context(|| format!("cannot read {}", path.display()))? {
+        let entry = entry?;
+        let is_manifest = entry
+            .path()
+            .extension()
+            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)));
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        match entry.file_type()?.is_dir() {
+            _ if is_hidden => {}
+            true => files.extend(expand(&entry.path())?),
+            false => files.extend(is_manifest.then(|| entry.path())),
+        }
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,135 @@
+//! Output. Results go to standard output; progress, questions and errors go to standard error.
+//! Colour appears only on a terminal, and other people's text is always escaped.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::bail;
+use elbow_core::Millis;
+use elbow_core::message::{Message, Severity, printable};
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// A reader that has gone away, as `head` does, is no reason to fail.
+pub fn print(text: &str) {
+    anstream::stdout().write_all(text.as_bytes()).ok();
+}
+
+/// Safe to print, in a style.
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{}{style:#}", printable(&text.to_string()))
+}
+
+/// `error: FIELD: TEXT`.
+pub fn finding(message: &Message) -> String {
+    let label = match message.severity {
+        Severity::Error => paint(BAD, "error"),
+        Severity::Warning => paint(WARN, "warning"),
+        Severity::Info => paint(PLAIN, "note"),
+    };
+    format!("{label}: {}", paint(PLAIN, message))
+}
+
+/// `1 error`, `2 errors`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn ago(time: Millis, now: Millis) -> String {
+    match now.saturating_sub(time) / 1000 {
+        seconds @ ..120 => format!("{seconds} s ago"),
+        seconds @ ..7200 => format!("{} min ago", seconds / 60),
+        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
+        seconds => format!("{} days ago", seconds / 86_400),
+    }
+}
+
+/// Lines of aligned columns, as kubectl prints them.
+pub fn table<const N: usize>(header: [&str; N], rows: &[[(Style, String); N]]) -> Vec<String> {
+    let header = header.map(|title| (BOLD, title.to_owned()));
+    let all = || [&header].into_iter().chain(rows);
+    let width = |column: usize| {
+        all().filter_map(|row| row.get(column)).map(|(_, text)| printable(text).chars().count()).max()
+    };
+    let widths: Vec<_> = (0..N).filter_map(width).collect();
+    let cell = |((style, text), width): (&(Style, String), &usize)| {
+        paint(*style, text) + &" ".repeat(width + 2 - printable(text).chars().count())
+    };
+    all().map(|row| row.iter().zip(&widths).map(cell).collect::<String>().trim_end().into()).collect()
+}
+
+pub struct Screen {
+    format: Format,
+}
+
+impl Screen {
+    pub fn new(format: Format) -> Self {
+        Self { format }
+    }
+
+    /// Prints a command's result, as `json` or as `lines`.
+    pub fn show(&self, json: &impl Serialize, lines: impl FnOnce() -> Vec<String>) {
+        let lines = match self.format {
+            Format::Json => serde_json::to_string_pretty(json).into_iter().collect(),
+            Format::Text => lines(),
+        };
+        lines.iter().for_each(|line| print(&format!("{line}\n")));
+    }
+
+    /// Prints what is not the result. With JSON output it must not mix with that.
+    pub fn say(&self, line: &str) {
+        match self.format {
+            Format::Json => aside(line),
+            Format::Text => print(&format!("{line}\n")),
+        }
+    }
+
+    pub fn fail(&self, error: &anyhow::Error) {
+        aside(&finding(&Message::error("", format!("{error:#}"))));
+    }
+
+    /// Shows a spinner, on a terminal, while `work` runs.
+    pub async fn during<T>(&self, doing: &str, work: impl Future<Output = T>) -> T {
+        let spinner = ProgressBar::new_spinner().with_message(printable(doing));
+        spinner.enable_steady_tick(Duration::from_millis(120));
+        let outcome = Box::pin(work).await;
+        spinner.finish_and_clear();
+        outcome
+    }
+
+    /// Goes on only if the user types `word`.
+    pub fn confirm(&self, yes: bool, word: &str) -> anyhow::Result<()> {
+        if yes {
+            return Ok(());
+        }
+        write!(anstream::stderr(), "Type {} to go on: ", paint(BOLD, word))?;
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        if !std::io::stdin().is_terminal() {
+            aside("");
+        }
+        if answer.trim() != word {
+            bail!("not confirmed, so nothing was changed; type {word}, or pass --yes");
+        }
+        Ok(())
+    }
+}
+
+pub fn aside(line: &str) {
+    writeln!(anstream::stderr(), "{line}").ok();
+}

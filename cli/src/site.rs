@@ -1,0 +1,151 @@
+//! Where a command works: the account, the settings, and the stack if there is one.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, anyhow, ensure};
+use aws_config::{Region, SdkConfig};
+use elbow_aws::{Aws, Faulty, Stack};
+use elbow_core::Millis;
+use elbow_core::event::Topic;
+use elbow_core::settings::Settings;
+use elbow_engine::Engine;
+use elbow_engine::world::{Bus, Clock};
+use serde::Serialize;
+
+use crate::Place;
+
+const TABLE: &str = "ELBOW_TABLE";
+const BUS: &str = "ELBOW_EVENT_BUS";
+pub const DEAD_LETTERS: &str = "ELBOW_DEAD_LETTER_QUEUE_URL";
+
+/// The longest that one piece of work may take. If it is interrupted, its leases last this long.
+const PATIENCE: Millis = 5 * 60 * 1000;
+
+/// Settings and stack outputs, by the names of their environment variables.
+pub type Variables = BTreeMap<String, String>;
+
+pub struct Site {
+    pub settings: Settings,
+    pub sqs: aws_sdk_sqs::Client,
+    aws: Aws,
+    variables: Variables,
+}
+
+async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
+    let mut loader = elbow_aws::loader();
+    if let Some(profile) = &place.profile {
+        loader = loader.profile_name(profile);
+    }
+    if let Some(region) = &place.region {
+        loader = loader.region(Region::new(region.clone()));
+    }
+    let config = Box::pin(loader.load()).await;
+    ensure!(
+        config.region().is_some(),
+        "no AWS region is set; pass --region, or set one in AWS_REGION or the profile"
+    );
+    Ok(config)
+}
+
+/// `VpcId` is `ELBOW_VPC_ID`.
+fn variable_name(stack_name: &str) -> String {
+    match stack_name {
+        "TableName" => TABLE.into(),
+        "EventBusName" => BUS.into(),
+        _ => stack_name.chars().fold("ELBOW".into(), |name, c| {
+            format!("{name}{}{}", if c.is_uppercase() { "_" } else { "" }, c.to_ascii_uppercase())
+        }),
+    }
+}
+
+async fn of_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Variables> {
+    let request = aws_sdk_cloudformation::Client::new(config).describe_stacks().stack_name(name);
+    let fix = || format!("cannot read the stack {name}; check its name, the region and the credentials");
+    let reply = Box::pin(request.send()).await.or_fault().with_context(fix)?;
+    let stack = reply.stacks().first().with_context(fix)?;
+    let parameters =
+        stack.parameters().iter().map(|parameter| (parameter.parameter_key(), parameter.parameter_value()));
+    let outputs = stack.outputs().iter().map(|output| (output.output_key(), output.output_value()));
+    Ok(parameters
+        .chain(outputs)
+        .filter_map(|(key, value)| Some((variable_name(key?), value?.into())))
+        .collect())
+}
+
+fn of_environment() -> Variables {
+    let all =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(name, value)| name.starts_with("ELBOW_") && !value.is_empty()).collect()
+}
+
+/// Reaches AWS only if a stack is named.
+pub async fn variables(place: &Place) -> anyhow::Result<Variables> {
+    match &place.stack {
+        Some(name) => of_stack(&connect(place).await?, name).await,
+        None => Ok(of_environment()),
+    }
+}
+
+impl Site {
+    pub async fn open(place: &Place) -> anyhow::Result<Self> {
+        let read = |variables: &Variables| {
+            Settings::read(|name| variables.get(name).cloned())
+                .map_err(|error| anyhow!("{error}; or name a deployed stack with --stack"))
+        };
+        if place.stack.is_none() {
+            read(&of_environment())?; // Before the SDK goes looking for a region.
+        }
+        let config = connect(place).await?;
+        let variables = match &place.stack {
+            Some(name) => of_stack(&config, name).await?,
+            None => of_environment(),
+        };
+        let settings = read(&variables)?;
+        let stack = Stack { table: variables.get(TABLE).cloned(), bus: variables.get(BUS).cloned() };
+        Ok(Self {
+            aws: Aws::new(&config, &settings, stack),
+            sqs: aws_sdk_sqs::Client::new(&config),
+            settings,
+            variables,
+        })
+    }
+
+    pub fn now(&self) -> Millis {
+        self.aws.now()
+    }
+
+    pub fn engine(&self) -> Engine<'_, Aws> {
+        Engine::new(&self.aws, &self.settings, self.now() + PATIENCE)
+    }
+
+    pub fn has_table(&self) -> bool {
+        self.variables.contains_key(TABLE)
+    }
+
+    /// The engine, for a command that means nothing without the stack's table.
+    pub fn deployed(&self) -> anyhow::Result<Engine<'_, Aws>> {
+        self.variable(TABLE).map(|_| self.engine())
+    }
+
+    pub fn variable(&self, name: &str) -> anyhow::Result<&str> {
+        let value = self.variables.get(name).map(String::as_str);
+        value.with_context(|| format!("this needs a deployed stack; pass --stack NAME, or set {name}"))
+    }
+
+    pub async fn send(&self, topic: Topic, detail: &impl Serialize) -> anyhow::Result<()> {
+        let bus = self.variable(BUS)?;
+        self.aws
+            .publish(topic, &[serde_json::to_string(detail)?])
+            .await
+            .with_context(|| format!("cannot put the event on {bus}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn parameters_and_outputs_become_variables() {
+        assert_eq!(super::variable_name("NlbSecurityGroups"), "ELBOW_NLB_SECURITY_GROUPS");
+        assert_eq!(super::variable_name("DeadLetterQueueUrl"), super::DEAD_LETTERS);
+    }
+}
