@@ -23,7 +23,7 @@ build: ## Build every binary (debug), and install the local AWS
 
 test: build ## Run the unit, property and integration tests (ARGS go to pytest)
 	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
-		scripts/tools kube kube-current; \
+		scripts/tools kube kube-current helm; \
 	else \
 		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
 	fi
@@ -83,7 +83,10 @@ bench: ## Measure release builds against Kubernetes' own controller (Linux, micr
 	scripts/tools harness ministack kube cargo-lambda
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
 		cargo lambda build --release --workspace --locked
+	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
+		cargo lambda build --release --workspace --locked --example baseline
 	ELBOW_BINARIES='$(RELEASE)'/$$(rustc --print host-tuple)/release $(PYTHON) -m harness.bench $(ARGS)
+	CARGO_TARGET_DIR='$(RELEASE)' cargo run --release --locked -p elbow-sim --bin bench
 
 dist: ## Build what users deploy without compiling, in dist/
 	scripts/dist

@@ -11,6 +11,7 @@ class Fault(Enum):
     THROTTLE = auto()
     SERVER_ERROR = auto()
     LOST_REPLY = auto()  # the call is carried out, and the connection then closes
+    FAILED_ENTRY = auto()  # a PutEvents of one event gets HTTP 200, and that entry has failed
 
 
 Interference = Callable[[Call], Fault | None]
@@ -32,6 +33,10 @@ class FaultyProxy(Proxy):
             case Fault.LOST_REPLY:
                 super().exchange(call, forward)
                 return None
+            case Fault.FAILED_ENTRY:
+                entry = {"ErrorCode": "InternalFailure", "ErrorMessage": "injected"}
+                body = json.dumps({"FailedEntryCount": 1, "Entries": [entry]})
+                return Reply(200, [("Content-Type", "application/x-amz-json-1.1")], body.encode())
             case None:
                 return super().exchange(call, forward)
 

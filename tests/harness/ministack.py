@@ -48,6 +48,11 @@ class Ministack:
             )
         )
 
+    @property
+    def pid(self) -> int:
+        """The functions are this process's children."""
+        return self._server.pid
+
     def wait_until_ready(self) -> None:
         def answers() -> Json | None:
             if self._server.poll() is not None:

@@ -62,14 +62,24 @@ def stack(deploy, cluster):
 
 
 @pytest.fixture(scope="session")
-def api_servers(tmp_path_factory):
+def require():
+    """require("helm") skips the test if that tool from conda-forge is missing, or in CI fails."""
+
+    def require(tool):
+        if not (TOOLS / tool).exists():
+            missing = pytest.fail if os.environ.get("CI") else pytest.skip
+            missing(f"needs Linux and micromamba, to run: scripts/tools {tool}")
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def api_servers(require, tmp_path_factory):
     """api_servers("kube-current") starts that tool's API server, with RBAC, once in a run."""
     started = {}
 
     def api_server(tool):
-        if not (TOOLS / tool).exists():
-            missing = pytest.fail if os.environ.get("CI") else pytest.skip
-            missing(f"needs Linux and micromamba, to run: scripts/tools {tool}")
+        require(tool)
         if tool not in started:
             directory = tmp_path_factory.mktemp(tool)
             started[tool] = Kube(directory, cleanup, tool, ["--authorization-mode=RBAC"])

@@ -89,7 +89,7 @@ class Kube:
         cleanup.callback(apiserver.stop)
         apiserver.wait_until(lambda: self._send("GET", "/readyz"))
         apiserver.wait_until(lambda: self.call("GET", "/api/v1/namespaces/default"))
-        self._write_kubeconfig()
+        self.write_kubeconfig(self.kubeconfig, self._token)
         self._no_node_ports = self._etcd("range", key=_NODE_PORTS_KEY)["kvs"][0]["value"]
 
     def call(self, method: str, path: str, body: Json | None = None) -> Json:
@@ -162,7 +162,7 @@ class Kube:
             raise ApiError(response.status, answer.decode())
         return answer
 
-    def _write_kubeconfig(self) -> None:
+    def write_kubeconfig(self, path: Path, token: str) -> None:
         authority = base64.b64encode(self._authority.read_bytes()).decode()
         cluster = {"server": self._url, "certificate-authority-data": authority}
         config = {
@@ -170,10 +170,10 @@ class Kube:
             "kind": "Config",
             "current-context": "rig",
             "clusters": [{"name": "rig", "cluster": cluster}],
-            "users": [{"name": "rig", "user": {"token": self._token}}],
+            "users": [{"name": "rig", "user": {"token": token}}],
             "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
         }
-        self.kubeconfig.write_text(json.dumps(config))
+        path.write_text(json.dumps(config))
 
 
 def qualified(service: str) -> str:
