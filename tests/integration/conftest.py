@@ -1,11 +1,13 @@
 """Fixtures. The servers last the whole run; each test gets an empty account and a new stack."""
 
 import os
+import socket
 from contextlib import ExitStack
 
 import pytest
 
 from harness import deploy as deployment
+from harness.cli import Cli
 from harness.local_aws import LocalAws
 from harness.relay import Relay
 from harness.sample_cluster import CLUSTER, SampleCluster, stack_parameters
@@ -59,6 +61,22 @@ def deploy(aws):
 def stack(deploy, cluster):
     """A stack for `cluster` that has had no event."""
     return deploy(cluster)
+
+
+@pytest.fixture
+def elbow(aws, tmp_path):
+    """elbow("status") runs the command against `aws`, whose record names it `cli`."""
+    return Cli(tmp_path, aws.site.environment("cli"))
+
+
+@pytest.fixture
+def offline_elbow(tmp_path):
+    """The command, with an AWS that takes no connection."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        dummies = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        yield Cli(tmp_path, dummies | {"AWS_ENDPOINT_URL": url})
 
 
 @pytest.fixture(scope="session")
