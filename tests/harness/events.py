@@ -16,6 +16,7 @@ from rig.world import ANNOTATION_PREFIX
 
 SAMPLES = ROOT / "events"
 EPOCH = 1767225600000  # that of every sample
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
 _versions = itertools.count(100_000)  # above every sample's
 
 
@@ -117,6 +118,16 @@ def _watched(detail_type: str, document: Json, kind: str, epoch: int) -> Json:
     return envelope("elbow.relay", detail_type, {"type": kind, "object": document, "epoch": epoch})
 
 
+# An administrator's events
+
+
+def api_changed(cluster: Json, instance_groups: Sequence[Json], kind: str = "MODIFIED") -> Json:
+    """These are ordered by time, in whole seconds, so each is stamped later than the one before."""
+    detail = {"type": kind, "cluster": cluster, "instanceGroups": instance_groups}
+    time = datetime.fromtimestamp(EPOCH // 1000 + next(_versions), UTC).strftime(_TIME)
+    return envelope("elbow.admin", "API Load Balancer Changed", detail) | {"time": time}
+
+
 # AWS's events
 
 
@@ -160,4 +171,4 @@ def envelope(source: str, detail_type: str, detail: Json) -> Json:
 
 
 def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.now(UTC).strftime(_TIME)

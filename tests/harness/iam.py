@@ -1,9 +1,10 @@
 """Reads back what a deployed stack's policies allow."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from harness import FUNCTIONS
 from harness.stack import Stack
 from harness.template import logical_id
 from rig import Json
@@ -41,7 +42,23 @@ def allowed(statements: Iterable[Json]) -> set[str]:
 def action(call: Call) -> str:
     """A recorded call, as IAM names it."""
     service = "elasticloadbalancing" if call.service in ("elb", "elbv2") else call.service
-    return f"{service}:{call.action}"
+    return permission(f"{service}:{call.action}")
+
+
+def permission(operation: str) -> str:
+    """SQS judges a batch by the action for a single message."""
+    return operation.removesuffix("Batch") if operation.startswith("sqs:") else operation
+
+
+def forbidden(stacks: Sequence[Stack], calls: Iterable[Call]) -> set[tuple[str, str]]:
+    """Each function and action that is among the calls, and that its role in no stack allows."""
+    made = {(call.caller, action(call)) for call in calls if call.caller in FUNCTIONS}
+    return made - {
+        (function, granted)
+        for function in {function for function, _action in made}
+        for stack in stacks
+        for granted in allowed(role_statements(stack, function))
+    }
 
 
 def _statements(document: Any) -> list[Json]:

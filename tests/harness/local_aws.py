@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from harness.faults import FaultyProxy, Interference
+from harness.faults import Fault, FaultyProxy, Interference
 from harness.ministack import Ministack
 from harness.process import wait_for
 from harness.stack import Site
@@ -26,11 +26,11 @@ class LocalAws(Aws):
         super().__init__(self._moto.url)
         self.logs = scratch
         self.calls: list[Call] = []
+        self.history: list[Call] = []  # like `calls`, but only `reset` clears it
         # Asked before each call that a program makes. It may also sleep, or kill the caller.
         self.interfere: Interference = lambda _call: None
         self._cloud, stack = proxies = [
-            FaultyProxy(port, lambda call: self.interfere(call))
-            for port in (self._moto.port, self.ministack.port)
+            FaultyProxy(port, self._intercept) for port in (self._moto.port, self.ministack.port)
         ]
         for proxy in proxies:
             proxy.calls = self.calls
@@ -52,11 +52,16 @@ class LocalAws(Aws):
         self._moto.reset()
         self._open_account()
         self.calls.clear()
+        self.history.clear()
         self.logs = logs
 
     def writes(self) -> list[str]:
         """The EC2 and ELB writes since `calls` was last cleared, such as `ec2:CreateRoute`."""
         return [f"{c.service}:{c.action}" for c in self.calls if c.cloud and c.mutating]
+
+    def _intercept(self, call: Call) -> Fault | None:
+        self.history.append(call)
+        return self.interfere(call)
 
     def _log(self, program: str) -> Path:
         return self.logs / f"{program}.log"

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,6 +13,7 @@ import boto3
 from botocore.config import Config
 
 from harness import ACCOUNT, FUNCTIONS
+from harness.events import scheduled
 from harness.ministack import SENT_BY_AWS, Ministack
 from harness.process import wait_for
 from harness.template import logical_id
@@ -90,6 +92,11 @@ class Stack:
         """Put a message, which may be any text, straight on a function's queue."""
         self._sqs.send_message(QueueUrl=self.queue_url(function), MessageBody=_text(body))
 
+    def sweep(self) -> list[Json]:
+        """Run a scheduled sweep and all that it asks for, and give the results."""
+        self.send("sweep", scheduled())
+        return self.play()
+
     def rest(self, seconds: float = 60) -> None:
         """Wait until no function runs and none has a message, even a deferred one."""
         wait_for("the functions to come to rest", self.site.ministack.at_rest, seconds)
@@ -159,6 +166,14 @@ class Stack:
         path = self.site.log(function)
         lines = path.read_text().splitlines() if path.exists() else []
         return [json.loads(line) if line.startswith("{") else {"text": line} for line in lines]
+
+    def metrics(self, function: str) -> Counter[str]:
+        """The sum of each metric that a function has declared in its log so far."""
+        totals: Counter[str] = Counter()
+        for line in self.logs(function):
+            for directive in line.get("_aws", {}).get("CloudWatchMetrics", []):
+                totals.update({m["Name"]: line[m["Name"]] for m in directive["Metrics"]})
+        return totals
 
     def items(self) -> list[Json]:
         """The whole table, in DynamoDB's JSON."""

@@ -7,10 +7,12 @@ from contextlib import ExitStack
 import pytest
 
 from harness import deploy as deployment
+from harness import iam
 from harness.cli import Cli
 from harness.local_aws import LocalAws
 from harness.relay import Relay
 from harness.sample_cluster import CLUSTER, SampleCluster, stack_parameters
+from harness.story import Story
 from rig.host import TOOLS, scrub_environment
 from rig.kube import Kube
 from rig.world import World
@@ -48,13 +50,19 @@ def cluster(aws):
 
 @pytest.fixture
 def deploy(aws):
-    """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters."""
+    """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters.
+
+    The local AWS checks no permission, so at the end each function's calls are held to its role.
+    """
+    stacks = []
 
     def deploy(vpc, name="elbow", **parameters):
         parameters = stack_parameters(vpc) | NO_WAITS | parameters
-        return deployment.by_cloudformation(aws.site, parameters, name)
+        stacks.append(deployment.by_cloudformation(aws.site, parameters, name))
+        return stacks[-1]
 
-    return deploy
+    yield deploy
+    assert iam.forbidden(stacks, aws.history) == set()
 
 
 @pytest.fixture
@@ -77,6 +85,14 @@ def offline_elbow(tmp_path):
         dummies = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         yield Cli(tmp_path, dummies | {"AWS_ENDPOINT_URL": url})
+
+
+@pytest.fixture
+def story(aws, cluster, stack):
+    """The relay has listed node-1 and node-2 to `stack`."""
+    story = Story(aws, cluster, stack)
+    story.list_nodes("node-1", "node-2")
+    return story
 
 
 @pytest.fixture(scope="session")
