@@ -7,8 +7,8 @@ Parameters:
   ClusterName:
     Type: String
     Description: The NAME in the cluster's kubernetes.io/cluster/NAME tags
-    AllowedPattern: "[A-Za-z0-9][A-Za-z0-9._-]{0,105}"
-    ConstraintDescription: must be up to 106 letters, digits, dots, hyphens and underscores
+    AllowedPattern: "[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+    ConstraintDescription: must be up to 100 letters, digits, dots, hyphens and underscores
   VpcId:
     Type: String
     Description: The cluster's VPC
@@ -33,7 +33,7 @@ Parameters:
   LoadBalancerClass:
     Type: String
     Default: ""
-    Description: The spec.loadBalancerClass to serve. Empty serves Services that have none
+    Description: A spec.loadBalancerClass to serve, besides Services that have none
   LegacyClusterTag:
     Type: String
     Default: "false"
@@ -65,6 +65,8 @@ Parameters:
     Type: String
     Default: /healthz
     Description: The path checked when HealthProbeMode is Shared
+    AllowedPattern: /.*
+    ConstraintDescription: must start with /
   RouteTableIds:
     Type: String
     Default: ""
@@ -84,11 +86,13 @@ Parameters:
     Default: 300
     Description: How long to wait for draining before completing the hook anyway
     MinValue: 0
+    MaxValue: 7200
   SettleSeconds:
     Type: Number
     Default: 3
     Description: How long after changing a load balancer elbow waits before reading it again
     MinValue: 0
+    MaxValue: 30
   QuotaRulesPerGroup:
     Type: Number
     Default: 60

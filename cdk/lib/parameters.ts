@@ -12,7 +12,7 @@ export interface ElbowParameters {
   readonly mode?: "enforce" | "observe";
   /** Give each new Network Load Balancer a security group. */
   readonly nlbSecurityGroups?: boolean;
-  /** The `spec.loadBalancerClass` to serve. Without one, elbow serves Services that have none. */
+  /** A `spec.loadBalancerClass` to serve, besides Services that have none. */
   readonly loadBalancerClass?: string;
   /** Also write the `KubernetesCluster` tag. */
   readonly legacyClusterTag?: boolean;

@@ -1,4 +1,4 @@
-"""template.yaml as deployed: its settings, its routing and its policies. No function runs."""
+"""template.yaml as deployed: its settings, its routing and its policies."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from harness import FUNCTIONS, events, iam, template
 
 CLOUD_WRITE = re.compile(r"(ec2|elasticloadbalancing|autoscaling|iam):(?!Describe|Get)")
 EC2_WATCHERS = {"instance-launched", "route-needed", "api-load-balancer"}
+LONGEST_NAME = "c" * 100
 DRAINERS = {"instance-launched", "api-load-balancer"}
 
 
@@ -36,6 +37,17 @@ def test_each_setting_comes_from_the_parameter_of_its_name():
         assert variables.pop("ELBOW_EVENT_BUS") == {"Ref": "EventBus"}
         assert variables.pop("ELBOW_QUEUE_URL") == {"Ref": template.logical_id(function, "Queue")}
         assert variables == {name: {"Ref": template.parameter_name(name)} for name in variables}
+
+
+@pytest.mark.parametrize("bound", ["MinValue", "MaxValue"])
+def test_a_function_starts_with_the_extremes_that_the_template_allows(deploy, cluster, bound):
+    parameters = template.expanded()["Parameters"]
+    extremes = {name: rules[bound] for name, rules in parameters.items() if bound in rules}
+    pattern = parameters["ClusterName"]["AllowedPattern"]
+    assert re.fullmatch(pattern, LONGEST_NAME)
+    assert not re.fullmatch(pattern, LONGEST_NAME + "c")
+    stack = deploy(cluster, ClusterName=LONGEST_NAME, **extremes)
+    assert stack.invoke_batch("sweep") == []
 
 
 def test_each_event_reaches_the_queues_of_its_functions(stack):
@@ -126,7 +138,7 @@ def test_named_route_tables_need_no_tag(deploy, cluster):
 
 
 def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
-    stack = deploy(cluster, ClusterName="c" * 106, LifecycleHook="drain")
+    stack = deploy(cluster, ClusterName=LONGEST_NAME, LifecycleHook="drain")
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     assert policies
     for arn in policies:
