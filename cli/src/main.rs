@@ -52,7 +52,7 @@ struct Waiting {
     #[arg(long)]
     wait: bool,
     /// How long to wait
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 900, requires = "wait")]
     timeout: u32,
 }
 
@@ -134,7 +134,10 @@ enum Command {
         timeout: u32,
     },
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]

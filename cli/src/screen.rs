@@ -1,6 +1,7 @@
 //! Output. Results go to standard output; progress, questions and errors go to standard error.
 //! Colour appears only on a terminal, and other people's text is always escaped.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
@@ -73,19 +74,31 @@ pub fn table<const N: usize>(header: [&str; N], rows: &[[(Style, String); N]]) -
     all().map(|row| row.iter().zip(&widths).map(cell).collect::<String>().trim_end().into()).collect()
 }
 
+/// JSON escapes only the first 32 control characters, and terminals obey others too.
+fn harmless_json(json: &str) -> String {
+    let escape = |c: char| match c {
+        ..'\x7f' => c.to_string(),
+        _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    json.chars().map(escape).collect()
+}
+
 pub struct Screen {
     format: Format,
+    spinner: RefCell<ProgressBar>,
 }
 
 impl Screen {
     pub fn new(format: Format) -> Self {
-        Self { format }
+        Self { format, spinner: ProgressBar::hidden().into() }
     }
 
     /// Prints a command's result, as `json` or as `lines`.
     pub fn show(&self, json: &impl Serialize, lines: impl FnOnce() -> Vec<String>) {
         let lines = match self.format {
-            Format::Json => serde_json::to_string_pretty(json).into_iter().collect(),
+            Format::Json => {
+                serde_json::to_string_pretty(json).iter().map(|json| harmless_json(json)).collect()
+            }
             Format::Text => lines(),
         };
         lines.iter().for_each(|line| print(&format!("{line}\n")));
@@ -106,10 +119,17 @@ impl Screen {
     /// Shows a spinner, on a terminal, while `work` runs.
     pub async fn during<T>(&self, doing: &str, work: impl Future<Output = T>) -> T {
         let spinner = ProgressBar::new_spinner().with_message(printable(doing));
+        self.spinner.replace(spinner.clone());
+        spinner.tick();
         spinner.enable_steady_tick(Duration::from_millis(120));
         let outcome = Box::pin(work).await;
         spinner.finish_and_clear();
         outcome
+    }
+
+    /// Says what the work of [`Self::during`] waits for, above its spinner.
+    pub fn waiting(&self, reason: impl Display) {
+        self.spinner.borrow().suspend(|| aside(&paint(PLAIN, format_args!("waiting: {reason}"))));
     }
 
     /// Goes on only if the user types `word`.

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow, ensure};
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::{Region, SdkConfig};
+use aws_sdk_sqs::config::{ProvideCredentials, SharedCredentialsProvider};
 use elbow_aws::{Aws, Faulty, Stack};
 use elbow_core::Millis;
 use elbow_core::event::Topic;
@@ -44,7 +47,25 @@ async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
         config.region().is_some(),
         "no AWS region is set; pass --region, or set one in AWS_REGION or the profile"
     );
+    let (config, advice) = match &place.profile {
+        Some(name) => (only_profile(config, name), format!("the profile {name} gives no AWS credentials")),
+        None => (config, "found no AWS credentials; pass --profile, or set AWS_PROFILE".into()),
+    };
+    // Left to the first call, this would look like a network fault, and be tried again.
+    if let Some(provider) = config.credentials_provider() {
+        provider.provide_credentials().await.context(advice)?;
+    }
     Ok(config)
+}
+
+/// The SDK prefers keys in the environment even to a named profile, and they may be another account's.
+fn only_profile(config: SdkConfig, name: &str) -> SdkConfig {
+    let mut base = ProviderConfig::without_region().with_region(config.region().cloned());
+    if let Some(client) = config.http_client() {
+        base = base.with_http_client(client);
+    }
+    let profile = ProfileFileCredentialsProvider::builder().configure(&base).profile_name(name).build();
+    config.into_builder().credentials_provider(SharedCredentialsProvider::new(profile)).build()
 }
 
 /// `VpcId` is `ELBOW_VPC_ID`.
@@ -66,10 +87,15 @@ async fn of_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Variables> {
     let parameters =
         stack.parameters().iter().map(|parameter| (parameter.parameter_key(), parameter.parameter_value()));
     let outputs = stack.outputs().iter().map(|output| (output.output_key(), output.output_value()));
-    Ok(parameters
+    let variables: Variables = parameters
         .chain(outputs)
         .filter_map(|(key, value)| Some((variable_name(key?), value?.into())))
-        .collect())
+        .collect();
+    ensure!(
+        variables.contains_key("ELBOW_CLUSTER_NAME") && variables.contains_key(DEAD_LETTERS),
+        "{name} is not a finished elbow stack; with CDK, name the nested one"
+    );
+    Ok(variables)
 }
 
 fn of_environment() -> Variables {

@@ -79,7 +79,8 @@ async fn send(
         screen.show(&json!({"sent": true}), || vec!["Sent. `elbow status api` shows the result.".into()]);
         return Ok(ExitCode::SUCCESS);
     }
-    let report = screen.during("Waiting for the result", result(site, sequence, waiting.timeout)).await?;
+    let report =
+        screen.during("Waiting for the result", result(site, sequence, waiting.timeout, screen)).await?;
     screen.show(&json!({"result": report, "nameMustBeInCertificate": in_certificate}), || {
         let mut lines: Vec<_> = report.messages.iter().map(finding).collect();
         lines.extend(report.actions.iter().map(|action| paint(PLAIN, format_args!("would {action}"))));
@@ -102,7 +103,7 @@ async fn send(
 }
 
 /// Reads the table rather than the status queue, which is the relay's.
-async fn result(site: &Site, sequence: u64, timeout: u32) -> anyhow::Result<Report> {
+async fn result(site: &Site, sequence: u64, timeout: u32, screen: &Screen) -> anyhow::Result<Report> {
     let (deadline, mut shown) = (site.now() + u64::from(timeout) * 1000, Vec::new());
     while site.now() < deadline {
         tokio::time::sleep(POLL).await;
@@ -114,10 +115,7 @@ async fn result(site: &Site, sequence: u64, timeout: u32) -> anyhow::Result<Repo
         {
             Some(report) if report.outcome != Outcome::Waiting => return Ok(report),
             Some(report) if report.messages != shown => {
-                report
-                    .messages
-                    .iter()
-                    .for_each(|message| aside(&paint(PLAIN, format_args!("waiting: {message}"))));
+                report.messages.iter().for_each(|message| screen.waiting(message));
                 shown = report.messages;
             }
             _ => {}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use elbow_core::message::{Checked, Message, Severity};
+use elbow_core::message::{Checked, Message, Severity, quoted};
 use elbow_core::service::Claim;
 use elbow_core::settings::Settings;
 use serde_json::json;
@@ -12,6 +12,8 @@ use crate::Place;
 use crate::input::Inputs;
 use crate::screen::{Screen, count};
 use crate::site::{self, Variables};
+
+const SERVICE_TYPES: [&str; 5] = ["", "ClusterIP", "NodePort", "LoadBalancer", "ExternalName"];
 
 fn messages<T>(checked: Checked<T>) -> Vec<Message> {
     checked.map_or_else(|messages| messages, |(_, warnings)| warnings)
@@ -44,6 +46,13 @@ pub async fn run(place: &Place, paths: &[PathBuf], screen: &Screen) -> anyhow::R
         file.complete(None);
         let service = &file.service;
         let found = match service.claim(class) {
+            _ if !SERVICE_TYPES.contains(&service.spec.kind.as_str()) => vec![Message::error(
+                "spec.type",
+                format!(
+                    "{} is not a type of Service; did you mean LoadBalancer?",
+                    quoted(&service.spec.kind)
+                ),
+            )],
             Claim::Ours => {
                 // With no cluster to go by, a chart's own ownership tag names it.
                 let tags = service.metadata.annotations.get(&elbow_core::service::annotations::TAGS.key());

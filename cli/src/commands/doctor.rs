@@ -14,8 +14,8 @@ use elbow_engine::Inventory;
 use serde::Serialize;
 use serde_json::json;
 
-use super::RELAY_SILENCE;
 use super::status::dead_letters;
+use super::{NO_SNAPSHOT, RELAY_SILENCE};
 use crate::input::live;
 use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, paint};
 use crate::site::Site;
@@ -27,6 +27,7 @@ const DEFAULT_QUOTAS: (usize, usize) = (20, 50);
 #[serde(rename_all = "lowercase")]
 enum Level {
     Ok,
+    Skipped,
     Warning,
     Error,
 }
@@ -49,7 +50,7 @@ impl Checks {
             topic,
             level,
             finding: finding.into(),
-            fix: (level != Level::Ok).then(|| fix.into()),
+            fix: matches!(level, Level::Warning | Level::Error).then(|| fix.into()),
         });
     }
 
@@ -68,6 +69,7 @@ pub async fn run(site: &Site, live: Option<Option<String>>, screen: &Screen) -> 
         let lines = |check: &Check| {
             let label = match check.level {
                 Level::Ok => paint(GOOD, "ok     "),
+                Level::Skipped => paint(PLAIN, "skipped"),
                 Level::Warning => paint(WARN, "warning"),
                 Level::Error => paint(BAD, "error  "),
             };
@@ -130,7 +132,7 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         ),
         None => checks.add(
             "controllers",
-            Level::Ok,
+            Level::Skipped,
             "the cluster's Events were not read; pass --live for that",
             "",
         ),
@@ -317,6 +319,9 @@ async fn check_stack(site: &Site, switch_off: &str, checks: &mut Checks) -> anyh
     }
     let (level, finding) = match status.relay_heard_at {
         None => (Level::Warning, "the relay has never been heard".into()),
+        Some(_) if !status.snapshot_complete => {
+            (Level::Warning, format!("the relay was heard, but {NO_SNAPSHOT}"))
+        }
         Some(time) => (
             if now > time + RELAY_SILENCE { Level::Error } else { Level::Ok },
             format!("the relay was last heard {}", ago(time, now)),

@@ -11,7 +11,7 @@ use elbow_core::message::Message;
 use elbow_core::node::Node;
 use elbow_core::service::{Ingress, Service};
 use elbow_core::targets::{Removals, Roster};
-use elbow_engine::Subject;
+use elbow_engine::{Preview, Subject};
 use futures::try_join;
 
 use super::diff::{Diff, Section};
@@ -19,13 +19,32 @@ use crate::input::{Inputs, ServiceFile, live};
 use crate::screen::{Screen, aside, finding};
 use crate::site::Site;
 
-#[derive(Default)]
+/// One load balancer to plan.
+struct Item {
+    fact: Fact<Subject>,
+    note: Option<Message>,
+    /// The input does not name it, but its targets follow the Nodes there.
+    bystander: bool,
+}
+
+impl Item {
+    fn new(subject: impl Into<Subject>) -> Self {
+        let fact = Fact { version: Version::default(), deleted: false, object: subject.into() };
+        Self { fact, note: None, bystander: false }
+    }
+
+    fn section(self, preview: Preview) -> Option<Section> {
+        let mut section = Section::from(preview);
+        section.messages.extend(self.note);
+        section.refused &= !self.bystander;
+        Some(section).filter(|section| !self.bystander || !section.steps.is_empty())
+    }
+}
+
 struct Wanted {
-    subjects: Vec<Subject>,
+    items: Vec<Item>,
     /// Absent if the input says nothing of Nodes.
     nodes: Option<Vec<Node>>,
-    /// By the name of the subject that they are about.
-    notes: BTreeMap<String, Message>,
 }
 
 pub async fn run(
@@ -35,16 +54,13 @@ pub async fn run(
     detailed: bool,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
-    let Wanted { subjects, nodes, mut notes } = if paths.is_empty() {
-        screen.during("Reading the cluster", from_cluster(context)).await?
+    let Wanted { items, nodes } = if paths.is_empty() {
+        screen.during("Reading the cluster", from_cluster(site, context)).await?
     } else {
         from_files(site, paths).await?
     };
-    let has_services = subjects.iter().any(|subject| matches!(subject, Subject::Service(_)));
-    let facts: Vec<_> = subjects
-        .into_iter()
-        .map(|object| Fact { version: Version::default(), deleted: false, object })
-        .collect();
+    let facts: Vec<_> = items.iter().map(|item| item.fact.clone()).collect();
+    let has_services = facts.iter().any(|fact| matches!(fact.object, Subject::Service(_)));
     let diff = screen.during("Reading AWS", async {
         let engine = site.engine();
         let (recorded, with_routes) = (engine.roster().await?, nodes.is_some());
@@ -55,13 +71,11 @@ pub async fn run(
         let routes =
             async { if with_routes { engine.preview_routes(&roster).await.map(Some) } else { Ok(None) } };
         let (balancers, routes) = try_join!(engine.preview(&facts, &roster), routes)?;
-        let sections = balancers.into_iter().map(Section::from).chain(routes.map(Section::from)).collect();
+        let balancers = items.into_iter().zip(balancers).filter_map(|(item, preview)| item.section(preview));
+        let sections = balancers.chain(routes.map(Section::from)).collect();
         anyhow::Ok((Diff { sections }, roster.nodes.is_empty() && !with_routes))
     });
-    let (mut diff, without_nodes) = diff.await?;
-    for section in &mut diff.sections {
-        section.messages.extend(notes.remove(&section.name));
-    }
+    let (diff, without_nodes) = diff.await?;
     if without_nodes && has_services {
         aside(&finding(&Message::info(
             "no Nodes are known, so no target or route is planned; add `kubectl get nodes -o yaml` to the files",
@@ -75,14 +89,30 @@ pub async fn run(
     }
 }
 
-async fn from_cluster(context: Option<String>) -> anyhow::Result<Wanted> {
+/// The Services that the stack knows, if there is one.
+async fn recorded(site: &Site) -> anyhow::Result<Vec<Service>> {
+    let live = site.engine().subjects().await?.into_iter().filter(|fact| !fact.deleted);
+    let service = |fact: Fact<Subject>| match fact.object {
+        Subject::Service(service) => Some(*service),
+        Subject::Api(_) => None,
+    };
+    Ok(live.filter_map(service).collect())
+}
+
+async fn from_cluster(site: &Site, context: Option<String>) -> anyhow::Result<Wanted> {
     let cluster = live::Cluster::connect(context).await?;
+    // First, so that a Service that is being created does not seem to be gone.
+    let mut gone = recorded(site).await?;
     let (services, nodes) = try_join!(cluster.services(), cluster.nodes())?;
-    Ok(Wanted {
-        subjects: services.into_iter().map(Subject::from).collect(),
-        nodes: Some(nodes),
-        ..Wanted::default()
-    })
+    gone.retain(|old| services.iter().all(|service| service.metadata.uid != old.metadata.uid));
+    let tombstone = |service: Service| {
+        let mut item = Item::new(service);
+        item.fact.deleted = true;
+        item.note = Some(Message::info("the stack knows this Service, but the cluster no longer has it"));
+        item
+    };
+    let items = services.into_iter().map(Item::new).chain(gone.into_iter().map(tombstone)).collect();
+    Ok(Wanted { items, nodes: Some(nodes) })
 }
 
 async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
@@ -97,45 +127,47 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
     for node in nodes.iter_mut().filter(|node| node.metadata.uid.as_str().is_empty()) {
         node.metadata.uid = node.metadata.name.as_str().into();
     }
-    let mut wanted = Wanted { nodes: Some(nodes).filter(|nodes| !nodes.is_empty()), ..Wanted::default() };
-    wanted.subjects.extend(clusters.into_iter().map(|kops| kops.manifest.into()));
-    let live = live_services(site, &services).await?;
-    for mut file in services {
-        let name = file.service.qualified_name();
+    let mut items: Vec<_> = clusters.into_iter().map(|kops| Item::new(kops.manifest)).collect();
+    // As with kubectl, the last manifest of a name is the one that counts.
+    let files: BTreeMap<_, _> =
+        services.into_iter().map(|file| (file.service.qualified_name(), file)).collect();
+    let recorded = recorded(site).await?;
+    let live = live_services(site, &recorded, &files).await?;
+    let bystanders: Vec<_> = recorded
+        .into_iter()
+        .filter(|service| !nodes.is_empty() && !files.contains_key(&service.qualified_name()))
+        .map(|service| Item { bystander: true, ..Item::new(service) })
+        .collect();
+    for (name, mut file) in files {
         let live = live.get(&name);
-        if file.complete(live) && file.service.is_load_balancer() {
-            wanted.notes.insert(
-                name.clone(),
-                Message::info("node ports that the manifest leaves open are shown as 65535 and below"),
-            );
-        }
+        let note = (file.complete(live) && file.service.is_load_balancer())
+            .then(|| Message::info("node ports that the manifest leaves open are shown as 65535 and below"));
         let mut service = file.service;
         if service.metadata.uid.as_str().is_empty() {
             service.metadata.uid =
                 live.map_or_else(|| Digest::of(&name).as_str().into(), |live| live.metadata.uid.clone());
             service.status = live.map(|live| live.status.clone()).unwrap_or_default();
         }
-        wanted.subjects.push(service.into());
+        items.push(Item { note, ..Item::new(service) });
     }
-    Ok(wanted)
+    items.extend(bystanders);
+    Ok(Wanted { items, nodes: Some(nodes).filter(|nodes| !nodes.is_empty()) })
 }
 
 /// What is known of the Services that the manifests would be applied to, by name: the stack's
 /// record, or else just enough to lead to the load balancer that has their name in its tag.
-async fn live_services(site: &Site, files: &[ServiceFile]) -> anyhow::Result<BTreeMap<String, Service>> {
-    let engine = site.engine();
-    let recorded = engine.subjects().await?.into_iter().filter(|fact| !fact.deleted).filter_map(|fact| {
-        match fact.object {
-            Subject::Service(service) => Some((service.qualified_name(), *service)),
-            Subject::Api(_) => None,
-        }
-    });
-    let mut live: BTreeMap<_, _> = recorded.collect();
+async fn live_services(
+    site: &Site,
+    recorded: &[Service],
+    files: &BTreeMap<String, ServiceFile>,
+) -> anyhow::Result<BTreeMap<String, Service>> {
+    let mut live: BTreeMap<_, _> =
+        recorded.iter().map(|service| (service.qualified_name(), service.clone())).collect();
     let is_unknown = |file: &ServiceFile| {
         file.service.metadata.uid.as_str().is_empty() && !live.contains_key(&file.service.qualified_name())
     };
-    if files.iter().any(is_unknown) {
-        for orphan in engine.orphans().await? {
+    if files.values().any(is_unknown) {
+        for orphan in site.engine().orphans().await? {
             let (Some(name), Some(uid)) = (orphan.service, orphan.name.strip_prefix('a')) else { continue };
             let mut service = Service::default();
             service.metadata.uid = uid.into();

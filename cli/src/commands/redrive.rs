@@ -1,4 +1,4 @@
-//! `elbow redrive`: gives dead letters another try. Order and age do not matter: an event that has
+//! `elbow redrive`: gives dead letters another try. Order and age do not matter: a fact that has
 //! been overtaken changes nothing.
 
 use std::collections::BTreeMap;
@@ -90,6 +90,8 @@ async fn drain(site: &Site, dry_run: bool, discard_malformed: bool) -> anyhow::R
             let (id, body) = (message_id.unwrap_or_default(), body.unwrap_or_default());
             let (fate, event) = match Event::parse(&body, site.now()) {
                 Ok(event) if dry_run => (Fate::Kept, describe(&event)),
+                // It would release whatever is held now, which nobody has looked at.
+                Ok(event @ Event::Approval) => (Fate::Discarded, describe(&event)),
                 Ok(event) => send(site, &event, &body).await.map(|()| (Fate::Sent, describe(&event)))?,
                 Err(reason) => (
                     if discard_malformed { Fate::Discarded } else { Fate::Kept },
@@ -153,7 +155,8 @@ fn describe(event: &Event) -> String {
         Event::Node(fact) | Event::Route(fact) => fact.object.metadata.name.clone(),
         Event::InstanceState { instance, .. } | Event::SpotWarning(instance) => instance.to_string(),
         Event::TerminateHook(hook) => hook.instance.to_string(),
-        Event::Snapshot(_) | Event::Api(_) | Event::Approval | Event::Nudge(_) | Event::Schedule => {
+        Event::Approval => "never sent again; run `elbow approve` instead".into(),
+        Event::Snapshot(_) | Event::Api(_) | Event::Nudge(_) | Event::Schedule => {
             return event.cause().into();
         }
     };

@@ -13,7 +13,7 @@ use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::RELAY_SILENCE;
+use super::{NO_SNAPSHOT, RELAY_SILENCE};
 use crate::screen::{BAD, BOLD, GOOD, PLAIN, Screen, WARN, ago, count, finding, paint, table};
 use crate::site::{DEAD_LETTERS, Site};
 
@@ -131,6 +131,9 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
     };
     let relay = match status.relay_heard_at {
         None => paint(WARN, "never heard; until it is, nothing is removed for want of a Node"),
+        Some(time) if !status.snapshot_complete => {
+            paint(WARN, format_args!("last heard {}, but {NO_SNAPSHOT}", ago(time, now)))
+        }
         Some(time) => paint(
             if now > time + RELAY_SILENCE { BAD } else { PLAIN },
             format_args!("last heard {}", ago(time, now)),

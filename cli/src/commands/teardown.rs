@@ -9,7 +9,7 @@ use elbow_engine::Teardown;
 use serde_json::json;
 
 use super::diff::{Diff, Section};
-use crate::screen::{PLAIN, Screen, aside, count, paint};
+use crate::screen::{Screen, count};
 use crate::site::Site;
 
 const PAUSE: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ pub async fn run(
     let mut removed = Vec::new();
     if diff.has_changes() {
         screen.confirm(yes, &site.settings.cluster.name)?;
-        removed = screen.during("Removing", remove(site, timeout)).await?;
+        removed = screen.during("Removing", remove(site, timeout, screen)).await?;
     }
     screen.show(&json!({"plan": diff, "actions": removed}), || {
         vec![format!("Done, after {}. Nothing of elbow's is left.", count(removed.len(), "write"))]
@@ -62,7 +62,7 @@ pub async fn run(
 }
 
 /// A deleted load balancer's network interfaces hold on to its security group for some minutes.
-async fn remove(site: &Site, timeout: u32) -> anyhow::Result<Vec<String>> {
+async fn remove(site: &Site, timeout: u32, screen: &Screen) -> anyhow::Result<Vec<String>> {
     let (deadline, mut actions, mut shown) =
         (site.now() + u64::from(timeout) * 1000, Vec::new(), String::new());
     loop {
@@ -73,7 +73,7 @@ async fn remove(site: &Site, timeout: u32) -> anyhow::Result<Vec<String>> {
             Err(error) if !error.is_rejection() && site.now() < deadline => {
                 if error.to_string() != shown {
                     shown = error.to_string();
-                    aside(&paint(PLAIN, format_args!("waiting: {shown}")));
+                    screen.waiting(&shown);
                 }
                 tokio::time::sleep(PAUSE).await;
             }

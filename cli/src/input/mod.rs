@@ -1,6 +1,7 @@
 //! Manifests, as people have them: in many files and documents, in Lists, and not yet applied.
 
 pub mod live;
+mod text;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -8,7 +9,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use elbow_core::Port;
 use elbow_core::api_server::{Cluster, InstanceGroup, Manifest};
 use elbow_core::message::{Message, quoted};
@@ -30,7 +31,7 @@ pub struct Origin {
     object: String,
     /// The object's path in its document, if it is in a List.
     prefix: String,
-    lines: Rc<yaml::Lines>,
+    layout: Rc<yaml::Layout>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -63,7 +64,7 @@ impl Origin {
         let whole = [self.prefix.as_str(), &message.field].join(".");
         let mut path = whole.trim_matches('.');
         let line = loop {
-            match self.lines.get(path) {
+            match self.layout.lines.get(path) {
                 Some(&line) => break line,
                 None if path.is_empty() => break 1,
                 None => {
@@ -146,7 +147,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
-        let mut inputs = Self::default();
+        let (mut inputs, mut is_empty) = (Self::default(), true);
         for path in paths.iter().map(|path| expand(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
             let (file, bytes) = if path == Path::new("-") {
                 let mut bytes = Vec::new();
@@ -155,23 +156,21 @@ impl Inputs {
                 (path.display().to_string(), std::fs::read(&path))
             };
             let bytes = bytes.with_context(|| format!("cannot read {file}"))?;
-            let (documents, error) = yaml::decode(&bytes)
-                .map_or_else(|error| (Vec::new(), Some(error)), |text| yaml::parse(&text));
-            for (value, lines) in documents {
-                inputs.take(
-                    value,
-                    None,
-                    Origin { file: file.clone(), lines: lines.into(), ..Origin::default() },
-                );
+            for document in yaml::read(&bytes) {
+                is_empty &= matches!(document, Ok((Value::Null, _)));
+                let origin = Origin { file: file.clone(), ..Origin::default() };
+                match document {
+                    Ok((value, layout)) => {
+                        inputs.take(value, None, Origin { layout: layout.into(), ..origin })
+                    }
+                    Err(yaml::Error { line, text }) => {
+                        inputs.problems.push(Diagnostic { line, ..origin.locate(Message::error("", text)) })
+                    }
+                }
             }
-            let broken = |error: yaml::Error| Diagnostic {
-                file,
-                line: error.line,
-                object: String::new(),
-                message: Message::error("", error.text),
-            };
-            inputs.problems.extend(error.map(broken));
         }
+        // A `helm template` that fails prints nothing, and that must not pass for a sound chart.
+        ensure!(!is_empty, "the input holds no manifest");
         // A lone cluster takes every group, so that one from another cluster is refused, not skipped.
         let lone = inputs.clusters.len() == 1;
         for (group, origin) in std::mem::take(&mut inputs.groups) {
@@ -250,6 +249,12 @@ impl Inputs {
                 let group = self.decode(value, &origin);
                 self.groups.extend(group.map(|group| (group, origin)));
             }
+            // A version with a dot is some other group's, such as Knative's.
+            _ if kind.eq_ignore_ascii_case("Service") && !version.contains('.') => {
+                let field = if kind == "Service" { "apiVersion" } else { "kind" };
+                let fix = "a Service has `apiVersion: v1` and `kind: Service`, in just those letters";
+                self.problems.push(origin.locate(Message::error(field, fix)));
+            }
             (_, _, Value::Null) => {}
             ("", _, _) => self
                 .problems
@@ -296,6 +301,11 @@ impl Inputs {
     }
 
     fn decode<T: DeserializeOwned>(&mut self, value: Value, origin: &Origin) -> Option<T> {
+        for path in &origin.layout.repeated {
+            let field = path.strip_prefix(&origin.prefix).map(|field| field.trim_start_matches('.'));
+            let text = "is given more than once, and only this one counts; remove the others";
+            self.problems.extend(field.map(|field| origin.locate(Message::warning(field, text))));
+        }
         let report = |error: serde_path_to_error::Error<serde_json::Error>| {
             let text = error
                 .inner()

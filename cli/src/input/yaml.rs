@@ -5,81 +5,105 @@ use std::collections::BTreeMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, Span};
 use serde_json::{Map, Value};
 
+use super::text;
+
 const DEEPEST: usize = 128;
 /// Aliases can make a small file stand for a huge one.
 const MOST_ALIASED_BYTES: usize = 16 << 20;
+/// Each costs another reading of its document.
+const MOST_INDENTED_LINES: usize = 200;
 
-/// Line numbers, by the paths that messages use.
-pub type Lines = BTreeMap<String, usize>;
+/// Where a document's fields are, by the paths that messages use.
+#[derive(Debug, Default)]
+pub struct Layout {
+    pub lines: BTreeMap<String, usize>,
+    pub repeated: Vec<String>,
+}
 
-#[derive(Debug, PartialEq, Eq)]
+type Document = (Value, Layout);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub line: usize,
     pub text: String,
 }
 
-/// Undoes what editors and shells do to a file: UTF-16, a byte-order mark, and other line ends.
-pub fn decode(bytes: &[u8]) -> Result<String, Error> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+/// Each document in a file, or why it cannot be read.
+pub fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
+    let Some(text) = text::decode(bytes) else {
+        return vec![Err(Error { line: 1, text: "this is not text; save it as UTF-8".into() })];
     };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        // A stray byte from another encoding is usually in a comment. In a value it is refused later.
-        _ => Some(String::from_utf8_lossy(bytes).into_owned()),
-    };
-    let text = text
-        .filter(|text| !text.contains('\0'))
-        .ok_or(Error { line: 1, text: "this is not text; save it as UTF-8".into() })?;
-    // Files that were joined with `cat` have a mark at the start of each.
-    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
+    let (mut all, mut aliased) = (Vec::new(), 0);
+    for (offset, piece) in text::documents(&text) {
+        let loaded = match serde_json::from_str::<Value>(piece) {
+            // YAML lacks JSON's surrogate pairs, so it reads a copy without them, for the lines alone.
+            Ok(value) => load(&piece.replace("\\ud", "\\u0").replace("\\uD", "\\u0"), offset, &mut aliased)
+                .map(|documents| documents.into_iter().map(|(_, layout)| (value.clone(), layout)).collect()),
+            Err(_) => load_leniently(piece, offset, &mut aliased),
+        };
+        match loaded {
+            Ok(documents) => all.extend(documents.into_iter().map(Ok)),
+            Err(error) => all.push(Err(with_advice(error, piece))),
+        }
+    }
+    all
 }
 
-/// The documents before any error are returned too.
-pub fn parse(text: &str) -> (Vec<(Value, Lines)>, Option<Error>) {
-    let mut documents = Vec::new();
-    let error = pieces(text).into_iter().try_for_each(|(offset, piece)| {
-        let mut loader = Loader {
-            parser: Parser::new_from_str(piece),
-            offset,
-            anchors: BTreeMap::new(),
-            lines: Lines::new(),
-            aliased: 0,
-        };
-        loop {
-            match loader.next()? {
-                (Event::StreamEnd, _) => return Ok(()),
-                (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
-                (event, line) => {
-                    documents.push((loader.node(event, line, "", 0)?, std::mem::take(&mut loader.lines)))
-                }
+fn with_advice(Error { line, text }: Error, document: &str) -> Error {
+    let advice = match () {
+        () if text.contains("anchor") => "; put a value that starts with * or & in quotes",
+        () if text.contains("tab") => "; indent with spaces",
+        () if document.contains("{{") => "; if this is a Helm template, render it first",
+        () => "",
+    };
+    Error { line, text: text + advice }
+}
+
+/// YAML wants the later lines of `[...]` and of quoted text indented, and kubectl does not mind.
+/// Indenting them changes no value.
+fn load_leniently(text: &str, offset: usize, aliased: &mut usize) -> Result<Vec<Document>, Error> {
+    let first = match load(text, offset, aliased) {
+        Ok(documents) => return Ok(documents),
+        Err(error) => error,
+    };
+    let margin = " ".repeat(DEEPEST);
+    let mut lines: Vec<_> = text.split_inclusive('\n').map(str::to_owned).collect();
+    let mut error = first.clone();
+    for _ in 0..MOST_INDENTED_LINES {
+        // For quoted text, the parser names the line on which it starts.
+        let sound = (error.line - offset).saturating_sub((!error.text.ends_with("quoted scalar")).into());
+        match lines.iter_mut().skip(sound).find(|line| !line.starts_with(&margin)) {
+            Some(line) if error.text.contains("invalid indentation") => line.insert_str(0, &margin),
+            _ => break,
+        }
+        match load(&lines.concat(), offset, aliased) {
+            Ok(documents) => return Ok(documents),
+            Err(next) => error = next,
+        }
+    }
+    Err(first)
+}
+
+fn load(text: &str, offset: usize, aliased: &mut usize) -> Result<Vec<Document>, Error> {
+    let (parser, mut documents) = (Parser::new_from_str(text), Vec::new());
+    let mut loader = Loader { parser, offset, anchors: BTreeMap::new(), layout: Layout::default(), aliased };
+    loop {
+        match loader.next()? {
+            (Event::StreamEnd, _) => return Ok(documents),
+            (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
+            (event, line) => {
+                documents.push((loader.node(event, line, "", 0)?, std::mem::take(&mut loader.layout)))
             }
         }
-    });
-    (documents, error.err())
-}
-
-/// `kubectl get -w` and jq print JSON values one after the other, which YAML does not allow.
-fn pieces(text: &str) -> Vec<(usize, &str)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let (mut pieces, mut start, mut lines) = (Vec::new(), 0, 0);
-    while let Some(value) = values.next() {
-        let Some(piece) = text.get(start..values.byte_offset()).filter(|_| value.is_ok()) else {
-            return vec![(0, text)];
-        };
-        pieces.push((lines, piece));
-        (start, lines) = (values.byte_offset(), lines + piece.matches('\n').count());
     }
-    pieces
 }
 
 struct Loader<'a> {
     parser: Parser<'a, saphyr_parser::StrInput<'a>>,
     offset: usize,
     anchors: BTreeMap<usize, Value>,
-    lines: Lines,
-    aliased: usize,
+    layout: Layout,
+    aliased: &'a mut usize,
 }
 
 impl<'a> Loader<'a> {
@@ -96,7 +120,7 @@ impl<'a> Loader<'a> {
 
     fn node(&mut self, event: Event<'a>, line: usize, path: &str, depth: usize) -> Result<Value, Error> {
         let fail = |text: &str| Err(Error { line, text: text.into() });
-        self.lines.entry(path.into()).or_insert(line);
+        self.layout.lines.entry(path.into()).or_insert(line);
         let (anchor, value) = match event {
             _ if depth > DEEPEST => return fail("this is nested too deeply"),
             Event::Scalar(text, ScalarStyle::Plain, anchor, None) => (anchor, plain(&text)),
@@ -105,8 +129,8 @@ impl<'a> Loader<'a> {
             Event::MappingStart(anchor, ..) => (anchor, self.mapping(path, depth)?),
             Event::Alias(anchor) => {
                 let value = self.anchors.get(&anchor).cloned().unwrap_or_default();
-                self.aliased += value.to_string().len();
-                return if self.aliased > MOST_ALIASED_BYTES {
+                *self.aliased += value.to_string().len();
+                return if *self.aliased > MOST_ALIASED_BYTES {
                     fail("its aliases expand to too much")
                 } else {
                     Ok(value)
@@ -137,10 +161,7 @@ impl<'a> Loader<'a> {
                 (Event::MappingEnd, _) => break,
                 (Event::Scalar(key, ..), line) => (key.into_owned(), line),
                 (_, line) => {
-                    return Err(Error {
-                        line,
-                        text: "a key must be plain text; if this is a Helm template, render it first".into(),
-                    });
+                    return Err(Error { line, text: "a key must be plain text".into() });
                 }
             };
             let child = match path {
@@ -148,7 +169,8 @@ impl<'a> Loader<'a> {
                 _ if path.ends_with("annotations") => format!("{path}[{key}]"),
                 _ => format!("{path}.{key}"),
             };
-            self.lines.insert(child.clone(), line);
+            self.layout.lines.insert(child.clone(), line);
+            self.layout.repeated.extend(map.contains_key(&key).then(|| child.clone()));
             let (event, line) = self.next()?;
             match (key.as_str(), self.node(event, line, &child, depth + 1)?) {
                 ("<<", Value::Array(sources)) => merged.extend(sources),
@@ -189,24 +211,24 @@ mod tests {
     fn fields_know_their_lines_in_a_file_from_windows() {
         let text = "\u{feff}# note\r\nbase: &b {x: 1}\r\nmetadata:\r\n  annotations:\r\n    a.b/c: yes\r\n    <<: *b\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let (documents, error) = parse(&decode(&utf16).unwrap());
-        assert_eq!(
-            (error, &documents[0].0["metadata"]),
-            (None, &json!({"annotations": {"a.b/c": true, "x": 1}}))
-        );
-        assert_eq!(documents[0].1["metadata.annotations[a.b/c]"], 5);
+        let (value, layout) = read(&utf16).remove(0).unwrap();
+        assert_eq!(value["metadata"], json!({"annotations": {"a.b/c": true, "x": 1}}));
+        assert_eq!(layout.lines["metadata.annotations[a.b/c]"], 5);
     }
 
     #[test]
     fn json_values_may_follow_one_another() {
-        let (documents, _) = parse("{\n\t\"a\": 1\n}\n{\n\"a\": 2}");
-        assert_eq!(documents.iter().map(|(_, lines)| lines["a"]).collect::<Vec<_>>(), [2, 5]);
+        let documents = read(b"{\n\t\"a\": 1\n}\n{\n\"a\": 2}");
+        assert_eq!(
+            documents.iter().flatten().map(|(_, layout)| layout.lines["a"]).collect::<Vec<_>>(),
+            [2, 5]
+        );
     }
 
     #[test]
     fn an_alias_bomb_is_refused() {
         let levels = (1..12).map(|n| format!("k{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
-        let (_, error) = parse(&format!("k0: &a0 {}\n{}", "x".repeat(4000), levels.collect::<String>()));
-        assert_eq!(error.unwrap().text, "its aliases expand to too much");
+        let text = format!("k0: &a0 {}\n{}", "x".repeat(4000), levels.collect::<String>());
+        assert_eq!(read(text.as_bytes()).remove(0).unwrap_err().text, "its aliases expand to too much");
     }
 }
