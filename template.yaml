@@ -1095,7 +1095,8 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 30
+      # The relay deletes a result at once. A stopped relay's last poll can hide some this long.
+      VisibilityTimeout: 5
       # A relay that comes back sends everything again, so old results are of no use to it.
       MessageRetentionPeriod: 3600
 
