@@ -53,9 +53,14 @@ def by_sam(site: Site, parameters: Parameters, scratch: Path, name: str = "elbow
         before, marker, after = text.partition(f"{template.logical_id(function, 'Function')}:\n")
         text = before + marker + after.replace("CodeUri: .", f"CodeUri: {function}.zip", 1)
     (scratch / "template.yaml").write_text(text)
+    return sam_deploy(site, parameters, str(scratch / "template.yaml"), name)
+
+
+def sam_deploy(site: Site, parameters: Parameters, path: str, name: str = "elbow") -> Stack:
+    """Creates the stack, or updates it, from a template whose functions are already built."""
     sam(
         "deploy",
-        f"--template-file={scratch / 'template.yaml'}",
+        f"--template-file={path}",
         f"--stack-name={name}",
         "--resolve-s3",
         "--no-confirm-changeset",
