@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -26,9 +26,14 @@ pub enum Format {
     Json,
 }
 
-/// A reader that has gone away, as `head` does, is no reason to fail.
+/// A reader that has gone away, as `head` does, is no reason to fail. A full disk is.
 pub fn print(text: &str) {
-    anstream::stdout().write_all(text.as_bytes()).ok();
+    if let Err(error) = anstream::stdout().write_all(text.as_bytes())
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        aside(&finding(&Message::error("", format!("cannot write the output: {error}"))));
+        std::process::exit(1);
+    }
 }
 
 /// Safe to print, in a style.
@@ -113,7 +118,9 @@ impl Screen {
     }
 
     pub fn fail(&self, error: &anyhow::Error) {
-        aside(&finding(&Message::error("", format!("{error:#}"))));
+        let mut causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+        causes.dedup_by(|cause, effect| effect.ends_with(cause.as_str())); // Some libraries say it twice.
+        aside(&finding(&Message::error("", causes.join(": "))));
     }
 
     /// Shows a spinner, on a terminal, while `work` runs.

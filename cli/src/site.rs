@@ -49,11 +49,16 @@ async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
     );
     let (config, advice) = match &place.profile {
         Some(name) => (only_profile(config, name), format!("the profile {name} gives no AWS credentials")),
-        None => (config, "found no AWS credentials; pass --profile, or set AWS_PROFILE".into()),
+        None => (config, "found no AWS credentials; log in, check AWS_PROFILE, or pass --profile".into()),
     };
     // Left to the first call, this would look like a network fault, and be tried again.
-    if let Some(provider) = config.credentials_provider() {
-        provider.provide_credentials().await.context(advice)?;
+    if let Some(provider) = config.credentials_provider()
+        && let Err(error) = provider.provide_credentials().await
+    {
+        // The SDK's account of every place that it tried says no more than the advice.
+        let error = anyhow!(error);
+        let is_a_list = error.root_cause().to_string().contains('\n');
+        return Err(if is_a_list { anyhow!(advice) } else { error.context(advice) });
     }
     Ok(config)
 }

@@ -9,6 +9,7 @@ use elbow_aws::Faulty;
 use elbow_core::Millis;
 use elbow_core::message::{Severity, listed};
 use elbow_core::report::Outcome;
+use elbow_core::service::annotations::PREFIX;
 use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
@@ -94,7 +95,10 @@ fn headline(balancer: &BalancerStatus) -> String {
     let Some(result) = &balancer.result else { return String::new() };
     let text = match result.messages.iter().find(|message| message.severity != Severity::Info) {
         _ if !result.actions.is_empty() => format!("would make {}", count(result.actions.len(), "change")),
-        Some(message) => message.text.clone(),
+        Some(message) => match message.field.split_once(PREFIX) {
+            Some((_, annotation)) => format!("{}: {}", annotation.trim_end_matches(']'), message.text),
+            None => message.to_string(),
+        },
         None => String::new(),
     };
     if text.chars().count() > WIDTH { format!("{text:.0$}...", WIDTH - 3) } else { text }
@@ -163,7 +167,9 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
 
 fn detail(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     let (result, (style, word)) = (balancer.result.as_ref(), verdict(balancer));
-    let all = |items: Vec<String>| Some(items.join(", ")).filter(|text| !text.is_empty());
+    // The names of what was deleted are remembered, until a later look confirms that it is gone.
+    let is_gone = outcome(balancer) == Some(Outcome::Deleted);
+    let all = |items: Vec<String>| Some(items.join(", ")).filter(|text| !text.is_empty() && !is_gone);
     let fields = [
         ("Key", Some(balancer.key.clone())),
         ("Hostname", result.and_then(|result| result.hostname.clone())),

@@ -56,7 +56,7 @@ pub async fn run(
         removed = screen.during("Removing", remove(site, timeout, screen)).await?;
     }
     screen.show(&json!({"plan": diff, "actions": removed}), || {
-        vec![format!("Done, after {}. Nothing of elbow's is left.", count(removed.len(), "write"))]
+        vec![format!("Done, after {}.", count(removed.len(), "write"))]
     });
     Ok(ExitCode::SUCCESS)
 }

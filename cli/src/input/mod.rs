@@ -24,6 +24,8 @@ use crate::screen::{BOLD, PLAIN, finding, paint};
 /// Stand-ins for node ports that the API server has yet to assign count down from here.
 const PLACEHOLDER_PORT: Port = 65535;
 
+const OTHER_KOPS_KINDS: [&str; 3] = ["SSHCredential", "Keyset", "Secret"];
+
 /// Where an object came from.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
@@ -196,6 +198,8 @@ impl Inputs {
         let namespace = text("/metadata/namespace")
             .filter(|namespace| !namespace.is_empty())
             .unwrap_or_else(|| "default".into());
+        let seems_a_service =
+            kind.eq_ignore_ascii_case("Service") || text("/spec/type").as_deref() == Some("LoadBalancer");
         origin.object = if kind == "Service" {
             format!("Service {namespace}/{name}")
         } else {
@@ -250,10 +254,15 @@ impl Inputs {
                 self.groups.extend(group.map(|group| (group, origin)));
             }
             // A version with a dot is some other group's, such as Knative's.
-            _ if kind.eq_ignore_ascii_case("Service") && !version.contains('.') => {
+            _ if seems_a_service && !version.contains('.') => {
                 let field = if kind == "Service" { "apiVersion" } else { "kind" };
                 let fix = "a Service has `apiVersion: v1` and `kind: Service`, in just those letters";
                 self.problems.push(origin.locate(Message::error(field, fix)));
+            }
+            _ if version.starts_with("kops") && !OTHER_KOPS_KINDS.contains(&kind.as_str()) => {
+                let fix =
+                    format!("{} is not one of kops' kinds; use Cluster or InstanceGroup", quoted(&kind));
+                self.problems.push(origin.locate(Message::warning("kind", fix)));
             }
             (_, _, Value::Null) => {}
             ("", _, _) => self

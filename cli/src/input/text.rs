@@ -28,6 +28,20 @@ pub fn documents(text: &str) -> Vec<(usize, &str)> {
     ends.into_iter().filter_map(document).collect()
 }
 
+/// JSON can spell a character as two `\u` escapes, which YAML cannot.
+pub fn without_surrogates(json: &str) -> String {
+    let (mut joined, mut rest) = (String::new(), json);
+    while let Some((before, after)) = rest.split_once("\\u") {
+        let pair = after.split_at_checked(10).and_then(|(digits, after)| {
+            Some((serde_json::from_str::<char>(&format!("\"\\u{digits}\"")).ok()?.to_string(), after))
+        });
+        let (character, after) = pair.unwrap_or(("\\u".into(), after));
+        joined.extend([before, &character]);
+        rest = after;
+    }
+    joined + rest
+}
+
 /// `kubectl get -w` and jq print JSON values one after the other, which YAML does not allow.
 fn json_ends(text: &str) -> Option<Vec<usize>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();

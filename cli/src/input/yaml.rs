@@ -35,10 +35,8 @@ pub fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
     };
     let (mut all, mut aliased) = (Vec::new(), 0);
     for (offset, piece) in text::documents(&text) {
-        let loaded = match serde_json::from_str::<Value>(piece) {
-            // YAML lacks JSON's surrogate pairs, so it reads a copy without them, for the lines alone.
-            Ok(value) => load(&piece.replace("\\ud", "\\u0").replace("\\uD", "\\u0"), offset, &mut aliased)
-                .map(|documents| documents.into_iter().map(|(_, layout)| (value.clone(), layout)).collect()),
+        let loaded = match serde_json::from_str::<serde::de::IgnoredAny>(piece) {
+            Ok(_) => load(&text::without_surrogates(piece), offset, &mut aliased),
             Err(_) => load_leniently(piece, offset, &mut aliased),
         };
         match loaded {
@@ -50,12 +48,17 @@ pub fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
 }
 
 fn with_advice(Error { line, text }: Error, document: &str) -> Error {
-    let advice = match () {
-        () if text.contains("anchor") => "; put a value that starts with * or & in quotes",
-        () if text.contains("tab") => "; indent with spaces",
-        () if document.contains("{{") => "; if this is a Helm template, render it first",
-        () => "",
-    };
+    let has_line = |start| document.lines().any(|line| line.trim_start().starts_with(start));
+    let causes = [
+        (text.contains("anchor"), "; put a value that starts with * or & in quotes"),
+        (text.contains("tab"), "; indent with spaces"),
+        (has_line("```"), "; remove the Markdown fences"),
+        (has_line("//"), "; a comment starts with #"),
+        (document.contains('\u{a0}'), "; retype the non-breaking spaces in this document"),
+        (document.contains("{{"), "; if this is a Helm template, render it first"),
+    ];
+    let advice =
+        causes.into_iter().find_map(|(applies, advice)| applies.then_some(advice)).unwrap_or_default();
     Error { line, text: text + advice }
 }
 
