@@ -146,7 +146,10 @@ def _network(world: Vpc, balancer: Json, groups: Mapping[str, Json]) -> Json:
         "type": balancer["Type"],
         "scheme": balancer["Scheme"],
         "subnets": {
-            zone["SubnetId"]: [address["AllocationId"] for address in zone["LoadBalancerAddresses"]]
+            zone["SubnetId"]: [
+                address.get("AllocationId") or address["PrivateIPv4Address"]
+                for address in zone["LoadBalancerAddresses"]
+            ]
             for zone in balancer["AvailabilityZones"]
         },
         "security_groups": balancer.get("SecurityGroups", []),
