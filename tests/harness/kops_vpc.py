@@ -56,7 +56,7 @@ class KopsVpc:
         if spec.get("networkID"):
             spec["networkID"] = vpc
         zones = sorted({subnet["zone"] for subnet in spec["subnets"]})
-        subnets = {}
+        subnets: dict[str, str] = {}
         for subnet, cidr in zip(spec["subnets"], ranges, strict=True):
             subnet["zone"] = REGION + "abcdef"[zones.index(subnet["zone"])]
             request = {"VpcId": vpc, "AvailabilityZone": subnet["zone"], "CidrBlock": str(cidr)}
