@@ -84,8 +84,12 @@ bench: ## Measure release builds against Kubernetes' own controller (Linux, micr
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
 		cargo lambda build --release --workspace --locked
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
-		cargo lambda build --release --workspace --locked --example baseline
-	ELBOW_BINARIES='$(RELEASE)'/$$(rustc --print host-tuple)/release $(PYTHON) -m harness.bench $(ARGS)
+		cargo lambda build --release --locked --package elbow-aws --example baseline
+	@# cargo-lambda moves each program to lambda/NAME/bootstrap.
+	mkdir -p '$(RELEASE)/bench/examples'
+	cd '$(RELEASE)/lambda' && for name in *; do cp -f "$$name/bootstrap" "../bench/$$name" || exit; done
+	mv '$(RELEASE)/bench/baseline' '$(RELEASE)/bench/examples'
+	ELBOW_BINARIES='$(RELEASE)/bench' $(PYTHON) -m harness.bench $(ARGS)
 	CARGO_TARGET_DIR='$(RELEASE)' cargo run --release --locked -p elbow-sim --bin bench
 
 dist: ## Build what users deploy without compiling, in dist/
