@@ -33,7 +33,7 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--parts", nargs="+", choices=_PARTS, default=list(_PARTS), help="what to measure")
     add("--workloads", nargs="+", default=["*"], metavar="NAME", help="* is a wildcard")
-    add("--rounds", type=int, default=200, help="how often each function is started")
+    add("--rounds", type=int, default=50, help="how often each function is started")
     add("--nodes", type=int, default=1000, help="for the memory figures")
     add("--services", type=int, default=200, help="for the functions' memory")
     add("--logs", type=Path, help="keep the programs' output and their AWS calls here")
