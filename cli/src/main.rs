@@ -13,6 +13,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use self::screen::{Format, Screen};
 use self::site::Site;
 
+const GLOBAL: &str = "Global options";
+
 /// Checks, plans and inspects the load balancers and pod routes of a Kubernetes cluster on AWS.
 #[derive(Debug, Parser)]
 #[command(name = "elbow", version, max_term_width = 100)]
@@ -20,7 +22,7 @@ struct Cli {
     #[command(flatten)]
     place: Place,
     /// How to print results
-    #[arg(short, long, global = true, value_enum, default_value_t)]
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = GLOBAL)]
     output: Format,
     #[command(subcommand)]
     command: Command,
@@ -29,13 +31,13 @@ struct Cli {
 #[derive(Debug, Args)]
 struct Place {
     /// The CloudFormation stack to take settings from [default: the ELBOW_* variables]
-    #[arg(long, global = true, env = "ELBOW_STACK", value_name = "NAME")]
+    #[arg(long, global = true, env = "ELBOW_STACK", value_name = "NAME", help_heading = GLOBAL)]
     stack: Option<String>,
     /// The AWS profile [default: the SDK's]
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", help_heading = GLOBAL)]
     profile: Option<String>,
     /// The AWS region [default: the SDK's]
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", help_heading = GLOBAL)]
     region: Option<String>,
 }
 
@@ -75,6 +77,9 @@ enum Command {
         /// The kubeconfig context of the live cluster
         #[arg(long, value_name = "NAME", conflicts_with = "paths")]
         context: Option<String>,
+        /// Also show the targets and routes that would go only after `elbow approve`
+        #[arg(long)]
+        approved: bool,
         /// Exit with 0 for no changes, 1 for an error and 2 for changes
         #[arg(long)]
         detailed_exitcode: bool,
@@ -161,8 +166,8 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
     let site = async || Site::open(&place).await;
     match command {
         Command::Check(files) => commands::check::run(&place, &files.paths, screen).await,
-        Command::Plan { paths, context, detailed_exitcode } => {
-            commands::plan::run(&site().await?, &paths, context, detailed_exitcode, screen).await
+        Command::Plan { paths, context, approved, detailed_exitcode } => {
+            commands::plan::run(&site().await?, &paths, context, approved, detailed_exitcode, screen).await
         }
         Command::Status { name } => commands::status::run(&site().await?, name.as_deref(), screen).await,
         Command::Doctor { live, context } => {

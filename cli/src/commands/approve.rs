@@ -15,7 +15,7 @@ pub async fn run(site: &Site, yes: bool, screen: &Screen) -> anyhow::Result<Exit
         return Ok(ExitCode::SUCCESS);
     }
     held.iter().for_each(|held| screen.say(&format!("Held: {}", paint(WARN, held))));
-    screen.say("`elbow plan` shows what would be removed.");
+    screen.say("`elbow plan --approved` shows what would be removed.");
     screen.confirm(yes, "approve")?;
     site.send(REMOVAL_APPROVED, &json!({})).await?;
     screen.show(&json!({"approved": held}), || {

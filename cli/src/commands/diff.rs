@@ -33,13 +33,14 @@ pub struct Step {
 }
 
 impl Section {
-    /// `live` says whether there is any traffic to disturb.
+    /// `live` says whether it has any traffic to disturb. A rule may carry other traffic too.
     pub fn new(name: &str, actions: &[Action], messages: Vec<Message>, live: bool) -> Self {
         let step = |action: &Action| Step {
             effect: action.effect(),
             call: action.call(),
             action: action.to_string(),
-            may_disturb_traffic: live && action.may_disturb_traffic(),
+            may_disturb_traffic: action.may_disturb_traffic()
+                && (live || matches!(action, Action::Revoke { .. })),
         };
         Self {
             name: name.into(),

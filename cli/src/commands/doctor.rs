@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::status::dead_letters;
-use super::{NO_SNAPSHOT, RELAY_SILENCE};
+use super::{RELAY_SILENCE, snapshot_trouble};
 use crate::input::live;
 use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, paint};
 use crate::site::Site;
@@ -319,15 +319,17 @@ async fn check_stack(site: &Site, switch_off: &str, checks: &mut Checks) -> anyh
     }
     let (level, finding) = match status.relay_heard_at {
         None => (Level::Warning, "the relay has never been heard".into()),
-        Some(_) if !status.snapshot_complete => {
-            (Level::Warning, format!("the relay was heard, but {NO_SNAPSHOT}"))
-        }
         Some(time) => (
             if now > time + RELAY_SILENCE { Level::Error } else { Level::Ok },
             format!("the relay was last heard {}", ago(time, now)),
         ),
     };
     checks.add("stack", level, finding, "install the relay, or read its log");
+    if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(&status, now)) {
+        let fix =
+            "look in the relay's log for an object that it cannot send, and in `elbow redrive --dry-run`";
+        checks.add("stack", Level::Warning, trouble, fix);
+    }
     if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
         checks.add("stack", Level::Warning, count(letters, "dead letter"), "see `elbow redrive --dry-run`");
     }

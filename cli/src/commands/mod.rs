@@ -14,11 +14,28 @@ pub mod teardown;
 use std::process::ExitCode;
 
 use elbow_core::Millis;
+use elbow_engine::Status;
+
+use crate::screen::ago;
 
 /// The relay lists the cluster every ten minutes. After this long, it has missed two turns.
 const RELAY_SILENCE: Millis = 25 * 60 * 1000;
+const SNAPSHOT_GRACE: Millis = 60 * 1000;
 
-const NO_SNAPSHOT: &str = "no snapshot is complete yet, so nothing is removed for want of a Node";
+/// What is wrong with the snapshots of a relay that has been heard.
+fn snapshot_trouble(status: &Status, now: Millis) -> Option<String> {
+    match status.snapshot_incomplete_since {
+        _ if !status.snapshot_complete => {
+            Some("no snapshot is complete yet, so nothing is removed for want of a Node".into())
+        }
+        // A snapshot often arrives a moment before the objects that it names.
+        Some(since) if now > since + SNAPSHOT_GRACE => Some(format!(
+            "its snapshots name objects that have not arrived (first {}), so missed deletions go unnoticed",
+            ago(since, now)
+        )),
+        _ => None,
+    }
+}
 
 fn exit(fine: bool) -> anyhow::Result<ExitCode> {
     Ok(if fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })

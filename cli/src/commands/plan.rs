@@ -51,6 +51,7 @@ pub async fn run(
     site: &Site,
     paths: &[PathBuf],
     context: Option<String>,
+    approved: bool,
     detailed: bool,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
@@ -64,8 +65,9 @@ pub async fn run(
     let diff = screen.during("Reading AWS", async {
         let engine = site.engine();
         let (recorded, with_routes) = (engine.roster().await?, nodes.is_some());
+        let removals = if approved { Removals::Approved } else { Removals::Braked };
         let roster = match nodes {
-            Some(nodes) => Roster { nodes, removals: Removals::Braked, ..recorded },
+            Some(nodes) => Roster { nodes, removals, ..recorded },
             None => recorded,
         };
         let routes =

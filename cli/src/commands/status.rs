@@ -14,7 +14,7 @@ use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::{NO_SNAPSHOT, RELAY_SILENCE};
+use super::{RELAY_SILENCE, snapshot_trouble};
 use crate::screen::{BAD, BOLD, GOOD, PLAIN, Screen, WARN, ago, count, finding, paint, table};
 use crate::site::{DEAD_LETTERS, Site};
 
@@ -133,15 +133,15 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
         }
         _ => paint(WARN, "not looked at yet"),
     };
-    let relay = match status.relay_heard_at {
-        None => paint(WARN, "never heard; until it is, nothing is removed for want of a Node"),
-        Some(time) if !status.snapshot_complete => {
-            paint(WARN, format_args!("last heard {}, but {NO_SNAPSHOT}", ago(time, now)))
+    let relay = match (status.relay_heard_at, snapshot_trouble(status, now)) {
+        (None, _) => paint(WARN, "never heard; until it is, nothing is removed for want of a Node"),
+        (Some(time), _) if now > time + RELAY_SILENCE => {
+            paint(BAD, format_args!("last heard {}", ago(time, now)))
         }
-        Some(time) => paint(
-            if now > time + RELAY_SILENCE { BAD } else { PLAIN },
-            format_args!("last heard {}", ago(time, now)),
-        ),
+        (Some(time), Some(trouble)) => {
+            paint(WARN, format_args!("last heard {}, but {trouble}", ago(time, now)))
+        }
+        (Some(time), None) => format!("last heard {}", ago(time, now)),
     };
     let dead_letters = match dead_letters {
         None => paint(PLAIN, format_args!("unknown; pass --stack, or set {DEAD_LETTERS}")),
