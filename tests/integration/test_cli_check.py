@@ -39,6 +39,7 @@ FORMS = {
     "compact json": json.dumps(OBJECT, separators=(",", ":")),
     "json array": json.dumps([OBJECT], indent=2),
     "json stream": json.dumps(yaml.safe_load(CONFIG), indent=2) + json.dumps(OBJECT, indent=2),
+    "json with fractions": json.dumps(OBJECT).replace("80}", "80.0}"),
     "json with escapes": json.dumps(OBJECT | {"note": "\U0001f600"}).replace("/v1", "\\/v1"),
     "directive": f"%YAML 1.1\n---\n{WEB}",
     "anchors": WEB.replace("spec:\n", "x: &x {type: LoadBalancer}\nspec:\n  <<: *x\n"),
@@ -135,6 +136,10 @@ def test_what_cannot_be_read_is_an_error_that_hides_no_other(elbow):
         SOUND.replace("metadata:", "meta:"),
         SOUND.replace("type: LoadBalancer", "type: loadbalancer"),
         SOUND.replace("kind: Service", "kind: service"),
+        SOUND.replace("kind: Service", "kind: Servcie"),
+        "apiVersion: kops.k8s.io/v1alpha2\nkind: cluster\n",
+        SOUND.replace("apiVersion: v1", "apiVersion:\xa0v1"),
+        f"```yaml\n{SOUND}```\n",
         WEB,
     ]
     (elbow.directory / "image.yaml").write_bytes(b"\x89PNG\0\0")

@@ -1,10 +1,14 @@
 """`elbow plan` makes no write, and lists exactly the writes that enforcing then makes."""
 
 import copy
+import json
+import re
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from harness import events, kubectl
+from harness import FUNCTIONS, events, kubectl
 from harness.cli import assert_snapshot, kops_documents, planned_calls
 
 NLB = {"type": "nlb"}
@@ -23,6 +27,18 @@ def unapplied(service):
     return manifest
 
 
+def logged_writes(aws):
+    logs = filter(Path.exists, map(aws.site.log, FUNCTIONS))
+    lines = (json.loads(line) for log in logs for line in log.read_text().splitlines())
+    return Counter(line["action"] for line in lines if line.get("message") == "write")
+
+
+def comparable(actions):
+    """A plan has the name of what is yet to be made, where a log has its id."""
+    unborn = r"\(new (k8s-elb-|api-elb\.)[^)]+\)|sg-[0-9a-f]+"
+    return sorted(re.sub(r"\(new ([^)]+)\)", r"\1", re.sub(unborn, "sg", each)) for each in actions)
+
+
 @pytest.fixture
 def plan_then(aws, elbow):
     """plan_then("-f FILE", enforce) holds the plan to what `enforce` writes, and gives its text."""
@@ -32,8 +48,11 @@ def plan_then(aws, elbow):
         shown = elbow(f"plan {arguments}")
         plan = elbow(f"plan {arguments} -o json --detailed-exitcode", status=2).json()
         assert [call.action for call in aws.calls if call.caller == "cli" and call.mutating] == []
+        earlier = logged_writes(aws)
         enforce()
         assert planned_calls(plan) == sorted(aws.writes())
+        steps = [step["action"] for section in plan["sections"] for step in section["steps"]]
+        assert comparable(steps) == comparable((logged_writes(aws) - earlier).elements())
         assert planned_calls(elbow(f"plan {arguments} -o json --detailed-exitcode").json()) == []
         return shown
 
@@ -137,6 +156,16 @@ def test_a_manifest_without_a_uid_is_compared_with_its_namesake(cluster, stack, 
     [section] = elbow("plan -f idle.yaml -o json").json()["sections"]
     assert section["hostname"] == plan["sections"][0]["hostname"]
     assert "elb:CreateLoadBalancer" not in [step["call"] for step in section["steps"]]
+
+
+def test_a_lost_rule_is_marked_even_without_a_load_balancer(aws, cluster, stack, elbow):
+    stack.play(*events.listing([events.service("api", {443: 30443}, NLB)], nodes_of(cluster)))
+    [balancer] = aws.elbv2.describe_load_balancers()["LoadBalancers"]
+    aws.elbv2.delete_load_balancer(LoadBalancerArn=balancer["LoadBalancerArn"])
+    elbow.write("api.yaml", events.service("api", {443: 31443}, NLB))
+    [section] = elbow("plan -f api.yaml --stack elbow -o json").json()["sections"]
+    marked = {step["call"] for step in section["steps"] if step["mayDisturbTraffic"]}
+    assert (section["hostname"], marked) == (None, {"ec2:RevokeSecurityGroupIngress"})
 
 
 def test_a_refusal_is_an_error_and_the_rest_is_still_planned(cluster, elbow):
