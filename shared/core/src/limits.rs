@@ -10,7 +10,7 @@ pub const SOURCE_RANGES: usize = 1000;
 /// Bytes in a Service's load balancer annotations, keys included.
 pub const ANNOTATION_BYTES: usize = 32 * 1024;
 /// Bytes in the fields that elbow keeps of one object.
-pub const OBJECT_BYTES: usize = 96 * 1024;
+pub const OBJECT_BYTES: usize = 128 * 1024;
 /// Objects named by one part of a snapshot.
 pub const SNAPSHOT_PART: usize = 1000;
 /// Parts in one snapshot.

@@ -75,10 +75,6 @@ impl Peer {
     pub fn is_v6(&self) -> bool {
         matches!(self, Self::Cidr(IpNet::V6(_)))
     }
-
-    pub fn is_anywhere(&self) -> bool {
-        matches!(self, Self::Cidr(net) if net.prefix_len() == 0)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -48,6 +48,16 @@ impl<W: World> Engine<'_, W> {
         self.update((DRAINING, instance.as_str()), noticed).await.map(drop)
     }
 
+    /// An instance that starts after its notice is back: from a warm pool, or from a Spot stop.
+    pub(crate) async fn withdraw_notice(&self, instance: &InstanceId, started: Millis) -> Result<(), Error> {
+        let withdrawn = |stored: Option<Stored<Notice>>| {
+            let Stored { value: notice, expires, .. } = stored?;
+            (notice.since < started && started < notice.until)
+                .then_some((Notice { until: started, ..notice }, expires))
+        };
+        self.update((DRAINING, instance.as_str()), withdrawn).await.map(drop)
+    }
+
     pub(crate) async fn draining(&self) -> Result<Members, Error> {
         let notices = self.load_all::<Notice>(DRAINING).await?;
         Ok(notices
@@ -96,11 +106,15 @@ impl<W: World> Engine<'_, W> {
             .map(|time| time.saturating_add(longest.unwrap_or(0).saturating_mul(SECOND)));
         let until = drained.map_or(deadline, |drained| drained.min(deadline));
         if self.now() < until {
-            deregistering?;
-            return Err(Error::NotYet {
-                reason: format!("{} is draining", hook.instance),
-                until: Some(until),
-            });
+            // A failure is tried again, but with no wait that could run past the deadline.
+            let (reason, until) = match deregistering {
+                Ok(()) => (format!("{} is draining", hook.instance), until),
+                Err(error) => (
+                    error.to_string(),
+                    until.min(self.now() + self.now().saturating_sub(notice.since) / 2 + SECOND),
+                ),
+            };
+            return Err(Error::NotYet { reason, until: Some(until) });
         }
         let run = Run::new(format!("draining/{}", hook.instance), TERMINATE_HOOK.1);
         self.run_chain(&run, &[Action::CompleteHook(hook.clone())]).await.and(deregistering)

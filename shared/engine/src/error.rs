@@ -96,7 +96,9 @@ impl Error {
         match self {
             Self::NotYet { until: Some(until), .. } => until.saturating_sub(now),
             Self::OutOfTime => SECOND,
-            Self::Busy(_) | Self::NotYet { .. } => (receives * SECOND).min(20 * SECOND),
+            Self::Busy(_) | Self::NotYet { .. } => {
+                (receives.max(receives * receives / 8) * SECOND).min(MINUTE)
+            }
             _ if self.is_rejection() => ((5 * SECOND) << receives.min(6)).min(5 * MINUTE),
             _ => (SECOND + receives * receives * SECOND / 2).min(MINUTE),
         }

@@ -8,9 +8,8 @@ use std::collections::BTreeMap;
 
 use elbow_core::Millis;
 use elbow_core::event::{Event, Fact, Function, Malformed, Nudge};
-use elbow_core::ids::InstanceId;
 use elbow_core::message::listed;
-use elbow_core::node::{Eligibility, Node};
+use elbow_core::node::{Eligibility, Machine, Node};
 use elbow_core::report::{Kind, Outcome, Report};
 use elbow_core::settings::Mode;
 use futures::future::join_all;
@@ -120,18 +119,9 @@ impl<W: World> Engine<'_, W> {
     }
 
     fn dispose(&self, event: &Event, result: Done, receives: u32) -> Disposition {
-        let result = result.and_then(|()| match event {
-            Event::InstanceState { instance, running, time }
-                if self.now() < time + STATE_LAG && self.saw(instance, !running) =>
-            {
-                Err(Error::NotYet {
-                    reason: "EC2 may not show the instance's new state yet".into(),
-                    until: Some(time + STATE_LAG),
-                })
-            }
-            _ => Ok(()),
-        });
-        let Err(error) = result else { return Disposition::Done };
+        let Err(error) = result.and_then(|()| self.await_ec2(event, receives)) else {
+            return Disposition::Done;
+        };
         let hopeless = match (&error, event) {
             // Nothing else holds the fact of an event that could not be recorded.
             (Error::Unreadable { .. } | Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => {
@@ -154,9 +144,36 @@ impl<W: World> Engine<'_, W> {
         Disposition::Deferred(Retry { after, reason: error.to_string() })
     }
 
-    /// Whether this invocation read the instance from EC2, and found it `running` or not.
-    fn saw(&self, instance: &InstanceId, running: bool) -> bool {
-        self.running.borrow().get(instance) == Some(&running)
+    /// Has an event come back if EC2 was read too soon after it to be believed. A Node's event has
+    /// no time of its own, so it comes back once.
+    fn await_ec2(&self, event: &Event, receives: u32) -> Done {
+        let Some((read_at, running)) = self.sighting.get() else { return Ok(()) };
+        let until = match event {
+            Event::InstanceState { instance, running: hint, time } => match running.get(instance) {
+                Some(seen) if seen != hint => time + STATE_LAG,
+                // Meanwhile, another invocation may still see it as pending and leave it out.
+                Some(true) if self.settings.settle_seconds > 0 => {
+                    time + (self.settings.settle_seconds + 1) * SECOND
+                }
+                _ => 0,
+            },
+            Event::Node(fact) | Event::Route(fact) if !fact.deleted && receives == 1 => {
+                match fact.object.machine() {
+                    Machine::Id(id) if running.get(&id) != Some(&true) => {
+                        read_at + self.settings.settle_seconds * SECOND
+                    }
+                    _ => 0,
+                }
+            }
+            _ => 0,
+        };
+        if *read_at >= until {
+            return Ok(());
+        }
+        Err(Error::NotYet {
+            reason: "EC2 may not show the instance's new state yet".into(),
+            until: Some(until),
+        })
     }
 
     /// Gives, for each event that is no news, since when that has been so.
@@ -189,6 +206,9 @@ impl<W: World> Engine<'_, W> {
             Event::SpotWarning(instance) => self.record_notice(instance, SPOT_NOTICE).await.map(|()| None),
             Event::TerminateHook(hook) => {
                 self.record_notice(&hook.instance, HOOK_NOTICE).await.map(|()| None)
+            }
+            Event::InstanceState { instance, running: true, time } => {
+                self.withdraw_notice(instance, *time).await.map(|()| None)
             }
             Event::Snapshot(_)
             | Event::Approval

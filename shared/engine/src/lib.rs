@@ -19,7 +19,7 @@ pub mod store;
 mod sweep;
 pub mod world;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
 use elbow_core::Millis;
@@ -56,8 +56,8 @@ pub struct Engine<'a, W> {
     cloud_gate: Semaphore,
     table_gate: Semaphore,
     account: RefCell<Account>,
-    /// Whether each instance was running when EC2 last described it.
-    running: RefCell<BTreeMap<InstanceId, bool>>,
+    /// When EC2 was first asked for the instances, and whether each was running.
+    sighting: OnceCell<(Millis, BTreeMap<InstanceId, bool>)>,
 }
 
 /// What an invocation did.
@@ -82,7 +82,7 @@ impl<'a, W: World> Engine<'a, W> {
             cloud_gate: Semaphore::new(CONCURRENCY),
             table_gate: Semaphore::new(CONCURRENCY),
             account: RefCell::default(),
-            running: RefCell::default(),
+            sighting: OnceCell::new(),
         }
     }
 

@@ -1,11 +1,10 @@
 //! The one writer of the nodes' security groups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use elbow_core::action::Action;
-use elbow_core::classic;
 use elbow_core::ids::GroupId;
-use elbow_core::node_rules::{self, Access};
+use elbow_core::node_rules::{self, Access, Borrowed, is_borrowed};
 use elbow_core::rules::{Rule, Rules, Traffic};
 use elbow_core::vpc::Groups;
 use futures::future::join_all;
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::{Failures, Run};
 use crate::recent::Recent;
-use crate::store::{Lease, SHARED};
+use crate::store::{Lease, SHARED, Slot};
 use crate::world::World;
 use crate::{Engine, Error, SECOND};
 
@@ -24,6 +23,7 @@ const KEY: &str = "node-rules";
 #[serde(default)]
 pub(crate) struct State {
     recent: Recent<Write>,
+    borrowed: Borrowed,
 }
 
 /// A rule with its description, or without one if it was revoked.
@@ -42,27 +42,27 @@ fn rules_of(action: &Action) -> Option<(&GroupId, &Rules)> {
     }
 }
 
-/// The groups of the Classic load balancers that are not among the `known`.
-pub(crate) fn groups_in_use(all: &[classic::Found], known: &BTreeSet<String>) -> BTreeSet<GroupId> {
-    all.iter().filter(|found| !known.contains(&found.name)).flat_map(|found| found.groups.clone()).collect()
-}
-
 impl<W: World> Engine<'_, W> {
     /// Brings the node rules in line with the access that each load balancer has saved.
     pub(crate) async fn sync_node_rules(&self, cause: &'static str) -> Result<Troubles, Error> {
         let mut lease: Lease<State> = self.acquire(SHARED, KEY, 10 * SECOND).await?;
-        let troubles = self.write_node_rules(&mut lease.state.recent, cause).await;
+        let troubles = self.write_node_rules(&mut lease, cause).await;
         self.release(lease).await.and(troubles)
+    }
+
+    pub(crate) async fn borrowed_groups(&self) -> Result<Borrowed, Error> {
+        let stored = self.load::<Slot<State>>(SHARED, KEY).await?;
+        Ok(stored.map(|stored| stored.value.state.borrowed).unwrap_or_default())
     }
 
     async fn write_node_rules(
         &self,
-        recent: &mut Recent<Write>,
+        lease: &mut Lease<State>,
         cause: &'static str,
     ) -> Result<Troubles, Error> {
-        self.catch_up(recent).await;
+        self.catch_up(&mut lease.state.recent).await;
         let (states, mut groups) = try_join!(self.balancer_states(), self.groups())?;
-        for Write(group, rule, description) in recent.writes() {
+        for Write(group, rule, description) in lease.state.recent.writes() {
             let Some(group) = groups.get_mut(group) else { continue };
             match description {
                 Some(description) => group.ingress.insert(rule.clone(), description.clone()),
@@ -72,15 +72,18 @@ impl<W: World> Engine<'_, W> {
         let owned: Vec<_> =
             states.into_values().filter_map(|slot| slot.state.memory.access).map(Access::born).collect();
         let accesses: Vec<_> = owned.iter().collect();
-        let mut plan = node_rules::plan(self.settings, &groups, &accesses, &BTreeSet::new());
+        if lease.state.borrowed.is_behind(&groups, &accesses) {
+            let (classic, instances) = try_join!(self.classic_balancers(), self.instances())?;
+            lease.state.borrowed.learn(&groups, &accesses, &classic, &instances);
+            self.save(lease).await?;
+        }
+        let State { recent, borrowed } = &mut lease.state;
+        borrowed.forget_unnamed(&accesses);
+        let plan_beside =
+            |all: &[_]| node_rules::plan(self.settings, &groups, &accesses, &borrowed.spared(&accesses, all));
+        let mut plan = plan_beside(&[]);
         if plan.groups.iter().flatten().any(|action| closes_to_shared_group(action, &groups)) {
-            let known = accesses.iter().map(|access| access.balancer.clone()).collect();
-            plan = node_rules::plan(
-                self.settings,
-                &groups,
-                &accesses,
-                &groups_in_use(&self.classic_balancers().await?, &known),
-            );
+            plan = plan_beside(&self.classic_balancers().await?);
         }
 
         let run = Run::new(KEY, cause);
@@ -147,5 +150,5 @@ fn let_down<'a>(failed: &'a Action, accesses: &'a [&'a Access]) -> impl Iterator
 fn closes_to_shared_group(action: &Action, groups: &Groups) -> bool {
     let Action::Revoke { rules, .. } = action else { return false };
     let mut sources = rules.keys().filter(|rule| rule.traffic == Traffic::All).filter_map(Rule::source_group);
-    sources.any(|source| groups.get(source).is_some_and(|group| !group.name.starts_with("k8s-elb-")))
+    sources.any(|source| is_borrowed(source, groups))
 }

@@ -36,6 +36,8 @@ pub struct Status {
     pub relay_heard_at: Option<Millis>,
     /// Whether the list of Nodes and Services is known to be whole.
     pub snapshot_complete: bool,
+    /// Since when snapshots have named objects that are not recorded.
+    pub snapshot_incomplete_since: Option<Millis>,
     /// The mass removals that wait for approval.
     pub held: Vec<String>,
 }
@@ -140,6 +142,7 @@ impl<W: World> Engine<'_, W> {
             draining: roster.draining,
             relay_heard_at,
             snapshot_complete,
+            snapshot_incomplete_since: cluster.incomplete_since,
             held,
         })
     }

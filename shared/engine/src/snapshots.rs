@@ -64,7 +64,13 @@ impl<W: World> Engine<'_, W> {
         let store = self.update((&partition, &key), |_: Option<Stored<Snapshot>>| {
             Some((part.clone(), Some(self.now() + DAY)))
         });
-        try_join!(store, self.update_cluster(|cluster| cluster.heard_at = Some(self.now())))?;
+        let heard = self.update_cluster(|cluster| {
+            cluster.heard_at = Some(self.now());
+            if cluster.horizon < Some(part.epoch) {
+                cluster.incomplete_since.get_or_insert(self.now());
+            }
+        });
+        try_join!(store, heard)?;
         self.conclude_snapshot(part.epoch).await
     }
 
@@ -144,6 +150,7 @@ impl<W: World> Engine<'_, W> {
 
         self.update_cluster(|cluster| {
             cluster.horizon = cluster.horizon.max(Some(epoch));
+            cluster.incomplete_since = None;
             cluster.hold.take_if(|hold| hold.epoch <= epoch);
         })
         .await?;

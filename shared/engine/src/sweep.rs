@@ -80,12 +80,13 @@ impl<W: World> Engine<'_, W> {
     }
 
     async fn take_stock(&self, states: &States) -> Result<(), Error> {
-        let (cluster, routes) = try_join!(self.cluster(), self.routes_summary())?;
+        let swept = self.update_cluster(|cluster| _ = cluster.first_swept_at.get_or_insert(self.now()));
+        let (cluster, routes) = try_join!(swept, self.routes_summary())?;
         let routes = routes.unwrap_or_default();
         let failing = states
             .iter()
             .map(|(key, slot)| (key.to_string(), slot.state.failing_since))
-            .chain([("routes".into(), routes.failing_since)]);
+            .chain([("routes".into(), routes.failing_since), ("snapshot".into(), cluster.incomplete_since)]);
         let stuck: Vec<_> = failing
             .filter(|(_, since)| since.is_some_and(|since| self.now() > since + STUCK_AFTER))
             .collect();
@@ -97,7 +98,7 @@ impl<W: World> Engine<'_, W> {
             + usize::from(cluster.hold.is_some());
         self.count("StuckKeys", stuck.len() as u64);
         self.count("HeldRemovals", held as u64);
-        if let Some(heard_at) = cluster.heard_at {
+        if let Some(heard_at) = cluster.heard_at.or(cluster.first_swept_at) {
             self.count("RelaySilenceSeconds", self.now().saturating_sub(heard_at) / SECOND);
         }
         // Until the list of Services is whole, anything could be an orphan.

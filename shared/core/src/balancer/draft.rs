@@ -35,7 +35,13 @@ pub(crate) struct Shape {
     /// The groups on the load balancer. A network load balancer may have none.
     pub groups: Vec<GroupId>,
     /// Sets of node rules, each of which would do. The first that fits the quota is used.
-    pub needs: Vec<Vec<(Rule, Purpose)>>,
+    pub needs: Vec<Needs>,
+}
+
+pub(crate) struct Needs {
+    pub settled: Vec<(Rule, Purpose)>,
+    /// While traffic moves, the subnets that are being left check the new ports too.
+    pub moving: Vec<(Rule, Purpose)>,
 }
 
 impl<'a> Draft<'a> {

@@ -83,18 +83,20 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
         Class::Network(spec) => network::plan(&mut draft, spec, found.and_then(|found| found.network)),
     };
     let membership = targets(&mut draft, &shape);
-    let mut moving = found.is_some() && draft.plan.actions(Phase::Switch).next().is_some();
+    let moving = found.is_some() && draft.plan.actions(Phase::Switch).next().is_some();
+    let mut opening = None;
     if let Some(control_plane) = &desired.firewall.control_plane {
         api_server::plan_rules(&mut draft, control_plane, &shape.groups);
     } else if context.settings.node_rules {
-        draft.memory.access = access(&mut draft, &shape, &membership, &mut moving);
+        (opening, draft.memory.access) = access(&mut draft, &shape, &membership, moving).unzip();
     }
 
     let Draft { mut plan, memory, retired_groups, findings, .. } = draft;
     let ((), warnings) = findings.conclude(())?;
     let mut earlier = context.memory.clone();
     earlier.target_groups.extend(retired_groups);
-    plan.remember(memory, &earlier, moving);
+    plan.remember(memory, &earlier);
+    plan.opening.access = opening;
     plan.messages = warnings;
     plan.target_messages.extend(membership.messages);
     Ok(Plan { members: membership.members, skipped: membership.skipped, held: membership.held, ..plan })
@@ -157,14 +159,14 @@ fn targets<'a>(draft: &mut Draft<'a>, shape: &Shape) -> Membership<'a> {
     membership
 }
 
-/// Chooses node rules that fit the quota. If they fit only once the old path is closed, `moving`
-/// is turned off: that path leads to node ports that the Service has given up.
+/// Chooses node rules that fit the quota: those to open with, and those to end with. If they fit only
+/// once the old path is closed, it goes first: it leads to node ports that the Service has given up.
 fn access(
     draft: &mut Draft<'_>,
     shape: &Shape,
     membership: &Membership<'_>,
-    moving: &mut bool,
-) -> Option<Access> {
+    moving: bool,
+) -> Option<(Access, Access)> {
     let Context { settings, vpc, fleet, memory, .. } = draft.context;
     let (groups, unclear) = node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
     draft.plan.target_messages.extend(unclear);
@@ -172,7 +174,7 @@ fn access(
     for needs in &shape.needs {
         let access = Access {
             balancer: draft.name.clone(),
-            needs: needs.clone(),
+            needs: needs.settled.clone(),
             groups: groups.clone(),
             partial: fleet.roster.removals == Removals::Locked,
             ..Access::default()
@@ -181,14 +183,14 @@ fn access(
         access
             .sources
             .extend(crate::security_groups::own_groups(draft.context).map(|group| group.id.clone()));
-        for keep_old_path in [*moving, false] {
-            let trial = Access { moving: keep_old_path, ..access.clone() }.after(memory.access.as_ref());
+        for moving in [moving, false] {
+            let needs = if moving { &needs.moving } else { &needs.settled }.clone();
+            let trial = Access { moving, needs, ..access.clone() }.after(memory.access.as_ref());
             refusal = node_rules::plan(settings, &vpc.groups, &[&trial], &Default::default())
                 .blocked
                 .remove(&draft.name);
             if refusal.is_none() {
-                *moving = keep_old_path;
-                return Some(access);
+                return Some((trial, access));
             }
         }
     }

@@ -43,7 +43,10 @@ pub fn retarget(
         access.groups = groups;
         access.partial = fleet.roster.removals == Removals::Locked;
     }
-    plan.remember(next, memory, shrinks);
+    plan.remember(next, memory);
+    if let Some(access) = &mut plan.opening.access {
+        access.moving |= shrinks;
+    }
     plan
 }
 

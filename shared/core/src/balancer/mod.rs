@@ -14,7 +14,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::draft::{Draft, Shape};
+pub(crate) use self::draft::{Draft, Needs, Shape};
 pub use self::follow::retarget;
 pub use self::memory::{Grant, Memory, Origin};
 pub(crate) use self::owner::NLB_GROUP_DESCRIPTION;
@@ -85,9 +85,10 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Whether some clients are meant to be kept out.
-    pub fn is_restricted(&self) -> bool {
-        !self.clients.iter().any(Peer::is_anywhere)
+    /// Whether some clients are meant to be kept out. `0.0.0.0/0` alone is taken to mean everyone.
+    pub fn is_restricted(&self, dual_stack: bool) -> bool {
+        let narrows_v6 = self.clients.iter().any(Peer::is_v6) && !self.clients.contains(&Peer::anywhere_v6());
+        !self.clients.contains(&Peer::anywhere_v4()) || (dual_stack && narrows_v6)
     }
 }
 

@@ -97,14 +97,10 @@ impl Plan {
     }
 
     /// Derives the three memories from the final one and the one that the plan started from.
-    /// `moving` says whether the old node rules must outlive [`Phase::Switch`].
-    pub(super) fn remember(&mut self, mut memory: Memory, earlier: &Memory, moving: bool) {
+    pub(super) fn remember(&mut self, mut memory: Memory, earlier: &Memory) {
         memory.access = memory.access.map(|access| access.after(earlier.access.as_ref()));
         self.closing = memory.clone().including(earlier);
         self.opening = Memory { targets: earlier.targets.clone(), ..self.closing.clone() };
-        if let Some(access) = &mut self.opening.access {
-            access.moving |= moving;
-        }
         memory.access = memory.access.map(crate::node_rules::Access::settled);
         self.settled = memory;
     }

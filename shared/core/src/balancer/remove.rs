@@ -55,10 +55,11 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
         security_groups::delete(context, group, &mut plan);
     }
     memory.access = (settings.node_rules && *owner != Owner::ApiServer).then_some(access);
-    plan.remember(memory, earlier, false);
+    plan.remember(memory, earlier);
     // Until the load balancer is gone it may be serving, and AWS may refuse to delete it.
+    let as_found = plan.closing.access.clone().filter(|_| !balancers.is_empty());
     plan.opening = Memory {
-        access: earlier.access.clone(),
+        access: earlier.access.clone().or(as_found.map(|access| Access { moving: true, ..access })),
         origin: earlier.origin,
         held: earlier.held.clone(),
         ..plan.opening

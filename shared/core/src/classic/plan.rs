@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Change, Found, Listener, Policy, Spec};
 use crate::Port;
 use crate::action::{Action, Resource, Step};
-use crate::balancer::{Aspect, Draft, Shape, Stage};
+use crate::balancer::{Aspect, Draft, Needs, Shape, Stage};
 use crate::ids::{GroupId, SubnetId};
 use crate::node_rules::Purpose;
 use crate::rules::{Peer, Rule, Traffic};
@@ -69,15 +69,15 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, spec: &Spec, found: Option<&'a Fou
     let stage =
         if found.is_none() && !spec.proxy_ports.is_empty() { Stage::Listeners } else { Stage::Backends };
     let (capacity, zone_capacity) = capacity(settings);
-    let source =
-        source_group(draft, &groups).map(|group| Rule::new(Traffic::All, &Peer::Group(group.clone())));
+    let admit = |group: &GroupId| (Rule::new(Traffic::All, &Peer::Group(group.clone())), Purpose::Classic);
+    let needs: Vec<_> = source_group(draft, &groups).map(admit).into_iter().collect();
     Shape {
         pools: vec![(Pool::Classic(draft.name.clone()), current.members.clone(), stage)],
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
         drain_seconds: spec.attributes.drain_seconds(),
-        needs: vec![source.map(|rule| (rule, Purpose::Classic)).into_iter().collect()],
+        needs: vec![Needs { moving: needs.clone(), settled: needs }],
         groups,
     }
 }

@@ -6,7 +6,7 @@ use super::attributes::{self, CROSS_ZONE, PRESERVE_CLIENT_IP, Scope, drain_secon
 use super::target_groups::{self, Chosen};
 use super::{Attributes, Change, Found, Listener, Spec, listeners, placement};
 use crate::action::{Action, Resource};
-use crate::balancer::{Aspect, Draft, Owner, Scheme, Shape, Stage};
+use crate::balancer::{Aspect, Draft, Needs, Owner, Scheme, Shape, Stage};
 use crate::ids::{Arn, Assigned, GroupId};
 use crate::message::listed;
 use crate::node_rules::Purpose;
@@ -79,13 +79,18 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, spec: &Spec, found: Option<&'a Fou
         &all,
     );
     let pools: BTreeMap<_, _> = paths.iter().map(|(_, group)| (&group.arn, group.pool())).collect();
+    let attached = |subnet: &&Subnet| found.is_some_and(|found| found.subnets.contains_key(&subnet.id));
+    let old_and_new: Vec<_> =
+        context.vpc.subnets.iter().filter(attached).chain(subnets.iter().copied()).collect();
+    let [settled, moving] =
+        [&subnets, &old_and_new].map(|subnets| needs(draft, &paths, subnets, &groups, dual_stack));
     Shape {
         pools: pools.into_values().collect(),
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
         drain_seconds: paths.iter().map(|(_, group)| drain_seconds(&group.attributes)).max().unwrap_or(0),
-        needs: needs(draft, &paths, &subnets, &groups, dual_stack),
+        needs: settled.into_iter().zip(moving).map(|(settled, moving)| Needs { settled, moving }).collect(),
         groups,
     }
 }
@@ -143,14 +148,19 @@ fn dual_stack(
             format!("dualstack needs an IPv6 range in {}; add one, or name other subnets", listed(lacking)),
         );
     }
-    if groups.is_empty() && desired.firewall.is_restricted() {
+    if groups.is_empty() && desired.firewall.is_restricted(true) {
         // IPv6 clients reach the targets from the load balancer's own addresses, as health checks do.
-        let text = "source ranges cannot keep IPv6 clients out of a network load balancer that has no security group; \
-                    use ipv4, or a new load balancer, which gets one";
-        if live == Some(true) {
-            draft.warn(Aspect::AddressType, text)
+        let problem = "source ranges cannot keep IPv6 clients out of a network load balancer that has no security group";
+        if *draft.context.owner == Owner::ApiServer {
+            // It is laid out as kops does it, and a cluster cannot do without it.
+            draft.warn(Aspect::Clients, format!("{problem}; make it anew with ELBOW_NLB_SECURITY_GROUPS on"));
         } else {
-            draft.refuse(Aspect::AddressType, text)
+            let say = if live == Some(true) { Draft::warn } else { Draft::refuse };
+            say(
+                draft,
+                Aspect::AddressType,
+                format!("{problem}; use ipv4, or a new load balancer, which gets one"),
+            );
         }
     }
     true
@@ -210,12 +220,13 @@ fn needs(
         let check = Traffic::Tcp(backend.health_check.port.unwrap_or(backend.port));
         // Without their own addresses, clients arrive from the load balancer's subnets.
         let hidden = chosen.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
-        if hidden && groups.is_empty() && firewall.is_restricted() {
+        if hidden && groups.is_empty() && firewall.is_restricted(dual_stack) {
             draft.warn(Aspect::TargetGroupAttributes, format!(
                 "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so source ranges have no effect; turn it on"
             ));
         }
-        let translated = (hidden || dual_stack) && (!groups.is_empty() || !firewall.is_restricted());
+        let translated =
+            (hidden || dual_stack) && (!groups.is_empty() || !firewall.is_restricted(dual_stack));
         for range in &own_ranges {
             let admitted = |port| by_range.contains_key(&Rule::new(Traffic::Tcp(port), &Peer::anywhere_v4()));
             let covered = matches!(check, Traffic::Tcp(port) if admitted(port));

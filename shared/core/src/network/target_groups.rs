@@ -3,7 +3,8 @@
 use super::attributes::{self, PROXY_PROTOCOL, Scope, is_on};
 use super::{Attributes, Change, HealthCheck, Listener, Probe, TargetGroup};
 use crate::action::{Action, Resource};
-use crate::balancer::{Aspect, Draft, Stage};
+use crate::api_server::KOPS_CONTROLLER_PORT;
+use crate::balancer::{Aspect, Draft, Owner, Stage};
 use crate::ids::{Arn, Assigned};
 use crate::targets::{Members, Pool};
 
@@ -52,7 +53,10 @@ pub(super) fn plan(
         if found.is_some_and(|group| !group.balancers.is_empty()) { Stage::Backends } else { Stage::Fill };
     let health_check = health_check(draft, &backend.health_check, live, found.is_some());
     let arn = if let Some(group) = found {
-        if differs(&health_check, &group.health_check) {
+        // kops has checked this port in several ways, each to suit its own version of the controller.
+        let as_kops_left_it =
+            *owner == Owner::ApiServer && backend.port == KOPS_CONTROLLER_PORT && draft.adopted();
+        if differs(&health_check, &group.health_check) && !as_kops_left_it {
             draft.push(stage, Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)));
         }
         draft.retag(Resource::Network(group.arn.clone()), &group.tags);

@@ -54,7 +54,7 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
     let scheme = scheme(&mut reader);
     let firewall = firewall(&mut reader, settings);
     let class = if reader.network {
-        Class::Network(network::parse(&mut reader, settings, &served, firewall.is_restricted()))
+        Class::Network(network::parse(&mut reader, settings, &served, &firewall))
     } else {
         Class::Classic(classic::parse(&mut reader, settings, &served))
     };
@@ -189,7 +189,7 @@ fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall {
         given.extend(settings.elb_security_group.clone());
     }
     let firewall = Firewall { clients, given, extra, control_plane: None };
-    if let Some(group) = firewall.given.first().filter(|_| firewall.is_restricted() && !reader.network) {
+    if let Some(group) = firewall.given.first().filter(|_| firewall.is_restricted(false) && !reader.network) {
         reader.findings.warn(RANGES_FIELD, format!("source ranges have no effect, because the rules of {group} decide who connects; put them there"));
     }
     firewall

@@ -124,6 +124,10 @@ impl Service {
         metadata.finalizers.retain(|finalizer| finalizer == FINALIZER);
         metadata.finalizers.truncate(1);
         status.load_balancer.ingress.truncate(2);
+        // The API server takes these at any length. So long a value is wrong, and stays so when cut.
+        for text in spec.load_balancer_source_ranges.iter_mut().chain([&mut spec.load_balancer_ip]) {
+            *text = text.trim().chars().take(50).collect();
+        }
         let mut over = |field: &str, size: usize, limit: usize, unit: &str| {
             if size > limit {
                 *over_limit = Some(Message::error(

@@ -11,6 +11,7 @@ use super::health;
 use super::ports::{self, Served};
 use super::reader::Reader;
 use crate::Port;
+use crate::balancer::Firewall;
 use crate::message::quoted;
 use crate::network::{
     self, Attributes, Backend, Front, HealthCheck, Listener, MOST_LISTENERS, PRESERVE_CLIENT_IP, Probe,
@@ -21,12 +22,11 @@ use crate::settings::Settings;
 /// Where kube-proxy answers for the node as a whole.
 const KUBE_PROXY_PORT: Port = 10256;
 
-/// `restricted` says whether the source ranges keep anyone out.
 pub(super) fn parse<'a>(
     reader: &mut Reader<'a>,
     settings: &'a Settings,
     served: &[Served<'_>],
-    restricted: bool,
+    firewall: &Firewall,
 ) -> Spec {
     if served.len() > MOST_LISTENERS {
         let count = served.len();
@@ -97,7 +97,7 @@ pub(super) fn parse<'a>(
     Spec {
         listeners,
         dual_stack,
-        wants_groups: settings.nlb_security_groups || (dual_stack && restricted),
+        wants_groups: settings.nlb_security_groups || (dual_stack && firewall.is_restricted(true)),
         attributes,
         extra_attributes,
     }

@@ -116,7 +116,7 @@ impl<W: World> Engine<'_, W> {
             match plan {
                 Ok((verdict, plan)) => {
                     if self.settings.mode == Mode::Observe {
-                        let actions = Rehearsal::new(self.settings, &planned, BTreeMap::new()).play(&plan);
+                        let actions = Rehearsal::new(self.settings, &planned).play(&plan);
                         job.planned = actions.iter().map(ToString::to_string).collect();
                     }
                     (job.verdict, job.plan) = (Some(verdict), Some(plan));

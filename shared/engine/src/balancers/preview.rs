@@ -1,19 +1,18 @@
 //! The writes that enforcing would make, worked out by the same planners from reads alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use elbow_core::action::Action;
 use elbow_core::balancer::{Phase, Plan, Verdict};
 use elbow_core::event::Fact;
 use elbow_core::message::Message;
-use elbow_core::node_rules::{self, Access};
+use elbow_core::node_rules::{self, Access, Borrowed};
 use elbow_core::settings::Settings;
 use elbow_core::targets::Roster;
 use elbow_core::vpc::{Groups, anticipate};
 
 use super::planning::{Planned, Request, refuse_outright};
 use super::{State, Subject};
-use crate::node_rules::groups_in_use;
 use crate::world::World;
 use crate::{Engine, Error};
 
@@ -34,11 +33,13 @@ pub(super) struct Rehearsal<'a> {
     planned: &'a Planned,
     groups: Groups,
     accesses: BTreeMap<String, Access>,
+    borrowed: Borrowed,
 }
 
 impl<'a> Rehearsal<'a> {
-    pub fn new(settings: &'a Settings, planned: &'a Planned, accesses: BTreeMap<String, Access>) -> Self {
-        Self { settings, planned, groups: planned.groups.clone(), accesses }
+    pub fn new(settings: &'a Settings, planned: &'a Planned) -> Self {
+        let (accesses, borrowed) = Default::default();
+        Self { settings, planned, groups: planned.groups.clone(), accesses, borrowed }
     }
 
     pub fn play(&mut self, plan: &Plan) -> Vec<Action> {
@@ -51,14 +52,10 @@ impl<'a> Rehearsal<'a> {
             actions.extend(plan.actions(phase).cloned());
             let Some(access) = memory.and_then(|memory| memory.access.as_ref()) else { continue };
             self.accesses.insert(access.balancer.clone(), access.clone());
-            let in_use =
-                groups_in_use(&self.planned.classic, &self.accesses.keys().cloned().collect::<BTreeSet<_>>());
-            let rules = node_rules::plan(
-                self.settings,
-                &self.groups,
-                &self.accesses.values().collect::<Vec<_>>(),
-                &in_use,
-            );
+            let (accesses, all): (Vec<_>, _) = (self.accesses.values().collect(), &self.planned.classic);
+            self.borrowed.learn(&self.groups, &accesses, all, &self.planned.instances);
+            let spared = self.borrowed.spared(&accesses, all);
+            let rules = node_rules::plan(self.settings, &self.groups, &accesses, &spared);
             for action in rules.groups.into_iter().flatten() {
                 anticipate(&mut self.groups, &action);
                 actions.push(action);
@@ -83,11 +80,11 @@ impl<W: World> Engine<'_, W> {
         let mut plans = std::mem::take(&mut planned.plans).into_iter();
 
         let accesses = states.values().filter_map(|slot| slot.state.memory.access.clone());
-        let mut rehearsal = Rehearsal::new(
-            self.settings,
-            &planned,
-            accesses.map(|access| (access.balancer.clone(), access)).collect(),
-        );
+        let mut rehearsal = Rehearsal {
+            accesses: accesses.map(|access| (access.balancer.clone(), access)).collect(),
+            borrowed: self.borrowed_groups().await?,
+            ..Rehearsal::new(self.settings, &planned)
+        };
         let mut previews = Vec::new();
         for (fact, wish) in facts.iter().zip(&wishes) {
             let outcome = match wish.as_ref().map(|wish| refusal(fact, wish)) {

@@ -91,6 +91,10 @@ pub(crate) struct ClusterState {
     pub horizon: Option<Millis>,
     /// When a snapshot last arrived.
     pub heard_at: Option<Millis>,
+    /// Since when snapshots have arrived without one becoming complete.
+    pub incomplete_since: Option<Millis>,
+    /// A relay that has never been heard has been silent since then.
+    pub first_swept_at: Option<Millis>,
     pub hold: Option<Hold>,
     pub approved_until: Millis,
     /// Every load balancer's targets have followed the Nodes as they were at this time.

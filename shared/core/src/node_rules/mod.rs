@@ -3,10 +3,13 @@
 //! Node security groups are shared, so one writer plans the union of what every load balancer
 //! has declared in its [`Access`]. It removes only rules that it can trace to one of those.
 
+mod borrowed;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::borrowed::{Borrowed, is_borrowed};
 use crate::action::Action;
 use crate::ids::{Assigned, Births, GroupId};
 use crate::is_default;
@@ -194,14 +197,13 @@ pub struct Plan {
     pub blocked: BTreeMap<String, Message>,
 }
 
-/// `in_use` holds the groups of Classic load balancers that have declared no access. A rule that
-/// admits one of them has a user left.
-pub fn plan(settings: &Settings, groups: &Groups, accesses: &[&Access], in_use: &BTreeSet<GroupId>) -> Plan {
+/// No rule that admits one of the `spared` groups is revoked.
+pub fn plan(settings: &Settings, groups: &Groups, accesses: &[&Access], spared: &BTreeSet<GroupId>) -> Plan {
     let mut plan = Plan::default();
     for group in groups.values() {
         let users: Vec<_> =
             accesses.iter().copied().filter(|access| access.groups.contains(&group.id)).collect();
-        let (dead, relabelled) = review(settings, group, accesses, &users, in_use);
+        let (dead, relabelled) = review(settings, group, accesses, &users, spared);
         let quota = settings.quotas.rules_per_group;
         let kept: Vec<_> = group.ingress.keys().filter(|&rule| !dead.contains_key(rule)).collect();
         let mut added = Rules::new();
@@ -260,7 +262,7 @@ fn review(
     group: &SecurityGroup,
     all: &[&Access],
     users: &[&Access],
-    in_use: &BTreeSet<GroupId>,
+    spared: &BTreeSet<GroupId>,
 ) -> (Rules, Rules) {
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
     for access in users {
@@ -281,7 +283,7 @@ fn review(
         if let Some((heir, purpose)) = wanted_by.first() {
             relabelled.insert(rule.clone(), purpose.description(heir));
         } else if !makers.iter().any(|access| access.keeps(rule, description))
-            && rule.source_group().is_none_or(|source| !in_use.contains(source))
+            && rule.source_group().is_none_or(|source| !spared.contains(source))
         {
             dead.insert(rule.clone(), description.clone());
         }
