@@ -128,6 +128,19 @@ def api_changed(cluster: Json, instance_groups: Sequence[Json], kind: str = "MOD
     return envelope("elbow.admin", "API Load Balancer Changed", detail) | {"time": time}
 
 
+def sample_manifest(
+    kind: str,
+    clients: Sequence[str] = ("203.0.113.0/24",),
+    change: str = "MODIFIED",
+    **balancer: object,
+) -> Json:
+    """An event for the samples' kops cluster, with a load balancer of this class and fields."""
+    detail = sample("api-load-balancer.applied")["detail"]
+    api = {"loadBalancer": {"class": kind, "type": "Public", **balancer}}
+    detail["cluster"]["spec"] |= {"api": api, "kubernetesApiAccess": list(clients)}
+    return api_changed(detail["cluster"], detail["instanceGroups"], change)
+
+
 # AWS's events
 
 

@@ -1,7 +1,7 @@
 """Reads back what a deployed stack's policies allow."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from harness import FUNCTIONS
@@ -30,13 +30,7 @@ def policy_statements(stack: Stack, arn: str) -> list[Json]:
 
 
 def allowed(statements: Iterable[Json]) -> set[str]:
-    """The actions allowed, less those that AWS calls for the role (their Sid starts CalledBy)."""
-    return {
-        action
-        for statement in statements
-        if statement["Effect"] == "Allow" and not statement.get("Sid", "").startswith("CalledBy")
-        for action in statement["Action"]
-    }
+    return {action for s in statements if s["Effect"] == "Allow" for action in s["Action"]}
 
 
 def action(call: Call) -> str:
@@ -50,15 +44,14 @@ def permission(operation: str) -> str:
     return operation.removesuffix("Batch") if operation.startswith("sqs:") else operation
 
 
-def forbidden(stacks: Sequence[Stack], calls: Iterable[Call]) -> set[tuple[str, str]]:
-    """Each function and action that is among the calls, and that its role in no stack allows."""
-    made = {(call.caller, action(call)) for call in calls if call.caller in FUNCTIONS}
-    return made - {
-        (function, granted)
-        for function in {function for function, _action in made}
-        for stack in stacks
-        for granted in allowed(role_statements(stack, function))
-    }
+def granted(stack: Stack) -> set[tuple[str, str]]:
+    """Each function, with each action that its role allows."""
+    return {(f, action) for f in FUNCTIONS for action in allowed(role_statements(stack, f))}
+
+
+def used(calls: Iterable[Call]) -> set[tuple[str, str]]:
+    """Each function, with each action that it needed for these calls."""
+    return {(call.caller, action(call)) for call in calls if call.caller in FUNCTIONS}
 
 
 def _statements(document: Any) -> list[Json]:

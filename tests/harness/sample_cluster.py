@@ -31,6 +31,14 @@ class SampleCluster(Vpc):
         """Call this after `add_node`: an instance's address, and so its id, follows the order."""
         return self._launch_control_plane("control-plane-2")
 
+    def add_ipv6(self) -> None:
+        """Give each public subnet an IPv6 range."""
+        for index, zone in enumerate("abc"):
+            self.aws.ec2.associate_subnet_cidr_block(
+                SubnetId=self.resource(f"subnet:public-{zone}"),
+                Ipv6CidrBlock=f"2001:db8:0:{index}::/64",
+            )
+
     def _launch_control_plane(self, name: str) -> Machine:
         tags = {
             "KubernetesCluster": CLUSTER,

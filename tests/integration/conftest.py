@@ -48,21 +48,30 @@ def cluster(aws):
     return SampleCluster(aws)
 
 
+@pytest.fixture(scope="session")
+def _grants():
+    """What the roles allow, by the stack's parameters. Reading them takes many calls."""
+    return {}
+
+
 @pytest.fixture
-def deploy(aws):
+def deploy(aws, _grants):
     """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters.
 
     The local AWS checks no permission, so at the end each function's calls are held to its role.
     """
-    stacks = []
+    granted = set()
 
     def deploy(vpc, name="elbow", **parameters):
         parameters = stack_parameters(vpc) | NO_WAITS | parameters
-        stacks.append(deployment.by_cloudformation(aws.site, parameters, name))
-        return stacks[-1]
+        stack, key = deployment.by_cloudformation(aws.site, parameters, name), repr(parameters)
+        if key not in _grants:
+            _grants[key] = iam.granted(stack)
+        granted.update(_grants[key])
+        return stack
 
     yield deploy
-    assert iam.forbidden(stacks, aws.history) == set()
+    assert iam.used(aws.history) - granted == set(), "a role forbids these calls"
 
 
 @pytest.fixture

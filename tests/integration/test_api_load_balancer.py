@@ -3,6 +3,7 @@
 import pytest
 
 from harness import events
+from harness.events import sample_manifest as manifest
 from harness.local_aws import read_back
 from harness.story import Story, ingress, targets, texts
 
@@ -15,14 +16,6 @@ BOTH_CLASSES = pytest.mark.parametrize("kind", ["Classic", "Network"])
 @pytest.fixture
 def story(aws, cluster, stack):
     return Story(aws, cluster, stack)
-
-
-def manifest(kind, clients=(OFFICE,), change="MODIFIED", **balancer):
-    """The sample's cluster, with this load balancer."""
-    detail = events.sample("api-load-balancer.applied")["detail"]
-    api = {"loadBalancer": {"class": kind, "type": "Public"} | balancer}
-    detail["cluster"]["spec"] |= {"api": api, "kubernetesApiAccess": list(clients)}
-    return events.api_changed(detail["cluster"], detail["instanceGroups"], change)
 
 
 def apply(story, event):

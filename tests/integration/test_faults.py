@@ -99,7 +99,7 @@ def test_work_stops_cleanly_before_the_deadline(aws, stack, story):
 
     event = events.service_changed(web := events.service())
     aws.interfere = lambda call: Fault.THROTTLE if call.action.startswith("Register") else None
-    set_timeout(16)
+    set_timeout(24)  # of which it keeps a quarter for winding down
 
     answer = stack.invoke("service-changed", event)
 

@@ -29,14 +29,6 @@ def pairs(items):
     return {item["Key"]: item["Value"] for item in items}
 
 
-def give_ipv6(cluster):
-    for index, zone in enumerate("abc"):
-        cluster.aws.ec2.associate_subnet_cidr_block(
-            SubnetId=cluster.resource(f"subnet:public-{zone}"),
-            Ipv6CidrBlock=f"2001:db8:0:{index}::/64",
-        )
-
-
 def test_proxy_v2_follows_the_listed_ports(aws, story):
     def proxied(annotations):
         found = story.apply(nlb(annotations, {80: 30080, 443: 30443}))["listeners"]
@@ -71,7 +63,7 @@ def test_tcp_and_udp_share_a_service_and_a_port(cluster, story):
 
 
 def test_dual_stack_comes_and_goes_in_place(aws, cluster, story):
-    give_ipv6(cluster)
+    cluster.add_ipv6()
     story.apply(nlb())
     before = described(aws)
 
@@ -83,7 +75,7 @@ def test_dual_stack_comes_and_goes_in_place(aws, cluster, story):
 
 
 def test_a_dual_stack_one_gets_a_group_that_enforces_its_source_ranges(aws, cluster, story):
-    give_ipv6(cluster)
+    cluster.add_ipv6()
     ranges = ["192.0.2.0/24", "2001:db8:ff::/48"]
 
     balancer = story.apply(nlb({"ip-address-type": "dualstack"}, loadBalancerSourceRanges=ranges))
