@@ -19,7 +19,7 @@ help: ## List the targets
 
 build: ## Build every binary (debug), and install the local AWS
 	scripts/tools harness ministack
-	cargo build --workspace --locked
+	cargo build --workspace --exclude elbow-sim --locked
 
 test: build ## Run the unit, property and integration tests (ARGS go to pytest)
 	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
@@ -27,7 +27,8 @@ test: build ## Run the unit, property and integration tests (ARGS go to pytest)
 	else \
 		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
 	fi
-	cargo test --workspace --locked
+	cargo test --workspace --exclude elbow-sim --locked
+	cargo test -p elbow-sim --profile model --locked -- --show-output
 	$(PYTHON) -m pytest $(ARGS)
 
 demo: build ## Deploy to a local AWS with sam, and play the story in events/
@@ -76,8 +77,7 @@ kops-cases: build ## Compare API load balancers with what kops makes (CASES=DIR)
 	$(PYTHON) -m harness.kops_cases '$(CASES)'
 
 soak: ## Run many random histories against the strict model of AWS (HISTORIES=100000)
-	ELBOW_HISTORIES=$(HISTORIES) CARGO_TARGET_DIR='$(RELEASE)' \
-		cargo test --release --locked -p elbow-sim --test histories
+	ELBOW_HISTORIES=$(HISTORIES) cargo test -p elbow-sim --profile model --locked --test histories -- --show-output
 
 bench: ## Measure release builds against Kubernetes' own controller (Linux, micromamba)
 	scripts/tools harness ministack kube cargo-lambda
@@ -90,7 +90,7 @@ bench: ## Measure release builds against Kubernetes' own controller (Linux, micr
 	cd '$(RELEASE)/lambda' && for name in *; do cp -f "$$name/bootstrap" "../bench/$$name" || exit; done
 	mv '$(RELEASE)/bench/baseline' '$(RELEASE)/bench/examples'
 	ELBOW_BINARIES='$(RELEASE)/bench' $(PYTHON) -m harness.bench $(ARGS)
-	CARGO_TARGET_DIR='$(RELEASE)' cargo run --release --locked -p elbow-sim --bin bench
+	cargo run -p elbow-sim --profile model --locked --bin bench
 
 dist: ## Build what users deploy without compiling, in dist/
 	scripts/dist

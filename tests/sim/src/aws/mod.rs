@@ -1,0 +1,236 @@
+//! EC2, ELB and Auto Scaling, with the refusals and quotas that AWS documents.
+//!
+//! Ids are made of the resource's name and `~N`, where N differs each time that it is made.
+
+mod buckets;
+mod classic;
+mod ec2;
+mod landscape;
+mod network;
+mod shape;
+mod target_groups;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use elbow_core::Millis;
+use elbow_core::action::{Action, Resource};
+use elbow_core::ids::{Arn, GroupId, InstanceId, SubnetId, TableId};
+use elbow_core::network::TargetGroup;
+use elbow_core::tags::Tags;
+use elbow_core::targets::{Members, Pool};
+use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_engine::world::{Created, Fault, Reply};
+
+pub(crate) use self::buckets::Buckets;
+pub use self::landscape::{cluster_tag, instance, subnet};
+pub use self::traffic::{CLIENTS, Path, Paths};
+
+/// Copies share what has not changed, so keeping one for each lagging read is cheap.
+pub type Shelf<K, V> = BTreeMap<K, Rc<V>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    pub subnets: Shelf<SubnetId, Subnet>,
+    pub tables: Shelf<TableId, RouteTable>,
+    pub groups: Shelf<GroupId, SecurityGroup>,
+    pub instances: Shelf<InstanceId, Instance>,
+    pub classic: Shelf<String, elbow_core::classic::Found>,
+    pub network: Shelf<Arn, elbow_core::network::Found>,
+    pub target_groups: Shelf<Arn, TargetGroup>,
+    /// The name and the instance of each completed lifecycle hook.
+    pub completed_hooks: Vec<(String, InstanceId)>,
+    pub limits: Limits,
+    pub(crate) now: Millis,
+    /// Groups and target groups that stay in use for a while after their last user has gone.
+    lingering: BTreeMap<String, Millis>,
+    births: u32,
+}
+
+/// The account's quotas, which need not be what the stack was told.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub classic_balancers: usize,
+    pub network_balancers: usize,
+    pub classic_listeners: usize,
+    pub classic_instances: usize,
+    pub network_targets: usize,
+    /// In one zone, or in all when cross-zone balancing is on.
+    pub zone_targets: usize,
+    pub rules: usize,
+    pub routes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            classic_balancers: 20,
+            network_balancers: 50,
+            classic_listeners: 100,
+            classic_instances: 1000,
+            network_targets: 3000,
+            zone_targets: 500,
+            rules: 60,
+            routes: 500,
+        }
+    }
+}
+
+pub(crate) fn fault(code: &str) -> Fault {
+    Fault { code: code.into(), message: "says the model".into(), uncertain: false }
+}
+
+fn require(holds: bool, code: &str) -> Reply<()> {
+    if holds { Ok(()) } else { Err(fault(code)) }
+}
+
+pub(crate) fn find<'a, K: Ord, V>(shelf: &'a Shelf<K, V>, key: &K, code: &str) -> Reply<&'a V> {
+    shelf.get(key).map(Rc::as_ref).ok_or_else(|| fault(code))
+}
+
+fn edit<'a, K: Ord, V: Clone>(shelf: &'a mut Shelf<K, V>, key: &K, code: &str) -> Reply<&'a mut V> {
+    shelf.get_mut(key).map(Rc::make_mut).ok_or_else(|| fault(code))
+}
+
+/// For a test to change something by hand.
+pub fn by_hand<'a, K: Ord + for<'k> From<&'k str>, V: Clone>(
+    shelf: &'a mut Shelf<K, V>,
+    key: &str,
+) -> &'a mut V {
+    edit(shelf, &key.into(), key).expect("no such resource")
+}
+
+fn check_name(name: &str) -> Reply<()> {
+    let legal = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+    require(legal && name.len() <= 32 && name.trim_matches('-') == name, "ValidationError")
+}
+
+fn check_tags(tags: &Tags) -> Reply<()> {
+    require(tags.len() <= 50, "TooManyTags")?;
+    let legal = |text: &str| text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
+    let fine = |(key, value): (&String, &String)| {
+        (1..=128).contains(&key.chars().count()) && !key.starts_with("aws:") && legal(key) && legal(value)
+    };
+    require(tags.iter().all(fine), "ValidationError")
+}
+
+/// Certificates, Elastic IPs and policies are not modelled. All exist but those called so.
+fn exists(id: &str, code: &str) -> Reply<()> {
+    require(!id.contains("missing"), code)
+}
+
+impl Account {
+    /// A call that is refused changes nothing.
+    pub fn write(&mut self, action: &Action) -> Reply<Created> {
+        let before = self.clone();
+        self.attempt(action).inspect_err(|_| *self = before)
+    }
+
+    fn attempt(&mut self, action: &Action) -> Reply<Created> {
+        match action {
+            Action::CreateGroup { name, description, tags } => {
+                return self.create_group(name, description, tags);
+            }
+            Action::Classic { name, change } => return self.change_classic(name, change),
+            Action::Network(change) => return self.change_network(change),
+            Action::DeleteGroup(id) => self.delete_group(id),
+            Action::Authorize { group, direction, rules } => self.authorize(group, *direction, rules),
+            Action::Revoke { group, direction, rules } => self.revoke(group, *direction, rules),
+            Action::Relabel { group, rules } => self.relabel(group, rules),
+            Action::Tag { resource, tags } => {
+                let all = self.tags(resource)?;
+                all.extend(tags.clone());
+                check_tags(all)
+            }
+            Action::Untag { resource, keys } => {
+                self.tags(resource).map(|tags| tags.retain(|key, _| !keys.contains(key)))
+            }
+            Action::Register { pool, instances } => self.register(pool, instances),
+            Action::Deregister { pool, instances } => {
+                self.members(pool).map(|members| members.retain(|id| !instances.contains(id)))
+            }
+            Action::StopCheckingSource(hop) => self.hop(hop).map(|instance| instance.checks_source = false),
+            Action::CreateRoute { table, destination, hop } => self.route(table, destination, hop, false),
+            Action::ReplaceRoute { table, destination, hop } => self.route(table, destination, hop, true),
+            Action::DeleteRoute { table, destination } => self.delete_route(table, destination),
+            Action::CompleteHook(hook) => {
+                let done = (hook.name.clone(), hook.instance.clone());
+                require(!self.completed_hooks.contains(&done), "ValidationError")
+                    .map(|()| self.completed_hooks.push(done))
+            }
+        }
+        .map(|()| Created::default())
+    }
+
+    pub(crate) fn tags(&mut self, resource: &Resource) -> Reply<&mut Tags> {
+        Ok(match resource {
+            Resource::Group(id) => &mut edit(&mut self.groups, id, "InvalidGroup.NotFound")?.tags,
+            Resource::Classic(name) => &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.tags,
+            Resource::Network(arn) if arn.as_str().contains(":listener/") => &mut self.listener(arn)?.tags,
+            Resource::Network(arn) if arn.as_str().contains(":targetgroup/") => {
+                &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.tags
+            }
+            Resource::Network(arn) => &mut edit(&mut self.network, arn, "LoadBalancerNotFound")?.tags,
+        })
+    }
+
+    fn members(&mut self, pool: &Pool) -> Reply<&mut Members> {
+        Ok(match pool {
+            Pool::Classic(name) => &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.members,
+            Pool::Group(arn) => &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.members,
+        })
+    }
+
+    fn register(&mut self, pool: &Pool, instances: &Members) -> Reply<()> {
+        let members = self.members(pool)?;
+        members.extend(instances.iter().cloned());
+        let count = members.len();
+        let running =
+            instances.iter().all(|id| self.instances.get(id).is_some_and(|instance| instance.is_running()));
+        match pool {
+            Pool::Classic(_) => {
+                require(running, "InvalidInstance")?;
+                require(count <= self.limits.classic_instances, "InvalidConfigurationRequest")
+            }
+            Pool::Group(arn) => {
+                require(running, "InvalidTarget")?;
+                self.target_groups[arn].balancers.iter().try_for_each(|arn| self.count_targets(arn))
+            }
+        }
+    }
+
+    fn check_subnets<'a>(&self, subnets: impl Iterator<Item = &'a SubnetId>) -> Reply<()> {
+        let mut zones = Vec::new();
+        for id in subnets {
+            let zone = &find(&self.subnets, id, "SubnetNotFound")?.zone;
+            require(!zones.contains(&zone), "InvalidConfigurationRequest")?;
+            zones.push(zone);
+        }
+        require(!zones.is_empty(), "InvalidConfigurationRequest")
+    }
+
+    fn check_room<'a>(&self, mut joining: impl Iterator<Item = &'a SubnetId>) -> Reply<()> {
+        joining.try_for_each(|id| {
+            require(find(&self.subnets, id, "SubnetNotFound")?.free_addresses >= 8, "InvalidSubnet")
+        })
+    }
+
+    fn check_groups(&self, groups: &[GroupId]) -> Reply<()> {
+        require(groups.len() <= 5, "InvalidConfigurationRequest")?;
+        require(groups.iter().all(|id| self.groups.contains_key(id)), "InvalidSecurityGroup")
+    }
+
+    fn fresh(&mut self, stem: &str) -> String {
+        self.births += 1;
+        format!("{stem}~{}", self.births)
+    }
+
+    fn linger<T: ToString>(&mut self, ids: impl IntoIterator<Item = T>, span: Millis) {
+        self.lingering.extend(ids.into_iter().map(|id| (id.to_string(), self.now + span)));
+    }
+
+    fn lingers(&self, id: &str) -> bool {
+        self.lingering.get(id).is_some_and(|&until| self.now < until)
+    }
+}

@@ -1,0 +1,244 @@
+//! Network load balancers and their listeners.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use elbow_core::ids::{Arn, SubnetId};
+use elbow_core::network::{
+    Attributes, CROSS_ZONE, Change, Found, FoundListener, Front, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX,
+    Protocol,
+};
+use elbow_core::subnets::Address;
+use elbow_engine::world::{Created, Reply};
+
+use super::classic::INTERFACES_LINGER;
+use super::{Account, check_name, check_tags, edit, exists, fault, find, require};
+use crate::VPC;
+
+pub(super) const ARN: &str = "arn:aws:elasticloadbalancing:us-east-1:123456789012";
+const PROTECTED: &str = "deletion_protection.enabled";
+const DEFAULTS: [(&str, &str); 6] = [
+    (CROSS_ZONE, "false"),
+    (LOG_ENABLED, "false"),
+    (LOG_BUCKET, ""),
+    (LOG_PREFIX, ""),
+    (PROTECTED, "false"),
+    ("dns_record.client_routing_policy", "any_availability_zone"),
+];
+
+pub(super) fn attributes(pairs: &[(&str, &str)]) -> Attributes {
+    pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}
+
+/// Others keep their values. An unknown key is refused.
+pub(super) fn set_attributes(all: &mut Attributes, new: &Attributes) -> Reply<()> {
+    require(
+        new.iter().all(|(key, value)| all.insert(key.clone(), value.clone()).is_some()),
+        "ValidationError",
+    )
+}
+
+impl Account {
+    pub(super) fn change_network(&mut self, change: &Change) -> Reply<Created> {
+        match change {
+            Change::Create { name, scheme, subnets, groups, dual_stack, tags } => {
+                return self.create_network(Found {
+                    name: name.clone(),
+                    scheme: *scheme,
+                    subnets: subnets.clone(),
+                    groups: groups.clone(),
+                    dual_stack: *dual_stack,
+                    tags: tags.clone(),
+                    ..Found::default()
+                });
+            }
+            Change::CreateTargetGroup { name, protocol, port, health_check, tags } => {
+                return self.create_target_group(name, *protocol, *port, health_check, tags);
+            }
+            Change::CreateListener { balancer, port, front, target_group, tags } => {
+                let (port, target_group) = (*port, Some(target_group.clone()));
+                let listener = FoundListener {
+                    port,
+                    front: front.clone(),
+                    target_group,
+                    tags: tags.clone(),
+                    ..Default::default()
+                };
+                return self.create_listener(balancer, listener);
+            }
+            Change::Delete(arn) => {
+                if let Some(found) = self.network.remove(arn) {
+                    require(found.attributes[PROTECTED] == "false", "OperationNotPermitted")?;
+                    self.linger(&found.groups, INTERFACES_LINGER);
+                }
+            }
+            Change::SetSubnets(arn, subnets) => self.set_subnets(arn, subnets)?,
+            Change::SetGroups(arn, groups) => {
+                self.check_groups(groups)?;
+                let had = std::mem::replace(&mut self.balancer(arn)?.groups, groups.clone());
+                require(!had.is_empty() && !groups.is_empty(), "InvalidConfigurationRequest")?;
+            }
+            Change::SetDualStack(arn, on) => {
+                self.balancer(arn)?.dual_stack = *on;
+                self.check_placement(arn)?;
+            }
+            Change::SetAttributes(arn, new) => {
+                let all = &mut self.balancer(arn)?.attributes;
+                set_attributes(all, new)?;
+                require(all[LOG_ENABLED] == "false" || !all[LOG_BUCKET].is_empty(), "ValidationError")?;
+                exists(&all[LOG_BUCKET], "InvalidConfigurationRequest")?;
+            }
+            Change::SetHealthCheck(arn, check) => self.set_health_check(arn, check)?,
+            Change::SetTargetGroupAttributes(arn, new) => self.set_target_group_attributes(arn, new)?,
+            Change::DeleteTargetGroup(arn) => self.delete_target_group(arn)?,
+            Change::ModifyListener { listener, front, target_group, .. } => {
+                self.modify_listener(listener, front, target_group)?
+            }
+            Change::DeleteListener { listener, .. } => {
+                let owner = self.owner_of(listener)?;
+                self.balancer(&owner)?.listeners.retain(|other| other.arn != *listener);
+            }
+            Change::AddCertificates { listener, certificates, .. } => {
+                certificates.iter().try_for_each(|arn| exists(arn, "CertificateNotFound"))?;
+                let listener = self.listener(listener)?;
+                require(
+                    certificates.len() == 1 && listener.front.protocol == Protocol::Tls,
+                    "ValidationError",
+                )?;
+                listener.extra_certificates.extend(certificates.iter().cloned());
+            }
+            Change::RemoveCertificates { listener, certificates, .. } => {
+                let listener = self.listener(listener)?;
+                let default =
+                    listener.front.certificate.as_ref().is_some_and(|arn| certificates.contains(arn));
+                require(!default, "OperationNotPermitted")?;
+                listener.extra_certificates.retain(|arn| !certificates.contains(arn));
+            }
+        }
+        self.relink().map(|()| Created::default())
+    }
+
+    fn balancer(&mut self, arn: &Arn) -> Reply<&mut Found> {
+        edit(&mut self.network, arn, "LoadBalancerNotFound")
+    }
+
+    pub fn network_named(&self, name: &str) -> Option<&Found> {
+        self.network.values().map(Rc::as_ref).find(|found| found.name == name)
+    }
+
+    fn create_network(&mut self, mut new: Found) -> Reply<Created> {
+        if let Some(old) = self.network_named(&new.name) {
+            let same = (old.scheme, &old.subnets, &old.groups) == (new.scheme, &new.subnets, &new.groups);
+            require(same, "DuplicateLoadBalancerName")?;
+            return Ok(Created { id: Some(old.arn.to_string()), hostname: Some(old.hostname.clone()) });
+        }
+        check_name(&new.name)?;
+        check_tags(&new.tags)?;
+        self.check_groups(&new.groups)?;
+        self.check_room(new.subnets.keys())?;
+        require(self.network.len() < self.limits.network_balancers, "TooManyLoadBalancers")?;
+        let arn: Arn = self.fresh(&format!("{ARN}:loadbalancer/net/{}/", new.name)).as_str().into();
+        let hostname = self.fresh(&new.name) + ".elb.example";
+        (new.arn, new.hostname, new.vpc) = (arn.clone(), hostname.clone(), VPC.into());
+        new.attributes = attributes(&DEFAULTS);
+        self.network.insert(arn.clone(), new.into());
+        self.check_placement(&arn)?;
+        Ok(Created { id: Some(arn.to_string()), hostname: Some(hostname) })
+    }
+
+    fn set_subnets(&mut self, arn: &Arn, new: &BTreeMap<SubnetId, Address>) -> Reply<()> {
+        let old = std::mem::replace(&mut self.balancer(arn)?.subnets, new.clone());
+        let joining = || new.keys().filter(|&id| !old.contains_key(id));
+        self.check_room(joining())?;
+        // A swap within a zone takes two calls, and an address stays with its subnet.
+        self.check_subnets(old.keys().chain(joining()))?;
+        let kept = |(id, address): (&SubnetId, &Address)| old.get(id).is_none_or(|old| old == address);
+        require(new.iter().all(kept), "InvalidConfigurationRequest")?;
+        self.check_placement(arn)
+    }
+
+    fn check_placement(&self, arn: &Arn) -> Reply<()> {
+        let found = &self.network[arn];
+        self.check_subnets(found.subnets.keys())?;
+        require(
+            !found.dual_stack || found.subnets.keys().all(|id| self.subnets[id].has_ipv6),
+            "ValidationError",
+        )?;
+        let addresses = || self.network.values().flat_map(|found| found.subnets.values());
+        found.subnets.values().filter_map(|address| address.allocation.as_ref()).try_for_each(|id| {
+            exists(id, "AllocationIdNotFound")?;
+            require(
+                addresses().filter(|other| other.allocation.as_ref() == Some(id)).count() == 1,
+                "ResourceInUse",
+            )
+        })
+    }
+
+    fn owner_of(&self, listener: &Arn) -> Reply<Arn> {
+        let has_it = |found: &&Rc<Found>| found.listeners.iter().any(|other| other.arn == *listener);
+        self.network
+            .values()
+            .find(has_it)
+            .map(|found| found.arn.clone())
+            .ok_or_else(|| fault("ListenerNotFound"))
+    }
+
+    pub(crate) fn listener(&mut self, arn: &Arn) -> Reply<&mut FoundListener> {
+        let owner = self.owner_of(arn)?;
+        Ok(self.balancer(&owner)?.listeners.iter_mut().find(|listener| listener.arn == *arn).unwrap())
+    }
+
+    fn create_listener(&mut self, balancer: &Arn, mut new: FoundListener) -> Reply<Created> {
+        let found = find(&self.network, balancer, "LoadBalancerNotFound")?;
+        if let Some(old) = found.listeners.iter().find(|old| old.port == new.port) {
+            require((&old.front, &old.target_group) == (&new.front, &new.target_group), "DuplicateListener")?;
+            return Ok(Created { id: Some(old.arn.to_string()), hostname: None });
+        }
+        check_tags(&new.tags)?;
+        require(found.listeners.len() < 50, "TooManyListeners")?;
+        let id = self.fresh(&format!("{ARN}:listener/net/{}/{}", found.name, new.port));
+        new.arn = id.as_str().into();
+        self.check_listener(&new)?;
+        let listeners = &mut self.balancer(balancer)?.listeners;
+        listeners.push(new);
+        listeners.sort_by_key(|listener| listener.port);
+        self.relink()?;
+        self.count_targets(balancer).map(|()| Created { id: Some(id), hostname: None })
+    }
+
+    /// What the call leaves out stays, unless the listener no longer has TLS.
+    fn modify_listener(&mut self, arn: &Arn, front: &Front, target_group: &Arn) -> Reply<()> {
+        let listener = self.listener(arn)?;
+        let old = std::mem::replace(&mut listener.front, front.clone());
+        listener.target_group = Some(target_group.clone());
+        if front.protocol == Protocol::Tls {
+            let Front { certificate, policy, alpn, .. } = &mut listener.front;
+            *certificate = certificate.take().or(old.certificate);
+            *policy = policy.take().or(old.policy);
+            *alpn = alpn.take().or(old.alpn).filter(|alpn| alpn != "None");
+        } else {
+            listener.extra_certificates.clear();
+        }
+        let listener = listener.clone();
+        self.check_listener(&listener)?;
+        self.relink()?;
+        self.count_targets(&self.owner_of(arn)?)
+    }
+
+    fn check_listener(&self, listener: &FoundListener) -> Reply<()> {
+        let Front { protocol, certificate, policy, alpn } = &listener.front;
+        let tls = *protocol == Protocol::Tls;
+        require(
+            tls == certificate.is_some() && tls == policy.is_some() && (tls || alpn.is_none()),
+            "ValidationError",
+        )?;
+        exists(certificate.as_deref().unwrap_or_default(), "CertificateNotFound")?;
+        exists(policy.as_deref().unwrap_or_default(), "SSLPolicyNotFound")?;
+        let group =
+            find(&self.target_groups, listener.target_group.as_ref().unwrap(), "TargetGroupNotFound")?;
+        require(
+            group.protocol == *protocol || (tls && group.protocol == Protocol::Tcp),
+            "IncompatibleProtocols",
+        )
+    }
+}

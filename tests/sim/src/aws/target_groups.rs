@@ -1,0 +1,128 @@
+//! Target groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use elbow_core::Port;
+use elbow_core::ids::Arn;
+use elbow_core::network::{
+    Attributes, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
+};
+use elbow_core::tags::Tags;
+use elbow_engine::world::{Created, Reply};
+
+use super::network::{ARN, attributes, set_attributes};
+use super::{Account, check_name, check_tags, edit, require};
+use crate::{SECOND, VPC};
+
+const DEFAULTS: [(&str, &str); 4] = [
+    (PROXY_PROTOCOL, "false"),
+    (PRESERVE_CLIENT_IP, "true"),
+    ("stickiness.enabled", "false"),
+    ("deregistration_delay.timeout_seconds", "300"),
+];
+
+/// What the call leaves out stays as it was, or gets AWS's default.
+fn health_check(new: &HealthCheck, old: &HealthCheck) -> Reply<HealthCheck> {
+    let interval = new.interval.or(old.interval).unwrap_or(30);
+    let times =
+        (5..=300).contains(&interval) && new.timeout.is_none_or(|t| (2..=interval.min(120)).contains(&t));
+    let counts = (2..=10).contains(&new.healthy) && (2..=10).contains(&new.unhealthy);
+    let http = new.probe != Probe::Tcp;
+    require(times && counts && (http || new.success_codes.is_none()), "ValidationError")?;
+    let codes = new.success_codes.as_deref().or(old.success_codes.as_deref()).unwrap_or("200-399");
+    Ok(HealthCheck {
+        interval: Some(interval),
+        timeout: new.timeout.or(old.timeout).or(Some(if matches!(new.probe, Probe::Http(_)) {
+            6
+        } else {
+            10
+        })),
+        success_codes: http.then(|| codes.into()),
+        ..new.clone()
+    })
+}
+
+impl Account {
+    pub(super) fn create_target_group(
+        &mut self,
+        name: &str,
+        protocol: Protocol,
+        port: Port,
+        check: &HealthCheck,
+        tags: &Tags,
+    ) -> Reply<Created> {
+        check_name(name)?;
+        check_tags(tags)?;
+        let health_check = health_check(check, &HealthCheck::default())?;
+        if let Some(old) = self.target_groups.values().find(|old| old.name == name) {
+            let same = (old.protocol, old.port, &old.health_check) == (protocol, port, &health_check);
+            require(same, "DuplicateTargetGroupName")?;
+            return Ok(Created { id: Some(old.arn.to_string()), hostname: None });
+        }
+        let id = self.fresh(&format!("{ARN}:targetgroup/{name}/"));
+        let group = TargetGroup {
+            arn: id.as_str().into(),
+            name: name.into(),
+            vpc: VPC.into(),
+            protocol,
+            port,
+            health_check,
+            attributes: attributes(&DEFAULTS),
+            tags: tags.clone(),
+            ..TargetGroup::default()
+        };
+        self.target_groups.insert(group.arn.clone(), group.into());
+        Ok(Created { id: Some(id), hostname: None })
+    }
+
+    pub(super) fn set_health_check(&mut self, arn: &Arn, new: &HealthCheck) -> Reply<()> {
+        let group = edit(&mut self.target_groups, arn, "TargetGroupNotFound")?;
+        health_check(new, &group.health_check).map(|check| group.health_check = check)
+    }
+
+    pub(super) fn set_target_group_attributes(&mut self, arn: &Arn, new: &Attributes) -> Reply<()> {
+        let group = edit(&mut self.target_groups, arn, "TargetGroupNotFound")?;
+        set_attributes(&mut group.attributes, new)?;
+        let hides_clients = group.attributes[PRESERVE_CLIENT_IP] == "false";
+        require(!(group.protocol.has_udp() && hides_clients), "InvalidConfigurationRequest")
+    }
+
+    pub(super) fn delete_target_group(&mut self, arn: &Arn) -> Reply<()> {
+        let unused = self.target_groups.remove(arn).is_none_or(|group| group.balancers.is_empty());
+        require(unused && !self.lingers(arn.as_str()), "ResourceInUse")
+    }
+
+    /// Works out again which load balancer uses each group.
+    pub(super) fn relink(&mut self) -> Reply<()> {
+        let mut users = BTreeMap::<&Arn, BTreeSet<&Arn>>::new();
+        for found in self.network.values() {
+            for group in found.listeners.iter().filter_map(|listener| listener.target_group.as_ref()) {
+                users.entry(group).or_default().insert(&found.arn);
+            }
+        }
+        let mut freed = Vec::new();
+        for (arn, group) in &mut self.target_groups {
+            let now: Vec<_> = users.remove(arn).into_iter().flatten().cloned().collect();
+            require(now.len() <= 1, "TargetGroupAssociationLimit")?;
+            if now != group.balancers {
+                freed.extend(now.is_empty().then(|| arn.clone()));
+                Rc::make_mut(group).balancers = now;
+            }
+        }
+        self.linger(freed, 2 * SECOND);
+        Ok(())
+    }
+
+    /// An instance counts once for each group that it is in.
+    pub(super) fn count_targets(&self, balancer: &Arn) -> Reply<()> {
+        let cross_zone = self.network[balancer].attributes[CROSS_ZONE] == "true";
+        let groups = self.target_groups.values().filter(|group| group.balancers.contains(balancer));
+        let mut by_zone = BTreeMap::<&str, usize>::new();
+        for id in groups.flat_map(|group| &group.members) {
+            *by_zone.entry(if cross_zone { "" } else { &self.instances[id].zone }).or_default() += 1;
+        }
+        let fits = by_zone.values().all(|&count| count <= self.limits.zone_targets);
+        require(fits && by_zone.values().sum::<usize>() <= self.limits.network_targets, "TooManyTargets")
+    }
+}

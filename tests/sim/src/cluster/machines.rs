@@ -1,0 +1,81 @@
+//! What EC2 and Auto Scaling do to instances, and the events that they send about it.
+
+use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING, TERMINATE_HOOK};
+use elbow_core::ids::InstanceId;
+use elbow_core::vpc::{Instance, InstanceState};
+use serde_json::json;
+
+use super::Node;
+use crate::Sim;
+use crate::aws::instance;
+
+pub(crate) const CONTROL_PLANE_TAG: &str = "k8s.io/role/control-plane";
+
+impl Sim {
+    /// An instance is pending for longer than reads lag.
+    pub fn launch(&mut self, instance: Instance) -> &mut Self {
+        let (pending, lag) =
+            (Instance { state: InstanceState::Pending, ..instance.clone() }, self.weather().lag);
+        self.provision(|aws| _ = aws.instances.insert(instance.id.clone(), pending.clone().into()));
+        self.run_for(lag).set_state(instance.id.as_str(), instance.state)
+    }
+
+    /// An instance starts, in one of three zones, and its Node registers.
+    pub fn join(&mut self, number: usize) -> &mut Self {
+        self.join_in(number, "sg-nodes")
+    }
+
+    pub fn join_in(&mut self, number: usize, group: &str) -> &mut Self {
+        let (node, boot) = (Node::new(number), self.weather().lag);
+        self.launch(instance(node.instance.as_str(), ['c', 'a', 'b'][number % 3], group));
+        self.run_for(boot).register(&node)
+    }
+
+    pub fn launch_control_plane(&mut self, id: &str) -> &mut Self {
+        let mut instance = instance(id, 'a', "sg-masters");
+        instance.tags.insert(CONTROL_PLANE_TAG.into(), "1".into());
+        self.launch(instance)
+    }
+
+    pub fn set_state(&mut self, id: &str, state: InstanceState) -> &mut Self {
+        self.trace(format_args!("{id} is {state:?}"));
+        self.provision(|aws| aws.set_state(&id.into(), state));
+        self.state().judge.steady.remove(&InstanceId::from(id));
+        self.cluster.noticed.retain(|noticed| noticed.as_str() != id || state != InstanceState::Running);
+        let state = match state {
+            InstanceState::Pending => "pending",
+            InstanceState::Running => "running",
+            InstanceState::Halted => "stopping",
+            InstanceState::Terminated => "terminated",
+        };
+        self.publish(INSTANCE_STATE, &json!({"instance-id": id, "state": state}));
+        self
+    }
+
+    pub fn terminate(&mut self, id: &str) -> &mut Self {
+        self.set_state(id, InstanceState::Terminated)
+    }
+
+    pub fn spot_notice(&mut self, id: &str) -> &mut Self {
+        self.notice(id).publish(SPOT_WARNING, &json!({"instance-id": id, "instance-action": "terminate"}));
+        self
+    }
+
+    pub fn lifecycle_action(&mut self, id: &str, hook: &str) -> &mut Self {
+        let detail = json!({
+            "EC2InstanceId": id,
+            "AutoScalingGroupName": "nodes",
+            "LifecycleHookName": hook,
+            "LifecycleActionToken": "token",
+        });
+        self.notice(id).publish(TERMINATE_HOOK, &detail);
+        self
+    }
+
+    fn notice(&mut self, id: &str) -> &mut Self {
+        self.trace(format_args!("notice for {id}"));
+        self.cluster.noticed.insert(id.into());
+        self.state().judge.steady.remove(&InstanceId::from(id));
+        self
+    }
+}

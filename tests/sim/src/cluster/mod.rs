@@ -1,0 +1,189 @@
+//! The cluster as it really is, and all that people, the relay and EC2 can do to it.
+
+mod machines;
+mod objects;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::event::{
+    API_CHANGED, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
+    Version,
+};
+use elbow_core::ids::InstanceId;
+use elbow_core::{Millis, limits};
+use serde_json::{Value, json};
+
+pub(crate) use self::machines::CONTROL_PLANE_TAG;
+pub use self::objects::{Api, CERTIFICATE, Node, Service};
+pub(crate) use self::objects::{CONTROL_PLANE, Promise};
+use crate::{SECOND, Sim};
+
+/// What etcd holds. Each object has its resourceVersion.
+#[derive(Clone, Debug, Default)]
+pub struct Etcd {
+    pub services: BTreeMap<String, (Service, u64)>,
+    pub nodes: BTreeMap<String, (Node, u64)>,
+    revision: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub etcd: Etcd,
+    pub api: Option<Api>,
+    /// Instances that have had a Spot or scale-in notice.
+    pub noticed: BTreeSet<InstanceId>,
+    epoch: Millis,
+    manifests: u64,
+}
+
+impl Sim {
+    fn next_revision(&mut self) -> u64 {
+        self.cluster.etcd.revision += 1;
+        self.cluster.etcd.revision
+    }
+
+    fn watch_event(&self, change: &str, object: Value) -> Value {
+        json!({"type": change, "object": object, "epoch": self.cluster.epoch})
+    }
+
+    /// Sends a watch event, whatever etcd holds.
+    pub fn publish_service(&self, change: &str, service: &Service, resource_version: u64) {
+        let promise = service.promise().filter(|_| change != "DELETED");
+        let version = Version { epoch: self.cluster.epoch, resource_version };
+        self.state().judge.expect(service.balancer(), version, promise);
+        self.publish(SERVICE_CHANGED, &self.watch_event(change, service.json(resource_version)));
+    }
+
+    pub fn publish_node(&self, change: &str, node: &Node, version: u64) {
+        let detail = self.watch_event(change, node.json(version));
+        self.publish(NODE_CHANGED, &detail);
+        self.publish(ROUTE_NEEDED, &detail);
+    }
+
+    pub fn apply(&mut self, service: &Service) -> &mut Self {
+        self.trace(format_args!("apply {service:?}"));
+        let version = self.next_revision();
+        self.cluster.etcd.services.insert(service.name.clone(), (service.clone(), version));
+        self.publish_service("MODIFIED", service, version);
+        self
+    }
+
+    /// Applies what `edit` makes of a Service.
+    pub fn edit(&mut self, name: &str, edit: impl FnOnce(Service) -> Service) -> &mut Self {
+        self.apply(&edit(self.cluster.etcd.services[name].0.clone()))
+    }
+
+    pub fn delete(&mut self, name: &str) -> &mut Self {
+        self.trace(format_args!("delete {name}"));
+        let ((service, _), version) =
+            (self.cluster.etcd.services.remove(name).unwrap(), self.next_revision());
+        self.publish_service("DELETED", &service, version);
+        self
+    }
+
+    /// Creates or changes a Node.
+    pub fn register(&mut self, node: &Node) -> &mut Self {
+        self.trace(format_args!("register {node:?}"));
+        let version = self.next_revision();
+        self.cluster.etcd.nodes.insert(node.name.clone(), (node.clone(), version));
+        self.state().judge.steady.remove(&node.instance);
+        self.publish_node("MODIFIED", node, version);
+        self
+    }
+
+    pub fn delete_node(&mut self, number: usize) -> &mut Self {
+        self.trace(format_args!("delete node {number}"));
+        let (node, _) = self.cluster.etcd.nodes.remove(&Node::new(number).name).unwrap();
+        let version = self.next_revision();
+        self.state().judge.steady.remove(&node.instance);
+        self.publish_node("DELETED", &node, version);
+        self
+    }
+
+    /// What the relay does at its start and periodically: a new epoch, every object, a snapshot.
+    pub fn relist(&mut self) -> &mut Self {
+        self.cluster.epoch = self.now().max(self.cluster.epoch + 1);
+        self.trace(format_args!("relist"));
+        let (Etcd { services, nodes, .. }, epoch) = (&self.cluster.etcd, self.cluster.epoch);
+        let listed = |uid: &str, version: &u64| json!({"uid": uid, "resourceVersion": version.to_string()});
+        let mut all = Vec::new();
+        for (service, version) in services.values() {
+            self.publish_service("ADDED", service, *version);
+            all.push(("services", listed(&service.uid, version)));
+        }
+        for (node, version) in nodes.values() {
+            self.publish_node("ADDED", node, *version);
+            all.push(("nodes", listed(&node.name, version)));
+        }
+        let parts = all.len().div_ceil(limits::SNAPSHOT_PART).max(1);
+        for part in 0..parts {
+            let of = |kind| {
+                let entries = all.iter().skip(part * limits::SNAPSHOT_PART).take(limits::SNAPSHOT_PART);
+                entries.filter(|entry| entry.0 == kind).map(|entry| &entry.1).collect::<Vec<_>>()
+            };
+            let detail = json!({"epoch": epoch, "part": part + 1, "parts": parts, "services": of("services"), "nodes": of("nodes")});
+            self.publish(CLUSTER_SNAPSHOT, &detail);
+        }
+        self
+    }
+
+    /// Puts etcd back as it was, resourceVersions and all. The relay then lists again.
+    pub fn restore(&mut self, backup: &Etcd) -> &mut Self {
+        self.trace(format_args!("restore etcd"));
+        let lost = std::mem::replace(&mut self.cluster.etcd, backup.clone());
+        self.relist();
+        let version = Version { epoch: self.cluster.epoch, resource_version: 0 };
+        for (service, _) in lost.services.values() {
+            if backup.services.values().all(|(kept, _)| kept.uid != service.uid) {
+                self.state().judge.expect(service.balancer(), version, None);
+            }
+        }
+        for (name, entry) in lost.nodes.iter().chain(&backup.nodes) {
+            if lost.nodes.get(name) != backup.nodes.get(name) {
+                self.state().judge.steady.remove(&entry.0.instance);
+            }
+        }
+        self
+    }
+
+    /// `elbow apply`.
+    pub fn apply_api(&mut self, api: &Api) -> &mut Self {
+        self.cluster.api = Some(api.clone());
+        self.publish_api("MODIFIED", api, Some(api.promise()))
+    }
+
+    pub fn edit_api(&mut self, edit: impl FnOnce(&mut Api)) -> &mut Self {
+        let mut api = self.cluster.api.clone().unwrap();
+        edit(&mut api);
+        self.apply_api(&api)
+    }
+
+    /// `elbow delete`.
+    pub fn delete_api(&mut self) -> &mut Self {
+        let api = self.cluster.api.take().unwrap();
+        self.publish_api("DELETED", &api, None)
+    }
+
+    fn publish_api(&mut self, change: &str, api: &Api, promise: Option<Promise>) -> &mut Self {
+        self.trace(format_args!("{change} {api:?}"));
+        self.cluster.manifests += 1;
+        let version =
+            Version { epoch: self.now() / SECOND * SECOND, resource_version: self.cluster.manifests };
+        self.state().judge.expect(Api::balancer(), version, promise);
+        self.publish(API_CHANGED, &api.json(change, self.cluster.manifests));
+        self
+    }
+
+    pub fn sweep(&mut self) -> &mut Self {
+        self.trace(format_args!("sweep"));
+        self.publish(SCHEDULE, &json!({}));
+        self
+    }
+
+    /// `elbow approve`.
+    pub fn approve(&mut self) -> &mut Self {
+        self.trace(format_args!("approve"));
+        self.publish(REMOVAL_APPROVED, &json!({}));
+        self
+    }
+}

@@ -1,0 +1,300 @@
+//! Services, Nodes and kops manifests as tests write them, and what each should give its clients.
+
+use std::collections::BTreeMap;
+
+use elbow_core::Port;
+use elbow_core::balancer::Owner;
+use elbow_core::digest::Digest;
+use elbow_core::ids::InstanceId;
+use elbow_core::rules::Traffic;
+use elbow_core::service::annotations::PREFIX;
+use elbow_core::tags::Cluster;
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use crate::CLUSTER;
+
+pub const CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/one";
+
+/// What an object asks for, worked out without elbow's parser.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Promise {
+    /// What clients send, and the port on the instances that it goes to.
+    pub ports: BTreeMap<Traffic, Port>,
+    pub clients: Vec<IpNet>,
+    /// The `pool` label of its targets, where `control-plane` stands for those instances.
+    pub pool: Option<String>,
+    /// The annotations that decide a listener's protocols.
+    pub protocols: Vec<Option<String>>,
+    pub refused: bool,
+}
+
+pub(crate) const CONTROL_PLANE: &str = "control-plane";
+
+fn ranges(texts: &[String]) -> Vec<IpNet> {
+    texts.iter().filter_map(|text| text.parse().ok()).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub name: String,
+    pub uid: String,
+    pub kind: &'static str,
+    /// The protocol, the port and the node port.
+    pub ports: Vec<(&'static str, Port, Port)>,
+    /// Without their prefix.
+    pub annotations: BTreeMap<String, String>,
+    pub ranges: Vec<String>,
+    /// The health check node port, under `externalTrafficPolicy: Local`.
+    pub local: Option<Port>,
+    /// The test expects elbow not to carry it out.
+    pub refused: bool,
+}
+
+impl Service {
+    pub fn classic(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            uid: format!("{:0<32.32}", Digest::of(&name).as_str()),
+            kind: "LoadBalancer",
+            ports: Vec::new(),
+            annotations: BTreeMap::new(),
+            ranges: Vec::new(),
+            local: None,
+            refused: false,
+        }
+    }
+
+    pub fn network(name: &str) -> Self {
+        Self::classic(name).with("type", "nlb")
+    }
+
+    /// Adds a TCP port, or gives it another node port.
+    pub fn port(mut self, port: Port, node_port: Port) -> Self {
+        match self.ports.iter_mut().find(|old| (old.0, old.1) == ("TCP", port)) {
+            Some(old) => old.2 = node_port,
+            None => self.ports.push(("TCP", port, node_port)),
+        }
+        self
+    }
+
+    pub fn udp(mut self, port: Port, node_port: Port) -> Self {
+        self.ports.push(("UDP", port, node_port));
+        self
+    }
+
+    pub fn without_port(mut self, port: Port) -> Self {
+        self.ports.retain(|old| old.1 != port);
+        self
+    }
+
+    pub fn with(mut self, annotation: &str, value: &str) -> Self {
+        self.annotations.insert(annotation.into(), value.into());
+        self
+    }
+
+    pub fn without(mut self, annotation: &str) -> Self {
+        self.annotations.remove(annotation);
+        self
+    }
+
+    pub fn only_from(self, ranges: &[&str]) -> Self {
+        Self { ranges: ranges.iter().map(|&range| range.into()).collect(), ..self }
+    }
+
+    pub fn local(self, port: Port) -> Self {
+        Self { local: Some(port), ..self }
+    }
+
+    pub fn cluster_ip(self) -> Self {
+        Self { kind: "ClusterIP", ..self }
+    }
+
+    pub fn refused(self) -> Self {
+        Self { refused: true, ..self }
+    }
+
+    /// The name of its load balancer.
+    pub fn balancer(&self) -> String {
+        format!("a{:.31}", self.uid)
+    }
+
+    pub fn json(&self, version: u64) -> Value {
+        let annotations: BTreeMap<_, _> =
+            self.annotations.iter().map(|(key, value)| (format!("{PREFIX}{key}"), value)).collect();
+        let ports = (self.ports.iter()).map(
+            |(protocol, port, node_port)| json!({"protocol": protocol, "port": port, "nodePort": node_port}),
+        );
+        json!({
+            "metadata": {
+                "namespace": "default",
+                "name": self.name,
+                "uid": self.uid,
+                "resourceVersion": version.to_string(),
+                "annotations": annotations,
+                "finalizers": [elbow_core::service::FINALIZER],
+            },
+            "spec": {
+                "type": self.kind,
+                "ports": ports.collect::<Vec<_>>(),
+                "loadBalancerSourceRanges": self.ranges,
+                "externalTrafficPolicy": if self.local.is_some() { "Local" } else { "Cluster" },
+                "healthCheckNodePort": self.local,
+            },
+        })
+    }
+
+    pub(crate) fn promise(&self) -> Option<Promise> {
+        let annotation = |key: &str| self.annotations.get(key).cloned();
+        let traffic = |&(protocol, port, node_port): &(&str, Port, Port)| {
+            (if protocol == "TCP" { Traffic::Tcp(port) } else { Traffic::Udp(port) }, node_port)
+        };
+        // `sg-user` admits everyone.
+        let open = self.ranges.is_empty()
+            || (annotation("type").is_none() && self.annotations.values().any(|value| value == "sg-user"));
+        (self.kind == "LoadBalancer").then(|| Promise {
+            ports: self.ports.iter().map(traffic).collect(),
+            clients: if open { vec![IpNet::default()] } else { ranges(&self.ranges) },
+            pool: annotation("target-node-labels").map(|labels| labels.replace("pool=", "")),
+            protocols: ["ssl-cert", "ssl-ports", "backend-protocol"].map(annotation).into(),
+            refused: self.refused,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub instance: InstanceId,
+    pub pod_cidrs: Vec<String>,
+    /// Its `pool` label.
+    pub pool: &'static str,
+    /// It has a termination handler's taint.
+    pub leaving: bool,
+    /// Orders Nodes by age.
+    pub number: usize,
+}
+
+impl Node {
+    /// `node-N`, on the instance `i-N`. Odd ones are in the pool `odd`.
+    pub fn new(number: usize) -> Self {
+        Self {
+            name: format!("node-{number}"),
+            instance: format!("i-{number}").as_str().into(),
+            pod_cidrs: vec![format!("100.{}.{}.0/24", 96 + number / 256, number % 256)],
+            pool: if number % 2 == 1 { "odd" } else { "even" },
+            leaving: false,
+            number,
+        }
+    }
+
+    /// Its labels are about as large as a real Node's.
+    pub fn json(&self, version: u64) -> Value {
+        let taint = if self.leaving {
+            "aws-node-termination-handler/spot-itn"
+        } else {
+            "node.kubernetes.io/not-ready"
+        };
+        json!({
+            "metadata": {
+                "name": self.name,
+                "uid": self.name,
+                "resourceVersion": version.to_string(),
+                "creationTimestamp": format!("2026-01-01T00:00:00.{:06}Z", self.number),
+                "labels": {
+                    "pool": self.pool,
+                    "kubernetes.io/arch": "amd64",
+                    "kubernetes.io/os": "linux",
+                    "kubernetes.io/hostname": self.name,
+                    "node.kubernetes.io/instance-type": "m7i.xlarge",
+                    "topology.kubernetes.io/region": "us-east-1",
+                    "topology.kubernetes.io/zone": "us-east-1a",
+                },
+            },
+            "spec": {
+                "providerID": format!("aws:///us-east-1a/{}", self.instance),
+                "podCIDRs": self.pod_cidrs,
+                "taints": [{"key": taint}],
+            },
+        })
+    }
+}
+
+/// A kops manifest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Api {
+    pub class: &'static str,
+    pub kind: &'static str,
+    pub certificate: bool,
+    pub cross_zone: bool,
+    pub ipv6: bool,
+    pub extra_groups: Vec<&'static str>,
+    pub access: Vec<String>,
+    /// The value of the cloud label `team`.
+    pub team: Option<&'static str>,
+    pub zones: &'static str,
+    pub refused: bool,
+}
+
+impl Api {
+    pub fn new(class: &'static str) -> Self {
+        Self {
+            class,
+            kind: "Public",
+            certificate: false,
+            cross_zone: false,
+            ipv6: false,
+            extra_groups: Vec::new(),
+            access: vec!["192.0.2.0/24".into(), "198.51.100.0/24".into()],
+            team: None,
+            zones: "ab",
+            refused: false,
+        }
+    }
+
+    /// The name of its load balancer.
+    pub fn balancer() -> String {
+        Owner::ApiServer.balancer_name(&Cluster { name: CLUSTER.into(), legacy_tag: false })
+    }
+
+    pub(crate) fn json(&self, change: &str, sequence: u64) -> Value {
+        let subnets = self.zones.chars().flat_map(|zone| {
+            [(1, "Utility"), (2, "Private")].map(|(tier, kind)| {
+                let id = format!("subnet-{tier}{zone}");
+                json!({"name": id, "id": id, "type": kind, "zone": format!("us-east-1{zone}"), "ipv6CIDR": self.ipv6.then_some("/64#1")})
+            })
+        });
+        json!({
+            "type": change,
+            "sequence": sequence,
+            "cluster": {
+                "metadata": {"name": CLUSTER},
+                "spec": {
+                    "api": {"loadBalancer": {
+                        "class": self.class,
+                        "type": self.kind,
+                        "sslCertificate": self.certificate.then_some(CERTIFICATE),
+                        "additionalSecurityGroups": self.extra_groups,
+                        "crossZoneLoadBalancing": self.cross_zone,
+                    }},
+                    "kubernetesApiAccess": self.access,
+                    "networkCIDR": "10.0.0.0/16",
+                    "cloudLabels": self.team.map(|team| json!({"team": team})),
+                    "subnets": subnets.collect::<Vec<_>>(),
+                },
+            },
+            "instanceGroups": [{"metadata": {"name": "control-plane"}, "spec": {"role": "Master", "subnets": ["subnet-2b"]}}],
+        })
+    }
+
+    pub(crate) fn promise(&self) -> Promise {
+        let ports = [443].into_iter().chain(self.certificate.then_some(8443));
+        Promise {
+            ports: ports.map(|port| (Traffic::Tcp(port), 443)).collect(),
+            clients: ranges(&self.access),
+            pool: Some(CONTROL_PLANE.into()),
+            protocols: Vec::new(),
+            refused: self.refused,
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Random histories: people edit, nodes come and go, and everything that can fail does.
+
+use std::rc::Rc;
+
+use elbow_core::action::Action;
+use elbow_core::vpc::{InstanceState, Route};
+use elbow_core::{Port, classic, network};
+use fastrand::Rng;
+
+use crate::cluster::{Api, CERTIFICATE, Etcd, Node, Service};
+use crate::{Mishap, SECOND, Sabotage, Sim, Weather};
+
+const SERVICES: usize = 3;
+const RANGES: [&str; 3] = ["192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"];
+
+/// Annotations for either class, each with its values. Any can also be removed.
+const ANNOTATIONS: [(&str, &[&str]); 10] = [
+    ("ssl-cert", &[CERTIFICATE, "arn:aws:acm:us-east-1:123456789012:certificate/two"]),
+    ("ssl-negotiation-policy", &["Strict", "Lax"]),
+    ("backend-protocol", &["ssl", "http"]),
+    ("proxy-protocol", &["*", "80"]),
+    ("subnets", &["subnet-1a,subnet-1b", "subnet-1c"]),
+    ("additional-resource-tags", &["team=a", "team=b,tier=1"]),
+    ("cross-zone-load-balancing-enabled", &["true"]),
+    ("target-node-labels", &["pool=odd", "pool=even"]),
+    ("healthcheck-interval", &["20"]),
+    ("healthcheck-timeout", &["3"]),
+];
+const CLASSIC_ONLY: [(&str, &[&str]); 2] =
+    [("security-groups", &["sg-user"]), ("connection-idle-timeout", &["90"])];
+const NETWORK_ONLY: [(&str, &[&str]); 2] =
+    [("target-group-attributes", &["stickiness.enabled=true"]), ("alpn-policy", &["HTTP2Only"])];
+
+/// What happened while the weather was bad.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub calls: usize,
+    pub writes: usize,
+    pub mishaps: usize,
+    pub dead_letters: usize,
+}
+
+pub struct History {
+    pub sim: Sim,
+    rng: Rng,
+    /// Events are lost and AWS is changed by hand, so only a listing and a sweep can put it right.
+    lossy: bool,
+    nodes: usize,
+    node_ports: Port,
+    services: usize,
+    backup: Option<Etcd>,
+    /// Each Service as it was before its last edit.
+    undo: [Option<Service>; SERVICES],
+}
+
+impl History {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut sim = Sim::empty(seed, &[("NLB_SECURITY_GROUPS", &rng.bool().to_string())]);
+        sim.sabotage(sabotage);
+        sim.set_concurrency(rng.usize(2..=4));
+        let (lossy, undo) = (rng.bool(), Default::default());
+        Self { sim, rng, lossy, nodes: 2, node_ports: 30000, services: 0, backup: None, undo }
+    }
+
+    /// Fails with the first promise that is broken.
+    pub fn play(&mut self) -> Result<Tally, String> {
+        let mut tally = Tally::default();
+        *self.sim.weather() = self.storm();
+        self.sim.join(1).join(2).launch_control_plane("i-cp1").relist();
+        for _ in 0..self.rng.usize(1..=3) {
+            for _ in 0..self.rng.usize(2..=8) {
+                self.step();
+                let longest = self.pick(&[0, SECOND / 2, 3 * SECOND, 20 * SECOND]);
+                self.sim.run_for(self.rng.u64(0..=longest));
+            }
+            // A notice expires, so its instance has to go before the wait is long.
+            for id in std::mem::take(&mut self.sim.cluster.noticed) {
+                self.sim.terminate(id.as_str());
+            }
+            let usage = self.sim.try_rest()?;
+            tally.calls += usage.calls.len();
+            tally.writes += usage.writes.len();
+            tally.mishaps += usage.mishaps;
+        }
+        *self.sim.weather() = Weather::default();
+        // A message that meets crash after crash runs out of receives, and raises the alarm.
+        tally.dead_letters = self.sim.dead_letters();
+        self.sim.redrive();
+        if self.lossy {
+            self.sim.relist().try_rest()?;
+            self.sim.approve().try_rest()?;
+            self.sim.sweep();
+        }
+        self.sim.try_converge().map(|_| tally)
+    }
+
+    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.rng.usize(..items.len())]
+    }
+
+    fn storm(&mut self) -> Weather {
+        let mut odds = |most| self.pick(&[0.0, most / 4.0, most]);
+        let mishaps = vec![
+            (Mishap::CrashBefore, odds(0.004)),
+            (Mishap::CrashAfter, odds(0.004)),
+            (Mishap::LostReply, odds(0.02)),
+            (Mishap::Stall, odds(0.02)),
+            (Mishap::ServerError, odds(0.05)),
+            (Mishap::Throttle, odds(0.2)),
+        ];
+        let (duplicated, delayed, dropped) = (odds(0.4), odds(0.6), odds(0.2));
+        Weather {
+            latency: 20..=self.pick(&[100, 1000]),
+            lag: self.pick(&[0, SECOND, 3 * SECOND]),
+            page: self.pick(&[3, 400]),
+            mishaps,
+            duplicated,
+            delayed,
+            dropped: if self.lossy { dropped } else { 0.0 },
+            ..Weather::default()
+        }
+    }
+
+    fn step(&mut self) {
+        match self.rng.u32(0..if self.lossy { 24 } else { 20 }) {
+            0..=11 => self.change_service(),
+            12..=15 => self.change_node(),
+            16 | 17 => self.change_api(),
+            18 => _ = self.sim.relist(),
+            19 => _ = self.sim.sweep(),
+            20 | 21 => self.drift(),
+            _ => match self.backup.take() {
+                Some(backup) => _ = self.sim.restore(&backup),
+                None => self.backup = Some(self.sim.cluster.etcd.clone()),
+            },
+        }
+    }
+
+    fn node_port(&mut self) -> Port {
+        self.node_ports += 1;
+        self.node_ports
+    }
+
+    fn change_service(&mut self) {
+        let slot = self.pick(&[0, 0, 0, 1, 1, 2]);
+        let name = format!("web-{slot}");
+        let Some((old, _)) = self.sim.cluster.etcd.services.get(&name).cloned() else {
+            self.services += 1;
+            let class = if self.rng.bool() { Service::classic } else { Service::network };
+            let new = Service { name, ..class(&self.services.to_string()) }.port(80, self.node_port());
+            let new = (0..self.rng.usize(0..3)).fold(new, |new, _| self.edited(new));
+            self.sim.apply(&new);
+            return;
+        };
+        match (self.rng.u32(0..10), self.undo[slot].replace(old.clone()).filter(|undo| undo.uid == old.uid)) {
+            (0, _) => self.sim.delete(&name),
+            (1..=3, Some(undo)) => self.sim.apply(&undo),
+            _ => {
+                let new = self.edited(old);
+                self.sim.apply(&new)
+            }
+        };
+    }
+
+    fn edited(&mut self, service: Service) -> Service {
+        let port = self.pick(&[80, 443, 8080]);
+        match self.rng.u32(0..14) {
+            _ if service.kind != "LoadBalancer" => Service { kind: "LoadBalancer", ..service },
+            0 => service.cluster_ip(),
+            1 | 2 => service.port(port, self.node_port()),
+            3 if port != 80 => service.without_port(port),
+            4 | 5 => service.only_from(&RANGES.into_iter().filter(|_| self.rng.bool()).collect::<Vec<_>>()),
+            6 => Service { local: service.local.xor(Some(self.node_port())), ..service },
+            _ => {
+                let own = if service.annotations.contains_key("type") { NETWORK_ONLY } else { CLASSIC_ONLY };
+                let (key, values) = self.pick(&[&ANNOTATIONS[..], &own].concat());
+                match self.pick(values) {
+                    value if service.annotations.get(key).is_some_and(|old| old == value) => {
+                        service.without(key)
+                    }
+                    value => service.with(key, value),
+                }
+            }
+        }
+    }
+
+    fn change_node(&mut self) {
+        let number = self.rng.usize(1..=self.nodes);
+        let (Node { name, instance: id, .. }, choice) = (Node::new(number), self.rng.u32(0..8));
+        let node = self.sim.cluster.etcd.nodes.get(&name).map(|(node, _)| node.clone());
+        let state = self.sim.aws().instances[&id].state;
+        match (choice, node, state) {
+            (0, Some(_), _) => self.sim.delete_node(number),
+            (1, Some(node), _) => self.sim.register(&Node { leaving: !node.leaving, ..node }),
+            (2, _, InstanceState::Running) => self.sim.terminate(id.as_str()),
+            (3, _, InstanceState::Running) => self.sim.spot_notice(id.as_str()),
+            (4, _, InstanceState::Running) if !self.sim.cluster.noticed.contains(&id) => {
+                self.sim.set_state(id.as_str(), InstanceState::Halted)
+            }
+            (_, _, InstanceState::Halted) => self.sim.set_state(id.as_str(), InstanceState::Running),
+            _ => {
+                self.nodes += 1;
+                let group = self.pick(&["sg-nodes", "sg-spare-nodes"]);
+                self.sim.join_in(self.nodes, group)
+            }
+        };
+    }
+
+    fn change_api(&mut self) {
+        // A change of class is refused unless the deletion before it is known to be done.
+        let class = if self.lossy { "Network" } else { "Classic" };
+        let Some(mut api) = self.sim.cluster.api.clone() else {
+            self.sim.apply_api(&Api::new(class));
+            return;
+        };
+        match self.rng.u32(0..6) {
+            0 => {
+                self.sim.delete_api();
+                return;
+            }
+            1 => _ = self.sim.launch_control_plane(&format!("i-cp{}", self.rng.u32(2..))),
+            2 => api.certificate = !api.certificate && class == "Network",
+            3 => api.zones = self.pick(&["ab", "bc"]),
+            _ => api.access = RANGES.into_iter().filter(|_| self.rng.bool()).map(Into::into).collect(),
+        }
+        self.sim.apply_api(&api);
+    }
+
+    /// Someone deletes one of elbow's things in the console.
+    fn drift(&mut self) {
+        let (mut actions, aws) = (Vec::new(), self.sim.aws().clone());
+        for name in aws.classic.keys().filter(|&name| name != "theirs") {
+            let changes = [classic::Change::Delete, classic::Change::DeleteListeners(vec![80])];
+            actions.extend(changes.map(|change| Action::Classic { name: name.clone(), change }));
+        }
+        for found in aws.network.values() {
+            actions.push(Action::Network(network::Change::Delete(found.arn.clone())));
+            actions.extend(found.listeners.iter().map(|listener| {
+                Action::Network(network::Change::DeleteListener {
+                    listener: listener.arn.clone(),
+                    port: listener.port,
+                })
+            }));
+        }
+        let theirs = self.sim.state().judge.theirs.clone();
+        for group in aws.groups.values() {
+            let mut rules = group.ingress.clone();
+            rules.retain(|rule, _| {
+                theirs.groups.get(&group.id).is_none_or(|old| !old.ingress.contains_key(rule))
+            });
+            let direction = elbow_core::rules::Direction::Ingress;
+            actions.extend((!rules.is_empty()).then(|| Action::Revoke {
+                group: group.id.clone(),
+                direction,
+                rules,
+            }));
+        }
+        for table in aws.tables.values().map(Rc::as_ref) {
+            let ours = table
+                .routes
+                .iter()
+                .find(|(_, route)| matches!(route, Route::Instance(id) if id.as_str() != "i-vpn"));
+            actions.extend(
+                ours.map(|(&destination, _)| Action::DeleteRoute { table: table.id.clone(), destination }),
+            );
+        }
+        if let Some(action) = self.rng.choice(actions) {
+            self.sim.trace(format_args!("by hand: {action}"));
+            self.sim.tamper(|aws| _ = aws.write(&action).unwrap());
+        }
+    }
+}

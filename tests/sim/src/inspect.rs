@@ -1,0 +1,61 @@
+//! Short ways for a test to look at what elbow made and said.
+
+use elbow_core::network::TargetGroup;
+use elbow_core::report::{Kind, Outcome};
+use elbow_core::{Port, classic, network};
+
+use crate::Sim;
+use crate::cluster::Service;
+
+impl Sim {
+    pub fn classic(&self, service: &Service) -> classic::Found {
+        classic::Found::clone(&self.aws().classic[&service.balancer()])
+    }
+
+    pub fn network(&self, service: &Service) -> network::Found {
+        self.aws().network_named(&service.balancer()).expect("no network load balancer").clone()
+    }
+
+    /// The one that the listener on `port` forwards to.
+    pub fn target_group(&self, service: &Service, port: Port) -> TargetGroup {
+        let listener = self.network(service).listeners.into_iter().find(|listener| listener.port == port);
+        TargetGroup::clone(&self.aws().target_groups[&listener.unwrap().target_group.unwrap()])
+    }
+
+    /// The instances that the load balancer of this name has, in its first target group if it has those.
+    pub fn members(&self, balancer: &str) -> Vec<String> {
+        let aws = self.aws();
+        let members = aws.classic.get(balancer).map_or_else(
+            || {
+                &aws.target_groups
+                    [aws.network_named(balancer).unwrap().listeners[0].target_group.as_ref().unwrap()]
+                .members
+            },
+            |found| &found.members,
+        );
+        members.iter().map(Into::into).collect()
+    }
+
+    /// The ingress rules that were added to one of the landscape's groups.
+    pub fn added_rules(&self, group: &str) -> Vec<String> {
+        let state = self.state();
+        let [old, new] = [&state.judge.theirs, &state.aws].map(|aws| &aws.groups[&group.into()].ingress);
+        new.keys().filter(|rule| !old.contains_key(rule)).map(ToString::to_string).collect()
+    }
+
+    /// Fails unless the latest result for an object has this outcome, and messages with all these words.
+    #[track_caller]
+    pub fn assert_result(&self, kind: Kind, name: &str, outcome: Outcome, words: &[&str]) {
+        let result = self.result(kind, name);
+        let text: String = result.messages.iter().map(|message| format!("{message}\n")).collect();
+        let holds = result.outcome == outcome && words.iter().all(|word| text.contains(word));
+        self.or_fail(
+            holds.then_some(()).ok_or(format!("expected {outcome:?} with {words:?}, not {result:#?}")),
+        );
+    }
+
+    #[track_caller]
+    pub fn assert_service(&self, name: &str, outcome: Outcome, words: &[&str]) {
+        self.assert_result(Kind::Service, name, outcome, words);
+    }
+}

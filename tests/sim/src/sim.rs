@@ -1,0 +1,171 @@
+//! One stack, as a test drives it.
+
+use std::cell::{Ref, RefMut};
+use std::fmt;
+
+use elbow_core::Millis;
+use elbow_core::event::Topic;
+use elbow_core::report::{Kind, Report};
+use elbow_core::settings::Settings;
+use elbow_engine::world::Item;
+use serde_json::Value;
+
+use crate::aws::Account;
+use crate::cluster::Cluster;
+use crate::lambda::Lambda;
+use crate::state::State;
+use crate::{CLUSTER, MINUTE, Sabotage, Usage, VPC, Weather};
+
+/// Every message is done or dead by then.
+const PATIENCE: Millis = 1000 * MINUTE;
+
+#[derive(Clone)]
+pub struct Sim {
+    pub cluster: Cluster,
+    pub(crate) lambda: Lambda,
+}
+
+impl Sim {
+    /// A VPC without instances, and a stack that has had no event. `settings` lack `ELBOW_`.
+    pub fn empty(seed: u64, settings: &[(&str, &str)]) -> Self {
+        let defaults =
+            [("CLUSTER_NAME", CLUSTER), ("VPC_ID", VPC), ("POD_CIDRS", "100.96.0.0/11,fd00:10::/48")];
+        let lookup = |name: &str| {
+            let mut all = settings.iter().chain(&defaults);
+            all.find(|(key, _)| name.strip_prefix("ELBOW_") == Some(key)).map(|&(_, value)| value.into())
+        };
+        let settings = Settings::read(lookup).unwrap().into();
+        Self {
+            cluster: Cluster::default(),
+            lambda: Lambda::new(State::new(seed, Account::landscape()), settings),
+        }
+    }
+
+    /// A cluster at rest, with the nodes 1 to `nodes` and the control-plane instance `i-cp1`.
+    pub fn with_nodes(nodes: usize, settings: &[(&str, &str)]) -> Self {
+        let mut sim = Self::empty(0, settings);
+        for number in 1..=nodes {
+            sim.join(number);
+        }
+        sim.launch_control_plane("i-cp1").relist().rest();
+        sim
+    }
+
+    pub(crate) fn state(&self) -> RefMut<'_, State> {
+        self.lambda.state.borrow_mut()
+    }
+
+    pub(crate) fn trace(&self, text: fmt::Arguments<'_>) {
+        self.state().trace(text);
+    }
+
+    /// Puts an event on the bus.
+    pub fn publish(&self, topic: Topic, detail: &Value) {
+        self.state().publish(topic, &detail.to_string());
+    }
+
+    pub fn now(&self) -> Millis {
+        self.lambda.state.borrow().now
+    }
+
+    pub fn aws(&self) -> Ref<'_, Account> {
+        Ref::map(self.lambda.state.borrow(), |state| &state.aws)
+    }
+
+    pub fn weather(&self) -> RefMut<'_, Weather> {
+        RefMut::map(self.state(), |state| &mut state.weather)
+    }
+
+    pub fn set_concurrency(&mut self, invocations: usize) {
+        self.lambda.concurrency = invocations;
+    }
+
+    pub fn sabotage(&self, sabotage: Option<Sabotage>) {
+        self.state().table.sabotage = sabotage;
+    }
+
+    /// Stops checking each write, which at a large size would take longer than elbow does.
+    pub fn unchecked(&self) {
+        self.state().judge.asleep = true;
+    }
+
+    /// Changes what is not elbow's. It must then stay so.
+    pub fn provision(&mut self, change: impl Fn(&mut Account)) -> &mut Self {
+        change(&mut self.state().judge.theirs);
+        self.tamper(change)
+    }
+
+    /// Changes what is elbow's, behind its back.
+    pub fn tamper(&mut self, change: impl FnOnce(&mut Account)) -> &mut Self {
+        change(self.state().change());
+        self
+    }
+
+    pub fn items(&self) -> Vec<Item> {
+        self.state().table.items.values().map(|item| Item::clone(item)).collect()
+    }
+
+    pub fn replace_items(&mut self, items: impl IntoIterator<Item = Item>) -> &mut Self {
+        let keyed = items.into_iter().map(|item| ((item.partition.clone(), item.key.clone()), item.into()));
+        self.state().table.items = keyed.collect();
+        self
+    }
+
+    pub fn dead_letters(&self) -> usize {
+        self.state().queues.dead_letters.len()
+    }
+
+    /// `elbow redrive`.
+    pub fn redrive(&mut self) -> &mut Self {
+        let now = self.now();
+        self.state().queues.redrive(now);
+        self
+    }
+
+    /// The latest result for an object.
+    pub fn result(&self, kind: Kind, name: &str) -> Report {
+        let state = self.state();
+        let live = self.cluster.etcd.services.get(name).map(|(service, _)| service.uid.as_str());
+        let is_it = |report: &&Report| {
+            (report.kind, report.name.trim_start_matches("default/")) == (kind, name)
+                && live.is_none_or(|uid| report.uid.as_str() == uid)
+        };
+        state.results.values().find(is_it).expect("no result").clone()
+    }
+
+    pub fn run_for(&mut self, span: Millis) -> &mut Self {
+        let until = self.now() + span;
+        self.lambda.run(until);
+        self.state().now = until;
+        self
+    }
+
+    /// Runs until no message is left, and gives what was done since the last rest, or the first
+    /// promise that was broken on the way.
+    pub fn try_rest(&mut self) -> Result<Usage, String> {
+        if !self.lambda.run(self.now() + PATIENCE) {
+            return Err("the stack never comes to rest".into());
+        }
+        // Reads catch up meanwhile.
+        self.run_for(MINUTE / 4);
+        let steady = self.fit_instances();
+        let mut state = self.state();
+        state.judge.steady = steady;
+        state.judge.broken.clone().map_or_else(|| Ok(std::mem::take(&mut state.usage)), Err)
+    }
+
+    #[track_caller]
+    pub fn rest(&mut self) -> Usage {
+        let rested = self.try_rest();
+        self.or_fail(rested)
+    }
+
+    /// Fails the test with all that has happened.
+    #[track_caller]
+    pub fn or_fail<T>(&self, result: Result<T, String>) -> T {
+        match result {
+            Ok(value) => value,
+            Err(problem) => panic!("{}\n\n{problem}", self.state().trace.join("\n")),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! All that the workers of one run share.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::task::Waker;
+
+use elbow_core::Millis;
+use elbow_core::action::Action;
+use elbow_core::event::{Event, Function, RECONCILE_RESULT, Topic};
+use elbow_core::report::{Kind, Report};
+use elbow_engine::world::{Created, Reply};
+
+use crate::aws::{Account, Buckets};
+use crate::judge::Judge;
+use crate::queues::{Message, Queues};
+use crate::table::Table;
+use crate::{SECOND, Weather};
+
+/// 2026-01-01.
+const START: Millis = 1_767_225_600_000;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub time: Millis,
+    pub function: Function,
+    /// `service:Operation`.
+    pub name: &'static str,
+}
+
+impl Call {
+    /// Whether it is to EC2 or ELB.
+    pub fn is_network(&self) -> bool {
+        self.name.starts_with("ec2:") || self.name.starts_with("elb")
+    }
+}
+
+/// What has been done, and what it would be billed as.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// Every call, whatever came of it.
+    pub calls: Vec<Call>,
+    /// The writes that AWS carried out, and when.
+    pub writes: Vec<(Millis, Action)>,
+    pub throttles: usize,
+    pub mishaps: usize,
+    pub read_units: usize,
+    pub write_units: usize,
+    pub largest_item: usize,
+    pub events: usize,
+    pub results: usize,
+    pub largest_event: usize,
+    pub deliveries: usize,
+    pub most_receives: u32,
+    pub invocations: usize,
+    /// The time of all invocations together, and of the longest.
+    pub busy: Millis,
+    pub longest: Millis,
+    pub metrics: BTreeMap<&'static str, u64>,
+}
+
+impl Usage {
+    /// How many calls were made to EC2 and ELB.
+    pub fn network_calls(&self) -> usize {
+        self.calls.iter().filter(|call| call.is_network()).count()
+    }
+
+    /// The writes, as `service:Operation`.
+    pub fn written(&self) -> Vec<&'static str> {
+        self.writes.iter().map(|(_, action)| action.call()).collect()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub now: Millis,
+    pub rng: fastrand::Rng,
+    pub timers: BTreeMap<Millis, Vec<Waker>>,
+    pub weather: Weather,
+    pub aws: Account,
+    /// The account as it was until each recent change.
+    past: VecDeque<(Millis, Account)>,
+    pub buckets: Buckets,
+    pub table: Table,
+    pub queues: Queues,
+    /// The latest for each object, by UID.
+    pub results: BTreeMap<(Kind, String), Report>,
+    pub judge: Judge,
+    pub usage: Usage,
+    pub trace: Vec<String>,
+}
+
+impl State {
+    pub fn new(seed: u64, aws: Account) -> Self {
+        Self {
+            now: START,
+            rng: fastrand::Rng::with_seed(seed),
+            timers: BTreeMap::new(),
+            weather: Weather::default(),
+            judge: Judge::new(aws.clone()),
+            aws,
+            past: VecDeque::new(),
+            buckets: Buckets::default(),
+            table: Table::default(),
+            queues: Queues::default(),
+            results: BTreeMap::new(),
+            usage: Usage::default(),
+            trace: Vec::new(),
+        }
+    }
+
+    pub fn trace(&mut self, text: fmt::Arguments<'_>) {
+        self.trace.push(format!("{:9.3} {text}", (self.now - START) as f64 / 1000.0));
+    }
+
+    /// The account as a read may show it now.
+    pub fn view(&mut self) -> &Account {
+        let then = self.now - self.rng.u64(0..=self.weather.lag);
+        self.past.iter().find(|(until, _)| *until > then).map_or(&self.aws, |(_, account)| account)
+    }
+
+    /// The account, for a change that reads will be slow to show.
+    pub fn change(&mut self) -> &mut Account {
+        self.past.push_back((self.now, self.aws.clone()));
+        self.past.retain(|(until, _)| until + self.weather.lag > self.now);
+        self.aws.now = self.now;
+        &mut self.aws
+    }
+
+    pub fn write(&mut self, function: Function, action: &Action) -> Reply<Created> {
+        // A new security group may be unknown to other calls for a moment.
+        let unknown = |code: &str| ["InvalidGroup.NotFound", "InvalidSecurityGroup"].contains(&code);
+        let stale = (self.weather.lag > 0).then(|| self.view().clone().write(action));
+        let before = self.aws.clone();
+        let reply = match stale {
+            Some(Err(fault)) if unknown(&fault.code) => Err(fault),
+            _ => self.change().write(action),
+        };
+        match &reply {
+            Ok(_) => {
+                self.trace(format_args!("  {function}: {action}"));
+                self.usage.writes.push((self.now, action.clone()));
+                if let Err(broken) = self.judge.review(action, &before, &self.aws) {
+                    self.break_promise(broken);
+                }
+            }
+            Err(fault) => self.trace(format_args!("  {function}: {action}: {}", fault.code)),
+        }
+        reply
+    }
+
+    pub fn break_promise(&mut self, text: String) {
+        self.trace(format_args!("BROKEN: {text}"));
+        self.judge.broken.get_or_insert(text);
+    }
+
+    /// EventBridge, with the template's rules.
+    pub fn publish(&mut self, topic: Topic, detail: &str) {
+        self.usage.events += usize::from(!topic.0.starts_with("aws."));
+        self.usage.largest_event = self.usage.largest_event.max(detail.len());
+        if topic == RECONCILE_RESULT {
+            let report: Report = serde_json::from_str(detail).unwrap();
+            if matches!(report.kind, Kind::Service | Kind::ApiLoadBalancer) {
+                let Report { name, outcome, resource_version, .. } = &report;
+                self.trace(format_args!("  {name} at {resource_version} is {outcome:?}"));
+            }
+            self.judge.hear(&report);
+            self.usage.results += 1;
+            self.results.insert((report.kind, report.uid.to_string()), report);
+            return;
+        }
+        let time = jiff::Timestamp::from_second((self.now / SECOND).try_into().unwrap()).unwrap();
+        let (source, kind) = topic;
+        let body =
+            format!(r#"{{"source":"{source}","detail-type":"{kind}","time":"{time}","detail":{detail}}}"#);
+        let message = Message { body: body.as_str().into(), receives: 0 };
+        for &function in Event::parse(&body, self.now).unwrap().functions() {
+            // Nothing sends a person's event again, and EventBridge loses none that it accepted.
+            let copies = match self.rng.f64() {
+                chance if chance < self.weather.dropped && source != "elbow.admin" => 0,
+                _ => 1 + usize::from(self.rng.f64() < self.weather.duplicated),
+            };
+            if copies == 0 {
+                self.trace(format_args!("  {kind} for {function} is dropped"));
+            }
+            for _ in 0..copies {
+                let longest = if self.rng.f64() < self.weather.delayed { 40 * SECOND } else { 40 };
+                let visible_at = self.now + self.rng.u64(10..=longest);
+                self.queues.send(function, message.clone(), visible_at);
+            }
+        }
+    }
+}

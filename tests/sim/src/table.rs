@@ -1,0 +1,98 @@
+//! DynamoDB: conditional writes, pages of 1 MB, the item limit, and the capacity that it bills.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use elbow_engine::world::{Item, Reply, Token};
+use serde_json::Value;
+
+use crate::Usage;
+use crate::aws::fault;
+
+const PAGE_BYTES: usize = 1 << 20;
+const ITEM_BYTES: usize = 400 << 10;
+
+/// Takes one of the loop's safeguards away, by making the table lie to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// No lease is stored, and anyone may write a key's state.
+    Lease,
+    /// While an event is being recorded, the stored fact looks older than any.
+    VersionCheck,
+    /// A stored fingerprint can be replaced, but not cleared.
+    FingerprintClearing,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Table {
+    pub items: BTreeMap<(String, String), Rc<Item>>,
+    pub sabotage: Option<Sabotage>,
+}
+
+/// With an allowance for the attributes' names and the numbers.
+fn size(item: &Item) -> usize {
+    item.partition.len() + item.key.len() + item.revision.len() + item.body.len() + 40
+}
+
+fn tampered(item: &Item, change: impl FnOnce(&mut Value)) -> Item {
+    let mut body = serde_json::from_str(&item.body).unwrap();
+    change(&mut body);
+    Item { body: body.to_string(), ..item.clone() }
+}
+
+impl Table {
+    /// `recording` says that the invocation has taken no lease yet.
+    pub fn get(&self, partition: &str, key: &str, recording: bool, usage: &mut Usage) -> Option<Item> {
+        let item = self.items.get(&(partition.into(), key.into()));
+        usage.read_units += item.map_or(1, |item| size(item).div_ceil(4096));
+        if self.sabotage == Some(Sabotage::VersionCheck) && recording && partition == "service" {
+            return item.map(|item| tampered(item, |body| body["version"]["epoch"] = 0.into()));
+        }
+        item.map(|item| Item::clone(item))
+    }
+
+    pub fn query(&self, partition: &str, after: Token, most: usize, usage: &mut Usage) -> (Vec<Item>, Token) {
+        let after = after.unwrap_or_default();
+        let all = self.items.range((partition.to_owned(), after.clone())..).map(|(_, item)| item);
+        let (mut page, mut bytes, mut next) = (Vec::new(), 0, None);
+        for item in all.take_while(|item| item.partition == partition).filter(|item| item.key != after) {
+            page.push(Item::clone(item));
+            bytes += size(item);
+            if bytes >= PAGE_BYTES || page.len() >= most {
+                next = Some(item.key.clone());
+                break;
+            }
+        }
+        usage.read_units += bytes.div_ceil(4096).max(1);
+        (page, next)
+    }
+
+    pub fn put(&mut self, item: &Item, expected: Option<&str>, usage: &mut Usage) -> Reply<bool> {
+        usage.write_units += size(item).div_ceil(1024);
+        usage.largest_item = usage.largest_item.max(size(item));
+        if size(item) > ITEM_BYTES {
+            return Err(fault("ValidationException"));
+        }
+        let key = (item.partition.clone(), item.key.clone());
+        let old = self.items.get(&key);
+        let stored = old.map(|old| old.revision.as_str());
+        let allowed = stored == expected || stored == Some(&item.revision);
+        let (item, allowed) = match (self.sabotage, old) {
+            (Some(Sabotage::Lease), _) if item.partition == "balancer" => {
+                (tampered(item, |body| body["leasedUntil"] = Value::Null), true)
+            }
+            (Some(Sabotage::FingerprintClearing), Some(old)) if item.partition == "balancer" => {
+                let old: Value = serde_json::from_str(&old.body).unwrap();
+                let keep = |body: &mut Value| {
+                    if body["state"]["fingerprint"].is_null() {
+                        body["state"]["fingerprint"] = old["state"]["fingerprint"].clone();
+                    }
+                };
+                (tampered(item, keep), allowed)
+            }
+            _ => (item.clone(), allowed),
+        };
+        self.items.extend(allowed.then(|| (key, item.into())));
+        Ok(allowed)
+    }
+}

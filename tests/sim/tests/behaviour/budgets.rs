@@ -1,0 +1,73 @@
+//! Counts of calls, and times on the simulated clock.
+
+use std::collections::BTreeSet;
+
+use elbow_sim::cluster::{Api, Service};
+use elbow_sim::{Sim, Usage, stories, workloads};
+
+#[test]
+fn duplicate_and_stale_events_make_no_call() {
+    let usage = workloads::duplicates();
+    assert!(usage.deliveries >= 6);
+    assert_eq!(usage.network_calls(), 0);
+}
+
+#[test]
+fn a_sweep_of_20_correct_services_takes_70_reads_at_most() {
+    let usage = workloads::sweep_of_20();
+    assert!(
+        (50..=70).contains(&usage.network_calls()) && usage.writes.is_empty(),
+        "{}",
+        usage.network_calls()
+    );
+}
+
+#[test]
+fn a_burst_of_100_nodes_takes_3_registrations_for_each_pool_at_most() {
+    let (_, most) = workloads::burst_of_100();
+    assert!(most <= 3, "{most}");
+}
+
+#[test]
+fn a_spot_notice_is_nearly_as_fast_as_the_rate_limits_allow() {
+    for creations in [0, 50] {
+        let drain = workloads::spot_notice(creations);
+        assert!(drain.took * 10 <= drain.floor * 12, "{} ms beside {creations} creations", drain.took);
+        assert_eq!(drain.dead_letters, 0);
+    }
+}
+
+/// `tests/integration` compares the stack's roles with this file.
+#[test]
+fn the_list_of_each_functions_calls_is_current() {
+    let mut calls = BTreeSet::new();
+    let mut note = |usage: Usage| {
+        let iam = |name: &str| name.replace("elbv2:", "elb:").replace("elb:", "elasticloadbalancing:");
+        calls.extend(usage.calls.iter().map(|call| format!("{} {}\n", call.function, iam(call.name))));
+    };
+    for story in stories::all() {
+        let mut sim = story.before.clone();
+        (story.play)(&mut sim);
+        note(sim.converge());
+        note(sim.relist().sweep().rest());
+    }
+
+    // What only a failure or a coincidence leads to.
+    let mut sim = Sim::with_nodes(2, &[]);
+    let [old, heir] = ["old", "heir"].map(|name| Service::network(name).port(80, 30080));
+    let shared = Service::classic("shared").port(80, 30081).with("security-groups", "sg-user");
+    sim.apply(&old.with("target-node-labels", "pool=odd"))
+        .apply(&shared)
+        .apply_api(&Api::new("Classic"))
+        .rest();
+    sim.apply(&heir).rest();
+    note(sim.clone().delete("old").rest());
+    note(sim.clone().delete_node(1).rest());
+    sim.weather().refusals = [
+        ("elb:DeregisterInstancesFromLoadBalancer", "AccessDenied"),
+        ("elbv2:DeregisterTargets", "AccessDenied"),
+    ]
+    .into();
+    note(sim.terminate("i-1").terminate("i-cp1").rest());
+    crate::assert_file("calls.txt", &calls.into_iter().collect::<String>());
+}

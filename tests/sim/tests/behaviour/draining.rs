@@ -1,0 +1,140 @@
+use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING};
+use elbow_core::report::Outcome::Ready;
+use elbow_core::vpc::{InstanceState, Route};
+use elbow_sim::cluster::{Api, Node, Service};
+use elbow_sim::{MINUTE, SECOND, Sim};
+use serde_json::json;
+
+use crate::{classic, network, serving};
+
+fn hooked() -> Sim {
+    let mut sim = Sim::with_nodes(2, &[("LIFECYCLE_HOOK", "drain"), ("DRAIN_DEADLINE_SECONDS", "200")]);
+    sim.apply(&network().with("target-group-attributes", "deregistration_delay.timeout_seconds=60")).rest();
+    sim
+}
+
+#[test]
+fn a_notice_takes_the_instance_out_at_once_and_nothing_puts_it_back() {
+    let (mut sim, other) = (serving(&classic()), Service::network("other").port(80, 30081));
+    sim.spot_notice("i-1").run_for(SECOND);
+    assert_eq!(sim.members(&classic().balancer()), ["i-2"]);
+    sim.relist().sweep().join(3).apply(&other).converge();
+    for service in [classic(), other] {
+        assert_eq!(sim.members(&service.balancer()), ["i-2", "i-3"]);
+    }
+    let route = sim.aws().tables[&"rtb-public".into()].routes[&"100.96.1.0/24".parse().unwrap()].clone();
+    assert_eq!(route, Route::Instance("i-1".into()));
+}
+
+#[test]
+fn an_instance_that_starts_again_after_its_notice_is_a_target_again() {
+    let mut sim = serving(&classic());
+    sim.lifecycle_action("i-1", "warm-pool").set_state("i-1", InstanceState::Halted).rest();
+    sim.set_state("i-1", InstanceState::Running).converge();
+    assert_eq!(sim.members(&classic().balancer()), ["i-1", "i-2"]);
+}
+
+#[test]
+fn a_termination_handlers_taint_takes_a_node_out() {
+    let mut sim = serving(&network());
+    sim.register(&Node { leaving: true, ..Node::new(1) }).converge();
+    assert_eq!(sim.members(&network().balancer()), ["i-2"]);
+}
+
+#[test]
+fn its_own_hook_is_completed_once_connections_have_had_their_time() {
+    let mut sim = hooked();
+    sim.lifecycle_action("i-1", "drain").run_for(59 * SECOND);
+    assert_eq!(
+        (sim.members(&network().balancer()), sim.aws().completed_hooks.len()),
+        (vec!["i-2".into()], 0)
+    );
+    assert_eq!(sim.run_for(5 * SECOND).aws().completed_hooks, [("drain".into(), "i-1".into())]);
+}
+
+#[test]
+fn the_hook_is_completed_at_the_deadline_even_if_deregistering_fails() {
+    let mut sim = hooked();
+    sim.weather().refusals.insert("elbv2:DeregisterTargets", "AccessDenied");
+    assert!(sim.lifecycle_action("i-1", "drain").run_for(199 * SECOND).aws().completed_hooks.is_empty());
+    assert_eq!(sim.run_for(10 * SECOND).aws().completed_hooks.len(), 1);
+}
+
+#[test]
+fn no_other_hook_and_no_strangers_is_completed() {
+    let mut sim = hooked();
+    sim.lifecycle_action("i-1", "backup").lifecycle_action("i-vpn", "drain").rest();
+    assert_eq!(
+        (sim.members(&network().balancer()), sim.aws().completed_hooks.len()),
+        (vec!["i-2".into()], 0)
+    );
+}
+
+#[test]
+fn an_event_about_another_instance_costs_at_most_one_describe() {
+    let mut sim = serving(&classic());
+    sim.apply_api(&Api::new("Network")).rest();
+    for (topic, state) in [(INSTANCE_STATE, "running"), (INSTANCE_STATE, "terminated"), (SPOT_WARNING, "")] {
+        sim.publish(topic, &json!({"instance-id": "i-vpn", "state": state}));
+        assert!(sim.rest().network_calls() <= 1, "{topic:?} {state}");
+    }
+}
+
+#[test]
+fn the_sweep_makes_up_for_an_ec2_event_that_never_came() {
+    let mut sim = serving(&classic());
+    sim.weather().dropped = 1.0;
+    sim.terminate("i-1").weather().dropped = 0.0;
+    sim.sweep().converge();
+    assert_eq!(sim.members(&classic().balancer()), ["i-2"]);
+}
+
+#[test]
+fn nothing_is_removed_for_want_of_a_node_before_the_first_snapshot() {
+    let mut sim = serving(&classic());
+    sim.replace_items([]).register(&Node::new(1)).apply(&classic()).sweep();
+    assert!(sim.rest().writes.is_empty());
+}
+
+#[test]
+fn a_mass_removal_waits_for_a_person() {
+    for by_snapshot in [true, false] {
+        let mut sim = Sim::with_nodes(6, &[]);
+        sim.apply(&classic()).rest();
+        if by_snapshot {
+            let mut backup = sim.cluster.etcd.clone();
+            backup.nodes.clear();
+            sim.restore(&backup);
+        } else {
+            sim.set_concurrency(0); // So that they come in one batch.
+            (1..=6).for_each(|number| _ = sim.delete_node(number));
+            sim.run_for(SECOND).set_concurrency(2);
+        }
+        assert!(sim.rest().writes.is_empty());
+        assert!(sim.run_for(10 * MINUTE).sweep().rest().metrics["HeldRemovals"] > 0);
+        sim.assert_service("web", Ready, if by_snapshot { &[] } else { &["elbow approve"] });
+        sim.approve().converge();
+        assert!(sim.members(&classic().balancer()).is_empty());
+    }
+}
+
+#[test]
+fn a_relay_that_was_never_heard_counts_as_silent() {
+    let mut sim = Sim::empty(0, &[]);
+    sim.sweep().rest();
+    assert!(sim.run_for(30 * MINUTE).sweep().rest().metrics["RelaySilenceSeconds"] >= 1800);
+}
+
+#[test]
+fn a_snapshot_that_never_completes_counts_as_stuck() {
+    let mut sim = Sim::with_nodes(1, &[]);
+    let nodes = [json!({"uid": "never-sent", "resourceVersion": "1"})];
+    sim.publish(
+        elbow_core::event::CLUSTER_SNAPSHOT,
+        &json!({"epoch": sim.now(), "services": [], "nodes": nodes}),
+    );
+    sim.rest();
+    assert_eq!(sim.run_for(15 * MINUTE).sweep().rest().metrics["StuckKeys"], 1);
+    sim.relist().rest();
+    assert_eq!(sim.sweep().rest().metrics["StuckKeys"], 0);
+}

@@ -1,0 +1,57 @@
+//! Every story ends as a clean run would, whichever call it dies at or loses the reply to. No sweep
+//! helps it there: only the return of its own messages.
+
+use elbow_sim::stories::{self, Story};
+use elbow_sim::{Mishap, SECOND};
+
+fn survive_everything(stories: Vec<Story>) {
+    let mut runs = 0;
+    for Story { name, before, play } in &stories {
+        let start = |trap| {
+            let mut sim = before.clone();
+            (sim.weather().trap, sim.weather().lag) = (trap, SECOND);
+            play(&mut sim);
+            sim
+        };
+        let mut undisturbed = start(None);
+        let usage = undisturbed.try_converge().map_err(|problem| format!("{name}: {problem}"));
+        let usage = undisturbed.or_fail(usage);
+        assert!(!usage.writes.is_empty(), "{name} changes nothing");
+        for call in 0..usage.calls.len() {
+            for mishap in [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::LostReply] {
+                let mut sim = start(Some((call, mishap)));
+                let ended = sim
+                    .try_converge()
+                    .map_err(|problem| format!("{name}, {mishap:?} at call {call}: {problem}"));
+                assert_eq!(sim.or_fail(ended).mishaps, 1);
+                runs += 1;
+            }
+        }
+    }
+    println!("{} stories, {runs} runs", stories.len());
+}
+
+#[test]
+fn classic_load_balancers() {
+    survive_everything(stories::classic());
+}
+
+#[test]
+fn network_load_balancers() {
+    survive_everything(stories::network(false));
+}
+
+#[test]
+fn network_load_balancers_with_groups() {
+    survive_everything(stories::network(true));
+}
+
+#[test]
+fn nodes_and_routes() {
+    survive_everything(stories::nodes());
+}
+
+#[test]
+fn the_api_load_balancer() {
+    survive_everything(stories::api());
+}
