@@ -1,5 +1,7 @@
 """An instance that is about to go leaves every load balancer, with no word from the cluster."""
 
+import time
+
 import pytest
 
 from harness import events
@@ -41,6 +43,7 @@ def completions(aws):
 
 
 def test_a_spot_notice_takes_an_instance_out_and_no_sync_puts_it_back(aws, cluster, serving):
+    late = events.instance_state(cluster.machines["node-2"].instance_id, "running")
     story = serving()
 
     state = story.play(events.spot_notice(instance(story, "node-2")))
@@ -52,7 +55,7 @@ def test_a_spot_notice_takes_an_instance_out_and_no_sync_puts_it_back(aws, clust
         "elbv2:DeregisterTargets",
     ]
     assert story.tell_node(events.node(cluster.machines["node-2"])) == state
-    assert story.play(events.instance_state(instance(story, "node-2"), "running")) == state
+    assert story.play(late) == state
     assert story.apply(events.service("new", {80: 30082}))["instances"] == ["node-1"]
 
     state = story.play(events.spot_notice(instance(story, "control-plane-1")))
@@ -72,6 +75,8 @@ def test_a_stopping_instance_leaves_and_comes_back_when_it_runs(aws, serving):
     assert targets(state) == WITHOUT_NODE_2
     assert state["routes"]["rtb:private"]["10.244.2.0/24"] == "node-2"
 
+    story.play(events.spot_notice(node))  # which must not outlast the next start
+    time.sleep(1)  # events are stamped in whole seconds
     aws.ec2.start_instances(InstanceIds=[node])
     assert targets(story.play(events.instance_state(node, "running"))) == ALL
 

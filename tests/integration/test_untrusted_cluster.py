@@ -7,7 +7,7 @@ import pytest
 from harness import FUNCTIONS, events
 from harness.local_aws import read_back
 from harness.stack import FunctionError
-from harness.story import Story, texts
+from harness.story import Story, ingress, texts
 from rig.vpc import Vpc
 
 
@@ -63,6 +63,18 @@ def test_a_subnet_or_group_of_another_vpc_is_refused(aws, cluster, story):
         ("extra-security-groups", group),
     ):
         expect_refusal(story, events.service("web", None, {key: value}), value)
+
+
+@pytest.mark.parametrize("name", ["sg:masters", "sg:nodes"])
+def test_naming_an_instances_group_revokes_none_of_its_rules(aws, cluster, story, name):
+    group = cluster.resource(name)
+    everything = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group}]}
+    for admitting in {group, cluster.resource("sg:nodes")}:  # as kops makes them
+        aws.ec2.authorize_security_group_ingress(GroupId=admitting, IpPermissions=[everything])
+    before, web = read_back(cluster), events.service("web", None, {"security-groups": group})
+
+    assert f"all {name}" in ingress(story.play(events.service_changed(web)), name)
+    assert story.play(events.service_changed(web, "DELETED")) == before
 
 
 def test_an_annotation_cannot_set_an_ownership_tag(story):
