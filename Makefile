@@ -19,7 +19,7 @@ help: ## List the targets
 
 build: ## Build every binary (debug), and install the local AWS
 	scripts/tools harness ministack
-	cargo build --workspace --exclude elbow-sim --locked
+	cargo build --locked
 
 test: build ## Run the unit, property and integration tests (ARGS go to pytest)
 	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
@@ -27,7 +27,7 @@ test: build ## Run the unit, property and integration tests (ARGS go to pytest)
 	else \
 		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
 	fi
-	cargo test --workspace --exclude elbow-sim --locked
+	cargo test --locked
 	cargo test -p elbow-sim --profile model --locked -- --show-output
 	$(PYTHON) -m pytest $(ARGS)
 
@@ -82,7 +82,7 @@ soak: ## Run many random histories against the strict model of AWS (HISTORIES=10
 bench: ## Measure release builds against Kubernetes' own controller (Linux, micromamba)
 	scripts/tools harness ministack kube cargo-lambda
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
-		cargo lambda build --release --workspace --locked
+		cargo lambda build --release --locked
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
 		cargo lambda build --release --locked --package elbow-aws --example baseline
 	@# cargo-lambda moves each program to lambda/NAME/bootstrap.

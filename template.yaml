@@ -668,10 +668,7 @@ Resources:
               "Sid": "CalledByElbToValidate",
               "Effect": "Allow",
               "Action": [
-                "ec2:DescribeAccountAttributes",
                 "ec2:DescribeAddresses",
-                "ec2:DescribeInternetGateways",
-                "ec2:DescribeVpcs",
                 "ec2:GetSecurityGroupsForVpc"
               ],
               "Resource": "*"
@@ -789,6 +786,19 @@ Resources:
         {
           "Version": "2012-10-17",
           "Statement": [
+            {
+              "Sid": "CalledByElbToValidateTargets",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:DescribeAccountAttributes",
+                "ec2:DescribeClassicLinkInstances",
+                "ec2:DescribeInternetGateways",
+                "ec2:DescribeSubnets",
+                "ec2:DescribeVpcClassicLink",
+                "ec2:DescribeVpcs"
+              ],
+              "Resource": "*"
+            },
             {
               "Sid": "Targets",
               "Effect": "Allow",

@@ -18,12 +18,18 @@ TO_RUN = {
     # Every function defers messages with it, but the model takes the verdict in its place.
     "sqs:ChangeMessageVisibility",
 }
-TO_CREATE_A_LOAD_BALANCER = {
+TO_REGISTER = {
     # ELB checks the request with its caller's permissions.
     "ec2:DescribeAccountAttributes",
-    "ec2:DescribeAddresses",
+    "ec2:DescribeClassicLinkInstances",
     "ec2:DescribeInternetGateways",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVpcClassicLink",
     "ec2:DescribeVpcs",
+}
+TO_CREATE_A_LOAD_BALANCER = {
+    # The same.
+    "ec2:DescribeAddresses",
     "ec2:GetSecurityGroupsForVpc",
     # ELB makes its own role along with an account's first load balancer.
     "iam:CreateServiceLinkedRole",
@@ -93,6 +99,8 @@ def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, clust
     creators = {f for f, action in needed if action == "elasticloadbalancing:CreateLoadBalancer"}
     needed |= {(function, action) for function in FUNCTIONS for action in TO_RUN}
     needed |= {(function, action) for function in creators for action in TO_CREATE_A_LOAD_BALANCER}
+    registrars = {f for f, action in needed if action == "elasticloadbalancing:RegisterTargets"}
+    needed |= {(function, action) for function in registrars for action in TO_REGISTER}
     granted = iam.granted(stack)
     assert needed - granted == set(), "missing"
     assert granted - needed == set(), "never used"

@@ -88,7 +88,7 @@ pub fn find(settings: &Settings, all: &Observed, groups: &Groups, known: &BTreeS
         .map(|balancer| Access { balancer: balancer.into(), ..Access::default() })
         .chain([sources])
         .collect();
-    for removal in node_rules::plan(settings, groups, &accesses.iter().collect::<Vec<_>>(), &BTreeSet::new())
+    for removal in node_rules::plan(settings, groups, &accesses.iter().collect::<Vec<_>>(), |_, _| false)
         .groups
         .into_iter()
         .flatten()

@@ -55,7 +55,7 @@ type Claims<'a> = BTreeMap<IpNet, (&'a Node, &'a Instance)>;
 pub fn plan(settings: &Settings, tables: &[RouteTable], fleet: &Fleet<'_>) -> Result<Plan, Message> {
     let tables = cluster_tables(settings, tables)?;
     let mut plan = Plan::default();
-    let claims = claims(settings, fleet, &mut plan);
+    let claims = claims(settings, &tables, fleet, &mut plan);
     for (&destination, &(node, instance)) in &claims {
         let node = plan.nodes.entry(node.metadata.uid.clone()).or_default();
         node.routes.push(destination);
@@ -117,7 +117,7 @@ fn hop(instance: &Instance) -> Hop {
 }
 
 /// Gives each pod range to one Node: a running one before others, and then the newest.
-fn claims<'a>(settings: &Settings, fleet: &Fleet<'a>, plan: &mut Plan) -> Claims<'a> {
+fn claims<'a>(settings: &Settings, tables: &[&RouteTable], fleet: &Fleet<'a>, plan: &mut Plan) -> Claims<'a> {
     let mut ranked: Vec<_> =
         fleet.nodes.iter().map(|(node, id)| (*node, fleet.instance(id.as_ref()))).collect();
     ranked.sort_by_key(|&(node, instance)| {
@@ -127,10 +127,14 @@ fn claims<'a>(settings: &Settings, fleet: &Fleet<'a>, plan: &mut Plan) -> Claims
             &node.metadata.uid,
         ))
     });
-    let mut claims = Claims::new();
+    let (mut claims, mut passed_over) = (Claims::new(), Vec::new());
     for (node, instance) in ranked {
         for text in node.pod_cidrs() {
             let destination = text.trim().parse::<IpNet>().ok().map(|net| net.trunc());
+            if destination.is_some_and(|net| can_do_without(settings, tables, &net, node, instance)) {
+                passed_over.push(&node.metadata.name);
+                continue;
+            }
             let problem = match (destination.filter(|net| in_pod_range(settings, net)), instance) {
                 (None, _) => format!(
                     "{} is not a range inside the cluster's pod CIDRs ({}); correct the Node or ELBOW_POD_CIDRS",
@@ -155,7 +159,36 @@ fn claims<'a>(settings: &Settings, fleet: &Fleet<'a>, plan: &mut Plan) -> Claims
             plan.refuse(node, problem);
         }
     }
+    if !passed_over.is_empty() {
+        plan.warnings.push(Message::warning(FIELD, format!(
+            "{} have ranges outside the cluster's pod CIDRs ({}), whose routes elbow does not keep; add them to ELBOW_POD_CIDRS",
+            listed(passed_over),
+            listed(&settings.pod_cidrs),
+        )));
+    }
     claims
+}
+
+/// Whether a Node works though elbow cannot route this range of it: someone else has, or it is the
+/// second address family of a stack that knows one. A refusal would make every Node unschedulable.
+fn can_do_without(
+    settings: &Settings,
+    tables: &[&RouteTable],
+    range: &IpNet,
+    node: &Node,
+    instance: Option<&Instance>,
+) -> bool {
+    let leads_there = |table: &&RouteTable| {
+        instance
+            .is_some_and(|instance| table.routes.get(range) == Some(&Route::Instance(instance.id.clone())))
+    };
+    let family_is_off = settings.pod_cidrs.iter().all(|pods| is_v6(pods) != is_v6(range));
+    !in_pod_range(settings, range)
+        && (tables.iter().any(leads_there) || (family_is_off && node.pod_cidrs().len() > 1))
+}
+
+fn is_v6(net: &IpNet) -> bool {
+    matches!(net, IpNet::V6(_))
 }
 
 /// The cluster instance that a route leads to, or will again once that instance starts.
@@ -223,7 +256,6 @@ fn fill(
     plan: &mut Plan,
 ) {
     let quota = settings.quotas.routes_per_table;
-    let is_v6 = |net: &IpNet| matches!(net, IpNet::V6(_));
     let mut used = BTreeMap::<bool, usize>::new();
     for (net, _) in
         table.routes.iter().filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))

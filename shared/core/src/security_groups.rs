@@ -74,7 +74,7 @@ pub(crate) fn retire(draft: &mut Draft<'_>, attached: &[GroupId]) {
 }
 
 pub(crate) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Plan) {
-    plan.push(Stage::Leftovers, Action::DeleteGroup(group.id.clone()));
+    plan.push(Stage::Last, Action::DeleteGroup(group.id.clone()));
     let access = Access {
         balancer: context.owner.balancer_name(&context.settings.cluster),
         sources: [group.id.clone()].into(),

@@ -149,42 +149,47 @@ fn is_availability_zone(zone: &str) -> bool {
     zone.split('-').filter(|part| part.contains(|c: char| c.is_ascii_digit())).count() <= 1
 }
 
-/// A way from one set of subnets to another that never has two in a zone, nor none at all.
-#[derive(Debug, Default)]
-pub(crate) struct Move<'a> {
-    /// Can join while all the old ones are still there.
-    pub early: Vec<&'a SubnetId>,
-    pub leaving: Vec<&'a SubnetId>,
-    /// Must wait for an old one to leave.
-    pub late: Vec<&'a SubnetId>,
+#[derive(Debug)]
+pub(crate) enum Move<'a> {
+    Join(Vec<&'a SubnetId>),
+    Leave(Vec<&'a SubnetId>),
 }
 
-impl<'a> Move<'a> {
-    /// `waits` names a further reason, besides its zone, why a subnet cannot join early.
-    pub fn plan(
-        draft: &mut Draft<'a>,
-        attached: &[&'a SubnetId],
-        wanted: &[&'a Subnet],
-        waits: impl Fn(&SubnetId) -> bool,
-    ) -> Self {
-        let subnets = &draft.context.vpc.subnets;
-        let leaving: Vec<_> =
-            attached.iter().copied().filter(|&id| wanted.iter().all(|subnet| subnet.id != *id)).collect();
-        let vacated =
-            |zone| subnets.iter().any(|subnet| subnet.zone == zone && leaving.contains(&&subnet.id));
-        let joining = wanted.iter().filter(|subnet| !attached.contains(&&subnet.id));
-        let (late, early): (Vec<&Subnet>, Vec<&Subnet>) =
-            joining.partition(|subnet| vacated(subnet.zone.as_str()) || waits(&subnet.id));
-        if !late.is_empty() && early.is_empty() && leaving.len() == attached.len() {
+/// A way from one set of subnets to another that never has two in a zone, nor none at all, and that
+/// empties one zone at a time. `clashes` says whether an old subnet is in a new one's way for some
+/// other reason than their zone.
+pub(crate) fn moves<'a>(
+    draft: &mut Draft<'a>,
+    attached: &[&'a SubnetId],
+    wanted: &[&'a Subnet],
+    clashes: impl Fn(&SubnetId, &SubnetId) -> bool,
+) -> Vec<Move<'a>> {
+    let subnets = &draft.context.vpc.subnets;
+    let blocks = |old: &SubnetId, new: &Subnet| {
+        clashes(old, &new.id) || subnets.iter().any(|subnet| subnet.id == *old && subnet.zone == new.zone)
+    };
+    let mut leaving: Vec<_> =
+        attached.iter().copied().filter(|&id| wanted.iter().all(|new| new.id != *id)).collect();
+    let joining = wanted.iter().filter(|new| !attached.contains(&&new.id));
+    let (late, early): (Vec<&Subnet>, Vec<&Subnet>) =
+        joining.partition(|new| leaving.iter().any(|old| blocks(old, new)));
+    let mut count = attached.len() + early.len();
+    let mut moves = vec![Move::Join(early.iter().map(|new| &new.id).collect())];
+    for new in late {
+        let in_the_way: Vec<_> = leaving.extract_if(.., |old| blocks(old, new)).collect();
+        if in_the_way.len() == count {
             draft.refuse(Aspect::Subnets, format!(
-                "replacing {} in one step would leave the load balancer without a subnet; keep one of them or add another \
-                 zone's, and make the rest of the change afterwards",
-                listed(&leaving),
+                "replacing {} would leave the load balancer without a subnet for a moment; add another zone's, and take \
+                 that out again afterwards",
+                listed(&in_the_way),
             ));
         }
-        let ids = |subnets: Vec<&'a Subnet>| subnets.into_iter().map(|subnet| &subnet.id).collect();
-        Self { early: ids(early), leaving, late: ids(late) }
+        count = count + 1 - in_the_way.len();
+        moves.extend([Move::Leave(in_the_way), Move::Join(vec![&new.id])]);
     }
+    moves.push(Move::Leave(leaving));
+    moves.retain(|(Move::Join(ids) | Move::Leave(ids))| !ids.is_empty());
+    moves
 }
 
 #[cfg(test)]

@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::action::{Action, Step, short};
+use crate::action::{Action, Step, pairs, short};
 use crate::digest::Digest;
 use crate::ids::{Arn, Births, InstanceId};
-use crate::message::{Message, listed};
+use crate::message::{Message, listed, quoted};
 use crate::node::{Eligibility, Machine, Node};
 use crate::vpc::{Instance, InstanceState, Instances};
 
@@ -183,6 +183,20 @@ impl<'a> Fleet<'a> {
             }
         };
         self.admit(&mut membership, targets, current);
+        if let Selector::Nodes(labels) = &targets.selector
+            && membership.members.is_empty()
+            && self.roster.removals != Removals::Locked
+        {
+            let selector = if labels.is_empty() {
+                String::new()
+            } else {
+                format!(", and target-node-labels, {}", quoted(&pairs(labels)))
+            };
+            let text = format!(
+                "the load balancer has no targets; check the Nodes' exclusion labels and taints{selector}"
+            );
+            membership.messages.push(Message::warning("", text));
+        }
         membership
     }
 

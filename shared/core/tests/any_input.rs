@@ -107,7 +107,7 @@ fn handle(body: &str) -> Vec<String> {
     }
 }
 
-fn is_harmless(line: &String) -> bool {
+fn is_harmless(line: &str) -> bool {
     !line.contains(char::is_control) && line.len() < 8000
 }
 
@@ -123,7 +123,7 @@ proptest! {
             graft(&mut event["detail"], &path, scion);
         }
         let shown = handle(&event.to_string());
-        prop_assert!(shown.iter().all(is_harmless), "{shown:?}");
+        prop_assert!(shown.iter().all(|line| is_harmless(line)), "{shown:?}");
     }
 
     #[test]
@@ -140,7 +140,7 @@ proptest! {
         });
         let event = json!({"source": "elbow.relay", "detail-type": "Service Changed", "detail": {"type": "ADDED", "object": object}});
         let shown = handle(&event.to_string());
-        prop_assert!(!shown.is_empty() && shown.iter().all(is_harmless), "{shown:?}");
+        prop_assert!(!shown.is_empty() && shown.iter().all(|line| is_harmless(line)), "{shown:?}");
     }
 }
 

@@ -147,27 +147,23 @@ impl<W: World> Engine<'_, W> {
     /// Has an event come back if EC2 was read too soon after it to be believed. A Node's event has
     /// no time of its own, so it comes back once.
     fn await_ec2(&self, event: &Event, receives: u32) -> Done {
-        let Some((read_at, running)) = self.sighting.get() else { return Ok(()) };
+        let (sighting, settle) = (self.sighting.get(), self.settings.settle_seconds * SECOND);
+        let read_at = sighting.map_or(self.started, |(time, _)| *time);
+        let running = |instance| sighting.map(|(_, running)| running.get(instance).copied());
         let until = match event {
-            Event::InstanceState { instance, running: hint, time } => match running.get(instance) {
-                Some(seen) if seen != hint => time + STATE_LAG,
-                // Meanwhile, another invocation may still see it as pending and leave it out.
-                Some(true) if self.settings.settle_seconds > 0 => {
-                    time + (self.settings.settle_seconds + 1) * SECOND
-                }
+            Event::InstanceState { instance, running: hint, time } => match running(instance) {
+                Some(Some(seen)) if seen != *hint => time + STATE_LAG,
+                // Unless it is a stranger, another invocation may yet see it as pending and leave it out.
+                Some(Some(_)) | None if *hint && settle > 0 => time + settle + SECOND,
                 _ => 0,
             },
             Event::Node(fact) | Event::Route(fact) if !fact.deleted && receives == 1 => {
-                match fact.object.machine() {
-                    Machine::Id(id) if running.get(&id) != Some(&true) => {
-                        read_at + self.settings.settle_seconds * SECOND
-                    }
-                    _ => 0,
-                }
+                let is_missing = |(_, running): &(_, BTreeMap<_, _>)| matches!(fact.object.machine(), Machine::Id(id) if running.get(&id) != Some(&true));
+                if sighting.is_some_and(is_missing) { read_at + settle } else { 0 }
             }
             _ => 0,
         };
-        if *read_at >= until {
+        if read_at >= until {
             return Ok(());
         }
         Err(Error::NotYet {

@@ -50,6 +50,7 @@ const CONCURRENCY: usize = 16;
 pub struct Engine<'a, W> {
     world: &'a W,
     settings: &'a Settings,
+    started: Millis,
     deadline: Millis,
     /// When work stops.
     closing_time: Millis,
@@ -77,6 +78,7 @@ impl<'a, W: World> Engine<'a, W> {
         Self {
             world,
             settings,
+            started: world.now(),
             deadline,
             closing_time: deadline - WIND_DOWN.min(deadline.saturating_sub(world.now()) / 4),
             cloud_gate: Semaphore::new(CONCURRENCY),

@@ -80,7 +80,7 @@ impl<W: World> Engine<'_, W> {
         let State { recent, borrowed } = &mut lease.state;
         borrowed.forget_unnamed(&accesses);
         let plan_beside =
-            |all: &[_]| node_rules::plan(self.settings, &groups, &accesses, &borrowed.spared(&accesses, all));
+            |all: &[_]| node_rules::plan(self.settings, &groups, &accesses, borrowed.spared(&accesses, all));
         let mut plan = plan_beside(&[]);
         if plan.groups.iter().flatten().any(|action| closes_to_shared_group(action, &groups)) {
             plan = plan_beside(&self.classic_balancers().await?);

@@ -72,7 +72,7 @@ pub(crate) fn plan_revocations(
     plan: &mut Plan,
 ) -> BTreeSet<Grant> {
     let mut grants = context.memory.grants.clone();
-    if let Some((desired, attached)) = live.filter(|_| context.memory.origin.is_none())
+    if let Some((desired, attached)) = live
         && let Some(control_plane) = &desired.firewall.control_plane
     {
         let own = || {
@@ -81,7 +81,20 @@ pub(crate) fn plan_revocations(
                 .find(|&id| attached.contains(id))
         };
         let main = desired.firewall.given.first().filter(|&id| attached.contains(id)).or_else(own);
-        grants.extend(claimed(context, wanted(context, desired, control_plane, main)));
+        if context.memory.origin.is_none() {
+            grants.extend(claimed(context, wanted(context, desired, control_plane, main)));
+        }
+        // kops also admits its group on a port where nothing listens. That rule would keep the group.
+        if let Some(own) = own() {
+            let rule = Rule::new(Traffic::Tcp(PASS_THROUGH_PORT), &Peer::Group(own.clone()));
+            let groups = control_plane.groups.iter().filter_map(|group| find(context, group));
+            let kops = groups.map(|group| Grant {
+                group: group.clone(),
+                direction: Direction::Ingress,
+                rule: rule.clone(),
+            });
+            grants.extend(claimed(context, kops.collect()));
+        }
     }
     grants.retain(|grant| description(context, grant).is_some());
     revoke(grants.iter().collect(), plan);
@@ -97,7 +110,7 @@ fn revoke(grants: Vec<&Grant>, plan: &mut Plan) {
             .insert(grant.rule.clone(), String::new());
     }
     for ((group, direction), rules) in by_group {
-        plan.push(Stage::Details, Step::Chain(edit(group, direction, Rules::new(), rules, false)));
+        plan.push(Stage::Tidy, Step::Chain(edit(group, direction, Rules::new(), rules, false)));
     }
 }
 

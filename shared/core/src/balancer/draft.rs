@@ -124,6 +124,6 @@ impl<'a> Draft<'a> {
         let tags: Tags = wanted.clone().into_iter().filter(differs).collect();
         let untag = (!keys.is_empty()).then(|| Action::Untag { resource: resource.clone(), keys });
         let tag = (!tags.is_empty()).then_some(Action::Tag { resource, tags });
-        self.push(Stage::Details, Step::Chain(untag.into_iter().chain(tag).collect()));
+        self.push(Stage::Last, Step::Chain(untag.into_iter().chain(tag).collect()));
     }
 }

@@ -186,9 +186,8 @@ fn access(
         for moving in [moving, false] {
             let needs = if moving { &needs.moving } else { &needs.settled }.clone();
             let trial = Access { moving, needs, ..access.clone() }.after(memory.access.as_ref());
-            refusal = node_rules::plan(settings, &vpc.groups, &[&trial], &Default::default())
-                .blocked
-                .remove(&draft.name);
+            refusal =
+                node_rules::plan(settings, &vpc.groups, &[&trial], |_, _| false).blocked.remove(&draft.name);
             if refusal.is_none() {
                 return Some((trial, access));
             }

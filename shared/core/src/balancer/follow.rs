@@ -45,7 +45,7 @@ pub fn retarget(
     }
     plan.remember(next, memory);
     if let Some(access) = &mut plan.opening.access {
-        access.moving |= shrinks;
+        access.partial |= shrinks; // Their rules stay until the instances are out.
     }
     plan
 }

@@ -14,7 +14,7 @@ pub enum Phase {
     Prepare,
     /// Moves traffic.
     Switch,
-    /// Deletes what traffic has left.
+    /// Deletes what traffic has left, and sets what it does not depend on.
     Retire,
 }
 
@@ -34,19 +34,17 @@ pub enum Stage {
     Listeners,
     /// Listeners get their policies and certificates, and old ones go.
     Tidy,
-    /// What traffic does not depend on comes last, so that its failure holds nothing up.
-    Details,
-    Leftovers,
+    /// What traffic does not depend on comes last, so that its failure holds nothing up: tags,
+    /// attributes, and deleting leftovers.
+    Last,
 }
 
 impl Stage {
     pub fn phase(self) -> Phase {
         match self {
             Self::Parts | Self::Fill => Phase::Prepare,
-            Self::Balancer | Self::Attach | Self::Backends | Self::Listeners | Self::Tidy | Self::Details => {
-                Phase::Switch
-            }
-            Self::Leftovers => Phase::Retire,
+            Self::Balancer | Self::Attach | Self::Backends | Self::Listeners | Self::Tidy => Phase::Switch,
+            Self::Last => Phase::Retire,
         }
     }
 }

@@ -39,10 +39,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
             && group.balancers.iter().all(|user| arns.contains(&user))
         {
             memory.target_groups.insert(group.name.clone());
-            plan.push(
-                Stage::Leftovers,
-                Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())),
-            );
+            plan.push(Stage::Last, Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())));
         }
     }
     if *owner == Owner::ApiServer {

@@ -62,7 +62,7 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, spec: &Spec, found: Option<&'a Fou
         push(draft, Stage::Backends, Change::SetHealthCheck(spec.health_check.clone()));
     }
     if current.attributes != spec.attributes {
-        push(draft, Stage::Details, Change::SetAttributes(spec.attributes.clone()));
+        push(draft, Stage::Last, Change::SetAttributes(spec.attributes.clone()));
     }
 
     // A new load balancer must not reach its backends before they are sure to get the header.
@@ -105,16 +105,12 @@ fn source_group<'g>(draft: &Draft<'_>, groups: &'g [GroupId]) -> Option<&'g Grou
 }
 
 fn move_subnets<'a>(draft: &mut Draft<'a>, attached: &[&'a SubnetId], wanted: &[&'a Subnet]) {
-    let Move { early, leaving, late } = Move::plan(draft, attached, wanted, |_| false);
-    let call = |change: fn(Vec<SubnetId>) -> Change, ids: Vec<&SubnetId>| {
-        (!ids.is_empty()).then(|| action(draft, change(ids.into_iter().cloned().collect())))
-    };
-    let calls = [
-        call(Change::AttachSubnets, early),
-        call(Change::DetachSubnets, leaving),
-        call(Change::AttachSubnets, late),
-    ];
-    draft.push(Stage::Tidy, Step::Chain(calls.into_iter().flatten().collect()));
+    let calls = subnets::moves(draft, attached, wanted, |_, _| false).into_iter().map(|step| match step {
+        Move::Join(ids) => Change::AttachSubnets(ids.into_iter().cloned().collect()),
+        Move::Leave(ids) => Change::DetachSubnets(ids.into_iter().cloned().collect()),
+    });
+    let calls = calls.map(|change| action(draft, change)).collect();
+    draft.push(Stage::Tidy, Step::Chain(calls));
 }
 
 /// cloud-provider-aws misread `443, 8443` and `HTTP`, so a live port may speak another protocol
@@ -222,7 +218,7 @@ fn proxy_protocol(draft: &mut Draft<'_>, spec: &Spec, found: &Found) {
         if changed {
             push(
                 draft,
-                if in_use { Stage::Backends } else { Stage::Details },
+                if in_use { Stage::Backends } else { Stage::Last },
                 Change::SetBackendPolicies { port, policies },
             );
         }

@@ -107,22 +107,19 @@ fn relocate<'a>(draft: &mut Draft<'a>, found: &'a Found, paired: &[(&'a Subnet, 
     let attached: Vec<_> = found.subnets.keys().collect();
     let wanted: Vec<_> = paired.iter().map(|(subnet, _)| *subnet).collect();
     let addresses: BTreeMap<_, _> = paired.iter().map(|(subnet, address)| (&subnet.id, address)).collect();
-    let takes_over_address = |id: &SubnetId| {
-        let allocation = addresses.get(id).and_then(|address| address.allocation.as_ref());
-        allocation.is_some() && found.subnets.values().any(|live| live.allocation.as_ref() == allocation)
+    let same_address = |old: &SubnetId, new: &SubnetId| {
+        let allocation = addresses.get(new).and_then(|address| address.allocation.as_ref());
+        allocation.is_some()
+            && found.subnets.get(old).is_some_and(|live| live.allocation.as_ref() == allocation)
     };
-    let Move { early, leaving, late } = Move::plan(draft, &attached, &wanted, takes_over_address);
     let (mut subnets, mut calls) = (found.subnets.clone(), Vec::new());
-    for (joins, ids) in [(true, early), (false, leaving), (true, late)] {
-        for &id in &ids {
-            match addresses.get(id).filter(|_| joins) {
-                Some(&address) => subnets.insert(id.clone(), address.clone()),
-                None => subnets.remove(id),
-            };
+    for step in subnets::moves(draft, &attached, &wanted, same_address) {
+        match step {
+            Move::Join(ids) => subnets
+                .extend(ids.into_iter().filter_map(|id| Some((id.clone(), (*addresses.get(id)?).clone())))),
+            Move::Leave(ids) => subnets.retain(|id, _| !ids.contains(&id)),
         }
-        if !ids.is_empty() {
-            calls.push(Action::Network(Change::SetSubnets(found.arn.clone(), subnets.clone())));
-        }
+        calls.push(Action::Network(Change::SetSubnets(found.arn.clone(), subnets.clone())));
     }
     draft.push(Stage::Tidy, Step::Chain(calls));
 }

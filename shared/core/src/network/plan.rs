@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::attributes::{self, CROSS_ZONE, PRESERVE_CLIENT_IP, Scope, drain_seconds, is_on};
 use super::target_groups::{self, Chosen};
 use super::{Attributes, Change, Found, Listener, Spec, listeners, placement};
-use crate::action::{Action, Resource};
+use crate::action::{Action, Resource, short};
 use crate::balancer::{Aspect, Draft, Needs, Owner, Scheme, Shape, Stage};
 use crate::ids::{Arn, Assigned, GroupId};
 use crate::message::listed;
@@ -47,7 +47,7 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, spec: &Spec, found: Option<&'a Fou
         }
         if found.dual_stack != dual_stack {
             // IPv6 goes before a subnet without it joins, and comes after such a subnet has left.
-            let stage = if dual_stack { Stage::Details } else { Stage::Attach };
+            let stage = if dual_stack { Stage::Last } else { Stage::Attach };
             draft.push(stage, Action::Network(Change::SetDualStack(arn.clone(), dual_stack)));
         }
         draft.retag(Resource::Network(arn.clone()), &found.tags);
@@ -69,7 +69,7 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, spec: &Spec, found: Option<&'a Fou
         attributes::changes(draft, Scope::Balancer, &spec.attributes, &spec.extra_attributes, &all, live);
     if !changes.is_empty() {
         all.extend(changes.clone());
-        draft.push(Stage::Details, Action::Network(Change::SetAttributes(arn.clone(), changes)));
+        draft.push(Stage::Last, Action::Network(Change::SetAttributes(arn.clone(), changes)));
     }
 
     let paths = paths(draft, spec, &arn, found);
@@ -181,6 +181,18 @@ fn paths(
         let group = owned.iter().copied().find(|group| {
             listener.is_some_and(|listener| listener.target_group.as_ref() == Some(&group.arn))
         });
+        // Nothing is known of such a group, so moving the listener could change what the pods are sent.
+        if let Some(arn) = listener.and_then(|listener| listener.target_group.as_ref())
+            && group.is_none()
+            && draft.adopted()
+            && draft.context.memory.origin.is_none()
+        {
+            draft.findings.error("", format!(
+                "port {} forwards to the target group {}, which lacks the load balancer's ownership tags; copy them to it",
+                wanted.port,
+                short(arn),
+            ));
+        }
         let wanted = listeners::unless_held(draft, wanted, listener.zip(group));
         let chosen = target_groups::plan(draft, &wanted, group, &owned);
         listeners::plan(draft, balancer, &wanted, &chosen.arn, listener);
@@ -189,7 +201,7 @@ fn paths(
     listeners::drop_others(draft, &spec.listeners, found);
     for group in owned.iter().filter(|group| paths.iter().all(|(_, chosen)| chosen.arn != group.arn)) {
         draft.retired_groups.insert(group.name.clone());
-        draft.push(Stage::Leftovers, Action::Network(Change::DeleteTargetGroup(group.arn.clone())));
+        draft.push(Stage::Last, Action::Network(Change::DeleteTargetGroup(group.arn.clone())));
     }
     paths
 }

@@ -14,9 +14,9 @@ use crate::ids::GroupId;
 use crate::rules::{Peer, Rule, Traffic};
 use crate::vpc::{Groups, Instances};
 
-/// For each such group, whether it had another purpose when it was first named.
+/// For each such group, the groups that admitted it for some other purpose when it was first named.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Borrowed(BTreeMap<GroupId, bool>);
+pub struct Borrowed(BTreeMap<GroupId, BTreeSet<GroupId>>);
 
 /// Whether a group exists, and was not made for one load balancer.
 pub fn is_borrowed(id: &GroupId, groups: &Groups) -> bool {
@@ -46,9 +46,11 @@ impl Borrowed {
         for id in named(groups, accesses) {
             self.0.entry(id.clone()).or_insert_with(|| {
                 let rule = Rule::new(Traffic::All, &Peer::Group(id.clone()));
-                let admitted = groups.values().any(|group| group.ingress.contains_key(&rule));
-                let on_balancer = all.iter().any(|found| found.groups.contains(id));
-                (admitted && !on_balancer) || instances.values().any(|instance| instance.groups.contains(id))
+                let for_balancers = all.iter().any(|found| found.groups.contains(id))
+                    && instances.values().all(|instance| !instance.groups.contains(id));
+                let admitting =
+                    groups.values().filter(|group| !for_balancers && group.ingress.contains_key(&rule));
+                admitting.map(|group| group.id.clone()).collect()
             });
         }
     }
@@ -57,11 +59,17 @@ impl Borrowed {
         self.0.retain(|id, _| accesses.iter().any(|access| access.sources.contains(id)));
     }
 
-    /// The groups whose rules stay whatever `accesses` say: those with another purpose, and those
-    /// on any of `all` load balancers that has declared no access.
-    pub fn spared(&self, accesses: &[&Access], all: &[classic::Found]) -> BTreeSet<GroupId> {
+    /// Whether a group must go on admitting a source: for another purpose, or because that is on
+    /// one of `all` load balancers that has declared no access.
+    pub fn spared(
+        &self,
+        accesses: &[&Access],
+        all: &[classic::Found],
+    ) -> impl Fn(&GroupId, &GroupId) -> bool {
         let unknown = all.iter().filter(|found| accesses.iter().all(|access| access.balancer != found.name));
-        let foreign = self.0.iter().filter(|(_, foreign)| **foreign).map(|(id, _)| id);
-        unknown.flat_map(|found| &found.groups).chain(foreign).cloned().collect()
+        let in_use: BTreeSet<_> = unknown.flat_map(|found| &found.groups).collect();
+        move |group, source| {
+            in_use.contains(source) || self.0.get(source).is_some_and(|groups| groups.contains(group))
+        }
     }
 }

@@ -64,7 +64,7 @@ pub struct Access {
     /// Traffic is still on its old path, so that stays open. Source ranges narrow regardless.
     #[serde(skip_serializing_if = "is_default")]
     pub moving: bool,
-    /// The list of Nodes may be partial, so needed rules stay in groups that it does not show.
+    /// There may be targets in other groups than `groups`, so needed rules stay there too.
     #[serde(skip_serializing_if = "is_default")]
     pub partial: bool,
 }
@@ -197,13 +197,18 @@ pub struct Plan {
     pub blocked: BTreeMap<String, Message>,
 }
 
-/// No rule that admits one of the `spared` groups is revoked.
-pub fn plan(settings: &Settings, groups: &Groups, accesses: &[&Access], spared: &BTreeSet<GroupId>) -> Plan {
+/// `spared` says whether a group must go on admitting another, whatever the accesses say.
+pub fn plan(
+    settings: &Settings,
+    groups: &Groups,
+    accesses: &[&Access],
+    spared: impl Fn(&GroupId, &GroupId) -> bool,
+) -> Plan {
     let mut plan = Plan::default();
     for group in groups.values() {
         let users: Vec<_> =
             accesses.iter().copied().filter(|access| access.groups.contains(&group.id)).collect();
-        let (dead, relabelled) = review(settings, group, accesses, &users, spared);
+        let (dead, relabelled) = review(settings, group, accesses, &users, &spared);
         let quota = settings.quotas.rules_per_group;
         let kept: Vec<_> = group.ingress.keys().filter(|&rule| !dead.contains_key(rule)).collect();
         let mut added = Rules::new();
@@ -262,7 +267,7 @@ fn review(
     group: &SecurityGroup,
     all: &[&Access],
     users: &[&Access],
-    spared: &BTreeSet<GroupId>,
+    spared: impl Fn(&GroupId, &GroupId) -> bool,
 ) -> (Rules, Rules) {
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
     for access in users {
@@ -283,7 +288,7 @@ fn review(
         if let Some((heir, purpose)) = wanted_by.first() {
             relabelled.insert(rule.clone(), purpose.description(heir));
         } else if !makers.iter().any(|access| access.keeps(rule, description))
-            && rule.source_group().is_none_or(|source| !spared.contains(source))
+            && rule.source_group().is_none_or(|source| !spared(&group.id, source))
         {
             dead.insert(rule.clone(), description.clone());
         }

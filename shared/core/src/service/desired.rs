@@ -82,6 +82,10 @@ fn sources(reader: &Reader<'_>) -> BTreeMap<Aspect, Source> {
     if !reader.has(&a::SOURCE_RANGES) || !reader.service.spec.load_balancer_source_ranges.is_empty() {
         sources.entry(Aspect::Clients).and_modify(|source| source.field = RANGES_FIELD.into());
     }
+    // Renewing a certificate is no edit to the protocols, unless nothing else sets them.
+    if reader.has(&a::SSL_CERT) && (reader.has(&a::SSL_PORTS) || reader.has(&a::BACKEND_PROTOCOL)) {
+        sources.insert(Aspect::Protocols, reader.source(&[&a::SSL_PORTS, &a::BACKEND_PROTOCOL]));
+    }
     // Of the target group attributes, only this one is an edit to the PROXY protocol.
     let by_attribute = reader.pairs(&a::TARGET_GROUP_ATTRIBUTES).remove(crate::network::PROXY_PROTOCOL);
     sources

@@ -226,6 +226,11 @@ impl Service {
     /// The accepted spec, without the ports whose node port has since been given up: another
     /// Service may get that node port, and with it this one's traffic.
     fn fallback(&self, accepted: &Self, settings: &Settings) -> Option<LoadBalancer> {
+        let mut accepted = accepted.clone();
+        // Nothing answers on a health check port that has been given up.
+        if ![0, self.spec.health_check_node_port].contains(&accepted.spec.health_check_node_port) {
+            accepted.spec.health_check_node_port = self.spec.health_check_node_port;
+        }
         let mut kept = accepted.clone();
         let still_held = |old: &ServicePort| {
             old.node_port != 0 && self.spec.ports.iter().any(|port| port.node_port == old.node_port)

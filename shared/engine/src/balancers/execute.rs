@@ -75,8 +75,17 @@ impl<W: World> Engine<'_, W> {
     /// Runs a phase, and goes on to the memory that follows it.
     async fn advance(&self, job: &mut Job, phase: Phase, next: fn(&Plan) -> &Memory) -> Result<(), Error> {
         let Some(plan) = &job.plan else { return Ok(()) };
-        self.run_stages(&job.run, plan.phase(phase)).await?;
+        let ran = self.run_stages(&job.run, plan.phase(phase)).await;
         let (state, next) = (&mut job.lease.state, next(plan).resolved(&job.run.births.borrow()));
+        if ran.is_err() {
+            // Traffic may be on the old pools or the new, so until this is through, both follow the nodes.
+            let exists = plan.hostname.is_some() || job.run.hostname.borrow().is_some();
+            if let Some(mut targets) = next.targets.filter(|_| exists) {
+                targets.pools.extend(state.memory.targets.take().into_iter().flat_map(|old| old.pools));
+                state.memory.targets = Some(targets);
+            }
+            return ran;
+        }
         let closes = phase == Phase::Switch && next.access != state.memory.access;
         state.memory = next;
         if closes {

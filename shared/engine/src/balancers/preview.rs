@@ -55,7 +55,7 @@ impl<'a> Rehearsal<'a> {
             let (accesses, all): (Vec<_>, _) = (self.accesses.values().collect(), &self.planned.classic);
             self.borrowed.learn(&self.groups, &accesses, all, &self.planned.instances);
             let spared = self.borrowed.spared(&accesses, all);
-            let rules = node_rules::plan(self.settings, &self.groups, &accesses, &spared);
+            let rules = node_rules::plan(self.settings, &self.groups, &accesses, spared);
             for action in rules.groups.into_iter().flatten() {
                 anticipate(&mut self.groups, &action);
                 actions.push(action);

@@ -1,5 +1,6 @@
 use elbow_core::network::{PROXY_PROTOCOL, Protocol};
 use elbow_core::report::Outcome::{Ready, Refused};
+use elbow_sim::aws::by_hand;
 use elbow_sim::cluster::{CERTIFICATE, Service};
 use elbow_sim::{Sim, stories};
 
@@ -81,4 +82,25 @@ fn one_whose_service_is_refused_still_follows_the_nodes() {
         // Three clients reach three nodes.
         assert_eq!(sim.aws().paths(&service.balancer()).len(), 9);
     }
+}
+
+#[test]
+fn renewing_a_certificate_does_not_end_a_hold() {
+    let actual = classic().port(443, 30443).with("ssl-cert", CERTIFICATE).with("ssl-ports", "443");
+    let mut sim = adopting(&actual, &actual.clone().with("ssl-ports", "443, 80"));
+    let writes = sim.edit("web", |web| web.with("ssl-cert", &format!("{CERTIFICATE}2"))).rest().written();
+    assert_eq!(writes, ["elb:SetLoadBalancerListenerSSLCertificate"]);
+}
+
+#[test]
+fn a_listener_whose_target_group_is_untagged_is_not_moved() {
+    let mut sim = serving(&network());
+    let arn = sim.target_group(&network(), 80).arn;
+    sim.tamper(|aws| {
+        let group = by_hand(&mut aws.target_groups, arn.as_str());
+        (group.name, group.tags) = ("by-hand".into(), Default::default());
+    });
+    sim.replace_items([]).apply(&network().with("proxy-protocol", "*").refused());
+    assert!(sim.relist().rest().writes.is_empty());
+    sim.assert_service("web", Refused, &["lacks the load balancer's ownership tags"]);
 }

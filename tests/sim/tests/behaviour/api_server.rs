@@ -1,6 +1,8 @@
 use elbow_core::report::Kind::ApiLoadBalancer;
 use elbow_core::report::Outcome::{Ready, Refused};
+use elbow_core::rules::{Peer, Rule, Traffic};
 use elbow_sim::Sim;
+use elbow_sim::aws::by_hand;
 use elbow_sim::cluster::Api;
 
 fn serving(api: &Api, settings: &[(&str, &str)]) -> Sim {
@@ -46,4 +48,14 @@ fn a_change_of_class_or_type_is_refused_and_the_old_one_goes_on_serving() {
         sim.launch_control_plane("i-cp2").rest();
         assert_eq!(sim.members(&Api::balancer()), ["i-cp1", "i-cp2"]);
     }
+}
+
+#[test]
+fn deletion_takes_kops_own_rule_for_the_pass_through_port_along() {
+    let mut sim =
+        serving(&Api { certificate: true, ..Api::new("Network") }, &[("NLB_SECURITY_GROUPS", "true")]);
+    let own = sim.aws().network_named(&Api::balancer()).unwrap().groups[0].clone();
+    let rule = Rule::new(Traffic::Tcp(8443), &Peer::Group(own));
+    sim.tamper(|aws| _ = by_hand(&mut aws.groups, "sg-masters").ingress.insert(rule, String::new()));
+    sim.delete_api().converge();
 }

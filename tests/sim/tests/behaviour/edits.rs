@@ -187,3 +187,32 @@ fn each_health_check_setting_arrives_alone_and_goes_again() {
         assert_eq!(check(&sim), before);
     }
 }
+
+#[test]
+fn a_refused_edit_still_stops_checking_the_port_that_it_gave_up() {
+    let mut sim = serving(&classic().local(32000));
+    sim.apply(&classic().with("healthcheck-interval", "0").refused()).rest();
+    assert_eq!(sim.classic(&classic()).health_check.target, "TCP:30080");
+}
+
+#[test]
+fn an_edit_that_aws_rejects_half_way_leaves_the_live_targets_following_the_nodes() {
+    let log = network().with("access-log-enabled", "true").with("access-log-s3-bucket-name", "missing");
+    let certificate = network().with("ssl-cert", &format!("{CERTIFICATE},{CERTIFICATE}-missing"));
+    for edited in [log, certificate] {
+        let mut sim = serving(&network());
+        sim.apply(&edited.port(80, 30081)).rest();
+        sim.assert_service("web", Failed, &[]);
+        sim.spot_notice("i-1").rest();
+        assert_eq!(
+            (sim.target_group(&network(), 80).port, sim.members(&network().balancer())),
+            (30081, vec!["i-2".into()])
+        );
+    }
+}
+
+#[test]
+fn a_selector_that_matches_no_node_gets_a_warning() {
+    let sim = serving(&classic().with("target-node-labels", "pool=od"));
+    sim.assert_service("web", Ready, &["has no targets", "pool=od"]);
+}

@@ -74,3 +74,15 @@ fn a_node_whose_instance_ec2_is_slow_to_show_is_looked_for_again() {
         .converge();
     assert_eq!(route(&sim, "100.96.1.0/24"), Some(Route::Instance("i-1".into())));
 }
+
+#[test]
+fn wrong_pod_cidrs_take_no_working_node_out_of_service() {
+    let routed = Sim::with_nodes(1, &[]).aws().clone();
+    let mut sim = Sim::empty(0, &[("POD_CIDRS", "10.200.0.0/16")]);
+    sim.join(1).tamper(|aws| *aws = routed);
+    join_with(&mut sim, 2, &["10.200.2.0/24", "fd00:10:0:2::/64"]);
+    sim.relist().rest();
+    for node in ["node-1", "node-2"] {
+        sim.assert_result(Kind::Route, node, Ready, &["add them to ELBOW_POD_CIDRS"]);
+    }
+}

@@ -46,6 +46,18 @@ fn naming_a_group_gives_no_right_to_the_rules_that_already_admit_it() {
 }
 
 #[test]
+fn a_rule_that_elbow_added_for_an_instances_group_goes_again() {
+    let (mut sim, rule) =
+        (Sim::with_nodes(2, &[]), Rule::new(Traffic::All, &Peer::Group("sg-masters".into())));
+    sim.provision(|aws| {
+        _ = by_hand(&mut aws.groups, "sg-masters").ingress.insert(rule.clone(), String::new())
+    });
+    sim.apply(&classic().with("security-groups", "sg-masters")).rest();
+    assert_eq!(sim.added_rules("sg-nodes"), ["all sg-masters"]);
+    sim.delete("web").converge();
+}
+
+#[test]
 fn a_rule_that_only_looks_like_an_nlbs_is_left_alone() {
     let mut sim = serving(&network());
     let rule = Rule::new(Traffic::All, &Peer::Group("sg-nodes".into()));

@@ -64,3 +64,13 @@ fn elastic_addresses_pair_with_subnets_in_the_order_typed() {
     assert_eq!(addresses[&"subnet-1b".into()].allocation.as_deref(), Some("eipalloc-1"));
     assert_eq!(addresses[&"subnet-1a".into()].allocation.as_deref(), Some("eipalloc-2"));
 }
+
+#[test]
+fn every_subnet_can_be_swapped_one_zone_at_a_time() {
+    for service in [classic(), network()] {
+        let in_subnets = |subnets| service.clone().with("internal", "true").with("subnets", subnets);
+        let usage =
+            serving(&in_subnets("subnet-1a,subnet-1b")).apply(&in_subnets("subnet-2a,subnet-2b")).converge();
+        assert_eq!(usage.written().iter().filter(|call| call.ends_with("Subnets")).count(), 4);
+    }
+}
