@@ -44,7 +44,9 @@ impl<'a> TargetCheck<'a> {
             return true;
         };
         let concerns = |instance| {
+            // A draining instance is no member, but keeps its node rules until it is gone.
             members.contains(instance)
+                || (self.roster.draining.contains(instance) && self.roster.may_include(instance))
                 || (ask.started
                     && (targets.selector == Selector::ControlPlane || self.roster.may_include(instance)))
         };

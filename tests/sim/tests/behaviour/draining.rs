@@ -27,6 +27,16 @@ fn a_notice_takes_the_instance_out_at_once_and_nothing_puts_it_back() {
 }
 
 #[test]
+fn a_draining_instance_keeps_its_node_rules_until_it_is_gone() {
+    let mut sim = serving(&classic());
+    sim.join_in(3, "sg-spare-nodes").rest();
+    sim.spot_notice("i-3").rest();
+    assert_eq!(sim.added_rules("sg-spare-nodes").len(), 1);
+    sim.terminate("i-3").converge();
+    assert!(sim.added_rules("sg-spare-nodes").is_empty());
+}
+
+#[test]
 fn an_instance_that_starts_again_after_its_notice_is_a_target_again() {
     let mut sim = serving(&classic());
     sim.lifecycle_action("i-1", "warm-pool").set_state("i-1", InstanceState::Halted).rest();
