@@ -11,24 +11,31 @@ RELEASE := $(ELBOW_CACHE)/release
 PYTHON := scripts/python
 RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
-.PHONY: help build test demo local lint lint-rust lint-python lint-template lint-shell
+.PHONY: help build test test-unit test-model test-integration
+.PHONY: demo local lint lint-rust lint-python lint-template lint-shell
 .PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build every binary (debug), and install the local AWS
 	scripts/tools harness ministack
 	cargo build --locked
 
-test: build ## Run the unit, property and integration tests (ARGS go to pytest)
+test: test-integration test-model ## Run the unit, property, model and integration tests
+
+test-unit: build
+	cargo test --locked
+
+test-model: test-unit
+	cargo test -p elbow-sim --profile model --locked -- --show-output
+
+test-integration: test-unit ## Only those against the local AWS (ARGS go to pytest)
 	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
 		scripts/tools kube kube-current helm; \
 	else \
 		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
 	fi
-	cargo test --locked
-	cargo test -p elbow-sim --profile model --locked -- --show-output
 	$(PYTHON) -m pytest $(ARGS)
 
 demo: build ## Deploy to a local AWS with sam, and play the story in events/
