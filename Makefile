@@ -91,7 +91,7 @@ bench: ## Measure release builds against Kubernetes' own controller (Linux, micr
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
 		cargo lambda build --release --locked
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
-		cargo lambda build --release --locked --package elbow-aws --example baseline
+		cargo lambda build --release --locked --example baseline
 	@# cargo-lambda moves each program to lambda/NAME/bootstrap.
 	mkdir -p '$(RELEASE)/bench/examples'
 	cd '$(RELEASE)/lambda' && for name in *; do cp -f "$$name/bootstrap" "../bench/$$name" || exit; done
