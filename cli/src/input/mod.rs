@@ -1,13 +1,13 @@
 //! Manifests, as people have them: in many files and documents, in Lists, and not yet applied.
 
 pub mod live;
+mod origin;
 mod text;
 mod yaml;
 
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use anyhow::{Context, ensure};
 use elbow_core::Port;
@@ -15,70 +15,15 @@ use elbow_core::api_server::{Cluster, InstanceGroup, Manifest};
 use elbow_core::message::{Message, quoted};
 use elbow_core::node::Node;
 use elbow_core::service::{Service, annotations};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::screen::{BOLD, PLAIN, finding, paint};
+pub use self::origin::{Diagnostic, Origin};
 
 /// Stand-ins for node ports that the API server has yet to assign count down from here.
 const PLACEHOLDER_PORT: Port = 65535;
 
 const OTHER_KOPS_KINDS: [&str; 3] = ["SSHCredential", "Keyset", "Secret"];
-
-/// Where an object came from.
-#[derive(Clone, Debug, Default)]
-pub struct Origin {
-    file: String,
-    object: String,
-    /// The object's path in its document, if it is in a List.
-    prefix: String,
-    layout: Rc<yaml::Layout>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Diagnostic {
-    pub file: String,
-    pub line: usize,
-    pub object: String,
-    #[serde(flatten)]
-    pub message: Message,
-}
-
-impl Diagnostic {
-    pub fn line(&self) -> String {
-        let object = if self.object.is_empty() {
-            String::new()
-        } else {
-            paint(PLAIN, format_args!("{}: ", self.object))
-        };
-        format!(
-            "{}: {object}{}",
-            paint(BOLD, format_args!("{}:{}", self.file, self.line)),
-            finding(&self.message)
-        )
-    }
-}
-
-impl Origin {
-    /// Points at the message's field, or else at the nearest thing around it that is in the file.
-    pub fn locate(&self, message: Message) -> Diagnostic {
-        let whole = [self.prefix.as_str(), &message.field].join(".");
-        let mut path = whole.trim_matches('.');
-        let line = loop {
-            match self.layout.lines.get(path) {
-                Some(&line) => break line,
-                None if path.is_empty() => break 1,
-                None => {
-                    path = path
-                        .rsplit_once(if path.ends_with(']') { '[' } else { '.' })
-                        .map_or("", |(parent, _)| parent)
-                }
-            }
-        };
-        Diagnostic { file: self.file.clone(), line, object: self.object.clone(), message }
-    }
-}
 
 #[derive(Debug)]
 pub struct ServiceFile {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::action::Action;
-use crate::balancer::{NLB_GROUP_DESCRIPTION, Observed};
+use crate::balancer::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION, Observed};
 use crate::ids::GroupId;
 use crate::node_rules::{self, Access};
 use crate::settings::Settings;
@@ -70,7 +70,7 @@ pub fn find(settings: &Settings, all: &Observed, groups: &Groups, known: &BTreeS
                 && !known.contains(&group.name)
         })
         .filter(|group| settings.elb_security_group.as_ref() != Some(&group.id))
-        .filter(|group| match group.name.strip_prefix("k8s-elb-") {
+        .filter(|group| match group.name.strip_prefix(CLASSIC_GROUP_PREFIX) {
             Some(balancer) if is_service_balancer(balancer) => !in_use.contains(balancer),
             _ => group.name.starts_with("k8s-") && group.description == NLB_GROUP_DESCRIPTION,
         })

@@ -1,6 +1,7 @@
 //! The API server's load balancer, from the documents that `kops get -o yaml` prints.
 
 mod desired;
+mod firewall;
 mod manifest;
 mod placement;
 mod rules;

@@ -10,6 +10,8 @@ use crate::settings::Settings;
 use crate::tags::{Cluster, SERVICE_NAME, Tags};
 use crate::vpc::SecurityGroup;
 
+/// A Classic load balancer's own security group has this and the load balancer's name.
+pub(crate) const CLASSIC_GROUP_PREFIX: &str = "k8s-elb-";
 pub(crate) const NLB_GROUP_DESCRIPTION: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -120,7 +122,7 @@ impl Owner {
             Self::Service { namespace, name, .. } => {
                 let balancer = self.balancer_name(&settings.cluster);
                 (
-                    format!("k8s-elb-{balancer}"),
+                    format!("{CLASSIC_GROUP_PREFIX}{balancer}"),
                     format!("Security group for Kubernetes ELB {balancer} ({namespace}/{name})"),
                 )
             }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Access;
-use crate::balancer::NLB_GROUP_DESCRIPTION;
+use crate::balancer::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION};
 use crate::classic;
 use crate::ids::GroupId;
 use crate::rules::{Peer, Rule, Traffic};
@@ -21,7 +21,7 @@ pub struct Borrowed(BTreeMap<GroupId, BTreeSet<GroupId>>);
 /// Whether a group exists, and was not made for one load balancer.
 pub fn is_borrowed(id: &GroupId, groups: &Groups) -> bool {
     groups.get(id).is_some_and(|group| {
-        !group.name.starts_with("k8s-elb-") && group.description != NLB_GROUP_DESCRIPTION
+        !group.name.starts_with(CLASSIC_GROUP_PREFIX) && group.description != NLB_GROUP_DESCRIPTION
     })
 }
 

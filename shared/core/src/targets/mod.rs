@@ -1,16 +1,18 @@
 //! Which instances a load balancer sends traffic to.
 
+mod fleet;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::fleet::{Fleet, Removals, Roster};
 use crate::action::{Action, Step, pairs, short};
-use crate::digest::Digest;
 use crate::ids::{Arn, Births, InstanceId};
 use crate::message::{Message, listed, quoted};
-use crate::node::{Eligibility, Machine, Node};
-use crate::vpc::{Instance, InstanceState, Instances};
+use crate::node::Eligibility;
+use crate::vpc::Instance;
 
 /// AWS states no limit. This is the most that other controllers send.
 const INSTANCES_PER_CALL: usize = 200;
@@ -72,65 +74,6 @@ pub struct Targets {
     pub adopted: bool,
 }
 
-/// Whether something may be removed because no Node asks for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum Removals {
-    /// No complete snapshot has been recorded, so the list of Nodes may be partial.
-    #[default]
-    Locked,
-    /// Yes, unless it is a mass removal.
-    Braked,
-    /// A person has approved a mass removal.
-    Approved,
-}
-
-impl Removals {
-    /// Whether removing `count` of `total` things has to wait for a person.
-    pub fn brakes(self, count: usize, total: usize) -> bool {
-        self != Self::Approved && count > 3 && count * 2 > total
-    }
-}
-
-/// What the cluster and AWS's notices say about machines.
-#[derive(Clone, Debug, Default)]
-pub struct Roster {
-    pub nodes: Vec<Node>,
-    /// Instances under a Spot or scale-in notice.
-    pub draining: Members,
-    pub removals: Removals,
-}
-
-impl Roster {
-    /// Changes whenever the targets for `selector` might, as far as can be told without EC2.
-    pub fn digest(&self, selector: &Selector) -> Digest {
-        let Selector::Nodes(labels) = selector else { return Digest::of(&()) };
-        let entry = |node| {
-            let machine = Node::machine(node);
-            let draining = matches!(&machine, Machine::Id(id) if self.draining.contains(id));
-            (machine, node.eligibility(labels), draining)
-        };
-        Digest::of(&(self.nodes.iter().map(entry).collect::<BTreeSet<_>>(), self.removals))
-    }
-
-    /// Whether this instance could be a Node's, as far as can be told without EC2.
-    pub fn may_include(&self, instance: &InstanceId) -> bool {
-        self.nodes.iter().any(|node| match node.machine() {
-            Machine::Id(id) => id == *instance,
-            Machine::PrivateDnsName(_) => true,
-            Machine::NotEc2 => false,
-        })
-    }
-}
-
-/// A roster, matched to the cluster's instances.
-#[derive(Debug)]
-pub struct Fleet<'a> {
-    pub roster: &'a Roster,
-    pub instances: &'a Instances,
-    /// Each Node that is on EC2, with the id of its instance if that could be worked out.
-    pub(crate) nodes: Vec<(&'a Node, Option<InstanceId>)>,
-}
-
 /// The instances that a load balancer should have.
 #[derive(Clone, Debug, Default)]
 pub struct Membership<'a> {
@@ -146,28 +89,6 @@ pub struct Membership<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(roster: &'a Roster, instances: &'a Instances) -> Self {
-        let live = instances.values().filter(|instance| instance.state != InstanceState::Terminated);
-        // Nodes are named by the whole DNS name, by its first label, or under a custom domain.
-        let host = |name: &'a str| name.split('.').next().unwrap_or(name);
-        let by_host: BTreeMap<_, _> =
-            live.map(|instance| (host(&instance.private_dns_name), &instance.id)).collect();
-        let nodes = roster.nodes.iter().filter_map(|node| match node.machine() {
-            Machine::Id(id) => Some((node, Some(id))),
-            Machine::PrivateDnsName(name) => Some((node, by_host.get(host(name)).map(|&id| id.clone()))),
-            Machine::NotEc2 => None,
-        });
-        Self { roster, instances, nodes: nodes.collect() }
-    }
-
-    pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {
-        self.instances.get(id?).filter(|instance| instance.state != InstanceState::Terminated)
-    }
-
-    fn can_serve(&self, instance: &Instance) -> bool {
-        instance.is_running() && !self.roster.draining.contains(&instance.id)
-    }
-
     /// Decides the members of a load balancer that now has `current`.
     pub fn membership(&self, targets: &Targets, current: &Members) -> Membership<'a> {
         let mut membership = match &targets.selector {

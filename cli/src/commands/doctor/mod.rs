@@ -1,0 +1,164 @@
+//! `elbow doctor`: whether the account is fit for elbow, and how to make it so.
+
+mod account;
+
+use std::process::ExitCode;
+
+use elbow_core::message::listed;
+use elbow_core::settings::Mode;
+use serde::Serialize;
+use serde_json::json;
+
+use super::status::dead_letters;
+use super::{RELAY_SILENCE, snapshot_trouble};
+use crate::input::live;
+use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, paint};
+use crate::site::Site;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Skipped,
+    Warning,
+    Error,
+}
+
+#[derive(Serialize)]
+struct Check {
+    topic: &'static str,
+    level: Level,
+    finding: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fix: Option<String>,
+}
+
+#[derive(Default)]
+struct Checks(Vec<Check>);
+
+impl Checks {
+    fn add(&mut self, topic: &'static str, level: Level, finding: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Check {
+            topic,
+            level,
+            finding: finding.into(),
+            fix: matches!(level, Level::Warning | Level::Error).then(|| fix.into()),
+        });
+    }
+
+    fn headroom(&mut self, what: &str, used: usize, quota: usize, fix: &str) {
+        let level = if used * 10 >= quota * 8 { Level::Warning } else { Level::Ok };
+        self.add("quotas", level, format!("{what}: {used} of {quota}"), fix);
+    }
+}
+
+/// `live` holds the kubeconfig context, if the cluster is to be read.
+pub async fn run(site: &Site, live: Option<Option<String>>, screen: &Screen) -> anyhow::Result<ExitCode> {
+    let Checks(mut checks) = screen.during("Looking around", examine(site, live)).await?;
+    checks.sort_by_key(|check| check.topic == "quotas");
+    let of = |level| checks.iter().filter(|check| check.level == level).count();
+    screen.show(&json!({"checks": checks}), || {
+        let lines = |check: &Check| {
+            let label = match check.level {
+                Level::Ok => paint(GOOD, "ok     "),
+                Level::Skipped => paint(PLAIN, "skipped"),
+                Level::Warning => paint(WARN, "warning"),
+                Level::Error => paint(BAD, "error  "),
+            };
+            let fix = check.fix.as_ref().map(|fix| paint(PLAIN, format_args!("{:21}fix: {fix}", "")));
+            [format!("{label} {:13}{}", check.topic, paint(PLAIN, &check.finding))].into_iter().chain(fix)
+        };
+        let summary =
+            format!("{}, {}.", count(of(Level::Error), "error"), count(of(Level::Warning), "warning"));
+        checks.iter().flat_map(lines).chain([String::new(), summary]).collect()
+    });
+    super::exit(of(Level::Error) == 0)
+}
+
+async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Checks> {
+    let (engine, settings, mut checks) = (site.engine(), &site.settings, Checks::default());
+    let (inventory, roster) = futures::try_join!(engine.inventory(), engine.roster())?;
+    let (nodes, rivals) = match live {
+        Some(context) => {
+            let cluster = live::Cluster::connect(context).await?;
+            (cluster.nodes().await?, Some(cluster.rival_controllers().await?))
+        }
+        None => (roster.nodes, None),
+    };
+    account::check(settings, &inventory, &nodes, &mut checks);
+
+    let switch_off = "run cloud-controller-manager with --controllers=*,-service,-route";
+    let expected = settings.mode == Mode::Observe || !site.has_table();
+    match rivals {
+        Some(rivals) if !rivals.is_empty() => {
+            let finding = format!("{} left Events within about the last hour", listed(rivals));
+            checks.add(
+                "controllers",
+                Level::Warning,
+                finding,
+                if expected { format!("before enforcing, {switch_off}") } else { switch_off.into() },
+            );
+        }
+        Some(_) => checks.add(
+            "controllers",
+            Level::Ok,
+            "no Events from Kubernetes' own service or route controller",
+            "",
+        ),
+        None => checks.add(
+            "controllers",
+            Level::Skipped,
+            "the cluster's Events were not read; pass --live for that",
+            "",
+        ),
+    }
+    if site.has_table() {
+        check_stack(site, switch_off, &mut checks).await?;
+    }
+    Ok(checks)
+}
+
+async fn check_stack(site: &Site, switch_off: &str, checks: &mut Checks) -> anyhow::Result<()> {
+    let (engine, now) = (site.engine(), site.now());
+    let status = engine.status().await?;
+    if status.snapshot_complete {
+        let orphans = engine.orphans().await?;
+        let strangers: Vec<_> = orphans
+            .iter()
+            .filter(|orphan| orphan.kind.ends_with("load balancer"))
+            .map(|orphan| &orphan.name)
+            .collect();
+        if !strangers.is_empty() {
+            let finding = format!(
+                "load balancers with the cluster's tag belong to no Service that elbow knows: {}",
+                listed(strangers)
+            );
+            checks.add(
+                "controllers",
+                Level::Warning,
+                finding,
+                format!("if they are new, {switch_off}; if not, see `elbow orphans`"),
+            );
+        }
+    }
+    let (level, finding) = match status.relay_heard_at {
+        None => (Level::Warning, "the relay has never been heard".into()),
+        Some(time) => (
+            if now > time + RELAY_SILENCE { Level::Error } else { Level::Ok },
+            format!("the relay was last heard {}", ago(time, now)),
+        ),
+    };
+    checks.add("stack", level, finding, "install the relay, or read its log");
+    if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(&status, now)) {
+        let fix =
+            "look in the relay's log for an object that it cannot send, and in `elbow redrive --dry-run`";
+        checks.add("stack", Level::Warning, trouble, fix);
+    }
+    if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
+        checks.add("stack", Level::Warning, count(letters, "dead letter"), "see `elbow redrive --dry-run`");
+    }
+    for held in status.held {
+        checks.add("stack", Level::Warning, format!("held: {held}"), "if that is right, run `elbow approve`");
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Ties a message about an object's field to a file and a line.
+
+use std::rc::Rc;
+
+use elbow_core::message::Message;
+use serde::Serialize;
+
+use super::yaml;
+use crate::screen::{BOLD, PLAIN, finding, paint};
+
+/// Where an object came from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub(super) file: String,
+    pub(super) object: String,
+    /// The object's path in its document, if it is in a List.
+    pub(super) prefix: String,
+    pub(super) layout: Rc<yaml::Layout>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Diagnostic {
+    pub file: String,
+    pub line: usize,
+    pub object: String,
+    #[serde(flatten)]
+    pub message: Message,
+}
+
+impl Diagnostic {
+    pub fn line(&self) -> String {
+        let object = if self.object.is_empty() {
+            String::new()
+        } else {
+            paint(PLAIN, format_args!("{}: ", self.object))
+        };
+        format!(
+            "{}: {object}{}",
+            paint(BOLD, format_args!("{}:{}", self.file, self.line)),
+            finding(&self.message)
+        )
+    }
+}
+
+impl Origin {
+    /// Points at the message's field, or else at the nearest thing around it that is in the file.
+    pub fn locate(&self, message: Message) -> Diagnostic {
+        let whole = [self.prefix.as_str(), &message.field].join(".");
+        let mut path = whole.trim_matches('.');
+        let line = loop {
+            match self.layout.lines.get(path) {
+                Some(&line) => break line,
+                None if path.is_empty() => break 1,
+                None => {
+                    path = path
+                        .rsplit_once(if path.ends_with(']') { '[' } else { '.' })
+                        .map_or("", |(parent, _)| parent)
+                }
+            }
+        };
+        Diagnostic { file: self.file.clone(), line, object: self.object.clone(), message }
+    }
+}

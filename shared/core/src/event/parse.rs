@@ -1,0 +1,170 @@
+//! Takes an event out of its EventBridge envelope, and checks whatever becomes a key, name or tag.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Event, Fact, Hook, INSTANCE_STATE, Malformed,
+    NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
+    SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version, Watch,
+};
+use crate::api_server::Manifest;
+use crate::ids::{InstanceId, Uid, is_plain, looks_like};
+use crate::message::{printable, quoted};
+use crate::node::Node;
+use crate::service::Service;
+use crate::{Millis, limits};
+
+#[derive(Deserialize)]
+struct Envelope {
+    source: String,
+    #[serde(rename = "detail-type")]
+    detail_type: String,
+    time: Option<jiff::Timestamp>,
+    #[serde(default)]
+    detail: Value,
+}
+
+#[derive(Deserialize)]
+struct InstanceDetail {
+    #[serde(rename = "instance-id")]
+    instance: InstanceId,
+    #[serde(default)]
+    state: String,
+}
+
+impl Event {
+    /// Reads an EventBridge envelope. serde_json bounds the nesting, at 128 levels.
+    pub fn parse(body: &str, now: Millis) -> Result<Self, Malformed> {
+        ensure(body.len() <= limits::EVENT_BYTES, || {
+            format!("the event has {} bytes, and the limit is {}", body.len(), limits::EVENT_BYTES)
+        })?;
+        let Envelope { source, detail_type, time, detail } = serde_json::from_str(body)
+            .map_err(|error| Malformed(format!("not an EventBridge event: {}", brief(&error))))?;
+        let time = time.map(|time| Millis::try_from(time.as_millisecond()).unwrap_or(0));
+        Ok(match (source.as_str(), detail_type.as_str()) {
+            SERVICE_CHANGED => Self::Service(service(decode(detail)?, now)?.into()),
+            NODE_CHANGED => Self::Node(node(decode(detail)?, now)?.into()),
+            ROUTE_NEEDED => Self::Route(node(decode(detail)?, now)?.into()),
+            CLUSTER_SNAPSHOT => Self::Snapshot(snapshot(decode(detail)?, now)?),
+            API_CHANGED => Self::Api(api(decode(detail)?, time, now)?.into()),
+            REMOVAL_APPROVED => Self::Approval,
+            RECONCILE_REQUESTED => Self::Nudge(decode(detail)?),
+            INSTANCE_STATE => {
+                let InstanceDetail { instance, state } = decode(detail)?;
+                let (instance, time) = (checked(instance)?, time.unwrap_or(0));
+                Self::InstanceState { instance, running: state == "running", time }
+            }
+            SPOT_WARNING => Self::SpotWarning(checked(decode::<InstanceDetail>(detail)?.instance)?),
+            TERMINATE_HOOK => {
+                let hook: Hook = decode(detail)?;
+                Self::TerminateHook(Hook { instance: checked(hook.instance)?, ..hook })
+            }
+            SCHEDULE => Self::Schedule,
+            (source, kind) => {
+                let (source, kind) = (quoted(source), quoted(kind));
+                return Err(Malformed(format!(
+                    "elbow takes no event with source {source} and detail-type {kind}; see docs/events.md"
+                )));
+            }
+        })
+    }
+}
+
+fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Malformed> {
+    if holds { Ok(()) } else { Err(Malformed(otherwise())) }
+}
+
+/// serde quotes the offending value, which can be of any length.
+fn brief(error: &impl fmt::Display) -> String {
+    printable(&error.to_string().chars().take(400).collect::<String>())
+}
+
+fn decode<T: DeserializeOwned>(detail: Value) -> Result<T, Malformed> {
+    serde_path_to_error::deserialize(detail).map_err(|error| Malformed(format!("detail: {}", brief(&error))))
+}
+
+fn checked(instance: InstanceId) -> Result<InstanceId, Malformed> {
+    ensure(looks_like("i-", instance.as_str()), || {
+        format!("detail: {} is not an instance id", quoted(instance.as_str()))
+    })?;
+    Ok(instance)
+}
+
+/// Checks the parts of an object's metadata that become keys, names and tags.
+fn version(epoch: Millis, uid: &Uid, resource_version: &str, now: Millis) -> Result<Version, Malformed> {
+    check_epoch(epoch, now)?;
+    let fix = "send the object as the API server returns it";
+    ensure(is_plain(uid.as_str(), 64) && !uid.as_str().starts_with('-'), || {
+        format!("metadata.uid {} is not a UID; {fix}", quoted(uid.as_str()))
+    })?;
+    let resource_version = resource_version.parse().map_err(|_| {
+        Malformed(format!("metadata.resourceVersion {} is not a number; {fix}", quoted(resource_version)))
+    })?;
+    Ok(Version { epoch, resource_version })
+}
+
+fn check_epoch(epoch: Millis, now: Millis) -> Result<(), Malformed> {
+    ensure(epoch <= now.saturating_add(limits::EPOCH_LEAD), || {
+        format!(
+            "the epoch or time {epoch} is over an hour ahead of the clock, {now}; correct the sender's clock"
+        )
+    })
+}
+
+fn check_name(field: &str, name: &str) -> Result<(), Malformed> {
+    ensure(name.len() <= 253 && name.split('.').all(|label| is_plain(label, 253)), || {
+        format!("metadata.{field} {} is not a Kubernetes name", quoted(name))
+    })
+}
+
+fn fact<T: Serialize>(version: Version, change: Change, object: T) -> Result<Fact<T>, Malformed> {
+    let size = limits::size(&object);
+    ensure(size <= limits::OBJECT_BYTES, || {
+        format!("the fields that elbow reads have {size} bytes, and the limit is {}", limits::OBJECT_BYTES)
+    })?;
+    Ok(Fact { version, deleted: change == Change::Deleted, object })
+}
+
+fn service(watch: Watch<Service>, now: Millis) -> Result<Fact<Service>, Malformed> {
+    let metadata = &watch.object.metadata;
+    check_name("name", &metadata.name)?;
+    check_name("namespace", &metadata.namespace)?;
+    let version = version(watch.epoch, &metadata.uid, &metadata.resource_version, now)?;
+    fact(version, watch.change, watch.object.trimmed())
+}
+
+fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
+    let metadata = &watch.object.metadata;
+    check_name("name", &metadata.name)?;
+    let version = version(watch.epoch, &metadata.uid, &metadata.resource_version, now)?;
+    fact(version, watch.change, watch.object.trimmed())
+}
+
+fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
+    let Snapshot { epoch, part, parts, services, nodes } = &snapshot;
+    check_epoch(*epoch, now)?;
+    ensure((1..=*parts).contains(part) && *parts <= limits::SNAPSHOT_PARTS, || {
+        format!(
+            "part {part} of {parts}: parts count from 1, and there are at most {}",
+            limits::SNAPSHOT_PARTS
+        )
+    })?;
+    ensure(services.len() + nodes.len() <= limits::SNAPSHOT_PART, || {
+        format!("a part names at most {} objects; send more parts", limits::SNAPSHOT_PART)
+    })?;
+    for listed in services.iter().chain(nodes) {
+        version(*epoch, &listed.uid, &listed.resource_version, now)?;
+    }
+    Ok(snapshot)
+}
+
+fn api(detail: ApiChange, time: Option<Millis>, now: Millis) -> Result<Fact<Manifest>, Malformed> {
+    let epoch =
+        time.ok_or_else(|| Malformed("the envelope has no time, which orders these events".into()))?;
+    check_epoch(epoch, now)?;
+    fact(Version { epoch, resource_version: detail.sequence }, detail.change, detail.manifest)
+}

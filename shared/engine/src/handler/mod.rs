@@ -1,0 +1,146 @@
+//! Handles a batch: records each event's fact, reconciles all that the events touch, and says what
+//! becomes of each message.
+//!
+//! An event is a fact and a nudge, never a command. It nudges whether or not its fact was news, so
+//! duplicates, reordering and a crash in between need no special case.
+
+mod functions;
+mod record;
+
+use std::collections::BTreeMap;
+
+use elbow_core::Millis;
+use elbow_core::event::{Event, Function, Malformed};
+use elbow_core::message::listed;
+use elbow_core::node::Machine;
+
+use self::functions::News;
+use crate::world::World;
+use crate::{Engine, Error, MINUTE, Retry, SECOND};
+
+/// When AWS says no this many times, the message is dropped. The result has told the user, and the
+/// sweep goes on trying.
+const REJECTIONS: u32 = 5;
+/// A snapshot whose objects never all arrive is dropped too. The relay sends another.
+const SNAPSHOT_RECEIVES: u32 = 20;
+/// For this long after an instance's state changed, DescribeInstances may show the old one.
+const STATE_LAG: Millis = 10 * SECOND;
+
+/// A fact is stamped before it is written. It is sure to be readable this much later.
+const RECORDING: Millis = 2 * MINUTE;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery<'a> {
+    /// An EventBridge event, as JSON.
+    pub body: &'a str,
+    /// How often a queue has delivered it, this time included. Zero if it did not come from one,
+    /// and so will not come back.
+    pub receives: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    Done,
+    Deferred(Retry),
+    Malformed(Malformed),
+}
+
+type Done = Result<(), Error>;
+
+impl<W: World> Engine<'_, W> {
+    /// Returns one disposition for each delivery, in order.
+    pub async fn handle(&self, function: Function, deliveries: &[Delivery<'_>]) -> Vec<Disposition> {
+        let parsed: Vec<_> = deliveries.iter().map(|delivery| self.parse(function, delivery.body)).collect();
+        let events: Vec<_> = parsed.iter().flatten().collect();
+        let recorded = self.record_all(&events).await;
+        let ready: Vec<_> = events
+            .iter()
+            .zip(&recorded)
+            .filter(|(_, recorded)| recorded.is_ok())
+            .map(|(&event, _)| event)
+            .collect();
+        let unchanged_since =
+            recorded.iter().flatten().try_fold(0, |latest, since| Some(latest.max((*since)?)));
+        let news = News {
+            none_after: unchanged_since.map(|time| time + RECORDING),
+            first_try: deliveries.iter().all(|delivery| delivery.receives == 1),
+        };
+        let mut results = self.work(function, &ready, news).await.into_iter();
+        let mut results =
+            recorded.into_iter().map(|recorded| recorded.and_then(|_| results.next().unwrap_or(Ok(()))));
+        let dispose = |(event, delivery): (&Result<Event, Malformed>, &Delivery<'_>)| match event {
+            Ok(event) => self.dispose(event, results.next().unwrap_or(Ok(())), delivery.receives),
+            Err(malformed) => {
+                self.count("Malformed", 1);
+                Disposition::Malformed(malformed.clone())
+            }
+        };
+        parsed.iter().zip(deliveries).map(dispose).collect()
+    }
+
+    fn parse(&self, function: Function, body: &str) -> Result<Event, Malformed> {
+        let event = Event::parse(body, self.now())?;
+        if !event.functions().contains(&function) {
+            return Err(Malformed(format!(
+                "{} is for {}, and this is {function}",
+                event.cause(),
+                listed(event.functions())
+            )));
+        }
+        Ok(event)
+    }
+
+    fn dispose(&self, event: &Event, result: Done, receives: u32) -> Disposition {
+        let Err(error) = result.and_then(|()| self.await_ec2(event, receives)) else {
+            return Disposition::Done;
+        };
+        let hopeless = match (&error, event) {
+            // Nothing else holds the fact of an event that could not be recorded.
+            (Error::Unreadable { .. } | Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => {
+                false
+            }
+            (Error::NotYet { .. }, Event::Snapshot(_)) => receives >= SNAPSHOT_RECEIVES,
+            _ => error.is_rejection() && receives >= REJECTIONS,
+        };
+        tracing::warn!(cause = event.cause(), %error, receives, "{}", if hopeless { "given up" } else { "deferred" });
+        if hopeless {
+            return Disposition::Done;
+        }
+        self.count("Deferrals", 1);
+        let longest = error.backoff(receives, self.now());
+        let after = if matches!(error, Error::NotYet { until: Some(_), .. }) {
+            longest
+        } else {
+            self.jitter(longest)
+        };
+        Disposition::Deferred(Retry { after, reason: error.to_string() })
+    }
+
+    /// Has an event come back if EC2 was read too soon after it to be believed. A Node's event has
+    /// no time of its own, so it comes back once.
+    fn await_ec2(&self, event: &Event, receives: u32) -> Done {
+        let (sighting, settle) = (self.sighting.get(), self.settings.settle_seconds * SECOND);
+        let read_at = sighting.map_or(self.started, |(time, _)| *time);
+        let running = |instance| sighting.map(|(_, running)| running.get(instance).copied());
+        let until = match event {
+            Event::InstanceState { instance, running: hint, time } => match running(instance) {
+                Some(Some(seen)) if seen != *hint => time + STATE_LAG,
+                // Unless it is a stranger, another invocation may yet see it as pending and leave it out.
+                Some(Some(_)) | None if *hint && settle > 0 => time + settle + SECOND,
+                _ => 0,
+            },
+            Event::Node(fact) | Event::Route(fact) if !fact.deleted && receives == 1 => {
+                let is_missing = |(_, running): &(_, BTreeMap<_, _>)| matches!(fact.object.machine(), Machine::Id(id) if running.get(&id) != Some(&true));
+                if sighting.is_some_and(is_missing) { read_at + settle } else { 0 }
+            }
+            _ => 0,
+        };
+        if read_at >= until {
+            return Ok(());
+        }
+        Err(Error::NotYet {
+            reason: "EC2 may not show the instance's new state yet".into(),
+            until: Some(until),
+        })
+    }
+}
