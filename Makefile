@@ -84,7 +84,7 @@ kops-cases: build ## Compare API load balancers with what kops makes (CASES=DIR)
 	$(PYTHON) -m harness.kops_cases '$(CASES)'
 
 soak: ## Run many random histories against the strict model of AWS (HISTORIES=100000)
-	ELBOW_HISTORIES=$(HISTORIES) cargo test -p elbow-sim --profile model --locked --test histories -- --show-output
+	ELBOW_HISTORIES=$(HISTORIES) cargo test -p elbow-sim --profile model --locked --test histories -- --nocapture
 
 bench: ## Measure release builds against Kubernetes' own controller (Linux, micromamba)
 	scripts/tools harness ministack kube cargo-lambda

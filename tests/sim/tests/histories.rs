@@ -10,6 +10,17 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok()?.parse().ok()
 }
 
+/// A soak takes long, so it tells of its progress and its failures as it goes.
+fn play(seed: u64) -> Result<Tally, String> {
+    if seed > 0 && seed.is_multiple_of(5000) {
+        println!("{seed} histories so far");
+    }
+    let ended = History::new(seed, None).play();
+    ended
+        .map_err(|problem| format!("ELBOW_SEED={seed}: {:.150}", problem.replace('\n', " ")))
+        .inspect_err(|failure| println!("{failure}"))
+}
+
 #[test]
 fn every_history_keeps_the_promises() {
     if let Some(seed) = setting("ELBOW_SEED") {
@@ -21,15 +32,14 @@ fn every_history_keeps_the_promises() {
     let (count, next) = (setting("ELBOW_HISTORIES").unwrap_or(1000), AtomicU64::new(0));
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&seed| seed < count);
-        seeds.map(|seed| (seed, History::new(seed, None).play())).collect::<Vec<_>>()
+        seeds.map(play).collect::<Vec<_>>()
     };
     let results: Vec<_> = thread::scope(|scope| {
         let threads = thread::available_parallelism().map_or(1, Into::into);
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
-    let sum =
-        |part: fn(&Tally) -> usize| results.iter().flat_map(|(_, result)| result).map(part).sum::<usize>();
+    let sum = |part: fn(&Tally) -> usize| results.iter().flatten().map(part).sum::<usize>();
     let dead_letters = sum(|tally| tally.dead_letters);
     println!(
         "{count} histories: {} calls, {} writes, {} mishaps, {dead_letters} dead letters",
@@ -37,11 +47,7 @@ fn every_history_keeps_the_promises() {
         sum(|tally| tally.writes),
         sum(|tally| tally.mishaps),
     );
-    let failures: Vec<_> = (results.iter())
-        .filter_map(|(seed, result)| {
-            Some(format!("ELBOW_SEED={seed}: {:.150}", result.as_ref().err()?.replace('\n', " ")))
-        })
-        .collect();
+    let failures: Vec<_> = results.iter().filter_map(|result| result.clone().err()).collect();
     assert!(failures.is_empty(), "{} histories failed:\n{}", failures.len(), failures.join("\n"));
     assert!(dead_letters * 20 <= results.len(), "dead letters should be rare, even in such weather");
 }
