@@ -230,10 +230,10 @@ fn prune(
     }
     match fleet.roster.removals {
         Removals::Locked => {}
-        removals if removals.brakes(strays.len(), ours.len()) => {
+        _ if fleet.holds(strays.len(), ours.len()) => {
             plan.held = true;
             plan.warnings.push(Message::warning("", format!(
-                "kept {} of {} pod routes in {} that lost their Nodes at once; run `elbow approve` to remove them",
+                "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow approve` to remove them",
                 strays.len(),
                 ours.len(),
                 table.id,

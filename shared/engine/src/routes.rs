@@ -12,7 +12,7 @@ use elbow_core::node::{Machine, Node};
 use elbow_core::report::{Kind, Outcome, Report};
 use elbow_core::routes::{self, NodePlan, Plan};
 use elbow_core::settings::Mode;
-use elbow_core::targets::{Fleet, Roster};
+use elbow_core::targets::{Fleet, Members, Roster};
 use elbow_core::vpc::Route;
 use futures::future::join_all;
 use futures::try_join;
@@ -101,12 +101,12 @@ impl<W: World> Engine<'_, W> {
         lease: &mut Lease<State>,
         ask: &Ask,
     ) -> Result<(Vec<Report>, Result<(), Error>), Error> {
-        let (facts, removals) = self.node_facts().await?;
-        let nodes = facts.iter().filter(|fact| !fact.deleted).map(|fact| fact.object.clone()).collect();
-        let roster = Roster { nodes, removals, ..Roster::default() };
+        let census = self.census().await?;
+        // A draining instance keeps its route, so notices play no part here.
+        let (facts, roster) = (census.facts.clone(), census.into_roster(Members::new()));
         let claims: Vec<_> =
             roster.nodes.iter().map(|node| (&node.metadata.uid, node.machine(), node.pod_cidrs())).collect();
-        let fingerprint = Digest::of(&(claims, removals, self.settings));
+        let fingerprint = Digest::of(&(claims, roster.removals, self.settings));
         let asked = facts.iter().filter(|fact| ask.nodes.contains(&fact.object.metadata.uid));
         let state = &mut lease.state;
         let current = state.fingerprint.as_ref() == Some(&fingerprint)

@@ -46,6 +46,7 @@ pub struct History {
     /// Events are lost and AWS is changed by hand, so only a listing and a sweep can put it right.
     lossy: bool,
     nodes: usize,
+    deleted_nodes: usize,
     node_ports: Port,
     services: usize,
     backup: Option<Etcd>,
@@ -60,7 +61,17 @@ impl History {
         sim.sabotage(sabotage);
         sim.set_concurrency(rng.usize(2..=4));
         let (lossy, undo) = (rng.bool(), Default::default());
-        Self { sim, rng, lossy, nodes: 2, node_ports: 30000, services: 0, backup: None, undo }
+        Self {
+            sim,
+            rng,
+            lossy,
+            nodes: 2,
+            deleted_nodes: 0,
+            node_ports: 30000,
+            services: 0,
+            backup: None,
+            undo,
+        }
     }
 
     /// Fails with the first promise that is broken.
@@ -91,6 +102,8 @@ impl History {
             self.sim.relist().try_rest()?;
             self.sim.approve().try_rest()?;
             self.sim.sweep();
+        } else if self.deleted_nodes > 3 {
+            self.sim.approve(); // So many can be a mass removal.
         }
         self.sim.try_converge().map(|_| tally)
     }
@@ -191,7 +204,10 @@ impl History {
         let node = self.sim.cluster.etcd.nodes.get(&name).map(|(node, _)| node.clone());
         let state = self.sim.aws().instances[&id].state;
         match (choice, node, state) {
-            (0, Some(_), _) => self.sim.delete_node(number),
+            (0, Some(_), _) => {
+                self.deleted_nodes += 1;
+                self.sim.delete_node(number)
+            }
             (1, Some(node), _) => self.sim.register(&Node { leaving: !node.leaving, ..node }),
             (2, _, InstanceState::Running) => self.sim.terminate(id.as_str()),
             (3, _, InstanceState::Running) => self.sim.spot_notice(id.as_str()),

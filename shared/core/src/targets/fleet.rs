@@ -33,6 +33,8 @@ impl Removals {
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
     pub nodes: Vec<Node>,
+    /// Nodes that were deleted lately, and that no approval covers.
+    pub departed: Vec<Node>,
     /// Instances under a Spot or scale-in notice.
     pub draining: Members,
     pub removals: Removals,
@@ -67,6 +69,8 @@ pub struct Fleet<'a> {
     pub instances: &'a Instances,
     /// Each Node that is on EC2, with the id of its instance if that could be worked out.
     pub(crate) nodes: Vec<(&'a Node, Option<InstanceId>)>,
+    /// Most instances in service have lost their Nodes, whether at once or one after another.
+    deserted: bool,
 }
 
 impl<'a> Fleet<'a> {
@@ -76,12 +80,28 @@ impl<'a> Fleet<'a> {
         let host = |name: &'a str| name.split('.').next().unwrap_or(name);
         let by_host: BTreeMap<_, _> =
             live.map(|instance| (host(&instance.private_dns_name), &instance.id)).collect();
-        let nodes = roster.nodes.iter().filter_map(|node| match node.machine() {
+        let matched = |node: &'a Node| match node.machine() {
             Machine::Id(id) => Some((node, Some(id))),
             Machine::PrivateDnsName(name) => Some((node, by_host.get(host(name)).map(|&id| id.clone()))),
             Machine::NotEc2 => None,
-        });
-        Self { roster, instances, nodes: nodes.collect() }
+        };
+        let nodes = roster.nodes.iter().filter_map(matched).collect();
+        let fleet = Self { roster, instances, nodes, deserted: false };
+        let left = fleet.serving(roster.departed.iter().filter_map(matched).map(|(_, id)| id));
+        let kept = fleet.serving(fleet.nodes.iter().map(|(_, id)| id.clone()));
+        let lost = left.difference(&kept).count();
+        Self { deserted: roster.removals.brakes(lost, lost + kept.len()), ..fleet }
+    }
+
+    fn serving(&self, ids: impl Iterator<Item = Option<InstanceId>>) -> BTreeSet<&'a InstanceId> {
+        let instances = ids.filter_map(|id| self.instance(id.as_ref()));
+        instances.filter(|instance| self.can_serve(instance)).map(|instance| &instance.id).collect()
+    }
+
+    /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.
+    pub(crate) fn holds(&self, count: usize, total: usize) -> bool {
+        let removals = self.roster.removals;
+        removals == Removals::Braked && (removals.brakes(count, total) || (self.deserted && count > 0))
     }
 
     pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {

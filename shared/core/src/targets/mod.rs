@@ -163,15 +163,14 @@ impl<'a> Fleet<'a> {
         let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| id.as_ref()).collect();
         let alive =
             strays.iter().filter(|&&id| self.instances.contains_key(id) || claimed.contains(id)).count();
-        let removals = self.roster.removals;
-        membership.held = removals == Removals::Braked && removals.brakes(alive, current.len());
+        membership.held = self.holds(alive, current.len());
         if membership.held {
             membership.messages.push(Message::warning("", format!(
-                "kept {alive} of {} targets that lost their Nodes at once; run `elbow approve` to remove them",
+                "kept {alive} of {} targets, because too many lost their Nodes; run `elbow approve` to remove them",
                 current.len(),
             )));
         }
-        if membership.held || removals == Removals::Locked {
+        if membership.held || self.roster.removals == Removals::Locked {
             for id in strays {
                 membership.members.insert(id.clone());
                 hosts.extend(self.instance(Some(id)).map(|instance| (&instance.id, instance)));

@@ -7,7 +7,7 @@ use elbow_core::api_server::Manifest;
 use elbow_core::event::Fact;
 use elbow_core::node::{self, Node};
 use elbow_core::service::Service;
-use elbow_core::targets::{Removals, Roster};
+use elbow_core::targets::{Members, Removals, Roster};
 use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ use crate::world::World;
 use crate::{DAY, Engine, Error};
 
 const CLUSTER: (&str, &str) = (SHARED, "cluster");
+/// Every reading of the Nodes pays for tombstones. The next snapshot takes over their job of
+/// keeping out late events, and until they expire they count towards a mass removal.
+const NODE_TOMBSTONE_LIFE: Millis = DAY;
 
 /// An object that facts are kept about.
 pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
@@ -47,8 +50,7 @@ impl Recorded for Service {
 
 impl Recorded for Node {
     const PARTITION: &'static str = NODES;
-    /// Every reading of the Nodes pays for these. The next snapshot takes over their job.
-    const TOMBSTONE_LIFE: Option<Millis> = Some(DAY);
+    const TOMBSTONE_LIFE: Option<Millis> = Some(NODE_TOMBSTONE_LIFE);
 
     fn key(&self) -> &str {
         self.metadata.uid.as_str()
@@ -62,7 +64,7 @@ impl Recorded for Node {
 
     fn remains(mut self) -> Self {
         self.metadata.labels.clear();
-        Self { spec: Default::default(), ..self }
+        Self { spec: node::Spec { provider_id: self.spec.provider_id, ..Default::default() }, ..self }
     }
 }
 
@@ -115,6 +117,22 @@ impl ClusterState {
             Some(_) if now < self.approved_until => Removals::Approved,
             Some(_) => Removals::Braked,
         }
+    }
+}
+
+/// The Nodes as they are recorded.
+#[derive(Debug)]
+pub(crate) struct Census {
+    /// Tombstones included.
+    pub facts: Vec<Fact<Node>>,
+    departed: Vec<Node>,
+    removals: Removals,
+}
+
+impl Census {
+    pub fn into_roster(self, draining: Members) -> Roster {
+        let nodes = self.facts.into_iter().filter(|fact| !fact.deleted).map(|fact| fact.object).collect();
+        Roster { nodes, departed: self.departed, draining, removals: self.removals }
     }
 }
 
@@ -177,19 +195,22 @@ impl<W: World> Engine<'_, W> {
         Ok(self.update(CLUSTER, changed).await?.map(|stored| stored.value).unwrap_or_default())
     }
 
-    /// The Nodes, and whether their list is known to be whole.
-    pub(crate) async fn node_facts(&self) -> Result<(Vec<Fact<Node>>, Removals), Error> {
+    pub(crate) async fn census(&self) -> Result<Census, Error> {
         // In this order: a snapshot that is complete now had its Nodes recorded before.
-        let removals = self.cluster().await?.removals(self.now());
-        Ok((self.facts().await?, removals))
+        let cluster = self.cluster().await?;
+        let removals = cluster.removals(self.now());
+        let stored = self.load_all::<Fact<Node>>(NODES).await?;
+        let is_unapproved = |stored: &&Stored<Fact<Node>>| {
+            let buried_at = stored.expires.map(|time| time.saturating_sub(NODE_TOMBSTONE_LIFE));
+            stored.value.deleted && buried_at > Some(cluster.approved_until)
+        };
+        let departed =
+            stored.iter().filter(is_unapproved).map(|stored| stored.value.object.clone()).collect();
+        Ok(Census { facts: stored.into_iter().map(|stored| stored.value).collect(), departed, removals })
     }
 
     pub async fn roster(&self) -> Result<Roster, Error> {
-        let ((facts, removals), draining) = try_join!(self.node_facts(), self.draining())?;
-        Ok(Roster {
-            nodes: facts.into_iter().filter(|fact| !fact.deleted).map(|fact| fact.object).collect(),
-            draining,
-            removals,
-        })
+        let (census, draining) = try_join!(self.census(), self.draining())?;
+        Ok(census.into_roster(draining))
     }
 }

@@ -1,8 +1,7 @@
 use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING};
-use elbow_core::report::Outcome::Ready;
 use elbow_core::vpc::{InstanceState, Route};
 use elbow_sim::cluster::{Api, Node, Service};
-use elbow_sim::{MINUTE, SECOND, Sim};
+use elbow_sim::{SECOND, Sim};
 use serde_json::json;
 
 use crate::{classic, network, serving};
@@ -97,54 +96,4 @@ fn the_sweep_makes_up_for_an_ec2_event_that_never_came() {
     sim.terminate("i-1").weather().dropped = 0.0;
     sim.sweep().converge();
     assert_eq!(sim.members(&classic().balancer()), ["i-2"]);
-}
-
-#[test]
-fn nothing_is_removed_for_want_of_a_node_before_the_first_snapshot() {
-    let mut sim = serving(&classic());
-    sim.replace_items([]).register(&Node::new(1)).apply(&classic()).sweep();
-    assert!(sim.rest().writes.is_empty());
-}
-
-#[test]
-fn a_mass_removal_waits_for_a_person() {
-    for by_snapshot in [true, false] {
-        let mut sim = Sim::with_nodes(6, &[]);
-        sim.apply(&classic()).rest();
-        if by_snapshot {
-            let mut backup = sim.cluster.etcd.clone();
-            backup.nodes.clear();
-            sim.restore(&backup);
-        } else {
-            sim.set_concurrency(0); // So that they come in one batch.
-            (1..=6).for_each(|number| _ = sim.delete_node(number));
-            sim.run_for(SECOND).set_concurrency(2);
-        }
-        assert!(sim.rest().writes.is_empty());
-        assert!(sim.run_for(10 * MINUTE).sweep().rest().metrics["HeldRemovals"] > 0);
-        sim.assert_service("web", Ready, if by_snapshot { &[] } else { &["elbow approve"] });
-        sim.approve().converge();
-        assert!(sim.members(&classic().balancer()).is_empty());
-    }
-}
-
-#[test]
-fn a_relay_that_was_never_heard_counts_as_silent() {
-    let mut sim = Sim::empty(0, &[]);
-    sim.sweep().rest();
-    assert!(sim.run_for(30 * MINUTE).sweep().rest().metrics["RelaySilenceSeconds"] >= 1800);
-}
-
-#[test]
-fn a_snapshot_that_never_completes_counts_as_stuck() {
-    let mut sim = Sim::with_nodes(1, &[]);
-    let nodes = [json!({"uid": "never-sent", "resourceVersion": "1"})];
-    sim.publish(
-        elbow_core::event::CLUSTER_SNAPSHOT,
-        &json!({"epoch": sim.now(), "services": [], "nodes": nodes}),
-    );
-    sim.rest();
-    assert_eq!(sim.run_for(15 * MINUTE).sweep().rest().metrics["StuckKeys"], 1);
-    sim.relist().rest();
-    assert_eq!(sim.sweep().rest().metrics["StuckKeys"], 0);
 }

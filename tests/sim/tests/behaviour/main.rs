@@ -8,6 +8,7 @@ mod api_server;
 mod budgets;
 mod draining;
 mod edits;
+mod fails_static;
 mod leaks;
 mod quotas;
 mod routes;
