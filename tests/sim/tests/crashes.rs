@@ -1,8 +1,9 @@
 //! Every story ends as a clean run would, whichever call it dies at or loses the reply to. No sweep
 //! helps it there: only the return of its own messages.
 
+use elbow_sim::cluster::Service;
 use elbow_sim::stories::{self, Story};
-use elbow_sim::{Mishap, SECOND};
+use elbow_sim::{Mishap, SECOND, Sim};
 
 fn survive_everything(stories: Vec<Story>) {
     let mut runs = 0;
@@ -54,4 +55,19 @@ fn nodes_and_routes() {
 #[test]
 fn the_api_load_balancer() {
     survive_everything(stories::api());
+}
+
+/// The spec is then the last one that was carried out in full, and AWS is not.
+#[test]
+fn an_edit_that_dies_half_way_and_is_undone_leaves_no_trace() {
+    for service in [Service::classic("web"), Service::network("web")].map(|web| web.port(80, 30080)) {
+        let edited = service.clone().port(443, 30443);
+        let mut before = Sim::with_nodes(2, &[]);
+        before.apply(&service).converge();
+        for call in 0..before.clone().apply(&edited).rest().calls.len() {
+            let mut sim = before.clone();
+            sim.weather().trap = Some((call, Mishap::CrashAfter));
+            sim.apply(&edited).run_for(20 * SECOND).apply(&service).converge();
+        }
+    }
 }
