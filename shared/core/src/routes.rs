@@ -10,9 +10,9 @@ use ipnet::IpNet;
 use crate::action::{Action, Hop};
 use crate::ids::{InstanceId, Uid};
 use crate::message::{Message, listed, quoted};
-use crate::node::Node;
+use crate::node::{Machine, Node};
 use crate::settings::Settings;
-use crate::targets::{Fleet, Removals};
+use crate::targets::{Fleet, Members, Removals};
 use crate::vpc::{Instance, Route, RouteTable};
 
 const FIELD: &str = "spec.podCIDRs";
@@ -27,6 +27,9 @@ pub struct Plan {
     pub warnings: Vec<Message>,
     /// A mass removal is waiting for approval.
     pub held: bool,
+    /// Nodes' instances that routes lead to, but that EC2 does not list. Such a route is someone
+    /// else's, unless the instance has only just ended and the route is yet to show as a blackhole.
+    pub unlisted: Members,
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +57,7 @@ type Claims<'a> = BTreeMap<IpNet, (&'a Node, &'a Instance)>;
 /// Fails, touching nothing, if the stack's settings do not fit the VPC.
 pub fn plan(settings: &Settings, tables: &[RouteTable], fleet: &Fleet<'_>) -> Result<Plan, Message> {
     let tables = cluster_tables(settings, tables)?;
-    let mut plan = Plan::default();
+    let mut plan = Plan { unlisted: unlisted(&tables, fleet), ..Plan::default() };
     let claims = claims(settings, &tables, fleet, &mut plan);
     for (&destination, &(node, instance)) in &claims {
         let node = plan.nodes.entry(node.metadata.uid.clone()).or_default();
@@ -106,6 +109,15 @@ pub fn cluster_tables<'a>(
         }
     }
     Ok(tables)
+}
+
+fn unlisted(tables: &[&RouteTable], fleet: &Fleet<'_>) -> Members {
+    let nodes = || fleet.roster.nodes.iter().chain(&fleet.roster.departed);
+    let hops = tables.iter().flat_map(|table| table.routes.values()).filter_map(|route| match route {
+        Route::Instance(id) if !fleet.instances.contains_key(id) => Some(id.clone()),
+        _ => None,
+    });
+    hops.filter(|id| nodes().any(|node| matches!(node.machine(), Machine::Id(own) if own == *id))).collect()
 }
 
 fn in_pod_range(settings: &Settings, destination: &IpNet) -> bool {

@@ -99,6 +99,18 @@ pub enum InstanceState {
     Terminated,
 }
 
+impl InstanceState {
+    /// Takes EC2's name for a state.
+    pub fn parse(name: &str) -> Self {
+        match name {
+            "pending" => Self::Pending,
+            "running" => Self::Running,
+            "terminated" => Self::Terminated,
+            _ => Self::Halted,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
     pub id: InstanceId,

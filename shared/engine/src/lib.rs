@@ -26,6 +26,7 @@ use elbow_core::Millis;
 use elbow_core::ids::InstanceId;
 use elbow_core::report::Report;
 use elbow_core::settings::Settings;
+use elbow_core::vpc::InstanceState;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -57,8 +58,8 @@ pub struct Engine<'a, W> {
     cloud_gate: Semaphore,
     table_gate: Semaphore,
     account: RefCell<Account>,
-    /// When EC2 was first asked for the instances, and whether each was running.
-    sighting: OnceCell<(Millis, BTreeMap<InstanceId, bool>)>,
+    /// When EC2 was first asked for the instances, and the state of each.
+    sighting: OnceCell<(Millis, BTreeMap<InstanceId, InstanceState>)>,
 }
 
 /// What an invocation did.

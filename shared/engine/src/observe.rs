@@ -35,9 +35,8 @@ impl<W: World> Engine<'_, W> {
         let all = self.read_all("the instances", async |token| self.world.instances(token).await).await?;
         let ours = all.into_iter().filter(|instance| self.settings.cluster.is_on(&instance.tags));
         let instances: Instances = ours.map(|instance| (instance.id.clone(), instance)).collect();
-        let running =
-            || instances.values().map(|instance| (instance.id.clone(), instance.is_running())).collect();
-        self.sighting.get_or_init(|| (asked_at, running()));
+        let states = || instances.values().map(|instance| (instance.id.clone(), instance.state)).collect();
+        self.sighting.get_or_init(|| (asked_at, states()));
         Ok(instances)
     }
 

@@ -33,6 +33,8 @@ struct State {
     fingerprint: Option<Digest>,
     recent: Recent<Write>,
     summary: RoutesSummary,
+    /// When each of the last plan's unlisted instances was first seen so.
+    unlisted: BTreeMap<InstanceId, Millis>,
 }
 
 /// A route with its instance, or without one if it was deleted.
@@ -154,6 +156,7 @@ impl<W: World> Engine<'_, W> {
                 Ok(()),
             )
         };
+        let progress = progress.and(self.await_blackholes(state, &plan.unlisted, checked_at));
 
         let (mut reports, mut summary) = (
             Vec::new(),
@@ -194,6 +197,20 @@ impl<W: World> Engine<'_, W> {
         state.fingerprint = (summary.unrouted == 0 && progress.is_ok()).then_some(fingerprint);
         state.summary = summary;
         Ok((reports, progress))
+    }
+
+    /// Asks for another pass if the route tables may be behind the list of instances.
+    fn await_blackholes(&self, state: &mut State, unlisted: &Members, read_at: Millis) -> Result<(), Error> {
+        let since = |id: &InstanceId| state.unlisted.get(id).copied().unwrap_or(self.now());
+        state.unlisted = unlisted.iter().map(|id| (id.clone(), since(id))).collect();
+        let window = self.settings.settle_seconds * SECOND;
+        match state.unlisted.values().max().map(|since| since + window) {
+            Some(until) if window > 0 && read_at < until => Err(Error::NotYet {
+                reason: "EC2 may not show yet that an ended instance's routes are dead".into(),
+                until: Some(until),
+            }),
+            _ => Ok(()),
+        }
     }
 
     /// Plans from what AWS shows, as it will be once it shows the `recent` writes too.

@@ -12,7 +12,7 @@ use elbow_core::ids::Arn;
 use elbow_core::network::{FoundListener, TargetGroup};
 use elbow_core::tags::Tags;
 use elbow_core::targets::Members;
-use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::vpc::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
 use elbow_core::{Millis, classic, network};
 use elbow_engine::world::{Bus, Clock, Cloud, Created, Fault, Item, Page, Reply, Table, Token};
 
@@ -134,6 +134,10 @@ impl Cloud for Worker {
         let tagged = |aws: &Account| {
             let (mut all, tag) = (keyed(&aws.instances), cluster_tag());
             all.retain(|(_, instance)| tag.keys().all(|key| instance.tags.contains_key(key)));
+            // An instance that has ended soon loses its VPC, and so fails the filter. Here, half do.
+            all.retain(|(id, instance)| {
+                instance.state != InstanceState::Terminated || !id.ends_with(['0', '2', '4', '6', '8'])
+            });
             Ok(all)
         };
         self.page("ec2:DescribeInstances", token, tagged, Clone::clone).await

@@ -47,12 +47,9 @@ fn instance(found: &sdk::Instance) -> Instance {
         .find(|interface| interface.attachment().and_then(|attachment| attachment.device_index()) == Some(0));
     Instance {
         id: found.instance_id().unwrap_or_default().into(),
-        state: match found.state().and_then(sdk::InstanceState::name) {
-            Some(InstanceStateName::Running) => InstanceState::Running,
-            Some(InstanceStateName::Pending) => InstanceState::Pending,
-            Some(InstanceStateName::Terminated) => InstanceState::Terminated,
-            _ => InstanceState::Halted,
-        },
+        state: InstanceState::parse(
+            found.state().and_then(sdk::InstanceState::name).map_or("", InstanceStateName::as_str),
+        ),
         zone: text(found.placement().and_then(sdk::Placement::availability_zone)),
         private_dns_name: text(found.private_dns_name()),
         groups: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),

@@ -10,6 +10,7 @@ use crate::api_server::Manifest;
 use crate::ids::{InstanceId, Uid};
 use crate::node::Node;
 use crate::service::Service;
+use crate::vpc::InstanceState;
 use crate::{Millis, is_default};
 
 /// A `source` and a `detail-type`.
@@ -167,10 +168,10 @@ pub enum Event {
     Api(Box<Fact<Manifest>>),
     Approval,
     Nudge(Nudge),
-    /// `running` is only a hint: the state that counts is the one EC2 describes.
+    /// `state` is only a hint: the one that counts is the one EC2 describes.
     InstanceState {
         instance: InstanceId,
-        running: bool,
+        state: InstanceState,
         time: Millis,
     },
     SpotWarning(InstanceId),

@@ -16,6 +16,7 @@ use crate::ids::{InstanceId, Uid, is_plain, looks_like};
 use crate::message::{printable, quoted};
 use crate::node::Node;
 use crate::service::Service;
+use crate::vpc::InstanceState;
 use crate::{Millis, limits};
 
 #[derive(Deserialize)]
@@ -56,7 +57,7 @@ impl Event {
             INSTANCE_STATE => {
                 let InstanceDetail { instance, state } = decode(detail)?;
                 let (instance, time) = (checked(instance)?, time.unwrap_or(0));
-                Self::InstanceState { instance, running: state == "running", time }
+                Self::InstanceState { instance, state: InstanceState::parse(&state), time }
             }
             SPOT_WARNING => Self::SpotWarning(checked(decode::<InstanceDetail>(detail)?.instance)?),
             TERMINATE_HOOK => {

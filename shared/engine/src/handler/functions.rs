@@ -7,6 +7,7 @@ use elbow_core::event::{Event, Fact, Function, Nudge};
 use elbow_core::node::{Eligibility, Node};
 use elbow_core::report::{Kind, Outcome, Report};
 use elbow_core::settings::Mode;
+use elbow_core::vpc::InstanceState;
 use futures::future::join_all;
 
 use super::Done;
@@ -82,9 +83,9 @@ impl<W: World> Engine<'_, W> {
         let Some(first) = events.first() else { return Ok(()) };
         let mut ask = Ask { cause: first.cause(), can_wait, ..Ask::default() };
         for event in events {
-            if let Event::InstanceState { instance, running, .. } = event {
+            if let Event::InstanceState { instance, state, .. } = event {
                 ask.instances.insert(instance.clone());
-                ask.started |= running;
+                ask.started |= *state == InstanceState::Running;
             }
         }
         self.reconcile_targets(api, &ask).await.and_then(|progress: Progress| all_of(progress.values()))
@@ -151,8 +152,9 @@ impl<W: World> Engine<'_, W> {
             for event in events {
                 match event {
                     Event::Route(fact) => ask.nodes.extend([fact.object.metadata.uid.clone()]),
-                    Event::InstanceState { instance, .. } if roster.may_include(instance) => {
-                        ask.since = Some(self.now())
+                    // Another invocation's look will do only if it was too late to be stale.
+                    Event::InstanceState { instance, time, .. } if roster.may_include(instance) => {
+                        ask.since = ask.since.max(Some(self.now().max(self.settled_after(*time))))
                     }
                     Event::Nudge(nudge) => ask.since = ask.since.max(nudge.since),
                     _ => continue,

@@ -7,12 +7,12 @@
 mod functions;
 mod record;
 
-use std::collections::BTreeMap;
-
 use elbow_core::Millis;
 use elbow_core::event::{Event, Function, Malformed};
+use elbow_core::ids::InstanceId;
 use elbow_core::message::listed;
 use elbow_core::node::Machine;
+use elbow_core::vpc::InstanceState::{Halted, Pending, Running, Terminated};
 
 use self::functions::News;
 use crate::world::World;
@@ -116,22 +116,32 @@ impl<W: World> Engine<'_, W> {
         Disposition::Deferred(Retry { after, reason: error.to_string() })
     }
 
+    /// When every read shows what an event tells of. Its time is cut to whole seconds.
+    fn settled_after(&self, time: Millis) -> Millis {
+        time + (self.settings.settle_seconds + 1) * SECOND
+    }
+
     /// Has an event come back if EC2 was read too soon after it to be believed. A Node's event has
     /// no time of its own, so it comes back once.
     fn await_ec2(&self, event: &Event, receives: u32) -> Done {
         let (sighting, settle) = (self.sighting.get(), self.settings.settle_seconds * SECOND);
         let read_at = sighting.map_or(self.started, |(time, _)| *time);
-        let running = |instance| sighting.map(|(_, running)| running.get(instance).copied());
+        let seen = |instance: &InstanceId| sighting.map(|(_, states)| states.get(instance).copied());
         let until = match event {
-            Event::InstanceState { instance, running: hint, time } => match running(instance) {
-                Some(Some(seen)) if seen != *hint => time + STATE_LAG,
+            Event::InstanceState { instance, state, time } => match (*state, seen(instance)) {
+                (Running | Terminated, Some(Some(seen))) if seen != *state => time + STATE_LAG,
+                (Pending | Halted, Some(Some(Running))) => time + STATE_LAG,
                 // Unless it is a stranger, another invocation may yet see it as pending and leave it out.
-                Some(Some(_)) | None if *hint && settle > 0 => time + settle + SECOND,
+                (Running, Some(Some(_)) | None) if settle > 0 => self.settled_after(*time),
                 _ => 0,
             },
             Event::Node(fact) | Event::Route(fact) if !fact.deleted && receives == 1 => {
-                let is_missing = |(_, running): &(_, BTreeMap<_, _>)| matches!(fact.object.machine(), Machine::Id(id) if running.get(&id) != Some(&true));
-                if sighting.is_some_and(is_missing) { read_at + settle } else { 0 }
+                match fact.object.machine() {
+                    Machine::Id(id) if seen(&id).is_some_and(|state| state != Some(Running)) => {
+                        read_at + settle
+                    }
+                    _ => 0,
+                }
             }
             _ => 0,
         };

@@ -3,6 +3,7 @@
 use elbow_core::Millis;
 use elbow_core::event::{Event, Fact};
 use elbow_core::report::{Kind, Outcome, Report};
+use elbow_core::vpc::InstanceState;
 use futures::future::join_all;
 
 use crate::draining::{HOOK_NOTICE, SPOT_NOTICE};
@@ -42,7 +43,7 @@ impl<W: World> Engine<'_, W> {
             Event::TerminateHook(hook) => {
                 self.record_notice(&hook.instance, HOOK_NOTICE).await.map(|()| None)
             }
-            Event::InstanceState { instance, running: true, time } => {
+            Event::InstanceState { instance, state: InstanceState::Running, time } => {
                 self.withdraw_notice(instance, *time).await.map(|()| None)
             }
             Event::Snapshot(_)

@@ -1,9 +1,9 @@
 use elbow_core::report::Kind;
 use elbow_core::report::Outcome::{Ready, Refused};
 use elbow_core::vpc::{InstanceState, Route};
-use elbow_sim::Sim;
 use elbow_sim::aws::instance;
 use elbow_sim::cluster::Node;
+use elbow_sim::{SECOND, Sim};
 
 fn route(sim: &Sim, cidr: &str) -> Option<Route> {
     sim.aws().tables[&"rtb-private".into()].routes.get(&cidr.parse().unwrap()).cloned()
@@ -69,7 +69,7 @@ fn a_quota_below_the_configured_one_is_reported_in_aws_words() {
 #[test]
 fn a_node_whose_instance_ec2_is_slow_to_show_is_looked_for_again() {
     let mut sim = Sim::with_nodes(0, &[]);
-    sim.register(&Node::new(1)).run_for(2 * elbow_sim::SECOND);
+    sim.register(&Node::new(1)).run_for(2 * SECOND);
     sim.provision(|aws| _ = aws.instances.insert("i-1".into(), instance("i-1", 'a', "sg-nodes").into()))
         .converge();
     assert_eq!(route(&sim, "100.96.1.0/24"), Some(Route::Instance("i-1".into())));
@@ -84,5 +84,29 @@ fn wrong_pod_cidrs_take_no_working_node_out_of_service() {
     sim.relist().rest();
     for node in ["node-1", "node-2"] {
         sim.assert_result(Kind::Route, node, Ready, &["add them to ELBOW_POD_CIDRS"]);
+    }
+}
+
+#[test]
+fn a_route_that_shows_as_dead_only_after_its_instance_has_left_the_list_needs_no_sweep() {
+    let mut sim = Sim::with_nodes(2, &[]);
+    let before = sim.aws().tables.clone();
+    let after = sim.terminate("i-2").aws().tables.clone();
+    sim.tamper(|aws| aws.tables = before).run_for(2 * SECOND).tamper(|aws| aws.tables = after).rest();
+    assert_eq!(route(&sim, "100.96.2.0/24"), None);
+}
+
+#[test]
+fn a_stale_read_keeps_no_route_to_an_instance_that_has_ended() {
+    for seed in 0..40 {
+        let mut sim = Sim::empty(seed, &[]);
+        sim.join(1).relist().rest();
+        if seed % 2 == 0 {
+            sim.set_state("i-1", InstanceState::Halted).rest();
+        }
+        sim.weather().lag = 3 * SECOND;
+        // The new Node's pass can read after the event has arrived, and yet not see it.
+        sim.join(3).terminate("i-1").rest();
+        assert_eq!(route(&sim, "100.96.1.0/24"), None, "seed {seed}");
     }
 }
