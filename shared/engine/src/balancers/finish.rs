@@ -15,7 +15,7 @@ use super::triage::TargetCheck;
 use super::{Cleanup, Job, Key, Progress, Subject, Work};
 use crate::store::MemberSets;
 use crate::world::World;
-use crate::{Engine, Error};
+use crate::{Engine, Error, SECOND};
 
 /// The most planned actions that a result lists.
 const ACTIONS: usize = 100;
@@ -49,6 +49,13 @@ impl<W: World> Engine<'_, W> {
                     || (!job.ask.full && state.fingerprint.is_none() && state.failing_since.is_some());
                 state.failing_since = failing.then(|| state.failing_since.unwrap_or(started));
             }
+            // The plan rested on a stale read, and may have opened rules for that instance alone.
+            if earlier != state.target_messages && !job.run.skipped.borrow().is_empty() {
+                job.rules_error.get_or_insert(Error::NotYet {
+                    reason: "AWS refused an instance that EC2 showed as running".into(),
+                    until: Some(self.now() + self.settings.settle_seconds * SECOND),
+                });
+            }
             if job.fact.is_some() || earlier != state.target_messages {
                 if let Some(report) = &mut state.report {
                     report.time = self.now().max(report.time + 1);
@@ -69,7 +76,7 @@ impl<W: World> Engine<'_, W> {
 
     fn conclude_targets(&self, job: &mut Job, check: &mut TargetCheck<'_>) {
         let (Some(plan), state) = (&job.plan, &mut job.lease.state) else { return };
-        let rejected = job.run.skipped.take();
+        let rejected = job.run.skipped.borrow().clone();
         let known = job.error.is_none() && rejected.is_empty();
         state.held = plan.held;
         state.target_messages = [plan.target_messages.clone(), rejected].concat();
@@ -162,12 +169,13 @@ impl<W: World> Engine<'_, W> {
         // A refusal that rests on what is in AWS can lapse without any edit.
         let may_lapse =
             job.verdict == Some(Verdict::Refused) && matches!(**wish, Wish::Ensure { latest: Ok(_), .. });
+        let is_final = !may_lapse && job.run.skipped.borrow().is_empty();
         state.fingerprint = None;
         if job.error.is_none() {
             state.checked_at = started;
             // The result may have changed what is accepted, and with it the wish.
             state.fingerprint =
-                self.wish(fact, state).filter(|_| !may_lapse).map(|wish| wish.digest(self.settings));
+                self.wish(fact, state).filter(|_| is_final).map(|wish| wish.digest(self.settings));
         }
         report.actions = std::mem::take(&mut job.planned);
         report.actions.truncate(ACTIONS);

@@ -3,7 +3,7 @@ use elbow_core::rules::{Peer, Rule, Traffic};
 use elbow_core::tags::SERVICE_NAME;
 use elbow_sim::aws::{by_hand, cluster_tag};
 use elbow_sim::cluster::Service;
-use elbow_sim::{MINUTE, Sim};
+use elbow_sim::{MINUTE, SECOND, Sim};
 
 use crate::{classic, network, serving};
 
@@ -71,4 +71,14 @@ fn an_orphan_is_reported_and_left() {
     sim.provision(|aws| aws.add_classic(&"a".repeat(32), "sg-user", tags.clone()));
     let usage = sim.sweep().rest();
     assert_eq!((usage.metrics["Orphans"], usage.writes.len()), (1, 0));
+}
+
+#[test]
+fn no_rule_stays_for_an_instance_that_only_a_stale_read_showed_as_running() {
+    for seed in 0..20 {
+        let mut sim = Sim::empty(seed, &[]);
+        sim.join(1).join_in(2, "sg-spare-nodes").relist().rest();
+        sim.weather().lag = 3 * SECOND;
+        sim.terminate("i-2").run_for(SECOND / 2).apply(&classic()).converge();
+    }
 }

@@ -73,9 +73,11 @@ fn an_instance_that_dies_after_the_read_fails_no_other_registration() {
         let mut sim = Sim::with_nodes(5, &[]);
         let before = sim.apply(&service).aws().shape();
         while sim.run_for(10).aws().shape() == before {} // Until the plan's first write.
-        let usage = sim.tamper(|aws| aws.set_state(&"i-3".into(), InstanceState::Halted)).rest();
+        sim.tamper(|aws| aws.set_state(&"i-3".into(), InstanceState::Halted)).run_for(2500);
+        sim.assert_service("web", Ready, &["would not register i-3"]);
+        let usage = sim.rest();
         assert!(usage.calls.iter().filter(|call| call.name.contains(":Register")).count() > 1);
         assert_eq!(sim.members(&service.balancer()), ["i-1", "i-2", "i-4", "i-5"]);
-        sim.assert_service("web", Ready, &["would not register i-3"]);
+        sim.assert_service("web", Ready, &["not running", "node-3"]);
     }
 }
