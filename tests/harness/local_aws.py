@@ -48,7 +48,8 @@ class LocalAws(Aws):
         """Start again with an empty account. Programs deployed from now on log to `logs`."""
         self.interfere = lambda _call: None
         self.ministack.reset()
-        wait_for("calls to end", lambda: all(call.end for call in self.calls if call.cloud))
+        # The next stack's queues have the same names, so a long poll would take their messages.
+        wait_for("calls to end", lambda: all(call.end for call in self.history))
         self._moto.reset()
         self._open_account()
         self.calls.clear()

@@ -65,6 +65,8 @@ class Ministack:
 
     def reset(self) -> None:
         """End every function, and forget every stack."""
+        # A batch that is on its way would start its function even after the stack is gone.
+        wait_for("deliveries to end", lambda: not self._control("halt")["batches"])
         urllib.request.urlopen(f"{self.url}/_ministack/reset", data=b"").close()
 
     def running(self) -> int:

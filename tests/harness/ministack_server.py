@@ -18,6 +18,7 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from ministack.app import app
 from ministack.core import lambda_runtime
+from ministack.services import lambda_svc
 
 from harness import ministack_shims
 from harness.ministack import CONTROL
@@ -35,13 +36,16 @@ def _messages() -> list[Json]:
 
 def _control(command: str) -> Json:
     """What `harness.ministack.Ministack` asks for, and no AWS call can do."""
-    if command == "kill":
+    if command == "halt":
+        lambda_svc._esms.clear()
+    if command in ("halt", "kill"):
         for worker in _running():
             lambda_runtime._signal(worker._proc)
     if command == "hurry":
         for message in _messages():
             message["visible_at"] = min(message["visible_at"], time.time())
-    return {"running": len(_running()), "queued": len(_messages())}
+    batches = sum(lambda_svc._esm_inflight.values())
+    return {"running": len(_running()), "batches": batches, "queued": len(_messages())}
 
 
 async def _application(scope: Json, receive: Any, send: Any) -> None:
