@@ -58,8 +58,8 @@ pub struct Engine<'a, W> {
     cloud_gate: Semaphore,
     table_gate: Semaphore,
     account: RefCell<Account>,
-    /// When EC2 was first asked for the instances, and the state of each.
-    sighting: OnceCell<(Millis, BTreeMap<InstanceId, InstanceState>)>,
+    /// The state of each instance when EC2 was first asked.
+    sighting: OnceCell<BTreeMap<InstanceId, InstanceState>>,
 }
 
 /// What an invocation did.
@@ -111,9 +111,14 @@ impl<'a, W: World> Engine<'a, W> {
         span - self.world.random() % (span / 2 + 1)
     }
 
+    /// How long AWS's reads are taken to lag its writes.
+    fn settle_window(&self) -> Millis {
+        self.settings.settle_seconds * SECOND
+    }
+
     /// Waits until reads can be expected to show a write that was made at `wrote_at`.
     async fn settle(&self, wrote_at: Millis) {
-        let window = self.settings.settle_seconds * SECOND;
+        let window = self.settle_window();
         let wait = (wrote_at + window).saturating_sub(self.now()).min(window);
         if wait > 0 {
             self.world.sleep(wait).await;

@@ -31,12 +31,11 @@ pub(crate) struct Interest<'a> {
 
 impl<W: World> Engine<'_, W> {
     pub(crate) async fn instances(&self) -> Result<Instances, Error> {
-        let asked_at = self.now();
         let all = self.read_all("the instances", async |token| self.world.instances(token).await).await?;
         let ours = all.into_iter().filter(|instance| self.settings.cluster.is_on(&instance.tags));
         let instances: Instances = ours.map(|instance| (instance.id.clone(), instance)).collect();
         let states = || instances.values().map(|instance| (instance.id.clone(), instance.state)).collect();
-        self.sighting.get_or_init(|| (asked_at, states()));
+        self.sighting.get_or_init(states);
         Ok(instances)
     }
 

@@ -6,8 +6,8 @@
 use elbow_core::Millis;
 use serde::{Deserialize, Serialize};
 
+use crate::Engine;
 use crate::world::World;
-use crate::{Engine, SECOND};
 
 /// More would make the item large. Past this, the next reader waits instead.
 const MOST_ENTRIES: usize = 300;
@@ -49,6 +49,6 @@ impl<W: World> Engine<'_, W> {
     pub(crate) async fn catch_up<T>(&self, recent: &mut Recent<T>) {
         self.settle(recent.unlisted_at).await;
         let now = self.now();
-        recent.writes.retain(|(time, _)| time + self.settings.settle_seconds * SECOND > now);
+        recent.writes.retain(|(time, _)| time + self.settle_window() > now);
     }
 }

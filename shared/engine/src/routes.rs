@@ -203,7 +203,7 @@ impl<W: World> Engine<'_, W> {
     fn await_blackholes(&self, state: &mut State, unlisted: &Members, read_at: Millis) -> Result<(), Error> {
         let since = |id: &InstanceId| state.unlisted.get(id).copied().unwrap_or(self.now());
         state.unlisted = unlisted.iter().map(|id| (id.clone(), since(id))).collect();
-        let window = self.settings.settle_seconds * SECOND;
+        let window = self.settle_window();
         match state.unlisted.values().max().map(|since| since + window) {
             Some(until) if window > 0 && read_at < until => Err(Error::NotYet {
                 reason: "EC2 may not show yet that an ended instance's routes are dead".into(),

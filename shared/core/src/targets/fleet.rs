@@ -60,6 +60,10 @@ impl Roster {
             Machine::NotEc2 => false,
         })
     }
+
+    pub(super) fn can_serve(&self, instance: &Instance) -> bool {
+        instance.is_running() && !self.draining.contains(&instance.id)
+    }
 }
 
 /// A roster, matched to the cluster's instances.
@@ -85,17 +89,18 @@ impl<'a> Fleet<'a> {
             Machine::PrivateDnsName(name) => Some((node, by_host.get(host(name)).map(|&id| id.clone()))),
             Machine::NotEc2 => None,
         };
-        let nodes = roster.nodes.iter().filter_map(matched).collect();
-        let fleet = Self { roster, instances, nodes, deserted: false };
-        let left = fleet.serving(roster.departed.iter().filter_map(matched).map(|(_, id)| id));
-        let kept = fleet.serving(fleet.nodes.iter().map(|(_, id)| id.clone()));
-        let lost = left.difference(&kept).count();
-        Self { deserted: roster.removals.brakes(lost, lost + kept.len()), ..fleet }
-    }
-
-    fn serving(&self, ids: impl Iterator<Item = Option<InstanceId>>) -> BTreeSet<&'a InstanceId> {
-        let instances = ids.filter_map(|id| self.instance(id.as_ref()));
-        instances.filter(|instance| self.can_serve(instance)).map(|instance| &instance.id).collect()
+        let nodes: Vec<_> = roster.nodes.iter().filter_map(matched).collect();
+        let serving = |id: Option<&InstanceId>| {
+            instances.get(id?).filter(|instance| roster.can_serve(instance)).map(|instance| &instance.id)
+        };
+        let departed = roster.departed.iter().filter_map(matched);
+        let left: BTreeSet<_> = departed.filter_map(|(_, id)| serving(id.as_ref())).collect();
+        let deserted = !left.is_empty() && {
+            let kept: BTreeSet<_> = nodes.iter().filter_map(|(_, id)| serving(id.as_ref())).collect();
+            let lost = left.difference(&kept).count();
+            roster.removals.brakes(lost, lost + kept.len())
+        };
+        Self { roster, instances, nodes, deserted }
     }
 
     /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.
@@ -106,9 +111,5 @@ impl<'a> Fleet<'a> {
 
     pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {
         self.instances.get(id?).filter(|instance| instance.state != InstanceState::Terminated)
-    }
-
-    pub(super) fn can_serve(&self, instance: &Instance) -> bool {
-        instance.is_running() && !self.roster.draining.contains(&instance.id)
     }
 }

@@ -182,7 +182,7 @@ impl<'a> Fleet<'a> {
 
     /// Makes members of the hosts that can serve, as far as the quotas allow.
     fn admit(&self, membership: &mut Membership<'a>, targets: &Targets, current: &Members) {
-        let serving = membership.hosts.iter().filter(|host| self.can_serve(host));
+        let serving = membership.hosts.iter().filter(|host| self.roster.can_serve(host));
         let (present, new): (Vec<&Instance>, Vec<&Instance>) =
             serving.partition(|host| current.contains(&host.id));
         let (mut by_zone, mut turned_away) = (BTreeMap::<&str, usize>::new(), 0);

@@ -15,7 +15,7 @@ use super::triage::TargetCheck;
 use super::{Cleanup, Job, Key, Progress, Subject, Work};
 use crate::store::MemberSets;
 use crate::world::World;
-use crate::{Engine, Error, SECOND};
+use crate::{Engine, Error};
 
 /// The most planned actions that a result lists.
 const ACTIONS: usize = 100;
@@ -53,7 +53,7 @@ impl<W: World> Engine<'_, W> {
             if earlier != state.target_messages && !job.run.skipped.borrow().is_empty() {
                 job.rules_error.get_or_insert(Error::NotYet {
                     reason: "AWS refused an instance that EC2 showed as running".into(),
-                    until: Some(self.now() + self.settings.settle_seconds * SECOND),
+                    until: Some(self.now() + self.settle_window()),
                 });
             }
             if job.fact.is_some() || earlier != state.target_messages {

@@ -129,22 +129,9 @@ impl<W: World> Engine<'_, W> {
         let sent = self.report(reports.collect()).await;
         join_all(events.iter().map(async |event| match event {
             Event::TerminateHook(hook) => self.complete_hook(hook, result.clone()).await,
-            Event::InstanceState { state: InstanceState::Terminated, time, .. } => {
-                result.clone().and(sent.clone()).and(self.await_newcomers(*time))
-            }
             _ => result.clone().and(sent.clone()),
         }))
         .await
-    }
-
-    /// A load balancer that was begun after this invocation listed them all may yet see an instance
-    /// that ended at `time` as running, and open node rules for it.
-    fn await_newcomers(&self, time: Millis) -> Done {
-        let until = self.settled_after(time);
-        if self.settings.settle_seconds == 0 || self.started >= until {
-            return Ok(());
-        }
-        Err(Error::NotYet { reason: "EC2 may still show the instance to others".into(), until: Some(until) })
     }
 
     async fn on_routes(&self, events: &[&Event], news: News) -> Vec<Done> {

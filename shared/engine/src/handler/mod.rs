@@ -5,27 +5,22 @@
 //! duplicates, reordering and a crash in between need no special case.
 
 mod functions;
+mod lag;
 mod record;
 
 use elbow_core::Millis;
 use elbow_core::event::{Event, Function, Malformed};
-use elbow_core::ids::InstanceId;
 use elbow_core::message::listed;
-use elbow_core::node::Machine;
-use elbow_core::vpc::InstanceState::{Halted, Pending, Running, Terminated};
 
 use self::functions::News;
 use crate::world::World;
-use crate::{Engine, Error, MINUTE, Retry, SECOND};
+use crate::{Engine, Error, MINUTE, Retry};
 
 /// When AWS says no this many times, the message is dropped. The result has told the user, and the
 /// sweep goes on trying.
 const REJECTIONS: u32 = 5;
 /// A snapshot whose objects never all arrive is dropped too. The relay sends another.
 const SNAPSHOT_RECEIVES: u32 = 20;
-/// For this long after an instance's state changed, DescribeInstances may show the old one.
-const STATE_LAG: Millis = 10 * SECOND;
-
 /// A fact is stamped before it is written. It is sure to be readable this much later.
 const RECORDING: Millis = 2 * MINUTE;
 
@@ -69,7 +64,11 @@ impl<W: World> Engine<'_, W> {
         let mut results =
             recorded.into_iter().map(|recorded| recorded.and_then(|_| results.next().unwrap_or(Ok(()))));
         let dispose = |(event, delivery): (&Result<Event, Malformed>, &Delivery<'_>)| match event {
-            Ok(event) => self.dispose(event, results.next().unwrap_or(Ok(())), delivery.receives),
+            Ok(event) => {
+                let result = results.next().unwrap_or(Ok(()));
+                let result = result.and_then(|()| self.await_ec2(function, event, delivery.receives));
+                self.dispose(event, result, delivery.receives)
+            }
             Err(malformed) => {
                 self.count("Malformed", 1);
                 Disposition::Malformed(malformed.clone())
@@ -91,7 +90,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     fn dispose(&self, event: &Event, result: Done, receives: u32) -> Disposition {
-        let Err(error) = result.and_then(|()| self.await_ec2(event, receives)) else {
+        let Err(error) = result else {
             return Disposition::Done;
         };
         let hopeless = match (&error, event) {
@@ -114,43 +113,5 @@ impl<W: World> Engine<'_, W> {
             self.jitter(longest)
         };
         Disposition::Deferred(Retry { after, reason: error.to_string() })
-    }
-
-    /// When every read shows what an event tells of. Its time is cut to whole seconds.
-    fn settled_after(&self, time: Millis) -> Millis {
-        time + (self.settings.settle_seconds + 1) * SECOND
-    }
-
-    /// Has an event come back if EC2 was read too soon after it to be believed. A Node's event has
-    /// no time of its own, so it comes back once.
-    fn await_ec2(&self, event: &Event, receives: u32) -> Done {
-        let (sighting, settle) = (self.sighting.get(), self.settings.settle_seconds * SECOND);
-        let read_at = sighting.map_or(self.started, |(time, _)| *time);
-        let seen = |instance: &InstanceId| sighting.map(|(_, states)| states.get(instance).copied());
-        let until = match event {
-            Event::InstanceState { instance, state, time } => match (*state, seen(instance)) {
-                (Running | Terminated, Some(Some(seen))) if seen != *state => time + STATE_LAG,
-                (Pending | Halted, Some(Some(Running))) => time + STATE_LAG,
-                // Unless it is a stranger, another invocation may yet see it as pending and leave it out.
-                (Running, Some(Some(_)) | None) if settle > 0 => self.settled_after(*time),
-                _ => 0,
-            },
-            Event::Node(fact) | Event::Route(fact) if !fact.deleted && receives == 1 => {
-                match fact.object.machine() {
-                    Machine::Id(id) if seen(&id).is_some_and(|state| state != Some(Running)) => {
-                        read_at + settle
-                    }
-                    _ => 0,
-                }
-            }
-            _ => 0,
-        };
-        if read_at >= until {
-            return Ok(());
-        }
-        Err(Error::NotYet {
-            reason: "EC2 may not show the instance's new state yet".into(),
-            until: Some(until),
-        })
     }
 }

@@ -75,20 +75,17 @@ fn an_orphan_is_reported_and_left() {
 
 #[test]
 fn no_rule_stays_for_an_instance_that_only_a_stale_read_showed_as_running() {
-    for seed in 0..20 {
-        let mut sim = Sim::empty(seed, &[]);
-        sim.join(1).join_in(2, "sg-spare-nodes").relist().rest();
-        sim.weather().lag = 3 * SECOND;
-        sim.terminate("i-2").run_for(SECOND / 2).apply(&classic()).converge();
-    }
-}
-
-#[test]
-fn no_rule_stays_for_a_draining_instance_that_ends_as_a_service_is_made() {
-    for seed in 0..20 {
-        let mut sim = Sim::empty(seed, &[]);
-        sim.join(1).join_in(2, "sg-spare-nodes").spot_notice("i-2").relist().rest();
-        sim.weather().lag = 3 * SECOND;
-        sim.terminate("i-2").run_for(SECOND / 2).apply(&classic()).converge();
+    // A draining instance keeps its rules but is never registered, so no refusal tells of its end.
+    for draining in [false, true] {
+        for seed in 0..20 {
+            let mut sim = Sim::empty(seed, &[]);
+            sim.join(1).join_in(2, "sg-spare-nodes");
+            if draining {
+                sim.spot_notice("i-2");
+            }
+            sim.relist().rest();
+            sim.weather().lag = 3 * SECOND;
+            sim.terminate("i-2").run_for(SECOND / 2).apply(&classic()).converge();
+        }
     }
 }
