@@ -16,6 +16,11 @@ use crate::cluster::{Api, CONTROL_PLANE, Promise};
 /// done. No promise means no load balancer.
 type Window = Vec<(Version, Option<Promise>)>;
 
+/// The version that a result answers.
+pub(crate) fn version_of(report: &Report) -> Version {
+    Version { epoch: report.epoch, resource_version: report.resource_version.parse().unwrap() }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Judge {
     /// What AWS would hold without elbow.
@@ -52,8 +57,7 @@ impl Judge {
             (Kind::ApiLoadBalancer, Outcome::Ready | Outcome::Deleted) => Api::balancer(),
             _ => return,
         };
-        let done =
-            Version { epoch: report.epoch, resource_version: report.resource_version.parse().unwrap() };
+        let done = version_of(report);
         if let Some(window) = self.windows.get_mut(&balancer) {
             window.drain(..window.iter().rposition(|(version, _)| *version <= done).unwrap_or(0));
         }

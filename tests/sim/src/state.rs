@@ -11,7 +11,7 @@ use elbow_core::report::{Kind, Report};
 use elbow_engine::world::{Created, Reply};
 
 use crate::aws::{Account, Buckets};
-use crate::judge::Judge;
+use crate::judge::{Judge, version_of};
 use crate::queues::{Message, Queues};
 use crate::table::Table;
 use crate::{SECOND, Weather};
@@ -82,7 +82,7 @@ pub(crate) struct State {
     pub buckets: Buckets,
     pub table: Table,
     pub queues: Queues,
-    /// The latest for each object, by UID.
+    /// The newest for each object, by UID.
     pub results: BTreeMap<(Kind, String), Report>,
     pub judge: Judge,
     pub usage: Usage,
@@ -165,7 +165,12 @@ impl State {
             }
             self.judge.hear(&report);
             self.usage.results += 1;
-            self.results.insert((report.kind, report.uid.to_string()), report);
+            // A result that stalls on its way can arrive after a newer one, and the relay drops it.
+            let key = (report.kind, report.uid.to_string());
+            let order = |report: &Report| (version_of(report), report.time);
+            if self.results.get(&key).is_none_or(|kept| order(&report) > order(kept)) {
+                self.results.insert(key, report);
+            }
             return;
         }
         let time = jiff::Timestamp::from_second((self.now / SECOND).try_into().unwrap()).unwrap();
