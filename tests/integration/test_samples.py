@@ -7,6 +7,8 @@ import pytest
 from harness import events
 
 NAMES = sorted(path.stem for path in events.SAMPLES.glob("*.json"))
+# On a new stack, only this one needs another event.
+WAITS = {"sweep.snapshot": ["2 objects in the snapshot are not recorded yet"]}
 
 
 @pytest.fixture
@@ -26,5 +28,6 @@ def test_the_local_aws_holds_all_that_they_name(whole_cluster):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_is_answered_on_its_own(deploy, whole_cluster, name):
     answer = deploy(whole_cluster).invoke(name.partition(".")[0], events.sample(name))
-    assert answer["outcome"] in ("done", "waiting")
+    assert answer["waiting"] == WAITS.get(name, [])
+    assert answer["outcome"] == ("waiting" if name in WAITS else "done")
     assert "failed" not in [result["outcome"] for result in answer["results"]]

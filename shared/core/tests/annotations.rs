@@ -61,7 +61,7 @@ fn spaces_folds_and_letter_case_mean_nothing() {
     ] {
         let with = |value| meaning(&[&base[..], &[("type", class), (name, value)]].concat());
         assert_eq!(with(typed), with(clean), "{name}: {typed:?}");
-        assert_ne!(with(clean), meaning(&[&base[..1], &[("type", class)]].concat()), "{name} has no effect");
+        assert_ne!(with(clean), meaning(&[&base[..], &[("type", class)]].concat()), "{name} has no effect");
     }
 }
 
