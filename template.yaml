@@ -398,6 +398,7 @@ Resources:
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
                   - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
 

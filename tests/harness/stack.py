@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -203,7 +204,7 @@ class Stack:
             "Source": event["source"],
             "DetailType": event["detail-type"],
             "Detail": json.dumps(event["detail"]),
-            "Time": event["time"],
+            "Time": event.get("time") or datetime.now(UTC),
             "Resources": event["resources"],
             "EventBusName": "default" if from_aws else self.outputs["EventBusName"],
             **({"TraceHeader": SENT_BY_AWS} if from_aws else {}),

@@ -19,7 +19,7 @@ pub async fn run(site: &Site, yes: bool, screen: &Screen) -> anyhow::Result<Exit
     screen.confirm(yes, "approve")?;
     site.send(REMOVAL_APPROVED, &json!({})).await?;
     screen.show(&json!({"approved": held}), || {
-        vec!["Approved. For five minutes, no mass removal is held.".into()]
+        vec!["Approved. What is held now will be removed; a later mass removal is held again.".into()]
     });
     Ok(ExitCode::SUCCESS)
 }

@@ -67,9 +67,11 @@ pub async fn run(
         let (recorded, with_routes) = (engine.roster().await?, nodes.is_some());
         let removals = if approved { Removals::Approved } else { Removals::Braked };
         let roster = match nodes {
-            Some(nodes) => Roster { nodes, removals, ..recorded },
+            Some(nodes) => Roster { nodes, removals, deleted_if_partial: None, ..recorded },
             None => recorded,
         };
+        // An approval would cover every deletion so far.
+        let roster = if approved { Roster { departed: Vec::new(), ..roster } } else { roster };
         let routes =
             async { if with_routes { engine.preview_routes(&roster).await.map(Some) } else { Ok(None) } };
         let (balancers, routes) = try_join!(engine.preview(&facts, &roster), routes)?;

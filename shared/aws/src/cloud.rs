@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::action::{Action, Resource};
-use elbow_core::ids::Arn;
+use elbow_core::ids::{Arn, InstanceId};
 use elbow_core::tags::Tags;
 use elbow_core::targets::{Members, Pool};
 use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
@@ -17,6 +17,10 @@ use crate::{Aws, classic, ec2, network};
 impl Cloud for Aws {
     async fn instances(&self, token: Token) -> Page<Instance> {
         Box::pin(ec2::read::instances(&self.ec2, &self.vpc, &self.cluster, token)).await
+    }
+
+    async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance> {
+        Box::pin(ec2::read::instances_by_id(&self.ec2, &self.vpc, ids, token)).await
     }
 
     async fn subnets(&self, token: Token) -> Page<Subnet> {

@@ -104,6 +104,8 @@ impl Table for Aws {
             None => request,
         };
         let request = match expected {
+            // The item has lost that attribute.
+            Some("") => request.condition_expression("attribute_not_exists(#revision) OR #revision = :new"),
             Some(old) => request
                 .condition_expression("#revision = :old OR #revision = :new")
                 .expression_attribute_values(":old", S(old.into())),

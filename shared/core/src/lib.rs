@@ -9,9 +9,11 @@ pub mod api_server;
 pub mod balancer;
 pub mod classic;
 pub mod digest;
+pub mod drain;
 pub mod event;
 pub mod ids;
 pub mod limits;
+pub mod listing;
 pub mod message;
 pub mod network;
 pub mod node;
@@ -23,6 +25,7 @@ pub mod rules;
 mod security_groups;
 pub mod service;
 pub mod settings;
+pub mod snapshot;
 pub mod subnets;
 pub mod tags;
 pub mod targets;
@@ -30,6 +33,11 @@ pub mod vpc;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
+
+pub const SECOND: Millis = 1000;
+pub const MINUTE: Millis = 60 * SECOND;
+pub const HOUR: Millis = 60 * MINUTE;
+pub const DAY: Millis = 24 * HOUR;
 
 /// A TCP or UDP port.
 pub type Port = u16;

@@ -17,6 +17,12 @@ pub const SNAPSHOT_PART: usize = 1000;
 pub const SNAPSHOT_PARTS: u32 = 100;
 /// Messages in one result.
 pub const MESSAGES: usize = 50;
+/// Planned actions in one result.
+pub const ACTIONS: usize = 100;
+/// Bytes in a result's messages, and again in its actions.
+const LIST_BYTES: usize = 32 * 1024;
+/// Bytes that elbow remembers of one load balancer. Its item also holds an object and a result.
+pub const MEMORY_BYTES: usize = 180 * 1024;
 /// How far an epoch may be ahead of the clock, in milliseconds. Until the clock caught up, a
 /// later epoch would make every honest event look stale.
 pub const EPOCH_LEAD: crate::Millis = 60 * 60 * 1000;
@@ -24,4 +30,14 @@ pub const EPOCH_LEAD: crate::Millis = 60 * 60 * 1000;
 /// The size of a value as JSON.
 pub(crate) fn size(value: &impl serde::Serialize) -> usize {
     serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
+}
+
+/// How many of these fit in a result, up to `most`.
+pub(crate) fn fitting(items: &[impl serde::Serialize], most: usize) -> usize {
+    let mut bytes = 0_usize;
+    let fits = |item: &&_| {
+        bytes = bytes.saturating_add(size(item));
+        bytes <= LIST_BYTES
+    };
+    items.iter().take(most).take_while(fits).count()
 }

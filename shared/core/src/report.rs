@@ -58,6 +58,9 @@ pub struct Report {
     pub messages: Vec<Message>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub actions: Vec<String>,
+    /// At this time the table lacked what only a listing of the cluster can give it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listing_wanted_at: Option<Millis>,
 }
 
 impl Report {
@@ -74,6 +77,7 @@ impl Report {
             routes: Vec::new(),
             messages: Vec::new(),
             actions: Vec::new(),
+            listing_wanted_at: None,
         }
     }
 
@@ -81,12 +85,19 @@ impl Report {
     pub fn with_messages(mut self, mut messages: Vec<Message>) -> Self {
         messages.sort();
         messages.dedup();
-        if messages.len() > limits::MESSAGES {
-            let more = messages.split_off(limits::MESSAGES - 1).len();
+        if limits::fitting(&messages, limits::MESSAGES) < messages.len() {
+            let more = messages.split_off(limits::fitting(&messages, limits::MESSAGES - 1)).len();
             messages
                 .push(Message::info(format!("{more} more messages are left out; `elbow check` lists them")));
         }
         self.messages = messages;
+        self
+    }
+
+    /// Sets the first of the planned actions, as many as fit in an event.
+    pub fn with_actions(mut self, mut actions: Vec<String>) -> Self {
+        actions.truncate(limits::fitting(&actions, limits::ACTIONS));
+        self.actions = actions;
         self
     }
 }

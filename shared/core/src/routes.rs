@@ -3,7 +3,7 @@
 //! Routes have no tags. One is elbow's if its table is the cluster's, its destination is inside
 //! the pod CIDRs, and it leads to a cluster instance or nowhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
@@ -12,7 +12,7 @@ use crate::ids::{InstanceId, Uid};
 use crate::message::{Message, listed, quoted};
 use crate::node::{Machine, Node};
 use crate::settings::Settings;
-use crate::targets::{Fleet, Members, Removals};
+use crate::targets::{Fleet, Members};
 use crate::vpc::{Instance, Route, RouteTable};
 
 const FIELD: &str = "spec.podCIDRs";
@@ -56,6 +56,16 @@ type Claims<'a> = BTreeMap<IpNet, (&'a Node, &'a Instance)>;
 
 /// Fails, touching nothing, if the stack's settings do not fit the VPC.
 pub fn plan(settings: &Settings, tables: &[RouteTable], fleet: &Fleet<'_>) -> Result<Plan, Message> {
+    plan_after(settings, tables, fleet, false)
+}
+
+/// The same, given whether the last plan held a mass removal.
+pub fn plan_after(
+    settings: &Settings,
+    tables: &[RouteTable],
+    fleet: &Fleet<'_>,
+    was_held: bool,
+) -> Result<Plan, Message> {
     let tables = cluster_tables(settings, tables)?;
     let mut plan = Plan { unlisted: unlisted(&tables, fleet), ..Plan::default() };
     let claims = claims(settings, &tables, fleet, &mut plan);
@@ -67,7 +77,7 @@ pub fn plan(settings: &Settings, tables: &[RouteTable], fleet: &Fleet<'_>) -> Re
         }
     }
     for table in tables {
-        let dead = prune(settings, table, fleet, &claims, &mut plan);
+        let dead = prune(settings, table, fleet, &claims, was_held, &mut plan);
         fill(settings, table, fleet, &claims, &dead, &mut plan);
     }
     Ok(plan)
@@ -139,7 +149,7 @@ fn claims<'a>(settings: &Settings, tables: &[&RouteTable], fleet: &Fleet<'a>, pl
             &node.metadata.uid,
         ))
     });
-    let (mut claims, mut passed_over) = (Claims::new(), Vec::new());
+    let (mut claims, mut passed_over, mut untagged) = (Claims::new(), Vec::new(), BTreeSet::new());
     for (node, instance) in ranked {
         for text in node.pod_cidrs() {
             let destination = text.trim().parse::<IpNet>().ok().map(|net| net.trunc());
@@ -153,6 +163,11 @@ fn claims<'a>(settings: &Settings, tables: &[&RouteTable], fleet: &Fleet<'a>, pl
                     quoted(text),
                     listed(&settings.pod_cidrs),
                 ),
+                (Some(destination), None) if is_still_routed(tables, &destination, node, fleet) => {
+                    plan.nodes.entry(node.metadata.uid.clone()).or_default().routes.push(destination);
+                    untagged.insert(&node.metadata.name);
+                    continue;
+                }
                 (_, None) => format!(
                     "no instance for this Node is in {} with the cluster's tag; check spec.providerID ({}) and the tags",
                     settings.vpc,
@@ -160,7 +175,8 @@ fn claims<'a>(settings: &Settings, tables: &[&RouteTable], fleet: &Fleet<'a>, pl
                 ),
                 (Some(destination), Some(instance)) => {
                     match claims.entry(destination).or_insert((node, instance)) {
-                        (winner, _) if winner.metadata.uid == node.metadata.uid => continue,
+                        // A Node that is registered again shares its route with its former self.
+                        (_, routed) if routed.id == instance.id => continue,
                         (winner, _) => format!(
                             "{destination} is routed to Node {}; delete one of the two",
                             winner.metadata.name
@@ -178,7 +194,28 @@ fn claims<'a>(settings: &Settings, tables: &[&RouteTable], fleet: &Fleet<'a>, pl
             listed(&settings.pod_cidrs),
         )));
     }
+    if !untagged.is_empty() {
+        let [key, _] = settings.cluster.tag_keys();
+        plan.warnings.push(Message::warning("", format!(
+            "the instances of {} lack the cluster's tag, so their routes are left as they are; tag them with {key}",
+            listed(untagged),
+        )));
+    }
     claims
+}
+
+/// Whether every table leads a range to a Node's instance, though that is not among the cluster's.
+/// It has then lost its tag, which is no reason to take the Node out of service.
+fn is_still_routed(tables: &[&RouteTable], range: &IpNet, node: &Node, fleet: &Fleet<'_>) -> bool {
+    let may_be_its_own = |id: &InstanceId| match node.machine() {
+        Machine::Id(own) => own == *id,
+        Machine::PrivateDnsName(_) => true,
+        Machine::NotEc2 => false,
+    };
+    tables.iter().all(|table| match table.routes.get(range) {
+        Some(Route::Instance(id)) => !fleet.instances.contains_key(id) && may_be_its_own(id),
+        _ => false,
+    })
 }
 
 /// Whether a Node works though elbow cannot route this range of it: someone else has, or it is the
@@ -213,6 +250,12 @@ fn leads_to<'a>(route: &Route, fleet: &Fleet<'a>) -> Option<&'a InstanceId> {
     }
 }
 
+/// Whether a route leads to a Node's instance that is stopped, and that has lost its tag.
+fn awaits_untagged(route: &Route, fleet: &Fleet<'_>) -> bool {
+    let Route::Blackhole(Some(id)) = route else { return false };
+    !fleet.instances.contains_key(id) && fleet.nodes.iter().any(|(_, own)| own.as_ref() == Some(id))
+}
+
 fn is_ours(route: &Route, fleet: &Fleet<'_>) -> bool {
     matches!(route, Route::Blackhole(_))
         || matches!(route, Route::Instance(id) if fleet.instances.contains_key(id))
@@ -224,6 +267,7 @@ fn prune(
     table: &RouteTable,
     fleet: &Fleet<'_>,
     claims: &Claims<'_>,
+    was_held: bool,
     plan: &mut Plan,
 ) -> Vec<IpNet> {
     let ours: Vec<_> = table
@@ -236,22 +280,24 @@ fn prune(
         let target = leads_to(route, fleet);
         match claims.get(destination) {
             Some((_, instance)) if instance.is_running() || target == Some(&instance.id) => {}
-            _ if target.is_none() => dead.push(*destination),
-            _ => strays.push(*destination),
+            _ => match target {
+                None if awaits_untagged(route, fleet) => {}
+                None => dead.push(*destination),
+                Some(target) if fleet.is_sure_of(target) => strays.push(*destination),
+                Some(_) => {}
+            },
         }
     }
-    match fleet.roster.removals {
-        Removals::Locked => {}
-        _ if fleet.holds(strays.len(), ours.len()) => {
-            plan.held = true;
-            plan.warnings.push(Message::warning("", format!(
+    if fleet.holds(strays.len(), ours.len(), was_held) {
+        plan.held = true;
+        plan.warnings.push(Message::warning("", format!(
                 "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow approve` to remove them",
                 strays.len(),
                 ours.len(),
                 table.id,
             )));
-        }
-        Removals::Braked | Removals::Approved => dead.append(&mut strays),
+    } else {
+        dead.append(&mut strays);
     }
     plan.deletions
         .extend(dead.iter().map(|&destination| Action::DeleteRoute { table: table.id.clone(), destination }));

@@ -9,7 +9,7 @@ use crate::balancer::{Aspect, Draft, Scheme};
 use crate::ids::SubnetId;
 use crate::message::{listed, quoted};
 use crate::tags::{CLUSTER_PREFIX, Cluster};
-use crate::vpc::{Route, Subnet, Vpc};
+use crate::vpc::{Route, RouteTable, Subnet, Vpc};
 
 /// AWS wants this many free addresses in a subnet before it puts a load balancer there.
 pub const ADDRESSES_NEEDED: u32 = 8;
@@ -80,9 +80,19 @@ fn resolve<'a>(draft: &mut Draft<'a>, references: &[Reference]) -> Vec<&'a Subne
 fn discover<'a>(draft: &mut Draft<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
     let (vpc, settings, scheme) = (draft.context.vpc, draft.context.settings, draft.desired.scheme);
     let role = role_tag(scheme);
+    let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
+    // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
+    // zone's connections, and nobody asked for that.
     let mut ranked: Vec<_> =
-        vpc.subnets.iter().filter(|subnet| is_eligible(subnet, vpc, &settings.cluster, scheme)).collect();
-    // An attached subnet stays while it is eligible: leaving it would cut its zone's connections.
+        vpc.subnets.iter().filter(|subnet| attached.contains(&&subnet.id) || eligible(subnet)).collect();
+    let unfit: Vec<_> = ranked.iter().filter(|subnet| !eligible(subnet)).map(|subnet| &subnet.id).collect();
+    if !unfit.is_empty() {
+        draft.warn(Aspect::Subnets, format!(
+            "the load balancer stays in {}, though a new one would not go there; check those subnets' tags and \
+             routes, or name subnets here to move it",
+            listed(unfit),
+        ));
+    }
     ranked.sort_by_key(|subnet| {
         (
             !attached.contains(&&subnet.id),
@@ -134,13 +144,28 @@ pub fn is_eligible(subnet: &Subnet, vpc: &Vpc, cluster: &Cluster, scheme: Scheme
     !claimed_by_another
         && subnet.cidr.is_some()
         && is_availability_zone(&subnet.zone)
-        && (scheme == Scheme::Internal || is_public(subnet, vpc))
+        && (scheme == Scheme::Internal || is_for_public_balancers(subnet, vpc))
 }
 
-fn is_public(subnet: &Subnet, vpc: &Vpc) -> bool {
+fn is_for_public_balancers(subnet: &Subnet, vpc: &Vpc) -> bool {
+    let has_role = |subnet: &Subnet| subnet.tags.contains_key(role_tag(Scheme::InternetFacing));
+    let is_inspected = |subnet: &Subnet| table_of(subnet, vpc).is_some_and(|table| table.inspected);
+    if has_role(subnet) {
+        return has_gateway(subnet, vpc) || is_inspected(subnet);
+    }
+    // Where there is a firewall, the subnets that see the gateway are its own. Traffic to a load
+    // balancer in one of those would go round it.
+    has_gateway(subnet, vpc) && !vpc.subnets.iter().any(|other| has_role(other) && is_inspected(other))
+}
+
+fn has_gateway(subnet: &Subnet, vpc: &Vpc) -> bool {
+    table_of(subnet, vpc)
+        .is_some_and(|table| table.routes.values().any(|route| *route == Route::InternetGateway))
+}
+
+fn table_of<'a>(subnet: &Subnet, vpc: &'a Vpc) -> Option<&'a RouteTable> {
     let explicit = vpc.route_tables.iter().find(|table| table.subnets.contains(&subnet.id));
-    let table = explicit.or_else(|| vpc.route_tables.iter().find(|table| table.main));
-    table.is_some_and(|table| table.routes.values().any(|route| *route == Route::InternetGateway))
+    explicit.or_else(|| vpc.route_tables.iter().find(|table| table.main))
 }
 
 /// An ordinary zone is its region and a letter. Local and Wavelength zones add a numbered place

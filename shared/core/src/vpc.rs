@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
+use crate::Millis;
 use crate::action::Action;
 use crate::ids::{GroupId, InstanceId, InterfaceId, SubnetId, TableId};
 use crate::rules::{Direction, Rules};
@@ -71,6 +72,8 @@ pub struct RouteTable {
     pub main: bool,
     pub subnets: Vec<SubnetId>,
     pub routes: BTreeMap<IpNet, Route>,
+    /// Its default route leads to a VPC endpoint, which is how a firewall is put in the way.
+    pub inspected: bool,
     pub tags: Tags,
 }
 
@@ -115,6 +118,8 @@ impl InstanceState {
 pub struct Instance {
     pub id: InstanceId,
     pub state: InstanceState,
+    /// When it was last started.
+    pub started_at: Millis,
     pub zone: String,
     pub private_dns_name: String,
     pub groups: Vec<GroupId>,

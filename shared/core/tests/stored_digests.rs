@@ -74,12 +74,39 @@ fn sources(balancer: &LoadBalancer) -> Vec<String> {
 
 #[test]
 fn what_adoption_holds_for_a_service() {
-    assert_eq!(sources(&network().desired(&settings()).unwrap().0), ["class 0df5e1c0b0cc46973699bf67d078918f", "scheme 0fd506b35989ba82fd6a91d8b55ffcc6", "subnets 7c7b5b0fe3a64ed901514e60a2fa9578", "groups 5344ae511e16f00c4648edad80c87394", "clients 1d8fc6ceb1f94c6326d6d5483d258fcb", "protocols 1110bef0afef287688a0589e46aa5975", "proxyProtocol 07f5981e240cba25375a4084d70d49af", "addressType 914746e3cefc3e0c1f5ed2f43f7df364", "alpn 315ee289e4080f26a86f738731a0572e", "attributes 3ad40d26125cbc36ad98e6d14b8513f1", "targetGroupAttributes 4279408f2ea881da942c73865bfb8e39", "successCodes 4d83a1f3e47b09a57f011d4bd69c80ea"]);
+    assert_eq!(
+        sources(&network().desired(&settings()).unwrap().0),
+        [
+            "class 0df5e1c0b0cc46973699bf67d078918f",
+            "scheme 0fd506b35989ba82fd6a91d8b55ffcc6",
+            "subnets 7c7b5b0fe3a64ed901514e60a2fa9578",
+            "groups 5344ae511e16f00c4648edad80c87394",
+            "clients 1d8fc6ceb1f94c6326d6d5483d258fcb",
+            "protocols 1110bef0afef287688a0589e46aa5975",
+            "proxyProtocol 07f5981e240cba25375a4084d70d49af",
+            "addressType 914746e3cefc3e0c1f5ed2f43f7df364",
+            "alpn 315ee289e4080f26a86f738731a0572e",
+            "attributes 3ad40d26125cbc36ad98e6d14b8513f1",
+            "targetGroupAttributes 4279408f2ea881da942c73865bfb8e39",
+            "successCodes 4d83a1f3e47b09a57f011d4bd69c80ea"
+        ]
+    );
 }
 
 #[test]
 fn what_adoption_holds_for_the_api_load_balancer() {
-    assert_eq!(sources(&manifest().desired(&settings()).unwrap().0), ["class 100d208a6a7a7b34faac8c90b7993f6b", "scheme ff2e96a9a68593ed57b7e7c38491c784", "subnets 4f53cda18c2baa0c0354bb5f9a3ecbe5", "groups 74234e98afe7498fb5daf1f36ac2d78a", "clients 74234e98afe7498fb5daf1f36ac2d78a", "protocols 12ae32cb1ec02d01eda3581b127c1fee", "addressType fcbcf165908dd18a9e49f7ff27810176"]);
+    assert_eq!(
+        sources(&manifest().desired(&settings()).unwrap().0),
+        [
+            "class 100d208a6a7a7b34faac8c90b7993f6b",
+            "scheme ff2e96a9a68593ed57b7e7c38491c784",
+            "subnets 4f53cda18c2baa0c0354bb5f9a3ecbe5",
+            "groups 74234e98afe7498fb5daf1f36ac2d78a",
+            "clients 74234e98afe7498fb5daf1f36ac2d78a",
+            "protocols 12ae32cb1ec02d01eda3581b127c1fee",
+            "addressType fcbcf165908dd18a9e49f7ff27810176"
+        ]
+    );
 }
 
 #[test]
@@ -93,7 +120,15 @@ fn fingerprints_and_rejected_specs() {
         manifest().wish(false, None, &settings),
     ];
     let digests = desired.map(|desired| desired.digest(&settings).as_str().to_owned());
-    assert_eq!(digests.to_vec(), ["a1ba287c8800c2a52ea86df01c6e8b3b", "7a4382a1e86fba52958376169e5ce82f", "874b09df9b948f3a8773173fbe3cb8d0", "e129fb9379da15fe1230910f0071858e"]);
+    assert_eq!(
+        digests.to_vec(),
+        [
+            "a1ba287c8800c2a52ea86df01c6e8b3b",
+            "7a4382a1e86fba52958376169e5ce82f",
+            "874b09df9b948f3a8773173fbe3cb8d0",
+            "e129fb9379da15fe1230910f0071858e"
+        ]
+    );
 }
 
 #[test]
@@ -102,5 +137,8 @@ fn the_nodes_that_targets_follow() {
     let nodes = Roster { nodes: vec![node], removals: Removals::Braked, ..Roster::default() };
     let digest = nodes.digest(&Selector::Nodes(Default::default()));
     let members = Digest::of(&["i-1"]);
-    assert_eq!(vec![digest.as_str(), members.as_str()], ["2a9b863bf8961e1e1e67f3a47577d556", "4b0ed9d48f93b3717fc68c62cbd2928a"]);
+    assert_eq!(
+        vec![digest.as_str(), members.as_str()],
+        ["2a9b863bf8961e1e1e67f3a47577d556", "4b0ed9d48f93b3717fc68c62cbd2928a"]
+    );
 }

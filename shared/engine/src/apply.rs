@@ -74,6 +74,7 @@ fn is_already_so(action: &Action, fault: &Fault) -> bool {
         // There is no such lifecycle action any more.
         Action::CompleteHook(_) => code == "ValidationError",
         Action::DeleteGroup(_)
+        | Action::Classic { change: classic::Change::Delete, .. }
         | Action::Revoke { .. }
         | Action::DeleteRoute { .. }
         | Action::Network(

@@ -1,17 +1,13 @@
 //! Makes calls: a bounded number at once, again when that can help, and never too late.
 
 use elbow_core::Millis;
-use elbow_core::event::{RECONCILE_RESULT, Topic};
+use elbow_core::event::{RECONCILE_RESULT, Topic, one_call};
 use elbow_core::report::{Outcome, Report};
 use futures::future::join_all;
 use serde::Serialize;
 
 use crate::world::{Fault, Page, Reply, Token, World};
 use crate::{Engine, Error, SECOND};
-
-/// PutEvents takes ten entries. Older documents give 256 KB as the limit for all of them.
-const EVENTS_PER_CALL: usize = 10;
-const EVENT_BYTES_PER_CALL: usize = 200_000;
 
 /// How hard a call is tried before the whole message is deferred instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,18 +102,13 @@ impl<W: World> Engine<'_, W> {
     }
 
     pub(crate) async fn publish(&self, topic: Topic, details: &[impl Serialize]) -> Result<(), Error> {
-        let (mut calls, mut bytes) = (Vec::<Vec<String>>::new(), 0);
-        for detail in details.iter().filter_map(|detail| serde_json::to_string(detail).ok()) {
-            bytes += detail.len();
-            match calls.last_mut() {
-                Some(call) if call.len() < EVENTS_PER_CALL && bytes <= EVENT_BYTES_PER_CALL => {
-                    call.push(detail)
-                }
-                _ => {
-                    bytes = detail.len();
-                    calls.push(vec![detail]);
-                }
-            }
+        let details: Vec<_> =
+            details.iter().filter_map(|detail| serde_json::to_string(detail).ok()).collect();
+        let (mut calls, mut rest) = (Vec::new(), details.as_slice());
+        while !rest.is_empty() {
+            let (call, later) = rest.split_at(one_call(rest.iter().map(String::as_str)));
+            calls.push(call);
+            rest = later;
         }
         let sent = calls
             .iter()
@@ -125,8 +116,9 @@ impl<W: World> Engine<'_, W> {
         join_all(sent).await.into_iter().collect()
     }
 
-    pub(crate) async fn report(&self, reports: Vec<Report>) -> Result<(), Error> {
-        for report in &reports {
+    pub(crate) async fn report(&self, mut reports: Vec<Report>) -> Result<(), Error> {
+        for report in &mut reports {
+            report.listing_wanted_at = self.listing_wanted_at.get();
             let (kind, name, outcome) = (report.kind, &report.name, report.outcome);
             let messages: Vec<_> = report.messages.iter().map(ToString::to_string).collect();
             tracing::info!(?kind, name, ?outcome, messages = messages.join("; "), "result");

@@ -1,70 +1,54 @@
 //! Spot and scale-in notices: facts that keep an instance out of every load balancer for a while.
 
+use std::collections::BTreeMap;
+
 use elbow_core::Millis;
 use elbow_core::action::Action;
+use elbow_core::drain::Notice;
 use elbow_core::event::{Hook, TERMINATE_HOOK};
 use elbow_core::ids::InstanceId;
 use elbow_core::settings::Mode;
-use elbow_core::targets::Members;
-use serde::{Deserialize, Serialize};
 
 use crate::apply::Run;
-use crate::store::Stored;
+use crate::store::{DRAINING, IfDamaged, Stored};
 use crate::world::World;
-use crate::{Engine, Error, MINUTE, SECOND};
-
-const DRAINING: &str = "draining";
-
-/// A Spot instance goes two minutes after its notice. One that is stopped may come back later.
-pub(crate) const SPOT_NOTICE: Millis = 15 * MINUTE;
-/// The longest that a lifecycle hook waits, and a little more.
-pub(crate) const HOOK_NOTICE: Millis = 130 * MINUTE;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Notice {
-    since: Millis,
-    until: Millis,
-    /// When the instance was known to be out of every Service's load balancer.
-    #[serde(default)]
-    deregistered_at: Option<Millis>,
-    /// Whether EC2 has shown it to be the cluster's.
-    #[serde(default)]
-    verified: bool,
-}
+use crate::{Engine, Error};
 
 impl<W: World> Engine<'_, W> {
     /// Notices name any instance in the account. One for a stranger costs an item, and no call.
-    pub(crate) async fn record_notice(&self, instance: &InstanceId, life: Millis) -> Result<(), Error> {
-        let now = self.now();
+    pub(crate) async fn record_notice(
+        &self,
+        instance: &InstanceId,
+        time: Millis,
+        life: Millis,
+    ) -> Result<(), Error> {
         let noticed = |stored: Option<Stored<Notice>>| {
-            let notice = match stored.map(|stored| stored.value).filter(|notice| notice.until > now) {
-                Some(notice) if notice.until >= notice.since + life => return None,
-                Some(notice) => Notice { until: now + life, ..notice },
-                None => Notice { since: now, until: now + life, deregistered_at: None, verified: false },
-            };
-            Some((notice, Some(now + life)))
+            let notice = Notice::given(time, life, stored.as_ref().map(|stored| &stored.value), self.now())?;
+            Some((notice.clone(), Some(notice.until)))
         };
-        self.update((DRAINING, instance.as_str()), noticed).await.map(drop)
+        if self.update((DRAINING, instance.as_str()), IfDamaged::Replace, noticed).await?.is_none() {
+            self.note(format!("the notice for {instance} has lapsed, or is already recorded"));
+        }
+        Ok(())
     }
 
-    /// An instance that starts after its notice is back: from a warm pool, or from a Spot stop.
     pub(crate) async fn withdraw_notice(&self, instance: &InstanceId, started: Millis) -> Result<(), Error> {
         let withdrawn = |stored: Option<Stored<Notice>>| {
             let Stored { value: notice, expires, .. } = stored?;
-            (notice.since < started && started < notice.until)
-                .then_some((Notice { until: started, ..notice }, expires))
+            Some((notice.withdrawn(started)?, expires))
         };
-        self.update((DRAINING, instance.as_str()), withdrawn).await.map(drop)
+        match self.update((DRAINING, instance.as_str()), IfDamaged::Skip, withdrawn).await {
+            // A notice that cannot be read drains nothing, so there is nothing to withdraw.
+            Err(Error::Unreadable { .. }) => Ok(()),
+            withdrawn => withdrawn.map(drop),
+        }
     }
 
-    pub(crate) async fn draining(&self) -> Result<Members, Error> {
-        let notices = self.load_all::<Notice>(DRAINING).await?;
-        Ok(notices
-            .iter()
-            .filter(|notice| notice.value.until > self.now())
-            .map(|notice| notice.key.as_str().into())
-            .collect())
+    /// When each notice that holds was given.
+    pub(crate) async fn notices(&self) -> Result<BTreeMap<InstanceId, Millis>, Error> {
+        let stored = self.load_all::<Notice>(DRAINING).await?.items;
+        let holding = stored.iter().filter(|stored| stored.value.holds(self.now()));
+        Ok(holding.map(|stored| (stored.key.as_str().into(), stored.value.since)).collect())
     }
 
     /// Lets Auto Scaling go on once connections have had their time, or at the deadline whatever
@@ -96,23 +80,16 @@ impl<W: World> Engine<'_, W> {
 
         let states = self.balancer_states().await?;
         let longest = states
+            .slots
             .values()
             .filter_map(|slot| slot.state.memory.targets.as_ref())
             .map(|targets| targets.drain_seconds)
             .max();
-        let deadline = notice.since + self.settings.drain_deadline_seconds * SECOND;
-        let drained = notice
-            .deregistered_at
-            .map(|time| time.saturating_add(longest.unwrap_or(0).saturating_mul(SECOND)));
-        let until = drained.map_or(deadline, |drained| drained.min(deadline));
-        if self.now() < until {
-            // A failure is tried again, but with no wait that could run past the deadline.
-            let (reason, until) = match deregistering {
-                Ok(()) => (format!("{} is draining", hook.instance), until),
-                Err(error) => (
-                    error.to_string(),
-                    until.min(self.now() + self.now().saturating_sub(notice.since) / 2 + SECOND),
-                ),
+        let deadline = self.settings.drain_deadline_seconds;
+        if let Some(until) = notice.hook_waits_until(longest.unwrap_or(0), deadline, self.now()) {
+            let reason = match deregistering {
+                Ok(()) => format!("{} is draining", hook.instance),
+                Err(error) => error.to_string(),
             };
             return Err(Error::NotYet { reason, until: Some(until) });
         }

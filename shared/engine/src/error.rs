@@ -18,9 +18,7 @@ pub enum Error {
     Busy(String),
     #[error("the invocation is out of time")]
     OutOfTime,
-    #[error(
-        "the table's item {item} cannot be read ({problem}), and is left as it is; deploy the release that wrote it"
-    )]
+    #[error("the table's item {item} cannot be read, and is left as it is: {problem}")]
     Unreadable { item: String, problem: String },
     /// A quota leaves no room.
     #[error("{0}")]

@@ -17,9 +17,10 @@ mod routes;
 mod snapshots;
 pub mod store;
 mod sweep;
+mod troubles;
 pub mod world;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 
 use elbow_core::Millis;
@@ -37,9 +38,7 @@ pub use self::operator::{BalancerStatus, Inventory, RoutesPreview, Status, Teard
 pub use self::routes::RoutesSummary;
 use self::world::World;
 
-pub(crate) const SECOND: Millis = 1000;
-pub(crate) const MINUTE: Millis = 60 * SECOND;
-pub(crate) const DAY: Millis = 24 * 60 * MINUTE;
+pub(crate) use elbow_core::{DAY, MINUTE, SECOND};
 
 /// No EC2 or ELB call starts this close to the deadline. It is longer than such a call may take,
 /// and leaves time to release leases and send results.
@@ -58,8 +57,10 @@ pub struct Engine<'a, W> {
     cloud_gate: Semaphore,
     table_gate: Semaphore,
     account: RefCell<Account>,
-    /// The state of each instance when EC2 was first asked.
-    sighting: OnceCell<BTreeMap<InstanceId, InstanceState>>,
+    /// The state of each instance when EC2 was first asked, and when it had last started.
+    sighting: OnceCell<BTreeMap<InstanceId, (InstanceState, Millis)>>,
+    /// When the table was seen to lack what only a listing can give it. Results pass that on.
+    listing_wanted_at: Cell<Option<Millis>>,
 }
 
 /// What an invocation did.
@@ -86,6 +87,7 @@ impl<'a, W: World> Engine<'a, W> {
             table_gate: Semaphore::new(CONCURRENCY),
             account: RefCell::default(),
             sighting: OnceCell::new(),
+            listing_wanted_at: Cell::new(None),
         }
     }
 

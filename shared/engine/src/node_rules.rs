@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::{Failures, Run};
 use crate::recent::Recent;
-use crate::store::{Lease, SHARED, Slot};
+use crate::store::{IfDamaged, Lease, SHARED, Slot};
 use crate::world::World;
 use crate::{Engine, Error, SECOND};
 
@@ -45,13 +45,13 @@ fn rules_of(action: &Action) -> Option<(&GroupId, &Rules)> {
 impl<W: World> Engine<'_, W> {
     /// Brings the node rules in line with the access that each load balancer has saved.
     pub(crate) async fn sync_node_rules(&self, cause: &'static str) -> Result<Troubles, Error> {
-        let mut lease: Lease<State> = self.acquire(SHARED, KEY, 10 * SECOND).await?;
+        let mut lease: Lease<State> = self.acquire(SHARED, KEY, 10 * SECOND, IfDamaged::Replace).await?;
         let troubles = self.write_node_rules(&mut lease, cause).await;
         self.release(lease).await.and(troubles)
     }
 
     pub(crate) async fn borrowed_groups(&self) -> Result<Borrowed, Error> {
-        let stored = self.load::<Slot<State>>(SHARED, KEY).await?;
+        let stored = self.load_cached::<Slot<State>>(SHARED, KEY).await?;
         Ok(stored.map(|stored| stored.value.state.borrowed).unwrap_or_default())
     }
 
@@ -69,8 +69,12 @@ impl<W: World> Engine<'_, W> {
                 None => group.ingress.remove(rule),
             };
         }
-        let owned: Vec<_> =
-            states.into_values().filter_map(|slot| slot.state.memory.access).map(Access::born).collect();
+        let owned: Vec<_> = states
+            .slots
+            .into_values()
+            .filter_map(|slot| slot.state.memory.access)
+            .map(Access::born)
+            .collect();
         let accesses: Vec<_> = owned.iter().collect();
         if lease.state.borrowed.is_behind(&groups, &accesses) {
             let (classic, instances) = try_join!(self.classic_balancers(), self.instances())?;
@@ -78,12 +82,22 @@ impl<W: World> Engine<'_, W> {
             self.save(lease).await?;
         }
         let State { recent, borrowed } = &mut lease.state;
-        borrowed.forget_unnamed(&accesses);
-        let plan_beside =
-            |all: &[_]| node_rules::plan(self.settings, &groups, &accesses, borrowed.spared(&accesses, all));
-        let mut plan = plan_beside(&[]);
-        if plan.groups.iter().flatten().any(|action| closes_to_shared_group(action, &groups)) {
-            plan = plan_beside(&self.classic_balancers().await?);
+        if states.unreadable.is_empty() {
+            borrowed.forget_unnamed(&accesses);
+        }
+        // Load balancers that have not declared what they need are read only if they could lose by it.
+        let mut plan = node_rules::plan(self.settings, &groups, &accesses, borrowed.spared(&accesses, &[]));
+        let planned = |test: &dyn Fn(&Action) -> bool| plan.groups.iter().flatten().any(test);
+        let (mut classic, mut stand_ins) = (Vec::new(), Vec::new());
+        if planned(&|action| closes_to_shared_group(action, &groups)) {
+            classic = self.classic_balancers().await?;
+        }
+        if planned(&|action| node_rules::may_close_to_undeclared(action, &groups, &accesses)) {
+            stand_ins = node_rules::undeclared(&groups, &accesses, &self.target_groups().await?);
+        }
+        if !classic.is_empty() || !stand_ins.is_empty() {
+            let everyone: Vec<_> = accesses.iter().copied().chain(&stand_ins).collect();
+            plan = node_rules::plan(self.settings, &groups, &everyone, borrowed.spared(&accesses, &classic));
         }
 
         let run = Run::new(KEY, cause);
@@ -103,14 +117,16 @@ impl<W: World> Engine<'_, W> {
             );
         }
         for (action, error) in failures.iter().flatten() {
-            recent.lose_track(self.now());
-            troubles
-                .extend(let_down(action, &accesses).map(|access| (access.balancer.clone(), error.clone())));
+            if !error.is_rejection() {
+                recent.lose_track(self.now());
+            }
+            let let_down = node_rules::let_down(action, error.is_rejection(), &accesses);
+            troubles.extend(let_down.iter().map(|access| (access.balancer.clone(), error.clone())));
         }
         Ok(troubles)
     }
 
-    /// Returns the calls that were made, and their parts that failed.
+    /// Returns the parts of the calls that went through, and those that failed.
     async fn edit_group(
         &self,
         run: &Run,
@@ -119,30 +135,55 @@ impl<W: World> Engine<'_, W> {
     ) -> (Vec<Action>, Failures) {
         let (mut made, mut failures) = (Vec::new(), Failures::new());
         for mut action in actions {
-            // A load balancer whose new path did not open keeps its old one. The others go ahead.
             if let Action::Revoke { rules, .. } = &mut action {
-                let stuck: Vec<_> =
-                    failures.iter().flat_map(|(failed, _)| let_down(failed, accesses)).collect();
-                rules.retain(|rule, description| {
-                    !stuck.iter().any(|access| access.depends_on(rule, description))
-                });
+                let stuck: Vec<_> = failures
+                    .iter()
+                    .flat_map(|(failed, _)| node_rules::let_down(failed, true, accesses))
+                    .collect();
+                *rules = node_rules::without_paths_of(&stuck, rules);
                 if rules.is_empty() {
                     continue;
                 }
             }
-            failures.extend(self.write_each(run, &action).await);
-            made.push(action);
+            for (failed, error) in self.write_rules(run, action, &mut made).await {
+                let shares = node_rules::one_call_each(&failed, accesses);
+                if shares.is_empty() || !error.is_rejection() {
+                    failures.push((failed, error));
+                    continue;
+                }
+                for share in shares {
+                    failures.extend(self.write_rules(run, share, &mut made).await);
+                }
+            }
         }
         (made, failures)
     }
-}
 
-fn let_down<'a>(failed: &'a Action, accesses: &'a [&'a Access]) -> impl Iterator<Item = &'a Access> {
-    let rules = move || rules_of(failed).into_iter().flat_map(|(_, rules)| rules);
-    accesses
-        .iter()
-        .copied()
-        .filter(move |access| rules().any(|(rule, description)| access.depends_on(rule, description)))
+    /// Makes a call, adds the part that went through to `made`, and returns the rest.
+    async fn write_rules(&self, run: &Run, mut action: Action, made: &mut Vec<Action>) -> Failures {
+        // A rule that two load balancers share is there after the first one's call.
+        if let Action::Authorize { rules, .. } = &mut action {
+            for (_, earlier) in
+                made.iter().filter(|made| matches!(made, Action::Authorize { .. })).filter_map(rules_of)
+            {
+                rules.retain(|rule, _| !earlier.contains_key(rule));
+            }
+            if rules.is_empty() {
+                return Failures::new();
+            }
+        }
+        let failures = self.write_each(run, &action).await;
+        if let Action::Authorize { rules, .. }
+        | Action::Revoke { rules, .. }
+        | Action::Relabel { rules, .. } = &mut action
+        {
+            for (_, failed) in failures.iter().filter_map(|(failed, _)| rules_of(failed)) {
+                rules.retain(|rule, _| !failed.contains_key(rule));
+            }
+        }
+        made.push(action);
+        failures
+    }
 }
 
 /// Whether an action shuts out a group that users named. A load balancer that elbow does not know

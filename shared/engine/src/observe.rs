@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::balancer::{Observed, Owner};
-use elbow_core::ids::Arn;
+use elbow_core::ids::{Arn, InstanceId};
 use elbow_core::network::Protocol;
 use elbow_core::tags::Tags;
 use elbow_core::targets::Members;
-use elbow_core::vpc::{Groups, Instances, RouteTable, Vpc};
+use elbow_core::vpc::{Groups, Instance, Instances, RouteTable, Vpc};
 use elbow_core::{classic, network};
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
@@ -16,6 +16,8 @@ use crate::world::{Reply, World};
 use crate::{Engine, Error};
 
 const TAGS_PER_CALL: usize = 20;
+/// The most values that an EC2 filter takes.
+const IDS_PER_CALL: usize = 200;
 
 /// What to look for on behalf of one owner.
 #[derive(Debug)]
@@ -34,9 +36,28 @@ impl<W: World> Engine<'_, W> {
         let all = self.read_all("the instances", async |token| self.world.instances(token).await).await?;
         let ours = all.into_iter().filter(|instance| self.settings.cluster.is_on(&instance.tags));
         let instances: Instances = ours.map(|instance| (instance.id.clone(), instance)).collect();
-        let states = || instances.values().map(|instance| (instance.id.clone(), instance.state)).collect();
-        self.sighting.get_or_init(states);
+        let seen = |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
+        self.sighting.get_or_init(|| instances.values().map(seen).collect());
         Ok(instances)
+    }
+
+    /// The `registered` instances that still run, though they are not among the cluster's.
+    pub(crate) async fn untagged(
+        &self,
+        registered: impl Iterator<Item = &InstanceId>,
+        ours: &Instances,
+    ) -> Result<Instances, Error> {
+        let unlisted: BTreeSet<_> = registered.filter(|&id| !ours.contains_key(id)).collect();
+        let unlisted: Vec<_> = unlisted.into_iter().cloned().collect();
+        let reads = unlisted.chunks(IDS_PER_CALL).map(async |ids| {
+            self.read_all("some instances", async |token| self.world.instances_by_id(ids, token).await).await
+        });
+        let running = try_join_all(reads).await?.into_iter().flatten().filter(Instance::is_running);
+        Ok(running.map(|instance| (instance.id.clone(), instance)).collect())
+    }
+
+    pub(crate) async fn target_groups(&self) -> Result<Vec<network::TargetGroup>, Error> {
+        self.read_all("the target groups", async |token| self.world.target_groups(token).await).await
     }
 
     pub(crate) async fn groups(&self) -> Result<Groups, Error> {
@@ -80,7 +101,7 @@ impl<W: World> Engine<'_, W> {
                 .world
                 .network_balancers(token)
                 .await),
-            self.read_all("the target groups", async |token| self.world.target_groups(token).await),
+            self.target_groups(),
         )?;
         Ok(Observed { classic, network, target_groups })
     }

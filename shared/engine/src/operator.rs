@@ -10,7 +10,7 @@ use elbow_core::event::{Fact, Version};
 use elbow_core::message::Message;
 use elbow_core::node::Node;
 use elbow_core::orphans::Orphan;
-use elbow_core::report::Report;
+use elbow_core::report::{Outcome, Report};
 use elbow_core::service::Service;
 use elbow_core::targets::{Members, Removals, Roster};
 use elbow_core::vpc::{Instances, Vpc};
@@ -18,7 +18,7 @@ use futures::try_join;
 use serde::Serialize;
 
 use crate::apply::Run;
-use crate::balancers::{Ask, Cleanup, Preview, State, Subject};
+use crate::balancers::{Ask, Cleanup, Key, Preview, State, Subject};
 use crate::store::{API, BALANCERS, Slot};
 use crate::world::World;
 use crate::{Engine, Error, RoutesSummary};
@@ -42,7 +42,7 @@ pub struct Status {
     pub held: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BalancerStatus {
     pub name: String,
@@ -101,8 +101,8 @@ impl<W: World> Engine<'_, W> {
             self.roster()
         )?;
         let members =
-            self.member_sets(states.values().filter_map(|slot| slot.state.members.as_ref())).await?;
-        let mut held: Vec<_> = cluster.hold.into_iter().map(|hold| hold.reason).collect();
+            self.member_sets(states.slots.values().filter_map(|slot| slot.state.members.as_ref())).await?;
+        let mut held: Vec<_> = cluster.hold.iter().map(|hold| hold.reason.clone()).collect();
         held.extend(
             routes
                 .iter()
@@ -133,6 +133,24 @@ impl<W: World> Engine<'_, W> {
                 failing_since: state.failing_since,
                 in_progress: slot.is_some_and(|slot| slot.is_leased(self.now())),
             });
+        }
+        for trouble in self.troubles(&cluster).await? {
+            let key = Key::parse(&trouble.key);
+            let last = key.as_ref().and_then(|key| states.get(key)?.state.last_report());
+            if balancers.iter().all(|balancer| balancer.key != trouble.key) {
+                let name = last.as_ref().map_or(&trouble.key, |report| &report.name).clone();
+                balancers.push(BalancerStatus {
+                    name,
+                    key: trouble.key.clone(),
+                    ..BalancerStatus::default()
+                });
+            }
+            for row in balancers.iter_mut().filter(|balancer| balancer.key == trouble.key) {
+                let blank = || trouble.report(&row.name, self.now());
+                let result = Report { outcome: Outcome::Failed, ..last.clone().unwrap_or_else(blank) };
+                let messages = [result.messages.clone(), vec![trouble.message.clone()]].concat();
+                (row.result, row.current) = (Some(result.with_messages(messages)), true);
+            }
         }
         let (relay_heard_at, snapshot_complete) = (cluster.heard_at, cluster.horizon.is_some());
         Ok(Status {
@@ -221,9 +239,13 @@ impl<W: World> Engine<'_, W> {
         let routes =
             self.preview_routes(&Roster { removals: Removals::Approved, ..Roster::default() }).await?;
         let run = Run::new("teardown", TEARDOWN);
-        results.push(self.run_chain(&run, &routes.actions).await);
-        let orphans: Vec<_> = self.orphans().await?.into_iter().map(|orphan| orphan.removal).collect();
-        results.push(self.run_chain(&run, &orphans).await);
+        // One that will not go keeps no other from going.
+        for removal in routes.actions {
+            results.push(self.run_chain(&run, &[removal]).await);
+        }
+        for orphan in self.orphans().await? {
+            results.push(self.run_chain(&run, &[orphan.removal]).await);
+        }
         results.into_iter().collect()
     }
 }

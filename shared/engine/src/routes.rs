@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::Run;
 use crate::recent::Recent;
-use crate::store::{Lease, SHARED, Slot};
+use crate::store::{Census, IfDamaged, Lease, SHARED, Slot};
 use crate::world::World;
 use crate::{Engine, Error, SECOND};
 
@@ -69,13 +69,16 @@ type Results = BTreeMap<Uid, (NodePlan, Option<Error>)>;
 
 impl<W: World> Engine<'_, W> {
     pub(crate) async fn routes_summary(&self) -> Result<Option<RoutesSummary>, Error> {
-        Ok(self.load::<Slot<State>>(SHARED, KEY).await?.map(|stored| stored.value.state.summary))
+        Ok(self.load_cached::<Slot<State>>(SHARED, KEY).await?.map(|stored| stored.value.state.summary))
     }
 
     /// Answers for Nodes that have not changed since `time`, if every route was found right after it.
     pub(crate) async fn confirm_routes(&self, nodes: &[&Fact<Node>], time: Millis) -> Result<bool, Error> {
-        let slot =
-            self.load::<Slot<State>>(SHARED, KEY).await?.map(|stored| stored.value).unwrap_or_default();
+        let slot = self
+            .load_cached::<Slot<State>>(SHARED, KEY)
+            .await?
+            .map(|stored| stored.value)
+            .unwrap_or_default();
         let summary = &slot.state.summary;
         let holds = self.settings.pod_cidrs.is_empty()
             || (slot.state.fingerprint.is_some() && summary.checked_at > time);
@@ -87,7 +90,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     pub(crate) async fn reconcile_routes(&self, ask: &Ask) -> Result<(), Error> {
-        let mut lease: Lease<State> = self.acquire(SHARED, KEY, 5 * SECOND).await?;
+        let mut lease: Lease<State> = self.acquire(SHARED, KEY, 5 * SECOND, IfDamaged::Replace).await?;
         let pass = self.routes_pass(&mut lease, ask).await;
         let summary = &mut lease.state.summary;
         let failing = summary.unrouted > 0 || !matches!(pass, Ok((_, Ok(()))));
@@ -103,9 +106,8 @@ impl<W: World> Engine<'_, W> {
         lease: &mut Lease<State>,
         ask: &Ask,
     ) -> Result<(Vec<Report>, Result<(), Error>), Error> {
-        let census = self.census().await?;
         // A draining instance keeps its route, so notices play no part here.
-        let (facts, roster) = (census.facts.clone(), census.into_roster(Members::new()));
+        let Census { facts, roster } = self.census().await?;
         let claims: Vec<_> =
             roster.nodes.iter().map(|node| (&node.metadata.uid, node.machine(), node.pod_cidrs())).collect();
         let fingerprint = Digest::of(&(claims, roster.removals, self.settings));
@@ -122,7 +124,7 @@ impl<W: World> Engine<'_, W> {
 
         self.catch_up(&mut state.recent).await;
         let checked_at = self.now();
-        let mut plan = match self.plan_routes(&roster, state.recent.writes()).await? {
+        let mut plan = match self.plan_routes(&roster, state.recent.writes(), state.summary.held).await? {
             Ok(plan) => plan,
             Err(problem) => {
                 let reports = asked.map(|fact| Report {
@@ -194,7 +196,8 @@ impl<W: World> Engine<'_, W> {
                 reports.push(report);
             }
         }
-        state.fingerprint = (summary.unrouted == 0 && progress.is_ok()).then_some(fingerprint);
+        let is_final = summary.unrouted == 0 && progress.is_ok() && roster.deleted_if_partial.is_none();
+        state.fingerprint = is_final.then_some(fingerprint);
         state.summary = summary;
         Ok((reports, progress))
     }
@@ -218,23 +221,22 @@ impl<W: World> Engine<'_, W> {
         &self,
         roster: &Roster,
         recent: impl Iterator<Item = &Write>,
+        was_held: bool,
     ) -> Result<Result<Plan, Message>, Error> {
         let (instances, mut tables) = try_join!(self.instances(), self.route_tables())?;
         for Write(id, destination, instance) in recent {
             let Some(table) = tables.iter_mut().find(|table| table.id == *id) else { continue };
             match instance {
-                Some(instance) if instances.contains_key(instance) => {
-                    table.routes.insert(*destination, Route::Instance(instance.clone()))
-                }
-                Some(_) => table.routes.insert(*destination, Route::Blackhole(None)),
+                Some(instance) => table.routes.insert(*destination, Route::Instance(instance.clone())),
                 None => table.routes.remove(destination),
             };
         }
-        Ok(routes::plan(self.settings, &tables, &Fleet::new(roster, &instances)))
+        Ok(routes::plan_after(self.settings, &tables, &Fleet::new(roster, &instances), was_held))
     }
 
     pub(crate) async fn preview_route_plan(&self, roster: &Roster) -> Result<Result<Plan, Message>, Error> {
-        self.plan_routes(roster, [].iter()).await
+        let was_held = self.routes_summary().await?.is_some_and(|summary| summary.held);
+        self.plan_routes(roster, [].iter(), was_held).await
     }
 
     /// One Node's failure holds up no other.

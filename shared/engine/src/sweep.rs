@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use elbow_core::Millis;
 use elbow_core::api_server::Manifest;
-use elbow_core::balancer::Observed;
+use elbow_core::balancer::{Observed, Owner};
 use elbow_core::event::{Fact, Function, Nudge, RECONCILE_REQUESTED};
 use elbow_core::ids::Uid;
 use elbow_core::orphans::{self, Orphan};
@@ -13,7 +13,7 @@ use elbow_core::service::Service;
 use futures::try_join;
 
 use crate::balancers::{Cleanup, Key, States};
-use crate::store::{API, BALANCERS, SERVICES, Slot, Stored};
+use crate::store::{BALANCERS, IfDamaged, SERVICES, Slot, Stored};
 use crate::world::World;
 use crate::{DAY, Engine, Error, MINUTE, SECOND};
 
@@ -35,7 +35,7 @@ impl<W: World> Engine<'_, W> {
     pub(crate) async fn sweep(&self) -> Result<(), Error> {
         let (services, api, states) = try_join!(
             self.load_all::<Fact<Service>>(SERVICES),
-            self.fact::<Manifest>(API),
+            self.facts::<Manifest>(),
             self.balancer_states()
         )?;
         let finished =
@@ -43,13 +43,13 @@ impl<W: World> Engine<'_, W> {
         // A Service that has come back is no longer finished, even if its event was lost.
         let is_over =
             |fact: &Fact<Service>| fact.deleted && finished(&Key::Service(fact.object.metadata.uid.clone()));
-        let (over, open): (Vec<_>, Vec<_>) = services.iter().partition(|stored| is_over(&stored.value));
+        let (over, open): (Vec<_>, Vec<_>) = services.items.iter().partition(|stored| is_over(&stored.value));
         let since = Some(self.now());
         let mut nudges =
             service_nudges(open.iter().map(|stored| stored.value.object.metadata.uid.clone()), since);
         let others = [
             (Function::RouteNeeded, !self.settings.pod_cidrs.is_empty()),
-            (Function::ApiLoadBalancer, api.is_some_and(|fact| !fact.deleted || !finished(&Key::Api))),
+            (Function::ApiLoadBalancer, api.iter().any(|fact| !fact.deleted || !finished(&Key::Api))),
         ];
         nudges.extend(others.into_iter().filter(|&(_, due)| due).map(|(function, _)| Nudge {
             function,
@@ -59,10 +59,16 @@ impl<W: World> Engine<'_, W> {
         self.publish(RECONCILE_REQUESTED, &nudges).await?;
         self.note(format!("asked for a look at {} Services", open.len()));
 
+        // From here on a failure must not bring the message back, or every Service would be read
+        // again. The next sweep makes up for it.
+        let mut chores = vec![self.take_stock(&states).await];
         for tombstone in over.into_iter().filter(|stored| stored.expires.is_none()) {
-            self.expire(tombstone).await?;
+            chores.push(self.expire(tombstone).await);
         }
-        self.take_stock(&states).await
+        for error in chores.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "left to the next sweep");
+        }
+        Ok(())
     }
 
     async fn expire(&self, tombstone: &Stored<Fact<Service>>) -> Result<(), Error> {
@@ -73,7 +79,7 @@ impl<W: World> Engine<'_, W> {
             (slot.leased_until.is_none() && slot.state.cleanup == Some(Cleanup::Verified))
                 .then_some((slot, expires))
         };
-        self.update((BALANCERS, &key), idle).await?;
+        self.update((BALANCERS, &key), IfDamaged::Skip, idle).await?;
         self.swap_item((SERVICES, &tombstone.key), Some(&tombstone.revision), &tombstone.value, expires)
             .await
             .map(drop)
@@ -84,16 +90,25 @@ impl<W: World> Engine<'_, W> {
         let (cluster, routes) = try_join!(swept, self.routes_summary())?;
         let routes = routes.unwrap_or_default();
         let failing = states
+            .slots
             .iter()
             .map(|(key, slot)| (key.to_string(), slot.state.failing_since))
             .chain([("routes".into(), routes.failing_since), ("snapshot".into(), cluster.incomplete_since)]);
-        let stuck: Vec<_> = failing
+        let mut stuck: BTreeSet<_> = failing
             .filter(|(_, since)| since.is_some_and(|since| self.now() > since + STUCK_AFTER))
+            .map(|(key, _)| key)
             .collect();
-        for (key, _) in &stuck {
+        let asked_at = self.now();
+        for trouble in self.troubles(&cluster).await? {
+            if trouble.wants_listing {
+                self.listing_wanted_at.set(Some(asked_at));
+            }
+            stuck.insert(trouble.key);
+        }
+        for key in &stuck {
             tracing::warn!(key, "stuck; `elbow status` has the reason");
         }
-        let held = states.values().filter(|slot| slot.state.held).count()
+        let held = states.slots.values().filter(|slot| slot.state.held).count()
             + usize::from(routes.held)
             + usize::from(cluster.hold.is_some());
         self.count("StuckKeys", stuck.len() as u64);
@@ -116,17 +131,23 @@ impl<W: World> Engine<'_, W> {
     pub async fn orphans(&self) -> Result<Vec<Orphan>, Error> {
         // AWS first: whatever it shows was recorded before it was made.
         let (listing, groups) = try_join!(self.listing(), self.groups())?;
-        let (facts, states) = try_join!(self.facts::<Service>(), self.balancer_states())?;
+        let (facts, states, cluster) =
+            try_join!(self.load_all::<Fact<Service>>(SERVICES), self.balancer_states(), self.cluster())?;
         let is_done = |uid: &Uid| {
             states
                 .get(&Key::Service(uid.clone()))
                 .is_some_and(|slot| slot.state.cleanup == Some(Cleanup::Verified))
         };
-        let recorded =
-            facts.iter().map(|fact| &fact.object).filter(|service| !is_done(&service.metadata.uid));
-        let mut known: BTreeSet<_> =
-            recorded.map(|service| service.owner().balancer_name(&self.settings.cluster)).collect();
+        let recorded = facts.items.iter().map(|stored| stored.key.as_str());
+        let unreadable = facts.unreadable.iter().map(|item| item.key.as_str());
+        let uids = recorded.chain(unreadable).map(Uid::from).chain(cluster.absent.services);
+        let name = |uid| {
+            let owner = Owner::Service { namespace: String::new(), name: String::new(), uid };
+            owner.balancer_name(&self.settings.cluster)
+        };
+        let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).map(name).collect();
         for state in states
+            .slots
             .into_values()
             .map(|slot| slot.state)
             .filter(|state| state.cleanup != Some(Cleanup::Verified))

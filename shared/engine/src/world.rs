@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::action::Action;
 use elbow_core::event::Topic;
-use elbow_core::ids::Arn;
+use elbow_core::ids::{Arn, InstanceId};
 use elbow_core::tags::Tags;
 use elbow_core::targets::Members;
 use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
@@ -61,6 +61,11 @@ pub struct Created {
 pub trait Cloud {
     /// Those in the VPC that have one of the cluster's tag keys.
     async fn instances(&self, token: Token) -> Page<Instance>;
+    /// Those of at most 200 that are in the VPC, whatever their tags. Without this, an instance that
+    /// has lost the cluster's tag is taken to have ended.
+    async fn instances_by_id(&self, _ids: &[InstanceId], _token: Token) -> Page<Instance> {
+        Ok((Vec::new(), None))
+    }
     /// Those in the VPC, like the next two.
     async fn subnets(&self, token: Token) -> Page<Subnet>;
     async fn route_tables(&self, token: Token) -> Page<RouteTable>;

@@ -36,6 +36,13 @@ impl Sim {
         members.iter().map(Into::into).collect()
     }
 
+    /// Whether some result has asked the relay for a listing since the last one.
+    pub fn wants_listing(&self) -> bool {
+        let state = self.state();
+        let listed = state.results.get(&(Kind::Snapshot, String::new())).map(|result| result.time);
+        state.listing_wanted_at > listed
+    }
+
     /// The ingress rules that were added to one of the landscape's groups.
     pub fn added_rules(&self, group: &str) -> Vec<String> {
         let state = self.state();

@@ -6,7 +6,7 @@ use std::fmt;
 use elbow_core::Millis;
 use elbow_core::event::Topic;
 use elbow_core::report::{Kind, Report};
-use elbow_core::settings::Settings;
+use elbow_core::settings::{Mode, Settings};
 use elbow_engine::world::Item;
 use serde_json::Value;
 
@@ -80,6 +80,13 @@ impl Sim {
         self.lambda.concurrency = invocations;
     }
 
+    /// Deploys the stack again in another mode.
+    pub fn set_mode(&mut self, mode: Mode) -> &mut Self {
+        self.trace(format_args!("the mode is {mode:?}"));
+        self.lambda.settings = Settings { mode, ..Settings::clone(&self.lambda.settings) }.into();
+        self
+    }
+
     pub fn sabotage(&self, sabotage: Option<Sabotage>) {
         self.state().table.sabotage = sabotage;
     }
@@ -108,6 +115,41 @@ impl Sim {
     pub fn replace_items(&mut self, items: impl IntoIterator<Item = Item>) -> &mut Self {
         let keyed = items.into_iter().map(|item| ((item.partition.clone(), item.key.clone()), item.into()));
         self.state().table.items = keyed.collect();
+        self
+    }
+
+    pub fn item(&self, partition: &str, key: &str) -> Option<Item> {
+        self.state().table.items.get(&(partition.into(), key.into())).map(|item| Item::clone(item))
+    }
+
+    /// Writes an item behind elbow's back.
+    pub fn put_item(&mut self, item: Item) -> &mut Self {
+        self.state().table.items.insert((item.partition.clone(), item.key.clone()), item.into());
+        self
+    }
+
+    /// Cuts an item's body short, if there is such an item.
+    pub fn damage(&mut self, partition: &str, key: &str) -> &mut Self {
+        self.trace(format_args!("damage {partition}/{key}"));
+        match self.item(partition, key) {
+            Some(item) => self.put_item(Item { body: "{\"".into(), ..item }),
+            None => self,
+        }
+    }
+
+    /// Delivers again every earlier message that has this text in it.
+    pub fn resend_all(&mut self, text: &str) -> &mut Self {
+        let sent = self.state().sent.clone();
+        for (function, body) in sent.iter().filter(|(_, body)| body.contains(text)) {
+            self.state().resend(*function, body);
+        }
+        self
+    }
+
+    /// Runs `tell`, but the events that it sends are lost on their way.
+    pub fn unheard(&mut self, tell: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        let dropped = std::mem::replace(&mut self.weather().dropped, 1.0);
+        tell(self).weather().dropped = dropped;
         self
     }
 

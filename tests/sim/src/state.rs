@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::rc::Rc;
 use std::task::Waker;
 
 use elbow_core::Millis;
@@ -14,7 +15,7 @@ use crate::aws::{Account, Buckets};
 use crate::judge::{Judge, version_of};
 use crate::queues::{Message, Queues};
 use crate::table::Table;
-use crate::{SECOND, Weather};
+use crate::{SECOND, Sabotage, Weather};
 
 /// 2026-01-01.
 const START: Millis = 1_767_225_600_000;
@@ -82,8 +83,11 @@ pub(crate) struct State {
     pub buckets: Buckets,
     pub table: Table,
     pub queues: Queues,
+    /// Every message so far, lost ones included. Any could be among the dead letters.
+    pub sent: Vec<(Function, Rc<str>)>,
     /// The newest for each object, by UID.
     pub results: BTreeMap<(Kind, String), Report>,
+    pub listing_wanted_at: Option<Millis>,
     pub judge: Judge,
     pub usage: Usage,
     pub trace: Vec<String>,
@@ -102,7 +106,9 @@ impl State {
             buckets: Buckets::default(),
             table: Table::default(),
             queues: Queues::default(),
+            sent: Vec::new(),
             results: BTreeMap::new(),
+            listing_wanted_at: None,
             usage: Usage::default(),
             trace: Vec::new(),
         }
@@ -153,6 +159,21 @@ impl State {
         self.judge.broken.get_or_insert(text);
     }
 
+    /// Now, as an event states it.
+    pub fn timestamp(&self) -> jiff::Timestamp {
+        jiff::Timestamp::from_second((self.now / SECOND).try_into().unwrap()).unwrap()
+    }
+
+    /// Delivers an earlier message again, as `elbow redrive` does.
+    pub fn resend(&mut self, function: Function, body: &str) {
+        let mut event: serde_json::Value = serde_json::from_str(body).unwrap();
+        self.trace(format_args!("redrive {} of {} to {function}", event["detail-type"], event["time"]));
+        if self.table.sabotage == Some(Sabotage::EventTime) && event["source"] != "elbow.admin" {
+            event["time"] = self.timestamp().to_string().into();
+        }
+        self.queues.send(function, Message { body: event.to_string().into(), receives: 0 }, self.now);
+    }
+
     /// EventBridge, with the template's rules.
     pub fn publish(&mut self, topic: Topic, detail: &str) {
         self.usage.events += usize::from(!topic.0.starts_with("aws."));
@@ -165,6 +186,7 @@ impl State {
             }
             self.judge.hear(&report);
             self.usage.results += 1;
+            self.listing_wanted_at = self.listing_wanted_at.max(report.listing_wanted_at);
             // A result that stalls on its way can arrive after a newer one, and the relay drops it.
             let key = (report.kind, report.uid.to_string());
             let order = |report: &Report| (version_of(report), report.time);
@@ -173,12 +195,12 @@ impl State {
             }
             return;
         }
-        let time = jiff::Timestamp::from_second((self.now / SECOND).try_into().unwrap()).unwrap();
-        let (source, kind) = topic;
+        let (time, (source, kind)) = (self.timestamp(), topic);
         let body =
             format!(r#"{{"source":"{source}","detail-type":"{kind}","time":"{time}","detail":{detail}}}"#);
         let message = Message { body: body.as_str().into(), receives: 0 };
         for &function in Event::parse(&body, self.now).unwrap().functions() {
+            self.sent.push((function, message.body.clone()));
             // Nothing sends a person's event again, and EventBridge loses none that it accepted.
             let copies = match self.rng.f64() {
                 chance if chance < self.weather.dropped && source != "elbow.admin" => 0,

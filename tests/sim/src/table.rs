@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use elbow_engine::world::{Item, Reply, Token};
+use elbow_engine::world::{Item, Page, Reply, Token};
 use serde_json::Value;
 
 use crate::Usage;
@@ -12,7 +12,7 @@ use crate::aws::fault;
 const PAGE_BYTES: usize = 1 << 20;
 const ITEM_BYTES: usize = 400 << 10;
 
-/// Takes one of the loop's safeguards away, by making the table lie to it.
+/// Takes one of the loop's safeguards away, by making the table or AWS lie to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     /// No lease is stored, and anyone may write a key's state.
@@ -21,6 +21,16 @@ pub enum Sabotage {
     VersionCheck,
     /// A stored fingerprint can be replaced, but not cleared.
     FingerprintClearing,
+    /// Every object looks as if it had always been known, so newcomers dilute the brake.
+    FirstSighting,
+    /// A redriven event looks as if it had just been sent.
+    EventTime,
+    /// A load balancer that is being deleted still asks for its node rules.
+    Dormancy,
+    /// One damaged item fails the reading of its whole partition.
+    ItemIsolation,
+    /// An instance that has lost its tag cannot be found.
+    UntaggedLookup,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -35,7 +45,7 @@ fn size(item: &Item) -> usize {
 }
 
 fn tampered(item: &Item, change: impl FnOnce(&mut Value)) -> Item {
-    let mut body = serde_json::from_str(&item.body).unwrap();
+    let Ok(mut body) = serde_json::from_str(&item.body) else { return item.clone() };
     change(&mut body);
     Item { body: body.to_string(), ..item.clone() }
 }
@@ -51,7 +61,7 @@ impl Table {
         item.map(|item| Item::clone(item))
     }
 
-    pub fn query(&self, partition: &str, after: Token, most: usize, usage: &mut Usage) -> (Vec<Item>, Token) {
+    pub fn query(&self, partition: &str, after: Token, most: usize, usage: &mut Usage) -> Page<Item> {
         let after = after.unwrap_or_default();
         let all = self.items.range((partition.to_owned(), after.clone())..).map(|(_, item)| item);
         let (mut page, mut bytes, mut next) = (Vec::new(), 0, None);
@@ -64,7 +74,11 @@ impl Table {
             }
         }
         usage.read_units += bytes.div_ceil(4096).max(1);
-        (page, next)
+        let is_damaged = |item: &Item| serde_json::from_str::<Value>(&item.body).is_err();
+        if self.sabotage == Some(Sabotage::ItemIsolation) && page.iter().any(is_damaged) {
+            return Err(fault("ValidationException"));
+        }
+        Ok((page, next))
     }
 
     pub fn put(&mut self, item: &Item, expected: Option<&str>, usage: &mut Usage) -> Reply<bool> {
@@ -82,13 +96,20 @@ impl Table {
                 (tampered(item, |body| body["leasedUntil"] = Value::Null), true)
             }
             (Some(Sabotage::FingerprintClearing), Some(old)) if item.partition == "balancer" => {
-                let old: Value = serde_json::from_str(&old.body).unwrap();
+                let old: Value = serde_json::from_str(&old.body).unwrap_or_default();
                 let keep = |body: &mut Value| {
                     if body["state"]["fingerprint"].is_null() {
                         body["state"]["fingerprint"] = old["state"]["fingerprint"].clone();
                     }
                 };
                 (tampered(item, keep), allowed)
+            }
+            (Some(Sabotage::FirstSighting), _) if ["service", "node"].contains(&item.partition.as_str()) => {
+                (tampered(item, |body| body["knownSince"] = 0.into()), allowed)
+            }
+            (Some(Sabotage::Dormancy), _) => {
+                let body = item.body.replace(r#""dormant":true"#, r#""moving":true"#);
+                (tampered(&Item { body, ..item.clone() }, |_| {}), allowed)
             }
             _ => (item.clone(), allowed),
         };

@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use elbow_core::action::{Action, Resource};
 use elbow_core::event::{Function, Topic};
-use elbow_core::ids::Arn;
+use elbow_core::ids::{Arn, InstanceId};
 use elbow_core::network::{FoundListener, TargetGroup};
 use elbow_core::tags::Tags;
 use elbow_core::targets::Members;
@@ -18,7 +18,7 @@ use elbow_engine::world::{Bus, Clock, Cloud, Created, Fault, Item, Page, Reply, 
 
 use crate::aws::{Account, Shelf, cluster_tag, fault, find};
 use crate::state::State;
-use crate::{Call, Mishap, SECOND};
+use crate::{Call, Mishap, SECOND, Sabotage};
 
 /// The SDK's, as elbow configures it.
 const CALL_TIMEOUT: Millis = 10 * SECOND;
@@ -143,6 +143,21 @@ impl Cloud for Worker {
         self.page("ec2:DescribeInstances", token, tagged, Clone::clone).await
     }
 
+    async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance> {
+        let is_blind = self.state.borrow().table.sabotage == Some(Sabotage::UntaggedLookup);
+        let named = |aws: &Account| {
+            if !(1..=200).contains(&ids.len()) {
+                return Err(fault("FilterLimitExceeded"));
+            }
+            let mut all = keyed(&aws.instances);
+            all.retain(|(_, found)| {
+                ids.contains(&found.id) && found.state != InstanceState::Terminated && !is_blind
+            });
+            Ok(all)
+        };
+        self.page("ec2:DescribeInstances", token, named, Clone::clone).await
+    }
+
     async fn subnets(&self, token: Token) -> Page<Subnet> {
         self.page("ec2:DescribeSubnets", token, |aws| Ok(keyed(&aws.subnets)), Clone::clone).await
     }
@@ -248,7 +263,7 @@ impl Table for Worker {
     async fn query(&self, partition: &str, token: Token) -> Page<Item> {
         let query = |state: &mut State| {
             let most = if state.weather.page < 100 { state.weather.page } else { usize::MAX };
-            Ok(state.table.query(partition, token, most, &mut state.usage))
+            state.table.query(partition, token, most, &mut state.usage)
         };
         self.call("dynamodb:Query", query).await
     }

@@ -63,7 +63,16 @@ fn a_seed_always_gives_the_same_history() {
 
 #[test]
 fn the_loss_of_any_safeguard_is_caught() {
-    for sabotage in [Sabotage::Lease, Sabotage::VersionCheck, Sabotage::FingerprintClearing] {
+    for sabotage in [
+        Sabotage::Lease,
+        Sabotage::VersionCheck,
+        Sabotage::FingerprintClearing,
+        Sabotage::FirstSighting,
+        Sabotage::EventTime,
+        Sabotage::Dormancy,
+        Sabotage::ItemIsolation,
+        Sabotage::UntaggedLookup,
+    ] {
         let caught =
             (0..1000).find_map(|seed| Some((seed, History::new(seed, Some(sabotage)).play().err()?)));
         let (seed, problem) = caught.unwrap_or_else(|| panic!("no history notices {sabotage:?}"));

@@ -1,7 +1,8 @@
-//! Describes the VPC. Only the stack's settings ever go into a filter.
+//! Describes the VPC. Only the stack's settings and AWS's own ids ever go into a filter.
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self as sdk, Filter, InstanceStateName, RouteOrigin, RouteState};
+use elbow_core::ids::InstanceId;
 use elbow_core::rules::{Peer, Rule, Rules, Traffic};
 use elbow_core::tags::{Cluster, Tags, literal_filter};
 use elbow_core::vpc::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
@@ -29,10 +30,16 @@ fn cidr(text: Option<&str>) -> Option<IpNet> {
 }
 
 pub async fn instances(client: &Client, vpc: &str, cluster: &Cluster, token: Token) -> Page<Instance> {
-    let request = client
-        .describe_instances()
-        .filters(filter("vpc-id", [vpc]))
-        .filters(filter("tag-key", cluster.tag_keys()));
+    instances_where(client, vpc, filter("tag-key", cluster.tag_keys()), token).await
+}
+
+/// By a filter, because naming an instance that is gone would fail the whole call.
+pub async fn instances_by_id(client: &Client, vpc: &str, ids: &[InstanceId], token: Token) -> Page<Instance> {
+    instances_where(client, vpc, filter("instance-id", ids.iter().map(InstanceId::as_str)), token).await
+}
+
+async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token) -> Page<Instance> {
+    let request = client.describe_instances().filters(filter("vpc-id", [vpc])).filters(only);
     let page = request.max_results(INSTANCES_PER_PAGE).set_next_token(token).send().await.or_fault()?;
     Ok((
         page.reservations().iter().flat_map(sdk::Reservation::instances).map(instance).collect(),
@@ -50,6 +57,8 @@ fn instance(found: &sdk::Instance) -> Instance {
         state: InstanceState::parse(
             found.state().and_then(sdk::InstanceState::name).map_or("", InstanceStateName::as_str),
         ),
+        started_at: found.launch_time().and_then(|time| time.secs().try_into().ok()).unwrap_or(0)
+            * elbow_core::SECOND,
         zone: text(found.placement().and_then(sdk::Placement::availability_zone)),
         private_dns_name: text(found.private_dns_name()),
         groups: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
@@ -107,10 +116,16 @@ pub async fn route_tables(client: &Client, vpc: &str, token: Token) -> Page<Rout
                 .filter_map(|association| Some(association.subnet_id()?.into()))
                 .collect(),
             routes: routes.into_iter().collect(),
+            inspected: found.routes().iter().any(is_default_to_endpoint),
             tags: tags(found.tags()),
         }
     };
     Ok((page.route_tables().iter().map(table).collect(), page.next_token))
+}
+
+fn is_default_to_endpoint(route: &sdk::Route) -> bool {
+    route.destination_cidr_block() == Some("0.0.0.0/0")
+        && route.gateway_id().is_some_and(|gateway| gateway.starts_with("vpce-"))
 }
 
 fn route(found: &sdk::Route) -> Option<(IpNet, Route)> {

@@ -1,12 +1,13 @@
 //! Plans a load balancer that should exist. Creating one is the difference from nothing.
 
-use super::{Aspect, Class, Context, Draft, LoadBalancer, Owner, Phase, Plan, Scheme, Shape};
+use super::{Aspect, Blocker, Class, Context, Draft, LoadBalancer, Owner, Phase, Plan, Scheme, Shape};
 use crate::ids::GroupId;
 use crate::message::{Message, listed};
-use crate::node_rules::{self, Access};
+use crate::node_rules::{self, Access, Purpose};
+use crate::rules::quota_used;
 use crate::tags::Tags;
-use crate::targets::{Members, Membership, Removals, Targets};
-use crate::{api_server, classic, network};
+use crate::targets::{Members, Membership, Targets};
+use crate::{api_server, classic, limits, network};
 
 /// What the two classes have in common.
 pub(super) struct Existing<'a> {
@@ -97,9 +98,25 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
     earlier.target_groups.extend(retired_groups);
     plan.remember(memory, &earlier);
     plan.opening.access = opening;
+    check_size(&plan)?;
+    plan.waiting_on.extend(membership.awaits_listing.then_some(Blocker::Listing));
     plan.messages = warnings;
     plan.target_messages.extend(membership.messages);
     Ok(Plan { members: membership.members, skipped: membership.skipped, held: membership.held, ..plan })
+}
+
+/// Refuses a load balancer whose item the table could not hold. Nothing could be written for it.
+fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
+    let size = limits::size(&plan.opening).max(limits::size(&plan.closing));
+    if size <= limits::MEMORY_BYTES {
+        return Ok(());
+    }
+    let text = format!(
+        "the record of this load balancer's rules and settings would take {size} bytes, and the limit is {}; use \
+         fewer ports or source ranges",
+        limits::MEMORY_BYTES,
+    );
+    Err(vec![Message::error("", text)])
 }
 
 /// Refuses what only a replacement could give. That would change the DNS name.
@@ -149,7 +166,8 @@ fn targets<'a>(draft: &mut Draft<'a>, shape: &Shape) -> Membership<'a> {
     let in_groups = observed.target_groups.iter().flat_map(|group| &group.members);
     let current: Members =
         shape.pools.iter().flat_map(|(_, members, _)| members).chain(in_groups).cloned().collect();
-    let membership = fleet.membership(&targets, &current);
+    let membership = fleet.membership_after(&targets, &current, draft.context.memory.removal_held);
+    draft.memory.removal_held = membership.held;
     for (pool, members, stage) in &shape.pools {
         if let Some(step) = fleet.retarget(pool, &targets, members, &membership.members) {
             draft.push(*stage, step);
@@ -169,6 +187,7 @@ fn access(
 ) -> Option<(Access, Access)> {
     let Context { settings, vpc, fleet, memory, .. } = draft.context;
     let (groups, unclear) = node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
+    let partial = !fleet.roster.is_whole() || unclear.is_some();
     draft.plan.target_messages.extend(unclear);
     let mut refusal = None;
     for needs in &shape.needs {
@@ -176,7 +195,7 @@ fn access(
             balancer: draft.name.clone(),
             needs: needs.settled.clone(),
             groups: groups.clone(),
-            partial: fleet.roster.removals == Removals::Locked,
+            partial,
             ..Access::default()
         };
         let mut access = access.settled();
@@ -186,8 +205,11 @@ fn access(
         for moving in [moving, false] {
             let needs = if moving { &needs.moving } else { &needs.settled }.clone();
             let trial = Access { moving, needs, ..access.clone() }.after(memory.access.as_ref());
-            refusal =
-                node_rules::plan(settings, &vpc.groups, &[&trial], |_, _| false).blocked.remove(&draft.name);
+            refusal = if groups.is_empty() {
+                fits_no_group(&trial, settings.quotas.rules_per_group)
+            } else {
+                node_rules::plan(settings, &vpc.groups, &[&trial], |_, _| false).blocked.remove(&draft.name)
+            };
             if refusal.is_none() {
                 return Some((trial, access));
             }
@@ -195,4 +217,14 @@ fn access(
     }
     draft.refuse(Aspect::Clients, refusal?.text);
     None
+}
+
+/// Why a load balancer that has no node yet could never have one.
+fn fits_no_group(access: &Access, quota: usize) -> Option<Message> {
+    let added = access.needs.iter().filter(|(_, purpose)| *purpose != Purpose::CoveredHealth);
+    let count = quota_used(added.map(|(rule, _)| rule));
+    (count > quota).then(|| Message::error("", format!(
+        "each node security group would need {count} rules for this load balancer, and the quota is {quota}; use \
+         fewer ports or source ranges, or raise the quota and QuotaRulesPerGroup"
+    )))
 }

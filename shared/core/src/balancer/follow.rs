@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::ensure::{Existing, existing};
-use super::{Context, Memory, Owner, Plan, Stage};
+use super::{Blocker, Context, Memory, Owner, Plan, Stage};
 use crate::node_rules::{self, Access, Purpose};
 use crate::rules::{Peer, Rule, Traffic};
 use crate::settings::Settings;
-use crate::targets::{Fleet, Members, Pool, Removals, Selector, Targets};
+use crate::targets::{Fleet, Members, Pool, Selector, Targets};
 use crate::vpc::Groups;
 use crate::{classic, network};
 
@@ -21,10 +21,12 @@ pub fn retarget(
     groups: &Groups,
 ) -> Plan {
     let Some(targets) = &memory.targets else { return Plan::idle(memory) };
-    let membership = fleet.membership(targets, &current.values().flatten().cloned().collect());
+    let registered = current.values().flatten().cloned().collect();
+    let membership = fleet.membership_after(targets, &registered, memory.removal_held);
     let mut plan = Plan {
         skipped: membership.skipped,
         held: membership.held,
+        waiting_on: Vec::from_iter(membership.awaits_listing.then_some(Blocker::Listing)),
         target_messages: membership.messages,
         ..Plan::default()
     };
@@ -36,12 +38,13 @@ pub fn retarget(
     plan.members = membership.members;
 
     let (mut next, mut shrinks) = (memory.clone(), false);
+    next.removal_held = membership.held;
     if let Some(access) = &mut next.access {
         let (groups, unclear) = node_rules::groups_of(&membership.hosts, groups, &settings.cluster);
+        access.partial = !fleet.roster.is_whole() || unclear.is_some();
         plan.target_messages.extend(unclear);
         shrinks = !access.groups.is_subset(&groups);
         access.groups = groups;
-        access.partial = fleet.roster.removals == Removals::Locked;
     }
     plan.remember(next, memory);
     if let Some(access) = &mut plan.opening.access {
@@ -91,8 +94,9 @@ pub(super) fn plan(context: Context<'_>, selector: &Selector) -> Plan {
         },
         adopted: memory.origin != Some(super::Origin::Created),
     });
-    if memory.access.is_none() && settings.node_rules && *owner != Owner::ApiServer {
-        memory.access = Some(access_as_found(context, found));
+    let is_undeclared = memory.access.as_ref().is_none_or(|access| access.dormant);
+    if is_undeclared && settings.node_rules && *owner != Owner::ApiServer {
+        memory.access = Some(access_as_found(context, found).after(memory.access.as_ref()));
     }
     Plan {
         hostname: Some(found.hostname.into()),

@@ -57,6 +57,9 @@ pub struct Memory {
     pub access: Option<Access>,
     #[serde(skip_serializing_if = "is_default")]
     pub targets: Option<Targets>,
+    /// A mass removal of its targets is waiting for approval.
+    #[serde(skip_serializing_if = "is_default")]
+    pub removal_held: bool,
 }
 
 impl Memory {
@@ -68,6 +71,12 @@ impl Memory {
         self.target_groups.extend(earlier.target_groups.iter().cloned());
         self.security_groups.extend(earlier.security_groups.iter().cloned());
         self.grants.extend(earlier.grants.iter().cloned());
+        self
+    }
+
+    /// For a load balancer that elbow does not keep at present. See [`Access::dormant`].
+    pub fn dormant(mut self) -> Self {
+        self.access = self.access.map(|access| Access { dormant: true, ..access });
         self
     }
 

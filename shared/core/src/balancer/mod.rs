@@ -19,7 +19,7 @@ pub use self::follow::retarget;
 pub use self::memory::{Grant, Memory, Origin};
 pub use self::owner::Owner;
 pub(crate) use self::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION};
-pub use self::plan::{Phase, Plan, Stage};
+pub use self::plan::{Blocker, Phase, Plan, Stage};
 use crate::api_server::ControlPlane;
 use crate::digest::Digest;
 use crate::ids::GroupId;

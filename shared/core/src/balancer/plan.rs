@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Memory;
-use crate::action::{Action, Step};
+use crate::action::{Action, Effect, Step};
 use crate::message::Message;
 use crate::targets::Members;
 
@@ -49,6 +49,15 @@ impl Stage {
     }
 }
 
+/// What a plan waits for before it can be the last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    /// It has no targets, and the cluster's Nodes are not all known.
+    Listing,
+    /// The cluster has no instance left, so nothing is made again.
+    AnyInstance,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub stages: BTreeMap<Stage, Vec<Step>>,
@@ -71,12 +80,30 @@ pub struct Plan {
     pub skipped: bool,
     /// A mass removal is waiting for approval.
     pub held: bool,
+    pub waiting_on: Vec<Blocker>,
 }
 
 impl Plan {
     /// A plan that changes nothing.
     pub fn idle(memory: &Memory) -> Self {
         Self { opening: memory.clone(), closing: memory.clone(), settled: memory.clone(), ..Self::default() }
+    }
+
+    /// What a sweep makes of this plan when the cluster has no instance left. It may be being taken
+    /// apart, so what is gone stays gone.
+    pub fn without_rebuilding(self, memory: &Memory) -> Self {
+        let mut actions = self.stages.values().flatten().flat_map(Step::actions);
+        if !actions.any(|action| action.effect() == Effect::Add) {
+            return self;
+        }
+        let text = "the load balancer, or a part of it, is gone. It is not made again while the cluster has no \
+                    instance; if the cluster is gone, run `elbow teardown`";
+        Self {
+            hostname: self.hostname,
+            messages: vec![Message::warning("", text)],
+            waiting_on: vec![Blocker::AnyInstance],
+            ..Self::idle(&memory.clone().dormant())
+        }
     }
 
     pub(crate) fn push(&mut self, stage: Stage, step: impl Into<Step>) {

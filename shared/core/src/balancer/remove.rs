@@ -53,14 +53,16 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     }
     memory.access = (settings.node_rules && *owner != Owner::ApiServer).then_some(access);
     plan.remember(memory, earlier);
-    // Until the load balancer is gone it may be serving, and AWS may refuse to delete it.
+    // Until the load balancer is gone it may be serving, and AWS may refuse to delete it. So it keeps
+    // the node rules that it has, but gets none that it lacks: those might never fit.
     let as_found = plan.closing.access.clone().filter(|_| !balancers.is_empty());
     plan.opening = Memory {
-        access: earlier.access.clone().or(as_found.map(|access| Access { moving: true, ..access })),
+        access: earlier.access.clone().or(as_found),
         origin: earlier.origin,
         held: earlier.held.clone(),
         ..plan.opening
-    };
+    }
+    .dormant();
     // The names stay, so that a second look finds whatever a lagging read hid from this one.
     plan.settled = Memory { access: None, ..plan.closing.clone() };
     plan.hostname = balancers.first().map(|found| found.hostname.into());

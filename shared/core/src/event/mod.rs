@@ -29,6 +29,22 @@ pub const SPOT_WARNING: Topic = ("aws.ec2", "EC2 Spot Instance Interruption Warn
 pub const TERMINATE_HOOK: Topic = ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action");
 pub const SCHEDULE: Topic = ("aws.events", "Scheduled Event");
 
+/// How many of these details, from the first on, go in one call of PutEvents. At least one does.
+pub fn one_call<'a>(details: impl IntoIterator<Item = &'a str>) -> usize {
+    const ENTRIES: usize = 10;
+    // Older documents give 256 KB as the limit for all entries together.
+    const BYTES: usize = 200_000;
+    let (mut count, mut bytes) = (0, 0);
+    for detail in details.into_iter().take(ENTRIES) {
+        bytes += detail.len();
+        if count > 0 && bytes > BYTES {
+            break;
+        }
+        count += 1;
+    }
+    count
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Function {
@@ -179,6 +195,14 @@ pub enum Event {
     Schedule,
 }
 
+/// An event, and when it was sent. A queue can deliver it days later.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    pub event: Event,
+    /// Never in the future. An event that states no time counts as just sent.
+    pub sent_at: Millis,
+}
+
 /// A message that no retry can make sense of.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -215,5 +239,18 @@ impl Event {
             Self::TerminateHook(_) => TERMINATE_HOOK.1,
             Self::Schedule => SCHEDULE.1,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::one_call;
+
+    #[test]
+    fn a_call_takes_ten_events_unless_they_are_large() {
+        let (large, huge) = ("x".repeat(90_000), "x".repeat(250_000));
+        assert_eq!(one_call(["small"; 30]), 10);
+        assert_eq!(one_call([large.as_str(); 3]), 2);
+        assert_eq!(one_call([huge.as_str(), "small"]), 1);
     }
 }

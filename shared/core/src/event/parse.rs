@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Event, Fact, Hook, INSTANCE_STATE, Malformed,
+    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, Hook, INSTANCE_STATE, Malformed,
     NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
     SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version, Watch,
 };
@@ -20,7 +20,7 @@ use crate::vpc::InstanceState;
 use crate::{Millis, limits};
 
 #[derive(Deserialize)]
-struct Envelope {
+struct RawEnvelope {
     source: String,
     #[serde(rename = "detail-type")]
     detail_type: String,
@@ -37,16 +37,33 @@ struct InstanceDetail {
     state: String,
 }
 
-impl Event {
+impl Envelope {
     /// Reads an EventBridge envelope. serde_json bounds the nesting, at 128 levels.
     pub fn parse(body: &str, now: Millis) -> Result<Self, Malformed> {
         ensure(body.len() <= limits::EVENT_BYTES, || {
             format!("the event has {} bytes, and the limit is {}", body.len(), limits::EVENT_BYTES)
         })?;
-        let Envelope { source, detail_type, time, detail } = serde_json::from_str(body)
+        let RawEnvelope { source, detail_type, time, detail } = serde_json::from_str(body)
             .map_err(|error| Malformed(format!("not an EventBridge event: {}", brief(&error))))?;
         let time = time.map(|time| Millis::try_from(time.as_millisecond()).unwrap_or(0));
-        Ok(match (source.as_str(), detail_type.as_str()) {
+        let event = Event::of_topic((&source, &detail_type), detail, time, now)?;
+        Ok(Self { event, sent_at: time.map_or(now, |time| time.min(now)) })
+    }
+}
+
+impl Event {
+    /// Reads an EventBridge envelope, and keeps only the event.
+    pub fn parse(body: &str, now: Millis) -> Result<Self, Malformed> {
+        Envelope::parse(body, now).map(|envelope| envelope.event)
+    }
+
+    fn of_topic(
+        topic: (&str, &str),
+        detail: Value,
+        time: Option<Millis>,
+        now: Millis,
+    ) -> Result<Self, Malformed> {
+        Ok(match topic {
             SERVICE_CHANGED => Self::Service(service(decode(detail)?, now)?.into()),
             NODE_CHANGED => Self::Node(node(decode(detail)?, now)?.into()),
             ROUTE_NEEDED => Self::Route(node(decode(detail)?, now)?.into()),

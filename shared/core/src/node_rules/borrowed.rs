@@ -66,7 +66,7 @@ impl Borrowed {
         accesses: &[&Access],
         all: &[classic::Found],
     ) -> impl Fn(&GroupId, &GroupId) -> bool {
-        let unknown = all.iter().filter(|found| accesses.iter().all(|access| access.balancer != found.name));
+        let unknown = all.iter().filter(|found| !super::is_declared(&found.name, accesses));
         let in_use: BTreeSet<_> = unknown.flat_map(|found| &found.groups).collect();
         move |group, source| {
             in_use.contains(source) || self.0.get(source).is_some_and(|groups| groups.contains(group))

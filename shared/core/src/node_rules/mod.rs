@@ -4,12 +4,16 @@
 //! has declared in its [`Access`]. It removes only rules that it can trace to one of those.
 
 mod borrowed;
+mod failures;
+mod undeclared;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::borrowed::{Borrowed, is_borrowed};
+pub use self::failures::{let_down, one_call_each, without_paths_of};
+pub use self::undeclared::{may_close_to_undeclared, undeclared};
 use crate::action::Action;
 use crate::ids::{Assigned, Births, GroupId};
 use crate::is_default;
@@ -67,6 +71,10 @@ pub struct Access {
     /// There may be targets in other groups than `groups`, so needed rules stay there too.
     #[serde(skip_serializing_if = "is_default")]
     pub partial: bool,
+    /// elbow does not keep this load balancer at present: it is being deleted, or another
+    /// controller may have changed it. It keeps every rule that it has, and gets none that it lacks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dormant: bool,
 }
 
 impl Access {
@@ -145,8 +153,13 @@ impl Access {
                 .needs
                 .iter()
                 .any(|(need, purpose)| *purpose == Purpose::Client && need.traffic == rule.traffic);
-        (self.moving && !narrowed) || (self.partial && needed)
+        self.dormant || (self.moving && !narrowed) || (self.partial && needed)
     }
+}
+
+/// Whether what this load balancer needs is known.
+fn is_declared(balancer: &str, accesses: &[&Access]) -> bool {
+    accesses.iter().any(|access| access.balancer == balancer && !access.dormant)
 }
 
 /// The network load balancer that a rule's description names. A rule of a shape that no
@@ -212,7 +225,7 @@ pub fn plan(
         let quota = settings.quotas.rules_per_group;
         let kept: Vec<_> = group.ingress.keys().filter(|&rule| !dead.contains_key(rule)).collect();
         let mut added = Rules::new();
-        for access in users {
+        for access in users.into_iter().filter(|access| !access.dormant) {
             let missing: Rules = (access.needs.iter())
                 .filter(|(rule, purpose)| {
                     *purpose != Purpose::CoveredHealth

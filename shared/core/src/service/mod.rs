@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::balancer::{Class, LoadBalancer, Owner, Wish};
 use crate::ids::Uid;
-use crate::message::{Checked, Message, quoted};
+use crate::message::{Checked, Message, printable, quoted};
 use crate::settings::Settings;
 use crate::{Port, is_default, limits, nullable};
 
@@ -33,6 +33,9 @@ pub struct Service {
     /// What was dropped for being over a limit. Such a Service is refused, but can still be deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub over_limit: Option<Message>,
+    /// Why the API server will not let the relay write to it, in the API server's words.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unwritable: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +122,8 @@ pub enum Claim {
 impl Service {
     /// Drops what elbow does not read, and whatever is over a limit.
     pub fn trimmed(mut self) -> Self {
-        let Self { metadata, spec, status, over_limit } = &mut self;
+        let Self { metadata, spec, status, over_limit, unwritable } = &mut self;
+        *unwritable = unwritable.as_ref().map(|reason| reason.chars().take(600).collect());
         metadata.annotations.retain(|key, _| annotations::concerns_us(key));
         metadata.finalizers.retain(|finalizer| finalizer == FINALIZER);
         metadata.finalizers.truncate(1);
@@ -200,10 +204,21 @@ impl Service {
 
     /// Parses the Service, without regard to what is in AWS.
     pub fn desired(&self, settings: &Settings) -> Checked<LoadBalancer> {
-        match &self.over_limit {
-            Some(message) => Err(vec![message.clone()]),
+        // Without its finalizer, a Service could go while the relay is away and leave a load balancer.
+        let unprotected = self.write_trouble().filter(|_| !self.has_finalizer());
+        match self.over_limit.clone().or(unprotected) {
+            Some(message) => Err(vec![message]),
             None => desired::parse(self, settings),
         }
+    }
+
+    /// What to tell its owner if the relay cannot write to it.
+    pub fn write_trouble(&self) -> Option<Message> {
+        let reason = printable(self.unwritable.as_ref()?);
+        let text = format!(
+            "the relay cannot write this Service's finalizer or status ({reason}); let it patch services/status"
+        );
+        Some(Message::error("", text))
     }
 
     /// What it asks for, given the last version of it that was `accepted`.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{Members, Selector};
+use crate::Millis;
 use crate::digest::Digest;
 use crate::ids::InstanceId;
 use crate::node::{Machine, Node};
@@ -37,10 +38,20 @@ pub struct Roster {
     pub departed: Vec<Node>,
     /// Instances under a Spot or scale-in notice.
     pub draining: Members,
+    /// When each of those notices was given. One from before its instance's last start is void.
+    pub noticed_at: BTreeMap<InstanceId, Millis>,
     pub removals: Removals,
+    /// Set while some Node's record is missing or cannot be read. It then holds the deleted Nodes,
+    /// whose instances are the only ones that are known to have none.
+    pub deleted_if_partial: Option<Vec<Node>>,
 }
 
 impl Roster {
+    /// Adds the instances that are under a notice, each with the time at which it was given.
+    pub fn with_notices(self, noticed_at: BTreeMap<InstanceId, Millis>) -> Self {
+        Self { draining: noticed_at.keys().cloned().collect(), noticed_at, ..self }
+    }
+
     /// Changes whenever the targets for `selector` might, as far as can be told without EC2.
     pub fn digest(&self, selector: &Selector) -> Digest {
         let Selector::Nodes(labels) = selector else { return Digest::of(&()) };
@@ -49,7 +60,11 @@ impl Roster {
             let draining = matches!(&machine, Machine::Id(id) if self.draining.contains(id));
             (machine, node.eligibility(labels), draining)
         };
-        Digest::of(&(self.nodes.iter().map(entry).collect::<BTreeSet<_>>(), self.removals))
+        let whole = (self.nodes.iter().map(entry).collect::<BTreeSet<_>>(), self.removals);
+        match &self.deleted_if_partial {
+            None => Digest::of(&whole),
+            Some(deleted) => Digest::of(&(whole, deleted.len())),
+        }
     }
 
     /// Whether this instance could be a Node's, as far as can be told without EC2.
@@ -61,8 +76,14 @@ impl Roster {
         })
     }
 
+    /// Whether every Node of the cluster is known to be here.
+    pub fn is_whole(&self) -> bool {
+        self.removals != Removals::Locked && self.deleted_if_partial.is_none()
+    }
+
     pub(super) fn can_serve(&self, instance: &Instance) -> bool {
-        instance.is_running() && !self.draining.contains(&instance.id)
+        let is_back = self.noticed_at.get(&instance.id).is_some_and(|&time| time < instance.started_at);
+        instance.is_running() && (is_back || !self.draining.contains(&instance.id))
     }
 }
 
@@ -73,9 +94,16 @@ pub struct Fleet<'a> {
     pub instances: &'a Instances,
     /// Each Node that is on EC2, with the id of its instance if that could be worked out.
     pub(crate) nodes: Vec<(&'a Node, Option<InstanceId>)>,
+    /// Targets that run in the VPC, but no longer have the cluster's tag.
+    pub(crate) untagged: &'a Instances,
+    removals: Removals,
     /// Most instances in service have lost their Nodes, whether at once or one after another.
     deserted: bool,
+    /// While the Nodes are known only in part, the instances that are sure to have none.
+    nodeless_if_partial: Option<Members>,
 }
+
+static NO_INSTANCES: Instances = Instances::new();
 
 impl<'a> Fleet<'a> {
     pub fn new(roster: &'a Roster, instances: &'a Instances) -> Self {
@@ -95,18 +123,49 @@ impl<'a> Fleet<'a> {
         };
         let departed = roster.departed.iter().filter_map(matched);
         let left: BTreeSet<_> = departed.filter_map(|(_, id)| serving(id.as_ref())).collect();
-        let deserted = !left.is_empty() && {
-            let kept: BTreeSet<_> = nodes.iter().filter_map(|(_, id)| serving(id.as_ref())).collect();
-            let lost = left.difference(&kept).count();
-            roster.removals.brakes(lost, lost + kept.len())
+        let kept: BTreeSet<_> = nodes.iter().filter_map(|(_, id)| serving(id.as_ref())).collect();
+        let lost = left.difference(&kept).count();
+        // Whoever approved had not seen these deletions.
+        let removals = match roster.removals {
+            Removals::Approved if lost > 0 => Removals::Braked,
+            removals => removals,
         };
-        Self { roster, instances, nodes, deserted }
+        let ids = |nodes: &'a Vec<Node>| nodes.iter().filter_map(|node| matched(node)?.1).collect();
+        Self {
+            roster,
+            instances,
+            nodes,
+            untagged: &NO_INSTANCES,
+            removals,
+            deserted: removals.brakes(lost, lost + kept.len()),
+            nodeless_if_partial: roster.deleted_if_partial.as_ref().map(ids),
+        }
+    }
+
+    /// Adds the registered instances that have lost the cluster's tag. They stay where they are,
+    /// and join nothing else.
+    pub fn with_untagged(self, untagged: &'a Instances) -> Self {
+        Self { untagged, ..self }
+    }
+
+    /// Whether the cluster has any instance left.
+    pub fn has_instances(&self) -> bool {
+        let mut all = self.instances.values().chain(self.untagged.values());
+        all.any(|instance| instance.state != InstanceState::Terminated)
+    }
+
+    /// Whether an instance that no known Node names is sure to have no Node at all.
+    pub(crate) fn is_sure_of(&self, instance: &InstanceId) -> bool {
+        self.removals != Removals::Locked
+            && self.nodeless_if_partial.as_ref().is_none_or(|nodeless| nodeless.contains(instance))
     }
 
     /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.
-    pub(crate) fn holds(&self, count: usize, total: usize) -> bool {
-        let removals = self.roster.removals;
-        removals == Removals::Braked && (removals.brakes(count, total) || (self.deserted && count > 0))
+    /// What `was_held` stays so, however many new Nodes have made it look like less.
+    pub(crate) fn holds(&self, count: usize, total: usize, was_held: bool) -> bool {
+        self.removals == Removals::Braked
+            && count > 0
+            && (was_held || self.deserted || self.removals.brakes(count, total))
     }
 
     pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {

@@ -86,28 +86,46 @@ pub struct Membership<'a> {
     pub skipped: bool,
     /// A mass removal is waiting for approval.
     pub held: bool,
+    /// It has no member, but that may be only because the Nodes are not all known yet.
+    pub awaits_listing: bool,
 }
 
 impl<'a> Fleet<'a> {
     /// Decides the members of a load balancer that now has `current`.
     pub fn membership(&self, targets: &Targets, current: &Members) -> Membership<'a> {
+        self.membership_after(targets, current, false)
+    }
+
+    /// The same, given whether the last decision held a mass removal.
+    pub(crate) fn membership_after(
+        &self,
+        targets: &Targets,
+        current: &Members,
+        was_held: bool,
+    ) -> Membership<'a> {
         let mut membership = match &targets.selector {
-            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current),
-            Selector::ControlPlane => {
-                let has_role = |instance: &&Instance| {
-                    CONTROL_PLANE_TAGS.iter().any(|&key| instance.tags.contains_key(key))
-                };
-                Membership {
-                    hosts: self.instances.values().filter(has_role).collect(),
-                    ..Membership::default()
-                }
-            }
+            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, was_held),
+            Selector::ControlPlane => self.control_plane(current),
         };
         self.admit(&mut membership, targets, current);
+        let untagged: Vec<_> =
+            membership.members.iter().filter(|&id| self.untagged.contains_key(id)).collect();
+        if !untagged.is_empty() {
+            membership.skipped = true;
+            membership.messages.push(Message::warning("", format!(
+                "kept targets that have lost the cluster's tag: {}; tag them again, or no other load balancer can have them",
+                listed(untagged),
+            )));
+        }
         if let Selector::Nodes(labels) = &targets.selector
             && membership.members.is_empty()
-            && self.roster.removals != Removals::Locked
         {
+            if !self.roster.is_whole() {
+                membership.awaits_listing = true;
+                let text = "the load balancer has no targets yet, and waits for the relay to list the cluster's Nodes";
+                membership.messages.push(Message::warning("", text));
+                return membership;
+            }
             let selector = if labels.is_empty() {
                 String::new()
             } else {
@@ -121,12 +139,39 @@ impl<'a> Fleet<'a> {
         membership
     }
 
+    fn control_plane(&self, current: &Members) -> Membership<'a> {
+        let has_role =
+            |instance: &&Instance| CONTROL_PLANE_TAGS.iter().any(|&key| instance.tags.contains_key(key));
+        let mut hosts: Vec<_> = self.instances.values().filter(has_role).collect();
+        let mut messages = Vec::new();
+        // With no instance to take their place, a lost role tag would leave the API server unreachable.
+        if !hosts.iter().any(|host| host.is_running()) {
+            let roleless = current.iter().filter_map(|id| self.instances.get(id));
+            let roleless: Vec<_> = roleless.filter(|host| host.is_running()).collect();
+            if !roleless.is_empty() {
+                let ids = listed(roleless.iter().map(|host| &host.id));
+                let text = format!(
+                    "kept {ids}, though no instance is tagged k8s.io/role/control-plane; tag them again"
+                );
+                messages.push(Message::warning("", text));
+            }
+            hosts.extend(roleless);
+        }
+        hosts.extend(current.iter().filter_map(|id| self.untagged.get(id)));
+        Membership { hosts, messages, ..Membership::default() }
+    }
+
     fn nodes_for(
         &self,
         labels: &BTreeMap<String, String>,
         adopted: bool,
         current: &Members,
+        was_held: bool,
     ) -> Membership<'a> {
+        let host = |id: &InstanceId| {
+            let untagged = || self.untagged.get(id).filter(|_| current.contains(id));
+            self.instance(Some(id)).or_else(untagged)
+        };
         let mut membership = Membership::default();
         let (mut hosts, mut excluded, mut unusable) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for (node, id) in &self.nodes {
@@ -135,7 +180,7 @@ impl<'a> Fleet<'a> {
                 Eligibility::IfAdopted => adopted && id.as_ref().is_some_and(|id| current.contains(id)),
                 Eligibility::No => false,
             };
-            match self.instance(id.as_ref()) {
+            match id.as_ref().and_then(host) {
                 _ if !eligible => excluded.extend(id),
                 Some(instance) => {
                     hosts.insert(&instance.id, instance);
@@ -153,27 +198,30 @@ impl<'a> Fleet<'a> {
         }
 
         // What is left is registered, and neither wanted nor known to be unfit.
-        let unfit =
-            |id| self.roster.draining.contains(id) || self.instances.get(id).is_some_and(|i| !i.is_running());
+        let unfit = |id| match self.instances.get(id) {
+            Some(instance) => !self.roster.can_serve(instance),
+            None => self.roster.draining.contains(id),
+        };
         let strays: Vec<_> = current
             .iter()
             .filter(|&id| !hosts.contains_key(id) && !excluded.contains(id) && !unfit(id))
             .collect();
         // An instance that neither EC2 nor the cluster lists is simply gone.
         let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| id.as_ref()).collect();
-        let alive =
-            strays.iter().filter(|&&id| self.instances.contains_key(id) || claimed.contains(id)).count();
-        membership.held = self.holds(alive, current.len());
+        let is_alive = |id: &InstanceId| host(id).is_some() || claimed.contains(id);
+        let alive = strays.iter().filter(|id| is_alive(id) && self.is_sure_of(id)).count();
+        membership.held = self.holds(alive, current.len(), was_held);
         if membership.held {
             membership.messages.push(Message::warning("", format!(
                 "kept {alive} of {} targets, because too many lost their Nodes; run `elbow approve` to remove them",
                 current.len(),
             )));
         }
-        if membership.held || self.roster.removals == Removals::Locked {
-            for id in strays {
+        for id in strays {
+            let has_ended = self.roster.removals != Removals::Locked && host(id).is_none();
+            if membership.held || !(self.is_sure_of(id) || has_ended) {
                 membership.members.insert(id.clone());
-                hosts.extend(self.instance(Some(id)).map(|instance| (&instance.id, instance)));
+                hosts.extend(host(id).map(|instance| (&instance.id, instance)));
             }
         }
         membership.hosts = hosts.into_values().collect();
@@ -221,8 +269,10 @@ impl<'a> Fleet<'a> {
         current: &Members,
         members: &Members,
     ) -> Option<Step> {
-        // A member that is only being tolerated is never added to another pool.
-        let usable = |id: &&InstanceId| self.instances.get(*id).is_some_and(Instance::is_running);
+        // A member that EC2 knows nothing of is never added to another pool.
+        let usable = |id: &&InstanceId| {
+            self.instances.get(*id).is_some_and(Instance::is_running) || self.untagged.contains_key(*id)
+        };
         let add: Vec<_> = members.difference(current).filter(usable).cloned().collect();
         let remove: Vec<_> = current.difference(members).cloned().collect();
         let calls = |ids: &[InstanceId], action: fn(Pool, Members) -> Action| {

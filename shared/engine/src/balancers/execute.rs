@@ -44,6 +44,7 @@ impl<W: World> Engine<'_, W> {
             state.fingerprint = None;
             if job.verdict != Some(Verdict::Removed) {
                 state.cleanup = None;
+                job.lease.expires = None;
             }
             // A live load balancer that has had part of this spec must not go back to an older one.
             if job.verdict == Some(Verdict::Accepted) && plan.hostname.is_some() {

@@ -1,24 +1,25 @@
 //! Ends each job: stores its fingerprints and its result, frees its key, and sends the result.
 
 use elbow_core::Millis;
-use elbow_core::balancer::{Verdict, Wish};
+use elbow_core::balancer::{Blocker, Plan, Verdict, Wish};
 use elbow_core::digest::Digest;
 use elbow_core::event::Fact;
 use elbow_core::message::Message;
-use elbow_core::report::{Kind, Outcome, Report};
+use elbow_core::report::{Outcome, Report};
 use elbow_core::service::Claim;
 use elbow_core::settings::Mode;
 use elbow_core::targets::Roster;
 use futures::future::join_all;
 
 use super::triage::TargetCheck;
-use super::{Cleanup, Job, Key, Progress, Subject, Work};
+use super::{Cleanup, Job, Progress, Subject, Work};
 use crate::store::MemberSets;
 use crate::world::World;
-use crate::{Engine, Error};
+use crate::{DAY, Engine, Error};
 
-/// The most planned actions that a result lists.
-const ACTIONS: usize = 100;
+fn is_left_alone(plan: &Plan) -> bool {
+    plan.waiting_on.contains(&Blocker::AnyInstance)
+}
 
 impl<W: World> Engine<'_, W> {
     /// `started` is a time before AWS was read.
@@ -39,6 +40,10 @@ impl<W: World> Engine<'_, W> {
             let earlier = job.lease.state.target_messages.clone();
             self.conclude_targets(job, &mut check);
             self.conclude_spec(job, started);
+            // A key that has no object would otherwise keep its empty item for ever.
+            if job.ask.full && job.fact.is_none() && job.error.is_none() && !job.lease.state.is_engaged() {
+                job.lease.expires.get_or_insert(self.now() + DAY);
+            }
             let state = &mut job.lease.state;
             state.wrote_at = job.run.wrote_at.get().unwrap_or(state.wrote_at);
             state.retargeted_at =
@@ -77,8 +82,14 @@ impl<W: World> Engine<'_, W> {
     fn conclude_targets(&self, job: &mut Job, check: &mut TargetCheck<'_>) {
         let (Some(plan), state) = (&job.plan, &mut job.lease.state) else { return };
         let rejected = job.run.skipped.borrow().clone();
-        let known = job.error.is_none() && rejected.is_empty();
+        let known = job.error.is_none() && rejected.is_empty() && !is_left_alone(plan);
         state.held = plan.held;
+        state.awaits_listing = plan.waiting_on.contains(&Blocker::Listing);
+        if self.settings.mode == Mode::Observe {
+            // Another controller is in charge, so what elbow last wrote says nothing any more.
+            state.memory = std::mem::take(&mut state.memory).dormant();
+            (state.members, state.roster) = (None, None);
+        }
         state.target_messages = [plan.target_messages.clone(), rejected].concat();
         state.target_messages.extend(job.rules_error.iter().map(Error::message));
         state.target_messages.truncate(10);
@@ -93,14 +104,11 @@ impl<W: World> Engine<'_, W> {
     /// Records what came of the wish, and writes the result for the fact that was read.
     fn conclude_spec(&self, job: &mut Job, started: Millis) {
         let Some(fact) = &job.fact else { return };
-        let (kind, uid) = match &job.key {
-            Key::Api => (Kind::ApiLoadBalancer, "api".into()),
-            Key::Service(uid) => (Kind::Service, uid.clone()),
-        };
+
         let state = &mut job.lease.state;
         let previous = state.report.take();
         let time = previous.as_ref().map_or(0, |report| report.time);
-        let mut report = Report::new(kind, &uid, &fact.object.name(), fact.version, time, Outcome::Ignored);
+        let mut report = job.key.report(&fact.object.name(), fact.version, time, Outcome::Ignored);
         let known_as = previous.as_ref().and_then(|report| report.hostname.clone());
         let Work::Full(wish) = &job.work else {
             state.report = Some(match previous {
@@ -129,6 +137,11 @@ impl<W: World> Engine<'_, W> {
             job.plan.as_ref().map_or(known_as.clone(), |plan| created.or(plan.hostname.clone()));
         // Until another is made, the name that is gone is remembered, so that its loss can be announced.
         report.hostname = report.hostname.or(known_as.filter(|_| job.error.is_some()));
+        let left_alone = job.plan.as_ref().is_some_and(is_left_alone);
+        if left_alone {
+            report.hostname = report.hostname.or(previous.and_then(|previous| previous.hostname));
+        }
+        let is_gone = job.verdict == Some(Verdict::Removed) && job.planned.is_empty();
         report.outcome = match (&job.error, job.verdict) {
             (Some(error), _) if job.run.rolled_back.get() => {
                 let text = format!(
@@ -153,12 +166,16 @@ impl<W: World> Engine<'_, W> {
                 error.outcome()
             }
             (None, Some(Verdict::Refused) | None) => Outcome::Refused,
-            (None, _) if self.settings.mode == Mode::Observe => Outcome::Planned,
+            (None, _) if left_alone => Outcome::Waiting,
+            (None, _) if self.settings.mode == Mode::Observe && !is_gone => Outcome::Planned,
             (None, Some(Verdict::Accepted)) => {
                 (state.accepted, state.rejected) = (Some(fact.object.clone()), None);
                 Outcome::Ready
             }
             (None, Some(Verdict::Removed)) => {
+                if let Some(plan) = job.plan.as_ref().filter(|_| self.settings.mode == Mode::Observe) {
+                    state.memory = plan.settled.clone();
+                }
                 let found_nothing = job.plan.as_ref().is_some_and(|plan| plan.stages.is_empty());
                 let verified = found_nothing && state.cleanup.is_some() && job.ask.since.is_some();
                 state.cleanup = Some(if verified { Cleanup::Verified } else { Cleanup::Done });
@@ -169,7 +186,7 @@ impl<W: World> Engine<'_, W> {
         // A refusal that rests on what is in AWS can lapse without any edit.
         let may_lapse =
             job.verdict == Some(Verdict::Refused) && matches!(**wish, Wish::Ensure { latest: Ok(_), .. });
-        let is_final = !may_lapse && job.run.skipped.borrow().is_empty();
+        let is_final = !may_lapse && !left_alone && job.run.skipped.borrow().is_empty();
         state.fingerprint = None;
         if job.error.is_none() {
             state.checked_at = started;
@@ -177,9 +194,7 @@ impl<W: World> Engine<'_, W> {
             state.fingerprint =
                 self.wish(fact, state).filter(|_| is_final).map(|wish| wish.digest(self.settings));
         }
-        report.actions = std::mem::take(&mut job.planned);
-        report.actions.truncate(ACTIONS);
-        state.report = Some(report.with_messages(messages));
+        state.report = Some(report.with_actions(std::mem::take(&mut job.planned)).with_messages(messages));
     }
 
     pub(super) fn reason_to_ignore(&self, fact: &Fact<Subject>) -> Option<Message> {

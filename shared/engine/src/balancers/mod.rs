@@ -21,7 +21,7 @@ pub use self::preview::Preview;
 pub(crate) use self::state::{Cleanup, State, States};
 pub use self::state::{Key, Subject};
 use crate::apply::Run;
-use crate::store::{BALANCERS, Lease};
+use crate::store::{BALANCERS, IfDamaged, Lease};
 use crate::world::World;
 use crate::{Engine, Error};
 
@@ -38,6 +38,8 @@ pub(crate) struct Ask {
     pub full: bool,
     /// Read all of it even if nothing changed, unless that has been done since this time.
     pub since: Option<Millis>,
+    /// Only elbow itself has asked, and neither the cluster nor a person.
+    pub sweeping: bool,
     /// Instances whose state EC2 says has changed, and whether they may have started.
     pub instances: Members,
     pub started: bool,
@@ -91,10 +93,7 @@ impl<W: World> Engine<'_, W> {
         asks.sort_by_key(|(_, ask)| ask.since.is_some()); // Users' edits go before the sweep.
         let mut progress = Progress::new();
         for asks in asks.chunks(size) {
-            let leases = join_all(
-                asks.iter().map(async |(key, _)| self.acquire(BALANCERS, &key.to_string(), 0).await),
-            )
-            .await;
+            let leases = join_all(asks.iter().map(|(key, ask)| self.lease_balancer(key, ask))).await;
             let mut jobs = Vec::new();
             for ((key, ask), lease) in asks.iter().cloned().zip(leases) {
                 match lease {
@@ -120,6 +119,25 @@ impl<W: World> Engine<'_, W> {
             }
         }
         progress
+    }
+
+    /// A damaged state holds what AWS cannot tell, so it is left for a person. Only a deletion,
+    /// after which none of that matters, goes ahead without it.
+    async fn lease_balancer(&self, key: &Key, ask: &Ask) -> Result<Lease<State>, Error> {
+        let acquire = async |if_damaged| self.acquire(BALANCERS, &key.to_string(), 0, if_damaged).await;
+        let mut lease = acquire(IfDamaged::Fail).await;
+        if ask.full
+            && matches!(lease, Err(Error::Unreadable { .. }))
+            && let Some(fact) = self.subject(key).await?
+        {
+            if fact.deleted || fact.object.is_unwanted() {
+                lease = acquire(IfDamaged::Replace).await;
+            }
+            if let Err(error @ Error::Unreadable { .. }) = &lease {
+                self.report(vec![fact.object.failure(fact.version, error.message(), self.now())]).await?;
+            }
+        }
+        lease
     }
 
     async fn work_on(&self, mut jobs: Vec<Job>) -> Progress {

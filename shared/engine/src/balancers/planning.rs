@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use elbow_core::balancer::{self, Class, Context, LoadBalancer, Memory, Owner, Plan, Verdict, Wish};
-use elbow_core::classic;
 use elbow_core::settings::Mode;
 use elbow_core::targets::{Fleet, Members, Pool, Roster};
 use elbow_core::vpc::{Groups, Instances};
+use elbow_core::{classic, network};
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -21,6 +21,8 @@ pub(super) struct Request<'a> {
     pub owner: Owner,
     pub wish: &'a Wish,
     pub memory: &'a Memory,
+    /// It has been built before, and nobody has asked for it now.
+    pub only_repairs: bool,
 }
 
 /// The plans for some requests, and what was read for them that others can use.
@@ -30,6 +32,7 @@ pub(super) struct Planned {
     pub instances: Instances,
     pub groups: Groups,
     pub classic: Vec<classic::Found>,
+    pub target_groups: Vec<network::TargetGroup>,
 }
 
 impl Request<'_> {
@@ -64,22 +67,39 @@ impl<W: World> Engine<'_, W> {
             .any(|request| request.owner != Owner::ApiServer && matches!(request.wish, Wish::Ensure { .. }));
         let balancers = async {
             let listing = self.listing().await?;
-            Ok((self.observe(&listing, &interests).await?, listing.classic))
+            Ok((self.observe(&listing, &interests).await?, listing))
         };
-        let ((observed, classic), vpc, instances) =
+        let ((observed, listing), vpc, instances) =
             try_join!(balancers, self.vpc(discovering), self.instances())?;
-        let fleet = Fleet::new(roster, &instances);
-        let plans = requests.iter().zip(observed).map(|(Request { owner, wish, memory }, observed)| {
-            Ok(wish.plan(Context {
+        let registered = observed.iter().flatten().flat_map(|observed| {
+            let classic = observed.classic.iter().filter(|found| self.settings.cluster.is_on(&found.tags));
+            let in_groups = observed.target_groups.iter().flat_map(|group| &group.members);
+            classic.flat_map(|found| &found.members).chain(in_groups)
+        });
+        let untagged = self.untagged(registered, &instances).await?;
+        let fleet = Fleet::new(roster, &instances).with_untagged(&untagged);
+        let plans = requests.iter().zip(observed).map(|(request, observed)| {
+            let Request { owner, wish, memory, only_repairs } = request;
+            let (verdict, mut plan) = wish.plan(Context {
                 settings: self.settings,
                 owner,
                 memory,
                 observed: &observed?,
                 vpc: &vpc,
                 fleet: &fleet,
-            }))
+            });
+            if *only_repairs && !fleet.has_instances() {
+                plan = plan.without_rebuilding(memory);
+            }
+            Ok((verdict, plan))
         });
-        Ok(Planned { plans: plans.collect(), groups: vpc.groups, instances, classic })
+        Ok(Planned {
+            plans: plans.collect(),
+            groups: vpc.groups,
+            instances,
+            classic: listing.classic,
+            target_groups: listing.target_groups,
+        })
     }
 
     pub(super) async fn plan_jobs(
@@ -105,9 +125,12 @@ impl<W: World> Engine<'_, W> {
         self.settle(readers.map(|job| job.lease.state.wrote_at).max().unwrap_or(0)).await;
 
         let requests = full.iter().filter_map(|job| match (&job.work, &job.fact) {
-            (Work::Full(wish), Some(fact)) => {
-                Some(Request { owner: fact.object.owner(), wish, memory: &job.lease.state.memory })
-            }
+            (Work::Full(wish), Some(fact)) => Some(Request {
+                owner: fact.object.owner(),
+                wish,
+                memory: &job.lease.state.memory,
+                only_repairs: job.ask.sweeping && job.lease.state.accepted.is_some(),
+            }),
             _ => None,
         });
         let mut planned = self.plan(&requests.collect::<Vec<_>>(), roster).await?;
@@ -148,18 +171,25 @@ impl<W: World> Engine<'_, W> {
                 planned.classic = self.classic_balancers().await?;
             }
         }
-        let fleet = Fleet::new(roster, &planned.instances);
-        join_all(targets.into_iter().map(async |job| {
+        let pools =
+            targets.iter().map(|job| self.pools(&job.lease.state.memory, stored(job), &planned.classic));
+        let pools = join_all(pools).await;
+        let registered = pools.iter().flatten().flat_map(BTreeMap::values).flatten();
+        let untagged = self.untagged(registered, &planned.instances).await?;
+        if planned.groups.is_empty() && untagged.values().any(|instance| instance.groups.len() > 1) {
+            planned.groups = self.groups().await?;
+        }
+        let fleet = Fleet::new(roster, &planned.instances).with_untagged(&untagged);
+        for (job, current) in targets.into_iter().zip(pools) {
             let memory = &job.lease.state.memory;
-            match self.pools(memory, stored(job), &planned.classic).await {
+            match current {
                 Ok(current) => {
                     job.plan =
                         Some(balancer::retarget(self.settings, memory, &current, &fleet, &planned.groups))
                 }
                 Err(error) => job.error = Some(error),
             }
-        }))
-        .await;
+        }
         Ok(())
     }
 

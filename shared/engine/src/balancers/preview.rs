@@ -55,7 +55,9 @@ impl<'a> Rehearsal<'a> {
             let (accesses, all): (Vec<_>, _) = (self.accesses.values().collect(), &self.planned.classic);
             self.borrowed.learn(&self.groups, &accesses, all, &self.planned.instances);
             let spared = self.borrowed.spared(&accesses, all);
-            let rules = node_rules::plan(self.settings, &self.groups, &accesses, spared);
+            let stand_ins = node_rules::undeclared(&self.groups, &accesses, &self.planned.target_groups);
+            let everyone: Vec<_> = accesses.iter().copied().chain(&stand_ins).collect();
+            let rules = node_rules::plan(self.settings, &self.groups, &everyone, spared);
             for action in rules.groups.into_iter().flatten() {
                 anticipate(&mut self.groups, &action);
                 actions.push(action);
@@ -74,12 +76,17 @@ impl<W: World> Engine<'_, W> {
         let refusal = |fact: &Fact<Subject>, wish| refuse_outright(&fact.object, wish, state(fact));
         let requests = facts.iter().zip(&wishes).filter_map(|(fact, wish)| {
             let wish = wish.as_ref().filter(|wish| refusal(fact, wish).is_none())?;
-            Some(Request { owner: fact.object.owner(), wish, memory: &state(fact).memory })
+            Some(Request {
+                owner: fact.object.owner(),
+                wish,
+                memory: &state(fact).memory,
+                only_repairs: false,
+            })
         });
         let mut planned = self.plan(&requests.collect::<Vec<_>>(), roster).await?;
         let mut plans = std::mem::take(&mut planned.plans).into_iter();
 
-        let accesses = states.values().filter_map(|slot| slot.state.memory.access.clone());
+        let accesses = states.slots.values().filter_map(|slot| slot.state.memory.access.clone());
         let mut rehearsal = Rehearsal {
             accesses: accesses.map(|access| (access.balancer.clone(), access)).collect(),
             borrowed: self.borrowed_groups().await?,

@@ -7,15 +7,15 @@ use elbow_core::Millis;
 use elbow_core::api_server::Manifest;
 use elbow_core::balancer::{Memory, Owner, Wish};
 use elbow_core::digest::Digest;
-use elbow_core::event::Fact;
+use elbow_core::event::{Fact, Version};
 use elbow_core::ids::Uid;
 use elbow_core::message::Message;
-use elbow_core::report::Report;
-use elbow_core::service::Service;
+use elbow_core::report::{Kind, Outcome, Report};
+use elbow_core::service::{Claim, Service};
 use elbow_core::settings::Settings;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{API, BALANCERS, Slot};
+use crate::store::{API, BALANCERS, Slot, Unreadable};
 use crate::world::World;
 use crate::{Engine, Error};
 
@@ -23,6 +23,24 @@ use crate::{Engine, Error};
 pub enum Key {
     Api,
     Service(Uid),
+}
+
+impl Key {
+    /// The reverse of `to_string`.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text.strip_prefix("service/") {
+            Some(uid) => Some(Self::Service(uid.into())),
+            None => (text == API).then_some(Self::Api),
+        }
+    }
+
+    /// A result for this key's object, with nothing in it yet but its outcome.
+    pub(crate) fn report(&self, name: &str, version: Version, time: Millis, outcome: Outcome) -> Report {
+        match self {
+            Self::Api => Report::new(Kind::ApiLoadBalancer, &API.into(), name, version, time, outcome),
+            Self::Service(uid) => Report::new(Kind::Service, uid, name, version, time, outcome),
+        }
+    }
 }
 
 impl fmt::Display for Key {
@@ -81,6 +99,16 @@ impl Subject {
         }
     }
 
+    /// Whether it is still there, but no longer asks for a load balancer.
+    pub(crate) fn is_unwanted(&self) -> bool {
+        matches!(self, Self::Service(service) if service.claim(None) == Claim::Unwanted)
+    }
+
+    /// The result for an object that elbow cannot work on at all.
+    pub(crate) fn failure(&self, version: Version, message: Message, time: Millis) -> Report {
+        self.key().report(&self.name(), version, time, Outcome::Failed).with_messages(vec![message])
+    }
+
     pub(super) fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> Wish {
         match (self, accepted) {
             (Self::Service(service), Some(Self::Service(accepted))) => {
@@ -132,6 +160,9 @@ pub(crate) struct State {
     pub failing_since: Option<Millis>,
     /// A mass removal of targets is waiting for approval.
     pub held: bool,
+    /// It has no targets, and the Nodes are not all known. Until they are, it is not called ready.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_listing: bool,
     /// The last result, without its messages about targets.
     pub report: Option<Report>,
     pub target_messages: Vec<Message>,
@@ -144,22 +175,31 @@ impl State {
     }
 
     pub fn last_report(&self) -> Option<Report> {
-        let report = self.report.clone()?;
+        let mut report = self.report.clone()?;
+        if self.awaits_listing && report.outcome == Outcome::Ready {
+            report.outcome = Outcome::Waiting;
+        }
         let messages = [report.messages.clone(), self.target_messages.clone()].concat();
         Some(report.with_messages(messages))
     }
 }
 
-pub(crate) type States = BTreeMap<Key, Slot<State>>;
+#[derive(Debug)]
+pub(crate) struct States {
+    pub slots: BTreeMap<Key, Slot<State>>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl States {
+    pub fn get(&self, key: &Key) -> Option<&Slot<State>> {
+        self.slots.get(key)
+    }
+}
 
 impl<W: World> Engine<'_, W> {
     pub(crate) async fn balancer_states(&self) -> Result<States, Error> {
-        let key = |text: &str| text.strip_prefix("service/").map_or(Key::Api, |uid| Key::Service(uid.into()));
-        Ok(self
-            .load_all(BALANCERS)
-            .await?
-            .into_iter()
-            .map(|stored| (key(&stored.key), stored.value))
-            .collect())
+        let all = self.load_all(BALANCERS).await?;
+        let slots = all.items.into_iter().filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value)));
+        Ok(States { slots: slots.collect(), unreadable: all.unreadable })
     }
 }

@@ -64,7 +64,7 @@ impl<W: World> Engine<'_, W> {
         if self.settings.mode == Mode::Observe {
             return Ok(Progress::new());
         }
-        let mut states = self.balancer_states().await?;
+        let mut states = self.balancer_states().await?.slots;
         states.retain(|key, slot| {
             (*key == Key::Api) == api && (slot.state.memory.targets.is_some() || slot.is_leased(self.now()))
         });
@@ -91,11 +91,7 @@ impl<W: World> Engine<'_, W> {
 
     /// The API server's load balancer depends on nothing that the cluster says.
     async fn roster_for(&self, api: bool) -> Result<Roster, Error> {
-        if api {
-            Ok(Roster { draining: self.draining().await?, ..Roster::default() })
-        } else {
-            self.roster().await
-        }
+        if api { Ok(Roster::default().with_notices(self.notices().await?)) } else { self.roster().await }
     }
 
     /// Reads the facts. This comes after the leases, so that none can be older than one that an

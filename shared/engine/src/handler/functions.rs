@@ -61,8 +61,10 @@ impl<W: World> Engine<'_, W> {
                 let ask = asks.entry(key).or_insert_with(|| Ask {
                     cause: event.cause(),
                     full: true,
+                    sweeping: true,
                     ..Ask::default()
                 });
+                ask.sweeping &= matches!(event, Event::Nudge(_));
                 ask.since = ask.since.max(self.since(event));
             }
         }
@@ -188,7 +190,7 @@ impl<W: World> Engine<'_, W> {
         for event in events {
             results.push(match event {
                 Event::Snapshot(part) => self.take_snapshot(part).await,
-                Event::Approval => self.approve().await,
+                Event::Approval => self.act_on_approval().await,
                 _ => match &swept {
                     Some(result) => Done::clone(result),
                     None => swept.insert(self.sweep().await).clone(),

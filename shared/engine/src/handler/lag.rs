@@ -66,6 +66,6 @@ impl<W: World> Engine<'_, W> {
 
     fn seen(&self, instance: &InstanceId) -> Seen {
         let Some(states) = self.sighting.get() else { return Seen::Unread };
-        states.get(instance).copied().map_or(Seen::Absent, Seen::As)
+        states.get(instance).map_or(Seen::Absent, |&(state, _)| Seen::As(state))
     }
 }

@@ -9,7 +9,7 @@ mod lag;
 mod record;
 
 use elbow_core::Millis;
-use elbow_core::event::{Event, Function, Malformed};
+use elbow_core::event::{Envelope, Event, Function, Malformed};
 use elbow_core::message::listed;
 
 use self::functions::News;
@@ -46,13 +46,13 @@ impl<W: World> Engine<'_, W> {
     /// Returns one disposition for each delivery, in order.
     pub async fn handle(&self, function: Function, deliveries: &[Delivery<'_>]) -> Vec<Disposition> {
         let parsed: Vec<_> = deliveries.iter().map(|delivery| self.parse(function, delivery.body)).collect();
-        let events: Vec<_> = parsed.iter().flatten().collect();
-        let recorded = self.record_all(&events).await;
-        let ready: Vec<_> = events
+        let envelopes: Vec<_> = parsed.iter().flatten().collect();
+        let recorded = self.record_all(&envelopes).await;
+        let ready: Vec<_> = envelopes
             .iter()
             .zip(&recorded)
             .filter(|(_, recorded)| recorded.is_ok())
-            .map(|(&event, _)| event)
+            .map(|(envelope, _)| &envelope.event)
             .collect();
         let unchanged_since =
             recorded.iter().flatten().try_fold(0, |latest, since| Some(latest.max((*since)?)));
@@ -61,14 +61,18 @@ impl<W: World> Engine<'_, W> {
             first_try: deliveries.iter().all(|delivery| delivery.receives == 1),
         };
         let mut results = self.work(function, &ready, news).await.into_iter();
-        let mut results =
-            recorded.into_iter().map(|recorded| recorded.and_then(|_| results.next().unwrap_or(Ok(()))));
-        let dispose = |(event, delivery): (&Result<Event, Malformed>, &Delivery<'_>)| match event {
-            Ok(event) => {
-                let result = results.next().unwrap_or(Ok(()));
-                let result = result.and_then(|()| self.await_ec2(function, event, delivery.receives));
-                self.dispose(event, result, delivery.receives)
-            }
+        self.follow_up(&envelopes).await;
+        let mut recorded = recorded.into_iter();
+        let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
+            Ok(Envelope { event, .. }) => match recorded.next() {
+                // Nothing else holds the fact of an event that could not be recorded.
+                Some(Err(error)) => self.defer(event, &error, delivery.receives),
+                _ => {
+                    let result = results.next().unwrap_or(Ok(()));
+                    let result = result.and_then(|()| self.await_ec2(function, event, delivery.receives));
+                    self.dispose(event, result, delivery.receives)
+                }
+            },
             Err(malformed) => {
                 self.count("Malformed", 1);
                 Disposition::Malformed(malformed.clone())
@@ -77,8 +81,9 @@ impl<W: World> Engine<'_, W> {
         parsed.iter().zip(deliveries).map(dispose).collect()
     }
 
-    fn parse(&self, function: Function, body: &str) -> Result<Event, Malformed> {
-        let event = Event::parse(body, self.now())?;
+    fn parse(&self, function: Function, body: &str) -> Result<Envelope, Malformed> {
+        let envelope = Envelope::parse(body, self.now())?;
+        let event = &envelope.event;
         if !event.functions().contains(&function) {
             return Err(Malformed(format!(
                 "{} is for {}, and this is {function}",
@@ -86,7 +91,7 @@ impl<W: World> Engine<'_, W> {
                 listed(event.functions())
             )));
         }
-        Ok(event)
+        Ok(envelope)
     }
 
     fn dispose(&self, event: &Event, result: Done, receives: u32) -> Disposition {
@@ -94,17 +99,19 @@ impl<W: World> Engine<'_, W> {
             return Disposition::Done;
         };
         let hopeless = match (&error, event) {
-            // Nothing else holds the fact of an event that could not be recorded.
-            (Error::Unreadable { .. } | Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => {
-                false
-            }
+            (Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => false,
             (Error::NotYet { .. }, Event::Snapshot(_)) => receives >= SNAPSHOT_RECEIVES,
             _ => error.is_rejection() && receives >= REJECTIONS,
         };
-        tracing::warn!(cause = event.cause(), %error, receives, "{}", if hopeless { "given up" } else { "deferred" });
         if hopeless {
+            tracing::warn!(cause = event.cause(), %error, receives, "given up");
             return Disposition::Done;
         }
+        self.defer(event, &error, receives)
+    }
+
+    fn defer(&self, event: &Event, error: &Error, receives: u32) -> Disposition {
+        tracing::warn!(cause = event.cause(), %error, receives, "deferred");
         self.count("Deferrals", 1);
         let longest = error.backoff(receives, self.now());
         let after = if matches!(error, Error::NotYet { until: Some(_), .. }) {

@@ -5,14 +5,16 @@ use std::cell::Cell;
 use elbow_core::Millis;
 use elbow_core::api_server::Manifest;
 use elbow_core::event::Fact;
+use elbow_core::ids::Uid;
+use elbow_core::listing::ClusterState;
 use elbow_core::node::{self, Node};
 use elbow_core::service::Service;
-use elbow_core::targets::{Members, Removals, Roster};
+use elbow_core::targets::Roster;
 use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{API, NODES, SERVICES, SHARED, Stored};
+use super::{API, IfDamaged, NODES, SERVICES, SHARED, Stored};
 use crate::world::World;
 use crate::{DAY, Engine, Error};
 
@@ -79,45 +81,14 @@ impl Recorded for Manifest {
 /// A fact as it is stored. Most readers take only the fact.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry<T> {
+pub(crate) struct Entry<T> {
     #[serde(flatten)]
-    fact: Fact<T>,
+    pub fact: Fact<T>,
     #[serde(default)]
     changed_at: Millis,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ClusterState {
-    /// The epoch of the last complete snapshot. Facts of earlier epochs are no longer taken.
-    pub horizon: Option<Millis>,
-    /// When a snapshot last arrived.
-    pub heard_at: Option<Millis>,
-    /// Since when snapshots have arrived without one becoming complete.
-    pub incomplete_since: Option<Millis>,
-    /// A relay that has never been heard has been silent since then.
-    pub first_swept_at: Option<Millis>,
-    pub hold: Option<Hold>,
-    pub approved_until: Millis,
-    /// Every load balancer's targets have followed the Nodes as they were at this time.
-    pub targets_synced_at: Millis,
-}
-
-/// A snapshot that would remove too much.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Hold {
-    pub epoch: Millis,
-    pub reason: String,
-}
-
-impl ClusterState {
-    pub fn removals(&self, now: Millis) -> Removals {
-        match self.horizon {
-            None => Removals::Locked,
-            Some(_) if now < self.approved_until => Removals::Approved,
-            Some(_) => Removals::Braked,
-        }
-    }
+    /// The epoch in which the object was first recorded.
+    #[serde(default)]
+    pub known_since: Millis,
 }
 
 /// The Nodes as they are recorded.
@@ -125,21 +96,18 @@ impl ClusterState {
 pub(crate) struct Census {
     /// Tombstones included.
     pub facts: Vec<Fact<Node>>,
-    departed: Vec<Node>,
-    removals: Removals,
-}
-
-impl Census {
-    pub fn into_roster(self, draining: Members) -> Roster {
-        let nodes = self.facts.into_iter().filter(|fact| !fact.deleted).map(|fact| fact.object).collect();
-        Roster { nodes, departed: self.departed, draining, removals: self.removals }
-    }
+    /// Without notices.
+    pub roster: Roster,
 }
 
 impl<W: World> Engine<'_, W> {
     /// Stores a fact, unless a newer one is there. If it is only a later version of what is stored,
     /// as in every listing, this returns since when the object has been like that.
-    pub(crate) async fn record<T: Recorded>(&self, fact: &Fact<T>) -> Result<Option<Millis>, Error> {
+    pub(crate) async fn record<T: Recorded>(
+        &self,
+        fact: &Fact<T>,
+        if_damaged: IfDamaged,
+    ) -> Result<Option<Millis>, Error> {
         let (fact, expires) = match fact.clone() {
             fact if fact.deleted => (
                 Fact { object: fact.object.remains(), ..fact },
@@ -157,10 +125,15 @@ impl<W: World> Engine<'_, W> {
                     && stored.fact.object.says_the_same(&fact.object)
             };
             unchanged_since.set(stored.as_ref().filter(same).map(|stored| stored.changed_at));
-            let entry = Entry { fact: fact.clone(), changed_at: unchanged_since.get().unwrap_or(self.now()) };
+            let present = stored.as_ref().filter(|stored| !stored.fact.deleted);
+            let entry = Entry {
+                fact: fact.clone(),
+                changed_at: unchanged_since.get().unwrap_or(self.now()),
+                known_since: present.map_or(fact.version.epoch, |stored| stored.known_since),
+            };
             stored.is_none_or(|stored| fact.supersedes(&stored.fact)).then_some((entry, expires))
         };
-        if self.update((T::PARTITION, fact.object.key()), newer).await?.is_none() {
+        if self.update((T::PARTITION, fact.object.key()), if_damaged, newer).await?.is_none() {
             self.note(format!(
                 "{}/{} is already recorded at this version or a later one",
                 T::PARTITION,
@@ -174,13 +147,19 @@ impl<W: World> Engine<'_, W> {
         Ok(self.load(T::PARTITION, key).await?.map(|stored| stored.value))
     }
 
-    /// Tombstones included.
+    /// Those that can be read, tombstones included.
     pub(crate) async fn facts<T: Recorded>(&self) -> Result<Vec<Fact<T>>, Error> {
-        Ok(self.load_all(T::PARTITION).await?.into_iter().map(|stored| stored.value).collect())
+        Ok(self.load_all(T::PARTITION).await?.items.into_iter().map(|stored| stored.value).collect())
     }
 
     pub(crate) async fn cluster(&self) -> Result<ClusterState, Error> {
-        Ok(self.load(CLUSTER.0, CLUSTER.1).await?.map(|stored| stored.value).unwrap_or_default())
+        let asked_at = self.now();
+        let stored = self.load_cached(CLUSTER.0, CLUSTER.1).await?;
+        let cluster: ClusterState = stored.map(|stored| stored.value).unwrap_or_default();
+        if cluster.needs_listing() {
+            self.listing_wanted_at.set(Some(asked_at));
+        }
+        Ok(cluster)
     }
 
     pub(crate) async fn update_cluster(
@@ -192,25 +171,37 @@ impl<W: World> Engine<'_, W> {
             change(&mut cluster);
             Some((cluster, None))
         };
-        Ok(self.update(CLUSTER, changed).await?.map(|stored| stored.value).unwrap_or_default())
+        Ok(self
+            .update(CLUSTER, IfDamaged::Replace, changed)
+            .await?
+            .map(|stored| stored.value)
+            .unwrap_or_default())
     }
 
     pub(crate) async fn census(&self) -> Result<Census, Error> {
         // In this order: a snapshot that is complete now had its Nodes recorded before.
         let cluster = self.cluster().await?;
-        let removals = cluster.removals(self.now());
-        let stored = self.load_all::<Fact<Node>>(NODES).await?;
-        let is_unapproved = |stored: &&Stored<Fact<Node>>| {
-            let buried_at = stored.expires.map(|time| time.saturating_sub(NODE_TOMBSTONE_LIFE));
-            stored.value.deleted && buried_at > Some(cluster.approved_until)
+        let stored = self.load_all::<Entry<Node>>(NODES).await?;
+        let entries: Vec<Entry<Node>> = stored.items.into_iter().map(|stored| stored.value).collect();
+        let nodes = |which: &dyn Fn(&Entry<Node>) -> bool| -> Vec<_> {
+            entries.iter().filter(|entry| which(entry)).map(|entry| entry.fact.object.clone()).collect()
         };
-        let departed =
-            stored.iter().filter(is_unapproved).map(|stored| stored.value.object.clone()).collect();
-        Ok(Census { facts: stored.into_iter().map(|stored| stored.value).collect(), departed, removals })
+        let is_recorded = |uid: &Uid| entries.iter().any(|entry| entry.fact.object.metadata.uid == *uid);
+        let is_partial = !stored.unreadable.is_empty() || !cluster.absent.nodes.iter().all(is_recorded);
+        let roster = Roster {
+            nodes: nodes(&|entry| !entry.fact.deleted),
+            departed: nodes(&|entry| {
+                entry.fact.deleted && !cluster.covers_deletion(entry.fact.version, entry.changed_at)
+            }),
+            removals: cluster.removals(self.now()),
+            deleted_if_partial: is_partial.then(|| nodes(&|entry| entry.fact.deleted)),
+            ..Roster::default()
+        };
+        Ok(Census { facts: entries.into_iter().map(|entry| entry.fact).collect(), roster })
     }
 
     pub async fn roster(&self) -> Result<Roster, Error> {
-        let (census, draining) = try_join!(self.census(), self.draining())?;
-        Ok(census.into_roster(draining))
+        let (census, notices) = try_join!(self.census(), self.notices())?;
+        Ok(census.roster.with_notices(notices))
     }
 }

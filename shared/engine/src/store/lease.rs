@@ -7,6 +7,7 @@ use elbow_core::Millis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::IfDamaged;
 use crate::world::World;
 use crate::{Engine, Error, SECOND};
 
@@ -34,6 +35,8 @@ pub(crate) struct Lease<S> {
     partition: &'static str,
     key: String,
     revision: String,
+    /// When the item expires. Taking the lease leaves that as it was.
+    pub expires: Option<Millis>,
     pub state: S,
 }
 
@@ -45,6 +48,7 @@ impl<W: World> Engine<'_, W> {
         partition: &'static str,
         key: &str,
         patience: Millis,
+        if_damaged: IfDamaged,
     ) -> Result<Lease<S>, Error>
     where
         S: Default + Serialize + DeserializeOwned,
@@ -52,15 +56,16 @@ impl<W: World> Engine<'_, W> {
         let (started, mut interval) = (self.now(), 40);
         while self.now() < self.closing_time {
             let take = |stored: Option<super::Stored<Slot<S>>>| {
-                let slot = stored.map(|stored| stored.value).unwrap_or_default();
+                let (slot, expires) = stored.map(|stored| (stored.value, stored.expires)).unwrap_or_default();
                 (!slot.is_leased(self.now()))
-                    .then(|| (Slot { leased_until: Some(self.deadline + GRACE), ..slot }, None))
+                    .then(|| (Slot { leased_until: Some(self.deadline + GRACE), ..slot }, expires))
             };
-            if let Some(stored) = self.update((partition, key), take).await? {
+            if let Some(stored) = self.update((partition, key), if_damaged, take).await? {
                 return Ok(Lease {
                     partition,
                     key: stored.key,
                     revision: stored.revision,
+                    expires: stored.expires,
                     state: stored.value.state,
                 });
             }
@@ -75,16 +80,18 @@ impl<W: World> Engine<'_, W> {
 
     pub(crate) async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
         let slot = Slot { leased_until: Some(self.deadline + GRACE), state: &lease.state };
-        let revision =
-            self.swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, None).await?;
+        let revision = self
+            .swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, lease.expires)
+            .await?;
         lease.revision = revision.ok_or_else(|| Error::Busy(lease.key.clone()))?;
         Ok(())
     }
 
     pub(crate) async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
         let slot = Slot { leased_until: None, state: &lease.state };
-        let revision =
-            self.swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, None).await?;
+        let revision = self
+            .swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, lease.expires)
+            .await?;
         revision.map(drop).ok_or(Error::Busy(lease.key))
     }
 }

@@ -10,7 +10,7 @@ use elbow_core::digest::Digest;
 use elbow_core::targets::Members;
 use futures::future::try_join_all;
 
-use super::Stored;
+use super::{IfDamaged, Stored};
 use crate::world::World;
 use crate::{DAY, Engine, Error};
 
@@ -24,7 +24,7 @@ impl<W: World> Engine<'_, W> {
         digests: impl Iterator<Item = &Digest>,
     ) -> Result<MemberSets, Error> {
         let load = async |digest: &Digest| {
-            let stored = self.load::<Members>(MEMBERS, digest.as_str()).await?;
+            let stored = self.get::<Members>(MEMBERS, digest.as_str()).await?.and_then(Result::ok);
             Ok::<_, Error>(stored.map(|stored| (digest.clone(), stored.value)))
         };
         Ok(try_join_all(digests.collect::<BTreeSet<_>>().into_iter().map(load))
@@ -43,7 +43,7 @@ impl<W: World> Engine<'_, W> {
                     .is_some_and(|expires| expires > self.now() + DAY);
                 (!fresh).then(|| (members.clone(), Some(self.now() + 2 * DAY)))
             };
-            self.update((MEMBERS, Digest::of(members).as_str()), renewed).await
+            self.update((MEMBERS, Digest::of(members).as_str()), IfDamaged::Replace, renewed).await
         };
         try_join_all(sets.into_iter().map(keep)).await.map(drop)
     }

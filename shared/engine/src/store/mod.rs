@@ -22,7 +22,7 @@ use elbow_core::Millis;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::facts::{Hold, Recorded};
+pub(crate) use self::facts::{Census, Entry, Recorded};
 pub(crate) use self::lease::{Lease, Slot};
 pub(crate) use self::members::MemberSets;
 use crate::calls::all_pages;
@@ -37,6 +37,7 @@ pub(crate) const NODES: &str = "node";
 pub(crate) const API: &str = "api";
 pub(crate) const BALANCERS: &str = "balancer";
 pub(crate) const SHARED: &str = "shared";
+pub(crate) const DRAINING: &str = "draining";
 
 /// A swap that loses this often is up against something other than an ordinary race.
 const SWAP_ATTEMPTS: usize = 8;
@@ -49,11 +50,42 @@ pub(crate) struct Stored<T> {
     pub value: T,
 }
 
-fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Error> {
+/// An item that this release cannot read.
+#[derive(Clone, Debug)]
+pub(crate) struct Unreadable {
+    pub key: String,
+    revision: String,
+    /// It claims this release's own format. If not, a later release wrote it, and it is sound.
+    pub damaged: bool,
+    pub error: Error,
+}
+
+/// All the items of one partition. Whoever acts on the readable ones must allow for the rest.
+#[derive(Debug)]
+pub(crate) struct Partition<T> {
+    pub items: Vec<Stored<T>>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// What a write does about a damaged item. One in an unknown format always fails it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IfDamaged {
+    Fail,
+    /// Take it to be absent. That suits an item that is only a cache.
+    Replace,
+    /// Write nothing.
+    Skip,
+}
+
+fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>> {
     let Item { partition, key, format, revision, expires, body } = item;
     let value = match format {
-        FORMAT => serde_json::from_str(&body).map_err(|error| error.to_string()),
-        other => Err(format!("it has format {other}, and this release knows format {FORMAT}")),
+        FORMAT => serde_json::from_str(&body).map_err(|error| {
+            format!("it is damaged ({error}); restore it from the table's backup, or run `elbow forget`")
+        }),
+        other => Err(format!(
+            "it has format {other}, and this release knows format {FORMAT}; deploy the release that wrote it"
+        )),
     };
     match value {
         Ok(value) => Ok(Stored {
@@ -62,34 +94,58 @@ fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Error> {
             expires: expires.map(|seconds| seconds.saturating_mul(SECOND)),
             value,
         }),
-        Err(problem) => Err(Error::Unreadable { item: format!("{partition}/{key}"), problem }),
+        Err(problem) => {
+            let error = Error::Unreadable { item: format!("{partition}/{key}"), problem };
+            Err(Unreadable { key, revision, damaged: format == FORMAT, error }.into())
+        }
     }
 }
 
 impl<W: World> Engine<'_, W> {
+    async fn get<T: DeserializeOwned>(
+        &self,
+        partition: &str,
+        key: &str,
+    ) -> Result<Option<Result<Stored<T>, Box<Unreadable>>>, Error> {
+        let item = self.housekeep("read the table", async || self.world.get(partition, key).await).await?;
+        Ok(item.map(decode))
+    }
+
     pub(crate) async fn load<T: DeserializeOwned>(
         &self,
         partition: &str,
         key: &str,
     ) -> Result<Option<Stored<T>>, Error> {
-        self.housekeep("read the table", async || self.world.get(partition, key).await)
-            .await?
-            .map(decode)
-            .transpose()
+        self.get(partition, key).await?.transpose().map_err(|unreadable| unreadable.error)
     }
 
-    /// One unreadable item fails the whole: a plan made from the rest could remove what it needs.
-    pub(crate) async fn load_all<T: DeserializeOwned>(
+    /// Reads an item that can be built again, so that a damaged one is as good as none.
+    pub(crate) async fn load_cached<T: DeserializeOwned>(
         &self,
         partition: &str,
-    ) -> Result<Vec<Stored<T>>, Error> {
-        all_pages(async |token: Token| {
+        key: &str,
+    ) -> Result<Option<Stored<T>>, Error> {
+        match self.get(partition, key).await?.transpose() {
+            Err(unreadable) if unreadable.damaged => Ok(None),
+            stored => stored.map_err(|unreadable| unreadable.error),
+        }
+    }
+
+    pub(crate) async fn load_all<T: DeserializeOwned>(&self, partition: &str) -> Result<Partition<T>, Error> {
+        let decoded = all_pages(async |token: Token| {
             let (items, next) = self
                 .housekeep("read the table", async || self.world.query(partition, token.clone()).await)
                 .await?;
-            Ok((items.into_iter().map(decode).collect::<Result<_, _>>()?, next))
-        })
-        .await
+            Ok((items.into_iter().map(decode).collect(), next))
+        });
+        let mut all = Partition { items: Vec::new(), unreadable: Vec::new() };
+        for item in decoded.await? {
+            match item {
+                Ok(stored) => all.items.push(stored),
+                Err(unreadable) => all.unreadable.push(*unreadable),
+            }
+        }
+        Ok(all)
     }
 
     /// Returns the new revision, unless the stored item is not the `expected` one.
@@ -122,11 +178,19 @@ impl<W: World> Engine<'_, W> {
     pub(crate) async fn update<T: Serialize + DeserializeOwned>(
         &self,
         (partition, key): (&str, &str),
+        if_damaged: IfDamaged,
         change: impl Fn(Option<Stored<T>>) -> Option<(T, Option<Millis>)>,
     ) -> Result<Option<Stored<T>>, Error> {
         for _ in 0..SWAP_ATTEMPTS {
-            let stored = self.load::<T>(partition, key).await?;
-            let expected = stored.as_ref().map(|stored| stored.revision.clone());
+            let (expected, stored) = match self.get::<T>(partition, key).await? {
+                None => (None, None),
+                Some(Ok(stored)) => (Some(stored.revision.clone()), Some(stored)),
+                Some(Err(unreadable)) => match (unreadable.damaged, if_damaged) {
+                    (false, _) | (true, IfDamaged::Fail) => return Err(unreadable.error),
+                    (true, IfDamaged::Skip) => return Ok(None),
+                    (true, IfDamaged::Replace) => (Some(unreadable.revision), None),
+                },
+            };
             let Some((value, expires)) = change(stored) else { return Ok(None) };
             if let Some(revision) =
                 self.swap_item((partition, key), expected.as_deref(), &value, expires).await?

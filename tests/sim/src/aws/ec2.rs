@@ -114,6 +114,9 @@ impl Account {
     pub fn set_state(&mut self, id: &InstanceId, state: InstanceState) {
         let instance = edit(&mut self.instances, id, "").expect("no such instance");
         instance.state = state;
+        if state == InstanceState::Running {
+            instance.started_at = self.now / crate::SECOND * crate::SECOND;
+        }
         let new = match state {
             InstanceState::Running => Route::Instance(id.clone()),
             InstanceState::Pending | InstanceState::Halted => Route::Blackhole(Some(id.clone())),

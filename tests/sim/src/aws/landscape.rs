@@ -33,6 +33,7 @@ pub fn instance(id: &str, zone: char, group: &str) -> Instance {
     Instance {
         id: id.into(),
         state: InstanceState::Running,
+        started_at: 0,
         zone: format!("us-east-1{zone}"),
         private_dns_name: format!("host-{id}.ec2.internal"),
         groups: vec![group.into()],
@@ -65,8 +66,14 @@ impl Account {
                 ("100.127.255.0/24", Route::Instance("i-vpn".into())), // Inside the pod CIDR.
             ];
             let routes = routes.into_iter().map(|(net, route)| (net.parse().unwrap(), route)).collect();
-            let table =
-                RouteTable { id: id.into(), main: subnets.is_empty(), subnets, routes, tags: cluster_tag() };
+            let table = RouteTable {
+                id: id.into(),
+                main: subnets.is_empty(),
+                subnets,
+                routes,
+                inspected: false,
+                tags: cluster_tag(),
+            };
             aws.tables.insert(table.id.clone(), table.into());
         }
         for (id, traffic) in [

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use elbow_core::network::{LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, TargetGroup};
+use elbow_core::rules::Traffic;
 use elbow_core::vpc::Route;
 use elbow_core::{classic, network};
 
 use super::Account;
+
+const SHARED_PROBE: Traffic = Traffic::Tcp(10256);
 
 /// Drops each `~N`.
 fn without_births(line: &str) -> String {
@@ -21,8 +24,11 @@ impl Account {
         let mut lines = Vec::new();
         for group in self.groups.values() {
             lines.push(format!("{} {:?} {:?}", group.id, group.description, group.tags));
-            lines
-                .extend(group.ingress.iter().map(|(rule, text)| format!("into {}: {rule} {text}", group.id)));
+            for (rule, text) in &group.ingress {
+                // The rule for the shared probe has the name of whichever load balancer came first.
+                let text = if rule.traffic == SHARED_PROBE { "" } else { text };
+                lines.push(format!("into {}: {rule} {text}", group.id));
+            }
             lines.extend(group.egress.keys().map(|rule| format!("out of {}: {rule}", group.id)));
         }
         for table in self.tables.values() {

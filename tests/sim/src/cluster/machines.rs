@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Node;
 use crate::Sim;
-use crate::aws::instance;
+use crate::aws::{by_hand, cluster_tag, instance};
 
 pub(crate) const CONTROL_PLANE_TAG: &str = "k8s.io/role/control-plane";
 
@@ -50,6 +50,16 @@ impl Sim {
         };
         self.publish(INSTANCE_STATE, &json!({"instance-id": id, "state": state}));
         self
+    }
+
+    /// Takes the cluster's tag from an instance, or gives it back. EC2 sends no event for that.
+    pub fn set_tagged(&mut self, id: &str, tagged: bool) -> &mut Self {
+        self.trace(format_args!("{id} is tagged: {tagged}"));
+        self.tamper(|aws| {
+            let tags = &mut by_hand(&mut aws.instances, id).tags;
+            tags.retain(|key, _| !cluster_tag().contains_key(key));
+            tags.extend(cluster_tag().into_iter().filter(|_| tagged));
+        })
     }
 
     pub fn terminate(&mut self, id: &str) -> &mut Self {

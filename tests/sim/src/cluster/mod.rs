@@ -113,7 +113,7 @@ impl Sim {
         }
         for (node, version) in nodes.values() {
             self.publish_node("ADDED", node, *version);
-            all.push(("nodes", listed(&node.name, version)));
+            all.push(("nodes", listed(&node.uid, version)));
         }
         let parts = all.len().div_ceil(limits::SNAPSHOT_PART).max(1);
         for part in 0..parts {
@@ -142,6 +142,29 @@ impl Sim {
             if lost.nodes.get(name) != backup.nodes.get(name) {
                 self.state().judge.steady.remove(&entry.0.instance);
             }
+        }
+        self
+    }
+
+    /// Makes the cluster anew from its manifests, so that every object has another UID. Nobody has
+    /// asked for the old load balancers to go, until [`Self::give_up`] says so.
+    pub fn rebuild(&mut self, mut reborn: impl FnMut(&Service) -> Service) -> &mut Self {
+        self.trace(format_args!("rebuild the cluster"));
+        let now = self.now();
+        for (service, _) in self.cluster.etcd.services.values_mut() {
+            *service = reborn(service);
+        }
+        for (node, _) in self.cluster.etcd.nodes.values_mut() {
+            node.uid = format!("{}-{now}", node.name);
+        }
+        self.relist()
+    }
+
+    /// A person accepts that these Services are gone.
+    pub fn give_up<'a>(&mut self, services: impl IntoIterator<Item = &'a Service>) -> &mut Self {
+        let version = Version { epoch: self.cluster.epoch, resource_version: 0 };
+        for service in services {
+            self.state().judge.expect(service.balancer(), version, None);
         }
         self
     }

@@ -165,6 +165,7 @@ impl Service {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
+    pub uid: String,
     pub instance: InstanceId,
     pub pod_cidrs: Vec<String>,
     /// Its `pool` label.
@@ -180,6 +181,7 @@ impl Node {
     pub fn new(number: usize) -> Self {
         Self {
             name: format!("node-{number}"),
+            uid: format!("node-{number}"),
             instance: format!("i-{number}").as_str().into(),
             pod_cidrs: vec![format!("100.{}.{}.0/24", 96 + number / 256, number % 256)],
             pool: if number % 2 == 1 { "odd" } else { "even" },
@@ -198,7 +200,7 @@ impl Node {
         json!({
             "metadata": {
                 "name": self.name,
-                "uid": self.name,
+                "uid": self.uid,
                 "resourceVersion": version.to_string(),
                 "creationTimestamp": format!("2026-01-01T00:00:00.{:06}Z", self.number),
                 "labels": {

@@ -1,5 +1,7 @@
 //! Random histories: people edit, nodes come and go, and everything that can fail does.
 
+mod calamities;
+
 use std::rc::Rc;
 
 use elbow_core::action::Action;
@@ -45,6 +47,14 @@ pub struct History {
     rng: Rng,
     /// Events are lost and AWS is changed by hand, so only a listing and a sweep can put it right.
     lossy: bool,
+    /// It also meets calamities, and the account's quota of rules may be below the stack's.
+    harsh: bool,
+    /// A calamity is under way. These are the Services that were deleted in it, which the relay
+    /// goes on sending for as long as they have its finalizer.
+    finalizing: Option<Vec<Service>>,
+    /// elbow has adopted what it had made, and so leaves some settings as a new stack would not.
+    has_forgotten: bool,
+    tally: Tally,
     nodes: usize,
     deleted_nodes: usize,
     node_ports: Port,
@@ -57,7 +67,17 @@ pub struct History {
 impl History {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut sim = Sim::empty(seed, &[("NLB_SECURITY_GROUPS", &rng.bool().to_string())]);
+        let harsh = rng.bool();
+        let groups = rng.bool().to_string();
+        let mut settings = vec![("NLB_SECURITY_GROUPS", groups.as_str())];
+        if harsh {
+            settings.push(("QUOTA_RULES_PER_GROUP", if rng.bool() { "150" } else { "300" }));
+            settings.extend(rng.bool().then_some(("HEALTH_PROBE_MODE", "Shared")));
+        }
+        let mut sim = Sim::empty(seed, &settings);
+        if harsh {
+            sim.provision(|aws| aws.limits.rules = 150);
+        }
         sim.sabotage(sabotage);
         sim.set_concurrency(rng.usize(2..=4));
         let (lossy, undo) = (rng.bool(), Default::default());
@@ -65,6 +85,10 @@ impl History {
             sim,
             rng,
             lossy,
+            harsh,
+            finalizing: None,
+            has_forgotten: false,
+            tally: Tally::default(),
             nodes: 2,
             deleted_nodes: 0,
             node_ports: 30000,
@@ -76,36 +100,74 @@ impl History {
 
     /// Fails with the first promise that is broken.
     pub fn play(&mut self) -> Result<Tally, String> {
-        let mut tally = Tally::default();
         *self.sim.weather() = self.storm();
         self.sim.join(1).join(2).launch_control_plane("i-cp1").relist();
         for _ in 0..self.rng.usize(1..=3) {
-            for _ in 0..self.rng.usize(2..=8) {
-                self.step();
-                let longest = self.pick(&[0, SECOND / 2, 3 * SECOND, 20 * SECOND]);
-                self.sim.run_for(self.rng.u64(0..=longest));
-            }
-            // A notice expires, so its instance has to go before the wait is long.
-            for id in std::mem::take(&mut self.sim.cluster.noticed) {
-                self.sim.terminate(id.as_str());
-            }
-            let usage = self.sim.try_rest()?;
-            tally.calls += usage.calls.len();
-            tally.writes += usage.writes.len();
-            tally.mishaps += usage.mishaps;
+            self.round()?;
         }
+        self.recover(self.lossy)?;
+        self.check()?;
+        for _ in 0..if self.harsh { self.rng.usize(1..=2) } else { 0 } {
+            self.calamity()?;
+            self.check()?;
+        }
+        Ok(self.tally)
+    }
+
+    /// Some steps, in whatever weather there is, and then rest.
+    fn round(&mut self) -> Result<(), String> {
+        for _ in 0..self.rng.usize(2..=8) {
+            self.step();
+            let longest = self.pick(&[0, SECOND / 2, 3 * SECOND, 20 * SECOND]);
+            self.sim.run_for(self.rng.u64(0..=longest));
+        }
+        // A notice expires, so its instance has to go before the wait is long.
+        for id in std::mem::take(&mut self.sim.cluster.noticed) {
+            self.sim.terminate(id.as_str());
+        }
+        self.rest()
+    }
+
+    fn rest(&mut self) -> Result<(), String> {
+        let usage = self.sim.try_rest()?;
+        self.tally.calls += usage.calls.len();
+        self.tally.writes += usage.writes.len();
+        self.tally.mishaps += usage.mishaps;
+        Ok(())
+    }
+
+    /// The weather clears, and an operator does what the alarms ask for. Only a history that has
+    /// lost something gets a listing and a sweep.
+    fn recover(&mut self, has_lost_something: bool) -> Result<(), String> {
         *self.sim.weather() = Weather::default();
         // A message that meets crash after crash runs out of receives, and raises the alarm.
-        tally.dead_letters = self.sim.dead_letters();
-        self.sim.redrive();
-        if self.lossy {
-            self.sim.relist().try_rest()?;
+        self.tally.dead_letters += self.sim.dead_letters();
+        self.sim.redrive().try_rest()?;
+        if has_lost_something {
+            self.relist();
+            self.sim.try_rest()?;
             self.sim.approve().try_rest()?;
-            self.sim.sweep();
+            self.sim.sweep().try_rest()?;
         } else if self.deleted_nodes > 3 {
-            self.sim.approve(); // So many can be a mass removal.
+            self.sim.approve().try_rest()?; // So many can be a mass removal.
         }
-        self.sim.try_converge().map(|_| tally)
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<(), String> {
+        if self.has_forgotten {
+            self.sim.try_converge_beside(None)?;
+            self.sim.check_sweep()
+        } else {
+            self.sim.try_converge().map(drop)
+        }
+    }
+
+    fn relist(&mut self) {
+        self.sim.relist();
+        for service in self.finalizing.iter().flatten() {
+            self.sim.publish_service("DELETED", service, u32::MAX.into());
+        }
     }
 
     fn pick<T: Copy>(&mut self, items: &[T]) -> T {
@@ -140,9 +202,10 @@ impl History {
             0..=11 => self.change_service(),
             12..=15 => self.change_node(),
             16 | 17 => self.change_api(),
-            18 => _ = self.sim.relist(),
+            18 => self.relist(),
             19 => _ = self.sim.sweep(),
             20 | 21 => self.drift(),
+            _ if self.finalizing.is_some() => {}
             _ => match self.backup.take() {
                 Some(backup) => _ = self.sim.restore(&backup),
                 None => self.backup = Some(self.sim.cluster.etcd.clone()),
@@ -155,19 +218,26 @@ impl History {
         self.node_ports
     }
 
+    fn new_service(&mut self, name: &str, class: fn(&str) -> Service) -> Service {
+        self.services += 1;
+        Service { name: name.into(), ..class(&self.services.to_string()) }.port(80, self.node_port())
+    }
+
     fn change_service(&mut self) {
         let slot = self.pick(&[0, 0, 0, 1, 1, 2]);
         let name = format!("web-{slot}");
         let Some((old, _)) = self.sim.cluster.etcd.services.get(&name).cloned() else {
-            self.services += 1;
             let class = if self.rng.bool() { Service::classic } else { Service::network };
-            let new = Service { name, ..class(&self.services.to_string()) }.port(80, self.node_port());
+            let new = self.new_service(&name, class);
             let new = (0..self.rng.usize(0..3)).fold(new, |new, _| self.edited(new));
             self.sim.apply(&new);
             return;
         };
         match (self.rng.u32(0..10), self.undo[slot].replace(old.clone()).filter(|undo| undo.uid == old.uid)) {
-            (0, _) => self.sim.delete(&name),
+            (0, _) => {
+                self.finalizing.iter_mut().for_each(|finalizing| finalizing.push(old.clone()));
+                self.sim.delete(&name)
+            }
             (1..=3, Some(undo)) => self.sim.apply(&undo),
             _ => {
                 let new = self.edited(old);

@@ -53,6 +53,13 @@ fn the_list_of_each_functions_calls_is_current() {
     }
 
     // What only a failure or a coincidence leads to.
+    let mut sim = Sim::with_nodes(1, &[("HEALTH_PROBE_MODE", "Shared")]);
+    let [known, unknown] =
+        [("known", 30080), ("unknown", 30081)].map(|(name, port)| Service::network(name).port(80, port));
+    sim.apply(&known).rest();
+    sim.apply(&unknown).rest();
+    note(sim.damage("balancer", &format!("service/{}", unknown.uid)).delete_node(1).rest());
+
     let mut sim = Sim::with_nodes(2, &[]);
     let [old, heir] = ["old", "heir"].map(|name| Service::network(name).port(80, 30080));
     let shared = Service::classic("shared").port(80, 30081).with("security-groups", "sg-user");

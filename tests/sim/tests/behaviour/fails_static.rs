@@ -1,6 +1,6 @@
 use elbow_core::report::Outcome::Ready;
 use elbow_core::vpc::Route;
-use elbow_sim::cluster::Node;
+use elbow_sim::cluster::{Node, Service};
 use elbow_sim::{MINUTE, SECOND, Sim};
 use serde_json::json;
 
@@ -108,4 +108,36 @@ fn a_snapshot_that_never_completes_counts_as_stuck() {
     assert_eq!(sim.run_for(15 * MINUTE).sweep().rest().metrics["StuckKeys"], 1);
     sim.relist().rest();
     assert_eq!(sim.sweep().rest().metrics["StuckKeys"], 0);
+}
+
+#[test]
+fn a_rebuilt_cluster_deletes_nothing_however_many_newcomers_it_has() {
+    let mut sim = serving(&classic());
+    sim.rebuild(|old| Service { uid: "b".repeat(32), ..old.clone() }).rest();
+    for number in 0..6 {
+        sim.apply(&Service::classic(&format!("new-{number}")).port(80, 31000 + number));
+    }
+    assert_eq!(sim.relist().run_for(MINUTE).sweep().rest().metrics["HeldRemovals"], 2);
+    assert_eq!(sim.members(&classic().balancer()), ["i-1", "i-2"]);
+    sim.give_up([&classic()]).approve().converge();
+}
+
+#[test]
+fn new_nodes_do_not_lift_a_hold_on_targets_or_routes() {
+    let mut sim = Sim::with_nodes(6, &[]);
+    sim.apply(&classic()).rest();
+    (1..=6).for_each(|number| _ = sim.delete_node(number).rest());
+    (7..=20).for_each(|number| _ = sim.join(number).rest());
+    sim.sweep().rest();
+    assert_eq!((routed(&sim), sim.members(&classic().balancer()).len()), (vec![4, 5, 6], 17));
+    sim.approve().converge();
+}
+
+#[test]
+fn an_approval_releases_no_hold_that_began_after_it() {
+    let mut sim = Sim::with_nodes(6, &[]);
+    sim.apply(&classic()).approve().rest();
+    (1..=6).for_each(|number| _ = sim.delete_node(number).rest());
+    sim.resend_all("Removal Approved").rest();
+    assert_eq!((routed(&sim), sim.members(&classic().balancer()).len()), (vec![4, 5, 6], 3));
 }

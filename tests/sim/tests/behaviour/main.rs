@@ -9,13 +9,16 @@ mod budgets;
 mod draining;
 mod edits;
 mod fails_static;
+mod isolation;
 mod leaks;
+mod old_events;
 mod quotas;
 mod routes;
 mod security;
 mod security_groups;
 mod store;
 mod subnets;
+mod unknowns;
 
 use elbow_sim::Sim;
 use elbow_sim::cluster::Service;

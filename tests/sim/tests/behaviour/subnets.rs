@@ -1,5 +1,5 @@
 use elbow_core::report::Outcome::{Ready, Refused};
-use elbow_core::vpc::Subnet;
+use elbow_core::vpc::{RouteTable, Subnet};
 use elbow_sim::Sim;
 use elbow_sim::aws::{by_hand, subnet};
 
@@ -73,4 +73,34 @@ fn every_subnet_can_be_swapped_one_zone_at_a_time() {
             serving(&in_subnets("subnet-1a,subnet-1b")).apply(&in_subnets("subnet-2a,subnet-2b")).converge();
         assert_eq!(usage.written().iter().filter(|call| call.ends_with("Subnets")).count(), 4);
     }
+}
+
+#[test]
+fn an_attached_subnet_stays_when_discovery_would_no_longer_choose_it() {
+    for service in [classic(), network()] {
+        let mut sim = serving(&service);
+        add(&mut sim, subnet("subnet-0a")).provision(|aws| {
+            by_hand(&mut aws.tables, "rtb-private").subnets.push("subnet-1a".into());
+            by_hand(&mut aws.subnets, "subnet-1b").tags =
+                [("kubernetes.io/cluster/other".into(), "owned".into())].into();
+        });
+        assert!(sim.sweep().rest().writes.is_empty());
+        sim.assert_service("web", Ready, &["stays in", "subnet-1a", "subnet-1b"]);
+    }
+}
+
+#[test]
+fn behind_a_firewall_the_tagged_subnets_are_used_and_never_the_firewalls_own() {
+    let mut sim = Sim::with_nodes(2, &[]);
+    sim.provision(|aws| {
+        let subnets = ["subnet-1a", "subnet-1b", "subnet-1c"].map(Into::into).to_vec();
+        let table =
+            RouteTable { id: "rtb-inspected".into(), subnets, inspected: true, ..RouteTable::default() };
+        aws.tables.insert(table.id.clone(), table.into());
+        for own in ["subnet-0a", "subnet-0d"] {
+            aws.subnets.insert(own.into(), subnet(own).into());
+        }
+    });
+    sim.apply(&classic()).rest();
+    assert_eq!(sim.classic(&classic()).subnets, ["subnet-1a", "subnet-1b", "subnet-1c"].map(Into::into));
 }

@@ -1,0 +1,243 @@
+//! What befalls a cluster only on a bad day. Each begins at rest, and lasts through a round of
+//! ordinary steps in bad weather, so that every write meanwhile is judged.
+
+use elbow_core::report::{Kind, Outcome};
+use elbow_core::settings::Mode;
+use elbow_core::vpc::{InstanceState, Route};
+use elbow_core::{DAY, MINUTE, SECOND};
+use elbow_engine::world::Item;
+
+use super::{History, RANGES};
+use crate::Weather;
+use crate::cluster::Service;
+use crate::verify::ensure;
+
+const SUFFERER: &str = "sufferer";
+
+/// So many ranges, of which one has a client in it.
+fn from_ranges(service: Service, second_octet: usize, count: usize) -> Service {
+    let others = (1..count).map(|third| format!("10.{second_octet}.{third}.0/24"));
+    Service { ranges: others.chain([RANGES[0].into()]).collect(), ..service }
+}
+
+impl History {
+    pub(super) fn calamity(&mut self) -> Result<(), String> {
+        let all: [fn(&mut Self) -> Result<(), String>; 9] = [
+            Self::rejected_service,
+            Self::unreadable_service,
+            Self::tight_quota,
+            Self::damaged_caches,
+            Self::lost_tags,
+            Self::rebuilt_cluster,
+            Self::lost_table,
+            Self::old_events,
+            Self::observe_spell,
+        ];
+        (self.finalizing, self.backup) = (Some(Vec::new()), None);
+        self.pick(&all)(self)?;
+        self.finalizing = None;
+        Ok(())
+    }
+
+    fn stormy_round(&mut self) -> Result<(), String> {
+        *self.sim.weather() = self.storm();
+        self.round()
+    }
+
+    fn live_services(&self) -> Vec<Service> {
+        self.sim.cluster.etcd.services.values().map(|(service, _)| service.clone()).collect()
+    }
+
+    /// AWS rejects one Service's calls for good.
+    fn rejected_service(&mut self) -> Result<(), String> {
+        let sound = self.new_service(SUFFERER, Service::network);
+        if self.rng.bool() {
+            self.sim.apply(&sound).try_rest()?;
+        }
+        let rejected = match self.rng.u32(0..4) {
+            0 => sound.with("ssl-cert", "arn:aws:acm:us-east-1:1:certificate/missing"),
+            1 => sound.with("access-log-enabled", "true").with("access-log-s3-bucket-name", "missing"),
+            _ => from_ranges(sound, 9, 100),
+        };
+        self.sim.apply(&rejected.refused());
+        self.stormy_round()?;
+        self.check_isolation()?;
+        self.sim.delete(SUFFERER);
+        Ok(())
+    }
+
+    /// One Service's item is damaged, or is of a later release.
+    fn unreadable_service(&mut self) -> Result<(), String> {
+        let class = self.pick(&[Service::classic, Service::network]);
+        let sufferer = self.new_service(SUFFERER, class);
+        self.sim.apply(&sufferer).try_rest()?;
+        let key = format!("service/{}", sufferer.uid);
+        let (partition, key) = self.pick(&[("balancer", key.as_str()), ("service", &sufferer.uid)]);
+        let sound = self.sim.item(partition, key).unwrap();
+        let from_the_future = Item { format: 2, ..sound.clone() };
+        let is_damaged = partition == "service" || self.rng.bool();
+        if is_damaged {
+            self.sim.damage(partition, key);
+        } else {
+            self.sim.put_item(from_the_future.clone());
+        }
+        self.stormy_round()?;
+        self.check_isolation()?;
+        if !is_damaged {
+            ensure(self.sim.item(partition, key) == Some(from_the_future), || {
+                format!("{key} was overwritten")
+            })?;
+            self.sim.put_item(sound);
+        }
+        self.sim.delete(SUFFERER);
+        Ok(())
+    }
+
+    /// The others converge, and the sufferer is told and counts as stuck unless it is well or refused.
+    fn check_isolation(&mut self) -> Result<(), String> {
+        self.recover(true)?;
+        self.sim.try_converge_beside(Some(SUFFERER))?;
+        let swept = self.sim.run_for(16 * MINUTE).sweep().try_rest()?;
+        let result = self.sim.result(Kind::Service, SUFFERER);
+        if self.sim.check_paths(None).is_ok() || result.outcome == Outcome::Refused {
+            return Ok(());
+        }
+        let is_told = result.messages.iter().any(|message| message.is_error());
+        ensure(is_told && swept.metrics.get("StuckKeys") > Some(&0), || {
+            format!("the sufferer's trouble passes in silence: {result:?}")
+        })
+    }
+
+    /// The rules of each of two Services fit the nodes' groups, and those of both do not.
+    fn tight_quota(&mut self) -> Result<(), String> {
+        *self.sim.weather() = Weather { dropped: 0.0, ..self.storm() };
+        for (name, second_octet) in [("ledger", 7), ("payroll", 8)] {
+            let service = self.new_service(name, Service::network);
+            self.sim.apply(&from_ranges(service, second_octet, 40));
+        }
+        self.rest()?;
+        let (first, second) = self.pick(&[("ledger", "payroll"), ("payroll", "ledger")]);
+        self.recover(false)?;
+        self.sim.delete(first).try_converge_beside(Some(second))?;
+        self.sim.delete(second);
+        Ok(())
+    }
+
+    fn damaged_caches(&mut self) -> Result<(), String> {
+        let is_cache = |item: &Item| !["service", "balancer", "api"].contains(&item.partition.as_str());
+        let caches = self.sim.items().into_iter().filter(is_cache);
+        for item in self.rng.choose_multiple(caches, 4) {
+            self.sim.damage(&item.partition, &item.key);
+        }
+        self.stormy_round()?;
+        self.recover(true)?;
+        // No listing brings back the record of a Node that is gone. That one expires, or a person forgets it.
+        let is_readable = |item: &Item| serde_json::from_str::<serde_json::Value>(&item.body).is_ok();
+        let kept = self.sim.items().into_iter().filter(|item| item.partition != "node" || is_readable(item));
+        self.sim.replace_items(kept);
+        self.recover(true)
+    }
+
+    fn lost_tags(&mut self) -> Result<(), String> {
+        let all = self.rng.bool();
+        let mut untagged: Vec<_> = self.sim.fit_instances().into_keys().collect();
+        untagged.retain(|_| all || self.rng.bool());
+        for id in &untagged {
+            self.sim.set_tagged(id.as_str(), false);
+        }
+        self.stormy_round()?;
+        self.recover(true)?;
+        for (node, _) in self.sim.cluster.etcd.nodes.values() {
+            let (range, route) = (node.pod_cidrs[0].parse().unwrap(), Route::Instance(node.instance.clone()));
+            let is_routed =
+                self.sim.aws().tables.values().all(|table| table.routes.get(&range) == Some(&route));
+            let outcome = self.sim.state().results[&(Kind::Route, node.uid.clone())].outcome;
+            ensure(!is_routed || outcome == Outcome::Ready, || {
+                format!("{} is routed, but {outcome:?}", node.name)
+            })?;
+        }
+        for id in &untagged {
+            self.sim.set_tagged(id.as_str(), true);
+        }
+        self.recover(true)
+    }
+
+    /// Every object comes back under another UID, soon after an approval of something else.
+    fn rebuilt_cluster(&mut self) -> Result<(), String> {
+        let old = self.live_services();
+        let mut reborn: Vec<_> = old
+            .iter()
+            .map(|old| {
+                let Service { uid, ports, .. } = self.new_service(&old.name, Service::classic);
+                Service { uid, ports, local: None, ..old.clone() }
+            })
+            .collect();
+        self.sim.approve().try_rest()?;
+        self.sim.rebuild(|_| reborn.remove(0)).run_for(5 * SECOND).resend_all("Removal Approved");
+        self.stormy_round()?;
+        *self.sim.weather() = Weather::default();
+        self.relist();
+        self.rest()?;
+        self.sim.give_up(&old);
+        self.recover(true)
+    }
+
+    fn lost_table(&mut self) -> Result<(), String> {
+        self.sim.trace(format_args!("the table is lost"));
+        self.sim.replace_items([]).state().sent.clear();
+        self.has_forgotten = true;
+        if let Some(api) = self.sim.cluster.api.clone() {
+            self.sim.apply_api(&api).try_rest()?;
+        }
+        self.stormy_round()?;
+        self.recover(true)
+    }
+
+    /// Dead letters come back, among them a notice for an instance that has been started again since.
+    fn old_events(&mut self) -> Result<(), String> {
+        let restarted = self.rng.choice(self.sim.fit_instances().into_keys().collect::<Vec<_>>());
+        if let Some(id) = restarted.as_ref().map(|id| id.as_str()) {
+            let is_spot = self.rng.bool();
+            self.sim
+                .unheard(|sim| if is_spot { sim.spot_notice(id) } else { sim.lifecycle_action(id, "pool") });
+            self.sim.set_state(id, InstanceState::Halted).try_rest()?;
+            self.sim.set_state(id, InstanceState::Running).try_rest()?;
+        }
+        let wait = self.pick(&[MINUTE, 30 * MINUTE, 7 * DAY]);
+        self.sim.run_for(wait).resend_all("Spot Instance").resend_all("Lifecycle Action");
+        let sent = self.sim.state().sent.clone();
+        for (function, body) in self.rng.choose_multiple(sent.into_iter(), 10) {
+            self.sim.state().resend(function, &body);
+        }
+        self.stormy_round()?;
+        self.recover(self.lossy)
+    }
+
+    /// Another controller is in charge for a round, which leaves elbow's table as it was.
+    fn observe_spell(&mut self) -> Result<(), String> {
+        let (table, api) = (self.sim.items(), self.sim.cluster.api.clone());
+        self.stormy_round()?;
+        self.recover(true)?;
+        self.has_forgotten = true;
+
+        self.sim.replace_items(table).set_mode(Mode::Observe).state().sent.clear();
+        match (self.sim.cluster.api.clone(), api) {
+            (Some(api), _) => _ = self.sim.apply_api(&api),
+            (None, Some(deleted)) => {
+                self.sim.cluster.api = Some(deleted);
+                self.sim.delete_api();
+            }
+            (None, None) => {}
+        }
+        let before = self.sim.aws().shape();
+        self.recover(true)?;
+        ensure(self.sim.aws().shape() == before, || "AWS was changed in observe mode".into())?;
+
+        self.sim.set_mode(Mode::Enforce);
+        if let Some(api) = self.sim.cluster.api.clone() {
+            self.sim.apply_api(&api).try_rest()?;
+        }
+        self.stormy_round()?;
+        self.recover(true)
+    }
+}
