@@ -1,6 +1,7 @@
 //! The relay's whole use of AWS: events out, results in.
 
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
 
 use aws_config::BehaviorVersion;
 use aws_config::timeout::TimeoutConfig;
@@ -8,24 +9,35 @@ use aws_sdk_eventbridge::types::{PutEventsRequestEntry, PutEventsResultEntry};
 use aws_sdk_sqs::types::{DeleteMessageBatchRequestEntry, Message};
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use elbow_core::event::Topic;
+use elbow_core::message::listed;
 use elbow_core::report::Report;
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender};
+use futures::channel::mpsc::UnboundedSender;
+use futures::future::{join_all, pending};
 use futures::{StreamExt, stream};
 use serde::Deserialize;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::Options;
+use crate::outbox::{Outbox, Outgoing, Urgency};
 use crate::telemetry::Telemetry;
+use crate::{Options, seconds};
 
-const ENTRIES_PER_CALL: usize = 10;
-/// Below even the 256 KB that older documents give for one call.
-const BYTES_PER_CALL: usize = 200_000;
 const CALLS_AT_ONCE: usize = 4;
 const LONG_POLL_SECONDS: i32 = 20;
 
-/// An event's topic, and its detail as JSON.
-pub type Outgoing = (Topic, String);
+/// Since when every call of one kind has failed.
+#[derive(Default)]
+struct Failing(Cell<Option<Instant>>);
+
+/// The way to the stack and back, for one term as the leader.
+pub struct Link<'a> {
+    bus: &'a Bus,
+    outbox: RefCell<Outbox>,
+    filled: Notify,
+    publishing: Failing,
+    receiving: Failing,
+    refused: Notify,
+}
 
 pub struct Bus {
     events: aws_sdk_eventbridge::Client,
@@ -33,6 +45,8 @@ pub struct Bus {
     name: String,
     queue: String,
     telemetry: Telemetry,
+    /// How long calls may go on failing before another replica should try.
+    patience: Duration,
 }
 
 #[derive(Deserialize)]
@@ -59,19 +73,78 @@ impl Bus {
             name: options.event_bus.clone(),
             queue: options.status_queue_url.clone(),
             telemetry: telemetry.clone(),
+            patience: seconds(options.lease_seconds),
         }
     }
 
-    /// Publishes events as they come, in batches of whatever is waiting. Order does not matter.
-    pub async fn publish(&self, events: UnboundedReceiver<Outgoing>) {
-        let batches = events.ready_chunks(ENTRIES_PER_CALL).flat_map(|events| stream::iter(by_size(events)));
-        batches.for_each_concurrent(CALLS_AT_ONCE, |batch| self.put(batch)).await;
+    pub fn link(&self) -> Link<'_> {
+        Link {
+            bus: self,
+            outbox: RefCell::default(),
+            filled: Notify::new(),
+            publishing: Failing::default(),
+            receiving: Failing::default(),
+            refused: Notify::new(),
+        }
+    }
+}
+
+impl Link<'_> {
+    pub fn send(&self, urgency: Urgency, event: Outgoing) {
+        self.outbox.borrow_mut().push(urgency, event);
+        self.filled.notify_one();
     }
 
-    /// Gives up after a few tries: whatever gets no result is sent again anyway.
-    async fn put(&self, mut batch: Vec<Outgoing>) {
+    /// Publishes what is sent and passes on results, until AWS keeps refusing one or the other.
+    pub async fn run(&self, results: UnboundedSender<Report>) {
+        let publishers = join_all((0..CALLS_AT_ONCE).map(|_| self.publish()));
+        let work = async {
+            futures::join!(publishers, self.receive(results));
+            pending().await
+        };
+        tokio::select! {
+            () = work => {}
+            () = self.refused.notified() => {}
+        }
+    }
+
+    fn note(&self, calls: &Failing, succeeded: bool) {
+        let since = calls.0.get().unwrap_or_else(Instant::now);
+        calls.0.set((!succeeded).then_some(since));
+        if !succeeded && since.elapsed() >= self.bus.patience {
+            self.refused.notify_one();
+        }
+    }
+
+    async fn publish(&self) {
+        loop {
+            let batch = self.outbox.borrow_mut().take();
+            if batch.is_empty() {
+                self.filled.notified().await;
+            } else {
+                self.filled.notify_one(); // There may be more, for the next publisher.
+                self.note(&self.publishing, self.bus.put(batch).await);
+            }
+        }
+    }
+
+    /// A result that is lost here is asked for again by the next listing.
+    async fn receive(&self, results: UnboundedSender<Report>) {
+        let polls = stream::repeat(()).then(async |()| {
+            let messages = self.bus.poll().await;
+            self.note(&self.receiving, messages.is_some());
+            messages.unwrap_or_default()
+        });
+        polls.for_each_concurrent(CALLS_AT_ONCE, |messages| self.bus.take(messages, &results)).await;
+    }
+}
+
+impl Bus {
+    /// Says whether the bus accepted any event. Gives up after a few tries: whatever gets no result is sent again anyway.
+    async fn put(&self, mut batch: Vec<Outgoing>) -> bool {
+        let mut accepted = false;
         for attempt in 1..=4 {
-            let entry = |((source, detail_type), detail): &Outgoing| {
+            let entry = |Outgoing { topic: (source, detail_type), detail, .. }: &Outgoing| {
                 PutEventsRequestEntry::builder()
                     .event_bus_name(&self.name)
                     .source(*source)
@@ -87,48 +160,52 @@ impl Bus {
                 .await
             {
                 Ok(reply) => reply,
-                Err(error) => return self.telemetry.failed("publish events", &error), // The SDK has retried.
+                // The SDK has retried.
+                Err(error) => {
+                    let names = listed(batch.iter().map(|event| &event.name));
+                    self.telemetry.failed_for("publish events", &names, &error);
+                    break;
+                }
             };
             // HTTP 200 can carry failed entries, in the order of the request.
             let mut outcomes = reply.entries().iter().map(PutEventsResultEntry::error_code);
-            batch.retain(|((_, detail_type), _)| match outcomes.next() {
+            batch.retain(|Outgoing { topic: (_, detail_type), name, .. }| match outcomes.next() {
                 Some(None) => {
+                    accepted = true;
                     self.telemetry.published.inc();
                     false
                 }
                 failed => {
                     let code = failed.flatten();
-                    tracing::warn!(detail_type, code, "the bus refused an event");
+                    tracing::warn!(object = name, detail_type, code, "the bus refused an event");
                     self.telemetry.errors.inc();
                     matches!(code, None | Some("InternalFailure" | "ThrottlingException"))
                 }
             });
             if batch.is_empty() {
-                return;
+                break;
             }
             sleep(Duration::from_millis(fastrand::u64(50..=100) << attempt)).await;
         }
+        accepted
     }
 
-    /// Passes on results for ever. One that is lost here is asked for again by the next listing.
-    pub async fn receive(&self, results: UnboundedSender<Report>) {
-        let polls = stream::repeat(()).then(async |()| {
-            let request = self
-                .sqs
-                .receive_message()
-                .queue_url(&self.queue)
-                .max_number_of_messages(10)
-                .wait_time_seconds(LONG_POLL_SECONDS);
-            match request.send().await {
-                Ok(reply) => reply.messages.unwrap_or_default(),
-                Err(error) => {
-                    self.telemetry.failed("read the status queue", &error);
-                    sleep(Duration::from_secs(2)).await;
-                    Vec::new()
-                }
+    /// Nothing, if the queue could not be read.
+    async fn poll(&self) -> Option<Vec<Message>> {
+        let request = self
+            .sqs
+            .receive_message()
+            .queue_url(&self.queue)
+            .max_number_of_messages(10)
+            .wait_time_seconds(LONG_POLL_SECONDS);
+        match request.send().await {
+            Ok(reply) => Some(reply.messages.unwrap_or_default()),
+            Err(error) => {
+                self.telemetry.failed_for("read the status queue", &self.queue, &error);
+                sleep(Duration::from_secs(2)).await;
+                None
             }
-        });
-        polls.for_each_concurrent(CALLS_AT_ONCE, |messages| self.take(messages, &results)).await;
+        }
     }
 
     async fn take(&self, messages: Vec<Message>, results: &UnboundedSender<Report>) {
@@ -154,31 +231,5 @@ impl Bus {
         {
             self.telemetry.failed("delete results from the status queue", &error);
         }
-    }
-}
-
-fn by_size(events: Vec<Outgoing>) -> Vec<Vec<Outgoing>> {
-    let mut batches: Vec<Vec<Outgoing>> = Vec::new();
-    for event in events {
-        let fits = |batch: &Vec<Outgoing>| {
-            batch.iter().chain([&event]).map(|(_, detail)| detail.len()).sum::<usize>() <= BYTES_PER_CALL
-        };
-        match batches.last_mut() {
-            Some(batch) if fits(batch) => batch.push(event),
-            _ => batches.push(vec![event]),
-        }
-    }
-    batches
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn large_events_do_not_share_a_call() {
-        let event = |bytes| (elbow_core::event::SERVICE_CHANGED, "x".repeat(bytes));
-        let batches = by_size(vec![event(90_000), event(90_000), event(90_000), event(10)]);
-        assert_eq!(batches.iter().map(Vec::len).collect::<Vec<_>>(), [2, 2]);
     }
 }

@@ -1,13 +1,13 @@
 //! Reads and writes Kubernetes objects.
 
 use elbow_core::node::Node;
-use elbow_core::service::Service;
+use elbow_core::service::{FINALIZER, Service};
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -21,9 +21,9 @@ const PAGE: u32 = 50;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
+    #[error("the watch failed")]
     Watch(#[from] watcher::Error),
-    #[error(transparent)]
+    #[error("the request failed")]
     Api(#[from] kube::Error),
     #[error("the API server sent an object of an unexpected shape")]
     Shape(#[from] serde_json::Error),
@@ -33,6 +33,11 @@ impl Error {
     /// Whether the object has changed or gone, which the watch is about to report.
     pub fn is_overtaken(&self) -> bool {
         matches!(self, Self::Api(kube::Error::Api(status)) if [404, 409].contains(&status.code))
+    }
+
+    /// Whether the API server, or an admission webhook behind it, has answered no.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Api(kube::Error::Api(status)) if ![404, 409, 429].contains(&status.code))
     }
 }
 
@@ -87,21 +92,62 @@ where
     })
 }
 
-/// Patches an object, and returns it as it then is. A Service is patched only if it is still at
+pub struct Patched {
+    /// The object as it now is.
+    pub live: Live,
+    /// An admission policy would not have the patch, which then went through the status instead.
+    pub denial: Option<Error>,
+}
+
+impl From<Live> for Patched {
+    fn from(live: Live) -> Self {
+        Self { live, denial: None }
+    }
+}
+
+/// Sets a Service's finalizers in a way that an admission policy for Services cannot prevent.
+///
+/// Such policies seldom cover the status, through which metadata can be changed too. A removal goes
+/// that way from the start. An addition asks for the Service itself first, so that its owner learns
+/// in good time if no update to it is being admitted.
+async fn set_finalizers(
+    services: &Api<api::Service>,
+    live: &Live,
+    finalizers: &[String],
+) -> Result<Patched, Error> {
+    let (params, name) = (PatchParams::default(), live.name());
+    let patch = |version: &str| {
+        let metadata = json!({"uid": live.uid(), "resourceVersion": version, "finalizers": finalizers});
+        Patch::Merge(json!({"metadata": metadata}))
+    };
+    let mut denial = None;
+    if finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
+        match services.patch(name, &params, &patch(live.resource_version())).await.map_err(Error::from) {
+            Err(error) if error.is_denial() => denial = Some(error),
+            patched => return service(patched?).map(Patched::from),
+        }
+    }
+    let mut patched = services.patch_status(name, &params, &patch(live.resource_version())).await?;
+    if patched.finalizers() != finalizers {
+        // This API server drops a change of metadata that comes through the status.
+        let version = patched.resource_version().unwrap_or_default();
+        patched = services.patch(name, &params, &patch(&version)).await?;
+    }
+    Ok(Patched { live: service(patched)?, denial })
+}
+
+/// Patches an object. A Service is patched only if it is still at
 /// the version that the decision rested on. A Node's version moves with every heartbeat.
-pub async fn write(client: Client, live: Live, write: Write) -> Result<Live, Error> {
+pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, Error> {
     let (params, name) = (PatchParams::default(), live.name());
     let services = Api::<api::Service>::namespaced(client.clone(), live.namespace().unwrap_or_default());
-    let mut unchanged = json!({"uid": live.uid(), "resourceVersion": live.resource_version()});
+    let unchanged = json!({"uid": live.uid(), "resourceVersion": live.resource_version()});
     match write {
-        Write::Finalizers(finalizers) => {
-            unchanged.as_object_mut().map(|metadata| metadata.insert("finalizers".into(), finalizers.into()));
-            service(services.patch(name, &params, &Patch::Merge(json!({"metadata": unchanged}))).await?)
-        }
+        Write::Finalizers(finalizers) => set_finalizers(&services, &live, &finalizers).await,
         Write::Hostname(hostname) => {
             let ingress = hostname.map(|hostname| [json!({"hostname": hostname})]);
             let patch = json!({"metadata": unchanged, "status": {"loadBalancer": {"ingress": ingress}}});
-            service(services.patch_status(name, &params, &Patch::Merge(patch)).await?)
+            service(services.patch_status(name, &params, &Patch::Merge(patch)).await?).map(Patched::from)
         }
         Write::Network { unavailable, message } => {
             let (status, reason) =
@@ -113,14 +159,14 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Live, Err
             });
             let patch = json!({"metadata": {"uid": live.uid()}, "status": {"conditions": [condition]}});
             node(Api::<api::Node>::all(client).patch_status(name, &params, &Patch::Strategic(patch)).await?)
+                .map(Patched::from)
         }
     }
 }
 
 /// Creates an Event, which `kubectl describe` shows under the object.
 pub async fn tell(client: Client, live: Live, notice: Notice) -> Result<(), Error> {
-    let (kind, now) =
-        (if live.namespace().is_some() { "Service" } else { "Node" }, format!("{:.0}", Timestamp::now()));
+    let (kind, now) = (live.kind(), format!("{:.0}", Timestamp::now()));
     let event: api::Event = serde_json::from_value(json!({
         "metadata": {"name": format!("{:.200}.{:016x}", live.name(), fastrand::u64(..))},
         "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": live.namespace(), "name": live.name(), "uid": live.uid()},

@@ -1,5 +1,6 @@
 //! Leader election on a Lease, which also keeps the last epoch.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use elbow_core::Millis;
@@ -8,10 +9,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, explain};
 use crate::{Options, seconds};
 
 const EPOCH: &str = "elbow/epoch";
@@ -19,7 +20,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
+    #[error("the request failed")]
     Api(#[from] kube::Error),
     #[error("another replica holds the Lease")]
     Deposed,
@@ -35,10 +36,17 @@ pub struct Election {
     /// Keeps this replica's own updates from colliding, and holds the last epoch that it took, in
     /// case a restore takes the Lease back.
     epoch: Mutex<Millis>,
+    /// The renewal time that this replica last stored.
+    renewed: Cell<Option<Timestamp>>,
+    restored: Notify,
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+fn renewal(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
 }
 
 impl Election {
@@ -53,6 +61,8 @@ impl Election {
                 .unwrap_or_else(|| format!("{}-{:08x}", host(), fastrand::u32(..))),
             term: options.lease_seconds,
             epoch: Mutex::new(0),
+            renewed: Cell::new(None),
+            restored: Notify::new(),
         }
     }
 
@@ -118,10 +128,20 @@ impl Election {
     async fn update(&self, change: impl FnOnce(&mut Lease, &mut Millis)) -> Result<Millis, Error> {
         let mut epoch = self.epoch.lock().await;
         let lease = self.api.get_opt(&self.name).await?.filter(|lease| holder(lease) == Some(&self.identity));
-        let mut lease = self.held(lease.ok_or(Error::Deposed)?);
+        let lease = lease.ok_or(Error::Deposed)?;
+        if renewal(&lease) < self.renewed.get() {
+            self.restored.notify_waiters();
+        }
+        let mut lease = self.held(lease);
         change(&mut lease, &mut epoch);
-        self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+        let stored = self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+        self.renewed.set(renewal(&stored));
         Ok(*epoch)
+    }
+
+    /// Returns when the Lease has gone back in time, as everything does when etcd is restored.
+    pub async fn restored(&self) {
+        self.restored.notified().await;
     }
 
     /// Returns when leadership is lost or in doubt, which is before another replica can take it.
@@ -134,7 +154,7 @@ impl Election {
             match timeout_at(renewed + 2 * third, self.update(|_, _| {})).await {
                 Ok(Ok(_)) => renewed = asked,
                 Ok(Err(error @ Error::Api(_))) if renewed.elapsed() < 2 * third => {
-                    tracing::warn!(%error, "could not renew the Lease")
+                    tracing::warn!(error = explain(&error), "could not renew the Lease")
                 }
                 Ok(Err(_)) | Err(_) => return,
             }
@@ -158,7 +178,9 @@ impl Election {
         match timeout(3 * POLL, vacate).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(_) => tracing::info!("handed over the Lease"),
             Err(Error::Deposed) => {}
-            Err(error) => tracing::warn!(%error, "could not hand over the Lease; it will expire"),
+            Err(error) => {
+                tracing::warn!(error = explain(&error), "could not hand over the Lease; it will expire")
+            }
         }
     }
 }

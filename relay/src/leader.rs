@@ -5,48 +5,55 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use elbow_core::Millis;
+use elbow_core::ids::Uid;
+use elbow_core::message::listed;
 use elbow_core::report::Report;
 use elbow_core::settings::Mode;
+use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use kube::Client;
 use tokio::time::{interval, sleep, timeout};
 
-use crate::bus::{Bus, Outgoing};
-use crate::cluster::{self, Sighting};
+use crate::bus::{Bus, Link};
+use crate::cluster::{self, Patched, Sighting};
 use crate::election::Election;
-use crate::ledger::{Effect, Ledger, Live, Policy};
-use crate::notices::{Notice, Told};
-use crate::telemetry::Telemetry;
+use crate::ledger::{Effect, Ledger, Live, Memory, Policy, Write, Written};
+use crate::notices::Notice;
+use crate::telemetry::{Telemetry, explain};
 use crate::{Options, seconds};
 
 /// Services and Nodes.
 const KINDS: u32 = 2;
 const WRITES_AT_ONCE: usize = 8;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A listing that is called for early comes no sooner than this after the last.
+const LISTING_PAUSE: Duration = Duration::from_secs(5);
 
 struct Leader<'a> {
     options: &'a Options,
     client: &'a Client,
+    election: &'a Election,
     telemetry: &'a Telemetry,
-    events: UnboundedSender<Outgoing>,
+    link: &'a Link<'a>,
     notices: UnboundedSender<(Live, Notice)>,
     results: UnboundedReceiver<Report>,
-    told: Told,
+    memory: Memory,
 }
 
-/// Never returns. Dropping it stops all of its work at once.
+/// Returns only if AWS keeps refusing this replica. Dropping it stops all of its work at once.
 pub async fn lead(options: &Options, client: &Client, bus: &Bus, election: &Election, telemetry: &Telemetry) {
-    let (events, outbox) = mpsc::unbounded();
+    let link = &bus.link();
     let (inbox, results) = mpsc::unbounded();
-    let (notices, untold) = mpsc::unbounded();
+    let (notices, untold) = mpsc::unbounded::<(Live, Notice)>();
     let tell = untold.for_each_concurrent(2, async |(live, notice)| {
+        let object = live.title();
         if let Ok(Err(error)) = timeout(WRITE_TIMEOUT, cluster::tell(client.clone(), live, notice)).await {
-            telemetry.failed("create an Event", &error);
+            telemetry.failed_for("create an Event", &object, &error);
         }
     });
-    let mut leader = Leader { options, client, telemetry, events, notices, results, told: Told::default() };
+    let memory = Memory::default();
+    let mut leader = Leader { options, client, election, telemetry, link, notices, results, memory };
     let listings = async {
         loop {
             match election.next_epoch().await {
@@ -56,24 +63,29 @@ pub async fn lead(options: &Options, client: &Client, bus: &Bus, election: &Elec
             sleep(Duration::from_millis(500)).await;
         }
     };
-    futures::join!(bus.publish(outbox), bus.receive(inbox), tell, listings).0
+    tokio::select! {
+        () = link.run(inbox) => {}
+        () = tell => {}
+        never = listings => never,
+    }
 }
 
 impl Leader<'_> {
     /// Lists the cluster and follows it, until it is time for the next listing.
     async fn serve(&mut self, epoch: Millis) {
-        let Self { options, client, telemetry, .. } = *self;
-        let class = options.load_balancer_class.as_deref().filter(|class| !class.is_empty());
+        let Self { options, client, election, telemetry, link, .. } = *self;
         let policy = Policy {
             enforcing: options.mode == Mode::Enforce,
-            class,
+            class: options.load_balancer_class.as_deref().filter(|class| !class.is_empty()),
             resend_after: seconds(options.resend_seconds),
         };
-        let mut ledger = Ledger::new(policy, &mut self.told, epoch);
+        let mut ledger = Ledger::new(policy, &mut self.memory, epoch);
         let mut sightings = pin!(cluster::watch(client));
+        let mut restored = pin!(election.restored());
+        let mut ticks = interval(Duration::from_millis(500));
         let (mut waiting, mut writes) = (VecDeque::new(), FuturesUnordered::new());
-        let (mut begun, mut listed, mut ticks, mut relist_at) =
-            (0, 0, interval(Duration::from_millis(500)), None);
+        let (mut begun, mut listed) = (0, 0);
+        let (mut listed_at, mut is_in_doubt) = (None::<Instant>, false);
         loop {
             tokio::select! {
                 Some(sighting) = sightings.next() => match sighting {
@@ -84,7 +96,7 @@ impl Leader<'_> {
                         listed += 1;
                         if listed == KINDS {
                             ledger.listed(Instant::now());
-                            relist_at = Some(Instant::now() + seconds(options.snapshot_seconds));
+                            listed_at = Some(Instant::now());
                             telemetry.listings.inc();
                             telemetry.ready.set(1);
                             tracing::info!(epoch, "listed the cluster");
@@ -99,49 +111,83 @@ impl Leader<'_> {
                             telemetry.ready.set(0);
                             return sleep(Duration::from_secs(2)).await;
                         }
+                        // The API server may come back on a restored etcd, where a resumed watch
+                        // would wait in silence for a version that is yet to be reached.
+                        is_in_doubt = true;
                     }
                 },
-                Some(report) = self.results.next() => ledger.answered(report, Instant::now()),
-                Some((uid, patched)) = writes.next() => ledger.written(&uid, patched, Instant::now()),
+                () = &mut restored => return tracing::warn!("etcd has gone back in time; listing the cluster again"),
+                Some(report) = self.results.next() => {
+                    telemetry.refused.set(0);
+                    ledger.answered(report, Instant::now());
+                }
+                Some((uid, written)) = writes.next() => ledger.written(&uid, written, Instant::now()),
                 _ = ticks.tick() => {
-                    if relist_at.is_some_and(|time| time <= Instant::now()) && writes.is_empty() {
+                    let period = seconds(options.snapshot_seconds);
+                    let period = if is_in_doubt || ledger.is_forgotten { period.min(LISTING_PAUSE) } else { period };
+                    if listed_at.is_some_and(|time| time.elapsed() >= period) && writes.is_empty() {
                         return;
                     }
-                    let resent = ledger.tick(Instant::now());
-                    if resent > 0 {
-                        telemetry.resent.inc_by(resent as u64);
-                        tracing::error!(
-                            resent,
-                            bus = options.event_bus,
-                            queue = options.status_queue_url,
-                            "events have had no result and are sent again; a bus that does not exist accepts events silently, so \
-                             check both names against the stack's outputs",
-                        );
-                    }
+                    log_resends(options, telemetry, &ledger.tick(Instant::now()));
                 }
             }
-            // The receivers last as long as this does, so sending cannot fail.
             for effect in ledger.effects.drain(..) {
                 match effect {
-                    Effect::Publish(topic, detail) => drop(self.events.unbounded_send((topic, detail))),
+                    Effect::Publish(urgency, event) => link.send(urgency, event),
+                    // The receiver lasts as long as this does, so sending cannot fail.
                     Effect::Tell(live, notice) => drop(self.notices.unbounded_send((live, notice))),
                     Effect::Write(live, write) => waiting.push_back((live, write)),
                 }
             }
             while writes.len() < WRITES_AT_ONCE
-                && let Some((live, write)) = waiting.pop_front()
+                && let Some((live, change)) = waiting.pop_front()
             {
-                let uid = live.uid().clone();
-                writes.push(timeout(WRITE_TIMEOUT, cluster::write(client.clone(), live, write)).map(
-                    |patched| {
-                        let report = |error: &cluster::Error| {
-                            (!error.is_overtaken()).then(|| telemetry.failed("patch an object", error))
-                        };
-                        (uid, patched.ok().and_then(|patched| patched.map_err(|error| report(&error)).ok()))
-                    },
-                ));
+                writes.push(write(client, telemetry, &self.notices, live, change));
             }
             telemetry.unanswered.set(ledger.unanswered().try_into().unwrap_or(i64::MAX));
         }
     }
+}
+
+async fn write(
+    client: &Client,
+    telemetry: &Telemetry,
+    notices: &UnboundedSender<(Live, Notice)>,
+    live: Live,
+    write: Write,
+) -> (Uid, Written) {
+    let (uid, object) = (live.uid().clone(), live.title());
+    let written = match timeout(WRITE_TIMEOUT, cluster::write(client.clone(), live, write)).await {
+        Ok(Ok(Patched { live, denial })) => {
+            if let Some(denial) = denial {
+                drop(notices.unbounded_send((live.clone(), Notice::update_denied(&explain(&denial)))));
+            }
+            Written::Done(live)
+        }
+        Ok(Err(error)) if error.is_overtaken() => Written::Failed,
+        Ok(Err(error)) => {
+            telemetry.failed_for("patch an object", &object, &error);
+            if error.is_denial() { Written::Denied(explain(&error)) } else { Written::Failed }
+        }
+        Err(late) => {
+            telemetry.failed_for("patch an object", &object, &late);
+            Written::Failed
+        }
+    };
+    (uid, written)
+}
+
+fn log_resends(options: &Options, telemetry: &Telemetry, objects: &[String]) {
+    if objects.is_empty() {
+        return;
+    }
+    telemetry.resent.inc_by(objects.len() as u64);
+    tracing::error!(
+        resent = objects.len(),
+        objects = listed(objects),
+        bus = options.event_bus,
+        queue = options.status_queue_url,
+        "events have had no result and are sent again; a bus that does not exist accepts events silently, so check \
+         both names against the stack's outputs",
+    );
 }

@@ -9,9 +9,11 @@ mod election;
 mod leader;
 mod ledger;
 mod notices;
+mod outbox;
 mod telemetry;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -20,13 +22,18 @@ use clap::{Parser, value_parser};
 use elbow_core::settings::Mode;
 use elbow_features as _;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::bus::Bus;
 use self::election::Election;
 use self::telemetry::Telemetry;
+
+/// A replica that AWS refused stays unready until it gets a result. A standby gets none, so it is
+/// taken to be well again after this long.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(5 * 60);
 
 /// Publishes a cluster's Services and Nodes to elbow, and writes the results back.
 #[derive(Debug, Parser)]
@@ -74,7 +81,11 @@ fn seconds(count: u16) -> Duration {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    let ours = Targets::new().with_default(Level::WARN).with_target("elbow", Level::INFO);
+    // kube logs its errors as debug dumps. The relay logs each of them itself, in words.
+    let ours = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("kube", LevelFilter::OFF)
+        .with_target("elbow", Level::INFO);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().json().flatten_event(true))
         .with(ours)
@@ -98,13 +109,27 @@ async fn run(options: &Options) -> anyhow::Result<()> {
     let election = Election::new(client.clone(), options);
     let work = async {
         loop {
-            election.win(&telemetry).await;
-            telemetry.leader.set(1);
-            tokio::select! {
-                () = election.keep() => tracing::warn!("no longer the leader"),
-                () = leader::lead(options, &client, &bus, &election, &telemetry) => {}
+            let mut winning = pin!(election.win(&telemetry));
+            if timeout(REFUSAL_MEMORY, &mut winning).await.is_err() {
+                telemetry.refused.set(0);
+                winning.await;
             }
+            telemetry.leader.set(1);
+            let refused = tokio::select! {
+                () = election.keep() => false,
+                () = leader::lead(options, &client, &bus, &election, &telemetry) => true,
+            };
             telemetry.stand_by();
+            if refused {
+                tracing::error!(
+                    "AWS keeps refusing this replica's calls, so it gives up the lead; check its credentials and policy"
+                );
+                telemetry.refused.set(1);
+                election.resign().await;
+                sleep(seconds(options.lease_seconds)).await; // Another replica's turn.
+            } else {
+                tracing::warn!("no longer the leader");
+            }
         }
     };
     let outcome = tokio::select! {

@@ -36,6 +36,19 @@ impl Notice {
         Self { warning: true, ..Self::normal("NoResult", text) }
     }
 
+    pub fn unwritable(reason: &str) -> Self {
+        let text = format!("elbow's relay may not write to this object, and keeps trying: {reason:.800}");
+        Self { warning: true, ..Self::normal("WriteDenied", text) }
+    }
+
+    pub fn update_denied(reason: &str) -> Self {
+        let text = format!(
+            "an update to this Service was denied, so elbow set its finalizer through the status. Your own edits \
+             may be denied too: {reason:.800}"
+        );
+        Self { warning: true, ..Self::normal("UpdateDenied", text) }
+    }
+
     pub fn of(report: &Report, deleting: bool) -> Vec<Self> {
         let waiting = report.outcome == Outcome::Waiting;
         let (failed, warned, waits) = match report.kind {
@@ -69,9 +82,21 @@ impl Notice {
 
 /// What each object was last told, so that listings and sweeps do not say it all again.
 #[derive(Debug, Default)]
-pub struct Told(HashMap<Uid, (Digest, Instant)>);
+pub struct Told {
+    results: HashMap<Uid, (Digest, Instant)>,
+    denials: HashMap<Uid, Instant>,
+}
 
 impl Told {
+    /// The warning for a denied write, unless the object has one that is still shown.
+    pub fn denial(&mut self, uid: &Uid, reason: &str, now: Instant) -> Option<Notice> {
+        if self.denials.get(uid).is_some_and(|&time| now < time + REPEAT_AFTER) {
+            return None;
+        }
+        self.denials.insert(uid.clone(), now);
+        Some(Notice::unwritable(reason))
+    }
+
     /// Those of the notices that are news. An `edit` makes everything news again.
     pub fn filter(
         &mut self,
@@ -81,16 +106,17 @@ impl Told {
         now: Instant,
     ) -> Vec<Notice> {
         let digest = Digest::of(&(edit, &notices));
-        match self.0.get(uid) {
+        match self.results.get(uid) {
             Some((told, time)) if *told == digest && now < *time + REPEAT_AFTER => return Vec::new(),
             Some((told, _)) if *told == digest => notices.retain(|notice| notice.warning),
             _ => {}
         }
-        self.0.insert(uid.clone(), (digest, now));
+        self.results.insert(uid.clone(), (digest, now));
         notices
     }
 
     pub fn retain(&mut self, exists: impl Fn(&Uid) -> bool) {
-        self.0.retain(|uid, _| exists(uid));
+        self.results.retain(|uid, _| exists(uid));
+        self.denials.retain(|uid, _| exists(uid));
     }
 }

@@ -1,11 +1,13 @@
 //! Health, readiness and Prometheus metrics.
 
+use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use kube::core::Status;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
@@ -16,6 +18,8 @@ use prometheus_client::registry::Registry;
 pub struct Telemetry {
     pub leader: Gauge,
     pub ready: Gauge,
+    /// AWS kept refusing this replica when it last led.
+    pub refused: Gauge,
     pub unanswered: Gauge,
     pub listings: Counter,
     pub published: Counter,
@@ -31,10 +35,14 @@ impl Telemetry {
     }
 
     /// Logs and counts a failure that is going to be retried.
-    pub fn failed(&self, doing: &str, error: &dyn std::error::Error) {
-        let causes: Vec<_> =
-            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
-        tracing::warn!(error = causes.join(": "), "could not {doing}");
+    pub fn failed(&self, doing: &str, error: &(dyn Error + 'static)) {
+        tracing::warn!(error = explain(error), "could not {doing}");
+        self.errors.inc();
+    }
+
+    /// The same, for a failure that is about one object or a few.
+    pub fn failed_for(&self, doing: &str, object: &str, error: &(dyn Error + 'static)) {
+        tracing::warn!(object, error = explain(error), "could not {doing}");
         self.errors.inc();
     }
 
@@ -53,9 +61,10 @@ impl Telemetry {
 
     pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
         const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-        let (ready, all) = (self.ready.clone(), self.clone());
-        let readiness = async move || match ready.get() {
-            0 => (StatusCode::SERVICE_UNAVAILABLE, "cannot read the Lease, or list the cluster\n"),
+        let (ready, refused, all) = (self.ready.clone(), self.refused.clone(), self.clone());
+        let readiness = async move || match (ready.get(), refused.get()) {
+            (_, 1) => (StatusCode::SERVICE_UNAVAILABLE, "AWS keeps refusing the relay's calls\n"),
+            (0, _) => (StatusCode::SERVICE_UNAVAILABLE, "cannot read the Lease, or list the cluster\n"),
             _ => (StatusCode::OK, "ok\n"),
         };
         let router = Router::new()
@@ -64,4 +73,21 @@ impl Telemetry {
             .route("/metrics", get(async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], all.metrics())));
         axum::serve(tokio::net::TcpListener::bind(address).await?, router).await
     }
+}
+
+/// An error in one line. kube prints a whole `Status` as Rust sees it, so only its message is taken.
+pub fn explain(error: &(dyn Error + 'static)) -> String {
+    let causes: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).collect();
+    let status = causes.iter().find_map(|cause| {
+        let boxed = || cause.downcast_ref::<Box<Status>>().map(AsRef::as_ref);
+        cause.downcast_ref::<Status>().or_else(boxed)
+    });
+    if let Some(status) = status {
+        return format!("the API server answered {}: {}", status.code, status.message);
+    }
+    let mut texts: Vec<_> = causes.iter().map(ToString::to_string).collect();
+    texts.dedup_by(|cause, effect| effect.contains(cause.as_str()));
+    // The SDK ends a chain with the error's metadata, which repeats its code and message.
+    texts.retain(|text| !text.starts_with("Error {") || causes.len() == 1);
+    texts.join(": ")
 }

@@ -22,6 +22,21 @@ pub enum Write {
 }
 
 impl Live {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Service { .. } => "Service",
+            Self::Node { .. } => "Node",
+        }
+    }
+
+    /// How the log names it, such as `Service shop/web`.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Service { service, .. } => format!("Service {}", service.qualified_name()),
+            Self::Node { node, .. } => format!("Node {}", node.metadata.name),
+        }
+    }
+
     pub fn uid(&self) -> &Uid {
         match self {
             Self::Service { service, .. } => &service.metadata.uid,

@@ -10,17 +10,38 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use elbow_core::digest::Digest;
-use elbow_core::event::{self, Change, Listed, Snapshot, Topic, Watch};
+use elbow_core::event::{self, Change, Listed, Snapshot, Watch};
 use elbow_core::ids::Uid;
 use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::service::Claim;
+use elbow_core::service::{Claim, Service};
 use elbow_core::{Millis, limits};
 use serde::Serialize;
 
 pub use self::live::{Live, Write};
 use crate::notices::{Notice, Told};
 
+use crate::outbox::{About, Outgoing, Urgency};
+
 const RETRY_WRITE_AFTER: Duration = Duration::from_secs(2);
+const RETRY_DENIED_WRITE_AFTER: Duration = Duration::from_secs(20);
+
+/// What one listing passes on to the next.
+#[derive(Debug, Default)]
+pub struct Memory {
+    told: Told,
+    /// The objects that the API server will not let the relay write to, with its reasons.
+    denied: BTreeMap<Uid, String>,
+}
+
+/// How a write ended.
+#[derive(Debug)]
+pub enum Written {
+    /// With the object as it now is.
+    Done(Live),
+    /// It was overtaken, or had no answer.
+    Failed,
+    Denied(String),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
@@ -31,7 +52,7 @@ pub struct Policy<'a> {
 
 #[derive(Debug)]
 pub enum Effect {
-    Publish(Topic, String),
+    Publish(Urgency, Outgoing),
     /// Must be answered by [`Ledger::written`]. An object has one write under way at most.
     Write(Live, Write),
     Tell(Live, Notice),
@@ -40,7 +61,7 @@ pub enum Effect {
 /// Events that have had no result.
 #[derive(Debug)]
 struct Pending {
-    events: Vec<(Topic, String)>,
+    events: Vec<Outgoing>,
     sent: Instant,
     resends: u32,
 }
@@ -59,23 +80,31 @@ struct Tracked {
     writing: bool,
     /// A write failed, and is not tried again before this unless the object changes.
     retry_at: Option<Instant>,
+    /// Its last write was denied. One denial can be an API server's passing trouble.
+    denied_once: bool,
 }
 
 pub struct Ledger<'a> {
     policy: Policy<'a>,
-    told: &'a mut Told,
+    memory: &'a mut Memory,
     epoch: Millis,
     objects: BTreeMap<Uid, Tracked>,
     pending: BTreeMap<(Kind, Uid), Pending>,
     listed: bool,
+    /// The time of the result for this listing's snapshot.
+    snapshot_answered: Option<Millis>,
+    /// The stack has lost some of what this listing told it.
+    pub is_forgotten: bool,
     pub effects: Vec<Effect>,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(policy: Policy<'a>, told: &'a mut Told, epoch: Millis) -> Self {
+    pub fn new(policy: Policy<'a>, memory: &'a mut Memory, epoch: Millis) -> Self {
         Self {
             policy,
-            told,
+            memory,
+            snapshot_answered: None,
+            is_forgotten: false,
             epoch,
             objects: BTreeMap::new(),
             pending: BTreeMap::new(),
@@ -108,6 +137,7 @@ impl<'a> Ledger<'a> {
                     unwritten: None,
                     writing: false,
                     retry_at: None,
+                    denied_once: false,
                 };
                 self.objects.insert(uid.clone(), tracked);
             }
@@ -118,8 +148,8 @@ impl<'a> Ledger<'a> {
     /// Both kinds have been listed. The snapshot names even a Service that still waits for its
     /// finalizer: leaving it out would say that it is gone.
     pub fn listed(&mut self, now: Instant) {
-        self.listed = true;
-        self.told.retain(|uid| self.objects.contains_key(uid));
+        self.memory.told.retain(|uid| self.objects.contains_key(uid));
+        self.memory.denied.retain(|uid, _| self.objects.contains_key(uid));
         let present: Vec<_> = self.objects.values().filter(|tracked| !tracked.gone).collect();
         let chunks: Vec<&[&Tracked]> =
             if present.is_empty() { vec![&[]] } else { present.chunks(limits::SNAPSHOT_PART).collect() };
@@ -132,35 +162,36 @@ impl<'a> Ledger<'a> {
                     .map_or(tracked.live.resource_version(), |(version, _)| version)
                     .into(),
             };
-            let of_kind = |services| {
-                chunk
-                    .iter()
-                    .filter(|tracked| tracked.live.namespace().is_some() == services)
-                    .map(entry)
-                    .collect()
+            let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) =
+                chunk.iter().partition(|tracked| matches!(tracked.live, Live::Service { .. }));
+            let snapshot = Snapshot {
+                epoch: self.epoch,
+                part,
+                parts: chunks.len().try_into().unwrap_or(u32::MAX),
+                services: services.iter().map(entry).collect(),
+                nodes: nodes.iter().map(entry).collect(),
             };
-            let parts = chunks.len().try_into().unwrap_or(u32::MAX);
-            (
-                event::CLUSTER_SNAPSHOT,
-                json(&Snapshot {
-                    epoch: self.epoch,
-                    part,
-                    parts,
-                    services: of_kind(true),
-                    nodes: of_kind(false),
-                }),
-            )
+            Outgoing {
+                topic: event::CLUSTER_SNAPSHOT,
+                about: About::SnapshotPart(part),
+                name: "the snapshot".into(),
+                detail: json(&snapshot),
+            }
         });
         let events = parts.collect();
         self.send((Kind::Snapshot, Uid::default()), events, now);
+        self.listed = true;
     }
 
     pub fn answered(&mut self, report: Report, now: Instant) {
         let key = (report.kind, report.uid.clone());
+        // What the stack lacked before it took this listing's snapshot, it has by now.
+        self.is_forgotten |= self.snapshot_answered.is_some_and(|time| report.listing_wanted_at > Some(time));
         if report.epoch != self.epoch {
             return;
         }
         if report.kind == Kind::Snapshot {
+            self.snapshot_answered = self.snapshot_answered.max(Some(report.time));
             self.pending.remove(&key);
             return report.messages.iter().for_each(|message| tracing::warn!("snapshot: {message}"));
         }
@@ -177,7 +208,7 @@ impl<'a> Ledger<'a> {
                 && report.outcome == Outcome::Ready
                 && tracked.live.reaction(&report, None).is_none();
             if self.policy.enforcing && !routine {
-                let notices = self.told.filter(
+                let notices = self.memory.told.filter(
                     &report.uid,
                     &tracked.live.substance(),
                     Notice::of(&report, deleting),
@@ -191,12 +222,14 @@ impl<'a> Ledger<'a> {
         self.advance(&key.1, now);
     }
 
-    /// A write has ended, with the object as it now is if it succeeded.
-    pub fn written(&mut self, uid: &Uid, patched: Option<Live>, now: Instant) {
+    pub fn written(&mut self, uid: &Uid, written: Written, now: Instant) {
         let Some(tracked) = self.objects.get_mut(uid) else { return };
         tracked.writing = false;
-        match patched {
-            Some(live) => {
+        let denied_before =
+            std::mem::replace(&mut tracked.denied_once, matches!(written, Written::Denied(_)));
+        match written {
+            Written::Done(live) => {
+                self.memory.denied.remove(uid);
                 // Whatever others have done since, this result has had its say.
                 tracked.unwritten.take_if(|report| live.reaction(report, self.policy.class).is_none());
                 // A webhook can undo a patch. That must not become a tight loop.
@@ -207,13 +240,20 @@ impl<'a> Ledger<'a> {
                     tracked.live = live;
                 }
             }
-            None => tracked.retry_at = Some(now + RETRY_WRITE_AFTER),
+            Written::Denied(reason) if denied_before => {
+                tracked.retry_at = Some(now + RETRY_DENIED_WRITE_AFTER);
+                let notices = self.memory.told.denial(uid, &reason, now);
+                self.effects
+                    .extend(notices.into_iter().map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+                self.memory.denied.insert(uid.clone(), reason);
+            }
+            Written::Denied(_) | Written::Failed => tracked.retry_at = Some(now + RETRY_WRITE_AFTER),
         }
         self.advance(uid, now);
     }
 
-    /// Retries failed writes, and sends again what has had no result. Returns how many that was.
-    pub fn tick(&mut self, now: Instant) -> usize {
+    /// Retries failed writes, and sends again what has had no result. Returns the names of those.
+    pub fn tick(&mut self, now: Instant) -> Vec<String> {
         let due = self
             .objects
             .iter_mut()
@@ -221,14 +261,15 @@ impl<'a> Ledger<'a> {
         for uid in due.collect::<Vec<_>>() {
             self.advance(&uid, now);
         }
-        let mut resent = 0;
+        let mut resent = Vec::new();
         for ((kind, uid), pending) in &mut self.pending {
             if now < pending.sent + self.policy.resend_after * (1 << pending.resends.min(3)) {
                 continue;
             }
-            (pending.sent, pending.resends, resent) = (now, pending.resends + 1, resent + 1);
+            (pending.sent, pending.resends) = (now, pending.resends + 1);
+            resent.extend(pending.events.first().map(|event| event.name.clone()));
             self.effects
-                .extend(pending.events.iter().map(|(topic, detail)| Effect::Publish(*topic, detail.clone())));
+                .extend(pending.events.iter().map(|event| Effect::Publish(Urgency::Resend, event.clone())));
             let first_time = *kind == Kind::Service && pending.resends == 1 && self.policy.enforcing;
             let service = self.objects.get(uid).filter(|tracked| first_time && !tracked.gone);
             self.effects
@@ -242,7 +283,9 @@ impl<'a> Ledger<'a> {
         let Policy { enforcing, class, .. } = self.policy;
         let Some(tracked) = self.objects.get_mut(uid) else { return };
         let protection = tracked.live.protection(class).filter(|_| enforcing && !tracked.gone);
-        let substance = Digest::of(&(tracked.live.substance(), tracked.gone));
+        // The stack hears of a Service that cannot be written to, so that `elbow status` shows it.
+        let denial = self.memory.denied.get(uid).filter(|_| matches!(tracked.live, Live::Service { .. }));
+        let substance = Digest::of(&(tracked.live.substance(), tracked.gone, denial.is_some()));
         let mut events = Vec::new();
         if tracked.published.as_ref().is_none_or(|(_, published)| *published != substance) {
             // No earlier result applies to what the object has become.
@@ -252,12 +295,12 @@ impl<'a> Ledger<'a> {
                 Some(_) => Change::Modified,
                 None => Change::Added,
             };
-            if protection.is_none() {
+            if protection.is_none() || denial.is_some() {
                 tracked.published = Some((tracked.live.resource_version().into(), substance));
-                events = changes(&tracked.live, change, self.epoch);
+                events = changes(&tracked.live, change, denial, self.epoch);
                 let claim = tracked.live.claim(class).filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
                 let started = claim
-                    .filter(|_| enforcing && self.listed && !tracked.gone)
+                    .filter(|_| enforcing && self.listed && !tracked.gone && denial.is_none())
                     .map(|claim| Notice::started(claim == Claim::Unwanted));
                 self.effects.extend(started.map(|notice| Effect::Tell(tracked.live.clone(), notice)));
             } else {
@@ -271,6 +314,9 @@ impl<'a> Ledger<'a> {
                 reaction
             });
             tracked.writing = write.is_some();
+            if write.is_none() && tracked.answered > 0 {
+                self.memory.denied.remove(uid); // Someone else has written what was due.
+            }
             self.effects.extend(write.map(|write| Effect::Write(tracked.live.clone(), write)));
         }
         for (kind, event) in events {
@@ -278,23 +324,31 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn send(&mut self, key: (Kind, Uid), events: Vec<(Topic, String)>, now: Instant) {
-        self.effects.extend(events.iter().map(|(topic, detail)| Effect::Publish(*topic, detail.clone())));
+    fn send(&mut self, key: (Kind, Uid), events: Vec<Outgoing>, now: Instant) {
+        let urgency = if self.listed { Urgency::Change } else { Urgency::Listing };
+        self.effects.extend(events.iter().map(|event| Effect::Publish(urgency, event.clone())));
         self.pending.insert(key, Pending { events, sent: now, resends: 0 });
     }
 }
 
 /// The events that announce a change, each with the kind of result that answers it.
-fn changes(live: &Live, change: Change, epoch: Millis) -> Vec<(Kind, (Topic, String))> {
+fn changes(live: &Live, change: Change, denial: Option<&String>, epoch: Millis) -> Vec<(Kind, Outgoing)> {
+    let outgoing = |topic, detail| Outgoing {
+        topic,
+        about: About::Object(live.uid().clone()),
+        name: live.title(),
+        detail,
+    };
     match live {
         Live::Service { service, .. } => {
-            vec![(Kind::Service, (event::SERVICE_CHANGED, json(&Watch { change, object: service, epoch })))]
+            let object = Service { unwritable: denial.cloned(), ..Service::clone(service) };
+            vec![(Kind::Service, outgoing(event::SERVICE_CHANGED, json(&Watch { change, object, epoch })))]
         }
         Live::Node { node, .. } => {
             let detail = json(&Watch { change, object: node, epoch });
             vec![
-                (Kind::Node, (event::NODE_CHANGED, detail.clone())),
-                (Kind::Route, (event::ROUTE_NEEDED, detail)),
+                (Kind::Node, outgoing(event::NODE_CHANGED, detail.clone())),
+                (Kind::Route, outgoing(event::ROUTE_NEEDED, detail)),
             ]
         }
     }
