@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::bail;
-use elbow_core::Millis;
-use elbow_core::message::{Message, Severity, printable};
+use elbow_core::base::Millis;
+use elbow_core::base::message::{Message, Severity, printable};
 use indicatif::ProgressBar;
 use serde::Serialize;
 

@@ -1,7 +1,7 @@
 //! Reads and writes Kubernetes objects.
 
-use elbow_core::node::Node;
-use elbow_core::service::{FINALIZER, Service};
+use elbow_core::input::node::Node;
+use elbow_core::input::service::{FINALIZER, Service};
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::jiff::Timestamp;

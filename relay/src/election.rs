@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use elbow_core::Millis;
-use elbow_core::ids::Uid;
-use elbow_core::message::listed;
-use elbow_core::report::Report;
-use elbow_core::settings::Mode;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::message::listed;
+use elbow_core::base::settings::Mode;
+use elbow_core::event::report::Report;
 use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::FuturesUnordered;

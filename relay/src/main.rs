@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Parser, value_parser};
-use elbow_core::settings::Mode;
+use elbow_core::base::settings::Mode;
 use elbow_features as _;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};

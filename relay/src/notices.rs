@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use elbow_core::digest::Digest;
-use elbow_core::ids::Uid;
-use elbow_core::message::{Message, Severity};
-use elbow_core::report::{Kind, Outcome, Report};
+use elbow_core::base::digest::Digest;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::message::{Message, Severity};
+use elbow_core::event::report::{Kind, Outcome, Report};
 
 /// The API server keeps an Event for an hour. A warning that still holds is repeated before then.
 const REPEAT_AFTER: Duration = Duration::from_secs(45 * 60);

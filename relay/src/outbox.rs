@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::event::{Topic, one_call};
-use elbow_core::ids::Uid;
+use elbow_core::base::ids::Uid;
+use elbow_core::event::{self, Topic, one_call};
 
 /// What an event is about. A later event about the same replaces one that has not gone yet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ impl Outbox {
 
 #[cfg(test)]
 mod tests {
-    use elbow_core::event::SERVICE_CHANGED;
+    use event::SERVICE_CHANGED;
 
     use super::*;
 

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use elbow_core::api_server::Manifest;
+use elbow_core::base::message::Checked;
+use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{API_CHANGED, ApiChange, Change};
-use elbow_core::message::Checked;
-use elbow_core::report::{Outcome, Report};
+use elbow_core::input::kops::Manifest;
 use serde_json::json;
 
 use crate::Waiting;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use elbow_core::message::{Checked, Message, Severity, quoted};
-use elbow_core::service::Claim;
-use elbow_core::settings::Settings;
+use elbow_core::base::message::{Checked, Message, Severity, quoted};
+use elbow_core::base::settings::Settings;
+use elbow_core::input::service::{Claim, annotations};
 use serde_json::json;
 
 use crate::Place;
@@ -55,7 +55,7 @@ pub async fn run(place: &Place, paths: &[PathBuf], screen: &Screen) -> anyhow::R
             )],
             Claim::Ours => {
                 // With no cluster to go by, a chart's own ownership tag names it.
-                let tags = service.metadata.annotations.get(&elbow_core::service::annotations::TAGS.key());
+                let tags = service.metadata.annotations.get(&annotations::TAGS.key());
                 let cluster = tags
                     .and_then(|tags| tags.split("kubernetes.io/cluster/").nth(1)?.split(['=', ',']).next());
                 messages(service.desired(&settings(&variables, cluster.unwrap_or_default().trim(), "")?))

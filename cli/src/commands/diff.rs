@@ -1,8 +1,8 @@
 //! Shows planned writes in the manner of Terraform.
 
-use elbow_core::action::{Action, Effect};
-use elbow_core::balancer::Verdict;
-use elbow_core::message::Message;
+use elbow_core::base::message::Message;
+use elbow_core::cloud::action::{Action, Effect};
+use elbow_core::plan::balancer::Verdict;
 use elbow_engine::{Preview, RoutesPreview};
 use serde::Serialize;
 

@@ -13,7 +13,7 @@ pub mod teardown;
 
 use std::process::ExitCode;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 use elbow_engine::Status;
 
 use crate::screen::ago;

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use elbow_core::action::Action;
-use elbow_core::orphans::Orphan;
+use elbow_core::cloud::action::Action;
+use elbow_core::plan::orphans::Orphan;
 use serde_json::json;
 
 use crate::screen::{PLAIN, Screen, paint, table};

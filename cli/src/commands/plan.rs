@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use elbow_core::digest::Digest;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::message::Message;
 use elbow_core::event::{Fact, Version};
-use elbow_core::message::Message;
-use elbow_core::node::Node;
-use elbow_core::service::{Ingress, Service};
-use elbow_core::targets::{Removals, Roster};
+use elbow_core::input::node::Node;
+use elbow_core::input::service::{Ingress, Service};
+use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
 use elbow_engine::{Preview, Subject};
 use futures::try_join;
 
@@ -65,13 +65,13 @@ pub async fn run(
     let diff = screen.during("Reading AWS", async {
         let engine = site.engine();
         let (recorded, with_routes) = (engine.roster().await?, nodes.is_some());
-        let removals = if approved { Removals::Approved } else { Removals::Braked };
+        let removals = if approved { RemovalGuard::Approved } else { RemovalGuard::Braked };
         let roster = match nodes {
-            Some(nodes) => Roster { nodes, removals, deleted_if_partial: None, ..recorded },
+            Some(nodes) => KnownNodes { nodes, removals, deleted_if_partial: None, ..recorded },
             None => recorded,
         };
         // An approval would cover every deletion so far.
-        let roster = if approved { Roster { departed: Vec::new(), ..roster } } else { roster };
+        let roster = if approved { KnownNodes { departed: Vec::new(), ..roster } } else { roster };
         let routes =
             async { if with_routes { engine.preview_routes(&roster).await.map(Some) } else { Ok(None) } };
         let (balancers, routes) = try_join!(engine.preview(&facts, &roster), routes)?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use elbow_core::settings::Mode;
+use elbow_core::base::settings::Mode;
 use elbow_engine::Teardown;
 use serde_json::json;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use elbow_core::node::Node;
-use elbow_core::service::Service;
+use elbow_core::input::node::Node;
+use elbow_core::input::service::Service;
 use k8s_openapi::api::core::v1 as api;
 use kube::api::ListParams;
 use kube::config::KubeConfigOptions;

@@ -10,11 +10,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use elbow_core::Port;
-use elbow_core::api_server::{Cluster, InstanceGroup, Manifest};
-use elbow_core::message::{Message, quoted};
-use elbow_core::node::Node;
-use elbow_core::service::{Service, annotations};
+use elbow_core::base::Port;
+use elbow_core::base::message::{Message, quoted};
+use elbow_core::input::kops::{Cluster, InstanceGroup, Manifest};
+use elbow_core::input::node::Node;
+use elbow_core::input::service::{Service, annotations};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

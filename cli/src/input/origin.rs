@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use elbow_core::message::Message;
+use elbow_core::base::message::Message;
 use serde::Serialize;
 
 use super::yaml;

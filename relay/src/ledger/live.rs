@@ -1,10 +1,10 @@
 //! An object as the API server last showed it, and what a result asks to have written to it.
 
-use elbow_core::digest::Digest;
-use elbow_core::ids::Uid;
-use elbow_core::node::Node;
-use elbow_core::report::{Outcome, Report};
-use elbow_core::service::{Claim, FINALIZER, Service};
+use elbow_core::base::digest::Digest;
+use elbow_core::base::ids::Uid;
+use elbow_core::event::report::{Outcome, Report};
+use elbow_core::input::node::Node;
+use elbow_core::input::service::{Claim, FINALIZER, Service};
 
 #[derive(Clone, Debug)]
 pub enum Live {

@@ -9,12 +9,12 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use elbow_core::digest::Digest;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::{Millis, limits};
+use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{self, Change, Listed, Snapshot, Watch};
-use elbow_core::ids::Uid;
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::service::{Claim, Service};
-use elbow_core::{Millis, limits};
+use elbow_core::input::service::{Claim, Service};
 use serde::Serialize;
 
 pub use self::live::{Live, Write};

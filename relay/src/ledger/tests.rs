@@ -1,5 +1,5 @@
 use elbow_core::event::Version;
-use elbow_core::service::FINALIZER;
+use elbow_core::input::service::FINALIZER;
 use serde_json::{from_value, json};
 
 use super::*;

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::action::{Action, Resource};
-use elbow_core::ids::{Arn, InstanceId};
-use elbow_core::tags::Tags;
-use elbow_core::targets::{Members, Pool};
-use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
-use elbow_core::{classic as clb, network as nlb};
+use elbow_core::base::ids::{Arn, InstanceId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::{Action, Resource};
+use elbow_core::cloud::classic::{Attributes, Observed};
+use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::network::{ObservedListener, TargetGroup};
+use elbow_core::cloud::target::{BackendPool, InstanceIds};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
 use futures::FutureExt;
 
@@ -35,7 +36,7 @@ impl Cloud for Aws {
         Box::pin(ec2::read::security_groups(&self.ec2, &self.vpc, token)).await
     }
 
-    async fn classic_balancers(&self, token: Token) -> Page<clb::Found> {
+    async fn classic_balancers(&self, token: Token) -> Page<Observed> {
         Box::pin(classic::read::balancers(&self.classic, token)).await
     }
 
@@ -43,11 +44,11 @@ impl Cloud for Aws {
         Box::pin(classic::read::tags(&self.classic, names)).await
     }
 
-    async fn classic_attributes(&self, name: &str) -> Reply<clb::Attributes> {
+    async fn classic_attributes(&self, name: &str) -> Reply<Attributes> {
         Box::pin(classic::read::attributes(&self.classic, name)).await
     }
 
-    async fn network_balancers(&self, token: Token) -> Page<nlb::Found> {
+    async fn network_balancers(&self, token: Token) -> Page<elbow_core::cloud::network::Observed> {
         Box::pin(network::read::balancers(&self.network, token)).await
     }
 
@@ -55,11 +56,11 @@ impl Cloud for Aws {
         Box::pin(network::read::tags(&self.network, arns)).await
     }
 
-    async fn network_attributes(&self, balancer: &Arn) -> Reply<nlb::Attributes> {
+    async fn network_attributes(&self, balancer: &Arn) -> Reply<elbow_core::cloud::network::Attributes> {
         Box::pin(network::read::attributes(&self.network, balancer)).await
     }
 
-    async fn listeners(&self, balancer: &Arn, token: Token) -> Page<nlb::FoundListener> {
+    async fn listeners(&self, balancer: &Arn, token: Token) -> Page<ObservedListener> {
         Box::pin(network::read::listeners(&self.network, balancer, token)).await
     }
 
@@ -67,15 +68,15 @@ impl Cloud for Aws {
         Box::pin(network::read::certificates(&self.network, listener)).await
     }
 
-    async fn target_groups(&self, token: Token) -> Page<nlb::TargetGroup> {
+    async fn target_groups(&self, token: Token) -> Page<TargetGroup> {
         Box::pin(network::read::target_groups(&self.network, token)).await
     }
 
-    async fn target_group_attributes(&self, group: &Arn) -> Reply<nlb::Attributes> {
+    async fn target_group_attributes(&self, group: &Arn) -> Reply<elbow_core::cloud::network::Attributes> {
         Box::pin(network::read::target_group_attributes(&self.network, group)).await
     }
 
-    async fn targets(&self, group: &Arn) -> Reply<Members> {
+    async fn targets(&self, group: &Arn) -> Reply<InstanceIds> {
         Box::pin(network::read::targets(&self.network, group)).await
     }
 
@@ -111,16 +112,16 @@ impl Cloud for Aws {
             Action::Untag { resource: Resource::Network(arn), keys } => {
                 network::write::untag(network, arn, keys).boxed()
             }
-            Action::Register { pool: Pool::Classic(name), instances } => {
+            Action::Register { pool: BackendPool::Classic(name), instances } => {
                 classic::write::register(classic, name, instances).boxed()
             }
-            Action::Register { pool: Pool::Group(arn), instances } => {
+            Action::Register { pool: BackendPool::Group(arn), instances } => {
                 network::write::register(network, arn, instances).boxed()
             }
-            Action::Deregister { pool: Pool::Classic(name), instances } => {
+            Action::Deregister { pool: BackendPool::Classic(name), instances } => {
                 classic::write::deregister(classic, name, instances).boxed()
             }
-            Action::Deregister { pool: Pool::Group(arn), instances } => {
+            Action::Deregister { pool: BackendPool::Group(arn), instances } => {
                 network::write::deregister(network, arn, instances).boxed()
             }
             Action::Classic { name, change } => classic::write::change(classic, name, change).boxed(),

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent, SqsMessage};
 use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry;
-use elbow_core::Millis;
+use elbow_core::base::Millis;
+use elbow_core::base::settings::Settings;
 use elbow_core::event::Function;
-use elbow_core::settings::Settings;
 use elbow_engine::world::Clock;
 use elbow_engine::{Account, Delivery, Disposition, Engine};
 use futures::future::join_all;

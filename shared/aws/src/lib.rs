@@ -15,13 +15,13 @@ use std::time::{Duration, SystemTime};
 use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
 use aws_sdk_eventbridge::types::PutEventsRequestEntry;
-use elbow_core::Millis;
-pub use elbow_core::event::Function;
-use elbow_core::event::Topic;
-use elbow_core::settings::Settings;
-use elbow_core::tags::Cluster;
+use elbow_core::base::Millis;
+use elbow_core::base::settings::Settings;
+use elbow_core::base::tags::Cluster;
+use elbow_core::event::{self, Topic};
 use elbow_engine::world::{Bus, Clock, Fault, Reply};
 use elbow_features as _;
+pub use event::Function;
 
 pub use self::config::loader;
 pub use self::fault::Faulty;

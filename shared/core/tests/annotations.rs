@@ -2,11 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure")]
 
-use elbow_core::balancer::{Class, LoadBalancer, Scheme};
-use elbow_core::message::{Checked, Message};
-use elbow_core::service::Service;
-use elbow_core::service::annotations::{self, ALL, PREFIX};
-use elbow_core::settings::Settings;
+use elbow_core::base::message::{Checked, Message};
+use elbow_core::base::settings::Settings;
+use elbow_core::cloud::elb::Scheme;
+use elbow_core::input::service::Service;
+use elbow_core::input::service::annotations::{self, ALL, PREFIX};
+use elbow_core::model::balancer::{Class, LoadBalancer};
 use serde_json::json;
 
 const CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/one";

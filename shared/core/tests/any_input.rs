@@ -2,13 +2,18 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure")]
 
-use elbow_core::balancer::{Context, Memory, Observed, Owner, Wish};
+use elbow_core::base::settings::Settings;
+use elbow_core::base::{Millis, limits};
+use elbow_core::cloud::ec2::{Instances, Route, RouteTable, Subnet, Vpc};
+use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Event;
-use elbow_core::service::annotations::ALL;
-use elbow_core::settings::Settings;
-use elbow_core::targets::{Fleet, Roster};
-use elbow_core::vpc::{Instances, Route, RouteTable, Subnet, Vpc};
-use elbow_core::{Millis, limits, routes};
+use elbow_core::input::service::annotations::ALL;
+use elbow_core::model::desired::DesiredState;
+use elbow_core::model::managed::ManagedState;
+use elbow_core::model::owner::Owner;
+use elbow_core::plan::balancer::Context;
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::routes;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
@@ -84,9 +89,10 @@ fn handle(body: &str) -> Vec<String> {
         ..Vpc::default()
     };
     let instances = Instances::new();
-    let plan = |owner: Owner, wish: Wish| {
-        let (memory, observed, roster) = (&Memory::default(), &Observed::default(), Roster::default());
-        let fleet = &Fleet::new(&roster, &instances);
+    let plan = |owner: Owner, wish: DesiredState| {
+        let (memory, observed, roster) =
+            (&ManagedState::default(), &ObservedBalancers::default(), KnownNodes::default());
+        let fleet = &ResolvedNodes::new(&roster, &instances);
         let (_, plan) =
             wish.plan(Context { settings: &settings, owner: &owner, memory, observed, vpc: &vpc, fleet });
         let actions = plan.stages.values().flatten().flat_map(|step| step.actions()).map(ToString::to_string);
@@ -99,8 +105,9 @@ fn handle(body: &str) -> Vec<String> {
         }
         Ok(Event::Api(fact)) => plan(Owner::ApiServer, fact.object.wish(fact.deleted, None, &settings)),
         Ok(Event::Node(fact) | Event::Route(fact)) => {
-            let roster = Roster { nodes: vec![fact.object], ..Roster::default() };
-            let plan = routes::plan(&settings, &vpc.route_tables, &Fleet::new(&roster, &instances)).unwrap();
+            let roster = KnownNodes { nodes: vec![fact.object], ..KnownNodes::default() };
+            let plan =
+                routes::plan(&settings, &vpc.route_tables, &ResolvedNodes::new(&roster, &instances)).unwrap();
             plan.nodes.values().flat_map(|node| &node.problems).map(ToString::to_string).collect()
         }
         Ok(_) => Vec::new(),

@@ -3,14 +3,15 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure")]
 
-use elbow_core::api_server::Manifest;
-use elbow_core::balancer::LoadBalancer;
-use elbow_core::digest::Digest;
-use elbow_core::node::Node;
-use elbow_core::service::Service;
-use elbow_core::service::annotations::PREFIX;
-use elbow_core::settings::Settings;
-use elbow_core::targets::{Removals, Roster, Selector};
+use elbow_core::base::digest::Digest;
+use elbow_core::base::settings::Settings;
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::node::Node;
+use elbow_core::input::service::Service;
+use elbow_core::input::service::annotations::PREFIX;
+use elbow_core::model::balancer::{self, LoadBalancer};
+use elbow_core::model::targets::Selector;
+use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
 use serde_json::{Value, from_value, json};
 
 const CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/one";
@@ -66,7 +67,7 @@ fn manifest() -> Manifest {
 }
 
 fn sources(balancer: &LoadBalancer) -> Vec<String> {
-    let line = |(field, source): (_, &elbow_core::balancer::Source)| {
+    let line = |(field, source): (_, &balancer::Source)| {
         format!("{} {}", json!(field).as_str().unwrap(), source.digest.as_str())
     };
     balancer.sources.iter().map(line).collect()
@@ -134,7 +135,7 @@ fn fingerprints_and_rejected_specs() {
 #[test]
 fn the_nodes_that_targets_follow() {
     let node: Node = from_value(json!({"metadata": {"name": "i-1"}})).unwrap();
-    let nodes = Roster { nodes: vec![node], removals: Removals::Braked, ..Roster::default() };
+    let nodes = KnownNodes { nodes: vec![node], removals: RemovalGuard::Braked, ..KnownNodes::default() };
     let digest = nodes.digest(&Selector::Nodes(Default::default()));
     let members = Digest::of(&["i-1"]);
     assert_eq!(

@@ -2,10 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 
-use elbow_core::action::{Action, Step};
-use elbow_core::ids::Births;
-use elbow_core::message::{Message, listed};
-use elbow_core::{Millis, classic, network};
+use elbow_core::base::Millis;
+use elbow_core::base::ids::CreatedIds;
+use elbow_core::base::message::{Message, listed};
+use elbow_core::cloud::action::{Action, Step};
+use elbow_core::cloud::{classic, network};
 use futures::future::join_all;
 
 use crate::calls::Patience;
@@ -17,7 +18,7 @@ use crate::{Engine, Error};
 pub(crate) struct Run {
     key: String,
     cause: &'static str,
-    pub births: RefCell<Births>,
+    pub births: RefCell<CreatedIds>,
     pub hostname: RefCell<Option<String>>,
     /// When the last write was answered, whatever the answer.
     pub wrote_at: Cell<Option<Millis>>,

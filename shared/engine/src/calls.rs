@@ -1,8 +1,8 @@
 //! Makes calls: a bounded number at once, again when that can help, and never too late.
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
+use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{RECONCILE_RESULT, Topic, one_call};
-use elbow_core::report::{Outcome, Report};
 use futures::future::join_all;
 use serde::Serialize;
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
-use elbow_core::action::Action;
-use elbow_core::drain::Notice;
-use elbow_core::event::{Hook, TERMINATE_HOOK};
-use elbow_core::ids::InstanceId;
-use elbow_core::settings::Mode;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::hook::Hook;
+use elbow_core::event::TERMINATE_HOOK;
+use elbow_core::plan::drain::Notice;
 
 use crate::apply::Run;
 use crate::store::{DRAINING, IfDamaged, Stored};

@@ -1,8 +1,8 @@
 //! Why work stops short, and when it is worth another try.
 
-use elbow_core::Millis;
-use elbow_core::message::{Message, printable};
-use elbow_core::report::Outcome;
+use elbow_core::base::Millis;
+use elbow_core::base::message::{Message, printable};
+use elbow_core::event::report::Outcome;
 
 use crate::world::Fault;
 use crate::{MINUTE, SECOND};

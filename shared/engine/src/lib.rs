@@ -23,11 +23,11 @@ pub mod world;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
-use elbow_core::ids::InstanceId;
-use elbow_core::report::Report;
-use elbow_core::settings::Settings;
-use elbow_core::vpc::InstanceState;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::base::settings::Settings;
+use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::event::report::Report;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -38,7 +38,7 @@ pub use self::operator::{BalancerStatus, Inventory, RoutesPreview, Status, Teard
 pub use self::routes::RoutesSummary;
 use self::world::World;
 
-pub(crate) use elbow_core::{DAY, MINUTE, SECOND};
+pub(crate) use elbow_core::base::{DAY, MINUTE, SECOND};
 
 /// No EC2 or ELB call starts this close to the deadline. It is longer than such a call may take,
 /// and leaves time to release leases and send results.

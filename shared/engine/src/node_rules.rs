@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::action::Action;
-use elbow_core::ids::GroupId;
-use elbow_core::node_rules::{self, Access, Borrowed, is_borrowed};
-use elbow_core::rules::{Rule, Rules, Traffic};
-use elbow_core::vpc::Groups;
+use elbow_core::base::ids::GroupId;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::Groups;
+use elbow_core::cloud::rules::{Rule, Rules, Traffic};
+use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::node_rules::{self, BorrowedGroups, is_borrowed};
 use futures::future::join_all;
 use futures::try_join;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ const KEY: &str = "node-rules";
 #[serde(default)]
 pub(crate) struct State {
     recent: Recent<Write>,
-    borrowed: Borrowed,
+    borrowed: BorrowedGroups,
 }
 
 /// A rule with its description, or without one if it was revoked.
@@ -50,7 +51,7 @@ impl<W: World> Engine<'_, W> {
         self.release(lease).await.and(troubles)
     }
 
-    pub(crate) async fn borrowed_groups(&self) -> Result<Borrowed, Error> {
+    pub(crate) async fn borrowed_groups(&self) -> Result<BorrowedGroups, Error> {
         let stored = self.load_cached::<Slot<State>>(SHARED, KEY).await?;
         Ok(stored.map(|stored| stored.value.state.borrowed).unwrap_or_default())
     }
@@ -73,7 +74,7 @@ impl<W: World> Engine<'_, W> {
             .slots
             .into_values()
             .filter_map(|slot| slot.state.memory.access)
-            .map(Access::born)
+            .map(NodeIngress::born)
             .collect();
         let accesses: Vec<_> = owned.iter().collect();
         if lease.state.borrowed.is_behind(&groups, &accesses) {
@@ -131,7 +132,7 @@ impl<W: World> Engine<'_, W> {
         &self,
         run: &Run,
         actions: Vec<Action>,
-        accesses: &[&Access],
+        accesses: &[&NodeIngress],
     ) -> (Vec<Action>, Failures) {
         let (mut made, mut failures) = (Vec::new(), Failures::new());
         for mut action in actions {

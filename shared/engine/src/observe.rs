@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::balancer::{Observed, Owner};
-use elbow_core::ids::{Arn, InstanceId};
-use elbow_core::network::Protocol;
-use elbow_core::tags::Tags;
-use elbow_core::targets::Members;
-use elbow_core::vpc::{Groups, Instance, Instances, RouteTable, Vpc};
-use elbow_core::{classic, network};
+use elbow_core::base::ids::{Arn, InstanceId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::classic;
+use elbow_core::cloud::ec2::{Groups, Instance, Instances, RouteTable, Vpc};
+use elbow_core::cloud::network::{self, Protocol};
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::cloud::target::InstanceIds;
+use elbow_core::model::owner::Owner;
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -79,13 +80,13 @@ impl<W: World> Engine<'_, W> {
         Ok(Vpc { subnets, route_tables, groups })
     }
 
-    pub(crate) async fn classic_balancers(&self) -> Result<Vec<classic::Found>, Error> {
+    pub(crate) async fn classic_balancers(&self) -> Result<Vec<classic::Observed>, Error> {
         self.read_all("the Classic load balancers", async |token| self.world.classic_balancers(token).await)
             .await
     }
 
     /// Nothing, if the group is gone.
-    pub(crate) async fn members_of(&self, group: &Arn) -> Result<Option<Members>, Error> {
+    pub(crate) async fn members_of(&self, group: &Arn) -> Result<Option<InstanceIds>, Error> {
         match self.read("a target group's targets", async || self.world.targets(group).await).await {
             Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
             members => members.map(Some),
@@ -94,7 +95,7 @@ impl<W: World> Engine<'_, W> {
 
     /// Every load balancer and target group in the region. ELB cannot filter, and one page of 400
     /// costs the same as asking for one name.
-    pub(crate) async fn listing(&self) -> Result<Observed, Error> {
+    pub(crate) async fn listing(&self) -> Result<ObservedBalancers, Error> {
         let (classic, network, target_groups) = try_join!(
             self.classic_balancers(),
             self.read_all("the network load balancers", async |token| self
@@ -103,15 +104,15 @@ impl<W: World> Engine<'_, W> {
                 .await),
             self.target_groups(),
         )?;
-        Ok(Observed { classic, network, target_groups })
+        Ok(ObservedBalancers { classic, network, target_groups })
     }
 
     /// What each owner has, out of a listing. One owner's trouble does not affect the others.
     pub(crate) async fn observe(
         &self,
-        listing: &Observed,
+        listing: &ObservedBalancers,
         interests: &[Interest<'_>],
-    ) -> Result<Vec<Result<Observed, Error>>, Error> {
+    ) -> Result<Vec<Result<ObservedBalancers, Error>>, Error> {
         let mut all: Vec<_> = interests.iter().map(|interest| self.select(listing, interest)).collect();
         self.fill_tags(&mut all).await?;
         let details = join_all(
@@ -131,7 +132,7 @@ impl<W: World> Engine<'_, W> {
         Ok(all.into_iter().zip(details).map(|(observed, details)| details.map(|()| observed)).collect())
     }
 
-    fn select(&self, listing: &Observed, interest: &Interest<'_>) -> Observed {
+    fn select(&self, listing: &ObservedBalancers, interest: &Interest<'_>) -> ObservedBalancers {
         let (cluster, owner) = (&self.settings.cluster, interest.owner);
         let own_name = owner.balancer_name(cluster);
         let candidate = |name: &str, vpc: &str| {
@@ -143,7 +144,7 @@ impl<W: World> Engine<'_, W> {
             interest.target_groups.contains(&group.name)
                 || network.iter().any(|found| group.balancers.contains(&found.arn))
         };
-        Observed {
+        ObservedBalancers {
             classic: listing
                 .classic
                 .iter()
@@ -156,7 +157,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Reads the tags of load balancers and target groups, and drops those that have just gone.
-    pub(crate) async fn fill_tags(&self, all: &mut [Observed]) -> Result<(), Error> {
+    pub(crate) async fn fill_tags(&self, all: &mut [ObservedBalancers]) -> Result<(), Error> {
         let names = all.iter().flat_map(|observed| &observed.classic).map(|found| found.name.clone());
         let balancers = all.iter().flat_map(|observed| &observed.network).map(|found| found.arn.clone());
         let groups = all.iter().flat_map(|observed| &observed.target_groups).map(|group| group.arn.clone());
@@ -205,7 +206,11 @@ impl<W: World> Engine<'_, W> {
         Ok(try_join_all(keys.chunks(TAGS_PER_CALL).map(chunk)).await?.into_iter().flatten().collect())
     }
 
-    async fn fill_details(&self, observed: &mut Observed, interest: &Interest<'_>) -> Result<(), Error> {
+    async fn fill_details(
+        &self,
+        observed: &mut ObservedBalancers,
+        interest: &Interest<'_>,
+    ) -> Result<(), Error> {
         let (cluster, owner) = (&self.settings.cluster, interest.owner);
         let owned = |vpc: &str, tags: &Tags| vpc == self.settings.vpc && owner.owns(cluster, tags);
         // The API server's candidates were every load balancer in the VPC.
@@ -251,7 +256,11 @@ impl<W: World> Engine<'_, W> {
         .map(drop)
     }
 
-    async fn fill_network(&self, found: &mut network::Found, interest: &Interest<'_>) -> Result<(), Error> {
+    async fn fill_network(
+        &self,
+        found: &mut network::Observed,
+        interest: &Interest<'_>,
+    ) -> Result<(), Error> {
         (found.attributes, found.listeners) = try_join!(
             self.read("a load balancer's attributes", async || self
                 .world

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
-use elbow_core::action::Action;
-use elbow_core::api_server::Manifest;
-use elbow_core::balancer::{Observed, Origin};
+use elbow_core::base::Millis;
+use elbow_core::base::message::Message;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::{Instances, Vpc};
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::cloud::target::InstanceIds;
+use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, Version};
-use elbow_core::message::Message;
-use elbow_core::node::Node;
-use elbow_core::orphans::Orphan;
-use elbow_core::report::{Outcome, Report};
-use elbow_core::service::Service;
-use elbow_core::targets::{Members, Removals, Roster};
-use elbow_core::vpc::{Instances, Vpc};
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::node::Node;
+use elbow_core::input::service::Service;
+use elbow_core::model::managed::Origin;
+use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
+use elbow_core::plan::orphans::Orphan;
 use futures::try_join;
 use serde::Serialize;
 
@@ -32,7 +34,7 @@ pub struct Status {
     pub balancers: Vec<BalancerStatus>,
     pub routes: Option<RoutesSummary>,
     pub nodes: usize,
-    pub draining: Members,
+    pub draining: InstanceIds,
     pub relay_heard_at: Option<Millis>,
     /// Whether the list of Nodes and Services is known to be whole.
     pub snapshot_complete: bool,
@@ -52,7 +54,7 @@ pub struct BalancerStatus {
     pub result: Option<Report>,
     /// Whether that result answers the latest version of the object.
     pub current: bool,
-    pub targets: Option<Members>,
+    pub targets: Option<InstanceIds>,
     pub target_groups: Vec<String>,
     pub security_groups: Vec<String>,
     pub checked_at: Option<Millis>,
@@ -71,7 +73,7 @@ pub struct RoutesPreview {
 pub struct Inventory {
     pub vpc: Vpc,
     pub instances: Instances,
-    pub balancers: Observed,
+    pub balancers: ObservedBalancers,
 }
 
 /// What is left to remove of a cluster that is gone.
@@ -173,7 +175,7 @@ impl<W: World> Engine<'_, W> {
             .and_then(|stored| stored.value.state.last_report()))
     }
 
-    pub async fn preview_routes(&self, roster: &Roster) -> Result<RoutesPreview, Error> {
+    pub async fn preview_routes(&self, roster: &KnownNodes) -> Result<RoutesPreview, Error> {
         if self.settings.pod_cidrs.is_empty() {
             return Ok(RoutesPreview::default());
         }
@@ -207,7 +209,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     pub async fn preview_teardown(&self) -> Result<Teardown, Error> {
-        let nobody = Roster { removals: Removals::Approved, ..Roster::default() };
+        let nobody = KnownNodes { removals: RemovalGuard::Approved, ..KnownNodes::default() };
         let balancers = self.preview(&self.doomed().await?, &nobody).await?;
         Ok(Teardown {
             balancers,
@@ -236,8 +238,9 @@ impl<W: World> Engine<'_, W> {
         let asks: BTreeMap<_, _> =
             self.doomed().await?.iter().map(|fact| (fact.object.key(), ask.clone())).collect();
         let mut results: Vec<_> = self.reconcile(asks).await.into_values().collect();
-        let routes =
-            self.preview_routes(&Roster { removals: Removals::Approved, ..Roster::default() }).await?;
+        let routes = self
+            .preview_routes(&KnownNodes { removals: RemovalGuard::Approved, ..KnownNodes::default() })
+            .await?;
         let run = Run::new("teardown", TEARDOWN);
         // One that will not go keeps no other from going.
         for removal in routes.actions {

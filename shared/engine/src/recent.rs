@@ -3,7 +3,7 @@
 //! A load balancer waits for its writes to settle before it reads. Routes and node rules change too
 //! often for that, so they lay their writes over what they read instead.
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 use serde::{Deserialize, Serialize};
 
 use crate::Engine;

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::Millis;
-use elbow_core::action::Action;
-use elbow_core::digest::Digest;
+use elbow_core::base::Millis;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::ids::{InstanceId, TableId, Uid};
+use elbow_core::base::message::Message;
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::Route;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::Fact;
-use elbow_core::ids::{InstanceId, TableId, Uid};
-use elbow_core::message::Message;
-use elbow_core::node::{Machine, Node};
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::routes::{self, NodePlan, Plan};
-use elbow_core::settings::Mode;
-use elbow_core::targets::{Fleet, Members, Roster};
-use elbow_core::vpc::Route;
+use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::input::node::{Machine, Node};
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::routes::{self, NodePlan, Plan};
 use futures::future::join_all;
 use futures::try_join;
 use ipnet::IpNet;
@@ -203,7 +204,12 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Asks for another pass if the route tables may be behind the list of instances.
-    fn await_blackholes(&self, state: &mut State, unlisted: &Members, read_at: Millis) -> Result<(), Error> {
+    fn await_blackholes(
+        &self,
+        state: &mut State,
+        unlisted: &InstanceIds,
+        read_at: Millis,
+    ) -> Result<(), Error> {
         let since = |id: &InstanceId| state.unlisted.get(id).copied().unwrap_or(self.now());
         state.unlisted = unlisted.iter().map(|id| (id.clone(), since(id))).collect();
         let window = self.settle_window();
@@ -219,7 +225,7 @@ impl<W: World> Engine<'_, W> {
     /// Plans from what AWS shows, as it will be once it shows the `recent` writes too.
     async fn plan_routes(
         &self,
-        roster: &Roster,
+        roster: &KnownNodes,
         recent: impl Iterator<Item = &Write>,
         was_held: bool,
     ) -> Result<Result<Plan, Message>, Error> {
@@ -231,10 +237,13 @@ impl<W: World> Engine<'_, W> {
                 None => table.routes.remove(destination),
             };
         }
-        Ok(routes::plan_after(self.settings, &tables, &Fleet::new(roster, &instances), was_held))
+        Ok(routes::plan_after(self.settings, &tables, &ResolvedNodes::new(roster, &instances), was_held))
     }
 
-    pub(crate) async fn preview_route_plan(&self, roster: &Roster) -> Result<Result<Plan, Message>, Error> {
+    pub(crate) async fn preview_route_plan(
+        &self,
+        roster: &KnownNodes,
+    ) -> Result<Result<Plan, Message>, Error> {
         let was_held = self.routes_summary().await?.is_some_and(|summary| summary.held);
         self.plan_routes(roster, [].iter(), was_held).await
     }

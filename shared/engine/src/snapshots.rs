@@ -1,14 +1,14 @@
 //! Stores a snapshot's parts, and carries out what is decided once it is whole.
 
-use elbow_core::Millis;
-use elbow_core::event::{Fact, Function, Nudge, RECONCILE_REQUESTED, Snapshot, Version};
-use elbow_core::ids::Uid;
-use elbow_core::listing::Objects;
-use elbow_core::message::Message;
-use elbow_core::node::Node;
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::service::{Claim, Service};
-use elbow_core::snapshot::{self, Conclusion, Record, Records};
+use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::message::Message;
+use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED, ReconcileRequest, Snapshot, Version};
+use elbow_core::input::node::Node;
+use elbow_core::input::service::{Claim, Service};
+use elbow_core::plan::listing::Objects;
+use elbow_core::plan::snapshot::{self, Conclusion, Record, Records};
 use futures::future::try_join_all;
 use futures::try_join;
 
@@ -150,8 +150,8 @@ impl<W: World> Engine<'_, W> {
 }
 
 /// Fingerprints make these free unless something has changed.
-fn node_nudges() -> [Nudge; 2] {
-    [Function::InstanceLaunched, Function::RouteNeeded].map(|function| Nudge {
+fn node_nudges() -> [ReconcileRequest; 2] {
+    [Function::InstanceLaunched, Function::RouteNeeded].map(|function| ReconcileRequest {
         function,
         services: Vec::new(),
         since: None,

@@ -3,13 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use elbow_core::Millis;
-use elbow_core::api_server::Manifest;
-use elbow_core::balancer::{Observed, Owner};
-use elbow_core::event::{Fact, Function, Nudge, RECONCILE_REQUESTED};
-use elbow_core::ids::Uid;
-use elbow_core::orphans::{self, Orphan};
-use elbow_core::service::Service;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED, ReconcileRequest};
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::service::Service;
+use elbow_core::model::owner::Owner;
+use elbow_core::plan::orphans::{self, Orphan};
 use futures::try_join;
 
 use crate::balancers::{Cleanup, Key, States};
@@ -24,10 +25,13 @@ const STUCK_AFTER: Millis = 15 * MINUTE;
 /// Longer than a dead letter is kept, so that no redriven event can bring a Service back.
 const TOMBSTONE_LIFE: Millis = 15 * DAY;
 
-pub(crate) fn service_nudges(uids: impl IntoIterator<Item = Uid>, since: Option<Millis>) -> Vec<Nudge> {
+pub(crate) fn service_nudges(
+    uids: impl IntoIterator<Item = Uid>,
+    since: Option<Millis>,
+) -> Vec<ReconcileRequest> {
     let uids: Vec<_> = uids.into_iter().collect();
     uids.chunks(SERVICES_PER_NUDGE)
-        .map(|uids| Nudge { function: Function::ServiceChanged, services: uids.to_vec(), since })
+        .map(|uids| ReconcileRequest { function: Function::ServiceChanged, services: uids.to_vec(), since })
         .collect()
 }
 
@@ -51,7 +55,7 @@ impl<W: World> Engine<'_, W> {
             (Function::RouteNeeded, !self.settings.pod_cidrs.is_empty()),
             (Function::ApiLoadBalancer, api.iter().any(|fact| !fact.deleted || !finished(&Key::Api))),
         ];
-        nudges.extend(others.into_iter().filter(|&(_, due)| due).map(|(function, _)| Nudge {
+        nudges.extend(others.into_iter().filter(|&(_, due)| due).map(|(function, _)| ReconcileRequest {
             function,
             services: Vec::new(),
             since,
@@ -163,7 +167,7 @@ impl<W: World> Engine<'_, W> {
             listing.network.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
         let target_groups =
             listing.target_groups.into_iter().filter(|group| suspect(&group.name, &group.vpc)).collect();
-        let mut all = [Observed { classic, network, target_groups }];
+        let mut all = [ObservedBalancers { classic, network, target_groups }];
         self.fill_tags(&mut all).await?;
         let [mut all] = all;
         all.classic.extend(other_classic);

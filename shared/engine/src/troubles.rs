@@ -1,14 +1,14 @@
 //! Objects that elbow cannot work on at all. Each gets a row in `elbow status`, and counts as stuck.
 
-use elbow_core::Millis;
-use elbow_core::api_server::Manifest;
-use elbow_core::drain::Notice;
+use elbow_core::base::message::Message;
+use elbow_core::base::{Millis, ids};
+use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{Fact, Version};
-use elbow_core::listing::ClusterState;
-use elbow_core::message::Message;
-use elbow_core::node::Node;
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::service::Service;
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::node::Node;
+use elbow_core::input::service::Service;
+use elbow_core::plan::drain::Notice;
+use elbow_core::plan::listing::ClusterState;
 use futures::try_join;
 
 use crate::balancers::Key;
@@ -45,7 +45,7 @@ impl Trouble {
 /// Those of one kind of object from the cluster.
 fn of_facts<'a, T: Recorded>(
     facts: &Partition<Fact<T>>,
-    absent: impl IntoIterator<Item = &'a elbow_core::ids::Uid>,
+    absent: impl IntoIterator<Item = &'a ids::Uid>,
     horizon: Option<Millis>,
 ) -> Vec<Trouble> {
     let key = |uid: &str| format!("{}/{uid}", T::PARTITION);

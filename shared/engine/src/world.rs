@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::action::Action;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::{Arn, InstanceId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::{classic, network};
 use elbow_core::event::Topic;
-use elbow_core::ids::{Arn, InstanceId};
-use elbow_core::tags::Tags;
-use elbow_core::targets::Members;
-use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
-use elbow_core::{Millis, classic, network};
 
 pub trait World: Cloud + Table + Bus + Clock {}
 impl<T: Cloud + Table + Bus + Clock> World for T {}
@@ -72,25 +73,25 @@ pub trait Cloud {
     async fn security_groups(&self, token: Token) -> Page<SecurityGroup>;
 
     /// All in the region, without tags and attributes.
-    async fn classic_balancers(&self, token: Token) -> Page<classic::Found>;
+    async fn classic_balancers(&self, token: Token) -> Page<classic::Observed>;
     /// Takes at most 20 names.
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>>;
     async fn classic_attributes(&self, name: &str) -> Reply<classic::Attributes>;
 
     /// All in the region, without listeners, tags and attributes.
-    async fn network_balancers(&self, token: Token) -> Page<network::Found>;
+    async fn network_balancers(&self, token: Token) -> Page<network::Observed>;
     /// Takes at most 20 ARNs of load balancers, listeners and target groups.
     async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>>;
     async fn network_attributes(&self, balancer: &Arn) -> Reply<network::Attributes>;
     /// Without tags and extra certificates.
-    async fn listeners(&self, balancer: &Arn, token: Token) -> Page<network::FoundListener>;
+    async fn listeners(&self, balancer: &Arn, token: Token) -> Page<network::ObservedListener>;
     /// Those besides the default one.
     async fn listener_certificates(&self, listener: &Arn) -> Reply<BTreeSet<String>>;
     /// All in the region, without members, tags and attributes.
     async fn target_groups(&self, token: Token) -> Page<network::TargetGroup>;
     async fn target_group_attributes(&self, group: &Arn) -> Reply<network::Attributes>;
     /// Without those that are draining.
-    async fn targets(&self, group: &Arn) -> Reply<Members>;
+    async fn targets(&self, group: &Arn) -> Reply<InstanceIds>;
 
     async fn write(&self, action: &Action) -> Reply<Created>;
 }

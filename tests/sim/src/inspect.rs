@@ -1,18 +1,19 @@
 //! Short ways for a test to look at what elbow made and said.
 
-use elbow_core::network::TargetGroup;
-use elbow_core::report::{Kind, Outcome};
-use elbow_core::{Port, classic, network};
+use elbow_core::base::Port;
+use elbow_core::cloud::classic;
+use elbow_core::cloud::network::{self, TargetGroup};
+use elbow_core::event::report::{Kind, Outcome};
 
 use crate::Sim;
 use crate::cluster::Service;
 
 impl Sim {
-    pub fn classic(&self, service: &Service) -> classic::Found {
-        classic::Found::clone(&self.aws().classic[&service.balancer()])
+    pub fn classic(&self, service: &Service) -> classic::Observed {
+        classic::Observed::clone(&self.aws().classic[&service.balancer()])
     }
 
-    pub fn network(&self, service: &Service) -> network::Found {
+    pub fn network(&self, service: &Service) -> network::Observed {
         self.aws().network_named(&service.balancer()).expect("no network load balancer").clone()
     }
 

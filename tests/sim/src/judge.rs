@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::action::Action;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::Route;
+use elbow_core::cloud::{classic, network};
 use elbow_core::event::Version;
-use elbow_core::ids::InstanceId;
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::vpc::Route;
-use elbow_core::{classic, network};
+use elbow_core::event::report::{Kind, Outcome, Report};
 
 use crate::aws::{Account, Path};
 use crate::cluster::{Api, CONTROL_PLANE, Promise};

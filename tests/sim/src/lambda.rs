@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
+use elbow_core::base::settings::Settings;
 use elbow_core::event::Function;
-use elbow_core::settings::Settings;
 use elbow_engine::{Account, Delivery, Disposition, Engine};
 use futures::future::LocalBoxFuture;
 

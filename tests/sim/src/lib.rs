@@ -28,7 +28,7 @@ mod weather;
 mod worker;
 pub mod workloads;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 
 pub use self::sim::Sim;
 pub use self::state::{Call, Usage};

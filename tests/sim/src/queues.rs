@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 use elbow_core::event::Function;
 
 use crate::SECOND;

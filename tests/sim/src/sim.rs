@@ -3,10 +3,10 @@
 use std::cell::{Ref, RefMut};
 use std::fmt;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
+use elbow_core::base::settings::{Mode, Settings};
 use elbow_core::event::Topic;
-use elbow_core::report::{Kind, Report};
-use elbow_core::settings::{Mode, Settings};
+use elbow_core::event::report::{Kind, Report};
 use elbow_engine::world::Item;
 use serde_json::Value;
 

@@ -5,10 +5,10 @@ use std::fmt;
 use std::rc::Rc;
 use std::task::Waker;
 
-use elbow_core::Millis;
-use elbow_core::action::Action;
+use elbow_core::base::Millis;
+use elbow_core::cloud::action::Action;
+use elbow_core::event::report::{Kind, Report};
 use elbow_core::event::{Event, Function, RECONCILE_RESULT, Topic};
-use elbow_core::report::{Kind, Report};
 use elbow_engine::world::{Created, Reply};
 
 use crate::aws::{Account, Buckets};

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use elbow_core::classic::Listener;
-use elbow_core::network::PROXY_PROTOCOL;
-use elbow_core::vpc::{Instance, InstanceState};
+use elbow_core::cloud::classic::Listener;
+use elbow_core::cloud::ec2::{Instance, InstanceState};
+use elbow_core::cloud::network::PROXY_PROTOCOL;
 
 use crate::aws::instance;
 use crate::cluster::{Api, CERTIFICATE, Node, Service};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::ids::InstanceId;
-use elbow_core::report::{Kind, Outcome};
-use elbow_core::vpc::Route;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::ec2::Route;
+use elbow_core::event::report::{Kind, Outcome};
 
 use crate::aws::{CLIENTS, Path, Paths};
 use crate::cluster::{Api, CONTROL_PLANE, CONTROL_PLANE_TAG, Promise};

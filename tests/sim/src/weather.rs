@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 
 /// What can befall one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

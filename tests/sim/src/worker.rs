@@ -6,14 +6,15 @@ use std::future::{pending, poll_fn};
 use std::rc::Rc;
 use std::task::Poll;
 
-use elbow_core::action::{Action, Resource};
+use elbow_core::base::Millis;
+use elbow_core::base::ids::{Arn, InstanceId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::{Action, Resource};
+use elbow_core::cloud::classic;
+use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::network::{self, ObservedListener, TargetGroup};
+use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::{Function, Topic};
-use elbow_core::ids::{Arn, InstanceId};
-use elbow_core::network::{FoundListener, TargetGroup};
-use elbow_core::tags::Tags;
-use elbow_core::targets::Members;
-use elbow_core::vpc::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
-use elbow_core::{Millis, classic, network};
 use elbow_engine::world::{Bus, Clock, Cloud, Created, Fault, Item, Page, Reply, Table, Token};
 
 use crate::aws::{Account, Shelf, cluster_tag, fault, find};
@@ -170,8 +171,8 @@ impl Cloud for Worker {
         self.page("ec2:DescribeSecurityGroups", token, |aws| Ok(keyed(&aws.groups)), Clone::clone).await
     }
 
-    async fn classic_balancers(&self, token: Token) -> Page<classic::Found> {
-        let show = |found: &classic::Found| classic::Found {
+    async fn classic_balancers(&self, token: Token) -> Page<classic::Observed> {
+        let show = |found: &classic::Observed| classic::Observed {
             tags: Tags::new(),
             attributes: Default::default(),
             ..found.clone()
@@ -189,8 +190,8 @@ impl Cloud for Worker {
         self.read("elb:DescribeLoadBalancerAttributes", read).await
     }
 
-    async fn network_balancers(&self, token: Token) -> Page<network::Found> {
-        let show = |found: &network::Found| network::Found {
+    async fn network_balancers(&self, token: Token) -> Page<network::Observed> {
+        let show = |found: &network::Observed| network::Observed {
             listeners: Vec::new(),
             tags: Tags::new(),
             attributes: BTreeMap::new(),
@@ -208,12 +209,12 @@ impl Cloud for Worker {
         self.read("elbv2:DescribeLoadBalancerAttributes", read).await
     }
 
-    async fn listeners(&self, arn: &Arn, token: Token) -> Page<FoundListener> {
+    async fn listeners(&self, arn: &Arn, token: Token) -> Page<ObservedListener> {
         let list = |aws: &Account| {
             let listeners = find(&aws.network, arn, "LoadBalancerNotFound")?.listeners.iter();
             Ok(listeners.map(|listener| (listener.arn.to_string(), listener.clone().into())).collect())
         };
-        let show = |listener: &FoundListener| FoundListener {
+        let show = |listener: &ObservedListener| ObservedListener {
             tags: Tags::new(),
             extra_certificates: BTreeSet::new(),
             ..listener.clone()
@@ -228,7 +229,7 @@ impl Cloud for Worker {
 
     async fn target_groups(&self, token: Token) -> Page<TargetGroup> {
         let show = |group: &TargetGroup| TargetGroup {
-            members: Members::new(),
+            members: InstanceIds::new(),
             tags: Tags::new(),
             attributes: BTreeMap::new(),
             ..group.clone()
@@ -242,7 +243,7 @@ impl Cloud for Worker {
         self.read("elbv2:DescribeTargetGroupAttributes", read).await
     }
 
-    async fn targets(&self, arn: &Arn) -> Reply<Members> {
+    async fn targets(&self, arn: &Arn) -> Reply<InstanceIds> {
         let read = |aws: &Account| Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?.members.clone());
         self.read("elbv2:DescribeTargetHealth", read).await
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::action::Action;
-use elbow_core::{Millis, Port};
+use elbow_core::base::{Millis, Port};
+use elbow_core::cloud::action::Action;
 
 use crate::aws::Limits;
 use crate::cluster::{Node, Service};

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use elbow_core::balancer::Scheme;
-use elbow_core::message::listed;
-use elbow_core::node::{Machine, Node};
-use elbow_core::rules::quota_used;
-use elbow_core::settings::Settings;
-use elbow_core::vpc::{Instance, Route};
-use elbow_core::{node_rules, routes, subnets};
+use elbow_core::base::message::listed;
+use elbow_core::base::settings::Settings;
+use elbow_core::cloud::ec2::{Instance, Route};
+use elbow_core::cloud::elb::Scheme;
+use elbow_core::cloud::rules::quota_used;
+use elbow_core::input::node::{Machine, Node};
+use elbow_core::plan::balancer::subnets;
+use elbow_core::plan::{node_rules, routes};
 use elbow_engine::Inventory;
 
 use super::{Checks, Level};

@@ -4,8 +4,8 @@ mod account;
 
 use std::process::ExitCode;
 
-use elbow_core::message::listed;
-use elbow_core::settings::Mode;
+use elbow_core::base::message::listed;
+use elbow_core::base::settings::Mode;
 use serde::Serialize;
 use serde_json::json;
 

@@ -4,19 +4,21 @@
 use std::collections::BTreeMap;
 
 use aws_sdk_elasticloadbalancing::{Client, types as sdk};
-use elbow_core::balancer::Scheme;
-use elbow_core::classic::{AccessLog, Attributes, Draining, Found, HealthCheck, Listener, Protocol};
-use elbow_core::tags::Tags;
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::classic::{
+    AccessLog, Attributes, Draining, HealthCheck, Listener, Observed, Protocol,
+};
+use elbow_core::cloud::elb::Scheme;
 use elbow_engine::world::{Page, Reply, Token};
 
 use crate::{Faulty, number, strings, text};
 
-pub async fn balancers(client: &Client, token: Token) -> Page<Found> {
+pub async fn balancers(client: &Client, token: Token) -> Page<Observed> {
     let page = client.describe_load_balancers().page_size(400).set_marker(token).send().await.or_fault()?;
     Ok((page.load_balancer_descriptions().iter().map(balancer).collect(), page.next_marker))
 }
 
-fn balancer(found: &sdk::LoadBalancerDescription) -> Found {
+fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
     let listeners = || {
         found
             .listener_descriptions()
@@ -35,7 +37,7 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Found {
         .map(|policy| text(policy.policy_name()));
     let stickiness: Vec<_> = by_app.chain(by_balancer).collect();
     let backends = found.backend_server_descriptions().iter();
-    Found {
+    Observed {
         name: text(found.load_balancer_name()),
         hostname: text(found.dns_name()),
         vpc: text(found.vpc_id()),
@@ -65,7 +67,7 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Found {
             .iter()
             .filter_map(|instance| Some(instance.instance_id()?.into()))
             .collect(),
-        ..Found::default()
+        ..Observed::default()
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_elasticloadbalancing::{Client, types as sdk};
-use elbow_core::balancer::Scheme;
-use elbow_core::classic::{Attributes, Change, HealthCheck, Listener, Policy};
-use elbow_core::tags::Tags;
-use elbow_core::targets::Members;
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::classic::{Attributes, Change, HealthCheck, Listener, Policy};
+use elbow_core::cloud::elb::Scheme;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_engine::world::{Created, Reply};
 
 use crate::fault::send;
@@ -93,7 +93,7 @@ pub async fn untag(client: &Client, name: &str, keys: &BTreeSet<String>) -> Repl
     send!(client.remove_tags().load_balancer_names(name).set_tags(Some(keys.collect())))
 }
 
-pub async fn register(client: &Client, name: &str, members: &Members) -> Reply<Created> {
+pub async fn register(client: &Client, name: &str, members: &InstanceIds) -> Reply<Created> {
     send!(
         client
             .register_instances_with_load_balancer()
@@ -102,7 +102,7 @@ pub async fn register(client: &Client, name: &str, members: &Members) -> Reply<C
     )
 }
 
-pub async fn deregister(client: &Client, name: &str, members: &Members) -> Reply<Created> {
+pub async fn deregister(client: &Client, name: &str, members: &InstanceIds) -> Reply<Created> {
     send!(
         client
             .deregister_instances_from_load_balancer()
@@ -111,7 +111,7 @@ pub async fn deregister(client: &Client, name: &str, members: &Members) -> Reply
     )
 }
 
-fn instances(members: &Members) -> Option<Vec<sdk::Instance>> {
+fn instances(members: &InstanceIds) -> Option<Vec<sdk::Instance>> {
     Some(members.iter().map(|id| sdk::Instance::builder().instance_id(id).build()).collect())
 }
 

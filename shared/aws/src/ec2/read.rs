@@ -2,10 +2,11 @@
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self as sdk, Filter, InstanceStateName, RouteOrigin, RouteState};
-use elbow_core::ids::InstanceId;
-use elbow_core::rules::{Peer, Rule, Rules, Traffic};
-use elbow_core::tags::{Cluster, Tags, literal_filter};
-use elbow_core::vpc::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
+use elbow_core::base::SECOND;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::base::tags::{Cluster, Tags, literal_filter};
+use elbow_core::cloud::ec2::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::rules::{Peer, Rule, Rules, Traffic};
 use elbow_engine::world::{Page, Token};
 use ipnet::IpNet;
 
@@ -57,8 +58,7 @@ fn instance(found: &sdk::Instance) -> Instance {
         state: InstanceState::parse(
             found.state().and_then(sdk::InstanceState::name).map_or("", InstanceStateName::as_str),
         ),
-        started_at: found.launch_time().and_then(|time| time.secs().try_into().ok()).unwrap_or(0)
-            * elbow_core::SECOND,
+        started_at: found.launch_time().and_then(|time| time.secs().try_into().ok()).unwrap_or(0) * SECOND,
         zone: text(found.placement().and_then(sdk::Placement::availability_zone)),
         private_dns_name: text(found.private_dns_name()),
         groups: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self as sdk, AttributeBooleanValue, IpPermission, ResourceType, TagSpecification};
-use elbow_core::action::Hop;
-use elbow_core::ids::{GroupId, TableId};
-use elbow_core::rules::{Direction, Peer, Rule, Rules};
-use elbow_core::tags::Tags;
+use elbow_core::base::ids::{GroupId, TableId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::Hop;
+use elbow_core::cloud::rules::{Direction, Peer, Rule, Rules};
 use elbow_engine::world::{Created, Reply};
 use ipnet::IpNet;
 

@@ -7,14 +7,13 @@ use aws_sdk_elasticloadbalancingv2::types::{
     IpAddressType, LoadBalancerSchemeEnum, LoadBalancerStateEnum, LoadBalancerTypeEnum, TargetHealthStateEnum,
 };
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
-use elbow_core::balancer::Scheme;
-use elbow_core::ids::Arn;
-use elbow_core::network::{
-    Attributes, Found, FoundListener, Front, HealthCheck, Probe, Protocol, TargetGroup,
+use elbow_core::base::ids::Arn;
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::elb::{Address, Scheme};
+use elbow_core::cloud::network::{
+    Attributes, Front, HealthCheck, Observed, ObservedListener, Probe, Protocol, TargetGroup,
 };
-use elbow_core::subnets::Address;
-use elbow_core::tags::Tags;
-use elbow_core::targets::Members;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_engine::world::{Page, Reply, Token};
 
 use crate::{Faulty, number, strings, text};
@@ -26,14 +25,14 @@ fn protocol(found: Option<&sdk::ProtocolEnum>) -> Protocol {
     Protocol::parse(found.map_or("", sdk::ProtocolEnum::as_str))
 }
 
-pub async fn balancers(client: &Client, token: Token) -> Page<Found> {
+pub async fn balancers(client: &Client, token: Token) -> Page<Observed> {
     let page = client.describe_load_balancers().page_size(PAGE).set_marker(token).send().await.or_fault()?;
     let network =
         page.load_balancers().iter().filter(|found| found.r#type() == Some(&LoadBalancerTypeEnum::Network));
     Ok((network.map(balancer).collect(), page.next_marker))
 }
 
-fn balancer(found: &sdk::LoadBalancer) -> Found {
+fn balancer(found: &sdk::LoadBalancer) -> Observed {
     let internal = found.scheme() == Some(&LoadBalancerSchemeEnum::Internal);
     let subnet = |zone: &sdk::AvailabilityZone| {
         let addresses = zone.load_balancer_addresses();
@@ -46,7 +45,7 @@ fn balancer(found: &sdk::LoadBalancer) -> Found {
         };
         Some((zone.subnet_id()?.into(), address))
     };
-    Found {
+    Observed {
         arn: found.load_balancer_arn().unwrap_or_default().into(),
         name: text(found.load_balancer_name()),
         hostname: text(found.dns_name()),
@@ -59,7 +58,7 @@ fn balancer(found: &sdk::LoadBalancer) -> Found {
         dual_stack: found.ip_address_type().is_some_and(|kind| *kind != IpAddressType::Ipv4),
         subnets: found.availability_zones().iter().filter_map(subnet).collect(),
         groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
-        ..Found::default()
+        ..Observed::default()
     }
 }
 
@@ -81,13 +80,13 @@ pub async fn attributes(client: &Client, balancer: &Arn) -> Reply<Attributes> {
     Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
 }
 
-pub async fn listeners(client: &Client, balancer: &Arn, token: Token) -> Page<FoundListener> {
+pub async fn listeners(client: &Client, balancer: &Arn, token: Token) -> Page<ObservedListener> {
     let page =
         client.describe_listeners().load_balancer_arn(balancer).set_marker(token).send().await.or_fault()?;
     Ok((page.listeners().iter().map(listener).collect(), page.next_marker))
 }
 
-fn listener(found: &sdk::Listener) -> FoundListener {
+fn listener(found: &sdk::Listener) -> ObservedListener {
     let front = match protocol(found.protocol()) {
         Protocol::Tls => Front {
             protocol: Protocol::Tls,
@@ -105,12 +104,12 @@ fn listener(found: &sdk::Listener) -> FoundListener {
             Some([only]) => only.target_group_arn().or(action.target_group_arn()).map(Into::into),
             _ => action.target_group_arn().map(Into::into),
         };
-    FoundListener {
+    ObservedListener {
         arn: found.listener_arn().unwrap_or_default().into(),
         port: number(found.port()),
         front,
         target_group: found.default_actions().iter().find_map(forwards_to),
-        ..FoundListener::default()
+        ..ObservedListener::default()
     }
 }
 
@@ -167,7 +166,7 @@ pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attr
     Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
 }
 
-pub async fn targets(client: &Client, group: &Arn) -> Reply<Members> {
+pub async fn targets(client: &Client, group: &Arn) -> Reply<InstanceIds> {
     let reply = client.describe_target_health().target_group_arn(group).send().await.or_fault()?;
     let staying = |entry: &&sdk::TargetHealthDescription| {
         entry.target_health().and_then(sdk::TargetHealth::state) != Some(&TargetHealthStateEnum::Draining)

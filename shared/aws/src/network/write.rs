@@ -6,11 +6,11 @@ use aws_sdk_elasticloadbalancingv2::types::{
     ActionTypeEnum, IpAddressType, LoadBalancerTypeEnum, TargetTypeEnum,
 };
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
-use elbow_core::ids::{Arn, SubnetId};
-use elbow_core::network::Change;
-use elbow_core::subnets::Address;
-use elbow_core::tags::Tags;
-use elbow_core::targets::Members;
+use elbow_core::base::ids::{Arn, SubnetId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::elb::Address;
+use elbow_core::cloud::network::Change;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_engine::world::{Created, Reply};
 
 use crate::fault::send;
@@ -155,16 +155,16 @@ pub async fn untag(client: &Client, arn: &Arn, keys: &BTreeSet<String>) -> Reply
     send!(client.remove_tags().resource_arns(arn).set_tag_keys(strings(keys)))
 }
 
-pub async fn register(client: &Client, group: &Arn, members: &Members) -> Reply<Created> {
+pub async fn register(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
     send!(client.register_targets().target_group_arn(group).set_targets(targets(members)))
 }
 
-pub async fn deregister(client: &Client, group: &Arn, members: &Members) -> Reply<Created> {
+pub async fn deregister(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
     send!(client.deregister_targets().target_group_arn(group).set_targets(targets(members)))
 }
 
 /// Each on the target group's own port.
-fn targets(members: &Members) -> Option<Vec<sdk::TargetDescription>> {
+fn targets(members: &InstanceIds) -> Option<Vec<sdk::TargetDescription>> {
     Some(members.iter().map(|id| sdk::TargetDescription::builder().id(id).build()).collect())
 }
 

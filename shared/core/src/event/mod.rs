@@ -1,17 +1,22 @@
 //! The events that elbow exchanges.
 
 mod parse;
+pub mod report;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api_server::Manifest;
-use crate::ids::{InstanceId, Uid};
-use crate::node::Node;
-use crate::service::Service;
-use crate::vpc::InstanceState;
-use crate::{Millis, is_default};
+use crate::base::ids::{InstanceId, Uid};
+use crate::base::{Millis, is_default};
+use crate::cloud::ec2::InstanceState;
+use crate::input::kops::Manifest;
+use crate::input::node::Node;
+use crate::input::service::Service;
+
+// This module has kept its path, so the names of the first release are here and not in `compat`.
+#[doc(hidden)]
+pub use {self::ReconcileRequest as Nudge, crate::cloud::hook::Hook};
 
 /// A `source` and a `detail-type`.
 pub type Topic = (&'static str, &'static str);
@@ -153,26 +158,13 @@ pub struct ApiChange {
 
 /// The sweep's request that another function look at what it is responsible for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Nudge {
+pub struct ReconcileRequest {
     pub function: Function,
     #[serde(default, skip_serializing_if = "is_default")]
     pub services: Vec<Uid>,
     /// Read AWS even if nothing changed, unless that has been done since this time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: Option<Millis>,
-}
-
-/// Auto Scaling is waiting to end an instance.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct Hook {
-    #[serde(rename = "EC2InstanceId")]
-    pub instance: InstanceId,
-    #[serde(rename = "AutoScalingGroupName")]
-    pub group: String,
-    #[serde(rename = "LifecycleHookName")]
-    pub name: String,
-    #[serde(rename = "LifecycleActionToken")]
-    pub token: String,
 }
 
 #[derive(Clone, Debug)]
@@ -183,7 +175,7 @@ pub enum Event {
     Snapshot(Snapshot),
     Api(Box<Fact<Manifest>>),
     Approval,
-    Nudge(Nudge),
+    Nudge(ReconcileRequest),
     /// `state` is only a hint: the one that counts is the one EC2 describes.
     InstanceState {
         instance: InstanceId,

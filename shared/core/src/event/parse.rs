@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, Hook, INSTANCE_STATE, Malformed,
+    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, INSTANCE_STATE, Malformed,
     NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
     SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version, Watch,
 };
-use crate::api_server::Manifest;
-use crate::ids::{InstanceId, Uid, is_plain, looks_like};
-use crate::message::{printable, quoted};
-use crate::node::Node;
-use crate::service::Service;
-use crate::vpc::InstanceState;
-use crate::{Millis, limits};
+use crate::base::ids::{InstanceId, Uid, is_plain, looks_like};
+use crate::base::message::{printable, quoted};
+use crate::base::{Millis, limits};
+use crate::cloud::ec2::InstanceState;
+use crate::cloud::hook::Hook;
+use crate::input::kops::Manifest;
+use crate::input::node::Node;
+use crate::input::service::Service;
 
 #[derive(Deserialize)]
 struct RawEnvelope {

@@ -1,6 +1,7 @@
 //! Carries out a batch of plans phase by phase, saving what each write needs remembered before it.
 
-use elbow_core::balancer::{Memory, Phase, Plan, Verdict};
+use elbow_core::model::managed::ManagedState;
+use elbow_core::plan::balancer::{Phase, Plan, Verdict};
 use futures::future::join_all;
 
 use super::{Job, Work};
@@ -74,7 +75,12 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Runs a phase, and goes on to the memory that follows it.
-    async fn advance(&self, job: &mut Job, phase: Phase, next: fn(&Plan) -> &Memory) -> Result<(), Error> {
+    async fn advance(
+        &self,
+        job: &mut Job,
+        phase: Phase,
+        next: fn(&Plan) -> &ManagedState,
+    ) -> Result<(), Error> {
         let Some(plan) = &job.plan else { return Ok(()) };
         let ran = self.run_stages(&job.run, plan.phase(phase)).await;
         let (state, next) = (&mut job.lease.state, next(plan).resolved(&job.run.births.borrow()));

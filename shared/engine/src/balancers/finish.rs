@@ -1,14 +1,16 @@
 //! Ends each job: stores its fingerprints and its result, frees its key, and sends the result.
 
-use elbow_core::Millis;
-use elbow_core::balancer::{Blocker, Plan, Verdict, Wish};
-use elbow_core::digest::Digest;
+use elbow_core::base::Millis;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::message::Message;
+use elbow_core::base::settings::Mode;
 use elbow_core::event::Fact;
-use elbow_core::message::Message;
-use elbow_core::report::{Outcome, Report};
-use elbow_core::service::Claim;
-use elbow_core::settings::Mode;
-use elbow_core::targets::Roster;
+use elbow_core::event::report::{Outcome, Report};
+use elbow_core::input::service::Claim;
+use elbow_core::model::desired::DesiredState;
+use elbow_core::plan::balancer::{Plan, Verdict};
+use elbow_core::plan::blocker::Blocker;
+use elbow_core::plan::nodes::KnownNodes;
 use futures::future::join_all;
 
 use super::triage::TargetCheck;
@@ -23,7 +25,7 @@ fn is_left_alone(plan: &Plan) -> bool {
 
 impl<W: World> Engine<'_, W> {
     /// `started` is a time before AWS was read.
-    pub(super) async fn finish(&self, mut jobs: Vec<Job>, roster: &Roster, started: Millis) -> Progress {
+    pub(super) async fn finish(&self, mut jobs: Vec<Job>, roster: &KnownNodes, started: Millis) -> Progress {
         let enforcing = self.settings.mode == Mode::Enforce;
         let plans = jobs
             .iter()
@@ -184,8 +186,8 @@ impl<W: World> Engine<'_, W> {
             }
         };
         // A refusal that rests on what is in AWS can lapse without any edit.
-        let may_lapse =
-            job.verdict == Some(Verdict::Refused) && matches!(**wish, Wish::Ensure { latest: Ok(_), .. });
+        let may_lapse = job.verdict == Some(Verdict::Refused)
+            && matches!(**wish, DesiredState::Ensure { latest: Ok(_), .. });
         let is_final = !may_lapse && !left_alone && job.run.skipped.borrow().is_empty();
         state.fingerprint = None;
         if job.error.is_none() {

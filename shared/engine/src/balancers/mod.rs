@@ -10,11 +10,12 @@ mod triage;
 
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
-use elbow_core::balancer::{Plan, Verdict, Wish};
+use elbow_core::base::Millis;
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::Fact;
-use elbow_core::settings::Mode;
-use elbow_core::targets::Members;
+use elbow_core::model::desired::DesiredState;
+use elbow_core::plan::balancer::{Plan, Verdict};
 use futures::future::join_all;
 
 pub use self::preview::Preview;
@@ -41,7 +42,7 @@ pub(crate) struct Ask {
     /// Only elbow itself has asked, and neither the cluster nor a person.
     pub sweeping: bool,
     /// Instances whose state EC2 says has changed, and whether they may have started.
-    pub instances: Members,
+    pub instances: InstanceIds,
     pub started: bool,
     /// Nothing is leaving, and nothing has waited before.
     pub can_wait: bool,
@@ -56,7 +57,7 @@ enum Work {
     /// Its fingerprints hold.
     Nothing,
     Targets,
-    Full(Box<Wish>),
+    Full(Box<DesiredState>),
 }
 
 /// One leased key on its way through the loop.

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::balancer::{self, Class, Context, LoadBalancer, Memory, Owner, Plan, Verdict, Wish};
-use elbow_core::settings::Mode;
-use elbow_core::targets::{Fleet, Members, Pool, Roster};
-use elbow_core::vpc::{Groups, Instances};
-use elbow_core::{classic, network};
+use elbow_core::base::settings::{self, Mode};
+use elbow_core::cloud::ec2::{Groups, Instances};
+use elbow_core::cloud::target::{BackendPool, InstanceIds};
+use elbow_core::cloud::{classic, network};
+use elbow_core::model::balancer::{Class, LoadBalancer};
+use elbow_core::model::desired::DesiredState;
+use elbow_core::model::managed::ManagedState;
+use elbow_core::model::owner::Owner;
+use elbow_core::plan::balancer::{self, Context, Plan, Verdict};
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -19,8 +24,8 @@ use crate::{Engine, Error};
 
 pub(super) struct Request<'a> {
     pub owner: Owner,
-    pub wish: &'a Wish,
-    pub memory: &'a Memory,
+    pub wish: &'a DesiredState,
+    pub memory: &'a ManagedState,
     /// It has been built before, and nobody has asked for it now.
     pub only_repairs: bool,
 }
@@ -31,40 +36,40 @@ pub(super) struct Planned {
     pub plans: Vec<Result<(Verdict, Plan), Error>>,
     pub instances: Instances,
     pub groups: Groups,
-    pub classic: Vec<classic::Found>,
+    pub classic: Vec<classic::Observed>,
     pub target_groups: Vec<network::TargetGroup>,
 }
 
 impl Request<'_> {
-    fn interest(&self, settings: &elbow_core::settings::Settings) -> Interest<'_> {
+    fn interest(&self, settings: &settings::Settings) -> Interest<'_> {
         let has_extras = |desired: &LoadBalancer| matches!(&desired.class, Class::Network(spec) if spec.listeners.iter().any(|listener| !listener.extra_certificates.is_empty()));
         Interest {
             owner: &self.owner,
             target_groups: &self.wish.target_group_names(&self.owner, settings) | &self.memory.target_groups,
-            details: matches!(self.wish, Wish::Ensure { .. }),
+            details: matches!(self.wish, DesiredState::Ensure { .. }),
             certificates: !self.memory.certificates.is_empty()
-                || matches!(self.wish, Wish::Ensure { latest: Ok((desired, _)), .. } if has_extras(desired)),
+                || matches!(self.wish, DesiredState::Ensure { latest: Ok((desired, _)), .. } if has_extras(desired)),
         }
     }
 }
 
 /// The plan for a wrong spec that can have nothing in AWS. Refusing it costs no call.
-pub(super) fn refuse_outright(subject: &Subject, wish: &Wish, state: &State) -> Option<Plan> {
-    let Wish::Ensure { latest: Err(messages), fallback: None, .. } = wish else { return None };
+pub(super) fn refuse_outright(subject: &Subject, wish: &DesiredState, state: &State) -> Option<Plan> {
+    let DesiredState::Ensure { latest: Err(messages), fallback: None, .. } = wish else { return None };
     let may_be_live =
         state.is_engaged() || matches!(subject, Subject::Service(service) if service.has_ingress());
     (!may_be_live).then(|| Plan { messages: messages.clone(), ..Plan::idle(&state.memory) })
 }
 
 impl<W: World> Engine<'_, W> {
-    pub(super) async fn plan(&self, requests: &[Request<'_>], roster: &Roster) -> Result<Planned, Error> {
+    pub(super) async fn plan(&self, requests: &[Request<'_>], roster: &KnownNodes) -> Result<Planned, Error> {
         if requests.is_empty() {
             return Ok(Planned::default());
         }
         let interests: Vec<_> = requests.iter().map(|request| request.interest(self.settings)).collect();
-        let discovering = requests
-            .iter()
-            .any(|request| request.owner != Owner::ApiServer && matches!(request.wish, Wish::Ensure { .. }));
+        let discovering = requests.iter().any(|request| {
+            request.owner != Owner::ApiServer && matches!(request.wish, DesiredState::Ensure { .. })
+        });
         let balancers = async {
             let listing = self.listing().await?;
             Ok((self.observe(&listing, &interests).await?, listing))
@@ -77,7 +82,7 @@ impl<W: World> Engine<'_, W> {
             classic.flat_map(|found| &found.members).chain(in_groups)
         });
         let untagged = self.untagged(registered, &instances).await?;
-        let fleet = Fleet::new(roster, &instances).with_untagged(&untagged);
+        let fleet = ResolvedNodes::new(roster, &instances).with_untagged(&untagged);
         let plans = requests.iter().zip(observed).map(|(request, observed)| {
             let Request { owner, wish, memory, only_repairs } = request;
             let (verdict, mut plan) = wish.plan(Context {
@@ -105,7 +110,7 @@ impl<W: World> Engine<'_, W> {
     pub(super) async fn plan_jobs(
         &self,
         jobs: &mut [Job],
-        roster: &Roster,
+        roster: &KnownNodes,
         members: &MemberSets,
     ) -> Result<(), Error> {
         let (mut full, mut targets) = (Vec::new(), Vec::new());
@@ -158,7 +163,7 @@ impl<W: World> Engine<'_, W> {
                 .targets
                 .iter()
                 .flat_map(|targets| &targets.pools)
-                .any(|pool| matches!(pool, Pool::Classic(_)))
+                .any(|pool| matches!(pool, BackendPool::Classic(_)))
         };
         if !have_read {
             planned.instances = self.instances().await?;
@@ -179,7 +184,7 @@ impl<W: World> Engine<'_, W> {
         if planned.groups.is_empty() && untagged.values().any(|instance| instance.groups.len() > 1) {
             planned.groups = self.groups().await?;
         }
-        let fleet = Fleet::new(roster, &planned.instances).with_untagged(&untagged);
+        let fleet = ResolvedNodes::new(roster, &planned.instances).with_untagged(&untagged);
         for (job, current) in targets.into_iter().zip(pools) {
             let memory = &job.lease.state.memory;
             match current {
@@ -197,17 +202,17 @@ impl<W: World> Engine<'_, W> {
     /// out, and to the sweep.
     async fn pools(
         &self,
-        memory: &Memory,
-        stored: Option<&Members>,
-        classic: &[classic::Found],
-    ) -> Result<BTreeMap<Pool, Members>, Error> {
+        memory: &ManagedState,
+        stored: Option<&InstanceIds>,
+        classic: &[classic::Observed],
+    ) -> Result<BTreeMap<BackendPool, InstanceIds>, Error> {
         let pools = memory.targets.iter().flat_map(|targets| &targets.pools).map(async |pool| {
             let members = match (stored, pool) {
                 (Some(members), _) => Some(members.clone()),
-                (None, Pool::Classic(name)) => {
+                (None, BackendPool::Classic(name)) => {
                     classic.iter().find(|found| found.name == *name).map(|found| found.members.clone())
                 }
-                (None, Pool::Group(arn)) => self.members_of(arn).await?,
+                (None, BackendPool::Group(arn)) => self.members_of(arn).await?,
             };
             Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
         });

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::action::Action;
-use elbow_core::balancer::{Phase, Plan, Verdict};
+use elbow_core::base::message::Message;
+use elbow_core::base::settings::Settings;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::Groups;
 use elbow_core::event::Fact;
-use elbow_core::message::Message;
-use elbow_core::node_rules::{self, Access, Borrowed};
-use elbow_core::settings::Settings;
-use elbow_core::targets::Roster;
-use elbow_core::vpc::{Groups, anticipate};
+use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::balancer::{Phase, Plan, Verdict};
+use elbow_core::plan::node_rules::{self, BorrowedGroups, anticipate};
+use elbow_core::plan::nodes::KnownNodes;
 
 use super::planning::{Planned, Request, refuse_outright};
 use super::{State, Subject};
@@ -32,8 +33,8 @@ pub(super) struct Rehearsal<'a> {
     settings: &'a Settings,
     planned: &'a Planned,
     groups: Groups,
-    accesses: BTreeMap<String, Access>,
-    borrowed: Borrowed,
+    accesses: BTreeMap<String, NodeIngress>,
+    borrowed: BorrowedGroups,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -69,7 +70,7 @@ impl<'a> Rehearsal<'a> {
 
 impl<W: World> Engine<'_, W> {
     /// What enforcing these facts would do, one after the other. It writes nothing, anywhere.
-    pub async fn preview(&self, facts: &[Fact<Subject>], roster: &Roster) -> Result<Vec<Preview>, Error> {
+    pub async fn preview(&self, facts: &[Fact<Subject>], roster: &KnownNodes) -> Result<Vec<Preview>, Error> {
         let (states, blank) = (self.balancer_states().await?, State::default());
         let state = |fact: &Fact<Subject>| states.get(&fact.object.key()).map_or(&blank, |slot| &slot.state);
         let wishes: Vec<_> = facts.iter().map(|fact| self.wish(fact, state(fact))).collect();

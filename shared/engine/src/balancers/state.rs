@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use elbow_core::Millis;
-use elbow_core::api_server::Manifest;
-use elbow_core::balancer::{Memory, Owner, Wish};
-use elbow_core::digest::Digest;
+use elbow_core::base::Millis;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::message::Message;
+use elbow_core::base::settings::Settings;
+use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{Fact, Version};
-use elbow_core::ids::Uid;
-use elbow_core::message::Message;
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::service::{Claim, Service};
-use elbow_core::settings::Settings;
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::service::{Claim, Service};
+use elbow_core::model::desired::DesiredState;
+use elbow_core::model::managed::ManagedState;
+use elbow_core::model::owner::Owner;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{API, BALANCERS, Slot, Unreadable};
@@ -109,7 +111,7 @@ impl Subject {
         self.key().report(&self.name(), version, time, Outcome::Failed).with_messages(vec![message])
     }
 
-    pub(super) fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> Wish {
+    pub(super) fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
         match (self, accepted) {
             (Self::Service(service), Some(Self::Service(accepted))) => {
                 service.wish(deleted, Some(accepted), settings)
@@ -134,7 +136,7 @@ pub(crate) enum Cleanup {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct State {
-    pub memory: Memory,
+    pub memory: ManagedState,
     /// The last spec that was not refused.
     pub accepted: Option<Subject>,
     /// A wish for which AWS would not make a Classic listener. Each try would drop that port for a

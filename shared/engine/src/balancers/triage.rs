@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
-use elbow_core::api_server::Manifest;
-use elbow_core::balancer::Wish;
-use elbow_core::digest::Digest;
+use elbow_core::base::Millis;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::settings::Mode;
 use elbow_core::event::Fact;
-use elbow_core::service::{Claim, Service};
-use elbow_core::settings::Mode;
-use elbow_core::targets::{Roster, Selector};
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::service::{Claim, Service};
+use elbow_core::model::desired::DesiredState;
+use elbow_core::model::targets::Selector;
+use elbow_core::plan::nodes::KnownNodes;
 use futures::future::join_all;
 use futures::try_join;
 
@@ -23,14 +24,14 @@ const BURST: Millis = SECOND;
 
 /// Tells whether a load balancer's targets may be out of date.
 pub(super) struct TargetCheck<'a> {
-    roster: &'a Roster,
+    roster: &'a KnownNodes,
     members: &'a MemberSets,
     /// Most load balancers have the same selector, and a digest reads every Node.
     digests: BTreeMap<Selector, Digest>,
 }
 
 impl<'a> TargetCheck<'a> {
-    pub fn new(roster: &'a Roster, members: &'a MemberSets) -> Self {
+    pub fn new(roster: &'a KnownNodes, members: &'a MemberSets) -> Self {
         Self { roster, members, digests: BTreeMap::new() }
     }
 
@@ -90,13 +91,13 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// The API server's load balancer depends on nothing that the cluster says.
-    async fn roster_for(&self, api: bool) -> Result<Roster, Error> {
-        if api { Ok(Roster::default().with_notices(self.notices().await?)) } else { self.roster().await }
+    async fn roster_for(&self, api: bool) -> Result<KnownNodes, Error> {
+        if api { Ok(KnownNodes::default().with_notices(self.notices().await?)) } else { self.roster().await }
     }
 
     /// Reads the facts. This comes after the leases, so that none can be older than one that an
     /// earlier holder acted on.
-    pub(super) async fn triage(&self, jobs: &mut [Job]) -> Result<(Roster, MemberSets), Error> {
+    pub(super) async fn triage(&self, jobs: &mut [Job]) -> Result<(KnownNodes, MemberSets), Error> {
         join_all(jobs.iter_mut().filter(|job| job.ask.full).map(async |job| {
             let fact = self.subject(&job.key).await;
             job.fact = fact.as_ref().ok().cloned().flatten();
@@ -137,7 +138,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Nothing, if the object is no business of elbow's.
-    pub(super) fn wish(&self, fact: &Fact<Subject>, state: &State) -> Option<Wish> {
+    pub(super) fn wish(&self, fact: &Fact<Subject>, state: &State) -> Option<DesiredState> {
         if let Subject::Service(service) = &fact.object
             && !state.is_engaged()
         {
@@ -156,7 +157,7 @@ impl<W: World> Engine<'_, W> {
         }
         let mut wish = fact.object.wish(fact.deleted, state.accepted.as_ref(), self.settings);
         let rejection = state.rejected.as_ref().filter(|(digest, _)| *digest == wish.digest(self.settings));
-        if let (Wish::Ensure { latest, fallback, .. }, Some((_, message))) = (&mut wish, rejection) {
+        if let (DesiredState::Ensure { latest, fallback, .. }, Some((_, message))) = (&mut wish, rejection) {
             fallback.take_if(|fallback| latest.as_ref().is_ok_and(|(latest, _)| *latest == **fallback));
             *latest = Err(vec![message.clone()]);
         }

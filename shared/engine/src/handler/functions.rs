@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
-use elbow_core::event::{Event, Fact, Function, Nudge};
-use elbow_core::node::{Eligibility, Node};
-use elbow_core::report::{Kind, Outcome, Report};
-use elbow_core::settings::Mode;
-use elbow_core::vpc::InstanceState;
+use elbow_core::base::Millis;
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::event::{Event, Fact, Function, ReconcileRequest};
+use elbow_core::input::node::{Eligibility, Node};
 use futures::future::join_all;
 
 use super::Done;
@@ -51,7 +51,7 @@ impl<W: World> Engine<'_, W> {
         let keys = |event: &Event| match event {
             Event::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
             Event::Api(fact) if fact.object.check_cluster(self.settings).is_ok() => vec![Key::Api],
-            Event::Nudge(Nudge { function: Function::ApiLoadBalancer, .. }) => vec![Key::Api],
+            Event::Nudge(ReconcileRequest { function: Function::ApiLoadBalancer, .. }) => vec![Key::Api],
             Event::Nudge(nudge) => nudge.services.iter().cloned().map(Key::Service).collect(),
             _ => Vec::new(),
         };

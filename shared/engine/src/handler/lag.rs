@@ -1,10 +1,10 @@
 //! Has an event come back if EC2's reads may have been behind it.
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::ec2::InstanceState::{self, Halted, Pending, Running, Terminated};
 use elbow_core::event::{Event, Function};
-use elbow_core::ids::InstanceId;
-use elbow_core::node::Machine;
-use elbow_core::vpc::InstanceState::{self, Halted, Pending, Running, Terminated};
+use elbow_core::input::node::Machine;
 
 use super::Done;
 use crate::world::World;

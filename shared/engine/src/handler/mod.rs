@@ -8,9 +8,9 @@ mod functions;
 mod lag;
 mod record;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
+use elbow_core::base::message::listed;
 use elbow_core::event::{Envelope, Event, Function, Malformed};
-use elbow_core::message::listed;
 
 use self::functions::News;
 use crate::world::World;

@@ -1,13 +1,14 @@
 //! Stores the fact that each event carries.
 
-use elbow_core::api_server::Manifest;
-use elbow_core::drain::{HOOK_NOTICE, SPOT_NOTICE};
-use elbow_core::event::{Envelope, Event, Fact, Hook};
-use elbow_core::listing::ClusterState;
-use elbow_core::message::Message;
-use elbow_core::report::Outcome;
-use elbow_core::vpc::InstanceState;
-use elbow_core::{MINUTE, Millis};
+use elbow_core::base::message::Message;
+use elbow_core::base::{MINUTE, Millis};
+use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::cloud::hook::Hook;
+use elbow_core::event::report::Outcome;
+use elbow_core::event::{Envelope, Event, Fact};
+use elbow_core::input::kops::Manifest;
+use elbow_core::plan::drain::{HOOK_NOTICE, SPOT_NOTICE};
+use elbow_core::plan::listing::ClusterState;
 use futures::future::join_all;
 
 use crate::balancers::{Key, Subject};

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 
-use elbow_core::Millis;
-use elbow_core::api_server::Manifest;
+use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
 use elbow_core::event::Fact;
-use elbow_core::ids::Uid;
-use elbow_core::listing::ClusterState;
-use elbow_core::node::{self, Node};
-use elbow_core::service::Service;
-use elbow_core::targets::Roster;
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::node::{self, Node};
+use elbow_core::input::service::Service;
+use elbow_core::plan::listing::ClusterState;
+use elbow_core::plan::nodes::KnownNodes;
 use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -97,7 +97,7 @@ pub(crate) struct Census {
     /// Tombstones included.
     pub facts: Vec<Fact<Node>>,
     /// Without notices.
-    pub roster: Roster,
+    pub roster: KnownNodes,
 }
 
 impl<W: World> Engine<'_, W> {
@@ -188,19 +188,19 @@ impl<W: World> Engine<'_, W> {
         };
         let is_recorded = |uid: &Uid| entries.iter().any(|entry| entry.fact.object.metadata.uid == *uid);
         let is_partial = !stored.unreadable.is_empty() || !cluster.absent.nodes.iter().all(is_recorded);
-        let roster = Roster {
+        let roster = KnownNodes {
             nodes: nodes(&|entry| !entry.fact.deleted),
             departed: nodes(&|entry| {
                 entry.fact.deleted && !cluster.covers_deletion(entry.fact.version, entry.changed_at)
             }),
             removals: cluster.removals(self.now()),
             deleted_if_partial: is_partial.then(|| nodes(&|entry| entry.fact.deleted)),
-            ..Roster::default()
+            ..KnownNodes::default()
         };
         Ok(Census { facts: entries.into_iter().map(|entry| entry.fact).collect(), roster })
     }
 
-    pub async fn roster(&self) -> Result<Roster, Error> {
+    pub async fn roster(&self) -> Result<KnownNodes, Error> {
         let (census, notices) = try_join!(self.census(), self.notices())?;
         Ok(census.roster.with_notices(notices))
     }

@@ -3,7 +3,7 @@
 //! A lease outlasts its invocation's deadline, so it needs no heartbeat. It shares an item with the
 //! key's state, and taking it changes that item's revision, so a former holder can write nothing.
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::digest::Digest;
-use elbow_core::targets::Members;
+use elbow_core::base::digest::Digest;
+use elbow_core::cloud::target::InstanceIds;
 use futures::future::try_join_all;
 
 use super::{IfDamaged, Stored};
@@ -16,7 +16,7 @@ use crate::{DAY, Engine, Error};
 
 const MEMBERS: &str = "members";
 
-pub(crate) type MemberSets = BTreeMap<Digest, Members>;
+pub(crate) type MemberSets = BTreeMap<Digest, InstanceIds>;
 
 impl<W: World> Engine<'_, W> {
     pub(crate) async fn member_sets(
@@ -24,7 +24,7 @@ impl<W: World> Engine<'_, W> {
         digests: impl Iterator<Item = &Digest>,
     ) -> Result<MemberSets, Error> {
         let load = async |digest: &Digest| {
-            let stored = self.get::<Members>(MEMBERS, digest.as_str()).await?.and_then(Result::ok);
+            let stored = self.get::<InstanceIds>(MEMBERS, digest.as_str()).await?.and_then(Result::ok);
             Ok::<_, Error>(stored.map(|stored| (digest.clone(), stored.value)))
         };
         Ok(try_join_all(digests.collect::<BTreeSet<_>>().into_iter().map(load))
@@ -35,9 +35,9 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Makes sure that each set is there for another day at least.
-    pub(crate) async fn keep_member_sets(&self, sets: BTreeSet<&Members>) -> Result<(), Error> {
-        let keep = async |members: &Members| {
-            let renewed = |stored: Option<Stored<Members>>| {
+    pub(crate) async fn keep_member_sets(&self, sets: BTreeSet<&InstanceIds>) -> Result<(), Error> {
+        let keep = async |members: &InstanceIds| {
+            let renewed = |stored: Option<Stored<InstanceIds>>| {
                 let fresh = stored
                     .and_then(|stored| stored.expires)
                     .is_some_and(|expires| expires > self.now() + DAY);

@@ -18,7 +18,7 @@ mod facts;
 mod lease;
 mod members;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::Millis;
+use elbow_core::base::Millis;
 
 /// Each bucket's tokens, and when they were counted.
 #[derive(Clone, Debug, Default)]

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::Port;
-use elbow_core::classic::{Attributes, Change, Found, HealthCheck, Listener};
+use elbow_core::base::Port;
+use elbow_core::cloud::classic::{Attributes, Change, HealthCheck, Listener, Observed};
 use elbow_engine::world::{Created, Reply};
 
 use super::{Account, check_name, check_tags, exists, fault, require};
@@ -14,7 +14,7 @@ pub(super) const INTERFACES_LINGER: u64 = 25 * SECOND;
 
 impl Account {
     pub(super) fn change_classic(&mut self, name: &str, change: &Change) -> Reply<Created> {
-        let existing = self.classic.remove(name).map(|found| Found::clone(&found));
+        let existing = self.classic.remove(name).map(|found| Observed::clone(&found));
         let found = match (change, existing) {
             (Change::Delete, existing) => {
                 self.linger(existing.into_iter().flat_map(|found| found.groups), INTERFACES_LINGER);
@@ -33,7 +33,7 @@ impl Account {
                 require(self.classic.len() < self.limits.classic_balancers, "TooManyLoadBalancers")?;
                 let first = listeners.first().ok_or_else(|| fault("ValidationError"))?;
                 let target = format!("TCP:{}", first.instance_port);
-                let mut found = Found {
+                let mut found = Observed {
                     name: name.into(),
                     hostname: self.fresh(name) + ".elb.example",
                     vpc: VPC.into(),
@@ -42,7 +42,7 @@ impl Account {
                     groups: groups.clone(),
                     health_check: HealthCheck { target, interval: 30, timeout: 5, healthy: 10, unhealthy: 2 },
                     tags: tags.clone(),
-                    ..Found::default()
+                    ..Observed::default()
                 };
                 add_listeners(&mut found, listeners)?;
                 found
@@ -59,7 +59,7 @@ impl Account {
         Ok(Created { id: None, hostname })
     }
 
-    fn modify_classic(&self, found: &mut Found, change: &Change) -> Reply<()> {
+    fn modify_classic(&self, found: &mut Observed, change: &Change) -> Reply<()> {
         match change {
             Change::Create { .. } | Change::Delete => {}
             Change::CreateListeners(listeners) => add_listeners(found, listeners)?,
@@ -115,7 +115,7 @@ impl Account {
     }
 }
 
-fn add_listeners(found: &mut Found, listeners: &[Listener]) -> Reply<()> {
+fn add_listeners(found: &mut Observed, listeners: &[Listener]) -> Reply<()> {
     for new in listeners {
         require(new.protocol.is_http() == new.instance_protocol.is_http(), "ValidationError")?;
         require(new.protocol.is_encrypted() == new.certificate.is_some(), "ValidationError")?;

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use elbow_core::action::Hop;
-use elbow_core::ids::{GroupId, InstanceId, TableId};
-use elbow_core::rules::{Direction, Peer, Rule, Rules, Traffic};
-use elbow_core::tags::Tags;
-use elbow_core::vpc::{Instance, InstanceState, Route, SecurityGroup};
+use elbow_core::base::ids::{GroupId, InstanceId, TableId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::Hop;
+use elbow_core::cloud::ec2::{Instance, InstanceState, Route, SecurityGroup};
+use elbow_core::cloud::rules::{Direction, Peer, Rule, Rules, Traffic};
 use elbow_engine::world::{Created, Reply};
 use ipnet::IpNet;
 

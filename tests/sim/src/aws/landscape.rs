@@ -1,12 +1,12 @@
 //! The VPC that every run starts from, with other people's things in it.
 
-use elbow_core::action::Action;
-use elbow_core::balancer::Scheme;
-use elbow_core::classic::{self, Listener, Protocol};
-use elbow_core::network::{self, HealthCheck};
-use elbow_core::rules::{Peer, Rule, Traffic};
-use elbow_core::tags::Tags;
-use elbow_core::vpc::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::classic::{self, Listener, Protocol};
+use elbow_core::cloud::ec2::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::elb::Scheme;
+use elbow_core::cloud::network::{self, HealthCheck};
+use elbow_core::cloud::rules::{Peer, Rule, Traffic};
 
 use super::Account;
 use crate::CLUSTER;

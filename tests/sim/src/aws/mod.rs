@@ -14,13 +14,14 @@ mod traffic;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use elbow_core::Millis;
-use elbow_core::action::{Action, Resource};
-use elbow_core::ids::{Arn, GroupId, InstanceId, SubnetId, TableId};
-use elbow_core::network::TargetGroup;
-use elbow_core::tags::Tags;
-use elbow_core::targets::{Members, Pool};
-use elbow_core::vpc::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::base::Millis;
+use elbow_core::base::ids::{Arn, GroupId, InstanceId, SubnetId, TableId};
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::{Action, Resource};
+use elbow_core::cloud::classic;
+use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::network::{self, TargetGroup};
+use elbow_core::cloud::target::{BackendPool, InstanceIds};
 use elbow_engine::world::{Created, Fault, Reply};
 
 pub(crate) use self::buckets::Buckets;
@@ -36,8 +37,8 @@ pub struct Account {
     pub tables: Shelf<TableId, RouteTable>,
     pub groups: Shelf<GroupId, SecurityGroup>,
     pub instances: Shelf<InstanceId, Instance>,
-    pub classic: Shelf<String, elbow_core::classic::Found>,
-    pub network: Shelf<Arn, elbow_core::network::Found>,
+    pub classic: Shelf<String, classic::Observed>,
+    pub network: Shelf<Arn, network::Observed>,
     pub target_groups: Shelf<Arn, TargetGroup>,
     /// The name and the instance of each completed lifecycle hook.
     pub completed_hooks: Vec<(String, InstanceId)>,
@@ -175,25 +176,27 @@ impl Account {
         })
     }
 
-    fn members(&mut self, pool: &Pool) -> Reply<&mut Members> {
+    fn members(&mut self, pool: &BackendPool) -> Reply<&mut InstanceIds> {
         Ok(match pool {
-            Pool::Classic(name) => &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.members,
-            Pool::Group(arn) => &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.members,
+            BackendPool::Classic(name) => &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.members,
+            BackendPool::Group(arn) => {
+                &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.members
+            }
         })
     }
 
-    fn register(&mut self, pool: &Pool, instances: &Members) -> Reply<()> {
+    fn register(&mut self, pool: &BackendPool, instances: &InstanceIds) -> Reply<()> {
         let members = self.members(pool)?;
         members.extend(instances.iter().cloned());
         let count = members.len();
         let running =
             instances.iter().all(|id| self.instances.get(id).is_some_and(|instance| instance.is_running()));
         match pool {
-            Pool::Classic(_) => {
+            BackendPool::Classic(_) => {
                 require(running, "InvalidInstance")?;
                 require(count <= self.limits.classic_instances, "InvalidConfigurationRequest")
             }
-            Pool::Group(arn) => {
+            BackendPool::Group(arn) => {
                 require(running, "InvalidTarget")?;
                 self.target_groups[arn].balancers.iter().try_for_each(|arn| self.count_targets(arn))
             }

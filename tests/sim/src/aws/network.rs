@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use elbow_core::ids::{Arn, SubnetId};
-use elbow_core::network::{
-    Attributes, CROSS_ZONE, Change, Found, FoundListener, Front, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX,
+use elbow_core::base::ids::{Arn, SubnetId};
+use elbow_core::cloud::elb::Address;
+use elbow_core::cloud::network::{
+    Attributes, CROSS_ZONE, Change, Front, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, Observed, ObservedListener,
     Protocol,
 };
-use elbow_core::subnets::Address;
 use elbow_engine::world::{Created, Reply};
 
 use super::classic::INTERFACES_LINGER;
@@ -42,14 +42,14 @@ impl Account {
     pub(super) fn change_network(&mut self, change: &Change) -> Reply<Created> {
         match change {
             Change::Create { name, scheme, subnets, groups, dual_stack, tags } => {
-                return self.create_network(Found {
+                return self.create_network(Observed {
                     name: name.clone(),
                     scheme: *scheme,
                     subnets: subnets.clone(),
                     groups: groups.clone(),
                     dual_stack: *dual_stack,
                     tags: tags.clone(),
-                    ..Found::default()
+                    ..Observed::default()
                 });
             }
             Change::CreateTargetGroup { name, protocol, port, health_check, tags } => {
@@ -57,7 +57,7 @@ impl Account {
             }
             Change::CreateListener { balancer, port, front, target_group, tags } => {
                 let (port, target_group) = (*port, Some(target_group.clone()));
-                let listener = FoundListener {
+                let listener = ObservedListener {
                     port,
                     front: front.clone(),
                     target_group,
@@ -118,15 +118,15 @@ impl Account {
         self.relink().map(|()| Created::default())
     }
 
-    fn balancer(&mut self, arn: &Arn) -> Reply<&mut Found> {
+    fn balancer(&mut self, arn: &Arn) -> Reply<&mut Observed> {
         edit(&mut self.network, arn, "LoadBalancerNotFound")
     }
 
-    pub fn network_named(&self, name: &str) -> Option<&Found> {
+    pub fn network_named(&self, name: &str) -> Option<&Observed> {
         self.network.values().map(Rc::as_ref).find(|found| found.name == name)
     }
 
-    fn create_network(&mut self, mut new: Found) -> Reply<Created> {
+    fn create_network(&mut self, mut new: Observed) -> Reply<Created> {
         if let Some(old) = self.network_named(&new.name) {
             let same = (old.scheme, &old.subnets, &old.groups) == (new.scheme, &new.subnets, &new.groups);
             require(same, "DuplicateLoadBalancerName")?;
@@ -175,7 +175,7 @@ impl Account {
     }
 
     fn owner_of(&self, listener: &Arn) -> Reply<Arn> {
-        let has_it = |found: &&Rc<Found>| found.listeners.iter().any(|other| other.arn == *listener);
+        let has_it = |found: &&Rc<Observed>| found.listeners.iter().any(|other| other.arn == *listener);
         self.network
             .values()
             .find(has_it)
@@ -183,12 +183,12 @@ impl Account {
             .ok_or_else(|| fault("ListenerNotFound"))
     }
 
-    pub(crate) fn listener(&mut self, arn: &Arn) -> Reply<&mut FoundListener> {
+    pub(crate) fn listener(&mut self, arn: &Arn) -> Reply<&mut ObservedListener> {
         let owner = self.owner_of(arn)?;
         Ok(self.balancer(&owner)?.listeners.iter_mut().find(|listener| listener.arn == *arn).unwrap())
     }
 
-    fn create_listener(&mut self, balancer: &Arn, mut new: FoundListener) -> Reply<Created> {
+    fn create_listener(&mut self, balancer: &Arn, mut new: ObservedListener) -> Reply<Created> {
         let found = find(&self.network, balancer, "LoadBalancerNotFound")?;
         if let Some(old) = found.listeners.iter().find(|old| old.port == new.port) {
             require((&old.front, &old.target_group) == (&new.front, &new.target_group), "DuplicateListener")?;
@@ -225,7 +225,7 @@ impl Account {
         self.count_targets(&self.owner_of(arn)?)
     }
 
-    fn check_listener(&self, listener: &FoundListener) -> Reply<()> {
+    fn check_listener(&self, listener: &ObservedListener) -> Reply<()> {
         let Front { protocol, certificate, policy, alpn } = &listener.front;
         let tls = *protocol == Protocol::Tls;
         require(

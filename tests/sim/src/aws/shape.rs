@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use elbow_core::network::{LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, TargetGroup};
-use elbow_core::rules::Traffic;
-use elbow_core::vpc::Route;
-use elbow_core::{classic, network};
+use elbow_core::cloud::classic;
+use elbow_core::cloud::ec2::Route;
+use elbow_core::cloud::network::{self, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, TargetGroup};
+use elbow_core::cloud::rules::Traffic;
 
 use super::Account;
 
@@ -37,13 +37,14 @@ impl Account {
             lines.extend(routes.map(|(net, route)| format!("{} {net} {route:?}", table.id)));
         }
         for found in self.classic.values() {
-            let mut found = classic::Found { policies: BTreeSet::new(), ..classic::Found::clone(found) };
+            let mut found =
+                classic::Observed { policies: BTreeSet::new(), ..classic::Observed::clone(found) };
             found.subnets.sort();
             found.groups.sort();
             lines.push(format!("{found:?}"));
         }
         for found in self.network.values() {
-            let mut found = network::Found::clone(found);
+            let mut found = network::Observed::clone(found);
             found.groups.sort();
             if found.attributes[LOG_ENABLED] == "false" {
                 found.attributes.retain(|key, _| ![LOG_BUCKET, LOG_PREFIX].contains(&key.as_str()));

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use elbow_core::Port;
-use elbow_core::ids::Arn;
-use elbow_core::network::{
+use elbow_core::base::Port;
+use elbow_core::base::ids::Arn;
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::network::{
     Attributes, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
 };
-use elbow_core::tags::Tags;
 use elbow_engine::world::{Created, Reply};
 
 use super::network::{ARN, attributes, set_attributes};

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use elbow_core::Port;
-use elbow_core::ids::{GroupId, InstanceId};
-use elbow_core::network::PRESERVE_CLIENT_IP;
-use elbow_core::rules::{Peer, Traffic};
-use elbow_core::targets::Members;
+use elbow_core::base::Port;
+use elbow_core::base::ids::{GroupId, InstanceId};
+use elbow_core::cloud::network::PRESERVE_CLIENT_IP;
+use elbow_core::cloud::rules::{Peer, Traffic};
+use elbow_core::cloud::target::InstanceIds;
 
 use super::Account;
 
@@ -36,7 +36,7 @@ struct Leg<'a> {
     port: Port,
     check: Port,
     keeps_client_address: bool,
-    members: &'a Members,
+    members: &'a InstanceIds,
 }
 
 impl Account {

@@ -1,8 +1,8 @@
 //! What EC2 and Auto Scaling do to instances, and the events that they send about it.
 
+use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::ec2::{Instance, InstanceState};
 use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING, TERMINATE_HOOK};
-use elbow_core::ids::InstanceId;
-use elbow_core::vpc::{Instance, InstanceState};
 use serde_json::json;
 
 use super::Node;

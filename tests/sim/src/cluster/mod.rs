@@ -5,12 +5,12 @@ mod objects;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use elbow_core::base::ids::InstanceId;
+use elbow_core::base::{Millis, limits};
 use elbow_core::event::{
     API_CHANGED, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
     Version,
 };
-use elbow_core::ids::InstanceId;
-use elbow_core::{Millis, limits};
 use serde_json::{Value, json};
 
 pub(crate) use self::machines::CONTROL_PLANE_TAG;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use elbow_core::Port;
-use elbow_core::balancer::Owner;
-use elbow_core::digest::Digest;
-use elbow_core::ids::InstanceId;
-use elbow_core::rules::Traffic;
-use elbow_core::service::annotations::PREFIX;
-use elbow_core::tags::Cluster;
+use elbow_core::base::Port;
+use elbow_core::base::digest::Digest;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::base::tags::Cluster;
+use elbow_core::cloud::rules::Traffic;
+use elbow_core::input::service;
+use elbow_core::input::service::annotations::PREFIX;
+use elbow_core::model::owner::Owner;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -132,7 +133,7 @@ impl Service {
                 "uid": self.uid,
                 "resourceVersion": version.to_string(),
                 "annotations": annotations,
-                "finalizers": [elbow_core::service::FINALIZER],
+                "finalizers": [service::FINALIZER],
             },
             "spec": {
                 "type": self.kind,

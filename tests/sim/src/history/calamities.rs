@@ -1,10 +1,10 @@
 //! What befalls a cluster only on a bad day. Each begins at rest, and lasts through a round of
 //! ordinary steps in bad weather, so that every write meanwhile is judged.
 
-use elbow_core::report::{Kind, Outcome};
-use elbow_core::settings::Mode;
-use elbow_core::vpc::{InstanceState, Route};
-use elbow_core::{DAY, MINUTE, SECOND};
+use elbow_core::base::settings::Mode;
+use elbow_core::base::{DAY, MINUTE, SECOND};
+use elbow_core::cloud::ec2::{InstanceState, Route};
+use elbow_core::event::report::{Kind, Outcome};
 use elbow_engine::world::Item;
 
 use super::{History, RANGES};

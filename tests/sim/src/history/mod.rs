@@ -4,9 +4,10 @@ mod calamities;
 
 use std::rc::Rc;
 
-use elbow_core::action::Action;
-use elbow_core::vpc::{InstanceState, Route};
-use elbow_core::{Port, classic, network};
+use elbow_core::base::Port;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::{InstanceState, Route};
+use elbow_core::cloud::{classic, network, rules};
 use fastrand::Rng;
 
 use crate::cluster::{Api, CERTIFICATE, Etcd, Node, Service};
@@ -335,7 +336,7 @@ impl History {
             rules.retain(|rule, _| {
                 theirs.groups.get(&group.id).is_none_or(|old| !old.ingress.contains_key(rule))
             });
-            let direction = elbow_core::rules::Direction::Ingress;
+            let direction = rules::Direction::Ingress;
             actions.extend((!rules.is_empty()).then(|| Action::Revoke {
                 group: group.id.clone(),
                 direction,

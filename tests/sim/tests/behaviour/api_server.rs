@@ -1,6 +1,6 @@
-use elbow_core::report::Kind::ApiLoadBalancer;
-use elbow_core::report::Outcome::{Ready, Refused};
-use elbow_core::rules::{Peer, Rule, Traffic};
+use elbow_core::cloud::rules::{Peer, Rule, Traffic};
+use elbow_core::event::report::Kind::ApiLoadBalancer;
+use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_sim::Sim;
 use elbow_sim::aws::by_hand;
 use elbow_sim::cluster::Api;

@@ -1,5 +1,5 @@
+use elbow_core::cloud::ec2::{InstanceState, Route};
 use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING};
-use elbow_core::vpc::{InstanceState, Route};
 use elbow_sim::cluster::{Api, Node, Service};
 use elbow_sim::{SECOND, Sim};
 use serde_json::json;

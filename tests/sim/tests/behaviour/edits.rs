@@ -1,5 +1,5 @@
-use elbow_core::network::{PROXY_PROTOCOL, Probe, Protocol};
-use elbow_core::report::Outcome::{Failed, Ready, Refused};
+use elbow_core::cloud::network::{PROXY_PROTOCOL, Probe, Protocol};
+use elbow_core::event::report::Outcome::{Failed, Ready, Refused};
 use elbow_sim::aws::by_hand;
 use elbow_sim::cluster::{CERTIFICATE, Service};
 use elbow_sim::{Sim, stories};

@@ -1,5 +1,6 @@
-use elbow_core::report::Outcome::Ready;
-use elbow_core::vpc::Route;
+use elbow_core::cloud::ec2::Route;
+use elbow_core::event;
+use elbow_core::event::report::Outcome::Ready;
 use elbow_sim::cluster::{Node, Service};
 use elbow_sim::{MINUTE, SECOND, Sim};
 use serde_json::json;
@@ -100,10 +101,7 @@ fn a_relay_that_was_never_heard_counts_as_silent() {
 fn a_snapshot_that_never_completes_counts_as_stuck() {
     let mut sim = Sim::with_nodes(1, &[]);
     let nodes = [json!({"uid": "never-sent", "resourceVersion": "1"})];
-    sim.publish(
-        elbow_core::event::CLUSTER_SNAPSHOT,
-        &json!({"epoch": sim.now(), "services": [], "nodes": nodes}),
-    );
+    sim.publish(event::CLUSTER_SNAPSHOT, &json!({"epoch": sim.now(), "services": [], "nodes": nodes}));
     sim.rest();
     assert_eq!(sim.run_for(15 * MINUTE).sweep().rest().metrics["StuckKeys"], 1);
     sim.relist().rest();

@@ -1,8 +1,8 @@
 //! One object's trouble stays its own, and every deletion finishes.
 
+use elbow_core::base::settings::Mode;
 use elbow_core::event::CLUSTER_SNAPSHOT;
-use elbow_core::report::Outcome::{Deleted, Failed, Ready, Refused};
-use elbow_core::settings::Mode;
+use elbow_core::event::report::Outcome::{Deleted, Failed, Ready, Refused};
 use elbow_sim::cluster::Service;
 use elbow_sim::{MINUTE, Sim};
 use serde_json::json;

@@ -1,6 +1,6 @@
-use elbow_core::report::Outcome::{Deleted, Failed, Ready, Waiting};
-use elbow_core::rules::{Peer, Rule, Traffic};
-use elbow_core::tags::SERVICE_NAME;
+use elbow_core::base::tags::SERVICE_NAME;
+use elbow_core::cloud::rules::{Peer, Rule, Traffic};
+use elbow_core::event::report::Outcome::{Deleted, Failed, Ready, Waiting};
 use elbow_sim::aws::{by_hand, cluster_tag};
 use elbow_sim::cluster::Service;
 use elbow_sim::{MINUTE, SECOND, Sim};

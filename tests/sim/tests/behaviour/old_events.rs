@@ -1,7 +1,7 @@
 //! An event counts from when it was sent, and what has happened since comes first.
 
-use elbow_core::DAY;
-use elbow_core::vpc::InstanceState::{Halted, Running};
+use elbow_core::base::DAY;
+use elbow_core::cloud::ec2::InstanceState::{Halted, Running};
 use elbow_sim::cluster::Api;
 use elbow_sim::{MINUTE, SECOND, Sim};
 

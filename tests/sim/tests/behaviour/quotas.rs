@@ -1,5 +1,5 @@
-use elbow_core::report::Outcome::{Ready, Refused};
-use elbow_core::vpc::InstanceState;
+use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_sim::cluster::{Node, Service};
 use elbow_sim::{Sim, aws};
 

@@ -1,6 +1,6 @@
-use elbow_core::report::Kind;
-use elbow_core::report::Outcome::{Ready, Refused};
-use elbow_core::vpc::{InstanceState, Route};
+use elbow_core::cloud::ec2::{InstanceState, Route};
+use elbow_core::event::report::Kind;
+use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_sim::aws::instance;
 use elbow_sim::cluster::Node;
 use elbow_sim::{SECOND, Sim};

@@ -1,8 +1,8 @@
 //! The cluster is not trusted. Every event here has the relay's source.
 
-use elbow_core::report::Kind;
-use elbow_core::report::Outcome::{Deleted, Ready, Refused};
-use elbow_core::tags::SERVICE_NAME;
+use elbow_core::base::tags::SERVICE_NAME;
+use elbow_core::event::report::Kind;
+use elbow_core::event::report::Outcome::{Deleted, Ready, Refused};
 use elbow_sim::aws::{cluster_tag, instance};
 use elbow_sim::cluster::{Node, Service};
 use elbow_sim::{CLUSTER, Sim};

@@ -1,5 +1,5 @@
-use elbow_core::report::Outcome::Ready;
-use elbow_core::rules::{Peer, Rule, Traffic};
+use elbow_core::cloud::rules::{Peer, Rule, Traffic};
+use elbow_core::event::report::Outcome::Ready;
 use elbow_sim::Sim;
 use elbow_sim::aws::{by_hand, cluster_tag};
 use elbow_sim::cluster::Service;

@@ -1,7 +1,7 @@
 //! What one release stores, every later one must read.
 
-use elbow_core::network::PROXY_PROTOCOL;
-use elbow_core::report::Outcome::{Ready, Refused};
+use elbow_core::cloud::network::PROXY_PROTOCOL;
+use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_engine::world::Item;
 use elbow_sim::cluster::{Api, CERTIFICATE, Service};
 use elbow_sim::{SECOND, Sim};

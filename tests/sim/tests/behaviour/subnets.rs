@@ -1,5 +1,5 @@
-use elbow_core::report::Outcome::{Ready, Refused};
-use elbow_core::vpc::{RouteTable, Subnet};
+use elbow_core::cloud::ec2::{RouteTable, Subnet};
+use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_sim::Sim;
 use elbow_sim::aws::{by_hand, subnet};
 

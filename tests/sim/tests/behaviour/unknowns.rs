@@ -1,9 +1,9 @@
 //! Not knowing is no reason to act.
 
-use elbow_core::report::Kind;
-use elbow_core::report::Outcome::{Ready, Waiting};
-use elbow_core::settings::Mode;
-use elbow_core::vpc::InstanceState;
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::event::report::Kind;
+use elbow_core::event::report::Outcome::{Ready, Waiting};
 use elbow_sim::aws::by_hand;
 use elbow_sim::cluster::{Api, Service};
 use elbow_sim::{MINUTE, Sim};

@@ -1,0 +1,128 @@
+//! The calls that change a Classic load balancer.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::{Attributes, HealthCheck, Listener, Policy};
+use crate::base::Port;
+use crate::base::ids::{CreatedIds, GroupId, SubnetId};
+use crate::base::message::listed;
+use crate::base::tags::Tags;
+use crate::cloud::elb::Scheme;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Create {
+        scheme: Scheme,
+        subnets: Vec<SubnetId>,
+        groups: Vec<GroupId>,
+        listeners: Vec<Listener>,
+        tags: Tags,
+    },
+    Delete,
+    CreateListeners(Vec<Listener>),
+    DeleteListeners(Vec<Port>),
+    SetCertificate {
+        port: Port,
+        certificate: String,
+    },
+    CreatePolicy(Policy),
+    /// Replaces the whole list, as do the next two.
+    SetListenerPolicies {
+        port: Port,
+        policies: BTreeSet<String>,
+    },
+    SetBackendPolicies {
+        port: Port,
+        policies: BTreeSet<String>,
+    },
+    SetGroups(Vec<GroupId>),
+    SetHealthCheck(HealthCheck),
+    SetAttributes(Attributes),
+    AttachSubnets(Vec<SubnetId>),
+    DetachSubnets(Vec<SubnetId>),
+}
+
+impl Change {
+    pub(crate) fn call(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "elb:CreateLoadBalancer",
+            Self::Delete => "elb:DeleteLoadBalancer",
+            Self::CreateListeners(_) => "elb:CreateLoadBalancerListeners",
+            Self::DeleteListeners(_) => "elb:DeleteLoadBalancerListeners",
+            Self::SetCertificate { .. } => "elb:SetLoadBalancerListenerSSLCertificate",
+            Self::CreatePolicy(_) => "elb:CreateLoadBalancerPolicy",
+            Self::SetListenerPolicies { .. } => "elb:SetLoadBalancerPoliciesOfListener",
+            Self::SetBackendPolicies { .. } => "elb:SetLoadBalancerPoliciesForBackendServer",
+            Self::SetGroups(_) => "elb:ApplySecurityGroupsToLoadBalancer",
+            Self::SetHealthCheck(_) => "elb:ConfigureHealthCheck",
+            Self::SetAttributes(_) => "elb:ModifyLoadBalancerAttributes",
+            Self::AttachSubnets(_) => "elb:AttachLoadBalancerToSubnets",
+            Self::DetachSubnets(_) => "elb:DetachLoadBalancerFromSubnets",
+        }
+    }
+
+    pub(crate) fn may_disturb_traffic(&self) -> bool {
+        !matches!(
+            self,
+            Self::Create { .. }
+                | Self::CreateListeners(_)
+                | Self::CreatePolicy(_)
+                | Self::SetAttributes(_)
+                | Self::AttachSubnets(_)
+        )
+    }
+
+    pub(crate) fn resolve(&mut self, births: &CreatedIds) {
+        if let Self::Create { groups, .. } | Self::SetGroups(groups) = self {
+            groups.iter_mut().for_each(|group| births.resolve(group));
+        }
+    }
+
+    pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create { scheme, subnets, listeners, .. } => {
+                write!(
+                    f,
+                    "create {scheme} Classic load balancer {name} in {}: {}",
+                    listed(subnets),
+                    listed(listeners)
+                )
+            }
+            Self::Delete => write!(f, "delete Classic load balancer {name}"),
+            Self::CreateListeners(listeners) => {
+                write!(f, "create listeners on {name}: {}", listed(listeners))
+            }
+            Self::DeleteListeners(ports) => write!(f, "delete listeners on {name}: {}", listed(ports)),
+            Self::SetCertificate { port, certificate } => {
+                write!(f, "set the certificate of {name}:{port}: {certificate}")
+            }
+            Self::CreatePolicy(policy) => write!(f, "create policy {} on {name}", policy.name()),
+            Self::SetListenerPolicies { port, policies } => {
+                write!(f, "set the policies of {name}:{port}: {}", listed(policies))
+            }
+            Self::SetBackendPolicies { port, policies } => {
+                write!(f, "set the policies of {name} for instance port {port}: {}", listed(policies))
+            }
+            Self::SetGroups(groups) => write!(f, "set the security groups of {name}: {}", listed(groups)),
+            Self::SetHealthCheck(HealthCheck { target, interval, timeout, healthy, unhealthy }) => write!(
+                f,
+                "set the health check of {name}: {target} every {interval} s, timeout {timeout} s, thresholds {healthy} and {unhealthy}"
+            ),
+            Self::SetAttributes(Attributes { cross_zone, idle_timeout, draining, access_log }) => {
+                let cross_zone = if *cross_zone { "on" } else { "off" };
+                let draining =
+                    draining.as_ref().map_or("off".into(), |draining| format!("{} s", draining.timeout));
+                let log = access_log.as_ref().map_or("off".into(), |log| {
+                    format!("to s3://{}/{} every {} min", log.bucket, log.prefix, log.interval)
+                });
+                write!(
+                    f,
+                    "set the attributes of {name}: cross-zone {cross_zone}, idle timeout {idle_timeout} s, draining {draining}, access log {log}"
+                )
+            }
+            Self::AttachSubnets(subnets) => write!(f, "attach {name} to {}", listed(subnets)),
+            Self::DetachSubnets(subnets) => write!(f, "detach {name} from {}", listed(subnets)),
+        }
+    }
+}

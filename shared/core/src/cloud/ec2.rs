@@ -1,0 +1,123 @@
+//! What EC2 says about the cluster's VPC.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+use crate::base::Millis;
+use crate::base::ids::{GroupId, InstanceId, InterfaceId, SubnetId, TableId};
+use crate::base::tags::Tags;
+use crate::cloud::rules::{Direction, Rules};
+
+/// The surroundings of a load balancer.
+#[derive(Clone, Debug, Default)]
+pub struct Vpc {
+    pub subnets: Vec<Subnet>,
+    pub route_tables: Vec<RouteTable>,
+    pub groups: Groups,
+}
+
+pub type Groups = BTreeMap<GroupId, SecurityGroup>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SecurityGroup {
+    pub id: GroupId,
+    pub name: String,
+    pub description: String,
+    pub tags: Tags,
+    pub ingress: Rules,
+    pub egress: Rules,
+}
+
+impl SecurityGroup {
+    pub fn rules(&self, direction: Direction) -> &Rules {
+        match direction {
+            Direction::Ingress => &self.ingress,
+            Direction::Egress => &self.egress,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subnet {
+    pub id: SubnetId,
+    pub zone: String,
+    /// Absent from an IPv6-only subnet.
+    pub cidr: Option<IpNet>,
+    pub has_ipv6: bool,
+    pub free_addresses: u32,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RouteTable {
+    pub id: TableId,
+    /// The main table serves every subnet that no table lists.
+    pub main: bool,
+    pub subnets: Vec<SubnetId>,
+    pub routes: BTreeMap<IpNet, Route>,
+    /// Its default route leads to a VPC endpoint, which is how a firewall is put in the way.
+    pub inspected: bool,
+    pub tags: Tags,
+}
+
+/// Where a route leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The VPC's own range.
+    Local,
+    InternetGateway,
+    Instance(InstanceId),
+    /// The target has stopped or is gone. A stopped instance is still named.
+    Blackhole(Option<InstanceId>),
+    /// Learnt from a gateway. It cannot be edited, and has a quota of its own.
+    Propagated,
+    /// A peering, a NAT gateway or the like.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InstanceState {
+    #[default]
+    Pending,
+    Running,
+    /// Stopping, stopped or shutting down.
+    Halted,
+    Terminated,
+}
+
+impl InstanceState {
+    /// Takes EC2's name for a state.
+    pub fn parse(name: &str) -> Self {
+        match name {
+            "pending" => Self::Pending,
+            "running" => Self::Running,
+            "terminated" => Self::Terminated,
+            _ => Self::Halted,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub state: InstanceState,
+    /// When it was last started.
+    pub started_at: Millis,
+    pub zone: String,
+    pub private_dns_name: String,
+    pub groups: Vec<GroupId>,
+    pub checks_source: bool,
+    /// The primary interface of an instance that has several, which routes must then name.
+    pub interface: Option<InterfaceId>,
+    pub tags: Tags,
+}
+
+impl Instance {
+    pub fn is_running(&self) -> bool {
+        self.state == InstanceState::Running
+    }
+}
+
+/// The instances that are in the VPC and have the cluster's tag. No other is ever used.
+pub type Instances = BTreeMap<InstanceId, Instance>;

@@ -1,0 +1,11 @@
+//! What AWS has, and the calls that change it, as plain data.
+
+pub mod action;
+pub mod classic;
+pub mod ec2;
+pub mod elb;
+pub mod hook;
+pub mod network;
+pub mod observed;
+pub mod rules;
+pub mod target;

@@ -1,0 +1,30 @@
+//! The key-value attributes of network load balancers and target groups.
+
+use std::collections::BTreeMap;
+
+pub type Attributes = BTreeMap<String, String>;
+
+pub const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
+pub const LOG_ENABLED: &str = "access_logs.s3.enabled";
+pub const LOG_BUCKET: &str = "access_logs.s3.bucket";
+pub const LOG_PREFIX: &str = "access_logs.s3.prefix";
+pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
+pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+pub(crate) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
+
+/// The attributes that every spec states.
+pub(crate) fn standard_attributes(cross_zone: bool, log: Option<(&str, &str)>) -> Attributes {
+    let switches = [(CROSS_ZONE, cross_zone.to_string()), (LOG_ENABLED, log.is_some().to_string())];
+    let place = log
+        .into_iter()
+        .flat_map(|(bucket, prefix)| [(LOG_BUCKET, bucket.into()), (LOG_PREFIX, prefix.into())]);
+    switches.into_iter().chain(place).map(|(key, value)| (key.into(), value)).collect()
+}
+
+pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
+    attributes.get(key).is_some_and(|value| value == "true")
+}
+
+pub(crate) fn drain_seconds(attributes: &Attributes) -> u64 {
+    attributes.get(DEREGISTRATION_DELAY).and_then(|text| text.parse().ok()).unwrap_or(300)
+}

@@ -1,0 +1,196 @@
+//! The calls that change a network load balancer, its listeners and its target groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::attributes::Attributes;
+use super::{Front, HealthCheck, Protocol};
+use crate::base::Port;
+use crate::base::ids::{Arn, CreatedIds, GroupId, SubnetId, short_arn};
+use crate::base::message::{listed, pairs};
+use crate::base::tags::Tags;
+use crate::cloud::elb::{Address, Scheme};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Create {
+        name: String,
+        scheme: Scheme,
+        subnets: BTreeMap<SubnetId, Address>,
+        groups: Vec<GroupId>,
+        dual_stack: bool,
+        tags: Tags,
+    },
+    Delete(Arn),
+    /// Replaces the whole set, as does the next.
+    SetSubnets(Arn, BTreeMap<SubnetId, Address>),
+    SetGroups(Arn, Vec<GroupId>),
+    SetDualStack(Arn, bool),
+    SetAttributes(Arn, Attributes),
+    CreateTargetGroup {
+        name: String,
+        protocol: Protocol,
+        port: Port,
+        health_check: HealthCheck,
+        tags: Tags,
+    },
+    SetHealthCheck(Arn, HealthCheck),
+    SetTargetGroupAttributes(Arn, Attributes),
+    DeleteTargetGroup(Arn),
+    CreateListener {
+        balancer: Arn,
+        port: Port,
+        front: Front,
+        target_group: Arn,
+        tags: Tags,
+    },
+    ModifyListener {
+        listener: Arn,
+        port: Port,
+        front: Front,
+        target_group: Arn,
+    },
+    DeleteListener {
+        listener: Arn,
+        port: Port,
+    },
+    AddCertificates {
+        listener: Arn,
+        port: Port,
+        certificates: BTreeSet<String>,
+    },
+    RemoveCertificates {
+        listener: Arn,
+        port: Port,
+        certificates: BTreeSet<String>,
+    },
+}
+
+/// The name by which a plan refers to a listener that it creates.
+pub(crate) fn listener_name(port: Port) -> String {
+    format!("listener {port}")
+}
+
+impl Change {
+    pub(crate) fn call(&self) -> &'static str {
+        match self {
+            Self::Create { .. } => "elbv2:CreateLoadBalancer",
+            Self::Delete(_) => "elbv2:DeleteLoadBalancer",
+            Self::SetSubnets(..) => "elbv2:SetSubnets",
+            Self::SetGroups(..) => "elbv2:SetSecurityGroups",
+            Self::SetDualStack(..) => "elbv2:SetIpAddressType",
+            Self::SetAttributes(..) => "elbv2:ModifyLoadBalancerAttributes",
+            Self::CreateTargetGroup { .. } => "elbv2:CreateTargetGroup",
+            Self::SetHealthCheck(..) => "elbv2:ModifyTargetGroup",
+            Self::SetTargetGroupAttributes(..) => "elbv2:ModifyTargetGroupAttributes",
+            Self::DeleteTargetGroup(_) => "elbv2:DeleteTargetGroup",
+            Self::CreateListener { .. } => "elbv2:CreateListener",
+            Self::ModifyListener { .. } => "elbv2:ModifyListener",
+            Self::DeleteListener { .. } => "elbv2:DeleteListener",
+            Self::AddCertificates { .. } => "elbv2:AddListenerCertificates",
+            Self::RemoveCertificates { .. } => "elbv2:RemoveListenerCertificates",
+        }
+    }
+
+    pub(crate) fn may_disturb_traffic(&self) -> bool {
+        !matches!(
+            self,
+            Self::Create { .. }
+                | Self::CreateTargetGroup { .. }
+                | Self::DeleteTargetGroup(_)
+                | Self::CreateListener { .. }
+                | Self::AddCertificates { .. }
+        )
+    }
+
+    pub(crate) fn births(&self) -> Option<String> {
+        match self {
+            Self::Create { name, .. } | Self::CreateTargetGroup { name, .. } => Some(name.clone()),
+            Self::CreateListener { port, .. } => Some(listener_name(*port)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn resolve(&mut self, births: &CreatedIds) {
+        match self {
+            Self::Create { groups, .. } | Self::SetGroups(_, groups) => {
+                groups.iter_mut().for_each(|group| births.resolve(group))
+            }
+            Self::SetAttributes(arn, _)
+            | Self::SetTargetGroupAttributes(arn, _)
+            | Self::ModifyListener { target_group: arn, .. }
+            | Self::AddCertificates { listener: arn, .. } => births.resolve(arn),
+            Self::CreateListener { balancer, target_group, .. } => {
+                births.resolve(balancer);
+                births.resolve(target_group);
+            }
+            _ => {} // The others name only what was observed.
+        }
+    }
+}
+
+impl fmt::Display for Front {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let details: Vec<_> = [&self.certificate, &self.policy, &self.alpn].into_iter().flatten().collect();
+        if details.is_empty() {
+            self.protocol.fmt(f)
+        } else {
+            write!(f, "{} ({})", self.protocol, listed(details))
+        }
+    }
+}
+
+impl fmt::Display for HealthCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port.map_or("traffic-port".into(), |port| port.to_string());
+        write!(f, "{}:{port}{}", self.probe.protocol(), self.probe.path().unwrap_or_default())?;
+        self.interval.iter().try_for_each(|seconds| write!(f, " every {seconds} s"))?;
+        self.timeout.iter().try_for_each(|seconds| write!(f, ", timeout {seconds} s"))?;
+        self.success_codes.iter().try_for_each(|codes| write!(f, ", codes {codes}"))?;
+        write!(f, ", thresholds {} and {}", self.healthy, self.unhealthy)
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create { name, scheme, subnets, dual_stack, .. } => {
+                let stack = if *dual_stack { " dual-stack" } else { "" };
+                write!(f, "create {scheme}{stack} network load balancer {name} in {}", listed(subnets.keys()))
+            }
+            Self::Delete(arn) => write!(f, "delete network load balancer {}", short_arn(arn)),
+            Self::SetSubnets(arn, subnets) => {
+                write!(f, "set the subnets of {}: {}", short_arn(arn), listed(subnets.keys()))
+            }
+            Self::SetGroups(arn, groups) => {
+                write!(f, "set the security groups of {}: {}", short_arn(arn), listed(groups))
+            }
+            Self::SetDualStack(arn, on) => {
+                write!(f, "make {} {}", short_arn(arn), if *on { "dual-stack" } else { "IPv4 only" })
+            }
+            Self::SetAttributes(arn, attributes) | Self::SetTargetGroupAttributes(arn, attributes) => {
+                write!(f, "set attributes of {}: {}", short_arn(arn), pairs(attributes))
+            }
+            Self::CreateTargetGroup { name, protocol, port, health_check, .. } => {
+                write!(f, "create target group {name} for {protocol}:{port}, checked by {health_check}")
+            }
+            Self::SetHealthCheck(arn, check) => {
+                write!(f, "set the health check of {}: {check}", short_arn(arn))
+            }
+            Self::DeleteTargetGroup(arn) => write!(f, "delete target group {}", short_arn(arn)),
+            Self::CreateListener { port, front, target_group, .. } => {
+                write!(f, "create listener {port}: {front} -> {}", short_arn(target_group))
+            }
+            Self::ModifyListener { port, front, target_group, .. } => {
+                write!(f, "change listener {port}: {front} -> {}", short_arn(target_group))
+            }
+            Self::DeleteListener { port, .. } => write!(f, "delete listener {port}"),
+            Self::AddCertificates { port, certificates, .. } => {
+                write!(f, "add certificates to listener {port}: {}", listed(certificates))
+            }
+            Self::RemoveCertificates { port, certificates, .. } => {
+                write!(f, "remove certificates from listener {port}: {}", listed(certificates))
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Network load balancers.
+
+mod attributes;
+mod change;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+
+pub use self::attributes::{
+    Attributes, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+};
+pub(crate) use self::attributes::{DEREGISTRATION_DELAY, drain_seconds, is_on, standard_attributes};
+pub use self::change::Change;
+pub(crate) use self::change::listener_name;
+use crate::base::Port;
+use crate::base::ids::{Arn, GroupId, SubnetId};
+use crate::base::tags::Tags;
+use crate::cloud::elb::{Address, Scheme};
+use crate::cloud::rules::Traffic;
+use crate::cloud::target::InstanceIds;
+
+/// AWS does not raise this quota.
+pub const MOST_LISTENERS: usize = 50;
+
+/// What a listener shows to clients. All but the protocol is for TLS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Front {
+    pub protocol: Protocol,
+    pub certificate: Option<String>,
+    pub policy: Option<String>,
+    pub alpn: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Tls,
+    Udp,
+    TcpUdp,
+    /// One that elbow never asks for, found on something made by hand.
+    Other,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Tls => "TLS",
+            Self::Udp => "UDP",
+            Self::TcpUdp => "TCP_UDP",
+            Self::Other => "OTHER",
+        }
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let known = [Self::Tcp, Self::Tls, Self::Udp, Self::TcpUdp];
+        known.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(text)).unwrap_or(Self::Other)
+    }
+
+    pub fn has_udp(self) -> bool {
+        matches!(self, Self::Udp | Self::TcpUdp)
+    }
+
+    /// What a security group must admit for this protocol on `port`.
+    pub fn traffic(self, port: Port) -> impl Iterator<Item = Traffic> {
+        let tcp = (self != Self::Udp).then_some(Traffic::Tcp(port));
+        tcp.into_iter().chain(self.has_udp().then_some(Traffic::Udp(port)))
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Probe {
+    #[default]
+    Tcp,
+    /// With its path.
+    Http(String),
+    Https(String),
+}
+
+impl Probe {
+    pub fn protocol(&self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Http(_) => "HTTP",
+            Self::Https(_) => "HTTPS",
+        }
+    }
+
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Tcp => None,
+            Self::Http(path) | Self::Https(path) => Some(path),
+        }
+    }
+}
+
+/// In a spec, an absent number is left to AWS: it is neither sent nor compared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct HealthCheck {
+    pub probe: Probe,
+    /// Absent means the port that traffic goes to.
+    pub port: Option<Port>,
+    pub interval: Option<u32>,
+    pub timeout: Option<u32>,
+    pub healthy: u32,
+    pub unhealthy: u32,
+    pub success_codes: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    pub arn: Arn,
+    pub name: String,
+    pub hostname: String,
+    pub vpc: String,
+    pub scheme: Scheme,
+    /// AWS could not provision it, and says why.
+    pub failure: Option<String>,
+    pub dual_stack: bool,
+    pub subnets: BTreeMap<SubnetId, Address>,
+    pub groups: Vec<GroupId>,
+    pub listeners: Vec<ObservedListener>,
+    pub attributes: Attributes,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ObservedListener {
+    pub arn: Arn,
+    pub port: Port,
+    pub front: Front,
+    pub extra_certificates: BTreeSet<String>,
+    pub target_group: Option<Arn>,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TargetGroup {
+    pub arn: Arn,
+    pub name: String,
+    pub vpc: String,
+    pub protocol: Protocol,
+    pub port: Port,
+    pub health_check: HealthCheck,
+    /// The load balancers that forward to it.
+    pub balancers: Vec<Arn>,
+    /// Without those that are draining.
+    pub members: InstanceIds,
+    pub attributes: Attributes,
+    pub tags: Tags,
+}

@@ -1,0 +1,148 @@
+//! Security group rules, one for each kind of traffic and peer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::base::Port;
+use crate::base::ids::{CreatedIds, GroupId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Traffic {
+    All,
+    Tcp(Port),
+    Udp(Port),
+    /// A type and a code, where -1 is any.
+    Icmp(i32, i32),
+    Icmpv6(i32, i32),
+    /// A port range or a protocol that elbow never asks for.
+    Other(String, i32, i32),
+}
+
+impl Traffic {
+    /// "Fragmentation needed", on which path MTU discovery depends.
+    pub const PATH_MTU: Self = Self::Icmp(3, 4);
+    /// "Packet too big", its IPv6 counterpart.
+    pub const PATH_MTU_V6: Self = Self::Icmpv6(2, 0);
+
+    /// From EC2's protocol, first port and last port.
+    pub fn from_wire(protocol: &str, from: Option<i32>, to: Option<i32>) -> Self {
+        let (from, to) = (from.unwrap_or(-1), to.unwrap_or(-1));
+        let port = Port::try_from(from).ok().filter(|_| from == to);
+        match (protocol.to_ascii_lowercase().as_str(), port) {
+            ("-1", _) => Self::All,
+            ("tcp" | "6", Some(port)) => Self::Tcp(port),
+            ("udp" | "17", Some(port)) => Self::Udp(port),
+            ("icmp" | "1", _) => Self::Icmp(from, to),
+            ("icmpv6" | "58", _) => Self::Icmpv6(from, to),
+            _ => Self::Other(protocol.into(), from, to),
+        }
+    }
+
+    pub fn to_wire(&self) -> (&str, Option<(i32, i32)>) {
+        match *self {
+            Self::All => ("-1", None),
+            Self::Tcp(port) => ("tcp", Some((port.into(), port.into()))),
+            Self::Udp(port) => ("udp", Some((port.into(), port.into()))),
+            Self::Icmp(kind, code) => ("icmp", Some((kind, code))),
+            Self::Icmpv6(kind, code) => ("icmpv6", Some((kind, code))),
+            Self::Other(ref protocol, from, to) => (protocol, Some((from, to))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Peer {
+    /// With its host bits clear, as EC2 stores it.
+    Cidr(IpNet),
+    Group(GroupId),
+    PrefixList(String),
+}
+
+impl Peer {
+    pub fn anywhere_v4() -> Self {
+        Self::Cidr(IpNet::V4(Default::default()))
+    }
+
+    pub fn anywhere_v6() -> Self {
+        Self::Cidr(IpNet::V6(Default::default()))
+    }
+
+    pub fn is_v6(&self) -> bool {
+        matches!(self, Self::Cidr(IpNet::V6(_)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Ingress,
+    Egress,
+}
+
+/// What makes a rule unique to EC2. Its description is no part of that.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rule {
+    pub traffic: Traffic,
+    pub peer: Peer,
+}
+
+/// Rules with their descriptions, which are empty if absent.
+pub type Rules = BTreeMap<Rule, String>;
+
+impl Rule {
+    pub fn new(traffic: Traffic, peer: &Peer) -> Self {
+        Self { traffic, peer: peer.clone() }
+    }
+
+    pub fn path_mtu(peer: &Peer) -> Self {
+        Self::new(if peer.is_v6() { Traffic::PATH_MTU_V6 } else { Traffic::PATH_MTU }, peer)
+    }
+
+    pub fn source_group(&self) -> Option<&GroupId> {
+        match &self.peer {
+            Peer::Group(group) => Some(group),
+            Peer::Cidr(_) | Peer::PrefixList(_) => None,
+        }
+    }
+
+    pub(crate) fn resolved(mut self, births: &CreatedIds) -> Self {
+        if let Peer::Group(group) = &mut self.peer {
+            births.resolve(group);
+        }
+        self
+    }
+}
+
+/// How much of a group's quota these rules use. IPv4 and IPv6 are counted apart, and a reference
+/// to a group counts as both. A prefix list counts as one, though AWS charges its maximum size.
+pub fn quota_used<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> usize {
+    let (v4, v6) = rules.into_iter().fold((0, 0), |(v4, v6), rule| match rule.peer {
+        Peer::Cidr(IpNet::V4(_)) | Peer::PrefixList(_) => (v4 + 1, v6),
+        Peer::Cidr(IpNet::V6(_)) => (v4, v6 + 1),
+        Peer::Group(_) => (v4 + 1, v6 + 1),
+    });
+    usize::max(v4, v6)
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.traffic {
+            Traffic::All => write!(f, "all"),
+            Traffic::Tcp(port) => write!(f, "tcp {port}"),
+            Traffic::Udp(port) => write!(f, "udp {port}"),
+            Traffic::Icmp(kind, code) => write!(f, "icmp {kind}/{code}"),
+            Traffic::Icmpv6(kind, code) => write!(f, "icmpv6 {kind}/{code}"),
+            Traffic::Other(protocol, from, to) => write!(f, "{protocol} {from}-{to}"),
+        }?;
+        match &self.peer {
+            Peer::Cidr(net) => write!(f, " {net}"),
+            Peer::Group(group) => write!(f, " {group}"),
+            Peer::PrefixList(list) => write!(f, " {list}"),
+        }
+    }
+}

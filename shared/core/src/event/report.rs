@@ -1,0 +1,103 @@
+//! The `Reconcile Result` event.
+
+use serde::{Deserialize, Serialize};
+
+use super::Version;
+use crate::base::ids::Uid;
+use crate::base::message::Message;
+use crate::base::{Millis, is_default, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Service,
+    /// A Node's place among the load balancers' targets.
+    Node,
+    /// A Node's routes.
+    Route,
+    Snapshot,
+    ApiLoadBalancer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// AWS matches the object.
+    Ready,
+    /// Nothing of the object is left in AWS.
+    Deleted,
+    /// The object asks for something that cannot be done. Trying again would not help.
+    Refused,
+    /// Not yet. elbow will go on by itself.
+    Waiting,
+    /// AWS rejected a call. elbow will try again.
+    Failed,
+    /// The object is no business of elbow's.
+    Ignored,
+    /// Observe mode: `actions` holds what enforcing would do.
+    Planned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub kind: Kind,
+    pub uid: Uid,
+    /// `namespace/name` for a Service.
+    pub name: String,
+    /// The version of the object that this answers.
+    pub epoch: Millis,
+    pub resource_version: String,
+    /// Orders the results for one version, which can arrive in any order.
+    pub time: Millis,
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hostname: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routes: Vec<String>,
+    #[serde(default)]
+    pub messages: Vec<Message>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actions: Vec<String>,
+    /// At this time the table lacked what only a listing of the cluster can give it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listing_wanted_at: Option<Millis>,
+}
+
+impl Report {
+    pub fn new(kind: Kind, uid: &Uid, name: &str, version: Version, time: Millis, outcome: Outcome) -> Self {
+        Self {
+            kind,
+            uid: uid.clone(),
+            name: name.into(),
+            epoch: version.epoch,
+            resource_version: version.resource_version.to_string(),
+            time,
+            outcome,
+            hostname: None,
+            routes: Vec::new(),
+            messages: Vec::new(),
+            actions: Vec::new(),
+            listing_wanted_at: None,
+        }
+    }
+
+    /// Sets the messages, the gravest first, and no more than fit in an event.
+    pub fn with_messages(mut self, mut messages: Vec<Message>) -> Self {
+        messages.sort();
+        messages.dedup();
+        if limits::fitting(&messages, limits::MESSAGES) < messages.len() {
+            let more = messages.split_off(limits::fitting(&messages, limits::MESSAGES - 1)).len();
+            messages
+                .push(Message::info(format!("{more} more messages are left out; `elbow check` lists them")));
+        }
+        self.messages = messages;
+        self
+    }
+
+    /// Sets the first of the planned actions, as many as fit in an event.
+    pub fn with_actions(mut self, mut actions: Vec<String>) -> Self {
+        actions.truncate(limits::fitting(&actions, limits::ACTIONS));
+        self.actions = actions;
+        self
+    }
+}

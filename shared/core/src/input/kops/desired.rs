@@ -1,0 +1,275 @@
+//! Turns a kops manifest into the same desired load balancer as a Service.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::firewall::{self, ACCESS};
+use super::manifest::{Balancer, Manifest};
+use super::placement;
+use crate::base::digest::Digest;
+use crate::base::ids::is_plain;
+use crate::base::message::{Checked, Findings, quoted};
+use crate::base::settings::Settings;
+use crate::base::tags::{self, MOST_USER_TAGS, Tags};
+use crate::cloud::elb::Scheme;
+use crate::cloud::network::{Front, Probe, Protocol};
+use crate::cloud::{classic, network};
+use crate::model::balancer::{Backend, Class, LoadBalancer, Source, SpecField};
+use crate::model::balancer::{ClassicSpec, NetworkListener, NetworkSpec};
+use crate::model::kops::{API_PORT, ETCD_CILIUM_PORT, KOPS_CONTROLLER_PORT, PASS_THROUGH_PORT};
+use crate::model::targets::Selector;
+
+pub(super) const BALANCER: &str = "spec.api.loadBalancer";
+const API_VERSION: &str = "kops.k8s.io/v1alpha2";
+
+pub(super) fn field(name: &str) -> String {
+    format!("{BALANCER}.{name}")
+}
+
+impl Manifest {
+    /// Refuses a manifest that describes another cluster than the stack's. Even a deletion must pass.
+    pub fn check_cluster(&self, settings: &Settings) -> Checked<()> {
+        let mut findings = Findings::default();
+        let (name, vpc, ours) =
+            (&self.cluster.metadata.name, &self.cluster.spec.network_id, &settings.cluster.name);
+        if name != ours {
+            findings.error(
+                "metadata.name",
+                format!("{} is not this stack's cluster, {ours}; use that cluster's stack", quoted(name)),
+            );
+        }
+        if !vpc.is_empty() && *vpc != settings.vpc {
+            findings.error(
+                "spec.networkID",
+                format!("{} is not this stack's VPC, {}; correct one of them", quoted(vpc), settings.vpc),
+            );
+        }
+        for (index, group) in self.instance_groups.iter().enumerate() {
+            if let Some(other) = group.metadata.labels.cluster.as_ref().filter(|&other| other != name) {
+                let text = format!(
+                    "{} belongs to the cluster {}; leave it out",
+                    quoted(&group.metadata.name),
+                    quoted(other)
+                );
+                findings.error(format!("instanceGroups[{index}].metadata.labels"), text);
+            }
+        }
+        findings.conclude(())
+    }
+}
+
+pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBalancer> {
+    let mut findings = Findings(manifest.check_cluster(settings).err().unwrap_or_default());
+    let version = &manifest.cluster.api_version;
+    if !["", API_VERSION, "kops/v1alpha2"].contains(&version.as_str()) {
+        findings.error(
+            "apiVersion",
+            format!(
+                "{} is not supported; use {API_VERSION}, as `kops get -o yaml` prints it",
+                quoted(version)
+            ),
+        );
+    }
+    let Some(balancer) = manifest.balancer() else {
+        findings.error(
+            BALANCER,
+            "the cluster asks for no load balancer; add this field, or run `elbow delete` to remove one",
+        );
+        return Err(findings.0);
+    };
+    let mut choice = |name: &str, value: &str, [default, other]: [&str; 2]| {
+        if !["", default, other].contains(&value) {
+            findings.error(field(name), format!("{} is not valid; use {default} or {other}", quoted(value)));
+        }
+        value == other
+    };
+    let scheme = if choice("type", &balancer.kind, ["Public", "Internal"]) {
+        Scheme::Internal
+    } else {
+        Scheme::InternetFacing
+    };
+    let is_network = choice("class", &balancer.class, ["Classic", "Network"]);
+    if is_network && scheme == Scheme::Internal && balancer.use_for_internal_api {
+        findings.error(
+            field("useForInternalApi"),
+            "true is not possible on an Internal Network load balancer, which cannot hairpin; remove it",
+        );
+    }
+    if balancer.access_log.as_ref().is_some_and(|log| log.bucket.is_empty()) {
+        findings.error(field("accessLog.bucket"), "is empty; name a bucket, or remove accessLog");
+    }
+    let (placement, dual_stack) = placement::parse(manifest, &balancer, scheme, is_network, &mut findings);
+    let class = if is_network {
+        Class::Network(network(manifest, &balancer, dual_stack, settings, &mut findings))
+    } else {
+        Class::Classic(classic(manifest, &balancer, &mut findings))
+    };
+    let source = |field: String, digest| Source { field, digest };
+    let sources = BTreeMap::from([
+        (SpecField::Class, source(field("class"), Digest::of(&balancer.class))),
+        (SpecField::Scheme, source(field("type"), Digest::of(&balancer.kind))),
+        (SpecField::Subnets, source(field("subnets"), Digest::of(&balancer.subnets))),
+        (SpecField::Groups, source(BALANCER.into(), Digest::of(&()))),
+        (SpecField::Clients, source(ACCESS.into(), Digest::of(&()))),
+        (SpecField::Protocols, source(field("sslCertificate"), Digest::of(&balancer.ssl_certificate))),
+        (SpecField::AddressType, source("spec.subnets".into(), Digest::of(&dual_stack))),
+    ]);
+    let (firewall, tags) =
+        (firewall::parse(manifest, &balancer, is_network, &mut findings), labels(manifest, &mut findings));
+    findings.conclude(LoadBalancer {
+        scheme,
+        class,
+        placement,
+        firewall,
+        selector: Selector::ControlPlane,
+        tags,
+        sources,
+    })
+}
+
+fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) -> ClassicSpec {
+    let network_only = [
+        (field("sslCertificate"), Some(balancer.ssl_certificate.as_str()).filter(|arn| !arn.is_empty())),
+        (field("sslPolicy"), balancer.ssl_policy.as_deref()),
+        ("spec.topology.dns.type".into(), manifest.dns_type().filter(|&kind| kind == "None")),
+    ];
+    for (field, value) in network_only {
+        if let Some(value) = value {
+            findings.error(field, format!("{} needs {BALANCER}.class: Network", quoted(value)));
+        }
+    }
+    let seconds = balancer.idle_timeout_seconds.unwrap_or(300);
+    let idle_timeout =
+        u32::try_from(seconds).ok().filter(|seconds| (1..=4000).contains(seconds)).unwrap_or_else(|| {
+            findings.error(field("idleTimeoutSeconds"), format!("{seconds} is not valid; use 1 to 4000"));
+            0
+        });
+    let access_log = balancer.access_log.as_ref().map(|log| {
+        if ![0, 5, 60].contains(&log.interval) {
+            findings
+                .error(field("accessLog.interval"), format!("{} is not valid; use 5 or 60", log.interval));
+        }
+        let interval = if log.interval == 5 { 5 } else { classic::Attributes::LOG_INTERVAL };
+        classic::AccessLog { bucket: log.bucket.clone(), prefix: log.bucket_prefix.clone(), interval }
+    });
+    let tcp = classic::Protocol::Tcp;
+    ClassicSpec {
+        listeners: vec![classic::Listener {
+            port: API_PORT,
+            protocol: tcp,
+            instance_port: API_PORT,
+            instance_protocol: tcp,
+            certificate: None,
+        }],
+        proxy_ports: BTreeSet::new(),
+        tls_policy: None,
+        health_check: classic::HealthCheck {
+            target: format!("SSL:{API_PORT}"),
+            interval: 10,
+            timeout: 5,
+            healthy: 2,
+            unhealthy: 2,
+        },
+        attributes: classic::Attributes {
+            cross_zone: balancer.cross_zone_load_balancing,
+            idle_timeout,
+            draining: Some(classic::Draining { timeout: classic::Attributes::DRAINING_TIMEOUT }),
+            access_log,
+        },
+    }
+}
+
+fn network(
+    manifest: &Manifest,
+    balancer: &Balancer,
+    dual_stack: bool,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> NetworkSpec {
+    let certificate = Some(&balancer.ssl_certificate).filter(|arn| !arn.is_empty());
+    if let Some(arn) =
+        certificate.filter(|arn| !arn.starts_with("arn:") || !arn.bytes().all(|b| b.is_ascii_graphic()))
+    {
+        findings
+            .error(field("sslCertificate"), format!("{} is not valid; use a certificate's ARN", quoted(arn)));
+    }
+    if let Some(policy) =
+        balancer.ssl_policy.as_ref().filter(|policy| certificate.is_none() || !is_plain(policy, 100))
+    {
+        let fix = if certificate.is_none() {
+            "needs sslCertificate"
+        } else {
+            "is not the name of a security policy"
+        };
+        findings.error(field("sslPolicy"), format!("{} {fix}; correct or remove it", quoted(policy)));
+    }
+    let classic_only = [
+        ("idleTimeoutSeconds", balancer.idle_timeout_seconds.is_some()),
+        ("accessLog.interval", balancer.access_log.as_ref().is_some_and(|log| log.interval != 0)),
+    ];
+    for (name, _) in classic_only.into_iter().filter(|&(_, set)| set) {
+        findings.warn(field(name), "has no effect on a Network load balancer; remove it");
+    }
+
+    let listener = |port, front: Front, backend_port, probe| NetworkListener {
+        port,
+        extra_certificates: BTreeSet::new(),
+        backend: Backend {
+            protocol: front.protocol,
+            port: backend_port,
+            health_check: network::HealthCheck { probe, healthy: 2, unhealthy: 2, ..Default::default() },
+            proxy_protocol: false,
+            attributes: BTreeMap::new(),
+        },
+        front,
+    };
+    let plain = |port, backend_port, probe| listener(port, Front::default(), backend_port, probe);
+    let mut listeners = match certificate {
+        None => vec![plain(API_PORT, API_PORT, Probe::Tcp)],
+        Some(arn) => {
+            let tls = Front {
+                protocol: Protocol::Tls,
+                certificate: Some(arn.clone()),
+                policy: balancer.ssl_policy.clone(),
+                alpn: None,
+            };
+            vec![
+                listener(API_PORT, tls, API_PORT, Probe::Tcp),
+                plain(PASS_THROUGH_PORT, API_PORT, Probe::Tcp),
+            ]
+        }
+    };
+    let no_dns = manifest.dns_type() == Some("None");
+    if no_dns {
+        // Recent kops checks /healthz here, but only recent controllers serve it. TCP suits all.
+        listeners.push(plain(KOPS_CONTROLLER_PORT, KOPS_CONTROLLER_PORT, Probe::Tcp));
+        if manifest.cluster.spec.networking.cilium.etcd_managed {
+            listeners.push(plain(ETCD_CILIUM_PORT, ETCD_CILIUM_PORT, Probe::Tcp));
+        }
+    }
+    let log = balancer.access_log.as_ref().map(|log| (log.bucket.as_str(), log.bucket_prefix.as_str()));
+    NetworkSpec {
+        listeners,
+        dual_stack,
+        wants_groups: settings.nlb_security_groups,
+        attributes: network::standard_attributes(balancer.cross_zone_load_balancing || no_dns, log),
+        extra_attributes: BTreeMap::new(),
+    }
+}
+
+fn labels(manifest: &Manifest, findings: &mut Findings) -> Tags {
+    let labels = &manifest.cluster.spec.cloud_labels;
+    for (key, value) in labels {
+        let reserved = key == "Name" || key.starts_with("k8s.io/role/") || key.starts_with("kops.k8s.io/");
+        let objection = reserved.then(|| format!("the key {} is kops' own; remove it", quoted(key)));
+        if let Some(objection) = objection.or_else(|| tags::objection(key, value)) {
+            findings.error("spec.cloudLabels", objection);
+        }
+    }
+    if labels.len() > MOST_USER_TAGS {
+        findings.error(
+            "spec.cloudLabels",
+            format!("there are {} labels, and AWS leaves room for {MOST_USER_TAGS}; use fewer", labels.len()),
+        );
+    }
+    labels.clone()
+}

@@ -1,0 +1,116 @@
+//! Who may reach the API server, and the security groups that a manifest names for that.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::desired::field;
+use super::manifest::{Balancer, InstanceGroup, Manifest};
+use crate::base::ids::{GroupId, looks_like};
+use crate::base::limits;
+use crate::base::message::{Findings, quoted};
+use crate::cloud::rules::Peer;
+use crate::model::balancer::Firewall;
+use crate::model::kops::{ControlPlane, Group};
+
+pub(super) const ACCESS: &str = "spec.kubernetesApiAccess";
+
+fn group_id(field: String, text: &str, findings: &mut Findings) -> GroupId {
+    if !looks_like("sg-", text) {
+        findings
+            .error(field, format!("{} is not a security group id; use one like sg-0123abcd", quoted(text)));
+    }
+    text.into()
+}
+
+fn cidr(field: String, text: &str, findings: &mut Findings) -> Option<IpNet> {
+    match text.parse::<IpNet>() {
+        Ok(net) if net == net.trunc() => return Some(net),
+        Ok(net) => findings.error(
+            field,
+            format!("{} has host bits set; write {}, or use a full-length prefix", quoted(text), net.trunc()),
+        ),
+        Err(_) => {
+            findings.error(field, format!("{} is not a CIDR; write it like 192.0.2.0/24", quoted(text)))
+        }
+    }
+    None
+}
+
+pub(super) fn parse(
+    manifest: &Manifest,
+    balancer: &Balancer,
+    is_network: bool,
+    findings: &mut Findings,
+) -> Firewall {
+    let (cluster, spec) = (&manifest.cluster.metadata.name, &manifest.cluster.spec);
+    let access = spec.kubernetes_api_access.iter().enumerate().take(limits::SOURCE_RANGES);
+    let clients: BTreeSet<_> = access
+        .filter_map(|(index, text)| {
+            let list = looks_like("pl-", text).then(|| Peer::PrefixList(text.clone()));
+            list.or_else(|| cidr(format!("{ACCESS}[{index}]"), text, findings).map(Peer::Cidr))
+        })
+        .collect();
+    match spec.kubernetes_api_access.len() {
+        0 => findings.warn(ACCESS, "is empty, so no client outside the cluster is let in; list their CIDRs"),
+        count if count > limits::SOURCE_RANGES => {
+            findings.error(
+                ACCESS,
+                format!(
+                    "there are {count} entries, and elbow takes at most {}; merge some",
+                    limits::SOURCE_RANGES
+                ),
+            );
+        }
+        _ => {}
+    }
+    let mut extra = Vec::new();
+    for (index, text) in balancer.additional_security_groups.iter().enumerate() {
+        let field = field(&format!("additionalSecurityGroups[{index}]"));
+        let id = group_id(field.clone(), text, findings);
+        if extra.contains(&id) {
+            findings.error(field, format!("{} is listed twice; remove one", quoted(text)));
+        }
+        extra.push(id);
+    }
+    let given = balancer
+        .security_group_override
+        .iter()
+        .map(|id| group_id(field("securityGroupOverride"), id, findings))
+        .collect();
+
+    let mut groups_of = |role: fn(&InstanceGroup) -> bool, default: &str| -> BTreeSet<Group> {
+        let members = manifest.instance_groups.iter().enumerate().filter(|(_, group)| role(group));
+        let group = |(index, group): (usize, &InstanceGroup)| match &group.spec.security_group_override {
+            Some(id) => Group::Id(group_id(
+                format!("instanceGroups[{index}].spec.securityGroupOverride"),
+                id,
+                findings,
+            )),
+            None => Group::Named(format!("{default}.{cluster}")),
+        };
+        members.map(group).collect()
+    };
+    let groups = groups_of(InstanceGroup::is_control_plane, "masters");
+    let node_groups = match manifest.dns_type() {
+        Some("None") => groups_of(|group| group.spec.role == "Node", "nodes"),
+        _ => BTreeSet::new(),
+    };
+    if groups.is_empty() {
+        findings.error("instanceGroups", "no InstanceGroup has the role Master or ControlPlane; pass all that `kops get all -o yaml` prints");
+    }
+    let mut network_cidrs = BTreeSet::new();
+    if is_network {
+        network_cidrs.extend(cidr("spec.networkCIDR".into(), &spec.network_cidr, findings));
+        let additional = spec.additional_network_cidrs.iter().enumerate();
+        network_cidrs.extend(additional.filter_map(|(index, text)| {
+            cidr(format!("spec.additionalNetworkCIDRs[{index}]"), text, findings)
+        }));
+    }
+    Firewall {
+        clients,
+        given,
+        extra,
+        control_plane: Some(ControlPlane { groups, node_groups, network_cidrs }),
+    }
+}

@@ -1,0 +1,139 @@
+//! The subnets of the API server's load balancer, as kops chooses them.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+use super::desired::BALANCER;
+use super::manifest::{Balancer, BalancerSubnet, Manifest, Subnet};
+use crate::base::ids::looks_like;
+use crate::base::message::{Findings, listed, quoted};
+use crate::cloud::elb::{Address, Scheme};
+use crate::model::balancer::{Placement, Reference};
+
+/// Also says whether a network load balancer there should be dual-stack.
+pub(super) fn parse(
+    manifest: &Manifest,
+    balancer: &Balancer,
+    scheme: Scheme,
+    network: bool,
+    findings: &mut Findings,
+) -> (Placement, bool) {
+    let (subnets, mut addresses): (Vec<_>, Vec<_>) = match balancer.subnets.as_slice() {
+        [] => (best_in_each_zone(manifest, scheme, findings), Vec::new()),
+        listed => {
+            let entries = listed.iter().enumerate();
+            entries
+                .filter_map(|(index, entry)| {
+                    explicit(manifest, index, entry, network.then_some(scheme), findings)
+                })
+                .unzip()
+        }
+    };
+    if addresses.iter().all(|address| *address == Address::default()) {
+        addresses.clear();
+    }
+    let reference = |subnet: &&Subnet| match subnet.id.as_str() {
+        "" => Reference::NameTag(format!("{}.{}", subnet.name, manifest.cluster.metadata.name)),
+        id => Reference::Id(id.into()),
+    };
+    let has_ipv6 = |subnet: &&Subnet| !subnet.ipv6_cidr.is_empty();
+    let mut served = manifest
+        .instance_groups
+        .iter()
+        .filter(|group| group.runs_api_server())
+        .flat_map(|group| &group.spec.subnets);
+    let wants_ipv6 = served
+        .any(|name| manifest.cluster.spec.subnets.iter().filter(has_ipv6).any(|subnet| subnet.name == *name));
+    // AWS refuses a dual-stack load balancer unless each of its own subnets has IPv6 too.
+    (
+        Placement { subnets: subnets.iter().map(reference).collect(), addresses },
+        wants_ipv6 && subnets.iter().all(has_ipv6),
+    )
+}
+
+/// `network` holds the scheme of a network load balancer, and is absent for a Classic one.
+fn explicit<'a>(
+    manifest: &'a Manifest,
+    index: usize,
+    entry: &BalancerSubnet,
+    network: Option<Scheme>,
+    findings: &mut Findings,
+) -> Option<(&'a Subnet, Address)> {
+    let (all, field) =
+        (&manifest.cluster.spec.subnets, |name: &str| format!("{BALANCER}.subnets[{index}].{name}"));
+    let subnet = all.iter().find(|subnet| subnet.name == entry.name && !entry.name.is_empty());
+    if subnet.is_none() {
+        let names = listed(all.iter().map(|subnet| quoted(&subnet.name)));
+        findings.error(
+            field("name"),
+            format!("{} is not in spec.subnets; use one of {names}", quoted(&entry.name)),
+        );
+    }
+    if let Some(id) = &entry.allocation_id {
+        if network != Some(Scheme::InternetFacing) {
+            findings.error(
+                field("allocationId"),
+                format!("{} needs class: Network and type: Public; remove it", quoted(id)),
+            );
+        } else if !looks_like("eipalloc-", id) {
+            findings.error(
+                field("allocationId"),
+                format!("{} is not an allocation id; use one like eipalloc-0123abcd", quoted(id)),
+            );
+        }
+    }
+    let private = entry.private_address.as_ref().and_then(|text| {
+        let (address, range) =
+            (text.parse::<Ipv4Addr>().ok(), subnet.and_then(|subnet| subnet.cidr.parse::<IpNet>().ok()));
+        let problem = match (address, range) {
+            _ if network != Some(Scheme::Internal) => {
+                "needs class: Network and type: Internal; remove it".into()
+            }
+            (None, _) => "is not an IPv4 address; write it like 10.0.1.5".into(),
+            (Some(address), Some(range)) if !range.contains(&IpAddr::V4(address)) => {
+                format!("is outside the subnet; use an address in {range}")
+            }
+            _ => return address,
+        };
+        findings.error(field("privateIPv4Address"), format!("{} {problem}", quoted(text)));
+        None
+    });
+    Some((subnet?, Address { allocation: entry.allocation_id.clone(), private }))
+}
+
+fn best_in_each_zone<'a>(manifest: &'a Manifest, scheme: Scheme, findings: &mut Findings) -> Vec<&'a Subnet> {
+    let mut scored = Vec::new();
+    for (index, subnet) in manifest.cluster.spec.subnets.iter().enumerate() {
+        let (serves, score) = match subnet.kind.as_str() {
+            "Public" => (Scheme::InternetFacing, 0),
+            "Utility" => (Scheme::InternetFacing, 3),
+            "Private" => (Scheme::Internal, 0),
+            "DualStack" => (Scheme::Internal, 2),
+            other => {
+                let text = format!(
+                    "{} is not a subnet type; use Public, Utility, Private or DualStack",
+                    quoted(other)
+                );
+                findings.error(format!("spec.subnets[{index}].type"), text);
+                continue;
+            }
+        };
+        let hosts = manifest
+            .instance_groups
+            .iter()
+            .any(|group| group.is_control_plane() && group.spec.subnets.contains(&subnet.name));
+        scored.extend((serves == scheme).then_some((score + u8::from(hosts), subnet)));
+    }
+    scored.sort_by_key(|&(score, subnet)| (std::cmp::Reverse(score), &subnet.name));
+    let mut by_zone = BTreeMap::new();
+    for (_, subnet) in scored {
+        by_zone.entry(&subnet.zone).or_insert(subnet);
+    }
+    if by_zone.is_empty() {
+        let kinds = if scheme == Scheme::Internal { "Private or DualStack" } else { "Public or Utility" };
+        findings.error("spec.subnets", format!("an {scheme} load balancer needs a subnet of type {kinds}; add one, or list {BALANCER}.subnets"));
+    }
+    by_zone.into_values().collect()
+}

@@ -1,0 +1,171 @@
+//! The one table of annotations. It drives parsing, the messages and `docs/annotations.md`.
+
+use crate::input::values::Form::{self, Boolean, Keyword, List, Number, Pairs, PortOrTrafficPort, Text};
+
+pub const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Annotation {
+    /// What follows [`PREFIX`], or a whole key.
+    pub name: &'static str,
+    /// The form of its value on each class. Absent where it does not apply.
+    pub classic: Option<Form>,
+    pub network: Option<Form>,
+    pub default: &'static str,
+    pub about: &'static str,
+}
+
+impl Annotation {
+    pub fn key(&self) -> String {
+        if self.name.contains('/') { self.name.into() } else { format!("{PREFIX}{}", self.name) }
+    }
+
+    /// Its path in a Service, for messages.
+    pub fn field(&self) -> String {
+        field(&self.key())
+    }
+}
+
+pub fn field(key: &str) -> String {
+    format!("metadata.annotations[{key}]")
+}
+
+/// Whether a key is one of elbow's, or could be a slip of the pen for one.
+pub fn concerns_us(key: &str) -> bool {
+    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
+    key.contains("awsloadbalancer") || key.ends_with("loadbalancersourceranges")
+}
+
+macro_rules! table {
+    ($($constant:ident $name:literal $classes:tt $default:literal $about:literal;)*) => {
+        $(pub const $constant: Annotation = {
+            let (classic, network) = table!(@ $classes);
+            Annotation { name: $name, classic, network, default: $default, about: $about }
+        };)*
+        pub const ALL: &[Annotation] = &[$($constant),*];
+    };
+    (@ (both: $form:expr)) => { (Some($form), Some($form)) };
+    (@ (classic: $form:expr)) => { (Some($form), None) };
+    (@ (network: $form:expr)) => { (None, Some($form)) };
+    (@ (classic: $classic:expr, network: $network:expr)) => { (Some($classic), Some($network)) };
+}
+
+const PORTS: Form = List("*, or Service ports by number or name");
+const ALPN_POLICIES: &[&str] = &["HTTP1Only", "HTTP2Only", "HTTP2Optional", "HTTP2Preferred", "None"];
+
+table! {
+    TYPE "type" (both: Keyword(&["nlb", "clb", "classic", "elb", "external", "nlb-ip"])) "Classic"
+        "`nlb` makes a network load balancer. `external` and `nlb-ip` leave the Service to another controller. Cannot be changed later.";
+    INTERNAL "internal" (both: Text("true or false")) "false"
+        "Any text but a false boolean means internal, with a warning unless it is a true boolean or `0.0.0.0/0`. Cannot be changed later.";
+    SCHEME "scheme" (both: Keyword(&["internal", "internet-facing"])) "internet-facing"
+        "Another way to say `internal`. If the two disagree, the result is never public.";
+    SUBNETS "subnets" (both: List("subnet ids or Name tags")) "discovered"
+        "At most one in each zone.";
+    EIP_ALLOCATIONS "eip-allocations" (network: List("allocation ids (eipalloc-...)")) "none"
+        "For an internet-facing load balancer: one for each subnet, in the order of `subnets`, or else of the zones.";
+    PRIVATE_ADDRESSES "private-ipv4-addresses" (network: List("IPv4 addresses")) "none"
+        "The same, for an internal one.";
+    IP_ADDRESS_TYPE "ip-address-type" (network: Keyword(&["ipv4", "dualstack"])) "ipv4"
+        "`dualstack` needs IPv6 in every subnet, and excludes UDP. A new load balancer that also has source ranges gets a security group to enforce them.";
+    SOURCE_RANGES "service.beta.kubernetes.io/load-balancer-source-ranges" (both: List("IPv4 or IPv6 CIDRs")) "everyone"
+        "Used when `spec.loadBalancerSourceRanges` is empty.";
+    TARGET_NODE_LABELS "target-node-labels" (both: Pairs) "all nodes"
+        "A node must have every label. A key alone matches any value.";
+    TAGS "additional-resource-tags" (both: Pairs) "none"
+        "Kept on everything made for the Service. A tag dropped from here is removed; tags set by others stay.";
+    SECURITY_GROUPS "security-groups" (both: List("security group ids")) "its own group"
+        "Replace the load balancer's own group, and are never edited: their rules, not the source ranges, decide who connects. A network load balancer must have been made with groups.";
+    EXTRA_SECURITY_GROUPS "extra-security-groups" (both: List("security group ids")) "none"
+        "Attached as well, and never edited.";
+    PROXY_PROTOCOL "proxy-protocol" (both: PORTS) "off"
+        "Version 1 on a Classic load balancer, and version 2 on a network one.";
+    PROXY_PER_TARGET_GROUP "proxy-protocol-per-target-group" (network: PORTS) "off"
+        "Used when `proxy-protocol` is absent.";
+    SSL_CERT "ssl-cert" (both: List("ACM or IAM certificate ARNs")) "none"
+        "A Classic load balancer takes one. On a network one the first is the default, and the others are offered by SNI. UDP ports never get one.";
+    SSL_PORTS "ssl-ports" (both: PORTS) "*"
+        "The ports that get the certificate.";
+    SSL_POLICY "ssl-negotiation-policy" (both: Text("the name of one of AWS's security policies")) "AWS's"
+        "For every listener that has a certificate.";
+    ALPN_POLICY "alpn-policy" (network: Keyword(ALPN_POLICIES)) "None"
+        "For every TLS listener.";
+    BACKEND_PROTOCOL "backend-protocol" (both: Keyword(&["tcp", "ssl", "tls", "http", "https"])) "tcp"
+        "What the pods speak. `tls` means `ssl`. A network load balancer tells only `ssl` from the rest.";
+    CROSS_ZONE "cross-zone-load-balancing-enabled" (both: Boolean) "false"
+        "Spreads each zone's connections over the targets of all zones.";
+    LOG_ENABLED "access-log-enabled" (both: Boolean) "false"
+        "Needs a bucket. A network load balancer logs only its TLS listeners.";
+    LOG_BUCKET "access-log-s3-bucket-name" (both: Text("the name of a bucket")) "none"
+        "Its policy must let Elastic Load Balancing write.";
+    LOG_PREFIX "access-log-s3-bucket-prefix" (both: Text("a key prefix")) "none"
+        "Where in the bucket the logs go.";
+    LOG_INTERVAL "access-log-emit-interval" (classic: Keyword(&["5", "60"])) "60"
+        "Minutes.";
+    DRAINING_ENABLED "connection-draining-enabled" (classic: Boolean) "false"
+        "Lets open connections finish when a node leaves.";
+    DRAINING_TIMEOUT "connection-draining-timeout" (classic: Number(1, 3600)) "300"
+        "Seconds.";
+    IDLE_TIMEOUT "connection-idle-timeout" (classic: Number(1, 4000)) "60"
+        "Seconds.";
+    ATTRIBUTES "attributes" (network: Pairs) "AWS's"
+        "Any load balancer attribute. One that is dropped from here returns to its default.";
+    TARGET_GROUP_ATTRIBUTES "target-group-attributes" (network: Pairs) "AWS's"
+        "The same, for every target group.";
+    CHECK_PROTOCOL "healthcheck-protocol" (classic: Keyword(&["TCP", "SSL", "HTTP", "HTTPS"]), network: Keyword(&["TCP", "HTTP", "HTTPS"])) "see below"
+        "The kind of health check.";
+    CHECK_PORT "healthcheck-port" (both: PortOrTrafficPort) "see below"
+        "On a Classic load balancer, `traffic-port` is the first node port.";
+    CHECK_PATH "healthcheck-path" (both: Text("a path that starts with / and has no spaces")) "see below"
+        "For HTTP and HTTPS checks.";
+    CHECK_INTERVAL "healthcheck-interval" (both: Number(5, 300)) "see below"
+        "Seconds.";
+    CHECK_TIMEOUT "healthcheck-timeout" (classic: Number(2, 60), network: Number(2, 120)) "see below"
+        "Seconds. Below the interval; on a network load balancer it may equal it.";
+    CHECK_HEALTHY "healthcheck-healthy-threshold" (both: Number(2, 10)) "see below"
+        "Successes in a row that bring a node back.";
+    CHECK_UNHEALTHY "healthcheck-unhealthy-threshold" (both: Number(2, 10)) "see below"
+        "Failures in a row that take a node out.";
+    CHECK_CODES "healthcheck-success-codes" (network: List("HTTP codes from 200 to 599, or one range such as 200-299")) "200-399"
+        "For HTTP and HTTPS checks.";
+}
+
+/// Annotations of the AWS Load Balancer Controller that elbow does not have.
+pub(super) const UNSUPPORTED: &[&str] = &[
+    "name",
+    "nlb-target-type",
+    "ipv6-addresses",
+    "enable-prefix-for-ipv6-source-nat",
+    "source-nat-ipv6-prefixes",
+    "listener-attributes",
+    "security-group-prefix-lists",
+    "manage-backend-security-group-rules",
+    "disable-nlb-sg",
+    "inbound-sg-rules-on-private-link-traffic",
+    "enable-icmp-for-path-mtu-discovery",
+    "enable-tcp-udp-listener",
+    "quic-enabled-ports",
+    "multi-cluster-target-group",
+    "minimum-load-balancer-capacity",
+];
+
+/// The table in `docs/annotations.md`.
+pub fn markdown() -> String {
+    let row = |Annotation { name, classic, network, default, about }: &Annotation| {
+        let (classes, value) = match (classic, network) {
+            (Some(classic), Some(network)) if classic != network => {
+                ("both", format!("Classic: {classic}. Network: {network}"))
+            }
+            (Some(form), Some(_)) => ("both", form.to_string()),
+            (Some(form), None) => ("Classic", form.to_string()),
+            (None, form) => ("Network", form.map(|form| form.to_string()).unwrap_or_default()),
+        };
+        format!(
+            "| `{name}` | {classes} | {} | {} | {about} |\n",
+            value.replace('*', "`*`"),
+            default.replace('*', "`*`")
+        )
+    };
+    let header = "| Annotation | Class | Value | Default | Meaning |\n|---|---|---|---|---|\n";
+    ALL.iter().map(row).fold(header.into(), |table: String, row| table + &row)
+}

@@ -1,0 +1,270 @@
+//! A Kubernetes Service, trimmed to the fields that elbow reads, and the load balancer it asks for.
+
+pub mod annotations;
+mod classic;
+mod desired;
+mod health;
+mod network;
+mod ports;
+mod reader;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::ids::Uid;
+use crate::base::message::{Checked, Message, printable, quoted};
+use crate::base::settings::Settings;
+use crate::base::{Port, is_default, limits, nullable};
+use crate::model::balancer::{Class, LoadBalancer};
+use crate::model::desired::DesiredState;
+use crate::model::owner::Owner;
+
+/// Keeps a Service from disappearing before its load balancer has.
+pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Service {
+    pub metadata: Metadata,
+    #[serde(default, deserialize_with = "nullable")]
+    pub spec: Spec,
+    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub status: Status,
+    /// What was dropped for being over a limit. Such a Service is refused, but can still be deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub over_limit: Option<Message>,
+    /// Why the API server will not let the relay write to it, in the API server's words.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unwritable: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    #[serde(deserialize_with = "nullable")]
+    pub namespace: String,
+    pub uid: Uid,
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deletion_timestamp: Option<String>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub finalizers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    #[serde(rename = "type", deserialize_with = "nullable")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub load_balancer_class: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    pub ports: Vec<ServicePort>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub external_traffic_policy: String,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub health_check_node_port: Port,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub load_balancer_source_ranges: Vec<String>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub session_affinity: String,
+    #[serde(rename = "loadBalancerIP", deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub load_balancer_ip: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServicePort {
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub name: String,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub protocol: String,
+    pub port: Port,
+    /// Zero if it has none.
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub node_port: Port,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    #[serde(deserialize_with = "nullable")]
+    pub load_balancer: LoadBalancerStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancerStatus {
+    #[serde(deserialize_with = "nullable")]
+    pub ingress: Vec<Ingress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ingress {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hostname: Option<String>,
+}
+
+/// Whose business a Service's load balancer is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Ours,
+    /// Another controller's, for this reason. A load balancer that elbow already has for it stays:
+    /// one wrong setting must not be able to delete them all.
+    Elsewhere(Message),
+    /// It is being deleted, or is not of type `LoadBalancer`.
+    Unwanted,
+}
+
+impl Service {
+    /// Drops what elbow does not read, and whatever is over a limit.
+    pub fn trimmed(mut self) -> Self {
+        let Self { metadata, spec, status, over_limit, unwritable } = &mut self;
+        *unwritable = unwritable.as_ref().map(|reason| reason.chars().take(600).collect());
+        metadata.annotations.retain(|key, _| annotations::concerns_us(key));
+        metadata.finalizers.retain(|finalizer| finalizer == FINALIZER);
+        metadata.finalizers.truncate(1);
+        status.load_balancer.ingress.truncate(2);
+        // The API server takes these at any length. So long a value is wrong, and stays so when cut.
+        for text in spec.load_balancer_source_ranges.iter_mut().chain([&mut spec.load_balancer_ip]) {
+            *text = text.trim().chars().take(50).collect();
+        }
+        let mut over = |field: &str, size: usize, limit: usize, unit: &str| {
+            if size > limit {
+                *over_limit = Some(Message::error(
+                    field,
+                    format!("there are {size} {unit}, and elbow takes at most {limit}; use fewer"),
+                ));
+            }
+            size > limit
+        };
+        if over("spec.ports", spec.ports.len(), limits::PORTS, "ports") {
+            spec.ports.clear();
+        }
+        if over(
+            "spec.loadBalancerSourceRanges",
+            spec.load_balancer_source_ranges.len(),
+            limits::SOURCE_RANGES,
+            "ranges",
+        ) {
+            spec.load_balancer_source_ranges.clear();
+        }
+        let bytes = limits::size(&metadata.annotations);
+        if over("metadata.annotations", bytes, limits::ANNOTATION_BYTES, "bytes of load balancer annotations")
+        {
+            let class = annotations::TYPE.key();
+            metadata.annotations.retain(|key, value| *key == class && value.len() < 64);
+        }
+        self
+    }
+
+    /// `namespace/name`.
+    pub fn qualified_name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    pub fn owner(&self) -> Owner {
+        let Metadata { namespace, name, uid, .. } = self.metadata.clone();
+        Owner::Service { namespace, name, uid }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    pub fn is_load_balancer(&self) -> bool {
+        self.spec.kind == "LoadBalancer"
+    }
+
+    /// Whether some controller has given it a load balancer.
+    pub fn has_ingress(&self) -> bool {
+        !self.status.load_balancer.ingress.is_empty()
+    }
+
+    /// `class` is the `loadBalancerClass` that elbow serves besides none.
+    pub fn claim(&self, class: Option<&str>) -> Claim {
+        let key = annotations::TYPE.key();
+        let kind = self.metadata.annotations.get(&key).map(|kind| kind.trim().to_ascii_lowercase());
+        let elsewhere = |field: String, value| {
+            Claim::Elsewhere(Message::error(
+                field,
+                format!("{} leaves this Service to another controller", quoted(value)),
+            ))
+        };
+        match (self.spec.load_balancer_class.as_deref(), kind.as_deref()) {
+            _ if self.metadata.deletion_timestamp.is_some() || !self.is_load_balancer() => Claim::Unwanted,
+            (Some(other), _) if Some(other) != class => elsewhere("spec.loadBalancerClass".into(), other),
+            (_, Some(kind @ ("external" | "nlb-ip"))) => elsewhere(annotations::TYPE.field(), kind),
+            _ => Claim::Ours,
+        }
+    }
+
+    /// Parses the Service, without regard to what is in AWS.
+    pub fn desired(&self, settings: &Settings) -> Checked<LoadBalancer> {
+        // Without its finalizer, a Service could go while the relay is away and leave a load balancer.
+        let unprotected = self.write_trouble().filter(|_| !self.has_finalizer());
+        match self.over_limit.clone().or(unprotected) {
+            Some(message) => Err(vec![message]),
+            None => desired::parse(self, settings),
+        }
+    }
+
+    /// What to tell its owner if the relay cannot write to it.
+    pub fn write_trouble(&self) -> Option<Message> {
+        let reason = printable(self.unwritable.as_ref()?);
+        let text = format!(
+            "the relay cannot write this Service's finalizer or status ({reason}); let it patch services/status"
+        );
+        Some(Message::error("", text))
+    }
+
+    /// What it asks for, given the last version of it that was `accepted`.
+    pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+        let latest = match self.claim(settings.load_balancer_class.as_deref()) {
+            Claim::Ours if !deleted => self.desired(settings),
+            Claim::Elsewhere(mut reason) if !deleted => {
+                reason.text += ", but elbow has a load balancer for it. Undo that; or move DNS to a new Service, and delete this one";
+                Err(vec![reason])
+            }
+            _ => {
+                let last = accepted.unwrap_or(self).desired(settings).ok();
+                return DesiredState::Remove { last: last.map(|(last, _)| last.into()) };
+            }
+        };
+        let fallback = accepted.and_then(|accepted| self.fallback(accepted, settings)).map(Box::new);
+        DesiredState::Ensure { latest, fallback, selector: desired::selector(self) }
+    }
+
+    /// The accepted spec, without the ports whose node port has since been given up: another
+    /// Service may get that node port, and with it this one's traffic.
+    fn fallback(&self, accepted: &Self, settings: &Settings) -> Option<LoadBalancer> {
+        let mut accepted = accepted.clone();
+        // Nothing answers on a health check port that has been given up.
+        if ![0, self.spec.health_check_node_port].contains(&accepted.spec.health_check_node_port) {
+            accepted.spec.health_check_node_port = self.spec.health_check_node_port;
+        }
+        let mut kept = accepted.clone();
+        let still_held = |old: &ServicePort| {
+            old.node_port != 0 && self.spec.ports.iter().any(|port| port.node_port == old.node_port)
+        };
+        kept.spec.ports.retain(|old| self.over_limit.is_some() || still_held(old));
+        if let Ok((desired, _)) = kept.desired(settings) {
+            return Some(desired);
+        }
+        // No port is left, or an annotation names one that is not.
+        let (mut desired, _) = accepted.desired(settings).ok()?;
+        let is_kept = |node_port: Port| kept.spec.ports.iter().any(|port| port.node_port == node_port);
+        match &mut desired.class {
+            Class::Classic(spec) => {
+                spec.listeners.retain(|listener| is_kept(listener.instance_port));
+                spec.proxy_ports.retain(|&port| is_kept(port));
+            }
+            Class::Network(spec) => spec.listeners.retain(|listener| is_kept(listener.backend.port)),
+        }
+        Some(desired)
+    }
+}

@@ -1,0 +1,202 @@
+//! The network load balancer that a Service asks for.
+
+use std::collections::BTreeSet;
+
+use super::annotations::{
+    self, ALPN_POLICY, ATTRIBUTES, Annotation, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
+    TARGET_GROUP_ATTRIBUTES,
+};
+use super::desired::access_log;
+use super::health;
+use super::ports::{self, Served};
+use super::reader::Reader;
+use crate::base::Port;
+use crate::base::message::quoted;
+use crate::base::settings::Settings;
+use crate::cloud::network::{
+    self, Attributes, Front, HealthCheck, MOST_LISTENERS, PRESERVE_CLIENT_IP, Probe, Protocol,
+};
+use crate::input::values;
+use crate::model::balancer::{Backend, Firewall, NetworkListener, NetworkSpec};
+
+/// Where kube-proxy answers for the node as a whole.
+const KUBE_PROXY_PORT: Port = 10256;
+
+pub(super) fn parse<'a>(
+    reader: &mut Reader<'a>,
+    settings: &'a Settings,
+    served: &[Served<'_>],
+    firewall: &Firewall,
+) -> NetworkSpec {
+    if served.len() > MOST_LISTENERS {
+        let count = served.len();
+        reader.findings.error(
+            "spec.ports",
+            format!("there are {count} ports, and AWS allows {MOST_LISTENERS} listeners; split the Service"),
+        );
+    }
+    let tls = ports::tls(reader, served);
+    let backend = reader.text(&BACKEND_PROTOCOL);
+    if tls.ports.is_empty() {
+        reader.needless(&[&ALPN_POLICY], "some port has a certificate");
+    } else if backend == Some("https") {
+        reader.warn(
+            &BACKEND_PROTOCOL,
+            "https has no effect on a network load balancer, which sends the pods plain text; use ssl",
+        );
+    }
+    let health_check = health::network(reader, settings);
+    let mut group_attributes = attributes(reader, &TARGET_GROUP_ATTRIBUTES);
+    let proxied = proxied(reader, served, &mut group_attributes, &health_check);
+    let dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
+    if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
+        if group_attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false") {
+            reader.refuse(
+                &TARGET_GROUP_ATTRIBUTES,
+                format!("{PRESERVE_CLIENT_IP}=false is not possible with UDP (port {}); remove it", udp.port),
+            );
+        }
+        if dual_stack {
+            reader.refuse(
+                &IP_ADDRESS_TYPE,
+                format!(
+                    "dualstack with UDP (port {}) needs IPv6 targets, which elbow lacks; use ipv4",
+                    udp.port
+                ),
+            );
+        }
+    }
+
+    let listener = |served: &Served<'_>| {
+        let encrypted = tls.ports.contains(&served.port);
+        let mut certificates = tls.certificates.iter().filter(|_| encrypted).cloned();
+        NetworkListener {
+            port: served.port,
+            front: Front {
+                protocol: if encrypted { Protocol::Tls } else { served.protocol },
+                certificate: certificates.next(),
+                policy: tls.policy.clone().filter(|_| encrypted),
+                alpn: reader.text(&ALPN_POLICY).filter(|_| encrypted).map(Into::into),
+            },
+            extra_certificates: certificates.collect(),
+            backend: Backend {
+                protocol: if encrypted && matches!(backend, Some("ssl" | "tls")) {
+                    Protocol::Tls
+                } else {
+                    served.protocol
+                },
+                port: served.node_port,
+                health_check: health_check.clone(),
+                proxy_protocol: proxied.contains(&served.port),
+                attributes: group_attributes.clone(),
+            },
+        }
+    };
+    let listeners = served.iter().map(listener).collect();
+    let (attributes, extra_attributes) = balancer_attributes(reader);
+    NetworkSpec {
+        listeners,
+        dual_stack,
+        wants_groups: settings.nlb_security_groups || (dual_stack && firewall.is_restricted(true)),
+        attributes,
+        extra_attributes,
+    }
+}
+
+fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
+    let mut attributes = Attributes::new();
+    for (key, value) in reader.pairs(annotation) {
+        let (key, lower) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
+        let is_key = key.len() <= 256
+            && key.contains('.')
+            && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
+        let is_switch = key.ends_with(".enabled") || key == "ipv6.deny_all_igw_traffic";
+        let inherits = key == network::CROSS_ZONE && lower == "use_load_balancer_configuration";
+        let value = match values::boolean(&value) {
+            _ if !is_key || value.len() > 1024 || value.contains(char::is_control) => None,
+            Some(switch) if is_switch => Some(switch.to_string()),
+            _ if is_switch => inherits.then_some(lower),
+            _ if key.ends_with("_seconds") => value
+                .parse::<u32>()
+                .ok()
+                .filter(|&seconds| seconds <= 360_000)
+                .map(|seconds| seconds.to_string()),
+            _ => Some(value.clone()).filter(|value| !value.is_empty() || key == network::LOG_PREFIX),
+        }
+        .ok_or(value);
+        match value {
+            Ok(value) => attributes.extend([(key, value)]),
+            Err(value) => reader.refuse(annotation, format!(
+                "{}={} is not valid; use AWS's attribute names, with true or false for a switch and a whole number for seconds",
+                quoted(&key),
+                quoted(&value),
+            )),
+        }
+    }
+    attributes
+}
+
+fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
+    let standard = network::standard_attributes(
+        reader.flag(&annotations::CROSS_ZONE).unwrap_or(false),
+        access_log(reader),
+    );
+    let extra = attributes(reader, &ATTRIBUTES);
+    let twins = [
+        (network::CROSS_ZONE, &annotations::CROSS_ZONE),
+        (network::LOG_ENABLED, &annotations::LOG_ENABLED),
+        (network::LOG_BUCKET, &annotations::LOG_BUCKET),
+        (network::LOG_PREFIX, &annotations::LOG_PREFIX),
+    ];
+    for (key, twin) in twins {
+        if reader.has(twin)
+            && extra.get(key).zip(standard.get(key)).is_some_and(|(here, there)| here != there)
+        {
+            reader.refuse(
+                &ATTRIBUTES,
+                format!("{key} contradicts the annotation {}; keep one of them", twin.name),
+            );
+        }
+    }
+    (standard, extra)
+}
+
+/// The ports that get the PROXY header. There are three ways to ask for it.
+fn proxied(
+    reader: &mut Reader<'_>,
+    served: &[Served<'_>],
+    attributes: &mut Attributes,
+    check: &HealthCheck,
+) -> BTreeSet<Port> {
+    let all = || served.iter().map(|served| served.port).collect::<BTreeSet<_>>();
+    let by_attribute = attributes
+        .remove(network::PROXY_PROTOCOL)
+        .map(|value| if value == "true" { all() } else { BTreeSet::new() });
+    let annotation = [&annotations::PROXY_PROTOCOL, &PROXY_PER_TARGET_GROUP]
+        .into_iter()
+        .find(|annotation| reader.has(annotation));
+    if reader.has(&annotations::PROXY_PROTOCOL) {
+        reader.needless(&[&PROXY_PER_TARGET_GROUP], "proxy-protocol is removed");
+    }
+    let listed = annotation.and_then(|annotation| ports::pick(reader, annotation, served));
+    if listed.as_ref().zip(by_attribute.as_ref()).is_some_and(|(listed, by_attribute)| listed != by_attribute)
+    {
+        let key = network::PROXY_PROTOCOL;
+        reader.refuse(
+            &TARGET_GROUP_ATTRIBUTES,
+            format!("{key} contradicts the PROXY protocol annotation; keep one of them"),
+        );
+    }
+    let proxied = listed.or(by_attribute).unwrap_or_default();
+    let asks_kube_proxy =
+        check.port.is_some_and(|port| Some(port) == health::local_port(reader) || port == KUBE_PROXY_PORT);
+    if !proxied.is_empty() && asks_kube_proxy && check.probe != Probe::Tcp {
+        reader.warn(
+            annotation.unwrap_or(&TARGET_GROUP_ATTRIBUTES),
+            "health checks get the PROXY header too, and kube-proxy, which answers them under externalTrafficPolicy: Local and in \
+             the shared probe mode, cannot read it, so every target turns unhealthy; set healthcheck-protocol to TCP and \
+             healthcheck-port to traffic-port",
+        );
+    }
+    proxied
+}

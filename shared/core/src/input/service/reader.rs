@@ -1,0 +1,165 @@
+//! Reads a Service's annotations by the table, and accounts for every one of them.
+
+use std::collections::BTreeMap;
+
+use super::Service;
+use super::annotations::{self, ALL, Annotation, PREFIX, TYPE, UNSUPPORTED};
+use crate::base::digest::Digest;
+use crate::base::message::{Findings, printable, quoted};
+use crate::input::values::Value;
+use crate::model::balancer::Source;
+
+/// An annotation that is absent, empty, wrong or meant for the other class reads as `None`.
+pub(super) struct Reader<'a> {
+    pub service: &'a Service,
+    pub network: bool,
+    pub findings: Findings,
+    values: BTreeMap<&'static str, Value<'a>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(service: &'a Service) -> Self {
+        let annotations = &service.metadata.annotations;
+        let network =
+            annotations.get(&TYPE.key()).is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
+        let mut reader = Self { service, network, findings: Findings::default(), values: BTreeMap::new() };
+        for (key, text) in annotations.iter().filter(|(key, _)| annotations::concerns_us(key)) {
+            let name = key.strip_prefix(PREFIX).filter(|name| !name.contains('/'));
+            match ALL.iter().find(|known| {
+                if known.name.contains('/') { known.name == key } else { Some(known.name) == name }
+            }) {
+                Some(known) => reader.read(known, text.trim()),
+                None => reader.unknown(key),
+            }
+        }
+        reader
+    }
+
+    fn read(&mut self, annotation: &Annotation, text: &'a str) {
+        let (form, class) =
+            if self.network { (annotation.network, "network") } else { (annotation.classic, "Classic") };
+        match form {
+            _ if text.is_empty() => {}
+            None => self.warn(annotation, format!("has no effect on a {class} load balancer; remove it")),
+            Some(form) => match form.parse(text) {
+                Some(value) => self.values.extend([(annotation.name, value)]),
+                None => self.reject(annotation, text),
+            },
+        }
+    }
+
+    fn unknown(&mut self, key: &str) {
+        let name = key.strip_prefix(PREFIX).and_then(|name| name.split('.').next());
+        let text = if name.is_some_and(|name| UNSUPPORTED.contains(&name)) {
+            "belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it".into()
+        } else {
+            let last_part = |key: &str| {
+                key.rsplit('/')
+                    .next()
+                    .unwrap_or_default()
+                    .chars()
+                    .take(100)
+                    .collect::<String>()
+                    .to_lowercase()
+            };
+            let typed = last_part(key);
+            let nearest = ALL
+                .iter()
+                .map(Annotation::key)
+                .min_by_key(|known| strsim::damerau_levenshtein(&last_part(known), &typed));
+            format!("is unknown, and has no effect; the nearest known key is {}", nearest.unwrap_or_default())
+        };
+        self.findings.warn(annotations::field(&printable(&key.chars().take(320).collect::<String>())), text);
+    }
+
+    /// Refuses a value, or one item of it, and says what would be accepted.
+    pub fn reject(&mut self, annotation: &Annotation, text: &str) {
+        let form = if self.network { annotation.network } else { annotation.classic };
+        let expected = form.map(|form| format!("; use {form}")).unwrap_or_default();
+        self.refuse(annotation, format!("{} is not valid{expected}", quoted(text)));
+    }
+
+    pub fn refuse(&mut self, annotation: &Annotation, text: impl Into<String>) {
+        self.findings.error(annotation.field(), text);
+    }
+
+    pub fn warn(&mut self, annotation: &Annotation, text: impl Into<String>) {
+        self.findings.warn(annotation.field(), text);
+    }
+
+    pub fn has(&self, annotation: &Annotation) -> bool {
+        self.values.contains_key(annotation.name)
+    }
+
+    /// Warns of each of these that is set, though it has no effect `unless` something else is so.
+    pub fn needless(&mut self, annotations: &[&Annotation], unless: &str) {
+        for annotation in annotations {
+            if self.has(annotation) {
+                self.warn(annotation, format!("has no effect unless {unless}"));
+            }
+        }
+    }
+
+    pub fn flag(&self, annotation: &Annotation) -> Option<bool> {
+        let Value::Boolean(flag) = self.values.get(annotation.name)? else { return None };
+        Some(*flag)
+    }
+
+    pub fn number(&self, annotation: &Annotation) -> Option<u32> {
+        let Value::Number(number) = self.values.get(annotation.name)? else { return None };
+        Some(*number)
+    }
+
+    pub fn text(&self, annotation: &Annotation) -> Option<&'a str> {
+        let Value::Text(text) = self.values.get(annotation.name)? else { return None };
+        Some(text)
+    }
+
+    /// The text, if it is `valid`. If not, the Service is refused.
+    pub fn valid_text(&mut self, annotation: &Annotation, valid: impl Fn(&str) -> bool) -> Option<&'a str> {
+        let text = self.text(annotation)?;
+        if !valid(text) {
+            self.reject(annotation, text);
+        }
+        valid(text).then_some(text)
+    }
+
+    /// The distinct items that `parse` accepts, in order. Any other refuses the Service.
+    pub fn list<T: PartialEq>(
+        &mut self,
+        annotation: &Annotation,
+        parse: impl Fn(&'a str) -> Option<T>,
+    ) -> Vec<T> {
+        let Some(Value::List(items)) = self.values.get(annotation.name).cloned() else { return Vec::new() };
+        let mut parsed = Vec::new();
+        for item in items {
+            match parse(item) {
+                Some(value) if parsed.contains(&value) => {}
+                Some(value) => parsed.push(value),
+                None => self.reject(annotation, item),
+            }
+        }
+        parsed
+    }
+
+    pub fn pairs(&self, annotation: &Annotation) -> BTreeMap<String, String> {
+        match self.values.get(annotation.name) {
+            Some(Value::Pairs(pairs)) => pairs.clone(),
+            _ => BTreeMap::new(),
+        }
+    }
+
+    /// The first of these annotations that is set, and a digest of the exact text of them all, so
+    /// that any edit is noticed.
+    pub fn source(&self, annotations: &[&Annotation]) -> Source {
+        let texts: Vec<_> = annotations
+            .iter()
+            .map(|annotation| self.service.metadata.annotations.get(&annotation.key()))
+            .collect();
+        let first = annotations.iter().find(|annotation| self.has(annotation)).or(annotations.first());
+        Source {
+            field: first.map(|annotation| annotation.field()).unwrap_or_default(),
+            digest: Digest::of(&texts),
+        }
+    }
+}

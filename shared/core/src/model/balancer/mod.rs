@@ -1,0 +1,83 @@
+//! A load balancer as it should be, of either class, for a Service or for the API server.
+
+mod classic;
+mod network;
+mod placement;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::classic::ClassicSpec;
+pub use self::network::{Backend, NetworkListener, NetworkSpec};
+pub use self::placement::{Placement, Reference};
+use crate::base::digest::Digest;
+use crate::base::ids::GroupId;
+use crate::base::tags::Tags;
+use crate::cloud::elb::Scheme;
+use crate::cloud::rules::Peer;
+use crate::model::kops::ControlPlane;
+use crate::model::targets::Selector;
+
+/// A load balancer as it should be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LoadBalancer {
+    pub scheme: Scheme,
+    pub class: Class,
+    pub placement: Placement,
+    pub firewall: Firewall,
+    pub selector: Selector,
+    /// The user's tags. Those that show ownership come from the [`Owner`].
+    pub tags: Tags,
+    pub sources: BTreeMap<SpecField, Source>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Class {
+    Classic(classic::ClassicSpec),
+    Network(network::NetworkSpec),
+}
+
+/// Who may connect, and through which security groups.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Firewall {
+    pub clients: BTreeSet<Peer>,
+    /// Groups that replace the load balancer's own.
+    pub given: Vec<GroupId>,
+    pub extra: Vec<GroupId>,
+    /// The API server's load balancer keeps its own rules, on these groups.
+    pub control_plane: Option<ControlPlane>,
+}
+
+impl Firewall {
+    /// Whether some clients are meant to be kept out. `0.0.0.0/0` alone is taken to mean everyone.
+    pub fn is_restricted(&self, dual_stack: bool) -> bool {
+        let narrows_v6 = self.clients.iter().any(Peer::is_v6) && !self.clients.contains(&Peer::anywhere_v6());
+        !self.clients.contains(&Peer::anywhere_v4()) || (dual_stack && narrows_v6)
+    }
+}
+
+/// A part of a load balancer that users set as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SpecField {
+    Class,
+    Scheme,
+    Subnets,
+    Groups,
+    Clients,
+    Protocols,
+    ProxyProtocol,
+    AddressType,
+    Alpn,
+    Attributes,
+    TargetGroupAttributes,
+    SuccessCodes,
+}
+
+/// Where in the user's object an [`SpecField`] is set, and a digest of what it says there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Source {
+    pub field: String,
+    pub digest: Digest,
+}

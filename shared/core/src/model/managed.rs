@@ -1,0 +1,99 @@
+//! What elbow remembers about a load balancer, because AWS cannot tell it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::ids::{CreatedIds, GroupId};
+use crate::base::is_default;
+use crate::cloud::rules::{Direction, Rule};
+use crate::model::balancer::SpecField;
+use crate::model::node_ingress::NodeIngress;
+use crate::model::targets::Targets;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Created,
+    Adopted,
+}
+
+/// A rule that the API server's load balancer needs, on a group that others write to as well.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Grant {
+    pub group: GroupId,
+    pub direction: Direction,
+    pub rule: Rule,
+}
+
+/// It is stored before the writes that it describes, so a crash cannot lose track of anything.
+/// Adoption leaves no mark in AWS, which is why none of this is kept in tags.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ManagedState {
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Option<Origin>,
+    /// What differed at adoption and is left alone for as long as its source has this digest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: BTreeMap<SpecField, Digest>,
+    /// The user's tags that elbow wrote, and so may remove.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tag_keys: BTreeSet<String>,
+    /// Optional settings that were asked for, and so go back to their defaults when no longer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: BTreeSet<String>,
+    /// The certificates that elbow added to listeners, besides the default one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub certificates: BTreeSet<String>,
+    /// By name. Once the load balancer is gone, nothing else leads to them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_groups: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub security_groups: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub grants: BTreeSet<Grant>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub access: Option<NodeIngress>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub targets: Option<Targets>,
+    /// A mass removal of its targets is waiting for approval.
+    #[serde(skip_serializing_if = "is_default")]
+    pub removal_held: bool,
+}
+
+impl ManagedState {
+    /// While a change is under way, AWS can hold things from before it and from after it.
+    pub(crate) fn including(mut self, earlier: &Self) -> Self {
+        self.tag_keys.extend(earlier.tag_keys.iter().cloned());
+        self.settings.extend(earlier.settings.iter().cloned());
+        self.certificates.extend(earlier.certificates.iter().cloned());
+        self.target_groups.extend(earlier.target_groups.iter().cloned());
+        self.security_groups.extend(earlier.security_groups.iter().cloned());
+        self.grants.extend(earlier.grants.iter().cloned());
+        self
+    }
+
+    /// For a load balancer that elbow does not keep at present. See [`NodeIngress::dormant`].
+    pub fn dormant(mut self) -> Self {
+        self.access = self.access.map(|access| NodeIngress { dormant: true, ..access });
+        self
+    }
+
+    /// Fills in the ids of what has been created so far.
+    pub fn resolved(&self, births: &CreatedIds) -> Self {
+        let mut memory = self.clone();
+        let grant = |Grant { mut group, direction, rule }| {
+            births.resolve(&mut group);
+            Grant { group, direction, rule: Rule::resolved(rule, births) }
+        };
+        memory.grants = memory.grants.into_iter().map(grant).collect();
+        if let Some(access) = &mut memory.access {
+            access.resolve(births);
+        }
+        if let Some(targets) = &mut memory.targets {
+            targets.pools = targets.pools.iter().map(|pool| pool.clone().resolved(births)).collect();
+        }
+        memory
+    }
+}

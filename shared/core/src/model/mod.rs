@@ -1,0 +1,9 @@
+//! What is wanted of a load balancer, and what is remembered about it.
+
+pub mod balancer;
+pub mod desired;
+pub mod kops;
+pub mod managed;
+pub mod node_ingress;
+pub mod owner;
+pub mod targets;

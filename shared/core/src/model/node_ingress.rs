@@ -1,0 +1,153 @@
+//! What a load balancer needs from the nodes' security groups, and how its rules are known there.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::ids::{Assigned, CreatedIds, GroupId};
+use crate::base::is_default;
+use crate::base::tags::Cluster;
+use crate::cloud::ec2::SecurityGroup;
+use crate::cloud::rules::{Rule, Traffic};
+
+// cloud-provider-aws recognises its rules by these descriptions.
+pub(crate) const CLIENT: &str = "kubernetes.io/rule/nlb/client=";
+const HEALTH: &str = "kubernetes.io/rule/nlb/health=";
+pub(crate) const MTU: &str = "kubernetes.io/rule/nlb/mtu";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Purpose {
+    /// Everything from a Classic load balancer's group.
+    Classic,
+    Client,
+    Health,
+    /// A health rule that a client rule covers. It is neither added nor removed.
+    CoveredHealth,
+    PathMtu,
+}
+
+impl Purpose {
+    pub(crate) fn description(self, balancer: &str) -> String {
+        match self {
+            Self::Classic => String::new(),
+            Self::Client => format!("{CLIENT}{balancer}"),
+            Self::Health | Self::CoveredHealth => format!("{HEALTH}{balancer}"),
+            Self::PathMtu => MTU.into(),
+        }
+    }
+}
+
+/// What one load balancer needs from the nodes' security groups.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeIngress {
+    pub balancer: String,
+    pub needs: Vec<(Rule, Purpose)>,
+    /// The groups of its targets, each of which gets every need.
+    pub groups: BTreeSet<GroupId>,
+    /// Groups that it used before, and that may still have its rules.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_groups: BTreeSet<GroupId>,
+    /// A Classic rule has no description, so it is traced by its source: one of these.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: BTreeSet<GroupId>,
+    /// Traffic is still on its old path, so that stays open. Source ranges narrow regardless.
+    #[serde(skip_serializing_if = "is_default")]
+    pub moving: bool,
+    /// There may be targets in other groups than `groups`, so needed rules stay there too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partial: bool,
+    /// elbow does not keep this load balancer at present: it is being deleted, or another
+    /// controller may have changed it. It keeps every rule that it has, and gets none that it lacks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dormant: bool,
+}
+
+impl NodeIngress {
+    /// Carries over what is needed to trace the rules that `earlier` caused.
+    pub fn after(mut self, earlier: Option<&Self>) -> Self {
+        if let Some(earlier) = earlier {
+            self.former_groups.extend(earlier.groups.union(&earlier.former_groups).cloned());
+            self.sources.extend(earlier.sources.iter().cloned());
+        }
+        self.former_groups.retain(|group| !self.groups.contains(group));
+        self
+    }
+
+    /// Forgets the past, once the writer has removed its rules.
+    pub fn settled(mut self) -> Self {
+        if !self.moving {
+            self.former_groups.retain(|_| self.partial);
+            let classic = self.needs.iter().filter(|(_, purpose)| *purpose == Purpose::Classic);
+            self.sources = classic.filter_map(|(rule, _)| rule.source_group().cloned()).collect();
+        }
+        self
+    }
+
+    /// Without the rules whose source group is still to be created.
+    pub fn born(mut self) -> Self {
+        self.needs.retain(|(rule, _)| rule.source_group().is_none_or(|source| !source.is_unborn()));
+        self
+    }
+
+    pub(crate) fn resolve(&mut self, births: &CreatedIds) {
+        for (rule, _) in &mut self.needs {
+            *rule = rule.clone().resolved(births);
+        }
+        self.sources = std::mem::take(&mut self.sources)
+            .into_iter()
+            .map(|mut source| {
+                births.resolve(&mut source);
+                source
+            })
+            .collect();
+    }
+
+    pub(crate) fn made(
+        &self,
+        rule: &Rule,
+        description: &str,
+        group: &SecurityGroup,
+        cluster: &Cluster,
+    ) -> bool {
+        match (&rule.traffic, rule.source_group()) {
+            (Traffic::All, Some(source)) => {
+                description.is_empty()
+                    && self.sources.contains(source)
+                    && (self.groups.contains(&group.id)
+                        || self.former_groups.contains(&group.id)
+                        || cluster.is_on(&group.tags))
+            }
+            _ => described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer),
+        }
+    }
+
+    /// Whether it is let down if a change to this rule fails.
+    pub fn depends_on(&self, rule: &Rule, description: &str) -> bool {
+        self.needs.iter().any(|(need, _)| need == rule)
+            || description.starts_with(MTU)
+            || described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
+            || rule.source_group().is_some_and(|source| self.sources.contains(source))
+    }
+
+    /// Whether a rule that it made, and that no target needs there, stays all the same.
+    pub(crate) fn keeps(&self, rule: &Rule, description: &str) -> bool {
+        let needed = self.needs.iter().any(|(need, _)| need == rule);
+        let narrowed = description.starts_with(CLIENT)
+            && !needed
+            && self
+                .needs
+                .iter()
+                .any(|(need, purpose)| *purpose == Purpose::Client && need.traffic == rule.traffic);
+        self.dormant || (self.moving && !narrowed) || (self.partial && needed)
+    }
+}
+
+/// The network load balancer that a rule's description names. A rule of a shape that no
+/// controller makes is nobody's, whatever its description says.
+pub fn described<'a>(rule: &Rule, description: &'a str) -> Option<(&'a str, Purpose)> {
+    let client = description.strip_prefix(CLIENT).map(|name| (name, Purpose::Client));
+    let health = || description.strip_prefix(HEALTH).map(|name| (name, Purpose::Health));
+    client.or_else(health).filter(|_| matches!(rule.traffic, Traffic::Tcp(_) | Traffic::Udp(_)))
+}

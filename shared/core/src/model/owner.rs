@@ -1,0 +1,166 @@
+//! The names and tags by which a load balancer and its parts are known to be elbow's.
+
+use serde::Serialize;
+
+use crate::base::digest::sha256_hex;
+use crate::base::ids::Uid;
+use crate::base::settings::Settings;
+use crate::base::tags::{Cluster, SERVICE_NAME, Tags};
+use crate::cloud::ec2::SecurityGroup;
+use crate::cloud::network::Protocol;
+use crate::model::balancer::NetworkListener;
+use crate::model::kops::{ETCD_CILIUM_PORT, KOPS_CONTROLLER_PORT, short_name};
+
+/// A Classic load balancer's own security group has this and the load balancer's name.
+pub(crate) const CLASSIC_GROUP_PREFIX: &str = "k8s-elb-";
+pub(crate) const NLB_GROUP_DESCRIPTION: &str = "[k8s] Managed SecurityGroup for LoadBalancer";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Owner {
+    /// Named and tagged as cloud-provider-aws does it.
+    Service { namespace: String, name: String, uid: Uid },
+    /// Named and tagged as kops does it.
+    ApiServer,
+}
+
+/// The name and description of a load balancer's own security group.
+pub(crate) struct GroupName {
+    pub name: String,
+    pub description: String,
+}
+
+/// `k8s-<namespace>-<name>-`, with eight letters and digits of each.
+fn stem(namespace: &str, name: &str) -> String {
+    let eight = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).take(8).collect::<String>();
+    format!("k8s-{}-{}-", eight(namespace), eight(name))
+}
+
+impl Owner {
+    pub fn balancer_name(&self, cluster: &Cluster) -> String {
+        match self {
+            Self::Service { uid, .. } => {
+                "a".chars().chain(uid.as_str().chars().filter(|&c| c != '-')).take(32).collect()
+            }
+            Self::ApiServer => short_name("api", &cluster.name),
+        }
+    }
+
+    /// Whether the tags of a load balancer with this name are worth reading. The API server's is
+    /// known by its `Name` tag, so it can have any name.
+    pub fn may_own(&self, cluster: &Cluster, name: &str) -> bool {
+        *self == Self::ApiServer || name == self.balancer_name(cluster)
+    }
+
+    /// Whether a load balancer in the VPC, of which [`Self::may_own`] holds, is this owner's.
+    pub fn owns(&self, cluster: &Cluster, tags: &Tags) -> bool {
+        let named = || tags.get("Name").is_some_and(|name| *name == format!("api.{}", cluster.name));
+        self.owns_part(cluster, tags) && (*self != Self::ApiServer || named())
+    }
+
+    /// Whether a target group or listener, found by its name or its load balancer, is this owner's.
+    pub fn owns_part(&self, cluster: &Cluster, tags: &Tags) -> bool {
+        cluster.is_on(tags) && tags.get(SERVICE_NAME) == self.service_name().as_ref()
+    }
+
+    fn service_name(&self) -> Option<String> {
+        match self {
+            Self::Service { namespace, name, .. } => Some(format!("{namespace}/{name}")),
+            Self::ApiServer => None,
+        }
+    }
+
+    /// The ownership tags of a new security group, whose `Name` kops sets to `name`.
+    pub(crate) fn group_tags(&self, cluster: &Cluster, name: &str) -> Tags {
+        match self {
+            Self::Service { .. } => cluster.tags(),
+            Self::ApiServer => {
+                let mut tags = Cluster { legacy_tag: true, ..cluster.clone() }.tags();
+                tags.insert("Name".into(), name.into());
+                tags
+            }
+        }
+    }
+
+    /// The ownership tags of a new target group.
+    pub(crate) fn part_tags(&self, cluster: &Cluster, name: &str) -> Tags {
+        let mut tags = self.group_tags(cluster, name);
+        tags.extend(self.service_name().map(|service| (SERVICE_NAME.into(), service)));
+        tags
+    }
+
+    /// The ownership tags of a new load balancer or listener.
+    pub(crate) fn balancer_tags(&self, cluster: &Cluster) -> Tags {
+        self.part_tags(cluster, &format!("api.{}", cluster.name))
+    }
+
+    /// The name of a new target group. It holds what AWS cannot edit, so that a replacement gets
+    /// another name, and the UID, so that a recreated Service never shares a group.
+    pub(crate) fn target_group_name(&self, cluster: &Cluster, listener: &NetworkListener) -> String {
+        let backend = &listener.backend;
+        match self {
+            Self::Service { namespace, name, uid } => {
+                let identity = format!("{uid} {} {} {}", listener.port, backend.protocol, backend.port);
+                stem(namespace, name) + &sha256_hex(&identity, 10)
+            }
+            Self::ApiServer => {
+                let prefix = match (backend.port, backend.protocol) {
+                    (KOPS_CONTROLLER_PORT, _) => "kops-controller",
+                    (ETCD_CILIUM_PORT, _) => "etcd-cilium",
+                    (_, Protocol::Tls) => "tls",
+                    _ => "tcp",
+                };
+                short_name(prefix, &cluster.name)
+            }
+        }
+    }
+
+    pub(crate) fn group_name(&self, settings: &Settings, network: bool) -> GroupName {
+        let (name, description) = match self {
+            Self::Service { namespace, name, uid } if network => {
+                let identity = format!("{}{name}{namespace}{uid}", settings.upstream_cluster_name);
+                (stem(namespace, name) + &sha256_hex(&identity, 10), NLB_GROUP_DESCRIPTION.into())
+            }
+            Self::Service { namespace, name, .. } => {
+                let balancer = self.balancer_name(&settings.cluster);
+                (
+                    format!("{CLASSIC_GROUP_PREFIX}{balancer}"),
+                    format!("Security group for Kubernetes ELB {balancer} ({namespace}/{name})"),
+                )
+            }
+            Self::ApiServer => {
+                (format!("api-elb.{}", settings.cluster.name), "Security group for api ELB".into())
+            }
+        };
+        GroupName { name, description }
+    }
+
+    /// Whether a group on this owner's NLB looks as if cloud-provider-aws made it for that NLB.
+    /// The hash in its name depends on a flag of that program, which users may not have told elbow.
+    pub(crate) fn had_group_made(&self, group: &SecurityGroup) -> bool {
+        matches!(self, Self::Service { namespace, name, .. }
+            if group.description == NLB_GROUP_DESCRIPTION && group.name.starts_with(&stem(namespace, name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_those_of_cloud_provider_aws() {
+        let settings = Settings::read(|name| match name {
+            "ELBOW_CLUSTER_NAME" => Some("prod".into()),
+            "ELBOW_VPC_ID" => Some("vpc-1".into()),
+            _ => None,
+        })
+        .unwrap();
+        let owner = Owner::Service {
+            namespace: "ingress-nginx".into(),
+            name: "web-front".into(),
+            uid: "0f8b6c1e-2d3a-4b5c-8d7e-9a0b1c2d3e4f".into(),
+        };
+        assert_eq!(owner.balancer_name(&settings.cluster), "a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4");
+        assert_eq!(owner.group_name(&settings, false).name, "k8s-elb-a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4");
+        assert_eq!(owner.group_name(&settings, true).name, "k8s-ingressn-webfront-5642f27eeb");
+    }
+}

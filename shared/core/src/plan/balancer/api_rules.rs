@@ -1,0 +1,202 @@
+//! The security group rules of the API server's load balancer.
+//!
+//! They sit in groups that kops and people write to as well, and have no descriptions. So elbow
+//! keeps a ledger of them, and revokes nothing that is not in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::builder::PlanBuilder;
+use super::stages::{Plan, Stage};
+use super::{Context, security_groups};
+use crate::base::ids::GroupId;
+use crate::cloud::action::Step;
+use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::kops::{API_PORT, ControlPlane, Group, PASS_THROUGH_PORT};
+use crate::model::managed::Grant;
+use crate::plan::node_rules::edit;
+
+/// Plans the rules of a load balancer that will have the `attached` groups.
+pub(super) fn plan_rules(draft: &mut PlanBuilder<'_>, control_plane: &ControlPlane, attached: &[GroupId]) {
+    let context = draft.context;
+    for group in control_plane
+        .groups
+        .iter()
+        .chain(&control_plane.node_groups)
+        .filter(|group| find(context, group).is_none())
+    {
+        let name = match group {
+            Group::Id(id) => id.as_str(),
+            Group::Named(name) => name,
+        };
+        draft.refuse(SpecField::Groups, format!(
+            "there is no security group {name} in {}; run `kops update cluster` first, or correct securityGroupOverride",
+            context.settings.vpc,
+        ));
+    }
+    let wanted = wanted(context, draft.desired, control_plane, attached.first());
+    let mut edits = BTreeMap::<_, (Rules, Rules)>::new();
+    for grant in wanted.iter().filter(|grant| description(context, grant).is_none()) {
+        edits.entry((&grant.group, grant.direction)).or_default().0.insert(grant.rule.clone(), String::new());
+    }
+    // A source range narrows at once. The path through a group stays until traffic has left it.
+    let unwanted =
+        context.memory.grants.difference(&wanted).filter(|grant| description(context, grant).is_some());
+    let (narrowed, old_path): (Vec<_>, Vec<_>) = unwanted.partition(|grant| {
+        grant.rule.source_group().is_none()
+            && wanted.iter().any(|other| (&other.group, other.direction) == (&grant.group, grant.direction))
+    });
+    for grant in narrowed {
+        edits.entry((&grant.group, grant.direction)).or_default().1.insert(grant.rule.clone(), String::new());
+    }
+    let quota = context.settings.quotas.rules_per_group;
+    for ((group, direction), (added, dead)) in edits {
+        let found =
+            || context.vpc.groups.get(group).into_iter().flat_map(|group| group.rules(direction).keys());
+        let total = quota_used(found().filter(|&rule| !dead.contains_key(rule)).chain(added.keys()));
+        if total > quota && !added.is_empty() {
+            draft.refuse(SpecField::Clients, format!(
+                "{group} would hold {total} rules with the {} that this adds, and the quota is {quota}; merge ranges, or raise \
+                 the quota and QuotaRulesPerGroup",
+                added.len(),
+            ));
+        }
+        let full = quota_used(found().chain(added.keys())) > quota;
+        draft.push(Stage::Fill, Step::Chain(edit(group, direction, added, dead, full)));
+    }
+    revoke(old_path, &mut draft.plan);
+    draft.memory.grants = claimed(context, wanted);
+}
+
+/// Plans the end of all the rules, and returns them. `live` is a load balancer's spec and groups,
+/// by which its rules are known if elbow never got to adopt it.
+pub(super) fn plan_revocations(
+    context: Context<'_>,
+    live: Option<(&LoadBalancer, &[GroupId])>,
+    plan: &mut Plan,
+) -> BTreeSet<Grant> {
+    let mut grants = context.memory.grants.clone();
+    if let Some((desired, attached)) = live
+        && let Some(control_plane) = &desired.firewall.control_plane
+    {
+        let own =
+            || security_groups::own_groups(context).map(|group| &group.id).find(|&id| attached.contains(id));
+        let main = desired.firewall.given.first().filter(|&id| attached.contains(id)).or_else(own);
+        if context.memory.origin.is_none() {
+            grants.extend(claimed(context, wanted(context, desired, control_plane, main)));
+        }
+        // kops also admits its group on a port where nothing listens. That rule would keep the group.
+        if let Some(own) = own() {
+            let rule = Rule::new(Traffic::Tcp(PASS_THROUGH_PORT), &Peer::Group(own.clone()));
+            let groups = control_plane.groups.iter().filter_map(|group| find(context, group));
+            let kops = groups.map(|group| Grant {
+                group: group.clone(),
+                direction: Direction::Ingress,
+                rule: rule.clone(),
+            });
+            grants.extend(claimed(context, kops.collect()));
+        }
+    }
+    grants.retain(|grant| description(context, grant).is_some());
+    revoke(grants.iter().collect(), plan);
+    grants
+}
+
+fn revoke(grants: Vec<&Grant>, plan: &mut Plan) {
+    let mut by_group = BTreeMap::<_, Rules>::new();
+    for grant in grants {
+        by_group
+            .entry((&grant.group, grant.direction))
+            .or_default()
+            .insert(grant.rule.clone(), String::new());
+    }
+    for ((group, direction), rules) in by_group {
+        plan.push(Stage::Tidy, Step::Chain(edit(group, direction, Rules::new(), rules, false)));
+    }
+}
+
+fn find<'a>(context: Context<'a>, group: &Group) -> Option<&'a GroupId> {
+    let mut all = context.vpc.groups.values();
+    let found = all.find(|found| match group {
+        Group::Id(id) => found.id == *id,
+        Group::Named(name) => found.name == *name && context.settings.cluster.is_on(&found.tags),
+    });
+    found.map(|found| &found.id)
+}
+
+/// The description of a rule, if the rule exists.
+fn description<'a>(context: Context<'a>, grant: &Grant) -> Option<&'a str> {
+    match context.vpc.groups.get(&grant.group) {
+        Some(group) => group.rules(grant.direction).get(&grant.rule).map(String::as_str),
+        // AWS gives a new group this one rule.
+        None => (grant.direction == Direction::Egress
+            && grant.rule == Rule::new(Traffic::All, &Peer::anywhere_v4()))
+        .then_some(""),
+    }
+}
+
+/// The wanted rules that are elbow's to revoke later: those it adds, and those that kops added for
+/// the same purpose. A rule that someone described is theirs, and egress that was there is AWS's.
+fn claimed(context: Context<'_>, mut wanted: BTreeSet<Grant>) -> BTreeSet<Grant> {
+    wanted.retain(|grant| {
+        let inherited = |text: &str| text.is_empty() && grant.direction == Direction::Ingress;
+        context.memory.grants.contains(grant) || description(context, grant).is_none_or(inherited)
+    });
+    wanted
+}
+
+/// `main` is the load balancer's first group. Without one, clients arrive at the instances directly.
+fn wanted(
+    context: Context<'_>,
+    desired: &LoadBalancer,
+    control_plane: &ControlPlane,
+    main: Option<&GroupId>,
+) -> BTreeSet<Grant> {
+    let (front_ports, back_ports): (BTreeSet<_>, BTreeSet<_>) = match &desired.class {
+        Class::Classic(_) => ([API_PORT].into(), [API_PORT].into()),
+        Class::Network(spec) => {
+            spec.listeners.iter().map(|listener| (listener.port, listener.backend.port)).unzip()
+        }
+    };
+    let ids =
+        |groups: &BTreeSet<Group>| groups.iter().filter_map(|group| find(context, group)).collect::<Vec<_>>();
+    let mut grants = BTreeSet::new();
+    let mut allow = |group: &GroupId, direction, traffic, peer: &Peer| {
+        grants.insert(Grant { group: group.clone(), direction, rule: Rule::new(traffic, peer) });
+    };
+    let (entrances, client_ports) = match main {
+        Some(main) => (vec![main], &front_ports & &[API_PORT, PASS_THROUGH_PORT].into()),
+        None => (ids(&control_plane.groups), [API_PORT].into()),
+    };
+    for (group, client) in
+        entrances.iter().flat_map(|group| desired.firewall.clients.iter().map(move |client| (group, client)))
+    {
+        let path_mtu = if client.is_v6() { Traffic::Icmpv6(-1, -1) } else { Traffic::PATH_MTU };
+        for traffic in client_ports.iter().map(|&port| Traffic::Tcp(port)).chain([path_mtu]) {
+            allow(group, Direction::Ingress, traffic, client);
+        }
+    }
+    let sources = match main {
+        Some(main) => vec![Peer::Group(main.clone())],
+        None => control_plane.network_cidrs.iter().copied().map(Peer::Cidr).collect(),
+    };
+    for group in ids(&control_plane.groups) {
+        for (&port, source) in
+            back_ports.iter().flat_map(|port| sources.iter().map(move |source| (port, source)))
+        {
+            allow(group, Direction::Ingress, Traffic::Tcp(port), source);
+        }
+        if let (Some(main), Class::Network(_)) = (main, &desired.class) {
+            allow(group, Direction::Ingress, Traffic::PATH_MTU, &Peer::Group(main.clone()));
+            allow(main, Direction::Ingress, Traffic::PATH_MTU, &Peer::Group(group.clone()));
+        }
+    }
+    if let Some(main) = main {
+        allow(main, Direction::Egress, Traffic::All, &Peer::anywhere_v4());
+        allow(main, Direction::Egress, Traffic::All, &Peer::anywhere_v6());
+        for nodes in ids(&control_plane.node_groups) {
+            allow(main, Direction::Ingress, Traffic::All, &Peer::Group(nodes.clone()));
+        }
+    }
+    grants
+}

@@ -1,0 +1,132 @@
+//! A plan in the making, and the choices that both classes make in the same way.
+
+use std::collections::BTreeSet;
+
+use super::Context;
+use super::stages::{Plan, Stage};
+use crate::base::ids::GroupId;
+use crate::base::message::Findings;
+use crate::base::tags::Tags;
+use crate::cloud::action::{Action, Resource, Step};
+use crate::cloud::rules::Rule;
+use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::model::balancer::{LoadBalancer, SpecField};
+use crate::model::managed::{ManagedState, Origin};
+use crate::model::node_ingress::Purpose;
+
+pub(super) struct PlanBuilder<'a> {
+    pub context: Context<'a>,
+    pub desired: &'a LoadBalancer,
+    /// The load balancer's name in AWS.
+    pub name: String,
+    /// What will be remembered once the plan has run.
+    pub memory: ManagedState,
+    /// Target groups to remember only until they are deleted. No listener will lead to them.
+    pub retired_groups: BTreeSet<String>,
+    pub findings: Findings,
+    pub plan: Plan,
+}
+
+/// What the planner of one class leaves to the common one: targets and node rules.
+pub(super) struct ClassPlan {
+    /// Each pool, its members now, and the stage in which they may change.
+    pub pools: Vec<(BackendPool, InstanceIds, Stage)>,
+    pub zones: BTreeSet<String>,
+    pub capacity: usize,
+    pub zone_capacity: usize,
+    pub drain_seconds: u64,
+    /// The groups on the load balancer. A network load balancer may have none.
+    pub groups: Vec<GroupId>,
+    /// Sets of node rules, each of which would do. The first that fits the quota is used.
+    pub needs: Vec<Needs>,
+}
+
+pub(super) struct Needs {
+    pub settled: Vec<(Rule, Purpose)>,
+    /// While traffic moves, the subnets that are being left check the new ports too.
+    pub moving: Vec<(Rule, Purpose)>,
+}
+
+impl<'a> PlanBuilder<'a> {
+    pub(super) fn new(context: Context<'a>, desired: &'a LoadBalancer, existing: Option<&str>) -> Self {
+        let origin = match existing {
+            Some(_) => context.memory.origin.unwrap_or(Origin::Adopted),
+            None => Origin::Created,
+        };
+        Self {
+            context,
+            desired,
+            name: existing.map_or_else(|| context.owner.balancer_name(&context.settings.cluster), Into::into),
+            memory: ManagedState {
+                origin: Some(origin),
+                tag_keys: desired.tags.keys().cloned().collect(),
+                ..ManagedState::default()
+            },
+            retired_groups: BTreeSet::new(),
+            findings: Findings::default(),
+            plan: Plan::default(),
+        }
+    }
+
+    pub fn push(&mut self, stage: Stage, step: impl Into<Step>) {
+        self.plan.push(stage, step);
+    }
+
+    pub fn adopted(&self) -> bool {
+        self.memory.origin == Some(Origin::Adopted)
+    }
+
+    fn field(&self, aspect: SpecField) -> String {
+        self.desired.sources.get(&aspect).map(|source| source.field.clone()).unwrap_or_default()
+    }
+
+    pub fn refuse(&mut self, aspect: SpecField, text: impl Into<String>) {
+        self.findings.error(self.field(aspect), text);
+    }
+
+    pub fn warn(&mut self, aspect: SpecField, text: impl Into<String>) {
+        self.findings.warn(self.field(aspect), text);
+    }
+
+    /// Call this on finding that a live load balancer differs from its spec in a way that traffic
+    /// depends on. If it has differed since it was adopted, users rely on it as it is: the answer
+    /// is then to leave it, until they edit that part of the spec.
+    pub fn holds(&mut self, aspect: SpecField, difference: &str) -> bool {
+        let Some(source) = self.desired.sources.get(&aspect).filter(|_| self.adopted()) else { return false };
+        let earlier = self.context.memory;
+        let holds = earlier.origin.is_none() || earlier.held.get(&aspect) == Some(&source.digest);
+        if holds {
+            self.memory.held.insert(aspect, source.digest.clone());
+            self.warn(aspect, format!(
+                "{difference}. It was adopted like this and a change could break live traffic, so it stays \
+                 until this setting is edited"
+            ));
+        }
+        holds
+    }
+
+    /// Whether an optional setting is elbow's to write: it is asked for now, or was.
+    pub fn manages(&mut self, setting: &str, asked_for: bool) -> bool {
+        if asked_for {
+            self.memory.settings.insert(setting.into());
+        }
+        asked_for || self.context.memory.settings.contains(setting)
+    }
+
+    /// The tags of a new resource.
+    pub fn tags(&self, ownership: Tags) -> Tags {
+        self.desired.tags.clone().into_iter().chain(ownership).collect()
+    }
+
+    /// Converges the user's tags on an owned resource. Tags that elbow did not write stay.
+    pub fn retag(&mut self, resource: Resource, found: &Tags) {
+        let wanted = &self.desired.tags;
+        let dropped = |key: &&String| found.contains_key(*key) && !wanted.contains_key(*key);
+        let keys: BTreeSet<_> = self.context.memory.tag_keys.iter().filter(dropped).cloned().collect();
+        let differs = |(key, value): &(String, String)| found.get(key) != Some(value);
+        let tags: Tags = wanted.clone().into_iter().filter(differs).collect();
+        let untag = (!keys.is_empty()).then(|| Action::Untag { resource: resource.clone(), keys });
+        let tag = (!tags.is_empty()).then_some(Action::Tag { resource, tags });
+        self.push(Stage::Last, Step::Chain(untag.into_iter().chain(tag).collect()));
+    }
+}

@@ -1,0 +1,265 @@
+//! Plans a Classic load balancer.
+
+use std::collections::BTreeSet;
+
+use super::builder::{ClassPlan, Needs, PlanBuilder};
+use super::security_groups;
+use super::stages::Stage;
+use super::subnets::{self, Move};
+use crate::base::Port;
+use crate::base::ids::{GroupId, SubnetId};
+use crate::base::settings::Settings;
+use crate::cloud::action::{Action, Resource, Step};
+use crate::cloud::classic::{Change, Listener, Observed, Policy};
+use crate::cloud::ec2::Subnet;
+use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::cloud::target::BackendPool;
+use crate::model::balancer::{ClassicSpec, SpecField};
+use crate::model::node_ingress::Purpose;
+
+/// How many instances one load balancer may have, in all and in one zone.
+pub(super) fn capacity(settings: &Settings) -> (usize, usize) {
+    (settings.quotas.classic_instances, settings.quotas.classic_instances)
+}
+
+pub(super) fn plan<'a>(
+    draft: &mut PlanBuilder<'a>,
+    spec: &ClassicSpec,
+    found: Option<&'a Observed>,
+) -> ClassPlan {
+    let settings = draft.context.settings;
+    let attached: Vec<_> = found.iter().flat_map(|found| &found.subnets).collect();
+    let subnets = subnets::choose(draft, &attached);
+    let open: Vec<_> = spec.listeners.iter().map(|listener| Traffic::Tcp(listener.port)).collect();
+    let groups = security_groups::plan(draft, &open);
+    security_groups::retire(draft, &groups);
+
+    let created;
+    let current = if let Some(found) = found {
+        move_subnets(draft, &attached, &subnets);
+        if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
+            push(draft, Stage::Attach, Change::SetGroups(groups.clone()));
+        }
+        draft.retag(Resource::Classic(draft.name.clone()), &found.tags);
+        found
+    } else {
+        let create = Change::Create {
+            scheme: draft.desired.scheme,
+            subnets: subnets.iter().map(|subnet| subnet.id.clone()).collect(),
+            groups: groups.clone(),
+            listeners: spec.listeners.clone(),
+            tags: draft.tags(draft.context.owner.balancer_tags(&settings.cluster)),
+        };
+        push(draft, Stage::Balancer, create);
+        let listeners = spec.listeners.iter().map(|listener| (listener.port, listener.clone())).collect();
+        created = Observed { listeners, ..Observed::default() };
+        &created
+    };
+
+    let wanted: Vec<_> =
+        spec.listeners.iter().map(|listener| unless_held(draft, listener, current)).collect();
+    let remade = listeners(draft, &wanted, current);
+    // kops has no word for policies, so those on the API server's load balancer are someone else's.
+    if draft.desired.firewall.control_plane.is_none() {
+        proxy_protocol(draft, spec, current);
+        negotiation(draft, spec, &wanted, &remade, current);
+    }
+    if current.health_check != spec.health_check {
+        push(draft, Stage::Backends, Change::SetHealthCheck(spec.health_check.clone()));
+    }
+    if current.attributes != spec.attributes {
+        push(draft, Stage::Last, Change::SetAttributes(spec.attributes.clone()));
+    }
+
+    // A new load balancer must not reach its backends before they are sure to get the header.
+    let stage =
+        if found.is_none() && !spec.proxy_ports.is_empty() { Stage::Listeners } else { Stage::Backends };
+    let (capacity, zone_capacity) = capacity(settings);
+    let admit = |group: &GroupId| (Rule::new(Traffic::All, &Peer::Group(group.clone())), Purpose::Classic);
+    let needs: Vec<_> = source_group(draft, &groups).map(admit).into_iter().collect();
+    ClassPlan {
+        pools: vec![(BackendPool::Classic(draft.name.clone()), current.members.clone(), stage)],
+        zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
+        capacity,
+        zone_capacity,
+        drain_seconds: spec.attributes.drain_seconds(),
+        needs: vec![Needs { moving: needs.clone(), settled: needs }],
+        groups,
+    }
+}
+
+fn action(draft: &PlanBuilder<'_>, change: Change) -> Action {
+    Action::Classic { name: draft.name.clone(), change }
+}
+
+fn push(draft: &mut PlanBuilder<'_>, stage: Stage, change: Change) {
+    draft.push(stage, action(draft, change));
+}
+
+/// The group that the nodes admit: the first. Since 1.32 cloud-provider-aws has favoured one with
+/// the cluster's tag, and an adopted load balancer keeps that choice.
+fn source_group<'g>(draft: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<&'g GroupId> {
+    let (cluster, all) = (&draft.context.settings.cluster, &draft.context.vpc.groups);
+    let admitted = |id: &&GroupId| {
+        let rule = Rule::new(Traffic::All, &Peer::Group((*id).clone()));
+        all.values().any(|group| cluster.is_on(&group.tags) && group.ingress.contains_key(&rule))
+    };
+    let tagged = groups.iter().find(|&id| all.get(id).is_some_and(|group| cluster.is_on(&group.tags)));
+    let inherited =
+        tagged.filter(|id| draft.adopted() && !draft.desired.firewall.given.is_empty() && admitted(id));
+    groups.first().filter(admitted).or(inherited).or(groups.first())
+}
+
+fn move_subnets<'a>(draft: &mut PlanBuilder<'a>, attached: &[&'a SubnetId], wanted: &[&'a Subnet]) {
+    let calls = subnets::moves(draft, attached, wanted, |_, _| false).into_iter().map(|step| match step {
+        Move::Join(ids) => Change::AttachSubnets(ids.into_iter().cloned().collect()),
+        Move::Leave(ids) => Change::DetachSubnets(ids.into_iter().cloned().collect()),
+    });
+    let calls = calls.map(|change| action(draft, change)).collect();
+    draft.push(Stage::Tidy, Step::Chain(calls));
+}
+
+/// cloud-provider-aws misread `443, 8443` and `HTTP`, so a live port may speak another protocol
+/// than its annotations say.
+fn unless_held(draft: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observed) -> Listener {
+    let protocols = |listener: &Listener| (listener.protocol, listener.instance_protocol);
+    let differing = found.listeners.get(&wanted.port).filter(|&live| protocols(live) != protocols(wanted));
+    match differing {
+        Some(live)
+            if draft.holds(
+                SpecField::Protocols,
+                &format!("this asks for {wanted}, but the listener is {live}"),
+            ) =>
+        {
+            let certificate =
+                live.certificate.as_ref().and(wanted.certificate.clone()).or(live.certificate.clone());
+            Listener { instance_port: wanted.instance_port, certificate, ..live.clone() }
+        }
+        _ => wanted.clone(),
+    }
+}
+
+/// Returns the ports whose listener is made anew, and so has no policies.
+fn listeners(draft: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed) -> BTreeSet<Port> {
+    let (mut added, mut swapped) = (Vec::new(), Vec::new());
+    for listener in wanted {
+        let Some(live) = found.listeners.get(&listener.port) else {
+            added.push(listener.clone());
+            continue;
+        };
+        let same_path = Listener { certificate: listener.certificate.clone(), ..live.clone() } == *listener;
+        match (&listener.certificate, &live.certificate) {
+            _ if !same_path => swapped.push((live.clone(), listener.clone())),
+            (Some(new), old) if !old.as_ref().is_some_and(|old| old.eq_ignore_ascii_case(new)) => {
+                push(
+                    draft,
+                    Stage::Listeners,
+                    Change::SetCertificate { port: listener.port, certificate: new.clone() },
+                );
+            }
+            _ => {}
+        }
+    }
+    let remade =
+        added.iter().chain(swapped.iter().map(|(_, new)| new)).map(|listener| listener.port).collect();
+
+    let dropped: Vec<_> =
+        found.listeners.values().filter(|live| wanted.iter().all(|new| new.port != live.port)).collect();
+    if !dropped.is_empty() {
+        // Listeners that share an instance port must agree on its encryption.
+        let clashes = |old: &Listener| {
+            wanted.iter().any(|new| {
+                new.instance_port == old.instance_port && new.instance_protocol != old.instance_protocol
+            })
+        };
+        let full = found.listeners.len() + added.len() > draft.context.settings.quotas.classic_listeners;
+        let stage = if full || dropped.iter().any(|old| clashes(old)) { Stage::Attach } else { Stage::Tidy };
+        push(draft, stage, Change::DeleteListeners(dropped.iter().map(|old| old.port).collect()));
+    }
+    if !swapped.is_empty() {
+        let (old, new): (Vec<_>, Vec<_>) = swapped.into_iter().unzip();
+        let ports: Vec<_> = old.iter().map(|listener| listener.port).collect();
+        let policies = found
+            .listener_policies
+            .iter()
+            .filter(|(port, policies)| ports.contains(port) && !policies.is_empty());
+        let policies = policies
+            .map(|(&port, policies)| Change::SetListenerPolicies { port, policies: policies.clone() });
+        let step = Step::Swap {
+            undo: [Change::CreateListeners(old)]
+                .into_iter()
+                .chain(policies)
+                .map(|change| action(draft, change))
+                .collect(),
+            remove: action(draft, Change::DeleteListeners(ports.clone())).into(),
+            // In the same call, because a new listener may take over a swapped one's instance port.
+            make: action(draft, Change::CreateListeners([new, added].concat())).into(),
+        };
+        draft.push(Stage::Listeners, step);
+    } else if !added.is_empty() {
+        push(draft, Stage::Listeners, Change::CreateListeners(added));
+    }
+    remade
+}
+
+/// Makes a policy when it is first needed. One that is attached to nothing has no effect, and stays.
+fn define(draft: &mut PlanBuilder<'_>, policy: Policy, found: &Observed) {
+    if !found.policies.contains(&policy.name()) {
+        push(draft, Stage::Attach, Change::CreatePolicy(policy));
+    }
+}
+
+fn proxy_protocol(draft: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) {
+    let name = Policy::ProxyProtocol.name();
+    if !spec.proxy_ports.is_empty() {
+        define(draft, Policy::ProxyProtocol, found);
+    }
+    for &port in found.backend_policies.keys().chain(&spec.proxy_ports).collect::<BTreeSet<_>>() {
+        let mut policies = found.backend_policies.get(&port).cloned().unwrap_or_default();
+        let changed = if spec.proxy_ports.contains(&port) {
+            policies.insert(name.clone())
+        } else {
+            policies.remove(&name)
+        };
+        // A port that is going keeps the header for as long as its listener is there.
+        let in_use = spec.listeners.iter().any(|listener| listener.instance_port == port);
+        if changed {
+            push(
+                draft,
+                if in_use { Stage::Backends } else { Stage::Last },
+                Change::SetBackendPolicies { port, policies },
+            );
+        }
+    }
+}
+
+fn negotiation(
+    draft: &mut PlanBuilder<'_>,
+    spec: &ClassicSpec,
+    wanted: &[Listener],
+    remade: &BTreeSet<Port>,
+    found: &Observed,
+) {
+    let managed = draft.manages("tls-policy", spec.tls_policy.is_some()) || !draft.adopted();
+    let policy = spec.tls_policy.clone().map(Policy::Negotiation);
+    if let Some(policy) =
+        policy.clone().filter(|_| wanted.iter().any(|listener| listener.protocol.is_encrypted()))
+    {
+        define(draft, policy, found);
+    }
+    for listener in wanted {
+        let before = found.listener_policies.get(&listener.port).cloned().unwrap_or_default();
+        let encrypted = listener.protocol.is_encrypted();
+        // A listener has one negotiation policy. Any that is not about cookies is taken to be it.
+        let stays = |name: &&String| match &policy {
+            _ if found.stickiness_policies.contains(*name) => listener.protocol.is_http(),
+            Some(_) => false,
+            None => encrypted && !(managed && name.starts_with(Policy::NEGOTIATION_PREFIX)),
+        };
+        let own = policy.as_ref().filter(|_| encrypted).map(Policy::name);
+        let policies: BTreeSet<_> = before.iter().filter(stays).cloned().chain(own).collect();
+        if policies != if remade.contains(&listener.port) { BTreeSet::new() } else { before } {
+            push(draft, Stage::Tidy, Change::SetListenerPolicies { port: listener.port, policies });
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Plans that change a load balancer's targets and nothing else.
+
+use std::collections::BTreeMap;
+
+use super::Context;
+use super::existing::{Existing, existing};
+use super::stages::{Plan, Stage};
+use crate::base::settings::Settings;
+use crate::cloud::ec2::Groups;
+use crate::cloud::network;
+use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::model::managed::{ManagedState, Origin};
+use crate::model::node_ingress::{NodeIngress, Purpose, described};
+use crate::model::owner::Owner;
+use crate::model::targets::{Selector, Targets};
+use crate::plan::blocker::Blocker;
+use crate::plan::node_rules;
+use crate::plan::nodes::ResolvedNodes;
+
+/// Takes each pool from its `current` members to those it should have, and has the node rules
+/// follow. `groups` is needed only if some instance has several.
+pub fn retarget(
+    settings: &Settings,
+    memory: &ManagedState,
+    current: &BTreeMap<BackendPool, InstanceIds>,
+    fleet: &ResolvedNodes<'_>,
+    groups: &Groups,
+) -> Plan {
+    let Some(targets) = &memory.targets else { return Plan::idle(memory) };
+    let registered = current.values().flatten().cloned().collect();
+    let membership = fleet.membership_after(targets, &registered, memory.removal_held);
+    let mut plan = Plan {
+        skipped: membership.skipped,
+        held: membership.held,
+        waiting_on: Vec::from_iter(membership.awaits_listing.then_some(Blocker::Listing)),
+        target_messages: membership.messages,
+        ..Plan::default()
+    };
+    for (pool, members) in current {
+        if let Some(step) = fleet.retarget(pool, targets, members, &membership.members) {
+            plan.push(Stage::Backends, step);
+        }
+    }
+    plan.members = membership.members;
+
+    let (mut next, mut shrinks) = (memory.clone(), false);
+    next.removal_held = membership.held;
+    if let Some(access) = &mut next.access {
+        let (groups, unclear) = node_rules::groups_of(&membership.hosts, groups, &settings.cluster);
+        access.partial = !fleet.roster.is_whole() || unclear.is_some();
+        plan.target_messages.extend(unclear);
+        shrinks = !access.groups.is_subset(&groups);
+        access.groups = groups;
+    }
+    plan.remember(next, memory);
+    if let Some(access) = &mut plan.opening.access {
+        access.partial |= shrinks; // Their rules stay until the instances are out.
+    }
+    plan
+}
+
+/// For a live load balancer without a usable spec: it goes on as it was found.
+pub(super) fn plan(context: Context<'_>, selector: &Selector) -> Plan {
+    let Context { settings, owner, memory, observed, vpc, fleet } = context;
+    let all = existing(context).unwrap_or_default();
+    let Some(found) = all.first() else {
+        return Plan::idle(&ManagedState { targets: None, ..memory.clone() });
+    };
+    let attached = |group: &&network::TargetGroup| {
+        found.network.is_some_and(|found| group.balancers.contains(&found.arn))
+            && owner.owns_part(&settings.cluster, &group.tags)
+    };
+    let groups: Vec<_> = observed.target_groups.iter().filter(attached).collect();
+    let current: BTreeMap<_, _> = (groups
+        .iter()
+        .map(|group| (BackendPool::Group(group.arn.clone()), group.members.clone())))
+    .chain(found.classic.map(|found| (BackendPool::Classic(found.name.clone()), found.members.clone())))
+    .collect();
+    let in_subnet = |id| {
+        found.classic.is_some_and(|found| found.subnets.contains(id))
+            || found.network.is_some_and(|found| found.subnets.contains_key(id))
+    };
+    let (capacity, zone_capacity) = match found.network {
+        Some(found) => super::network::capacity(settings, groups.len(), &found.attributes),
+        None => super::classic::capacity(settings),
+    };
+    let mut memory = memory.clone();
+    memory.target_groups.extend(groups.iter().map(|group| group.name.clone()));
+    memory.targets = Some(Targets {
+        selector: memory.targets.map_or_else(|| selector.clone(), |targets| targets.selector),
+        pools: current.keys().cloned().collect(),
+        capacity,
+        zone_capacity,
+        zones: vpc
+            .subnets
+            .iter()
+            .filter(|subnet| in_subnet(&subnet.id))
+            .map(|subnet| subnet.zone.clone())
+            .collect(),
+        drain_seconds: match found.classic {
+            Some(found) => found.attributes.drain_seconds(),
+            None => groups.iter().map(|group| network::drain_seconds(&group.attributes)).max().unwrap_or(0),
+        },
+        adopted: memory.origin != Some(Origin::Created),
+    });
+    let is_undeclared = memory.access.as_ref().is_none_or(|access| access.dormant);
+    if is_undeclared && settings.node_rules && *owner != Owner::ApiServer {
+        memory.access = Some(access_as_found(context, found).after(memory.access.as_ref()));
+    }
+    Plan {
+        hostname: Some(found.hostname.into()),
+        ..retarget(settings, &memory, &current, fleet, &vpc.groups)
+    }
+}
+
+/// The node rules that a load balancer has now, so that new node groups get the same.
+fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
+    let mut needs = BTreeMap::new();
+    let node_groups = context.vpc.groups.values().filter(|group| context.settings.cluster.is_on(&group.tags));
+    for (rule, description) in node_groups.flat_map(|group| &group.ingress) {
+        let from_its_group = |source| found.classic.is_some_and(|found| found.groups.contains(source));
+        match (described(rule, description), &rule.peer) {
+            (Some((balancer, purpose)), peer) if balancer == found.name => {
+                needs.insert(rule.clone(), purpose);
+                needs.extend((purpose == Purpose::Client).then(|| (Rule::path_mtu(peer), Purpose::PathMtu)));
+            }
+            (None, Peer::Group(source)) if rule.traffic == Traffic::All && from_its_group(source) => {
+                needs.insert(rule.clone(), Purpose::Classic);
+            }
+            _ => {}
+        }
+    }
+    // `moving` keeps every rule: without a spec, none can be called dead.
+    NodeIngress {
+        balancer: found.name.into(),
+        needs: needs.into_iter().collect(),
+        moving: true,
+        ..NodeIngress::default()
+    }
+}

@@ -1,0 +1,99 @@
+//! Plans the key-value attributes of network load balancers and target groups.
+
+use crate::cloud::elb::Scheme;
+use crate::cloud::network::{
+    Attributes, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP,
+    PROXY_PROTOCOL,
+};
+use crate::model::balancer::SpecField;
+use crate::plan::balancer::builder::PlanBuilder;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    Balancer,
+    TargetGroup,
+}
+
+/// What AWS gives a new resource. No such value is written, and a removed attribute returns to it.
+fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
+    Some(match (scope, key) {
+        (
+            Scope::Balancer,
+            CROSS_ZONE | LOG_ENABLED | "deletion_protection.enabled" | "zonal_shift.config.enabled",
+        ) => "false",
+        (Scope::Balancer, LOG_BUCKET | LOG_PREFIX) => "",
+        (Scope::Balancer, "ipv6.deny_all_igw_traffic") => {
+            if scheme == Scheme::Internal {
+                "true"
+            } else {
+                "false"
+            }
+        }
+        (Scope::Balancer, "dns_record.client_routing_policy") => "any_availability_zone",
+        (Scope::Balancer, "secondary_ips.auto_assigned.per_subnet") => "0",
+        (Scope::Balancer, _) => return None,
+        (
+            _,
+            PROXY_PROTOCOL | "stickiness.enabled" | "deregistration_delay.connection_termination.enabled",
+        ) => "false",
+        (_, PRESERVE_CLIENT_IP | "target_health_state.unhealthy.connection_termination.enabled") => "true",
+        (_, DEREGISTRATION_DELAY) => "300",
+        (_, CROSS_ZONE) => "use_load_balancer_configuration",
+        (_, "stickiness.type") => "source_ip",
+        (_, "target_health_state.unhealthy.draining_interval_seconds") => "0",
+        (_, key) if key.starts_with("target_group_health.") && key.ends_with(".count") => "1",
+        (_, key) if key.starts_with("target_group_health.") && key.ends_with(".percentage") => "off",
+        _ => return None,
+    })
+}
+
+/// The attributes to write. `standard` ones are always elbow's, and `extra` ones for as long as
+/// they are asked for. `live` is what traffic now gets: that of `found`, or of what it replaces.
+pub(super) fn changes(
+    draft: &mut PlanBuilder<'_>,
+    scope: Scope,
+    standard: &Attributes,
+    extra: &Attributes,
+    found: &Attributes,
+    live: Option<&Attributes>,
+) -> Attributes {
+    let (prefix, aspect) = match scope {
+        Scope::Balancer => ("attribute:", SpecField::Attributes),
+        Scope::TargetGroup => ("target-group-attribute:", SpecField::TargetGroupAttributes),
+    };
+    let scheme = draft.desired.scheme;
+    let value_in = |attributes: &Attributes, key: &str| {
+        attributes.get(key).cloned().or_else(|| default(scope, key, scheme).map(Into::into))
+    };
+    let mut wanted = Attributes::new();
+    for key in draft.context.memory.settings.iter().filter_map(|setting| setting.strip_prefix(prefix)) {
+        match default(scope, key, scheme) {
+            _ if extra.contains_key(key) => {}
+            Some(value) => wanted.extend([(key.into(), value.into())]),
+            None => draft.warn(
+                aspect,
+                format!(
+                    "{key} keeps its last value, because elbow does not know its default; set it explicitly"
+                ),
+            ),
+        }
+    }
+    wanted.extend(standard.clone());
+    for (key, value) in extra {
+        match live.and_then(|live| value_in(live, key)).filter(|live| live != value) {
+            Some(live) if draft.holds(aspect, &format!("this asks for {key}={value}, but it is {live}")) => {
+                wanted.insert(key.clone(), live)
+            }
+            _ => {
+                draft.manages(&format!("{prefix}{key}"), true);
+                wanted.insert(key.clone(), value.clone())
+            }
+        };
+    }
+    let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
+    // AWS checks the three log attributes together.
+    let is_log = |key: &str| [LOG_ENABLED, LOG_BUCKET, LOG_PREFIX].contains(&key);
+    let log_changes = wanted.iter().any(|(key, value)| is_log(key) && differs(key, value));
+    wanted.retain(|key, value| differs(key, value) || (log_changes && is_log(key)));
+    wanted
+}

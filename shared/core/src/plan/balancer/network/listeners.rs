@@ -1,0 +1,148 @@
+//! A network load balancer's listeners, which are always changed in place.
+
+use std::collections::BTreeSet;
+
+use crate::base::ids::{Arn, Assigned};
+use crate::cloud::action::{Action, Resource, Step};
+use crate::cloud::network::{
+    Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup, listener_name,
+};
+use crate::model::balancer::{NetworkListener, SpecField};
+use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::balancer::stages::Stage;
+
+const DEFAULT_POLICY: &str = "ELBSecurityPolicy-2016-08";
+/// A call that leaves ALPN out keeps it. This value turns it off.
+const NO_ALPN: &str = "None";
+
+/// cloud-provider-aws misread `443, 8443`, and could not turn TLS on or off for a live port, so
+/// that port may speak another protocol than its annotations say.
+pub(super) fn unless_held(
+    draft: &mut PlanBuilder<'_>,
+    wanted: &NetworkListener,
+    live: Option<(&ObservedListener, &TargetGroup)>,
+) -> NetworkListener {
+    let mut listener = wanted.clone();
+    let Some((live, group)) = live else { return listener };
+    let (asked, actual) =
+        ([wanted.front.protocol, wanted.backend.protocol], [live.front.protocol, group.protocol]);
+    let only_tls_differs = asked != actual
+        && asked.iter().chain(&actual).all(|protocol| matches!(protocol, Protocol::Tcp | Protocol::Tls));
+    let show = |[front, back]: [Protocol; 2]| format!("{front} -> {back}");
+    let difference =
+        format!("this asks for {} on port {}, but it is {}", show(asked), wanted.port, show(actual));
+    if only_tls_differs && draft.holds(SpecField::Protocols, &difference) {
+        listener.backend.protocol = group.protocol;
+        if live.front.protocol != wanted.front.protocol {
+            listener.front = live.front.clone();
+            listener.extra_certificates.clear();
+        }
+    }
+    listener
+}
+
+pub(super) fn plan(
+    draft: &mut PlanBuilder<'_>,
+    balancer: &Arn,
+    wanted: &NetworkListener,
+    target_group: &Arn,
+    found: Option<&ObservedListener>,
+) {
+    let (owner, cluster, port) = (draft.context.owner, &draft.context.settings.cluster, wanted.port);
+    let mut front = front(draft, &wanted.front, found.map(|found| &found.front));
+    let target_group = target_group.clone();
+    let listener = if let Some(found) = found {
+        if found.front != front || found.target_group.as_ref() != Some(&target_group) {
+            if front.protocol == Protocol::Tls && found.front.alpn.is_some() {
+                front.alpn.get_or_insert_with(|| NO_ALPN.into());
+            }
+            let modify = Change::ModifyListener { listener: found.arn.clone(), port, front, target_group };
+            draft.push(Stage::Listeners, Action::Network(modify));
+        }
+        // Older controllers tagged no listener, and adoption is not to write.
+        if owner.owns_part(cluster, &found.tags) {
+            draft.retag(Resource::Network(found.arn.clone()), &found.tags);
+        }
+        found.arn.clone()
+    } else {
+        let (balancer, tags) = (balancer.clone(), draft.tags(owner.balancer_tags(cluster)));
+        draft.push(
+            Stage::Listeners,
+            Action::Network(Change::CreateListener { balancer, port, front, target_group, tags }),
+        );
+        Arn::unborn(&listener_name(port))
+    };
+    if wanted.front.protocol == Protocol::Tls {
+        certificates(
+            draft,
+            &listener,
+            wanted,
+            found.map(|found| &found.extra_certificates).unwrap_or(&BTreeSet::new()),
+        );
+    }
+}
+
+/// Settles the optional TLS settings. Those of an adopted listener stay unless they are asked for.
+fn front(draft: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -> Front {
+    let mut front = wanted.clone();
+    if wanted.protocol != Protocol::Tls {
+        return front;
+    }
+    let live = found.filter(|found| found.protocol == Protocol::Tls);
+    if !draft.manages("tls-policy", wanted.policy.is_some()) && draft.adopted() {
+        front.policy = live.and_then(|live| live.policy.clone());
+    }
+    front.policy.get_or_insert_with(|| DEFAULT_POLICY.into());
+
+    let asked = wanted.alpn.is_some();
+    front.alpn.take_if(|alpn| alpn == NO_ALPN);
+    let differs = asked && live.is_some_and(|live| live.alpn != front.alpn);
+    let held = differs && draft.holds(SpecField::Alpn, "the listeners have another ALPN policy than this");
+    if held || (!draft.manages("alpn", asked) && draft.adopted()) {
+        front.alpn = live.and_then(|live| live.alpn.clone());
+    }
+    front
+}
+
+/// People add certificates by hand, as cloud-provider-aws takes only one. Those stay.
+fn certificates(
+    draft: &mut PlanBuilder<'_>,
+    listener: &Arn,
+    wanted: &NetworkListener,
+    found: &BTreeSet<String>,
+) {
+    let (port, extra) = (wanted.port, &wanted.extra_certificates);
+    draft.memory.certificates.extend(extra.iter().cloned());
+    let add: BTreeSet<_> = extra - found;
+    let remove: BTreeSet<_> = &(found & &draft.context.memory.certificates) - extra;
+    // AWS adds one certificate for each call.
+    let add = add.into_iter().map(|one| Change::AddCertificates {
+        listener: listener.clone(),
+        port,
+        certificates: [one].into(),
+    });
+    // AWS refuses to remove the default one.
+    let remove = remove.into_iter().filter(|one| Some(one) != wanted.front.certificate.as_ref());
+    let remove = remove.map(|one| Change::RemoveCertificates {
+        listener: listener.clone(),
+        port,
+        certificates: [one].into(),
+    });
+    draft.push(Stage::Tidy, Step::Chain(add.chain(remove).map(Action::Network).collect()));
+}
+
+pub(super) fn drop_others(
+    draft: &mut PlanBuilder<'_>,
+    wanted: &[NetworkListener],
+    found: &[ObservedListener],
+) {
+    let dropped: Vec<_> =
+        found.iter().filter(|live| wanted.iter().all(|listener| listener.port != live.port)).collect();
+    let stage = if wanted.len() + dropped.len() > MOST_LISTENERS { Stage::Attach } else { Stage::Tidy };
+    for live in dropped {
+        draft.push(
+            stage,
+            Action::Network(Change::DeleteListener { listener: live.arn.clone(), port: live.port }),
+        );
+    }
+}

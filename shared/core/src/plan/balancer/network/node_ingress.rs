@@ -1,0 +1,74 @@
+//! The node rules that a network load balancer needs.
+
+use std::collections::BTreeMap;
+
+use super::target_groups::Chosen;
+use crate::base::ids::GroupId;
+use crate::cloud::ec2::Subnet;
+use crate::cloud::network::PRESERVE_CLIENT_IP;
+use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::model::balancer::{NetworkListener, SpecField};
+use crate::model::node_ingress::Purpose;
+use crate::plan::balancer::builder::PlanBuilder;
+
+/// The node rules, as cloud-provider-aws lays them out. A load balancer with a security group has
+/// a second choice for when those do not fit: one rule for each port, which refers to that group.
+pub(super) fn needs(
+    draft: &mut PlanBuilder<'_>,
+    paths: &[(NetworkListener, Chosen)],
+    subnets: &[&Subnet],
+    groups: &[GroupId],
+    dual_stack: bool,
+) -> Vec<Vec<(Rule, Purpose)>> {
+    let firewall = &draft.desired.firewall;
+    let (mut by_range, mut by_group) = (BTreeMap::new(), BTreeMap::new());
+    let own_ranges: Vec<_> = subnets.iter().filter_map(|subnet| subnet.cidr).collect();
+    let group = groups.first().map(|group| Peer::Group(group.clone()));
+    for (NetworkListener { backend, .. }, _) in paths {
+        for traffic in backend.protocol.traffic(backend.port) {
+            for client in &firewall.clients {
+                by_range.insert(Rule::new(traffic.clone(), client), Purpose::Client);
+                by_range.insert(Rule::path_mtu(client), Purpose::PathMtu);
+            }
+            by_group.extend(group.iter().map(|group| (Rule::new(traffic.clone(), group), Purpose::Client)));
+        }
+    }
+    for (NetworkListener { backend, .. }, chosen) in paths {
+        let check = Traffic::Tcp(backend.health_check.port.unwrap_or(backend.port));
+        // Without their own addresses, clients arrive from the load balancer's subnets.
+        let hidden = chosen.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
+        if hidden && groups.is_empty() && firewall.is_restricted(dual_stack) {
+            draft.warn(SpecField::TargetGroupAttributes, format!(
+                "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so source ranges have no effect; turn it on"
+            ));
+        }
+        let translated =
+            (hidden || dual_stack) && (!groups.is_empty() || !firewall.is_restricted(dual_stack));
+        for range in &own_ranges {
+            let admitted = |port| by_range.contains_key(&Rule::new(Traffic::Tcp(port), &Peer::anywhere_v4()));
+            let covered = matches!(check, Traffic::Tcp(port) if admitted(port));
+            let traffic = (translated && !admitted(backend.port)).then_some(Traffic::Tcp(backend.port));
+            // Since 1.25 cloud-provider-aws leaves out the health rules that a client rule covers.
+            let purpose = if covered && draft.adopted() { Purpose::CoveredHealth } else { Purpose::Health };
+            for (traffic, purpose) in [(check.clone(), purpose)]
+                .into_iter()
+                .chain(traffic.map(|traffic| (traffic, Purpose::Health)))
+            {
+                by_range.entry(Rule::new(traffic, &Peer::Cidr(*range))).or_insert(purpose);
+            }
+        }
+        if let Some(group) = &group {
+            by_group.entry(Rule::new(check, group)).or_insert(Purpose::Health);
+        }
+    }
+    let earlier = draft.context.memory.access.iter().flat_map(|access| &access.needs);
+    let was_by_group = earlier
+        .into_iter()
+        .any(|(rule, purpose)| *purpose == Purpose::Client && rule.source_group().is_some());
+    let choices = match group {
+        Some(_) if was_by_group => vec![by_group],
+        Some(_) => vec![by_range, by_group],
+        None => vec![by_range],
+    };
+    choices.into_iter().map(|needs| needs.into_iter().collect()).collect()
+}

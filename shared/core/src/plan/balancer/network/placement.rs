@@ -1,0 +1,131 @@
+//! A network load balancer's subnets, and its fixed addresses in them.
+
+use std::collections::BTreeMap;
+
+use crate::base::ids::SubnetId;
+use crate::base::message::listed;
+use crate::cloud::action::{Action, Step};
+use crate::cloud::ec2::Subnet;
+use crate::cloud::elb::Address;
+use crate::cloud::network::{Change, Observed};
+use crate::model::balancer::SpecField;
+use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::balancer::stages::Stage;
+use crate::plan::balancer::subnets::{self, Move};
+
+/// Returns each subnet that the load balancer will be in, with its address there.
+pub(super) fn plan<'a>(
+    draft: &mut PlanBuilder<'a>,
+    found: Option<&'a Observed>,
+) -> Vec<(&'a Subnet, Address)> {
+    let placement = &draft.desired.placement;
+    let attached: Vec<_> = found.iter().flat_map(|found| found.subnets.keys()).collect();
+    let mut chosen = subnets::choose(draft, &attached);
+    let fixed = placement.addresses.len();
+    if fixed > 0 && placement.subnets.is_empty() && chosen.len() > fixed && attached.len() == fixed {
+        // Each subnet needs an address, so a zone that appears later has to wait for one.
+        chosen.retain(|subnet| attached.contains(&&subnet.id));
+    }
+    let mut addresses = placement.addresses.clone();
+    addresses.resize(chosen.len(), Address::default());
+    let miscounted = (fixed > 0 && fixed != chosen.len() && !chosen.is_empty()).then(|| {
+        format!(
+            "{fixed} fixed addresses are given for {} subnets ({})",
+            chosen.len(),
+            listed(chosen.iter().map(|subnet| &subnet.id))
+        )
+    });
+
+    let Some(found) = found else {
+        if let Some(problem) = miscounted {
+            draft.refuse(SpecField::Subnets, format!("{problem}; give one for each subnet"));
+        }
+        return chosen.into_iter().zip(addresses).collect();
+    };
+    let paired = match miscounted {
+        Some(problem) => Err(format!("{problem}, and each subnet needs one")),
+        None => pair(draft, &chosen, addresses, found),
+    };
+    // cloud-provider-aws never changes these subnets. Discovering a new zone harms nothing.
+    let is_news = |subnet: &&Subnet| !placement.subnets.is_empty() && !attached.contains(&&subnet.id);
+    let moves =
+        chosen.iter().any(is_news) || attached.iter().any(|&id| chosen.iter().all(|subnet| subnet.id != *id));
+    let difference = paired.as_ref().err().cloned().or_else(|| {
+        moves.then(|| {
+            format!(
+                "this gives {}, but the load balancer is in {}",
+                listed(chosen.iter().map(|subnet| &subnet.id)),
+                listed(&attached)
+            )
+        })
+    });
+    let held = difference.is_some_and(|difference| draft.holds(SpecField::Subnets, &difference));
+    match paired {
+        Ok(paired) if !held => {
+            relocate(draft, found, &paired);
+            return paired;
+        }
+        Err(problem) if !held => draft.refuse(SpecField::Subnets, problem),
+        _ => {}
+    }
+    let subnets = draft.context.vpc.subnets.iter();
+    subnets.filter_map(|subnet| Some((subnet, found.subnets.get(&subnet.id)?.clone()))).collect()
+}
+
+/// An attached subnet keeps its address, wherever that is in the list. New ones get the rest.
+fn pair<'a>(
+    draft: &mut PlanBuilder<'_>,
+    chosen: &[&'a Subnet],
+    addresses: Vec<Address>,
+    found: &Observed,
+) -> Result<Vec<(&'a Subnet, Address)>, String> {
+    // AWS reports a private address whether or not one was asked for.
+    let fits = |wanted: &Address, live: &Address| {
+        wanted.allocation == live.allocation
+            && (wanted.private.is_none() || live.private.is_none() || wanted.private == live.private)
+    };
+    let mut spare = addresses.clone();
+    let mut paired = Vec::new();
+    for (&subnet, typed) in chosen.iter().zip(&addresses) {
+        let Some(live) = found.subnets.get(&subnet.id) else { continue };
+        let position = spare.iter().position(|wanted| wanted == typed && fits(wanted, live));
+        let Some(position) = position.or_else(|| spare.iter().position(|wanted| fits(wanted, live))) else {
+            return Err(format!(
+                "this changes the fixed address in {}, which AWS cannot do in place; take that subnet out in one edit, \
+                 and put it back in another",
+                subnet.id,
+            ));
+        };
+        if spare.remove(position) != *typed && !draft.desired.placement.subnets.is_empty() {
+            draft.warn(
+                SpecField::Subnets,
+                "the fixed addresses are paired with the subnets in another order than this one, and stay so",
+            );
+        }
+        paired.push((subnet, live.clone()));
+    }
+    let joining = chosen.iter().copied().filter(|subnet| !found.subnets.contains_key(&subnet.id));
+    paired.extend(joining.zip(spare));
+    Ok(paired)
+}
+
+fn relocate<'a>(draft: &mut PlanBuilder<'a>, found: &'a Observed, paired: &[(&'a Subnet, Address)]) {
+    let attached: Vec<_> = found.subnets.keys().collect();
+    let wanted: Vec<_> = paired.iter().map(|(subnet, _)| *subnet).collect();
+    let addresses: BTreeMap<_, _> = paired.iter().map(|(subnet, address)| (&subnet.id, address)).collect();
+    let same_address = |old: &SubnetId, new: &SubnetId| {
+        let allocation = addresses.get(new).and_then(|address| address.allocation.as_ref());
+        allocation.is_some()
+            && found.subnets.get(old).is_some_and(|live| live.allocation.as_ref() == allocation)
+    };
+    let (mut subnets, mut calls) = (found.subnets.clone(), Vec::new());
+    for step in subnets::moves(draft, &attached, &wanted, same_address) {
+        match step {
+            Move::Join(ids) => subnets
+                .extend(ids.into_iter().filter_map(|id| Some((id.clone(), (*addresses.get(id)?).clone())))),
+            Move::Leave(ids) => subnets.retain(|id, _| !ids.contains(&id)),
+        }
+        calls.push(Action::Network(Change::SetSubnets(found.arn.clone(), subnets.clone())));
+    }
+    draft.push(Stage::Tidy, Step::Chain(calls));
+}

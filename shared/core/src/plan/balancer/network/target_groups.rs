@@ -1,0 +1,154 @@
+//! A listener's target group: edited in place where AWS allows, and otherwise replaced.
+
+use super::attributes::{self, Scope};
+use crate::base::ids::{Arn, Assigned};
+use crate::cloud::action::{Action, Resource};
+use crate::cloud::network::{Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on};
+use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::model::balancer::{NetworkListener, SpecField};
+use crate::model::kops::KOPS_CONTROLLER_PORT;
+use crate::model::owner::Owner;
+use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::balancer::stages::Stage;
+
+const DEFAULT_SUCCESS_CODES: &str = "200-399";
+
+/// The target group that a listener will forward to.
+pub(super) struct Chosen {
+    pub arn: Arn,
+    pub members: InstanceIds,
+    /// When its targets may change: a group that has no traffic yet is filled before it gets any.
+    pub stage: Stage,
+    pub attributes: Attributes,
+}
+
+impl Chosen {
+    pub fn pool(&self) -> (BackendPool, InstanceIds, Stage) {
+        (BackendPool::Group(self.arn.clone()), self.members.clone(), self.stage)
+    }
+}
+
+/// The observed groups that are this owner's, and that no other load balancer uses.
+pub(super) fn owned<'a>(draft: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a TargetGroup> {
+    let (context, cluster) = (draft.context, &draft.context.settings.cluster);
+    let groups = context.observed.target_groups.iter();
+    groups
+        .filter(|group| {
+            context.owner.owns_part(cluster, &group.tags)
+                && group.balancers.iter().all(|user| user == balancer)
+        })
+        .collect()
+}
+
+/// `live` is the group that the listener on this port forwards to now.
+pub(super) fn plan(
+    draft: &mut PlanBuilder<'_>,
+    listener: &NetworkListener,
+    live: Option<&TargetGroup>,
+    owned: &[&TargetGroup],
+) -> Chosen {
+    let (owner, cluster, backend) = (draft.context.owner, &draft.context.settings.cluster, &listener.backend);
+    let name = owner.target_group_name(cluster, listener);
+    let fits = |group: &&TargetGroup| group.protocol == backend.protocol && group.port == backend.port;
+    let found =
+        live.filter(fits).or_else(|| owned.iter().copied().filter(fits).find(|group| group.name == name));
+    let stage =
+        if found.is_some_and(|group| !group.balancers.is_empty()) { Stage::Backends } else { Stage::Fill };
+    let health_check = health_check(draft, &backend.health_check, live, found.is_some());
+    let arn = if let Some(group) = found {
+        // kops has checked this port in several ways, each to suit its own version of the controller.
+        let as_kops_left_it =
+            *owner == Owner::ApiServer && backend.port == KOPS_CONTROLLER_PORT && draft.adopted();
+        if differs(&health_check, &group.health_check) && !as_kops_left_it {
+            draft.push(stage, Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)));
+        }
+        draft.retag(Resource::Network(group.arn.clone()), &group.tags);
+        draft.memory.target_groups.insert(group.name.clone());
+        group.arn.clone()
+    } else {
+        if draft.context.observed.target_groups.iter().any(|group| group.name == name) {
+            draft.findings.error(
+                "",
+                format!("a target group named {name} exists, and is not this load balancer's; delete it"),
+            );
+        }
+        let (arn, tags) = (Arn::unborn(&name), draft.tags(owner.part_tags(cluster, &name)));
+        draft.memory.target_groups.insert(name.clone());
+        let create = Change::CreateTargetGroup {
+            name,
+            protocol: backend.protocol,
+            port: backend.port,
+            health_check,
+            tags,
+        };
+        draft.push(Stage::Parts, Action::Network(create));
+        arn
+    };
+
+    let proxy = match live
+        .map(|group| is_on(&group.attributes, PROXY_PROTOCOL))
+        .filter(|&on| on != backend.proxy_protocol)
+    {
+        Some(on) if draft.holds(SpecField::ProxyProtocol, &proxy_difference(listener, on)) => on,
+        _ => backend.proxy_protocol,
+    };
+    let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
+    let mut all = found.map(|group| group.attributes.clone()).unwrap_or_default();
+    let live = live.map(|group| &group.attributes);
+    let changes = attributes::changes(draft, Scope::TargetGroup, &standard, &backend.attributes, &all, live);
+    if !changes.is_empty() {
+        all.extend(changes.clone());
+        draft.push(stage, Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)));
+    }
+    Chosen {
+        arn,
+        members: found.map(|group| group.members.clone()).unwrap_or_default(),
+        stage,
+        attributes: all,
+    }
+}
+
+fn proxy_difference(listener: &NetworkListener, live: bool) -> String {
+    let (wanted, live) = if live { ("off", "on") } else { ("on", "off") };
+    format!("this has the PROXY protocol {wanted} for port {}, but it is {live}", listener.port)
+}
+
+/// Adds to the wanted check the defaults of optional settings that are no longer asked for.
+fn health_check(
+    draft: &mut PlanBuilder<'_>,
+    wanted: &HealthCheck,
+    live: Option<&TargetGroup>,
+    exists: bool,
+) -> HealthCheck {
+    let mut check = wanted.clone();
+    if draft.manages("health-check-timeout", wanted.timeout.is_some()) && exists {
+        let default = if matches!(wanted.probe, Probe::Http(_)) { 6 } else { 10 };
+        check.timeout = wanted.timeout.or(Some(u32::min(default, wanted.interval.unwrap_or(default))));
+    }
+    let live = live.and_then(|group| group.health_check.success_codes.as_ref());
+    if let Some((wanted, live)) =
+        wanted.success_codes.as_ref().zip(live).filter(|(wanted, live)| wanted != live)
+        && draft.holds(
+            SpecField::SuccessCodes,
+            &format!("this asks for {wanted}, but the health check accepts {live}"),
+        )
+    {
+        check.success_codes = Some(live.clone());
+    } else if draft.manages("success-codes", wanted.success_codes.is_some())
+        && exists
+        && wanted.probe != Probe::Tcp
+    {
+        check.success_codes.get_or_insert_with(|| DEFAULT_SUCCESS_CODES.into());
+    }
+    check
+}
+
+fn differs(wanted: &HealthCheck, found: &HealthCheck) -> bool {
+    let filled = HealthCheck {
+        interval: wanted.interval.or(found.interval),
+        timeout: wanted.timeout.or(found.timeout),
+        success_codes: wanted.success_codes.clone().or_else(|| found.success_codes.clone()),
+        ..wanted.clone()
+    };
+    filled != *found
+}

@@ -1,0 +1,76 @@
+//! Plans the end of a load balancer. Each part is found by itself, whatever the spec now says and
+//! whether or not the load balancer is still there.
+
+use super::api_rules::plan_revocations;
+use super::existing::{Existing, existing};
+use super::stages::{Plan, Stage};
+use super::{Context, security_groups};
+use crate::base::message::{Message, Severity};
+use crate::cloud::action::Action;
+use crate::cloud::{classic, network};
+use crate::model::balancer::LoadBalancer;
+use crate::model::managed::ManagedState;
+use crate::model::node_ingress::NodeIngress;
+use crate::model::owner::Owner;
+
+pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
+    let Context { settings, owner, memory: earlier, observed, .. } = context;
+    let mut plan = Plan::default();
+    let balancers = match existing(context) {
+        Ok(balancers) => balancers,
+        // Its groups and rules stay too: they are what keeps it serving.
+        Err(foreign) => {
+            return Plan { messages: vec![Message { severity: Severity::Warning, ..foreign }], ..plan };
+        }
+    };
+    let mut memory = ManagedState::default();
+    let mut access =
+        NodeIngress { balancer: owner.balancer_name(&settings.cluster), ..NodeIngress::default() };
+    for found in &balancers {
+        if let Some(found) = found.classic {
+            plan.push(
+                Stage::Balancer,
+                Action::Classic { name: found.name.clone(), change: classic::Change::Delete },
+            );
+            let given = last.and_then(|last| last.firewall.given.first());
+            access.sources.extend(given.filter(|&group| found.groups.contains(group)).cloned());
+        }
+        if let Some(found) = found.network {
+            plan.push(Stage::Balancer, Action::Network(network::Change::Delete(found.arn.clone())));
+        }
+    }
+    let arns: Vec<_> = balancers.iter().filter_map(|found| Some(&found.network?.arn)).collect();
+    for group in &observed.target_groups {
+        if owner.owns_part(&settings.cluster, &group.tags)
+            && group.balancers.iter().all(|user| arns.contains(&user))
+        {
+            memory.target_groups.insert(group.name.clone());
+            plan.push(Stage::Last, Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())));
+        }
+    }
+    if *owner == Owner::ApiServer {
+        let attached = balancers.first().map(Existing::groups);
+        memory.grants = plan_revocations(context, last.zip(attached), &mut plan);
+    }
+    for group in security_groups::own_groups(context) {
+        memory.security_groups.insert(group.name.clone());
+        access.sources.insert(group.id.clone());
+        security_groups::delete(context, group, &mut plan);
+    }
+    memory.access = (settings.node_rules && *owner != Owner::ApiServer).then_some(access);
+    plan.remember(memory, earlier);
+    // Until the load balancer is gone it may be serving, and AWS may refuse to delete it. So it keeps
+    // the node rules that it has, but gets none that it lacks: those might never fit.
+    let as_found = plan.closing.access.clone().filter(|_| !balancers.is_empty());
+    plan.opening = ManagedState {
+        access: earlier.access.clone().or(as_found),
+        origin: earlier.origin,
+        held: earlier.held.clone(),
+        ..plan.opening
+    }
+    .dormant();
+    // The names stay, so that a second look finds whatever a lagging read hid from this one.
+    plan.settled = ManagedState { access: None, ..plan.closing.clone() };
+    plan.hostname = balancers.first().map(|found| found.hostname.into());
+    plan
+}

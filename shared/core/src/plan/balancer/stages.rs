@@ -1,0 +1,125 @@
+//! The order in which a load balancer changes: open the new path, move traffic, close the old one.
+
+use std::collections::BTreeMap;
+
+use crate::base::message::Message;
+use crate::cloud::action::{Action, Effect, Step};
+use crate::cloud::target::InstanceIds;
+use crate::model::managed::ManagedState;
+use crate::model::node_ingress::NodeIngress;
+use crate::plan::blocker::Blocker;
+
+/// The node rules are brought up to date between one phase and the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Builds what traffic does not use yet.
+    Prepare,
+    /// Moves traffic.
+    Switch,
+    /// Deletes what traffic has left, and sets what it does not depend on.
+    Retire,
+}
+
+/// A stage starts once every step of the one before has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Security groups and target groups are created.
+    Parts,
+    /// They get their rules, attributes and targets.
+    Fill,
+    /// The load balancer is created or deleted.
+    Balancer,
+    /// It gains groups, subnets and policies, and loses listeners that are in the way.
+    Attach,
+    /// Its backends get health checks, policies and targets.
+    Backends,
+    Listeners,
+    /// Listeners get their policies and certificates, and old ones go.
+    Tidy,
+    /// What traffic does not depend on comes last, so that its failure holds nothing up: tags,
+    /// attributes, and deleting leftovers.
+    Last,
+}
+
+impl Stage {
+    pub fn phase(self) -> Phase {
+        match self {
+            Self::Parts | Self::Fill => Phase::Prepare,
+            Self::Balancer | Self::Attach | Self::Backends | Self::Listeners | Self::Tidy => Phase::Switch,
+            Self::Last => Phase::Retire,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub stages: BTreeMap<Stage, Vec<Step>>,
+    /// What to remember from before the first write until traffic has moved.
+    pub opening: ManagedState,
+    /// From then until the leftovers are gone.
+    pub closing: ManagedState,
+    /// And from then on.
+    pub settled: ManagedState,
+    /// The members of every pool once traffic has moved.
+    pub members: InstanceIds,
+    /// Absent until the load balancer exists.
+    pub hostname: Option<String>,
+    pub messages: Vec<Message>,
+    /// Those about the targets, which can change without the spec.
+    pub target_messages: Vec<Message>,
+    /// Who else uses a security group that is to be deleted, in case that fails.
+    pub blockers: Vec<Message>,
+    /// Some Node was left out, for a reason that can pass without an event.
+    pub skipped: bool,
+    /// A mass removal is waiting for approval.
+    pub held: bool,
+    pub waiting_on: Vec<Blocker>,
+}
+
+impl Plan {
+    /// A plan that changes nothing.
+    pub fn idle(memory: &ManagedState) -> Self {
+        Self { opening: memory.clone(), closing: memory.clone(), settled: memory.clone(), ..Self::default() }
+    }
+
+    /// What a sweep makes of this plan when the cluster has no instance left. It may be being taken
+    /// apart, so what is gone stays gone.
+    pub fn without_rebuilding(self, memory: &ManagedState) -> Self {
+        let mut actions = self.stages.values().flatten().flat_map(Step::actions);
+        if !actions.any(|action| action.effect() == Effect::Add) {
+            return self;
+        }
+        let text = "the load balancer, or a part of it, is gone. It is not made again while the cluster has no \
+                    instance; if the cluster is gone, run `elbow teardown`";
+        Self {
+            hostname: self.hostname,
+            messages: vec![Message::warning("", text)],
+            waiting_on: vec![Blocker::AnyInstance],
+            ..Self::idle(&memory.clone().dormant())
+        }
+    }
+
+    pub(crate) fn push(&mut self, stage: Stage, step: impl Into<Step>) {
+        let step = step.into();
+        if !step.actions().is_empty() {
+            self.stages.entry(stage).or_default().push(step);
+        }
+    }
+
+    pub fn phase(&self, phase: Phase) -> impl Iterator<Item = &[Step]> {
+        self.stages.iter().filter(move |(stage, _)| stage.phase() == phase).map(|(_, steps)| steps.as_slice())
+    }
+
+    pub fn actions(&self, phase: Phase) -> impl Iterator<Item = &Action> {
+        self.phase(phase).flatten().flat_map(Step::actions)
+    }
+
+    /// Derives the three memories from the final one and the one that the plan started from.
+    pub(super) fn remember(&mut self, mut memory: ManagedState, earlier: &ManagedState) {
+        memory.access = memory.access.map(|access| access.after(earlier.access.as_ref()));
+        self.closing = memory.clone().including(earlier);
+        self.opening = ManagedState { targets: earlier.targets.clone(), ..self.closing.clone() };
+        memory.access = memory.access.map(NodeIngress::settled);
+        self.settled = memory;
+    }
+}

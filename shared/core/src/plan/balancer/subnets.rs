@@ -1,0 +1,206 @@
+//! Which subnets a load balancer is in.
+
+use std::collections::BTreeMap;
+
+use super::builder::PlanBuilder;
+use crate::base::ids::SubnetId;
+use crate::base::message::{listed, quoted};
+use crate::base::tags::{CLUSTER_PREFIX, Cluster};
+use crate::cloud::ec2::{Route, RouteTable, Subnet, Vpc};
+use crate::cloud::elb::Scheme;
+use crate::model::balancer::{Reference, SpecField};
+
+/// AWS wants this many free addresses in a subnet before it puts a load balancer there.
+pub const ADDRESSES_NEEDED: u32 = 8;
+
+/// One subnet for each zone, in the order that addresses pair with.
+pub(super) fn choose<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    match draft.desired.placement.subnets.as_slice() {
+        [] => discover(draft, attached),
+        references => resolve(draft, references),
+    }
+}
+
+fn resolve<'a>(draft: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&'a Subnet> {
+    let (vpc, vpc_id) = (draft.context.vpc, &draft.context.settings.vpc);
+    let mut chosen: Vec<&Subnet> = Vec::new();
+    for reference in references {
+        let (matching, what): (Vec<_>, _) = match reference {
+            Reference::Id(id) => (
+                vpc.subnets.iter().filter(|subnet| subnet.id == *id).collect(),
+                format!("id {}", quoted(id.as_str())),
+            ),
+            Reference::NameTag(name) => (
+                vpc.subnets.iter().filter(|subnet| subnet.tags.get("Name") == Some(name)).collect(),
+                format!("Name tag {}", quoted(name)),
+            ),
+        };
+        let problem = match *matching.as_slice() {
+            [] => format!("no subnet in {vpc_id} has the {what}; name one that does"),
+            [subnet] => match chosen.iter().find(|other| other.zone == subnet.zone) {
+                Some(other) => format!(
+                    "{} and {} are both in {}; name one subnet for each zone",
+                    other.id, subnet.id, subnet.zone
+                ),
+                None => {
+                    chosen.push(subnet);
+                    continue;
+                }
+            },
+            _ => format!("{} subnets have the {what}; use the id of one", matching.len()),
+        };
+        draft.refuse(SpecField::Subnets, problem);
+    }
+    chosen
+}
+
+fn discover<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    let (vpc, settings, scheme) = (draft.context.vpc, draft.context.settings, draft.desired.scheme);
+    let role = role_tag(scheme);
+    let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
+    // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
+    // zone's connections, and nobody asked for that.
+    let mut ranked: Vec<_> =
+        vpc.subnets.iter().filter(|subnet| attached.contains(&&subnet.id) || eligible(subnet)).collect();
+    let unfit: Vec<_> = ranked.iter().filter(|subnet| !eligible(subnet)).map(|subnet| &subnet.id).collect();
+    if !unfit.is_empty() {
+        draft.warn(SpecField::Subnets, format!(
+            "the load balancer stays in {}, though a new one would not go there; check those subnets' tags and \
+             routes, or name subnets here to move it",
+            listed(unfit),
+        ));
+    }
+    ranked.sort_by_key(|subnet| {
+        (
+            !attached.contains(&&subnet.id),
+            !subnet.tags.contains_key(role),
+            !settings.cluster.is_on(&subnet.tags),
+            &subnet.id,
+        )
+    });
+    let (mut by_zone, mut full) = (BTreeMap::new(), Vec::new());
+    for subnet in ranked {
+        if by_zone.contains_key(&subnet.zone) {
+            continue;
+        }
+        if subnet.free_addresses >= ADDRESSES_NEEDED || attached.contains(&&subnet.id) {
+            by_zone.insert(&subnet.zone, subnet);
+        } else {
+            full.push(format!("{} ({} free)", subnet.id, subnet.free_addresses));
+        }
+    }
+    if !full.is_empty() {
+        draft.warn(
+            SpecField::Subnets,
+            format!("passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses", listed(full)),
+        );
+    }
+    if by_zone.is_empty() {
+        let public =
+            if scheme == Scheme::InternetFacing { " with a route to an internet gateway" } else { "" };
+        draft.refuse(SpecField::Subnets, format!(
+            "{} has no usable subnet{public} that is free of other clusters' tags; tag one with {role}, or name subnets here",
+            settings.vpc,
+        ));
+    }
+    by_zone.into_values().collect()
+}
+
+/// The tag key that makes discovery prefer a subnet.
+pub fn role_tag(scheme: Scheme) -> &'static str {
+    match scheme {
+        Scheme::Internal => "kubernetes.io/role/internal-elb",
+        Scheme::InternetFacing => "kubernetes.io/role/elb",
+    }
+}
+
+/// Whether discovery may choose a subnet.
+pub fn is_eligible(subnet: &Subnet, vpc: &Vpc, cluster: &Cluster, scheme: Scheme) -> bool {
+    let claimed_by_another =
+        !cluster.is_on(&subnet.tags) && subnet.tags.keys().any(|key| key.starts_with(CLUSTER_PREFIX));
+    !claimed_by_another
+        && subnet.cidr.is_some()
+        && is_availability_zone(&subnet.zone)
+        && (scheme == Scheme::Internal || is_for_public_balancers(subnet, vpc))
+}
+
+fn is_for_public_balancers(subnet: &Subnet, vpc: &Vpc) -> bool {
+    let has_role = |subnet: &Subnet| subnet.tags.contains_key(role_tag(Scheme::InternetFacing));
+    let is_inspected = |subnet: &Subnet| table_of(subnet, vpc).is_some_and(|table| table.inspected);
+    if has_role(subnet) {
+        return has_gateway(subnet, vpc) || is_inspected(subnet);
+    }
+    // Where there is a firewall, the subnets that see the gateway are its own. Traffic to a load
+    // balancer in one of those would go round it.
+    has_gateway(subnet, vpc) && !vpc.subnets.iter().any(|other| has_role(other) && is_inspected(other))
+}
+
+fn has_gateway(subnet: &Subnet, vpc: &Vpc) -> bool {
+    table_of(subnet, vpc)
+        .is_some_and(|table| table.routes.values().any(|route| *route == Route::InternetGateway))
+}
+
+fn table_of<'a>(subnet: &Subnet, vpc: &'a Vpc) -> Option<&'a RouteTable> {
+    let explicit = vpc.route_tables.iter().find(|table| table.subnets.contains(&subnet.id));
+    explicit.or_else(|| vpc.route_tables.iter().find(|table| table.main))
+}
+
+/// An ordinary zone is its region and a letter. Local and Wavelength zones add a numbered place
+/// (`us-west-2-lax-1a`), so the name tells them apart without another call.
+fn is_availability_zone(zone: &str) -> bool {
+    zone.split('-').filter(|part| part.contains(|c: char| c.is_ascii_digit())).count() <= 1
+}
+
+#[derive(Debug)]
+pub(super) enum Move<'a> {
+    Join(Vec<&'a SubnetId>),
+    Leave(Vec<&'a SubnetId>),
+}
+
+/// A way from one set of subnets to another that never has two in a zone, nor none at all, and that
+/// empties one zone at a time. `clashes` says whether an old subnet is in a new one's way for some
+/// other reason than their zone.
+pub(super) fn moves<'a>(
+    draft: &mut PlanBuilder<'a>,
+    attached: &[&'a SubnetId],
+    wanted: &[&'a Subnet],
+    clashes: impl Fn(&SubnetId, &SubnetId) -> bool,
+) -> Vec<Move<'a>> {
+    let subnets = &draft.context.vpc.subnets;
+    let blocks = |old: &SubnetId, new: &Subnet| {
+        clashes(old, &new.id) || subnets.iter().any(|subnet| subnet.id == *old && subnet.zone == new.zone)
+    };
+    let mut leaving: Vec<_> =
+        attached.iter().copied().filter(|&id| wanted.iter().all(|new| new.id != *id)).collect();
+    let joining = wanted.iter().filter(|new| !attached.contains(&&new.id));
+    let (late, early): (Vec<&Subnet>, Vec<&Subnet>) =
+        joining.partition(|new| leaving.iter().any(|old| blocks(old, new)));
+    let mut count = attached.len() + early.len();
+    let mut moves = vec![Move::Join(early.iter().map(|new| &new.id).collect())];
+    for new in late {
+        let in_the_way: Vec<_> = leaving.extract_if(.., |old| blocks(old, new)).collect();
+        if in_the_way.len() == count {
+            draft.refuse(SpecField::Subnets, format!(
+                "replacing {} would leave the load balancer without a subnet for a moment; add another zone's, and take \
+                 that out again afterwards",
+                listed(&in_the_way),
+            ));
+        }
+        count = count + 1 - in_the_way.len();
+        moves.extend([Move::Leave(in_the_way), Move::Join(vec![&new.id])]);
+    }
+    moves.push(Move::Leave(leaving));
+    moves.retain(|(Move::Join(ids) | Move::Leave(ids))| !ids.is_empty());
+    moves
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn local_and_wavelength_zones_are_not_availability_zones() {
+        assert!(["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"].into_iter().all(is_availability_zone));
+        assert!(!["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"].into_iter().any(is_availability_zone));
+    }
+}

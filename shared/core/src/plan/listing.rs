@@ -1,0 +1,169 @@
+//! What is remembered of the relay's listings, and of the approvals that people give.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::ids::Uid;
+use crate::base::{MINUTE, Millis, SECOND, is_default};
+use crate::event::Version;
+use crate::plan::nodes::RemovalGuard;
+
+/// Long enough for every function to act on an approval.
+const APPROVAL_LIFE: Millis = 5 * MINUTE;
+
+/// How far the recorded Services and Nodes can be taken for the whole cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterState {
+    /// The epoch of the last complete snapshot. Facts of earlier epochs are no longer taken.
+    pub horizon: Option<Millis>,
+    /// When a snapshot last arrived.
+    pub heard_at: Option<Millis>,
+    /// Since when snapshots have arrived without one becoming complete.
+    pub incomplete_since: Option<Millis>,
+    /// A relay that has never been heard has been silent since then.
+    pub first_swept_at: Option<Millis>,
+    pub hold: Option<Hold>,
+    /// When the last approval lapses.
+    pub approved_until: Millis,
+    /// The last snapshot whose removals a person approved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approved_epoch: Option<Millis>,
+    /// What the last complete snapshot named, but had to go ahead without.
+    #[serde(skip_serializing_if = "is_default")]
+    pub absent: Objects,
+    /// Every load balancer's targets have followed the Nodes as they were at this time.
+    pub targets_synced_at: Millis,
+}
+
+/// Some Services and Nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Objects {
+    pub services: BTreeSet<Uid>,
+    pub nodes: BTreeSet<Uid>,
+}
+
+impl Objects {
+    pub fn count(&self) -> usize {
+        self.services.len() + self.nodes.len()
+    }
+}
+
+/// A snapshot that would remove too much.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub epoch: Millis,
+    pub reason: String,
+    /// Since when snapshots have lacked these very objects.
+    #[serde(default)]
+    pub since: Millis,
+    /// Of those objects. Absent from a hold that an earlier release stored.
+    #[serde(default)]
+    pub missing: Option<Digest>,
+}
+
+impl ClusterState {
+    pub fn removals(&self, now: Millis) -> RemovalGuard {
+        match self.horizon {
+            None => RemovalGuard::Locked,
+            Some(_) if now < self.approved_until => RemovalGuard::Approved,
+            Some(_) => RemovalGuard::Braked,
+        }
+    }
+
+    /// Whether no snapshot has ever reached this table, as when it has been lost and made anew.
+    pub fn needs_listing(&self) -> bool {
+        self.horizon.is_none() && self.heard_at.is_none()
+    }
+
+    /// Takes an approval, which counts from when it was `given` however late it arrives.
+    pub fn approve(&mut self, given: Millis, now: Millis) {
+        let may_hold_something = self.horizon.is_some() || self.hold.is_some();
+        if may_hold_something && now < given + APPROVAL_LIFE {
+            self.approved_until = self.approved_until.max(given + APPROVAL_LIFE);
+        }
+    }
+
+    /// Whether the last approval was given after this time. Events are stamped in whole seconds.
+    pub fn was_approved_after(&self, time: Millis) -> bool {
+        let given = self.approved_until.checked_sub(APPROVAL_LIFE);
+        given.is_some_and(|given| time < given + SECOND)
+    }
+
+    /// Whether a person has agreed to a Node's deletion, or to the snapshot that led to it.
+    pub fn covers_deletion(&self, version: Version, recorded_at: Millis) -> bool {
+        let by_snapshot = |epoch| version <= Version { epoch, resource_version: 0 };
+        self.was_approved_after(recorded_at) || self.approved_epoch.is_some_and(by_snapshot)
+    }
+
+    /// The snapshot that an approval is about: the one that is held, or else the one that an
+    /// interrupted attempt had begun to carry out.
+    pub fn snapshot_to_approve(&self) -> Option<Millis> {
+        let begun = self.approved_epoch.filter(|&epoch| self.horizon == Some(epoch));
+        self.hold.as_ref().map(|hold| hold.epoch).or(begun)
+    }
+
+    pub fn hear_snapshot(&mut self, epoch: Millis, now: Millis) {
+        self.heard_at = Some(now);
+        if self.horizon < Some(epoch) {
+            self.incomplete_since.get_or_insert(now);
+        }
+    }
+
+    /// Keeps a hold, unless a later snapshot has been held or completed meanwhile.
+    pub fn hold_snapshot(&mut self, hold: &Hold) {
+        let latest = self.horizon.max(self.hold.as_ref().map(|other| other.epoch));
+        if latest <= Some(hold.epoch) {
+            self.hold = Some(hold.clone());
+        }
+    }
+
+    pub fn complete_snapshot(&mut self, epoch: Millis, approved: bool, absent: &Objects) {
+        if self.horizon <= Some(epoch) {
+            self.horizon = Some(epoch);
+            self.absent = absent.clone();
+        }
+        if approved {
+            self.approved_epoch = self.approved_epoch.max(Some(epoch));
+        }
+        self.incomplete_since = None;
+        self.hold.take_if(|hold| hold.epoch <= epoch);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::HOUR;
+
+    fn listed() -> ClusterState {
+        ClusterState { horizon: Some(1), ..ClusterState::default() }
+    }
+
+    #[test]
+    fn an_approval_lapses_five_minutes_after_it_was_given() {
+        let mut cluster = listed();
+        cluster.approve(HOUR, HOUR + 4 * MINUTE);
+        assert_eq!(cluster.removals(HOUR + 4 * MINUTE), RemovalGuard::Approved);
+        assert_eq!(cluster.removals(HOUR + 5 * MINUTE), RemovalGuard::Braked);
+    }
+
+    #[test]
+    fn an_approval_that_arrives_too_late_covers_nothing() {
+        let mut cluster = listed();
+        cluster.approve(HOUR, 2 * HOUR);
+        assert_eq!(cluster, listed());
+    }
+
+    #[test]
+    fn an_approval_covers_only_what_came_before_it() {
+        let mut cluster = listed();
+        cluster.approve(HOUR, HOUR);
+        let version = Version { epoch: 1, resource_version: 9 };
+        assert!(cluster.covers_deletion(version, HOUR - MINUTE));
+        assert!(!cluster.covers_deletion(version, HOUR + SECOND));
+    }
+}

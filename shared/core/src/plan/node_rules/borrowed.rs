@@ -1,0 +1,76 @@
+//! Security groups that users name for their Classic load balancers.
+//!
+//! The rule that admits one has no description, so it looks like any other "all from that group".
+//! Naming the bastion's group or the nodes' own must not make such a rule elbow's to revoke.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::is_declared;
+use crate::base::ids::GroupId;
+use crate::cloud::classic;
+use crate::cloud::ec2::{Groups, Instances};
+use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::model::node_ingress::NodeIngress;
+use crate::model::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION};
+
+/// For each such group, the groups that admitted it for some other purpose when it was first named.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BorrowedGroups(BTreeMap<GroupId, BTreeSet<GroupId>>);
+
+/// Whether a group exists, and was not made for one load balancer.
+pub fn is_borrowed(id: &GroupId, groups: &Groups) -> bool {
+    groups.get(id).is_some_and(|group| {
+        !group.name.starts_with(CLASSIC_GROUP_PREFIX) && group.description != NLB_GROUP_DESCRIPTION
+    })
+}
+
+fn named<'a>(groups: &'a Groups, accesses: &'a [&NodeIngress]) -> impl Iterator<Item = &'a GroupId> {
+    accesses.iter().flat_map(|access| &access.sources).filter(|id| is_borrowed(id, groups))
+}
+
+impl BorrowedGroups {
+    /// Whether there is anything to [`Self::learn`].
+    pub fn is_behind(&self, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
+        named(groups, accesses).any(|id| !self.0.contains_key(id))
+    }
+
+    /// Call this before any rule is written for these accesses.
+    pub fn learn(
+        &mut self,
+        groups: &Groups,
+        accesses: &[&NodeIngress],
+        all: &[classic::Observed],
+        instances: &Instances,
+    ) {
+        for id in named(groups, accesses) {
+            self.0.entry(id.clone()).or_insert_with(|| {
+                let rule = Rule::new(Traffic::All, &Peer::Group(id.clone()));
+                let for_balancers = all.iter().any(|found| found.groups.contains(id))
+                    && instances.values().all(|instance| !instance.groups.contains(id));
+                let admitting =
+                    groups.values().filter(|group| !for_balancers && group.ingress.contains_key(&rule));
+                admitting.map(|group| group.id.clone()).collect()
+            });
+        }
+    }
+
+    pub fn forget_unnamed(&mut self, accesses: &[&NodeIngress]) {
+        self.0.retain(|id, _| accesses.iter().any(|access| access.sources.contains(id)));
+    }
+
+    /// Whether a group must go on admitting a source: for another purpose, or because that is on
+    /// one of `all` load balancers that has declared no access.
+    pub fn spared(
+        &self,
+        accesses: &[&NodeIngress],
+        all: &[classic::Observed],
+    ) -> impl Fn(&GroupId, &GroupId) -> bool {
+        let unknown = all.iter().filter(|found| !is_declared(&found.name, accesses));
+        let in_use: BTreeSet<_> = unknown.flat_map(|found| &found.groups).collect();
+        move |group, source| {
+            in_use.contains(source) || self.0.get(source).is_some_and(|groups| groups.contains(group))
+        }
+    }
+}

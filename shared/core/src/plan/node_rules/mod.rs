@@ -1,0 +1,201 @@
+//! Plans the rules that let load balancers reach the nodes.
+//!
+//! Node security groups are shared, so one writer plans the union of what every load balancer
+//! has declared in its [`Access`]. It removes only rules that it can trace to one of those.
+
+mod borrowed;
+mod failures;
+mod undeclared;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use self::borrowed::{BorrowedGroups, is_borrowed};
+pub use self::failures::{let_down, one_call_each, without_paths_of};
+pub use self::undeclared::{may_close_to_undeclared, undeclared};
+use crate::base::ids::GroupId;
+use crate::base::message::{Message, listed};
+use crate::base::settings::Settings;
+use crate::base::tags::Cluster;
+use crate::cloud::action::Action;
+use crate::cloud::ec2::{Groups, Instance, SecurityGroup};
+use crate::cloud::rules::{Direction, Peer, Rule, Rules, quota_used};
+use crate::model::node_ingress::{CLIENT, MTU, NodeIngress, Purpose};
+
+/// Changes a view of the groups as a call on their ingress rules changes AWS.
+pub fn anticipate(groups: &mut Groups, action: &Action) {
+    let (Action::Authorize { group, rules, .. }
+    | Action::Revoke { group, rules, .. }
+    | Action::Relabel { group, rules }) = action
+    else {
+        return;
+    };
+    match (groups.get_mut(group), action) {
+        (None, _) => {}
+        (Some(group), Action::Revoke { .. }) => group.ingress.retain(|rule, _| !rules.contains_key(rule)),
+        (Some(group), _) => group.ingress.extend(rules.clone()),
+    }
+}
+
+/// Whether what this load balancer needs is known.
+fn is_declared(balancer: &str, accesses: &[&NodeIngress]) -> bool {
+    accesses.iter().any(|access| access.balancer == balancer && !access.dormant)
+}
+
+/// The group through which each host is reached: its cluster-tagged one, or else its only one.
+/// `groups` is consulted only for hosts that have several.
+pub fn groups_of(
+    hosts: &[&Instance],
+    groups: &Groups,
+    cluster: &Cluster,
+) -> (BTreeSet<GroupId>, Option<Message>) {
+    let tagged = |id: &&GroupId| groups.get(*id).is_some_and(|group| cluster.is_on(&group.tags));
+    let (mut chosen, mut unclear) = (BTreeSet::new(), Vec::new());
+    for host in hosts {
+        let group = match host.groups.as_slice() {
+            [only] => Some(only),
+            several => several.iter().filter(tagged).min(),
+        };
+        match group {
+            Some(group) => chosen.extend([group.clone()]),
+            None => unclear.push(&host.id),
+        }
+    }
+    let [key, _] = cluster.tag_keys();
+    let warning = (!unclear.is_empty()).then(|| {
+        let hosts = listed(unclear);
+        Message::warning(
+            "",
+            format!(
+                "no rule admits traffic to {hosts}: tag one of each instance's security groups with {key}"
+            ),
+        )
+    });
+    (chosen, warning)
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// For each group that changes, its calls in order.
+    pub groups: Vec<Vec<Action>>,
+    /// The load balancers whose rules do not fit, with the numbers.
+    pub blocked: BTreeMap<String, Message>,
+}
+
+/// `spared` says whether a group must go on admitting another, whatever the accesses say.
+pub fn plan(
+    settings: &Settings,
+    groups: &Groups,
+    accesses: &[&NodeIngress],
+    spared: impl Fn(&GroupId, &GroupId) -> bool,
+) -> Plan {
+    let mut plan = Plan::default();
+    for group in groups.values() {
+        let users: Vec<_> =
+            accesses.iter().copied().filter(|access| access.groups.contains(&group.id)).collect();
+        let (dead, relabelled) = review(settings, group, accesses, &users, &spared);
+        let quota = settings.quotas.rules_per_group;
+        let kept: Vec<_> = group.ingress.keys().filter(|&rule| !dead.contains_key(rule)).collect();
+        let mut added = Rules::new();
+        for access in users.into_iter().filter(|access| !access.dormant) {
+            let missing: Rules = (access.needs.iter())
+                .filter(|(rule, purpose)| {
+                    *purpose != Purpose::CoveredHealth
+                        && !group.ingress.contains_key(rule)
+                        && !added.contains_key(rule)
+                })
+                .map(|(rule, purpose)| (rule.clone(), purpose.description(&access.balancer)))
+                .collect();
+            if missing.is_empty() {
+                continue;
+            }
+            let total = quota_used(kept.iter().copied().chain(added.keys()).chain(missing.keys()));
+            if total <= quota {
+                added.extend(missing);
+                continue;
+            }
+            plan.blocked.insert(access.balancer.clone(), Message::error("", format!(
+                "the node security group {} would hold {total} rules with the {} that this load balancer adds, and the quota \
+                 is {quota}; use fewer ports or source ranges, or raise the quota and QuotaRulesPerGroup",
+                group.id,
+                missing.len(),
+            )));
+        }
+        let full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
+        let relabel =
+            (!relabelled.is_empty()).then(|| Action::Relabel { group: group.id.clone(), rules: relabelled });
+        let mut actions = edit(&group.id, Direction::Ingress, added, dead, full);
+        actions.extend(relabel);
+        plan.groups.extend((!actions.is_empty()).then_some(actions));
+    }
+    plan
+}
+
+/// Adds rules and then revokes others; the other way round if the group is `full`.
+pub(crate) fn edit(
+    group: &GroupId,
+    direction: Direction,
+    added: Rules,
+    dead: Rules,
+    full: bool,
+) -> Vec<Action> {
+    let authorize =
+        (!added.is_empty()).then(|| Action::Authorize { group: group.clone(), direction, rules: added });
+    let revoke = (!dead.is_empty()).then(|| Action::Revoke { group: group.clone(), direction, rules: dead });
+    let ordered = if full { [revoke, authorize] } else { [authorize, revoke] };
+    ordered.into_iter().flatten().collect()
+}
+
+/// Finds a group's rules that have no user left, and those that have passed to another.
+fn review(
+    settings: &Settings,
+    group: &SecurityGroup,
+    all: &[&NodeIngress],
+    users: &[&NodeIngress],
+    spared: impl Fn(&GroupId, &GroupId) -> bool,
+) -> (Rules, Rules) {
+    let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
+    for access in users {
+        for (rule, purpose) in &access.needs {
+            wanted.entry(rule).or_default().push((&access.balancer, *purpose));
+        }
+    }
+    let (mut dead, mut relabelled) = (Rules::new(), Rules::new());
+    for (rule, description) in &group.ingress {
+        let makers: Vec<_> =
+            all.iter().filter(|access| access.made(rule, description, group, &settings.cluster)).collect();
+        let wanted_by = wanted.get(rule).map(Vec::as_slice).unwrap_or_default();
+        if makers.is_empty()
+            || wanted_by.iter().any(|(balancer, purpose)| purpose.description(balancer) == *description)
+        {
+            continue;
+        }
+        if let Some((heir, purpose)) = wanted_by.first() {
+            relabelled.insert(rule.clone(), purpose.description(heir));
+        } else if !makers.iter().any(|access| access.keeps(rule, description))
+            && rule.source_group().is_none_or(|source| !spared(&group.id, source))
+        {
+            dead.insert(rule.clone(), description.clone());
+        }
+    }
+
+    // A path MTU rule is shared by every client rule with the same source, elbow's or not.
+    let clients: BTreeSet<&Peer> = (group.ingress.iter())
+        .filter(|&(rule, text)| {
+            relabelled.get(rule).unwrap_or(text).starts_with(CLIENT) && !dead.contains_key(rule)
+        })
+        .map(|(rule, _)| &rule.peer)
+        .collect();
+    let known = settings.cluster.is_on(&group.tags)
+        || all
+            .iter()
+            .any(|access| access.groups.contains(&group.id) || access.former_groups.contains(&group.id));
+    let unused = group.ingress.iter().filter(|&(rule, description)| {
+        known
+            && description.starts_with(MTU)
+            && *rule == Rule::path_mtu(&rule.peer)
+            && !clients.contains(&rule.peer)
+            && !wanted.contains_key(rule)
+    });
+    dead.extend(unused.map(|(rule, description)| (rule.clone(), description.clone())));
+    (dead, relabelled)
+}

@@ -1,0 +1,61 @@
+//! Network load balancers that use the nodes' rules, but have not said which.
+//!
+//! That is every one of them after the table is lost, or before adoption. Several can share the rule
+//! for one health check port, and it is described with the name of only one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::is_declared;
+use crate::base::ids::short_arn;
+use crate::cloud::action::Action;
+use crate::cloud::ec2::{Groups, SecurityGroup};
+use crate::cloud::network::TargetGroup;
+use crate::cloud::rules::Traffic;
+use crate::model::node_ingress::{NodeIngress, Purpose, described};
+
+fn undeclared_in<'a>(group: &'a SecurityGroup, accesses: &[&NodeIngress]) -> BTreeSet<&'a str> {
+    let named = group.ingress.iter().filter_map(|(rule, text)| described(rule, text));
+    named.map(|(balancer, _)| balancer).filter(|balancer| !is_declared(balancer, accesses)).collect()
+}
+
+/// Whether an action revokes a health check rule that such a load balancer could be relying on.
+pub fn may_close_to_undeclared(action: &Action, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
+    let Action::Revoke { group, rules, .. } = action else { return false };
+    let is_health = |(rule, text): (_, &String)| matches!(described(rule, text), Some((_, Purpose::Health)));
+    rules.iter().any(is_health)
+        && groups.get(group).is_some_and(|group| !undeclared_in(group, accesses).is_empty())
+}
+
+/// Stand-ins for them, which need the rules that their target groups are checked through.
+pub fn undeclared(
+    groups: &Groups,
+    accesses: &[&NodeIngress],
+    target_groups: &[TargetGroup],
+) -> Vec<NodeIngress> {
+    let mut checks = BTreeMap::<String, BTreeSet<Traffic>>::new();
+    for group in target_groups {
+        let check = Traffic::Tcp(group.health_check.port.unwrap_or(group.port));
+        for balancer in &group.balancers {
+            checks.entry(short_arn(balancer)).or_default().insert(check.clone());
+        }
+    }
+    let mut stand_ins = Vec::new();
+    for group in groups.values() {
+        for balancer in undeclared_in(group, accesses) {
+            let Some(checks) = checks.get(balancer) else { continue };
+            let needs = group
+                .ingress
+                .iter()
+                .filter(|(rule, _)| checks.contains(&rule.traffic) && rule.source_group().is_none())
+                .filter(|(rule, text)| matches!(described(rule, text), Some((_, Purpose::Health))));
+            stand_ins.push(NodeIngress {
+                balancer: balancer.into(),
+                needs: needs.map(|(rule, _)| (rule.clone(), Purpose::Health)).collect(),
+                groups: [group.id.clone()].into(),
+                dormant: true,
+                ..NodeIngress::default()
+            });
+        }
+    }
+    stand_ins
+}

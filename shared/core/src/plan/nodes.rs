@@ -1,0 +1,175 @@
+//! The cluster's Nodes matched to their instances, and how far that list can be believed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::base::Millis;
+use crate::base::digest::Digest;
+use crate::base::ids::InstanceId;
+use crate::cloud::ec2::{Instance, InstanceState, Instances};
+use crate::cloud::target::InstanceIds;
+use crate::input::node::{Machine, Node};
+use crate::model::targets::Selector;
+
+/// Whether something may be removed because no Node asks for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum RemovalGuard {
+    /// No complete snapshot has been recorded, so the list of Nodes may be partial.
+    #[default]
+    Locked,
+    /// Yes, unless it is a mass removal.
+    Braked,
+    /// A person has approved a mass removal.
+    Approved,
+}
+
+impl RemovalGuard {
+    /// Whether removing `count` of `total` things has to wait for a person.
+    pub fn brakes(self, count: usize, total: usize) -> bool {
+        self != Self::Approved && count > 3 && count * 2 > total
+    }
+}
+
+/// What the cluster and AWS's notices say about machines.
+#[derive(Clone, Debug, Default)]
+pub struct KnownNodes {
+    pub nodes: Vec<Node>,
+    /// Nodes that were deleted lately, and that no approval covers.
+    pub departed: Vec<Node>,
+    /// Instances under a Spot or scale-in notice.
+    pub draining: InstanceIds,
+    /// When each of those notices was given. One from before its instance's last start is void.
+    pub noticed_at: BTreeMap<InstanceId, Millis>,
+    pub removals: RemovalGuard,
+    /// Set while some Node's record is missing or cannot be read. It then holds the deleted Nodes,
+    /// whose instances are the only ones that are known to have none.
+    pub deleted_if_partial: Option<Vec<Node>>,
+}
+
+impl KnownNodes {
+    /// Adds the instances that are under a notice, each with the time at which it was given.
+    pub fn with_notices(self, noticed_at: BTreeMap<InstanceId, Millis>) -> Self {
+        Self { draining: noticed_at.keys().cloned().collect(), noticed_at, ..self }
+    }
+
+    /// Changes whenever the targets for `selector` might, as far as can be told without EC2.
+    pub fn digest(&self, selector: &Selector) -> Digest {
+        let Selector::Nodes(labels) = selector else { return Digest::of(&()) };
+        let entry = |node| {
+            let machine = Node::machine(node);
+            let draining = matches!(&machine, Machine::Id(id) if self.draining.contains(id));
+            (machine, node.eligibility(labels), draining)
+        };
+        let whole = (self.nodes.iter().map(entry).collect::<BTreeSet<_>>(), self.removals);
+        match &self.deleted_if_partial {
+            None => Digest::of(&whole),
+            Some(deleted) => Digest::of(&(whole, deleted.len())),
+        }
+    }
+
+    /// Whether this instance could be a Node's, as far as can be told without EC2.
+    pub fn may_include(&self, instance: &InstanceId) -> bool {
+        self.nodes.iter().any(|node| match node.machine() {
+            Machine::Id(id) => id == *instance,
+            Machine::PrivateDnsName(_) => true,
+            Machine::NotEc2 => false,
+        })
+    }
+
+    /// Whether every Node of the cluster is known to be here.
+    pub fn is_whole(&self) -> bool {
+        self.removals != RemovalGuard::Locked && self.deleted_if_partial.is_none()
+    }
+
+    pub(crate) fn can_serve(&self, instance: &Instance) -> bool {
+        let is_back = self.noticed_at.get(&instance.id).is_some_and(|&time| time < instance.started_at);
+        instance.is_running() && (is_back || !self.draining.contains(&instance.id))
+    }
+}
+
+/// A roster, matched to the cluster's instances.
+#[derive(Debug)]
+pub struct ResolvedNodes<'a> {
+    pub roster: &'a KnownNodes,
+    pub instances: &'a Instances,
+    /// Each Node that is on EC2, with the id of its instance if that could be worked out.
+    pub(crate) nodes: Vec<(&'a Node, Option<InstanceId>)>,
+    /// Targets that run in the VPC, but no longer have the cluster's tag.
+    pub(crate) untagged: &'a Instances,
+    removals: RemovalGuard,
+    /// Most instances in service have lost their Nodes, whether at once or one after another.
+    deserted: bool,
+    /// While the Nodes are known only in part, the instances that are sure to have none.
+    nodeless_if_partial: Option<InstanceIds>,
+}
+
+static NO_INSTANCES: Instances = Instances::new();
+
+impl<'a> ResolvedNodes<'a> {
+    pub fn new(roster: &'a KnownNodes, instances: &'a Instances) -> Self {
+        let live = instances.values().filter(|instance| instance.state != InstanceState::Terminated);
+        // Nodes are named by the whole DNS name, by its first label, or under a custom domain.
+        let host = |name: &'a str| name.split('.').next().unwrap_or(name);
+        let by_host: BTreeMap<_, _> =
+            live.map(|instance| (host(&instance.private_dns_name), &instance.id)).collect();
+        let matched = |node: &'a Node| match node.machine() {
+            Machine::Id(id) => Some((node, Some(id))),
+            Machine::PrivateDnsName(name) => Some((node, by_host.get(host(name)).map(|&id| id.clone()))),
+            Machine::NotEc2 => None,
+        };
+        let nodes: Vec<_> = roster.nodes.iter().filter_map(matched).collect();
+        let serving = |id: Option<&InstanceId>| {
+            instances.get(id?).filter(|instance| roster.can_serve(instance)).map(|instance| &instance.id)
+        };
+        let departed = roster.departed.iter().filter_map(matched);
+        let left: BTreeSet<_> = departed.filter_map(|(_, id)| serving(id.as_ref())).collect();
+        let kept: BTreeSet<_> = nodes.iter().filter_map(|(_, id)| serving(id.as_ref())).collect();
+        let lost = left.difference(&kept).count();
+        // Whoever approved had not seen these deletions.
+        let removals = match roster.removals {
+            RemovalGuard::Approved if lost > 0 => RemovalGuard::Braked,
+            removals => removals,
+        };
+        let ids = |nodes: &'a Vec<Node>| nodes.iter().filter_map(|node| matched(node)?.1).collect();
+        Self {
+            roster,
+            instances,
+            nodes,
+            untagged: &NO_INSTANCES,
+            removals,
+            deserted: removals.brakes(lost, lost + kept.len()),
+            nodeless_if_partial: roster.deleted_if_partial.as_ref().map(ids),
+        }
+    }
+
+    /// Adds the registered instances that have lost the cluster's tag. They stay where they are,
+    /// and join nothing else.
+    pub fn with_untagged(self, untagged: &'a Instances) -> Self {
+        Self { untagged, ..self }
+    }
+
+    /// Whether the cluster has any instance left.
+    pub fn has_instances(&self) -> bool {
+        let mut all = self.instances.values().chain(self.untagged.values());
+        all.any(|instance| instance.state != InstanceState::Terminated)
+    }
+
+    /// Whether an instance that no known Node names is sure to have no Node at all.
+    pub(crate) fn is_sure_of(&self, instance: &InstanceId) -> bool {
+        self.removals != RemovalGuard::Locked
+            && self.nodeless_if_partial.as_ref().is_none_or(|nodeless| nodeless.contains(instance))
+    }
+
+    /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.
+    /// What `was_held` stays so, however many new Nodes have made it look like less.
+    pub(crate) fn holds(&self, count: usize, total: usize, was_held: bool) -> bool {
+        self.removals == RemovalGuard::Braked
+            && count > 0
+            && (was_held || self.deserted || self.removals.brakes(count, total))
+    }
+
+    pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {
+        self.instances.get(id?).filter(|instance| instance.state != InstanceState::Terminated)
+    }
+}

@@ -1,0 +1,304 @@
+//! What a snapshot removes, and the brake that keeps it from removing too much.
+//!
+//! A snapshot is the only way that elbow learns of a deletion that it was not told about. It is
+//! also what a wrongly restored cluster sends.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::digest::Digest;
+use crate::base::ids::Uid;
+use crate::base::{MINUTE, Millis};
+use crate::event::{Listed, Snapshot, Version};
+use crate::plan::listing::{ClusterState, Hold, Objects};
+use crate::plan::nodes::RemovalGuard;
+
+/// An object whose event has not come by now has a trouble of its own, and the rest go ahead.
+/// It is longer than a crashed function keeps its messages.
+const WAIT_FOR_OBJECTS: Millis = 4 * MINUTE;
+/// If more than these never arrive, the trouble is not their own.
+const MOST_ABSENT: usize = 100;
+
+/// What the table holds about one object.
+#[derive(Clone, Copy, Debug)]
+pub enum Record {
+    Present {
+        version: Version,
+        /// The epoch in which it was first recorded.
+        known_since: Millis,
+        /// Whether its removal would remove something from AWS.
+        matters: bool,
+    },
+    Deleted(Version),
+    Unreadable,
+}
+
+pub type Records = BTreeMap<Uid, Record>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Conclusion {
+    /// A later snapshot is complete.
+    Overtaken,
+    /// So many of the objects that it names are not recorded yet.
+    Incomplete {
+        awaited: usize,
+    },
+    Held(Hold),
+    Complete {
+        /// What it lacks, and so is gone.
+        bury: Objects,
+        /// What it names, but has never arrived.
+        absent: Objects,
+        /// It went ahead only because a person said so.
+        approved: bool,
+    },
+}
+
+/// Whether every part of one snapshot is here.
+pub fn is_whole(parts: &[Snapshot]) -> bool {
+    !parts.is_empty() && parts.iter().all(|part| part.parts as usize == parts.len())
+}
+
+/// Decides on the whole snapshot of `epoch`.
+pub fn conclude(
+    epoch: Millis,
+    parts: &[Snapshot],
+    services: &Records,
+    nodes: &Records,
+    cluster: &ClusterState,
+    now: Millis,
+) -> Conclusion {
+    if cluster.horizon > Some(epoch) {
+        return Conclusion::Overtaken;
+    }
+    let services = Comparison::new(epoch, parts.iter().flat_map(|part| &part.services), services);
+    let nodes = Comparison::new(epoch, parts.iter().flat_map(|part| &part.nodes), nodes);
+    let absent = Objects { services: services.awaited(), nodes: nodes.awaited() };
+    if absent.count() > 0 && !may_go_without(&absent, epoch, cluster, now) {
+        return Conclusion::Incomplete { awaited: absent.count() };
+    }
+
+    let bury = Objects { services: services.missing(), nodes: nodes.missing() };
+    // An earlier attempt passed the brake, and was interrupted.
+    let has_passed = cluster.horizon == Some(epoch);
+    let Some(loss) = mass_removal(&services, &nodes).filter(|_| !has_passed) else {
+        return Conclusion::Complete { bury, absent, approved: false };
+    };
+    let missing = Digest::of(&bury);
+    let is_the_same = |hold: &&Hold| match &hold.missing {
+        Some(held) => *held == missing,
+        None => hold.epoch == epoch,
+    };
+    let held_since = cluster.hold.as_ref().filter(is_the_same).map(|hold| hold.since);
+    let is_approved = |since| now < cluster.approved_until && cluster.was_approved_after(since);
+    if held_since.is_some_and(is_approved) {
+        return Conclusion::Complete { bury, absent, approved: true };
+    }
+    Conclusion::Held(Hold {
+        epoch,
+        reason: format!(
+            "a snapshot lacks {loss}, so nothing was removed; if they are really gone, run `elbow approve`"
+        ),
+        since: held_since.unwrap_or(now),
+        missing: Some(missing),
+    })
+}
+
+fn may_go_without(absent: &Objects, epoch: Millis, cluster: &ClusterState, now: Millis) -> bool {
+    let known = &cluster.absent;
+    let were_absent_before =
+        absent.services.is_subset(&known.services) && absent.nodes.is_subset(&known.nodes);
+    let has_waited = cluster.horizon == Some(epoch)
+        || cluster.incomplete_since.is_some_and(|since| now >= since + WAIT_FOR_OBJECTS);
+    absent.count() <= MOST_ABSENT && (has_waited || were_absent_before)
+}
+
+/// What would go, such as `4 of 4 Services`, if that is too much to go without a person's word.
+fn mass_removal(services: &Comparison<'_>, nodes: &Comparison<'_>) -> Option<String> {
+    // Objects that came later than this say nothing about those that are missing. If they counted,
+    // a rebuilt cluster's new UIDs would make the loss of all the old ones look like a loss of half.
+    let last_seen_together = services.losses().chain(nodes.losses()).min()?;
+    let kinds = [("Services", services), ("Nodes", nodes)]
+        .map(|(kind, objects)| (kind, objects.losses().count(), objects.survivors(last_seen_together)));
+    let shares_nothing = kinds.iter().all(|&(_, _, survivors)| survivors == 0);
+    let excessive: Vec<_> = kinds
+        .into_iter()
+        .filter(|&(_, lost, _)| lost > 0)
+        .filter(|&(_, lost, survivors)| shares_nothing || RemovalGuard::Braked.brakes(lost, lost + survivors))
+        .map(|(kind, lost, survivors)| format!("{lost} of {} {kind}", lost + survivors))
+        .collect();
+    (!excessive.is_empty()).then(|| excessive.join(" and "))
+}
+
+/// The records of one kind, against what a snapshot lists of it.
+struct Comparison<'a> {
+    epoch: Millis,
+    listed: BTreeMap<&'a Uid, Version>,
+    records: &'a Records,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(epoch: Millis, listed: impl Iterator<Item = &'a Listed>, records: &'a Records) -> Self {
+        let entry = |listed: &'a Listed| {
+            let resource_version = listed.resource_version.parse().unwrap_or(0);
+            (&listed.uid, Version { epoch, resource_version })
+        };
+        Self { epoch, listed: listed.map(entry).collect(), records }
+    }
+
+    fn awaited(&self) -> BTreeSet<Uid> {
+        let is_awaited = |uid: &Uid, listed: Version| match self.records.get(uid) {
+            Some(Record::Present { version, .. } | Record::Deleted(version)) => *version < listed,
+            Some(Record::Unreadable) => false,
+            None => true,
+        };
+        let awaited = self.listed.iter().filter(|(uid, version)| is_awaited(uid, **version));
+        awaited.map(|(&uid, _)| uid.clone()).collect()
+    }
+
+    /// An object that was made after the listing is not missing from it.
+    fn is_missing(&self, uid: &Uid, version: Version) -> bool {
+        version.epoch < self.epoch && !self.listed.contains_key(uid)
+    }
+
+    fn missing(&self) -> BTreeSet<Uid> {
+        let missing = self.records.iter().filter(|(uid, record)| {
+            matches!(record, Record::Present { version, .. } if self.is_missing(uid, *version))
+        });
+        missing.map(|(uid, _)| uid.clone()).collect()
+    }
+
+    /// For each missing object that matters, the epoch in which it was last seen.
+    fn losses(&self) -> impl Iterator<Item = Millis> {
+        self.records.iter().filter_map(|(uid, record)| match *record {
+            Record::Present { version, matters: true, .. } if self.is_missing(uid, version) => {
+                Some(version.epoch)
+            }
+            _ => None,
+        })
+    }
+
+    /// How many of the objects that were known by `epoch` are still there.
+    fn survivors(&self, epoch: Millis) -> usize {
+        let survives = |(uid, record): &(&Uid, &Record)| match **record {
+            Record::Present { version, known_since, matters } => {
+                matters && known_since <= epoch && !self.is_missing(uid, version)
+            }
+            Record::Deleted(_) | Record::Unreadable => false,
+        };
+        self.records.iter().filter(survives).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::HOUR;
+
+    /// A table that knows of objects as the relay's listings would have left it.
+    #[derive(Default)]
+    struct Table {
+        services: Records,
+        nodes: Records,
+        cluster: ClusterState,
+        now: Millis,
+    }
+
+    impl Table {
+        /// One listing, an hour after the last. Each letter is an object's UID.
+        fn list(&mut self, services: &str, nodes: &str) -> String {
+            self.now += HOUR;
+            let epoch = self.now;
+            let record = |records: &mut Records, uids: &str| -> Vec<Listed> {
+                let uids = uids.chars().map(|uid| Uid::from(uid.to_string().as_str()));
+                uids.map(|uid| {
+                    let known_since = match records.get(&uid) {
+                        Some(Record::Present { known_since, .. }) => *known_since,
+                        _ => epoch,
+                    };
+                    let version = Version { epoch, resource_version: 1 };
+                    // The event of `?` never arrives.
+                    if uid.as_str() != "?" {
+                        records.insert(uid.clone(), Record::Present { version, known_since, matters: true });
+                    }
+                    Listed { uid, resource_version: "1".into() }
+                })
+                .collect()
+            };
+            let (services, nodes) = (record(&mut self.services, services), record(&mut self.nodes, nodes));
+            let parts = [Snapshot { epoch, part: 1, parts: 1, services, nodes }];
+            self.cluster.hear_snapshot(epoch, self.now);
+            match conclude(epoch, &parts, &self.services, &self.nodes, &self.cluster, self.now) {
+                Conclusion::Held(hold) => {
+                    self.cluster.hold_snapshot(&hold);
+                    hold.reason.split(',').next().unwrap().into()
+                }
+                Conclusion::Complete { bury, absent, approved } => {
+                    self.cluster.complete_snapshot(epoch, approved, &absent);
+                    self.services.retain(|uid, _| !bury.services.contains(uid));
+                    self.nodes.retain(|uid, _| !bury.nodes.contains(uid));
+                    format!("buried {}, without {}", bury.count(), absent.count())
+                }
+                other => format!("{other:?}"),
+            }
+        }
+
+        fn knowing(services: &str, nodes: &str) -> Self {
+            let mut table = Self::default();
+            table.list(services, nodes);
+            table
+        }
+
+        /// An approval that is a minute old when the next listing comes.
+        fn approve(&mut self) {
+            let given = self.now + HOUR - MINUTE;
+            self.cluster.approve(given, given);
+        }
+    }
+
+    #[test]
+    fn a_small_loss_is_buried() {
+        assert_eq!(Table::knowing("abcd", "12").list("a", "12"), "buried 3, without 0");
+        assert_eq!(Table::knowing("a", "12").list("", "12"), "buried 1, without 0");
+    }
+
+    #[test]
+    fn newcomers_neither_dilute_a_loss_nor_lift_a_hold() {
+        let mut table = Table::knowing("abcd", "12");
+        for newcomers in ["efgh", "efghijklmn", "fghijklmn"] {
+            assert!(table.list(newcomers, "12").starts_with("a snapshot lacks"), "{newcomers}");
+        }
+        assert_eq!(table.list("abcdfghijklmn", "12"), "buried 1, without 0");
+    }
+
+    #[test]
+    fn a_listing_that_shares_no_uid_is_held_at_any_size() {
+        let held = "a snapshot lacks 1 of 1 Services and 1 of 1 Nodes";
+        assert_eq!(Table::knowing("a", "1").list("b", "2"), held);
+        assert_eq!(Table::knowing("a", "1").list("", ""), held);
+    }
+
+    #[test]
+    fn an_approval_releases_the_hold_that_it_was_given_for() {
+        let mut table = Table::knowing("abcd", "12");
+        table.list("", "12");
+        table.approve();
+        assert_eq!(table.list("", "12"), "buried 4, without 0");
+    }
+
+    #[test]
+    fn an_approval_releases_no_later_or_larger_hold() {
+        let mut table = Table::knowing("abcde", "12");
+        table.approve();
+        assert_eq!(table.list("e", "12"), "a snapshot lacks 4 of 5 Services");
+        table.approve();
+        assert_eq!(table.list("", "12"), "a snapshot lacks 5 of 5 Services");
+    }
+
+    #[test]
+    fn an_object_that_never_arrives_holds_up_the_rest_only_for_a_while() {
+        let mut table = Table::knowing("ab", "12");
+        assert_eq!(table.list("a?", "12"), "Incomplete { awaited: 1 }");
+        assert_eq!(table.list("a?", "12"), "buried 1, without 1");
+        assert_eq!(table.list("a?", "1"), "buried 1, without 1");
+    }
+}
