@@ -256,7 +256,9 @@ Resources:
             Action: events:PutEvents
             Resource: !GetAtt EventBus.Arn
             Condition:
-              StringEquals: { events:source: elbow }
+              # The key is a set. ForAllValues alone would also allow an empty one.
+              ForAllValues:StringEquals: { events:source: elbow }
+              "Null": { events:source: "false" }
           - Sid: CalledByLambdaToLog
             Effect: Allow
             Action: [logs:CreateLogStream, logs:PutLogEvents]
@@ -312,6 +314,7 @@ Resources:
         - !If [Enforcing, !Ref MembersPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref ServicesPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref NeverTheApiServerPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: read
           PolicyDocument:
@@ -669,6 +672,7 @@ Resources:
               "Effect": "Allow",
               "Action": [
                 "ec2:DescribeAddresses",
+                "ec2:DescribeAvailabilityZones",
                 "ec2:GetSecurityGroupsForVpc"
               ],
               "Resource": "*"
@@ -676,6 +680,7 @@ Resources:
           ]
         }
 
+  # ec2:DeleteTags has no ec2:Vpc key, so only the cluster's tag can scope it.
   ChangePolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: Enforcing
@@ -750,8 +755,7 @@ Resources:
               "Effect": "Allow",
               "Action": [
                 "ec2:CreateTags",
-                "ec2:DeleteSecurityGroup",
-                "ec2:DeleteTags"
+                "ec2:DeleteSecurityGroup"
               ],
               "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
               "Condition": {
@@ -764,8 +768,7 @@ Resources:
               "Effect": "Allow",
               "Action": [
                 "ec2:CreateTags",
-                "ec2:DeleteSecurityGroup",
-                "ec2:DeleteTags"
+                "ec2:DeleteSecurityGroup"
               ],
               "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
               "Condition": {
@@ -844,6 +847,24 @@ Resources:
               "Condition": {
                 "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
               }
+            },
+            {
+              "Sid": "UntagGroups",
+              "Effect": "Allow",
+              "Action": "ec2:DeleteTags",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "UntagGroupsByLegacyTag",
+              "Effect": "Allow",
+              "Action": "ec2:DeleteTags",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
             }
           ]
         }
@@ -920,19 +941,30 @@ Resources:
                 "elasticloadbalancing:RemoveTags"
               ],
               "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/a???????????????????????????????/*"
-            },
-            {
-              "Sid": "NeverTheApiServer",
-              "Effect": "Deny",
-              "Action": "elasticloadbalancing:*",
-              "Resource": [
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/api-*",
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*",
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*"
-              ]
             }
           ]
         }
+
+  # For the two functions that act on what the cluster says. The names are those that kops gives.
+  NeverTheApiServerPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Enforcing
+    Properties:
+      Description: Keep away from the API server's load balancer and its target groups
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: NeverTheApiServer
+            Effect: Deny
+            Action: elasticloadbalancing:*
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/api-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tcp-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*
 
   ApiServerPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -969,6 +1001,24 @@ Resources:
               }
             },
             {
+              "Sid": "RestoreClassicPolicies",
+              "Effect": "Allow",
+              "Action": "elasticloadbalancing:SetLoadBalancerPoliciesOfListener",
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "RestoreClassicPoliciesByLegacyTag",
+              "Effect": "Allow",
+              "Action": "elasticloadbalancing:SetLoadBalancerPoliciesOfListener",
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
+            },
+            {
               "Sid": "Egress",
               "Effect": "Allow",
               "Action": [
@@ -983,6 +1033,8 @@ Resources:
           ]
         }
 
+  # AWS documents both ec2:Attribute keys, but neither is known to be set for this attribute. With
+  # IfExists the call passes either way, and each key that is set still confines it.
   RoutesPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: ChangingRoutes
@@ -1042,7 +1094,10 @@ Resources:
                 "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
                 "Condition": {
                   "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" },
-                  "StringEqualsIgnoreCase": { "ec2:Attribute/SourceDestCheck": "false" }
+                  "StringEqualsIgnoreCaseIfExists": {
+                    "ec2:Attribute": "SourceDestCheck",
+                    "ec2:Attribute/SourceDestCheck": "false"
+                  }
                 }
               },
               {
@@ -1052,7 +1107,10 @@ Resources:
                 "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
                 "Condition": {
                   "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
-                  "StringEqualsIgnoreCase": { "ec2:Attribute/SourceDestCheck": "false" }
+                  "StringEqualsIgnoreCaseIfExists": {
+                    "ec2:Attribute": "SourceDestCheck",
+                    "ec2:Attribute/SourceDestCheck": "false"
+                  }
                 }
               },
               {
@@ -1062,7 +1120,10 @@ Resources:
                 "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*",
                 "Condition": {
                   "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" },
-                  "StringEqualsIgnoreCase": { "ec2:Attribute/SourceDestCheck": "false" }
+                  "StringEqualsIgnoreCaseIfExists": {
+                    "ec2:Attribute": "SourceDestCheck",
+                    "ec2:Attribute/SourceDestCheck": "false"
+                  }
                 }
               }
             ]

@@ -1,7 +1,7 @@
 """Each role grants what its function needs, and nothing more.
 
-A need is shown by a call: in the strict model of AWS, or here. Besides, the `deploy` fixture holds
-the calls of every test to the roles.
+A need is shown by a call: in the strict model of AWS, or here. Besides, IAM judges the calls of
+every test, with their resources and conditions.
 """
 
 from harness import FUNCTIONS, ROOT, events, iam
@@ -30,10 +30,13 @@ TO_REGISTER = {
 TO_CREATE_A_LOAD_BALANCER = {
     # The same.
     "ec2:DescribeAddresses",
+    "ec2:DescribeAvailabilityZones",
     "ec2:GetSecurityGroupsForVpc",
     # ELB makes its own role along with an account's first load balancer.
     "iam:CreateServiceLinkedRole",
 }
+# Undoing a failed swap of a Classic listener gives it the policies that it had.
+TO_UNDO = {("api-load-balancer", "elasticloadbalancing:SetLoadBalancerPoliciesOfListener")}
 
 
 def calls_in_the_model():
@@ -95,7 +98,7 @@ def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, clust
     edit_and_repair_the_api_load_balancer(aws, cluster, story, "Network")
     hand_over_a_node_rule_and_edit_groups(cluster, story)
 
-    needed = calls_in_the_model() | iam.used(aws.history)
+    needed = calls_in_the_model() | iam.used(aws.history) | TO_UNDO
     creators = {f for f, action in needed if action == "elasticloadbalancing:CreateLoadBalancer"}
     needed |= {(function, action) for function in FUNCTIONS for action in TO_RUN}
     needed |= {(function, action) for function in creators for action in TO_CREATE_A_LOAD_BALANCER}
