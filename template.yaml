@@ -164,6 +164,32 @@ Parameters:
     Default: 30
     Description: How long the functions' logs are kept
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+  PermissionsBoundaryArn:
+    Type: String
+    Default: ""
+    Description: A managed policy to set as the permissions boundary of every role. Empty for none
+    AllowedPattern: (arn:[a-z-]+:iam::[0-9a-z]+:policy/.+)?
+    ConstraintDescription: must be the ARN of a managed policy
+  ProtectTable:
+    Type: String
+    Default: "false"
+    Description: Turn on the table's deletion protection, so that it survives deleting the stack
+    AllowedValues: ["true", "false"]
+  # The lengths of these two keep QueuePolicy within SQS's limit of 8,192 bytes.
+  RelayRoleArns:
+    Type: String
+    Default: ""
+    Description: Comma-separated roles that the relay runs as. If set, the status queue refuses others
+    AllowedPattern: (arn:[a-z-]+:iam::[0-9]{12}:[^, ]+(,arn:[a-z-]+:iam::[0-9]{12}:[^, ]+)*)?
+    MaxLength: 300
+    ConstraintDescription: must be IAM ARNs separated by commas, without spaces, in 300 characters
+  OperatorArns:
+    Type: String
+    Default: ""
+    Description: Comma-separated roles and users that may read every queue. If set, the dead-letter queue refuses others
+    AllowedPattern: (arn:[a-z-]+:iam::[0-9]{12}:[^, ]+(,arn:[a-z-]+:iam::[0-9]{12}:[^, ]+)*)?
+    MaxLength: 300
+    ConstraintDescription: must be IAM ARNs separated by commas, without spaces, in 300 characters
 
 Conditions:
   Enforcing: !Equals [!Ref Mode, enforce]
@@ -171,6 +197,9 @@ Conditions:
   CompletingHook: !And [!Condition Enforcing, !Not [!Equals [!Ref LifecycleHook, ""]]]
   Gathering: !Not [!Equals [!Ref BatchWindowSeconds, "0"]]
   Notifying: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  Bounded: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  NamingRelay: !Not [!Equals [!Ref RelayRoleArns, ""]]
+  NamingOperators: !Not [!Equals [!Ref OperatorArns, ""]]
 
 Globals:
   Function:
@@ -224,6 +253,7 @@ Resources:
         - { AttributeName: sk, KeyType: RANGE }
       TimeToLiveSpecification: { AttributeName: expires, Enabled: true }
       PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+      DeletionProtectionEnabled: !Ref ProtectTable
 
   EventBus:
     Type: AWS::Events::EventBus
@@ -307,6 +337,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       ManagedPolicyArns:
         - !Ref FunctionPolicy
         - !If [Enforcing, !Ref CreatePolicy, !Ref AWS::NoValue]
@@ -379,10 +410,12 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       ManagedPolicyArns:
         - !Ref FunctionPolicy
         - !If [Enforcing, !Ref MembersPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
+        - !If [Enforcing, !Ref NeverTheApiServerPolicy, !Ref AWS::NoValue]
         - !If [CompletingHook, !Ref LifecycleHookPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: read
@@ -440,6 +473,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       ManagedPolicyArns:
         - !Ref FunctionPolicy
         - !If [ChangingRoutes, !Ref RoutesPolicy, !Ref AWS::NoValue]
@@ -497,6 +531,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       ManagedPolicyArns:
         - !Ref FunctionPolicy
         - !If [Enforcing, !Ref CreatePolicy, !Ref AWS::NoValue]
@@ -565,6 +600,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - { Effect: Allow, Action: sts:AssumeRole, Principal: { Service: lambda.amazonaws.com } }
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       ManagedPolicyArns:
         - !Ref FunctionPolicy
       Policies:
@@ -775,6 +811,24 @@ Resources:
                 "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
                 "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
               }
+            },
+            {
+              "Sid": "UntagGroups",
+              "Effect": "Allow",
+              "Action": "ec2:DeleteTags",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "UntagGroupsByLegacyTag",
+              "Effect": "Allow",
+              "Action": "ec2:DeleteTags",
+              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
             }
           ]
         }
@@ -846,24 +900,6 @@ Resources:
               "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
               "Condition": {
                 "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
-              }
-            },
-            {
-              "Sid": "UntagGroups",
-              "Effect": "Allow",
-              "Action": "ec2:DeleteTags",
-              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
-              "Condition": {
-                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
-              }
-            },
-            {
-              "Sid": "UntagGroupsByLegacyTag",
-              "Effect": "Allow",
-              "Action": "ec2:DeleteTags",
-              "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
-              "Condition": {
-                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
               }
             }
           ]
@@ -1182,10 +1218,205 @@ Resources:
             Action: events:PutEvents
             Resource: !GetAtt EventBus.Arn
             Condition:
-              StringEquals: { events:source: elbow.relay }
+              ForAllValues:StringEquals: { events:source: elbow.relay }
+              "Null": { events:source: "false" }
           - Effect: Allow
             Action: [sqs:DeleteMessage, sqs:ReceiveMessage]
             Resource: !GetAtt StatusQueue.Arn
+
+  # ---------- Policies for roles outside the stack
+  #
+  # Changing a policy's Description replaces it, and AWS may not delete one that is attached.
+
+  # kops writes cloud-provider-aws's permissions into its roles at every update, and a Deny outranks
+  # them. It names no cluster or VPC: the cluster needs these actions nowhere.
+  ClusterDenyPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Attach it to the cluster's roles, once its service and route controllers are off
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: LoadBalancers
+            Effect: Deny
+            Action:
+              - autoscaling:AttachLoadBalancer*
+              - autoscaling:AttachTrafficSources
+              - autoscaling:DetachLoadBalancer*
+              - autoscaling:DetachTrafficSources
+              - elasticloadbalancing:*
+            Resource: "*"
+          - Sid: Rules
+            Effect: Deny
+            Action:
+              - ec2:AuthorizeSecurityGroup*
+              - ec2:CreateSecurityGroup
+              - ec2:DeleteSecurityGroup
+              - ec2:ModifySecurityGroupRules
+              - ec2:RevokeSecurityGroup*
+              - ec2:UpdateSecurityGroupRule*
+            Resource: "*"
+          - Sid: Routes
+            Effect: Deny
+            Action:
+              - ec2:AssociateRouteTable
+              - ec2:CreateRoute*
+              - ec2:DeleteRoute*
+              - ec2:DisableVgwRoutePropagation
+              - ec2:DisassociateRouteTable
+              - ec2:EnableVgwRoutePropagation
+              - ec2:ReplaceRoute*
+            Resource: "*"
+          - Sid: TagsThatSteerElbow
+            Effect: Deny
+            Action: [ec2:CreateTags, ec2:DeleteTags]
+            Resource:
+              - !Sub arn:${AWS::Partition}:ec2:*:*:route-table/*
+              - !Sub arn:${AWS::Partition}:ec2:*:*:security-group/*
+              - !Sub arn:${AWS::Partition}:ec2:*:*:subnet/*
+          - Sid: Queues
+            Effect: Deny
+            Action: sqs:*
+            Resource:
+              - !GetAtt ServiceChangedQueue.Arn
+              - !GetAtt InstanceLaunchedQueue.Arn
+              - !GetAtt RouteNeededQueue.Arn
+              - !GetAtt ApiLoadBalancerQueue.Arn
+              - !GetAtt SweepQueue.Arn
+              - !GetAtt DeadLetterQueue.Arn
+
+  CliReadPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What the elbow commands that change nothing need
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+          - Effect: Allow
+            Action: [dynamodb:GetItem, dynamodb:Query]
+            Resource: !GetAtt Table.Arn
+          - Effect: Allow
+            Action: sqs:GetQueueAttributes
+            Resource: !GetAtt DeadLetterQueue.Arn
+          - Effect: Allow
+            Action:
+              - autoscaling:DescribeAutoScalingGroups
+              - ec2:DescribeInstances
+              - ec2:DescribeRouteTables
+              - ec2:DescribeSecurityGroups
+              - ec2:DescribeSubnets
+              - elasticloadbalancing:DescribeListenerCertificates
+              - elasticloadbalancing:DescribeListeners
+              - elasticloadbalancing:DescribeLoadBalancerAttributes
+              - elasticloadbalancing:DescribeLoadBalancers
+              - elasticloadbalancing:DescribeTags
+              - elasticloadbalancing:DescribeTargetGroupAttributes
+              - elasticloadbalancing:DescribeTargetGroups
+              - elasticloadbalancing:DescribeTargetHealth
+            Resource: "*"
+
+  CliWritePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What the elbow commands that write need, besides the policy for reading
+      PolicyDocument: !Sub |
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Events",
+              "Effect": "Allow",
+              "Action": "events:PutEvents",
+              "Resource": "${EventBus.Arn}",
+              "Condition": {
+                "ForAllValues:StringEquals": { "events:source": "elbow.admin" },
+                "Null": { "events:source": "false" }
+              }
+            },
+            {
+              "Sid": "Table",
+              "Effect": "Allow",
+              "Action": "dynamodb:PutItem",
+              "Resource": "${Table.Arn}"
+            },
+            {
+              "Sid": "TakeDeadLetters",
+              "Effect": "Allow",
+              "Action": [
+                "sqs:ChangeMessageVisibility",
+                "sqs:DeleteMessage",
+                "sqs:ReceiveMessage"
+              ],
+              "Resource": "${DeadLetterQueue.Arn}"
+            },
+            {
+              "Sid": "SendDeadLetters",
+              "Effect": "Allow",
+              "Action": "sqs:SendMessage",
+              "Resource": [
+                "${ServiceChangedQueue.Arn}",
+                "${InstanceLaunchedQueue.Arn}",
+                "${RouteNeededQueue.Arn}",
+                "${ApiLoadBalancerQueue.Arn}",
+                "${SweepQueue.Arn}"
+              ]
+            },
+            {
+              "Sid": "TearDown",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:DeleteSecurityGroup",
+                "elasticloadbalancing:DeleteLoadBalancer",
+                "elasticloadbalancing:DeleteTargetGroup"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+              }
+            },
+            {
+              "Sid": "TearDownByLegacyTag",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:DeleteSecurityGroup",
+                "elasticloadbalancing:DeleteLoadBalancer",
+                "elasticloadbalancing:DeleteTargetGroup"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+              ],
+              "Condition": {
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+              }
+            },
+            {
+              "Sid": "TearDownRulesAndRoutes",
+              "Effect": "Allow",
+              "Action": [
+                "ec2:DeleteRoute",
+                "ec2:RevokeSecurityGroupEgress",
+                "ec2:RevokeSecurityGroupIngress",
+                "ec2:UpdateSecurityGroupRuleDescriptionsIngress"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:route-table/*",
+                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
+              ],
+              "Condition": {
+                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+              }
+            }
+          ]
+        }
 
   # ---------- Which event goes to which queue
 
@@ -1302,6 +1533,10 @@ Resources:
       Targets:
         - { Id: sweep, Arn: !GetAtt SweepQueue.Arn }
 
+  # A queue holds one policy, and deleting a QueuePolicy clears it. So splitting this resource
+  # would leave the queues of an updated stack with none.
+  #
+  # The Deny statements are for roles that may read every queue of the account, as kops' may.
   QueuePolicy:
     Type: AWS::SQS::QueuePolicy
     Properties:
@@ -1331,6 +1566,85 @@ Resources:
                   - !GetAtt InstanceStateRule.Arn
                   - !GetAtt DrainRule.Arn
                   - !GetAtt ScheduleRule.Arn
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt ServiceChangedQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${ServiceChangedRole.Arn},${OperatorArns}"]
+                  - !GetAtt ServiceChangedRole.Arn
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt InstanceLaunchedQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${InstanceLaunchedRole.Arn},${OperatorArns}"]
+                  - !GetAtt InstanceLaunchedRole.Arn
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt RouteNeededQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${RouteNeededRole.Arn},${OperatorArns}"]
+                  - !GetAtt RouteNeededRole.Arn
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt ApiLoadBalancerQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${ApiLoadBalancerRole.Arn},${OperatorArns}"]
+                  - !GetAtt ApiLoadBalancerRole.Arn
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt SweepQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${SweepRole.Arn},${OperatorArns}"]
+                  - !GetAtt SweepRole.Arn
+          - !If
+            - NamingRelay
+            - Effect: Deny
+              Principal: "*"
+              Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+              Resource: !GetAtt StatusQueue.Arn
+              Condition:
+                ArnNotLike:
+                  aws:PrincipalArn: !If
+                    - NamingOperators
+                    - !Split [",", !Sub "${RelayRoleArns},${OperatorArns}"]
+                    - !Split [",", !Ref RelayRoleArns]
+            - !Ref AWS::NoValue
+
+  DeadLetterQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Condition: NamingOperators
+    Properties:
+      Queues: [!Ref DeadLetterQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt DeadLetterQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !Split [",", !Ref OperatorArns]
 
   # ---------- Alarms and the dashboard
   #
@@ -1507,6 +1821,15 @@ Outputs:
   RelayPolicyArn:
     Description: The policy to attach to the relay's role
     Value: !Ref RelayPolicy
+  ClusterDenyPolicyArn:
+    Description: The policy that keeps the cluster's roles from changing load balancers, rules and routes
+    Value: !Ref ClusterDenyPolicy
+  CliReadPolicyArn:
+    Description: The policy for elbow check, plan, doctor, status and orphans
+    Value: !Ref CliReadPolicy
+  CliWritePolicyArn:
+    Description: The policy that the other elbow commands need as well
+    Value: !Ref CliWritePolicy
   TableName:
     Description: Facts, leases and results
     Value: !Ref Table

@@ -34,6 +34,12 @@ export class Elbow extends Construct {
   readonly statusQueueUrl: string;
   /** What `grantRelay` grants, as a managed policy for a role that is made elsewhere. */
   readonly relayPolicyArn: string;
+  /** For the cluster's roles: it denies changing load balancers, rules and routes. */
+  readonly clusterDenyPolicyArn: string;
+  /** For the `elbow` commands that change nothing. */
+  readonly cliReadPolicyArn: string;
+  /** For the `elbow` commands that write, together with `cliReadPolicyArn`. */
+  readonly cliWritePolicyArn: string;
   readonly tableName: string;
   readonly logGroupName: string;
   readonly deadLetterQueueUrl: string;
@@ -65,6 +71,9 @@ export class Elbow extends Construct {
     this.eventBusName = output("EventBusName");
     this.statusQueueUrl = output("StatusQueueUrl");
     this.relayPolicyArn = output("RelayPolicyArn");
+    this.clusterDenyPolicyArn = output("ClusterDenyPolicyArn");
+    this.cliReadPolicyArn = output("CliReadPolicyArn");
+    this.cliWritePolicyArn = output("CliWritePolicyArn");
     this.tableName = output("TableName");
     this.logGroupName = output("LogGroupName");
     this.deadLetterQueueUrl = output("DeadLetterQueueUrl");

@@ -62,6 +62,14 @@ export interface ElbowParameters {
   readonly alarmTopicArn?: string;
   /** How long the functions' logs are kept: one of the periods that CloudWatch Logs offers. */
   readonly logRetentionDays?: number;
+  /** A managed policy to set as the permissions boundary of every role. */
+  readonly permissionsBoundaryArn?: string;
+  /** Turn on the table's deletion protection, so that it survives deleting the stack. */
+  readonly protectTable?: boolean;
+  /** The roles that the relay runs as. With any, the status queue refuses other readers. */
+  readonly relayRoleArns?: readonly string[];
+  /** Roles and users that may read every queue. With any, the dead-letter queue refuses others. */
+  readonly operatorArns?: readonly string[];
 }
 
 /** The parameters that are set, by CloudFormation's names and as its strings. */
@@ -96,6 +104,9 @@ export function violation(parameter: CfnParameter, value: string): string | unde
   }
   if (allowedPattern && !new RegExp(`^(?:${allowedPattern})$`).test(value)) {
     return constraintDescription ?? `must match ${allowedPattern}`;
+  }
+  if (parameter.maxLength !== undefined && value.length > parameter.maxLength) {
+    return `must have at most ${parameter.maxLength} characters`;
   }
   if (parameter.type === "Number" && !Number.isInteger(Number(value))) {
     return "must be a whole number";

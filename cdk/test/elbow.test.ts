@@ -60,6 +60,10 @@ const everything: Required<ElbowParameters> = {
   relaySilenceAlarmSeconds: 900,
   alarmTopicArn: "arn:aws:sns:us-east-1:123456789012:alarms",
   logRetentionDays: 90,
+  permissionsBoundaryArn: "arn:aws:iam::123456789012:policy/boundary",
+  protectTable: true,
+  relayRoleArns: ["arn:aws:iam::123456789012:role/masters.prod"],
+  operatorArns: ["arn:aws:iam::123456789012:role/admin", "arn:aws:iam::123456789012:user/ops-*"],
 };
 
 test("there is one prop for each parameter, of its type", () => {
@@ -166,6 +170,7 @@ test("values that CloudFormation would refuse are refused together at synthesis"
     maximumConcurrency: 1,
     sharedHealthProbePort: 70000,
     settleSeconds: 0.5,
+    operatorArns: [`arn:aws:iam::123456789012:role/${"r".repeat(300)}`],
   });
   const reasons = [
     'VpcId is "my-vpc-0abc", but must be a VPC id',
@@ -173,6 +178,7 @@ test("values that CloudFormation would refuse are refused together at synthesis"
     'MaximumConcurrency is "1", but must be at least 2',
     'SharedHealthProbePort is "70000", but must be at most 65535',
     'SettleSeconds is "0.5", but must be a whole number',
+    "but must have at most 300 characters",
   ];
   assert.throws(() => Template.fromStack(stack), new RegExp(reasons.join(".*"), "s"));
 });
