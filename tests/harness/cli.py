@@ -15,7 +15,7 @@ from typing import Any
 
 import yaml
 
-from harness import ROOT, binary, events
+from harness import ROOT, binary, events, iam_identity
 from harness.stack import Stack
 from rig import Json, RigError
 from rig.vpc import POD_CIDR, Vpc
@@ -23,6 +23,7 @@ from rig.vpc import POD_CIDR, Vpc
 SNAPSHOTS = ROOT / "tests/integration/snapshots"
 _REWRITE = "ELBOW_REWRITE_SNAPSHOTS"
 _SECONDS = 180
+_READING = {"check", "plan", "doctor", "status", "orphans"}
 
 # What differs between runs. The ids of what the harness makes do not, and are kept.
 _ID = re.compile(r"\b(sg|subnet|rtb|vpc|i)-[0-9a-f]{8,17}\b")
@@ -57,9 +58,11 @@ class Cli:
         self.directory = directory
         # A user who has backtraces on for other programs must not get them from this one.
         self.environment = {"HOME": str(directory), "RUST_BACKTRACE": "1", **environment}
+        self._stack: Stack | None = None
 
     def __call__(self, line: str, stdin: str = "", status: int = 0, **variables: str | None) -> Run:
         """Run `elbow LINE`, which must end with `status`. A variable that is None is unset."""
+        variables = self._identity(line) | variables
         done = subprocess.run(
             [binary("elbow"), *shlex.split(line)],
             input=stdin.encode(),
@@ -82,7 +85,7 @@ class Cli:
             stdout=theirs,
             stderr=theirs,
             cwd=self.directory,
-            env=self.environment | {"TERM": "xterm"} | variables,
+            env=self.environment | self._identity(line) | {"TERM": "xterm"} | variables,
         ):
             os.close(theirs)
             shown = b""
@@ -96,7 +99,9 @@ class Cli:
         (self.directory / name).write_text(yaml.safe_dump_all(documents, sort_keys=False))
 
     def use(self, stack: Stack) -> None:
+        """From now on, IAM holds each command to the policies that the stack has for it."""
         self.environment["ELBOW_STACK"] = stack.name
+        self._stack = stack
 
     def use_no_stack(self, vpc: Vpc) -> None:
         self.environment |= {
@@ -104,6 +109,13 @@ class Cli:
             "ELBOW_VPC_ID": vpc.vpc_id,
             "ELBOW_POD_CIDRS": POD_CIDR,
         }
+
+    def _identity(self, line: str) -> dict[str, str]:
+        if not self._stack:
+            return {}
+        writing = [] if line.split()[0] in _READING else ["CliWritePolicy"]
+        token = iam_identity.with_policies(self._stack.name, "CliReadPolicy", *writing)
+        return {"AWS_SESSION_TOKEN": token}
 
 
 def kops_documents(**balancer: object) -> list[Json]:

@@ -2,10 +2,12 @@
 
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from harness import FUNCTIONS, process, template
 from harness.ministack import Ministack
@@ -18,11 +20,18 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
     ministack = Ministack(scratch, cleanup)
     # Imported late, so that boto3 loads while ministack starts.
     from harness import deploy
+    from harness.iam_judge import Judge, JudgedProxy
     from harness.relay import Relay
     from harness.stack import Site
+    from rig.vpc import Aws
+
+    judge = Judge(ministack.url, Aws(os.environ["ELBOW_UNCOUNTED_URL"]))
+    urls = [cloud_url, ministack.url]
+    if not os.environ.get("ELBOW_SKIP_IAM"):
+        urls = [JudgedProxy(urlsplit(url).port or 80, judge).url for url in urls]
 
     output = Path(f"/proc/{os.getpid()}/fd/1")
-    site = Site(ministack, cloud_url, ministack.url, lambda _program: output)
+    site = Site(ministack, urls[0], urls[1], lambda _program: output)
     for service in ("s3", "cloudformation", "lambda"):
         site.client(service)
     parameters = _parameters()
@@ -48,7 +57,11 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
         list(threads.map(stack.invoke_batch, FUNCTIONS))  # an empty batch warms a function
     relay.wait_until_answered()
     starting.unlink()
-    raise RigError(f"the relay ended with status {relay.process.wait()}")
+    while relay.process.poll() is None:
+        if denials := judge.take_denials():  # ending fails the scenario
+            raise RigError(f"IAM denied a call: {denials[0]}")
+        time.sleep(0.1)
+    raise RigError(f"the relay ended with status {relay.process.returncode}")
 
 
 def _parameters() -> dict[str, str]:

@@ -26,6 +26,7 @@ class Demo:
             print(f"   put   events/{name}.json")
         self.aws.calls.clear()
         results = self.stack.play(*map(events.sample, samples))
+        self.aws.expect_no_denials()
         for result in {(r["kind"], r["uid"]): r for r in results}.values():
             said = (result.get(key) for key in ("kind", "name", "outcome", "hostname"))
             print(f"   said  {' '.join(filter(None, said))}")
@@ -154,11 +155,12 @@ def _play(scratch: Path, cleanup: ExitStack) -> None:
         _service_story(demo)
         _api_story(demo)
     except RigError:
+        print(*aws.iam.take_denials(), sep="\n")
         for function in FUNCTIONS:
             for line in stack.logs(function)[-10:]:
                 print(f"{function}: {json.dumps(line)}")
         raise
-    print("\nAWS was as it should be after every step.")
+    print("\nAWS was as it should be after every step, and IAM allowed every call.")
 
 
 if __name__ == "__main__":

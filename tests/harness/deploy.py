@@ -42,6 +42,7 @@ def by_cloudformation(site: Site, parameters: Parameters, name: str = "elbow") -
         return bool(stack["StackStatus"] == "CREATE_COMPLETE")
 
     wait_for("the stack", created)
+    site.deployed()
     return Stack(site, name)
 
 
@@ -68,6 +69,7 @@ def sam_deploy(site: Site, parameters: Parameters, path: str, name: str = "elbow
         *("--parameter-overrides", *(f'{k}="{v}"' for k, v in _texts(parameters).items())),
         environment={"AWS_ENDPOINT_URL": site.ministack.url},
     )
+    site.deployed()
     return Stack(site, name)
 
 

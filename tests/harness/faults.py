@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable
 from enum import Enum, auto
 
-from rig.proxy import Call, Proxy, Reply
+from harness.iam_judge import Judge, JudgedProxy
+from rig.proxy import Call, Reply, error_reply
 
 
 class Fault(Enum):
@@ -17,10 +18,10 @@ class Fault(Enum):
 Interference = Callable[[Call], Fault | None]
 
 
-class FaultyProxy(Proxy):
-    def __init__(self, upstream_port: int, interfere: Interference) -> None:
+class FaultyProxy(JudgedProxy):
+    def __init__(self, upstream_port: int, judge: Judge, interfere: Interference) -> None:
         self._interfere = interfere
-        super().__init__(upstream_port)
+        super().__init__(upstream_port, judge)
 
     def exchange(self, call: Call, forward: Callable[[], Reply]) -> Reply | None:
         match self._interfere(call):
@@ -42,13 +43,4 @@ class FaultyProxy(Proxy):
 
 
 def _error(call: Call, status: int, code: str) -> Reply:
-    """An error in the protocol of the call: JSON, EC2's XML, or the other services' XML."""
-    if not call.parameters:
-        body = json.dumps({"__type": code, "message": "injected"})
-        return Reply(status, [("Content-Type", "application/x-amz-json-1.0")], body.encode())
-    error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>"
-    if call.service == "ec2":
-        body = f"<Response><Errors>{error}</Errors></Response>"
-    else:
-        body = f"<ErrorResponse>{error}</ErrorResponse>"
-    return Reply(status, [("Content-Type", "text/xml")], body.encode())
+    return error_reply(call, status, code, "injected")

@@ -13,19 +13,27 @@ from rig.proxy import Call
 
 def role_statements(stack: Stack, function: str) -> list[Json]:
     """The statements of a function's role, inline and attached."""
-    iam, role = stack.site.client("iam"), stack.resources[logical_id(function, "Role")]
-    statements = []
-    for name in iam.list_role_policies(RoleName=role)["PolicyNames"]:
-        statements += _statements(
-            iam.get_role_policy(RoleName=role, PolicyName=name)["PolicyDocument"]
-        )
-    for policy in iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"]:
-        statements += policy_statements(stack, policy["PolicyArn"])
-    return statements
+    return read_role(stack.site.client("iam"), stack.resources[logical_id(function, "Role")])
 
 
 def policy_statements(stack: Stack, arn: str) -> list[Json]:
-    version = stack.site.client("iam").get_policy_version(PolicyArn=arn, VersionId="v1")
+    return read_policy(stack.site.client("iam"), arn)
+
+
+def read_role(client: Any, role: str) -> list[Json]:
+    statements = []
+    for name in client.list_role_policies(RoleName=role)["PolicyNames"]:
+        statements += _statements(
+            client.get_role_policy(RoleName=role, PolicyName=name)["PolicyDocument"]
+        )
+    for policy in client.list_attached_role_policies(RoleName=role)["AttachedPolicies"]:
+        statements += read_policy(client, policy["PolicyArn"])
+    return statements
+
+
+def read_policy(client: Any, arn: str) -> list[Json]:
+    current = client.get_policy(PolicyArn=arn)["Policy"]["DefaultVersionId"]
+    version = client.get_policy_version(PolicyArn=arn, VersionId=current)
     return _statements(version["PolicyVersion"]["Document"])
 
 

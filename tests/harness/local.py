@@ -27,6 +27,7 @@ def _serve(scratch: Path, cleanup: ExitStack) -> None:
     cluster = SampleCluster(aws)
     cluster.add_node()
     cluster.add_control_plane()
+    cluster.add_scaling_group("nodes", {cluster.cluster_tag: "owned"})
     parameters = stack_parameters(cluster) | {"LifecycleHook": LIFECYCLE_HOOK}
     stack = deploy.by_cloudformation(aws.site, parameters)
 

@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from harness.faults import Fault, FaultyProxy, Interference
+from harness.iam_judge import Judge
 from harness.ministack import Ministack
 from harness.process import wait_for
 from harness.stack import Site
-from rig import Json, snapshot
+from rig import Json, RigError, snapshot
 from rig.moto import Moto
 from rig.proxy import Call
 from rig.vpc import Aws, Vpc
 
 
 class LocalAws(Aws):
-    """`ec2`, `elb`, `elbv2`, `acm` and `s3` are clients of moto whose calls are not recorded."""
+    """`ec2`, `elb`, `elbv2` and so on are clients of moto, neither recorded nor judged."""
 
     def __init__(self, scratch: Path, cleanup: ExitStack) -> None:
         self.ministack = Ministack(scratch, cleanup, scratch / "ministack.log")
@@ -29,14 +30,18 @@ class LocalAws(Aws):
         self.history: list[Call] = []  # like `calls`, but only `reset` clears it
         # Asked before each call that a program makes. It may also sleep, or kill the caller.
         self.interfere: Interference = lambda _call: None
+        self.iam = Judge(self.ministack.url, self)
         self._cloud, stack = proxies = [
-            FaultyProxy(port, self._intercept) for port in (self._moto.port, self.ministack.port)
+            FaultyProxy(port, self.iam, self._intercept)
+            for port in (self._moto.port, self.ministack.port)
         ]
         for proxy in proxies:
             proxy.calls = self.calls
             cleanup.callback(proxy.server_close)
             cleanup.callback(proxy.shutdown)
-        self.site = Site(self.ministack, self._cloud.url, stack.url, self._log)
+        self.site = Site(
+            self.ministack, self._cloud.url, stack.url, self._log, self.iam.forget_policies
+        )
         self._requests: Counter[str] = Counter()
         for client in (self.ec2, self.acm):
             client.meta.events.register("provide-client-params", self._fix_ids)
@@ -51,6 +56,7 @@ class LocalAws(Aws):
         # The next stack's queues have the same names, so a long poll would take their messages.
         wait_for("calls to end", lambda: all(call.end for call in self.history))
         self._moto.reset()
+        self.iam.reset()
         self._open_account()
         self.calls.clear()
         self.history.clear()
@@ -59,6 +65,10 @@ class LocalAws(Aws):
     def writes(self) -> list[str]:
         """The EC2 and ELB writes since `calls` was last cleared, such as `ec2:CreateRoute`."""
         return [f"{c.service}:{c.action}" for c in self.calls if c.cloud and c.mutating]
+
+    def expect_no_denials(self) -> None:
+        if denials := self.iam.take_denials():
+            raise RigError("\n".join(["IAM denied these calls:", *dict.fromkeys(denials)]))
 
     def _intercept(self, call: Call) -> Fault | None:
         self.history.append(call)

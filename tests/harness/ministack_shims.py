@@ -13,14 +13,17 @@ from typing import Any
 
 from ministack.core import lambda_runtime
 from ministack.core.responses import json_response
-from ministack.services import eventbridge, lambda_svc, sqs
+from ministack.services import eventbridge, iam, lambda_svc, sqs
+from ministack.services.cloudformation import provisioners
 
+from harness import iam_identity
 from harness.ministack import SENT_BY_AWS
 from rig import Json
 
 Function = Callable[..., Any]
 _SHIMS: list[tuple[object, str, Function]] = []
 _TICK = 0.02  # how late a delayed message or a batch may be
+_PROTECTED = "DeletionProtectionEnabled"
 
 
 def _around(owner: object, name: str) -> Callable[[Function], Function]:
@@ -40,6 +43,11 @@ def install() -> None:
     for owner, name, shim in _SHIMS:
         setattr(owner, name, wrap(getattr(owner, name), shim))
     sqs._HANDLERS["ReceiveMessage"] = partial(_long_poll, sqs._HANDLERS["ReceiveMessage"])
+    roles = provisioners._RESOURCE_HANDLERS["AWS::IAM::Role"]
+    roles["create"] = partial(_create_role, roles["create"])
+    tables = provisioners._RESOURCE_HANDLERS["AWS::DynamoDB::Table"]
+    tables["create"] = partial(_create_table, tables["create"])
+    tables["delete"] = partial(_delete_table, tables["delete"])
 
 
 def mapped_queues() -> list[tuple[Json, Json]]:
@@ -47,6 +55,32 @@ def mapped_queues() -> list[tuple[Json, Json]]:
     mappings = [mapping for _account, _region, mapping in lambda_svc._iter_all_esms()]
     pairs = [(mapping, sqs._queue_by_arn(mapping["EventSourceArn"])) for mapping in mappings]
     return [(mapping, queue) for mapping, queue in pairs if queue]
+
+
+# CloudFormation
+
+
+def _create_role(original: Function, logical_id: str, properties: Json, stack: str) -> Any:
+    """A role gets its permissions boundary. ministack: drops it."""
+    name, attributes = original(logical_id, properties, stack)
+    iam._roles[name]["PermissionsBoundary"] = properties.get("PermissionsBoundary")
+    return name, attributes
+
+
+def _create_table(original: Function, logical_id: str, properties: Json, stack: str) -> Any:
+    """CloudFormation turns a parameter's text into a boolean. ministack: takes "false" as true."""
+    return original(logical_id, properties | {_PROTECTED: _is_protected(properties)}, stack)
+
+
+def _delete_table(original: Function, name: str, properties: Json) -> None:
+    """A table with deletion protection fails its stack's deletion. ministack: deletes it."""
+    if _is_protected(properties):
+        raise ValueError(f"{name} is protected against deletion")
+    original(name, properties)
+
+
+def _is_protected(table: Json) -> bool:
+    return table.get(_PROTECTED) in (True, "true")
 
 
 # Event source mappings
@@ -149,6 +183,14 @@ def _event_time(original: Function) -> float:
 
 
 # Execution environments
+
+
+@_around(lambda_runtime, "execution_credentials")
+@_around(lambda_svc, "execution_credentials")
+def _run_as_the_role(original: Function, function: Json) -> Json:
+    """A function has its role's credentials. ministack: the account's."""
+    role = function["Role"].rpartition("/")[2]
+    return {**original(function), "AWS_SESSION_TOKEN": iam_identity.of_role(role)}
 
 
 @_around(lambda_runtime.ProvidedWorker, "_build_handler_class")

@@ -6,7 +6,7 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from harness import binary
+from harness import binary, iam_identity
 from harness.process import wait_for
 from harness.stack import Stack
 from rig import RigError
@@ -22,6 +22,7 @@ class Relay:
         environment = {
             **os.environ,
             **stack.site.environment("relay"),
+            "AWS_SESSION_TOKEN": iam_identity.with_policies(stack.name, "RelayPolicy"),
             **{k: v for k, v in stack.settings().items() if k in shared and v},
             "ELBOW_STATUS_QUEUE_URL": stack.outputs["StatusQueueUrl"],
             "ELBOW_LISTEN": self.address,

@@ -41,6 +41,7 @@ class Site:
     cloud_url: str  # EC2, ELB and Auto Scaling
     stack_url: str  # every other service: ministack, or a proxy in front of it
     log: Callable[[str], Path]
+    deployed: Callable[[], None] = lambda: None  # told when a stack is made or updated
 
     def client(self, service: str) -> Any:
         """A boto3 client of ministack, whose calls are neither recorded nor disturbed."""

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 import pytest
 
 from harness import deploy as deployment
-from harness import iam
 from harness.cli import Cli
 from harness.local_aws import LocalAws
 from harness.relay import Relay
@@ -33,13 +32,17 @@ def _servers(tmp_path_factory):
 
 @pytest.fixture
 def aws(_servers, tmp_path):
-    """An empty account. If the test fails, the end of each program's log is shown."""
+    """An empty account. If the test fails, the end of each program's log is shown.
+
+    A call that IAM denied fails the test, unless the test took it with `aws.iam.take_denials()`.
+    """
     logs = tmp_path / "logs"
     logs.mkdir()
     _servers.reset(logs)
     yield _servers
     for log in sorted(logs.iterdir()):
         print(f"--- {log}", *log.read_text().splitlines()[-30:], sep="\n")
+    _servers.expect_no_denials()
 
 
 @pytest.fixture
@@ -48,30 +51,17 @@ def cluster(aws):
     return SampleCluster(aws)
 
 
-@pytest.fixture(scope="session")
-def _grants():
-    """What the roles allow, by the stack's parameters. Reading them takes many calls."""
-    return {}
-
-
 @pytest.fixture
-def deploy(aws, _grants):
-    """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters.
-
-    The local AWS checks no permission, so at the end each function's calls are held to its role.
-    """
-    granted = set()
+def deploy(aws):
+    """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters."""
 
     def deploy(vpc, name="elbow", **parameters):
+        if parameters.get("LifecycleHook"):  # the group that `events.lifecycle_action` names
+            vpc.add_scaling_group("nodes", {vpc.cluster_tag: "owned"})
         parameters = stack_parameters(vpc) | NO_WAITS | parameters
-        stack, key = deployment.by_cloudformation(aws.site, parameters, name), repr(parameters)
-        if key not in _grants:
-            _grants[key] = iam.granted(stack)
-        granted.update(_grants[key])
-        return stack
+        return deployment.by_cloudformation(aws.site, parameters, name)
 
-    yield deploy
-    assert iam.used(aws.history) - granted == set(), "a role forbids these calls"
+    return deploy
 
 
 @pytest.fixture

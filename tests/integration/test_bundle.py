@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from harness import FUNCTIONS, ROOT, binary, events
+from harness import FUNCTIONS, ROOT, binary, events, iam_identity
 from harness.deploy import sam_deploy
 from harness.local_aws import read_back
 from harness.sample_cluster import stack_parameters
@@ -22,12 +22,12 @@ def test_the_bundle_deploys_from_elsewhere_and_makes_a_load_balancer(
     monkeypatch.chdir(bundle.parent)
     stack = sam_deploy(aws.site, stack_parameters(cluster), "elbow/template.yaml")
 
-    # These zips hold the bare binaries, which have yet to be told where the local EC2 and ELB are.
+    # These zips hold the bare binaries, which have yet to be told where the local AWS is.
     client = aws.site.client("lambda")
     for function in FUNCTIONS:
         name = stack.resources[logical_id(function, "Function")]
         variables = client.get_function_configuration(FunctionName=name)["Environment"]["Variables"]
-        variables |= {k: v for k, v in aws.site.environment(function).items() if "_URL_" in k}
+        variables |= {k: v for k, v in aws.site.environment(function).items() if "_URL" in k}
         client.update_function_configuration(
             FunctionName=name, Environment={"Variables": variables}
         )
@@ -37,6 +37,7 @@ def test_the_bundle_deploys_from_elsewhere_and_makes_a_load_balancer(
     made = read_back(cluster)
     assert made["classic"][events.balancer_name(web)]["instances"] == ["node-1"]
     assert len(made["routes"]["rtb:private"]) == 1
+    assert {iam_identity.is_judged(call.token) for call in aws.history} == {True}
 
     status = subprocess.check_output(
         [bundle / "bin/elbow", "status", "--stack=elbow"], env=elbow.environment, text=True

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
-from harness import FUNCTIONS, events, iam, template
+from harness import FUNCTIONS, events, iam, iam_requests, template
+from harness.iam_caller import Caller, document
+from harness.process import wait_for
 
 CLOUD_WRITE = re.compile(r"(ec2|elasticloadbalancing|autoscaling|iam):(?!Describe|Get)")
 EC2_WATCHERS = {"instance-launched", "route-needed", "api-load-balancer"}
@@ -99,7 +101,7 @@ def test_every_rule_may_send_to_its_queues():
     # ministack delivers without a queue policy, so no other test would notice one missing.
     resources = template.expanded()["Resources"]
     policy = resources["QueuePolicy"]["Properties"]
-    [statement] = policy["PolicyDocument"]["Statement"]
+    [statement] = (s for s in policy["PolicyDocument"]["Statement"] if s.get("Effect") == "Allow")
     rules = {n: r["Properties"] for n, r in resources.items() if r["Type"] == "AWS::Events::Rule"}
     senders = {arn["Fn::GetAtt"][0] for arn in statement["Condition"]["ArnEquals"]["aws:SourceArn"]}
     targets = {t["Arn"]["Fn::GetAtt"][0] for rule in rules.values() for t in rule["Targets"]}
@@ -130,6 +132,49 @@ def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, 
                 assert any(scope in json.dumps(statement) for scope in scopes), statement
 
 
+def test_every_condition_uses_a_key_that_each_of_its_actions_has(deploy, cluster):
+    stack = deploy(cluster, LifecycleHook="drain")
+    policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
+    conditions = {
+        (action, key)
+        for arn in policies
+        for statement in iam.policy_statements(stack, arn)
+        for action in statement["Action"]
+        for keys in statement.get("Condition", {}).values()
+        for key in keys
+    }
+    assert ("ec2:CreateRoute", "ec2:Vpc") in conditions
+    assert {pair for pair in conditions if not iam_requests.has_key(*pair)} == set()
+
+
+def test_a_permissions_boundary_limits_every_role(aws, deploy, cluster):
+    allowed = [{"Effect": "Allow", "Action": "dynamodb:GetItem", "Resource": "*"}]
+    made = aws.site.client("iam").create_policy(PolicyName="b", PolicyDocument=document(allowed))
+    stack = deploy(cluster, PermissionsBoundaryArn=made["Policy"]["Arn"])
+    resources = template.expanded()["Resources"].values()
+    assert sum(each["Type"] == "AWS::IAM::Role" for each in resources) == len(FUNCTIONS)
+    table, key = stack.outputs["TableName"], {"pk": {"S": "a"}, "sk": {"S": "a"}}
+    for function in FUNCTIONS:
+        caller = Caller.function(aws, stack, function)
+        assert caller.may("dynamodb.get_item", TableName=table, Key=key)
+        assert not caller.may("dynamodb.put_item", TableName=table, Item=key)
+
+
+@pytest.mark.parametrize(("parameters", "survives"), [({}, False), ({"ProtectTable": True}, True)])
+def test_only_a_protected_table_survives_its_stack(aws, deploy, cluster, parameters, survives):
+    stack, cloudformation = deploy(cluster, **parameters), aws.site.client("cloudformation")
+    [deployed] = cloudformation.describe_stacks(StackName=stack.name)["Stacks"]
+
+    def ended():
+        [now] = cloudformation.describe_stacks(StackName=deployed["StackId"])["Stacks"]
+        return now["StackStatus"] in ("DELETE_COMPLETE", "DELETE_FAILED")
+
+    cloudformation.delete_stack(StackName=stack.name)
+    wait_for("the deletion to end", ended)
+    tables = aws.site.client("dynamodb").list_tables()["TableNames"]
+    assert (stack.outputs["TableName"] in tables) == survives
+
+
 def test_named_route_tables_need_no_tag(deploy, cluster):
     stack = deploy(cluster, RouteTableIds="rtb-0a,rtb-0b")
     statements = {s.get("Sid"): s for s in iam.role_statements(stack, "route-needed")}
@@ -149,7 +194,10 @@ def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
 def test_the_relay_may_only_publish_as_itself_and_read_results(stack):
     publish, read = iam.policy_statements(stack, stack.outputs["RelayPolicyArn"])
     assert publish["Action"] == ["events:PutEvents"]
-    assert publish["Condition"] == {"StringEquals": {"events:source": "elbow.relay"}}
+    assert publish["Condition"] == {
+        "ForAllValues:StringEquals": {"events:source": "elbow.relay"},
+        "Null": {"events:source": "false"},
+    }
     assert [arn.rpartition("/")[2] for arn in publish["Resource"]] == [
         stack.outputs["EventBusName"]
     ]

@@ -56,6 +56,7 @@ class Trial:
             "ELBOW_STARTING_FILE": str(self._starting),
             "KUBECONFIG": str(lab.kube.kubeconfig),
             "AWS_ENDPOINT_URL": lab.proxy.url,
+            "ELBOW_UNCOUNTED_URL": f"http://127.0.0.1:{lab.proxy.upstream}",
             "ELBOW_CLUSTER_NAME": CLUSTER,
             "ELBOW_VPC_ID": world.vpc_id,
             "ELBOW_POD_CIDRS": POD_CIDR if routes else "",

@@ -1,6 +1,7 @@
 """The controller's only way to AWS: forwards each call to moto, logs it, and can delay it."""
 
 import http.client
+import json
 import re
 import sys
 import threading
@@ -13,6 +14,7 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
+from xml.sax.saxutils import escape
 
 from rig import Json
 
@@ -32,6 +34,8 @@ class Call:
     parameters: dict[str, str]  # of a form-encoded call, as EC2's and ELB's are
     end: float | None = None
     error: str | None = None
+    token: str = ""  # the session token
+    body: str = ""  # of a JSON call
 
     @property
     def cloud(self) -> bool:
@@ -44,6 +48,19 @@ class Reply:
     status: int
     headers: list[tuple[str, str]]
     body: bytes
+
+
+def error_reply(call: Call, status: int, code: str, message: str) -> Reply:
+    """An error in the protocol of the call: JSON, EC2's XML, or the other services' XML."""
+    if not call.parameters:
+        body = json.dumps({"__type": code, "message": message})
+        return Reply(status, [("Content-Type", "application/x-amz-json-1.0")], body.encode())
+    error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
+    if call.service == "ec2":
+        body = f"<Response><Errors>{error}</Errors></Response>"
+    else:
+        body = f"<ErrorResponse>{error}</ErrorResponse>"
+    return Reply(status, [("Content-Type", "text/xml")], body.encode())
 
 
 def count(calls: Sequence[Call]) -> Json:
@@ -93,7 +110,10 @@ def _identify(method: str, path: str, headers: Message, body: bytes) -> Call:
     target = headers.get("X-Amz-Target", "").rpartition(".")[2]
     parameters = {name: values[0] for name, values in form.items()}
     action = target or parameters.get("Action", method)
-    return Call(service, action, not _READ.match(action), time.monotonic(), caller, parameters)
+    call = Call(service, action, not _READ.match(action), time.monotonic(), caller, parameters)
+    call.token = headers.get("X-Amz-Security-Token", "")
+    call.body = body.decode(errors="replace") if target else ""
+    return call
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -18,9 +18,9 @@ class Aws:
 
     def __init__(self, url: str) -> None:
         config = Config(region_name=REGION, retries={"total_max_attempts": 1})
-        self.ec2, self.elb, self.elbv2, self.acm, self.s3 = (
+        self.ec2, self.elb, self.elbv2, self.autoscaling, self.acm, self.s3 = (
             boto3.client(service, endpoint_url=url, config=config)
-            for service in ("ec2", "elb", "elbv2", "acm", "s3")
+            for service in ("ec2", "elb", "elbv2", "autoscaling", "acm", "s3")
         )
 
 
@@ -96,6 +96,20 @@ class Vpc:
             **_tagged("security-group", tags),
         )
         return self.name(f"sg:{name}", group["GroupId"])
+
+    def add_scaling_group(self, name: str, tags: Mapping[str, str]) -> None:
+        """An Auto Scaling group without instances."""
+        self.aws.autoscaling.create_launch_configuration(
+            LaunchConfigurationName=name, ImageId="ami-12345678", InstanceType="m5.large"
+        )
+        self.aws.autoscaling.create_auto_scaling_group(
+            AutoScalingGroupName=name,
+            LaunchConfigurationName=name,
+            MinSize=0,
+            MaxSize=0,
+            AvailabilityZones=[REGION + _ZONES[0]],
+            Tags=[{"Key": k, "Value": v, "PropagateAtLaunch": True} for k, v in tags.items()],
+        )
 
     def launch(
         self,
