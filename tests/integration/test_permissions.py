@@ -1,0 +1,286 @@
+"""What docs/security.md says that IAM stops is denied, and the call beside it is allowed."""
+
+import pytest
+
+from harness import FUNCTIONS, events, iam_targets
+from harness.iam_caller import Caller
+from harness.iam_requests import Request, arn
+from harness.iam_targets import classic, network, pairs, route, rule
+from harness.sample_cluster import CLUSTER
+from harness.story import Story
+from rig.vpc import Vpc
+
+OURS = {f"kubernetes.io/cluster/{CLUSTER}": "owned"}
+THEIRS = {"kubernetes.io/cluster/other": "owned", "KubernetesCluster": "other"}
+OFF = {"SourceDestCheck": {"Value": False}}
+SERVICE_NAME = "a" + "0" * 31
+
+either_tag = pytest.mark.parametrize("ours", [OURS, {"KubernetesCluster": CLUSTER}], ids=str)
+
+
+@pytest.fixture
+def function(aws, stack):
+    return lambda name: Caller.function(aws, stack, name)
+
+
+@pytest.fixture
+def relay(aws, stack):
+    return Caller.with_policies(aws, stack, "RelayPolicy")
+
+
+def retag(aws, resource, tags):
+    aws.ec2.delete_tags(Resources=[resource], Tags=[{"Key": key} for key in OURS | THEIRS])
+    aws.ec2.create_tags(Resources=[resource], Tags=pairs(tags))
+    return resource
+
+
+# The relay
+
+
+def test_the_relay_publishes_only_as_itself_and_only_on_the_stacks_bus(stack, relay):
+    def may_put(bus, *sources):
+        return relay.may("events.put_events", **iam_targets.events(bus, *sources))
+
+    bus = stack.outputs["EventBusName"]
+    assert may_put(bus, "elbow.relay", "elbow.relay")
+    for source in ("elbow", "elbow.admin", "aws.ec2", "aws.autoscaling"):
+        assert not may_put(bus, source)
+        assert not may_put(bus, "elbow.relay", source)
+        assert not may_put("default", source)
+    assert not may_put("default", "elbow.relay")
+    assert not relay.may("events.put_events", Entries=[{"EventBusName": bus, "Detail": "{}"}])
+
+
+def test_the_relay_cannot_put_a_message_on_any_queue(stack, relay):
+    queues = [url for name, url in stack.outputs.items() if name.endswith("QueueUrl")]
+    assert len(queues) == 7
+    for url in queues:
+        assert not relay.may("sqs.send_message", QueueUrl=url, MessageBody="{}")
+
+
+def test_the_relay_cannot_use_the_table_or_change_a_setting(stack, relay):
+    table, key = stack.outputs["TableName"], {"pk": {"S": "api"}, "sk": {"S": "api"}}
+    assert not relay.may("dynamodb.get_item", TableName=table, Key=key)
+    assert not relay.may("dynamodb.scan", TableName=table)
+    assert not relay.may("dynamodb.put_item", TableName=table, Item=key)
+    assert not relay.may("dynamodb.delete_item", TableName=table, Key=key)
+    assert not relay.may("cloudformation.update_stack", StackName="elbow", UsePreviousTemplate=True)
+    sweep = arn("lambda", f"function:{stack.resources['SweepFunction']}")
+    for action in ("UpdateFunctionConfiguration", "UpdateFunctionCode", "InvokeFunction"):
+        assert not relay.role.allows(Request(f"lambda:{action}", sweep))
+
+
+def test_the_relay_cannot_call_ec2_or_elb(cluster, relay):
+    node = cluster.machines["node-1"].instance_id
+    assert not relay.may("ec2.describe_instances")
+    assert not relay.may("ec2.create_route", **route(cluster.resource("rtb:private"), node))
+    assert not relay.may("elb.delete_load_balancer", **classic(cluster, "web", OURS))
+
+
+# The functions
+
+
+def test_a_function_cannot_speak_for_the_relay_or_an_administrator(stack, function):
+    bus = stack.outputs["EventBusName"]
+    for caller in map(function, FUNCTIONS):
+        assert caller.may("events.put_events", **iam_targets.events(bus, "elbow"))
+        for source in ("elbow.admin", "elbow.relay"):
+            assert not caller.may("events.put_events", **iam_targets.events(bus, "elbow", source))
+
+
+@pytest.mark.parametrize("name", ["service-changed", "api-load-balancer"])
+def test_nothing_is_made_without_the_clusters_tag_or_in_another_vpc(aws, cluster, function, name):
+    def may_make_group(vpc_id, tags):
+        tagged = [{"ResourceType": "security-group", "Tags": pairs(tags)}]
+        request = {"GroupName": "new", "Description": "new", "TagSpecifications": tagged}
+        return caller.may("ec2.create_security_group", VpcId=vpc_id, **request)
+
+    def may_make_balancer(tags):
+        return caller.may("elb.create_load_balancer", **iam_targets.new_classic(cluster, "b", tags))
+
+    caller, other = function(name), aws.ec2.create_vpc(CidrBlock="10.1.0.0/16")["Vpc"]["VpcId"]
+    assert not may_make_group(cluster.vpc_id, THEIRS)
+    assert not may_make_group(other, OURS)
+    assert may_make_group(cluster.vpc_id, OURS)
+    assert not may_make_balancer(THEIRS)
+    assert may_make_balancer(OURS)
+
+
+@either_tag
+def test_someone_elses_load_balancer_cannot_be_changed_or_claimed(cluster, function, ours):
+    node = cluster.machines["node-1"].instance_id
+    services, targets, api = map(
+        function, ("service-changed", "instance-launched", "api-load-balancer")
+    )
+    for name, tags, allowed in (("theirs", THEIRS, False), ("ours", ours, True)):
+        old = classic(cluster, name, tags)
+        balancer, _listener, group = network(cluster, name, f"k8s-{name}", tags)
+        instances, no_policy = [{"InstanceId": node}], {"LoadBalancerPort": 80, "PolicyNames": []}
+        verdicts = [
+            targets.may("elb.register_instances_with_load_balancer", **old, Instances=instances),
+            targets.may("elbv2.register_targets", **group, Targets=[{"Id": node}]),
+            services.may("elb.set_load_balancer_policies_of_listener", **old, **no_policy),
+            api.may("elb.set_load_balancer_policies_of_listener", **old, **no_policy),
+            services.may("elb.add_tags", LoadBalancerNames=[name], Tags=pairs(OURS)),
+            services.may("elb.delete_load_balancer", **old),
+            api.may("elbv2.delete_load_balancer", **balancer),
+        ]
+        assert verdicts == [allowed] * len(verdicts), name
+
+
+@either_tag
+def test_someone_elses_security_group_cannot_be_tagged_or_deleted(cluster, function, ours):
+    caller = function("service-changed")
+    for name, tags, allowed in (("theirs", THEIRS, False), ("ours", ours, True)):
+        group = cluster.add_group(name, name, tags)
+        assert caller.may("ec2.create_tags", Resources=[group], Tags=pairs({})) == allowed
+        assert caller.may("ec2.delete_tags", Resources=[group], Tags=[{"Key": "Name"}]) == allowed
+        assert caller.may("ec2.delete_security_group", GroupId=group) == allowed
+
+
+def test_a_tag_that_a_service_drops_leaves_its_security_group(aws, story):
+    def groups_with_the_tag():
+        filters = [{"Name": "tag-key", "Values": ["team"]}]
+        return len(aws.ec2.describe_security_groups(Filters=filters)["SecurityGroups"])
+
+    story.apply(events.service("web", None, {"additional-resource-tags": "team=shop"}))
+    assert groups_with_the_tag() == 1
+    story.apply(events.service("web"))
+    assert groups_with_the_tag() == 0
+
+
+def test_rules_and_routes_of_another_vpc_cannot_be_changed(aws, cluster, function):
+    twin, node = Vpc(aws, CLUSTER), cluster.machines["node-1"].instance_id
+    for vpc, allowed in ((twin, False), (cluster, True)):
+        opening = rule(vpc.resource("sg:nodes"))
+        for caller in map(function, ("service-changed", "instance-launched", "api-load-balancer")):
+            assert caller.may("ec2.authorize_security_group_ingress", **opening) == allowed
+            assert caller.may("ec2.revoke_security_group_ingress", **opening) == allowed
+        new = route(vpc.resource("rtb:private"), node)
+        assert function("route-needed").may("ec2.create_route", **new) == allowed
+
+
+@either_tag
+def test_only_a_tagged_or_named_route_table_can_be_changed(aws, cluster, deploy, ours):
+    def new_table(tags):
+        made = aws.ec2.create_route_table(VpcId=cluster.vpc_id)["RouteTable"]["RouteTableId"]
+        return retag(aws, made, tags)
+
+    tagged, named, theirs = new_table(ours), new_table({}), new_table(THEIRS)
+    caller = Caller.function(aws, deploy(cluster, RouteTableIds=named), "route-needed")
+    node = cluster.machines["node-1"].instance_id
+    assert caller.may("ec2.create_route", **route(tagged, node))
+    assert caller.may("ec2.create_route", **route(named, node))
+    assert not caller.may("ec2.create_route", **route(theirs, node))
+
+
+@either_tag
+def test_of_an_instance_only_the_source_check_can_be_turned_off(aws, cluster, function, ours):
+    def may_set(instance, **attribute):
+        return caller.may("ec2.modify_instance_attribute", InstanceId=instance, **attribute)
+
+    caller = function("route-needed")
+    node = retag(aws, cluster.machines["node-1"].instance_id, ours)
+    stranger = retag(aws, cluster.machines["node-2"].instance_id, THEIRS)
+    assert may_set(node, **OFF)
+    assert not may_set(stranger, **OFF)
+    assert not may_set(node, SourceDestCheck={"Value": True})
+    assert not may_set(node, UserData={"Value": b"#!/bin/sh"})
+    assert not may_set(node, DisableApiTermination={"Value": False})
+
+
+@pytest.mark.parametrize("kind", ["instance", "network-interface"])
+def test_the_source_check_can_go_whichever_attribute_keys_aws_sets(cluster, function, kind):
+    operation = f"ec2:Modify{kind.title().replace('-', '')}Attribute"
+    scope = {f"aws:ResourceTag/{cluster.cluster_tag}": "owned"}
+    scope["ec2:Vpc"] = arn("ec2", f"vpc/{cluster.vpc_id}")
+    role = function("route-needed").role
+    for keys in (
+        {},
+        {"ec2:Attribute": "sourceDestCheck"},
+        {"ec2:Attribute/SourceDestCheck": "False"},
+    ):
+        assert role.allows(Request(operation, arn("ec2", f"{kind}/x"), scope | keys)), keys
+
+
+def test_what_the_cluster_drives_cannot_touch_the_api_load_balancer(aws, cluster, stack, function):
+    story, node = Story(aws, cluster, stack), cluster.machines["node-1"].instance_id
+    certificate = cluster.resource("cert:demo")
+    manifest = events.sample_manifest("Network", sslCertificate=certificate)
+    spec = manifest["detail"]["cluster"]["spec"]
+    spec["topology"] = {"dns": {"type": "None"}}
+    spec["networking"] = {"cilium": {"etcdManaged": True}}
+    story.play(manifest)
+    [balancer] = aws.elbv2.describe_load_balancers()["LoadBalancers"]
+    named = {"LoadBalancerArn": balancer["LoadBalancerArn"]}
+    groups = aws.elbv2.describe_target_groups()["TargetGroups"]
+    assert len(groups) == 4
+    old = classic(cluster, "api-old", OURS) | {"Instances": [{"InstanceId": node}]}
+
+    for name in ("service-changed", "instance-launched", "api-load-balancer"):
+        caller, allowed = function(name), name == "api-load-balancer"
+        assert caller.may("elb.register_instances_with_load_balancer", **old) == allowed
+        for group in groups:
+            target = {"TargetGroupArn": group["TargetGroupArn"], "Targets": [{"Id": node}]}
+            assert caller.may("elbv2.register_targets", **target) == allowed
+        listener = aws.elbv2.describe_listeners(**named)["Listeners"][0]["ListenerArn"]
+        assert caller.may("elbv2.delete_listener", ListenerArn=listener) == allowed
+        assert caller.may("elbv2.delete_load_balancer", **named) == allowed
+
+
+def test_an_untagged_listener_is_judged_by_its_load_balancers_name(cluster, function):
+    _, of_service, _ = network(cluster, SERVICE_NAME, "k8s-web", OURS)
+    _, of_stranger, _ = network(cluster, "shop", "shop", THEIRS)
+    services, api = function("service-changed"), function("api-load-balancer")
+    assert not services.may("elbv2.delete_listener", **of_stranger)
+    assert not api.may("elbv2.delete_listener", **of_stranger)
+    assert not api.may("elbv2.delete_listener", **of_service)
+    assert services.may("elbv2.delete_listener", **of_service)
+
+
+@either_tag
+def test_only_a_hook_of_the_clusters_groups_can_be_completed(aws, cluster, deploy, ours):
+    caller = Caller.function(aws, deploy(cluster, LifecycleHook="drain"), "instance-launched")
+    for name, tags, allowed in (("theirs", THEIRS, False), ("ours", ours, True)):
+        cluster.add_scaling_group(name, tags)
+        hook = {"LifecycleHookName": "drain", "LifecycleActionResult": "CONTINUE"}
+        hook["AutoScalingGroupName"] = name
+        assert caller.may("autoscaling.complete_lifecycle_action", **hook) == allowed
+
+
+def test_in_observe_mode_no_function_can_change_the_clusters_own(aws, cluster, deploy):
+    stack, node = deploy(cluster, Mode="observe"), cluster.machines["node-1"].instance_id
+    balancer, opening = classic(cluster, "web", OURS), rule(cluster.resource("sg:nodes"))
+    for name in FUNCTIONS:
+        caller = Caller.function(aws, stack, name)
+        assert not caller.may("elb.delete_load_balancer", **balancer)
+        assert not caller.may("ec2.authorize_security_group_ingress", **opening)
+        assert not caller.may("ec2.create_route", **route(cluster.resource("rtb:private"), node))
+        assert not caller.may("ec2.modify_instance_attribute", InstanceId=node, **OFF)
+
+
+# The CLI. `Cli.use` holds every command in the other tests to these two policies.
+
+
+def test_the_clis_policy_for_reading_changes_nothing(aws, cluster, stack):
+    reader = Caller.with_policies(aws, stack, "CliReadPolicy")
+    bus, table = stack.outputs["EventBusName"], stack.outputs["TableName"]
+    key = {"pk": {"S": "api"}, "sk": {"S": "api"}}
+    assert reader.may("dynamodb.get_item", TableName=table, Key=key)
+    assert reader.may("autoscaling.describe_auto_scaling_groups")
+    assert not reader.may("dynamodb.put_item", TableName=table, Item=key)
+    assert not reader.may("events.put_events", **iam_targets.events(bus, "elbow.admin"))
+    assert not reader.may("sqs.receive_message", QueueUrl=stack.outputs["DeadLetterQueueUrl"])
+    assert not reader.may("elb.delete_load_balancer", **classic(cluster, "web", OURS))
+
+
+@either_tag
+def test_the_clis_policy_for_writing_only_removes_the_clusters_own(aws, cluster, stack, ours):
+    writer = Caller.with_policies(aws, stack, "CliReadPolicy", "CliWritePolicy")
+    assert writer.may("elb.delete_load_balancer", **classic(cluster, "ours", ours))
+    assert not writer.may("elb.delete_load_balancer", **classic(cluster, "theirs", THEIRS))
+    assert not writer.may("elb.create_load_balancer", **iam_targets.new_classic(cluster, "b", OURS))
+    opening = rule(cluster.resource("sg:nodes"))
+    assert not writer.may("ec2.authorize_security_group_ingress", **opening)
+    bus = stack.outputs["EventBusName"]
+    assert not writer.may("events.put_events", **iam_targets.events(bus, "elbow.relay"))
