@@ -85,7 +85,8 @@ export function stackParameters(parameters: ElbowParameters): Record<string, str
 function asText(value: string | number | boolean | readonly string[]): string {
   switch (typeof value) {
     case "object":
-      return value.length === 0 ? "" : Fn.join(",", [...value]);
+      // Fn.join gives a token, which `violation` could not check.
+      return Token.isUnresolved(value) ? Fn.join(",", [...value]) : value.join(",");
     case "number":
       return Tokenization.stringifyNumber(value);
     default:
