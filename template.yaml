@@ -1318,6 +1318,7 @@ Resources:
               - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
 
+  # `elbow teardown` reports its results as the functions do, with the source elbow.
   CliWritePolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -1332,7 +1333,7 @@ Resources:
               "Action": "events:PutEvents",
               "Resource": "${EventBus.Arn}",
               "Condition": {
-                "ForAllValues:StringEquals": { "events:source": "elbow.admin" },
+                "ForAllValues:StringEquals": { "events:source": ["elbow", "elbow.admin"] },
                 "Null": { "events:source": "false" }
               }
             },

@@ -2,10 +2,11 @@
 
 import pytest
 
-from harness import FUNCTIONS, events, iam_targets
+from harness import FUNCTIONS, events, iam_identity, iam_targets
 from harness.iam_caller import Caller
 from harness.iam_requests import Request, arn
 from harness.iam_targets import classic, network, pairs, route, rule
+from harness.local_aws import read_back
 from harness.sample_cluster import CLUSTER
 from harness.story import Story
 from rig.vpc import Vpc
@@ -284,3 +285,23 @@ def test_the_clis_policy_for_writing_only_removes_the_clusters_own(aws, cluster,
     assert not writer.may("ec2.authorize_security_group_ingress", **opening)
     bus = stack.outputs["EventBusName"]
     assert not writer.may("events.put_events", **iam_targets.events(bus, "elbow.relay"))
+
+
+@pytest.mark.parametrize("kind", ["Classic", "Network"])
+def test_the_clis_policies_suffice_to_tear_down_load_balancers_with_groups(
+    aws, cluster, deploy, elbow, kind
+):
+    story = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=True))
+    story.list_nodes("node-1")
+    before = read_back(cluster)["security_groups"]
+    web = events.service("web", None, {"type": "nlb"})
+    made = story.play(events.service_changed(web), events.sample_manifest(kind))
+    assert len(made["security_groups"]) == len(before) + 2
+
+    elbow.use(story.stack)
+    elbow("teardown --force --yes")
+
+    assert read_back(cluster)["security_groups"] == before
+    assert {call.token for call in aws.history if call.caller == "cli"} == {
+        iam_identity.with_policies("elbow", "CliReadPolicy", "CliWritePolicy")
+    }
