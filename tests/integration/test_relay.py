@@ -299,9 +299,11 @@ def test_the_node_condition_follows_the_route_both_ways(aws, world, kube, stack,
 # Trouble with the bus
 
 
-def test_a_missing_bus_leads_to_loud_resends(world, kube, stack, start_relay):
+@pytest.mark.parametrize("role", [{}, {"AWS_SESSION_TOKEN": ""}], ids=["relay", "administrator"])
+def test_a_missing_bus_leads_to_loud_resends(aws, world, kube, stack, start_relay, role):
+    """The relay's policy denies another bus. With a wider one, the events are lost silently."""
     world.apply({"web": WEB})
-    relay = start_relay(stack, ELBOW_EVENT_BUS="misspelt", ELBOW_RESEND_SECONDS="1")
+    relay = start_relay(stack, ELBOW_EVENT_BUS="misspelt", ELBOW_RESEND_SECONDS="1", **role)
     assert kubectl.wait_for_event(kube, "web", "NoResult")["type"] == "Warning"
     resent = relay.metrics()["resent_total"]
     wait_for("another round", lambda: relay.metrics()["resent_total"] > resent)
@@ -309,6 +311,11 @@ def test_a_missing_bus_leads_to_loud_resends(world, kube, stack, start_relay):
     errors = [line for line in stack.logs("relay") if line["level"] == "ERROR"]
     assert {line["bus"] for line in errors} == {"misspelt"}
     assert kubectl.service(kube, "web")["metadata"]["finalizers"] == [kubectl.FINALIZER]
+    relay.stop()
+    wait_for("its last call", lambda: all(c.end for c in aws.history if c.action == "PutEvents"))
+    denials = aws.iam.take_denials()
+    assert bool(denials) == (not role)
+    assert all("event-bus/misspelt" in denial for denial in denials)
 
 
 def test_a_failed_entry_is_sent_again(aws, world, relay):
