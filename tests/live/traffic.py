@@ -1,0 +1,84 @@
+"""Connects to the echo servers through a load balancer, and checks what they were told."""
+
+import json
+import secrets
+import socket
+import ssl
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+
+from live import LiveError
+from live.certificate import Certificate
+from rig import Json
+
+
+@dataclass(frozen=True)
+class Listener:
+    host: str
+    port: int
+    proxy_version: int | None  # None if the nodes should get no header
+    certificate: Certificate | None = None
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def promise(self) -> str:
+        header = f"PROXY v{self.proxy_version}" if self.proxy_version else "no PROXY header"
+        return f"{'TLS' if self.certificate else 'TCP'}, {header}"
+
+
+def reach_all(
+    listener: Listener, client: IPv4Network, nodes: Collection[str], attempts: Iterable[object]
+) -> None:
+    """Connect until every node has answered rightly. A new load balancer takes minutes to work."""
+    silent, problem = set(nodes), "only other nodes answered"
+    for _ in attempts:
+        try:
+            for _ in range(2 * len(nodes)):
+                silent.discard(connect(listener, client))
+        except (OSError, LiveError) as error:
+            problem = str(error)
+        if not silent:
+            return
+    raise LiveError(
+        f"{listener} gave no right answer from {', '.join(sorted(silent))}: {problem}."
+        f" If this machine's connections do not come from {client}, set CLIENT"
+    )
+
+
+def connect(listener: Listener, client: IPv4Network) -> str:
+    """Make one connection, check its header, and give the name of the node that answered."""
+    token = secrets.token_hex(8)
+    answer = _exchange(listener, token)
+    if "error" in answer:
+        raise LiveError(f"{answer['node']} could not read the header: {answer['error']}")
+    if answer.get("line") != token:
+        raise LiveError(f"{answer['node']} got {answer.get('line')!r}, not {token!r}")
+    header = answer["header"]
+    version = header["version"] if header else None
+    if version != listener.proxy_version:
+        got = f"PROXY v{version}" if version else "no PROXY header"
+        raise LiveError(f"{answer['node']} got {got}, but the listener is {listener.promise}")
+    if header and IPv4Address(header["source"]) not in client:
+        raise LiveError(f"the header's source is {header['source']}, which is not in {client}")
+    if header and header["destination_port"] != listener.port:
+        raise LiveError(f"the header's port is {header['destination_port']}, not {listener.port}")
+    return str(answer["node"])
+
+
+def _exchange(listener: Listener, line: str) -> Json:
+    with ExitStack() as opened:
+        stream = opened.enter_context(socket.create_connection((listener.host, listener.port), 10))
+        if certificate := listener.certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(cadata=certificate.pem.decode())
+            stream = context.wrap_socket(stream, server_hostname=certificate.domain)
+            opened.enter_context(stream)
+        stream.sendall(f"{line}\n".encode())
+        reply = opened.enter_context(stream.makefile("rb")).readline(4096)
+    if not reply.startswith(b'{"node"') or not reply.endswith(b"}\n"):
+        raise LiveError(f"the answer {reply[:80]!r} is not the echo server's")
+    return dict(json.loads(reply))
