@@ -1,0 +1,149 @@
+"""Reads what is in the scratch VPC, with the nodes' names in place of their instance ids."""
+
+from live.account import Account
+from live.scratch import Scratch
+from rig import Json
+
+
+def classic_balancers(account: Account, vpc: str) -> list[Json]:
+    found = account.listing("elb", "describe_load_balancers", "LoadBalancerDescriptions")
+    return [balancer for balancer in found if balancer.get("VPCId") == vpc]
+
+
+def network_balancers(account: Account, vpc: str) -> list[Json]:
+    found = account.listing("elbv2", "describe_load_balancers", "LoadBalancers")
+    return [balancer for balancer in found if balancer.get("VpcId") == vpc]
+
+
+def target_groups(account: Account, vpc: str) -> list[Json]:
+    found = account.listing("elbv2", "describe_target_groups", "TargetGroups")
+    return [group for group in found if group.get("VpcId") == vpc]
+
+
+def security_groups(account: Account, vpc: str) -> list[Json]:
+    """All but the VPC's default one."""
+    in_vpc = [{"Name": "vpc-id", "Values": [vpc]}]
+    found = account.listing("ec2", "describe_security_groups", "SecurityGroups", Filters=in_vpc)
+    return [group for group in found if group["GroupName"] != "default"]
+
+
+class View:
+    def __init__(self, account: Account, scratch: Scratch) -> None:
+        self._account, self._scratch, self._vpc = account, scratch, scratch.vpc_id
+        self._ec2, self._elb, self._elbv2 = map(account.client, ("ec2", "elb", "elbv2"))
+        self._names = {machine.instance_id: name for name, machine in scratch.machines.items()}
+
+    def routes(self) -> Json:
+        """The routes that do not lead to a gateway."""
+        found = self._ec2.describe_route_tables(RouteTableIds=[self._scratch.route_table])
+        return {
+            route["DestinationCidrBlock"]: self._names.get(route.get("InstanceId"), route["State"])
+            for route in found["RouteTables"][0]["Routes"]
+            if "GatewayId" not in route
+        }
+
+    def checks_source(self, node: str) -> bool:
+        instance = self._scratch.machines[node].instance_id
+        [found] = self._ec2.describe_instances(InstanceIds=[instance])["Reservations"]
+        return bool(found["Instances"][0]["SourceDestCheck"])
+
+    def balancers_and_target_groups(self) -> list[str]:
+        account, vpc = self._account, self._vpc
+        balancers = classic_balancers(account, vpc) + network_balancers(account, vpc)
+        return sorted(
+            [balancer["LoadBalancerName"] for balancer in balancers]
+            + [group["TargetGroupName"] for group in target_groups(account, vpc)]
+        )
+
+    def rules(self) -> dict[str, list[str]]:
+        """Each security group's name, with its inbound rules."""
+        groups = security_groups(self._account, self._vpc)
+        names = {group["GroupId"]: group["GroupName"] for group in groups}
+        return {
+            group["GroupName"]: sorted(
+                rule for each in group["IpPermissions"] for rule in _rules(each, names)
+            )
+            for group in groups
+        }
+
+    def classic(self, name: str) -> Json:
+        found = self._elb.describe_load_balancers(LoadBalancerNames=[name])
+        [balancer] = found["LoadBalancerDescriptions"]
+        listeners = [each["Listener"] for each in balancer["ListenerDescriptions"]]
+        return {
+            "subnets": sorted(balancer["Subnets"]),
+            "listeners": sorted(
+                "{Protocol}:{LoadBalancerPort} -> {InstanceProtocol}:{InstancePort}".format(**each)
+                for each in listeners
+            ),
+            "PROXY": sorted(
+                backend["InstancePort"]
+                for backend in balancer["BackendServerDescriptions"]
+                if "k8s-proxyprotocol-enabled" in backend["PolicyNames"]
+            ),
+            "health check": balancer["HealthCheck"]["Target"],
+            "instances": sorted(self._name(each["InstanceId"]) for each in balancer["Instances"]),
+        }
+
+    def classic_health(self, name: str) -> Json:
+        states = self._elb.describe_instance_health(LoadBalancerName=name)["InstanceStates"]
+        return {self._name(each["InstanceId"]): each["State"] for each in states}
+
+    def network(self, hostname: str) -> Json:
+        """Each listener, with its targets and whether they get a PROXY header."""
+        return {
+            listener: {"targets": sorted(self._targets(group)), "PROXY": self._has_proxy(group)}
+            for listener, group in self._listeners(hostname).items()
+        }
+
+    def network_health(self, hostname: str) -> Json:
+        groups = self._listeners(hostname).values()
+        return {target: state for g in groups for target, state in self._targets(g).items()}
+
+    def _listeners(self, hostname: str) -> dict[str, str]:
+        """Each listener, with the ARN of its target group."""
+        return {
+            "{Protocol}:{Port}".format(**listener): _forwards_to(listener)
+            for balancer in network_balancers(self._account, self._vpc)
+            if balancer["DNSName"] == hostname
+            for listener in self._account.listing(
+                "elbv2",
+                "describe_listeners",
+                "Listeners",
+                LoadBalancerArn=balancer["LoadBalancerArn"],
+            )
+        }
+
+    def _targets(self, group: str) -> dict[str, str]:
+        """The targets that are not on their way out, with their health."""
+        found = self._elbv2.describe_target_health(TargetGroupArn=group)["TargetHealthDescriptions"]
+        return {
+            f"{self._name(each['Target']['Id'])}:{each['Target']['Port']}": state
+            for each in found
+            if not (state := each["TargetHealth"]["State"]).endswith("draining")
+        }
+
+    def _has_proxy(self, group: str) -> bool:
+        found = self._elbv2.describe_target_group_attributes(TargetGroupArn=group)["Attributes"]
+        return {"Key": "proxy_protocol_v2.enabled", "Value": "true"} in found
+
+    def _name(self, instance: str) -> str:
+        return self._names.get(instance, instance)
+
+
+def _forwards_to(listener: Json) -> str:
+    action = listener["DefaultActions"][0]
+    target = action if "TargetGroupArn" in action else action["ForwardConfig"]["TargetGroups"][0]
+    return str(target["TargetGroupArn"])
+
+
+def _rules(permission: Json, group_names: dict[str, str]) -> list[str]:
+    traffic = "all"
+    if permission["IpProtocol"] != "-1":
+        traffic = "{IpProtocol} {FromPort}-{ToPort}".format(**permission)
+    peers = [
+        *(each["CidrIp"] for each in permission.get("IpRanges", [])),
+        *(each["CidrIpv6"] for each in permission.get("Ipv6Ranges", [])),
+        *(group_names.get(g["GroupId"], g["GroupId"]) for g in permission["UserIdGroupPairs"]),
+    ]
+    return [f"{traffic} {peer}" for peer in peers]
