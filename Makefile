@@ -13,7 +13,7 @@ RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
 .PHONY: help build test test-unit test-model test-integration
 .PHONY: demo local lint lint-rust lint-python lint-template lint-shell
-.PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist
+.PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist live-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
@@ -101,3 +101,7 @@ bench: ## Measure release builds against Kubernetes' own controller (Linux, micr
 
 dist: ## Build what users deploy without compiling, in dist/
 	scripts/dist
+
+live-test: ## Try dist/ in a scratch VPC of a real account; asks first (ACCOUNT=ID)
+	scripts/tools harness
+	exec $(PYTHON) -m live --account='$(ACCOUNT)' --client='$(CLIENT)' --remove='$(REMOVE)'

@@ -1,0 +1,81 @@
+"""The demo's Services and kops manifest, fitted to the scratch VPC."""
+
+import copy
+import time
+import uuid
+from collections.abc import Sequence
+from ipaddress import IPv4Network
+
+from harness import events
+from live.run import Run
+from live.scratch import PLAIN_PORT, PROXIED_PORT, VPC_CIDR, Scratch
+from rig import Json
+from rig.world import ANNOTATION_PREFIX
+
+
+def ingress(run: Run, client: IPv4Network, certificate_arn: str) -> tuple[Json, Json]:
+    """The demo's ingress controller: its stale version, and then its current one."""
+    uid = str(uuid.uuid4())  # It names the load balancer, which must be this run's alone.
+    stale, current = (
+        events.sample(f"service-changed.{name}")["detail"]["object"] for name in ("stale", "added")
+    )
+    for service in (stale, current):
+        service["metadata"] |= {"uid": uid, "namespace": run.name}
+        service["spec"]["loadBalancerSourceRanges"] = [str(client)]
+    current["metadata"]["annotations"] |= {
+        f"{ANNOTATION_PREFIX}ssl-cert": certificate_arn,
+        f"{ANNOTATION_PREFIX}cross-zone-load-balancing-enabled": "true",
+    }
+    return stale, current
+
+
+def network(run: Run, client: IPv4Network) -> Json:
+    """A Network load balancer with PROXY on one of its two ports."""
+    annotations = {
+        "type": "nlb",
+        "proxy-protocol": "80",
+        "cross-zone-load-balancing-enabled": "true",
+    }
+    ports = {80: PROXIED_PORT, 443: PLAIN_PORT}
+    return events.service(
+        f"{run.name}/network", ports, annotations, loadBalancerSourceRanges=[str(client)]
+    )
+
+
+def deletion(service: Json) -> Json:
+    last = copy.deepcopy(service)
+    last["metadata"]["resourceVersion"] = str(int(service["metadata"]["resourceVersion"]) + 1)
+    return events.service_changed(last, "DELETED")
+
+
+def drift_check(services: Sequence[Json]) -> Json:
+    """What a sweep asks of service-changed: to read these load balancers in full."""
+    uids = [service["metadata"]["uid"] for service in services]
+    # A day ahead, so that no reading counts as recent enough, whatever this machine's clock says.
+    detail = {"function": "service-changed", "services": uids, "since": _now() + 86_400_000}
+    return events.envelope("elbow", "Reconcile Requested", detail)
+
+
+def manifest(run: Run, scratch: Scratch, clients: Sequence[str], change: str = "MODIFIED") -> Json:
+    """The event that `elbow apply` or `elbow delete` would send."""
+    detail = events.sample("api-load-balancer.applied")["detail"]
+    subnets = [
+        {"name": each.zone, "type": "Public", "zone": each.zone, "cidr": each.cidr, "id": each.id}
+        for each in scratch.subnets
+    ]
+    detail["cluster"]["metadata"]["name"] = run.cluster
+    detail["cluster"]["spec"] |= {
+        "kubernetesApiAccess": list(clients),
+        "networkCIDR": VPC_CIDR,
+        "networkID": scratch.vpc_id,
+        "subnets": subnets,
+    }
+    for group in detail["instanceGroups"]:
+        group["metadata"]["labels"]["kops.k8s.io/cluster"] = run.cluster
+        group["spec"]["subnets"] = [subnet["name"] for subnet in subnets]
+    detail |= {"type": change, "sequence": _now()}
+    return events.envelope("elbow.admin", "API Load Balancer Changed", detail)
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
