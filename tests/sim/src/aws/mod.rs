@@ -18,9 +18,8 @@ use elbow_core::base::Millis;
 use elbow_core::base::ids::{Arn, GroupId, InstanceId, SubnetId, TableId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::{Action, Resource};
-use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
-use elbow_core::cloud::network::{self, TargetGroup};
+use elbow_core::cloud::network::TargetGroup;
 use elbow_core::cloud::target::{BackendPool, InstanceIds};
 use elbow_engine::world::{Created, Fault, Reply};
 
@@ -37,8 +36,8 @@ pub struct Account {
     pub tables: Shelf<TableId, RouteTable>,
     pub groups: Shelf<GroupId, SecurityGroup>,
     pub instances: Shelf<InstanceId, Instance>,
-    pub classic: Shelf<String, classic::Observed>,
-    pub network: Shelf<Arn, network::Observed>,
+    pub classic: Shelf<String, elbow_core::cloud::classic::Observed>,
+    pub network: Shelf<Arn, elbow_core::cloud::network::Observed>,
     pub target_groups: Shelf<Arn, TargetGroup>,
     /// The name and the instance of each completed lifecycle hook.
     pub completed_hooks: Vec<(String, InstanceId)>,
