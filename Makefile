@@ -12,7 +12,7 @@ PYTHON := scripts/python
 RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
 .PHONY: help build test test-unit test-model test-integration
-.PHONY: demo local lint lint-rust lint-python lint-template lint-shell
+.PHONY: quick demo local lint lint-rust lint-python lint-template lint-shell
 .PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist live-test
 
 help: ## List the targets
@@ -45,6 +45,9 @@ demo: build ## Deploy to a local AWS with sam, and play the story in events/
 local: build ## Keep a local AWS up, for `cargo lambda watch` and the CLI
 	scripts/tools cargo-lambda
 	$(PYTHON) -m harness.local
+
+quick: ## Test the planners and parsers, in seconds and without the AWS SDK
+	cargo test -p elbow-core --locked
 
 lint: lint-python lint-template lint-shell lint-packaging lint-rust ## Run every linter
 

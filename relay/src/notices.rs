@@ -82,12 +82,12 @@ impl Notice {
 
 /// What each object was last told, so that listings and sweeps do not say it all again.
 #[derive(Debug, Default)]
-pub struct Told {
+pub struct EventCache {
     results: HashMap<Uid, (Digest, Instant)>,
     denials: HashMap<Uid, Instant>,
 }
 
-impl Told {
+impl EventCache {
     /// The warning for a denied write, unless the object has one that is still shown.
     pub fn denial(&mut self, uid: &Uid, reason: &str, now: Instant) -> Option<Notice> {
         if self.denials.get(uid).is_some_and(|&time| now < time + REPEAT_AFTER) {

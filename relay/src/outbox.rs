@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use elbow_core::base::ids::Uid;
-use elbow_core::event::{self, Topic, one_call};
+use elbow_core::event::{Topic, one_call};
 
 /// What an event is about. A later event about the same replaces one that has not gone yet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

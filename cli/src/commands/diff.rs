@@ -1,7 +1,8 @@
 //! Shows planned writes in the manner of Terraform.
 
 use elbow_core::base::message::Message;
-use elbow_core::cloud::action::{Action, Effect};
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::effect::Effect;
 use elbow_core::plan::balancer::Verdict;
 use elbow_engine::{Preview, RoutesPreview};
 use serde::Serialize;

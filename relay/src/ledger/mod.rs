@@ -18,7 +18,7 @@ use elbow_core::input::service::{Claim, Service};
 use serde::Serialize;
 
 pub use self::live::{Live, Write};
-use crate::notices::{Notice, Told};
+use crate::notices::{EventCache, Notice};
 
 use crate::outbox::{About, Outgoing, Urgency};
 
@@ -28,7 +28,7 @@ const RETRY_DENIED_WRITE_AFTER: Duration = Duration::from_secs(20);
 /// What one listing passes on to the next.
 #[derive(Debug, Default)]
 pub struct Memory {
-    told: Told,
+    events: EventCache,
     /// The objects that the API server will not let the relay write to, with its reasons.
     denied: BTreeMap<Uid, String>,
 }
@@ -148,7 +148,7 @@ impl<'a> Ledger<'a> {
     /// Both kinds have been listed. The snapshot names even a Service that still waits for its
     /// finalizer: leaving it out would say that it is gone.
     pub fn listed(&mut self, now: Instant) {
-        self.memory.told.retain(|uid| self.objects.contains_key(uid));
+        self.memory.events.retain(|uid| self.objects.contains_key(uid));
         self.memory.denied.retain(|uid, _| self.objects.contains_key(uid));
         let present: Vec<_> = self.objects.values().filter(|tracked| !tracked.gone).collect();
         let chunks: Vec<&[&Tracked]> =
@@ -208,7 +208,7 @@ impl<'a> Ledger<'a> {
                 && report.outcome == Outcome::Ready
                 && tracked.live.reaction(&report, None).is_none();
             if self.policy.enforcing && !routine {
-                let notices = self.memory.told.filter(
+                let notices = self.memory.events.filter(
                     &report.uid,
                     &tracked.live.substance(),
                     Notice::of(&report, deleting),
@@ -242,7 +242,7 @@ impl<'a> Ledger<'a> {
             }
             Written::Denied(reason) if denied_before => {
                 tracked.retry_at = Some(now + RETRY_DENIED_WRITE_AFTER);
-                let notices = self.memory.told.denial(uid, &reason, now);
+                let notices = self.memory.events.denial(uid, &reason, now);
                 self.effects
                     .extend(notices.into_iter().map(|notice| Effect::Tell(tracked.live.clone(), notice)));
                 self.memory.denied.insert(uid.clone(), reason);

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use aws_sdk_ec2::error::{BuildError, ProvideErrorMetadata, SdkError};
-use elbow_engine::world::{Fault, Reply};
+use elbow_engine::world::{ApiError, Reply};
 
 pub trait Faulty<T> {
     fn or_fault(self) -> Reply<T>;
@@ -14,7 +14,7 @@ impl<T, E: ProvideErrorMetadata + Error + 'static> Faulty<T> for Result<T, SdkEr
         self.map_err(|error| {
             let refused = error.raw_response().is_some_and(|response| response.status().is_client_error());
             let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-            let mut fault = Fault {
+            let mut fault = ApiError {
                 code: error.code().unwrap_or("NoAnswer").into(),
                 message: error.message().map_or_else(
                     || causes.map(ToString::to_string).collect::<Vec<_>>().join(": "),
@@ -30,7 +30,7 @@ impl<T, E: ProvideErrorMetadata + Error + 'static> Faulty<T> for Result<T, SdkEr
 
 impl<T> Faulty<T> for Result<T, BuildError> {
     fn or_fault(self) -> Reply<T> {
-        self.map_err(|error| Fault {
+        self.map_err(|error| ApiError {
             code: "InvalidRequest".into(),
             message: error.to_string(),
             uncertain: false,

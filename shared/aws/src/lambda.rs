@@ -8,7 +8,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::Function;
 use elbow_engine::world::Clock;
-use elbow_engine::{Account, Delivery, Disposition, Engine};
+use elbow_engine::{Delivery, Disposition, Engine, InvocationSummary};
 use futures::future::join_all;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use serde_json::{Value, json};
@@ -76,7 +76,11 @@ impl Host {
         }
     }
 
-    async fn handle(&self, deliveries: &[Delivery<'_>], deadline: Millis) -> (Vec<Disposition>, Account) {
+    async fn handle(
+        &self,
+        deliveries: &[Delivery<'_>],
+        deadline: Millis,
+    ) -> (Vec<Disposition>, InvocationSummary) {
         let engine = Engine::new(&self.aws, &self.settings, deadline);
         let dispositions = Box::pin(engine.handle(self.function, deliveries)).await;
         let account = engine.into_account();
@@ -85,7 +89,7 @@ impl Host {
     }
 
     async fn bare(&self, body: &str, deadline: Millis) -> Result<Value, Error> {
-        let (dispositions, Account { actions, results, notes, .. }) =
+        let (dispositions, InvocationSummary { actions, results, notes, .. }) =
             self.handle(&[Delivery { body, receives: 0 }], deadline).await;
         let (outcome, waiting) = match dispositions.into_iter().next() {
             Some(Disposition::Malformed(malformed)) => return Err(malformed.into()),
@@ -139,7 +143,7 @@ impl Host {
     }
 
     /// Prints a line in CloudWatch's embedded metric format.
-    fn emit_metrics(&self, account: &Account) {
+    fn emit_metrics(&self, account: &InvocationSummary) {
         if account.metrics.is_empty() {
             return;
         }

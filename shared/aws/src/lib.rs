@@ -19,7 +19,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::base::tags::Cluster;
 use elbow_core::event::{self, Topic};
-use elbow_engine::world::{Bus, Clock, Fault, Reply};
+use elbow_engine::world::{ApiError, Bus, Clock, Reply};
 use elbow_features as _;
 pub use event::Function;
 
@@ -87,7 +87,7 @@ impl Bus for Aws {
             .or_fault()?;
         // HTTP 200 can carry failed entries. Sending the others again is harmless.
         match reply.entries().iter().find_map(|entry| Some((entry.error_code()?, entry.error_message()))) {
-            Some((code, message)) => Err(Fault {
+            Some((code, message)) => Err(ApiError {
                 code: code.into(),
                 message: message.unwrap_or_default().into(),
                 uncertain: code == "InternalFailure",

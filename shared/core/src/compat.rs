@@ -2,7 +2,8 @@
 //! Nothing in this crate uses them.
 
 pub mod action {
-    pub use crate::cloud::action::{Action, Effect, Hop, Resource, Step};
+    pub use crate::cloud::action::{Action, Hop, Resource, Step};
+    pub use crate::cloud::effect::Effect;
 }
 
 pub mod api_server {
@@ -32,9 +33,9 @@ pub mod digest {
 }
 
 pub mod ids {
-    pub use crate::base::ids::{
-        Arn, Assigned, CreatedIds as Births, GroupId, InstanceId, InterfaceId, SubnetId, TableId, Uid,
-    };
+    pub use super::Assigned;
+    pub use crate::base::ids::{Arn, GroupId, InstanceId, InterfaceId, SubnetId, TableId, Uid};
+    pub use crate::base::pending::CreatedIds as Births;
 }
 
 pub mod limits {
@@ -118,3 +119,80 @@ pub mod vpc {
 }
 
 pub use crate::base::{Millis, Port};
+
+/// An id that AWS assigns, which a plan may have to mention before the resource exists.
+pub trait Assigned: Sized + std::fmt::Display + for<'a> From<&'a str> {
+    fn unborn(name: &str) -> Self {
+        Self::from(&format!("(new {name})"))
+    }
+
+    fn is_unborn(&self) -> bool {
+        self.to_string().starts_with("(new ")
+    }
+}
+
+/// Methods that have been renamed.
+mod methods {
+    use super::Assigned;
+    use crate::base::ids::{Arn, GroupId};
+    use crate::base::pending::CreatedIds;
+    use crate::base::settings::Settings;
+    use crate::cloud::action::Action;
+    use crate::input::kops::Manifest;
+    use crate::input::service::Service;
+    use crate::model::desired::DesiredState;
+    use crate::model::node_ingress::NodeIngress;
+
+    impl Assigned for GroupId {
+        fn unborn(name: &str) -> Self {
+            Self::pending(name)
+        }
+    }
+
+    impl Assigned for Arn {
+        fn unborn(name: &str) -> Self {
+            Self::pending(name)
+        }
+    }
+
+    #[doc(hidden)]
+    impl CreatedIds {
+        pub fn resolve<T: Assigned>(&self, id: &mut T) {
+            if let Some(assigned) = self.by_label(&id.to_string()) {
+                *id = T::from(assigned);
+            }
+        }
+    }
+
+    #[doc(hidden)]
+    impl Action {
+        pub fn births(&self) -> Option<String> {
+            self.creates()
+        }
+
+        pub fn resolved(self, created: &CreatedIds) -> Self {
+            created.filled(self)
+        }
+    }
+
+    #[doc(hidden)]
+    impl NodeIngress {
+        pub fn born(self) -> Self {
+            self.without_pending()
+        }
+    }
+
+    #[doc(hidden)]
+    impl Service {
+        pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+            self.desired_state(deleted, accepted, settings)
+        }
+    }
+
+    #[doc(hidden)]
+    impl Manifest {
+        pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+            self.desired_state(deleted, accepted, settings)
+        }
+    }
+}

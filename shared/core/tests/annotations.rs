@@ -168,7 +168,7 @@ fn an_nlbs_timeout_is_left_to_aws_unless_it_is_annotated() {
     assert_eq!(timeout(&[NLB, ("healthcheck-timeout", "2")]), Some(2));
 }
 
-/// `ELBOW_UPDATE=1` rewrites the table.
+/// `SNAPSHOTS=overwrite` rewrites the table.
 #[test]
 fn the_manual_has_the_table_that_drives_the_parser() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/annotations.md");
@@ -176,8 +176,5 @@ fn the_manual_has_the_table_that_drives_the_parser() {
     let (before, after) =
         (page.split_once("<!-- table -->").unwrap().0, page.split_once("<!-- /table -->").unwrap().1);
     let current = format!("{before}<!-- table -->\n\n{}\n<!-- /table -->{after}", annotations::markdown());
-    if std::env::var_os("ELBOW_UPDATE").is_some() {
-        std::fs::write(path, &current).unwrap();
-    }
-    assert!(page == current, "docs/annotations.md is out of date; run this test with ELBOW_UPDATE=1");
+    snapbox::assert_data_eq!(current, snapbox::Data::read_from(path.as_ref(), None).raw());
 }

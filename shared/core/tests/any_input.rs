@@ -101,9 +101,11 @@ fn handle(body: &str) -> Vec<String> {
     match Event::parse(body, NOW) {
         Err(malformed) => vec![malformed.0],
         Ok(Event::Service(fact)) => {
-            plan(fact.object.owner(), fact.object.wish(fact.deleted, None, &settings))
+            plan(fact.object.owner(), fact.object.desired_state(fact.deleted, None, &settings))
         }
-        Ok(Event::Api(fact)) => plan(Owner::ApiServer, fact.object.wish(fact.deleted, None, &settings)),
+        Ok(Event::Api(fact)) => {
+            plan(Owner::ApiServer, fact.object.desired_state(fact.deleted, None, &settings))
+        }
         Ok(Event::Node(fact) | Event::Route(fact)) => {
             let roster = KnownNodes { nodes: vec![fact.object], ..KnownNodes::default() };
             let plan =

@@ -115,10 +115,10 @@ fn fingerprints_and_rejected_specs() {
     let settings = settings();
     let classic = service(&[("ssl-cert", CERTIFICATE), ("proxy-protocol", "*")]);
     let desired = [
-        classic.wish(false, None, &settings),
-        classic.wish(true, None, &settings),
-        network().wish(false, None, &settings),
-        manifest().wish(false, None, &settings),
+        classic.desired_state(false, None, &settings),
+        classic.desired_state(true, None, &settings),
+        network().desired_state(false, None, &settings),
+        manifest().desired_state(false, None, &settings),
     ];
     let digests = desired.map(|desired| desired.digest(&settings).as_str().to_owned());
     assert_eq!(

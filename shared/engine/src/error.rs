@@ -1,19 +1,18 @@
 //! Why work stops short, and when it is worth another try.
 
-use elbow_core::base::Millis;
 use elbow_core::base::message::{Message, printable};
-use elbow_core::event::report::Outcome;
+use elbow_core::base::{MINUTE, Millis, SECOND};
+use elbow_core::plan::failure::{Failure, FailureKind};
 
-use crate::world::Fault;
-use crate::{MINUTE, SECOND};
+use crate::world::ApiError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("could not {doing}: {fault}")]
-    Call { doing: String, fault: Fault },
+    Call { doing: String, fault: ApiError },
     /// A call to DynamoDB or EventBridge.
     #[error("could not {doing}: {fault}")]
-    Housekeeping { doing: &'static str, fault: Fault },
+    Housekeeping { doing: &'static str, fault: ApiError },
     #[error("another invocation is working on {0}")]
     Busy(String),
     #[error("the invocation is out of time")]
@@ -59,7 +58,7 @@ const NAMED_BY_USERS: [&str; 5] = [
     "ALPNPolicyNotFound",
 ];
 
-impl Fault {
+impl ApiError {
     /// Whether AWS means "no" rather than "not yet".
     pub(crate) fn is_rejection(&self) -> bool {
         let code = self.code.as_str();
@@ -78,13 +77,19 @@ impl Error {
         }
     }
 
-    pub(crate) fn outcome(&self) -> Outcome {
-        if self.is_rejection() { Outcome::Failed } else { Outcome::Waiting }
+    /// What a planner needs to know of it.
+    pub(crate) fn failure(&self) -> Failure {
+        let kind = match self {
+            Self::Call { fault, .. } if fault.code == "DependencyViolation" => FailureKind::InUse,
+            _ if self.is_rejection() => FailureKind::Rejected,
+            _ => FailureKind::Passing,
+        };
+        let text: String = self.to_string().chars().take(900).collect();
+        Failure { kind, text: printable(&text) }
     }
 
     pub(crate) fn message(&self) -> Message {
-        let text = printable(&self.to_string().chars().take(900).collect::<String>());
-        if self.is_rejection() { Message::error("", text) } else { Message::warning("", text) }
+        self.failure().message()
     }
 
     /// The longest wait before the next delivery of a message that has had `receives`. The queue
@@ -101,4 +106,10 @@ impl Error {
             _ => (SECOND + receives * receives * SECOND / 2).min(MINUTE),
         }
     }
+}
+
+/// One result for several. A wait goes before a rejection, because it is retried sooner and for longer.
+pub(crate) fn all_of<'a>(results: impl IntoIterator<Item = &'a Result<(), Error>>) -> Result<(), Error> {
+    let errors = results.into_iter().filter_map(|result| result.as_ref().err());
+    errors.min_by_key(|error| error.is_rejection()).cloned().map_or(Ok(()), Err)
 }

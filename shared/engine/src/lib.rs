@@ -1,129 +1,127 @@
 //! elbow's one loop: record, lease, read facts, observe, plan, apply, report.
 //!
-//! It reaches the outside only through the traits in [`world`], so the very same code runs on the
-//! AWS SDK and against a strict, deterministic model of AWS.
+//! It reads and writes, and leaves every decision to `elbow_core::plan`. It reaches the outside only
+//! through the traits in [`world`], so the very same code runs on the AWS SDK and against a strict,
+//! deterministic model of AWS.
+//!
+//! The modules are layers. Each uses only those above it in this list:
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | [`world`] | The traits for AWS, DynamoDB, EventBridge and the clock |
+//! | `error` | Why work stops short |
+//! | `runtime` | The deadline, retries, metrics and publishing |
+//! | [`store`] | Every item in the table |
+//! | `cloud` | Reading from AWS, and writing to it |
+//! | `reconcile` | One function for each thing that elbow keeps right |
+//! | `handler` | Events in, and what becomes of each message out |
+//! | `operator` | What the command line asks: status, dry runs and teardown |
 
-mod apply;
-mod balancers;
-mod calls;
-mod draining;
+mod cloud;
+mod compat;
 mod error;
 mod handler;
-mod node_rules;
-mod observe;
 mod operator;
-mod recent;
-mod routes;
-mod snapshots;
+mod reconcile;
+mod runtime;
 pub mod store;
-mod sweep;
-mod troubles;
 pub mod world;
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
-
 use elbow_core::base::Millis;
-use elbow_core::base::ids::InstanceId;
 use elbow_core::base::settings::Settings;
-use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::event::report::Report;
-use serde::Serialize;
-use tokio::sync::Semaphore;
+use elbow_core::event::{Fact, Function};
+use elbow_core::input::subject;
+use elbow_core::plan::nodes::KnownNodes;
+use elbow_core::plan::orphans::Orphan;
 
-pub use self::balancers::{Key, Preview, Subject};
+#[doc(hidden)]
+pub use self::compat::*;
 pub use self::error::{Error, Retry};
 pub use self::handler::{Delivery, Disposition};
-pub use self::operator::{BalancerStatus, Inventory, RoutesPreview, Status, Teardown};
-pub use self::routes::RoutesSummary;
+pub use self::operator::preview::{Inventory, Preview, RoutesPreview};
+pub use self::operator::status::{BalancerStatus, Status};
+pub use self::operator::teardown::Teardown;
+use self::reconcile::Context;
+pub use self::runtime::InvocationSummary;
+use self::runtime::Runtime;
 use self::world::World;
-
-pub(crate) use elbow_core::base::{DAY, MINUTE, SECOND};
-
-/// No EC2 or ELB call starts this close to the deadline. It is longer than such a call may take,
-/// and leaves time to release leases and send results.
-const WIND_DOWN: Millis = 15 * SECOND;
-/// Calls in flight to EC2 and ELB, and to DynamoDB.
-const CONCURRENCY: usize = 16;
 
 /// The loop, for the length of one invocation.
 pub struct Engine<'a, W> {
-    world: &'a W,
-    settings: &'a Settings,
-    started: Millis,
-    deadline: Millis,
-    /// When work stops.
-    closing_time: Millis,
-    cloud_gate: Semaphore,
-    table_gate: Semaphore,
-    account: RefCell<Account>,
-    /// The state of each instance when EC2 was first asked, and when it had last started.
-    sighting: OnceCell<BTreeMap<InstanceId, (InstanceState, Millis)>>,
-    /// When the table was seen to lack what only a listing can give it. Results pass that on.
-    listing_wanted_at: Cell<Option<Millis>>,
-}
-
-/// What an invocation did.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Account {
-    /// One line for each write to EC2, ELB or Auto Scaling.
-    pub actions: Vec<String>,
-    pub results: Vec<Report>,
-    pub notes: Vec<String>,
-    #[serde(skip)]
-    pub metrics: BTreeMap<&'static str, u64>,
+    runtime: Runtime<'a, W>,
 }
 
 impl<'a, W: World> Engine<'a, W> {
     /// The caller is sure to have stopped by `deadline`. Leases rely on that.
     pub fn new(world: &'a W, settings: &'a Settings, deadline: Millis) -> Self {
-        Self {
-            world,
-            settings,
-            started: world.now(),
-            deadline,
-            closing_time: deadline - WIND_DOWN.min(deadline.saturating_sub(world.now()) / 4),
-            cloud_gate: Semaphore::new(CONCURRENCY),
-            table_gate: Semaphore::new(CONCURRENCY),
-            account: RefCell::default(),
-            sighting: OnceCell::new(),
-            listing_wanted_at: Cell::new(None),
-        }
+        Self { runtime: Runtime::new(world, settings, deadline) }
     }
 
-    pub fn into_account(self) -> Account {
-        self.account.into_inner()
+    fn context(&self) -> Context<'_, W> {
+        Context::new(&self.runtime)
     }
 
-    fn now(&self) -> Millis {
-        self.world.now()
+    /// Handles a batch of events. Returns one disposition for each delivery, in order.
+    pub async fn handle(&self, function: Function, deliveries: &[Delivery<'_>]) -> Vec<Disposition> {
+        handler::handle(&self.context(), function, deliveries).await
     }
 
-    fn count(&self, metric: &'static str, amount: u64) {
-        *self.account.borrow_mut().metrics.entry(metric).or_default() += amount;
+    /// What it has done.
+    pub fn into_account(self) -> InvocationSummary {
+        self.runtime.into_summary()
     }
 
-    fn note(&self, text: String) {
-        tracing::info!("{text}");
-        self.account.borrow_mut().notes.push(text);
+    /// The Nodes as they are recorded, and the instances that are draining.
+    pub async fn roster(&self) -> Result<KnownNodes, Error> {
+        self.context().store.known_nodes().await
     }
 
-    /// Between half of `span` and all of it, so that workers do not move in step.
-    fn jitter(&self, span: Millis) -> Millis {
-        span - self.world.random() % (span / 2 + 1)
+    /// Every Service and manifest that is recorded, tombstones included.
+    pub async fn subjects(&self) -> Result<Vec<Fact<subject::Subject>>, Error> {
+        self.context().store.subjects().await
     }
 
-    /// How long AWS's reads are taken to lag its writes.
-    fn settle_window(&self) -> Millis {
-        self.settings.settle_seconds * SECOND
+    /// What the table says, without a call to EC2 or ELB.
+    pub async fn status(&self) -> Result<Status, Error> {
+        operator::status::status(&self.context()).await
     }
 
-    /// Waits until reads can be expected to show a write that was made at `wrote_at`.
-    async fn settle(&self, wrote_at: Millis) {
-        let window = self.settle_window();
-        let wait = (wrote_at + window).saturating_sub(self.now()).min(window);
-        if wait > 0 {
-            self.world.sleep(wait).await;
-        }
+    /// The last result for the API server's load balancer.
+    pub async fn api_result(&self) -> Result<Option<Report>, Error> {
+        let state = self.context().store.balancer_state(&subject::Key::Api).await?;
+        Ok(state.and_then(|state| state.last_report()))
+    }
+
+    /// What enforcing these facts would do, one after the other. It writes nothing, anywhere.
+    pub async fn preview(
+        &self,
+        facts: &[Fact<subject::Subject>],
+        nodes: &KnownNodes,
+    ) -> Result<Vec<Preview>, Error> {
+        operator::preview::balancers(&self.context(), facts, nodes).await
+    }
+
+    /// The same for these Nodes' routes.
+    pub async fn preview_routes(&self, nodes: &KnownNodes) -> Result<RoutesPreview, Error> {
+        operator::preview::routes(&self.context(), nodes).await
+    }
+
+    pub async fn inventory(&self) -> Result<Inventory, Error> {
+        operator::preview::inventory(&self.context()).await
+    }
+
+    /// What was made for this cluster's Services, and belongs to none that elbow knows.
+    pub async fn orphans(&self) -> Result<Vec<Orphan>, Error> {
+        reconcile::orphans::find(&self.context()).await
+    }
+
+    pub async fn preview_teardown(&self) -> Result<Teardown, Error> {
+        operator::teardown::preview(&self.context()).await
+    }
+
+    /// Makes one attempt at removing everything. An error that is not a rejection calls for another.
+    pub async fn tear_down(&self) -> Result<(), Error> {
+        operator::teardown::attempt(&self.context()).await
     }
 }

@@ -20,7 +20,7 @@ impl<T: Cloud + Table + Bus + Clock> World for T {}
 /// A call that did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{code}: {message}")]
-pub struct Fault {
+pub struct ApiError {
     /// AWS's error code, as on the wire.
     pub code: String,
     pub message: String,
@@ -28,7 +28,11 @@ pub struct Fault {
     pub uncertain: bool,
 }
 
-impl Fault {
+// This module has kept its path, so the first release's name is here and not in `compat`.
+#[doc(hidden)]
+pub use self::ApiError as Fault;
+
+impl ApiError {
     pub fn is_throttling(&self) -> bool {
         [
             "Throttling",
@@ -45,7 +49,7 @@ impl Fault {
     }
 }
 
-pub type Reply<T> = Result<T, Fault>;
+pub type Reply<T> = Result<T, ApiError>;
 
 /// Where the next page starts. Absent for the first page, and after the last.
 pub type Token = Option<String>;

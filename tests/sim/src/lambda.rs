@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::Function;
-use elbow_engine::{Account, Delivery, Disposition, Engine};
+use elbow_engine::{Delivery, Disposition, Engine, InvocationSummary};
 use futures::future::LocalBoxFuture;
 
 use crate::SECOND;
@@ -33,7 +33,7 @@ struct Invocation {
     receipts: Vec<Receipt>,
     worker: Rc<Worker>,
     woken: Arc<Woken>,
-    future: LocalBoxFuture<'static, (Vec<Disposition>, Account)>,
+    future: LocalBoxFuture<'static, (Vec<Disposition>, InvocationSummary)>,
 }
 
 pub(crate) struct Lambda {

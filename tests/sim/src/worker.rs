@@ -15,7 +15,7 @@ use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup,
 use elbow_core::cloud::network::{self, ObservedListener, TargetGroup};
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::{Function, Topic};
-use elbow_engine::world::{Bus, Clock, Cloud, Created, Fault, Item, Page, Reply, Table, Token};
+use elbow_engine::world::{ApiError, Bus, Clock, Cloud, Created, Item, Page, Reply, Table, Token};
 
 use crate::aws::{Account, Shelf, cluster_tag, fault, find};
 use crate::state::State;
@@ -60,7 +60,7 @@ impl Worker {
         };
         self.sleep(if mishap == Some(Mishap::Stall) { CALL_TIMEOUT - SECOND } else { latency / 2 }).await;
         self.crash_if(mishap == Some(Mishap::CrashBefore)).await;
-        let uncertain = |code| Fault { uncertain: true, ..fault(code) };
+        let uncertain = |code| ApiError { uncertain: true, ..fault(code) };
         let reply = match (mishap, refusal) {
             (Some(Mishap::Throttle), _) if name.starts_with("ec2:") => Err(fault("RequestLimitExceeded")),
             (Some(Mishap::Throttle), _) => Err(fault("Throttling")),

@@ -1,5 +1,7 @@
 //! Short hashes, for names and for noticing that something changed.
 
+use std::hash::{BuildHasher, RandomState};
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -9,10 +11,14 @@ use sha2::{Digest as _, Sha256};
 pub struct Digest(String);
 
 impl Digest {
+    /// Two values have the same digest only if they are the same.
     pub fn of(value: &impl Serialize) -> Self {
-        // Only a map with non-text keys fails to serialise. Its error text at least varies by type.
-        let json = serde_json::to_string(value).unwrap_or_else(|error| error.to_string());
-        Self(sha256_hex(&json, 32))
+        // JSON cannot hold every value, such as a map whose keys are pairs. serde's own model can.
+        let text = serde_json::to_string(value)
+            .or_else(|_| serde_value::to_value(value).map(|value| format!("{value:?}")))
+            // A value that refuses to be seen at all is never taken to be unchanged.
+            .unwrap_or_else(|_| RandomState::new().hash_one(()).to_string());
+        Self(sha256_hex(&text, 32))
     }
 
     pub fn as_str(&self) -> &str {
@@ -25,4 +31,18 @@ pub(crate) fn sha256_hex(text: &str, digits: usize) -> String {
     let mut hex = data_encoding::HEXLOWER.encode(&Sha256::digest(text));
     hex.truncate(digits);
     hex
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_value_that_json_cannot_hold_still_has_a_digest_of_its_own() {
+        let digest = |port| Digest::of(&BTreeMap::from([(("tcp", port), ())]));
+        assert_eq!(digest(80), digest(80));
+        assert_ne!(digest(80), digest(443));
+    }
 }

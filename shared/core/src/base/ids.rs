@@ -1,21 +1,22 @@
 //! Identifiers that cannot be mistaken for one another.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::pending::{Assignment, HasIds, PendingId};
+
 macro_rules! id {
-    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($text:ty);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(Arc<str>);
+        pub struct $name($text);
 
         impl $name {
             pub fn as_str(&self) -> &str {
-                &self.0
+                self.0.as_ref()
             }
         }
 
@@ -33,7 +34,7 @@ macro_rules! id {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+                f.pad(self.as_str())
             }
         }
     )*};
@@ -41,50 +42,52 @@ macro_rules! id {
 
 id! {
     /// The UID of a Kubernetes object.
-    Uid;
+    Uid(Arc<str>);
     /// An EC2 instance.
-    InstanceId;
+    InstanceId(Arc<str>);
     /// A network interface.
-    InterfaceId;
+    InterfaceId(Arc<str>);
     /// A subnet.
-    SubnetId;
+    SubnetId(Arc<str>);
     /// A route table.
-    TableId;
+    TableId(Arc<str>);
     /// A security group.
-    GroupId;
+    GroupId(Assignment);
     /// A network load balancer, a target group or a listener.
-    Arn;
+    Arn(Assignment);
 }
 
-/// An id that AWS assigns, which a plan may have to mention before the resource exists.
-pub trait Assigned: Sized + fmt::Display + for<'a> From<&'a str> {
-    /// Stands for the resource that an earlier action of the same plan creates under `name`.
-    fn unborn(name: &str) -> Self {
-        Self::from(&format!("(new {name})"))
+impl GroupId {
+    /// Stands for the group that an earlier action of the same plan creates under `name`.
+    pub fn pending(name: &str) -> Self {
+        Self(Assignment::Pending(PendingId::of(name)))
     }
 
-    fn is_unborn(&self) -> bool {
-        self.to_string().starts_with("(new ")
+    pub fn is_pending(&self) -> bool {
+        self.0.is_pending()
     }
 }
 
-impl Assigned for GroupId {}
-impl Assigned for Arn {}
-
-/// The ids that AWS gave to what a plan has created so far.
-#[derive(Clone, Debug, Default)]
-pub struct CreatedIds(BTreeMap<String, String>);
-
-impl CreatedIds {
-    pub fn record(&mut self, name: &str, id: String) {
-        self.0.insert(Arn::unborn(name).to_string(), id);
+impl Arn {
+    /// Stands for what an earlier action of the same plan creates under `name`.
+    pub fn pending(name: &str) -> Self {
+        Self(Assignment::Pending(PendingId::of(name)))
     }
 
-    /// Swaps an unborn id for the real one, if that is known by now.
-    pub fn resolve<T: Assigned>(&self, id: &mut T) {
-        if let Some(real) = self.0.get(&id.to_string()) {
-            *id = T::from(real);
-        }
+    pub fn is_pending(&self) -> bool {
+        self.0.is_pending()
+    }
+}
+
+impl HasIds for GroupId {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        visit(&mut self.0);
+    }
+}
+
+impl HasIds for Arn {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        visit(&mut self.0);
     }
 }
 

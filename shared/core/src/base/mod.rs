@@ -4,6 +4,7 @@ pub mod digest;
 pub mod ids;
 pub mod limits;
 pub mod message;
+pub mod pending;
 pub mod settings;
 pub mod tags;
 

@@ -5,10 +5,10 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::base::Port;
 use crate::base::ids::{GroupId, TableId, looks_like};
 use crate::base::message::quoted;
 use crate::base::tags::Cluster;
+use crate::base::{Millis, Port, SECOND};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum Mode {
@@ -74,6 +74,11 @@ pub struct Settings {
 pub struct InvalidSettings(Vec<String>);
 
 impl Settings {
+    /// How long AWS's reads are taken to lag its writes.
+    pub fn settle_window(&self) -> Millis {
+        self.settle_seconds * SECOND
+    }
+
     /// Reads every setting through `lookup`, which is given the variable's whole name.
     pub fn read(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, InvalidSettings> {
         let mut env = Reader { lookup: &lookup, problems: Vec::new() };

@@ -3,6 +3,7 @@
 pub mod action;
 pub mod classic;
 pub mod ec2;
+pub mod effect;
 pub mod elb;
 pub mod hook;
 pub mod network;

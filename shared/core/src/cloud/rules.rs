@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Port;
-use crate::base::ids::{CreatedIds, GroupId};
+use crate::base::ids::GroupId;
+use crate::base::pending::{Assignment, HasIds};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -109,12 +110,23 @@ impl Rule {
             Peer::Cidr(_) | Peer::PrefixList(_) => None,
         }
     }
+}
 
-    pub(crate) fn resolved(mut self, births: &CreatedIds) -> Self {
-        if let Peer::Group(group) = &mut self.peer {
-            births.resolve(group);
+impl HasIds for Rule {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        match &mut self.peer {
+            Peer::Group(group) => group.visit_ids(visit),
+            Peer::Cidr(_) | Peer::PrefixList(_) => {}
         }
-        self
+    }
+}
+
+impl HasIds for Rules {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        for (mut rule, description) in std::mem::take(self) {
+            rule.visit_ids(visit);
+            self.insert(rule, description);
+        }
     }
 }
 

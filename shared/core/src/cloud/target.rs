@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::ids::{Arn, CreatedIds, InstanceId, short_arn};
+use crate::base::ids::{Arn, InstanceId, short_arn};
+use crate::base::pending::{Assignment, HasIds};
 
 pub type InstanceIds = BTreeSet<InstanceId>;
 
@@ -17,12 +18,12 @@ pub enum BackendPool {
     Group(Arn),
 }
 
-impl BackendPool {
-    pub(crate) fn resolved(mut self, births: &CreatedIds) -> Self {
-        if let Self::Group(arn) = &mut self {
-            births.resolve(arn);
+impl HasIds for BackendPool {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        match self {
+            Self::Group(arn) => arn.visit_ids(visit),
+            Self::Classic(_) => {}
         }
-        self
     }
 }
 

@@ -8,11 +8,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{InstanceId, Uid};
-use crate::base::{Millis, is_default};
+use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
 use crate::input::service::Service;
+use crate::input::subject::Subject;
 
 // This module has kept its path, so the names of the first release are here and not in `compat`.
 #[doc(hidden)]
@@ -97,9 +98,20 @@ pub struct Fact<T> {
 }
 
 impl<T> Fact<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Fact<U> {
+        Fact { version: self.version, deleted: self.deleted, object: convert(self.object) }
+    }
+
     /// A deletion can carry the version of the object's last edit, and then it wins.
     pub fn supersedes(&self, stored: &Self) -> bool {
         (self.version, self.deleted) > (stored.version, stored.deleted)
+    }
+}
+
+impl Fact<Subject> {
+    /// Whether it asks for the end of a load balancer.
+    pub fn is_removal(&self) -> bool {
+        self.deleted || self.object.is_unwanted()
     }
 }
 
@@ -193,6 +205,13 @@ pub struct Envelope {
     pub event: Event,
     /// Never in the future. An event that states no time counts as just sent.
     pub sent_at: Millis,
+}
+
+impl Envelope {
+    /// Whether it has been a dead letter, so that the cluster may have moved on since.
+    pub fn is_old(&self, now: Millis) -> bool {
+        self.sent_at + 15 * MINUTE < now
+    }
 }
 
 /// A message that no retry can make sense of.

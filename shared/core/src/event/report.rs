@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Version;
+use super::{Fact, Version};
 use crate::base::ids::Uid;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default, limits};
+use crate::input::node::Node;
+use crate::input::subject::{API, Key, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -79,6 +81,33 @@ impl Report {
             actions: Vec::new(),
             listing_wanted_at: None,
         }
+    }
+
+    /// A result for the load balancer of this key.
+    pub fn for_key(key: &Key, name: &str, version: Version, time: Millis, outcome: Outcome) -> Self {
+        match key {
+            Key::Api => Self::new(Kind::ApiLoadBalancer, &API.into(), name, version, time, outcome),
+            Key::Service(uid) => Self::new(Kind::Service, uid, name, version, time, outcome),
+        }
+    }
+
+    /// A result that answers this version of a Service or a manifest.
+    pub fn for_subject(fact: &Fact<Subject>, time: Millis, outcome: Outcome) -> Self {
+        Self::for_key(&fact.object.key(), &fact.object.name(), fact.version, time, outcome)
+    }
+
+    pub fn for_node(kind: Kind, fact: &Fact<Node>, time: Millis, outcome: Outcome) -> Self {
+        let metadata = &fact.object.metadata;
+        Self::new(kind, &metadata.uid, &metadata.name, fact.version, time, outcome)
+    }
+
+    pub fn for_snapshot(epoch: Millis, time: Millis, outcome: Outcome) -> Self {
+        let version = Version { epoch, resource_version: 0 };
+        Self::new(Kind::Snapshot, &Uid::default(), "snapshot", version, time, outcome)
+    }
+
+    pub fn answers(&self, version: Version) -> bool {
+        (self.epoch, self.resource_version.parse()) == (version.epoch, Ok(version.resource_version))
     }
 
     /// Sets the messages, the gravest first, and no more than fit in an event.

@@ -3,4 +3,5 @@
 pub mod kops;
 pub mod node;
 pub mod service;
+pub mod subject;
 pub mod values;

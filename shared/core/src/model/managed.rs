@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::ids::{CreatedIds, GroupId};
+use crate::base::ids::GroupId;
 use crate::base::is_default;
+use crate::base::pending::CreatedIds;
 use crate::cloud::rules::{Direction, Rule};
 use crate::model::balancer::SpecField;
 use crate::model::node_ingress::NodeIngress;
@@ -81,18 +82,19 @@ impl ManagedState {
     }
 
     /// Fills in the ids of what has been created so far.
-    pub fn resolved(&self, births: &CreatedIds) -> Self {
+    pub fn resolved(&self, created: &CreatedIds) -> Self {
         let mut memory = self.clone();
-        let grant = |Grant { mut group, direction, rule }| {
-            births.resolve(&mut group);
-            Grant { group, direction, rule: Rule::resolved(rule, births) }
+        let grant = |Grant { group, direction, rule }| Grant {
+            group: created.filled(group),
+            direction,
+            rule: created.filled(rule),
         };
         memory.grants = memory.grants.into_iter().map(grant).collect();
         if let Some(access) = &mut memory.access {
-            access.resolve(births);
+            access.resolve(created);
         }
         if let Some(targets) = &mut memory.targets {
-            targets.pools = targets.pools.iter().map(|pool| pool.clone().resolved(births)).collect();
+            targets.pools = targets.pools.iter().map(|pool| created.filled(pool.clone())).collect();
         }
         memory
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::ids::{Assigned, CreatedIds, GroupId};
+use crate::base::ids::GroupId;
 use crate::base::is_default;
+use crate::base::pending::CreatedIds;
 use crate::base::tags::Cluster;
 use crate::cloud::ec2::SecurityGroup;
 use crate::cloud::rules::{Rule, Traffic};
@@ -86,22 +87,16 @@ impl NodeIngress {
     }
 
     /// Without the rules whose source group is still to be created.
-    pub fn born(mut self) -> Self {
-        self.needs.retain(|(rule, _)| rule.source_group().is_none_or(|source| !source.is_unborn()));
+    pub fn without_pending(mut self) -> Self {
+        self.needs.retain(|(rule, _)| rule.source_group().is_none_or(|source| !source.is_pending()));
         self
     }
 
-    pub(crate) fn resolve(&mut self, births: &CreatedIds) {
+    pub(crate) fn resolve(&mut self, created: &CreatedIds) {
         for (rule, _) in &mut self.needs {
-            *rule = rule.clone().resolved(births);
+            created.fill(rule);
         }
-        self.sources = std::mem::take(&mut self.sources)
-            .into_iter()
-            .map(|mut source| {
-                births.resolve(&mut source);
-                source
-            })
-            .collect();
+        self.sources = self.sources.iter().map(|source| created.filled(source.clone())).collect();
     }
 
     pub(crate) fn made(

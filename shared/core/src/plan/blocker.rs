@@ -1,10 +1,31 @@
 //! Why a plan cannot be the last.
 
-/// What a plan waits for before it can be the last.
-#[derive(Clone, Debug, PartialEq, Eq)]
+use crate::base::ids::InstanceId;
+
+/// What a plan waits for.
+///
+/// None of these keeps a message on its queue. The wait is stored, and the event that ends it, or
+/// else the sweep, has the plan made again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blocker {
-    /// It has no targets, and the cluster's Nodes are not all known.
+    /// A Node is left out of the targets until its instance runs.
+    InstanceNotRunning(InstanceId),
+    /// EC2 does not show this instance, or this Node's, with the cluster's tag.
+    InstanceUnknown { name: String },
+    /// A mass removal is held for `elbow approve`.
+    Approval,
+    /// The load balancer has no targets, and the cluster's Nodes are not all known.
     Listing,
     /// The cluster has no instance left, so nothing is made again.
     AnyInstance,
+}
+
+impl Blocker {
+    /// Whether it can pass without any event from the cluster, so that EC2 has to be read again.
+    pub fn passes_unannounced(&self) -> bool {
+        match self {
+            Self::InstanceNotRunning(_) | Self::InstanceUnknown { .. } => true,
+            Self::Approval | Self::Listing | Self::AnyInstance => false,
+        }
+    }
 }

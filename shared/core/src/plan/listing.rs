@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
 use crate::base::{MINUTE, Millis, SECOND, is_default};
-use crate::event::Version;
-use crate::plan::nodes::RemovalGuard;
+use crate::event::{Fact, Version};
+use crate::input::node::Node;
+use crate::plan::nodes::{KnownNodes, RemovalGuard};
 
 /// Long enough for every function to act on an approval.
 const APPROVAL_LIFE: Millis = 5 * MINUTE;
@@ -71,6 +72,24 @@ impl ClusterState {
             None => RemovalGuard::Locked,
             Some(_) if now < self.approved_until => RemovalGuard::Approved,
             Some(_) => RemovalGuard::Braked,
+        }
+    }
+
+    /// The Nodes as they are recorded, each with the time at which it last changed. `is_all` says
+    /// whether every record could be read.
+    pub fn known_nodes(&self, records: &[(Fact<Node>, Millis)], is_all: bool, now: Millis) -> KnownNodes {
+        let nodes = |which: &dyn Fn(&Fact<Node>, Millis) -> bool| -> Vec<_> {
+            let chosen = records.iter().filter(|(fact, changed_at)| which(fact, *changed_at));
+            chosen.map(|(fact, _)| fact.object.clone()).collect()
+        };
+        let is_recorded = |uid: &Uid| records.iter().any(|(fact, _)| fact.object.metadata.uid == *uid);
+        let is_partial = !is_all || !self.absent.nodes.iter().all(is_recorded);
+        KnownNodes {
+            nodes: nodes(&|fact, _| !fact.deleted),
+            departed: nodes(&|fact, time| fact.deleted && !self.covers_deletion(fact.version, time)),
+            removals: self.removals(now),
+            deleted_if_partial: is_partial.then(|| nodes(&|fact, _| fact.deleted)),
+            ..KnownNodes::default()
         }
     }
 

@@ -3,11 +3,20 @@
 
 pub mod balancer;
 pub mod blocker;
+pub mod conclusion;
 pub mod drain;
+pub mod dry_run;
+pub mod failure;
+pub mod lag;
 pub mod listing;
 pub mod node_rules;
 pub mod nodes;
 pub mod orphans;
 pub mod routes;
 pub mod snapshot;
+pub mod state;
+pub mod sweep;
 pub mod targets;
+#[cfg(test)]
+mod testing;
+pub mod triage;

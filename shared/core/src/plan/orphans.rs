@@ -124,3 +124,34 @@ pub fn find(
     );
     orphans
 }
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use super::*;
+    use crate::plan::testing::{Story, lines, service};
+
+    #[test]
+    fn orphans_come_in_an_order_in_which_they_can_be_removed() {
+        let mut web = service(&[]);
+        web.metadata.uid = "f".repeat(32).as_str().into();
+        let Story { settings, mut aws, .. } = Story::serving(web);
+        let known = [aws.balancers.classic[0].name.clone()].into();
+        assert_eq!(find(&settings, &aws.balancers, &aws.vpc.groups, &known), []);
+
+        let orphans = find(&settings, &aws.balancers, &aws.vpc.groups, &BTreeSet::new());
+        let removals: Vec<_> = orphans.into_iter().map(|orphan| orphan.removal).collect();
+        assert_data_eq!(
+            lines(&removals),
+            str![[r#"
+delete Classic load balancer afffffffffffffffffffffffffffffff
+stop allowing into sg-nodes: all sg-own
+delete security group sg-own
+
+"#]]
+        );
+        aws.run(&removals);
+        assert_eq!(find(&settings, &aws.balancers, &aws.vpc.groups, &BTreeSet::new()), []);
+    }
+}

@@ -5,16 +5,17 @@
 //! duplicates, reordering and a crash in between need no special case.
 
 mod functions;
-mod lag;
 mod record;
 
-use elbow_core::base::Millis;
 use elbow_core::base::message::listed;
+use elbow_core::base::{MINUTE, Millis};
 use elbow_core::event::{Envelope, Event, Function, Malformed};
+use elbow_core::plan::lag;
 
-use self::functions::News;
+use self::functions::BatchHints;
+use crate::error::{Error, Retry};
+use crate::reconcile::Context;
 use crate::world::World;
-use crate::{Engine, Error, MINUTE, Retry};
 
 /// When AWS says no this many times, the message is dropped. The result has told the user, and the
 /// sweep goes on trying.
@@ -42,83 +43,96 @@ pub enum Disposition {
 
 type Done = Result<(), Error>;
 
-impl<W: World> Engine<'_, W> {
-    /// Returns one disposition for each delivery, in order.
-    pub async fn handle(&self, function: Function, deliveries: &[Delivery<'_>]) -> Vec<Disposition> {
-        let parsed: Vec<_> = deliveries.iter().map(|delivery| self.parse(function, delivery.body)).collect();
-        let envelopes: Vec<_> = parsed.iter().flatten().collect();
-        let recorded = self.record_all(&envelopes).await;
-        let ready: Vec<_> = envelopes
-            .iter()
-            .zip(&recorded)
-            .filter(|(_, recorded)| recorded.is_ok())
-            .map(|(envelope, _)| &envelope.event)
-            .collect();
-        let unchanged_since =
-            recorded.iter().flatten().try_fold(0, |latest, since| Some(latest.max((*since)?)));
-        let news = News {
-            none_after: unchanged_since.map(|time| time + RECORDING),
-            first_try: deliveries.iter().all(|delivery| delivery.receives == 1),
-        };
-        let mut results = self.work(function, &ready, news).await.into_iter();
-        self.follow_up(&envelopes).await;
-        let mut recorded = recorded.into_iter();
-        let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
-            Ok(Envelope { event, .. }) => match recorded.next() {
-                // Nothing else holds the fact of an event that could not be recorded.
-                Some(Err(error)) => self.defer(event, &error, delivery.receives),
-                _ => {
-                    let result = results.next().unwrap_or(Ok(()));
-                    let result = result.and_then(|()| self.await_ec2(function, event, delivery.receives));
-                    self.dispose(event, result, delivery.receives)
-                }
-            },
-            Err(malformed) => {
-                self.count("Malformed", 1);
-                Disposition::Malformed(malformed.clone())
+/// Returns one disposition for each delivery, in order.
+pub(crate) async fn handle(
+    cx: &Context<'_, impl World>,
+    function: Function,
+    deliveries: &[Delivery<'_>],
+) -> Vec<Disposition> {
+    let parsed: Vec<_> = deliveries.iter().map(|delivery| parse(cx, function, delivery.body)).collect();
+    let envelopes: Vec<_> = parsed.iter().flatten().collect();
+    let recorded = record::record_all(cx, &envelopes).await;
+    let ready: Vec<_> = envelopes
+        .iter()
+        .zip(&recorded)
+        .filter(|(_, recorded)| recorded.is_ok())
+        .map(|(envelope, _)| &envelope.event)
+        .collect();
+    let unchanged_since = recorded.iter().flatten().try_fold(0, |latest, since| Some(latest.max((*since)?)));
+    let hints = BatchHints {
+        none_after: unchanged_since.map(|time| time + RECORDING),
+        first_try: deliveries.iter().all(|delivery| delivery.receives == 1),
+    };
+    let mut results = functions::work(cx, function, &ready, hints).await.into_iter();
+    record::follow_up(cx, &envelopes).await;
+    let mut recorded = recorded.into_iter();
+    let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
+        Ok(Envelope { event, .. }) => match recorded.next() {
+            // Nothing else holds the fact of an event that could not be recorded.
+            Some(Err(error)) => defer(cx, event, &error, delivery.receives),
+            _ => {
+                let result = results.next().unwrap_or(Ok(()));
+                let result = result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
+                dispose(cx, event, result, delivery.receives)
             }
-        };
-        parsed.iter().zip(deliveries).map(dispose).collect()
-    }
-
-    fn parse(&self, function: Function, body: &str) -> Result<Envelope, Malformed> {
-        let envelope = Envelope::parse(body, self.now())?;
-        let event = &envelope.event;
-        if !event.functions().contains(&function) {
-            return Err(Malformed(format!(
-                "{} is for {}, and this is {function}",
-                event.cause(),
-                listed(event.functions())
-            )));
+        },
+        Err(malformed) => {
+            cx.runtime.count("Malformed", 1);
+            Disposition::Malformed(malformed.clone())
         }
-        Ok(envelope)
-    }
+    };
+    parsed.iter().zip(deliveries).map(dispose).collect()
+}
 
-    fn dispose(&self, event: &Event, result: Done, receives: u32) -> Disposition {
-        let Err(error) = result else {
-            return Disposition::Done;
-        };
-        let hopeless = match (&error, event) {
-            (Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => false,
-            (Error::NotYet { .. }, Event::Snapshot(_)) => receives >= SNAPSHOT_RECEIVES,
-            _ => error.is_rejection() && receives >= REJECTIONS,
-        };
-        if hopeless {
-            tracing::warn!(cause = event.cause(), %error, receives, "given up");
-            return Disposition::Done;
-        }
-        self.defer(event, &error, receives)
+fn parse(cx: &Context<'_, impl World>, function: Function, body: &str) -> Result<Envelope, Malformed> {
+    let envelope = Envelope::parse(body, cx.now())?;
+    let event = &envelope.event;
+    if !event.functions().contains(&function) {
+        return Err(Malformed(format!(
+            "{} is for {}, and this is {function}",
+            event.cause(),
+            listed(event.functions())
+        )));
     }
+    Ok(envelope)
+}
 
-    fn defer(&self, event: &Event, error: &Error, receives: u32) -> Disposition {
-        tracing::warn!(cause = event.cause(), %error, receives, "deferred");
-        self.count("Deferrals", 1);
-        let longest = error.backoff(receives, self.now());
-        let after = if matches!(error, Error::NotYet { until: Some(_), .. }) {
-            longest
-        } else {
-            self.jitter(longest)
-        };
-        Disposition::Deferred(Retry { after, reason: error.to_string() })
+/// Has an event come back if EC2's reads may have been behind it.
+fn await_ec2(cx: &Context<'_, impl World>, function: Function, event: &Event, receives: u32) -> Done {
+    let seen = |instance: &_| cx.reader.seen(instance);
+    match lag::doubted_until(function, event, receives == 1, seen, cx.settings, cx.now()) {
+        Some(until) if cx.runtime.started < until => Err(Error::NotYet {
+            reason: "EC2 may not show the instance's new state yet".into(),
+            until: Some(until),
+        }),
+        _ => Ok(()),
     }
+}
+
+fn dispose(cx: &Context<'_, impl World>, event: &Event, result: Done, receives: u32) -> Disposition {
+    let Err(error) = result else {
+        return Disposition::Done;
+    };
+    let hopeless = match (&error, event) {
+        (Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => false,
+        (Error::NotYet { .. }, Event::Snapshot(_)) => receives >= SNAPSHOT_RECEIVES,
+        _ => error.is_rejection() && receives >= REJECTIONS,
+    };
+    if hopeless {
+        tracing::warn!(cause = event.cause(), %error, receives, "given up");
+        return Disposition::Done;
+    }
+    defer(cx, event, &error, receives)
+}
+
+fn defer(cx: &Context<'_, impl World>, event: &Event, error: &Error, receives: u32) -> Disposition {
+    tracing::warn!(cause = event.cause(), %error, receives, "deferred");
+    cx.runtime.count("Deferrals", 1);
+    let longest = error.backoff(receives, cx.now());
+    let after = if matches!(error, Error::NotYet { until: Some(_), .. }) {
+        longest
+    } else {
+        cx.runtime.jitter(longest)
+    };
+    Disposition::Deferred(Retry { after, reason: error.to_string() })
 }

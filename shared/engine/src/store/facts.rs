@@ -2,21 +2,22 @@
 
 use std::cell::Cell;
 
-use elbow_core::base::Millis;
-use elbow_core::base::ids::Uid;
-use elbow_core::event::Fact;
+use elbow_core::base::{DAY, Millis};
+use elbow_core::event::{Fact, Version};
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::{self, Node};
 use elbow_core::input::service::Service;
+use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::plan::listing::ClusterState;
 use elbow_core::plan::nodes::KnownNodes;
+use futures::future::try_join_all;
 use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{API, IfDamaged, NODES, SERVICES, SHARED, Stored};
+use super::{IfDamaged, NODES, SERVICES, SHARED, Store, Stored};
+use crate::error::Error;
 use crate::world::World;
-use crate::{DAY, Engine, Error};
 
 const CLUSTER: (&str, &str) = (SHARED, "cluster");
 /// Every reading of the Nodes pays for tombstones. The next snapshot takes over their job of
@@ -97,13 +98,13 @@ pub(crate) struct Census {
     /// Tombstones included.
     pub facts: Vec<Fact<Node>>,
     /// Without notices.
-    pub roster: KnownNodes,
+    pub known: KnownNodes,
 }
 
-impl<W: World> Engine<'_, W> {
+impl<W: World> Store<'_, W> {
     /// Stores a fact, unless a newer one is there. If it is only a later version of what is stored,
     /// as in every listing, this returns since when the object has been like that.
-    pub(crate) async fn record<T: Recorded>(
+    pub async fn record<T: Recorded>(
         &self,
         fact: &Fact<T>,
         if_damaged: IfDamaged,
@@ -111,7 +112,7 @@ impl<W: World> Engine<'_, W> {
         let (fact, expires) = match fact.clone() {
             fact if fact.deleted => (
                 Fact { object: fact.object.remains(), ..fact },
-                T::TOMBSTONE_LIFE.map(|life| self.now() + life),
+                T::TOMBSTONE_LIFE.map(|life| self.runtime.now() + life),
             ),
             fact => (fact, None),
         };
@@ -128,13 +129,13 @@ impl<W: World> Engine<'_, W> {
             let present = stored.as_ref().filter(|stored| !stored.fact.deleted);
             let entry = Entry {
                 fact: fact.clone(),
-                changed_at: unchanged_since.get().unwrap_or(self.now()),
+                changed_at: unchanged_since.get().unwrap_or(self.runtime.now()),
                 known_since: present.map_or(fact.version.epoch, |stored| stored.known_since),
             };
             stored.is_none_or(|stored| fact.supersedes(&stored.fact)).then_some((entry, expires))
         };
         if self.update((T::PARTITION, fact.object.key()), if_damaged, newer).await?.is_none() {
-            self.note(format!(
+            self.runtime.note(format!(
                 "{}/{} is already recorded at this version or a later one",
                 T::PARTITION,
                 fact.object.key()
@@ -143,29 +144,26 @@ impl<W: World> Engine<'_, W> {
         Ok(unchanged_since.get())
     }
 
-    pub(crate) async fn fact<T: Recorded>(&self, key: &str) -> Result<Option<Fact<T>>, Error> {
+    pub async fn fact<T: Recorded>(&self, key: &str) -> Result<Option<Fact<T>>, Error> {
         Ok(self.load(T::PARTITION, key).await?.map(|stored| stored.value))
     }
 
     /// Those that can be read, tombstones included.
-    pub(crate) async fn facts<T: Recorded>(&self) -> Result<Vec<Fact<T>>, Error> {
+    pub async fn facts<T: Recorded>(&self) -> Result<Vec<Fact<T>>, Error> {
         Ok(self.load_all(T::PARTITION).await?.items.into_iter().map(|stored| stored.value).collect())
     }
 
-    pub(crate) async fn cluster(&self) -> Result<ClusterState, Error> {
-        let asked_at = self.now();
+    pub async fn cluster(&self) -> Result<ClusterState, Error> {
+        let asked_at = self.runtime.now();
         let stored = self.load_cached(CLUSTER.0, CLUSTER.1).await?;
         let cluster: ClusterState = stored.map(|stored| stored.value).unwrap_or_default();
         if cluster.needs_listing() {
-            self.listing_wanted_at.set(Some(asked_at));
+            self.runtime.listing_wanted_at.set(Some(asked_at));
         }
         Ok(cluster)
     }
 
-    pub(crate) async fn update_cluster(
-        &self,
-        change: impl Fn(&mut ClusterState),
-    ) -> Result<ClusterState, Error> {
+    pub async fn update_cluster(&self, change: impl Fn(&mut ClusterState)) -> Result<ClusterState, Error> {
         let changed = |stored: Option<Stored<ClusterState>>| {
             let mut cluster = stored.map(|stored| stored.value).unwrap_or_default();
             change(&mut cluster);
@@ -178,30 +176,46 @@ impl<W: World> Engine<'_, W> {
             .unwrap_or_default())
     }
 
-    pub(crate) async fn census(&self) -> Result<Census, Error> {
+    pub async fn census(&self) -> Result<Census, Error> {
         // In this order: a snapshot that is complete now had its Nodes recorded before.
         let cluster = self.cluster().await?;
         let stored = self.load_all::<Entry<Node>>(NODES).await?;
-        let entries: Vec<Entry<Node>> = stored.items.into_iter().map(|stored| stored.value).collect();
-        let nodes = |which: &dyn Fn(&Entry<Node>) -> bool| -> Vec<_> {
-            entries.iter().filter(|entry| which(entry)).map(|entry| entry.fact.object.clone()).collect()
-        };
-        let is_recorded = |uid: &Uid| entries.iter().any(|entry| entry.fact.object.metadata.uid == *uid);
-        let is_partial = !stored.unreadable.is_empty() || !cluster.absent.nodes.iter().all(is_recorded);
-        let roster = KnownNodes {
-            nodes: nodes(&|entry| !entry.fact.deleted),
-            departed: nodes(&|entry| {
-                entry.fact.deleted && !cluster.covers_deletion(entry.fact.version, entry.changed_at)
-            }),
-            removals: cluster.removals(self.now()),
-            deleted_if_partial: is_partial.then(|| nodes(&|entry| entry.fact.deleted)),
-            ..KnownNodes::default()
-        };
-        Ok(Census { facts: entries.into_iter().map(|entry| entry.fact).collect(), roster })
+        let entries = stored.items.into_iter().map(|stored| stored.value);
+        let records: Vec<_> = entries.map(|entry| (entry.fact, entry.changed_at)).collect();
+        let known = cluster.known_nodes(&records, stored.unreadable.is_empty(), self.runtime.now());
+        Ok(Census { facts: records.into_iter().map(|(fact, _)| fact).collect(), known })
     }
 
-    pub async fn roster(&self) -> Result<KnownNodes, Error> {
+    pub async fn known_nodes(&self) -> Result<KnownNodes, Error> {
         let (census, notices) = try_join!(self.census(), self.notices())?;
-        Ok(census.roster.with_notices(notices))
+        Ok(census.known.with_notices(notices))
     }
+
+    pub async fn subject(&self, key: &Key) -> Result<Option<Fact<Subject>>, Error> {
+        Ok(match key {
+            Key::Api => self.fact::<Manifest>(API).await?.map(as_subject),
+            Key::Service(uid) => self.fact::<Service>(uid.as_str()).await?.map(as_subject),
+        })
+    }
+
+    /// The manifest and then the Services by name, tombstones included.
+    pub async fn subjects(&self) -> Result<Vec<Fact<Subject>>, Error> {
+        let (services, api) = try_join!(self.facts::<Service>(), self.facts::<Manifest>())?;
+        let mut services: Vec<_> = services.into_iter().map(as_subject).collect();
+        services.sort_by_cached_key(|fact| fact.object.name());
+        Ok(api.into_iter().map(as_subject).chain(services).collect())
+    }
+
+    /// Records that these objects are gone as of `version`.
+    pub async fn bury<T: Recorded>(&self, facts: &[Fact<T>], version: Version) -> Result<(), Error> {
+        let bury = async |fact: &Fact<T>| {
+            let tombstone = Fact { version, deleted: true, object: fact.object.clone() };
+            self.record(&tombstone, IfDamaged::Skip).await
+        };
+        try_join_all(facts.iter().map(bury)).await.map(drop)
+    }
+}
+
+fn as_subject<T: Into<Subject>>(fact: Fact<T>) -> Fact<Subject> {
+    fact.map(T::into)
 }

@@ -3,13 +3,13 @@
 //! A lease outlasts its invocation's deadline, so it needs no heartbeat. It shares an item with the
 //! key's state, and taking it changes that item's revision, so a former holder can write nothing.
 
-use elbow_core::base::Millis;
+use elbow_core::base::{Millis, SECOND};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::IfDamaged;
+use super::{IfDamaged, Store};
+use crate::error::Error;
 use crate::world::World;
-use crate::{Engine, Error, SECOND};
 
 /// Allows for clocks that differ, and for a call that was in flight at the deadline.
 const GRACE: Millis = 5 * SECOND;
@@ -40,25 +40,25 @@ pub(crate) struct Lease<S> {
     pub state: S,
 }
 
-impl<W: World> Engine<'_, W> {
-    /// Waits up to `patience` for a holder to finish. The shared writers are held only briefly, and
+impl<W: World> Store<'_, W> {
+    /// Waits up to `wait` for a holder to finish. The shared writers are held only briefly, and
     /// waiting for them is cheaper than reading AWS again after a deferral.
-    pub(crate) async fn acquire<S>(
+    pub(super) async fn acquire<S>(
         &self,
         partition: &'static str,
         key: &str,
-        patience: Millis,
+        wait: Millis,
         if_damaged: IfDamaged,
     ) -> Result<Lease<S>, Error>
     where
         S: Default + Serialize + DeserializeOwned,
     {
-        let (started, mut interval) = (self.now(), 40);
-        while self.now() < self.closing_time {
+        let (started, mut interval) = (self.runtime.now(), 40);
+        while self.runtime.now() < self.runtime.closing_time {
             let take = |stored: Option<super::Stored<Slot<S>>>| {
                 let (slot, expires) = stored.map(|stored| (stored.value, stored.expires)).unwrap_or_default();
-                (!slot.is_leased(self.now()))
-                    .then(|| (Slot { leased_until: Some(self.deadline + GRACE), ..slot }, expires))
+                (!slot.is_leased(self.runtime.now()))
+                    .then(|| (Slot { leased_until: Some(self.runtime.deadline + GRACE), ..slot }, expires))
             };
             if let Some(stored) = self.update((partition, key), if_damaged, take).await? {
                 return Ok(Lease {
@@ -69,17 +69,17 @@ impl<W: World> Engine<'_, W> {
                     state: stored.value.state,
                 });
             }
-            if self.now() >= started + patience {
+            if self.runtime.now() >= started + wait {
                 return Err(Error::Busy(key.into()));
             }
-            self.world.sleep(self.jitter(interval)).await;
+            self.runtime.world.sleep(self.runtime.jitter(interval)).await;
             interval = Millis::min(interval * 5 / 4, SECOND / 2);
         }
         Err(Error::OutOfTime)
     }
 
-    pub(crate) async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
-        let slot = Slot { leased_until: Some(self.deadline + GRACE), state: &lease.state };
+    pub async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
+        let slot = Slot { leased_until: Some(self.runtime.deadline + GRACE), state: &lease.state };
         let revision = self
             .swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, lease.expires)
             .await?;
@@ -87,7 +87,7 @@ impl<W: World> Engine<'_, W> {
         Ok(())
     }
 
-    pub(crate) async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
+    pub async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
         let slot = Slot { leased_until: None, state: &lease.state };
         let revision = self
             .swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, lease.expires)

@@ -4,25 +4,22 @@
 //! cost writes in proportion to nodes times load balancers. A set that has expired costs only a
 //! read of AWS.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use elbow_core::base::DAY;
 use elbow_core::base::digest::Digest;
 use elbow_core::cloud::target::InstanceIds;
+use elbow_core::plan::triage::MemberSets;
 use futures::future::try_join_all;
 
-use super::{IfDamaged, Stored};
+use super::{IfDamaged, Store, Stored};
+use crate::error::Error;
 use crate::world::World;
-use crate::{DAY, Engine, Error};
 
 const MEMBERS: &str = "members";
 
-pub(crate) type MemberSets = BTreeMap<Digest, InstanceIds>;
-
-impl<W: World> Engine<'_, W> {
-    pub(crate) async fn member_sets(
-        &self,
-        digests: impl Iterator<Item = &Digest>,
-    ) -> Result<MemberSets, Error> {
+impl<W: World> Store<'_, W> {
+    pub async fn member_sets(&self, digests: impl Iterator<Item = &Digest>) -> Result<MemberSets, Error> {
         let load = async |digest: &Digest| {
             let stored = self.get::<InstanceIds>(MEMBERS, digest.as_str()).await?.and_then(Result::ok);
             Ok::<_, Error>(stored.map(|stored| (digest.clone(), stored.value)))
@@ -35,13 +32,13 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Makes sure that each set is there for another day at least.
-    pub(crate) async fn keep_member_sets(&self, sets: BTreeSet<&InstanceIds>) -> Result<(), Error> {
+    pub async fn keep_member_sets(&self, sets: BTreeSet<&InstanceIds>) -> Result<(), Error> {
         let keep = async |members: &InstanceIds| {
             let renewed = |stored: Option<Stored<InstanceIds>>| {
                 let fresh = stored
                     .and_then(|stored| stored.expires)
-                    .is_some_and(|expires| expires > self.now() + DAY);
-                (!fresh).then(|| (members.clone(), Some(self.now() + 2 * DAY)))
+                    .is_some_and(|expires| expires > self.runtime.now() + DAY);
+                (!fresh).then(|| (members.clone(), Some(self.runtime.now() + 2 * DAY)))
             };
             self.update((MEMBERS, Digest::of(members).as_str()), IfDamaged::Replace, renewed).await
         };

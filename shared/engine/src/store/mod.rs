@@ -14,29 +14,34 @@
 //! | `draining` | instance id | a Spot or scale-in notice |
 //! | `snapshot/EPOCH` | part | one part of a snapshot |
 
+mod balancers;
 mod facts;
 mod lease;
 mod members;
+pub(crate) mod node_rules;
+mod notices;
+mod recent;
+pub(crate) mod routes;
+mod snapshots;
 
-use elbow_core::base::Millis;
+use elbow_core::base::{Millis, SECOND};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::balancers::States;
 pub(crate) use self::facts::{Census, Entry, Recorded};
 pub(crate) use self::lease::{Lease, Slot};
-pub(crate) use self::members::MemberSets;
-use crate::calls::all_pages;
+use crate::error::Error;
+use crate::runtime::{Runtime, all_pages};
 use crate::world::{Item, Token, World};
-use crate::{Engine, Error, SECOND};
 
 /// The format of every item's body. A release reads all formats up to its own, and no later one.
 pub const FORMAT: u32 = 1;
 
 pub(crate) const SERVICES: &str = "service";
 pub(crate) const NODES: &str = "node";
-pub(crate) const API: &str = "api";
-pub(crate) const BALANCERS: &str = "balancer";
-pub(crate) const SHARED: &str = "shared";
+const BALANCERS: &str = "balancer";
+const SHARED: &str = "shared";
 pub(crate) const DRAINING: &str = "draining";
 
 /// A swap that loses this often is up against something other than an ordinary race.
@@ -101,17 +106,29 @@ fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>>
     }
 }
 
-impl<W: World> Engine<'_, W> {
+/// The table.
+pub(crate) struct Store<'a, W> {
+    runtime: &'a Runtime<'a, W>,
+}
+
+impl<'a, W: World> Store<'a, W> {
+    pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
+        Self { runtime }
+    }
+
     async fn get<T: DeserializeOwned>(
         &self,
         partition: &str,
         key: &str,
     ) -> Result<Option<Result<Stored<T>, Box<Unreadable>>>, Error> {
-        let item = self.housekeep("read the table", async || self.world.get(partition, key).await).await?;
+        let item = self
+            .runtime
+            .housekeep("read the table", async || self.runtime.world.get(partition, key).await)
+            .await?;
         Ok(item.map(decode))
     }
 
-    pub(crate) async fn load<T: DeserializeOwned>(
+    pub async fn load<T: DeserializeOwned>(
         &self,
         partition: &str,
         key: &str,
@@ -120,7 +137,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Reads an item that can be built again, so that a damaged one is as good as none.
-    pub(crate) async fn load_cached<T: DeserializeOwned>(
+    pub async fn load_cached<T: DeserializeOwned>(
         &self,
         partition: &str,
         key: &str,
@@ -131,10 +148,13 @@ impl<W: World> Engine<'_, W> {
         }
     }
 
-    pub(crate) async fn load_all<T: DeserializeOwned>(&self, partition: &str) -> Result<Partition<T>, Error> {
+    pub async fn load_all<T: DeserializeOwned>(&self, partition: &str) -> Result<Partition<T>, Error> {
         let decoded = all_pages(async |token: Token| {
             let (items, next) = self
-                .housekeep("read the table", async || self.world.query(partition, token.clone()).await)
+                .runtime
+                .housekeep("read the table", async || {
+                    self.runtime.world.query(partition, token.clone()).await
+                })
                 .await?;
             Ok((items.into_iter().map(decode).collect(), next))
         });
@@ -149,7 +169,7 @@ impl<W: World> Engine<'_, W> {
     }
 
     /// Returns the new revision, unless the stored item is not the `expected` one.
-    pub(crate) async fn swap_item(
+    pub async fn swap_item(
         &self,
         (partition, key): (&str, &str),
         expected: Option<&str>,
@@ -164,18 +184,20 @@ impl<W: World> Engine<'_, W> {
             partition: partition.into(),
             key: key.into(),
             format: FORMAT,
-            revision: format!("{:016x}{:016x}", self.world.random(), self.world.random()),
+            revision: format!("{:016x}{:016x}", self.runtime.world.random(), self.runtime.world.random()),
             expires: expires.map(|time| time / SECOND),
             body: serde_json::to_string(value).map_err(unreadable)?,
         };
-        let written =
-            self.housekeep("write to the table", async || self.world.put(&item, expected).await).await?;
+        let written = self
+            .runtime
+            .housekeep("write to the table", async || self.runtime.world.put(&item, expected).await)
+            .await?;
         Ok(written.then_some(item.revision))
     }
 
     /// Reads an item and writes what `change` makes of it, with its expiry, again if it changed
     /// meanwhile. Returns what was written; `change` can also decide to write nothing.
-    pub(crate) async fn update<T: Serialize + DeserializeOwned>(
+    pub async fn update<T: Serialize + DeserializeOwned>(
         &self,
         (partition, key): (&str, &str),
         if_damaged: IfDamaged,

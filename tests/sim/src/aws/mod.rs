@@ -21,7 +21,7 @@ use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::network::TargetGroup;
 use elbow_core::cloud::target::{BackendPool, InstanceIds};
-use elbow_engine::world::{Created, Fault, Reply};
+use elbow_engine::world::{ApiError, Created, Reply};
 
 pub(crate) use self::buckets::Buckets;
 pub use self::landscape::{cluster_tag, instance, subnet};
@@ -77,8 +77,8 @@ impl Default for Limits {
     }
 }
 
-pub(crate) fn fault(code: &str) -> Fault {
-    Fault { code: code.into(), message: "says the model".into(), uncertain: false }
+pub(crate) fn fault(code: &str) -> ApiError {
+    ApiError { code: code.into(), message: "says the model".into(), uncertain: false }
 }
 
 fn require(holds: bool, code: &str) -> Reply<()> {

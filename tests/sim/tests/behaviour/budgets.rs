@@ -76,5 +76,6 @@ fn the_list_of_each_functions_calls_is_current() {
     ]
     .into();
     note(sim.terminate("i-1").terminate("i-cp1").rest());
-    crate::assert_file("calls.txt", &calls.into_iter().collect::<String>());
+    let calls: String = calls.into_iter().collect();
+    snapbox::assert_data_eq!(calls, snapbox::file!["../../calls.txt"].raw());
 }

@@ -38,13 +38,3 @@ fn serving(service: &Service) -> Sim {
     sim.apply(service).converge();
     sim
 }
-
-/// Compares with a file in the crate. `ELBOW_UPDATE=1` writes it instead.
-#[track_caller]
-fn assert_file(path: &str, text: &str) {
-    let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
-    if std::env::var_os("ELBOW_UPDATE").is_some() {
-        std::fs::write(&path, text).unwrap();
-    }
-    assert_eq!(std::fs::read_to_string(&path).unwrap(), text, "if {path} is out of date, set ELBOW_UPDATE=1");
-}

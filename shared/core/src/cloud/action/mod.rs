@@ -8,9 +8,11 @@ use std::fmt;
 use ipnet::IpNet;
 
 pub use self::step::Step;
-use crate::base::ids::{Arn, CreatedIds, GroupId, InstanceId, InterfaceId, TableId, short_arn};
+use crate::base::ids::{Arn, GroupId, InstanceId, InterfaceId, TableId, short_arn};
 use crate::base::message::{listed, pairs};
+use crate::base::pending::{Assignment, CreatedIds, HasIds, PendingId};
 use crate::base::tags::Tags;
+use crate::cloud::effect::Effect;
 use crate::cloud::hook::Hook;
 use crate::cloud::rules::{Direction, Rules};
 use crate::cloud::target::BackendPool;
@@ -94,14 +96,6 @@ pub enum Action {
     CompleteHook(Hook),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Effect {
-    Add,
-    Change,
-    Remove,
-}
-
 impl Action {
     /// The API call, as `service:Operation`. `elb` and `elbv2` are one service to IAM.
     pub fn call(&self) -> &'static str {
@@ -138,14 +132,23 @@ impl Action {
     }
 
     pub fn effect(&self) -> Effect {
-        let operation = self.call().split(':').next_back().unwrap_or_default();
-        let starts = |verbs: &[&str]| verbs.iter().any(|verb| operation.starts_with(verb));
-        if starts(&["Create", "Authorize", "Register", "Add", "Attach"]) {
-            Effect::Add
-        } else if starts(&["Delete", "Revoke", "Deregister", "Remove", "Detach"]) {
-            Effect::Remove
-        } else {
-            Effect::Change
+        match self {
+            Self::CreateGroup { .. }
+            | Self::Authorize { .. }
+            | Self::Tag { .. }
+            | Self::Register { .. }
+            | Self::CreateRoute { .. } => Effect::Add,
+            Self::Relabel { .. }
+            | Self::StopCheckingSource(_)
+            | Self::ReplaceRoute { .. }
+            | Self::CompleteHook(_) => Effect::Change,
+            Self::DeleteGroup(_)
+            | Self::Revoke { .. }
+            | Self::Untag { .. }
+            | Self::Deregister { .. }
+            | Self::DeleteRoute { .. } => Effect::Remove,
+            Self::Classic { change, .. } => change.effect(),
+            Self::Network(change) => change.effect(),
         }
     }
 
@@ -158,35 +161,41 @@ impl Action {
             | Self::DeleteRoute { .. } => true,
             Self::Classic { change, .. } => change.may_disturb_traffic(),
             Self::Network(change) => change.may_disturb_traffic(),
-            _ => false,
+            Self::CreateGroup { .. }
+            | Self::DeleteGroup(_)
+            | Self::Authorize { .. }
+            | Self::Relabel { .. }
+            | Self::Tag { .. }
+            | Self::Untag { .. }
+            | Self::Register { .. }
+            | Self::StopCheckingSource(_)
+            | Self::CreateRoute { .. }
+            | Self::CompleteHook(_) => false,
         }
     }
 
     /// The name by which later actions refer to what this one creates.
-    pub fn births(&self) -> Option<String> {
+    pub fn creates(&self) -> Option<String> {
         match self {
             Self::CreateGroup { name, .. } => Some(name.clone()),
-            Self::Network(change) => change.births(),
+            Self::Network(change) => change.creates(),
             _ => None,
         }
     }
 
-    /// Fills in the ids of what earlier actions created.
-    pub fn resolved(mut self, births: &CreatedIds) -> Self {
-        match &mut self {
-            Self::Authorize { group, rules, .. } => {
-                births.resolve(group);
-                *rules = std::mem::take(rules)
-                    .into_iter()
-                    .map(|(rule, text)| (rule.resolved(births), text))
-                    .collect();
-            }
-            Self::Register { pool, .. } => *pool = pool.clone().resolved(births),
-            Self::Classic { change, .. } => change.resolve(births),
-            Self::Network(change) => change.resolve(births),
-            _ => {} // The others name only what was observed.
+    /// The call to send, with the ids of what earlier actions created.
+    pub fn with_ids(mut self, created: &CreatedIds) -> Result<Self, PendingId> {
+        created.fill(&mut self).map_or(Ok(self), Err)
+    }
+
+    /// The security group and the rules of a call that changes rules.
+    pub fn rules(&self) -> Option<(&GroupId, &Rules)> {
+        match self {
+            Self::Authorize { group, rules, .. }
+            | Self::Revoke { group, rules, .. }
+            | Self::Relabel { group, rules } => Some((group, rules)),
+            _ => None,
         }
-        self
     }
 
     /// Splits a call on several items in two. AWS fails a whole call for one bad item.
@@ -211,6 +220,34 @@ impl Action {
             _ => return None,
         }
         Some([first, second])
+    }
+}
+
+impl HasIds for Action {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        match self {
+            Self::Authorize { group, rules, .. }
+            | Self::Revoke { group, rules, .. }
+            | Self::Relabel { group, rules } => {
+                group.visit_ids(visit);
+                rules.visit_ids(visit);
+            }
+            Self::Tag { resource, .. } | Self::Untag { resource, .. } => match resource {
+                Resource::Group(group) => group.visit_ids(visit),
+                Resource::Network(arn) => arn.visit_ids(visit),
+                Resource::Classic(_) => {}
+            },
+            Self::DeleteGroup(group) => group.visit_ids(visit),
+            Self::Register { pool, .. } | Self::Deregister { pool, .. } => pool.visit_ids(visit),
+            Self::Classic { change, .. } => change.visit_ids(visit),
+            Self::Network(change) => change.visit_ids(visit),
+            Self::CreateGroup { .. }
+            | Self::StopCheckingSource(_)
+            | Self::CreateRoute { .. }
+            | Self::ReplaceRoute { .. }
+            | Self::DeleteRoute { .. }
+            | Self::CompleteHook(_) => {}
+        }
     }
 }
 
@@ -259,5 +296,25 @@ impl fmt::Display for Action {
                 write!(f, "complete lifecycle hook {} for {}", hook.name, hook.instance)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_names_what_was_never_created_cannot_be_sent() {
+        let (action, mut created) = (Action::DeleteGroup(GroupId::pending("web")), CreatedIds::default());
+        assert!(action.clone().with_ids(&created).is_err());
+        created.record("web", "sg-1".into());
+        assert_eq!(action.with_ids(&created), Ok(Action::DeleteGroup("sg-1".into())));
+    }
+
+    #[test]
+    fn text_never_becomes_a_pending_id_but_a_stored_one_stays_so() {
+        let pending = GroupId::pending("web");
+        assert!(!GroupId::from(pending.as_str()).is_pending());
+        assert_eq!(serde_json::from_str::<GroupId>(r#""(new web)""#).unwrap(), pending);
     }
 }

@@ -5,9 +5,11 @@ use std::fmt;
 
 use super::{Attributes, HealthCheck, Listener, Policy};
 use crate::base::Port;
-use crate::base::ids::{CreatedIds, GroupId, SubnetId};
+use crate::base::ids::{GroupId, SubnetId};
 use crate::base::message::listed;
+use crate::base::pending::{Assignment, HasIds};
 use crate::base::tags::Tags;
+use crate::cloud::effect::Effect;
 use crate::cloud::elb::Scheme;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +45,25 @@ pub enum Change {
     DetachSubnets(Vec<SubnetId>),
 }
 
+impl HasIds for Change {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        match self {
+            Self::Create { groups, .. } | Self::SetGroups(groups) => groups.visit_ids(visit),
+            Self::Delete
+            | Self::CreateListeners(_)
+            | Self::DeleteListeners(_)
+            | Self::SetCertificate { .. }
+            | Self::CreatePolicy(_)
+            | Self::SetListenerPolicies { .. }
+            | Self::SetBackendPolicies { .. }
+            | Self::SetHealthCheck(_)
+            | Self::SetAttributes(_)
+            | Self::AttachSubnets(_)
+            | Self::DetachSubnets(_) => {}
+        }
+    }
+}
+
 impl Change {
     pub(crate) fn call(&self) -> &'static str {
         match self {
@@ -62,21 +83,24 @@ impl Change {
         }
     }
 
-    pub(crate) fn may_disturb_traffic(&self) -> bool {
-        !matches!(
-            self,
+    pub(crate) fn effect(&self) -> Effect {
+        match self {
             Self::Create { .. }
-                | Self::CreateListeners(_)
-                | Self::CreatePolicy(_)
-                | Self::SetAttributes(_)
-                | Self::AttachSubnets(_)
-        )
+            | Self::CreateListeners(_)
+            | Self::CreatePolicy(_)
+            | Self::AttachSubnets(_) => Effect::Add,
+            Self::SetCertificate { .. }
+            | Self::SetListenerPolicies { .. }
+            | Self::SetBackendPolicies { .. }
+            | Self::SetGroups(_)
+            | Self::SetHealthCheck(_)
+            | Self::SetAttributes(_) => Effect::Change,
+            Self::Delete | Self::DeleteListeners(_) | Self::DetachSubnets(_) => Effect::Remove,
+        }
     }
 
-    pub(crate) fn resolve(&mut self, births: &CreatedIds) {
-        if let Self::Create { groups, .. } | Self::SetGroups(groups) = self {
-            groups.iter_mut().for_each(|group| births.resolve(group));
-        }
+    pub(crate) fn may_disturb_traffic(&self) -> bool {
+        self.effect() != Effect::Add && !matches!(self, Self::SetAttributes(_))
     }
 
     pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,9 +6,11 @@ use std::fmt;
 use super::attributes::Attributes;
 use super::{Front, HealthCheck, Protocol};
 use crate::base::Port;
-use crate::base::ids::{Arn, CreatedIds, GroupId, SubnetId, short_arn};
+use crate::base::ids::{Arn, GroupId, SubnetId, short_arn};
 use crate::base::message::{listed, pairs};
+use crate::base::pending::{Assignment, HasIds};
 use crate::base::tags::Tags;
+use crate::cloud::effect::Effect;
 use crate::cloud::elb::{Address, Scheme};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,39 +94,64 @@ impl Change {
         }
     }
 
-    pub(crate) fn may_disturb_traffic(&self) -> bool {
-        !matches!(
-            self,
+    pub(crate) fn effect(&self) -> Effect {
+        match self {
             Self::Create { .. }
-                | Self::CreateTargetGroup { .. }
-                | Self::DeleteTargetGroup(_)
-                | Self::CreateListener { .. }
-                | Self::AddCertificates { .. }
-        )
+            | Self::CreateTargetGroup { .. }
+            | Self::CreateListener { .. }
+            | Self::AddCertificates { .. } => Effect::Add,
+            Self::SetSubnets(..)
+            | Self::SetGroups(..)
+            | Self::SetDualStack(..)
+            | Self::SetAttributes(..)
+            | Self::SetHealthCheck(..)
+            | Self::SetTargetGroupAttributes(..)
+            | Self::ModifyListener { .. } => Effect::Change,
+            Self::Delete(_)
+            | Self::DeleteTargetGroup(_)
+            | Self::DeleteListener { .. }
+            | Self::RemoveCertificates { .. } => Effect::Remove,
+        }
     }
 
-    pub(crate) fn births(&self) -> Option<String> {
+    /// A target group is deleted only once no listener leads to it.
+    pub(crate) fn may_disturb_traffic(&self) -> bool {
+        self.effect() != Effect::Add && !matches!(self, Self::DeleteTargetGroup(_))
+    }
+
+    pub(crate) fn creates(&self) -> Option<String> {
         match self {
             Self::Create { name, .. } | Self::CreateTargetGroup { name, .. } => Some(name.clone()),
             Self::CreateListener { port, .. } => Some(listener_name(*port)),
             _ => None,
         }
     }
+}
 
-    pub(crate) fn resolve(&mut self, births: &CreatedIds) {
+impl HasIds for Change {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
         match self {
-            Self::Create { groups, .. } | Self::SetGroups(_, groups) => {
-                groups.iter_mut().for_each(|group| births.resolve(group))
+            Self::Create { groups, .. } => groups.visit_ids(visit),
+            Self::SetGroups(arn, groups) => {
+                arn.visit_ids(visit);
+                groups.visit_ids(visit);
             }
-            Self::SetAttributes(arn, _)
+            Self::CreateListener { balancer: arn, target_group, .. }
+            | Self::ModifyListener { listener: arn, target_group, .. } => {
+                arn.visit_ids(visit);
+                target_group.visit_ids(visit);
+            }
+            Self::Delete(arn)
+            | Self::SetSubnets(arn, _)
+            | Self::SetDualStack(arn, _)
+            | Self::SetAttributes(arn, _)
+            | Self::SetHealthCheck(arn, _)
             | Self::SetTargetGroupAttributes(arn, _)
-            | Self::ModifyListener { target_group: arn, .. }
-            | Self::AddCertificates { listener: arn, .. } => births.resolve(arn),
-            Self::CreateListener { balancer, target_group, .. } => {
-                births.resolve(balancer);
-                births.resolve(target_group);
-            }
-            _ => {} // The others name only what was observed.
+            | Self::DeleteTargetGroup(arn)
+            | Self::DeleteListener { listener: arn, .. }
+            | Self::AddCertificates { listener: arn, .. }
+            | Self::RemoveCertificates { listener: arn, .. } => arn.visit_ids(visit),
+            Self::CreateTargetGroup { .. } => {}
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::firewall::{self, ACCESS};
-use super::manifest::{Balancer, Manifest};
+use super::manifest::{BALANCER, Balancer, Manifest, field};
 use super::placement;
 use crate::base::digest::Digest;
 use crate::base::ids::is_plain;
@@ -18,12 +18,7 @@ use crate::model::balancer::{ClassicSpec, NetworkListener, NetworkSpec};
 use crate::model::kops::{API_PORT, ETCD_CILIUM_PORT, KOPS_CONTROLLER_PORT, PASS_THROUGH_PORT};
 use crate::model::targets::Selector;
 
-pub(super) const BALANCER: &str = "spec.api.loadBalancer";
 const API_VERSION: &str = "kops.k8s.io/v1alpha2";
-
-pub(super) fn field(name: &str) -> String {
-    format!("{BALANCER}.{name}")
-}
 
 impl Manifest {
     /// Refuses a manifest that describes another cluster than the stack's. Even a deletion must pass.

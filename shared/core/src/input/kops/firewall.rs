@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::desired::field;
-use super::manifest::{Balancer, InstanceGroup, Manifest};
+use super::manifest::{Balancer, InstanceGroup, Manifest, field};
 use crate::base::ids::{GroupId, looks_like};
 use crate::base::limits;
 use crate::base::message::{Findings, quoted};

@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 use crate::base::tags::Tags;
 use crate::base::{is_default, nullable};
 
+pub(super) const BALANCER: &str = "spec.api.loadBalancer";
+
+/// The path of one of the load balancer's fields, for messages.
+pub(super) fn field(name: &str) -> String {
+    format!("{BALANCER}.{name}")
+}
+
 macro_rules! document {
     ($($(#[$doc:meta])* $name:ident { $($field:ident $(as $key:literal)?: $kind:ty,)* })*) => {$(
         $(#[$doc])*

@@ -19,7 +19,7 @@ impl Manifest {
     }
 
     /// What it asks for, given the last manifest that was `accepted`.
-    pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+    pub fn desired_state(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
         let valid = |manifest: &Self| manifest.desired(settings).ok().map(|(desired, _)| Box::new(desired));
         if deleted {
             return DesiredState::Remove { last: valid(accepted.unwrap_or(self)) };

@@ -5,8 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::desired::BALANCER;
-use super::manifest::{Balancer, BalancerSubnet, Manifest, Subnet};
+use super::manifest::{BALANCER, Balancer, BalancerSubnet, Manifest, Subnet};
 use crate::base::ids::looks_like;
 use crate::base::message::{Findings, listed, quoted};
 use crate::cloud::elb::{Address, Scheme};

@@ -1,10 +1,10 @@
 //! The Classic load balancer that a Service asks for.
 
+use super::access_log::access_log;
 use super::annotations::{
     BACKEND_PROTOCOL, CROSS_ZONE, DRAINING_ENABLED, DRAINING_TIMEOUT, IDLE_TIMEOUT, LOG_INTERVAL,
     PROXY_PROTOCOL, SSL_CERT,
 };
-use super::desired::access_log;
 use super::health;
 use super::ports::{self, Served};
 use super::reader::Reader;

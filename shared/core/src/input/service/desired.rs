@@ -21,7 +21,7 @@ use crate::model::targets::Selector;
 
 const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 
-/// The annotations that set each aspect.
+/// The annotations that set each field of the spec.
 const SOURCES: [(SpecField, &[&Annotation]); 12] = [
     (SpecField::Class, &[&a::TYPE]),
     (SpecField::Scheme, &[&a::INTERNAL, &a::SCHEME]),
@@ -80,7 +80,7 @@ pub(super) fn selector(service: &Service) -> Selector {
 
 fn sources(reader: &Reader<'_>) -> BTreeMap<SpecField, Source> {
     let mut sources =
-        BTreeMap::from(SOURCES.map(|(aspect, annotations)| (aspect, reader.source(annotations))));
+        BTreeMap::from(SOURCES.map(|(spec_field, annotations)| (spec_field, reader.source(annotations))));
     if !reader.has(&a::SOURCE_RANGES) || !reader.service.spec.load_balancer_source_ranges.is_empty() {
         sources.entry(SpecField::Clients).and_modify(|source| source.field = RANGES_FIELD.into());
     }
@@ -219,22 +219,4 @@ fn user_tags(reader: &mut Reader<'_>, settings: &Settings) -> Tags {
         );
     }
     tags
-}
-
-/// The bucket and the prefix, if access logs are on.
-pub(super) fn access_log<'a>(reader: &mut Reader<'a>) -> Option<(&'a str, &'a str)> {
-    if !reader.has(&a::LOG_ENABLED) {
-        reader.needless(&[&a::LOG_BUCKET, &a::LOG_PREFIX, &a::LOG_INTERVAL], "access-log-enabled is true");
-    }
-    reader.flag(&a::LOG_ENABLED).filter(|&enabled| enabled)?;
-    if !reader.has(&a::LOG_BUCKET) {
-        reader.refuse(&a::LOG_ENABLED, "true needs a bucket; set access-log-s3-bucket-name");
-    }
-    let is_bucket = |text: &str| {
-        (3..=255).contains(&text.len())
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
-    };
-    let prefix =
-        reader.valid_text(&a::LOG_PREFIX, |text| text.len() <= 1024 && !text.contains(char::is_control));
-    Some((reader.valid_text(&a::LOG_BUCKET, is_bucket)?, prefix.unwrap_or_default()))
 }

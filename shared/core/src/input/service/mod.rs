@@ -1,5 +1,6 @@
 //! A Kubernetes Service, trimmed to the fields that elbow reads, and the load balancer it asks for.
 
+mod access_log;
 pub mod annotations;
 mod classic;
 mod desired;
@@ -223,7 +224,7 @@ impl Service {
     }
 
     /// What it asks for, given the last version of it that was `accepted`.
-    pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+    pub fn desired_state(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
         let latest = match self.claim(settings.load_balancer_class.as_deref()) {
             Claim::Ours if !deleted => self.desired(settings),
             Claim::Elsewhere(mut reason) if !deleted => {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::access_log::access_log;
 use super::annotations::{
     self, ALPN_POLICY, ATTRIBUTES, Annotation, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
     TARGET_GROUP_ATTRIBUTES,
 };
-use super::desired::access_log;
 use super::health;
 use super::ports::{self, Served};
 use super::reader::Reader;

@@ -17,8 +17,8 @@ use crate::model::managed::Grant;
 use crate::plan::node_rules::edit;
 
 /// Plans the rules of a load balancer that will have the `attached` groups.
-pub(super) fn plan_rules(draft: &mut PlanBuilder<'_>, control_plane: &ControlPlane, attached: &[GroupId]) {
-    let context = draft.context;
+pub(super) fn plan_rules(builder: &mut PlanBuilder<'_>, control_plane: &ControlPlane, attached: &[GroupId]) {
+    let context = builder.context;
     for group in control_plane
         .groups
         .iter()
@@ -29,12 +29,12 @@ pub(super) fn plan_rules(draft: &mut PlanBuilder<'_>, control_plane: &ControlPla
             Group::Id(id) => id.as_str(),
             Group::Named(name) => name,
         };
-        draft.refuse(SpecField::Groups, format!(
+        builder.refuse(SpecField::Groups, format!(
             "there is no security group {name} in {}; run `kops update cluster` first, or correct securityGroupOverride",
             context.settings.vpc,
         ));
     }
-    let wanted = wanted(context, draft.desired, control_plane, attached.first());
+    let wanted = wanted(context, builder.desired, control_plane, attached.first());
     let mut edits = BTreeMap::<_, (Rules, Rules)>::new();
     for grant in wanted.iter().filter(|grant| description(context, grant).is_none()) {
         edits.entry((&grant.group, grant.direction)).or_default().0.insert(grant.rule.clone(), String::new());
@@ -55,17 +55,17 @@ pub(super) fn plan_rules(draft: &mut PlanBuilder<'_>, control_plane: &ControlPla
             || context.vpc.groups.get(group).into_iter().flat_map(|group| group.rules(direction).keys());
         let total = quota_used(found().filter(|&rule| !dead.contains_key(rule)).chain(added.keys()));
         if total > quota && !added.is_empty() {
-            draft.refuse(SpecField::Clients, format!(
+            builder.refuse(SpecField::Clients, format!(
                 "{group} would hold {total} rules with the {} that this adds, and the quota is {quota}; merge ranges, or raise \
                  the quota and QuotaRulesPerGroup",
                 added.len(),
             ));
         }
         let full = quota_used(found().chain(added.keys())) > quota;
-        draft.push(Stage::Fill, Step::Chain(edit(group, direction, added, dead, full)));
+        builder.push(Stage::Fill, Step::Chain(edit(group, direction, added, dead, full)));
     }
-    revoke(old_path, &mut draft.plan);
-    draft.memory.grants = claimed(context, wanted);
+    revoke(old_path, &mut builder.plan);
+    builder.memory.grants = claimed(context, wanted);
 }
 
 /// Plans the end of all the rules, and returns them. `live` is a load balancer's spec and groups,
@@ -199,4 +199,34 @@ fn wanted(
         }
     }
     grants
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, manifest};
+
+    #[test]
+    fn only_the_rules_in_the_ledger_are_revoked() {
+        let mut story = Story::with_nodes(&[1]);
+        let tags = &mut story.aws.instance("i-1").tags;
+        tags.insert("k8s.io/role/control-plane".into(), "1".into());
+        assert_data_eq!(story.apply(manifest("Classic", "192.0.2.0/24")), str![[r#"
+create security group api-elb.prod
+allow into (new api-elb.prod): tcp 443 192.0.2.0/24, icmp 3/4 192.0.2.0/24
+allow out of (new api-elb.prod): all ::/0
+allow into sg-nodes: tcp 443 (new api-elb.prod)
+create internet-facing Classic load balancer api-prod-u6namk in subnet-a: TCP:443 -> TCP:443
+set the health check of api-prod-u6namk: SSL:443 every 10 s, timeout 5 s, thresholds 2 and 2
+register with api-prod-u6namk: i-1
+set the attributes of api-prod-u6namk: cross-zone off, idle timeout 300 s, draining 300 s, access log off
+
+"#]]);
+        assert_data_eq!(story.apply(manifest("Classic", "198.51.100.0/24")), str![[r#"
+allow into sg-own: tcp 443 198.51.100.0/24, icmp 3/4 198.51.100.0/24
+stop allowing into sg-own: tcp 443 192.0.2.0/24, icmp 3/4 192.0.2.0/24
+
+"#]]);
+    }
 }

@@ -8,11 +8,10 @@ use crate::base::ids::GroupId;
 use crate::base::message::Findings;
 use crate::base::tags::Tags;
 use crate::cloud::action::{Action, Resource, Step};
-use crate::cloud::rules::Rule;
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::managed::{ManagedState, Origin};
-use crate::model::node_ingress::Purpose;
+use crate::plan::node_rules::Needs;
 
 pub(super) struct PlanBuilder<'a> {
     pub context: Context<'a>,
@@ -39,12 +38,6 @@ pub(super) struct ClassPlan {
     pub groups: Vec<GroupId>,
     /// Sets of node rules, each of which would do. The first that fits the quota is used.
     pub needs: Vec<Needs>,
-}
-
-pub(super) struct Needs {
-    pub settled: Vec<(Rule, Purpose)>,
-    /// While traffic moves, the subnets that are being left check the new ports too.
-    pub moving: Vec<(Rule, Purpose)>,
 }
 
 impl<'a> PlanBuilder<'a> {
@@ -76,28 +69,30 @@ impl<'a> PlanBuilder<'a> {
         self.memory.origin == Some(Origin::Adopted)
     }
 
-    fn field(&self, aspect: SpecField) -> String {
-        self.desired.sources.get(&aspect).map(|source| source.field.clone()).unwrap_or_default()
+    fn field(&self, spec_field: SpecField) -> String {
+        self.desired.sources.get(&spec_field).map(|source| source.field.clone()).unwrap_or_default()
     }
 
-    pub fn refuse(&mut self, aspect: SpecField, text: impl Into<String>) {
-        self.findings.error(self.field(aspect), text);
+    pub fn refuse(&mut self, spec_field: SpecField, text: impl Into<String>) {
+        self.findings.error(self.field(spec_field), text);
     }
 
-    pub fn warn(&mut self, aspect: SpecField, text: impl Into<String>) {
-        self.findings.warn(self.field(aspect), text);
+    pub fn warn(&mut self, spec_field: SpecField, text: impl Into<String>) {
+        self.findings.warn(self.field(spec_field), text);
     }
 
     /// Call this on finding that a live load balancer differs from its spec in a way that traffic
     /// depends on. If it has differed since it was adopted, users rely on it as it is: the answer
     /// is then to leave it, until they edit that part of the spec.
-    pub fn holds(&mut self, aspect: SpecField, difference: &str) -> bool {
-        let Some(source) = self.desired.sources.get(&aspect).filter(|_| self.adopted()) else { return false };
+    pub fn holds(&mut self, spec_field: SpecField, difference: &str) -> bool {
+        let Some(source) = self.desired.sources.get(&spec_field).filter(|_| self.adopted()) else {
+            return false;
+        };
         let earlier = self.context.memory;
-        let holds = earlier.origin.is_none() || earlier.held.get(&aspect) == Some(&source.digest);
+        let holds = earlier.origin.is_none() || earlier.held.get(&spec_field) == Some(&source.digest);
         if holds {
-            self.memory.held.insert(aspect, source.digest.clone());
-            self.warn(aspect, format!(
+            self.memory.held.insert(spec_field, source.digest.clone());
+            self.warn(spec_field, format!(
                 "{difference}. It was adopted like this and a change could break live traffic, so it stays \
                  until this setting is edited"
             ));

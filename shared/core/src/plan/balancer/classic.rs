@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::builder::{ClassPlan, Needs, PlanBuilder};
+use super::builder::{ClassPlan, PlanBuilder};
 use super::security_groups;
 use super::stages::Stage;
 use super::subnets::{self, Move};
@@ -16,6 +16,7 @@ use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::BackendPool;
 use crate::model::balancer::{ClassicSpec, SpecField};
 use crate::model::node_ingress::Purpose;
+use crate::plan::node_rules::Needs;
 
 /// How many instances one load balancer may have, in all and in one zone.
 pub(super) fn capacity(settings: &Settings) -> (usize, usize) {
@@ -23,52 +24,52 @@ pub(super) fn capacity(settings: &Settings) -> (usize, usize) {
 }
 
 pub(super) fn plan<'a>(
-    draft: &mut PlanBuilder<'a>,
+    builder: &mut PlanBuilder<'a>,
     spec: &ClassicSpec,
     found: Option<&'a Observed>,
 ) -> ClassPlan {
-    let settings = draft.context.settings;
+    let settings = builder.context.settings;
     let attached: Vec<_> = found.iter().flat_map(|found| &found.subnets).collect();
-    let subnets = subnets::choose(draft, &attached);
+    let subnets = subnets::choose(builder, &attached);
     let open: Vec<_> = spec.listeners.iter().map(|listener| Traffic::Tcp(listener.port)).collect();
-    let groups = security_groups::plan(draft, &open);
-    security_groups::retire(draft, &groups);
+    let groups = security_groups::plan(builder, &open);
+    security_groups::retire(builder, &groups);
 
     let created;
     let current = if let Some(found) = found {
-        move_subnets(draft, &attached, &subnets);
+        move_subnets(builder, &attached, &subnets);
         if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
-            push(draft, Stage::Attach, Change::SetGroups(groups.clone()));
+            push(builder, Stage::Attach, Change::SetGroups(groups.clone()));
         }
-        draft.retag(Resource::Classic(draft.name.clone()), &found.tags);
+        builder.retag(Resource::Classic(builder.name.clone()), &found.tags);
         found
     } else {
         let create = Change::Create {
-            scheme: draft.desired.scheme,
+            scheme: builder.desired.scheme,
             subnets: subnets.iter().map(|subnet| subnet.id.clone()).collect(),
             groups: groups.clone(),
             listeners: spec.listeners.clone(),
-            tags: draft.tags(draft.context.owner.balancer_tags(&settings.cluster)),
+            tags: builder.tags(builder.context.owner.balancer_tags(&settings.cluster)),
         };
-        push(draft, Stage::Balancer, create);
+        push(builder, Stage::Balancer, create);
         let listeners = spec.listeners.iter().map(|listener| (listener.port, listener.clone())).collect();
         created = Observed { listeners, ..Observed::default() };
         &created
     };
 
     let wanted: Vec<_> =
-        spec.listeners.iter().map(|listener| unless_held(draft, listener, current)).collect();
-    let remade = listeners(draft, &wanted, current);
+        spec.listeners.iter().map(|listener| unless_held(builder, listener, current)).collect();
+    let remade = listeners(builder, &wanted, current);
     // kops has no word for policies, so those on the API server's load balancer are someone else's.
-    if draft.desired.firewall.control_plane.is_none() {
-        proxy_protocol(draft, spec, current);
-        negotiation(draft, spec, &wanted, &remade, current);
+    if builder.desired.firewall.control_plane.is_none() {
+        proxy_protocol(builder, spec, current);
+        negotiation(builder, spec, &wanted, &remade, current);
     }
     if current.health_check != spec.health_check {
-        push(draft, Stage::Backends, Change::SetHealthCheck(spec.health_check.clone()));
+        push(builder, Stage::Backends, Change::SetHealthCheck(spec.health_check.clone()));
     }
     if current.attributes != spec.attributes {
-        push(draft, Stage::Last, Change::SetAttributes(spec.attributes.clone()));
+        push(builder, Stage::Last, Change::SetAttributes(spec.attributes.clone()));
     }
 
     // A new load balancer must not reach its backends before they are sure to get the header.
@@ -76,9 +77,9 @@ pub(super) fn plan<'a>(
         if found.is_none() && !spec.proxy_ports.is_empty() { Stage::Listeners } else { Stage::Backends };
     let (capacity, zone_capacity) = capacity(settings);
     let admit = |group: &GroupId| (Rule::new(Traffic::All, &Peer::Group(group.clone())), Purpose::Classic);
-    let needs: Vec<_> = source_group(draft, &groups).map(admit).into_iter().collect();
+    let needs: Vec<_> = source_group(builder, &groups).map(admit).into_iter().collect();
     ClassPlan {
-        pools: vec![(BackendPool::Classic(draft.name.clone()), current.members.clone(), stage)],
+        pools: vec![(BackendPool::Classic(builder.name.clone()), current.members.clone(), stage)],
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
@@ -88,45 +89,45 @@ pub(super) fn plan<'a>(
     }
 }
 
-fn action(draft: &PlanBuilder<'_>, change: Change) -> Action {
-    Action::Classic { name: draft.name.clone(), change }
+fn action(builder: &PlanBuilder<'_>, change: Change) -> Action {
+    Action::Classic { name: builder.name.clone(), change }
 }
 
-fn push(draft: &mut PlanBuilder<'_>, stage: Stage, change: Change) {
-    draft.push(stage, action(draft, change));
+fn push(builder: &mut PlanBuilder<'_>, stage: Stage, change: Change) {
+    builder.push(stage, action(builder, change));
 }
 
 /// The group that the nodes admit: the first. Since 1.32 cloud-provider-aws has favoured one with
 /// the cluster's tag, and an adopted load balancer keeps that choice.
-fn source_group<'g>(draft: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<&'g GroupId> {
-    let (cluster, all) = (&draft.context.settings.cluster, &draft.context.vpc.groups);
+fn source_group<'g>(builder: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<&'g GroupId> {
+    let (cluster, all) = (&builder.context.settings.cluster, &builder.context.vpc.groups);
     let admitted = |id: &&GroupId| {
         let rule = Rule::new(Traffic::All, &Peer::Group((*id).clone()));
         all.values().any(|group| cluster.is_on(&group.tags) && group.ingress.contains_key(&rule))
     };
     let tagged = groups.iter().find(|&id| all.get(id).is_some_and(|group| cluster.is_on(&group.tags)));
     let inherited =
-        tagged.filter(|id| draft.adopted() && !draft.desired.firewall.given.is_empty() && admitted(id));
+        tagged.filter(|id| builder.adopted() && !builder.desired.firewall.given.is_empty() && admitted(id));
     groups.first().filter(admitted).or(inherited).or(groups.first())
 }
 
-fn move_subnets<'a>(draft: &mut PlanBuilder<'a>, attached: &[&'a SubnetId], wanted: &[&'a Subnet]) {
-    let calls = subnets::moves(draft, attached, wanted, |_, _| false).into_iter().map(|step| match step {
+fn move_subnets<'a>(builder: &mut PlanBuilder<'a>, attached: &[&'a SubnetId], wanted: &[&'a Subnet]) {
+    let calls = subnets::moves(builder, attached, wanted, |_, _| false).into_iter().map(|step| match step {
         Move::Join(ids) => Change::AttachSubnets(ids.into_iter().cloned().collect()),
         Move::Leave(ids) => Change::DetachSubnets(ids.into_iter().cloned().collect()),
     });
-    let calls = calls.map(|change| action(draft, change)).collect();
-    draft.push(Stage::Tidy, Step::Chain(calls));
+    let calls = calls.map(|change| action(builder, change)).collect();
+    builder.push(Stage::Tidy, Step::Chain(calls));
 }
 
 /// cloud-provider-aws misread `443, 8443` and `HTTP`, so a live port may speak another protocol
 /// than its annotations say.
-fn unless_held(draft: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observed) -> Listener {
+fn unless_held(builder: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observed) -> Listener {
     let protocols = |listener: &Listener| (listener.protocol, listener.instance_protocol);
     let differing = found.listeners.get(&wanted.port).filter(|&live| protocols(live) != protocols(wanted));
     match differing {
         Some(live)
-            if draft.holds(
+            if builder.holds(
                 SpecField::Protocols,
                 &format!("this asks for {wanted}, but the listener is {live}"),
             ) =>
@@ -140,7 +141,7 @@ fn unless_held(draft: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observed)
 }
 
 /// Returns the ports whose listener is made anew, and so has no policies.
-fn listeners(draft: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed) -> BTreeSet<Port> {
+fn listeners(builder: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed) -> BTreeSet<Port> {
     let (mut added, mut swapped) = (Vec::new(), Vec::new());
     for listener in wanted {
         let Some(live) = found.listeners.get(&listener.port) else {
@@ -152,7 +153,7 @@ fn listeners(draft: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed)
             _ if !same_path => swapped.push((live.clone(), listener.clone())),
             (Some(new), old) if !old.as_ref().is_some_and(|old| old.eq_ignore_ascii_case(new)) => {
                 push(
-                    draft,
+                    builder,
                     Stage::Listeners,
                     Change::SetCertificate { port: listener.port, certificate: new.clone() },
                 );
@@ -172,9 +173,9 @@ fn listeners(draft: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed)
                 new.instance_port == old.instance_port && new.instance_protocol != old.instance_protocol
             })
         };
-        let full = found.listeners.len() + added.len() > draft.context.settings.quotas.classic_listeners;
+        let full = found.listeners.len() + added.len() > builder.context.settings.quotas.classic_listeners;
         let stage = if full || dropped.iter().any(|old| clashes(old)) { Stage::Attach } else { Stage::Tidy };
-        push(draft, stage, Change::DeleteListeners(dropped.iter().map(|old| old.port).collect()));
+        push(builder, stage, Change::DeleteListeners(dropped.iter().map(|old| old.port).collect()));
     }
     if !swapped.is_empty() {
         let (old, new): (Vec<_>, Vec<_>) = swapped.into_iter().unzip();
@@ -189,30 +190,30 @@ fn listeners(draft: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed)
             undo: [Change::CreateListeners(old)]
                 .into_iter()
                 .chain(policies)
-                .map(|change| action(draft, change))
+                .map(|change| action(builder, change))
                 .collect(),
-            remove: action(draft, Change::DeleteListeners(ports.clone())).into(),
+            remove: action(builder, Change::DeleteListeners(ports.clone())).into(),
             // In the same call, because a new listener may take over a swapped one's instance port.
-            make: action(draft, Change::CreateListeners([new, added].concat())).into(),
+            make: action(builder, Change::CreateListeners([new, added].concat())).into(),
         };
-        draft.push(Stage::Listeners, step);
+        builder.push(Stage::Listeners, step);
     } else if !added.is_empty() {
-        push(draft, Stage::Listeners, Change::CreateListeners(added));
+        push(builder, Stage::Listeners, Change::CreateListeners(added));
     }
     remade
 }
 
 /// Makes a policy when it is first needed. One that is attached to nothing has no effect, and stays.
-fn define(draft: &mut PlanBuilder<'_>, policy: Policy, found: &Observed) {
+fn define(builder: &mut PlanBuilder<'_>, policy: Policy, found: &Observed) {
     if !found.policies.contains(&policy.name()) {
-        push(draft, Stage::Attach, Change::CreatePolicy(policy));
+        push(builder, Stage::Attach, Change::CreatePolicy(policy));
     }
 }
 
-fn proxy_protocol(draft: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) {
+fn proxy_protocol(builder: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) {
     let name = Policy::ProxyProtocol.name();
     if !spec.proxy_ports.is_empty() {
-        define(draft, Policy::ProxyProtocol, found);
+        define(builder, Policy::ProxyProtocol, found);
     }
     for &port in found.backend_policies.keys().chain(&spec.proxy_ports).collect::<BTreeSet<_>>() {
         let mut policies = found.backend_policies.get(&port).cloned().unwrap_or_default();
@@ -225,7 +226,7 @@ fn proxy_protocol(draft: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Obser
         let in_use = spec.listeners.iter().any(|listener| listener.instance_port == port);
         if changed {
             push(
-                draft,
+                builder,
                 if in_use { Stage::Backends } else { Stage::Last },
                 Change::SetBackendPolicies { port, policies },
             );
@@ -234,18 +235,18 @@ fn proxy_protocol(draft: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Obser
 }
 
 fn negotiation(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     spec: &ClassicSpec,
     wanted: &[Listener],
     remade: &BTreeSet<Port>,
     found: &Observed,
 ) {
-    let managed = draft.manages("tls-policy", spec.tls_policy.is_some()) || !draft.adopted();
+    let managed = builder.manages("tls-policy", spec.tls_policy.is_some()) || !builder.adopted();
     let policy = spec.tls_policy.clone().map(Policy::Negotiation);
     if let Some(policy) =
         policy.clone().filter(|_| wanted.iter().any(|listener| listener.protocol.is_encrypted()))
     {
-        define(draft, policy, found);
+        define(builder, policy, found);
     }
     for listener in wanted {
         let before = found.listener_policies.get(&listener.port).cloned().unwrap_or_default();
@@ -259,7 +260,57 @@ fn negotiation(
         let own = policy.as_ref().filter(|_| encrypted).map(Policy::name);
         let policies: BTreeSet<_> = before.iter().filter(stays).cloned().chain(own).collect();
         if policies != if remade.contains(&listener.port) { BTreeSet::new() } else { before } {
-            push(draft, Stage::Tidy, Change::SetListenerPolicies { port: listener.port, policies });
+            push(builder, Stage::Tidy, Change::SetListenerPolicies { port: listener.port, policies });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{CERTIFICATE, Story, service};
+
+    #[test]
+    fn backends_get_the_proxy_policy_before_they_get_traffic() {
+        assert_data_eq!(
+            Story::with_nodes(&[1, 2]).apply(service(&[("proxy-protocol", "*")])),
+            str![[r#"
+create security group k8s-elb-a1
+allow into (new k8s-elb-a1): tcp 80 0.0.0.0/0, icmp 3/4 0.0.0.0/0
+allow into sg-nodes: all (new k8s-elb-a1)
+create internet-facing Classic load balancer a1 in subnet-a: TCP:80 -> TCP:30080
+create policy k8s-proxyprotocol-enabled on a1
+set the policies of a1 for instance port 30080: k8s-proxyprotocol-enabled
+set the health check of a1: TCP:30080 every 10 s, timeout 5 s, thresholds 2 and 6
+register with a1: i-1, i-2
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn a_listener_whose_protocol_changes_is_swapped() {
+        let mut story = Story::serving(service(&[]));
+        assert_data_eq!(
+            story.apply(service(&[("ssl-cert", CERTIFICATE)])),
+            str![[r#"
+delete listeners on a1: 80
+create listeners on a1: SSL:80 -> TCP:30080
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn an_adopted_listener_keeps_its_protocol() {
+        let mut story = Story::serving(service(&[]));
+        assert_data_eq!(
+            story.forget().apply(service(&[("backend-protocol", "http")])),
+            str![[r#"
+Warning: this asks for HTTP:80 -> HTTP:30080, but the listener is TCP:80 -> TCP:30080. It was adopted like this and a change could break live traffic, so it stays until this setting is edited
+
+"#]]
+        );
     }
 }

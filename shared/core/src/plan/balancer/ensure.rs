@@ -4,18 +4,15 @@ use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::existing::{Existing, existing};
 use super::stages::{Phase, Plan};
-use super::{Context, security_groups};
+use super::{Context, classic, network, security_groups};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
-use crate::cloud::rules::quota_used;
-use crate::cloud::target::InstanceIds;
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
-use crate::model::node_ingress::{NodeIngress, Purpose};
+use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
 use crate::model::targets::Targets;
-use crate::plan::blocker::Blocker;
 use crate::plan::node_rules;
-use crate::plan::targets::Membership;
+use crate::plan::targets::{self, Membership, TargetPlan};
 
 pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan, Vec<Message>> {
     let all = existing(context).map_err(|foreign| vec![foreign])?;
@@ -23,37 +20,36 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
     let (fitting, others): (Vec<_>, Vec<_>) =
         all.iter().partition(|found| found.classic.is_some() == wants_classic);
     let found = fitting.first().copied();
-    let mut draft = PlanBuilder::new(context, desired, found.map(|found| found.name));
-    draft.plan.hostname = found.map(|found| found.hostname.into());
-    check_identity(&mut draft, &fitting, &others);
-    if draft.findings.0.iter().any(Message::is_error) {
-        return Err(draft.findings.0);
+    let mut builder = PlanBuilder::new(context, desired, found.map(|found| found.name));
+    builder.plan.hostname = found.map(|found| found.hostname.into());
+    check_identity(&mut builder, &fitting, &others);
+    if builder.findings.0.iter().any(Message::is_error) {
+        return Err(builder.findings.0);
     }
 
-    let shape = match &desired.class {
-        Class::Classic(spec) => super::classic::plan(&mut draft, spec, found.and_then(|found| found.classic)),
-        Class::Network(spec) => super::network::plan(&mut draft, spec, found.and_then(|found| found.network)),
+    let class_plan = match &desired.class {
+        Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(|found| found.classic)),
+        Class::Network(spec) => network::plan(&mut builder, spec, found.and_then(|found| found.network)),
     };
-    let membership = targets(&mut draft, &shape);
-    let moving = found.is_some() && draft.plan.actions(Phase::Switch).next().is_some();
+    let membership = plan_targets(&mut builder, &class_plan);
+    let moving = found.is_some() && builder.plan.actions(Phase::Switch).next().is_some();
     let mut opening = None;
     if let Some(control_plane) = &desired.firewall.control_plane {
-        plan_rules(&mut draft, control_plane, &shape.groups);
+        plan_rules(&mut builder, control_plane, &class_plan.groups);
     } else if context.settings.node_rules {
-        (opening, draft.memory.access) = access(&mut draft, &shape, &membership, moving).unzip();
+        (opening, builder.memory.access) =
+            plan_node_ingress(&mut builder, &class_plan, &membership, moving).unzip();
     }
 
-    let PlanBuilder { mut plan, memory, retired_groups, findings, .. } = draft;
+    let PlanBuilder { mut plan, memory, retired_groups, findings, .. } = builder;
     let ((), warnings) = findings.conclude(())?;
     let mut earlier = context.memory.clone();
     earlier.target_groups.extend(retired_groups);
     plan.remember(memory, &earlier);
     plan.opening.access = opening;
     check_size(&plan)?;
-    plan.waiting_on.extend(membership.awaits_listing.then_some(Blocker::Listing));
     plan.messages = warnings;
-    plan.target_messages.extend(membership.messages);
-    Ok(Plan { members: membership.members, skipped: membership.skipped, held: membership.held, ..plan })
+    Ok(plan.with_membership(membership))
 }
 
 /// Refuses a load balancer whose item the table could not hold. Nothing could be written for it.
@@ -71,8 +67,8 @@ fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
 }
 
 /// Refuses what only a replacement could give. That would change the DNS name.
-fn check_identity(draft: &mut PlanBuilder<'_>, fitting: &[&Existing<'_>], others: &[&Existing<'_>]) {
-    let way_forward = match draft.context.owner {
+fn check_identity(builder: &mut PlanBuilder<'_>, fitting: &[&Existing<'_>], others: &[&Existing<'_>]) {
+    let way_forward = match builder.context.owner {
         Owner::Service { .. } => {
             "Undo the edit; or make a second Service, move DNS to it, and delete this one"
         }
@@ -81,99 +77,97 @@ fn check_identity(draft: &mut PlanBuilder<'_>, fitting: &[&Existing<'_>], others
         }
     };
     match (fitting, others) {
-        ([], [other, ..]) => draft.refuse(SpecField::Class, format!(
+        ([], [other, ..]) => builder.refuse(SpecField::Class, format!(
             "{} is a {} load balancer, and AWS cannot change its class. {way_forward}",
             other.name,
             other.class(),
         )),
-        ([first, second, ..], _) if first.revision() == second.revision() => draft.findings.error("", format!(
+        ([first, second, ..], _) if first.revision() == second.revision() => builder.findings.error("", format!(
             "{} and {} both have the API load balancer's Name tag; delete or retag the one that is not in use",
             first.name, second.name,
         )),
-        ([found, ..], _) if found.scheme != draft.desired.scheme => draft.refuse(SpecField::Scheme, format!(
+        ([found, ..], _) if found.scheme != builder.desired.scheme => builder.refuse(SpecField::Scheme, format!(
             "this asks for {}, but {} is {} and AWS cannot change a scheme. {way_forward}",
-            draft.desired.scheme, found.name, found.scheme,
+            builder.desired.scheme, found.name, found.scheme,
         )),
         ([_, spares @ ..], _) if !spares.is_empty() || !others.is_empty() => {
             let spares = listed(spares.iter().chain(others).map(|spare| format!("{} ({})", spare.name, spare.class())));
-            draft.findings.warn("", format!("an earlier load balancer is still there and gets no updates: {spares}; delete it once unused"));
+            builder.findings.warn("", format!("an earlier load balancer is still there and gets no updates: {spares}; delete it once unused"));
         }
         _ => {}
     }
 }
 
-fn targets<'a>(draft: &mut PlanBuilder<'a>, shape: &ClassPlan) -> Membership<'a> {
-    let Context { fleet, observed, .. } = draft.context;
+fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Membership<'a> {
+    let Context { fleet: nodes, observed, memory, .. } = builder.context;
     let targets = Targets {
-        selector: draft.desired.selector.clone(),
-        pools: shape.pools.iter().map(|(pool, ..)| pool.clone()).collect(),
-        capacity: shape.capacity,
-        zone_capacity: shape.zone_capacity,
-        zones: shape.zones.clone(),
-        drain_seconds: shape.drain_seconds,
-        adopted: draft.adopted(),
+        selector: builder.desired.selector.clone(),
+        pools: class_plan.pools.iter().map(|(pool, ..)| pool.clone()).collect(),
+        capacity: class_plan.capacity,
+        zone_capacity: class_plan.zone_capacity,
+        zones: class_plan.zones.clone(),
+        drain_seconds: class_plan.drain_seconds,
+        adopted: builder.adopted(),
     };
-    // Target groups that are being replaced count too, or their members would seem to be new.
-    let in_groups = observed.target_groups.iter().flat_map(|group| &group.members);
-    let current: InstanceIds =
-        shape.pools.iter().flat_map(|(_, members, _)| members).chain(in_groups).cloned().collect();
-    let membership = fleet.membership_after(&targets, &current, draft.context.memory.removal_held);
-    draft.memory.removal_held = membership.held;
-    for (pool, members, stage) in &shape.pools {
-        if let Some(step) = fleet.retarget(pool, &targets, members, &membership.members) {
-            draft.push(*stage, step);
+    let pools = class_plan.pools.iter().map(|(pool, members, _)| (pool.clone(), members.clone())).collect();
+    let in_groups = observed.target_groups.iter().flat_map(|group| group.members.clone()).collect();
+    let TargetPlan { membership, mut steps } =
+        targets::plan(nodes, &targets, &pools, &in_groups, memory.removal_held);
+    for (pool, _, stage) in &class_plan.pools {
+        if let Some(step) = steps.remove(pool) {
+            builder.push(*stage, step);
         }
     }
-    draft.memory.targets = Some(targets);
+    builder.memory.removal_held = membership.held;
+    builder.memory.targets = Some(targets);
     membership
 }
 
-/// Chooses node rules that fit the quota: those to open with, and those to end with. If they fit only
-/// once the old path is closed, it goes first: it leads to node ports that the Service has given up.
-fn access(
-    draft: &mut PlanBuilder<'_>,
-    shape: &ClassPlan,
+/// The node rules to open with, and those to end with.
+fn plan_node_ingress(
+    builder: &mut PlanBuilder<'_>,
+    class_plan: &ClassPlan,
     membership: &Membership<'_>,
     moving: bool,
 ) -> Option<(NodeIngress, NodeIngress)> {
-    let Context { settings, vpc, fleet, memory, .. } = draft.context;
+    let Context { settings, vpc, fleet: nodes, memory, .. } = builder.context;
     let (groups, unclear) = node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
-    let partial = !fleet.roster.is_whole() || unclear.is_some();
-    draft.plan.target_messages.extend(unclear);
-    let mut refusal = None;
-    for needs in &shape.needs {
-        let access = NodeIngress {
-            balancer: draft.name.clone(),
-            needs: needs.settled.clone(),
-            groups: groups.clone(),
-            partial,
-            ..NodeIngress::default()
-        };
-        let mut access = access.settled();
-        access.sources.extend(security_groups::own_groups(draft.context).map(|group| group.id.clone()));
-        for moving in [moving, false] {
-            let needs = if moving { &needs.moving } else { &needs.settled }.clone();
-            let trial = NodeIngress { moving, needs, ..access.clone() }.after(memory.access.as_ref());
-            refusal = if groups.is_empty() {
-                fits_no_group(&trial, settings.quotas.rules_per_group)
-            } else {
-                node_rules::plan(settings, &vpc.groups, &[&trial], |_, _| false).blocked.remove(&draft.name)
-            };
-            if refusal.is_none() {
-                return Some((trial, access));
-            }
-        }
-    }
-    draft.refuse(SpecField::Clients, refusal?.text);
-    None
+    let user = NodeIngress {
+        balancer: builder.name.clone(),
+        groups,
+        partial: !nodes.roster.is_whole() || unclear.is_some(),
+        sources: security_groups::own_groups(builder.context).map(|group| group.id.clone()).collect(),
+        ..NodeIngress::default()
+    };
+    builder.plan.target_messages.extend(unclear);
+    let choices = &class_plan.needs;
+    node_rules::choose(settings, &vpc.groups, &user, choices, memory.access.as_ref(), moving)
+        .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
+        .ok()
 }
 
-/// Why a load balancer that has no node yet could never have one.
-fn fits_no_group(access: &NodeIngress, quota: usize) -> Option<Message> {
-    let added = access.needs.iter().filter(|(_, purpose)| *purpose != Purpose::CoveredHealth);
-    let count = quota_used(added.map(|(rule, _)| rule));
-    (count > quota).then(|| Message::error("", format!(
-        "each node security group would need {count} rules for this load balancer, and the quota is {quota}; use \
-         fewer ports or source ranges, or raise the quota and QuotaRulesPerGroup"
-    )))
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, service};
+
+    #[test]
+    fn adoption_writes_nothing() {
+        for web in [service(&[]), service(&[("type", "nlb")])] {
+            assert_eq!(Story::serving(web.clone()).forget().apply(web), "");
+        }
+    }
+
+    #[test]
+    fn a_change_of_scheme_is_refused() {
+        assert_data_eq!(
+            Story::serving(service(&[])).apply(service(&[("internal", "true")])),
+            str![[r#"
+Info: the load balancer stays as it was, and still follows the nodes
+Error: this asks for internal, but a1 is internet-facing and AWS cannot change a scheme. Undo the edit; or make a second Service, move DNS to it, and delete this one
+
+"#]]
+        );
+    }
 }

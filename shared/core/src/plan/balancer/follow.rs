@@ -14,9 +14,9 @@ use crate::model::managed::{ManagedState, Origin};
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::owner::Owner;
 use crate::model::targets::{Selector, Targets};
-use crate::plan::blocker::Blocker;
 use crate::plan::node_rules;
 use crate::plan::nodes::ResolvedNodes;
+use crate::plan::targets::{self, TargetPlan};
 
 /// Takes each pool from its `current` members to those it should have, and has the node rules
 /// follow. `groups` is needed only if some instance has several.
@@ -28,26 +28,18 @@ pub fn retarget(
     groups: &Groups,
 ) -> Plan {
     let Some(targets) = &memory.targets else { return Plan::idle(memory) };
-    let registered = current.values().flatten().cloned().collect();
-    let membership = fleet.membership_after(targets, &registered, memory.removal_held);
-    let mut plan = Plan {
-        skipped: membership.skipped,
-        held: membership.held,
-        waiting_on: Vec::from_iter(membership.awaits_listing.then_some(Blocker::Listing)),
-        target_messages: membership.messages,
-        ..Plan::default()
-    };
-    for (pool, members) in current {
-        if let Some(step) = fleet.retarget(pool, targets, members, &membership.members) {
-            plan.push(Stage::Backends, step);
-        }
+    let TargetPlan { membership, steps } =
+        targets::plan(fleet, targets, current, &InstanceIds::new(), memory.removal_held);
+    let (hosts, held) = (membership.hosts.clone(), membership.held);
+    let mut plan = Plan::default().with_membership(membership);
+    for step in steps.into_values() {
+        plan.push(Stage::Backends, step);
     }
-    plan.members = membership.members;
 
     let (mut next, mut shrinks) = (memory.clone(), false);
-    next.removal_held = membership.held;
+    next.removal_held = held;
     if let Some(access) = &mut next.access {
-        let (groups, unclear) = node_rules::groups_of(&membership.hosts, groups, &settings.cluster);
+        let (groups, unclear) = node_rules::groups_of(&hosts, groups, &settings.cluster);
         access.partial = !fleet.roster.is_whole() || unclear.is_some();
         plan.target_messages.extend(unclear);
         shrinks = !access.groups.is_subset(&groups);
@@ -137,5 +129,27 @@ fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
         needs: needs.into_iter().collect(),
         moving: true,
         ..NodeIngress::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, known_nodes, service};
+
+    #[test]
+    fn a_load_balancer_that_never_had_a_usable_spec_still_follows_the_nodes() {
+        let mut story = Story::serving(service(&[]));
+        story.forget().known = known_nodes(&[1]);
+        assert_data_eq!(
+            story.apply(service(&[("healthcheck-interval", "often")])),
+            str![[r#"
+deregister from a1: i-2
+Info: the load balancer stays as it was, and still follows the nodes
+Error: "often" is not valid; use a whole number from 5 to 300
+
+"#]]
+        );
     }
 }

@@ -56,6 +56,13 @@ impl DesiredState {
         }
     }
 
+    /// Whether its listeners have certificates besides the default one, which take a call to read.
+    pub fn has_extra_certificates(&self) -> bool {
+        let Self::Ensure { latest: Ok((desired, _)), .. } = self else { return false };
+        let Class::Network(spec) = &desired.class else { return false };
+        spec.listeners.iter().any(|listener| !listener.extra_certificates.is_empty())
+    }
+
     /// The target groups that it could come to use, by name.
     pub fn target_group_names(&self, owner: &Owner, settings: &Settings) -> BTreeSet<String> {
         let specs = match self {

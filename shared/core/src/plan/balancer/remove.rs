@@ -74,3 +74,39 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     plan.hostname = balancers.first().map(|found| found.hostname.into());
     plan
 }
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, service};
+
+    #[test]
+    fn a_security_group_goes_after_the_rule_that_admits_it() {
+        assert_data_eq!(
+            Story::serving(service(&[])).delete(service(&[])),
+            str![[r#"
+delete Classic load balancer a1
+stop allowing into sg-nodes: all sg-own
+delete security group sg-own
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn the_parts_go_though_the_load_balancer_has_gone_already() {
+        let web = service(&[("type", "nlb")]);
+        let mut story = Story::serving(web.clone());
+        story.aws.balancers.network.clear();
+        story.aws.balancers.target_groups[0].balancers.clear();
+        assert_data_eq!(
+            story.delete(web),
+            str![[r#"
+stop allowing into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24, icmp 3/4 0.0.0.0/0
+delete target group k8s-shop-web-97d0c18771
+
+"#]]
+        );
+    }
+}

@@ -4,7 +4,7 @@
 use super::Context;
 use super::builder::PlanBuilder;
 use super::stages::{Plan, Stage};
-use crate::base::ids::{Assigned, GroupId};
+use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::ec2::SecurityGroup;
@@ -31,12 +31,12 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
 }
 
 /// Returns the groups to attach, the main one first. `open` is the traffic that clients send.
-pub(super) fn plan(draft: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId> {
-    let (context, firewall) = (draft.context, &draft.desired.firewall);
-    let network = matches!(draft.desired.class, Class::Network(_));
+pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId> {
+    let (context, firewall) = (builder.context, &builder.desired.firewall);
+    let network = matches!(builder.desired.class, Class::Network(_));
     for id in firewall.given.iter().chain(&firewall.extra).filter(|&id| !context.vpc.groups.contains_key(id))
     {
-        draft.refuse(
+        builder.refuse(
             SpecField::Groups,
             format!("there is no security group {id} in {}; name one that is", context.settings.vpc),
         );
@@ -45,7 +45,7 @@ pub(super) fn plan(draft: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId
     let name = context.owner.group_name(context.settings, network).name;
     let mut own = own_groups(context).filter(|group| group.name == name || group.name != other_class);
     let mut groups = match firewall.given.as_slice() {
-        [] => vec![keep_own(draft, own.next(), open)],
+        [] => vec![keep_own(builder, own.next(), open)],
         given => given.to_vec(),
     };
     for extra in &firewall.extra {
@@ -57,23 +57,23 @@ pub(super) fn plan(draft: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId
 }
 
 /// Deletes the owner's groups that none of its load balancers will have.
-pub(super) fn retire(draft: &mut PlanBuilder<'_>, attached: &[GroupId]) {
-    let Context { observed, .. } = draft.context;
-    let network = matches!(draft.desired.class, Class::Network(_));
+pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
+    let Context { observed, .. } = builder.context;
+    let network = matches!(builder.desired.class, Class::Network(_));
     let on_spare = |id| {
         observed.classic.iter().any(|found| network && found.groups.contains(id))
             || observed
                 .network
                 .iter()
-                .any(|found| (!network || found.name != draft.name) && found.groups.contains(id))
+                .any(|found| (!network || found.name != builder.name) && found.groups.contains(id))
     };
     let (kept, unused): (Vec<_>, Vec<_>) =
-        own_groups(draft.context).partition(|group| attached.contains(&group.id) || on_spare(&group.id));
-    draft.memory.security_groups.extend(kept.iter().map(|group| group.name.clone()));
+        own_groups(builder.context).partition(|group| attached.contains(&group.id) || on_spare(&group.id));
+    builder.memory.security_groups.extend(kept.iter().map(|group| group.name.clone()));
     // kops makes a group for every API load balancer, used or not. An adopted one may as well stay.
-    let idle_by_design = draft.desired.firewall.control_plane.is_some() && attached.is_empty();
+    let idle_by_design = builder.desired.firewall.control_plane.is_some() && attached.is_empty();
     for group in unused.into_iter().filter(|_| !idle_by_design) {
-        delete(draft.context, group, &mut draft.plan);
+        delete(builder.context, group, &mut builder.plan);
     }
 }
 
@@ -111,15 +111,15 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
     }));
 }
 
-fn keep_own(draft: &mut PlanBuilder<'_>, found: Option<&SecurityGroup>, open: &[Traffic]) -> GroupId {
-    let Context { settings, owner, vpc, .. } = draft.context;
+fn keep_own(builder: &mut PlanBuilder<'_>, found: Option<&SecurityGroup>, open: &[Traffic]) -> GroupId {
+    let Context { settings, owner, vpc, .. } = builder.context;
     let id = if let Some(found) = found {
-        draft.retag(Resource::Group(found.id.clone()), &found.tags);
+        builder.retag(Resource::Group(found.id.clone()), &found.tags);
         found.id.clone()
     } else {
-        let new = owner.group_name(settings, matches!(draft.desired.class, Class::Network(_)));
+        let new = owner.group_name(settings, matches!(builder.desired.class, Class::Network(_)));
         if let Some(foreign) = vpc.groups.values().find(|group| group.name.eq_ignore_ascii_case(&new.name)) {
-            draft.refuse(
+            builder.refuse(
                 SpecField::Groups,
                 format!(
                     "a security group named {} exists ({}) without the cluster's tag; tag it or delete it",
@@ -128,31 +128,32 @@ fn keep_own(draft: &mut PlanBuilder<'_>, found: Option<&SecurityGroup>, open: &[
             );
         }
         let (id, tags) =
-            (GroupId::unborn(&new.name), draft.tags(owner.group_tags(&settings.cluster, &new.name)));
-        draft.memory.security_groups.insert(new.name.clone());
-        draft.push(Stage::Parts, Action::CreateGroup { name: new.name, description: new.description, tags });
+            (GroupId::pending(&new.name), builder.tags(owner.group_tags(&settings.cluster, &new.name)));
+        builder.memory.security_groups.insert(new.name.clone());
+        builder
+            .push(Stage::Parts, Action::CreateGroup { name: new.name, description: new.description, tags });
         id
     };
     // kops and people add rules to the API server's group, so there elbow keeps a ledger instead.
-    if draft.desired.firewall.control_plane.is_none() {
-        converge_ingress(draft, &id, found.map(|found| &found.ingress).unwrap_or(&Rules::new()), open);
+    if builder.desired.firewall.control_plane.is_none() {
+        converge_ingress(builder, &id, found.map(|found| &found.ingress).unwrap_or(&Rules::new()), open);
     }
     id
 }
 
 /// A Service's own group admits its clients and nothing else.
-fn converge_ingress(draft: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, open: &[Traffic]) {
-    let clients = &draft.desired.firewall.clients;
+fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, open: &[Traffic]) {
+    let clients = &builder.desired.firewall.clients;
     let for_client =
         |peer| open.iter().map(move |traffic| Rule::new(traffic.clone(), peer)).chain([Rule::path_mtu(peer)]);
     let wanted: Rules = clients.iter().flat_map(for_client).map(|rule| (rule, String::new())).collect();
-    let (needed, quota) = (quota_used(wanted.keys()), draft.context.settings.quotas.rules_per_group);
+    let (needed, quota) = (quota_used(wanted.keys()), builder.context.settings.quotas.rules_per_group);
     let without = |rules: &Rules, others: &Rules| {
         rules.clone().into_iter().filter(|(rule, _)| !others.contains_key(rule)).collect::<Rules>()
     };
     let (added, dead) = (without(&wanted, found), without(found, &wanted));
     if needed > quota && !added.is_empty() {
-        return draft.refuse(SpecField::Clients, format!(
+        return builder.refuse(SpecField::Clients, format!(
             "{} ports and the path MTU rule for each of {} source ranges make {needed} rules, and a security group's quota \
              is {quota}; merge ranges, or raise the quota and QuotaRulesPerGroup",
             open.len(),
@@ -160,5 +161,43 @@ fn converge_ingress(draft: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, op
         ));
     }
     let full = quota_used(found.keys().chain(added.keys())) > quota;
-    draft.push(Stage::Fill, Step::Chain(edit(id, Direction::Ingress, added, dead, full)));
+    builder.push(Stage::Fill, Step::Chain(edit(id, Direction::Ingress, added, dead, full)));
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, service};
+
+    #[test]
+    fn a_named_group_is_admitted_before_it_replaces_the_own_one() {
+        let mut story = Story::serving(service(&[]));
+        story.aws.add_group("sg-1");
+        assert_data_eq!(
+            story.apply(service(&[("security-groups", "sg-1")])),
+            str![[r#"
+allow into sg-nodes: all sg-1
+set the security groups of a1: sg-1
+stop allowing into sg-nodes: all sg-own
+delete security group sg-own
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn narrowing_adds_the_new_range_and_then_revokes_the_old() {
+        let mut web = service(&[]);
+        let mut story = Story::serving(web.clone());
+        web.spec.load_balancer_source_ranges = vec!["192.0.2.0/24".into()];
+        assert_data_eq!(
+            story.apply(web),
+            str![[r#"
+allow into sg-own: tcp 80 192.0.2.0/24, icmp 3/4 192.0.2.0/24
+stop allowing into sg-own: tcp 80 0.0.0.0/0, icmp 3/4 0.0.0.0/0
+
+"#]]
+        );
+    }
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::base::message::Message;
-use crate::cloud::action::{Action, Effect, Step};
+use crate::cloud::action::{Action, Step};
+use crate::cloud::effect::Effect;
 use crate::cloud::target::InstanceIds;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
 use crate::plan::blocker::Blocker;
+use crate::plan::targets::Membership;
 
 /// The node rules are brought up to date between one phase and the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,17 +71,34 @@ pub struct Plan {
     pub target_messages: Vec<Message>,
     /// Who else uses a security group that is to be deleted, in case that fails.
     pub blockers: Vec<Message>,
-    /// Some Node was left out, for a reason that can pass without an event.
-    pub skipped: bool,
-    /// A mass removal is waiting for approval.
-    pub held: bool,
+    /// Why this plan cannot be the last.
     pub waiting_on: Vec<Blocker>,
+    /// Whether it waits for an instance. This and `held` only restate `waiting_on`.
+    pub skipped: bool,
+    /// Whether it waits for an approval.
+    pub held: bool,
 }
 
 impl Plan {
     /// A plan that changes nothing.
     pub fn idle(memory: &ManagedState) -> Self {
         Self { opening: memory.clone(), closing: memory.clone(), settled: memory.clone(), ..Self::default() }
+    }
+
+    pub fn waits_on(&self, blocker: &Blocker) -> bool {
+        self.waiting_on.contains(blocker)
+    }
+
+    /// Takes over what was decided about the targets.
+    pub(super) fn with_membership(mut self, membership: Membership<'_>) -> Self {
+        self.target_messages.extend(membership.messages);
+        Self {
+            members: membership.members,
+            skipped: membership.skipped,
+            held: membership.held,
+            waiting_on: membership.waiting_on,
+            ..self
+        }
     }
 
     /// What a sweep makes of this plan when the cluster has no instance left. It may be being taken
@@ -112,6 +131,15 @@ impl Plan {
 
     pub fn actions(&self, phase: Phase) -> impl Iterator<Item = &Action> {
         self.phase(phase).flatten().flat_map(Step::actions)
+    }
+
+    /// What to remember once a phase is through.
+    pub fn memory_after(&self, phase: Phase) -> &ManagedState {
+        match phase {
+            Phase::Prepare => &self.opening,
+            Phase::Switch => &self.closing,
+            Phase::Retire => &self.settled,
+        }
     }
 
     /// Derives the three memories from the final one and the one that the plan started from.

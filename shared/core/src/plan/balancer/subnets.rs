@@ -14,15 +14,15 @@ use crate::model::balancer::{Reference, SpecField};
 pub const ADDRESSES_NEEDED: u32 = 8;
 
 /// One subnet for each zone, in the order that addresses pair with.
-pub(super) fn choose<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
-    match draft.desired.placement.subnets.as_slice() {
-        [] => discover(draft, attached),
-        references => resolve(draft, references),
+pub(super) fn choose<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    match builder.desired.placement.subnets.as_slice() {
+        [] => discover(builder, attached),
+        references => resolve(builder, references),
     }
 }
 
-fn resolve<'a>(draft: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&'a Subnet> {
-    let (vpc, vpc_id) = (draft.context.vpc, &draft.context.settings.vpc);
+fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&'a Subnet> {
+    let (vpc, vpc_id) = (builder.context.vpc, &builder.context.settings.vpc);
     let mut chosen: Vec<&Subnet> = Vec::new();
     for reference in references {
         let (matching, what): (Vec<_>, _) = match reference {
@@ -49,13 +49,13 @@ fn resolve<'a>(draft: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&'a
             },
             _ => format!("{} subnets have the {what}; use the id of one", matching.len()),
         };
-        draft.refuse(SpecField::Subnets, problem);
+        builder.refuse(SpecField::Subnets, problem);
     }
     chosen
 }
 
-fn discover<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
-    let (vpc, settings, scheme) = (draft.context.vpc, draft.context.settings, draft.desired.scheme);
+fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    let (vpc, settings, scheme) = (builder.context.vpc, builder.context.settings, builder.desired.scheme);
     let role = role_tag(scheme);
     let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
@@ -64,7 +64,7 @@ fn discover<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a 
         vpc.subnets.iter().filter(|subnet| attached.contains(&&subnet.id) || eligible(subnet)).collect();
     let unfit: Vec<_> = ranked.iter().filter(|subnet| !eligible(subnet)).map(|subnet| &subnet.id).collect();
     if !unfit.is_empty() {
-        draft.warn(SpecField::Subnets, format!(
+        builder.warn(SpecField::Subnets, format!(
             "the load balancer stays in {}, though a new one would not go there; check those subnets' tags and \
              routes, or name subnets here to move it",
             listed(unfit),
@@ -90,7 +90,7 @@ fn discover<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a 
         }
     }
     if !full.is_empty() {
-        draft.warn(
+        builder.warn(
             SpecField::Subnets,
             format!("passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses", listed(full)),
         );
@@ -98,7 +98,7 @@ fn discover<'a>(draft: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a 
     if by_zone.is_empty() {
         let public =
             if scheme == Scheme::InternetFacing { " with a route to an internet gateway" } else { "" };
-        draft.refuse(SpecField::Subnets, format!(
+        builder.refuse(SpecField::Subnets, format!(
             "{} has no usable subnet{public} that is free of other clusters' tags; tag one with {role}, or name subnets here",
             settings.vpc,
         ));
@@ -161,12 +161,12 @@ pub(super) enum Move<'a> {
 /// empties one zone at a time. `clashes` says whether an old subnet is in a new one's way for some
 /// other reason than their zone.
 pub(super) fn moves<'a>(
-    draft: &mut PlanBuilder<'a>,
+    builder: &mut PlanBuilder<'a>,
     attached: &[&'a SubnetId],
     wanted: &[&'a Subnet],
     clashes: impl Fn(&SubnetId, &SubnetId) -> bool,
 ) -> Vec<Move<'a>> {
-    let subnets = &draft.context.vpc.subnets;
+    let subnets = &builder.context.vpc.subnets;
     let blocks = |old: &SubnetId, new: &Subnet| {
         clashes(old, &new.id) || subnets.iter().any(|subnet| subnet.id == *old && subnet.zone == new.zone)
     };
@@ -180,7 +180,7 @@ pub(super) fn moves<'a>(
     for new in late {
         let in_the_way: Vec<_> = leaving.extract_if(.., |old| blocks(old, new)).collect();
         if in_the_way.len() == count {
-            draft.refuse(SpecField::Subnets, format!(
+            builder.refuse(SpecField::Subnets, format!(
                 "replacing {} would leave the load balancer without a subnet for a moment; add another zone's, and take \
                  that out again afterwards",
                 listed(&in_the_way),
@@ -196,11 +196,30 @@ pub(super) fn moves<'a>(
 
 #[cfg(test)]
 mod tests {
+    use snapbox::{assert_data_eq, str};
+
     use super::*;
+    use crate::plan::testing::{Story, service};
 
     #[test]
     fn local_and_wavelength_zones_are_not_availability_zones() {
         assert!(["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"].into_iter().all(is_availability_zone));
         assert!(!["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"].into_iter().any(is_availability_zone));
+    }
+
+    #[test]
+    fn a_zone_is_emptied_only_while_another_serves() {
+        let mut story = Story::serving(service(&[]));
+        story.aws.add_subnet("subnet-b", "r-1b");
+        story.aws.add_subnet("subnet-c", "r-1a");
+        assert_data_eq!(
+            story.apply(service(&[("subnets", "subnet-b, subnet-c")])),
+            str![[r#"
+attach a1 to subnet-b
+detach a1 from subnet-a
+attach a1 to subnet-c
+
+"#]]
+        );
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_declared;
 use crate::base::ids::GroupId;
+use crate::cloud::action::Action;
 use crate::cloud::classic;
 use crate::cloud::ec2::{Groups, Instances};
 use crate::cloud::rules::{Peer, Rule, Traffic};
@@ -24,6 +25,14 @@ pub fn is_borrowed(id: &GroupId, groups: &Groups) -> bool {
     groups.get(id).is_some_and(|group| {
         !group.name.starts_with(CLASSIC_GROUP_PREFIX) && group.description != NLB_GROUP_DESCRIPTION
     })
+}
+
+/// Whether an action shuts out a group that users named. A load balancer that elbow does not know
+/// of may have that group too.
+pub fn closes_to_borrowed(action: &Action, groups: &Groups) -> bool {
+    let Action::Revoke { rules, .. } = action else { return false };
+    let mut sources = rules.keys().filter(|rule| rule.traffic == Traffic::All).filter_map(Rule::source_group);
+    sources.any(|source| is_borrowed(source, groups))
 }
 
 fn named<'a>(groups: &'a Groups, accesses: &'a [&NodeIngress]) -> impl Iterator<Item = &'a GroupId> {

@@ -4,14 +4,16 @@
 //! has declared in its [`Access`]. It removes only rules that it can trace to one of those.
 
 mod borrowed;
+mod choice;
 mod failures;
 mod undeclared;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::borrowed::{BorrowedGroups, is_borrowed};
+pub use self::borrowed::{BorrowedGroups, closes_to_borrowed, is_borrowed};
+pub(crate) use self::choice::{Needs, choose};
 pub use self::failures::{let_down, one_call_each, without_paths_of};
-pub use self::undeclared::{may_close_to_undeclared, undeclared};
+pub use self::undeclared::{may_close_to_undeclared, plan_beside_undeclared};
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
@@ -23,12 +25,7 @@ use crate::model::node_ingress::{CLIENT, MTU, NodeIngress, Purpose};
 
 /// Changes a view of the groups as a call on their ingress rules changes AWS.
 pub fn anticipate(groups: &mut Groups, action: &Action) {
-    let (Action::Authorize { group, rules, .. }
-    | Action::Revoke { group, rules, .. }
-    | Action::Relabel { group, rules }) = action
-    else {
-        return;
-    };
+    let Some((group, rules)) = action.rules() else { return };
     match (groups.get_mut(group), action) {
         (None, _) => {}
         (Some(group), Action::Revoke { .. }) => group.ingress.retain(|rule, _| !rules.contains_key(rule)),
@@ -198,4 +195,54 @@ fn review(
     });
     dead.extend(unused.map(|(rule, description)| (rule.clone(), description.clone())));
     (dead, relabelled)
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use super::*;
+    use crate::cloud::rules::Traffic;
+    use crate::plan::testing::{Story, lines};
+
+    #[test]
+    fn a_shared_rule_passes_to_its_next_user_and_goes_with_its_last() {
+        let Story { settings, mut aws, .. } = Story::with_nodes(&[1]);
+        let check = (Rule::new(Traffic::Tcp(10256), &Peer::anywhere_v4()), Purpose::Health);
+        let mut converge = |in_use: [bool; 2]| {
+            let user = |name: &str, is_in_use: bool| NodeIngress {
+                balancer: name.into(),
+                needs: is_in_use.then(|| check.clone()).into_iter().collect(),
+                groups: ["sg-nodes".into()].into(),
+                ..NodeIngress::default()
+            };
+            let users = [&user("a1", in_use[0]), &user("a2", in_use[1])];
+            let calls = |groups: &Groups| plan(&settings, groups, &users, |_, _| false).groups.concat();
+            let actions = calls(&aws.vpc.groups);
+            aws.run(&actions);
+            assert_eq!(calls(&aws.vpc.groups), []);
+            lines(actions)
+        };
+        assert_data_eq!(
+            converge([true, true]),
+            str![[r#"
+allow into sg-nodes: tcp 10256 0.0.0.0/0
+
+"#]]
+        );
+        assert_data_eq!(
+            converge([false, true]),
+            str![[r#"
+relabel rules of sg-nodes: tcp 10256 0.0.0.0/0
+
+"#]]
+        );
+        assert_data_eq!(
+            converge([false, false]),
+            str![[r#"
+stop allowing into sg-nodes: tcp 10256 0.0.0.0/0
+
+"#]]
+        );
+    }
 }

@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::is_declared;
+use super::{BorrowedGroups, Plan, is_declared, plan};
 use crate::base::ids::short_arn;
+use crate::base::settings::Settings;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network::TargetGroup;
+use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::Traffic;
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
 
@@ -26,12 +28,21 @@ pub fn may_close_to_undeclared(action: &Action, groups: &Groups, accesses: &[&No
         && groups.get(group).is_some_and(|group| !undeclared_in(group, accesses).is_empty())
 }
 
-/// Stand-ins for them, which need the rules that their target groups are checked through.
-pub fn undeclared(
+/// Plans the node rules so that they stay open to every load balancer that AWS has, declared or not.
+pub fn plan_beside_undeclared(
+    settings: &Settings,
     groups: &Groups,
     accesses: &[&NodeIngress],
-    target_groups: &[TargetGroup],
-) -> Vec<NodeIngress> {
+    borrowed: &BorrowedGroups,
+    all: &ObservedBalancers,
+) -> Plan {
+    let stand_ins = stand_ins(groups, accesses, &all.target_groups);
+    let everyone: Vec<_> = accesses.iter().copied().chain(&stand_ins).collect();
+    plan(settings, groups, &everyone, borrowed.spared(accesses, &all.classic))
+}
+
+/// For each of them, a need of the rules that its target groups are checked through.
+fn stand_ins(groups: &Groups, accesses: &[&NodeIngress], target_groups: &[TargetGroup]) -> Vec<NodeIngress> {
     let mut checks = BTreeMap::<String, BTreeSet<Traffic>>::new();
     for group in target_groups {
         let check = Traffic::Tcp(group.health_check.port.unwrap_or(group.port));

@@ -50,28 +50,28 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
 /// The attributes to write. `standard` ones are always elbow's, and `extra` ones for as long as
 /// they are asked for. `live` is what traffic now gets: that of `found`, or of what it replaces.
 pub(super) fn changes(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     scope: Scope,
     standard: &Attributes,
     extra: &Attributes,
     found: &Attributes,
     live: Option<&Attributes>,
 ) -> Attributes {
-    let (prefix, aspect) = match scope {
+    let (prefix, spec_field) = match scope {
         Scope::Balancer => ("attribute:", SpecField::Attributes),
         Scope::TargetGroup => ("target-group-attribute:", SpecField::TargetGroupAttributes),
     };
-    let scheme = draft.desired.scheme;
+    let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {
         attributes.get(key).cloned().or_else(|| default(scope, key, scheme).map(Into::into))
     };
     let mut wanted = Attributes::new();
-    for key in draft.context.memory.settings.iter().filter_map(|setting| setting.strip_prefix(prefix)) {
+    for key in builder.context.memory.settings.iter().filter_map(|setting| setting.strip_prefix(prefix)) {
         match default(scope, key, scheme) {
             _ if extra.contains_key(key) => {}
             Some(value) => wanted.extend([(key.into(), value.into())]),
-            None => draft.warn(
-                aspect,
+            None => builder.warn(
+                spec_field,
                 format!(
                     "{key} keeps its last value, because elbow does not know its default; set it explicitly"
                 ),
@@ -81,11 +81,13 @@ pub(super) fn changes(
     wanted.extend(standard.clone());
     for (key, value) in extra {
         match live.and_then(|live| value_in(live, key)).filter(|live| live != value) {
-            Some(live) if draft.holds(aspect, &format!("this asks for {key}={value}, but it is {live}")) => {
+            Some(live)
+                if builder.holds(spec_field, &format!("this asks for {key}={value}, but it is {live}")) =>
+            {
                 wanted.insert(key.clone(), live)
             }
             _ => {
-                draft.manages(&format!("{prefix}{key}"), true);
+                builder.manages(&format!("{prefix}{key}"), true);
                 wanted.insert(key.clone(), value.clone())
             }
         };

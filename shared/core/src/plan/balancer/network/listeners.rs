@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::base::ids::{Arn, Assigned};
+use crate::base::ids::Arn;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::network::{
     Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup, listener_name,
@@ -18,7 +18,7 @@ const NO_ALPN: &str = "None";
 /// cloud-provider-aws misread `443, 8443`, and could not turn TLS on or off for a live port, so
 /// that port may speak another protocol than its annotations say.
 pub(super) fn unless_held(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     wanted: &NetworkListener,
     live: Option<(&ObservedListener, &TargetGroup)>,
 ) -> NetworkListener {
@@ -31,7 +31,7 @@ pub(super) fn unless_held(
     let show = |[front, back]: [Protocol; 2]| format!("{front} -> {back}");
     let difference =
         format!("this asks for {} on port {}, but it is {}", show(asked), wanted.port, show(actual));
-    if only_tls_differs && draft.holds(SpecField::Protocols, &difference) {
+    if only_tls_differs && builder.holds(SpecField::Protocols, &difference) {
         listener.backend.protocol = group.protocol;
         if live.front.protocol != wanted.front.protocol {
             listener.front = live.front.clone();
@@ -42,14 +42,14 @@ pub(super) fn unless_held(
 }
 
 pub(super) fn plan(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     balancer: &Arn,
     wanted: &NetworkListener,
     target_group: &Arn,
     found: Option<&ObservedListener>,
 ) {
-    let (owner, cluster, port) = (draft.context.owner, &draft.context.settings.cluster, wanted.port);
-    let mut front = front(draft, &wanted.front, found.map(|found| &found.front));
+    let (owner, cluster, port) = (builder.context.owner, &builder.context.settings.cluster, wanted.port);
+    let mut front = front(builder, &wanted.front, found.map(|found| &found.front));
     let target_group = target_group.clone();
     let listener = if let Some(found) = found {
         if found.front != front || found.target_group.as_ref() != Some(&target_group) {
@@ -57,24 +57,24 @@ pub(super) fn plan(
                 front.alpn.get_or_insert_with(|| NO_ALPN.into());
             }
             let modify = Change::ModifyListener { listener: found.arn.clone(), port, front, target_group };
-            draft.push(Stage::Listeners, Action::Network(modify));
+            builder.push(Stage::Listeners, Action::Network(modify));
         }
         // Older controllers tagged no listener, and adoption is not to write.
         if owner.owns_part(cluster, &found.tags) {
-            draft.retag(Resource::Network(found.arn.clone()), &found.tags);
+            builder.retag(Resource::Network(found.arn.clone()), &found.tags);
         }
         found.arn.clone()
     } else {
-        let (balancer, tags) = (balancer.clone(), draft.tags(owner.balancer_tags(cluster)));
-        draft.push(
+        let (balancer, tags) = (balancer.clone(), builder.tags(owner.balancer_tags(cluster)));
+        builder.push(
             Stage::Listeners,
             Action::Network(Change::CreateListener { balancer, port, front, target_group, tags }),
         );
-        Arn::unborn(&listener_name(port))
+        Arn::pending(&listener_name(port))
     };
     if wanted.front.protocol == Protocol::Tls {
         certificates(
-            draft,
+            builder,
             &listener,
             wanted,
             found.map(|found| &found.extra_certificates).unwrap_or(&BTreeSet::new()),
@@ -83,13 +83,13 @@ pub(super) fn plan(
 }
 
 /// Settles the optional TLS settings. Those of an adopted listener stay unless they are asked for.
-fn front(draft: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -> Front {
+fn front(builder: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -> Front {
     let mut front = wanted.clone();
     if wanted.protocol != Protocol::Tls {
         return front;
     }
     let live = found.filter(|found| found.protocol == Protocol::Tls);
-    if !draft.manages("tls-policy", wanted.policy.is_some()) && draft.adopted() {
+    if !builder.manages("tls-policy", wanted.policy.is_some()) && builder.adopted() {
         front.policy = live.and_then(|live| live.policy.clone());
     }
     front.policy.get_or_insert_with(|| DEFAULT_POLICY.into());
@@ -97,8 +97,8 @@ fn front(draft: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -> 
     let asked = wanted.alpn.is_some();
     front.alpn.take_if(|alpn| alpn == NO_ALPN);
     let differs = asked && live.is_some_and(|live| live.alpn != front.alpn);
-    let held = differs && draft.holds(SpecField::Alpn, "the listeners have another ALPN policy than this");
-    if held || (!draft.manages("alpn", asked) && draft.adopted()) {
+    let held = differs && builder.holds(SpecField::Alpn, "the listeners have another ALPN policy than this");
+    if held || (!builder.manages("alpn", asked) && builder.adopted()) {
         front.alpn = live.and_then(|live| live.alpn.clone());
     }
     front
@@ -106,15 +106,15 @@ fn front(draft: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -> 
 
 /// People add certificates by hand, as cloud-provider-aws takes only one. Those stay.
 fn certificates(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     listener: &Arn,
     wanted: &NetworkListener,
     found: &BTreeSet<String>,
 ) {
     let (port, extra) = (wanted.port, &wanted.extra_certificates);
-    draft.memory.certificates.extend(extra.iter().cloned());
+    builder.memory.certificates.extend(extra.iter().cloned());
     let add: BTreeSet<_> = extra - found;
-    let remove: BTreeSet<_> = &(found & &draft.context.memory.certificates) - extra;
+    let remove: BTreeSet<_> = &(found & &builder.context.memory.certificates) - extra;
     // AWS adds one certificate for each call.
     let add = add.into_iter().map(|one| Change::AddCertificates {
         listener: listener.clone(),
@@ -128,11 +128,11 @@ fn certificates(
         port,
         certificates: [one].into(),
     });
-    draft.push(Stage::Tidy, Step::Chain(add.chain(remove).map(Action::Network).collect()));
+    builder.push(Stage::Tidy, Step::Chain(add.chain(remove).map(Action::Network).collect()));
 }
 
 pub(super) fn drop_others(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     wanted: &[NetworkListener],
     found: &[ObservedListener],
 ) {
@@ -140,7 +140,7 @@ pub(super) fn drop_others(
         found.iter().filter(|live| wanted.iter().all(|listener| listener.port != live.port)).collect();
     let stage = if wanted.len() + dropped.len() > MOST_LISTENERS { Stage::Attach } else { Stage::Tidy };
     for live in dropped {
-        draft.push(
+        builder.push(
             stage,
             Action::Network(Change::DeleteListener { listener: live.arn.clone(), port: live.port }),
         );

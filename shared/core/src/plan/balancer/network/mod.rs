@@ -11,10 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::attributes::Scope;
 use self::node_ingress::needs;
 use self::target_groups::Chosen;
-use super::builder::{ClassPlan, Needs, PlanBuilder};
+use super::builder::{ClassPlan, PlanBuilder};
 use super::security_groups;
 use super::stages::Stage;
-use crate::base::ids::{Arn, Assigned, GroupId, short_arn};
+use crate::base::ids::{Arn, GroupId, short_arn};
 use crate::base::message::listed;
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Resource};
@@ -23,6 +23,7 @@ use crate::cloud::elb::Scheme;
 use crate::cloud::network::{Attributes, CROSS_ZONE, Change, Observed, drain_seconds, is_on};
 use crate::model::balancer::{NetworkListener, NetworkSpec, SpecField};
 use crate::model::owner::Owner;
+use crate::plan::node_rules::Needs;
 
 /// How many instances one load balancer may have, in all and in one zone. Each counts once for
 /// every target group.
@@ -34,20 +35,20 @@ pub(super) fn capacity(settings: &Settings, target_groups: usize, attributes: &A
 }
 
 pub(super) fn plan<'a>(
-    draft: &mut PlanBuilder<'a>,
+    builder: &mut PlanBuilder<'a>,
     spec: &NetworkSpec,
     found: Option<&'a Observed>,
 ) -> ClassPlan {
-    let context = draft.context;
-    let placed = placement::plan(draft, found);
+    let context = builder.context;
+    let placed = placement::plan(builder, found);
     let subnets: Vec<_> = placed.iter().map(|(subnet, _)| *subnet).collect();
-    let groups = groups(draft, spec, found);
-    security_groups::retire(draft, &groups);
-    let dual_stack = dual_stack(draft, spec, found, &subnets, &groups);
-    let arn = found.map_or_else(|| Arn::unborn(&draft.name), |found| found.arn.clone());
+    let groups = groups(builder, spec, found);
+    security_groups::retire(builder, &groups);
+    let dual_stack = dual_stack(builder, spec, found, &subnets, &groups);
+    let arn = found.map_or_else(|| Arn::pending(&builder.name), |found| found.arn.clone());
     if let Some(found) = found {
         if let Some(reason) = &found.failure {
-            draft.findings.error(
+            builder.findings.error(
                 "",
                 format!(
                     "AWS could not provision {}: {reason}; delete it, and elbow makes another",
@@ -56,36 +57,36 @@ pub(super) fn plan<'a>(
             );
         }
         if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
-            draft.push(Stage::Attach, Action::Network(Change::SetGroups(arn.clone(), groups.clone())));
+            builder.push(Stage::Attach, Action::Network(Change::SetGroups(arn.clone(), groups.clone())));
         }
         if found.dual_stack != dual_stack {
             // IPv6 goes before a subnet without it joins, and comes after such a subnet has left.
             let stage = if dual_stack { Stage::Last } else { Stage::Attach };
-            draft.push(stage, Action::Network(Change::SetDualStack(arn.clone(), dual_stack)));
+            builder.push(stage, Action::Network(Change::SetDualStack(arn.clone(), dual_stack)));
         }
-        draft.retag(Resource::Network(arn.clone()), &found.tags);
+        builder.retag(Resource::Network(arn.clone()), &found.tags);
     } else {
         let create = Change::Create {
-            name: draft.name.clone(),
-            scheme: draft.desired.scheme,
+            name: builder.name.clone(),
+            scheme: builder.desired.scheme,
             subnets: placed.into_iter().map(|(subnet, address)| (subnet.id.clone(), address)).collect(),
             groups: groups.clone(),
             dual_stack,
-            tags: draft.tags(context.owner.balancer_tags(&context.settings.cluster)),
+            tags: builder.tags(context.owner.balancer_tags(&context.settings.cluster)),
         };
-        draft.push(Stage::Balancer, Action::Network(create));
+        builder.push(Stage::Balancer, Action::Network(create));
     }
 
     let live = found.map(|found| &found.attributes);
     let mut all = live.cloned().unwrap_or_default();
     let changes =
-        attributes::changes(draft, Scope::Balancer, &spec.attributes, &spec.extra_attributes, &all, live);
+        attributes::changes(builder, Scope::Balancer, &spec.attributes, &spec.extra_attributes, &all, live);
     if !changes.is_empty() {
         all.extend(changes.clone());
-        draft.push(Stage::Last, Action::Network(Change::SetAttributes(arn.clone(), changes)));
+        builder.push(Stage::Last, Action::Network(Change::SetAttributes(arn.clone(), changes)));
     }
 
-    let paths = paths(draft, spec, &arn, found);
+    let paths = paths(builder, spec, &arn, found);
     let (capacity, zone_capacity) = capacity(
         context.settings,
         paths.iter().map(|(_, group)| &group.arn).collect::<BTreeSet<_>>().len(),
@@ -96,7 +97,7 @@ pub(super) fn plan<'a>(
     let old_and_new: Vec<_> =
         context.vpc.subnets.iter().filter(attached).chain(subnets.iter().copied()).collect();
     let [settled, moving] =
-        [&subnets, &old_and_new].map(|subnets| needs(draft, &paths, subnets, &groups, dual_stack));
+        [&subnets, &old_and_new].map(|subnets| needs(builder, &paths, subnets, &groups, dual_stack));
     ClassPlan {
         pools: pools.into_values().collect(),
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
@@ -108,23 +109,23 @@ pub(super) fn plan<'a>(
     }
 }
 
-fn groups(draft: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Observed>) -> Vec<GroupId> {
+fn groups(builder: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Observed>) -> Vec<GroupId> {
     if found.map_or(spec.wants_groups, |found| !found.groups.is_empty()) {
         let open: Vec<_> = spec
             .listeners
             .iter()
             .flat_map(|listener| listener.front.protocol.traffic(listener.port))
             .collect();
-        return security_groups::plan(draft, &open);
+        return security_groups::plan(builder, &open);
     }
-    let firewall = &draft.desired.firewall;
+    let firewall = &builder.desired.firewall;
     if !firewall.given.is_empty() || !firewall.extra.is_empty() {
         let reason = match found {
             Some(_) => "was made without security groups, and AWS cannot add any",
             None => "gets no security groups unless ELBOW_NLB_SECURITY_GROUPS is on",
         };
         let named = listed(firewall.given.iter().chain(&firewall.extra));
-        draft.warn(
+        builder.warn(
             SpecField::Groups,
             format!("{named} will not be attached: this network load balancer {reason}"),
         );
@@ -133,21 +134,21 @@ fn groups(draft: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Observ
 }
 
 fn dual_stack(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     spec: &NetworkSpec,
     found: Option<&Observed>,
     subnets: &[&Subnet],
     groups: &[GroupId],
 ) -> bool {
-    let (desired, live) = (draft.desired, found.map(|found| found.dual_stack));
+    let (desired, live) = (builder.desired, found.map(|found| found.dual_stack));
     if let Some(live) = live.filter(|&live| live != spec.dual_stack) {
         let stays_ipv4 =
-            !live && *draft.context.owner == Owner::ApiServer && desired.scheme == Scheme::Internal; // As in kops.
+            !live && *builder.context.owner == Owner::ApiServer && desired.scheme == Scheme::Internal; // As in kops.
         let difference = format!(
             "the load balancer is {}, which is not what this asks for",
             if live { "dual-stack" } else { "IPv4 only" }
         );
-        if stays_ipv4 || draft.holds(SpecField::AddressType, &difference) {
+        if stays_ipv4 || builder.holds(SpecField::AddressType, &difference) {
             return live;
         }
     }
@@ -156,7 +157,7 @@ fn dual_stack(
     }
     let lacking: Vec<_> = subnets.iter().filter(|subnet| !subnet.has_ipv6).map(|subnet| &subnet.id).collect();
     if !lacking.is_empty() {
-        draft.refuse(
+        builder.refuse(
             SpecField::AddressType,
             format!("dualstack needs an IPv6 range in {}; add one, or name other subnets", listed(lacking)),
         );
@@ -164,16 +165,16 @@ fn dual_stack(
     if groups.is_empty() && desired.firewall.is_restricted(true) {
         // IPv6 clients reach the targets from the load balancer's own addresses, as health checks do.
         let problem = "source ranges cannot keep IPv6 clients out of a network load balancer that has no security group";
-        if *draft.context.owner == Owner::ApiServer {
+        if *builder.context.owner == Owner::ApiServer {
             // It is laid out as kops does it, and a cluster cannot do without it.
-            draft.warn(
+            builder.warn(
                 SpecField::Clients,
                 format!("{problem}; make it anew with ELBOW_NLB_SECURITY_GROUPS on"),
             );
         } else {
             let say = if live == Some(true) { PlanBuilder::warn } else { PlanBuilder::refuse };
             say(
-                draft,
+                builder,
                 SpecField::AddressType,
                 format!("{problem}; use ipv4, or a new load balancer, which gets one"),
             );
@@ -184,12 +185,12 @@ fn dual_stack(
 
 /// Plans each listener with its target group, and the end of all others.
 fn paths(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     spec: &NetworkSpec,
     balancer: &Arn,
     found: Option<&Observed>,
 ) -> Vec<(NetworkListener, Chosen)> {
-    let owned = target_groups::owned(draft, balancer);
+    let owned = target_groups::owned(builder, balancer);
     let found = found.map(|found| found.listeners.as_slice()).unwrap_or_default();
     let mut paths = Vec::new();
     for wanted in &spec.listeners {
@@ -200,24 +201,65 @@ fn paths(
         // Nothing is known of such a group, so moving the listener could change what the pods are sent.
         if let Some(arn) = listener.and_then(|listener| listener.target_group.as_ref())
             && group.is_none()
-            && draft.adopted()
-            && draft.context.memory.origin.is_none()
+            && builder.adopted()
+            && builder.context.memory.origin.is_none()
         {
-            draft.findings.error("", format!(
+            builder.findings.error("", format!(
                 "port {} forwards to the target group {}, which lacks the load balancer's ownership tags; copy them to it",
                 wanted.port,
                 short_arn(arn),
             ));
         }
-        let wanted = listeners::unless_held(draft, wanted, listener.zip(group));
-        let chosen = target_groups::plan(draft, &wanted, group, &owned);
-        listeners::plan(draft, balancer, &wanted, &chosen.arn, listener);
+        let wanted = listeners::unless_held(builder, wanted, listener.zip(group));
+        let chosen = target_groups::plan(builder, &wanted, group, &owned);
+        listeners::plan(builder, balancer, &wanted, &chosen.arn, listener);
         paths.push((wanted, chosen));
     }
-    listeners::drop_others(draft, &spec.listeners, found);
+    listeners::drop_others(builder, &spec.listeners, found);
     for group in owned.iter().filter(|group| paths.iter().all(|(_, chosen)| chosen.arn != group.arn)) {
-        draft.retired_groups.insert(group.name.clone());
-        draft.push(Stage::Last, Action::Network(Change::DeleteTargetGroup(group.arn.clone())));
+        builder.retired_groups.insert(group.name.clone());
+        builder.push(Stage::Last, Action::Network(Change::DeleteTargetGroup(group.arn.clone())));
     }
     paths
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, service};
+
+    #[test]
+    fn targets_and_node_rules_come_before_the_listener() {
+        assert_data_eq!(
+            Story::with_nodes(&[1, 2]).apply(service(&[("type", "nlb")])),
+            str![[r#"
+create target group k8s-shop-web-97d0c18771 for TCP:30080, checked by TCP:traffic-port every 30 s, thresholds 3 and 3
+register with (new k8s-shop-web-97d0c18771): i-1, i-2
+allow into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24, icmp 3/4 0.0.0.0/0
+create internet-facing network load balancer a1 in subnet-a
+create listener 80: TCP -> (new k8s-shop-web-97d0c18771)
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn a_new_node_port_opens_before_the_old_one_closes() {
+        let mut web = service(&[("type", "nlb")]);
+        let mut story = Story::serving(web.clone());
+        web.spec.ports[0].node_port = 30081;
+        assert_data_eq!(
+            story.apply(web),
+            str![[r#"
+create target group k8s-shop-web-a90291d9a2 for TCP:30081, checked by TCP:traffic-port every 30 s, thresholds 3 and 3
+register with (new k8s-shop-web-a90291d9a2): i-1, i-2
+allow into sg-nodes: tcp 30081 0.0.0.0/0, tcp 30081 10.0.0.0/24
+change listener 80: TCP -> (new k8s-shop-web-a90291d9a2)
+stop allowing into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24
+delete target group k8s-shop-web-97d0c18771
+
+"#]]
+        );
+    }
 }

@@ -14,13 +14,13 @@ use crate::plan::balancer::builder::PlanBuilder;
 /// The node rules, as cloud-provider-aws lays them out. A load balancer with a security group has
 /// a second choice for when those do not fit: one rule for each port, which refers to that group.
 pub(super) fn needs(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     paths: &[(NetworkListener, Chosen)],
     subnets: &[&Subnet],
     groups: &[GroupId],
     dual_stack: bool,
 ) -> Vec<Vec<(Rule, Purpose)>> {
-    let firewall = &draft.desired.firewall;
+    let firewall = &builder.desired.firewall;
     let (mut by_range, mut by_group) = (BTreeMap::new(), BTreeMap::new());
     let own_ranges: Vec<_> = subnets.iter().filter_map(|subnet| subnet.cidr).collect();
     let group = groups.first().map(|group| Peer::Group(group.clone()));
@@ -38,7 +38,7 @@ pub(super) fn needs(
         // Without their own addresses, clients arrive from the load balancer's subnets.
         let hidden = chosen.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
         if hidden && groups.is_empty() && firewall.is_restricted(dual_stack) {
-            draft.warn(SpecField::TargetGroupAttributes, format!(
+            builder.warn(SpecField::TargetGroupAttributes, format!(
                 "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so source ranges have no effect; turn it on"
             ));
         }
@@ -49,7 +49,7 @@ pub(super) fn needs(
             let covered = matches!(check, Traffic::Tcp(port) if admitted(port));
             let traffic = (translated && !admitted(backend.port)).then_some(Traffic::Tcp(backend.port));
             // Since 1.25 cloud-provider-aws leaves out the health rules that a client rule covers.
-            let purpose = if covered && draft.adopted() { Purpose::CoveredHealth } else { Purpose::Health };
+            let purpose = if covered && builder.adopted() { Purpose::CoveredHealth } else { Purpose::Health };
             for (traffic, purpose) in [(check.clone(), purpose)]
                 .into_iter()
                 .chain(traffic.map(|traffic| (traffic, Purpose::Health)))
@@ -61,7 +61,7 @@ pub(super) fn needs(
             by_group.entry(Rule::new(check, group)).or_insert(Purpose::Health);
         }
     }
-    let earlier = draft.context.memory.access.iter().flat_map(|access| &access.needs);
+    let earlier = builder.context.memory.access.iter().flat_map(|access| &access.needs);
     let was_by_group = earlier
         .into_iter()
         .any(|(rule, purpose)| *purpose == Purpose::Client && rule.source_group().is_some());

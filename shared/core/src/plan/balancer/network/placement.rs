@@ -15,12 +15,12 @@ use crate::plan::balancer::subnets::{self, Move};
 
 /// Returns each subnet that the load balancer will be in, with its address there.
 pub(super) fn plan<'a>(
-    draft: &mut PlanBuilder<'a>,
+    builder: &mut PlanBuilder<'a>,
     found: Option<&'a Observed>,
 ) -> Vec<(&'a Subnet, Address)> {
-    let placement = &draft.desired.placement;
+    let placement = &builder.desired.placement;
     let attached: Vec<_> = found.iter().flat_map(|found| found.subnets.keys()).collect();
-    let mut chosen = subnets::choose(draft, &attached);
+    let mut chosen = subnets::choose(builder, &attached);
     let fixed = placement.addresses.len();
     if fixed > 0 && placement.subnets.is_empty() && chosen.len() > fixed && attached.len() == fixed {
         // Each subnet needs an address, so a zone that appears later has to wait for one.
@@ -38,13 +38,13 @@ pub(super) fn plan<'a>(
 
     let Some(found) = found else {
         if let Some(problem) = miscounted {
-            draft.refuse(SpecField::Subnets, format!("{problem}; give one for each subnet"));
+            builder.refuse(SpecField::Subnets, format!("{problem}; give one for each subnet"));
         }
         return chosen.into_iter().zip(addresses).collect();
     };
     let paired = match miscounted {
         Some(problem) => Err(format!("{problem}, and each subnet needs one")),
-        None => pair(draft, &chosen, addresses, found),
+        None => pair(builder, &chosen, addresses, found),
     };
     // cloud-provider-aws never changes these subnets. Discovering a new zone harms nothing.
     let is_news = |subnet: &&Subnet| !placement.subnets.is_empty() && !attached.contains(&&subnet.id);
@@ -59,22 +59,22 @@ pub(super) fn plan<'a>(
             )
         })
     });
-    let held = difference.is_some_and(|difference| draft.holds(SpecField::Subnets, &difference));
+    let held = difference.is_some_and(|difference| builder.holds(SpecField::Subnets, &difference));
     match paired {
         Ok(paired) if !held => {
-            relocate(draft, found, &paired);
+            relocate(builder, found, &paired);
             return paired;
         }
-        Err(problem) if !held => draft.refuse(SpecField::Subnets, problem),
+        Err(problem) if !held => builder.refuse(SpecField::Subnets, problem),
         _ => {}
     }
-    let subnets = draft.context.vpc.subnets.iter();
+    let subnets = builder.context.vpc.subnets.iter();
     subnets.filter_map(|subnet| Some((subnet, found.subnets.get(&subnet.id)?.clone()))).collect()
 }
 
 /// An attached subnet keeps its address, wherever that is in the list. New ones get the rest.
 fn pair<'a>(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     chosen: &[&'a Subnet],
     addresses: Vec<Address>,
     found: &Observed,
@@ -96,8 +96,8 @@ fn pair<'a>(
                 subnet.id,
             ));
         };
-        if spare.remove(position) != *typed && !draft.desired.placement.subnets.is_empty() {
-            draft.warn(
+        if spare.remove(position) != *typed && !builder.desired.placement.subnets.is_empty() {
+            builder.warn(
                 SpecField::Subnets,
                 "the fixed addresses are paired with the subnets in another order than this one, and stay so",
             );
@@ -109,7 +109,7 @@ fn pair<'a>(
     Ok(paired)
 }
 
-fn relocate<'a>(draft: &mut PlanBuilder<'a>, found: &'a Observed, paired: &[(&'a Subnet, Address)]) {
+fn relocate<'a>(builder: &mut PlanBuilder<'a>, found: &'a Observed, paired: &[(&'a Subnet, Address)]) {
     let attached: Vec<_> = found.subnets.keys().collect();
     let wanted: Vec<_> = paired.iter().map(|(subnet, _)| *subnet).collect();
     let addresses: BTreeMap<_, _> = paired.iter().map(|(subnet, address)| (&subnet.id, address)).collect();
@@ -119,7 +119,7 @@ fn relocate<'a>(draft: &mut PlanBuilder<'a>, found: &'a Observed, paired: &[(&'a
             && found.subnets.get(old).is_some_and(|live| live.allocation.as_ref() == allocation)
     };
     let (mut subnets, mut calls) = (found.subnets.clone(), Vec::new());
-    for step in subnets::moves(draft, &attached, &wanted, same_address) {
+    for step in subnets::moves(builder, &attached, &wanted, same_address) {
         match step {
             Move::Join(ids) => subnets
                 .extend(ids.into_iter().filter_map(|id| Some((id.clone(), (*addresses.get(id)?).clone())))),
@@ -127,5 +127,5 @@ fn relocate<'a>(draft: &mut PlanBuilder<'a>, found: &'a Observed, paired: &[(&'a
         }
         calls.push(Action::Network(Change::SetSubnets(found.arn.clone(), subnets.clone())));
     }
-    draft.push(Stage::Tidy, Step::Chain(calls));
+    builder.push(Stage::Tidy, Step::Chain(calls));
 }

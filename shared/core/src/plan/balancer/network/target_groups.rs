@@ -1,7 +1,7 @@
 //! A listener's target group: edited in place where AWS allows, and otherwise replaced.
 
 use super::attributes::{self, Scope};
-use crate::base::ids::{Arn, Assigned};
+use crate::base::ids::Arn;
 use crate::cloud::action::{Action, Resource};
 use crate::cloud::network::{Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on};
 use crate::cloud::target::{BackendPool, InstanceIds};
@@ -29,8 +29,8 @@ impl Chosen {
 }
 
 /// The observed groups that are this owner's, and that no other load balancer uses.
-pub(super) fn owned<'a>(draft: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a TargetGroup> {
-    let (context, cluster) = (draft.context, &draft.context.settings.cluster);
+pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a TargetGroup> {
+    let (context, cluster) = (builder.context, &builder.context.settings.cluster);
     let groups = context.observed.target_groups.iter();
     groups
         .filter(|group| {
@@ -42,38 +42,39 @@ pub(super) fn owned<'a>(draft: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a Targ
 
 /// `live` is the group that the listener on this port forwards to now.
 pub(super) fn plan(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     listener: &NetworkListener,
     live: Option<&TargetGroup>,
     owned: &[&TargetGroup],
 ) -> Chosen {
-    let (owner, cluster, backend) = (draft.context.owner, &draft.context.settings.cluster, &listener.backend);
+    let (owner, cluster, backend) =
+        (builder.context.owner, &builder.context.settings.cluster, &listener.backend);
     let name = owner.target_group_name(cluster, listener);
     let fits = |group: &&TargetGroup| group.protocol == backend.protocol && group.port == backend.port;
     let found =
         live.filter(fits).or_else(|| owned.iter().copied().filter(fits).find(|group| group.name == name));
     let stage =
         if found.is_some_and(|group| !group.balancers.is_empty()) { Stage::Backends } else { Stage::Fill };
-    let health_check = health_check(draft, &backend.health_check, live, found.is_some());
+    let health_check = health_check(builder, &backend.health_check, live, found.is_some());
     let arn = if let Some(group) = found {
         // kops has checked this port in several ways, each to suit its own version of the controller.
         let as_kops_left_it =
-            *owner == Owner::ApiServer && backend.port == KOPS_CONTROLLER_PORT && draft.adopted();
+            *owner == Owner::ApiServer && backend.port == KOPS_CONTROLLER_PORT && builder.adopted();
         if differs(&health_check, &group.health_check) && !as_kops_left_it {
-            draft.push(stage, Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)));
+            builder.push(stage, Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)));
         }
-        draft.retag(Resource::Network(group.arn.clone()), &group.tags);
-        draft.memory.target_groups.insert(group.name.clone());
+        builder.retag(Resource::Network(group.arn.clone()), &group.tags);
+        builder.memory.target_groups.insert(group.name.clone());
         group.arn.clone()
     } else {
-        if draft.context.observed.target_groups.iter().any(|group| group.name == name) {
-            draft.findings.error(
+        if builder.context.observed.target_groups.iter().any(|group| group.name == name) {
+            builder.findings.error(
                 "",
                 format!("a target group named {name} exists, and is not this load balancer's; delete it"),
             );
         }
-        let (arn, tags) = (Arn::unborn(&name), draft.tags(owner.part_tags(cluster, &name)));
-        draft.memory.target_groups.insert(name.clone());
+        let (arn, tags) = (Arn::pending(&name), builder.tags(owner.part_tags(cluster, &name)));
+        builder.memory.target_groups.insert(name.clone());
         let create = Change::CreateTargetGroup {
             name,
             protocol: backend.protocol,
@@ -81,7 +82,7 @@ pub(super) fn plan(
             health_check,
             tags,
         };
-        draft.push(Stage::Parts, Action::Network(create));
+        builder.push(Stage::Parts, Action::Network(create));
         arn
     };
 
@@ -89,16 +90,17 @@ pub(super) fn plan(
         .map(|group| is_on(&group.attributes, PROXY_PROTOCOL))
         .filter(|&on| on != backend.proxy_protocol)
     {
-        Some(on) if draft.holds(SpecField::ProxyProtocol, &proxy_difference(listener, on)) => on,
+        Some(on) if builder.holds(SpecField::ProxyProtocol, &proxy_difference(listener, on)) => on,
         _ => backend.proxy_protocol,
     };
     let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
     let mut all = found.map(|group| group.attributes.clone()).unwrap_or_default();
     let live = live.map(|group| &group.attributes);
-    let changes = attributes::changes(draft, Scope::TargetGroup, &standard, &backend.attributes, &all, live);
+    let changes =
+        attributes::changes(builder, Scope::TargetGroup, &standard, &backend.attributes, &all, live);
     if !changes.is_empty() {
         all.extend(changes.clone());
-        draft.push(stage, Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)));
+        builder.push(stage, Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)));
     }
     Chosen {
         arn,
@@ -115,26 +117,26 @@ fn proxy_difference(listener: &NetworkListener, live: bool) -> String {
 
 /// Adds to the wanted check the defaults of optional settings that are no longer asked for.
 fn health_check(
-    draft: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder<'_>,
     wanted: &HealthCheck,
     live: Option<&TargetGroup>,
     exists: bool,
 ) -> HealthCheck {
     let mut check = wanted.clone();
-    if draft.manages("health-check-timeout", wanted.timeout.is_some()) && exists {
+    if builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists {
         let default = if matches!(wanted.probe, Probe::Http(_)) { 6 } else { 10 };
         check.timeout = wanted.timeout.or(Some(u32::min(default, wanted.interval.unwrap_or(default))));
     }
     let live = live.and_then(|group| group.health_check.success_codes.as_ref());
     if let Some((wanted, live)) =
         wanted.success_codes.as_ref().zip(live).filter(|(wanted, live)| wanted != live)
-        && draft.holds(
+        && builder.holds(
             SpecField::SuccessCodes,
             &format!("this asks for {wanted}, but the health check accepts {live}"),
         )
     {
         check.success_codes = Some(live.clone());
-    } else if draft.manages("success-codes", wanted.success_codes.is_some())
+    } else if builder.manages("success-codes", wanted.success_codes.is_some())
         && exists
         && wanted.probe != Probe::Tcp
     {

@@ -1,0 +1,284 @@
+//! What a look at a load balancer comes to: its new fingerprints, and the result that is sent.
+
+use crate::base::Millis;
+use crate::base::digest::Digest;
+use crate::base::message::Message;
+use crate::base::settings::{Mode, Settings};
+use crate::event::Fact;
+use crate::event::report::{Outcome, Report};
+use crate::input::subject::Subject;
+use crate::model::desired::DesiredState;
+use crate::plan::balancer::{Plan, Verdict};
+use crate::plan::blocker::Blocker;
+use crate::plan::failure::{Failure, FailureKind};
+use crate::plan::state::{BalancerState, Cleanup};
+use crate::plan::triage::{self, TargetCheck};
+
+/// The most messages about targets that are kept.
+const TARGET_MESSAGES: usize = 10;
+
+/// What came of a plan.
+#[derive(Debug, Default)]
+pub struct Execution {
+    /// What stopped it short.
+    pub failure: Option<Failure>,
+    /// Trouble with the node rules that did not stop it, because that must not keep a node from leaving.
+    pub rules_failure: Option<Failure>,
+    /// About instances that AWS would not register.
+    pub unregistered: Vec<Message>,
+    /// The DNS name of a load balancer that it created.
+    pub hostname: Option<String>,
+    /// When its last write was answered, whatever the answer.
+    pub wrote_at: Option<Millis>,
+    /// The spec to go back to if AWS has rejected this one.
+    pub formerly_accepted: Option<Subject>,
+    /// In observe mode, what it would have done.
+    pub would_do: Vec<String>,
+}
+
+/// The version of an object that a plan was made for.
+#[derive(Debug)]
+pub struct SpecLook {
+    pub fact: Fact<Subject>,
+    pub desired: DesiredState,
+    /// AWS was read although nothing had changed, as a sweep does.
+    pub is_recheck: bool,
+}
+
+/// Nothing had to be read. The last result answers this version too.
+pub fn unchanged(state: &mut BalancerState, fact: &Fact<Subject>, settings: &Settings) {
+    let ignored = blank_report(state, fact, Outcome::Ignored);
+    if triage::desired_state(fact, state, settings).is_none() {
+        let reason = triage::reason_to_ignore(fact, settings);
+        state.spec.fingerprint = None;
+        state.spec.cleanup = state.spec.cleanup.or(fact.deleted.then_some(Cleanup::Verified));
+        state.spec.report = Some(ignored.with_messages(reason.into_iter().collect()));
+    } else if let Some(report) = &mut state.spec.report {
+        (report.epoch, report.resource_version) = (ignored.epoch, ignored.resource_version);
+    } else {
+        state.spec.report = Some(ignored);
+    }
+}
+
+/// No plan could be made. `fact` is the version that one was wanted for, if that much was read.
+pub fn unplanned(
+    state: &mut BalancerState,
+    fact: Option<&Fact<Subject>>,
+    failure: &Failure,
+    started: Millis,
+) {
+    state.failing_since.get_or_insert(started);
+    if let Some(fact) = fact {
+        let report =
+            Report { hostname: known_hostname(state), ..blank_report(state, fact, failure.outcome()) };
+        state.spec.fingerprint = None;
+        state.spec.report = Some(report.with_messages(vec![failure.message()]));
+    }
+}
+
+/// Concludes the plans of one batch.
+pub struct Conclusions<'a> {
+    settings: &'a Settings,
+    nodes: TargetCheck<'a>,
+    /// A time before AWS was read.
+    started: Millis,
+}
+
+impl<'a> Conclusions<'a> {
+    pub fn new(settings: &'a Settings, nodes: TargetCheck<'a>, started: Millis) -> Self {
+        Self { settings, nodes, started }
+    }
+
+    /// A plan that could change only the targets has been carried out.
+    pub fn retargeted(&mut self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {
+        // New targets do not mend a spec that is failing.
+        let failing_since = state.failing_since.filter(|_| state.spec.fingerprint.is_none());
+        self.record_targets(state, plan, execution);
+        state.failing_since = state.failing_since.or(failing_since);
+        state.targets.retargeted_at = execution.wrote_at.unwrap_or(state.targets.retargeted_at);
+    }
+
+    /// A plan for the whole load balancer has been carried out, or in observe mode only made.
+    pub fn planned(
+        &mut self,
+        state: &mut BalancerState,
+        look: &SpecLook,
+        verdict: Verdict,
+        plan: &Plan,
+        execution: &Execution,
+    ) {
+        self.record_targets(state, plan, execution);
+        let known_as = known_hostname(state);
+        let mut messages = plan.messages.clone();
+        if let (Some(old), Some(new)) = (&known_as, &execution.hostname)
+            && old != new
+        {
+            let text =
+                format!("{old} was gone, so it was made again as {new}; update whatever names the old one");
+            messages.push(Message::warning("", text));
+        }
+        let outcome = match &execution.failure {
+            Some(failure) => self.record_failure(state, look, plan, failure, execution, &mut messages),
+            None => self.record_success(state, look, verdict, plan, execution),
+        };
+        // Until another is made, the name that is gone is remembered, so that its loss can be announced.
+        let is_unfinished = execution.failure.is_some() || plan.waits_on(&Blocker::AnyInstance);
+        let hostname = execution.hostname.clone().or(plan.hostname.clone());
+        let hostname =
+            hostname.or(known_as.filter(|_| is_unfinished)).filter(|_| outcome != Outcome::Deleted);
+
+        state.spec.fingerprint = None;
+        if execution.failure.is_none() {
+            state.spec.checked_at = self.started;
+        }
+        // A refusal that rests on what is in AWS can lapse without any edit.
+        let may_lapse =
+            verdict == Verdict::Refused && matches!(look.desired, DesiredState::Ensure { latest: Ok(_), .. });
+        if !is_unfinished && !may_lapse && execution.unregistered.is_empty() {
+            // The outcome may have changed what is accepted, and with it what is desired.
+            let desired = triage::desired_state(&look.fact, state, self.settings);
+            state.spec.fingerprint = desired.map(|desired| desired.digest(self.settings));
+        }
+        let report = Report { hostname, ..blank_report(state, &look.fact, outcome) };
+        state.spec.report = Some(report.with_actions(execution.would_do.clone()).with_messages(messages));
+    }
+
+    fn record_targets(&mut self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {
+        let is_failing = execution.failure.is_some() || execution.rules_failure.is_some();
+        state.failing_since = is_failing.then(|| state.failing_since.unwrap_or(self.started));
+        state.wrote_at = execution.wrote_at.unwrap_or(state.wrote_at);
+
+        let targets = &mut state.targets;
+        targets.held = plan.waits_on(&Blocker::Approval);
+        targets.awaits_listing = plan.waits_on(&Blocker::Listing);
+        targets.messages = [plan.target_messages.clone(), execution.unregistered.clone()].concat();
+        targets.messages.extend(execution.rules_failure.iter().map(Failure::message));
+        targets.messages.truncate(TARGET_MESSAGES);
+
+        if self.settings.mode == Mode::Observe {
+            // Another controller is in charge, so what elbow last wrote says nothing any more.
+            state.memory = std::mem::take(&mut state.memory).dormant();
+            (targets.members, targets.nodes) = (None, None);
+        } else if let Some(wanted) = &state.memory.targets
+            && execution.failure.is_none()
+            && execution.unregistered.is_empty()
+            && !plan.waits_on(&Blocker::AnyInstance)
+        {
+            let may_change = plan.waiting_on.iter().any(Blocker::passes_unannounced);
+            targets.members = Some(Digest::of(&plan.members));
+            targets.nodes = (!may_change).then(|| self.nodes.digest(&wanted.selector));
+        }
+    }
+
+    fn record_failure(
+        &self,
+        state: &mut BalancerState,
+        look: &SpecLook,
+        plan: &Plan,
+        failure: &Failure,
+        execution: &Execution,
+        messages: &mut Vec<Message>,
+    ) -> Outcome {
+        match failure.kind {
+            FailureKind::RolledBack => {
+                let advice =
+                    "The old listener is back. To try again, edit any of the load balancer's settings";
+                let message = Message::error("", format!("{}. {advice}", failure.text));
+                state.spec.rejected = Some((look.desired.digest(self.settings), message.clone()));
+                state.spec.accepted.clone_from(&execution.formerly_accepted);
+                messages.push(message);
+                return Outcome::Refused;
+            }
+            FailureKind::InUse => messages.extend(plan.blockers.iter().cloned()),
+            FailureKind::Passing | FailureKind::Rejected => {}
+        }
+        messages.push(failure.message());
+        failure.outcome()
+    }
+
+    fn record_success(
+        &self,
+        state: &mut BalancerState,
+        look: &SpecLook,
+        verdict: Verdict,
+        plan: &Plan,
+        execution: &Execution,
+    ) -> Outcome {
+        let is_observing = self.settings.mode == Mode::Observe;
+        match verdict {
+            Verdict::Refused => Outcome::Refused,
+            _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
+            Verdict::Accepted if is_observing => Outcome::Planned,
+            Verdict::Accepted => {
+                (state.spec.accepted, state.spec.rejected) = (Some(look.fact.object.clone()), None);
+                Outcome::Ready
+            }
+            Verdict::Removed if !execution.would_do.is_empty() => Outcome::Planned,
+            Verdict::Removed => {
+                if is_observing {
+                    state.memory = plan.settled.clone(); // Another controller has left nothing of it.
+                }
+                let is_second_look = state.spec.cleanup.is_some() && look.is_recheck;
+                let is_verified = is_second_look && plan.stages.is_empty();
+                state.spec.cleanup = Some(if is_verified { Cleanup::Verified } else { Cleanup::Done });
+                (state.spec.accepted, state.spec.rejected, state.targets.members) = (None, None, None);
+                Outcome::Deleted
+            }
+        }
+    }
+}
+
+fn known_hostname(state: &BalancerState) -> Option<String> {
+    state.spec.report.as_ref()?.hostname.clone()
+}
+
+/// It has the last result's time until it is sent.
+fn blank_report(state: &BalancerState, fact: &Fact<Subject>, outcome: Outcome) -> Report {
+    Report::for_subject(fact, state.spec.report.as_ref().map_or(0, |report| report.time), outcome)
+}
+
+/// The result to send now. It is later than any before it, whatever the clock says.
+pub fn stamp(state: &mut BalancerState, now: Millis) -> Option<Report> {
+    let report = state.spec.report.as_mut()?;
+    report.time = now.max(report.time + 1);
+    state.last_report()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{known_nodes, service, settings};
+
+    fn conclude(state: &mut BalancerState, failure: Option<FailureKind>) -> Report {
+        let (settings, nodes) = (settings(), known_nodes(&[1]));
+        let fact = Fact { version: Default::default(), deleted: false, object: service(&[]).into() };
+        let desired = triage::desired_state(&fact, state, &settings).unwrap();
+        let look = SpecLook { fact, desired, is_recheck: false };
+        let failure = failure.map(|kind| Failure { kind, text: "AWS said no".into() });
+        let execution = Execution { failure, ..Execution::default() };
+        let mut conclusions = Conclusions::new(&settings, TargetCheck::new(&nodes), 5);
+        conclusions.planned(state, &look, Verdict::Accepted, &Plan::default(), &execution);
+        stamp(state, 5).unwrap()
+    }
+
+    #[test]
+    fn only_a_success_leaves_a_fingerprint_and_ends_the_failing() {
+        let mut state = BalancerState::default();
+        let failed = conclude(&mut state, Some(FailureKind::Rejected));
+        assert_eq!((failed.outcome, state.failing_since), (Outcome::Failed, Some(5)));
+        assert_eq!(state.spec.fingerprint, None);
+
+        let ready = conclude(&mut state, None);
+        assert_eq!((ready.outcome, state.failing_since), (Outcome::Ready, None));
+        assert!(state.spec.fingerprint.is_some() && ready.time > failed.time);
+    }
+
+    #[test]
+    fn a_spec_whose_listener_was_put_back_is_refused_from_then_on() {
+        let mut state = BalancerState::default();
+        assert_eq!(conclude(&mut state, Some(FailureKind::RolledBack)).outcome, Outcome::Refused);
+        let fact = Fact { version: Default::default(), deleted: false, object: service(&[]).into() };
+        let desired = triage::desired_state(&fact, &state, &settings());
+        assert!(matches!(desired, Some(DesiredState::Ensure { latest: Err(_), .. })));
+    }
+}

@@ -1,0 +1,421 @@
+//! Plans the VPC routes that lead each Node's pod range to its instance.
+//!
+//! Routes have no tags. One is elbow's if its table is the cluster's, its destination is inside
+//! the pod CIDRs, and it leads to a cluster instance or nowhere.
+
+mod outcome;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+pub use self::outcome::{Reporter, RoutesSummary, Unlisted, fingerprint};
+
+use crate::base::ids::{InstanceId, Uid};
+use crate::base::message::{Message, listed, quoted};
+use crate::base::settings::Settings;
+use crate::cloud::action::{Action, Hop};
+use crate::cloud::ec2::{Instance, Route, RouteTable};
+use crate::cloud::target::InstanceIds;
+use crate::input::node::{Machine, Node};
+use crate::plan::nodes::ResolvedNodes;
+
+const FIELD: &str = "spec.podCIDRs";
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// These go first: they are dead, and a full table needs their room.
+    pub deletions: Vec<Action>,
+    /// Every Node that is on EC2 and has a pod range.
+    pub nodes: BTreeMap<Uid, NodePlan>,
+    /// About the tables as a whole.
+    pub warnings: Vec<Message>,
+    /// A mass removal is waiting for approval.
+    pub held: bool,
+    /// Nodes' instances that routes lead to, but that EC2 does not list. Such a route is someone
+    /// else's, unless the instance has only just ended and the route is yet to show as a blackhole.
+    pub unlisted: InstanceIds,
+}
+
+#[derive(Debug, Default)]
+pub struct NodePlan {
+    pub routes: Vec<IpNet>,
+    /// In order: the source/destination check goes off before a route leads to the instance.
+    pub actions: Vec<Action>,
+    /// Why some route cannot be made. The Node is routed if there are none.
+    pub problems: Vec<Message>,
+}
+
+impl Plan {
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.deletions.iter().chain(self.nodes.values().flat_map(|node| &node.actions))
+    }
+
+    fn refuse(&mut self, node: &Node, text: String) {
+        let plan = self.nodes.entry(node.metadata.uid.clone()).or_default();
+        plan.problems.push(Message::error(FIELD, text));
+    }
+}
+
+type Claims<'a> = BTreeMap<IpNet, (&'a Node, &'a Instance)>;
+
+/// Fails, touching nothing, if the stack's settings do not fit the VPC.
+pub fn plan(
+    settings: &Settings,
+    tables: &[RouteTable],
+    resolved: &ResolvedNodes<'_>,
+) -> Result<Plan, Message> {
+    plan_after(settings, tables, resolved, false)
+}
+
+/// The same, given whether the last plan held a mass removal.
+pub fn plan_after(
+    settings: &Settings,
+    tables: &[RouteTable],
+    resolved: &ResolvedNodes<'_>,
+    was_held: bool,
+) -> Result<Plan, Message> {
+    let tables = cluster_tables(settings, tables)?;
+    let mut plan = Plan { unlisted: unlisted(&tables, resolved), ..Plan::default() };
+    let claims = claims(settings, &tables, resolved, &mut plan);
+    for (&destination, &(node, instance)) in &claims {
+        let node = plan.nodes.entry(node.metadata.uid.clone()).or_default();
+        node.routes.push(destination);
+        if instance.is_running() && instance.checks_source && node.actions.is_empty() {
+            node.actions.push(Action::StopCheckingSource(hop(instance)));
+        }
+    }
+    for table in tables {
+        let dead = prune(settings, table, resolved, &claims, was_held, &mut plan);
+        fill(settings, table, resolved, &claims, &dead, &mut plan);
+    }
+    Ok(plan)
+}
+
+/// The tables that get pod routes.
+pub fn cluster_tables<'a>(
+    settings: &Settings,
+    all: &'a [RouteTable],
+) -> Result<Vec<&'a RouteTable>, Message> {
+    let fail = |text| Err(Message::error("", text));
+    if let Some(missing) = settings.route_tables.iter().find(|&id| all.iter().all(|table| table.id != *id)) {
+        return fail(format!(
+            "ELBOW_ROUTE_TABLE_IDS names {missing}, which is not in {}; correct it",
+            settings.vpc
+        ));
+    }
+    let chosen = |table: &&RouteTable| match settings.route_tables.as_slice() {
+        [] => settings.cluster.is_on(&table.tags),
+        ids => ids.contains(&table.id),
+    };
+    let mut tables: Vec<_> = all.iter().filter(chosen).collect();
+    tables.sort_by_key(|table| &table.id);
+    if tables.is_empty() {
+        let [key, _] = settings.cluster.tag_keys();
+        return fail(format!(
+            "no route table in {} has the tag {key}; tag one, or set ELBOW_ROUTE_TABLE_IDS",
+            settings.vpc
+        ));
+    }
+    let local = all.iter().flat_map(|table| &table.routes).filter(|(_, route)| **route == Route::Local);
+    for (range, _) in local {
+        if let Some(pods) =
+            settings.pod_cidrs.iter().find(|&pods| pods.contains(range) || range.contains(pods))
+        {
+            return fail(format!(
+                "ELBOW_POD_CIDRS has {pods}, which overlaps the VPC's {range}; use a range outside the VPC"
+            ));
+        }
+    }
+    Ok(tables)
+}
+
+fn unlisted(tables: &[&RouteTable], resolved: &ResolvedNodes<'_>) -> InstanceIds {
+    let nodes = || resolved.roster.nodes.iter().chain(&resolved.roster.departed);
+    let hops = tables.iter().flat_map(|table| table.routes.values()).filter_map(|route| match route {
+        Route::Instance(id) if !resolved.instances.contains_key(id) => Some(id.clone()),
+        _ => None,
+    });
+    hops.filter(|id| nodes().any(|node| matches!(node.machine(), Machine::Id(own) if own == *id))).collect()
+}
+
+fn in_pod_range(settings: &Settings, destination: &IpNet) -> bool {
+    settings.pod_cidrs.iter().any(|pods| pods.contains(destination))
+}
+
+fn hop(instance: &Instance) -> Hop {
+    Hop { instance: instance.id.clone(), interface: instance.interface.clone() }
+}
+
+/// Gives each pod range to one Node: a running one before others, and then the newest.
+fn claims<'a>(
+    settings: &Settings,
+    tables: &[&RouteTable],
+    resolved: &ResolvedNodes<'a>,
+    plan: &mut Plan,
+) -> Claims<'a> {
+    let mut ranked: Vec<_> =
+        resolved.nodes.iter().map(|(node, id)| (*node, resolved.instance(id.as_ref()))).collect();
+    ranked.sort_by_key(|&(node, instance)| {
+        std::cmp::Reverse((
+            instance.is_some_and(Instance::is_running),
+            &node.metadata.creation_timestamp,
+            &node.metadata.uid,
+        ))
+    });
+    let (mut claims, mut passed_over, mut untagged) = (Claims::new(), Vec::new(), BTreeSet::new());
+    for (node, instance) in ranked {
+        for text in node.pod_cidrs() {
+            let destination = text.trim().parse::<IpNet>().ok().map(|net| net.trunc());
+            if destination.is_some_and(|net| can_do_without(settings, tables, &net, node, instance)) {
+                passed_over.push(&node.metadata.name);
+                continue;
+            }
+            let problem = match (destination.filter(|net| in_pod_range(settings, net)), instance) {
+                (None, _) => format!(
+                    "{} is not a range inside the cluster's pod CIDRs ({}); correct the Node or ELBOW_POD_CIDRS",
+                    quoted(text),
+                    listed(&settings.pod_cidrs),
+                ),
+                (Some(destination), None) if is_still_routed(tables, &destination, node, resolved) => {
+                    plan.nodes.entry(node.metadata.uid.clone()).or_default().routes.push(destination);
+                    untagged.insert(&node.metadata.name);
+                    continue;
+                }
+                (_, None) => format!(
+                    "no instance for this Node is in {} with the cluster's tag; check spec.providerID ({}) and the tags",
+                    settings.vpc,
+                    quoted(&node.spec.provider_id),
+                ),
+                (Some(destination), Some(instance)) => {
+                    match claims.entry(destination).or_insert((node, instance)) {
+                        // A Node that is registered again shares its route with its former self.
+                        (_, routed) if routed.id == instance.id => continue,
+                        (winner, _) => format!(
+                            "{destination} is routed to Node {}; delete one of the two",
+                            winner.metadata.name
+                        ),
+                    }
+                }
+            };
+            plan.refuse(node, problem);
+        }
+    }
+    if !passed_over.is_empty() {
+        plan.warnings.push(Message::warning(FIELD, format!(
+            "{} have ranges outside the cluster's pod CIDRs ({}), whose routes elbow does not keep; add them to ELBOW_POD_CIDRS",
+            listed(passed_over),
+            listed(&settings.pod_cidrs),
+        )));
+    }
+    if !untagged.is_empty() {
+        let [key, _] = settings.cluster.tag_keys();
+        plan.warnings.push(Message::warning("", format!(
+            "the instances of {} lack the cluster's tag, so their routes are left as they are; tag them with {key}",
+            listed(untagged),
+        )));
+    }
+    claims
+}
+
+/// Whether every table leads a range to a Node's instance, though that is not among the cluster's.
+/// It has then lost its tag, which is no reason to take the Node out of service.
+fn is_still_routed(tables: &[&RouteTable], range: &IpNet, node: &Node, resolved: &ResolvedNodes<'_>) -> bool {
+    let may_be_its_own = |id: &InstanceId| match node.machine() {
+        Machine::Id(own) => own == *id,
+        Machine::PrivateDnsName(_) => true,
+        Machine::NotEc2 => false,
+    };
+    tables.iter().all(|table| match table.routes.get(range) {
+        Some(Route::Instance(id)) => !resolved.instances.contains_key(id) && may_be_its_own(id),
+        _ => false,
+    })
+}
+
+/// Whether a Node works though elbow cannot route this range of it: someone else has, or it is the
+/// second address family of a stack that knows one. A refusal would make every Node unschedulable.
+fn can_do_without(
+    settings: &Settings,
+    tables: &[&RouteTable],
+    range: &IpNet,
+    node: &Node,
+    instance: Option<&Instance>,
+) -> bool {
+    let leads_there = |table: &&RouteTable| {
+        instance
+            .is_some_and(|instance| table.routes.get(range) == Some(&Route::Instance(instance.id.clone())))
+    };
+    let family_is_off = settings.pod_cidrs.iter().all(|pods| is_v6(pods) != is_v6(range));
+    !in_pod_range(settings, range)
+        && (tables.iter().any(leads_there) || (family_is_off && node.pod_cidrs().len() > 1))
+}
+
+fn is_v6(net: &IpNet) -> bool {
+    matches!(net, IpNet::V6(_))
+}
+
+/// The cluster instance that a route leads to, or will again once that instance starts.
+fn leads_to<'a>(route: &Route, resolved: &ResolvedNodes<'a>) -> Option<&'a InstanceId> {
+    match route {
+        Route::Instance(id) | Route::Blackhole(Some(id)) => {
+            resolved.instance(Some(id)).map(|instance| &instance.id)
+        }
+        _ => None,
+    }
+}
+
+/// Whether a route leads to a Node's instance that is stopped, and that has lost its tag.
+fn awaits_untagged(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
+    let Route::Blackhole(Some(id)) = route else { return false };
+    !resolved.instances.contains_key(id) && resolved.nodes.iter().any(|(_, own)| own.as_ref() == Some(id))
+}
+
+fn is_ours(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
+    matches!(route, Route::Blackhole(_))
+        || matches!(route, Route::Instance(id) if resolved.instances.contains_key(id))
+}
+
+/// Plans the deletions in one table, and returns their destinations.
+fn prune(
+    settings: &Settings,
+    table: &RouteTable,
+    resolved: &ResolvedNodes<'_>,
+    claims: &Claims<'_>,
+    was_held: bool,
+    plan: &mut Plan,
+) -> Vec<IpNet> {
+    let ours: Vec<_> = table
+        .routes
+        .iter()
+        .filter(|(net, route)| in_pod_range(settings, net) && is_ours(route, resolved))
+        .collect();
+    let (mut dead, mut strays) = (Vec::new(), Vec::new());
+    for &(destination, route) in &ours {
+        let target = leads_to(route, resolved);
+        match claims.get(destination) {
+            Some((_, instance)) if instance.is_running() || target == Some(&instance.id) => {}
+            _ => match target {
+                None if awaits_untagged(route, resolved) => {}
+                None => dead.push(*destination),
+                Some(target) if resolved.is_sure_of(target) => strays.push(*destination),
+                Some(_) => {}
+            },
+        }
+    }
+    if resolved.holds(strays.len(), ours.len(), was_held) {
+        plan.held = true;
+        plan.warnings.push(Message::warning("", format!(
+                "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow approve` to remove them",
+                strays.len(),
+                ours.len(),
+                table.id,
+            )));
+    } else {
+        dead.append(&mut strays);
+    }
+    plan.deletions
+        .extend(dead.iter().map(|&destination| Action::DeleteRoute { table: table.id.clone(), destination }));
+    dead
+}
+
+/// Plans the routes that one table lacks.
+fn fill(
+    settings: &Settings,
+    table: &RouteTable,
+    resolved: &ResolvedNodes<'_>,
+    claims: &Claims<'_>,
+    dead: &[IpNet],
+    plan: &mut Plan,
+) {
+    let quota = settings.quotas.routes_per_table;
+    let mut used = BTreeMap::<bool, usize>::new();
+    for (net, _) in
+        table.routes.iter().filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))
+    {
+        *used.entry(is_v6(net)).or_default() += 1;
+    }
+    for (&destination, &(node, instance)) in claims {
+        let (id, hop, used) = (table.id.clone(), hop(instance), used.entry(is_v6(&destination)).or_default());
+        let outcome = match table.routes.get(&destination) {
+            Some(Route::Instance(target)) if *target == instance.id => continue,
+            _ if !instance.is_running() => {
+                Err(format!("{} is not running, so {destination} cannot lead to it yet", instance.id))
+            }
+            Some(route) if is_ours(route, resolved) => {
+                Ok(Action::ReplaceRoute { table: id, destination, hop })
+            }
+            Some(_) => Err(format!(
+                "{id} has a route for {destination} that is not elbow's; remove it, or give the Node another range"
+            )),
+            None if *used >= quota => Err(format!(
+                "{id} is full: it holds {used} routes and the quota is {quota}; raise the quota and QuotaRoutesPerTable"
+            )),
+            None => {
+                *used += 1;
+                Ok(Action::CreateRoute { table: id, destination, hop })
+            }
+        };
+        match outcome {
+            Ok(action) => plan.nodes.entry(node.metadata.uid.clone()).or_default().actions.push(action),
+            Err(problem) => plan.refuse(node, problem),
+        }
+    }
+    if let Some(used) = used.into_values().max().filter(|used| used * 10 >= quota * 9) {
+        plan.warnings.push(Message::warning("", format!(
+            "{} holds {used} routes of a quota of {quota}; raise the quota and QuotaRoutesPerTable before adding nodes",
+            table.id,
+        )));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, known_nodes};
+
+    #[test]
+    fn the_source_check_goes_off_before_a_route_leads_to_the_instance() {
+        assert_data_eq!(
+            Story::with_nodes(&[1]).route(),
+            str![[r#"
+turn off the source/destination check of i-1
+create route 10.244.1.0/24 -> i-1 in rtb-1
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn a_reused_range_moves_in_one_call() {
+        let mut story = Story::with_nodes(&[1, 2]);
+        story.route();
+        story.known = known_nodes(&[2]);
+        story.known.nodes[0].spec.pod_cidr = "10.244.1.0/24".into();
+        assert_data_eq!(
+            story.route(),
+            str![[r#"
+delete route 10.244.2.0/24 in rtb-1
+replace route 10.244.1.0/24 -> i-2 in rtb-1
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn a_full_table_refuses_only_the_node_that_does_not_fit() {
+        let mut story = Story::with_nodes(&[1, 2]);
+        story.settings.quotas.routes_per_table = 2;
+        assert_data_eq!(
+            story.route(),
+            str![[r#"
+turn off the source/destination check of i-1
+create route 10.244.1.0/24 -> i-1 in rtb-1
+turn off the source/destination check of i-2
+spec.podCIDRs: rtb-1 is full: it holds 2 routes and the quota is 2; raise the quota and QuotaRoutesPerTable
+rtb-1 holds 2 routes of a quota of 2; raise the quota and QuotaRoutesPerTable before adding nodes
+
+"#]]
+        );
+    }
+}

@@ -1,0 +1,135 @@
+//! What is stored for each load balancer, and how that changes while its plan is carried out.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::message::Message;
+use crate::base::{Millis, is_default};
+use crate::cloud::target::BackendPool;
+use crate::event::report::{Outcome, Report};
+use crate::input::subject::Subject;
+use crate::model::managed::ManagedState;
+use crate::plan::balancer::{Plan, Verdict};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BalancerState {
+    pub memory: ManagedState,
+    #[serde(flatten)]
+    pub spec: SpecState,
+    #[serde(flatten)]
+    pub targets: TargetState,
+    /// The node rules may not match `memory.access`.
+    pub rules_pending: bool,
+    pub wrote_at: Millis,
+    pub failing_since: Option<Millis>,
+}
+
+/// How far AWS is known to match the object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SpecState {
+    /// The last spec that was not refused.
+    pub accepted: Option<Subject>,
+    /// A spec for which AWS would not make a Classic listener. Each try would drop that port for a
+    /// moment, so it counts as refused.
+    pub rejected: Option<(Digest, Message)>,
+    /// Of the desired state that AWS is known to match. Cleared before the first write, so that an
+    /// edit that is undone half-way is still repaired.
+    pub fingerprint: Option<Digest>,
+    pub cleanup: Option<Cleanup>,
+    /// When AWS was last read in full, with success.
+    pub checked_at: Millis,
+    /// The last result, without its messages about targets.
+    pub report: Option<Report>,
+}
+
+/// How far the targets are known to match the Nodes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TargetState {
+    /// Of the Nodes that the targets are known to match.
+    #[serde(rename = "roster")]
+    pub nodes: Option<Digest>,
+    /// Of the members of every pool. Absent while they are changing.
+    pub members: Option<Digest>,
+    /// When a change of nodes last caused a write.
+    pub retargeted_at: Millis,
+    /// A mass removal of targets is waiting for approval.
+    pub held: bool,
+    /// It has no targets, and the Nodes are not all known. Until they are, it is not called ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_listing: bool,
+    #[serde(rename = "targetMessages")]
+    pub messages: Vec<Message>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cleanup {
+    Done,
+    /// A later look found nothing that a lagging read had hidden.
+    Verified,
+}
+
+impl BalancerState {
+    /// Whether elbow may have made or adopted something for this key.
+    pub fn is_engaged(&self) -> bool {
+        self.memory.origin.is_some() || self.memory.targets.is_some() || self.memory.access.is_some()
+    }
+
+    /// Whether it has been removed, and a second look has found nothing left.
+    pub fn is_finished(&self) -> bool {
+        self.spec.cleanup == Some(Cleanup::Verified)
+    }
+
+    /// The pools whose members follow the Nodes.
+    pub fn pools(&self) -> impl Iterator<Item = &BackendPool> {
+        self.memory.targets.iter().flat_map(|targets| &targets.pools)
+    }
+
+    pub fn last_report(&self) -> Option<Report> {
+        let mut report = self.spec.report.clone()?;
+        if self.targets.awaits_listing && report.outcome == Outcome::Ready {
+            report.outcome = Outcome::Waiting;
+        }
+        let messages = [report.messages.clone(), self.targets.messages.clone()].concat();
+        Some(report.with_messages(messages))
+    }
+
+    /// Notes that AWS is about to stop matching the old spec. Returns the spec to go back to if AWS
+    /// rejects the new one.
+    pub fn begin_spec(&mut self, subject: &Subject, verdict: Verdict, plan: &Plan) -> Option<Subject> {
+        self.spec.fingerprint = None;
+        if verdict != Verdict::Removed {
+            self.spec.cleanup = None;
+        }
+        // A live load balancer that has had part of this spec must not go back to an older one.
+        if verdict == Verdict::Accepted && plan.hostname.is_some() {
+            return self.spec.accepted.replace(subject.clone());
+        }
+        None
+    }
+
+    /// Takes on what must be remembered before a plan's first write. Says whether that needs saving.
+    pub fn open(&mut self, plan: &Plan) -> bool {
+        let writes = !plan.stages.is_empty();
+        let needs_saving = writes || plan.opening != self.memory;
+        self.rules_pending |= plan.opening.access != self.memory.access;
+        self.memory = plan.opening.clone();
+        self.targets.nodes = None;
+        if writes {
+            self.targets.members = None;
+        }
+        needs_saving
+    }
+
+    /// After a phase has failed, traffic may be on the old pools or on those of the `next` memory.
+    /// Until the change is through, both follow the nodes.
+    pub fn follow_both(&mut self, next: ManagedState) {
+        if let Some(mut targets) = next.targets {
+            targets.pools.extend(self.memory.targets.take().into_iter().flat_map(|old| old.pools));
+            self.memory.targets = Some(targets);
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! Which instances a load balancer sends traffic to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::ids::InstanceId;
+use crate::base::message::{Message, listed, pairs, quoted};
+use crate::cloud::action::{Action, Step};
+use crate::cloud::ec2::Instance;
+use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::input::node::Eligibility;
+use crate::model::targets::{Selector, Targets};
+use crate::plan::blocker::Blocker;
+use crate::plan::nodes::{RemovalGuard, ResolvedNodes};
+
+/// AWS states no limit. This is the most that other controllers send.
+const INSTANCES_PER_CALL: usize = 200;
+
+/// The tags that kops puts on instances that run an API server.
+const CONTROL_PLANE_TAGS: [&str; 3] =
+    ["k8s.io/role/master", "k8s.io/role/control-plane", "k8s.io/role/apiserver"];
+
+/// The instances that a load balancer should have.
+#[derive(Clone, Debug, Default)]
+pub struct Membership<'a> {
+    pub members: InstanceIds,
+    /// The instances whose security groups must admit the load balancer. Draining ones are among
+    /// them, so that their open connections survive.
+    pub hosts: Vec<&'a Instance>,
+    pub messages: Vec<Message>,
+    pub waiting_on: Vec<Blocker>,
+    /// Whether it waits for an instance. This and `held` only restate `waiting_on`.
+    pub skipped: bool,
+    /// Whether it waits for an approval.
+    pub held: bool,
+}
+
+impl Membership<'_> {
+    fn wait_for(&mut self, blocker: Blocker) {
+        self.skipped |= blocker.passes_unannounced();
+        self.held |= blocker == Blocker::Approval;
+        self.waiting_on.push(blocker);
+    }
+
+    fn warn(&mut self, text: impl Into<String>) {
+        self.messages.push(Message::warning("", text));
+    }
+}
+
+/// The targets of one load balancer.
+#[derive(Debug)]
+pub struct TargetPlan<'a> {
+    pub membership: Membership<'a>,
+    /// The calls for each pool that differs.
+    pub steps: BTreeMap<BackendPool, Step>,
+}
+
+/// Plans the targets of a load balancer whose `pools` have these members now.
+///
+/// `elsewhere` holds the members of pools that are being replaced, which would otherwise seem new.
+/// `was_held` says whether the last plan held a mass removal.
+pub fn plan<'a>(
+    nodes: &ResolvedNodes<'a>,
+    targets: &Targets,
+    pools: &BTreeMap<BackendPool, InstanceIds>,
+    elsewhere: &InstanceIds,
+    was_held: bool,
+) -> TargetPlan<'a> {
+    let registered = pools.values().flatten().chain(elsewhere).cloned().collect();
+    let membership = nodes.membership_after(targets, &registered, was_held);
+    let step = |(pool, current): (&BackendPool, &InstanceIds)| {
+        Some((pool.clone(), nodes.retarget(pool, targets, current, &membership.members)?))
+    };
+    TargetPlan { steps: pools.iter().filter_map(step).collect(), membership }
+}
+
+impl<'a> ResolvedNodes<'a> {
+    /// Decides the members of a load balancer that now has `current`.
+    pub fn membership(&self, targets: &Targets, current: &InstanceIds) -> Membership<'a> {
+        self.membership_after(targets, current, false)
+    }
+
+    /// The same, given whether the last decision held a mass removal.
+    fn membership_after(&self, targets: &Targets, current: &InstanceIds, was_held: bool) -> Membership<'a> {
+        let mut membership = match &targets.selector {
+            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, was_held),
+            Selector::ControlPlane => self.control_plane(current),
+        };
+        self.admit(&mut membership, targets, current);
+        let untagged: Vec<_> =
+            membership.members.iter().filter(|&id| self.untagged.contains_key(id)).cloned().collect();
+        if !untagged.is_empty() {
+            membership.warn(format!(
+                "kept targets that have lost the cluster's tag: {}; tag them again, or no other load balancer can have them",
+                listed(&untagged),
+            ));
+        }
+        for instance in untagged {
+            membership.wait_for(Blocker::InstanceUnknown { name: instance.to_string() });
+        }
+        if let Selector::Nodes(labels) = &targets.selector
+            && membership.members.is_empty()
+        {
+            self.explain_emptiness(&mut membership, labels);
+        }
+        membership
+    }
+
+    fn explain_emptiness(&self, membership: &mut Membership<'_>, labels: &BTreeMap<String, String>) {
+        if !self.roster.is_whole() {
+            membership.wait_for(Blocker::Listing);
+            membership.warn(
+                "the load balancer has no targets yet, and waits for the relay to list the cluster's Nodes",
+            );
+            return;
+        }
+        let selector = if labels.is_empty() {
+            String::new()
+        } else {
+            format!(", and target-node-labels, {}", quoted(&pairs(labels)))
+        };
+        membership.warn(format!(
+            "the load balancer has no targets; check the Nodes' exclusion labels and taints{selector}"
+        ));
+    }
+
+    fn control_plane(&self, current: &InstanceIds) -> Membership<'a> {
+        let has_role =
+            |instance: &&Instance| CONTROL_PLANE_TAGS.iter().any(|&key| instance.tags.contains_key(key));
+        let mut hosts: Vec<_> = self.instances.values().filter(has_role).collect();
+        let mut messages = Vec::new();
+        // With no instance to take their place, a lost role tag would leave the API server unreachable.
+        if !hosts.iter().any(|host| host.is_running()) {
+            let roleless = current.iter().filter_map(|id| self.instances.get(id));
+            let roleless: Vec<_> = roleless.filter(|host| host.is_running()).collect();
+            if !roleless.is_empty() {
+                let ids = listed(roleless.iter().map(|host| &host.id));
+                let text = format!(
+                    "kept {ids}, though no instance is tagged k8s.io/role/control-plane; tag them again"
+                );
+                messages.push(Message::warning("", text));
+            }
+            hosts.extend(roleless);
+        }
+        hosts.extend(current.iter().filter_map(|id| self.untagged.get(id)));
+        Membership { hosts, messages, ..Membership::default() }
+    }
+
+    fn nodes_for(
+        &self,
+        labels: &BTreeMap<String, String>,
+        adopted: bool,
+        current: &InstanceIds,
+        was_held: bool,
+    ) -> Membership<'a> {
+        let host = |id: &InstanceId| {
+            let untagged = || self.untagged.get(id).filter(|_| current.contains(id));
+            self.instance(Some(id)).or_else(untagged)
+        };
+        let mut membership = Membership::default();
+        let (mut hosts, mut excluded, mut unusable) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for (node, id) in &self.nodes {
+            let eligible = match node.eligibility(labels) {
+                Eligibility::Yes => true,
+                Eligibility::IfAdopted => adopted && id.as_ref().is_some_and(|id| current.contains(id)),
+                Eligibility::No => false,
+            };
+            match id.as_ref().and_then(host) {
+                _ if !eligible => excluded.extend(id),
+                Some(instance) => {
+                    hosts.insert(&instance.id, instance);
+                    unusable.extend((!instance.is_running()).then_some((node, id)));
+                }
+                None => unusable.push((node, id)),
+            }
+        }
+        for (node, id) in &unusable {
+            membership.wait_for(match id.as_ref().and_then(host) {
+                Some(instance) => Blocker::InstanceNotRunning(instance.id.clone()),
+                None => Blocker::InstanceUnknown { name: node.metadata.name.clone() },
+            });
+        }
+        if !unusable.is_empty() {
+            membership.messages.push(Message::warning("", format!(
+                "left out Nodes whose instance is not running, not in the VPC or not tagged for the cluster: {}",
+                listed(unusable.iter().map(|(node, _)| &node.metadata.name).collect::<BTreeSet<_>>()),
+            )));
+        }
+
+        // What is left is registered, and neither wanted nor known to be unfit.
+        let unfit = |id| match self.instances.get(id) {
+            Some(instance) => !self.roster.can_serve(instance),
+            None => self.roster.draining.contains(id),
+        };
+        let strays: Vec<_> = current
+            .iter()
+            .filter(|&id| !hosts.contains_key(id) && !excluded.contains(id) && !unfit(id))
+            .collect();
+        // An instance that neither EC2 nor the cluster lists is simply gone.
+        let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| id.as_ref()).collect();
+        let is_alive = |id: &InstanceId| host(id).is_some() || claimed.contains(id);
+        let alive = strays.iter().filter(|id| is_alive(id) && self.is_sure_of(id)).count();
+        if self.holds(alive, current.len(), was_held) {
+            membership.wait_for(Blocker::Approval);
+            membership.messages.push(Message::warning("", format!(
+                "kept {alive} of {} targets, because too many lost their Nodes; run `elbow approve` to remove them",
+                current.len(),
+            )));
+        }
+        for id in strays {
+            let has_ended = self.roster.removals != RemovalGuard::Locked && host(id).is_none();
+            if membership.held || !(self.is_sure_of(id) || has_ended) {
+                membership.members.insert(id.clone());
+                hosts.extend(host(id).map(|instance| (&instance.id, instance)));
+            }
+        }
+        membership.hosts = hosts.into_values().collect();
+        membership
+    }
+
+    /// Makes members of the hosts that can serve, as far as the quotas allow.
+    fn admit(&self, membership: &mut Membership<'a>, targets: &Targets, current: &InstanceIds) {
+        let serving = membership.hosts.iter().filter(|host| self.roster.can_serve(host));
+        let (present, new): (Vec<&Instance>, Vec<&Instance>) =
+            serving.partition(|host| current.contains(&host.id));
+        let (mut by_zone, mut turned_away) = (BTreeMap::<&str, usize>::new(), 0);
+        for host in present.into_iter().chain(new) {
+            let in_zone = by_zone.entry(&host.zone).or_default();
+            let fits = membership.members.len() < targets.capacity && *in_zone < targets.zone_capacity;
+            if fits || current.contains(&host.id) {
+                membership.members.insert(host.id.clone());
+                *in_zone += 1;
+            } else {
+                turned_away += 1;
+            }
+        }
+        if turned_away > 0 {
+            membership.messages.push(Message::warning("", format!(
+                "left out {turned_away} instances, because the target quotas leave room for {} in all and {} in a zone; \
+                 narrow target-node-labels, or raise the quota and the stack's Quota parameter",
+                targets.capacity,
+                targets.zone_capacity.min(targets.capacity),
+            )));
+        }
+        let unreached: Vec<_> = by_zone.into_keys().filter(|&zone| !targets.zones.contains(zone)).collect();
+        if !unreached.is_empty() {
+            membership.messages.push(Message::warning("", format!(
+                "targets in {} get no traffic, because the load balancer has no subnet there; add or tag one",
+                listed(unreached),
+            )));
+        }
+    }
+
+    /// The calls that take `pool` from `current` to `members`, if it differs.
+    pub fn retarget(
+        &self,
+        pool: &BackendPool,
+        targets: &Targets,
+        current: &InstanceIds,
+        members: &InstanceIds,
+    ) -> Option<Step> {
+        // A member that EC2 knows nothing of is never added to another pool.
+        let usable = |id: &&InstanceId| {
+            self.instances.get(*id).is_some_and(Instance::is_running) || self.untagged.contains_key(*id)
+        };
+        let add: Vec<_> = members.difference(current).filter(usable).cloned().collect();
+        let remove: Vec<_> = current.difference(members).cloned().collect();
+        let calls = |ids: &[InstanceId], action: fn(BackendPool, InstanceIds) -> Action| {
+            ids.chunks(INSTANCES_PER_CALL)
+                .map(|ids| action(pool.clone(), ids.iter().cloned().collect()))
+                .collect()
+        };
+        (!add.is_empty() || !remove.is_empty()).then(|| Step::Retarget {
+            full: current.len() + add.len() > targets.capacity,
+            add: calls(&add, |pool, instances| Action::Register { pool, instances }),
+            remove: calls(&remove, |pool, instances| Action::Deregister { pool, instances }),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use snapbox::{assert_data_eq, str};
+
+    use crate::plan::testing::{Story, known_nodes, service};
+
+    #[test]
+    fn a_node_joins_before_a_draining_one_leaves() {
+        let mut story = Story::with_nodes(&[1, 2]);
+        story.known = known_nodes(&[1]);
+        story.apply(service(&[]));
+        story.known = known_nodes(&[1, 2]).with_notices([("i-1".into(), 0)].into());
+        assert_data_eq!(
+            story.apply(service(&[])),
+            str![[r#"
+register with a1: i-2
+deregister from a1: i-1
+
+"#]]
+        );
+    }
+
+    #[test]
+    fn a_mass_removal_waits_for_approval() {
+        let mut story = Story::with_nodes(&[1, 2, 3, 4, 5]);
+        story.apply(service(&[]));
+        story.known = known_nodes(&[1]);
+        assert_data_eq!(
+            story.apply(service(&[])),
+            str![[r#"
+Warning: kept 4 of 5 targets, because too many lost their Nodes; run `elbow approve` to remove them
+
+"#]]
+        );
+        story.known.removals = super::RemovalGuard::Approved;
+        assert_data_eq!(
+            story.apply(service(&[])),
+            str![[r#"
+deregister from a1: i-2, i-3, i-4, i-5
+
+"#]]
+        );
+    }
+}

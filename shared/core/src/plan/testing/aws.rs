@@ -1,0 +1,244 @@
+//! What reads would show after a plan's calls. It accepts any call: judging them is left to the
+//! strict model in `tests/sim`.
+
+use crate::base::ids::Arn;
+use crate::base::pending::CreatedIds;
+use crate::base::settings::Settings;
+use crate::cloud::action::Action;
+use crate::cloud::ec2::{Instance, InstanceState, Instances, Route, RouteTable, SecurityGroup, Subnet, Vpc};
+use crate::cloud::observed::ObservedBalancers;
+use crate::cloud::rules::{Direction, Peer, Rule, Traffic};
+use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::cloud::{classic, network};
+use crate::plan::node_rules::anticipate;
+
+pub struct Aws {
+    pub vpc: Vpc,
+    pub instances: Instances,
+    pub balancers: ObservedBalancers,
+}
+
+impl Aws {
+    /// One public subnet, `subnet-a`, and running instances that are all in `sg-nodes`.
+    pub fn with_instances(numbers: &[u8], settings: &Settings) -> Self {
+        let tags = settings.cluster.tags();
+        let instance = |number: &u8| Instance {
+            id: format!("i-{number}").as_str().into(),
+            state: InstanceState::Running,
+            zone: "r-1a".into(),
+            groups: vec!["sg-nodes".into()],
+            checks_source: true,
+            tags: tags.clone(),
+            ..Instance::default()
+        };
+        let group = SecurityGroup {
+            id: "sg-nodes".into(),
+            name: "masters.prod".into(),
+            tags: tags.clone(),
+            ..SecurityGroup::default()
+        };
+        let routes = [("0.0.0.0/0".parse().unwrap(), Route::InternetGateway)].into();
+        let table = RouteTable {
+            id: "rtb-1".into(),
+            main: true,
+            routes,
+            tags: tags.clone(),
+            ..RouteTable::default()
+        };
+        let mut aws = Self {
+            instances: numbers.iter().map(instance).map(|instance| (instance.id.clone(), instance)).collect(),
+            vpc: Vpc {
+                route_tables: vec![table],
+                groups: [(group.id.clone(), group)].into(),
+                ..Vpc::default()
+            },
+            balancers: ObservedBalancers::default(),
+        };
+        aws.add_subnet("subnet-a", "r-1a");
+        aws
+    }
+
+    pub fn add_subnet(&mut self, id: &str, zone: &str) {
+        let cidr = format!("10.0.{}.0/24", self.vpc.subnets.len()).parse().ok();
+        self.vpc.subnets.push(Subnet {
+            id: id.into(),
+            zone: zone.into(),
+            cidr,
+            free_addresses: 100,
+            ..Subnet::default()
+        });
+    }
+
+    pub fn add_group(&mut self, id: &str) {
+        self.vpc.groups.insert(id.into(), SecurityGroup { id: id.into(), ..SecurityGroup::default() });
+    }
+
+    pub fn instance(&mut self, id: &str) -> &mut Instance {
+        self.instances.get_mut(&id.into()).unwrap()
+    }
+
+    pub fn run(&mut self, actions: &[Action]) -> CreatedIds {
+        let mut created = CreatedIds::default();
+        for action in actions {
+            let action = action.clone().with_ids(&created).unwrap();
+            let name = action.creates().unwrap_or_default();
+            let id = match action {
+                Action::CreateGroup { .. } => "sg-own".into(),
+                _ => format!("arn:aws:elasticloadbalancing:r:1:kind/{name}/1"),
+            };
+            self.write(action, &id);
+            created.record(&name, id);
+        }
+        created
+    }
+
+    fn write(&mut self, action: Action, id: &str) {
+        match action {
+            Action::CreateGroup { name, description, tags } => {
+                let egress = [(Rule::new(Traffic::All, &Peer::anywhere_v4()), String::new())].into();
+                let group = SecurityGroup {
+                    id: id.into(),
+                    name,
+                    description,
+                    tags,
+                    egress,
+                    ..SecurityGroup::default()
+                };
+                self.vpc.groups.insert(id.into(), group);
+            }
+            Action::DeleteGroup(id) => _ = self.vpc.groups.remove(&id),
+            Action::Authorize { group, direction: Direction::Egress, rules } => {
+                self.vpc.groups.get_mut(&group).unwrap().egress.extend(rules);
+            }
+            Action::Authorize { .. } | Action::Revoke { .. } | Action::Relabel { .. } => {
+                anticipate(&mut self.vpc.groups, &action)
+            }
+            Action::Register { pool, instances } => self.members(&pool).extend(instances),
+            Action::Deregister { pool, instances } => {
+                self.members(&pool).retain(|id| !instances.contains(id))
+            }
+            Action::Classic { change, name } => self.write_classic(name, change),
+            Action::Network(change) => self.write_network(change, id.into()),
+            Action::StopCheckingSource(hop) => self.instance(hop.instance.as_str()).checks_source = false,
+            Action::CreateRoute { destination, hop, .. } | Action::ReplaceRoute { destination, hop, .. } => {
+                self.vpc.route_tables[0].routes.insert(destination, Route::Instance(hop.instance));
+            }
+            Action::DeleteRoute { destination, .. } => {
+                _ = self.vpc.route_tables[0].routes.remove(&destination)
+            }
+            other => panic!("no story has needed this yet: {other}"),
+        }
+    }
+
+    fn members(&mut self, pool: &BackendPool) -> &mut InstanceIds {
+        match pool {
+            BackendPool::Classic(_) => &mut self.balancers.classic[0].members,
+            BackendPool::Group(arn) => &mut self.target_group(arn).members,
+        }
+    }
+
+    fn target_group(&mut self, arn: &Arn) -> &mut network::TargetGroup {
+        self.balancers.target_groups.iter_mut().find(|group| group.arn == *arn).unwrap()
+    }
+
+    fn write_classic(&mut self, name: String, change: classic::Change) {
+        use classic::Change;
+        let by_port = |listeners: Vec<classic::Listener>| {
+            listeners.into_iter().map(|listener| (listener.port, listener))
+        };
+        let all = &mut self.balancers.classic;
+        match change {
+            Change::Create { scheme, subnets, groups, listeners, tags } => all.push(classic::Observed {
+                hostname: format!("{name}.example"),
+                name,
+                vpc: "vpc-1".into(),
+                scheme,
+                subnets,
+                groups,
+                listeners: by_port(listeners).collect(),
+                tags,
+                ..classic::Observed::default()
+            }),
+            Change::Delete => all.clear(),
+            Change::CreateListeners(listeners) => all[0].listeners.extend(by_port(listeners)),
+            Change::DeleteListeners(ports) => all[0].listeners.retain(|port, _| !ports.contains(port)),
+            Change::CreatePolicy(policy) => _ = all[0].policies.insert(policy.name()),
+            Change::SetBackendPolicies { port, policies } => {
+                _ = all[0].backend_policies.insert(port, policies)
+            }
+            Change::SetGroups(groups) => all[0].groups = groups,
+            Change::SetHealthCheck(check) => all[0].health_check = check,
+            Change::SetAttributes(attributes) => all[0].attributes = attributes,
+            Change::AttachSubnets(subnets) => all[0].subnets.extend(subnets),
+            Change::DetachSubnets(subnets) => all[0].subnets.retain(|id| !subnets.contains(id)),
+            other => panic!("no story has needed this yet: {other:?}"),
+        }
+    }
+
+    fn write_network(&mut self, change: network::Change, arn: Arn) {
+        use network::Change;
+        let ObservedBalancers { network: all, target_groups, .. } = &mut self.balancers;
+        match change {
+            Change::Create { name, scheme, subnets, groups, dual_stack, tags } => {
+                all.push(network::Observed {
+                    hostname: format!("{name}.example"),
+                    arn,
+                    name,
+                    vpc: "vpc-1".into(),
+                    scheme,
+                    dual_stack,
+                    subnets,
+                    groups,
+                    tags,
+                    ..network::Observed::default()
+                })
+            }
+            Change::Delete(_) => all.clear(),
+            Change::SetSubnets(_, subnets) => all[0].subnets = subnets,
+            Change::SetGroups(_, groups) => all[0].groups = groups,
+            Change::SetAttributes(_, attributes) => all[0].attributes.extend(attributes),
+            Change::CreateTargetGroup { name, protocol, port, health_check, tags } => {
+                let vpc = "vpc-1".into();
+                target_groups.push(network::TargetGroup {
+                    arn,
+                    name,
+                    vpc,
+                    protocol,
+                    port,
+                    health_check,
+                    tags,
+                    ..Default::default()
+                });
+            }
+            Change::DeleteTargetGroup(arn) => target_groups.retain(|group| group.arn != arn),
+            Change::SetHealthCheck(arn, check) => self.target_group(&arn).health_check = check,
+            Change::SetTargetGroupAttributes(arn, attributes) => {
+                self.target_group(&arn).attributes.extend(attributes)
+            }
+            Change::CreateListener { port, front, target_group, tags, .. } => {
+                let target_group = Some(target_group);
+                all[0].listeners.push(network::ObservedListener {
+                    arn,
+                    port,
+                    front,
+                    target_group,
+                    tags,
+                    ..Default::default()
+                });
+            }
+            Change::ModifyListener { port, front, target_group, .. } => {
+                let listener = all[0].listeners.iter_mut().find(|listener| listener.port == port).unwrap();
+                (listener.front, listener.target_group) = (front, Some(target_group));
+            }
+            Change::DeleteListener { port, .. } => all[0].listeners.retain(|listener| listener.port != port),
+            other => panic!("no story has needed this yet: {other}"),
+        }
+        for group in &mut self.balancers.target_groups {
+            let uses = |balancer: &&network::Observed| {
+                balancer.listeners.iter().any(|listener| listener.target_group.as_ref() == Some(&group.arn))
+            };
+            group.balancers =
+                self.balancers.network.iter().filter(uses).map(|balancer| balancer.arn.clone()).collect();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Decides, from the table alone, how much of AWS a load balancer has to look at.
+
+use std::collections::BTreeMap;
+
+use crate::base::digest::Digest;
+use crate::base::message::Message;
+use crate::base::settings::Settings;
+use crate::base::{Millis, SECOND};
+use crate::cloud::target::InstanceIds;
+use crate::event::Fact;
+use crate::input::service::Claim;
+use crate::input::subject::Subject;
+use crate::model::desired::DesiredState;
+use crate::model::targets::Selector;
+use crate::plan::balancer::Plan;
+use crate::plan::nodes::KnownNodes;
+use crate::plan::state::{BalancerState, Cleanup};
+
+/// A node that joins this soon after the last change of targets waits as long for others.
+pub const BURST: Millis = SECOND;
+
+/// Sets of members, by the digests that load balancers' states hold.
+pub type MemberSets = BTreeMap<Digest, InstanceIds>;
+
+/// What an object asks for, or nothing if it is no business of elbow's.
+pub fn desired_state(
+    fact: &Fact<Subject>,
+    state: &BalancerState,
+    settings: &Settings,
+) -> Option<DesiredState> {
+    if !state.is_engaged() && is_no_concern(fact, state, settings) {
+        return None;
+    }
+    let mut desired = fact.object.desired_state(fact.deleted, state.spec.accepted.as_ref(), settings);
+    let rejection = state.spec.rejected.as_ref().filter(|(digest, _)| *digest == desired.digest(settings));
+    if let (DesiredState::Ensure { latest, fallback, .. }, Some((_, message))) = (&mut desired, rejection) {
+        fallback.take_if(|fallback| latest.as_ref().is_ok_and(|(latest, _)| *latest == **fallback));
+        *latest = Err(vec![message.clone()]);
+    }
+    Some(desired)
+}
+
+fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Settings) -> bool {
+    let Subject::Service(service) = &fact.object else { return false };
+    match service.claim(settings.load_balancer_class.as_deref()) {
+        Claim::Ours => false,
+        Claim::Elsewhere(_) => !fact.deleted,
+        Claim::Unwanted => {
+            let may_have_had_one = service.is_load_balancer()
+                || service.has_finalizer()
+                || state.spec.fingerprint.is_some()
+                || state.spec.cleanup == Some(Cleanup::Done);
+            !may_have_had_one
+        }
+    }
+}
+
+pub fn reason_to_ignore(fact: &Fact<Subject>, settings: &Settings) -> Option<Message> {
+    let Subject::Service(service) = &fact.object else { return None };
+    let Claim::Elsewhere(reason) = service.claim(settings.load_balancer_class.as_deref()) else {
+        return None;
+    };
+    Some(Message { field: reason.field, ..Message::info(reason.text) })
+}
+
+/// What to plan for, unless AWS is known to match the object already. With `since`, that counts
+/// only if AWS has been read after that time.
+pub fn spec_to_plan(
+    fact: &Fact<Subject>,
+    state: &BalancerState,
+    since: Option<Millis>,
+    settings: &Settings,
+) -> Option<DesiredState> {
+    let desired = desired_state(fact, state, settings)?;
+    let is_fresh = since.is_none_or(|since| state.spec.checked_at > since || state.is_finished());
+    let matches = state.spec.fingerprint == Some(desired.digest(settings));
+    (!(is_fresh && matches)).then_some(desired)
+}
+
+/// The plan for a wrong spec that can have nothing in AWS. Refusing it costs no call.
+pub fn refuse_outright(subject: &Subject, desired: &DesiredState, state: &BalancerState) -> Option<Plan> {
+    let DesiredState::Ensure { latest: Err(messages), fallback: None, .. } = desired else { return None };
+    let may_be_live =
+        state.is_engaged() || matches!(subject, Subject::Service(service) if service.has_ingress());
+    (!may_be_live).then(|| Plan { messages: messages.clone(), ..Plan::idle(&state.memory) })
+}
+
+/// What EC2's events say has changed.
+#[derive(Clone, Debug, Default)]
+pub struct InstanceChanges {
+    pub instances: InstanceIds,
+    /// Whether any of them has started.
+    pub started: bool,
+}
+
+/// Tells whether load balancers' targets may be out of date.
+pub struct TargetCheck<'a> {
+    nodes: &'a KnownNodes,
+    /// Most load balancers have the same selector, and a digest reads every Node.
+    digests: BTreeMap<Selector, Digest>,
+}
+
+impl<'a> TargetCheck<'a> {
+    pub fn new(nodes: &'a KnownNodes) -> Self {
+        Self { nodes, digests: BTreeMap::new() }
+    }
+
+    pub fn digest(&mut self, selector: &Selector) -> Digest {
+        self.digests.entry(selector.clone()).or_insert_with(|| self.nodes.digest(selector)).clone()
+    }
+
+    pub fn is_due(&mut self, state: &BalancerState, sets: &MemberSets, changes: &InstanceChanges) -> bool {
+        let Some(targets) = &state.memory.targets else { return false };
+        let Some(members) = state.targets.members.as_ref().and_then(|digest| sets.get(digest)) else {
+            return true;
+        };
+        let nodes = self.nodes;
+        let concerns = |instance| {
+            // A draining instance is no member, but keeps its node rules until it is gone.
+            let is_draining = nodes.draining.contains(instance) && nodes.may_include(instance);
+            let may_join = || targets.selector == Selector::ControlPlane || nodes.may_include(instance);
+            members.contains(instance) || is_draining || (changes.started && may_join())
+        };
+        state.rules_pending
+            || !members.is_disjoint(&nodes.draining)
+            || changes.instances.iter().any(concerns)
+            || state.targets.nodes != Some(self.digest(&targets.selector))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{known_nodes, service, settings};
+
+    fn fact(annotations: &[(&str, &str)]) -> Fact<Subject> {
+        Fact { version: Default::default(), deleted: false, object: service(annotations).into() }
+    }
+
+    #[test]
+    fn aws_is_read_again_only_for_an_edit_or_a_sweep() {
+        let (settings, mut state) = (settings(), BalancerState::default());
+        let first = spec_to_plan(&fact(&[]), &state, None, &settings).unwrap();
+        (state.spec.fingerprint, state.spec.checked_at) = (Some(first.digest(&settings)), 10);
+
+        let is_read = |fact, since| spec_to_plan(&fact, &state, since, &settings).is_some();
+        assert!(!is_read(fact(&[]), None) && !is_read(fact(&[]), Some(9)));
+        assert!(is_read(fact(&[]), Some(11)) && is_read(fact(&[("proxy-protocol", "*")]), None));
+    }
+
+    #[test]
+    fn another_controllers_service_is_not_read_at_all() {
+        let external = fact(&[("type", "external")]);
+        assert!(desired_state(&external, &BalancerState::default(), &settings()).is_none());
+        assert!(reason_to_ignore(&external, &settings()).unwrap().text.contains("another controller"));
+    }
+
+    #[test]
+    fn targets_are_due_for_a_members_event_and_not_for_a_strangers() {
+        let (nodes, targets) = (known_nodes(&[1, 2]), crate::plan::testing::targets());
+        let members: InstanceIds = ["i-1".into(), "i-2".into()].into();
+        let mut state = BalancerState::default();
+        state.targets.members = Some(Digest::of(&members));
+        state.targets.nodes = Some(nodes.digest(&targets.selector));
+        state.memory.targets = Some(targets);
+
+        let sets = [(Digest::of(&members), members)].into();
+        let is_due = |id: &str| {
+            let changes = InstanceChanges { instances: [id.into()].into(), started: true };
+            TargetCheck::new(&nodes).is_due(&state, &sets, &changes)
+        };
+        assert!(is_due("i-1") && !is_due("i-9"));
+    }
+}

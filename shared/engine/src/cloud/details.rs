@@ -1,0 +1,152 @@
+//! Reads the details of load balancers, but only of those that their tags show to be elbow's.
+
+use std::collections::BTreeSet;
+
+use elbow_core::base::tags::Tags;
+use elbow_core::cloud::network::{self, Protocol};
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::model::owner::Owner;
+use futures::future::{join_all, try_join_all};
+use futures::try_join;
+
+use super::Reader;
+use crate::error::Error;
+use crate::world::World;
+
+/// What to look for on behalf of one owner.
+#[derive(Debug)]
+pub(crate) struct Interest {
+    pub owner: Owner,
+    /// Target groups that may be its own though no listener leads to them, by name.
+    pub target_groups: BTreeSet<String>,
+    /// Deleting needs no details.
+    pub details: bool,
+    /// Whether listeners' extra certificates matter.
+    pub certificates: bool,
+}
+
+impl<W: World> Reader<'_, W> {
+    /// What each owner has, out of a listing. One owner's trouble does not affect the others.
+    pub async fn observe(
+        &self,
+        listing: &ObservedBalancers,
+        interests: &[Interest],
+    ) -> Result<Vec<Result<ObservedBalancers, Error>>, Error> {
+        let mut all: Vec<_> = interests.iter().map(|interest| self.select(listing, interest)).collect();
+        self.fill_tags(&mut all).await?;
+        let details = join_all(
+            all.iter_mut().zip(interests).map(|(observed, interest)| self.fill_details(observed, interest)),
+        )
+        .await;
+
+        let mut listeners: Vec<_> = all
+            .iter_mut()
+            .flat_map(|observed| &mut observed.network)
+            .flat_map(|found| &mut found.listeners)
+            .collect();
+        let tags = self.network_tags(listeners.iter().map(|listener| listener.arn.clone()).collect()).await?;
+        for listener in &mut listeners {
+            listener.tags = tags.get(&listener.arn).cloned().unwrap_or_default();
+        }
+        Ok(all.into_iter().zip(details).map(|(observed, details)| details.map(|()| observed)).collect())
+    }
+
+    fn select(&self, listing: &ObservedBalancers, interest: &Interest) -> ObservedBalancers {
+        let (cluster, owner) = (&self.runtime.settings.cluster, &interest.owner);
+        let own_name = owner.balancer_name(cluster);
+        let candidate = |name: &str, vpc: &str| {
+            name == own_name || (vpc == self.runtime.settings.vpc && owner.may_own(cluster, name))
+        };
+        let network: Vec<_> =
+            listing.network.iter().filter(|found| candidate(&found.name, &found.vpc)).cloned().collect();
+        let relevant = |group: &&network::TargetGroup| {
+            interest.target_groups.contains(&group.name)
+                || network.iter().any(|found| group.balancers.contains(&found.arn))
+        };
+        ObservedBalancers {
+            classic: listing
+                .classic
+                .iter()
+                .filter(|found| candidate(&found.name, &found.vpc))
+                .cloned()
+                .collect(),
+            target_groups: listing.target_groups.iter().filter(relevant).cloned().collect(),
+            network,
+        }
+    }
+
+    async fn fill_details(&self, observed: &mut ObservedBalancers, interest: &Interest) -> Result<(), Error> {
+        let (cluster, owner) = (&self.runtime.settings.cluster, &interest.owner);
+        let owned = |vpc: &str, tags: &Tags| vpc == self.runtime.settings.vpc && owner.owns(cluster, tags);
+        // The API server's candidates were every load balancer in the VPC.
+        let foreign: Vec<_> = observed
+            .network
+            .iter()
+            .filter(|found| !owned(&found.vpc, &found.tags))
+            .map(|found| &found.arn)
+            .collect();
+        observed.target_groups.retain(|group| {
+            interest.target_groups.contains(&group.name)
+                || group.balancers.iter().all(|arn| !foreign.contains(&arn))
+        });
+        if !interest.details {
+            return Ok(());
+        }
+        let classic =
+            observed.classic.iter_mut().filter(|found| owned(&found.vpc, &found.tags)).map(async |found| {
+                found.attributes = self
+                    .runtime
+                    .read("a load balancer's attributes", async || {
+                        self.runtime.world.classic_attributes(&found.name).await
+                    })
+                    .await?;
+                Ok(())
+            });
+        let network = observed.network.iter_mut().filter(|found| owned(&found.vpc, &found.tags));
+        let groups =
+            observed.target_groups.iter_mut().filter(|group| owner.owns_part(cluster, &group.tags)).map(
+                async |group| {
+                    let attributes = self.runtime.read("a target group's attributes", async || {
+                        self.runtime.world.target_group_attributes(&group.arn).await
+                    });
+                    let (attributes, members) = try_join!(attributes, self.members_of(&group.arn))?;
+                    (group.attributes, group.members) = (attributes, members.unwrap_or_default());
+                    Ok(())
+                },
+            );
+        try_join!(
+            try_join_all(classic),
+            try_join_all(network.map(|found| self.fill_network(found, interest))),
+            try_join_all(groups)
+        )
+        .map(drop)
+    }
+
+    async fn fill_network(&self, found: &mut network::Observed, interest: &Interest) -> Result<(), Error> {
+        (found.attributes, found.listeners) = try_join!(
+            self.runtime.read("a load balancer's attributes", async || self
+                .runtime
+                .world
+                .network_attributes(&found.arn)
+                .await),
+            self.runtime.read_all("the listeners", async |token| self
+                .runtime
+                .world
+                .listeners(&found.arn, token)
+                .await),
+        )?;
+        let encrypted = found
+            .listeners
+            .iter_mut()
+            .filter(|listener| interest.certificates && listener.front.protocol == Protocol::Tls);
+        try_join_all(encrypted.map(async |listener| {
+            let certificates = self.runtime.read("a listener's certificates", async || {
+                self.runtime.world.listener_certificates(&listener.arn).await
+            });
+            listener.extra_certificates = certificates.await?;
+            Ok(())
+        }))
+        .await
+        .map(drop)
+    }
+}

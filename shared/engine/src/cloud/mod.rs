@@ -1,0 +1,12 @@
+//! EC2, ELB and Auto Scaling: a [`Reader`] that fills in what planners need, and a [`Writer`] that
+//! carries out what they decide.
+
+mod details;
+mod meaning;
+mod reader;
+mod tags;
+mod writer;
+
+pub(crate) use self::details::Interest;
+pub(crate) use self::reader::Reader;
+pub(crate) use self::writer::{Failures, Run, Writer};

@@ -1,0 +1,139 @@
+//! Reads AWS: each kind of resource once, for a whole batch.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::base::Millis;
+use elbow_core::base::ids::{Arn, InstanceId};
+use elbow_core::cloud::ec2::{Groups, Instance, InstanceState, Instances, RouteTable, Vpc};
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::{classic, network};
+use elbow_core::plan::lag::Seen;
+use futures::future::try_join_all;
+use futures::try_join;
+
+use crate::error::Error;
+use crate::runtime::Runtime;
+use crate::world::World;
+
+/// The most values that an EC2 filter takes.
+const IDS_PER_CALL: usize = 200;
+
+pub(crate) struct Reader<'a, W> {
+    pub(super) runtime: &'a Runtime<'a, W>,
+    /// The state of each instance when EC2 was first asked, and when it had last started.
+    sightings: OnceCell<BTreeMap<InstanceId, (InstanceState, Millis)>>,
+}
+
+impl<'a, W: World> Reader<'a, W> {
+    pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
+        Self { runtime, sightings: OnceCell::new() }
+    }
+
+    pub async fn instances(&self) -> Result<Instances, Error> {
+        let all = self
+            .runtime
+            .read_all("the instances", async |token| self.runtime.world.instances(token).await)
+            .await?;
+        let ours = all.into_iter().filter(|instance| self.runtime.settings.cluster.is_on(&instance.tags));
+        let instances: Instances = ours.map(|instance| (instance.id.clone(), instance)).collect();
+        let seen = |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
+        self.sightings.get_or_init(|| instances.values().map(seen).collect());
+        Ok(instances)
+    }
+
+    /// The `registered` instances that still run, though they are not among the cluster's.
+    pub async fn untagged(
+        &self,
+        registered: impl Iterator<Item = &InstanceId>,
+        ours: &Instances,
+    ) -> Result<Instances, Error> {
+        let unlisted: BTreeSet<_> = registered.filter(|&id| !ours.contains_key(id)).collect();
+        let unlisted: Vec<_> = unlisted.into_iter().cloned().collect();
+        let reads = unlisted.chunks(IDS_PER_CALL).map(async |ids| {
+            self.runtime
+                .read_all("some instances", async |token| {
+                    self.runtime.world.instances_by_id(ids, token).await
+                })
+                .await
+        });
+        let running = try_join_all(reads).await?.into_iter().flatten().filter(Instance::is_running);
+        Ok(running.map(|instance| (instance.id.clone(), instance)).collect())
+    }
+
+    pub async fn target_groups(&self) -> Result<Vec<network::TargetGroup>, Error> {
+        self.runtime
+            .read_all("the target groups", async |token| self.runtime.world.target_groups(token).await)
+            .await
+    }
+
+    pub async fn groups(&self) -> Result<Groups, Error> {
+        let all = self
+            .runtime
+            .read_all("the security groups", async |token| self.runtime.world.security_groups(token).await)
+            .await?;
+        Ok(all.into_iter().map(|group| (group.id.clone(), group)).collect())
+    }
+
+    pub async fn route_tables(&self) -> Result<Vec<RouteTable>, Error> {
+        self.runtime
+            .read_all("the route tables", async |token| self.runtime.world.route_tables(token).await)
+            .await
+    }
+
+    /// Route tables serve only to tell public subnets from private ones, when `discovering`.
+    pub async fn vpc(&self, discovering: bool) -> Result<Vpc, Error> {
+        let subnets =
+            self.runtime.read_all("the subnets", async |token| self.runtime.world.subnets(token).await);
+        let tables = async { if discovering { self.route_tables().await } else { Ok(Vec::new()) } };
+        let (subnets, route_tables, groups) = try_join!(subnets, tables, self.groups())?;
+        Ok(Vpc { subnets, route_tables, groups })
+    }
+
+    pub async fn classic_balancers(&self) -> Result<Vec<classic::Observed>, Error> {
+        self.runtime
+            .read_all("the Classic load balancers", async |token| {
+                self.runtime.world.classic_balancers(token).await
+            })
+            .await
+    }
+
+    /// Nothing, if the group is gone.
+    pub async fn members_of(&self, group: &Arn) -> Result<Option<InstanceIds>, Error> {
+        match self
+            .runtime
+            .read("a target group's targets", async || self.runtime.world.targets(group).await)
+            .await
+        {
+            Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
+            members => members.map(Some),
+        }
+    }
+
+    /// Every load balancer and target group in the region. ELB cannot filter, and one page of 400
+    /// costs the same as asking for one name.
+    pub async fn listing(&self) -> Result<ObservedBalancers, Error> {
+        let (classic, network, target_groups) = try_join!(
+            self.classic_balancers(),
+            self.runtime.read_all("the network load balancers", async |token| self
+                .runtime
+                .world
+                .network_balancers(token)
+                .await),
+            self.target_groups(),
+        )?;
+        Ok(ObservedBalancers { classic, network, target_groups })
+    }
+
+    /// The state of an instance when this invocation first asked EC2.
+    pub fn seen(&self, instance: &InstanceId) -> Seen {
+        let Some(all) = self.sightings.get() else { return Seen::Unread };
+        all.get(instance).map_or(Seen::Absent, |&(state, _)| Seen::As(state))
+    }
+
+    /// When an instance last started, if this invocation has seen it.
+    pub fn started_at(&self, instance: &InstanceId) -> Option<Millis> {
+        self.sightings.get()?.get(instance).map(|&(_, started_at)| started_at)
+    }
+}

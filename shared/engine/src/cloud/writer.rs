@@ -1,0 +1,174 @@
+//! Carries out a plan's steps.
+
+use std::cell::{Cell, RefCell};
+
+use elbow_core::base::Millis;
+use elbow_core::base::message::{Message, listed};
+use elbow_core::base::pending::CreatedIds;
+use elbow_core::cloud::action::{Action, Step};
+use futures::future::join_all;
+
+use super::meaning::{is_about_one_item, is_already_so, retry_policy};
+use crate::error::Error;
+use crate::runtime::{RetryPolicy, Runtime};
+use crate::world::{ApiError, World};
+
+/// The writes made for one key, and what came of them.
+#[derive(Debug, Default)]
+pub(crate) struct Run {
+    key: String,
+    cause: &'static str,
+    pub created: RefCell<CreatedIds>,
+    pub hostname: RefCell<Option<String>>,
+    /// When the last write was answered, whatever the answer.
+    pub wrote_at: Cell<Option<Millis>>,
+    /// About instances that AWS would not register.
+    pub unregistered: RefCell<Vec<Message>>,
+    /// AWS rejected a new Classic listener, and the old one was put back.
+    pub rolled_back: Cell<bool>,
+}
+
+impl Run {
+    pub fn new(key: impl ToString, cause: &'static str) -> Self {
+        Self { key: key.to_string(), cause, ..Self::default() }
+    }
+}
+
+/// The parts of a call that did not go through.
+pub(crate) type Failures = Vec<(Action, Error)>;
+
+pub(crate) struct Writer<'a, W> {
+    runtime: &'a Runtime<'a, W>,
+}
+
+impl<'a, W: World> Writer<'a, W> {
+    pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
+        Self { runtime }
+    }
+
+    /// Runs stages one after the other, and the steps of each at once. A failure lets its own
+    /// stage finish, and stops the later ones.
+    pub async fn run_stages(&self, run: &Run, stages: impl Iterator<Item = &[Step]>) -> Result<(), Error> {
+        for steps in stages {
+            let results = join_all(steps.iter().map(|step| self.run_step(run, step))).await;
+            let errors = results.into_iter().filter_map(Result::err);
+            errors.max_by_key(Error::is_rejection).map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+
+    async fn run_step(&self, run: &Run, step: &Step) -> Result<(), Error> {
+        match step {
+            Step::Chain(actions) => self.run_chain(run, actions).await,
+            Step::Swap { remove, make, undo } => self.swap(run, remove, make, undo).await,
+            Step::Retarget { add, remove, full } => self.retarget(run, add, remove, *full).await,
+        }
+    }
+
+    pub async fn run_chain(&self, run: &Run, actions: &[Action]) -> Result<(), Error> {
+        for action in actions {
+            self.write_each(run, action).await.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))?;
+        }
+        Ok(())
+    }
+
+    async fn swap(&self, run: &Run, remove: &Action, make: &Action, undo: &[Action]) -> Result<(), Error> {
+        let error = match self.write(run, remove, RetryPolicy::Briefly).await {
+            Ok(()) => match self.write(run, make, RetryPolicy::UntilDeadline).await {
+                Ok(()) => return Ok(()),
+                Err(error) => error,
+            },
+            Err(error) if error.is_rejection() => return Err(error),
+            // It may have been applied. If it was not, making the old listener again does no harm.
+            Err(error) => error,
+        };
+        for action in undo {
+            self.write(run, action, RetryPolicy::UntilDeadline).await?;
+        }
+        run.rolled_back.set(error.is_rejection());
+        Err(error)
+    }
+
+    async fn retarget(&self, run: &Run, add: &[Action], remove: &[Action], full: bool) -> Result<(), Error> {
+        if !full {
+            match self.register(run, add).await {
+                // The account's quota is lower than elbow was told.
+                Err(Error::Call { fault, .. }) if fault.code == "TooManyTargets" && !remove.is_empty() => {}
+                // A node that is leaving goes even if a new one cannot come.
+                added => return self.run_chain(run, remove).await.and(added),
+            }
+        }
+        self.run_chain(run, remove).await?;
+        self.register(run, add).await
+    }
+
+    async fn register(&self, run: &Run, calls: &[Action]) -> Result<(), Error> {
+        for call in calls {
+            for failure in self.write_each(run, call).await {
+                match failure {
+                    (Action::Register { instances, .. }, Error::Call { fault, .. })
+                        if is_about_one_item(&fault) =>
+                    {
+                        let text = format!(
+                            "AWS would not register {} ({}); it may be shutting down",
+                            listed(instances),
+                            fault.code
+                        );
+                        run.unregistered.borrow_mut().push(Message::warning("", text));
+                    }
+                    (_, error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a call. If one of its items fails it, halves are tried until that item stands alone.
+    pub async fn write_each(&self, run: &Run, action: &Action) -> Failures {
+        let (mut pending, mut failures) = (vec![action.clone()], Failures::new());
+        while let Some(action) = pending.pop() {
+            match (self.write(run, &action, retry_policy(&action)).await, action.halves()) {
+                (Ok(()), _) => {}
+                (Err(Error::Call { fault, .. }), Some(halves)) if is_about_one_item(&fault) => {
+                    pending.extend(halves)
+                }
+                (Err(error), _) => failures.push((action, error)),
+            }
+        }
+        failures
+    }
+
+    async fn write(&self, run: &Run, planned: &Action, policy: RetryPolicy) -> Result<(), Error> {
+        let action = planned.clone().with_ids(&run.created.borrow());
+        // The resource may exist all the same, and then the next plan finds it.
+        let action = action.map_err(|pending| Error::NotYet { reason: pending.to_string(), until: None })?;
+        // What this run has just created may not have reached every part of AWS.
+        let young = action != *planned || run.hostname.borrow().is_some();
+        let lagging =
+            |fault: &ApiError| young && (fault.is_not_found() || fault.code == "InvalidSecurityGroup");
+        let request = async || {
+            let reply = self.runtime.world.write(&action).await;
+            run.wrote_at.set(Some(self.runtime.now()));
+            reply
+        };
+        let (key, cause, call, text) = (&run.key, run.cause, action.call(), action.to_string());
+        match self.runtime.call(|| text.clone(), policy, lagging, request).await {
+            Ok(created) => {
+                tracing::info!(key, cause, call, action = text, "write");
+                self.runtime.note_write(text);
+                if let Some((name, id)) = action.creates().zip(created.id) {
+                    run.created.borrow_mut().record(&name, id);
+                }
+                if created.hostname.is_some() {
+                    run.hostname.replace(created.hostname);
+                }
+                Ok(())
+            }
+            Err(Error::Call { fault, .. }) if is_already_so(&action, &fault) => Ok(()),
+            Err(error) => {
+                tracing::warn!(key, cause, call, %error, "write failed");
+                Err(error)
+            }
+        }
+    }
+}

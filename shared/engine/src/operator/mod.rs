@@ -1,0 +1,5 @@
+//! What the command line asks of the loop.
+
+pub(crate) mod preview;
+pub(crate) mod status;
+pub(crate) mod teardown;

@@ -1,0 +1,114 @@
+//! The writes that enforcing would make, worked out by the same planners from reads alone.
+
+use elbow_core::base::message::Message;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::{Instances, Vpc};
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::event::Fact;
+use elbow_core::input::subject::Subject;
+use elbow_core::plan::balancer::Verdict;
+use elbow_core::plan::nodes::KnownNodes;
+use elbow_core::plan::state::BalancerState;
+use elbow_core::plan::triage;
+use futures::try_join;
+
+use crate::error::Error;
+use crate::reconcile::balancer::planning::{self, Plans, Wanted};
+use crate::reconcile::{self, Context};
+use crate::store::routes::RoutesState;
+use crate::world::World;
+
+#[derive(Debug)]
+pub struct Preview {
+    /// `namespace/name`, or `api`.
+    pub name: String,
+    /// Absent if the object is no business of elbow's.
+    pub verdict: Option<Verdict>,
+    pub hostname: Option<String>,
+    pub actions: Vec<Action>,
+    pub messages: Vec<Message>,
+}
+
+#[derive(Debug, Default)]
+pub struct RoutesPreview {
+    pub actions: Vec<Action>,
+    pub messages: Vec<Message>,
+}
+
+/// The VPC and every load balancer in the region, the latter without their details.
+#[derive(Debug)]
+pub struct Inventory {
+    pub vpc: Vpc,
+    pub instances: Instances,
+    pub balancers: ObservedBalancers,
+}
+
+pub(crate) async fn balancers(
+    cx: &Context<'_, impl World>,
+    facts: &[Fact<Subject>],
+    known: &KnownNodes,
+) -> Result<Vec<Preview>, Error> {
+    let (states, blank) = (cx.store.balancer_states().await?, BalancerState::default());
+    let state = |fact: &Fact<Subject>| states.get(&fact.object.key()).unwrap_or(&blank);
+    let desired: Vec<_> =
+        facts.iter().map(|fact| triage::desired_state(fact, state(fact), cx.settings)).collect();
+    let wanted = facts.iter().zip(&desired).filter_map(|(fact, desired)| {
+        Some(Wanted {
+            subject: &fact.object,
+            desired: desired.as_ref()?,
+            state: state(fact),
+            only_repairs: false,
+        })
+    });
+    let Plans { plans, reads } = planning::plan(cx, &wanted.collect::<Vec<_>>(), known).await?;
+
+    let borrowed = cx.store.borrowed_groups().await?;
+    let mut dry_run = reads.dry_run(cx.settings).beside(states.node_ingress(), borrowed);
+    let (mut plans, mut previews) = (plans.into_iter(), Vec::new());
+    for (fact, desired) in facts.iter().zip(&desired) {
+        let name = fact.object.name();
+        previews.push(match desired.as_ref().and_then(|_| plans.next()).transpose()? {
+            Some((verdict, plan)) => Preview {
+                name,
+                verdict: Some(verdict),
+                actions: dry_run.play(&plan),
+                hostname: plan.hostname,
+                messages: [plan.messages, plan.target_messages].concat(),
+            },
+            None => Preview {
+                name,
+                verdict: None,
+                actions: Vec::new(),
+                hostname: None,
+                messages: triage::reason_to_ignore(fact, cx.settings).into_iter().collect(),
+            },
+        });
+    }
+    Ok(previews)
+}
+
+pub(crate) async fn routes(cx: &Context<'_, impl World>, known: &KnownNodes) -> Result<RoutesPreview, Error> {
+    if cx.settings.pod_cidrs.is_empty() {
+        return Ok(RoutesPreview::default());
+    }
+    let summary = cx.store.routes_summary().await?.unwrap_or_default();
+    let state = RoutesState { summary, ..RoutesState::default() };
+    let plan = match reconcile::routes::plan(cx, known, &state).await? {
+        Ok(plan) => plan,
+        Err(problem) => return Ok(RoutesPreview { actions: Vec::new(), messages: vec![problem] }),
+    };
+    let problems = known.nodes.iter().flat_map(|node| {
+        let problems = plan.nodes.get(&node.metadata.uid).into_iter().flat_map(|plan| &plan.problems);
+        problems.map(|problem| Message { field: format!("node {}", node.metadata.name), ..problem.clone() })
+    });
+    Ok(RoutesPreview {
+        messages: problems.chain(plan.warnings.clone()).collect(),
+        actions: plan.actions().cloned().collect(),
+    })
+}
+
+pub(crate) async fn inventory(cx: &Context<'_, impl World>) -> Result<Inventory, Error> {
+    let (vpc, instances, balancers) =
+        try_join!(cx.reader.vpc(true), cx.reader.instances(), cx.reader.listing())?;
+    Ok(Inventory { vpc, instances, balancers })
+}

@@ -1,0 +1,124 @@
+//! The state of every load balancer, from the table alone.
+
+use elbow_core::base::Millis;
+use elbow_core::cloud::target::InstanceIds;
+use elbow_core::event::Fact;
+use elbow_core::event::report::{Outcome, Report};
+use elbow_core::input::subject::{Key, Subject};
+use elbow_core::model::managed::Origin;
+use elbow_core::plan::routes::RoutesSummary;
+use elbow_core::plan::triage::MemberSets;
+use futures::try_join;
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::reconcile::Context;
+use crate::reconcile::troubles::{self, Trouble};
+use crate::store::States;
+use crate::world::World;
+
+/// What the table says, without a call to EC2 or ELB.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub balancers: Vec<BalancerStatus>,
+    pub routes: Option<RoutesSummary>,
+    pub nodes: usize,
+    pub draining: InstanceIds,
+    pub relay_heard_at: Option<Millis>,
+    /// Whether the list of Nodes and Services is known to be whole.
+    pub snapshot_complete: bool,
+    /// Since when snapshots have named objects that are not recorded.
+    pub snapshot_incomplete_since: Option<Millis>,
+    /// The mass removals that wait for approval.
+    pub held: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BalancerStatus {
+    pub name: String,
+    pub key: String,
+    pub origin: Option<Origin>,
+    /// Absent until the first reconcile has ended.
+    pub result: Option<Report>,
+    /// Whether that result answers the latest version of the object.
+    pub current: bool,
+    pub targets: Option<InstanceIds>,
+    pub target_groups: Vec<String>,
+    pub security_groups: Vec<String>,
+    pub checked_at: Option<Millis>,
+    pub failing_since: Option<Millis>,
+    pub in_progress: bool,
+}
+
+pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error> {
+    let store = &cx.store;
+    let (subjects, states, routes, cluster, known) = try_join!(
+        store.subjects(),
+        store.balancer_states(),
+        store.routes_summary(),
+        store.cluster(),
+        store.known_nodes()
+    )?;
+    let sets = store.member_sets(states.all().filter_map(|state| state.targets.members.as_ref())).await?;
+    let mut balancers: Vec<_> = subjects.iter().map(|fact| row(fact, &states, &sets, cx.now())).collect();
+    for trouble in troubles::find(cx, &cluster).await? {
+        add_trouble(&mut balancers, &trouble, &states, cx.now());
+    }
+
+    let mut held: Vec<_> = cluster.hold.iter().map(|hold| hold.reason.clone()).collect();
+    if routes.as_ref().is_some_and(|routes| routes.held) {
+        held.push("pod routes that lost their Nodes at once".into());
+    }
+    for Fact { object, .. } in &subjects {
+        if states.get(&object.key()).is_some_and(|state| state.targets.held) {
+            held.push(format!("targets of {} that lost their Nodes at once", object.name()));
+        }
+    }
+    Ok(Status {
+        balancers,
+        routes,
+        nodes: known.nodes.len(),
+        draining: known.draining,
+        relay_heard_at: cluster.heard_at,
+        snapshot_complete: cluster.horizon.is_some(),
+        snapshot_incomplete_since: cluster.incomplete_since,
+        held,
+    })
+}
+
+fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) -> BalancerStatus {
+    let key = fact.object.key();
+    let blank =
+        BalancerStatus { name: fact.object.name(), key: key.to_string(), ..BalancerStatus::default() };
+    let Some(slot) = states.slots.get(&key) else { return blank };
+    let (state, result) = (&slot.state, slot.state.last_report());
+    BalancerStatus {
+        origin: state.memory.origin,
+        current: result.as_ref().is_some_and(|report| report.answers(fact.version)),
+        result,
+        targets: state.targets.members.as_ref().and_then(|digest| sets.get(digest)).cloned(),
+        target_groups: state.memory.target_groups.iter().cloned().collect(),
+        security_groups: state.memory.security_groups.iter().cloned().collect(),
+        checked_at: Some(state.spec.checked_at).filter(|&time| time > 0),
+        failing_since: state.failing_since,
+        in_progress: slot.is_leased(now),
+        ..blank
+    }
+}
+
+/// Shows an object's row as failed. One that has no row gets one.
+fn add_trouble(rows: &mut Vec<BalancerStatus>, trouble: &Trouble, states: &States, now: Millis) {
+    let last = Key::parse(&trouble.key).and_then(|key| states.get(&key)?.last_report());
+    if rows.iter().all(|row| row.key != trouble.key) {
+        let name = last.as_ref().map_or(&trouble.key, |report| &report.name).clone();
+        rows.push(BalancerStatus { name, key: trouble.key.clone(), ..BalancerStatus::default() });
+    }
+    for row in rows.iter_mut().filter(|row| row.key == trouble.key) {
+        let last = last.clone().unwrap_or_else(|| trouble.report(&row.name, now));
+        let messages = [last.messages.clone(), vec![trouble.message.clone()]].concat();
+        row.result = Some(Report { outcome: Outcome::Failed, ..last }.with_messages(messages));
+        row.current = true;
+    }
+}

@@ -1,0 +1,78 @@
+//! Removes all that a cluster that is gone has left behind.
+
+use elbow_core::base::Millis;
+use elbow_core::event::{Fact, Version};
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::node::Node;
+use elbow_core::input::service::Service;
+use elbow_core::input::subject::Subject;
+use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
+use elbow_core::plan::orphans::Orphan;
+use futures::try_join;
+
+use super::preview::{self, Preview, RoutesPreview};
+use crate::cloud::Run;
+use crate::error::Error;
+use crate::reconcile::balancer::spec::{self, SpecRequest};
+use crate::reconcile::{Context, orphans};
+use crate::world::World;
+
+const CAUSE: &str = "elbow teardown";
+
+/// What is left to remove of a cluster that is gone.
+#[derive(Debug)]
+pub struct Teardown {
+    pub balancers: Vec<Preview>,
+    pub orphans: Vec<Orphan>,
+    pub routes: RoutesPreview,
+}
+
+fn no_nodes() -> KnownNodes {
+    KnownNodes { removals: RemovalGuard::Approved, ..KnownNodes::default() }
+}
+
+/// The recorded load balancers that may still have something in AWS, as tombstones.
+async fn doomed(cx: &Context<'_, impl World>) -> Result<Vec<Fact<Subject>>, Error> {
+    let (mut subjects, states) = try_join!(cx.store.subjects(), cx.store.balancer_states())?;
+    subjects.retain(|fact| !states.is_finished(&fact.object.key()));
+    Ok(subjects.into_iter().map(|fact| Fact { deleted: true, ..fact }).collect())
+}
+
+pub(crate) async fn preview(cx: &Context<'_, impl World>) -> Result<Teardown, Error> {
+    Ok(Teardown {
+        balancers: preview::balancers(cx, &doomed(cx).await?, &no_nodes()).await?,
+        orphans: orphans::find(cx).await?,
+        routes: preview::routes(cx, &no_nodes()).await?,
+    })
+}
+
+pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
+    bury_everything(cx).await?;
+    let request = SpecRequest { cause: CAUSE, since: Some(cx.now()), sweeping: false };
+    let requests = doomed(cx).await?.iter().map(|fact| (fact.object.key(), request)).collect();
+    let mut results: Vec<_> = spec::reconcile(cx, requests).await.into_values().collect();
+
+    // One that will not go keeps no other from going.
+    let run = Run::new("teardown", CAUSE);
+    for removal in preview::routes(cx, &no_nodes()).await?.actions {
+        results.push(cx.writer.run_chain(&run, &[removal]).await);
+    }
+    for orphan in orphans::find(cx).await? {
+        results.push(cx.writer.run_chain(&run, &[orphan.removal]).await);
+    }
+    results.into_iter().collect()
+}
+
+/// With tombstones in the table, a stack that is still deployed puts nothing back.
+async fn bury_everything(cx: &Context<'_, impl World>) -> Result<(), Error> {
+    fn later_than<T>(facts: &[Fact<T>]) -> Millis {
+        facts.iter().map(|fact| fact.version.epoch + 1).max().unwrap_or(0)
+    }
+    let store = &cx.store;
+    let (services, nodes, api) =
+        try_join!(store.facts::<Service>(), store.facts::<Node>(), store.facts::<Manifest>())?;
+    let epochs = [later_than(&services), later_than(&nodes), later_than(&api)];
+    let version = Version { epoch: epochs.into_iter().fold(cx.now(), Millis::max), resource_version: 0 };
+    try_join!(store.bury(&services, version), store.bury(&nodes, version), store.bury(&api, version))
+        .map(drop)
+}

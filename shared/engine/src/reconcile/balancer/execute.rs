@@ -1,0 +1,114 @@
+//! Carries out a batch of plans phase by phase, saving what each write needs remembered before it.
+
+use elbow_core::plan::balancer::{Phase, Verdict};
+use futures::future::join_all;
+
+use super::{Applied, Planned, Scope};
+use crate::error::Error;
+use crate::reconcile::{Context, node_rules};
+use crate::world::World;
+
+pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
+    let mut batch: Vec<Applied> = planned.into_iter().map(Applied::from).collect();
+    join_all(batch.iter_mut().map(async |one| one.error = prepare(cx, one).await.err())).await;
+    // A look at the spec checks the rules even if they should be right. That is how they are repaired.
+    let opening =
+        going(&mut batch).filter(|one| one.rules_pending() || matches!(one.scope, Scope::Spec { .. }));
+    sync_node_rules(cx, opening.collect()).await;
+    join_all(going(&mut batch).map(async |one| one.error = switch(cx, one).await.err())).await;
+    let closing = going(&mut batch).filter(|one| one.rules_pending() && one.rules_error.is_none());
+    sync_node_rules(cx, closing.collect()).await;
+    let retiring = going(&mut batch).filter(|one| one.rules_error.is_none());
+    join_all(retiring.map(async |one| one.error = retire(cx, one).await.err())).await;
+    batch
+}
+
+/// Those that nothing has stopped.
+fn going(batch: &mut [Applied]) -> impl Iterator<Item = &mut Applied> {
+    batch.iter_mut().filter(|one| one.error.is_none())
+}
+
+impl Applied {
+    fn rules_pending(&self) -> bool {
+        self.leased.lease.state.rules_pending
+    }
+}
+
+async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
+    let Applied { leased, scope, plan, run, .. } = one;
+    let lease = &mut leased.lease;
+    if let Scope::Spec { look, verdict } = scope {
+        one.formerly_accepted = lease.state.begin_spec(&look.fact.object, *verdict, plan);
+        if *verdict != Verdict::Removed {
+            lease.expires = None;
+        }
+    }
+    if lease.state.open(plan) {
+        cx.store.save(lease).await?;
+    }
+    for stage in plan.phase(Phase::Prepare) {
+        cx.writer.run_stages(run, [stage].into_iter()).await?;
+        // The id of a new group is on record before any rule mentions it.
+        let resolved = plan.opening.resolved(&run.created.borrow());
+        if resolved != lease.state.memory {
+            lease.state.memory = resolved;
+            cx.store.save(lease).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn switch(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
+    let opened_with = one.leased.lease.state.memory.access.clone();
+    advance(cx, one, Phase::Switch).await?;
+    let lease = &mut one.leased.lease;
+    if lease.state.memory.access != opened_with {
+        // The node rules' writer reads what every load balancer needs from the table.
+        lease.state.rules_pending = true;
+        cx.store.save(lease).await?;
+    }
+    Ok(())
+}
+
+async fn retire(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
+    advance(cx, one, Phase::Retire).await
+}
+
+/// Runs a phase, and goes on to what is remembered after it.
+async fn advance(cx: &Context<'_, impl World>, one: &mut Applied, phase: Phase) -> Result<(), Error> {
+    let Applied { leased, plan, run, .. } = one;
+    let ran = cx.writer.run_stages(run, plan.phase(phase)).await;
+    let next = plan.memory_after(phase).resolved(&run.created.borrow());
+    let exists = plan.hostname.is_some() || run.hostname.borrow().is_some();
+    match ran {
+        Ok(()) => leased.lease.state.memory = next,
+        Err(_) if exists => leased.lease.state.follow_both(next),
+        Err(_) => {}
+    }
+    ran
+}
+
+/// One turn of the node rules' writer serves all of these.
+async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied>) {
+    due.retain_mut(|one| {
+        let state = &mut one.leased.lease.state;
+        state.rules_pending &= state.memory.access.is_some();
+        state.memory.access.is_some()
+    });
+    let Some(first) = due.first() else { return };
+    let outcome = node_rules::sync(cx, first.leased.cause).await;
+    for one in due {
+        let state = &mut one.leased.lease.state;
+        let name = state.memory.access.as_ref().map(|access| &access.balancer);
+        let error = outcome.as_ref().map_or_else(Some, |troubles| troubles.get(name?)).cloned();
+        state.rules_pending = error.is_some();
+        // A plan that only keeps a load balancer in service goes on, so that a node can leave.
+        match (&one.scope, &error) {
+            (Scope::Targets, _)
+            | (Scope::Spec { verdict: Verdict::Refused, .. }, Some(Error::Blocked(_))) => {
+                one.rules_error = error;
+            }
+            (Scope::Spec { .. }, _) => one.error = error,
+        }
+    }
+}

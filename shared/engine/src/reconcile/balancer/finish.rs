@@ -1,0 +1,95 @@
+//! Ends the work on each key: stores its fingerprints and its result, frees it, and sends the result.
+
+use elbow_core::base::Millis;
+use elbow_core::base::settings::Mode;
+use elbow_core::event::Fact;
+use elbow_core::input::subject::Subject;
+use elbow_core::plan::conclusion::{self, Conclusions, Execution};
+use elbow_core::plan::failure::FailureKind;
+use elbow_core::plan::nodes::KnownNodes;
+use elbow_core::plan::triage::TargetCheck;
+use futures::future::join_all;
+
+use super::{Applied, Concluded, Leased, Progress, Scope};
+use crate::error::Error;
+use crate::reconcile::Context;
+use crate::world::World;
+
+/// No plan could be made. A result is owed only if one was wanted for a `fact`.
+pub(super) fn unplanned(
+    cx: &Context<'_, impl World>,
+    mut leased: Leased,
+    fact: Option<&Fact<Subject>>,
+    error: Error,
+    started: Millis,
+) -> Concluded {
+    let state = &mut leased.lease.state;
+    conclusion::unplanned(state, fact, &error.failure(), started);
+    let report = fact.and_then(|_| conclusion::stamp(state, cx.now()));
+    Concluded { leased, report, error: Some(error) }
+}
+
+/// `started` is a time before AWS was read.
+pub(super) async fn conclude(
+    cx: &Context<'_, impl World>,
+    batch: Vec<Applied>,
+    known: &KnownNodes,
+    started: Millis,
+) -> Vec<Concluded> {
+    if cx.settings.mode == Mode::Enforce {
+        let has_members =
+            |one: &&Applied| one.error.is_none() && one.leased.lease.state.memory.targets.is_some();
+        let sets = batch.iter().filter(has_members).map(|one| &one.plan.members);
+        // A set that is missing only costs a read later.
+        cx.store.keep_member_sets(sets.collect()).await.ok();
+    }
+    let mut conclusions = Conclusions::new(cx.settings, TargetCheck::new(known), started);
+    batch.into_iter().map(|one| conclude_one(cx, &mut conclusions, one)).collect()
+}
+
+fn conclude_one(cx: &Context<'_, impl World>, conclusions: &mut Conclusions<'_>, one: Applied) -> Concluded {
+    let Applied { mut leased, scope, plan, run, error, mut rules_error, formerly_accepted, would_do } = one;
+    let mut failure = error.as_ref().map(Error::failure);
+    if let Some(failure) = failure.as_mut().filter(|_| run.rolled_back.get()) {
+        failure.kind = FailureKind::RolledBack;
+    }
+    let execution = Execution {
+        failure,
+        rules_failure: rules_error.as_ref().map(Error::failure),
+        unregistered: run.unregistered.take(),
+        hostname: run.hostname.take(),
+        wrote_at: run.wrote_at.get(),
+        formerly_accepted,
+        would_do,
+    };
+    let state = &mut leased.lease.state;
+    let said_before = state.targets.messages.clone();
+    match &scope {
+        Scope::Spec { look, verdict } => conclusions.planned(state, look, *verdict, &plan, &execution),
+        Scope::Targets => conclusions.retargeted(state, &plan, &execution),
+    }
+    let has_news = state.targets.messages != said_before;
+    // The plan rested on a stale read, and may have opened rules for that instance alone.
+    if has_news && !execution.unregistered.is_empty() {
+        rules_error.get_or_insert(Error::NotYet {
+            reason: "AWS refused an instance that EC2 showed as running".into(),
+            until: Some(cx.now() + cx.settings.settle_window()),
+        });
+    }
+    let owes_result = has_news || matches!(scope, Scope::Spec { .. });
+    let report = if owes_result { conclusion::stamp(state, cx.now()) } else { None };
+    // A full security group is reported, and waiting does not empty it.
+    let error = error.or(rules_error.filter(|error| !matches!(error, Error::Blocked(_))));
+    Concluded { leased, report, error }
+}
+
+pub(super) async fn release(cx: &Context<'_, impl World>, mut batch: Vec<Concluded>) -> Progress {
+    let reports = batch.iter_mut().filter_map(|one| one.report.take()).collect();
+    let release = async |Concluded { leased, error, .. }| {
+        let released = cx.store.release(leased.lease).await;
+        (leased.key, error.map_or(released, Err))
+    };
+    let released = join_all(batch.into_iter().map(release)).await;
+    let sent = cx.runtime.report(reports).await;
+    released.into_iter().map(|(key, result)| (key, result.and(sent.clone()))).collect()
+}

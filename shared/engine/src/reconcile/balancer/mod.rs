@@ -1,0 +1,90 @@
+//! Takes a batch of load balancers through the loop together, so that they share their reads of AWS
+//! and their turns at the node rules.
+//!
+//! There are two ways in. [`spec`] looks at all of a load balancer, and [`targets`] only at its
+//! members. Either takes each key through the same steps: [`Leased`], [`Planned`], [`Applied`] and
+//! [`Concluded`]. A key that needs nothing, or whose reads fail, goes straight to the last.
+
+mod execute;
+mod finish;
+pub(crate) mod planning;
+pub(crate) mod spec;
+pub(crate) mod targets;
+
+use std::collections::BTreeMap;
+
+use elbow_core::event::report::Report;
+use elbow_core::input::subject::{Key, Subject};
+use elbow_core::plan::balancer::{Plan, Verdict};
+use elbow_core::plan::conclusion::SpecLook;
+use elbow_core::plan::state::BalancerState;
+
+use crate::cloud::Run;
+use crate::error::Error;
+use crate::store::Lease;
+
+/// How far each key got.
+pub(crate) type Progress = BTreeMap<Key, Result<(), Error>>;
+
+/// A key that no other invocation can change.
+#[derive(Debug)]
+struct Leased {
+    key: Key,
+    /// The kind of event that brought it here, for the log.
+    cause: &'static str,
+    lease: Lease<BalancerState>,
+}
+
+/// What a plan can change.
+#[derive(Debug)]
+enum Scope {
+    Spec { look: Box<SpecLook>, verdict: Verdict },
+    Targets,
+}
+
+#[derive(Debug)]
+struct Planned {
+    leased: Leased,
+    scope: Scope,
+    plan: Plan,
+}
+
+/// A plan, and what has come of it.
+#[derive(Debug)]
+struct Applied {
+    leased: Leased,
+    scope: Scope,
+    plan: Plan,
+    run: Run,
+    /// What stopped it short.
+    error: Option<Error>,
+    /// Trouble with the node rules, which does not keep a node from leaving.
+    rules_error: Option<Error>,
+    /// The spec to go back to if AWS rejects this one.
+    formerly_accepted: Option<Subject>,
+    /// In observe mode, what enforcing would have done.
+    would_do: Vec<String>,
+}
+
+/// A key whose state is final, and only has to be stored.
+#[derive(Debug)]
+struct Concluded {
+    leased: Leased,
+    report: Option<Report>,
+    error: Option<Error>,
+}
+
+impl From<Planned> for Applied {
+    fn from(Planned { leased, scope, plan }: Planned) -> Self {
+        Self {
+            run: Run::new(&leased.key, leased.cause),
+            leased,
+            scope,
+            plan,
+            error: None,
+            rules_error: None,
+            formerly_accepted: None,
+            would_do: Vec::new(),
+        }
+    }
+}

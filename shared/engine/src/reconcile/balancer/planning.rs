@@ -1,0 +1,123 @@
+//! Reads what a batch of specs needs from AWS, and has a plan made for each.
+
+use elbow_core::base::settings::Settings;
+use elbow_core::cloud::ec2::{Instances, Vpc};
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::input::subject::Subject;
+use elbow_core::model::desired::DesiredState;
+use elbow_core::model::owner::Owner;
+use elbow_core::plan::balancer::{self, Plan, Verdict};
+use elbow_core::plan::dry_run::DryRun;
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::state::BalancerState;
+use elbow_core::plan::triage::refuse_outright;
+use futures::try_join;
+
+use crate::cloud::Interest;
+use crate::error::Error;
+use crate::reconcile::Context;
+use crate::world::World;
+
+/// One load balancer to plan for.
+pub(crate) struct Wanted<'a> {
+    pub subject: &'a Subject,
+    pub desired: &'a DesiredState,
+    pub state: &'a BalancerState,
+    /// It has been built before, and nobody has asked for it now.
+    pub only_repairs: bool,
+}
+
+pub(crate) struct Plans {
+    /// One for each that was wanted, in order.
+    pub plans: Vec<Result<(Verdict, Plan), Error>>,
+    pub reads: Reads,
+}
+
+/// What was read for the whole batch.
+#[derive(Default)]
+pub(crate) struct Reads {
+    vpc: Vpc,
+    instances: Instances,
+    untagged: Instances,
+    /// Every load balancer in the region, without details.
+    listing: ObservedBalancers,
+}
+
+impl Reads {
+    pub fn dry_run<'a>(&'a self, settings: &'a Settings) -> DryRun<'a> {
+        DryRun::new(settings, &self.vpc.groups, &self.instances, &self.listing)
+    }
+}
+
+impl Wanted<'_> {
+    fn interest(&self, settings: &Settings) -> Interest {
+        let (owner, memory) = (self.subject.owner(), &self.state.memory);
+        Interest {
+            target_groups: &self.desired.target_group_names(&owner, settings) | &memory.target_groups,
+            details: matches!(self.desired, DesiredState::Ensure { .. }),
+            certificates: !memory.certificates.is_empty() || self.desired.has_extra_certificates(),
+            owner,
+        }
+    }
+
+    fn plan(
+        &self,
+        settings: &Settings,
+        observed: &ObservedBalancers,
+        vpc: &Vpc,
+        nodes: &ResolvedNodes<'_>,
+    ) -> (Verdict, Plan) {
+        let (owner, memory) = (&self.subject.owner(), &self.state.memory);
+        let (verdict, plan) =
+            self.desired.plan(balancer::Context { settings, owner, memory, observed, vpc, fleet: nodes });
+        if self.only_repairs && !nodes.has_instances() {
+            return (verdict, plan.without_rebuilding(memory));
+        }
+        (verdict, plan)
+    }
+}
+
+pub(crate) async fn plan(
+    cx: &Context<'_, impl World>,
+    wanted: &[Wanted<'_>],
+    known: &KnownNodes,
+) -> Result<Plans, Error> {
+    let refusal = |wanted: &Wanted<'_>| refuse_outright(wanted.subject, wanted.desired, wanted.state);
+    let to_read = wanted.iter().filter(|wanted| refusal(wanted).is_none());
+    let interests: Vec<_> = to_read.map(|wanted| wanted.interest(cx.settings)).collect();
+    let (observed, reads) = read(cx, &interests).await?;
+
+    let nodes = ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
+    let mut observed = observed.into_iter();
+    let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
+        Some(plan) => Some(Ok((Verdict::Refused, plan))),
+        None => {
+            Some(observed.next()?.map(|observed| wanted.plan(cx.settings, &observed, &reads.vpc, &nodes)))
+        }
+    });
+    Ok(Plans { plans: plans.collect(), reads })
+}
+
+/// What each owner has, and what they share.
+async fn read(
+    cx: &Context<'_, impl World>,
+    interests: &[Interest],
+) -> Result<(Vec<Result<ObservedBalancers, Error>>, Reads), Error> {
+    if interests.is_empty() {
+        return Ok(Default::default());
+    }
+    let discovering = interests.iter().any(|interest| interest.details && interest.owner != Owner::ApiServer);
+    let balancers = async {
+        let listing = cx.reader.listing().await?;
+        Ok((cx.reader.observe(&listing, interests).await?, listing))
+    };
+    let ((observed, listing), vpc, instances) =
+        try_join!(balancers, cx.reader.vpc(discovering), cx.reader.instances())?;
+    let registered = observed.iter().flatten().flat_map(|observed| {
+        let classic = observed.classic.iter().filter(|found| cx.settings.cluster.is_on(&found.tags));
+        let in_groups = observed.target_groups.iter().flat_map(|group| &group.members);
+        classic.flat_map(|found| &found.members).chain(in_groups)
+    });
+    let untagged = cx.reader.untagged(registered, &instances).await?;
+    Ok((observed, Reads { vpc, instances, untagged, listing }))
+}

@@ -1,0 +1,211 @@
+//! Has load balancers' targets follow the Nodes. This needs no spec, and seldom a read of ELB.
+
+use std::collections::BTreeMap;
+
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::classic;
+use elbow_core::cloud::ec2::{Groups, Instances};
+use elbow_core::cloud::target::{BackendPool, InstanceIds};
+use elbow_core::input::subject::Key;
+use elbow_core::plan::balancer::{self, Plan};
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::state::BalancerState;
+use elbow_core::plan::triage::{BURST, InstanceChanges, MemberSets, TargetCheck};
+use futures::future::{join_all, try_join_all};
+use futures::try_join;
+
+use super::{Concluded, Leased, Planned, Progress, Scope, execute, finish};
+use crate::error::Error;
+use crate::reconcile::Context;
+use crate::store::{IfDamaged, Slot};
+use crate::world::World;
+
+/// How many keys are leased at once.
+const KEYS_AT_ONCE: usize = 250;
+
+/// Which load balancers. Each kind has a function, and a role, of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Balancers {
+    Services,
+    Api,
+}
+
+#[derive(Debug)]
+pub(crate) struct TargetRequest {
+    pub cause: &'static str,
+    pub balancers: Balancers,
+    pub changes: InstanceChanges,
+    /// Nothing is leaving, and nothing has waited before.
+    pub can_wait: bool,
+}
+
+impl Balancers {
+    fn include(self, key: &Key) -> bool {
+        (*key == Key::Api) == (self == Self::Api)
+    }
+
+    /// The API server's load balancer depends on nothing that the cluster says.
+    pub(super) async fn known_nodes(self, cx: &Context<'_, impl World>) -> Result<KnownNodes, Error> {
+        match self {
+            Self::Services => cx.store.known_nodes().await,
+            Self::Api => Ok(KnownNodes::default().with_notices(cx.store.notices().await?)),
+        }
+    }
+}
+
+pub(crate) async fn reconcile(
+    cx: &Context<'_, impl World>,
+    request: &TargetRequest,
+) -> Result<Progress, Error> {
+    let mut progress = Progress::new();
+    if cx.settings.mode == Mode::Observe {
+        return Ok(progress);
+    }
+    for keys in worth_leasing(cx, request).await?.chunks(KEYS_AT_ONCE) {
+        let leases = join_all(keys.iter().map(|key| cx.store.lease_balancer(key, IfDamaged::Fail))).await;
+        let mut leased = Vec::new();
+        for (key, lease) in keys.iter().cloned().zip(leases) {
+            match lease {
+                Ok(lease) => leased.push(Leased { key, cause: request.cause, lease }),
+                Err(error) => progress.extend([(key, Err(error))]),
+            }
+        }
+        if !leased.is_empty() {
+            let concluded = work_on(cx, leased, request).await;
+            progress.extend(finish::release(cx, concluded).await);
+        }
+    }
+    Ok(progress)
+}
+
+/// The keys whose targets may be out of date.
+async fn worth_leasing(cx: &Context<'_, impl World>, request: &TargetRequest) -> Result<Vec<Key>, Error> {
+    let mut slots = cx.store.balancer_states().await?.slots;
+    slots.retain(|key, slot| {
+        request.balancers.include(key) && (slot.state.memory.targets.is_some() || slot.is_leased(cx.now()))
+    });
+    if slots.is_empty() {
+        return Ok(Vec::new());
+    }
+    let is_hot = |slot: &Slot<BalancerState>| {
+        slot.is_leased(cx.now()) || cx.now() < slot.state.targets.retargeted_at + BURST
+    };
+    if request.can_wait && slots.values().all(is_hot) {
+        return Err(Error::NotYet {
+            reason: "nodes are joining in a burst, and are registered together".into(),
+            until: Some(cx.now() + BURST),
+        });
+    }
+    let (known, sets) = read_table(cx, request, slots.values().map(|slot| &slot.state)).await?;
+    let mut check = TargetCheck::new(&known);
+    // Whoever holds a lease may have read the Nodes before this batch recorded its own.
+    slots.retain(|_, slot| slot.is_leased(cx.now()) || check.is_due(&slot.state, &sets, &request.changes));
+    Ok(slots.into_keys().collect())
+}
+
+async fn read_table(
+    cx: &Context<'_, impl World>,
+    request: &TargetRequest,
+    states: impl Iterator<Item = &BalancerState>,
+) -> Result<(KnownNodes, MemberSets), Error> {
+    let digests = states.filter_map(|state| state.targets.members.as_ref());
+    try_join!(request.balancers.known_nodes(cx), cx.store.member_sets(digests))
+}
+
+async fn work_on(
+    cx: &Context<'_, impl World>,
+    batch: Vec<Leased>,
+    request: &TargetRequest,
+) -> Vec<Concluded> {
+    let started = cx.now();
+    let fail = |leased, error| finish::unplanned(cx, leased, None, error, started);
+    let fail_all = |batch: Vec<Leased>, error: Error| {
+        batch.into_iter().map(|leased| fail(leased, error.clone())).collect()
+    };
+    // The Nodes are read again, so that none is older than one that an earlier holder acted on.
+    let (known, sets) = match read_table(cx, request, batch.iter().map(|leased| &leased.lease.state)).await {
+        Ok(read) => read,
+        Err(error) => return fail_all(batch, error),
+    };
+    let mut check = TargetCheck::new(&known);
+    let (due, current): (Vec<_>, Vec<_>) =
+        batch.into_iter().partition(|leased| check.is_due(&leased.lease.state, &sets, &request.changes));
+    let mut concluded: Vec<_> =
+        current.into_iter().map(|leased| Concluded { leased, report: None, error: None }).collect();
+
+    let states: Vec<_> = due.iter().map(|leased| &leased.lease.state).collect();
+    let plans = match plan(cx, &states, &known, &sets).await {
+        Ok(plans) => plans,
+        Err(error) => vec![Err(error); due.len()],
+    };
+    let mut planned = Vec::new();
+    for (leased, plan) in due.into_iter().zip(plans) {
+        match plan {
+            Ok(plan) => planned.push(Planned { leased, scope: Scope::Targets, plan }),
+            Err(error) => concluded.push(fail(leased, error)),
+        }
+    }
+    let applied = execute::execute(cx, planned).await;
+    concluded.extend(finish::conclude(cx, applied, &known, started).await);
+    concluded
+}
+
+/// One plan for each state, in order. ELB is read only for those whose members are not stored.
+async fn plan(
+    cx: &Context<'_, impl World>,
+    states: &[&BalancerState],
+    known: &KnownNodes,
+    sets: &MemberSets,
+) -> Result<Vec<Result<Plan, Error>>, Error> {
+    if states.is_empty() {
+        return Ok(Vec::new());
+    }
+    let stored = |state: &BalancerState| sets.get(state.targets.members.as_ref()?);
+    let unknown = || states.iter().filter(|state| stored(state).is_none());
+    cx.runtime.settle(unknown().map(|state| state.wrote_at).max().unwrap_or(0)).await;
+
+    let instances = cx.reader.instances().await?;
+    // Groups are read only to tell which of an instance's several gets the node rules.
+    let have_several = |instances: &Instances| instances.values().any(|instance| instance.groups.len() > 1);
+    let mut groups = Groups::new();
+    if have_several(&instances) && states.iter().any(|state| state.memory.access.is_some()) {
+        groups = cx.reader.groups().await?;
+    }
+    let mut classic = Vec::new();
+    if unknown().flat_map(|state| state.pools()).any(|pool| matches!(pool, BackendPool::Classic(_))) {
+        classic = cx.reader.classic_balancers().await?;
+    }
+    let members = join_all(states.iter().map(|state| members(cx, state, stored(state), &classic))).await;
+    let registered = members.iter().flatten().flat_map(BTreeMap::values).flatten();
+    let untagged = cx.reader.untagged(registered, &instances).await?;
+    if groups.is_empty() && have_several(&untagged) {
+        groups = cx.reader.groups().await?;
+    }
+
+    let nodes = ResolvedNodes::new(known, &instances).with_untagged(&untagged);
+    let plans = states.iter().zip(members).map(|(state, members)| {
+        Ok(balancer::retarget(cx.settings, &state.memory, &members?, &nodes, &groups))
+    });
+    Ok(plans.collect())
+}
+
+/// The members of each pool: as `stored`, or else as AWS has them. A pool that is gone is left out,
+/// and to the sweep.
+async fn members(
+    cx: &Context<'_, impl World>,
+    state: &BalancerState,
+    stored: Option<&InstanceIds>,
+    classic: &[classic::Observed],
+) -> Result<BTreeMap<BackendPool, InstanceIds>, Error> {
+    let pools = state.pools().map(async |pool| {
+        let members = match (stored, pool) {
+            (Some(members), _) => Some(members.clone()),
+            (None, BackendPool::Classic(name)) => {
+                classic.iter().find(|found| found.name == *name).map(|found| found.members.clone())
+            }
+            (None, BackendPool::Group(arn)) => cx.reader.members_of(arn).await?,
+        };
+        Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
+    });
+    Ok(try_join_all(pools).await?.into_iter().flatten().collect())
+}

@@ -1,0 +1,47 @@
+//! Completes the lifecycle hook of an instance that has been drained.
+
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::hook::Hook;
+use elbow_core::event::TERMINATE_HOOK;
+
+use super::Context;
+use crate::cloud::Run;
+use crate::error::Error;
+use crate::world::World;
+
+/// Lets Auto Scaling go on once connections have had their time, or at the deadline whatever
+/// came of `deregistering`. Any hook but the configured one is someone else's to complete.
+pub(crate) async fn complete_hook(
+    cx: &Context<'_, impl World>,
+    hook: &Hook,
+    deregistering: Result<(), Error>,
+) -> Result<(), Error> {
+    if cx.settings.lifecycle_hook.as_ref() != Some(&hook.name) || cx.settings.mode == Mode::Observe {
+        return deregistering;
+    }
+    let Some(mut stored) = cx.store.notice(&hook.instance).await? else { return deregistering };
+    let notice = &mut stored.value;
+    if !notice.verified && !cx.reader.instances().await?.contains_key(&hook.instance) {
+        cx.runtime
+            .note(format!("{} is not this cluster's, so its lifecycle hook is left alone", hook.instance));
+        return deregistering;
+    }
+    notice.verified = true;
+    notice.deregistered_at = notice.deregistered_at.or(deregistering.is_ok().then(|| cx.now()));
+    cx.store.amend_notice(&stored).await?;
+
+    let states = cx.store.balancer_states().await?;
+    let targets = states.all().filter_map(|state| state.memory.targets.as_ref());
+    let longest = targets.map(|targets| targets.drain_seconds).max();
+    let deadline = cx.settings.drain_deadline_seconds;
+    if let Some(until) = stored.value.hook_waits_until(longest.unwrap_or(0), deadline, cx.now()) {
+        let reason = match deregistering {
+            Ok(()) => format!("{} is draining", hook.instance),
+            Err(error) => error.to_string(),
+        };
+        return Err(Error::NotYet { reason, until: Some(until) });
+    }
+    let run = Run::new(format!("draining/{}", hook.instance), TERMINATE_HOOK.1);
+    cx.writer.run_chain(&run, &[Action::CompleteHook(hook.clone())]).await.and(deregistering)
+}

@@ -1,0 +1,153 @@
+//! The one writer of the nodes' security groups.
+
+use std::collections::BTreeMap;
+
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::Groups;
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::node_rules::{self, BorrowedGroups, Plan};
+use futures::future::join_all;
+use futures::try_join;
+
+use super::Context;
+use crate::cloud::{Failures, Run};
+use crate::error::Error;
+use crate::store::Lease;
+use crate::store::node_rules::{KEY, NodeRulesState};
+use crate::world::World;
+
+/// The load balancers whose rules are not as they should be, by name.
+pub(crate) type Troubles = BTreeMap<String, Error>;
+
+/// Brings the node rules in line with what each load balancer has saved that it needs.
+pub(crate) async fn sync(cx: &Context<'_, impl World>, cause: &'static str) -> Result<Troubles, Error> {
+    let mut lease = cx.store.lease_node_rules().await?;
+    let troubles = take_turn(cx, &mut lease, cause).await;
+    cx.store.release(lease).await.and(troubles)
+}
+
+async fn take_turn(
+    cx: &Context<'_, impl World>,
+    lease: &mut Lease<NodeRulesState>,
+    cause: &'static str,
+) -> Result<Troubles, Error> {
+    lease.state.recent.catch_up(cx.runtime).await;
+    let (states, mut groups) = try_join!(cx.store.balancer_states(), cx.reader.groups())?;
+    lease.state.recent.lay_over(&mut groups);
+    let declared: Vec<_> = states.node_ingress().map(NodeIngress::without_pending).collect();
+    let accesses: Vec<_> = declared.iter().collect();
+    if lease.state.borrowed.is_behind(&groups, &accesses) {
+        let (classic, instances) = try_join!(cx.reader.classic_balancers(), cx.reader.instances())?;
+        lease.state.borrowed.learn(&groups, &accesses, &classic, &instances);
+        cx.store.save(lease).await?;
+    }
+    let NodeRulesState { recent, borrowed } = &mut lease.state;
+    if states.unreadable.is_empty() {
+        borrowed.forget_unnamed(&accesses);
+    }
+    let plan = plan(cx, &groups, &accesses, borrowed).await?;
+
+    let run = Run::new(KEY, cause);
+    let outcomes =
+        join_all(plan.groups.into_iter().map(|actions| edit_group(cx, &run, actions, &accesses))).await;
+    let mut troubles: Troubles =
+        plan.blocked.into_iter().map(|(name, message)| (name, Error::Blocked(message.text))).collect();
+    let (done, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+    for action in done.iter().flatten() {
+        recent.record_action(cx.now(), action);
+    }
+    for (action, error) in failures.iter().flatten() {
+        if !error.is_rejection() {
+            recent.lose_track(cx.now());
+        }
+        let let_down = node_rules::let_down(action, error.is_rejection(), &accesses);
+        troubles.extend(let_down.iter().map(|access| (access.balancer.clone(), error.clone())));
+    }
+    Ok(troubles)
+}
+
+/// Load balancers that have not declared what they need are read only if they could lose by it.
+async fn plan(
+    cx: &Context<'_, impl World>,
+    groups: &Groups,
+    accesses: &[&NodeIngress],
+    borrowed: &BorrowedGroups,
+) -> Result<Plan, Error> {
+    let plan = node_rules::plan(cx.settings, groups, accesses, borrowed.spared(accesses, &[]));
+    let actions = || plan.groups.iter().flatten();
+    let mut others = ObservedBalancers::default();
+    if actions().any(|action| node_rules::closes_to_borrowed(action, groups)) {
+        others.classic = cx.reader.classic_balancers().await?;
+    }
+    if actions().any(|action| node_rules::may_close_to_undeclared(action, groups, accesses)) {
+        others.target_groups = cx.reader.target_groups().await?;
+    }
+    if others.classic.is_empty() && others.target_groups.is_empty() {
+        return Ok(plan);
+    }
+    Ok(node_rules::plan_beside_undeclared(cx.settings, groups, accesses, borrowed, &others))
+}
+
+/// Returns the parts of the calls that went through, and those that failed.
+async fn edit_group(
+    cx: &Context<'_, impl World>,
+    run: &Run,
+    actions: Vec<Action>,
+    accesses: &[&NodeIngress],
+) -> (Vec<Action>, Failures) {
+    let (mut made, mut failures) = (Vec::new(), Failures::new());
+    for mut action in actions {
+        if let Action::Revoke { rules, .. } = &mut action {
+            let stuck: Vec<_> = failures
+                .iter()
+                .flat_map(|(failed, _)| node_rules::let_down(failed, true, accesses))
+                .collect();
+            *rules = node_rules::without_paths_of(&stuck, rules);
+            if rules.is_empty() {
+                continue;
+            }
+        }
+        for (failed, error) in write_rules(cx, run, action, &mut made).await {
+            let shares = node_rules::one_call_each(&failed, accesses);
+            if shares.is_empty() || !error.is_rejection() {
+                failures.push((failed, error));
+                continue;
+            }
+            for share in shares {
+                failures.extend(write_rules(cx, run, share, &mut made).await);
+            }
+        }
+    }
+    (made, failures)
+}
+
+/// Makes a call, adds the part that went through to `made`, and returns the rest.
+async fn write_rules(
+    cx: &Context<'_, impl World>,
+    run: &Run,
+    mut action: Action,
+    made: &mut Vec<Action>,
+) -> Failures {
+    // A rule that two load balancers share is there after the first one's call.
+    if let Action::Authorize { rules, .. } = &mut action {
+        for (_, earlier) in
+            made.iter().filter(|made| matches!(made, Action::Authorize { .. })).filter_map(Action::rules)
+        {
+            rules.retain(|rule, _| !earlier.contains_key(rule));
+        }
+        if rules.is_empty() {
+            return Failures::new();
+        }
+    }
+    let failures = cx.writer.write_each(run, &action).await;
+    if let Action::Authorize { rules, .. } | Action::Revoke { rules, .. } | Action::Relabel { rules, .. } =
+        &mut action
+    {
+        for (_, failed) in failures.iter().filter_map(|(failed, _)| failed.rules()) {
+            rules.retain(|rule, _| !failed.contains_key(rule));
+        }
+    }
+    made.push(action);
+    failures
+}

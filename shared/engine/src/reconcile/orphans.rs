@@ -1,0 +1,55 @@
+//! Reads what is needed to tell orphans from the rest.
+
+use std::collections::BTreeSet;
+
+use elbow_core::base::ids::Uid;
+use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::event::Fact;
+use elbow_core::input::service::Service;
+use elbow_core::input::subject::Key;
+use elbow_core::model::owner::Owner;
+use elbow_core::plan::orphans::{self, Orphan};
+use futures::try_join;
+
+use super::Context;
+use crate::error::Error;
+use crate::store::SERVICES;
+use crate::world::World;
+
+/// What was made for this cluster's Services, and belongs to none that elbow knows.
+pub(crate) async fn find(cx: &Context<'_, impl World>) -> Result<Vec<Orphan>, Error> {
+    // AWS first: whatever it shows was recorded before it was made.
+    let (listing, groups) = try_join!(cx.reader.listing(), cx.reader.groups())?;
+    let (facts, states, cluster) = try_join!(
+        cx.store.load_all::<Fact<Service>>(SERVICES),
+        cx.store.balancer_states(),
+        cx.store.cluster()
+    )?;
+    let is_done = |uid: &Uid| states.is_finished(&Key::Service(uid.clone()));
+    let recorded = facts.items.iter().map(|stored| stored.key.as_str());
+    let unreadable = facts.unreadable.iter().map(|item| item.key.as_str());
+    let uids = recorded.chain(unreadable).map(Uid::from).chain(cluster.absent.services);
+    let name = |uid| {
+        let owner = Owner::Service { namespace: String::new(), name: String::new(), uid };
+        owner.balancer_name(&cx.settings.cluster)
+    };
+    let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).map(name).collect();
+    for state in states.all().filter(|state| !state.is_finished()) {
+        known.extend(state.memory.target_groups.union(&state.memory.security_groups).cloned());
+    }
+
+    // Tags are read only of what could be an orphan.
+    let suspect = |name: &String, vpc: &String| *vpc == cx.settings.vpc && !known.contains(name);
+    let (classic, other_classic) =
+        listing.classic.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
+    let (network, other_network) =
+        listing.network.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
+    let target_groups =
+        listing.target_groups.into_iter().filter(|group| suspect(&group.name, &group.vpc)).collect();
+    let mut all = [ObservedBalancers { classic, network, target_groups }];
+    cx.reader.fill_tags(&mut all).await?;
+    let [mut all] = all;
+    all.classic.extend(other_classic);
+    all.network.extend(other_network);
+    Ok(orphans::find(cx.settings, &all, &groups, &known))
+}

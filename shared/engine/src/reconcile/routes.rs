@@ -1,0 +1,162 @@
+//! The one writer of pod routes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::message::Message;
+use elbow_core::base::settings::Mode;
+use elbow_core::event::Fact;
+use elbow_core::event::report::Report;
+use elbow_core::input::node::Node;
+use elbow_core::plan::failure::Failure;
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::routes::{self, Plan, Reporter, RoutesSummary};
+use futures::future::join_all;
+use futures::try_join;
+
+use super::Context;
+use crate::cloud::Run;
+use crate::error::{Error, all_of};
+use crate::store::routes::{KEY, RoutesState};
+use crate::store::{Census, Lease};
+use crate::world::World;
+
+/// What a batch wants of the routes.
+#[derive(Debug, Default)]
+pub(crate) struct RoutesRequest {
+    /// These get a result whatever happens.
+    pub nodes: BTreeSet<Uid>,
+    /// Read AWS even if no Node changed, unless that has been done since this time.
+    pub since: Option<Millis>,
+}
+
+/// One look at the routes: the results to send, and whether all is done.
+struct Pass {
+    reports: Vec<Report>,
+    progress: Result<(), Error>,
+}
+
+fn reporter<'a>(cx: &Context<'a, impl World>) -> Reporter<'a> {
+    Reporter { settings: cx.settings, now: cx.now() }
+}
+
+/// Answers for Nodes that have not changed since `time`, if every route was found right after it.
+pub(crate) async fn confirm(
+    cx: &Context<'_, impl World>,
+    nodes: &[&Fact<Node>],
+    time: Millis,
+) -> Result<bool, Error> {
+    let state = cx.store.routes_state().await?.unwrap_or_default();
+    let is_known = state.fingerprint.is_some() && state.summary.checked_at > time;
+    if !is_known && !cx.settings.pod_cidrs.is_empty() {
+        return Ok(false);
+    }
+    let reports = nodes.iter().map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
+    cx.runtime.report(reports.collect()).await?;
+    Ok(true)
+}
+
+pub(crate) async fn reconcile(
+    cx: &Context<'_, impl World>,
+    cause: &'static str,
+    request: &RoutesRequest,
+) -> Result<(), Error> {
+    let mut lease = cx.store.lease_routes().await?;
+    let failing_since = lease.state.summary.failing_since;
+    let pass = pass(cx, &mut lease, cause, request).await;
+    let summary = &mut lease.state.summary;
+    let is_failing = summary.unrouted > 0 || !pass.as_ref().is_ok_and(|pass| pass.progress.is_ok());
+    summary.failing_since = is_failing.then(|| failing_since.unwrap_or(cx.now()));
+    let released = cx.store.release(lease).await;
+    let Pass { reports, progress } = pass?;
+    cx.runtime.report(reports).await.and(released).and(progress)
+}
+
+/// Plans from what AWS shows, as it will be once it shows the recent writes too.
+pub(crate) async fn plan(
+    cx: &Context<'_, impl World>,
+    known: &KnownNodes,
+    state: &RoutesState,
+) -> Result<Result<Plan, Message>, Error> {
+    let (instances, mut tables) = try_join!(cx.reader.instances(), cx.reader.route_tables())?;
+    state.recent.lay_over(&mut tables);
+    let nodes = ResolvedNodes::new(known, &instances);
+    Ok(routes::plan_after(cx.settings, &tables, &nodes, state.summary.held))
+}
+
+async fn pass(
+    cx: &Context<'_, impl World>,
+    lease: &mut Lease<RoutesState>,
+    cause: &'static str,
+    request: &RoutesRequest,
+) -> Result<Pass, Error> {
+    // A draining instance keeps its route, so notices play no part here.
+    let Census { facts, known } = cx.store.census().await?;
+    let asked = facts.iter().filter(|fact| request.nodes.contains(&fact.object.metadata.uid));
+    let fingerprint = routes::fingerprint(&known, cx.settings);
+    let state = &mut lease.state;
+    let is_fresh = request.since.is_none_or(|since| state.summary.checked_at > since);
+    if (is_fresh && state.fingerprint.as_ref() == Some(&fingerprint)) || cx.settings.pod_cidrs.is_empty() {
+        let reports = asked.map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
+        return Ok(Pass { reports: reports.collect(), progress: Ok(()) });
+    }
+
+    state.recent.catch_up(cx.runtime).await;
+    let checked_at = cx.now();
+    let plan = match plan(cx, &known, state).await? {
+        Ok(plan) => plan,
+        Err(problem) => {
+            let reports = asked.map(|fact| reporter(cx).misconfigured(fact, &problem)).collect();
+            state.fingerprint = None;
+            state.summary = RoutesSummary {
+                checked_at,
+                routed: 0,
+                unrouted: known.nodes.len(),
+                messages: vec![problem],
+                ..state.summary
+            };
+            return Ok(Pass { reports, progress: Ok(()) });
+        }
+    };
+    let (failures, written) = match cx.settings.mode {
+        Mode::Enforce => write(cx, lease, &plan, cause).await?,
+        Mode::Observe => (BTreeMap::new(), Ok(())),
+    };
+
+    let state = &mut lease.state;
+    let doubted_until = state.unlisted.doubted_until(&plan, cx.settings, checked_at, cx.now());
+    let progress = written.and(doubted_until.map_or(Ok(()), |until| {
+        let reason = "EC2 may not show yet that an ended instance's routes are dead".into();
+        Err(Error::NotYet { reason, until: Some(until) })
+    }));
+    let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
+    let is_final = summary.unrouted == 0 && progress.is_ok() && known.deleted_if_partial.is_none();
+    state.fingerprint = is_final.then_some(fingerprint);
+    state.summary = RoutesSummary { checked_at, ..summary };
+    Ok(Pass { reports, progress })
+}
+
+/// One Node's failure holds up no other. Returns those failures, and whether every write went through.
+async fn write(
+    cx: &Context<'_, impl World>,
+    lease: &mut Lease<RoutesState>,
+    plan: &Plan,
+    cause: &'static str,
+) -> Result<(BTreeMap<Uid, Failure>, Result<(), Error>), Error> {
+    if plan.actions().next().is_some() && lease.state.fingerprint.take().is_some() {
+        cx.store.save(lease).await?;
+    }
+    let run = Run::new(KEY, cause);
+    let deleted =
+        join_all(plan.deletions.chunks(1).map(|deletion| cx.writer.run_chain(&run, deletion))).await;
+    let made = join_all(plan.nodes.values().map(|node| cx.writer.run_chain(&run, &node.actions))).await;
+    let written = all_of(deleted.iter().chain(&made));
+    match written {
+        Ok(()) => lease.state.recent.record_actions(cx.now(), plan.actions()),
+        Err(_) => lease.state.recent.lose_track(cx.now()),
+    }
+    let failures =
+        plan.nodes.keys().zip(made).filter_map(|(uid, made)| Some((uid.clone(), made.err()?.failure())));
+    Ok((failures.collect(), written))
+}

@@ -1,0 +1,124 @@
+//! Stores a snapshot's parts, and carries out what is decided once it is whole.
+
+use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::message::Message;
+use elbow_core::event::report::{Outcome, Report};
+use elbow_core::event::{Fact, RECONCILE_REQUESTED, Snapshot, Version};
+use elbow_core::input::node::Node;
+use elbow_core::input::service::{Claim, Service};
+use elbow_core::plan::listing::Objects;
+use elbow_core::plan::snapshot::{self, Conclusion, Record, Records};
+use elbow_core::plan::sweep::{node_requests, service_requests};
+use futures::try_join;
+
+use super::Context;
+use crate::error::Error;
+use crate::store::{Entry, NODES, Partition, Recorded, SERVICES, Stored};
+use crate::world::World;
+
+/// The objects travel through other queues, and are usually only a moment behind their snapshot.
+const PAUSES: [Millis; 3] = [150, 300, 600];
+
+type Facts<T> = Partition<Entry<T>>;
+
+fn records<T>(facts: &Facts<T>, matters: impl Fn(&T) -> bool) -> Records {
+    let readable =
+        facts.items.iter().map(|Stored { key, value: Entry { fact, known_since, .. }, .. }| {
+            let record = if fact.deleted {
+                Record::Deleted(fact.version)
+            } else {
+                Record::Present {
+                    version: fact.version,
+                    known_since: *known_since,
+                    matters: matters(&fact.object),
+                }
+            };
+            (key.as_str().into(), record)
+        });
+    let unreadable = facts.unreadable.iter().map(|item| (item.key.as_str().into(), Record::Unreadable));
+    readable.chain(unreadable).collect()
+}
+
+fn those<T: Recorded>(facts: Facts<T>, is_chosen: impl Fn(&Uid, &Fact<T>) -> bool) -> Vec<Fact<T>> {
+    let all = facts.items.into_iter().map(|stored| stored.value.fact);
+    all.filter(|fact| is_chosen(&fact.object.key().into(), fact)).collect()
+}
+
+pub(crate) async fn take_snapshot(cx: &Context<'_, impl World>, part: &Snapshot) -> Result<(), Error> {
+    let store = cx.store.record_part(part);
+    let heard = cx.store.update_cluster(|cluster| cluster.hear_snapshot(part.epoch, cx.now()));
+    try_join!(store, heard)?;
+    conclude_snapshot(cx, part.epoch).await
+}
+
+/// Has everything that is held decided again, now that an approval is recorded.
+pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), Error> {
+    if let Some(epoch) = cx.store.cluster().await?.snapshot_to_approve() {
+        conclude_snapshot(cx, epoch).await?;
+    }
+    cx.runtime.publish(RECONCILE_REQUESTED, &node_requests()).await
+}
+
+/// Does nothing until every part is there. Whoever stores the last one sees them all.
+async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Result<(), Error> {
+    let parts = cx.store.parts(epoch).await?;
+    if !snapshot::is_whole(&parts) {
+        cx.runtime.note(format!("the snapshot of epoch {epoch} has more parts to come"));
+        return Ok(());
+    }
+    let cluster = cx.store.cluster().await?;
+    let mut pauses = PAUSES.into_iter();
+    let (outcome, message) = loop {
+        let (services, nodes): (Facts<Service>, Facts<Node>) =
+            try_join!(cx.store.load_all(SERVICES), cx.store.load_all(NODES))?;
+        let is_wanted = |service: &Service| service.claim(None) != Claim::Unwanted;
+        let known = (records(&services, is_wanted), records(&nodes, |_| true));
+        match snapshot::conclude(epoch, &parts, &known.0, &known.1, &cluster, cx.now()) {
+            Conclusion::Incomplete { awaited } => {
+                let Some(pause) = pauses.next() else {
+                    let reason = format!("{awaited} objects in the snapshot are not recorded yet");
+                    return Err(Error::NotYet { reason, until: None });
+                };
+                cx.runtime.world.sleep(pause).await;
+            }
+            Conclusion::Overtaken => {
+                break (Outcome::Ignored, Some(Message::info("a later snapshot is complete")));
+            }
+            Conclusion::Held(hold) => {
+                tracing::warn!("{}", hold.reason);
+                cx.runtime.count("HeldRemovals", 1);
+                cx.store.update_cluster(|cluster| cluster.hold_snapshot(&hold)).await?;
+                break (Outcome::Waiting, Some(Message::warning("", hold.reason)));
+            }
+            Conclusion::Complete { bury, absent, approved } => {
+                cx.store
+                    .update_cluster(|cluster| cluster.complete_snapshot(epoch, approved, &absent))
+                    .await?;
+                remove_missing(cx, epoch, &bury, services, nodes).await?;
+                break (Outcome::Ready, None);
+            }
+        }
+    };
+    let report = Report::for_snapshot(epoch, cx.now(), outcome);
+    cx.runtime.report(vec![report.with_messages(message.into_iter().collect())]).await
+}
+
+async fn remove_missing(
+    cx: &Context<'_, impl World>,
+    epoch: Millis,
+    missing: &Objects,
+    services: Facts<Service>,
+    nodes: Facts<Node>,
+) -> Result<(), Error> {
+    let version = Version { epoch, resource_version: 0 };
+    // An earlier attempt may have buried some, and stopped before it could say so.
+    let services = those(services, |uid, fact| {
+        missing.services.contains(uid) || (fact.deleted && fact.version == version)
+    });
+    let nodes = those(nodes, |uid, _| missing.nodes.contains(uid));
+    try_join!(cx.store.bury(&services, version), cx.store.bury(&nodes, version))?;
+    let uids = services.into_iter().map(|fact| fact.object.metadata.uid);
+    let requests = [service_requests(uids, None), node_requests()].concat();
+    cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
+}

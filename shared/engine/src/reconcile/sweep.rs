@@ -1,0 +1,95 @@
+//! The scheduled sweep. It writes nothing to EC2 or ELB itself: it asks the other functions to look
+//! again, in pieces that fit an invocation, and takes stock for the alarms.
+
+use std::collections::BTreeSet;
+
+use elbow_core::base::SECOND;
+use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::service::Service;
+use elbow_core::input::subject::Key;
+use elbow_core::plan::orphans::Orphan;
+use elbow_core::plan::sweep::{self, TOMBSTONE_LIFE};
+use futures::try_join;
+
+use super::Context;
+use super::{orphans, troubles};
+use crate::error::Error;
+use crate::store::{SERVICES, States};
+use crate::world::World;
+
+pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
+    let (services, api, states) = try_join!(
+        cx.store.load_all::<Fact<Service>>(SERVICES),
+        cx.store.facts::<Manifest>(),
+        cx.store.balancer_states()
+    )?;
+
+    // A Service that has come back is no longer finished, even if its event was lost.
+    let is_over = |fact: &Fact<Service>| {
+        fact.deleted && states.is_finished(&Key::Service(fact.object.metadata.uid.clone()))
+    };
+    let (over, open): (Vec<_>, Vec<_>) = services.items.iter().partition(|stored| is_over(&stored.value));
+    let since = Some(cx.now());
+    let uids = open.iter().map(|stored| stored.value.object.metadata.uid.clone());
+    let mut requests = sweep::service_requests(uids, since);
+    if !cx.settings.pod_cidrs.is_empty() {
+        requests.push(sweep::request(Function::RouteNeeded, since));
+    }
+    if api.iter().any(|fact| !fact.deleted || !states.is_finished(&Key::Api)) {
+        requests.push(sweep::request(Function::ApiLoadBalancer, since));
+    }
+    cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
+    cx.runtime.note(format!("asked for a look at {} Services", open.len()));
+
+    // From here on a failure must not bring the message back, or every Service would be read
+    // again. The next sweep makes up for it.
+    let mut chores = vec![take_stock(cx, &states).await];
+    for tombstone in over.into_iter().filter(|stored| stored.expires.is_none()) {
+        chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
+    }
+    for error in chores.into_iter().filter_map(Result::err) {
+        tracing::warn!(%error, "left to the next sweep");
+    }
+    Ok(())
+}
+
+async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(), Error> {
+    let swept = cx.store.update_cluster(|cluster| _ = cluster.first_swept_at.get_or_insert(cx.now()));
+    let (cluster, routes) = try_join!(swept, cx.store.routes_summary())?;
+    let routes = routes.unwrap_or_default();
+    let failing = states
+        .slots
+        .iter()
+        .map(|(key, slot)| (key.to_string(), slot.state.failing_since))
+        .chain([("routes".into(), routes.failing_since), ("snapshot".into(), cluster.incomplete_since)]);
+    let mut stuck: BTreeSet<_> =
+        failing.filter(|(_, since)| sweep::is_stuck(*since, cx.now())).map(|(key, _)| key).collect();
+    let asked_at = cx.now();
+    for trouble in troubles::find(cx, &cluster).await? {
+        if trouble.wants_listing {
+            cx.runtime.listing_wanted_at.set(Some(asked_at));
+        }
+        stuck.insert(trouble.key);
+    }
+    for key in &stuck {
+        tracing::warn!(key, "stuck; `elbow status` has the reason");
+    }
+    let held = states.all().filter(|state| state.targets.held).count()
+        + usize::from(routes.held)
+        + usize::from(cluster.hold.is_some());
+    cx.runtime.count("StuckKeys", stuck.len() as u64);
+    cx.runtime.count("HeldRemovals", held as u64);
+    if let Some(heard_at) = cluster.heard_at.or(cluster.first_swept_at) {
+        cx.runtime.count("RelaySilenceSeconds", cx.now().saturating_sub(heard_at) / SECOND);
+    }
+    // Until the list of Services is whole, anything could be an orphan.
+    if cluster.horizon.is_some() {
+        let orphans = orphans::find(cx).await?;
+        cx.runtime.count("Orphans", orphans.len() as u64);
+        for Orphan { kind, name, .. } in orphans {
+            cx.runtime.note(format!("orphan: {kind} {name}"));
+        }
+    }
+    Ok(())
+}

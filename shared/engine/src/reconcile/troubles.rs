@@ -1,0 +1,95 @@
+//! Objects that elbow cannot work on at all. Each gets a row in `elbow status`, and counts as stuck.
+
+use elbow_core::base::message::Message;
+use elbow_core::base::{Millis, ids};
+use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::event::{Fact, Version};
+use elbow_core::input::kops::Manifest;
+use elbow_core::input::node::Node;
+use elbow_core::input::service::Service;
+use elbow_core::input::subject::{API, Key};
+use elbow_core::plan::drain::Notice;
+use elbow_core::plan::listing::ClusterState;
+use futures::try_join;
+
+use super::Context;
+use crate::error::Error;
+use crate::store::{DRAINING, NODES, Partition, Recorded, SERVICES, Unreadable};
+use crate::world::World;
+
+#[derive(Debug)]
+pub(crate) struct Trouble {
+    /// A load balancer's key, `node/UID` or `draining/INSTANCE`.
+    pub key: String,
+    pub message: Message,
+    /// Whether the relay's next listing would put it right.
+    pub wants_listing: bool,
+}
+
+impl Trouble {
+    fn unreadable(key: String, item: &Unreadable, is_listed: bool) -> Self {
+        Self { key, message: item.error.message(), wants_listing: is_listed && item.damaged }
+    }
+
+    /// A result for an object that has never had one.
+    pub fn report(&self, name: &str, now: Millis) -> Report {
+        match Key::parse(&self.key) {
+            Some(key) => Report::for_key(&key, name, Version::default(), now, Outcome::Failed),
+            None => {
+                let id = self.key.rsplit('/').next().unwrap_or_default();
+                Report::new(Kind::Node, &id.into(), name, Version::default(), now, Outcome::Failed)
+            }
+        }
+    }
+}
+
+/// Those of one kind of object from the cluster.
+fn of_facts<'a, T: Recorded>(
+    facts: &Partition<Fact<T>>,
+    absent: impl IntoIterator<Item = &'a ids::Uid>,
+    horizon: Option<Millis>,
+) -> Vec<Trouble> {
+    let key = |uid: &str| format!("{}/{uid}", T::PARTITION);
+    let mut troubles: Vec<_> =
+        facts.unreadable.iter().map(|item| Trouble::unreadable(key(&item.key), item, true)).collect();
+    for uid in absent {
+        let stored = facts.items.iter().find(|stored| stored.key == uid.as_str());
+        if stored.is_none_or(|stored| Some(stored.value.version.epoch) < horizon) {
+            let text = "the cluster lists this object, but its event has never arrived; look in the relay's log, \
+                        and in `elbow redrive --dry-run`";
+            troubles.push(Trouble {
+                key: key(uid.as_str()),
+                message: Message::error("", text),
+                wants_listing: false,
+            });
+        }
+    }
+    troubles
+}
+
+pub(crate) async fn find(
+    cx: &Context<'_, impl World>,
+    cluster: &ClusterState,
+) -> Result<Vec<Trouble>, Error> {
+    let (services, nodes, api, states, notices) = try_join!(
+        cx.store.load_all::<Fact<Service>>(SERVICES),
+        cx.store.load_all::<Fact<Node>>(NODES),
+        cx.store.load_all::<Fact<Manifest>>(API),
+        cx.store.balancer_states(),
+        cx.store.load_all::<Notice>(DRAINING),
+    )?;
+    let mut troubles = of_facts(&services, &cluster.absent.services, cluster.horizon);
+    troubles.extend(of_facts(&nodes, &cluster.absent.nodes, cluster.horizon));
+    for item in api.unreadable.iter().chain(&states.unreadable) {
+        troubles.push(Trouble::unreadable(item.key.clone(), item, false));
+    }
+    for item in &notices.unreadable {
+        troubles.push(Trouble::unreadable(format!("{DRAINING}/{}", item.key), item, false));
+    }
+    for stored in services.items.iter().filter(|stored| !stored.value.deleted) {
+        let key = format!("{SERVICES}/{}", stored.key);
+        let trouble = |message| Trouble { key, message, wants_listing: false };
+        troubles.extend(stored.value.object.write_trouble().map(trouble));
+    }
+    Ok(troubles)
+}

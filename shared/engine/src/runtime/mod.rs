@@ -1,0 +1,100 @@
+//! What lasts for one invocation: its deadline, its limits on calls, and the record of what it did.
+
+mod calls;
+mod publish;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use elbow_core::base::settings::Settings;
+use elbow_core::base::{Millis, SECOND};
+use elbow_core::event::report::Report;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::calls::{RetryPolicy, all_pages};
+use crate::world::World;
+
+/// No EC2 or ELB call starts this close to the deadline. It is longer than such a call may take,
+/// and leaves time to release leases and send results.
+const WIND_DOWN: Millis = 15 * SECOND;
+/// Calls in flight to EC2 and ELB, and to DynamoDB.
+const CONCURRENCY: usize = 16;
+
+/// What an invocation did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct InvocationSummary {
+    /// One line for each write to EC2, ELB or Auto Scaling.
+    pub actions: Vec<String>,
+    pub results: Vec<Report>,
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    pub metrics: BTreeMap<&'static str, u64>,
+}
+
+pub(crate) struct Runtime<'a, W> {
+    pub world: &'a W,
+    pub settings: &'a Settings,
+    pub started: Millis,
+    pub deadline: Millis,
+    /// When work stops.
+    pub closing_time: Millis,
+    /// When the table was seen to lack what only a listing can give it. Results pass that on.
+    pub listing_wanted_at: Cell<Option<Millis>>,
+    cloud_gate: Semaphore,
+    table_gate: Semaphore,
+    summary: RefCell<InvocationSummary>,
+}
+
+impl<'a, W: World> Runtime<'a, W> {
+    pub fn new(world: &'a W, settings: &'a Settings, deadline: Millis) -> Self {
+        let started = world.now();
+        Self {
+            world,
+            settings,
+            started,
+            deadline,
+            closing_time: deadline - WIND_DOWN.min(deadline.saturating_sub(started) / 4),
+            listing_wanted_at: Cell::new(None),
+            cloud_gate: Semaphore::new(CONCURRENCY),
+            table_gate: Semaphore::new(CONCURRENCY),
+            summary: RefCell::default(),
+        }
+    }
+
+    pub fn into_summary(self) -> InvocationSummary {
+        self.summary.into_inner()
+    }
+
+    pub fn now(&self) -> Millis {
+        self.world.now()
+    }
+
+    pub fn count(&self, metric: &'static str, amount: u64) {
+        *self.summary.borrow_mut().metrics.entry(metric).or_default() += amount;
+    }
+
+    pub fn note(&self, text: String) {
+        tracing::info!("{text}");
+        self.summary.borrow_mut().notes.push(text);
+    }
+
+    pub fn note_write(&self, action: String) {
+        self.count("Writes", 1);
+        self.summary.borrow_mut().actions.push(action);
+    }
+
+    /// Between half of `span` and all of it, so that workers do not move in step.
+    pub fn jitter(&self, span: Millis) -> Millis {
+        span - self.world.random() % (span / 2 + 1)
+    }
+
+    /// Waits until reads can be expected to show a write that was made at `wrote_at`.
+    pub async fn settle(&self, wrote_at: Millis) {
+        let window = self.settings.settle_window();
+        let wait = (wrote_at + window).saturating_sub(self.now()).min(window);
+        if wait > 0 {
+            self.world.sleep(wait).await;
+        }
+    }
+}

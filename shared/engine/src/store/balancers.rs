@@ -1,0 +1,73 @@
+//! Each load balancer's lease and state.
+
+use std::collections::BTreeMap;
+
+use elbow_core::base::Millis;
+use elbow_core::event::Fact;
+use elbow_core::input::service::Service;
+use elbow_core::input::subject::Key;
+use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::state::BalancerState;
+
+use super::{BALANCERS, IfDamaged, Lease, SERVICES, Slot, Store, Stored, Unreadable};
+use crate::error::Error;
+use crate::world::World;
+
+#[derive(Debug)]
+pub(crate) struct States {
+    pub slots: BTreeMap<Key, Slot<BalancerState>>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl States {
+    pub fn get(&self, key: &Key) -> Option<&BalancerState> {
+        self.slots.get(key).map(|slot| &slot.state)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &BalancerState> {
+        self.slots.values().map(|slot| &slot.state)
+    }
+
+    pub fn is_finished(&self, key: &Key) -> bool {
+        self.get(key).is_some_and(BalancerState::is_finished)
+    }
+
+    /// What each load balancer needs from the nodes' security groups.
+    pub fn node_ingress(&self) -> impl Iterator<Item = NodeIngress> {
+        self.all().filter_map(|state| state.memory.access.clone())
+    }
+}
+
+impl<W: World> Store<'_, W> {
+    /// A key of a kind that this release does not know is left out.
+    pub async fn balancer_states(&self) -> Result<States, Error> {
+        let all = self.load_all(BALANCERS).await?;
+        let slots = all.items.into_iter().filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value)));
+        Ok(States { slots: slots.collect(), unreadable: all.unreadable })
+    }
+
+    pub async fn balancer_state(&self, key: &Key) -> Result<Option<BalancerState>, Error> {
+        let stored = self.load::<Slot<BalancerState>>(BALANCERS, &key.to_string()).await?;
+        Ok(stored.map(|stored| stored.value.state))
+    }
+
+    pub async fn lease_balancer(
+        &self,
+        key: &Key,
+        if_damaged: IfDamaged,
+    ) -> Result<Lease<BalancerState>, Error> {
+        self.acquire(BALANCERS, &key.to_string(), 0, if_damaged).await
+    }
+
+    /// Has DynamoDB drop a deleted Service's two items, unless either has come back into use.
+    pub async fn expire(&self, tombstone: &Stored<Fact<Service>>, time: Millis) -> Result<(), Error> {
+        let Stored { key: uid, revision, value, .. } = tombstone;
+        let key = Key::Service(uid.as_str().into()).to_string();
+        let if_idle = |stored: Option<Stored<Slot<BalancerState>>>| {
+            let slot = stored?.value;
+            (slot.leased_until.is_none() && slot.state.is_finished()).then_some((slot, Some(time)))
+        };
+        self.update((BALANCERS, &key), IfDamaged::Skip, if_idle).await?;
+        self.swap_item((SERVICES, uid), Some(revision), value, Some(time)).await.map(drop)
+    }
+}

@@ -1,0 +1,60 @@
+//! Spot and scale-in notices: facts that keep an instance out of every load balancer for a while.
+
+use std::collections::BTreeMap;
+
+use elbow_core::base::Millis;
+use elbow_core::base::ids::InstanceId;
+use elbow_core::plan::drain::Notice;
+
+use super::{DRAINING, IfDamaged, Store, Stored};
+use crate::error::Error;
+use crate::world::World;
+
+impl<W: World> Store<'_, W> {
+    /// Notices name any instance in the account. One for a stranger costs an item, and no call.
+    pub async fn record_notice(
+        &self,
+        instance: &InstanceId,
+        time: Millis,
+        life: Millis,
+    ) -> Result<(), Error> {
+        let noticed = |stored: Option<Stored<Notice>>| {
+            let notice =
+                Notice::given(time, life, stored.as_ref().map(|stored| &stored.value), self.runtime.now())?;
+            Some((notice.clone(), Some(notice.until)))
+        };
+        if self.update((DRAINING, instance.as_str()), IfDamaged::Replace, noticed).await?.is_none() {
+            self.runtime.note(format!("the notice for {instance} has lapsed, or is already recorded"));
+        }
+        Ok(())
+    }
+
+    pub async fn withdraw_notice(&self, instance: &InstanceId, started: Millis) -> Result<(), Error> {
+        let withdrawn = |stored: Option<Stored<Notice>>| {
+            let Stored { value: notice, expires, .. } = stored?;
+            Some((notice.withdrawn(started)?, expires))
+        };
+        match self.update((DRAINING, instance.as_str()), IfDamaged::Skip, withdrawn).await {
+            // A notice that cannot be read drains nothing, so there is nothing to withdraw.
+            Err(Error::Unreadable { .. }) => Ok(()),
+            withdrawn => withdrawn.map(drop),
+        }
+    }
+
+    /// When each notice that holds was given.
+    pub async fn notices(&self) -> Result<BTreeMap<InstanceId, Millis>, Error> {
+        let stored = self.load_all::<Notice>(DRAINING).await?.items;
+        let holding = stored.iter().filter(|stored| stored.value.holds(self.runtime.now()));
+        Ok(holding.map(|stored| (stored.key.as_str().into(), stored.value.since)).collect())
+    }
+
+    pub async fn notice(&self, instance: &InstanceId) -> Result<Option<Stored<Notice>>, Error> {
+        self.load(DRAINING, instance.as_str()).await
+    }
+
+    /// Stores a change to a notice, unless it has been replaced since it was read.
+    pub async fn amend_notice(&self, notice: &Stored<Notice>) -> Result<(), Error> {
+        let Stored { key, revision, expires, value } = notice;
+        self.swap_item((DRAINING, key), Some(revision), value, *expires).await.map(drop)
+    }
+}
