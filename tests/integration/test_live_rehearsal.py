@@ -8,13 +8,16 @@ import signal
 import subprocess
 import threading
 import zipfile
+from dataclasses import replace
 
 import pytest
 
-from harness import ACCOUNT, FUNCTIONS, ROOT, binary, template
+from harness import ACCOUNT, FUNCTIONS, ROOT, binary, iam, iam_identity, template
 from harness.faults import Fault
+from harness.iam_caller import Caller
 from harness.local_aws import read_back
 from live.facts import Fact
+from live.role import TURNING_OFF
 
 CALLER = "live-test"
 
@@ -101,12 +104,37 @@ def contents(aws):
     return {item[key] for key, items in listings.items() for item in items}
 
 
+def judge_queue_calls(aws):
+    """Hold the queues' policies against the live test too, as AWS does to an administrator."""
+    Caller.new_role(aws, "administrator", [{"Effect": "Allow", "Action": "*", "Resource": "*"}])
+    actions = set()
+
+    def judge(call):
+        if (call.caller, call.service) == (CALLER, "sqs"):
+            aws.iam.objection(replace(call, token=iam_identity.of_role("administrator")))
+            actions.add(call.action)
+
+    aws.interfere = judge
+    return actions
+
+
+def test_the_source_check_experiments_use_the_condition_of_the_stack(stack):
+    conditions = [
+        statement["Condition"]
+        for statement in iam.role_statements(stack, "route-needed")
+        if any(action.startswith("ec2:Modify") for action in statement["Action"])
+    ]
+    assert conditions
+    assert all(TURNING_OFF.items() <= condition.items() for condition in conditions)
+
+
 def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster, live):
     subnets = [cluster.resource("subnet:public-a")]
     listeners = [{"Protocol": "TCP", "LoadBalancerPort": 80, "InstancePort": 80}]
     aws.elb.create_load_balancer(LoadBalancerName="theirs", Listeners=listeners, Subnets=subnets)
     aws.elbv2.create_load_balancer(Name="theirs", Type="network", Subnets=subnets)
     aws.elbv2.create_target_group(Name="theirs", Protocol="TCP", Port=80, VpcId=cluster.vpc_id)
+    judged = judge_queue_calls(aws)
     before, neighbour = contents(aws), read_back(cluster)
 
     status, output = live.run("--client=192.0.2.7")
@@ -116,6 +144,11 @@ def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster
     assert output.index("Cost: under US$1") < output.index("Type yes")
     assert output.count("the local AWS carries no traffic") == 4
     assert output.endswith("It sent no traffic, and shows nothing about AWS.\n")
+
+    # A denial of any of these calls fails the test.
+    assert judged == {"ReceiveMessage", "DeleteMessage", "GetQueueAttributes"}
+    by_functions = [call for call in aws.history if call.caller in FUNCTIONS]
+    assert {iam_identity.is_judged(call.token) for call in by_functions} == {True}
 
     # Every experiment ran to its end, and none of them counts.
     assert not re.search("confirmed|refuted|broke|could not start", output)

@@ -9,6 +9,13 @@ from live.account import error_code
 from live.run import TAG, Run
 from rig import Json
 
+TURNING_OFF = {
+    "StringEqualsIgnoreCaseIfExists": {
+        "ec2:Attribute": "SourceDestCheck",
+        "ec2:Attribute/SourceDestCheck": "false",
+    }
+}
+
 
 def assume_new_role(run: Run) -> Json:
     """Make the role, which only the caller may assume, and give its credentials."""
@@ -38,7 +45,6 @@ def assume_new_role(run: Run) -> Json:
 def _statements(run: Run) -> list[Json]:
     """The same kinds of condition as in template.yaml, so that a finding holds for it too."""
     tagged = {"StringEquals": {f"aws:ResourceTag/{TAG}": run.name}}
-    turning_off = {"StringEqualsIgnoreCase": {"ec2:Attribute/SourceDestCheck": "false"}}
     elb, ec2 = "elasticloadbalancing", f"arn:{run.account.partition}:ec2:{run.account.region}:*"
     return [
         _allow(["ec2:Describe*", "ec2:GetSecurityGroupsForVpc"]),
@@ -55,10 +61,10 @@ def _statements(run: Run) -> list[Json]:
             [f"{elb}:ConfigureHealthCheck", f"{elb}:DeleteTargetGroup", "ec2:DeleteSecurityGroup"],
             tagged,
         ),
-        _allow(["ec2:ModifyInstanceAttribute"], tagged | turning_off, f"{ec2}:instance/*"),
+        _allow(["ec2:ModifyInstanceAttribute"], tagged | TURNING_OFF, f"{ec2}:instance/*"),
         _allow(
             ["ec2:ModifyNetworkInterfaceAttribute"],
-            tagged | turning_off,
+            tagged | TURNING_OFF,
             f"{ec2}:network-interface/*",
         ),
     ]
