@@ -7,8 +7,9 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import FUNCTIONS, binary, template
+from harness import FUNCTIONS, template
 from harness.process import wait_for
+from harness.release import CURRENT, Release
 from harness.sam import sam
 from harness.stack import Site, Stack
 from rig import RigError
@@ -16,45 +17,51 @@ from rig import RigError
 Parameters = Mapping[str, object]
 
 
-def by_cloudformation(site: Site, parameters: Parameters, name: str = "elbow") -> Stack:
+def by_cloudformation(
+    site: Site, parameters: Parameters, name: str = "elbow", release: Release = CURRENT
+) -> Stack:
     """The quick way."""
-    s3, cloudformation = site.client("s3"), site.client("cloudformation")
-    s3.create_bucket(Bucket=template.CODE_BUCKET)
-    files = {f"{function}.zip": _package(site, function) for function in FUNCTIONS}
-    files["template.json"] = json.dumps(template.expanded()).encode()
-    for key, content in files.items():
-        s3.put_object(Bucket=template.CODE_BUCKET, Key=key, Body=content)
-    cloudformation.create_stack(
+    site.client("s3").create_bucket(Bucket=template.CODE_BUCKET)
+    site.client("cloudformation").create_stack(
         StackName=name,
-        TemplateURL=f"{site.ministack.url}/{template.CODE_BUCKET}/template.json",
+        TemplateURL=_upload(site, release),
         Parameters=[
             {"ParameterKey": k, "ParameterValue": v} for k, v in _texts(parameters).items()
         ],
         Capabilities=["CAPABILITY_IAM"],
     )
+    return _wait_until_done(site, name, "CREATE")
 
-    def created() -> bool:
-        [stack] = cloudformation.describe_stacks(StackName=name)["Stacks"]
-        if stack["StackStatus"] not in ("CREATE_IN_PROGRESS", "CREATE_COMPLETE"):
-            events = cloudformation.describe_stack_events(StackName=name)["StackEvents"]
-            reasons = [e["ResourceStatusReason"] for e in events if "FAILED" in e["ResourceStatus"]]
-            raise RigError(f"the stack failed: {reasons}")
-        return bool(stack["StackStatus"] == "CREATE_COMPLETE")
 
-    wait_for("the stack", created)
-    site.deployed()
-    return Stack(site, name)
+def update(stack: Stack, release: Release) -> Stack:
+    """Gives a stack another release. As with `sam deploy`, its parameters keep their values."""
+    cloudformation = stack.site.client("cloudformation")
+    [deployed] = cloudformation.describe_stacks(StackName=stack.name)["Stacks"]
+    names = {each["ParameterKey"] for each in deployed["Parameters"]}
+    kept = names & release.template()["Parameters"].keys()
+    cloudformation.update_stack(
+        StackName=stack.name,
+        TemplateURL=_upload(stack.site, release),
+        Parameters=[{"ParameterKey": name, "UsePreviousValue": True} for name in kept],
+        Capabilities=["CAPABILITY_IAM"],
+    )
+    return _wait_until_done(stack.site, stack.name, "UPDATE")
 
 
 def by_sam(site: Site, parameters: Parameters, scratch: Path, name: str = "elbow") -> Stack:
-    """A real `sam deploy`, of a directory laid out as `sam build` leaves one."""
-    text = template.TEMPLATE.read_text()
+    """A real `sam deploy`."""
+    return sam_deploy(site, parameters, str(lay_out(site, scratch)), name)
+
+
+def lay_out(site: Site, directory: Path, release: Release = CURRENT) -> Path:
+    """Fills the directory as `sam build` would, and gives the template in it."""
+    text = release.source().decode()
     for function in FUNCTIONS:
-        (scratch / f"{function}.zip").write_bytes(_package(site, function))
+        (directory / f"{function}.zip").write_bytes(_package(site, function, release))
         before, marker, after = text.partition(f"{template.logical_id(function, 'Function')}:\n")
         text = before + marker + after.replace("CodeUri: .", f"CodeUri: {function}.zip", 1)
-    (scratch / "template.yaml").write_text(text)
-    return sam_deploy(site, parameters, str(scratch / "template.yaml"), name)
+    (directory / "template.yaml").write_text(text)
+    return directory / "template.yaml"
 
 
 def sam_deploy(site: Site, parameters: Parameters, path: str, name: str = "elbow") -> Stack:
@@ -73,13 +80,42 @@ def sam_deploy(site: Site, parameters: Parameters, path: str, name: str = "elbow
     return Stack(site, name)
 
 
+def _upload(site: Site, release: Release) -> str:
+    """Gives the template's URL. CloudFormation sees new code only under a new key."""
+    s3, text = site.client("s3"), json.dumps(release.template())
+    for function in FUNCTIONS:
+        key = f"{release.name}/{function}.zip"
+        s3.put_object(Bucket=template.CODE_BUCKET, Key=key, Body=_package(site, function, release))
+        text = text.replace(f'"{function}.zip"', f'"{key}"')
+    s3.put_object(Bucket=template.CODE_BUCKET, Key="template.json", Body=text.encode())
+    return f"{site.ministack.url}/{template.CODE_BUCKET}/template.json"
+
+
+def _wait_until_done(site: Site, name: str, operation: str) -> Stack:
+    cloudformation = site.client("cloudformation")
+
+    def done() -> bool:
+        [stack] = cloudformation.describe_stacks(StackName=name)["Stacks"]
+        status: str = stack["StackStatus"].removeprefix(f"{operation}_")
+        if status not in ("IN_PROGRESS", "COMPLETE_CLEANUP_IN_PROGRESS", "COMPLETE"):
+            events = cloudformation.describe_stack_events(StackName=name)["StackEvents"]
+            reasons = [e["ResourceStatusReason"] for e in events if "FAILED" in e["ResourceStatus"]]
+            raise RigError(f"the stack failed: {reasons}")
+        return status == "COMPLETE"
+
+    wait_for("the stack", done)
+    site.deployed()
+    return Stack(site, name)
+
+
 def _texts(parameters: Parameters) -> dict[str, str]:
     return {k: v if isinstance(v, str) else json.dumps(v) for k, v in parameters.items()}
 
 
-def _package(site: Site, function: str) -> bytes:
+def _package(site: Site, function: str, release: Release = CURRENT) -> bytes:
     """A zip whose `bootstrap` runs the binary where it lies: a debug build is too big to copy."""
-    command = ["env", *map("=".join, site.environment(function).items()), str(binary(function))]
+    variables = map("=".join, site.environment(function).items())
+    command = ["env", *variables, str(release.binary(function))]
     log = shlex.quote(str(site.log(function)))
     entry = zipfile.ZipInfo("bootstrap")
     entry.external_attr = 0o100755 << 16

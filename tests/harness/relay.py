@@ -6,8 +6,9 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from harness import binary, iam_identity
+from harness import iam_identity
 from harness.process import wait_for
+from harness.release import CURRENT, Release
 from harness.stack import Stack
 from rig import RigError
 from rig.host import free_port
@@ -16,7 +17,9 @@ from rig.host import free_port
 class Relay:
     """Starts at once. `settings` are further environment variables, and win."""
 
-    def __init__(self, stack: Stack, kubeconfig: Path, **settings: str) -> None:
+    def __init__(
+        self, stack: Stack, kubeconfig: Path, release: Release = CURRENT, /, **settings: str
+    ) -> None:
         self.address = f"127.0.0.1:{free_port()}"
         shared = ("ELBOW_EVENT_BUS", "ELBOW_MODE", "ELBOW_LOAD_BALANCER_CLASS")
         environment = {
@@ -31,7 +34,7 @@ class Relay:
         }
         with stack.site.log("relay").open("ab") as log:
             self.process = subprocess.Popen(
-                [binary("elbow-relay")], stdout=log, stderr=log, env=environment
+                [release.binary("elbow-relay")], stdout=log, stderr=log, env=environment
             )
 
     def metrics(self) -> dict[str, float]:

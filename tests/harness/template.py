@@ -26,19 +26,22 @@ def parameter_name(variable: str) -> str:
 
 @cache
 def expanded() -> Json:
-    """The template after the SAM transform, which takes seconds and so is kept between runs."""
+    return expand(TEMPLATE.read_bytes())
+
+
+def expand(source: bytes) -> Json:
+    """A template after the SAM transform, which takes seconds and so is kept between runs."""
     inputs = (
-        TEMPLATE,
         Path(__file__),
         Path(__file__).with_name("sam_transform.py"),
         ROOT / "scripts/pins/ministack.txt",
     )
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
+    digest = hashlib.sha256(source + b"".join(path.read_bytes() for path in inputs)).hexdigest()
     kept = CACHE / "templates" / f"{digest}.json"
     if not kept.exists():
         command = [str(tool("ministack", "python")), "-P", "-m", "harness.sam_transform"]
         kept.parent.mkdir(exist_ok=True)
         partial = kept.with_suffix(f".{os.getpid()}")  # another run may be doing the same
-        partial.write_bytes(subprocess.check_output(command, input=TEMPLATE.read_bytes()))
+        partial.write_bytes(subprocess.check_output(command, input=source))
         partial.replace(kept)
     return dict(json.loads(kept.read_bytes()))

@@ -10,6 +10,7 @@ from harness import deploy as deployment
 from harness.cli import Cli
 from harness.local_aws import LocalAws
 from harness.relay import Relay
+from harness.release import CURRENT
 from harness.sample_cluster import CLUSTER, SampleCluster, stack_parameters
 from harness.story import Story
 from rig.host import TOOLS, scrub_environment
@@ -55,11 +56,11 @@ def cluster(aws):
 def deploy(aws):
     """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters."""
 
-    def deploy(vpc, name="elbow", **parameters):
+    def deploy(vpc, name="elbow", release=CURRENT, **parameters):
         if parameters.get("LifecycleHook"):  # the group that `events.lifecycle_action` names
             vpc.add_scaling_group("nodes", {vpc.cluster_tag: "owned"})
         parameters = stack_parameters(vpc) | NO_WAITS | parameters
-        return deployment.by_cloudformation(aws.site, parameters, name)
+        return deployment.by_cloudformation(aws.site, parameters, name, release)
 
     return deploy
 
@@ -134,8 +135,8 @@ def world(request, aws, api_servers):
 def start_relay(world):
     """start_relay(stack, ELBOW_LEASE_SECONDS="2") gives a relay that ends with the test."""
 
-    def start_relay(stack, kubeconfig=world.kube.kubeconfig, **settings):
-        relay = Relay(stack, kubeconfig, **settings)
+    def start_relay(stack, kubeconfig=world.kube.kubeconfig, release=CURRENT, **settings):
+        relay = Relay(stack, kubeconfig, release, **settings)
         cleanup.callback(relay.stop)
         return relay
 

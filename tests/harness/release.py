@@ -1,0 +1,43 @@
+"""What can be deployed: this checkout, or the last release, which `scripts/released` builds."""
+
+import os
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from harness import CACHE, ROOT, binary, template
+from rig import Json, RigError
+
+COMMIT = "79242c1"  # also in scripts/released
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    binary: Callable[[str], Path]
+    source: Callable[[], bytes]  # of template.yaml
+    template: Callable[[], Json]  # after the SAM transform
+
+
+def _released_binary(name: str) -> Path:
+    path = Path(os.environ.get("ELBOW_RELEASED_BINARIES") or CACHE / "released").resolve() / name
+    if not path.is_file():
+        raise RigError(f"{path} is missing: run scripts/released")
+    return path
+
+
+@cache
+def _released_source() -> bytes:
+    return subprocess.check_output(["git", "show", f"{COMMIT}:template.yaml"], cwd=ROOT)
+
+
+@cache
+def _released_template() -> Json:
+    return template.expand(_released_source())
+
+
+# Tests replace `expanded`, so it is looked up each time.
+CURRENT = Release("current", binary, template.TEMPLATE.read_bytes, lambda: template.expanded())
+RELEASED = Release("released", _released_binary, _released_source, _released_template)
