@@ -4,6 +4,9 @@ Description: elbow - load balancers and pod routes for one Kubernetes cluster
 
 Parameters:
   # Settings. Parameter FooBar reaches every function as ELBOW_FOO_BAR.
+  #
+  # A function exits if it cannot read one, so the patterns allow only what it can read. Numbers are
+  # of type String, because a Number may have a fraction and cannot have a pattern.
   ClusterName:
     Type: String
     Description: The NAME in the cluster's kubernetes.io/cluster/NAME tags
@@ -12,14 +15,25 @@ Parameters:
   VpcId:
     Type: String
     Description: The cluster's VPC
-    AllowedPattern: vpc-[0-9a-f]+
+    AllowedPattern: vpc-[0-9a-f]{1,64}
     ConstraintDescription: must be a VPC id
   PodCidrs:
     Type: String
     Default: ""
     Description: Comma-separated ranges that hold every Node's pod CIDRs. Empty turns routes off
-    AllowedPattern: ([0-9a-fA-F.:]+/[0-9]+(,[0-9a-fA-F.:]+/[0-9]+)*)?
-    ConstraintDescription: must be CIDRs separated by commas, without spaces
+    # In order: IPv4, with /1 to /32. IPv6 in full, or with "::" and under eight groups, either of
+    # which may end as IPv4 does, with /1 to /128. Then a comma or the end.
+    AllowedPattern: "((\
+      ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}\
+      /(0?[1-9]|[12][0-9]|3[0-2])\
+      |(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|\
+      ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})\
+      |(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))\
+      ([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|\
+      ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)\
+      /(0{0,2}[1-9]|0?[1-9][0-9]|1[01][0-9]|12[0-8])\
+      )(,(?=.)|$))*"
+    ConstraintDescription: must be CIDRs such as 100.96.0.0/11, none of them /0, separated by commas without spaces
   Mode:
     Type: String
     Default: enforce
@@ -48,7 +62,7 @@ Parameters:
     Type: String
     Default: ""
     Description: One existing security group for all Classic load balancers. Empty makes one each
-    AllowedPattern: (sg-[0-9a-f]+)?
+    AllowedPattern: (sg-[0-9a-f]{1,64})?
     ConstraintDescription: must be a security group id
   HealthProbeMode:
     Type: String
@@ -56,11 +70,11 @@ Parameters:
     Description: Check each Service's own node port, or one port that all share (kube-proxy's)
     AllowedValues: [ServiceNodePort, Shared]
   SharedHealthProbePort:
-    Type: Number
-    Default: 10256
+    Type: String
+    Default: "10256"
     Description: The port checked when HealthProbeMode is Shared
-    MinValue: 1
-    MaxValue: 65535
+    AllowedPattern: \+?0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])
+    ConstraintDescription: must be a whole number from 1 to 65535
   SharedHealthProbePath:
     Type: String
     Default: /healthz
@@ -71,7 +85,7 @@ Parameters:
     Type: String
     Default: ""
     Description: Comma-separated route tables for pod routes. Empty takes all with the cluster's tag
-    AllowedPattern: (rtb-[0-9a-f]+(,rtb-[0-9a-f]+)*)?
+    AllowedPattern: (rtb-[0-9a-f]{1,64}(,rtb-[0-9a-f]{1,64})*)?
     ConstraintDescription: must be route table ids separated by commas, without spaces
   UpstreamClusterName:
     Type: String
@@ -82,47 +96,53 @@ Parameters:
     Default: ""
     Description: The Auto Scaling terminate hook that elbow completes after draining. Empty for none
   DrainDeadlineSeconds:
-    Type: Number
-    Default: 300
+    Type: String
+    Default: "300"
     Description: How long to wait for draining before completing the hook anyway
-    MinValue: 0
-    MaxValue: 7200
+    AllowedPattern: \+?0*([0-9]{1,3}|[1-6][0-9]{3}|7[01][0-9]{2}|7200)
+    ConstraintDescription: must be a whole number from 0 to 7200
   SettleSeconds:
-    Type: Number
-    Default: 3
+    Type: String
+    Default: "3"
     Description: How long after changing a load balancer elbow waits before reading it again
-    MinValue: 0
-    MaxValue: 30
+    AllowedPattern: \+?0*([12]?[0-9]|30)
+    ConstraintDescription: must be a whole number from 0 to 30
   QuotaRulesPerGroup:
-    Type: Number
-    Default: 60
+    Type: String
+    Default: "60"
     Description: The account's quota of inbound rules per security group
-    MinValue: 1
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
   QuotaRoutesPerTable:
-    Type: Number
-    Default: 500
+    Type: String
+    Default: "500"
     Description: The account's quota of routes per route table
-    MinValue: 1
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
   QuotaClassicListeners:
-    Type: Number
-    Default: 100
+    Type: String
+    Default: "100"
     Description: The account's quota of listeners per Classic load balancer
-    MinValue: 1
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
   QuotaClassicInstances:
-    Type: Number
-    Default: 1000
+    Type: String
+    Default: "1000"
     Description: The account's quota of instances per Classic load balancer
-    MinValue: 1
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
   QuotaNetworkTargets:
-    Type: Number
-    Default: 3000
+    Type: String
+    Default: "3000"
     Description: The account's quota of targets per Network Load Balancer
-    MinValue: 1
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
   QuotaNetworkTargetsPerZone:
-    Type: Number
-    Default: 500
+    Type: String
+    Default: "500"
     Description: The account's quota of targets per zone of a Network Load Balancer
-    MinValue: 1
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
 
   # The stack itself.
   Architecture:

@@ -68,9 +68,9 @@ const everything: Required<ElbowParameters> = {
 
 test("there is one prop for each parameter, of its type", () => {
   const props = Object.entries(everything).map(([prop, value]) => [prop, typeof value === "number"]);
-  const parameters = Object.entries<any>(source.Parameters).map(([name, { Type }]) => [
+  const parameters = Object.entries<any>(source.Parameters).map(([name, parameter]) => [
     propFor(name),
-    Type === "Number",
+    parameter.Type === "Number" || /whole number/.test(parameter.ConstraintDescription),
   ]);
   assert.deepEqual(Object.fromEntries(props), Object.fromEntries(parameters));
 });
@@ -170,14 +170,20 @@ test("values that CloudFormation would refuse are refused together at synthesis"
     maximumConcurrency: 1,
     sharedHealthProbePort: 70000,
     settleSeconds: 0.5,
+    sweepMinutes: 1441,
+    batchWindowSeconds: 0.5,
+    podCidrs: ["fd00::/56", "10.244.0/16"],
     operatorArns: [`arn:aws:iam::123456789012:role/${"r".repeat(300)}`],
   });
   const reasons = [
     'VpcId is "my-vpc-0abc", but must be a VPC id',
     `but must be one of: ${architecture}`,
     'MaximumConcurrency is "1", but must be at least 2',
-    'SharedHealthProbePort is "70000", but must be at most 65535',
-    'SettleSeconds is "0.5", but must be a whole number',
+    'SharedHealthProbePort is "70000", but must be a whole number from 1 to 65535',
+    'SettleSeconds is "0.5", but must be a whole number from 0 to 30',
+    'SweepMinutes is "1441", but must be at most 1440',
+    'BatchWindowSeconds is "0.5", but must be a whole number',
+    'PodCidrs is "fd00::/56,10.244.0/16", but must be CIDRs',
     "but must have at most 300 characters",
   ];
   assert.throws(() => Template.fromStack(stack), new RegExp(reasons.join(".*"), "s"));

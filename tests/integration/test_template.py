@@ -12,6 +12,8 @@ from harness.process import wait_for
 CLOUD_WRITE = re.compile(r"(ec2|elasticloadbalancing|autoscaling|iam):(?!Describe|Get)")
 EC2_WATCHERS = {"instance-launched", "route-needed", "api-load-balancer"}
 LONGEST_NAME = "c" * 100
+LEAST = {"SharedHealthProbePort": 1, "DrainDeadlineSeconds": 0, "SettleSeconds": 0}
+MOST = {"SharedHealthProbePort": 65535, "DrainDeadlineSeconds": 7200, "SettleSeconds": 30}
 DRAINERS = {"instance-launched", "api-load-balancer"}
 
 
@@ -41,10 +43,13 @@ def test_each_setting_comes_from_the_parameter_of_its_name():
         assert variables == {name: {"Ref": template.parameter_name(name)} for name in variables}
 
 
-@pytest.mark.parametrize("bound", ["MinValue", "MaxValue"])
-def test_a_function_starts_with_the_extremes_that_the_template_allows(deploy, cluster, bound):
+@pytest.mark.parametrize(("bound", "settings"), [("MinValue", LEAST), ("MaxValue", MOST)])
+def test_a_function_starts_with_the_extremes_that_the_template_allows(
+    deploy, cluster, bound, settings
+):
     parameters = template.expanded()["Parameters"]
     extremes = {name: rules[bound] for name, rules in parameters.items() if bound in rules}
+    extremes |= {name: 1 for name in parameters if name.startswith("Quota")} | settings
     pattern = parameters["ClusterName"]["AllowedPattern"]
     assert re.fullmatch(pattern, LONGEST_NAME)
     assert not re.fullmatch(pattern, LONGEST_NAME + "c")

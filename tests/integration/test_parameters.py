@@ -1,0 +1,89 @@
+"""The template refuses a setting if, and only if, the functions would exit because of it."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from botocore.exceptions import ClientError
+
+from harness import template
+from harness.release import CURRENT
+
+QUOTAS = ["0", "00", "1", "+1", "060", "60.0", "0.5", "1e3", "-1", str(2**64 - 1), "9" * 20]
+IPV4 = [
+    *("10.244.0.0/16", "10.244.1.7/16", "255.255.255.255/32", "0.0.0.0/1", "10.0.0.0/08"),
+    *("10.244.0/16", "10.244.0.0.0/16", "10.244.0.0./16", "10..244.0/16", "10.256.0.0/16"),
+    *("10.044.0.0/16", "10.244.0.0/33", "10.244.0.0/016", "0.0.0.0/0", "0.0.0.0/00", "10.244.0.0"),
+]
+IPV6 = [
+    *("fd00::/56", "FD00:10:244::/056", "::/1", "::1/128", "::/0", "fd00::/129", "fd00::/0056"),
+    *("fd00:/56", "fd00:::/56", "fd00::1::/56", "fd000::/56", ":fd00::/56", "fd00::1:/56"),
+    *("::ffff:10.0.0.0/104", "::ffff:10.0.0/104", "10.0.0.0::/104"),
+    # Every number of groups, on both sides of "::" and without it.
+    *(
+        ":".join(["1a"] * before) + gap + ":".join(["2"] * after + end) + "/64"
+        for before in range(9)
+        for after in range(9 - before)
+        for gap in ("::", ":")
+        for end in ([], ["10.0.0.0"])
+    ),
+]
+LISTS = ["", "10.0.0.0/8,fd00::/56", "10.0.0.0/8,10.0.0/8", "10.0.0.0/810.0.0.0/8", "::/1::/1"]
+VALUES = {
+    "ELBOW_CLUSTER_NAME": ["prod.example.com", "c" * 100, "c" * 101, "prod/a", ""],
+    "ELBOW_VPC_ID": ["vpc-0a", "vpc-" + "a" * 64, "vpc-" + "a" * 65, "vpc-", "subnet-0a", ""],
+    "ELBOW_POD_CIDRS": IPV4 + IPV6 + LISTS,
+    "ELBOW_ELB_SECURITY_GROUP": ["", "sg-" + "a" * 64, "sg-" + "a" * 65, "sg-0a,sg-0b"],
+    "ELBOW_ROUTE_TABLE_IDS": ["", "rtb-0a,rtb-" + "b" * 64, "rtb-" + "a" * 65, "rtb-0a,sg-0b"],
+    "ELBOW_SHARED_HEALTH_PROBE_PATH": ["/", "/healthz?full", "healthz"],
+    "ELBOW_SHARED_HEALTH_PROBE_PORT": [
+        *("0", "1", "+080", "80.5", "9999", "10256", "59999", "64999", "65499", "65529"),
+        *("65535", "65536", "65540", "65600", "66000", "70000"),
+    ],
+    "ELBOW_DRAIN_DEADLINE_SECONDS": ["0", "999", "6999", "7199", "7200", "7201", "300.0", "-1"],
+    "ELBOW_SETTLE_SECONDS": ["0", "03", "+3", "29", "30", "31", "0.5", "-1"],
+    "ELBOW_QUOTA_RULES_PER_GROUP": QUOTAS,
+    "ELBOW_QUOTA_ROUTES_PER_TABLE": QUOTAS,
+    "ELBOW_QUOTA_CLASSIC_LISTENERS": QUOTAS,
+    "ELBOW_QUOTA_CLASSIC_INSTANCES": QUOTAS,
+    "ELBOW_QUOTA_NETWORK_TARGETS": QUOTAS,
+    "ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE": QUOTAS,
+}
+
+
+def parameter(variable):
+    return template.expanded()["Parameters"][template.parameter_name(variable)]
+
+
+def a_function_reads(variable, value, release=CURRENT):
+    """Settings come first. Then it stops for want of a table, before it makes any client."""
+    environment = {"ELBOW_CLUSTER_NAME": "c", "ELBOW_VPC_ID": "vpc-0a", variable: value}
+    environment |= {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    environment["AWS_ENDPOINT_URL"] = "http://127.0.0.1:9"
+    said = subprocess.run(
+        [release.binary("sweep")], env=environment, capture_output=True, text=True
+    ).stdout
+    assert f"{variable} is" in said or "ELBOW_TABLE is not set" in said
+    return f"{variable} is" not in said
+
+
+@pytest.mark.parametrize("variable", VALUES)
+def test_a_pattern_allows_what_a_function_reads(variable):
+    pattern = parameter(variable)["AllowedPattern"]
+    allowed = {value for value in VALUES[variable] if re.fullmatch(pattern, value)}
+    assert allowed == {value for value in VALUES[variable] if a_function_reads(variable, value)}
+
+
+def test_every_other_setting_is_a_choice_or_any_text():
+    function = template.expanded()["Resources"]["SweepFunction"]["Properties"]
+    made_by_the_stack = {"ELBOW_TABLE", "ELBOW_EVENT_BUS", "ELBOW_QUEUE_URL"}
+    for variable in function["Environment"]["Variables"].keys() - made_by_the_stack - VALUES.keys():
+        for value in parameter(variable).get("AllowedValues", ["any text, 0.5"]):
+            assert a_function_reads(variable, value), variable
+
+
+@pytest.mark.parametrize(("name", "typo"), [("PodCidrs", "10.244.0/16"), ("SettleSeconds", "0.5")])
+def test_a_typo_stops_the_deployment(deploy, cluster, name, typo):
+    with pytest.raises(ClientError, match=f"Parameter '{name}' must be"):
+        deploy(cluster, **{name: typo})
