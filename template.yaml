@@ -216,6 +216,25 @@ Conditions:
   ChangingRoutes: !And [!Condition Enforcing, !Not [!Equals [!Ref PodCidrs, ""]]]
   CompletingHook: !And [!Condition Enforcing, !Not [!Equals [!Ref LifecycleHook, ""]]]
   Gathering: !Not [!Equals [!Ref BatchWindowSeconds, "0"]]
+  SweepingOften: !Or
+    - !Equals [!Ref SweepMinutes, "2"]
+    - !Equals [!Ref SweepMinutes, "3"]
+    - !Equals [!Ref SweepMinutes, "4"]
+    - !Equals [!Ref SweepMinutes, "5"]
+    - !Equals [!Ref SweepMinutes, "6"]
+    - !Equals [!Ref SweepMinutes, "7"]
+    - !Equals [!Ref SweepMinutes, "8"]
+    - !Equals [!Ref SweepMinutes, "9"]
+    - !Equals [!Ref SweepMinutes, "10"]
+  SweepingHourlyOrSo: !Or
+    - !Equals [!Ref SweepMinutes, "12"]
+    - !Equals [!Ref SweepMinutes, "15"]
+    - !Equals [!Ref SweepMinutes, "20"]
+    - !Equals [!Ref SweepMinutes, "30"]
+    - !Equals [!Ref SweepMinutes, "45"]
+    - !Equals [!Ref SweepMinutes, "60"]
+    - !Equals [!Ref SweepMinutes, "90"]
+    - !Equals [!Ref SweepMinutes, "120"]
   Notifying: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   Bounded: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   NamingRelay: !Not [!Equals [!Ref RelayRoleArns, ""]]
@@ -1670,7 +1689,8 @@ Resources:
 
   # ---------- Alarms and the dashboard
   #
-  # Each sweep reports the gauges once, so an alarm keeps its state between sweeps.
+  # Each sweep reports the gauges once, so an alarm on one keeps its state between sweeps.
+  # MissingSweepAlarm fires when those reports stop.
 
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1736,6 +1756,398 @@ Resources:
       AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  UnhealthyBalancerAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A load balancer has a listener with no healthy target. `elbow status` says which
+      Namespace: elbow
+      MetricName: UnhealthyBalancers
+      Dimensions: [{ Name: Cluster, Value: !Ref ClusterName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  RelayMismatchAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The relay's mode or class differs from the stack's. `elbow doctor` says how
+      Namespace: elbow
+      MetricName: RelayMismatch
+      Dimensions: [{ Name: Cluster, Value: !Ref ClusterName }]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  # A template cannot add to SweepMinutes, so the wait is 13 minutes, two sweeps' time, or 25 hours.
+  # Two sweeps' time does not suit every value: short periods may add up to a day at most.
+  # Without FILL, CloudWatch would look further back for a report, and so fire later.
+  MissingSweepAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No sweep has reported, so elbow may be dead and its other alarms out of date
+      EvaluationPeriods: !If [SweepingOften, 13, !If [SweepingHourlyOrSo, !Ref SweepMinutes, 25]]
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - { Id: sweeps, Label: Sweeps, Expression: "FILL(reports, 0)" }
+        - Id: reports
+          ReturnData: false
+          MetricStat:
+            Stat: SampleCount
+            Period: !If [SweepingOften, 60, !If [SweepingHourlyOrSo, 120, 3600]]
+            Metric:
+              Namespace: elbow
+              MetricName: StuckKeys
+              Dimensions: [{ Name: Cluster, Value: !Ref ClusterName }]
+
+  # One crash is retried after three minutes, and raises this only if that fails too.
+  FunctionErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function keeps exiting, timing out or being throttled. See the dashboard and the logs
+      EvaluationPeriods: 10
+      DatapointsToAlarm: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - { Id: failures, Label: Failed invocations, Expression: SUM(METRICS()) }
+        - Id: serviceChangedErrors
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref ServiceChangedFunction }]
+        - Id: serviceChangedThrottles
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref ServiceChangedFunction }]
+        - Id: instanceLaunchedErrors
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref InstanceLaunchedFunction }]
+        - Id: instanceLaunchedThrottles
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref InstanceLaunchedFunction }]
+        - Id: routeNeededErrors
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref RouteNeededFunction }]
+        - Id: routeNeededThrottles
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref RouteNeededFunction }]
+        - Id: apiLoadBalancerErrors
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref ApiLoadBalancerFunction }]
+        - Id: apiLoadBalancerThrottles
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref ApiLoadBalancerFunction }]
+        - Id: sweepErrors
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref SweepFunction }]
+        - Id: sweepThrottles
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Throttles
+              Dimensions: [{ Name: FunctionName, Value: !Ref SweepFunction }]
+
+  # A deferred message is hidden: for most of an hour of retries, or for DrainDeadlineSeconds. So a
+  # queue's age counts only while it also has a visible message, which Lambda should have taken.
+  OldestMessageAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function is not taking the messages on its queue. The dashboard says which
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 60
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - Id: oldest
+          Label: Seconds waited
+          Expression: MAX([serviceChanged, instanceLaunched, routeNeeded, apiLoadBalancer, sweep])
+        - Id: serviceChanged
+          ReturnData: false
+          Expression: IF(serviceChangedVisible > 0, serviceChangedAge, 0)
+        - Id: serviceChangedAge
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{ Name: QueueName, Value: !GetAtt ServiceChangedQueue.QueueName }]
+        - Id: serviceChangedVisible
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt ServiceChangedQueue.QueueName }]
+        - Id: instanceLaunched
+          ReturnData: false
+          Expression: IF(instanceLaunchedVisible > 0, instanceLaunchedAge, 0)
+        - Id: instanceLaunchedAge
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{ Name: QueueName, Value: !GetAtt InstanceLaunchedQueue.QueueName }]
+        - Id: instanceLaunchedVisible
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt InstanceLaunchedQueue.QueueName }]
+        - Id: routeNeeded
+          ReturnData: false
+          Expression: IF(routeNeededVisible > 0, routeNeededAge, 0)
+        - Id: routeNeededAge
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{ Name: QueueName, Value: !GetAtt RouteNeededQueue.QueueName }]
+        - Id: routeNeededVisible
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt RouteNeededQueue.QueueName }]
+        - Id: apiLoadBalancer
+          ReturnData: false
+          Expression: IF(apiLoadBalancerVisible > 0, apiLoadBalancerAge, 0)
+        - Id: apiLoadBalancerAge
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{ Name: QueueName, Value: !GetAtt ApiLoadBalancerQueue.QueueName }]
+        - Id: apiLoadBalancerVisible
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt ApiLoadBalancerQueue.QueueName }]
+        - Id: sweep
+          ReturnData: false
+          Expression: IF(sweepVisible > 0, sweepAge, 0)
+        - Id: sweepAge
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{ Name: QueueName, Value: !GetAtt SweepQueue.QueueName }]
+        - Id: sweepVisible
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt SweepQueue.QueueName }]
+
+  # A rule's ARN ends in rule/BUS/NAME, or on the default bus in rule/NAME.
+  FailedDeliveryAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: EventBridge could not put an event on a queue, and dropped it. Check the queue's policy
+      EvaluationPeriods: 15
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - { Id: dropped, Label: Dropped events, Expression: SUM(METRICS()) }
+        - Id: serviceChanged
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions:
+                - { Name: EventBusName, Value: !Ref EventBus }
+                - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt ServiceChangedRule.Arn]] }
+        - Id: instanceLaunched
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions:
+                - { Name: EventBusName, Value: !Ref EventBus }
+                - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt InstanceLaunchedRule.Arn]] }
+        - Id: routeNeeded
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions:
+                - { Name: EventBusName, Value: !Ref EventBus }
+                - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt RouteNeededRule.Arn]] }
+        - Id: apiLoadBalancer
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions:
+                - { Name: EventBusName, Value: !Ref EventBus }
+                - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt ApiLoadBalancerRule.Arn]] }
+        - Id: sweep
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions:
+                - { Name: EventBusName, Value: !Ref EventBus }
+                - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt SweepRule.Arn]] }
+        - Id: result
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions:
+                - { Name: EventBusName, Value: !Ref EventBus }
+                - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt ResultRule.Arn]] }
+        - Id: instanceState
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{ Name: RuleName, Value: !Select [1, !Split ["/", !GetAtt InstanceStateRule.Arn]] }]
+        - Id: drain
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{ Name: RuleName, Value: !Select [1, !Split ["/", !GetAtt DrainRule.Arn]] }]
+        - Id: schedule
+          ReturnData: false
+          MetricStat:
+            Stat: Sum
+            Period: 60
+            Metric:
+              Namespace: AWS/Events
+              MetricName: FailedInvocations
+              Dimensions: [{ Name: RuleName, Value: !Select [1, !Split ["/", !GetAtt ScheduleRule.Arn]] }]
+
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Properties:
@@ -1744,12 +2156,15 @@ Resources:
         {
           "widgets": [
             {
-              "type": "alarm", "width": 24, "height": 2,
+              "type": "alarm", "width": 24, "height": 3,
               "properties": {
                 "title": "Alarms",
                 "alarms": [
+                  "${MissingSweepAlarm.Arn}", "${FunctionErrorsAlarm.Arn}",
+                  "${OldestMessageAlarm.Arn}", "${FailedDeliveryAlarm.Arn}",
                   "${DeadLettersAlarm.Arn}", "${StuckKeyAlarm.Arn}",
-                  "${SilentRelayAlarm.Arn}", "${HeldRemovalAlarm.Arn}"
+                  "${SilentRelayAlarm.Arn}", "${HeldRemovalAlarm.Arn}",
+                  "${UnhealthyBalancerAlarm.Arn}", "${RelayMismatchAlarm.Arn}"
                 ]
               }
             },
@@ -1783,6 +2198,8 @@ Resources:
                 "metrics": [
                   ["elbow", "StuckKeys", "Cluster", "${ClusterName}"],
                   ["elbow", "HeldRemovals", "Cluster", "${ClusterName}"],
+                  ["elbow", "UnhealthyBalancers", "Cluster", "${ClusterName}"],
+                  ["elbow", "RelayMismatch", "Cluster", "${ClusterName}"],
                   ["elbow", "Orphans", "Cluster", "${ClusterName}"]
                 ]
               }
@@ -1821,6 +2238,46 @@ Resources:
                   ["AWS/Lambda", "Errors", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
                   ["AWS/Lambda", "Errors", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
                 ]
+              }
+            },
+            {
+              "type": "metric", "width": 12, "height": 6,
+              "properties": {
+                "title": "Messages that no function has taken", "region": "${AWS::Region}", "stat": "Minimum",
+                "metrics": [
+                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ServiceChangedQueue.QueueName}", { "label": "service-changed" }],
+                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${InstanceLaunchedQueue.QueueName}", { "label": "instance-launched" }],
+                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${RouteNeededQueue.QueueName}", { "label": "route-needed" }],
+                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ApiLoadBalancerQueue.QueueName}", { "label": "api-load-balancer" }],
+                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${SweepQueue.QueueName}", { "label": "sweep" }]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 12, "height": 6,
+              "properties": {
+                "title": "Invocations that Lambda throttled", "region": "${AWS::Region}", "stat": "Sum",
+                "metrics": [
+                  ["AWS/Lambda", "Throttles", "FunctionName", "${ServiceChangedFunction}", { "label": "service-changed" }],
+                  ["AWS/Lambda", "Throttles", "FunctionName", "${InstanceLaunchedFunction}", { "label": "instance-launched" }],
+                  ["AWS/Lambda", "Throttles", "FunctionName", "${RouteNeededFunction}", { "label": "route-needed" }],
+                  ["AWS/Lambda", "Throttles", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
+                  ["AWS/Lambda", "Throttles", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
+                ]
+              }
+            },
+            {
+              "type": "metric", "width": 12, "height": 6,
+              "properties": {
+                "title": "Sweeps", "region": "${AWS::Region}",
+                "annotations": { "alarms": ["${MissingSweepAlarm.Arn}"] }
+              }
+            },
+            {
+              "type": "metric", "width": 12, "height": 6,
+              "properties": {
+                "title": "Events that EventBridge dropped", "region": "${AWS::Region}",
+                "annotations": { "alarms": ["${FailedDeliveryAlarm.Arn}"] }
               }
             },
             {

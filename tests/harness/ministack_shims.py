@@ -83,6 +83,15 @@ def _is_protected(table: Json) -> bool:
     return table.get(_PROTECTED) in (True, "true")
 
 
+@_around(provisioners, "_cw_metric_alarm_record")
+def _alarm_with_metric_math(original: Function, name: str, properties: Json) -> Json:
+    """An alarm may watch an expression. ministack: fails the stack."""
+    if "Metrics" not in properties:
+        return dict(original(name, properties))
+    stand_in = {"Metrics": None, "Namespace": "none", "MetricName": "none"}
+    return {**original(name, properties | stand_in), "Metrics": properties["Metrics"]}
+
+
 # Event source mappings
 
 

@@ -215,12 +215,9 @@ def test_the_relay_may_only_publish_as_itself_and_read_results(stack):
 def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics):
     stack = deploy(cluster, AlarmTopicArn="".join(topics))
     alarms = stack.site.client("cloudwatch").describe_alarms()["MetricAlarms"]
-    assert {alarm["MetricName"]: alarm.get("AlarmActions", []) for alarm in alarms} == {
-        "ApproximateNumberOfMessagesVisible": topics,
-        "StuckKeys": topics,
-        "RelaySilenceSeconds": topics,
-        "HeldRemovals": topics,
-    }
+    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == 10
+    for alarm in alarms:
+        assert alarm.get("AlarmActions", []) == alarm.get("OKActions", []) == topics
 
 
 def test_the_dashboard_shows_every_metric(stack):
@@ -231,4 +228,5 @@ def test_the_dashboard_shows_every_metric(stack):
     metrics = [metric for widget in widgets for metric in widget["properties"].get("metrics", [])]
     counts = {"Writes", "Reads", "Throttles", "Refusals", "Failures", "Deferrals", "Malformed"}
     gauges = {"StuckKeys", "HeldRemovals", "Orphans", "RelaySilenceSeconds"}
+    gauges |= {"UnhealthyBalancers", "RelayMismatch"}
     assert {metric[1] for metric in metrics if metric[0] == "elbow"} == counts | gauges
