@@ -11,7 +11,7 @@ RELEASE := $(ELBOW_CACHE)/release
 PYTHON := scripts/python
 RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
-.PHONY: help build test test-unit test-model test-integration
+.PHONY: help build test test-unit test-model test-integration test-upgrade
 .PHONY: demo local lint lint-rust lint-python lint-template lint-shell
 .PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist live-test
 
@@ -37,6 +37,11 @@ test-integration: test-unit ## Only those against the local AWS (ARGS go to pyte
 		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
 	fi
 	$(PYTHON) -m pytest $(ARGS)
+
+test-upgrade: build ## Mix the last release with this one, upgrade and go back (Linux, micromamba)
+	scripts/tools kube helm sam
+	scripts/released
+	$(PYTHON) -m pytest tests/upgrade $(ARGS)
 
 demo: build ## Deploy to a local AWS with sam, and play the story in events/
 	scripts/tools sam

@@ -1,0 +1,67 @@
+"""What users of the last release's template rely on is still there."""
+
+import filecmp
+import math
+import re
+
+import pytest
+
+from harness import FUNCTIONS, template
+from harness.release import CURRENT, RELEASED
+from integration.test_parameters import VALUES, a_function_reads
+
+
+def accepts(parameter, value):
+    """Whether CloudFormation lets this parameter have this value."""
+    if parameter["Type"] == "Number":
+        least, most = parameter.get("MinValue", -math.inf), parameter.get("MaxValue", math.inf)
+        if not least <= float(value) <= most:
+            return False
+    choices = [str(choice) for choice in parameter.get("AllowedValues", [value])]
+    return value in choices and bool(re.fullmatch(parameter.get("AllowedPattern", ".*"), value))
+
+
+def test_the_released_binaries_are_not_this_checkouts():
+    names = (*FUNCTIONS, "elbow-relay")
+    assert not all(filecmp.cmp(RELEASED.binary(name), CURRENT.binary(name)) for name in names)
+
+
+def test_parameters_keep_their_defaults_and_new_ones_have_one():
+    def defaults(release):
+        parameters = release.template()["Parameters"].items()
+        return {name: str(each.get("Default", "required")) for name, each in parameters}
+
+    old, new = defaults(RELEASED), defaults(CURRENT)
+    assert old.items() <= new.items()
+    assert "required" not in {new[name] for name in new.keys() - old.keys()}
+
+
+@pytest.mark.parametrize("variable", VALUES)
+def test_a_value_that_worked_still_does(variable):
+    name = template.parameter_name(variable)
+    old, new = (release.template()["Parameters"][name] for release in (RELEASED, CURRENT))
+    worked = [
+        value
+        for value in VALUES[variable]
+        if accepts(old, value) and a_function_reads(variable, value, RELEASED)
+    ]
+    assert worked
+    for value in worked:
+        assert accepts(new, value), value
+        assert a_function_reads(variable, value), value
+
+
+def test_the_other_parameters_allow_what_they_did():
+    old, new = RELEASED.template()["Parameters"], CURRENT.template()["Parameters"]
+    for name in old.keys() - set(map(template.parameter_name, VALUES)):
+        assert old[name] | {"Description": ""} == new[name] | {"Description": ""}, name
+
+
+def test_outputs_keep_their_values():
+    old, new = RELEASED.template()["Outputs"], CURRENT.template()["Outputs"]
+    assert {name: new[name]["Value"] for name in old} == {name: old[name]["Value"] for name in old}
+
+
+def test_resources_keep_their_logical_ids():
+    old, new = RELEASED.template()["Resources"], CURRENT.template()["Resources"]
+    assert {name: new[name]["Type"] for name in old} == {name: old[name]["Type"] for name in old}
