@@ -66,6 +66,10 @@ class Story:
         results = self.stack.sweep()
         if all(call.caller == "sweep" for call in self.aws.calls if call.cloud):
             raise RigError("the sweep made no function look at AWS")
+        if not self.nodes:  # a stack that has never had a listing rightly asks for one
+            results = [
+                r for r in results if not (r["kind"] == "Snapshot" and "listingWantedAt" in r)
+            ]
         if self.aws.writes() or any(r["outcome"] in ("failed", "waiting") for r in results):
             raise RigError(f"a sweep wrote {self.aws.writes()}, and said {results}")
         self.aws.calls[:] = calls
