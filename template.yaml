@@ -143,6 +143,12 @@ Parameters:
     Description: The account's quota of targets per zone of a Network Load Balancer
     AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
     ConstraintDescription: must be a whole number above 0
+  QuotaTargetsPerGroup:
+    Type: String
+    Default: "1000"
+    Description: The account's quota of targets per target group
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
 
   # The stack itself.
   Architecture:
@@ -276,6 +282,7 @@ Globals:
         ELBOW_QUOTA_CLASSIC_INSTANCES: !Ref QuotaClassicInstances
         ELBOW_QUOTA_NETWORK_TARGETS: !Ref QuotaNetworkTargets
         ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE: !Ref QuotaNetworkTargetsPerZone
+        ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
 
 Resources:
   # ---------- What all functions share
@@ -399,6 +406,7 @@ Resources:
                 Resource: !GetAtt ServiceChangedQueue.Arn
               - Effect: Allow
                 Action:
+                  - autoscaling:DescribeAutoScalingGroups
                   - ec2:DescribeInstances
                   - ec2:DescribeRouteTables
                   - ec2:DescribeSecurityGroups
@@ -592,6 +600,7 @@ Resources:
                 Resource: !GetAtt ApiLoadBalancerQueue.Arn
               - Effect: Allow
                 Action:
+                  - autoscaling:DescribeAutoScalingGroups
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
@@ -1380,7 +1389,7 @@ Resources:
             {
               "Sid": "Table",
               "Effect": "Allow",
-              "Action": "dynamodb:PutItem",
+              "Action": ["dynamodb:DeleteItem", "dynamodb:PutItem"],
               "Resource": "${Table.Arn}"
             },
             {

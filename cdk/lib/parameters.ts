@@ -48,6 +48,8 @@ export interface ElbowParameters {
   readonly quotaNetworkTargets?: number;
   /** The account's quota of targets per zone of a Network Load Balancer. */
   readonly quotaNetworkTargetsPerZone?: number;
+  /** The account's quota of targets per target group. */
+  readonly quotaTargetsPerGroup?: number;
   /** The bundle decides this. If it is given, a bundle built for the other one is refused. */
   readonly architecture?: "x86_64" | "arm64";
   /** Batches that each function handles at once. ELB allows about ten calls a second. */

@@ -53,6 +53,7 @@ const everything: Required<ElbowParameters> = {
   quotaClassicInstances: 2000,
   quotaNetworkTargets: 4000,
   quotaNetworkTargetsPerZone: 600,
+  quotaTargetsPerGroup: 2000,
   architecture,
   maximumConcurrency: 4,
   batchWindowSeconds: 5,

@@ -114,6 +114,13 @@ enum Command {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Let go of a load balancer, and leave it in AWS as it is
+    Forget {
+        /// api, NAMESPACE/NAME of a Service, or a key that `status` shows
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Release a mass removal that is being held
     Approve(Consent),
     /// Send dead letters back to their functions
@@ -180,6 +187,7 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         Command::Delete { files, waiting, consent } => {
             commands::api::delete(&site().await?, &files.paths, &waiting, consent.yes, screen).await
         }
+        Command::Forget { name, consent } => commands::forget::run(&site().await?, &name, consent.yes, screen).await,
         Command::Approve(consent) => commands::approve::run(&site().await?, consent.yes, screen).await,
         Command::Redrive { dry_run, discard_malformed } => {
             commands::redrive::run(&site().await?, dry_run, discard_malformed, screen).await

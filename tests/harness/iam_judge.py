@@ -21,8 +21,8 @@ from rig.proxy import Call, Proxy, Reply, error_reply
 from rig.vpc import Aws
 
 # A resource that is gone has no tags and no VPC, so AWS probably denies a call that is allowed only
-# by those. While this is False, such a call goes on and is answered "not found".
-DENY_WHAT_IS_GONE = False
+# by those. If this is False, such a call goes on and is answered "not found".
+DENY_WHAT_IS_GONE = True
 
 _SOURCE = "events:source"
 _CODES = {

@@ -5,6 +5,7 @@ pub mod approve;
 pub mod check;
 mod diff;
 pub mod doctor;
+pub mod forget;
 pub mod orphans;
 pub mod plan;
 pub mod redrive;

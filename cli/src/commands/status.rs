@@ -37,7 +37,7 @@ pub async fn run(site: &Site, name: Option<&str>, screen: &Screen) -> anyhow::Re
         let matching = status
             .balancers
             .iter()
-            .filter(|balancer| balancer.name == name || balancer.name == format!("default/{name}"));
+            .filter(|balancer| balancer.is_called(name));
         let known = || {
             listed(
                 status.balancers.iter().filter(|balancer| !is_over(balancer)).map(|balancer| &balancer.name),

@@ -39,10 +39,10 @@ pub async fn run(
             "{running} of the cluster's instances are running, so it may be alive; delete it first, or pass --force"
         );
     }
-    let Teardown { balancers, orphans, routes } =
+    let Teardown { balancers, orphans, routes, kept } =
         screen.during("Reading AWS", site.engine().preview_teardown()).await?;
     let orphans: Vec<_> = orphans.into_iter().map(|orphan| orphan.removal).collect();
-    let others = [Section::new("found by their tags", &orphans, Vec::new(), true), routes.into()];
+    let others = [Section::new("found by their tags", &orphans, kept, true), routes.into()];
     let diff = Diff { sections: balancers.into_iter().map(Section::from).chain(others).collect() };
     diff.lines().iter().for_each(|line| screen.say(line));
     if !site.has_table() {

@@ -8,12 +8,11 @@ use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic::{Attributes, Observed};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::network::{ObservedListener, TargetGroup};
-use elbow_core::cloud::target::{BackendPool, InstanceIds};
+use elbow_core::cloud::target::{self, BackendPool, InstanceIds, PoolHealth};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
 use futures::FutureExt;
 
-use crate::fault::send;
-use crate::{Aws, classic, ec2, network};
+use crate::{Aws, auto_scaling, classic, ec2, network};
 
 impl Cloud for Aws {
     async fn instances(&self, token: Token) -> Page<Instance> {
@@ -22,6 +21,10 @@ impl Cloud for Aws {
 
     async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance> {
         Box::pin(ec2::read::instances_by_id(&self.ec2, &self.vpc, ids, token)).await
+    }
+
+    async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
+        Box::pin(ec2::read::instances_named(&self.ec2, &self.vpc, ids)).await
     }
 
     async fn subnets(&self, token: Token) -> Page<Subnet> {
@@ -77,8 +80,19 @@ impl Cloud for Aws {
     }
 
     async fn targets(&self, group: &Arn) -> Reply<InstanceIds> {
-        Box::pin(network::read::targets(&self.network, group)).await
+        Ok(target::members(&self.target_health(&BackendPool::Group(group.clone())).await?))
+}
+
+async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+    match pool {
+        BackendPool::Classic(name) => Box::pin(classic::read::health(&self.classic, name)).await,
+        BackendPool::Group(arn) => Box::pin(network::read::health(&self.network, arn)).await,
     }
+}
+
+async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {
+    Box::pin(auto_scaling::attached_target_groups(&self.auto_scaling, token)).await
+}
 
     async fn write(&self, action: &Action) -> Reply<Created> {
         let Self { ec2, classic, network, vpc, .. } = self;
@@ -136,15 +150,7 @@ impl Cloud for Aws {
             Action::DeleteRoute { table, destination } => {
                 ec2::write::delete_route(ec2, table, destination).boxed()
             }
-            Action::CompleteHook(hook) => {
-                let request = (self.auto_scaling.complete_lifecycle_action())
-                    .auto_scaling_group_name(&hook.group)
-                    .lifecycle_hook_name(&hook.name)
-                    .lifecycle_action_token(&hook.token)
-                    .instance_id(&hook.instance)
-                    .lifecycle_action_result("CONTINUE");
-                async { send!(request) }.boxed()
-            }
+            Action::CompleteHook(hook) => auto_scaling::complete_hook(&self.auto_scaling, hook).boxed(),
         }
         .await
     }

@@ -1,6 +1,7 @@
 //! elbow's loop on the AWS SDK. Each module turns one service's calls into the loop's types and
 //! back, and makes no decision of its own.
 
+mod auto_scaling;
 mod classic;
 mod cloud;
 mod config;

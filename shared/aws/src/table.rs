@@ -47,6 +47,13 @@ fn item(mut attributes: Attributes) -> Item {
     }
 }
 
+fn condition_held<T>(reply: Reply<T>) -> Reply<bool> {
+    match reply {
+        Err(fault) if fault.code == "ConditionalCheckFailedException" => Ok(false),
+        reply => reply.map(|_| true),
+    }
+}
+
 impl Table for Aws {
     async fn get(&self, partition: &str, key: &str) -> Reply<Option<Item>> {
         match &self.store {
@@ -111,9 +118,23 @@ impl Table for Aws {
                 .expression_attribute_values(":old", S(old.into())),
             None => request.condition_expression("attribute_not_exists(pk) OR #revision = :new"),
         };
-        match Box::pin(request.send()).await.or_fault() {
-            Err(fault) if fault.code == "ConditionalCheckFailedException" => Ok(false),
-            reply => reply.map(|_| true),
-        }
+        condition_held(Box::pin(request.send()).await.or_fault())
+    }
+
+    async fn delete(&self, partition: &str, key: &str, revision: &str) -> Reply<bool> {
+        let (client, name) = match &self.store {
+            Store::DynamoDb { client, name } => (client, name),
+            Store::Memory(items) => {
+                let (mut items, key) = (items.borrow_mut(), (partition.into(), key.into()));
+                items.retain(|other, item| *other != key || item.revision != revision);
+                return Ok(!items.contains_key(&key));
+            }
+        };
+        let request = (client.delete_item().table_name(name))
+            .set_key(Some(primary_key(partition, key)))
+            .condition_expression("attribute_not_exists(#revision) OR #revision = :old")
+            .expression_attribute_names("#revision", "revision")
+            .expression_attribute_values(":old", S(revision.into()));
+        condition_held(Box::pin(request.send()).await.or_fault())
     }
 }

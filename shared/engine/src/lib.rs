@@ -116,6 +116,11 @@ impl<'a, W: World> Engine<'a, W> {
         reconcile::orphans::find(&self.context()).await
     }
 
+    /// Drops the items of one row of [`Self::status`], by its key. Nothing in AWS changes.
+    pub async fn forget(&self, key: &str) -> Result<(), Error> {
+        operator::forget::forget(&self.context(), key).await
+    }
+
     pub async fn preview_teardown(&self) -> Result<Teardown, Error> {
         operator::teardown::preview(&self.context()).await
     }

@@ -10,7 +10,7 @@ use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
-use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
 use elbow_core::cloud::{classic, network};
 use elbow_core::event::Topic;
 
@@ -71,6 +71,11 @@ pub trait Cloud {
     async fn instances_by_id(&self, _ids: &[InstanceId], _token: Token) -> Page<Instance> {
         Ok((Vec::new(), None))
     }
+    /// The same, but it names the instances in the request: that works while another zone is
+    /// impaired, and fails if any of them is gone.
+    async fn instances_named(&self, _ids: &[InstanceId]) -> Reply<Vec<Instance>> {
+        Ok(Vec::new())
+    }
     /// Those in the VPC, like the next two.
     async fn subnets(&self, token: Token) -> Page<Subnet>;
     async fn route_tables(&self, token: Token) -> Page<RouteTable>;
@@ -97,6 +102,17 @@ pub trait Cloud {
     /// Without those that are draining.
     async fn targets(&self, group: &Arn) -> Reply<InstanceIds>;
 
+    /// Every target of a pool, those that are draining too.
+    async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+        let BackendPool::Group(arn) = pool else { return Ok(PoolHealth::new()) };
+        let members = self.targets(arn).await?.into_iter();
+        Ok(members.map(|id| (Target::Instance(id), Health::Unknown)).collect())
+    }
+    /// Each target group that an Auto Scaling group holds, with that group's name.
+    async fn attached_target_groups(&self, _token: Token) -> Page<(Arn, String)> {
+        Ok((Vec::new(), None))
+    }
+
     async fn write(&self, action: &Action) -> Reply<Created>;
 }
 
@@ -120,6 +136,11 @@ pub trait Table {
     /// Writes the item if the stored one has the `expected` revision, or is absent and none is
     /// expected. A stored item with the new revision also counts: a retry has met its first attempt.
     async fn put(&self, item: &Item, expected: Option<&str>) -> Reply<bool>;
+    /// Deletes an item, unless it has another revision than this. Only `elbow forget` does that.
+    async fn delete(&self, _partition: &str, _key: &str, _revision: &str) -> Reply<bool> {
+        let (code, message) = ("NotImplemented".into(), "this table cannot delete".into());
+        Err(ApiError { code, message, uncertain: false })
+    }
 }
 
 /// elbow's EventBridge bus.

@@ -13,7 +13,7 @@ use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::network::{self, ObservedListener, TargetGroup};
-use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolHealth};
 use elbow_core::event::{Function, Topic};
 use elbow_engine::world::{ApiError, Bus, Clock, Cloud, Created, Item, Page, Reply, Table, Token};
 
@@ -33,6 +33,14 @@ pub(crate) struct Worker {
 
 fn keyed<K: ToString, V>(shelf: &Shelf<K, V>) -> Vec<(String, Rc<V>)> {
     shelf.iter().map(|(key, value)| (key.to_string(), value.clone())).collect()
+}
+
+/// Fails if a zone is impaired, and the call `touches` it.
+fn require_sound(aws: &Account, touches: impl Fn(&str) -> bool) -> Reply<()> {
+    match &aws.impaired_zone {
+        Some(zone) if touches(zone) => Err(ApiError { uncertain: true, ..fault("Unavailable") }),
+        _ => Ok(()),
+    }
 }
 
 impl Worker {
@@ -133,7 +141,8 @@ impl Worker {
 impl Cloud for Worker {
     async fn instances(&self, token: Token) -> Page<Instance> {
         let tagged = |aws: &Account| {
-            let (mut all, tag) = (keyed(&aws.instances), cluster_tag());
+            require_sound(aws, |_| true)?;
+let (mut all, tag) = (keyed(&aws.instances), cluster_tag());
             all.retain(|(_, instance)| tag.keys().all(|key| instance.tags.contains_key(key)));
             // An instance that has ended soon loses its VPC, and so fails the filter. Here, half do.
             all.retain(|(id, instance)| {
@@ -150,6 +159,7 @@ impl Cloud for Worker {
             if !(1..=200).contains(&ids.len()) {
                 return Err(fault("FilterLimitExceeded"));
             }
+require_sound(aws, |_| true)?;
             let mut all = keyed(&aws.instances);
             all.retain(|(_, found)| {
                 ids.contains(&found.id) && found.state != InstanceState::Terminated && !is_blind
@@ -157,6 +167,15 @@ impl Cloud for Worker {
             Ok(all)
         };
         self.page("ec2:DescribeInstances", token, named, Clone::clone).await
+    }
+
+    async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
+        let read = |aws: &Account| {
+            let found = ids.iter().map(|id| find(&aws.instances, id, "InvalidInstanceID.NotFound").cloned());
+            let found: Vec<_> = found.collect::<Reply<_>>()?;
+            require_sound(aws, |zone| found.iter().any(|instance| instance.zone == zone)).map(|()| found)
+        };
+        self.read("ec2:DescribeInstances", read).await
     }
 
     async fn subnets(&self, token: Token) -> Page<Subnet> {
@@ -201,7 +220,11 @@ impl Cloud for Worker {
     }
 
     async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
-        self.tags("elbv2:DescribeTags", arns, Resource::Network).await
+        let kinds: BTreeSet<_> = arns.iter().map(|arn| arn.as_str().split('/').next()).collect();
+if kinds.len() > 1 {
+    return Err(fault("ValidationError"));
+}
+self.tags("elbv2:DescribeTags", arns, Resource::Network).await
     }
 
     async fn network_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {
@@ -246,6 +269,20 @@ impl Cloud for Worker {
     async fn targets(&self, arn: &Arn) -> Reply<InstanceIds> {
         let read = |aws: &Account| Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?.members.clone());
         self.read("elbv2:DescribeTargetHealth", read).await
+    }
+
+    async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+        let name = match pool {
+            BackendPool::Classic(_) => "elb:DescribeInstanceHealth",
+            BackendPool::Group(_) => "elbv2:DescribeTargetHealth",
+        };
+        self.read(name, |aws| aws.health(pool)).await
+    }
+
+    async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {
+        let entry = |(arn, holder): (&Arn, &String)| (arn.to_string(), (arn.clone(), holder.clone()).into());
+        let list = |aws: &Account| Ok(aws.attached.iter().map(entry).collect());
+        self.page("autoscaling:DescribeAutoScalingGroups", token, list, Clone::clone).await
     }
 
     async fn write(&self, action: &Action) -> Reply<Created> {

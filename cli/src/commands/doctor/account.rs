@@ -21,6 +21,7 @@ pub(super) fn check(settings: &Settings, inventory: &Inventory, nodes: &[Node], 
     let running: Vec<_> = inventory.instances.values().filter(|instance| instance.is_running()).collect();
     check_subnets(settings, inventory, &running, checks);
     check_instances(settings, inventory, &running, nodes, checks);
+    check_legacy_tag(settings, &running, checks);
     check_node_groups(settings, inventory, &running, checks);
     check_routes(settings, inventory, checks);
     let raise = "if the account still has AWS's default quota, ask for more";
@@ -123,6 +124,15 @@ fn check_instances(
             format!("these Nodes have no such instance: {}", listed(untagged)),
             fix,
         );
+    }
+}
+
+/// kops gives every instance this tag. Its roles and `kops delete cluster` go by it.
+fn check_legacy_tag(settings: &Settings, running: &[&Instance], checks: &mut Checks) {
+    let [_, key] = settings.cluster.tag_keys();
+    if !settings.cluster.legacy_tag && running.iter().any(|instance| instance.tags.contains_key(&key)) {
+        let finding = format!("instances have the tag {key}, but new load balancers do not get it, so kops could neither take them back nor delete them");
+        checks.add("instances", Level::Warning, finding, "deploy the stack with LegacyClusterTag=true");
     }
 }
 

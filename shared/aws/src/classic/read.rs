@@ -9,6 +9,7 @@ use elbow_core::cloud::classic::{
     AccessLog, Attributes, Draining, HealthCheck, Listener, Observed, Protocol,
 };
 use elbow_core::cloud::elb::Scheme;
+use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_engine::world::{Page, Reply, Token};
 
 use crate::{Faulty, number, strings, text};
@@ -100,6 +101,24 @@ pub async fn tags(client: &Client, names: &[String]) -> Reply<BTreeMap<String, T
         found.tags().iter().map(|tag| (tag.key().into(), text(tag.value()))).collect()
     };
     Ok(reply.tag_descriptions().iter().map(|found| (text(found.load_balancer_name()), tags(found))).collect())
+}
+
+pub async fn health(client: &Client, name: &str) -> Reply<PoolHealth> {
+    let reply = client.describe_instance_health().load_balancer_name(name).send().await.or_fault()?;
+    let entry = |found: &sdk::InstanceState| Some((Target::Instance(found.instance_id()?.into()), instance_health(found)));
+    Ok(reply.instance_states().iter().filter_map(entry).collect())
+}
+
+/// A Classic load balancer has no state for a target that is coming or going, only words.
+fn instance_health(found: &sdk::InstanceState) -> Health {
+    let description = text(found.description());
+    match found.state() {
+        _ if description.contains("deregistration") => Health::Draining,
+        Some("InService") => Health::Healthy,
+        _ if description.contains("registration is still in progress") => Health::Initial,
+        Some("OutOfService") => Health::Unhealthy { code: text(found.reason_code()), description },
+        _ => Health::Unknown,
+    }
 }
 
 pub async fn attributes(client: &Client, name: &str) -> Reply<Attributes> {

@@ -7,10 +7,10 @@ use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::{Cluster, Tags, literal_filter};
 use elbow_core::cloud::ec2::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::rules::{Peer, Rule, Rules, Traffic};
-use elbow_engine::world::{Page, Token};
+use elbow_engine::world::{Page, Reply, Token};
 use ipnet::IpNet;
 
-use crate::{Faulty, number, text};
+use crate::{Faulty, number, strings, text};
 
 /// An instance is several kilobytes of XML, so this bounds the function's memory.
 const INSTANCES_PER_PAGE: i32 = 250;
@@ -39,6 +39,13 @@ pub async fn instances_by_id(client: &Client, vpc: &str, ids: &[InstanceId], tok
     instances_where(client, vpc, filter("instance-id", ids.iter().map(InstanceId::as_str)), token).await
 }
 
+pub async fn instances_named(client: &Client, vpc: &str, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
+    let request = client.describe_instances().set_instance_ids(strings(ids));
+    let reply = request.send().await.or_fault()?;
+    let all = reply.reservations().iter().flat_map(sdk::Reservation::instances);
+    Ok(all.filter(|found| found.vpc_id() == Some(vpc)).map(instance).collect())
+}
+
 async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token) -> Page<Instance> {
     let request = client.describe_instances().filters(filter("vpc-id", [vpc])).filters(only);
     let page = request.max_results(INSTANCES_PER_PAGE).set_next_token(token).send().await.or_fault()?;
@@ -50,9 +57,11 @@ async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token)
 
 fn instance(found: &sdk::Instance) -> Instance {
     let interfaces = found.network_interfaces();
-    let primary = interfaces
-        .iter()
-        .find(|interface| interface.attachment().and_then(|attachment| attachment.device_index()) == Some(0));
+    // Each network card has a device 0, and only the first card's carries IP traffic.
+let is_first = |attachment: &sdk::InstanceNetworkInterfaceAttachment| {
+    attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
+};
+let primary = interfaces.iter().find(|interface| interface.attachment().is_some_and(is_first));
     Instance {
         id: found.instance_id().unwrap_or_default().into(),
         state: InstanceState::parse(
@@ -188,4 +197,20 @@ fn rules(permissions: &[sdk::IpPermission]) -> Rules {
         }));
     }
     rules
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn routes_lead_to_the_first_network_cards_interface() {
+        let on_card = |card| {
+            let attachment = sdk::InstanceNetworkInterfaceAttachment::builder().device_index(0).network_card_index(card);
+            let interface = sdk::InstanceNetworkInterface::builder().attachment(attachment.build());
+            interface.network_interface_id(format!("eni-{card}")).build()
+        };
+        let found = sdk::Instance::builder().network_interfaces(on_card(1)).network_interfaces(on_card(0));
+        assert_eq!(instance(&found.build()).interface, Some("eni-0".into()));
+    }
 }

@@ -13,7 +13,7 @@ use elbow_core::cloud::elb::{Address, Scheme};
 use elbow_core::cloud::network::{
     Attributes, Front, HealthCheck, Observed, ObservedListener, Probe, Protocol, TargetGroup,
 };
-use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_engine::world::{Page, Reply, Token};
 
 use crate::{Faulty, number, strings, text};
@@ -102,7 +102,8 @@ fn listener(found: &sdk::Listener) -> ObservedListener {
     let forwards_to =
         |action: &sdk::Action| match action.forward_config().map(sdk::ForwardActionConfig::target_groups) {
             Some([only]) => only.target_group_arn().or(action.target_group_arn()).map(Into::into),
-            _ => action.target_group_arn().map(Into::into),
+            Some([_, _, ..]) => None,
+_ => action.target_group_arn().map(Into::into),
         };
     ObservedListener {
         arn: found.listener_arn().unwrap_or_default().into(),
@@ -166,15 +167,29 @@ pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attr
     Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
 }
 
-pub async fn targets(client: &Client, group: &Arn) -> Reply<InstanceIds> {
+pub async fn health(client: &Client, group: &Arn) -> Reply<PoolHealth> {
     let reply = client.describe_target_health().target_group_arn(group).send().await.or_fault()?;
-    let staying = |entry: &&sdk::TargetHealthDescription| {
-        entry.target_health().and_then(sdk::TargetHealth::state) != Some(&TargetHealthStateEnum::Draining)
+    let entry = |entry: &sdk::TargetHealthDescription| {
+        let (id, port) = (entry.target()?.id()?, number(entry.target()?.port()));
+        let target = id.parse().map_or_else(|_| Target::Instance(id.into()), |address| Target::Ip { address, port });
+        Some((target, entry.target_health().map_or(Health::Unknown, target_health)))
     };
-    Ok(reply
-        .target_health_descriptions()
-        .iter()
-        .filter(staying)
-        .filter_map(|entry| Some(entry.target()?.id()?.into()))
-        .collect())
+    let mut entries: Vec<_> = reply.target_health_descriptions().iter().filter_map(entry).collect();
+    // An instance can be there on several ports. One that it has left must not hide the others.
+    entries.sort_by_key(|(_, health)| *health != Health::Draining);
+    Ok(entries.into_iter().collect())
+}
+
+fn target_health(found: &sdk::TargetHealth) -> Health {
+    use TargetHealthStateEnum::{Draining, Healthy, Initial, Unhealthy, UnhealthyDraining, Unused};
+    match found.state() {
+        Some(Initial) => Health::Initial,
+        Some(Healthy) => Health::Healthy,
+        Some(Draining) => Health::Draining,
+        Some(Unhealthy | UnhealthyDraining | Unused) => Health::Unhealthy {
+            code: text(found.reason().map(sdk::TargetHealthReasonEnum::as_str)),
+            description: text(found.description()),
+        },
+        _ => Health::Unknown,
+    }
 }

@@ -40,6 +40,15 @@ pub struct Quotas {
     pub network_targets: usize,
     /// Also the limit for all zones together when cross-zone balancing is on.
     pub network_targets_per_zone: usize,
+    #[serde(skip_serializing_if = "is_default_targets_per_group")]
+    pub targets_per_group: usize,
+}
+
+const TARGETS_PER_GROUP: usize = 1000;
+
+/// A setting that the first release lacked stays out of fingerprints while it has its default.
+fn is_default_targets_per_group(quota: &usize) -> bool {
+    *quota == TARGETS_PER_GROUP
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -125,6 +134,7 @@ impl Settings {
                 classic_instances: env.quota("CLASSIC_INSTANCES", 1000),
                 network_targets: env.quota("NETWORK_TARGETS", 3000),
                 network_targets_per_zone: env.quota("NETWORK_TARGETS_PER_ZONE", 500),
+targets_per_group: env.quota("TARGETS_PER_GROUP", TARGETS_PER_GROUP),
             },
         };
         if env.problems.is_empty() { Ok(settings) } else { Err(InvalidSettings(env.problems)) }

@@ -96,6 +96,11 @@ impl Node {
         }
     }
 
+    /// The zone in a provider id of the form `aws:///ZONE/INSTANCE`.
+    pub fn zone(&self) -> Option<&str> {
+        self.spec.provider_id.trim_end_matches('/').rsplit('/').nth(1).filter(|zone| !zone.is_empty())
+    }
+
     /// Readiness and cordons play no part: trouble in the control plane can change them on every
     /// Node at once while the pods are fine. Health checks decide instead.
     pub fn eligibility(&self, labels: &BTreeMap<String, String>) -> Eligibility {

@@ -1,6 +1,8 @@
 //! Every decision. Each planner is a pure function from what is wanted and what was read to what
 //! should be done.
 
+pub mod aftereffects;
+pub mod attachments;
 pub mod balancer;
 pub mod blocker;
 pub mod conclusion;

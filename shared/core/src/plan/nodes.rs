@@ -77,6 +77,25 @@ impl KnownNodes {
         })
     }
 
+    /// The instances that Nodes name, by zone.
+    pub fn instances_by_zone(&self) -> BTreeMap<Option<&str>, Vec<InstanceId>> {
+        let mut by_zone = BTreeMap::<_, Vec<_>>::new();
+        for node in &self.nodes {
+            if let Machine::Id(id) = node.machine() {
+                by_zone.entry(node.zone()).or_default().push(id);
+            }
+        }
+        by_zone
+    }
+
+    /// The Nodes of these instances, for when EC2 can tell of no others. Nothing is removed for
+    /// want of a Node that is left out.
+    pub fn only_on(&self, instances: &Instances) -> Self {
+        let is_seen = |node: &&Node| matches!(node.machine(), Machine::Id(id) if instances.contains_key(&id));
+        let nodes = self.nodes.iter().filter(is_seen).cloned().collect();
+        Self { nodes, removals: RemovalGuard::Locked, ..self.clone() }
+    }
+
     /// Whether every Node of the cluster is known to be here.
     pub fn is_whole(&self) -> bool {
         self.removals != RemovalGuard::Locked && self.deleted_if_partial.is_none()

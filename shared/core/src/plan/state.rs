@@ -9,6 +9,7 @@ use crate::cloud::target::BackendPool;
 use crate::event::report::{Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::managed::ManagedState;
+use crate::plan::aftereffects::Aftereffects;
 use crate::plan::balancer::{Plan, Verdict};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub struct BalancerState {
     pub rules_pending: bool,
     pub wrote_at: Millis,
     pub failing_since: Option<Millis>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub aftereffects: Aftereffects,
 }
 
 /// How far AWS is known to match the object.

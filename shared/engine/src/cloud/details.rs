@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::network::{self, Protocol};
 use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::cloud::target::{self, BackendPool};
 use elbow_core::model::owner::Owner;
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
@@ -109,8 +110,10 @@ impl<W: World> Reader<'_, W> {
                     let attributes = self.runtime.read("a target group's attributes", async || {
                         self.runtime.world.target_group_attributes(&group.arn).await
                     });
-                    let (attributes, members) = try_join!(attributes, self.members_of(&group.arn))?;
-                    (group.attributes, group.members) = (attributes, members.unwrap_or_default());
+                    let pool = BackendPool::Group(group.arn.clone());
+let (attributes, health) = try_join!(attributes, self.health(&pool))?;
+(group.attributes, group.health) = (attributes, health.unwrap_or_default());
+group.members = target::members(&group.health);
                     Ok(())
                 },
             );

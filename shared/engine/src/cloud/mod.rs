@@ -6,7 +6,9 @@ mod meaning;
 mod reader;
 mod tags;
 mod writer;
+mod zones;
 
 pub(crate) use self::details::Interest;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::writer::{Failures, Run, Writer};
+pub(crate) use self::zones::Survey;

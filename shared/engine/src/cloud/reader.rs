@@ -4,10 +4,12 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::Millis;
-use elbow_core::base::ids::{Arn, InstanceId};
+use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::ec2::{Groups, Instance, InstanceState, Instances, RouteTable, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
-use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::target::{BackendPool, PoolHealth};
+use elbow_core::plan::attachments::{self, Attachments};
 use elbow_core::cloud::{classic, network};
 use elbow_core::plan::lag::Seen;
 use futures::future::try_join_all;
@@ -18,7 +20,7 @@ use crate::runtime::Runtime;
 use crate::world::World;
 
 /// The most values that an EC2 filter takes.
-const IDS_PER_CALL: usize = 200;
+pub(super) const IDS_PER_CALL: usize = 200;
 
 pub(crate) struct Reader<'a, W> {
     pub(super) runtime: &'a Runtime<'a, W>,
@@ -36,11 +38,28 @@ impl<'a, W: World> Reader<'a, W> {
             .runtime
             .read_all("the instances", async |token| self.runtime.world.instances(token).await)
             .await?;
-        let ours = all.into_iter().filter(|instance| self.runtime.settings.cluster.is_on(&instance.tags));
-        let instances: Instances = ours.map(|instance| (instance.id.clone(), instance)).collect();
+        let instances = self.of_the_cluster(all);
         let seen = |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
         self.sightings.get_or_init(|| instances.values().map(seen).collect());
         Ok(instances)
+    }
+
+    pub(super) fn of_the_cluster(&self, all: impl IntoIterator<Item = Instance>) -> Instances {
+        let ours = all.into_iter().filter(|instance| self.runtime.settings.cluster.is_on(&instance.tags));
+        ours.map(|instance| (instance.id.clone(), instance)).collect()
+    }
+
+    /// Asks Auto Scaling only if one of these calls would delete a target group.
+    pub async fn attachments(&self, mut actions: impl Iterator<Item = &Action>) -> Result<Attachments, Error> {
+        if !actions.any(|action| attachments::at_stake(action).is_some()) {
+            return Ok(Attachments::Known(BTreeMap::new()));
+        }
+        let request = async |token| self.runtime.world.attached_target_groups(token).await;
+        match self.runtime.read_all("the Auto Scaling groups", request).await {
+            Ok(holders) => Ok(Attachments::Known(holders.into_iter().collect())),
+            Err(error) if error.is_rejection() => Ok(Attachments::Unknown(error.failure().text)),
+            Err(error) => Err(error),
+        }
     }
 
     /// The `registered` instances that still run, though they are not among the cluster's.
@@ -99,17 +118,14 @@ impl<'a, W: World> Reader<'a, W> {
             .await
     }
 
-    /// Nothing, if the group is gone.
-    pub async fn members_of(&self, group: &Arn) -> Result<Option<InstanceIds>, Error> {
-        match self
-            .runtime
-            .read("a target group's targets", async || self.runtime.world.targets(group).await)
-            .await
-        {
-            Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
-            members => members.map(Some),
-        }
+    /// Nothing, if the pool is gone.
+pub async fn health(&self, pool: &BackendPool) -> Result<Option<PoolHealth>, Error> {
+    let request = async || self.runtime.world.target_health(pool).await;
+    match self.runtime.read("the targets' health", request).await {
+        Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
+        health => health.map(Some),
     }
+}
 
     /// Every load balancer and target group in the region. ELB cannot filter, and one page of 400
     /// costs the same as asking for one name.

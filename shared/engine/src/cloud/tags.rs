@@ -20,16 +20,18 @@ impl<W: World> Reader<'_, W> {
         let names = all.iter().flat_map(|observed| &observed.classic).map(|found| found.name.clone());
         let balancers = all.iter().flat_map(|observed| &observed.network).map(|found| found.arn.clone());
         let groups = all.iter().flat_map(|observed| &observed.target_groups).map(|group| group.arn.clone());
-        let (classic, network) = try_join!(
+        // AWS does not say that one call may name resources of several kinds.
+let (classic, network, groups) = try_join!(
             self.tags(names.collect(), async |names| self.runtime.world.classic_tags(names).await),
-            self.network_tags(balancers.chain(groups).collect()),
+            self.network_tags(balancers.collect()),
+self.network_tags(groups.collect()),
         )?;
         let fill =
             |tags: &mut Tags, read: Option<&Tags>| read.inspect(|read| tags.clone_from(read)).is_some();
         for observed in all {
             observed.classic.retain_mut(|found| fill(&mut found.tags, classic.get(&found.name)));
             observed.network.retain_mut(|found| fill(&mut found.tags, network.get(&found.arn)));
-            observed.target_groups.retain_mut(|group| fill(&mut group.tags, network.get(&group.arn)));
+            observed.target_groups.retain_mut(|group| fill(&mut group.tags, groups.get(&group.arn)));
         }
         Ok(())
     }

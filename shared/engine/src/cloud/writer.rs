@@ -6,6 +6,9 @@ use elbow_core::base::Millis;
 use elbow_core::base::message::{Message, listed};
 use elbow_core::base::pending::CreatedIds;
 use elbow_core::cloud::action::{Action, Step};
+use elbow_core::input::subject::Key;
+use elbow_core::plan::aftereffects::Aftereffects;
+use elbow_core::plan::state::BalancerState;
 use futures::future::join_all;
 
 use super::meaning::{is_about_one_item, is_already_so, retry_policy};
@@ -26,12 +29,32 @@ pub(crate) struct Run {
     pub unregistered: RefCell<Vec<Message>>,
     /// AWS rejected a new Classic listener, and the old one was put back.
     pub rolled_back: Cell<bool>,
+    /// Only a load balancer's run has them.
+    pub aftereffects: Cell<Option<Aftereffects>>,
+    has_failed_before: bool,
 }
 
 impl Run {
     pub fn new(key: impl ToString, cause: &'static str) -> Self {
         Self { key: key.to_string(), cause, ..Self::default() }
     }
+
+pub fn for_balancer(key: &Key, cause: &'static str, state: &BalancerState) -> Self {
+    Self {
+        aftereffects: Some(state.aftereffects).into(),
+        has_failed_before: state.failing_since.is_some(),
+        ..Self::new(key, cause)
+    }
+}
+
+/// Makes a wait of a refusal that may pass.
+fn excused(&self, action: &Action, error: Error, now: Millis) -> Error {
+    let (Error::Call { fault, .. }, Some(recent)) = (&error, self.aftereffects.get()) else { return error };
+    match recent.excuse(action, &fault.code, self.has_failed_before, now) {
+        Some(excuse) => Error::NotYet { reason: format!("{error}; {excuse}"), until: None },
+        None => error,
+    }
+}
 }
 
 /// The parts of a call that did not go through.
@@ -78,7 +101,7 @@ impl<'a, W: World> Writer<'a, W> {
                 Ok(()) => return Ok(()),
                 Err(error) => error,
             },
-            Err(error) if error.is_rejection() => return Err(error),
+            Err(error) if error.is_rejection() => return Err(run.excused(remove, error, self.runtime.now())),
             // It may have been applied. If it was not, making the old listener again does no harm.
             Err(error) => error,
         };
@@ -132,7 +155,10 @@ impl<'a, W: World> Writer<'a, W> {
                 (Err(Error::Call { fault, .. }), Some(halves)) if is_about_one_item(&fault) => {
                     pending.extend(halves)
                 }
-                (Err(error), _) => failures.push((action, error)),
+                (Err(error), _) => {
+    let error = run.excused(&action, error, self.runtime.now());
+    failures.push((action, error));
+}
             }
         }
         failures
@@ -156,6 +182,7 @@ impl<'a, W: World> Writer<'a, W> {
             Ok(created) => {
                 tracing::info!(key, cause, call, action = text, "write");
                 self.runtime.note_write(text);
+run.aftereffects.update(|recent| recent.map(|recent| recent.after(&action, self.runtime.now())));
                 if let Some((name, id)) = action.creates().zip(created.id) {
                     run.created.borrow_mut().record(&name, id);
                 }

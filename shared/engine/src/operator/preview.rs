@@ -93,7 +93,11 @@ pub(crate) async fn routes(cx: &Context<'_, impl World>, known: &KnownNodes) -> 
     }
     let summary = cx.store.routes_summary().await?.unwrap_or_default();
     let state = RoutesState { summary, ..RoutesState::default() };
-    let plan = match reconcile::routes::plan(cx, known, &state).await? {
+    let (survey, plan) = reconcile::routes::plan(cx, known, &state).await?;
+if let Some(outage) = survey.outage {
+    return Err(outage.error);
+}
+let plan = match plan {
         Ok(plan) => plan,
         Err(problem) => return Ok(RoutesPreview { actions: Vec::new(), messages: vec![problem] }),
     };

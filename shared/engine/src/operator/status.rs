@@ -4,7 +4,7 @@ use elbow_core::base::Millis;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::Fact;
 use elbow_core::event::report::{Outcome, Report};
-use elbow_core::input::subject::{Key, Subject};
+use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::model::managed::Origin;
 use elbow_core::plan::routes::RoutesSummary;
 use elbow_core::plan::triage::MemberSets;
@@ -50,6 +50,13 @@ pub struct BalancerStatus {
     pub checked_at: Option<Millis>,
     pub failing_since: Option<Millis>,
     pub in_progress: bool,
+}
+
+impl BalancerStatus {
+    /// Whether a person who types this means it: its name, with or without `default/`, or its key.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.key == name || (self.name.strip_prefix("default/") == Some(name) && name != API)
+    }
 }
 
 pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error> {

@@ -1,6 +1,7 @@
 //! Removes all that a cluster that is gone has left behind.
 
 use elbow_core::base::Millis;
+use elbow_core::base::message::Message;
 use elbow_core::event::{Fact, Version};
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::Node;
@@ -25,6 +26,8 @@ pub struct Teardown {
     pub balancers: Vec<Preview>,
     pub orphans: Vec<Orphan>,
     pub routes: RoutesPreview,
+    /// About orphans that have to stay.
+    pub kept: Vec<Message>,
 }
 
 fn no_nodes() -> KnownNodes {
@@ -39,11 +42,18 @@ async fn doomed(cx: &Context<'_, impl World>) -> Result<Vec<Fact<Subject>>, Erro
 }
 
 pub(crate) async fn preview(cx: &Context<'_, impl World>) -> Result<Teardown, Error> {
-    Ok(Teardown {
-        balancers: preview::balancers(cx, &doomed(cx).await?, &no_nodes()).await?,
-        orphans: orphans::find(cx).await?,
-        routes: preview::routes(cx, &no_nodes()).await?,
-    })
+    let balancers = preview::balancers(cx, &doomed(cx).await?, &no_nodes()).await?;
+let (orphans, kept) = removable_orphans(cx).await?;
+Ok(Teardown { balancers, orphans, routes: preview::routes(cx, &no_nodes()).await?, kept })
+}
+
+/// Those that may go, and why the others may not.
+async fn removable_orphans(cx: &Context<'_, impl World>) -> Result<(Vec<Orphan>, Vec<Message>), Error> {
+    let mut orphans = orphans::find(cx).await?;
+    let attachments = cx.reader.attachments(orphans.iter().map(|orphan| &orphan.removal)).await?;
+    let kept = orphans.iter().filter_map(|orphan| attachments.objection(&orphan.removal)).collect();
+    orphans.retain(|orphan| attachments.objection(&orphan.removal).is_none());
+    Ok((orphans, kept))
 }
 
 pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
@@ -57,7 +67,8 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
     for removal in preview::routes(cx, &no_nodes()).await?.actions {
         results.push(cx.writer.run_chain(&run, &[removal]).await);
     }
-    for orphan in orphans::find(cx).await? {
+    let (orphans, _) = removable_orphans(cx).await?;
+for orphan in orphans {
         results.push(cx.writer.run_chain(&run, &[orphan.removal]).await);
     }
     results.into_iter().collect()

@@ -16,7 +16,7 @@ use futures::future::join_all;
 use futures::try_join;
 
 use super::Context;
-use crate::cloud::Run;
+use crate::cloud::{Run, Survey};
 use crate::error::{Error, all_of};
 use crate::store::routes::{KEY, RoutesState};
 use crate::store::{Census, Lease};
@@ -77,12 +77,15 @@ pub(crate) async fn reconcile(
 pub(crate) async fn plan(
     cx: &Context<'_, impl World>,
     known: &KnownNodes,
-    state: &RoutesState,
-) -> Result<Result<Plan, Message>, Error> {
-    let (instances, mut tables) = try_join!(cx.reader.instances(), cx.reader.route_tables())?;
+    state: &RoutesState) -> Result<(Survey, Result<Plan, Message>), Error> {
+    let (survey, mut tables) = try_join!(cx.reader.survey(known), cx.reader.route_tables())?;
     state.recent.lay_over(&mut tables);
-    let nodes = ResolvedNodes::new(known, &instances);
-    Ok(routes::plan_after(cx.settings, &tables, &nodes, state.summary.held))
+    let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances);
+    let mut plan = routes::plan_after(cx.settings, &tables, &nodes, state.summary.held);
+    if survey.outage.is_some() {
+        plan = plan.map(|plan| plan.without_removals(state.summary.held));
+    }
+    Ok((survey, plan))
 }
 
 async fn pass(
@@ -92,7 +95,7 @@ async fn pass(
     request: &RoutesRequest,
 ) -> Result<Pass, Error> {
     // A draining instance keeps its route, so notices play no part here.
-    let Census { facts, known } = cx.store.census().await?;
+    let Census { mut facts, known } = cx.store.census().await?;
     let asked = facts.iter().filter(|fact| request.nodes.contains(&fact.object.metadata.uid));
     let fingerprint = routes::fingerprint(&known, cx.settings);
     let state = &mut lease.state;
@@ -104,7 +107,8 @@ async fn pass(
 
     state.recent.catch_up(cx.runtime).await;
     let checked_at = cx.now();
-    let plan = match plan(cx, &known, state).await? {
+    let (survey, plan) = plan(cx, &known, state).await?;
+let plan = match plan {
         Ok(plan) => plan,
         Err(problem) => {
             let reports = asked.map(|fact| reporter(cx).misconfigured(fact, &problem)).collect();
@@ -126,11 +130,16 @@ async fn pass(
 
     let state = &mut lease.state;
     let doubted_until = state.unlisted.doubted_until(&plan, cx.settings, checked_at, cx.now());
-    let progress = written.and(doubted_until.map_or(Ok(()), |until| {
+    let mut progress = written.and(doubted_until.map_or(Ok(()), |until| {
         let reason = "EC2 may not show yet that an ended instance's routes are dead".into();
         Err(Error::NotYet { reason, until: Some(until) })
     }));
-    let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
+    if let Some(outage) = survey.outage {
+    // Nothing is known of the other Nodes, so they get no result.
+    facts.retain(|fact| plan.nodes.contains_key(&fact.object.metadata.uid));
+    progress = Err(outage.error);
+}
+let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
     let is_final = summary.unrouted == 0 && progress.is_ok() && known.deleted_if_partial.is_none();
     state.fingerprint = is_final.then_some(fingerprint);
     state.summary = RoutesSummary { checked_at, ..summary };

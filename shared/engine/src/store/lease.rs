@@ -87,6 +87,11 @@ impl<W: World> Store<'_, W> {
         Ok(())
     }
 
+    /// Frees a key by deleting its item, with the state in it.
+    pub async fn discard<S>(&self, lease: Lease<S>) -> Result<(), Error> {
+        self.delete(lease.partition, &lease.key, &lease.revision).await
+    }
+
     pub async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
         let slot = Slot { leased_until: None, state: &lease.state };
         let revision = self

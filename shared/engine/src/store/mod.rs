@@ -26,7 +26,7 @@ mod snapshots;
 
 use elbow_core::base::{Millis, SECOND};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub(crate) use self::balancers::States;
 pub(crate) use self::facts::{Census, Entry, Recorded};
@@ -193,6 +193,23 @@ impl<'a, W: World> Store<'a, W> {
             .housekeep("write to the table", async || self.runtime.world.put(&item, expected).await)
             .await?;
         Ok(written.then_some(item.revision))
+    }
+
+    /// Deletes an item, even a damaged one. One in an unknown format stays.
+    pub async fn remove(&self, partition: &str, key: &str) -> Result<(), Error> {
+        let revision = match self.get::<IgnoredAny>(partition, key).await? {
+            None => return Ok(()),
+            Some(Ok(stored)) => stored.revision,
+            Some(Err(unreadable)) if unreadable.damaged => unreadable.revision,
+            Some(Err(unreadable)) => return Err(unreadable.error),
+        };
+        self.delete(partition, key, &revision).await
+    }
+
+    async fn delete(&self, partition: &str, key: &str, revision: &str) -> Result<(), Error> {
+        let request = async || self.runtime.world.delete(partition, key, revision).await;
+        let is_gone = self.runtime.housekeep("delete from the table", request).await?;
+        is_gone.then_some(()).ok_or_else(|| Error::Busy(format!("{partition}/{key}")))
     }
 
     /// Reads an item and writes what `change` makes of it, with its expiry, again if it changed

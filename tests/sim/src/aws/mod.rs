@@ -5,16 +5,17 @@
 mod buckets;
 mod classic;
 mod ec2;
+mod health;
 mod landscape;
 mod network;
 mod shape;
 mod target_groups;
 mod traffic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use elbow_core::base::Millis;
+use elbow_core::base::{Millis, Port};
 use elbow_core::base::ids::{Arn, GroupId, InstanceId, SubnetId, TableId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::{Action, Resource};
@@ -41,9 +42,22 @@ pub struct Account {
     pub target_groups: Shelf<Arn, TargetGroup>,
     /// The name and the instance of each completed lifecycle hook.
     pub completed_hooks: Vec<(String, InstanceId)>,
+    /// The target groups that Auto Scaling groups hold, with those groups' names.
+    pub attached: BTreeMap<Arn, String>,
+    /// Targets that someone else has deregistered, and that are finishing their connections.
+    pub draining: BTreeSet<(BackendPool, InstanceId)>,
+    /// Ports on which an instance fails every health check.
+    pub silent: BTreeSet<(InstanceId, Port)>,
+    /// DescribeInstances fails, unless it names only instances in other zones.
+    pub impaired_zone: Option<String>,
+    /// For this long IAM denies every write to a new Classic load balancer.
+    pub tags_unseen_for: Millis,
+    /// A resource that is gone has no tags, so IAM denies what would be answered "not found".
+    pub denies_what_is_gone: bool,
     pub limits: Limits,
     pub(crate) now: Millis,
-    /// Groups and target groups that stay in use for a while after their last user has gone.
+    /// What stays as it was for a while: groups and target groups whose last user has gone, zones that
+    /// a load balancer has left, and new load balancers that IAM cannot see.
     lingering: BTreeMap<String, Millis>,
     births: u32,
 }
@@ -58,6 +72,7 @@ pub struct Limits {
     pub network_targets: usize,
     /// In one zone, or in all when cross-zone balancing is on.
     pub zone_targets: usize,
+    pub group_targets: usize,
     pub rules: usize,
     pub routes: usize,
 }
@@ -71,11 +86,14 @@ impl Default for Limits {
             classic_instances: 1000,
             network_targets: 3000,
             zone_targets: 500,
+group_targets: 1000,
             rules: 60,
             routes: 500,
         }
     }
 }
+
+const GONE: [&str; 4] = ["LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "InvalidGroup.NotFound"];
 
 pub(crate) fn fault(code: &str) -> ApiError {
     ApiError { code: code.into(), message: "says the model".into(), uncertain: false }
@@ -124,8 +142,20 @@ impl Account {
     /// A call that is refused changes nothing.
     pub fn write(&mut self, action: &Action) -> Reply<Created> {
         let before = self.clone();
-        self.attempt(action).inspect_err(|_| *self = before)
-    }
+        let reply = self.check_tags_are_seen(action).and_then(|()| self.attempt(action));
+reply.inspect_err(|_| *self = before).map_err(|error| match action.call().split(':').next() {
+    _ if !self.denies_what_is_gone || !GONE.contains(&error.code.as_str()) => error,
+    Some("ec2") => fault("UnauthorizedOperation"),
+    _ => fault("AccessDenied"),
+})
+}
+
+fn check_tags_are_seen(&self, action: &Action) -> Reply<()> {
+    let (Action::Classic { name, .. } | Action::Register { pool: BackendPool::Classic(name), .. }) = action else {
+        return Ok(());
+    };
+    require(!self.lingers(&format!("unseen {name}")), "AccessDenied")
+}
 
     fn attempt(&mut self, action: &Action) -> Reply<Created> {
         match action {
@@ -197,6 +227,7 @@ impl Account {
             }
             BackendPool::Group(arn) => {
                 require(running, "InvalidTarget")?;
+require(count <= self.limits.group_targets, "TooManyTargets")?;
                 self.target_groups[arn].balancers.iter().try_for_each(|arn| self.count_targets(arn))
             }
         }

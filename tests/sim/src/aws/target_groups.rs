@@ -7,7 +7,7 @@ use elbow_core::base::Port;
 use elbow_core::base::ids::Arn;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::network::{
-    Attributes, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
 };
 use elbow_engine::world::{Created, Reply};
 
@@ -22,22 +22,26 @@ const DEFAULTS: [(&str, &str); 4] = [
     ("deregistration_delay.timeout_seconds", "300"),
 ];
 
+fn default_attributes(protocol: Protocol) -> Attributes {
+    let mut all = attributes(&DEFAULTS);
+    all.insert(CLOSE_DEREGISTERED.into(), protocol.has_udp().to_string());
+    all.insert(CLOSE_UNHEALTHY.into(), (!protocol.has_udp()).to_string());
+    all
+}
+
 /// What the call leaves out stays as it was, or gets AWS's default.
 fn health_check(new: &HealthCheck, old: &HealthCheck) -> Reply<HealthCheck> {
     let interval = new.interval.or(old.interval).unwrap_or(30);
-    let times =
-        (5..=300).contains(&interval) && new.timeout.is_none_or(|t| (2..=interval.min(120)).contains(&t));
-    let counts = (2..=10).contains(&new.healthy) && (2..=10).contains(&new.unhealthy);
-    let http = new.probe != Probe::Tcp;
-    require(times && counts && (http || new.success_codes.is_none()), "ValidationError")?;
+    let default = if matches!(new.probe, Probe::Http(_)) { 6 } else { 10 };
+let timeout = new.timeout.or(old.timeout).unwrap_or(default);
+let times = (5..=300).contains(&interval) && (2..=interval.min(120)).contains(&timeout);
+let counts = (2..=10).contains(&new.healthy) && (2..=10).contains(&new.unhealthy);
+let http = new.probe != Probe::Tcp;
+require(times && counts && (http || new.success_codes.is_none()), "ValidationError")?;
     let codes = new.success_codes.as_deref().or(old.success_codes.as_deref()).unwrap_or("200-399");
     Ok(HealthCheck {
         interval: Some(interval),
-        timeout: new.timeout.or(old.timeout).or(Some(if matches!(new.probe, Probe::Http(_)) {
-            6
-        } else {
-            10
-        })),
+        timeout: Some(timeout),
         success_codes: http.then(|| codes.into()),
         ..new.clone()
     })
@@ -68,7 +72,7 @@ impl Account {
             protocol,
             port,
             health_check,
-            attributes: attributes(&DEFAULTS),
+            attributes: default_attributes(protocol),
             tags: tags.clone(),
             ..TargetGroup::default()
         };
@@ -85,7 +89,8 @@ impl Account {
         let group = edit(&mut self.target_groups, arn, "TargetGroupNotFound")?;
         set_attributes(&mut group.attributes, new)?;
         let hides_clients = group.attributes[PRESERVE_CLIENT_IP] == "false";
-        require(!(group.protocol.has_udp() && hides_clients), "InvalidConfigurationRequest")
+        let is_for_tcp = hides_clients || group.attributes[CLOSE_UNHEALTHY] == "true";
+require(!(group.protocol.has_udp() && is_for_tcp), "InvalidConfigurationRequest")
     }
 
     pub(super) fn delete_target_group(&mut self, arn: &Arn) -> Reply<()> {

@@ -41,7 +41,7 @@ struct Leg<'a> {
 
 impl Account {
     /// Whether some of `groups` admits traffic from an address, or from a member of other groups.
-    fn admits(&self, groups: &[GroupId], traffic: &Traffic, from: IpAddr, via: &[GroupId]) -> bool {
+    pub(super) fn admits(&self, groups: &[GroupId], traffic: &Traffic, from: IpAddr, via: &[GroupId]) -> bool {
         groups.iter().flat_map(|id| self.groups[id].ingress.keys()).any(|rule| {
             (rule.traffic == Traffic::All || rule.traffic == *traffic)
                 && match &rule.peer {
@@ -69,7 +69,8 @@ impl Account {
         } else if let Some(found) = self.network_named(name) {
             (subnets, groups) = (found.subnets.keys().collect(), &found.groups);
             for listener in &found.listeners {
-                let group = &self.target_groups[listener.target_group.as_ref().unwrap()];
+                let Some(arn) = &listener.target_group else { continue };
+let group = &self.target_groups[arn];
                 let pairs = group.protocol.traffic(listener.port).zip(group.protocol.traffic(group.port));
                 legs.extend(pairs.map(|(front, back)| Leg {
                     front,

@@ -27,7 +27,7 @@ impl Sim {
 
     pub fn join_in(&mut self, number: usize, group: &str) -> &mut Self {
         let (node, boot) = (Node::new(number), self.weather().lag);
-        self.launch(instance(node.instance.as_str(), ['c', 'a', 'b'][number % 3], group));
+        self.launch(instance(node.instance.as_str(), node.zone(), group));
         self.run_for(boot).register(&node)
     }
 

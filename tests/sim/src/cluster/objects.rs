@@ -178,6 +178,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// The last letter of its zone.
+    pub(crate) fn zone(&self) -> char {
+        ['c', 'a', 'b'][self.number % 3]
+    }
+
     /// `node-N`, on the instance `i-N`. Odd ones are in the pool `odd`.
     pub fn new(number: usize) -> Self {
         Self {
@@ -215,7 +220,7 @@ impl Node {
                 },
             },
             "spec": {
-                "providerID": format!("aws:///us-east-1a/{}", self.instance),
+                "providerID": format!("aws:///us-east-1{}/{}", self.zone(), self.instance),
                 "podCIDRs": self.pod_cidrs,
                 "taints": [{"key": taint}],
             },

@@ -13,6 +13,7 @@ mod isolation;
 mod leaks;
 mod old_events;
 mod quotas;
+mod real_accounts;
 mod routes;
 mod security;
 mod security_groups;

@@ -10,6 +10,8 @@ pub const LOG_BUCKET: &str = "access_logs.s3.bucket";
 pub const LOG_PREFIX: &str = "access_logs.s3.prefix";
 pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+pub const CLOSE_DEREGISTERED: &str = "deregistration_delay.connection_termination.enabled";
+pub const CLOSE_UNHEALTHY: &str = "target_health_state.unhealthy.connection_termination.enabled";
 pub(crate) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
 
 /// The attributes that every spec states.

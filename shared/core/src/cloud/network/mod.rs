@@ -9,7 +9,7 @@ use std::fmt;
 use serde::Serialize;
 
 pub use self::attributes::{
-    Attributes, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
 };
 pub(crate) use self::attributes::{DEREGISTRATION_DELAY, drain_seconds, is_on, standard_attributes};
 pub use self::change::Change;
@@ -19,7 +19,7 @@ use crate::base::ids::{Arn, GroupId, SubnetId};
 use crate::base::tags::Tags;
 use crate::cloud::elb::{Address, Scheme};
 use crate::cloud::rules::Traffic;
-use crate::cloud::target::InstanceIds;
+use crate::cloud::target::{InstanceIds, PoolHealth};
 
 /// AWS does not raise this quota.
 pub const MOST_LISTENERS: usize = 50;
@@ -139,6 +139,7 @@ pub struct ObservedListener {
     pub port: Port,
     pub front: Front,
     pub extra_certificates: BTreeSet<String>,
+    /// Absent if it forwards to several, by weight.
     pub target_group: Option<Arn>,
     pub tags: Tags,
 }
@@ -155,6 +156,7 @@ pub struct TargetGroup {
     pub balancers: Vec<Arn>,
     /// Without those that are draining.
     pub members: InstanceIds,
+    pub health: PoolHealth,
     pub attributes: Attributes,
     pub tags: Tags,
 }

@@ -50,12 +50,12 @@ pub(super) fn parse<'a>(
     let proxied = proxied(reader, served, &mut group_attributes, &health_check);
     let dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
-        if group_attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false") {
-            reader.refuse(
-                &TARGET_GROUP_ATTRIBUTES,
-                format!("{PRESERVE_CLIENT_IP}=false is not possible with UDP (port {}); remove it", udp.port),
-            );
-        }
+        for (key, impossible) in [(PRESERVE_CLIENT_IP, "false"), (network::CLOSE_UNHEALTHY, "true")] {
+    if group_attributes.get(key).is_some_and(|value| value == impossible) {
+        let text = format!("{key}={impossible} is not possible with UDP (port {}); remove it", udp.port);
+        reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
+    }
+}
         if dual_stack {
             reader.refuse(
                 &IP_ADDRESS_TYPE,

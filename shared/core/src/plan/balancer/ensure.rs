@@ -7,6 +7,8 @@ use super::stages::{Phase, Plan};
 use super::{Context, classic, network, security_groups};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
+use crate::cloud::network::TargetGroup;
+use crate::cloud::target::{self, BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
@@ -109,7 +111,10 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
         drain_seconds: class_plan.drain_seconds,
         adopted: builder.adopted(),
     };
-    let pools = class_plan.pools.iter().map(|(pool, members, _)| (pool.clone(), members.clone())).collect();
+    let current = |(pool, members, _): &(BackendPool, InstanceIds, _)| {
+    (pool.clone(), members | &being_rolled(builder.context, pool))
+};
+let pools = class_plan.pools.iter().map(current).collect();
     let in_groups = observed.target_groups.iter().flat_map(|group| group.members.clone()).collect();
     let TargetPlan { membership, mut steps } =
         targets::plan(nodes, &targets, &pools, &in_groups, memory.removal_held);
@@ -121,6 +126,19 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
     builder.memory.removal_held = membership.held;
     builder.memory.targets = Some(targets);
     membership
+}
+
+/// `kops rolling-update` deregisters a control-plane instance some minutes before it stops it. Such
+/// a one counts as registered while it drains, so that it is not put back. The last one never does.
+fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
+    let Context { owner, observed, fleet: nodes, .. } = context;
+    let is_pool = |group: &&TargetGroup| matches!(pool, BackendPool::Group(arn) if *arn == group.arn);
+    let group = observed.target_groups.iter().find(is_pool);
+    let Some(group) = group.filter(|_| *owner == Owner::ApiServer) else { return InstanceIds::new() };
+    let can_serve = |id: &_| nodes.instances.get(id).is_some_and(|host| nodes.roster.can_serve(host));
+    let mut draining = target::instances_where(&group.health, |health| *health == Health::Draining);
+    draining.retain(|id| can_serve(id) && group.members.iter().any(can_serve));
+    draining
 }
 
 /// The node rules to open with, and those to end with.

@@ -104,8 +104,7 @@ impl Plan {
     /// What a sweep makes of this plan when the cluster has no instance left. It may be being taken
     /// apart, so what is gone stays gone.
     pub fn without_rebuilding(self, memory: &ManagedState) -> Self {
-        let mut actions = self.stages.values().flatten().flat_map(Step::actions);
-        if !actions.any(|action| action.effect() == Effect::Add) {
+        if !self.all_actions().any(|action| action.effect() == Effect::Add) {
             return self;
         }
         let text = "the load balancer, or a part of it, is gone. It is not made again while the cluster has no \
@@ -127,6 +126,10 @@ impl Plan {
 
     pub fn phase(&self, phase: Phase) -> impl Iterator<Item = &[Step]> {
         self.stages.iter().filter(move |(stage, _)| stage.phase() == phase).map(|(_, steps)| steps.as_slice())
+    }
+
+    pub fn all_actions(&self) -> impl Iterator<Item = &Action> {
+        self.stages.values().flatten().flat_map(Step::actions)
     }
 
     pub fn actions(&self, phase: Phase) -> impl Iterator<Item = &Action> {

@@ -51,6 +51,11 @@ impl Plan {
         self.deletions.iter().chain(self.nodes.values().flat_map(|node| &node.actions))
     }
 
+    /// For when only some instances could be seen. A route to any other looks dead, but is not.
+    pub fn without_removals(self, was_held: bool) -> Self {
+        Self { deletions: Vec::new(), held: was_held, ..self }
+    }
+
     fn refuse(&mut self, node: &Node, text: String) {
         let plan = self.nodes.entry(node.metadata.uid.clone()).or_default();
         plan.problems.push(Message::error(FIELD, text));

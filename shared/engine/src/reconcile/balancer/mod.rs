@@ -77,7 +77,7 @@ struct Concluded {
 impl From<Planned> for Applied {
     fn from(Planned { leased, scope, plan }: Planned) -> Self {
         Self {
-            run: Run::new(&leased.key, leased.cause),
+            run: Run::for_balancer(&leased.key, leased.cause, &leased.lease.state),
             leased,
             scope,
             plan,

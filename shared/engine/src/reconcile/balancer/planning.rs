@@ -95,7 +95,13 @@ pub(crate) async fn plan(
             Some(observed.next()?.map(|observed| wanted.plan(cx.settings, &observed, &reads.vpc, &nodes)))
         }
     });
-    Ok(Plans { plans: plans.collect(), reads })
+    let mut plans: Vec<_> = plans.collect();
+let actions = plans.iter().flatten().flat_map(|(_, plan)| plan.all_actions());
+let attachments = cx.reader.attachments(actions).await?;
+for (_, plan) in plans.iter_mut().flatten() {
+    attachments.spare(plan);
+}
+Ok(Plans { plans, reads })
 }
 
 /// What each owner has, and what they share.

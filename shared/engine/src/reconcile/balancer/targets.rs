@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Groups, Instances};
-use elbow_core::cloud::target::{BackendPool, InstanceIds};
+use elbow_core::cloud::target::{self, BackendPool, InstanceIds};
 use elbow_core::input::subject::Key;
 use elbow_core::plan::balancer::{self, Plan};
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
@@ -15,6 +15,7 @@ use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
 use super::{Concluded, Leased, Planned, Progress, Scope, execute, finish};
+use crate::cloud::Survey;
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::store::{IfDamaged, Slot};
@@ -133,12 +134,18 @@ async fn work_on(
     let mut concluded: Vec<_> =
         current.into_iter().map(|leased| Concluded { leased, report: None, error: None }).collect();
 
-    let states: Vec<_> = due.iter().map(|leased| &leased.lease.state).collect();
-    let plans = match plan(cx, &states, &known, &sets).await {
-        Ok(plans) => plans,
-        Err(error) => vec![Err(error); due.len()],
-    };
-    let mut planned = Vec::new();
+    if due.is_empty() {
+    return concluded;
+}
+let states: Vec<_> = due.iter().map(|leased| &leased.lease.state).collect();
+let (survey, plans) = match plan(cx, &states, &known, &sets).await {
+    Ok(planned) => planned,
+    Err(error) => {
+        concluded.extend(fail_all(due, error));
+        return concluded;
+    }
+};
+let mut planned = Vec::new();
     for (leased, plan) in due.into_iter().zip(plans) {
         match plan {
             Ok(plan) => planned.push(Planned { leased, scope: Scope::Targets, plan }),
@@ -146,7 +153,10 @@ async fn work_on(
         }
     }
     let applied = execute::execute(cx, planned).await;
-    concluded.extend(finish::conclude(cx, applied, &known, started).await);
+    for mut one in finish::conclude(cx, applied, survey.nodes(&known), started).await {
+    one.error = one.error.or(survey.outage.as_ref().map(|outage| outage.error.clone()));
+    concluded.push(one);
+}
     concluded
 }
 
@@ -155,20 +165,16 @@ async fn plan(
     cx: &Context<'_, impl World>,
     states: &[&BalancerState],
     known: &KnownNodes,
-    sets: &MemberSets,
-) -> Result<Vec<Result<Plan, Error>>, Error> {
-    if states.is_empty() {
-        return Ok(Vec::new());
-    }
+    sets: &MemberSets) -> Result<(Survey, Vec<Result<Plan, Error>>), Error> {
     let stored = |state: &BalancerState| sets.get(state.targets.members.as_ref()?);
     let unknown = || states.iter().filter(|state| stored(state).is_none());
     cx.runtime.settle(unknown().map(|state| state.wrote_at).max().unwrap_or(0)).await;
 
-    let instances = cx.reader.instances().await?;
+    let survey = cx.reader.survey(known).await?;
     // Groups are read only to tell which of an instance's several gets the node rules.
     let have_several = |instances: &Instances| instances.values().any(|instance| instance.groups.len() > 1);
     let mut groups = Groups::new();
-    if have_several(&instances) && states.iter().any(|state| state.memory.access.is_some()) {
+    if have_several(&survey.instances) && states.iter().any(|state| state.memory.access.is_some()) {
         groups = cx.reader.groups().await?;
     }
     let mut classic = Vec::new();
@@ -177,16 +183,20 @@ async fn plan(
     }
     let members = join_all(states.iter().map(|state| members(cx, state, stored(state), &classic))).await;
     let registered = members.iter().flatten().flat_map(BTreeMap::values).flatten();
-    let untagged = cx.reader.untagged(registered, &instances).await?;
+    let untagged = match survey.outage {
+    None => cx.reader.untagged(registered, &survey.instances).await?,
+    Some(_) => Instances::new(),
+};
     if groups.is_empty() && have_several(&untagged) {
         groups = cx.reader.groups().await?;
     }
 
-    let nodes = ResolvedNodes::new(known, &instances).with_untagged(&untagged);
+    let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances).with_untagged(&untagged);
     let plans = states.iter().zip(members).map(|(state, members)| {
         Ok(balancer::retarget(cx.settings, &state.memory, &members?, &nodes, &groups))
     });
-    Ok(plans.collect())
+    let plans = plans.collect();
+Ok((survey, plans))
 }
 
 /// The members of each pool: as `stored`, or else as AWS has them. A pool that is gone is left out,
@@ -203,7 +213,7 @@ async fn members(
             (None, BackendPool::Classic(name)) => {
                 classic.iter().find(|found| found.name == *name).map(|found| found.members.clone())
             }
-            (None, BackendPool::Group(arn)) => cx.reader.members_of(arn).await?,
+            (None, BackendPool::Group(_)) => cx.reader.health(pool).await?.as_ref().map(target::members),
         };
         Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
     });

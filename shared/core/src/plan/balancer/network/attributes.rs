@@ -2,7 +2,7 @@
 
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{
-    Attributes, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, Protocol, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP,
     PROXY_PROTOCOL,
 };
 use crate::model::balancer::SpecField;
@@ -11,8 +11,12 @@ use crate::plan::balancer::builder::PlanBuilder;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     Balancer,
-    TargetGroup,
+    /// Its defaults depend on its protocol.
+    TargetGroup(Protocol),
 }
+
+/// AWS lets this go up, and never down.
+const SECONDARY_IPS: &str = "secondary_ips.auto_assigned.per_subnet";
 
 /// What AWS gives a new resource. No such value is written, and a removed attribute returns to it.
 fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
@@ -30,13 +34,12 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
             }
         }
         (Scope::Balancer, "dns_record.client_routing_policy") => "any_availability_zone",
-        (Scope::Balancer, "secondary_ips.auto_assigned.per_subnet") => "0",
+        (Scope::Balancer, SECONDARY_IPS) => "0",
         (Scope::Balancer, _) => return None,
-        (
-            _,
-            PROXY_PROTOCOL | "stickiness.enabled" | "deregistration_delay.connection_termination.enabled",
-        ) => "false",
-        (_, PRESERVE_CLIENT_IP | "target_health_state.unhealthy.connection_termination.enabled") => "true",
+        (Scope::TargetGroup(protocol), CLOSE_DEREGISTERED) if protocol.has_udp() => "true",
+(Scope::TargetGroup(protocol), CLOSE_UNHEALTHY) if protocol.has_udp() => "false",
+(_, PROXY_PROTOCOL | "stickiness.enabled" | CLOSE_DEREGISTERED) => "false",
+(_, PRESERVE_CLIENT_IP | CLOSE_UNHEALTHY) => "true",
         (_, DEREGISTRATION_DELAY) => "300",
         (_, CROSS_ZONE) => "use_load_balancer_configuration",
         (_, "stickiness.type") => "source_ip",
@@ -59,7 +62,7 @@ pub(super) fn changes(
 ) -> Attributes {
     let (prefix, spec_field) = match scope {
         Scope::Balancer => ("attribute:", SpecField::Attributes),
-        Scope::TargetGroup => ("target-group-attribute:", SpecField::TargetGroupAttributes),
+        Scope::TargetGroup(_) => ("target-group-attribute:", SpecField::TargetGroupAttributes),
     };
     let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {
@@ -92,7 +95,12 @@ pub(super) fn changes(
             }
         };
     }
-    let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
+    let count = |attributes: &Attributes| attributes.get(SECONDARY_IPS)?.parse::<u32>().ok();
+if let Some((asked, live)) = count(&wanted).zip(count(found)).filter(|(asked, live)| asked < live) {
+    builder.warn(spec_field, format!("{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it to {live}"));
+    wanted.remove(SECONDARY_IPS);
+}
+let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
     // AWS checks the three log attributes together.
     let is_log = |key: &str| [LOG_ENABLED, LOG_BUCKET, LOG_PREFIX].contains(&key);
     let log_changes = wanted.iter().any(|(key, value)| is_log(key) && differs(key, value));

@@ -31,7 +31,7 @@ pub(super) fn capacity(settings: &Settings, target_groups: usize, attributes: &A
     let (quotas, groups) = (&settings.quotas, target_groups.max(1));
     let total =
         if is_on(attributes, CROSS_ZONE) { quotas.network_targets_per_zone } else { quotas.network_targets };
-    (total / groups, quotas.network_targets_per_zone / groups)
+    (quotas.targets_per_group.min(total / groups), quotas.network_targets_per_zone / groups)
 }
 
 pub(super) fn plan<'a>(
@@ -118,7 +118,10 @@ fn groups(builder: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Obse
             .collect();
         return security_groups::plan(builder, &open);
     }
-    let firewall = &builder.desired.firewall;
+    if *builder.context.owner == Owner::ApiServer && found.is_none() {
+    builder.warn(SpecField::Groups, "this network load balancer gets no security group, and `kops reconcile cluster` replaces such a one, which changes the API's hostname; make it with NlbSecurityGroups on, or never run that command");
+}
+let firewall = &builder.desired.firewall;
     if !firewall.given.is_empty() || !firewall.extra.is_empty() {
         let reason = match found {
             Some(_) => "was made without security groups, and AWS cannot add any",
@@ -199,17 +202,14 @@ fn paths(
             listener.is_some_and(|listener| listener.target_group.as_ref() == Some(&group.arn))
         });
         // Nothing is known of such a group, so moving the listener could change what the pods are sent.
-        if let Some(arn) = listener.and_then(|listener| listener.target_group.as_ref())
-            && group.is_none()
-            && builder.adopted()
-            && builder.context.memory.origin.is_none()
-        {
-            builder.findings.error("", format!(
-                "port {} forwards to the target group {}, which lacks the load balancer's ownership tags; copy them to it",
-                wanted.port,
-                short_arn(arn),
-            ));
-        }
+        let is_adopting = builder.adopted() && builder.context.memory.origin.is_none();
+if let Some(listener) = listener.filter(|_| is_adopting && group.is_none()) {
+    let problem = match &listener.target_group {
+        Some(arn) => format!("the target group {}, which lacks the load balancer's ownership tags; copy them to it", short_arn(arn)),
+        None => "several target groups by weight, which elbow cannot keep; leave only one".into(),
+    };
+    builder.findings.error("", format!("port {} forwards to {problem}", wanted.port));
+}
         let wanted = listeners::unless_held(builder, wanted, listener.zip(group));
         let chosen = target_groups::plan(builder, &wanted, group, &owned);
         listeners::plan(builder, balancer, &wanted, &chosen.arn, listener);

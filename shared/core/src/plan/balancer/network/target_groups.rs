@@ -55,7 +55,7 @@ pub(super) fn plan(
         live.filter(fits).or_else(|| owned.iter().copied().filter(fits).find(|group| group.name == name));
     let stage =
         if found.is_some_and(|group| !group.balancers.is_empty()) { Stage::Backends } else { Stage::Fill };
-    let health_check = health_check(builder, &backend.health_check, live, found.is_some());
+    let health_check = health_check(builder, &backend.health_check, live, found);
     let arn = if let Some(group) = found {
         // kops has checked this port in several ways, each to suit its own version of the controller.
         let as_kops_left_it =
@@ -97,7 +97,7 @@ pub(super) fn plan(
     let mut all = found.map(|group| group.attributes.clone()).unwrap_or_default();
     let live = live.map(|group| &group.attributes);
     let changes =
-        attributes::changes(builder, Scope::TargetGroup, &standard, &backend.attributes, &all, live);
+        attributes::changes(builder, Scope::TargetGroup(backend.protocol), &standard, &backend.attributes, &all, live);
     if !changes.is_empty() {
         all.extend(changes.clone());
         builder.push(stage, Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)));
@@ -120,13 +120,11 @@ fn health_check(
     builder: &mut PlanBuilder<'_>,
     wanted: &HealthCheck,
     live: Option<&TargetGroup>,
-    exists: bool,
+    found: Option<&TargetGroup>,
 ) -> HealthCheck {
-    let mut check = wanted.clone();
-    if builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists {
-        let default = if matches!(wanted.probe, Probe::Http(_)) { 6 } else { 10 };
-        check.timeout = wanted.timeout.or(Some(u32::min(default, wanted.interval.unwrap_or(default))));
-    }
+    let (mut check, exists) = (wanted.clone(), found.is_some());
+    let was_set = builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists;
+    check.timeout = wanted.timeout.or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
     let live = live.and_then(|group| group.health_check.success_codes.as_ref());
     if let Some((wanted, live)) =
         wanted.success_codes.as_ref().zip(live).filter(|(wanted, live)| wanted != live)
@@ -143,6 +141,20 @@ fn health_check(
         check.success_codes.get_or_insert_with(|| DEFAULT_SUCCESS_CODES.into());
     }
     check
+}
+
+/// The timeout to send though none is asked for. AWS refuses an interval that is shorter than the
+/// timeout in force, even if that is its own default.
+fn timeout(wanted: &HealthCheck, found: Option<&HealthCheck>, was_set: bool) -> Option<u32> {
+    let default = if matches!(wanted.probe, Probe::Http(_)) { 6 } else { 10 };
+    let in_force = found.and_then(|found| found.timeout).filter(|_| !was_set).unwrap_or(default);
+    let interval = wanted.interval.or(found.and_then(|found| found.interval)).unwrap_or(30);
+    // Only 10 and 10 is known to be allowed of equal values, besides any that AWS already has.
+    let is_as_found = found.is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
+    if in_force < interval || (in_force, interval) == (10, 10) || is_as_found {
+        return was_set.then_some(default);
+    }
+    Some(default.min(interval.saturating_sub(1)))
 }
 
 fn differs(wanted: &HealthCheck, found: &HealthCheck) -> bool {

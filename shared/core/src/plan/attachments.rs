@@ -1,0 +1,60 @@
+//! Keeps the target groups that Auto Scaling groups hold.
+//!
+//! AWS lets such a group be deleted, and the Auto Scaling group can then launch no instance. kops
+//! attaches the API server's target groups to those of the control plane.
+
+use std::collections::BTreeMap;
+
+use crate::base::ids::{Arn, short_arn};
+use crate::base::message::Message;
+use crate::cloud::action::Action;
+use crate::cloud::network::Change;
+use crate::plan::balancer::Plan;
+
+/// What Auto Scaling said, if it had to be asked.
+#[derive(Debug)]
+pub enum Attachments {
+    /// For each target group that is held, one Auto Scaling group that holds it.
+    Known(BTreeMap<Arn, String>),
+    /// It would not say, for this reason.
+    Unknown(String),
+}
+
+/// The target group that a call deletes.
+pub fn at_stake(action: &Action) -> Option<&Arn> {
+    match action {
+        Action::Network(Change::DeleteTargetGroup(arn)) => Some(arn),
+        _ => None,
+    }
+}
+
+impl Attachments {
+    /// Why a call must not be made.
+    pub fn objection(&self, action: &Action) -> Option<Message> {
+        let arn = at_stake(action)?;
+        let reason = match self {
+            Self::Known(holders) => format!(
+                "the Auto Scaling group {} holds it, and could launch no instance without it; detach it there, and then delete it",
+                holders.get(arn)?,
+            ),
+            Self::Unknown(reason) => format!("an Auto Scaling group may hold it: {reason}"),
+        };
+        Some(Message::warning("", format!("kept the target group {}, because {reason}", short_arn(arn))))
+    }
+
+    /// Takes those calls out of a plan. The groups stay on record, so that a later plan finds them.
+    pub fn spare(&self, plan: &mut Plan) {
+        let mut objections = Vec::new();
+        for steps in plan.stages.values_mut() {
+            steps.retain(|step| {
+                let objection = step.actions().into_iter().find_map(|action| self.objection(action));
+                objection.map(|objection| objections.push(objection)).is_none()
+            });
+        }
+        if !objections.is_empty() {
+            plan.stages.retain(|_, steps| !steps.is_empty());
+            plan.settled.target_groups.extend(plan.closing.target_groups.clone());
+            plan.messages.extend(objections);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Reads the Nodes' instances while a zone is impaired.
+//!
+//! DescribeInstances then fails, unless it names only instances in sound zones. That is just when
+//! replacement nodes need their routes and their traffic.
+
+use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::ec2::{Instance, Instances};
+use elbow_core::plan::nodes::KnownNodes;
+use futures::future::join_all;
+
+use super::Reader;
+use super::reader::IDS_PER_CALL;
+use crate::error::Error;
+use crate::world::World;
+
+/// What EC2 would tell of the cluster's instances.
+pub(crate) struct Survey {
+    pub instances: Instances,
+    /// Set if those are only some of them.
+    pub outage: Option<Outage>,
+}
+
+pub(crate) struct Outage {
+    /// The Nodes whose instances were seen.
+    pub known: KnownNodes,
+    /// Why the rest were not. The work is to be done again.
+    pub error: Error,
+}
+
+impl Survey {
+    /// The Nodes to plan for, out of all that are `known`.
+    pub fn nodes<'a>(&'a self, known: &'a KnownNodes) -> &'a KnownNodes {
+        self.outage.as_ref().map_or(known, |outage| &outage.known)
+    }
+}
+
+impl<W: World> Reader<'_, W> {
+    pub async fn survey(&self, known: &KnownNodes) -> Result<Survey, Error> {
+        let error = match self.instances().await {
+            Ok(instances) => return Ok(Survey { instances, outage: None }),
+            Err(error) => error,
+        };
+        if !matches!(&error, Error::Call { fault, .. } if fault.uncertain) {
+            return Err(error);
+        }
+        let by_zone = known.instances_by_zone();
+        let calls = by_zone.values().flat_map(|ids| ids.chunks(IDS_PER_CALL));
+        let found = join_all(calls.map(|ids| self.named(ids))).await.into_iter().flatten();
+        let instances = self.of_the_cluster(found);
+        if instances.is_empty() {
+            return Err(error);
+        }
+        let outage = Outage { known: known.only_on(&instances), error };
+        Ok(Survey { instances, outage: Some(outage) })
+    }
+
+    /// Those of these that EC2 can tell of. One that is gone fails a whole call, which is then halved.
+    async fn named(&self, ids: &[InstanceId]) -> Vec<Instance> {
+        let (mut pending, mut found) = (vec![ids], Vec::new());
+        while let Some(ids) = pending.pop() {
+            let request = async || self.runtime.world.instances_named(ids).await;
+            match self.runtime.read("a zone's instances", request).await {
+                Ok(instances) => found.extend(instances),
+                Err(Error::Call { fault, .. }) if fault.code.starts_with("InvalidInstanceID") && ids.len() > 1 => {
+                    pending.extend(ids.chunks(ids.len().div_ceil(2)));
+                }
+                Err(_) => {}
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,75 @@
+//! What load balancers' health checks find.
+
+use std::net::IpAddr;
+
+use elbow_core::base::Port;
+use elbow_core::base::ids::{GroupId, InstanceId, SubnetId};
+use elbow_core::cloud::rules::Traffic;
+use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
+use elbow_engine::world::Reply;
+
+use super::{Account, find};
+
+/// How one pool is checked.
+struct Check<'a> {
+    port: Port,
+    subnets: Vec<&'a SubnetId>,
+    groups: &'a [GroupId],
+    members: &'a InstanceIds,
+}
+
+fn unhealthy(code: &str, description: &str) -> Health {
+    Health::Unhealthy { code: code.into(), description: description.into() }
+}
+
+impl Account {
+    pub(crate) fn health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+        let check = self.check_of(pool)?;
+        let entry = |id: &InstanceId| (Target::Instance(id.clone()), self.health_of(id, &check));
+        let draining = self.draining.iter().filter(|(from, _)| from == pool);
+        let draining = draining.map(|(_, id)| (Target::Instance(id.clone()), Health::Draining));
+        Ok(draining.chain(check.members.iter().map(entry)).collect())
+    }
+
+    fn check_of(&self, pool: &BackendPool) -> Reply<Check<'_>> {
+        Ok(match pool {
+            BackendPool::Classic(name) => {
+                let found = find(&self.classic, name, "LoadBalancerNotFound")?;
+                Check {
+                    port: found.health_check.target.split([':', '/']).nth(1).unwrap().parse().unwrap(),
+                    subnets: found.subnets.iter().collect(),
+                    groups: &found.groups,
+                    members: &found.members,
+                }
+            }
+            BackendPool::Group(arn) => {
+                let group = find(&self.target_groups, arn, "TargetGroupNotFound")?;
+                let user = group.balancers.first().and_then(|arn| self.network.get(arn));
+                Check {
+                    port: group.health_check.port.unwrap_or(group.port),
+                    subnets: user.iter().flat_map(|user| user.subnets.keys()).collect(),
+                    groups: user.map_or(&[], |user| &user.groups),
+                    members: &group.members,
+                }
+            }
+        })
+    }
+
+    fn health_of(&self, id: &InstanceId, check: &Check<'_>) -> Health {
+        let instance = &self.instances[id];
+        let mut subnets = check.subnets.iter().map(|&id| &self.subnets[id]);
+        let Some(subnet) = subnets.find(|subnet| subnet.zone == instance.zone) else {
+            return unhealthy("Target.NotInUse", "Target is in an Availability Zone that is not enabled");
+        };
+        let from: IpAddr = subnet.cidr.unwrap().addr();
+        if !instance.is_running() {
+            unhealthy("Target.InvalidState", "Target is in the stopped state")
+        } else if self.silent.contains(&(id.clone(), check.port))
+            || !self.admits(&instance.groups, &Traffic::Tcp(check.port), from, check.groups)
+        {
+            unhealthy("Target.FailedHealthChecks", "Health checks failed")
+        } else {
+            Health::Healthy
+        }
+    }
+}
