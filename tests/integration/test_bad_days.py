@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 from harness import events
 from harness.local_aws import read_back
 from harness.story import targets, texts
@@ -20,32 +18,43 @@ def without(item, attribute):
     return {name: value for name, value in item.items() if name != attribute}
 
 
-@pytest.mark.parametrize(
-    ("spoil", "advice"),
-    [
-        pytest.param(lambda item: item | {"body": {"S": "{"}}, "elbow forget", id="cut short"),
-        pytest.param(lambda item: without(item, "body"), "elbow forget", id="no body"),
-        pytest.param(lambda item: item | {"format": {"N": "2"}}, "deploy the release", id="newer"),
-    ],
-)
-def test_status_shows_an_unreadable_item_beside_the_sound_ones(stack, story, elbow, spoil, advice):
+def route_outcomes(story):
+    """What the relay hears of each Node's routes when it asks. A sweep tells only of trouble."""
+    story.play(*map(events.route_needed, story.nodes.values()))
+    return [story.result(node)["outcome"] for node in story.nodes.values()]
+
+
+def test_status_shows_unreadable_items_beside_the_sound_one(stack, story, elbow):
     elbow.use(stack)
-    shop = events.service("shop", {80: 30081})
-    story.play(events.service_changed(events.service("web")), events.service_changed(shop))
-    key = f"service/{shop['metadata']['uid']}"
-    spoilt = spoil(item_of(stack, "balancer", key))
-    stack.put_items([spoilt])
+    damage = {
+        "cut-short": (lambda item: item | {"body": {"S": "{"}}, "elbow forget"),
+        "no-body": (lambda item: without(item, "body"), "elbow forget"),
+        "newer": (lambda item: item | {"format": {"N": "2"}}, "deploy the release"),
+    }
+    services = {name: events.service(name, {80: 30081 + n}) for n, name in enumerate(damage)}
+    story.play(*map(events.service_changed, [events.service("web"), *services.values()]))
+    keys = {name: f"service/{service['metadata']['uid']}" for name, service in services.items()}
+    spoilt = {
+        name: spoil(item_of(stack, "balancer", keys[name])) for name, (spoil, _) in damage.items()
+    }
+    stack.put_items(spoilt.values())
 
     rows = [line.split()[:2] for line in elbow("status").out.splitlines() if "default/" in line]
-    assert sorted(rows) == [["default/shop", "failed"], ["default/web", "ready"]]
-    detail = elbow("status shop").out
-    assert f"balancer/{key} cannot be read" in detail
-    assert advice in detail
+    assert sorted(rows) == [
+        *([f"default/{name}", "failed"] for name in sorted(damage)),
+        ["default/web", "ready"],
+    ]
+    for name, (_, advice) in damage.items():
+        detail = elbow(f"status {name}").out
+        assert f"balancer/{keys[name]} cannot be read" in detail
+        assert advice in detail
 
-    [result] = stack.invoke("service-changed", events.service_changed(shop))["results"]
-    assert result["outcome"] == "failed"
-    assert advice in texts(result)
-    assert item_of(stack, "balancer", key) == spoilt
+        [result] = stack.invoke("service-changed", events.service_changed(services[name]))[
+            "results"
+        ]
+        assert result["outcome"] == "failed"
+        assert advice in texts(result)
+        assert item_of(stack, "balancer", keys[name]) == spoilt[name]
 
 
 def test_a_damaged_cache_is_built_again_even_without_its_revision(stack, story):
@@ -57,7 +66,8 @@ def test_a_damaged_cache_is_built_again_even_without_its_revision(stack, story):
 
     assert story.aws.writes() == []
     assert "revision" in item_of(stack, "shared", "routes")
-    assert [story.result(node)["outcome"] for node in story.nodes.values()] == ["ready", "ready"]
+    assert story.results == []
+    assert route_outcomes(story) == ["ready", "ready"]
 
 
 def test_a_firewall_put_in_the_way_moves_no_load_balancer_and_gets_none(aws, cluster, story):
@@ -100,28 +110,30 @@ def test_an_instance_that_loses_its_tag_keeps_its_place_until_it_ends(aws, clust
     assert story.sweep() == before
 
     assert aws.writes() == []
-    assert story.result(story.nodes["node-2"])["outcome"] == "ready"
+    assert {result["outcome"] for result in story.results} == {"ready"}
     for service in (web, api):
         assert f"lost the cluster's tag: {instance}" in texts(story.result(service), "warning")
+    assert route_outcomes(story) == ["ready", "ready"]
 
     cluster.terminate(["node-2"])
     assert targets(story.sweep()) == {"web": ["node-1"], "api": ["node-1"]}
 
 
-@pytest.mark.parametrize(
-    "notice",
-    [events.spot_notice, lambda instance: events.lifecycle_action(instance, "warm-pool")],
-    ids=["spot", "lifecycle"],
-)
-def test_a_notice_from_before_a_restart_drains_nothing(aws, cluster, story, notice):
+def test_a_notice_from_before_a_restart_drains_nothing(aws, cluster, story):
     """No event tells of the restart, so only the launch time that EC2 gives can show it."""
+    cluster.launch("node-3")
+    story.list_nodes(*BOTH, "node-3")
     story.apply(events.service("web"))
-    instance = cluster.machines["node-2"].instance_id
-    aws.ec2.stop_instances(InstanceIds=[instance])
-    aws.ec2.start_instances(InstanceIds=[instance])
-    a_minute_ago = f"{datetime.now(UTC) - timedelta(minutes=1):%Y-%m-%dT%H:%M:%SZ}"
+    spot, scaled = (cluster.machines[name].instance_id for name in ("node-2", "node-3"))
+    aws.ec2.stop_instances(InstanceIds=[spot, scaled])
+    aws.ec2.start_instances(InstanceIds=[spot, scaled])
 
-    assert targets(story.play(notice(instance) | {"time": a_minute_ago})) == {"web": BOTH}
+    def notices():
+        return events.spot_notice(spot), events.lifecycle_action(scaled, "warm-pool")
+
+    a_minute_ago = f"{datetime.now(UTC) - timedelta(minutes=1):%Y-%m-%dT%H:%M:%SZ}"
+    old = (notice | {"time": a_minute_ago} for notice in notices())
+    assert targets(story.play(*old)) == {"web": [*BOTH, "node-3"]}
     assert aws.writes() == []
 
-    assert targets(story.play(notice(instance))) == {"web": ["node-1"]}
+    assert targets(story.play(*notices())) == {"web": ["node-1"]}

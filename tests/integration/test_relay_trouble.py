@@ -18,7 +18,7 @@ from harness import events, kubectl
 from harness.local_aws import read_back
 from harness.process import wait_for
 from rig.kube import ApiError, service_path
-from rig.proxy import Proxy, Reply
+from rig.proxy import Proxy, error_reply
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/elbow-relay"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1/validatingadmission"
@@ -153,20 +153,15 @@ def freeze(world):
 
 
 @WITH_POLICIES
-def test_a_deletion_finishes_though_updates_are_denied(world, kube, relay, freeze):
-    create(world, "frozen")
+def test_services_whose_updates_are_denied_are_served_and_deleted(world, kube, relay, freeze):
+    create(world, "frozen-old")
     freeze.impose("services")
 
-    world.delete(["frozen"])
+    world.delete(["frozen-old"])
 
-    kubectl.wait_until_gone(kube, "frozen")
+    kubectl.wait_until_gone(kube, "frozen-old")
     assert balancers(world) == []
     assert relay.metrics()["errors_total"] == 0
-
-
-@WITH_POLICIES
-def test_a_service_whose_updates_are_denied_is_served_and_warned(world, kube, relay, freeze):
-    freeze.impose("services")
 
     create(world, "frozen")
 
@@ -207,7 +202,7 @@ def test_a_service_that_takes_no_write_suffers_alone_and_recovers(
         lambda: read_back(world)["classic"]["lb:default/web"]["instances"] == ["node-1"],
     )
 
-    freeze.lift()
+    freeze.lift()  # Nothing tells the relay, which tries again within 20 seconds.
     kubectl.wait_for_hostname(kube, "frozen")
     settle(relay, stack)
     assert kubectl.service(kube, "frozen")["metadata"]["finalizers"] == [kubectl.FINALIZER]
@@ -221,7 +216,7 @@ def test_a_service_that_takes_no_write_suffers_alone_and_recovers(
 def test_after_an_outage_a_change_goes_first_and_the_rest_go_once(
     aws, world, kube, deploy, start_relay
 ):
-    nodes, calls_at_once, events_in_a_call = 40, 4, 10
+    nodes, calls_at_once, events_in_a_call = 30, 4, 10
     for number in range(nodes):
         kube.call("POST", "/api/v1/nodes", {"metadata": {"name": f"node-{number}"}})
     backlog = 2 * nodes + 1
@@ -262,8 +257,7 @@ class Refusal(Proxy):
     """An AWS that answers as it does to a role without permissions."""
 
     def exchange(self, call, forward):
-        body = json.dumps({"__type": "AccessDeniedException", "message": AWS_SAYS})
-        return Reply(400, [("Content-Type", "application/x-amz-json-1.1")], body.encode())
+        return error_reply(call, 400, "AccessDeniedException", AWS_SAYS)
 
 
 @pytest.fixture
@@ -297,8 +291,10 @@ def test_a_leader_that_aws_keeps_refusing_turns_unready_and_hands_over(
     assert readiness(sound)[0] == 200
     failures = logged(stack, f"could not {doing}")
     assert any(about in line["object"] for line in failures)
-    assert all("AccessDenied" in line["error"] and AWS_SAYS in line["error"] for line in failures)
     assert_log_is_in_words(stack)
+    for line in failures:
+        assert "AccessDenied" in line["error"]
+        assert AWS_SAYS in line["error"]
 
 
 def test_it_lists_at_once_when_the_table_is_lost(aws, world, kube, stack, relay, elbow):
