@@ -11,9 +11,9 @@ RELEASE := $(ELBOW_CACHE)/release
 PYTHON := scripts/python
 RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
-.PHONY: help build test test-unit test-model test-integration
-.PHONY: demo local lint lint-rust lint-python lint-template lint-shell
-.PHONY: lint-packaging conformance conformance-1 conformance-2 kops-cases soak bench dist live-test
+.PHONY: help build test test-unit test-model test-integration quick demo local lint lint-rust
+.PHONY: lint-python lint-template lint-shell test-upgrade lint-packaging conformance conformance-1
+.PHONY: conformance-2 kops-cases soak bench dist live-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,11 @@ test-integration: test-unit ## Only those against the local AWS (ARGS go to pyte
 	fi
 	$(PYTHON) -m pytest $(ARGS)
 
+test-upgrade: build ## Mix the last release with this one, upgrade and go back (Linux, micromamba)
+	scripts/tools kube helm sam
+	scripts/released
+	$(PYTHON) -m pytest tests/upgrade $(ARGS)
+
 demo: build ## Deploy to a local AWS with sam, and play the story in events/
 	scripts/tools sam
 	$(PYTHON) -m harness.demo
@@ -45,6 +50,9 @@ demo: build ## Deploy to a local AWS with sam, and play the story in events/
 local: build ## Keep a local AWS up, for `cargo lambda watch` and the CLI
 	scripts/tools cargo-lambda
 	$(PYTHON) -m harness.local
+
+quick: ## Test the planners and parsers, in seconds and without the AWS SDK
+	cargo test -p elbow-core --locked
 
 lint: lint-python lint-template lint-shell lint-packaging lint-rust ## Run every linter
 
