@@ -408,6 +408,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - ec2:DescribeInstances
+                  - ec2:DescribeManagedPrefixLists
                   - ec2:DescribeRouteTables
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
@@ -1354,6 +1355,7 @@ Resources:
             Action:
               - autoscaling:DescribeAutoScalingGroups
               - ec2:DescribeInstances
+              - ec2:DescribeManagedPrefixLists
               - ec2:DescribeRouteTables
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets

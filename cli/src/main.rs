@@ -68,7 +68,13 @@ struct Consent {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// List every error and warning in Service and kops manifests, offline
-    Check(Files),
+    Check {
+        #[command(flatten)]
+        files: Files,
+        /// Fail on warnings too
+        #[arg(long)]
+        strict: bool,
+    },
     /// Show what elbow would change in AWS, using only read calls
     Plan {
         /// Manifests of Services, Nodes or a kops cluster [default: the live cluster]
@@ -172,7 +178,7 @@ async fn main() -> ExitCode {
 async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result<ExitCode> {
     let site = async || Site::open(&place).await;
     match command {
-        Command::Check(files) => commands::check::run(&place, &files.paths, screen).await,
+        Command::Check { files, strict } => commands::check::run(&place, &files.paths, strict, screen).await,
         Command::Plan { paths, context, approved, detailed_exitcode } => {
             commands::plan::run(&site().await?, &paths, context, approved, detailed_exitcode, screen).await
         }
@@ -187,7 +193,9 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         Command::Delete { files, waiting, consent } => {
             commands::api::delete(&site().await?, &files.paths, &waiting, consent.yes, screen).await
         }
-        Command::Forget { name, consent } => commands::forget::run(&site().await?, &name, consent.yes, screen).await,
+        Command::Forget { name, consent } => {
+            commands::forget::run(&site().await?, &name, consent.yes, screen).await
+        }
         Command::Approve(consent) => commands::approve::run(&site().await?, consent.yes, screen).await,
         Command::Redrive { dry_run, discard_malformed } => {
             commands::redrive::run(&site().await?, dry_run, discard_malformed, screen).await

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 
+use aws_sdk_sqs::error::ErrorMetadata;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
@@ -85,9 +86,12 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
     if let Some(status) = status {
         return format!("the API server answered {}: {}", status.code, status.message);
     }
-    let mut texts: Vec<_> = causes.iter().map(ToString::to_string).collect();
+    // The SDK ends a chain with the error's metadata, and prints that as Rust sees it too.
+    let text = |cause: &&(dyn Error + 'static)| match cause.downcast_ref::<ErrorMetadata>() {
+        Some(metadata) => metadata.message().unwrap_or_default().into(),
+        None => cause.to_string(),
+    };
+    let mut texts: Vec<_> = causes.iter().map(text).collect();
     texts.dedup_by(|cause, effect| effect.contains(cause.as_str()));
-    // The SDK ends a chain with the error's metadata, which repeats its code and message.
-    texts.retain(|text| !text.starts_with("Error {") || causes.len() == 1);
     texts.join(": ")
 }

@@ -38,7 +38,12 @@ fn settings(variables: &Variables, cluster: &str, vpc: &str) -> anyhow::Result<S
     Ok(settings)
 }
 
-pub async fn run(place: &Place, paths: &[PathBuf], screen: &Screen) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    place: &Place,
+    paths: &[PathBuf],
+    strict: bool,
+    screen: &Screen,
+) -> anyhow::Result<ExitCode> {
     let variables = site::variables(place).await?;
     let Inputs { services, clusters, problems: mut all, .. } = Inputs::read(paths)?;
     let (mut checked, class) = (0, variables.get("ELBOW_LOAD_BALANCER_CLASS").map(String::as_str));
@@ -89,5 +94,5 @@ pub async fn run(place: &Place, paths: &[PathBuf], screen: &Screen) -> anyhow::R
         let summary = format!("Checked {objects}: {}, {}.", count(errors, "error"), count(warnings, "warning"));
         all.iter().map(|diagnostic| diagnostic.line()).chain([summary]).collect()
     });
-    super::exit(errors == 0)
+    super::exit(errors == 0 && !(strict && warnings > 0))
 }

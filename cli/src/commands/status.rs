@@ -34,10 +34,7 @@ pub async fn run(site: &Site, name: Option<&str>, screen: &Screen) -> anyhow::Re
         balancer.current && matches!(outcome(balancer), Some(Outcome::Deleted | Outcome::Ignored))
     };
     if let Some(name) = name {
-        let matching = status
-            .balancers
-            .iter()
-            .filter(|balancer| balancer.is_called(name));
+        let matching = status.balancers.iter().filter(|balancer| balancer.is_called(name));
         let known = || {
             listed(
                 status.balancers.iter().filter(|balancer| !is_over(balancer)).map(|balancer| &balancer.name),

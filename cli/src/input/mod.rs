@@ -1,8 +1,10 @@
 //! Manifests, as people have them: in many files and documents, in Lists, and not yet applied.
 
+mod documents;
 pub mod live;
 mod origin;
-mod text;
+mod slips;
+mod tree;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -104,12 +106,12 @@ impl Inputs {
             };
             let bytes = bytes.with_context(|| format!("cannot read {file}"))?;
             for document in yaml::read(&bytes) {
-                is_empty &= matches!(document, Ok((Value::Null, _)));
+                let value = document.as_ref().map(|document| document.tree.value());
+                is_empty &= value == Ok(Value::Null);
+                let value = value.unwrap_or_default();
                 let origin = Origin { file: file.clone(), ..Origin::default() };
                 match document {
-                    Ok((value, layout)) => {
-                        inputs.take(value, None, Origin { layout: layout.into(), ..origin })
-                    }
+                    Ok(document) => inputs.take(value, None, Origin { document: document.into(), ..origin }),
                     Err(yaml::Error { line, text }) => {
                         inputs.problems.push(Diagnostic { line, ..origin.locate(Message::error("", text)) })
                     }
@@ -150,11 +152,21 @@ impl Inputs {
         } else {
             format!("{kind} {name}").trim().into()
         };
+        self.find_swallowed_service(&origin);
+        let has_items = value.get("items").is_some_and(Value::is_array);
+        let is_misspelt_list = has_items && !kind.ends_with("List") && !version.contains('/');
+        if is_misspelt_list {
+            let fix = format!(
+                "{} is not a kind of list, so kubectl applies none of its items; write List",
+                quoted(&kind)
+            );
+            self.problems.push(origin.locate(Message::error("kind", fix)));
+        }
         match (kind.as_str(), version.as_str(), &mut value) {
             (_, _, Value::Array(items)) => {
                 self.take_items(std::mem::take(items), None, &origin, origin.prefix.clone())
             }
-            (_, _, Value::Object(list)) if kind.ends_with("List") => {
+            (_, _, Value::Object(list)) if kind.ends_with("List") || is_misspelt_list => {
                 let items = list
                     .get_mut("items")
                     .and_then(Value::as_array_mut)
@@ -169,6 +181,7 @@ impl Inputs {
             }
             ("Service", "v1", _) => {
                 self.quote_annotations(&mut value, &origin);
+                self.problems.extend(slips::of_service(&value).into_iter().map(|slip| origin.locate(slip)));
                 let allocates_node_ports =
                     value.pointer("/spec/allocateLoadBalancerNodePorts") != Some(&Value::Bool(false));
                 if let Some(mut service) = self.decode::<Service>(value, &origin) {
@@ -217,6 +230,15 @@ impl Inputs {
         }
     }
 
+    /// Without a `---` between two documents, the keys of the second replace those of the first.
+    fn find_swallowed_service(&mut self, origin: &Origin) {
+        let kinds = origin.tree().entries().iter().filter(|(key, _)| key == "kind");
+        if kinds.rev().skip(1).any(|(_, kind)| kind.value() == "Service") {
+            let fix = "a Service before this is lost, because the two are one document; put a line with --- between them";
+            self.problems.push(origin.locate(Message::error("kind", fix)));
+        }
+    }
+
     fn take_items(&mut self, items: Vec<Value>, kind: Option<&str>, list: &Origin, path: String) {
         for (index, item) in items.into_iter().enumerate() {
             self.take(item, kind, Origin { prefix: format!("{path}[{index}]"), ..list.clone() });
@@ -255,10 +277,9 @@ impl Inputs {
     }
 
     fn decode<T: DeserializeOwned>(&mut self, value: Value, origin: &Origin) -> Option<T> {
-        for path in &origin.layout.repeated {
-            let field = path.strip_prefix(&origin.prefix).map(|field| field.trim_start_matches('.'));
+        for field in origin.tree().repeated() {
             let text = "is given more than once, and only this one counts; remove the others";
-            self.problems.extend(field.map(|field| origin.locate(Message::warning(field, text))));
+            self.problems.push(origin.locate(Message::warning(field, text)));
         }
         let report = |error: serde_path_to_error::Error<serde_json::Error>| {
             let text = error

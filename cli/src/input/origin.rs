@@ -5,6 +5,7 @@ use std::rc::Rc;
 use elbow_core::base::message::Message;
 use serde::Serialize;
 
+use super::tree::Tree;
 use super::yaml;
 use crate::screen::{BOLD, PLAIN, finding, paint};
 
@@ -15,7 +16,7 @@ pub struct Origin {
     pub(super) object: String,
     /// The object's path in its document, if it is in a List.
     pub(super) prefix: String,
-    pub(super) layout: Rc<yaml::Layout>,
+    pub(super) document: Rc<yaml::Document>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,21 +44,14 @@ impl Diagnostic {
 }
 
 impl Origin {
+    /// The object, as it was written.
+    pub(super) fn tree(&self) -> &Tree {
+        self.document.tree.nearest(&self.prefix)
+    }
+
     /// Points at the message's field, or else at the nearest thing around it that is in the file.
     pub fn locate(&self, message: Message) -> Diagnostic {
-        let whole = [self.prefix.as_str(), &message.field].join(".");
-        let mut path = whole.trim_matches('.');
-        let line = loop {
-            match self.layout.lines.get(path) {
-                Some(&line) => break line,
-                None if path.is_empty() => break 1,
-                None => {
-                    path = path
-                        .rsplit_once(if path.ends_with(']') { '[' } else { '.' })
-                        .map_or("", |(parent, _)| parent)
-                }
-            }
-        };
+        let line = (self.document.offset + self.tree().nearest(&message.field).line).max(1);
         Diagnostic { file: self.file.clone(), line, object: self.object.clone(), message }
     }
 }

@@ -1,26 +1,22 @@
-//! Reads YAML and JSON as kubectl would, remembering the line of every field.
+//! Reads YAML and JSON as kubectl would, within limits that no alias can get round.
 
-use std::collections::BTreeMap;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, Options};
 
-use saphyr_parser::{Event, Parser, ScalarStyle, Span};
-use serde_json::{Map, Value};
-
-use super::text;
+use super::documents;
+use super::tree::Tree;
 
 const DEEPEST: usize = 128;
-/// Aliases can make a small file stand for a huge one.
+/// Aliases can make a small file stand for a huge one. They may add this much to one file.
+const MOST_ALIASED_VALUES: usize = 500_000;
 const MOST_ALIASED_BYTES: usize = 16 << 20;
-/// Each costs another reading of its document.
-const MOST_INDENTED_LINES: usize = 200;
 
-/// Where a document's fields are, by the paths that messages use.
+/// One document, and how many lines of its file come before it.
 #[derive(Debug, Default)]
-pub struct Layout {
-    pub lines: BTreeMap<String, usize>,
-    pub repeated: Vec<String>,
+pub struct Document {
+    pub tree: Tree,
+    pub offset: usize,
 }
-
-type Document = (Value, Layout);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -30,21 +26,73 @@ pub struct Error {
 
 /// Each document in a file, or why it cannot be read.
 pub fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
-    let Some(text) = text::decode(bytes) else {
+    // A byte-order mark says which encoding. Files that were joined with `cat` have several.
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace('\u{feff}', "");
+    if text.contains('\0') {
         return vec![Err(Error { line: 1, text: "this is not text; save it as UTF-8".into() })];
-    };
-    let (mut all, mut aliased) = (Vec::new(), 0);
-    for (offset, piece) in text::documents(&text) {
-        let loaded = match serde_json::from_str::<serde::de::IgnoredAny>(piece) {
-            Ok(_) => load(&text::without_surrogates(piece), offset, &mut aliased),
-            Err(_) => load_leniently(piece, offset, &mut aliased),
-        };
-        match loaded {
-            Ok(documents) => all.extend(documents.into_iter().map(Ok)),
-            Err(error) => all.push(Err(with_advice(error, piece))),
+    }
+    let (mut all, mut values, mut bytes) = (Vec::new(), MOST_ALIASED_VALUES, MOST_ALIASED_BYTES);
+    for (offset, piece) in documents::split(&text) {
+        (values, bytes) = (values + piece.len(), bytes + piece.len());
+        match serde_saphyr::from_str_multiple_with_options::<Tree, Vec<_>>(piece, options(values, bytes)) {
+            Ok(trees) => all.extend(trees.into_iter().map(|tree| {
+                let size = tree.size();
+                (values, bytes) = (values.saturating_sub(size.0), bytes.saturating_sub(size.1));
+                Ok(Document { tree, offset })
+            })),
+            Err(error) => {
+                let line = error.location().and_then(|at| at.line().try_into().ok()).unwrap_or(1);
+                let text = excess(&error).map(|excess| {
+                    (values, bytes) = (0, 0); // Or each later document could take as long.
+                    excess.into()
+                });
+                let text = text.unwrap_or_else(|| format!("not valid YAML or JSON: {}", reason(&error)));
+                all.push(Err(with_advice(Error { line: offset + line, text }, piece)));
+            }
         }
     }
     all
+}
+
+/// Kubernetes reads YAML 1.1. [`Tree`] sees to repeated keys and to `<<`.
+fn options(values: usize, bytes: usize) -> Options {
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: DEEPEST,
+            max_nodes: values.saturating_mul(2),
+            max_total_scalar_bytes: bytes,
+            max_events: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_documents: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
+        legacy_octal_numbers: true,
+        reject_unsupported_tags: false,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        emit_comments: false,
+        with_snippet: false,
+    }
+}
+
+/// The limit that an error is about, if it is about one.
+fn excess(error: &serde_saphyr::Error) -> Option<&'static str> {
+    use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, AliasReplayStackDepthExceeded, Budget};
+    match error {
+        AliasError { error, .. } => excess(error),
+        Budget { breach: BudgetBreach::Depth { .. }, .. } | AliasReplayStackDepthExceeded { .. } => {
+            Some("this is nested too deeply")
+        }
+        Budget { .. } | AliasReplayLimitExceeded { .. } => Some("its aliases expand to too much"),
+        _ => None,
+    }
+}
+
+/// The parser's words, without its count of lines, which starts at the document.
+fn reason(error: &serde_saphyr::Error) -> String {
+    let text = error.to_string();
+    text.split(" at line ").next().unwrap_or_default().chars().take(300).collect()
 }
 
 fn with_advice(Error { line, text }: Error, document: &str) -> Error {
@@ -62,176 +110,44 @@ fn with_advice(Error { line, text }: Error, document: &str) -> Error {
     Error { line, text: text + advice }
 }
 
-/// YAML wants the later lines of `[...]` and of quoted text indented, and kubectl does not mind.
-/// Indenting them changes no value.
-fn load_leniently(text: &str, offset: usize, aliased: &mut usize) -> Result<Vec<Document>, Error> {
-    let first = match load(text, offset, aliased) {
-        Ok(documents) => return Ok(documents),
-        Err(error) => error,
-    };
-    let margin = " ".repeat(DEEPEST);
-    let mut lines: Vec<_> = text.split_inclusive('\n').map(str::to_owned).collect();
-    let mut error = first.clone();
-    for _ in 0..MOST_INDENTED_LINES {
-        // For quoted text, the parser names the line on which it starts.
-        let sound = (error.line - offset).saturating_sub((!error.text.ends_with("quoted scalar")).into());
-        match lines.iter_mut().skip(sound).find(|line| !line.starts_with(&margin)) {
-            Some(line) if error.text.contains("invalid indentation") => line.insert_str(0, &margin),
-            _ => break,
-        }
-        match load(&lines.concat(), offset, aliased) {
-            Ok(documents) => return Ok(documents),
-            Err(next) => error = next,
-        }
-    }
-    Err(first)
-}
-
-fn load(text: &str, offset: usize, aliased: &mut usize) -> Result<Vec<Document>, Error> {
-    let (parser, mut documents) = (Parser::new_from_str(text), Vec::new());
-    let mut loader = Loader { parser, offset, anchors: BTreeMap::new(), layout: Layout::default(), aliased };
-    loop {
-        match loader.next()? {
-            (Event::StreamEnd, _) => return Ok(documents),
-            (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
-            (event, line) => {
-                documents.push((loader.node(event, line, "", 0)?, std::mem::take(&mut loader.layout)))
-            }
-        }
-    }
-}
-
-struct Loader<'a> {
-    parser: Parser<'a, saphyr_parser::StrInput<'a>>,
-    offset: usize,
-    anchors: BTreeMap<usize, Value>,
-    layout: Layout,
-    aliased: &'a mut usize,
-}
-
-impl<'a> Loader<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, usize), Error> {
-        match self.parser.next() {
-            Some(Ok((event, Span { start, .. }))) => Ok((event, self.offset + start.line())),
-            Some(Err(error)) => Err(Error {
-                line: self.offset + error.marker().line(),
-                text: format!("not valid YAML or JSON: {}", error.info()),
-            }),
-            None => Ok((Event::StreamEnd, self.offset)),
-        }
-    }
-
-    fn node(&mut self, event: Event<'a>, line: usize, path: &str, depth: usize) -> Result<Value, Error> {
-        let fail = |text: &str| Err(Error { line, text: text.into() });
-        self.layout.lines.entry(path.into()).or_insert(line);
-        let (anchor, value) = match event {
-            _ if depth > DEEPEST => return fail("this is nested too deeply"),
-            Event::Scalar(text, ScalarStyle::Plain, anchor, None) => (anchor, plain(&text)),
-            Event::Scalar(text, _, anchor, _) => (anchor, text.into()),
-            Event::SequenceStart(anchor, ..) => (anchor, self.sequence(path, depth)?),
-            Event::MappingStart(anchor, ..) => (anchor, self.mapping(path, depth)?),
-            Event::Alias(anchor) => {
-                let value = self.anchors.get(&anchor).cloned().unwrap_or_default();
-                *self.aliased += value.to_string().len();
-                return if *self.aliased > MOST_ALIASED_BYTES {
-                    fail("its aliases expand to too much")
-                } else {
-                    Ok(value)
-                };
-            }
-            _ => return fail("the file ends too early"),
-        };
-        self.anchors.extend((anchor > 0).then(|| (anchor, value.clone())));
-        Ok(value)
-    }
-
-    fn sequence(&mut self, path: &str, depth: usize) -> Result<Value, Error> {
-        let mut items = Vec::new();
-        loop {
-            match self.next()? {
-                (Event::SequenceEnd, _) => return Ok(items.into()),
-                (event, line) => {
-                    items.push(self.node(event, line, &format!("{path}[{}]", items.len()), depth + 1)?)
-                }
-            }
-        }
-    }
-
-    fn mapping(&mut self, path: &str, depth: usize) -> Result<Value, Error> {
-        let (mut map, mut merged) = (Map::new(), Vec::new());
-        loop {
-            let (key, line) = match self.next()? {
-                (Event::MappingEnd, _) => break,
-                (Event::Scalar(key, ..), line) => (key.into_owned(), line),
-                (_, line) => {
-                    return Err(Error { line, text: "a key must be plain text".into() });
-                }
-            };
-            let child = match path {
-                "" => key.clone(),
-                _ if path.ends_with("annotations") => format!("{path}[{key}]"),
-                _ => format!("{path}.{key}"),
-            };
-            self.layout.lines.insert(child.clone(), line);
-            self.layout.repeated.extend(map.contains_key(&key).then(|| child.clone()));
-            let (event, line) = self.next()?;
-            match (key.as_str(), self.node(event, line, &child, depth + 1)?) {
-                ("<<", Value::Array(sources)) => merged.extend(sources),
-                ("<<", source) => merged.push(source),
-                (_, value) => map.extend([(key, value)]),
-            }
-        }
-        for (key, value) in merged.iter().filter_map(Value::as_object).flatten() {
-            map.entry(key).or_insert_with(|| value.clone());
-        }
-        Ok(map.into())
-    }
-}
-
-/// kubectl reads YAML 1.1, in which `yes` and `off` are booleans.
-fn plain(text: &str) -> Value {
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => true.into(),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => false.into(),
-        _ => match (text.parse::<i64>(), text.parse::<f64>()) {
-            (Ok(whole), _) => whole.into(),
-            (_, Ok(number)) if number.is_finite() && number.fract() == 0.0 && number.abs() < 1e15 => {
-                (number as i64).into()
-            }
-            (_, Ok(number)) if number.is_finite() => number.into(),
-            _ => text.into(),
-        },
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use serde_json::json;
 
+    fn first(text: &str) -> Result<Tree, Error> {
+        read(text.as_bytes()).remove(0).map(|document| document.tree)
+    }
+
     #[test]
     fn fields_know_their_lines_in_a_file_from_windows() {
         let text = "\u{feff}# note\r\nbase: &b {x: 1}\r\nmetadata:\r\n  annotations:\r\n    a.b/c: yes\r\n    <<: *b\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let (value, layout) = read(&utf16).remove(0).unwrap();
-        assert_eq!(value["metadata"], json!({"annotations": {"a.b/c": true, "x": 1}}));
-        assert_eq!(layout.lines["metadata.annotations[a.b/c]"], 5);
+        let tree = read(&utf16).remove(0).unwrap().tree;
+        assert_eq!(tree.value()["metadata"], json!({"annotations": {"a.b/c": true, "x": 1}}));
+        assert_eq!(tree.nearest("metadata.annotations[a.b/c]").line, 5);
     }
 
     #[test]
     fn json_values_may_follow_one_another() {
-        let documents = read(b"{\n\t\"a\": 1\n}\n{\n\"a\": 2}");
-        assert_eq!(
-            documents.iter().flatten().map(|(_, layout)| layout.lines["a"]).collect::<Vec<_>>(),
-            [2, 5]
-        );
+        let documents = read(b"{\n\t\"a\": 1\n}\n{\n\"a\": \"\\ud83d\\ude00\"}");
+        let line = |document: Result<Document, _>| document.map(|it| it.offset + it.tree.nearest("a").line);
+        assert_eq!(documents.into_iter().map(line).collect::<Vec<_>>(), [Ok(2), Ok(5)]);
+    }
+
+    #[test]
+    fn values_are_those_that_the_api_server_gets() {
+        let tree = first("a: 1\n<<: [{a: 2}, {a: 3, b: 3}]\nb: 0443\nc: 80.0\nd: off\ne: '0443'").unwrap();
+        assert_eq!(tree.value(), json!({"a": 2, "b": 291, "c": 80, "d": false, "e": "0443"}));
+        assert!(tree.repeated().is_empty());
     }
 
     #[test]
     fn an_alias_bomb_is_refused() {
-        let levels = (1..12).map(|n| format!("k{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
-        let text = format!("k0: &a0 {}\n{}", "x".repeat(4000), levels.collect::<String>());
-        assert_eq!(read(text.as_bytes()).remove(0).unwrap_err().text, "its aliases expand to too much");
+        for seed in ["x".repeat(4000), "[]".into()] {
+            let levels = (1..12).map(|n| format!("k{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
+            let text = format!("k0: &a0 {seed}\n{}", levels.collect::<String>());
+            assert_eq!(first(&text).unwrap_err().text, "its aliases expand to too much");
+        }
     }
 }

@@ -8,6 +8,7 @@ use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic::{Attributes, Observed};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::network::{ObservedListener, TargetGroup};
+use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{self, BackendPool, InstanceIds, PoolHealth};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
 use futures::FutureExt;
@@ -37,6 +38,10 @@ impl Cloud for Aws {
 
     async fn security_groups(&self, token: Token) -> Page<SecurityGroup> {
         Box::pin(ec2::read::security_groups(&self.ec2, &self.vpc, token)).await
+    }
+
+    async fn prefix_lists(&self, token: Token) -> Page<(String, PrefixList)> {
+        Box::pin(ec2::read::prefix_lists(&self.ec2, token)).await
     }
 
     async fn classic_balancers(&self, token: Token) -> Page<Observed> {
@@ -81,18 +86,18 @@ impl Cloud for Aws {
 
     async fn targets(&self, group: &Arn) -> Reply<InstanceIds> {
         Ok(target::members(&self.target_health(&BackendPool::Group(group.clone())).await?))
-}
-
-async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
-    match pool {
-        BackendPool::Classic(name) => Box::pin(classic::read::health(&self.classic, name)).await,
-        BackendPool::Group(arn) => Box::pin(network::read::health(&self.network, arn)).await,
     }
-}
 
-async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {
-    Box::pin(auto_scaling::attached_target_groups(&self.auto_scaling, token)).await
-}
+    async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+        match pool {
+            BackendPool::Classic(name) => Box::pin(classic::read::health(&self.classic, name)).await,
+            BackendPool::Group(arn) => Box::pin(network::read::health(&self.network, arn)).await,
+        }
+    }
+
+    async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {
+        Box::pin(auto_scaling::attached_target_groups(&self.auto_scaling, token)).await
+    }
 
     async fn write(&self, action: &Action) -> Reply<Created> {
         let Self { ec2, classic, network, vpc, .. } = self;

@@ -3,6 +3,7 @@
 use std::error::Error;
 
 use aws_sdk_ec2::error::{BuildError, ProvideErrorMetadata, SdkError};
+use elbow_core::base::message::printable;
 use elbow_engine::world::{ApiError, Reply};
 
 pub trait Faulty<T> {
@@ -22,6 +23,7 @@ impl<T, E: ProvideErrorMetadata + Error + 'static> Faulty<T> for Result<T, SdkEr
                 ),
                 uncertain: !refused && !matches!(error, SdkError::ConstructionFailure(_)),
             };
+            fault.message = printable(&fault.message); // AWS quotes users' text back.
             fault.uncertain &= !fault.is_throttling(); // EC2 throttles with HTTP 503.
             fault
         })

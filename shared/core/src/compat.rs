@@ -86,8 +86,12 @@ pub mod rules {
 pub mod service {
     pub use crate::input::service::{
         Claim, FINALIZER, Ingress, LoadBalancerStatus, Metadata, Service, ServicePort, Spec, Status,
-        annotations,
     };
+
+    pub mod annotations {
+        pub use crate::input::service::annotations::*;
+        pub use crate::input::service::unknown_keys::concerns_us;
+    }
 }
 
 pub mod settings {

@@ -25,7 +25,7 @@ fn modules(name: &str) -> BTreeMap<String, String> {
             modules.insert(module, fs::read_to_string(&path).unwrap());
         }
     }
-    modules.retain(|module, _| !["lib", "compat"].contains(&module.as_str()));
+    modules.retain(|module, _| !["lib", "compat"].contains(&module.as_str()) && !module.ends_with("_tests"));
     modules
 }
 

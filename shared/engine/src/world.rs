@@ -10,6 +10,7 @@ use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
 use elbow_core::cloud::{classic, network};
 use elbow_core::event::Topic;
@@ -80,6 +81,11 @@ pub trait Cloud {
     async fn subnets(&self, token: Token) -> Page<Subnet>;
     async fn route_tables(&self, token: Token) -> Page<RouteTable>;
     async fn security_groups(&self, token: Token) -> Page<SecurityGroup>;
+
+    /// All in the region, with their ids.
+    async fn prefix_lists(&self, _token: Token) -> Page<(String, PrefixList)> {
+        Ok((Vec::new(), None))
+    }
 
     /// All in the region, without tags and attributes.
     async fn classic_balancers(&self, token: Token) -> Page<classic::Observed>;

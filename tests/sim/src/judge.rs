@@ -73,11 +73,11 @@ impl Judge {
             return Err(format!("{thing} is not elbow's, and was changed"));
         }
         if let Action::Network(network::Change::DeleteTargetGroup(arn)) = action
-    && let Some(holder) = before.attached.get(arn)
-{
-    return Err(format!("{holder} holds {arn}, and can launch nothing now that it is deleted"));
-}
-self.review_routes(before, after)?;
+            && let Some(holder) = before.attached.get(arn)
+        {
+            return Err(format!("{holder} holds {arn}, and can launch nothing now that it is deleted"));
+        }
+        self.review_routes(before, after)?;
         for (name, window) in &self.windows {
             let promises: Vec<_> = window.iter().filter_map(|(_, promise)| promise.as_ref()).collect();
             let may_go = promises.len() < window.len();

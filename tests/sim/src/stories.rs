@@ -39,7 +39,7 @@ const EDITS: [(&str, Edit); 12] = [
 ];
 
 const CLASSIC_EDITS: [(&str, Edit); 1] =
-    [("its group is replaced", |web| web.with("security-groups", "sg-user"))];
+    [("its group is replaced", |web| web.only_from(&[]).with("security-groups", "sg-user"))];
 
 const NETWORK_EDITS: [(&str, Edit); 3] = [
     ("UDP joins a port", |web| web.udp(80, 30080)),

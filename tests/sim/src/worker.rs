@@ -13,6 +13,7 @@ use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::network::{self, ObservedListener, TargetGroup};
+use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolHealth};
 use elbow_core::event::{Function, Topic};
 use elbow_engine::world::{ApiError, Bus, Clock, Cloud, Created, Item, Page, Reply, Table, Token};
@@ -142,7 +143,7 @@ impl Cloud for Worker {
     async fn instances(&self, token: Token) -> Page<Instance> {
         let tagged = |aws: &Account| {
             require_sound(aws, |_| true)?;
-let (mut all, tag) = (keyed(&aws.instances), cluster_tag());
+            let (mut all, tag) = (keyed(&aws.instances), cluster_tag());
             all.retain(|(_, instance)| tag.keys().all(|key| instance.tags.contains_key(key)));
             // An instance that has ended soon loses its VPC, and so fails the filter. Here, half do.
             all.retain(|(id, instance)| {
@@ -159,7 +160,7 @@ let (mut all, tag) = (keyed(&aws.instances), cluster_tag());
             if !(1..=200).contains(&ids.len()) {
                 return Err(fault("FilterLimitExceeded"));
             }
-require_sound(aws, |_| true)?;
+            require_sound(aws, |_| true)?;
             let mut all = keyed(&aws.instances);
             all.retain(|(_, found)| {
                 ids.contains(&found.id) && found.state != InstanceState::Terminated && !is_blind
@@ -188,6 +189,14 @@ require_sound(aws, |_| true)?;
 
     async fn security_groups(&self, token: Token) -> Page<SecurityGroup> {
         self.page("ec2:DescribeSecurityGroups", token, |aws| Ok(keyed(&aws.groups)), Clone::clone).await
+    }
+
+    async fn prefix_lists(&self, token: Token) -> Page<(String, PrefixList)> {
+        let entry = |(id, (size, _)): (&String, &(usize, _))| {
+            (id.clone(), (id.clone(), PrefixList { most_entries: *size, is_v6: false }).into())
+        };
+        let list = |aws: &Account| Ok(aws.prefix_lists.iter().map(entry).collect());
+        self.page("ec2:DescribeManagedPrefixLists", token, list, Clone::clone).await
     }
 
     async fn classic_balancers(&self, token: Token) -> Page<classic::Observed> {
@@ -221,10 +230,10 @@ require_sound(aws, |_| true)?;
 
     async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
         let kinds: BTreeSet<_> = arns.iter().map(|arn| arn.as_str().split('/').next()).collect();
-if kinds.len() > 1 {
-    return Err(fault("ValidationError"));
-}
-self.tags("elbv2:DescribeTags", arns, Resource::Network).await
+        if kinds.len() > 1 {
+            return Err(fault("ValidationError"));
+        }
+        self.tags("elbv2:DescribeTags", arns, Resource::Network).await
     }
 
     async fn network_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {

@@ -19,8 +19,14 @@ fn service(number: usize) -> Service {
 fn cluster(nodes: usize) -> Sim {
     const RAISED: usize = 2000;
     let raised = RAISED.to_string();
-    let quotas = ["RULES_PER_GROUP", "ROUTES_PER_TABLE", "CLASSIC_INSTANCES", "NETWORK_TARGETS_PER_ZONE", "TARGETS_PER_GROUP"]
-        .map(|name| format!("QUOTA_{name}"));
+    let quotas = [
+        "RULES_PER_GROUP",
+        "ROUTES_PER_TABLE",
+        "CLASSIC_INSTANCES",
+        "NETWORK_TARGETS_PER_ZONE",
+        "TARGETS_PER_GROUP",
+    ]
+    .map(|name| format!("QUOTA_{name}"));
     let mut sim =
         Sim::empty(0, &quotas.iter().map(|name| (name.as_str(), raised.as_str())).collect::<Vec<_>>());
     sim.unchecked();
@@ -28,7 +34,7 @@ fn cluster(nodes: usize) -> Sim {
     sim.provision(|aws| {
         aws.limits = Limits {
             classic_balancers: RAISED,
-group_targets: RAISED,
+            group_targets: RAISED,
             network_balancers: RAISED,
             classic_instances: RAISED,
             zone_targets: RAISED,

@@ -131,7 +131,9 @@ fn check_instances(
 fn check_legacy_tag(settings: &Settings, running: &[&Instance], checks: &mut Checks) {
     let [_, key] = settings.cluster.tag_keys();
     if !settings.cluster.legacy_tag && running.iter().any(|instance| instance.tags.contains_key(&key)) {
-        let finding = format!("instances have the tag {key}, but new load balancers do not get it, so kops could neither take them back nor delete them");
+        let finding = format!(
+            "instances have the tag {key}, but new load balancers do not get it, so kops could neither take them back nor delete them"
+        );
         checks.add("instances", Level::Warning, finding, "deploy the stack with LegacyClusterTag=true");
     }
 }

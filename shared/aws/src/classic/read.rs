@@ -105,7 +105,9 @@ pub async fn tags(client: &Client, names: &[String]) -> Reply<BTreeMap<String, T
 
 pub async fn health(client: &Client, name: &str) -> Reply<PoolHealth> {
     let reply = client.describe_instance_health().load_balancer_name(name).send().await.or_fault()?;
-    let entry = |found: &sdk::InstanceState| Some((Target::Instance(found.instance_id()?.into()), instance_health(found)));
+    let entry = |found: &sdk::InstanceState| {
+        Some((Target::Instance(found.instance_id()?.into()), instance_health(found)))
+    };
     Ok(reply.instance_states().iter().filter_map(entry).collect())
 }
 

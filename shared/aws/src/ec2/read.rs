@@ -6,7 +6,7 @@ use elbow_core::base::SECOND;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::{Cluster, Tags, literal_filter};
 use elbow_core::cloud::ec2::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
-use elbow_core::cloud::rules::{Peer, Rule, Rules, Traffic};
+use elbow_core::cloud::rules::{Peer, PrefixList, Rule, Rules, Traffic};
 use elbow_engine::world::{Page, Reply, Token};
 use ipnet::IpNet;
 
@@ -58,10 +58,10 @@ async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token)
 fn instance(found: &sdk::Instance) -> Instance {
     let interfaces = found.network_interfaces();
     // Each network card has a device 0, and only the first card's carries IP traffic.
-let is_first = |attachment: &sdk::InstanceNetworkInterfaceAttachment| {
-    attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
-};
-let primary = interfaces.iter().find(|interface| interface.attachment().is_some_and(is_first));
+    let is_first = |attachment: &sdk::InstanceNetworkInterfaceAttachment| {
+        attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
+    };
+    let primary = interfaces.iter().find(|interface| interface.attachment().is_some_and(is_first));
     Instance {
         id: found.instance_id().unwrap_or_default().into(),
         state: InstanceState::parse(
@@ -166,6 +166,29 @@ pub async fn security_groups(client: &Client, vpc: &str, token: Token) -> Page<S
     Ok((page.security_groups().iter().map(group).collect(), page.next_token))
 }
 
+pub async fn prefix_lists(client: &Client, token: Token) -> Page<(String, PrefixList)> {
+    /// AWS's own lists state no size. CloudFront's is documented to count as this many rules.
+    const CLOUDFRONT_WEIGHT: usize = 55;
+    let page = client
+        .describe_managed_prefix_lists()
+        .max_results(100)
+        .set_next_token(token)
+        .send()
+        .await
+        .or_fault()?;
+    let list = |found: &sdk::ManagedPrefixList| {
+        let is_cloudfront =
+            found.prefix_list_name().is_some_and(|name| name.ends_with("cloudfront.origin-facing"));
+        let unstated = if is_cloudfront { CLOUDFRONT_WEIGHT } else { 1 };
+        let list = PrefixList {
+            most_entries: found.max_entries().map_or(unstated, number),
+            is_v6: found.address_family() == Some("IPv6"),
+        };
+        (text(found.prefix_list_id()), list)
+    };
+    Ok((page.prefix_lists().iter().map(list).collect(), page.next_token))
+}
+
 /// EC2 gathers rules by their traffic. elbow takes them apart, so that it can revoke exactly one.
 fn rules(permissions: &[sdk::IpPermission]) -> Rules {
     let mut rules = Rules::new();
@@ -206,7 +229,8 @@ mod tests {
     #[test]
     fn routes_lead_to_the_first_network_cards_interface() {
         let on_card = |card| {
-            let attachment = sdk::InstanceNetworkInterfaceAttachment::builder().device_index(0).network_card_index(card);
+            let attachment =
+                sdk::InstanceNetworkInterfaceAttachment::builder().device_index(0).network_card_index(card);
             let interface = sdk::InstanceNetworkInterface::builder().attachment(attachment.build());
             interface.network_interface_id(format!("eni-{card}")).build()
         };

@@ -103,7 +103,7 @@ fn listener(found: &sdk::Listener) -> ObservedListener {
         |action: &sdk::Action| match action.forward_config().map(sdk::ForwardActionConfig::target_groups) {
             Some([only]) => only.target_group_arn().or(action.target_group_arn()).map(Into::into),
             Some([_, _, ..]) => None,
-_ => action.target_group_arn().map(Into::into),
+            _ => action.target_group_arn().map(Into::into),
         };
     ObservedListener {
         arn: found.listener_arn().unwrap_or_default().into(),
@@ -171,7 +171,8 @@ pub async fn health(client: &Client, group: &Arn) -> Reply<PoolHealth> {
     let reply = client.describe_target_health().target_group_arn(group).send().await.or_fault()?;
     let entry = |entry: &sdk::TargetHealthDescription| {
         let (id, port) = (entry.target()?.id()?, number(entry.target()?.port()));
-        let target = id.parse().map_or_else(|_| Target::Instance(id.into()), |address| Target::Ip { address, port });
+        let target =
+            id.parse().map_or_else(|_| Target::Instance(id.into()), |address| Target::Ip { address, port });
         Some((target, entry.target_health().map_or(Health::Unknown, target_health)))
     };
     let mut entries: Vec<_> = reply.target_health_descriptions().iter().filter_map(entry).collect();

@@ -13,7 +13,7 @@ pub enum Severity {
     Info,
 }
 
-/// One finding. The text gives the offending value and the fix.
+/// One finding. The text gives the offending value and the fix, and is always safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Message {
     pub severity: Severity,
@@ -25,7 +25,7 @@ pub struct Message {
 
 impl Message {
     pub fn error(field: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, field: field.into(), text: text.into() }
+        Self { severity: Severity::Error, field: printable(&field.into()), text: printable(&text.into()) }
     }
 
     pub fn warning(field: impl Into<String>, text: impl Into<String>) -> Self {

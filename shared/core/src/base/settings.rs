@@ -134,7 +134,7 @@ impl Settings {
                 classic_instances: env.quota("CLASSIC_INSTANCES", 1000),
                 network_targets: env.quota("NETWORK_TARGETS", 3000),
                 network_targets_per_zone: env.quota("NETWORK_TARGETS_PER_ZONE", 500),
-targets_per_group: env.quota("TARGETS_PER_GROUP", TARGETS_PER_GROUP),
+                targets_per_group: env.quota("TARGETS_PER_GROUP", TARGETS_PER_GROUP),
             },
         };
         if env.problems.is_empty() { Ok(settings) } else { Err(InvalidSettings(env.problems)) }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use crate::base::Millis;
 use crate::base::ids::{GroupId, InstanceId, InterfaceId, SubnetId, TableId};
 use crate::base::tags::Tags;
-use crate::cloud::rules::{Direction, Rules};
+use crate::cloud::rules::{Direction, PrefixListSizes, Rules};
 
 /// The surroundings of a load balancer.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Vpc {
     pub subnets: Vec<Subnet>,
     pub route_tables: Vec<RouteTable>,
     pub groups: Groups,
+    /// Read only if some Service names one.
+    pub prefix_lists: PrefixListSizes,
 }
 
 pub type Groups = BTreeMap<GroupId, SecurityGroup>;

@@ -1,6 +1,6 @@
 //! Security group rules, one for each kind of traffic and peer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use ipnet::IpNet;
@@ -76,6 +76,31 @@ impl Peer {
     pub fn is_v6(&self) -> bool {
         matches!(self, Self::Cidr(IpNet::V6(_)))
     }
+
+    pub fn is_prefix_list(&self) -> bool {
+        matches!(self, Self::PrefixList(_))
+    }
+
+    /// Whether every address of `other` is sure to be one of these.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cidr(outer), Self::Cidr(inner)) => outer.contains(inner),
+            _ => self == other || (*self == Self::anywhere_v4() && other.is_prefix_list()),
+        }
+    }
+}
+
+/// The clients that are in both sets.
+pub fn common_clients(one: &BTreeSet<Peer>, other: &BTreeSet<Peer>) -> BTreeSet<Peer> {
+    let mut common = BTreeSet::new();
+    for peer in one {
+        if other.iter().any(|outer| outer.covers(peer)) {
+            common.insert(peer.clone());
+        } else {
+            common.extend(other.iter().filter(|inner| peer.covers(inner)).cloned());
+        }
+    }
+    common
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -104,6 +129,23 @@ impl Rule {
         Self::new(if peer.is_v6() { Traffic::PATH_MTU_V6 } else { Traffic::PATH_MTU }, peer)
     }
 
+    /// A prefix list gets none, because that would take its whole size from the quota again.
+    pub fn path_mtu_for(peer: &Peer) -> Option<Self> {
+        (!peer.is_prefix_list()).then(|| Self::path_mtu(peer))
+    }
+
+    /// Whether it lets this traffic through.
+    pub fn admits(&self, traffic: &Traffic) -> bool {
+        let (protocol, ports) = traffic.to_wire();
+        match (&self.traffic, ports) {
+            (Traffic::All, _) => true,
+            (Traffic::Other(own, from, to), Some((port, _))) => {
+                own == protocol && (*from..=*to).contains(&port)
+            }
+            (own, _) => own == traffic,
+        }
+    }
+
     pub fn source_group(&self) -> Option<&GroupId> {
         match &self.peer {
             Peer::Group(group) => Some(group),
@@ -130,15 +172,34 @@ impl HasIds for Rules {
     }
 }
 
+/// A managed prefix list. A rule that names it counts as many rules as it could ever hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrefixList {
+    pub most_entries: usize,
+    pub is_v6: bool,
+}
+
+/// By id.
+pub type PrefixListSizes = BTreeMap<String, PrefixList>;
+
 /// How much of a group's quota these rules use. IPv4 and IPv6 are counted apart, and a reference
-/// to a group counts as both. A prefix list counts as one, though AWS charges its maximum size.
-pub fn quota_used<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> usize {
-    let (v4, v6) = rules.into_iter().fold((0, 0), |(v4, v6), rule| match rule.peer {
-        Peer::Cidr(IpNet::V4(_)) | Peer::PrefixList(_) => (v4 + 1, v6),
+/// to a group counts as both. A prefix list that is not among `lists` counts as one rule.
+pub fn quota_used_with<'a>(rules: impl IntoIterator<Item = &'a Rule>, lists: &PrefixListSizes) -> usize {
+    let (v4, v6) = rules.into_iter().fold((0, 0), |(v4, v6), rule| match &rule.peer {
+        Peer::Cidr(IpNet::V4(_)) => (v4 + 1, v6),
         Peer::Cidr(IpNet::V6(_)) => (v4, v6 + 1),
         Peer::Group(_) => (v4 + 1, v6 + 1),
+        Peer::PrefixList(id) => match lists.get(id) {
+            Some(list) if list.is_v6 => (v4, v6 + list.most_entries),
+            list => (v4 + list.map_or(1, |list| list.most_entries), v6),
+        },
     });
     usize::max(v4, v6)
+}
+
+/// The same, where the sizes of prefix lists have not been read.
+pub fn quota_used<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> usize {
+    quota_used_with(rules, &PrefixListSizes::new())
 }
 
 impl fmt::Display for Rule {
@@ -151,10 +212,16 @@ impl fmt::Display for Rule {
             Traffic::Icmpv6(kind, code) => write!(f, "icmpv6 {kind}/{code}"),
             Traffic::Other(protocol, from, to) => write!(f, "{protocol} {from}-{to}"),
         }?;
-        match &self.peer {
-            Peer::Cidr(net) => write!(f, " {net}"),
-            Peer::Group(group) => write!(f, " {group}"),
-            Peer::PrefixList(list) => write!(f, " {list}"),
+        write!(f, " {}", self.peer)
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cidr(net) => net.fmt(f),
+            Self::Group(group) => group.fmt(f),
+            Self::PrefixList(list) => list.fmt(f),
         }
     }
 }

@@ -43,7 +43,10 @@ impl fmt::Display for BackendPool {
 pub enum Target {
     Instance(InstanceId),
     /// In a target group of the type `ip`, where one address can be there on several ports.
-    Ip { address: IpAddr, port: Port },
+    Ip {
+        address: IpAddr,
+        port: Port,
+    },
 }
 
 /// What a load balancer's checks make of a target. It is observed, and never enters a fingerprint.
@@ -53,7 +56,10 @@ pub enum Health {
     Initial,
     Healthy,
     /// With AWS's code for the reason, and its words.
-    Unhealthy { code: String, description: String },
+    Unhealthy {
+        code: String,
+        description: String,
+    },
     /// It has been deregistered, and is finishing its connections.
     Draining,
     /// AWS cannot check it at present.

@@ -69,7 +69,8 @@ impl Form {
             }
             Self::PortOrTrafficPort => port(text)
                 .map(|port| Value::Number(port.into()))
-                .or_else(|| Self::Keyword(&["traffic-port"]).parse(text)),
+                .or_else(|| Self::Keyword(&["traffic-port"]).parse(text))
+                .or_else(|| text.contains(char::is_alphabetic).then_some(Value::Text(text))),
             Self::Text(_) => Some(Value::Text(text)),
             Self::List(_) => Some(items(text)).filter(|items| !items.is_empty()).map(Value::List),
             Self::Pairs => Some(Value::Pairs(pairs(text))),
@@ -83,7 +84,10 @@ impl fmt::Display for Form {
             Self::Boolean => write!(f, "true or false"),
             Self::Number(least, most) => write!(f, "a whole number from {least} to {most}"),
             Self::Keyword(words) => write!(f, "one of {}", words.join(", ")),
-            Self::PortOrTrafficPort => write!(f, "traffic-port, or a port number on the node"),
+            Self::PortOrTrafficPort => write!(
+                f,
+                "traffic-port, a port number on the node, or one of the Service's ports by number or name"
+            ),
             Self::Text(what) => f.write_str(what),
             Self::List(what) => write!(f, "{what}, separated by commas"),
             Self::Pairs => write!(f, "key=value pairs, separated by commas"),

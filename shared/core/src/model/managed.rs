@@ -8,7 +8,7 @@ use crate::base::digest::Digest;
 use crate::base::ids::GroupId;
 use crate::base::is_default;
 use crate::base::pending::CreatedIds;
-use crate::cloud::rules::{Direction, Rule};
+use crate::cloud::rules::{Direction, Peer, Rule};
 use crate::model::balancer::SpecField;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::targets::Targets;
@@ -61,6 +61,9 @@ pub struct ManagedState {
     /// A mass removal of its targets is waiting for approval.
     #[serde(skip_serializing_if = "is_default")]
     pub removal_held: bool,
+    /// While edits are refused, the clients that they have left. No later refused edit adds any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub narrowed_to: Option<BTreeSet<Peer>>,
 }
 
 impl ManagedState {

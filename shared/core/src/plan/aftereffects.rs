@@ -38,25 +38,33 @@ fn sets_subnets(action: &Action) -> bool {
 
 impl Aftereffects {
     /// With one more write that went through.
-pub fn after(mut self, action: &Action, now: Millis) -> Self {
+    pub fn after(mut self, action: &Action, now: Millis) -> Self {
         if is_creation(action) || action.creates().is_some() {
             self.created_at = Some(now);
         }
         if sets_subnets(action) {
             self.subnets_set_at = Some(now);
         }
-self
+        self
     }
 
     /// Why a write that AWS has refused with this `code` may yet go through, if it may.
-    pub fn excuse(&self, action: &Action, code: &str, has_failed_before: bool, now: Millis) -> Option<&'static str> {
+    pub fn excuse(
+        &self,
+        action: &Action,
+        code: &str,
+        has_failed_before: bool,
+        now: Millis,
+    ) -> Option<&'static str> {
         let within = |span, time: Option<Millis>| time.is_some_and(|time| now < time + span);
         match code {
             "AccessDenied" | "UnauthorizedOperation" if !is_creation(action) => {
                 if within(TAGS_UNSEEN, self.created_at) {
                     Some("IAM can take minutes to see a new resource's tags, so elbow tries again")
                 } else {
-                    (!has_failed_before).then_some("AWS also says this of a resource that has just gone, so elbow looks again")
+                    (!has_failed_before).then_some(
+                        "AWS also says this of a resource that has just gone, so elbow looks again",
+                    )
                 }
             }
             "InvalidConfigurationRequest" | "ResourceInUse" | "ValidationError"

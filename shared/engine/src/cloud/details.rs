@@ -111,9 +111,9 @@ impl<W: World> Reader<'_, W> {
                         self.runtime.world.target_group_attributes(&group.arn).await
                     });
                     let pool = BackendPool::Group(group.arn.clone());
-let (attributes, health) = try_join!(attributes, self.health(&pool))?;
-(group.attributes, group.health) = (attributes, health.unwrap_or_default());
-group.members = target::members(&group.health);
+                    let (attributes, health) = try_join!(attributes, self.health(&pool))?;
+                    (group.attributes, group.health) = (attributes, health.unwrap_or_default());
+                    group.members = target::members(&group.health);
                     Ok(())
                 },
             );

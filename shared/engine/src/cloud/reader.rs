@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::Millis;
 use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Groups, Instance, InstanceState, Instances, RouteTable, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
-use elbow_core::cloud::action::Action;
+use elbow_core::cloud::rules::PrefixListSizes;
 use elbow_core::cloud::target::{BackendPool, PoolHealth};
-use elbow_core::plan::attachments::{self, Attachments};
 use elbow_core::cloud::{classic, network};
+use elbow_core::plan::attachments::{self, Attachments};
 use elbow_core::plan::lag::Seen;
 use futures::future::try_join_all;
 use futures::try_join;
@@ -50,7 +51,10 @@ impl<'a, W: World> Reader<'a, W> {
     }
 
     /// Asks Auto Scaling only if one of these calls would delete a target group.
-    pub async fn attachments(&self, mut actions: impl Iterator<Item = &Action>) -> Result<Attachments, Error> {
+    pub async fn attachments(
+        &self,
+        mut actions: impl Iterator<Item = &Action>,
+    ) -> Result<Attachments, Error> {
         if !actions.any(|action| attachments::at_stake(action).is_some()) {
             return Ok(Attachments::Known(BTreeMap::new()));
         }
@@ -107,7 +111,12 @@ impl<'a, W: World> Reader<'a, W> {
             self.runtime.read_all("the subnets", async |token| self.runtime.world.subnets(token).await);
         let tables = async { if discovering { self.route_tables().await } else { Ok(Vec::new()) } };
         let (subnets, route_tables, groups) = try_join!(subnets, tables, self.groups())?;
-        Ok(Vpc { subnets, route_tables, groups })
+        Ok(Vpc { subnets, route_tables, groups, ..Vpc::default() })
+    }
+
+    pub async fn prefix_lists(&self) -> Result<PrefixListSizes, Error> {
+        let request = async |token| self.runtime.world.prefix_lists(token).await;
+        Ok(self.runtime.read_all("the prefix lists", request).await?.into_iter().collect())
     }
 
     pub async fn classic_balancers(&self) -> Result<Vec<classic::Observed>, Error> {
@@ -119,13 +128,13 @@ impl<'a, W: World> Reader<'a, W> {
     }
 
     /// Nothing, if the pool is gone.
-pub async fn health(&self, pool: &BackendPool) -> Result<Option<PoolHealth>, Error> {
-    let request = async || self.runtime.world.target_health(pool).await;
-    match self.runtime.read("the targets' health", request).await {
-        Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
-        health => health.map(Some),
+    pub async fn health(&self, pool: &BackendPool) -> Result<Option<PoolHealth>, Error> {
+        let request = async || self.runtime.world.target_health(pool).await;
+        match self.runtime.read("the targets' health", request).await {
+            Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
+            health => health.map(Some),
+        }
     }
-}
 
     /// Every load balancer and target group in the region. ELB cannot filter, and one page of 400
     /// costs the same as asking for one name.

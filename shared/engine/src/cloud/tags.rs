@@ -21,10 +21,10 @@ impl<W: World> Reader<'_, W> {
         let balancers = all.iter().flat_map(|observed| &observed.network).map(|found| found.arn.clone());
         let groups = all.iter().flat_map(|observed| &observed.target_groups).map(|group| group.arn.clone());
         // AWS does not say that one call may name resources of several kinds.
-let (classic, network, groups) = try_join!(
+        let (classic, network, groups) = try_join!(
             self.tags(names.collect(), async |names| self.runtime.world.classic_tags(names).await),
             self.network_tags(balancers.collect()),
-self.network_tags(groups.collect()),
+            self.network_tags(groups.collect()),
         )?;
         let fill =
             |tags: &mut Tags, read: Option<&Tags>| read.inspect(|read| tags.clone_from(read)).is_some();

@@ -39,22 +39,24 @@ impl Run {
         Self { key: key.to_string(), cause, ..Self::default() }
     }
 
-pub fn for_balancer(key: &Key, cause: &'static str, state: &BalancerState) -> Self {
-    Self {
-        aftereffects: Some(state.aftereffects).into(),
-        has_failed_before: state.failing_since.is_some(),
-        ..Self::new(key, cause)
+    pub fn for_balancer(key: &Key, cause: &'static str, state: &BalancerState) -> Self {
+        Self {
+            aftereffects: Some(state.aftereffects).into(),
+            has_failed_before: state.failing_since.is_some(),
+            ..Self::new(key, cause)
+        }
     }
-}
 
-/// Makes a wait of a refusal that may pass.
-fn excused(&self, action: &Action, error: Error, now: Millis) -> Error {
-    let (Error::Call { fault, .. }, Some(recent)) = (&error, self.aftereffects.get()) else { return error };
-    match recent.excuse(action, &fault.code, self.has_failed_before, now) {
-        Some(excuse) => Error::NotYet { reason: format!("{error}; {excuse}"), until: None },
-        None => error,
+    /// Makes a wait of a refusal that may pass.
+    fn excused(&self, action: &Action, error: Error, now: Millis) -> Error {
+        let (Error::Call { fault, .. }, Some(recent)) = (&error, self.aftereffects.get()) else {
+            return error;
+        };
+        match recent.excuse(action, &fault.code, self.has_failed_before, now) {
+            Some(excuse) => Error::NotYet { reason: format!("{error}; {excuse}"), until: None },
+            None => error,
+        }
     }
-}
 }
 
 /// The parts of a call that did not go through.
@@ -156,9 +158,9 @@ impl<'a, W: World> Writer<'a, W> {
                     pending.extend(halves)
                 }
                 (Err(error), _) => {
-    let error = run.excused(&action, error, self.runtime.now());
-    failures.push((action, error));
-}
+                    let error = run.excused(&action, error, self.runtime.now());
+                    failures.push((action, error));
+                }
             }
         }
         failures
@@ -182,7 +184,8 @@ impl<'a, W: World> Writer<'a, W> {
             Ok(created) => {
                 tracing::info!(key, cause, call, action = text, "write");
                 self.runtime.note_write(text);
-run.aftereffects.update(|recent| recent.map(|recent| recent.after(&action, self.runtime.now())));
+                run.aftereffects
+                    .update(|recent| recent.map(|recent| recent.after(&action, self.runtime.now())));
                 if let Some((name, id)) = action.creates().zip(created.id) {
                     run.created.borrow_mut().record(&name, id);
                 }

@@ -61,7 +61,9 @@ impl<W: World> Reader<'_, W> {
             let request = async || self.runtime.world.instances_named(ids).await;
             match self.runtime.read("a zone's instances", request).await {
                 Ok(instances) => found.extend(instances),
-                Err(Error::Call { fault, .. }) if fault.code.starts_with("InvalidInstanceID") && ids.len() > 1 => {
+                Err(Error::Call { fault, .. })
+                    if fault.code.starts_with("InvalidInstanceID") && ids.len() > 1 =>
+                {
                     pending.extend(ids.chunks(ids.len().div_ceil(2)));
                 }
                 Err(_) => {}

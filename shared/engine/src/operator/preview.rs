@@ -94,10 +94,10 @@ pub(crate) async fn routes(cx: &Context<'_, impl World>, known: &KnownNodes) -> 
     let summary = cx.store.routes_summary().await?.unwrap_or_default();
     let state = RoutesState { summary, ..RoutesState::default() };
     let (survey, plan) = reconcile::routes::plan(cx, known, &state).await?;
-if let Some(outage) = survey.outage {
-    return Err(outage.error);
-}
-let plan = match plan {
+    if let Some(outage) = survey.outage {
+        return Err(outage.error);
+    }
+    let plan = match plan {
         Ok(plan) => plan,
         Err(problem) => return Ok(RoutesPreview { actions: Vec::new(), messages: vec![problem] }),
     };

@@ -55,7 +55,9 @@ pub struct BalancerStatus {
 impl BalancerStatus {
     /// Whether a person who types this means it: its name, with or without `default/`, or its key.
     pub fn is_called(&self, name: &str) -> bool {
-        self.name == name || self.key == name || (self.name.strip_prefix("default/") == Some(name) && name != API)
+        self.name == name
+            || self.key == name
+            || (self.name.strip_prefix("default/") == Some(name) && name != API)
     }
 }
 

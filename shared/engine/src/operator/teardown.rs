@@ -43,8 +43,8 @@ async fn doomed(cx: &Context<'_, impl World>) -> Result<Vec<Fact<Subject>>, Erro
 
 pub(crate) async fn preview(cx: &Context<'_, impl World>) -> Result<Teardown, Error> {
     let balancers = preview::balancers(cx, &doomed(cx).await?, &no_nodes()).await?;
-let (orphans, kept) = removable_orphans(cx).await?;
-Ok(Teardown { balancers, orphans, routes: preview::routes(cx, &no_nodes()).await?, kept })
+    let (orphans, kept) = removable_orphans(cx).await?;
+    Ok(Teardown { balancers, orphans, routes: preview::routes(cx, &no_nodes()).await?, kept })
 }
 
 /// Those that may go, and why the others may not.
@@ -68,7 +68,7 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
         results.push(cx.writer.run_chain(&run, &[removal]).await);
     }
     let (orphans, _) = removable_orphans(cx).await?;
-for orphan in orphans {
+    for orphan in orphans {
         results.push(cx.writer.run_chain(&run, &[orphan.removal]).await);
     }
     results.into_iter().collect()

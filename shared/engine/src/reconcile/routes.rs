@@ -77,7 +77,8 @@ pub(crate) async fn reconcile(
 pub(crate) async fn plan(
     cx: &Context<'_, impl World>,
     known: &KnownNodes,
-    state: &RoutesState) -> Result<(Survey, Result<Plan, Message>), Error> {
+    state: &RoutesState,
+) -> Result<(Survey, Result<Plan, Message>), Error> {
     let (survey, mut tables) = try_join!(cx.reader.survey(known), cx.reader.route_tables())?;
     state.recent.lay_over(&mut tables);
     let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances);
@@ -108,7 +109,7 @@ async fn pass(
     state.recent.catch_up(cx.runtime).await;
     let checked_at = cx.now();
     let (survey, plan) = plan(cx, &known, state).await?;
-let plan = match plan {
+    let plan = match plan {
         Ok(plan) => plan,
         Err(problem) => {
             let reports = asked.map(|fact| reporter(cx).misconfigured(fact, &problem)).collect();
@@ -135,11 +136,11 @@ let plan = match plan {
         Err(Error::NotYet { reason, until: Some(until) })
     }));
     if let Some(outage) = survey.outage {
-    // Nothing is known of the other Nodes, so they get no result.
-    facts.retain(|fact| plan.nodes.contains_key(&fact.object.metadata.uid));
-    progress = Err(outage.error);
-}
-let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
+        // Nothing is known of the other Nodes, so they get no result.
+        facts.retain(|fact| plan.nodes.contains_key(&fact.object.metadata.uid));
+        progress = Err(outage.error);
+    }
+    let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
     let is_final = summary.unrouted == 0 && progress.is_ok() && known.deleted_if_partial.is_none();
     state.fingerprint = is_final.then_some(fingerprint);
     state.summary = RoutesSummary { checked_at, ..summary };

@@ -6,6 +6,7 @@ mod publish;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use elbow_core::base::message::printable;
 use elbow_core::base::settings::Settings;
 use elbow_core::base::{Millis, SECOND};
 use elbow_core::event::report::Report;
@@ -75,6 +76,7 @@ impl<'a, W: World> Runtime<'a, W> {
     }
 
     pub fn note(&self, text: String) {
+        let text = printable(&text);
         tracing::info!("{text}");
         self.summary.borrow_mut().notes.push(text);
     }

@@ -45,8 +45,8 @@ impl Account {
                     ..Observed::default()
                 };
                 add_listeners(&mut found, listeners)?;
-self.linger([format!("unseen {name}")], self.tags_unseen_for);
-found
+                self.linger([format!("unseen {name}")], self.tags_unseen_for);
+                found
             }
             (_, None) => return Err(fault("LoadBalancerNotFound")),
             (_, Some(mut found)) => self.modify_classic(&mut found, change).map(|()| found)?,

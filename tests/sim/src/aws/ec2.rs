@@ -57,7 +57,7 @@ impl Account {
         for source in new.keys().filter_map(Rule::source_group) {
             find(&self.groups, source, "InvalidGroup.NotFound")?;
         }
-        let quota = self.limits.rules;
+        let (quota, lists) = (self.limits.rules, self.prefix_lists.clone());
         let rules = self.rules(group, direction)?;
         for (rule, description) in new {
             let mut rule = rule.clone();
@@ -68,7 +68,8 @@ impl Account {
         }
         let fits = |v6: bool| {
             let counts = |rule: &&Rule| rule.source_group().is_some() || rule.peer.is_v6() == v6;
-            rules.keys().filter(counts).count() <= quota
+            let weight = |rule: &Rule| if let Peer::PrefixList(id) = &rule.peer { lists[id].0 } else { 1 };
+            rules.keys().filter(counts).map(weight).sum::<usize>() <= quota
         };
         require(fits(false) && fits(true), "RulesPerSecurityGroupLimitExceeded")
     }

@@ -15,14 +15,16 @@ mod traffic;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use elbow_core::base::{Millis, Port};
 use elbow_core::base::ids::{Arn, GroupId, InstanceId, SubnetId, TableId};
 use elbow_core::base::tags::Tags;
+use elbow_core::base::{Millis, Port};
 use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::network::TargetGroup;
 use elbow_core::cloud::target::{BackendPool, InstanceIds};
 use elbow_engine::world::{ApiError, Created, Reply};
+
+use ipnet::IpNet;
 
 pub(crate) use self::buckets::Buckets;
 pub use self::landscape::{cluster_tag, instance, subnet};
@@ -42,6 +44,8 @@ pub struct Account {
     pub target_groups: Shelf<Arn, TargetGroup>,
     /// The name and the instance of each completed lifecycle hook.
     pub completed_hooks: Vec<(String, InstanceId)>,
+    /// Each prefix list's maximum size, and its entries.
+    pub prefix_lists: BTreeMap<String, (usize, Vec<IpNet>)>,
     /// The target groups that Auto Scaling groups hold, with those groups' names.
     pub attached: BTreeMap<Arn, String>,
     /// Targets that someone else has deregistered, and that are finishing their connections.
@@ -86,14 +90,15 @@ impl Default for Limits {
             classic_instances: 1000,
             network_targets: 3000,
             zone_targets: 500,
-group_targets: 1000,
+            group_targets: 1000,
             rules: 60,
             routes: 500,
         }
     }
 }
 
-const GONE: [&str; 4] = ["LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "InvalidGroup.NotFound"];
+const GONE: [&str; 4] =
+    ["LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "InvalidGroup.NotFound"];
 
 pub(crate) fn fault(code: &str) -> ApiError {
     ApiError { code: code.into(), message: "says the model".into(), uncertain: false }
@@ -143,19 +148,21 @@ impl Account {
     pub fn write(&mut self, action: &Action) -> Reply<Created> {
         let before = self.clone();
         let reply = self.check_tags_are_seen(action).and_then(|()| self.attempt(action));
-reply.inspect_err(|_| *self = before).map_err(|error| match action.call().split(':').next() {
-    _ if !self.denies_what_is_gone || !GONE.contains(&error.code.as_str()) => error,
-    Some("ec2") => fault("UnauthorizedOperation"),
-    _ => fault("AccessDenied"),
-})
-}
+        reply.inspect_err(|_| *self = before).map_err(|error| match action.call().split(':').next() {
+            _ if !self.denies_what_is_gone || !GONE.contains(&error.code.as_str()) => error,
+            Some("ec2") => fault("UnauthorizedOperation"),
+            _ => fault("AccessDenied"),
+        })
+    }
 
-fn check_tags_are_seen(&self, action: &Action) -> Reply<()> {
-    let (Action::Classic { name, .. } | Action::Register { pool: BackendPool::Classic(name), .. }) = action else {
-        return Ok(());
-    };
-    require(!self.lingers(&format!("unseen {name}")), "AccessDenied")
-}
+    fn check_tags_are_seen(&self, action: &Action) -> Reply<()> {
+        let (Action::Classic { name, .. } | Action::Register { pool: BackendPool::Classic(name), .. }) =
+            action
+        else {
+            return Ok(());
+        };
+        require(!self.lingers(&format!("unseen {name}")), "AccessDenied")
+    }
 
     fn attempt(&mut self, action: &Action) -> Reply<Created> {
         match action {
@@ -227,7 +234,7 @@ fn check_tags_are_seen(&self, action: &Action) -> Reply<()> {
             }
             BackendPool::Group(arn) => {
                 require(running, "InvalidTarget")?;
-require(count <= self.limits.group_targets, "TooManyTargets")?;
+                require(count <= self.limits.group_targets, "TooManyTargets")?;
                 self.target_groups[arn].balancers.iter().try_for_each(|arn| self.count_targets(arn))
             }
         }

@@ -19,7 +19,7 @@ pub(super) const ARN: &str = "arn:aws:elasticloadbalancing:us-east-1:12345678901
 const PROTECTED: &str = "deletion_protection.enabled";
 const SECONDARY_IPS: &str = "secondary_ips.auto_assigned.per_subnet";
 const DEFAULTS: [(&str, &str); 7] = [
-(SECONDARY_IPS, "0"),
+    (SECONDARY_IPS, "0"),
     (CROSS_ZONE, "false"),
     (LOG_ENABLED, "false"),
     (LOG_BUCKET, ""),
@@ -87,8 +87,8 @@ impl Account {
             Change::SetAttributes(arn, new) => {
                 let all = &mut self.balancer(arn)?.attributes;
                 let secondary_ips = all[SECONDARY_IPS].clone();
-set_attributes(all, new)?;
-require(all[SECONDARY_IPS] >= secondary_ips, "InvalidConfigurationRequest")?;
+                set_attributes(all, new)?;
+                require(all[SECONDARY_IPS] >= secondary_ips, "InvalidConfigurationRequest")?;
                 require(all[LOG_ENABLED] == "false" || !all[LOG_BUCKET].is_empty(), "ValidationError")?;
                 exists(&all[LOG_BUCKET], "InvalidConfigurationRequest")?;
             }
@@ -157,10 +157,10 @@ require(all[SECONDARY_IPS] >= secondary_ips, "InvalidConfigurationRequest")?;
         // A swap within a zone takes two calls, and an address stays with its subnet.
         self.check_subnets(old.keys().chain(joining()))?;
         let place = |id: &SubnetId| format!("{arn} in {}", self.subnets[id].zone);
-require(joining().all(|id| !self.lingers(&place(id))), "InvalidConfigurationRequest")?;
-let left: Vec<_> = old.keys().filter(|&id| !new.contains_key(id)).map(place).collect();
-self.linger(left, 3 * MINUTE);
-let kept = |(id, address): (&SubnetId, &Address)| old.get(id).is_none_or(|old| old == address);
+        require(joining().all(|id| !self.lingers(&place(id))), "InvalidConfigurationRequest")?;
+        let left: Vec<_> = old.keys().filter(|&id| !new.contains_key(id)).map(place).collect();
+        self.linger(left, 3 * MINUTE);
+        let kept = |(id, address): (&SubnetId, &Address)| old.get(id).is_none_or(|old| old == address);
         require(new.iter().all(kept), "InvalidConfigurationRequest")?;
         self.check_placement(arn)
     }

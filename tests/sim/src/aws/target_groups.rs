@@ -7,7 +7,8 @@ use elbow_core::base::Port;
 use elbow_core::base::ids::Arn;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::network::{
-    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP,
+    PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
 };
 use elbow_engine::world::{Created, Reply};
 
@@ -33,11 +34,11 @@ fn default_attributes(protocol: Protocol) -> Attributes {
 fn health_check(new: &HealthCheck, old: &HealthCheck) -> Reply<HealthCheck> {
     let interval = new.interval.or(old.interval).unwrap_or(30);
     let default = if matches!(new.probe, Probe::Http(_)) { 6 } else { 10 };
-let timeout = new.timeout.or(old.timeout).unwrap_or(default);
-let times = (5..=300).contains(&interval) && (2..=interval.min(120)).contains(&timeout);
-let counts = (2..=10).contains(&new.healthy) && (2..=10).contains(&new.unhealthy);
-let http = new.probe != Probe::Tcp;
-require(times && counts && (http || new.success_codes.is_none()), "ValidationError")?;
+    let timeout = new.timeout.or(old.timeout).unwrap_or(default);
+    let times = (5..=300).contains(&interval) && (2..=interval.min(120)).contains(&timeout);
+    let counts = (2..=10).contains(&new.healthy) && (2..=10).contains(&new.unhealthy);
+    let http = new.probe != Probe::Tcp;
+    require(times && counts && (http || new.success_codes.is_none()), "ValidationError")?;
     let codes = new.success_codes.as_deref().or(old.success_codes.as_deref()).unwrap_or("200-399");
     Ok(HealthCheck {
         interval: Some(interval),
@@ -90,7 +91,7 @@ impl Account {
         set_attributes(&mut group.attributes, new)?;
         let hides_clients = group.attributes[PRESERVE_CLIENT_IP] == "false";
         let is_for_tcp = hides_clients || group.attributes[CLOSE_UNHEALTHY] == "true";
-require(!(group.protocol.has_udp() && is_for_tcp), "InvalidConfigurationRequest")
+        require(!(group.protocol.has_udp() && is_for_tcp), "InvalidConfigurationRequest")
     }
 
     pub(super) fn delete_target_group(&mut self, arn: &Arn) -> Reply<()> {

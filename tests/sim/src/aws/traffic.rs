@@ -41,13 +41,19 @@ struct Leg<'a> {
 
 impl Account {
     /// Whether some of `groups` admits traffic from an address, or from a member of other groups.
-    pub(super) fn admits(&self, groups: &[GroupId], traffic: &Traffic, from: IpAddr, via: &[GroupId]) -> bool {
+    pub(super) fn admits(
+        &self,
+        groups: &[GroupId],
+        traffic: &Traffic,
+        from: IpAddr,
+        via: &[GroupId],
+    ) -> bool {
         groups.iter().flat_map(|id| self.groups[id].ingress.keys()).any(|rule| {
             (rule.traffic == Traffic::All || rule.traffic == *traffic)
                 && match &rule.peer {
                     Peer::Cidr(net) => net.contains(&from),
                     Peer::Group(group) => via.contains(group),
-                    Peer::PrefixList(_) => false,
+                    Peer::PrefixList(id) => self.prefix_lists[id].1.iter().any(|net| net.contains(&from)),
                 }
         })
     }
@@ -70,7 +76,7 @@ impl Account {
             (subnets, groups) = (found.subnets.keys().collect(), &found.groups);
             for listener in &found.listeners {
                 let Some(arn) = &listener.target_group else { continue };
-let group = &self.target_groups[arn];
+                let group = &self.target_groups[arn];
                 let pairs = group.protocol.traffic(listener.port).zip(group.protocol.traffic(group.port));
                 legs.extend(pairs.map(|(front, back)| Leg {
                     front,

@@ -150,9 +150,7 @@ impl Service {
         let traffic = |&(protocol, port, node_port): &(&str, Port, Port)| {
             (if protocol == "TCP" { Traffic::Tcp(port) } else { Traffic::Udp(port) }, node_port)
         };
-        // `sg-user` admits everyone.
-        let open = self.ranges.is_empty()
-            || (annotation("type").is_none() && self.annotations.values().any(|value| value == "sg-user"));
+        let open = self.ranges.is_empty();
         (self.kind == "LoadBalancer").then(|| Promise {
             ports: self.ports.iter().map(traffic).collect(),
             clients: if open { vec![IpNet::default()] } else { ranges(&self.ranges) },

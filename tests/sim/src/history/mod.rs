@@ -254,7 +254,10 @@ impl History {
             0 => service.cluster_ip(),
             1 | 2 => service.port(port, self.node_port()),
             3 if port != 80 => service.without_port(port),
-            4 | 5 => service.only_from(&RANGES.into_iter().filter(|_| self.rng.bool()).collect::<Vec<_>>()),
+            // `sg-user` admits everyone, so it is refused beside source ranges.
+            4 | 5 => service
+                .without("security-groups")
+                .only_from(&RANGES.into_iter().filter(|_| self.rng.bool()).collect::<Vec<_>>()),
             6 => Service { local: service.local.xor(Some(self.node_port())), ..service },
             _ => {
                 let own = if service.annotations.contains_key("type") { NETWORK_ONLY } else { CLASSIC_ONLY };
@@ -263,6 +266,7 @@ impl History {
                     value if service.annotations.get(key).is_some_and(|old| old == value) => {
                         service.without(key)
                     }
+                    "sg-user" => service.only_from(&[]).with(key, "sg-user"),
                     value => service.with(key, value),
                 }
             }

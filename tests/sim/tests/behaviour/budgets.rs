@@ -53,6 +53,9 @@ fn the_list_of_each_functions_calls_is_current() {
     }
 
     // What only a failure or a coincidence leads to.
+    let listed = Service::classic("listed").port(80, 30080).with("security-group-prefix-lists", "pl-1");
+    note(Sim::with_nodes(1, &[]).apply(&listed.refused()).rest());
+
     let mut sim = Sim::with_nodes(1, &[("HEALTH_PROBE_MODE", "Shared")]);
     let [known, unknown] =
         [("known", 30080), ("unknown", 30081)].map(|(name, port)| Service::network(name).port(80, port));

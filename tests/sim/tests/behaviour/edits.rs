@@ -148,14 +148,14 @@ fn proxy_follows_the_listed_ports_and_leaves_other_policies() {
 }
 
 #[test]
-fn proxy_v2_is_for_the_listed_ports_and_warns_of_the_local_check() {
+fn proxy_v2_is_for_the_listed_ports_and_takes_their_checks_from_kube_proxy() {
     let web = network().port(22, 30022).with("proxy-protocol", "80").local(32000);
     let sim = serving(&web);
     assert_eq!(
         [80, 22].map(|port| sim.target_group(&web, port).attributes[PROXY_PROTOCOL].clone()),
         ["true", "false"]
     );
-    sim.assert_service("web", Ready, &["every target turns unhealthy", "healthcheck-protocol to TCP"]);
+    assert_eq!([80, 22].map(|port| sim.target_group(&web, port).health_check.port), [None, Some(32000)]);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod leaks;
 mod old_events;
 mod quotas;
 mod real_accounts;
+mod restrictions;
 mod routes;
 mod security;
 mod security_groups;

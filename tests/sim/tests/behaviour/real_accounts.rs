@@ -90,7 +90,9 @@ fn a_subnet_joins_once_aws_has_freed_its_zone() {
 #[test]
 fn udp_target_groups_have_defaults_of_their_own() {
     let udp = Service::network("web").udp(53, 30053);
-    let tuned = udp.clone().with("target-group-attributes", &format!("{CLOSE_DEREGISTERED}=false, {CLOSE_UNHEALTHY}=false"));
+    let tuned = udp
+        .clone()
+        .with("target-group-attributes", &format!("{CLOSE_DEREGISTERED}=false, {CLOSE_UNHEALTHY}=false"));
     let mut sim = serving(&tuned);
     assert_eq!(sim.target_group(&udp, 53).attributes[CLOSE_DEREGISTERED], "false");
     sim.apply(&udp).converge();

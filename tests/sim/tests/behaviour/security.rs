@@ -44,7 +44,7 @@ fn an_annotation_cannot_set_an_ownership_tag() {
         ["kubernetes.io/cluster/other=owned", "KubernetesCluster=x", "kubernetes.io/service-name=a/b", &api]
     {
         let mut sim = Sim::with_nodes(1, &[]);
-        assert_eq!(sim.apply(&network().with("additional-resource-tags", tag)).rest().network_calls(), 0);
+        assert!(sim.apply(&network().with("additional-resource-tags", tag)).rest().writes.is_empty());
         sim.assert_service("web", Refused, &["additional-resource-tags"]);
     }
 }

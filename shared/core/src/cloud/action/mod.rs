@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 pub use self::step::Step;
 use crate::base::ids::{Arn, GroupId, InstanceId, InterfaceId, TableId, short_arn};
-use crate::base::message::{listed, pairs};
+use crate::base::message::{listed, pairs, printable};
 use crate::base::pending::{Assignment, CreatedIds, HasIds, PendingId};
 use crate::base::tags::Tags;
 use crate::cloud::effect::Effect;
@@ -261,9 +261,17 @@ impl fmt::Display for Resource {
     }
 }
 
+/// Tags, prefixes and paths are users' text, and this goes to logs and terminals.
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&fmt::from_fn(|f| self.describe(f)).to_string()))
+    }
+}
+
+impl Action {
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let way = |direction: &Direction| if *direction == Direction::Ingress { "into" } else { "out of" };
+        use fmt::Display;
         match self {
             Self::CreateGroup { name, .. } => write!(f, "create security group {name}"),
             Self::DeleteGroup(id) => write!(f, "delete security group {id}"),

@@ -102,6 +102,13 @@ pub struct HealthCheck {
     pub unhealthy: u32,
 }
 
+impl HealthCheck {
+    pub fn protocol_and_port(&self) -> Option<(&str, Port)> {
+        let (protocol, rest) = self.target.split_once(':')?;
+        Some((protocol, rest.split('/').next()?.parse().ok()?))
+    }
+}
+
 /// A setting that is switched off has no details, so those that AWS retains never cause a write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Attributes {

@@ -9,7 +9,8 @@ use std::fmt;
 use serde::Serialize;
 
 pub use self::attributes::{
-    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX,
+    PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
 };
 pub(crate) use self::attributes::{DEREGISTRATION_DELAY, drain_seconds, is_on, standard_attributes};
 pub use self::change::Change;

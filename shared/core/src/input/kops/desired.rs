@@ -13,7 +13,7 @@ use crate::base::tags::{self, MOST_USER_TAGS, Tags};
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{Front, Probe, Protocol};
 use crate::cloud::{classic, network};
-use crate::model::balancer::{Backend, Class, LoadBalancer, Source, SpecField};
+use crate::model::balancer::{Backend, Backends, Class, LoadBalancer, Source, SpecField};
 use crate::model::balancer::{ClassicSpec, NetworkListener, NetworkSpec};
 use crate::model::kops::{API_PORT, ETCD_CILIUM_PORT, KOPS_CONTROLLER_PORT, PASS_THROUGH_PORT};
 use crate::model::targets::Selector;
@@ -118,6 +118,8 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
         selector: Selector::ControlPlane,
         tags,
         sources,
+        doubts: Vec::new(),
+        backends: Backends::default(),
     })
 }
 

@@ -111,5 +111,6 @@ pub(super) fn parse(
         given,
         extra,
         control_plane: Some(ControlPlane { groups, node_groups, network_cidrs }),
+        lists: None,
     }
 }

@@ -30,12 +30,6 @@ pub fn field(key: &str) -> String {
     format!("metadata.annotations[{key}]")
 }
 
-/// Whether a key is one of elbow's, or could be a slip of the pen for one.
-pub fn concerns_us(key: &str) -> bool {
-    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
-    key.contains("awsloadbalancer") || key.ends_with("loadbalancersourceranges")
-}
-
 macro_rules! table {
     ($($constant:ident $name:literal $classes:tt $default:literal $about:literal;)*) => {
         $(pub const $constant: Annotation = {
@@ -70,12 +64,14 @@ table! {
         "`dualstack` needs IPv6 in every subnet, and excludes UDP. A new load balancer that also has source ranges gets a security group to enforce them.";
     SOURCE_RANGES "service.beta.kubernetes.io/load-balancer-source-ranges" (both: List("IPv4 or IPv6 CIDRs")) "everyone"
         "Used when `spec.loadBalancerSourceRanges` is empty.";
+    PREFIX_LISTS "security-group-prefix-lists" (both: List("prefix list ids (pl-...)")) "none"
+        "Their addresses may connect, as may the source ranges. Each takes its maximum size from the quota of rules, for each port.";
     TARGET_NODE_LABELS "target-node-labels" (both: Pairs) "all nodes"
         "A node must have every label. A key alone matches any value.";
     TAGS "additional-resource-tags" (both: Pairs) "none"
         "Kept on everything made for the Service. A tag dropped from here is removed; tags set by others stay.";
     SECURITY_GROUPS "security-groups" (both: List("security group ids")) "its own group"
-        "Replace the load balancer's own group, and are never edited: their rules, not the source ranges, decide who connects. A network load balancer must have been made with groups.";
+        "Replace the load balancer's own group, and are never edited: their rules, not the source ranges, decide who connects. A network load balancer that was made without groups cannot get any.";
     EXTRA_SECURITY_GROUPS "extra-security-groups" (both: List("security group ids")) "none"
         "Attached as well, and never edited.";
     PROXY_PROTOCOL "proxy-protocol" (both: PORTS) "off"
@@ -91,7 +87,7 @@ table! {
     ALPN_POLICY "alpn-policy" (network: Keyword(ALPN_POLICIES)) "None"
         "For every TLS listener.";
     BACKEND_PROTOCOL "backend-protocol" (both: Keyword(&["tcp", "ssl", "tls", "http", "https"])) "tcp"
-        "What the pods speak. `tls` means `ssl`. A network load balancer tells only `ssl` from the rest.";
+        "What the pods speak. `tls` means `ssl`. A network load balancer encrypts towards the nodes for `ssl`, and ignores every other value.";
     CROSS_ZONE "cross-zone-load-balancing-enabled" (both: Boolean) "false"
         "Spreads each zone's connections over the targets of all zones.";
     LOG_ENABLED "access-log-enabled" (both: Boolean) "false"
@@ -138,7 +134,6 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "enable-prefix-for-ipv6-source-nat",
     "source-nat-ipv6-prefixes",
     "listener-attributes",
-    "security-group-prefix-lists",
     "manage-backend-security-group-rules",
     "disable-nlb-sg",
     "inbound-sg-rules-on-private-link-traffic",
@@ -148,6 +143,27 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "multi-cluster-target-group",
     "minimum-load-balancer-capacity",
 ];
+
+impl Annotation {
+    /// Whether cloud-provider-aws can build a working load balancer though this has a wrong value.
+    pub(super) fn is_lax_upstream(&self, network: bool) -> bool {
+        let on_either = [&TYPE, &SCHEME, &PREFIX_LISTS, &SSL_PORTS, &TAGS];
+        let on_classic = [&LOG_INTERVAL, &DRAINING_TIMEOUT];
+        let on_network = [
+            &IP_ADDRESS_TYPE,
+            &PRIVATE_ADDRESSES,
+            &ALPN_POLICY,
+            &ATTRIBUTES,
+            &PROXY_PROTOCOL,
+            &PROXY_PER_TARGET_GROUP,
+            &CHECK_TIMEOUT,
+            &CHECK_CODES,
+            &SECURITY_GROUPS,
+        ];
+        on_either.contains(&self)
+            || if network { on_network.contains(&self) } else { on_classic.contains(&self) }
+    }
+}
 
 /// The table in `docs/annotations.md`.
 pub fn markdown() -> String {

@@ -50,7 +50,12 @@ pub(super) fn parse<'a>(
         }
     };
     let proxied = ports::pick(reader, &PROXY_PROTOCOL, served).unwrap_or_default();
-    let first_node_port = served.first().map_or(0, |served| served.node_port);
+    // The check goes to the first port, which need not be one of those that speak TLS.
+    let is_plain = |first: &Served<'_>| {
+        !tls.ports.contains(&first.port) && (!tls.ports.is_empty() || first.is_named_http())
+    };
+    let checks_tls = matches!(backend, "https" | "ssl" | "tls")
+        && (reader.as_upstream || !served.first().is_some_and(is_plain));
     ClassicSpec {
         listeners: served.iter().map(listener).collect(),
         proxy_ports: served
@@ -58,12 +63,7 @@ pub(super) fn parse<'a>(
             .filter(|served| proxied.contains(&served.port))
             .map(|served| served.node_port)
             .collect(),
-        health_check: health::classic(
-            reader,
-            settings,
-            first_node_port,
-            matches!(backend, "https" | "ssl" | "tls"),
-        ),
+        health_check: health::classic(reader, settings, served, checks_tls),
         attributes: attributes(reader),
         tls_policy: tls.policy,
     }

@@ -1,25 +1,25 @@
 //! The parts of a Service's load balancer that do not depend on its class.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use ipnet::IpNet;
+use std::collections::BTreeMap;
 
 use super::annotations::{self as a, Annotation};
+use super::clients::{self, RANGES_FIELD};
+use super::ports::{self, Served};
 use super::reader::Reader;
-use super::{Service, classic, network, ports};
+use super::{Service, classic, health, network};
+use crate::base::digest;
 use crate::base::ids::looks_like;
 use crate::base::message::{Checked, quoted};
 use crate::base::settings::Settings;
 use crate::base::tags::{self, MOST_USER_TAGS, Tags};
-use crate::base::{digest, limits};
 use crate::cloud::elb::{Address, Scheme};
 use crate::cloud::network::PROXY_PROTOCOL;
-use crate::cloud::rules::Peer;
-use crate::input::values;
-use crate::model::balancer::{Class, Firewall, LoadBalancer, Placement, Reference, Source, SpecField};
-use crate::model::targets::Selector;
 
-const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
+use crate::input::values;
+use crate::model::balancer::{
+    Backends, Class, Firewall, LoadBalancer, Placement, Reference, Source, SpecField,
+};
+use crate::model::targets::Selector;
 
 /// The annotations that set each field of the spec.
 const SOURCES: [(SpecField, &[&Annotation]); 12] = [
@@ -52,24 +52,47 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
         );
         reader.findings.error("spec.loadBalancerIP", text);
     }
+    if spec.ip_families == ["IPv6"] {
+        let text = "an IPv6-only Service has no node ports on IPv4, which is how the load balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
+        reader.findings.warn("spec.ipFamilies", text);
+    }
     let served = ports::served(&mut reader);
     let scheme = scheme(&mut reader);
-    let firewall = firewall(&mut reader, settings);
-    let class = if reader.network {
-        Class::Network(network::parse(&mut reader, settings, &served, &firewall))
-    } else {
-        Class::Classic(classic::parse(&mut reader, settings, &served))
-    };
-    let desired = LoadBalancer {
+    let firewall = clients::firewall(&mut reader, settings);
+    let mut upstream = Reader::new(service);
+    upstream.as_upstream = true;
+    let as_upstream = class(&mut upstream, settings, &served, &firewall);
+    let mut desired = LoadBalancer {
         scheme,
-        class,
+        class: class(&mut reader, settings, &served, &firewall),
         placement: placement(&mut reader, scheme),
         firewall,
         selector: selector(service),
         tags: user_tags(&mut reader, settings),
         sources: sources(&reader),
+        doubts: Vec::new(),
+        backends: Backends {
+            as_upstream: Some(as_upstream.into()),
+            ..health::backends(&reader, settings, &served)
+        },
     };
-    reader.findings.conclude(desired)
+    reader.doubts.sort();
+    reader.doubts.dedup();
+    desired.doubts.clone_from(&reader.doubts);
+    reader.findings.conclude(desired).map_err(|errors| [reader.doubts, errors].concat())
+}
+
+fn class<'a>(
+    reader: &mut Reader<'a>,
+    settings: &'a Settings,
+    served: &[Served<'_>],
+    firewall: &Firewall,
+) -> Class {
+    if reader.network {
+        return Class::Network(network::parse(reader, settings, served, firewall));
+    }
+    clients::warn_of_named_groups(reader, firewall);
+    Class::Classic(classic::parse(reader, settings, served))
 }
 
 /// Any text is a selector, so even a refused Service has one.
@@ -155,63 +178,19 @@ fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
     Placement { subnets, addresses }
 }
 
-fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall {
-    let range = |text: &str| text.trim().parse::<IpNet>().ok().map(|net| Peer::Cidr(net.trunc()));
-    let listed = &reader.service.spec.load_balancer_source_ranges;
-    let mut clients = BTreeSet::new();
-    for (index, text) in listed.iter().enumerate() {
-        match range(text) {
-            Some(client) => clients.extend([client]),
-            None => reader.findings.error(
-                format!("{RANGES_FIELD}[{index}]"),
-                format!("{} is not a CIDR; write it like 192.0.2.0/24", quoted(text)),
-            ),
-        }
-    }
-    if listed.is_empty() {
-        clients.extend(reader.list(&a::SOURCE_RANGES, range));
-    } else {
-        reader.needless(&[&a::SOURCE_RANGES], "spec.loadBalancerSourceRanges is empty");
-    }
-    if clients.len() > limits::SOURCE_RANGES {
-        reader.refuse(
-            &a::SOURCE_RANGES,
-            format!(
-                "there are {} ranges, and elbow takes at most {}; merge some",
-                clients.len(),
-                limits::SOURCE_RANGES
-            ),
-        );
-    }
-    if clients.is_empty() {
-        clients.insert(Peer::anywhere_v4());
-        clients.extend((reader.text(&a::IP_ADDRESS_TYPE) == Some("dualstack")).then(Peer::anywhere_v6));
-    }
-
-    let group = |item: &str| looks_like("sg-", item).then(|| item.into());
-    let (mut given, extra) =
-        (reader.list(&a::SECURITY_GROUPS, group), reader.list(&a::EXTRA_SECURITY_GROUPS, group));
-    if given.is_empty() && !reader.network {
-        given.extend(settings.elb_security_group.clone());
-    }
-    let firewall = Firewall { clients, given, extra, control_plane: None };
-    if let Some(group) = firewall.given.first().filter(|_| firewall.is_restricted(false) && !reader.network) {
-        reader.findings.warn(RANGES_FIELD, format!("source ranges have no effect, because the rules of {group} decide who connects; put them there"));
-    }
-    firewall
-}
-
 fn user_tags(reader: &mut Reader<'_>, settings: &Settings) -> Tags {
     let mut tags = reader.pairs(&a::TAGS);
     // Charts often repeat the cluster's own tag, which changes nothing.
     let own = reader.service.owner().balancer_tags(&settings.cluster);
     tags.retain(|key, value| own.get(key) != Some(value));
-    for objection in tags.iter().filter_map(|(key, value)| tags::objection(key, value)) {
-        reader.refuse(&a::TAGS, objection);
-    }
-    if tags.get("Name").is_some_and(|name| *name == format!("api.{}", settings.cluster.name)) {
-        reader.refuse(&a::TAGS, "this Name tag marks the API server's load balancer; choose another");
-    }
+    let api = format!("api.{}", settings.cluster.name);
+    tags.retain(|key, value| {
+        let is_the_apis = key == "Name" && *value == api;
+        let taken =
+            is_the_apis.then(|| "this Name tag marks the API server's load balancer; choose another".into());
+        let objection = tags::objection(key, value).or(taken);
+        objection.map(|objection| reader.refuse(&a::TAGS, objection)).is_none()
+    });
     if tags.len() > MOST_USER_TAGS {
         reader.refuse(
             &a::TAGS,

@@ -4,11 +4,17 @@ use super::annotations::{
     CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL, CHECK_TIMEOUT,
     CHECK_UNHEALTHY,
 };
+use super::ports::Served;
 use super::reader::Reader;
 use crate::base::Port;
+use crate::base::message::quoted;
 use crate::base::settings::Settings;
 use crate::cloud::network::Probe;
 use crate::cloud::{classic, network};
+use crate::model::balancer::Backends;
+
+/// Where kube-proxy answers for the node as a whole.
+const KUBE_PROXY_PORT: Port = 10256;
 
 /// What is checked. No port means the one that traffic goes to.
 struct Target<'a> {
@@ -24,13 +30,56 @@ impl Target<'_> {
 }
 
 /// The port on which kube-proxy says whether a node has any of the Service's pods.
-pub(super) fn local_port(reader: &Reader<'_>) -> Option<Port> {
+fn local_port(reader: &Reader<'_>) -> Option<Port> {
     let spec = &reader.service.spec;
     (spec.external_traffic_policy == "Local" && spec.health_check_node_port != 0)
         .then_some(spec.health_check_node_port)
 }
 
-fn target<'a>(reader: &mut Reader<'a>, settings: &'a Settings, plain: &'a str) -> Target<'a> {
+pub(super) fn backends(reader: &Reader<'_>, settings: &Settings, served: &[Served<'_>]) -> Backends {
+    let shared = settings.shared_probe.as_ref().map(|(port, _)| *port);
+    Backends {
+        node_ports: served.iter().map(|served| (served.port, served.node_port)).collect(),
+        named_http: served
+            .iter()
+            .filter(|served| served.is_named_http())
+            .map(|served| served.node_port)
+            .collect(),
+        kube_proxy: [Some(KUBE_PROXY_PORT), local_port(reader), shared].into_iter().flatten().collect(),
+        local_check: local_port(reader),
+        check_field: reader.source(&[&CHECK_PORT, &CHECK_PROTOCOL]).field,
+        as_upstream: None,
+    }
+}
+
+/// The port that the annotation names. One of the Service's own stands for its node port.
+fn named_port(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Option<Port> {
+    if let Some(name) = reader.text(&CHECK_PORT).filter(|&name| name != "traffic-port") {
+        let port = served.iter().find(|served| served.is_called(name));
+        if port.is_none() {
+            reader.refuse(&CHECK_PORT, format!("{} is not the name of one of the Service's ports; use one, a port number or traffic-port", quoted(name)));
+        }
+        return port.map(|served| served.node_port);
+    }
+    let number = Port::try_from(reader.number(&CHECK_PORT)?).ok()?;
+    let is_on_the_node = [Some(KUBE_PROXY_PORT), local_port(reader)].contains(&Some(number))
+        || served.iter().any(|served| served.node_port == number);
+    let meant = served.iter().find(|served| served.port == number && !is_on_the_node && !reader.as_upstream);
+    Some(meant.map_or(number, |served| served.node_port))
+}
+
+/// Whether a check would go to `healthCheckNodePort` only by default, and not in the plain HTTP
+/// without which that port says nothing of pods. The traffic port does.
+fn is_blind(reader: &Reader<'_>, protocol: &str) -> bool {
+    local_port(reader).is_some() && protocol != "HTTP" && !reader.has(&CHECK_PORT) && !reader.as_upstream
+}
+
+fn target<'a>(
+    reader: &mut Reader<'a>,
+    settings: &'a Settings,
+    served: &[Served<'_>],
+    plain: &'a str,
+) -> Target<'a> {
     let (local, shared) = (local_port(reader), &settings.shared_probe);
     let default = match (local, shared) {
         (Some(port), _) => Target { protocol: "HTTP", port: Some(port), path: "/healthz" },
@@ -44,7 +93,7 @@ fn target<'a>(reader: &mut Reader<'a>, settings: &'a Settings, plain: &'a str) -
         );
         return default;
     }
-    let port = reader.number(&CHECK_PORT).and_then(|port| port.try_into().ok());
+    let port = named_port(reader, served);
     let mut target = Target {
         protocol: reader.text(&CHECK_PROTOCOL).unwrap_or(default.protocol),
         port: if reader.has(&CHECK_PORT) { port } else { default.port },
@@ -71,10 +120,12 @@ fn refuse_timeout(reader: &mut Reader<'_>, timeout: u32, interval: u32) {
 pub(super) fn classic<'a>(
     reader: &mut Reader<'a>,
     settings: &'a Settings,
-    first_node_port: Port,
+    served: &[Served<'_>],
     encrypted: bool,
 ) -> classic::HealthCheck {
-    let target = target(reader, settings, if encrypted { "SSL" } else { "TCP" });
+    let target = target(reader, settings, served, if encrypted { "SSL" } else { "TCP" });
+    let port = target.port.filter(|_| !is_blind(reader, target.protocol));
+    let port = port.or(served.first().map(|first| first.node_port)).unwrap_or(0);
     let path = if target.is_http() { target.path } else { "" };
     let (interval, timeout) =
         (reader.number(&CHECK_INTERVAL).unwrap_or(10), reader.number(&CHECK_TIMEOUT).unwrap_or(5));
@@ -82,7 +133,7 @@ pub(super) fn classic<'a>(
         refuse_timeout(reader, timeout, interval);
     }
     classic::HealthCheck {
-        target: format!("{}:{}{path}", target.protocol, target.port.unwrap_or(first_node_port)),
+        target: format!("{}:{port}{path}", target.protocol),
         interval,
         timeout,
         healthy: reader.number(&CHECK_HEALTHY).unwrap_or(2),
@@ -90,8 +141,12 @@ pub(super) fn classic<'a>(
     }
 }
 
-pub(super) fn network<'a>(reader: &mut Reader<'a>, settings: &'a Settings) -> network::HealthCheck {
-    let target = target(reader, settings, "TCP");
+pub(super) fn network<'a>(
+    reader: &mut Reader<'a>,
+    settings: &'a Settings,
+    served: &[Served<'_>],
+) -> network::HealthCheck {
+    let target = target(reader, settings, served, "TCP");
     let (interval, threshold) = if local_port(reader).is_some() { (10, 2) } else { (30, 3) };
     let (interval, timeout) =
         (reader.number(&CHECK_INTERVAL).unwrap_or(interval), reader.number(&CHECK_TIMEOUT));
@@ -108,9 +163,30 @@ pub(super) fn network<'a>(reader: &mut Reader<'a>, settings: &'a Settings) -> ne
         },
         port: target.port,
         interval: Some(interval),
-        timeout,
+        timeout: timeout.filter(|&timeout| timeout <= interval),
         healthy: reader.number(&CHECK_HEALTHY).unwrap_or(threshold),
         unhealthy: reader.number(&CHECK_UNHEALTHY).unwrap_or(threshold),
+    }
+}
+
+/// A target group's check, moved to its traffic port if the default port could not answer it.
+pub(super) fn for_group(
+    reader: &Reader<'_>,
+    check: &network::HealthCheck,
+    served: &Served<'_>,
+    is_proxied: bool,
+) -> network::HealthCheck {
+    let is_chosen = [&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH].into_iter().any(|part| reader.has(part));
+    let on_traffic_port = network::HealthCheck { port: None, ..check.clone() };
+    if reader.as_upstream || served.protocol == network::Protocol::Udp {
+        check.clone()
+    } else if is_proxied && !is_chosen {
+        // kube-proxy cannot read the PROXY header.
+        network::HealthCheck { probe: Probe::Tcp, success_codes: None, ..on_traffic_port }
+    } else if is_blind(reader, check.probe.protocol()) {
+        on_traffic_port
+    } else {
+        check.clone()
     }
 }
 

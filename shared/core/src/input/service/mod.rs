@@ -3,16 +3,19 @@
 mod access_log;
 pub mod annotations;
 mod classic;
+mod clients;
 mod desired;
 mod health;
 mod network;
 mod ports;
 mod reader;
+pub mod unknown_keys;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::reader::Reader;
 use crate::base::ids::Uid;
 use crate::base::message::{Checked, Message, printable, quoted};
 use crate::base::settings::Settings;
@@ -75,6 +78,9 @@ pub struct Spec {
     pub session_affinity: String,
     #[serde(rename = "loadBalancerIP", deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub load_balancer_ip: String,
+    /// Kept only if it is IPv6 alone.
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub ip_families: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,7 +132,10 @@ impl Service {
     pub fn trimmed(mut self) -> Self {
         let Self { metadata, spec, status, over_limit, unwritable } = &mut self;
         *unwritable = unwritable.as_ref().map(|reason| reason.chars().take(600).collect());
-        metadata.annotations.retain(|key, _| annotations::concerns_us(key));
+        metadata.annotations.retain(|key, _| unknown_keys::concerns_us(key));
+        if spec.ip_families != ["IPv6"] {
+            spec.ip_families.clear();
+        }
         metadata.finalizers.retain(|finalizer| finalizer == FINALIZER);
         metadata.finalizers.truncate(1);
         status.load_balancer.ingress.truncate(2);
@@ -204,8 +213,15 @@ impl Service {
         }
     }
 
-    /// Parses the Service, without regard to what is in AWS.
+    /// The load balancer that this Service would get if it were new, without regard to what is in AWS.
     pub fn desired(&self, settings: &Settings) -> Checked<LoadBalancer> {
+        let (desired, warnings) = self.parse(settings)?;
+        let messages = [desired.doubts.clone(), warnings, desired.obstacles(&desired.class)].concat();
+        if desired.doubts.is_empty() { Ok((desired, messages)) } else { Err(messages) }
+    }
+
+    /// Leaves doubts and obstacles to the planner, which knows what is live.
+    fn parse(&self, settings: &Settings) -> Checked<LoadBalancer> {
         // Without its finalizer, a Service could go while the relay is away and leave a load balancer.
         let unprotected = self.write_trouble().filter(|_| !self.has_finalizer());
         match self.over_limit.clone().or(unprotected) {
@@ -226,17 +242,23 @@ impl Service {
     /// What it asks for, given the last version of it that was `accepted`.
     pub fn desired_state(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
         let latest = match self.claim(settings.load_balancer_class.as_deref()) {
-            Claim::Ours if !deleted => self.desired(settings),
+            Claim::Ours if !deleted => self.parse(settings),
             Claim::Elsewhere(mut reason) if !deleted => {
                 reason.text += ", but elbow has a load balancer for it. Undo that; or move DNS to a new Service, and delete this one";
                 Err(vec![reason])
             }
             _ => {
-                let last = accepted.unwrap_or(self).desired(settings).ok();
+                let last = accepted.unwrap_or(self).parse(settings).ok();
                 return DesiredState::Remove { last: last.map(|(last, _)| last.into()) };
             }
         };
-        let fallback = accepted.and_then(|accepted| self.fallback(accepted, settings)).map(Box::new);
+        let mut fallback = accepted.and_then(|accepted| self.fallback(accepted, settings)).map(Box::new);
+        // The part of a refused edit that shuts clients out still takes effect.
+        if let Some(fallback) = &mut fallback
+            && let Some(clients) = clients::named(&mut Reader::new(self))
+        {
+            fallback.firewall.narrow(&clients);
+        }
         DesiredState::Ensure { latest, fallback, selector: desired::selector(self) }
     }
 
@@ -253,11 +275,11 @@ impl Service {
             old.node_port != 0 && self.spec.ports.iter().any(|port| port.node_port == old.node_port)
         };
         kept.spec.ports.retain(|old| self.over_limit.is_some() || still_held(old));
-        if let Ok((desired, _)) = kept.desired(settings) {
+        if let Ok((desired, _)) = kept.parse(settings) {
             return Some(desired);
         }
         // No port is left, or an annotation names one that is not.
-        let (mut desired, _) = accepted.desired(settings).ok()?;
+        let (mut desired, _) = accepted.parse(settings).ok()?;
         let is_kept = |node_port: Port| kept.spec.ports.iter().any(|port| port.node_port == node_port);
         match &mut desired.class {
             Class::Classic(spec) => {

@@ -7,20 +7,15 @@ use super::annotations::{
     self, ALPN_POLICY, ATTRIBUTES, Annotation, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
     TARGET_GROUP_ATTRIBUTES,
 };
-use super::health;
 use super::ports::{self, Served};
 use super::reader::Reader;
+use super::{clients, health};
 use crate::base::Port;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
-use crate::cloud::network::{
-    self, Attributes, Front, HealthCheck, MOST_LISTENERS, PRESERVE_CLIENT_IP, Probe, Protocol,
-};
+use crate::cloud::network::{self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol};
 use crate::input::values;
 use crate::model::balancer::{Backend, Firewall, NetworkListener, NetworkSpec};
-
-/// Where kube-proxy answers for the node as a whole.
-const KUBE_PROXY_PORT: Port = 10256;
 
 pub(super) fn parse<'a>(
     reader: &mut Reader<'a>,
@@ -45,18 +40,19 @@ pub(super) fn parse<'a>(
             "https has no effect on a network load balancer, which sends the pods plain text; use ssl",
         );
     }
-    let health_check = health::network(reader, settings);
+    let health_check = health::network(reader, settings, served);
     let mut group_attributes = attributes(reader, &TARGET_GROUP_ATTRIBUTES);
-    let proxied = proxied(reader, served, &mut group_attributes, &health_check);
-    let dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
+    let proxied = proxied(reader, served, &mut group_attributes);
+    let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
         for (key, impossible) in [(PRESERVE_CLIENT_IP, "false"), (network::CLOSE_UNHEALTHY, "true")] {
-    if group_attributes.get(key).is_some_and(|value| value == impossible) {
-        let text = format!("{key}={impossible} is not possible with UDP (port {}); remove it", udp.port);
-        reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
-    }
-}
-        if dual_stack {
+            if group_attributes.get(key).is_some_and(|value| value == impossible) {
+                let text =
+                    format!("{key}={impossible} is not possible with UDP (port {}); remove it", udp.port);
+                reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
+            }
+        }
+        if std::mem::take(&mut dual_stack) {
             reader.refuse(
                 &IP_ADDRESS_TYPE,
                 format!(
@@ -86,7 +82,12 @@ pub(super) fn parse<'a>(
                     served.protocol
                 },
                 port: served.node_port,
-                health_check: health_check.clone(),
+                health_check: health::for_group(
+                    reader,
+                    &health_check,
+                    served,
+                    proxied.contains(&served.port),
+                ),
                 proxy_protocol: proxied.contains(&served.port),
                 attributes: group_attributes.clone(),
             },
@@ -94,13 +95,17 @@ pub(super) fn parse<'a>(
     };
     let listeners = served.iter().map(listener).collect();
     let (attributes, extra_attributes) = balancer_attributes(reader);
-    NetworkSpec {
-        listeners,
-        dual_stack,
-        wants_groups: settings.nlb_security_groups || (dual_stack && firewall.is_restricted(true)),
-        attributes,
-        extra_attributes,
+    let spec = NetworkSpec { listeners, dual_stack, wants_groups: false, attributes, extra_attributes };
+    let only_a_group_can_restrict = dual_stack || !spec.nodes_tell_clients_apart(settings);
+    if only_a_group_can_restrict {
+        clients::warn_of_named_groups(reader, firewall);
     }
+    // AWS can never add a group later.
+    let wants_groups = settings.nlb_security_groups
+        || !firewall.given.is_empty()
+        || firewall.lists.is_some()
+        || (only_a_group_can_restrict && firewall.is_restricted(dual_stack));
+    NetworkSpec { wants_groups, ..spec }
 }
 
 fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
@@ -162,12 +167,7 @@ fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
 }
 
 /// The ports that get the PROXY header. There are three ways to ask for it.
-fn proxied(
-    reader: &mut Reader<'_>,
-    served: &[Served<'_>],
-    attributes: &mut Attributes,
-    check: &HealthCheck,
-) -> BTreeSet<Port> {
+fn proxied(reader: &mut Reader<'_>, served: &[Served<'_>], attributes: &mut Attributes) -> BTreeSet<Port> {
     let all = || served.iter().map(|served| served.port).collect::<BTreeSet<_>>();
     let by_attribute = attributes
         .remove(network::PROXY_PROTOCOL)
@@ -187,16 +187,5 @@ fn proxied(
             format!("{key} contradicts the PROXY protocol annotation; keep one of them"),
         );
     }
-    let proxied = listed.or(by_attribute).unwrap_or_default();
-    let asks_kube_proxy =
-        check.port.is_some_and(|port| Some(port) == health::local_port(reader) || port == KUBE_PROXY_PORT);
-    if !proxied.is_empty() && asks_kube_proxy && check.probe != Probe::Tcp {
-        reader.warn(
-            annotation.unwrap_or(&TARGET_GROUP_ATTRIBUTES),
-            "health checks get the PROXY header too, and kube-proxy, which answers them under externalTrafficPolicy: Local and in \
-             the shared probe mode, cannot read it, so every target turns unhealthy; set healthcheck-protocol to TCP and \
-             healthcheck-port to traffic-port",
-        );
-    }
-    proxied
+    listed.or(by_attribute).unwrap_or_default()
 }

@@ -20,6 +20,17 @@ pub(super) struct Served<'a> {
     names: Vec<&'a str>,
 }
 
+impl Served<'_> {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.names.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether it says of itself that it has no TLS.
+    pub fn is_named_http(&self) -> bool {
+        self.port == 80 || self.is_called("http")
+    }
+}
+
 pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
     let (ports, mut served) = (&reader.service.spec.ports, Vec::<Served<'a>>::new());
     for (index, ServicePort { name, protocol, port, node_port }) in ports.iter().enumerate() {
@@ -80,9 +91,7 @@ pub(super) fn pick(
     };
     let items = reader.list(annotation, |item| well_formed(item).then_some(item));
     let matches = |item: &str, served: &Served<'_>| {
-        item == "*"
-            || values::port(item) == Some(served.port)
-            || served.names.iter().any(|name| name.eq_ignore_ascii_case(item))
+        item == "*" || values::port(item) == Some(served.port) || served.is_called(item)
     };
     let (picked, others): (Vec<_>, Vec<_>) =
         served.iter().partition(|served| items.iter().any(|item| matches(item, served)));

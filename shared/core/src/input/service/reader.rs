@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Service;
-use super::annotations::{self, ALL, Annotation, PREFIX, TYPE, UNSUPPORTED};
+use super::annotations::{self, ALL, Annotation, BACKEND_PROTOCOL, PREFIX, SSL_CERT, TYPE};
+use super::{Service, unknown_keys};
 use crate::base::digest::Digest;
-use crate::base::message::{Findings, printable, quoted};
+use crate::base::message::{Findings, Message, quoted};
 use crate::input::values::Value;
 use crate::model::balancer::Source;
 
@@ -14,6 +14,10 @@ pub(super) struct Reader<'a> {
     pub service: &'a Service,
     pub network: bool,
     pub findings: Findings,
+    /// Errors that cloud-provider-aws lets pass. The value is then left out.
+    pub doubts: Vec<Message>,
+    /// Whether to choose cloud-provider-aws's health checks even where those cannot work.
+    pub as_upstream: bool,
     values: BTreeMap<&'static str, Value<'a>>,
 }
 
@@ -22,14 +26,21 @@ impl<'a> Reader<'a> {
         let annotations = &service.metadata.annotations;
         let network =
             annotations.get(&TYPE.key()).is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
-        let mut reader = Self { service, network, findings: Findings::default(), values: BTreeMap::new() };
-        for (key, text) in annotations.iter().filter(|(key, _)| annotations::concerns_us(key)) {
+        let mut reader = Self {
+            service,
+            network,
+            findings: Findings::default(),
+            doubts: Vec::new(),
+            as_upstream: false,
+            values: BTreeMap::new(),
+        };
+        for (key, text) in annotations.iter().filter(|(key, _)| unknown_keys::concerns_us(key)) {
             let name = key.strip_prefix(PREFIX).filter(|name| !name.contains('/'));
             match ALL.iter().find(|known| {
                 if known.name.contains('/') { known.name == key } else { Some(known.name) == name }
             }) {
                 Some(known) => reader.read(known, text.trim()),
-                None => reader.unknown(key),
+                None => reader.unknown(key, text.trim()),
             }
         }
         reader
@@ -43,33 +54,35 @@ impl<'a> Reader<'a> {
             None => self.warn(annotation, format!("has no effect on a {class} load balancer; remove it")),
             Some(form) => match form.parse(text) {
                 Some(value) => self.values.extend([(annotation.name, value)]),
+                None if *annotation == BACKEND_PROTOCOL && self.ignores_backend_protocol() => {
+                    self.warn(
+                        annotation,
+                        format!("{} has no effect; remove it, or use {form}", quoted(text)),
+                    );
+                }
                 None => self.reject(annotation, text),
             },
         }
     }
 
-    fn unknown(&mut self, key: &str) {
-        let name = key.strip_prefix(PREFIX).and_then(|name| name.split('.').next());
-        let text = if name.is_some_and(|name| UNSUPPORTED.contains(&name)) {
-            "belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it".into()
+    /// Guides tell people to write `udp` here. Only a Classic listener with a certificate needs to know.
+    fn ignores_backend_protocol(&self) -> bool {
+        let certificate = self.service.metadata.annotations.get(&SSL_CERT.key());
+        self.network || certificate.is_none_or(|arn| arn.trim().is_empty())
+    }
+
+    fn unknown(&mut self, key: &str, value: &str) {
+        let field = annotations::field(&key.chars().take(320).collect::<String>());
+        let asks_for_nothing = value.is_empty() || (!key.contains("balancer") && value == "internet-facing");
+        if unknown_keys::restricts(key) && !asks_for_nothing {
+            self.doubt(field, unknown_keys::explain(key));
         } else {
-            let last_part = |key: &str| {
-                key.rsplit('/')
-                    .next()
-                    .unwrap_or_default()
-                    .chars()
-                    .take(100)
-                    .collect::<String>()
-                    .to_lowercase()
-            };
-            let typed = last_part(key);
-            let nearest = ALL
-                .iter()
-                .map(Annotation::key)
-                .min_by_key(|known| strsim::damerau_levenshtein(&last_part(known), &typed));
-            format!("is unknown, and has no effect; the nearest known key is {}", nearest.unwrap_or_default())
-        };
-        self.findings.warn(annotations::field(&printable(&key.chars().take(320).collect::<String>())), text);
+            self.findings.warn(field, unknown_keys::explain(key));
+        }
+    }
+
+    pub fn doubt(&mut self, field: impl Into<String>, text: impl Into<String>) {
+        self.doubts.push(Message::error(field, text));
     }
 
     /// Refuses a value, or one item of it, and says what would be accepted.
@@ -80,7 +93,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn refuse(&mut self, annotation: &Annotation, text: impl Into<String>) {
-        self.findings.error(annotation.field(), text);
+        if annotation.is_lax_upstream(self.network) {
+            self.doubt(annotation.field(), text);
+        } else {
+            self.findings.error(annotation.field(), text);
+        }
     }
 
     pub fn warn(&mut self, annotation: &Annotation, text: impl Into<String>) {

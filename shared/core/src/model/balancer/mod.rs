@@ -2,6 +2,7 @@
 
 mod classic;
 mod network;
+mod obstacles;
 mod placement;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,12 +11,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::classic::ClassicSpec;
 pub use self::network::{Backend, NetworkListener, NetworkSpec};
+pub use self::obstacles::Backends;
 pub use self::placement::{Placement, Reference};
 use crate::base::digest::Digest;
 use crate::base::ids::GroupId;
+use crate::base::message::Message;
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
-use crate::cloud::rules::Peer;
+use crate::cloud::rules::{Peer, common_clients};
 use crate::model::kops::ControlPlane;
 use crate::model::targets::Selector;
 
@@ -30,6 +33,12 @@ pub struct LoadBalancer {
     /// The user's tags. Those that show ownership come from the [`Owner`].
     pub tags: Tags,
     pub sources: BTreeMap<SpecField, Source>,
+    /// Errors that cloud-provider-aws lets pass. They refuse a new load balancer and a new edit, but
+    /// not one that has been serving with them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Message>,
+    #[serde(skip)]
+    pub backends: Backends,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -47,9 +56,28 @@ pub struct Firewall {
     pub extra: Vec<GroupId>,
     /// The API server's load balancer keeps its own rules, on these groups.
     pub control_plane: Option<ControlPlane>,
+    /// Set if a Service names prefix lists, which are then among the `clients`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lists: Option<PrefixLists>,
+}
+
+/// cloud-provider-aws ignores prefix lists, so a live load balancer may be doing without them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct PrefixLists {
+    pub source: Source,
+    /// The clients of such a one.
+    pub clients_without: BTreeSet<Peer>,
 }
 
 impl Firewall {
+    /// Shuts out every client that is not among these, and lets no new one in.
+    pub fn narrow(&mut self, clients: &BTreeSet<Peer>) {
+        self.clients = common_clients(&self.clients, clients);
+        if let Some(lists) = self.lists.as_mut().filter(|_| !clients.iter().any(Peer::is_prefix_list)) {
+            lists.clients_without = common_clients(&lists.clients_without, clients);
+        }
+    }
+
     /// Whether some clients are meant to be kept out. `0.0.0.0/0` alone is taken to mean everyone.
     pub fn is_restricted(&self, dual_stack: bool) -> bool {
         let narrows_v6 = self.clients.iter().any(Peer::is_v6) && !self.clients.contains(&Peer::anywhere_v6());
@@ -75,7 +103,7 @@ pub enum SpecField {
     SuccessCodes,
 }
 
-/// Where in the user's object an [`SpecField`] is set, and a digest of what it says there.
+/// Where in the user's object a [`SpecField`] is set, and a digest of what it says there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Source {
     pub field: String,

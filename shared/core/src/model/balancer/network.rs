@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::base::Port;
-use crate::cloud::network::{Attributes, Front, HealthCheck, Protocol};
+use crate::base::settings::Settings;
+use crate::cloud::network::{Attributes, Front, HealthCheck, PRESERVE_CLIENT_IP, Protocol};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct NetworkSpec {
@@ -17,6 +18,16 @@ pub struct NetworkSpec {
     pub attributes: Attributes,
     /// Any others, which cloud-provider-aws would have ignored. They override the above.
     pub extra_attributes: Attributes,
+}
+
+impl NetworkSpec {
+    /// Whether the nodes' rules can enforce source ranges, for IPv4 clients at least.
+    pub fn nodes_tell_clients_apart(&self, settings: &Settings) -> bool {
+        let hides_clients = |listener: &NetworkListener| {
+            listener.backend.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false")
+        };
+        settings.node_rules && !self.listeners.iter().any(hides_clients)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

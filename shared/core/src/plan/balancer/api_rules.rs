@@ -212,7 +212,9 @@ mod tests {
         let mut story = Story::with_nodes(&[1]);
         let tags = &mut story.aws.instance("i-1").tags;
         tags.insert("k8s.io/role/control-plane".into(), "1".into());
-        assert_data_eq!(story.apply(manifest("Classic", "192.0.2.0/24")), str![[r#"
+        assert_data_eq!(
+            story.apply(manifest("Classic", "192.0.2.0/24")),
+            str![[r#"
 create security group api-elb.prod
 allow into (new api-elb.prod): tcp 443 192.0.2.0/24, icmp 3/4 192.0.2.0/24
 allow out of (new api-elb.prod): all ::/0
@@ -222,11 +224,15 @@ set the health check of api-prod-u6namk: SSL:443 every 10 s, timeout 5 s, thresh
 register with api-prod-u6namk: i-1
 set the attributes of api-prod-u6namk: cross-zone off, idle timeout 300 s, draining 300 s, access log off
 
-"#]]);
-        assert_data_eq!(story.apply(manifest("Classic", "198.51.100.0/24")), str![[r#"
+"#]]
+        );
+        assert_data_eq!(
+            story.apply(manifest("Classic", "198.51.100.0/24")),
+            str![[r#"
 allow into sg-own: tcp 443 198.51.100.0/24, icmp 3/4 198.51.100.0/24
 stop allowing into sg-own: tcp 443 192.0.2.0/24, icmp 3/4 192.0.2.0/24
 
-"#]]);
+"#]]
+        );
     }
 }

@@ -9,7 +9,7 @@ use crate::base::message::Findings;
 use crate::base::tags::Tags;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::model::balancer::{LoadBalancer, SpecField};
+use crate::model::balancer::{Class, LoadBalancer, Source, SpecField};
 use crate::model::managed::{ManagedState, Origin};
 use crate::plan::node_rules::Needs;
 
@@ -38,6 +38,8 @@ pub(super) struct ClassPlan {
     pub groups: Vec<GroupId>,
     /// Sets of node rules, each of which would do. The first that fits the quota is used.
     pub needs: Vec<Needs>,
+    /// The spec as it will really be, with what adoption holds back.
+    pub as_built: Class,
 }
 
 impl<'a> PlanBuilder<'a> {
@@ -85,19 +87,24 @@ impl<'a> PlanBuilder<'a> {
     /// depends on. If it has differed since it was adopted, users rely on it as it is: the answer
     /// is then to leave it, until they edit that part of the spec.
     pub fn holds(&mut self, spec_field: SpecField, difference: &str) -> bool {
-        let Some(source) = self.desired.sources.get(&spec_field).filter(|_| self.adopted()) else {
+        let Some(source) = self.desired.sources.get(&spec_field).filter(|_| self.would_hold(spec_field))
+        else {
             return false;
         };
+        self.memory.held.insert(spec_field, source.digest.clone());
+        self.warn(spec_field, format!(
+    "{difference}. It was adopted like this and a change could break live traffic, so it stays until this setting is edited"
+));
+        true
+    }
+
+    /// What [`Self::holds`] would answer.
+    pub fn would_hold(&self, spec_field: SpecField) -> bool {
         let earlier = self.context.memory;
-        let holds = earlier.origin.is_none() || earlier.held.get(&spec_field) == Some(&source.digest);
-        if holds {
-            self.memory.held.insert(spec_field, source.digest.clone());
-            self.warn(spec_field, format!(
-                "{difference}. It was adopted like this and a change could break live traffic, so it stays \
-                 until this setting is edited"
-            ));
-        }
-        holds
+        let is_unedited = |source: &Source| {
+            earlier.origin.is_none() || earlier.held.get(&spec_field) == Some(&source.digest)
+        };
+        self.adopted() && self.desired.sources.get(&spec_field).is_some_and(is_unedited)
     }
 
     /// Whether an optional setting is elbow's to write: it is asked for now, or was.

@@ -10,11 +10,11 @@ use crate::base::Port;
 use crate::base::ids::{GroupId, SubnetId};
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Resource, Step};
-use crate::cloud::classic::{Change, Listener, Observed, Policy};
+use crate::cloud::classic::{Change, HealthCheck, Listener, Observed, Policy};
 use crate::cloud::ec2::Subnet;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::BackendPool;
-use crate::model::balancer::{ClassicSpec, SpecField};
+use crate::model::balancer::{Class, ClassicSpec, SpecField};
 use crate::model::node_ingress::Purpose;
 use crate::plan::node_rules::Needs;
 
@@ -65,8 +65,9 @@ pub(super) fn plan<'a>(
         proxy_protocol(builder, spec, current);
         negotiation(builder, spec, &wanted, &remade, current);
     }
-    if current.health_check != spec.health_check {
-        push(builder, Stage::Backends, Change::SetHealthCheck(spec.health_check.clone()));
+    let health_check = health_check(builder, spec, current);
+    if current.health_check != health_check {
+        push(builder, Stage::Backends, Change::SetHealthCheck(health_check.clone()));
     }
     if current.attributes != spec.attributes {
         push(builder, Stage::Last, Change::SetAttributes(spec.attributes.clone()));
@@ -85,7 +86,18 @@ pub(super) fn plan<'a>(
         zone_capacity,
         drain_seconds: spec.attributes.drain_seconds(),
         needs: vec![Needs { moving: needs.clone(), settled: needs }],
+        as_built: Class::Classic(ClassicSpec { listeners: wanted, health_check, ..spec.clone() }),
         groups,
+    }
+}
+
+/// A live load balancer keeps the check that cloud-provider-aws chose for it: it may be passing.
+fn health_check(builder: &PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) -> HealthCheck {
+    match builder.desired.backends.as_upstream.as_deref() {
+        Some(Class::Classic(upstream)) if upstream.health_check.target == found.health_check.target => {
+            upstream.health_check.clone()
+        }
+        _ => spec.health_check.clone(),
     }
 }
 

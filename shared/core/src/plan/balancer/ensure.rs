@@ -4,10 +4,11 @@ use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::existing::{Existing, existing};
 use super::stages::{Phase, Plan};
-use super::{Context, classic, network, security_groups};
+use super::{Context, classic, network, restrictions, security_groups};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::cloud::network::TargetGroup;
+use crate::cloud::rules::Peer;
 use crate::cloud::target::{self, BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::node_ingress::NodeIngress;
@@ -33,6 +34,8 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
         Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(|found| found.classic)),
         Class::Network(spec) => network::plan(&mut builder, spec, found.and_then(|found| found.network)),
     };
+    builder.findings.0.extend(desired.obstacles(&class_plan.as_built));
+    check_prefix_lists(&mut builder);
     let membership = plan_targets(&mut builder, &class_plan);
     let moving = found.is_some() && builder.plan.actions(Phase::Switch).next().is_some();
     let mut opening = None;
@@ -66,6 +69,20 @@ fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
         limits::MEMORY_BYTES,
     );
     Err(vec![Message::error("", text)])
+}
+
+fn check_prefix_lists(builder: &mut PlanBuilder<'_>) {
+    let (firewall, vpc) = (&builder.desired.firewall, builder.context.vpc);
+    let field = firewall.lists.as_ref().map(|lists| lists.source.field.as_str()).unwrap_or_default();
+    for client in firewall.clients.iter().filter(|_| firewall.control_plane.is_none()) {
+        let Peer::PrefixList(id) = client else { continue };
+        builder.manages(restrictions::LISTS_APPLIED, true);
+        if !vpc.prefix_lists.contains_key(id) {
+            builder
+                .findings
+                .error(field, format!("there is no prefix list {id} in this region; name one that there is"));
+        }
+    }
 }
 
 /// Refuses what only a replacement could give. That would change the DNS name.
@@ -112,9 +129,9 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
         adopted: builder.adopted(),
     };
     let current = |(pool, members, _): &(BackendPool, InstanceIds, _)| {
-    (pool.clone(), members | &being_rolled(builder.context, pool))
-};
-let pools = class_plan.pools.iter().map(current).collect();
+        (pool.clone(), members | &being_rolled(builder.context, pool))
+    };
+    let pools = class_plan.pools.iter().map(current).collect();
     let in_groups = observed.target_groups.iter().flat_map(|group| group.members.clone()).collect();
     let TargetPlan { membership, mut steps } =
         targets::plan(nodes, &targets, &pools, &in_groups, memory.removal_held);
@@ -159,7 +176,7 @@ fn plan_node_ingress(
     };
     builder.plan.target_messages.extend(unclear);
     let choices = &class_plan.needs;
-    node_rules::choose(settings, &vpc.groups, &user, choices, memory.access.as_ref(), moving)
+    node_rules::choose(settings, vpc, &user, choices, memory.access.as_ref(), moving)
         .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
         .ok()
 }

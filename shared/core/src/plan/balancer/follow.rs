@@ -1,10 +1,10 @@
 //! Plans that change a load balancer's targets and nothing else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Context;
 use super::existing::{Existing, existing};
 use super::stages::{Plan, Stage};
+use super::{Context, restrictions};
 use crate::base::settings::Settings;
 use crate::cloud::ec2::Groups;
 use crate::cloud::network;
@@ -52,8 +52,9 @@ pub fn retarget(
     plan
 }
 
-/// For a live load balancer without a usable spec: it goes on as it was found.
-pub(super) fn plan(context: Context<'_>, selector: &Selector) -> Plan {
+/// For a live load balancer without a usable spec: it goes on as it was found, but admits nobody
+/// besides the `clients`, if those are known.
+pub(super) fn plan(context: Context<'_>, selector: &Selector, clients: Option<&BTreeSet<Peer>>) -> Plan {
     let Context { settings, owner, memory, observed, vpc, fleet } = context;
     let all = existing(context).unwrap_or_default();
     let Some(found) = all.first() else {
@@ -100,10 +101,14 @@ pub(super) fn plan(context: Context<'_>, selector: &Selector) -> Plan {
     if is_undeclared && settings.node_rules && *owner != Owner::ApiServer {
         memory.access = Some(access_as_found(context, found).after(memory.access.as_ref()));
     }
-    Plan {
-        hostname: Some(found.hostname.into()),
-        ..retarget(settings, &memory, &current, fleet, &vpc.groups)
+    if let (Some(ingress), Some(clients)) = (&mut memory.access, clients) {
+        restrictions::narrow_node_rules(context, ingress, clients);
     }
+    let mut plan = retarget(settings, &memory, &current, fleet, &vpc.groups);
+    if let Some(clients) = clients {
+        restrictions::narrow_group(context, clients, &mut plan);
+    }
+    Plan { hostname: Some(found.hostname.into()), ..plan }
 }
 
 /// The node rules that a load balancer has now, so that new node groups get the same.
@@ -115,7 +120,9 @@ fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
         match (described(rule, description), &rule.peer) {
             (Some((balancer, purpose)), peer) if balancer == found.name => {
                 needs.insert(rule.clone(), purpose);
-                needs.extend((purpose == Purpose::Client).then(|| (Rule::path_mtu(peer), Purpose::PathMtu)));
+                let path_mtu = Rule::path_mtu_for(peer)
+                    .filter(|_| purpose == Purpose::Client && rule.source_group().is_none());
+                needs.extend(path_mtu.map(|rule| (rule, Purpose::PathMtu)));
             }
             (None, Peer::Group(source)) if rule.traffic == Traffic::All && from_its_group(source) => {
                 needs.insert(rule.clone(), Purpose::Classic);

@@ -7,7 +7,10 @@ mod ensure;
 mod existing;
 mod follow;
 mod network;
+#[cfg(test)]
+mod obstacle_tests;
 mod remove;
+mod restrictions;
 mod security_groups;
 mod stages;
 pub mod subnets;
@@ -17,17 +20,18 @@ use std::collections::BTreeSet;
 pub use self::follow::retarget;
 pub use self::stages::{Phase, Plan, Stage};
 use crate::base::digest::Digest;
-use crate::base::message::Message;
+use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
 use crate::cloud::ec2::Vpc;
 use crate::cloud::observed::ObservedBalancers;
-use crate::model::balancer::Class;
+use crate::cloud::rules::Peer;
+use crate::model::balancer::{Class, Firewall, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
 use crate::model::owner::Owner;
 use crate::plan::nodes::ResolvedNodes;
 
-/// Everything that a plan depends on, besides the wish itself.
+/// Everything that a plan depends on, besides the desired state itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub settings: &'a Settings,
@@ -47,7 +51,7 @@ pub enum Verdict {
 }
 
 impl DesiredState {
-    /// Differs between two wishes that could lead to different plans or messages.
+    /// Differs between two desired states that could lead to different plans or messages.
     pub fn digest(&self, settings: &Settings) -> Digest {
         match self {
             Self::Ensure { latest: Ok(latest), .. } => Digest::of(&(latest, settings)),
@@ -61,6 +65,15 @@ impl DesiredState {
         let Self::Ensure { latest: Ok((desired, _)), .. } = self else { return false };
         let Class::Network(spec) = &desired.class else { return false };
         spec.listeners.iter().any(|listener| !listener.extra_certificates.is_empty())
+    }
+
+    /// Whether it names a prefix list whose size has to be read.
+    pub fn has_prefix_lists(&self) -> bool {
+        let Self::Ensure { latest, fallback, .. } = self else { return false };
+        let specs = latest.iter().map(|(spec, _)| spec).chain(fallback.as_deref());
+        let mut firewalls =
+            specs.map(|spec| &spec.firewall).filter(|firewall| firewall.control_plane.is_none());
+        firewalls.any(|firewall| firewall.clients.iter().any(Peer::is_prefix_list))
     }
 
     /// The target groups that it could come to use, by name.
@@ -84,7 +97,7 @@ impl DesiredState {
             Self::Remove { last } => return (Verdict::Removed, remove::plan(context, last.as_deref())),
         };
         let refusal = match latest {
-            Ok((desired, warnings)) => match ensure::plan(context, desired) {
+            Ok((desired, warnings)) => match plan_spec(context, desired, fallback.as_deref()) {
                 Ok(mut plan) => {
                     plan.messages.extend(warnings.iter().cloned());
                     return (Verdict::Accepted, plan);
@@ -94,8 +107,12 @@ impl DesiredState {
             Err(messages) => messages.clone(),
         };
         let selector = fallback.as_ref().map_or(selector, |fallback| &fallback.selector);
-        let kept = fallback.as_ref().and_then(|fallback| ensure::plan(context, fallback).ok());
-        let mut plan = kept.unwrap_or_else(|| follow::plan(context, selector));
+        let kept = fallback.as_ref().and_then(|fallback| plan_fallback(context, fallback));
+        let clients = latest.as_ref().ok().map(|(desired, _)| &desired.firewall).filter(|firewall| {
+            firewall.is_restricted(false) && firewall.lists.is_none() && firewall.control_plane.is_none()
+        });
+        let mut plan = kept
+            .unwrap_or_else(|| follow::plan(context, selector, clients.map(|firewall| &firewall.clients)));
         if plan.hostname.is_some() {
             plan.messages
                 .push(Message::info("the load balancer stays as it was, and still follows the nodes"));
@@ -103,4 +120,34 @@ impl DesiredState {
         plan.messages.extend(refusal);
         (Verdict::Refused, plan)
     }
+}
+
+fn plan_spec(
+    context: Context<'_>,
+    spec: &LoadBalancer,
+    accepted: Option<&LoadBalancer>,
+) -> Result<Plan, Vec<Message>> {
+    let settled = restrictions::settle(context, spec, accepted)?;
+    let mut plan = settled.approve(ensure::plan(context, &settled.spec)?)?;
+    plan.messages.extend(settled.warnings);
+    Ok(plan)
+}
+
+/// Keeps the last accepted spec in force, for no more clients than refused edits have left it.
+fn plan_fallback(context: Context<'_>, fallback: &LoadBalancer) -> Option<Plan> {
+    let mut spec = fallback.clone();
+    if let Some(clients) = &context.memory.narrowed_to {
+        spec.firewall.narrow(clients);
+    }
+    let mut plan = plan_spec(context, &spec, Some(&spec)).ok()?;
+    let Firewall { clients, control_plane, .. } = &spec.firewall;
+    if control_plane.is_none() && spec.firewall.is_restricted(true) {
+        for memory in [&mut plan.opening, &mut plan.closing, &mut plan.settled] {
+            memory.narrowed_to = Some(clients.clone());
+        }
+        let clients = listed(clients);
+        plan.messages
+            .push(Message::info(format!("until an edit is accepted, only these may connect: {clients}")));
+    }
+    Some(plan)
 }

@@ -1,6 +1,8 @@
 //! The security groups on a load balancer. Its own is made, kept right and deleted here; any
 //! other is only attached.
 
+use std::collections::BTreeSet;
+
 use super::Context;
 use super::builder::PlanBuilder;
 use super::stages::{Plan, Stage};
@@ -8,7 +10,7 @@ use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::ec2::SecurityGroup;
-use crate::cloud::rules::{Direction, Rule, Rules, Traffic, quota_used};
+use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used_with};
 use crate::model::balancer::{Class, SpecField};
 use crate::model::node_ingress::NodeIngress;
 use crate::plan::node_rules::edit;
@@ -53,7 +55,26 @@ pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<Group
             groups.push(extra.clone());
         }
     }
+    if !firewall.given.is_empty() && firewall.control_plane.is_none() {
+        warn_of_closed_ports(builder, &groups, open);
+    }
     groups
+}
+
+/// elbow never edits a group that a Service names.
+fn warn_of_closed_ports(builder: &mut PlanBuilder<'_>, groups: &[GroupId], open: &[Traffic]) {
+    let vpc = builder.context.vpc;
+    let rules = || groups.iter().filter_map(|id| vpc.groups.get(id)).flat_map(|group| group.ingress.keys());
+    let closed = open.iter().filter(|traffic| !rules().any(|rule| rule.admits(traffic)));
+    let closed: BTreeSet<_> = closed.filter_map(|traffic| Some(traffic.to_wire().1?.0)).collect();
+    if !closed.is_empty() {
+        let text = format!(
+            "no client can connect to port {}, because no rule of {} admits it; add one",
+            listed(closed),
+            listed(groups)
+        );
+        builder.warn(SpecField::Groups, text);
+    }
 }
 
 /// Deletes the owner's groups that none of its load balancers will have.
@@ -144,23 +165,31 @@ fn keep_own(builder: &mut PlanBuilder<'_>, found: Option<&SecurityGroup>, open: 
 /// A Service's own group admits its clients and nothing else.
 fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, open: &[Traffic]) {
     let clients = &builder.desired.firewall.clients;
-    let for_client =
-        |peer| open.iter().map(move |traffic| Rule::new(traffic.clone(), peer)).chain([Rule::path_mtu(peer)]);
+    let for_client = |peer| {
+        open.iter().map(move |traffic| Rule::new(traffic.clone(), peer)).chain(Rule::path_mtu_for(peer))
+    };
+    let lists = &builder.context.vpc.prefix_lists;
     let wanted: Rules = clients.iter().flat_map(for_client).map(|rule| (rule, String::new())).collect();
-    let (needed, quota) = (quota_used(wanted.keys()), builder.context.settings.quotas.rules_per_group);
+    let (needed, quota) =
+        (quota_used_with(wanted.keys(), lists), builder.context.settings.quotas.rules_per_group);
     let without = |rules: &Rules, others: &Rules| {
         rules.clone().into_iter().filter(|(rule, _)| !others.contains_key(rule)).collect::<Rules>()
     };
     let (added, dead) = (without(&wanted, found), without(found, &wanted));
     if needed > quota && !added.is_empty() {
+        let sizes = if clients.iter().any(Peer::is_prefix_list) {
+            ", with each prefix list at its maximum size"
+        } else {
+            ""
+        };
         return builder.refuse(SpecField::Clients, format!(
-            "{} ports and the path MTU rule for each of {} source ranges make {needed} rules, and a security group's quota \
+            "{} ports and the path MTU rule for each of {} source ranges make {needed} rules{sizes}, and a security group's quota \
              is {quota}; merge ranges, or raise the quota and QuotaRulesPerGroup",
             open.len(),
             clients.len(),
         ));
     }
-    let full = quota_used(found.keys().chain(added.keys())) > quota;
+    let full = quota_used_with(found.keys().chain(added.keys()), lists) > quota;
     builder.push(Stage::Fill, Step::Chain(edit(id, Direction::Ingress, added, dead, full)));
 }
 
@@ -181,6 +210,7 @@ allow into sg-nodes: all sg-1
 set the security groups of a1: sg-1
 stop allowing into sg-nodes: all sg-own
 delete security group sg-own
+Warning: no client can connect to port 80, because no rule of sg-1 admits it; add one
 
 "#]]
         );

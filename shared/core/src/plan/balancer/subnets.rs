@@ -51,6 +51,16 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
         };
         builder.refuse(SpecField::Subnets, problem);
     }
+    let is_private = |subnet: &&&Subnet| {
+        table_of(subnet, vpc).is_some_and(|table| !table.inspected) && !has_gateway(subnet, vpc)
+    };
+    let private: Vec<_> = chosen.iter().filter(is_private).map(|subnet| &subnet.id).collect();
+    if builder.desired.scheme == Scheme::InternetFacing && !private.is_empty() {
+        builder.warn(SpecField::Subnets, format!(
+            "clients cannot reach the load balancer's address in {}, which has no route to an internet gateway; name a public subnet instead",
+            listed(private),
+        ));
+    }
     chosen
 }
 

@@ -1,9 +1,11 @@
 //! Chooses, for one load balancer, a set of node rules that fits the quota.
 
+use std::collections::BTreeSet;
+
 use super::plan;
 use crate::base::settings::Settings;
-use crate::cloud::ec2::Groups;
-use crate::cloud::rules::{Rule, quota_used};
+use crate::cloud::ec2::{Groups, Vpc};
+use crate::cloud::rules::{Rule, quota_used, quota_used_with};
 use crate::model::node_ingress::{NodeIngress, Purpose};
 
 /// One set of node rules that would let a load balancer's traffic and health checks in.
@@ -19,7 +21,7 @@ pub(crate) struct Needs {
 /// it goes first: it leads to node ports that the Service has given up.
 pub(crate) fn choose(
     settings: &Settings,
-    groups: &Groups,
+    vpc: &Vpc,
     user: &NodeIngress,
     choices: &[Needs],
     earlier: Option<&NodeIngress>,
@@ -32,7 +34,9 @@ pub(crate) fn choose(
         for moving in [moving, false] {
             let needs = if moving { &needs.moving } else { &needs.settled }.clone();
             let opening = NodeIngress { moving, needs, ..settled.clone() }.after(earlier);
-            match lack_of_room(settings, groups, &opening) {
+            match lack_of_room(settings, &vpc.groups, &opening)
+                .or_else(|| lack_of_room_for_lists(settings, vpc, &opening))
+            {
                 None => return Ok((opening, settled)),
                 Some(reason) => refusal = reason,
             }
@@ -53,5 +57,20 @@ fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Opt
         format!(
             "each node security group would need {count} rules for this load balancer, and the quota is {quota}; use fewer ports or source ranges, or raise the quota and QuotaRulesPerGroup"
         )
+    })
+}
+
+/// The writer of the node rules counts a prefix list as one rule. AWS counts its maximum size.
+fn lack_of_room_for_lists(settings: &Settings, vpc: &Vpc, user: &NodeIngress) -> Option<String> {
+    let needs = || user.needs.iter().map(|(rule, _)| rule);
+    needs().find(|rule| rule.peer.is_prefix_list())?;
+    user.groups.iter().filter_map(|id| vpc.groups.get(id)).find_map(|group| {
+        let kept = group.ingress.iter().filter(|(rule, text)| !user.made(rule, text, group, &settings.cluster));
+        let rules: BTreeSet<_> = kept.map(|(rule, _)| rule).chain(needs()).collect();
+        let (total, quota) = (quota_used_with(rules, &vpc.prefix_lists), settings.quotas.rules_per_group);
+        (total > quota).then(|| format!(
+            "the node security group {} would hold {total} rules, counting each prefix list at its maximum size for each port, and the quota is {quota}; use smaller lists, or raise the quota and QuotaRulesPerGroup",
+            group.id,
+        ))
     })
 }

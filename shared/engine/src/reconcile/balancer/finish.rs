@@ -64,7 +64,7 @@ fn conclude_one(cx: &Context<'_, impl World>, conclusions: &mut Conclusions<'_>,
     };
     let state = &mut leased.lease.state;
     state.aftereffects = run.aftereffects.get().unwrap_or_default();
-let said_before = state.targets.messages.clone();
+    let said_before = state.targets.messages.clone();
     match &scope {
         Scope::Spec { look, verdict } => conclusions.planned(state, look, *verdict, &plan, &execution),
         Scope::Targets => conclusions.retargeted(state, &plan, &execution),

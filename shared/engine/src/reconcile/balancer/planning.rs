@@ -3,6 +3,7 @@
 use elbow_core::base::settings::Settings;
 use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::cloud::rules::Peer;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::Owner;
@@ -50,6 +51,11 @@ impl Reads {
 }
 
 impl Wanted<'_> {
+    fn has_prefix_lists(&self) -> bool {
+        self.desired.has_prefix_lists()
+            || self.state.memory.narrowed_to.iter().flatten().any(Peer::is_prefix_list)
+    }
+
     fn interest(&self, settings: &Settings) -> Interest {
         let (owner, memory) = (self.subject.owner(), &self.state.memory);
         Interest {
@@ -85,23 +91,36 @@ pub(crate) async fn plan(
     let refusal = |wanted: &Wanted<'_>| refuse_outright(wanted.subject, wanted.desired, wanted.state);
     let to_read = wanted.iter().filter(|wanted| refusal(wanted).is_none());
     let interests: Vec<_> = to_read.map(|wanted| wanted.interest(cx.settings)).collect();
-    let (observed, reads) = read(cx, &interests).await?;
+    let (observed, mut reads) = read(cx, &interests).await?;
+    // If these cannot be read, that is the trouble only of those who name one.
+    let mut lists_error = None;
+    if wanted.iter().any(Wanted::has_prefix_lists) {
+        match cx.reader.prefix_lists().await {
+            Ok(lists) => reads.vpc.prefix_lists = lists,
+            Err(error) => lists_error = Some(error),
+        }
+    }
 
     let nodes = ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
     let mut observed = observed.into_iter();
     let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
         Some(plan) => Some(Ok((Verdict::Refused, plan))),
         None => {
-            Some(observed.next()?.map(|observed| wanted.plan(cx.settings, &observed, &reads.vpc, &nodes)))
+            let lists = lists_error.clone().filter(|_| wanted.has_prefix_lists()).map_or(Ok(()), Err);
+            Some(
+                lists
+                    .and(observed.next()?)
+                    .map(|observed| wanted.plan(cx.settings, &observed, &reads.vpc, &nodes)),
+            )
         }
     });
     let mut plans: Vec<_> = plans.collect();
-let actions = plans.iter().flatten().flat_map(|(_, plan)| plan.all_actions());
-let attachments = cx.reader.attachments(actions).await?;
-for (_, plan) in plans.iter_mut().flatten() {
-    attachments.spare(plan);
-}
-Ok(Plans { plans, reads })
+    let actions = plans.iter().flatten().flat_map(|(_, plan)| plan.all_actions());
+    let attachments = cx.reader.attachments(actions).await?;
+    for (_, plan) in plans.iter_mut().flatten() {
+        attachments.spare(plan);
+    }
+    Ok(Plans { plans, reads })
 }
 
 /// What each owner has, and what they share.

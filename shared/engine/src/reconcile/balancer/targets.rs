@@ -135,17 +135,17 @@ async fn work_on(
         current.into_iter().map(|leased| Concluded { leased, report: None, error: None }).collect();
 
     if due.is_empty() {
-    return concluded;
-}
-let states: Vec<_> = due.iter().map(|leased| &leased.lease.state).collect();
-let (survey, plans) = match plan(cx, &states, &known, &sets).await {
-    Ok(planned) => planned,
-    Err(error) => {
-        concluded.extend(fail_all(due, error));
         return concluded;
     }
-};
-let mut planned = Vec::new();
+    let states: Vec<_> = due.iter().map(|leased| &leased.lease.state).collect();
+    let (survey, plans) = match plan(cx, &states, &known, &sets).await {
+        Ok(planned) => planned,
+        Err(error) => {
+            concluded.extend(fail_all(due, error));
+            return concluded;
+        }
+    };
+    let mut planned = Vec::new();
     for (leased, plan) in due.into_iter().zip(plans) {
         match plan {
             Ok(plan) => planned.push(Planned { leased, scope: Scope::Targets, plan }),
@@ -154,9 +154,9 @@ let mut planned = Vec::new();
     }
     let applied = execute::execute(cx, planned).await;
     for mut one in finish::conclude(cx, applied, survey.nodes(&known), started).await {
-    one.error = one.error.or(survey.outage.as_ref().map(|outage| outage.error.clone()));
-    concluded.push(one);
-}
+        one.error = one.error.or(survey.outage.as_ref().map(|outage| outage.error.clone()));
+        concluded.push(one);
+    }
     concluded
 }
 
@@ -165,7 +165,8 @@ async fn plan(
     cx: &Context<'_, impl World>,
     states: &[&BalancerState],
     known: &KnownNodes,
-    sets: &MemberSets) -> Result<(Survey, Vec<Result<Plan, Error>>), Error> {
+    sets: &MemberSets,
+) -> Result<(Survey, Vec<Result<Plan, Error>>), Error> {
     let stored = |state: &BalancerState| sets.get(state.targets.members.as_ref()?);
     let unknown = || states.iter().filter(|state| stored(state).is_none());
     cx.runtime.settle(unknown().map(|state| state.wrote_at).max().unwrap_or(0)).await;
@@ -184,9 +185,9 @@ async fn plan(
     let members = join_all(states.iter().map(|state| members(cx, state, stored(state), &classic))).await;
     let registered = members.iter().flatten().flat_map(BTreeMap::values).flatten();
     let untagged = match survey.outage {
-    None => cx.reader.untagged(registered, &survey.instances).await?,
-    Some(_) => Instances::new(),
-};
+        None => cx.reader.untagged(registered, &survey.instances).await?,
+        Some(_) => Instances::new(),
+    };
     if groups.is_empty() && have_several(&untagged) {
         groups = cx.reader.groups().await?;
     }
@@ -196,7 +197,7 @@ async fn plan(
         Ok(balancer::retarget(cx.settings, &state.memory, &members?, &nodes, &groups))
     });
     let plans = plans.collect();
-Ok((survey, plans))
+    Ok((survey, plans))
 }
 
 /// The members of each pool: as `stored`, or else as AWS has them. A pool that is gone is left out,

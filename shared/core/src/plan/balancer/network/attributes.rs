@@ -2,8 +2,8 @@
 
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{
-    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, Protocol, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP,
-    PROXY_PROTOCOL,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET,
+    LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Protocol,
 };
 use crate::model::balancer::SpecField;
 use crate::plan::balancer::builder::PlanBuilder;
@@ -37,9 +37,9 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
         (Scope::Balancer, SECONDARY_IPS) => "0",
         (Scope::Balancer, _) => return None,
         (Scope::TargetGroup(protocol), CLOSE_DEREGISTERED) if protocol.has_udp() => "true",
-(Scope::TargetGroup(protocol), CLOSE_UNHEALTHY) if protocol.has_udp() => "false",
-(_, PROXY_PROTOCOL | "stickiness.enabled" | CLOSE_DEREGISTERED) => "false",
-(_, PRESERVE_CLIENT_IP | CLOSE_UNHEALTHY) => "true",
+        (Scope::TargetGroup(protocol), CLOSE_UNHEALTHY) if protocol.has_udp() => "false",
+        (_, PROXY_PROTOCOL | "stickiness.enabled" | CLOSE_DEREGISTERED) => "false",
+        (_, PRESERVE_CLIENT_IP | CLOSE_UNHEALTHY) => "true",
         (_, DEREGISTRATION_DELAY) => "300",
         (_, CROSS_ZONE) => "use_load_balancer_configuration",
         (_, "stickiness.type") => "source_ip",
@@ -96,11 +96,16 @@ pub(super) fn changes(
         };
     }
     let count = |attributes: &Attributes| attributes.get(SECONDARY_IPS)?.parse::<u32>().ok();
-if let Some((asked, live)) = count(&wanted).zip(count(found)).filter(|(asked, live)| asked < live) {
-    builder.warn(spec_field, format!("{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it to {live}"));
-    wanted.remove(SECONDARY_IPS);
-}
-let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
+    if let Some((asked, live)) = count(&wanted).zip(count(found)).filter(|(asked, live)| asked < live) {
+        builder.warn(
+            spec_field,
+            format!(
+                "{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it to {live}"
+            ),
+        );
+        wanted.remove(SECONDARY_IPS);
+    }
+    let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
     // AWS checks the three log attributes together.
     let is_log = |key: &str| [LOG_ENABLED, LOG_BUCKET, LOG_PREFIX].contains(&key);
     let log_changes = wanted.iter().any(|(key, value)| is_log(key) && differs(key, value));

@@ -20,8 +20,8 @@ use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Resource};
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
-use crate::cloud::network::{Attributes, CROSS_ZONE, Change, Observed, drain_seconds, is_on};
-use crate::model::balancer::{NetworkListener, NetworkSpec, SpecField};
+use crate::cloud::network::{Attributes, CROSS_ZONE, Change, Observed, PROXY_PROTOCOL, drain_seconds, is_on};
+use crate::model::balancer::{Class, NetworkListener, NetworkSpec, SpecField};
 use crate::model::owner::Owner;
 use crate::plan::node_rules::Needs;
 
@@ -96,8 +96,8 @@ pub(super) fn plan<'a>(
     let attached = |subnet: &&Subnet| found.is_some_and(|found| found.subnets.contains_key(&subnet.id));
     let old_and_new: Vec<_> =
         context.vpc.subnets.iter().filter(attached).chain(subnets.iter().copied()).collect();
-    let [settled, moving] =
-        [&subnets, &old_and_new].map(|subnets| needs(builder, &paths, subnets, &groups, dual_stack));
+    let [settled, moving] = [&subnets, &old_and_new]
+        .map(|subnets| needs(builder, &paths, subnets, &groups, dual_stack, found.is_none()));
     ClassPlan {
         pools: pools.into_values().collect(),
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
@@ -105,6 +105,11 @@ pub(super) fn plan<'a>(
         zone_capacity,
         drain_seconds: paths.iter().map(|(_, group)| drain_seconds(&group.attributes)).max().unwrap_or(0),
         needs: settled.into_iter().zip(moving).map(|(settled, moving)| Needs { settled, moving }).collect(),
+        as_built: Class::Network(NetworkSpec {
+            listeners: paths.iter().map(|(listener, _)| listener.clone()).collect(),
+            dual_stack,
+            ..spec.clone()
+        }),
         groups,
     }
 }
@@ -119,15 +124,18 @@ fn groups(builder: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Obse
         return security_groups::plan(builder, &open);
     }
     if *builder.context.owner == Owner::ApiServer && found.is_none() {
-    builder.warn(SpecField::Groups, "this network load balancer gets no security group, and `kops reconcile cluster` replaces such a one, which changes the API's hostname; make it with NlbSecurityGroups on, or never run that command");
-}
-let firewall = &builder.desired.firewall;
-    if !firewall.given.is_empty() || !firewall.extra.is_empty() {
+        builder.warn(SpecField::Groups, "this network load balancer gets no security group, and `kops reconcile cluster` replaces such a one, which changes the API's hostname; make it with NlbSecurityGroups on, or never run that command");
+    }
+    let firewall = &builder.desired.firewall;
+    // A Service's own choice of groups is a restriction, which has been reported as one.
+    let given = firewall.given.iter().filter(|_| firewall.control_plane.is_some());
+    let unattached: Vec<_> = given.chain(&firewall.extra).collect();
+    if !unattached.is_empty() {
         let reason = match found {
             Some(_) => "was made without security groups, and AWS cannot add any",
             None => "gets no security groups unless ELBOW_NLB_SECURITY_GROUPS is on",
         };
-        let named = listed(firewall.given.iter().chain(&firewall.extra));
+        let named = listed(unattached);
         builder.warn(
             SpecField::Groups,
             format!("{named} will not be attached: this network load balancer {reason}"),
@@ -203,16 +211,21 @@ fn paths(
         });
         // Nothing is known of such a group, so moving the listener could change what the pods are sent.
         let is_adopting = builder.adopted() && builder.context.memory.origin.is_none();
-if let Some(listener) = listener.filter(|_| is_adopting && group.is_none()) {
-    let problem = match &listener.target_group {
-        Some(arn) => format!("the target group {}, which lacks the load balancer's ownership tags; copy them to it", short_arn(arn)),
-        None => "several target groups by weight, which elbow cannot keep; leave only one".into(),
-    };
-    builder.findings.error("", format!("port {} forwards to {problem}", wanted.port));
-}
-        let wanted = listeners::unless_held(builder, wanted, listener.zip(group));
+        if let Some(listener) = listener.filter(|_| is_adopting && group.is_none()) {
+            let problem = match &listener.target_group {
+                Some(arn) => format!(
+                    "the target group {}, which lacks the load balancer's ownership tags; copy them to it",
+                    short_arn(arn)
+                ),
+                None => "several target groups by weight, which elbow cannot keep; leave only one".into(),
+            };
+            builder.findings.error("", format!("port {} forwards to {problem}", wanted.port));
+        }
+        let mut wanted = listeners::unless_held(builder, wanted, listener.zip(group));
+        target_groups::keep_upstream_check(builder, &mut wanted, group);
         let chosen = target_groups::plan(builder, &wanted, group, &owned);
         listeners::plan(builder, balancer, &wanted, &chosen.arn, listener);
+        wanted.backend.proxy_protocol = is_on(&chosen.attributes, PROXY_PROTOCOL);
         paths.push((wanted, chosen));
     }
     listeners::drop_others(builder, &spec.listeners, found);

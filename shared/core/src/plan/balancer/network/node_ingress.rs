@@ -8,7 +8,7 @@ use crate::cloud::ec2::Subnet;
 use crate::cloud::network::PRESERVE_CLIENT_IP;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::model::balancer::{NetworkListener, SpecField};
-use crate::model::node_ingress::Purpose;
+use crate::model::node_ingress::{Purpose, described};
 use crate::plan::balancer::builder::PlanBuilder;
 
 /// The node rules, as cloud-provider-aws lays them out. A load balancer with a security group has
@@ -19,6 +19,7 @@ pub(super) fn needs(
     subnets: &[&Subnet],
     groups: &[GroupId],
     dual_stack: bool,
+    is_new: bool,
 ) -> Vec<Vec<(Rule, Purpose)>> {
     let firewall = &builder.desired.firewall;
     let (mut by_range, mut by_group) = (BTreeMap::new(), BTreeMap::new());
@@ -28,16 +29,17 @@ pub(super) fn needs(
         for traffic in backend.protocol.traffic(backend.port) {
             for client in &firewall.clients {
                 by_range.insert(Rule::new(traffic.clone(), client), Purpose::Client);
-                by_range.insert(Rule::path_mtu(client), Purpose::PathMtu);
+                by_range.extend(Rule::path_mtu_for(client).map(|rule| (rule, Purpose::PathMtu)));
             }
             by_group.extend(group.iter().map(|group| (Rule::new(traffic.clone(), group), Purpose::Client)));
         }
     }
     for (NetworkListener { backend, .. }, chosen) in paths {
+        let was_asked_for = backend.attributes.contains_key(PRESERVE_CLIENT_IP);
         let check = Traffic::Tcp(backend.health_check.port.unwrap_or(backend.port));
         // Without their own addresses, clients arrive from the load balancer's subnets.
         let hidden = chosen.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
-        if hidden && groups.is_empty() && firewall.is_restricted(dual_stack) {
+        if hidden && !was_asked_for && groups.is_empty() && firewall.is_restricted(dual_stack) {
             builder.warn(SpecField::TargetGroupAttributes, format!(
                 "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so source ranges have no effect; turn it on"
             ));
@@ -61,14 +63,27 @@ pub(super) fn needs(
             by_group.entry(Rule::new(check, group)).or_insert(Purpose::Health);
         }
     }
-    let earlier = builder.context.memory.access.iter().flat_map(|access| &access.needs);
-    let was_by_group = earlier
-        .into_iter()
-        .any(|(rule, purpose)| *purpose == Purpose::Client && rule.source_group().is_some());
+    // A group that the Service names knows nothing of its source ranges, so the nodes enforce those.
+    let needs_ranges = !firewall.given.is_empty() && firewall.is_restricted(false);
+    let has_chosen_clients = !firewall.given.is_empty() || firewall.lists.is_some();
     let choices = match group {
-        Some(_) if was_by_group => vec![by_group],
-        Some(_) => vec![by_range, by_group],
         None => vec![by_range],
+        Some(_) if needs_ranges => vec![by_range],
+        Some(_) if (is_new && has_chosen_clients) || was_by_group(builder) => vec![by_group],
+        Some(_) => vec![by_range, by_group],
     };
     choices.into_iter().map(|needs| needs.into_iter().collect()).collect()
+}
+
+/// Whether the nodes admit the load balancer's group: as remembered, or else as their rules show.
+fn was_by_group(builder: &PlanBuilder<'_>) -> bool {
+    let is_by_group = |rule: &Rule, purpose| purpose == Purpose::Client && rule.source_group().is_some();
+    if let Some(earlier) = &builder.context.memory.access {
+        return earlier.needs.iter().any(|(rule, purpose)| is_by_group(rule, *purpose));
+    }
+    let mut live = builder.context.vpc.groups.values().flat_map(|group| &group.ingress);
+    live.any(|(rule, text)| {
+        described(rule, text)
+            .is_some_and(|(name, purpose)| name == builder.name && is_by_group(rule, purpose))
+    })
 }

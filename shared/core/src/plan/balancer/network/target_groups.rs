@@ -5,7 +5,7 @@ use crate::base::ids::Arn;
 use crate::cloud::action::{Action, Resource};
 use crate::cloud::network::{Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on};
 use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::model::balancer::{NetworkListener, SpecField};
+use crate::model::balancer::{Class, NetworkListener, SpecField};
 use crate::model::kops::KOPS_CONTROLLER_PORT;
 use crate::model::owner::Owner;
 use crate::plan::balancer::builder::PlanBuilder;
@@ -38,6 +38,30 @@ pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a Ta
                 && group.balancers.iter().all(|user| user == balancer)
         })
         .collect()
+}
+
+/// A live group keeps the check that cloud-provider-aws chose for it: it may be passing. That ends
+/// when elbow turns on the PROXY header, which the check would get too.
+pub(super) fn keep_upstream_check(
+    builder: &PlanBuilder<'_>,
+    wanted: &mut NetworkListener,
+    live: Option<&TargetGroup>,
+) {
+    let (Some(Class::Network(upstream)), Some(live)) =
+        (builder.desired.backends.as_upstream.as_deref(), live)
+    else {
+        return;
+    };
+    let Some(upstream) = upstream.listeners.iter().find(|listener| listener.port == wanted.port) else {
+        return;
+    };
+    let check = &upstream.backend.health_check;
+    let gains_header = wanted.backend.proxy_protocol
+        && !is_on(&live.attributes, PROXY_PROTOCOL)
+        && !builder.would_hold(SpecField::ProxyProtocol);
+    if (&check.probe, check.port) == (&live.health_check.probe, live.health_check.port) && !gains_header {
+        wanted.backend.health_check = check.clone();
+    }
 }
 
 /// `live` is the group that the listener on this port forwards to now.
@@ -96,8 +120,14 @@ pub(super) fn plan(
     let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
     let mut all = found.map(|group| group.attributes.clone()).unwrap_or_default();
     let live = live.map(|group| &group.attributes);
-    let changes =
-        attributes::changes(builder, Scope::TargetGroup(backend.protocol), &standard, &backend.attributes, &all, live);
+    let changes = attributes::changes(
+        builder,
+        Scope::TargetGroup(backend.protocol),
+        &standard,
+        &backend.attributes,
+        &all,
+        live,
+    );
     if !changes.is_empty() {
         all.extend(changes.clone());
         builder.push(stage, Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)));
@@ -112,7 +142,10 @@ pub(super) fn plan(
 
 fn proxy_difference(listener: &NetworkListener, live: bool) -> String {
     let (wanted, live) = if live { ("off", "on") } else { ("on", "off") };
-    format!("this has the PROXY protocol {wanted} for port {}, but it is {live}", listener.port)
+    format!(
+        "the Service asks for the PROXY protocol to be {wanted} for port {}, but on the load balancer it is {live}",
+        listener.port
+    )
 }
 
 /// Adds to the wanted check the defaults of optional settings that are no longer asked for.
@@ -124,7 +157,8 @@ fn health_check(
 ) -> HealthCheck {
     let (mut check, exists) = (wanted.clone(), found.is_some());
     let was_set = builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists;
-    check.timeout = wanted.timeout.or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
+    check.timeout =
+        wanted.timeout.or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
     let live = live.and_then(|group| group.health_check.success_codes.as_ref());
     if let Some((wanted, live)) =
         wanted.success_codes.as_ref().zip(live).filter(|(wanted, live)| wanted != live)
@@ -150,7 +184,8 @@ fn timeout(wanted: &HealthCheck, found: Option<&HealthCheck>, was_set: bool) -> 
     let in_force = found.and_then(|found| found.timeout).filter(|_| !was_set).unwrap_or(default);
     let interval = wanted.interval.or(found.and_then(|found| found.interval)).unwrap_or(30);
     // Only 10 and 10 is known to be allowed of equal values, besides any that AWS already has.
-    let is_as_found = found.is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
+    let is_as_found =
+        found.is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
     if in_force < interval || (in_force, interval) == (10, 10) || is_as_found {
         return was_set.then_some(default);
     }

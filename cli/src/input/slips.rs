@@ -1,0 +1,143 @@
+//! Slips in a Service's manifest that Kubernetes would pass over, or read another way.
+
+use elbow_core::base::message::{Message, quoted};
+use elbow_core::input::service::unknown_keys::{concerns_us, restricts};
+use serde_json::Value;
+
+use super::tree::child_path;
+
+const RANGES: &str = "loadBalancerSourceRanges";
+
+/// The fields that shape a load balancer, by the path of their parent.
+const FIELDS: [(&str, &[&str]); 3] = [
+    ("/metadata", &["annotations", "namespace"]),
+    (
+        "/spec",
+        &[
+            "type",
+            "ports",
+            RANGES,
+            "loadBalancerClass",
+            "loadBalancerIP",
+            "externalTrafficPolicy",
+            "healthCheckNodePort",
+            "sessionAffinity",
+            "ipFamilies",
+            "allocateLoadBalancerNodePorts",
+            "internalTrafficPolicy",
+        ],
+    ),
+    ("/spec/ports", &["protocol", "nodePort"]),
+];
+
+/// Fields whose value the API server takes only in these very letters.
+const KEYWORDS: [(&str, &[&str]); 3] = [
+    ("protocol", &["TCP", "UDP", "SCTP"]),
+    ("externalTrafficPolicy", &["Cluster", "Local"]),
+    ("sessionAffinity", &["None", "ClientIP"]),
+];
+
+pub fn of_service(service: &Value) -> Vec<Message> {
+    let mut found = Vec::new();
+    misplaced(service, "", &mut found);
+    for (pointer, known) in FIELDS {
+        let path = pointer.trim_start_matches('/').replace('/', ".");
+        match service.pointer(pointer) {
+            Some(Value::Array(items)) => {
+                for (index, item) in items.iter().enumerate() {
+                    misspelt(item, &format!("{path}[{index}]"), known, &mut found);
+                }
+            }
+            Some(parent) => misspelt(parent, &path, known, &mut found),
+            None => {}
+        }
+    }
+    found
+}
+
+/// Finds elbow's annotations anywhere but under `metadata.annotations`.
+fn misplaced(value: &Value, path: &str, found: &mut Vec<Message>) {
+    const LONGEST_PATH: usize = 200;
+    if ["metadata.annotations", "metadata.managedFields", "status"].contains(&path)
+        || path.len() > LONGEST_PATH
+    {
+        return;
+    }
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        misplaced(item, &format!("{path}[{index}]"), found);
+    }
+    for (key, child) in value.as_object().into_iter().flatten() {
+        let field = child_path(path, key);
+        let is_anchor_holder =
+            path.is_empty() && !["metadata", "spec", "annotations"].contains(&key.as_str());
+        if concerns_us(key) && (key.contains(['/', '-']) || path != "spec") {
+            let place = if key == RANGES { "spec" } else { "metadata.annotations" };
+            let text = format!("has no effect here; move it under {place}, and check the indentation");
+            found.push(if restricts(key) {
+                Message::error(field, text)
+            } else {
+                Message::warning(field, text)
+            });
+        } else if !is_anchor_holder {
+            misplaced(child, &field, found);
+        }
+    }
+}
+
+fn misspelt(parent: &Value, path: &str, known: &[&str], found: &mut Vec<Message>) {
+    for (key, value) in parent.as_object().into_iter().flatten() {
+        let field = child_path(path, key);
+        let is_near = |name: &&&str| {
+            let slips = if name.len() > 8 { 2 } else { 1 };
+            key.len() < 100 && strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()) <= slips
+        };
+        if let Some(name) = known.iter().find(is_near).filter(|_| !known.contains(&key.as_str())) {
+            found.push(Message::error(
+                &field,
+                format!("is not a field, so Kubernetes drops or refuses it; write {name}"),
+            ));
+        }
+        let words = KEYWORDS.iter().find(|(name, _)| name == key).map_or(&[][..], |(_, words)| words);
+        let text = value.as_str().unwrap_or_default();
+        if let Some(word) = words.iter().find(|word| word.eq_ignore_ascii_case(text) && **word != text) {
+            found.push(Message::error(
+                field,
+                format!("the API server refuses {}; write {word}", quoted(text)),
+            ));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn fields(service: &Value) -> Vec<(bool, String)> {
+        of_service(service).into_iter().map(|message| (message.is_error(), message.field)).collect()
+    }
+
+    #[test]
+    fn a_sound_service_has_none() {
+        let metadata =
+            json!({"annotations": {"service.beta.kubernetes.io/aws-load-balancer-internal": "true"}});
+        let spec =
+            json!({RANGES: [], "internalTrafficPolicy": "Local", "ports": [{"port": 80, "protocol": "TCP"}]});
+        assert_eq!(fields(&json!({"metadata": metadata, "spec": spec})), []);
+    }
+
+    #[test]
+    fn a_restriction_that_would_be_lost_is_an_error() {
+        let internal = json!({"metadata": {"labels": {"x.io/aws-load-balancer-internal": "true"}}});
+        assert_eq!(fields(&internal), [(true, "metadata.labels[x.io/aws-load-balancer-internal]".into())]);
+        for (parent, key) in [("spec", "loadbalancerSourceRanges"), ("metadata", RANGES)] {
+            assert_eq!(fields(&json!({parent: {key: []}})), [(true, format!("{parent}.{key}"))]);
+        }
+    }
+
+    #[test]
+    fn a_keyword_must_have_the_api_servers_letters() {
+        let service = json!({"spec": {"ports": [{"protocol": "tcp"}]}});
+        assert_eq!(fields(&service), [(true, "spec.ports[0].protocol".into())]);
+    }
+}

@@ -1,0 +1,168 @@
+//! Answers one question of a load balancer: can a client, and a health check, get through it?
+//!
+//! Each listener is reduced to a [`Path`], whatever its class. The planner asks this of the load
+//! balancer as it will really be, with all that adoption holds back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use super::{Class, ClassicSpec, LoadBalancer, NetworkSpec, SpecField};
+use crate::base::Port;
+use crate::base::message::Message;
+use crate::cloud::elb::Scheme;
+use crate::cloud::rules::Peer;
+use crate::cloud::{classic, network};
+
+/// What is known to listen on the nodes. It never enters a fingerprint.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Backends {
+    /// The node port of each of the Service's ports.
+    pub node_ports: BTreeMap<Port, Port>,
+    /// The node ports of ports that are called `http`, or have the number 80.
+    pub named_http: BTreeSet<Port>,
+    /// Where kube-proxy answers in plain HTTP.
+    pub kube_proxy: BTreeSet<Port>,
+    /// The one of those on which it says whether a node has any of the Service's pods.
+    pub local_check: Option<Port>,
+    /// Where in the object the health check is set.
+    pub check_field: String,
+    /// The spec with cloud-provider-aws's health checks. A load balancer that has one keeps it.
+    pub as_upstream: Option<Box<Class>>,
+}
+
+/// What a port on the nodes expects first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Speaks {
+    Plain,
+    Tls,
+    Udp,
+    /// The load balancer passes bytes through.
+    Unknown,
+}
+
+/// One listener, to the nodes.
+struct Path<'a> {
+    node_port: Port,
+    speaks: Speaks,
+    /// `TCP`, `SSL`, `HTTP` or `HTTPS`.
+    check: &'a str,
+    check_port: Port,
+    /// Whether the check starts with the PROXY header.
+    check_is_proxied: bool,
+}
+
+impl LoadBalancer {
+    /// What keeps traffic from getting through, if it is built as `class`.
+    pub fn obstacles(&self, class: &Class) -> Vec<Message> {
+        let field = |field| self.sources.get(&field).map(|source| source.field.clone()).unwrap_or_default();
+        let (paths, proxy) = match class {
+            Class::Classic(spec) => (self.backends.classic_paths(spec), classic_proxy_obstacle(spec)),
+            Class::Network(spec) => (self.backends.network_paths(spec), None),
+        };
+        let checks = paths.iter().filter_map(|path| self.backends.check_obstacle(path, &paths));
+        let mut all: Vec<_> = checks.map(|text| Message::warning(&self.backends.check_field, text)).collect();
+        all.extend(proxy.map(|text| Message::warning(field(SpecField::ProxyProtocol), text)));
+        all.extend(self.client_obstacle(class).map(|text| Message::warning(field(SpecField::Clients), text)));
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    fn client_obstacle(&self, class: &Class) -> Option<&'static str> {
+        let clients = &self.firewall.clients;
+        let is_dual_stack = matches!(class, Class::Network(spec) if spec.dual_stack);
+        let is_private = |peer: &Peer| matches!(peer, Peer::Cidr(IpNet::V4(net)) if net.network().is_private() && net.broadcast().is_private());
+        if clients.is_empty() || !self.firewall.given.is_empty() || self.firewall.control_plane.is_some() {
+            None
+        } else if !is_dual_stack && clients.iter().all(Peer::is_v6) {
+            Some(
+                "no client can connect, because every range is IPv6 and the load balancer has only IPv4; add an IPv4 range",
+            )
+        } else if self.scheme == Scheme::InternetFacing && clients.iter().all(is_private) {
+            Some(
+                "every range is private, but clients reach an internet-facing load balancer from public addresses; list those, or use an internal load balancer",
+            )
+        } else {
+            None
+        }
+    }
+}
+
+fn classic_proxy_obstacle(spec: &ClassicSpec) -> Option<String> {
+    let is_unsupported = |listener: &&classic::Listener| {
+        spec.proxy_ports.contains(&listener.instance_port)
+            && listener.instance_protocol != classic::Protocol::Tcp
+    };
+    let listener = spec.listeners.iter().find(is_unsupported)?;
+    Some(format!(
+        "a Classic load balancer supports the PROXY header only towards TCP, and port {} goes to the nodes as {}; set backend-protocol to tcp, or take the port out of proxy-protocol",
+        listener.port,
+        listener.instance_protocol.as_str(),
+    ))
+}
+
+impl Backends {
+    /// For a port whose bytes are passed through.
+    fn guess(&self, node_port: Port) -> Speaks {
+        if self.named_http.contains(&node_port) { Speaks::Plain } else { Speaks::Unknown }
+    }
+
+    fn classic_paths<'a>(&self, spec: &'a ClassicSpec) -> Vec<Path<'a>> {
+        let Some((check, check_port)) = spec.health_check.protocol_and_port() else { return Vec::new() };
+        let path = |listener: &classic::Listener| Path {
+            node_port: listener.instance_port,
+            speaks: match (listener.protocol, listener.instance_protocol) {
+                (_, backend) if backend.is_encrypted() => Speaks::Tls,
+                (classic::Protocol::Tcp, _) => self.guess(listener.instance_port),
+                _ => Speaks::Plain,
+            },
+            check,
+            check_port,
+            check_is_proxied: false,
+        };
+        spec.listeners.iter().map(path).collect()
+    }
+
+    fn network_paths<'a>(&self, spec: &'a NetworkSpec) -> Vec<Path<'a>> {
+        let paths = spec.listeners.iter().map(|listener| {
+            let backend = &listener.backend;
+            Path {
+                node_port: backend.port,
+                speaks: match (listener.front.protocol, backend.protocol) {
+                    (_, network::Protocol::Udp) => Speaks::Udp,
+                    (_, network::Protocol::Tls) => Speaks::Tls,
+                    (network::Protocol::Tls, _) => Speaks::Plain,
+                    _ => self.guess(backend.port),
+                },
+                check: backend.health_check.probe.protocol(),
+                check_port: backend.health_check.port.unwrap_or(backend.port),
+                check_is_proxied: backend.proxy_protocol,
+            }
+        });
+        paths.collect()
+    }
+
+    /// Why the check of one path says nothing true about a node.
+    fn check_obstacle(&self, path: &Path<'_>, all: &[Path<'_>]) -> Option<String> {
+        let Path { check, check_port: port, .. } = *path;
+        let is_kube_proxy = self.kube_proxy.contains(&port);
+        let listening = all.iter().find(|other| other.node_port == port).map(|other| other.speaks);
+        let never = |reason: &str| {
+            Some(format!("the {check} check of port {port} on the nodes can never pass, because {reason}"))
+        };
+        match (check, listening.or(is_kube_proxy.then_some(Speaks::Plain))) {
+            (_, None) => self.node_ports.get(&port).map(|node_port| format!(
+                "the health check goes to port {port} on the nodes, which only a pod on the host's network answers; set healthcheck-port to the node port, {node_port}"
+            )),
+            (_, Some(Speaks::Udp)) => never("that port has only UDP; set healthcheck-port to a TCP node port, or to kube-proxy's 10256"),
+            ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!("the {check} check of port {port} on the nodes passes only if TLS is spoken there, and that port seems to be plain; set healthcheck-protocol to TCP or HTTP")),
+            ("HTTP", Some(Speaks::Tls)) => never("that port speaks TLS; set healthcheck-protocol to TCP or HTTPS"),
+            ("HTTP", _) if is_kube_proxy && path.check_is_proxied => never("it starts with the PROXY header, which kube-proxy cannot read, so every target turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to traffic-port"),
+            ("TCP", _) if Some(port) == self.local_check => Some(format!(
+                "a TCP check of healthCheckNodePort ({port}) passes on nodes without pods too, and those drop the traffic; set healthcheck-protocol to HTTP, or healthcheck-port to traffic-port"
+            )),
+            _ => None,
+        }
+    }
+}
