@@ -412,6 +412,7 @@ Resources:
                   - ec2:DescribeRouteTables
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeListenerCertificates
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
@@ -605,6 +606,7 @@ Resources:
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeLoadBalancers
@@ -1359,6 +1361,7 @@ Resources:
               - ec2:DescribeRouteTables
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets
+              - elasticloadbalancing:DescribeInstanceHealth
               - elasticloadbalancing:DescribeListenerCertificates
               - elasticloadbalancing:DescribeListeners
               - elasticloadbalancing:DescribeLoadBalancerAttributes

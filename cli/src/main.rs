@@ -94,8 +94,11 @@ enum Command {
     Status {
         /// NAMESPACE/NAME of a Service, or api
         name: Option<String>,
+        /// Read its health from AWS now, instead of showing what the last sweep read
+        #[arg(long, requires = "name")]
+        live: bool,
     },
-    /// Check tags, route tables, node groups and quotas, and look for a second controller
+    /// Check the account, the stack and its load balancers, and look for a second controller
     Doctor {
         /// Also read the live cluster, through the kubeconfig
         #[arg(long)]
@@ -110,6 +113,8 @@ enum Command {
         files: Files,
         #[command(flatten)]
         waiting: Waiting,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Delete the API server's load balancer
     Delete {
@@ -137,6 +142,9 @@ enum Command {
         /// Delete those that no function could read
         #[arg(long, conflicts_with = "dry_run")]
         discard_malformed: bool,
+        /// Take only the letter with this message id
+        #[arg(long, value_name = "ID")]
+        id: Option<String>,
     },
     /// List resources that were made for the cluster and belong to no known Service
     Orphans,
@@ -182,13 +190,15 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         Command::Plan { paths, context, approved, detailed_exitcode } => {
             commands::plan::run(&site().await?, &paths, context, approved, detailed_exitcode, screen).await
         }
-        Command::Status { name } => commands::status::run(&site().await?, name.as_deref(), screen).await,
+        Command::Status { name, live } => {
+            commands::status::run(&site().await?, name.as_deref(), live, screen).await
+        }
         Command::Doctor { live, context } => {
             commands::doctor::run(&site().await?, (live || context.is_some()).then_some(context), screen)
                 .await
         }
-        Command::Apply { files, waiting } => {
-            commands::api::apply(&site().await?, &files.paths, &waiting, screen).await
+        Command::Apply { files, waiting, consent } => {
+            commands::api::apply(&site().await?, &files.paths, &waiting, consent.yes, screen).await
         }
         Command::Delete { files, waiting, consent } => {
             commands::api::delete(&site().await?, &files.paths, &waiting, consent.yes, screen).await
@@ -197,8 +207,9 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
             commands::forget::run(&site().await?, &name, consent.yes, screen).await
         }
         Command::Approve(consent) => commands::approve::run(&site().await?, consent.yes, screen).await,
-        Command::Redrive { dry_run, discard_malformed } => {
-            commands::redrive::run(&site().await?, dry_run, discard_malformed, screen).await
+        Command::Redrive { dry_run, discard_malformed, id } => {
+            let choice = commands::redrive::Choice { dry_run, discard_malformed, id };
+            commands::redrive::run(&site().await?, &choice, screen).await
         }
         Command::Orphans => commands::orphans::run(&site().await?, screen).await,
         Command::Teardown { consent, force, timeout } => {

@@ -139,6 +139,11 @@ impl Screen {
         self.spinner.borrow().suspend(|| aside(&paint(PLAIN, format_args!("waiting: {reason}"))));
     }
 
+    /// Whether a person is reading the output, and can answer a question.
+    pub fn is_attended(&self) -> bool {
+        self.format == Format::Text && std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+    }
+
     /// Goes on only if the user types `word`.
     pub fn confirm(&self, yes: bool, word: &str) -> anyhow::Result<()> {
         if yes {

@@ -29,6 +29,8 @@ pub type Variables = BTreeMap<String, String>;
 
 pub struct Site {
     pub settings: Settings,
+    /// Whether the settings are a named stack's, and not the environment's.
+    pub is_from_stack: bool,
     pub sqs: aws_sdk_sqs::Client,
     aws: Aws,
     variables: Variables,
@@ -136,6 +138,7 @@ impl Site {
         Ok(Self {
             aws: Aws::new(&config, &settings, stack),
             sqs: aws_sdk_sqs::Client::new(&config),
+            is_from_stack: place.stack.is_some(),
             settings,
             variables,
         })

@@ -2,6 +2,7 @@
 
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
+use elbow_core::model::health::Flow;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::jiff::Timestamp;
@@ -12,10 +13,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::ledger::{Live, Write};
+use crate::ledger::{Condition, Live, Write};
 use crate::notices::Notice;
 
 const CONDITION: &str = "NetworkUnavailable";
+const HEALTH_CONDITION: &str = "LoadBalancerHealthy";
+/// For each state of health, the condition's status and its reason.
+const HEALTH_STATES: [(Flow, &str, &str); 3] = [
+    (Flow::Healthy, "True", "TargetsHealthy"),
+    (Flow::Unhealthy, "False", "NoHealthyTarget"),
+    (Flow::Unknown, "Unknown", "NotKnownYet"),
+];
 /// A Node can be tens of kilobytes, and a page is held whole.
 const PAGE: u32 = 50;
 
@@ -55,8 +63,18 @@ fn reshape<T: DeserializeOwned>(object: &impl Serialize) -> Result<T, Error> {
 
 fn service(mut object: api::Service) -> Result<Live, Error> {
     object.metadata.managed_fields = None;
+    let conditions = object.status.as_mut().and_then(|status| status.conditions.take()).unwrap_or_default();
+    let health =
+        conditions.into_iter().find(|condition| condition.type_ == HEALTH_CONDITION).map(|condition| {
+            let state = HEALTH_STATES.iter().find(|(_, status, _)| *status == condition.status);
+            Condition { state: state.map_or(Flow::Unknown, |(state, ..)| *state), message: condition.message }
+        });
     let service: Service = reshape(&object)?;
-    Ok(Live::Service { finalizers: service.metadata.finalizers.clone(), service: service.trimmed().into() })
+    Ok(Live::Service {
+        health,
+        finalizers: service.metadata.finalizers.clone(),
+        service: service.trimmed().into(),
+    })
 }
 
 fn node(mut object: api::Node) -> Result<Live, Error> {
@@ -136,6 +154,18 @@ async fn set_finalizers(
     Ok(Patched { live: service(patched)?, denial })
 }
 
+/// The entry of a strategic merge patch that sets the condition, or removes it.
+fn health_condition(health: Option<Condition>) -> serde_json::Value {
+    let words = |health: &Condition| HEALTH_STATES.iter().find(|(state, ..)| *state == health.state);
+    match health.as_ref().zip(health.as_ref().and_then(words)) {
+        Some((health, (_, status, reason))) => json!({
+            "type": HEALTH_CONDITION, "status": status, "reason": reason, "message": health.message,
+            "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+        }),
+        None => json!({"type": HEALTH_CONDITION, "$patch": "delete"}),
+    }
+}
+
 /// Patches an object. A Service is patched only if it is still at
 /// the version that the decision rested on. A Node's version moves with every heartbeat.
 pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, Error> {
@@ -148,6 +178,10 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
             let ingress = hostname.map(|hostname| [json!({"hostname": hostname})]);
             let patch = json!({"metadata": unchanged, "status": {"loadBalancer": {"ingress": ingress}}});
             service(services.patch_status(name, &params, &Patch::Merge(patch)).await?).map(Patched::from)
+        }
+        Write::Health(health) => {
+            let patch = json!({"metadata": unchanged, "status": {"conditions": [health_condition(health)]}});
+            service(services.patch_status(name, &params, &Patch::Strategic(patch)).await?).map(Patched::from)
         }
         Write::Network { unavailable, message } => {
             let (status, reason) =

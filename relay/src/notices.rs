@@ -7,6 +7,7 @@ use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::{Message, Severity};
 use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::model::health::Flow;
 
 /// The API server keeps an Event for an hour. A warning that still holds is repeated before then.
 const REPEAT_AFTER: Duration = Duration::from_secs(45 * 60);
@@ -49,6 +50,12 @@ impl Notice {
         Self { warning: true, ..Self::normal("UpdateDenied", text) }
     }
 
+    /// For a Service that has been told that it is unhealthy.
+    pub fn recovery(report: &Report) -> Option<Self> {
+        let health = report.health.as_ref().filter(|health| health.state == Flow::Healthy)?;
+        Some(Self::normal("HealthyLoadBalancer", &health.message))
+    }
+
     pub fn of(report: &Report, deleting: bool) -> Vec<Self> {
         let waiting = report.outcome == Outcome::Waiting;
         let (failed, warned, waits) = match report.kind {
@@ -76,7 +83,10 @@ impl Notice {
             };
             Self { warning, reason, text: message.to_string() }
         };
-        headline.into_iter().chain(report.messages.iter().map(detail)).collect()
+        let illness = report.health.as_ref().filter(|health| health.state == Flow::Unhealthy);
+        let illness = illness
+            .map(|health| Self { warning: true, ..Self::normal("UnhealthyLoadBalancer", &health.message) });
+        headline.into_iter().chain(illness).chain(report.messages.iter().map(detail)).collect()
     }
 }
 

@@ -5,12 +5,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use elbow_core::base::message::Checked;
+use elbow_core::base::message::{Checked, Message};
 use elbow_core::event::report::{Outcome, Report};
-use elbow_core::event::{API_CHANGED, ApiChange, Change};
+use elbow_core::event::{API_CHANGED, ApiChange, Change, Fact, Version};
 use elbow_core::input::kops::Manifest;
 use serde_json::json;
 
+use super::diff::{Diff, Section};
 use crate::Waiting;
 use crate::input::Inputs;
 use crate::screen::{BOLD, GOOD, PLAIN, Screen, aside, finding, paint};
@@ -22,10 +23,32 @@ pub async fn apply(
     site: &Site,
     paths: &[PathBuf],
     waiting: &Waiting,
+    yes: bool,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
     let manifest = read(paths, |manifest| manifest.desired(&site.settings))?;
+    if !yes && screen.is_attended() && may_disturb(site, &manifest, screen).await {
+        screen.confirm(false, "apply")?;
+    }
     send(site, Change::Modified, manifest, waiting, screen).await
+}
+
+/// Shows the plan. One that cannot be made may do anything.
+async fn may_disturb(site: &Site, manifest: &Manifest, screen: &Screen) -> bool {
+    let facts = [Fact { version: Version::default(), deleted: false, object: manifest.clone().into() }];
+    let engine = site.engine();
+    let previews = async { engine.preview(&facts, &engine.roster().await?).await };
+    match screen.during("Reading AWS", previews).await {
+        Ok(previews) => {
+            let diff = Diff { sections: previews.into_iter().map(Section::from).collect() };
+            diff.lines().iter().for_each(|line| screen.say(line));
+            diff.may_disturb_traffic()
+        }
+        Err(error) => {
+            aside(&finding(&Message::warning("", format!("cannot show the plan: {error}"))));
+            true
+        }
+    }
 }
 
 pub async fn delete(

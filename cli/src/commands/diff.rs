@@ -7,7 +7,7 @@ use elbow_core::plan::balancer::Verdict;
 use elbow_engine::{Preview, RoutesPreview};
 use serde::Serialize;
 
-use crate::screen::{BAD, BOLD, GOOD, WARN, count, finding, paint};
+use crate::screen::{BAD, BOLD, GOOD, PLAIN, WARN, count, finding, paint};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
@@ -78,6 +78,23 @@ impl Diff {
 
     pub fn has_changes(&self) -> bool {
         self.steps().next().is_some()
+    }
+
+    pub fn may_disturb_traffic(&self) -> bool {
+        self.steps().any(|step| step.may_disturb_traffic)
+    }
+
+    /// The live load balancers of which there is nothing else to say, so that one that is missing
+    /// from the plan is noticed.
+    pub fn matches(&self) -> Vec<String> {
+        let quiet =
+            self.sections.iter().filter(|section| section.steps.is_empty() && section.messages.is_empty());
+        let line = |section: &Section| {
+            Some(paint(PLAIN, format_args!("= {} ({}) matches", section.name, section.hostname.as_ref()?)))
+        };
+        let mut lines: Vec<_> = quiet.filter_map(line).collect();
+        lines.extend((!lines.is_empty()).then(String::new));
+        lines
     }
 
     pub fn refusals(&self) -> usize {

@@ -15,9 +15,11 @@ pub mod teardown;
 use std::process::ExitCode;
 
 use elbow_core::base::Millis;
+use elbow_core::event::component::Component;
 use elbow_engine::Status;
 
 use crate::screen::ago;
+use crate::site::Site;
 
 /// The relay lists the cluster every ten minutes. After this long, it has missed two turns.
 const RELAY_SILENCE: Millis = 25 * 60 * 1000;
@@ -36,6 +38,19 @@ fn snapshot_trouble(status: &Status, now: Millis) -> Option<String> {
         )),
         _ => None,
     }
+}
+
+/// The stack's mode and class: from CloudFormation if it was asked, or else as its last sweep had them.
+fn stack(status: &Status, site: &Site) -> Component {
+    let deployed = Component::of_stack(&site.settings);
+    match status.stack.clone() {
+        Some(swept) if !site.is_from_stack => swept,
+        swept => Component { version: swept.unwrap_or_default().version, ..deployed },
+    }
+}
+
+fn relay_mismatch(status: &Status, site: &Site) -> Option<String> {
+    status.relay.as_ref()?.mismatch(&stack(status, site))
 }
 
 fn exit(fine: bool) -> anyhow::Result<ExitCode> {

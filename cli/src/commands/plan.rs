@@ -85,7 +85,7 @@ pub async fn run(
             "no Nodes are known, so no target or route is planned; add `kubectl get nodes -o yaml` to the files",
         )));
     }
-    screen.show(&diff, || diff.lines());
+    screen.show(&diff, || [diff.matches(), diff.lines()].concat());
     if detailed && diff.refusals() == 0 && diff.has_changes() {
         Ok(ExitCode::from(2))
     } else {
@@ -115,7 +115,11 @@ async fn from_cluster(site: &Site, context: Option<String>) -> anyhow::Result<Wa
         item.note = Some(Message::info("the stack knows this Service, but the cluster no longer has it"));
         item
     };
-    let items = services.into_iter().map(Item::new).chain(gone.into_iter().map(tombstone)).collect();
+    let subjects = site.engine().subjects().await?.into_iter();
+    let api = subjects.filter(|fact| !fact.deleted && matches!(fact.object, Subject::Api(_)));
+    let api = api.map(|fact| Item::new(fact.object));
+    let items =
+        api.chain(services.into_iter().map(Item::new)).chain(gone.into_iter().map(tombstone)).collect();
     Ok(Wanted { items, nodes: Some(nodes) })
 }
 

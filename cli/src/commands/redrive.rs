@@ -1,21 +1,25 @@
 //! `elbow redrive`: gives dead letters another try. Order and age do not matter: a fact that has
 //! been overtaken changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use aws_sdk_sqs::types::Message;
+use aws_sdk_sqs::types::MessageSystemAttributeName::SentTimestamp;
 use elbow_aws::Faulty;
+use elbow_core::base::Millis;
 use elbow_core::event::Event;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::screen::{PLAIN, Screen, count, table};
+use crate::screen::{PLAIN, Screen, ago, count, table};
 use crate::site::{DEAD_LETTERS, Site};
 
 /// Long enough to get through the queue without meeting a message twice.
 const HIDE_SECONDS: i32 = 120;
+/// EventBridge gives this attribute to an event that it could not put on a function's queue.
+const BUS_ERROR: &str = "ERROR_MESSAGE";
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -31,16 +35,26 @@ struct Letter {
     fate: Fate,
     /// What it is about, or why it cannot be read.
     event: String,
+    /// When it was first sent.
+    time: Option<Millis>,
+    #[serde(rename = "lastError")]
+    last_error: Option<String>,
+    /// The event itself, which `cargo lambda invoke` takes. It is text if it is not JSON.
+    body: Value,
 }
 
-pub async fn run(
-    site: &Site,
-    dry_run: bool,
-    discard_malformed: bool,
-    screen: &Screen,
-) -> anyhow::Result<ExitCode> {
-    let letters =
-        screen.during("Going through the dead letters", drain(site, dry_run, discard_malformed)).await?;
+/// Which letters to take, and what to do with them.
+pub struct Choice {
+    pub dry_run: bool,
+    pub discard_malformed: bool,
+    pub id: Option<String>,
+}
+
+pub async fn run(site: &Site, choice: &Choice, screen: &Screen) -> anyhow::Result<ExitCode> {
+    let letters = screen.during("Going through the dead letters", drain(site, choice)).await?;
+    if let Some(id) = choice.id.as_ref().filter(|_| letters.is_empty()) {
+        bail!("no dead letter has the id {id}; `elbow redrive --dry-run` lists them");
+    }
     screen.show(&json!({"letters": letters}), || {
         if letters.is_empty() {
             return vec!["No dead letters.".into()];
@@ -50,10 +64,12 @@ pub async fn run(
             Fate::Discarded => "discarded",
             Fate::Kept => "kept",
         };
-        let rows: Vec<_> = letters
-            .iter()
-            .map(|letter| [&letter.id, word(letter.fate), &letter.event].map(|text| (PLAIN, text.into())))
-            .collect();
+        let row = |letter: &Letter| {
+            let sent = letter.time.map_or("-".into(), |time| ago(time, site.now()));
+            let error = letter.last_error.as_deref().unwrap_or("-");
+            [&letter.id, word(letter.fate), &sent, &letter.event, error].map(|text| (PLAIN, text.into()))
+        };
+        let rows: Vec<_> = letters.iter().map(row).collect();
         let of = |fate| letters.iter().filter(|letter| letter.fate == fate).count();
         let summary = format!(
             "{}: {} sent, {} discarded, {} kept.",
@@ -62,56 +78,43 @@ pub async fn run(
             of(Fate::Discarded),
             of(Fate::Kept)
         );
-        [table(["MESSAGE", "FATE", "EVENT"], &rows), vec![String::new(), summary]].concat()
+        [table(["MESSAGE", "FATE", "SENT", "EVENT", "LAST ERROR"], &rows), vec![String::new(), summary]]
+            .concat()
     });
     Ok(ExitCode::SUCCESS)
 }
 
-async fn drain(site: &Site, dry_run: bool, discard_malformed: bool) -> anyhow::Result<Vec<Letter>> {
+async fn drain(site: &Site, choice: &Choice) -> anyhow::Result<Vec<Letter>> {
     let queue = site.variable(DEAD_LETTERS)?;
-    let (mut letters, mut kept) = (BTreeMap::new(), Vec::new());
+    let (mut letters, mut seen, mut kept) = (Vec::new(), BTreeSet::new(), Vec::new());
     loop {
         let request = site
             .sqs
             .receive_message()
             .queue_url(queue)
             .max_number_of_messages(10)
+            .message_system_attribute_names(SentTimestamp)
+            .message_attribute_names(BUS_ERROR)
             .wait_time_seconds(1)
             .visibility_timeout(HIDE_SECONDS);
-        let messages = request
-            .send()
-            .await
-            .or_fault()
-            .context("cannot read the dead-letter queue")?
-            .messages
-            .unwrap_or_default();
-        let known = letters.len();
-        for Message { message_id, receipt_handle, body, .. } in messages {
-            let (id, body) = (message_id.unwrap_or_default(), body.unwrap_or_default());
-            let (fate, event) = match Event::parse(&body, site.now()) {
-                Ok(event) if dry_run => (Fate::Kept, describe(&event)),
-                // It would release whatever is held now, which nobody has looked at.
-                Ok(event @ Event::Approval) => (Fate::Discarded, describe(&event)),
-                Ok(event) => send(site, &event, &body).await.map(|()| (Fate::Sent, describe(&event)))?,
-                Err(reason) => (
-                    if discard_malformed { Fate::Discarded } else { Fate::Kept },
-                    format!("malformed: {reason}"),
-                ),
-            };
-            if fate == Fate::Kept {
-                kept.push(receipt_handle);
-            } else {
-                site.sqs
-                    .delete_message()
-                    .queue_url(queue)
-                    .set_receipt_handle(receipt_handle)
-                    .send()
-                    .await
-                    .or_fault()?;
+        let reply = request.send().await.or_fault().context("cannot read the dead-letter queue")?;
+        let known = seen.len();
+        for message in reply.messages.unwrap_or_default() {
+            let id = message.message_id().unwrap_or_default();
+            let mut fate = Fate::Kept;
+            if seen.insert(id.to_owned()) && choice.id.as_ref().is_none_or(|chosen| chosen == id) {
+                let letter = handle(site, &message, choice).await?;
+                fate = letter.fate;
+                letters.push(letter);
             }
-            letters.insert(id.clone(), Letter { id, fate, event });
+            if fate == Fate::Kept {
+                kept.push(message.receipt_handle);
+            } else {
+                let request = site.sqs.delete_message().queue_url(queue);
+                request.set_receipt_handle(message.receipt_handle).send().await.or_fault()?;
+            }
         }
-        if letters.len() == known {
+        if seen.len() == known {
             break;
         }
     }
@@ -125,9 +128,32 @@ async fn drain(site: &Site, dry_run: bool, discard_malformed: bool) -> anyhow::R
             .await
             .or_fault()?;
     }
-    let mut letters: Vec<_> = letters.into_values().collect();
     letters.sort_by(|a, b| a.event.cmp(&b.event));
     Ok(letters)
+}
+
+async fn handle(site: &Site, message: &Message, choice: &Choice) -> anyhow::Result<Letter> {
+    let body = message.body().unwrap_or_default();
+    let (fate, event) = match Event::parse(body, site.now()) {
+        Ok(event) if choice.dry_run => (Fate::Kept, describe(&event)),
+        // It would release whatever is held now, which nobody has looked at.
+        Ok(event @ Event::Approval) => (Fate::Discarded, describe(&event)),
+        Ok(event) => send(site, &event, body).await.map(|()| (Fate::Sent, describe(&event)))?,
+        Err(reason) if choice.discard_malformed => (Fate::Discarded, format!("malformed: {reason}")),
+        Err(reason) => (Fate::Kept, format!("malformed: {reason}")),
+    };
+    let undelivered = message.message_attributes().and_then(|all| all.get(BUS_ERROR)?.string_value());
+    // The table may be what is wrong, and the letters matter more than their reasons.
+    let deferred =
+        site.engine().last_deferral(body).await.unwrap_or_else(|error| Some(format!("not known: {error}")));
+    Ok(Letter {
+        id: message.message_id().unwrap_or_default().into(),
+        fate,
+        event,
+        time: message.attributes().and_then(|all| all.get(&SentTimestamp)?.parse().ok()),
+        last_error: undelivered.map(Into::into).or(deferred),
+        body: serde_json::from_str(body).unwrap_or_else(|_| body.into()),
+    })
 }
 
 /// Straight to the queues, because the bus takes no event in AWS's name.
@@ -151,14 +177,8 @@ async fn send(site: &Site, event: &Event, body: &str) -> anyhow::Result<()> {
 
 fn describe(event: &Event) -> String {
     let about = match event {
-        Event::Service(fact) => fact.object.qualified_name(),
-        Event::Node(fact) | Event::Route(fact) => fact.object.metadata.name.clone(),
-        Event::InstanceState { instance, .. } | Event::SpotWarning(instance) => instance.to_string(),
-        Event::TerminateHook(hook) => hook.instance.to_string(),
-        Event::Approval => "never sent again; run `elbow approve` instead".into(),
-        Event::Snapshot(_) | Event::Api(_) | Event::Nudge(_) | Event::Schedule => {
-            return event.cause().into();
-        }
+        Event::Approval => Some("never sent again; run `elbow approve` instead".into()),
+        _ => event.about(),
     };
-    format!("{}: {about}", event.cause())
+    about.map_or_else(|| event.cause().into(), |about| format!("{}: {about}", event.cause()))
 }

@@ -8,7 +8,7 @@ use super::tree::Tree;
 
 const DEEPEST: usize = 128;
 /// Aliases can make a small file stand for a huge one. They may add this much to one file.
-const MOST_ALIASED_VALUES: usize = 500_000;
+const MOST_ALIASED_VALUES: usize = 100_000;
 const MOST_ALIASED_BYTES: usize = 16 << 20;
 
 /// One document, and how many lines of its file come before it.
@@ -66,7 +66,8 @@ fn options(values: usize, bytes: usize) -> Options {
             max_documents: usize::MAX,
             enforce_alias_anchor_ratio: false,
         },
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED_VALUES },
+duplicate_keys: DuplicateKeyPolicy::PassThrough,
         merge_keys: MergeKeyPolicy::AsOrdinary,
         legacy_octal_numbers: true,
         reject_unsupported_tags: false,

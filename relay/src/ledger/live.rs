@@ -4,21 +4,34 @@ use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::node::Node;
-use elbow_core::input::service::{Claim, FINALIZER, Service};
+use elbow_core::input::service::{Claim, FINALIZER, Ingress, Service};
+use elbow_core::model::health::Flow;
 
 #[derive(Clone, Debug)]
 pub enum Live {
-    /// With all its finalizers, because a patch replaces the list.
-    Service { service: Box<Service>, finalizers: Vec<String> },
+    /// With all its finalizers, because a patch replaces the list, and with its health condition.
+    Service { service: Box<Service>, finalizers: Vec<String>, health: Option<Condition> },
     /// With its `NetworkUnavailable` condition and that condition's message.
     Node { node: Box<Node>, unavailable: Option<(bool, String)> },
 }
 
+/// A Service's `LoadBalancerHealthy` condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub state: Flow,
+    pub message: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
+    /// Sets the condition, or removes it.
+    Health(Option<Condition>),
     Finalizers(Vec<String>),
     Hostname(Option<String>),
-    Network { unavailable: bool, message: String },
+    Network {
+        unavailable: bool,
+        message: String,
+    },
 }
 
 impl Live {
@@ -87,6 +100,11 @@ impl Live {
         }
     }
 
+    /// Whether its condition says that it is unhealthy.
+    pub(super) fn is_shown_unhealthy(&self) -> bool {
+        matches!(self, Self::Service { health: Some(health), .. } if health.state == Flow::Unhealthy)
+    }
+
     pub(super) fn claim(&self, class: Option<&str>) -> Option<Claim> {
         let Self::Service { service, .. } = self else { return None };
         Some(service.claim(class))
@@ -102,7 +120,7 @@ impl Live {
 
     /// The write that must come before anything is published, or a quick delete would leak.
     pub(super) fn protection(&self, class: Option<&str>) -> Option<Write> {
-        let Self::Service { service, finalizers } = self else { return None };
+        let Self::Service { service, finalizers, .. } = self else { return None };
         let unprotected = service.claim(class) == Claim::Ours && !service.has_finalizer();
         unprotected.then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
     }
@@ -110,24 +128,34 @@ impl Live {
     /// The next write that brings it in line with a result for its current substance.
     pub(super) fn reaction(&self, report: &Report, class: Option<&str>) -> Option<Write> {
         match self {
-            Self::Service { service, finalizers } => {
-                let shown: Vec<_> =
-                    service.status.load_balancer.ingress.iter().map(|ingress| &ingress.hostname).collect();
+            Self::Service { service, finalizers, health } => {
+                let hostname = |ingress: &Ingress| ingress.hostname.clone();
+                let shown: Vec<_> = service.status.load_balancer.ingress.iter().map(hostname).collect();
+                let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
+                let latest = report
+                    .health
+                    .clone()
+                    .map(|health| Condition { state: health.state, message: health.message });
+                let is_converted = !service.is_load_balancer();
                 match (service.claim(class), report.outcome) {
                     // A half-built load balancer is not announced: DNS records follow the status.
-                    (Claim::Ours, Outcome::Ready | Outcome::Refused) => (report.hostname.is_some()
-                        && shown != [&report.hostname])
-                    .then(|| Write::Hostname(report.hostname.clone())),
-                    (Claim::Unwanted, Outcome::Deleted)
-                        if service.has_ingress() && !service.is_load_balancer() =>
-                    {
+                    (Claim::Ours, Outcome::Ready | Outcome::Refused) if !is_shown => {
+                        Some(Write::Hostname(report.hostname.clone()))
+                    }
+                    (Claim::Ours, _) => {
+                        (latest.is_some() && latest != *health).then_some(Write::Health(latest))
+                    }
+                    (Claim::Unwanted, Outcome::Deleted) if is_converted && service.has_ingress() => {
                         Some(Write::Hostname(None))
+                    }
+                    (Claim::Unwanted, Outcome::Deleted) if is_converted && health.is_some() => {
+                        Some(Write::Health(None))
                     }
                     (Claim::Unwanted, Outcome::Deleted) => {
                         let others = finalizers.iter().filter(|&finalizer| finalizer != FINALIZER);
                         service.has_finalizer().then(|| Write::Finalizers(others.cloned().collect()))
                     }
-                    (Claim::Ours | Claim::Unwanted | Claim::Elsewhere(_), _) => None,
+                    (Claim::Unwanted | Claim::Elsewhere(_), _) => None,
                 }
             }
             Self::Node { unavailable, .. } => match report.outcome {

@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 
 use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::Uid;
+use elbow_core::base::settings::Mode;
 use elbow_core::base::{Millis, limits};
+use elbow_core::event::component::Component;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{self, Change, Listed, Snapshot, Watch};
+use elbow_core::event::{self, Change, Listed, Snapshot, SnapshotDetail, Watch};
 use elbow_core::input::service::{Claim, Service};
 use serde::Serialize;
 
-pub use self::live::{Live, Write};
+pub use self::live::{Condition, Live, Write};
 use crate::notices::{EventCache, Notice};
 
 use crate::outbox::{About, Outgoing, Urgency};
@@ -153,6 +155,8 @@ impl<'a> Ledger<'a> {
         let present: Vec<_> = self.objects.values().filter(|tracked| !tracked.gone).collect();
         let chunks: Vec<&[&Tracked]> =
             if present.is_empty() { vec![&[]] } else { present.chunks(limits::SNAPSHOT_PART).collect() };
+        let mode = if self.policy.enforcing { Mode::Enforce } else { Mode::Observe };
+        let relay = Component::running(mode, self.policy.class);
         let parts = (1..).zip(&chunks).map(|(part, chunk)| {
             let entry = |tracked: &&Tracked| Listed {
                 uid: tracked.live.uid().clone(),
@@ -175,7 +179,7 @@ impl<'a> Ledger<'a> {
                 topic: event::CLUSTER_SNAPSHOT,
                 about: About::SnapshotPart(part),
                 name: "the snapshot".into(),
-                detail: json(&snapshot),
+                detail: json(&SnapshotDetail { snapshot, relay: &relay }),
             }
         });
         let events = parts.collect();
@@ -208,12 +212,14 @@ impl<'a> Ledger<'a> {
                 && report.outcome == Outcome::Ready
                 && tracked.live.reaction(&report, None).is_none();
             if self.policy.enforcing && !routine {
-                let notices = self.memory.events.filter(
+                let recovery = Notice::recovery(&report).filter(|_| tracked.live.is_shown_unhealthy());
+                let mut notices = self.memory.events.filter(
                     &report.uid,
                     &tracked.live.substance(),
                     Notice::of(&report, deleting),
                     now,
                 );
+                notices.extend(recovery);
                 self.effects
                     .extend(notices.into_iter().map(|notice| Effect::Tell(tracked.live.clone(), notice)));
             }

@@ -16,6 +16,7 @@ fn service(version: u64, kind: &str, finalizers: &[&str], hostname: Option<&str>
     Live::Service {
         service: from_value(service).unwrap(),
         finalizers: finalizers.iter().map(|&name| name.into()).collect(),
+        health: None,
     }
 }
 

@@ -6,9 +6,9 @@ use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent, SqsMessage};
 use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry;
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
-use elbow_core::event::Function;
+use elbow_core::event::{Event, Function};
 use elbow_engine::world::Clock;
-use elbow_engine::{Delivery, Disposition, Engine, InvocationSummary};
+use elbow_engine::{Delivery, Disposition, Engine, InvocationSummary, Retry};
 use futures::future::join_all;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use serde_json::{Value, json};
@@ -93,7 +93,10 @@ impl Host {
             self.handle(&[Delivery { body, receives: 0 }], deadline).await;
         let (outcome, waiting) = match dispositions.into_iter().next() {
             Some(Disposition::Malformed(malformed)) => return Err(malformed.into()),
-            Some(Disposition::Deferred(retry)) => ("waiting", vec![retry.reason]),
+            Some(Disposition::Deferred(retry)) => {
+                self.log_deferral("", Delivery { body, receives: 0 }, &retry);
+                ("waiting", vec![retry.reason])
+            }
             Some(Disposition::Done) | None => ("done", Vec::new()),
         };
         Ok(
@@ -109,7 +112,10 @@ impl Host {
             let id = message.message_id.clone().unwrap_or_default();
             let after = match disposition {
                 Disposition::Done => continue,
-                Disposition::Deferred(retry) => retry.after,
+                Disposition::Deferred(retry) => {
+                    self.log_deferral(&id, delivery(message), &retry);
+                    retry.after
+                }
                 // At once, so that it uses up its receives and reaches the dead-letter queue soon.
                 Disposition::Malformed(reason) => {
                     tracing::error!(message_id = id, %reason, "malformed message");
@@ -121,6 +127,12 @@ impl Host {
         }
         join_all(returns.chunks(10).map(|returns| self.defer(returns))).await;
         response
+    }
+
+    fn log_deferral(&self, message_id: &str, Delivery { body, receives }: Delivery<'_>, retry: &Retry) {
+        let Ok(event) = Event::parse(body, self.aws.now()) else { return };
+        let (key, object, cause) = (event.keys().join(","), event.about(), event.cause());
+        tracing::warn!(message_id, key, object, cause, error = retry.reason, receives, "deferred");
     }
 
     /// Sets when messages come back. Sending them again instead would trip Lambda's loop detection.

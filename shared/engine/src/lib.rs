@@ -87,6 +87,16 @@ impl<'a, W: World> Engine<'a, W> {
         operator::status::status(&self.context()).await
     }
 
+    /// Brings one row of [`Self::status`] up to date with what AWS says of its health now.
+    pub async fn refresh(&self, row: &mut BalancerStatus) -> Result<(), Error> {
+        operator::inspect::refresh(&self.context(), row).await
+    }
+
+    /// Why the message with this body was last deferred, if it kept coming back.
+    pub async fn last_deferral(&self, body: &str) -> Result<Option<String>, Error> {
+        self.context().store.last_deferral(body).await
+    }
+
     /// The last result for the API server's load balancer.
     pub async fn api_result(&self) -> Result<Option<Report>, Error> {
         let state = self.context().store.balancer_state(&subject::Key::Api).await?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use elbow_core::base::message::listed;
 use elbow_core::base::settings::Settings;
+use elbow_core::base::tags::Tags;
 use elbow_core::cloud::ec2::{Instance, Route};
 use elbow_core::cloud::elb::Scheme;
 use elbow_core::cloud::rules::quota_used;
@@ -24,6 +25,7 @@ pub(super) fn check(settings: &Settings, inventory: &Inventory, nodes: &[Node], 
     check_legacy_tag(settings, &running, checks);
     check_node_groups(settings, inventory, &running, checks);
     check_routes(settings, inventory, checks);
+    check_pod_cidrs(settings, inventory, nodes, checks);
     let raise = "if the account still has AWS's default quota, ask for more";
     checks.headroom(
         "Classic load balancers in the region",
@@ -105,7 +107,15 @@ fn check_instances(
     checks: &mut Checks,
 ) {
     let [key, _] = settings.cluster.tag_keys();
-    let fix = format!("tag every node's instance with {key}=owned, and check ClusterName and VpcId");
+    let others = other_clusters(settings, inventory);
+    let fix = if running.is_empty() && !others.is_empty() {
+        format!(
+            "the VPC has tags for the cluster {}; if that is this one, set ClusterName to it",
+            listed(others)
+        )
+    } else {
+        format!("tag every node's instance with {key}=owned, and check ClusterName and VpcId")
+    };
     let level = if running.is_empty() { Level::Error } else { Level::Ok };
     checks.add(
         "instances",
@@ -123,6 +133,32 @@ fn check_instances(
             Level::Error,
             format!("these Nodes have no such instance: {}", listed(untagged)),
             fix,
+        );
+    }
+}
+
+/// The names in the cluster tags of the VPC's subnets, route tables and security groups.
+fn other_clusters<'a>(settings: &Settings, Inventory { vpc, .. }: &'a Inventory) -> BTreeSet<&'a str> {
+    let tags = (vpc.subnets.iter().map(|subnet| &subnet.tags))
+        .chain(vpc.route_tables.iter().map(|table| &table.tags))
+        .chain(vpc.groups.values().map(|group| &group.tags));
+    let names = tags.flat_map(Tags::keys).filter_map(|key| key.strip_prefix("kubernetes.io/cluster/"));
+    names.filter(|&name| name != settings.cluster.name).collect()
+}
+
+/// Pod routes that another controller keeps today work on, until the next node needs one.
+fn check_pod_cidrs(settings: &Settings, inventory: &Inventory, nodes: &[Node], checks: &mut Checks) {
+    let uncovered = routes::uncovered(settings, &inventory.vpc.route_tables, &inventory.instances, nodes);
+    if !uncovered.is_empty() {
+        let finding = format!(
+            "PodCidrs does not cover the live pod routes {}, so a new node would get none",
+            listed(uncovered)
+        );
+        checks.add(
+            "routes",
+            Level::Error,
+            finding,
+            "set PodCidrs to the cluster's pod range, which is kube-controller-manager's --cluster-cidr",
         );
     }
 }

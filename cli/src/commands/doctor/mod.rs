@@ -1,6 +1,7 @@
 //! `elbow doctor`: whether the account is fit for elbow, and how to make it so.
 
 mod account;
+mod stack;
 
 use std::process::ExitCode;
 
@@ -9,10 +10,8 @@ use elbow_core::base::settings::Mode;
 use serde::Serialize;
 use serde_json::json;
 
-use super::status::dead_letters;
-use super::{RELAY_SILENCE, snapshot_trouble};
 use crate::input::live;
-use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, paint};
+use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, count, paint};
 use crate::site::Site;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -113,52 +112,7 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         ),
     }
     if site.has_table() {
-        check_stack(site, switch_off, &mut checks).await?;
+        stack::check(site, switch_off, &mut checks).await?;
     }
     Ok(checks)
-}
-
-async fn check_stack(site: &Site, switch_off: &str, checks: &mut Checks) -> anyhow::Result<()> {
-    let (engine, now) = (site.engine(), site.now());
-    let status = engine.status().await?;
-    if status.snapshot_complete {
-        let orphans = engine.orphans().await?;
-        let strangers: Vec<_> = orphans
-            .iter()
-            .filter(|orphan| orphan.kind.ends_with("load balancer"))
-            .map(|orphan| &orphan.name)
-            .collect();
-        if !strangers.is_empty() {
-            let finding = format!(
-                "load balancers with the cluster's tag belong to no Service that elbow knows: {}",
-                listed(strangers)
-            );
-            checks.add(
-                "controllers",
-                Level::Warning,
-                finding,
-                format!("if they are new, {switch_off}; if not, see `elbow orphans`"),
-            );
-        }
-    }
-    let (level, finding) = match status.relay_heard_at {
-        None => (Level::Warning, "the relay has never been heard".into()),
-        Some(time) => (
-            if now > time + RELAY_SILENCE { Level::Error } else { Level::Ok },
-            format!("the relay was last heard {}", ago(time, now)),
-        ),
-    };
-    checks.add("stack", level, finding, "install the relay, or read its log");
-    if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(&status, now)) {
-        let fix =
-            "look in the relay's log for an object that it cannot send, and in `elbow redrive --dry-run`";
-        checks.add("stack", Level::Warning, trouble, fix);
-    }
-    if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
-        checks.add("stack", Level::Warning, count(letters, "dead letter"), "see `elbow redrive --dry-run`");
-    }
-    for held in status.held {
-        checks.add("stack", Level::Warning, format!("held: {held}"), "if that is right, run `elbow approve`");
-    }
-    Ok(())
 }

@@ -51,6 +51,7 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
         hostname: text(found.dns_name()),
         vpc: text(found.vpc_id()),
         scheme: if internal { Scheme::Internal } else { Scheme::InternetFacing },
+        state: text(found.state().and_then(sdk::LoadBalancerState::code).map(LoadBalancerStateEnum::as_str)),
         failure: found
             .state()
             .filter(|state| state.code() == Some(&LoadBalancerStateEnum::Failed))

@@ -1,5 +1,6 @@
 //! The stack's settings, read from `ELBOW_*` variables.
 
+use std::fmt;
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -16,6 +17,15 @@ pub enum Mode {
     Enforce,
     /// Report what would change, and change nothing.
     Observe,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Enforce => "enforce",
+            Self::Observe => "observe",
+        })
+    }
 }
 
 impl FromStr for Mode {

@@ -1,5 +1,6 @@
 //! The events that elbow exchanges.
 
+pub mod component;
 mod parse;
 pub mod report;
 
@@ -7,13 +8,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use self::component::Component;
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
 use crate::input::service::Service;
-use crate::input::subject::Subject;
+use crate::input::subject::{Key, Subject};
 
 // This module has kept its path, so the names of the first release are here and not in `compat`.
 #[doc(hidden)]
@@ -145,6 +147,14 @@ pub struct Snapshot {
     pub nodes: Vec<Listed>,
 }
 
+/// The detail of `Cluster Snapshot`.
+#[derive(Clone, Debug, Serialize)]
+pub struct SnapshotDetail<'a> {
+    #[serde(flatten)]
+    pub snapshot: Snapshot,
+    pub relay: &'a Component,
+}
+
 fn one() -> u32 {
     1
 }
@@ -205,6 +215,8 @@ pub struct Envelope {
     pub event: Event,
     /// Never in the future. An event that states no time counts as just sent.
     pub sent_at: Millis,
+    /// What the relay says of itself in a snapshot. The first release says nothing.
+    pub relay: Option<Component>,
 }
 
 impl Envelope {
@@ -232,6 +244,42 @@ impl Event {
             Self::Nudge(nudge) => std::slice::from_ref(&nudge.function),
             Self::InstanceState { .. } => &[InstanceLaunched, RouteNeeded, ApiLoadBalancer],
             Self::SpotWarning(_) | Self::TerminateHook(_) => &[InstanceLaunched, ApiLoadBalancer],
+        }
+    }
+
+    /// The object that it is about, if it is about one.
+    pub fn about(&self) -> Option<String> {
+        match self {
+            Self::Service(fact) => Some(fact.object.qualified_name()),
+            Self::Node(fact) | Self::Route(fact) => Some(fact.object.metadata.name.clone()),
+            Self::InstanceState { instance, .. } | Self::SpotWarning(instance) => Some(instance.to_string()),
+            Self::TerminateHook(hook) => Some(hook.instance.to_string()),
+            Self::Snapshot(_) | Self::Api(_) | Self::Approval | Self::Nudge(_) | Self::Schedule => None,
+        }
+    }
+
+    /// The keys that it has worked on, as `elbow status` and the log of writes name them.
+    pub fn keys(&self) -> Vec<String> {
+        let service = |uid: &Uid| Key::Service(uid.clone()).to_string();
+        match self {
+            Self::Service(fact) => vec![service(&fact.object.metadata.uid)],
+            Self::Nudge(request) if !request.services.is_empty() => {
+                request.services.iter().map(service).collect()
+            }
+            Self::Api(_) | Self::Nudge(ReconcileRequest { function: Function::ApiLoadBalancer, .. }) => {
+                vec![Key::Api.to_string()]
+            }
+            Self::Node(fact) => vec![format!("node/{}", fact.object.metadata.uid)],
+            Self::Route(_) | Self::Nudge(ReconcileRequest { function: Function::RouteNeeded, .. }) => {
+                vec!["routes".into()]
+            }
+            Self::InstanceState { instance, .. } => vec![format!("instance/{instance}")],
+            Self::SpotWarning(instance) | Self::TerminateHook(Hook { instance, .. }) => {
+                vec![format!("draining/{instance}")]
+            }
+            Self::Snapshot(_) | Self::Approval => vec!["snapshot".into()],
+            Self::Nudge(_) => vec!["targets".into()],
+            Self::Schedule => vec!["sweep".into()],
         }
     }
 

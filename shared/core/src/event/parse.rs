@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::component::Component;
 use super::{
     API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, INSTANCE_STATE, Malformed,
     NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
@@ -47,8 +48,10 @@ impl Envelope {
         let RawEnvelope { source, detail_type, time, detail } = serde_json::from_str(body)
             .map_err(|error| Malformed(format!("not an EventBridge event: {}", brief(&error))))?;
         let time = time.map(|time| Millis::try_from(time.as_millisecond()).unwrap_or(0));
+        let relay = detail.get("relay").filter(|relay| limits::size(relay) <= 1024);
+        let relay = relay.and_then(|relay| Component::deserialize(relay).ok());
         let event = Event::of_topic((&source, &detail_type), detail, time, now)?;
-        Ok(Self { event, sent_at: time.map_or(now, |time| time.min(now)) })
+        Ok(Self { event, relay, sent_at: time.map_or(now, |time| time.min(now)) })
     }
 }
 

@@ -8,6 +8,7 @@ use crate::base::message::Message;
 use crate::base::{Millis, is_default, limits};
 use crate::input::node::Node;
 use crate::input::subject::{API, Key, Subject};
+use crate::model::health::HealthSummary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -63,6 +64,9 @@ pub struct Report {
     /// At this time the table lacked what only a listing of the cluster can give it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub listing_wanted_at: Option<Millis>,
+    /// Whether traffic flows, once that has been read. `ready` says nothing of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<HealthSummary>,
 }
 
 impl Report {
@@ -80,6 +84,7 @@ impl Report {
             messages: Vec::new(),
             actions: Vec::new(),
             listing_wanted_at: None,
+            health: None,
         }
     }
 

@@ -107,6 +107,7 @@ impl<'a> Conclusions<'a> {
         plan: &Plan,
         execution: &Execution,
     ) {
+        self.record_health(state, plan, execution);
         self.record_targets(state, plan, execution);
         let known_as = known_hostname(state);
         let mut messages = plan.messages.clone();
@@ -141,6 +142,19 @@ impl<'a> Conclusions<'a> {
         }
         let report = Report { hostname, ..blank_report(state, &look.fact, outcome) };
         state.spec.report = Some(report.with_actions(execution.would_do.clone()).with_messages(messages));
+    }
+
+    /// What was read describes the load balancer only if the plan has not changed it since.
+    fn record_health(&self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {
+        let is_changed = execution.wrote_at.is_some() && execution.failure.is_none();
+        let found = plan.inspection.as_ref();
+        let as_built = plan.layout.clone().filter(|_| is_changed);
+        state.layout = as_built.or(found.map(|found| found.layout.clone()));
+        let earlier = state.checkup.take();
+        state.checkup = found.and_then(|found| {
+            let latest = found.checkup(earlier.as_ref(), state.wrote_at, self.started);
+            latest.filter(|_| !is_changed).or(earlier)
+        });
     }
 
     fn record_targets(&mut self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {

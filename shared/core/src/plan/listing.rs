@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
+use crate::base::settings::Settings;
 use crate::base::{MINUTE, Millis, SECOND, is_default};
+use crate::event::component::Component;
 use crate::event::{Fact, Version};
 use crate::input::node::Node;
 use crate::plan::nodes::{KnownNodes, RemovalGuard};
@@ -20,7 +22,7 @@ const APPROVAL_LIFE: Millis = 5 * MINUTE;
 pub struct ClusterState {
     /// The epoch of the last complete snapshot. Facts of earlier epochs are no longer taken.
     pub horizon: Option<Millis>,
-    /// When a snapshot last arrived.
+    /// When the relay sent the last snapshot that has arrived.
     pub heard_at: Option<Millis>,
     /// Since when snapshots have arrived without one becoming complete.
     pub incomplete_since: Option<Millis>,
@@ -37,6 +39,14 @@ pub struct ClusterState {
     pub absent: Objects,
     /// Every load balancer's targets have followed the Nodes as they were at this time.
     pub targets_synced_at: Millis,
+    /// What the relay said of itself in its last snapshot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relay: Option<Component>,
+    /// The stack as it was at its last sweep, and when that was.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stack: Option<Component>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub swept_at: Option<Millis>,
 }
 
 /// Some Services and Nodes.
@@ -125,8 +135,24 @@ impl ClusterState {
         self.hold.as_ref().map(|hold| hold.epoch).or(begun)
     }
 
+    /// A snapshot that has been a dead letter says nothing of how the relay is now.
+    pub fn hear_relay(&mut self, relay: Option<&Component>, sent_at: Millis) {
+        if self.heard_at <= Some(sent_at) {
+            (self.heard_at, self.relay) = (Some(sent_at), relay.cloned());
+        }
+    }
+
+    pub fn note_sweep(&mut self, settings: &Settings, now: Millis) {
+        self.first_swept_at.get_or_insert(now);
+        (self.stack, self.swept_at) = (Some(Component::of_stack(settings)), Some(now));
+    }
+
+    /// How the relay differs from a stack with these settings.
+    pub fn relay_mismatch(&self, settings: &Settings) -> Option<String> {
+        self.relay.as_ref()?.mismatch(&Component::of_stack(settings))
+    }
+
     pub fn hear_snapshot(&mut self, epoch: Millis, now: Millis) {
-        self.heard_at = Some(now);
         if self.horizon < Some(epoch) {
             self.incomplete_since.get_or_insert(now);
         }

@@ -8,6 +8,7 @@ use crate::base::{Millis, is_default};
 use crate::cloud::target::BackendPool;
 use crate::event::report::{Outcome, Report};
 use crate::input::subject::Subject;
+use crate::model::health::{Checkup, Flow, Layout};
 use crate::model::managed::ManagedState;
 use crate::plan::aftereffects::Aftereffects;
 use crate::plan::balancer::{Plan, Verdict};
@@ -26,6 +27,10 @@ pub struct BalancerState {
     pub failing_since: Option<Millis>,
     #[serde(skip_serializing_if = "is_default")]
     pub aftereffects: Aftereffects,
+    #[serde(skip_serializing_if = "is_default")]
+    pub layout: Option<Layout>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkup: Option<Checkup>,
 }
 
 /// How far AWS is known to match the object.
@@ -86,6 +91,10 @@ impl BalancerState {
         self.spec.cleanup == Some(Cleanup::Verified)
     }
 
+    pub fn is_unhealthy(&self) -> bool {
+        self.checkup.as_ref().is_some_and(|checkup| checkup.summary.state == Flow::Unhealthy)
+    }
+
     /// The pools whose members follow the Nodes.
     pub fn pools(&self) -> impl Iterator<Item = &BackendPool> {
         self.memory.targets.iter().flat_map(|targets| &targets.pools)
@@ -96,6 +105,7 @@ impl BalancerState {
         if self.targets.awaits_listing && report.outcome == Outcome::Ready {
             report.outcome = Outcome::Waiting;
         }
+        report.health = self.checkup.as_ref().map(|checkup| checkup.summary.clone());
         let messages = [report.messages.clone(), self.targets.messages.clone()].concat();
         Some(report.with_messages(messages))
     }

@@ -24,6 +24,8 @@ pub(crate) struct Interest {
     pub details: bool,
     /// Whether listeners' extra certificates matter.
     pub certificates: bool,
+    /// Whether to spend a call on a Classic load balancer's health.
+    pub health: bool,
 }
 
 impl<W: World> Reader<'_, W> {
@@ -101,6 +103,14 @@ impl<W: World> Reader<'_, W> {
                         self.runtime.world.classic_attributes(&found.name).await
                     })
                     .await?;
+                // Health is only shown, so the work goes on without it.
+                if interest.health {
+                    let health = self.health(&BackendPool::Classic(found.name.clone())).await;
+                    found.health = health
+                        .inspect_err(|error| tracing::warn!(%error, "health is not known"))
+                        .ok()
+                        .flatten();
+                }
                 Ok(())
             });
         let network = observed.network.iter_mut().filter(|found| owned(&found.vpc, &found.tags));

@@ -11,6 +11,7 @@ use elbow_core::base::message::listed;
 use elbow_core::base::{MINUTE, Millis};
 use elbow_core::event::{Envelope, Event, Function, Malformed};
 use elbow_core::plan::lag;
+use futures::future::join_all;
 
 use self::functions::BatchHints;
 use crate::error::{Error, Retry};
@@ -22,6 +23,8 @@ use crate::world::World;
 const REJECTIONS: u32 = 5;
 /// A snapshot whose objects never all arrive is dropped too. The relay sends another.
 const SNAPSHOT_RECEIVES: u32 = 20;
+/// A message that has come this often may end as a dead letter.
+const MAY_DIE: u32 = 5;
 /// A fact is stamped before it is written. It is sure to be readable this much later.
 const RECORDING: Millis = 2 * MINUTE;
 
@@ -69,7 +72,7 @@ pub(crate) async fn handle(
     let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
         Ok(Envelope { event, .. }) => match recorded.next() {
             // Nothing else holds the fact of an event that could not be recorded.
-            Some(Err(error)) => defer(cx, event, &error, delivery.receives),
+            Some(Err(error)) => defer(cx, &error, delivery.receives),
             _ => {
                 let result = results.next().unwrap_or(Ok(()));
                 let result = result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
@@ -81,7 +84,24 @@ pub(crate) async fn handle(
             Disposition::Malformed(malformed.clone())
         }
     };
-    parsed.iter().zip(deliveries).map(dispose).collect()
+    let dispositions: Vec<_> = parsed.iter().zip(deliveries).map(dispose).collect();
+    join_all(
+        deliveries
+            .iter()
+            .zip(&dispositions)
+            .map(|(delivery, disposition)| remember_why(cx, delivery, disposition)),
+    )
+    .await;
+    dispositions
+}
+
+/// Only `elbow redrive` reads this, so a failure to store it is of no account.
+async fn remember_why(cx: &Context<'_, impl World>, delivery: &Delivery<'_>, disposition: &Disposition) {
+    if let Disposition::Deferred(retry) = disposition
+        && delivery.receives >= MAY_DIE
+    {
+        cx.store.record_deferral(delivery.body, &retry.reason).await.ok();
+    }
 }
 
 fn parse(cx: &Context<'_, impl World>, function: Function, body: &str) -> Result<Envelope, Malformed> {
@@ -122,11 +142,10 @@ fn dispose(cx: &Context<'_, impl World>, event: &Event, result: Done, receives: 
         tracing::warn!(cause = event.cause(), %error, receives, "given up");
         return Disposition::Done;
     }
-    defer(cx, event, &error, receives)
+    defer(cx, &error, receives)
 }
 
-fn defer(cx: &Context<'_, impl World>, event: &Event, error: &Error, receives: u32) -> Disposition {
-    tracing::warn!(cause = event.cause(), %error, receives, "deferred");
+fn defer(cx: &Context<'_, impl World>, error: &Error, receives: u32) -> Disposition {
     cx.runtime.count("Deferrals", 1);
     let longest = error.backoff(receives, cx.now());
     let after = if matches!(error, Error::NotYet { until: Some(_), .. }) {

@@ -39,21 +39,24 @@ async fn record_one(
     envelope: &Envelope,
     cluster: &Result<ClusterState, Error>,
 ) -> Result<Unchanged, Error> {
-    let (Envelope { event, sent_at }, is_old) = (envelope, envelope.is_old(cx.now()));
+    let Envelope { event, sent_at, relay } = envelope;
     let horizon = || cluster.as_ref().map(|cluster| cluster.horizon).map_err(Clone::clone);
     match event {
-        Event::Service(fact) => return record_subject(cx, fact, horizon()?, is_old).await,
+        Event::Service(fact) => return record_subject(cx, fact, horizon()?, envelope).await,
         Event::Node(fact) | Event::Route(fact) => {
-            return record_since(cx, fact, horizon()?, is_old).await;
+            return record_since(cx, fact, horizon()?, envelope).await;
         }
-        Event::Api(fact) => record_manifest(cx, fact, is_old).await?,
+        Event::Api(fact) => record_manifest(cx, fact, envelope).await?,
         Event::SpotWarning(instance) => cx.store.record_notice(instance, *sent_at, SPOT_NOTICE).await?,
         Event::TerminateHook(hook) => cx.store.record_notice(&hook.instance, *sent_at, HOOK_NOTICE).await?,
         Event::InstanceState { instance, state: InstanceState::Running, time } => {
             cx.store.withdraw_notice(instance, *time).await?
         }
         Event::Approval => _ = cx.store.update_cluster(|cluster| cluster.approve(*sent_at, cx.now())).await?,
-        Event::Snapshot(_) | Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
+        Event::Snapshot(_) => {
+            _ = cx.store.update_cluster(|cluster| cluster.hear_relay(relay.as_ref(), *sent_at)).await?
+        }
+        Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
     }
     Ok(None)
 }
@@ -61,10 +64,10 @@ async fn record_one(
 async fn record_manifest(
     cx: &Context<'_, impl World>,
     fact: &Fact<Manifest>,
-    is_old: bool,
+    envelope: &Envelope,
 ) -> Result<(), Error> {
     match fact.object.check_cluster(cx.settings) {
-        Ok(_) => record_subject(cx, fact, None, is_old).await.map(drop),
+        Ok(_) => record_subject(cx, fact, None, envelope).await.map(drop),
         // Another cluster's manifest must not displace this one's, let alone delete it.
         Err(messages) => {
             let report = Report::for_key(&Key::Api, API, fact.version, cx.now(), Outcome::Refused);
@@ -77,11 +80,11 @@ async fn record_subject<T: Recorded + Into<Subject>>(
     cx: &Context<'_, impl World>,
     fact: &Fact<T>,
     horizon: Option<Millis>,
-    is_old: bool,
+    envelope: &Envelope,
 ) -> Result<Unchanged, Error> {
     let subject: Fact<Subject> = fact.clone().map(T::into);
     // After the table is lost, nothing would show that such a deletion has been overtaken.
-    if is_old
+    if envelope.is_old(cx.now())
         && subject.is_removal()
         && horizon.is_none()
         && cx.store.load_cached::<Fact<T>>(T::PARTITION, fact.object.key()).await?.is_none()
@@ -92,7 +95,7 @@ async fn record_subject<T: Recorded + Into<Subject>>(
         ));
         return Ok(None);
     }
-    let recorded = record_since(cx, fact, horizon, is_old).await;
+    let recorded = record_since(cx, fact, horizon, envelope).await;
     if let Err(error @ Error::Unreadable { .. }) = &recorded {
         let report = Report::for_subject(&subject, cx.now(), Outcome::Failed);
         cx.runtime.report(vec![report.with_messages(vec![error.message()])]).await?;
@@ -104,7 +107,7 @@ async fn record_since<T: Recorded>(
     cx: &Context<'_, impl World>,
     fact: &Fact<T>,
     horizon: Option<Millis>,
-    is_old: bool,
+    envelope: &Envelope,
 ) -> Result<Unchanged, Error> {
     if let Some(horizon) = horizon.filter(|&horizon| fact.version.epoch < horizon) {
         cx.runtime.note(format!(
@@ -114,13 +117,14 @@ async fn record_since<T: Recorded>(
         return Ok(None);
     }
     // A damaged fact has lost its version, so only a fresh event is sure to be newer.
-    cx.store.record(fact, if is_old { IfDamaged::Skip } else { IfDamaged::Replace }).await
+    let if_damaged = if envelope.is_old(cx.now()) { IfDamaged::Skip } else { IfDamaged::Replace };
+    cx.store.record(fact, Some(envelope.sent_at), if_damaged).await
 }
 
 /// Acts on what the work has brought to light. None of it is worth handling the batch again for.
 pub(super) async fn follow_up(cx: &Context<'_, impl World>, envelopes: &[&Envelope]) {
     let mut asks_for_listing = false;
-    for Envelope { event, sent_at } in envelopes {
+    for Envelope { event, sent_at, .. } in envelopes {
         if let Event::SpotWarning(instance) | Event::TerminateHook(Hook { instance, .. }) = event
             && let Some(started) = cx.reader.started_at(instance).filter(|started| started > sent_at)
         {

@@ -58,6 +58,7 @@ pub(crate) async fn balancers(
             desired: desired.as_ref()?,
             state: state(fact),
             only_repairs: false,
+            with_health: false,
         })
     });
     let Plans { plans, reads } = planning::plan(cx, &wanted.collect::<Vec<_>>(), known).await?;

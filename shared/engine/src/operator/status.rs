@@ -3,8 +3,10 @@
 use elbow_core::base::Millis;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::Fact;
+use elbow_core::event::component::Component;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::subject::{API, Key, Subject};
+use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::managed::Origin;
 use elbow_core::plan::routes::RoutesSummary;
 use elbow_core::plan::triage::MemberSets;
@@ -32,6 +34,11 @@ pub struct Status {
     pub snapshot_incomplete_since: Option<Millis>,
     /// The mass removals that wait for approval.
     pub held: Vec<String>,
+    /// Absent until a relay that describes itself has sent a snapshot.
+    pub relay: Option<Component>,
+    /// As it was at its last sweep, and when that was.
+    pub stack: Option<Component>,
+    pub swept_at: Option<Millis>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -50,6 +57,11 @@ pub struct BalancerStatus {
     pub checked_at: Option<Millis>,
     pub failing_since: Option<Millis>,
     pub in_progress: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+    /// Absent until a sweep has read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Checkup>,
 }
 
 impl BalancerStatus {
@@ -90,7 +102,10 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         routes,
         nodes: known.nodes.len(),
         draining: known.draining,
-        relay_heard_at: cluster.heard_at,
+        relay_heard_at: cluster.heard_at.max(store.last_fact_sent_at().await?),
+        relay: cluster.relay,
+        stack: cluster.stack,
+        swept_at: cluster.swept_at,
         snapshot_complete: cluster.horizon.is_some(),
         snapshot_incomplete_since: cluster.incomplete_since,
         held,
@@ -105,7 +120,12 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
     let (state, result) = (&slot.state, slot.state.last_report());
     BalancerStatus {
         origin: state.memory.origin,
-        current: result.as_ref().is_some_and(|report| report.answers(fact.version)),
+        // A tombstone that is written again asks for nothing new.
+        current: result
+            .as_ref()
+            .is_some_and(|report| report.answers(fact.version) || (fact.deleted && state.is_finished())),
+        layout: state.layout.clone(),
+        health: state.checkup.clone(),
         result,
         targets: state.targets.members.as_ref().and_then(|digest| sets.get(digest)).cloned(),
         target_groups: state.memory.target_groups.iter().cloned().collect(),

@@ -101,7 +101,9 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
         }
     };
     let report = Report::for_snapshot(epoch, cx.now(), outcome);
-    cx.runtime.report(vec![report.with_messages(message.into_iter().collect())]).await
+    // The relay logs what a snapshot's result says.
+    let mismatch = cluster.relay_mismatch(cx.settings).map(|text| Message::warning("", text));
+    cx.runtime.report(vec![report.with_messages(message.into_iter().chain(mismatch).collect())]).await
 }
 
 async fn remove_missing(

@@ -55,7 +55,7 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
 }
 
 async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(), Error> {
-    let swept = cx.store.update_cluster(|cluster| _ = cluster.first_swept_at.get_or_insert(cx.now()));
+    let swept = cx.store.update_cluster(|cluster| cluster.note_sweep(cx.settings, cx.now()));
     let (cluster, routes) = try_join!(swept, cx.store.routes_summary())?;
     let routes = routes.unwrap_or_default();
     let failing = states
@@ -80,6 +80,10 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
         + usize::from(cluster.hold.is_some());
     cx.runtime.count("StuckKeys", stuck.len() as u64);
     cx.runtime.count("HeldRemovals", held as u64);
+    let unhealthy = states.all().filter(|state| state.is_unhealthy()).count();
+    cx.runtime.count("UnhealthyBalancers", unhealthy as u64);
+    let mismatch = cluster.relay_mismatch(cx.settings).inspect(|text| tracing::warn!("{text}"));
+    cx.runtime.count("RelayMismatch", mismatch.is_some().into());
     if let Some(heard_at) = cluster.heard_at.or(cluster.first_swept_at) {
         cx.runtime.count("RelaySilenceSeconds", cx.now().saturating_sub(heard_at) / SECOND);
     }

@@ -90,6 +90,9 @@ pub(crate) struct Entry<T> {
     /// The epoch in which the object was first recorded.
     #[serde(default)]
     pub known_since: Millis,
+    /// When its event was sent. Absent if elbow buried it by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sent_at: Option<Millis>,
 }
 
 /// The Nodes as they are recorded.
@@ -107,6 +110,7 @@ impl<W: World> Store<'_, W> {
     pub async fn record<T: Recorded>(
         &self,
         fact: &Fact<T>,
+        sent_at: Option<Millis>,
         if_damaged: IfDamaged,
     ) -> Result<Option<Millis>, Error> {
         let (fact, expires) = match fact.clone() {
@@ -129,6 +133,7 @@ impl<W: World> Store<'_, W> {
             let present = stored.as_ref().filter(|stored| !stored.fact.deleted);
             let entry = Entry {
                 fact: fact.clone(),
+                sent_at,
                 changed_at: unchanged_since.get().unwrap_or(self.runtime.now()),
                 known_since: present.map_or(fact.version.epoch, |stored| stored.known_since),
             };
@@ -186,6 +191,14 @@ impl<W: World> Store<'_, W> {
         Ok(Census { facts: records.into_iter().map(|(fact, _)| fact).collect(), known })
     }
 
+    /// When the relay sent the newest Service or Node that is recorded.
+    pub async fn last_fact_sent_at(&self) -> Result<Option<Millis>, Error> {
+        let (services, nodes) =
+            try_join!(self.load_all::<Entry<Service>>(SERVICES), self.load_all::<Entry<Node>>(NODES))?;
+        let services = services.items.iter().map(|stored| stored.value.sent_at);
+        Ok(services.chain(nodes.items.iter().map(|stored| stored.value.sent_at)).max().flatten())
+    }
+
     pub async fn known_nodes(&self) -> Result<KnownNodes, Error> {
         let (census, notices) = try_join!(self.census(), self.notices())?;
         Ok(census.known.with_notices(notices))
@@ -210,7 +223,7 @@ impl<W: World> Store<'_, W> {
     pub async fn bury<T: Recorded>(&self, facts: &[Fact<T>], version: Version) -> Result<(), Error> {
         let bury = async |fact: &Fact<T>| {
             let tombstone = Fact { version, deleted: true, object: fact.object.clone() };
-            self.record(&tombstone, IfDamaged::Skip).await
+            self.record(&tombstone, None, IfDamaged::Skip).await
         };
         try_join_all(facts.iter().map(bury)).await.map(drop)
     }

@@ -13,10 +13,12 @@
 //! | `members` | digest | a set of instances, shared by all load balancers that have it |
 //! | `draining` | instance id | a Spot or scale-in notice |
 //! | `snapshot/EPOCH` | part | one part of a snapshot |
+//! | `letter` | digest | why the message with that body was last deferred |
 
 mod balancers;
 mod facts;
 mod lease;
+mod letters;
 mod members;
 pub(crate) mod node_rules;
 mod notices;

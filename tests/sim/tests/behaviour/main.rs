@@ -9,6 +9,7 @@ mod budgets;
 mod draining;
 mod edits;
 mod fails_static;
+mod health;
 mod isolation;
 mod leaks;
 mod old_events;

@@ -12,7 +12,7 @@ use crate::base::Port;
 use crate::base::ids::{GroupId, SubnetId};
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
-use crate::cloud::target::InstanceIds;
+use crate::cloud::target::{InstanceIds, PoolHealth};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
@@ -33,6 +33,8 @@ pub struct Observed {
     pub stickiness_policies: BTreeSet<String>,
     pub health_check: HealthCheck,
     pub members: InstanceIds,
+    /// It takes a call of its own, which only a sweep makes.
+    pub health: Option<PoolHealth>,
     pub attributes: Attributes,
     pub tags: Tags,
 }

@@ -124,6 +124,8 @@ pub struct Observed {
     pub hostname: String,
     pub vpc: String,
     pub scheme: Scheme,
+    /// Such as `provisioning` or `active`.
+    pub state: String,
     /// AWS could not provision it, and says why.
     pub failure: Option<String>,
     pub dual_stack: bool,

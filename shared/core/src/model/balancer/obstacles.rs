@@ -56,10 +56,8 @@ impl LoadBalancer {
     /// What keeps traffic from getting through, if it is built as `class`.
     pub fn obstacles(&self, class: &Class) -> Vec<Message> {
         let field = |field| self.sources.get(&field).map(|source| source.field.clone()).unwrap_or_default();
-        let (paths, proxy) = match class {
-            Class::Classic(spec) => (self.backends.classic_paths(spec), classic_proxy_obstacle(spec)),
-            Class::Network(spec) => (self.backends.network_paths(spec), None),
-        };
+        let paths = self.backends.paths(class);
+        let proxy = if let Class::Classic(spec) = class { classic_proxy_obstacle(spec) } else { None };
         let checks = paths.iter().filter_map(|path| self.backends.check_obstacle(path, &paths));
         let mut all: Vec<_> = checks.map(|text| Message::warning(&self.backends.check_field, text)).collect();
         all.extend(proxy.map(|text| Message::warning(field(SpecField::ProxyProtocol), text)));
@@ -103,6 +101,25 @@ fn classic_proxy_obstacle(spec: &ClassicSpec) -> Option<String> {
 }
 
 impl Backends {
+    /// Why the check of this port cannot pass, if that is known.
+    pub fn obstacle_to_check(&self, class: &Class, port: Port) -> Option<String> {
+        let paths = self.paths(class);
+        let mut checked = paths.iter().filter(|path| path.check_port == port && !self.is_blind(path));
+        checked.find_map(|path| self.check_obstacle(path, &paths))
+    }
+
+    fn paths<'a>(&self, class: &'a Class) -> Vec<Path<'a>> {
+        match class {
+            Class::Classic(spec) => self.classic_paths(spec),
+            Class::Network(spec) => self.network_paths(spec),
+        }
+    }
+
+    /// Whether a check passes whether or not the node has pods.
+    fn is_blind(&self, path: &Path<'_>) -> bool {
+        path.check == "TCP" && Some(path.check_port) == self.local_check
+    }
+
     /// For a port whose bytes are passed through.
     fn guess(&self, node_port: Port) -> Speaks {
         if self.named_http.contains(&node_port) { Speaks::Plain } else { Speaks::Unknown }
@@ -159,7 +176,7 @@ impl Backends {
             ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!("the {check} check of port {port} on the nodes passes only if TLS is spoken there, and that port seems to be plain; set healthcheck-protocol to TCP or HTTP")),
             ("HTTP", Some(Speaks::Tls)) => never("that port speaks TLS; set healthcheck-protocol to TCP or HTTPS"),
             ("HTTP", _) if is_kube_proxy && path.check_is_proxied => never("it starts with the PROXY header, which kube-proxy cannot read, so every target turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to traffic-port"),
-            ("TCP", _) if Some(port) == self.local_check => Some(format!(
+            _ if self.is_blind(path) => Some(format!(
                 "a TCP check of healthCheckNodePort ({port}) passes on nodes without pods too, and those drop the traffic; set healthcheck-protocol to HTTP, or healthcheck-port to traffic-port"
             )),
             _ => None,

@@ -11,6 +11,7 @@ use crate::cloud::network::TargetGroup;
 use crate::cloud::rules::Peer;
 use crate::cloud::target::{self, BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::health::Layout;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
 use crate::model::targets::Targets;
@@ -54,6 +55,12 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
     plan.opening.access = opening;
     check_size(&plan)?;
     plan.messages = warnings;
+    let firewall = &desired.firewall;
+    let ranges = firewall.clients.iter().filter(|_| firewall.given.is_empty()).cloned();
+    let named =
+        firewall.given.iter().chain(&firewall.extra).filter(|&group| class_plan.groups.contains(group));
+    let clients = ranges.chain(named.cloned().map(Peer::Group)).collect();
+    plan.layout = Some(Layout::of(&class_plan.as_built, desired.scheme, &clients));
     Ok(plan.with_membership(membership))
 }
 

@@ -6,6 +6,7 @@ mod classic;
 mod ensure;
 mod existing;
 mod follow;
+mod inspection;
 mod network;
 #[cfg(test)]
 mod obstacle_tests;
@@ -92,6 +93,11 @@ impl DesiredState {
     }
 
     pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
+        let (verdict, plan) = self.decide(context);
+        (verdict, Plan { inspection: self.inspect(context), ..plan })
+    }
+
+    fn decide(&self, context: Context<'_>) -> (Verdict, Plan) {
         let (latest, fallback, selector) = match self {
             Self::Ensure { latest, fallback, selector } => (latest, fallback, selector),
             Self::Remove { last } => return (Verdict::Removed, remove::plan(context, last.as_deref())),

@@ -147,7 +147,7 @@ fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> 
 }
 
 /// Whom a load balancer admits now, as far as rules that are its own show.
-fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeSet<Peer> {
+pub(super) fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeSet<Peer> {
     let own = security_groups::own_groups(context).flat_map(|group| group.ingress.keys());
     let on_nodes = context.vpc.groups.values().flat_map(|group| &group.ingress);
     let on_nodes =

@@ -6,9 +6,11 @@ use crate::base::message::Message;
 use crate::cloud::action::{Action, Step};
 use crate::cloud::effect::Effect;
 use crate::cloud::target::InstanceIds;
+use crate::model::health::Layout;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
 use crate::plan::blocker::Blocker;
+use crate::plan::health::Inspection;
 use crate::plan::targets::Membership;
 
 /// The node rules are brought up to date between one phase and the next.
@@ -71,6 +73,10 @@ pub struct Plan {
     pub target_messages: Vec<Message>,
     /// Who else uses a security group that is to be deleted, in case that fails.
     pub blockers: Vec<Message>,
+    /// The load balancer as it was found.
+    pub inspection: Option<Inspection>,
+    /// And as it will be, if this plan is for a whole spec.
+    pub layout: Option<Layout>,
     /// Why this plan cannot be the last.
     pub waiting_on: Vec<Blocker>,
     /// Whether it waits for an instance. This and `held` only restate `waiting_on`.
@@ -111,6 +117,7 @@ impl Plan {
                     instance; if the cluster is gone, run `elbow teardown`";
         Self {
             hostname: self.hostname,
+            inspection: self.inspection,
             messages: vec![Message::warning("", text)],
             waiting_on: vec![Blocker::AnyInstance],
             ..Self::idle(&memory.clone().dormant())

@@ -15,7 +15,7 @@ use crate::base::ids::{InstanceId, Uid};
 use crate::base::message::{Message, listed, quoted};
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Hop};
-use crate::cloud::ec2::{Instance, Route, RouteTable};
+use crate::cloud::ec2::{Instance, Instances, Route, RouteTable};
 use crate::cloud::target::InstanceIds;
 use crate::input::node::{Machine, Node};
 use crate::plan::nodes::ResolvedNodes;
@@ -133,6 +133,22 @@ pub fn cluster_tables<'a>(
         }
     }
     Ok(tables)
+}
+
+/// The pod routes that AWS has, but that are outside the pod CIDRs. Without any Node's range to go
+/// by, every route to one of the cluster's instances counts, except a default route.
+pub fn uncovered(
+    settings: &Settings,
+    tables: &[RouteTable],
+    instances: &Instances,
+    nodes: &[Node],
+) -> BTreeSet<IpNet> {
+    let ranges: BTreeSet<IpNet> =
+        nodes.iter().flat_map(Node::pod_cidrs).filter_map(|text| text.parse().ok()).collect();
+    let is_for_pods = |net: &IpNet| ranges.contains(net) || (nodes.is_empty() && net.prefix_len() > 0);
+    let all = tables.iter().flat_map(|table| &table.routes);
+    let ours = all.filter(|(_, route)| matches!(route, Route::Instance(id) if instances.contains_key(id)));
+    ours.map(|(net, _)| *net).filter(|net| is_for_pods(net) && !in_pod_range(settings, net)).collect()
 }
 
 fn unlisted(tables: &[&RouteTable], resolved: &ResolvedNodes<'_>) -> InstanceIds {

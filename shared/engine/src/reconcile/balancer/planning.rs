@@ -26,6 +26,8 @@ pub(crate) struct Wanted<'a> {
     pub state: &'a BalancerState,
     /// It has been built before, and nobody has asked for it now.
     pub only_repairs: bool,
+    /// Its health is worth a call.
+    pub with_health: bool,
 }
 
 pub(crate) struct Plans {
@@ -62,6 +64,7 @@ impl Wanted<'_> {
             target_groups: &self.desired.target_group_names(&owner, settings) | &memory.target_groups,
             details: matches!(self.desired, DesiredState::Ensure { .. }),
             certificates: !memory.certificates.is_empty() || self.desired.has_extra_certificates(),
+            health: self.with_health,
             owner,
         }
     }

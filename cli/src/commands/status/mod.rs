@@ -1,21 +1,23 @@
 //! `elbow status`: what the stack knows, without a call to EC2 or ELB.
 
+mod detail;
+
 use std::process::ExitCode;
 
 use anstyle::Style;
 use anyhow::Context;
 use aws_sdk_sqs::types::QueueAttributeName;
 use elbow_aws::Faulty;
-use elbow_core::base::Millis;
-use elbow_core::base::message::{Severity, listed};
+use elbow_core::base::message::{Message, Severity, listed};
 use elbow_core::event::report::Outcome;
 use elbow_core::input::service::annotations::PREFIX;
+use elbow_core::model::health::Flow;
 use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::{RELAY_SILENCE, snapshot_trouble};
-use crate::screen::{BAD, BOLD, GOOD, PLAIN, Screen, WARN, ago, count, finding, paint, table};
+use super::{RELAY_SILENCE, relay_mismatch, snapshot_trouble};
+use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, finding, paint, table};
 use crate::site::{DEAD_LETTERS, Site};
 
 #[derive(Serialize)]
@@ -27,23 +29,24 @@ struct Overview {
     dead_letters: Option<usize>,
 }
 
-pub async fn run(site: &Site, name: Option<&str>, screen: &Screen) -> anyhow::Result<ExitCode> {
+pub async fn run(site: &Site, name: Option<&str>, live: bool, screen: &Screen) -> anyhow::Result<ExitCode> {
     let engine = site.deployed()?;
     let (mut status, dead_letters) = futures::try_join!(engine.status().err_into(), dead_letters(site))?;
     let is_over = |balancer: &BalancerStatus| {
         balancer.current && matches!(outcome(balancer), Some(Outcome::Deleted | Outcome::Ignored))
     };
     if let Some(name) = name {
-        let matching = status.balancers.iter().filter(|balancer| balancer.is_called(name));
-        let known = || {
-            listed(
-                status.balancers.iter().filter(|balancer| !is_over(balancer)).map(|balancer| &balancer.name),
-            )
-        };
+        let known = listed(
+            status.balancers.iter().filter(|balancer| !is_over(balancer)).map(|balancer| &balancer.name),
+        );
+        let matching = status.balancers.iter_mut().filter(|balancer| balancer.is_called(name));
         let balancer = matching
             .min_by_key(|balancer| is_over(balancer))
-            .with_context(|| format!("elbow knows no {name}; it knows {}", known()))?;
-        screen.show(balancer, || detail(balancer, site.now()));
+            .with_context(|| format!("elbow knows no {name}; it knows {known}"))?;
+        if live {
+            screen.during("Reading AWS", engine.refresh(balancer)).await?;
+        }
+        screen.show(balancer, || detail::lines(balancer, site.now()));
     } else {
         status.balancers.retain(|balancer| !is_over(balancer));
         let overview = Overview { status, dead_letters };
@@ -90,7 +93,13 @@ fn verdict(balancer: &BalancerStatus) -> (Style, String) {
 fn headline(balancer: &BalancerStatus) -> String {
     const WIDTH: usize = 70;
     let Some(result) = &balancer.result else { return String::new() };
-    let text = match result.messages.iter().find(|message| message.severity != Severity::Info) {
+    let illness =
+        balancer.health.as_ref().map(|health| &health.summary).filter(|health| health.state != Flow::Healthy);
+    let message = result.messages.iter().find(|message| message.severity != Severity::Info);
+    let text = match message {
+        _ if let Some(illness) = illness.filter(|_| !message.is_some_and(Message::is_error)) => {
+            illness.message.clone()
+        }
         _ if !result.actions.is_empty() => format!("would make {}", count(result.actions.len(), "change")),
         Some(message) => match message.field.split_once(PREFIX) {
             Some((_, annotation)) => format!("{}: {}", annotation.trim_end_matches(']'), message.text),
@@ -101,6 +110,40 @@ fn headline(balancer: &BalancerStatus) -> String {
     if text.chars().count() > WIDTH { format!("{text:.0$}...", WIDTH - 3) } else { text }
 }
 
+/// Healthy out of registered targets, for the listener that is worst off.
+fn healthy(balancer: &BalancerStatus) -> (Style, String) {
+    match (&balancer.health, &balancer.targets) {
+        (Some(health), _) => {
+            (detail::style(health), format!("{}/{}", health.summary.healthy, health.summary.registered))
+        }
+        (None, Some(targets)) => (PLAIN, format!("?/{}", targets.len())),
+        (None, None) => (PLAIN, "-".into()),
+    }
+}
+
+/// The mode, the versions, and how old the figures for health are.
+fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
+    let stack = super::stack(status, site);
+    let version = |version: &str| if version.is_empty() { "unknown".into() } else { paint(PLAIN, version) };
+    let relay = version(status.relay.as_ref().map_or("", |relay| &relay.version));
+    let mut lines = vec![
+        format!("Mode:          {}", paint(PLAIN, &stack.mode)),
+        format!(
+            "Versions:      stack {}, relay {relay}, this CLI {}",
+            version(&stack.version),
+            env!("CARGO_PKG_VERSION")
+        ),
+    ];
+    lines
+        .extend(relay_mismatch(status, site).map(|text| format!("  {}", finding(&Message::error("", text)))));
+    let readings =
+        status.balancers.iter().filter_map(|balancer| Some(balancer.health.as_ref()?.summary.checked_at));
+    lines.extend(
+        readings.min().map(|oldest| format!("Health:        read {} or since", ago(oldest, site.now()))),
+    );
+    lines
+}
+
 fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<String> {
     let (now, dash) = (site.now(), || "-".to_owned());
     let row = |balancer: &BalancerStatus| {
@@ -108,14 +151,16 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
         [
             (PLAIN, balancer.name.clone()),
             verdict(balancer),
-            (PLAIN, balancer.targets.as_ref().map_or_else(dash, |targets| targets.len().to_string())),
+            (PLAIN, balancer.layout.as_ref().map_or_else(dash, |layout| layout.class.clone())),
+            (PLAIN, balancer.layout.as_ref().map_or_else(dash, |layout| layout.scheme.clone())),
+            healthy(balancer),
             (PLAIN, hostname.unwrap_or_else(dash)),
             (PLAIN, headline(balancer)),
         ]
     };
     let mut lines = match status.balancers.iter().map(row).collect::<Vec<_>>().as_slice() {
         [] => vec!["No load balancers.".into()],
-        rows => table(["NAME", "RESULT", "TARGETS", "HOSTNAME", "DETAIL"], rows),
+        rows => table(["NAME", "RESULT", "CLASS", "SCHEME", "HEALTHY", "HOSTNAME", "DETAIL"], rows),
     };
     let routes = match &status.routes {
         _ if site.settings.pod_cidrs.is_empty() => paint(PLAIN, "off"),
@@ -145,7 +190,9 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
         Some(0) => "0".into(),
         Some(number) => paint(BAD, format_args!("{number}; see `elbow redrive --dry-run`")),
     };
-    lines.extend([String::new(), format!("Routes:        {routes}")]);
+    lines.push(String::new());
+    lines.extend(about_the_stack(status, site));
+    lines.push(format!("Routes:        {routes}"));
     lines.extend(
         status
             .routes
@@ -159,45 +206,5 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
             .then(|| format!("Draining:      {}", paint(PLAIN, listed(&status.draining)))),
     );
     lines.extend(status.held.iter().map(|held| format!("Held:          {}", paint(BAD, held))));
-    lines
-}
-
-fn detail(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
-    let (result, (style, word)) = (balancer.result.as_ref(), verdict(balancer));
-    // The names of what was deleted are remembered, until a later look confirms that it is gone.
-    let is_gone = outcome(balancer) == Some(Outcome::Deleted);
-    let all = |items: Vec<String>| Some(items.join(", ")).filter(|text| !text.is_empty() && !is_gone);
-    let fields = [
-        ("Key", Some(balancer.key.clone())),
-        ("Hostname", result.and_then(|result| result.hostname.clone())),
-        ("Origin", balancer.origin.map(|origin| format!("{origin:?}").to_lowercase())),
-        (
-            "Targets",
-            balancer
-                .targets
-                .as_ref()
-                .map(|targets| all(targets.iter().map(Into::into).collect()).unwrap_or("none".into())),
-        ),
-        ("Target groups", all(balancer.target_groups.clone())),
-        ("Own group", all(balancer.security_groups.clone())),
-        ("Checked", balancer.checked_at.map(|time| ago(time, now))),
-        ("Failing since", balancer.failing_since.map(|time| ago(time, now))),
-        ("In progress", balancer.in_progress.then(|| "yes".into())),
-    ];
-    let mut lines = vec![format!("{}: {}", paint(BOLD, &balancer.name), paint(style, word))];
-    lines.extend(
-        fields.into_iter().filter_map(|(label, value)| {
-            Some(format!("  {:15}{}", format!("{label}:"), paint(PLAIN, value?)))
-        }),
-    );
-    lines.extend(
-        result.iter().flat_map(|result| &result.messages).map(|message| format!("  {}", finding(message))),
-    );
-    lines.extend(
-        result
-            .iter()
-            .flat_map(|result| &result.actions)
-            .map(|action| paint(PLAIN, format_args!("  would {action}"))),
-    );
     lines
 }

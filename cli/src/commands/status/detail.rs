@@ -1,0 +1,105 @@
+//! `elbow status NAME`: all that is known about one load balancer.
+
+use anstyle::Style;
+use elbow_core::base::Millis;
+use elbow_core::event::report::Outcome;
+use elbow_core::model::health::{Checkup, Flow, Layout, ListenerLayout};
+use elbow_engine::BalancerStatus;
+
+use super::{outcome, verdict};
+use crate::screen::{BAD, BOLD, GOOD, PLAIN, WARN, ago, finding, paint, table};
+
+pub(super) fn style(health: &Checkup) -> Style {
+    match health.summary.state {
+        Flow::Healthy => GOOD,
+        Flow::Unknown => WARN,
+        Flow::Unhealthy => BAD,
+    }
+}
+
+pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
+    let (result, (style, word)) = (balancer.result.as_ref(), verdict(balancer));
+    let mut lines = fields(balancer, now);
+    if let Some(layout) = &balancer.layout {
+        lines.push(String::new());
+        lines.extend(listeners(layout, balancer.health.as_ref()));
+        lines.push(String::new());
+        lines.extend(health(balancer, now));
+    }
+    lines.extend(result.iter().flat_map(|result| &result.messages).map(finding));
+    let actions = result.iter().flat_map(|result| &result.actions);
+    lines.extend(actions.map(|action| paint(PLAIN, format_args!("would {action}"))));
+    let title = format!("{}: {}", paint(BOLD, &balancer.name), paint(style, word));
+    let indented = lines.into_iter().map(|line| format!("  {line}").trim_end().into());
+    [title].into_iter().chain(indented).collect()
+}
+
+fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
+    // The names of what was deleted are remembered, until a later look confirms that it is gone.
+    let is_gone = outcome(balancer) == Some(Outcome::Deleted);
+    let all = |items: &[String]| Some(items.join(", ")).filter(|text| !text.is_empty() && !is_gone);
+    let layout = balancer.layout.as_ref();
+    let targets = balancer.targets.as_ref().map(|targets| {
+        let ids: Vec<_> = targets.iter().map(Into::into).collect();
+        all(&ids).unwrap_or("none".into())
+    });
+    let fields = [
+        ("Key", Some(balancer.key.clone())),
+        ("Hostname", balancer.result.as_ref().and_then(|result| result.hostname.clone())),
+        ("Class", layout.map(|layout| format!("{}, {}", layout.class, layout.scheme))),
+        ("AWS's state", balancer.health.as_ref().and_then(|health| health.provisioning.clone())),
+        ("Origin", balancer.origin.map(|origin| format!("{origin:?}").to_lowercase())),
+        ("Clients", layout.and_then(|layout| all(&layout.clients))),
+        ("Certificates", layout.and_then(|layout| all(&layout.certificates))),
+        ("Targets", targets),
+        ("Target groups", all(&balancer.target_groups)),
+        ("Own group", all(&balancer.security_groups)),
+        ("Checked", balancer.checked_at.map(|time| ago(time, now))),
+        ("Failing since", balancer.failing_since.map(|time| ago(time, now))),
+        ("In progress", balancer.in_progress.then(|| "yes".into())),
+    ];
+    let line = |(label, value): (&str, Option<String>)| {
+        Some(format!("{:15}{}", format!("{label}:"), paint(PLAIN, value?)))
+    };
+    fields.into_iter().filter_map(line).collect()
+}
+
+fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
+    let row = |listener: &ListenerLayout| {
+        let counts =
+            health.and_then(|health| health.listeners.iter().find(|counts| counts.port == listener.port));
+        let healthy = counts.map_or((PLAIN, "?".into()), |counts| {
+            (if counts.healthy > 0 { GOOD } else { BAD }, format!("{}/{}", counts.healthy, counts.registered))
+        });
+        [
+            (PLAIN, format!("{}:{}", listener.protocol, listener.port)),
+            (PLAIN, listener.backend.clone()),
+            (PLAIN, if listener.proxy_protocol { "on" } else { "off" }.into()),
+            (PLAIN, listener.check.clone()),
+            healthy,
+        ]
+    };
+    let rows: Vec<_> = layout.listeners.iter().map(row).collect();
+    table(["LISTENER", "TO NODES", "PROXY", "CHECK", "HEALTHY"], &rows)
+}
+
+fn health(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
+    let Some(health) = &balancer.health else {
+        let text = format!(
+            "Health is not known until the next sweep. `elbow status {} --live` reads it now.",
+            balancer.name
+        );
+        return vec![paint(WARN, text)];
+    };
+    let (when, message) = (ago(health.summary.checked_at, now), &health.summary.message);
+    let mut lines = vec![format!("Health, {when}: {}", paint(style(health), message))];
+    for ailment in &health.ailments {
+        let style = if ailment.expected { PLAIN } else { BAD };
+        lines.extend([
+            format!("  {}", paint(style, ailment.targets.join(", "))),
+            paint(PLAIN, format_args!("    AWS says:     {}", ailment.reason)),
+            paint(PLAIN, format_args!("    Likely cause: {}", ailment.likely_cause)),
+        ]);
+    }
+    lines
+}

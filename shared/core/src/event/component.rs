@@ -1,0 +1,55 @@
+//! What the relay and the stack say of themselves, so that a difference between them is noticed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::message::quoted;
+use crate::base::settings::{Mode, Settings};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Component {
+    pub version: String,
+    /// `enforce` or `observe`.
+    pub mode: String,
+    pub load_balancer_class: Option<String>,
+}
+
+impl Component {
+    /// This release, with these settings.
+    pub fn running(mode: Mode, class: Option<&str>) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            mode: mode.to_string(),
+            load_balancer_class: class.map(Into::into),
+        }
+    }
+
+    pub fn of_stack(settings: &Settings) -> Self {
+        Self::running(settings.mode, settings.load_balancer_class.as_deref())
+    }
+
+    /// How this relay differs from the `stack`, and what comes of that.
+    pub fn mismatch(&self, stack: &Self) -> Option<String> {
+        let class = |component: &Self| component.load_balancer_class.as_deref().map_or("none".into(), quoted);
+        if self.mode != stack.mode {
+            let effect = if self.mode == Mode::Observe.to_string() {
+                "so Services get no hostname or finalizer, and new Nodes stay unschedulable"
+            } else {
+                "so it adds finalizers and Events for work that the stack does not do"
+            };
+            Some(format!(
+                "the relay's mode is {} and the stack's is {}, {effect}",
+                quoted(&self.mode),
+                quoted(&stack.mode)
+            ))
+        } else if self.load_balancer_class != stack.load_balancer_class {
+            Some(format!(
+                "the relay's load balancer class is {} and the stack's is {}, so Services of that class are not served",
+                class(self),
+                class(stack)
+            ))
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Decides whether a load balancer is healthy, from one reading and the checkup before it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::message::listed;
+use crate::base::{MINUTE, Millis, Port};
+use crate::model::health::{Ailment, Checkup, Flow, HealthSummary, Layout, ListenerHealth};
+
+/// AWS can take this long to provision a load balancer, or to begin checking a new target.
+const REGISTRATION: Millis = 4 * MINUTE;
+const MOST_AILMENTS: usize = 8;
+
+/// A load balancer as it was found.
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    pub layout: Layout,
+    pub provisioning: Option<String>,
+    /// Absent if its health was not read.
+    pub pools: Option<Vec<PoolReading>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PoolReading {
+    pub listener_ports: Vec<Port>,
+    /// How long its check takes to call a sound target healthy.
+    pub warm_up: Millis,
+    pub healthy: usize,
+    pub registered: usize,
+    /// The targets of which AWS can say nothing.
+    pub unknown: usize,
+    pub ill: Vec<(String, Diagnosis)>,
+}
+
+/// Those that are not expected sort first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Diagnosis {
+    pub expected: bool,
+    pub reason: String,
+    pub likely_cause: String,
+}
+
+impl Inspection {
+    /// `built_at` is when elbow last wrote to the load balancer, or zero. A listener that has never
+    /// been seen healthy has been down since then.
+    pub fn checkup(&self, earlier: Option<&Checkup>, built_at: Millis, now: Millis) -> Option<Checkup> {
+        let pools = self.pools.as_ref()?;
+        let since = |port: Port| {
+            let before =
+                earlier.and_then(|earlier| earlier.listeners.iter().find(|listener| listener.port == port));
+            match before {
+                Some(before) => before.down_since.unwrap_or(now),
+                None if built_at > 0 && earlier.is_none() => built_at,
+                None => now,
+            }
+        };
+        let (mut listeners, mut down) = (Vec::new(), BTreeSet::new());
+        for pool in pools {
+            let is_down = pool.healthy == 0 && pool.unknown == 0;
+            for &port in &pool.listener_ports {
+                let down_since = is_down.then(|| since(port));
+                if down_since.is_some_and(|since| now > since + REGISTRATION + pool.warm_up) {
+                    down.insert(port);
+                }
+                listeners.push(ListenerHealth {
+                    port,
+                    healthy: pool.healthy,
+                    registered: pool.registered,
+                    down_since,
+                });
+            }
+        }
+        listeners.sort_by_key(|listener| listener.port);
+        let worst = pools.iter().min_by_key(|pool| pool.healthy).cloned().unwrap_or_default();
+        let (state, message) = match pools
+            .iter()
+            .find(|pool| pool.listener_ports.iter().any(|port| down.contains(port)))
+        {
+            Some(pool) => {
+                (Flow::Unhealthy, format!("port {} has no healthy target: {}", listed(down), cause(pool)))
+            }
+            None if listeners.is_empty() => (Flow::Unhealthy, "the load balancer has no listener".into()),
+            None if worst.healthy > 0 => (Flow::Healthy, "every listener has a healthy target".into()),
+            None if worst.unknown > 0 => (Flow::Unknown, "AWS cannot check the targets at present".into()),
+            None => (
+                Flow::Unknown,
+                format!(
+                    "port {} has no healthy target, but may only be starting",
+                    listed(&worst.listener_ports)
+                ),
+            ),
+        };
+        Some(Checkup {
+            summary: HealthSummary {
+                state,
+                healthy: worst.healthy,
+                registered: worst.registered,
+                checked_at: now,
+                message,
+            },
+            provisioning: self.provisioning.clone(),
+            listeners,
+            ailments: ailments(pools),
+        })
+    }
+}
+
+/// What is wrong with most of a pool's targets.
+fn cause(pool: &PoolReading) -> &str {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for (_, diagnosis) in &pool.ill {
+        *counts.entry(&diagnosis.likely_cause).or_default() += 1;
+    }
+    match counts.into_iter().max_by_key(|&(_, count)| count) {
+        Some((cause, _)) => cause,
+        None if pool.registered == 0 => "no instance is registered",
+        None => "AWS has yet to finish its first checks",
+    }
+}
+
+fn ailments(pools: &[PoolReading]) -> Vec<Ailment> {
+    let mut targets = BTreeMap::<&Diagnosis, BTreeSet<String>>::new();
+    for (target, diagnosis) in pools.iter().flat_map(|pool| &pool.ill) {
+        targets.entry(diagnosis).or_default().insert(target.clone());
+    }
+    let ailment = |(Diagnosis { expected, reason, likely_cause }, targets): (&Diagnosis, _)| {
+        Ailment::new(&targets, reason.clone(), likely_cause.clone(), *expected)
+    };
+    targets.into_iter().take(MOST_AILMENTS).map(ailment).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::HOUR;
+
+    fn checkup(healthy: usize, earlier: Option<&Checkup>, now: Millis) -> Checkup {
+        let pool = PoolReading {
+            listener_ports: vec![80],
+            warm_up: MINUTE,
+            healthy,
+            registered: 2,
+            ..PoolReading::default()
+        };
+        Inspection { pools: Some(vec![pool]), ..Inspection::default() }.checkup(earlier, HOUR, now).unwrap()
+    }
+
+    #[test]
+    fn a_new_load_balancer_gets_the_time_that_its_check_needs() {
+        assert_eq!(checkup(0, None, HOUR + 5 * MINUTE).summary.state, Flow::Unknown);
+        assert_eq!(checkup(0, None, HOUR + 6 * MINUTE).summary.state, Flow::Unhealthy);
+    }
+
+    #[test]
+    fn one_bad_reading_is_a_doubt_and_two_are_an_outage() {
+        let well = checkup(1, None, 2 * HOUR);
+        let first = checkup(0, Some(&well), 3 * HOUR);
+        let second = checkup(0, Some(&first), 3 * HOUR + 10 * MINUTE);
+        let recovered = checkup(2, Some(&second), 4 * HOUR);
+        let states = [well, first, second, recovered].map(|checkup| checkup.summary.state);
+        assert_eq!(states, [Flow::Healthy, Flow::Unknown, Flow::Unhealthy, Flow::Healthy]);
+    }
+}
