@@ -15,7 +15,7 @@ from harness.stack import Site
 from rig import Json, RigError, snapshot
 from rig.moto import Moto
 from rig.proxy import Call
-from rig.vpc import Aws, Vpc
+from rig.vpc import Aws, Machine, Vpc
 
 
 class LocalAws(Aws):
@@ -65,6 +65,10 @@ class LocalAws(Aws):
     def writes(self) -> list[str]:
         """The EC2 and ELB writes since `calls` was last cleared, such as `ec2:CreateRoute`."""
         return [f"{c.service}:{c.action}" for c in self.calls if c.cloud and c.mutating]
+
+    def silence(self, machine: Machine, *ports: int) -> None:
+        """Make it fail health checks on these ports. With none, it answers on all again."""
+        self._moto.silence(machine.instance_id, ports)
 
     def expect_no_denials(self) -> None:
         if denials := self.iam.take_denials():

@@ -2,8 +2,10 @@
 
 import sys
 import urllib.request
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlencode
 
 from rig.host import Child, free_port
 
@@ -31,6 +33,11 @@ class Moto:
     def seed(self, seed: int) -> None:
         """Fix the ids that moto generates next."""
         self._control(f"seed?a={seed}")
+
+    def silence(self, instance_id: str, ports: Iterable[int]) -> None:
+        """Make an instance fail health checks on these ports, and on no others."""
+        query = urlencode({"instance": instance_id, "port": list(ports)}, doseq=True)
+        self._control(f"silence?{query}")
 
     def _control(self, request: str) -> None:
         urllib.request.urlopen(f"{self.url}/moto-api/{request}", data=b"").close()
