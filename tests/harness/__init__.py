@@ -15,15 +15,17 @@ FUNCTIONS = ("service-changed", "instance-launched", "route-needed", "api-load-b
 
 def binary(name: str) -> Path:
     """A program from $ELBOW_BINARIES, or else from the debug build."""
-    path = Path(os.environ.get("ELBOW_BINARIES") or TARGET / "debug").resolve() / name
-    if not path.is_file():
-        raise RigError(f"{path} is missing: run make build")
-    return path
+    return installed(os.environ.get("ELBOW_BINARIES") or TARGET / "debug", name, "make build")
 
 
 def tool(name: str, program: str) -> Path:
     """A program that `scripts/tools NAME` installs."""
-    path = TOOLS / name / "bin" / program
-    if not path.exists():
-        raise RigError(f"{path} is missing: run scripts/tools {name}")
+    return installed(TOOLS / name / "bin", program, f"scripts/tools {name}")
+
+
+def installed(directory: Path | str, program: str, command: str) -> Path:
+    """The path of a program that `command` puts in `directory`."""
+    path = Path(directory).resolve() / program
+    if not path.is_file():
+        raise RigError(f"{path} is missing: run {command}")
     return path

@@ -21,7 +21,6 @@ from rig import Json, RigError
 from rig.vpc import POD_CIDR, Vpc
 
 SNAPSHOTS = ROOT / "tests/integration/snapshots"
-_REWRITE = "ELBOW_REWRITE_SNAPSHOTS"
 _SECONDS = 180
 _READING = {"check", "plan", "doctor", "status", "orphans"}
 
@@ -30,6 +29,7 @@ _ID = re.compile(r"\b(sg|subnet|rtb|vpc|i)-[0-9a-f]{8,17}\b")
 _VOLATILE = {
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}": "<uuid>",
     r"\b\d+ (s|min) ago": "<time> ago",
+    r"\b(ago|SENT) {2,}": r"\1  ",  # a column of times is as wide as the longest
     r"\b1\d{12}\b": "<millis>",
     r"127\.0\.0\.1:\d+": "127.0.0.1:<port>",
 }
@@ -76,12 +76,13 @@ class Cli:
             raise RigError(f"the exit status is not {status}:\n{run}")
         return run
 
-    def on_terminal(self, line: str, **variables: str) -> str:
-        """All that a terminal is sent."""
+    def on_terminal(self, line: str, typed: str | None = None, **variables: str) -> str:
+        """All that a terminal is sent. It is the standard input too, if something is `typed`."""
         ours, theirs = pty.openpty()
+        os.write(ours, (typed or "").encode())
         with subprocess.Popen(
             [binary("elbow"), *shlex.split(line)],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if typed is None else theirs,
             stdout=theirs,
             stderr=theirs,
             cwd=self.directory,
@@ -140,10 +141,10 @@ def assert_snapshot(name: str, *runs: Run, vpc: Vpc | None = None) -> None:
     for pattern, replacement in _VOLATILE.items():
         text = re.sub(pattern, replacement, text)
     path = SNAPSHOTS / f"{name}.txt"
-    if os.environ.get(_REWRITE):
+    if os.environ.get("SNAPSHOTS") == "overwrite":
         path.write_text(text)
     expected = path.read_text() if path.exists() else ""
     if text != expected:
         lines = difflib.unified_diff(expected.split("\n"), text.split("\n"), lineterm="")
-        advice = f"{path.name} differs; if that is right, run again with {_REWRITE}=1"
+        advice = f"{path.name} differs; if that is right, run again with SNAPSHOTS=overwrite"
         raise AssertionError("\n".join([advice, *lines]))

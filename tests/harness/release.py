@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harness import CACHE, ROOT, binary, template
-from rig import Json, RigError
+from harness import CACHE, ROOT, binary, installed, template
+from rig import Json
 
 COMMIT = "79242c1"  # also in scripts/released
 
@@ -22,10 +22,8 @@ class Release:
 
 
 def _released_binary(name: str) -> Path:
-    path = Path(os.environ.get("ELBOW_RELEASED_BINARIES") or CACHE / "released").resolve() / name
-    if not path.is_file():
-        raise RigError(f"{path} is missing: run scripts/released")
-    return path
+    directory = os.environ.get("ELBOW_RELEASED_BINARIES") or CACHE / "released"
+    return installed(directory, name, "scripts/released")
 
 
 @cache

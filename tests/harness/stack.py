@@ -187,6 +187,16 @@ class Stack:
         for item in items:
             self.site.client("dynamodb").put_item(TableName=self.outputs["TableName"], Item=item)
 
+    def prolong_outages(self, minutes: int = 10) -> None:
+        """As if each listener that has no healthy target had lost its last one that much sooner."""
+        for item in self.items():
+            if item["pk"]["S"] == "balancer":
+                body = json.loads(item["body"]["S"])
+                for listener in body.get("state", {}).get("checkup", {}).get("listeners", []):
+                    if "downSince" in listener:
+                        listener["downSince"] -= minutes * 60_000
+                self.put_items([item | {"body": {"S": json.dumps(body)}}])
+
     def settings(self) -> dict[str, str]:
         """The ELBOW_* variables that the stack gives to every function."""
         name = self.resources[logical_id("sweep", "Function")]
