@@ -7,6 +7,7 @@ from harness.cli import assert_snapshot, kops_documents
 from harness.faults import Fault
 from harness.local_aws import read_back
 from harness.sample_cluster import CLUSTER
+from harness.story import ingress
 
 
 def hostnames(aws):
@@ -110,3 +111,38 @@ def test_a_stack_that_observes_says_what_it_would_do(aws, cluster, deploy, elbow
     runs = [elbow("apply -f cluster.yaml --wait"), elbow("status"), elbow("teardown -y", status=1)]
     assert_snapshot("apply-observed", *runs, vpc=cluster)
     assert aws.writes() == []
+
+
+def test_on_a_terminal_it_asks_before_disturbing_traffic(cluster, stack, elbow):
+    def apply(arguments, typed):
+        return elbow.on_terminal(f"apply --wait {arguments}", typed, TERM="dumb")
+
+    def admitted():
+        return ingress(read_back(cluster), "sg:masters")
+
+    elbow.use(stack)
+    elbow.write("wide.yaml", *(documents := kops_documents()))
+    dropped = f"tcp 443-443 {documents[0]['spec']['kubernetesApiAccess'].pop()}"
+    elbow.write("narrow.yaml", *documents)
+    question = "Type apply to go on"
+
+    shown = apply("-f wide.yaml", "no\n")
+    assert "create listener 443" in shown
+    assert question not in shown
+    assert dropped in admitted()
+
+    shown = apply("-f narrow.yaml", "no\n")
+    assert shown.index("stop allowing") < shown.index(question) < shown.index("nothing was changed")
+    stack.rest()
+    assert dropped in admitted()
+
+    assert question in apply("-f narrow.yaml", "apply\n")
+    assert dropped not in admitted()
+
+    for unasked in (
+        lambda: apply("-f narrow.yaml --yes", "no\n"),
+        lambda: elbow("apply --wait -f narrow.yaml").err,
+    ):
+        elbow("apply --wait -f wide.yaml")
+        assert question not in unasked()
+        assert dropped not in admitted()

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from harness import events, tool
+from harness import binary, events, tool
 from harness.cli import assert_snapshot, kops_documents
 
 PREFIX = "service.beta.kubernetes.io/aws-load-balancer-"
@@ -159,3 +159,62 @@ def test_settings_are_taken_into_account(elbow):
     settings = {"ELBOW_LOAD_BALANCER_CLASS": "elbow", "ELBOW_CLUSTER_NAME": "other"}
     run = elbow("check -f web.yaml cluster.yaml -o json", status=1, **settings)
     assert [field for _, _, field in found(run)] == ["metadata.name", "spec.sessionAffinity"]
+
+
+def test_strict_fails_on_a_warning(offline_elbow):
+    doubtful = SOUND.replace("connection-idle", "conection-idle")
+    lenient = offline_elbow("check -f -", doubtful)
+    assert "0 errors, 1 warning" in lenient.out
+    assert offline_elbow("check --strict -f -", doubtful, status=1).out == lenient.out
+    offline_elbow("check --strict -f -", SOUND)
+
+
+def test_what_kubernetes_would_drop_is_pointed_out(offline_elbow):
+    private = SOUND.replace(f'{TIMEOUT}: "50"', f'{PREFIX}internal: "true"')
+    slips = {
+        "in-labels": private.replace("annotations:", "labels:"),
+        "in-spec": private.replace("spec:\n", "").replace(
+            "  annotations:", "spec:\n  annotations:"
+        ),
+        "outdented": private.replace(f"    {PREFIX}", f"  {PREFIX}"),
+        "miscased": f"{SOUND}  loadbalancerSourceRanges: [10.0.0.0/8]\n",
+        "misspelt-list": yaml.safe_dump(
+            {"apiVersion": "v1", "kind": "Lsit", "items": [yaml.safe_load(SOUND)]}
+        ),
+    }
+    for name, text in slips.items():
+        (offline_elbow.directory / f"{name}.yaml").write_text(text)
+    runs = (offline_elbow(f"check -f {name}.yaml", status=1) for name in slips)
+    assert_snapshot("check-slips", *runs)
+    swallowed = offline_elbow("check -f -", SOUND + CONFIG, status=1).out
+    assert "<stdin>:13: ConfigMap other: error: kind: a Service before this is lost" in swallowed
+
+
+def layers(first, count, wrap):
+    """Anchors, of which each is `wrap` of an alias of the one before."""
+    later = (f"k{n + 1}: &k{n + 1} {wrap(f'*k{n}')}\n" for n in range(count))
+    return f"k0: &k0 {first}\n{''.join(later)}"
+
+
+BOMBS = {
+    "deep": layers("x", 400, lambda alias: "[" * 100 + alias + "]" * 100),
+    "wide": layers("x", 12, lambda alias: f"[{', '.join([alias] * 10)}]"),
+    "long text": layers("x" * 200_000, 1, lambda alias: f"[{', '.join([alias] * 20_000)}]"),
+    "merges": layers("{a: 1}", 30, lambda alias: f"{{<<: [{alias}, {alias}]}}"),
+    "many documents": "---\n".join([layers("x" * 9_000, 3, lambda a: f"[{f'{a}, ' * 10}]")] * 100),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_aliases_are_refused_before_they_fill_the_memory(offline_elbow, bomb):
+    in_512_megabytes = 'ulimit -v 524288; exec "$0" check -f -'
+    done = subprocess.run(
+        ["sh", "-c", in_512_megabytes, binary("elbow")],
+        input=BOMBS[bomb],
+        env=offline_elbow.environment,
+        capture_output=True,
+        text=True,
+        timeout=180,
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert ("nested too deeply" if bomb == "deep" else "aliases expand to too much") in done.stdout

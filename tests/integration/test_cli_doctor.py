@@ -1,7 +1,17 @@
 """`elbow doctor` finds what would get in elbow's way, and gives each fix."""
 
-from harness import events
+import pytest
+
+from harness import ACCOUNT, events
 from harness.cli import assert_snapshot
+from harness.process import wait_for
+
+
+@pytest.fixture
+def elbow(elbow):
+    """The sample cluster's control plane has kops' tag, so a sound setup passes that on."""
+    elbow.environment["ELBOW_LEGACY_CLUSTER_TAG"] = "true"
+    return elbow
 
 
 def problems(run):
@@ -36,8 +46,8 @@ def test_each_fault_comes_with_its_fix(aws, cluster, elbow):
     assert_snapshot("doctor-faults", elbow("doctor", status=1), wrong_name, vpc=cluster)
 
 
-def test_it_looks_at_the_stack(aws, cluster, stack, elbow):
-    elbow.use(stack)
+def test_it_looks_at_the_stack(aws, cluster, deploy, elbow):
+    elbow.use(stack := deploy(cluster, LegacyClusterTag="true"))
     assert problems(elbow("doctor -o json")) == [("stack", "warning")]
 
     nodes = [events.node(cluster.machines[name]) for name in ("node-1", "node-2")]
@@ -59,3 +69,57 @@ def test_it_looks_at_the_stack(aws, cluster, stack, elbow):
     sqs = aws.site.client("sqs")
     sqs.send_message(QueueUrl=stack.outputs["DeadLetterQueueUrl"], MessageBody="{}")
     assert_snapshot("doctor-stack", elbow("doctor", status=1), vpc=cluster)
+
+
+def test_a_failed_or_refused_load_balancer_is_an_error(stack, story, elbow):
+    elbow.use(stack)
+    expired = {"ssl-cert": f"arn:aws:acm:us-east-1:{ACCOUNT}:certificate/gone"}
+    for service in (
+        events.service("shop", {443: 30443}, expired),
+        events.service("wiki", None, {"interal": "true"}),
+    ):  # invoked, because a queue would keep trying the one that fails
+        stack.invoke("service-changed", events.service_changed(service))
+    findings = [c["finding"] for c in elbow("doctor -o json", status=1).json()["checks"]]
+    assert [text.split(":")[0] for text in findings if text.startswith("default/")] == [
+        "default/shop has failed",
+        "default/wiki is refused",
+    ]
+
+
+def test_pod_cidrs_must_cover_the_routes_that_exist(cluster, elbow):
+    elbow.use_no_stack(cluster)
+    cluster.add_routes({"10.244.1.0/24": "node-1", "10.244.2.0/24": "node-2"})
+    assert problems(elbow("doctor -o json")) == []
+    for setting, left_out in (("", "10.244.1.0/24"), ("10.244.0.0/23", "10.244.2.0/24")):
+        said = elbow("doctor", status=1, ELBOW_POD_CIDRS=setting).out
+        assert f"PodCidrs does not cover the live pod routes {left_out}" in said
+
+
+def test_a_wrong_cluster_name_is_answered_with_the_right_one(cluster, elbow):
+    elbow.use_no_stack(cluster)
+    said = elbow("doctor", status=1, ELBOW_CLUSTER_NAME="demo").out
+    assert f"tags for the cluster {cluster.cluster}; if that is this one, set ClusterName" in said
+    assert "tag every node" not in said
+
+
+def test_all_sides_notice_a_relay_that_differs_from_the_stack(world, deploy, start_relay, elbow):
+    world.add_nodes({"node-1": {}})
+    elbow.use(stack := deploy(world))
+    differences = [
+        ({"ELBOW_MODE": "observe"}, "the relay's mode is"),
+        ({"ELBOW_LOAD_BALANCER_CLASS": "example.com/other"}, "the relay's load balancer class is"),
+    ]
+    for settings, text in differences:
+        relay = start_relay(stack, **settings)
+        log = stack.site.log("relay")
+        wait_for("the relay to log it", lambda log=log, text=text: text in log.read_text(), 20)
+        stack.rest()
+        assert text in elbow("status").out
+        assert text in elbow("doctor", status=1).out
+        relay.stop()
+    stack.sweep()
+    assert stack.metrics("sweep")["RelayMismatch"] == 1
+
+    start_relay(stack).wait_until_answered()
+    stack.rest()
+    assert problems(elbow("doctor -o json")) == []

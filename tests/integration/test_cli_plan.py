@@ -147,7 +147,8 @@ def test_a_manifest_without_a_uid_is_compared_with_its_namesake(cluster, stack, 
     elbow.write(
         "idle.yaml", unapplied(events.service("web", None, {"connection-idle-timeout": "9"}))
     )
-    assert elbow("plan -f same.yaml --stack elbow --detailed-exitcode").out == "No changes.\n"
+    same = elbow("plan -f same.yaml --stack elbow --detailed-exitcode").out
+    assert re.fullmatch(r"= default/web \(\S+\) matches\n\nNo changes.\n", same)
     # As with kubectl, the last manifest of a name is the one that counts.
     plan = elbow("plan -f idle.yaml same.yaml idle.yaml --stack elbow -o json").json()
     assert planned_calls(plan) == ["elb:ModifyLoadBalancerAttributes"]
@@ -207,3 +208,25 @@ def test_the_live_cluster_changes_as_planned(world, deploy, elbow, plan_then):
     world.delete(["web"])
     gone = plan_then("--stack elbow", lambda: list_the_cluster([], events.EPOCH + 1))
     assert_snapshot("plan-live", created, gone, vpc=world)
+
+
+def test_it_lists_what_matches_and_includes_the_api_load_balancer(aws, world, deploy, elbow):
+    elbow.environment["KUBECONFIG"] = str(world.kube.kubeconfig)
+    world.add_nodes({"node-1": {}})
+    world.apply({"web": {"ports": [{"port": 80}]}})
+    world.add_group("masters", f"masters.{world.cluster}", {world.cluster_tag: "owned"})
+    elbow.use(stack := deploy(world))
+    stack.play(*events.listing([kubectl.service(world.kube, "web")], world.kube.items("nodes")))
+    [web] = aws.elb.describe_load_balancers()["LoadBalancerDescriptions"]
+    matches = f"= default/web ({web['DNSName']}) matches"
+    assert matches in elbow("plan --detailed-exitcode").out
+
+    elbow.write("cluster.yaml", *kops_documents())
+    elbow("apply -f cluster.yaml --wait")
+    [api] = aws.elbv2.describe_load_balancers()["LoadBalancers"]
+    assert api["DNSName"] in elbow("plan --detailed-exitcode").out
+    [listener] = aws.elbv2.describe_listeners(LoadBalancerArn=api["LoadBalancerArn"])["Listeners"]
+    aws.elbv2.delete_listener(ListenerArn=listener["ListenerArn"])
+    drifted = elbow("plan --detailed-exitcode", status=2).out
+    assert matches in drifted
+    assert "create listener 443" in drifted

@@ -1,10 +1,13 @@
 """What an operator does by hand: `approve`, `redrive`, `orphans` and `teardown`."""
 
 import json
+import time
 
 from harness import events
 from harness.cli import assert_snapshot, kops_documents, planned_calls
+from harness.faults import Fault
 from harness.local_aws import read_back
+from harness.process import wait_for
 from harness.sample_cluster import CLUSTER
 
 NLB = {"type": "nlb"}
@@ -69,6 +72,41 @@ def test_dead_letters_go_back_to_their_functions(aws, cluster, stack, elbow):
     runs += [elbow("redrive --discard-malformed -o json")]
     assert stack.dead_letters() == []
     assert_snapshot("redrive", *runs, vpc=cluster)
+
+
+def test_a_dead_letter_can_be_traced_and_sent_alone(aws, cluster, stack, story, elbow):
+    def deferrals():
+        return [line for line in stack.logs("service-changed") if line.get("message") == "deferred"]
+
+    elbow.use(stack)
+    sqs, queue = aws.site.client("sqs"), stack.queue_url("service-changed")
+    attributes = sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["RedrivePolicy"])
+    sooner = json.loads(attributes["Attributes"]["RedrivePolicy"]) | {"maxReceiveCount": 5}
+    sqs.set_queue_attributes(QueueUrl=queue, Attributes={"RedrivePolicy": json.dumps(sooner)})
+    aws.interfere = lambda call: Fault.SERVER_ERROR if call.action == "CreateLoadBalancer" else None
+    started = time.time()
+    stack.send("service-changed", event := events.service_changed(web := events.service("web")))
+    for tries in range(1, sooner["maxReceiveCount"] + 1):
+        wait_for("a try", lambda n=tries: len(deferrals()) >= n and not aws.ministack.running())
+        aws.ministack.hurry()
+    stack.rest()
+    aws.interfere = lambda _call: None
+    sqs.send_message(QueueUrl=stack.outputs["DeadLetterQueueUrl"], MessageBody="not an event")
+
+    letter, other = elbow("redrive --dry-run -o json").json()["letters"]
+    assert letter["body"] == event
+    assert "InternalFailure" in letter["lastError"]
+    assert started - 1 <= letter["time"] / 1000 <= time.time()
+    assert (other["body"], other["lastError"]) == ("not an event", None)
+    key = f"service/{web['metadata']['uid']}"
+    assert {(line["message_id"], line["key"]) for line in deferrals()} == {(letter["id"], key)}
+
+    assert "no dead letter has the id" in elbow("redrive --id nothing", status=1).err
+    shown = elbow(f"redrive --id {letter['id']} --discard-malformed").out
+    assert "InternalFailure" in shown
+    assert "1 dead letter: 1 sent" in shown
+    assert list(story.play()["classic"]) == [events.balancer_name(web)]
+    assert stack.dead_letters() == ["not an event"]
 
 
 def test_orphans_are_listed_and_left_alone(aws, cluster, stack, elbow):

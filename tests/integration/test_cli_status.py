@@ -74,3 +74,12 @@ def test_it_tells_of_a_relay_that_is_silent_or_stuck(stack, elbow):
     an_hour_ago("incompleteSince")
     for command in ("status", "doctor"):
         assert "its snapshots name objects that have not arrived" in elbow(command).out
+
+
+def test_what_was_torn_down_is_not_pending(stack, story, elbow):
+    elbow.use(stack)
+    story.play(events.service_changed(events.service("web")))
+    elbow("teardown --force --yes")
+    assert elbow("status -o json").json()["balancers"] == []
+    stack.sweep()
+    assert elbow("status").out.startswith("No load balancers.")

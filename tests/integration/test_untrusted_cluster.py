@@ -176,3 +176,16 @@ def test_users_text_cannot_forge_a_log_line_or_steer_a_terminal(stack, story):
     lines = [line for function in FUNCTIONS for line in stack.logs(function)]
     assert "forged" in json.dumps(lines)
     assert [line for line in lines if "text" in line or line.get("key") == "forged"] == []
+
+
+def test_a_services_text_cannot_break_or_reverse_a_line_of_the_log(cluster, stack, story):
+    logging = {
+        "access-log-enabled": "true",
+        "access-log-s3-bucket-name": cluster.resource("bucket:logs"),
+        "access-log-s3-bucket-prefix": "one\u2028two\u2029three\u202efour\u2066five",
+    }
+    story.play(events.service_changed(events.service("web", None, logging)))
+
+    log = stack.site.log("service-changed").read_text()
+    assert "three" in log
+    assert log.replace("\n", "").isprintable()
