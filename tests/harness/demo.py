@@ -1,11 +1,13 @@
 """Deploys elbow to a local AWS, plays a story from events/, and checks AWS after each step."""
 
 import json
+import textwrap
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from harness import FUNCTIONS, deploy, events, process
+from harness.cli import Cli
 from harness.local_aws import LocalAws, read_back
 from harness.sample_cluster import SampleCluster, stack_parameters
 from harness.stack import Stack
@@ -16,8 +18,21 @@ _OFFICE, _VPN = "203.0.113.0/24", "198.51.100.0/24"
 
 
 class Demo:
-    def __init__(self, aws: LocalAws, cluster: SampleCluster, stack: Stack) -> None:
-        self.aws, self.cluster, self.stack = aws, cluster, stack
+    def __init__(self, aws: LocalAws, cluster: SampleCluster, stack: Stack, elbow: Cli) -> None:
+        self.aws, self.cluster, self.stack, self._elbow = aws, cluster, stack, elbow
+        elbow.use(stack)
+
+    def sweep(self, title: str) -> None:
+        print(f"\n== {title}")
+        self.stack.sweep()
+        self.aws.expect_no_denials()
+
+    def show(self, line: str, *expected: str) -> None:
+        """Run `elbow LINE`, whose output must hold each of these."""
+        run = self._elbow(line)
+        print(textwrap.indent(str(run), "   "), end="")
+        if missing := [text for text in expected if text not in run.out]:
+            raise RigError(f"elbow {line} should say {missing}")
 
     def step(self, title: str, *samples: str) -> Json:
         """Put the samples on the bus, and read AWS back once the functions have finished."""
@@ -94,9 +109,31 @@ def _service_story(demo: Demo) -> None:
     _expect("writes", demo.aws.writes(), [])
     _expect("listeners", state["classic"]["ingress"]["listeners"], listeners)
 
+    _health_story(demo)
+
     state = demo.step("The Service is deleted", "service-changed.deleted")
     _expect("load balancers", list(state["classic"]), [])
     _expect_no_leftovers(state, before)
+
+
+def _health_story(demo: Demo) -> None:
+    service = events.sample("service-changed.added")["detail"]["object"]
+    name = "{namespace}/{name}".format(**service["metadata"])
+    nodes = [demo.cluster.machines[f"node-{number}"] for number in (1, 2, 3)]
+
+    demo.sweep("A sweep reads what the health checks say")
+    demo.show(f"status {name}", "3/3")
+
+    for node in nodes:
+        demo.aws.silence(node, service["spec"]["healthCheckNodePort"])
+    demo.sweep("The ingress controller's pods crash, and every target fails its check")
+    demo.stack.prolong_outages(minutes=10)
+    demo.sweep("The next sweep finds the same (the demo skips the ten minutes between them)")
+    demo.show(f"status {name}", "0/3", "health checks consecutively", "no node has a ready pod")
+
+    demo.aws.silence(nodes[0])
+    print("\n== A pod comes back on one node")
+    demo.show(f"status {name} --live", "1/3", "every listener has a healthy target", "as is normal")
 
 
 def _api_story(demo: Demo) -> None:
@@ -150,7 +187,7 @@ def _play(scratch: Path, cleanup: ExitStack) -> None:
     cluster = SampleCluster(aws)
     print("Running sam deploy")
     stack = deploy.by_sam(aws.site, stack_parameters(cluster), scratch)
-    demo = Demo(aws, cluster, stack)
+    demo = Demo(aws, cluster, stack, Cli(scratch, aws.site.environment("cli")))
     try:
         _service_story(demo)
         _api_story(demo)
