@@ -26,8 +26,9 @@ def test_it_is_applied_and_then_deleted_after_confirmation(aws, cluster, stack, 
     runs = [elbow("apply -f cluster.yaml --wait")]
     [hostname] = hostnames(aws)
     assert hostname in runs[0].out
+    runs += [elbow("status api")]
+    stack.sweep()  # or the next result depends on whether it is asked for in the same second
     runs += [
-        elbow("status api"),
         elbow("apply -f private-dns.yaml --wait"),
         elbow("apply -f private-dns.yaml --wait -o json"),
         elbow("apply -f internal.yaml --wait", status=1),
