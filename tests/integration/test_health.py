@@ -68,7 +68,7 @@ def test_status_and_doctor_explain_an_outage(aws, cluster, stack, story, elbow, 
     runs += [elbow("status"), elbow("status web")]
     assert_snapshot(f"unhealthy-{kind}", *runs, vpc=cluster)
     said = elbow("doctor", status=1).out
-    assert "default/web is unhealthy: port 80 has no healthy target: nothing answers" in said
+    assert "default/web is unhealthy: no healthy target on port 80: nothing answers" in said
     story.sweep()
     assert stack.metrics("sweep")["UnhealthyBalancers"] > 0
 

@@ -14,23 +14,30 @@ pub mod teardown;
 
 use std::process::ExitCode;
 
-use elbow_core::base::Millis;
+use elbow_core::base::{MINUTE, Millis, SECOND};
 use elbow_core::event::component::Component;
 use elbow_engine::Status;
 
 use crate::screen::ago;
 use crate::site::Site;
 
-/// The relay lists the cluster every ten minutes. After this long, it has missed two turns.
-const RELAY_SILENCE: Millis = 25 * 60 * 1000;
-const SNAPSHOT_GRACE: Millis = 60 * 1000;
+const SNAPSHOT_GRACE: Millis = MINUTE;
+
+/// How long the relay may go unheard: two listings of ten minutes, or longer if its alarm is set
+/// to allow that.
+fn relay_silence(site: &Site) -> Millis {
+    let seconds = site.variable("ELBOW_RELAY_SILENCE_ALARM_SECONDS").ok();
+    let seconds = seconds.and_then(|text| text.parse::<Millis>().ok()).unwrap_or_default();
+    seconds.saturating_mul(SECOND).max(30 * MINUTE) - 5 * MINUTE
+}
 
 /// What is wrong with the snapshots of a relay that has been heard.
 fn snapshot_trouble(status: &Status, now: Millis) -> Option<String> {
     match status.snapshot_incomplete_since {
-        _ if !status.snapshot_complete => {
-            Some("no snapshot is complete yet, so nothing is removed for want of a Node".into())
-        }
+        _ if !status.snapshot_complete => Some(
+            "no snapshot is complete yet, so no target or route is removed because its Node is missing"
+                .into(),
+        ),
         // A snapshot often arrives a moment before the objects that it names.
         Some(since) if now > since + SNAPSHOT_GRACE => Some(format!(
             "its snapshots name objects that have not arrived (first {}), so missed deletions go unnoticed",

@@ -152,7 +152,7 @@ impl Inputs {
         } else {
             format!("{kind} {name}").trim().into()
         };
-        self.find_swallowed_service(&origin);
+        let has_swallowed = self.find_swallowed_service(&origin);
         let has_items = value.get("items").is_some_and(Value::is_array);
         let is_misspelt_list = has_items && !kind.ends_with("List") && !version.contains('/');
         if is_misspelt_list {
@@ -212,7 +212,7 @@ impl Inputs {
                 self.groups.extend(group.map(|group| (group, origin)));
             }
             // A version with a dot is some other group's, such as Knative's.
-            _ if seems_a_service && !version.contains('.') => {
+            _ if seems_a_service && !has_swallowed && !version.contains('.') => {
                 let field = if kind == "Service" { "apiVersion" } else { "kind" };
                 let fix = "a Service has `apiVersion: v1` and `kind: Service`, in just those letters";
                 self.problems.push(origin.locate(Message::error(field, fix)));
@@ -231,12 +231,14 @@ impl Inputs {
     }
 
     /// Without a `---` between two documents, the keys of the second replace those of the first.
-    fn find_swallowed_service(&mut self, origin: &Origin) {
+    fn find_swallowed_service(&mut self, origin: &Origin) -> bool {
         let kinds = origin.tree().entries().iter().filter(|(key, _)| key == "kind");
-        if kinds.rev().skip(1).any(|(_, kind)| kind.value() == "Service") {
+        let is_found = kinds.rev().skip(1).any(|(_, kind)| kind.value() == "Service");
+        if is_found {
             let fix = "a Service before this is lost, because the two are one document; put a line with --- between them";
             self.problems.push(origin.locate(Message::error("kind", fix)));
         }
+        is_found
     }
 
     fn take_items(&mut self, items: Vec<Value>, kind: Option<&str>, list: &Origin, path: String) {

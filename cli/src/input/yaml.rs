@@ -57,24 +57,24 @@ pub fn read(bytes: &[u8]) -> Vec<Result<Document, Error>> {
 /// Kubernetes reads YAML 1.1. [`Tree`] sees to repeated keys and to `<<`.
 fn options(values: usize, bytes: usize) -> Options {
     serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: DEEPEST,
-            max_nodes: values.saturating_mul(2),
-            max_total_scalar_bytes: bytes,
-            max_events: usize::MAX,
-            max_merge_keys: usize::MAX,
-            max_documents: usize::MAX,
-            enforce_alias_anchor_ratio: false,
-        },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED_VALUES },
-duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        merge_keys: MergeKeyPolicy::AsOrdinary,
-        legacy_octal_numbers: true,
-        reject_unsupported_tags: false,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        emit_comments: false,
-        with_snippet: false,
-    }
+            budget: serde_saphyr::budget! {
+                max_depth: DEEPEST,
+                max_nodes: values.saturating_mul(2),
+                max_total_scalar_bytes: bytes,
+                max_events: usize::MAX,
+                max_merge_keys: usize::MAX,
+                max_documents: usize::MAX,
+                enforce_alias_anchor_ratio: false,
+            },
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED_VALUES },
+    duplicate_keys: DuplicateKeyPolicy::PassThrough,
+            merge_keys: MergeKeyPolicy::AsOrdinary,
+            legacy_octal_numbers: true,
+            reject_unsupported_tags: false,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            emit_comments: false,
+            with_snippet: false,
+        }
 }
 
 /// The limit that an error is about, if it is about one.

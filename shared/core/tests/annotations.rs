@@ -119,7 +119,10 @@ fn a_key_that_has_no_effect_gets_a_warning() {
             &[("proxy-protocl", "*")][..],
             "nearest known key is service.beta.kubernetes.io/aws-load-balancer-proxy-protocol",
         ),
-        (&[("service.kubernetes.io/aws-load-balancer-subnets", "true")], "aws-load-balancer-internal\n"),
+        (
+            &[("service.kubernetes.io/aws-load-balancer-subnets", "true")],
+            "beta.kubernetes.io/aws-load-balancer-subnets\n",
+        ),
         (&[NLB, ("connection-draining-enabled", "true")], "no effect on a network load balancer"),
         (&[("eip-allocations", "eipalloc-a")], "no effect on a Classic load balancer"),
         (&[NLB, ("nlb-target-type", "ip")], "belongs to the AWS Load Balancer Controller"),

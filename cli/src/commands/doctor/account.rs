@@ -131,7 +131,7 @@ fn check_instances(
         checks.add(
             "instances",
             Level::Error,
-            format!("these Nodes have no such instance: {}", listed(untagged)),
+            format!("these Nodes have no instance in the VPC with the cluster's tag: {}", listed(untagged)),
             fix,
         );
     }
@@ -191,6 +191,7 @@ fn check_node_groups(
     let (groups, unclear) = node_rules::groups_of(running, &vpc.groups, &settings.cluster);
     match unclear.as_ref().and_then(|message| message.text.rsplit_once(": ")) {
         Some((finding, fix)) => checks.add("node groups", Level::Error, finding, fix),
+        None if groups.is_empty() => checks.add("node groups", Level::Skipped, "no instance to look at", ""),
         None => checks.add(
             "node groups",
             Level::Ok,

@@ -10,7 +10,7 @@ use elbow_engine::{BalancerStatus, Status};
 
 use super::{Checks, Level};
 use crate::commands::status::dead_letters;
-use crate::commands::{RELAY_SILENCE, relay_mismatch, snapshot_trouble};
+use crate::commands::{relay_mismatch, relay_silence, snapshot_trouble};
 use crate::screen::{ago, count};
 use crate::site::Site;
 
@@ -40,7 +40,7 @@ pub(super) async fn check(site: &Site, switch_off: &str, checks: &mut Checks) ->
     let (level, finding) = match status.relay_heard_at {
         None => (Level::Warning, "the relay has never been heard".into()),
         Some(time) => (
-            if now > time + RELAY_SILENCE { Level::Error } else { Level::Ok },
+            if now.saturating_sub(time) > relay_silence(site) { Level::Error } else { Level::Ok },
             format!("the relay was last heard {}", ago(time, now)),
         ),
     };
@@ -51,7 +51,7 @@ pub(super) async fn check(site: &Site, switch_off: &str, checks: &mut Checks) ->
         checks.add("stack", Level::Warning, trouble, fix);
     }
     if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
-        checks.add("stack", Level::Warning, count(letters, "dead letter"), "see `elbow redrive --dry-run`");
+        checks.add("stack", Level::Error, count(letters, "dead letter"), "see `elbow redrive --dry-run`");
     }
     check_sweep(site, &status, checks);
     if let Some(mismatch) = relay_mismatch(&status, site) {
@@ -76,7 +76,7 @@ pub(super) async fn check(site: &Site, switch_off: &str, checks: &mut Checks) ->
     }
     check_routes(site, &status, checks);
     for held in status.held {
-        checks.add("stack", Level::Warning, format!("held: {held}"), "if that is right, run `elbow approve`");
+        checks.add("stack", Level::Error, format!("held: {held}"), "if that is right, run `elbow approve`");
     }
     Ok(())
 }
@@ -85,9 +85,17 @@ pub(super) async fn check(site: &Site, switch_off: &str, checks: &mut Checks) ->
 fn check_sweep(site: &Site, status: &Status, checks: &mut Checks) {
     let minutes = site.variable("ELBOW_SWEEP_MINUTES").ok().and_then(|text| text.parse::<Millis>().ok());
     let silence = minutes.unwrap_or(10).saturating_mul(2 * MINUTE).saturating_add(5 * MINUTE);
-    let Some(time) = status.swept_at else { return };
+    let Some(time) = status.swept_at else {
+        let fix = "wait for the first; if none comes within SweepMinutes, read the log group /elbow/STACK";
+        return checks.add(
+            "stack",
+            Level::Warning,
+            "no sweep has run yet, so the functions may not be starting",
+            fix,
+        );
+    };
     let level = if site.now().saturating_sub(time) > silence { Level::Error } else { Level::Ok };
-    let fix = "read the sweep function's log: until it runs, all that is said here may be out of date";
+    let fix = "read the log group /elbow/STACK; until a sweep runs, these findings may be out of date";
     checks.add("stack", level, format!("the last sweep was {}", ago(time, site.now())), fix);
 }
 

@@ -29,7 +29,10 @@ pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     lines.extend(result.iter().flat_map(|result| &result.messages).map(finding));
     let actions = result.iter().flat_map(|result| &result.actions);
     lines.extend(actions.map(|action| paint(PLAIN, format_args!("would {action}"))));
-    let title = format!("{}: {}", paint(BOLD, &balancer.name), paint(style, word));
+    let is_unhealthy = balancer.health.as_ref().is_some_and(|health| health.summary.state == Flow::Unhealthy);
+    let state =
+        if is_unhealthy { paint(BAD, format_args!("{word}, and unhealthy")) } else { paint(style, word) };
+    let title = format!("{}: {state}", paint(BOLD, &balancer.name));
     let indented = lines.into_iter().map(|line| format!("  {line}").trim_end().into());
     [title].into_iter().chain(indented).collect()
 }
@@ -49,7 +52,7 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         ("Class", layout.map(|layout| format!("{}, {}", layout.class, layout.scheme))),
         ("AWS's state", balancer.health.as_ref().and_then(|health| health.provisioning.clone())),
         ("Origin", balancer.origin.map(|origin| format!("{origin:?}").to_lowercase())),
-        ("Clients", layout.and_then(|layout| all(&layout.clients))),
+        ("Clients", layout.filter(|_| !is_gone).map(|layout| all(&layout.clients).unwrap_or("none".into()))),
         ("Certificates", layout.and_then(|layout| all(&layout.certificates))),
         ("Targets", targets),
         ("Target groups", all(&balancer.target_groups)),

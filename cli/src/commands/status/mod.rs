@@ -16,7 +16,7 @@ use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
 
-use super::{RELAY_SILENCE, relay_mismatch, snapshot_trouble};
+use super::{relay_mismatch, relay_silence, snapshot_trouble};
 use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, finding, paint, table};
 use crate::site::{DEAD_LETTERS, Site};
 
@@ -42,7 +42,7 @@ pub async fn run(site: &Site, name: Option<&str>, live: bool, screen: &Screen) -
         let matching = status.balancers.iter_mut().filter(|balancer| balancer.is_called(name));
         let balancer = matching
             .min_by_key(|balancer| is_over(balancer))
-            .with_context(|| format!("elbow knows no {name}; it knows {known}"))?;
+            .with_context(|| format!("elbow has no load balancer called {name}; it has {known}"))?;
         if live {
             screen.during("Reading AWS", engine.refresh(balancer)).await?;
         }
@@ -139,7 +139,7 @@ fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
     let readings =
         status.balancers.iter().filter_map(|balancer| Some(balancer.health.as_ref()?.summary.checked_at));
     lines.extend(
-        readings.min().map(|oldest| format!("Health:        read {} or since", ago(oldest, site.now()))),
+        readings.min().map(|oldest| format!("Health:        oldest reading {}", ago(oldest, site.now()))),
     );
     lines
 }
@@ -176,8 +176,10 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
         _ => paint(WARN, "not looked at yet"),
     };
     let relay = match (status.relay_heard_at, snapshot_trouble(status, now)) {
-        (None, _) => paint(WARN, "never heard; until it is, nothing is removed for want of a Node"),
-        (Some(time), _) if now > time + RELAY_SILENCE => {
+        (None, _) => {
+            paint(WARN, "never heard; until it is, no target or route is removed because its Node is missing")
+        }
+        (Some(time), _) if now.saturating_sub(time) > relay_silence(site) => {
             paint(BAD, format_args!("last heard {}", ago(time, now)))
         }
         (Some(time), Some(trouble)) => {

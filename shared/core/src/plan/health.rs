@@ -76,7 +76,7 @@ impl Inspection {
             .find(|pool| pool.listener_ports.iter().any(|port| down.contains(port)))
         {
             Some(pool) => {
-                (Flow::Unhealthy, format!("port {} has no healthy target: {}", listed(down), cause(pool)))
+                (Flow::Unhealthy, format!("no healthy target on port {}: {}", listed(down), cause(pool)))
             }
             None if listeners.is_empty() => (Flow::Unhealthy, "the load balancer has no listener".into()),
             None if worst.healthy > 0 => (Flow::Healthy, "every listener has a healthy target".into()),
@@ -84,8 +84,9 @@ impl Inspection {
             None => (
                 Flow::Unknown,
                 format!(
-                    "port {} has no healthy target, but may only be starting",
-                    listed(&worst.listener_ports)
+                    "no healthy target on port {} at present: {}",
+                    listed(&worst.listener_ports),
+                    cause(&worst)
                 ),
             ),
         };

@@ -107,7 +107,7 @@ impl KnownNodes {
     }
 }
 
-/// A roster, matched to the cluster's instances.
+/// The known Nodes, matched to the cluster's instances.
 #[derive(Debug)]
 pub struct ResolvedNodes<'a> {
     pub roster: &'a KnownNodes,

@@ -29,8 +29,8 @@ fn main() {
     let sweep = workloads::sweep_of_20();
     let (calls, writes) = (sweep.network_calls(), sweep.writes.len());
     println!(
-        "sweep of 20 Services: {calls} calls, {writes} writes (70 and 0: {})",
-        verdict(calls <= 70 && writes == 0)
+        "sweep of 20 Services: {calls} calls, {writes} writes (80 and 0: {})",
+        verdict(calls <= 80 && writes == 0)
     );
     let (_, most) = workloads::burst_of_100();
     println!("100 nodes in a second: at most {most} registrations for one pool (3: {})", verdict(most <= 3));

@@ -13,10 +13,10 @@ fn duplicate_and_stale_events_make_no_call() {
 }
 
 #[test]
-fn a_sweep_of_20_correct_services_takes_70_reads_at_most() {
+fn a_sweep_of_20_correct_services_takes_70_reads_and_one_for_each_of_its_10_classic_ones() {
     let usage = workloads::sweep_of_20();
     assert!(
-        (50..=70).contains(&usage.network_calls()) && usage.writes.is_empty(),
+        (50..=70 + 10).contains(&usage.network_calls()) && usage.writes.is_empty(),
         "{}",
         usage.network_calls()
     );

@@ -94,6 +94,24 @@ fn a_refused_edit_narrows_and_no_later_refused_edit_widens() {
 }
 
 #[test]
+fn a_refused_edit_that_leaves_no_client_says_so() {
+    let mut sim = serving(&classic().only_from(&[OFFICE]));
+    sim.apply(&classic().with("internal", "true").refused().only_from(&[BRANCH])).rest();
+    assert!(clients(&sim).is_empty());
+    sim.assert_service("web", Refused, &["nobody can connect until an edit is accepted"]);
+}
+
+#[test]
+fn a_refused_edit_to_a_prefix_list_cuts_nobody_off() {
+    for service in [classic(), network()] {
+        let mut sim = serving(&service.clone().only_from(&[OFFICE]));
+        let missing = service.with("security-group-prefix-lists", "pl-0123abcd").refused();
+        assert!(sim.apply(&missing).rest().writes.is_empty());
+        sim.assert_service("web", Refused, &["there is no prefix list pl-0123abcd"]);
+    }
+}
+
+#[test]
 fn a_load_balancer_that_was_never_accepted_narrows_too() {
     for service in [classic(), network()] {
         let mut sim = serving(&service);

@@ -89,7 +89,7 @@ fn target<'a>(
     if reader.network && local.is_none() && shared.is_some() {
         reader.needless(
             &[&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH],
-            "ELBOW_HEALTH_PROBE_MODE is ServiceNodePort",
+            "the stack's HealthProbeMode (ELBOW_HEALTH_PROBE_MODE) is ServiceNodePort",
         );
         return default;
     }

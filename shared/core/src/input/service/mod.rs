@@ -256,6 +256,7 @@ impl Service {
         // The part of a refused edit that shuts clients out still takes effect.
         if let Some(fallback) = &mut fallback
             && let Some(clients) = clients::named(&mut Reader::new(self))
+            && fallback.firewall.can_compare(&clients)
         {
             fallback.firewall.narrow(&clients);
         }

@@ -137,7 +137,8 @@ pub(super) fn tls(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Tls {
     let certificates = reader.list(&SSL_CERT, |text| is_arn(text).then(|| text.to_owned()));
     let policy = reader.valid_text(&SSL_POLICY, |text| is_plain(text, 100)).map(Into::into);
     if !reader.has(&SSL_CERT) {
-        reader.needless(&[&SSL_PORTS, &SSL_POLICY], "ssl-cert is set: every port is in plain text");
+        reader
+            .needless(&[&SSL_PORTS, &SSL_POLICY], "ssl-cert is set; without it, every port is in plain text");
         return Tls { certificates, ports: BTreeSet::new(), policy: None };
     }
     let picked = pick(reader, &SSL_PORTS, served);

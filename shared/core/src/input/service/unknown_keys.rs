@@ -47,9 +47,9 @@ pub fn concerns_us(key: &str) -> bool {
         || (key.starts_with(FOR_INGRESSES) && has_restricting_word(&typed))
 }
 
-fn nearest(key: &str) -> Option<&'static Annotation> {
+fn nearest<'a>(key: &str, among: impl IntoIterator<Item = &'a Annotation>) -> Option<&'a Annotation> {
     let typed = letters(key);
-    ALL.iter().min_by_key(|known| strsim::damerau_levenshtein(&letters(&known.key()), &typed))
+    among.into_iter().min_by_key(|known| strsim::damerau_levenshtein(&letters(&known.key()), &typed))
 }
 
 fn is_unsupported(key: &str) -> bool {
@@ -60,7 +60,7 @@ fn is_unsupported(key: &str) -> bool {
 /// Whether a key, known or not, seems meant to say who may connect.
 pub fn restricts(key: &str) -> bool {
     let typed = letters(key);
-    match nearest(key).filter(|known| is_near(&letters(&known.key()), &typed)) {
+    match nearest(key, ALL.iter()).filter(|known| is_near(&letters(&known.key()), &typed)) {
         Some(known) => RESTRICTIONS.contains(&known),
         None => has_restricting_word(&typed) && !is_unsupported(key),
     }
@@ -68,14 +68,15 @@ pub fn restricts(key: &str) -> bool {
 
 /// What to say of a key that is not in the table.
 pub(super) fn explain(key: &str) -> String {
-    let nearest = nearest(key).map(Annotation::key).unwrap_or_default();
     if is_unsupported(key) {
         "belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it".into()
     } else if restricts(key) {
+        let nearest = nearest(key, RESTRICTIONS).map(Annotation::key).unwrap_or_default();
         format!(
             "is unknown, but seems meant to limit who can connect; remove it, or use a known key, such as {nearest}"
         )
     } else {
+        let nearest = nearest(key, ALL.iter()).map(Annotation::key).unwrap_or_default();
         format!("is unknown, and has no effect; the nearest known key is {nearest}")
     }
 }

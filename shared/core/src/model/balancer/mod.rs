@@ -78,6 +78,13 @@ impl Firewall {
         }
     }
 
+    /// Whether it is known who is both among its clients and among these. A prefix list that it does
+    /// not have yet could hold any of them.
+    pub fn can_compare(&self, clients: &BTreeSet<Peer>) -> bool {
+        let mut lists = clients.iter().filter(|client| client.is_prefix_list());
+        lists.all(|list| self.clients.iter().any(|client| client.covers(list)))
+    }
+
     /// Whether some clients are meant to be kept out. `0.0.0.0/0` alone is taken to mean everyone.
     pub fn is_restricted(&self, dual_stack: bool) -> bool {
         let narrows_v6 = self.clients.iter().any(Peer::is_v6) && !self.clients.contains(&Peer::anywhere_v6());

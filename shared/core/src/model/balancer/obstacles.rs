@@ -108,6 +108,12 @@ impl Backends {
         checked.find_map(|path| self.check_obstacle(path, &paths))
     }
 
+    /// Whether only nodes with a ready pod pass the check of this port.
+    pub fn is_for_pods(&self, class: &Class, port: Port) -> bool {
+        let is_node_port = || self.paths(class).iter().any(|path| path.node_port == port);
+        self.local_check.is_some_and(|local| local == port || is_node_port())
+    }
+
     fn paths<'a>(&self, class: &'a Class) -> Vec<Path<'a>> {
         match class {
             Class::Classic(spec) => self.classic_paths(spec),
@@ -173,7 +179,7 @@ impl Backends {
                 "the health check goes to port {port} on the nodes, which only a pod on the host's network answers; set healthcheck-port to the node port, {node_port}"
             )),
             (_, Some(Speaks::Udp)) => never("that port has only UDP; set healthcheck-port to a TCP node port, or to kube-proxy's 10256"),
-            ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!("the {check} check of port {port} on the nodes passes only if TLS is spoken there, and that port seems to be plain; set healthcheck-protocol to TCP or HTTP")),
+            ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!("the {check} check of port {port} on the nodes needs TLS, but that port seems to serve plain text; set healthcheck-protocol to TCP or HTTP")),
             ("HTTP", Some(Speaks::Tls)) => never("that port speaks TLS; set healthcheck-protocol to TCP or HTTPS"),
             ("HTTP", _) if is_kube_proxy && path.check_is_proxied => never("it starts with the PROXY header, which kube-proxy cannot read, so every target turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to traffic-port"),
             _ if self.is_blind(path) => Some(format!(

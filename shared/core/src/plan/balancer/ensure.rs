@@ -87,7 +87,7 @@ fn check_prefix_lists(builder: &mut PlanBuilder<'_>) {
         if !vpc.prefix_lists.contains_key(id) {
             builder
                 .findings
-                .error(field, format!("there is no prefix list {id} in this region; name one that there is"));
+                .error(field, format!("there is no prefix list {id} in this region; check its id"));
         }
     }
 }

@@ -168,7 +168,7 @@ impl Doctor<'_> {
             Target::Ip { .. } => None,
         };
         let (protocol, port) = (pool.protocol, pool.port);
-        let asks_for_pods = self.spec.is_some_and(|spec| spec.backends.local_check == Some(port));
+        let asks_for_pods = self.spec.is_some_and(|spec| spec.backends.is_for_pods(self.class, port));
         let cause = match (instance, obstacle) {
             (None, _) => "it is not one of the cluster's instances; check its tags".into(),
             (Some(instance), _) if !instance.is_running() => "the instance is not running".into(),

@@ -120,8 +120,9 @@ impl DesiredState {
         let mut plan = kept
             .unwrap_or_else(|| follow::plan(context, selector, clients.map(|firewall| &firewall.clients)));
         if plan.hostname.is_some() {
-            plan.messages
-                .push(Message::info("the load balancer stays as it was, and still follows the nodes"));
+            let rest = if plan.settled.narrowed_to.is_some() { "otherwise, " } else { "" };
+            let text = format!("{rest}the load balancer stays as it was, and still follows the nodes");
+            plan.messages.push(Message::info(text));
         }
         plan.messages.extend(refusal);
         (Verdict::Refused, plan)
@@ -151,9 +152,11 @@ fn plan_fallback(context: Context<'_>, fallback: &LoadBalancer) -> Option<Plan> 
         for memory in [&mut plan.opening, &mut plan.closing, &mut plan.settled] {
             memory.narrowed_to = Some(clients.clone());
         }
-        let clients = listed(clients);
-        plan.messages
-            .push(Message::info(format!("until an edit is accepted, only these may connect: {clients}")));
+        plan.messages.push(if clients.is_empty() {
+            Message::warning("", "nobody can connect until an edit is accepted, because the old and new source ranges have no client in common; fix the error, or undo the edit")
+        } else {
+            Message::info(format!("until an edit is accepted, only these may connect: {}", listed(clients)))
+        });
     }
     Some(plan)
 }

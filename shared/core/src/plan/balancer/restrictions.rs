@@ -51,7 +51,7 @@ pub(super) fn settle(
             context.memory.settings.contains(LISTS_APPLIED) || live.iter().any(Peer::is_prefix_list);
         if were_asked_for && !are_in_force {
             settled.spec.firewall.clients.clone_from(&lists.clients_without);
-            settled.warnings.push(Message::warning(&lists.source.field, "is not in force. The load balancer has been serving without it, and applying it could cut clients off; edit this annotation to apply it"));
+            settled.warnings.push(Message::warning(&lists.source.field, "is not in force. The load balancer has been serving without it, and applying it could cut clients off; to apply it, edit this annotation in any way, such as by adding a comma at its end"));
         }
     }
 
@@ -178,6 +178,12 @@ pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan:
         let is_full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
         if quota_used(&wanted) <= quota {
             plan.push(Stage::Fill, Step::Chain(edit(&group.id, Direction::Ingress, added, dead, is_full)));
+        } else {
+            let text = format!(
+                "the new source ranges are not in force, because {} has no room for them; merge some",
+                group.id
+            );
+            plan.messages.push(Message::warning("", text));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Plans the rules that let load balancers reach the nodes.
 //!
 //! Node security groups are shared, so one writer plans the union of what every load balancer
-//! has declared in its [`Access`]. It removes only rules that it can trace to one of those.
+//! has declared in its [`NodeIngress`]. It removes only rules that it can trace to one of those.
 
 mod borrowed;
 mod choice;

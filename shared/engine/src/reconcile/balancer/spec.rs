@@ -167,7 +167,7 @@ impl Due {
             subject: &self.look.fact.object,
             desired: &self.look.desired,
             state,
-            with_health: self.sweeping && self.look.is_recheck,
+            with_health: self.look.is_recheck,
             only_repairs: self.sweeping && state.spec.accepted.is_some(),
         }
     }
