@@ -173,7 +173,11 @@ async fn main() -> ExitCode {
         // clap would exit with 2, which `plan --detailed-exitcode` gives another meaning.
         Err(error) => {
             error.print().ok();
-            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                ExitCode::FAILURE
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     let screen = Screen::new(cli.output);
@@ -186,35 +190,74 @@ async fn main() -> ExitCode {
 async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result<ExitCode> {
     let site = async || Site::open(&place).await;
     match command {
-        Command::Check { files, strict } => commands::check::run(&place, &files.paths, strict, screen).await,
-        Command::Plan { paths, context, approved, detailed_exitcode } => {
-            commands::plan::run(&site().await?, &paths, context, approved, detailed_exitcode, screen).await
+        Command::Check { files, strict } => {
+            commands::check::run(&place, &files.paths, strict, screen).await
+        }
+        Command::Plan {
+            paths,
+            context,
+            approved,
+            detailed_exitcode,
+        } => {
+            commands::plan::run(
+                &site().await?,
+                &paths,
+                context,
+                approved,
+                detailed_exitcode,
+                screen,
+            )
+            .await
         }
         Command::Status { name, live } => {
             commands::status::run(&site().await?, name.as_deref(), live, screen).await
         }
         Command::Doctor { live, context } => {
-            commands::doctor::run(&site().await?, (live || context.is_some()).then_some(context), screen)
-                .await
+            commands::doctor::run(
+                &site().await?,
+                (live || context.is_some()).then_some(context),
+                screen,
+            )
+            .await
         }
-        Command::Apply { files, waiting, consent } => {
+        Command::Apply {
+            files,
+            waiting,
+            consent,
+        } => {
             commands::api::apply(&site().await?, &files.paths, &waiting, consent.yes, screen).await
         }
-        Command::Delete { files, waiting, consent } => {
+        Command::Delete {
+            files,
+            waiting,
+            consent,
+        } => {
             commands::api::delete(&site().await?, &files.paths, &waiting, consent.yes, screen).await
         }
         Command::Forget { name, consent } => {
             commands::forget::run(&site().await?, &name, consent.yes, screen).await
         }
-        Command::Approve(consent) => commands::approve::run(&site().await?, consent.yes, screen).await,
-        Command::Redrive { dry_run, discard_malformed, id } => {
-            let choice = commands::redrive::Choice { dry_run, discard_malformed, id };
+        Command::Approve(consent) => {
+            commands::approve::run(&site().await?, consent.yes, screen).await
+        }
+        Command::Redrive {
+            dry_run,
+            discard_malformed,
+            id,
+        } => {
+            let choice = commands::redrive::Choice {
+                dry_run,
+                discard_malformed,
+                id,
+            };
             commands::redrive::run(&site().await?, &choice, screen).await
         }
         Command::Orphans => commands::orphans::run(&site().await?, screen).await,
-        Command::Teardown { consent, force, timeout } => {
-            commands::teardown::run(&site().await?, consent.yes, force, timeout, screen).await
-        }
+        Command::Teardown {
+            consent,
+            force,
+            timeout,
+        } => commands::teardown::run(&site().await?, consent.yes, force, timeout, screen).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "elbow", &mut script);

@@ -31,7 +31,10 @@ pub fn print(text: &str) {
     if let Err(error) = anstream::stdout().write_all(text.as_bytes())
         && error.kind() != ErrorKind::BrokenPipe
     {
-        aside(&finding(&Message::error("", format!("cannot write the output: {error}"))));
+        aside(&finding(&Message::error(
+            "",
+            format!("cannot write the output: {error}"),
+        )));
         std::process::exit(1);
     }
 }
@@ -70,20 +73,36 @@ pub fn table<const N: usize>(header: [&str; N], rows: &[[(Style, String); N]]) -
     let header = header.map(|title| (BOLD, title.to_owned()));
     let all = || [&header].into_iter().chain(rows);
     let width = |column: usize| {
-        all().filter_map(|row| row.get(column)).map(|(_, text)| printable(text).chars().count()).max()
+        all()
+            .filter_map(|row| row.get(column))
+            .map(|(_, text)| printable(text).chars().count())
+            .max()
     };
     let widths: Vec<_> = (0..N).filter_map(width).collect();
     let cell = |((style, text), width): (&(Style, String), &usize)| {
         paint(*style, text) + &" ".repeat(width + 2 - printable(text).chars().count())
     };
-    all().map(|row| row.iter().zip(&widths).map(cell).collect::<String>().trim_end().into()).collect()
+    all()
+        .map(|row| {
+            row.iter()
+                .zip(&widths)
+                .map(cell)
+                .collect::<String>()
+                .trim_end()
+                .into()
+        })
+        .collect()
 }
 
 /// JSON escapes only the first 32 control characters, and terminals obey others too.
 fn harmless_json(json: &str) -> String {
     let escape = |c: char| match c {
         ..'\x7f' => c.to_string(),
-        _ => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        _ => c
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!("\\u{unit:04x}"))
+            .collect(),
     };
     json.chars().map(escape).collect()
 }
@@ -95,15 +114,19 @@ pub struct Screen {
 
 impl Screen {
     pub fn new(format: Format) -> Self {
-        Self { format, spinner: ProgressBar::hidden().into() }
+        Self {
+            format,
+            spinner: ProgressBar::hidden().into(),
+        }
     }
 
     /// Prints a command's result, as `json` or as `lines`.
     pub fn show(&self, json: &impl Serialize, lines: impl FnOnce() -> Vec<String>) {
         let lines = match self.format {
-            Format::Json => {
-                serde_json::to_string_pretty(json).iter().map(|json| harmless_json(json)).collect()
-            }
+            Format::Json => serde_json::to_string_pretty(json)
+                .iter()
+                .map(|json| harmless_json(json))
+                .collect(),
             Format::Text => lines(),
         };
         lines.iter().for_each(|line| print(&format!("{line}\n")));
@@ -136,12 +159,16 @@ impl Screen {
 
     /// Says what the work of [`Self::during`] waits for, above its spinner.
     pub fn waiting(&self, reason: impl Display) {
-        self.spinner.borrow().suspend(|| aside(&paint(PLAIN, format_args!("waiting: {reason}"))));
+        self.spinner
+            .borrow()
+            .suspend(|| aside(&paint(PLAIN, format_args!("waiting: {reason}"))));
     }
 
     /// Whether a person is reading the output, and can answer a question.
     pub fn is_attended(&self) -> bool {
-        self.format == Format::Text && std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+        self.format == Format::Text
+            && std::io::stdin().is_terminal()
+            && std::io::stdout().is_terminal()
     }
 
     /// Goes on only if the user types `word`.

@@ -50,8 +50,14 @@ async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
         "no AWS region is set; pass --region, or set one in AWS_REGION or the profile"
     );
     let (config, advice) = match &place.profile {
-        Some(name) => (only_profile(config, name), format!("the profile {name} gives no AWS credentials")),
-        None => (config, "found no AWS credentials; log in, check AWS_PROFILE, or pass --profile".into()),
+        Some(name) => (
+            only_profile(config, name),
+            format!("the profile {name} gives no AWS credentials"),
+        ),
+        None => (
+            config,
+            "found no AWS credentials; log in, check AWS_PROFILE, or pass --profile".into(),
+        ),
     };
     // Left to the first call, this would look like a network fault, and be tried again.
     if let Some(provider) = config.credentials_provider()
@@ -60,7 +66,11 @@ async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
         // The SDK's account of every place that it tried says no more than the advice.
         let error = anyhow!(error);
         let is_a_list = error.root_cause().to_string().contains('\n');
-        return Err(if is_a_list { anyhow!(advice) } else { error.context(advice) });
+        return Err(if is_a_list {
+            anyhow!(advice)
+        } else {
+            error.context(advice)
+        });
     }
     Ok(config)
 }
@@ -71,8 +81,14 @@ fn only_profile(config: SdkConfig, name: &str) -> SdkConfig {
     if let Some(client) = config.http_client() {
         base = base.with_http_client(client);
     }
-    let profile = ProfileFileCredentialsProvider::builder().configure(&base).profile_name(name).build();
-    config.into_builder().credentials_provider(SharedCredentialsProvider::new(profile)).build()
+    let profile = ProfileFileCredentialsProvider::builder()
+        .configure(&base)
+        .profile_name(name)
+        .build();
+    config
+        .into_builder()
+        .credentials_provider(SharedCredentialsProvider::new(profile))
+        .build()
 }
 
 /// `VpcId` is `ELBOW_VPC_ID`.
@@ -81,19 +97,34 @@ fn variable_name(stack_name: &str) -> String {
         "TableName" => TABLE.into(),
         "EventBusName" => BUS.into(),
         _ => stack_name.chars().fold("ELBOW".into(), |name, c| {
-            format!("{name}{}{}", if c.is_uppercase() { "_" } else { "" }, c.to_ascii_uppercase())
+            format!(
+                "{name}{}{}",
+                if c.is_uppercase() { "_" } else { "" },
+                c.to_ascii_uppercase()
+            )
         }),
     }
 }
 
 async fn of_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Variables> {
-    let request = aws_sdk_cloudformation::Client::new(config).describe_stacks().stack_name(name);
-    let fix = || format!("cannot read the stack {name}; check its name, the region and the credentials");
-    let reply = Box::pin(request.send()).await.or_fault().with_context(fix)?;
+    let request = aws_sdk_cloudformation::Client::new(config)
+        .describe_stacks()
+        .stack_name(name);
+    let fix =
+        || format!("cannot read the stack {name}; check its name, the region and the credentials");
+    let reply = Box::pin(request.send())
+        .await
+        .or_fault()
+        .with_context(fix)?;
     let stack = reply.stacks().first().with_context(fix)?;
-    let parameters =
-        stack.parameters().iter().map(|parameter| (parameter.parameter_key(), parameter.parameter_value()));
-    let outputs = stack.outputs().iter().map(|output| (output.output_key(), output.output_value()));
+    let parameters = stack
+        .parameters()
+        .iter()
+        .map(|parameter| (parameter.parameter_key(), parameter.parameter_value()));
+    let outputs = stack
+        .outputs()
+        .iter()
+        .map(|output| (output.output_key(), output.output_value()));
     let variables: Variables = parameters
         .chain(outputs)
         .filter_map(|(key, value)| Some((variable_name(key?), value?.into())))
@@ -106,9 +137,10 @@ async fn of_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Variables> {
 }
 
 fn of_environment() -> Variables {
-    let all =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    all.filter(|(name, value)| name.starts_with("ELBOW_") && !value.is_empty()).collect()
+    let all = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(name, value)| name.starts_with("ELBOW_") && !value.is_empty())
+        .collect()
 }
 
 /// Reaches AWS only if a stack is named.
@@ -134,7 +166,10 @@ impl Site {
             None => of_environment(),
         };
         let settings = read(&variables)?;
-        let stack = Stack { table: variables.get(TABLE).cloned(), bus: variables.get(BUS).cloned() };
+        let stack = Stack {
+            table: variables.get(TABLE).cloned(),
+            bus: variables.get(BUS).cloned(),
+        };
         Ok(Self {
             aws: Aws::new(&config, &settings, stack),
             sqs: aws_sdk_sqs::Client::new(&config),
@@ -163,7 +198,9 @@ impl Site {
 
     pub fn variable(&self, name: &str) -> anyhow::Result<&str> {
         let value = self.variables.get(name).map(String::as_str);
-        value.with_context(|| format!("this needs a deployed stack; pass --stack NAME, or set {name}"))
+        value.with_context(|| {
+            format!("this needs a deployed stack; pass --stack NAME, or set {name}")
+        })
     }
 
     pub async fn send(&self, topic: Topic, detail: &impl Serialize) -> anyhow::Result<()> {
@@ -179,7 +216,13 @@ impl Site {
 mod tests {
     #[test]
     fn parameters_and_outputs_become_variables() {
-        assert_eq!(super::variable_name("NlbSecurityGroups"), "ELBOW_NLB_SECURITY_GROUPS");
-        assert_eq!(super::variable_name("DeadLetterQueueUrl"), super::DEAD_LETTERS);
+        assert_eq!(
+            super::variable_name("NlbSecurityGroups"),
+            "ELBOW_NLB_SECURITY_GROUPS"
+        );
+        assert_eq!(
+            super::variable_name("DeadLetterQueueUrl"),
+            super::DEAD_LETTERS
+        );
     }
 }

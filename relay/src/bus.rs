@@ -135,7 +135,9 @@ impl Link<'_> {
             self.note(&self.receiving, messages.is_some());
             messages.unwrap_or_default()
         });
-        polls.for_each_concurrent(CALLS_AT_ONCE, |messages| self.bus.take(messages, &results)).await;
+        polls
+            .for_each_concurrent(CALLS_AT_ONCE, |messages| self.bus.take(messages, &results))
+            .await;
     }
 }
 
@@ -144,7 +146,11 @@ impl Bus {
     async fn put(&self, mut batch: Vec<Outgoing>) -> bool {
         let mut accepted = false;
         for attempt in 1..=4 {
-            let entry = |Outgoing { topic: (source, detail_type), detail, .. }: &Outgoing| {
+            let entry = |Outgoing {
+                             topic: (source, detail_type),
+                             detail,
+                             ..
+                         }: &Outgoing| {
                 PutEventsRequestEntry::builder()
                     .event_bus_name(&self.name)
                     .source(*source)
@@ -169,19 +175,30 @@ impl Bus {
             };
             // HTTP 200 can carry failed entries, in the order of the request.
             let mut outcomes = reply.entries().iter().map(PutEventsResultEntry::error_code);
-            batch.retain(|Outgoing { topic: (_, detail_type), name, .. }| match outcomes.next() {
-                Some(None) => {
-                    accepted = true;
-                    self.telemetry.published.inc();
-                    false
-                }
-                failed => {
-                    let code = failed.flatten();
-                    tracing::warn!(object = name, detail_type, code, "the bus refused an event");
-                    self.telemetry.errors.inc();
-                    matches!(code, None | Some("InternalFailure" | "ThrottlingException"))
-                }
-            });
+            batch.retain(
+                |Outgoing {
+                     topic: (_, detail_type),
+                     name,
+                     ..
+                 }| match outcomes.next() {
+                    Some(None) => {
+                        accepted = true;
+                        self.telemetry.published.inc();
+                        false
+                    }
+                    failed => {
+                        let code = failed.flatten();
+                        tracing::warn!(
+                            object = name,
+                            detail_type,
+                            code,
+                            "the bus refused an event"
+                        );
+                        self.telemetry.errors.inc();
+                        matches!(code, None | Some("InternalFailure" | "ThrottlingException"))
+                    }
+                },
+            );
             if batch.is_empty() {
                 break;
             }
@@ -201,7 +218,8 @@ impl Bus {
         match request.send().await {
             Ok(reply) => Some(reply.messages.unwrap_or_default()),
             Err(error) => {
-                self.telemetry.failed_for("read the status queue", &self.queue, &error);
+                self.telemetry
+                    .failed_for("read the status queue", &self.queue, &error);
                 sleep(Duration::from_secs(2)).await;
                 None
             }
@@ -213,23 +231,34 @@ impl Bus {
             self.telemetry.results.inc();
             match serde_json::from_str::<Envelope>(message.body().unwrap_or_default()) {
                 Ok(envelope) => drop(results.unbounded_send(envelope.detail)),
-                Err(error) => self.telemetry.failed("understand a message in the status queue", &error),
+                Err(error) => self
+                    .telemetry
+                    .failed("understand a message in the status queue", &error),
             }
         }
-        let entries = messages.into_iter().enumerate().filter_map(|(index, message)| {
-            DeleteMessageBatchRequestEntry::builder()
-                .id(index.to_string())
-                .set_receipt_handle(message.receipt_handle)
-                .build()
-                .ok()
-        });
+        let entries = messages
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, message)| {
+                DeleteMessageBatchRequestEntry::builder()
+                    .id(index.to_string())
+                    .set_receipt_handle(message.receipt_handle)
+                    .build()
+                    .ok()
+            });
         let entries: Vec<_> = entries.collect();
         // A result that comes back is harmless, so single entries that fail need no attention.
         if !entries.is_empty()
-            && let Err(error) =
-                self.sqs.delete_message_batch().queue_url(&self.queue).set_entries(Some(entries)).send().await
+            && let Err(error) = self
+                .sqs
+                .delete_message_batch()
+                .queue_url(&self.queue)
+                .set_entries(Some(entries))
+                .send()
+                .await
         {
-            self.telemetry.failed("delete results from the status queue", &error);
+            self.telemetry
+                .failed("delete results from the status queue", &error);
         }
     }
 }

@@ -63,11 +63,22 @@ fn reshape<T: DeserializeOwned>(object: &impl Serialize) -> Result<T, Error> {
 
 fn service(mut object: api::Service) -> Result<Live, Error> {
     object.metadata.managed_fields = None;
-    let conditions = object.status.as_mut().and_then(|status| status.conditions.take()).unwrap_or_default();
-    let health =
-        conditions.into_iter().find(|condition| condition.type_ == HEALTH_CONDITION).map(|condition| {
-            let state = HEALTH_STATES.iter().find(|(_, status, _)| *status == condition.status);
-            Condition { state: state.map_or(Flow::Unknown, |(state, ..)| *state), message: condition.message }
+    let conditions = object
+        .status
+        .as_mut()
+        .and_then(|status| status.conditions.take())
+        .unwrap_or_default();
+    let health = conditions
+        .into_iter()
+        .find(|condition| condition.type_ == HEALTH_CONDITION)
+        .map(|condition| {
+            let state = HEALTH_STATES
+                .iter()
+                .find(|(_, status, _)| *status == condition.status);
+            Condition {
+                state: state.map_or(Flow::Unknown, |(state, ..)| *state),
+                message: condition.message,
+            }
         });
     let service: Service = reshape(&object)?;
     Ok(Live::Service {
@@ -79,16 +90,32 @@ fn service(mut object: api::Service) -> Result<Live, Error> {
 
 fn node(mut object: api::Node) -> Result<Live, Error> {
     object.metadata.managed_fields = None;
-    let conditions = object.status.take().and_then(|status| status.conditions).unwrap_or_default();
-    let condition = conditions.into_iter().find(|condition| condition.type_ == CONDITION);
-    let unavailable =
-        condition.map(|condition| (condition.status != "False", condition.message.unwrap_or_default()));
-    Ok(Live::Node { node: reshape::<Node>(&object)?.trimmed().into(), unavailable })
+    let conditions = object
+        .status
+        .take()
+        .and_then(|status| status.conditions)
+        .unwrap_or_default();
+    let condition = conditions
+        .into_iter()
+        .find(|condition| condition.type_ == CONDITION);
+    let unavailable = condition.map(|condition| {
+        (
+            condition.status != "False",
+            condition.message.unwrap_or_default(),
+        )
+    });
+    Ok(Live::Node {
+        node: reshape::<Node>(&object)?.trimmed().into(),
+        unavailable,
+    })
 }
 
 /// A consistent listing of every Service and Node, and then their changes.
 pub fn watch(client: &Client) -> impl Stream<Item = Result<Sighting, Error>> + use<> {
-    futures::stream::select(watch_kind(client, service).boxed_local(), watch_kind(client, node).boxed_local())
+    futures::stream::select(
+        watch_kind(client, service).boxed_local(),
+        watch_kind(client, node).boxed_local(),
+    )
 }
 
 fn watch_kind<K>(
@@ -98,8 +125,11 @@ fn watch_kind<K>(
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
-    let events =
-        watcher(Api::<K>::all(client.clone()), watcher::Config::default().page_size(PAGE)).default_backoff();
+    let events = watcher(
+        Api::<K>::all(client.clone()),
+        watcher::Config::default().page_size(PAGE),
+    )
+    .default_backoff();
     events.map(move |event| match event? {
         watcher::Event::Init => Ok(Sighting::Listing),
         watcher::Event::InitDone => Ok(Sighting::Listed),
@@ -135,28 +165,42 @@ async fn set_finalizers(
 ) -> Result<Patched, Error> {
     let (params, name) = (PatchParams::default(), live.name());
     let patch = |version: &str| {
-        let metadata = json!({"uid": live.uid(), "resourceVersion": version, "finalizers": finalizers});
+        let metadata =
+            json!({"uid": live.uid(), "resourceVersion": version, "finalizers": finalizers});
         Patch::Merge(json!({"metadata": metadata}))
     };
     let mut denial = None;
     if finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
-        match services.patch(name, &params, &patch(live.resource_version())).await.map_err(Error::from) {
+        match services
+            .patch(name, &params, &patch(live.resource_version()))
+            .await
+            .map_err(Error::from)
+        {
             Err(error) if error.is_denial() => denial = Some(error),
             patched => return service(patched?).map(Patched::from),
         }
     }
-    let mut patched = services.patch_status(name, &params, &patch(live.resource_version())).await?;
+    let mut patched = services
+        .patch_status(name, &params, &patch(live.resource_version()))
+        .await?;
     if patched.finalizers() != finalizers {
         // This API server drops a change of metadata that comes through the status.
         let version = patched.resource_version().unwrap_or_default();
         patched = services.patch(name, &params, &patch(&version)).await?;
     }
-    Ok(Patched { live: service(patched)?, denial })
+    Ok(Patched {
+        live: service(patched)?,
+        denial,
+    })
 }
 
 /// The entry of a strategic merge patch that sets the condition, or removes it.
 fn health_condition(health: Option<Condition>) -> serde_json::Value {
-    let words = |health: &Condition| HEALTH_STATES.iter().find(|(state, ..)| *state == health.state);
+    let words = |health: &Condition| {
+        HEALTH_STATES
+            .iter()
+            .find(|(state, ..)| *state == health.state)
+    };
     match health.as_ref().zip(health.as_ref().and_then(words)) {
         Some((health, (_, status, reason))) => json!({
             "type": HEALTH_CONDITION, "status": status, "reason": reason, "message": health.message,
@@ -170,30 +214,53 @@ fn health_condition(health: Option<Condition>) -> serde_json::Value {
 /// the version that the decision rested on. A Node's version moves with every heartbeat.
 pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, Error> {
     let (params, name) = (PatchParams::default(), live.name());
-    let services = Api::<api::Service>::namespaced(client.clone(), live.namespace().unwrap_or_default());
+    let services =
+        Api::<api::Service>::namespaced(client.clone(), live.namespace().unwrap_or_default());
     let unchanged = json!({"uid": live.uid(), "resourceVersion": live.resource_version()});
     match write {
         Write::Finalizers(finalizers) => set_finalizers(&services, &live, &finalizers).await,
         Write::Hostname(hostname) => {
             let ingress = hostname.map(|hostname| [json!({"hostname": hostname})]);
-            let patch = json!({"metadata": unchanged, "status": {"loadBalancer": {"ingress": ingress}}});
-            service(services.patch_status(name, &params, &Patch::Merge(patch)).await?).map(Patched::from)
+            let patch =
+                json!({"metadata": unchanged, "status": {"loadBalancer": {"ingress": ingress}}});
+            service(
+                services
+                    .patch_status(name, &params, &Patch::Merge(patch))
+                    .await?,
+            )
+            .map(Patched::from)
         }
         Write::Health(health) => {
             let patch = json!({"metadata": unchanged, "status": {"conditions": [health_condition(health)]}});
-            service(services.patch_status(name, &params, &Patch::Strategic(patch)).await?).map(Patched::from)
+            service(
+                services
+                    .patch_status(name, &params, &Patch::Strategic(patch))
+                    .await?,
+            )
+            .map(Patched::from)
         }
-        Write::Network { unavailable, message } => {
-            let (status, reason) =
-                if unavailable { ("True", "NoRouteCreated") } else { ("False", "RouteCreated") };
+        Write::Network {
+            unavailable,
+            message,
+        } => {
+            let (status, reason) = if unavailable {
+                ("True", "NoRouteCreated")
+            } else {
+                ("False", "RouteCreated")
+            };
             let now = format!("{:.0}", Timestamp::now());
             let condition = json!({
                 "type": CONDITION, "status": status, "reason": reason, "message": message,
                 "lastHeartbeatTime": now, "lastTransitionTime": now,
             });
-            let patch = json!({"metadata": {"uid": live.uid()}, "status": {"conditions": [condition]}});
-            node(Api::<api::Node>::all(client).patch_status(name, &params, &Patch::Strategic(patch)).await?)
-                .map(Patched::from)
+            let patch =
+                json!({"metadata": {"uid": live.uid()}, "status": {"conditions": [condition]}});
+            node(
+                Api::<api::Node>::all(client)
+                    .patch_status(name, &params, &Patch::Strategic(patch))
+                    .await?,
+            )
+            .map(Patched::from)
         }
     }
 }

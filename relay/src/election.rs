@@ -42,7 +42,12 @@ pub struct Election {
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 fn renewal(lease: &Lease) -> Option<Timestamp> {
@@ -90,10 +95,15 @@ impl Election {
     async fn campaign(&self, seen: &mut (Option<String>, Instant)) -> Result<bool, Error> {
         let Some(lease) = self.api.get_opt(&self.name).await? else {
             let lease = Lease {
-                metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
+                metadata: ObjectMeta {
+                    name: Some(self.name.clone()),
+                    ..Default::default()
+                },
                 spec: None,
             };
-            self.api.create(&PostParams::default(), &self.held(lease)).await?;
+            self.api
+                .create(&PostParams::default(), &self.held(lease))
+                .await?;
             return Ok(true);
         };
         if seen.0 != lease.resource_version() {
@@ -104,10 +114,14 @@ impl Election {
             .as_ref()
             .and_then(|spec| spec.lease_duration_seconds?.try_into().ok())
             .unwrap_or(self.term);
-        if holder(&lease).is_some_and(|holder| holder != self.identity) && seen.1.elapsed() < seconds(term) {
+        if holder(&lease).is_some_and(|holder| holder != self.identity)
+            && seen.1.elapsed() < seconds(term)
+        {
             return Ok(false);
         }
-        self.api.replace(&self.name, &PostParams::default(), &self.held(lease)).await?;
+        self.api
+            .replace(&self.name, &PostParams::default(), &self.held(lease))
+            .await?;
         Ok(true)
     }
 
@@ -119,7 +133,10 @@ impl Election {
         if changes_hands {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time.clone_from(&spec.renew_time);
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         lease
     }
@@ -127,14 +144,21 @@ impl Election {
     /// Renews the Lease with `change` applied, provided that it is still this replica's.
     async fn update(&self, change: impl FnOnce(&mut Lease, &mut Millis)) -> Result<Millis, Error> {
         let mut epoch = self.epoch.lock().await;
-        let lease = self.api.get_opt(&self.name).await?.filter(|lease| holder(lease) == Some(&self.identity));
+        let lease = self
+            .api
+            .get_opt(&self.name)
+            .await?
+            .filter(|lease| holder(lease) == Some(&self.identity));
         let lease = lease.ok_or(Error::Deposed)?;
         if renewal(&lease) < self.renewed.get() {
             self.restored.notify_waiters();
         }
         let mut lease = self.held(lease);
         change(&mut lease, &mut epoch);
-        let stored = self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+        let stored = self
+            .api
+            .replace(&self.name, &PostParams::default(), &lease)
+            .await?;
         self.renewed.set(renewal(&stored));
         Ok(*epoch)
     }
@@ -164,22 +188,35 @@ impl Election {
     /// Takes an epoch above every earlier one, and stores it before anything is sent under it.
     pub async fn next_epoch(&self) -> Result<Millis, Error> {
         self.update(|lease, epoch| {
-            let stored = lease.annotations().get(EPOCH).and_then(|text| text.parse().ok()).unwrap_or(0);
+            let stored = lease
+                .annotations()
+                .get(EPOCH)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0);
             let now = Timestamp::now().as_millisecond().try_into().unwrap_or(0);
             *epoch = Millis::max(*epoch, stored).saturating_add(1).max(now);
-            lease.annotations_mut().insert(EPOCH.into(), epoch.to_string());
+            lease
+                .annotations_mut()
+                .insert(EPOCH.into(), epoch.to_string());
         })
         .await
     }
 
     /// Frees the Lease if this replica has it, so that a standby need not wait for it to expire.
     pub async fn resign(&self) {
-        let vacate = self.update(|lease, _| lease.spec.get_or_insert_default().holder_identity = None);
-        match timeout(3 * POLL, vacate).await.unwrap_or_else(|late| Err(late.into())) {
+        let vacate =
+            self.update(|lease, _| lease.spec.get_or_insert_default().holder_identity = None);
+        match timeout(3 * POLL, vacate)
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+        {
             Ok(_) => tracing::info!("handed over the Lease"),
             Err(Error::Deposed) => {}
             Err(error) => {
-                tracing::warn!(error = explain(&error), "could not hand over the Lease; it will expire")
+                tracing::warn!(
+                    error = explain(&error),
+                    "could not hand over the Lease; it will expire"
+                )
             }
         }
     }

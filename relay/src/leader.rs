@@ -42,18 +42,35 @@ struct Leader<'a> {
 }
 
 /// Returns only if AWS keeps refusing this replica. Dropping it stops all of its work at once.
-pub async fn lead(options: &Options, client: &Client, bus: &Bus, election: &Election, telemetry: &Telemetry) {
+pub async fn lead(
+    options: &Options,
+    client: &Client,
+    bus: &Bus,
+    election: &Election,
+    telemetry: &Telemetry,
+) {
     let link = &bus.link();
     let (inbox, results) = mpsc::unbounded();
     let (notices, untold) = mpsc::unbounded::<(Live, Notice)>();
     let tell = untold.for_each_concurrent(2, async |(live, notice)| {
         let object = live.title();
-        if let Ok(Err(error)) = timeout(WRITE_TIMEOUT, cluster::tell(client.clone(), live, notice)).await {
+        if let Ok(Err(error)) =
+            timeout(WRITE_TIMEOUT, cluster::tell(client.clone(), live, notice)).await
+        {
             telemetry.failed_for("create an Event", &object, &error);
         }
     });
     let memory = Memory::default();
-    let mut leader = Leader { options, client, election, telemetry, link, notices, results, memory };
+    let mut leader = Leader {
+        options,
+        client,
+        election,
+        telemetry,
+        link,
+        notices,
+        results,
+        memory,
+    };
     let listings = async {
         loop {
             match election.next_epoch().await {
@@ -73,10 +90,20 @@ pub async fn lead(options: &Options, client: &Client, bus: &Bus, election: &Elec
 impl Leader<'_> {
     /// Lists the cluster and follows it, until it is time for the next listing.
     async fn serve(&mut self, epoch: Millis) {
-        let Self { options, client, election, telemetry, link, .. } = *self;
+        let Self {
+            options,
+            client,
+            election,
+            telemetry,
+            link,
+            ..
+        } = *self;
         let policy = Policy {
             enforcing: options.mode == Mode::Enforce,
-            class: options.load_balancer_class.as_deref().filter(|class| !class.is_empty()),
+            class: options
+                .load_balancer_class
+                .as_deref()
+                .filter(|class| !class.is_empty()),
             resend_after: seconds(options.resend_seconds),
         };
         let mut ledger = Ledger::new(policy, &mut self.memory, epoch);
@@ -144,7 +171,9 @@ impl Leader<'_> {
             {
                 writes.push(write(client, telemetry, &self.notices, live, change));
             }
-            telemetry.unanswered.set(ledger.unanswered().try_into().unwrap_or(i64::MAX));
+            telemetry
+                .unanswered
+                .set(ledger.unanswered().try_into().unwrap_or(i64::MAX));
         }
     }
 }
@@ -160,14 +189,21 @@ async fn write(
     let written = match timeout(WRITE_TIMEOUT, cluster::write(client.clone(), live, write)).await {
         Ok(Ok(Patched { live, denial })) => {
             if let Some(denial) = denial {
-                drop(notices.unbounded_send((live.clone(), Notice::update_denied(&explain(&denial)))));
+                drop(
+                    notices
+                        .unbounded_send((live.clone(), Notice::update_denied(&explain(&denial)))),
+                );
             }
             Written::Done(live)
         }
         Ok(Err(error)) if error.is_overtaken() => Written::Failed,
         Ok(Err(error)) => {
             telemetry.failed_for("patch an object", &object, &error);
-            if error.is_denial() { Written::Denied(explain(&error)) } else { Written::Failed }
+            if error.is_denial() {
+                Written::Denied(explain(&error))
+            } else {
+                Written::Failed
+            }
         }
         Err(late) => {
             telemetry.failed_for("patch an object", &object, &late);
@@ -187,7 +223,7 @@ fn log_resends(options: &Options, telemetry: &Telemetry, objects: &[String]) {
         objects = listed(objects),
         bus = options.event_bus,
         queue = options.status_queue_url,
-        "events have had no result and are sent again; a bus that does not exist accepts events silently, so check \
-         both names against the stack's outputs",
+        "events have had no result and are sent again; a bus that does not exist accepts events \
+         silently, so check both names against the stack's outputs",
     );
 }

@@ -100,7 +100,10 @@ async fn main() -> ExitCode {
 }
 
 async fn run(options: &Options) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let client = kube::Client::try_default()
         .await
         .context("cannot reach the cluster; set KUBECONFIG, or run in a pod")?;
@@ -122,7 +125,8 @@ async fn run(options: &Options) -> anyhow::Result<()> {
             telemetry.stand_by();
             if refused {
                 tracing::error!(
-                    "AWS keeps refusing this replica's calls, so it gives up the lead; check its credentials and policy"
+                    "AWS keeps refusing this replica's calls, so it gives up the lead; check its \
+                     credentials and policy"
                 );
                 telemetry.refused.set(1);
                 election.resign().await;

@@ -21,7 +21,11 @@ pub struct Notice {
 
 impl Notice {
     fn normal(reason: &'static str, text: impl Into<String>) -> Self {
-        Self { warning: false, reason, text: text.into() }
+        Self {
+            warning: false,
+            reason,
+            text: text.into(),
+        }
     }
 
     pub fn started(deleting: bool) -> Self {
@@ -33,43 +37,64 @@ impl Notice {
     }
 
     pub fn unanswered() -> Self {
-        let text = "elbow has not answered; check the relay's log, its bus and status queue settings, and `elbow status`";
-        Self { warning: true, ..Self::normal("NoResult", text) }
+        let text = "elbow has not answered; check the relay's log, its bus and status queue \
+                    settings, and `elbow status`";
+        Self {
+            warning: true,
+            ..Self::normal("NoResult", text)
+        }
     }
 
     pub fn unwritable(reason: &str) -> Self {
-        let text = format!("elbow's relay may not write to this object, and keeps trying: {reason:.800}");
-        Self { warning: true, ..Self::normal("WriteDenied", text) }
+        let text =
+            format!("elbow's relay may not write to this object, and keeps trying: {reason:.800}");
+        Self {
+            warning: true,
+            ..Self::normal("WriteDenied", text)
+        }
     }
 
     pub fn update_denied(reason: &str) -> Self {
         let text = format!(
-            "an update to this Service was denied, so elbow set its finalizer through the status. Your own edits \
-             may be denied too: {reason:.800}"
+            "an update to this Service was denied, so elbow set its finalizer through the status. \
+             Your own edits may be denied too: {reason:.800}"
         );
-        Self { warning: true, ..Self::normal("UpdateDenied", text) }
+        Self {
+            warning: true,
+            ..Self::normal("UpdateDenied", text)
+        }
     }
 
     /// For a Service that has been told that it is unhealthy.
     pub fn recovery(report: &Report) -> Option<Self> {
-        let health = report.health.as_ref().filter(|health| health.state == Flow::Healthy)?;
+        let health = report
+            .health
+            .as_ref()
+            .filter(|health| health.state == Flow::Healthy)?;
         Some(Self::normal("HealthyLoadBalancer", &health.message))
     }
 
     pub fn of(report: &Report, deleting: bool) -> Vec<Self> {
         let waiting = report.outcome == Outcome::Waiting;
         let (failed, warned, waits) = match report.kind {
-            Kind::Service if deleting => {
-                ("DeleteLoadBalancerFailed", "LoadBalancerWarning", "WaitingForLoadBalancer")
-            }
-            Kind::Service => ("SyncLoadBalancerFailed", "LoadBalancerWarning", "WaitingForLoadBalancer"),
+            Kind::Service if deleting => (
+                "DeleteLoadBalancerFailed",
+                "LoadBalancerWarning",
+                "WaitingForLoadBalancer",
+            ),
+            Kind::Service => (
+                "SyncLoadBalancerFailed",
+                "LoadBalancerWarning",
+                "WaitingForLoadBalancer",
+            ),
             Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
             Kind::Node | Kind::Snapshot | Kind::ApiLoadBalancer => return Vec::new(),
         };
         let headline = match (report.kind, report.outcome, &report.hostname) {
-            (Kind::Service, Outcome::Ready, Some(hostname)) => {
-                Some(Self::normal("EnsuredLoadBalancer", format!("Ensured load balancer {hostname}")))
-            }
+            (Kind::Service, Outcome::Ready, Some(hostname)) => Some(Self::normal(
+                "EnsuredLoadBalancer",
+                format!("Ensured load balancer {hostname}"),
+            )),
             (Kind::Service, Outcome::Deleted, _) => {
                 Some(Self::normal("DeletedLoadBalancer", "Deleted load balancer"))
             }
@@ -81,12 +106,25 @@ impl Notice {
                 Severity::Warning => (true, if waiting { waits } else { warned }),
                 Severity::Info => (false, "Note"),
             };
-            Self { warning, reason, text: message.to_string() }
+            Self {
+                warning,
+                reason,
+                text: message.to_string(),
+            }
         };
-        let illness = report.health.as_ref().filter(|health| health.state == Flow::Unhealthy);
-        let illness = illness
-            .map(|health| Self { warning: true, ..Self::normal("UnhealthyLoadBalancer", &health.message) });
-        headline.into_iter().chain(illness).chain(report.messages.iter().map(detail)).collect()
+        let illness = report
+            .health
+            .as_ref()
+            .filter(|health| health.state == Flow::Unhealthy);
+        let illness = illness.map(|health| Self {
+            warning: true,
+            ..Self::normal("UnhealthyLoadBalancer", &health.message)
+        });
+        headline
+            .into_iter()
+            .chain(illness)
+            .chain(report.messages.iter().map(detail))
+            .collect()
     }
 }
 
@@ -100,7 +138,11 @@ pub struct EventCache {
 impl EventCache {
     /// The warning for a denied write, unless the object has one that is still shown.
     pub fn denial(&mut self, uid: &Uid, reason: &str, now: Instant) -> Option<Notice> {
-        if self.denials.get(uid).is_some_and(|&time| now < time + REPEAT_AFTER) {
+        if self
+            .denials
+            .get(uid)
+            .is_some_and(|&time| now < time + REPEAT_AFTER)
+        {
             return None;
         }
         self.denials.insert(uid.clone(), now);
@@ -117,7 +159,9 @@ impl EventCache {
     ) -> Vec<Notice> {
         let digest = Digest::of(&(edit, &notices));
         match self.results.get(uid) {
-            Some((told, time)) if *told == digest && now < *time + REPEAT_AFTER => return Vec::new(),
+            Some((told, time)) if *told == digest && now < *time + REPEAT_AFTER => {
+                return Vec::new();
+            }
             Some((told, _)) if *told == digest => notices.retain(|notice| notice.warning),
             _ => {}
         }

@@ -48,7 +48,10 @@ impl Outbox {
     pub fn push(&mut self, urgency: Urgency, event: Outgoing) {
         self.arrivals += 1;
         let last = (urgency, self.arrivals);
-        let place = self.places.entry((event.topic, event.about.clone())).or_insert(last);
+        let place = self
+            .places
+            .entry((event.topic, event.about.clone()))
+            .or_insert(last);
         self.queue.remove(place);
         *place = last.min(*place);
         self.queue.insert(*place, event);
@@ -86,10 +89,19 @@ mod tests {
             let about = About::Object(uid.into());
             outbox.push(
                 urgency,
-                Outgoing { topic: SERVICE_CHANGED, about, name: uid.into(), detail: detail.into() },
+                Outgoing {
+                    topic: SERVICE_CHANGED,
+                    about,
+                    name: uid.into(),
+                    detail: detail.into(),
+                },
             );
         }
-        let details: Vec<_> = outbox.take().into_iter().map(|event| event.detail).collect();
+        let details: Vec<_> = outbox
+            .take()
+            .into_iter()
+            .map(|event| event.detail)
+            .collect();
         assert_eq!(details, ["b2", "c1", "a1"]);
         assert!(outbox.take().is_empty());
     }

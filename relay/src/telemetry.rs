@@ -50,28 +50,59 @@ impl Telemetry {
     fn metrics(&self) -> String {
         let mut registry = Registry::with_prefix("elbow_relay");
         registry.register("leader", "Whether this replica leads", self.leader.clone());
-        registry.register("unanswered", "Events that have had no result yet", self.unanswered.clone());
-        registry.register("listings", "Listings of the whole cluster", self.listings.clone());
-        registry.register("published", "Events that the bus accepted", self.published.clone());
-        registry.register("resent", "Events sent again for want of a result", self.resent.clone());
+        registry.register(
+            "unanswered",
+            "Events that have had no result yet",
+            self.unanswered.clone(),
+        );
+        registry.register(
+            "listings",
+            "Listings of the whole cluster",
+            self.listings.clone(),
+        );
+        registry.register(
+            "published",
+            "Events that the bus accepted",
+            self.published.clone(),
+        );
+        registry.register(
+            "resent",
+            "Events sent again for want of a result",
+            self.resent.clone(),
+        );
         registry.register("results", "Results received", self.results.clone());
-        registry.register("errors", "Failed calls to AWS or Kubernetes", self.errors.clone());
+        registry.register(
+            "errors",
+            "Failed calls to AWS or Kubernetes",
+            self.errors.clone(),
+        );
         let mut text = String::new();
-        encode(&mut text, &registry).map(|()| text).unwrap_or_default()
+        encode(&mut text, &registry)
+            .map(|()| text)
+            .unwrap_or_default()
     }
 
     pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
         const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
         let (ready, refused, all) = (self.ready.clone(), self.refused.clone(), self.clone());
         let readiness = async move || match (ready.get(), refused.get()) {
-            (_, 1) => (StatusCode::SERVICE_UNAVAILABLE, "AWS keeps refusing the relay's calls\n"),
-            (0, _) => (StatusCode::SERVICE_UNAVAILABLE, "cannot read the Lease, or list the cluster\n"),
+            (_, 1) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "AWS keeps refusing the relay's calls\n",
+            ),
+            (0, _) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "cannot read the Lease, or list the cluster\n",
+            ),
             _ => (StatusCode::OK, "ok\n"),
         };
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], all.metrics())));
+            .route(
+                "/metrics",
+                get(async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], all.metrics())),
+            );
         axum::serve(tokio::net::TcpListener::bind(address).await?, router).await
     }
 }
@@ -84,7 +115,10 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
         cause.downcast_ref::<Status>().or_else(boxed)
     });
     if let Some(status) = status {
-        return format!("the API server answered {}: {}", status.code, status.message);
+        return format!(
+            "the API server answered {}: {}",
+            status.code, status.message
+        );
     }
     // The SDK ends a chain with the error's metadata, and prints that as Rust sees it too.
     let text = |cause: &&(dyn Error + 'static)| match cause.downcast_ref::<ErrorMetadata>() {

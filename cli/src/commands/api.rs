@@ -35,17 +35,26 @@ pub async fn apply(
 
 /// Shows the plan. One that cannot be made may do anything.
 async fn may_disturb(site: &Site, manifest: &Manifest, screen: &Screen) -> bool {
-    let facts = [Fact { version: Version::default(), deleted: false, object: manifest.clone().into() }];
+    let facts = [Fact {
+        version: Version::default(),
+        deleted: false,
+        object: manifest.clone().into(),
+    }];
     let engine = site.engine();
     let previews = async { engine.preview(&facts, &engine.roster().await?).await };
     match screen.during("Reading AWS", previews).await {
         Ok(previews) => {
-            let diff = Diff { sections: previews.into_iter().map(Section::from).collect() };
+            let diff = Diff {
+                sections: previews.into_iter().map(Section::from).collect(),
+            };
             diff.lines().iter().for_each(|line| screen.say(line));
             diff.may_disturb_traffic()
         }
         Err(error) => {
-            aside(&finding(&Message::warning("", format!("cannot show the plan: {error}"))));
+            aside(&finding(&Message::warning(
+                "",
+                format!("cannot show the plan: {error}"),
+            )));
             true
         }
     }
@@ -61,7 +70,8 @@ pub async fn delete(
     let manifest = read(paths, |manifest| manifest.check_cluster(&site.settings))?;
     let cluster = &site.settings.cluster.name;
     aside(&format!(
-        "This deletes the API load balancer of {cluster}. Clients lose the API server, and the DNS name cannot be had again."
+        "This deletes the API load balancer of {cluster}. Clients lose the API server, and the \
+         DNS name cannot be had again."
     ));
     screen.confirm(yes, cluster)?;
     send(site, Change::Deleted, manifest, waiting, screen).await
@@ -69,10 +79,15 @@ pub async fn delete(
 
 /// The one cluster in the files, if it passes `check`.
 fn read<T>(paths: &[PathBuf], check: impl Fn(&Manifest) -> Checked<T>) -> anyhow::Result<Manifest> {
-    let Inputs { clusters, problems: mut all, .. } = Inputs::read(paths)?;
+    let Inputs {
+        clusters,
+        problems: mut all,
+        ..
+    } = Inputs::read(paths)?;
     let kops = <[_; 1]>::try_from(clusters).map(|[kops]| kops);
     if let Ok(kops) = &kops {
-        let messages = check(&kops.manifest).map_or_else(|messages| messages, |(_, warnings)| warnings);
+        let messages =
+            check(&kops.manifest).map_or_else(|messages| messages, |(_, warnings)| warnings);
         all.extend(messages.into_iter().map(|message| kops.locate(message)));
     }
     all.sort();
@@ -81,7 +96,10 @@ fn read<T>(paths: &[PathBuf], check: impl Fn(&Manifest) -> Checked<T>) -> anyhow
         bail!("the manifest is refused, and nothing was sent");
     }
     let kops = kops.map_err(|all| {
-        anyhow!("the files hold {} kops Clusters; pass what `kops get all -o yaml` prints for one", all.len())
+        anyhow!(
+            "the files hold {} kops Clusters; pass what `kops get all -o yaml` prints for one",
+            all.len()
+        )
     })?;
     Ok(kops.manifest)
 }
@@ -97,36 +115,74 @@ async fn send(
         site.deployed()?;
     }
     let (sequence, in_certificate) = (site.now(), manifest.needs_name_in_certificate());
-    site.send(API_CHANGED, &ApiChange { change, manifest, sequence }).await?;
+    site.send(
+        API_CHANGED,
+        &ApiChange {
+            change,
+            manifest,
+            sequence,
+        },
+    )
+    .await?;
     if !waiting.wait {
-        screen.show(&json!({"sent": true}), || vec!["Sent. `elbow status api` shows the result.".into()]);
+        screen.show(&json!({"sent": true}), || {
+            vec!["Sent. `elbow status api` shows the result.".into()]
+        });
         return Ok(ExitCode::SUCCESS);
     }
-    let report =
-        screen.during("Waiting for the result", result(site, sequence, waiting.timeout, screen)).await?;
-    screen.show(&json!({"result": report, "nameMustBeInCertificate": in_certificate}), || {
-        let mut lines: Vec<_> = report.messages.iter().map(finding).collect();
-        lines.extend(report.actions.iter().map(|action| paint(PLAIN, format_args!("would {action}"))));
-        match (report.outcome, &report.hostname) {
-            (Outcome::Ready, Some(hostname)) => {
-                lines.push(format!("{} {}", paint(GOOD, "Ready:"), paint(BOLD, hostname)));
-                lines.push(if in_certificate {
-                    "Clients use this name itself, so it must be in the API server's certificate: add it to spec.additionalSans.".into()
-                } else {
-                    format!("Point api.{} at it.", site.settings.cluster.name)
-                });
+    let report = screen
+        .during(
+            "Waiting for the result",
+            result(site, sequence, waiting.timeout, screen),
+        )
+        .await?;
+    screen.show(
+        &json!({"result": report, "nameMustBeInCertificate": in_certificate}),
+        || {
+            let mut lines: Vec<_> = report.messages.iter().map(finding).collect();
+            lines.extend(
+                report
+                    .actions
+                    .iter()
+                    .map(|action| paint(PLAIN, format_args!("would {action}"))),
+            );
+            match (report.outcome, &report.hostname) {
+                (Outcome::Ready, Some(hostname)) => {
+                    lines.push(format!(
+                        "{} {}",
+                        paint(GOOD, "Ready:"),
+                        paint(BOLD, hostname)
+                    ));
+                    lines.push(if in_certificate {
+                        "Clients use this name itself, so it must be in the API server's \
+                         certificate: add it to spec.additionalSans."
+                            .into()
+                    } else {
+                        format!("Point api.{} at it.", site.settings.cluster.name)
+                    });
+                }
+                (Outcome::Deleted, _) => lines.push("Deleted.".into()),
+                (Outcome::Planned, _) => {
+                    lines.push("The stack is in observe mode, so nothing was changed.".into())
+                }
+                _ => {}
             }
-            (Outcome::Deleted, _) => lines.push("Deleted.".into()),
-            (Outcome::Planned, _) => lines.push("The stack is in observe mode, so nothing was changed.".into()),
-            _ => {}
-        }
-        lines
-    });
-    super::exit(!matches!(report.outcome, Outcome::Refused | Outcome::Failed))
+            lines
+        },
+    );
+    super::exit(!matches!(
+        report.outcome,
+        Outcome::Refused | Outcome::Failed
+    ))
 }
 
 /// Reads the table rather than the status queue, which is the relay's.
-async fn result(site: &Site, sequence: u64, timeout: u32, screen: &Screen) -> anyhow::Result<Report> {
+async fn result(
+    site: &Site,
+    sequence: u64,
+    timeout: u32,
+    screen: &Screen,
+) -> anyhow::Result<Report> {
     let (deadline, mut shown) = (site.now() + u64::from(timeout) * 1000, Vec::new());
     while site.now() < deadline {
         tokio::time::sleep(POLL).await;
@@ -138,13 +194,17 @@ async fn result(site: &Site, sequence: u64, timeout: u32, screen: &Screen) -> an
         {
             Some(report) if report.outcome != Outcome::Waiting => return Ok(report),
             Some(report) if report.messages != shown => {
-                report.messages.iter().for_each(|message| screen.waiting(message));
+                report
+                    .messages
+                    .iter()
+                    .for_each(|message| screen.waiting(message));
                 shown = report.messages;
             }
             _ => {}
         }
     }
     bail!(
-        "there is no result after {timeout} s; elbow goes on by itself, and `elbow status api` shows how far it is"
+        "there is no result after {timeout} s; elbow goes on by itself, and `elbow status api` \
+         shows how far it is"
     )
 }

@@ -11,15 +11,21 @@ use crate::site::Site;
 pub async fn run(site: &Site, yes: bool, screen: &Screen) -> anyhow::Result<ExitCode> {
     let held = site.deployed()?.status().await?.held;
     if held.is_empty() {
-        screen.show(&json!({"approved": held}), || vec!["Nothing is held.".into()]);
+        screen.show(&json!({"approved": held}), || {
+            vec!["Nothing is held.".into()]
+        });
         return Ok(ExitCode::SUCCESS);
     }
-    held.iter().for_each(|held| screen.say(&format!("Held: {}", paint(WARN, held))));
+    held.iter()
+        .for_each(|held| screen.say(&format!("Held: {}", paint(WARN, held))));
     screen.say("`elbow plan --approved` shows what would be removed.");
     screen.confirm(yes, "approve")?;
     site.send(REMOVAL_APPROVED, &json!({})).await?;
     screen.show(&json!({"approved": held}), || {
-        vec!["Approved. What is held now will be removed; a later mass removal is held again.".into()]
+        vec![
+            "Approved. What is held now will be removed; a later mass removal is held again."
+                .into(),
+        ]
     });
     Ok(ExitCode::SUCCESS)
 }

@@ -26,7 +26,8 @@ fn settings(variables: &Variables, cluster: &str, vpc: &str) -> anyhow::Result<S
         "ELBOW_VPC_ID" => Some("vpc-0".into()),
         _ => None,
     };
-    let mut settings = Settings::read(|name| variables.get(name).cloned().or_else(|| stand_in(name)))?;
+    let mut settings =
+        Settings::read(|name| variables.get(name).cloned().or_else(|| stand_in(name)))?;
     for (name, setting, own) in [
         ("ELBOW_CLUSTER_NAME", &mut settings.cluster.name, cluster),
         ("ELBOW_VPC_ID", &mut settings.vpc, vpc),
@@ -45,8 +46,18 @@ pub async fn run(
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
     let variables = site::variables(place).await?;
-    let Inputs { services, clusters, problems: mut all, .. } = Inputs::read(paths)?;
-    let (mut checked, class) = (0, variables.get("ELBOW_LOAD_BALANCER_CLASS").map(String::as_str));
+    let Inputs {
+        services,
+        clusters,
+        problems: mut all,
+        ..
+    } = Inputs::read(paths)?;
+    let (mut checked, class) = (
+        0,
+        variables
+            .get("ELBOW_LOAD_BALANCER_CLASS")
+            .map(String::as_str),
+    );
     for mut file in services {
         file.complete(None);
         let service = &file.service;
@@ -61,12 +72,25 @@ pub async fn run(
             Claim::Ours => {
                 // With no cluster to go by, a chart's own ownership tag names it.
                 let tags = service.metadata.annotations.get(&annotations::TAGS.key());
-                let cluster = tags
-                    .and_then(|tags| tags.split("kubernetes.io/cluster/").nth(1)?.split(['=', ',']).next());
-                messages(service.desired(&settings(&variables, cluster.unwrap_or_default().trim(), "")?))
+                let cluster = tags.and_then(|tags| {
+                    tags.split("kubernetes.io/cluster/")
+                        .nth(1)?
+                        .split(['=', ','])
+                        .next()
+                });
+                messages(service.desired(&settings(
+                    &variables,
+                    cluster.unwrap_or_default().trim(),
+                    "",
+                )?))
             }
-            Claim::Elsewhere(reason) => vec![Message { severity: Severity::Info, ..reason }],
-            Claim::Unwanted if service.metadata.annotations.is_empty() || service.is_load_balancer() => {
+            Claim::Elsewhere(reason) => vec![Message {
+                severity: Severity::Info,
+                ..reason
+            }],
+            Claim::Unwanted
+                if service.metadata.annotations.is_empty() || service.is_load_balancer() =>
+            {
                 continue;
             }
             Claim::Unwanted => vec![Message::warning(
@@ -87,7 +111,11 @@ pub async fn run(
         all.extend(found.into_iter().map(|message| kops.locate(message)));
     }
     all.sort();
-    let of = |severity| all.iter().filter(|diagnostic| diagnostic.message.severity == severity).count();
+    let of = |severity| {
+        all.iter()
+            .filter(|diagnostic| diagnostic.message.severity == severity)
+            .count()
+    };
     let (errors, warnings) = (of(Severity::Error), of(Severity::Warning));
     screen.show(&json!({"services": checked, "clusters": clusters.len(), "errors": errors, "warnings": warnings, "diagnostics": all}), || {
         let objects = format!("{} and {}", count(checked, "Service"), count(clusters.len(), "kops cluster"));

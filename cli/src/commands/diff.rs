@@ -54,11 +54,23 @@ impl Section {
 }
 
 impl From<Preview> for Section {
-    fn from(Preview { name, verdict, hostname, actions, mut messages }: Preview) -> Self {
+    fn from(
+        Preview {
+            name,
+            verdict,
+            hostname,
+            actions,
+            mut messages,
+        }: Preview,
+    ) -> Self {
         messages.sort();
         messages.dedup();
         let section = Self::new(&name, &actions, messages, hostname.is_some());
-        Self { hostname, refused: verdict == Some(Verdict::Refused), ..section }
+        Self {
+            hostname,
+            refused: verdict == Some(Verdict::Refused),
+            ..section
+        }
     }
 }
 
@@ -87,10 +99,19 @@ impl Diff {
     /// The live load balancers of which there is nothing else to say, so that one that is missing
     /// from the plan is noticed.
     pub fn matches(&self) -> Vec<String> {
-        let quiet =
-            self.sections.iter().filter(|section| section.steps.is_empty() && section.messages.is_empty());
+        let quiet = self
+            .sections
+            .iter()
+            .filter(|section| section.steps.is_empty() && section.messages.is_empty());
         let line = |section: &Section| {
-            Some(paint(PLAIN, format_args!("= {} ({}) matches", section.name, section.hostname.as_ref()?)))
+            Some(paint(
+                PLAIN,
+                format_args!(
+                    "= {} ({}) matches",
+                    section.name,
+                    section.hostname.as_ref()?
+                ),
+            ))
         };
         let mut lines: Vec<_> = quiet.filter_map(line).collect();
         lines.extend((!lines.is_empty()).then(String::new));
@@ -98,16 +119,24 @@ impl Diff {
     }
 
     pub fn refusals(&self) -> usize {
-        self.sections.iter().filter(|section| section.refused).count()
+        self.sections
+            .iter()
+            .filter(|section| section.refused)
+            .count()
     }
 
     pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for section in
-            self.sections.iter().filter(|section| !section.steps.is_empty() || !section.messages.is_empty())
+        for section in self
+            .sections
+            .iter()
+            .filter(|section| !section.steps.is_empty() || !section.messages.is_empty())
         {
-            let hostname =
-                section.hostname.as_ref().map(|hostname| format!(" ({hostname})")).unwrap_or_default();
+            let hostname = section
+                .hostname
+                .as_ref()
+                .map(|hostname| format!(" ({hostname})"))
+                .unwrap_or_default();
             lines.push(paint(BOLD, format_args!("{}{hostname}", section.name)));
             for step in &section.steps {
                 let (style, sign) = match step.effect {
@@ -120,7 +149,10 @@ impl Diff {
                 } else {
                     String::new()
                 };
-                lines.push(format!("  {}{mark}", paint(style, format_args!("{sign} {}", step.action))));
+                lines.push(format!(
+                    "  {}{mark}",
+                    paint(style, format_args!("{sign} {}", step.action))
+                ));
             }
             lines.extend(
                 section

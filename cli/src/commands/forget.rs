@@ -13,19 +13,37 @@ use crate::site::Site;
 pub async fn run(site: &Site, name: &str, yes: bool, screen: &Screen) -> anyhow::Result<ExitCode> {
     let engine = site.deployed()?;
     let rows = engine.status().await?.balancers;
-    let keys: Vec<_> = rows.iter().filter(|row| row.is_called(name)).map(|row| &row.key).collect();
+    let keys: Vec<_> = rows
+        .iter()
+        .filter(|row| row.is_called(name))
+        .map(|row| &row.key)
+        .collect();
     let key = match keys.as_slice() {
         [key] => key,
-        [] => bail!("elbow knows no {name}; it knows {}", listed(rows.iter().map(|row| &row.name))),
-        keys => bail!("several Services have been called {name}; name one of {}", listed(keys)),
+        [] => bail!(
+            "elbow knows no {name}; it knows {}",
+            listed(rows.iter().map(|row| &row.name))
+        ),
+        keys => bail!(
+            "several Services have been called {name}; name one of {}",
+            listed(keys)
+        ),
     };
     screen.say(&paint(
         PLAIN,
-        format_args!("This drops all that elbow has stored about {name}. Nothing in EC2 or ELB changes."),
+        format_args!(
+            "This drops all that elbow has stored about {name}. Nothing in EC2 or ELB changes."
+        ),
     ));
     screen.say(match Key::parse(key) {
-        Some(Key::Api) => "Its targets will no longer follow the control plane, until kops keeps it or you run `elbow apply`.",
-        Some(Key::Service(_)) => "If the relay still lists the Service, elbow adopts its load balancer again. If not, that becomes an orphan.",
+        Some(Key::Api) => {
+            "Its targets will no longer follow the control plane, until kops keeps it or you run \
+             `elbow apply`."
+        }
+        Some(Key::Service(_)) => {
+            "If the relay still lists the Service, elbow adopts its load balancer again. If not, \
+             that becomes an orphan."
+        }
         None => "The next event about it is recorded afresh.",
     });
     screen.confirm(yes, "forget")?;

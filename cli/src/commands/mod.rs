@@ -27,7 +27,9 @@ const SNAPSHOT_GRACE: Millis = MINUTE;
 /// to allow that.
 fn relay_silence(site: &Site) -> Millis {
     let seconds = site.variable("ELBOW_RELAY_SILENCE_ALARM_SECONDS").ok();
-    let seconds = seconds.and_then(|text| text.parse::<Millis>().ok()).unwrap_or_default();
+    let seconds = seconds
+        .and_then(|text| text.parse::<Millis>().ok())
+        .unwrap_or_default();
     seconds.saturating_mul(SECOND).max(30 * MINUTE) - 5 * MINUTE
 }
 
@@ -35,12 +37,14 @@ fn relay_silence(site: &Site) -> Millis {
 fn snapshot_trouble(status: &Status, now: Millis) -> Option<String> {
     match status.snapshot_incomplete_since {
         _ if !status.snapshot_complete => Some(
-            "no snapshot is complete yet, so no target or route is removed because its Node is missing"
+            "no snapshot is complete yet, so no target or route is removed because its Node is \
+             missing"
                 .into(),
         ),
         // A snapshot often arrives a moment before the objects that it names.
         Some(since) if now > since + SNAPSHOT_GRACE => Some(format!(
-            "its snapshots name objects that have not arrived (first {}), so missed deletions go unnoticed",
+            "its snapshots name objects that have not arrived (first {}), so missed deletions go \
+             unnoticed",
             ago(since, now)
         )),
         _ => None,
@@ -52,7 +56,10 @@ fn stack(status: &Status, site: &Site) -> Component {
     let deployed = Component::of_stack(&site.settings);
     match status.stack.clone() {
         Some(swept) if !site.is_from_stack => swept,
-        swept => Component { version: swept.unwrap_or_default().version, ..deployed },
+        swept => Component {
+            version: swept.unwrap_or_default().version,
+            ..deployed
+        },
     }
 }
 
@@ -61,5 +68,9 @@ fn relay_mismatch(status: &Status, site: &Site) -> Option<String> {
 }
 
 fn exit(fine: bool) -> anyhow::Result<ExitCode> {
-    Ok(if fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if fine {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

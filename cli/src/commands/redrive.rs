@@ -51,7 +51,9 @@ pub struct Choice {
 }
 
 pub async fn run(site: &Site, choice: &Choice, screen: &Screen) -> anyhow::Result<ExitCode> {
-    let letters = screen.during("Going through the dead letters", drain(site, choice)).await?;
+    let letters = screen
+        .during("Going through the dead letters", drain(site, choice))
+        .await?;
     if let Some(id) = choice.id.as_ref().filter(|_| letters.is_empty()) {
         bail!("no dead letter has the id {id}; `elbow redrive --dry-run` lists them");
     }
@@ -67,7 +69,8 @@ pub async fn run(site: &Site, choice: &Choice, screen: &Screen) -> anyhow::Resul
         let row = |letter: &Letter| {
             let sent = letter.time.map_or("-".into(), |time| ago(time, site.now()));
             let error = letter.last_error.as_deref().unwrap_or("-");
-            [&letter.id, word(letter.fate), &sent, &letter.event, error].map(|text| (PLAIN, text.into()))
+            [&letter.id, word(letter.fate), &sent, &letter.event, error]
+                .map(|text| (PLAIN, text.into()))
         };
         let rows: Vec<_> = letters.iter().map(row).collect();
         let of = |fate| letters.iter().filter(|letter| letter.fate == fate).count();
@@ -78,8 +81,11 @@ pub async fn run(site: &Site, choice: &Choice, screen: &Screen) -> anyhow::Resul
             of(Fate::Discarded),
             of(Fate::Kept)
         );
-        [table(["MESSAGE", "FATE", "SENT", "EVENT", "LAST ERROR"], &rows), vec![String::new(), summary]]
-            .concat()
+        [
+            table(["MESSAGE", "FATE", "SENT", "EVENT", "LAST ERROR"], &rows),
+            vec![String::new(), summary],
+        ]
+        .concat()
     });
     Ok(ExitCode::SUCCESS)
 }
@@ -97,7 +103,11 @@ async fn drain(site: &Site, choice: &Choice) -> anyhow::Result<Vec<Letter>> {
             .message_attribute_names(BUS_ERROR)
             .wait_time_seconds(1)
             .visibility_timeout(HIDE_SECONDS);
-        let reply = request.send().await.or_fault().context("cannot read the dead-letter queue")?;
+        let reply = request
+            .send()
+            .await
+            .or_fault()
+            .context("cannot read the dead-letter queue")?;
         let known = seen.len();
         for message in reply.messages.unwrap_or_default() {
             let id = message.message_id().unwrap_or_default();
@@ -111,7 +121,11 @@ async fn drain(site: &Site, choice: &Choice) -> anyhow::Result<Vec<Letter>> {
                 kept.push(message.receipt_handle);
             } else {
                 let request = site.sqs.delete_message().queue_url(queue);
-                request.set_receipt_handle(message.receipt_handle).send().await.or_fault()?;
+                request
+                    .set_receipt_handle(message.receipt_handle)
+                    .send()
+                    .await
+                    .or_fault()?;
             }
         }
         if seen.len() == known {
@@ -138,19 +152,30 @@ async fn handle(site: &Site, message: &Message, choice: &Choice) -> anyhow::Resu
         Ok(event) if choice.dry_run => (Fate::Kept, describe(&event)),
         // It would release whatever is held now, which nobody has looked at.
         Ok(event @ Event::Approval) => (Fate::Discarded, describe(&event)),
-        Ok(event) => send(site, &event, body).await.map(|()| (Fate::Sent, describe(&event)))?,
-        Err(reason) if choice.discard_malformed => (Fate::Discarded, format!("malformed: {reason}")),
+        Ok(event) => send(site, &event, body)
+            .await
+            .map(|()| (Fate::Sent, describe(&event)))?,
+        Err(reason) if choice.discard_malformed => {
+            (Fate::Discarded, format!("malformed: {reason}"))
+        }
         Err(reason) => (Fate::Kept, format!("malformed: {reason}")),
     };
-    let undelivered = message.message_attributes().and_then(|all| all.get(BUS_ERROR)?.string_value());
+    let undelivered = message
+        .message_attributes()
+        .and_then(|all| all.get(BUS_ERROR)?.string_value());
     // The table may be what is wrong, and the letters matter more than their reasons.
-    let deferred =
-        site.engine().last_deferral(body).await.unwrap_or_else(|error| Some(format!("not known: {error}")));
+    let deferred = site
+        .engine()
+        .last_deferral(body)
+        .await
+        .unwrap_or_else(|error| Some(format!("not known: {error}")));
     Ok(Letter {
         id: message.message_id().unwrap_or_default().into(),
         fate,
         event,
-        time: message.attributes().and_then(|all| all.get(&SentTimestamp)?.parse().ok()),
+        time: message
+            .attributes()
+            .and_then(|all| all.get(&SentTimestamp)?.parse().ok()),
         last_error: undelivered.map(Into::into).or(deferred),
         body: serde_json::from_str(body).unwrap_or_else(|_| body.into()),
     })
@@ -180,5 +205,8 @@ fn describe(event: &Event) -> String {
         Event::Approval => Some("never sent again; run `elbow approve` instead".into()),
         _ => event.about(),
     };
-    about.map_or_else(|| event.cause().into(), |about| format!("{}: {about}", event.cause()))
+    about.map_or_else(
+        || event.cause().into(),
+        |about| format!("{}: {about}", event.cause()),
+    )
 }

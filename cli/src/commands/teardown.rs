@@ -36,24 +36,43 @@ pub async fn run(
             .count();
         ensure!(
             running == 0,
-            "{running} of the cluster's instances are running, so it may be alive; delete it first, or pass --force"
+            "{running} of the cluster's instances are running, so it may be alive; delete it \
+             first, or pass --force"
         );
     }
-    let Teardown { balancers, orphans, routes, kept } =
-        screen.during("Reading AWS", site.engine().preview_teardown()).await?;
+    let Teardown {
+        balancers,
+        orphans,
+        routes,
+        kept,
+    } = screen
+        .during("Reading AWS", site.engine().preview_teardown())
+        .await?;
     let orphans: Vec<_> = orphans.into_iter().map(|orphan| orphan.removal).collect();
-    let others = [Section::new("found by their tags", &orphans, kept, true), routes.into()];
-    let diff = Diff { sections: balancers.into_iter().map(Section::from).chain(others).collect() };
+    let others = [
+        Section::new("found by their tags", &orphans, kept, true),
+        routes.into(),
+    ];
+    let diff = Diff {
+        sections: balancers
+            .into_iter()
+            .map(Section::from)
+            .chain(others)
+            .collect(),
+    };
     diff.lines().iter().for_each(|line| screen.say(line));
     if !site.has_table() {
         screen.say(
-            "Without a stack, elbow cannot tell whether the API load balancer is its own, and leaves it.",
+            "Without a stack, elbow cannot tell whether the API load balancer is its own, and \
+             leaves it.",
         );
     }
     let mut removed = Vec::new();
     if diff.has_changes() {
         screen.confirm(yes, &site.settings.cluster.name)?;
-        removed = screen.during("Removing", remove(site, timeout, screen)).await?;
+        removed = screen
+            .during("Removing", remove(site, timeout, screen))
+            .await?;
     }
     screen.show(&json!({"plan": diff, "actions": removed}), || {
         vec![format!("Done, after {}.", count(removed.len(), "write"))]
@@ -63,8 +82,11 @@ pub async fn run(
 
 /// A deleted load balancer's network interfaces hold on to its security group for some minutes.
 async fn remove(site: &Site, timeout: u32, screen: &Screen) -> anyhow::Result<Vec<String>> {
-    let (deadline, mut actions, mut shown) =
-        (site.now() + u64::from(timeout) * 1000, Vec::new(), String::new());
+    let (deadline, mut actions, mut shown) = (
+        site.now() + u64::from(timeout) * 1000,
+        Vec::new(),
+        String::new(),
+    );
     loop {
         let engine = site.engine();
         let outcome = engine.tear_down().await;

@@ -22,7 +22,9 @@ fn json_ends(text: &str) -> Option<Vec<usize>> {
 fn yaml_ends(text: &str) -> Vec<usize> {
     let (mut ends, mut position, mut after_directive) = (Vec::new(), 0, false);
     for line in text.split_inclusive('\n') {
-        let is_marker = line.strip_prefix("---").is_some_and(|rest| rest.starts_with(char::is_whitespace));
+        let is_marker = line
+            .strip_prefix("---")
+            .is_some_and(|rest| rest.starts_with(char::is_whitespace));
         let is_directive = line.starts_with("%YAML ") || line.starts_with("%TAG ");
         ends.extend(((is_marker || is_directive) && !after_directive).then_some(position));
         after_directive = is_directive || (after_directive && !is_marker);

@@ -16,8 +16,11 @@ pub struct Cluster(Client);
 
 impl Cluster {
     pub async fn connect(context: Option<String>) -> anyhow::Result<Self> {
-        let config =
-            Config::from_kubeconfig(&KubeConfigOptions { context, ..KubeConfigOptions::default() }).await;
+        let config = Config::from_kubeconfig(&KubeConfigOptions {
+            context,
+            ..KubeConfigOptions::default()
+        })
+        .await;
         Ok(Self(
             config
                 .context("cannot read the kubeconfig; set KUBECONFIG, or pass manifests with -f")?
@@ -48,7 +51,9 @@ impl Cluster {
 
     /// Those that are load balancers, or may have left one behind.
     pub async fn services(&self) -> anyhow::Result<Vec<Service>> {
-        let all = self.list::<api::Service, Service>(ListParams::default()).await?;
+        let all = self
+            .list::<api::Service, Service>(ListParams::default())
+            .await?;
         Ok(all
             .into_iter()
             .filter(|service| service.is_load_balancer() || service.has_finalizer())

@@ -52,8 +52,9 @@ impl ServiceFile {
                 .chain(&given)
                 .find(|other| other.port == port.port && other.node_port != 0);
             let assigned = assigned.map(|other| other.node_port);
-            port.node_port =
-                assigned.or_else(|| self.allocates_node_ports.then(|| placeholder(port.port))).unwrap_or(0);
+            port.node_port = assigned
+                .or_else(|| self.allocates_node_ports.then(|| placeholder(port.port)))
+                .unwrap_or(0);
         }
         if spec.external_traffic_policy == "Local" && spec.health_check_node_port == 0 {
             spec.health_check_node_port = live
@@ -74,9 +75,15 @@ pub struct KopsFile {
 
 impl KopsFile {
     pub fn locate(&self, message: Message) -> Diagnostic {
-        let group = message.field.strip_prefix("instanceGroups[").and_then(|rest| rest.split_once("]."));
+        let group = message
+            .field
+            .strip_prefix("instanceGroups[")
+            .and_then(|rest| rest.split_once("]."));
         match group.and_then(|(index, field)| {
-            Some((self.groups.get(index.parse::<usize>().ok()?)?, field.to_owned()))
+            Some((
+                self.groups.get(index.parse::<usize>().ok()?)?,
+                field.to_owned(),
+            ))
         }) {
             Some((origin, field)) => origin.locate(Message { field, ..message }),
             None => self.cluster.locate(message),
@@ -97,10 +104,18 @@ pub struct Inputs {
 impl Inputs {
     pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let (mut inputs, mut is_empty) = (Self::default(), true);
-        for path in paths.iter().map(|path| expand(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
+        for path in paths
+            .iter()
+            .map(|path| expand(path))
+            .collect::<anyhow::Result<Vec<_>>>()?
+            .concat()
+        {
             let (file, bytes) = if path == Path::new("-") {
                 let mut bytes = Vec::new();
-                ("<stdin>".into(), std::io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+                (
+                    "<stdin>".into(),
+                    std::io::stdin().read_to_end(&mut bytes).map(|_| bytes),
+                )
             } else {
                 (path.display().to_string(), std::fs::read(&path))
             };
@@ -109,12 +124,23 @@ impl Inputs {
                 let value = document.as_ref().map(|document| document.tree.value());
                 is_empty &= value == Ok(Value::Null);
                 let value = value.unwrap_or_default();
-                let origin = Origin { file: file.clone(), ..Origin::default() };
+                let origin = Origin {
+                    file: file.clone(),
+                    ..Origin::default()
+                };
                 match document {
-                    Ok(document) => inputs.take(value, None, Origin { document: document.into(), ..origin }),
-                    Err(yaml::Error { line, text }) => {
-                        inputs.problems.push(Diagnostic { line, ..origin.locate(Message::error("", text)) })
-                    }
+                    Ok(document) => inputs.take(
+                        value,
+                        None,
+                        Origin {
+                            document: document.into(),
+                            ..origin
+                        },
+                    ),
+                    Err(yaml::Error { line, text }) => inputs.problems.push(Diagnostic {
+                        line,
+                        ..origin.locate(Message::error("", text))
+                    }),
                 }
             }
         }
@@ -124,7 +150,8 @@ impl Inputs {
         let lone = inputs.clusters.len() == 1;
         for (group, origin) in std::mem::take(&mut inputs.groups) {
             let owns = |kops: &&mut KopsFile| {
-                lone || group.metadata.labels.cluster.as_ref() == Some(&kops.manifest.cluster.metadata.name)
+                lone || group.metadata.labels.cluster.as_ref()
+                    == Some(&kops.manifest.cluster.metadata.name)
             };
             if let Some(kops) = inputs.clusters.iter_mut().find(owns) {
                 kops.manifest.instance_groups.push(group);
@@ -136,17 +163,24 @@ impl Inputs {
 
     /// `implied` is the kind of a typed List's items, which do not state their own.
     fn take(&mut self, mut value: Value, implied: Option<&str>, mut origin: Origin) {
-        let text = |pointer| value.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
+        let text = |pointer| {
+            value
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .map(str::to_owned)
+        };
         let (kind, version) = (
-            text("/kind").or(implied.map(Into::into)).unwrap_or_default(),
+            text("/kind")
+                .or(implied.map(Into::into))
+                .unwrap_or_default(),
             text("/apiVersion").unwrap_or_else(|| "v1".into()),
         );
         let name = text("/metadata/name").unwrap_or_default();
         let namespace = text("/metadata/namespace")
             .filter(|namespace| !namespace.is_empty())
             .unwrap_or_else(|| "default".into());
-        let seems_a_service =
-            kind.eq_ignore_ascii_case("Service") || text("/spec/type").as_deref() == Some("LoadBalancer");
+        let seems_a_service = kind.eq_ignore_ascii_case("Service")
+            || text("/spec/type").as_deref() == Some("LoadBalancer");
         origin.object = if kind == "Service" {
             format!("Service {namespace}/{name}")
         } else {
@@ -160,7 +194,8 @@ impl Inputs {
                 "{} is not a kind of list, so kubectl applies none of its items; write List",
                 quoted(&kind)
             );
-            self.problems.push(origin.locate(Message::error("kind", fix)));
+            self.problems
+                .push(origin.locate(Message::error("kind", fix)));
         }
         match (kind.as_str(), version.as_str(), &mut value) {
             (_, _, Value::Array(items)) => {
@@ -176,14 +211,20 @@ impl Inputs {
                     items,
                     kind.strip_suffix("List"),
                     &origin,
-                    format!("{}.items", origin.prefix).trim_start_matches('.').into(),
+                    format!("{}.items", origin.prefix)
+                        .trim_start_matches('.')
+                        .into(),
                 );
             }
             ("Service", "v1", _) => {
                 self.quote_annotations(&mut value, &origin);
-                self.problems.extend(slips::of_service(&value).into_iter().map(|slip| origin.locate(slip)));
-                let allocates_node_ports =
-                    value.pointer("/spec/allocateLoadBalancerNodePorts") != Some(&Value::Bool(false));
+                self.problems.extend(
+                    slips::of_service(&value)
+                        .into_iter()
+                        .map(|slip| origin.locate(slip)),
+                );
+                let allocates_node_ports = value.pointer("/spec/allocateLoadBalancerNodePorts")
+                    != Some(&Value::Bool(false));
                 if let Some(mut service) = self.decode::<Service>(value, &origin) {
                     service.metadata.namespace = namespace;
                     self.services.push(ServiceFile {
@@ -200,7 +241,10 @@ impl Inputs {
             ("Cluster", _, _) if version.starts_with("kops") => {
                 let manifest = self
                     .decode::<Cluster>(value, &origin)
-                    .map(|cluster| Manifest { cluster, instance_groups: Vec::new() });
+                    .map(|cluster| Manifest {
+                        cluster,
+                        instance_groups: Vec::new(),
+                    });
                 self.clusters.extend(manifest.map(|manifest| KopsFile {
                     manifest,
                     cluster: origin,
@@ -213,44 +257,73 @@ impl Inputs {
             }
             // A version with a dot is some other group's, such as Knative's.
             _ if seems_a_service && !has_swallowed && !version.contains('.') => {
-                let field = if kind == "Service" { "apiVersion" } else { "kind" };
-                let fix = "a Service has `apiVersion: v1` and `kind: Service`, in just those letters";
-                self.problems.push(origin.locate(Message::error(field, fix)));
+                let field = if kind == "Service" {
+                    "apiVersion"
+                } else {
+                    "kind"
+                };
+                let fix =
+                    "a Service has `apiVersion: v1` and `kind: Service`, in just those letters";
+                self.problems
+                    .push(origin.locate(Message::error(field, fix)));
             }
             _ if version.starts_with("kops") && !OTHER_KOPS_KINDS.contains(&kind.as_str()) => {
-                let fix =
-                    format!("{} is not one of kops' kinds; use Cluster or InstanceGroup", quoted(&kind));
-                self.problems.push(origin.locate(Message::warning("kind", fix)));
+                let fix = format!(
+                    "{} is not one of kops' kinds; use Cluster or InstanceGroup",
+                    quoted(&kind)
+                );
+                self.problems
+                    .push(origin.locate(Message::warning("kind", fix)));
             }
             (_, _, Value::Null) => {}
-            ("", _, _) => self
-                .problems
-                .push(origin.locate(Message::warning("", "this document has no kind, so it was skipped"))),
+            ("", _, _) => self.problems.push(origin.locate(Message::warning(
+                "",
+                "this document has no kind, so it was skipped",
+            ))),
             _ => {}
         }
     }
 
     /// Without a `---` between two documents, the keys of the second replace those of the first.
     fn find_swallowed_service(&mut self, origin: &Origin) -> bool {
-        let kinds = origin.tree().entries().iter().filter(|(key, _)| key == "kind");
-        let is_found = kinds.rev().skip(1).any(|(_, kind)| kind.value() == "Service");
+        let kinds = origin
+            .tree()
+            .entries()
+            .iter()
+            .filter(|(key, _)| key == "kind");
+        let is_found = kinds
+            .rev()
+            .skip(1)
+            .any(|(_, kind)| kind.value() == "Service");
         if is_found {
-            let fix = "a Service before this is lost, because the two are one document; put a line with --- between them";
-            self.problems.push(origin.locate(Message::error("kind", fix)));
+            let fix = "a Service before this is lost, because the two are one document; put a \
+                       line with --- between them";
+            self.problems
+                .push(origin.locate(Message::error("kind", fix)));
         }
         is_found
     }
 
     fn take_items(&mut self, items: Vec<Value>, kind: Option<&str>, list: &Origin, path: String) {
         for (index, item) in items.into_iter().enumerate() {
-            self.take(item, kind, Origin { prefix: format!("{path}[{index}]"), ..list.clone() });
+            self.take(
+                item,
+                kind,
+                Origin {
+                    prefix: format!("{path}[{index}]"),
+                    ..list.clone()
+                },
+            );
         }
     }
 
     /// The API server refuses an annotation that is not text. Read as text, it can be checked too.
     fn quote_annotations(&mut self, service: &mut Value, origin: &Origin) {
-        for (key, value) in
-            service.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut).into_iter().flatten()
+        for (key, value) in service
+            .pointer_mut("/metadata/annotations")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
         {
             let (kind, text) = match &*value {
                 Value::String(_) => continue,
@@ -270,10 +343,12 @@ impl Inputs {
                 Value::Object(_) => ("a mapping", value.to_string()),
             };
             let fix = format!(
-                "the value is unquoted, so it is {kind}, and Kubernetes takes only text here; write {}",
+                "the value is unquoted, so it is {kind}, and Kubernetes takes only text here; \
+                 write {}",
                 quoted(&text)
             );
-            self.problems.push(origin.locate(Message::error(annotations::field(key), fix)));
+            self.problems
+                .push(origin.locate(Message::error(annotations::field(key), fix)));
             *value = text.into();
         }
     }
@@ -281,7 +356,8 @@ impl Inputs {
     fn decode<T: DeserializeOwned>(&mut self, value: Value, origin: &Origin) -> Option<T> {
         for field in origin.tree().repeated() {
             let text = "is given more than once, and only this one counts; remove the others";
-            self.problems.push(origin.locate(Message::warning(field, text)));
+            self.problems
+                .push(origin.locate(Message::warning(field, text)));
         }
         let report = |error: serde_path_to_error::Error<serde_json::Error>| {
             let text = error
@@ -289,9 +365,13 @@ impl Inputs {
                 .to_string()
                 .replace("u16", "a port number from 1 to 65535, without quotes")
                 .replace("i64", "a whole number");
-            let field = Some(error.path().to_string()).filter(|path| path != ".").unwrap_or_default();
-            self.problems
-                .push(origin.locate(Message::error(field, text.chars().take(300).collect::<String>())));
+            let field = Some(error.path().to_string())
+                .filter(|path| path != ".")
+                .unwrap_or_default();
+            self.problems.push(origin.locate(Message::error(
+                field,
+                text.chars().take(300).collect::<String>(),
+            )));
         };
         serde_path_to_error::deserialize(value).map_err(report).ok()
     }
@@ -303,12 +383,16 @@ fn expand(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
         return Ok(vec![path.into()]);
     }
     let mut files = Vec::new();
-    for entry in path.read_dir().with_context(|| format!("cannot read {}", path.display()))? {
+    for entry in path
+        .read_dir()
+        .with_context(|| format!("cannot read {}", path.display()))?
+    {
         let entry = entry?;
-        let is_manifest = entry
-            .path()
-            .extension()
-            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)));
+        let is_manifest = entry.path().extension().is_some_and(|end| {
+            ["yaml", "yml", "json"]
+                .iter()
+                .any(|known| end.eq_ignore_ascii_case(known))
+        });
         let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         match entry.file_type()?.is_dir() {
             _ if is_hidden => {}

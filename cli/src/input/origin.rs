@@ -52,6 +52,11 @@ impl Origin {
     /// Points at the message's field, or else at the nearest thing around it that is in the file.
     pub fn locate(&self, message: Message) -> Diagnostic {
         let line = (self.document.offset + self.tree().nearest(&message.field).line).max(1);
-        Diagnostic { file: self.file.clone(), line, object: self.object.clone(), message }
+        Diagnostic {
+            file: self.file.clone(),
+            line,
+            object: self.object.clone(),
+            message,
+        }
     }
 }

@@ -71,8 +71,13 @@ fn misplaced(value: &Value, path: &str, found: &mut Vec<Message>) {
         let is_anchor_holder =
             path.is_empty() && !["metadata", "spec", "annotations"].contains(&key.as_str());
         if concerns_us(key) && (key.contains(['/', '-']) || path != "spec") {
-            let place = if key == RANGES { "spec" } else { "metadata.annotations" };
-            let text = format!("has no effect here; move it under {place}, and check the indentation");
+            let place = if key == RANGES {
+                "spec"
+            } else {
+                "metadata.annotations"
+            };
+            let text =
+                format!("has no effect here; move it under {place}, and check the indentation");
             found.push(if restricts(key) {
                 Message::error(field, text)
             } else {
@@ -89,17 +94,28 @@ fn misspelt(parent: &Value, path: &str, known: &[&str], found: &mut Vec<Message>
         let field = child_path(path, key);
         let is_near = |name: &&&str| {
             let slips = if name.len() > 8 { 2 } else { 1 };
-            key.len() < 100 && strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()) <= slips
+            key.len() < 100
+                && strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()) <= slips
         };
-        if let Some(name) = known.iter().find(is_near).filter(|_| !known.contains(&key.as_str())) {
+        if let Some(name) = known
+            .iter()
+            .find(is_near)
+            .filter(|_| !known.contains(&key.as_str()))
+        {
             found.push(Message::error(
                 &field,
                 format!("is not a field, so Kubernetes drops or refuses it; write {name}"),
             ));
         }
-        let words = KEYWORDS.iter().find(|(name, _)| name == key).map_or(&[][..], |(_, words)| words);
+        let words = KEYWORDS
+            .iter()
+            .find(|(name, _)| name == key)
+            .map_or(&[][..], |(_, words)| words);
         let text = value.as_str().unwrap_or_default();
-        if let Some(word) = words.iter().find(|word| word.eq_ignore_ascii_case(text) && **word != text) {
+        if let Some(word) = words
+            .iter()
+            .find(|word| word.eq_ignore_ascii_case(text) && **word != text)
+        {
             found.push(Message::error(
                 field,
                 format!("the API server refuses {}; write {word}", quoted(text)),
@@ -114,24 +130,34 @@ mod tests {
     use serde_json::json;
 
     fn fields(service: &Value) -> Vec<(bool, String)> {
-        of_service(service).into_iter().map(|message| (message.is_error(), message.field)).collect()
+        of_service(service)
+            .into_iter()
+            .map(|message| (message.is_error(), message.field))
+            .collect()
     }
 
     #[test]
     fn a_sound_service_has_none() {
-        let metadata =
-            json!({"annotations": {"service.beta.kubernetes.io/aws-load-balancer-internal": "true"}});
-        let spec =
-            json!({RANGES: [], "internalTrafficPolicy": "Local", "ports": [{"port": 80, "protocol": "TCP"}]});
+        let metadata = json!({"annotations": {"service.beta.kubernetes.io/aws-load-balancer-internal": "true"}});
+        let spec = json!({RANGES: [], "internalTrafficPolicy": "Local", "ports": [{"port": 80, "protocol": "TCP"}]});
         assert_eq!(fields(&json!({"metadata": metadata, "spec": spec})), []);
     }
 
     #[test]
     fn a_restriction_that_would_be_lost_is_an_error() {
         let internal = json!({"metadata": {"labels": {"x.io/aws-load-balancer-internal": "true"}}});
-        assert_eq!(fields(&internal), [(true, "metadata.labels[x.io/aws-load-balancer-internal]".into())]);
+        assert_eq!(
+            fields(&internal),
+            [(
+                true,
+                "metadata.labels[x.io/aws-load-balancer-internal]".into()
+            )]
+        );
         for (parent, key) in [("spec", "loadbalancerSourceRanges"), ("metadata", RANGES)] {
-            assert_eq!(fields(&json!({parent: {key: []}})), [(true, format!("{parent}.{key}"))]);
+            assert_eq!(
+                fields(&json!({parent: {key: []}})),
+                [(true, format!("{parent}.{key}"))]
+            );
         }
     }
 

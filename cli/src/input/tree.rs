@@ -40,11 +40,19 @@ pub fn child_path(parent: &str, key: &str) -> String {
 
 impl Tree {
     pub fn entries(&self) -> &[(String, Self)] {
-        if let Content::Mapping(entries) = &self.content { entries } else { &[] }
+        if let Content::Mapping(entries) = &self.content {
+            entries
+        } else {
+            &[]
+        }
     }
 
     fn items(&self) -> &[Self] {
-        if let Content::Sequence(items) = &self.content { items } else { &[] }
+        if let Content::Sequence(items) = &self.content {
+            items
+        } else {
+            &[]
+        }
     }
 
     /// The document as Kubernetes reads it. A later key replaces an earlier one, and so does a
@@ -54,7 +62,10 @@ impl Tree {
             Content::Scalar(value) => value.clone(),
             Content::Sequence(items) => items.iter().map(Self::value).collect(),
             Content::Mapping(_) => {
-                let fields = self.fields().into_iter().map(|(key, tree)| (key.into(), tree.value()));
+                let fields = self
+                    .fields()
+                    .into_iter()
+                    .map(|(key, tree)| (key.into(), tree.value()));
                 fields.collect::<Map<_, _>>().into()
             }
         }
@@ -65,7 +76,13 @@ impl Tree {
         let mut fields = Vec::new();
         for (key, tree) in self.entries() {
             if key == MERGE {
-                fields.extend(tree.items().iter().rev().chain([tree]).flat_map(Self::fields));
+                fields.extend(
+                    tree.items()
+                        .iter()
+                        .rev()
+                        .chain([tree])
+                        .flat_map(Self::fields),
+                );
             } else {
                 fields.push((key.as_str(), tree));
             }
@@ -79,13 +96,16 @@ impl Tree {
         let by_key = self.fields().into_iter().rev().find_map(|(key, tree)| {
             let bracketed = || path.strip_prefix('[')?.strip_prefix(key)?.strip_prefix(']');
             let rest = bracketed().or(path.strip_prefix(key))?;
-            (!key.is_empty() && (rest.is_empty() || rest.starts_with(['.', '[']))).then_some((tree, rest))
+            (!key.is_empty() && (rest.is_empty() || rest.starts_with(['.', '['])))
+                .then_some((tree, rest))
         });
         let by_index = || {
             let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
             Some((self.items().get(index.parse::<usize>().ok()?)?, rest))
         };
-        by_key.or_else(by_index).map_or(self, |(tree, rest)| tree.nearest(rest))
+        by_key
+            .or_else(by_index)
+            .map_or(self, |(tree, rest)| tree.nearest(rest))
     }
 
     /// The paths of the first keys that one mapping has more than once.
@@ -98,10 +118,15 @@ impl Tree {
     fn find_repeated<'a>(&'a self, steps: &mut Vec<Step<'a>>, found: &mut Vec<String>) {
         const MOST: usize = 50;
         let mut seen = BTreeSet::new();
-        let entries = self.entries().iter().map(|(key, tree)| (Step::Key(key), tree));
+        let entries = self
+            .entries()
+            .iter()
+            .map(|(key, tree)| (Step::Key(key), tree));
         for (step, tree) in entries.chain((0..).map(Step::Index).zip(self.items())) {
             steps.push(step);
-            if matches!(step, Step::Key(key) if key != MERGE && !seen.insert(key)) && found.len() < MOST {
+            if matches!(step, Step::Key(key) if key != MERGE && !seen.insert(key))
+                && found.len() < MOST
+            {
                 found.push(steps.iter().fold(String::new(), |path, step| match step {
                     Step::Key(key) => child_path(&path, key),
                     Step::Index(index) => format!("{path}[{index}]"),
@@ -118,8 +143,16 @@ impl Tree {
             Content::Scalar(value) => value.as_str().map_or(0, str::len),
             _ => self.entries().iter().map(|(key, _)| key.len()).sum(),
         };
-        let children = self.entries().iter().map(|(_, tree)| tree).chain(self.items());
-        children.map(Self::size).fold((1, text), |(values, bytes), size| (values + size.0, bytes + size.1))
+        let children = self
+            .entries()
+            .iter()
+            .map(|(_, tree)| tree)
+            .chain(self.items());
+        children
+            .map(Self::size)
+            .fold((1, text), |(values, bytes), size| {
+                (values + size.0, bytes + size.1)
+            })
     }
 }
 
@@ -131,8 +164,13 @@ enum Step<'a> {
 
 impl<'de> Deserialize<'de> for Tree {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { value, referenced, .. } = Spanned::deserialize(deserializer)?;
-        Ok(Self { line: referenced.line().try_into().unwrap_or(0), content: value })
+        let Spanned {
+            value, referenced, ..
+        } = Spanned::deserialize(deserializer)?;
+        Ok(Self {
+            line: referenced.line().try_into().unwrap_or(0),
+            content: value,
+        })
     }
 }
 
@@ -169,7 +207,12 @@ impl<'de> Visitor<'de> for Anything {
 
     /// kubectl sends `80.0` as `80`.
     fn visit_f64<E>(self, value: f64) -> Result<Content, E> {
-        Ok(Content::Scalar(value.to_string().parse::<i64>().map_or(value.into(), Value::from)))
+        Ok(Content::Scalar(
+            value
+                .to_string()
+                .parse::<i64>()
+                .map_or(value.into(), Value::from),
+        ))
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Content, E> {
@@ -190,7 +233,13 @@ impl<'de> Visitor<'de> for Anything {
                 Content::Scalar(other) => other.to_string(),
                 _ => return Err(serde::de::Error::custom("a key must be plain text")),
             };
-            entries.push((name, Tree { line: key.line, content }));
+            entries.push((
+                name,
+                Tree {
+                    line: key.line,
+                    content,
+                },
+            ));
         }
         Ok(Content::Mapping(entries))
     }

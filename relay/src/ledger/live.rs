@@ -10,9 +10,16 @@ use elbow_core::model::health::Flow;
 #[derive(Clone, Debug)]
 pub enum Live {
     /// With all its finalizers, because a patch replaces the list, and with its health condition.
-    Service { service: Box<Service>, finalizers: Vec<String>, health: Option<Condition> },
+    Service {
+        service: Box<Service>,
+        finalizers: Vec<String>,
+        health: Option<Condition>,
+    },
     /// With its `NetworkUnavailable` condition and that condition's message.
-    Node { node: Box<Node>, unavailable: Option<(bool, String)> },
+    Node {
+        node: Box<Node>,
+        unavailable: Option<(bool, String)>,
+    },
 }
 
 /// A Service's `LoadBalancerHealthy` condition.
@@ -94,9 +101,11 @@ impl Live {
                     &service.over_limit,
                 ))
             }
-            Self::Node { node, .. } => {
-                Digest::of(&(&node.metadata.labels, node.metadata.deletion_timestamp.is_some(), &node.spec))
-            }
+            Self::Node { node, .. } => Digest::of(&(
+                &node.metadata.labels,
+                node.metadata.deletion_timestamp.is_some(),
+                &node.spec,
+            )),
         }
     }
 
@@ -106,36 +115,58 @@ impl Live {
     }
 
     pub(super) fn claim(&self, class: Option<&str>) -> Option<Claim> {
-        let Self::Service { service, .. } = self else { return None };
+        let Self::Service { service, .. } = self else {
+            return None;
+        };
         Some(service.claim(class))
     }
 
     /// Whether elbow has to know of it. A finalizer means that there may be something to clean up.
     pub(super) fn matters(&self, class: Option<&str>) -> bool {
         match self {
-            Self::Service { service, .. } => service.has_finalizer() || service.claim(class) == Claim::Ours,
+            Self::Service { service, .. } => {
+                service.has_finalizer() || service.claim(class) == Claim::Ours
+            }
             Self::Node { .. } => true,
         }
     }
 
     /// The write that must come before anything is published, or a quick delete would leak.
     pub(super) fn protection(&self, class: Option<&str>) -> Option<Write> {
-        let Self::Service { service, finalizers, .. } = self else { return None };
+        let Self::Service {
+            service,
+            finalizers,
+            ..
+        } = self
+        else {
+            return None;
+        };
         let unprotected = service.claim(class) == Claim::Ours && !service.has_finalizer();
-        unprotected.then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
+        unprotected
+            .then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
     }
 
     /// The next write that brings it in line with a result for its current substance.
     pub(super) fn reaction(&self, report: &Report, class: Option<&str>) -> Option<Write> {
         match self {
-            Self::Service { service, finalizers, health } => {
+            Self::Service {
+                service,
+                finalizers,
+                health,
+            } => {
                 let hostname = |ingress: &Ingress| ingress.hostname.clone();
-                let shown: Vec<_> = service.status.load_balancer.ingress.iter().map(hostname).collect();
+                let shown: Vec<_> = service
+                    .status
+                    .load_balancer
+                    .ingress
+                    .iter()
+                    .map(hostname)
+                    .collect();
                 let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
-                let latest = report
-                    .health
-                    .clone()
-                    .map(|health| Condition { state: health.state, message: health.message });
+                let latest = report.health.clone().map(|health| Condition {
+                    state: health.state,
+                    message: health.message,
+                });
                 let is_converted = !service.is_load_balancer();
                 match (service.claim(class), report.outcome) {
                     // A half-built load balancer is not announced: DNS records follow the status.
@@ -145,31 +176,45 @@ impl Live {
                     (Claim::Ours, _) => {
                         (latest.is_some() && latest != *health).then_some(Write::Health(latest))
                     }
-                    (Claim::Unwanted, Outcome::Deleted) if is_converted && service.has_ingress() => {
+                    (Claim::Unwanted, Outcome::Deleted)
+                        if is_converted && service.has_ingress() =>
+                    {
                         Some(Write::Hostname(None))
                     }
                     (Claim::Unwanted, Outcome::Deleted) if is_converted && health.is_some() => {
                         Some(Write::Health(None))
                     }
                     (Claim::Unwanted, Outcome::Deleted) => {
-                        let others = finalizers.iter().filter(|&finalizer| finalizer != FINALIZER);
-                        service.has_finalizer().then(|| Write::Finalizers(others.cloned().collect()))
+                        let others = finalizers
+                            .iter()
+                            .filter(|&finalizer| finalizer != FINALIZER);
+                        service
+                            .has_finalizer()
+                            .then(|| Write::Finalizers(others.cloned().collect()))
                     }
                     (Claim::Unwanted | Claim::Elsewhere(_), _) => None,
                 }
             }
             Self::Node { unavailable, .. } => match report.outcome {
                 Outcome::Ready => {
-                    let message = format!("elbow routes {} to this Node", report.routes.join(" and "));
-                    (!matches!(unavailable, Some((false, _))))
-                        .then_some(Write::Network { unavailable: false, message })
+                    let message =
+                        format!("elbow routes {} to this Node", report.routes.join(" and "));
+                    (!matches!(unavailable, Some((false, _)))).then_some(Write::Network {
+                        unavailable: false,
+                        message,
+                    })
                 }
                 // Only a route that is known to be missing takes a Node out of service.
                 Outcome::Refused => {
-                    let message =
-                        report.messages.first().map(|message| message.text.clone()).unwrap_or_default();
-                    (*unavailable != Some((true, message.clone())))
-                        .then_some(Write::Network { unavailable: true, message })
+                    let message = report
+                        .messages
+                        .first()
+                        .map(|message| message.text.clone())
+                        .unwrap_or_default();
+                    (*unavailable != Some((true, message.clone()))).then_some(Write::Network {
+                        unavailable: true,
+                        message,
+                    })
                 }
                 Outcome::Deleted
                 | Outcome::Waiting

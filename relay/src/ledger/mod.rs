@@ -117,7 +117,12 @@ impl<'a> Ledger<'a> {
 
     /// How many events have had no result, or cannot even be sent yet.
     pub fn unanswered(&self) -> usize {
-        self.pending.len() + self.objects.values().filter(|tracked| tracked.published.is_none()).count()
+        self.pending.len()
+            + self
+                .objects
+                .values()
+                .filter(|tracked| tracked.published.is_none())
+                .count()
     }
 
     pub fn saw(&mut self, live: Live, gone: bool, now: Instant) {
@@ -126,7 +131,11 @@ impl<'a> Ledger<'a> {
             // The answer to a patch can overtake the watch.
             Some(tracked) if tracked.gone || (live.is_older_than(&tracked.live) && !gone) => return,
             Some(tracked) => {
-                let live = if live.is_older_than(&tracked.live) { tracked.live.clone() } else { live };
+                let live = if live.is_older_than(&tracked.live) {
+                    tracked.live.clone()
+                } else {
+                    live
+                };
                 (tracked.live, tracked.gone, tracked.retry_at) = (live, gone, None);
             }
             None if gone || !live.matters(self.policy.class) => return,
@@ -150,12 +159,27 @@ impl<'a> Ledger<'a> {
     /// Both kinds have been listed. The snapshot names even a Service that still waits for its
     /// finalizer: leaving it out would say that it is gone.
     pub fn listed(&mut self, now: Instant) {
-        self.memory.events.retain(|uid| self.objects.contains_key(uid));
-        self.memory.denied.retain(|uid, _| self.objects.contains_key(uid));
-        let present: Vec<_> = self.objects.values().filter(|tracked| !tracked.gone).collect();
-        let chunks: Vec<&[&Tracked]> =
-            if present.is_empty() { vec![&[]] } else { present.chunks(limits::SNAPSHOT_PART).collect() };
-        let mode = if self.policy.enforcing { Mode::Enforce } else { Mode::Observe };
+        self.memory
+            .events
+            .retain(|uid| self.objects.contains_key(uid));
+        self.memory
+            .denied
+            .retain(|uid, _| self.objects.contains_key(uid));
+        let present: Vec<_> = self
+            .objects
+            .values()
+            .filter(|tracked| !tracked.gone)
+            .collect();
+        let chunks: Vec<&[&Tracked]> = if present.is_empty() {
+            vec![&[]]
+        } else {
+            present.chunks(limits::SNAPSHOT_PART).collect()
+        };
+        let mode = if self.policy.enforcing {
+            Mode::Enforce
+        } else {
+            Mode::Observe
+        };
         let relay = Component::running(mode, self.policy.class);
         let parts = (1..).zip(&chunks).map(|(part, chunk)| {
             let entry = |tracked: &&Tracked| Listed {
@@ -166,8 +190,9 @@ impl<'a> Ledger<'a> {
                     .map_or(tracked.live.resource_version(), |(version, _)| version)
                     .into(),
             };
-            let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) =
-                chunk.iter().partition(|tracked| matches!(tracked.live, Live::Service { .. }));
+            let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) = chunk
+                .iter()
+                .partition(|tracked| matches!(tracked.live, Live::Service { .. }));
             let snapshot = Snapshot {
                 epoch: self.epoch,
                 part,
@@ -179,7 +204,10 @@ impl<'a> Ledger<'a> {
                 topic: event::CLUSTER_SNAPSHOT,
                 about: About::SnapshotPart(part),
                 name: "the snapshot".into(),
-                detail: json(&SnapshotDetail { snapshot, relay: &relay }),
+                detail: json(&SnapshotDetail {
+                    snapshot,
+                    relay: &relay,
+                }),
             }
         });
         let events = parts.collect();
@@ -190,17 +218,28 @@ impl<'a> Ledger<'a> {
     pub fn answered(&mut self, report: Report, now: Instant) {
         let key = (report.kind, report.uid.clone());
         // What the stack lacked before it took this listing's snapshot, it has by now.
-        self.is_forgotten |= self.snapshot_answered.is_some_and(|time| report.listing_wanted_at > Some(time));
+        self.is_forgotten |= self
+            .snapshot_answered
+            .is_some_and(|time| report.listing_wanted_at > Some(time));
         if report.epoch != self.epoch {
             return;
         }
         if report.kind == Kind::Snapshot {
             self.snapshot_answered = self.snapshot_answered.max(Some(report.time));
             self.pending.remove(&key);
-            return report.messages.iter().for_each(|message| tracing::warn!("snapshot: {message}"));
+            return report
+                .messages
+                .iter()
+                .for_each(|message| tracing::warn!("snapshot: {message}"));
         }
-        let Some(tracked) = self.objects.get_mut(&report.uid) else { return };
-        if tracked.published.as_ref().is_none_or(|(version, _)| *version != report.resource_version) {
+        let Some(tracked) = self.objects.get_mut(&report.uid) else {
+            return;
+        };
+        if tracked
+            .published
+            .as_ref()
+            .is_none_or(|(version, _)| *version != report.resource_version)
+        {
             return;
         }
         self.pending.remove(&key);
@@ -212,7 +251,8 @@ impl<'a> Ledger<'a> {
                 && report.outcome == Outcome::Ready
                 && tracked.live.reaction(&report, None).is_none();
             if self.policy.enforcing && !routine {
-                let recovery = Notice::recovery(&report).filter(|_| tracked.live.is_shown_unhealthy());
+                let recovery =
+                    Notice::recovery(&report).filter(|_| tracked.live.is_shown_unhealthy());
                 let mut notices = self.memory.events.filter(
                     &report.uid,
                     &tracked.live.substance(),
@@ -220,8 +260,11 @@ impl<'a> Ledger<'a> {
                     now,
                 );
                 notices.extend(recovery);
-                self.effects
-                    .extend(notices.into_iter().map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+                self.effects.extend(
+                    notices
+                        .into_iter()
+                        .map(|notice| Effect::Tell(tracked.live.clone(), notice)),
+                );
             }
             tracked.unwritten = Some(report);
         }
@@ -229,15 +272,21 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn written(&mut self, uid: &Uid, written: Written, now: Instant) {
-        let Some(tracked) = self.objects.get_mut(uid) else { return };
+        let Some(tracked) = self.objects.get_mut(uid) else {
+            return;
+        };
         tracked.writing = false;
-        let denied_before =
-            std::mem::replace(&mut tracked.denied_once, matches!(written, Written::Denied(_)));
+        let denied_before = std::mem::replace(
+            &mut tracked.denied_once,
+            matches!(written, Written::Denied(_)),
+        );
         match written {
             Written::Done(live) => {
                 self.memory.denied.remove(uid);
                 // Whatever others have done since, this result has had its say.
-                tracked.unwritten.take_if(|report| live.reaction(report, self.policy.class).is_none());
+                tracked
+                    .unwritten
+                    .take_if(|report| live.reaction(report, self.policy.class).is_none());
                 // A webhook can undo a patch. That must not become a tight loop.
                 let undone = live.protection(self.policy.class).is_some()
                     || (tracked.unwritten.is_some() && !tracked.live.is_older_than(&live));
@@ -249,21 +298,28 @@ impl<'a> Ledger<'a> {
             Written::Denied(reason) if denied_before => {
                 tracked.retry_at = Some(now + RETRY_DENIED_WRITE_AFTER);
                 let notices = self.memory.events.denial(uid, &reason, now);
-                self.effects
-                    .extend(notices.into_iter().map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+                self.effects.extend(
+                    notices
+                        .into_iter()
+                        .map(|notice| Effect::Tell(tracked.live.clone(), notice)),
+                );
                 self.memory.denied.insert(uid.clone(), reason);
             }
-            Written::Denied(_) | Written::Failed => tracked.retry_at = Some(now + RETRY_WRITE_AFTER),
+            Written::Denied(_) | Written::Failed => {
+                tracked.retry_at = Some(now + RETRY_WRITE_AFTER)
+            }
         }
         self.advance(uid, now);
     }
 
     /// Retries failed writes, and sends again what has had no result. Returns the names of those.
     pub fn tick(&mut self, now: Instant) -> Vec<String> {
-        let due = self
-            .objects
-            .iter_mut()
-            .filter_map(|(uid, tracked)| tracked.retry_at.take_if(|time| *time <= now).map(|_| uid.clone()));
+        let due = self.objects.iter_mut().filter_map(|(uid, tracked)| {
+            tracked
+                .retry_at
+                .take_if(|time| *time <= now)
+                .map(|_| uid.clone())
+        });
         for uid in due.collect::<Vec<_>>() {
             self.advance(&uid, now);
         }
@@ -274,26 +330,50 @@ impl<'a> Ledger<'a> {
             }
             (pending.sent, pending.resends) = (now, pending.resends + 1);
             resent.extend(pending.events.first().map(|event| event.name.clone()));
-            self.effects
-                .extend(pending.events.iter().map(|event| Effect::Publish(Urgency::Resend, event.clone())));
-            let first_time = *kind == Kind::Service && pending.resends == 1 && self.policy.enforcing;
-            let service = self.objects.get(uid).filter(|tracked| first_time && !tracked.gone);
-            self.effects
-                .extend(service.map(|tracked| Effect::Tell(tracked.live.clone(), Notice::unanswered())));
+            self.effects.extend(
+                pending
+                    .events
+                    .iter()
+                    .map(|event| Effect::Publish(Urgency::Resend, event.clone())),
+            );
+            let first_time =
+                *kind == Kind::Service && pending.resends == 1 && self.policy.enforcing;
+            let service = self
+                .objects
+                .get(uid)
+                .filter(|tracked| first_time && !tracked.gone);
+            self.effects.extend(
+                service.map(|tracked| Effect::Tell(tracked.live.clone(), Notice::unanswered())),
+            );
         }
         resent
     }
 
     /// Takes whatever step one object is ready for.
     fn advance(&mut self, uid: &Uid, now: Instant) {
-        let Policy { enforcing, class, .. } = self.policy;
-        let Some(tracked) = self.objects.get_mut(uid) else { return };
-        let protection = tracked.live.protection(class).filter(|_| enforcing && !tracked.gone);
+        let Policy {
+            enforcing, class, ..
+        } = self.policy;
+        let Some(tracked) = self.objects.get_mut(uid) else {
+            return;
+        };
+        let protection = tracked
+            .live
+            .protection(class)
+            .filter(|_| enforcing && !tracked.gone);
         // The stack hears of a Service that cannot be written to, so that `elbow status` shows it.
-        let denial = self.memory.denied.get(uid).filter(|_| matches!(tracked.live, Live::Service { .. }));
+        let denial = self
+            .memory
+            .denied
+            .get(uid)
+            .filter(|_| matches!(tracked.live, Live::Service { .. }));
         let substance = Digest::of(&(tracked.live.substance(), tracked.gone, denial.is_some()));
         let mut events = Vec::new();
-        if tracked.published.as_ref().is_none_or(|(_, published)| *published != substance) {
+        if tracked
+            .published
+            .as_ref()
+            .is_none_or(|(_, published)| *published != substance)
+        {
             // No earlier result applies to what the object has become.
             (tracked.answered, tracked.unwritten) = (0, None);
             let change = match tracked.published.take() {
@@ -304,11 +384,15 @@ impl<'a> Ledger<'a> {
             if protection.is_none() || denial.is_some() {
                 tracked.published = Some((tracked.live.resource_version().into(), substance));
                 events = changes(&tracked.live, change, denial, self.epoch);
-                let claim = tracked.live.claim(class).filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
+                let claim = tracked
+                    .live
+                    .claim(class)
+                    .filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
                 let started = claim
                     .filter(|_| enforcing && self.listed && !tracked.gone && denial.is_none())
                     .map(|claim| Notice::started(claim == Claim::Unwanted));
-                self.effects.extend(started.map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+                self.effects
+                    .extend(started.map(|notice| Effect::Tell(tracked.live.clone(), notice)));
             } else {
                 self.pending.remove(&(Kind::Service, uid.clone()));
             }
@@ -323,7 +407,8 @@ impl<'a> Ledger<'a> {
             if write.is_none() && tracked.answered > 0 {
                 self.memory.denied.remove(uid); // Someone else has written what was due.
             }
-            self.effects.extend(write.map(|write| Effect::Write(tracked.live.clone(), write)));
+            self.effects
+                .extend(write.map(|write| Effect::Write(tracked.live.clone(), write)));
         }
         for (kind, event) in events {
             self.send((kind, uid.clone()), vec![event], now);
@@ -331,14 +416,34 @@ impl<'a> Ledger<'a> {
     }
 
     fn send(&mut self, key: (Kind, Uid), events: Vec<Outgoing>, now: Instant) {
-        let urgency = if self.listed { Urgency::Change } else { Urgency::Listing };
-        self.effects.extend(events.iter().map(|event| Effect::Publish(urgency, event.clone())));
-        self.pending.insert(key, Pending { events, sent: now, resends: 0 });
+        let urgency = if self.listed {
+            Urgency::Change
+        } else {
+            Urgency::Listing
+        };
+        self.effects.extend(
+            events
+                .iter()
+                .map(|event| Effect::Publish(urgency, event.clone())),
+        );
+        self.pending.insert(
+            key,
+            Pending {
+                events,
+                sent: now,
+                resends: 0,
+            },
+        );
     }
 }
 
 /// The events that announce a change, each with the kind of result that answers it.
-fn changes(live: &Live, change: Change, denial: Option<&String>, epoch: Millis) -> Vec<(Kind, Outgoing)> {
+fn changes(
+    live: &Live,
+    change: Change,
+    denial: Option<&String>,
+    epoch: Millis,
+) -> Vec<(Kind, Outgoing)> {
     let outgoing = |topic, detail| Outgoing {
         topic,
         about: About::Object(live.uid().clone()),
@@ -347,11 +452,28 @@ fn changes(live: &Live, change: Change, denial: Option<&String>, epoch: Millis) 
     };
     match live {
         Live::Service { service, .. } => {
-            let object = Service { unwritable: denial.cloned(), ..Service::clone(service) };
-            vec![(Kind::Service, outgoing(event::SERVICE_CHANGED, json(&Watch { change, object, epoch })))]
+            let object = Service {
+                unwritable: denial.cloned(),
+                ..Service::clone(service)
+            };
+            vec![(
+                Kind::Service,
+                outgoing(
+                    event::SERVICE_CHANGED,
+                    json(&Watch {
+                        change,
+                        object,
+                        epoch,
+                    }),
+                ),
+            )]
         }
         Live::Node { node, .. } => {
-            let detail = json(&Watch { change, object: node, epoch });
+            let detail = json(&Watch {
+                change,
+                object: node,
+                epoch,
+            });
             vec![
                 (Kind::Node, outgoing(event::NODE_CHANGED, detail.clone())),
                 (Kind::Route, outgoing(event::ROUTE_NEEDED, detail)),

@@ -9,7 +9,10 @@ use crate::fault::send;
 use crate::{Faulty, text};
 
 pub async fn attached_target_groups(client: &Client, token: Token) -> Page<(Arn, String)> {
-    let request = client.describe_auto_scaling_groups().include_instances(false).max_records(100);
+    let request = client
+        .describe_auto_scaling_groups()
+        .include_instances(false)
+        .max_records(100);
     let page = request.set_next_token(token).send().await.or_fault()?;
     let held = page.auto_scaling_groups().iter().flat_map(|group| {
         let arns = group.target_group_arns().iter();

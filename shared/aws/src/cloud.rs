@@ -17,7 +17,13 @@ use crate::{Aws, auto_scaling, classic, ec2, network};
 
 impl Cloud for Aws {
     async fn instances(&self, token: Token) -> Page<Instance> {
-        Box::pin(ec2::read::instances(&self.ec2, &self.vpc, &self.cluster, token)).await
+        Box::pin(ec2::read::instances(
+            &self.ec2,
+            &self.vpc,
+            &self.cluster,
+            token,
+        ))
+        .await
     }
 
     async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance> {
@@ -64,7 +70,10 @@ impl Cloud for Aws {
         Box::pin(network::read::tags(&self.network, arns)).await
     }
 
-    async fn network_attributes(&self, balancer: &Arn) -> Reply<elbow_core::cloud::network::Attributes> {
+    async fn network_attributes(
+        &self,
+        balancer: &Arn,
+    ) -> Reply<elbow_core::cloud::network::Attributes> {
         Box::pin(network::read::attributes(&self.network, balancer)).await
     }
 
@@ -80,82 +89,125 @@ impl Cloud for Aws {
         Box::pin(network::read::target_groups(&self.network, token)).await
     }
 
-    async fn target_group_attributes(&self, group: &Arn) -> Reply<elbow_core::cloud::network::Attributes> {
+    async fn target_group_attributes(
+        &self,
+        group: &Arn,
+    ) -> Reply<elbow_core::cloud::network::Attributes> {
         Box::pin(network::read::target_group_attributes(&self.network, group)).await
     }
 
     async fn targets(&self, group: &Arn) -> Reply<InstanceIds> {
-        Ok(target::members(&self.target_health(&BackendPool::Group(group.clone())).await?))
+        Ok(target::members(
+            &self
+                .target_health(&BackendPool::Group(group.clone()))
+                .await?,
+        ))
     }
 
     async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
         match pool {
-            BackendPool::Classic(name) => Box::pin(classic::read::health(&self.classic, name)).await,
+            BackendPool::Classic(name) => {
+                Box::pin(classic::read::health(&self.classic, name)).await
+            }
             BackendPool::Group(arn) => Box::pin(network::read::health(&self.network, arn)).await,
         }
     }
 
     async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {
-        Box::pin(auto_scaling::attached_target_groups(&self.auto_scaling, token)).await
+        Box::pin(auto_scaling::attached_target_groups(
+            &self.auto_scaling,
+            token,
+        ))
+        .await
     }
 
     async fn write(&self, action: &Action) -> Reply<Created> {
-        let Self { ec2, classic, network, vpc, .. } = self;
+        let Self {
+            ec2,
+            classic,
+            network,
+            vpc,
+            ..
+        } = self;
         match action {
-            Action::CreateGroup { name, description, tags } => {
-                ec2::write::create_group(ec2, vpc, name, description, tags).boxed()
-            }
+            Action::CreateGroup {
+                name,
+                description,
+                tags,
+            } => ec2::write::create_group(ec2, vpc, name, description, tags).boxed(),
             Action::DeleteGroup(group) => ec2::write::delete_group(ec2, group).boxed(),
-            Action::Authorize { group, direction, rules } => {
-                ec2::write::authorize(ec2, group, *direction, rules).boxed()
-            }
-            Action::Revoke { group, direction, rules } => {
-                ec2::write::revoke(ec2, group, *direction, rules).boxed()
-            }
+            Action::Authorize {
+                group,
+                direction,
+                rules,
+            } => ec2::write::authorize(ec2, group, *direction, rules).boxed(),
+            Action::Revoke {
+                group,
+                direction,
+                rules,
+            } => ec2::write::revoke(ec2, group, *direction, rules).boxed(),
             Action::Relabel { group, rules } => ec2::write::relabel(ec2, group, rules).boxed(),
-            Action::Tag { resource: Resource::Group(group), tags } => {
-                ec2::write::tag(ec2, group, tags).boxed()
+            Action::Tag {
+                resource: Resource::Group(group),
+                tags,
+            } => ec2::write::tag(ec2, group, tags).boxed(),
+            Action::Tag {
+                resource: Resource::Classic(name),
+                tags,
+            } => classic::write::tag(classic, name, tags).boxed(),
+            Action::Tag {
+                resource: Resource::Network(arn),
+                tags,
+            } => network::write::tag(network, arn, tags).boxed(),
+            Action::Untag {
+                resource: Resource::Group(group),
+                keys,
+            } => ec2::write::untag(ec2, group, keys).boxed(),
+            Action::Untag {
+                resource: Resource::Classic(name),
+                keys,
+            } => classic::write::untag(classic, name, keys).boxed(),
+            Action::Untag {
+                resource: Resource::Network(arn),
+                keys,
+            } => network::write::untag(network, arn, keys).boxed(),
+            Action::Register {
+                pool: BackendPool::Classic(name),
+                instances,
+            } => classic::write::register(classic, name, instances).boxed(),
+            Action::Register {
+                pool: BackendPool::Group(arn),
+                instances,
+            } => network::write::register(network, arn, instances).boxed(),
+            Action::Deregister {
+                pool: BackendPool::Classic(name),
+                instances,
+            } => classic::write::deregister(classic, name, instances).boxed(),
+            Action::Deregister {
+                pool: BackendPool::Group(arn),
+                instances,
+            } => network::write::deregister(network, arn, instances).boxed(),
+            Action::Classic { name, change } => {
+                classic::write::change(classic, name, change).boxed()
             }
-            Action::Tag { resource: Resource::Classic(name), tags } => {
-                classic::write::tag(classic, name, tags).boxed()
-            }
-            Action::Tag { resource: Resource::Network(arn), tags } => {
-                network::write::tag(network, arn, tags).boxed()
-            }
-            Action::Untag { resource: Resource::Group(group), keys } => {
-                ec2::write::untag(ec2, group, keys).boxed()
-            }
-            Action::Untag { resource: Resource::Classic(name), keys } => {
-                classic::write::untag(classic, name, keys).boxed()
-            }
-            Action::Untag { resource: Resource::Network(arn), keys } => {
-                network::write::untag(network, arn, keys).boxed()
-            }
-            Action::Register { pool: BackendPool::Classic(name), instances } => {
-                classic::write::register(classic, name, instances).boxed()
-            }
-            Action::Register { pool: BackendPool::Group(arn), instances } => {
-                network::write::register(network, arn, instances).boxed()
-            }
-            Action::Deregister { pool: BackendPool::Classic(name), instances } => {
-                classic::write::deregister(classic, name, instances).boxed()
-            }
-            Action::Deregister { pool: BackendPool::Group(arn), instances } => {
-                network::write::deregister(network, arn, instances).boxed()
-            }
-            Action::Classic { name, change } => classic::write::change(classic, name, change).boxed(),
             Action::Network(change) => network::write::change(network, vpc, change).boxed(),
             Action::StopCheckingSource(hop) => ec2::write::stop_checking_source(ec2, hop).boxed(),
-            Action::CreateRoute { table, destination, hop } => {
-                ec2::write::create_route(ec2, table, destination, hop).boxed()
-            }
-            Action::ReplaceRoute { table, destination, hop } => {
-                ec2::write::replace_route(ec2, table, destination, hop).boxed()
-            }
+            Action::CreateRoute {
+                table,
+                destination,
+                hop,
+            } => ec2::write::create_route(ec2, table, destination, hop).boxed(),
+            Action::ReplaceRoute {
+                table,
+                destination,
+                hop,
+            } => ec2::write::replace_route(ec2, table, destination, hop).boxed(),
             Action::DeleteRoute { table, destination } => {
                 ec2::write::delete_route(ec2, table, destination).boxed()
             }
-            Action::CompleteHook(hook) => auto_scaling::complete_hook(&self.auto_scaling, hook).boxed(),
+            Action::CompleteHook(hook) => {
+                auto_scaling::complete_hook(&self.auto_scaling, hook).boxed()
+            }
         }
         .await
     }

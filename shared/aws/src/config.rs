@@ -11,11 +11,14 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn loader() -> ConfigLoader {
-    let client =
-        aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
+    let client = aws_smithy_http_client::Builder::new()
+        .tls_provider(Provider::Rustls(CryptoMode::Ring))
+        .build_https();
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(3))
         .operation_timeout(CALL_TIMEOUT)
         .build();
-    aws_config::defaults(BehaviorVersion::latest()).http_client(client).timeout_config(timeouts)
+    aws_config::defaults(BehaviorVersion::latest())
+        .http_client(client)
+        .timeout_config(timeouts)
 }

@@ -13,12 +13,19 @@ pub trait Faulty<T> {
 impl<T, E: ProvideErrorMetadata + Error + 'static> Faulty<T> for Result<T, SdkError<E>> {
     fn or_fault(self) -> Reply<T> {
         self.map_err(|error| {
-            let refused = error.raw_response().is_some_and(|response| response.status().is_client_error());
+            let refused = error
+                .raw_response()
+                .is_some_and(|response| response.status().is_client_error());
             let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
             let mut fault = ApiError {
                 code: error.code().unwrap_or("NoAnswer").into(),
                 message: error.message().map_or_else(
-                    || causes.map(ToString::to_string).collect::<Vec<_>>().join(": "),
+                    || {
+                        causes
+                            .map(ToString::to_string)
+                            .collect::<Vec<_>>()
+                            .join(": ")
+                    },
                     Into::into,
                 ),
                 uncertain: !refused && !matches!(error, SdkError::ConstructionFailure(_)),

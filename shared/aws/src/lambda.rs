@@ -23,17 +23,29 @@ const DEFAULT_TIMEOUT: Millis = 90_000;
 
 /// Serves `function` until Lambda ends the process.
 pub fn main(function: Function) -> ExitCode {
-    let ours = Targets::new().with_default(Level::WARN).with_target("elbow", Level::INFO);
+    let ours = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("elbow", Level::INFO);
     tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false))
+        .with(
+            tracing_subscriber::fmt::layer()
+                .json()
+                .flatten_event(true)
+                .with_span_list(false),
+        )
         .with(ours)
         .init();
     let serve = async {
         let host = Host::from_env(function).await?;
         lambda_runtime::run(service_fn(|event| host.invoke(event))).await
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(serve)) {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    match runtime
+        .map_err(Error::from)
+        .and_then(|runtime| runtime.block_on(serve))
+    {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!(%error, "cannot run");
@@ -55,24 +67,50 @@ impl Host {
     async fn from_env(function: Function) -> Result<Self, Error> {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let required = |name| {
-            variable(name).map(Some).ok_or_else(|| format!("{name} is not set: set it to the stack's output"))
+            variable(name)
+                .map(Some)
+                .ok_or_else(|| format!("{name} is not set: set it to the stack's output"))
         };
         let settings = Settings::read(variable)?;
-        let stack = Stack { table: required("ELBOW_TABLE")?, bus: required("ELBOW_EVENT_BUS")? };
+        let stack = Stack {
+            table: required("ELBOW_TABLE")?,
+            bus: required("ELBOW_EVENT_BUS")?,
+        };
         let config = loader().load().await;
-        let (aws, sqs) = (Aws::new(&config, &settings, stack), aws_sdk_sqs::Client::new(&config));
-        Ok(Self { function, settings, aws, sqs, queue: variable("ELBOW_QUEUE_URL") })
+        let (aws, sqs) = (
+            Aws::new(&config, &settings, stack),
+            aws_sdk_sqs::Client::new(&config),
+        );
+        Ok(Self {
+            function,
+            settings,
+            aws,
+            sqs,
+            queue: variable("ELBOW_QUEUE_URL"),
+        })
     }
 
-    async fn invoke(&self, LambdaEvent { payload, context }: LambdaEvent<Value>) -> Result<Value, Error> {
+    async fn invoke(
+        &self,
+        LambdaEvent { payload, context }: LambdaEvent<Value>,
+    ) -> Result<Value, Error> {
         let span = tracing::info_span!("invocation", function = %self.function, request = context.request_id);
         let now = self.aws.now();
-        let deadline = if context.deadline > now { context.deadline } else { now + DEFAULT_TIMEOUT };
+        let deadline = if context.deadline > now {
+            context.deadline
+        } else {
+            now + DEFAULT_TIMEOUT
+        };
         if payload.get("Records").is_some() {
-            let response = self.batch(serde_json::from_value(payload)?, deadline).instrument(span).await;
+            let response = self
+                .batch(serde_json::from_value(payload)?, deadline)
+                .instrument(span)
+                .await;
             Ok(serde_json::to_value(response)?)
         } else {
-            self.bare(&payload.to_string(), deadline).instrument(span).await
+            self.bare(&payload.to_string(), deadline)
+                .instrument(span)
+                .await
         }
     }
 
@@ -89,8 +127,17 @@ impl Host {
     }
 
     async fn bare(&self, body: &str, deadline: Millis) -> Result<Value, Error> {
-        let (dispositions, InvocationSummary { actions, results, notes, .. }) =
-            self.handle(&[Delivery { body, receives: 0 }], deadline).await;
+        let (
+            dispositions,
+            InvocationSummary {
+                actions,
+                results,
+                notes,
+                ..
+            },
+        ) = self
+            .handle(&[Delivery { body, receives: 0 }], deadline)
+            .await;
         let (outcome, waiting) = match dispositions.into_iter().next() {
             Some(Disposition::Malformed(malformed)) => return Err(malformed.into()),
             Some(Disposition::Deferred(retry)) => {
@@ -123,33 +170,64 @@ impl Host {
                 }
             };
             response.add_failure(id);
-            returns.extend(message.receipt_handle.as_deref().map(|handle| (handle, after)));
+            returns.extend(
+                message
+                    .receipt_handle
+                    .as_deref()
+                    .map(|handle| (handle, after)),
+            );
         }
         join_all(returns.chunks(10).map(|returns| self.defer(returns))).await;
         response
     }
 
-    fn log_deferral(&self, message_id: &str, Delivery { body, receives }: Delivery<'_>, retry: &Retry) {
-        let Ok(event) = Event::parse(body, self.aws.now()) else { return };
+    fn log_deferral(
+        &self,
+        message_id: &str,
+        Delivery { body, receives }: Delivery<'_>,
+        retry: &Retry,
+    ) {
+        let Ok(event) = Event::parse(body, self.aws.now()) else {
+            return;
+        };
         let (key, object, cause) = (event.keys().join(","), event.about(), event.cause());
-        tracing::warn!(message_id, key, object, cause, error = retry.reason, receives, "deferred");
+        tracing::warn!(
+            message_id,
+            key,
+            object,
+            cause,
+            error = retry.reason,
+            receives,
+            "deferred"
+        );
     }
 
     /// Sets when messages come back. Sending them again instead would trip Lambda's loop detection.
     /// If this fails they come back all the same, only later.
     async fn defer(&self, returns: &[(&str, Millis)]) {
         let Some(queue) = &self.queue else { return };
-        let entries = returns.iter().enumerate().filter_map(|(index, &(handle, after))| {
-            let entry = ChangeMessageVisibilityBatchRequestEntry::builder()
-                .id(index.to_string())
-                .receipt_handle(handle);
-            entry.visibility_timeout(after.div_ceil(1000).try_into().unwrap_or(0)).build().ok()
-        });
-        let request =
-            self.sqs.change_message_visibility_batch().queue_url(queue).set_entries(Some(entries.collect()));
+        let entries = returns
+            .iter()
+            .enumerate()
+            .filter_map(|(index, &(handle, after))| {
+                let entry = ChangeMessageVisibilityBatchRequestEntry::builder()
+                    .id(index.to_string())
+                    .receipt_handle(handle);
+                entry
+                    .visibility_timeout(after.div_ceil(1000).try_into().unwrap_or(0))
+                    .build()
+                    .ok()
+            });
+        let request = self
+            .sqs
+            .change_message_visibility_batch()
+            .queue_url(queue)
+            .set_entries(Some(entries.collect()));
         match Box::pin(request.send()).await.or_fault() {
             Ok(reply) if reply.failed().is_empty() => {}
-            Ok(reply) => tracing::warn!(messages = reply.failed().len(), "could not shorten a wait"),
+            Ok(reply) => {
+                tracing::warn!(messages = reply.failed().len(), "could not shorten a wait")
+            }
             Err(fault) => tracing::warn!(%fault, "could not shorten a wait"),
         }
     }
@@ -159,19 +237,41 @@ impl Host {
         if account.metrics.is_empty() {
             return;
         }
-        let unit = |name: &str| if name.ends_with("Seconds") { "Seconds" } else { "Count" };
-        let metrics: Vec<_> =
-            account.metrics.keys().map(|name| json!({"Name": name, "Unit": unit(name)})).collect();
-        let directive = json!({"Namespace": "elbow", "Dimensions": [["Cluster"]], "Metrics": metrics});
-        let mut line: serde_json::Map<_, _> =
-            account.metrics.iter().map(|(&name, &value)| (name.into(), value.into())).collect();
+        let unit = |name: &str| {
+            if name.ends_with("Seconds") {
+                "Seconds"
+            } else {
+                "Count"
+            }
+        };
+        let metrics: Vec<_> = account
+            .metrics
+            .keys()
+            .map(|name| json!({"Name": name, "Unit": unit(name)}))
+            .collect();
+        let directive =
+            json!({"Namespace": "elbow", "Dimensions": [["Cluster"]], "Metrics": metrics});
+        let mut line: serde_json::Map<_, _> = account
+            .metrics
+            .iter()
+            .map(|(&name, &value)| (name.into(), value.into()))
+            .collect();
         line.insert("Cluster".into(), self.settings.cluster.name.as_str().into());
-        line.insert("_aws".into(), json!({"Timestamp": self.aws.now(), "CloudWatchMetrics": [directive]}));
+        line.insert(
+            "_aws".into(),
+            json!({"Timestamp": self.aws.now(), "CloudWatchMetrics": [directive]}),
+        );
         println!("{}", Value::Object(line));
     }
 }
 
 fn delivery(message: &SqsMessage) -> Delivery<'_> {
-    let receives = message.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok());
-    Delivery { body: message.body.as_deref().unwrap_or_default(), receives: receives.unwrap_or(1) }
+    let receives = message
+        .attributes
+        .get("ApproximateReceiveCount")
+        .and_then(|count| count.parse().ok());
+    Delivery {
+        body: message.body.as_deref().unwrap_or_default(),
+        receives: receives.unwrap_or(1),
+    }
 }

@@ -53,7 +53,10 @@ pub struct Aws {
 impl Aws {
     pub fn new(config: &SdkConfig, settings: &Settings, stack: Stack) -> Self {
         // The loop retries, because only it knows the deadline and what each call is worth.
-        let config = &config.to_builder().retry_config(RetryConfig::disabled()).build();
+        let config = &config
+            .to_builder()
+            .retry_config(RetryConfig::disabled())
+            .build();
         Self {
             ec2: aws_sdk_ec2::Client::new(config),
             classic: aws_sdk_elasticloadbalancing::Client::new(config),
@@ -87,7 +90,11 @@ impl Bus for Aws {
             .await
             .or_fault()?;
         // HTTP 200 can carry failed entries. Sending the others again is harmless.
-        match reply.entries().iter().find_map(|entry| Some((entry.error_code()?, entry.error_message()))) {
+        match reply
+            .entries()
+            .iter()
+            .find_map(|entry| Some((entry.error_code()?, entry.error_message())))
+        {
             Some((code, message)) => Err(ApiError {
                 code: code.into(),
                 message: message.unwrap_or_default().into(),
@@ -100,7 +107,9 @@ impl Bus for Aws {
 
 impl Clock for Aws {
     fn now(&self) -> Millis {
-        let elapsed = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let elapsed = SystemTime::now()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
         elapsed.as_millis().try_into().unwrap_or(Millis::MAX)
     }
 
@@ -122,7 +131,10 @@ fn text(field: Option<&str>) -> String {
 
 /// A number that AWS left out, or that is out of range, reads as zero.
 fn number<T: TryFrom<i32> + Default>(field: impl Into<Option<i32>>) -> T {
-    field.into().and_then(|number| number.try_into().ok()).unwrap_or_default()
+    field
+        .into()
+        .and_then(|number| number.try_into().ok())
+        .unwrap_or_default()
 }
 
 /// Every number that elbow sends has been validated to be far below the limit.

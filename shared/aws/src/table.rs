@@ -20,7 +20,10 @@ impl Store {
     pub fn new(config: &SdkConfig, name: Option<String>) -> Self {
         name.map_or_else(
             || Self::Memory(RefCell::default()),
-            |name| Self::DynamoDb { client: Client::new(config), name },
+            |name| Self::DynamoDb {
+                client: Client::new(config),
+                name,
+            },
         )
     }
 }
@@ -28,7 +31,11 @@ impl Store {
 type Attributes = HashMap<String, AttributeValue>;
 
 fn primary_key(partition: &str, key: &str) -> Attributes {
-    [("pk".into(), S(partition.into())), ("sk".into(), S(key.into()))].into()
+    [
+        ("pk".into(), S(partition.into())),
+        ("sk".into(), S(key.into())),
+    ]
+    .into()
 }
 
 /// An item without a format reads as format 0, which the loop refuses.
@@ -57,7 +64,9 @@ fn condition_held<T>(reply: Reply<T>) -> Reply<bool> {
 impl Table for Aws {
     async fn get(&self, partition: &str, key: &str) -> Reply<Option<Item>> {
         match &self.store {
-            Store::Memory(items) => Ok(items.borrow().get(&(partition.into(), key.into())).cloned()),
+            Store::Memory(items) => {
+                Ok(items.borrow().get(&(partition.into(), key.into())).cloned())
+            }
             Store::DynamoDb { client, name } => {
                 let request = client
                     .get_item()
@@ -72,7 +81,12 @@ impl Table for Aws {
     async fn query(&self, partition: &str, token: Token) -> Page<Item> {
         match &self.store {
             Store::Memory(items) => Ok((
-                items.borrow().values().filter(|item| item.partition == partition).cloned().collect(),
+                items
+                    .borrow()
+                    .values()
+                    .filter(|item| item.partition == partition)
+                    .cloned()
+                    .collect(),
                 None,
             )),
             Store::DynamoDb { client, name } => {
@@ -93,7 +107,8 @@ impl Table for Aws {
         let (client, name) = match &self.store {
             Store::DynamoDb { client, name } => (client, name),
             Store::Memory(items) => {
-                let (mut items, key) = (items.borrow_mut(), (new.partition.clone(), new.key.clone()));
+                let (mut items, key) =
+                    (items.borrow_mut(), (new.partition.clone(), new.key.clone()));
                 let matches = items.get(&key).map(|item| item.revision.as_str()) == expected;
                 items.extend(matches.then(|| (key, new.clone())));
                 return Ok(matches);
@@ -112,7 +127,9 @@ impl Table for Aws {
         };
         let request = match expected {
             // The item has lost that attribute.
-            Some("") => request.condition_expression("attribute_not_exists(#revision) OR #revision = :new"),
+            Some("") => {
+                request.condition_expression("attribute_not_exists(#revision) OR #revision = :new")
+            }
             Some(old) => request
                 .condition_expression("#revision = :old OR #revision = :new")
                 .expression_attribute_values(":old", S(old.into())),

@@ -23,7 +23,8 @@ pub mod balancer {
 
 pub mod classic {
     pub use crate::cloud::classic::{
-        AccessLog, Attributes, Change, Draining, HealthCheck, Listener, Observed as Found, Policy, Protocol,
+        AccessLog, Attributes, Change, Draining, HealthCheck, Listener, Observed as Found, Policy,
+        Protocol,
     };
     pub use crate::model::balancer::ClassicSpec as Spec;
 }
@@ -64,7 +65,9 @@ pub mod node {
 
 pub mod node_rules {
     pub use crate::model::node_ingress::{NodeIngress as Access, Purpose, described};
-    pub use crate::plan::node_rules::{BorrowedGroups as Borrowed, Plan, groups_of, is_borrowed, plan};
+    pub use crate::plan::node_rules::{
+        BorrowedGroups as Borrowed, Plan, groups_of, is_borrowed, plan,
+    };
 }
 
 pub mod orphans {
@@ -111,7 +114,9 @@ pub mod tags {
 pub mod targets {
     pub use crate::cloud::target::{BackendPool as Pool, InstanceIds as Members};
     pub use crate::model::targets::{Selector, Targets};
-    pub use crate::plan::nodes::{KnownNodes as Roster, RemovalGuard as Removals, ResolvedNodes as Fleet};
+    pub use crate::plan::nodes::{
+        KnownNodes as Roster, RemovalGuard as Removals, ResolvedNodes as Fleet,
+    };
     pub use crate::plan::targets::Membership;
 }
 
@@ -188,14 +193,24 @@ mod methods {
 
     #[doc(hidden)]
     impl Service {
-        pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+        pub fn wish(
+            &self,
+            deleted: bool,
+            accepted: Option<&Self>,
+            settings: &Settings,
+        ) -> DesiredState {
             self.desired_state(deleted, accepted, settings)
         }
     }
 
     #[doc(hidden)]
     impl Manifest {
-        pub fn wish(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+        pub fn wish(
+            &self,
+            deleted: bool,
+            accepted: Option<&Self>,
+            settings: &Settings,
+        ) -> DesiredState {
             self.desired_state(deleted, accepted, settings)
         }
     }

@@ -14,9 +14,17 @@ const CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/one";
 const NLB: (&str, &str) = ("type", "nlb");
 
 fn parse(annotations: &[(&str, &str)]) -> Checked<LoadBalancer> {
-    let key = |name: &str| if name.contains('/') { name.into() } else { format!("{PREFIX}{name}") };
-    let annotations: serde_json::Map<_, _> =
-        annotations.iter().map(|&(name, text)| (key(name), text.into())).collect();
+    let key = |name: &str| {
+        if name.contains('/') {
+            name.into()
+        } else {
+            format!("{PREFIX}{name}")
+        }
+    };
+    let annotations: serde_json::Map<_, _> = annotations
+        .iter()
+        .map(|&(name, text)| (key(name), text.into()))
+        .collect();
     let service = json!({
         "metadata": {"namespace": "default", "name": "web", "uid": "1", "annotations": annotations},
         "spec": {"type": "LoadBalancer", "ports": [
@@ -29,16 +37,24 @@ fn parse(annotations: &[(&str, &str)]) -> Checked<LoadBalancer> {
         "ELBOW_VPC_ID" => Some("vpc-1".into()),
         _ => None,
     });
-    serde_json::from_value::<Service>(service).unwrap().desired(&settings.unwrap())
+    serde_json::from_value::<Service>(service)
+        .unwrap()
+        .desired(&settings.unwrap())
 }
 
 /// The load balancer, without the record of how it was spelt.
 fn meaning(annotations: &[(&str, &str)]) -> LoadBalancer {
-    LoadBalancer { sources: Default::default(), ..parse(annotations).unwrap().0 }
+    LoadBalancer {
+        sources: Default::default(),
+        ..parse(annotations).unwrap().0
+    }
 }
 
 fn text(messages: &[Message]) -> String {
-    messages.iter().map(|message| format!("{message}\n")).collect()
+    messages
+        .iter()
+        .map(|message| format!("{message}\n"))
+        .collect()
 }
 
 #[test]
@@ -53,16 +69,35 @@ fn spaces_folds_and_letter_case_mean_nothing() {
         ("clb", "proxy-protocol", "*", "80, 443"),
         ("clb", "backend-protocol", "ssl", "TLS"),
         ("nlb", "backend-protocol", "ssl", "tls"),
-        ("nlb", "eip-allocations", "eipalloc-a,eipalloc-b", "eipalloc-a,\n  eipalloc-b\n"),
-        ("clb", "additional-resource-tags", "a=b,c=d", " a = b , c=d,"),
+        (
+            "nlb",
+            "eip-allocations",
+            "eipalloc-a,eipalloc-b",
+            "eipalloc-a,\n  eipalloc-b\n",
+        ),
+        (
+            "clb",
+            "additional-resource-tags",
+            "a=b,c=d",
+            " a = b , c=d,",
+        ),
         ("nlb", "healthcheck-protocol", "HTTPS", "https"),
         ("nlb", "alpn-policy", "HTTP2Only", "http2only"),
-        ("nlb", "attributes", "deletion_protection.enabled=true", "Deletion_Protection.Enabled = TRUE"),
+        (
+            "nlb",
+            "attributes",
+            "deletion_protection.enabled=true",
+            "Deletion_Protection.Enabled = TRUE",
+        ),
         ("clb", "connection-idle-timeout", "90", " 90 "),
     ] {
         let with = |value| meaning(&[&base[..], &[("type", class), (name, value)]].concat());
         assert_eq!(with(typed), with(clean), "{name}: {typed:?}");
-        assert_ne!(with(clean), meaning(&[&base[..], &[("type", class)]].concat()), "{name} has no effect");
+        assert_ne!(
+            with(clean),
+            meaning(&[&base[..], &[("type", class)]].concat()),
+            "{name} has no effect"
+        );
     }
 }
 
@@ -77,7 +112,11 @@ fn internal_means_internal_unless_it_is_false() {
         (" FALSE", Scheme::InternetFacing, 0),
     ] {
         let (desired, messages) = parse(&[("internal", value)]).unwrap();
-        assert_eq!((desired.scheme, messages.len()), (scheme, warnings), "{value:?}");
+        assert_eq!(
+            (desired.scheme, messages.len()),
+            (scheme, warnings),
+            "{value:?}"
+        );
     }
 }
 
@@ -93,10 +132,19 @@ fn doubtful_text_is_refused_with_the_accepted_values() {
         ("backend-protocol", "grpc", "one of tcp"),
         ("cross-zone-load-balancing-enabled", "on", "true or false"),
         ("healthcheck-interval", "10s", "from 5 to 300"),
-        ("service.beta.kubernetes.io/load-balancer-source-ranges", "192.0.2.0", "CIDRs"),
+        (
+            "service.beta.kubernetes.io/load-balancer-source-ranges",
+            "192.0.2.0",
+            "CIDRs",
+        ),
     ] {
         let errors = text(&parse(&[("ssl-cert", CERTIFICATE), (name, value)]).unwrap_err());
-        assert!([name, value, accepted].iter().all(|part| errors.contains(part)), "{errors}");
+        assert!(
+            [name, value, accepted]
+                .iter()
+                .all(|part| errors.contains(part)),
+            "{errors}"
+        );
     }
 }
 
@@ -123,9 +171,18 @@ fn a_key_that_has_no_effect_gets_a_warning() {
             &[("service.kubernetes.io/aws-load-balancer-subnets", "true")],
             "beta.kubernetes.io/aws-load-balancer-subnets\n",
         ),
-        (&[NLB, ("connection-draining-enabled", "true")], "no effect on a network load balancer"),
-        (&[("eip-allocations", "eipalloc-a")], "no effect on a Classic load balancer"),
-        (&[NLB, ("nlb-target-type", "ip")], "belongs to the AWS Load Balancer Controller"),
+        (
+            &[NLB, ("connection-draining-enabled", "true")],
+            "no effect on a network load balancer",
+        ),
+        (
+            &[("eip-allocations", "eipalloc-a")],
+            "no effect on a Classic load balancer",
+        ),
+        (
+            &[NLB, ("nlb-target-type", "ip")],
+            "belongs to the AWS Load Balancer Controller",
+        ),
         (&[("ssl-ports", "443")], "every port is in plain text"),
     ] {
         let warnings = text(&parse(annotations).unwrap().1);
@@ -148,12 +205,16 @@ fn no_annotation_is_silently_ignored() {
         "200",
         CERTIFICATE,
     ];
-    for (class, annotation) in
-        ["clb", "nlb"].into_iter().flat_map(|class| ALL.iter().map(move |known| (class, known)))
+    for (class, annotation) in ["clb", "nlb"]
+        .into_iter()
+        .flat_map(|class| ALL.iter().map(move |known| (class, known)))
     {
         let noticed = |value: &&str| match parse(&[("type", class), (annotation.name, value)]) {
             Ok((desired, warnings)) if warnings.is_empty() => {
-                LoadBalancer { sources: Default::default(), ..desired } != meaning(&[("type", class)])
+                LoadBalancer {
+                    sources: Default::default(),
+                    ..desired
+                } != meaning(&[("type", class)])
             }
             _ => true,
         };
@@ -176,8 +237,13 @@ fn an_nlbs_timeout_is_left_to_aws_unless_it_is_annotated() {
 fn the_manual_has_the_table_that_drives_the_parser() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/annotations.md");
     let page = std::fs::read_to_string(path).unwrap();
-    let (before, after) =
-        (page.split_once("<!-- table -->").unwrap().0, page.split_once("<!-- /table -->").unwrap().1);
-    let current = format!("{before}<!-- table -->\n\n{}\n<!-- /table -->{after}", annotations::markdown());
+    let (before, after) = (
+        page.split_once("<!-- table -->").unwrap().0,
+        page.split_once("<!-- /table -->").unwrap().1,
+    );
+    let current = format!(
+        "{before}<!-- table -->\n\n{}\n<!-- /table -->{after}",
+        annotations::markdown()
+    );
     snapbox::assert_data_eq!(current, snapbox::Data::read_from(path.as_ref(), None).raw());
 }

@@ -22,18 +22,31 @@ use serde_json::{Value, json};
 const NOW: Millis = 1_800_000_000_000;
 
 fn samples() -> Vec<Value> {
-    let directory = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../events")).unwrap();
+    let directory =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../events")).unwrap();
     let mut paths: Vec<_> = directory.map(|entry| entry.unwrap().path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    paths.retain(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "json")
+    });
     paths.sort();
-    paths.iter().map(|path| serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()).collect()
+    paths
+        .iter()
+        .map(|path| serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap())
+        .collect()
 }
 
 /// Any text, with a leaning to what the parsers treat specially.
 fn text() -> impl Strategy<Value = String> {
-    let words =
-        "true|nlb|dualstack|HTTP|Network|Internal|traffic-port|sg-1|subnet-1|eipalloc-1|arn:a:b:c:d:e|::/0";
-    prop_oneof![words, "[0-9]{1,5}", "[-0-9a-c*,=./: \n]{0,12}", "(?s).{0,8}", "\u{1b}\\[2J|é{200}"]
+    let words = "true|nlb|dualstack|HTTP|Network|Internal|traffic-port|sg-1|subnet-1|eipalloc-1|arn:a:b:c:\
+         d:e|::/0";
+    prop_oneof![
+        words,
+        "[0-9]{1,5}",
+        "[-0-9a-c*,=./: \n]{0,12}",
+        "(?s).{0,8}",
+        "\u{1b}\\[2J|é{200}"
+    ]
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
@@ -59,7 +72,11 @@ fn graft(value: &mut Value, path: &[Index], scion: Value) {
         _ => Vec::new(),
     };
     match path.split_first().filter(|_| !children.is_empty()) {
-        Some((index, rest)) => graft(children.swap_remove(index.index(children.len())), rest, scion),
+        Some((index, rest)) => graft(
+            children.swap_remove(index.index(children.len())),
+            rest,
+            scion,
+        ),
         None => *value = scion,
     }
 }
@@ -90,27 +107,58 @@ fn handle(body: &str) -> Vec<String> {
     };
     let instances = Instances::new();
     let plan = |owner: Owner, wish: DesiredState| {
-        let (memory, observed, roster) =
-            (&ManagedState::default(), &ObservedBalancers::default(), KnownNodes::default());
+        let (memory, observed, roster) = (
+            &ManagedState::default(),
+            &ObservedBalancers::default(),
+            KnownNodes::default(),
+        );
         let fleet = &ResolvedNodes::new(&roster, &instances);
-        let (_, plan) =
-            wish.plan(Context { settings: &settings, owner: &owner, memory, observed, vpc: &vpc, fleet });
-        let actions = plan.stages.values().flatten().flat_map(|step| step.actions()).map(ToString::to_string);
-        plan.messages.iter().map(ToString::to_string).chain(actions).collect()
+        let (_, plan) = wish.plan(Context {
+            settings: &settings,
+            owner: &owner,
+            memory,
+            observed,
+            vpc: &vpc,
+            fleet,
+        });
+        let actions = plan
+            .stages
+            .values()
+            .flatten()
+            .flat_map(|step| step.actions())
+            .map(ToString::to_string);
+        plan.messages
+            .iter()
+            .map(ToString::to_string)
+            .chain(actions)
+            .collect()
     };
     match Event::parse(body, NOW) {
         Err(malformed) => vec![malformed.0],
-        Ok(Event::Service(fact)) => {
-            plan(fact.object.owner(), fact.object.desired_state(fact.deleted, None, &settings))
-        }
-        Ok(Event::Api(fact)) => {
-            plan(Owner::ApiServer, fact.object.desired_state(fact.deleted, None, &settings))
-        }
+        Ok(Event::Service(fact)) => plan(
+            fact.object.owner(),
+            fact.object.desired_state(fact.deleted, None, &settings),
+        ),
+        Ok(Event::Api(fact)) => plan(
+            Owner::ApiServer,
+            fact.object.desired_state(fact.deleted, None, &settings),
+        ),
         Ok(Event::Node(fact) | Event::Route(fact)) => {
-            let roster = KnownNodes { nodes: vec![fact.object], ..KnownNodes::default() };
-            let plan =
-                routes::plan(&settings, &vpc.route_tables, &ResolvedNodes::new(&roster, &instances)).unwrap();
-            plan.nodes.values().flat_map(|node| &node.problems).map(ToString::to_string).collect()
+            let roster = KnownNodes {
+                nodes: vec![fact.object],
+                ..KnownNodes::default()
+            };
+            let plan = routes::plan(
+                &settings,
+                &vpc.route_tables,
+                &ResolvedNodes::new(&roster, &instances),
+            )
+            .unwrap();
+            plan.nodes
+                .values()
+                .flat_map(|node| &node.problems)
+                .map(ToString::to_string)
+                .collect()
         }
         Ok(_) => Vec::new(),
     }
@@ -155,23 +203,42 @@ proptest! {
 
 #[test]
 fn every_sample_is_well_formed() {
-    assert!(samples().iter().all(|sample| Event::parse(&sample.to_string(), NOW).is_ok()));
+    assert!(
+        samples()
+            .iter()
+            .all(|sample| Event::parse(&sample.to_string(), NOW).is_ok())
+    );
 }
 
 #[test]
 fn size_nesting_and_epochs_past_their_limits_are_refused() {
     let snapshot = |detail: &str| {
-        format!(r#"{{"source": "elbow.relay", "detail-type": "Cluster Snapshot", "detail": {detail}}}"#)
+        format!(
+            r#"{{"source": "elbow.relay", "detail-type": "Cluster Snapshot", "detail": {detail}}}"#
+        )
     };
     for (body, reason) in [
-        (snapshot(&" ".repeat(limits::EVENT_BYTES)), "the limit is 524288"),
+        (
+            snapshot(&" ".repeat(limits::EVENT_BYTES)),
+            "the limit is 524288",
+        ),
         (snapshot(&"[".repeat(100_000)), "recursion limit"),
         (
-            snapshot(&format!(r#"{{"epoch": {}, "services": [], "nodes": []}}"#, u64::MAX)),
+            snapshot(&format!(
+                r#"{{"epoch": {}, "services": [], "nodes": []}}"#,
+                u64::MAX
+            )),
             "ahead of the clock",
         ),
-        (r#"{"source": "elbow.relay", "detail-type": "API Load Balancer Changed"}"#.into(), "takes no event"),
+        (
+            r#"{"source": "elbow.relay", "detail-type": "API Load Balancer Changed"}"#.into(),
+            "takes no event",
+        ),
     ] {
-        assert!(handle(&body).concat().contains(reason), "{:?}", handle(&body));
+        assert!(
+            handle(&body).concat().contains(reason),
+            "{:?}",
+            handle(&body)
+        );
     }
 }

@@ -68,7 +68,11 @@ fn manifest() -> Manifest {
 
 fn sources(balancer: &LoadBalancer) -> Vec<String> {
     let line = |(field, source): (_, &balancer::Source)| {
-        format!("{} {}", json!(field).as_str().unwrap(), source.digest.as_str())
+        format!(
+            "{} {}",
+            json!(field).as_str().unwrap(),
+            source.digest.as_str()
+        )
     };
     balancer.sources.iter().map(line).collect()
 }
@@ -135,11 +139,18 @@ fn fingerprints_and_rejected_specs() {
 #[test]
 fn the_nodes_that_targets_follow() {
     let node: Node = from_value(json!({"metadata": {"name": "i-1"}})).unwrap();
-    let nodes = KnownNodes { nodes: vec![node], removals: RemovalGuard::Braked, ..KnownNodes::default() };
+    let nodes = KnownNodes {
+        nodes: vec![node],
+        removals: RemovalGuard::Braked,
+        ..KnownNodes::default()
+    };
     let digest = nodes.digest(&Selector::Nodes(Default::default()));
     let members = Digest::of(&["i-1"]);
     assert_eq!(
         vec![digest.as_str(), members.as_str()],
-        ["2a9b863bf8961e1e1e67f3a47577d556", "4b0ed9d48f93b3717fc68c62cbd2928a"]
+        [
+            "2a9b863bf8961e1e1e67f3a47577d556",
+            "4b0ed9d48f93b3717fc68c62cbd2928a"
+        ]
     );
 }

@@ -12,7 +12,10 @@ pub enum Error {
     Call { doing: String, fault: ApiError },
     /// A call to DynamoDB or EventBridge.
     #[error("could not {doing}: {fault}")]
-    Housekeeping { doing: &'static str, fault: ApiError },
+    Housekeeping {
+        doing: &'static str,
+        fault: ApiError,
+    },
     #[error("another invocation is working on {0}")]
     Busy(String),
     #[error("the invocation is out of time")]
@@ -23,7 +26,10 @@ pub enum Error {
     #[error("{0}")]
     Blocked(String),
     #[error("{reason}")]
-    NotYet { reason: String, until: Option<Millis> },
+    NotYet {
+        reason: String,
+        until: Option<Millis>,
+    },
 }
 
 /// When a message comes back.
@@ -85,7 +91,10 @@ impl Error {
             _ => FailureKind::Passing,
         };
         let text: String = self.to_string().chars().take(900).collect();
-        Failure { kind, text: printable(&text) }
+        Failure {
+            kind,
+            text: printable(&text),
+        }
     }
 
     pub(crate) fn message(&self) -> Message {
@@ -97,7 +106,9 @@ impl Error {
     pub(crate) fn backoff(&self, receives: u32, now: Millis) -> Millis {
         let receives = Millis::from(receives.clamp(1, 60));
         match self {
-            Self::NotYet { until: Some(until), .. } => until.saturating_sub(now),
+            Self::NotYet {
+                until: Some(until), ..
+            } => until.saturating_sub(now),
             Self::OutOfTime => SECOND,
             Self::Busy(_) | Self::NotYet { .. } => {
                 (receives.max(receives * receives / 8) * SECOND).min(MINUTE)
@@ -109,7 +120,14 @@ impl Error {
 }
 
 /// One result for several. A wait goes before a rejection, because it is retried sooner and for longer.
-pub(crate) fn all_of<'a>(results: impl IntoIterator<Item = &'a Result<(), Error>>) -> Result<(), Error> {
-    let errors = results.into_iter().filter_map(|result| result.as_ref().err());
-    errors.min_by_key(|error| error.is_rejection()).cloned().map_or(Ok(()), Err)
+pub(crate) fn all_of<'a>(
+    results: impl IntoIterator<Item = &'a Result<(), Error>>,
+) -> Result<(), Error> {
+    let errors = results
+        .into_iter()
+        .filter_map(|result| result.as_ref().err());
+    errors
+        .min_by_key(|error| error.is_rejection())
+        .cloned()
+        .map_or(Ok(()), Err)
 }

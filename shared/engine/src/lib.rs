@@ -55,7 +55,9 @@ pub struct Engine<'a, W> {
 impl<'a, W: World> Engine<'a, W> {
     /// The caller is sure to have stopped by `deadline`. Leases rely on that.
     pub fn new(world: &'a W, settings: &'a Settings, deadline: Millis) -> Self {
-        Self { runtime: Runtime::new(world, settings, deadline) }
+        Self {
+            runtime: Runtime::new(world, settings, deadline),
+        }
     }
 
     fn context(&self) -> Context<'_, W> {
@@ -63,7 +65,11 @@ impl<'a, W: World> Engine<'a, W> {
     }
 
     /// Handles a batch of events. Returns one disposition for each delivery, in order.
-    pub async fn handle(&self, function: Function, deliveries: &[Delivery<'_>]) -> Vec<Disposition> {
+    pub async fn handle(
+        &self,
+        function: Function,
+        deliveries: &[Delivery<'_>],
+    ) -> Vec<Disposition> {
         handler::handle(&self.context(), function, deliveries).await
     }
 
@@ -99,7 +105,11 @@ impl<'a, W: World> Engine<'a, W> {
 
     /// The last result for the API server's load balancer.
     pub async fn api_result(&self) -> Result<Option<Report>, Error> {
-        let state = self.context().store.balancer_state(&subject::Key::Api).await?;
+        let state = self
+            .context()
+            .store
+            .balancer_state(&subject::Key::Api)
+            .await?;
         Ok(state.and_then(|state| state.last_report()))
     }
 

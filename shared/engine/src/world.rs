@@ -110,9 +110,13 @@ pub trait Cloud {
 
     /// Every target of a pool, those that are draining too.
     async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
-        let BackendPool::Group(arn) = pool else { return Ok(PoolHealth::new()) };
+        let BackendPool::Group(arn) = pool else {
+            return Ok(PoolHealth::new());
+        };
         let members = self.targets(arn).await?.into_iter();
-        Ok(members.map(|id| (Target::Instance(id), Health::Unknown)).collect())
+        Ok(members
+            .map(|id| (Target::Instance(id), Health::Unknown))
+            .collect())
     }
     /// Each target group that an Auto Scaling group holds, with that group's name.
     async fn attached_target_groups(&self, _token: Token) -> Page<(Arn, String)> {
@@ -145,7 +149,11 @@ pub trait Table {
     /// Deletes an item, unless it has another revision than this. Only `elbow forget` does that.
     async fn delete(&self, _partition: &str, _key: &str, _revision: &str) -> Reply<bool> {
         let (code, message) = ("NotImplemented".into(), "this table cannot delete".into());
-        Err(ApiError { code, message, uncertain: false })
+        Err(ApiError {
+            code,
+            message,
+            uncertain: false,
+        })
     }
 }
 

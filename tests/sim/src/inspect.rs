@@ -14,12 +14,19 @@ impl Sim {
     }
 
     pub fn network(&self, service: &Service) -> network::Observed {
-        self.aws().network_named(&service.balancer()).expect("no network load balancer").clone()
+        self.aws()
+            .network_named(&service.balancer())
+            .expect("no network load balancer")
+            .clone()
     }
 
     /// The one that the listener on `port` forwards to.
     pub fn target_group(&self, service: &Service, port: Port) -> TargetGroup {
-        let listener = self.network(service).listeners.into_iter().find(|listener| listener.port == port);
+        let listener = self
+            .network(service)
+            .listeners
+            .into_iter()
+            .find(|listener| listener.port == port);
         TargetGroup::clone(&self.aws().target_groups[&listener.unwrap().target_group.unwrap()])
     }
 
@@ -28,8 +35,10 @@ impl Sim {
         let aws = self.aws();
         let members = aws.classic.get(balancer).map_or_else(
             || {
-                &aws.target_groups
-                    [aws.network_named(balancer).unwrap().listeners[0].target_group.as_ref().unwrap()]
+                &aws.target_groups[aws.network_named(balancer).unwrap().listeners[0]
+                    .target_group
+                    .as_ref()
+                    .unwrap()]
                 .members
             },
             |found| &found.members,
@@ -40,26 +49,37 @@ impl Sim {
     /// Whether some result has asked the relay for a listing since the last one.
     pub fn wants_listing(&self) -> bool {
         let state = self.state();
-        let listed = state.results.get(&(Kind::Snapshot, String::new())).map(|result| result.time);
+        let listed = state
+            .results
+            .get(&(Kind::Snapshot, String::new()))
+            .map(|result| result.time);
         state.listing_wanted_at > listed
     }
 
     /// The ingress rules that were added to one of the landscape's groups.
     pub fn added_rules(&self, group: &str) -> Vec<String> {
         let state = self.state();
-        let [old, new] = [&state.judge.theirs, &state.aws].map(|aws| &aws.groups[&group.into()].ingress);
-        new.keys().filter(|rule| !old.contains_key(rule)).map(ToString::to_string).collect()
+        let [old, new] =
+            [&state.judge.theirs, &state.aws].map(|aws| &aws.groups[&group.into()].ingress);
+        new.keys()
+            .filter(|rule| !old.contains_key(rule))
+            .map(ToString::to_string)
+            .collect()
     }
 
     /// Fails unless the latest result for an object has this outcome, and messages with all these words.
     #[track_caller]
     pub fn assert_result(&self, kind: Kind, name: &str, outcome: Outcome, words: &[&str]) {
         let result = self.result(kind, name);
-        let text: String = result.messages.iter().map(|message| format!("{message}\n")).collect();
+        let text: String = result
+            .messages
+            .iter()
+            .map(|message| format!("{message}\n"))
+            .collect();
         let holds = result.outcome == outcome && words.iter().all(|word| text.contains(word));
-        self.or_fail(
-            holds.then_some(()).ok_or(format!("expected {outcome:?} with {words:?}, not {result:#?}")),
-        );
+        self.or_fail(holds.then_some(()).ok_or(format!(
+            "expected {outcome:?} with {words:?}, not {result:#?}"
+        )));
     }
 
     #[track_caller]

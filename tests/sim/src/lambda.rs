@@ -57,7 +57,12 @@ impl Clone for Lambda {
 
 impl Lambda {
     pub fn new(state: State, settings: Rc<Settings>) -> Self {
-        Self { state: Rc::new(state.into()), settings, concurrency: 2, running: Vec::new() }
+        Self {
+            state: Rc::new(state.into()),
+            settings,
+            concurrency: 2,
+            running: Vec::new(),
+        }
     }
 
     /// Runs until the time `limit`, or until there is nothing left to do. Says whether that is so.
@@ -66,31 +71,58 @@ impl Lambda {
             Function::ALL
                 .into_iter()
                 .for_each(|function| while self.has_room(function) && self.start(function) {});
-            while self.running.iter().any(|invocation| invocation.woken.0.load(Relaxed)) {
-                self.running.retain_mut(|invocation| invocation.advance(&self.state));
+            while self
+                .running
+                .iter()
+                .any(|invocation| invocation.woken.0.load(Relaxed))
+            {
+                self.running
+                    .retain_mut(|invocation| invocation.advance(&self.state));
             }
-            self.running.retain_mut(|invocation| invocation.advance(&self.state));
+            self.running
+                .retain_mut(|invocation| invocation.advance(&self.state));
 
             let mut state = self.state.borrow_mut();
-            let idle = Function::ALL.into_iter().filter(|&function| self.has_room(function));
-            let deadlines = self.running.iter().map(|invocation| invocation.started + TIMEOUT);
-            let Some(next) =
-                idle.filter_map(|function| state.queues.next_visible(function)).chain(deadlines).min()
+            let idle = Function::ALL
+                .into_iter()
+                .filter(|&function| self.has_room(function));
+            let deadlines = self
+                .running
+                .iter()
+                .map(|invocation| invocation.started + TIMEOUT);
+            let Some(next) = idle
+                .filter_map(|function| state.queues.next_visible(function))
+                .chain(deadlines)
+                .min()
             else {
                 state.timers.clear();
                 return true;
             };
-            let next = state.timers.keys().next().map_or(next, |&timer| timer.min(next)).max(state.now);
+            let next = state
+                .timers
+                .keys()
+                .next()
+                .map_or(next, |&timer| timer.min(next))
+                .max(state.now);
             if next > limit {
                 return false;
             }
             state.now = next;
-            state.timers.remove(&next).into_iter().flatten().for_each(Waker::wake);
+            state
+                .timers
+                .remove(&next)
+                .into_iter()
+                .flatten()
+                .for_each(Waker::wake);
         }
     }
 
     fn has_room(&self, function: Function) -> bool {
-        self.running.iter().filter(|invocation| invocation.function == function).count() < self.concurrency
+        self.running
+            .iter()
+            .filter(|invocation| invocation.function == function)
+            .count()
+            < self.concurrency
     }
 
     fn start(&mut self, function: Function) -> bool {
@@ -98,7 +130,9 @@ impl Lambda {
         let started = state.now;
         let (receipts, messages): (Vec<_>, Vec<_>) =
             state.queues.receive(function, started).into_iter().unzip();
-        let Some(most) = messages.iter().map(|message| message.receives).max() else { return false };
+        let Some(most) = messages.iter().map(|message| message.receives).max() else {
+            return false;
+        };
         state.usage.invocations += 1;
         state.usage.deliveries += messages.len();
         state.usage.most_receives = state.usage.most_receives.max(most);
@@ -107,10 +141,16 @@ impl Lambda {
         let future = Box::pin(async move {
             let deliveries: Vec<_> = messages
                 .iter()
-                .map(|message| Delivery { body: &message.body, receives: message.receives })
+                .map(|message| Delivery {
+                    body: &message.body,
+                    receives: message.receives,
+                })
                 .collect();
             let engine = Engine::new(&*world, &settings, started + TIMEOUT);
-            (engine.handle(function, &deliveries).await, engine.into_account())
+            (
+                engine.handle(function, &deliveries).await,
+                engine.into_account(),
+            )
         });
         self.running.push(Invocation {
             function,
@@ -129,12 +169,17 @@ impl Invocation {
     fn advance(&mut self, state: &RefCell<State>) -> bool {
         let waker = Waker::from(self.woken.clone());
         let woken = self.woken.0.swap(false, Relaxed);
-        let poll =
-            if woken { self.future.as_mut().poll(&mut Context::from_waker(&waker)) } else { Poll::Pending };
+        let poll = if woken {
+            self.future.as_mut().poll(&mut Context::from_waker(&waker))
+        } else {
+            Poll::Pending
+        };
         let mut state = state.borrow_mut();
         let (now, function) = (state.now, self.function);
         match poll {
-            Poll::Pending if !self.worker.crashed.get() && now < self.started + TIMEOUT => return true,
+            Poll::Pending if !self.worker.crashed.get() && now < self.started + TIMEOUT => {
+                return true;
+            }
             Poll::Pending => state.trace(format_args!("  {function} is killed")),
             Poll::Ready((dispositions, account)) => {
                 for (metric, amount) in account.metrics {

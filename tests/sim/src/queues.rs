@@ -31,24 +31,39 @@ pub(crate) struct Queues {
 impl Queues {
     pub fn send(&mut self, function: Function, message: Message, visible_at: Millis) -> Receipt {
         self.sent += 1;
-        self.waiting.entry(function).or_default().insert((visible_at, self.sent), message);
+        self.waiting
+            .entry(function)
+            .or_default()
+            .insert((visible_at, self.sent), message);
         (visible_at, self.sent)
     }
 
     pub fn next_visible(&self, function: Function) -> Option<Millis> {
-        self.waiting.get(&function)?.keys().next().map(|&(time, _)| time)
+        self.waiting
+            .get(&function)?
+            .keys()
+            .next()
+            .map(|&(time, _)| time)
     }
 
     /// What it returns stays in the queue, hidden, until it is [`Self::take`]n.
     pub fn receive(&mut self, function: Function, now: Millis) -> Vec<(Receipt, Message)> {
         let mut batch = Vec::new();
         while batch.len() < BATCH && self.next_visible(function).is_some_and(|time| time <= now) {
-            let (_, mut message) = self.waiting.get_mut(&function).unwrap().pop_first().unwrap();
+            let (_, mut message) = self
+                .waiting
+                .get_mut(&function)
+                .unwrap()
+                .pop_first()
+                .unwrap();
             message.receives += 1;
             if message.receives > MOST_RECEIVES {
                 self.dead_letters.push((function, message.body));
             } else {
-                batch.push((self.send(function, message.clone(), now + VISIBILITY_TIMEOUT), message));
+                batch.push((
+                    self.send(function, message.clone(), now + VISIBILITY_TIMEOUT),
+                    message,
+                ));
             }
         }
         batch
@@ -61,6 +76,10 @@ impl Queues {
     }
 
     pub fn take(&mut self, function: Function, receipt: Receipt) -> Message {
-        self.waiting.get_mut(&function).unwrap().remove(&receipt).unwrap()
+        self.waiting
+            .get_mut(&function)
+            .unwrap()
+            .remove(&receipt)
+            .unwrap()
     }
 }

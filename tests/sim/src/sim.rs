@@ -28,11 +28,15 @@ pub struct Sim {
 impl Sim {
     /// A VPC without instances, and a stack that has had no event. `settings` lack `ELBOW_`.
     pub fn empty(seed: u64, settings: &[(&str, &str)]) -> Self {
-        let defaults =
-            [("CLUSTER_NAME", CLUSTER), ("VPC_ID", VPC), ("POD_CIDRS", "100.96.0.0/11,fd00:10::/48")];
+        let defaults = [
+            ("CLUSTER_NAME", CLUSTER),
+            ("VPC_ID", VPC),
+            ("POD_CIDRS", "100.96.0.0/11,fd00:10::/48"),
+        ];
         let lookup = |name: &str| {
             let mut all = settings.iter().chain(&defaults);
-            all.find(|(key, _)| name.strip_prefix("ELBOW_") == Some(key)).map(|&(_, value)| value.into())
+            all.find(|(key, _)| name.strip_prefix("ELBOW_") == Some(key))
+                .map(|&(_, value)| value.into())
         };
         let settings = Settings::read(lookup).unwrap().into();
         Self {
@@ -83,7 +87,11 @@ impl Sim {
     /// Deploys the stack again in another mode.
     pub fn set_mode(&mut self, mode: Mode) -> &mut Self {
         self.trace(format_args!("the mode is {mode:?}"));
-        self.lambda.settings = Settings { mode, ..Settings::clone(&self.lambda.settings) }.into();
+        self.lambda.settings = Settings {
+            mode,
+            ..Settings::clone(&self.lambda.settings)
+        }
+        .into();
         self
     }
 
@@ -109,22 +117,36 @@ impl Sim {
     }
 
     pub fn items(&self) -> Vec<Item> {
-        self.state().table.items.values().map(|item| Item::clone(item)).collect()
+        self.state()
+            .table
+            .items
+            .values()
+            .map(|item| Item::clone(item))
+            .collect()
     }
 
     pub fn replace_items(&mut self, items: impl IntoIterator<Item = Item>) -> &mut Self {
-        let keyed = items.into_iter().map(|item| ((item.partition.clone(), item.key.clone()), item.into()));
+        let keyed = items
+            .into_iter()
+            .map(|item| ((item.partition.clone(), item.key.clone()), item.into()));
         self.state().table.items = keyed.collect();
         self
     }
 
     pub fn item(&self, partition: &str, key: &str) -> Option<Item> {
-        self.state().table.items.get(&(partition.into(), key.into())).map(|item| Item::clone(item))
+        self.state()
+            .table
+            .items
+            .get(&(partition.into(), key.into()))
+            .map(|item| Item::clone(item))
     }
 
     /// Writes an item behind elbow's back.
     pub fn put_item(&mut self, item: Item) -> &mut Self {
-        self.state().table.items.insert((item.partition.clone(), item.key.clone()), item.into());
+        self.state()
+            .table
+            .items
+            .insert((item.partition.clone(), item.key.clone()), item.into());
         self
     }
 
@@ -132,7 +154,10 @@ impl Sim {
     pub fn damage(&mut self, partition: &str, key: &str) -> &mut Self {
         self.trace(format_args!("damage {partition}/{key}"));
         match self.item(partition, key) {
-            Some(item) => self.put_item(Item { body: "{\"".into(), ..item }),
+            Some(item) => self.put_item(Item {
+                body: "{\"".into(),
+                ..item
+            }),
             None => self,
         }
     }
@@ -167,12 +192,22 @@ impl Sim {
     /// The latest result for an object.
     pub fn result(&self, kind: Kind, name: &str) -> Report {
         let state = self.state();
-        let live = self.cluster.etcd.services.get(name).map(|(service, _)| service.uid.as_str());
+        let live = self
+            .cluster
+            .etcd
+            .services
+            .get(name)
+            .map(|(service, _)| service.uid.as_str());
         let is_it = |report: &&Report| {
             (report.kind, report.name.trim_start_matches("default/")) == (kind, name)
                 && live.is_none_or(|uid| report.uid.as_str() == uid)
         };
-        state.results.values().find(is_it).expect("no result").clone()
+        state
+            .results
+            .values()
+            .find(is_it)
+            .expect("no result")
+            .clone()
     }
 
     pub fn run_for(&mut self, span: Millis) -> &mut Self {
@@ -193,7 +228,11 @@ impl Sim {
         let steady = self.fit_instances();
         let mut state = self.state();
         state.judge.steady = steady;
-        state.judge.broken.clone().map_or_else(|| Ok(std::mem::take(&mut state.usage)), Err)
+        state
+            .judge
+            .broken
+            .clone()
+            .map_or_else(|| Ok(std::mem::take(&mut state.usage)), Err)
     }
 
     #[track_caller]

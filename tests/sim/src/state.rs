@@ -67,7 +67,10 @@ impl Usage {
 
     /// The writes, as `service:Operation`.
     pub fn written(&self) -> Vec<&'static str> {
-        self.writes.iter().map(|(_, action)| action.call()).collect()
+        self.writes
+            .iter()
+            .map(|(_, action)| action.call())
+            .collect()
     }
 }
 
@@ -115,26 +118,32 @@ impl State {
     }
 
     pub fn trace(&mut self, text: fmt::Arguments<'_>) {
-        self.trace.push(format!("{:9.3} {text}", (self.now - START) as f64 / 1000.0));
+        self.trace
+            .push(format!("{:9.3} {text}", (self.now - START) as f64 / 1000.0));
     }
 
     /// The account as a read may show it now.
     pub fn view(&mut self) -> &Account {
         let then = self.now - self.rng.u64(0..=self.weather.lag);
-        self.past.iter().find(|(until, _)| *until > then).map_or(&self.aws, |(_, account)| account)
+        self.past
+            .iter()
+            .find(|(until, _)| *until > then)
+            .map_or(&self.aws, |(_, account)| account)
     }
 
     /// The account, for a change that reads will be slow to show.
     pub fn change(&mut self) -> &mut Account {
         self.past.push_back((self.now, self.aws.clone()));
-        self.past.retain(|(until, _)| until + self.weather.lag > self.now);
+        self.past
+            .retain(|(until, _)| until + self.weather.lag > self.now);
         self.aws.now = self.now;
         &mut self.aws
     }
 
     pub fn write(&mut self, function: Function, action: &Action) -> Reply<Created> {
         // A new security group may be unknown to other calls for a moment.
-        let unknown = |code: &str| ["InvalidGroup.NotFound", "InvalidSecurityGroup"].contains(&code);
+        let unknown =
+            |code: &str| ["InvalidGroup.NotFound", "InvalidSecurityGroup"].contains(&code);
         let stale = (self.weather.lag > 0).then(|| self.view().clone().write(action));
         let before = self.aws.clone();
         let reply = match stale {
@@ -167,11 +176,21 @@ impl State {
     /// Delivers an earlier message again, as `elbow redrive` does.
     pub fn resend(&mut self, function: Function, body: &str) {
         let mut event: serde_json::Value = serde_json::from_str(body).unwrap();
-        self.trace(format_args!("redrive {} of {} to {function}", event["detail-type"], event["time"]));
+        self.trace(format_args!(
+            "redrive {} of {} to {function}",
+            event["detail-type"], event["time"]
+        ));
         if self.table.sabotage == Some(Sabotage::EventTime) && event["source"] != "elbow.admin" {
             event["time"] = self.timestamp().to_string().into();
         }
-        self.queues.send(function, Message { body: event.to_string().into(), receives: 0 }, self.now);
+        self.queues.send(
+            function,
+            Message {
+                body: event.to_string().into(),
+                receives: 0,
+            },
+            self.now,
+        );
     }
 
     /// EventBridge, with the template's rules.
@@ -181,8 +200,15 @@ impl State {
         if topic == RECONCILE_RESULT {
             let report: Report = serde_json::from_str(detail).unwrap();
             if matches!(report.kind, Kind::Service | Kind::ApiLoadBalancer) {
-                let Report { name, outcome, resource_version, .. } = &report;
-                self.trace(format_args!("  {name} at {resource_version} is {outcome:?}"));
+                let Report {
+                    name,
+                    outcome,
+                    resource_version,
+                    ..
+                } = &report;
+                self.trace(format_args!(
+                    "  {name} at {resource_version} is {outcome:?}"
+                ));
             }
             self.judge.hear(&report);
             self.usage.results += 1;
@@ -190,15 +216,23 @@ impl State {
             // A result that stalls on its way can arrive after a newer one, and the relay drops it.
             let key = (report.kind, report.uid.to_string());
             let order = |report: &Report| (version_of(report), report.time);
-            if self.results.get(&key).is_none_or(|kept| order(&report) > order(kept)) {
+            if self
+                .results
+                .get(&key)
+                .is_none_or(|kept| order(&report) > order(kept))
+            {
                 self.results.insert(key, report);
             }
             return;
         }
         let (time, (source, kind)) = (self.timestamp(), topic);
-        let body =
-            format!(r#"{{"source":"{source}","detail-type":"{kind}","time":"{time}","detail":{detail}}}"#);
-        let message = Message { body: body.as_str().into(), receives: 0 };
+        let body = format!(
+            r#"{{"source":"{source}","detail-type":"{kind}","time":"{time}","detail":{detail}}}"#
+        );
+        let message = Message {
+            body: body.as_str().into(),
+            receives: 0,
+        };
         for &function in Event::parse(&body, self.now).unwrap().functions() {
             self.sent.push((function, message.body.clone()));
             // Nothing sends a person's event again, and EventBridge loses none that it accepted.
@@ -210,7 +244,11 @@ impl State {
                 self.trace(format_args!("  {kind} for {function} is dropped"));
             }
             for _ in 0..copies {
-                let longest = if self.rng.f64() < self.weather.delayed { 40 * SECOND } else { 40 };
+                let longest = if self.rng.f64() < self.weather.delayed {
+                    40 * SECOND
+                } else {
+                    40
+                };
                 let visible_at = self.now + self.rng.u64(10..=longest);
                 self.queues.send(function, message.clone(), visible_at);
             }

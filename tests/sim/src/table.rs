@@ -45,14 +45,25 @@ fn size(item: &Item) -> usize {
 }
 
 fn tampered(item: &Item, change: impl FnOnce(&mut Value)) -> Item {
-    let Ok(mut body) = serde_json::from_str(&item.body) else { return item.clone() };
+    let Ok(mut body) = serde_json::from_str(&item.body) else {
+        return item.clone();
+    };
     change(&mut body);
-    Item { body: body.to_string(), ..item.clone() }
+    Item {
+        body: body.to_string(),
+        ..item.clone()
+    }
 }
 
 impl Table {
     /// `recording` says that the invocation has taken no lease yet.
-    pub fn get(&self, partition: &str, key: &str, recording: bool, usage: &mut Usage) -> Option<Item> {
+    pub fn get(
+        &self,
+        partition: &str,
+        key: &str,
+        recording: bool,
+        usage: &mut Usage,
+    ) -> Option<Item> {
         let item = self.items.get(&(partition.into(), key.into()));
         usage.read_units += item.map_or(1, |item| size(item).div_ceil(4096));
         if self.sabotage == Some(Sabotage::VersionCheck) && recording && partition == "service" {
@@ -61,11 +72,23 @@ impl Table {
         item.map(|item| Item::clone(item))
     }
 
-    pub fn query(&self, partition: &str, after: Token, most: usize, usage: &mut Usage) -> Page<Item> {
+    pub fn query(
+        &self,
+        partition: &str,
+        after: Token,
+        most: usize,
+        usage: &mut Usage,
+    ) -> Page<Item> {
         let after = after.unwrap_or_default();
-        let all = self.items.range((partition.to_owned(), after.clone())..).map(|(_, item)| item);
+        let all = self
+            .items
+            .range((partition.to_owned(), after.clone())..)
+            .map(|(_, item)| item);
         let (mut page, mut bytes, mut next) = (Vec::new(), 0, None);
-        for item in all.take_while(|item| item.partition == partition).filter(|item| item.key != after) {
+        for item in all
+            .take_while(|item| item.partition == partition)
+            .filter(|item| item.key != after)
+        {
             page.push(Item::clone(item));
             bytes += size(item);
             if bytes >= PAGE_BYTES || page.len() >= most {
@@ -92,9 +115,10 @@ impl Table {
         let stored = old.map(|old| old.revision.as_str());
         let allowed = stored == expected || stored == Some(&item.revision);
         let (item, allowed) = match (self.sabotage, old) {
-            (Some(Sabotage::Lease), _) if item.partition == "balancer" => {
-                (tampered(item, |body| body["leasedUntil"] = Value::Null), true)
-            }
+            (Some(Sabotage::Lease), _) if item.partition == "balancer" => (
+                tampered(item, |body| body["leasedUntil"] = Value::Null),
+                true,
+            ),
             (Some(Sabotage::FingerprintClearing), Some(old)) if item.partition == "balancer" => {
                 let old: Value = serde_json::from_str(&old.body).unwrap_or_default();
                 let keep = |body: &mut Value| {
@@ -104,12 +128,26 @@ impl Table {
                 };
                 (tampered(item, keep), allowed)
             }
-            (Some(Sabotage::FirstSighting), _) if ["service", "node"].contains(&item.partition.as_str()) => {
-                (tampered(item, |body| body["knownSince"] = 0.into()), allowed)
+            (Some(Sabotage::FirstSighting), _)
+                if ["service", "node"].contains(&item.partition.as_str()) =>
+            {
+                (
+                    tampered(item, |body| body["knownSince"] = 0.into()),
+                    allowed,
+                )
             }
             (Some(Sabotage::Dormancy), _) => {
                 let body = item.body.replace(r#""dormant":true"#, r#""moving":true"#);
-                (tampered(&Item { body, ..item.clone() }, |_| {}), allowed)
+                (
+                    tampered(
+                        &Item {
+                            body,
+                            ..item.clone()
+                        },
+                        |_| {},
+                    ),
+                    allowed,
+                )
             }
             _ => (item.clone(), allowed),
         };

@@ -64,6 +64,9 @@ impl Weather {
             self.trap = calls.checked_sub(1).map(|calls| (calls, mishap));
             return self.trap.is_none().then_some(mishap);
         }
-        self.mishaps.iter().find(|(_, odds)| rng.f64() < *odds).map(|&(mishap, _)| mishap)
+        self.mishaps
+            .iter()
+            .find(|(_, odds)| rng.f64() < *odds)
+            .map(|&(mishap, _)| mishap)
     }
 }

@@ -33,28 +33,47 @@ pub(crate) struct Worker {
 }
 
 fn keyed<K: ToString, V>(shelf: &Shelf<K, V>) -> Vec<(String, Rc<V>)> {
-    shelf.iter().map(|(key, value)| (key.to_string(), value.clone())).collect()
+    shelf
+        .iter()
+        .map(|(key, value)| (key.to_string(), value.clone()))
+        .collect()
 }
 
 /// Fails if a zone is impaired, and the call `touches` it.
 fn require_sound(aws: &Account, touches: impl Fn(&str) -> bool) -> Reply<()> {
     match &aws.impaired_zone {
-        Some(zone) if touches(zone) => Err(ApiError { uncertain: true, ..fault("Unavailable") }),
+        Some(zone) if touches(zone) => Err(ApiError {
+            uncertain: true,
+            ..fault("Unavailable")
+        }),
         _ => Ok(()),
     }
 }
 
 impl Worker {
     pub fn new(state: Rc<RefCell<State>>, function: Function) -> Self {
-        Self { state, function, crashed: false.into(), recording: true.into() }
+        Self {
+            state,
+            function,
+            crashed: false.into(),
+            recording: true.into(),
+        }
     }
 
-    async fn call<T>(&self, name: &'static str, act: impl FnOnce(&mut State) -> Reply<T>) -> Reply<T> {
+    async fn call<T>(
+        &self,
+        name: &'static str,
+        act: impl FnOnce(&mut State) -> Reply<T>,
+    ) -> Reply<T> {
         let (mishap, latency, refusal) = {
             let state = &mut *self.state.borrow_mut();
-            let call = Call { time: state.now, function: self.function, name };
-            let latency =
-                state.rng.u64(state.weather.latency.clone()) / if call.is_network() { 1 } else { 10 };
+            let call = Call {
+                time: state.now,
+                function: self.function,
+                name,
+            };
+            let latency = state.rng.u64(state.weather.latency.clone())
+                / if call.is_network() { 1 } else { 10 };
             let mut mishap = state.weather.next_mishap(&mut state.rng);
             if let Some(mishap) = mishap {
                 state.usage.mishaps += 1;
@@ -67,11 +86,21 @@ impl Worker {
             state.usage.calls.push(call);
             (mishap, latency, state.weather.refusals.get(name).copied())
         };
-        self.sleep(if mishap == Some(Mishap::Stall) { CALL_TIMEOUT - SECOND } else { latency / 2 }).await;
+        self.sleep(if mishap == Some(Mishap::Stall) {
+            CALL_TIMEOUT - SECOND
+        } else {
+            latency / 2
+        })
+        .await;
         self.crash_if(mishap == Some(Mishap::CrashBefore)).await;
-        let uncertain = |code| ApiError { uncertain: true, ..fault(code) };
+        let uncertain = |code| ApiError {
+            uncertain: true,
+            ..fault(code)
+        };
         let reply = match (mishap, refusal) {
-            (Some(Mishap::Throttle), _) if name.starts_with("ec2:") => Err(fault("RequestLimitExceeded")),
+            (Some(Mishap::Throttle), _) if name.starts_with("ec2:") => {
+                Err(fault("RequestLimitExceeded"))
+            }
             (Some(Mishap::Throttle), _) => Err(fault("Throttling")),
             (Some(Mishap::ServerError), _) => Err(uncertain("InternalFailure")),
             (_, Some(code)) => Err(fault(code)),
@@ -80,7 +109,12 @@ impl Worker {
         self.crash_if(mishap == Some(Mishap::CrashAfter)).await;
         if mishap == Some(Mishap::LostReply) {
             let silent = self.state.borrow_mut().rng.bool(); // Otherwise the connection breaks.
-            self.sleep(if silent { CALL_TIMEOUT - latency / 2 } else { latency / 2 }).await;
+            self.sleep(if silent {
+                CALL_TIMEOUT - latency / 2
+            } else {
+                latency / 2
+            })
+            .await;
             return Err(uncertain("Timeout"));
         }
         self.sleep(latency / 2).await;
@@ -95,7 +129,11 @@ impl Worker {
         }
     }
 
-    async fn read<T>(&self, name: &'static str, read: impl FnOnce(&Account) -> Reply<T>) -> Reply<T> {
+    async fn read<T>(
+        &self,
+        name: &'static str,
+        read: impl FnOnce(&Account) -> Reply<T>,
+    ) -> Reply<T> {
         self.call(name, |state| read(state.view())).await
     }
 
@@ -112,7 +150,11 @@ impl Worker {
             let mut rest = list(state.view())?;
             rest.retain(|(key, _)| *key > after);
             rest.sort_by(|a, b| a.0.cmp(&b.0));
-            let size = if most < 100 { state.rng.usize(0..=most) } else { most };
+            let size = if most < 100 {
+                state.rng.usize(0..=most)
+            } else {
+                most
+            };
             let more = rest.len() > size;
             rest.truncate(size);
             let next = more.then(|| rest.last().map_or(after, |(key, _)| key.clone()));
@@ -133,7 +175,9 @@ impl Worker {
                 return Err(fault("ValidationError"));
             }
             let mut aws = aws.clone();
-            keys.iter().map(|key| Ok((key.clone(), aws.tags(&resource(key.clone()))?.clone()))).collect()
+            keys.iter()
+                .map(|key| Ok((key.clone(), aws.tags(&resource(key.clone()))?.clone())))
+                .collect()
         })
         .await
     }
@@ -147,11 +191,13 @@ impl Cloud for Worker {
             all.retain(|(_, instance)| tag.keys().all(|key| instance.tags.contains_key(key)));
             // An instance that has ended soon loses its VPC, and so fails the filter. Here, half do.
             all.retain(|(id, instance)| {
-                instance.state != InstanceState::Terminated || !id.ends_with(['0', '2', '4', '6', '8'])
+                instance.state != InstanceState::Terminated
+                    || !id.ends_with(['0', '2', '4', '6', '8'])
             });
             Ok(all)
         };
-        self.page("ec2:DescribeInstances", token, tagged, Clone::clone).await
+        self.page("ec2:DescribeInstances", token, tagged, Clone::clone)
+            .await
     }
 
     async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance> {
@@ -167,36 +213,71 @@ impl Cloud for Worker {
             });
             Ok(all)
         };
-        self.page("ec2:DescribeInstances", token, named, Clone::clone).await
+        self.page("ec2:DescribeInstances", token, named, Clone::clone)
+            .await
     }
 
     async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
         let read = |aws: &Account| {
-            let found = ids.iter().map(|id| find(&aws.instances, id, "InvalidInstanceID.NotFound").cloned());
+            let found = ids
+                .iter()
+                .map(|id| find(&aws.instances, id, "InvalidInstanceID.NotFound").cloned());
             let found: Vec<_> = found.collect::<Reply<_>>()?;
-            require_sound(aws, |zone| found.iter().any(|instance| instance.zone == zone)).map(|()| found)
+            require_sound(aws, |zone| {
+                found.iter().any(|instance| instance.zone == zone)
+            })
+            .map(|()| found)
         };
         self.read("ec2:DescribeInstances", read).await
     }
 
     async fn subnets(&self, token: Token) -> Page<Subnet> {
-        self.page("ec2:DescribeSubnets", token, |aws| Ok(keyed(&aws.subnets)), Clone::clone).await
+        self.page(
+            "ec2:DescribeSubnets",
+            token,
+            |aws| Ok(keyed(&aws.subnets)),
+            Clone::clone,
+        )
+        .await
     }
 
     async fn route_tables(&self, token: Token) -> Page<RouteTable> {
-        self.page("ec2:DescribeRouteTables", token, |aws| Ok(keyed(&aws.tables)), Clone::clone).await
+        self.page(
+            "ec2:DescribeRouteTables",
+            token,
+            |aws| Ok(keyed(&aws.tables)),
+            Clone::clone,
+        )
+        .await
     }
 
     async fn security_groups(&self, token: Token) -> Page<SecurityGroup> {
-        self.page("ec2:DescribeSecurityGroups", token, |aws| Ok(keyed(&aws.groups)), Clone::clone).await
+        self.page(
+            "ec2:DescribeSecurityGroups",
+            token,
+            |aws| Ok(keyed(&aws.groups)),
+            Clone::clone,
+        )
+        .await
     }
 
     async fn prefix_lists(&self, token: Token) -> Page<(String, PrefixList)> {
         let entry = |(id, (size, _)): (&String, &(usize, _))| {
-            (id.clone(), (id.clone(), PrefixList { most_entries: *size, is_v6: false }).into())
+            (
+                id.clone(),
+                (
+                    id.clone(),
+                    PrefixList {
+                        most_entries: *size,
+                        is_v6: false,
+                    },
+                )
+                    .into(),
+            )
         };
         let list = |aws: &Account| Ok(aws.prefix_lists.iter().map(entry).collect());
-        self.page("ec2:DescribeManagedPrefixLists", token, list, Clone::clone).await
+        self.page("ec2:DescribeManagedPrefixLists", token, list, Clone::clone)
+            .await
     }
 
     async fn classic_balancers(&self, token: Token) -> Page<classic::Observed> {
@@ -205,16 +286,26 @@ impl Cloud for Worker {
             attributes: Default::default(),
             ..found.clone()
         };
-        self.page("elb:DescribeLoadBalancers", token, |aws| Ok(keyed(&aws.classic)), show).await
+        self.page(
+            "elb:DescribeLoadBalancers",
+            token,
+            |aws| Ok(keyed(&aws.classic)),
+            show,
+        )
+        .await
     }
 
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>> {
-        self.tags("elb:DescribeTags", names, Resource::Classic).await
+        self.tags("elb:DescribeTags", names, Resource::Classic)
+            .await
     }
 
     async fn classic_attributes(&self, name: &str) -> Reply<classic::Attributes> {
-        let read =
-            |aws: &Account| Ok(find(&aws.classic, &name.into(), "LoadBalancerNotFound")?.attributes.clone());
+        let read = |aws: &Account| {
+            Ok(find(&aws.classic, &name.into(), "LoadBalancerNotFound")?
+                .attributes
+                .clone())
+        };
         self.read("elb:DescribeLoadBalancerAttributes", read).await
     }
 
@@ -225,33 +316,53 @@ impl Cloud for Worker {
             attributes: BTreeMap::new(),
             ..found.clone()
         };
-        self.page("elbv2:DescribeLoadBalancers", token, |aws| Ok(keyed(&aws.network)), show).await
+        self.page(
+            "elbv2:DescribeLoadBalancers",
+            token,
+            |aws| Ok(keyed(&aws.network)),
+            show,
+        )
+        .await
     }
 
     async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
-        let kinds: BTreeSet<_> = arns.iter().map(|arn| arn.as_str().split('/').next()).collect();
+        let kinds: BTreeSet<_> = arns
+            .iter()
+            .map(|arn| arn.as_str().split('/').next())
+            .collect();
         if kinds.len() > 1 {
             return Err(fault("ValidationError"));
         }
-        self.tags("elbv2:DescribeTags", arns, Resource::Network).await
+        self.tags("elbv2:DescribeTags", arns, Resource::Network)
+            .await
     }
 
     async fn network_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {
-        let read = |aws: &Account| Ok(find(&aws.network, arn, "LoadBalancerNotFound")?.attributes.clone());
-        self.read("elbv2:DescribeLoadBalancerAttributes", read).await
+        let read = |aws: &Account| {
+            Ok(find(&aws.network, arn, "LoadBalancerNotFound")?
+                .attributes
+                .clone())
+        };
+        self.read("elbv2:DescribeLoadBalancerAttributes", read)
+            .await
     }
 
     async fn listeners(&self, arn: &Arn, token: Token) -> Page<ObservedListener> {
         let list = |aws: &Account| {
-            let listeners = find(&aws.network, arn, "LoadBalancerNotFound")?.listeners.iter();
-            Ok(listeners.map(|listener| (listener.arn.to_string(), listener.clone().into())).collect())
+            let listeners = find(&aws.network, arn, "LoadBalancerNotFound")?
+                .listeners
+                .iter();
+            Ok(listeners
+                .map(|listener| (listener.arn.to_string(), listener.clone().into()))
+                .collect())
         };
         let show = |listener: &ObservedListener| ObservedListener {
             tags: Tags::new(),
             extra_certificates: BTreeSet::new(),
             ..listener.clone()
         };
-        self.page("elbv2:DescribeListeners", token, list, show).await
+        self.page("elbv2:DescribeListeners", token, list, show)
+            .await
     }
 
     async fn listener_certificates(&self, arn: &Arn) -> Reply<BTreeSet<String>> {
@@ -266,17 +377,30 @@ impl Cloud for Worker {
             attributes: BTreeMap::new(),
             ..group.clone()
         };
-        self.page("elbv2:DescribeTargetGroups", token, |aws| Ok(keyed(&aws.target_groups)), show).await
+        self.page(
+            "elbv2:DescribeTargetGroups",
+            token,
+            |aws| Ok(keyed(&aws.target_groups)),
+            show,
+        )
+        .await
     }
 
     async fn target_group_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {
-        let read =
-            |aws: &Account| Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?.attributes.clone());
+        let read = |aws: &Account| {
+            Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?
+                .attributes
+                .clone())
+        };
         self.read("elbv2:DescribeTargetGroupAttributes", read).await
     }
 
     async fn targets(&self, arn: &Arn) -> Reply<InstanceIds> {
-        let read = |aws: &Account| Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?.members.clone());
+        let read = |aws: &Account| {
+            Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?
+                .members
+                .clone())
+        };
         self.read("elbv2:DescribeTargetHealth", read).await
     }
 
@@ -289,34 +413,54 @@ impl Cloud for Worker {
     }
 
     async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {
-        let entry = |(arn, holder): (&Arn, &String)| (arn.to_string(), (arn.clone(), holder.clone()).into());
+        let entry = |(arn, holder): (&Arn, &String)| {
+            (arn.to_string(), (arn.clone(), holder.clone()).into())
+        };
         let list = |aws: &Account| Ok(aws.attached.iter().map(entry).collect());
-        self.page("autoscaling:DescribeAutoScalingGroups", token, list, Clone::clone).await
+        self.page(
+            "autoscaling:DescribeAutoScalingGroups",
+            token,
+            list,
+            Clone::clone,
+        )
+        .await
     }
 
     async fn write(&self, action: &Action) -> Reply<Created> {
-        self.call(action.call(), |state| state.write(self.function, action)).await
+        self.call(action.call(), |state| state.write(self.function, action))
+            .await
     }
 }
 
 impl Table for Worker {
     async fn get(&self, partition: &str, key: &str) -> Reply<Option<Item>> {
-        self.recording.set(self.recording.get() && partition != "balancer");
-        let get =
-            |state: &mut State| Ok(state.table.get(partition, key, self.recording.get(), &mut state.usage));
+        self.recording
+            .set(self.recording.get() && partition != "balancer");
+        let get = |state: &mut State| {
+            Ok(state
+                .table
+                .get(partition, key, self.recording.get(), &mut state.usage))
+        };
         self.call("dynamodb:GetItem", get).await
     }
 
     async fn query(&self, partition: &str, token: Token) -> Page<Item> {
         let query = |state: &mut State| {
-            let most = if state.weather.page < 100 { state.weather.page } else { usize::MAX };
+            let most = if state.weather.page < 100 {
+                state.weather.page
+            } else {
+                usize::MAX
+            };
             state.table.query(partition, token, most, &mut state.usage)
         };
         self.call("dynamodb:Query", query).await
     }
 
     async fn put(&self, item: &Item, expected: Option<&str>) -> Reply<bool> {
-        self.call("dynamodb:PutItem", |state| state.table.put(item, expected, &mut state.usage)).await
+        self.call("dynamodb:PutItem", |state| {
+            state.table.put(item, expected, &mut state.usage)
+        })
+        .await
     }
 }
 
@@ -326,7 +470,9 @@ impl Bus for Worker {
             if !(1..=10).contains(&details.len()) || details.concat().len() > 256_000 {
                 return Err(fault("ValidationException"));
             }
-            details.iter().for_each(|detail| state.publish(topic, detail));
+            details
+                .iter()
+                .for_each(|detail| state.publish(topic, detail));
             Ok(())
         };
         self.call("events:PutEvents", publish).await
@@ -346,7 +492,11 @@ impl Clock for Worker {
                 return Poll::Ready(());
             }
             if !std::mem::replace(&mut armed, true) {
-                state.timers.entry(until).or_default().push(context.waker().clone());
+                state
+                    .timers
+                    .entry(until)
+                    .or_default()
+                    .push(context.waker().clone());
             }
             Poll::Pending
         })

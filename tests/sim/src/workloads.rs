@@ -11,7 +11,11 @@ use crate::{MINUTE, SECOND, Sim, Usage};
 
 /// Every other one is an NLB.
 fn service(number: usize) -> Service {
-    let class = if number.is_multiple_of(2) { Service::classic } else { Service::network };
+    let class = if number.is_multiple_of(2) {
+        Service::classic
+    } else {
+        Service::network
+    };
     class(&format!("web-{number}")).port(80, 30000 + Port::try_from(number).unwrap())
 }
 
@@ -27,8 +31,13 @@ fn cluster(nodes: usize) -> Sim {
         "TARGETS_PER_GROUP",
     ]
     .map(|name| format!("QUOTA_{name}"));
-    let mut sim =
-        Sim::empty(0, &quotas.iter().map(|name| (name.as_str(), raised.as_str())).collect::<Vec<_>>());
+    let mut sim = Sim::empty(
+        0,
+        &quotas
+            .iter()
+            .map(|name| (name.as_str(), raised.as_str()))
+            .collect::<Vec<_>>(),
+    );
     sim.unchecked();
     sim.weather().latency = 100..=100;
     sim.provision(|aws| {
@@ -66,7 +75,8 @@ pub fn duplicates() -> Usage {
     let backup = sim.cluster.etcd.clone();
     sim.edit("web-0", |web| web.port(443, 31000)).rest();
     for etcd in [sim.cluster.etcd.clone(), backup] {
-        let ((service, version), (node, node_version)) = (&etcd.services["web-0"], &etcd.nodes["node-1"]);
+        let ((service, version), (node, node_version)) =
+            (&etcd.services["web-0"], &etcd.nodes["node-1"]);
         sim.publish_service("MODIFIED", service, *version);
         sim.publish_node("MODIFIED", node, *node_version);
     }
@@ -82,7 +92,11 @@ pub fn burst_of_100() -> (Usage, usize) {
     let mut sim = busy_cluster(3, 20);
     let nodes: Vec<_> = (4..104).map(Node::new).collect();
     for node in &nodes {
-        sim.launch(crate::aws::instance(node.instance.as_str(), 'a', "sg-nodes"));
+        sim.launch(crate::aws::instance(
+            node.instance.as_str(),
+            'a',
+            "sg-nodes",
+        ));
     }
     sim.rest();
     for node in &nodes {
@@ -112,28 +126,49 @@ pub struct Drain {
 pub fn spot_notice(creations: usize) -> Drain {
     let mut sim = busy_cluster(3, 200);
     sim.weather().rate_limits = true;
-    let noticed = create(&mut sim, 200..200 + creations).run_for(SECOND).spot_notice("i-2").now();
+    let noticed = create(&mut sim, 200..200 + creations)
+        .run_for(SECOND)
+        .spot_notice("i-2")
+        .now();
     let usage = sim.rest();
     for number in 0..200 + creations {
         assert_eq!(sim.members(&service(number).balancer()), ["i-1", "i-3"]);
     }
-    let removals = usage.writes.iter().filter(|(_, action)| matches!(action, Action::Deregister { .. }));
+    let removals = usage
+        .writes
+        .iter()
+        .filter(|(_, action)| matches!(action, Action::Deregister { .. }));
     let took = removals.map(|(time, _)| time - noticed).max().unwrap();
     // Each class has its own bucket, of 20 calls and then 4 a second. New targets draw on it too.
     let calls = Millis::try_from(100 + creations / 2).unwrap();
-    Drain { took, floor: (calls - 20) * SECOND / 4, dead_letters: sim.dead_letters(), usage }
+    Drain {
+        took,
+        floor: (calls - 20) * SECOND / 4,
+        dead_letters: sim.dead_letters(),
+        usage,
+    }
 }
 
 /// What a cluster of this size does, one thing after another. `measure` runs each and may time it.
-pub fn life(nodes: usize, services: usize, mut measure: impl FnMut(&'static str, &mut dyn FnMut() -> Usage)) {
+pub fn life(
+    nodes: usize,
+    services: usize,
+    mut measure: impl FnMut(&'static str, &mut dyn FnMut() -> Usage),
+) {
     let mut sim = cluster(nodes);
-    measure("create every Service", &mut || create(&mut sim, 0..services).rest());
+    measure("create every Service", &mut || {
+        create(&mut sim, 0..services).rest()
+    });
     // The first listing after a change reads more than the rest.
     sim.run_for(10 * MINUTE).relist().sweep().rest();
     sim.run_for(10 * MINUTE);
     measure("listing", &mut || sim.relist().rest());
     measure("sweep", &mut || sim.sweep().rest());
-    measure("one Service is edited", &mut || sim.edit("web-1", |web| web.port(443, 31000)).rest());
+    measure("one Service is edited", &mut || {
+        sim.edit("web-1", |web| web.port(443, 31000)).rest()
+    });
     measure("one node joins", &mut || sim.join(nodes + 1).rest());
-    measure("one node goes", &mut || sim.terminate("i-1").delete_node(1).rest());
+    measure("one node goes", &mut || {
+        sim.terminate("i-1").delete_node(1).rest()
+    });
 }

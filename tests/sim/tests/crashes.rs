@@ -15,7 +15,9 @@ fn survive_everything(stories: Vec<Story>) {
             sim
         };
         let mut undisturbed = start(None);
-        let usage = undisturbed.try_converge().map_err(|problem| format!("{name}: {problem}"));
+        let usage = undisturbed
+            .try_converge()
+            .map_err(|problem| format!("{name}: {problem}"));
         let usage = undisturbed.or_fail(usage);
         assert!(!usage.writes.is_empty(), "{name} changes nothing");
         for call in 0..usage.calls.len() {
@@ -60,14 +62,18 @@ fn the_api_load_balancer() {
 /// The spec is then the last one that was carried out in full, and AWS is not.
 #[test]
 fn an_edit_that_dies_half_way_and_is_undone_leaves_no_trace() {
-    for service in [Service::classic("web"), Service::network("web")].map(|web| web.port(80, 30080)) {
+    for service in [Service::classic("web"), Service::network("web")].map(|web| web.port(80, 30080))
+    {
         let edited = service.clone().port(443, 30443);
         let mut before = Sim::with_nodes(2, &[]);
         before.apply(&service).converge();
         for call in 0..before.clone().apply(&edited).rest().calls.len() {
             let mut sim = before.clone();
             sim.weather().trap = Some((call, Mishap::CrashAfter));
-            sim.apply(&edited).run_for(20 * SECOND).apply(&service).converge();
+            sim.apply(&edited)
+                .run_for(20 * SECOND)
+                .apply(&service)
+                .converge();
         }
     }
 }

@@ -29,15 +29,22 @@ fn every_history_keeps_the_promises() {
         history.sim.or_fail(ended);
         return;
     }
-    let (count, next) = (setting("ELBOW_HISTORIES").unwrap_or(1000), AtomicU64::new(0));
+    let (count, next) = (
+        setting("ELBOW_HISTORIES").unwrap_or(1000),
+        AtomicU64::new(0),
+    );
     let work = || {
-        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&seed| seed < count);
+        let seeds =
+            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&seed| seed < count);
         seeds.map(play).collect::<Vec<_>>()
     };
     let results: Vec<_> = thread::scope(|scope| {
         let threads = thread::available_parallelism().map_or(1, Into::into);
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap())
+            .collect()
     });
     let sum = |part: fn(&Tally) -> usize| results.iter().flatten().map(part).sum::<usize>();
     let dead_letters = sum(|tally| tally.dead_letters);
@@ -47,9 +54,20 @@ fn every_history_keeps_the_promises() {
         sum(|tally| tally.writes),
         sum(|tally| tally.mishaps),
     );
-    let failures: Vec<_> = results.iter().filter_map(|result| result.clone().err()).collect();
-    assert!(failures.is_empty(), "{} histories failed:\n{}", failures.len(), failures.join("\n"));
-    assert!(dead_letters * 20 <= results.len(), "dead letters should be rare, even in such weather");
+    let failures: Vec<_> = results
+        .iter()
+        .filter_map(|result| result.clone().err())
+        .collect();
+    assert!(
+        failures.is_empty(),
+        "{} histories failed:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
+    assert!(
+        dead_letters * 20 <= results.len(),
+        "dead letters should be rare, even in such weather"
+    );
 }
 
 #[test]
@@ -73,10 +91,13 @@ fn the_loss_of_any_safeguard_is_caught() {
         Sabotage::ItemIsolation,
         Sabotage::UntaggedLookup,
     ] {
-        let caught =
-            (0..1000).find_map(|seed| Some((seed, History::new(seed, Some(sabotage)).play().err()?)));
+        let caught = (0..1000)
+            .find_map(|seed| Some((seed, History::new(seed, Some(sabotage)).play().err()?)));
         let (seed, problem) = caught.unwrap_or_else(|| panic!("no history notices {sabotage:?}"));
-        assert!(History::new(seed, None).play().is_ok(), "history {seed} fails even unsabotaged");
+        assert!(
+            History::new(seed, None).play().is_ok(),
+            "history {seed} fails even unsabotaged"
+        );
         println!("{sabotage:?} is caught by history {seed}: {problem:.120}");
     }
 }

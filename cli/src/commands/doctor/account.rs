@@ -18,8 +18,17 @@ use super::{Checks, Level};
 /// AWS's default quotas of Classic and network load balancers in a region.
 const DEFAULT_QUOTAS: (usize, usize) = (20, 50);
 
-pub(super) fn check(settings: &Settings, inventory: &Inventory, nodes: &[Node], checks: &mut Checks) {
-    let running: Vec<_> = inventory.instances.values().filter(|instance| instance.is_running()).collect();
+pub(super) fn check(
+    settings: &Settings,
+    inventory: &Inventory,
+    nodes: &[Node],
+    checks: &mut Checks,
+) {
+    let running: Vec<_> = inventory
+        .instances
+        .values()
+        .filter(|instance| instance.is_running())
+        .collect();
     check_subnets(settings, inventory, &running, checks);
     check_instances(settings, inventory, &running, nodes, checks);
     check_legacy_tag(settings, &running, checks);
@@ -53,10 +62,15 @@ fn check_subnets(
             .iter()
             .filter(|subnet| subnets::is_eligible(subnet, vpc, &settings.cluster, scheme))
             .collect();
-        let usable = eligible.iter().filter(|subnet| subnet.free_addresses >= subnets::ADDRESSES_NEEDED);
+        let usable = eligible
+            .iter()
+            .filter(|subnet| subnet.free_addresses >= subnets::ADDRESSES_NEEDED);
         let zones: BTreeSet<_> = usable.map(|subnet| &subnet.zone).collect();
-        let unreached: BTreeSet<_> =
-            running.iter().map(|instance| &instance.zone).filter(|zone| !zones.contains(zone)).collect();
+        let unreached: BTreeSet<_> = running
+            .iter()
+            .map(|instance| &instance.zone)
+            .filter(|zone| !zones.contains(zone))
+            .collect();
         let role = subnets::role_tag(scheme);
         let tagged: BTreeSet<_> = eligible
             .iter()
@@ -64,11 +78,19 @@ fn check_subnets(
             .map(|subnet| &subnet.zone)
             .collect();
         let is_toss_up = |zone: &&&String| {
-            !tagged.contains(*zone) && eligible.iter().filter(|subnet| subnet.zone == ***zone).count() > 1
+            !tagged.contains(*zone)
+                && eligible
+                    .iter()
+                    .filter(|subnet| subnet.zone == ***zone)
+                    .count()
+                    > 1
         };
         let toss_ups: Vec<_> = zones.iter().filter(is_toss_up).collect();
         let (level, finding) = if zones.is_empty() {
-            (Level::Warning, format!("no subnet can take an {scheme} load balancer"))
+            (
+                Level::Warning,
+                format!("no subnet can take an {scheme} load balancer"),
+            )
         } else if !unreached.is_empty() {
             (
                 Level::Warning,
@@ -81,15 +103,22 @@ fn check_subnets(
             (
                 Level::Warning,
                 format!(
-                    "several subnets could take an {scheme} load balancer in {}, and none has the role tag",
+                    "several subnets could take an {scheme} load balancer in {}, and none has the \
+                     role tag",
                     listed(toss_ups)
                 ),
             )
         } else {
-            (Level::Ok, format!("{scheme} load balancers go in {}", listed(zones)))
+            (
+                Level::Ok,
+                format!("{scheme} load balancers go in {}", listed(zones)),
+            )
         };
-        let public =
-            if scheme == Scheme::InternetFacing { " and a route to an internet gateway" } else { "" };
+        let public = if scheme == Scheme::InternetFacing {
+            " and a route to an internet gateway"
+        } else {
+            ""
+        };
         checks.add(
             "subnets",
             level,
@@ -116,39 +145,67 @@ fn check_instances(
     } else {
         format!("tag every node's instance with {key}=owned, and check ClusterName and VpcId")
     };
-    let level = if running.is_empty() { Level::Error } else { Level::Ok };
+    let level = if running.is_empty() {
+        Level::Error
+    } else {
+        Level::Ok
+    };
     checks.add(
         "instances",
         level,
-        format!("{} running in {} with the cluster's tag", running.len(), settings.vpc),
+        format!(
+            "{} running in {} with the cluster's tag",
+            running.len(),
+            settings.vpc
+        ),
         &fix,
     );
-    let untagged = nodes
-        .iter()
-        .filter(|node| matches!(node.machine(), Machine::Id(id) if !inventory.instances.contains_key(&id)));
+    let untagged = nodes.iter().filter(
+        |node| matches!(node.machine(), Machine::Id(id) if !inventory.instances.contains_key(&id)),
+    );
     let untagged: BTreeSet<_> = untagged.map(|node| &node.metadata.name).collect();
     if !untagged.is_empty() {
         checks.add(
             "instances",
             Level::Error,
-            format!("these Nodes have no instance in the VPC with the cluster's tag: {}", listed(untagged)),
+            format!(
+                "these Nodes have no instance in the VPC with the cluster's tag: {}",
+                listed(untagged)
+            ),
             fix,
         );
     }
 }
 
 /// The names in the cluster tags of the VPC's subnets, route tables and security groups.
-fn other_clusters<'a>(settings: &Settings, Inventory { vpc, .. }: &'a Inventory) -> BTreeSet<&'a str> {
+fn other_clusters<'a>(
+    settings: &Settings,
+    Inventory { vpc, .. }: &'a Inventory,
+) -> BTreeSet<&'a str> {
     let tags = (vpc.subnets.iter().map(|subnet| &subnet.tags))
         .chain(vpc.route_tables.iter().map(|table| &table.tags))
         .chain(vpc.groups.values().map(|group| &group.tags));
-    let names = tags.flat_map(Tags::keys).filter_map(|key| key.strip_prefix("kubernetes.io/cluster/"));
-    names.filter(|&name| name != settings.cluster.name).collect()
+    let names = tags
+        .flat_map(Tags::keys)
+        .filter_map(|key| key.strip_prefix("kubernetes.io/cluster/"));
+    names
+        .filter(|&name| name != settings.cluster.name)
+        .collect()
 }
 
 /// Pod routes that another controller keeps today work on, until the next node needs one.
-fn check_pod_cidrs(settings: &Settings, inventory: &Inventory, nodes: &[Node], checks: &mut Checks) {
-    let uncovered = routes::uncovered(settings, &inventory.vpc.route_tables, &inventory.instances, nodes);
+fn check_pod_cidrs(
+    settings: &Settings,
+    inventory: &Inventory,
+    nodes: &[Node],
+    checks: &mut Checks,
+) {
+    let uncovered = routes::uncovered(
+        settings,
+        &inventory.vpc.route_tables,
+        &inventory.instances,
+        nodes,
+    );
     if !uncovered.is_empty() {
         let finding = format!(
             "PodCidrs does not cover the live pod routes {}, so a new node would get none",
@@ -158,7 +215,8 @@ fn check_pod_cidrs(settings: &Settings, inventory: &Inventory, nodes: &[Node], c
             "routes",
             Level::Error,
             finding,
-            "set PodCidrs to the cluster's pod range, which is kube-controller-manager's --cluster-cidr",
+            "set PodCidrs to the cluster's pod range, which is kube-controller-manager's \
+             --cluster-cidr",
         );
     }
 }
@@ -166,11 +224,21 @@ fn check_pod_cidrs(settings: &Settings, inventory: &Inventory, nodes: &[Node], c
 /// kops gives every instance this tag. Its roles and `kops delete cluster` go by it.
 fn check_legacy_tag(settings: &Settings, running: &[&Instance], checks: &mut Checks) {
     let [_, key] = settings.cluster.tag_keys();
-    if !settings.cluster.legacy_tag && running.iter().any(|instance| instance.tags.contains_key(&key)) {
+    if !settings.cluster.legacy_tag
+        && running
+            .iter()
+            .any(|instance| instance.tags.contains_key(&key))
+    {
         let finding = format!(
-            "instances have the tag {key}, but new load balancers do not get it, so kops could neither take them back nor delete them"
+            "instances have the tag {key}, but new load balancers do not get it, so kops could \
+             neither take them back nor delete them"
         );
-        checks.add("instances", Level::Warning, finding, "deploy the stack with LegacyClusterTag=true");
+        checks.add(
+            "instances",
+            Level::Warning,
+            finding,
+            "deploy the stack with LegacyClusterTag=true",
+        );
     }
 }
 
@@ -189,9 +257,14 @@ fn check_node_groups(
         );
     }
     let (groups, unclear) = node_rules::groups_of(running, &vpc.groups, &settings.cluster);
-    match unclear.as_ref().and_then(|message| message.text.rsplit_once(": ")) {
+    match unclear
+        .as_ref()
+        .and_then(|message| message.text.rsplit_once(": "))
+    {
         Some((finding, fix)) => checks.add("node groups", Level::Error, finding, fix),
-        None if groups.is_empty() => checks.add("node groups", Level::Skipped, "no instance to look at", ""),
+        None if groups.is_empty() => {
+            checks.add("node groups", Level::Skipped, "no instance to look at", "")
+        }
         None => checks.add(
             "node groups",
             Level::Ok,
@@ -200,7 +273,8 @@ fn check_node_groups(
         ),
     }
     for group in groups.iter().filter_map(|id| vpc.groups.get(id)) {
-        let fix = "raise the quota and QuotaRulesPerGroup, or turn on NlbSecurityGroups, under which rules can refer to groups";
+        let fix = "raise the quota and QuotaRulesPerGroup, or turn on NlbSecurityGroups, under \
+                   which rules can refer to groups";
         checks.headroom(
             &format!("rules in {}", group.id),
             quota_used(group.ingress.keys()),
@@ -212,23 +286,38 @@ fn check_node_groups(
 
 fn check_routes(settings: &Settings, Inventory { vpc, .. }: &Inventory, checks: &mut Checks) {
     if settings.pod_cidrs.is_empty() {
-        return checks.add("route tables", Level::Ok, "routes are off, because PodCidrs is empty", "");
+        return checks.add(
+            "route tables",
+            Level::Ok,
+            "routes are off, because PodCidrs is empty",
+            "",
+        );
     }
     let tables = match routes::cluster_tables(settings, &vpc.route_tables) {
         Ok(tables) => tables,
         Err(problem) => {
-            let (finding, fix) = problem.text.rsplit_once("; ").unwrap_or((&problem.text, ""));
+            let (finding, fix) = problem
+                .text
+                .rsplit_once("; ")
+                .unwrap_or((&problem.text, ""));
             return checks.add("route tables", Level::Error, finding, fix);
         }
     };
     checks.add(
         "route tables",
         Level::Ok,
-        format!("pod routes go in {}", listed(tables.iter().map(|table| &table.id))),
+        format!(
+            "pod routes go in {}",
+            listed(tables.iter().map(|table| &table.id))
+        ),
         "",
     );
     for table in tables {
-        let used = table.routes.values().filter(|&route| *route != Route::Propagated).count();
+        let used = table
+            .routes
+            .values()
+            .filter(|&route| *route != Route::Propagated)
+            .count();
         checks.headroom(
             &format!("routes in {}", table.id),
             used,

@@ -36,7 +36,13 @@ struct Check {
 struct Checks(Vec<Check>);
 
 impl Checks {
-    fn add(&mut self, topic: &'static str, level: Level, finding: impl Into<String>, fix: impl Into<String>) {
+    fn add(
+        &mut self,
+        topic: &'static str,
+        level: Level,
+        finding: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         self.0.push(Check {
             topic,
             level,
@@ -46,13 +52,21 @@ impl Checks {
     }
 
     fn headroom(&mut self, what: &str, used: usize, quota: usize, fix: &str) {
-        let level = if used * 10 >= quota * 8 { Level::Warning } else { Level::Ok };
+        let level = if used * 10 >= quota * 8 {
+            Level::Warning
+        } else {
+            Level::Ok
+        };
         self.add("quotas", level, format!("{what}: {used} of {quota}"), fix);
     }
 }
 
 /// `live` holds the kubeconfig context, if the cluster is to be read.
-pub async fn run(site: &Site, live: Option<Option<String>>, screen: &Screen) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    site: &Site,
+    live: Option<Option<String>>,
+    screen: &Screen,
+) -> anyhow::Result<ExitCode> {
     let Checks(mut checks) = screen.during("Looking around", examine(site, live)).await?;
     checks.sort_by_key(|check| check.topic == "quotas");
     let of = |level| checks.iter().filter(|check| check.level == level).count();
@@ -64,12 +78,28 @@ pub async fn run(site: &Site, live: Option<Option<String>>, screen: &Screen) -> 
                 Level::Warning => paint(WARN, "warning"),
                 Level::Error => paint(BAD, "error  "),
             };
-            let fix = check.fix.as_ref().map(|fix| paint(PLAIN, format_args!("{:21}fix: {fix}", "")));
-            [format!("{label} {:13}{}", check.topic, paint(PLAIN, &check.finding))].into_iter().chain(fix)
+            let fix = check
+                .fix
+                .as_ref()
+                .map(|fix| paint(PLAIN, format_args!("{:21}fix: {fix}", "")));
+            [format!(
+                "{label} {:13}{}",
+                check.topic,
+                paint(PLAIN, &check.finding)
+            )]
+            .into_iter()
+            .chain(fix)
         };
-        let summary =
-            format!("{}, {}.", count(of(Level::Error), "error"), count(of(Level::Warning), "warning"));
-        checks.iter().flat_map(lines).chain([String::new(), summary]).collect()
+        let summary = format!(
+            "{}, {}.",
+            count(of(Level::Error), "error"),
+            count(of(Level::Warning), "warning")
+        );
+        checks
+            .iter()
+            .flat_map(lines)
+            .chain([String::new(), summary])
+            .collect()
     });
     super::exit(of(Level::Error) == 0)
 }
@@ -80,7 +110,10 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
     let (nodes, rivals) = match live {
         Some(context) => {
             let cluster = live::Cluster::connect(context).await?;
-            (cluster.nodes().await?, Some(cluster.rival_controllers().await?))
+            (
+                cluster.nodes().await?,
+                Some(cluster.rival_controllers().await?),
+            )
         }
         None => (roster.nodes, None),
     };
@@ -95,7 +128,11 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
                 "controllers",
                 Level::Warning,
                 finding,
-                if expected { format!("before enforcing, {switch_off}") } else { switch_off.into() },
+                if expected {
+                    format!("before enforcing, {switch_off}")
+                } else {
+                    switch_off.into()
+                },
             );
         }
         Some(_) => checks.add(

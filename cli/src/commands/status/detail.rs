@@ -26,14 +26,27 @@ pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         lines.push(String::new());
         lines.extend(health(balancer, now));
     }
-    lines.extend(result.iter().flat_map(|result| &result.messages).map(finding));
+    lines.extend(
+        result
+            .iter()
+            .flat_map(|result| &result.messages)
+            .map(finding),
+    );
     let actions = result.iter().flat_map(|result| &result.actions);
     lines.extend(actions.map(|action| paint(PLAIN, format_args!("would {action}"))));
-    let is_unhealthy = balancer.health.as_ref().is_some_and(|health| health.summary.state == Flow::Unhealthy);
-    let state =
-        if is_unhealthy { paint(BAD, format_args!("{word}, and unhealthy")) } else { paint(style, word) };
+    let is_unhealthy = balancer
+        .health
+        .as_ref()
+        .is_some_and(|health| health.summary.state == Flow::Unhealthy);
+    let state = if is_unhealthy {
+        paint(BAD, format_args!("{word}, and unhealthy"))
+    } else {
+        paint(style, word)
+    };
     let title = format!("{}: {state}", paint(BOLD, &balancer.name));
-    let indented = lines.into_iter().map(|line| format!("  {line}").trim_end().into());
+    let indented = lines
+        .into_iter()
+        .map(|line| format!("  {line}").trim_end().into());
     [title].into_iter().chain(indented).collect()
 }
 
@@ -48,36 +61,81 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     });
     let fields = [
         ("Key", Some(balancer.key.clone())),
-        ("Hostname", balancer.result.as_ref().and_then(|result| result.hostname.clone())),
-        ("Class", layout.map(|layout| format!("{}, {}", layout.class, layout.scheme))),
-        ("AWS's state", balancer.health.as_ref().and_then(|health| health.provisioning.clone())),
-        ("Origin", balancer.origin.map(|origin| format!("{origin:?}").to_lowercase())),
-        ("Clients", layout.filter(|_| !is_gone).map(|layout| all(&layout.clients).unwrap_or("none".into()))),
-        ("Certificates", layout.and_then(|layout| all(&layout.certificates))),
+        (
+            "Hostname",
+            balancer
+                .result
+                .as_ref()
+                .and_then(|result| result.hostname.clone()),
+        ),
+        (
+            "Class",
+            layout.map(|layout| format!("{}, {}", layout.class, layout.scheme)),
+        ),
+        (
+            "AWS's state",
+            balancer
+                .health
+                .as_ref()
+                .and_then(|health| health.provisioning.clone()),
+        ),
+        (
+            "Origin",
+            balancer
+                .origin
+                .map(|origin| format!("{origin:?}").to_lowercase()),
+        ),
+        (
+            "Clients",
+            layout
+                .filter(|_| !is_gone)
+                .map(|layout| all(&layout.clients).unwrap_or("none".into())),
+        ),
+        (
+            "Certificates",
+            layout.and_then(|layout| all(&layout.certificates)),
+        ),
         ("Targets", targets),
         ("Target groups", all(&balancer.target_groups)),
         ("Own group", all(&balancer.security_groups)),
         ("Checked", balancer.checked_at.map(|time| ago(time, now))),
-        ("Failing since", balancer.failing_since.map(|time| ago(time, now))),
+        (
+            "Failing since",
+            balancer.failing_since.map(|time| ago(time, now)),
+        ),
         ("In progress", balancer.in_progress.then(|| "yes".into())),
     ];
     let line = |(label, value): (&str, Option<String>)| {
-        Some(format!("{:15}{}", format!("{label}:"), paint(PLAIN, value?)))
+        Some(format!(
+            "{:15}{}",
+            format!("{label}:"),
+            paint(PLAIN, value?)
+        ))
     };
     fields.into_iter().filter_map(line).collect()
 }
 
 fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
     let row = |listener: &ListenerLayout| {
-        let counts =
-            health.and_then(|health| health.listeners.iter().find(|counts| counts.port == listener.port));
+        let counts = health.and_then(|health| {
+            health
+                .listeners
+                .iter()
+                .find(|counts| counts.port == listener.port)
+        });
         let healthy = counts.map_or((PLAIN, "?".into()), |counts| {
-            (if counts.healthy > 0 { GOOD } else { BAD }, format!("{}/{}", counts.healthy, counts.registered))
+            (
+                if counts.healthy > 0 { GOOD } else { BAD },
+                format!("{}/{}", counts.healthy, counts.registered),
+            )
         });
         [
             (PLAIN, format!("{}:{}", listener.protocol, listener.port)),
             (PLAIN, listener.backend.clone()),
-            (PLAIN, if listener.proxy_protocol { "on" } else { "off" }.into()),
+            (
+                PLAIN,
+                if listener.proxy_protocol { "on" } else { "off" }.into(),
+            ),
             (PLAIN, listener.check.clone()),
             healthy,
         ]
@@ -101,7 +159,10 @@ fn health(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         lines.extend([
             format!("  {}", paint(style, ailment.targets.join(", "))),
             paint(PLAIN, format_args!("    AWS says:     {}", ailment.reason)),
-            paint(PLAIN, format_args!("    Likely cause: {}", ailment.likely_cause)),
+            paint(
+                PLAIN,
+                format_args!("    Likely cause: {}", ailment.likely_cause),
+            ),
         ]);
     }
     lines

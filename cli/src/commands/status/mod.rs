@@ -29,46 +29,75 @@ struct Overview {
     dead_letters: Option<usize>,
 }
 
-pub async fn run(site: &Site, name: Option<&str>, live: bool, screen: &Screen) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    site: &Site,
+    name: Option<&str>,
+    live: bool,
+    screen: &Screen,
+) -> anyhow::Result<ExitCode> {
     let engine = site.deployed()?;
-    let (mut status, dead_letters) = futures::try_join!(engine.status().err_into(), dead_letters(site))?;
+    let (mut status, dead_letters) =
+        futures::try_join!(engine.status().err_into(), dead_letters(site))?;
     let is_over = |balancer: &BalancerStatus| {
         balancer.current && matches!(outcome(balancer), Some(Outcome::Deleted | Outcome::Ignored))
     };
     if let Some(name) = name {
         let known = listed(
-            status.balancers.iter().filter(|balancer| !is_over(balancer)).map(|balancer| &balancer.name),
+            status
+                .balancers
+                .iter()
+                .filter(|balancer| !is_over(balancer))
+                .map(|balancer| &balancer.name),
         );
-        let matching = status.balancers.iter_mut().filter(|balancer| balancer.is_called(name));
+        let matching = status
+            .balancers
+            .iter_mut()
+            .filter(|balancer| balancer.is_called(name));
         let balancer = matching
             .min_by_key(|balancer| is_over(balancer))
             .with_context(|| format!("elbow has no load balancer called {name}; it has {known}"))?;
         if live {
-            screen.during("Reading AWS", engine.refresh(balancer)).await?;
+            screen
+                .during("Reading AWS", engine.refresh(balancer))
+                .await?;
         }
         screen.show(balancer, || detail::lines(balancer, site.now()));
     } else {
         status.balancers.retain(|balancer| !is_over(balancer));
-        let overview = Overview { status, dead_letters };
+        let overview = Overview {
+            status,
+            dead_letters,
+        };
         screen.show(&overview, || summary(&overview, site));
     }
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn dead_letters(site: &Site) -> anyhow::Result<Option<usize>> {
-    let Ok(queue) = site.variable(DEAD_LETTERS) else { return Ok(None) };
+    let Ok(queue) = site.variable(DEAD_LETTERS) else {
+        return Ok(None);
+    };
     let names = vec![
         QueueAttributeName::ApproximateNumberOfMessages,
         QueueAttributeName::ApproximateNumberOfMessagesNotVisible,
     ];
-    let request = site.sqs.get_queue_attributes().queue_url(queue).set_attribute_names(Some(names.clone()));
+    let request = site
+        .sqs
+        .get_queue_attributes()
+        .queue_url(queue)
+        .set_attribute_names(Some(names.clone()));
     let attributes = Box::pin(request.send())
         .await
         .or_fault()
         .context("cannot read the dead-letter queue")?
         .attributes
         .unwrap_or_default();
-    Ok(Some(names.iter().filter_map(|name| attributes.get(name)?.parse::<usize>().ok()).sum()))
+    Ok(Some(
+        names
+            .iter()
+            .filter_map(|name| attributes.get(name)?.parse::<usize>().ok())
+            .sum(),
+    ))
 }
 
 fn outcome(balancer: &BalancerStatus) -> Option<Outcome> {
@@ -92,30 +121,47 @@ fn verdict(balancer: &BalancerStatus) -> (Style, String) {
 /// The one thing most worth knowing, cut to fit a table.
 fn headline(balancer: &BalancerStatus) -> String {
     const WIDTH: usize = 70;
-    let Some(result) = &balancer.result else { return String::new() };
-    let illness =
-        balancer.health.as_ref().map(|health| &health.summary).filter(|health| health.state != Flow::Healthy);
-    let message = result.messages.iter().find(|message| message.severity != Severity::Info);
+    let Some(result) = &balancer.result else {
+        return String::new();
+    };
+    let illness = balancer
+        .health
+        .as_ref()
+        .map(|health| &health.summary)
+        .filter(|health| health.state != Flow::Healthy);
+    let message = result
+        .messages
+        .iter()
+        .find(|message| message.severity != Severity::Info);
     let text = match message {
         _ if let Some(illness) = illness.filter(|_| !message.is_some_and(Message::is_error)) => {
             illness.message.clone()
         }
-        _ if !result.actions.is_empty() => format!("would make {}", count(result.actions.len(), "change")),
+        _ if !result.actions.is_empty() => {
+            format!("would make {}", count(result.actions.len(), "change"))
+        }
         Some(message) => match message.field.split_once(PREFIX) {
-            Some((_, annotation)) => format!("{}: {}", annotation.trim_end_matches(']'), message.text),
+            Some((_, annotation)) => {
+                format!("{}: {}", annotation.trim_end_matches(']'), message.text)
+            }
             None => message.to_string(),
         },
         None => String::new(),
     };
-    if text.chars().count() > WIDTH { format!("{text:.0$}...", WIDTH - 3) } else { text }
+    if text.chars().count() > WIDTH {
+        format!("{text:.0$}...", WIDTH - 3)
+    } else {
+        text
+    }
 }
 
 /// Healthy out of registered targets, for the listener that is worst off.
 fn healthy(balancer: &BalancerStatus) -> (Style, String) {
     match (&balancer.health, &balancer.targets) {
-        (Some(health), _) => {
-            (detail::style(health), format!("{}/{}", health.summary.healthy, health.summary.registered))
-        }
+        (Some(health), _) => (
+            detail::style(health),
+            format!("{}/{}", health.summary.healthy, health.summary.registered),
+        ),
         (None, Some(targets)) => (PLAIN, format!("?/{}", targets.len())),
         (None, None) => (PLAIN, "-".into()),
     }
@@ -124,7 +170,13 @@ fn healthy(balancer: &BalancerStatus) -> (Style, String) {
 /// The mode, the versions, and how old the figures for health are.
 fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
     let stack = super::stack(status, site);
-    let version = |version: &str| if version.is_empty() { "unknown".into() } else { paint(PLAIN, version) };
+    let version = |version: &str| {
+        if version.is_empty() {
+            "unknown".into()
+        } else {
+            paint(PLAIN, version)
+        }
+    };
     let relay = version(status.relay.as_ref().map_or("", |relay| &relay.version));
     let mut lines = vec![
         format!("Mode:          {}", paint(PLAIN, &stack.mode)),
@@ -134,33 +186,71 @@ fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
             env!("CARGO_PKG_VERSION")
         ),
     ];
-    lines
-        .extend(relay_mismatch(status, site).map(|text| format!("  {}", finding(&Message::error("", text)))));
-    let readings =
-        status.balancers.iter().filter_map(|balancer| Some(balancer.health.as_ref()?.summary.checked_at));
     lines.extend(
-        readings.min().map(|oldest| format!("Health:        oldest reading {}", ago(oldest, site.now()))),
+        relay_mismatch(status, site)
+            .map(|text| format!("  {}", finding(&Message::error("", text)))),
+    );
+    let readings = status
+        .balancers
+        .iter()
+        .filter_map(|balancer| Some(balancer.health.as_ref()?.summary.checked_at));
+    lines.extend(
+        readings
+            .min()
+            .map(|oldest| format!("Health:        oldest reading {}", ago(oldest, site.now()))),
     );
     lines
 }
 
-fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<String> {
+fn summary(
+    Overview {
+        status,
+        dead_letters,
+    }: &Overview,
+    site: &Site,
+) -> Vec<String> {
     let (now, dash) = (site.now(), || "-".to_owned());
     let row = |balancer: &BalancerStatus| {
-        let hostname = balancer.result.as_ref().and_then(|result| result.hostname.clone());
+        let hostname = balancer
+            .result
+            .as_ref()
+            .and_then(|result| result.hostname.clone());
         [
             (PLAIN, balancer.name.clone()),
             verdict(balancer),
-            (PLAIN, balancer.layout.as_ref().map_or_else(dash, |layout| layout.class.clone())),
-            (PLAIN, balancer.layout.as_ref().map_or_else(dash, |layout| layout.scheme.clone())),
+            (
+                PLAIN,
+                balancer
+                    .layout
+                    .as_ref()
+                    .map_or_else(dash, |layout| layout.class.clone()),
+            ),
+            (
+                PLAIN,
+                balancer
+                    .layout
+                    .as_ref()
+                    .map_or_else(dash, |layout| layout.scheme.clone()),
+            ),
             healthy(balancer),
             (PLAIN, hostname.unwrap_or_else(dash)),
             (PLAIN, headline(balancer)),
         ]
     };
-    let mut lines = match status.balancers.iter().map(row).collect::<Vec<_>>().as_slice() {
+    let mut lines = match status
+        .balancers
+        .iter()
+        .map(row)
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
         [] => vec!["No load balancers.".into()],
-        rows => table(["NAME", "RESULT", "CLASS", "SCHEME", "HEALTHY", "HOSTNAME", "DETAIL"], rows),
+        rows => table(
+            [
+                "NAME", "RESULT", "CLASS", "SCHEME", "HEALTHY", "HOSTNAME", "DETAIL",
+            ],
+            rows,
+        ),
     };
     let routes = match &status.routes {
         _ if site.settings.pod_cidrs.is_empty() => paint(PLAIN, "off"),
@@ -176,19 +266,24 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
         _ => paint(WARN, "not looked at yet"),
     };
     let relay = match (status.relay_heard_at, snapshot_trouble(status, now)) {
-        (None, _) => {
-            paint(WARN, "never heard; until it is, no target or route is removed because its Node is missing")
-        }
+        (None, _) => paint(
+            WARN,
+            "never heard; until it is, no target or route is removed because its Node is missing",
+        ),
         (Some(time), _) if now.saturating_sub(time) > relay_silence(site) => {
             paint(BAD, format_args!("last heard {}", ago(time, now)))
         }
-        (Some(time), Some(trouble)) => {
-            paint(WARN, format_args!("last heard {}, but {trouble}", ago(time, now)))
-        }
+        (Some(time), Some(trouble)) => paint(
+            WARN,
+            format_args!("last heard {}, but {trouble}", ago(time, now)),
+        ),
         (Some(time), None) => format!("last heard {}", ago(time, now)),
     };
     let dead_letters = match dead_letters {
-        None => paint(PLAIN, format_args!("unknown; pass --stack, or set {DEAD_LETTERS}")),
+        None => paint(
+            PLAIN,
+            format_args!("unknown; pass --stack, or set {DEAD_LETTERS}"),
+        ),
         Some(0) => "0".into(),
         Some(number) => paint(BAD, format_args!("{number}; see `elbow redrive --dry-run`")),
     };
@@ -202,11 +297,19 @@ fn summary(Overview { status, dead_letters }: &Overview, site: &Site) -> Vec<Str
             .flat_map(|routes| &routes.messages)
             .map(|message| format!("  {}", finding(message))),
     );
-    lines.extend([format!("Relay:         {relay}"), format!("Dead letters:  {dead_letters}")]);
+    lines.extend([
+        format!("Relay:         {relay}"),
+        format!("Dead letters:  {dead_letters}"),
+    ]);
     lines.extend(
         (!status.draining.is_empty())
             .then(|| format!("Draining:      {}", paint(PLAIN, listed(&status.draining)))),
     );
-    lines.extend(status.held.iter().map(|held| format!("Held:          {}", paint(BAD, held))));
+    lines.extend(
+        status
+            .held
+            .iter()
+            .map(|held| format!("Held:          {}", paint(BAD, held))),
+    );
     lines
 }

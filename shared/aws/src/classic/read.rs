@@ -15,8 +15,20 @@ use elbow_engine::world::{Page, Reply, Token};
 use crate::{Faulty, number, strings, text};
 
 pub async fn balancers(client: &Client, token: Token) -> Page<Observed> {
-    let page = client.describe_load_balancers().page_size(400).set_marker(token).send().await.or_fault()?;
-    Ok((page.load_balancer_descriptions().iter().map(balancer).collect(), page.next_marker))
+    let page = client
+        .describe_load_balancers()
+        .page_size(400)
+        .set_marker(token)
+        .send()
+        .await
+        .or_fault()?;
+    Ok((
+        page.load_balancer_descriptions()
+            .iter()
+            .map(balancer)
+            .collect(),
+        page.next_marker,
+    ))
 }
 
 fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
@@ -42,16 +54,33 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
         name: text(found.load_balancer_name()),
         hostname: text(found.dns_name()),
         vpc: text(found.vpc_id()),
-        scheme: if found.scheme() == Some("internal") { Scheme::Internal } else { Scheme::InternetFacing },
-        subnets: found.subnets().iter().map(|id| id.as_str().into()).collect(),
-        groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
-        listeners: listeners().map(|(listener, _)| (listener.port, listener)).collect(),
+        scheme: if found.scheme() == Some("internal") {
+            Scheme::Internal
+        } else {
+            Scheme::InternetFacing
+        },
+        subnets: found
+            .subnets()
+            .iter()
+            .map(|id| id.as_str().into())
+            .collect(),
+        groups: found
+            .security_groups()
+            .iter()
+            .map(|id| id.as_str().into())
+            .collect(),
+        listeners: listeners()
+            .map(|(listener, _)| (listener.port, listener))
+            .collect(),
         listener_policies: listeners()
             .map(|(listener, policies)| (listener.port, policies.iter().cloned().collect()))
             .collect(),
         backend_policies: backends
             .map(|backend| {
-                (number(backend.instance_port()), backend.policy_names().iter().cloned().collect())
+                (
+                    number(backend.instance_port()),
+                    backend.policy_names().iter().cloned().collect(),
+                )
             })
             .collect(),
         policies: found
@@ -74,13 +103,23 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
 
 fn listener(found: &sdk::Listener) -> Listener {
     let protocol = Protocol::parse(found.protocol()).unwrap_or(Protocol::Tcp);
-    let plain = if protocol.is_http() { Protocol::Http } else { Protocol::Tcp };
+    let plain = if protocol.is_http() {
+        Protocol::Http
+    } else {
+        Protocol::Tcp
+    };
     Listener {
         port: number(found.load_balancer_port()),
         protocol,
         instance_port: number(found.instance_port()),
-        instance_protocol: found.instance_protocol().and_then(Protocol::parse).unwrap_or(plain),
-        certificate: found.ssl_certificate_id().filter(|_| protocol.is_encrypted()).map(Into::into),
+        instance_protocol: found
+            .instance_protocol()
+            .and_then(Protocol::parse)
+            .unwrap_or(plain),
+        certificate: found
+            .ssl_certificate_id()
+            .filter(|_| protocol.is_encrypted())
+            .map(Into::into),
     }
 }
 
@@ -96,17 +135,38 @@ fn health_check(found: &sdk::HealthCheck) -> HealthCheck {
 }
 
 pub async fn tags(client: &Client, names: &[String]) -> Reply<BTreeMap<String, Tags>> {
-    let reply = client.describe_tags().set_load_balancer_names(strings(names)).send().await.or_fault()?;
+    let reply = client
+        .describe_tags()
+        .set_load_balancer_names(strings(names))
+        .send()
+        .await
+        .or_fault()?;
     let tags = |found: &sdk::TagDescription| {
-        found.tags().iter().map(|tag| (tag.key().into(), text(tag.value()))).collect()
+        found
+            .tags()
+            .iter()
+            .map(|tag| (tag.key().into(), text(tag.value())))
+            .collect()
     };
-    Ok(reply.tag_descriptions().iter().map(|found| (text(found.load_balancer_name()), tags(found))).collect())
+    Ok(reply
+        .tag_descriptions()
+        .iter()
+        .map(|found| (text(found.load_balancer_name()), tags(found)))
+        .collect())
 }
 
 pub async fn health(client: &Client, name: &str) -> Reply<PoolHealth> {
-    let reply = client.describe_instance_health().load_balancer_name(name).send().await.or_fault()?;
+    let reply = client
+        .describe_instance_health()
+        .load_balancer_name(name)
+        .send()
+        .await
+        .or_fault()?;
     let entry = |found: &sdk::InstanceState| {
-        Some((Target::Instance(found.instance_id()?.into()), instance_health(found)))
+        Some((
+            Target::Instance(found.instance_id()?.into()),
+            instance_health(found),
+        ))
     };
     Ok(reply.instance_states().iter().filter_map(entry).collect())
 }
@@ -118,17 +178,28 @@ fn instance_health(found: &sdk::InstanceState) -> Health {
         _ if description.contains("deregistration") => Health::Draining,
         Some("InService") => Health::Healthy,
         _ if description.contains("registration is still in progress") => Health::Initial,
-        Some("OutOfService") => Health::Unhealthy { code: text(found.reason_code()), description },
+        Some("OutOfService") => Health::Unhealthy {
+            code: text(found.reason_code()),
+            description,
+        },
         _ => Health::Unknown,
     }
 }
 
 pub async fn attributes(client: &Client, name: &str) -> Reply<Attributes> {
-    let reply =
-        client.describe_load_balancer_attributes().load_balancer_name(name).send().await.or_fault()?;
-    let Some(found) = reply.load_balancer_attributes() else { return Ok(Attributes::default()) };
+    let reply = client
+        .describe_load_balancer_attributes()
+        .load_balancer_name(name)
+        .send()
+        .await
+        .or_fault()?;
+    let Some(found) = reply.load_balancer_attributes() else {
+        return Ok(Attributes::default());
+    };
     let draining = |draining: &sdk::ConnectionDraining| Draining {
-        timeout: draining.timeout().map_or(Attributes::DRAINING_TIMEOUT, number),
+        timeout: draining
+            .timeout()
+            .map_or(Attributes::DRAINING_TIMEOUT, number),
     };
     let access_log = |log: &sdk::AccessLog| AccessLog {
         bucket: text(log.s3_bucket_name()),
@@ -136,11 +207,21 @@ pub async fn attributes(client: &Client, name: &str) -> Reply<Attributes> {
         interval: log.emit_interval().map_or(Attributes::LOG_INTERVAL, number),
     };
     Ok(Attributes {
-        cross_zone: found.cross_zone_load_balancing().is_some_and(sdk::CrossZoneLoadBalancing::enabled),
+        cross_zone: found
+            .cross_zone_load_balancing()
+            .is_some_and(sdk::CrossZoneLoadBalancing::enabled),
         idle_timeout: found
             .connection_settings()
-            .map_or(Attributes::default().idle_timeout, |settings| number(settings.idle_timeout())),
-        draining: found.connection_draining().filter(|draining| draining.enabled()).map(draining),
-        access_log: found.access_log().filter(|log| log.enabled()).map(access_log),
+            .map_or(Attributes::default().idle_timeout, |settings| {
+                number(settings.idle_timeout())
+            }),
+        draining: found
+            .connection_draining()
+            .filter(|draining| draining.enabled())
+            .map(draining),
+        access_log: found
+            .access_log()
+            .filter(|log| log.enabled())
+            .map(access_log),
     })
 }

@@ -14,18 +14,30 @@ use crate::{Faulty, int, strings};
 
 pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Created> {
     match change {
-        Change::Create { scheme, subnets, groups, listeners: new_listeners, tags: new_tags } => {
+        Change::Create {
+            scheme,
+            subnets,
+            groups,
+            listeners: new_listeners,
+            tags: new_tags,
+        } => {
             let request = (client.create_load_balancer().load_balancer_name(name))
                 .set_scheme((*scheme == Scheme::Internal).then(|| scheme.to_string()))
                 .set_subnets(strings(subnets))
                 .set_security_groups(strings(groups))
                 .set_listeners(listeners(new_listeners)?)
                 .set_tags(tags(new_tags)?);
-            Ok(Created { id: None, hostname: Box::pin(request.send()).await.or_fault()?.dns_name })
+            Ok(Created {
+                id: None,
+                hostname: Box::pin(request.send()).await.or_fault()?.dns_name,
+            })
         }
         Change::Delete => send!(client.delete_load_balancer().load_balancer_name(name)),
         Change::CreateListeners(new) => send!(
-            client.create_load_balancer_listeners().load_balancer_name(name).set_listeners(listeners(new)?)
+            client
+                .create_load_balancer_listeners()
+                .load_balancer_name(name)
+                .set_listeners(listeners(new)?)
         ),
         Change::DeleteListeners(ports) => {
             let ports = ports.iter().map(|&port| port.into()).collect();
@@ -37,28 +49,57 @@ pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Creat
             )
         }
         Change::SetCertificate { port, certificate } => {
-            let request = client.set_load_balancer_listener_ssl_certificate().load_balancer_name(name);
-            send!(request.load_balancer_port((*port).into()).ssl_certificate_id(certificate))
+            let request = client
+                .set_load_balancer_listener_ssl_certificate()
+                .load_balancer_name(name);
+            send!(
+                request
+                    .load_balancer_port((*port).into())
+                    .ssl_certificate_id(certificate)
+            )
         }
         Change::CreatePolicy(policy) => {
             let (kind, key, value) = match policy {
                 Policy::ProxyProtocol => ("ProxyProtocolPolicyType", "ProxyProtocol", "true"),
-                Policy::Negotiation(predefined) => {
-                    ("SSLNegotiationPolicyType", "Reference-Security-Policy", predefined.as_str())
-                }
+                Policy::Negotiation(predefined) => (
+                    "SSLNegotiationPolicyType",
+                    "Reference-Security-Policy",
+                    predefined.as_str(),
+                ),
             };
-            let attribute =
-                sdk::PolicyAttribute::builder().attribute_name(key).attribute_value(value).build();
-            let request = client.create_load_balancer_policy().load_balancer_name(name);
-            send!(request.policy_name(policy.name()).policy_type_name(kind).policy_attributes(attribute))
+            let attribute = sdk::PolicyAttribute::builder()
+                .attribute_name(key)
+                .attribute_value(value)
+                .build();
+            let request = client
+                .create_load_balancer_policy()
+                .load_balancer_name(name);
+            send!(
+                request
+                    .policy_name(policy.name())
+                    .policy_type_name(kind)
+                    .policy_attributes(attribute)
+            )
         }
         Change::SetListenerPolicies { port, policies } => {
-            let request = client.set_load_balancer_policies_of_listener().load_balancer_name(name);
-            send!(request.load_balancer_port((*port).into()).set_policy_names(strings(policies)))
+            let request = client
+                .set_load_balancer_policies_of_listener()
+                .load_balancer_name(name);
+            send!(
+                request
+                    .load_balancer_port((*port).into())
+                    .set_policy_names(strings(policies))
+            )
         }
         Change::SetBackendPolicies { port, policies } => {
-            let request = client.set_load_balancer_policies_for_backend_server().load_balancer_name(name);
-            send!(request.instance_port((*port).into()).set_policy_names(strings(policies)))
+            let request = client
+                .set_load_balancer_policies_for_backend_server()
+                .load_balancer_name(name);
+            send!(
+                request
+                    .instance_port((*port).into())
+                    .set_policy_names(strings(policies))
+            )
         }
         Change::SetGroups(groups) => send!(
             client
@@ -67,7 +108,12 @@ pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Creat
                 .set_security_groups(strings(groups))
         ),
         Change::SetHealthCheck(check) => {
-            send!(client.configure_health_check().load_balancer_name(name).health_check(health_check(check)?))
+            send!(
+                client
+                    .configure_health_check()
+                    .load_balancer_name(name)
+                    .health_check(health_check(check)?)
+            )
         }
         Change::SetAttributes(new) => send!(
             client
@@ -76,21 +122,39 @@ pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Creat
                 .load_balancer_attributes(attributes(new)?)
         ),
         Change::AttachSubnets(subnets) => send!(
-            client.attach_load_balancer_to_subnets().load_balancer_name(name).set_subnets(strings(subnets))
+            client
+                .attach_load_balancer_to_subnets()
+                .load_balancer_name(name)
+                .set_subnets(strings(subnets))
         ),
         Change::DetachSubnets(subnets) => send!(
-            client.detach_load_balancer_from_subnets().load_balancer_name(name).set_subnets(strings(subnets))
+            client
+                .detach_load_balancer_from_subnets()
+                .load_balancer_name(name)
+                .set_subnets(strings(subnets))
         ),
     }
 }
 
 pub async fn tag(client: &Client, name: &str, new: &Tags) -> Reply<Created> {
-    send!(client.add_tags().load_balancer_names(name).set_tags(tags(new)?))
+    send!(
+        client
+            .add_tags()
+            .load_balancer_names(name)
+            .set_tags(tags(new)?)
+    )
 }
 
 pub async fn untag(client: &Client, name: &str, keys: &BTreeSet<String>) -> Reply<Created> {
-    let keys = keys.iter().map(|key| sdk::TagKeyOnly::builder().key(key).build());
-    send!(client.remove_tags().load_balancer_names(name).set_tags(Some(keys.collect())))
+    let keys = keys
+        .iter()
+        .map(|key| sdk::TagKeyOnly::builder().key(key).build());
+    send!(
+        client
+            .remove_tags()
+            .load_balancer_names(name)
+            .set_tags(Some(keys.collect()))
+    )
 }
 
 pub async fn register(client: &Client, name: &str, members: &InstanceIds) -> Reply<Created> {
@@ -112,12 +176,24 @@ pub async fn deregister(client: &Client, name: &str, members: &InstanceIds) -> R
 }
 
 fn instances(members: &InstanceIds) -> Option<Vec<sdk::Instance>> {
-    Some(members.iter().map(|id| sdk::Instance::builder().instance_id(id).build()).collect())
+    Some(
+        members
+            .iter()
+            .map(|id| sdk::Instance::builder().instance_id(id).build())
+            .collect(),
+    )
 }
 
 fn tags(tags: &Tags) -> Reply<Option<Vec<sdk::Tag>>> {
     tags.iter()
-        .map(|(key, value)| sdk::Tag::builder().key(key).value(value).build().or_fault().map(Some))
+        .map(|(key, value)| {
+            sdk::Tag::builder()
+                .key(key)
+                .value(value)
+                .build()
+                .or_fault()
+                .map(Some)
+        })
         .collect()
 }
 
@@ -130,7 +206,10 @@ fn listeners(listeners: &[Listener]) -> Reply<Option<Vec<sdk::Listener>>> {
             .instance_protocol(listener.instance_protocol.as_str())
             .set_ssl_certificate_id(listener.certificate.clone())
     };
-    listeners.iter().map(|each| listener(each).build().or_fault().map(Some)).collect()
+    listeners
+        .iter()
+        .map(|each| listener(each).build().or_fault().map(Some))
+        .collect()
 }
 
 fn health_check(check: &HealthCheck) -> Reply<sdk::HealthCheck> {
@@ -138,11 +217,20 @@ fn health_check(check: &HealthCheck) -> Reply<sdk::HealthCheck> {
         .target(&check.target)
         .interval(int(check.interval))
         .timeout(int(check.timeout));
-    timing.healthy_threshold(int(check.healthy)).unhealthy_threshold(int(check.unhealthy)).build().or_fault()
+    timing
+        .healthy_threshold(int(check.healthy))
+        .unhealthy_threshold(int(check.unhealthy))
+        .build()
+        .or_fault()
 }
 
 fn attributes(
-    Attributes { cross_zone, idle_timeout, draining, access_log }: &Attributes,
+    Attributes {
+        cross_zone,
+        idle_timeout,
+        draining,
+        access_log,
+    }: &Attributes,
 ) -> Reply<sdk::LoadBalancerAttributes> {
     let log = match access_log {
         Some(log) => sdk::AccessLog::builder()
@@ -154,12 +242,22 @@ fn attributes(
     };
     let timeout = draining.as_ref().map(|draining| int(draining.timeout));
     Ok(sdk::LoadBalancerAttributes::builder()
-        .cross_zone_load_balancing(sdk::CrossZoneLoadBalancing::builder().enabled(*cross_zone).build())
+        .cross_zone_load_balancing(
+            sdk::CrossZoneLoadBalancing::builder()
+                .enabled(*cross_zone)
+                .build(),
+        )
         .connection_settings(
-            sdk::ConnectionSettings::builder().idle_timeout(int(*idle_timeout)).build().or_fault()?,
+            sdk::ConnectionSettings::builder()
+                .idle_timeout(int(*idle_timeout))
+                .build()
+                .or_fault()?,
         )
         .connection_draining(
-            sdk::ConnectionDraining::builder().enabled(timeout.is_some()).set_timeout(timeout).build(),
+            sdk::ConnectionDraining::builder()
+                .enabled(timeout.is_some())
+                .set_timeout(timeout)
+                .build(),
         )
         .access_log(log.build())
         .build())

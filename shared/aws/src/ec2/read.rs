@@ -18,39 +18,84 @@ const INSTANCES_PER_PAGE: i32 = 250;
 fn filter<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Filter {
     Filter::builder()
         .name(name)
-        .set_values(Some(values.into_iter().map(|value| literal_filter(value.as_ref())).collect()))
+        .set_values(Some(
+            values
+                .into_iter()
+                .map(|value| literal_filter(value.as_ref()))
+                .collect(),
+        ))
         .build()
 }
 
 fn tags(tags: &[sdk::Tag]) -> Tags {
-    tags.iter().map(|tag| (text(tag.key()), text(tag.value()))).collect()
+    tags.iter()
+        .map(|tag| (text(tag.key()), text(tag.value())))
+        .collect()
 }
 
 fn cidr(text: Option<&str>) -> Option<IpNet> {
     text?.parse::<IpNet>().ok().map(|net| net.trunc())
 }
 
-pub async fn instances(client: &Client, vpc: &str, cluster: &Cluster, token: Token) -> Page<Instance> {
+pub async fn instances(
+    client: &Client,
+    vpc: &str,
+    cluster: &Cluster,
+    token: Token,
+) -> Page<Instance> {
     instances_where(client, vpc, filter("tag-key", cluster.tag_keys()), token).await
 }
 
 /// By a filter, because naming an instance that is gone would fail the whole call.
-pub async fn instances_by_id(client: &Client, vpc: &str, ids: &[InstanceId], token: Token) -> Page<Instance> {
-    instances_where(client, vpc, filter("instance-id", ids.iter().map(InstanceId::as_str)), token).await
+pub async fn instances_by_id(
+    client: &Client,
+    vpc: &str,
+    ids: &[InstanceId],
+    token: Token,
+) -> Page<Instance> {
+    instances_where(
+        client,
+        vpc,
+        filter("instance-id", ids.iter().map(InstanceId::as_str)),
+        token,
+    )
+    .await
 }
 
-pub async fn instances_named(client: &Client, vpc: &str, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
+pub async fn instances_named(
+    client: &Client,
+    vpc: &str,
+    ids: &[InstanceId],
+) -> Reply<Vec<Instance>> {
     let request = client.describe_instances().set_instance_ids(strings(ids));
     let reply = request.send().await.or_fault()?;
-    let all = reply.reservations().iter().flat_map(sdk::Reservation::instances);
-    Ok(all.filter(|found| found.vpc_id() == Some(vpc)).map(instance).collect())
+    let all = reply
+        .reservations()
+        .iter()
+        .flat_map(sdk::Reservation::instances);
+    Ok(all
+        .filter(|found| found.vpc_id() == Some(vpc))
+        .map(instance)
+        .collect())
 }
 
 async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token) -> Page<Instance> {
-    let request = client.describe_instances().filters(filter("vpc-id", [vpc])).filters(only);
-    let page = request.max_results(INSTANCES_PER_PAGE).set_next_token(token).send().await.or_fault()?;
+    let request = client
+        .describe_instances()
+        .filters(filter("vpc-id", [vpc]))
+        .filters(only);
+    let page = request
+        .max_results(INSTANCES_PER_PAGE)
+        .set_next_token(token)
+        .send()
+        .await
+        .or_fault()?;
     Ok((
-        page.reservations().iter().flat_map(sdk::Reservation::instances).map(instance).collect(),
+        page.reservations()
+            .iter()
+            .flat_map(sdk::Reservation::instances)
+            .map(instance)
+            .collect(),
         page.next_token,
     ))
 }
@@ -61,16 +106,33 @@ fn instance(found: &sdk::Instance) -> Instance {
     let is_first = |attachment: &sdk::InstanceNetworkInterfaceAttachment| {
         attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
     };
-    let primary = interfaces.iter().find(|interface| interface.attachment().is_some_and(is_first));
+    let primary = interfaces
+        .iter()
+        .find(|interface| interface.attachment().is_some_and(is_first));
     Instance {
         id: found.instance_id().unwrap_or_default().into(),
         state: InstanceState::parse(
-            found.state().and_then(sdk::InstanceState::name).map_or("", InstanceStateName::as_str),
+            found
+                .state()
+                .and_then(sdk::InstanceState::name)
+                .map_or("", InstanceStateName::as_str),
         ),
-        started_at: found.launch_time().and_then(|time| time.secs().try_into().ok()).unwrap_or(0) * SECOND,
-        zone: text(found.placement().and_then(sdk::Placement::availability_zone)),
+        started_at: found
+            .launch_time()
+            .and_then(|time| time.secs().try_into().ok())
+            .unwrap_or(0)
+            * SECOND,
+        zone: text(
+            found
+                .placement()
+                .and_then(sdk::Placement::availability_zone),
+        ),
         private_dns_name: text(found.private_dns_name()),
-        groups: found.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect(),
+        groups: found
+            .security_groups()
+            .iter()
+            .filter_map(|group| Some(group.group_id()?.into()))
+            .collect(),
         checks_source: found.source_dest_check().unwrap_or(true),
         interface: primary
             .filter(|_| interfaces.len() > 1)
@@ -97,7 +159,10 @@ pub async fn subnets(client: &Client, vpc: &str, token: Token) -> Page<Subnet> {
         id: found.subnet_id().unwrap_or_default().into(),
         zone: text(found.availability_zone()),
         cidr: cidr(found.cidr_block()),
-        has_ipv6: found.ipv6_cidr_block_association_set().iter().any(is_associated),
+        has_ipv6: found
+            .ipv6_cidr_block_association_set()
+            .iter()
+            .any(is_associated),
         free_addresses: number(found.available_ip_address_count()),
         tags: tags(found.tags()),
     };
@@ -118,7 +183,10 @@ pub async fn route_tables(client: &Client, vpc: &str, token: Token) -> Page<Rout
         routes.sort_by_key(|(_, route)| *route != Route::Propagated);
         RouteTable {
             id: found.route_table_id().unwrap_or_default().into(),
-            main: found.associations().iter().any(|association| association.main() == Some(true)),
+            main: found
+                .associations()
+                .iter()
+                .any(|association| association.main() == Some(true)),
             subnets: found
                 .associations()
                 .iter()
@@ -129,16 +197,22 @@ pub async fn route_tables(client: &Client, vpc: &str, token: Token) -> Page<Rout
             tags: tags(found.tags()),
         }
     };
-    Ok((page.route_tables().iter().map(table).collect(), page.next_token))
+    Ok((
+        page.route_tables().iter().map(table).collect(),
+        page.next_token,
+    ))
 }
 
 fn is_default_to_endpoint(route: &sdk::Route) -> bool {
     route.destination_cidr_block() == Some("0.0.0.0/0")
-        && route.gateway_id().is_some_and(|gateway| gateway.starts_with("vpce-"))
+        && route
+            .gateway_id()
+            .is_some_and(|gateway| gateway.starts_with("vpce-"))
 }
 
 fn route(found: &sdk::Route) -> Option<(IpNet, Route)> {
-    let destination = cidr(found.destination_cidr_block()).or(cidr(found.destination_ipv6_cidr_block()))?;
+    let destination =
+        cidr(found.destination_cidr_block()).or(cidr(found.destination_ipv6_cidr_block()))?;
     let route = match (found.gateway_id(), found.instance_id()) {
         (Some("local"), _) => Route::Local,
         _ if found.origin() == Some(&RouteOrigin::EnableVgwRoutePropagation) => Route::Propagated,
@@ -153,7 +227,10 @@ fn route(found: &sdk::Route) -> Option<(IpNet, Route)> {
 }
 
 pub async fn security_groups(client: &Client, vpc: &str, token: Token) -> Page<SecurityGroup> {
-    let request = client.describe_security_groups().filters(filter("vpc-id", [vpc])).max_results(1000);
+    let request = client
+        .describe_security_groups()
+        .filters(filter("vpc-id", [vpc]))
+        .max_results(1000);
     let page = request.set_next_token(token).send().await.or_fault()?;
     let group = |found: &sdk::SecurityGroup| SecurityGroup {
         id: found.group_id().unwrap_or_default().into(),
@@ -163,7 +240,10 @@ pub async fn security_groups(client: &Client, vpc: &str, token: Token) -> Page<S
         ingress: rules(found.ip_permissions()),
         egress: rules(found.ip_permissions_egress()),
     };
-    Ok((page.security_groups().iter().map(group).collect(), page.next_token))
+    Ok((
+        page.security_groups().iter().map(group).collect(),
+        page.next_token,
+    ))
 }
 
 pub async fn prefix_lists(client: &Client, token: Token) -> Page<(String, PrefixList)> {
@@ -177,8 +257,9 @@ pub async fn prefix_lists(client: &Client, token: Token) -> Page<(String, Prefix
         .await
         .or_fault()?;
     let list = |found: &sdk::ManagedPrefixList| {
-        let is_cloudfront =
-            found.prefix_list_name().is_some_and(|name| name.ends_with("cloudfront.origin-facing"));
+        let is_cloudfront = found
+            .prefix_list_name()
+            .is_some_and(|name| name.ends_with("cloudfront.origin-facing"));
         let unstated = if is_cloudfront { CLOUDFRONT_WEIGHT } else { 1 };
         let list = PrefixList {
             most_entries: found.max_entries().map_or(unstated, number),
@@ -186,7 +267,10 @@ pub async fn prefix_lists(client: &Client, token: Token) -> Page<(String, Prefix
         };
         (text(found.prefix_list_id()), list)
     };
-    Ok((page.prefix_lists().iter().map(list).collect(), page.next_token))
+    Ok((
+        page.prefix_lists().iter().map(list).collect(),
+        page.next_token,
+    ))
 }
 
 /// EC2 gathers rules by their traffic. elbow takes them apart, so that it can revoke exactly one.
@@ -206,17 +290,27 @@ fn rules(permissions: &[sdk::IpPermission]) -> Rules {
             .ipv6_ranges()
             .iter()
             .map(|range| (cidr(range.cidr_ipv6()).map(Peer::Cidr), range.description()));
-        let groups = permission
-            .user_id_group_pairs()
-            .iter()
-            .map(|pair| (pair.group_id().map(|id| Peer::Group(id.into())), pair.description()));
-        let lists = permission
-            .prefix_list_ids()
-            .iter()
-            .map(|list| (list.prefix_list_id().map(|id| Peer::PrefixList(id.into())), list.description()));
+        let groups = permission.user_id_group_pairs().iter().map(|pair| {
+            (
+                pair.group_id().map(|id| Peer::Group(id.into())),
+                pair.description(),
+            )
+        });
+        let lists = permission.prefix_list_ids().iter().map(|list| {
+            (
+                list.prefix_list_id().map(|id| Peer::PrefixList(id.into())),
+                list.description(),
+            )
+        });
         let peers = v4.chain(v6).chain(groups).chain(lists);
         rules.extend(peers.filter_map(|(peer, description)| {
-            Some((Rule { traffic: traffic.clone(), peer: peer? }, text(description)))
+            Some((
+                Rule {
+                    traffic: traffic.clone(),
+                    peer: peer?,
+                },
+                text(description),
+            ))
         }));
     }
     rules
@@ -229,12 +323,17 @@ mod tests {
     #[test]
     fn routes_lead_to_the_first_network_cards_interface() {
         let on_card = |card| {
-            let attachment =
-                sdk::InstanceNetworkInterfaceAttachment::builder().device_index(0).network_card_index(card);
+            let attachment = sdk::InstanceNetworkInterfaceAttachment::builder()
+                .device_index(0)
+                .network_card_index(card);
             let interface = sdk::InstanceNetworkInterface::builder().attachment(attachment.build());
-            interface.network_interface_id(format!("eni-{card}")).build()
+            interface
+                .network_interface_id(format!("eni-{card}"))
+                .build()
         };
-        let found = sdk::Instance::builder().network_interfaces(on_card(1)).network_interfaces(on_card(0));
+        let found = sdk::Instance::builder()
+            .network_interfaces(on_card(1))
+            .network_interfaces(on_card(0));
         assert_eq!(instance(&found.build()).interface, Some("eni-0".into()));
     }
 }

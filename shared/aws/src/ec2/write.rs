@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::Client;
-use aws_sdk_ec2::types::{self as sdk, AttributeBooleanValue, IpPermission, ResourceType, TagSpecification};
+use aws_sdk_ec2::types::{
+    self as sdk, AttributeBooleanValue, IpPermission, ResourceType, TagSpecification,
+};
 use elbow_core::base::ids::{GroupId, TableId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::Hop;
@@ -15,7 +17,11 @@ use crate::Faulty;
 use crate::fault::send;
 
 fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
-    Some(tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect())
+    Some(
+        tags.iter()
+            .map(|(key, value)| sdk::Tag::builder().key(key).value(value).build())
+            .collect(),
+    )
 }
 
 /// One permission for each rule, so that a revocation matches that rule and no other.
@@ -29,16 +35,28 @@ fn permissions(rules: &Rules, described: bool) -> Option<Vec<IpPermission>> {
         let description = Some(description.clone()).filter(|text| described && !text.is_empty());
         match peer {
             Peer::Cidr(IpNet::V4(net)) => permission.ip_ranges(
-                sdk::IpRange::builder().cidr_ip(net.to_string()).set_description(description).build(),
+                sdk::IpRange::builder()
+                    .cidr_ip(net.to_string())
+                    .set_description(description)
+                    .build(),
             ),
             Peer::Cidr(IpNet::V6(net)) => permission.ipv6_ranges(
-                sdk::Ipv6Range::builder().cidr_ipv6(net.to_string()).set_description(description).build(),
+                sdk::Ipv6Range::builder()
+                    .cidr_ipv6(net.to_string())
+                    .set_description(description)
+                    .build(),
             ),
             Peer::Group(id) => permission.user_id_group_pairs(
-                sdk::UserIdGroupPair::builder().group_id(id).set_description(description).build(),
+                sdk::UserIdGroupPair::builder()
+                    .group_id(id)
+                    .set_description(description)
+                    .build(),
             ),
             Peer::PrefixList(id) => permission.prefix_list_ids(
-                sdk::PrefixListId::builder().prefix_list_id(id).set_description(description).build(),
+                sdk::PrefixListId::builder()
+                    .prefix_list_id(id)
+                    .set_description(description)
+                    .build(),
             ),
         }
         .build()
@@ -63,7 +81,10 @@ pub async fn create_group(
         .group_name(name)
         .description(description)
         .tag_specifications(tagged);
-    Ok(Created { id: request.send().await.or_fault()?.group_id, hostname: None })
+    Ok(Created {
+        id: request.send().await.or_fault()?.group_id,
+        hostname: None,
+    })
 }
 
 pub async fn delete_group(client: &Client, group: &GroupId) -> Reply<Created> {
@@ -92,7 +113,12 @@ pub async fn authorize(
     }
 }
 
-pub async fn revoke(client: &Client, group: &GroupId, direction: Direction, rules: &Rules) -> Reply<Created> {
+pub async fn revoke(
+    client: &Client,
+    group: &GroupId,
+    direction: Direction,
+    rules: &Rules,
+) -> Reply<Created> {
     match direction {
         Direction::Ingress => send!(
             client
@@ -119,15 +145,21 @@ pub async fn relabel(client: &Client, group: &GroupId, rules: &Rules) -> Reply<C
 }
 
 pub async fn tag(client: &Client, group: &GroupId, new_tags: &Tags) -> Reply<Created> {
-    send!(client.create_tags().resources(group).set_tags(tags(new_tags)))
+    send!(
+        client
+            .create_tags()
+            .resources(group)
+            .set_tags(tags(new_tags))
+    )
 }
 
 pub async fn untag(client: &Client, group: &GroupId, keys: &BTreeSet<String>) -> Reply<Created> {
     send!(
-        client
-            .delete_tags()
-            .resources(group)
-            .set_tags(Some(keys.iter().map(|key| sdk::Tag::builder().key(key).build()).collect()))
+        client.delete_tags().resources(group).set_tags(Some(
+            keys.iter()
+                .map(|key| sdk::Tag::builder().key(key).build())
+                .collect()
+        ))
     )
 }
 
@@ -140,7 +172,12 @@ pub async fn stop_checking_source(client: &Client, hop: &Hop) -> Reply<Created> 
                 .network_interface_id(interface)
                 .source_dest_check(off)
         ),
-        None => send!(client.modify_instance_attribute().instance_id(&hop.instance).source_dest_check(off)),
+        None => send!(
+            client
+                .modify_instance_attribute()
+                .instance_id(&hop.instance)
+                .source_dest_check(off)
+        ),
     }
 }
 

@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_elasticloadbalancingv2::types::{
-    IpAddressType, LoadBalancerSchemeEnum, LoadBalancerStateEnum, LoadBalancerTypeEnum, TargetHealthStateEnum,
+    IpAddressType, LoadBalancerSchemeEnum, LoadBalancerStateEnum, LoadBalancerTypeEnum,
+    TargetHealthStateEnum,
 };
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 use elbow_core::base::ids::Arn;
@@ -26,9 +27,17 @@ fn protocol(found: Option<&sdk::ProtocolEnum>) -> Protocol {
 }
 
 pub async fn balancers(client: &Client, token: Token) -> Page<Observed> {
-    let page = client.describe_load_balancers().page_size(PAGE).set_marker(token).send().await.or_fault()?;
-    let network =
-        page.load_balancers().iter().filter(|found| found.r#type() == Some(&LoadBalancerTypeEnum::Network));
+    let page = client
+        .describe_load_balancers()
+        .page_size(PAGE)
+        .set_marker(token)
+        .send()
+        .await
+        .or_fault()?;
+    let network = page
+        .load_balancers()
+        .iter()
+        .filter(|found| found.r#type() == Some(&LoadBalancerTypeEnum::Network));
     Ok((network.map(balancer).collect(), page.next_marker))
 }
 
@@ -37,7 +46,9 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
     let subnet = |zone: &sdk::AvailabilityZone| {
         let addresses = zone.load_balancer_addresses();
         let address = Address {
-            allocation: addresses.iter().find_map(|address| Some(address.allocation_id()?.into())),
+            allocation: addresses
+                .iter()
+                .find_map(|address| Some(address.allocation_id()?.into())),
             private: addresses
                 .iter()
                 .filter(|_| internal)
@@ -50,23 +61,51 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
         name: text(found.load_balancer_name()),
         hostname: text(found.dns_name()),
         vpc: text(found.vpc_id()),
-        scheme: if internal { Scheme::Internal } else { Scheme::InternetFacing },
-        state: text(found.state().and_then(sdk::LoadBalancerState::code).map(LoadBalancerStateEnum::as_str)),
+        scheme: if internal {
+            Scheme::Internal
+        } else {
+            Scheme::InternetFacing
+        },
+        state: text(
+            found
+                .state()
+                .and_then(sdk::LoadBalancerState::code)
+                .map(LoadBalancerStateEnum::as_str),
+        ),
         failure: found
             .state()
             .filter(|state| state.code() == Some(&LoadBalancerStateEnum::Failed))
             .map(|state| text(state.reason())),
-        dual_stack: found.ip_address_type().is_some_and(|kind| *kind != IpAddressType::Ipv4),
-        subnets: found.availability_zones().iter().filter_map(subnet).collect(),
-        groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
+        dual_stack: found
+            .ip_address_type()
+            .is_some_and(|kind| *kind != IpAddressType::Ipv4),
+        subnets: found
+            .availability_zones()
+            .iter()
+            .filter_map(subnet)
+            .collect(),
+        groups: found
+            .security_groups()
+            .iter()
+            .map(|id| id.as_str().into())
+            .collect(),
         ..Observed::default()
     }
 }
 
 pub async fn tags(client: &Client, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
-    let reply = client.describe_tags().set_resource_arns(strings(arns)).send().await.or_fault()?;
+    let reply = client
+        .describe_tags()
+        .set_resource_arns(strings(arns))
+        .send()
+        .await
+        .or_fault()?;
     let tags = |found: &sdk::TagDescription| {
-        found.tags().iter().map(|tag| (text(tag.key()), text(tag.value()))).collect()
+        found
+            .tags()
+            .iter()
+            .map(|tag| (text(tag.key()), text(tag.value())))
+            .collect()
     };
     Ok(reply
         .tag_descriptions()
@@ -76,15 +115,31 @@ pub async fn tags(client: &Client, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
 }
 
 pub async fn attributes(client: &Client, balancer: &Arn) -> Reply<Attributes> {
-    let reply =
-        client.describe_load_balancer_attributes().load_balancer_arn(balancer).send().await.or_fault()?;
-    Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
+    let reply = client
+        .describe_load_balancer_attributes()
+        .load_balancer_arn(balancer)
+        .send()
+        .await
+        .or_fault()?;
+    Ok(reply
+        .attributes()
+        .iter()
+        .map(|attribute| (text(attribute.key()), text(attribute.value())))
+        .collect())
 }
 
 pub async fn listeners(client: &Client, balancer: &Arn, token: Token) -> Page<ObservedListener> {
-    let page =
-        client.describe_listeners().load_balancer_arn(balancer).set_marker(token).send().await.or_fault()?;
-    Ok((page.listeners().iter().map(listener).collect(), page.next_marker))
+    let page = client
+        .describe_listeners()
+        .load_balancer_arn(balancer)
+        .set_marker(token)
+        .send()
+        .await
+        .or_fault()?;
+    Ok((
+        page.listeners().iter().map(listener).collect(),
+        page.next_marker,
+    ))
 }
 
 fn listener(found: &sdk::Listener) -> ObservedListener {
@@ -96,16 +151,28 @@ fn listener(found: &sdk::Listener) -> ObservedListener {
                 .iter()
                 .find_map(|certificate| Some(certificate.certificate_arn()?.into())),
             policy: found.ssl_policy().map(Into::into),
-            alpn: found.alpn_policy().first().filter(|&policy| policy != "None").cloned(),
+            alpn: found
+                .alpn_policy()
+                .first()
+                .filter(|&policy| policy != "None")
+                .cloned(),
         },
-        protocol => Front { protocol, ..Front::default() },
+        protocol => Front {
+            protocol,
+            ..Front::default()
+        },
     };
-    let forwards_to =
-        |action: &sdk::Action| match action.forward_config().map(sdk::ForwardActionConfig::target_groups) {
-            Some([only]) => only.target_group_arn().or(action.target_group_arn()).map(Into::into),
-            Some([_, _, ..]) => None,
-            _ => action.target_group_arn().map(Into::into),
-        };
+    let forwards_to = |action: &sdk::Action| match action
+        .forward_config()
+        .map(sdk::ForwardActionConfig::target_groups)
+    {
+        Some([only]) => only
+            .target_group_arn()
+            .or(action.target_group_arn())
+            .map(Into::into),
+        Some([_, _, ..]) => None,
+        _ => action.target_group_arn().map(Into::into),
+    };
     ObservedListener {
         arn: found.listener_arn().unwrap_or_default().into(),
         port: number(found.port()),
@@ -123,13 +190,27 @@ pub async fn certificates(client: &Client, listener: &Arn) -> Reply<BTreeSet<Str
         .send()
         .await
         .or_fault()?;
-    let extra = reply.certificates().iter().filter(|certificate| certificate.is_default() != Some(true));
-    Ok(extra.map(|certificate| text(certificate.certificate_arn())).collect())
+    let extra = reply
+        .certificates()
+        .iter()
+        .filter(|certificate| certificate.is_default() != Some(true));
+    Ok(extra
+        .map(|certificate| text(certificate.certificate_arn()))
+        .collect())
 }
 
 pub async fn target_groups(client: &Client, token: Token) -> Page<TargetGroup> {
-    let page = client.describe_target_groups().page_size(PAGE).set_marker(token).send().await.or_fault()?;
-    Ok((page.target_groups().iter().map(target_group).collect(), page.next_marker))
+    let page = client
+        .describe_target_groups()
+        .page_size(PAGE)
+        .set_marker(token)
+        .send()
+        .await
+        .or_fault()?;
+    Ok((
+        page.target_groups().iter().map(target_group).collect(),
+        page.next_marker,
+    ))
 }
 
 fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
@@ -158,25 +239,52 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
                 .map(Into::into),
             probe,
         },
-        balancers: found.load_balancer_arns().iter().map(|arn| arn.as_str().into()).collect(),
+        balancers: found
+            .load_balancer_arns()
+            .iter()
+            .map(|arn| arn.as_str().into())
+            .collect(),
         ..TargetGroup::default()
     }
 }
 
 pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attributes> {
-    let reply = client.describe_target_group_attributes().target_group_arn(group).send().await.or_fault()?;
-    Ok(reply.attributes().iter().map(|attribute| (text(attribute.key()), text(attribute.value()))).collect())
+    let reply = client
+        .describe_target_group_attributes()
+        .target_group_arn(group)
+        .send()
+        .await
+        .or_fault()?;
+    Ok(reply
+        .attributes()
+        .iter()
+        .map(|attribute| (text(attribute.key()), text(attribute.value())))
+        .collect())
 }
 
 pub async fn health(client: &Client, group: &Arn) -> Reply<PoolHealth> {
-    let reply = client.describe_target_health().target_group_arn(group).send().await.or_fault()?;
+    let reply = client
+        .describe_target_health()
+        .target_group_arn(group)
+        .send()
+        .await
+        .or_fault()?;
     let entry = |entry: &sdk::TargetHealthDescription| {
         let (id, port) = (entry.target()?.id()?, number(entry.target()?.port()));
-        let target =
-            id.parse().map_or_else(|_| Target::Instance(id.into()), |address| Target::Ip { address, port });
-        Some((target, entry.target_health().map_or(Health::Unknown, target_health)))
+        let target = id.parse().map_or_else(
+            |_| Target::Instance(id.into()),
+            |address| Target::Ip { address, port },
+        );
+        Some((
+            target,
+            entry.target_health().map_or(Health::Unknown, target_health),
+        ))
     };
-    let mut entries: Vec<_> = reply.target_health_descriptions().iter().filter_map(entry).collect();
+    let mut entries: Vec<_> = reply
+        .target_health_descriptions()
+        .iter()
+        .filter_map(entry)
+        .collect();
     // An instance can be there on several ports. One that it has left must not hide the others.
     entries.sort_by_key(|(_, health)| *health != Health::Draining);
     Ok(entries.into_iter().collect())

@@ -21,14 +21,21 @@ macro_rules! with_health_check {
     ($request:expr, $check:expr) => {
         $request
             .health_check_protocol($check.probe.protocol().into())
-            .health_check_port($check.port.map_or_else(|| "traffic-port".into(), |port| port.to_string()))
+            .health_check_port(
+                $check
+                    .port
+                    .map_or_else(|| "traffic-port".into(), |port| port.to_string()),
+            )
             .set_health_check_path($check.probe.path().map(Into::into))
             .set_health_check_interval_seconds($check.interval.map(int))
             .set_health_check_timeout_seconds($check.timeout.map(int))
             .healthy_threshold_count(int($check.healthy))
             .unhealthy_threshold_count(int($check.unhealthy))
             .set_matcher(
-                $check.success_codes.as_ref().map(|codes| sdk::Matcher::builder().http_code(codes).build()),
+                $check
+                    .success_codes
+                    .as_ref()
+                    .map(|codes| sdk::Matcher::builder().http_code(codes).build()),
             )
     };
 }
@@ -38,7 +45,12 @@ macro_rules! with_path {
         $request
             .port((*$port).into())
             .protocol($front.protocol.as_str().into())
-            .set_certificates($front.certificate.as_ref().and_then(|only| certificates([only])))
+            .set_certificates(
+                $front
+                    .certificate
+                    .as_ref()
+                    .and_then(|only| certificates([only])),
+            )
             .set_ssl_policy($front.policy.clone())
             .set_alpn_policy($front.alpn.clone().map(|policy| vec![policy]))
             .default_actions(
@@ -52,32 +64,69 @@ macro_rules! with_path {
 
 pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Created> {
     match change {
-        Change::Create { name, scheme, subnets, groups, dual_stack, tags: new_tags } => {
-            let request = (client.create_load_balancer().name(name).r#type(LoadBalancerTypeEnum::Network))
-                .scheme(scheme.as_str().into())
-                .ip_address_type(address_type(*dual_stack))
-                .set_subnet_mappings(mappings(subnets))
-                .set_security_groups(strings(groups).filter(|groups| !groups.is_empty()))
-                .set_tags(tags(new_tags));
-            let made = Box::pin(request.send()).await.or_fault()?.load_balancers.into_iter().flatten().next();
+        Change::Create {
+            name,
+            scheme,
+            subnets,
+            groups,
+            dual_stack,
+            tags: new_tags,
+        } => {
+            let request = (client
+                .create_load_balancer()
+                .name(name)
+                .r#type(LoadBalancerTypeEnum::Network))
+            .scheme(scheme.as_str().into())
+            .ip_address_type(address_type(*dual_stack))
+            .set_subnet_mappings(mappings(subnets))
+            .set_security_groups(strings(groups).filter(|groups| !groups.is_empty()))
+            .set_tags(tags(new_tags));
+            let made = Box::pin(request.send())
+                .await
+                .or_fault()?
+                .load_balancers
+                .into_iter()
+                .flatten()
+                .next();
             Ok(made
-                .map(|made| Created { id: made.load_balancer_arn, hostname: made.dns_name })
+                .map(|made| Created {
+                    id: made.load_balancer_arn,
+                    hostname: made.dns_name,
+                })
                 .unwrap_or_default())
         }
         Change::Delete(arn) => send!(client.delete_load_balancer().load_balancer_arn(arn)),
         Change::SetSubnets(arn, subnets) => {
-            send!(client.set_subnets().load_balancer_arn(arn).set_subnet_mappings(mappings(subnets)))
+            send!(
+                client
+                    .set_subnets()
+                    .load_balancer_arn(arn)
+                    .set_subnet_mappings(mappings(subnets))
+            )
         }
         Change::SetGroups(arn, groups) => {
-            send!(client.set_security_groups().load_balancer_arn(arn).set_security_groups(strings(groups)))
+            send!(
+                client
+                    .set_security_groups()
+                    .load_balancer_arn(arn)
+                    .set_security_groups(strings(groups))
+            )
         }
         Change::SetDualStack(arn, on) => {
-            send!(client.set_ip_address_type().load_balancer_arn(arn).ip_address_type(address_type(*on)))
+            send!(
+                client
+                    .set_ip_address_type()
+                    .load_balancer_arn(arn)
+                    .ip_address_type(address_type(*on))
+            )
         }
         Change::SetAttributes(arn, attributes) => {
-            let attributes = attributes
-                .iter()
-                .map(|(key, value)| sdk::LoadBalancerAttribute::builder().key(key).value(value).build());
+            let attributes = attributes.iter().map(|(key, value)| {
+                sdk::LoadBalancerAttribute::builder()
+                    .key(key)
+                    .value(value)
+                    .build()
+            });
             send!(
                 client
                     .modify_load_balancer_attributes()
@@ -85,7 +134,13 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
                     .set_attributes(Some(attributes.collect()))
             )
         }
-        Change::CreateTargetGroup { name, protocol, port, health_check, tags: new_tags } => {
+        Change::CreateTargetGroup {
+            name,
+            protocol,
+            port,
+            health_check,
+            tags: new_tags,
+        } => {
             let request = client
                 .create_target_group()
                 .name(name)
@@ -93,19 +148,36 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
                 .target_type(TargetTypeEnum::Instance)
                 .set_tags(tags(new_tags));
             let request = with_health_check!(
-                request.protocol(protocol.as_str().into()).port((*port).into()),
+                request
+                    .protocol(protocol.as_str().into())
+                    .port((*port).into()),
                 health_check
             );
-            let made = Box::pin(request.send()).await.or_fault()?.target_groups.into_iter().flatten().next();
-            Ok(Created { id: made.and_then(|made| made.target_group_arn), hostname: None })
+            let made = Box::pin(request.send())
+                .await
+                .or_fault()?
+                .target_groups
+                .into_iter()
+                .flatten()
+                .next();
+            Ok(Created {
+                id: made.and_then(|made| made.target_group_arn),
+                hostname: None,
+            })
         }
         Change::SetHealthCheck(arn, check) => {
-            send!(with_health_check!(client.modify_target_group().target_group_arn(arn), check))
+            send!(with_health_check!(
+                client.modify_target_group().target_group_arn(arn),
+                check
+            ))
         }
         Change::SetTargetGroupAttributes(arn, attributes) => {
-            let attributes = attributes
-                .iter()
-                .map(|(key, value)| sdk::TargetGroupAttribute::builder().key(key).value(value).build());
+            let attributes = attributes.iter().map(|(key, value)| {
+                sdk::TargetGroupAttribute::builder()
+                    .key(key)
+                    .value(value)
+                    .build()
+            });
             send!(
                 client
                     .modify_target_group_attributes()
@@ -114,21 +186,55 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             )
         }
         Change::DeleteTargetGroup(arn) => send!(client.delete_target_group().target_group_arn(arn)),
-        Change::CreateListener { balancer, port, front, target_group, tags: new_tags } => {
+        Change::CreateListener {
+            balancer,
+            port,
+            front,
+            target_group,
+            tags: new_tags,
+        } => {
             let request = with_path!(
-                client.create_listener().load_balancer_arn(balancer).set_tags(tags(new_tags)),
+                client
+                    .create_listener()
+                    .load_balancer_arn(balancer)
+                    .set_tags(tags(new_tags)),
                 port,
                 front,
                 target_group
             );
-            let made = Box::pin(request.send()).await.or_fault()?.listeners.into_iter().flatten().next();
-            Ok(Created { id: made.and_then(|made| made.listener_arn), hostname: None })
+            let made = Box::pin(request.send())
+                .await
+                .or_fault()?
+                .listeners
+                .into_iter()
+                .flatten()
+                .next();
+            Ok(Created {
+                id: made.and_then(|made| made.listener_arn),
+                hostname: None,
+            })
         }
-        Change::ModifyListener { listener, port, front, target_group } => {
-            send!(with_path!(client.modify_listener().listener_arn(listener), port, front, target_group))
+        Change::ModifyListener {
+            listener,
+            port,
+            front,
+            target_group,
+        } => {
+            send!(with_path!(
+                client.modify_listener().listener_arn(listener),
+                port,
+                front,
+                target_group
+            ))
         }
-        Change::DeleteListener { listener, .. } => send!(client.delete_listener().listener_arn(listener)),
-        Change::AddCertificates { listener, certificates: arns, .. } => {
+        Change::DeleteListener { listener, .. } => {
+            send!(client.delete_listener().listener_arn(listener))
+        }
+        Change::AddCertificates {
+            listener,
+            certificates: arns,
+            ..
+        } => {
             send!(
                 client
                     .add_listener_certificates()
@@ -136,7 +242,11 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
                     .set_certificates(certificates(arns))
             )
         }
-        Change::RemoveCertificates { listener, certificates: arns, .. } => {
+        Change::RemoveCertificates {
+            listener,
+            certificates: arns,
+            ..
+        } => {
             send!(
                 client
                     .remove_listener_certificates()
@@ -152,39 +262,74 @@ pub async fn tag(client: &Client, arn: &Arn, new: &Tags) -> Reply<Created> {
 }
 
 pub async fn untag(client: &Client, arn: &Arn, keys: &BTreeSet<String>) -> Reply<Created> {
-    send!(client.remove_tags().resource_arns(arn).set_tag_keys(strings(keys)))
+    send!(
+        client
+            .remove_tags()
+            .resource_arns(arn)
+            .set_tag_keys(strings(keys))
+    )
 }
 
 pub async fn register(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
-    send!(client.register_targets().target_group_arn(group).set_targets(targets(members)))
+    send!(
+        client
+            .register_targets()
+            .target_group_arn(group)
+            .set_targets(targets(members))
+    )
 }
 
 pub async fn deregister(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
-    send!(client.deregister_targets().target_group_arn(group).set_targets(targets(members)))
+    send!(
+        client
+            .deregister_targets()
+            .target_group_arn(group)
+            .set_targets(targets(members))
+    )
 }
 
 /// Each on the target group's own port.
 fn targets(members: &InstanceIds) -> Option<Vec<sdk::TargetDescription>> {
-    Some(members.iter().map(|id| sdk::TargetDescription::builder().id(id).build()).collect())
+    Some(
+        members
+            .iter()
+            .map(|id| sdk::TargetDescription::builder().id(id).build())
+            .collect(),
+    )
 }
 
 fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
-    Some(tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect())
+    Some(
+        tags.iter()
+            .map(|(key, value)| sdk::Tag::builder().key(key).value(value).build())
+            .collect(),
+    )
 }
 
 fn certificates<'a>(arns: impl IntoIterator<Item = &'a String>) -> Option<Vec<sdk::Certificate>> {
-    Some(arns.into_iter().map(|arn| sdk::Certificate::builder().certificate_arn(arn).build()).collect())
+    Some(
+        arns.into_iter()
+            .map(|arn| sdk::Certificate::builder().certificate_arn(arn).build())
+            .collect(),
+    )
 }
 
 fn address_type(dual_stack: bool) -> IpAddressType {
-    if dual_stack { IpAddressType::Dualstack } else { IpAddressType::Ipv4 }
+    if dual_stack {
+        IpAddressType::Dualstack
+    } else {
+        IpAddressType::Ipv4
+    }
 }
 
 fn mappings(subnets: &BTreeMap<SubnetId, Address>) -> Option<Vec<sdk::SubnetMapping>> {
     let mapping = |(id, address): (&SubnetId, &Address)| {
-        let mapping =
-            sdk::SubnetMapping::builder().subnet_id(id).set_allocation_id(address.allocation.clone());
-        mapping.set_private_ipv4_address(address.private.map(|address| address.to_string())).build()
+        let mapping = sdk::SubnetMapping::builder()
+            .subnet_id(id)
+            .set_allocation_id(address.allocation.clone());
+        mapping
+            .set_private_ipv4_address(address.private.map(|address| address.to_string()))
+            .build()
     };
     Some(subnets.iter().map(mapping).collect())
 }

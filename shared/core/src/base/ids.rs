@@ -93,19 +93,26 @@ impl HasIds for Arn {
 
 /// Whether `text` is `prefix` followed by characters that AWS uses in ids.
 pub(crate) fn looks_like(prefix: &str, text: &str) -> bool {
-    text.strip_prefix(prefix).is_some_and(|rest| is_plain(rest, 64))
+    text.strip_prefix(prefix)
+        .is_some_and(|rest| is_plain(rest, 64))
 }
 
 /// Whether `text` is one to `longest` ASCII letters, digits and hyphens.
 pub(crate) fn is_plain(text: &str, longest: usize) -> bool {
-    (1..=longest).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+    (1..=longest).contains(&text.len())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
 }
 
 /// The part of an ARN that people recognise, such as `targetgroup/NAME`.
 pub(crate) fn short_arn(arn: &Arn) -> String {
-    let resource =
-        arn.as_str().split_once(":elasticloadbalancing:").and_then(|(_, rest)| rest.rsplit(':').next());
-    let mut parts = resource.unwrap_or_default().split('/').filter(|part| !["net", "app"].contains(part));
+    let resource = arn
+        .as_str()
+        .split_once(":elasticloadbalancing:")
+        .and_then(|(_, rest)| rest.rsplit(':').next());
+    let mut parts = resource
+        .unwrap_or_default()
+        .split('/')
+        .filter(|part| !["net", "app"].contains(part));
     match (parts.next(), parts.next()) {
         (Some("listener"), Some(name)) => format!("a listener of {name}"),
         (Some(_), Some(name)) => name.into(),

@@ -25,15 +25,25 @@ pub struct Message {
 
 impl Message {
     pub fn error(field: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, field: printable(&field.into()), text: printable(&text.into()) }
+        Self {
+            severity: Severity::Error,
+            field: printable(&field.into()),
+            text: printable(&text.into()),
+        }
     }
 
     pub fn warning(field: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(field, text) }
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(field, text)
+        }
     }
 
     pub fn info(text: impl Into<String>) -> Self {
-        Self { severity: Severity::Info, ..Self::error("", text) }
+        Self {
+            severity: Severity::Info,
+            ..Self::error("", text)
+        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -69,7 +79,11 @@ impl Findings {
     pub fn conclude<T>(mut self, value: T) -> Checked<T> {
         self.0.sort();
         self.0.dedup();
-        if self.0.iter().any(Message::is_error) { Err(self.0) } else { Ok((value, self.0)) }
+        if self.0.iter().any(Message::is_error) {
+            Err(self.0)
+        } else {
+            Ok((value, self.0))
+        }
     }
 }
 
@@ -94,7 +108,11 @@ pub fn printable(text: &str) -> String {
 pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 12;
     let mut items = items.into_iter();
-    let named: Vec<_> = items.by_ref().take(MOST).map(|item| item.to_string()).collect();
+    let named: Vec<_> = items
+        .by_ref()
+        .take(MOST)
+        .map(|item| item.to_string())
+        .collect();
     match (named.join(", "), items.count()) {
         (named, 0) if named.is_empty() => "none".into(),
         (named, 0) => named,
@@ -119,7 +137,10 @@ mod tests {
 
     #[test]
     fn long_text_and_long_lists_are_cut() {
-        assert_eq!(quoted(&"é".repeat(500)), format!("\"{}\"...", "é".repeat(160)));
+        assert_eq!(
+            quoted(&"é".repeat(500)),
+            format!("\"{}\"...", "é".repeat(160))
+        );
         assert!(listed(1..=20).ends_with("11, 12 and 8 more"));
     }
 }

@@ -21,7 +21,9 @@ pub struct PendingId {
 
 impl PendingId {
     pub(super) fn of(name: &str) -> Self {
-        Self { label: format!("{LABEL_START}{name})").into() }
+        Self {
+            label: format!("{LABEL_START}{name})").into(),
+        }
     }
 }
 
@@ -87,7 +89,11 @@ impl CreatedIds {
     }
 
     pub(crate) fn by_label(&self, label: &str) -> Option<&str> {
-        self.0.get(&PendingId { label: label.into() }).map(AsRef::as_ref)
+        self.0
+            .get(&PendingId {
+                label: label.into(),
+            })
+            .map(AsRef::as_ref)
     }
 
     /// Fills in every pending id in `value` that is known by now, and returns one that is not.

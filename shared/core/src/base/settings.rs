@@ -100,40 +100,71 @@ impl Settings {
 
     /// Reads every setting through `lookup`, which is given the variable's whole name.
     pub fn read(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, InvalidSettings> {
-        let mut env = Reader { lookup: &lookup, problems: Vec::new() };
+        let mut env = Reader {
+            lookup: &lookup,
+            problems: Vec::new(),
+        };
         let probe = (
-            env.get("SHARED_HEALTH_PROBE_PORT", "a port", |t| t.parse().ok().filter(|&p| p > 0))
-                .unwrap_or(10256),
-            env.get("SHARED_HEALTH_PROBE_PATH", "a path that starts with /", |t| {
-                t.starts_with('/').then(|| t.to_owned())
+            env.get("SHARED_HEALTH_PROBE_PORT", "a port", |t| {
+                t.parse().ok().filter(|&p| p > 0)
             })
+            .unwrap_or(10256),
+            env.get(
+                "SHARED_HEALTH_PROBE_PATH",
+                "a path that starts with /",
+                |t| t.starts_with('/').then(|| t.to_owned()),
+            )
             .unwrap_or_else(|| "/healthz".into()),
         );
         let shared = env.get("HEALTH_PROBE_MODE", "ServiceNodePort or Shared", |t| {
-            ["ServiceNodePort", "Shared"].into_iter().find(|mode| mode.eq_ignore_ascii_case(t))
+            ["ServiceNodePort", "Shared"]
+                .into_iter()
+                .find(|mode| mode.eq_ignore_ascii_case(t))
         });
         let settings = Self {
             cluster: Cluster {
-                name: env.required("CLUSTER_NAME", "the NAME in the tag kubernetes.io/cluster/NAME", |t| {
-                    t.len() <= 100 && t.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-                }),
+                name: env.required(
+                    "CLUSTER_NAME",
+                    "the NAME in the tag kubernetes.io/cluster/NAME",
+                    |t| {
+                        t.len() <= 100
+                            && t.chars()
+                                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+                    },
+                ),
                 legacy_tag: env.flag("LEGACY_CLUSTER_TAG"),
             },
-            vpc: env.required("VPC_ID", "the id of the cluster's VPC", |t| looks_like("vpc-", t)),
-            pod_cidrs: env.list("POD_CIDRS", "CIDRs other than /0, separated by commas", |t| {
-                t.parse::<IpNet>().ok().filter(|net| net.prefix_len() > 0).map(|net| net.trunc())
+            vpc: env.required("VPC_ID", "the id of the cluster's VPC", |t| {
+                looks_like("vpc-", t)
             }),
-            mode: env.get("MODE", "enforce or observe", |t| t.parse().ok()).unwrap_or_default(),
+            pod_cidrs: env.list(
+                "POD_CIDRS",
+                "CIDRs other than /0, separated by commas",
+                |t| {
+                    t.parse::<IpNet>()
+                        .ok()
+                        .filter(|net| net.prefix_len() > 0)
+                        .map(|net| net.trunc())
+                },
+            ),
+            mode: env
+                .get("MODE", "enforce or observe", |t| t.parse().ok())
+                .unwrap_or_default(),
             nlb_security_groups: env.flag("NLB_SECURITY_GROUPS"),
             load_balancer_class: env.text("LOAD_BALANCER_CLASS"),
             node_rules: !env.flag("DISABLE_SECURITY_GROUP_INGRESS"),
-            elb_security_group: env
-                .get("ELB_SECURITY_GROUP", "a security group id", |t| looks_like("sg-", t).then(|| t.into())),
-            shared_probe: (shared == Some("Shared")).then_some(probe),
-            route_tables: env.list("ROUTE_TABLE_IDS", "route table ids, separated by commas", |t| {
-                looks_like("rtb-", t).then(|| t.into())
+            elb_security_group: env.get("ELB_SECURITY_GROUP", "a security group id", |t| {
+                looks_like("sg-", t).then(|| t.into())
             }),
-            upstream_cluster_name: env.text("UPSTREAM_CLUSTER_NAME").unwrap_or_else(|| "kubernetes".into()),
+            shared_probe: (shared == Some("Shared")).then_some(probe),
+            route_tables: env.list(
+                "ROUTE_TABLE_IDS",
+                "route table ids, separated by commas",
+                |t| looks_like("rtb-", t).then(|| t.into()),
+            ),
+            upstream_cluster_name: env
+                .text("UPSTREAM_CLUSTER_NAME")
+                .unwrap_or_else(|| "kubernetes".into()),
             lifecycle_hook: env.text("LIFECYCLE_HOOK"),
             drain_deadline_seconds: env.seconds("DRAIN_DEADLINE_SECONDS", 300, 7200),
             settle_seconds: env.seconds("SETTLE_SECONDS", 3, 30),
@@ -147,7 +178,11 @@ impl Settings {
                 targets_per_group: env.quota("TARGETS_PER_GROUP", TARGETS_PER_GROUP),
             },
         };
-        if env.problems.is_empty() { Ok(settings) } else { Err(InvalidSettings(env.problems)) }
+        if env.problems.is_empty() {
+            Ok(settings)
+        } else {
+            Err(InvalidSettings(env.problems))
+        }
     }
 }
 
@@ -162,39 +197,60 @@ impl Reader<'_> {
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    fn get<T>(&mut self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    fn get<T>(
+        &mut self,
+        name: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
         let text = self.text(name)?;
         let value = parse(&text);
         if value.is_none() {
-            self.problems.push(format!("ELBOW_{name} is {}: set it to {expected}", quoted(&text)));
+            self.problems.push(format!(
+                "ELBOW_{name} is {}: set it to {expected}",
+                quoted(&text)
+            ));
         }
         value
     }
 
     fn required(&mut self, name: &str, expected: &str, valid: fn(&str) -> bool) -> String {
         if self.text(name).is_none() {
-            self.problems.push(format!("ELBOW_{name} is not set: set it to {expected}"));
+            self.problems
+                .push(format!("ELBOW_{name} is not set: set it to {expected}"));
         }
-        self.get(name, expected, |t| valid(t).then(|| t.to_owned())).unwrap_or_default()
+        self.get(name, expected, |t| valid(t).then(|| t.to_owned()))
+            .unwrap_or_default()
     }
 
     fn flag(&mut self, name: &str) -> bool {
-        self.get(name, "true or false", |t| t.to_ascii_lowercase().parse().ok()).unwrap_or(false)
+        self.get(name, "true or false", |t| {
+            t.to_ascii_lowercase().parse().ok()
+        })
+        .unwrap_or(false)
     }
 
     fn list<T>(&mut self, name: &str, expected: &str, item: fn(&str) -> Option<T>) -> Vec<T> {
-        let items = |t: &str| t.split(',').map(str::trim).filter(|t| !t.is_empty()).map(item).collect();
+        let items = |t: &str| {
+            t.split(',')
+                .map(str::trim)
+                .filter(|t| !t.is_empty())
+                .map(item)
+                .collect()
+        };
         self.get(name, expected, items).unwrap_or_default()
     }
 
     fn seconds(&mut self, name: &str, default: u64, most: u64) -> u64 {
         let expected = format!("a number from 0 to {most}");
-        self.get(name, &expected, |t| t.parse().ok().filter(|&n| n <= most)).unwrap_or(default)
+        self.get(name, &expected, |t| t.parse().ok().filter(|&n| n <= most))
+            .unwrap_or(default)
     }
 
     fn quota(&mut self, name: &str, default: usize) -> usize {
         let positive = |t: &str| t.parse().ok().filter(|&n| n > 0);
-        self.get(&format!("QUOTA_{name}"), "a positive number", positive).unwrap_or(default)
+        self.get(&format!("QUOTA_{name}"), "a positive number", positive)
+            .unwrap_or(default)
     }
 }
 
@@ -212,6 +268,9 @@ mod tests {
         });
         let InvalidSettings(problems) = error.unwrap_err();
         assert_eq!(problems.len(), 3, "{problems:?}");
-        assert_eq!(problems[2], r#"ELBOW_MODE is "dry-run": set it to enforce or observe"#);
+        assert_eq!(
+            problems[2],
+            r#"ELBOW_MODE is "dry-run": set it to enforce or observe"#
+        );
     }
 }

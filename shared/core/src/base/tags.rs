@@ -27,7 +27,10 @@ pub struct Cluster {
 impl Cluster {
     /// The keys that can mark a resource as this cluster's.
     pub fn tag_keys(&self) -> [String; 2] {
-        [format!("{CLUSTER_PREFIX}{}", self.name), LEGACY_CLUSTER.into()]
+        [
+            format!("{CLUSTER_PREFIX}{}", self.name),
+            LEGACY_CLUSTER.into(),
+        ]
     }
 
     pub fn is_on(&self, tags: &Tags) -> bool {
@@ -39,16 +42,24 @@ impl Cluster {
     pub fn tags(&self) -> Tags {
         let [current, legacy] = self.tag_keys();
         let legacy = self.legacy_tag.then(|| (legacy, self.name.clone()));
-        [(current, "owned".into())].into_iter().chain(legacy).collect()
+        [(current, "owned".into())]
+            .into_iter()
+            .chain(legacy)
+            .collect()
     }
 }
 
 /// Why a user may not set this tag, if there is a reason.
 pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
-    let legal = |text: &str| text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
+    let legal = |text: &str| {
+        text.chars()
+            .all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
+    };
     let lower = key.to_ascii_lowercase();
     let shows_ownership = lower.starts_with(CLUSTER_PREFIX)
-        || [SERVICE_NAME, LEGACY_CLUSTER].iter().any(|own| own.eq_ignore_ascii_case(key));
+        || [SERVICE_NAME, LEGACY_CLUSTER]
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(key));
     let reason = if shows_ownership {
         "records who owns a resource, so only elbow sets it; remove it"
     } else if lower.starts_with("aws:") {
@@ -60,12 +71,19 @@ pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("the tag {}={} {reason}", quoted(key), quoted(value)))
+    Some(format!(
+        "the tag {}={} {reason}",
+        quoted(key),
+        quoted(value)
+    ))
 }
 
 /// Escapes the wildcards of an EC2 filter value.
 pub fn literal_filter(value: &str) -> String {
-    value.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?")
+    value
+        .replace('\\', r"\\")
+        .replace('*', r"\*")
+        .replace('?', r"\?")
 }
 
 #[cfg(test)]
@@ -74,7 +92,10 @@ mod tests {
 
     #[test]
     fn the_legacy_tag_counts_only_with_this_clusters_name() {
-        let cluster = Cluster { name: "prod".into(), legacy_tag: false };
+        let cluster = Cluster {
+            name: "prod".into(),
+            legacy_tag: false,
+        };
         let tagged = |key: &str, value: &str| cluster.is_on(&[(key.into(), value.into())].into());
         assert!(tagged("kubernetes.io/cluster/prod", "shared"));
         assert!(tagged("KubernetesCluster", "prod"));

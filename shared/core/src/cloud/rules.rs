@@ -122,11 +122,21 @@ pub type Rules = BTreeMap<Rule, String>;
 
 impl Rule {
     pub fn new(traffic: Traffic, peer: &Peer) -> Self {
-        Self { traffic, peer: peer.clone() }
+        Self {
+            traffic,
+            peer: peer.clone(),
+        }
     }
 
     pub fn path_mtu(peer: &Peer) -> Self {
-        Self::new(if peer.is_v6() { Traffic::PATH_MTU_V6 } else { Traffic::PATH_MTU }, peer)
+        Self::new(
+            if peer.is_v6() {
+                Traffic::PATH_MTU_V6
+            } else {
+                Traffic::PATH_MTU
+            },
+            peer,
+        )
     }
 
     /// A prefix list gets none, because that would take its whole size from the quota again.
@@ -184,16 +194,21 @@ pub type PrefixListSizes = BTreeMap<String, PrefixList>;
 
 /// How much of a group's quota these rules use. IPv4 and IPv6 are counted apart, and a reference
 /// to a group counts as both. A prefix list that is not among `lists` counts as one rule.
-pub fn quota_used_with<'a>(rules: impl IntoIterator<Item = &'a Rule>, lists: &PrefixListSizes) -> usize {
-    let (v4, v6) = rules.into_iter().fold((0, 0), |(v4, v6), rule| match &rule.peer {
-        Peer::Cidr(IpNet::V4(_)) => (v4 + 1, v6),
-        Peer::Cidr(IpNet::V6(_)) => (v4, v6 + 1),
-        Peer::Group(_) => (v4 + 1, v6 + 1),
-        Peer::PrefixList(id) => match lists.get(id) {
-            Some(list) if list.is_v6 => (v4, v6 + list.most_entries),
-            list => (v4 + list.map_or(1, |list| list.most_entries), v6),
-        },
-    });
+pub fn quota_used_with<'a>(
+    rules: impl IntoIterator<Item = &'a Rule>,
+    lists: &PrefixListSizes,
+) -> usize {
+    let (v4, v6) = rules
+        .into_iter()
+        .fold((0, 0), |(v4, v6), rule| match &rule.peer {
+            Peer::Cidr(IpNet::V4(_)) => (v4 + 1, v6),
+            Peer::Cidr(IpNet::V6(_)) => (v4, v6 + 1),
+            Peer::Group(_) => (v4 + 1, v6 + 1),
+            Peer::PrefixList(id) => match lists.get(id) {
+                Some(list) if list.is_v6 => (v4, v6 + list.most_entries),
+                list => (v4 + list.map_or(1, |list| list.most_entries), v6),
+            },
+        });
     usize::max(v4, v6)
 }
 

@@ -30,7 +30,12 @@ impl Component {
 
     /// How this relay differs from the `stack`, and what comes of that.
     pub fn mismatch(&self, stack: &Self) -> Option<String> {
-        let class = |component: &Self| component.load_balancer_class.as_deref().map_or("none".into(), quoted);
+        let class = |component: &Self| {
+            component
+                .load_balancer_class
+                .as_deref()
+                .map_or("none".into(), quoted)
+        };
         if self.mode != stack.mode {
             let effect = if self.mode == Mode::Observe.to_string() {
                 "so Services get no hostname or finalizer, and new Nodes stay unschedulable"
@@ -44,7 +49,8 @@ impl Component {
             ))
         } else if self.load_balancer_class != stack.load_balancer_class {
             Some(format!(
-                "the relay's load balancer class is {} and the stack's is {}, so Services of that class are not served",
+                "the relay's load balancer class is {} and the stack's is {}, so Services of that \
+                 class are not served",
                 class(self),
                 class(stack)
             ))

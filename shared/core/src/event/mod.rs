@@ -64,8 +64,13 @@ pub enum Function {
 }
 
 impl Function {
-    pub const ALL: [Self; 5] =
-        [Self::ServiceChanged, Self::InstanceLaunched, Self::RouteNeeded, Self::ApiLoadBalancer, Self::Sweep];
+    pub const ALL: [Self; 5] = [
+        Self::ServiceChanged,
+        Self::InstanceLaunched,
+        Self::RouteNeeded,
+        Self::ApiLoadBalancer,
+        Self::Sweep,
+    ];
 }
 
 impl fmt::Display for Function {
@@ -101,7 +106,11 @@ pub struct Fact<T> {
 
 impl<T> Fact<T> {
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Fact<U> {
-        Fact { version: self.version, deleted: self.deleted, object: convert(self.object) }
+        Fact {
+            version: self.version,
+            deleted: self.deleted,
+            object: convert(self.object),
+        }
     }
 
     /// A deletion can carry the version of the object's last edit, and then it wins.
@@ -252,9 +261,13 @@ impl Event {
         match self {
             Self::Service(fact) => Some(fact.object.qualified_name()),
             Self::Node(fact) | Self::Route(fact) => Some(fact.object.metadata.name.clone()),
-            Self::InstanceState { instance, .. } | Self::SpotWarning(instance) => Some(instance.to_string()),
+            Self::InstanceState { instance, .. } | Self::SpotWarning(instance) => {
+                Some(instance.to_string())
+            }
             Self::TerminateHook(hook) => Some(hook.instance.to_string()),
-            Self::Snapshot(_) | Self::Api(_) | Self::Approval | Self::Nudge(_) | Self::Schedule => None,
+            Self::Snapshot(_) | Self::Api(_) | Self::Approval | Self::Nudge(_) | Self::Schedule => {
+                None
+            }
         }
     }
 
@@ -266,11 +279,19 @@ impl Event {
             Self::Nudge(request) if !request.services.is_empty() => {
                 request.services.iter().map(service).collect()
             }
-            Self::Api(_) | Self::Nudge(ReconcileRequest { function: Function::ApiLoadBalancer, .. }) => {
+            Self::Api(_)
+            | Self::Nudge(ReconcileRequest {
+                function: Function::ApiLoadBalancer,
+                ..
+            }) => {
                 vec![Key::Api.to_string()]
             }
             Self::Node(fact) => vec![format!("node/{}", fact.object.metadata.uid)],
-            Self::Route(_) | Self::Nudge(ReconcileRequest { function: Function::RouteNeeded, .. }) => {
+            Self::Route(_)
+            | Self::Nudge(ReconcileRequest {
+                function: Function::RouteNeeded,
+                ..
+            }) => {
                 vec!["routes".into()]
             }
             Self::InstanceState { instance, .. } => vec![format!("instance/{instance}")],

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::component::Component;
 use super::{
-    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, INSTANCE_STATE, Malformed,
-    NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
-    SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version, Watch,
+    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, INSTANCE_STATE,
+    Malformed, NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE,
+    SERVICE_CHANGED, SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version, Watch,
 };
 use crate::base::ids::{InstanceId, Uid, is_plain, looks_like};
 use crate::base::message::{printable, quoted};
@@ -43,15 +43,30 @@ impl Envelope {
     /// Reads an EventBridge envelope. serde_json bounds the nesting, at 128 levels.
     pub fn parse(body: &str, now: Millis) -> Result<Self, Malformed> {
         ensure(body.len() <= limits::EVENT_BYTES, || {
-            format!("the event has {} bytes, and the limit is {}", body.len(), limits::EVENT_BYTES)
+            format!(
+                "the event has {} bytes, and the limit is {}",
+                body.len(),
+                limits::EVENT_BYTES
+            )
         })?;
-        let RawEnvelope { source, detail_type, time, detail } = serde_json::from_str(body)
+        let RawEnvelope {
+            source,
+            detail_type,
+            time,
+            detail,
+        } = serde_json::from_str(body)
             .map_err(|error| Malformed(format!("not an EventBridge event: {}", brief(&error))))?;
         let time = time.map(|time| Millis::try_from(time.as_millisecond()).unwrap_or(0));
-        let relay = detail.get("relay").filter(|relay| limits::size(relay) <= 1024);
+        let relay = detail
+            .get("relay")
+            .filter(|relay| limits::size(relay) <= 1024);
         let relay = relay.and_then(|relay| Component::deserialize(relay).ok());
         let event = Event::of_topic((&source, &detail_type), detail, time, now)?;
-        Ok(Self { event, relay, sent_at: time.map_or(now, |time| time.min(now)) })
+        Ok(Self {
+            event,
+            relay,
+            sent_at: time.map_or(now, |time| time.min(now)),
+        })
     }
 }
 
@@ -78,18 +93,26 @@ impl Event {
             INSTANCE_STATE => {
                 let InstanceDetail { instance, state } = decode(detail)?;
                 let (instance, time) = (checked(instance)?, time.unwrap_or(0));
-                Self::InstanceState { instance, state: InstanceState::parse(&state), time }
+                Self::InstanceState {
+                    instance,
+                    state: InstanceState::parse(&state),
+                    time,
+                }
             }
             SPOT_WARNING => Self::SpotWarning(checked(decode::<InstanceDetail>(detail)?.instance)?),
             TERMINATE_HOOK => {
                 let hook: Hook = decode(detail)?;
-                Self::TerminateHook(Hook { instance: checked(hook.instance)?, ..hook })
+                Self::TerminateHook(Hook {
+                    instance: checked(hook.instance)?,
+                    ..hook
+                })
             }
             SCHEDULE => Self::Schedule,
             (source, kind) => {
                 let (source, kind) = (quoted(source), quoted(kind));
                 return Err(Malformed(format!(
-                    "elbow takes no event with source {source} and detail-type {kind}; see docs/events.md"
+                    "elbow takes no event with source {source} and detail-type {kind}; see \
+                     docs/events.md"
                 )));
             }
         })
@@ -97,7 +120,11 @@ impl Event {
 }
 
 fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Malformed> {
-    if holds { Ok(()) } else { Err(Malformed(otherwise())) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Malformed(otherwise()))
+    }
 }
 
 /// serde quotes the offending value, which can be of any length.
@@ -106,49 +133,74 @@ fn brief(error: &impl fmt::Display) -> String {
 }
 
 fn decode<T: DeserializeOwned>(detail: Value) -> Result<T, Malformed> {
-    serde_path_to_error::deserialize(detail).map_err(|error| Malformed(format!("detail: {}", brief(&error))))
+    serde_path_to_error::deserialize(detail)
+        .map_err(|error| Malformed(format!("detail: {}", brief(&error))))
 }
 
 fn checked(instance: InstanceId) -> Result<InstanceId, Malformed> {
     ensure(looks_like("i-", instance.as_str()), || {
-        format!("detail: {} is not an instance id", quoted(instance.as_str()))
+        format!(
+            "detail: {} is not an instance id",
+            quoted(instance.as_str())
+        )
     })?;
     Ok(instance)
 }
 
 /// Checks the parts of an object's metadata that become keys, names and tags.
-fn version(epoch: Millis, uid: &Uid, resource_version: &str, now: Millis) -> Result<Version, Malformed> {
+fn version(
+    epoch: Millis,
+    uid: &Uid,
+    resource_version: &str,
+    now: Millis,
+) -> Result<Version, Malformed> {
     check_epoch(epoch, now)?;
     let fix = "send the object as the API server returns it";
-    ensure(is_plain(uid.as_str(), 64) && !uid.as_str().starts_with('-'), || {
-        format!("metadata.uid {} is not a UID; {fix}", quoted(uid.as_str()))
-    })?;
+    ensure(
+        is_plain(uid.as_str(), 64) && !uid.as_str().starts_with('-'),
+        || format!("metadata.uid {} is not a UID; {fix}", quoted(uid.as_str())),
+    )?;
     let resource_version = resource_version.parse().map_err(|_| {
-        Malformed(format!("metadata.resourceVersion {} is not a number; {fix}", quoted(resource_version)))
+        Malformed(format!(
+            "metadata.resourceVersion {} is not a number; {fix}",
+            quoted(resource_version)
+        ))
     })?;
-    Ok(Version { epoch, resource_version })
+    Ok(Version {
+        epoch,
+        resource_version,
+    })
 }
 
 fn check_epoch(epoch: Millis, now: Millis) -> Result<(), Malformed> {
     ensure(epoch <= now.saturating_add(limits::EPOCH_LEAD), || {
         format!(
-            "the epoch or time {epoch} is over an hour ahead of the clock, {now}; correct the sender's clock"
+            "the epoch or time {epoch} is over an hour ahead of the clock, {now}; correct the \
+             sender's clock"
         )
     })
 }
 
 fn check_name(field: &str, name: &str) -> Result<(), Malformed> {
-    ensure(name.len() <= 253 && name.split('.').all(|label| is_plain(label, 253)), || {
-        format!("metadata.{field} {} is not a Kubernetes name", quoted(name))
-    })
+    ensure(
+        name.len() <= 253 && name.split('.').all(|label| is_plain(label, 253)),
+        || format!("metadata.{field} {} is not a Kubernetes name", quoted(name)),
+    )
 }
 
 fn fact<T: Serialize>(version: Version, change: Change, object: T) -> Result<Fact<T>, Malformed> {
     let size = limits::size(&object);
     ensure(size <= limits::OBJECT_BYTES, || {
-        format!("the fields that elbow reads have {size} bytes, and the limit is {}", limits::OBJECT_BYTES)
+        format!(
+            "the fields that elbow reads have {size} bytes, and the limit is {}",
+            limits::OBJECT_BYTES
+        )
     })?;
-    Ok(Fact { version, deleted: change == Change::Deleted, object })
+    Ok(Fact {
+        version,
+        deleted: change == Change::Deleted,
+        object,
+    })
 }
 
 fn service(watch: Watch<Service>, now: Millis) -> Result<Fact<Service>, Malformed> {
@@ -167,17 +219,32 @@ fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
 }
 
 fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
-    let Snapshot { epoch, part, parts, services, nodes } = &snapshot;
+    let Snapshot {
+        epoch,
+        part,
+        parts,
+        services,
+        nodes,
+    } = &snapshot;
     check_epoch(*epoch, now)?;
-    ensure((1..=*parts).contains(part) && *parts <= limits::SNAPSHOT_PARTS, || {
-        format!(
-            "part {part} of {parts}: parts count from 1, and there are at most {}",
-            limits::SNAPSHOT_PARTS
-        )
-    })?;
-    ensure(services.len() + nodes.len() <= limits::SNAPSHOT_PART, || {
-        format!("a part names at most {} objects; send more parts", limits::SNAPSHOT_PART)
-    })?;
+    ensure(
+        (1..=*parts).contains(part) && *parts <= limits::SNAPSHOT_PARTS,
+        || {
+            format!(
+                "part {part} of {parts}: parts count from 1, and there are at most {}",
+                limits::SNAPSHOT_PARTS
+            )
+        },
+    )?;
+    ensure(
+        services.len() + nodes.len() <= limits::SNAPSHOT_PART,
+        || {
+            format!(
+                "a part names at most {} objects; send more parts",
+                limits::SNAPSHOT_PART
+            )
+        },
+    )?;
     for listed in services.iter().chain(nodes) {
         version(*epoch, &listed.uid, &listed.resource_version, now)?;
     }
@@ -185,8 +252,15 @@ fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
 }
 
 fn api(detail: ApiChange, time: Option<Millis>, now: Millis) -> Result<Fact<Manifest>, Malformed> {
-    let epoch =
-        time.ok_or_else(|| Malformed("the envelope has no time, which orders these events".into()))?;
+    let epoch = time
+        .ok_or_else(|| Malformed("the envelope has no time, which orders these events".into()))?;
     check_epoch(epoch, now)?;
-    fact(Version { epoch, resource_version: detail.sequence }, detail.change, detail.manifest)
+    fact(
+        Version {
+            epoch,
+            resource_version: detail.sequence,
+        },
+        detail.change,
+        detail.manifest,
+    )
 }

@@ -70,7 +70,14 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(kind: Kind, uid: &Uid, name: &str, version: Version, time: Millis, outcome: Outcome) -> Self {
+    pub fn new(
+        kind: Kind,
+        uid: &Uid,
+        name: &str,
+        version: Version,
+        time: Millis,
+        outcome: Outcome,
+    ) -> Self {
         Self {
             kind,
             uid: uid.clone(),
@@ -89,26 +96,62 @@ impl Report {
     }
 
     /// A result for the load balancer of this key.
-    pub fn for_key(key: &Key, name: &str, version: Version, time: Millis, outcome: Outcome) -> Self {
+    pub fn for_key(
+        key: &Key,
+        name: &str,
+        version: Version,
+        time: Millis,
+        outcome: Outcome,
+    ) -> Self {
         match key {
-            Key::Api => Self::new(Kind::ApiLoadBalancer, &API.into(), name, version, time, outcome),
+            Key::Api => Self::new(
+                Kind::ApiLoadBalancer,
+                &API.into(),
+                name,
+                version,
+                time,
+                outcome,
+            ),
             Key::Service(uid) => Self::new(Kind::Service, uid, name, version, time, outcome),
         }
     }
 
     /// A result that answers this version of a Service or a manifest.
     pub fn for_subject(fact: &Fact<Subject>, time: Millis, outcome: Outcome) -> Self {
-        Self::for_key(&fact.object.key(), &fact.object.name(), fact.version, time, outcome)
+        Self::for_key(
+            &fact.object.key(),
+            &fact.object.name(),
+            fact.version,
+            time,
+            outcome,
+        )
     }
 
     pub fn for_node(kind: Kind, fact: &Fact<Node>, time: Millis, outcome: Outcome) -> Self {
         let metadata = &fact.object.metadata;
-        Self::new(kind, &metadata.uid, &metadata.name, fact.version, time, outcome)
+        Self::new(
+            kind,
+            &metadata.uid,
+            &metadata.name,
+            fact.version,
+            time,
+            outcome,
+        )
     }
 
     pub fn for_snapshot(epoch: Millis, time: Millis, outcome: Outcome) -> Self {
-        let version = Version { epoch, resource_version: 0 };
-        Self::new(Kind::Snapshot, &Uid::default(), "snapshot", version, time, outcome)
+        let version = Version {
+            epoch,
+            resource_version: 0,
+        };
+        Self::new(
+            Kind::Snapshot,
+            &Uid::default(),
+            "snapshot",
+            version,
+            time,
+            outcome,
+        )
     }
 
     pub fn answers(&self, version: Version) -> bool {
@@ -120,9 +163,12 @@ impl Report {
         messages.sort();
         messages.dedup();
         if limits::fitting(&messages, limits::MESSAGES) < messages.len() {
-            let more = messages.split_off(limits::fitting(&messages, limits::MESSAGES - 1)).len();
-            messages
-                .push(Message::info(format!("{more} more messages are left out; `elbow check` lists them")));
+            let more = messages
+                .split_off(limits::fitting(&messages, limits::MESSAGES - 1))
+                .len();
+            messages.push(Message::info(format!(
+                "{more} more messages are left out; `elbow check` lists them"
+            )));
         }
         self.messages = messages;
         self

@@ -43,11 +43,23 @@ pub struct Metadata {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spec {
-    #[serde(rename = "providerID", deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(
+        rename = "providerID",
+        deserialize_with = "nullable",
+        skip_serializing_if = "is_default"
+    )]
     pub provider_id: String,
-    #[serde(rename = "podCIDR", deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(
+        rename = "podCIDR",
+        deserialize_with = "nullable",
+        skip_serializing_if = "is_default"
+    )]
     pub pod_cidr: String,
-    #[serde(rename = "podCIDRs", deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(
+        rename = "podCIDRs",
+        deserialize_with = "nullable",
+        skip_serializing_if = "is_default"
+    )]
     pub pod_cidrs: Vec<String>,
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub taints: Vec<Taint>,
@@ -80,13 +92,18 @@ pub enum Eligibility {
 impl Node {
     /// Drops the taints that elbow does not read. Readiness and cordons come and go as taints.
     pub fn trimmed(mut self) -> Self {
-        self.spec.taints.retain(|taint| LEAVING_TAINTS.contains(&taint.key.as_str()));
+        self.spec
+            .taints
+            .retain(|taint| LEAVING_TAINTS.contains(&taint.key.as_str()));
         self
     }
 
     pub fn machine(&self) -> Machine<'_> {
         let (provider, name) = (self.spec.provider_id.as_str(), self.metadata.name.as_str());
-        let id = |text: Option<&str>| text.filter(|id| looks_like("i-", id)).map(|id| Machine::Id(id.into()));
+        let id = |text: Option<&str>| {
+            text.filter(|id| looks_like("i-", id))
+                .map(|id| Machine::Id(id.into()))
+        };
         if provider.is_empty() {
             id(name.split('.').next()).unwrap_or(Machine::PrivateDnsName(name))
         } else if provider.starts_with("aws://") || !provider.contains("://") {
@@ -98,18 +115,28 @@ impl Node {
 
     /// The zone in a provider id of the form `aws:///ZONE/INSTANCE`.
     pub fn zone(&self) -> Option<&str> {
-        self.spec.provider_id.trim_end_matches('/').rsplit('/').nth(1).filter(|zone| !zone.is_empty())
+        self.spec
+            .provider_id
+            .trim_end_matches('/')
+            .rsplit('/')
+            .nth(1)
+            .filter(|zone| !zone.is_empty())
     }
 
     /// Readiness and cordons play no part: trouble in the control plane can change them on every
     /// Node at once while the pods are fine. Health checks decide instead.
     pub fn eligibility(&self, labels: &BTreeMap<String, String>) -> Eligibility {
         let own = &self.metadata.labels;
-        let selected = labels
-            .iter()
-            .all(|(key, wanted)| own.get(key).is_some_and(|value| wanted.is_empty() || value == wanted));
+        let selected = labels.iter().all(|(key, wanted)| {
+            own.get(key)
+                .is_some_and(|value| wanted.is_empty() || value == wanted)
+        });
         let leaving = self.metadata.deletion_timestamp.is_some()
-            || self.spec.taints.iter().any(|taint| LEAVING_TAINTS.contains(&taint.key.as_str()));
+            || self
+                .spec
+                .taints
+                .iter()
+                .any(|taint| LEAVING_TAINTS.contains(&taint.key.as_str()));
         match own.get(EXCLUSION_LABEL) {
             _ if leaving || !selected => Eligibility::No,
             None => Eligibility::Yes,
@@ -140,12 +167,21 @@ mod tests {
             ("any", "aws:///us-east-1a/i-0abc", &id),
             ("any", "i-0abc", &id),
             ("i-0abc.ec2.internal", "", &id),
-            ("ip-10-0-0-1.ec2.internal", "", &Machine::PrivateDnsName("ip-10-0-0-1.ec2.internal")),
-            ("any", "aws:///us-east-1a/1f/fargate-ip-10-0-0-1", &Machine::NotEc2),
+            (
+                "ip-10-0-0-1.ec2.internal",
+                "",
+                &Machine::PrivateDnsName("ip-10-0-0-1.ec2.internal"),
+            ),
+            (
+                "any",
+                "aws:///us-east-1a/1f/fargate-ip-10-0-0-1",
+                &Machine::NotEc2,
+            ),
             ("i-0abc", "kind://docker/i-0abc", &Machine::NotEc2),
         ] {
             let node: Node =
-                from_value(json!({"metadata": {"name": name}, "spec": {"providerID": provider}})).unwrap();
+                from_value(json!({"metadata": {"name": name}, "spec": {"providerID": provider}}))
+                    .unwrap();
             assert_eq!(&node.machine(), expected, "{name} {provider}");
         }
     }
@@ -154,11 +190,25 @@ mod tests {
     fn only_signs_of_leaving_exclude_a_node() {
         let eligibility = |labels, taint: &str| {
             let node = json!({"metadata": {"labels": labels}, "spec": {"unschedulable": true, "taints": [{"key": taint}]}});
-            from_value::<Node>(node).unwrap().eligibility(&BTreeMap::new())
+            from_value::<Node>(node)
+                .unwrap()
+                .eligibility(&BTreeMap::new())
         };
-        assert_eq!(eligibility(json!({}), "node.kubernetes.io/not-ready"), Eligibility::Yes);
-        assert_eq!(eligibility(json!({}), "aws-node-termination-handler/spot-itn"), Eligibility::No);
-        assert_eq!(eligibility(json!({EXCLUSION_LABEL: "handler"}), "x"), Eligibility::No);
-        assert_eq!(eligibility(json!({EXCLUSION_LABEL: "False"}), "x"), Eligibility::IfAdopted);
+        assert_eq!(
+            eligibility(json!({}), "node.kubernetes.io/not-ready"),
+            Eligibility::Yes
+        );
+        assert_eq!(
+            eligibility(json!({}), "aws-node-termination-handler/spot-itn"),
+            Eligibility::No
+        );
+        assert_eq!(
+            eligibility(json!({EXCLUSION_LABEL: "handler"}), "x"),
+            Eligibility::No
+        );
+        assert_eq!(
+            eligibility(json!({EXCLUSION_LABEL: "False"}), "x"),
+            Eligibility::IfAdopted
+        );
     }
 }

@@ -88,7 +88,12 @@ impl Subject {
     }
 
     /// What it asks for, given the last version of it that was `accepted`.
-    pub fn desired_state(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+    pub fn desired_state(
+        &self,
+        deleted: bool,
+        accepted: Option<&Self>,
+        settings: &Settings,
+    ) -> DesiredState {
         match (self, accepted) {
             (Self::Service(service), Some(Self::Service(accepted))) => {
                 service.desired_state(deleted, Some(accepted), settings)

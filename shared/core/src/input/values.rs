@@ -44,7 +44,10 @@ pub(crate) fn port(text: &str) -> Option<Port> {
 }
 
 fn items(text: &str) -> Vec<&str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+        .collect()
 }
 
 /// A key alone has an empty value, a value may hold `=`, and the last of two equal keys wins.
@@ -61,18 +64,26 @@ impl Form {
     pub(super) fn parse(self, text: &str) -> Option<Value<'_>> {
         match self {
             Self::Boolean => boolean(text).map(Value::Boolean),
-            Self::Number(least, most) => {
-                text.parse().ok().filter(|n| (least..=most).contains(n)).map(Value::Number)
-            }
-            Self::Keyword(words) => {
-                words.iter().find(|word| word.eq_ignore_ascii_case(text)).map(|word| Value::Text(word))
-            }
+            Self::Number(least, most) => text
+                .parse()
+                .ok()
+                .filter(|n| (least..=most).contains(n))
+                .map(Value::Number),
+            Self::Keyword(words) => words
+                .iter()
+                .find(|word| word.eq_ignore_ascii_case(text))
+                .map(|word| Value::Text(word)),
             Self::PortOrTrafficPort => port(text)
                 .map(|port| Value::Number(port.into()))
                 .or_else(|| Self::Keyword(&["traffic-port"]).parse(text))
-                .or_else(|| text.contains(char::is_alphabetic).then_some(Value::Text(text))),
+                .or_else(|| {
+                    text.contains(char::is_alphabetic)
+                        .then_some(Value::Text(text))
+                }),
             Self::Text(_) => Some(Value::Text(text)),
-            Self::List(_) => Some(items(text)).filter(|items| !items.is_empty()).map(Value::List),
+            Self::List(_) => Some(items(text))
+                .filter(|items| !items.is_empty())
+                .map(Value::List),
             Self::Pairs => Some(Value::Pairs(pairs(text))),
         }
     }
@@ -86,7 +97,8 @@ impl fmt::Display for Form {
             Self::Keyword(words) => write!(f, "one of {}", words.join(", ")),
             Self::PortOrTrafficPort => write!(
                 f,
-                "traffic-port, a port number on the node, or one of the Service's ports by number or name"
+                "traffic-port, a port number on the node, or one of the Service's ports by number \
+                 or name"
             ),
             Self::Text(what) => f.write_str(what),
             Self::List(what) => write!(f, "{what}, separated by commas"),

@@ -8,7 +8,10 @@ use crate::model::targets::Selector;
 
 /// What an object asks for.
 #[derive(Clone, Debug, Serialize)]
-#[expect(clippy::large_enum_variant, reason = "the large variant is the common one")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variant is the common one"
+)]
 pub enum DesiredState {
     Ensure {
         latest: Checked<LoadBalancer>,

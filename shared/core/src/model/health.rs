@@ -43,15 +43,26 @@ impl Layout {
     pub fn of(class: &Class, scheme: Scheme, clients: &BTreeSet<Peer>) -> Self {
         let (name, listeners, certificates): (_, _, BTreeSet<_>) = match class {
             Class::Classic(spec) => {
-                let certificates = spec.listeners.iter().filter_map(|listener| listener.certificate.as_ref());
+                let certificates = spec
+                    .listeners
+                    .iter()
+                    .filter_map(|listener| listener.certificate.as_ref());
                 ("Classic", classic_listeners(spec), certificates.collect())
             }
             Class::Network(spec) => {
                 let listeners = spec.listeners.iter();
                 let certificates = listeners.flat_map(|listener| {
-                    listener.front.certificate.iter().chain(&listener.extra_certificates)
+                    listener
+                        .front
+                        .certificate
+                        .iter()
+                        .chain(&listener.extra_certificates)
                 });
-                ("Network", spec.listeners.iter().map(network_listener).collect(), certificates.collect())
+                (
+                    "Network",
+                    spec.listeners.iter().map(network_listener).collect(),
+                    certificates.collect(),
+                )
             }
         };
         Self {
@@ -66,8 +77,16 @@ impl Layout {
 
 fn first_of(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     let mut all = all.into_iter();
-    let mut first: Vec<_> = all.by_ref().take(MOST_SHOWN).map(|item| item.to_string()).collect();
-    first.extend(Some(all.count()).filter(|&more| more > 0).map(|more| format!("{more} more")));
+    let mut first: Vec<_> = all
+        .by_ref()
+        .take(MOST_SHOWN)
+        .map(|item| item.to_string())
+        .collect();
+    first.extend(
+        Some(all.count())
+            .filter(|&more| more > 0)
+            .map(|more| format!("{more} more")),
+    );
     first
 }
 
@@ -75,22 +94,39 @@ fn classic_listeners(spec: &ClassicSpec) -> Vec<ListenerLayout> {
     let listeners = spec.listeners.iter().map(|listener| ListenerLayout {
         port: listener.port,
         protocol: listener.protocol.as_str().into(),
-        backend: format!("{}:{}", listener.instance_protocol.as_str(), listener.instance_port),
+        backend: format!(
+            "{}:{}",
+            listener.instance_protocol.as_str(),
+            listener.instance_port
+        ),
         proxy_protocol: spec.proxy_ports.contains(&listener.instance_port),
         check: format!("{:.60}", spec.health_check.target),
     });
     listeners.collect()
 }
 
-fn network_listener(NetworkListener { port, front, backend, .. }: &NetworkListener) -> ListenerLayout {
-    let (probe, check_port) =
-        (&backend.health_check.probe, backend.health_check.port.unwrap_or(backend.port));
+fn network_listener(
+    NetworkListener {
+        port,
+        front,
+        backend,
+        ..
+    }: &NetworkListener,
+) -> ListenerLayout {
+    let (probe, check_port) = (
+        &backend.health_check.probe,
+        backend.health_check.port.unwrap_or(backend.port),
+    );
     ListenerLayout {
         port: *port,
         protocol: front.protocol.to_string(),
         backend: format!("{}:{}", backend.protocol, backend.port),
         proxy_protocol: backend.proxy_protocol,
-        check: format!("{}:{check_port}{:.50}", probe.protocol(), probe.path().unwrap_or_default()),
+        check: format!(
+            "{}:{check_port}{:.50}",
+            probe.protocol(),
+            probe.path().unwrap_or_default()
+        ),
     }
 }
 
@@ -160,7 +196,17 @@ pub struct Ailment {
 }
 
 impl Ailment {
-    pub fn new(targets: &BTreeSet<String>, reason: String, likely_cause: String, expected: bool) -> Self {
-        Self { targets: first_of(targets), reason, likely_cause, expected }
+    pub fn new(
+        targets: &BTreeSet<String>,
+        reason: String,
+        likely_cause: String,
+        expected: bool,
+    ) -> Self {
+        Self {
+            targets: first_of(targets),
+            reason,
+            likely_cause,
+            expected,
+        }
     }
 }

@@ -33,9 +33,12 @@ pub enum Group {
 /// The name that kops gives a load balancer or a target group: at most 32 characters.
 pub(crate) fn short_name(prefix: &str, cluster: &str) -> String {
     let whole = format!("{prefix}-{cluster}").replace('.', "-");
-    let hash =
-        whole.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)); // FNV-1a
-    let suffix = data_encoding::BASE32HEX_NOPAD.encode(&hash.to_be_bytes()).to_ascii_lowercase();
+    let hash = whole.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    }); // FNV-1a
+    let suffix = data_encoding::BASE32HEX_NOPAD
+        .encode(&hash.to_be_bytes())
+        .to_ascii_lowercase();
     format!("{whole:.25}-{suffix:.6}")
 }
 
@@ -45,7 +48,13 @@ mod tests {
 
     #[test]
     fn names_are_those_of_kops() {
-        assert_eq!(short_name("api", "complex.example.com"), "api-complex-example-com-vd3t5n");
-        assert_eq!(short_name("api", "minimal-ipv6.example.com"), "api-minimal-ipv6-example--jhj9te");
+        assert_eq!(
+            short_name("api", "complex.example.com"),
+            "api-complex-example-com-vd3t5n"
+        );
+        assert_eq!(
+            short_name("api", "minimal-ipv6.example.com"),
+            "api-minimal-ipv6-example--jhj9te"
+        );
     }
 }

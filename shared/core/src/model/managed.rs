@@ -71,23 +71,33 @@ impl ManagedState {
     pub(crate) fn including(mut self, earlier: &Self) -> Self {
         self.tag_keys.extend(earlier.tag_keys.iter().cloned());
         self.settings.extend(earlier.settings.iter().cloned());
-        self.certificates.extend(earlier.certificates.iter().cloned());
-        self.target_groups.extend(earlier.target_groups.iter().cloned());
-        self.security_groups.extend(earlier.security_groups.iter().cloned());
+        self.certificates
+            .extend(earlier.certificates.iter().cloned());
+        self.target_groups
+            .extend(earlier.target_groups.iter().cloned());
+        self.security_groups
+            .extend(earlier.security_groups.iter().cloned());
         self.grants.extend(earlier.grants.iter().cloned());
         self
     }
 
     /// For a load balancer that elbow does not keep at present. See [`NodeIngress::dormant`].
     pub fn dormant(mut self) -> Self {
-        self.access = self.access.map(|access| NodeIngress { dormant: true, ..access });
+        self.access = self.access.map(|access| NodeIngress {
+            dormant: true,
+            ..access
+        });
         self
     }
 
     /// Fills in the ids of what has been created so far.
     pub fn resolved(&self, created: &CreatedIds) -> Self {
         let mut memory = self.clone();
-        let grant = |Grant { group, direction, rule }| Grant {
+        let grant = |Grant {
+                         group,
+                         direction,
+                         rule,
+                     }| Grant {
             group: created.filled(group),
             direction,
             rule: created.filled(rule),
@@ -97,7 +107,11 @@ impl ManagedState {
             access.resolve(created);
         }
         if let Some(targets) = &mut memory.targets {
-            targets.pools = targets.pools.iter().map(|pool| created.filled(pool.clone())).collect();
+            targets.pools = targets
+                .pools
+                .iter()
+                .map(|pool| created.filled(pool.clone()))
+                .collect();
         }
         memory
     }

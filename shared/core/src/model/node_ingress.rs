@@ -69,10 +69,12 @@ impl NodeIngress {
     /// Carries over what is needed to trace the rules that `earlier` caused.
     pub fn after(mut self, earlier: Option<&Self>) -> Self {
         if let Some(earlier) = earlier {
-            self.former_groups.extend(earlier.groups.union(&earlier.former_groups).cloned());
+            self.former_groups
+                .extend(earlier.groups.union(&earlier.former_groups).cloned());
             self.sources.extend(earlier.sources.iter().cloned());
         }
-        self.former_groups.retain(|group| !self.groups.contains(group));
+        self.former_groups
+            .retain(|group| !self.groups.contains(group));
         self
     }
 
@@ -80,15 +82,23 @@ impl NodeIngress {
     pub fn settled(mut self) -> Self {
         if !self.moving {
             self.former_groups.retain(|_| self.partial);
-            let classic = self.needs.iter().filter(|(_, purpose)| *purpose == Purpose::Classic);
-            self.sources = classic.filter_map(|(rule, _)| rule.source_group().cloned()).collect();
+            let classic = self
+                .needs
+                .iter()
+                .filter(|(_, purpose)| *purpose == Purpose::Classic);
+            self.sources = classic
+                .filter_map(|(rule, _)| rule.source_group().cloned())
+                .collect();
         }
         self
     }
 
     /// Without the rules whose source group is still to be created.
     pub fn without_pending(mut self) -> Self {
-        self.needs.retain(|(rule, _)| rule.source_group().is_none_or(|source| !source.is_pending()));
+        self.needs.retain(|(rule, _)| {
+            rule.source_group()
+                .is_none_or(|source| !source.is_pending())
+        });
         self
     }
 
@@ -96,7 +106,11 @@ impl NodeIngress {
         for (rule, _) in &mut self.needs {
             created.fill(rule);
         }
-        self.sources = self.sources.iter().map(|source| created.filled(source.clone())).collect();
+        self.sources = self
+            .sources
+            .iter()
+            .map(|source| created.filled(source.clone()))
+            .collect();
     }
 
     pub(crate) fn made(
@@ -114,7 +128,9 @@ impl NodeIngress {
                         || self.former_groups.contains(&group.id)
                         || cluster.is_on(&group.tags))
             }
-            _ => described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer),
+            _ => {
+                described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
+            }
         }
     }
 
@@ -123,7 +139,9 @@ impl NodeIngress {
         self.needs.iter().any(|(need, _)| need == rule)
             || description.starts_with(MTU)
             || described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
-            || rule.source_group().is_some_and(|source| self.sources.contains(source))
+            || rule
+                .source_group()
+                .is_some_and(|source| self.sources.contains(source))
     }
 
     /// Whether a rule that it made, and that no target needs there, stays all the same.
@@ -142,7 +160,15 @@ impl NodeIngress {
 /// The network load balancer that a rule's description names. A rule of a shape that no
 /// controller makes is nobody's, whatever its description says.
 pub fn described<'a>(rule: &Rule, description: &'a str) -> Option<(&'a str, Purpose)> {
-    let client = description.strip_prefix(CLIENT).map(|name| (name, Purpose::Client));
-    let health = || description.strip_prefix(HEALTH).map(|name| (name, Purpose::Health));
-    client.or_else(health).filter(|_| matches!(rule.traffic, Traffic::Tcp(_) | Traffic::Udp(_)))
+    let client = description
+        .strip_prefix(CLIENT)
+        .map(|name| (name, Purpose::Client));
+    let health = || {
+        description
+            .strip_prefix(HEALTH)
+            .map(|name| (name, Purpose::Health))
+    };
+    client
+        .or_else(health)
+        .filter(|_| matches!(rule.traffic, Traffic::Tcp(_) | Traffic::Udp(_)))
 }

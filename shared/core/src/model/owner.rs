@@ -18,7 +18,11 @@ pub(crate) const NLB_GROUP_DESCRIPTION: &str = "[k8s] Managed SecurityGroup for 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum Owner {
     /// Named and tagged as cloud-provider-aws does it.
-    Service { namespace: String, name: String, uid: Uid },
+    Service {
+        namespace: String,
+        name: String,
+        uid: Uid,
+    },
     /// Named and tagged as kops does it.
     ApiServer,
 }
@@ -31,16 +35,23 @@ pub(crate) struct GroupName {
 
 /// `k8s-<namespace>-<name>-`, with eight letters and digits of each.
 fn stem(namespace: &str, name: &str) -> String {
-    let eight = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).take(8).collect::<String>();
+    let eight = |text: &str| {
+        text.chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(8)
+            .collect::<String>()
+    };
     format!("k8s-{}-{}-", eight(namespace), eight(name))
 }
 
 impl Owner {
     pub fn balancer_name(&self, cluster: &Cluster) -> String {
         match self {
-            Self::Service { uid, .. } => {
-                "a".chars().chain(uid.as_str().chars().filter(|&c| c != '-')).take(32).collect()
-            }
+            Self::Service { uid, .. } => "a"
+                .chars()
+                .chain(uid.as_str().chars().filter(|&c| c != '-'))
+                .take(32)
+                .collect(),
             Self::ApiServer => short_name("api", &cluster.name),
         }
     }
@@ -53,7 +64,10 @@ impl Owner {
 
     /// Whether a load balancer in the VPC, of which [`Self::may_own`] holds, is this owner's.
     pub fn owns(&self, cluster: &Cluster, tags: &Tags) -> bool {
-        let named = || tags.get("Name").is_some_and(|name| *name == format!("api.{}", cluster.name));
+        let named = || {
+            tags.get("Name")
+                .is_some_and(|name| *name == format!("api.{}", cluster.name))
+        };
         self.owns_part(cluster, tags) && (*self != Self::ApiServer || named())
     }
 
@@ -64,7 +78,9 @@ impl Owner {
 
     fn service_name(&self) -> Option<String> {
         match self {
-            Self::Service { namespace, name, .. } => Some(format!("{namespace}/{name}")),
+            Self::Service {
+                namespace, name, ..
+            } => Some(format!("{namespace}/{name}")),
             Self::ApiServer => None,
         }
     }
@@ -74,7 +90,11 @@ impl Owner {
         match self {
             Self::Service { .. } => cluster.tags(),
             Self::ApiServer => {
-                let mut tags = Cluster { legacy_tag: true, ..cluster.clone() }.tags();
+                let mut tags = Cluster {
+                    legacy_tag: true,
+                    ..cluster.clone()
+                }
+                .tags();
                 tags.insert("Name".into(), name.into());
                 tags
             }
@@ -84,7 +104,10 @@ impl Owner {
     /// The ownership tags of a new target group.
     pub(crate) fn part_tags(&self, cluster: &Cluster, name: &str) -> Tags {
         let mut tags = self.group_tags(cluster, name);
-        tags.extend(self.service_name().map(|service| (SERVICE_NAME.into(), service)));
+        tags.extend(
+            self.service_name()
+                .map(|service| (SERVICE_NAME.into(), service)),
+        );
         tags
     }
 
@@ -95,11 +118,22 @@ impl Owner {
 
     /// The name of a new target group. It holds what AWS cannot edit, so that a replacement gets
     /// another name, and the UID, so that a recreated Service never shares a group.
-    pub(crate) fn target_group_name(&self, cluster: &Cluster, listener: &NetworkListener) -> String {
+    pub(crate) fn target_group_name(
+        &self,
+        cluster: &Cluster,
+        listener: &NetworkListener,
+    ) -> String {
         let backend = &listener.backend;
         match self {
-            Self::Service { namespace, name, uid } => {
-                let identity = format!("{uid} {} {} {}", listener.port, backend.protocol, backend.port);
+            Self::Service {
+                namespace,
+                name,
+                uid,
+            } => {
+                let identity = format!(
+                    "{uid} {} {} {}",
+                    listener.port, backend.protocol, backend.port
+                );
                 stem(namespace, name) + &sha256_hex(&identity, 10)
             }
             Self::ApiServer => {
@@ -116,20 +150,30 @@ impl Owner {
 
     pub(crate) fn group_name(&self, settings: &Settings, network: bool) -> GroupName {
         let (name, description) = match self {
-            Self::Service { namespace, name, uid } if network => {
+            Self::Service {
+                namespace,
+                name,
+                uid,
+            } if network => {
                 let identity = format!("{}{name}{namespace}{uid}", settings.upstream_cluster_name);
-                (stem(namespace, name) + &sha256_hex(&identity, 10), NLB_GROUP_DESCRIPTION.into())
+                (
+                    stem(namespace, name) + &sha256_hex(&identity, 10),
+                    NLB_GROUP_DESCRIPTION.into(),
+                )
             }
-            Self::Service { namespace, name, .. } => {
+            Self::Service {
+                namespace, name, ..
+            } => {
                 let balancer = self.balancer_name(&settings.cluster);
                 (
                     format!("{CLASSIC_GROUP_PREFIX}{balancer}"),
                     format!("Security group for Kubernetes ELB {balancer} ({namespace}/{name})"),
                 )
             }
-            Self::ApiServer => {
-                (format!("api-elb.{}", settings.cluster.name), "Security group for api ELB".into())
-            }
+            Self::ApiServer => (
+                format!("api-elb.{}", settings.cluster.name),
+                "Security group for api ELB".into(),
+            ),
         };
         GroupName { name, description }
     }
@@ -159,8 +203,17 @@ mod tests {
             name: "web-front".into(),
             uid: "0f8b6c1e-2d3a-4b5c-8d7e-9a0b1c2d3e4f".into(),
         };
-        assert_eq!(owner.balancer_name(&settings.cluster), "a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4");
-        assert_eq!(owner.group_name(&settings, false).name, "k8s-elb-a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4");
-        assert_eq!(owner.group_name(&settings, true).name, "k8s-ingressn-webfront-5642f27eeb");
+        assert_eq!(
+            owner.balancer_name(&settings.cluster),
+            "a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4"
+        );
+        assert_eq!(
+            owner.group_name(&settings, false).name,
+            "k8s-elb-a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4"
+        );
+        assert_eq!(
+            owner.group_name(&settings, true).name,
+            "k8s-ingressn-webfront-5642f27eeb"
+        );
     }
 }

@@ -27,8 +27,13 @@ fn is_creation(action: &Action) -> bool {
     matches!(
         action,
         Action::CreateGroup { .. }
-            | Action::Classic { change: classic::Change::Create { .. }, .. }
-            | Action::Network(network::Change::Create { .. } | network::Change::CreateTargetGroup { .. })
+            | Action::Classic {
+                change: classic::Change::Create { .. },
+                ..
+            }
+            | Action::Network(
+                network::Change::Create { .. } | network::Change::CreateTargetGroup { .. }
+            )
     )
 }
 
@@ -70,7 +75,10 @@ impl Aftereffects {
             "InvalidConfigurationRequest" | "ResourceInUse" | "ValidationError"
                 if sets_subnets(action) && within(LEAVING_SUBNET, self.subnets_set_at) =>
             {
-                Some("AWS takes up to 3 minutes to free a zone for another subnet, so elbow tries again")
+                Some(
+                    "AWS takes up to 3 minutes to free a zone for another subnet, so elbow tries \
+                     again",
+                )
             }
             _ => None,
         }
@@ -82,23 +90,47 @@ mod tests {
     use super::*;
 
     fn create() -> Action {
-        Action::CreateGroup { name: "web".into(), description: String::new(), tags: Default::default() }
+        Action::CreateGroup {
+            name: "web".into(),
+            description: String::new(),
+            tags: Default::default(),
+        }
     }
 
     #[test]
     fn a_denial_is_believed_at_the_second_try_or_ten_minutes_after_a_creation() {
         let (mut recent, delete) = (Aftereffects::default(), Action::DeleteGroup("sg-1".into()));
-        assert!(recent.excuse(&delete, "UnauthorizedOperation", false, 0).is_some());
-        assert!(recent.excuse(&delete, "UnauthorizedOperation", true, 0).is_none());
+        assert!(
+            recent
+                .excuse(&delete, "UnauthorizedOperation", false, 0)
+                .is_some()
+        );
+        assert!(
+            recent
+                .excuse(&delete, "UnauthorizedOperation", true, 0)
+                .is_none()
+        );
         recent = recent.after(&create(), 0);
-        assert!(recent.excuse(&delete, "UnauthorizedOperation", true, 9 * MINUTE).is_some());
-        assert!(recent.excuse(&delete, "UnauthorizedOperation", true, 10 * MINUTE).is_none());
+        assert!(
+            recent
+                .excuse(&delete, "UnauthorizedOperation", true, 9 * MINUTE)
+                .is_some()
+        );
+        assert!(
+            recent
+                .excuse(&delete, "UnauthorizedOperation", true, 10 * MINUTE)
+                .is_none()
+        );
     }
 
     #[test]
     fn a_denied_creation_is_believed_at_once() {
         let mut recent = Aftereffects::default();
         recent = recent.after(&create(), 0);
-        assert!(recent.excuse(&create(), "UnauthorizedOperation", false, 0).is_none());
+        assert!(
+            recent
+                .excuse(&create(), "UnauthorizedOperation", false, 0)
+                .is_none()
+        );
     }
 }

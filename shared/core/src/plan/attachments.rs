@@ -34,12 +34,16 @@ impl Attachments {
         let arn = at_stake(action)?;
         let reason = match self {
             Self::Known(holders) => format!(
-                "the Auto Scaling group {} holds it, and could launch no instance without it; detach it there, and then delete it",
+                "the Auto Scaling group {} holds it, and could launch no instance without it; \
+                 detach it there, and then delete it",
                 holders.get(arn)?,
             ),
             Self::Unknown(reason) => format!("an Auto Scaling group may hold it: {reason}"),
         };
-        Some(Message::warning("", format!("kept the target group {}, because {reason}", short_arn(arn))))
+        Some(Message::warning(
+            "",
+            format!("kept the target group {}, because {reason}", short_arn(arn)),
+        ))
     }
 
     /// Takes those calls out of a plan. The groups stay on record, so that a later plan finds them.
@@ -47,13 +51,20 @@ impl Attachments {
         let mut objections = Vec::new();
         for steps in plan.stages.values_mut() {
             steps.retain(|step| {
-                let objection = step.actions().into_iter().find_map(|action| self.objection(action));
-                objection.map(|objection| objections.push(objection)).is_none()
+                let objection = step
+                    .actions()
+                    .into_iter()
+                    .find_map(|action| self.objection(action));
+                objection
+                    .map(|objection| objections.push(objection))
+                    .is_none()
             });
         }
         if !objections.is_empty() {
             plan.stages.retain(|_, steps| !steps.is_empty());
-            plan.settled.target_groups.extend(plan.closing.target_groups.clone());
+            plan.settled
+                .target_groups
+                .extend(plan.closing.target_groups.clone());
             plan.messages.extend(objections);
         }
     }

@@ -51,7 +51,10 @@ pub fn unchanged(state: &mut BalancerState, fact: &Fact<Subject>, settings: &Set
     if triage::desired_state(fact, state, settings).is_none() {
         let reason = triage::reason_to_ignore(fact, settings);
         state.spec.fingerprint = None;
-        state.spec.cleanup = state.spec.cleanup.or(fact.deleted.then_some(Cleanup::Verified));
+        state.spec.cleanup = state
+            .spec
+            .cleanup
+            .or(fact.deleted.then_some(Cleanup::Verified));
         state.spec.report = Some(ignored.with_messages(reason.into_iter().collect()));
     } else if let Some(report) = &mut state.spec.report {
         (report.epoch, report.resource_version) = (ignored.epoch, ignored.resource_version);
@@ -69,8 +72,10 @@ pub fn unplanned(
 ) {
     state.failing_since.get_or_insert(started);
     if let Some(fact) = fact {
-        let report =
-            Report { hostname: known_hostname(state), ..blank_report(state, fact, failure.outcome()) };
+        let report = Report {
+            hostname: known_hostname(state),
+            ..blank_report(state, fact, failure.outcome())
+        };
         state.spec.fingerprint = None;
         state.spec.report = Some(report.with_messages(vec![failure.message()]));
     }
@@ -86,13 +91,19 @@ pub struct Conclusions<'a> {
 
 impl<'a> Conclusions<'a> {
     pub fn new(settings: &'a Settings, nodes: TargetCheck<'a>, started: Millis) -> Self {
-        Self { settings, nodes, started }
+        Self {
+            settings,
+            nodes,
+            started,
+        }
     }
 
     /// A plan that could change only the targets has been carried out.
     pub fn retargeted(&mut self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {
         // New targets do not mend a spec that is failing.
-        let failing_since = state.failing_since.filter(|_| state.spec.fingerprint.is_none());
+        let failing_since = state
+            .failing_since
+            .filter(|_| state.spec.fingerprint.is_none());
         self.record_targets(state, plan, execution);
         state.failing_since = state.failing_since.or(failing_since);
         state.targets.retargeted_at = execution.wrote_at.unwrap_or(state.targets.retargeted_at);
@@ -114,34 +125,45 @@ impl<'a> Conclusions<'a> {
         if let (Some(old), Some(new)) = (&known_as, &execution.hostname)
             && old != new
         {
-            let text =
-                format!("{old} was gone, so it was made again as {new}; update whatever names the old one");
+            let text = format!(
+                "{old} was gone, so it was made again as {new}; update whatever names the old one"
+            );
             messages.push(Message::warning("", text));
         }
         let outcome = match &execution.failure {
-            Some(failure) => self.record_failure(state, look, plan, failure, execution, &mut messages),
+            Some(failure) => {
+                self.record_failure(state, look, plan, failure, execution, &mut messages)
+            }
             None => self.record_success(state, look, verdict, plan, execution),
         };
         // Until another is made, the name that is gone is remembered, so that its loss can be announced.
         let is_unfinished = execution.failure.is_some() || plan.waits_on(&Blocker::AnyInstance);
         let hostname = execution.hostname.clone().or(plan.hostname.clone());
-        let hostname =
-            hostname.or(known_as.filter(|_| is_unfinished)).filter(|_| outcome != Outcome::Deleted);
+        let hostname = hostname
+            .or(known_as.filter(|_| is_unfinished))
+            .filter(|_| outcome != Outcome::Deleted);
 
         state.spec.fingerprint = None;
         if execution.failure.is_none() {
             state.spec.checked_at = self.started;
         }
         // A refusal that rests on what is in AWS can lapse without any edit.
-        let may_lapse =
-            verdict == Verdict::Refused && matches!(look.desired, DesiredState::Ensure { latest: Ok(_), .. });
+        let may_lapse = verdict == Verdict::Refused
+            && matches!(look.desired, DesiredState::Ensure { latest: Ok(_), .. });
         if !is_unfinished && !may_lapse && execution.unregistered.is_empty() {
             // The outcome may have changed what is accepted, and with it what is desired.
             let desired = triage::desired_state(&look.fact, state, self.settings);
             state.spec.fingerprint = desired.map(|desired| desired.digest(self.settings));
         }
-        let report = Report { hostname, ..blank_report(state, &look.fact, outcome) };
-        state.spec.report = Some(report.with_actions(execution.would_do.clone()).with_messages(messages));
+        let report = Report {
+            hostname,
+            ..blank_report(state, &look.fact, outcome)
+        };
+        state.spec.report = Some(
+            report
+                .with_actions(execution.would_do.clone())
+                .with_messages(messages),
+        );
     }
 
     /// What was read describes the load balancer only if the plan has not changed it since.
@@ -166,7 +188,9 @@ impl<'a> Conclusions<'a> {
         targets.held = plan.waits_on(&Blocker::Approval);
         targets.awaits_listing = plan.waits_on(&Blocker::Listing);
         targets.messages = [plan.target_messages.clone(), execution.unregistered.clone()].concat();
-        targets.messages.extend(execution.rules_failure.iter().map(Failure::message));
+        targets
+            .messages
+            .extend(execution.rules_failure.iter().map(Failure::message));
         targets.messages.truncate(TARGET_MESSAGES);
 
         if self.settings.mode == Mode::Observe {
@@ -195,8 +219,8 @@ impl<'a> Conclusions<'a> {
     ) -> Outcome {
         match failure.kind {
             FailureKind::RolledBack => {
-                let advice =
-                    "The old listener is back. To try again, edit any of the load balancer's settings";
+                let advice = "The old listener is back. To try again, edit any of the load \
+                              balancer's settings";
                 let message = Message::error("", format!("{}. {advice}", failure.text));
                 state.spec.rejected = Some((look.desired.digest(self.settings), message.clone()));
                 state.spec.accepted.clone_from(&execution.formerly_accepted);
@@ -234,8 +258,16 @@ impl<'a> Conclusions<'a> {
                 }
                 let is_second_look = state.spec.cleanup.is_some() && look.is_recheck;
                 let is_verified = is_second_look && plan.stages.is_empty();
-                state.spec.cleanup = Some(if is_verified { Cleanup::Verified } else { Cleanup::Done });
-                (state.spec.accepted, state.spec.rejected, state.targets.members) = (None, None, None);
+                state.spec.cleanup = Some(if is_verified {
+                    Cleanup::Verified
+                } else {
+                    Cleanup::Done
+                });
+                (
+                    state.spec.accepted,
+                    state.spec.rejected,
+                    state.targets.members,
+                ) = (None, None, None);
                 Outcome::Deleted
             }
         }
@@ -248,7 +280,11 @@ fn known_hostname(state: &BalancerState) -> Option<String> {
 
 /// It has the last result's time until it is sent.
 fn blank_report(state: &BalancerState, fact: &Fact<Subject>, outcome: Outcome) -> Report {
-    Report::for_subject(fact, state.spec.report.as_ref().map_or(0, |report| report.time), outcome)
+    Report::for_subject(
+        fact,
+        state.spec.report.as_ref().map_or(0, |report| report.time),
+        outcome,
+    )
 }
 
 /// The result to send now. It is later than any before it, whatever the clock says.
@@ -265,13 +301,33 @@ mod tests {
 
     fn conclude(state: &mut BalancerState, failure: Option<FailureKind>) -> Report {
         let (settings, nodes) = (settings(), known_nodes(&[1]));
-        let fact = Fact { version: Default::default(), deleted: false, object: service(&[]).into() };
+        let fact = Fact {
+            version: Default::default(),
+            deleted: false,
+            object: service(&[]).into(),
+        };
         let desired = triage::desired_state(&fact, state, &settings).unwrap();
-        let look = SpecLook { fact, desired, is_recheck: false };
-        let failure = failure.map(|kind| Failure { kind, text: "AWS said no".into() });
-        let execution = Execution { failure, ..Execution::default() };
+        let look = SpecLook {
+            fact,
+            desired,
+            is_recheck: false,
+        };
+        let failure = failure.map(|kind| Failure {
+            kind,
+            text: "AWS said no".into(),
+        });
+        let execution = Execution {
+            failure,
+            ..Execution::default()
+        };
         let mut conclusions = Conclusions::new(&settings, TargetCheck::new(&nodes), 5);
-        conclusions.planned(state, &look, Verdict::Accepted, &Plan::default(), &execution);
+        conclusions.planned(
+            state,
+            &look,
+            Verdict::Accepted,
+            &Plan::default(),
+            &execution,
+        );
         stamp(state, 5).unwrap()
     }
 
@@ -279,7 +335,10 @@ mod tests {
     fn only_a_success_leaves_a_fingerprint_and_ends_the_failing() {
         let mut state = BalancerState::default();
         let failed = conclude(&mut state, Some(FailureKind::Rejected));
-        assert_eq!((failed.outcome, state.failing_since), (Outcome::Failed, Some(5)));
+        assert_eq!(
+            (failed.outcome, state.failing_since),
+            (Outcome::Failed, Some(5))
+        );
         assert_eq!(state.spec.fingerprint, None);
 
         let ready = conclude(&mut state, None);
@@ -290,9 +349,19 @@ mod tests {
     #[test]
     fn a_spec_whose_listener_was_put_back_is_refused_from_then_on() {
         let mut state = BalancerState::default();
-        assert_eq!(conclude(&mut state, Some(FailureKind::RolledBack)).outcome, Outcome::Refused);
-        let fact = Fact { version: Default::default(), deleted: false, object: service(&[]).into() };
+        assert_eq!(
+            conclude(&mut state, Some(FailureKind::RolledBack)).outcome,
+            Outcome::Refused
+        );
+        let fact = Fact {
+            version: Default::default(),
+            deleted: false,
+            object: service(&[]).into(),
+        };
         let desired = triage::desired_state(&fact, &state, &settings());
-        assert!(matches!(desired, Some(DesiredState::Ensure { latest: Err(_), .. })));
+        assert!(matches!(
+            desired,
+            Some(DesiredState::Ensure { latest: Err(_), .. })
+        ));
     }
 }

@@ -31,7 +31,12 @@ impl Notice {
             return None;
         }
         let until = stored.map_or(0, |stored| stored.until).max(time + life);
-        Some(Self { since: time, until, deregistered_at: None, verified: false })
+        Some(Self {
+            since: time,
+            until,
+            deregistered_at: None,
+            verified: false,
+        })
     }
 
     pub fn holds(&self, now: Millis) -> bool {
@@ -41,14 +46,22 @@ impl Notice {
     /// The notice as it stands once its instance has started at `started`, if that ends it. Such an
     /// instance is back: from a warm pool, or from a Spot stop.
     pub fn withdrawn(&self, started: Millis) -> Option<Self> {
-        (self.since < started && self.holds(started)).then(|| Self { until: started, ..self.clone() })
+        (self.since < started && self.holds(started)).then(|| Self {
+            until: started,
+            ..self.clone()
+        })
     }
 
     /// When to look at the lifecycle hook again, if it is too early to complete it.
     ///
     /// Connections get `drain_seconds` from when the instance was out. After `deadline_seconds`
     /// the hook is completed whatever has come of that.
-    pub fn hook_waits_until(&self, drain_seconds: u64, deadline_seconds: u64, now: Millis) -> Option<Millis> {
+    pub fn hook_waits_until(
+        &self,
+        drain_seconds: u64,
+        deadline_seconds: u64,
+        now: Millis,
+    ) -> Option<Millis> {
         let deadline = self.since + deadline_seconds * SECOND;
         let until = match self.deregistered_at {
             Some(time) => time.saturating_add(drain_seconds.saturating_mul(SECOND)),
@@ -87,9 +100,18 @@ mod tests {
 
     #[test]
     fn a_hook_waits_for_connections_but_never_past_its_deadline() {
-        let notice = Notice { deregistered_at: Some(HOUR + SECOND), ..spot(HOUR, None, HOUR).unwrap() };
-        assert_eq!(notice.hook_waits_until(60, 300, HOUR + SECOND), Some(HOUR + 61 * SECOND));
-        assert_eq!(notice.hook_waits_until(600, 300, HOUR + SECOND), Some(HOUR + 300 * SECOND));
+        let notice = Notice {
+            deregistered_at: Some(HOUR + SECOND),
+            ..spot(HOUR, None, HOUR).unwrap()
+        };
+        assert_eq!(
+            notice.hook_waits_until(60, 300, HOUR + SECOND),
+            Some(HOUR + 61 * SECOND)
+        );
+        assert_eq!(
+            notice.hook_waits_until(600, 300, HOUR + SECOND),
+            Some(HOUR + 300 * SECOND)
+        );
         assert_eq!(notice.hook_waits_until(600, 300, HOUR + 300 * SECOND), None);
     }
 }

@@ -30,13 +30,30 @@ impl<'a> DryRun<'a> {
         all: &'a ObservedBalancers,
     ) -> Self {
         let (declared, borrowed) = Default::default();
-        Self { settings, instances, all, groups: groups.clone(), declared, borrowed }
+        Self {
+            settings,
+            instances,
+            all,
+            groups: groups.clone(),
+            declared,
+            borrowed,
+        }
     }
 
     /// Starts from what the table says of every load balancer's node rules.
-    pub fn beside(self, declared: impl Iterator<Item = NodeIngress>, borrowed: BorrowedGroups) -> Self {
-        let declared = declared.map(|ingress| (ingress.balancer.clone(), ingress)).collect();
-        Self { declared, borrowed, ..self }
+    pub fn beside(
+        self,
+        declared: impl Iterator<Item = NodeIngress>,
+        borrowed: BorrowedGroups,
+    ) -> Self {
+        let declared = declared
+            .map(|ingress| (ingress.balancer.clone(), ingress))
+            .collect();
+        Self {
+            declared,
+            borrowed,
+            ..self
+        }
     }
 
     pub fn play(&mut self, plan: &Plan) -> Vec<Action> {
@@ -49,10 +66,14 @@ impl<'a> DryRun<'a> {
     }
 
     fn declare(&mut self, ingress: Option<&NodeIngress>) -> Vec<Action> {
-        let Some(ingress) = ingress else { return Vec::new() };
-        self.declared.insert(ingress.balancer.clone(), ingress.clone());
+        let Some(ingress) = ingress else {
+            return Vec::new();
+        };
+        self.declared
+            .insert(ingress.balancer.clone(), ingress.clone());
         let declared: Vec<_> = self.declared.values().collect();
-        self.borrowed.learn(&self.groups, &declared, &self.all.classic, self.instances);
+        self.borrowed
+            .learn(&self.groups, &declared, &self.all.classic, self.instances);
         let plan = node_rules::plan_beside_undeclared(
             self.settings,
             &self.groups,

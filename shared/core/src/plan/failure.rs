@@ -30,10 +30,18 @@ impl Failure {
     }
 
     pub fn outcome(&self) -> Outcome {
-        if self.is_rejection() { Outcome::Failed } else { Outcome::Waiting }
+        if self.is_rejection() {
+            Outcome::Failed
+        } else {
+            Outcome::Waiting
+        }
     }
 
     pub fn message(&self) -> Message {
-        if self.is_rejection() { Message::error("", &self.text) } else { Message::warning("", &self.text) }
+        if self.is_rejection() {
+            Message::error("", &self.text)
+        } else {
+            Message::warning("", &self.text)
+        }
     }
 }

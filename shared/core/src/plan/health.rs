@@ -42,11 +42,20 @@ pub struct Diagnosis {
 impl Inspection {
     /// `built_at` is when elbow last wrote to the load balancer, or zero. A listener that has never
     /// been seen healthy has been down since then.
-    pub fn checkup(&self, earlier: Option<&Checkup>, built_at: Millis, now: Millis) -> Option<Checkup> {
+    pub fn checkup(
+        &self,
+        earlier: Option<&Checkup>,
+        built_at: Millis,
+        now: Millis,
+    ) -> Option<Checkup> {
         let pools = self.pools.as_ref()?;
         let since = |port: Port| {
-            let before =
-                earlier.and_then(|earlier| earlier.listeners.iter().find(|listener| listener.port == port));
+            let before = earlier.and_then(|earlier| {
+                earlier
+                    .listeners
+                    .iter()
+                    .find(|listener| listener.port == port)
+            });
             match before {
                 Some(before) => before.down_since.unwrap_or(now),
                 None if built_at > 0 && earlier.is_none() => built_at,
@@ -70,17 +79,33 @@ impl Inspection {
             }
         }
         listeners.sort_by_key(|listener| listener.port);
-        let worst = pools.iter().min_by_key(|pool| pool.healthy).cloned().unwrap_or_default();
+        let worst = pools
+            .iter()
+            .min_by_key(|pool| pool.healthy)
+            .cloned()
+            .unwrap_or_default();
         let (state, message) = match pools
             .iter()
             .find(|pool| pool.listener_ports.iter().any(|port| down.contains(port)))
         {
-            Some(pool) => {
-                (Flow::Unhealthy, format!("no healthy target on port {}: {}", listed(down), cause(pool)))
+            Some(pool) => (
+                Flow::Unhealthy,
+                format!(
+                    "no healthy target on port {}: {}",
+                    listed(down),
+                    cause(pool)
+                ),
+            ),
+            None if listeners.is_empty() => {
+                (Flow::Unhealthy, "the load balancer has no listener".into())
             }
-            None if listeners.is_empty() => (Flow::Unhealthy, "the load balancer has no listener".into()),
-            None if worst.healthy > 0 => (Flow::Healthy, "every listener has a healthy target".into()),
-            None if worst.unknown > 0 => (Flow::Unknown, "AWS cannot check the targets at present".into()),
+            None if worst.healthy > 0 => {
+                (Flow::Healthy, "every listener has a healthy target".into())
+            }
+            None if worst.unknown > 0 => (
+                Flow::Unknown,
+                "AWS cannot check the targets at present".into(),
+            ),
             None => (
                 Flow::Unknown,
                 format!(
@@ -123,10 +148,21 @@ fn ailments(pools: &[PoolReading]) -> Vec<Ailment> {
     for (target, diagnosis) in pools.iter().flat_map(|pool| &pool.ill) {
         targets.entry(diagnosis).or_default().insert(target.clone());
     }
-    let ailment = |(Diagnosis { expected, reason, likely_cause }, targets): (&Diagnosis, _)| {
+    let ailment = |(
+        Diagnosis {
+            expected,
+            reason,
+            likely_cause,
+        },
+        targets,
+    ): (&Diagnosis, _)| {
         Ailment::new(&targets, reason.clone(), likely_cause.clone(), *expected)
     };
-    targets.into_iter().take(MOST_AILMENTS).map(ailment).collect()
+    targets
+        .into_iter()
+        .take(MOST_AILMENTS)
+        .map(ailment)
+        .collect()
 }
 
 #[cfg(test)]
@@ -142,13 +178,24 @@ mod tests {
             registered: 2,
             ..PoolReading::default()
         };
-        Inspection { pools: Some(vec![pool]), ..Inspection::default() }.checkup(earlier, HOUR, now).unwrap()
+        Inspection {
+            pools: Some(vec![pool]),
+            ..Inspection::default()
+        }
+        .checkup(earlier, HOUR, now)
+        .unwrap()
     }
 
     #[test]
     fn a_new_load_balancer_gets_the_time_that_its_check_needs() {
-        assert_eq!(checkup(0, None, HOUR + 5 * MINUTE).summary.state, Flow::Unknown);
-        assert_eq!(checkup(0, None, HOUR + 6 * MINUTE).summary.state, Flow::Unhealthy);
+        assert_eq!(
+            checkup(0, None, HOUR + 5 * MINUTE).summary.state,
+            Flow::Unknown
+        );
+        assert_eq!(
+            checkup(0, None, HOUR + 6 * MINUTE).summary.state,
+            Flow::Unhealthy
+        );
     }
 
     #[test]
@@ -158,6 +205,9 @@ mod tests {
         let second = checkup(0, Some(&first), 3 * HOUR + 10 * MINUTE);
         let recovered = checkup(2, Some(&second), 4 * HOUR);
         let states = [well, first, second, recovered].map(|checkup| checkup.summary.state);
-        assert_eq!(states, [Flow::Healthy, Flow::Unknown, Flow::Unhealthy, Flow::Healthy]);
+        assert_eq!(
+            states,
+            [Flow::Healthy, Flow::Unknown, Flow::Unhealthy, Flow::Healthy]
+        );
     }
 }

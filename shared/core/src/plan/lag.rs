@@ -36,11 +36,17 @@ pub fn doubted_until(
 ) -> Option<Millis> {
     let reads_lag = settings.settle_window() > 0;
     match event {
-        Event::InstanceState { instance, state, time } => match (*state, seen(instance)) {
+        Event::InstanceState {
+            instance,
+            state,
+            time,
+        } => match (*state, seen(instance)) {
             (Running | Terminated, Seen::As(seen)) if seen != *state => Some(time + STATE_LAG),
             (Pending | Halted, Seen::As(Running)) => Some(time + STATE_LAG),
             // Another invocation may yet see it as pending, and leave it out.
-            (Running, Seen::As(_) | Seen::Unread) if reads_lag => Some(settled_after(*time, settings)),
+            (Running, Seen::As(_) | Seen::Unread) if reads_lag => {
+                Some(settled_after(*time, settings))
+            }
             // A load balancer that is only now begun may see it as running, and open node rules.
             (Terminated, _) if reads_lag && function == Function::InstanceLaunched => {
                 Some(settled_after(*time, settings))
@@ -49,7 +55,9 @@ pub fn doubted_until(
         },
         // A Node's event says nothing of when its instance started, so it comes back once.
         Event::Node(fact) | Event::Route(fact) if reads_lag && !fact.deleted && is_first_try => {
-            let Machine::Id(id) = fact.object.machine() else { return None };
+            let Machine::Id(id) = fact.object.machine() else {
+                return None;
+            };
             let missed = !matches!(seen(&id), Seen::Unread | Seen::As(Running));
             missed.then(|| now + settings.settle_window())
         }
@@ -64,9 +72,21 @@ mod tests {
 
     #[test]
     fn an_event_comes_back_while_ec2_contradicts_it() {
-        let stopped = Event::InstanceState { instance: "i-1".into(), state: Halted, time: 0 };
-        let until =
-            |state| doubted_until(Function::RouteNeeded, &stopped, true, |_| Seen::As(state), &settings(), 0);
+        let stopped = Event::InstanceState {
+            instance: "i-1".into(),
+            state: Halted,
+            time: 0,
+        };
+        let until = |state| {
+            doubted_until(
+                Function::RouteNeeded,
+                &stopped,
+                true,
+                |_| Seen::As(state),
+                &settings(),
+                0,
+            )
+        };
         assert_eq!([until(Running), until(Halted)], [Some(STATE_LAG), None]);
     }
 }

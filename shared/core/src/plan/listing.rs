@@ -87,16 +87,29 @@ impl ClusterState {
 
     /// The Nodes as they are recorded, each with the time at which it last changed. `is_all` says
     /// whether every record could be read.
-    pub fn known_nodes(&self, records: &[(Fact<Node>, Millis)], is_all: bool, now: Millis) -> KnownNodes {
+    pub fn known_nodes(
+        &self,
+        records: &[(Fact<Node>, Millis)],
+        is_all: bool,
+        now: Millis,
+    ) -> KnownNodes {
         let nodes = |which: &dyn Fn(&Fact<Node>, Millis) -> bool| -> Vec<_> {
-            let chosen = records.iter().filter(|(fact, changed_at)| which(fact, *changed_at));
+            let chosen = records
+                .iter()
+                .filter(|(fact, changed_at)| which(fact, *changed_at));
             chosen.map(|(fact, _)| fact.object.clone()).collect()
         };
-        let is_recorded = |uid: &Uid| records.iter().any(|(fact, _)| fact.object.metadata.uid == *uid);
+        let is_recorded = |uid: &Uid| {
+            records
+                .iter()
+                .any(|(fact, _)| fact.object.metadata.uid == *uid)
+        };
         let is_partial = !is_all || !self.absent.nodes.iter().all(is_recorded);
         KnownNodes {
             nodes: nodes(&|fact, _| !fact.deleted),
-            departed: nodes(&|fact, time| fact.deleted && !self.covers_deletion(fact.version, time)),
+            departed: nodes(&|fact, time| {
+                fact.deleted && !self.covers_deletion(fact.version, time)
+            }),
             removals: self.removals(now),
             deleted_if_partial: is_partial.then(|| nodes(&|fact, _| fact.deleted)),
             ..KnownNodes::default()
@@ -124,14 +137,22 @@ impl ClusterState {
 
     /// Whether a person has agreed to a Node's deletion, or to the snapshot that led to it.
     pub fn covers_deletion(&self, version: Version, recorded_at: Millis) -> bool {
-        let by_snapshot = |epoch| version <= Version { epoch, resource_version: 0 };
+        let by_snapshot = |epoch| {
+            version
+                <= Version {
+                    epoch,
+                    resource_version: 0,
+                }
+        };
         self.was_approved_after(recorded_at) || self.approved_epoch.is_some_and(by_snapshot)
     }
 
     /// The snapshot that an approval is about: the one that is held, or else the one that an
     /// interrupted attempt had begun to carry out.
     pub fn snapshot_to_approve(&self) -> Option<Millis> {
-        let begun = self.approved_epoch.filter(|&epoch| self.horizon == Some(epoch));
+        let begun = self
+            .approved_epoch
+            .filter(|&epoch| self.horizon == Some(epoch));
         self.hold.as_ref().map(|hold| hold.epoch).or(begun)
     }
 
@@ -149,7 +170,9 @@ impl ClusterState {
 
     /// How the relay differs from a stack with these settings.
     pub fn relay_mismatch(&self, settings: &Settings) -> Option<String> {
-        self.relay.as_ref()?.mismatch(&Component::of_stack(settings))
+        self.relay
+            .as_ref()?
+            .mismatch(&Component::of_stack(settings))
     }
 
     pub fn hear_snapshot(&mut self, epoch: Millis, now: Millis) {
@@ -160,7 +183,9 @@ impl ClusterState {
 
     /// Keeps a hold, unless a later snapshot has been held or completed meanwhile.
     pub fn hold_snapshot(&mut self, hold: &Hold) {
-        let latest = self.horizon.max(self.hold.as_ref().map(|other| other.epoch));
+        let latest = self
+            .horizon
+            .max(self.hold.as_ref().map(|other| other.epoch));
         if latest <= Some(hold.epoch) {
             self.hold = Some(hold.clone());
         }
@@ -185,7 +210,10 @@ mod tests {
     use crate::base::HOUR;
 
     fn listed() -> ClusterState {
-        ClusterState { horizon: Some(1), ..ClusterState::default() }
+        ClusterState {
+            horizon: Some(1),
+            ..ClusterState::default()
+        }
     }
 
     #[test]
@@ -207,7 +235,10 @@ mod tests {
     fn an_approval_covers_only_what_came_before_it() {
         let mut cluster = listed();
         cluster.approve(HOUR, HOUR);
-        let version = Version { epoch: 1, resource_version: 9 };
+        let version = Version {
+            epoch: 1,
+            resource_version: 9,
+        };
         assert!(cluster.covers_deletion(version, HOUR - MINUTE));
         assert!(!cluster.covers_deletion(version, HOUR + SECOND));
     }

@@ -50,18 +50,27 @@ pub struct KnownNodes {
 impl KnownNodes {
     /// Adds the instances that are under a notice, each with the time at which it was given.
     pub fn with_notices(self, noticed_at: BTreeMap<InstanceId, Millis>) -> Self {
-        Self { draining: noticed_at.keys().cloned().collect(), noticed_at, ..self }
+        Self {
+            draining: noticed_at.keys().cloned().collect(),
+            noticed_at,
+            ..self
+        }
     }
 
     /// Changes whenever the targets for `selector` might, as far as can be told without EC2.
     pub fn digest(&self, selector: &Selector) -> Digest {
-        let Selector::Nodes(labels) = selector else { return Digest::of(&()) };
+        let Selector::Nodes(labels) = selector else {
+            return Digest::of(&());
+        };
         let entry = |node| {
             let machine = Node::machine(node);
             let draining = matches!(&machine, Machine::Id(id) if self.draining.contains(id));
             (machine, node.eligibility(labels), draining)
         };
-        let whole = (self.nodes.iter().map(entry).collect::<BTreeSet<_>>(), self.removals);
+        let whole = (
+            self.nodes.iter().map(entry).collect::<BTreeSet<_>>(),
+            self.removals,
+        );
         match &self.deleted_if_partial {
             None => Digest::of(&whole),
             Some(deleted) => Digest::of(&(whole, deleted.len())),
@@ -91,9 +100,14 @@ impl KnownNodes {
     /// The Nodes of these instances, for when EC2 can tell of no others. Nothing is removed for
     /// want of a Node that is left out.
     pub fn only_on(&self, instances: &Instances) -> Self {
-        let is_seen = |node: &&Node| matches!(node.machine(), Machine::Id(id) if instances.contains_key(&id));
+        let is_seen =
+            |node: &&Node| matches!(node.machine(), Machine::Id(id) if instances.contains_key(&id));
         let nodes = self.nodes.iter().filter(is_seen).cloned().collect();
-        Self { nodes, removals: RemovalGuard::Locked, ..self.clone() }
+        Self {
+            nodes,
+            removals: RemovalGuard::Locked,
+            ..self.clone()
+        }
     }
 
     /// Whether every Node of the cluster is known to be here.
@@ -102,7 +116,10 @@ impl KnownNodes {
     }
 
     pub(crate) fn can_serve(&self, instance: &Instance) -> bool {
-        let is_back = self.noticed_at.get(&instance.id).is_some_and(|&time| time < instance.started_at);
+        let is_back = self
+            .noticed_at
+            .get(&instance.id)
+            .is_some_and(|&time| time < instance.started_at);
         instance.is_running() && (is_back || !self.draining.contains(&instance.id))
     }
 }
@@ -127,23 +144,36 @@ static NO_INSTANCES: Instances = Instances::new();
 
 impl<'a> ResolvedNodes<'a> {
     pub fn new(roster: &'a KnownNodes, instances: &'a Instances) -> Self {
-        let live = instances.values().filter(|instance| instance.state != InstanceState::Terminated);
+        let live = instances
+            .values()
+            .filter(|instance| instance.state != InstanceState::Terminated);
         // Nodes are named by the whole DNS name, by its first label, or under a custom domain.
         let host = |name: &'a str| name.split('.').next().unwrap_or(name);
-        let by_host: BTreeMap<_, _> =
-            live.map(|instance| (host(&instance.private_dns_name), &instance.id)).collect();
+        let by_host: BTreeMap<_, _> = live
+            .map(|instance| (host(&instance.private_dns_name), &instance.id))
+            .collect();
         let matched = |node: &'a Node| match node.machine() {
             Machine::Id(id) => Some((node, Some(id))),
-            Machine::PrivateDnsName(name) => Some((node, by_host.get(host(name)).map(|&id| id.clone()))),
+            Machine::PrivateDnsName(name) => {
+                Some((node, by_host.get(host(name)).map(|&id| id.clone())))
+            }
             Machine::NotEc2 => None,
         };
         let nodes: Vec<_> = roster.nodes.iter().filter_map(matched).collect();
         let serving = |id: Option<&InstanceId>| {
-            instances.get(id?).filter(|instance| roster.can_serve(instance)).map(|instance| &instance.id)
+            instances
+                .get(id?)
+                .filter(|instance| roster.can_serve(instance))
+                .map(|instance| &instance.id)
         };
         let departed = roster.departed.iter().filter_map(matched);
-        let left: BTreeSet<_> = departed.filter_map(|(_, id)| serving(id.as_ref())).collect();
-        let kept: BTreeSet<_> = nodes.iter().filter_map(|(_, id)| serving(id.as_ref())).collect();
+        let left: BTreeSet<_> = departed
+            .filter_map(|(_, id)| serving(id.as_ref()))
+            .collect();
+        let kept: BTreeSet<_> = nodes
+            .iter()
+            .filter_map(|(_, id)| serving(id.as_ref()))
+            .collect();
         let lost = left.difference(&kept).count();
         // Whoever approved had not seen these deletions.
         let removals = match roster.removals {
@@ -177,7 +207,10 @@ impl<'a> ResolvedNodes<'a> {
     /// Whether an instance that no known Node names is sure to have no Node at all.
     pub(crate) fn is_sure_of(&self, instance: &InstanceId) -> bool {
         self.removals != RemovalGuard::Locked
-            && self.nodeless_if_partial.as_ref().is_none_or(|nodeless| nodeless.contains(instance))
+            && self
+                .nodeless_if_partial
+                .as_ref()
+                .is_none_or(|nodeless| nodeless.contains(instance))
     }
 
     /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.
@@ -189,6 +222,8 @@ impl<'a> ResolvedNodes<'a> {
     }
 
     pub(crate) fn instance(&self, id: Option<&InstanceId>) -> Option<&'a Instance> {
-        self.instances.get(id?).filter(|instance| instance.state != InstanceState::Terminated)
+        self.instances
+            .get(id?)
+            .filter(|instance| instance.state != InstanceState::Terminated)
     }
 }

@@ -42,30 +42,64 @@ pub fn find(
 ) -> Vec<Orphan> {
     let service = |name: &String, vpc: &String, tags: &Tags| {
         tags.get(SERVICE_NAME)
-            .filter(|_| *vpc == settings.vpc && settings.cluster.is_on(tags) && !known.contains(name))
+            .filter(|_| {
+                *vpc == settings.vpc && settings.cluster.is_on(tags) && !known.contains(name)
+            })
             .cloned()
     };
-    let orphan = |kind, name: &str, service, removal| Orphan { kind, name: name.into(), service, removal };
+    let orphan = |kind, name: &str, service, removal| Orphan {
+        kind,
+        name: name.into(),
+        service,
+        removal,
+    };
     let mut orphans = Vec::new();
     // The names, ARNs and groups of every load balancer that is not an orphan.
     let mut in_use: BTreeSet<&str> = known.iter().map(String::as_str).collect();
     for found in &all.classic {
-        match service(&found.name, &found.vpc, &found.tags).filter(|_| is_service_balancer(&found.name)) {
-            None => in_use.extend(found.groups.iter().map(GroupId::as_str).chain([found.name.as_str()])),
+        match service(&found.name, &found.vpc, &found.tags)
+            .filter(|_| is_service_balancer(&found.name))
+        {
+            None => in_use.extend(
+                found
+                    .groups
+                    .iter()
+                    .map(GroupId::as_str)
+                    .chain([found.name.as_str()]),
+            ),
             service => {
-                let removal = Action::Classic { name: found.name.clone(), change: classic::Change::Delete };
-                orphans.push(orphan("Classic load balancer", &found.name, service, removal));
+                let removal = Action::Classic {
+                    name: found.name.clone(),
+                    change: classic::Change::Delete,
+                };
+                orphans.push(orphan(
+                    "Classic load balancer",
+                    &found.name,
+                    service,
+                    removal,
+                ));
             }
         }
     }
     for found in &all.network {
-        match service(&found.name, &found.vpc, &found.tags).filter(|_| is_service_balancer(&found.name)) {
+        match service(&found.name, &found.vpc, &found.tags)
+            .filter(|_| is_service_balancer(&found.name))
+        {
             None => in_use.extend(
-                found.groups.iter().map(GroupId::as_str).chain([found.name.as_str(), found.arn.as_str()]),
+                found
+                    .groups
+                    .iter()
+                    .map(GroupId::as_str)
+                    .chain([found.name.as_str(), found.arn.as_str()]),
             ),
             service => {
                 let removal = Action::Network(network::Change::Delete(found.arn.clone()));
-                orphans.push(orphan("network load balancer", &found.name, service, removal));
+                orphans.push(orphan(
+                    "network load balancer",
+                    &found.name,
+                    service,
+                    removal,
+                ));
             }
         }
     }
@@ -77,39 +111,61 @@ pub fn find(
                 && !known.contains(&group.name)
         })
         .filter(|group| settings.elb_security_group.as_ref() != Some(&group.id))
-        .filter(|group| match group.name.strip_prefix(CLASSIC_GROUP_PREFIX) {
-            Some(balancer) if is_service_balancer(balancer) => !in_use.contains(balancer),
-            _ => group.name.starts_with("k8s-") && group.description == NLB_GROUP_DESCRIPTION,
-        })
+        .filter(
+            |group| match group.name.strip_prefix(CLASSIC_GROUP_PREFIX) {
+                Some(balancer) if is_service_balancer(balancer) => !in_use.contains(balancer),
+                _ => group.name.starts_with("k8s-") && group.description == NLB_GROUP_DESCRIPTION,
+            },
+        )
         .collect();
-    let node_groups = groups.values().filter(|group| settings.cluster.is_on(&group.tags));
-    let named = node_groups.flat_map(|group| &group.ingress).filter_map(|(rule, text)| described(rule, text));
-    let gone: BTreeSet<_> =
-        named.map(|(balancer, _)| balancer).filter(|balancer| !in_use.contains(balancer)).collect();
+    let node_groups = groups
+        .values()
+        .filter(|group| settings.cluster.is_on(&group.tags));
+    let named = node_groups
+        .flat_map(|group| &group.ingress)
+        .filter_map(|(rule, text)| described(rule, text));
+    let gone: BTreeSet<_> = named
+        .map(|(balancer, _)| balancer)
+        .filter(|balancer| !in_use.contains(balancer))
+        .collect();
     let sources = NodeIngress {
         sources: unused_groups.iter().map(|group| group.id.clone()).collect(),
         ..NodeIngress::default()
     };
     let accesses: Vec<_> = gone
         .into_iter()
-        .map(|balancer| NodeIngress { balancer: balancer.into(), ..NodeIngress::default() })
+        .map(|balancer| NodeIngress {
+            balancer: balancer.into(),
+            ..NodeIngress::default()
+        })
         .chain([sources])
         .collect();
-    for removal in node_rules::plan(settings, groups, &accesses.iter().collect::<Vec<_>>(), |_, _| false)
-        .groups
-        .into_iter()
-        .flatten()
+    for removal in node_rules::plan(
+        settings,
+        groups,
+        &accesses.iter().collect::<Vec<_>>(),
+        |_, _| false,
+    )
+    .groups
+    .into_iter()
+    .flatten()
     {
         if let Action::Revoke { group, rules, .. } = &removal {
-            orphans.push(orphan("node rules", &format!("{} in {group}", rules.len()), None, removal.clone()));
+            orphans.push(orphan(
+                "node rules",
+                &format!("{} in {group}", rules.len()),
+                None,
+                removal.clone(),
+            ));
         }
     }
 
-    for group in all
-        .target_groups
-        .iter()
-        .filter(|group| group.balancers.iter().all(|arn| !in_use.contains(arn.as_str())))
-    {
+    for group in all.target_groups.iter().filter(|group| {
+        group
+            .balancers
+            .iter()
+            .all(|arn| !in_use.contains(arn.as_str()))
+    }) {
         if let Some(service) =
             service(&group.name, &group.vpc, &group.tags).filter(|_| group.name.starts_with("k8s-"))
         {
@@ -117,11 +173,14 @@ pub fn find(
             orphans.push(orphan("target group", &group.name, Some(service), removal));
         }
     }
-    orphans.extend(
-        unused_groups
-            .into_iter()
-            .map(|group| orphan("security group", &group.name, None, Action::DeleteGroup(group.id.clone()))),
-    );
+    orphans.extend(unused_groups.into_iter().map(|group| {
+        orphan(
+            "security group",
+            &group.name,
+            None,
+            Action::DeleteGroup(group.id.clone()),
+        )
+    }));
     orphans
 }
 
@@ -136,7 +195,9 @@ mod tests {
     fn orphans_come_in_an_order_in_which_they_can_be_removed() {
         let mut web = service(&[]);
         web.metadata.uid = "f".repeat(32).as_str().into();
-        let Story { settings, mut aws, .. } = Story::serving(web);
+        let Story {
+            settings, mut aws, ..
+        } = Story::serving(web);
         let known = [aws.balancers.classic[0].name.clone()].into();
         assert_eq!(find(&settings, &aws.balancers, &aws.vpc.groups, &known), []);
 
@@ -152,6 +213,9 @@ delete security group sg-own
 "#]]
         );
         aws.run(&removals);
-        assert_eq!(find(&settings, &aws.balancers, &aws.vpc.groups, &BTreeSet::new()), []);
+        assert_eq!(
+            find(&settings, &aws.balancers, &aws.vpc.groups, &BTreeSet::new()),
+            []
+        );
     }
 }

@@ -70,33 +70,58 @@ pub fn conclude(
     if cluster.horizon > Some(epoch) {
         return Conclusion::Overtaken;
     }
-    let services = Comparison::new(epoch, parts.iter().flat_map(|part| &part.services), services);
+    let services = Comparison::new(
+        epoch,
+        parts.iter().flat_map(|part| &part.services),
+        services,
+    );
     let nodes = Comparison::new(epoch, parts.iter().flat_map(|part| &part.nodes), nodes);
-    let absent = Objects { services: services.awaited(), nodes: nodes.awaited() };
+    let absent = Objects {
+        services: services.awaited(),
+        nodes: nodes.awaited(),
+    };
     if absent.count() > 0 && !may_go_without(&absent, epoch, cluster, now) {
-        return Conclusion::Incomplete { awaited: absent.count() };
+        return Conclusion::Incomplete {
+            awaited: absent.count(),
+        };
     }
 
-    let bury = Objects { services: services.missing(), nodes: nodes.missing() };
+    let bury = Objects {
+        services: services.missing(),
+        nodes: nodes.missing(),
+    };
     // An earlier attempt passed the brake, and was interrupted.
     let has_passed = cluster.horizon == Some(epoch);
     let Some(loss) = mass_removal(&services, &nodes).filter(|_| !has_passed) else {
-        return Conclusion::Complete { bury, absent, approved: false };
+        return Conclusion::Complete {
+            bury,
+            absent,
+            approved: false,
+        };
     };
     let missing = Digest::of(&bury);
     let is_the_same = |hold: &&Hold| match &hold.missing {
         Some(held) => *held == missing,
         None => hold.epoch == epoch,
     };
-    let held_since = cluster.hold.as_ref().filter(is_the_same).map(|hold| hold.since);
+    let held_since = cluster
+        .hold
+        .as_ref()
+        .filter(is_the_same)
+        .map(|hold| hold.since);
     let is_approved = |since| now < cluster.approved_until && cluster.was_approved_after(since);
     if held_since.is_some_and(is_approved) {
-        return Conclusion::Complete { bury, absent, approved: true };
+        return Conclusion::Complete {
+            bury,
+            absent,
+            approved: true,
+        };
     }
     Conclusion::Held(Hold {
         epoch,
         reason: format!(
-            "a snapshot lacks {loss}, so nothing was removed; if they are really gone, run `elbow approve`"
+            "a snapshot lacks {loss}, so nothing was removed; if they are really gone, run `elbow \
+             approve`"
         ),
         since: held_since.unwrap_or(now),
         missing: Some(missing),
@@ -108,7 +133,9 @@ fn may_go_without(absent: &Objects, epoch: Millis, cluster: &ClusterState, now: 
     let were_absent_before =
         absent.services.is_subset(&known.services) && absent.nodes.is_subset(&known.nodes);
     let has_waited = cluster.horizon == Some(epoch)
-        || cluster.incomplete_since.is_some_and(|since| now >= since + WAIT_FOR_OBJECTS);
+        || cluster
+            .incomplete_since
+            .is_some_and(|since| now >= since + WAIT_FOR_OBJECTS);
     absent.count() <= MOST_ABSENT && (has_waited || were_absent_before)
 }
 
@@ -117,13 +144,20 @@ fn mass_removal(services: &Comparison<'_>, nodes: &Comparison<'_>) -> Option<Str
     // Objects that came later than this say nothing about those that are missing. If they counted,
     // a rebuilt cluster's new UIDs would make the loss of all the old ones look like a loss of half.
     let last_seen_together = services.losses().chain(nodes.losses()).min()?;
-    let kinds = [("Services", services), ("Nodes", nodes)]
-        .map(|(kind, objects)| (kind, objects.losses().count(), objects.survivors(last_seen_together)));
+    let kinds = [("Services", services), ("Nodes", nodes)].map(|(kind, objects)| {
+        (
+            kind,
+            objects.losses().count(),
+            objects.survivors(last_seen_together),
+        )
+    });
     let shares_nothing = kinds.iter().all(|&(_, _, survivors)| survivors == 0);
     let excessive: Vec<_> = kinds
         .into_iter()
         .filter(|&(_, lost, _)| lost > 0)
-        .filter(|&(_, lost, survivors)| shares_nothing || RemovalGuard::Braked.brakes(lost, lost + survivors))
+        .filter(|&(_, lost, survivors)| {
+            shares_nothing || RemovalGuard::Braked.brakes(lost, lost + survivors)
+        })
         .map(|(kind, lost, survivors)| format!("{lost} of {} {kind}", lost + survivors))
         .collect();
     (!excessive.is_empty()).then(|| excessive.join(" and "))
@@ -140,9 +174,19 @@ impl<'a> Comparison<'a> {
     fn new(epoch: Millis, listed: impl Iterator<Item = &'a Listed>, records: &'a Records) -> Self {
         let entry = |listed: &'a Listed| {
             let resource_version = listed.resource_version.parse().unwrap_or(0);
-            (&listed.uid, Version { epoch, resource_version })
+            (
+                &listed.uid,
+                Version {
+                    epoch,
+                    resource_version,
+                },
+            )
         };
-        Self { epoch, listed: listed.map(entry).collect(), records }
+        Self {
+            epoch,
+            listed: listed.map(entry).collect(),
+            records,
+        }
     }
 
     fn awaited(&self) -> BTreeSet<Uid> {
@@ -151,7 +195,10 @@ impl<'a> Comparison<'a> {
             Some(Record::Unreadable) => false,
             None => true,
         };
-        let awaited = self.listed.iter().filter(|(uid, version)| is_awaited(uid, **version));
+        let awaited = self
+            .listed
+            .iter()
+            .filter(|(uid, version)| is_awaited(uid, **version));
         awaited.map(|(&uid, _)| uid.clone()).collect()
     }
 
@@ -169,20 +216,26 @@ impl<'a> Comparison<'a> {
 
     /// For each missing object that matters, the epoch in which it was last seen.
     fn losses(&self) -> impl Iterator<Item = Millis> {
-        self.records.iter().filter_map(|(uid, record)| match *record {
-            Record::Present { version, matters: true, .. } if self.is_missing(uid, version) => {
-                Some(version.epoch)
-            }
-            _ => None,
-        })
+        self.records
+            .iter()
+            .filter_map(|(uid, record)| match *record {
+                Record::Present {
+                    version,
+                    matters: true,
+                    ..
+                } if self.is_missing(uid, version) => Some(version.epoch),
+                _ => None,
+            })
     }
 
     /// How many of the objects that were known by `epoch` are still there.
     fn survivors(&self, epoch: Millis) -> usize {
         let survives = |(uid, record): &(&Uid, &Record)| match **record {
-            Record::Present { version, known_since, matters } => {
-                matters && known_since <= epoch && !self.is_missing(uid, version)
-            }
+            Record::Present {
+                version,
+                known_since,
+                matters,
+            } => matters && known_since <= epoch && !self.is_missing(uid, version),
             Record::Deleted(_) | Record::Unreadable => false,
         };
         self.records.iter().filter(survives).count()
@@ -215,24 +268,57 @@ mod tests {
                         Some(Record::Present { known_since, .. }) => *known_since,
                         _ => epoch,
                     };
-                    let version = Version { epoch, resource_version: 1 };
+                    let version = Version {
+                        epoch,
+                        resource_version: 1,
+                    };
                     // The event of `?` never arrives.
                     if uid.as_str() != "?" {
-                        records.insert(uid.clone(), Record::Present { version, known_since, matters: true });
+                        records.insert(
+                            uid.clone(),
+                            Record::Present {
+                                version,
+                                known_since,
+                                matters: true,
+                            },
+                        );
                     }
-                    Listed { uid, resource_version: "1".into() }
+                    Listed {
+                        uid,
+                        resource_version: "1".into(),
+                    }
                 })
                 .collect()
             };
-            let (services, nodes) = (record(&mut self.services, services), record(&mut self.nodes, nodes));
-            let parts = [Snapshot { epoch, part: 1, parts: 1, services, nodes }];
+            let (services, nodes) = (
+                record(&mut self.services, services),
+                record(&mut self.nodes, nodes),
+            );
+            let parts = [Snapshot {
+                epoch,
+                part: 1,
+                parts: 1,
+                services,
+                nodes,
+            }];
             self.cluster.hear_snapshot(epoch, self.now);
-            match conclude(epoch, &parts, &self.services, &self.nodes, &self.cluster, self.now) {
+            match conclude(
+                epoch,
+                &parts,
+                &self.services,
+                &self.nodes,
+                &self.cluster,
+                self.now,
+            ) {
                 Conclusion::Held(hold) => {
                     self.cluster.hold_snapshot(&hold);
                     hold.reason.split(',').next().unwrap().into()
                 }
-                Conclusion::Complete { bury, absent, approved } => {
+                Conclusion::Complete {
+                    bury,
+                    absent,
+                    approved,
+                } => {
                     self.cluster.complete_snapshot(epoch, approved, &absent);
                     self.services.retain(|uid, _| !bury.services.contains(uid));
                     self.nodes.retain(|uid, _| !bury.nodes.contains(uid));
@@ -257,15 +343,24 @@ mod tests {
 
     #[test]
     fn a_small_loss_is_buried() {
-        assert_eq!(Table::knowing("abcd", "12").list("a", "12"), "buried 3, without 0");
-        assert_eq!(Table::knowing("a", "12").list("", "12"), "buried 1, without 0");
+        assert_eq!(
+            Table::knowing("abcd", "12").list("a", "12"),
+            "buried 3, without 0"
+        );
+        assert_eq!(
+            Table::knowing("a", "12").list("", "12"),
+            "buried 1, without 0"
+        );
     }
 
     #[test]
     fn newcomers_neither_dilute_a_loss_nor_lift_a_hold() {
         let mut table = Table::knowing("abcd", "12");
         for newcomers in ["efgh", "efghijklmn", "fghijklmn"] {
-            assert!(table.list(newcomers, "12").starts_with("a snapshot lacks"), "{newcomers}");
+            assert!(
+                table.list(newcomers, "12").starts_with("a snapshot lacks"),
+                "{newcomers}"
+            );
         }
         assert_eq!(table.list("abcdfghijklmn", "12"), "buried 1, without 0");
     }

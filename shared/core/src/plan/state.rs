@@ -83,7 +83,9 @@ pub enum Cleanup {
 impl BalancerState {
     /// Whether elbow may have made or adopted something for this key.
     pub fn is_engaged(&self) -> bool {
-        self.memory.origin.is_some() || self.memory.targets.is_some() || self.memory.access.is_some()
+        self.memory.origin.is_some()
+            || self.memory.targets.is_some()
+            || self.memory.access.is_some()
     }
 
     /// Whether it has been removed, and a second look has found nothing left.
@@ -92,12 +94,17 @@ impl BalancerState {
     }
 
     pub fn is_unhealthy(&self) -> bool {
-        self.checkup.as_ref().is_some_and(|checkup| checkup.summary.state == Flow::Unhealthy)
+        self.checkup
+            .as_ref()
+            .is_some_and(|checkup| checkup.summary.state == Flow::Unhealthy)
     }
 
     /// The pools whose members follow the Nodes.
     pub fn pools(&self) -> impl Iterator<Item = &BackendPool> {
-        self.memory.targets.iter().flat_map(|targets| &targets.pools)
+        self.memory
+            .targets
+            .iter()
+            .flat_map(|targets| &targets.pools)
     }
 
     pub fn last_report(&self) -> Option<Report> {
@@ -112,7 +119,12 @@ impl BalancerState {
 
     /// Notes that AWS is about to stop matching the old spec. Returns the spec to go back to if AWS
     /// rejects the new one.
-    pub fn begin_spec(&mut self, subject: &Subject, verdict: Verdict, plan: &Plan) -> Option<Subject> {
+    pub fn begin_spec(
+        &mut self,
+        subject: &Subject,
+        verdict: Verdict,
+        plan: &Plan,
+    ) -> Option<Subject> {
         self.spec.fingerprint = None;
         if verdict != Verdict::Removed {
             self.spec.cleanup = None;
@@ -141,7 +153,13 @@ impl BalancerState {
     /// Until the change is through, both follow the nodes.
     pub fn follow_both(&mut self, next: ManagedState) {
         if let Some(mut targets) = next.targets {
-            targets.pools.extend(self.memory.targets.take().into_iter().flat_map(|old| old.pools));
+            targets.pools.extend(
+                self.memory
+                    .targets
+                    .take()
+                    .into_iter()
+                    .flat_map(|old| old.pools),
+            );
             self.memory.targets = Some(targets);
         }
     }

@@ -12,10 +12,17 @@ const STUCK_AFTER: Millis = 15 * MINUTE;
 pub const TOMBSTONE_LIFE: Millis = 15 * DAY;
 
 pub fn request(function: Function, since: Option<Millis>) -> ReconcileRequest {
-    ReconcileRequest { function, services: Vec::new(), since }
+    ReconcileRequest {
+        function,
+        services: Vec::new(),
+        since,
+    }
 }
 
-pub fn service_requests(uids: impl IntoIterator<Item = Uid>, since: Option<Millis>) -> Vec<ReconcileRequest> {
+pub fn service_requests(
+    uids: impl IntoIterator<Item = Uid>,
+    since: Option<Millis>,
+) -> Vec<ReconcileRequest> {
     let uids: Vec<_> = uids.into_iter().collect();
     let batch = |uids: &[Uid]| ReconcileRequest {
         services: uids.to_vec(),
@@ -26,7 +33,10 @@ pub fn service_requests(uids: impl IntoIterator<Item = Uid>, since: Option<Milli
 
 /// Has targets and routes follow the Nodes. Fingerprints make these free unless something has changed.
 pub fn node_requests() -> Vec<ReconcileRequest> {
-    vec![request(Function::InstanceLaunched, None), request(Function::RouteNeeded, None)]
+    vec![
+        request(Function::InstanceLaunched, None),
+        request(Function::RouteNeeded, None),
+    ]
 }
 
 pub fn is_stuck(failing_since: Option<Millis>, now: Millis) -> bool {
@@ -40,8 +50,10 @@ mod tests {
     #[test]
     fn services_are_looked_at_twenty_at_a_time() {
         let uids = (0..45).map(|number| number.to_string().as_str().into());
-        let sizes: Vec<_> =
-            service_requests(uids, None).iter().map(|request| request.services.len()).collect();
+        let sizes: Vec<_> = service_requests(uids, None)
+            .iter()
+            .map(|request| request.services.len())
+            .collect();
         assert_eq!(sizes, [20, 20, 5]);
     }
 }

@@ -31,17 +31,35 @@ pub fn desired_state(
     if !state.is_engaged() && is_no_concern(fact, state, settings) {
         return None;
     }
-    let mut desired = fact.object.desired_state(fact.deleted, state.spec.accepted.as_ref(), settings);
-    let rejection = state.spec.rejected.as_ref().filter(|(digest, _)| *digest == desired.digest(settings));
-    if let (DesiredState::Ensure { latest, fallback, .. }, Some((_, message))) = (&mut desired, rejection) {
-        fallback.take_if(|fallback| latest.as_ref().is_ok_and(|(latest, _)| *latest == **fallback));
+    let mut desired =
+        fact.object
+            .desired_state(fact.deleted, state.spec.accepted.as_ref(), settings);
+    let rejection = state
+        .spec
+        .rejected
+        .as_ref()
+        .filter(|(digest, _)| *digest == desired.digest(settings));
+    if let (
+        DesiredState::Ensure {
+            latest, fallback, ..
+        },
+        Some((_, message)),
+    ) = (&mut desired, rejection)
+    {
+        fallback.take_if(|fallback| {
+            latest
+                .as_ref()
+                .is_ok_and(|(latest, _)| *latest == **fallback)
+        });
         *latest = Err(vec![message.clone()]);
     }
     Some(desired)
 }
 
 fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Settings) -> bool {
-    let Subject::Service(service) = &fact.object else { return false };
+    let Subject::Service(service) = &fact.object else {
+        return false;
+    };
     match service.claim(settings.load_balancer_class.as_deref()) {
         Claim::Ours => false,
         Claim::Elsewhere(_) => !fact.deleted,
@@ -56,11 +74,16 @@ fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Setting
 }
 
 pub fn reason_to_ignore(fact: &Fact<Subject>, settings: &Settings) -> Option<Message> {
-    let Subject::Service(service) = &fact.object else { return None };
+    let Subject::Service(service) = &fact.object else {
+        return None;
+    };
     let Claim::Elsewhere(reason) = service.claim(settings.load_balancer_class.as_deref()) else {
         return None;
     };
-    Some(Message { field: reason.field, ..Message::info(reason.text) })
+    Some(Message {
+        field: reason.field,
+        ..Message::info(reason.text)
+    })
 }
 
 /// What to plan for, unless AWS is known to match the object already. With `since`, that counts
@@ -78,11 +101,25 @@ pub fn spec_to_plan(
 }
 
 /// The plan for a wrong spec that can have nothing in AWS. Refusing it costs no call.
-pub fn refuse_outright(subject: &Subject, desired: &DesiredState, state: &BalancerState) -> Option<Plan> {
-    let DesiredState::Ensure { latest: Err(messages), fallback: None, .. } = desired else { return None };
+pub fn refuse_outright(
+    subject: &Subject,
+    desired: &DesiredState,
+    state: &BalancerState,
+) -> Option<Plan> {
+    let DesiredState::Ensure {
+        latest: Err(messages),
+        fallback: None,
+        ..
+    } = desired
+    else {
+        return None;
+    };
     let may_be_live =
         state.is_engaged() || matches!(subject, Subject::Service(service) if service.has_ingress());
-    (!may_be_live).then(|| Plan { messages: messages.clone(), ..Plan::idle(&state.memory) })
+    (!may_be_live).then(|| Plan {
+        messages: messages.clone(),
+        ..Plan::idle(&state.memory)
+    })
 }
 
 /// What EC2's events say has changed.
@@ -102,23 +139,42 @@ pub struct TargetCheck<'a> {
 
 impl<'a> TargetCheck<'a> {
     pub fn new(nodes: &'a KnownNodes) -> Self {
-        Self { nodes, digests: BTreeMap::new() }
+        Self {
+            nodes,
+            digests: BTreeMap::new(),
+        }
     }
 
     pub fn digest(&mut self, selector: &Selector) -> Digest {
-        self.digests.entry(selector.clone()).or_insert_with(|| self.nodes.digest(selector)).clone()
+        self.digests
+            .entry(selector.clone())
+            .or_insert_with(|| self.nodes.digest(selector))
+            .clone()
     }
 
-    pub fn is_due(&mut self, state: &BalancerState, sets: &MemberSets, changes: &InstanceChanges) -> bool {
-        let Some(targets) = &state.memory.targets else { return false };
-        let Some(members) = state.targets.members.as_ref().and_then(|digest| sets.get(digest)) else {
+    pub fn is_due(
+        &mut self,
+        state: &BalancerState,
+        sets: &MemberSets,
+        changes: &InstanceChanges,
+    ) -> bool {
+        let Some(targets) = &state.memory.targets else {
+            return false;
+        };
+        let Some(members) = state
+            .targets
+            .members
+            .as_ref()
+            .and_then(|digest| sets.get(digest))
+        else {
             return true;
         };
         let nodes = self.nodes;
         let concerns = |instance| {
             // A draining instance is no member, but keeps its node rules until it is gone.
             let is_draining = nodes.draining.contains(instance) && nodes.may_include(instance);
-            let may_join = || targets.selector == Selector::ControlPlane || nodes.may_include(instance);
+            let may_join =
+                || targets.selector == Selector::ControlPlane || nodes.may_include(instance);
             members.contains(instance) || is_draining || (changes.started && may_join())
         };
         state.rules_pending
@@ -134,7 +190,11 @@ mod tests {
     use crate::plan::testing::{known_nodes, service, settings};
 
     fn fact(annotations: &[(&str, &str)]) -> Fact<Subject> {
-        Fact { version: Default::default(), deleted: false, object: service(annotations).into() }
+        Fact {
+            version: Default::default(),
+            deleted: false,
+            object: service(annotations).into(),
+        }
     }
 
     #[test]
@@ -152,7 +212,12 @@ mod tests {
     fn another_controllers_service_is_not_read_at_all() {
         let external = fact(&[("type", "external")]);
         assert!(desired_state(&external, &BalancerState::default(), &settings()).is_none());
-        assert!(reason_to_ignore(&external, &settings()).unwrap().text.contains("another controller"));
+        assert!(
+            reason_to_ignore(&external, &settings())
+                .unwrap()
+                .text
+                .contains("another controller")
+        );
     }
 
     #[test]
@@ -166,7 +231,10 @@ mod tests {
 
         let sets = [(Digest::of(&members), members)].into();
         let is_due = |id: &str| {
-            let changes = InstanceChanges { instances: [id.into()].into(), started: true };
+            let changes = InstanceChanges {
+                instances: [id.into()].into(),
+                started: true,
+            };
             TargetCheck::new(&nodes).is_due(&state, &sets, &changes)
         };
         assert!(is_due("i-1") && !is_due("i-9"));

@@ -35,10 +35,15 @@ impl<W: World> Reader<'_, W> {
         listing: &ObservedBalancers,
         interests: &[Interest],
     ) -> Result<Vec<Result<ObservedBalancers, Error>>, Error> {
-        let mut all: Vec<_> = interests.iter().map(|interest| self.select(listing, interest)).collect();
+        let mut all: Vec<_> = interests
+            .iter()
+            .map(|interest| self.select(listing, interest))
+            .collect();
         self.fill_tags(&mut all).await?;
         let details = join_all(
-            all.iter_mut().zip(interests).map(|(observed, interest)| self.fill_details(observed, interest)),
+            all.iter_mut()
+                .zip(interests)
+                .map(|(observed, interest)| self.fill_details(observed, interest)),
         )
         .await;
 
@@ -47,11 +52,22 @@ impl<W: World> Reader<'_, W> {
             .flat_map(|observed| &mut observed.network)
             .flat_map(|found| &mut found.listeners)
             .collect();
-        let tags = self.network_tags(listeners.iter().map(|listener| listener.arn.clone()).collect()).await?;
+        let tags = self
+            .network_tags(
+                listeners
+                    .iter()
+                    .map(|listener| listener.arn.clone())
+                    .collect(),
+            )
+            .await?;
         for listener in &mut listeners {
             listener.tags = tags.get(&listener.arn).cloned().unwrap_or_default();
         }
-        Ok(all.into_iter().zip(details).map(|(observed, details)| details.map(|()| observed)).collect())
+        Ok(all
+            .into_iter()
+            .zip(details)
+            .map(|(observed, details)| details.map(|()| observed))
+            .collect())
     }
 
     fn select(&self, listing: &ObservedBalancers, interest: &Interest) -> ObservedBalancers {
@@ -60,11 +76,17 @@ impl<W: World> Reader<'_, W> {
         let candidate = |name: &str, vpc: &str| {
             name == own_name || (vpc == self.runtime.settings.vpc && owner.may_own(cluster, name))
         };
-        let network: Vec<_> =
-            listing.network.iter().filter(|found| candidate(&found.name, &found.vpc)).cloned().collect();
+        let network: Vec<_> = listing
+            .network
+            .iter()
+            .filter(|found| candidate(&found.name, &found.vpc))
+            .cloned()
+            .collect();
         let relevant = |group: &&network::TargetGroup| {
             interest.target_groups.contains(&group.name)
-                || network.iter().any(|found| group.balancers.contains(&found.arn))
+                || network
+                    .iter()
+                    .any(|found| group.balancers.contains(&found.arn))
         };
         ObservedBalancers {
             classic: listing
@@ -73,14 +95,24 @@ impl<W: World> Reader<'_, W> {
                 .filter(|found| candidate(&found.name, &found.vpc))
                 .cloned()
                 .collect(),
-            target_groups: listing.target_groups.iter().filter(relevant).cloned().collect(),
+            target_groups: listing
+                .target_groups
+                .iter()
+                .filter(relevant)
+                .cloned()
+                .collect(),
             network,
         }
     }
 
-    async fn fill_details(&self, observed: &mut ObservedBalancers, interest: &Interest) -> Result<(), Error> {
+    async fn fill_details(
+        &self,
+        observed: &mut ObservedBalancers,
+        interest: &Interest,
+    ) -> Result<(), Error> {
         let (cluster, owner) = (&self.runtime.settings.cluster, &interest.owner);
-        let owned = |vpc: &str, tags: &Tags| vpc == self.runtime.settings.vpc && owner.owns(cluster, tags);
+        let owned =
+            |vpc: &str, tags: &Tags| vpc == self.runtime.settings.vpc && owner.owns(cluster, tags);
         // The API server's candidates were every load balancer in the VPC.
         let foreign: Vec<_> = observed
             .network
@@ -95,8 +127,11 @@ impl<W: World> Reader<'_, W> {
         if !interest.details {
             return Ok(());
         }
-        let classic =
-            observed.classic.iter_mut().filter(|found| owned(&found.vpc, &found.tags)).map(async |found| {
+        let classic = observed
+            .classic
+            .iter_mut()
+            .filter(|found| owned(&found.vpc, &found.tags))
+            .map(async |found| {
                 found.attributes = self
                     .runtime
                     .read("a load balancer's attributes", async || {
@@ -113,20 +148,24 @@ impl<W: World> Reader<'_, W> {
                 }
                 Ok(())
             });
-        let network = observed.network.iter_mut().filter(|found| owned(&found.vpc, &found.tags));
-        let groups =
-            observed.target_groups.iter_mut().filter(|group| owner.owns_part(cluster, &group.tags)).map(
-                async |group| {
-                    let attributes = self.runtime.read("a target group's attributes", async || {
-                        self.runtime.world.target_group_attributes(&group.arn).await
-                    });
-                    let pool = BackendPool::Group(group.arn.clone());
-                    let (attributes, health) = try_join!(attributes, self.health(&pool))?;
-                    (group.attributes, group.health) = (attributes, health.unwrap_or_default());
-                    group.members = target::members(&group.health);
-                    Ok(())
-                },
-            );
+        let network = observed
+            .network
+            .iter_mut()
+            .filter(|found| owned(&found.vpc, &found.tags));
+        let groups = observed
+            .target_groups
+            .iter_mut()
+            .filter(|group| owner.owns_part(cluster, &group.tags))
+            .map(async |group| {
+                let attributes = self.runtime.read("a target group's attributes", async || {
+                    self.runtime.world.target_group_attributes(&group.arn).await
+                });
+                let pool = BackendPool::Group(group.arn.clone());
+                let (attributes, health) = try_join!(attributes, self.health(&pool))?;
+                (group.attributes, group.health) = (attributes, health.unwrap_or_default());
+                group.members = target::members(&group.health);
+                Ok(())
+            });
         try_join!(
             try_join_all(classic),
             try_join_all(network.map(|found| self.fill_network(found, interest))),
@@ -135,13 +174,18 @@ impl<W: World> Reader<'_, W> {
         .map(drop)
     }
 
-    async fn fill_network(&self, found: &mut network::Observed, interest: &Interest) -> Result<(), Error> {
+    async fn fill_network(
+        &self,
+        found: &mut network::Observed,
+        interest: &Interest,
+    ) -> Result<(), Error> {
         (found.attributes, found.listeners) = try_join!(
-            self.runtime.read("a load balancer's attributes", async || self
-                .runtime
-                .world
-                .network_attributes(&found.arn)
-                .await),
+            self.runtime
+                .read("a load balancer's attributes", async || self
+                    .runtime
+                    .world
+                    .network_attributes(&found.arn)
+                    .await),
             self.runtime.read_all("the listeners", async |token| self
                 .runtime
                 .world
@@ -154,7 +198,10 @@ impl<W: World> Reader<'_, W> {
             .filter(|listener| interest.certificates && listener.front.protocol == Protocol::Tls);
         try_join_all(encrypted.map(async |listener| {
             let certificates = self.runtime.read("a listener's certificates", async || {
-                self.runtime.world.listener_certificates(&listener.arn).await
+                self.runtime
+                    .world
+                    .listener_certificates(&listener.arn)
+                    .await
             });
             listener.extra_certificates = certificates.await?;
             Ok(())

@@ -8,7 +8,10 @@ use crate::world::ApiError;
 
 pub(super) fn retry_policy(action: &Action) -> RetryPolicy {
     match action {
-        Action::Classic { change: classic::Change::Create { .. }, .. }
+        Action::Classic {
+            change: classic::Change::Create { .. },
+            ..
+        }
         | Action::Network(network::Change::Create { .. }) => RetryPolicy::Once,
         Action::Register { .. }
         | Action::Deregister { .. }
@@ -40,11 +43,17 @@ pub(super) fn is_already_so(action: &Action, fault: &ApiError) -> bool {
     match action {
         Action::Authorize { .. } => code == "InvalidPermission.Duplicate",
         Action::Deregister { .. } => fault.is_not_found() || is_about_one_item(fault),
-        Action::Classic { change: classic::Change::CreatePolicy(_), .. } => code == "DuplicatePolicyName",
+        Action::Classic {
+            change: classic::Change::CreatePolicy(_),
+            ..
+        } => code == "DuplicatePolicyName",
         // There is no such lifecycle action any more.
         Action::CompleteHook(_) => code == "ValidationError",
         Action::DeleteGroup(_)
-        | Action::Classic { change: classic::Change::Delete, .. }
+        | Action::Classic {
+            change: classic::Change::Delete,
+            ..
+        }
         | Action::Revoke { .. }
         | Action::DeleteRoute { .. }
         | Action::Network(

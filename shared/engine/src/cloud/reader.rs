@@ -31,23 +31,33 @@ pub(crate) struct Reader<'a, W> {
 
 impl<'a, W: World> Reader<'a, W> {
     pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
-        Self { runtime, sightings: OnceCell::new() }
+        Self {
+            runtime,
+            sightings: OnceCell::new(),
+        }
     }
 
     pub async fn instances(&self) -> Result<Instances, Error> {
         let all = self
             .runtime
-            .read_all("the instances", async |token| self.runtime.world.instances(token).await)
+            .read_all("the instances", async |token| {
+                self.runtime.world.instances(token).await
+            })
             .await?;
         let instances = self.of_the_cluster(all);
-        let seen = |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
-        self.sightings.get_or_init(|| instances.values().map(seen).collect());
+        let seen =
+            |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
+        self.sightings
+            .get_or_init(|| instances.values().map(seen).collect());
         Ok(instances)
     }
 
     pub(super) fn of_the_cluster(&self, all: impl IntoIterator<Item = Instance>) -> Instances {
-        let ours = all.into_iter().filter(|instance| self.runtime.settings.cluster.is_on(&instance.tags));
-        ours.map(|instance| (instance.id.clone(), instance)).collect()
+        let ours = all
+            .into_iter()
+            .filter(|instance| self.runtime.settings.cluster.is_on(&instance.tags));
+        ours.map(|instance| (instance.id.clone(), instance))
+            .collect()
     }
 
     /// Asks Auto Scaling only if one of these calls would delete a target group.
@@ -59,7 +69,11 @@ impl<'a, W: World> Reader<'a, W> {
             return Ok(Attachments::Known(BTreeMap::new()));
         }
         let request = async |token| self.runtime.world.attached_target_groups(token).await;
-        match self.runtime.read_all("the Auto Scaling groups", request).await {
+        match self
+            .runtime
+            .read_all("the Auto Scaling groups", request)
+            .await
+        {
             Ok(holders) => Ok(Attachments::Known(holders.into_iter().collect())),
             Err(error) if error.is_rejection() => Ok(Attachments::Unknown(error.failure().text)),
             Err(error) => Err(error),
@@ -81,42 +95,74 @@ impl<'a, W: World> Reader<'a, W> {
                 })
                 .await
         });
-        let running = try_join_all(reads).await?.into_iter().flatten().filter(Instance::is_running);
-        Ok(running.map(|instance| (instance.id.clone(), instance)).collect())
+        let running = try_join_all(reads)
+            .await?
+            .into_iter()
+            .flatten()
+            .filter(Instance::is_running);
+        Ok(running
+            .map(|instance| (instance.id.clone(), instance))
+            .collect())
     }
 
     pub async fn target_groups(&self) -> Result<Vec<network::TargetGroup>, Error> {
         self.runtime
-            .read_all("the target groups", async |token| self.runtime.world.target_groups(token).await)
+            .read_all("the target groups", async |token| {
+                self.runtime.world.target_groups(token).await
+            })
             .await
     }
 
     pub async fn groups(&self) -> Result<Groups, Error> {
         let all = self
             .runtime
-            .read_all("the security groups", async |token| self.runtime.world.security_groups(token).await)
+            .read_all("the security groups", async |token| {
+                self.runtime.world.security_groups(token).await
+            })
             .await?;
-        Ok(all.into_iter().map(|group| (group.id.clone(), group)).collect())
+        Ok(all
+            .into_iter()
+            .map(|group| (group.id.clone(), group))
+            .collect())
     }
 
     pub async fn route_tables(&self) -> Result<Vec<RouteTable>, Error> {
         self.runtime
-            .read_all("the route tables", async |token| self.runtime.world.route_tables(token).await)
+            .read_all("the route tables", async |token| {
+                self.runtime.world.route_tables(token).await
+            })
             .await
     }
 
     /// Route tables serve only to tell public subnets from private ones, when `discovering`.
     pub async fn vpc(&self, discovering: bool) -> Result<Vpc, Error> {
-        let subnets =
-            self.runtime.read_all("the subnets", async |token| self.runtime.world.subnets(token).await);
-        let tables = async { if discovering { self.route_tables().await } else { Ok(Vec::new()) } };
+        let subnets = self.runtime.read_all("the subnets", async |token| {
+            self.runtime.world.subnets(token).await
+        });
+        let tables = async {
+            if discovering {
+                self.route_tables().await
+            } else {
+                Ok(Vec::new())
+            }
+        };
         let (subnets, route_tables, groups) = try_join!(subnets, tables, self.groups())?;
-        Ok(Vpc { subnets, route_tables, groups, ..Vpc::default() })
+        Ok(Vpc {
+            subnets,
+            route_tables,
+            groups,
+            ..Vpc::default()
+        })
     }
 
     pub async fn prefix_lists(&self) -> Result<PrefixListSizes, Error> {
         let request = async |token| self.runtime.world.prefix_lists(token).await;
-        Ok(self.runtime.read_all("the prefix lists", request).await?.into_iter().collect())
+        Ok(self
+            .runtime
+            .read_all("the prefix lists", request)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     pub async fn classic_balancers(&self) -> Result<Vec<classic::Observed>, Error> {
@@ -141,24 +187,35 @@ impl<'a, W: World> Reader<'a, W> {
     pub async fn listing(&self) -> Result<ObservedBalancers, Error> {
         let (classic, network, target_groups) = try_join!(
             self.classic_balancers(),
-            self.runtime.read_all("the network load balancers", async |token| self
-                .runtime
-                .world
-                .network_balancers(token)
-                .await),
+            self.runtime
+                .read_all("the network load balancers", async |token| self
+                    .runtime
+                    .world
+                    .network_balancers(token)
+                    .await),
             self.target_groups(),
         )?;
-        Ok(ObservedBalancers { classic, network, target_groups })
+        Ok(ObservedBalancers {
+            classic,
+            network,
+            target_groups,
+        })
     }
 
     /// The state of an instance when this invocation first asked EC2.
     pub fn seen(&self, instance: &InstanceId) -> Seen {
-        let Some(all) = self.sightings.get() else { return Seen::Unread };
-        all.get(instance).map_or(Seen::Absent, |&(state, _)| Seen::As(state))
+        let Some(all) = self.sightings.get() else {
+            return Seen::Unread;
+        };
+        all.get(instance)
+            .map_or(Seen::Absent, |&(state, _)| Seen::As(state))
     }
 
     /// When an instance last started, if this invocation has seen it.
     pub fn started_at(&self, instance: &InstanceId) -> Option<Millis> {
-        self.sightings.get()?.get(instance).map(|&(_, started_at)| started_at)
+        self.sightings
+            .get()?
+            .get(instance)
+            .map(|&(_, started_at)| started_at)
     }
 }

@@ -17,27 +17,53 @@ const TAGS_PER_CALL: usize = 20;
 impl<W: World> Reader<'_, W> {
     /// Reads the tags of load balancers and target groups, and drops those that have just gone.
     pub async fn fill_tags(&self, all: &mut [ObservedBalancers]) -> Result<(), Error> {
-        let names = all.iter().flat_map(|observed| &observed.classic).map(|found| found.name.clone());
-        let balancers = all.iter().flat_map(|observed| &observed.network).map(|found| found.arn.clone());
-        let groups = all.iter().flat_map(|observed| &observed.target_groups).map(|group| group.arn.clone());
+        let names = all
+            .iter()
+            .flat_map(|observed| &observed.classic)
+            .map(|found| found.name.clone());
+        let balancers = all
+            .iter()
+            .flat_map(|observed| &observed.network)
+            .map(|found| found.arn.clone());
+        let groups = all
+            .iter()
+            .flat_map(|observed| &observed.target_groups)
+            .map(|group| group.arn.clone());
         // AWS does not say that one call may name resources of several kinds.
         let (classic, network, groups) = try_join!(
-            self.tags(names.collect(), async |names| self.runtime.world.classic_tags(names).await),
+            self.tags(names.collect(), async |names| self
+                .runtime
+                .world
+                .classic_tags(names)
+                .await),
             self.network_tags(balancers.collect()),
             self.network_tags(groups.collect()),
         )?;
-        let fill =
-            |tags: &mut Tags, read: Option<&Tags>| read.inspect(|read| tags.clone_from(read)).is_some();
+        let fill = |tags: &mut Tags, read: Option<&Tags>| {
+            read.inspect(|read| tags.clone_from(read)).is_some()
+        };
         for observed in all {
-            observed.classic.retain_mut(|found| fill(&mut found.tags, classic.get(&found.name)));
-            observed.network.retain_mut(|found| fill(&mut found.tags, network.get(&found.arn)));
-            observed.target_groups.retain_mut(|group| fill(&mut group.tags, groups.get(&group.arn)));
+            observed
+                .classic
+                .retain_mut(|found| fill(&mut found.tags, classic.get(&found.name)));
+            observed
+                .network
+                .retain_mut(|found| fill(&mut found.tags, network.get(&found.arn)));
+            observed
+                .target_groups
+                .retain_mut(|group| fill(&mut group.tags, groups.get(&group.arn)));
         }
         Ok(())
     }
 
-    pub(super) async fn network_tags(&self, arns: BTreeSet<Arn>) -> Result<BTreeMap<Arn, Tags>, Error> {
-        self.tags(arns, async |arns| self.runtime.world.network_tags(arns).await).await
+    pub(super) async fn network_tags(
+        &self,
+        arns: BTreeSet<Arn>,
+    ) -> Result<BTreeMap<Arn, Tags>, Error> {
+        self.tags(arns, async |arns| {
+            self.runtime.world.network_tags(arns).await
+        })
+        .await
     }
 
     /// One resource that is gone fails a whole call, which is then made for each by itself.
@@ -46,7 +72,11 @@ impl<W: World> Reader<'_, W> {
         keys: BTreeSet<K>,
         request: impl AsyncFn(&[K]) -> Reply<BTreeMap<K, Tags>>,
     ) -> Result<BTreeMap<K, Tags>, Error> {
-        let read = async |keys: &[K]| match self.runtime.read("tags", async || request(keys).await).await {
+        let read = async |keys: &[K]| match self
+            .runtime
+            .read("tags", async || request(keys).await)
+            .await
+        {
             Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
             // AWS may leave out a resource that has no tags.
             tags => tags.map(|tags| {
@@ -59,11 +89,20 @@ impl<W: World> Reader<'_, W> {
         };
         let chunk = async |keys: &[K]| match read(keys).await? {
             None if keys.len() > 1 => Ok::<_, Error>(
-                try_join_all(keys.chunks(1).map(&read)).await?.into_iter().flatten().flatten().collect(),
+                try_join_all(keys.chunks(1).map(&read))
+                    .await?
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .collect(),
             ),
             tags => Ok(tags.unwrap_or_default()),
         };
         let keys: Vec<_> = keys.into_iter().collect();
-        Ok(try_join_all(keys.chunks(TAGS_PER_CALL).map(chunk)).await?.into_iter().flatten().collect())
+        Ok(try_join_all(keys.chunks(TAGS_PER_CALL).map(chunk))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 }

@@ -36,7 +36,11 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn new(key: impl ToString, cause: &'static str) -> Self {
-        Self { key: key.to_string(), cause, ..Self::default() }
+        Self {
+            key: key.to_string(),
+            cause,
+            ..Self::default()
+        }
     }
 
     pub fn for_balancer(key: &Key, cause: &'static str, state: &BalancerState) -> Self {
@@ -53,7 +57,10 @@ impl Run {
             return error;
         };
         match recent.excuse(action, &fault.code, self.has_failed_before, now) {
-            Some(excuse) => Error::NotYet { reason: format!("{error}; {excuse}"), until: None },
+            Some(excuse) => Error::NotYet {
+                reason: format!("{error}; {excuse}"),
+                until: None,
+            },
             None => error,
         }
     }
@@ -73,7 +80,11 @@ impl<'a, W: World> Writer<'a, W> {
 
     /// Runs stages one after the other, and the steps of each at once. A failure lets its own
     /// stage finish, and stops the later ones.
-    pub async fn run_stages(&self, run: &Run, stages: impl Iterator<Item = &[Step]>) -> Result<(), Error> {
+    pub async fn run_stages(
+        &self,
+        run: &Run,
+        stages: impl Iterator<Item = &[Step]>,
+    ) -> Result<(), Error> {
         for steps in stages {
             let results = join_all(steps.iter().map(|step| self.run_step(run, step))).await;
             let errors = results.into_iter().filter_map(Result::err);
@@ -92,18 +103,30 @@ impl<'a, W: World> Writer<'a, W> {
 
     pub async fn run_chain(&self, run: &Run, actions: &[Action]) -> Result<(), Error> {
         for action in actions {
-            self.write_each(run, action).await.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))?;
+            self.write_each(run, action)
+                .await
+                .into_iter()
+                .next()
+                .map_or(Ok(()), |(_, error)| Err(error))?;
         }
         Ok(())
     }
 
-    async fn swap(&self, run: &Run, remove: &Action, make: &Action, undo: &[Action]) -> Result<(), Error> {
+    async fn swap(
+        &self,
+        run: &Run,
+        remove: &Action,
+        make: &Action,
+        undo: &[Action],
+    ) -> Result<(), Error> {
         let error = match self.write(run, remove, RetryPolicy::Briefly).await {
             Ok(()) => match self.write(run, make, RetryPolicy::UntilDeadline).await {
                 Ok(()) => return Ok(()),
                 Err(error) => error,
             },
-            Err(error) if error.is_rejection() => return Err(run.excused(remove, error, self.runtime.now())),
+            Err(error) if error.is_rejection() => {
+                return Err(run.excused(remove, error, self.runtime.now()));
+            }
             // It may have been applied. If it was not, making the old listener again does no harm.
             Err(error) => error,
         };
@@ -114,11 +137,18 @@ impl<'a, W: World> Writer<'a, W> {
         Err(error)
     }
 
-    async fn retarget(&self, run: &Run, add: &[Action], remove: &[Action], full: bool) -> Result<(), Error> {
+    async fn retarget(
+        &self,
+        run: &Run,
+        add: &[Action],
+        remove: &[Action],
+        full: bool,
+    ) -> Result<(), Error> {
         if !full {
             match self.register(run, add).await {
                 // The account's quota is lower than elbow was told.
-                Err(Error::Call { fault, .. }) if fault.code == "TooManyTargets" && !remove.is_empty() => {}
+                Err(Error::Call { fault, .. })
+                    if fault.code == "TooManyTargets" && !remove.is_empty() => {}
                 // A node that is leaving goes even if a new one cannot come.
                 added => return self.run_chain(run, remove).await.and(added),
             }
@@ -139,7 +169,9 @@ impl<'a, W: World> Writer<'a, W> {
                             listed(instances),
                             fault.code
                         );
-                        run.unregistered.borrow_mut().push(Message::warning("", text));
+                        run.unregistered
+                            .borrow_mut()
+                            .push(Message::warning("", text));
                     }
                     (_, error) => return Err(error),
                 }
@@ -152,7 +184,10 @@ impl<'a, W: World> Writer<'a, W> {
     pub async fn write_each(&self, run: &Run, action: &Action) -> Failures {
         let (mut pending, mut failures) = (vec![action.clone()], Failures::new());
         while let Some(action) = pending.pop() {
-            match (self.write(run, &action, retry_policy(&action)).await, action.halves()) {
+            match (
+                self.write(run, &action, retry_policy(&action)).await,
+                action.halves(),
+            ) {
                 (Ok(()), _) => {}
                 (Err(Error::Call { fault, .. }), Some(halves)) if is_about_one_item(&fault) => {
                     pending.extend(halves)
@@ -169,23 +204,32 @@ impl<'a, W: World> Writer<'a, W> {
     async fn write(&self, run: &Run, planned: &Action, policy: RetryPolicy) -> Result<(), Error> {
         let action = planned.clone().with_ids(&run.created.borrow());
         // The resource may exist all the same, and then the next plan finds it.
-        let action = action.map_err(|pending| Error::NotYet { reason: pending.to_string(), until: None })?;
+        let action = action.map_err(|pending| Error::NotYet {
+            reason: pending.to_string(),
+            until: None,
+        })?;
         // What this run has just created may not have reached every part of AWS.
         let young = action != *planned || run.hostname.borrow().is_some();
-        let lagging =
-            |fault: &ApiError| young && (fault.is_not_found() || fault.code == "InvalidSecurityGroup");
+        let lagging = |fault: &ApiError| {
+            young && (fault.is_not_found() || fault.code == "InvalidSecurityGroup")
+        };
         let request = async || {
             let reply = self.runtime.world.write(&action).await;
             run.wrote_at.set(Some(self.runtime.now()));
             reply
         };
         let (key, cause, call, text) = (&run.key, run.cause, action.call(), action.to_string());
-        match self.runtime.call(|| text.clone(), policy, lagging, request).await {
+        match self
+            .runtime
+            .call(|| text.clone(), policy, lagging, request)
+            .await
+        {
             Ok(created) => {
                 tracing::info!(key, cause, call, action = text, "write");
                 self.runtime.note_write(text);
-                run.aftereffects
-                    .update(|recent| recent.map(|recent| recent.after(&action, self.runtime.now())));
+                run.aftereffects.update(|recent| {
+                    recent.map(|recent| recent.after(&action, self.runtime.now()))
+                });
                 if let Some((name, id)) = action.creates().zip(created.id) {
                     run.created.borrow_mut().record(&name, id);
                 }

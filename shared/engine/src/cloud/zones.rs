@@ -37,7 +37,12 @@ impl Survey {
 impl<W: World> Reader<'_, W> {
     pub async fn survey(&self, known: &KnownNodes) -> Result<Survey, Error> {
         let error = match self.instances().await {
-            Ok(instances) => return Ok(Survey { instances, outage: None }),
+            Ok(instances) => {
+                return Ok(Survey {
+                    instances,
+                    outage: None,
+                });
+            }
             Err(error) => error,
         };
         if !matches!(&error, Error::Call { fault, .. } if fault.uncertain) {
@@ -45,13 +50,22 @@ impl<W: World> Reader<'_, W> {
         }
         let by_zone = known.instances_by_zone();
         let calls = by_zone.values().flat_map(|ids| ids.chunks(IDS_PER_CALL));
-        let found = join_all(calls.map(|ids| self.named(ids))).await.into_iter().flatten();
+        let found = join_all(calls.map(|ids| self.named(ids)))
+            .await
+            .into_iter()
+            .flatten();
         let instances = self.of_the_cluster(found);
         if instances.is_empty() {
             return Err(error);
         }
-        let outage = Outage { known: known.only_on(&instances), error };
-        Ok(Survey { instances, outage: Some(outage) })
+        let outage = Outage {
+            known: known.only_on(&instances),
+            error,
+        };
+        Ok(Survey {
+            instances,
+            outage: Some(outage),
+        })
     }
 
     /// Those of these that EC2 can tell of. One that is gone fails a whole call, which is then halved.

@@ -52,21 +52,31 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> 
     let keys = |event: &Event| match event {
         Event::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
         Event::Api(fact) if fact.object.check_cluster(cx.settings).is_ok() => vec![Key::Api],
-        Event::Nudge(ReconcileRequest { function: Function::ApiLoadBalancer, .. }) => vec![Key::Api],
+        Event::Nudge(ReconcileRequest {
+            function: Function::ApiLoadBalancer,
+            ..
+        }) => vec![Key::Api],
         Event::Nudge(nudge) => nudge.services.iter().cloned().map(Key::Service).collect(),
         _ => Vec::new(),
     };
     let mut requests = BTreeMap::new();
     for event in events {
         for key in keys(event) {
-            let blank = SpecRequest { cause: event.cause(), since: None, sweeping: true };
+            let blank = SpecRequest {
+                cause: event.cause(),
+                since: None,
+                sweeping: true,
+            };
             let request = requests.entry(key).or_insert(blank);
             request.sweeping &= matches!(event, Event::Nudge(_));
             request.since = request.since.max(since(event));
         }
     }
     let progress = spec::reconcile(cx, requests).await;
-    events.iter().map(|event| all_of(keys(event).iter().filter_map(|key| progress.get(key)))).collect()
+    events
+        .iter()
+        .map(|event| all_of(keys(event).iter().filter_map(|key| progress.get(key))))
+        .collect()
 }
 
 fn since(event: &Event) -> Option<Millis> {
@@ -84,15 +94,25 @@ async fn on_targets(
     events: &[&Event],
     can_wait: bool,
 ) -> Done {
-    let Some(first) = events.first() else { return Ok(()) };
+    let Some(first) = events.first() else {
+        return Ok(());
+    };
     let mut changes = InstanceChanges::default();
     for event in events {
-        if let Event::InstanceState { instance, state, .. } = event {
+        if let Event::InstanceState {
+            instance, state, ..
+        } = event
+        {
             changes.instances.insert(instance.clone());
             changes.started |= *state == InstanceState::Running;
         }
     }
-    let request = TargetRequest { cause: first.cause(), balancers, changes, can_wait };
+    let request = TargetRequest {
+        cause: first.cause(),
+        balancers,
+        changes,
+        can_wait,
+    };
     all_of(targets::reconcile(cx, &request).await?.values())
 }
 
@@ -103,15 +123,27 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
         return Ok(());
     }
     let joining = |event: &&Event| {
-        let Event::Node(fact) = event else { return false };
+        let Event::Node(fact) = event else {
+            return false;
+        };
         !fact.deleted && fact.object.eligibility(&BTreeMap::new()) == Eligibility::Yes
     };
     let started = cx.now();
-    on_targets(cx, Balancers::Services, events, hints.first_try && events.iter().all(joining)).await?;
+    on_targets(
+        cx,
+        Balancers::Services,
+        events,
+        hints.first_try && events.iter().all(joining),
+    )
+    .await?;
     // Each snapshot ends with a nudge, which is often enough.
-    if cx.settings.mode == Mode::Enforce && events.iter().any(|event| matches!(event, Event::Nudge(_))) {
+    if cx.settings.mode == Mode::Enforce
+        && events.iter().any(|event| matches!(event, Event::Nudge(_)))
+    {
         cx.store
-            .update_cluster(|cluster| cluster.targets_synced_at = cluster.targets_synced_at.max(started))
+            .update_cluster(|cluster| {
+                cluster.targets_synced_at = cluster.targets_synced_at.max(started)
+            })
             .await?;
     }
     Ok(())
@@ -127,11 +159,22 @@ async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchH
             Ok(()) => Outcome::Ready,
         };
         let report = Report::for_node(Kind::Node, fact, cx.now(), outcome);
-        report.with_messages(result.as_ref().err().map(Error::message).into_iter().collect())
+        report.with_messages(
+            result
+                .as_ref()
+                .err()
+                .map(Error::message)
+                .into_iter()
+                .collect(),
+        )
     };
-    let reports = events
-        .iter()
-        .filter_map(|event| if let Event::Node(fact) = event { Some(report(fact)) } else { None });
+    let reports = events.iter().filter_map(|event| {
+        if let Event::Node(fact) = event {
+            Some(report(fact))
+        } else {
+            None
+        }
+    });
     let sent = cx.runtime.report(reports.collect()).await;
     join_all(events.iter().map(async |event| match event {
         Event::TerminateHook(hook) => drain::complete_hook(cx, hook, result.clone()).await,
@@ -141,16 +184,27 @@ async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchH
 }
 
 async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Done {
-    let nodes =
-        events.iter().filter_map(|event| if let Event::Route(fact) = event { Some(&**fact) } else { None });
+    let nodes = events.iter().filter_map(|event| {
+        if let Event::Route(fact) = event {
+            Some(&**fact)
+        } else {
+            None
+        }
+    });
     if let Some(time) = hints.none_after
         && routes::confirm(cx, &nodes.collect::<Vec<_>>(), time).await?
     {
         return Ok(());
     }
     let states_changed = !cx.settings.pod_cidrs.is_empty()
-        && events.iter().any(|event| matches!(event, Event::InstanceState { .. }));
-    let known = if states_changed { cx.store.known_nodes().await? } else { Default::default() };
+        && events
+            .iter()
+            .any(|event| matches!(event, Event::InstanceState { .. }));
+    let known = if states_changed {
+        cx.store.known_nodes().await?
+    } else {
+        Default::default()
+    };
     let (mut request, mut cause) = (RoutesRequest::default(), None);
     for event in events {
         match event {
@@ -174,12 +228,22 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
 async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
     let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Nudge(_));
     let specs = on_specs(cx, events).await;
-    let others: Vec<_> = events.iter().copied().filter(|event| !is_spec(event)).collect();
+    let others: Vec<_> = events
+        .iter()
+        .copied()
+        .filter(|event| !is_spec(event))
+        .collect();
     let targets = on_targets(cx, Balancers::Api, &others, false).await;
     events
         .iter()
         .zip(specs)
-        .map(|(event, spec)| if is_spec(event) { spec } else { targets.clone() })
+        .map(|(event, spec)| {
+            if is_spec(event) {
+                spec
+            } else {
+                targets.clone()
+            }
+        })
         .collect()
 }
 

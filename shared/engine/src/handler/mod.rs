@@ -52,7 +52,10 @@ pub(crate) async fn handle(
     function: Function,
     deliveries: &[Delivery<'_>],
 ) -> Vec<Disposition> {
-    let parsed: Vec<_> = deliveries.iter().map(|delivery| parse(cx, function, delivery.body)).collect();
+    let parsed: Vec<_> = deliveries
+        .iter()
+        .map(|delivery| parse(cx, function, delivery.body))
+        .collect();
     let envelopes: Vec<_> = parsed.iter().flatten().collect();
     let recorded = record::record_all(cx, &envelopes).await;
     let ready: Vec<_> = envelopes
@@ -61,29 +64,36 @@ pub(crate) async fn handle(
         .filter(|(_, recorded)| recorded.is_ok())
         .map(|(envelope, _)| &envelope.event)
         .collect();
-    let unchanged_since = recorded.iter().flatten().try_fold(0, |latest, since| Some(latest.max((*since)?)));
+    let unchanged_since = recorded
+        .iter()
+        .flatten()
+        .try_fold(0, |latest, since| Some(latest.max((*since)?)));
     let hints = BatchHints {
         none_after: unchanged_since.map(|time| time + RECORDING),
         first_try: deliveries.iter().all(|delivery| delivery.receives == 1),
     };
-    let mut results = functions::work(cx, function, &ready, hints).await.into_iter();
+    let mut results = functions::work(cx, function, &ready, hints)
+        .await
+        .into_iter();
     record::follow_up(cx, &envelopes).await;
     let mut recorded = recorded.into_iter();
-    let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
-        Ok(Envelope { event, .. }) => match recorded.next() {
-            // Nothing else holds the fact of an event that could not be recorded.
-            Some(Err(error)) => defer(cx, &error, delivery.receives),
-            _ => {
-                let result = results.next().unwrap_or(Ok(()));
-                let result = result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
-                dispose(cx, event, result, delivery.receives)
+    let dispose =
+        |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
+            Ok(Envelope { event, .. }) => match recorded.next() {
+                // Nothing else holds the fact of an event that could not be recorded.
+                Some(Err(error)) => defer(cx, &error, delivery.receives),
+                _ => {
+                    let result = results.next().unwrap_or(Ok(()));
+                    let result =
+                        result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
+                    dispose(cx, event, result, delivery.receives)
+                }
+            },
+            Err(malformed) => {
+                cx.runtime.count("Malformed", 1);
+                Disposition::Malformed(malformed.clone())
             }
-        },
-        Err(malformed) => {
-            cx.runtime.count("Malformed", 1);
-            Disposition::Malformed(malformed.clone())
-        }
-    };
+        };
     let dispositions: Vec<_> = parsed.iter().zip(deliveries).map(dispose).collect();
     join_all(
         deliveries
@@ -96,15 +106,26 @@ pub(crate) async fn handle(
 }
 
 /// Only `elbow redrive` reads this, so a failure to store it is of no account.
-async fn remember_why(cx: &Context<'_, impl World>, delivery: &Delivery<'_>, disposition: &Disposition) {
+async fn remember_why(
+    cx: &Context<'_, impl World>,
+    delivery: &Delivery<'_>,
+    disposition: &Disposition,
+) {
     if let Disposition::Deferred(retry) = disposition
         && delivery.receives >= MAY_DIE
     {
-        cx.store.record_deferral(delivery.body, &retry.reason).await.ok();
+        cx.store
+            .record_deferral(delivery.body, &retry.reason)
+            .await
+            .ok();
     }
 }
 
-fn parse(cx: &Context<'_, impl World>, function: Function, body: &str) -> Result<Envelope, Malformed> {
+fn parse(
+    cx: &Context<'_, impl World>,
+    function: Function,
+    body: &str,
+) -> Result<Envelope, Malformed> {
     let envelope = Envelope::parse(body, cx.now())?;
     let event = &envelope.event;
     if !event.functions().contains(&function) {
@@ -118,7 +139,12 @@ fn parse(cx: &Context<'_, impl World>, function: Function, body: &str) -> Result
 }
 
 /// Has an event come back if EC2's reads may have been behind it.
-fn await_ec2(cx: &Context<'_, impl World>, function: Function, event: &Event, receives: u32) -> Done {
+fn await_ec2(
+    cx: &Context<'_, impl World>,
+    function: Function,
+    event: &Event,
+    receives: u32,
+) -> Done {
     let seen = |instance: &_| cx.reader.seen(instance);
     match lag::doubted_until(function, event, receives == 1, seen, cx.settings, cx.now()) {
         Some(until) if cx.runtime.started < until => Err(Error::NotYet {
@@ -129,7 +155,12 @@ fn await_ec2(cx: &Context<'_, impl World>, function: Function, event: &Event, re
     }
 }
 
-fn dispose(cx: &Context<'_, impl World>, event: &Event, result: Done, receives: u32) -> Disposition {
+fn dispose(
+    cx: &Context<'_, impl World>,
+    event: &Event,
+    result: Done,
+    receives: u32,
+) -> Disposition {
     let Err(error) = result else {
         return Disposition::Done;
     };
@@ -153,5 +184,8 @@ fn defer(cx: &Context<'_, impl World>, error: &Error, receives: u32) -> Disposit
     } else {
         cx.runtime.jitter(longest)
     };
-    Disposition::Deferred(Retry { after, reason: error.to_string() })
+    Disposition::Deferred(Retry {
+        after,
+        reason: error.to_string(),
+    })
 }

@@ -24,14 +24,23 @@ pub(super) async fn record_all(
     cx: &Context<'_, impl World>,
     envelopes: &[&Envelope],
 ) -> Vec<Result<Unchanged, Error>> {
-    let needs_cluster =
-        |envelope: &&Envelope| matches!(envelope.event, Event::Service(_) | Event::Node(_) | Event::Route(_));
+    let needs_cluster = |envelope: &&Envelope| {
+        matches!(
+            envelope.event,
+            Event::Service(_) | Event::Node(_) | Event::Route(_)
+        )
+    };
     let cluster = if envelopes.iter().any(needs_cluster) {
         cx.store.cluster().await
     } else {
         Ok(ClusterState::default())
     };
-    join_all(envelopes.iter().map(|envelope| record_one(cx, envelope, &cluster))).await
+    join_all(
+        envelopes
+            .iter()
+            .map(|envelope| record_one(cx, envelope, &cluster)),
+    )
+    .await
 }
 
 async fn record_one(
@@ -39,22 +48,49 @@ async fn record_one(
     envelope: &Envelope,
     cluster: &Result<ClusterState, Error>,
 ) -> Result<Unchanged, Error> {
-    let Envelope { event, sent_at, relay } = envelope;
-    let horizon = || cluster.as_ref().map(|cluster| cluster.horizon).map_err(Clone::clone);
+    let Envelope {
+        event,
+        sent_at,
+        relay,
+    } = envelope;
+    let horizon = || {
+        cluster
+            .as_ref()
+            .map(|cluster| cluster.horizon)
+            .map_err(Clone::clone)
+    };
     match event {
         Event::Service(fact) => return record_subject(cx, fact, horizon()?, envelope).await,
         Event::Node(fact) | Event::Route(fact) => {
             return record_since(cx, fact, horizon()?, envelope).await;
         }
         Event::Api(fact) => record_manifest(cx, fact, envelope).await?,
-        Event::SpotWarning(instance) => cx.store.record_notice(instance, *sent_at, SPOT_NOTICE).await?,
-        Event::TerminateHook(hook) => cx.store.record_notice(&hook.instance, *sent_at, HOOK_NOTICE).await?,
-        Event::InstanceState { instance, state: InstanceState::Running, time } => {
-            cx.store.withdraw_notice(instance, *time).await?
+        Event::SpotWarning(instance) => {
+            cx.store
+                .record_notice(instance, *sent_at, SPOT_NOTICE)
+                .await?
         }
-        Event::Approval => _ = cx.store.update_cluster(|cluster| cluster.approve(*sent_at, cx.now())).await?,
+        Event::TerminateHook(hook) => {
+            cx.store
+                .record_notice(&hook.instance, *sent_at, HOOK_NOTICE)
+                .await?
+        }
+        Event::InstanceState {
+            instance,
+            state: InstanceState::Running,
+            time,
+        } => cx.store.withdraw_notice(instance, *time).await?,
+        Event::Approval => {
+            _ = cx
+                .store
+                .update_cluster(|cluster| cluster.approve(*sent_at, cx.now()))
+                .await?
+        }
         Event::Snapshot(_) => {
-            _ = cx.store.update_cluster(|cluster| cluster.hear_relay(relay.as_ref(), *sent_at)).await?
+            _ = cx
+                .store
+                .update_cluster(|cluster| cluster.hear_relay(relay.as_ref(), *sent_at))
+                .await?
         }
         Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
     }
@@ -71,7 +107,9 @@ async fn record_manifest(
         // Another cluster's manifest must not displace this one's, let alone delete it.
         Err(messages) => {
             let report = Report::for_key(&Key::Api, API, fact.version, cx.now(), Outcome::Refused);
-            cx.runtime.report(vec![report.with_messages(messages)]).await
+            cx.runtime
+                .report(vec![report.with_messages(messages)])
+                .await
         }
     }
 }
@@ -87,7 +125,11 @@ async fn record_subject<T: Recorded + Into<Subject>>(
     if envelope.is_old(cx.now())
         && subject.is_removal()
         && horizon.is_none()
-        && cx.store.load_cached::<Fact<T>>(T::PARTITION, fact.object.key()).await?.is_none()
+        && cx
+            .store
+            .load_cached::<Fact<T>>(T::PARTITION, fact.object.key())
+            .await?
+            .is_none()
     {
         cx.runtime.note(format!(
             "dropped an old deletion of {}, which is not known to hold still",
@@ -98,7 +140,9 @@ async fn record_subject<T: Recorded + Into<Subject>>(
     let recorded = record_since(cx, fact, horizon, envelope).await;
     if let Err(error @ Error::Unreadable { .. }) = &recorded {
         let report = Report::for_subject(&subject, cx.now(), Outcome::Failed);
-        cx.runtime.report(vec![report.with_messages(vec![error.message()])]).await?;
+        cx.runtime
+            .report(vec![report.with_messages(vec![error.message()])])
+            .await?;
     }
     recorded
 }
@@ -117,8 +161,14 @@ async fn record_since<T: Recorded>(
         return Ok(None);
     }
     // A damaged fact has lost its version, so only a fresh event is sure to be newer.
-    let if_damaged = if envelope.is_old(cx.now()) { IfDamaged::Skip } else { IfDamaged::Replace };
-    cx.store.record(fact, Some(envelope.sent_at), if_damaged).await
+    let if_damaged = if envelope.is_old(cx.now()) {
+        IfDamaged::Skip
+    } else {
+        IfDamaged::Replace
+    };
+    cx.store
+        .record(fact, Some(envelope.sent_at), if_damaged)
+        .await
 }
 
 /// Acts on what the work has brought to light. None of it is worth handling the batch again for.
@@ -126,17 +176,28 @@ pub(super) async fn follow_up(cx: &Context<'_, impl World>, envelopes: &[&Envelo
     let mut asks_for_listing = false;
     for Envelope { event, sent_at, .. } in envelopes {
         if let Event::SpotWarning(instance) | Event::TerminateHook(Hook { instance, .. }) = event
-            && let Some(started) = cx.reader.started_at(instance).filter(|started| started > sent_at)
+            && let Some(started) = cx
+                .reader
+                .started_at(instance)
+                .filter(|started| started > sent_at)
         {
             cx.store.withdraw_notice(instance, started).await.ok();
         }
-        asks_for_listing |=
-            matches!(event, Event::Schedule | Event::SpotWarning(_) | Event::TerminateHook(_));
+        asks_for_listing |= matches!(
+            event,
+            Event::Schedule | Event::SpotWarning(_) | Event::TerminateHook(_)
+        );
     }
     // These events have no result of their own that could carry the request.
-    if asks_for_listing && cx.store.cluster().await.is_ok() && cx.runtime.listing_wanted_at.get().is_some() {
+    if asks_for_listing
+        && cx.store.cluster().await.is_ok()
+        && cx.runtime.listing_wanted_at.get().is_some()
+    {
         let request = Message::info("the table needs a listing of the cluster");
         let report = Report::for_snapshot(0, cx.now(), Outcome::Waiting);
-        cx.runtime.report(vec![report.with_messages(vec![request])]).await.ok();
+        cx.runtime
+            .report(vec![report.with_messages(vec![request])])
+            .await
+            .ok();
     }
 }

@@ -12,7 +12,9 @@ pub(crate) async fn forget(cx: &Context<'_, impl World>, key: &str) -> Result<()
     match (Key::parse(key), key.split_once('/')) {
         (Some(key), _) => forget_balancer(cx, &key).await,
         (None, Some((partition @ (NODES | DRAINING), id))) => cx.store.remove(partition, id).await,
-        (None, _) => Err(Error::Blocked(format!("{key} is not a key; `elbow status -o json` lists them"))),
+        (None, _) => Err(Error::Blocked(format!(
+            "{key} is not a key; `elbow status -o json` lists them"
+        ))),
     }
 }
 

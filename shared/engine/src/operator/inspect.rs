@@ -10,11 +10,20 @@ use crate::reconcile::balancer::planning::{self, Wanted};
 use crate::world::World;
 
 /// Puts what AWS says now in place of what is stored. It writes nothing, anywhere.
-pub(crate) async fn refresh(cx: &Context<'_, impl World>, row: &mut BalancerStatus) -> Result<(), Error> {
-    let Some(key) = Key::parse(&row.key) else { return Ok(()) };
-    let Some(fact) = cx.store.subject(&key).await? else { return Ok(()) };
+pub(crate) async fn refresh(
+    cx: &Context<'_, impl World>,
+    row: &mut BalancerStatus,
+) -> Result<(), Error> {
+    let Some(key) = Key::parse(&row.key) else {
+        return Ok(());
+    };
+    let Some(fact) = cx.store.subject(&key).await? else {
+        return Ok(());
+    };
     let state = cx.store.balancer_state(&key).await?.unwrap_or_default();
-    let Some(desired) = triage::desired_state(&fact, &state, cx.settings) else { return Ok(()) };
+    let Some(desired) = triage::desired_state(&fact, &state, cx.settings) else {
+        return Ok(());
+    };
     let wanted = Wanted {
         subject: &fact.object,
         desired: &desired,
@@ -23,10 +32,15 @@ pub(crate) async fn refresh(cx: &Context<'_, impl World>, row: &mut BalancerStat
         with_health: true,
     };
     let known = cx.store.known_nodes().await?;
-    let planned = planning::plan(cx, &[wanted], &known).await?.plans.pop().transpose()?;
+    let planned = planning::plan(cx, &[wanted], &known)
+        .await?
+        .plans
+        .pop()
+        .transpose()?;
     let found = planned.and_then(|(_, plan)| plan.inspection);
-    row.health =
-        found.as_ref().and_then(|found| found.checkup(state.checkup.as_ref(), state.wrote_at, cx.now()));
+    row.health = found
+        .as_ref()
+        .and_then(|found| found.checkup(state.checkup.as_ref(), state.wrote_at, cx.now()));
     row.layout = found.map(|found| found.layout);
     Ok(())
 }

@@ -50,8 +50,10 @@ pub(crate) async fn balancers(
 ) -> Result<Vec<Preview>, Error> {
     let (states, blank) = (cx.store.balancer_states().await?, BalancerState::default());
     let state = |fact: &Fact<Subject>| states.get(&fact.object.key()).unwrap_or(&blank);
-    let desired: Vec<_> =
-        facts.iter().map(|fact| triage::desired_state(fact, state(fact), cx.settings)).collect();
+    let desired: Vec<_> = facts
+        .iter()
+        .map(|fact| triage::desired_state(fact, state(fact), cx.settings))
+        .collect();
     let wanted = facts.iter().zip(&desired).filter_map(|(fact, desired)| {
         Some(Wanted {
             subject: &fact.object,
@@ -64,47 +66,71 @@ pub(crate) async fn balancers(
     let Plans { plans, reads } = planning::plan(cx, &wanted.collect::<Vec<_>>(), known).await?;
 
     let borrowed = cx.store.borrowed_groups().await?;
-    let mut dry_run = reads.dry_run(cx.settings).beside(states.node_ingress(), borrowed);
+    let mut dry_run = reads
+        .dry_run(cx.settings)
+        .beside(states.node_ingress(), borrowed);
     let (mut plans, mut previews) = (plans.into_iter(), Vec::new());
     for (fact, desired) in facts.iter().zip(&desired) {
         let name = fact.object.name();
-        previews.push(match desired.as_ref().and_then(|_| plans.next()).transpose()? {
-            Some((verdict, plan)) => Preview {
-                name,
-                verdict: Some(verdict),
-                actions: dry_run.play(&plan),
-                hostname: plan.hostname,
-                messages: [plan.messages, plan.target_messages].concat(),
+        previews.push(
+            match desired.as_ref().and_then(|_| plans.next()).transpose()? {
+                Some((verdict, plan)) => Preview {
+                    name,
+                    verdict: Some(verdict),
+                    actions: dry_run.play(&plan),
+                    hostname: plan.hostname,
+                    messages: [plan.messages, plan.target_messages].concat(),
+                },
+                None => Preview {
+                    name,
+                    verdict: None,
+                    actions: Vec::new(),
+                    hostname: None,
+                    messages: triage::reason_to_ignore(fact, cx.settings)
+                        .into_iter()
+                        .collect(),
+                },
             },
-            None => Preview {
-                name,
-                verdict: None,
-                actions: Vec::new(),
-                hostname: None,
-                messages: triage::reason_to_ignore(fact, cx.settings).into_iter().collect(),
-            },
-        });
+        );
     }
     Ok(previews)
 }
 
-pub(crate) async fn routes(cx: &Context<'_, impl World>, known: &KnownNodes) -> Result<RoutesPreview, Error> {
+pub(crate) async fn routes(
+    cx: &Context<'_, impl World>,
+    known: &KnownNodes,
+) -> Result<RoutesPreview, Error> {
     if cx.settings.pod_cidrs.is_empty() {
         return Ok(RoutesPreview::default());
     }
     let summary = cx.store.routes_summary().await?.unwrap_or_default();
-    let state = RoutesState { summary, ..RoutesState::default() };
+    let state = RoutesState {
+        summary,
+        ..RoutesState::default()
+    };
     let (survey, plan) = reconcile::routes::plan(cx, known, &state).await?;
     if let Some(outage) = survey.outage {
         return Err(outage.error);
     }
     let plan = match plan {
         Ok(plan) => plan,
-        Err(problem) => return Ok(RoutesPreview { actions: Vec::new(), messages: vec![problem] }),
+        Err(problem) => {
+            return Ok(RoutesPreview {
+                actions: Vec::new(),
+                messages: vec![problem],
+            });
+        }
     };
     let problems = known.nodes.iter().flat_map(|node| {
-        let problems = plan.nodes.get(&node.metadata.uid).into_iter().flat_map(|plan| &plan.problems);
-        problems.map(|problem| Message { field: format!("node {}", node.metadata.name), ..problem.clone() })
+        let problems = plan
+            .nodes
+            .get(&node.metadata.uid)
+            .into_iter()
+            .flat_map(|plan| &plan.problems);
+        problems.map(|problem| Message {
+            field: format!("node {}", node.metadata.name),
+            ..problem.clone()
+        })
     });
     Ok(RoutesPreview {
         messages: problems.chain(plan.warnings.clone()).collect(),
@@ -113,7 +139,14 @@ pub(crate) async fn routes(cx: &Context<'_, impl World>, known: &KnownNodes) -> 
 }
 
 pub(crate) async fn inventory(cx: &Context<'_, impl World>) -> Result<Inventory, Error> {
-    let (vpc, instances, balancers) =
-        try_join!(cx.reader.vpc(true), cx.reader.instances(), cx.reader.listing())?;
-    Ok(Inventory { vpc, instances, balancers })
+    let (vpc, instances, balancers) = try_join!(
+        cx.reader.vpc(true),
+        cx.reader.instances(),
+        cx.reader.listing()
+    )?;
+    Ok(Inventory {
+        vpc,
+        instances,
+        balancers,
+    })
 }

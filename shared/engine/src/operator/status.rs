@@ -82,19 +82,38 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         store.cluster(),
         store.known_nodes()
     )?;
-    let sets = store.member_sets(states.all().filter_map(|state| state.targets.members.as_ref())).await?;
-    let mut balancers: Vec<_> = subjects.iter().map(|fact| row(fact, &states, &sets, cx.now())).collect();
+    let sets = store
+        .member_sets(
+            states
+                .all()
+                .filter_map(|state| state.targets.members.as_ref()),
+        )
+        .await?;
+    let mut balancers: Vec<_> = subjects
+        .iter()
+        .map(|fact| row(fact, &states, &sets, cx.now()))
+        .collect();
     for trouble in troubles::find(cx, &cluster).await? {
         add_trouble(&mut balancers, &trouble, &states, cx.now());
     }
 
-    let mut held: Vec<_> = cluster.hold.iter().map(|hold| hold.reason.clone()).collect();
+    let mut held: Vec<_> = cluster
+        .hold
+        .iter()
+        .map(|hold| hold.reason.clone())
+        .collect();
     if routes.as_ref().is_some_and(|routes| routes.held) {
         held.push("pod routes that lost their Nodes at once".into());
     }
     for Fact { object, .. } in &subjects {
-        if states.get(&object.key()).is_some_and(|state| state.targets.held) {
-            held.push(format!("targets of {} that lost their Nodes at once", object.name()));
+        if states
+            .get(&object.key())
+            .is_some_and(|state| state.targets.held)
+        {
+            held.push(format!(
+                "targets of {} that lost their Nodes at once",
+                object.name()
+            ));
         }
     }
     Ok(Status {
@@ -114,20 +133,30 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
 
 fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) -> BalancerStatus {
     let key = fact.object.key();
-    let blank =
-        BalancerStatus { name: fact.object.name(), key: key.to_string(), ..BalancerStatus::default() };
-    let Some(slot) = states.slots.get(&key) else { return blank };
+    let blank = BalancerStatus {
+        name: fact.object.name(),
+        key: key.to_string(),
+        ..BalancerStatus::default()
+    };
+    let Some(slot) = states.slots.get(&key) else {
+        return blank;
+    };
     let (state, result) = (&slot.state, slot.state.last_report());
     BalancerStatus {
         origin: state.memory.origin,
         // A tombstone that is written again asks for nothing new.
-        current: result
-            .as_ref()
-            .is_some_and(|report| report.answers(fact.version) || (fact.deleted && state.is_finished())),
+        current: result.as_ref().is_some_and(|report| {
+            report.answers(fact.version) || (fact.deleted && state.is_finished())
+        }),
         layout: state.layout.clone(),
         health: state.checkup.clone(),
         result,
-        targets: state.targets.members.as_ref().and_then(|digest| sets.get(digest)).cloned(),
+        targets: state
+            .targets
+            .members
+            .as_ref()
+            .and_then(|digest| sets.get(digest))
+            .cloned(),
         target_groups: state.memory.target_groups.iter().cloned().collect(),
         security_groups: state.memory.security_groups.iter().cloned().collect(),
         checked_at: Some(state.spec.checked_at).filter(|&time| time > 0),
@@ -141,13 +170,28 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
 fn add_trouble(rows: &mut Vec<BalancerStatus>, trouble: &Trouble, states: &States, now: Millis) {
     let last = Key::parse(&trouble.key).and_then(|key| states.get(&key)?.last_report());
     if rows.iter().all(|row| row.key != trouble.key) {
-        let name = last.as_ref().map_or(&trouble.key, |report| &report.name).clone();
-        rows.push(BalancerStatus { name, key: trouble.key.clone(), ..BalancerStatus::default() });
+        let name = last
+            .as_ref()
+            .map_or(&trouble.key, |report| &report.name)
+            .clone();
+        rows.push(BalancerStatus {
+            name,
+            key: trouble.key.clone(),
+            ..BalancerStatus::default()
+        });
     }
     for row in rows.iter_mut().filter(|row| row.key == trouble.key) {
-        let last = last.clone().unwrap_or_else(|| trouble.report(&row.name, now));
+        let last = last
+            .clone()
+            .unwrap_or_else(|| trouble.report(&row.name, now));
         let messages = [last.messages.clone(), vec![trouble.message.clone()]].concat();
-        row.result = Some(Report { outcome: Outcome::Failed, ..last }.with_messages(messages));
+        row.result = Some(
+            Report {
+                outcome: Outcome::Failed,
+                ..last
+            }
+            .with_messages(messages),
+        );
         row.current = true;
     }
 }

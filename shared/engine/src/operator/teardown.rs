@@ -31,35 +31,65 @@ pub struct Teardown {
 }
 
 fn no_nodes() -> KnownNodes {
-    KnownNodes { removals: RemovalGuard::Approved, ..KnownNodes::default() }
+    KnownNodes {
+        removals: RemovalGuard::Approved,
+        ..KnownNodes::default()
+    }
 }
 
 /// The recorded load balancers that may still have something in AWS, as tombstones.
 async fn doomed(cx: &Context<'_, impl World>) -> Result<Vec<Fact<Subject>>, Error> {
     let (mut subjects, states) = try_join!(cx.store.subjects(), cx.store.balancer_states())?;
     subjects.retain(|fact| !states.is_finished(&fact.object.key()));
-    Ok(subjects.into_iter().map(|fact| Fact { deleted: true, ..fact }).collect())
+    Ok(subjects
+        .into_iter()
+        .map(|fact| Fact {
+            deleted: true,
+            ..fact
+        })
+        .collect())
 }
 
 pub(crate) async fn preview(cx: &Context<'_, impl World>) -> Result<Teardown, Error> {
     let balancers = preview::balancers(cx, &doomed(cx).await?, &no_nodes()).await?;
     let (orphans, kept) = removable_orphans(cx).await?;
-    Ok(Teardown { balancers, orphans, routes: preview::routes(cx, &no_nodes()).await?, kept })
+    Ok(Teardown {
+        balancers,
+        orphans,
+        routes: preview::routes(cx, &no_nodes()).await?,
+        kept,
+    })
 }
 
 /// Those that may go, and why the others may not.
-async fn removable_orphans(cx: &Context<'_, impl World>) -> Result<(Vec<Orphan>, Vec<Message>), Error> {
+async fn removable_orphans(
+    cx: &Context<'_, impl World>,
+) -> Result<(Vec<Orphan>, Vec<Message>), Error> {
     let mut orphans = orphans::find(cx).await?;
-    let attachments = cx.reader.attachments(orphans.iter().map(|orphan| &orphan.removal)).await?;
-    let kept = orphans.iter().filter_map(|orphan| attachments.objection(&orphan.removal)).collect();
+    let attachments = cx
+        .reader
+        .attachments(orphans.iter().map(|orphan| &orphan.removal))
+        .await?;
+    let kept = orphans
+        .iter()
+        .filter_map(|orphan| attachments.objection(&orphan.removal))
+        .collect();
     orphans.retain(|orphan| attachments.objection(&orphan.removal).is_none());
     Ok((orphans, kept))
 }
 
 pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
     bury_everything(cx).await?;
-    let request = SpecRequest { cause: CAUSE, since: Some(cx.now()), sweeping: false };
-    let requests = doomed(cx).await?.iter().map(|fact| (fact.object.key(), request)).collect();
+    let request = SpecRequest {
+        cause: CAUSE,
+        since: Some(cx.now()),
+        sweeping: false,
+    };
+    let requests = doomed(cx)
+        .await?
+        .iter()
+        .map(|fact| (fact.object.key(), request))
+        .collect();
     let mut results: Vec<_> = spec::reconcile(cx, requests).await.into_values().collect();
 
     // One that will not go keeps no other from going.
@@ -77,13 +107,27 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
 /// With tombstones in the table, a stack that is still deployed puts nothing back.
 async fn bury_everything(cx: &Context<'_, impl World>) -> Result<(), Error> {
     fn later_than<T>(facts: &[Fact<T>]) -> Millis {
-        facts.iter().map(|fact| fact.version.epoch + 1).max().unwrap_or(0)
+        facts
+            .iter()
+            .map(|fact| fact.version.epoch + 1)
+            .max()
+            .unwrap_or(0)
     }
     let store = &cx.store;
-    let (services, nodes, api) =
-        try_join!(store.facts::<Service>(), store.facts::<Node>(), store.facts::<Manifest>())?;
+    let (services, nodes, api) = try_join!(
+        store.facts::<Service>(),
+        store.facts::<Node>(),
+        store.facts::<Manifest>()
+    )?;
     let epochs = [later_than(&services), later_than(&nodes), later_than(&api)];
-    let version = Version { epoch: epochs.into_iter().fold(cx.now(), Millis::max), resource_version: 0 };
-    try_join!(store.bury(&services, version), store.bury(&nodes, version), store.bury(&api, version))
-        .map(drop)
+    let version = Version {
+        epoch: epochs.into_iter().fold(cx.now(), Millis::max),
+        resource_version: 0,
+    };
+    try_join!(
+        store.bury(&services, version),
+        store.bury(&nodes, version),
+        store.bury(&api, version)
+    )
+    .map(drop)
 }

@@ -17,31 +17,49 @@ pub(crate) async fn complete_hook(
     hook: &Hook,
     deregistering: Result<(), Error>,
 ) -> Result<(), Error> {
-    if cx.settings.lifecycle_hook.as_ref() != Some(&hook.name) || cx.settings.mode == Mode::Observe {
+    if cx.settings.lifecycle_hook.as_ref() != Some(&hook.name) || cx.settings.mode == Mode::Observe
+    {
         return deregistering;
     }
-    let Some(mut stored) = cx.store.notice(&hook.instance).await? else { return deregistering };
+    let Some(mut stored) = cx.store.notice(&hook.instance).await? else {
+        return deregistering;
+    };
     let notice = &mut stored.value;
     if !notice.verified && !cx.reader.instances().await?.contains_key(&hook.instance) {
-        cx.runtime
-            .note(format!("{} is not this cluster's, so its lifecycle hook is left alone", hook.instance));
+        cx.runtime.note(format!(
+            "{} is not this cluster's, so its lifecycle hook is left alone",
+            hook.instance
+        ));
         return deregistering;
     }
     notice.verified = true;
-    notice.deregistered_at = notice.deregistered_at.or(deregistering.is_ok().then(|| cx.now()));
+    notice.deregistered_at = notice
+        .deregistered_at
+        .or(deregistering.is_ok().then(|| cx.now()));
     cx.store.amend_notice(&stored).await?;
 
     let states = cx.store.balancer_states().await?;
-    let targets = states.all().filter_map(|state| state.memory.targets.as_ref());
+    let targets = states
+        .all()
+        .filter_map(|state| state.memory.targets.as_ref());
     let longest = targets.map(|targets| targets.drain_seconds).max();
     let deadline = cx.settings.drain_deadline_seconds;
-    if let Some(until) = stored.value.hook_waits_until(longest.unwrap_or(0), deadline, cx.now()) {
+    if let Some(until) = stored
+        .value
+        .hook_waits_until(longest.unwrap_or(0), deadline, cx.now())
+    {
         let reason = match deregistering {
             Ok(()) => format!("{} is draining", hook.instance),
             Err(error) => error.to_string(),
         };
-        return Err(Error::NotYet { reason, until: Some(until) });
+        return Err(Error::NotYet {
+            reason,
+            until: Some(until),
+        });
     }
     let run = Run::new(format!("draining/{}", hook.instance), TERMINATE_HOOK.1);
-    cx.writer.run_chain(&run, &[Action::CompleteHook(hook.clone())]).await.and(deregistering)
+    cx.writer
+        .run_chain(&run, &[Action::CompleteHook(hook.clone())])
+        .await
+        .and(deregistering)
 }

@@ -21,7 +21,10 @@ use crate::world::World;
 pub(crate) type Troubles = BTreeMap<String, Error>;
 
 /// Brings the node rules in line with what each load balancer has saved that it needs.
-pub(crate) async fn sync(cx: &Context<'_, impl World>, cause: &'static str) -> Result<Troubles, Error> {
+pub(crate) async fn sync(
+    cx: &Context<'_, impl World>,
+    cause: &'static str,
+) -> Result<Troubles, Error> {
     let mut lease = cx.store.lease_node_rules().await?;
     let troubles = take_turn(cx, &mut lease, cause).await;
     cx.store.release(lease).await.and(troubles)
@@ -35,11 +38,17 @@ async fn take_turn(
     lease.state.recent.catch_up(cx.runtime).await;
     let (states, mut groups) = try_join!(cx.store.balancer_states(), cx.reader.groups())?;
     lease.state.recent.lay_over(&mut groups);
-    let declared: Vec<_> = states.node_ingress().map(NodeIngress::without_pending).collect();
+    let declared: Vec<_> = states
+        .node_ingress()
+        .map(NodeIngress::without_pending)
+        .collect();
     let accesses: Vec<_> = declared.iter().collect();
     if lease.state.borrowed.is_behind(&groups, &accesses) {
         let (classic, instances) = try_join!(cx.reader.classic_balancers(), cx.reader.instances())?;
-        lease.state.borrowed.learn(&groups, &accesses, &classic, &instances);
+        lease
+            .state
+            .borrowed
+            .learn(&groups, &accesses, &classic, &instances);
         cx.store.save(lease).await?;
     }
     let NodeRulesState { recent, borrowed } = &mut lease.state;
@@ -49,10 +58,17 @@ async fn take_turn(
     let plan = plan(cx, &groups, &accesses, borrowed).await?;
 
     let run = Run::new(KEY, cause);
-    let outcomes =
-        join_all(plan.groups.into_iter().map(|actions| edit_group(cx, &run, actions, &accesses))).await;
-    let mut troubles: Troubles =
-        plan.blocked.into_iter().map(|(name, message)| (name, Error::Blocked(message.text))).collect();
+    let outcomes = join_all(
+        plan.groups
+            .into_iter()
+            .map(|actions| edit_group(cx, &run, actions, &accesses)),
+    )
+    .await;
+    let mut troubles: Troubles = plan
+        .blocked
+        .into_iter()
+        .map(|(name, message)| (name, Error::Blocked(message.text)))
+        .collect();
     let (done, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
     for action in done.iter().flatten() {
         recent.record_action(cx.now(), action);
@@ -62,7 +78,11 @@ async fn take_turn(
             recent.lose_track(cx.now());
         }
         let let_down = node_rules::let_down(action, error.is_rejection(), &accesses);
-        troubles.extend(let_down.iter().map(|access| (access.balancer.clone(), error.clone())));
+        troubles.extend(
+            let_down
+                .iter()
+                .map(|access| (access.balancer.clone(), error.clone())),
+        );
     }
     Ok(troubles)
 }
@@ -74,7 +94,12 @@ async fn plan(
     accesses: &[&NodeIngress],
     borrowed: &BorrowedGroups,
 ) -> Result<Plan, Error> {
-    let plan = node_rules::plan(cx.settings, groups, accesses, borrowed.spared(accesses, &[]));
+    let plan = node_rules::plan(
+        cx.settings,
+        groups,
+        accesses,
+        borrowed.spared(accesses, &[]),
+    );
     let actions = || plan.groups.iter().flatten();
     let mut others = ObservedBalancers::default();
     if actions().any(|action| node_rules::closes_to_borrowed(action, groups)) {
@@ -86,7 +111,13 @@ async fn plan(
     if others.classic.is_empty() && others.target_groups.is_empty() {
         return Ok(plan);
     }
-    Ok(node_rules::plan_beside_undeclared(cx.settings, groups, accesses, borrowed, &others))
+    Ok(node_rules::plan_beside_undeclared(
+        cx.settings,
+        groups,
+        accesses,
+        borrowed,
+        &others,
+    ))
 }
 
 /// Returns the parts of the calls that went through, and those that failed.
@@ -131,8 +162,10 @@ async fn write_rules(
 ) -> Failures {
     // A rule that two load balancers share is there after the first one's call.
     if let Action::Authorize { rules, .. } = &mut action {
-        for (_, earlier) in
-            made.iter().filter(|made| matches!(made, Action::Authorize { .. })).filter_map(Action::rules)
+        for (_, earlier) in made
+            .iter()
+            .filter(|made| matches!(made, Action::Authorize { .. }))
+            .filter_map(Action::rules)
         {
             rules.retain(|rule, _| !earlier.contains_key(rule));
         }
@@ -141,8 +174,9 @@ async fn write_rules(
         }
     }
     let failures = cx.writer.write_each(run, &action).await;
-    if let Action::Authorize { rules, .. } | Action::Revoke { rules, .. } | Action::Relabel { rules, .. } =
-        &mut action
+    if let Action::Authorize { rules, .. }
+    | Action::Revoke { rules, .. }
+    | Action::Relabel { rules, .. } = &mut action
     {
         for (_, failed) in failures.iter().filter_map(|(failed, _)| failed.rules()) {
             rules.retain(|rule, _| !failed.contains_key(rule));

@@ -28,25 +28,49 @@ pub(crate) async fn find(cx: &Context<'_, impl World>) -> Result<Vec<Orphan>, Er
     let is_done = |uid: &Uid| states.is_finished(&Key::Service(uid.clone()));
     let recorded = facts.items.iter().map(|stored| stored.key.as_str());
     let unreadable = facts.unreadable.iter().map(|item| item.key.as_str());
-    let uids = recorded.chain(unreadable).map(Uid::from).chain(cluster.absent.services);
+    let uids = recorded
+        .chain(unreadable)
+        .map(Uid::from)
+        .chain(cluster.absent.services);
     let name = |uid| {
-        let owner = Owner::Service { namespace: String::new(), name: String::new(), uid };
+        let owner = Owner::Service {
+            namespace: String::new(),
+            name: String::new(),
+            uid,
+        };
         owner.balancer_name(&cx.settings.cluster)
     };
     let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).map(name).collect();
     for state in states.all().filter(|state| !state.is_finished()) {
-        known.extend(state.memory.target_groups.union(&state.memory.security_groups).cloned());
+        known.extend(
+            state
+                .memory
+                .target_groups
+                .union(&state.memory.security_groups)
+                .cloned(),
+        );
     }
 
     // Tags are read only of what could be an orphan.
     let suspect = |name: &String, vpc: &String| *vpc == cx.settings.vpc && !known.contains(name);
-    let (classic, other_classic) =
-        listing.classic.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
-    let (network, other_network) =
-        listing.network.into_iter().partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
-    let target_groups =
-        listing.target_groups.into_iter().filter(|group| suspect(&group.name, &group.vpc)).collect();
-    let mut all = [ObservedBalancers { classic, network, target_groups }];
+    let (classic, other_classic) = listing
+        .classic
+        .into_iter()
+        .partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
+    let (network, other_network) = listing
+        .network
+        .into_iter()
+        .partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
+    let target_groups = listing
+        .target_groups
+        .into_iter()
+        .filter(|group| suspect(&group.name, &group.vpc))
+        .collect();
+    let mut all = [ObservedBalancers {
+        classic,
+        network,
+        target_groups,
+    }];
     cx.reader.fill_tags(&mut all).await?;
     let [mut all] = all;
     all.classic.extend(other_classic);

@@ -38,7 +38,10 @@ struct Pass {
 }
 
 fn reporter<'a>(cx: &Context<'a, impl World>) -> Reporter<'a> {
-    Reporter { settings: cx.settings, now: cx.now() }
+    Reporter {
+        settings: cx.settings,
+        now: cx.now(),
+    }
 }
 
 /// Answers for Nodes that have not changed since `time`, if every route was found right after it.
@@ -52,7 +55,9 @@ pub(crate) async fn confirm(
     if !is_known && !cx.settings.pod_cidrs.is_empty() {
         return Ok(false);
     }
-    let reports = nodes.iter().map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
+    let reports = nodes
+        .iter()
+        .map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
     cx.runtime.report(reports.collect()).await?;
     Ok(true)
 }
@@ -97,13 +102,22 @@ async fn pass(
 ) -> Result<Pass, Error> {
     // A draining instance keeps its route, so notices play no part here.
     let Census { mut facts, known } = cx.store.census().await?;
-    let asked = facts.iter().filter(|fact| request.nodes.contains(&fact.object.metadata.uid));
+    let asked = facts
+        .iter()
+        .filter(|fact| request.nodes.contains(&fact.object.metadata.uid));
     let fingerprint = routes::fingerprint(&known, cx.settings);
     let state = &mut lease.state;
-    let is_fresh = request.since.is_none_or(|since| state.summary.checked_at > since);
-    if (is_fresh && state.fingerprint.as_ref() == Some(&fingerprint)) || cx.settings.pod_cidrs.is_empty() {
+    let is_fresh = request
+        .since
+        .is_none_or(|since| state.summary.checked_at > since);
+    if (is_fresh && state.fingerprint.as_ref() == Some(&fingerprint))
+        || cx.settings.pod_cidrs.is_empty()
+    {
         let reports = asked.map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
-        return Ok(Pass { reports: reports.collect(), progress: Ok(()) });
+        return Ok(Pass {
+            reports: reports.collect(),
+            progress: Ok(()),
+        });
     }
 
     state.recent.catch_up(cx.runtime).await;
@@ -112,7 +126,9 @@ async fn pass(
     let plan = match plan {
         Ok(plan) => plan,
         Err(problem) => {
-            let reports = asked.map(|fact| reporter(cx).misconfigured(fact, &problem)).collect();
+            let reports = asked
+                .map(|fact| reporter(cx).misconfigured(fact, &problem))
+                .collect();
             state.fingerprint = None;
             state.summary = RoutesSummary {
                 checked_at,
@@ -121,7 +137,10 @@ async fn pass(
                 messages: vec![problem],
                 ..state.summary
             };
-            return Ok(Pass { reports, progress: Ok(()) });
+            return Ok(Pass {
+                reports,
+                progress: Ok(()),
+            });
         }
     };
     let (failures, written) = match cx.settings.mode {
@@ -130,10 +149,15 @@ async fn pass(
     };
 
     let state = &mut lease.state;
-    let doubted_until = state.unlisted.doubted_until(&plan, cx.settings, checked_at, cx.now());
+    let doubted_until = state
+        .unlisted
+        .doubted_until(&plan, cx.settings, checked_at, cx.now());
     let mut progress = written.and(doubted_until.map_or(Ok(()), |until| {
         let reason = "EC2 may not show yet that an ended instance's routes are dead".into();
-        Err(Error::NotYet { reason, until: Some(until) })
+        Err(Error::NotYet {
+            reason,
+            until: Some(until),
+        })
     }));
     if let Some(outage) = survey.outage {
         // Nothing is known of the other Nodes, so they get no result.
@@ -143,7 +167,10 @@ async fn pass(
     let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
     let is_final = summary.unrouted == 0 && progress.is_ok() && known.deleted_if_partial.is_none();
     state.fingerprint = is_final.then_some(fingerprint);
-    state.summary = RoutesSummary { checked_at, ..summary };
+    state.summary = RoutesSummary {
+        checked_at,
+        ..summary
+    };
     Ok(Pass { reports, progress })
 }
 
@@ -158,15 +185,27 @@ async fn write(
         cx.store.save(lease).await?;
     }
     let run = Run::new(KEY, cause);
-    let deleted =
-        join_all(plan.deletions.chunks(1).map(|deletion| cx.writer.run_chain(&run, deletion))).await;
-    let made = join_all(plan.nodes.values().map(|node| cx.writer.run_chain(&run, &node.actions))).await;
+    let deleted = join_all(
+        plan.deletions
+            .chunks(1)
+            .map(|deletion| cx.writer.run_chain(&run, deletion)),
+    )
+    .await;
+    let made = join_all(
+        plan.nodes
+            .values()
+            .map(|node| cx.writer.run_chain(&run, &node.actions)),
+    )
+    .await;
     let written = all_of(deleted.iter().chain(&made));
     match written {
         Ok(()) => lease.state.recent.record_actions(cx.now(), plan.actions()),
         Err(_) => lease.state.recent.lose_track(cx.now()),
     }
-    let failures =
-        plan.nodes.keys().zip(made).filter_map(|(uid, made)| Some((uid.clone(), made.err()?.failure())));
+    let failures = plan
+        .nodes
+        .keys()
+        .zip(made)
+        .filter_map(|(uid, made)| Some((uid.clone(), made.err()?.failure())));
     Ok((failures.collect(), written))
 }

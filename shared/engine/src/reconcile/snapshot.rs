@@ -23,8 +23,14 @@ const PAUSES: [Millis; 3] = [150, 300, 600];
 type Facts<T> = Partition<Entry<T>>;
 
 fn records<T>(facts: &Facts<T>, matters: impl Fn(&T) -> bool) -> Records {
-    let readable =
-        facts.items.iter().map(|Stored { key, value: Entry { fact, known_since, .. }, .. }| {
+    let readable = facts.items.iter().map(
+        |Stored {
+             key,
+             value: Entry {
+                 fact, known_since, ..
+             },
+             ..
+         }| {
             let record = if fact.deleted {
                 Record::Deleted(fact.version)
             } else {
@@ -35,19 +41,29 @@ fn records<T>(facts: &Facts<T>, matters: impl Fn(&T) -> bool) -> Records {
                 }
             };
             (key.as_str().into(), record)
-        });
-    let unreadable = facts.unreadable.iter().map(|item| (item.key.as_str().into(), Record::Unreadable));
+        },
+    );
+    let unreadable = facts
+        .unreadable
+        .iter()
+        .map(|item| (item.key.as_str().into(), Record::Unreadable));
     readable.chain(unreadable).collect()
 }
 
 fn those<T: Recorded>(facts: Facts<T>, is_chosen: impl Fn(&Uid, &Fact<T>) -> bool) -> Vec<Fact<T>> {
     let all = facts.items.into_iter().map(|stored| stored.value.fact);
-    all.filter(|fact| is_chosen(&fact.object.key().into(), fact)).collect()
+    all.filter(|fact| is_chosen(&fact.object.key().into(), fact))
+        .collect()
 }
 
-pub(crate) async fn take_snapshot(cx: &Context<'_, impl World>, part: &Snapshot) -> Result<(), Error> {
+pub(crate) async fn take_snapshot(
+    cx: &Context<'_, impl World>,
+    part: &Snapshot,
+) -> Result<(), Error> {
     let store = cx.store.record_part(part);
-    let heard = cx.store.update_cluster(|cluster| cluster.hear_snapshot(part.epoch, cx.now()));
+    let heard = cx
+        .store
+        .update_cluster(|cluster| cluster.hear_snapshot(part.epoch, cx.now()));
     try_join!(store, heard)?;
     conclude_snapshot(cx, part.epoch).await
 }
@@ -57,14 +73,18 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
     if let Some(epoch) = cx.store.cluster().await?.snapshot_to_approve() {
         conclude_snapshot(cx, epoch).await?;
     }
-    cx.runtime.publish(RECONCILE_REQUESTED, &node_requests()).await
+    cx.runtime
+        .publish(RECONCILE_REQUESTED, &node_requests())
+        .await
 }
 
 /// Does nothing until every part is there. Whoever stores the last one sees them all.
 async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Result<(), Error> {
     let parts = cx.store.parts(epoch).await?;
     if !snapshot::is_whole(&parts) {
-        cx.runtime.note(format!("the snapshot of epoch {epoch} has more parts to come"));
+        cx.runtime.note(format!(
+            "the snapshot of epoch {epoch} has more parts to come"
+        ));
         return Ok(());
     }
     let cluster = cx.store.cluster().await?;
@@ -78,20 +98,32 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
             Conclusion::Incomplete { awaited } => {
                 let Some(pause) = pauses.next() else {
                     let reason = format!("{awaited} objects in the snapshot are not recorded yet");
-                    return Err(Error::NotYet { reason, until: None });
+                    return Err(Error::NotYet {
+                        reason,
+                        until: None,
+                    });
                 };
                 cx.runtime.world.sleep(pause).await;
             }
             Conclusion::Overtaken => {
-                break (Outcome::Ignored, Some(Message::info("a later snapshot is complete")));
+                break (
+                    Outcome::Ignored,
+                    Some(Message::info("a later snapshot is complete")),
+                );
             }
             Conclusion::Held(hold) => {
                 tracing::warn!("{}", hold.reason);
                 cx.runtime.count("HeldRemovals", 1);
-                cx.store.update_cluster(|cluster| cluster.hold_snapshot(&hold)).await?;
+                cx.store
+                    .update_cluster(|cluster| cluster.hold_snapshot(&hold))
+                    .await?;
                 break (Outcome::Waiting, Some(Message::warning("", hold.reason)));
             }
-            Conclusion::Complete { bury, absent, approved } => {
+            Conclusion::Complete {
+                bury,
+                absent,
+                approved,
+            } => {
                 cx.store
                     .update_cluster(|cluster| cluster.complete_snapshot(epoch, approved, &absent))
                     .await?;
@@ -102,8 +134,14 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
     };
     let report = Report::for_snapshot(epoch, cx.now(), outcome);
     // The relay logs what a snapshot's result says.
-    let mismatch = cluster.relay_mismatch(cx.settings).map(|text| Message::warning("", text));
-    cx.runtime.report(vec![report.with_messages(message.into_iter().chain(mismatch).collect())]).await
+    let mismatch = cluster
+        .relay_mismatch(cx.settings)
+        .map(|text| Message::warning("", text));
+    cx.runtime
+        .report(vec![
+            report.with_messages(message.into_iter().chain(mismatch).collect()),
+        ])
+        .await
 }
 
 async fn remove_missing(
@@ -113,13 +151,19 @@ async fn remove_missing(
     services: Facts<Service>,
     nodes: Facts<Node>,
 ) -> Result<(), Error> {
-    let version = Version { epoch, resource_version: 0 };
+    let version = Version {
+        epoch,
+        resource_version: 0,
+    };
     // An earlier attempt may have buried some, and stopped before it could say so.
     let services = those(services, |uid, fact| {
         missing.services.contains(uid) || (fact.deleted && fact.version == version)
     });
     let nodes = those(nodes, |uid, _| missing.nodes.contains(uid));
-    try_join!(cx.store.bury(&services, version), cx.store.bury(&nodes, version))?;
+    try_join!(
+        cx.store.bury(&services, version),
+        cx.store.bury(&nodes, version)
+    )?;
     let uids = services.into_iter().map(|fact| fact.object.metadata.uid);
     let requests = [service_requests(uids, None), node_requests()].concat();
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await

@@ -29,18 +29,27 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     let is_over = |fact: &Fact<Service>| {
         fact.deleted && states.is_finished(&Key::Service(fact.object.metadata.uid.clone()))
     };
-    let (over, open): (Vec<_>, Vec<_>) = services.items.iter().partition(|stored| is_over(&stored.value));
+    let (over, open): (Vec<_>, Vec<_>) = services
+        .items
+        .iter()
+        .partition(|stored| is_over(&stored.value));
     let since = Some(cx.now());
-    let uids = open.iter().map(|stored| stored.value.object.metadata.uid.clone());
+    let uids = open
+        .iter()
+        .map(|stored| stored.value.object.metadata.uid.clone());
     let mut requests = sweep::service_requests(uids, since);
     if !cx.settings.pod_cidrs.is_empty() {
         requests.push(sweep::request(Function::RouteNeeded, since));
     }
-    if api.iter().any(|fact| !fact.deleted || !states.is_finished(&Key::Api)) {
+    if api
+        .iter()
+        .any(|fact| !fact.deleted || !states.is_finished(&Key::Api))
+    {
         requests.push(sweep::request(Function::ApiLoadBalancer, since));
     }
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
-    cx.runtime.note(format!("asked for a look at {} Services", open.len()));
+    cx.runtime
+        .note(format!("asked for a look at {} Services", open.len()));
 
     // From here on a failure must not bring the message back, or every Service would be read
     // again. The next sweep makes up for it.
@@ -55,16 +64,23 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
 }
 
 async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(), Error> {
-    let swept = cx.store.update_cluster(|cluster| cluster.note_sweep(cx.settings, cx.now()));
+    let swept = cx
+        .store
+        .update_cluster(|cluster| cluster.note_sweep(cx.settings, cx.now()));
     let (cluster, routes) = try_join!(swept, cx.store.routes_summary())?;
     let routes = routes.unwrap_or_default();
     let failing = states
         .slots
         .iter()
         .map(|(key, slot)| (key.to_string(), slot.state.failing_since))
-        .chain([("routes".into(), routes.failing_since), ("snapshot".into(), cluster.incomplete_since)]);
-    let mut stuck: BTreeSet<_> =
-        failing.filter(|(_, since)| sweep::is_stuck(*since, cx.now())).map(|(key, _)| key).collect();
+        .chain([
+            ("routes".into(), routes.failing_since),
+            ("snapshot".into(), cluster.incomplete_since),
+        ]);
+    let mut stuck: BTreeSet<_> = failing
+        .filter(|(_, since)| sweep::is_stuck(*since, cx.now()))
+        .map(|(key, _)| key)
+        .collect();
     let asked_at = cx.now();
     for trouble in troubles::find(cx, &cluster).await? {
         if trouble.wants_listing {
@@ -82,10 +98,15 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
     cx.runtime.count("HeldRemovals", held as u64);
     let unhealthy = states.all().filter(|state| state.is_unhealthy()).count();
     cx.runtime.count("UnhealthyBalancers", unhealthy as u64);
-    let mismatch = cluster.relay_mismatch(cx.settings).inspect(|text| tracing::warn!("{text}"));
+    let mismatch = cluster
+        .relay_mismatch(cx.settings)
+        .inspect(|text| tracing::warn!("{text}"));
     cx.runtime.count("RelayMismatch", mismatch.is_some().into());
     if let Some(heard_at) = cluster.heard_at.or(cluster.first_swept_at) {
-        cx.runtime.count("RelaySilenceSeconds", cx.now().saturating_sub(heard_at) / SECOND);
+        cx.runtime.count(
+            "RelaySilenceSeconds",
+            cx.now().saturating_sub(heard_at) / SECOND,
+        );
     }
     // Until the list of Services is whole, anything could be an orphan.
     if cluster.horizon.is_some() {

@@ -28,7 +28,11 @@ pub(crate) struct Trouble {
 
 impl Trouble {
     fn unreadable(key: String, item: &Unreadable, is_listed: bool) -> Self {
-        Self { key, message: item.error.message(), wants_listing: is_listed && item.damaged }
+        Self {
+            key,
+            message: item.error.message(),
+            wants_listing: is_listed && item.damaged,
+        }
     }
 
     /// A result for an object that has never had one.
@@ -37,7 +41,14 @@ impl Trouble {
             Some(key) => Report::for_key(&key, name, Version::default(), now, Outcome::Failed),
             None => {
                 let id = self.key.rsplit('/').next().unwrap_or_default();
-                Report::new(Kind::Node, &id.into(), name, Version::default(), now, Outcome::Failed)
+                Report::new(
+                    Kind::Node,
+                    &id.into(),
+                    name,
+                    Version::default(),
+                    now,
+                    Outcome::Failed,
+                )
             }
         }
     }
@@ -50,13 +61,16 @@ fn of_facts<'a, T: Recorded>(
     horizon: Option<Millis>,
 ) -> Vec<Trouble> {
     let key = |uid: &str| format!("{}/{uid}", T::PARTITION);
-    let mut troubles: Vec<_> =
-        facts.unreadable.iter().map(|item| Trouble::unreadable(key(&item.key), item, true)).collect();
+    let mut troubles: Vec<_> = facts
+        .unreadable
+        .iter()
+        .map(|item| Trouble::unreadable(key(&item.key), item, true))
+        .collect();
     for uid in absent {
         let stored = facts.items.iter().find(|stored| stored.key == uid.as_str());
         if stored.is_none_or(|stored| Some(stored.value.version.epoch) < horizon) {
-            let text = "the cluster lists this object, but its event has never arrived; look in the relay's log, \
-                        and in `elbow redrive --dry-run`";
+            let text = "the cluster lists this object, but its event has never arrived; look in \
+                        the relay's log, and in `elbow redrive --dry-run`";
             troubles.push(Trouble {
                 key: key(uid.as_str()),
                 message: Message::error("", text),
@@ -84,11 +98,19 @@ pub(crate) async fn find(
         troubles.push(Trouble::unreadable(item.key.clone(), item, false));
     }
     for item in &notices.unreadable {
-        troubles.push(Trouble::unreadable(format!("{DRAINING}/{}", item.key), item, false));
+        troubles.push(Trouble::unreadable(
+            format!("{DRAINING}/{}", item.key),
+            item,
+            false,
+        ));
     }
     for stored in services.items.iter().filter(|stored| !stored.value.deleted) {
         let key = format!("{SERVICES}/{}", stored.key);
-        let trouble = |message| Trouble { key, message, wants_listing: false };
+        let trouble = |message| Trouble {
+            key,
+            message,
+            wants_listing: false,
+        };
         troubles.extend(stored.value.object.write_trouble().map(trouble));
     }
     Ok(troubles)

@@ -29,8 +29,11 @@ impl<W: World> Runtime<'_, W> {
         request: impl AsyncFn() -> Reply<T>,
     ) -> Result<T, Error> {
         // The permit is held while sleeping, so that throttling slows the whole invocation.
-        let _permit =
-            if policy == RetryPolicy::UntilDeadline { None } else { self.cloud_gate.acquire().await.ok() };
+        let _permit = if policy == RetryPolicy::UntilDeadline {
+            None
+        } else {
+            self.cloud_gate.acquire().await.ok()
+        };
         let (most_throttles, limit) = match policy {
             RetryPolicy::Once => (0, self.closing_time),
             RetryPolicy::Briefly => (12, self.closing_time),
@@ -52,7 +55,10 @@ impl<W: World> Runtime<'_, W> {
                 others <= 3 && (fault.uncertain || lagging(&fault))
             };
             if !again {
-                return Err(Error::Call { doing: doing(), fault });
+                return Err(Error::Call {
+                    doing: doing(),
+                    fault,
+                });
             }
             self.pause(throttles + others).await;
         }
@@ -64,12 +70,22 @@ impl<W: World> Runtime<'_, W> {
         self.world.sleep(self.jitter(span)).await;
     }
 
-    pub async fn read<T>(&self, what: &str, request: impl AsyncFn() -> Reply<T>) -> Result<T, Error> {
+    pub async fn read<T>(
+        &self,
+        what: &str,
+        request: impl AsyncFn() -> Reply<T>,
+    ) -> Result<T, Error> {
         let counted = async || {
             self.count("Reads", 1);
             request().await
         };
-        self.call(|| format!("read {what}"), RetryPolicy::Briefly, |_| false, counted).await
+        self.call(
+            || format!("read {what}"),
+            RetryPolicy::Briefly,
+            |_| false,
+            counted,
+        )
+        .await
     }
 
     /// Reads every page. Any of them may be empty.
@@ -78,7 +94,8 @@ impl<W: World> Runtime<'_, W> {
         what: &str,
         request: impl AsyncFn(Token) -> Page<T>,
     ) -> Result<Vec<T>, Error> {
-        all_pages(async |token: Token| self.read(what, async || request(token.clone()).await).await).await
+        all_pages(async |token: Token| self.read(what, async || request(token.clone()).await).await)
+            .await
     }
 
     /// Calls DynamoDB or EventBridge. This goes on while winding down: it is how leases are freed.
@@ -91,7 +108,9 @@ impl<W: World> Runtime<'_, W> {
         let mut failures = 0;
         loop {
             match request().await {
-                Err(fault) if (fault.uncertain || fault.is_throttling()) && failures < 3 => failures += 1,
+                Err(fault) if (fault.uncertain || fault.is_throttling()) && failures < 3 => {
+                    failures += 1
+                }
                 reply => return reply.map_err(|fault| Error::Housekeeping { doing, fault }),
             }
             self.pause(failures).await;

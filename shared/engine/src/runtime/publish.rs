@@ -11,17 +11,21 @@ use crate::world::World;
 
 impl<W: World> Runtime<'_, W> {
     pub async fn publish(&self, topic: Topic, details: &[impl Serialize]) -> Result<(), Error> {
-        let details: Vec<_> =
-            details.iter().filter_map(|detail| serde_json::to_string(detail).ok()).collect();
+        let details: Vec<_> = details
+            .iter()
+            .filter_map(|detail| serde_json::to_string(detail).ok())
+            .collect();
         let (mut calls, mut rest) = (Vec::new(), details.as_slice());
         while !rest.is_empty() {
             let (call, later) = rest.split_at(one_call(rest.iter().map(String::as_str)));
             calls.push(call);
             rest = later;
         }
-        let sent = calls
-            .iter()
-            .map(|call| self.housekeep("publish events", async || self.world.publish(topic, call).await));
+        let sent = calls.iter().map(|call| {
+            self.housekeep("publish events", async || {
+                self.world.publish(topic, call).await
+            })
+        });
         join_all(sent).await.into_iter().collect()
     }
 
@@ -30,7 +34,13 @@ impl<W: World> Runtime<'_, W> {
             report.listing_wanted_at = self.listing_wanted_at.get();
             let (kind, name, outcome) = (report.kind, &report.name, report.outcome);
             let messages: Vec<_> = report.messages.iter().map(ToString::to_string).collect();
-            tracing::info!(?kind, name, ?outcome, messages = messages.join("; "), "result");
+            tracing::info!(
+                ?kind,
+                name,
+                ?outcome,
+                messages = messages.join("; "),
+                "result"
+            );
             self.count("Refusals", (outcome == Outcome::Refused).into());
             self.count("Failures", (outcome == Outcome::Failed).into());
         }

@@ -42,12 +42,20 @@ impl<W: World> Store<'_, W> {
     /// A key of a kind that this release does not know is left out.
     pub async fn balancer_states(&self) -> Result<States, Error> {
         let all = self.load_all(BALANCERS).await?;
-        let slots = all.items.into_iter().filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value)));
-        Ok(States { slots: slots.collect(), unreadable: all.unreadable })
+        let slots = all
+            .items
+            .into_iter()
+            .filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value)));
+        Ok(States {
+            slots: slots.collect(),
+            unreadable: all.unreadable,
+        })
     }
 
     pub async fn balancer_state(&self, key: &Key) -> Result<Option<BalancerState>, Error> {
-        let stored = self.load::<Slot<BalancerState>>(BALANCERS, &key.to_string()).await?;
+        let stored = self
+            .load::<Slot<BalancerState>>(BALANCERS, &key.to_string())
+            .await?;
         Ok(stored.map(|stored| stored.value.state))
     }
 
@@ -56,18 +64,31 @@ impl<W: World> Store<'_, W> {
         key: &Key,
         if_damaged: IfDamaged,
     ) -> Result<Lease<BalancerState>, Error> {
-        self.acquire(BALANCERS, &key.to_string(), 0, if_damaged).await
+        self.acquire(BALANCERS, &key.to_string(), 0, if_damaged)
+            .await
     }
 
     /// Has DynamoDB drop a deleted Service's two items, unless either has come back into use.
-    pub async fn expire(&self, tombstone: &Stored<Fact<Service>>, time: Millis) -> Result<(), Error> {
-        let Stored { key: uid, revision, value, .. } = tombstone;
+    pub async fn expire(
+        &self,
+        tombstone: &Stored<Fact<Service>>,
+        time: Millis,
+    ) -> Result<(), Error> {
+        let Stored {
+            key: uid,
+            revision,
+            value,
+            ..
+        } = tombstone;
         let key = Key::Service(uid.as_str().into()).to_string();
         let if_idle = |stored: Option<Stored<Slot<BalancerState>>>| {
             let slot = stored?.value;
             (slot.leased_until.is_none() && slot.state.is_finished()).then_some((slot, Some(time)))
         };
-        self.update((BALANCERS, &key), IfDamaged::Skip, if_idle).await?;
-        self.swap_item((SERVICES, uid), Some(revision), value, Some(time)).await.map(drop)
+        self.update((BALANCERS, &key), IfDamaged::Skip, if_idle)
+            .await?;
+        self.swap_item((SERVICES, uid), Some(revision), value, Some(time))
+            .await
+            .map(drop)
     }
 }

@@ -62,12 +62,22 @@ impl Recorded for Node {
     fn says_the_same(&self, other: &Self) -> bool {
         let resource_version = other.metadata.resource_version.clone();
         self.spec == other.spec
-            && other.metadata == node::Metadata { resource_version, ..self.metadata.clone() }
+            && other.metadata
+                == node::Metadata {
+                    resource_version,
+                    ..self.metadata.clone()
+                }
     }
 
     fn remains(mut self) -> Self {
         self.metadata.labels.clear();
-        Self { spec: node::Spec { provider_id: self.spec.provider_id, ..Default::default() }, ..self }
+        Self {
+            spec: node::Spec {
+                provider_id: self.spec.provider_id,
+                ..Default::default()
+            },
+            ..self
+        }
     }
 }
 
@@ -115,7 +125,10 @@ impl<W: World> Store<'_, W> {
     ) -> Result<Option<Millis>, Error> {
         let (fact, expires) = match fact.clone() {
             fact if fact.deleted => (
-                Fact { object: fact.object.remains(), ..fact },
+                Fact {
+                    object: fact.object.remains(),
+                    ..fact
+                },
                 T::TOMBSTONE_LIFE.map(|life| self.runtime.now() + life),
             ),
             fact => (fact, None),
@@ -137,9 +150,15 @@ impl<W: World> Store<'_, W> {
                 changed_at: unchanged_since.get().unwrap_or(self.runtime.now()),
                 known_since: present.map_or(fact.version.epoch, |stored| stored.known_since),
             };
-            stored.is_none_or(|stored| fact.supersedes(&stored.fact)).then_some((entry, expires))
+            stored
+                .is_none_or(|stored| fact.supersedes(&stored.fact))
+                .then_some((entry, expires))
         };
-        if self.update((T::PARTITION, fact.object.key()), if_damaged, newer).await?.is_none() {
+        if self
+            .update((T::PARTITION, fact.object.key()), if_damaged, newer)
+            .await?
+            .is_none()
+        {
             self.runtime.note(format!(
                 "{}/{} is already recorded at this version or a later one",
                 T::PARTITION,
@@ -150,12 +169,21 @@ impl<W: World> Store<'_, W> {
     }
 
     pub async fn fact<T: Recorded>(&self, key: &str) -> Result<Option<Fact<T>>, Error> {
-        Ok(self.load(T::PARTITION, key).await?.map(|stored| stored.value))
+        Ok(self
+            .load(T::PARTITION, key)
+            .await?
+            .map(|stored| stored.value))
     }
 
     /// Those that can be read, tombstones included.
     pub async fn facts<T: Recorded>(&self) -> Result<Vec<Fact<T>>, Error> {
-        Ok(self.load_all(T::PARTITION).await?.items.into_iter().map(|stored| stored.value).collect())
+        Ok(self
+            .load_all(T::PARTITION)
+            .await?
+            .items
+            .into_iter()
+            .map(|stored| stored.value)
+            .collect())
     }
 
     pub async fn cluster(&self) -> Result<ClusterState, Error> {
@@ -168,7 +196,10 @@ impl<W: World> Store<'_, W> {
         Ok(cluster)
     }
 
-    pub async fn update_cluster(&self, change: impl Fn(&mut ClusterState)) -> Result<ClusterState, Error> {
+    pub async fn update_cluster(
+        &self,
+        change: impl Fn(&mut ClusterState),
+    ) -> Result<ClusterState, Error> {
         let changed = |stored: Option<Stored<ClusterState>>| {
             let mut cluster = stored.map(|stored| stored.value).unwrap_or_default();
             change(&mut cluster);
@@ -186,17 +217,27 @@ impl<W: World> Store<'_, W> {
         let cluster = self.cluster().await?;
         let stored = self.load_all::<Entry<Node>>(NODES).await?;
         let entries = stored.items.into_iter().map(|stored| stored.value);
-        let records: Vec<_> = entries.map(|entry| (entry.fact, entry.changed_at)).collect();
+        let records: Vec<_> = entries
+            .map(|entry| (entry.fact, entry.changed_at))
+            .collect();
         let known = cluster.known_nodes(&records, stored.unreadable.is_empty(), self.runtime.now());
-        Ok(Census { facts: records.into_iter().map(|(fact, _)| fact).collect(), known })
+        Ok(Census {
+            facts: records.into_iter().map(|(fact, _)| fact).collect(),
+            known,
+        })
     }
 
     /// When the relay sent the newest Service or Node that is recorded.
     pub async fn last_fact_sent_at(&self) -> Result<Option<Millis>, Error> {
-        let (services, nodes) =
-            try_join!(self.load_all::<Entry<Service>>(SERVICES), self.load_all::<Entry<Node>>(NODES))?;
+        let (services, nodes) = try_join!(
+            self.load_all::<Entry<Service>>(SERVICES),
+            self.load_all::<Entry<Node>>(NODES)
+        )?;
         let services = services.items.iter().map(|stored| stored.value.sent_at);
-        Ok(services.chain(nodes.items.iter().map(|stored| stored.value.sent_at)).max().flatten())
+        Ok(services
+            .chain(nodes.items.iter().map(|stored| stored.value.sent_at))
+            .max()
+            .flatten())
     }
 
     pub async fn known_nodes(&self) -> Result<KnownNodes, Error> {
@@ -220,9 +261,17 @@ impl<W: World> Store<'_, W> {
     }
 
     /// Records that these objects are gone as of `version`.
-    pub async fn bury<T: Recorded>(&self, facts: &[Fact<T>], version: Version) -> Result<(), Error> {
+    pub async fn bury<T: Recorded>(
+        &self,
+        facts: &[Fact<T>],
+        version: Version,
+    ) -> Result<(), Error> {
         let bury = async |fact: &Fact<T>| {
-            let tombstone = Fact { version, deleted: true, object: fact.object.clone() };
+            let tombstone = Fact {
+                version,
+                deleted: true,
+                object: fact.object.clone(),
+            };
             self.record(&tombstone, None, IfDamaged::Skip).await
         };
         try_join_all(facts.iter().map(bury)).await.map(drop)

@@ -56,9 +56,18 @@ impl<W: World> Store<'_, W> {
         let (started, mut interval) = (self.runtime.now(), 40);
         while self.runtime.now() < self.runtime.closing_time {
             let take = |stored: Option<super::Stored<Slot<S>>>| {
-                let (slot, expires) = stored.map(|stored| (stored.value, stored.expires)).unwrap_or_default();
-                (!slot.is_leased(self.runtime.now()))
-                    .then(|| (Slot { leased_until: Some(self.runtime.deadline + GRACE), ..slot }, expires))
+                let (slot, expires) = stored
+                    .map(|stored| (stored.value, stored.expires))
+                    .unwrap_or_default();
+                (!slot.is_leased(self.runtime.now())).then(|| {
+                    (
+                        Slot {
+                            leased_until: Some(self.runtime.deadline + GRACE),
+                            ..slot
+                        },
+                        expires,
+                    )
+                })
             };
             if let Some(stored) = self.update((partition, key), if_damaged, take).await? {
                 return Ok(Lease {
@@ -72,16 +81,27 @@ impl<W: World> Store<'_, W> {
             if self.runtime.now() >= started + wait {
                 return Err(Error::Busy(key.into()));
             }
-            self.runtime.world.sleep(self.runtime.jitter(interval)).await;
+            self.runtime
+                .world
+                .sleep(self.runtime.jitter(interval))
+                .await;
             interval = Millis::min(interval * 5 / 4, SECOND / 2);
         }
         Err(Error::OutOfTime)
     }
 
     pub async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
-        let slot = Slot { leased_until: Some(self.runtime.deadline + GRACE), state: &lease.state };
+        let slot = Slot {
+            leased_until: Some(self.runtime.deadline + GRACE),
+            state: &lease.state,
+        };
         let revision = self
-            .swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, lease.expires)
+            .swap_item(
+                (lease.partition, &lease.key),
+                Some(&lease.revision),
+                &slot,
+                lease.expires,
+            )
             .await?;
         lease.revision = revision.ok_or_else(|| Error::Busy(lease.key.clone()))?;
         Ok(())
@@ -89,13 +109,22 @@ impl<W: World> Store<'_, W> {
 
     /// Frees a key by deleting its item, with the state in it.
     pub async fn discard<S>(&self, lease: Lease<S>) -> Result<(), Error> {
-        self.delete(lease.partition, &lease.key, &lease.revision).await
+        self.delete(lease.partition, &lease.key, &lease.revision)
+            .await
     }
 
     pub async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
-        let slot = Slot { leased_until: None, state: &lease.state };
+        let slot = Slot {
+            leased_until: None,
+            state: &lease.state,
+        };
         let revision = self
-            .swap_item((lease.partition, &lease.key), Some(&lease.revision), &slot, lease.expires)
+            .swap_item(
+                (lease.partition, &lease.key),
+                Some(&lease.revision),
+                &slot,
+                lease.expires,
+            )
             .await?;
         revision.map(drop).ok_or(Error::Busy(lease.key))
     }

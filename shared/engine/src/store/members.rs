@@ -19,16 +19,24 @@ use crate::world::World;
 const MEMBERS: &str = "members";
 
 impl<W: World> Store<'_, W> {
-    pub async fn member_sets(&self, digests: impl Iterator<Item = &Digest>) -> Result<MemberSets, Error> {
+    pub async fn member_sets(
+        &self,
+        digests: impl Iterator<Item = &Digest>,
+    ) -> Result<MemberSets, Error> {
         let load = async |digest: &Digest| {
-            let stored = self.get::<InstanceIds>(MEMBERS, digest.as_str()).await?.and_then(Result::ok);
+            let stored = self
+                .get::<InstanceIds>(MEMBERS, digest.as_str())
+                .await?
+                .and_then(Result::ok);
             Ok::<_, Error>(stored.map(|stored| (digest.clone(), stored.value)))
         };
-        Ok(try_join_all(digests.collect::<BTreeSet<_>>().into_iter().map(load))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        Ok(
+            try_join_all(digests.collect::<BTreeSet<_>>().into_iter().map(load))
+                .await?
+                .into_iter()
+                .flatten()
+                .collect(),
+        )
     }
 
     /// Makes sure that each set is there for another day at least.
@@ -40,7 +48,12 @@ impl<W: World> Store<'_, W> {
                     .is_some_and(|expires| expires > self.runtime.now() + DAY);
                 (!fresh).then(|| (members.clone(), Some(self.runtime.now() + 2 * DAY)))
             };
-            self.update((MEMBERS, Digest::of(members).as_str()), IfDamaged::Replace, renewed).await
+            self.update(
+                (MEMBERS, Digest::of(members).as_str()),
+                IfDamaged::Replace,
+                renewed,
+            )
+            .await
         };
         try_join_all(sets.into_iter().map(keep)).await.map(drop)
     }

@@ -85,13 +85,24 @@ pub(crate) enum IfDamaged {
 }
 
 fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>> {
-    let Item { partition, key, format, revision, expires, body } = item;
+    let Item {
+        partition,
+        key,
+        format,
+        revision,
+        expires,
+        body,
+    } = item;
     let value = match format {
         FORMAT => serde_json::from_str(&body).map_err(|error| {
-            format!("it is damaged ({error}); restore it from the table's backup, or run `elbow forget`")
+            format!(
+                "it is damaged ({error}); restore it from the table's backup, or run `elbow \
+                 forget`"
+            )
         }),
         other => Err(format!(
-            "it has format {other}, and this release knows format {FORMAT}; deploy the release that wrote it"
+            "it has format {other}, and this release knows format {FORMAT}; deploy the release \
+             that wrote it"
         )),
     };
     match value {
@@ -102,8 +113,17 @@ fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>>
             value,
         }),
         Err(problem) => {
-            let error = Error::Unreadable { item: format!("{partition}/{key}"), problem };
-            Err(Unreadable { key, revision, damaged: format == FORMAT, error }.into())
+            let error = Error::Unreadable {
+                item: format!("{partition}/{key}"),
+                problem,
+            };
+            Err(Unreadable {
+                key,
+                revision,
+                damaged: format == FORMAT,
+                error,
+            }
+            .into())
         }
     }
 }
@@ -125,7 +145,9 @@ impl<'a, W: World> Store<'a, W> {
     ) -> Result<Option<Result<Stored<T>, Box<Unreadable>>>, Error> {
         let item = self
             .runtime
-            .housekeep("read the table", async || self.runtime.world.get(partition, key).await)
+            .housekeep("read the table", async || {
+                self.runtime.world.get(partition, key).await
+            })
             .await?;
         Ok(item.map(decode))
     }
@@ -135,7 +157,10 @@ impl<'a, W: World> Store<'a, W> {
         partition: &str,
         key: &str,
     ) -> Result<Option<Stored<T>>, Error> {
-        self.get(partition, key).await?.transpose().map_err(|unreadable| unreadable.error)
+        self.get(partition, key)
+            .await?
+            .transpose()
+            .map_err(|unreadable| unreadable.error)
     }
 
     /// Reads an item that can be built again, so that a damaged one is as good as none.
@@ -150,7 +175,10 @@ impl<'a, W: World> Store<'a, W> {
         }
     }
 
-    pub async fn load_all<T: DeserializeOwned>(&self, partition: &str) -> Result<Partition<T>, Error> {
+    pub async fn load_all<T: DeserializeOwned>(
+        &self,
+        partition: &str,
+    ) -> Result<Partition<T>, Error> {
         let decoded = all_pages(async |token: Token| {
             let (items, next) = self
                 .runtime
@@ -160,7 +188,10 @@ impl<'a, W: World> Store<'a, W> {
                 .await?;
             Ok((items.into_iter().map(decode).collect(), next))
         });
-        let mut all = Partition { items: Vec::new(), unreadable: Vec::new() };
+        let mut all = Partition {
+            items: Vec::new(),
+            unreadable: Vec::new(),
+        };
         for item in decoded.await? {
             match item {
                 Ok(stored) => all.items.push(stored),
@@ -186,13 +217,19 @@ impl<'a, W: World> Store<'a, W> {
             partition: partition.into(),
             key: key.into(),
             format: FORMAT,
-            revision: format!("{:016x}{:016x}", self.runtime.world.random(), self.runtime.world.random()),
+            revision: format!(
+                "{:016x}{:016x}",
+                self.runtime.world.random(),
+                self.runtime.world.random()
+            ),
             expires: expires.map(|time| time / SECOND),
             body: serde_json::to_string(value).map_err(unreadable)?,
         };
         let written = self
             .runtime
-            .housekeep("write to the table", async || self.runtime.world.put(&item, expected).await)
+            .housekeep("write to the table", async || {
+                self.runtime.world.put(&item, expected).await
+            })
             .await?;
         Ok(written.then_some(item.revision))
     }
@@ -210,8 +247,13 @@ impl<'a, W: World> Store<'a, W> {
 
     async fn delete(&self, partition: &str, key: &str, revision: &str) -> Result<(), Error> {
         let request = async || self.runtime.world.delete(partition, key, revision).await;
-        let is_gone = self.runtime.housekeep("delete from the table", request).await?;
-        is_gone.then_some(()).ok_or_else(|| Error::Busy(format!("{partition}/{key}")))
+        let is_gone = self
+            .runtime
+            .housekeep("delete from the table", request)
+            .await?;
+        is_gone
+            .then_some(())
+            .ok_or_else(|| Error::Busy(format!("{partition}/{key}")))
     }
 
     /// Reads an item and writes what `change` makes of it, with its expiry, again if it changed
@@ -232,11 +274,19 @@ impl<'a, W: World> Store<'a, W> {
                     (true, IfDamaged::Replace) => (Some(unreadable.revision), None),
                 },
             };
-            let Some((value, expires)) = change(stored) else { return Ok(None) };
-            if let Some(revision) =
-                self.swap_item((partition, key), expected.as_deref(), &value, expires).await?
+            let Some((value, expires)) = change(stored) else {
+                return Ok(None);
+            };
+            if let Some(revision) = self
+                .swap_item((partition, key), expected.as_deref(), &value, expires)
+                .await?
             {
-                return Ok(Some(Stored { key: key.into(), revision, expires, value }));
+                return Ok(Some(Stored {
+                    key: key.into(),
+                    revision,
+                    expires,
+                    value,
+                }));
             }
         }
         Err(Error::Busy(format!("{partition}/{key}")))

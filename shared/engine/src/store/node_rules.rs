@@ -28,17 +28,25 @@ pub(crate) struct RuleWrite(GroupId, Rule, Option<String>);
 
 impl Recent<RuleWrite> {
     pub fn record_action(&mut self, now: Millis, action: &Action) {
-        let Some((group, rules)) = action.rules() else { return };
+        let Some((group, rules)) = action.rules() else {
+            return;
+        };
         let is_present = !matches!(action, Action::Revoke { .. });
         let write = |(rule, text): (&Rule, &String)| {
-            RuleWrite(group.clone(), rule.clone(), is_present.then(|| text.clone()))
+            RuleWrite(
+                group.clone(),
+                rule.clone(),
+                is_present.then(|| text.clone()),
+            )
         };
         self.record(now, rules.iter().map(write));
     }
 
     pub fn lay_over(&self, groups: &mut Groups) {
         for RuleWrite(group, rule, description) in self.writes() {
-            let Some(group) = groups.get_mut(group) else { continue };
+            let Some(group) = groups.get_mut(group) else {
+                continue;
+            };
             match description {
                 Some(description) => group.ingress.insert(rule.clone(), description.clone()),
                 None => group.ingress.remove(rule),
@@ -49,11 +57,16 @@ impl Recent<RuleWrite> {
 
 impl<W: World> Store<'_, W> {
     pub async fn lease_node_rules(&self) -> Result<Lease<NodeRulesState>, Error> {
-        self.acquire(SHARED, KEY, 10 * SECOND, IfDamaged::Replace).await
+        self.acquire(SHARED, KEY, 10 * SECOND, IfDamaged::Replace)
+            .await
     }
 
     pub async fn borrowed_groups(&self) -> Result<BorrowedGroups, Error> {
-        let stored = self.load_cached::<Slot<NodeRulesState>>(SHARED, KEY).await?;
-        Ok(stored.map(|stored| stored.value.state.borrowed).unwrap_or_default())
+        let stored = self
+            .load_cached::<Slot<NodeRulesState>>(SHARED, KEY)
+            .await?;
+        Ok(stored
+            .map(|stored| stored.value.state.borrowed)
+            .unwrap_or_default())
     }
 }

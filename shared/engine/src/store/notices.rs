@@ -19,22 +19,43 @@ impl<W: World> Store<'_, W> {
         life: Millis,
     ) -> Result<(), Error> {
         let noticed = |stored: Option<Stored<Notice>>| {
-            let notice =
-                Notice::given(time, life, stored.as_ref().map(|stored| &stored.value), self.runtime.now())?;
+            let notice = Notice::given(
+                time,
+                life,
+                stored.as_ref().map(|stored| &stored.value),
+                self.runtime.now(),
+            )?;
             Some((notice.clone(), Some(notice.until)))
         };
-        if self.update((DRAINING, instance.as_str()), IfDamaged::Replace, noticed).await?.is_none() {
-            self.runtime.note(format!("the notice for {instance} has lapsed, or is already recorded"));
+        if self
+            .update((DRAINING, instance.as_str()), IfDamaged::Replace, noticed)
+            .await?
+            .is_none()
+        {
+            self.runtime.note(format!(
+                "the notice for {instance} has lapsed, or is already recorded"
+            ));
         }
         Ok(())
     }
 
-    pub async fn withdraw_notice(&self, instance: &InstanceId, started: Millis) -> Result<(), Error> {
+    pub async fn withdraw_notice(
+        &self,
+        instance: &InstanceId,
+        started: Millis,
+    ) -> Result<(), Error> {
         let withdrawn = |stored: Option<Stored<Notice>>| {
-            let Stored { value: notice, expires, .. } = stored?;
+            let Stored {
+                value: notice,
+                expires,
+                ..
+            } = stored?;
             Some((notice.withdrawn(started)?, expires))
         };
-        match self.update((DRAINING, instance.as_str()), IfDamaged::Skip, withdrawn).await {
+        match self
+            .update((DRAINING, instance.as_str()), IfDamaged::Skip, withdrawn)
+            .await
+        {
             // A notice that cannot be read drains nothing, so there is nothing to withdraw.
             Err(Error::Unreadable { .. }) => Ok(()),
             withdrawn => withdrawn.map(drop),
@@ -44,8 +65,12 @@ impl<W: World> Store<'_, W> {
     /// When each notice that holds was given.
     pub async fn notices(&self) -> Result<BTreeMap<InstanceId, Millis>, Error> {
         let stored = self.load_all::<Notice>(DRAINING).await?.items;
-        let holding = stored.iter().filter(|stored| stored.value.holds(self.runtime.now()));
-        Ok(holding.map(|stored| (stored.key.as_str().into(), stored.value.since)).collect())
+        let holding = stored
+            .iter()
+            .filter(|stored| stored.value.holds(self.runtime.now()));
+        Ok(holding
+            .map(|stored| (stored.key.as_str().into(), stored.value.since))
+            .collect())
     }
 
     pub async fn notice(&self, instance: &InstanceId) -> Result<Option<Stored<Notice>>, Error> {
@@ -54,7 +79,14 @@ impl<W: World> Store<'_, W> {
 
     /// Stores a change to a notice, unless it has been replaced since it was read.
     pub async fn amend_notice(&self, notice: &Stored<Notice>) -> Result<(), Error> {
-        let Stored { key, revision, expires, value } = notice;
-        self.swap_item((DRAINING, key), Some(revision), value, *expires).await.map(drop)
+        let Stored {
+            key,
+            revision,
+            expires,
+            value,
+        } = notice;
+        self.swap_item((DRAINING, key), Some(revision), value, *expires)
+            .await
+            .map(drop)
     }
 }

@@ -23,7 +23,10 @@ pub(crate) struct Recent<T> {
 
 impl<T> Default for Recent<T> {
     fn default() -> Self {
-        Self { writes: Vec::new(), unlisted_at: 0 }
+        Self {
+            writes: Vec::new(),
+            unlisted_at: 0,
+        }
     }
 }
 
@@ -33,14 +36,18 @@ impl<T> Recent<T> {
     }
 
     pub fn record(&mut self, now: Millis, writes: impl IntoIterator<Item = T>) {
-        self.writes.extend(writes.into_iter().map(|write| (now, write)));
+        self.writes
+            .extend(writes.into_iter().map(|write| (now, write)));
         if self.writes.len() > MOST_ENTRIES {
             self.lose_track(now);
         }
     }
 
     pub fn lose_track(&mut self, now: Millis) {
-        *self = Self { writes: Vec::new(), unlisted_at: now };
+        *self = Self {
+            writes: Vec::new(),
+            unlisted_at: now,
+        };
     }
 
     /// Call this just before reading. Afterwards it holds all that the read may lack.

@@ -33,11 +33,23 @@ pub(crate) struct RouteWrite(TableId, IpNet, Option<InstanceId>);
 impl Recent<RouteWrite> {
     pub fn record_actions<'a>(&mut self, now: Millis, actions: impl Iterator<Item = &'a Action>) {
         let write = |action: &Action| match action {
-            Action::CreateRoute { table, destination, hop }
-            | Action::ReplaceRoute { table, destination, hop } => {
-                Some(RouteWrite(table.clone(), *destination, Some(hop.instance.clone())))
+            Action::CreateRoute {
+                table,
+                destination,
+                hop,
             }
-            Action::DeleteRoute { table, destination } => Some(RouteWrite(table.clone(), *destination, None)),
+            | Action::ReplaceRoute {
+                table,
+                destination,
+                hop,
+            } => Some(RouteWrite(
+                table.clone(),
+                *destination,
+                Some(hop.instance.clone()),
+            )),
+            Action::DeleteRoute { table, destination } => {
+                Some(RouteWrite(table.clone(), *destination, None))
+            }
             _ => None,
         };
         self.record(now, actions.filter_map(write));
@@ -45,9 +57,13 @@ impl Recent<RouteWrite> {
 
     pub fn lay_over(&self, tables: &mut [RouteTable]) {
         for RouteWrite(id, destination, instance) in self.writes() {
-            let Some(table) = tables.iter_mut().find(|table| table.id == *id) else { continue };
+            let Some(table) = tables.iter_mut().find(|table| table.id == *id) else {
+                continue;
+            };
             match instance {
-                Some(instance) => table.routes.insert(*destination, Route::Instance(instance.clone())),
+                Some(instance) => table
+                    .routes
+                    .insert(*destination, Route::Instance(instance.clone())),
                 None => table.routes.remove(destination),
             };
         }
@@ -56,7 +72,8 @@ impl Recent<RouteWrite> {
 
 impl<W: World> Store<'_, W> {
     pub async fn lease_routes(&self) -> Result<Lease<RoutesState>, Error> {
-        self.acquire(SHARED, KEY, 5 * SECOND, IfDamaged::Replace).await
+        self.acquire(SHARED, KEY, 5 * SECOND, IfDamaged::Replace)
+            .await
     }
 
     pub async fn routes_state(&self) -> Result<Option<RoutesState>, Error> {

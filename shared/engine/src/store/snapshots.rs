@@ -14,12 +14,19 @@ fn partition(epoch: Millis) -> String {
 impl<W: World> Store<'_, W> {
     pub async fn record_part(&self, part: &Snapshot) -> Result<(), Error> {
         let (partition, key) = (partition(part.epoch), part.part.to_string());
-        let replace = |_: Option<Stored<Snapshot>>| Some((part.clone(), Some(self.runtime.now() + DAY)));
-        self.update((&partition, &key), IfDamaged::Replace, replace).await.map(drop)
+        let replace =
+            |_: Option<Stored<Snapshot>>| Some((part.clone(), Some(self.runtime.now() + DAY)));
+        self.update((&partition, &key), IfDamaged::Replace, replace)
+            .await
+            .map(drop)
     }
 
     pub async fn parts(&self, epoch: Millis) -> Result<Vec<Snapshot>, Error> {
         let stored = self.load_all(&partition(epoch)).await?;
-        Ok(stored.items.into_iter().map(|stored| stored.value).collect())
+        Ok(stored
+            .items
+            .into_iter()
+            .map(|stored| stored.value)
+            .collect())
     }
 }

@@ -30,8 +30,18 @@ impl Buckets {
         let (service, operation) = call.split_once(':').unwrap();
         let left: Vec<_> = (drawn_on(service, operation).into_iter())
             .map(|(name, burst, refill)| {
-                let (tokens, then) = self.0.get(&(service, name)).copied().unwrap_or((burst, now));
-                ((service, name), (burst.min(tokens + refill * (now - then) as f64 / 1000.0) - 1.0, now))
+                let (tokens, then) = self
+                    .0
+                    .get(&(service, name))
+                    .copied()
+                    .unwrap_or((burst, now));
+                (
+                    (service, name),
+                    (
+                        burst.min(tokens + refill * (now - then) as f64 / 1000.0) - 1.0,
+                        now,
+                    ),
+                )
             })
             .collect();
         let admitted = left.iter().all(|(_, (tokens, _))| *tokens >= 0.0);

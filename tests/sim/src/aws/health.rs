@@ -19,7 +19,10 @@ struct Check<'a> {
 }
 
 fn unhealthy(code: &str, description: &str) -> Health {
-    Health::Unhealthy { code: code.into(), description: description.into() }
+    Health::Unhealthy {
+        code: code.into(),
+        description: description.into(),
+    }
 }
 
 impl Account {
@@ -36,7 +39,14 @@ impl Account {
             BackendPool::Classic(name) => {
                 let found = find(&self.classic, name, "LoadBalancerNotFound")?;
                 Check {
-                    port: found.health_check.target.split([':', '/']).nth(1).unwrap().parse().unwrap(),
+                    port: found
+                        .health_check
+                        .target
+                        .split([':', '/'])
+                        .nth(1)
+                        .unwrap()
+                        .parse()
+                        .unwrap(),
                     subnets: found.subnets.iter().collect(),
                     groups: &found.groups,
                     members: &found.members,
@@ -44,7 +54,10 @@ impl Account {
             }
             BackendPool::Group(arn) => {
                 let group = find(&self.target_groups, arn, "TargetGroupNotFound")?;
-                let user = group.balancers.first().and_then(|arn| self.network.get(arn));
+                let user = group
+                    .balancers
+                    .first()
+                    .and_then(|arn| self.network.get(arn));
                 Check {
                     port: group.health_check.port.unwrap_or(group.port),
                     subnets: user.iter().flat_map(|user| user.subnets.keys()).collect(),
@@ -59,13 +72,21 @@ impl Account {
         let instance = &self.instances[id];
         let mut subnets = check.subnets.iter().map(|&id| &self.subnets[id]);
         let Some(subnet) = subnets.find(|subnet| subnet.zone == instance.zone) else {
-            return unhealthy("Target.NotInUse", "Target is in an Availability Zone that is not enabled");
+            return unhealthy(
+                "Target.NotInUse",
+                "Target is in an Availability Zone that is not enabled",
+            );
         };
         let from: IpAddr = subnet.cidr.unwrap().addr();
         if !instance.is_running() {
             unhealthy("Target.InvalidState", "Target is in the stopped state")
         } else if self.silent.contains(&(id.clone(), check.port))
-            || !self.admits(&instance.groups, &Traffic::Tcp(check.port), from, check.groups)
+            || !self.admits(
+                &instance.groups,
+                &Traffic::Tcp(check.port),
+                from,
+                check.groups,
+            )
         {
             unhealthy("Target.FailedHealthChecks", "Health checks failed")
         } else {

@@ -21,7 +21,9 @@ pub fn subnet(id: &str) -> Subnet {
     Subnet {
         id: id.into(),
         zone: format!("us-east-1{}", digits.chars().last().unwrap()),
-        cidr: format!("10.0.{}.0/24", u8::from_str_radix(digits, 16).unwrap()).parse().ok(),
+        cidr: format!("10.0.{}.0/24", u8::from_str_radix(digits, 16).unwrap())
+            .parse()
+            .ok(),
         has_ipv6: true,
         free_addresses: 200,
         tags: cluster_tag(),
@@ -51,21 +53,29 @@ impl Account {
         for (tier, role) in [(1, "elb"), (2, "internal-elb")] {
             for zone in ['a', 'b', 'c'] {
                 let mut subnet = subnet(&format!("subnet-{tier}{zone}"));
-                subnet.tags.insert(format!("kubernetes.io/role/{role}"), "1".into());
+                subnet
+                    .tags
+                    .insert(format!("kubernetes.io/role/{role}"), "1".into());
                 aws.subnets.insert(subnet.id.clone(), subnet.into());
             }
         }
-        let private = ["subnet-2a", "subnet-2b", "subnet-2c"].map(Into::into).to_vec();
-        for (id, subnets, way_out) in
-            [("rtb-private", private, Route::Other), ("rtb-public", Vec::new(), Route::InternetGateway)]
-        {
+        let private = ["subnet-2a", "subnet-2b", "subnet-2c"]
+            .map(Into::into)
+            .to_vec();
+        for (id, subnets, way_out) in [
+            ("rtb-private", private, Route::Other),
+            ("rtb-public", Vec::new(), Route::InternetGateway),
+        ] {
             let routes = [
                 ("10.0.0.0/16", Route::Local),
                 ("0.0.0.0/0", way_out),
                 ("172.16.0.0/16", Route::Blackhole(None)),
                 ("100.127.255.0/24", Route::Instance("i-vpn".into())), // Inside the pod CIDR.
             ];
-            let routes = routes.into_iter().map(|(net, route)| (net.parse().unwrap(), route)).collect();
+            let routes = routes
+                .into_iter()
+                .map(|(net, route)| (net.parse().unwrap(), route))
+                .collect();
             let table = RouteTable {
                 id: id.into(),
                 main: subnets.is_empty(),
@@ -84,7 +94,10 @@ impl Account {
             ("sg-theirs", Traffic::Tcp(81)),
         ] {
             let open = |traffic| (Rule::new(traffic, &Peer::anywhere_v4()), String::new());
-            let peers = (Rule::new(Traffic::All, &Peer::Group("sg-theirs".into())), String::new());
+            let peers = (
+                Rule::new(Traffic::All, &Peer::Group("sg-theirs".into())),
+                String::new(),
+            );
             let group = SecurityGroup {
                 id: id.into(),
                 name: format!("{}.{CLUSTER}", id.strip_prefix("sg-").unwrap()),
@@ -95,14 +108,21 @@ impl Account {
             };
             aws.groups.insert(group.id.clone(), group.into());
         }
-        let vpn = Instance { tags: Tags::new(), ..instance("i-vpn", 'a', "sg-theirs") };
+        let vpn = Instance {
+            tags: Tags::new(),
+            ..instance("i-vpn", 'a', "sg-theirs")
+        };
         aws.instances.insert(vpn.id.clone(), vpn.into());
         aws.add_classic("theirs", "sg-theirs", cluster_tag());
         let unattached = network::Change::CreateTargetGroup {
             name: "theirs".into(),
             protocol: network::Protocol::Tcp,
             port: 80,
-            health_check: HealthCheck { healthy: 2, unhealthy: 2, ..HealthCheck::default() },
+            health_check: HealthCheck {
+                healthy: 2,
+                unhealthy: 2,
+                ..HealthCheck::default()
+            },
             tags: cluster_tag(),
         };
         aws.write(&Action::Network(unattached)).unwrap();
@@ -126,7 +146,11 @@ impl Account {
             listeners: vec![listener],
             tags,
         };
-        self.write(&Action::Classic { name: name.into(), change }).unwrap();
+        self.write(&Action::Classic {
+            name: name.into(),
+            change,
+        })
+        .unwrap();
     }
 
     /// The first thing of `theirs` that is no longer as it was. The cluster's route tables and its
@@ -135,19 +159,35 @@ impl Account {
         let groups = theirs.groups.values().filter(|old| {
             let shared = ["sg-nodes", "sg-spare-nodes", "sg-masters"].contains(&old.id.as_str());
             !self.groups.get(&old.id).is_some_and(|new| {
-                let kept = old.ingress.iter().all(|(rule, text)| new.ingress.get(rule) == Some(text));
-                new == *old || (shared && kept && (&new.tags, &new.egress) == (&old.tags, &old.egress))
+                let kept = old
+                    .ingress
+                    .iter()
+                    .all(|(rule, text)| new.ingress.get(rule) == Some(text));
+                new == *old
+                    || (shared && kept && (&new.tags, &new.egress) == (&old.tags, &old.egress))
             })
         });
         let routes = theirs.tables.values().filter(|old| {
-            old.routes.iter().any(|(net, route)| self.tables[&old.id].routes.get(net) != Some(route))
+            old.routes
+                .iter()
+                .any(|(net, route)| self.tables[&old.id].routes.get(net) != Some(route))
         });
-        let classic = theirs.classic.iter().filter(|&(name, old)| self.classic.get(name) != Some(old));
-        let network = theirs.network.iter().filter(|&(arn, old)| self.network.get(arn) != Some(old));
-        let pools =
-            theirs.target_groups.iter().filter(|&(arn, old)| self.target_groups.get(arn) != Some(old));
-        let strangers =
-            theirs.instances.values().filter(|old| old.tags.is_empty() && self.instances[&old.id] != **old);
+        let classic = theirs
+            .classic
+            .iter()
+            .filter(|&(name, old)| self.classic.get(name) != Some(old));
+        let network = theirs
+            .network
+            .iter()
+            .filter(|&(arn, old)| self.network.get(arn) != Some(old));
+        let pools = theirs
+            .target_groups
+            .iter()
+            .filter(|&(arn, old)| self.target_groups.get(arn) != Some(old));
+        let strangers = theirs
+            .instances
+            .values()
+            .filter(|old| old.tags.is_empty() && self.instances[&old.id] != **old);
         (groups.map(|group| group.id.to_string()))
             .chain(routes.map(|table| table.id.to_string()))
             .chain(classic.map(|(name, _)| name.clone()))

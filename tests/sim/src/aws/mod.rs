@@ -97,11 +97,19 @@ impl Default for Limits {
     }
 }
 
-const GONE: [&str; 4] =
-    ["LoadBalancerNotFound", "TargetGroupNotFound", "ListenerNotFound", "InvalidGroup.NotFound"];
+const GONE: [&str; 4] = [
+    "LoadBalancerNotFound",
+    "TargetGroupNotFound",
+    "ListenerNotFound",
+    "InvalidGroup.NotFound",
+];
 
 pub(crate) fn fault(code: &str) -> ApiError {
-    ApiError { code: code.into(), message: "says the model".into(), uncertain: false }
+    ApiError {
+        code: code.into(),
+        message: "says the model".into(),
+        uncertain: false,
+    }
 }
 
 fn require(holds: bool, code: &str) -> Reply<()> {
@@ -113,7 +121,10 @@ pub(crate) fn find<'a, K: Ord, V>(shelf: &'a Shelf<K, V>, key: &K, code: &str) -
 }
 
 fn edit<'a, K: Ord, V: Clone>(shelf: &'a mut Shelf<K, V>, key: &K, code: &str) -> Reply<&'a mut V> {
-    shelf.get_mut(key).map(Rc::make_mut).ok_or_else(|| fault(code))
+    shelf
+        .get_mut(key)
+        .map(Rc::make_mut)
+        .ok_or_else(|| fault(code))
 }
 
 /// For a test to change something by hand.
@@ -126,14 +137,23 @@ pub fn by_hand<'a, K: Ord + for<'k> From<&'k str>, V: Clone>(
 
 fn check_name(name: &str) -> Reply<()> {
     let legal = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
-    require(legal && name.len() <= 32 && name.trim_matches('-') == name, "ValidationError")
+    require(
+        legal && name.len() <= 32 && name.trim_matches('-') == name,
+        "ValidationError",
+    )
 }
 
 fn check_tags(tags: &Tags) -> Reply<()> {
     require(tags.len() <= 50, "TooManyTags")?;
-    let legal = |text: &str| text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
+    let legal = |text: &str| {
+        text.chars()
+            .all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
+    };
     let fine = |(key, value): (&String, &String)| {
-        (1..=128).contains(&key.chars().count()) && !key.starts_with("aws:") && legal(key) && legal(value)
+        (1..=128).contains(&key.chars().count())
+            && !key.starts_with("aws:")
+            && legal(key)
+            && legal(value)
     };
     require(tags.iter().all(fine), "ValidationError")
 }
@@ -147,17 +167,24 @@ impl Account {
     /// A call that is refused changes nothing.
     pub fn write(&mut self, action: &Action) -> Reply<Created> {
         let before = self.clone();
-        let reply = self.check_tags_are_seen(action).and_then(|()| self.attempt(action));
-        reply.inspect_err(|_| *self = before).map_err(|error| match action.call().split(':').next() {
-            _ if !self.denies_what_is_gone || !GONE.contains(&error.code.as_str()) => error,
-            Some("ec2") => fault("UnauthorizedOperation"),
-            _ => fault("AccessDenied"),
+        let reply = self
+            .check_tags_are_seen(action)
+            .and_then(|()| self.attempt(action));
+        reply.inspect_err(|_| *self = before).map_err(|error| {
+            match action.call().split(':').next() {
+                _ if !self.denies_what_is_gone || !GONE.contains(&error.code.as_str()) => error,
+                Some("ec2") => fault("UnauthorizedOperation"),
+                _ => fault("AccessDenied"),
+            }
         })
     }
 
     fn check_tags_are_seen(&self, action: &Action) -> Reply<()> {
-        let (Action::Classic { name, .. } | Action::Register { pool: BackendPool::Classic(name), .. }) =
-            action
+        let (Action::Classic { name, .. }
+        | Action::Register {
+            pool: BackendPool::Classic(name),
+            ..
+        }) = action
         else {
             return Ok(());
         };
@@ -166,30 +193,52 @@ impl Account {
 
     fn attempt(&mut self, action: &Action) -> Reply<Created> {
         match action {
-            Action::CreateGroup { name, description, tags } => {
+            Action::CreateGroup {
+                name,
+                description,
+                tags,
+            } => {
                 return self.create_group(name, description, tags);
             }
             Action::Classic { name, change } => return self.change_classic(name, change),
             Action::Network(change) => return self.change_network(change),
             Action::DeleteGroup(id) => self.delete_group(id),
-            Action::Authorize { group, direction, rules } => self.authorize(group, *direction, rules),
-            Action::Revoke { group, direction, rules } => self.revoke(group, *direction, rules),
+            Action::Authorize {
+                group,
+                direction,
+                rules,
+            } => self.authorize(group, *direction, rules),
+            Action::Revoke {
+                group,
+                direction,
+                rules,
+            } => self.revoke(group, *direction, rules),
             Action::Relabel { group, rules } => self.relabel(group, rules),
             Action::Tag { resource, tags } => {
                 let all = self.tags(resource)?;
                 all.extend(tags.clone());
                 check_tags(all)
             }
-            Action::Untag { resource, keys } => {
-                self.tags(resource).map(|tags| tags.retain(|key, _| !keys.contains(key)))
-            }
+            Action::Untag { resource, keys } => self
+                .tags(resource)
+                .map(|tags| tags.retain(|key, _| !keys.contains(key))),
             Action::Register { pool, instances } => self.register(pool, instances),
-            Action::Deregister { pool, instances } => {
-                self.members(pool).map(|members| members.retain(|id| !instances.contains(id)))
+            Action::Deregister { pool, instances } => self
+                .members(pool)
+                .map(|members| members.retain(|id| !instances.contains(id))),
+            Action::StopCheckingSource(hop) => {
+                self.hop(hop).map(|instance| instance.checks_source = false)
             }
-            Action::StopCheckingSource(hop) => self.hop(hop).map(|instance| instance.checks_source = false),
-            Action::CreateRoute { table, destination, hop } => self.route(table, destination, hop, false),
-            Action::ReplaceRoute { table, destination, hop } => self.route(table, destination, hop, true),
+            Action::CreateRoute {
+                table,
+                destination,
+                hop,
+            } => self.route(table, destination, hop, false),
+            Action::ReplaceRoute {
+                table,
+                destination,
+                hop,
+            } => self.route(table, destination, hop, true),
             Action::DeleteRoute { table, destination } => self.delete_route(table, destination),
             Action::CompleteHook(hook) => {
                 let done = (hook.name.clone(), hook.instance.clone());
@@ -203,18 +252,26 @@ impl Account {
     pub(crate) fn tags(&mut self, resource: &Resource) -> Reply<&mut Tags> {
         Ok(match resource {
             Resource::Group(id) => &mut edit(&mut self.groups, id, "InvalidGroup.NotFound")?.tags,
-            Resource::Classic(name) => &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.tags,
-            Resource::Network(arn) if arn.as_str().contains(":listener/") => &mut self.listener(arn)?.tags,
+            Resource::Classic(name) => {
+                &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.tags
+            }
+            Resource::Network(arn) if arn.as_str().contains(":listener/") => {
+                &mut self.listener(arn)?.tags
+            }
             Resource::Network(arn) if arn.as_str().contains(":targetgroup/") => {
                 &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.tags
             }
-            Resource::Network(arn) => &mut edit(&mut self.network, arn, "LoadBalancerNotFound")?.tags,
+            Resource::Network(arn) => {
+                &mut edit(&mut self.network, arn, "LoadBalancerNotFound")?.tags
+            }
         })
     }
 
     fn members(&mut self, pool: &BackendPool) -> Reply<&mut InstanceIds> {
         Ok(match pool {
-            BackendPool::Classic(name) => &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.members,
+            BackendPool::Classic(name) => {
+                &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.members
+            }
             BackendPool::Group(arn) => {
                 &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.members
             }
@@ -225,17 +282,26 @@ impl Account {
         let members = self.members(pool)?;
         members.extend(instances.iter().cloned());
         let count = members.len();
-        let running =
-            instances.iter().all(|id| self.instances.get(id).is_some_and(|instance| instance.is_running()));
+        let running = instances.iter().all(|id| {
+            self.instances
+                .get(id)
+                .is_some_and(|instance| instance.is_running())
+        });
         match pool {
             BackendPool::Classic(_) => {
                 require(running, "InvalidInstance")?;
-                require(count <= self.limits.classic_instances, "InvalidConfigurationRequest")
+                require(
+                    count <= self.limits.classic_instances,
+                    "InvalidConfigurationRequest",
+                )
             }
             BackendPool::Group(arn) => {
                 require(running, "InvalidTarget")?;
                 require(count <= self.limits.group_targets, "TooManyTargets")?;
-                self.target_groups[arn].balancers.iter().try_for_each(|arn| self.count_targets(arn))
+                self.target_groups[arn]
+                    .balancers
+                    .iter()
+                    .try_for_each(|arn| self.count_targets(arn))
             }
         }
     }
@@ -252,13 +318,19 @@ impl Account {
 
     fn check_room<'a>(&self, mut joining: impl Iterator<Item = &'a SubnetId>) -> Reply<()> {
         joining.try_for_each(|id| {
-            require(find(&self.subnets, id, "SubnetNotFound")?.free_addresses >= 8, "InvalidSubnet")
+            require(
+                find(&self.subnets, id, "SubnetNotFound")?.free_addresses >= 8,
+                "InvalidSubnet",
+            )
         })
     }
 
     fn check_groups(&self, groups: &[GroupId]) -> Reply<()> {
         require(groups.len() <= 5, "InvalidConfigurationRequest")?;
-        require(groups.iter().all(|id| self.groups.contains_key(id)), "InvalidSecurityGroup")
+        require(
+            groups.iter().all(|id| self.groups.contains_key(id)),
+            "InvalidSecurityGroup",
+        )
     }
 
     fn fresh(&mut self, stem: &str) -> String {
@@ -267,10 +339,13 @@ impl Account {
     }
 
     fn linger<T: ToString>(&mut self, ids: impl IntoIterator<Item = T>, span: Millis) {
-        self.lingering.extend(ids.into_iter().map(|id| (id.to_string(), self.now + span)));
+        self.lingering
+            .extend(ids.into_iter().map(|id| (id.to_string(), self.now + span)));
     }
 
     fn lingers(&self, id: &str) -> bool {
-        self.lingering.get(id).is_some_and(|&until| self.now < until)
+        self.lingering
+            .get(id)
+            .is_some_and(|&until| self.now < until)
     }
 }

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use elbow_core::base::ids::{Arn, SubnetId};
 use elbow_core::cloud::elb::Address;
 use elbow_core::cloud::network::{
-    Attributes, CROSS_ZONE, Change, Front, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, Observed, ObservedListener,
-    Protocol,
+    Attributes, CROSS_ZONE, Change, Front, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, Observed,
+    ObservedListener, Protocol,
 };
 use elbow_engine::world::{Created, Reply};
 
@@ -29,13 +29,17 @@ const DEFAULTS: [(&str, &str); 7] = [
 ];
 
 pub(super) fn attributes(pairs: &[(&str, &str)]) -> Attributes {
-    pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    pairs
+        .iter()
+        .map(|&(key, value)| (key.into(), value.into()))
+        .collect()
 }
 
 /// Others keep their values. An unknown key is refused.
 pub(super) fn set_attributes(all: &mut Attributes, new: &Attributes) -> Reply<()> {
     require(
-        new.iter().all(|(key, value)| all.insert(key.clone(), value.clone()).is_some()),
+        new.iter()
+            .all(|(key, value)| all.insert(key.clone(), value.clone()).is_some()),
         "ValidationError",
     )
 }
@@ -43,7 +47,14 @@ pub(super) fn set_attributes(all: &mut Attributes, new: &Attributes) -> Reply<()
 impl Account {
     pub(super) fn change_network(&mut self, change: &Change) -> Reply<Created> {
         match change {
-            Change::Create { name, scheme, subnets, groups, dual_stack, tags } => {
+            Change::Create {
+                name,
+                scheme,
+                subnets,
+                groups,
+                dual_stack,
+                tags,
+            } => {
                 return self.create_network(Observed {
                     name: name.clone(),
                     scheme: *scheme,
@@ -54,10 +65,22 @@ impl Account {
                     ..Observed::default()
                 });
             }
-            Change::CreateTargetGroup { name, protocol, port, health_check, tags } => {
+            Change::CreateTargetGroup {
+                name,
+                protocol,
+                port,
+                health_check,
+                tags,
+            } => {
                 return self.create_target_group(name, *protocol, *port, health_check, tags);
             }
-            Change::CreateListener { balancer, port, front, target_group, tags } => {
+            Change::CreateListener {
+                balancer,
+                port,
+                front,
+                target_group,
+                tags,
+            } => {
                 let (port, target_group) = (*port, Some(target_group.clone()));
                 let listener = ObservedListener {
                     port,
@@ -70,7 +93,10 @@ impl Account {
             }
             Change::Delete(arn) => {
                 if let Some(found) = self.network.remove(arn) {
-                    require(found.attributes[PROTECTED] == "false", "OperationNotPermitted")?;
+                    require(
+                        found.attributes[PROTECTED] == "false",
+                        "OperationNotPermitted",
+                    )?;
                     self.linger(&found.groups, INTERFACES_LINGER);
                 }
             }
@@ -78,7 +104,10 @@ impl Account {
             Change::SetGroups(arn, groups) => {
                 self.check_groups(groups)?;
                 let had = std::mem::replace(&mut self.balancer(arn)?.groups, groups.clone());
-                require(!had.is_empty() && !groups.is_empty(), "InvalidConfigurationRequest")?;
+                require(
+                    !had.is_empty() && !groups.is_empty(),
+                    "InvalidConfigurationRequest",
+                )?;
             }
             Change::SetDualStack(arn, on) => {
                 self.balancer(arn)?.dual_stack = *on;
@@ -88,35 +117,65 @@ impl Account {
                 let all = &mut self.balancer(arn)?.attributes;
                 let secondary_ips = all[SECONDARY_IPS].clone();
                 set_attributes(all, new)?;
-                require(all[SECONDARY_IPS] >= secondary_ips, "InvalidConfigurationRequest")?;
-                require(all[LOG_ENABLED] == "false" || !all[LOG_BUCKET].is_empty(), "ValidationError")?;
+                require(
+                    all[SECONDARY_IPS] >= secondary_ips,
+                    "InvalidConfigurationRequest",
+                )?;
+                require(
+                    all[LOG_ENABLED] == "false" || !all[LOG_BUCKET].is_empty(),
+                    "ValidationError",
+                )?;
                 exists(&all[LOG_BUCKET], "InvalidConfigurationRequest")?;
             }
             Change::SetHealthCheck(arn, check) => self.set_health_check(arn, check)?,
-            Change::SetTargetGroupAttributes(arn, new) => self.set_target_group_attributes(arn, new)?,
-            Change::DeleteTargetGroup(arn) => self.delete_target_group(arn)?,
-            Change::ModifyListener { listener, front, target_group, .. } => {
-                self.modify_listener(listener, front, target_group)?
+            Change::SetTargetGroupAttributes(arn, new) => {
+                self.set_target_group_attributes(arn, new)?
             }
+            Change::DeleteTargetGroup(arn) => self.delete_target_group(arn)?,
+            Change::ModifyListener {
+                listener,
+                front,
+                target_group,
+                ..
+            } => self.modify_listener(listener, front, target_group)?,
             Change::DeleteListener { listener, .. } => {
                 let owner = self.owner_of(listener)?;
-                self.balancer(&owner)?.listeners.retain(|other| other.arn != *listener);
+                self.balancer(&owner)?
+                    .listeners
+                    .retain(|other| other.arn != *listener);
             }
-            Change::AddCertificates { listener, certificates, .. } => {
-                certificates.iter().try_for_each(|arn| exists(arn, "CertificateNotFound"))?;
+            Change::AddCertificates {
+                listener,
+                certificates,
+                ..
+            } => {
+                certificates
+                    .iter()
+                    .try_for_each(|arn| exists(arn, "CertificateNotFound"))?;
                 let listener = self.listener(listener)?;
                 require(
                     certificates.len() == 1 && listener.front.protocol == Protocol::Tls,
                     "ValidationError",
                 )?;
-                listener.extra_certificates.extend(certificates.iter().cloned());
+                listener
+                    .extra_certificates
+                    .extend(certificates.iter().cloned());
             }
-            Change::RemoveCertificates { listener, certificates, .. } => {
+            Change::RemoveCertificates {
+                listener,
+                certificates,
+                ..
+            } => {
                 let listener = self.listener(listener)?;
-                let default =
-                    listener.front.certificate.as_ref().is_some_and(|arn| certificates.contains(arn));
+                let default = listener
+                    .front
+                    .certificate
+                    .as_ref()
+                    .is_some_and(|arn| certificates.contains(arn));
                 require(!default, "OperationNotPermitted")?;
-                listener.extra_certificates.retain(|arn| !certificates.contains(arn));
+                listener
+                    .extra_certificates
+                    .retain(|arn| !certificates.contains(arn));
             }
         }
         self.relink().map(|()| Created::default())
@@ -127,27 +186,43 @@ impl Account {
     }
 
     pub fn network_named(&self, name: &str) -> Option<&Observed> {
-        self.network.values().map(Rc::as_ref).find(|found| found.name == name)
+        self.network
+            .values()
+            .map(Rc::as_ref)
+            .find(|found| found.name == name)
     }
 
     fn create_network(&mut self, mut new: Observed) -> Reply<Created> {
         if let Some(old) = self.network_named(&new.name) {
-            let same = (old.scheme, &old.subnets, &old.groups) == (new.scheme, &new.subnets, &new.groups);
+            let same =
+                (old.scheme, &old.subnets, &old.groups) == (new.scheme, &new.subnets, &new.groups);
             require(same, "DuplicateLoadBalancerName")?;
-            return Ok(Created { id: Some(old.arn.to_string()), hostname: Some(old.hostname.clone()) });
+            return Ok(Created {
+                id: Some(old.arn.to_string()),
+                hostname: Some(old.hostname.clone()),
+            });
         }
         check_name(&new.name)?;
         check_tags(&new.tags)?;
         self.check_groups(&new.groups)?;
         self.check_room(new.subnets.keys())?;
-        require(self.network.len() < self.limits.network_balancers, "TooManyLoadBalancers")?;
-        let arn: Arn = self.fresh(&format!("{ARN}:loadbalancer/net/{}/", new.name)).as_str().into();
+        require(
+            self.network.len() < self.limits.network_balancers,
+            "TooManyLoadBalancers",
+        )?;
+        let arn: Arn = self
+            .fresh(&format!("{ARN}:loadbalancer/net/{}/", new.name))
+            .as_str()
+            .into();
         let hostname = self.fresh(&new.name) + ".elb.example";
         (new.arn, new.hostname, new.vpc) = (arn.clone(), hostname.clone(), VPC.into());
         new.attributes = attributes(&DEFAULTS);
         self.network.insert(arn.clone(), new.into());
         self.check_placement(&arn)?;
-        Ok(Created { id: Some(arn.to_string()), hostname: Some(hostname) })
+        Ok(Created {
+            id: Some(arn.to_string()),
+            hostname: Some(hostname),
+        })
     }
 
     fn set_subnets(&mut self, arn: &Arn, new: &BTreeMap<SubnetId, Address>) -> Reply<()> {
@@ -157,10 +232,18 @@ impl Account {
         // A swap within a zone takes two calls, and an address stays with its subnet.
         self.check_subnets(old.keys().chain(joining()))?;
         let place = |id: &SubnetId| format!("{arn} in {}", self.subnets[id].zone);
-        require(joining().all(|id| !self.lingers(&place(id))), "InvalidConfigurationRequest")?;
-        let left: Vec<_> = old.keys().filter(|&id| !new.contains_key(id)).map(place).collect();
+        require(
+            joining().all(|id| !self.lingers(&place(id))),
+            "InvalidConfigurationRequest",
+        )?;
+        let left: Vec<_> = old
+            .keys()
+            .filter(|&id| !new.contains_key(id))
+            .map(place)
+            .collect();
         self.linger(left, 3 * MINUTE);
-        let kept = |(id, address): (&SubnetId, &Address)| old.get(id).is_none_or(|old| old == address);
+        let kept =
+            |(id, address): (&SubnetId, &Address)| old.get(id).is_none_or(|old| old == address);
         require(new.iter().all(kept), "InvalidConfigurationRequest")?;
         self.check_placement(arn)
     }
@@ -172,18 +255,30 @@ impl Account {
             !found.dual_stack || found.subnets.keys().all(|id| self.subnets[id].has_ipv6),
             "ValidationError",
         )?;
-        let addresses = || self.network.values().flat_map(|found| found.subnets.values());
-        found.subnets.values().filter_map(|address| address.allocation.as_ref()).try_for_each(|id| {
-            exists(id, "AllocationIdNotFound")?;
-            require(
-                addresses().filter(|other| other.allocation.as_ref() == Some(id)).count() == 1,
-                "ResourceInUse",
-            )
-        })
+        let addresses = || {
+            self.network
+                .values()
+                .flat_map(|found| found.subnets.values())
+        };
+        found
+            .subnets
+            .values()
+            .filter_map(|address| address.allocation.as_ref())
+            .try_for_each(|id| {
+                exists(id, "AllocationIdNotFound")?;
+                require(
+                    addresses()
+                        .filter(|other| other.allocation.as_ref() == Some(id))
+                        .count()
+                        == 1,
+                    "ResourceInUse",
+                )
+            })
     }
 
     fn owner_of(&self, listener: &Arn) -> Reply<Arn> {
-        let has_it = |found: &&Rc<Observed>| found.listeners.iter().any(|other| other.arn == *listener);
+        let has_it =
+            |found: &&Rc<Observed>| found.listeners.iter().any(|other| other.arn == *listener);
         self.network
             .values()
             .find(has_it)
@@ -193,14 +288,25 @@ impl Account {
 
     pub(crate) fn listener(&mut self, arn: &Arn) -> Reply<&mut ObservedListener> {
         let owner = self.owner_of(arn)?;
-        Ok(self.balancer(&owner)?.listeners.iter_mut().find(|listener| listener.arn == *arn).unwrap())
+        Ok(self
+            .balancer(&owner)?
+            .listeners
+            .iter_mut()
+            .find(|listener| listener.arn == *arn)
+            .unwrap())
     }
 
     fn create_listener(&mut self, balancer: &Arn, mut new: ObservedListener) -> Reply<Created> {
         let found = find(&self.network, balancer, "LoadBalancerNotFound")?;
         if let Some(old) = found.listeners.iter().find(|old| old.port == new.port) {
-            require((&old.front, &old.target_group) == (&new.front, &new.target_group), "DuplicateListener")?;
-            return Ok(Created { id: Some(old.arn.to_string()), hostname: None });
+            require(
+                (&old.front, &old.target_group) == (&new.front, &new.target_group),
+                "DuplicateListener",
+            )?;
+            return Ok(Created {
+                id: Some(old.arn.to_string()),
+                hostname: None,
+            });
         }
         check_tags(&new.tags)?;
         require(found.listeners.len() < 50, "TooManyListeners")?;
@@ -211,7 +317,10 @@ impl Account {
         listeners.push(new);
         listeners.sort_by_key(|listener| listener.port);
         self.relink()?;
-        self.count_targets(balancer).map(|()| Created { id: Some(id), hostname: None })
+        self.count_targets(balancer).map(|()| Created {
+            id: Some(id),
+            hostname: None,
+        })
     }
 
     /// What the call leaves out stays, unless the listener no longer has TLS.
@@ -220,7 +329,12 @@ impl Account {
         let old = std::mem::replace(&mut listener.front, front.clone());
         listener.target_group = Some(target_group.clone());
         if front.protocol == Protocol::Tls {
-            let Front { certificate, policy, alpn, .. } = &mut listener.front;
+            let Front {
+                certificate,
+                policy,
+                alpn,
+                ..
+            } = &mut listener.front;
             *certificate = certificate.take().or(old.certificate);
             *policy = policy.take().or(old.policy);
             *alpn = alpn.take().or(old.alpn).filter(|alpn| alpn != "None");
@@ -234,16 +348,27 @@ impl Account {
     }
 
     fn check_listener(&self, listener: &ObservedListener) -> Reply<()> {
-        let Front { protocol, certificate, policy, alpn } = &listener.front;
+        let Front {
+            protocol,
+            certificate,
+            policy,
+            alpn,
+        } = &listener.front;
         let tls = *protocol == Protocol::Tls;
         require(
             tls == certificate.is_some() && tls == policy.is_some() && (tls || alpn.is_none()),
             "ValidationError",
         )?;
-        exists(certificate.as_deref().unwrap_or_default(), "CertificateNotFound")?;
+        exists(
+            certificate.as_deref().unwrap_or_default(),
+            "CertificateNotFound",
+        )?;
         exists(policy.as_deref().unwrap_or_default(), "SSLPolicyNotFound")?;
-        let group =
-            find(&self.target_groups, listener.target_group.as_ref().unwrap(), "TargetGroupNotFound")?;
+        let group = find(
+            &self.target_groups,
+            listener.target_group.as_ref().unwrap(),
+            "TargetGroupNotFound",
+        )?;
         require(
             group.protocol == *protocol || (tls && group.protocol == Protocol::Tcp),
             "IncompatibleProtocols",

@@ -15,7 +15,9 @@ const SHARED_PROBE: Traffic = Traffic::Tcp(10256);
 fn without_births(line: &str) -> String {
     let mut parts = line.split('~');
     let first = parts.next().into_iter();
-    first.chain(parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()))).collect()
+    first
+        .chain(parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit())))
+        .collect()
 }
 
 impl Account {
@@ -23,22 +25,39 @@ impl Account {
     pub fn shape(&self) -> BTreeSet<String> {
         let mut lines = Vec::new();
         for group in self.groups.values() {
-            lines.push(format!("{} {:?} {:?}", group.id, group.description, group.tags));
+            lines.push(format!(
+                "{} {:?} {:?}",
+                group.id, group.description, group.tags
+            ));
             for (rule, text) in &group.ingress {
                 // The rule for the shared probe has the name of whichever load balancer came first.
-                let text = if rule.traffic == SHARED_PROBE { "" } else { text };
+                let text = if rule.traffic == SHARED_PROBE {
+                    ""
+                } else {
+                    text
+                };
                 lines.push(format!("into {}: {rule} {text}", group.id));
             }
-            lines.extend(group.egress.keys().map(|rule| format!("out of {}: {rule}", group.id)));
+            lines.extend(
+                group
+                    .egress
+                    .keys()
+                    .map(|rule| format!("out of {}: {rule}", group.id)),
+            );
         }
         for table in self.tables.values() {
             // A stopped instance keeps its route, but cannot be given one.
-            let routes = table.routes.iter().filter(|(_, route)| !matches!(route, Route::Blackhole(Some(_))));
+            let routes = table
+                .routes
+                .iter()
+                .filter(|(_, route)| !matches!(route, Route::Blackhole(Some(_))));
             lines.extend(routes.map(|(net, route)| format!("{} {net} {route:?}", table.id)));
         }
         for found in self.classic.values() {
-            let mut found =
-                classic::Observed { policies: BTreeSet::new(), ..classic::Observed::clone(found) };
+            let mut found = classic::Observed {
+                policies: BTreeSet::new(),
+                ..classic::Observed::clone(found)
+            };
             found.subnets.sort();
             found.groups.sort();
             lines.push(format!("{found:?}"));
@@ -47,10 +66,14 @@ impl Account {
             let mut found = network::Observed::clone(found);
             found.groups.sort();
             if found.attributes[LOG_ENABLED] == "false" {
-                found.attributes.retain(|key, _| ![LOG_BUCKET, LOG_PREFIX].contains(&key.as_str()));
+                found
+                    .attributes
+                    .retain(|key, _| ![LOG_BUCKET, LOG_PREFIX].contains(&key.as_str()));
             }
             for mut listener in std::mem::take(&mut found.listeners) {
-                listener.extra_certificates.retain(|arn| Some(arn) != listener.front.certificate.as_ref());
+                listener
+                    .extra_certificates
+                    .retain(|arn| Some(arn) != listener.front.certificate.as_ref());
                 lines.push(format!("{listener:?}"));
             }
             lines.push(format!("{found:?}"));
@@ -58,7 +81,10 @@ impl Account {
         for group in self.target_groups.values() {
             let mut group = TargetGroup::clone(group);
             // Unless it is annotated, the timeout is AWS's default for the protocol it first had.
-            group.health_check.timeout.take_if(|timeout| [6, 10].contains(timeout));
+            group
+                .health_check
+                .timeout
+                .take_if(|timeout| [6, 10].contains(timeout));
             lines.push(format!("{group:?}"));
         }
         lines.iter().map(|line| without_births(line)).collect()

@@ -33,13 +33,24 @@ fn default_attributes(protocol: Protocol) -> Attributes {
 /// What the call leaves out stays as it was, or gets AWS's default.
 fn health_check(new: &HealthCheck, old: &HealthCheck) -> Reply<HealthCheck> {
     let interval = new.interval.or(old.interval).unwrap_or(30);
-    let default = if matches!(new.probe, Probe::Http(_)) { 6 } else { 10 };
+    let default = if matches!(new.probe, Probe::Http(_)) {
+        6
+    } else {
+        10
+    };
     let timeout = new.timeout.or(old.timeout).unwrap_or(default);
     let times = (5..=300).contains(&interval) && (2..=interval.min(120)).contains(&timeout);
     let counts = (2..=10).contains(&new.healthy) && (2..=10).contains(&new.unhealthy);
     let http = new.probe != Probe::Tcp;
-    require(times && counts && (http || new.success_codes.is_none()), "ValidationError")?;
-    let codes = new.success_codes.as_deref().or(old.success_codes.as_deref()).unwrap_or("200-399");
+    require(
+        times && counts && (http || new.success_codes.is_none()),
+        "ValidationError",
+    )?;
+    let codes = new
+        .success_codes
+        .as_deref()
+        .or(old.success_codes.as_deref())
+        .unwrap_or("200-399");
     Ok(HealthCheck {
         interval: Some(interval),
         timeout: Some(timeout),
@@ -61,9 +72,13 @@ impl Account {
         check_tags(tags)?;
         let health_check = health_check(check, &HealthCheck::default())?;
         if let Some(old) = self.target_groups.values().find(|old| old.name == name) {
-            let same = (old.protocol, old.port, &old.health_check) == (protocol, port, &health_check);
+            let same =
+                (old.protocol, old.port, &old.health_check) == (protocol, port, &health_check);
             require(same, "DuplicateTargetGroupName")?;
-            return Ok(Created { id: Some(old.arn.to_string()), hostname: None });
+            return Ok(Created {
+                id: Some(old.arn.to_string()),
+                hostname: None,
+            });
         }
         let id = self.fresh(&format!("{ARN}:targetgroup/{name}/"));
         let group = TargetGroup {
@@ -78,7 +93,10 @@ impl Account {
             ..TargetGroup::default()
         };
         self.target_groups.insert(group.arn.clone(), group.into());
-        Ok(Created { id: Some(id), hostname: None })
+        Ok(Created {
+            id: Some(id),
+            hostname: None,
+        })
     }
 
     pub(super) fn set_health_check(&mut self, arn: &Arn, new: &HealthCheck) -> Reply<()> {
@@ -91,11 +109,17 @@ impl Account {
         set_attributes(&mut group.attributes, new)?;
         let hides_clients = group.attributes[PRESERVE_CLIENT_IP] == "false";
         let is_for_tcp = hides_clients || group.attributes[CLOSE_UNHEALTHY] == "true";
-        require(!(group.protocol.has_udp() && is_for_tcp), "InvalidConfigurationRequest")
+        require(
+            !(group.protocol.has_udp() && is_for_tcp),
+            "InvalidConfigurationRequest",
+        )
     }
 
     pub(super) fn delete_target_group(&mut self, arn: &Arn) -> Reply<()> {
-        let unused = self.target_groups.remove(arn).is_none_or(|group| group.balancers.is_empty());
+        let unused = self
+            .target_groups
+            .remove(arn)
+            .is_none_or(|group| group.balancers.is_empty());
         require(unused && !self.lingers(arn.as_str()), "ResourceInUse")
     }
 
@@ -103,7 +127,11 @@ impl Account {
     pub(super) fn relink(&mut self) -> Reply<()> {
         let mut users = BTreeMap::<&Arn, BTreeSet<&Arn>>::new();
         for found in self.network.values() {
-            for group in found.listeners.iter().filter_map(|listener| listener.target_group.as_ref()) {
+            for group in found
+                .listeners
+                .iter()
+                .filter_map(|listener| listener.target_group.as_ref())
+            {
                 users.entry(group).or_default().insert(&found.arn);
             }
         }
@@ -123,12 +151,26 @@ impl Account {
     /// An instance counts once for each group that it is in.
     pub(super) fn count_targets(&self, balancer: &Arn) -> Reply<()> {
         let cross_zone = self.network[balancer].attributes[CROSS_ZONE] == "true";
-        let groups = self.target_groups.values().filter(|group| group.balancers.contains(balancer));
+        let groups = self
+            .target_groups
+            .values()
+            .filter(|group| group.balancers.contains(balancer));
         let mut by_zone = BTreeMap::<&str, usize>::new();
         for id in groups.flat_map(|group| &group.members) {
-            *by_zone.entry(if cross_zone { "" } else { &self.instances[id].zone }).or_default() += 1;
+            *by_zone
+                .entry(if cross_zone {
+                    ""
+                } else {
+                    &self.instances[id].zone
+                })
+                .or_default() += 1;
         }
-        let fits = by_zone.values().all(|&count| count <= self.limits.zone_targets);
-        require(fits && by_zone.values().sum::<usize>() <= self.limits.network_targets, "TooManyTargets")
+        let fits = by_zone
+            .values()
+            .all(|&count| count <= self.limits.zone_targets);
+        require(
+            fits && by_zone.values().sum::<usize>() <= self.limits.network_targets,
+            "TooManyTargets",
+        )
     }
 }

@@ -48,14 +48,20 @@ impl Account {
         from: IpAddr,
         via: &[GroupId],
     ) -> bool {
-        groups.iter().flat_map(|id| self.groups[id].ingress.keys()).any(|rule| {
-            (rule.traffic == Traffic::All || rule.traffic == *traffic)
-                && match &rule.peer {
-                    Peer::Cidr(net) => net.contains(&from),
-                    Peer::Group(group) => via.contains(group),
-                    Peer::PrefixList(id) => self.prefix_lists[id].1.iter().any(|net| net.contains(&from)),
-                }
-        })
+        groups
+            .iter()
+            .flat_map(|id| self.groups[id].ingress.keys())
+            .any(|rule| {
+                (rule.traffic == Traffic::All || rule.traffic == *traffic)
+                    && match &rule.peer {
+                        Peer::Cidr(net) => net.contains(&from),
+                        Peer::Group(group) => via.contains(group),
+                        Peer::PrefixList(id) => self.prefix_lists[id]
+                            .1
+                            .iter()
+                            .any(|net| net.contains(&from)),
+                    }
+            })
     }
 
     /// Every way through the load balancer of this name.
@@ -63,7 +69,14 @@ impl Account {
         let (mut legs, mut subnets, mut groups) = (Vec::new(), Vec::new(), &[][..]);
         if let Some(found) = self.classic.get(name) {
             (subnets, groups) = (found.subnets.iter().collect(), &found.groups);
-            let check = found.health_check.target.split([':', '/']).nth(1).unwrap().parse().unwrap();
+            let check = found
+                .health_check
+                .target
+                .split([':', '/'])
+                .nth(1)
+                .unwrap()
+                .parse()
+                .unwrap();
             legs.extend(found.listeners.values().map(|listener| Leg {
                 front: Traffic::Tcp(listener.port),
                 back: Traffic::Tcp(listener.instance_port),
@@ -75,9 +88,14 @@ impl Account {
         } else if let Some(found) = self.network_named(name) {
             (subnets, groups) = (found.subnets.keys().collect(), &found.groups);
             for listener in &found.listeners {
-                let Some(arn) = &listener.target_group else { continue };
+                let Some(arn) = &listener.target_group else {
+                    continue;
+                };
                 let group = &self.target_groups[arn];
-                let pairs = group.protocol.traffic(listener.port).zip(group.protocol.traffic(group.port));
+                let pairs = group
+                    .protocol
+                    .traffic(listener.port)
+                    .zip(group.protocol.traffic(group.port));
                 legs.extend(pairs.map(|(front, back)| Leg {
                     front,
                     back,
@@ -88,14 +106,22 @@ impl Account {
                 }));
             }
         }
-        let own: Vec<_> = subnets.iter().map(|&id| self.subnets[id].cidr.unwrap().addr()).collect();
+        let own: Vec<_> = subnets
+            .iter()
+            .map(|&id| self.subnets[id].cidr.unwrap().addr())
+            .collect();
         let mut paths = Paths::new();
         for leg in legs {
-            for instance in
-                leg.members.iter().map(|id| &self.instances[id]).filter(|found| found.is_running())
+            for instance in leg
+                .members
+                .iter()
+                .map(|id| &self.instances[id])
+                .filter(|found| found.is_running())
             {
-                let reached = |traffic: &Traffic, from| self.admits(&instance.groups, traffic, from, groups);
-                let from_every_zone = |traffic: &Traffic| own.iter().all(|&from| reached(traffic, from));
+                let reached =
+                    |traffic: &Traffic, from| self.admits(&instance.groups, traffic, from, groups);
+                let from_every_zone =
+                    |traffic: &Traffic| own.iter().all(|&from| reached(traffic, from));
                 let checked = from_every_zone(&Traffic::Tcp(leg.check));
                 for client in CLIENTS {
                     let enters = groups.is_empty() || self.admits(groups, &leg.front, client, &[]);
@@ -104,7 +130,11 @@ impl Account {
                     } else {
                         from_every_zone(&leg.back)
                     };
-                    let path = Path { client, traffic: leg.front.clone(), instance: instance.id.clone() };
+                    let path = Path {
+                        client,
+                        traffic: leg.front.clone(),
+                        instance: instance.id.clone(),
+                    };
                     paths.extend((enters && arrives).then_some((path, (leg.port, checked))));
                 }
             }

@@ -12,7 +12,8 @@ const PERIODS: f64 = 6.0 * 730.0;
 fn dollars(usage: &Usage) -> f64 {
     let lambda = usage.invocations as f64 * 0.20 + usage.busy as f64 / 1000.0 * 0.25 * 13.3334;
     let table = usage.write_units as f64 * 0.625 + usage.read_units as f64 * 0.125;
-    let messages = usage.events as f64 * 1.00 + (usage.deliveries + usage.results) as f64 * 3.0 * 0.40;
+    let messages =
+        usage.events as f64 * 1.00 + (usage.deliveries + usage.results) as f64 * 3.0 * 0.40;
     (lambda + table + messages) / 1e6
 }
 
@@ -22,10 +23,14 @@ fn verdict(met: bool) -> &'static str {
 
 fn main() {
     println!(
-        "On the strict model: 100 ms for a call to EC2 or ELB, 10 ms for any other, on a simulated clock\n"
+        "On the strict model: 100 ms for a call to EC2 or ELB, 10 ms for any other, on a \
+         simulated clock\n"
     );
     let calls = workloads::duplicates().network_calls();
-    println!("duplicate and stale events: {calls} calls (0: {})", verdict(calls == 0));
+    println!(
+        "duplicate and stale events: {calls} calls (0: {})",
+        verdict(calls == 0)
+    );
     let sweep = workloads::sweep_of_20();
     let (calls, writes) = (sweep.network_calls(), sweep.writes.len());
     println!(
@@ -33,13 +38,16 @@ fn main() {
         verdict(calls <= 80 && writes == 0)
     );
     let (_, most) = workloads::burst_of_100();
-    println!("100 nodes in a second: at most {most} registrations for one pool (3: {})", verdict(most <= 3));
+    println!(
+        "100 nodes in a second: at most {most} registrations for one pool (3: {})",
+        verdict(most <= 3)
+    );
     for creations in [0, 50] {
         let drain = workloads::spot_notice(creations);
         let ratio = drain.took as f64 / drain.floor as f64;
         println!(
-            "Spot notice, 200 load balancers, {creations} creations: {:.1} s, {ratio:.2} x the rate limits' floor, \
-             {} dead letters, at most {} receives (1.2 and 0: {})",
+            "Spot notice, 200 load balancers, {creations} creations: {:.1} s, {ratio:.2} x the \
+             rate limits' floor, {} dead letters, at most {} receives (1.2 and 0: {})",
             drain.took as f64 / 1000.0,
             drain.dead_letters,
             drain.usage.most_receives,
@@ -50,7 +58,16 @@ fn main() {
         println!("\n{nodes} nodes, {services} Services");
         println!(
             "{:22}{:>7}{:>8}{:>8}{:>8}{:>10}{:>11}{:>9}{:>10}{:>7}",
-            "", "calls", "RCU", "WCU", "events", "Lambda s", "longest s", "item KB", "event KB", "CPU s"
+            "",
+            "calls",
+            "RCU",
+            "WCU",
+            "events",
+            "Lambda s",
+            "longest s",
+            "item KB",
+            "event KB",
+            "CPU s"
         );
         let mut costs = BTreeMap::new();
         workloads::life(nodes, services, |name, run| {

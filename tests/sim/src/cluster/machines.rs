@@ -14,10 +14,20 @@ pub(crate) const CONTROL_PLANE_TAG: &str = "k8s.io/role/control-plane";
 impl Sim {
     /// An instance is pending for longer than reads lag.
     pub fn launch(&mut self, instance: Instance) -> &mut Self {
-        let (pending, lag) =
-            (Instance { state: InstanceState::Pending, ..instance.clone() }, self.weather().lag);
-        self.provision(|aws| _ = aws.instances.insert(instance.id.clone(), pending.clone().into()));
-        self.run_for(lag).set_state(instance.id.as_str(), instance.state)
+        let (pending, lag) = (
+            Instance {
+                state: InstanceState::Pending,
+                ..instance.clone()
+            },
+            self.weather().lag,
+        );
+        self.provision(|aws| {
+            _ = aws
+                .instances
+                .insert(instance.id.clone(), pending.clone().into())
+        });
+        self.run_for(lag)
+            .set_state(instance.id.as_str(), instance.state)
     }
 
     /// An instance starts, in one of three zones, and its Node registers.
@@ -41,7 +51,9 @@ impl Sim {
         self.trace(format_args!("{id} is {state:?}"));
         self.provision(|aws| aws.set_state(&id.into(), state));
         self.state().judge.steady.remove(&InstanceId::from(id));
-        self.cluster.noticed.retain(|noticed| noticed.as_str() != id || state != InstanceState::Running);
+        self.cluster
+            .noticed
+            .retain(|noticed| noticed.as_str() != id || state != InstanceState::Running);
         let state = match state {
             InstanceState::Pending => "pending",
             InstanceState::Running => "running",
@@ -67,7 +79,10 @@ impl Sim {
     }
 
     pub fn spot_notice(&mut self, id: &str) -> &mut Self {
-        self.notice(id).publish(SPOT_WARNING, &json!({"instance-id": id, "instance-action": "terminate"}));
+        self.notice(id).publish(
+            SPOT_WARNING,
+            &json!({"instance-id": id, "instance-action": "terminate"}),
+        );
         self
     }
 

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use elbow_core::base::ids::InstanceId;
 use elbow_core::base::{Millis, limits};
 use elbow_core::event::{
-    API_CHANGED, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED,
-    Version,
+    API_CHANGED, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE,
+    SERVICE_CHANGED, Version,
 };
 use serde_json::{Value, json};
 
@@ -49,9 +49,17 @@ impl Sim {
     /// Sends a watch event, whatever etcd holds.
     pub fn publish_service(&self, change: &str, service: &Service, resource_version: u64) {
         let promise = service.promise().filter(|_| change != "DELETED");
-        let version = Version { epoch: self.cluster.epoch, resource_version };
-        self.state().judge.expect(service.balancer(), version, promise);
-        self.publish(SERVICE_CHANGED, &self.watch_event(change, service.json(resource_version)));
+        let version = Version {
+            epoch: self.cluster.epoch,
+            resource_version,
+        };
+        self.state()
+            .judge
+            .expect(service.balancer(), version, promise);
+        self.publish(
+            SERVICE_CHANGED,
+            &self.watch_event(change, service.json(resource_version)),
+        );
     }
 
     pub fn publish_node(&self, change: &str, node: &Node, version: u64) {
@@ -63,7 +71,10 @@ impl Sim {
     pub fn apply(&mut self, service: &Service) -> &mut Self {
         self.trace(format_args!("apply {service:?}"));
         let version = self.next_revision();
-        self.cluster.etcd.services.insert(service.name.clone(), (service.clone(), version));
+        self.cluster
+            .etcd
+            .services
+            .insert(service.name.clone(), (service.clone(), version));
         self.publish_service("MODIFIED", service, version);
         self
     }
@@ -75,8 +86,10 @@ impl Sim {
 
     pub fn delete(&mut self, name: &str) -> &mut Self {
         self.trace(format_args!("delete {name}"));
-        let ((service, _), version) =
-            (self.cluster.etcd.services.remove(name).unwrap(), self.next_revision());
+        let ((service, _), version) = (
+            self.cluster.etcd.services.remove(name).unwrap(),
+            self.next_revision(),
+        );
         self.publish_service("DELETED", &service, version);
         self
     }
@@ -85,7 +98,10 @@ impl Sim {
     pub fn register(&mut self, node: &Node) -> &mut Self {
         self.trace(format_args!("register {node:?}"));
         let version = self.next_revision();
-        self.cluster.etcd.nodes.insert(node.name.clone(), (node.clone(), version));
+        self.cluster
+            .etcd
+            .nodes
+            .insert(node.name.clone(), (node.clone(), version));
         self.state().judge.steady.remove(&node.instance);
         self.publish_node("MODIFIED", node, version);
         self
@@ -93,7 +109,12 @@ impl Sim {
 
     pub fn delete_node(&mut self, number: usize) -> &mut Self {
         self.trace(format_args!("delete node {number}"));
-        let (node, _) = self.cluster.etcd.nodes.remove(&Node::new(number).name).unwrap();
+        let (node, _) = self
+            .cluster
+            .etcd
+            .nodes
+            .remove(&Node::new(number).name)
+            .unwrap();
         let version = self.next_revision();
         self.state().judge.steady.remove(&node.instance);
         self.publish_node("DELETED", &node, version);
@@ -104,8 +125,14 @@ impl Sim {
     pub fn relist(&mut self) -> &mut Self {
         self.cluster.epoch = self.now().max(self.cluster.epoch + 1);
         self.trace(format_args!("relist"));
-        let (Etcd { services, nodes, .. }, epoch) = (&self.cluster.etcd, self.cluster.epoch);
-        let listed = |uid: &str, version: &u64| json!({"uid": uid, "resourceVersion": version.to_string()});
+        let (
+            Etcd {
+                services, nodes, ..
+            },
+            epoch,
+        ) = (&self.cluster.etcd, self.cluster.epoch);
+        let listed =
+            |uid: &str, version: &u64| json!({"uid": uid, "resourceVersion": version.to_string()});
         let mut all = Vec::new();
         for (service, version) in services.values() {
             self.publish_service("ADDED", service, *version);
@@ -118,8 +145,14 @@ impl Sim {
         let parts = all.len().div_ceil(limits::SNAPSHOT_PART).max(1);
         for part in 0..parts {
             let of = |kind| {
-                let entries = all.iter().skip(part * limits::SNAPSHOT_PART).take(limits::SNAPSHOT_PART);
-                entries.filter(|entry| entry.0 == kind).map(|entry| &entry.1).collect::<Vec<_>>()
+                let entries = all
+                    .iter()
+                    .skip(part * limits::SNAPSHOT_PART)
+                    .take(limits::SNAPSHOT_PART);
+                entries
+                    .filter(|entry| entry.0 == kind)
+                    .map(|entry| &entry.1)
+                    .collect::<Vec<_>>()
             };
             let detail = json!({"epoch": epoch, "part": part + 1, "parts": parts, "services": of("services"), "nodes": of("nodes")});
             self.publish(CLUSTER_SNAPSHOT, &detail);
@@ -132,9 +165,16 @@ impl Sim {
         self.trace(format_args!("restore etcd"));
         let lost = std::mem::replace(&mut self.cluster.etcd, backup.clone());
         self.relist();
-        let version = Version { epoch: self.cluster.epoch, resource_version: 0 };
+        let version = Version {
+            epoch: self.cluster.epoch,
+            resource_version: 0,
+        };
         for (service, _) in lost.services.values() {
-            if backup.services.values().all(|(kept, _)| kept.uid != service.uid) {
+            if backup
+                .services
+                .values()
+                .all(|(kept, _)| kept.uid != service.uid)
+            {
                 self.state().judge.expect(service.balancer(), version, None);
             }
         }
@@ -162,7 +202,10 @@ impl Sim {
 
     /// A person accepts that these Services are gone.
     pub fn give_up<'a>(&mut self, services: impl IntoIterator<Item = &'a Service>) -> &mut Self {
-        let version = Version { epoch: self.cluster.epoch, resource_version: 0 };
+        let version = Version {
+            epoch: self.cluster.epoch,
+            resource_version: 0,
+        };
         for service in services {
             self.state().judge.expect(service.balancer(), version, None);
         }
@@ -190,8 +233,10 @@ impl Sim {
     fn publish_api(&mut self, change: &str, api: &Api, promise: Option<Promise>) -> &mut Self {
         self.trace(format_args!("{change} {api:?}"));
         self.cluster.manifests += 1;
-        let version =
-            Version { epoch: self.now() / SECOND * SECOND, resource_version: self.cluster.manifests };
+        let version = Version {
+            epoch: self.now() / SECOND * SECOND,
+            resource_version: self.cluster.manifests,
+        };
         self.state().judge.expect(Api::balancer(), version, promise);
         self.publish(API_CHANGED, &api.json(change, self.cluster.manifests));
         self

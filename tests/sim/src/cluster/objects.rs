@@ -72,7 +72,11 @@ impl Service {
 
     /// Adds a TCP port, or gives it another node port.
     pub fn port(mut self, port: Port, node_port: Port) -> Self {
-        match self.ports.iter_mut().find(|old| (old.0, old.1) == ("TCP", port)) {
+        match self
+            .ports
+            .iter_mut()
+            .find(|old| (old.0, old.1) == ("TCP", port))
+        {
             Some(old) => old.2 = node_port,
             None => self.ports.push(("TCP", port, node_port)),
         }
@@ -100,19 +104,31 @@ impl Service {
     }
 
     pub fn only_from(self, ranges: &[&str]) -> Self {
-        Self { ranges: ranges.iter().map(|&range| range.into()).collect(), ..self }
+        Self {
+            ranges: ranges.iter().map(|&range| range.into()).collect(),
+            ..self
+        }
     }
 
     pub fn local(self, port: Port) -> Self {
-        Self { local: Some(port), ..self }
+        Self {
+            local: Some(port),
+            ..self
+        }
     }
 
     pub fn cluster_ip(self) -> Self {
-        Self { kind: "ClusterIP", ..self }
+        Self {
+            kind: "ClusterIP",
+            ..self
+        }
     }
 
     pub fn refused(self) -> Self {
-        Self { refused: true, ..self }
+        Self {
+            refused: true,
+            ..self
+        }
     }
 
     /// The name of its load balancer.
@@ -121,8 +137,11 @@ impl Service {
     }
 
     pub fn json(&self, version: u64) -> Value {
-        let annotations: BTreeMap<_, _> =
-            self.annotations.iter().map(|(key, value)| (format!("{PREFIX}{key}"), value)).collect();
+        let annotations: BTreeMap<_, _> = self
+            .annotations
+            .iter()
+            .map(|(key, value)| (format!("{PREFIX}{key}"), value))
+            .collect();
         let ports = (self.ports.iter()).map(
             |(protocol, port, node_port)| json!({"protocol": protocol, "port": port, "nodePort": node_port}),
         );
@@ -148,14 +167,27 @@ impl Service {
     pub(crate) fn promise(&self) -> Option<Promise> {
         let annotation = |key: &str| self.annotations.get(key).cloned();
         let traffic = |&(protocol, port, node_port): &(&str, Port, Port)| {
-            (if protocol == "TCP" { Traffic::Tcp(port) } else { Traffic::Udp(port) }, node_port)
+            (
+                if protocol == "TCP" {
+                    Traffic::Tcp(port)
+                } else {
+                    Traffic::Udp(port)
+                },
+                node_port,
+            )
         };
         let open = self.ranges.is_empty();
         (self.kind == "LoadBalancer").then(|| Promise {
             ports: self.ports.iter().map(traffic).collect(),
-            clients: if open { vec![IpNet::default()] } else { ranges(&self.ranges) },
+            clients: if open {
+                vec![IpNet::default()]
+            } else {
+                ranges(&self.ranges)
+            },
             pool: annotation("target-node-labels").map(|labels| labels.replace("pool=", "")),
-            protocols: ["ssl-cert", "ssl-ports", "backend-protocol"].map(annotation).into(),
+            protocols: ["ssl-cert", "ssl-ports", "backend-protocol"]
+                .map(annotation)
+                .into(),
             refused: self.refused,
         })
     }
@@ -260,7 +292,10 @@ impl Api {
 
     /// The name of its load balancer.
     pub fn balancer() -> String {
-        Owner::ApiServer.balancer_name(&Cluster { name: CLUSTER.into(), legacy_tag: false })
+        Owner::ApiServer.balancer_name(&Cluster {
+            name: CLUSTER.into(),
+            legacy_tag: false,
+        })
     }
 
     pub(crate) fn json(&self, change: &str, sequence: u64) -> Value {

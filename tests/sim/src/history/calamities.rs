@@ -17,7 +17,10 @@ const SUFFERER: &str = "sufferer";
 /// So many ranges, of which one has a client in it.
 fn from_ranges(service: Service, second_octet: usize, count: usize) -> Service {
     let others = (1..count).map(|third| format!("10.{second_octet}.{third}.0/24"));
-    Service { ranges: others.chain([RANGES[0].into()]).collect(), ..service }
+    Service {
+        ranges: others.chain([RANGES[0].into()]).collect(),
+        ..service
+    }
 }
 
 impl History {
@@ -45,7 +48,13 @@ impl History {
     }
 
     fn live_services(&self) -> Vec<Service> {
-        self.sim.cluster.etcd.services.values().map(|(service, _)| service.clone()).collect()
+        self.sim
+            .cluster
+            .etcd
+            .services
+            .values()
+            .map(|(service, _)| service.clone())
+            .collect()
     }
 
     /// AWS rejects one Service's calls for good.
@@ -56,7 +65,9 @@ impl History {
         }
         let rejected = match self.rng.u32(0..4) {
             0 => sound.with("ssl-cert", "arn:aws:acm:us-east-1:1:certificate/missing"),
-            1 => sound.with("access-log-enabled", "true").with("access-log-s3-bucket-name", "missing"),
+            1 => sound
+                .with("access-log-enabled", "true")
+                .with("access-log-s3-bucket-name", "missing"),
             _ => from_ranges(sound, 9, 100),
         };
         self.sim.apply(&rejected.refused());
@@ -74,7 +85,10 @@ impl History {
         let key = format!("service/{}", sufferer.uid);
         let (partition, key) = self.pick(&[("balancer", key.as_str()), ("service", &sufferer.uid)]);
         let sound = self.sim.item(partition, key).unwrap();
-        let from_the_future = Item { format: 2, ..sound.clone() };
+        let from_the_future = Item {
+            format: 2,
+            ..sound.clone()
+        };
         let is_damaged = partition == "service" || self.rng.bool();
         if is_damaged {
             self.sim.damage(partition, key);
@@ -84,9 +98,10 @@ impl History {
         self.stormy_round()?;
         self.check_isolation()?;
         if !is_damaged {
-            ensure(self.sim.item(partition, key) == Some(from_the_future), || {
-                format!("{key} was overwritten")
-            })?;
+            ensure(
+                self.sim.item(partition, key) == Some(from_the_future),
+                || format!("{key} was overwritten"),
+            )?;
             self.sim.put_item(sound);
         }
         self.sim.delete(SUFFERER);
@@ -110,7 +125,10 @@ impl History {
 
     /// The rules of each of two Services fit the nodes' groups, and those of both do not.
     fn tight_quota(&mut self) -> Result<(), String> {
-        *self.sim.weather() = Weather { dropped: 0.0, ..self.storm() };
+        *self.sim.weather() = Weather {
+            dropped: 0.0,
+            ..self.storm()
+        };
         for (name, second_octet) in [("ledger", 7), ("payroll", 8)] {
             let service = self.new_service(name, Service::network);
             self.sim.apply(&from_ranges(service, second_octet, 40));
@@ -124,7 +142,8 @@ impl History {
     }
 
     fn damaged_caches(&mut self) -> Result<(), String> {
-        let is_cache = |item: &Item| !["service", "balancer", "api"].contains(&item.partition.as_str());
+        let is_cache =
+            |item: &Item| !["service", "balancer", "api"].contains(&item.partition.as_str());
         let caches = self.sim.items().into_iter().filter(is_cache);
         for item in self.rng.choose_multiple(caches, 4) {
             self.sim.damage(&item.partition, &item.key);
@@ -132,8 +151,13 @@ impl History {
         self.stormy_round()?;
         self.recover(true)?;
         // No listing brings back the record of a Node that is gone. That one expires, or a person forgets it.
-        let is_readable = |item: &Item| serde_json::from_str::<serde_json::Value>(&item.body).is_ok();
-        let kept = self.sim.items().into_iter().filter(|item| item.partition != "node" || is_readable(item));
+        let is_readable =
+            |item: &Item| serde_json::from_str::<serde_json::Value>(&item.body).is_ok();
+        let kept = self
+            .sim
+            .items()
+            .into_iter()
+            .filter(|item| item.partition != "node" || is_readable(item));
         self.sim.replace_items(kept);
         self.recover(true)
     }
@@ -148,9 +172,16 @@ impl History {
         self.stormy_round()?;
         self.recover(true)?;
         for (node, _) in self.sim.cluster.etcd.nodes.values() {
-            let (range, route) = (node.pod_cidrs[0].parse().unwrap(), Route::Instance(node.instance.clone()));
-            let is_routed =
-                self.sim.aws().tables.values().all(|table| table.routes.get(&range) == Some(&route));
+            let (range, route) = (
+                node.pod_cidrs[0].parse().unwrap(),
+                Route::Instance(node.instance.clone()),
+            );
+            let is_routed = self
+                .sim
+                .aws()
+                .tables
+                .values()
+                .all(|table| table.routes.get(&range) == Some(&route));
             let outcome = self.sim.state().results[&(Kind::Route, node.uid.clone())].outcome;
             ensure(!is_routed || outcome == Outcome::Ready, || {
                 format!("{} is routed, but {outcome:?}", node.name)
@@ -169,11 +200,19 @@ impl History {
             .iter()
             .map(|old| {
                 let Service { uid, ports, .. } = self.new_service(&old.name, Service::classic);
-                Service { uid, ports, local: None, ..old.clone() }
+                Service {
+                    uid,
+                    ports,
+                    local: None,
+                    ..old.clone()
+                }
             })
             .collect();
         self.sim.approve().try_rest()?;
-        self.sim.rebuild(|_| reborn.remove(0)).run_for(5 * SECOND).resend_all("Removal Approved");
+        self.sim
+            .rebuild(|_| reborn.remove(0))
+            .run_for(5 * SECOND)
+            .resend_all("Removal Approved");
         self.stormy_round()?;
         *self.sim.weather() = Weather::default();
         self.relist();
@@ -195,16 +234,26 @@ impl History {
 
     /// Dead letters come back, among them a notice for an instance that has been started again since.
     fn old_events(&mut self) -> Result<(), String> {
-        let restarted = self.rng.choice(self.sim.fit_instances().into_keys().collect::<Vec<_>>());
+        let restarted = self
+            .rng
+            .choice(self.sim.fit_instances().into_keys().collect::<Vec<_>>());
         if let Some(id) = restarted.as_ref().map(|id| id.as_str()) {
             let is_spot = self.rng.bool();
-            self.sim
-                .unheard(|sim| if is_spot { sim.spot_notice(id) } else { sim.lifecycle_action(id, "pool") });
+            self.sim.unheard(|sim| {
+                if is_spot {
+                    sim.spot_notice(id)
+                } else {
+                    sim.lifecycle_action(id, "pool")
+                }
+            });
             self.sim.set_state(id, InstanceState::Halted).try_rest()?;
             self.sim.set_state(id, InstanceState::Running).try_rest()?;
         }
         let wait = self.pick(&[MINUTE, 30 * MINUTE, 7 * DAY]);
-        self.sim.run_for(wait).resend_all("Spot Instance").resend_all("Lifecycle Action");
+        self.sim
+            .run_for(wait)
+            .resend_all("Spot Instance")
+            .resend_all("Lifecycle Action");
         let sent = self.sim.state().sent.clone();
         for (function, body) in self.rng.choose_multiple(sent.into_iter(), 10) {
             self.sim.state().resend(function, &body);
@@ -220,7 +269,12 @@ impl History {
         self.recover(true)?;
         self.has_forgotten = true;
 
-        self.sim.replace_items(table).set_mode(Mode::Observe).state().sent.clear();
+        self.sim
+            .replace_items(table)
+            .set_mode(Mode::Observe)
+            .state()
+            .sent
+            .clear();
         match (self.sim.cluster.api.clone(), api) {
             (Some(api), _) => _ = self.sim.apply_api(&api),
             (None, Some(deleted)) => {
@@ -231,7 +285,9 @@ impl History {
         }
         let before = self.sim.aws().shape();
         self.recover(true)?;
-        ensure(self.sim.aws().shape() == before, || "AWS was changed in observe mode".into())?;
+        ensure(self.sim.aws().shape() == before, || {
+            "AWS was changed in observe mode".into()
+        })?;
 
         self.sim.set_mode(Mode::Enforce);
         if let Some(api) = self.sim.cluster.api.clone() {

@@ -18,7 +18,13 @@ const RANGES: [&str; 3] = ["192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"];
 
 /// Annotations for either class, each with its values. Any can also be removed.
 const ANNOTATIONS: [(&str, &[&str]); 10] = [
-    ("ssl-cert", &[CERTIFICATE, "arn:aws:acm:us-east-1:123456789012:certificate/two"]),
+    (
+        "ssl-cert",
+        &[
+            CERTIFICATE,
+            "arn:aws:acm:us-east-1:123456789012:certificate/two",
+        ],
+    ),
     ("ssl-negotiation-policy", &["Strict", "Lax"]),
     ("backend-protocol", &["ssl", "http"]),
     ("proxy-protocol", &["*", "80"]),
@@ -29,10 +35,14 @@ const ANNOTATIONS: [(&str, &[&str]); 10] = [
     ("healthcheck-interval", &["20"]),
     ("healthcheck-timeout", &["3"]),
 ];
-const CLASSIC_ONLY: [(&str, &[&str]); 2] =
-    [("security-groups", &["sg-user"]), ("connection-idle-timeout", &["90"])];
-const NETWORK_ONLY: [(&str, &[&str]); 2] =
-    [("target-group-attributes", &["stickiness.enabled=true"]), ("alpn-policy", &["HTTP2Only"])];
+const CLASSIC_ONLY: [(&str, &[&str]); 2] = [
+    ("security-groups", &["sg-user"]),
+    ("connection-idle-timeout", &["90"]),
+];
+const NETWORK_ONLY: [(&str, &[&str]); 2] = [
+    ("target-group-attributes", &["stickiness.enabled=true"]),
+    ("alpn-policy", &["HTTP2Only"]),
+];
 
 /// What happened while the weather was bad.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,7 +82,10 @@ impl History {
         let groups = rng.bool().to_string();
         let mut settings = vec![("NLB_SECURITY_GROUPS", groups.as_str())];
         if harsh {
-            settings.push(("QUOTA_RULES_PER_GROUP", if rng.bool() { "150" } else { "300" }));
+            settings.push((
+                "QUOTA_RULES_PER_GROUP",
+                if rng.bool() { "150" } else { "300" },
+            ));
             settings.extend(rng.bool().then_some(("HEALTH_PROBE_MODE", "Shared")));
         }
         let mut sim = Sim::empty(seed, &settings);
@@ -102,7 +115,11 @@ impl History {
     /// Fails with the first promise that is broken.
     pub fn play(&mut self) -> Result<Tally, String> {
         *self.sim.weather() = self.storm();
-        self.sim.join(1).join(2).launch_control_plane("i-cp1").relist();
+        self.sim
+            .join(1)
+            .join(2)
+            .launch_control_plane("i-cp1")
+            .relist();
         for _ in 0..self.rng.usize(1..=3) {
             self.round()?;
         }
@@ -167,7 +184,8 @@ impl History {
     fn relist(&mut self) {
         self.sim.relist();
         for service in self.finalizing.iter().flatten() {
-            self.sim.publish_service("DELETED", service, u32::MAX.into());
+            self.sim
+                .publish_service("DELETED", service, u32::MAX.into());
         }
     }
 
@@ -221,22 +239,37 @@ impl History {
 
     fn new_service(&mut self, name: &str, class: fn(&str) -> Service) -> Service {
         self.services += 1;
-        Service { name: name.into(), ..class(&self.services.to_string()) }.port(80, self.node_port())
+        Service {
+            name: name.into(),
+            ..class(&self.services.to_string())
+        }
+        .port(80, self.node_port())
     }
 
     fn change_service(&mut self) {
         let slot = self.pick(&[0, 0, 0, 1, 1, 2]);
         let name = format!("web-{slot}");
         let Some((old, _)) = self.sim.cluster.etcd.services.get(&name).cloned() else {
-            let class = if self.rng.bool() { Service::classic } else { Service::network };
+            let class = if self.rng.bool() {
+                Service::classic
+            } else {
+                Service::network
+            };
             let new = self.new_service(&name, class);
             let new = (0..self.rng.usize(0..3)).fold(new, |new, _| self.edited(new));
             self.sim.apply(&new);
             return;
         };
-        match (self.rng.u32(0..10), self.undo[slot].replace(old.clone()).filter(|undo| undo.uid == old.uid)) {
+        match (
+            self.rng.u32(0..10),
+            self.undo[slot]
+                .replace(old.clone())
+                .filter(|undo| undo.uid == old.uid),
+        ) {
             (0, _) => {
-                self.finalizing.iter_mut().for_each(|finalizing| finalizing.push(old.clone()));
+                self.finalizing
+                    .iter_mut()
+                    .for_each(|finalizing| finalizing.push(old.clone()));
                 self.sim.delete(&name)
             }
             (1..=3, Some(undo)) => self.sim.apply(&undo),
@@ -250,17 +283,30 @@ impl History {
     fn edited(&mut self, service: Service) -> Service {
         let port = self.pick(&[80, 443, 8080]);
         match self.rng.u32(0..14) {
-            _ if service.kind != "LoadBalancer" => Service { kind: "LoadBalancer", ..service },
+            _ if service.kind != "LoadBalancer" => Service {
+                kind: "LoadBalancer",
+                ..service
+            },
             0 => service.cluster_ip(),
             1 | 2 => service.port(port, self.node_port()),
             3 if port != 80 => service.without_port(port),
             // `sg-user` admits everyone, so it is refused beside source ranges.
-            4 | 5 => service
-                .without("security-groups")
-                .only_from(&RANGES.into_iter().filter(|_| self.rng.bool()).collect::<Vec<_>>()),
-            6 => Service { local: service.local.xor(Some(self.node_port())), ..service },
+            4 | 5 => service.without("security-groups").only_from(
+                &RANGES
+                    .into_iter()
+                    .filter(|_| self.rng.bool())
+                    .collect::<Vec<_>>(),
+            ),
+            6 => Service {
+                local: service.local.xor(Some(self.node_port())),
+                ..service
+            },
             _ => {
-                let own = if service.annotations.contains_key("type") { NETWORK_ONLY } else { CLASSIC_ONLY };
+                let own = if service.annotations.contains_key("type") {
+                    NETWORK_ONLY
+                } else {
+                    CLASSIC_ONLY
+                };
                 let (key, values) = self.pick(&[&ANNOTATIONS[..], &own].concat());
                 match self.pick(values) {
                     value if service.annotations.get(key).is_some_and(|old| old == value) => {
@@ -275,21 +321,37 @@ impl History {
 
     fn change_node(&mut self) {
         let number = self.rng.usize(1..=self.nodes);
-        let (Node { name, instance: id, .. }, choice) = (Node::new(number), self.rng.u32(0..8));
-        let node = self.sim.cluster.etcd.nodes.get(&name).map(|(node, _)| node.clone());
+        let (
+            Node {
+                name, instance: id, ..
+            },
+            choice,
+        ) = (Node::new(number), self.rng.u32(0..8));
+        let node = self
+            .sim
+            .cluster
+            .etcd
+            .nodes
+            .get(&name)
+            .map(|(node, _)| node.clone());
         let state = self.sim.aws().instances[&id].state;
         match (choice, node, state) {
             (0, Some(_), _) => {
                 self.deleted_nodes += 1;
                 self.sim.delete_node(number)
             }
-            (1, Some(node), _) => self.sim.register(&Node { leaving: !node.leaving, ..node }),
+            (1, Some(node), _) => self.sim.register(&Node {
+                leaving: !node.leaving,
+                ..node
+            }),
             (2, _, InstanceState::Running) => self.sim.terminate(id.as_str()),
             (3, _, InstanceState::Running) => self.sim.spot_notice(id.as_str()),
             (4, _, InstanceState::Running) if !self.sim.cluster.noticed.contains(&id) => {
                 self.sim.set_state(id.as_str(), InstanceState::Halted)
             }
-            (_, _, InstanceState::Halted) => self.sim.set_state(id.as_str(), InstanceState::Running),
+            (_, _, InstanceState::Halted) => {
+                self.sim.set_state(id.as_str(), InstanceState::Running)
+            }
             _ => {
                 self.nodes += 1;
                 let group = self.pick(&["sg-nodes", "sg-spare-nodes"]);
@@ -310,10 +372,20 @@ impl History {
                 self.sim.delete_api();
                 return;
             }
-            1 => _ = self.sim.launch_control_plane(&format!("i-cp{}", self.rng.u32(2..))),
+            1 => {
+                _ = self
+                    .sim
+                    .launch_control_plane(&format!("i-cp{}", self.rng.u32(2..)))
+            }
             2 => api.certificate = !api.certificate && class == "Network",
             3 => api.zones = self.pick(&["ab", "bc"]),
-            _ => api.access = RANGES.into_iter().filter(|_| self.rng.bool()).map(Into::into).collect(),
+            _ => {
+                api.access = RANGES
+                    .into_iter()
+                    .filter(|_| self.rng.bool())
+                    .map(Into::into)
+                    .collect()
+            }
         }
         self.sim.apply_api(&api);
     }
@@ -322,8 +394,14 @@ impl History {
     fn drift(&mut self) {
         let (mut actions, aws) = (Vec::new(), self.sim.aws().clone());
         for name in aws.classic.keys().filter(|&name| name != "theirs") {
-            let changes = [classic::Change::Delete, classic::Change::DeleteListeners(vec![80])];
-            actions.extend(changes.map(|change| Action::Classic { name: name.clone(), change }));
+            let changes = [
+                classic::Change::Delete,
+                classic::Change::DeleteListeners(vec![80]),
+            ];
+            actions.extend(changes.map(|change| Action::Classic {
+                name: name.clone(),
+                change,
+            }));
         }
         for found in aws.network.values() {
             actions.push(Action::Network(network::Change::Delete(found.arn.clone())));
@@ -338,7 +416,10 @@ impl History {
         for group in aws.groups.values() {
             let mut rules = group.ingress.clone();
             rules.retain(|rule, _| {
-                theirs.groups.get(&group.id).is_none_or(|old| !old.ingress.contains_key(rule))
+                theirs
+                    .groups
+                    .get(&group.id)
+                    .is_none_or(|old| !old.ingress.contains_key(rule))
             });
             let direction = rules::Direction::Ingress;
             actions.extend((!rules.is_empty()).then(|| Action::Revoke {
@@ -352,9 +433,10 @@ impl History {
                 .routes
                 .iter()
                 .find(|(_, route)| matches!(route, Route::Instance(id) if id.as_str() != "i-vpn"));
-            actions.extend(
-                ours.map(|(&destination, _)| Action::DeleteRoute { table: table.id.clone(), destination }),
-            );
+            actions.extend(ours.map(|(&destination, _)| Action::DeleteRoute {
+                table: table.id.clone(),
+                destination,
+            }));
         }
         if let Some(action) = self.rng.choice(actions) {
             self.sim.trace(format_args!("by hand: {action}"));

@@ -32,7 +32,11 @@ fn a_burst_of_100_nodes_takes_3_registrations_for_each_pool_at_most() {
 fn a_spot_notice_is_nearly_as_fast_as_the_rate_limits_allow() {
     for creations in [0, 50] {
         let drain = workloads::spot_notice(creations);
-        assert!(drain.took * 10 <= drain.floor * 12, "{} ms beside {creations} creations", drain.took);
+        assert!(
+            drain.took * 10 <= drain.floor * 12,
+            "{} ms beside {creations} creations",
+            drain.took
+        );
         assert_eq!(drain.dead_letters, 0);
     }
 }
@@ -42,8 +46,16 @@ fn a_spot_notice_is_nearly_as_fast_as_the_rate_limits_allow() {
 fn the_list_of_each_functions_calls_is_current() {
     let mut calls = BTreeSet::new();
     let mut note = |usage: Usage| {
-        let iam = |name: &str| name.replace("elbv2:", "elb:").replace("elb:", "elasticloadbalancing:");
-        calls.extend(usage.calls.iter().map(|call| format!("{} {}\n", call.function, iam(call.name))));
+        let iam = |name: &str| {
+            name.replace("elbv2:", "elb:")
+                .replace("elb:", "elasticloadbalancing:")
+        };
+        calls.extend(
+            usage
+                .calls
+                .iter()
+                .map(|call| format!("{} {}\n", call.function, iam(call.name))),
+        );
     };
     for story in stories::all() {
         let mut sim = story.before.clone();
@@ -53,19 +65,27 @@ fn the_list_of_each_functions_calls_is_current() {
     }
 
     // What only a failure or a coincidence leads to.
-    let listed = Service::classic("listed").port(80, 30080).with("security-group-prefix-lists", "pl-1");
+    let listed = Service::classic("listed")
+        .port(80, 30080)
+        .with("security-group-prefix-lists", "pl-1");
     note(Sim::with_nodes(1, &[]).apply(&listed.refused()).rest());
 
     let mut sim = Sim::with_nodes(1, &[("HEALTH_PROBE_MODE", "Shared")]);
-    let [known, unknown] =
-        [("known", 30080), ("unknown", 30081)].map(|(name, port)| Service::network(name).port(80, port));
+    let [known, unknown] = [("known", 30080), ("unknown", 30081)]
+        .map(|(name, port)| Service::network(name).port(80, port));
     sim.apply(&known).rest();
     sim.apply(&unknown).rest();
-    note(sim.damage("balancer", &format!("service/{}", unknown.uid)).delete_node(1).rest());
+    note(
+        sim.damage("balancer", &format!("service/{}", unknown.uid))
+            .delete_node(1)
+            .rest(),
+    );
 
     let mut sim = Sim::with_nodes(2, &[]);
     let [old, heir] = ["old", "heir"].map(|name| Service::network(name).port(80, 30080));
-    let shared = Service::classic("shared").port(80, 30081).with("security-groups", "sg-user");
+    let shared = Service::classic("shared")
+        .port(80, 30081)
+        .with("security-groups", "sg-user");
     sim.apply(&old.with("target-node-labels", "pool=odd"))
         .apply(&shared)
         .apply_api(&Api::new("Classic"))

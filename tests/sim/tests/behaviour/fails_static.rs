@@ -10,14 +10,23 @@ use crate::{classic, network, serving};
 /// Those of the first six Nodes that some table has a route to.
 fn routed(sim: &Sim) -> Vec<usize> {
     let aws = sim.aws();
-    let routes: Vec<_> = aws.tables.values().flat_map(|table| table.routes.values()).collect();
-    (1..=6).filter(|&number| routes.contains(&&Route::Instance(Node::new(number).instance))).collect()
+    let routes: Vec<_> = aws
+        .tables
+        .values()
+        .flat_map(|table| table.routes.values())
+        .collect();
+    (1..=6)
+        .filter(|&number| routes.contains(&&Route::Instance(Node::new(number).instance)))
+        .collect()
 }
 
 #[test]
 fn nothing_is_removed_for_want_of_a_node_before_the_first_snapshot() {
     let mut sim = serving(&classic());
-    sim.replace_items([]).register(&Node::new(1)).apply(&classic()).sweep();
+    sim.replace_items([])
+        .register(&Node::new(1))
+        .apply(&classic())
+        .sweep();
     assert!(sim.rest().writes.is_empty());
 }
 
@@ -37,7 +46,11 @@ fn a_mass_removal_waits_for_a_person() {
         }
         assert!(sim.rest().writes.is_empty());
         assert!(sim.run_for(10 * MINUTE).sweep().rest().metrics["HeldRemovals"] > 0);
-        sim.assert_service("web", Ready, if by_snapshot { &[] } else { &["elbow approve"] });
+        sim.assert_service(
+            "web",
+            Ready,
+            if by_snapshot { &[] } else { &["elbow approve"] },
+        );
         sim.approve().converge();
         assert!(sim.members(&classic().balancer()).is_empty());
     }
@@ -101,9 +114,15 @@ fn a_relay_that_was_never_heard_counts_as_silent() {
 fn a_snapshot_that_never_completes_counts_as_stuck() {
     let mut sim = Sim::with_nodes(1, &[]);
     let nodes = [json!({"uid": "never-sent", "resourceVersion": "1"})];
-    sim.publish(event::CLUSTER_SNAPSHOT, &json!({"epoch": sim.now(), "services": [], "nodes": nodes}));
+    sim.publish(
+        event::CLUSTER_SNAPSHOT,
+        &json!({"epoch": sim.now(), "services": [], "nodes": nodes}),
+    );
     sim.rest();
-    assert_eq!(sim.run_for(15 * MINUTE).sweep().rest().metrics["StuckKeys"], 1);
+    assert_eq!(
+        sim.run_for(15 * MINUTE).sweep().rest().metrics["StuckKeys"],
+        1
+    );
     sim.relist().rest();
     assert_eq!(sim.sweep().rest().metrics["StuckKeys"], 0);
 }
@@ -111,11 +130,18 @@ fn a_snapshot_that_never_completes_counts_as_stuck() {
 #[test]
 fn a_rebuilt_cluster_deletes_nothing_however_many_newcomers_it_has() {
     let mut sim = serving(&classic());
-    sim.rebuild(|old| Service { uid: "b".repeat(32), ..old.clone() }).rest();
+    sim.rebuild(|old| Service {
+        uid: "b".repeat(32),
+        ..old.clone()
+    })
+    .rest();
     for number in 0..6 {
         sim.apply(&Service::classic(&format!("new-{number}")).port(80, 31000 + number));
     }
-    assert_eq!(sim.relist().run_for(MINUTE).sweep().rest().metrics["HeldRemovals"], 2);
+    assert_eq!(
+        sim.relist().run_for(MINUTE).sweep().rest().metrics["HeldRemovals"],
+        2
+    );
     assert_eq!(sim.members(&classic().balancer()), ["i-1", "i-2"]);
     sim.give_up([&classic()]).approve().converge();
 }
@@ -127,7 +153,10 @@ fn new_nodes_do_not_lift_a_hold_on_targets_or_routes() {
     (1..=6).for_each(|number| _ = sim.delete_node(number).rest());
     (7..=20).for_each(|number| _ = sim.join(number).rest());
     sim.sweep().rest();
-    assert_eq!((routed(&sim), sim.members(&classic().balancer()).len()), (vec![4, 5, 6], 17));
+    assert_eq!(
+        (routed(&sim), sim.members(&classic().balancer()).len()),
+        (vec![4, 5, 6], 17)
+    );
     sim.approve().converge();
 }
 
@@ -137,5 +166,8 @@ fn an_approval_releases_no_hold_that_began_after_it() {
     sim.apply(&classic()).approve().rest();
     (1..=6).for_each(|number| _ = sim.delete_node(number).rest());
     sim.resend_all("Removal Approved").rest();
-    assert_eq!((routed(&sim), sim.members(&classic().balancer()).len()), (vec![4, 5, 6], 3));
+    assert_eq!(
+        (routed(&sim), sim.members(&classic().balancer()).len()),
+        (vec![4, 5, 6], 3)
+    );
 }

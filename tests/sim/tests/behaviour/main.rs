@@ -1,7 +1,11 @@
 //! What users see elbow do, by subject. Many of these are faults that users have reported in other
 //! controllers.
 
-#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "in a test, a panic is a failure")]
+#![allow(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    reason = "in a test, a panic is a failure"
+)]
 
 mod adoption;
 mod api_server;

@@ -6,14 +6,25 @@ use elbow_sim::{Sim, aws};
 use crate::{classic, network, serving};
 
 fn from_ranges(service: Service, count: usize) -> Service {
-    Service { ranges: (0..count).map(|n| format!("10.9.{n}.0/24")).collect(), ..service }
+    Service {
+        ranges: (0..count).map(|n| format!("10.9.{n}.0/24")).collect(),
+        ..service
+    }
 }
 
 #[test]
 fn too_many_source_ranges_are_refused_with_the_numbers_before_any_write() {
-    for (service, numbers) in [(classic(), "make 200 rules"), (network(), "would hold 205 rules")] {
+    for (service, numbers) in [
+        (classic(), "make 200 rules"),
+        (network(), "would hold 205 rules"),
+    ] {
         let mut sim = Sim::with_nodes(2, &[]);
-        assert!(sim.apply(&from_ranges(service, 100)).rest().writes.is_empty());
+        assert!(
+            sim.apply(&from_ranges(service, 100))
+                .rest()
+                .writes
+                .is_empty()
+        );
         sim.assert_service("web", Refused, &[numbers, "quota is 60"]);
     }
 }
@@ -21,7 +32,12 @@ fn too_many_source_ranges_are_refused_with_the_numbers_before_any_write() {
 #[test]
 fn an_edit_over_the_quota_keeps_the_working_rules_and_blocks_no_other_service() {
     let mut sim = serving(&network());
-    assert!(sim.apply(&from_ranges(network(), 100).refused()).rest().writes.is_empty());
+    assert!(
+        sim.apply(&from_ranges(network(), 100).refused())
+            .rest()
+            .writes
+            .is_empty()
+    );
     sim.apply(&Service::network("other").port(80, 30081)).rest();
     sim.assert_service("other", Ready, &[]);
 }
@@ -30,25 +46,44 @@ fn an_edit_over_the_quota_keeps_the_working_rules_and_blocks_no_other_service() 
 fn an_nlb_with_a_group_refers_to_it_when_ranges_do_not_fit_the_nodes() {
     let mut sim = Sim::with_nodes(2, &[("NLB_SECURITY_GROUPS", "true")]);
     sim.apply(&from_ranges(network(), 29)).converge();
-    assert_eq!(sim.added_rules("sg-nodes"), [format!("tcp 30080 {}", sim.network(&network()).groups[0])]);
+    assert_eq!(
+        sim.added_rules("sg-nodes"),
+        [format!("tcp 30080 {}", sim.network(&network()).groups[0])]
+    );
 }
 
 #[test]
 fn a_full_group_loses_its_dead_rules_first() {
     let mut sim = serving(&from_ranges(classic(), 30));
     let ranges = (0..30).map(|n| format!("10.8.{n}.0/24")).collect();
-    let writes = sim.apply(&Service { ranges, ..classic() }).converge().written();
-    assert_eq!(writes, ["ec2:RevokeSecurityGroupIngress", "ec2:AuthorizeSecurityGroupIngress"]);
+    let writes = sim
+        .apply(&Service {
+            ranges,
+            ..classic()
+        })
+        .converge()
+        .written();
+    assert_eq!(
+        writes,
+        [
+            "ec2:RevokeSecurityGroupIngress",
+            "ec2:AuthorizeSecurityGroupIngress"
+        ]
+    );
 }
 
 #[test]
 fn a_replacement_registers_first_unless_the_nlb_is_full() {
     let (register, deregister) = ("elbv2:RegisterTargets", "elbv2:DeregisterTargets");
-    for (real, told, expected) in
-        [(3, "3", [register, deregister]), (2, "2", [deregister, register]), (2, "3", [deregister, register])]
-    {
+    for (real, told, expected) in [
+        (3, "3", [register, deregister]),
+        (2, "2", [deregister, register]),
+        (2, "3", [deregister, register]),
+    ] {
         let mut sim = Sim::with_nodes(2, &[("QUOTA_NETWORK_TARGETS", told), ("POD_CIDRS", "")]);
-        sim.tamper(|aws| aws.limits.network_targets = real).apply(&network()).rest();
+        sim.tamper(|aws| aws.limits.network_targets = real)
+            .apply(&network())
+            .rest();
         sim.launch(aws::instance("i-3", 'c', "sg-nodes")).rest();
         // The old instance goes unannounced, so one look finds both changes.
         sim.tamper(|aws| aws.set_state(&"i-1".into(), InstanceState::Terminated));
@@ -63,7 +98,9 @@ fn a_replacement_registers_first_unless_the_nlb_is_full() {
 #[test]
 fn targets_over_the_quota_are_left_out_with_the_numbers() {
     let mut sim = Sim::with_nodes(3, &[("QUOTA_NETWORK_TARGETS", "4")]);
-    sim.tamper(|aws| aws.limits.network_targets = 4).apply(&network().port(443, 30443)).rest();
+    sim.tamper(|aws| aws.limits.network_targets = 4)
+        .apply(&network().port(443, 30443))
+        .rest();
     sim.assert_service("web", Ready, &["left out 1 instances", "room for 2"]);
 }
 
@@ -73,11 +110,22 @@ fn an_instance_that_dies_after_the_read_fails_no_other_registration() {
         let mut sim = Sim::with_nodes(5, &[]);
         let before = sim.apply(&service).aws().shape();
         while sim.run_for(10).aws().shape() == before {} // Until the plan's first write.
-        sim.tamper(|aws| aws.set_state(&"i-3".into(), InstanceState::Halted)).run_for(2500);
+        sim.tamper(|aws| aws.set_state(&"i-3".into(), InstanceState::Halted))
+            .run_for(2500);
         sim.assert_service("web", Ready, &["would not register i-3"]);
         let usage = sim.rest();
-        assert!(usage.calls.iter().filter(|call| call.name.contains(":Register")).count() > 1);
-        assert_eq!(sim.members(&service.balancer()), ["i-1", "i-2", "i-4", "i-5"]);
+        assert!(
+            usage
+                .calls
+                .iter()
+                .filter(|call| call.name.contains(":Register"))
+                .count()
+                > 1
+        );
+        assert_eq!(
+            sim.members(&service.balancer()),
+            ["i-1", "i-2", "i-4", "i-5"]
+        );
         sim.assert_service("web", Ready, &["not running", "node-3"]);
     }
 }

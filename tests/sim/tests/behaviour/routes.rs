@@ -6,12 +6,19 @@ use elbow_sim::cluster::Node;
 use elbow_sim::{SECOND, Sim};
 
 fn route(sim: &Sim, cidr: &str) -> Option<Route> {
-    sim.aws().tables[&"rtb-private".into()].routes.get(&cidr.parse().unwrap()).cloned()
+    sim.aws().tables[&"rtb-private".into()]
+        .routes
+        .get(&cidr.parse().unwrap())
+        .cloned()
 }
 
 fn join_with(sim: &mut Sim, number: usize, cidrs: &[&str]) {
-    let node = Node { pod_cidrs: cidrs.iter().map(|&cidr| cidr.into()).collect(), ..Node::new(number) };
-    sim.launch(instance(node.instance.as_str(), 'a', "sg-nodes")).register(&node);
+    let node = Node {
+        pod_cidrs: cidrs.iter().map(|&cidr| cidr.into()).collect(),
+        ..Node::new(number)
+    };
+    sim.launch(instance(node.instance.as_str(), 'a', "sg-nodes"))
+        .register(&node);
 }
 
 #[test]
@@ -19,7 +26,14 @@ fn the_source_check_goes_off_and_then_every_table_gets_each_family() {
     let mut sim = Sim::with_nodes(0, &[]);
     join_with(&mut sim, 1, &["100.96.1.0/24", "fd00:10:0:1::/64"]);
     let writes = sim.converge().written();
-    assert_eq!(writes, [["ec2:ModifyInstanceAttribute"].as_slice(), &["ec2:CreateRoute"; 4]].concat());
+    assert_eq!(
+        writes,
+        [
+            ["ec2:ModifyInstanceAttribute"].as_slice(),
+            &["ec2:CreateRoute"; 4]
+        ]
+        .concat()
+    );
 }
 
 #[test]
@@ -46,15 +60,32 @@ fn a_reused_pod_range_moves_in_one_call_for_each_table() {
     let mut sim = Sim::with_nodes(1, &[]);
     sim.set_state("i-1", InstanceState::Halted).rest();
     join_with(&mut sim, 2, &["100.96.1.0/24"]);
-    assert_eq!(sim.rest().written(), ["ec2:ModifyInstanceAttribute", "ec2:ReplaceRoute", "ec2:ReplaceRoute"]);
+    assert_eq!(
+        sim.rest().written(),
+        [
+            "ec2:ModifyInstanceAttribute",
+            "ec2:ReplaceRoute",
+            "ec2:ReplaceRoute"
+        ]
+    );
 }
 
 #[test]
 fn a_full_table_warns_ahead_names_the_quota_and_is_pruned_first() {
     let mut sim = Sim::with_nodes(6, &[("QUOTA_ROUTES_PER_TABLE", "10")]);
-    sim.assert_result(Kind::Route, "node-6", Ready, &["holds 10 routes of a quota of 10"]);
+    sim.assert_result(
+        Kind::Route,
+        "node-6",
+        Ready,
+        &["holds 10 routes of a quota of 10"],
+    );
     sim.tamper(|aws| aws.limits.routes = 10).join(7).rest();
-    sim.assert_result(Kind::Route, "node-7", Refused, &["is full", "the quota is 10"]);
+    sim.assert_result(
+        Kind::Route,
+        "node-7",
+        Refused,
+        &["is full", "the quota is 10"],
+    );
     sim.terminate("i-1").rest();
     sim.assert_result(Kind::Route, "node-7", Ready, &[]);
 }
@@ -70,9 +101,16 @@ fn a_quota_below_the_configured_one_is_reported_in_aws_words() {
 fn a_node_whose_instance_ec2_is_slow_to_show_is_looked_for_again() {
     let mut sim = Sim::with_nodes(0, &[]);
     sim.register(&Node::new(1)).run_for(2 * SECOND);
-    sim.provision(|aws| _ = aws.instances.insert("i-1".into(), instance("i-1", 'a', "sg-nodes").into()))
-        .converge();
-    assert_eq!(route(&sim, "100.96.1.0/24"), Some(Route::Instance("i-1".into())));
+    sim.provision(|aws| {
+        _ = aws
+            .instances
+            .insert("i-1".into(), instance("i-1", 'a', "sg-nodes").into())
+    })
+    .converge();
+    assert_eq!(
+        route(&sim, "100.96.1.0/24"),
+        Some(Route::Instance("i-1".into()))
+    );
 }
 
 #[test]
@@ -92,7 +130,10 @@ fn a_route_that_shows_as_dead_only_after_its_instance_has_left_the_list_needs_no
     let mut sim = Sim::with_nodes(2, &[]);
     let before = sim.aws().tables.clone();
     let after = sim.terminate("i-2").aws().tables.clone();
-    sim.tamper(|aws| aws.tables = before).run_for(2 * SECOND).tamper(|aws| aws.tables = after).rest();
+    sim.tamper(|aws| aws.tables = before)
+        .run_for(2 * SECOND)
+        .tamper(|aws| aws.tables = after)
+        .rest();
     assert_eq!(route(&sim, "100.96.2.0/24"), None);
 }
 

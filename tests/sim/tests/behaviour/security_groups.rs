@@ -9,7 +9,9 @@ use crate::{classic, network, serving};
 #[test]
 fn the_rule_for_a_shared_group_goes_with_its_last_user() {
     let mut sim = Sim::with_nodes(2, &[("ELB_SECURITY_GROUP", "sg-user")]);
-    sim.apply(&classic()).apply(&Service::classic("other").port(80, 30081)).converge();
+    sim.apply(&classic())
+        .apply(&Service::classic("other").port(80, 30081))
+        .converge();
     sim.delete("web").converge();
     assert_eq!(sim.added_rules("sg-nodes"), ["all sg-user"]);
     sim.delete("other").converge();
@@ -19,7 +21,9 @@ fn the_rule_for_a_shared_group_goes_with_its_last_user() {
 #[test]
 fn a_load_balancer_that_elbow_does_not_know_counts_as_a_user() {
     let mut sim = serving(&classic().with("security-groups", "sg-user"));
-    sim.provision(|aws| aws.add_classic("by-hand", "sg-user", cluster_tag())).delete("web").rest();
+    sim.provision(|aws| aws.add_classic("by-hand", "sg-user", cluster_tag()))
+        .delete("web")
+        .rest();
     assert_eq!(sim.added_rules("sg-nodes"), ["all sg-user"]);
 }
 
@@ -27,32 +31,50 @@ fn a_load_balancer_that_elbow_does_not_know_counts_as_a_user() {
 fn a_users_group_is_never_edited_or_deleted() {
     let mut sim = serving(&classic().with("extra-security-groups", "sg-user"));
     sim.apply(&classic()).converge();
-    sim.apply(&classic().with("extra-security-groups", "sg-user")).delete("web").converge();
+    sim.apply(&classic().with("extra-security-groups", "sg-user"))
+        .delete("web")
+        .converge();
     assert!(sim.aws().groups.contains_key(&"sg-user".into()));
 }
 
 #[test]
 fn naming_a_group_gives_no_right_to_the_rules_that_already_admit_it() {
     for named in ["sg-user", "sg-nodes", "sg-masters"] {
-        let (mut sim, rule) = (Sim::with_nodes(2, &[]), Rule::new(Traffic::All, &Peer::Group(named.into())));
+        let (mut sim, rule) = (
+            Sim::with_nodes(2, &[]),
+            Rule::new(Traffic::All, &Peer::Group(named.into())),
+        );
         for group in ["sg-nodes", "sg-masters"] {
             sim.provision(|aws| {
-                _ = by_hand(&mut aws.groups, group).ingress.insert(rule.clone(), String::new())
+                _ = by_hand(&mut aws.groups, group)
+                    .ingress
+                    .insert(rule.clone(), String::new())
             });
         }
         sim.apply(&classic().with("security-groups", named)).rest();
-        assert!(!sim.sweep().delete("web").converge().written().contains(&"ec2:RevokeSecurityGroupIngress"));
+        assert!(
+            !sim.sweep()
+                .delete("web")
+                .converge()
+                .written()
+                .contains(&"ec2:RevokeSecurityGroupIngress")
+        );
     }
 }
 
 #[test]
 fn a_rule_that_elbow_added_for_an_instances_group_goes_again() {
-    let (mut sim, rule) =
-        (Sim::with_nodes(2, &[]), Rule::new(Traffic::All, &Peer::Group("sg-masters".into())));
+    let (mut sim, rule) = (
+        Sim::with_nodes(2, &[]),
+        Rule::new(Traffic::All, &Peer::Group("sg-masters".into())),
+    );
     sim.provision(|aws| {
-        _ = by_hand(&mut aws.groups, "sg-masters").ingress.insert(rule.clone(), String::new())
+        _ = by_hand(&mut aws.groups, "sg-masters")
+            .ingress
+            .insert(rule.clone(), String::new())
     });
-    sim.apply(&classic().with("security-groups", "sg-masters")).rest();
+    sim.apply(&classic().with("security-groups", "sg-masters"))
+        .rest();
     assert_eq!(sim.added_rules("sg-nodes"), ["all sg-masters"]);
     sim.delete("web").converge();
 }
@@ -63,24 +85,40 @@ fn a_rule_that_only_looks_like_an_nlbs_is_left_alone() {
     let rule = Rule::new(Traffic::All, &Peer::Group("sg-nodes".into()));
     let description = format!("kubernetes.io/rule/nlb/client={}", network().balancer());
     sim.provision(|aws| {
-        _ = by_hand(&mut aws.groups, "sg-nodes").ingress.insert(rule.clone(), description.clone())
+        _ = by_hand(&mut aws.groups, "sg-nodes")
+            .ingress
+            .insert(rule.clone(), description.clone())
     });
     sim.join(3).delete("web").converge();
-    assert!(sim.aws().groups[&"sg-nodes".into()].ingress.contains_key(&rule));
+    assert!(
+        sim.aws().groups[&"sg-nodes".into()]
+            .ingress
+            .contains_key(&rule)
+    );
 }
 
 #[test]
 fn a_node_port_that_passes_to_another_service_keeps_its_rule() {
-    let (mut sim, heir) = (serving(&network()), Service::network("heir").port(80, 30080));
+    let (mut sim, heir) = (
+        serving(&network()),
+        Service::network("heir").port(80, 30080),
+    );
     sim.apply(&heir).rest();
     assert!(
-        sim.delete("web").converge().written().contains(&"ec2:UpdateSecurityGroupRuleDescriptionsIngress")
+        sim.delete("web")
+            .converge()
+            .written()
+            .contains(&"ec2:UpdateSecurityGroupRuleDescriptionsIngress")
     );
 }
 
 #[test]
 fn each_family_of_source_range_gets_its_own_rules() {
-    let sim = serving(&network().with("subnets", "subnet-1a").only_from(&["192.0.2.9/24", "2001:db8::/32"]));
+    let sim = serving(
+        &network()
+            .with("subnets", "subnet-1a")
+            .only_from(&["192.0.2.9/24", "2001:db8::/32"]),
+    );
     let expected = [
         "tcp 30080 10.0.26.0/24",
         "tcp 30080 192.0.2.0/24",
@@ -93,10 +131,14 @@ fn each_family_of_source_range_gets_its_own_rules() {
 
 #[test]
 fn a_dual_stack_nlb_gets_a_group_if_either_family_is_restricted() {
-    for (ranges, groups) in
-        [(["0.0.0.0/0", "2001:db8::/32"], 1), (["192.0.2.0/24", "::/0"], 1), (["0.0.0.0/0", "::/0"], 0)]
-    {
-        let web = network().with("ip-address-type", "dualstack").only_from(&ranges);
+    for (ranges, groups) in [
+        (["0.0.0.0/0", "2001:db8::/32"], 1),
+        (["192.0.2.0/24", "::/0"], 1),
+        (["0.0.0.0/0", "::/0"], 0),
+    ] {
+        let web = network()
+            .with("ip-address-type", "dualstack")
+            .only_from(&ranges);
         let sim = serving(&web);
         assert_eq!(sim.network(&web).groups.len(), groups, "{ranges:?}");
         sim.assert_service("web", Ready, &[]);

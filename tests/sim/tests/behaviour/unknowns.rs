@@ -16,7 +16,10 @@ fn instances_that_lose_their_tag_keep_their_traffic_and_their_routes() {
         let mut sim = serving(&service);
         sim.apply_api(&Api::new("Network")).rest();
         sim.set_tagged("i-1", false).set_tagged("i-cp1", false);
-        assert_eq!(sim.sweep().run_for(MINUTE).relist().rest().written(), [""; 0]);
+        assert_eq!(
+            sim.sweep().run_for(MINUTE).relist().rest().written(),
+            [""; 0]
+        );
         sim.assert_service("web", Ready, &["lost the cluster's tag: i-1"]);
         sim.assert_result(Kind::Route, "node-1", Ready, &["lack the cluster's tag"]);
 
@@ -25,7 +28,9 @@ fn instances_that_lose_their_tag_keep_their_traffic_and_their_routes() {
         sim.set_state("i-1", InstanceState::Halted).rest();
         assert_eq!(sim.members(&service.balancer()), ["i-2"]);
         assert!(
-            sim.aws().tables[&"rtb-public".into()].routes.contains_key(&"100.96.1.0/24".parse().unwrap())
+            sim.aws().tables[&"rtb-public".into()]
+                .routes
+                .contains_key(&"100.96.1.0/24".parse().unwrap())
         );
     }
 }
@@ -34,7 +39,11 @@ fn instances_that_lose_their_tag_keep_their_traffic_and_their_routes() {
 fn the_last_control_plane_instance_stays_when_it_loses_its_role_tag() {
     let mut sim = Sim::with_nodes(1, &[]);
     sim.apply_api(&Api::new("Classic")).rest();
-    sim.tamper(|aws| _ = by_hand(&mut aws.instances, "i-cp1").tags.remove("k8s.io/role/control-plane"));
+    sim.tamper(|aws| {
+        _ = by_hand(&mut aws.instances, "i-cp1")
+            .tags
+            .remove("k8s.io/role/control-plane")
+    });
     assert!(sim.sweep().rest().writes.is_empty());
     sim.assert_result(Kind::ApiLoadBalancer, "api", Ready, &["kept i-cp1"]);
 }
@@ -46,11 +55,17 @@ fn a_node_group_that_loses_its_tag_keeps_its_rules() {
         by_hand(&mut aws.groups, "sg-nodes").tags.clear();
         by_hand(&mut aws.groups, "sg-user").tags.clear();
         for id in ["i-1", "i-2"] {
-            by_hand(&mut aws.instances, id).groups.push("sg-user".into());
+            by_hand(&mut aws.instances, id)
+                .groups
+                .push("sg-user".into());
         }
     });
     assert!(sim.sweep().rest().writes.is_empty());
-    sim.assert_service("web", Ready, &["tag one of each instance's security groups"]);
+    sim.assert_service(
+        "web",
+        Ready,
+        &["tag one of each instance's security groups"],
+    );
 }
 
 #[test]
@@ -96,7 +111,12 @@ fn with_no_instance_left_a_sweep_makes_nothing_again_but_a_person_can() {
     });
     assert_eq!(sim.sweep().rest().written(), [""; 0]);
     sim.assert_service("web", Waiting, &["not made again"]);
-    assert!(sim.apply_api(&Api::new("Classic")).rest().written().contains(&"elb:CreateLoadBalancer"));
+    assert!(
+        sim.apply_api(&Api::new("Classic"))
+            .rest()
+            .written()
+            .contains(&"elb:CreateLoadBalancer")
+    );
     sim.join(2).launch_control_plane("i-cp2").sweep().converge();
 }
 
@@ -105,8 +125,16 @@ fn enforcing_again_does_not_put_back_a_rule_that_another_controller_removed() {
     let mut sim = serving(&network());
     let table = sim.items();
     sim.apply(&network().only_from(&["192.0.2.0/24"])).rest();
-    sim.replace_items(table).set_mode(Mode::Observe).relist().rest();
-    sim.set_mode(Mode::Enforce).apply(&Service::classic("other").port(80, 30081)).rest();
-    assert!(!sim.added_rules("sg-nodes").contains(&"tcp 30080 0.0.0.0/0".into()));
+    sim.replace_items(table)
+        .set_mode(Mode::Observe)
+        .relist()
+        .rest();
+    sim.set_mode(Mode::Enforce)
+        .apply(&Service::classic("other").port(80, 30081))
+        .rest();
+    assert!(
+        !sim.added_rules("sg-nodes")
+            .contains(&"tcp 30080 0.0.0.0/0".into())
+    );
     sim.relist().converge();
 }

@@ -103,26 +103,64 @@ impl Action {
         match self {
             Self::CreateGroup { .. } => "ec2:CreateSecurityGroup",
             Self::DeleteGroup(_) => "ec2:DeleteSecurityGroup",
-            Self::Authorize { direction: Ingress, .. } => "ec2:AuthorizeSecurityGroupIngress",
-            Self::Authorize { direction: Egress, .. } => "ec2:AuthorizeSecurityGroupEgress",
-            Self::Revoke { direction: Ingress, .. } => "ec2:RevokeSecurityGroupIngress",
-            Self::Revoke { direction: Egress, .. } => "ec2:RevokeSecurityGroupEgress",
+            Self::Authorize {
+                direction: Ingress, ..
+            } => "ec2:AuthorizeSecurityGroupIngress",
+            Self::Authorize {
+                direction: Egress, ..
+            } => "ec2:AuthorizeSecurityGroupEgress",
+            Self::Revoke {
+                direction: Ingress, ..
+            } => "ec2:RevokeSecurityGroupIngress",
+            Self::Revoke {
+                direction: Egress, ..
+            } => "ec2:RevokeSecurityGroupEgress",
             Self::Relabel { .. } => "ec2:UpdateSecurityGroupRuleDescriptionsIngress",
-            Self::Tag { resource: Resource::Group(_), .. } => "ec2:CreateTags",
-            Self::Tag { resource: Resource::Classic(_), .. } => "elb:AddTags",
-            Self::Tag { resource: Resource::Network(_), .. } => "elbv2:AddTags",
-            Self::Untag { resource: Resource::Group(_), .. } => "ec2:DeleteTags",
-            Self::Untag { resource: Resource::Classic(_), .. } => "elb:RemoveTags",
-            Self::Untag { resource: Resource::Network(_), .. } => "elbv2:RemoveTags",
-            Self::Register { pool: BackendPool::Classic(_), .. } => "elb:RegisterInstancesWithLoadBalancer",
-            Self::Register { pool: BackendPool::Group(_), .. } => "elbv2:RegisterTargets",
-            Self::Deregister { pool: BackendPool::Classic(_), .. } => {
-                "elb:DeregisterInstancesFromLoadBalancer"
-            }
-            Self::Deregister { pool: BackendPool::Group(_), .. } => "elbv2:DeregisterTargets",
+            Self::Tag {
+                resource: Resource::Group(_),
+                ..
+            } => "ec2:CreateTags",
+            Self::Tag {
+                resource: Resource::Classic(_),
+                ..
+            } => "elb:AddTags",
+            Self::Tag {
+                resource: Resource::Network(_),
+                ..
+            } => "elbv2:AddTags",
+            Self::Untag {
+                resource: Resource::Group(_),
+                ..
+            } => "ec2:DeleteTags",
+            Self::Untag {
+                resource: Resource::Classic(_),
+                ..
+            } => "elb:RemoveTags",
+            Self::Untag {
+                resource: Resource::Network(_),
+                ..
+            } => "elbv2:RemoveTags",
+            Self::Register {
+                pool: BackendPool::Classic(_),
+                ..
+            } => "elb:RegisterInstancesWithLoadBalancer",
+            Self::Register {
+                pool: BackendPool::Group(_),
+                ..
+            } => "elbv2:RegisterTargets",
+            Self::Deregister {
+                pool: BackendPool::Classic(_),
+                ..
+            } => "elb:DeregisterInstancesFromLoadBalancer",
+            Self::Deregister {
+                pool: BackendPool::Group(_),
+                ..
+            } => "elbv2:DeregisterTargets",
             Self::Classic { change, .. } => change.call(),
             Self::Network(change) => change.call(),
-            Self::StopCheckingSource(Hop { interface: None, .. }) => "ec2:ModifyInstanceAttribute",
+            Self::StopCheckingSource(Hop {
+                interface: None, ..
+            }) => "ec2:ModifyInstanceAttribute",
             Self::StopCheckingSource(_) => "ec2:ModifyNetworkInterfaceAttribute",
             Self::CreateRoute { .. } => "ec2:CreateRoute",
             Self::ReplaceRoute { .. } => "ec2:ReplaceRoute",
@@ -270,38 +308,92 @@ impl fmt::Display for Action {
 
 impl Action {
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let way = |direction: &Direction| if *direction == Direction::Ingress { "into" } else { "out of" };
+        let way = |direction: &Direction| {
+            if *direction == Direction::Ingress {
+                "into"
+            } else {
+                "out of"
+            }
+        };
         use fmt::Display;
         match self {
             Self::CreateGroup { name, .. } => write!(f, "create security group {name}"),
             Self::DeleteGroup(id) => write!(f, "delete security group {id}"),
-            Self::Authorize { group, direction, rules } => {
-                write!(f, "allow {} {group}: {}", way(direction), listed(rules.keys()))
+            Self::Authorize {
+                group,
+                direction,
+                rules,
+            } => {
+                write!(
+                    f,
+                    "allow {} {group}: {}",
+                    way(direction),
+                    listed(rules.keys())
+                )
             }
-            Self::Revoke { group, direction, rules } => {
-                write!(f, "stop allowing {} {group}: {}", way(direction), listed(rules.keys()))
+            Self::Revoke {
+                group,
+                direction,
+                rules,
+            } => {
+                write!(
+                    f,
+                    "stop allowing {} {group}: {}",
+                    way(direction),
+                    listed(rules.keys())
+                )
             }
-            Self::Relabel { group, rules } => write!(f, "relabel rules of {group}: {}", listed(rules.keys())),
+            Self::Relabel { group, rules } => {
+                write!(f, "relabel rules of {group}: {}", listed(rules.keys()))
+            }
             Self::Tag { resource, tags } => write!(f, "tag {resource}: {}", pairs(tags)),
             Self::Untag { resource, keys } => write!(f, "untag {resource}: {}", listed(keys)),
-            Self::Register { pool, instances } => write!(f, "register with {pool}: {}", listed(instances)),
+            Self::Register { pool, instances } => {
+                write!(f, "register with {pool}: {}", listed(instances))
+            }
             Self::Deregister { pool, instances } => {
                 write!(f, "deregister from {pool}: {}", listed(instances))
             }
             Self::Classic { name, change } => change.describe(name, f),
             Self::Network(change) => change.fmt(f),
             Self::StopCheckingSource(hop) => {
-                write!(f, "turn off the source/destination check of {}", hop.instance)
+                write!(
+                    f,
+                    "turn off the source/destination check of {}",
+                    hop.instance
+                )
             }
-            Self::CreateRoute { table, destination, hop } => {
-                write!(f, "create route {destination} -> {} in {table}", hop.instance)
+            Self::CreateRoute {
+                table,
+                destination,
+                hop,
+            } => {
+                write!(
+                    f,
+                    "create route {destination} -> {} in {table}",
+                    hop.instance
+                )
             }
-            Self::ReplaceRoute { table, destination, hop } => {
-                write!(f, "replace route {destination} -> {} in {table}", hop.instance)
+            Self::ReplaceRoute {
+                table,
+                destination,
+                hop,
+            } => {
+                write!(
+                    f,
+                    "replace route {destination} -> {} in {table}",
+                    hop.instance
+                )
             }
-            Self::DeleteRoute { table, destination } => write!(f, "delete route {destination} in {table}"),
+            Self::DeleteRoute { table, destination } => {
+                write!(f, "delete route {destination} in {table}")
+            }
             Self::CompleteHook(hook) => {
-                write!(f, "complete lifecycle hook {} for {}", hook.name, hook.instance)
+                write!(
+                    f,
+                    "complete lifecycle hook {} for {}",
+                    hook.name, hook.instance
+                )
             }
         }
     }
@@ -313,16 +405,25 @@ mod tests {
 
     #[test]
     fn a_call_that_names_what_was_never_created_cannot_be_sent() {
-        let (action, mut created) = (Action::DeleteGroup(GroupId::pending("web")), CreatedIds::default());
+        let (action, mut created) = (
+            Action::DeleteGroup(GroupId::pending("web")),
+            CreatedIds::default(),
+        );
         assert!(action.clone().with_ids(&created).is_err());
         created.record("web", "sg-1".into());
-        assert_eq!(action.with_ids(&created), Ok(Action::DeleteGroup("sg-1".into())));
+        assert_eq!(
+            action.with_ids(&created),
+            Ok(Action::DeleteGroup("sg-1".into()))
+        );
     }
 
     #[test]
     fn text_never_becomes_a_pending_id_but_a_stored_one_stays_so() {
         let pending = GroupId::pending("web");
         assert!(!GroupId::from(pending.as_str()).is_pending());
-        assert_eq!(serde_json::from_str::<GroupId>(r#""(new web)""#).unwrap(), pending);
+        assert_eq!(
+            serde_json::from_str::<GroupId>(r#""(new web)""#).unwrap(),
+            pending
+        );
     }
 }

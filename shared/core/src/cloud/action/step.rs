@@ -9,9 +9,17 @@ pub enum Step {
     Chain(Vec<Action>),
     /// A Classic listener can only be deleted and created. If AWS will not `make` the new one,
     /// `undo` puts the old one back.
-    Swap { remove: Box<Action>, make: Box<Action>, undo: Vec<Action> },
+    Swap {
+        remove: Box<Action>,
+        make: Box<Action>,
+        undo: Vec<Action>,
+    },
     /// Additions go first, unless the pool is `full`. An instance that AWS rejects is skipped.
-    Retarget { add: Vec<Action>, remove: Vec<Action>, full: bool },
+    Retarget {
+        add: Vec<Action>,
+        remove: Vec<Action>,
+        full: bool,
+    },
 }
 
 impl From<Action> for Step {
@@ -26,8 +34,16 @@ impl Step {
         match self {
             Self::Chain(actions) => actions.iter().collect(),
             Self::Swap { remove, make, .. } => vec![remove, make],
-            Self::Retarget { add, remove, full: false } => add.iter().chain(remove).collect(),
-            Self::Retarget { add, remove, full: true } => remove.iter().chain(add).collect(),
+            Self::Retarget {
+                add,
+                remove,
+                full: false,
+            } => add.iter().chain(remove).collect(),
+            Self::Retarget {
+                add,
+                remove,
+                full: true,
+            } => remove.iter().chain(add).collect(),
         }
     }
 }

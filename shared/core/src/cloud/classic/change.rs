@@ -105,7 +105,12 @@ impl Change {
 
     pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Create { scheme, subnets, listeners, .. } => {
+            Self::Create {
+                scheme,
+                subnets,
+                listeners,
+                ..
+            } => {
                 write!(
                     f,
                     "create {scheme} Classic load balancer {name} in {}: {}",
@@ -117,7 +122,9 @@ impl Change {
             Self::CreateListeners(listeners) => {
                 write!(f, "create listeners on {name}: {}", listed(listeners))
             }
-            Self::DeleteListeners(ports) => write!(f, "delete listeners on {name}: {}", listed(ports)),
+            Self::DeleteListeners(ports) => {
+                write!(f, "delete listeners on {name}: {}", listed(ports))
+            }
             Self::SetCertificate { port, certificate } => {
                 write!(f, "set the certificate of {name}:{port}: {certificate}")
             }
@@ -126,23 +133,46 @@ impl Change {
                 write!(f, "set the policies of {name}:{port}: {}", listed(policies))
             }
             Self::SetBackendPolicies { port, policies } => {
-                write!(f, "set the policies of {name} for instance port {port}: {}", listed(policies))
+                write!(
+                    f,
+                    "set the policies of {name} for instance port {port}: {}",
+                    listed(policies)
+                )
             }
-            Self::SetGroups(groups) => write!(f, "set the security groups of {name}: {}", listed(groups)),
-            Self::SetHealthCheck(HealthCheck { target, interval, timeout, healthy, unhealthy }) => write!(
+            Self::SetGroups(groups) => {
+                write!(f, "set the security groups of {name}: {}", listed(groups))
+            }
+            Self::SetHealthCheck(HealthCheck {
+                target,
+                interval,
+                timeout,
+                healthy,
+                unhealthy,
+            }) => write!(
                 f,
-                "set the health check of {name}: {target} every {interval} s, timeout {timeout} s, thresholds {healthy} and {unhealthy}"
+                "set the health check of {name}: {target} every {interval} s, timeout {timeout} \
+                 s, thresholds {healthy} and {unhealthy}"
             ),
-            Self::SetAttributes(Attributes { cross_zone, idle_timeout, draining, access_log }) => {
+            Self::SetAttributes(Attributes {
+                cross_zone,
+                idle_timeout,
+                draining,
+                access_log,
+            }) => {
                 let cross_zone = if *cross_zone { "on" } else { "off" };
-                let draining =
-                    draining.as_ref().map_or("off".into(), |draining| format!("{} s", draining.timeout));
+                let draining = draining
+                    .as_ref()
+                    .map_or("off".into(), |draining| format!("{} s", draining.timeout));
                 let log = access_log.as_ref().map_or("off".into(), |log| {
-                    format!("to s3://{}/{} every {} min", log.bucket, log.prefix, log.interval)
+                    format!(
+                        "to s3://{}/{} every {} min",
+                        log.bucket, log.prefix, log.interval
+                    )
                 });
                 write!(
                     f,
-                    "set the attributes of {name}: cross-zone {cross_zone}, idle timeout {idle_timeout} s, draining {draining}, access log {log}"
+                    "set the attributes of {name}: cross-zone {cross_zone}, idle timeout \
+                     {idle_timeout} s, draining {draining}, access log {log}"
                 )
             }
             Self::AttachSubnets(subnets) => write!(f, "attach {name} to {}", listed(subnets)),

@@ -137,14 +137,21 @@ impl Attributes {
     pub const LOG_INTERVAL: u32 = 60;
 
     pub fn drain_seconds(&self) -> u64 {
-        self.draining.as_ref().map_or(0, |draining| draining.timeout.into())
+        self.draining
+            .as_ref()
+            .map_or(0, |draining| draining.timeout.into())
     }
 }
 
 /// What AWS gives a new load balancer.
 impl Default for Attributes {
     fn default() -> Self {
-        Self { cross_zone: false, idle_timeout: 60, draining: None, access_log: None }
+        Self {
+            cross_zone: false,
+            idle_timeout: 60,
+            draining: None,
+            access_log: None,
+        }
     }
 }
 

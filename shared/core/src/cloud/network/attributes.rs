@@ -16,11 +16,18 @@ pub(crate) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seco
 
 /// The attributes that every spec states.
 pub(crate) fn standard_attributes(cross_zone: bool, log: Option<(&str, &str)>) -> Attributes {
-    let switches = [(CROSS_ZONE, cross_zone.to_string()), (LOG_ENABLED, log.is_some().to_string())];
+    let switches = [
+        (CROSS_ZONE, cross_zone.to_string()),
+        (LOG_ENABLED, log.is_some().to_string()),
+    ];
     let place = log
         .into_iter()
         .flat_map(|(bucket, prefix)| [(LOG_BUCKET, bucket.into()), (LOG_PREFIX, prefix.into())]);
-    switches.into_iter().chain(place).map(|(key, value)| (key.into(), value)).collect()
+    switches
+        .into_iter()
+        .chain(place)
+        .map(|(key, value)| (key.into(), value))
+        .collect()
 }
 
 pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
@@ -28,5 +35,8 @@ pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
 }
 
 pub(crate) fn drain_seconds(attributes: &Attributes) -> u64 {
-    attributes.get(DEREGISTRATION_DELAY).and_then(|text| text.parse().ok()).unwrap_or(300)
+    attributes
+        .get(DEREGISTRATION_DELAY)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(300)
 }

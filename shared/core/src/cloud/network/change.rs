@@ -136,8 +136,16 @@ impl HasIds for Change {
                 arn.visit_ids(visit);
                 groups.visit_ids(visit);
             }
-            Self::CreateListener { balancer: arn, target_group, .. }
-            | Self::ModifyListener { listener: arn, target_group, .. } => {
+            Self::CreateListener {
+                balancer: arn,
+                target_group,
+                ..
+            }
+            | Self::ModifyListener {
+                listener: arn,
+                target_group,
+                ..
+            } => {
                 arn.visit_ids(visit);
                 target_group.visit_ids(visit);
             }
@@ -158,7 +166,10 @@ impl HasIds for Change {
 
 impl fmt::Display for Front {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let details: Vec<_> = [&self.certificate, &self.policy, &self.alpn].into_iter().flatten().collect();
+        let details: Vec<_> = [&self.certificate, &self.policy, &self.alpn]
+            .into_iter()
+            .flatten()
+            .collect();
         if details.is_empty() {
             self.protocol.fmt(f)
         } else {
@@ -169,11 +180,24 @@ impl fmt::Display for Front {
 
 impl fmt::Display for HealthCheck {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let port = self.port.map_or("traffic-port".into(), |port| port.to_string());
-        write!(f, "{}:{port}{}", self.probe.protocol(), self.probe.path().unwrap_or_default())?;
-        self.interval.iter().try_for_each(|seconds| write!(f, " every {seconds} s"))?;
-        self.timeout.iter().try_for_each(|seconds| write!(f, ", timeout {seconds} s"))?;
-        self.success_codes.iter().try_for_each(|codes| write!(f, ", codes {codes}"))?;
+        let port = self
+            .port
+            .map_or("traffic-port".into(), |port| port.to_string());
+        write!(
+            f,
+            "{}:{port}{}",
+            self.probe.protocol(),
+            self.probe.path().unwrap_or_default()
+        )?;
+        self.interval
+            .iter()
+            .try_for_each(|seconds| write!(f, " every {seconds} s"))?;
+        self.timeout
+            .iter()
+            .try_for_each(|seconds| write!(f, ", timeout {seconds} s"))?;
+        self.success_codes
+            .iter()
+            .try_for_each(|codes| write!(f, ", codes {codes}"))?;
         write!(f, ", thresholds {} and {}", self.healthy, self.unhealthy)
     }
 }
@@ -181,42 +205,112 @@ impl fmt::Display for HealthCheck {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Create { name, scheme, subnets, dual_stack, .. } => {
+            Self::Create {
+                name,
+                scheme,
+                subnets,
+                dual_stack,
+                ..
+            } => {
                 let stack = if *dual_stack { " dual-stack" } else { "" };
-                write!(f, "create {scheme}{stack} network load balancer {name} in {}", listed(subnets.keys()))
+                write!(
+                    f,
+                    "create {scheme}{stack} network load balancer {name} in {}",
+                    listed(subnets.keys())
+                )
             }
             Self::Delete(arn) => write!(f, "delete network load balancer {}", short_arn(arn)),
             Self::SetSubnets(arn, subnets) => {
-                write!(f, "set the subnets of {}: {}", short_arn(arn), listed(subnets.keys()))
+                write!(
+                    f,
+                    "set the subnets of {}: {}",
+                    short_arn(arn),
+                    listed(subnets.keys())
+                )
             }
             Self::SetGroups(arn, groups) => {
-                write!(f, "set the security groups of {}: {}", short_arn(arn), listed(groups))
+                write!(
+                    f,
+                    "set the security groups of {}: {}",
+                    short_arn(arn),
+                    listed(groups)
+                )
             }
             Self::SetDualStack(arn, on) => {
-                write!(f, "make {} {}", short_arn(arn), if *on { "dual-stack" } else { "IPv4 only" })
+                write!(
+                    f,
+                    "make {} {}",
+                    short_arn(arn),
+                    if *on { "dual-stack" } else { "IPv4 only" }
+                )
             }
-            Self::SetAttributes(arn, attributes) | Self::SetTargetGroupAttributes(arn, attributes) => {
-                write!(f, "set attributes of {}: {}", short_arn(arn), pairs(attributes))
+            Self::SetAttributes(arn, attributes)
+            | Self::SetTargetGroupAttributes(arn, attributes) => {
+                write!(
+                    f,
+                    "set attributes of {}: {}",
+                    short_arn(arn),
+                    pairs(attributes)
+                )
             }
-            Self::CreateTargetGroup { name, protocol, port, health_check, .. } => {
-                write!(f, "create target group {name} for {protocol}:{port}, checked by {health_check}")
+            Self::CreateTargetGroup {
+                name,
+                protocol,
+                port,
+                health_check,
+                ..
+            } => {
+                write!(
+                    f,
+                    "create target group {name} for {protocol}:{port}, checked by {health_check}"
+                )
             }
             Self::SetHealthCheck(arn, check) => {
                 write!(f, "set the health check of {}: {check}", short_arn(arn))
             }
             Self::DeleteTargetGroup(arn) => write!(f, "delete target group {}", short_arn(arn)),
-            Self::CreateListener { port, front, target_group, .. } => {
-                write!(f, "create listener {port}: {front} -> {}", short_arn(target_group))
+            Self::CreateListener {
+                port,
+                front,
+                target_group,
+                ..
+            } => {
+                write!(
+                    f,
+                    "create listener {port}: {front} -> {}",
+                    short_arn(target_group)
+                )
             }
-            Self::ModifyListener { port, front, target_group, .. } => {
-                write!(f, "change listener {port}: {front} -> {}", short_arn(target_group))
+            Self::ModifyListener {
+                port,
+                front,
+                target_group,
+                ..
+            } => {
+                write!(
+                    f,
+                    "change listener {port}: {front} -> {}",
+                    short_arn(target_group)
+                )
             }
             Self::DeleteListener { port, .. } => write!(f, "delete listener {port}"),
-            Self::AddCertificates { port, certificates, .. } => {
-                write!(f, "add certificates to listener {port}: {}", listed(certificates))
+            Self::AddCertificates {
+                port, certificates, ..
+            } => {
+                write!(
+                    f,
+                    "add certificates to listener {port}: {}",
+                    listed(certificates)
+                )
             }
-            Self::RemoveCertificates { port, certificates, .. } => {
-                write!(f, "remove certificates from listener {port}: {}", listed(certificates))
+            Self::RemoveCertificates {
+                port, certificates, ..
+            } => {
+                write!(
+                    f,
+                    "remove certificates from listener {port}: {}",
+                    listed(certificates)
+                )
             }
         }
     }

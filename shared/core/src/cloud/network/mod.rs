@@ -9,10 +9,12 @@ use std::fmt;
 use serde::Serialize;
 
 pub use self::attributes::{
-    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX,
-    PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED,
+    LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
 };
-pub(crate) use self::attributes::{DEREGISTRATION_DELAY, drain_seconds, is_on, standard_attributes};
+pub(crate) use self::attributes::{
+    DEREGISTRATION_DELAY, drain_seconds, is_on, standard_attributes,
+};
 pub use self::change::Change;
 pub(crate) use self::change::listener_name;
 use crate::base::Port;
@@ -58,7 +60,10 @@ impl Protocol {
 
     pub fn parse(text: &str) -> Self {
         let known = [Self::Tcp, Self::Tls, Self::Udp, Self::TcpUdp];
-        known.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(text)).unwrap_or(Self::Other)
+        known
+            .into_iter()
+            .find(|known| known.as_str().eq_ignore_ascii_case(text))
+            .unwrap_or(Self::Other)
     }
 
     pub fn has_udp(self) -> bool {
@@ -68,7 +73,8 @@ impl Protocol {
     /// What a security group must admit for this protocol on `port`.
     pub fn traffic(self, port: Port) -> impl Iterator<Item = Traffic> {
         let tcp = (self != Self::Udp).then_some(Traffic::Tcp(port));
-        tcp.into_iter().chain(self.has_udp().then_some(Traffic::Udp(port)))
+        tcp.into_iter()
+            .chain(self.has_udp().then_some(Traffic::Udp(port)))
     }
 }
 

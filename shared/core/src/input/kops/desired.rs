@@ -24,22 +24,38 @@ impl Manifest {
     /// Refuses a manifest that describes another cluster than the stack's. Even a deletion must pass.
     pub fn check_cluster(&self, settings: &Settings) -> Checked<()> {
         let mut findings = Findings::default();
-        let (name, vpc, ours) =
-            (&self.cluster.metadata.name, &self.cluster.spec.network_id, &settings.cluster.name);
+        let (name, vpc, ours) = (
+            &self.cluster.metadata.name,
+            &self.cluster.spec.network_id,
+            &settings.cluster.name,
+        );
         if name != ours {
             findings.error(
                 "metadata.name",
-                format!("{} is not this stack's cluster, {ours}; use that cluster's stack", quoted(name)),
+                format!(
+                    "{} is not this stack's cluster, {ours}; use that cluster's stack",
+                    quoted(name)
+                ),
             );
         }
         if !vpc.is_empty() && *vpc != settings.vpc {
             findings.error(
                 "spec.networkID",
-                format!("{} is not this stack's VPC, {}; correct one of them", quoted(vpc), settings.vpc),
+                format!(
+                    "{} is not this stack's VPC, {}; correct one of them",
+                    quoted(vpc),
+                    settings.vpc
+                ),
             );
         }
         for (index, group) in self.instance_groups.iter().enumerate() {
-            if let Some(other) = group.metadata.labels.cluster.as_ref().filter(|&other| other != name) {
+            if let Some(other) = group
+                .metadata
+                .labels
+                .cluster
+                .as_ref()
+                .filter(|&other| other != name)
+            {
                 let text = format!(
                     "{} belongs to the cluster {}; leave it out",
                     quoted(&group.metadata.name),
@@ -67,13 +83,17 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     let Some(balancer) = manifest.balancer() else {
         findings.error(
             BALANCER,
-            "the cluster asks for no load balancer; add this field, or run `elbow delete` to remove one",
+            "the cluster asks for no load balancer; add this field, or run `elbow delete` to \
+             remove one",
         );
         return Err(findings.0);
     };
     let mut choice = |name: &str, value: &str, [default, other]: [&str; 2]| {
         if !["", default, other].contains(&value) {
-            findings.error(field(name), format!("{} is not valid; use {default} or {other}", quoted(value)));
+            findings.error(
+                field(name),
+                format!("{} is not valid; use {default} or {other}", quoted(value)),
+            );
         }
         value == other
     };
@@ -86,30 +106,65 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     if is_network && scheme == Scheme::Internal && balancer.use_for_internal_api {
         findings.error(
             field("useForInternalApi"),
-            "true is not possible on an Internal Network load balancer, which cannot hairpin; remove it",
+            "true is not possible on an Internal Network load balancer, which cannot hairpin; \
+             remove it",
         );
     }
-    if balancer.access_log.as_ref().is_some_and(|log| log.bucket.is_empty()) {
-        findings.error(field("accessLog.bucket"), "is empty; name a bucket, or remove accessLog");
+    if balancer
+        .access_log
+        .as_ref()
+        .is_some_and(|log| log.bucket.is_empty())
+    {
+        findings.error(
+            field("accessLog.bucket"),
+            "is empty; name a bucket, or remove accessLog",
+        );
     }
-    let (placement, dual_stack) = placement::parse(manifest, &balancer, scheme, is_network, &mut findings);
+    let (placement, dual_stack) =
+        placement::parse(manifest, &balancer, scheme, is_network, &mut findings);
     let class = if is_network {
-        Class::Network(network(manifest, &balancer, dual_stack, settings, &mut findings))
+        Class::Network(network(
+            manifest,
+            &balancer,
+            dual_stack,
+            settings,
+            &mut findings,
+        ))
     } else {
         Class::Classic(classic(manifest, &balancer, &mut findings))
     };
     let source = |field: String, digest| Source { field, digest };
     let sources = BTreeMap::from([
-        (SpecField::Class, source(field("class"), Digest::of(&balancer.class))),
-        (SpecField::Scheme, source(field("type"), Digest::of(&balancer.kind))),
-        (SpecField::Subnets, source(field("subnets"), Digest::of(&balancer.subnets))),
+        (
+            SpecField::Class,
+            source(field("class"), Digest::of(&balancer.class)),
+        ),
+        (
+            SpecField::Scheme,
+            source(field("type"), Digest::of(&balancer.kind)),
+        ),
+        (
+            SpecField::Subnets,
+            source(field("subnets"), Digest::of(&balancer.subnets)),
+        ),
         (SpecField::Groups, source(BALANCER.into(), Digest::of(&()))),
         (SpecField::Clients, source(ACCESS.into(), Digest::of(&()))),
-        (SpecField::Protocols, source(field("sslCertificate"), Digest::of(&balancer.ssl_certificate))),
-        (SpecField::AddressType, source("spec.subnets".into(), Digest::of(&dual_stack))),
+        (
+            SpecField::Protocols,
+            source(
+                field("sslCertificate"),
+                Digest::of(&balancer.ssl_certificate),
+            ),
+        ),
+        (
+            SpecField::AddressType,
+            source("spec.subnets".into(), Digest::of(&dual_stack)),
+        ),
     ]);
-    let (firewall, tags) =
-        (firewall::parse(manifest, &balancer, is_network, &mut findings), labels(manifest, &mut findings));
+    let (firewall, tags) = (
+        firewall::parse(manifest, &balancer, is_network, &mut findings),
+        labels(manifest, &mut findings),
+    );
     findings.conclude(LoadBalancer {
         scheme,
         class,
@@ -125,28 +180,52 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
 
 fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) -> ClassicSpec {
     let network_only = [
-        (field("sslCertificate"), Some(balancer.ssl_certificate.as_str()).filter(|arn| !arn.is_empty())),
+        (
+            field("sslCertificate"),
+            Some(balancer.ssl_certificate.as_str()).filter(|arn| !arn.is_empty()),
+        ),
         (field("sslPolicy"), balancer.ssl_policy.as_deref()),
-        ("spec.topology.dns.type".into(), manifest.dns_type().filter(|&kind| kind == "None")),
+        (
+            "spec.topology.dns.type".into(),
+            manifest.dns_type().filter(|&kind| kind == "None"),
+        ),
     ];
     for (field, value) in network_only {
         if let Some(value) = value {
-            findings.error(field, format!("{} needs {BALANCER}.class: Network", quoted(value)));
+            findings.error(
+                field,
+                format!("{} needs {BALANCER}.class: Network", quoted(value)),
+            );
         }
     }
     let seconds = balancer.idle_timeout_seconds.unwrap_or(300);
-    let idle_timeout =
-        u32::try_from(seconds).ok().filter(|seconds| (1..=4000).contains(seconds)).unwrap_or_else(|| {
-            findings.error(field("idleTimeoutSeconds"), format!("{seconds} is not valid; use 1 to 4000"));
+    let idle_timeout = u32::try_from(seconds)
+        .ok()
+        .filter(|seconds| (1..=4000).contains(seconds))
+        .unwrap_or_else(|| {
+            findings.error(
+                field("idleTimeoutSeconds"),
+                format!("{seconds} is not valid; use 1 to 4000"),
+            );
             0
         });
     let access_log = balancer.access_log.as_ref().map(|log| {
         if ![0, 5, 60].contains(&log.interval) {
-            findings
-                .error(field("accessLog.interval"), format!("{} is not valid; use 5 or 60", log.interval));
+            findings.error(
+                field("accessLog.interval"),
+                format!("{} is not valid; use 5 or 60", log.interval),
+            );
         }
-        let interval = if log.interval == 5 { 5 } else { classic::Attributes::LOG_INTERVAL };
-        classic::AccessLog { bucket: log.bucket.clone(), prefix: log.bucket_prefix.clone(), interval }
+        let interval = if log.interval == 5 {
+            5
+        } else {
+            classic::Attributes::LOG_INTERVAL
+        };
+        classic::AccessLog {
+            bucket: log.bucket.clone(),
+            prefix: log.bucket_prefix.clone(),
+            interval,
+        }
     });
     let tcp = classic::Protocol::Tcp;
     ClassicSpec {
@@ -169,7 +248,9 @@ fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) ->
         attributes: classic::Attributes {
             cross_zone: balancer.cross_zone_load_balancing,
             idle_timeout,
-            draining: Some(classic::Draining { timeout: classic::Attributes::DRAINING_TIMEOUT }),
+            draining: Some(classic::Draining {
+                timeout: classic::Attributes::DRAINING_TIMEOUT,
+            }),
             access_log,
         },
     }
@@ -183,28 +264,47 @@ fn network(
     findings: &mut Findings,
 ) -> NetworkSpec {
     let certificate = Some(&balancer.ssl_certificate).filter(|arn| !arn.is_empty());
-    if let Some(arn) =
-        certificate.filter(|arn| !arn.starts_with("arn:") || !arn.bytes().all(|b| b.is_ascii_graphic()))
+    if let Some(arn) = certificate
+        .filter(|arn| !arn.starts_with("arn:") || !arn.bytes().all(|b| b.is_ascii_graphic()))
     {
-        findings
-            .error(field("sslCertificate"), format!("{} is not valid; use a certificate's ARN", quoted(arn)));
+        findings.error(
+            field("sslCertificate"),
+            format!("{} is not valid; use a certificate's ARN", quoted(arn)),
+        );
     }
-    if let Some(policy) =
-        balancer.ssl_policy.as_ref().filter(|policy| certificate.is_none() || !is_plain(policy, 100))
+    if let Some(policy) = balancer
+        .ssl_policy
+        .as_ref()
+        .filter(|policy| certificate.is_none() || !is_plain(policy, 100))
     {
         let fix = if certificate.is_none() {
             "needs sslCertificate"
         } else {
             "is not the name of a security policy"
         };
-        findings.error(field("sslPolicy"), format!("{} {fix}; correct or remove it", quoted(policy)));
+        findings.error(
+            field("sslPolicy"),
+            format!("{} {fix}; correct or remove it", quoted(policy)),
+        );
     }
     let classic_only = [
-        ("idleTimeoutSeconds", balancer.idle_timeout_seconds.is_some()),
-        ("accessLog.interval", balancer.access_log.as_ref().is_some_and(|log| log.interval != 0)),
+        (
+            "idleTimeoutSeconds",
+            balancer.idle_timeout_seconds.is_some(),
+        ),
+        (
+            "accessLog.interval",
+            balancer
+                .access_log
+                .as_ref()
+                .is_some_and(|log| log.interval != 0),
+        ),
     ];
     for (name, _) in classic_only.into_iter().filter(|&(_, set)| set) {
-        findings.warn(field(name), "has no effect on a Network load balancer; remove it");
+        findings.warn(
+            field(name),
+            "has no effect on a Network load balancer; remove it",
+        );
     }
 
     let listener = |port, front: Front, backend_port, probe| NetworkListener {
@@ -213,7 +313,12 @@ fn network(
         backend: Backend {
             protocol: front.protocol,
             port: backend_port,
-            health_check: network::HealthCheck { probe, healthy: 2, unhealthy: 2, ..Default::default() },
+            health_check: network::HealthCheck {
+                probe,
+                healthy: 2,
+                unhealthy: 2,
+                ..Default::default()
+            },
             proxy_protocol: false,
             attributes: BTreeMap::new(),
         },
@@ -238,12 +343,19 @@ fn network(
     let no_dns = manifest.dns_type() == Some("None");
     if no_dns {
         // Recent kops checks /healthz here, but only recent controllers serve it. TCP suits all.
-        listeners.push(plain(KOPS_CONTROLLER_PORT, KOPS_CONTROLLER_PORT, Probe::Tcp));
+        listeners.push(plain(
+            KOPS_CONTROLLER_PORT,
+            KOPS_CONTROLLER_PORT,
+            Probe::Tcp,
+        ));
         if manifest.cluster.spec.networking.cilium.etcd_managed {
             listeners.push(plain(ETCD_CILIUM_PORT, ETCD_CILIUM_PORT, Probe::Tcp));
         }
     }
-    let log = balancer.access_log.as_ref().map(|log| (log.bucket.as_str(), log.bucket_prefix.as_str()));
+    let log = balancer
+        .access_log
+        .as_ref()
+        .map(|log| (log.bucket.as_str(), log.bucket_prefix.as_str()));
     NetworkSpec {
         listeners,
         dual_stack,
@@ -256,8 +368,10 @@ fn network(
 fn labels(manifest: &Manifest, findings: &mut Findings) -> Tags {
     let labels = &manifest.cluster.spec.cloud_labels;
     for (key, value) in labels {
-        let reserved = key == "Name" || key.starts_with("k8s.io/role/") || key.starts_with("kops.k8s.io/");
-        let objection = reserved.then(|| format!("the key {} is kops' own; remove it", quoted(key)));
+        let reserved =
+            key == "Name" || key.starts_with("k8s.io/role/") || key.starts_with("kops.k8s.io/");
+        let objection =
+            reserved.then(|| format!("the key {} is kops' own; remove it", quoted(key)));
         if let Some(objection) = objection.or_else(|| tags::objection(key, value)) {
             findings.error("spec.cloudLabels", objection);
         }
@@ -265,7 +379,10 @@ fn labels(manifest: &Manifest, findings: &mut Findings) -> Tags {
     if labels.len() > MOST_USER_TAGS {
         findings.error(
             "spec.cloudLabels",
-            format!("there are {} labels, and AWS leaves room for {MOST_USER_TAGS}; use fewer", labels.len()),
+            format!(
+                "there are {} labels, and AWS leaves room for {MOST_USER_TAGS}; use fewer",
+                labels.len()
+            ),
         );
     }
     labels.clone()

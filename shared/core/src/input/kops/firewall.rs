@@ -16,8 +16,13 @@ pub(super) const ACCESS: &str = "spec.kubernetesApiAccess";
 
 fn group_id(field: String, text: &str, findings: &mut Findings) -> GroupId {
     if !looks_like("sg-", text) {
-        findings
-            .error(field, format!("{} is not a security group id; use one like sg-0123abcd", quoted(text)));
+        findings.error(
+            field,
+            format!(
+                "{} is not a security group id; use one like sg-0123abcd",
+                quoted(text)
+            ),
+        );
     }
     text.into()
 }
@@ -27,11 +32,16 @@ fn cidr(field: String, text: &str, findings: &mut Findings) -> Option<IpNet> {
         Ok(net) if net == net.trunc() => return Some(net),
         Ok(net) => findings.error(
             field,
-            format!("{} has host bits set; write {}, or use a full-length prefix", quoted(text), net.trunc()),
+            format!(
+                "{} has host bits set; write {}, or use a full-length prefix",
+                quoted(text),
+                net.trunc()
+            ),
         ),
-        Err(_) => {
-            findings.error(field, format!("{} is not a CIDR; write it like 192.0.2.0/24", quoted(text)))
-        }
+        Err(_) => findings.error(
+            field,
+            format!("{} is not a CIDR; write it like 192.0.2.0/24", quoted(text)),
+        ),
     }
     None
 }
@@ -43,7 +53,11 @@ pub(super) fn parse(
     findings: &mut Findings,
 ) -> Firewall {
     let (cluster, spec) = (&manifest.cluster.metadata.name, &manifest.cluster.spec);
-    let access = spec.kubernetes_api_access.iter().enumerate().take(limits::SOURCE_RANGES);
+    let access = spec
+        .kubernetes_api_access
+        .iter()
+        .enumerate()
+        .take(limits::SOURCE_RANGES);
     let clients: BTreeSet<_> = access
         .filter_map(|(index, text)| {
             let list = looks_like("pl-", text).then(|| Peer::PrefixList(text.clone()));
@@ -51,7 +65,10 @@ pub(super) fn parse(
         })
         .collect();
     match spec.kubernetes_api_access.len() {
-        0 => findings.warn(ACCESS, "is empty, so no client outside the cluster is let in; list their CIDRs"),
+        0 => findings.warn(
+            ACCESS,
+            "is empty, so no client outside the cluster is let in; list their CIDRs",
+        ),
         count if count > limits::SOURCE_RANGES => {
             findings.error(
                 ACCESS,
@@ -68,7 +85,10 @@ pub(super) fn parse(
         let field = field(&format!("additionalSecurityGroups[{index}]"));
         let id = group_id(field.clone(), text, findings);
         if extra.contains(&id) {
-            findings.error(field, format!("{} is listed twice; remove one", quoted(text)));
+            findings.error(
+                field,
+                format!("{} is listed twice; remove one", quoted(text)),
+            );
         }
         extra.push(id);
     }
@@ -79,15 +99,20 @@ pub(super) fn parse(
         .collect();
 
     let mut groups_of = |role: fn(&InstanceGroup) -> bool, default: &str| -> BTreeSet<Group> {
-        let members = manifest.instance_groups.iter().enumerate().filter(|(_, group)| role(group));
-        let group = |(index, group): (usize, &InstanceGroup)| match &group.spec.security_group_override {
-            Some(id) => Group::Id(group_id(
-                format!("instanceGroups[{index}].spec.securityGroupOverride"),
-                id,
-                findings,
-            )),
-            None => Group::Named(format!("{default}.{cluster}")),
-        };
+        let members = manifest
+            .instance_groups
+            .iter()
+            .enumerate()
+            .filter(|(_, group)| role(group));
+        let group =
+            |(index, group): (usize, &InstanceGroup)| match &group.spec.security_group_override {
+                Some(id) => Group::Id(group_id(
+                    format!("instanceGroups[{index}].spec.securityGroupOverride"),
+                    id,
+                    findings,
+                )),
+                None => Group::Named(format!("{default}.{cluster}")),
+            };
         members.map(group).collect()
     };
     let groups = groups_of(InstanceGroup::is_control_plane, "masters");
@@ -96,21 +121,37 @@ pub(super) fn parse(
         _ => BTreeSet::new(),
     };
     if groups.is_empty() {
-        findings.error("instanceGroups", "no InstanceGroup has the role Master or ControlPlane; pass all that `kops get all -o yaml` prints");
+        findings.error(
+            "instanceGroups",
+            "no InstanceGroup has the role Master or ControlPlane; pass all that `kops get all -o \
+             yaml` prints",
+        );
     }
     let mut network_cidrs = BTreeSet::new();
     if is_network {
-        network_cidrs.extend(cidr("spec.networkCIDR".into(), &spec.network_cidr, findings));
+        network_cidrs.extend(cidr(
+            "spec.networkCIDR".into(),
+            &spec.network_cidr,
+            findings,
+        ));
         let additional = spec.additional_network_cidrs.iter().enumerate();
         network_cidrs.extend(additional.filter_map(|(index, text)| {
-            cidr(format!("spec.additionalNetworkCIDRs[{index}]"), text, findings)
+            cidr(
+                format!("spec.additionalNetworkCIDRs[{index}]"),
+                text,
+                findings,
+            )
         }));
     }
     Firewall {
         clients,
         given,
         extra,
-        control_plane: Some(ControlPlane { groups, node_groups, network_cidrs }),
+        control_plane: Some(ControlPlane {
+            groups,
+            node_groups,
+            network_cidrs,
+        }),
         lists: None,
     }
 }

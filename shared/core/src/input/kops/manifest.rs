@@ -76,7 +76,9 @@ impl Manifest {
     pub fn balancer(&self) -> Option<Balancer> {
         let ClusterSpec { api, topology, .. } = &self.cluster.spec;
         let implied = api.dns.is_none() && topology.masters.eq_ignore_ascii_case("private");
-        api.load_balancer.clone().or_else(|| implied.then(Balancer::default))
+        api.load_balancer
+            .clone()
+            .or_else(|| implied.then(Balancer::default))
     }
 }
 

@@ -19,10 +19,22 @@ impl Manifest {
     }
 
     /// What it asks for, given the last manifest that was `accepted`.
-    pub fn desired_state(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
-        let valid = |manifest: &Self| manifest.desired(settings).ok().map(|(desired, _)| Box::new(desired));
+    pub fn desired_state(
+        &self,
+        deleted: bool,
+        accepted: Option<&Self>,
+        settings: &Settings,
+    ) -> DesiredState {
+        let valid = |manifest: &Self| {
+            manifest
+                .desired(settings)
+                .ok()
+                .map(|(desired, _)| Box::new(desired))
+        };
         if deleted {
-            return DesiredState::Remove { last: valid(accepted.unwrap_or(self)) };
+            return DesiredState::Remove {
+                last: valid(accepted.unwrap_or(self)),
+            };
         }
         DesiredState::Ensure {
             latest: self.desired(settings),

@@ -30,11 +30,17 @@ pub(super) fn parse(
                 .unzip()
         }
     };
-    if addresses.iter().all(|address| *address == Address::default()) {
+    if addresses
+        .iter()
+        .all(|address| *address == Address::default())
+    {
         addresses.clear();
     }
     let reference = |subnet: &&Subnet| match subnet.id.as_str() {
-        "" => Reference::NameTag(format!("{}.{}", subnet.name, manifest.cluster.metadata.name)),
+        "" => Reference::NameTag(format!(
+            "{}.{}",
+            subnet.name, manifest.cluster.metadata.name
+        )),
         id => Reference::Id(id.into()),
     };
     let has_ipv6 = |subnet: &&Subnet| !subnet.ipv6_cidr.is_empty();
@@ -43,11 +49,21 @@ pub(super) fn parse(
         .iter()
         .filter(|group| group.runs_api_server())
         .flat_map(|group| &group.spec.subnets);
-    let wants_ipv6 = served
-        .any(|name| manifest.cluster.spec.subnets.iter().filter(has_ipv6).any(|subnet| subnet.name == *name));
+    let wants_ipv6 = served.any(|name| {
+        manifest
+            .cluster
+            .spec
+            .subnets
+            .iter()
+            .filter(has_ipv6)
+            .any(|subnet| subnet.name == *name)
+    });
     // AWS refuses a dual-stack load balancer unless each of its own subnets has IPv6 too.
     (
-        Placement { subnets: subnets.iter().map(reference).collect(), addresses },
+        Placement {
+            subnets: subnets.iter().map(reference).collect(),
+            addresses,
+        },
         wants_ipv6 && subnets.iter().all(has_ipv6),
     )
 }
@@ -60,32 +76,46 @@ fn explicit<'a>(
     network: Option<Scheme>,
     findings: &mut Findings,
 ) -> Option<(&'a Subnet, Address)> {
-    let (all, field) =
-        (&manifest.cluster.spec.subnets, |name: &str| format!("{BALANCER}.subnets[{index}].{name}"));
-    let subnet = all.iter().find(|subnet| subnet.name == entry.name && !entry.name.is_empty());
+    let (all, field) = (&manifest.cluster.spec.subnets, |name: &str| {
+        format!("{BALANCER}.subnets[{index}].{name}")
+    });
+    let subnet = all
+        .iter()
+        .find(|subnet| subnet.name == entry.name && !entry.name.is_empty());
     if subnet.is_none() {
         let names = listed(all.iter().map(|subnet| quoted(&subnet.name)));
         findings.error(
             field("name"),
-            format!("{} is not in spec.subnets; use one of {names}", quoted(&entry.name)),
+            format!(
+                "{} is not in spec.subnets; use one of {names}",
+                quoted(&entry.name)
+            ),
         );
     }
     if let Some(id) = &entry.allocation_id {
         if network != Some(Scheme::InternetFacing) {
             findings.error(
                 field("allocationId"),
-                format!("{} needs class: Network and type: Public; remove it", quoted(id)),
+                format!(
+                    "{} needs class: Network and type: Public; remove it",
+                    quoted(id)
+                ),
             );
         } else if !looks_like("eipalloc-", id) {
             findings.error(
                 field("allocationId"),
-                format!("{} is not an allocation id; use one like eipalloc-0123abcd", quoted(id)),
+                format!(
+                    "{} is not an allocation id; use one like eipalloc-0123abcd",
+                    quoted(id)
+                ),
             );
         }
     }
     let private = entry.private_address.as_ref().and_then(|text| {
-        let (address, range) =
-            (text.parse::<Ipv4Addr>().ok(), subnet.and_then(|subnet| subnet.cidr.parse::<IpNet>().ok()));
+        let (address, range) = (
+            text.parse::<Ipv4Addr>().ok(),
+            subnet.and_then(|subnet| subnet.cidr.parse::<IpNet>().ok()),
+        );
         let problem = match (address, range) {
             _ if network != Some(Scheme::Internal) => {
                 "needs class: Network and type: Internal; remove it".into()
@@ -96,13 +126,26 @@ fn explicit<'a>(
             }
             _ => return address,
         };
-        findings.error(field("privateIPv4Address"), format!("{} {problem}", quoted(text)));
+        findings.error(
+            field("privateIPv4Address"),
+            format!("{} {problem}", quoted(text)),
+        );
         None
     });
-    Some((subnet?, Address { allocation: entry.allocation_id.clone(), private }))
+    Some((
+        subnet?,
+        Address {
+            allocation: entry.allocation_id.clone(),
+            private,
+        },
+    ))
 }
 
-fn best_in_each_zone<'a>(manifest: &'a Manifest, scheme: Scheme, findings: &mut Findings) -> Vec<&'a Subnet> {
+fn best_in_each_zone<'a>(
+    manifest: &'a Manifest,
+    scheme: Scheme,
+    findings: &mut Findings,
+) -> Vec<&'a Subnet> {
     let mut scored = Vec::new();
     for (index, subnet) in manifest.cluster.spec.subnets.iter().enumerate() {
         let (serves, score) = match subnet.kind.as_str() {
@@ -131,8 +174,18 @@ fn best_in_each_zone<'a>(manifest: &'a Manifest, scheme: Scheme, findings: &mut 
         by_zone.entry(&subnet.zone).or_insert(subnet);
     }
     if by_zone.is_empty() {
-        let kinds = if scheme == Scheme::Internal { "Private or DualStack" } else { "Public or Utility" };
-        findings.error("spec.subnets", format!("an {scheme} load balancer needs a subnet of type {kinds}; add one, or list {BALANCER}.subnets"));
+        let kinds = if scheme == Scheme::Internal {
+            "Private or DualStack"
+        } else {
+            "Public or Utility"
+        };
+        findings.error(
+            "spec.subnets",
+            format!(
+                "an {scheme} load balancer needs a subnet of type {kinds}; add one, or list \
+                 {BALANCER}.subnets"
+            ),
+        );
     }
     by_zone.into_values().collect()
 }

@@ -6,17 +6,29 @@ use super::reader::Reader;
 /// The bucket and the prefix, if access logs are on.
 pub(super) fn access_log<'a>(reader: &mut Reader<'a>) -> Option<(&'a str, &'a str)> {
     if !reader.has(&a::LOG_ENABLED) {
-        reader.needless(&[&a::LOG_BUCKET, &a::LOG_PREFIX, &a::LOG_INTERVAL], "access-log-enabled is true");
+        reader.needless(
+            &[&a::LOG_BUCKET, &a::LOG_PREFIX, &a::LOG_INTERVAL],
+            "access-log-enabled is true",
+        );
     }
     reader.flag(&a::LOG_ENABLED).filter(|&enabled| enabled)?;
     if !reader.has(&a::LOG_BUCKET) {
-        reader.refuse(&a::LOG_ENABLED, "true needs a bucket; set access-log-s3-bucket-name");
+        reader.refuse(
+            &a::LOG_ENABLED,
+            "true needs a bucket; set access-log-s3-bucket-name",
+        );
     }
     let is_bucket = |text: &str| {
         (3..=255).contains(&text.len())
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
+            && text
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
     };
-    let prefix =
-        reader.valid_text(&a::LOG_PREFIX, |text| text.len() <= 1024 && !text.contains(char::is_control));
-    Some((reader.valid_text(&a::LOG_BUCKET, is_bucket)?, prefix.unwrap_or_default()))
+    let prefix = reader.valid_text(&a::LOG_PREFIX, |text| {
+        text.len() <= 1024 && !text.contains(char::is_control)
+    });
+    Some((
+        reader.valid_text(&a::LOG_BUCKET, is_bucket)?,
+        prefix.unwrap_or_default(),
+    ))
 }

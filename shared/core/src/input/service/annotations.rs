@@ -1,6 +1,8 @@
 //! The one table of annotations. It drives parsing, the messages and `docs/annotations.md`.
 
-use crate::input::values::Form::{self, Boolean, Keyword, List, Number, Pairs, PortOrTrafficPort, Text};
+use crate::input::values::Form::{
+    self, Boolean, Keyword, List, Number, Pairs, PortOrTrafficPort, Text,
+};
 
 pub const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 
@@ -17,7 +19,11 @@ pub struct Annotation {
 
 impl Annotation {
     pub fn key(&self) -> String {
-        if self.name.contains('/') { self.name.into() } else { format!("{PREFIX}{}", self.name) }
+        if self.name.contains('/') {
+            self.name.into()
+        } else {
+            format!("{PREFIX}{}", self.name)
+        }
     }
 
     /// Its path in a Service, for messages.
@@ -45,7 +51,13 @@ macro_rules! table {
 }
 
 const PORTS: Form = List("*, or Service ports by number or name");
-const ALPN_POLICIES: &[&str] = &["HTTP1Only", "HTTP2Only", "HTTP2Optional", "HTTP2Preferred", "None"];
+const ALPN_POLICIES: &[&str] = &[
+    "HTTP1Only",
+    "HTTP2Only",
+    "HTTP2Optional",
+    "HTTP2Preferred",
+    "None",
+];
 
 table! {
     TYPE "type" (both: Keyword(&["nlb", "clb", "classic", "elb", "external", "nlb-ip"])) "Classic"
@@ -161,20 +173,33 @@ impl Annotation {
             &SECURITY_GROUPS,
         ];
         on_either.contains(&self)
-            || if network { on_network.contains(&self) } else { on_classic.contains(&self) }
+            || if network {
+                on_network.contains(&self)
+            } else {
+                on_classic.contains(&self)
+            }
     }
 }
 
 /// The table in `docs/annotations.md`.
 pub fn markdown() -> String {
-    let row = |Annotation { name, classic, network, default, about }: &Annotation| {
+    let row = |Annotation {
+                   name,
+                   classic,
+                   network,
+                   default,
+                   about,
+               }: &Annotation| {
         let (classes, value) = match (classic, network) {
             (Some(classic), Some(network)) if classic != network => {
                 ("both", format!("Classic: {classic}. Network: {network}"))
             }
             (Some(form), Some(_)) => ("both", form.to_string()),
             (Some(form), None) => ("Classic", form.to_string()),
-            (None, form) => ("Network", form.map(|form| form.to_string()).unwrap_or_default()),
+            (None, form) => (
+                "Network",
+                form.map(|form| form.to_string()).unwrap_or_default(),
+            ),
         };
         format!(
             "| `{name}` | {classes} | {} | {} | {about} |\n",
@@ -183,5 +208,7 @@ pub fn markdown() -> String {
         )
     };
     let header = "| Annotation | Class | Value | Default | Meaning |\n|---|---|---|---|---|\n";
-    ALL.iter().map(row).fold(header.into(), |table: String, row| table + &row)
+    ALL.iter()
+        .map(row)
+        .fold(header.into(), |table: String, row| table + &row)
 }

@@ -21,18 +21,32 @@ pub(super) fn parse<'a>(
     let tls = ports::tls(reader, served);
     if tls.certificates.len() > 1 {
         let count = tls.certificates.len();
-        reader.refuse(&SSL_CERT, format!("there are {count} certificates, and a Classic load balancer takes one; keep one, or use an NLB"));
+        reader.refuse(
+            &SSL_CERT,
+            format!(
+                "there are {count} certificates, and a Classic load balancer takes one; keep one, \
+                 or use an NLB"
+            ),
+        );
     }
     let quota = settings.quotas.classic_listeners;
     if served.len() > quota {
-        reader.findings.error("spec.ports", format!(
-            "there are {} ports, and the quota of listeners is {quota}; split the Service, or raise the quota and QuotaClassicListeners",
-            served.len(),
-        ));
+        reader.findings.error(
+            "spec.ports",
+            format!(
+                "there are {} ports, and the quota of listeners is {quota}; split the Service, or \
+                 raise the quota and QuotaClassicListeners",
+                served.len(),
+            ),
+        );
     }
     let backend = reader.text(&BACKEND_PROTOCOL).unwrap_or("tcp");
     let listener = |served: &Served<'_>| {
-        let certificate = tls.certificates.first().filter(|_| tls.ports.contains(&served.port)).cloned();
+        let certificate = tls
+            .certificates
+            .first()
+            .filter(|_| tls.ports.contains(&served.port))
+            .cloned();
         let (protocol, instance_protocol) = match (backend, certificate.is_some()) {
             ("http", true) => (Https, Http),
             ("http", false) => (Http, Http),
@@ -74,12 +88,18 @@ fn attributes(reader: &mut Reader<'_>) -> Attributes {
     if draining.is_none() {
         reader.needless(&[&DRAINING_TIMEOUT], "connection-draining-enabled is true");
     }
-    let timeout = reader.number(&DRAINING_TIMEOUT).unwrap_or(Attributes::DRAINING_TIMEOUT);
-    let interval =
-        reader.text(&LOG_INTERVAL).and_then(|text| text.parse().ok()).unwrap_or(Attributes::LOG_INTERVAL);
+    let timeout = reader
+        .number(&DRAINING_TIMEOUT)
+        .unwrap_or(Attributes::DRAINING_TIMEOUT);
+    let interval = reader
+        .text(&LOG_INTERVAL)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(Attributes::LOG_INTERVAL);
     Attributes {
         cross_zone: reader.flag(&CROSS_ZONE).unwrap_or(false),
-        idle_timeout: reader.number(&IDLE_TIMEOUT).unwrap_or(Attributes::default().idle_timeout),
+        idle_timeout: reader
+            .number(&IDLE_TIMEOUT)
+            .unwrap_or(Attributes::default().idle_timeout),
         draining: draining.unwrap_or(false).then_some(Draining { timeout }),
         access_log: access_log(reader).map(|(bucket, prefix)| AccessLog {
             bucket: bucket.into(),

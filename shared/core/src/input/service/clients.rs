@@ -18,7 +18,12 @@ use crate::model::balancer::{Firewall, PrefixLists};
 pub(super) const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 
 fn ranges(reader: &mut Reader<'_>) -> BTreeSet<Peer> {
-    let range = |text: &str| text.trim().parse::<IpNet>().ok().map(|net| Peer::Cidr(net.trunc()));
+    let range = |text: &str| {
+        text.trim()
+            .parse::<IpNet>()
+            .ok()
+            .map(|net| Peer::Cidr(net.trunc()))
+    };
     let listed = &reader.service.spec.load_balancer_source_ranges;
     let mut clients = BTreeSet::new();
     for (index, text) in listed.iter().enumerate() {
@@ -55,7 +60,9 @@ pub(super) fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall
     let or_everyone = |mut clients: BTreeSet<Peer>| {
         if clients.is_empty() {
             clients.insert(Peer::anywhere_v4());
-            clients.extend((reader.text(&IP_ADDRESS_TYPE) == Some("dualstack")).then(Peer::anywhere_v6));
+            clients.extend(
+                (reader.text(&IP_ADDRESS_TYPE) == Some("dualstack")).then(Peer::anywhere_v6),
+            );
         }
         clients
     };
@@ -66,19 +73,32 @@ pub(super) fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall
     });
 
     let group = |item: &str| looks_like("sg-", item).then(|| item.into());
-    let (mut given, extra) =
-        (reader.list(&SECURITY_GROUPS, group), reader.list(&EXTRA_SECURITY_GROUPS, group));
+    let (mut given, extra) = (
+        reader.list(&SECURITY_GROUPS, group),
+        reader.list(&EXTRA_SECURITY_GROUPS, group),
+    );
     if given.is_empty() && !reader.network {
         given.extend(settings.elb_security_group.clone());
     }
-    Firewall { clients, given, extra, control_plane: None, lists }
+    Firewall {
+        clients,
+        given,
+        extra,
+        control_plane: None,
+        lists,
+    }
 }
 
 /// Call this if nothing but the load balancer's security groups could enforce its source ranges.
 pub(super) fn warn_of_named_groups(reader: &mut Reader<'_>, firewall: &Firewall) {
-    if let Some(group) = firewall.given.first().filter(|_| firewall.is_restricted(false)) {
+    if let Some(group) = firewall
+        .given
+        .first()
+        .filter(|_| firewall.is_restricted(false))
+    {
         let text = format!(
-            "source ranges have no effect, because the rules of {group} decide who connects; put them there"
+            "source ranges have no effect, because the rules of {group} decide who connects; put \
+             them there"
         );
         reader.findings.warn(RANGES_FIELD, text);
     }
@@ -88,7 +108,9 @@ pub(super) fn warn_of_named_groups(reader: &mut Reader<'_>, firewall: &Firewall)
 pub(super) fn named(reader: &mut Reader<'_>) -> Option<BTreeSet<Peer>> {
     let clients = &ranges(reader) | &prefix_lists(reader);
     let is_about_them = |field: &str| {
-        field.starts_with(RANGES_FIELD) || field == SOURCE_RANGES.field() || field == PREFIX_LISTS.field()
+        field.starts_with(RANGES_FIELD)
+            || field == SOURCE_RANGES.field()
+            || field == PREFIX_LISTS.field()
     };
     let mut problems = reader.findings.0.iter().chain(&reader.doubts);
     let are_readable = !problems.any(|problem| problem.is_error() && is_about_them(&problem.field));

@@ -25,15 +25,30 @@ use crate::model::targets::Selector;
 const SOURCES: [(SpecField, &[&Annotation]); 12] = [
     (SpecField::Class, &[&a::TYPE]),
     (SpecField::Scheme, &[&a::INTERNAL, &a::SCHEME]),
-    (SpecField::Subnets, &[&a::SUBNETS, &a::EIP_ALLOCATIONS, &a::PRIVATE_ADDRESSES]),
-    (SpecField::Groups, &[&a::SECURITY_GROUPS, &a::EXTRA_SECURITY_GROUPS]),
+    (
+        SpecField::Subnets,
+        &[&a::SUBNETS, &a::EIP_ALLOCATIONS, &a::PRIVATE_ADDRESSES],
+    ),
+    (
+        SpecField::Groups,
+        &[&a::SECURITY_GROUPS, &a::EXTRA_SECURITY_GROUPS],
+    ),
     (SpecField::Clients, &[&a::SOURCE_RANGES]),
-    (SpecField::Protocols, &[&a::SSL_PORTS, &a::BACKEND_PROTOCOL, &a::SSL_CERT]),
-    (SpecField::ProxyProtocol, &[&a::PROXY_PROTOCOL, &a::PROXY_PER_TARGET_GROUP]),
+    (
+        SpecField::Protocols,
+        &[&a::SSL_PORTS, &a::BACKEND_PROTOCOL, &a::SSL_CERT],
+    ),
+    (
+        SpecField::ProxyProtocol,
+        &[&a::PROXY_PROTOCOL, &a::PROXY_PER_TARGET_GROUP],
+    ),
     (SpecField::AddressType, &[&a::IP_ADDRESS_TYPE]),
     (SpecField::Alpn, &[&a::ALPN_POLICY]),
     (SpecField::Attributes, &[&a::ATTRIBUTES]),
-    (SpecField::TargetGroupAttributes, &[&a::TARGET_GROUP_ATTRIBUTES]),
+    (
+        SpecField::TargetGroupAttributes,
+        &[&a::TARGET_GROUP_ATTRIBUTES],
+    ),
     (SpecField::SuccessCodes, &[&a::CHECK_CODES]),
 ];
 
@@ -41,8 +56,10 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
     let mut reader = Reader::new(service);
     let spec = &service.spec;
     if !["", "None"].contains(&spec.session_affinity.as_str()) {
-        let text =
-            format!("{} is not supported by AWS load balancers; use None", quoted(&spec.session_affinity));
+        let text = format!(
+            "{} is not supported by AWS load balancers; use None",
+            quoted(&spec.session_affinity)
+        );
         reader.findings.error("spec.sessionAffinity", text);
     }
     if !spec.load_balancer_ip.is_empty() {
@@ -53,7 +70,8 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
         reader.findings.error("spec.loadBalancerIP", text);
     }
     if spec.ip_families == ["IPv6"] {
-        let text = "an IPv6-only Service has no node ports on IPv4, which is how the load balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
+        let text = "an IPv6-only Service has no node ports on IPv4, which is how the load \
+                    balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
         reader.findings.warn("spec.ipFamilies", text);
     }
     let served = ports::served(&mut reader);
@@ -79,7 +97,10 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
     reader.doubts.sort();
     reader.doubts.dedup();
     desired.doubts.clone_from(&reader.doubts);
-    reader.findings.conclude(desired).map_err(|errors| [reader.doubts, errors].concat())
+    reader
+        .findings
+        .conclude(desired)
+        .map_err(|errors| [reader.doubts, errors].concat())
 }
 
 fn class<'a>(
@@ -97,22 +118,34 @@ fn class<'a>(
 
 /// Any text is a selector, so even a refused Service has one.
 pub(super) fn selector(service: &Service) -> Selector {
-    let labels = service.metadata.annotations.get(&a::TARGET_NODE_LABELS.key());
+    let labels = service
+        .metadata
+        .annotations
+        .get(&a::TARGET_NODE_LABELS.key());
     Selector::Nodes(labels.map(|text| values::pairs(text)).unwrap_or_default())
 }
 
 fn sources(reader: &Reader<'_>) -> BTreeMap<SpecField, Source> {
-    let mut sources =
-        BTreeMap::from(SOURCES.map(|(spec_field, annotations)| (spec_field, reader.source(annotations))));
-    if !reader.has(&a::SOURCE_RANGES) || !reader.service.spec.load_balancer_source_ranges.is_empty() {
-        sources.entry(SpecField::Clients).and_modify(|source| source.field = RANGES_FIELD.into());
+    let mut sources = BTreeMap::from(
+        SOURCES.map(|(spec_field, annotations)| (spec_field, reader.source(annotations))),
+    );
+    if !reader.has(&a::SOURCE_RANGES) || !reader.service.spec.load_balancer_source_ranges.is_empty()
+    {
+        sources
+            .entry(SpecField::Clients)
+            .and_modify(|source| source.field = RANGES_FIELD.into());
     }
     // Renewing a certificate is no edit to the protocols, unless nothing else sets them.
     if reader.has(&a::SSL_CERT) && (reader.has(&a::SSL_PORTS) || reader.has(&a::BACKEND_PROTOCOL)) {
-        sources.insert(SpecField::Protocols, reader.source(&[&a::SSL_PORTS, &a::BACKEND_PROTOCOL]));
+        sources.insert(
+            SpecField::Protocols,
+            reader.source(&[&a::SSL_PORTS, &a::BACKEND_PROTOCOL]),
+        );
     }
     // Of the target group attributes, only this one is an edit to the PROXY protocol.
-    let by_attribute = reader.pairs(&a::TARGET_GROUP_ATTRIBUTES).remove(PROXY_PROTOCOL);
+    let by_attribute = reader
+        .pairs(&a::TARGET_GROUP_ATTRIBUTES)
+        .remove(PROXY_PROTOCOL);
     sources
         .entry(SpecField::ProxyProtocol)
         .and_modify(|source| source.digest = digest::Digest::of(&(&source.digest, by_attribute)));
@@ -123,14 +156,24 @@ fn scheme(reader: &mut Reader<'_>) -> Scheme {
     let internal = reader.text(&a::INTERNAL).map(|text| {
         let flag = values::boolean(text);
         if flag.is_none() && text != "0.0.0.0/0" {
-            reader.warn(&a::INTERNAL, format!("{} is taken to mean true; write true or false", quoted(text)));
+            reader.warn(
+                &a::INTERNAL,
+                format!(
+                    "{} is taken to mean true; write true or false",
+                    quoted(text)
+                ),
+            );
         }
         flag.unwrap_or(true)
     });
-    match (reader.text(&a::SCHEME).map(|scheme| scheme == "internal"), internal) {
-        (Some(false), Some(true)) => {
-            reader.refuse(&a::SCHEME, "internet-facing contradicts the internal annotation; keep one of them")
-        }
+    match (
+        reader.text(&a::SCHEME).map(|scheme| scheme == "internal"),
+        internal,
+    ) {
+        (Some(false), Some(true)) => reader.refuse(
+            &a::SCHEME,
+            "internet-facing contradicts the internal annotation; keep one of them",
+        ),
         (Some(true), Some(false)) => reader.warn(
             &a::INTERNAL,
             "false has no effect, because the scheme annotation says internal; remove it",
@@ -142,28 +185,48 @@ fn scheme(reader: &mut Reader<'_>) -> Scheme {
 }
 
 fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
-    if reader.service.metadata.annotations.get(&a::SUBNETS.key()).is_some_and(|text| text.trim().is_empty()) {
+    if reader
+        .service
+        .metadata
+        .annotations
+        .get(&a::SUBNETS.key())
+        .is_some_and(|text| text.trim().is_empty())
+    {
         reader.reject(&a::SUBNETS, "");
     }
     let subnets = reader.list(&a::SUBNETS, |item| {
-        Some(if looks_like("subnet-", item) && item.bytes().skip(7).all(|b| b.is_ascii_hexdigit()) {
-            Reference::Id(item.into())
-        } else {
-            Reference::NameTag(item.into())
-        })
+        Some(
+            if looks_like("subnet-", item) && item.bytes().skip(7).all(|b| b.is_ascii_hexdigit()) {
+                Reference::Id(item.into())
+            } else {
+                Reference::NameTag(item.into())
+            },
+        )
     });
     let elastic = reader.list(&a::EIP_ALLOCATIONS, |item| {
-        looks_like("eipalloc-", item).then(|| Address { allocation: Some(item.into()), private: None })
+        looks_like("eipalloc-", item).then(|| Address {
+            allocation: Some(item.into()),
+            private: None,
+        })
     });
     let private = reader.list(&a::PRIVATE_ADDRESSES, |item| {
-        Some(Address { allocation: None, private: Some(item.parse().ok()?) })
+        Some(Address {
+            allocation: None,
+            private: Some(item.parse().ok()?),
+        })
     });
     let (addresses, fitting, misfit) = match scheme {
         Scheme::InternetFacing => (elastic, &a::EIP_ALLOCATIONS, &a::PRIVATE_ADDRESSES),
         Scheme::Internal => (private, &a::PRIVATE_ADDRESSES, &a::EIP_ALLOCATIONS),
     };
     if reader.has(misfit) {
-        reader.refuse(misfit, format!("is not possible on an {scheme} load balancer; use {}", fitting.name));
+        reader.refuse(
+            misfit,
+            format!(
+                "is not possible on an {scheme} load balancer; use {}",
+                fitting.name
+            ),
+        );
     }
     if !addresses.is_empty() && !subnets.is_empty() && addresses.len() != subnets.len() {
         reader.refuse(
@@ -186,15 +249,20 @@ fn user_tags(reader: &mut Reader<'_>, settings: &Settings) -> Tags {
     let api = format!("api.{}", settings.cluster.name);
     tags.retain(|key, value| {
         let is_the_apis = key == "Name" && *value == api;
-        let taken =
-            is_the_apis.then(|| "this Name tag marks the API server's load balancer; choose another".into());
+        let taken = is_the_apis
+            .then(|| "this Name tag marks the API server's load balancer; choose another".into());
         let objection = tags::objection(key, value).or(taken);
-        objection.map(|objection| reader.refuse(&a::TAGS, objection)).is_none()
+        objection
+            .map(|objection| reader.refuse(&a::TAGS, objection))
+            .is_none()
     });
     if tags.len() > MOST_USER_TAGS {
         reader.refuse(
             &a::TAGS,
-            format!("there are {} tags, and AWS leaves room for {MOST_USER_TAGS}; use fewer", tags.len()),
+            format!(
+                "there are {} tags, and AWS leaves room for {MOST_USER_TAGS}; use fewer",
+                tags.len()
+            ),
         );
     }
     tags

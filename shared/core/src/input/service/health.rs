@@ -1,8 +1,8 @@
 //! A Service's health check.
 
 use super::annotations::{
-    CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL, CHECK_TIMEOUT,
-    CHECK_UNHEALTHY,
+    CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL,
+    CHECK_TIMEOUT, CHECK_UNHEALTHY,
 };
 use super::ports::Served;
 use super::reader::Reader;
@@ -36,16 +36,26 @@ fn local_port(reader: &Reader<'_>) -> Option<Port> {
         .then_some(spec.health_check_node_port)
 }
 
-pub(super) fn backends(reader: &Reader<'_>, settings: &Settings, served: &[Served<'_>]) -> Backends {
+pub(super) fn backends(
+    reader: &Reader<'_>,
+    settings: &Settings,
+    served: &[Served<'_>],
+) -> Backends {
     let shared = settings.shared_probe.as_ref().map(|(port, _)| *port);
     Backends {
-        node_ports: served.iter().map(|served| (served.port, served.node_port)).collect(),
+        node_ports: served
+            .iter()
+            .map(|served| (served.port, served.node_port))
+            .collect(),
         named_http: served
             .iter()
             .filter(|served| served.is_named_http())
             .map(|served| served.node_port)
             .collect(),
-        kube_proxy: [Some(KUBE_PROXY_PORT), local_port(reader), shared].into_iter().flatten().collect(),
+        kube_proxy: [Some(KUBE_PROXY_PORT), local_port(reader), shared]
+            .into_iter()
+            .flatten()
+            .collect(),
         local_check: local_port(reader),
         check_field: reader.source(&[&CHECK_PORT, &CHECK_PROTOCOL]).field,
         as_upstream: None,
@@ -54,24 +64,39 @@ pub(super) fn backends(reader: &Reader<'_>, settings: &Settings, served: &[Serve
 
 /// The port that the annotation names. One of the Service's own stands for its node port.
 fn named_port(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Option<Port> {
-    if let Some(name) = reader.text(&CHECK_PORT).filter(|&name| name != "traffic-port") {
+    if let Some(name) = reader
+        .text(&CHECK_PORT)
+        .filter(|&name| name != "traffic-port")
+    {
         let port = served.iter().find(|served| served.is_called(name));
         if port.is_none() {
-            reader.refuse(&CHECK_PORT, format!("{} is not the name of one of the Service's ports; use one, a port number or traffic-port", quoted(name)));
+            reader.refuse(
+                &CHECK_PORT,
+                format!(
+                    "{} is not the name of one of the Service's ports; use one, a port number or \
+                     traffic-port",
+                    quoted(name)
+                ),
+            );
         }
         return port.map(|served| served.node_port);
     }
     let number = Port::try_from(reader.number(&CHECK_PORT)?).ok()?;
     let is_on_the_node = [Some(KUBE_PROXY_PORT), local_port(reader)].contains(&Some(number))
         || served.iter().any(|served| served.node_port == number);
-    let meant = served.iter().find(|served| served.port == number && !is_on_the_node && !reader.as_upstream);
+    let meant = served
+        .iter()
+        .find(|served| served.port == number && !is_on_the_node && !reader.as_upstream);
     Some(meant.map_or(number, |served| served.node_port))
 }
 
 /// Whether a check would go to `healthCheckNodePort` only by default, and not in the plain HTTP
 /// without which that port says nothing of pods. The traffic port does.
 fn is_blind(reader: &Reader<'_>, protocol: &str) -> bool {
-    local_port(reader).is_some() && protocol != "HTTP" && !reader.has(&CHECK_PORT) && !reader.as_upstream
+    local_port(reader).is_some()
+        && protocol != "HTTP"
+        && !reader.has(&CHECK_PORT)
+        && !reader.as_upstream
 }
 
 fn target<'a>(
@@ -82,9 +107,21 @@ fn target<'a>(
 ) -> Target<'a> {
     let (local, shared) = (local_port(reader), &settings.shared_probe);
     let default = match (local, shared) {
-        (Some(port), _) => Target { protocol: "HTTP", port: Some(port), path: "/healthz" },
-        (None, Some((port, path))) => Target { protocol: "HTTP", port: Some(*port), path },
-        (None, None) => Target { protocol: plain, port: None, path: "/" },
+        (Some(port), _) => Target {
+            protocol: "HTTP",
+            port: Some(port),
+            path: "/healthz",
+        },
+        (None, Some((port, path))) => Target {
+            protocol: "HTTP",
+            port: Some(*port),
+            path,
+        },
+        (None, None) => Target {
+            protocol: plain,
+            port: None,
+            path: "/",
+        },
     };
     if reader.network && local.is_none() && shared.is_some() {
         reader.needless(
@@ -96,25 +133,44 @@ fn target<'a>(
     let port = named_port(reader, served);
     let mut target = Target {
         protocol: reader.text(&CHECK_PROTOCOL).unwrap_or(default.protocol),
-        port: if reader.has(&CHECK_PORT) { port } else { default.port },
+        port: if reader.has(&CHECK_PORT) {
+            port
+        } else {
+            default.port
+        },
         path: default.path,
     };
     if target.is_http() {
         let is_path = |text: &str| {
-            text.starts_with('/') && text.len() <= 1000 && text.bytes().all(|b| b.is_ascii_graphic())
+            text.starts_with('/')
+                && text.len() <= 1000
+                && text.bytes().all(|b| b.is_ascii_graphic())
         };
-        target.path = reader.valid_text(&CHECK_PATH, is_path).unwrap_or(default.path);
+        target.path = reader
+            .valid_text(&CHECK_PATH, is_path)
+            .unwrap_or(default.path);
     } else {
-        reader.needless(&[&CHECK_PATH, &CHECK_CODES], "healthcheck-protocol is HTTP or HTTPS");
+        reader.needless(
+            &[&CHECK_PATH, &CHECK_CODES],
+            "healthcheck-protocol is HTTP or HTTPS",
+        );
     }
     target
 }
 
 fn refuse_timeout(reader: &mut Reader<'_>, timeout: u32, interval: u32) {
-    let annotation = if reader.has(&CHECK_TIMEOUT) { &CHECK_TIMEOUT } else { &CHECK_INTERVAL };
-    reader.refuse(annotation, format!(
-        "a timeout of {timeout} s does not fit in an interval of {interval} s; lower healthcheck-timeout, or raise healthcheck-interval"
-    ));
+    let annotation = if reader.has(&CHECK_TIMEOUT) {
+        &CHECK_TIMEOUT
+    } else {
+        &CHECK_INTERVAL
+    };
+    reader.refuse(
+        annotation,
+        format!(
+            "a timeout of {timeout} s does not fit in an interval of {interval} s; lower \
+             healthcheck-timeout, or raise healthcheck-interval"
+        ),
+    );
 }
 
 pub(super) fn classic<'a>(
@@ -123,12 +179,21 @@ pub(super) fn classic<'a>(
     served: &[Served<'_>],
     encrypted: bool,
 ) -> classic::HealthCheck {
-    let target = target(reader, settings, served, if encrypted { "SSL" } else { "TCP" });
+    let target = target(
+        reader,
+        settings,
+        served,
+        if encrypted { "SSL" } else { "TCP" },
+    );
     let port = target.port.filter(|_| !is_blind(reader, target.protocol));
-    let port = port.or(served.first().map(|first| first.node_port)).unwrap_or(0);
+    let port = port
+        .or(served.first().map(|first| first.node_port))
+        .unwrap_or(0);
     let path = if target.is_http() { target.path } else { "" };
-    let (interval, timeout) =
-        (reader.number(&CHECK_INTERVAL).unwrap_or(10), reader.number(&CHECK_TIMEOUT).unwrap_or(5));
+    let (interval, timeout) = (
+        reader.number(&CHECK_INTERVAL).unwrap_or(10),
+        reader.number(&CHECK_TIMEOUT).unwrap_or(5),
+    );
     if timeout >= interval {
         refuse_timeout(reader, timeout, interval);
     }
@@ -147,9 +212,15 @@ pub(super) fn network<'a>(
     served: &[Served<'_>],
 ) -> network::HealthCheck {
     let target = target(reader, settings, served, "TCP");
-    let (interval, threshold) = if local_port(reader).is_some() { (10, 2) } else { (30, 3) };
-    let (interval, timeout) =
-        (reader.number(&CHECK_INTERVAL).unwrap_or(interval), reader.number(&CHECK_TIMEOUT));
+    let (interval, threshold) = if local_port(reader).is_some() {
+        (10, 2)
+    } else {
+        (30, 3)
+    };
+    let (interval, timeout) = (
+        reader.number(&CHECK_INTERVAL).unwrap_or(interval),
+        reader.number(&CHECK_TIMEOUT),
+    );
     if let Some(timeout) = timeout.filter(|&timeout| timeout > interval) {
         refuse_timeout(reader, timeout, interval);
     }
@@ -176,13 +247,22 @@ pub(super) fn for_group(
     served: &Served<'_>,
     is_proxied: bool,
 ) -> network::HealthCheck {
-    let is_chosen = [&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH].into_iter().any(|part| reader.has(part));
-    let on_traffic_port = network::HealthCheck { port: None, ..check.clone() };
+    let is_chosen = [&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH]
+        .into_iter()
+        .any(|part| reader.has(part));
+    let on_traffic_port = network::HealthCheck {
+        port: None,
+        ..check.clone()
+    };
     if reader.as_upstream || served.protocol == network::Protocol::Udp {
         check.clone()
     } else if is_proxied && !is_chosen {
         // kube-proxy cannot read the PROXY header.
-        network::HealthCheck { probe: Probe::Tcp, success_codes: None, ..on_traffic_port }
+        network::HealthCheck {
+            probe: Probe::Tcp,
+            success_codes: None,
+            ..on_traffic_port
+        }
     } else if is_blind(reader, check.probe.protocol()) {
         on_traffic_port
     } else {
@@ -192,7 +272,12 @@ pub(super) fn for_group(
 
 /// One code or a range of them, without spaces.
 fn success_codes(item: &str) -> Option<String> {
-    let code = |text: &str| text.trim().parse().ok().filter(|code: &u16| (200..600).contains(code));
+    let code = |text: &str| {
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|code: &u16| (200..600).contains(code))
+    };
     match item.split_once('-') {
         Some((low, high)) => code(low)
             .zip(code(high))

@@ -33,7 +33,11 @@ pub struct Service {
     pub metadata: Metadata,
     #[serde(default, deserialize_with = "nullable")]
     pub spec: Spec,
-    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(
+        default,
+        deserialize_with = "nullable",
+        skip_serializing_if = "is_default"
+    )]
     pub status: Status,
     /// What was dropped for being over a limit. Such a Service is refused, but can still be deleted.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -76,7 +80,11 @@ pub struct Spec {
     pub load_balancer_source_ranges: Vec<String>,
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub session_affinity: String,
-    #[serde(rename = "loadBalancerIP", deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(
+        rename = "loadBalancerIP",
+        deserialize_with = "nullable",
+        skip_serializing_if = "is_default"
+    )]
     pub load_balancer_ip: String,
     /// Kept only if it is IPv6 alone.
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
@@ -130,17 +138,33 @@ pub enum Claim {
 impl Service {
     /// Drops what elbow does not read, and whatever is over a limit.
     pub fn trimmed(mut self) -> Self {
-        let Self { metadata, spec, status, over_limit, unwritable } = &mut self;
-        *unwritable = unwritable.as_ref().map(|reason| reason.chars().take(600).collect());
-        metadata.annotations.retain(|key, _| unknown_keys::concerns_us(key));
+        let Self {
+            metadata,
+            spec,
+            status,
+            over_limit,
+            unwritable,
+        } = &mut self;
+        *unwritable = unwritable
+            .as_ref()
+            .map(|reason| reason.chars().take(600).collect());
+        metadata
+            .annotations
+            .retain(|key, _| unknown_keys::concerns_us(key));
         if spec.ip_families != ["IPv6"] {
             spec.ip_families.clear();
         }
-        metadata.finalizers.retain(|finalizer| finalizer == FINALIZER);
+        metadata
+            .finalizers
+            .retain(|finalizer| finalizer == FINALIZER);
         metadata.finalizers.truncate(1);
         status.load_balancer.ingress.truncate(2);
         // The API server takes these at any length. So long a value is wrong, and stays so when cut.
-        for text in spec.load_balancer_source_ranges.iter_mut().chain([&mut spec.load_balancer_ip]) {
+        for text in spec
+            .load_balancer_source_ranges
+            .iter_mut()
+            .chain([&mut spec.load_balancer_ip])
+        {
             *text = text.trim().chars().take(50).collect();
         }
         let mut over = |field: &str, size: usize, limit: usize, unit: &str| {
@@ -164,10 +188,16 @@ impl Service {
             spec.load_balancer_source_ranges.clear();
         }
         let bytes = limits::size(&metadata.annotations);
-        if over("metadata.annotations", bytes, limits::ANNOTATION_BYTES, "bytes of load balancer annotations")
-        {
+        if over(
+            "metadata.annotations",
+            bytes,
+            limits::ANNOTATION_BYTES,
+            "bytes of load balancer annotations",
+        ) {
             let class = annotations::TYPE.key();
-            metadata.annotations.retain(|key, value| *key == class && value.len() < 64);
+            metadata
+                .annotations
+                .retain(|key, value| *key == class && value.len() < 64);
         }
         self
     }
@@ -178,12 +208,24 @@ impl Service {
     }
 
     pub fn owner(&self) -> Owner {
-        let Metadata { namespace, name, uid, .. } = self.metadata.clone();
-        Owner::Service { namespace, name, uid }
+        let Metadata {
+            namespace,
+            name,
+            uid,
+            ..
+        } = self.metadata.clone();
+        Owner::Service {
+            namespace,
+            name,
+            uid,
+        }
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+        self.metadata
+            .finalizers
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
     }
 
     pub fn is_load_balancer(&self) -> bool {
@@ -198,16 +240,27 @@ impl Service {
     /// `class` is the `loadBalancerClass` that elbow serves besides none.
     pub fn claim(&self, class: Option<&str>) -> Claim {
         let key = annotations::TYPE.key();
-        let kind = self.metadata.annotations.get(&key).map(|kind| kind.trim().to_ascii_lowercase());
+        let kind = self
+            .metadata
+            .annotations
+            .get(&key)
+            .map(|kind| kind.trim().to_ascii_lowercase());
         let elsewhere = |field: String, value| {
             Claim::Elsewhere(Message::error(
                 field,
-                format!("{} leaves this Service to another controller", quoted(value)),
+                format!(
+                    "{} leaves this Service to another controller",
+                    quoted(value)
+                ),
             ))
         };
         match (self.spec.load_balancer_class.as_deref(), kind.as_deref()) {
-            _ if self.metadata.deletion_timestamp.is_some() || !self.is_load_balancer() => Claim::Unwanted,
-            (Some(other), _) if Some(other) != class => elsewhere("spec.loadBalancerClass".into(), other),
+            _ if self.metadata.deletion_timestamp.is_some() || !self.is_load_balancer() => {
+                Claim::Unwanted
+            }
+            (Some(other), _) if Some(other) != class => {
+                elsewhere("spec.loadBalancerClass".into(), other)
+            }
             (_, Some(kind @ ("external" | "nlb-ip"))) => elsewhere(annotations::TYPE.field(), kind),
             _ => Claim::Ours,
         }
@@ -216,8 +269,17 @@ impl Service {
     /// The load balancer that this Service would get if it were new, without regard to what is in AWS.
     pub fn desired(&self, settings: &Settings) -> Checked<LoadBalancer> {
         let (desired, warnings) = self.parse(settings)?;
-        let messages = [desired.doubts.clone(), warnings, desired.obstacles(&desired.class)].concat();
-        if desired.doubts.is_empty() { Ok((desired, messages)) } else { Err(messages) }
+        let messages = [
+            desired.doubts.clone(),
+            warnings,
+            desired.obstacles(&desired.class),
+        ]
+        .concat();
+        if desired.doubts.is_empty() {
+            Ok((desired, messages))
+        } else {
+            Err(messages)
+        }
     }
 
     /// Leaves doubts and obstacles to the planner, which knows what is live.
@@ -234,25 +296,36 @@ impl Service {
     pub fn write_trouble(&self) -> Option<Message> {
         let reason = printable(self.unwritable.as_ref()?);
         let text = format!(
-            "the relay cannot write this Service's finalizer or status ({reason}); let it patch services/status"
+            "the relay cannot write this Service's finalizer or status ({reason}); let it patch \
+             services/status"
         );
         Some(Message::error("", text))
     }
 
     /// What it asks for, given the last version of it that was `accepted`.
-    pub fn desired_state(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> DesiredState {
+    pub fn desired_state(
+        &self,
+        deleted: bool,
+        accepted: Option<&Self>,
+        settings: &Settings,
+    ) -> DesiredState {
         let latest = match self.claim(settings.load_balancer_class.as_deref()) {
             Claim::Ours if !deleted => self.parse(settings),
             Claim::Elsewhere(mut reason) if !deleted => {
-                reason.text += ", but elbow has a load balancer for it. Undo that; or move DNS to a new Service, and delete this one";
+                reason.text += ", but elbow has a load balancer for it. Undo that; or move DNS to \
+                                a new Service, and delete this one";
                 Err(vec![reason])
             }
             _ => {
                 let last = accepted.unwrap_or(self).parse(settings).ok();
-                return DesiredState::Remove { last: last.map(|(last, _)| last.into()) };
+                return DesiredState::Remove {
+                    last: last.map(|(last, _)| last.into()),
+                };
             }
         };
-        let mut fallback = accepted.and_then(|accepted| self.fallback(accepted, settings)).map(Box::new);
+        let mut fallback = accepted
+            .and_then(|accepted| self.fallback(accepted, settings))
+            .map(Box::new);
         // The part of a refused edit that shuts clients out still takes effect.
         if let Some(fallback) = &mut fallback
             && let Some(clients) = clients::named(&mut Reader::new(self))
@@ -260,7 +333,11 @@ impl Service {
         {
             fallback.firewall.narrow(&clients);
         }
-        DesiredState::Ensure { latest, fallback, selector: desired::selector(self) }
+        DesiredState::Ensure {
+            latest,
+            fallback,
+            selector: desired::selector(self),
+        }
     }
 
     /// The accepted spec, without the ports whose node port has since been given up: another
@@ -273,21 +350,36 @@ impl Service {
         }
         let mut kept = accepted.clone();
         let still_held = |old: &ServicePort| {
-            old.node_port != 0 && self.spec.ports.iter().any(|port| port.node_port == old.node_port)
+            old.node_port != 0
+                && self
+                    .spec
+                    .ports
+                    .iter()
+                    .any(|port| port.node_port == old.node_port)
         };
-        kept.spec.ports.retain(|old| self.over_limit.is_some() || still_held(old));
+        kept.spec
+            .ports
+            .retain(|old| self.over_limit.is_some() || still_held(old));
         if let Ok((desired, _)) = kept.parse(settings) {
             return Some(desired);
         }
         // No port is left, or an annotation names one that is not.
         let (mut desired, _) = accepted.parse(settings).ok()?;
-        let is_kept = |node_port: Port| kept.spec.ports.iter().any(|port| port.node_port == node_port);
+        let is_kept = |node_port: Port| {
+            kept.spec
+                .ports
+                .iter()
+                .any(|port| port.node_port == node_port)
+        };
         match &mut desired.class {
             Class::Classic(spec) => {
-                spec.listeners.retain(|listener| is_kept(listener.instance_port));
+                spec.listeners
+                    .retain(|listener| is_kept(listener.instance_port));
                 spec.proxy_ports.retain(|&port| is_kept(port));
             }
-            Class::Network(spec) => spec.listeners.retain(|listener| is_kept(listener.backend.port)),
+            Class::Network(spec) => spec
+                .listeners
+                .retain(|listener| is_kept(listener.backend.port)),
         }
         Some(desired)
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::access_log::access_log;
 use super::annotations::{
-    self, ALPN_POLICY, ATTRIBUTES, Annotation, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
-    TARGET_GROUP_ATTRIBUTES,
+    self, ALPN_POLICY, ATTRIBUTES, Annotation, BACKEND_PROTOCOL, IP_ADDRESS_TYPE,
+    PROXY_PER_TARGET_GROUP, TARGET_GROUP_ATTRIBUTES,
 };
 use super::ports::{self, Served};
 use super::reader::Reader;
@@ -13,7 +13,9 @@ use super::{clients, health};
 use crate::base::Port;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
-use crate::cloud::network::{self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol};
+use crate::cloud::network::{
+    self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol,
+};
 use crate::input::values;
 use crate::model::balancer::{Backend, Firewall, NetworkListener, NetworkSpec};
 
@@ -27,7 +29,10 @@ pub(super) fn parse<'a>(
         let count = served.len();
         reader.findings.error(
             "spec.ports",
-            format!("there are {count} ports, and AWS allows {MOST_LISTENERS} listeners; split the Service"),
+            format!(
+                "there are {count} ports, and AWS allows {MOST_LISTENERS} listeners; split the \
+                 Service"
+            ),
         );
     }
     let tls = ports::tls(reader, served);
@@ -37,7 +42,8 @@ pub(super) fn parse<'a>(
     } else if backend == Some("https") {
         reader.warn(
             &BACKEND_PROTOCOL,
-            "https has no effect on a network load balancer, which sends the pods plain text; use ssl",
+            "https has no effect on a network load balancer, which sends the pods plain text; use \
+             ssl",
         );
     }
     let health_check = health::network(reader, settings, served);
@@ -45,10 +51,18 @@ pub(super) fn parse<'a>(
     let proxied = proxied(reader, served, &mut group_attributes);
     let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
-        for (key, impossible) in [(PRESERVE_CLIENT_IP, "false"), (network::CLOSE_UNHEALTHY, "true")] {
-            if group_attributes.get(key).is_some_and(|value| value == impossible) {
-                let text =
-                    format!("{key}={impossible} is not possible with UDP (port {}); remove it", udp.port);
+        for (key, impossible) in [
+            (PRESERVE_CLIENT_IP, "false"),
+            (network::CLOSE_UNHEALTHY, "true"),
+        ] {
+            if group_attributes
+                .get(key)
+                .is_some_and(|value| value == impossible)
+            {
+                let text = format!(
+                    "{key}={impossible} is not possible with UDP (port {}); remove it",
+                    udp.port
+                );
                 reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
             }
         }
@@ -69,10 +83,17 @@ pub(super) fn parse<'a>(
         NetworkListener {
             port: served.port,
             front: Front {
-                protocol: if encrypted { Protocol::Tls } else { served.protocol },
+                protocol: if encrypted {
+                    Protocol::Tls
+                } else {
+                    served.protocol
+                },
                 certificate: certificates.next(),
                 policy: tls.policy.clone().filter(|_| encrypted),
-                alpn: reader.text(&ALPN_POLICY).filter(|_| encrypted).map(Into::into),
+                alpn: reader
+                    .text(&ALPN_POLICY)
+                    .filter(|_| encrypted)
+                    .map(Into::into),
             },
             extra_certificates: certificates.collect(),
             backend: Backend {
@@ -95,7 +116,13 @@ pub(super) fn parse<'a>(
     };
     let listeners = served.iter().map(listener).collect();
     let (attributes, extra_attributes) = balancer_attributes(reader);
-    let spec = NetworkSpec { listeners, dual_stack, wants_groups: false, attributes, extra_attributes };
+    let spec = NetworkSpec {
+        listeners,
+        dual_stack,
+        wants_groups: false,
+        attributes,
+        extra_attributes,
+    };
     let only_a_group_can_restrict = dual_stack || !spec.nodes_tell_clients_apart(settings);
     if only_a_group_can_restrict {
         clients::warn_of_named_groups(reader, firewall);
@@ -105,7 +132,10 @@ pub(super) fn parse<'a>(
         || !firewall.given.is_empty()
         || firewall.lists.is_some()
         || (only_a_group_can_restrict && firewall.is_restricted(dual_stack));
-    NetworkSpec { wants_groups, ..spec }
+    NetworkSpec {
+        wants_groups,
+        ..spec
+    }
 }
 
 fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
@@ -114,7 +144,9 @@ fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
         let (key, lower) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
         let is_key = key.len() <= 256
             && key.contains('.')
-            && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
+            && key
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
         let is_switch = key.ends_with(".enabled") || key == "ipv6.deny_all_igw_traffic";
         let inherits = key == network::CROSS_ZONE && lower == "use_load_balancer_configuration";
         let value = match values::boolean(&value) {
@@ -126,16 +158,22 @@ fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
                 .ok()
                 .filter(|&seconds| seconds <= 360_000)
                 .map(|seconds| seconds.to_string()),
-            _ => Some(value.clone()).filter(|value| !value.is_empty() || key == network::LOG_PREFIX),
+            _ => {
+                Some(value.clone()).filter(|value| !value.is_empty() || key == network::LOG_PREFIX)
+            }
         }
         .ok_or(value);
         match value {
             Ok(value) => attributes.extend([(key, value)]),
-            Err(value) => reader.refuse(annotation, format!(
-                "{}={} is not valid; use AWS's attribute names, with true or false for a switch and a whole number for seconds",
-                quoted(&key),
-                quoted(&value),
-            )),
+            Err(value) => reader.refuse(
+                annotation,
+                format!(
+                    "{}={} is not valid; use AWS's attribute names, with true or false for a \
+                     switch and a whole number for seconds",
+                    quoted(&key),
+                    quoted(&value),
+                ),
+            ),
         }
     }
     attributes
@@ -155,11 +193,17 @@ fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
     ];
     for (key, twin) in twins {
         if reader.has(twin)
-            && extra.get(key).zip(standard.get(key)).is_some_and(|(here, there)| here != there)
+            && extra
+                .get(key)
+                .zip(standard.get(key))
+                .is_some_and(|(here, there)| here != there)
         {
             reader.refuse(
                 &ATTRIBUTES,
-                format!("{key} contradicts the annotation {}; keep one of them", twin.name),
+                format!(
+                    "{key} contradicts the annotation {}; keep one of them",
+                    twin.name
+                ),
             );
         }
     }
@@ -167,11 +211,24 @@ fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
 }
 
 /// The ports that get the PROXY header. There are three ways to ask for it.
-fn proxied(reader: &mut Reader<'_>, served: &[Served<'_>], attributes: &mut Attributes) -> BTreeSet<Port> {
-    let all = || served.iter().map(|served| served.port).collect::<BTreeSet<_>>();
-    let by_attribute = attributes
-        .remove(network::PROXY_PROTOCOL)
-        .map(|value| if value == "true" { all() } else { BTreeSet::new() });
+fn proxied(
+    reader: &mut Reader<'_>,
+    served: &[Served<'_>],
+    attributes: &mut Attributes,
+) -> BTreeSet<Port> {
+    let all = || {
+        served
+            .iter()
+            .map(|served| served.port)
+            .collect::<BTreeSet<_>>()
+    };
+    let by_attribute = attributes.remove(network::PROXY_PROTOCOL).map(|value| {
+        if value == "true" {
+            all()
+        } else {
+            BTreeSet::new()
+        }
+    });
     let annotation = [&annotations::PROXY_PROTOCOL, &PROXY_PER_TARGET_GROUP]
         .into_iter()
         .find(|annotation| reader.has(annotation));
@@ -179,7 +236,10 @@ fn proxied(reader: &mut Reader<'_>, served: &[Served<'_>], attributes: &mut Attr
         reader.needless(&[&PROXY_PER_TARGET_GROUP], "proxy-protocol is removed");
     }
     let listed = annotation.and_then(|annotation| ports::pick(reader, annotation, served));
-    if listed.as_ref().zip(by_attribute.as_ref()).is_some_and(|(listed, by_attribute)| listed != by_attribute)
+    if listed
+        .as_ref()
+        .zip(by_attribute.as_ref())
+        .is_some_and(|(listed, by_attribute)| listed != by_attribute)
     {
         let key = network::PROXY_PROTOCOL;
         reader.refuse(

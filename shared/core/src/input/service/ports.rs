@@ -33,7 +33,16 @@ impl Served<'_> {
 
 pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
     let (ports, mut served) = (&reader.service.spec.ports, Vec::<Served<'a>>::new());
-    for (index, ServicePort { name, protocol, port, node_port }) in ports.iter().enumerate() {
+    for (
+        index,
+        ServicePort {
+            name,
+            protocol,
+            port,
+            node_port,
+        },
+    ) in ports.iter().enumerate()
+    {
         let field = |name: &str| format!("spec.ports[{index}].{name}");
         let protocol = match (protocol.to_ascii_uppercase().as_str(), reader.network) {
             ("" | "TCP", _) => Protocol::Tcp,
@@ -44,25 +53,43 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 } else {
                     "use TCP or UDP"
                 };
-                reader
-                    .findings
-                    .error(field("protocol"), format!("{} is not supported: {fix}", quoted(protocol)));
+                reader.findings.error(
+                    field("protocol"),
+                    format!("{} is not supported: {fix}", quoted(protocol)),
+                );
                 continue;
             }
         };
         match served.iter_mut().find(|other| other.port == *port) {
-            _ if *port == 0 => reader.findings.error(field("port"), "0 is not a port; use 1 to 65535"),
+            _ if *port == 0 => reader
+                .findings
+                .error(field("port"), "0 is not a port; use 1 to 65535"),
             _ if *node_port == 0 => {
-                reader.findings.warn(field("nodePort"), format!("port {port} has no node port, so it gets no listener; give it one"));
+                reader.findings.warn(
+                    field("nodePort"),
+                    format!("port {port} has no node port, so it gets no listener; give it one"),
+                );
             }
-            None => served.push(Served { port: *port, node_port: *node_port, protocol, names: vec![name] }),
+            None => served.push(Served {
+                port: *port,
+                node_port: *node_port,
+                protocol,
+                names: vec![name],
+            }),
             Some(other) if other.protocol == protocol || other.protocol == Protocol::TcpUdp => {
-                reader.findings.error(field("port"), format!("{port}/{protocol} is listed twice; remove one"));
+                reader.findings.error(
+                    field("port"),
+                    format!("{port}/{protocol} is listed twice; remove one"),
+                );
             }
-            Some(other) if other.node_port != *node_port => reader.findings.error(field("nodePort"), format!(
-                "TCP and UDP on port {port} share one listener, but have the node ports {} and {node_port}; give them the same",
-                other.node_port,
-            )),
+            Some(other) if other.node_port != *node_port => reader.findings.error(
+                field("nodePort"),
+                format!(
+                    "TCP and UDP on port {port} share one listener, but have the node ports {} \
+                     and {node_port}; give them the same",
+                    other.node_port,
+                ),
+            ),
             Some(other) => {
                 other.protocol = Protocol::TcpUdp;
                 other.names.push(name);
@@ -70,7 +97,10 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
         }
     }
     if ports.iter().all(|port| port.node_port == 0) {
-        reader.findings.error("spec.ports", "a load balancer needs a port that has a node port; add one");
+        reader.findings.error(
+            "spec.ports",
+            "a load balancer needs a port that has a node port; add one",
+        );
     }
     served
 }
@@ -93,31 +123,47 @@ pub(super) fn pick(
     let matches = |item: &str, served: &Served<'_>| {
         item == "*" || values::port(item) == Some(served.port) || served.is_called(item)
     };
-    let (picked, others): (Vec<_>, Vec<_>) =
-        served.iter().partition(|served| items.iter().any(|item| matches(item, served)));
-    for item in
-        items.iter().filter(|item| served.iter().all(|served| !matches(item, served)) && !served.is_empty())
+    let (picked, others): (Vec<_>, Vec<_>) = served
+        .iter()
+        .partition(|served| items.iter().any(|item| matches(item, served)));
+    for item in items
+        .iter()
+        .filter(|item| served.iter().all(|served| !matches(item, served)) && !served.is_empty())
     {
         let resembles = |name: &&str| {
-            *name != "http" && name.len() > 2 && strsim::damerau_levenshtein(name, &item.to_lowercase()) <= 1
+            *name != "http"
+                && name.len() > 2
+                && strsim::damerau_levenshtein(name, &item.to_lowercase()) <= 1
         };
         let doubtful = match values::port(item) {
             Some(number) => others.iter().any(|other| other.node_port == number),
-            None => picked.is_empty() || others.iter().flat_map(|other| &other.names).any(resembles),
+            None => {
+                picked.is_empty() || others.iter().flat_map(|other| &other.names).any(resembles)
+            }
         };
         let known = served.iter().flat_map(|served| {
-            [served.port.to_string()]
-                .into_iter()
-                .chain(served.names.iter().filter(|name| is_plain(name, 63)).map(|&name| name.into()))
+            [served.port.to_string()].into_iter().chain(
+                served
+                    .names
+                    .iter()
+                    .filter(|name| is_plain(name, 63))
+                    .map(|&name| name.into()),
+            )
         });
         let text = format!(
             "{} is not one of the Service's ports; use *, or some of {}",
             quoted(item),
             listed(known)
         );
-        if doubtful { reader.refuse(annotation, text) } else { reader.warn(annotation, text) }
+        if doubtful {
+            reader.refuse(annotation, text)
+        } else {
+            reader.warn(annotation, text)
+        }
     }
-    reader.has(annotation).then(|| picked.iter().map(|served| served.port).collect())
+    reader
+        .has(annotation)
+        .then(|| picked.iter().map(|served| served.port).collect())
 }
 
 /// Where TLS ends at the load balancer, and how.
@@ -135,28 +181,49 @@ pub(super) fn tls(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Tls {
             && text.bytes().all(|b| b.is_ascii_graphic())
     };
     let certificates = reader.list(&SSL_CERT, |text| is_arn(text).then(|| text.to_owned()));
-    let policy = reader.valid_text(&SSL_POLICY, |text| is_plain(text, 100)).map(Into::into);
+    let policy = reader
+        .valid_text(&SSL_POLICY, |text| is_plain(text, 100))
+        .map(Into::into);
     if !reader.has(&SSL_CERT) {
-        reader
-            .needless(&[&SSL_PORTS, &SSL_POLICY], "ssl-cert is set; without it, every port is in plain text");
-        return Tls { certificates, ports: BTreeSet::new(), policy: None };
+        reader.needless(
+            &[&SSL_PORTS, &SSL_POLICY],
+            "ssl-cert is set; without it, every port is in plain text",
+        );
+        return Tls {
+            certificates,
+            ports: BTreeSet::new(),
+            policy: None,
+        };
     }
     let picked = pick(reader, &SSL_PORTS, served);
     let mut ports = BTreeSet::new();
-    for served in
-        served.iter().filter(|served| picked.as_ref().is_none_or(|picked| picked.contains(&served.port)))
-    {
+    for served in served.iter().filter(|served| {
+        picked
+            .as_ref()
+            .is_none_or(|picked| picked.contains(&served.port))
+    }) {
         match served.protocol {
             Protocol::Udp => {}
-            Protocol::TcpUdp => reader.refuse(&SSL_PORTS, format!(
-                "port {} has both TCP and UDP, and such a listener cannot have TLS; list the other ports here",
-                served.port,
-            )),
+            Protocol::TcpUdp => reader.refuse(
+                &SSL_PORTS,
+                format!(
+                    "port {} has both TCP and UDP, and such a listener cannot have TLS; list the \
+                     other ports here",
+                    served.port,
+                ),
+            ),
             _ => ports.extend([served.port]),
         }
     }
     if ports.is_empty() && !served.is_empty() {
-        reader.warn(&SSL_CERT, "no TCP port uses the certificate; check ssl-ports");
+        reader.warn(
+            &SSL_CERT,
+            "no TCP port uses the certificate; check ssl-ports",
+        );
     }
-    Tls { certificates, ports, policy }
+    Tls {
+        certificates,
+        ports,
+        policy,
+    }
 }

@@ -24,8 +24,9 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(service: &'a Service) -> Self {
         let annotations = &service.metadata.annotations;
-        let network =
-            annotations.get(&TYPE.key()).is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
+        let network = annotations
+            .get(&TYPE.key())
+            .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
         let mut reader = Self {
             service,
             network,
@@ -34,10 +35,17 @@ impl<'a> Reader<'a> {
             as_upstream: false,
             values: BTreeMap::new(),
         };
-        for (key, text) in annotations.iter().filter(|(key, _)| unknown_keys::concerns_us(key)) {
+        for (key, text) in annotations
+            .iter()
+            .filter(|(key, _)| unknown_keys::concerns_us(key))
+        {
             let name = key.strip_prefix(PREFIX).filter(|name| !name.contains('/'));
             match ALL.iter().find(|known| {
-                if known.name.contains('/') { known.name == key } else { Some(known.name) == name }
+                if known.name.contains('/') {
+                    known.name == key
+                } else {
+                    Some(known.name) == name
+                }
             }) {
                 Some(known) => reader.read(known, text.trim()),
                 None => reader.unknown(key, text.trim()),
@@ -47,11 +55,17 @@ impl<'a> Reader<'a> {
     }
 
     fn read(&mut self, annotation: &Annotation, text: &'a str) {
-        let (form, class) =
-            if self.network { (annotation.network, "network") } else { (annotation.classic, "Classic") };
+        let (form, class) = if self.network {
+            (annotation.network, "network")
+        } else {
+            (annotation.classic, "Classic")
+        };
         match form {
             _ if text.is_empty() => {}
-            None => self.warn(annotation, format!("has no effect on a {class} load balancer; remove it")),
+            None => self.warn(
+                annotation,
+                format!("has no effect on a {class} load balancer; remove it"),
+            ),
             Some(form) => match form.parse(text) {
                 Some(value) => self.values.extend([(annotation.name, value)]),
                 None if *annotation == BACKEND_PROTOCOL && self.ignores_backend_protocol() => {
@@ -73,7 +87,8 @@ impl<'a> Reader<'a> {
 
     fn unknown(&mut self, key: &str, value: &str) {
         let field = annotations::field(&key.chars().take(320).collect::<String>());
-        let asks_for_nothing = value.is_empty() || (!key.contains("balancer") && value == "internet-facing");
+        let asks_for_nothing =
+            value.is_empty() || (!key.contains("balancer") && value == "internet-facing");
         if unknown_keys::restricts(key) && !asks_for_nothing {
             self.doubt(field, unknown_keys::explain(key));
         } else {
@@ -87,9 +102,16 @@ impl<'a> Reader<'a> {
 
     /// Refuses a value, or one item of it, and says what would be accepted.
     pub fn reject(&mut self, annotation: &Annotation, text: &str) {
-        let form = if self.network { annotation.network } else { annotation.classic };
+        let form = if self.network {
+            annotation.network
+        } else {
+            annotation.classic
+        };
         let expected = form.map(|form| format!("; use {form}")).unwrap_or_default();
-        self.refuse(annotation, format!("{} is not valid{expected}", quoted(text)));
+        self.refuse(
+            annotation,
+            format!("{} is not valid{expected}", quoted(text)),
+        );
     }
 
     pub fn refuse(&mut self, annotation: &Annotation, text: impl Into<String>) {
@@ -118,22 +140,32 @@ impl<'a> Reader<'a> {
     }
 
     pub fn flag(&self, annotation: &Annotation) -> Option<bool> {
-        let Value::Boolean(flag) = self.values.get(annotation.name)? else { return None };
+        let Value::Boolean(flag) = self.values.get(annotation.name)? else {
+            return None;
+        };
         Some(*flag)
     }
 
     pub fn number(&self, annotation: &Annotation) -> Option<u32> {
-        let Value::Number(number) = self.values.get(annotation.name)? else { return None };
+        let Value::Number(number) = self.values.get(annotation.name)? else {
+            return None;
+        };
         Some(*number)
     }
 
     pub fn text(&self, annotation: &Annotation) -> Option<&'a str> {
-        let Value::Text(text) = self.values.get(annotation.name)? else { return None };
+        let Value::Text(text) = self.values.get(annotation.name)? else {
+            return None;
+        };
         Some(text)
     }
 
     /// The text, if it is `valid`. If not, the Service is refused.
-    pub fn valid_text(&mut self, annotation: &Annotation, valid: impl Fn(&str) -> bool) -> Option<&'a str> {
+    pub fn valid_text(
+        &mut self,
+        annotation: &Annotation,
+        valid: impl Fn(&str) -> bool,
+    ) -> Option<&'a str> {
         let text = self.text(annotation)?;
         if !valid(text) {
             self.reject(annotation, text);
@@ -147,7 +179,9 @@ impl<'a> Reader<'a> {
         annotation: &Annotation,
         parse: impl Fn(&'a str) -> Option<T>,
     ) -> Vec<T> {
-        let Some(Value::List(items)) = self.values.get(annotation.name).cloned() else { return Vec::new() };
+        let Some(Value::List(items)) = self.values.get(annotation.name).cloned() else {
+            return Vec::new();
+        };
         let mut parsed = Vec::new();
         for item in items {
             match parse(item) {
@@ -173,9 +207,14 @@ impl<'a> Reader<'a> {
             .iter()
             .map(|annotation| self.service.metadata.annotations.get(&annotation.key()))
             .collect();
-        let first = annotations.iter().find(|annotation| self.has(annotation)).or(annotations.first());
+        let first = annotations
+            .iter()
+            .find(|annotation| self.has(annotation))
+            .or(annotations.first());
         Source {
-            field: first.map(|annotation| annotation.field()).unwrap_or_default(),
+            field: first
+                .map(|annotation| annotation.field())
+                .unwrap_or_default(),
             digest: Digest::of(&texts),
         }
     }

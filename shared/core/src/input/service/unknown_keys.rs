@@ -2,11 +2,18 @@
 //! clients out must not pass with a warning.
 
 use super::annotations::{
-    ALL, Annotation, INTERNAL, PREFIX, PREFIX_LISTS, SCHEME, SECURITY_GROUPS, SOURCE_RANGES, UNSUPPORTED,
+    ALL, Annotation, INTERNAL, PREFIX, PREFIX_LISTS, SCHEME, SECURITY_GROUPS, SOURCE_RANGES,
+    UNSUPPORTED,
 };
 
 /// The annotations that say who may connect.
-const RESTRICTIONS: [&Annotation; 5] = [&INTERNAL, &SCHEME, &SOURCE_RANGES, &SECURITY_GROUPS, &PREFIX_LISTS];
+const RESTRICTIONS: [&Annotation; 5] = [
+    &INTERNAL,
+    &SCHEME,
+    &SOURCE_RANGES,
+    &SECURITY_GROUPS,
+    &PREFIX_LISTS,
+];
 /// Words with which people ask for a restriction, when they guess at its key.
 const RESTRICTING_WORDS: [&str; 9] = [
     "internal",
@@ -27,7 +34,11 @@ const NEAR: usize = 2;
 /// A key's last part, without its case and punctuation.
 fn letters(key: &str) -> String {
     let name = key.rsplit('/').next().unwrap_or_default();
-    name.chars().filter(char::is_ascii_alphanumeric).take(100).collect::<String>().to_ascii_lowercase()
+    name.chars()
+        .filter(char::is_ascii_alphanumeric)
+        .take(100)
+        .collect::<String>()
+        .to_ascii_lowercase()
 }
 
 fn is_near(one: &str, other: &str) -> bool {
@@ -40,20 +51,32 @@ fn has_restricting_word(letters: &str) -> bool {
 
 /// Whether a key is one of elbow's, or could be a slip of the pen for one.
 pub fn concerns_us(key: &str) -> bool {
-    let (whole, typed) = (key.to_ascii_lowercase().replace(['-', '_'], ""), letters(key));
+    let (whole, typed) = (
+        key.to_ascii_lowercase().replace(['-', '_'], ""),
+        letters(key),
+    );
     whole.contains("awsloadbalancer")
         || whole.ends_with("loadbalancersourceranges")
-        || RESTRICTIONS.iter().any(|known| is_near(&letters(&known.key()), &typed))
+        || RESTRICTIONS
+            .iter()
+            .any(|known| is_near(&letters(&known.key()), &typed))
         || (key.starts_with(FOR_INGRESSES) && has_restricting_word(&typed))
 }
 
-fn nearest<'a>(key: &str, among: impl IntoIterator<Item = &'a Annotation>) -> Option<&'a Annotation> {
+fn nearest<'a>(
+    key: &str,
+    among: impl IntoIterator<Item = &'a Annotation>,
+) -> Option<&'a Annotation> {
     let typed = letters(key);
-    among.into_iter().min_by_key(|known| strsim::damerau_levenshtein(&letters(&known.key()), &typed))
+    among
+        .into_iter()
+        .min_by_key(|known| strsim::damerau_levenshtein(&letters(&known.key()), &typed))
 }
 
 fn is_unsupported(key: &str) -> bool {
-    let name = key.strip_prefix(PREFIX).and_then(|name| name.split('.').next());
+    let name = key
+        .strip_prefix(PREFIX)
+        .and_then(|name| name.split('.').next());
     name.is_some_and(|name| UNSUPPORTED.contains(&name))
 }
 
@@ -71,12 +94,17 @@ pub(super) fn explain(key: &str) -> String {
     if is_unsupported(key) {
         "belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it".into()
     } else if restricts(key) {
-        let nearest = nearest(key, RESTRICTIONS).map(Annotation::key).unwrap_or_default();
+        let nearest = nearest(key, RESTRICTIONS)
+            .map(Annotation::key)
+            .unwrap_or_default();
         format!(
-            "is unknown, but seems meant to limit who can connect; remove it, or use a known key, such as {nearest}"
+            "is unknown, but seems meant to limit who can connect; remove it, or use a known key, \
+             such as {nearest}"
         )
     } else {
-        let nearest = nearest(key, ALL.iter()).map(Annotation::key).unwrap_or_default();
+        let nearest = nearest(key, ALL.iter())
+            .map(Annotation::key)
+            .unwrap_or_default();
         format!("is unknown, and has no effect; the nearest known key is {nearest}")
     }
 }
@@ -88,9 +116,15 @@ mod tests {
     #[test]
     fn a_slip_for_a_restriction_is_told_from_other_keys() {
         let is_restriction = |key: &str| concerns_us(key) && restricts(key);
-        for name in
-            ["interal", "schema", "Internal", "security-group", "source-ranges", "inbound-cidrs", "private"]
-        {
+        for name in [
+            "interal",
+            "schema",
+            "Internal",
+            "security-group",
+            "source-ranges",
+            "inbound-cidrs",
+            "private",
+        ] {
             assert!(is_restriction(&format!("{PREFIX}{name}")), "{name}");
         }
         for key in [
@@ -101,11 +135,18 @@ mod tests {
         ] {
             assert!(is_restriction(key), "{key}");
         }
-        for name in ["name", "subnet", "extra-security-group", "manage-backend-security-group-rules"] {
+        for name in [
+            "name",
+            "subnet",
+            "extra-security-group",
+            "manage-backend-security-group-rules",
+        ] {
             assert!(!is_restriction(&format!("{PREFIX}{name}")), "{name}");
         }
         for cloud in ["azure", "oci", "scw"] {
-            assert!(!concerns_us(&format!("service.beta.kubernetes.io/{cloud}-load-balancer-internal")));
+            assert!(!concerns_us(&format!(
+                "service.beta.kubernetes.io/{cloud}-load-balancer-internal"
+            )));
         }
     }
 }

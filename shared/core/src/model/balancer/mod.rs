@@ -73,7 +73,11 @@ impl Firewall {
     /// Shuts out every client that is not among these, and lets no new one in.
     pub fn narrow(&mut self, clients: &BTreeSet<Peer>) {
         self.clients = common_clients(&self.clients, clients);
-        if let Some(lists) = self.lists.as_mut().filter(|_| !clients.iter().any(Peer::is_prefix_list)) {
+        if let Some(lists) = self
+            .lists
+            .as_mut()
+            .filter(|_| !clients.iter().any(Peer::is_prefix_list))
+        {
             lists.clients_without = common_clients(&lists.clients_without, clients);
         }
     }
@@ -87,7 +91,8 @@ impl Firewall {
 
     /// Whether some clients are meant to be kept out. `0.0.0.0/0` alone is taken to mean everyone.
     pub fn is_restricted(&self, dual_stack: bool) -> bool {
-        let narrows_v6 = self.clients.iter().any(Peer::is_v6) && !self.clients.contains(&Peer::anywhere_v6());
+        let narrows_v6 =
+            self.clients.iter().any(Peer::is_v6) && !self.clients.contains(&Peer::anywhere_v6());
         !self.clients.contains(&Peer::anywhere_v4()) || (dual_stack && narrows_v6)
     }
 }

@@ -24,7 +24,11 @@ impl NetworkSpec {
     /// Whether the nodes' rules can enforce source ranges, for IPv4 clients at least.
     pub fn nodes_tell_clients_apart(&self, settings: &Settings) -> bool {
         let hides_clients = |listener: &NetworkListener| {
-            listener.backend.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false")
+            listener
+                .backend
+                .attributes
+                .get(PRESERVE_CLIENT_IP)
+                .is_some_and(|value| value == "false")
         };
         settings.node_rules && !self.listeners.iter().any(hides_clients)
     }

@@ -55,13 +55,29 @@ struct Path<'a> {
 impl LoadBalancer {
     /// What keeps traffic from getting through, if it is built as `class`.
     pub fn obstacles(&self, class: &Class) -> Vec<Message> {
-        let field = |field| self.sources.get(&field).map(|source| source.field.clone()).unwrap_or_default();
+        let field = |field| {
+            self.sources
+                .get(&field)
+                .map(|source| source.field.clone())
+                .unwrap_or_default()
+        };
         let paths = self.backends.paths(class);
-        let proxy = if let Class::Classic(spec) = class { classic_proxy_obstacle(spec) } else { None };
-        let checks = paths.iter().filter_map(|path| self.backends.check_obstacle(path, &paths));
-        let mut all: Vec<_> = checks.map(|text| Message::warning(&self.backends.check_field, text)).collect();
+        let proxy = if let Class::Classic(spec) = class {
+            classic_proxy_obstacle(spec)
+        } else {
+            None
+        };
+        let checks = paths
+            .iter()
+            .filter_map(|path| self.backends.check_obstacle(path, &paths));
+        let mut all: Vec<_> = checks
+            .map(|text| Message::warning(&self.backends.check_field, text))
+            .collect();
         all.extend(proxy.map(|text| Message::warning(field(SpecField::ProxyProtocol), text)));
-        all.extend(self.client_obstacle(class).map(|text| Message::warning(field(SpecField::Clients), text)));
+        all.extend(
+            self.client_obstacle(class)
+                .map(|text| Message::warning(field(SpecField::Clients), text)),
+        );
         all.sort();
         all.dedup();
         all
@@ -71,15 +87,20 @@ impl LoadBalancer {
         let clients = &self.firewall.clients;
         let is_dual_stack = matches!(class, Class::Network(spec) if spec.dual_stack);
         let is_private = |peer: &Peer| matches!(peer, Peer::Cidr(IpNet::V4(net)) if net.network().is_private() && net.broadcast().is_private());
-        if clients.is_empty() || !self.firewall.given.is_empty() || self.firewall.control_plane.is_some() {
+        if clients.is_empty()
+            || !self.firewall.given.is_empty()
+            || self.firewall.control_plane.is_some()
+        {
             None
         } else if !is_dual_stack && clients.iter().all(Peer::is_v6) {
             Some(
-                "no client can connect, because every range is IPv6 and the load balancer has only IPv4; add an IPv4 range",
+                "no client can connect, because every range is IPv6 and the load balancer has \
+                 only IPv4; add an IPv4 range",
             )
         } else if self.scheme == Scheme::InternetFacing && clients.iter().all(is_private) {
             Some(
-                "every range is private, but clients reach an internet-facing load balancer from public addresses; list those, or use an internal load balancer",
+                "every range is private, but clients reach an internet-facing load balancer from \
+                 public addresses; list those, or use an internal load balancer",
             )
         } else {
             None
@@ -94,7 +115,8 @@ fn classic_proxy_obstacle(spec: &ClassicSpec) -> Option<String> {
     };
     let listener = spec.listeners.iter().find(is_unsupported)?;
     Some(format!(
-        "a Classic load balancer supports the PROXY header only towards TCP, and port {} goes to the nodes as {}; set backend-protocol to tcp, or take the port out of proxy-protocol",
+        "a Classic load balancer supports the PROXY header only towards TCP, and port {} goes to \
+         the nodes as {}; set backend-protocol to tcp, or take the port out of proxy-protocol",
         listener.port,
         listener.instance_protocol.as_str(),
     ))
@@ -104,14 +126,17 @@ impl Backends {
     /// Why the check of this port cannot pass, if that is known.
     pub fn obstacle_to_check(&self, class: &Class, port: Port) -> Option<String> {
         let paths = self.paths(class);
-        let mut checked = paths.iter().filter(|path| path.check_port == port && !self.is_blind(path));
+        let mut checked = paths
+            .iter()
+            .filter(|path| path.check_port == port && !self.is_blind(path));
         checked.find_map(|path| self.check_obstacle(path, &paths))
     }
 
     /// Whether only nodes with a ready pod pass the check of this port.
     pub fn is_for_pods(&self, class: &Class, port: Port) -> bool {
         let is_node_port = || self.paths(class).iter().any(|path| path.node_port == port);
-        self.local_check.is_some_and(|local| local == port || is_node_port())
+        self.local_check
+            .is_some_and(|local| local == port || is_node_port())
     }
 
     fn paths<'a>(&self, class: &'a Class) -> Vec<Path<'a>> {
@@ -128,11 +153,17 @@ impl Backends {
 
     /// For a port whose bytes are passed through.
     fn guess(&self, node_port: Port) -> Speaks {
-        if self.named_http.contains(&node_port) { Speaks::Plain } else { Speaks::Unknown }
+        if self.named_http.contains(&node_port) {
+            Speaks::Plain
+        } else {
+            Speaks::Unknown
+        }
     }
 
     fn classic_paths<'a>(&self, spec: &'a ClassicSpec) -> Vec<Path<'a>> {
-        let Some((check, check_port)) = spec.health_check.protocol_and_port() else { return Vec::new() };
+        let Some((check, check_port)) = spec.health_check.protocol_and_port() else {
+            return Vec::new();
+        };
         let path = |listener: &classic::Listener| Path {
             node_port: listener.instance_port,
             speaks: match (listener.protocol, listener.instance_protocol) {
@@ -168,22 +199,48 @@ impl Backends {
 
     /// Why the check of one path says nothing true about a node.
     fn check_obstacle(&self, path: &Path<'_>, all: &[Path<'_>]) -> Option<String> {
-        let Path { check, check_port: port, .. } = *path;
+        let Path {
+            check,
+            check_port: port,
+            ..
+        } = *path;
         let is_kube_proxy = self.kube_proxy.contains(&port);
-        let listening = all.iter().find(|other| other.node_port == port).map(|other| other.speaks);
+        let listening = all
+            .iter()
+            .find(|other| other.node_port == port)
+            .map(|other| other.speaks);
         let never = |reason: &str| {
-            Some(format!("the {check} check of port {port} on the nodes can never pass, because {reason}"))
+            Some(format!(
+                "the {check} check of port {port} on the nodes can never pass, because {reason}"
+            ))
         };
         match (check, listening.or(is_kube_proxy.then_some(Speaks::Plain))) {
-            (_, None) => self.node_ports.get(&port).map(|node_port| format!(
-                "the health check goes to port {port} on the nodes, which only a pod on the host's network answers; set healthcheck-port to the node port, {node_port}"
+            (_, None) => self.node_ports.get(&port).map(|node_port| {
+                format!(
+                    "the health check goes to port {port} on the nodes, which only a pod on the \
+                     host's network answers; set healthcheck-port to the node port, {node_port}"
+                )
+            }),
+            (_, Some(Speaks::Udp)) => never(
+                "that port has only UDP; set healthcheck-port to a TCP node port, or to \
+                 kube-proxy's 10256",
+            ),
+            ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!(
+                "the {check} check of port {port} on the nodes needs TLS, but that port seems to \
+                 serve plain text; set healthcheck-protocol to TCP or HTTP"
             )),
-            (_, Some(Speaks::Udp)) => never("that port has only UDP; set healthcheck-port to a TCP node port, or to kube-proxy's 10256"),
-            ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!("the {check} check of port {port} on the nodes needs TLS, but that port seems to serve plain text; set healthcheck-protocol to TCP or HTTP")),
-            ("HTTP", Some(Speaks::Tls)) => never("that port speaks TLS; set healthcheck-protocol to TCP or HTTPS"),
-            ("HTTP", _) if is_kube_proxy && path.check_is_proxied => never("it starts with the PROXY header, which kube-proxy cannot read, so every target turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to traffic-port"),
+            ("HTTP", Some(Speaks::Tls)) => {
+                never("that port speaks TLS; set healthcheck-protocol to TCP or HTTPS")
+            }
+            ("HTTP", _) if is_kube_proxy && path.check_is_proxied => never(
+                "it starts with the PROXY header, which kube-proxy cannot read, so every target \
+                 turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to \
+                 traffic-port",
+            ),
             _ if self.is_blind(path) => Some(format!(
-                "a TCP check of healthCheckNodePort ({port}) passes on nodes without pods too, and those drop the traffic; set healthcheck-protocol to HTTP, or healthcheck-port to traffic-port"
+                "a TCP check of healthCheckNodePort ({port}) passes on nodes without pods too, \
+                 and those drop the traffic; set healthcheck-protocol to HTTP, or \
+                 healthcheck-port to traffic-port"
             )),
             _ => None,
         }

@@ -17,7 +17,11 @@ use crate::model::managed::Grant;
 use crate::plan::node_rules::edit;
 
 /// Plans the rules of a load balancer that will have the `attached` groups.
-pub(super) fn plan_rules(builder: &mut PlanBuilder<'_>, control_plane: &ControlPlane, attached: &[GroupId]) {
+pub(super) fn plan_rules(
+    builder: &mut PlanBuilder<'_>,
+    control_plane: &ControlPlane,
+    attached: &[GroupId],
+) {
     let context = builder.context;
     for group in control_plane
         .groups
@@ -29,40 +33,76 @@ pub(super) fn plan_rules(builder: &mut PlanBuilder<'_>, control_plane: &ControlP
             Group::Id(id) => id.as_str(),
             Group::Named(name) => name,
         };
-        builder.refuse(SpecField::Groups, format!(
-            "there is no security group {name} in {}; run `kops update cluster` first, or correct securityGroupOverride",
-            context.settings.vpc,
-        ));
+        builder.refuse(
+            SpecField::Groups,
+            format!(
+                "there is no security group {name} in {}; run `kops update cluster` first, or \
+                 correct securityGroupOverride",
+                context.settings.vpc,
+            ),
+        );
     }
     let wanted = wanted(context, builder.desired, control_plane, attached.first());
     let mut edits = BTreeMap::<_, (Rules, Rules)>::new();
-    for grant in wanted.iter().filter(|grant| description(context, grant).is_none()) {
-        edits.entry((&grant.group, grant.direction)).or_default().0.insert(grant.rule.clone(), String::new());
+    for grant in wanted
+        .iter()
+        .filter(|grant| description(context, grant).is_none())
+    {
+        edits
+            .entry((&grant.group, grant.direction))
+            .or_default()
+            .0
+            .insert(grant.rule.clone(), String::new());
     }
     // A source range narrows at once. The path through a group stays until traffic has left it.
-    let unwanted =
-        context.memory.grants.difference(&wanted).filter(|grant| description(context, grant).is_some());
+    let unwanted = context
+        .memory
+        .grants
+        .difference(&wanted)
+        .filter(|grant| description(context, grant).is_some());
     let (narrowed, old_path): (Vec<_>, Vec<_>) = unwanted.partition(|grant| {
         grant.rule.source_group().is_none()
-            && wanted.iter().any(|other| (&other.group, other.direction) == (&grant.group, grant.direction))
+            && wanted
+                .iter()
+                .any(|other| (&other.group, other.direction) == (&grant.group, grant.direction))
     });
     for grant in narrowed {
-        edits.entry((&grant.group, grant.direction)).or_default().1.insert(grant.rule.clone(), String::new());
+        edits
+            .entry((&grant.group, grant.direction))
+            .or_default()
+            .1
+            .insert(grant.rule.clone(), String::new());
     }
     let quota = context.settings.quotas.rules_per_group;
     for ((group, direction), (added, dead)) in edits {
-        let found =
-            || context.vpc.groups.get(group).into_iter().flat_map(|group| group.rules(direction).keys());
-        let total = quota_used(found().filter(|&rule| !dead.contains_key(rule)).chain(added.keys()));
+        let found = || {
+            context
+                .vpc
+                .groups
+                .get(group)
+                .into_iter()
+                .flat_map(|group| group.rules(direction).keys())
+        };
+        let total = quota_used(
+            found()
+                .filter(|&rule| !dead.contains_key(rule))
+                .chain(added.keys()),
+        );
         if total > quota && !added.is_empty() {
-            builder.refuse(SpecField::Clients, format!(
-                "{group} would hold {total} rules with the {} that this adds, and the quota is {quota}; merge ranges, or raise \
-                 the quota and QuotaRulesPerGroup",
-                added.len(),
-            ));
+            builder.refuse(
+                SpecField::Clients,
+                format!(
+                    "{group} would hold {total} rules with the {} that this adds, and the quota \
+                     is {quota}; merge ranges, or raise the quota and QuotaRulesPerGroup",
+                    added.len(),
+                ),
+            );
         }
         let full = quota_used(found().chain(added.keys())) > quota;
-        builder.push(Stage::Fill, Step::Chain(edit(group, direction, added, dead, full)));
+        builder.push(
+            Stage::Fill,
+            Step::Chain(edit(group, direction, added, dead, full)),
+        );
     }
     revoke(old_path, &mut builder.plan);
     builder.memory.grants = claimed(context, wanted);
@@ -79,16 +119,30 @@ pub(super) fn plan_revocations(
     if let Some((desired, attached)) = live
         && let Some(control_plane) = &desired.firewall.control_plane
     {
-        let own =
-            || security_groups::own_groups(context).map(|group| &group.id).find(|&id| attached.contains(id));
-        let main = desired.firewall.given.first().filter(|&id| attached.contains(id)).or_else(own);
+        let own = || {
+            security_groups::own_groups(context)
+                .map(|group| &group.id)
+                .find(|&id| attached.contains(id))
+        };
+        let main = desired
+            .firewall
+            .given
+            .first()
+            .filter(|&id| attached.contains(id))
+            .or_else(own);
         if context.memory.origin.is_none() {
-            grants.extend(claimed(context, wanted(context, desired, control_plane, main)));
+            grants.extend(claimed(
+                context,
+                wanted(context, desired, control_plane, main),
+            ));
         }
         // kops also admits its group on a port where nothing listens. That rule would keep the group.
         if let Some(own) = own() {
             let rule = Rule::new(Traffic::Tcp(PASS_THROUGH_PORT), &Peer::Group(own.clone()));
-            let groups = control_plane.groups.iter().filter_map(|group| find(context, group));
+            let groups = control_plane
+                .groups
+                .iter()
+                .filter_map(|group| find(context, group));
             let kops = groups.map(|group| Grant {
                 group: group.clone(),
                 direction: Direction::Ingress,
@@ -111,7 +165,10 @@ fn revoke(grants: Vec<&Grant>, plan: &mut Plan) {
             .insert(grant.rule.clone(), String::new());
     }
     for ((group, direction), rules) in by_group {
-        plan.push(Stage::Tidy, Step::Chain(edit(group, direction, Rules::new(), rules, false)));
+        plan.push(
+            Stage::Tidy,
+            Step::Chain(edit(group, direction, Rules::new(), rules, false)),
+        );
     }
 }
 
@@ -127,7 +184,10 @@ fn find<'a>(context: Context<'a>, group: &Group) -> Option<&'a GroupId> {
 /// The description of a rule, if the rule exists.
 fn description<'a>(context: Context<'a>, grant: &Grant) -> Option<&'a str> {
     match context.vpc.groups.get(&grant.group) {
-        Some(group) => group.rules(grant.direction).get(&grant.rule).map(String::as_str),
+        Some(group) => group
+            .rules(grant.direction)
+            .get(&grant.rule)
+            .map(String::as_str),
         // AWS gives a new group this one rule.
         None => (grant.direction == Direction::Egress
             && grant.rule == Rule::new(Traffic::All, &Peer::anywhere_v4()))
@@ -154,48 +214,94 @@ fn wanted(
 ) -> BTreeSet<Grant> {
     let (front_ports, back_ports): (BTreeSet<_>, BTreeSet<_>) = match &desired.class {
         Class::Classic(_) => ([API_PORT].into(), [API_PORT].into()),
-        Class::Network(spec) => {
-            spec.listeners.iter().map(|listener| (listener.port, listener.backend.port)).unzip()
-        }
+        Class::Network(spec) => spec
+            .listeners
+            .iter()
+            .map(|listener| (listener.port, listener.backend.port))
+            .unzip(),
     };
-    let ids =
-        |groups: &BTreeSet<Group>| groups.iter().filter_map(|group| find(context, group)).collect::<Vec<_>>();
+    let ids = |groups: &BTreeSet<Group>| {
+        groups
+            .iter()
+            .filter_map(|group| find(context, group))
+            .collect::<Vec<_>>()
+    };
     let mut grants = BTreeSet::new();
     let mut allow = |group: &GroupId, direction, traffic, peer: &Peer| {
-        grants.insert(Grant { group: group.clone(), direction, rule: Rule::new(traffic, peer) });
+        grants.insert(Grant {
+            group: group.clone(),
+            direction,
+            rule: Rule::new(traffic, peer),
+        });
     };
     let (entrances, client_ports) = match main {
-        Some(main) => (vec![main], &front_ports & &[API_PORT, PASS_THROUGH_PORT].into()),
+        Some(main) => (
+            vec![main],
+            &front_ports & &[API_PORT, PASS_THROUGH_PORT].into(),
+        ),
         None => (ids(&control_plane.groups), [API_PORT].into()),
     };
-    for (group, client) in
-        entrances.iter().flat_map(|group| desired.firewall.clients.iter().map(move |client| (group, client)))
-    {
-        let path_mtu = if client.is_v6() { Traffic::Icmpv6(-1, -1) } else { Traffic::PATH_MTU };
-        for traffic in client_ports.iter().map(|&port| Traffic::Tcp(port)).chain([path_mtu]) {
+    for (group, client) in entrances.iter().flat_map(|group| {
+        desired
+            .firewall
+            .clients
+            .iter()
+            .map(move |client| (group, client))
+    }) {
+        let path_mtu = if client.is_v6() {
+            Traffic::Icmpv6(-1, -1)
+        } else {
+            Traffic::PATH_MTU
+        };
+        for traffic in client_ports
+            .iter()
+            .map(|&port| Traffic::Tcp(port))
+            .chain([path_mtu])
+        {
             allow(group, Direction::Ingress, traffic, client);
         }
     }
     let sources = match main {
         Some(main) => vec![Peer::Group(main.clone())],
-        None => control_plane.network_cidrs.iter().copied().map(Peer::Cidr).collect(),
+        None => control_plane
+            .network_cidrs
+            .iter()
+            .copied()
+            .map(Peer::Cidr)
+            .collect(),
     };
     for group in ids(&control_plane.groups) {
-        for (&port, source) in
-            back_ports.iter().flat_map(|port| sources.iter().map(move |source| (port, source)))
+        for (&port, source) in back_ports
+            .iter()
+            .flat_map(|port| sources.iter().map(move |source| (port, source)))
         {
             allow(group, Direction::Ingress, Traffic::Tcp(port), source);
         }
         if let (Some(main), Class::Network(_)) = (main, &desired.class) {
-            allow(group, Direction::Ingress, Traffic::PATH_MTU, &Peer::Group(main.clone()));
-            allow(main, Direction::Ingress, Traffic::PATH_MTU, &Peer::Group(group.clone()));
+            allow(
+                group,
+                Direction::Ingress,
+                Traffic::PATH_MTU,
+                &Peer::Group(main.clone()),
+            );
+            allow(
+                main,
+                Direction::Ingress,
+                Traffic::PATH_MTU,
+                &Peer::Group(group.clone()),
+            );
         }
     }
     if let Some(main) = main {
         allow(main, Direction::Egress, Traffic::All, &Peer::anywhere_v4());
         allow(main, Direction::Egress, Traffic::All, &Peer::anywhere_v6());
         for nodes in ids(&control_plane.node_groups) {
-            allow(main, Direction::Ingress, Traffic::All, &Peer::Group(nodes.clone()));
+            allow(
+                main,
+                Direction::Ingress,
+                Traffic::All,
+                &Peer::Group(nodes.clone()),
+            );
         }
     }
     grants

@@ -43,7 +43,11 @@ pub(super) struct ClassPlan {
 }
 
 impl<'a> PlanBuilder<'a> {
-    pub(super) fn new(context: Context<'a>, desired: &'a LoadBalancer, existing: Option<&str>) -> Self {
+    pub(super) fn new(
+        context: Context<'a>,
+        desired: &'a LoadBalancer,
+        existing: Option<&str>,
+    ) -> Self {
         let origin = match existing {
             Some(_) => context.memory.origin.unwrap_or(Origin::Adopted),
             None => Origin::Created,
@@ -51,7 +55,10 @@ impl<'a> PlanBuilder<'a> {
         Self {
             context,
             desired,
-            name: existing.map_or_else(|| context.owner.balancer_name(&context.settings.cluster), Into::into),
+            name: existing.map_or_else(
+                || context.owner.balancer_name(&context.settings.cluster),
+                Into::into,
+            ),
             memory: ManagedState {
                 origin: Some(origin),
                 tag_keys: desired.tags.keys().cloned().collect(),
@@ -72,7 +79,11 @@ impl<'a> PlanBuilder<'a> {
     }
 
     fn field(&self, spec_field: SpecField) -> String {
-        self.desired.sources.get(&spec_field).map(|source| source.field.clone()).unwrap_or_default()
+        self.desired
+            .sources
+            .get(&spec_field)
+            .map(|source| source.field.clone())
+            .unwrap_or_default()
     }
 
     pub fn refuse(&mut self, spec_field: SpecField, text: impl Into<String>) {
@@ -87,14 +98,22 @@ impl<'a> PlanBuilder<'a> {
     /// depends on. If it has differed since it was adopted, users rely on it as it is: the answer
     /// is then to leave it, until they edit that part of the spec.
     pub fn holds(&mut self, spec_field: SpecField, difference: &str) -> bool {
-        let Some(source) = self.desired.sources.get(&spec_field).filter(|_| self.would_hold(spec_field))
+        let Some(source) = self
+            .desired
+            .sources
+            .get(&spec_field)
+            .filter(|_| self.would_hold(spec_field))
         else {
             return false;
         };
         self.memory.held.insert(spec_field, source.digest.clone());
-        self.warn(spec_field, format!(
-    "{difference}. It was adopted like this and a change could break live traffic, so it stays until this setting is edited"
-));
+        self.warn(
+            spec_field,
+            format!(
+                "{difference}. It was adopted like this and a change could break live traffic, so \
+                 it stays until this setting is edited"
+            ),
+        );
         true
     }
 
@@ -104,7 +123,12 @@ impl<'a> PlanBuilder<'a> {
         let is_unedited = |source: &Source| {
             earlier.origin.is_none() || earlier.held.get(&spec_field) == Some(&source.digest)
         };
-        self.adopted() && self.desired.sources.get(&spec_field).is_some_and(is_unedited)
+        self.adopted()
+            && self
+                .desired
+                .sources
+                .get(&spec_field)
+                .is_some_and(is_unedited)
     }
 
     /// Whether an optional setting is elbow's to write: it is asked for now, or was.
@@ -117,18 +141,36 @@ impl<'a> PlanBuilder<'a> {
 
     /// The tags of a new resource.
     pub fn tags(&self, ownership: Tags) -> Tags {
-        self.desired.tags.clone().into_iter().chain(ownership).collect()
+        self.desired
+            .tags
+            .clone()
+            .into_iter()
+            .chain(ownership)
+            .collect()
     }
 
     /// Converges the user's tags on an owned resource. Tags that elbow did not write stay.
     pub fn retag(&mut self, resource: Resource, found: &Tags) {
         let wanted = &self.desired.tags;
         let dropped = |key: &&String| found.contains_key(*key) && !wanted.contains_key(*key);
-        let keys: BTreeSet<_> = self.context.memory.tag_keys.iter().filter(dropped).cloned().collect();
+        let keys: BTreeSet<_> = self
+            .context
+            .memory
+            .tag_keys
+            .iter()
+            .filter(dropped)
+            .cloned()
+            .collect();
         let differs = |(key, value): &(String, String)| found.get(key) != Some(value);
         let tags: Tags = wanted.clone().into_iter().filter(differs).collect();
-        let untag = (!keys.is_empty()).then(|| Action::Untag { resource: resource.clone(), keys });
+        let untag = (!keys.is_empty()).then(|| Action::Untag {
+            resource: resource.clone(),
+            keys,
+        });
         let tag = (!tags.is_empty()).then_some(Action::Tag { resource, tags });
-        self.push(Stage::Last, Step::Chain(untag.into_iter().chain(tag).collect()));
+        self.push(
+            Stage::Last,
+            Step::Chain(untag.into_iter().chain(tag).collect()),
+        );
     }
 }

@@ -20,7 +20,10 @@ use crate::plan::node_rules::Needs;
 
 /// How many instances one load balancer may have, in all and in one zone.
 pub(super) fn capacity(settings: &Settings) -> (usize, usize) {
-    (settings.quotas.classic_instances, settings.quotas.classic_instances)
+    (
+        settings.quotas.classic_instances,
+        settings.quotas.classic_instances,
+    )
 }
 
 pub(super) fn plan<'a>(
@@ -31,7 +34,11 @@ pub(super) fn plan<'a>(
     let settings = builder.context.settings;
     let attached: Vec<_> = found.iter().flat_map(|found| &found.subnets).collect();
     let subnets = subnets::choose(builder, &attached);
-    let open: Vec<_> = spec.listeners.iter().map(|listener| Traffic::Tcp(listener.port)).collect();
+    let open: Vec<_> = spec
+        .listeners
+        .iter()
+        .map(|listener| Traffic::Tcp(listener.port))
+        .collect();
     let groups = security_groups::plan(builder, &open);
     security_groups::retire(builder, &groups);
 
@@ -52,13 +59,23 @@ pub(super) fn plan<'a>(
             tags: builder.tags(builder.context.owner.balancer_tags(&settings.cluster)),
         };
         push(builder, Stage::Balancer, create);
-        let listeners = spec.listeners.iter().map(|listener| (listener.port, listener.clone())).collect();
-        created = Observed { listeners, ..Observed::default() };
+        let listeners = spec
+            .listeners
+            .iter()
+            .map(|listener| (listener.port, listener.clone()))
+            .collect();
+        created = Observed {
+            listeners,
+            ..Observed::default()
+        };
         &created
     };
 
-    let wanted: Vec<_> =
-        spec.listeners.iter().map(|listener| unless_held(builder, listener, current)).collect();
+    let wanted: Vec<_> = spec
+        .listeners
+        .iter()
+        .map(|listener| unless_held(builder, listener, current))
+        .collect();
     let remade = listeners(builder, &wanted, current);
     // kops has no word for policies, so those on the API server's load balancer are someone else's.
     if builder.desired.firewall.control_plane.is_none() {
@@ -67,26 +84,56 @@ pub(super) fn plan<'a>(
     }
     let health_check = health_check(builder, spec, current);
     if current.health_check != health_check {
-        push(builder, Stage::Backends, Change::SetHealthCheck(health_check.clone()));
+        push(
+            builder,
+            Stage::Backends,
+            Change::SetHealthCheck(health_check.clone()),
+        );
     }
     if current.attributes != spec.attributes {
-        push(builder, Stage::Last, Change::SetAttributes(spec.attributes.clone()));
+        push(
+            builder,
+            Stage::Last,
+            Change::SetAttributes(spec.attributes.clone()),
+        );
     }
 
     // A new load balancer must not reach its backends before they are sure to get the header.
-    let stage =
-        if found.is_none() && !spec.proxy_ports.is_empty() { Stage::Listeners } else { Stage::Backends };
+    let stage = if found.is_none() && !spec.proxy_ports.is_empty() {
+        Stage::Listeners
+    } else {
+        Stage::Backends
+    };
     let (capacity, zone_capacity) = capacity(settings);
-    let admit = |group: &GroupId| (Rule::new(Traffic::All, &Peer::Group(group.clone())), Purpose::Classic);
-    let needs: Vec<_> = source_group(builder, &groups).map(admit).into_iter().collect();
+    let admit = |group: &GroupId| {
+        (
+            Rule::new(Traffic::All, &Peer::Group(group.clone())),
+            Purpose::Classic,
+        )
+    };
+    let needs: Vec<_> = source_group(builder, &groups)
+        .map(admit)
+        .into_iter()
+        .collect();
     ClassPlan {
-        pools: vec![(BackendPool::Classic(builder.name.clone()), current.members.clone(), stage)],
+        pools: vec![(
+            BackendPool::Classic(builder.name.clone()),
+            current.members.clone(),
+            stage,
+        )],
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
         drain_seconds: spec.attributes.drain_seconds(),
-        needs: vec![Needs { moving: needs.clone(), settled: needs }],
-        as_built: Class::Classic(ClassicSpec { listeners: wanted, health_check, ..spec.clone() }),
+        needs: vec![Needs {
+            moving: needs.clone(),
+            settled: needs,
+        }],
+        as_built: Class::Classic(ClassicSpec {
+            listeners: wanted,
+            health_check,
+            ..spec.clone()
+        }),
         groups,
     }
 }
@@ -94,7 +141,9 @@ pub(super) fn plan<'a>(
 /// A live load balancer keeps the check that cloud-provider-aws chose for it: it may be passing.
 fn health_check(builder: &PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) -> HealthCheck {
     match builder.desired.backends.as_upstream.as_deref() {
-        Some(Class::Classic(upstream)) if upstream.health_check.target == found.health_check.target => {
+        Some(Class::Classic(upstream))
+            if upstream.health_check.target == found.health_check.target =>
+        {
             upstream.health_check.clone()
         }
         _ => spec.health_check.clone(),
@@ -102,7 +151,10 @@ fn health_check(builder: &PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed)
 }
 
 fn action(builder: &PlanBuilder<'_>, change: Change) -> Action {
-    Action::Classic { name: builder.name.clone(), change }
+    Action::Classic {
+        name: builder.name.clone(),
+        change,
+    }
 }
 
 fn push(builder: &mut PlanBuilder<'_>, stage: Stage, change: Change) {
@@ -112,22 +164,39 @@ fn push(builder: &mut PlanBuilder<'_>, stage: Stage, change: Change) {
 /// The group that the nodes admit: the first. Since 1.32 cloud-provider-aws has favoured one with
 /// the cluster's tag, and an adopted load balancer keeps that choice.
 fn source_group<'g>(builder: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<&'g GroupId> {
-    let (cluster, all) = (&builder.context.settings.cluster, &builder.context.vpc.groups);
+    let (cluster, all) = (
+        &builder.context.settings.cluster,
+        &builder.context.vpc.groups,
+    );
     let admitted = |id: &&GroupId| {
         let rule = Rule::new(Traffic::All, &Peer::Group((*id).clone()));
-        all.values().any(|group| cluster.is_on(&group.tags) && group.ingress.contains_key(&rule))
+        all.values()
+            .any(|group| cluster.is_on(&group.tags) && group.ingress.contains_key(&rule))
     };
-    let tagged = groups.iter().find(|&id| all.get(id).is_some_and(|group| cluster.is_on(&group.tags)));
-    let inherited =
-        tagged.filter(|id| builder.adopted() && !builder.desired.firewall.given.is_empty() && admitted(id));
-    groups.first().filter(admitted).or(inherited).or(groups.first())
+    let tagged = groups
+        .iter()
+        .find(|&id| all.get(id).is_some_and(|group| cluster.is_on(&group.tags)));
+    let inherited = tagged.filter(|id| {
+        builder.adopted() && !builder.desired.firewall.given.is_empty() && admitted(id)
+    });
+    groups
+        .first()
+        .filter(admitted)
+        .or(inherited)
+        .or(groups.first())
 }
 
-fn move_subnets<'a>(builder: &mut PlanBuilder<'a>, attached: &[&'a SubnetId], wanted: &[&'a Subnet]) {
-    let calls = subnets::moves(builder, attached, wanted, |_, _| false).into_iter().map(|step| match step {
-        Move::Join(ids) => Change::AttachSubnets(ids.into_iter().cloned().collect()),
-        Move::Leave(ids) => Change::DetachSubnets(ids.into_iter().cloned().collect()),
-    });
+fn move_subnets<'a>(
+    builder: &mut PlanBuilder<'a>,
+    attached: &[&'a SubnetId],
+    wanted: &[&'a Subnet],
+) {
+    let calls = subnets::moves(builder, attached, wanted, |_, _| false)
+        .into_iter()
+        .map(|step| match step {
+            Move::Join(ids) => Change::AttachSubnets(ids.into_iter().cloned().collect()),
+            Move::Leave(ids) => Change::DetachSubnets(ids.into_iter().cloned().collect()),
+        });
     let calls = calls.map(|change| action(builder, change)).collect();
     builder.push(Stage::Tidy, Step::Chain(calls));
 }
@@ -136,7 +205,10 @@ fn move_subnets<'a>(builder: &mut PlanBuilder<'a>, attached: &[&'a SubnetId], wa
 /// than its annotations say.
 fn unless_held(builder: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observed) -> Listener {
     let protocols = |listener: &Listener| (listener.protocol, listener.instance_protocol);
-    let differing = found.listeners.get(&wanted.port).filter(|&live| protocols(live) != protocols(wanted));
+    let differing = found
+        .listeners
+        .get(&wanted.port)
+        .filter(|&live| protocols(live) != protocols(wanted));
     match differing {
         Some(live)
             if builder.holds(
@@ -144,50 +216,87 @@ fn unless_held(builder: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observe
                 &format!("this asks for {wanted}, but the listener is {live}"),
             ) =>
         {
-            let certificate =
-                live.certificate.as_ref().and(wanted.certificate.clone()).or(live.certificate.clone());
-            Listener { instance_port: wanted.instance_port, certificate, ..live.clone() }
+            let certificate = live
+                .certificate
+                .as_ref()
+                .and(wanted.certificate.clone())
+                .or(live.certificate.clone());
+            Listener {
+                instance_port: wanted.instance_port,
+                certificate,
+                ..live.clone()
+            }
         }
         _ => wanted.clone(),
     }
 }
 
 /// Returns the ports whose listener is made anew, and so has no policies.
-fn listeners(builder: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observed) -> BTreeSet<Port> {
+fn listeners(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &[Listener],
+    found: &Observed,
+) -> BTreeSet<Port> {
     let (mut added, mut swapped) = (Vec::new(), Vec::new());
     for listener in wanted {
         let Some(live) = found.listeners.get(&listener.port) else {
             added.push(listener.clone());
             continue;
         };
-        let same_path = Listener { certificate: listener.certificate.clone(), ..live.clone() } == *listener;
+        let same_path = Listener {
+            certificate: listener.certificate.clone(),
+            ..live.clone()
+        } == *listener;
         match (&listener.certificate, &live.certificate) {
             _ if !same_path => swapped.push((live.clone(), listener.clone())),
-            (Some(new), old) if !old.as_ref().is_some_and(|old| old.eq_ignore_ascii_case(new)) => {
+            (Some(new), old)
+                if !old
+                    .as_ref()
+                    .is_some_and(|old| old.eq_ignore_ascii_case(new)) =>
+            {
                 push(
                     builder,
                     Stage::Listeners,
-                    Change::SetCertificate { port: listener.port, certificate: new.clone() },
+                    Change::SetCertificate {
+                        port: listener.port,
+                        certificate: new.clone(),
+                    },
                 );
             }
             _ => {}
         }
     }
-    let remade =
-        added.iter().chain(swapped.iter().map(|(_, new)| new)).map(|listener| listener.port).collect();
+    let remade = added
+        .iter()
+        .chain(swapped.iter().map(|(_, new)| new))
+        .map(|listener| listener.port)
+        .collect();
 
-    let dropped: Vec<_> =
-        found.listeners.values().filter(|live| wanted.iter().all(|new| new.port != live.port)).collect();
+    let dropped: Vec<_> = found
+        .listeners
+        .values()
+        .filter(|live| wanted.iter().all(|new| new.port != live.port))
+        .collect();
     if !dropped.is_empty() {
         // Listeners that share an instance port must agree on its encryption.
         let clashes = |old: &Listener| {
             wanted.iter().any(|new| {
-                new.instance_port == old.instance_port && new.instance_protocol != old.instance_protocol
+                new.instance_port == old.instance_port
+                    && new.instance_protocol != old.instance_protocol
             })
         };
-        let full = found.listeners.len() + added.len() > builder.context.settings.quotas.classic_listeners;
-        let stage = if full || dropped.iter().any(|old| clashes(old)) { Stage::Attach } else { Stage::Tidy };
-        push(builder, stage, Change::DeleteListeners(dropped.iter().map(|old| old.port).collect()));
+        let full =
+            found.listeners.len() + added.len() > builder.context.settings.quotas.classic_listeners;
+        let stage = if full || dropped.iter().any(|old| clashes(old)) {
+            Stage::Attach
+        } else {
+            Stage::Tidy
+        };
+        push(
+            builder,
+            stage,
+            Change::DeleteListeners(dropped.iter().map(|old| old.port).collect()),
+        );
     }
     if !swapped.is_empty() {
         let (old, new): (Vec<_>, Vec<_>) = swapped.into_iter().unzip();
@@ -196,8 +305,10 @@ fn listeners(builder: &mut PlanBuilder<'_>, wanted: &[Listener], found: &Observe
             .listener_policies
             .iter()
             .filter(|(port, policies)| ports.contains(port) && !policies.is_empty());
-        let policies = policies
-            .map(|(&port, policies)| Change::SetListenerPolicies { port, policies: policies.clone() });
+        let policies = policies.map(|(&port, policies)| Change::SetListenerPolicies {
+            port,
+            policies: policies.clone(),
+        });
         let step = Step::Swap {
             undo: [Change::CreateListeners(old)]
                 .into_iter()
@@ -227,15 +338,27 @@ fn proxy_protocol(builder: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Obs
     if !spec.proxy_ports.is_empty() {
         define(builder, Policy::ProxyProtocol, found);
     }
-    for &port in found.backend_policies.keys().chain(&spec.proxy_ports).collect::<BTreeSet<_>>() {
-        let mut policies = found.backend_policies.get(&port).cloned().unwrap_or_default();
+    for &port in found
+        .backend_policies
+        .keys()
+        .chain(&spec.proxy_ports)
+        .collect::<BTreeSet<_>>()
+    {
+        let mut policies = found
+            .backend_policies
+            .get(&port)
+            .cloned()
+            .unwrap_or_default();
         let changed = if spec.proxy_ports.contains(&port) {
             policies.insert(name.clone())
         } else {
             policies.remove(&name)
         };
         // A port that is going keeps the header for as long as its listener is there.
-        let in_use = spec.listeners.iter().any(|listener| listener.instance_port == port);
+        let in_use = spec
+            .listeners
+            .iter()
+            .any(|listener| listener.instance_port == port);
         if changed {
             push(
                 builder,
@@ -255,13 +378,19 @@ fn negotiation(
 ) {
     let managed = builder.manages("tls-policy", spec.tls_policy.is_some()) || !builder.adopted();
     let policy = spec.tls_policy.clone().map(Policy::Negotiation);
-    if let Some(policy) =
-        policy.clone().filter(|_| wanted.iter().any(|listener| listener.protocol.is_encrypted()))
-    {
+    if let Some(policy) = policy.clone().filter(|_| {
+        wanted
+            .iter()
+            .any(|listener| listener.protocol.is_encrypted())
+    }) {
         define(builder, policy, found);
     }
     for listener in wanted {
-        let before = found.listener_policies.get(&listener.port).cloned().unwrap_or_default();
+        let before = found
+            .listener_policies
+            .get(&listener.port)
+            .cloned()
+            .unwrap_or_default();
         let encrypted = listener.protocol.is_encrypted();
         // A listener has one negotiation policy. Any that is not about cookies is taken to be it.
         let stays = |name: &&String| match &policy {
@@ -271,8 +400,21 @@ fn negotiation(
         };
         let own = policy.as_ref().filter(|_| encrypted).map(Policy::name);
         let policies: BTreeSet<_> = before.iter().filter(stays).cloned().chain(own).collect();
-        if policies != if remade.contains(&listener.port) { BTreeSet::new() } else { before } {
-            push(builder, Stage::Tidy, Change::SetListenerPolicies { port: listener.port, policies });
+        if policies
+            != if remade.contains(&listener.port) {
+                BTreeSet::new()
+            } else {
+                before
+            }
+        {
+            push(
+                builder,
+                Stage::Tidy,
+                Change::SetListenerPolicies {
+                    port: listener.port,
+                    policies,
+                },
+            );
         }
     }
 }
@@ -318,7 +460,9 @@ create listeners on a1: SSL:80 -> TCP:30080
     fn an_adopted_listener_keeps_its_protocol() {
         let mut story = Story::serving(service(&[]));
         assert_data_eq!(
-            story.forget().apply(service(&[("backend-protocol", "http")])),
+            story
+                .forget()
+                .apply(service(&[("backend-protocol", "http")])),
             str![[r#"
 Warning: this asks for HTTP:80 -> HTTP:30080, but the listener is TCP:80 -> TCP:30080. It was adopted like this and a change could break live traffic, so it stays until this setting is edited
 

@@ -21,8 +21,9 @@ use crate::plan::targets::{self, Membership, TargetPlan};
 pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan, Vec<Message>> {
     let all = existing(context).map_err(|foreign| vec![foreign])?;
     let wants_classic = matches!(desired.class, Class::Classic(_));
-    let (fitting, others): (Vec<_>, Vec<_>) =
-        all.iter().partition(|found| found.classic.is_some() == wants_classic);
+    let (fitting, others): (Vec<_>, Vec<_>) = all
+        .iter()
+        .partition(|found| found.classic.is_some() == wants_classic);
     let found = fitting.first().copied();
     let mut builder = PlanBuilder::new(context, desired, found.map(|found| found.name));
     builder.plan.hostname = found.map(|found| found.hostname.into());
@@ -32,10 +33,17 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
     }
 
     let class_plan = match &desired.class {
-        Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(|found| found.classic)),
-        Class::Network(spec) => network::plan(&mut builder, spec, found.and_then(|found| found.network)),
+        Class::Classic(spec) => {
+            classic::plan(&mut builder, spec, found.and_then(|found| found.classic))
+        }
+        Class::Network(spec) => {
+            network::plan(&mut builder, spec, found.and_then(|found| found.network))
+        }
     };
-    builder.findings.0.extend(desired.obstacles(&class_plan.as_built));
+    builder
+        .findings
+        .0
+        .extend(desired.obstacles(&class_plan.as_built));
     check_prefix_lists(&mut builder);
     let membership = plan_targets(&mut builder, &class_plan);
     let moving = found.is_some() && builder.plan.actions(Phase::Switch).next().is_some();
@@ -47,7 +55,13 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
             plan_node_ingress(&mut builder, &class_plan, &membership, moving).unzip();
     }
 
-    let PlanBuilder { mut plan, memory, retired_groups, findings, .. } = builder;
+    let PlanBuilder {
+        mut plan,
+        memory,
+        retired_groups,
+        findings,
+        ..
+    } = builder;
     let ((), warnings) = findings.conclude(())?;
     let mut earlier = context.memory.clone();
     earlier.target_groups.extend(retired_groups);
@@ -56,9 +70,16 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
     check_size(&plan)?;
     plan.messages = warnings;
     let firewall = &desired.firewall;
-    let ranges = firewall.clients.iter().filter(|_| firewall.given.is_empty()).cloned();
-    let named =
-        firewall.given.iter().chain(&firewall.extra).filter(|&group| class_plan.groups.contains(group));
+    let ranges = firewall
+        .clients
+        .iter()
+        .filter(|_| firewall.given.is_empty())
+        .cloned();
+    let named = firewall
+        .given
+        .iter()
+        .chain(&firewall.extra)
+        .filter(|&group| class_plan.groups.contains(group));
     let clients = ranges.chain(named.cloned().map(Peer::Group)).collect();
     plan.layout = Some(Layout::of(&class_plan.as_built, desired.scheme, &clients));
     Ok(plan.with_membership(membership))
@@ -71,8 +92,8 @@ fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
         return Ok(());
     }
     let text = format!(
-        "the record of this load balancer's rules and settings would take {size} bytes, and the limit is {}; use \
-         fewer ports or source ranges",
+        "the record of this load balancer's rules and settings would take {size} bytes, and the \
+         limit is {}; use fewer ports or source ranges",
         limits::MEMORY_BYTES,
     );
     Err(vec![Message::error("", text)])
@@ -80,55 +101,103 @@ fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
 
 fn check_prefix_lists(builder: &mut PlanBuilder<'_>) {
     let (firewall, vpc) = (&builder.desired.firewall, builder.context.vpc);
-    let field = firewall.lists.as_ref().map(|lists| lists.source.field.as_str()).unwrap_or_default();
-    for client in firewall.clients.iter().filter(|_| firewall.control_plane.is_none()) {
-        let Peer::PrefixList(id) = client else { continue };
+    let field = firewall
+        .lists
+        .as_ref()
+        .map(|lists| lists.source.field.as_str())
+        .unwrap_or_default();
+    for client in firewall
+        .clients
+        .iter()
+        .filter(|_| firewall.control_plane.is_none())
+    {
+        let Peer::PrefixList(id) = client else {
+            continue;
+        };
         builder.manages(restrictions::LISTS_APPLIED, true);
         if !vpc.prefix_lists.contains_key(id) {
-            builder
-                .findings
-                .error(field, format!("there is no prefix list {id} in this region; check its id"));
+            builder.findings.error(
+                field,
+                format!("there is no prefix list {id} in this region; check its id"),
+            );
         }
     }
 }
 
 /// Refuses what only a replacement could give. That would change the DNS name.
-fn check_identity(builder: &mut PlanBuilder<'_>, fitting: &[&Existing<'_>], others: &[&Existing<'_>]) {
+fn check_identity(
+    builder: &mut PlanBuilder<'_>,
+    fitting: &[&Existing<'_>],
+    others: &[&Existing<'_>],
+) {
     let way_forward = match builder.context.owner {
         Owner::Service { .. } => {
             "Undo the edit; or make a second Service, move DNS to it, and delete this one"
         }
         Owner::ApiServer => {
-            "Undo the edit; or run `elbow delete` and `elbow apply`, and put the new name in DNS and in the API server's certificate"
+            "Undo the edit; or run `elbow delete` and `elbow apply`, and put the new name in DNS \
+             and in the API server's certificate"
         }
     };
     match (fitting, others) {
-        ([], [other, ..]) => builder.refuse(SpecField::Class, format!(
-            "{} is a {} load balancer, and AWS cannot change its class. {way_forward}",
-            other.name,
-            other.class(),
-        )),
-        ([first, second, ..], _) if first.revision() == second.revision() => builder.findings.error("", format!(
-            "{} and {} both have the API load balancer's Name tag; delete or retag the one that is not in use",
-            first.name, second.name,
-        )),
-        ([found, ..], _) if found.scheme != builder.desired.scheme => builder.refuse(SpecField::Scheme, format!(
-            "this asks for {}, but {} is {} and AWS cannot change a scheme. {way_forward}",
-            builder.desired.scheme, found.name, found.scheme,
-        )),
+        ([], [other, ..]) => builder.refuse(
+            SpecField::Class,
+            format!(
+                "{} is a {} load balancer, and AWS cannot change its class. {way_forward}",
+                other.name,
+                other.class(),
+            ),
+        ),
+        ([first, second, ..], _) if first.revision() == second.revision() => {
+            builder.findings.error(
+                "",
+                format!(
+                    "{} and {} both have the API load balancer's Name tag; delete or retag the \
+                     one that is not in use",
+                    first.name, second.name,
+                ),
+            )
+        }
+        ([found, ..], _) if found.scheme != builder.desired.scheme => builder.refuse(
+            SpecField::Scheme,
+            format!(
+                "this asks for {}, but {} is {} and AWS cannot change a scheme. {way_forward}",
+                builder.desired.scheme, found.name, found.scheme,
+            ),
+        ),
         ([_, spares @ ..], _) if !spares.is_empty() || !others.is_empty() => {
-            let spares = listed(spares.iter().chain(others).map(|spare| format!("{} ({})", spare.name, spare.class())));
-            builder.findings.warn("", format!("an earlier load balancer is still there and gets no updates: {spares}; delete it once unused"));
+            let spares = listed(
+                spares
+                    .iter()
+                    .chain(others)
+                    .map(|spare| format!("{} ({})", spare.name, spare.class())),
+            );
+            builder.findings.warn(
+                "",
+                format!(
+                    "an earlier load balancer is still there and gets no updates: {spares}; \
+                     delete it once unused"
+                ),
+            );
         }
         _ => {}
     }
 }
 
 fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Membership<'a> {
-    let Context { fleet: nodes, observed, memory, .. } = builder.context;
+    let Context {
+        fleet: nodes,
+        observed,
+        memory,
+        ..
+    } = builder.context;
     let targets = Targets {
         selector: builder.desired.selector.clone(),
-        pools: class_plan.pools.iter().map(|(pool, ..)| pool.clone()).collect(),
+        pools: class_plan
+            .pools
+            .iter()
+            .map(|(pool, ..)| pool.clone())
+            .collect(),
         capacity: class_plan.capacity,
         zone_capacity: class_plan.zone_capacity,
         zones: class_plan.zones.clone(),
@@ -139,9 +208,15 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
         (pool.clone(), members | &being_rolled(builder.context, pool))
     };
     let pools = class_plan.pools.iter().map(current).collect();
-    let in_groups = observed.target_groups.iter().flat_map(|group| group.members.clone()).collect();
-    let TargetPlan { membership, mut steps } =
-        targets::plan(nodes, &targets, &pools, &in_groups, memory.removal_held);
+    let in_groups = observed
+        .target_groups
+        .iter()
+        .flat_map(|group| group.members.clone())
+        .collect();
+    let TargetPlan {
+        membership,
+        mut steps,
+    } = targets::plan(nodes, &targets, &pools, &in_groups, memory.removal_held);
     for (pool, _, stage) in &class_plan.pools {
         if let Some(step) = steps.remove(pool) {
             builder.push(*stage, step);
@@ -155,11 +230,24 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
 /// `kops rolling-update` deregisters a control-plane instance some minutes before it stops it. Such
 /// a one counts as registered while it drains, so that it is not put back. The last one never does.
 fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
-    let Context { owner, observed, fleet: nodes, .. } = context;
-    let is_pool = |group: &&TargetGroup| matches!(pool, BackendPool::Group(arn) if *arn == group.arn);
+    let Context {
+        owner,
+        observed,
+        fleet: nodes,
+        ..
+    } = context;
+    let is_pool =
+        |group: &&TargetGroup| matches!(pool, BackendPool::Group(arn) if *arn == group.arn);
     let group = observed.target_groups.iter().find(is_pool);
-    let Some(group) = group.filter(|_| *owner == Owner::ApiServer) else { return InstanceIds::new() };
-    let can_serve = |id: &_| nodes.instances.get(id).is_some_and(|host| nodes.roster.can_serve(host));
+    let Some(group) = group.filter(|_| *owner == Owner::ApiServer) else {
+        return InstanceIds::new();
+    };
+    let can_serve = |id: &_| {
+        nodes
+            .instances
+            .get(id)
+            .is_some_and(|host| nodes.roster.can_serve(host))
+    };
     let mut draining = target::instances_where(&group.health, |health| *health == Health::Draining);
     draining.retain(|id| can_serve(id) && group.members.iter().any(can_serve));
     draining
@@ -172,20 +260,36 @@ fn plan_node_ingress(
     membership: &Membership<'_>,
     moving: bool,
 ) -> Option<(NodeIngress, NodeIngress)> {
-    let Context { settings, vpc, fleet: nodes, memory, .. } = builder.context;
-    let (groups, unclear) = node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
+    let Context {
+        settings,
+        vpc,
+        fleet: nodes,
+        memory,
+        ..
+    } = builder.context;
+    let (groups, unclear) =
+        node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
     let user = NodeIngress {
         balancer: builder.name.clone(),
         groups,
         partial: !nodes.roster.is_whole() || unclear.is_some(),
-        sources: security_groups::own_groups(builder.context).map(|group| group.id.clone()).collect(),
+        sources: security_groups::own_groups(builder.context)
+            .map(|group| group.id.clone())
+            .collect(),
         ..NodeIngress::default()
     };
     builder.plan.target_messages.extend(unclear);
     let choices = &class_plan.needs;
-    node_rules::choose(settings, vpc, &user, choices, memory.access.as_ref(), moving)
-        .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
-        .ok()
+    node_rules::choose(
+        settings,
+        vpc,
+        &user,
+        choices,
+        memory.access.as_ref(),
+        moving,
+    )
+    .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
+    .ok()
 }
 
 #[cfg(test)]

@@ -20,41 +20,89 @@ pub(super) struct Existing<'a> {
 impl<'a> Existing<'a> {
     pub fn groups(&self) -> &'a [GroupId] {
         let classic = self.classic.map(|found| found.groups.as_slice());
-        classic.or(self.network.map(|found| found.groups.as_slice())).unwrap_or_default()
+        classic
+            .or(self.network.map(|found| found.groups.as_slice()))
+            .unwrap_or_default()
     }
 
     pub fn class(&self) -> &'static str {
-        if self.classic.is_some() { "Classic" } else { "network" }
+        if self.classic.is_some() {
+            "Classic"
+        } else {
+            "network"
+        }
     }
 
     /// kops replaces a network load balancer by making another with a higher revision.
     pub fn revision(&self) -> u64 {
-        self.tags.get("kops.k8s.io/revision").and_then(|text| text.parse().ok()).unwrap_or(0)
+        self.tags
+            .get("kops.k8s.io/revision")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0)
     }
 }
 
 /// The owner's load balancers, the newest first; or why its name is someone else's.
 pub(super) fn existing(context: Context<'_>) -> Result<Vec<Existing<'_>>, Message> {
-    let Context { settings, owner, observed, .. } = context;
+    let Context {
+        settings,
+        owner,
+        observed,
+        ..
+    } = context;
     let classic = observed.classic.iter().map(|found| {
-        let classic::Observed { name, hostname, scheme, tags, vpc, .. } = found;
-        (vpc, Existing { name, hostname, scheme: *scheme, tags, classic: Some(found), network: None })
+        let classic::Observed {
+            name,
+            hostname,
+            scheme,
+            tags,
+            vpc,
+            ..
+        } = found;
+        (
+            vpc,
+            Existing {
+                name,
+                hostname,
+                scheme: *scheme,
+                tags,
+                classic: Some(found),
+                network: None,
+            },
+        )
     });
     let network = observed.network.iter().map(|found| {
-        let network::Observed { name, hostname, scheme, tags, vpc, .. } = found;
-        (vpc, Existing { name, hostname, scheme: *scheme, tags, classic: None, network: Some(found) })
+        let network::Observed {
+            name,
+            hostname,
+            scheme,
+            tags,
+            vpc,
+            ..
+        } = found;
+        (
+            vpc,
+            Existing {
+                name,
+                hostname,
+                scheme: *scheme,
+                tags,
+                classic: None,
+                network: Some(found),
+            },
+        )
     });
-    let (owned, foreign): (Vec<_>, Vec<_>) = classic
-        .chain(network)
-        .partition(|(vpc, found)| **vpc == settings.vpc && owner.owns(&settings.cluster, found.tags));
+    let (owned, foreign): (Vec<_>, Vec<_>) = classic.chain(network).partition(|(vpc, found)| {
+        **vpc == settings.vpc && owner.owns(&settings.cluster, found.tags)
+    });
     let name = owner.balancer_name(&settings.cluster);
     if owned.is_empty() && foreign.iter().any(|(_, found)| found.name == name) {
         let tags = message::pairs(&owner.balancer_tags(&settings.cluster));
         return Err(Message::error(
             "",
             format!(
-                "a load balancer named {name} exists, but is not in {} with the tags {tags}, so elbow leaves it alone; \
-             if it is this cluster's, tag it",
+                "a load balancer named {name} exists, but is not in {} with the tags {tags}, so \
+                 elbow leaves it alone; if it is this cluster's, tag it",
                 settings.vpc,
             ),
         ));

@@ -27,9 +27,16 @@ pub fn retarget(
     fleet: &ResolvedNodes<'_>,
     groups: &Groups,
 ) -> Plan {
-    let Some(targets) = &memory.targets else { return Plan::idle(memory) };
-    let TargetPlan { membership, steps } =
-        targets::plan(fleet, targets, current, &InstanceIds::new(), memory.removal_held);
+    let Some(targets) = &memory.targets else {
+        return Plan::idle(memory);
+    };
+    let TargetPlan { membership, steps } = targets::plan(
+        fleet,
+        targets,
+        current,
+        &InstanceIds::new(),
+        memory.removal_held,
+    );
     let (hosts, held) = (membership.hosts.clone(), membership.held);
     let mut plan = Plan::default().with_membership(membership);
     for step in steps.into_values() {
@@ -54,34 +61,63 @@ pub fn retarget(
 
 /// For a live load balancer without a usable spec: it goes on as it was found, but admits nobody
 /// besides the `clients`, if those are known.
-pub(super) fn plan(context: Context<'_>, selector: &Selector, clients: Option<&BTreeSet<Peer>>) -> Plan {
-    let Context { settings, owner, memory, observed, vpc, fleet } = context;
+pub(super) fn plan(
+    context: Context<'_>,
+    selector: &Selector,
+    clients: Option<&BTreeSet<Peer>>,
+) -> Plan {
+    let Context {
+        settings,
+        owner,
+        memory,
+        observed,
+        vpc,
+        fleet,
+    } = context;
     let all = existing(context).unwrap_or_default();
     let Some(found) = all.first() else {
-        return Plan::idle(&ManagedState { targets: None, ..memory.clone() });
+        return Plan::idle(&ManagedState {
+            targets: None,
+            ..memory.clone()
+        });
     };
     let attached = |group: &&network::TargetGroup| {
-        found.network.is_some_and(|found| group.balancers.contains(&found.arn))
+        found
+            .network
+            .is_some_and(|found| group.balancers.contains(&found.arn))
             && owner.owns_part(&settings.cluster, &group.tags)
     };
     let groups: Vec<_> = observed.target_groups.iter().filter(attached).collect();
     let current: BTreeMap<_, _> = (groups
         .iter()
         .map(|group| (BackendPool::Group(group.arn.clone()), group.members.clone())))
-    .chain(found.classic.map(|found| (BackendPool::Classic(found.name.clone()), found.members.clone())))
+    .chain(found.classic.map(|found| {
+        (
+            BackendPool::Classic(found.name.clone()),
+            found.members.clone(),
+        )
+    }))
     .collect();
     let in_subnet = |id| {
-        found.classic.is_some_and(|found| found.subnets.contains(id))
-            || found.network.is_some_and(|found| found.subnets.contains_key(id))
+        found
+            .classic
+            .is_some_and(|found| found.subnets.contains(id))
+            || found
+                .network
+                .is_some_and(|found| found.subnets.contains_key(id))
     };
     let (capacity, zone_capacity) = match found.network {
         Some(found) => super::network::capacity(settings, groups.len(), &found.attributes),
         None => super::classic::capacity(settings),
     };
     let mut memory = memory.clone();
-    memory.target_groups.extend(groups.iter().map(|group| group.name.clone()));
+    memory
+        .target_groups
+        .extend(groups.iter().map(|group| group.name.clone()));
     memory.targets = Some(Targets {
-        selector: memory.targets.map_or_else(|| selector.clone(), |targets| targets.selector),
+        selector: memory
+            .targets
+            .map_or_else(|| selector.clone(), |targets| targets.selector),
         pools: current.keys().cloned().collect(),
         capacity,
         zone_capacity,
@@ -93,7 +129,11 @@ pub(super) fn plan(context: Context<'_>, selector: &Selector, clients: Option<&B
             .collect(),
         drain_seconds: match found.classic {
             Some(found) => found.attributes.drain_seconds(),
-            None => groups.iter().map(|group| network::drain_seconds(&group.attributes)).max().unwrap_or(0),
+            None => groups
+                .iter()
+                .map(|group| network::drain_seconds(&group.attributes))
+                .max()
+                .unwrap_or(0),
         },
         adopted: memory.origin != Some(Origin::Created),
     });
@@ -108,15 +148,26 @@ pub(super) fn plan(context: Context<'_>, selector: &Selector, clients: Option<&B
     if let Some(clients) = clients {
         restrictions::narrow_group(context, clients, &mut plan);
     }
-    Plan { hostname: Some(found.hostname.into()), ..plan }
+    Plan {
+        hostname: Some(found.hostname.into()),
+        ..plan
+    }
 }
 
 /// The node rules that a load balancer has now, so that new node groups get the same.
 fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
     let mut needs = BTreeMap::new();
-    let node_groups = context.vpc.groups.values().filter(|group| context.settings.cluster.is_on(&group.tags));
+    let node_groups = context
+        .vpc
+        .groups
+        .values()
+        .filter(|group| context.settings.cluster.is_on(&group.tags));
     for (rule, description) in node_groups.flat_map(|group| &group.ingress) {
-        let from_its_group = |source| found.classic.is_some_and(|found| found.groups.contains(source));
+        let from_its_group = |source| {
+            found
+                .classic
+                .is_some_and(|found| found.groups.contains(source))
+        };
         match (described(rule, description), &rule.peer) {
             (Some((balancer, purpose)), peer) if balancer == found.name => {
                 needs.insert(rule.clone(), purpose);
@@ -124,7 +175,9 @@ fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
                     .filter(|_| purpose == Purpose::Client && rule.source_group().is_none());
                 needs.extend(path_mtu.map(|rule| (rule, Purpose::PathMtu)));
             }
-            (None, Peer::Group(source)) if rule.traffic == Traffic::All && from_its_group(source) => {
+            (None, Peer::Group(source))
+                if rule.traffic == Traffic::All && from_its_group(source) =>
+            {
                 needs.insert(rule.clone(), Purpose::Classic);
             }
             _ => {}

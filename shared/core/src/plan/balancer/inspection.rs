@@ -11,7 +11,9 @@ use crate::cloud::ec2::{Instance, Subnet};
 use crate::cloud::network::{self, PROXY_PROTOCOL, is_on};
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{Health, PoolHealth, Target};
-use crate::model::balancer::{Backend, Class, ClassicSpec, LoadBalancer, NetworkListener, NetworkSpec};
+use crate::model::balancer::{
+    Backend, Class, ClassicSpec, LoadBalancer, NetworkListener, NetworkSpec,
+};
 use crate::model::desired::DesiredState;
 use crate::model::health::Layout;
 use crate::model::owner::Owner;
@@ -30,38 +32,69 @@ struct Checked<'a> {
 impl DesiredState {
     /// Nothing, if AWS has no such load balancer.
     pub fn inspect(&self, context: Context<'_>) -> Option<Inspection> {
-        let Self::Ensure { latest, fallback, .. } = self else { return None };
+        let Self::Ensure {
+            latest, fallback, ..
+        } = self
+        else {
+            return None;
+        };
         let all = existing(context).ok()?;
         let found = all.first()?;
         let (class, pools) = match (found.classic, found.network) {
             (Some(found), _) => as_classic(found),
             (None, found) => as_network(context, found?),
         };
-        let spec = latest.as_ref().ok().map(|(spec, _)| spec).or(fallback.as_deref());
-        let doctor = Doctor { context, found, spec, class: &class };
+        let spec = latest
+            .as_ref()
+            .ok()
+            .map(|(spec, _)| spec)
+            .or(fallback.as_deref());
+        let doctor = Doctor {
+            context,
+            found,
+            spec,
+            class: &class,
+        };
         Some(Inspection {
             layout: Layout::of(&class, found.scheme, &clients(context, found, spec)),
-            provisioning: found.network.map(|found| found.state.clone()).filter(|state| !state.is_empty()),
+            provisioning: found
+                .network
+                .map(|found| found.state.clone())
+                .filter(|state| !state.is_empty()),
             pools: pools.map(|pools| pools.iter().map(|pool| doctor.examine(pool)).collect()),
         })
     }
 }
 
-fn clients(context: Context<'_>, found: &Existing<'_>, spec: Option<&LoadBalancer>) -> BTreeSet<Peer> {
-    let own: Vec<_> = security_groups::own_groups(context).map(|group| &group.id).collect();
+fn clients(
+    context: Context<'_>,
+    found: &Existing<'_>,
+    spec: Option<&LoadBalancer>,
+) -> BTreeSet<Peer> {
+    let own: Vec<_> = security_groups::own_groups(context)
+        .map(|group| &group.id)
+        .collect();
     let others = found.groups().iter().filter(|group| !own.contains(group));
     let mut clients = restrictions::live_clients(context, found);
     // The API server's rules have no description to know them by.
-    if let Some(spec) = spec.filter(|_| *context.owner == Owner::ApiServer && found.groups().is_empty()) {
+    if let Some(spec) =
+        spec.filter(|_| *context.owner == Owner::ApiServer && found.groups().is_empty())
+    {
         clients.clone_from(&spec.firewall.clients);
     }
-    clients.into_iter().chain(others.cloned().map(Peer::Group)).collect()
+    clients
+        .into_iter()
+        .chain(others.cloned().map(Peer::Group))
+        .collect()
 }
 
 /// Its pools are absent if its health was not read.
 fn as_classic(found: &classic::Observed) -> (Class, Option<Vec<Checked<'_>>>) {
     let has_proxy = |policies: &BTreeSet<String>| policies.contains(&Policy::ProxyProtocol.name());
-    let proxied = found.backend_policies.iter().filter(|(_, policies)| has_proxy(policies));
+    let proxied = found
+        .backend_policies
+        .iter()
+        .filter(|(_, policies)| has_proxy(policies));
     let check = &found.health_check;
     let spec = ClassicSpec {
         listeners: found.listeners.values().cloned().collect(),
@@ -71,25 +104,35 @@ fn as_classic(found: &classic::Observed) -> (Class, Option<Vec<Checked<'_>>>) {
         attributes: found.attributes.clone(),
     };
     let pool =
-        found.health.as_ref().zip(check.protocol_and_port()).map(|(health, (protocol, port))| Checked {
-            listener_ports: found.listeners.keys().copied().collect(),
-            protocol,
-            port,
-            warm_up: Millis::from(check.interval.saturating_mul(check.healthy)) * SECOND,
-            health,
-        });
+        found
+            .health
+            .as_ref()
+            .zip(check.protocol_and_port())
+            .map(|(health, (protocol, port))| Checked {
+                listener_ports: found.listeners.keys().copied().collect(),
+                protocol,
+                port,
+                warm_up: Millis::from(check.interval.saturating_mul(check.healthy)) * SECOND,
+                health,
+            });
     (Class::Classic(spec), pool.map(|pool| vec![pool]))
 }
 
-fn as_network<'a>(context: Context<'a>, found: &'a network::Observed) -> (Class, Option<Vec<Checked<'a>>>) {
+fn as_network<'a>(
+    context: Context<'a>,
+    found: &'a network::Observed,
+) -> (Class, Option<Vec<Checked<'a>>>) {
     let (mut listeners, mut pools) = (Vec::new(), Vec::new());
     let mut is_whole = true;
     for listener in &found.listeners {
-        let is_its_group = |group: &&network::TargetGroup| listener.target_group.as_ref() == Some(&group.arn);
+        let is_its_group =
+            |group: &&network::TargetGroup| listener.target_group.as_ref() == Some(&group.arn);
         let group = context.observed.target_groups.iter().find(is_its_group);
-        let Some(group) =
-            group.filter(|group| context.owner.owns_part(&context.settings.cluster, &group.tags))
-        else {
+        let Some(group) = group.filter(|group| {
+            context
+                .owner
+                .owns_part(&context.settings.cluster, &group.tags)
+        }) else {
             is_whole = false;
             continue;
         };
@@ -110,7 +153,8 @@ fn as_network<'a>(context: Context<'a>, found: &'a network::Observed) -> (Class,
             listener_ports: vec![listener.port],
             protocol: check.probe.protocol(),
             port: check.port.unwrap_or(group.port),
-            warm_up: Millis::from(check.interval.unwrap_or(30).saturating_mul(check.healthy)) * SECOND,
+            warm_up: Millis::from(check.interval.unwrap_or(30).saturating_mul(check.healthy))
+                * SECOND,
             health: &group.health,
         });
     }
@@ -134,15 +178,32 @@ struct Doctor<'a> {
 
 impl Doctor<'_> {
     fn examine(&self, pool: &Checked<'_>) -> PoolReading {
-        let count =
-            |wanted: fn(&Health) -> bool| pool.health.values().filter(|health| wanted(health)).count();
+        let count = |wanted: fn(&Health) -> bool| {
+            pool.health.values().filter(|health| wanted(health)).count()
+        };
         let healthy = count(|health| *health == Health::Healthy);
-        let obstacle = self.spec.and_then(|spec| spec.backends.obstacle_to_check(self.class, pool.port));
+        let obstacle = self
+            .spec
+            .and_then(|spec| spec.backends.obstacle_to_check(self.class, pool.port));
         let ill = pool.health.iter().filter_map(|(target, health)| {
-            let Health::Unhealthy { code, description } = health else { return None };
-            let reason = if description.is_empty() { code } else { description };
-            let (likely_cause, expected) = self.cause(pool, target, code, obstacle.as_deref(), healthy > 0);
-            Some((target.to_string(), Diagnosis { expected, reason: format!("{reason:.200}"), likely_cause }))
+            let Health::Unhealthy { code, description } = health else {
+                return None;
+            };
+            let reason = if description.is_empty() {
+                code
+            } else {
+                description
+            };
+            let (likely_cause, expected) =
+                self.cause(pool, target, code, obstacle.as_deref(), healthy > 0);
+            Some((
+                target.to_string(),
+                Diagnosis {
+                    expected,
+                    reason: format!("{reason:.200}"),
+                    likely_cause,
+                },
+            ))
         });
         PoolReading {
             listener_ports: pool.listener_ports.clone(),
@@ -168,46 +229,81 @@ impl Doctor<'_> {
             Target::Ip { .. } => None,
         };
         let (protocol, port) = (pool.protocol, pool.port);
-        let asks_for_pods = self.spec.is_some_and(|spec| spec.backends.is_for_pods(self.class, port));
+        let asks_for_pods = self
+            .spec
+            .is_some_and(|spec| spec.backends.is_for_pods(self.class, port));
         let cause = match (instance, obstacle) {
             (None, _) => "it is not one of the cluster's instances; check its tags".into(),
             (Some(instance), _) if !instance.is_running() => "the instance is not running".into(),
             (Some(instance), _) if !self.subnets().any(|subnet| subnet.zone == instance.zone) => {
-                format!("the load balancer has no subnet in {}; add or tag one", instance.zone)
+                format!(
+                    "the load balancer has no subnet in {}; add or tag one",
+                    instance.zone
+                )
             }
             (Some(instance), _) if !self.is_admitted(instance, port) => {
-                format!("no security group of the instance admits the check on port {port}; see whether `elbow plan` would add the rule")
+                format!(
+                    "no security group of the instance admits the check on port {port}; see \
+                     whether `elbow plan` would add the rule"
+                )
             }
             (_, Some(obstacle)) => obstacle.into(),
-            _ if *self.context.owner == Owner::ApiServer => format!("nothing answers on port {port}; look at the control plane's logs"),
-            _ if asks_for_pods && has_healthy => {
-                return ("it has no ready pod of the Service, as is normal under externalTrafficPolicy: Local".into(), true);
+            _ if *self.context.owner == Owner::ApiServer => {
+                format!("nothing answers on port {port}; look at the control plane's logs")
             }
-            _ if asks_for_pods => "no node has a ready pod of the Service; check its selector and its pods, and that kube-proxy runs".into(),
-            _ if code == "Target.ResponseCodeMismatch" => format!("the pods answer the {protocol} check with an error; check healthcheck-path"),
-            _ => format!("nothing answers the {protocol} check on port {port} of the node; check that the Service has ready pods, that its targetPort is right, and that kube-proxy runs"),
+            _ if asks_for_pods && has_healthy => {
+                return (
+                    "it has no ready pod of the Service, as is normal under \
+                     externalTrafficPolicy: Local"
+                        .into(),
+                    true,
+                );
+            }
+            _ if asks_for_pods => "no node has a ready pod of the Service; check its selector and \
+                                   its pods, and that kube-proxy runs"
+                .into(),
+            _ if code == "Target.ResponseCodeMismatch" => format!(
+                "the pods answer the {protocol} check with an error; check healthcheck-path"
+            ),
+            _ => format!(
+                "nothing answers the {protocol} check on port {port} of the node; check that the \
+                 Service has ready pods, that its targetPort is right, and that kube-proxy runs"
+            ),
         };
         (cause, false)
     }
 
     fn subnets(&self) -> impl Iterator<Item = &Subnet> {
         let is_attached = |id: &SubnetId| {
-            self.found.classic.is_some_and(|found| found.subnets.contains(id))
-                || self.found.network.is_some_and(|found| found.subnets.contains_key(id))
+            self.found
+                .classic
+                .is_some_and(|found| found.subnets.contains(id))
+                || self
+                    .found
+                    .network
+                    .is_some_and(|found| found.subnets.contains_key(id))
         };
-        self.context.vpc.subnets.iter().filter(move |subnet| is_attached(&subnet.id))
+        self.context
+            .vpc
+            .subnets
+            .iter()
+            .filter(move |subnet| is_attached(&subnet.id))
     }
 
     /// A prefix list may hold anything, so it gets the benefit of the doubt.
     fn is_admitted(&self, instance: &Instance, port: Port) -> bool {
         let is_from_it = |rule: &Rule| match &rule.peer {
             Peer::Group(group) => self.found.groups().contains(group),
-            Peer::Cidr(range) => {
-                self.subnets().filter_map(|subnet| subnet.cidr).any(|own| range.contains(&own))
-            }
+            Peer::Cidr(range) => self
+                .subnets()
+                .filter_map(|subnet| subnet.cidr)
+                .any(|own| range.contains(&own)),
             Peer::PrefixList(_) => true,
         };
-        let groups = instance.groups.iter().filter_map(|id| self.context.vpc.groups.get(id));
+        let groups = instance
+            .groups
+            .iter()
+            .filter_map(|id| self.context.vpc.groups.get(id));
         groups
             .flat_map(|group| group.ingress.keys())
             .any(|rule| rule.admits(&Traffic::Tcp(port)) && is_from_it(rule))

@@ -55,7 +55,9 @@ impl DesiredState {
     /// Differs between two desired states that could lead to different plans or messages.
     pub fn digest(&self, settings: &Settings) -> Digest {
         match self {
-            Self::Ensure { latest: Ok(latest), .. } => Digest::of(&(latest, settings)),
+            Self::Ensure {
+                latest: Ok(latest), ..
+            } => Digest::of(&(latest, settings)),
             Self::Ensure { .. } => Digest::of(&(self, settings)),
             Self::Remove { .. } => Digest::of(settings),
         }
@@ -63,44 +65,83 @@ impl DesiredState {
 
     /// Whether its listeners have certificates besides the default one, which take a call to read.
     pub fn has_extra_certificates(&self) -> bool {
-        let Self::Ensure { latest: Ok((desired, _)), .. } = self else { return false };
-        let Class::Network(spec) = &desired.class else { return false };
-        spec.listeners.iter().any(|listener| !listener.extra_certificates.is_empty())
+        let Self::Ensure {
+            latest: Ok((desired, _)),
+            ..
+        } = self
+        else {
+            return false;
+        };
+        let Class::Network(spec) = &desired.class else {
+            return false;
+        };
+        spec.listeners
+            .iter()
+            .any(|listener| !listener.extra_certificates.is_empty())
     }
 
     /// Whether it names a prefix list whose size has to be read.
     pub fn has_prefix_lists(&self) -> bool {
-        let Self::Ensure { latest, fallback, .. } = self else { return false };
-        let specs = latest.iter().map(|(spec, _)| spec).chain(fallback.as_deref());
-        let mut firewalls =
-            specs.map(|spec| &spec.firewall).filter(|firewall| firewall.control_plane.is_none());
+        let Self::Ensure {
+            latest, fallback, ..
+        } = self
+        else {
+            return false;
+        };
+        let specs = latest
+            .iter()
+            .map(|(spec, _)| spec)
+            .chain(fallback.as_deref());
+        let mut firewalls = specs
+            .map(|spec| &spec.firewall)
+            .filter(|firewall| firewall.control_plane.is_none());
         firewalls.any(|firewall| firewall.clients.iter().any(Peer::is_prefix_list))
     }
 
     /// The target groups that it could come to use, by name.
     pub fn target_group_names(&self, owner: &Owner, settings: &Settings) -> BTreeSet<String> {
         let specs = match self {
-            Self::Ensure { latest, fallback, .. } => {
-                [latest.as_ref().ok().map(|(spec, _)| spec), fallback.as_deref()]
-            }
+            Self::Ensure {
+                latest, fallback, ..
+            } => [
+                latest.as_ref().ok().map(|(spec, _)| spec),
+                fallback.as_deref(),
+            ],
             Self::Remove { last } => [last.as_deref(), None],
         };
-        let listeners = specs.into_iter().flatten().flat_map(|spec| match &spec.class {
-            Class::Classic(_) => &[],
-            Class::Network(spec) => spec.listeners.as_slice(),
-        });
-        listeners.map(|listener| owner.target_group_name(&settings.cluster, listener)).collect()
+        let listeners = specs
+            .into_iter()
+            .flatten()
+            .flat_map(|spec| match &spec.class {
+                Class::Classic(_) => &[],
+                Class::Network(spec) => spec.listeners.as_slice(),
+            });
+        listeners
+            .map(|listener| owner.target_group_name(&settings.cluster, listener))
+            .collect()
     }
 
     pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
         let (verdict, plan) = self.decide(context);
-        (verdict, Plan { inspection: self.inspect(context), ..plan })
+        (
+            verdict,
+            Plan {
+                inspection: self.inspect(context),
+                ..plan
+            },
+        )
     }
 
     fn decide(&self, context: Context<'_>) -> (Verdict, Plan) {
         let (latest, fallback, selector) = match self {
-            Self::Ensure { latest, fallback, selector } => (latest, fallback, selector),
-            Self::Remove { last } => return (Verdict::Removed, remove::plan(context, last.as_deref())),
+            Self::Ensure {
+                latest,
+                fallback,
+                selector,
+            } => (latest, fallback, selector),
+            Self::Remove { last } => {
+                return (Verdict::Removed, remove::plan(context, last.as_deref()));
+            }
         };
         let refusal = match latest {
             Ok((desired, warnings)) => match plan_spec(context, desired, fallback.as_deref()) {
@@ -112,16 +153,32 @@ impl DesiredState {
             },
             Err(messages) => messages.clone(),
         };
-        let selector = fallback.as_ref().map_or(selector, |fallback| &fallback.selector);
-        let kept = fallback.as_ref().and_then(|fallback| plan_fallback(context, fallback));
-        let clients = latest.as_ref().ok().map(|(desired, _)| &desired.firewall).filter(|firewall| {
-            firewall.is_restricted(false) && firewall.lists.is_none() && firewall.control_plane.is_none()
+        let selector = fallback
+            .as_ref()
+            .map_or(selector, |fallback| &fallback.selector);
+        let kept = fallback
+            .as_ref()
+            .and_then(|fallback| plan_fallback(context, fallback));
+        let clients = latest
+            .as_ref()
+            .ok()
+            .map(|(desired, _)| &desired.firewall)
+            .filter(|firewall| {
+                firewall.is_restricted(false)
+                    && firewall.lists.is_none()
+                    && firewall.control_plane.is_none()
+            });
+        let mut plan = kept.unwrap_or_else(|| {
+            follow::plan(context, selector, clients.map(|firewall| &firewall.clients))
         });
-        let mut plan = kept
-            .unwrap_or_else(|| follow::plan(context, selector, clients.map(|firewall| &firewall.clients)));
         if plan.hostname.is_some() {
-            let rest = if plan.settled.narrowed_to.is_some() { "otherwise, " } else { "" };
-            let text = format!("{rest}the load balancer stays as it was, and still follows the nodes");
+            let rest = if plan.settled.narrowed_to.is_some() {
+                "otherwise, "
+            } else {
+                ""
+            };
+            let text =
+                format!("{rest}the load balancer stays as it was, and still follows the nodes");
             plan.messages.push(Message::info(text));
         }
         plan.messages.extend(refusal);
@@ -147,15 +204,26 @@ fn plan_fallback(context: Context<'_>, fallback: &LoadBalancer) -> Option<Plan> 
         spec.firewall.narrow(clients);
     }
     let mut plan = plan_spec(context, &spec, Some(&spec)).ok()?;
-    let Firewall { clients, control_plane, .. } = &spec.firewall;
+    let Firewall {
+        clients,
+        control_plane,
+        ..
+    } = &spec.firewall;
     if control_plane.is_none() && spec.firewall.is_restricted(true) {
         for memory in [&mut plan.opening, &mut plan.closing, &mut plan.settled] {
             memory.narrowed_to = Some(clients.clone());
         }
         plan.messages.push(if clients.is_empty() {
-            Message::warning("", "nobody can connect until an edit is accepted, because the old and new source ranges have no client in common; fix the error, or undo the edit")
+            Message::warning(
+                "",
+                "nobody can connect until an edit is accepted, because the old and new source \
+                 ranges have no client in common; fix the error, or undo the edit",
+            )
         } else {
-            Message::info(format!("until an edit is accepted, only these may connect: {}", listed(clients)))
+            Message::info(format!(
+                "until an edit is accepted, only these may connect: {}",
+                listed(clients)
+            ))
         });
     }
     Some(plan)

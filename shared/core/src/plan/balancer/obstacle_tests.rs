@@ -10,20 +10,38 @@ const NLB: (&str, &str) = ("type", "nlb");
 
 fn local(annotations: &[(&str, &str)]) -> Service {
     let mut web = service(annotations);
-    (web.spec.external_traffic_policy, web.spec.health_check_node_port) = ("Local".into(), 32000);
+    (
+        web.spec.external_traffic_policy,
+        web.spec.health_check_node_port,
+    ) = ("Local".into(), 32000);
     web
 }
 
 fn warnings(plan: &str) -> String {
-    plan.lines().filter(|line| line.starts_with("Warning")).collect::<Vec<_>>().join("\n")
+    plan.lines()
+        .filter(|line| line.starts_with("Warning"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[test]
 fn a_new_classic_check_works_and_an_adopted_one_stays_with_a_warning() {
     let cases = [
-        (service(&[("backend-protocol", "https")]), "SSL:30080", "seems to be plain"),
-        (service(&[("healthcheck-port", "80")]), "TCP:80", "set healthcheck-port to the node port, 30080"),
-        (local(&[("healthcheck-protocol", "TCP")]), "TCP:32000", "passes on nodes without pods"),
+        (
+            service(&[("backend-protocol", "https")]),
+            "SSL:30080",
+            "seems to be plain",
+        ),
+        (
+            service(&[("healthcheck-port", "80")]),
+            "TCP:80",
+            "set healthcheck-port to the node port, 30080",
+        ),
+        (
+            local(&[("healthcheck-protocol", "TCP")]),
+            "TCP:32000",
+            "passes on nodes without pods",
+        ),
     ];
     for (web, upstream, warning) in cases {
         let mut story = Story::with_nodes(&[1]);
@@ -32,20 +50,29 @@ fn a_new_classic_check_works_and_an_adopted_one_stays_with_a_warning() {
         assert_eq!(std::mem::replace(target, upstream.into()), "TCP:30080");
 
         let adoption = story.forget().apply(web);
-        assert!(adoption == warnings(&adoption) + "\n" && adoption.contains(warning), "{adoption}");
+        assert!(
+            adoption == warnings(&adoption) + "\n" && adoption.contains(warning),
+            "{adoption}"
+        );
     }
 }
 
 #[test]
 fn a_check_can_name_a_port() {
     let story = Story::serving(service(&[NLB, ("healthcheck-port", "http")]));
-    assert_eq!(story.aws.balancers.target_groups[0].health_check.port, Some(30080));
+    assert_eq!(
+        story.aws.balancers.target_groups[0].health_check.port,
+        Some(30080)
+    );
 }
 
 #[test]
 fn the_proxy_header_takes_the_check_away_from_kube_proxy() {
     let mut story = Story::serving(local(&[NLB]));
-    assert_eq!(warnings(&story.apply(local(&[NLB, ("proxy-protocol", "*")]))), "");
+    assert_eq!(
+        warnings(&story.apply(local(&[NLB, ("proxy-protocol", "*")]))),
+        ""
+    );
     let check = &story.aws.balancers.target_groups[0].health_check;
     assert_eq!((&check.probe, check.port), (&Probe::Tcp, None));
 }
@@ -67,13 +94,30 @@ fn what_has_no_working_default_gets_a_warning() {
     let (mut udp, mut v6_only) = (service(&[NLB, ("backend-protocol", "udp")]), service(&[]));
     udp.spec.ports[0].protocol = "UDP".into();
     v6_only.spec.ip_families = vec!["IPv6".into()];
-    let ranges = |text| service(&[("service.beta.kubernetes.io/load-balancer-source-ranges", text)]);
+    let ranges = |text| {
+        service(&[(
+            "service.beta.kubernetes.io/load-balancer-source-ranges",
+            text,
+        )])
+    };
     let all = [
         udp,
         v6_only,
-        service(&[("proxy-protocol", "*"), ("backend-protocol", "ssl"), ("ssl-cert", CERTIFICATE)]),
-        service(&[("healthcheck-protocol", "HTTP"), ("backend-protocol", "ssl"), ("ssl-cert", CERTIFICATE)]),
-        local(&[NLB, ("proxy-protocol", "*"), ("healthcheck-protocol", "HTTP")]),
+        service(&[
+            ("proxy-protocol", "*"),
+            ("backend-protocol", "ssl"),
+            ("ssl-cert", CERTIFICATE),
+        ]),
+        service(&[
+            ("healthcheck-protocol", "HTTP"),
+            ("backend-protocol", "ssl"),
+            ("ssl-cert", CERTIFICATE),
+        ]),
+        local(&[
+            NLB,
+            ("proxy-protocol", "*"),
+            ("healthcheck-protocol", "HTTP"),
+        ]),
         ranges("2001:db8::/32"),
         ranges("10.0.0.0/8"),
         service(&[("security-groups", "sg-1")]),
@@ -106,26 +150,37 @@ fn a_named_subnet_needs_a_way_to_the_internet() {
     assert_data_eq!(
         warnings(&story.apply(service(&[("subnets", "subnet-a")]))),
         str![
-            "Warning: clients cannot reach the load balancer's address in subnet-a, which has no route to an internet gateway; name a public subnet instead"
+            "Warning: clients cannot reach the load balancer's address in subnet-a, which has no \
+             route to an internet gateway; name a public subnet instead"
         ]
     );
 }
 
 #[test]
 fn an_error_that_upstream_lets_pass_blocks_no_migration() {
-    let on_classic =
-        [("type", "alb"), ("scheme", "public"), ("additional-resource-tags", "KubernetesCluster=other")];
+    let on_classic = [
+        ("type", "alb"),
+        ("scheme", "public"),
+        ("additional-resource-tags", "KubernetesCluster=other"),
+    ];
     let on_network = [
         ("proxy-protocol", "true"),
         ("healthcheck-timeout", "60"),
         ("ip-address-type", "v4"),
         ("attributes", "on"),
     ];
-    let cases =
-        on_classic.map(|wrong| (vec![], wrong)).into_iter().chain(on_network.map(|wrong| (vec![NLB], wrong)));
+    let cases = on_classic
+        .map(|wrong| (vec![], wrong))
+        .into_iter()
+        .chain(on_network.map(|wrong| (vec![NLB], wrong)));
     for (sound, wrong) in cases {
         let web = service(&[sound.as_slice(), &[wrong]].concat());
-        assert!(Story::with_nodes(&[1]).apply(web.clone()).starts_with("Error"), "{wrong:?} is built");
+        assert!(
+            Story::with_nodes(&[1])
+                .apply(web.clone())
+                .starts_with("Error"),
+            "{wrong:?} is built"
+        );
         let adoption = Story::serving(service(&sound)).forget().apply(web);
         assert_eq!(adoption, warnings(&adoption) + "\n", "{wrong:?}");
     }

@@ -14,38 +14,66 @@ use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
 
 pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
-    let Context { settings, owner, memory: earlier, observed, .. } = context;
+    let Context {
+        settings,
+        owner,
+        memory: earlier,
+        observed,
+        ..
+    } = context;
     let mut plan = Plan::default();
     let balancers = match existing(context) {
         Ok(balancers) => balancers,
         // Its groups and rules stay too: they are what keeps it serving.
         Err(foreign) => {
-            return Plan { messages: vec![Message { severity: Severity::Warning, ..foreign }], ..plan };
+            return Plan {
+                messages: vec![Message {
+                    severity: Severity::Warning,
+                    ..foreign
+                }],
+                ..plan
+            };
         }
     };
     let mut memory = ManagedState::default();
-    let mut access =
-        NodeIngress { balancer: owner.balancer_name(&settings.cluster), ..NodeIngress::default() };
+    let mut access = NodeIngress {
+        balancer: owner.balancer_name(&settings.cluster),
+        ..NodeIngress::default()
+    };
     for found in &balancers {
         if let Some(found) = found.classic {
             plan.push(
                 Stage::Balancer,
-                Action::Classic { name: found.name.clone(), change: classic::Change::Delete },
+                Action::Classic {
+                    name: found.name.clone(),
+                    change: classic::Change::Delete,
+                },
             );
             let given = last.and_then(|last| last.firewall.given.first());
-            access.sources.extend(given.filter(|&group| found.groups.contains(group)).cloned());
+            access
+                .sources
+                .extend(given.filter(|&group| found.groups.contains(group)).cloned());
         }
         if let Some(found) = found.network {
-            plan.push(Stage::Balancer, Action::Network(network::Change::Delete(found.arn.clone())));
+            plan.push(
+                Stage::Balancer,
+                Action::Network(network::Change::Delete(found.arn.clone())),
+            );
         }
     }
-    let arns: Vec<_> = balancers.iter().filter_map(|found| Some(&found.network?.arn)).collect();
+    let arns: Vec<_> = balancers
+        .iter()
+        .filter_map(|found| Some(&found.network?.arn))
+        .collect();
     for group in &observed.target_groups {
         if owner.owns_part(&settings.cluster, &group.tags)
             && group.balancers.iter().all(|user| arns.contains(&user))
         {
             memory.target_groups.insert(group.name.clone());
-            plan.push(Stage::Last, Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())));
+            plan.push(
+                Stage::Last,
+                Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())),
+            );
         }
     }
     if *owner == Owner::ApiServer {
@@ -61,7 +89,11 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     plan.remember(memory, earlier);
     // Until the load balancer is gone it may be serving, and AWS may refuse to delete it. So it keeps
     // the node rules that it has, but gets none that it lacks: those might never fit.
-    let as_found = plan.closing.access.clone().filter(|_| !balancers.is_empty());
+    let as_found = plan
+        .closing
+        .access
+        .clone()
+        .filter(|_| !balancers.is_empty());
     plan.opening = ManagedState {
         access: earlier.access.clone().or(as_found),
         origin: earlier.origin,
@@ -70,7 +102,10 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     }
     .dormant();
     // The names stay, so that a second look finds whatever a lagging read hid from this one.
-    plan.settled = ManagedState { access: None, ..plan.closing.clone() };
+    plan.settled = ManagedState {
+        access: None,
+        ..plan.closing.clone()
+    };
     plan.hostname = balancers.first().map(|found| found.hostname.into());
     plan
 }

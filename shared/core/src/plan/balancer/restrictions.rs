@@ -36,43 +36,75 @@ pub(super) fn settle(
     accepted: Option<&LoadBalancer>,
 ) -> Result<Settled, Vec<Message>> {
     let all = existing(context).unwrap_or_default();
-    let mut settled = Settled { spec: wanted.clone(), warnings: Vec::new(), tolerated: Vec::new() };
+    let mut settled = Settled {
+        spec: wanted.clone(),
+        warnings: Vec::new(),
+        tolerated: Vec::new(),
+    };
     let Some(found) = all.first() else {
         let doubts = doubts(context, wanted, None);
-        return if doubts.is_empty() { Ok(settled) } else { Err(doubts) };
+        return if doubts.is_empty() {
+            Ok(settled)
+        } else {
+            Err(doubts)
+        };
     };
     let live = live_clients(context, found);
     if let Some(lists) = &wanted.firewall.lists {
         let were_asked_for = match accepted {
-            Some(accepted) => accepted.firewall.lists.as_ref().is_some_and(|old| old.source == lists.source),
+            Some(accepted) => accepted
+                .firewall
+                .lists
+                .as_ref()
+                .is_some_and(|old| old.source == lists.source),
             None => context.memory.origin != Some(Origin::Created),
         };
-        let are_in_force =
-            context.memory.settings.contains(LISTS_APPLIED) || live.iter().any(Peer::is_prefix_list);
+        let are_in_force = context.memory.settings.contains(LISTS_APPLIED)
+            || live.iter().any(Peer::is_prefix_list);
         if were_asked_for && !are_in_force {
-            settled.spec.firewall.clients.clone_from(&lists.clients_without);
-            settled.warnings.push(Message::warning(&lists.source.field, "is not in force. The load balancer has been serving without it, and applying it could cut clients off; to apply it, edit this annotation in any way, such as by adding a comma at its end"));
+            settled
+                .spec
+                .firewall
+                .clients
+                .clone_from(&lists.clients_without);
+            settled.warnings.push(Message::warning(
+                &lists.source.field,
+                "is not in force. The load balancer has been serving without it, and applying it \
+                 could cut clients off; to apply it, edit this annotation in any way, such as by \
+                 adding a comma at its end",
+            ));
         }
     }
 
     settled.tolerated = doubts(context, wanted, Some(found));
-    let is_old =
-        |doubt| accepted.is_none_or(|accepted| doubts(context, accepted, Some(found)).contains(doubt));
+    let is_old = |doubt| {
+        accepted.is_none_or(|accepted| doubts(context, accepted, Some(found)).contains(doubt))
+    };
     // With a restriction misspelt, the rest of the spec says too little to let anyone new in.
-    let (clients, admitted) =
-        (&settled.spec.firewall.clients, if live.is_empty() { None } else { Some(&live) });
+    let (clients, admitted) = (
+        &settled.spec.firewall.clients,
+        if live.is_empty() { None } else { Some(&live) },
+    );
     let widens = admitted.is_some_and(|admitted| common_clients(clients, admitted) != *clients);
-    let repairs = accepted.is_some_and(|accepted| accepted.firewall.clients == wanted.firewall.clients);
-    if !settled.tolerated.is_empty() && (!settled.tolerated.iter().all(is_old) || (widens && !repairs)) {
+    let repairs =
+        accepted.is_some_and(|accepted| accepted.firewall.clients == wanted.firewall.clients);
+    if !settled.tolerated.is_empty()
+        && (!settled.tolerated.iter().all(is_old) || (widens && !repairs))
+    {
         return Err(settled.tolerated);
     }
     let report = |doubt: &Message| {
         Message::warning(
             &doubt.field,
-            format!("{}. The load balancer has been serving like this, so it stays as it is", doubt.text),
+            format!(
+                "{}. The load balancer has been serving like this, so it stays as it is",
+                doubt.text
+            ),
         )
     };
-    settled.warnings.extend(settled.tolerated.iter().map(report));
+    settled
+        .warnings
+        .extend(settled.tolerated.iter().map(report));
     Ok(settled)
 }
 
@@ -83,8 +115,10 @@ impl Settled {
         let changes_groups = |action: &Action| {
             matches!(
                 action,
-                Action::Classic { change: classic::Change::SetGroups(_), .. }
-                    | Action::Network(network::Change::SetGroups(..))
+                Action::Classic {
+                    change: classic::Change::SetGroups(_),
+                    ..
+                } | Action::Network(network::Change::SetGroups(..))
             )
         };
         if !self.tolerated.is_empty()
@@ -107,29 +141,37 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
         let field = spec.sources.get(&field).map(|source| source.field.clone());
         doubts.push(Message::error(field.unwrap_or_default(), text));
     };
-    let nodes_restrict =
-        matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
+    let nodes_restrict = matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
     let is_dual_stack = matches!(&spec.class, Class::Network(network) if network.dual_stack);
     if found.is_some_and(|found| found.network.is_some() && found.groups().is_empty()) {
-        let reason = "this network load balancer was made without security groups, and AWS cannot add any; make a second Service, which gets them";
+        let reason = "this network load balancer was made without security groups, and AWS cannot \
+                      add any; make a second Service, which gets them";
         if !firewall.given.is_empty() {
-            doubt(SpecField::Groups, format!("{} cannot be attached: {reason}", listed(&firewall.given)));
+            doubt(
+                SpecField::Groups,
+                format!("{} cannot be attached: {reason}", listed(&firewall.given)),
+            );
         }
         if firewall.is_restricted(false) && !nodes_restrict {
             doubt(
                 SpecField::Clients,
                 format!(
-                    "source ranges have no effect while preserve_client_ip.enabled is false or DisableSecurityGroupIngress is on: {reason}"
+                    "source ranges have no effect while preserve_client_ip.enabled is false or \
+                     DisableSecurityGroupIngress is on: {reason}"
                 ),
             );
         }
     } else if (is_dual_stack || !nodes_restrict)
-        && let Some(group) = firewall.given.iter().find(|&id| admits_others(context, id, firewall))
+        && let Some(group) = firewall
+            .given
+            .iter()
+            .find(|&id| admits_others(context, id, firewall))
     {
         doubt(
             SpecField::Clients,
             format!(
-                "{group} decides who connects, and it admits clients outside these source ranges; narrow its rules, or remove the ranges"
+                "{group} decides who connects, and it admits clients outside these source ranges; \
+                 narrow its rules, or remove the ranges"
             ),
         );
     }
@@ -137,11 +179,20 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
 }
 
 fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> bool {
-    let rules = context.vpc.groups.get(group).into_iter().flat_map(|group| group.ingress.keys());
+    let rules = context
+        .vpc
+        .groups
+        .get(group)
+        .into_iter()
+        .flat_map(|group| group.ingress.keys());
     let mut for_clients =
         rules.filter(|rule| !matches!(rule.traffic, Traffic::Icmp(..) | Traffic::Icmpv6(..)));
     let is_outside = |rule: &Rule| {
-        rule.source_group().is_none() && !firewall.clients.iter().any(|client| client.covers(&rule.peer))
+        rule.source_group().is_none()
+            && !firewall
+                .clients
+                .iter()
+                .any(|client| client.covers(&rule.peer))
     };
     firewall.is_restricted(false) && for_clients.any(is_outside)
 }
@@ -150,10 +201,13 @@ fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> 
 pub(super) fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeSet<Peer> {
     let own = security_groups::own_groups(context).flat_map(|group| group.ingress.keys());
     let on_nodes = context.vpc.groups.values().flat_map(|group| &group.ingress);
-    let on_nodes =
-        on_nodes.filter(|(rule, text)| described(rule, text) == Some((found.name, Purpose::Client)));
+    let on_nodes = on_nodes
+        .filter(|(rule, text)| described(rule, text) == Some((found.name, Purpose::Client)));
     let rules = own.chain(on_nodes.map(|(rule, _)| rule));
-    rules.filter(|rule| rule.source_group().is_none()).map(|rule| rule.peer.clone()).collect()
+    rules
+        .filter(|rule| rule.source_group().is_none())
+        .map(|rule| rule.peer.clone())
+        .collect()
 }
 
 /// The rules that admit only those of a rule's clients who are among `clients`.
@@ -162,7 +216,10 @@ fn narrowed(rule: &Rule, clients: &BTreeSet<Peer>) -> Vec<Rule> {
         return vec![rule.clone()];
     }
     let peers = common_clients(&[rule.peer.clone()].into(), clients);
-    peers.iter().map(|peer| Rule::new(rule.traffic.clone(), peer)).collect()
+    peers
+        .iter()
+        .map(|peer| Rule::new(rule.traffic.clone(), peer))
+        .collect()
 }
 
 /// Narrows the own security group of a load balancer that has no usable spec. Ranges that do not
@@ -170,17 +227,27 @@ fn narrowed(rule: &Rule, clients: &BTreeSet<Peer>) -> Vec<Rule> {
 pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan: &mut Plan) {
     let quota = context.settings.quotas.rules_per_group;
     for group in security_groups::own_groups(context) {
-        let wanted: BTreeSet<_> = group.ingress.keys().flat_map(|rule| narrowed(rule, clients)).collect();
-        let new = wanted.iter().filter(|rule| !group.ingress.contains_key(rule));
+        let wanted: BTreeSet<_> = group
+            .ingress
+            .keys()
+            .flat_map(|rule| narrowed(rule, clients))
+            .collect();
+        let new = wanted
+            .iter()
+            .filter(|rule| !group.ingress.contains_key(rule));
         let added: Rules = new.map(|rule| (rule.clone(), String::new())).collect();
         let mut dead = group.ingress.clone();
         dead.retain(|rule, _| !wanted.contains(rule));
         let is_full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
         if quota_used(&wanted) <= quota {
-            plan.push(Stage::Fill, Step::Chain(edit(&group.id, Direction::Ingress, added, dead, is_full)));
+            plan.push(
+                Stage::Fill,
+                Step::Chain(edit(&group.id, Direction::Ingress, added, dead, is_full)),
+            );
         } else {
             let text = format!(
-                "the new source ranges are not in force, because {} has no room for them; merge some",
+                "the new source ranges are not in force, because {} has no room for them; merge \
+                 some",
                 group.id
             );
             plan.messages.push(Message::warning("", text));
@@ -189,16 +256,30 @@ pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan:
 }
 
 /// The same for its node rules.
-pub(super) fn narrow_node_rules(context: Context<'_>, ingress: &mut NodeIngress, clients: &BTreeSet<Peer>) {
+pub(super) fn narrow_node_rules(
+    context: Context<'_>,
+    ingress: &mut NodeIngress,
+    clients: &BTreeSet<Peer>,
+) {
     let narrow = |(rule, purpose): (Rule, Purpose)| {
         let is_for_clients = matches!(purpose, Purpose::Client | Purpose::PathMtu);
-        let rules = if is_for_clients { narrowed(&rule, clients) } else { vec![rule] };
+        let rules = if is_for_clients {
+            narrowed(&rule, clients)
+        } else {
+            vec![rule]
+        };
         rules.into_iter().map(move |rule| (rule, purpose))
     };
     let needs: BTreeSet<_> = ingress.needs.iter().cloned().flat_map(narrow).collect();
-    let narrower = NodeIngress { needs: needs.into_iter().collect(), ..ingress.clone() };
+    let narrower = NodeIngress {
+        needs: needs.into_iter().collect(),
+        ..ingress.clone()
+    };
     let Context { settings, vpc, .. } = context;
-    if node_rules::plan(settings, &vpc.groups, &[&narrower], |_, _| false).blocked.is_empty() {
+    if node_rules::plan(settings, &vpc.groups, &[&narrower], |_, _| false)
+        .blocked
+        .is_empty()
+    {
         *ingress = narrower;
     }
 }

@@ -17,15 +17,26 @@ use crate::plan::node_rules::edit;
 
 /// The groups that were made for this owner's load balancers, of either class.
 pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &SecurityGroup> {
-    let Context { settings, owner, memory, observed, vpc, .. } = context;
+    let Context {
+        settings,
+        owner,
+        memory,
+        observed,
+        vpc,
+        ..
+    } = context;
     let names = [false, true].map(|network| owner.group_name(settings, network).name);
-    let balancers = observed.network.iter().filter(|found| owner.owns(&settings.cluster, &found.tags));
+    let balancers = observed
+        .network
+        .iter()
+        .filter(|found| owner.owns(&settings.cluster, &found.tags));
     let attached: Vec<_> = balancers.flat_map(|found| &found.groups).collect();
     vpc.groups.values().filter(move |group| {
         let named = names.contains(&group.name) || memory.security_groups.contains(&group.name);
         // A lookalike may be another Service's, so it counts only if it was the first group found.
-        let inherited =
-            || memory.origin.is_none() && attached.contains(&&group.id) && owner.had_group_made(group);
+        let inherited = || {
+            memory.origin.is_none() && attached.contains(&&group.id) && owner.had_group_made(group)
+        };
         (named || inherited())
             && settings.cluster.is_on(&group.tags)
             && settings.elb_security_group.as_ref() != Some(&group.id)
@@ -36,16 +47,24 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
 pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId> {
     let (context, firewall) = (builder.context, &builder.desired.firewall);
     let network = matches!(builder.desired.class, Class::Network(_));
-    for id in firewall.given.iter().chain(&firewall.extra).filter(|&id| !context.vpc.groups.contains_key(id))
+    for id in firewall
+        .given
+        .iter()
+        .chain(&firewall.extra)
+        .filter(|&id| !context.vpc.groups.contains_key(id))
     {
         builder.refuse(
             SpecField::Groups,
-            format!("there is no security group {id} in {}; name one that is", context.settings.vpc),
+            format!(
+                "there is no security group {id} in {}; name one that is",
+                context.settings.vpc
+            ),
         );
     }
     let other_class = context.owner.group_name(context.settings, !network).name;
     let name = context.owner.group_name(context.settings, network).name;
-    let mut own = own_groups(context).filter(|group| group.name == name || group.name != other_class);
+    let mut own =
+        own_groups(context).filter(|group| group.name == name || group.name != other_class);
     let mut groups = match firewall.given.as_slice() {
         [] => vec![keep_own(builder, own.next(), open)],
         given => given.to_vec(),
@@ -64,9 +83,18 @@ pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<Group
 /// elbow never edits a group that a Service names.
 fn warn_of_closed_ports(builder: &mut PlanBuilder<'_>, groups: &[GroupId], open: &[Traffic]) {
     let vpc = builder.context.vpc;
-    let rules = || groups.iter().filter_map(|id| vpc.groups.get(id)).flat_map(|group| group.ingress.keys());
-    let closed = open.iter().filter(|traffic| !rules().any(|rule| rule.admits(traffic)));
-    let closed: BTreeSet<_> = closed.filter_map(|traffic| Some(traffic.to_wire().1?.0)).collect();
+    let rules = || {
+        groups
+            .iter()
+            .filter_map(|id| vpc.groups.get(id))
+            .flat_map(|group| group.ingress.keys())
+    };
+    let closed = open
+        .iter()
+        .filter(|traffic| !rules().any(|rule| rule.admits(traffic)));
+    let closed: BTreeSet<_> = closed
+        .filter_map(|traffic| Some(traffic.to_wire().1?.0))
+        .collect();
     if !closed.is_empty() {
         let text = format!(
             "no client can connect to port {}, because no rule of {} admits it; add one",
@@ -82,15 +110,21 @@ pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
     let Context { observed, .. } = builder.context;
     let network = matches!(builder.desired.class, Class::Network(_));
     let on_spare = |id| {
-        observed.classic.iter().any(|found| network && found.groups.contains(id))
+        observed
+            .classic
+            .iter()
+            .any(|found| network && found.groups.contains(id))
             || observed
                 .network
                 .iter()
                 .any(|found| (!network || found.name != builder.name) && found.groups.contains(id))
     };
-    let (kept, unused): (Vec<_>, Vec<_>) =
-        own_groups(builder.context).partition(|group| attached.contains(&group.id) || on_spare(&group.id));
-    builder.memory.security_groups.extend(kept.iter().map(|group| group.name.clone()));
+    let (kept, unused): (Vec<_>, Vec<_>) = own_groups(builder.context)
+        .partition(|group| attached.contains(&group.id) || on_spare(&group.id));
+    builder
+        .memory
+        .security_groups
+        .extend(kept.iter().map(|group| group.name.clone()));
     // kops makes a group for every API load balancer, used or not. An adopted one may as well stay.
     let idle_by_design = builder.desired.firewall.control_plane.is_some() && attached.is_empty();
     for group in unused.into_iter().filter(|_| !idle_by_design) {
@@ -107,11 +141,19 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
     }
     .after(context.memory.access.as_ref());
     let refers = |other: &&SecurityGroup| {
-        other.ingress.iter().chain(&other.egress).any(|(rule, description)| {
-            rule.source_group() == Some(&group.id)
-                && !access.made(rule, description, other, &context.settings.cluster)
-                && !context.memory.grants.iter().any(|grant| grant.group == other.id && grant.rule == *rule)
-        })
+        other
+            .ingress
+            .iter()
+            .chain(&other.egress)
+            .any(|(rule, description)| {
+                rule.source_group() == Some(&group.id)
+                    && !access.made(rule, description, other, &context.settings.cluster)
+                    && !context
+                        .memory
+                        .grants
+                        .iter()
+                        .any(|grant| grant.group == other.id && grant.rule == *rule)
+            })
     };
     let others = context
         .vpc
@@ -120,44 +162,85 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
         .filter(|other| other.id != group.id)
         .filter(refers)
         .map(|other| other.id.as_str());
-    let instances = context.fleet.instances.values().filter(|instance| instance.groups.contains(&group.id));
-    let users: Vec<_> = others.chain(instances.map(|instance| instance.id.as_str())).collect();
-    plan.blockers.push(Message::warning("", match users.as_slice() {
-        [] => format!(
-            "{0} is still on some network interface. Those of a deleted load balancer go within minutes; to see others, run \
-             `aws ec2 describe-network-interfaces --filters Name=group-id,Values={0}`",
-            group.id,
-        ),
-        users => format!("{} cannot be deleted while {} refers to it; remove that reference", group.id, listed(users)),
-    }));
+    let instances = context
+        .fleet
+        .instances
+        .values()
+        .filter(|instance| instance.groups.contains(&group.id));
+    let users: Vec<_> = others
+        .chain(instances.map(|instance| instance.id.as_str()))
+        .collect();
+    plan.blockers.push(Message::warning(
+        "",
+        match users.as_slice() {
+            [] => format!(
+                "{0} is still on some network interface. Those of a deleted load balancer go \
+                 within minutes; to see others, run `aws ec2 describe-network-interfaces \
+                 --filters Name=group-id,Values={0}`",
+                group.id,
+            ),
+            users => format!(
+                "{} cannot be deleted while {} refers to it; remove that reference",
+                group.id,
+                listed(users)
+            ),
+        },
+    ));
 }
 
-fn keep_own(builder: &mut PlanBuilder<'_>, found: Option<&SecurityGroup>, open: &[Traffic]) -> GroupId {
-    let Context { settings, owner, vpc, .. } = builder.context;
+fn keep_own(
+    builder: &mut PlanBuilder<'_>,
+    found: Option<&SecurityGroup>,
+    open: &[Traffic],
+) -> GroupId {
+    let Context {
+        settings,
+        owner,
+        vpc,
+        ..
+    } = builder.context;
     let id = if let Some(found) = found {
         builder.retag(Resource::Group(found.id.clone()), &found.tags);
         found.id.clone()
     } else {
         let new = owner.group_name(settings, matches!(builder.desired.class, Class::Network(_)));
-        if let Some(foreign) = vpc.groups.values().find(|group| group.name.eq_ignore_ascii_case(&new.name)) {
+        if let Some(foreign) = vpc
+            .groups
+            .values()
+            .find(|group| group.name.eq_ignore_ascii_case(&new.name))
+        {
             builder.refuse(
                 SpecField::Groups,
                 format!(
-                    "a security group named {} exists ({}) without the cluster's tag; tag it or delete it",
+                    "a security group named {} exists ({}) without the cluster's tag; tag it or \
+                     delete it",
                     new.name, foreign.id,
                 ),
             );
         }
-        let (id, tags) =
-            (GroupId::pending(&new.name), builder.tags(owner.group_tags(&settings.cluster, &new.name)));
+        let (id, tags) = (
+            GroupId::pending(&new.name),
+            builder.tags(owner.group_tags(&settings.cluster, &new.name)),
+        );
         builder.memory.security_groups.insert(new.name.clone());
-        builder
-            .push(Stage::Parts, Action::CreateGroup { name: new.name, description: new.description, tags });
+        builder.push(
+            Stage::Parts,
+            Action::CreateGroup {
+                name: new.name,
+                description: new.description,
+                tags,
+            },
+        );
         id
     };
     // kops and people add rules to the API server's group, so there elbow keeps a ledger instead.
     if builder.desired.firewall.control_plane.is_none() {
-        converge_ingress(builder, &id, found.map(|found| &found.ingress).unwrap_or(&Rules::new()), open);
+        converge_ingress(
+            builder,
+            &id,
+            found.map(|found| &found.ingress).unwrap_or(&Rules::new()),
+            open,
+        );
     }
     id
 }
@@ -166,14 +249,26 @@ fn keep_own(builder: &mut PlanBuilder<'_>, found: Option<&SecurityGroup>, open: 
 fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, open: &[Traffic]) {
     let clients = &builder.desired.firewall.clients;
     let for_client = |peer| {
-        open.iter().map(move |traffic| Rule::new(traffic.clone(), peer)).chain(Rule::path_mtu_for(peer))
+        open.iter()
+            .map(move |traffic| Rule::new(traffic.clone(), peer))
+            .chain(Rule::path_mtu_for(peer))
     };
     let lists = &builder.context.vpc.prefix_lists;
-    let wanted: Rules = clients.iter().flat_map(for_client).map(|rule| (rule, String::new())).collect();
-    let (needed, quota) =
-        (quota_used_with(wanted.keys(), lists), builder.context.settings.quotas.rules_per_group);
+    let wanted: Rules = clients
+        .iter()
+        .flat_map(for_client)
+        .map(|rule| (rule, String::new()))
+        .collect();
+    let (needed, quota) = (
+        quota_used_with(wanted.keys(), lists),
+        builder.context.settings.quotas.rules_per_group,
+    );
     let without = |rules: &Rules, others: &Rules| {
-        rules.clone().into_iter().filter(|(rule, _)| !others.contains_key(rule)).collect::<Rules>()
+        rules
+            .clone()
+            .into_iter()
+            .filter(|(rule, _)| !others.contains_key(rule))
+            .collect::<Rules>()
     };
     let (added, dead) = (without(&wanted, found), without(found, &wanted));
     if needed > quota && !added.is_empty() {
@@ -182,15 +277,22 @@ fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, 
         } else {
             ""
         };
-        return builder.refuse(SpecField::Clients, format!(
-            "{} ports and the path MTU rule for each of {} source ranges make {needed} rules{sizes}, and a security group's quota \
-             is {quota}; merge ranges, or raise the quota and QuotaRulesPerGroup",
-            open.len(),
-            clients.len(),
-        ));
+        return builder.refuse(
+            SpecField::Clients,
+            format!(
+                "{} ports and the path MTU rule for each of {} source ranges make {needed} \
+                 rules{sizes}, and a security group's quota is {quota}; merge ranges, or raise \
+                 the quota and QuotaRulesPerGroup",
+                open.len(),
+                clients.len(),
+            ),
+        );
     }
     let full = quota_used_with(found.keys().chain(added.keys()), lists) > quota;
-    builder.push(Stage::Fill, Step::Chain(edit(id, Direction::Ingress, added, dead, full)));
+    builder.push(
+        Stage::Fill,
+        Step::Chain(edit(id, Direction::Ingress, added, dead, full)),
+    );
 }
 
 #[cfg(test)]

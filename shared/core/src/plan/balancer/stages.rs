@@ -49,7 +49,9 @@ impl Stage {
     pub fn phase(self) -> Phase {
         match self {
             Self::Parts | Self::Fill => Phase::Prepare,
-            Self::Balancer | Self::Attach | Self::Backends | Self::Listeners | Self::Tidy => Phase::Switch,
+            Self::Balancer | Self::Attach | Self::Backends | Self::Listeners | Self::Tidy => {
+                Phase::Switch
+            }
             Self::Last => Phase::Retire,
         }
     }
@@ -88,7 +90,12 @@ pub struct Plan {
 impl Plan {
     /// A plan that changes nothing.
     pub fn idle(memory: &ManagedState) -> Self {
-        Self { opening: memory.clone(), closing: memory.clone(), settled: memory.clone(), ..Self::default() }
+        Self {
+            opening: memory.clone(),
+            closing: memory.clone(),
+            settled: memory.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn waits_on(&self, blocker: &Blocker) -> bool {
@@ -110,11 +117,14 @@ impl Plan {
     /// What a sweep makes of this plan when the cluster has no instance left. It may be being taken
     /// apart, so what is gone stays gone.
     pub fn without_rebuilding(self, memory: &ManagedState) -> Self {
-        if !self.all_actions().any(|action| action.effect() == Effect::Add) {
+        if !self
+            .all_actions()
+            .any(|action| action.effect() == Effect::Add)
+        {
             return self;
         }
-        let text = "the load balancer, or a part of it, is gone. It is not made again while the cluster has no \
-                    instance; if the cluster is gone, run `elbow teardown`";
+        let text = "the load balancer, or a part of it, is gone. It is not made again while the \
+                    cluster has no instance; if the cluster is gone, run `elbow teardown`";
         Self {
             hostname: self.hostname,
             inspection: self.inspection,
@@ -132,7 +142,10 @@ impl Plan {
     }
 
     pub fn phase(&self, phase: Phase) -> impl Iterator<Item = &[Step]> {
-        self.stages.iter().filter(move |(stage, _)| stage.phase() == phase).map(|(_, steps)| steps.as_slice())
+        self.stages
+            .iter()
+            .filter(move |(stage, _)| stage.phase() == phase)
+            .map(|(_, steps)| steps.as_slice())
     }
 
     pub fn all_actions(&self) -> impl Iterator<Item = &Action> {
@@ -154,9 +167,14 @@ impl Plan {
 
     /// Derives the three memories from the final one and the one that the plan started from.
     pub(super) fn remember(&mut self, mut memory: ManagedState, earlier: &ManagedState) {
-        memory.access = memory.access.map(|access| access.after(earlier.access.as_ref()));
+        memory.access = memory
+            .access
+            .map(|access| access.after(earlier.access.as_ref()));
         self.closing = memory.clone().including(earlier);
-        self.opening = ManagedState { targets: earlier.targets.clone(), ..self.closing.clone() };
+        self.opening = ManagedState {
+            targets: earlier.targets.clone(),
+            ..self.closing.clone()
+        };
         memory.access = memory.access.map(NodeIngress::settled);
         self.settled = memory;
     }

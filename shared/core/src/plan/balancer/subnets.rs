@@ -27,11 +27,17 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
     for reference in references {
         let (matching, what): (Vec<_>, _) = match reference {
             Reference::Id(id) => (
-                vpc.subnets.iter().filter(|subnet| subnet.id == *id).collect(),
+                vpc.subnets
+                    .iter()
+                    .filter(|subnet| subnet.id == *id)
+                    .collect(),
                 format!("id {}", quoted(id.as_str())),
             ),
             Reference::NameTag(name) => (
-                vpc.subnets.iter().filter(|subnet| subnet.tags.get("Name") == Some(name)).collect(),
+                vpc.subnets
+                    .iter()
+                    .filter(|subnet| subnet.tags.get("Name") == Some(name))
+                    .collect(),
                 format!("Name tag {}", quoted(name)),
             ),
         };
@@ -47,38 +53,63 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
                     continue;
                 }
             },
-            _ => format!("{} subnets have the {what}; use the id of one", matching.len()),
+            _ => format!(
+                "{} subnets have the {what}; use the id of one",
+                matching.len()
+            ),
         };
         builder.refuse(SpecField::Subnets, problem);
     }
     let is_private = |subnet: &&&Subnet| {
         table_of(subnet, vpc).is_some_and(|table| !table.inspected) && !has_gateway(subnet, vpc)
     };
-    let private: Vec<_> = chosen.iter().filter(is_private).map(|subnet| &subnet.id).collect();
+    let private: Vec<_> = chosen
+        .iter()
+        .filter(is_private)
+        .map(|subnet| &subnet.id)
+        .collect();
     if builder.desired.scheme == Scheme::InternetFacing && !private.is_empty() {
-        builder.warn(SpecField::Subnets, format!(
-            "clients cannot reach the load balancer's address in {}, which has no route to an internet gateway; name a public subnet instead",
-            listed(private),
-        ));
+        builder.warn(
+            SpecField::Subnets,
+            format!(
+                "clients cannot reach the load balancer's address in {}, which has no route to an \
+                 internet gateway; name a public subnet instead",
+                listed(private),
+            ),
+        );
     }
     chosen
 }
 
 fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
-    let (vpc, settings, scheme) = (builder.context.vpc, builder.context.settings, builder.desired.scheme);
+    let (vpc, settings, scheme) = (
+        builder.context.vpc,
+        builder.context.settings,
+        builder.desired.scheme,
+    );
     let role = role_tag(scheme);
     let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
     // zone's connections, and nobody asked for that.
-    let mut ranked: Vec<_> =
-        vpc.subnets.iter().filter(|subnet| attached.contains(&&subnet.id) || eligible(subnet)).collect();
-    let unfit: Vec<_> = ranked.iter().filter(|subnet| !eligible(subnet)).map(|subnet| &subnet.id).collect();
+    let mut ranked: Vec<_> = vpc
+        .subnets
+        .iter()
+        .filter(|subnet| attached.contains(&&subnet.id) || eligible(subnet))
+        .collect();
+    let unfit: Vec<_> = ranked
+        .iter()
+        .filter(|subnet| !eligible(subnet))
+        .map(|subnet| &subnet.id)
+        .collect();
     if !unfit.is_empty() {
-        builder.warn(SpecField::Subnets, format!(
-            "the load balancer stays in {}, though a new one would not go there; check those subnets' tags and \
-             routes, or name subnets here to move it",
-            listed(unfit),
-        ));
+        builder.warn(
+            SpecField::Subnets,
+            format!(
+                "the load balancer stays in {}, though a new one would not go there; check those \
+                 subnets' tags and routes, or name subnets here to move it",
+                listed(unfit),
+            ),
+        );
     }
     ranked.sort_by_key(|subnet| {
         (
@@ -102,16 +133,26 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
     if !full.is_empty() {
         builder.warn(
             SpecField::Subnets,
-            format!("passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses", listed(full)),
+            format!(
+                "passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses",
+                listed(full)
+            ),
         );
     }
     if by_zone.is_empty() {
-        let public =
-            if scheme == Scheme::InternetFacing { " with a route to an internet gateway" } else { "" };
-        builder.refuse(SpecField::Subnets, format!(
-            "{} has no usable subnet{public} that is free of other clusters' tags; tag one with {role}, or name subnets here",
-            settings.vpc,
-        ));
+        let public = if scheme == Scheme::InternetFacing {
+            " with a route to an internet gateway"
+        } else {
+            ""
+        };
+        builder.refuse(
+            SpecField::Subnets,
+            format!(
+                "{} has no usable subnet{public} that is free of other clusters' tags; tag one \
+                 with {role}, or name subnets here",
+                settings.vpc,
+            ),
+        );
     }
     by_zone.into_values().collect()
 }
@@ -126,8 +167,11 @@ pub fn role_tag(scheme: Scheme) -> &'static str {
 
 /// Whether discovery may choose a subnet.
 pub fn is_eligible(subnet: &Subnet, vpc: &Vpc, cluster: &Cluster, scheme: Scheme) -> bool {
-    let claimed_by_another =
-        !cluster.is_on(&subnet.tags) && subnet.tags.keys().any(|key| key.starts_with(CLUSTER_PREFIX));
+    let claimed_by_another = !cluster.is_on(&subnet.tags)
+        && subnet
+            .tags
+            .keys()
+            .any(|key| key.starts_with(CLUSTER_PREFIX));
     !claimed_by_another
         && subnet.cidr.is_some()
         && is_availability_zone(&subnet.zone)
@@ -142,23 +186,37 @@ fn is_for_public_balancers(subnet: &Subnet, vpc: &Vpc) -> bool {
     }
     // Where there is a firewall, the subnets that see the gateway are its own. Traffic to a load
     // balancer in one of those would go round it.
-    has_gateway(subnet, vpc) && !vpc.subnets.iter().any(|other| has_role(other) && is_inspected(other))
+    has_gateway(subnet, vpc)
+        && !vpc
+            .subnets
+            .iter()
+            .any(|other| has_role(other) && is_inspected(other))
 }
 
 fn has_gateway(subnet: &Subnet, vpc: &Vpc) -> bool {
-    table_of(subnet, vpc)
-        .is_some_and(|table| table.routes.values().any(|route| *route == Route::InternetGateway))
+    table_of(subnet, vpc).is_some_and(|table| {
+        table
+            .routes
+            .values()
+            .any(|route| *route == Route::InternetGateway)
+    })
 }
 
 fn table_of<'a>(subnet: &Subnet, vpc: &'a Vpc) -> Option<&'a RouteTable> {
-    let explicit = vpc.route_tables.iter().find(|table| table.subnets.contains(&subnet.id));
+    let explicit = vpc
+        .route_tables
+        .iter()
+        .find(|table| table.subnets.contains(&subnet.id));
     explicit.or_else(|| vpc.route_tables.iter().find(|table| table.main))
 }
 
 /// An ordinary zone is its region and a letter. Local and Wavelength zones add a numbered place
 /// (`us-west-2-lax-1a`), so the name tells them apart without another call.
 fn is_availability_zone(zone: &str) -> bool {
-    zone.split('-').filter(|part| part.contains(|c: char| c.is_ascii_digit())).count() <= 1
+    zone.split('-')
+        .filter(|part| part.contains(|c: char| c.is_ascii_digit()))
+        .count()
+        <= 1
 }
 
 #[derive(Debug)]
@@ -178,10 +236,16 @@ pub(super) fn moves<'a>(
 ) -> Vec<Move<'a>> {
     let subnets = &builder.context.vpc.subnets;
     let blocks = |old: &SubnetId, new: &Subnet| {
-        clashes(old, &new.id) || subnets.iter().any(|subnet| subnet.id == *old && subnet.zone == new.zone)
+        clashes(old, &new.id)
+            || subnets
+                .iter()
+                .any(|subnet| subnet.id == *old && subnet.zone == new.zone)
     };
-    let mut leaving: Vec<_> =
-        attached.iter().copied().filter(|&id| wanted.iter().all(|new| new.id != *id)).collect();
+    let mut leaving: Vec<_> = attached
+        .iter()
+        .copied()
+        .filter(|&id| wanted.iter().all(|new| new.id != *id))
+        .collect();
     let joining = wanted.iter().filter(|new| !attached.contains(&&new.id));
     let (late, early): (Vec<&Subnet>, Vec<&Subnet>) =
         joining.partition(|new| leaving.iter().any(|old| blocks(old, new)));
@@ -190,11 +254,14 @@ pub(super) fn moves<'a>(
     for new in late {
         let in_the_way: Vec<_> = leaving.extract_if(.., |old| blocks(old, new)).collect();
         if in_the_way.len() == count {
-            builder.refuse(SpecField::Subnets, format!(
-                "replacing {} would leave the load balancer without a subnet for a moment; add another zone's, and take \
-                 that out again afterwards",
-                listed(&in_the_way),
-            ));
+            builder.refuse(
+                SpecField::Subnets,
+                format!(
+                    "replacing {} would leave the load balancer without a subnet for a moment; \
+                     add another zone's, and take that out again afterwards",
+                    listed(&in_the_way),
+                ),
+            );
         }
         count = count + 1 - in_the_way.len();
         moves.extend([Move::Leave(in_the_way), Move::Join(vec![&new.id])]);
@@ -213,8 +280,16 @@ mod tests {
 
     #[test]
     fn local_and_wavelength_zones_are_not_availability_zones() {
-        assert!(["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"].into_iter().all(is_availability_zone));
-        assert!(!["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"].into_iter().any(is_availability_zone));
+        assert!(
+            ["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"]
+                .into_iter()
+                .all(is_availability_zone)
+        );
+        assert!(
+            !["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"]
+                .into_iter()
+                .any(is_availability_zone)
+        );
     }
 
     #[test]

@@ -30,13 +30,24 @@ pub fn is_borrowed(id: &GroupId, groups: &Groups) -> bool {
 /// Whether an action shuts out a group that users named. A load balancer that elbow does not know
 /// of may have that group too.
 pub fn closes_to_borrowed(action: &Action, groups: &Groups) -> bool {
-    let Action::Revoke { rules, .. } = action else { return false };
-    let mut sources = rules.keys().filter(|rule| rule.traffic == Traffic::All).filter_map(Rule::source_group);
+    let Action::Revoke { rules, .. } = action else {
+        return false;
+    };
+    let mut sources = rules
+        .keys()
+        .filter(|rule| rule.traffic == Traffic::All)
+        .filter_map(Rule::source_group);
     sources.any(|source| is_borrowed(source, groups))
 }
 
-fn named<'a>(groups: &'a Groups, accesses: &'a [&NodeIngress]) -> impl Iterator<Item = &'a GroupId> {
-    accesses.iter().flat_map(|access| &access.sources).filter(|id| is_borrowed(id, groups))
+fn named<'a>(
+    groups: &'a Groups,
+    accesses: &'a [&NodeIngress],
+) -> impl Iterator<Item = &'a GroupId> {
+    accesses
+        .iter()
+        .flat_map(|access| &access.sources)
+        .filter(|id| is_borrowed(id, groups))
 }
 
 impl BorrowedGroups {
@@ -57,16 +68,20 @@ impl BorrowedGroups {
             self.0.entry(id.clone()).or_insert_with(|| {
                 let rule = Rule::new(Traffic::All, &Peer::Group(id.clone()));
                 let for_balancers = all.iter().any(|found| found.groups.contains(id))
-                    && instances.values().all(|instance| !instance.groups.contains(id));
-                let admitting =
-                    groups.values().filter(|group| !for_balancers && group.ingress.contains_key(&rule));
+                    && instances
+                        .values()
+                        .all(|instance| !instance.groups.contains(id));
+                let admitting = groups
+                    .values()
+                    .filter(|group| !for_balancers && group.ingress.contains_key(&rule));
                 admitting.map(|group| group.id.clone()).collect()
             });
         }
     }
 
     pub fn forget_unnamed(&mut self, accesses: &[&NodeIngress]) {
-        self.0.retain(|id, _| accesses.iter().any(|access| access.sources.contains(id)));
+        self.0
+            .retain(|id, _| accesses.iter().any(|access| access.sources.contains(id)));
     }
 
     /// Whether a group must go on admitting a source: for another purpose, or because that is on
@@ -76,10 +91,16 @@ impl BorrowedGroups {
         accesses: &[&NodeIngress],
         all: &[classic::Observed],
     ) -> impl Fn(&GroupId, &GroupId) -> bool {
-        let unknown = all.iter().filter(|found| !is_declared(&found.name, accesses));
+        let unknown = all
+            .iter()
+            .filter(|found| !is_declared(&found.name, accesses));
         let in_use: BTreeSet<_> = unknown.flat_map(|found| &found.groups).collect();
         move |group, source| {
-            in_use.contains(source) || self.0.get(source).is_some_and(|groups| groups.contains(group))
+            in_use.contains(source)
+                || self
+                    .0
+                    .get(source)
+                    .is_some_and(|groups| groups.contains(group))
         }
     }
 }

@@ -29,11 +29,25 @@ pub(crate) fn choose(
 ) -> Result<(NodeIngress, NodeIngress), String> {
     let mut refusal = String::new();
     for needs in choices {
-        let mut settled = NodeIngress { needs: needs.settled.clone(), ..user.clone() }.settled();
+        let mut settled = NodeIngress {
+            needs: needs.settled.clone(),
+            ..user.clone()
+        }
+        .settled();
         settled.sources.extend(user.sources.iter().cloned());
         for moving in [moving, false] {
-            let needs = if moving { &needs.moving } else { &needs.settled }.clone();
-            let opening = NodeIngress { moving, needs, ..settled.clone() }.after(earlier);
+            let needs = if moving {
+                &needs.moving
+            } else {
+                &needs.settled
+            }
+            .clone();
+            let opening = NodeIngress {
+                moving,
+                needs,
+                ..settled.clone()
+            }
+            .after(earlier);
             match lack_of_room(settings, &vpc.groups, &opening)
                 .or_else(|| lack_of_room_for_lists(settings, vpc, &opening))
             {
@@ -51,11 +65,19 @@ fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Opt
         return blocked.remove(&user.balancer).map(|message| message.text);
     }
     // It has no node yet, but would need this much of any group that one brings.
-    let added = user.needs.iter().filter(|(_, purpose)| *purpose != Purpose::CoveredHealth);
-    let (count, quota) = (quota_used(added.map(|(rule, _)| rule)), settings.quotas.rules_per_group);
+    let added = user
+        .needs
+        .iter()
+        .filter(|(_, purpose)| *purpose != Purpose::CoveredHealth);
+    let (count, quota) = (
+        quota_used(added.map(|(rule, _)| rule)),
+        settings.quotas.rules_per_group,
+    );
     (count > quota).then(|| {
         format!(
-            "each node security group would need {count} rules for this load balancer, and the quota is {quota}; use fewer ports or source ranges, or raise the quota and QuotaRulesPerGroup"
+            "each node security group would need {count} rules for this load balancer, and the \
+             quota is {quota}; use fewer ports or source ranges, or raise the quota and \
+             QuotaRulesPerGroup"
         )
     })
 }
@@ -64,13 +86,26 @@ fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Opt
 fn lack_of_room_for_lists(settings: &Settings, vpc: &Vpc, user: &NodeIngress) -> Option<String> {
     let needs = || user.needs.iter().map(|(rule, _)| rule);
     needs().find(|rule| rule.peer.is_prefix_list())?;
-    user.groups.iter().filter_map(|id| vpc.groups.get(id)).find_map(|group| {
-        let kept = group.ingress.iter().filter(|(rule, text)| !user.made(rule, text, group, &settings.cluster));
-        let rules: BTreeSet<_> = kept.map(|(rule, _)| rule).chain(needs()).collect();
-        let (total, quota) = (quota_used_with(rules, &vpc.prefix_lists), settings.quotas.rules_per_group);
-        (total > quota).then(|| format!(
-            "the node security group {} would hold {total} rules, counting each prefix list at its maximum size for each port, and the quota is {quota}; use smaller lists, or raise the quota and QuotaRulesPerGroup",
-            group.id,
-        ))
-    })
+    user.groups
+        .iter()
+        .filter_map(|id| vpc.groups.get(id))
+        .find_map(|group| {
+            let kept = group
+                .ingress
+                .iter()
+                .filter(|(rule, text)| !user.made(rule, text, group, &settings.cluster));
+            let rules: BTreeSet<_> = kept.map(|(rule, _)| rule).chain(needs()).collect();
+            let (total, quota) = (
+                quota_used_with(rules, &vpc.prefix_lists),
+                settings.quotas.rules_per_group,
+            );
+            (total > quota).then(|| {
+                format!(
+                    "the node security group {} would hold {total} rules, counting each prefix \
+                     list at its maximum size for each port, and the quota is {quota}; use \
+                     smaller lists, or raise the quota and QuotaRulesPerGroup",
+                    group.id,
+                )
+            })
+        })
 }

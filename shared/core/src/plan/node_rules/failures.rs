@@ -10,12 +10,16 @@ use crate::model::node_ingress::{MTU, NodeIngress, Purpose, described};
 impl NodeIngress {
     fn needs_in(&self, group: &GroupId) -> impl Iterator<Item = &(Rule, Purpose)> {
         let adds_there = !self.dormant && self.groups.contains(group);
-        self.needs.iter().filter(move |(_, purpose)| adds_there && *purpose != Purpose::CoveredHealth)
+        self.needs
+            .iter()
+            .filter(move |(_, purpose)| adds_there && *purpose != Purpose::CoveredHealth)
     }
 
     fn is_named_by(&self, rule: &Rule, description: &str) -> bool {
         described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
-            || rule.source_group().is_some_and(|source| self.sources.contains(source))
+            || rule
+                .source_group()
+                .is_some_and(|source| self.sources.contains(source))
     }
 }
 
@@ -23,14 +27,21 @@ impl NodeIngress {
 ///
 /// A failure that is going to pass has everyone who may be concerned try again. One that is `final`
 /// touches only those whose own rules are in the call.
-pub fn let_down<'a>(failed: &Action, is_final: bool, accesses: &[&'a NodeIngress]) -> Vec<&'a NodeIngress> {
+pub fn let_down<'a>(
+    failed: &Action,
+    is_final: bool,
+    accesses: &[&'a NodeIngress],
+) -> Vec<&'a NodeIngress> {
     let is_let_down = |access: &&NodeIngress| match failed {
-        Action::Authorize { group, rules, .. } => {
-            access.needs_in(group).any(|(need, _)| rules.contains_key(need))
+        Action::Authorize { group, rules, .. } => access
+            .needs_in(group)
+            .any(|(need, _)| rules.contains_key(need)),
+        Action::Revoke { rules, .. } | Action::Relabel { rules, .. } => {
+            rules.iter().any(|(rule, text)| {
+                access.is_named_by(rule, text)
+                    || (!is_final && may_be_the_maker(access, failed, rule, text))
+            })
         }
-        Action::Revoke { rules, .. } | Action::Relabel { rules, .. } => rules.iter().any(|(rule, text)| {
-            access.is_named_by(rule, text) || (!is_final && may_be_the_maker(access, failed, rule, text))
-        }),
         _ => false,
     };
     accesses.iter().copied().filter(is_let_down).collect()
@@ -44,25 +55,48 @@ fn may_be_the_maker(access: &NodeIngress, failed: &Action, rule: &Rule, descript
 /// Splits a call that AWS rejected into one for each load balancer in it, the smallest first, so
 /// that one load balancer's rules fail alone. Nothing, if it was for only one.
 pub fn one_call_each(rejected: &Action, accesses: &[&NodeIngress]) -> Vec<Action> {
-    let Action::Authorize { group, direction, rules } = rejected else { return Vec::new() };
-    let share = |access: &&NodeIngress| -> Rules {
-        let needs = access.needs_in(group).filter(|(need, _)| rules.contains_key(need));
-        needs.map(|(need, purpose)| (need.clone(), purpose.description(&access.balancer))).collect()
+    let Action::Authorize {
+        group,
+        direction,
+        rules,
+    } = rejected
+    else {
+        return Vec::new();
     };
-    let mut shares: Vec<_> = accesses.iter().map(share).filter(|rules| !rules.is_empty()).collect();
+    let share = |access: &&NodeIngress| -> Rules {
+        let needs = access
+            .needs_in(group)
+            .filter(|(need, _)| rules.contains_key(need));
+        needs
+            .map(|(need, purpose)| (need.clone(), purpose.description(&access.balancer)))
+            .collect()
+    };
+    let mut shares: Vec<_> = accesses
+        .iter()
+        .map(share)
+        .filter(|rules| !rules.is_empty())
+        .collect();
     if shares.len() < 2 {
         return Vec::new();
     }
     shares.sort_by_key(Rules::len);
-    let call = |rules| Action::Authorize { group: group.clone(), direction: *direction, rules };
+    let call = |rules| Action::Authorize {
+        group: group.clone(),
+        direction: *direction,
+        rules,
+    };
     shares.into_iter().map(call).collect()
 }
 
 /// The rules that may still be revoked. A load balancer whose new path did not open keeps its old one.
 pub fn without_paths_of(stuck: &[&NodeIngress], dead: &Rules) -> Rules {
-    let is_kept = |rule: &Rule, text: &str| stuck.iter().any(|access| access.is_named_by(rule, text));
-    let kept_peers: BTreeSet<_> =
-        dead.iter().filter(|(rule, text)| is_kept(rule, text)).map(|(rule, _)| &rule.peer).collect();
+    let is_kept =
+        |rule: &Rule, text: &str| stuck.iter().any(|access| access.is_named_by(rule, text));
+    let kept_peers: BTreeSet<_> = dead
+        .iter()
+        .filter(|(rule, text)| is_kept(rule, text))
+        .map(|(rule, _)| &rule.peer)
+        .collect();
     let mut revoked = dead.clone();
     revoked.retain(|rule, text| {
         let serves_a_kept_rule = text.starts_with(MTU) && kept_peers.contains(&rule.peer);

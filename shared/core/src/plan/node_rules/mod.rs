@@ -25,17 +25,23 @@ use crate::model::node_ingress::{CLIENT, MTU, NodeIngress, Purpose};
 
 /// Changes a view of the groups as a call on their ingress rules changes AWS.
 pub fn anticipate(groups: &mut Groups, action: &Action) {
-    let Some((group, rules)) = action.rules() else { return };
+    let Some((group, rules)) = action.rules() else {
+        return;
+    };
     match (groups.get_mut(group), action) {
         (None, _) => {}
-        (Some(group), Action::Revoke { .. }) => group.ingress.retain(|rule, _| !rules.contains_key(rule)),
+        (Some(group), Action::Revoke { .. }) => {
+            group.ingress.retain(|rule, _| !rules.contains_key(rule))
+        }
         (Some(group), _) => group.ingress.extend(rules.clone()),
     }
 }
 
 /// Whether what this load balancer needs is known.
 fn is_declared(balancer: &str, accesses: &[&NodeIngress]) -> bool {
-    accesses.iter().any(|access| access.balancer == balancer && !access.dormant)
+    accesses
+        .iter()
+        .any(|access| access.balancer == balancer && !access.dormant)
 }
 
 /// The group through which each host is reached: its cluster-tagged one, or else its only one.
@@ -45,7 +51,11 @@ pub fn groups_of(
     groups: &Groups,
     cluster: &Cluster,
 ) -> (BTreeSet<GroupId>, Option<Message>) {
-    let tagged = |id: &&GroupId| groups.get(*id).is_some_and(|group| cluster.is_on(&group.tags));
+    let tagged = |id: &&GroupId| {
+        groups
+            .get(*id)
+            .is_some_and(|group| cluster.is_on(&group.tags))
+    };
     let (mut chosen, mut unclear) = (BTreeSet::new(), Vec::new());
     for host in hosts {
         let group = match host.groups.as_slice() {
@@ -63,7 +73,8 @@ pub fn groups_of(
         Message::warning(
             "",
             format!(
-                "no rule admits traffic to {hosts}: tag one of each instance's security groups with {key}"
+                "no rule admits traffic to {hosts}: tag one of each instance's security groups \
+                 with {key}"
             ),
         )
     });
@@ -87,11 +98,18 @@ pub fn plan(
 ) -> Plan {
     let mut plan = Plan::default();
     for group in groups.values() {
-        let users: Vec<_> =
-            accesses.iter().copied().filter(|access| access.groups.contains(&group.id)).collect();
+        let users: Vec<_> = accesses
+            .iter()
+            .copied()
+            .filter(|access| access.groups.contains(&group.id))
+            .collect();
         let (dead, relabelled) = review(settings, group, accesses, &users, &spared);
         let quota = settings.quotas.rules_per_group;
-        let kept: Vec<_> = group.ingress.keys().filter(|&rule| !dead.contains_key(rule)).collect();
+        let kept: Vec<_> = group
+            .ingress
+            .keys()
+            .filter(|&rule| !dead.contains_key(rule))
+            .collect();
         let mut added = Rules::new();
         for access in users.into_iter().filter(|access| !access.dormant) {
             let missing: Rules = (access.needs.iter())
@@ -105,21 +123,35 @@ pub fn plan(
             if missing.is_empty() {
                 continue;
             }
-            let total = quota_used(kept.iter().copied().chain(added.keys()).chain(missing.keys()));
+            let total = quota_used(
+                kept.iter()
+                    .copied()
+                    .chain(added.keys())
+                    .chain(missing.keys()),
+            );
             if total <= quota {
                 added.extend(missing);
                 continue;
             }
-            plan.blocked.insert(access.balancer.clone(), Message::error("", format!(
-                "the node security group {} would hold {total} rules with the {} that this load balancer adds, and the quota \
-                 is {quota}; use fewer ports or source ranges, or raise the quota and QuotaRulesPerGroup",
-                group.id,
-                missing.len(),
-            )));
+            plan.blocked.insert(
+                access.balancer.clone(),
+                Message::error(
+                    "",
+                    format!(
+                        "the node security group {} would hold {total} rules with the {} that \
+                         this load balancer adds, and the quota is {quota}; use fewer ports or \
+                         source ranges, or raise the quota and QuotaRulesPerGroup",
+                        group.id,
+                        missing.len(),
+                    ),
+                ),
+            );
         }
         let full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
-        let relabel =
-            (!relabelled.is_empty()).then(|| Action::Relabel { group: group.id.clone(), rules: relabelled });
+        let relabel = (!relabelled.is_empty()).then(|| Action::Relabel {
+            group: group.id.clone(),
+            rules: relabelled,
+        });
         let mut actions = edit(&group.id, Direction::Ingress, added, dead, full);
         actions.extend(relabel);
         plan.groups.extend((!actions.is_empty()).then_some(actions));
@@ -135,10 +167,21 @@ pub(crate) fn edit(
     dead: Rules,
     full: bool,
 ) -> Vec<Action> {
-    let authorize =
-        (!added.is_empty()).then(|| Action::Authorize { group: group.clone(), direction, rules: added });
-    let revoke = (!dead.is_empty()).then(|| Action::Revoke { group: group.clone(), direction, rules: dead });
-    let ordered = if full { [revoke, authorize] } else { [authorize, revoke] };
+    let authorize = (!added.is_empty()).then(|| Action::Authorize {
+        group: group.clone(),
+        direction,
+        rules: added,
+    });
+    let revoke = (!dead.is_empty()).then(|| Action::Revoke {
+        group: group.clone(),
+        direction,
+        rules: dead,
+    });
+    let ordered = if full {
+        [revoke, authorize]
+    } else {
+        [authorize, revoke]
+    };
     ordered.into_iter().flatten().collect()
 }
 
@@ -153,23 +196,32 @@ fn review(
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
     for access in users {
         for (rule, purpose) in &access.needs {
-            wanted.entry(rule).or_default().push((&access.balancer, *purpose));
+            wanted
+                .entry(rule)
+                .or_default()
+                .push((&access.balancer, *purpose));
         }
     }
     let (mut dead, mut relabelled) = (Rules::new(), Rules::new());
     for (rule, description) in &group.ingress {
-        let makers: Vec<_> =
-            all.iter().filter(|access| access.made(rule, description, group, &settings.cluster)).collect();
+        let makers: Vec<_> = all
+            .iter()
+            .filter(|access| access.made(rule, description, group, &settings.cluster))
+            .collect();
         let wanted_by = wanted.get(rule).map(Vec::as_slice).unwrap_or_default();
         if makers.is_empty()
-            || wanted_by.iter().any(|(balancer, purpose)| purpose.description(balancer) == *description)
+            || wanted_by
+                .iter()
+                .any(|(balancer, purpose)| purpose.description(balancer) == *description)
         {
             continue;
         }
         if let Some((heir, purpose)) = wanted_by.first() {
             relabelled.insert(rule.clone(), purpose.description(heir));
         } else if !makers.iter().any(|access| access.keeps(rule, description))
-            && rule.source_group().is_none_or(|source| !spared(&group.id, source))
+            && rule
+                .source_group()
+                .is_none_or(|source| !spared(&group.id, source))
         {
             dead.insert(rule.clone(), description.clone());
         }
@@ -183,9 +235,9 @@ fn review(
         .map(|(rule, _)| &rule.peer)
         .collect();
     let known = settings.cluster.is_on(&group.tags)
-        || all
-            .iter()
-            .any(|access| access.groups.contains(&group.id) || access.former_groups.contains(&group.id));
+        || all.iter().any(|access| {
+            access.groups.contains(&group.id) || access.former_groups.contains(&group.id)
+        });
     let unused = group.ingress.iter().filter(|&(rule, description)| {
         known
             && description.starts_with(MTU)
@@ -207,8 +259,13 @@ mod tests {
 
     #[test]
     fn a_shared_rule_passes_to_its_next_user_and_goes_with_its_last() {
-        let Story { settings, mut aws, .. } = Story::with_nodes(&[1]);
-        let check = (Rule::new(Traffic::Tcp(10256), &Peer::anywhere_v4()), Purpose::Health);
+        let Story {
+            settings, mut aws, ..
+        } = Story::with_nodes(&[1]);
+        let check = (
+            Rule::new(Traffic::Tcp(10256), &Peer::anywhere_v4()),
+            Purpose::Health,
+        );
         let mut converge = |in_use: [bool; 2]| {
             let user = |name: &str, is_in_use: bool| NodeIngress {
                 balancer: name.into(),
@@ -217,7 +274,11 @@ mod tests {
                 ..NodeIngress::default()
             };
             let users = [&user("a1", in_use[0]), &user("a2", in_use[1])];
-            let calls = |groups: &Groups| plan(&settings, groups, &users, |_, _| false).groups.concat();
+            let calls = |groups: &Groups| {
+                plan(&settings, groups, &users, |_, _| false)
+                    .groups
+                    .concat()
+            };
             let actions = calls(&aws.vpc.groups);
             aws.run(&actions);
             assert_eq!(calls(&aws.vpc.groups), []);

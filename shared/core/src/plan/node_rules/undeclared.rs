@@ -16,16 +16,31 @@ use crate::cloud::rules::Traffic;
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
 
 fn undeclared_in<'a>(group: &'a SecurityGroup, accesses: &[&NodeIngress]) -> BTreeSet<&'a str> {
-    let named = group.ingress.iter().filter_map(|(rule, text)| described(rule, text));
-    named.map(|(balancer, _)| balancer).filter(|balancer| !is_declared(balancer, accesses)).collect()
+    let named = group
+        .ingress
+        .iter()
+        .filter_map(|(rule, text)| described(rule, text));
+    named
+        .map(|(balancer, _)| balancer)
+        .filter(|balancer| !is_declared(balancer, accesses))
+        .collect()
 }
 
 /// Whether an action revokes a health check rule that such a load balancer could be relying on.
-pub fn may_close_to_undeclared(action: &Action, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
-    let Action::Revoke { group, rules, .. } = action else { return false };
-    let is_health = |(rule, text): (_, &String)| matches!(described(rule, text), Some((_, Purpose::Health)));
+pub fn may_close_to_undeclared(
+    action: &Action,
+    groups: &Groups,
+    accesses: &[&NodeIngress],
+) -> bool {
+    let Action::Revoke { group, rules, .. } = action else {
+        return false;
+    };
+    let is_health =
+        |(rule, text): (_, &String)| matches!(described(rule, text), Some((_, Purpose::Health)));
     rules.iter().any(is_health)
-        && groups.get(group).is_some_and(|group| !undeclared_in(group, accesses).is_empty())
+        && groups
+            .get(group)
+            .is_some_and(|group| !undeclared_in(group, accesses).is_empty())
 }
 
 /// Plans the node rules so that they stay open to every load balancer that AWS has, declared or not.
@@ -38,22 +53,36 @@ pub fn plan_beside_undeclared(
 ) -> Plan {
     let stand_ins = stand_ins(groups, accesses, &all.target_groups);
     let everyone: Vec<_> = accesses.iter().copied().chain(&stand_ins).collect();
-    plan(settings, groups, &everyone, borrowed.spared(accesses, &all.classic))
+    plan(
+        settings,
+        groups,
+        &everyone,
+        borrowed.spared(accesses, &all.classic),
+    )
 }
 
 /// For each of them, a need of the rules that its target groups are checked through.
-fn stand_ins(groups: &Groups, accesses: &[&NodeIngress], target_groups: &[TargetGroup]) -> Vec<NodeIngress> {
+fn stand_ins(
+    groups: &Groups,
+    accesses: &[&NodeIngress],
+    target_groups: &[TargetGroup],
+) -> Vec<NodeIngress> {
     let mut checks = BTreeMap::<String, BTreeSet<Traffic>>::new();
     for group in target_groups {
         let check = Traffic::Tcp(group.health_check.port.unwrap_or(group.port));
         for balancer in &group.balancers {
-            checks.entry(short_arn(balancer)).or_default().insert(check.clone());
+            checks
+                .entry(short_arn(balancer))
+                .or_default()
+                .insert(check.clone());
         }
     }
     let mut stand_ins = Vec::new();
     for group in groups.values() {
         for balancer in undeclared_in(group, accesses) {
-            let Some(checks) = checks.get(balancer) else { continue };
+            let Some(checks) = checks.get(balancer) else {
+                continue;
+            };
             let needs = group
                 .ingress
                 .iter()
@@ -61,7 +90,9 @@ fn stand_ins(groups: &Groups, accesses: &[&NodeIngress], target_groups: &[Target
                 .filter(|(rule, text)| matches!(described(rule, text), Some((_, Purpose::Health))));
             stand_ins.push(NodeIngress {
                 balancer: balancer.into(),
-                needs: needs.map(|(rule, _)| (rule.clone(), Purpose::Health)).collect(),
+                needs: needs
+                    .map(|(rule, _)| (rule.clone(), Purpose::Health))
+                    .collect(),
                 groups: [group.id.clone()].into(),
                 dormant: true,
                 ..NodeIngress::default()

@@ -48,12 +48,18 @@ pub struct NodePlan {
 
 impl Plan {
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
-        self.deletions.iter().chain(self.nodes.values().flat_map(|node| &node.actions))
+        self.deletions
+            .iter()
+            .chain(self.nodes.values().flat_map(|node| &node.actions))
     }
 
     /// For when only some instances could be seen. A route to any other looks dead, but is not.
     pub fn without_removals(self, was_held: bool) -> Self {
-        Self { deletions: Vec::new(), held: was_held, ..self }
+        Self {
+            deletions: Vec::new(),
+            held: was_held,
+            ..self
+        }
     }
 
     fn refuse(&mut self, node: &Node, text: String) {
@@ -81,7 +87,10 @@ pub fn plan_after(
     was_held: bool,
 ) -> Result<Plan, Message> {
     let tables = cluster_tables(settings, tables)?;
-    let mut plan = Plan { unlisted: unlisted(&tables, resolved), ..Plan::default() };
+    let mut plan = Plan {
+        unlisted: unlisted(&tables, resolved),
+        ..Plan::default()
+    };
     let claims = claims(settings, &tables, resolved, &mut plan);
     for (&destination, &(node, instance)) in &claims {
         let node = plan.nodes.entry(node.metadata.uid.clone()).or_default();
@@ -103,7 +112,11 @@ pub fn cluster_tables<'a>(
     all: &'a [RouteTable],
 ) -> Result<Vec<&'a RouteTable>, Message> {
     let fail = |text| Err(Message::error("", text));
-    if let Some(missing) = settings.route_tables.iter().find(|&id| all.iter().all(|table| table.id != *id)) {
+    if let Some(missing) = settings
+        .route_tables
+        .iter()
+        .find(|&id| all.iter().all(|table| table.id != *id))
+    {
         return fail(format!(
             "ELBOW_ROUTE_TABLE_IDS names {missing}, which is not in {}; correct it",
             settings.vpc
@@ -122,13 +135,19 @@ pub fn cluster_tables<'a>(
             settings.vpc
         ));
     }
-    let local = all.iter().flat_map(|table| &table.routes).filter(|(_, route)| **route == Route::Local);
+    let local = all
+        .iter()
+        .flat_map(|table| &table.routes)
+        .filter(|(_, route)| **route == Route::Local);
     for (range, _) in local {
-        if let Some(pods) =
-            settings.pod_cidrs.iter().find(|&pods| pods.contains(range) || range.contains(pods))
+        if let Some(pods) = settings
+            .pod_cidrs
+            .iter()
+            .find(|&pods| pods.contains(range) || range.contains(pods))
         {
             return fail(format!(
-                "ELBOW_POD_CIDRS has {pods}, which overlaps the VPC's {range}; use a range outside the VPC"
+                "ELBOW_POD_CIDRS has {pods}, which overlaps the VPC's {range}; use a range \
+                 outside the VPC"
             ));
         }
     }
@@ -143,29 +162,52 @@ pub fn uncovered(
     instances: &Instances,
     nodes: &[Node],
 ) -> BTreeSet<IpNet> {
-    let ranges: BTreeSet<IpNet> =
-        nodes.iter().flat_map(Node::pod_cidrs).filter_map(|text| text.parse().ok()).collect();
-    let is_for_pods = |net: &IpNet| ranges.contains(net) || (nodes.is_empty() && net.prefix_len() > 0);
+    let ranges: BTreeSet<IpNet> = nodes
+        .iter()
+        .flat_map(Node::pod_cidrs)
+        .filter_map(|text| text.parse().ok())
+        .collect();
+    let is_for_pods =
+        |net: &IpNet| ranges.contains(net) || (nodes.is_empty() && net.prefix_len() > 0);
     let all = tables.iter().flat_map(|table| &table.routes);
-    let ours = all.filter(|(_, route)| matches!(route, Route::Instance(id) if instances.contains_key(id)));
-    ours.map(|(net, _)| *net).filter(|net| is_for_pods(net) && !in_pod_range(settings, net)).collect()
+    let ours =
+        all.filter(|(_, route)| matches!(route, Route::Instance(id) if instances.contains_key(id)));
+    ours.map(|(net, _)| *net)
+        .filter(|net| is_for_pods(net) && !in_pod_range(settings, net))
+        .collect()
 }
 
 fn unlisted(tables: &[&RouteTable], resolved: &ResolvedNodes<'_>) -> InstanceIds {
-    let nodes = || resolved.roster.nodes.iter().chain(&resolved.roster.departed);
-    let hops = tables.iter().flat_map(|table| table.routes.values()).filter_map(|route| match route {
-        Route::Instance(id) if !resolved.instances.contains_key(id) => Some(id.clone()),
-        _ => None,
-    });
-    hops.filter(|id| nodes().any(|node| matches!(node.machine(), Machine::Id(own) if own == *id))).collect()
+    let nodes = || {
+        resolved
+            .roster
+            .nodes
+            .iter()
+            .chain(&resolved.roster.departed)
+    };
+    let hops = tables
+        .iter()
+        .flat_map(|table| table.routes.values())
+        .filter_map(|route| match route {
+            Route::Instance(id) if !resolved.instances.contains_key(id) => Some(id.clone()),
+            _ => None,
+        });
+    hops.filter(|id| nodes().any(|node| matches!(node.machine(), Machine::Id(own) if own == *id)))
+        .collect()
 }
 
 fn in_pod_range(settings: &Settings, destination: &IpNet) -> bool {
-    settings.pod_cidrs.iter().any(|pods| pods.contains(destination))
+    settings
+        .pod_cidrs
+        .iter()
+        .any(|pods| pods.contains(destination))
 }
 
 fn hop(instance: &Instance) -> Hop {
-    Hop { instance: instance.id.clone(), interface: instance.interface.clone() }
+    Hop {
+        instance: instance.id.clone(),
+        interface: instance.interface.clone(),
+    }
 }
 
 /// Gives each pod range to one Node: a running one before others, and then the newest.
@@ -175,8 +217,11 @@ fn claims<'a>(
     resolved: &ResolvedNodes<'a>,
     plan: &mut Plan,
 ) -> Claims<'a> {
-    let mut ranked: Vec<_> =
-        resolved.nodes.iter().map(|(node, id)| (*node, resolved.instance(id.as_ref()))).collect();
+    let mut ranked: Vec<_> = resolved
+        .nodes
+        .iter()
+        .map(|(node, id)| (*node, resolved.instance(id.as_ref())))
+        .collect();
     ranked.sort_by_key(|&(node, instance)| {
         std::cmp::Reverse((
             instance.is_some_and(Instance::is_running),
@@ -188,23 +233,35 @@ fn claims<'a>(
     for (node, instance) in ranked {
         for text in node.pod_cidrs() {
             let destination = text.trim().parse::<IpNet>().ok().map(|net| net.trunc());
-            if destination.is_some_and(|net| can_do_without(settings, tables, &net, node, instance)) {
+            if destination.is_some_and(|net| can_do_without(settings, tables, &net, node, instance))
+            {
                 passed_over.push(&node.metadata.name);
                 continue;
             }
-            let problem = match (destination.filter(|net| in_pod_range(settings, net)), instance) {
+            let problem = match (
+                destination.filter(|net| in_pod_range(settings, net)),
+                instance,
+            ) {
                 (None, _) => format!(
-                    "{} is not a range inside the cluster's pod CIDRs ({}); correct the Node or ELBOW_POD_CIDRS",
+                    "{} is not a range inside the cluster's pod CIDRs ({}); correct the Node or \
+                     ELBOW_POD_CIDRS",
                     quoted(text),
                     listed(&settings.pod_cidrs),
                 ),
-                (Some(destination), None) if is_still_routed(tables, &destination, node, resolved) => {
-                    plan.nodes.entry(node.metadata.uid.clone()).or_default().routes.push(destination);
+                (Some(destination), None)
+                    if is_still_routed(tables, &destination, node, resolved) =>
+                {
+                    plan.nodes
+                        .entry(node.metadata.uid.clone())
+                        .or_default()
+                        .routes
+                        .push(destination);
                     untagged.insert(&node.metadata.name);
                     continue;
                 }
                 (_, None) => format!(
-                    "no instance for this Node is in {} with the cluster's tag; check spec.providerID ({}) and the tags",
+                    "no instance for this Node is in {} with the cluster's tag; check \
+                     spec.providerID ({}) and the tags",
                     settings.vpc,
                     quoted(&node.spec.provider_id),
                 ),
@@ -223,25 +280,38 @@ fn claims<'a>(
         }
     }
     if !passed_over.is_empty() {
-        plan.warnings.push(Message::warning(FIELD, format!(
-            "{} have ranges outside the cluster's pod CIDRs ({}), whose routes elbow does not keep; add them to ELBOW_POD_CIDRS",
-            listed(passed_over),
-            listed(&settings.pod_cidrs),
-        )));
+        plan.warnings.push(Message::warning(
+            FIELD,
+            format!(
+                "{} have ranges outside the cluster's pod CIDRs ({}), whose routes elbow does not \
+                 keep; add them to ELBOW_POD_CIDRS",
+                listed(passed_over),
+                listed(&settings.pod_cidrs),
+            ),
+        ));
     }
     if !untagged.is_empty() {
         let [key, _] = settings.cluster.tag_keys();
-        plan.warnings.push(Message::warning("", format!(
-            "the instances of {} lack the cluster's tag, so their routes are left as they are; tag them with {key}",
-            listed(untagged),
-        )));
+        plan.warnings.push(Message::warning(
+            "",
+            format!(
+                "the instances of {} lack the cluster's tag, so their routes are left as they \
+                 are; tag them with {key}",
+                listed(untagged),
+            ),
+        ));
     }
     claims
 }
 
 /// Whether every table leads a range to a Node's instance, though that is not among the cluster's.
 /// It has then lost its tag, which is no reason to take the Node out of service.
-fn is_still_routed(tables: &[&RouteTable], range: &IpNet, node: &Node, resolved: &ResolvedNodes<'_>) -> bool {
+fn is_still_routed(
+    tables: &[&RouteTable],
+    range: &IpNet,
+    node: &Node,
+    resolved: &ResolvedNodes<'_>,
+) -> bool {
     let may_be_its_own = |id: &InstanceId| match node.machine() {
         Machine::Id(own) => own == *id,
         Machine::PrivateDnsName(_) => true,
@@ -263,10 +333,14 @@ fn can_do_without(
     instance: Option<&Instance>,
 ) -> bool {
     let leads_there = |table: &&RouteTable| {
-        instance
-            .is_some_and(|instance| table.routes.get(range) == Some(&Route::Instance(instance.id.clone())))
+        instance.is_some_and(|instance| {
+            table.routes.get(range) == Some(&Route::Instance(instance.id.clone()))
+        })
     };
-    let family_is_off = settings.pod_cidrs.iter().all(|pods| is_v6(pods) != is_v6(range));
+    let family_is_off = settings
+        .pod_cidrs
+        .iter()
+        .all(|pods| is_v6(pods) != is_v6(range));
     !in_pod_range(settings, range)
         && (tables.iter().any(leads_there) || (family_is_off && node.pod_cidrs().len() > 1))
 }
@@ -287,8 +361,14 @@ fn leads_to<'a>(route: &Route, resolved: &ResolvedNodes<'a>) -> Option<&'a Insta
 
 /// Whether a route leads to a Node's instance that is stopped, and that has lost its tag.
 fn awaits_untagged(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
-    let Route::Blackhole(Some(id)) = route else { return false };
-    !resolved.instances.contains_key(id) && resolved.nodes.iter().any(|(_, own)| own.as_ref() == Some(id))
+    let Route::Blackhole(Some(id)) = route else {
+        return false;
+    };
+    !resolved.instances.contains_key(id)
+        && resolved
+            .nodes
+            .iter()
+            .any(|(_, own)| own.as_ref() == Some(id))
 }
 
 fn is_ours(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
@@ -325,17 +405,24 @@ fn prune(
     }
     if resolved.holds(strays.len(), ours.len(), was_held) {
         plan.held = true;
-        plan.warnings.push(Message::warning("", format!(
-                "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow approve` to remove them",
+        plan.warnings.push(Message::warning(
+            "",
+            format!(
+                "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow \
+                 approve` to remove them",
                 strays.len(),
                 ours.len(),
                 table.id,
-            )));
+            ),
+        ));
     } else {
         dead.append(&mut strays);
     }
     plan.deletions
-        .extend(dead.iter().map(|&destination| Action::DeleteRoute { table: table.id.clone(), destination }));
+        .extend(dead.iter().map(|&destination| Action::DeleteRoute {
+            table: table.id.clone(),
+            destination,
+        }));
     dead
 }
 
@@ -350,42 +437,70 @@ fn fill(
 ) {
     let quota = settings.quotas.routes_per_table;
     let mut used = BTreeMap::<bool, usize>::new();
-    for (net, _) in
-        table.routes.iter().filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))
+    for (net, _) in table
+        .routes
+        .iter()
+        .filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))
     {
         *used.entry(is_v6(net)).or_default() += 1;
     }
     for (&destination, &(node, instance)) in claims {
-        let (id, hop, used) = (table.id.clone(), hop(instance), used.entry(is_v6(&destination)).or_default());
+        let (id, hop, used) = (
+            table.id.clone(),
+            hop(instance),
+            used.entry(is_v6(&destination)).or_default(),
+        );
         let outcome = match table.routes.get(&destination) {
             Some(Route::Instance(target)) if *target == instance.id => continue,
-            _ if !instance.is_running() => {
-                Err(format!("{} is not running, so {destination} cannot lead to it yet", instance.id))
-            }
-            Some(route) if is_ours(route, resolved) => {
-                Ok(Action::ReplaceRoute { table: id, destination, hop })
-            }
+            _ if !instance.is_running() => Err(format!(
+                "{} is not running, so {destination} cannot lead to it yet",
+                instance.id
+            )),
+            Some(route) if is_ours(route, resolved) => Ok(Action::ReplaceRoute {
+                table: id,
+                destination,
+                hop,
+            }),
             Some(_) => Err(format!(
-                "{id} has a route for {destination} that is not elbow's; remove it, or give the Node another range"
+                "{id} has a route for {destination} that is not elbow's; remove it, or give the \
+                 Node another range"
             )),
             None if *used >= quota => Err(format!(
-                "{id} is full: it holds {used} routes and the quota is {quota}; raise the quota and QuotaRoutesPerTable"
+                "{id} is full: it holds {used} routes and the quota is {quota}; raise the quota \
+                 and QuotaRoutesPerTable"
             )),
             None => {
                 *used += 1;
-                Ok(Action::CreateRoute { table: id, destination, hop })
+                Ok(Action::CreateRoute {
+                    table: id,
+                    destination,
+                    hop,
+                })
             }
         };
         match outcome {
-            Ok(action) => plan.nodes.entry(node.metadata.uid.clone()).or_default().actions.push(action),
+            Ok(action) => plan
+                .nodes
+                .entry(node.metadata.uid.clone())
+                .or_default()
+                .actions
+                .push(action),
             Err(problem) => plan.refuse(node, problem),
         }
     }
-    if let Some(used) = used.into_values().max().filter(|used| used * 10 >= quota * 9) {
-        plan.warnings.push(Message::warning("", format!(
-            "{} holds {used} routes of a quota of {quota}; raise the quota and QuotaRoutesPerTable before adding nodes",
-            table.id,
-        )));
+    if let Some(used) = used
+        .into_values()
+        .max()
+        .filter(|used| used * 10 >= quota * 9)
+    {
+        plan.warnings.push(Message::warning(
+            "",
+            format!(
+                "{} holds {used} routes of a quota of {quota}; raise the quota and \
+                 QuotaRoutesPerTable before adding nodes",
+                table.id,
+            ),
+        ));
     }
 }
 

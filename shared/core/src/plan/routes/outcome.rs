@@ -48,7 +48,11 @@ impl Unlisted {
         now: Millis,
     ) -> Option<Millis> {
         let since = |id: &InstanceId| self.0.get(id).copied().unwrap_or(now);
-        self.0 = plan.unlisted.iter().map(|id| (id.clone(), since(id))).collect();
+        self.0 = plan
+            .unlisted
+            .iter()
+            .map(|id| (id.clone(), since(id)))
+            .collect();
         let window = settings.settle_window();
         let until = self.0.values().max()? + window;
         (window > 0 && read_at < until).then_some(until)
@@ -57,7 +61,10 @@ impl Unlisted {
 
 /// Changes whenever the routes might, as far as can be told without EC2.
 pub fn fingerprint(known: &KnownNodes, settings: &Settings) -> Digest {
-    let claims = known.nodes.iter().map(|node| (&node.metadata.uid, node.machine(), node.pod_cidrs()));
+    let claims = known
+        .nodes
+        .iter()
+        .map(|node| (&node.metadata.uid, node.machine(), node.pod_cidrs()));
     Digest::of(&(claims.collect::<Vec<_>>(), known.removals, settings))
 }
 
@@ -76,7 +83,8 @@ impl Reporter<'_> {
 
     /// For any Node, when the stack's settings do not fit the VPC.
     pub fn misconfigured(self, fact: &Fact<Node>, problem: &Message) -> Report {
-        Report::for_node(Kind::Route, fact, self.now, Outcome::Failed).with_messages(vec![problem.clone()])
+        Report::for_node(Kind::Route, fact, self.now, Outcome::Failed)
+            .with_messages(vec![problem.clone()])
     }
 
     /// The results of the Nodes that were `asked` about, that got a route or that lack one.
@@ -90,8 +98,18 @@ impl Reporter<'_> {
         let is_observing = self.settings.mode == Mode::Observe;
         let would_delete = plan.deletions.iter().filter(|_| is_observing);
         let would_delete = would_delete.map(|action| Message::info(format!("would {action}")));
-        let warnings: Vec<_> = plan.warnings.iter().cloned().chain(would_delete).take(MESSAGES).collect();
-        let mut summary = RoutesSummary { held: plan.held, messages: warnings.clone(), ..Default::default() };
+        let warnings: Vec<_> = plan
+            .warnings
+            .iter()
+            .cloned()
+            .chain(would_delete)
+            .take(MESSAGES)
+            .collect();
+        let mut summary = RoutesSummary {
+            held: plan.held,
+            messages: warnings.clone(),
+            ..Default::default()
+        };
         let mut reports = Vec::new();
         for fact in facts {
             let uid = &fact.object.metadata.uid;
@@ -101,12 +119,15 @@ impl Reporter<'_> {
             };
             let (failure, changes) = (failures.get(uid), !node.actions.is_empty());
             let report = self.report(fact, node, failure, &warnings);
-            let is_routed = node.problems.is_empty() && failure.is_none() && !(is_observing && changes);
+            let is_routed =
+                node.problems.is_empty() && failure.is_none() && !(is_observing && changes);
             if is_routed {
                 summary.routed += 1;
             } else {
                 summary.unrouted += 1;
-                summary.messages.extend(headline(&report).filter(|_| summary.unrouted <= MESSAGES));
+                summary
+                    .messages
+                    .extend(headline(&report).filter(|_| summary.unrouted <= MESSAGES));
             }
             if !is_routed || changes || asked.contains(uid) {
                 reports.push(report);
@@ -127,7 +148,9 @@ impl Reporter<'_> {
         let outcome = match failure {
             _ if self.settings.pod_cidrs.is_empty() => Outcome::Ignored,
             _ if fact.deleted => Outcome::Deleted,
-            _ if node.pod_cidrs().is_empty() || node.machine() == Machine::NotEc2 => Outcome::Ignored,
+            _ if node.pod_cidrs().is_empty() || node.machine() == Machine::NotEc2 => {
+                Outcome::Ignored
+            }
             _ if !plan.problems.is_empty() => Outcome::Refused,
             _ if self.settings.mode == Mode::Observe => Outcome::Planned,
             Some(failure) if failure.is_rejection() => Outcome::Refused,
@@ -137,7 +160,9 @@ impl Reporter<'_> {
         let mut report = Report::for_node(Kind::Route, fact, self.now, outcome);
         match outcome {
             Outcome::Ready => report.routes = node.pod_cidrs().to_vec(),
-            Outcome::Planned => report.actions = plan.actions.iter().map(ToString::to_string).collect(),
+            Outcome::Planned => {
+                report.actions = plan.actions.iter().map(ToString::to_string).collect()
+            }
             _ => {}
         }
         let messages = plan.problems.iter().chain(warnings).cloned();
@@ -147,6 +172,11 @@ impl Reporter<'_> {
 
 fn headline(report: &Report) -> Option<Message> {
     let said = report.messages.first().map(|message| message.text.clone());
-    let text = said.or_else(|| report.actions.first().map(|action| format!("would {action}")))?;
+    let text = said.or_else(|| {
+        report
+            .actions
+            .first()
+            .map(|action| format!("would {action}"))
+    })?;
     Some(Message::warning(format!("node {}", report.name), text))
 }

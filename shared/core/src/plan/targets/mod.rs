@@ -16,8 +16,11 @@ use crate::plan::nodes::{RemovalGuard, ResolvedNodes};
 const INSTANCES_PER_CALL: usize = 200;
 
 /// The tags that kops puts on instances that run an API server.
-const CONTROL_PLANE_TAGS: [&str; 3] =
-    ["k8s.io/role/master", "k8s.io/role/control-plane", "k8s.io/role/apiserver"];
+const CONTROL_PLANE_TAGS: [&str; 3] = [
+    "k8s.io/role/master",
+    "k8s.io/role/control-plane",
+    "k8s.io/role/apiserver",
+];
 
 /// The instances that a load balancer should have.
 #[derive(Clone, Debug, Default)]
@@ -68,9 +71,15 @@ pub fn plan<'a>(
     let registered = pools.values().flatten().chain(elsewhere).cloned().collect();
     let membership = nodes.membership_after(targets, &registered, was_held);
     let step = |(pool, current): (&BackendPool, &InstanceIds)| {
-        Some((pool.clone(), nodes.retarget(pool, targets, current, &membership.members)?))
+        Some((
+            pool.clone(),
+            nodes.retarget(pool, targets, current, &membership.members)?,
+        ))
     };
-    TargetPlan { steps: pools.iter().filter_map(step).collect(), membership }
+    TargetPlan {
+        steps: pools.iter().filter_map(step).collect(),
+        membership,
+    }
 }
 
 impl<'a> ResolvedNodes<'a> {
@@ -80,22 +89,34 @@ impl<'a> ResolvedNodes<'a> {
     }
 
     /// The same, given whether the last decision held a mass removal.
-    fn membership_after(&self, targets: &Targets, current: &InstanceIds, was_held: bool) -> Membership<'a> {
+    fn membership_after(
+        &self,
+        targets: &Targets,
+        current: &InstanceIds,
+        was_held: bool,
+    ) -> Membership<'a> {
         let mut membership = match &targets.selector {
             Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, was_held),
             Selector::ControlPlane => self.control_plane(current),
         };
         self.admit(&mut membership, targets, current);
-        let untagged: Vec<_> =
-            membership.members.iter().filter(|&id| self.untagged.contains_key(id)).cloned().collect();
+        let untagged: Vec<_> = membership
+            .members
+            .iter()
+            .filter(|&id| self.untagged.contains_key(id))
+            .cloned()
+            .collect();
         if !untagged.is_empty() {
             membership.warn(format!(
-                "kept targets that have lost the cluster's tag: {}; tag them again, or no other load balancer can have them",
+                "kept targets that have lost the cluster's tag: {}; tag them again, or no other \
+                 load balancer can have them",
                 listed(&untagged),
             ));
         }
         for instance in untagged {
-            membership.wait_for(Blocker::InstanceUnknown { name: instance.to_string() });
+            membership.wait_for(Blocker::InstanceUnknown {
+                name: instance.to_string(),
+            });
         }
         if let Selector::Nodes(labels) = &targets.selector
             && membership.members.is_empty()
@@ -105,11 +126,16 @@ impl<'a> ResolvedNodes<'a> {
         membership
     }
 
-    fn explain_emptiness(&self, membership: &mut Membership<'_>, labels: &BTreeMap<String, String>) {
+    fn explain_emptiness(
+        &self,
+        membership: &mut Membership<'_>,
+        labels: &BTreeMap<String, String>,
+    ) {
         if !self.roster.is_whole() {
             membership.wait_for(Blocker::Listing);
             membership.warn(
-                "the load balancer has no targets yet, and waits for the relay to list the cluster's Nodes",
+                "the load balancer has no targets yet, and waits for the relay to list the \
+                 cluster's Nodes",
             );
             return;
         }
@@ -119,13 +145,17 @@ impl<'a> ResolvedNodes<'a> {
             format!(", and target-node-labels, {}", quoted(&pairs(labels)))
         };
         membership.warn(format!(
-            "the load balancer has no targets; check the Nodes' exclusion labels and taints{selector}"
+            "the load balancer has no targets; check the Nodes' exclusion labels and \
+             taints{selector}"
         ));
     }
 
     fn control_plane(&self, current: &InstanceIds) -> Membership<'a> {
-        let has_role =
-            |instance: &&Instance| CONTROL_PLANE_TAGS.iter().any(|&key| instance.tags.contains_key(key));
+        let has_role = |instance: &&Instance| {
+            CONTROL_PLANE_TAGS
+                .iter()
+                .any(|&key| instance.tags.contains_key(key))
+        };
         let mut hosts: Vec<_> = self.instances.values().filter(has_role).collect();
         let mut messages = Vec::new();
         // With no instance to take their place, a lost role tag would leave the API server unreachable.
@@ -135,14 +165,19 @@ impl<'a> ResolvedNodes<'a> {
             if !roleless.is_empty() {
                 let ids = listed(roleless.iter().map(|host| &host.id));
                 let text = format!(
-                    "kept {ids}, though no instance is tagged k8s.io/role/control-plane; tag them again"
+                    "kept {ids}, though no instance is tagged k8s.io/role/control-plane; tag them \
+                     again"
                 );
                 messages.push(Message::warning("", text));
             }
             hosts.extend(roleless);
         }
         hosts.extend(current.iter().filter_map(|id| self.untagged.get(id)));
-        Membership { hosts, messages, ..Membership::default() }
+        Membership {
+            hosts,
+            messages,
+            ..Membership::default()
+        }
     }
 
     fn nodes_for(
@@ -157,11 +192,14 @@ impl<'a> ResolvedNodes<'a> {
             self.instance(Some(id)).or_else(untagged)
         };
         let mut membership = Membership::default();
-        let (mut hosts, mut excluded, mut unusable) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        let (mut hosts, mut excluded, mut unusable) =
+            (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for (node, id) in &self.nodes {
             let eligible = match node.eligibility(labels) {
                 Eligibility::Yes => true,
-                Eligibility::IfAdopted => adopted && id.as_ref().is_some_and(|id| current.contains(id)),
+                Eligibility::IfAdopted => {
+                    adopted && id.as_ref().is_some_and(|id| current.contains(id))
+                }
                 Eligibility::No => false,
             };
             match id.as_ref().and_then(host) {
@@ -176,14 +214,25 @@ impl<'a> ResolvedNodes<'a> {
         for (node, id) in &unusable {
             membership.wait_for(match id.as_ref().and_then(host) {
                 Some(instance) => Blocker::InstanceNotRunning(instance.id.clone()),
-                None => Blocker::InstanceUnknown { name: node.metadata.name.clone() },
+                None => Blocker::InstanceUnknown {
+                    name: node.metadata.name.clone(),
+                },
             });
         }
         if !unusable.is_empty() {
-            membership.messages.push(Message::warning("", format!(
-                "left out Nodes whose instance is not running, not in the VPC or not tagged for the cluster: {}",
-                listed(unusable.iter().map(|(node, _)| &node.metadata.name).collect::<BTreeSet<_>>()),
-            )));
+            membership.messages.push(Message::warning(
+                "",
+                format!(
+                    "left out Nodes whose instance is not running, not in the VPC or not tagged \
+                     for the cluster: {}",
+                    listed(
+                        unusable
+                            .iter()
+                            .map(|(node, _)| &node.metadata.name)
+                            .collect::<BTreeSet<_>>()
+                    ),
+                ),
+            ));
         }
 
         // What is left is registered, and neither wanted nor known to be unfit.
@@ -198,13 +247,20 @@ impl<'a> ResolvedNodes<'a> {
         // An instance that neither EC2 nor the cluster lists is simply gone.
         let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| id.as_ref()).collect();
         let is_alive = |id: &InstanceId| host(id).is_some() || claimed.contains(id);
-        let alive = strays.iter().filter(|id| is_alive(id) && self.is_sure_of(id)).count();
+        let alive = strays
+            .iter()
+            .filter(|id| is_alive(id) && self.is_sure_of(id))
+            .count();
         if self.holds(alive, current.len(), was_held) {
             membership.wait_for(Blocker::Approval);
-            membership.messages.push(Message::warning("", format!(
-                "kept {alive} of {} targets, because too many lost their Nodes; run `elbow approve` to remove them",
-                current.len(),
-            )));
+            membership.messages.push(Message::warning(
+                "",
+                format!(
+                    "kept {alive} of {} targets, because too many lost their Nodes; run `elbow \
+                     approve` to remove them",
+                    current.len(),
+                ),
+            ));
         }
         for id in strays {
             let has_ended = self.roster.removals != RemovalGuard::Locked && host(id).is_none();
@@ -219,13 +275,17 @@ impl<'a> ResolvedNodes<'a> {
 
     /// Makes members of the hosts that can serve, as far as the quotas allow.
     fn admit(&self, membership: &mut Membership<'a>, targets: &Targets, current: &InstanceIds) {
-        let serving = membership.hosts.iter().filter(|host| self.roster.can_serve(host));
+        let serving = membership
+            .hosts
+            .iter()
+            .filter(|host| self.roster.can_serve(host));
         let (present, new): (Vec<&Instance>, Vec<&Instance>) =
             serving.partition(|host| current.contains(&host.id));
         let (mut by_zone, mut turned_away) = (BTreeMap::<&str, usize>::new(), 0);
         for host in present.into_iter().chain(new) {
             let in_zone = by_zone.entry(&host.zone).or_default();
-            let fits = membership.members.len() < targets.capacity && *in_zone < targets.zone_capacity;
+            let fits =
+                membership.members.len() < targets.capacity && *in_zone < targets.zone_capacity;
             if fits || current.contains(&host.id) {
                 membership.members.insert(host.id.clone());
                 *in_zone += 1;
@@ -234,19 +294,30 @@ impl<'a> ResolvedNodes<'a> {
             }
         }
         if turned_away > 0 {
-            membership.messages.push(Message::warning("", format!(
-                "left out {turned_away} instances, because the target quotas leave room for {} in all and {} in a zone; \
-                 narrow target-node-labels, or raise the quota and the stack's Quota parameter",
-                targets.capacity,
-                targets.zone_capacity.min(targets.capacity),
-            )));
+            membership.messages.push(Message::warning(
+                "",
+                format!(
+                    "left out {turned_away} instances, because the target quotas leave room for \
+                     {} in all and {} in a zone; narrow target-node-labels, or raise the quota \
+                     and the stack's Quota parameter",
+                    targets.capacity,
+                    targets.zone_capacity.min(targets.capacity),
+                ),
+            ));
         }
-        let unreached: Vec<_> = by_zone.into_keys().filter(|&zone| !targets.zones.contains(zone)).collect();
+        let unreached: Vec<_> = by_zone
+            .into_keys()
+            .filter(|&zone| !targets.zones.contains(zone))
+            .collect();
         if !unreached.is_empty() {
-            membership.messages.push(Message::warning("", format!(
-                "targets in {} get no traffic, because the load balancer has no subnet there; add or tag one",
-                listed(unreached),
-            )));
+            membership.messages.push(Message::warning(
+                "",
+                format!(
+                    "targets in {} get no traffic, because the load balancer has no subnet there; \
+                     add or tag one",
+                    listed(unreached),
+                ),
+            ));
         }
     }
 
@@ -260,9 +331,14 @@ impl<'a> ResolvedNodes<'a> {
     ) -> Option<Step> {
         // A member that EC2 knows nothing of is never added to another pool.
         let usable = |id: &&InstanceId| {
-            self.instances.get(*id).is_some_and(Instance::is_running) || self.untagged.contains_key(*id)
+            self.instances.get(*id).is_some_and(Instance::is_running)
+                || self.untagged.contains_key(*id)
         };
-        let add: Vec<_> = members.difference(current).filter(usable).cloned().collect();
+        let add: Vec<_> = members
+            .difference(current)
+            .filter(usable)
+            .cloned()
+            .collect();
         let remove: Vec<_> = current.difference(members).cloned().collect();
         let calls = |ids: &[InstanceId], action: fn(BackendPool, InstanceIds) -> Action| {
             ids.chunks(INSTANCES_PER_CALL)
@@ -272,7 +348,10 @@ impl<'a> ResolvedNodes<'a> {
         (!add.is_empty() || !remove.is_empty()).then(|| Step::Retarget {
             full: current.len() + add.len() > targets.capacity,
             add: calls(&add, |pool, instances| Action::Register { pool, instances }),
-            remove: calls(&remove, |pool, instances| Action::Deregister { pool, instances }),
+            remove: calls(&remove, |pool, instances| Action::Deregister {
+                pool,
+                instances,
+            }),
         })
     }
 }

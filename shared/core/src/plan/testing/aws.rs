@@ -5,7 +5,9 @@ use crate::base::ids::Arn;
 use crate::base::pending::CreatedIds;
 use crate::base::settings::Settings;
 use crate::cloud::action::Action;
-use crate::cloud::ec2::{Instance, InstanceState, Instances, Route, RouteTable, SecurityGroup, Subnet, Vpc};
+use crate::cloud::ec2::{
+    Instance, InstanceState, Instances, Route, RouteTable, SecurityGroup, Subnet, Vpc,
+};
 use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::{Direction, Peer, Rule, Traffic};
 use crate::cloud::target::{BackendPool, InstanceIds};
@@ -46,7 +48,11 @@ impl Aws {
             ..RouteTable::default()
         };
         let mut aws = Self {
-            instances: numbers.iter().map(instance).map(|instance| (instance.id.clone(), instance)).collect(),
+            instances: numbers
+                .iter()
+                .map(instance)
+                .map(|instance| (instance.id.clone(), instance))
+                .collect(),
             vpc: Vpc {
                 route_tables: vec![table],
                 groups: [(group.id.clone(), group)].into(),
@@ -70,7 +76,13 @@ impl Aws {
     }
 
     pub fn add_group(&mut self, id: &str) {
-        self.vpc.groups.insert(id.into(), SecurityGroup { id: id.into(), ..SecurityGroup::default() });
+        self.vpc.groups.insert(
+            id.into(),
+            SecurityGroup {
+                id: id.into(),
+                ..SecurityGroup::default()
+            },
+        );
     }
 
     pub fn instance(&mut self, id: &str) -> &mut Instance {
@@ -94,8 +106,13 @@ impl Aws {
 
     fn write(&mut self, action: Action, id: &str) {
         match action {
-            Action::CreateGroup { name, description, tags } => {
-                let egress = [(Rule::new(Traffic::All, &Peer::anywhere_v4()), String::new())].into();
+            Action::CreateGroup {
+                name,
+                description,
+                tags,
+            } => {
+                let egress =
+                    [(Rule::new(Traffic::All, &Peer::anywhere_v4()), String::new())].into();
                 let group = SecurityGroup {
                     id: id.into(),
                     name,
@@ -107,8 +124,17 @@ impl Aws {
                 self.vpc.groups.insert(id.into(), group);
             }
             Action::DeleteGroup(id) => _ = self.vpc.groups.remove(&id),
-            Action::Authorize { group, direction: Direction::Egress, rules } => {
-                self.vpc.groups.get_mut(&group).unwrap().egress.extend(rules);
+            Action::Authorize {
+                group,
+                direction: Direction::Egress,
+                rules,
+            } => {
+                self.vpc
+                    .groups
+                    .get_mut(&group)
+                    .unwrap()
+                    .egress
+                    .extend(rules);
             }
             Action::Authorize { .. } | Action::Revoke { .. } | Action::Relabel { .. } => {
                 anticipate(&mut self.vpc.groups, &action)
@@ -119,9 +145,18 @@ impl Aws {
             }
             Action::Classic { change, name } => self.write_classic(name, change),
             Action::Network(change) => self.write_network(change, id.into()),
-            Action::StopCheckingSource(hop) => self.instance(hop.instance.as_str()).checks_source = false,
-            Action::CreateRoute { destination, hop, .. } | Action::ReplaceRoute { destination, hop, .. } => {
-                self.vpc.route_tables[0].routes.insert(destination, Route::Instance(hop.instance));
+            Action::StopCheckingSource(hop) => {
+                self.instance(hop.instance.as_str()).checks_source = false
+            }
+            Action::CreateRoute {
+                destination, hop, ..
+            }
+            | Action::ReplaceRoute {
+                destination, hop, ..
+            } => {
+                self.vpc.route_tables[0]
+                    .routes
+                    .insert(destination, Route::Instance(hop.instance));
             }
             Action::DeleteRoute { destination, .. } => {
                 _ = self.vpc.route_tables[0].routes.remove(&destination)
@@ -138,17 +173,29 @@ impl Aws {
     }
 
     fn target_group(&mut self, arn: &Arn) -> &mut network::TargetGroup {
-        self.balancers.target_groups.iter_mut().find(|group| group.arn == *arn).unwrap()
+        self.balancers
+            .target_groups
+            .iter_mut()
+            .find(|group| group.arn == *arn)
+            .unwrap()
     }
 
     fn write_classic(&mut self, name: String, change: classic::Change) {
         use classic::Change;
         let by_port = |listeners: Vec<classic::Listener>| {
-            listeners.into_iter().map(|listener| (listener.port, listener))
+            listeners
+                .into_iter()
+                .map(|listener| (listener.port, listener))
         };
         let all = &mut self.balancers.classic;
         match change {
-            Change::Create { scheme, subnets, groups, listeners, tags } => all.push(classic::Observed {
+            Change::Create {
+                scheme,
+                subnets,
+                groups,
+                listeners,
+                tags,
+            } => all.push(classic::Observed {
                 hostname: format!("{name}.example"),
                 name,
                 vpc: "vpc-1".into(),
@@ -161,7 +208,9 @@ impl Aws {
             }),
             Change::Delete => all.clear(),
             Change::CreateListeners(listeners) => all[0].listeners.extend(by_port(listeners)),
-            Change::DeleteListeners(ports) => all[0].listeners.retain(|port, _| !ports.contains(port)),
+            Change::DeleteListeners(ports) => {
+                all[0].listeners.retain(|port, _| !ports.contains(port))
+            }
             Change::CreatePolicy(policy) => _ = all[0].policies.insert(policy.name()),
             Change::SetBackendPolicies { port, policies } => {
                 _ = all[0].backend_policies.insert(port, policies)
@@ -177,27 +226,42 @@ impl Aws {
 
     fn write_network(&mut self, change: network::Change, arn: Arn) {
         use network::Change;
-        let ObservedBalancers { network: all, target_groups, .. } = &mut self.balancers;
+        let ObservedBalancers {
+            network: all,
+            target_groups,
+            ..
+        } = &mut self.balancers;
         match change {
-            Change::Create { name, scheme, subnets, groups, dual_stack, tags } => {
-                all.push(network::Observed {
-                    hostname: format!("{name}.example"),
-                    arn,
-                    name,
-                    vpc: "vpc-1".into(),
-                    scheme,
-                    dual_stack,
-                    subnets,
-                    groups,
-                    tags,
-                    ..network::Observed::default()
-                })
-            }
+            Change::Create {
+                name,
+                scheme,
+                subnets,
+                groups,
+                dual_stack,
+                tags,
+            } => all.push(network::Observed {
+                hostname: format!("{name}.example"),
+                arn,
+                name,
+                vpc: "vpc-1".into(),
+                scheme,
+                dual_stack,
+                subnets,
+                groups,
+                tags,
+                ..network::Observed::default()
+            }),
             Change::Delete(_) => all.clear(),
             Change::SetSubnets(_, subnets) => all[0].subnets = subnets,
             Change::SetGroups(_, groups) => all[0].groups = groups,
             Change::SetAttributes(_, attributes) => all[0].attributes.extend(attributes),
-            Change::CreateTargetGroup { name, protocol, port, health_check, tags } => {
+            Change::CreateTargetGroup {
+                name,
+                protocol,
+                port,
+                health_check,
+                tags,
+            } => {
                 let vpc = "vpc-1".into();
                 target_groups.push(network::TargetGroup {
                     arn,
@@ -215,7 +279,13 @@ impl Aws {
             Change::SetTargetGroupAttributes(arn, attributes) => {
                 self.target_group(&arn).attributes.extend(attributes)
             }
-            Change::CreateListener { port, front, target_group, tags, .. } => {
+            Change::CreateListener {
+                port,
+                front,
+                target_group,
+                tags,
+                ..
+            } => {
                 let target_group = Some(target_group);
                 all[0].listeners.push(network::ObservedListener {
                     arn,
@@ -226,19 +296,38 @@ impl Aws {
                     ..Default::default()
                 });
             }
-            Change::ModifyListener { port, front, target_group, .. } => {
-                let listener = all[0].listeners.iter_mut().find(|listener| listener.port == port).unwrap();
+            Change::ModifyListener {
+                port,
+                front,
+                target_group,
+                ..
+            } => {
+                let listener = all[0]
+                    .listeners
+                    .iter_mut()
+                    .find(|listener| listener.port == port)
+                    .unwrap();
                 (listener.front, listener.target_group) = (front, Some(target_group));
             }
-            Change::DeleteListener { port, .. } => all[0].listeners.retain(|listener| listener.port != port),
+            Change::DeleteListener { port, .. } => {
+                all[0].listeners.retain(|listener| listener.port != port)
+            }
             other => panic!("no story has needed this yet: {other}"),
         }
         for group in &mut self.balancers.target_groups {
             let uses = |balancer: &&network::Observed| {
-                balancer.listeners.iter().any(|listener| listener.target_group.as_ref() == Some(&group.arn))
+                balancer
+                    .listeners
+                    .iter()
+                    .any(|listener| listener.target_group.as_ref() == Some(&group.arn))
             };
-            group.balancers =
-                self.balancers.network.iter().filter(uses).map(|balancer| balancer.arn.clone()).collect();
+            group.balancers = self
+                .balancers
+                .network
+                .iter()
+                .filter(uses)
+                .map(|balancer| balancer.arn.clone())
+                .collect();
         }
     }
 }

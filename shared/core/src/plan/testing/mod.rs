@@ -45,8 +45,10 @@ pub fn service(annotations: &[(&str, &str)]) -> Service {
         (format!("{prefix}{name}"), text.to_owned())
     };
     let annotations = Value::from_iter(annotations.iter().map(annotation));
-    let metadata = json!({"namespace": "shop", "name": "web", "uid": "1", "annotations": annotations});
-    let spec = json!({"type": "LoadBalancer", "ports": [{"name": "http", "port": 80, "nodePort": 30080}]});
+    let metadata =
+        json!({"namespace": "shop", "name": "web", "uid": "1", "annotations": annotations});
+    let spec =
+        json!({"type": "LoadBalancer", "ports": [{"name": "http", "port": 80, "nodePort": 30080}]});
     from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
@@ -59,15 +61,22 @@ pub fn manifest(class: &str, client: &str) -> Manifest {
         "subnets": [{"name": "a", "zone": "r-1a", "type": "Public", "id": "subnet-a"}],
     });
     let cluster = json!({"metadata": {"name": "prod"}, "spec": spec});
-    from_value(json!({"cluster": cluster, "instanceGroups": [{"spec": {"role": "Master"}}]})).unwrap()
+    from_value(json!({"cluster": cluster, "instanceGroups": [{"spec": {"role": "Master"}}]}))
+        .unwrap()
 }
 
 /// Node `N` is on the instance `i-N`, and has the pod range `10.244.N.0/24`.
 pub fn known_nodes(numbers: &[u8]) -> KnownNodes {
     let node = |number: &u8| -> Node {
         let metadata = json!({"name": format!("node-{number}"), "uid": number.to_string()});
-        let (instance, range) = (format!("aws:///r-1a/i-{number}"), format!("10.244.{number}.0/24"));
-        from_value(json!({"metadata": metadata, "spec": {"providerID": instance, "podCIDR": range}})).unwrap()
+        let (instance, range) = (
+            format!("aws:///r-1a/i-{number}"),
+            format!("10.244.{number}.0/24"),
+        );
+        from_value(
+            json!({"metadata": metadata, "spec": {"providerID": instance, "podCIDR": range}}),
+        )
+        .unwrap()
     };
     KnownNodes {
         nodes: numbers.iter().map(node).collect(),
@@ -106,7 +115,13 @@ impl Story {
     pub fn with_nodes(numbers: &[u8]) -> Self {
         let settings = settings();
         let aws = Aws::with_instances(numbers, &settings);
-        Self { settings, aws, known: known_nodes(numbers), memory: ManagedState::default(), accepted: None }
+        Self {
+            settings,
+            aws,
+            known: known_nodes(numbers),
+            memory: ManagedState::default(),
+            accepted: None,
+        }
     }
 
     /// Two Nodes, and a load balancer that matches `subject`.
@@ -139,24 +154,38 @@ impl Story {
         if verdict == Verdict::Accepted {
             self.accepted = Some(subject.clone());
         }
-        assert_eq!(lines(self.plan(subject, deleted).2), "", "the second plan is not empty");
+        assert_eq!(
+            lines(self.plan(subject, deleted).2),
+            "",
+            "the second plan is not empty"
+        );
         let messages = plan.messages.iter().chain(&plan.target_messages);
         let messages = messages.map(|message| format!("{:?}: {}", message.severity, message.text));
         lines(actions) + &lines(messages)
     }
 
     fn plan(&self, subject: &Subject, deleted: bool) -> (Verdict, Plan, Vec<Action>) {
-        let Self { settings, aws, known, memory, accepted } = self;
-        let (verdict, plan) = subject.desired_state(deleted, accepted.as_ref(), settings).plan(Context {
+        let Self {
             settings,
-            owner: &subject.owner(),
+            aws,
+            known,
             memory,
-            observed: &aws.balancers,
-            vpc: &aws.vpc,
-            fleet: &ResolvedNodes::new(known, &aws.instances),
-        });
+            accepted,
+        } = self;
+        let (verdict, plan) = subject
+            .desired_state(deleted, accepted.as_ref(), settings)
+            .plan(Context {
+                settings,
+                owner: &subject.owner(),
+                memory,
+                observed: &aws.balancers,
+                vpc: &aws.vpc,
+                fleet: &ResolvedNodes::new(known, &aws.instances),
+            });
         let dry_run = DryRun::new(settings, &aws.vpc.groups, &aws.instances, &aws.balancers);
-        let actions = dry_run.beside(memory.access.iter().cloned(), BorrowedGroups::default()).play(&plan);
+        let actions = dry_run
+            .beside(memory.access.iter().cloned(), BorrowedGroups::default())
+            .play(&plan);
         (verdict, plan, actions)
     }
 
@@ -165,7 +194,11 @@ impl Story {
         let plan = self.plan_routes();
         let actions: Vec<_> = plan.actions().cloned().collect();
         self.aws.run(&actions);
-        assert_eq!(lines(self.plan_routes().actions()), "", "the second plan is not empty");
+        assert_eq!(
+            lines(self.plan_routes().actions()),
+            "",
+            "the second plan is not empty"
+        );
         let problems = plan.nodes.values().flat_map(|node| &node.problems);
         lines(actions) + &lines(problems.chain(&plan.warnings))
     }

@@ -10,10 +10,15 @@ use crate::world::World;
 
 pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
     let mut batch: Vec<Applied> = planned.into_iter().map(Applied::from).collect();
-    join_all(batch.iter_mut().map(async |one| one.error = prepare(cx, one).await.err())).await;
+    join_all(
+        batch
+            .iter_mut()
+            .map(async |one| one.error = prepare(cx, one).await.err()),
+    )
+    .await;
     // A look at the spec checks the rules even if they should be right. That is how they are repaired.
-    let opening =
-        going(&mut batch).filter(|one| one.rules_pending() || matches!(one.scope, Scope::Spec { .. }));
+    let opening = going(&mut batch)
+        .filter(|one| one.rules_pending() || matches!(one.scope, Scope::Spec { .. }));
     sync_node_rules(cx, opening.collect()).await;
     join_all(going(&mut batch).map(async |one| one.error = switch(cx, one).await.err())).await;
     let closing = going(&mut batch).filter(|one| one.rules_pending() && one.rules_error.is_none());
@@ -35,7 +40,13 @@ impl Applied {
 }
 
 async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
-    let Applied { leased, scope, plan, run, .. } = one;
+    let Applied {
+        leased,
+        scope,
+        plan,
+        run,
+        ..
+    } = one;
     let lease = &mut leased.lease;
     if let Scope::Spec { look, verdict } = scope {
         one.formerly_accepted = lease.state.begin_spec(&look.fact.object, *verdict, plan);
@@ -75,8 +86,14 @@ async fn retire(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), E
 }
 
 /// Runs a phase, and goes on to what is remembered after it.
-async fn advance(cx: &Context<'_, impl World>, one: &mut Applied, phase: Phase) -> Result<(), Error> {
-    let Applied { leased, plan, run, .. } = one;
+async fn advance(
+    cx: &Context<'_, impl World>,
+    one: &mut Applied,
+    phase: Phase,
+) -> Result<(), Error> {
+    let Applied {
+        leased, plan, run, ..
+    } = one;
     let ran = cx.writer.run_stages(run, plan.phase(phase)).await;
     let next = plan.memory_after(phase).resolved(&run.created.borrow());
     let exists = plan.hostname.is_some() || run.hostname.borrow().is_some();
@@ -100,12 +117,21 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
     for one in due {
         let state = &mut one.leased.lease.state;
         let name = state.memory.access.as_ref().map(|access| &access.balancer);
-        let error = outcome.as_ref().map_or_else(Some, |troubles| troubles.get(name?)).cloned();
+        let error = outcome
+            .as_ref()
+            .map_or_else(Some, |troubles| troubles.get(name?))
+            .cloned();
         state.rules_pending = error.is_some();
         // A plan that only keeps a load balancer in service goes on, so that a node can leave.
         match (&one.scope, &error) {
             (Scope::Targets, _)
-            | (Scope::Spec { verdict: Verdict::Refused, .. }, Some(Error::Blocked(_))) => {
+            | (
+                Scope::Spec {
+                    verdict: Verdict::Refused,
+                    ..
+                },
+                Some(Error::Blocked(_)),
+            ) => {
                 one.rules_error = error;
             }
             (Scope::Spec { .. }, _) => one.error = error,

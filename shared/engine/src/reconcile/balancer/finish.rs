@@ -26,7 +26,11 @@ pub(super) fn unplanned(
     let state = &mut leased.lease.state;
     conclusion::unplanned(state, fact, &error.failure(), started);
     let report = fact.and_then(|_| conclusion::stamp(state, cx.now()));
-    Concluded { leased, report, error: Some(error) }
+    Concluded {
+        leased,
+        report,
+        error: Some(error),
+    }
 }
 
 /// `started` is a time before AWS was read.
@@ -39,16 +43,35 @@ pub(super) async fn conclude(
     if cx.settings.mode == Mode::Enforce {
         let has_members =
             |one: &&Applied| one.error.is_none() && one.leased.lease.state.memory.targets.is_some();
-        let sets = batch.iter().filter(has_members).map(|one| &one.plan.members);
+        let sets = batch
+            .iter()
+            .filter(has_members)
+            .map(|one| &one.plan.members);
         // A set that is missing only costs a read later.
         cx.store.keep_member_sets(sets.collect()).await.ok();
     }
     let mut conclusions = Conclusions::new(cx.settings, TargetCheck::new(known), started);
-    batch.into_iter().map(|one| conclude_one(cx, &mut conclusions, one)).collect()
+    batch
+        .into_iter()
+        .map(|one| conclude_one(cx, &mut conclusions, one))
+        .collect()
 }
 
-fn conclude_one(cx: &Context<'_, impl World>, conclusions: &mut Conclusions<'_>, one: Applied) -> Concluded {
-    let Applied { mut leased, scope, plan, run, error, mut rules_error, formerly_accepted, would_do } = one;
+fn conclude_one(
+    cx: &Context<'_, impl World>,
+    conclusions: &mut Conclusions<'_>,
+    one: Applied,
+) -> Concluded {
+    let Applied {
+        mut leased,
+        scope,
+        plan,
+        run,
+        error,
+        mut rules_error,
+        formerly_accepted,
+        would_do,
+    } = one;
     let mut failure = error.as_ref().map(Error::failure);
     if let Some(failure) = failure.as_mut().filter(|_| run.rolled_back.get()) {
         failure.kind = FailureKind::RolledBack;
@@ -66,7 +89,9 @@ fn conclude_one(cx: &Context<'_, impl World>, conclusions: &mut Conclusions<'_>,
     state.aftereffects = run.aftereffects.get().unwrap_or_default();
     let said_before = state.targets.messages.clone();
     match &scope {
-        Scope::Spec { look, verdict } => conclusions.planned(state, look, *verdict, &plan, &execution),
+        Scope::Spec { look, verdict } => {
+            conclusions.planned(state, look, *verdict, &plan, &execution)
+        }
         Scope::Targets => conclusions.retargeted(state, &plan, &execution),
     }
     let has_news = state.targets.messages != said_before;
@@ -78,19 +103,33 @@ fn conclude_one(cx: &Context<'_, impl World>, conclusions: &mut Conclusions<'_>,
         });
     }
     let owes_result = has_news || matches!(scope, Scope::Spec { .. });
-    let report = if owes_result { conclusion::stamp(state, cx.now()) } else { None };
+    let report = if owes_result {
+        conclusion::stamp(state, cx.now())
+    } else {
+        None
+    };
     // A full security group is reported, and waiting does not empty it.
     let error = error.or(rules_error.filter(|error| !matches!(error, Error::Blocked(_))));
-    Concluded { leased, report, error }
+    Concluded {
+        leased,
+        report,
+        error,
+    }
 }
 
 pub(super) async fn release(cx: &Context<'_, impl World>, mut batch: Vec<Concluded>) -> Progress {
-    let reports = batch.iter_mut().filter_map(|one| one.report.take()).collect();
+    let reports = batch
+        .iter_mut()
+        .filter_map(|one| one.report.take())
+        .collect();
     let release = async |Concluded { leased, error, .. }| {
         let released = cx.store.release(leased.lease).await;
         (leased.key, error.map_or(released, Err))
     };
     let released = join_all(batch.into_iter().map(release)).await;
     let sent = cx.runtime.report(reports).await;
-    released.into_iter().map(|(key, result)| (key, result.and(sent.clone()))).collect()
+    released
+        .into_iter()
+        .map(|(key, result)| (key, result.and(sent.clone())))
+        .collect()
 }

@@ -38,7 +38,10 @@ struct Leased {
 /// What a plan can change.
 #[derive(Debug)]
 enum Scope {
-    Spec { look: Box<SpecLook>, verdict: Verdict },
+    Spec {
+        look: Box<SpecLook>,
+        verdict: Verdict,
+    },
     Targets,
 }
 
@@ -75,7 +78,13 @@ struct Concluded {
 }
 
 impl From<Planned> for Applied {
-    fn from(Planned { leased, scope, plan }: Planned) -> Self {
+    fn from(
+        Planned {
+            leased,
+            scope,
+            plan,
+        }: Planned,
+    ) -> Self {
         Self {
             run: Run::for_balancer(&leased.key, leased.cause, &leased.lease.state),
             leased,

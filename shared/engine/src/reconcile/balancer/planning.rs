@@ -55,13 +55,20 @@ impl Reads {
 impl Wanted<'_> {
     fn has_prefix_lists(&self) -> bool {
         self.desired.has_prefix_lists()
-            || self.state.memory.narrowed_to.iter().flatten().any(Peer::is_prefix_list)
+            || self
+                .state
+                .memory
+                .narrowed_to
+                .iter()
+                .flatten()
+                .any(Peer::is_prefix_list)
     }
 
     fn interest(&self, settings: &Settings) -> Interest {
         let (owner, memory) = (self.subject.owner(), &self.state.memory);
         Interest {
-            target_groups: &self.desired.target_group_names(&owner, settings) | &memory.target_groups,
+            target_groups: &self.desired.target_group_names(&owner, settings)
+                | &memory.target_groups,
             details: matches!(self.desired, DesiredState::Ensure { .. }),
             certificates: !memory.certificates.is_empty() || self.desired.has_extra_certificates(),
             health: self.with_health,
@@ -77,8 +84,14 @@ impl Wanted<'_> {
         nodes: &ResolvedNodes<'_>,
     ) -> (Verdict, Plan) {
         let (owner, memory) = (&self.subject.owner(), &self.state.memory);
-        let (verdict, plan) =
-            self.desired.plan(balancer::Context { settings, owner, memory, observed, vpc, fleet: nodes });
+        let (verdict, plan) = self.desired.plan(balancer::Context {
+            settings,
+            owner,
+            memory,
+            observed,
+            vpc,
+            fleet: nodes,
+        });
         if self.only_repairs && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
         }
@@ -91,7 +104,8 @@ pub(crate) async fn plan(
     wanted: &[Wanted<'_>],
     known: &KnownNodes,
 ) -> Result<Plans, Error> {
-    let refusal = |wanted: &Wanted<'_>| refuse_outright(wanted.subject, wanted.desired, wanted.state);
+    let refusal =
+        |wanted: &Wanted<'_>| refuse_outright(wanted.subject, wanted.desired, wanted.state);
     let to_read = wanted.iter().filter(|wanted| refusal(wanted).is_none());
     let interests: Vec<_> = to_read.map(|wanted| wanted.interest(cx.settings)).collect();
     let (observed, mut reads) = read(cx, &interests).await?;
@@ -109,7 +123,10 @@ pub(crate) async fn plan(
     let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
         Some(plan) => Some(Ok((Verdict::Refused, plan))),
         None => {
-            let lists = lists_error.clone().filter(|_| wanted.has_prefix_lists()).map_or(Ok(()), Err);
+            let lists = lists_error
+                .clone()
+                .filter(|_| wanted.has_prefix_lists())
+                .map_or(Ok(()), Err);
             Some(
                 lists
                     .and(observed.next()?)
@@ -118,7 +135,10 @@ pub(crate) async fn plan(
         }
     });
     let mut plans: Vec<_> = plans.collect();
-    let actions = plans.iter().flatten().flat_map(|(_, plan)| plan.all_actions());
+    let actions = plans
+        .iter()
+        .flatten()
+        .flat_map(|(_, plan)| plan.all_actions());
     let attachments = cx.reader.attachments(actions).await?;
     for (_, plan) in plans.iter_mut().flatten() {
         attachments.spare(plan);
@@ -134,7 +154,9 @@ async fn read(
     if interests.is_empty() {
         return Ok(Default::default());
     }
-    let discovering = interests.iter().any(|interest| interest.details && interest.owner != Owner::ApiServer);
+    let discovering = interests
+        .iter()
+        .any(|interest| interest.details && interest.owner != Owner::ApiServer);
     let balancers = async {
         let listing = cx.reader.listing().await?;
         Ok((cx.reader.observe(&listing, interests).await?, listing))
@@ -142,10 +164,24 @@ async fn read(
     let ((observed, listing), vpc, instances) =
         try_join!(balancers, cx.reader.vpc(discovering), cx.reader.instances())?;
     let registered = observed.iter().flatten().flat_map(|observed| {
-        let classic = observed.classic.iter().filter(|found| cx.settings.cluster.is_on(&found.tags));
-        let in_groups = observed.target_groups.iter().flat_map(|group| &group.members);
+        let classic = observed
+            .classic
+            .iter()
+            .filter(|found| cx.settings.cluster.is_on(&found.tags));
+        let in_groups = observed
+            .target_groups
+            .iter()
+            .flat_map(|group| &group.members);
         classic.flat_map(|found| &found.members).chain(in_groups)
     });
     let untagged = cx.reader.untagged(registered, &instances).await?;
-    Ok((observed, Reads { vpc, instances, untagged, listing }))
+    Ok((
+        observed,
+        Reads {
+            vpc,
+            instances,
+            untagged,
+            listing,
+        },
+    ))
 }

@@ -49,7 +49,12 @@ pub(crate) async fn reconcile(
     requests.sort_by_key(|(_, request)| request.since.is_some());
     let mut progress = Progress::new();
     for batch in requests.chunks(KEYS_AT_ONCE) {
-        let leases = join_all(batch.iter().map(|(key, request)| lease(cx, key, request.cause))).await;
+        let leases = join_all(
+            batch
+                .iter()
+                .map(|(key, request)| lease(cx, key, request.cause)),
+        )
+        .await;
         let mut leased = Vec::new();
         for ((key, request), lease) in batch.iter().zip(leases) {
             match lease {
@@ -65,7 +70,11 @@ pub(crate) async fn reconcile(
 
 /// A damaged state holds what AWS cannot tell, so it is left for a person. Only a deletion, after
 /// which none of that matters, goes ahead without it.
-async fn lease(cx: &Context<'_, impl World>, key: &Key, cause: &'static str) -> Result<Leased, Error> {
+async fn lease(
+    cx: &Context<'_, impl World>,
+    key: &Key,
+    cause: &'static str,
+) -> Result<Leased, Error> {
     let mut lease = cx.store.lease_balancer(key, IfDamaged::Fail).await;
     if matches!(lease, Err(Error::Unreadable { .. }))
         && let Some(fact) = cx.store.subject(key).await?
@@ -75,17 +84,31 @@ async fn lease(cx: &Context<'_, impl World>, key: &Key, cause: &'static str) -> 
         }
         if let Err(error @ Error::Unreadable { .. }) = &lease {
             let report = Report::for_subject(&fact, cx.now(), Outcome::Failed);
-            cx.runtime.report(vec![report.with_messages(vec![error.message()])]).await?;
+            cx.runtime
+                .report(vec![report.with_messages(vec![error.message()])])
+                .await?;
         }
     }
-    Ok(Leased { key: key.clone(), cause, lease: lease? })
+    Ok(Leased {
+        key: key.clone(),
+        cause,
+        lease: lease?,
+    })
 }
 
-async fn work_on(cx: &Context<'_, impl World>, batch: Vec<(Leased, SpecRequest)>) -> Vec<Concluded> {
+async fn work_on(
+    cx: &Context<'_, impl World>,
+    batch: Vec<(Leased, SpecRequest)>,
+) -> Vec<Concluded> {
     let started = cx.now();
     // The facts are read after the leases, so that none is older than one that an earlier holder
     // acted on.
-    let facts = join_all(batch.iter().map(|(leased, _)| cx.store.subject(&leased.key))).await;
+    let facts = join_all(
+        batch
+            .iter()
+            .map(|(leased, _)| cx.store.subject(&leased.key)),
+    )
+    .await;
     let (mut due, mut concluded) = (Vec::new(), Vec::new());
     for ((leased, request), fact) in batch.into_iter().zip(facts) {
         match fact {
@@ -95,8 +118,16 @@ async fn work_on(cx: &Context<'_, impl World>, batch: Vec<(Leased, SpecRequest)>
                 match triage::spec_to_plan(&fact, &leased.lease.state, request.since, cx.settings) {
                     None => concluded.push(unchanged(cx, leased, &fact)),
                     Some(desired) => {
-                        let look = SpecLook { fact, desired, is_recheck: request.since.is_some() };
-                        due.push(Due { leased, look, sweeping: request.sweeping });
+                        let look = SpecLook {
+                            fact,
+                            desired,
+                            is_recheck: request.since.is_some(),
+                        };
+                        due.push(Due {
+                            leased,
+                            look,
+                            sweeping: request.sweeping,
+                        });
                     }
                 }
             }
@@ -114,20 +145,39 @@ fn without_object(cx: &Context<'_, impl World>, mut leased: Leased) -> Concluded
     if !leased.lease.state.is_engaged() {
         leased.lease.expires.get_or_insert(cx.now() + DAY);
     }
-    Concluded { leased, report: None, error: None }
+    Concluded {
+        leased,
+        report: None,
+        error: None,
+    }
 }
 
 fn unchanged(cx: &Context<'_, impl World>, mut leased: Leased, fact: &Fact<Subject>) -> Concluded {
     let state = &mut leased.lease.state;
     conclusion::unchanged(state, fact, cx.settings);
-    Concluded { report: conclusion::stamp(state, cx.now()), leased, error: None }
+    Concluded {
+        report: conclusion::stamp(state, cx.now()),
+        leased,
+        error: None,
+    }
 }
 
-async fn plan_and_apply(cx: &Context<'_, impl World>, due: Vec<Due>, started: Millis) -> Vec<Concluded> {
-    let fail = |due: Due, error| finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
+async fn plan_and_apply(
+    cx: &Context<'_, impl World>,
+    due: Vec<Due>,
+    started: Millis,
+) -> Vec<Concluded> {
+    let fail =
+        |due: Due, error| finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
     let read = async {
         let is_api = due.iter().all(|due| due.leased.key == Key::Api);
-        let known = if is_api { Balancers::Api } else { Balancers::Services }.known_nodes(cx).await?;
+        let known = if is_api {
+            Balancers::Api
+        } else {
+            Balancers::Services
+        }
+        .known_nodes(cx)
+        .await?;
         let wanted: Vec<_> = due.iter().map(Due::wanted).collect();
         let wrote_at = wanted.iter().map(|wanted| wanted.state.wrote_at).max();
         cx.runtime.settle(wrote_at.unwrap_or(0)).await;
@@ -135,22 +185,37 @@ async fn plan_and_apply(cx: &Context<'_, impl World>, due: Vec<Due>, started: Mi
     };
     let (Plans { plans, reads }, known) = match read.await {
         Ok(read) => read,
-        Err(error) => return due.into_iter().map(|due| fail(due, error.clone())).collect(),
+        Err(error) => {
+            return due
+                .into_iter()
+                .map(|due| fail(due, error.clone()))
+                .collect();
+        }
     };
 
     let (mut planned, mut concluded) = (Vec::new(), Vec::new());
     for (due, plan) in due.into_iter().zip(plans) {
         match plan {
             Ok((verdict, plan)) => {
-                let scope = Scope::Spec { look: due.look.into(), verdict };
-                planned.push(Planned { leased: due.leased, scope, plan });
+                let scope = Scope::Spec {
+                    look: due.look.into(),
+                    verdict,
+                };
+                planned.push(Planned {
+                    leased: due.leased,
+                    scope,
+                    plan,
+                });
             }
             Err(error) => concluded.push(fail(due, error)),
         }
     }
     let dry_run = |planned: Planned| {
         let actions = reads.dry_run(cx.settings).play(&planned.plan);
-        Applied { would_do: actions.iter().map(ToString::to_string).collect(), ..planned.into() }
+        Applied {
+            would_do: actions.iter().map(ToString::to_string).collect(),
+            ..planned.into()
+        }
     };
     let applied = match cx.settings.mode {
         Mode::Enforce => execute::execute(cx, planned).await,

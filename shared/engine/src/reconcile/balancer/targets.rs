@@ -46,7 +46,10 @@ impl Balancers {
     }
 
     /// The API server's load balancer depends on nothing that the cluster says.
-    pub(super) async fn known_nodes(self, cx: &Context<'_, impl World>) -> Result<KnownNodes, Error> {
+    pub(super) async fn known_nodes(
+        self,
+        cx: &Context<'_, impl World>,
+    ) -> Result<KnownNodes, Error> {
         match self {
             Self::Services => cx.store.known_nodes().await,
             Self::Api => Ok(KnownNodes::default().with_notices(cx.store.notices().await?)),
@@ -63,11 +66,19 @@ pub(crate) async fn reconcile(
         return Ok(progress);
     }
     for keys in worth_leasing(cx, request).await?.chunks(KEYS_AT_ONCE) {
-        let leases = join_all(keys.iter().map(|key| cx.store.lease_balancer(key, IfDamaged::Fail))).await;
+        let leases = join_all(
+            keys.iter()
+                .map(|key| cx.store.lease_balancer(key, IfDamaged::Fail)),
+        )
+        .await;
         let mut leased = Vec::new();
         for (key, lease) in keys.iter().cloned().zip(leases) {
             match lease {
-                Ok(lease) => leased.push(Leased { key, cause: request.cause, lease }),
+                Ok(lease) => leased.push(Leased {
+                    key,
+                    cause: request.cause,
+                    lease,
+                }),
                 Err(error) => progress.extend([(key, Err(error))]),
             }
         }
@@ -80,10 +91,14 @@ pub(crate) async fn reconcile(
 }
 
 /// The keys whose targets may be out of date.
-async fn worth_leasing(cx: &Context<'_, impl World>, request: &TargetRequest) -> Result<Vec<Key>, Error> {
+async fn worth_leasing(
+    cx: &Context<'_, impl World>,
+    request: &TargetRequest,
+) -> Result<Vec<Key>, Error> {
     let mut slots = cx.store.balancer_states().await?.slots;
     slots.retain(|key, slot| {
-        request.balancers.include(key) && (slot.state.memory.targets.is_some() || slot.is_leased(cx.now()))
+        request.balancers.include(key)
+            && (slot.state.memory.targets.is_some() || slot.is_leased(cx.now()))
     });
     if slots.is_empty() {
         return Ok(Vec::new());
@@ -100,7 +115,9 @@ async fn worth_leasing(cx: &Context<'_, impl World>, request: &TargetRequest) ->
     let (known, sets) = read_table(cx, request, slots.values().map(|slot| &slot.state)).await?;
     let mut check = TargetCheck::new(&known);
     // Whoever holds a lease may have read the Nodes before this batch recorded its own.
-    slots.retain(|_, slot| slot.is_leased(cx.now()) || check.is_due(&slot.state, &sets, &request.changes));
+    slots.retain(|_, slot| {
+        slot.is_leased(cx.now()) || check.is_due(&slot.state, &sets, &request.changes)
+    });
     Ok(slots.into_keys().collect())
 }
 
@@ -110,7 +127,10 @@ async fn read_table(
     states: impl Iterator<Item = &BalancerState>,
 ) -> Result<(KnownNodes, MemberSets), Error> {
     let digests = states.filter_map(|state| state.targets.members.as_ref());
-    try_join!(request.balancers.known_nodes(cx), cx.store.member_sets(digests))
+    try_join!(
+        request.balancers.known_nodes(cx),
+        cx.store.member_sets(digests)
+    )
 }
 
 async fn work_on(
@@ -121,18 +141,29 @@ async fn work_on(
     let started = cx.now();
     let fail = |leased, error| finish::unplanned(cx, leased, None, error, started);
     let fail_all = |batch: Vec<Leased>, error: Error| {
-        batch.into_iter().map(|leased| fail(leased, error.clone())).collect()
+        batch
+            .into_iter()
+            .map(|leased| fail(leased, error.clone()))
+            .collect()
     };
     // The Nodes are read again, so that none is older than one that an earlier holder acted on.
-    let (known, sets) = match read_table(cx, request, batch.iter().map(|leased| &leased.lease.state)).await {
-        Ok(read) => read,
-        Err(error) => return fail_all(batch, error),
-    };
+    let (known, sets) =
+        match read_table(cx, request, batch.iter().map(|leased| &leased.lease.state)).await {
+            Ok(read) => read,
+            Err(error) => return fail_all(batch, error),
+        };
     let mut check = TargetCheck::new(&known);
-    let (due, current): (Vec<_>, Vec<_>) =
-        batch.into_iter().partition(|leased| check.is_due(&leased.lease.state, &sets, &request.changes));
-    let mut concluded: Vec<_> =
-        current.into_iter().map(|leased| Concluded { leased, report: None, error: None }).collect();
+    let (due, current): (Vec<_>, Vec<_>) = batch
+        .into_iter()
+        .partition(|leased| check.is_due(&leased.lease.state, &sets, &request.changes));
+    let mut concluded: Vec<_> = current
+        .into_iter()
+        .map(|leased| Concluded {
+            leased,
+            report: None,
+            error: None,
+        })
+        .collect();
 
     if due.is_empty() {
         return concluded;
@@ -148,13 +179,19 @@ async fn work_on(
     let mut planned = Vec::new();
     for (leased, plan) in due.into_iter().zip(plans) {
         match plan {
-            Ok(plan) => planned.push(Planned { leased, scope: Scope::Targets, plan }),
+            Ok(plan) => planned.push(Planned {
+                leased,
+                scope: Scope::Targets,
+                plan,
+            }),
             Err(error) => concluded.push(fail(leased, error)),
         }
     }
     let applied = execute::execute(cx, planned).await;
     for mut one in finish::conclude(cx, applied, survey.nodes(&known), started).await {
-        one.error = one.error.or(survey.outage.as_ref().map(|outage| outage.error.clone()));
+        one.error = one
+            .error
+            .or(survey.outage.as_ref().map(|outage| outage.error.clone()));
         concluded.push(one);
     }
     concluded
@@ -169,21 +206,36 @@ async fn plan(
 ) -> Result<(Survey, Vec<Result<Plan, Error>>), Error> {
     let stored = |state: &BalancerState| sets.get(state.targets.members.as_ref()?);
     let unknown = || states.iter().filter(|state| stored(state).is_none());
-    cx.runtime.settle(unknown().map(|state| state.wrote_at).max().unwrap_or(0)).await;
+    cx.runtime
+        .settle(unknown().map(|state| state.wrote_at).max().unwrap_or(0))
+        .await;
 
     let survey = cx.reader.survey(known).await?;
     // Groups are read only to tell which of an instance's several gets the node rules.
-    let have_several = |instances: &Instances| instances.values().any(|instance| instance.groups.len() > 1);
+    let have_several =
+        |instances: &Instances| instances.values().any(|instance| instance.groups.len() > 1);
     let mut groups = Groups::new();
     if have_several(&survey.instances) && states.iter().any(|state| state.memory.access.is_some()) {
         groups = cx.reader.groups().await?;
     }
     let mut classic = Vec::new();
-    if unknown().flat_map(|state| state.pools()).any(|pool| matches!(pool, BackendPool::Classic(_))) {
+    if unknown()
+        .flat_map(|state| state.pools())
+        .any(|pool| matches!(pool, BackendPool::Classic(_)))
+    {
         classic = cx.reader.classic_balancers().await?;
     }
-    let members = join_all(states.iter().map(|state| members(cx, state, stored(state), &classic))).await;
-    let registered = members.iter().flatten().flat_map(BTreeMap::values).flatten();
+    let members = join_all(
+        states
+            .iter()
+            .map(|state| members(cx, state, stored(state), &classic)),
+    )
+    .await;
+    let registered = members
+        .iter()
+        .flatten()
+        .flat_map(BTreeMap::values)
+        .flatten();
     let untagged = match survey.outage {
         None => cx.reader.untagged(registered, &survey.instances).await?,
         Some(_) => Instances::new(),
@@ -194,7 +246,13 @@ async fn plan(
 
     let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances).with_untagged(&untagged);
     let plans = states.iter().zip(members).map(|(state, members)| {
-        Ok(balancer::retarget(cx.settings, &state.memory, &members?, &nodes, &groups))
+        Ok(balancer::retarget(
+            cx.settings,
+            &state.memory,
+            &members?,
+            &nodes,
+            &groups,
+        ))
     });
     let plans = plans.collect();
     Ok((survey, plans))
@@ -211,10 +269,13 @@ async fn members(
     let pools = state.pools().map(async |pool| {
         let members = match (stored, pool) {
             (Some(members), _) => Some(members.clone()),
-            (None, BackendPool::Classic(name)) => {
-                classic.iter().find(|found| found.name == *name).map(|found| found.members.clone())
+            (None, BackendPool::Classic(name)) => classic
+                .iter()
+                .find(|found| found.name == *name)
+                .map(|found| found.members.clone()),
+            (None, BackendPool::Group(_)) => {
+                cx.reader.health(pool).await?.as_ref().map(target::members)
             }
-            (None, BackendPool::Group(_)) => cx.reader.health(pool).await?.as_ref().map(target::members),
         };
         Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
     });

@@ -45,7 +45,9 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
         (_, "stickiness.type") => "source_ip",
         (_, "target_health_state.unhealthy.draining_interval_seconds") => "0",
         (_, key) if key.starts_with("target_group_health.") && key.ends_with(".count") => "1",
-        (_, key) if key.starts_with("target_group_health.") && key.ends_with(".percentage") => "off",
+        (_, key) if key.starts_with("target_group_health.") && key.ends_with(".percentage") => {
+            "off"
+        }
         _ => return None,
     })
 }
@@ -66,26 +68,42 @@ pub(super) fn changes(
     };
     let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {
-        attributes.get(key).cloned().or_else(|| default(scope, key, scheme).map(Into::into))
+        attributes
+            .get(key)
+            .cloned()
+            .or_else(|| default(scope, key, scheme).map(Into::into))
     };
     let mut wanted = Attributes::new();
-    for key in builder.context.memory.settings.iter().filter_map(|setting| setting.strip_prefix(prefix)) {
+    for key in builder
+        .context
+        .memory
+        .settings
+        .iter()
+        .filter_map(|setting| setting.strip_prefix(prefix))
+    {
         match default(scope, key, scheme) {
             _ if extra.contains_key(key) => {}
             Some(value) => wanted.extend([(key.into(), value.into())]),
             None => builder.warn(
                 spec_field,
                 format!(
-                    "{key} keeps its last value, because elbow does not know its default; set it explicitly"
+                    "{key} keeps its last value, because elbow does not know its default; set it \
+                     explicitly"
                 ),
             ),
         }
     }
     wanted.extend(standard.clone());
     for (key, value) in extra {
-        match live.and_then(|live| value_in(live, key)).filter(|live| live != value) {
+        match live
+            .and_then(|live| value_in(live, key))
+            .filter(|live| live != value)
+        {
             Some(live)
-                if builder.holds(spec_field, &format!("this asks for {key}={value}, but it is {live}")) =>
+                if builder.holds(
+                    spec_field,
+                    &format!("this asks for {key}={value}, but it is {live}"),
+                ) =>
             {
                 wanted.insert(key.clone(), live)
             }
@@ -96,11 +114,15 @@ pub(super) fn changes(
         };
     }
     let count = |attributes: &Attributes| attributes.get(SECONDARY_IPS)?.parse::<u32>().ok();
-    if let Some((asked, live)) = count(&wanted).zip(count(found)).filter(|(asked, live)| asked < live) {
+    if let Some((asked, live)) = count(&wanted)
+        .zip(count(found))
+        .filter(|(asked, live)| asked < live)
+    {
         builder.warn(
             spec_field,
             format!(
-                "{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it to {live}"
+                "{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it \
+                 to {live}"
             ),
         );
         wanted.remove(SECONDARY_IPS);
@@ -108,7 +130,9 @@ pub(super) fn changes(
     let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
     // AWS checks the three log attributes together.
     let is_log = |key: &str| [LOG_ENABLED, LOG_BUCKET, LOG_PREFIX].contains(&key);
-    let log_changes = wanted.iter().any(|(key, value)| is_log(key) && differs(key, value));
+    let log_changes = wanted
+        .iter()
+        .any(|(key, value)| is_log(key) && differs(key, value));
     wanted.retain(|key, value| differs(key, value) || (log_changes && is_log(key)));
     wanted
 }

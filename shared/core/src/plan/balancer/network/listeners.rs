@@ -23,14 +23,25 @@ pub(super) fn unless_held(
     live: Option<(&ObservedListener, &TargetGroup)>,
 ) -> NetworkListener {
     let mut listener = wanted.clone();
-    let Some((live, group)) = live else { return listener };
-    let (asked, actual) =
-        ([wanted.front.protocol, wanted.backend.protocol], [live.front.protocol, group.protocol]);
+    let Some((live, group)) = live else {
+        return listener;
+    };
+    let (asked, actual) = (
+        [wanted.front.protocol, wanted.backend.protocol],
+        [live.front.protocol, group.protocol],
+    );
     let only_tls_differs = asked != actual
-        && asked.iter().chain(&actual).all(|protocol| matches!(protocol, Protocol::Tcp | Protocol::Tls));
+        && asked
+            .iter()
+            .chain(&actual)
+            .all(|protocol| matches!(protocol, Protocol::Tcp | Protocol::Tls));
     let show = |[front, back]: [Protocol; 2]| format!("{front} -> {back}");
-    let difference =
-        format!("this asks for {} on port {}, but it is {}", show(asked), wanted.port, show(actual));
+    let difference = format!(
+        "this asks for {} on port {}, but it is {}",
+        show(asked),
+        wanted.port,
+        show(actual)
+    );
     if only_tls_differs && builder.holds(SpecField::Protocols, &difference) {
         listener.backend.protocol = group.protocol;
         if live.front.protocol != wanted.front.protocol {
@@ -48,7 +59,11 @@ pub(super) fn plan(
     target_group: &Arn,
     found: Option<&ObservedListener>,
 ) {
-    let (owner, cluster, port) = (builder.context.owner, &builder.context.settings.cluster, wanted.port);
+    let (owner, cluster, port) = (
+        builder.context.owner,
+        &builder.context.settings.cluster,
+        wanted.port,
+    );
     let mut front = front(builder, &wanted.front, found.map(|found| &found.front));
     let target_group = target_group.clone();
     let listener = if let Some(found) = found {
@@ -56,7 +71,12 @@ pub(super) fn plan(
             if front.protocol == Protocol::Tls && found.front.alpn.is_some() {
                 front.alpn.get_or_insert_with(|| NO_ALPN.into());
             }
-            let modify = Change::ModifyListener { listener: found.arn.clone(), port, front, target_group };
+            let modify = Change::ModifyListener {
+                listener: found.arn.clone(),
+                port,
+                front,
+                target_group,
+            };
             builder.push(Stage::Listeners, Action::Network(modify));
         }
         // Older controllers tagged no listener, and adoption is not to write.
@@ -68,7 +88,13 @@ pub(super) fn plan(
         let (balancer, tags) = (balancer.clone(), builder.tags(owner.balancer_tags(cluster)));
         builder.push(
             Stage::Listeners,
-            Action::Network(Change::CreateListener { balancer, port, front, target_group, tags }),
+            Action::Network(Change::CreateListener {
+                balancer,
+                port,
+                front,
+                target_group,
+                tags,
+            }),
         );
         Arn::pending(&listener_name(port))
     };
@@ -77,7 +103,9 @@ pub(super) fn plan(
             builder,
             &listener,
             wanted,
-            found.map(|found| &found.extra_certificates).unwrap_or(&BTreeSet::new()),
+            found
+                .map(|found| &found.extra_certificates)
+                .unwrap_or(&BTreeSet::new()),
         );
     }
 }
@@ -97,7 +125,11 @@ fn front(builder: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -
     let asked = wanted.alpn.is_some();
     front.alpn.take_if(|alpn| alpn == NO_ALPN);
     let differs = asked && live.is_some_and(|live| live.alpn != front.alpn);
-    let held = differs && builder.holds(SpecField::Alpn, "the listeners have another ALPN policy than this");
+    let held = differs
+        && builder.holds(
+            SpecField::Alpn,
+            "the listeners have another ALPN policy than this",
+        );
     if held || (!builder.manages("alpn", asked) && builder.adopted()) {
         front.alpn = live.and_then(|live| live.alpn.clone());
     }
@@ -122,13 +154,18 @@ fn certificates(
         certificates: [one].into(),
     });
     // AWS refuses to remove the default one.
-    let remove = remove.into_iter().filter(|one| Some(one) != wanted.front.certificate.as_ref());
+    let remove = remove
+        .into_iter()
+        .filter(|one| Some(one) != wanted.front.certificate.as_ref());
     let remove = remove.map(|one| Change::RemoveCertificates {
         listener: listener.clone(),
         port,
         certificates: [one].into(),
     });
-    builder.push(Stage::Tidy, Step::Chain(add.chain(remove).map(Action::Network).collect()));
+    builder.push(
+        Stage::Tidy,
+        Step::Chain(add.chain(remove).map(Action::Network).collect()),
+    );
 }
 
 pub(super) fn drop_others(
@@ -136,13 +173,22 @@ pub(super) fn drop_others(
     wanted: &[NetworkListener],
     found: &[ObservedListener],
 ) {
-    let dropped: Vec<_> =
-        found.iter().filter(|live| wanted.iter().all(|listener| listener.port != live.port)).collect();
-    let stage = if wanted.len() + dropped.len() > MOST_LISTENERS { Stage::Attach } else { Stage::Tidy };
+    let dropped: Vec<_> = found
+        .iter()
+        .filter(|live| wanted.iter().all(|listener| listener.port != live.port))
+        .collect();
+    let stage = if wanted.len() + dropped.len() > MOST_LISTENERS {
+        Stage::Attach
+    } else {
+        Stage::Tidy
+    };
     for live in dropped {
         builder.push(
             stage,
-            Action::Network(Change::DeleteListener { listener: live.arn.clone(), port: live.port }),
+            Action::Network(Change::DeleteListener {
+                listener: live.arn.clone(),
+                port: live.port,
+            }),
         );
     }
 }

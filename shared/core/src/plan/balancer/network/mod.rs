@@ -20,18 +20,30 @@ use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Resource};
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
-use crate::cloud::network::{Attributes, CROSS_ZONE, Change, Observed, PROXY_PROTOCOL, drain_seconds, is_on};
+use crate::cloud::network::{
+    Attributes, CROSS_ZONE, Change, Observed, PROXY_PROTOCOL, drain_seconds, is_on,
+};
 use crate::model::balancer::{Class, NetworkListener, NetworkSpec, SpecField};
 use crate::model::owner::Owner;
 use crate::plan::node_rules::Needs;
 
 /// How many instances one load balancer may have, in all and in one zone. Each counts once for
 /// every target group.
-pub(super) fn capacity(settings: &Settings, target_groups: usize, attributes: &Attributes) -> (usize, usize) {
+pub(super) fn capacity(
+    settings: &Settings,
+    target_groups: usize,
+    attributes: &Attributes,
+) -> (usize, usize) {
     let (quotas, groups) = (&settings.quotas, target_groups.max(1));
-    let total =
-        if is_on(attributes, CROSS_ZONE) { quotas.network_targets_per_zone } else { quotas.network_targets };
-    (quotas.targets_per_group.min(total / groups), quotas.network_targets_per_zone / groups)
+    let total = if is_on(attributes, CROSS_ZONE) {
+        quotas.network_targets_per_zone
+    } else {
+        quotas.network_targets
+    };
+    (
+        quotas.targets_per_group.min(total / groups),
+        quotas.network_targets_per_zone / groups,
+    )
 }
 
 pub(super) fn plan<'a>(
@@ -57,19 +69,32 @@ pub(super) fn plan<'a>(
             );
         }
         if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
-            builder.push(Stage::Attach, Action::Network(Change::SetGroups(arn.clone(), groups.clone())));
+            builder.push(
+                Stage::Attach,
+                Action::Network(Change::SetGroups(arn.clone(), groups.clone())),
+            );
         }
         if found.dual_stack != dual_stack {
             // IPv6 goes before a subnet without it joins, and comes after such a subnet has left.
-            let stage = if dual_stack { Stage::Last } else { Stage::Attach };
-            builder.push(stage, Action::Network(Change::SetDualStack(arn.clone(), dual_stack)));
+            let stage = if dual_stack {
+                Stage::Last
+            } else {
+                Stage::Attach
+            };
+            builder.push(
+                stage,
+                Action::Network(Change::SetDualStack(arn.clone(), dual_stack)),
+            );
         }
         builder.retag(Resource::Network(arn.clone()), &found.tags);
     } else {
         let create = Change::Create {
             name: builder.name.clone(),
             scheme: builder.desired.scheme,
-            subnets: placed.into_iter().map(|(subnet, address)| (subnet.id.clone(), address)).collect(),
+            subnets: placed
+                .into_iter()
+                .map(|(subnet, address)| (subnet.id.clone(), address))
+                .collect(),
             groups: groups.clone(),
             dual_stack,
             tags: builder.tags(context.owner.balancer_tags(&context.settings.cluster)),
@@ -79,32 +104,70 @@ pub(super) fn plan<'a>(
 
     let live = found.map(|found| &found.attributes);
     let mut all = live.cloned().unwrap_or_default();
-    let changes =
-        attributes::changes(builder, Scope::Balancer, &spec.attributes, &spec.extra_attributes, &all, live);
+    let changes = attributes::changes(
+        builder,
+        Scope::Balancer,
+        &spec.attributes,
+        &spec.extra_attributes,
+        &all,
+        live,
+    );
     if !changes.is_empty() {
         all.extend(changes.clone());
-        builder.push(Stage::Last, Action::Network(Change::SetAttributes(arn.clone(), changes)));
+        builder.push(
+            Stage::Last,
+            Action::Network(Change::SetAttributes(arn.clone(), changes)),
+        );
     }
 
     let paths = paths(builder, spec, &arn, found);
     let (capacity, zone_capacity) = capacity(
         context.settings,
-        paths.iter().map(|(_, group)| &group.arn).collect::<BTreeSet<_>>().len(),
+        paths
+            .iter()
+            .map(|(_, group)| &group.arn)
+            .collect::<BTreeSet<_>>()
+            .len(),
         &all,
     );
-    let pools: BTreeMap<_, _> = paths.iter().map(|(_, group)| (&group.arn, group.pool())).collect();
-    let attached = |subnet: &&Subnet| found.is_some_and(|found| found.subnets.contains_key(&subnet.id));
-    let old_and_new: Vec<_> =
-        context.vpc.subnets.iter().filter(attached).chain(subnets.iter().copied()).collect();
-    let [settled, moving] = [&subnets, &old_and_new]
-        .map(|subnets| needs(builder, &paths, subnets, &groups, dual_stack, found.is_none()));
+    let pools: BTreeMap<_, _> = paths
+        .iter()
+        .map(|(_, group)| (&group.arn, group.pool()))
+        .collect();
+    let attached =
+        |subnet: &&Subnet| found.is_some_and(|found| found.subnets.contains_key(&subnet.id));
+    let old_and_new: Vec<_> = context
+        .vpc
+        .subnets
+        .iter()
+        .filter(attached)
+        .chain(subnets.iter().copied())
+        .collect();
+    let [settled, moving] = [&subnets, &old_and_new].map(|subnets| {
+        needs(
+            builder,
+            &paths,
+            subnets,
+            &groups,
+            dual_stack,
+            found.is_none(),
+        )
+    });
     ClassPlan {
         pools: pools.into_values().collect(),
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
-        drain_seconds: paths.iter().map(|(_, group)| drain_seconds(&group.attributes)).max().unwrap_or(0),
-        needs: settled.into_iter().zip(moving).map(|(settled, moving)| Needs { settled, moving }).collect(),
+        drain_seconds: paths
+            .iter()
+            .map(|(_, group)| drain_seconds(&group.attributes))
+            .max()
+            .unwrap_or(0),
+        needs: settled
+            .into_iter()
+            .zip(moving)
+            .map(|(settled, moving)| Needs { settled, moving })
+            .collect(),
         as_built: Class::Network(NetworkSpec {
             listeners: paths.iter().map(|(listener, _)| listener.clone()).collect(),
             dual_stack,
@@ -114,7 +177,11 @@ pub(super) fn plan<'a>(
     }
 }
 
-fn groups(builder: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Observed>) -> Vec<GroupId> {
+fn groups(
+    builder: &mut PlanBuilder<'_>,
+    spec: &NetworkSpec,
+    found: Option<&Observed>,
+) -> Vec<GroupId> {
     if found.map_or(spec.wants_groups, |found| !found.groups.is_empty()) {
         let open: Vec<_> = spec
             .listeners
@@ -124,11 +191,19 @@ fn groups(builder: &mut PlanBuilder<'_>, spec: &NetworkSpec, found: Option<&Obse
         return security_groups::plan(builder, &open);
     }
     if *builder.context.owner == Owner::ApiServer && found.is_none() {
-        builder.warn(SpecField::Groups, "this network load balancer gets no security group, and `kops reconcile cluster` replaces such a one, which changes the API's hostname; make it with NlbSecurityGroups on, or never run that command");
+        builder.warn(
+            SpecField::Groups,
+            "this network load balancer gets no security group, and `kops reconcile cluster` \
+             replaces such a one, which changes the API's hostname; make it with \
+             NlbSecurityGroups on, or never run that command",
+        );
     }
     let firewall = &builder.desired.firewall;
     // A Service's own choice of groups is a restriction, which has been reported as one.
-    let given = firewall.given.iter().filter(|_| firewall.control_plane.is_some());
+    let given = firewall
+        .given
+        .iter()
+        .filter(|_| firewall.control_plane.is_some());
     let unattached: Vec<_> = given.chain(&firewall.extra).collect();
     if !unattached.is_empty() {
         let reason = match found {
@@ -153,8 +228,9 @@ fn dual_stack(
 ) -> bool {
     let (desired, live) = (builder.desired, found.map(|found| found.dual_stack));
     if let Some(live) = live.filter(|&live| live != spec.dual_stack) {
-        let stays_ipv4 =
-            !live && *builder.context.owner == Owner::ApiServer && desired.scheme == Scheme::Internal; // As in kops.
+        let stays_ipv4 = !live
+            && *builder.context.owner == Owner::ApiServer
+            && desired.scheme == Scheme::Internal; // As in kops.
         let difference = format!(
             "the load balancer is {}, which is not what this asks for",
             if live { "dual-stack" } else { "IPv4 only" }
@@ -166,16 +242,24 @@ fn dual_stack(
     if !spec.dual_stack {
         return false;
     }
-    let lacking: Vec<_> = subnets.iter().filter(|subnet| !subnet.has_ipv6).map(|subnet| &subnet.id).collect();
+    let lacking: Vec<_> = subnets
+        .iter()
+        .filter(|subnet| !subnet.has_ipv6)
+        .map(|subnet| &subnet.id)
+        .collect();
     if !lacking.is_empty() {
         builder.refuse(
             SpecField::AddressType,
-            format!("dualstack needs an IPv6 range in {}; add one, or name other subnets", listed(lacking)),
+            format!(
+                "dualstack needs an IPv6 range in {}; add one, or name other subnets",
+                listed(lacking)
+            ),
         );
     }
     if groups.is_empty() && desired.firewall.is_restricted(true) {
         // IPv6 clients reach the targets from the load balancer's own addresses, as health checks do.
-        let problem = "source ranges cannot keep IPv6 clients out of a network load balancer that has no security group";
+        let problem = "source ranges cannot keep IPv6 clients out of a network load balancer that \
+                       has no security group";
         if *builder.context.owner == Owner::ApiServer {
             // It is laid out as kops does it, and a cluster cannot do without it.
             builder.warn(
@@ -183,7 +267,11 @@ fn dual_stack(
                 format!("{problem}; make it anew with ELBOW_NLB_SECURITY_GROUPS on"),
             );
         } else {
-            let say = if live == Some(true) { PlanBuilder::warn } else { PlanBuilder::refuse };
+            let say = if live == Some(true) {
+                PlanBuilder::warn
+            } else {
+                PlanBuilder::refuse
+            };
             say(
                 builder,
                 SpecField::AddressType,
@@ -202,7 +290,9 @@ fn paths(
     found: Option<&Observed>,
 ) -> Vec<(NetworkListener, Chosen)> {
     let owned = target_groups::owned(builder, balancer);
-    let found = found.map(|found| found.listeners.as_slice()).unwrap_or_default();
+    let found = found
+        .map(|found| found.listeners.as_slice())
+        .unwrap_or_default();
     let mut paths = Vec::new();
     for wanted in &spec.listeners {
         let listener = found.iter().find(|listener| listener.port == wanted.port);
@@ -214,12 +304,16 @@ fn paths(
         if let Some(listener) = listener.filter(|_| is_adopting && group.is_none()) {
             let problem = match &listener.target_group {
                 Some(arn) => format!(
-                    "the target group {}, which lacks the load balancer's ownership tags; copy them to it",
+                    "the target group {}, which lacks the load balancer's ownership tags; copy \
+                     them to it",
                     short_arn(arn)
                 ),
-                None => "several target groups by weight, which elbow cannot keep; leave only one".into(),
+                None => "several target groups by weight, which elbow cannot keep; leave only one"
+                    .into(),
             };
-            builder.findings.error("", format!("port {} forwards to {problem}", wanted.port));
+            builder
+                .findings
+                .error("", format!("port {} forwards to {problem}", wanted.port));
         }
         let mut wanted = listeners::unless_held(builder, wanted, listener.zip(group));
         target_groups::keep_upstream_check(builder, &mut wanted, group);
@@ -229,9 +323,15 @@ fn paths(
         paths.push((wanted, chosen));
     }
     listeners::drop_others(builder, &spec.listeners, found);
-    for group in owned.iter().filter(|group| paths.iter().all(|(_, chosen)| chosen.arn != group.arn)) {
+    for group in owned
+        .iter()
+        .filter(|group| paths.iter().all(|(_, chosen)| chosen.arn != group.arn))
+    {
         builder.retired_groups.insert(group.name.clone());
-        builder.push(Stage::Last, Action::Network(Change::DeleteTargetGroup(group.arn.clone())));
+        builder.push(
+            Stage::Last,
+            Action::Network(Change::DeleteTargetGroup(group.arn.clone())),
+        );
     }
     paths
 }

@@ -31,36 +31,57 @@ pub(super) fn needs(
                 by_range.insert(Rule::new(traffic.clone(), client), Purpose::Client);
                 by_range.extend(Rule::path_mtu_for(client).map(|rule| (rule, Purpose::PathMtu)));
             }
-            by_group.extend(group.iter().map(|group| (Rule::new(traffic.clone(), group), Purpose::Client)));
+            by_group.extend(
+                group
+                    .iter()
+                    .map(|group| (Rule::new(traffic.clone(), group), Purpose::Client)),
+            );
         }
     }
     for (NetworkListener { backend, .. }, chosen) in paths {
         let was_asked_for = backend.attributes.contains_key(PRESERVE_CLIENT_IP);
         let check = Traffic::Tcp(backend.health_check.port.unwrap_or(backend.port));
         // Without their own addresses, clients arrive from the load balancer's subnets.
-        let hidden = chosen.attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
+        let hidden = chosen
+            .attributes
+            .get(PRESERVE_CLIENT_IP)
+            .is_some_and(|value| value == "false");
         if hidden && !was_asked_for && groups.is_empty() && firewall.is_restricted(dual_stack) {
-            builder.warn(SpecField::TargetGroupAttributes, format!(
-                "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so source ranges have no effect; turn it on"
-            ));
+            builder.warn(
+                SpecField::TargetGroupAttributes,
+                format!(
+                    "with {PRESERVE_CLIENT_IP}=false the nodes cannot tell clients apart, so \
+                     source ranges have no effect; turn it on"
+                ),
+            );
         }
         let translated =
             (hidden || dual_stack) && (!groups.is_empty() || !firewall.is_restricted(dual_stack));
         for range in &own_ranges {
-            let admitted = |port| by_range.contains_key(&Rule::new(Traffic::Tcp(port), &Peer::anywhere_v4()));
+            let admitted =
+                |port| by_range.contains_key(&Rule::new(Traffic::Tcp(port), &Peer::anywhere_v4()));
             let covered = matches!(check, Traffic::Tcp(port) if admitted(port));
-            let traffic = (translated && !admitted(backend.port)).then_some(Traffic::Tcp(backend.port));
+            let traffic =
+                (translated && !admitted(backend.port)).then_some(Traffic::Tcp(backend.port));
             // Since 1.25 cloud-provider-aws leaves out the health rules that a client rule covers.
-            let purpose = if covered && builder.adopted() { Purpose::CoveredHealth } else { Purpose::Health };
+            let purpose = if covered && builder.adopted() {
+                Purpose::CoveredHealth
+            } else {
+                Purpose::Health
+            };
             for (traffic, purpose) in [(check.clone(), purpose)]
                 .into_iter()
                 .chain(traffic.map(|traffic| (traffic, Purpose::Health)))
             {
-                by_range.entry(Rule::new(traffic, &Peer::Cidr(*range))).or_insert(purpose);
+                by_range
+                    .entry(Rule::new(traffic, &Peer::Cidr(*range)))
+                    .or_insert(purpose);
             }
         }
         if let Some(group) = &group {
-            by_group.entry(Rule::new(check, group)).or_insert(Purpose::Health);
+            by_group
+                .entry(Rule::new(check, group))
+                .or_insert(Purpose::Health);
         }
     }
     // A group that the Service names knows nothing of its source ranges, so the nodes enforce those.
@@ -72,16 +93,28 @@ pub(super) fn needs(
         Some(_) if (is_new && has_chosen_clients) || was_by_group(builder) => vec![by_group],
         Some(_) => vec![by_range, by_group],
     };
-    choices.into_iter().map(|needs| needs.into_iter().collect()).collect()
+    choices
+        .into_iter()
+        .map(|needs| needs.into_iter().collect())
+        .collect()
 }
 
 /// Whether the nodes admit the load balancer's group: as remembered, or else as their rules show.
 fn was_by_group(builder: &PlanBuilder<'_>) -> bool {
-    let is_by_group = |rule: &Rule, purpose| purpose == Purpose::Client && rule.source_group().is_some();
+    let is_by_group =
+        |rule: &Rule, purpose| purpose == Purpose::Client && rule.source_group().is_some();
     if let Some(earlier) = &builder.context.memory.access {
-        return earlier.needs.iter().any(|(rule, purpose)| is_by_group(rule, *purpose));
+        return earlier
+            .needs
+            .iter()
+            .any(|(rule, purpose)| is_by_group(rule, *purpose));
     }
-    let mut live = builder.context.vpc.groups.values().flat_map(|group| &group.ingress);
+    let mut live = builder
+        .context
+        .vpc
+        .groups
+        .values()
+        .flat_map(|group| &group.ingress);
     live.any(|(rule, text)| {
         described(rule, text)
             .is_some_and(|(name, purpose)| name == builder.name && is_by_group(rule, purpose))

@@ -19,10 +19,14 @@ pub(super) fn plan<'a>(
     found: Option<&'a Observed>,
 ) -> Vec<(&'a Subnet, Address)> {
     let placement = &builder.desired.placement;
-    let attached: Vec<_> = found.iter().flat_map(|found| found.subnets.keys()).collect();
+    let attached: Vec<_> = found
+        .iter()
+        .flat_map(|found| found.subnets.keys())
+        .collect();
     let mut chosen = subnets::choose(builder, &attached);
     let fixed = placement.addresses.len();
-    if fixed > 0 && placement.subnets.is_empty() && chosen.len() > fixed && attached.len() == fixed {
+    if fixed > 0 && placement.subnets.is_empty() && chosen.len() > fixed && attached.len() == fixed
+    {
         // Each subnet needs an address, so a zone that appears later has to wait for one.
         chosen.retain(|subnet| attached.contains(&&subnet.id));
     }
@@ -38,7 +42,10 @@ pub(super) fn plan<'a>(
 
     let Some(found) = found else {
         if let Some(problem) = miscounted {
-            builder.refuse(SpecField::Subnets, format!("{problem}; give one for each subnet"));
+            builder.refuse(
+                SpecField::Subnets,
+                format!("{problem}; give one for each subnet"),
+            );
         }
         return chosen.into_iter().zip(addresses).collect();
     };
@@ -47,9 +54,12 @@ pub(super) fn plan<'a>(
         None => pair(builder, &chosen, addresses, found),
     };
     // cloud-provider-aws never changes these subnets. Discovering a new zone harms nothing.
-    let is_news = |subnet: &&Subnet| !placement.subnets.is_empty() && !attached.contains(&&subnet.id);
-    let moves =
-        chosen.iter().any(is_news) || attached.iter().any(|&id| chosen.iter().all(|subnet| subnet.id != *id));
+    let is_news =
+        |subnet: &&Subnet| !placement.subnets.is_empty() && !attached.contains(&&subnet.id);
+    let moves = chosen.iter().any(is_news)
+        || attached
+            .iter()
+            .any(|&id| chosen.iter().all(|subnet| subnet.id != *id));
     let difference = paired.as_ref().err().cloned().or_else(|| {
         moves.then(|| {
             format!(
@@ -69,7 +79,9 @@ pub(super) fn plan<'a>(
         _ => {}
     }
     let subnets = builder.context.vpc.subnets.iter();
-    subnets.filter_map(|subnet| Some((subnet, found.subnets.get(&subnet.id)?.clone()))).collect()
+    subnets
+        .filter_map(|subnet| Some((subnet, found.subnets.get(&subnet.id)?.clone())))
+        .collect()
 }
 
 /// An attached subnet keeps its address, wherever that is in the list. New ones get the rest.
@@ -82,50 +94,79 @@ fn pair<'a>(
     // AWS reports a private address whether or not one was asked for.
     let fits = |wanted: &Address, live: &Address| {
         wanted.allocation == live.allocation
-            && (wanted.private.is_none() || live.private.is_none() || wanted.private == live.private)
+            && (wanted.private.is_none()
+                || live.private.is_none()
+                || wanted.private == live.private)
     };
     let mut spare = addresses.clone();
     let mut paired = Vec::new();
     for (&subnet, typed) in chosen.iter().zip(&addresses) {
-        let Some(live) = found.subnets.get(&subnet.id) else { continue };
-        let position = spare.iter().position(|wanted| wanted == typed && fits(wanted, live));
-        let Some(position) = position.or_else(|| spare.iter().position(|wanted| fits(wanted, live))) else {
+        let Some(live) = found.subnets.get(&subnet.id) else {
+            continue;
+        };
+        let position = spare
+            .iter()
+            .position(|wanted| wanted == typed && fits(wanted, live));
+        let Some(position) =
+            position.or_else(|| spare.iter().position(|wanted| fits(wanted, live)))
+        else {
             return Err(format!(
-                "this changes the fixed address in {}, which AWS cannot do in place; take that subnet out in one edit, \
-                 and put it back in another",
+                "this changes the fixed address in {}, which AWS cannot do in place; take that \
+                 subnet out in one edit, and put it back in another",
                 subnet.id,
             ));
         };
         if spare.remove(position) != *typed && !builder.desired.placement.subnets.is_empty() {
             builder.warn(
                 SpecField::Subnets,
-                "the fixed addresses are paired with the subnets in another order than this one, and stay so",
+                "the fixed addresses are paired with the subnets in another order than this one, \
+                 and stay so",
             );
         }
         paired.push((subnet, live.clone()));
     }
-    let joining = chosen.iter().copied().filter(|subnet| !found.subnets.contains_key(&subnet.id));
+    let joining = chosen
+        .iter()
+        .copied()
+        .filter(|subnet| !found.subnets.contains_key(&subnet.id));
     paired.extend(joining.zip(spare));
     Ok(paired)
 }
 
-fn relocate<'a>(builder: &mut PlanBuilder<'a>, found: &'a Observed, paired: &[(&'a Subnet, Address)]) {
+fn relocate<'a>(
+    builder: &mut PlanBuilder<'a>,
+    found: &'a Observed,
+    paired: &[(&'a Subnet, Address)],
+) {
     let attached: Vec<_> = found.subnets.keys().collect();
     let wanted: Vec<_> = paired.iter().map(|(subnet, _)| *subnet).collect();
-    let addresses: BTreeMap<_, _> = paired.iter().map(|(subnet, address)| (&subnet.id, address)).collect();
+    let addresses: BTreeMap<_, _> = paired
+        .iter()
+        .map(|(subnet, address)| (&subnet.id, address))
+        .collect();
     let same_address = |old: &SubnetId, new: &SubnetId| {
-        let allocation = addresses.get(new).and_then(|address| address.allocation.as_ref());
+        let allocation = addresses
+            .get(new)
+            .and_then(|address| address.allocation.as_ref());
         allocation.is_some()
-            && found.subnets.get(old).is_some_and(|live| live.allocation.as_ref() == allocation)
+            && found
+                .subnets
+                .get(old)
+                .is_some_and(|live| live.allocation.as_ref() == allocation)
     };
     let (mut subnets, mut calls) = (found.subnets.clone(), Vec::new());
     for step in subnets::moves(builder, &attached, &wanted, same_address) {
         match step {
-            Move::Join(ids) => subnets
-                .extend(ids.into_iter().filter_map(|id| Some((id.clone(), (*addresses.get(id)?).clone())))),
+            Move::Join(ids) => subnets.extend(
+                ids.into_iter()
+                    .filter_map(|id| Some((id.clone(), (*addresses.get(id)?).clone()))),
+            ),
             Move::Leave(ids) => subnets.retain(|id, _| !ids.contains(&id)),
         }
-        calls.push(Action::Network(Change::SetSubnets(found.arn.clone(), subnets.clone())));
+        calls.push(Action::Network(Change::SetSubnets(
+            found.arn.clone(),
+            subnets.clone(),
+        )));
     }
     builder.push(Stage::Tidy, Step::Chain(calls));
 }

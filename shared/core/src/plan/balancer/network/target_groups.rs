@@ -3,7 +3,9 @@
 use super::attributes::{self, Scope};
 use crate::base::ids::Arn;
 use crate::cloud::action::{Action, Resource};
-use crate::cloud::network::{Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on};
+use crate::cloud::network::{
+    Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on,
+};
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::model::balancer::{Class, NetworkListener, SpecField};
 use crate::model::kops::KOPS_CONTROLLER_PORT;
@@ -24,7 +26,11 @@ pub(super) struct Chosen {
 
 impl Chosen {
     pub fn pool(&self) -> (BackendPool, InstanceIds, Stage) {
-        (BackendPool::Group(self.arn.clone()), self.members.clone(), self.stage)
+        (
+            BackendPool::Group(self.arn.clone()),
+            self.members.clone(),
+            self.stage,
+        )
     }
 }
 
@@ -52,14 +58,20 @@ pub(super) fn keep_upstream_check(
     else {
         return;
     };
-    let Some(upstream) = upstream.listeners.iter().find(|listener| listener.port == wanted.port) else {
+    let Some(upstream) = upstream
+        .listeners
+        .iter()
+        .find(|listener| listener.port == wanted.port)
+    else {
         return;
     };
     let check = &upstream.backend.health_check;
     let gains_header = wanted.backend.proxy_protocol
         && !is_on(&live.attributes, PROXY_PROTOCOL)
         && !builder.would_hold(SpecField::ProxyProtocol);
-    if (&check.probe, check.port) == (&live.health_check.probe, live.health_check.port) && !gains_header {
+    if (&check.probe, check.port) == (&live.health_check.probe, live.health_check.port)
+        && !gains_header
+    {
         wanted.backend.health_check = check.clone();
     }
 }
@@ -71,33 +83,60 @@ pub(super) fn plan(
     live: Option<&TargetGroup>,
     owned: &[&TargetGroup],
 ) -> Chosen {
-    let (owner, cluster, backend) =
-        (builder.context.owner, &builder.context.settings.cluster, &listener.backend);
+    let (owner, cluster, backend) = (
+        builder.context.owner,
+        &builder.context.settings.cluster,
+        &listener.backend,
+    );
     let name = owner.target_group_name(cluster, listener);
-    let fits = |group: &&TargetGroup| group.protocol == backend.protocol && group.port == backend.port;
-    let found =
-        live.filter(fits).or_else(|| owned.iter().copied().filter(fits).find(|group| group.name == name));
-    let stage =
-        if found.is_some_and(|group| !group.balancers.is_empty()) { Stage::Backends } else { Stage::Fill };
+    let fits =
+        |group: &&TargetGroup| group.protocol == backend.protocol && group.port == backend.port;
+    let found = live.filter(fits).or_else(|| {
+        owned
+            .iter()
+            .copied()
+            .filter(fits)
+            .find(|group| group.name == name)
+    });
+    let stage = if found.is_some_and(|group| !group.balancers.is_empty()) {
+        Stage::Backends
+    } else {
+        Stage::Fill
+    };
     let health_check = health_check(builder, &backend.health_check, live, found);
     let arn = if let Some(group) = found {
         // kops has checked this port in several ways, each to suit its own version of the controller.
         let as_kops_left_it =
             *owner == Owner::ApiServer && backend.port == KOPS_CONTROLLER_PORT && builder.adopted();
         if differs(&health_check, &group.health_check) && !as_kops_left_it {
-            builder.push(stage, Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)));
+            builder.push(
+                stage,
+                Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)),
+            );
         }
         builder.retag(Resource::Network(group.arn.clone()), &group.tags);
         builder.memory.target_groups.insert(group.name.clone());
         group.arn.clone()
     } else {
-        if builder.context.observed.target_groups.iter().any(|group| group.name == name) {
+        if builder
+            .context
+            .observed
+            .target_groups
+            .iter()
+            .any(|group| group.name == name)
+        {
             builder.findings.error(
                 "",
-                format!("a target group named {name} exists, and is not this load balancer's; delete it"),
+                format!(
+                    "a target group named {name} exists, and is not this load balancer's; delete \
+                     it"
+                ),
             );
         }
-        let (arn, tags) = (Arn::pending(&name), builder.tags(owner.part_tags(cluster, &name)));
+        let (arn, tags) = (
+            Arn::pending(&name),
+            builder.tags(owner.part_tags(cluster, &name)),
+        );
         builder.memory.target_groups.insert(name.clone());
         let create = Change::CreateTargetGroup {
             name,
@@ -118,7 +157,9 @@ pub(super) fn plan(
         _ => backend.proxy_protocol,
     };
     let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
-    let mut all = found.map(|group| group.attributes.clone()).unwrap_or_default();
+    let mut all = found
+        .map(|group| group.attributes.clone())
+        .unwrap_or_default();
     let live = live.map(|group| &group.attributes);
     let changes = attributes::changes(
         builder,
@@ -130,7 +171,10 @@ pub(super) fn plan(
     );
     if !changes.is_empty() {
         all.extend(changes.clone());
-        builder.push(stage, Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)));
+        builder.push(
+            stage,
+            Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)),
+        );
     }
     Chosen {
         arn,
@@ -143,7 +187,8 @@ pub(super) fn plan(
 fn proxy_difference(listener: &NetworkListener, live: bool) -> String {
     let (wanted, live) = if live { ("off", "on") } else { ("on", "off") };
     format!(
-        "the Service asks for the PROXY protocol to be {wanted} for port {}, but on the load balancer it is {live}",
+        "the Service asks for the PROXY protocol to be {wanted} for port {}, but on the load \
+         balancer it is {live}",
         listener.port
     )
 }
@@ -157,11 +202,15 @@ fn health_check(
 ) -> HealthCheck {
     let (mut check, exists) = (wanted.clone(), found.is_some());
     let was_set = builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists;
-    check.timeout =
-        wanted.timeout.or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
+    check.timeout = wanted
+        .timeout
+        .or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
     let live = live.and_then(|group| group.health_check.success_codes.as_ref());
-    if let Some((wanted, live)) =
-        wanted.success_codes.as_ref().zip(live).filter(|(wanted, live)| wanted != live)
+    if let Some((wanted, live)) = wanted
+        .success_codes
+        .as_ref()
+        .zip(live)
+        .filter(|(wanted, live)| wanted != live)
         && builder.holds(
             SpecField::SuccessCodes,
             &format!("this asks for {wanted}, but the health check accepts {live}"),
@@ -172,7 +221,9 @@ fn health_check(
         && exists
         && wanted.probe != Probe::Tcp
     {
-        check.success_codes.get_or_insert_with(|| DEFAULT_SUCCESS_CODES.into());
+        check
+            .success_codes
+            .get_or_insert_with(|| DEFAULT_SUCCESS_CODES.into());
     }
     check
 }
@@ -180,12 +231,22 @@ fn health_check(
 /// The timeout to send though none is asked for. AWS refuses an interval that is shorter than the
 /// timeout in force, even if that is its own default.
 fn timeout(wanted: &HealthCheck, found: Option<&HealthCheck>, was_set: bool) -> Option<u32> {
-    let default = if matches!(wanted.probe, Probe::Http(_)) { 6 } else { 10 };
-    let in_force = found.and_then(|found| found.timeout).filter(|_| !was_set).unwrap_or(default);
-    let interval = wanted.interval.or(found.and_then(|found| found.interval)).unwrap_or(30);
+    let default = if matches!(wanted.probe, Probe::Http(_)) {
+        6
+    } else {
+        10
+    };
+    let in_force = found
+        .and_then(|found| found.timeout)
+        .filter(|_| !was_set)
+        .unwrap_or(default);
+    let interval = wanted
+        .interval
+        .or(found.and_then(|found| found.interval))
+        .unwrap_or(30);
     // Only 10 and 10 is known to be allowed of equal values, besides any that AWS already has.
-    let is_as_found =
-        found.is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
+    let is_as_found = found
+        .is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
     if in_force < interval || (in_force, interval) == (10, 10) || is_as_found {
         return was_set.then_some(default);
     }
@@ -196,7 +257,10 @@ fn differs(wanted: &HealthCheck, found: &HealthCheck) -> bool {
     let filled = HealthCheck {
         interval: wanted.interval.or(found.interval),
         timeout: wanted.timeout.or(found.timeout),
-        success_codes: wanted.success_codes.clone().or_else(|| found.success_codes.clone()),
+        success_codes: wanted
+            .success_codes
+            .clone()
+            .or_else(|| found.success_codes.clone()),
         ..wanted.clone()
     };
     filled != *found
