@@ -71,7 +71,7 @@ impl Outbox {
 
 #[cfg(test)]
 mod tests {
-    use event::SERVICE_CHANGED;
+    use elbow_core::event::SERVICE_CHANGED;
 
     use super::*;
 

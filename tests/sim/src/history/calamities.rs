@@ -25,7 +25,8 @@ fn from_ranges(service: Service, second_octet: usize, count: usize) -> Service {
 
 impl History {
     pub(super) fn calamity(&mut self) -> Result<(), String> {
-        let all: [fn(&mut Self) -> Result<(), String>; 9] = [
+        type Calamity = fn(&mut History) -> Result<(), String>;
+        let all: [Calamity; 9] = [
             Self::rejected_service,
             Self::unreadable_service,
             Self::tight_quota,
@@ -255,7 +256,7 @@ impl History {
             .resend_all("Spot Instance")
             .resend_all("Lifecycle Action");
         let sent = self.sim.state().sent.clone();
-        for (function, body) in self.rng.choose_multiple(sent.into_iter(), 10) {
+        for (function, body) in self.rng.choose_multiple(sent, 10) {
             self.sim.state().resend(function, &body);
         }
         self.stormy_round()?;

@@ -17,7 +17,7 @@ fn clients(sim: &Sim) -> Vec<String> {
     let paths = sim.aws().paths(&classic().balancer());
     let bytes: BTreeSet<_> = paths
         .keys()
-        .map(|path| path.client.to_string()[..3].to_owned())
+        .map(|path| format!("{:.3}", path.client.to_string()))
         .collect();
     bytes.into_iter().collect()
 }
