@@ -30,7 +30,7 @@ fn a_new_classic_check_works_and_an_adopted_one_stays_with_a_warning() {
         (
             service(&[("backend-protocol", "https")]),
             "SSL:30080",
-            "seems to be plain",
+            "seems to serve plain text",
         ),
         (
             service(&[("healthcheck-port", "80")]),
