@@ -42,5 +42,5 @@ def test_the_bundle_deploys_from_elsewhere_and_makes_a_load_balancer(
     status = subprocess.check_output(
         [bundle / "bin/elbow", "status", "--stack=elbow"], env=elbow.environment, text=True
     )
-    assert status.splitlines()[1].split()[:3] == ["default/web", "ready", "1"]
+    assert status.splitlines()[1].split()[:3] == ["default/web", "ready", "Classic"]
     shutil.rmtree(bundle)  # pytest keeps its directories, and debug builds are large

@@ -48,10 +48,12 @@ def test_each_fault_comes_with_its_fix(aws, cluster, elbow):
 
 def test_it_looks_at_the_stack(aws, cluster, deploy, elbow):
     elbow.use(stack := deploy(cluster, LegacyClusterTag="true"))
-    assert problems(elbow("doctor -o json")) == [("stack", "warning")]
+    # Neither the relay nor the sweep has been heard.
+    assert problems(elbow("doctor -o json")) == [("stack", "warning")] * 2
 
     nodes = [events.node(cluster.machines[name]) for name in ("node-1", "node-2")]
     stack.play(*events.listing([], nodes))
+    stack.sweep()
     assert problems(elbow("doctor -o json")) == []
 
     untagged = cluster.machines["node-2"].instance_id
