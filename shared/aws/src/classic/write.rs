@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use aws_sdk_elasticloadbalancing::{Client, types as sdk};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::classic::{Attributes, Change, HealthCheck, Listener, Policy};
-use elbow_core::cloud::elb::Scheme;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_engine::world::{Created, Reply};
 
@@ -21,8 +20,9 @@ pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Creat
             listeners: new_listeners,
             tags: new_tags,
         } => {
+            // The default scheme is sent too, so that an IAM condition on it can match.
             let request = (client.create_load_balancer().load_balancer_name(name))
-                .set_scheme((*scheme == Scheme::Internal).then(|| scheme.to_string()))
+                .scheme(scheme.to_string())
                 .set_subnets(strings(subnets))
                 .set_security_groups(strings(groups))
                 .set_listeners(listeners(new_listeners)?)

@@ -1,6 +1,7 @@
 //! What every other layer uses: ids, digests, messages, limits, tags and settings.
 
 pub mod digest;
+pub mod guardrails;
 pub mod ids;
 pub mod limits;
 pub mod message;
@@ -18,6 +19,9 @@ pub const DAY: Millis = 24 * HOUR;
 
 /// A TCP or UDP port.
 pub type Port = u16;
+
+/// Where kube-proxy answers health checks.
+pub(crate) const KUBE_PROXY_PORT: Port = 10256;
 
 /// Lets serde leave out a field that has its default value.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -6,10 +6,11 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::Serialize;
 
+use crate::base::guardrails::{self, Guardrails, Patterns};
 use crate::base::ids::{GroupId, TableId, looks_like};
 use crate::base::message::quoted;
 use crate::base::tags::Cluster;
-use crate::base::{Millis, Port, SECOND};
+use crate::base::{KUBE_PROXY_PORT, Millis, Port, SECOND, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum Mode {
@@ -86,6 +87,8 @@ pub struct Settings {
     /// How long AWS's reads are assumed to lag its writes.
     pub settle_seconds: u64,
     pub quotas: Quotas,
+    #[serde(skip_serializing_if = "is_default")]
+    pub guardrails: Guardrails,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -108,7 +111,7 @@ impl Settings {
             env.get("SHARED_HEALTH_PROBE_PORT", "a port", |t| {
                 t.parse().ok().filter(|&p| p > 0)
             })
-            .unwrap_or(10256),
+            .unwrap_or(KUBE_PROXY_PORT),
             env.get(
                 "SHARED_HEALTH_PROBE_PATH",
                 "a path that starts with /",
@@ -177,6 +180,7 @@ impl Settings {
                 network_targets_per_zone: env.quota("NETWORK_TARGETS_PER_ZONE", 500),
                 targets_per_group: env.quota("TARGETS_PER_GROUP", TARGETS_PER_GROUP),
             },
+            guardrails: env.guardrails(),
         };
         if env.problems.is_empty() {
             Ok(settings)
@@ -239,6 +243,51 @@ impl Reader<'_> {
                 .collect()
         };
         self.get(name, expected, items).unwrap_or_default()
+    }
+
+    /// A setting that limits nothing if it is unset, or set to the word `unlimited`.
+    fn limit<T>(
+        &mut self,
+        name: &str,
+        unlimited: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        self.text(name).filter(|text| text != unlimited)?;
+        self.get(name, expected, parse)
+    }
+
+    fn guardrails(&mut self) -> Guardrails {
+        const SERVICES: &str = "none, or a list of namespace/name in which * is a wildcard";
+        let control_plane = self.get("CONTROL_PLANE_TARGETS", "true or false", |t| {
+            t.to_ascii_lowercase().parse().ok()
+        });
+        Guardrails {
+            public_services: self.limit("PUBLIC_SERVICES", "*", SERVICES, Patterns::of_services),
+            source_ranges: self.limit(
+                "ALLOWED_SOURCE_RANGES",
+                "any",
+                "any, none, or CIDRs separated by commas",
+                guardrails::ranges,
+            ),
+            resources: self.limit(
+                "ALLOWED_RESOURCES",
+                "any",
+                "any, none, or ids, ARNs and bucket names separated by commas",
+                Patterns::of_resources,
+            ),
+            node_ports: self.limit(
+                "NODE_PORT_RANGE",
+                "any",
+                "any, or a range such as 30000-32767",
+                |t| t.parse().ok(),
+            ),
+            bars_control_plane: control_plane == Some(false),
+            max_load_balancers: self.get("MAX_LOAD_BALANCERS", "a number", |t| t.parse().ok()),
+            protected_services: self
+                .get("PROTECTED_SERVICES", SERVICES, Patterns::of_services)
+                .unwrap_or_default(),
+        }
     }
 
     fn seconds(&mut self, name: &str, default: u64, most: u64) -> u64 {

@@ -115,7 +115,20 @@ pub struct Instance {
     pub tags: Tags,
 }
 
+/// The tags that kops puts on instances that run an API server.
+const CONTROL_PLANE_TAGS: [&str; 3] = [
+    "k8s.io/role/master",
+    "k8s.io/role/control-plane",
+    "k8s.io/role/apiserver",
+];
+
 impl Instance {
+    pub fn is_control_plane(&self) -> bool {
+        CONTROL_PLANE_TAGS
+            .iter()
+            .any(|&key| self.tags.contains_key(key))
+    }
+
     pub fn is_running(&self) -> bool {
         self.state == InstanceState::Running
     }

@@ -1,13 +1,15 @@
 //! What elbow remembers about a load balancer, because AWS cannot tell it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
 use crate::base::ids::GroupId;
-use crate::base::is_default;
+use crate::base::message::Message;
 use crate::base::pending::CreatedIds;
+use crate::base::{Millis, is_default};
 use crate::cloud::rules::{Direction, Peer, Rule};
 use crate::model::balancer::SpecField;
 use crate::model::node_ingress::NodeIngress;
@@ -26,6 +28,36 @@ pub struct Grant {
     pub group: GroupId,
     pub direction: Direction,
     pub rule: Rule,
+}
+
+/// What a protected load balancer does not suffer without an approval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    Balancer,
+    Listeners,
+    Targets,
+}
+
+impl Loss {
+    pub(crate) fn warning(self) -> Message {
+        Message::warning(
+            "",
+            format!(
+                "{self} waits for `elbow approve`, because the Service is in the stack's ProtectedServices"
+            ),
+        )
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Balancer => "deleting the load balancer",
+            Self::Listeners => "removing the last listener",
+            Self::Targets => "removing the last running target",
+        })
+    }
 }
 
 /// It is stored before the writes that it describes, so a crash cannot lose track of anything.
@@ -64,6 +96,12 @@ pub struct ManagedState {
     /// While edits are refused, the clients that they have left. No later refused edit adds any.
     #[serde(skip_serializing_if = "is_default")]
     pub narrowed_to: Option<BTreeSet<Peer>>,
+    /// Its Service is one of the stack's `ProtectedServices`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protected: bool,
+    /// What waits for an approval, and since when. The time is set as the first look ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds: BTreeMap<Loss, Option<Millis>>,
 }
 
 impl ManagedState {

@@ -2,6 +2,7 @@
 
 pub mod balancer;
 pub mod desired;
+pub mod exposure;
 pub mod health;
 pub mod kops;
 pub mod managed;

@@ -27,6 +27,12 @@ pub enum Owner {
     ApiServer,
 }
 
+/// The name of the load balancer of the Service with this UID.
+pub fn service_balancer_name(uid: &Uid) -> String {
+    let digits = uid.as_str().chars().filter(|&c| c != '-');
+    "a".chars().chain(digits).take(32).collect()
+}
+
 /// The name and description of a load balancer's own security group.
 pub(crate) struct GroupName {
     pub name: String,
@@ -47,11 +53,7 @@ fn stem(namespace: &str, name: &str) -> String {
 impl Owner {
     pub fn balancer_name(&self, cluster: &Cluster) -> String {
         match self {
-            Self::Service { uid, .. } => "a"
-                .chars()
-                .chain(uid.as_str().chars().filter(|&c| c != '-'))
-                .take(32)
-                .collect(),
+            Self::Service { uid, .. } => service_balancer_name(uid),
             Self::ApiServer => short_name("api", &cluster.name),
         }
     }
@@ -76,7 +78,15 @@ impl Owner {
         cluster.is_on(tags) && tags.get(SERVICE_NAME) == self.service_name().as_ref()
     }
 
-    fn service_name(&self) -> Option<String> {
+    /// Whether it is one of the stack's `ProtectedServices`.
+    pub fn is_protected(&self, settings: &Settings) -> bool {
+        let protected = &settings.guardrails.protected_services;
+        self.service_name()
+            .is_some_and(|name| protected.cover(&name))
+    }
+
+    /// `namespace/name`.
+    pub(crate) fn service_name(&self) -> Option<String> {
         match self {
             Self::Service {
                 namespace, name, ..

@@ -1,6 +1,7 @@
 //! Why a plan cannot be the last.
 
 use crate::base::ids::InstanceId;
+use crate::model::managed::Loss;
 
 /// What a plan waits for.
 ///
@@ -14,6 +15,8 @@ pub enum Blocker {
     InstanceUnknown { name: String },
     /// A mass removal is held for `elbow approve`.
     Approval,
+    /// So is this, for a protected load balancer.
+    Protection(Loss),
     /// The load balancer has no targets, and the cluster's Nodes are not all known.
     Listing,
     /// The cluster has no instance left, so nothing is made again.
@@ -25,7 +28,7 @@ impl Blocker {
     pub fn passes_unannounced(&self) -> bool {
         match self {
             Self::InstanceNotRunning(_) | Self::InstanceUnknown { .. } => true,
-            Self::Approval | Self::Listing | Self::AnyInstance => false,
+            Self::Approval | Self::Protection(_) | Self::Listing | Self::AnyInstance => false,
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::event::Fact;
 use crate::event::report::{Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
+use crate::model::managed::Loss;
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::failure::{Failure, FailureKind};
@@ -16,6 +17,8 @@ use crate::plan::triage::{self, TargetCheck};
 
 /// The most messages about targets that are kept.
 const TARGET_MESSAGES: usize = 10;
+/// The most violations of guardrails that are kept.
+const VIOLATIONS: usize = 10;
 
 /// What came of a plan.
 #[derive(Debug, Default)]
@@ -120,6 +123,12 @@ impl<'a> Conclusions<'a> {
     ) {
         self.record_health(state, plan, execution);
         self.record_targets(state, plan, execution);
+        state.out_of_bounds = plan
+            .out_of_bounds
+            .iter()
+            .take(VIOLATIONS)
+            .cloned()
+            .collect();
         let known_as = known_hostname(state);
         let mut messages = plan.messages.clone();
         if let (Some(old), Some(new)) = (&known_as, &execution.hostname)
@@ -137,7 +146,8 @@ impl<'a> Conclusions<'a> {
             None => self.record_success(state, look, verdict, plan, execution),
         };
         // Until another is made, the name that is gone is remembered, so that its loss can be announced.
-        let is_unfinished = execution.failure.is_some() || plan.waits_on(&Blocker::AnyInstance);
+        let is_unfinished =
+            execution.failure.is_some() || plan.waits_on(&Blocker::AnyInstance) || is_held(plan);
         let hostname = execution.hostname.clone().or(plan.hostname.clone());
         let hostname = hostname
             .or(known_as.filter(|_| is_unfinished))
@@ -183,6 +193,10 @@ impl<'a> Conclusions<'a> {
         let is_failing = execution.failure.is_some() || execution.rules_failure.is_some();
         state.failing_since = is_failing.then(|| state.failing_since.unwrap_or(self.started));
         state.wrote_at = execution.wrote_at.unwrap_or(state.wrote_at);
+
+        for since in state.memory.holds.values_mut() {
+            since.get_or_insert(self.started);
+        }
 
         let targets = &mut state.targets;
         targets.held = plan.waits_on(&Blocker::Approval);
@@ -244,6 +258,7 @@ impl<'a> Conclusions<'a> {
     ) -> Outcome {
         let is_observing = self.settings.mode == Mode::Observe;
         match verdict {
+            _ if is_held(plan) => Outcome::Waiting,
             Verdict::Refused => Outcome::Refused,
             _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
@@ -272,6 +287,13 @@ impl<'a> Conclusions<'a> {
             }
         }
     }
+}
+
+/// Whether a plan stands in for one that waits for an approval.
+fn is_held(plan: &Plan) -> bool {
+    [Loss::Balancer, Loss::Listeners]
+        .into_iter()
+        .any(|loss| plan.waits_on(&Blocker::Protection(loss)))
 }
 
 fn known_hostname(state: &BalancerState) -> Option<String> {

@@ -111,6 +111,7 @@ impl ClusterState {
                 fact.deleted && !self.covers_deletion(fact.version, time)
             }),
             removals: self.removals(now),
+            approved_at: self.approved_until.checked_sub(APPROVAL_LIFE),
             deleted_if_partial: is_partial.then(|| nodes(&|fact, _| fact.deleted)),
             ..KnownNodes::default()
         }

@@ -9,6 +9,7 @@ pub mod conclusion;
 pub mod drain;
 pub mod dry_run;
 pub mod failure;
+pub mod guardrails;
 pub mod health;
 pub mod lag;
 pub mod listing;

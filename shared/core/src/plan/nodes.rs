@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::base::Millis;
 use crate::base::digest::Digest;
-use crate::base::ids::InstanceId;
+use crate::base::ids::{GroupId, InstanceId};
+use crate::base::{Millis, SECOND};
 use crate::cloud::ec2::{Instance, InstanceState, Instances};
 use crate::cloud::target::InstanceIds;
 use crate::input::node::{Machine, Node};
@@ -45,9 +45,18 @@ pub struct KnownNodes {
     /// Set while some Node's record is missing or cannot be read. It then holds the deleted Nodes,
     /// whose instances are the only ones that are known to have none.
     pub deleted_if_partial: Option<Vec<Node>>,
+    /// When the last approval was given.
+    pub approved_at: Option<Millis>,
 }
 
 impl KnownNodes {
+    /// Whether a hold has been approved since it began. Events are stamped in whole seconds.
+    pub(crate) fn approves(&self, held_since: Option<Millis>) -> bool {
+        held_since
+            .zip(self.approved_at)
+            .is_some_and(|(since, given)| since < given + SECOND)
+    }
+
     /// Adds the instances that are under a notice, each with the time at which it was given.
     pub fn with_notices(self, noticed_at: BTreeMap<InstanceId, Millis>) -> Self {
         Self {
@@ -196,6 +205,16 @@ impl<'a> ResolvedNodes<'a> {
     /// and join nothing else.
     pub fn with_untagged(self, untagged: &'a Instances) -> Self {
         Self { untagged, ..self }
+    }
+
+    pub(crate) fn control_plane_groups(&self) -> BTreeSet<GroupId> {
+        let instances = self
+            .instances
+            .values()
+            .filter(|instance| instance.is_control_plane());
+        instances
+            .flat_map(|instance| instance.groups.clone())
+            .collect()
     }
 
     /// Whether the cluster has any instance left.

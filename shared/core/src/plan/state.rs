@@ -31,6 +31,9 @@ pub struct BalancerState {
     pub layout: Option<Layout>,
     #[serde(skip_serializing_if = "is_default")]
     pub checkup: Option<Checkup>,
+    /// The guardrails that it is past.
+    #[serde(skip_serializing_if = "is_default")]
+    pub out_of_bounds: Vec<String>,
 }
 
 /// How far AWS is known to match the object.

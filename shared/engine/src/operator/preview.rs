@@ -6,6 +6,7 @@ use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Fact;
 use elbow_core::input::subject::Subject;
+use elbow_core::model::exposure::Exposure;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::state::BalancerState;
@@ -14,6 +15,7 @@ use futures::try_join;
 
 use crate::error::Error;
 use crate::reconcile::balancer::planning::{self, Plans, Wanted};
+use crate::reconcile::balancer::slots::{self, Booking};
 use crate::reconcile::{self, Context};
 use crate::store::routes::RoutesState;
 use crate::world::World;
@@ -25,6 +27,8 @@ pub struct Preview {
     /// Absent if the object is no business of elbow's.
     pub verdict: Option<Verdict>,
     pub hostname: Option<String>,
+    /// What a Service's load balancer would open up, if it would have one.
+    pub exposure: Option<Exposure>,
     pub actions: Vec<Action>,
     pub messages: Vec<Message>,
 }
@@ -63,7 +67,10 @@ pub(crate) async fn balancers(
             with_health: false,
         })
     });
-    let Plans { plans, reads } = planning::plan(cx, &wanted.collect::<Vec<_>>(), known).await?;
+    let wanted: Vec<_> = wanted.collect();
+    let mut planned = planning::plan(cx, &wanted, known).await?;
+    slots::ration(cx, &wanted, &mut planned, Booking::DryRun).await;
+    let Plans { plans, reads } = planned;
 
     let borrowed = cx.store.borrowed_groups().await?;
     let mut dry_run = reads
@@ -79,6 +86,7 @@ pub(crate) async fn balancers(
                     verdict: Some(verdict),
                     actions: dry_run.play(&plan),
                     hostname: plan.hostname,
+                    exposure: plan.exposure,
                     messages: [plan.messages, plan.target_messages].concat(),
                 },
                 None => Preview {
@@ -86,6 +94,7 @@ pub(crate) async fn balancers(
                     verdict: None,
                     actions: Vec::new(),
                     hostname: None,
+                    exposure: None,
                     messages: triage::reason_to_ignore(fact, cx.settings)
                         .into_iter()
                         .collect(),

@@ -8,6 +8,7 @@ use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::managed::Origin;
+use elbow_core::plan::guardrails::slots;
 use elbow_core::plan::routes::RoutesSummary;
 use elbow_core::plan::triage::MemberSets;
 use futures::try_join;
@@ -34,6 +35,9 @@ pub struct Status {
     pub snapshot_incomplete_since: Option<Millis>,
     /// The mass removals that wait for approval.
     pub held: Vec<String>,
+    /// Where live load balancers are past a guardrail.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub out_of_bounds: Vec<String>,
     /// Absent until a relay that describes itself has sent a snapshot.
     pub relay: Option<Component>,
     /// As it was at its last sweep, and when that was.
@@ -105,18 +109,30 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
     if routes.as_ref().is_some_and(|routes| routes.held) {
         held.push("pod routes that lost their Nodes at once".into());
     }
+    let mut out_of_bounds = Vec::from_iter(slots::excess(cx.settings, states.count_for_services()));
     for Fact { object, .. } in &subjects {
-        if states
-            .get(&object.key())
-            .is_some_and(|state| state.targets.held)
-        {
-            held.push(format!(
-                "targets of {} that lost their Nodes at once",
-                object.name()
-            ));
+        let (Some(state), name) = (states.get(&object.key()), object.name()) else {
+            continue;
+        };
+        if state.targets.held {
+            held.push(format!("targets of {name} that lost their Nodes at once"));
         }
+        held.extend(
+            state
+                .memory
+                .holds
+                .keys()
+                .map(|loss| format!("{loss} of {name}, which is protected")),
+        );
+        out_of_bounds.extend(
+            state
+                .out_of_bounds
+                .iter()
+                .map(|text| format!("{name}: {text}")),
+        );
     }
     Ok(Status {
+        out_of_bounds,
         balancers,
         routes,
         nodes: known.nodes.len(),

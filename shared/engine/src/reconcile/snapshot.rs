@@ -7,6 +7,7 @@ use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, RECONCILE_REQUESTED, Snapshot, Version};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Claim, Service};
+use elbow_core::input::subject::Key;
 use elbow_core::plan::listing::Objects;
 use elbow_core::plan::snapshot::{self, Conclusion, Record, Records};
 use elbow_core::plan::sweep::{node_requests, service_requests};
@@ -73,9 +74,13 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
     if let Some(epoch) = cx.store.cluster().await?.snapshot_to_approve() {
         conclude_snapshot(cx, epoch).await?;
     }
-    cx.runtime
-        .publish(RECONCILE_REQUESTED, &node_requests())
-        .await
+    let states = cx.store.balancer_states().await?.slots.into_iter();
+    let protected = states.filter_map(|(key, slot)| match key {
+        Key::Service(uid) if !slot.state.memory.holds.is_empty() => Some(uid),
+        _ => None,
+    });
+    let requests = [service_requests(protected, Some(cx.now())), node_requests()].concat();
+    cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
 }
 
 /// Does nothing until every part is there. Whoever stores the last one sees them all.

@@ -8,6 +8,7 @@ use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::plan::guardrails::slots;
 use elbow_core::plan::orphans::Orphan;
 use elbow_core::plan::sweep::{self, TOMBSTONE_LIFE};
 use futures::try_join;
@@ -91,13 +92,22 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
     for key in &stuck {
         tracing::warn!(key, "stuck; `elbow status` has the reason");
     }
-    let held = states.all().filter(|state| state.targets.held).count()
+    let held = states
+        .all()
+        .filter(|state| state.targets.held || !state.memory.holds.is_empty())
+        .count()
         + usize::from(routes.held)
         + usize::from(cluster.hold.is_some());
     cx.runtime.count("StuckKeys", stuck.len() as u64);
     cx.runtime.count("HeldRemovals", held as u64);
     let unhealthy = states.all().filter(|state| state.is_unhealthy()).count();
     cx.runtime.count("UnhealthyBalancers", unhealthy as u64);
+    let excess = slots::excess(cx.settings, states.count_for_services());
+    let outside = states.all().filter(|state| !state.out_of_bounds.is_empty());
+    cx.runtime.count(
+        "OutOfBounds",
+        (outside.count() + usize::from(excess.is_some())) as u64,
+    );
     let mismatch = cluster
         .relay_mismatch(cx.settings)
         .inspect(|text| tracing::warn!("{text}"));

@@ -32,6 +32,14 @@ impl States {
         self.get(key).is_some_and(BalancerState::is_finished)
     }
 
+    /// How many load balancers the Services have.
+    pub fn count_for_services(&self) -> usize {
+        self.slots
+            .iter()
+            .filter(|(key, slot)| **key != Key::Api && slot.state.is_engaged())
+            .count()
+    }
+
     /// What each load balancer needs from the nodes' security groups.
     pub fn node_ingress(&self) -> impl Iterator<Item = NodeIngress> {
         self.all().filter_map(|state| state.memory.access.clone())

@@ -37,6 +37,11 @@ pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
         false
     }
 
+    /// Whether it could be a later version of an object with the same key.
+    fn can_follow(&self, _earlier: &Self) -> bool {
+        true
+    }
+
     /// What a tombstone needs of it.
     fn remains(self) -> Self {
         self
@@ -48,6 +53,11 @@ impl Recorded for Service {
 
     fn key(&self) -> &str {
         self.metadata.uid.as_str()
+    }
+
+    /// Kubernetes renames nothing, and a forged name would lift the guardrails that go by names.
+    fn can_follow(&self, earlier: &Self) -> bool {
+        self.qualified_name() == earlier.qualified_name()
     }
 }
 
@@ -151,7 +161,9 @@ impl<W: World> Store<'_, W> {
                 known_since: present.map_or(fact.version.epoch, |stored| stored.known_since),
             };
             stored
-                .is_none_or(|stored| fact.supersedes(&stored.fact))
+                .is_none_or(|stored| {
+                    fact.supersedes(&stored.fact) && fact.object.can_follow(&stored.fact.object)
+                })
                 .then_some((entry, expires))
         };
         if self
@@ -160,7 +172,7 @@ impl<W: World> Store<'_, W> {
             .is_none()
         {
             self.runtime.note(format!(
-                "{}/{} is already recorded at this version or a later one",
+                "{}/{} is already recorded at this version or a later one, or under another name",
                 T::PARTITION,
                 fact.object.key()
             ));

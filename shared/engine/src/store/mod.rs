@@ -10,6 +10,7 @@
 //! | `balancer` | `service/UID`, `api` | a lease, and the load balancer's state |
 //! | `shared` | `node-rules`, `routes` | a lease, and that writer's state |
 //! | `shared` | `cluster` | the last complete snapshot, and any held removal |
+//! | `shared` | `slots` | the load balancers that count towards `MaxLoadBalancers` |
 //! | `members` | digest | a set of instances, shared by all load balancers that have it |
 //! | `draining` | instance id | a Spot or scale-in notice |
 //! | `snapshot/EPOCH` | part | one part of a snapshot |
@@ -24,6 +25,7 @@ pub(crate) mod node_rules;
 mod notices;
 mod recent;
 pub(crate) mod routes;
+mod slots;
 mod snapshots;
 
 use elbow_core::base::{Millis, SECOND};

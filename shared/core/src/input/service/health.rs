@@ -6,15 +6,12 @@ use super::annotations::{
 };
 use super::ports::Served;
 use super::reader::Reader;
-use crate::base::Port;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
+use crate::base::{KUBE_PROXY_PORT, Port};
 use crate::cloud::network::Probe;
 use crate::cloud::{classic, network};
 use crate::model::balancer::Backends;
-
-/// Where kube-proxy answers for the node as a whole.
-const KUBE_PROXY_PORT: Port = 10256;
 
 /// What is checked. No port means the one that traffic goes to.
 struct Target<'a> {

@@ -329,9 +329,8 @@ impl Service {
         // The part of a refused edit that shuts clients out still takes effect.
         if let Some(fallback) = &mut fallback
             && let Some(clients) = clients::named(&mut Reader::new(self))
-            && fallback.firewall.can_compare(&clients)
         {
-            fallback.firewall.narrow(&clients);
+            fallback.narrow_for_refused_edit(&clients, &settings.guardrails);
         }
         DesiredState::Ensure {
             latest,

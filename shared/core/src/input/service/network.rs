@@ -129,6 +129,7 @@ pub(super) fn parse<'a>(
     }
     // AWS can never add a group later.
     let wants_groups = settings.nlb_security_groups
+        || settings.guardrails.limit_clients()
         || !firewall.given.is_empty()
         || firewall.lists.is_some()
         || (only_a_group_can_restrict && firewall.is_restricted(dual_stack));

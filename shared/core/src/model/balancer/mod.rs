@@ -14,6 +14,7 @@ pub use self::network::{Backend, NetworkListener, NetworkSpec};
 pub use self::obstacles::Backends;
 pub use self::placement::{Placement, Reference};
 use crate::base::digest::Digest;
+use crate::base::guardrails::Guardrails;
 use crate::base::ids::GroupId;
 use crate::base::message::Message;
 use crate::base::tags::Tags;
@@ -39,6 +40,22 @@ pub struct LoadBalancer {
     pub doubts: Vec<Message>,
     #[serde(skip)]
     pub backends: Backends,
+}
+
+impl LoadBalancer {
+    /// Shuts out every client that a refused edit no longer names. That is not done if one of the new
+    /// clients may be the very thing that is refused: a prefix list, which could also hold any of the
+    /// old clients, or a range that the guardrails forbid.
+    pub fn narrow_for_refused_edit(&mut self, clients: &BTreeSet<Peer>, guardrails: &Guardrails) {
+        let is_new = |client: &&Peer| !self.firewall.clients.iter().any(|old| old.covers(client));
+        let is_sound = |client: &Peer| match client {
+            Peer::Cidr(range) => self.scheme == Scheme::Internal || guardrails.allow_range(range),
+            Peer::Group(_) | Peer::PrefixList(_) => false,
+        };
+        if clients.iter().filter(is_new).all(is_sound) {
+            self.firewall.narrow(clients);
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -80,13 +97,6 @@ impl Firewall {
         {
             lists.clients_without = common_clients(&lists.clients_without, clients);
         }
-    }
-
-    /// Whether it is known who is both among its clients and among these. A prefix list that it does
-    /// not have yet could hold any of them.
-    pub fn can_compare(&self, clients: &BTreeSet<Peer>) -> bool {
-        let mut lists = clients.iter().filter(|client| client.is_prefix_list());
-        lists.all(|list| self.clients.iter().any(|client| client.covers(list)))
     }
 
     /// Whether some clients are meant to be kept out. `0.0.0.0/0` alone is taken to mean everyone.

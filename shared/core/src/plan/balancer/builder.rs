@@ -61,6 +61,7 @@ impl<'a> PlanBuilder<'a> {
             ),
             memory: ManagedState {
                 origin: Some(origin),
+                protected: context.owner.is_protected(context.settings),
                 tag_keys: desired.tags.keys().cloned().collect(),
                 ..ManagedState::default()
             },

@@ -1,6 +1,6 @@
 //! Plans a Classic load balancer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::{ClassPlan, PlanBuilder};
 use super::security_groups;
@@ -105,16 +105,11 @@ pub(super) fn plan<'a>(
         Stage::Backends
     };
     let (capacity, zone_capacity) = capacity(settings);
-    let admit = |group: &GroupId| {
-        (
-            Rule::new(Traffic::All, &Peer::Group(group.clone())),
-            Purpose::Classic,
-        )
+    let as_built = ClassicSpec {
+        listeners: wanted,
+        health_check,
+        ..spec.clone()
     };
-    let needs: Vec<_> = source_group(builder, &groups)
-        .map(admit)
-        .into_iter()
-        .collect();
     ClassPlan {
         pools: vec![(
             BackendPool::Classic(builder.name.clone()),
@@ -125,17 +120,48 @@ pub(super) fn plan<'a>(
         capacity,
         zone_capacity,
         drain_seconds: spec.attributes.drain_seconds(),
-        needs: vec![Needs {
-            moving: needs.clone(),
-            settled: needs,
-        }],
-        as_built: Class::Classic(ClassicSpec {
-            listeners: wanted,
-            health_check,
-            ..spec.clone()
-        }),
+        needs: needs(builder, &as_built, source_group(builder, &groups)),
+        as_built: Class::Classic(as_built),
         groups,
     }
+}
+
+/// The nodes admit all traffic from the load balancer's group, as cloud-provider-aws has it. Under
+/// `NodePortRange` they admit it port by port, and the old rule stays only if those do not fit.
+fn needs(builder: &PlanBuilder<'_>, spec: &ClassicSpec, group: Option<&GroupId>) -> Vec<Needs> {
+    let admitting = |wanted: Vec<(Traffic, Purpose)>| {
+        let rule =
+            |(traffic, purpose)| Some((Rule::new(traffic, &Peer::Group(group?.clone())), purpose));
+        let rules: Vec<_> = wanted.into_iter().filter_map(rule).collect();
+        Needs {
+            moving: rules.clone(),
+            settled: rules,
+        }
+    };
+    let everything = admitting(vec![(Traffic::All, Purpose::Classic)]);
+    if builder.context.settings.guardrails.node_ports.is_none() {
+        return vec![everything];
+    }
+    let check = spec.health_check.protocol_and_port();
+    let check = check.map(|(_, port)| (Traffic::Tcp(port), Purpose::Health));
+    let traffic = spec
+        .listeners
+        .iter()
+        .map(|listener| (Traffic::Tcp(listener.instance_port), Purpose::Client));
+    let by_port: BTreeMap<_, _> = check.into_iter().chain(traffic).collect();
+    let is_live = |needs: &Needs| {
+        let mut groups = builder.context.vpc.groups.values();
+        groups.any(|group| {
+            needs
+                .settled
+                .iter()
+                .any(|(rule, _)| group.ingress.contains_key(rule))
+        })
+    };
+    [admitting(by_port.into_iter().collect())]
+        .into_iter()
+        .chain(Some(everything).filter(is_live))
+        .collect()
 }
 
 /// A live load balancer keeps the check that cloud-provider-aws chose for it: it may be passing.

@@ -4,19 +4,21 @@ use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::existing::{Existing, existing};
 use super::stages::{Phase, Plan};
-use super::{Context, classic, network, restrictions, security_groups};
+use super::{Context, admission, classic, network, restrictions, security_groups};
+use crate::base::ids::GroupId;
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::cloud::network::TargetGroup;
 use crate::cloud::rules::Peer;
 use crate::cloud::target::{self, BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
-use crate::model::node_ingress::NodeIngress;
+use crate::model::node_ingress::{NodeIngress, described};
 use crate::model::owner::Owner;
 use crate::model::targets::Targets;
 use crate::plan::node_rules;
-use crate::plan::targets::{self, Membership, TargetPlan};
+use crate::plan::targets::{self, Caution, Membership, TargetPlan};
 
 pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan, Vec<Message>> {
     let all = existing(context).map_err(|foreign| vec![foreign])?;
@@ -82,7 +84,15 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
         .filter(|&group| class_plan.groups.contains(group));
     let clients = ranges.chain(named.cloned().map(Peer::Group)).collect();
     plan.layout = Some(Layout::of(&class_plan.as_built, desired.scheme, &clients));
-    Ok(plan.with_membership(membership))
+    let mut plan = plan.with_membership(membership);
+    let exposure = Exposure::of_spec(
+        context.settings,
+        desired,
+        &class_plan.as_built,
+        &context.vpc.subnets,
+    );
+    plan.exposure = Some(admission::with_nodes(context, &plan, exposure));
+    Ok(plan)
 }
 
 /// Refuses a load balancer whose item the table could not hold. Nothing could be written for it.
@@ -213,16 +223,22 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
         .iter()
         .flat_map(|group| group.members.clone())
         .collect();
+    let caution = Caution::new(
+        builder.context.settings,
+        nodes,
+        memory,
+        builder.memory.protected,
+    );
     let TargetPlan {
         membership,
         mut steps,
-    } = targets::plan(nodes, &targets, &pools, &in_groups, memory.removal_held);
+    } = targets::plan(nodes, &targets, &pools, &in_groups, caution);
     for (pool, _, stage) in &class_plan.pools {
         if let Some(step) = steps.remove(pool) {
             builder.push(*stage, step);
         }
     }
-    builder.memory.removal_held = membership.held;
+    membership.note_holds(&mut builder.memory, memory);
     builder.memory.targets = Some(targets);
     membership
 }
@@ -267,8 +283,11 @@ fn plan_node_ingress(
         memory,
         ..
     } = builder.context;
-    let (groups, unclear) =
+    let (mut groups, unclear) =
         node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
+    let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
+        is_admitted_by(builder, class_plan, group)
+    });
     let user = NodeIngress {
         balancer: builder.name.clone(),
         groups,
@@ -278,7 +297,10 @@ fn plan_node_ingress(
             .collect(),
         ..NodeIngress::default()
     };
-    builder.plan.target_messages.extend(unclear);
+    builder
+        .plan
+        .target_messages
+        .extend(unclear.into_iter().chain(spared));
     let choices = &class_plan.needs;
     node_rules::choose(
         settings,
@@ -290,6 +312,27 @@ fn plan_node_ingress(
     )
     .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
     .ok()
+}
+
+/// Whether a node group has rules for this load balancer already.
+fn is_admitted_by(builder: &PlanBuilder<'_>, class_plan: &ClassPlan, group: &GroupId) -> bool {
+    let Context { memory, vpc, .. } = builder.context;
+    let is_remembered = memory
+        .access
+        .as_ref()
+        .is_some_and(|ingress| ingress.groups.contains(group));
+    let mut rules = vpc
+        .groups
+        .get(group)
+        .into_iter()
+        .flat_map(|group| &group.ingress);
+    let has_rule = rules.any(|(rule, text)| match described(rule, text) {
+        Some((name, _)) => name == builder.name,
+        None => rule
+            .source_group()
+            .is_some_and(|source| class_plan.groups.contains(source)),
+    });
+    is_remembered || (builder.adopted() && has_rule)
 }
 
 #[cfg(test)]

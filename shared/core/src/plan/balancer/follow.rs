@@ -10,13 +10,13 @@ use crate::cloud::ec2::Groups;
 use crate::cloud::network;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::model::managed::{ManagedState, Origin};
+use crate::model::managed::{Loss, ManagedState, Origin};
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::owner::Owner;
 use crate::model::targets::{Selector, Targets};
 use crate::plan::node_rules;
 use crate::plan::nodes::ResolvedNodes;
-use crate::plan::targets::{self, TargetPlan};
+use crate::plan::targets::{self, Caution, TargetPlan};
 
 /// Takes each pool from its `current` members to those it should have, and has the node rules
 /// follow. `groups` is needed only if some instance has several.
@@ -35,20 +35,24 @@ pub fn retarget(
         targets,
         current,
         &InstanceIds::new(),
-        memory.removal_held,
+        Caution::new(settings, fleet, memory, memory.protected),
     );
-    let (hosts, held) = (membership.hosts.clone(), membership.held);
+    let (mut next, mut shrinks) = (memory.clone(), false);
+    membership.note_holds(&mut next, memory);
+    let hosts = membership.hosts.clone();
     let mut plan = Plan::default().with_membership(membership);
     for step in steps.into_values() {
         plan.push(Stage::Backends, step);
     }
 
-    let (mut next, mut shrinks) = (memory.clone(), false);
-    next.removal_held = held;
     if let Some(access) = &mut next.access {
-        let (groups, unclear) = node_rules::groups_of(&hosts, groups, &settings.cluster);
+        let (mut groups, unclear) = node_rules::groups_of(&hosts, groups, &settings.cluster);
+        let spared = node_rules::spare_control_plane(settings, fleet, &mut groups, |group| {
+            access.groups.contains(group)
+        });
         access.partial = !fleet.roster.is_whole() || unclear.is_some();
-        plan.target_messages.extend(unclear);
+        plan.target_messages
+            .extend(unclear.into_iter().chain(spared));
         shrinks = !access.groups.is_subset(&groups);
         access.groups = groups;
     }
@@ -78,6 +82,7 @@ pub(super) fn plan(
     let Some(found) = all.first() else {
         return Plan::idle(&ManagedState {
             targets: None,
+            holds: BTreeMap::new(),
             ..memory.clone()
         });
     };
@@ -111,6 +116,8 @@ pub(super) fn plan(
         None => super::classic::capacity(settings),
     };
     let mut memory = memory.clone();
+    memory.protected = context.owner.is_protected(context.settings);
+    memory.holds.retain(|loss, _| *loss == Loss::Targets);
     memory
         .target_groups
         .extend(groups.iter().map(|group| group.name.clone()));

@@ -66,7 +66,15 @@ impl DesiredState {
     }
 }
 
-fn clients(
+/// Its listeners and settings, in the terms of a spec.
+pub(super) fn class(context: Context<'_>, found: &Existing<'_>) -> Option<Class> {
+    match (found.classic, found.network) {
+        (Some(found), _) => Some(as_classic(found).0),
+        (None, found) => Some(as_network(context, found?).0),
+    }
+}
+
+pub(super) fn clients(
     context: Context<'_>,
     found: &Existing<'_>,
     spec: Option<&LoadBalancer>,

@@ -1,5 +1,6 @@
 //! Plans one load balancer: the writes that lead from what AWS has to what an object asks for.
 
+mod admission;
 mod api_rules;
 mod builder;
 mod classic;
@@ -10,13 +11,14 @@ mod inspection;
 mod network;
 #[cfg(test)]
 mod obstacle_tests;
+mod protection;
 mod remove;
 mod restrictions;
 mod security_groups;
 mod stages;
 pub mod subnets;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::follow::retarget;
 pub use self::stages::{Phase, Plan, Stage};
@@ -30,6 +32,7 @@ use crate::model::balancer::{Class, Firewall, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
 use crate::model::owner::Owner;
+use crate::model::targets::Selector;
 use crate::plan::nodes::ResolvedNodes;
 
 /// Everything that a plan depends on, besides the desired state itself.
@@ -122,7 +125,14 @@ impl DesiredState {
     }
 
     pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
-        let (verdict, plan) = self.decide(context);
+        let selector = match self {
+            Self::Ensure { selector, .. } => selector,
+            Self::Remove { .. } => &Selector::Nodes(BTreeMap::new()),
+        };
+        let (verdict, mut plan) = protection::guard(context, selector, self.decide(context));
+        if verdict != Verdict::Removed {
+            plan = admission::report(context, plan);
+        }
         (
             verdict,
             Plan {
@@ -192,7 +202,8 @@ fn plan_spec(
     accepted: Option<&LoadBalancer>,
 ) -> Result<Plan, Vec<Message>> {
     let settled = restrictions::settle(context, spec, accepted)?;
-    let mut plan = settled.approve(ensure::plan(context, &settled.spec)?)?;
+    let plan = settled.approve(ensure::plan(context, &settled.spec)?)?;
+    let mut plan = admission::admit(context, plan, accepted)?;
     plan.messages.extend(settled.warnings);
     Ok(plan)
 }

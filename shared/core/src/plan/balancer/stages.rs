@@ -6,6 +6,7 @@ use crate::base::message::Message;
 use crate::cloud::action::{Action, Step};
 use crate::cloud::effect::Effect;
 use crate::cloud::target::InstanceIds;
+use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
@@ -79,6 +80,9 @@ pub struct Plan {
     pub inspection: Option<Inspection>,
     /// And as it will be, if this plan is for a whole spec.
     pub layout: Option<Layout>,
+    /// What a Service's load balancer will open up, and where that is past a guardrail.
+    pub exposure: Option<Exposure>,
+    pub out_of_bounds: Vec<String>,
     /// Why this plan cannot be the last.
     pub waiting_on: Vec<Blocker>,
     /// Whether it waits for an instance. This and `held` only restate `waiting_on`.

@@ -5,6 +5,7 @@
 
 mod borrowed;
 mod choice;
+mod control_plane;
 mod failures;
 mod undeclared;
 
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::borrowed::{BorrowedGroups, closes_to_borrowed, is_borrowed};
 pub(crate) use self::choice::{Needs, choose};
+pub(crate) use self::control_plane::spare_control_plane;
 pub use self::failures::{let_down, one_call_each, without_paths_of};
 pub use self::undeclared::{may_close_to_undeclared, plan_beside_undeclared};
 use crate::base::ids::GroupId;

@@ -4,23 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::ids::InstanceId;
 use crate::base::message::{Message, listed, pairs, quoted};
+use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Step};
 use crate::cloud::ec2::Instance;
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::input::node::Eligibility;
+use crate::model::managed::{Loss, ManagedState};
 use crate::model::targets::{Selector, Targets};
 use crate::plan::blocker::Blocker;
 use crate::plan::nodes::{RemovalGuard, ResolvedNodes};
 
 /// AWS states no limit. This is the most that other controllers send.
 const INSTANCES_PER_CALL: usize = 200;
-
-/// The tags that kops puts on instances that run an API server.
-const CONTROL_PLANE_TAGS: [&str; 3] = [
-    "k8s.io/role/master",
-    "k8s.io/role/control-plane",
-    "k8s.io/role/apiserver",
-];
 
 /// The instances that a load balancer should have.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +32,47 @@ pub struct Membership<'a> {
     pub held: bool,
 }
 
+/// What holds a change of targets back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caution {
+    /// The last plan held a mass removal.
+    was_held: bool,
+    keeps_last_target: bool,
+    bars_control_plane: bool,
+}
+
+impl Caution {
+    pub fn new(
+        settings: &Settings,
+        nodes: &ResolvedNodes<'_>,
+        memory: &ManagedState,
+        protected: bool,
+    ) -> Self {
+        let held_since = memory.holds.get(&Loss::Targets).copied().flatten();
+        Self {
+            was_held: memory.removal_held,
+            keeps_last_target: protected && !nodes.roster.approves(held_since),
+            bars_control_plane: settings.guardrails.bars_control_plane,
+        }
+    }
+}
+
 impl Membership<'_> {
+    /// Puts what it holds back into the `next` memory, with the time that an `earlier` one has.
+    pub(crate) fn note_holds(&self, next: &mut ManagedState, earlier: &ManagedState) {
+        next.removal_held = self.held;
+        next.holds.remove(&Loss::Targets);
+        if self
+            .waiting_on
+            .contains(&Blocker::Protection(Loss::Targets))
+        {
+            next.holds.insert(
+                Loss::Targets,
+                earlier.holds.get(&Loss::Targets).copied().flatten(),
+            );
+        }
+    }
+
     fn wait_for(&mut self, blocker: Blocker) {
         self.skipped |= blocker.passes_unannounced();
         self.held |= blocker == Blocker::Approval;
@@ -60,16 +95,15 @@ pub struct TargetPlan<'a> {
 /// Plans the targets of a load balancer whose `pools` have these members now.
 ///
 /// `elsewhere` holds the members of pools that are being replaced, which would otherwise seem new.
-/// `was_held` says whether the last plan held a mass removal.
 pub fn plan<'a>(
     nodes: &ResolvedNodes<'a>,
     targets: &Targets,
     pools: &BTreeMap<BackendPool, InstanceIds>,
     elsewhere: &InstanceIds,
-    was_held: bool,
+    caution: Caution,
 ) -> TargetPlan<'a> {
     let registered = pools.values().flatten().chain(elsewhere).cloned().collect();
-    let membership = nodes.membership_after(targets, &registered, was_held);
+    let membership = nodes.membership_after(targets, &registered, caution);
     let step = |(pool, current): (&BackendPool, &InstanceIds)| {
         Some((
             pool.clone(),
@@ -85,21 +119,23 @@ pub fn plan<'a>(
 impl<'a> ResolvedNodes<'a> {
     /// Decides the members of a load balancer that now has `current`.
     pub fn membership(&self, targets: &Targets, current: &InstanceIds) -> Membership<'a> {
-        self.membership_after(targets, current, false)
+        self.membership_after(targets, current, Caution::default())
     }
 
-    /// The same, given whether the last decision held a mass removal.
     fn membership_after(
         &self,
         targets: &Targets,
         current: &InstanceIds,
-        was_held: bool,
+        caution: Caution,
     ) -> Membership<'a> {
         let mut membership = match &targets.selector {
-            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, was_held),
+            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, caution),
             Selector::ControlPlane => self.control_plane(current),
         };
         self.admit(&mut membership, targets, current);
+        if caution.keeps_last_target {
+            self.keep_last_targets(&mut membership, current);
+        }
         let untagged: Vec<_> = membership
             .members
             .iter()
@@ -124,6 +160,25 @@ impl<'a> ResolvedNodes<'a> {
             self.explain_emptiness(&mut membership, labels);
         }
         membership
+    }
+
+    /// Keeps the targets that can serve, if it would otherwise be left with none.
+    fn keep_last_targets(&self, membership: &mut Membership<'a>, current: &InstanceIds) {
+        let serving = |ids: &InstanceIds| -> Vec<&'a Instance> {
+            let instances = ids.iter().filter_map(|id| self.instances.get(id));
+            instances
+                .filter(|instance| self.roster.can_serve(instance))
+                .collect()
+        };
+        let last = serving(current);
+        if !last.is_empty() && serving(&membership.members).is_empty() {
+            membership
+                .members
+                .extend(last.iter().map(|instance| instance.id.clone()));
+            membership.hosts.extend(last);
+            membership.wait_for(Blocker::Protection(Loss::Targets));
+            membership.messages.push(Loss::Targets.warning());
+        }
     }
 
     fn explain_emptiness(
@@ -151,11 +206,7 @@ impl<'a> ResolvedNodes<'a> {
     }
 
     fn control_plane(&self, current: &InstanceIds) -> Membership<'a> {
-        let has_role = |instance: &&Instance| {
-            CONTROL_PLANE_TAGS
-                .iter()
-                .any(|&key| instance.tags.contains_key(key))
-        };
+        let has_role = |instance: &&Instance| instance.is_control_plane();
         let mut hosts: Vec<_> = self.instances.values().filter(has_role).collect();
         let mut messages = Vec::new();
         // With no instance to take their place, a lost role tag would leave the API server unreachable.
@@ -185,8 +236,13 @@ impl<'a> ResolvedNodes<'a> {
         labels: &BTreeMap<String, String>,
         adopted: bool,
         current: &InstanceIds,
-        was_held: bool,
+        caution: Caution,
     ) -> Membership<'a> {
+        let is_barred = |instance: &Instance| {
+            caution.bars_control_plane
+                && instance.is_control_plane()
+                && !current.contains(&instance.id)
+        };
         let host = |id: &InstanceId| {
             let untagged = || self.untagged.get(id).filter(|_| current.contains(id));
             self.instance(Some(id)).or_else(untagged)
@@ -204,6 +260,7 @@ impl<'a> ResolvedNodes<'a> {
             };
             match id.as_ref().and_then(host) {
                 _ if !eligible => excluded.extend(id),
+                Some(instance) if is_barred(instance) => {}
                 Some(instance) => {
                     hosts.insert(&instance.id, instance);
                     unusable.extend((!instance.is_running()).then_some((node, id)));
@@ -251,7 +308,7 @@ impl<'a> ResolvedNodes<'a> {
             .iter()
             .filter(|id| is_alive(id) && self.is_sure_of(id))
             .count();
-        if self.holds(alive, current.len(), was_held) {
+        if self.holds(alive, current.len(), caution.was_held) {
             membership.wait_for(Blocker::Approval);
             membership.messages.push(Message::warning(
                 "",

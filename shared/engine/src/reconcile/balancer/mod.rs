@@ -8,6 +8,7 @@
 mod execute;
 mod finish;
 pub(crate) mod planning;
+pub(crate) mod slots;
 pub(crate) mod spec;
 pub(crate) mod targets;
 

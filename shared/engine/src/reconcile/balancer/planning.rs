@@ -1,5 +1,7 @@
 //! Reads what a batch of specs needs from AWS, and has a plan made for each.
 
+use std::collections::BTreeSet;
+
 use elbow_core::base::settings::Settings;
 use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
@@ -47,6 +49,12 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
+    pub fn balancer_names(&self) -> BTreeSet<String> {
+        let classic = self.listing.classic.iter().map(|found| &found.name);
+        let network = self.listing.network.iter().map(|found| &found.name);
+        classic.chain(network).cloned().collect()
+    }
+
     pub fn dry_run<'a>(&'a self, settings: &'a Settings) -> DryRun<'a> {
         DryRun::new(settings, &self.vpc.groups, &self.instances, &self.listing)
     }
@@ -69,7 +77,9 @@ impl Wanted<'_> {
         Interest {
             target_groups: &self.desired.target_group_names(&owner, settings)
                 | &memory.target_groups,
-            details: matches!(self.desired, DesiredState::Ensure { .. }),
+            // A deletion that is held goes on following the nodes.
+            details: matches!(self.desired, DesiredState::Ensure { .. })
+                || owner.is_protected(settings),
             certificates: !memory.certificates.is_empty() || self.desired.has_extra_certificates(),
             health: self.with_health,
             owner,

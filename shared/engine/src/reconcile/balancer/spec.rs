@@ -12,6 +12,7 @@ use elbow_core::plan::triage;
 use futures::future::join_all;
 
 use super::planning::{self, Plans, Wanted};
+use super::slots::{self, Booking};
 use super::targets::Balancers;
 use super::{Applied, Concluded, Leased, Planned, Progress, Scope, execute, finish};
 use crate::error::Error;
@@ -181,7 +182,13 @@ async fn plan_and_apply(
         let wanted: Vec<_> = due.iter().map(Due::wanted).collect();
         let wrote_at = wanted.iter().map(|wanted| wanted.state.wrote_at).max();
         cx.runtime.settle(wrote_at.unwrap_or(0)).await;
-        Ok::<_, Error>((planning::plan(cx, &wanted, &known).await?, known))
+        let mut plans = planning::plan(cx, &wanted, &known).await?;
+        let booking = match cx.settings.mode {
+            Mode::Enforce => Booking::Firm,
+            Mode::Observe => Booking::DryRun,
+        };
+        slots::ration(cx, &wanted, &mut plans, booking).await;
+        Ok::<_, Error>((plans, known))
     };
     let (Plans { plans, reads }, known) = match read.await {
         Ok(read) => read,

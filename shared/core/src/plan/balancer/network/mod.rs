@@ -171,6 +171,7 @@ pub(super) fn plan<'a>(
         as_built: Class::Network(NetworkSpec {
             listeners: paths.iter().map(|(listener, _)| listener.clone()).collect(),
             dual_stack,
+            wants_groups: !groups.is_empty(),
             ..spec.clone()
         }),
         groups,

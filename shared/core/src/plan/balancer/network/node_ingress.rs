@@ -87,10 +87,13 @@ pub(super) fn needs(
     // A group that the Service names knows nothing of its source ranges, so the nodes enforce those.
     let needs_ranges = !firewall.given.is_empty() && firewall.is_restricted(false);
     let has_chosen_clients = !firewall.given.is_empty() || firewall.lists.is_some();
+    let is_guarded = builder.context.settings.guardrails.limit_clients()
+        && !has_client_rule(builder, |peer| !matches!(peer, Peer::Group(_)));
+    let was_by_group = has_client_rule(builder, |peer| matches!(peer, Peer::Group(_)));
     let choices = match group {
         None => vec![by_range],
         Some(_) if needs_ranges => vec![by_range],
-        Some(_) if (is_new && has_chosen_clients) || was_by_group(builder) => vec![by_group],
+        Some(_) if (is_new && has_chosen_clients) || is_guarded || was_by_group => vec![by_group],
         Some(_) => vec![by_range, by_group],
     };
     choices
@@ -99,15 +102,14 @@ pub(super) fn needs(
         .collect()
 }
 
-/// Whether the nodes admit the load balancer's group: as remembered, or else as their rules show.
-fn was_by_group(builder: &PlanBuilder<'_>) -> bool {
-    let is_by_group =
-        |rule: &Rule, purpose| purpose == Purpose::Client && rule.source_group().is_some();
+/// Whether the nodes admit its traffic from such a peer: as remembered, or else as their rules show.
+fn has_client_rule(builder: &PlanBuilder<'_>, is_such: fn(&Peer) -> bool) -> bool {
+    let is_one = |rule: &Rule, purpose| purpose == Purpose::Client && is_such(&rule.peer);
     if let Some(earlier) = &builder.context.memory.access {
         return earlier
             .needs
             .iter()
-            .any(|(rule, purpose)| is_by_group(rule, *purpose));
+            .any(|(rule, purpose)| is_one(rule, *purpose));
     }
     let mut live = builder
         .context
@@ -117,6 +119,6 @@ fn was_by_group(builder: &PlanBuilder<'_>) -> bool {
         .flat_map(|group| &group.ingress);
     live.any(|(rule, text)| {
         described(rule, text)
-            .is_some_and(|(name, purpose)| name == builder.name && is_by_group(rule, purpose))
+            .is_some_and(|(name, purpose)| name == builder.name && is_one(rule, purpose))
     })
 }

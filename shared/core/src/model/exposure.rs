@@ -1,0 +1,142 @@
+//! What a load balancer opens up and makes use of, in the terms that guardrails limit.
+
+use std::collections::BTreeSet;
+
+use crate::base::Port;
+use crate::base::ids::GroupId;
+use crate::base::settings::Settings;
+use crate::cloud::ec2::Subnet;
+use crate::cloud::elb::Scheme;
+use crate::cloud::rules::{Peer, Traffic};
+use crate::model::balancer::{Class, ClassicSpec, LoadBalancer, NetworkSpec, Reference};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exposure {
+    pub is_public: bool,
+    /// What clients connect to.
+    pub listeners: BTreeSet<Traffic>,
+    /// Ranges, prefix lists, and the security groups whose rules are someone else's.
+    pub clients: BTreeSet<Peer>,
+    /// The ids and names of other things in the account.
+    pub resources: BTreeSet<String>,
+    pub node_ports: BTreeSet<Port>,
+    pub check_ports: BTreeSet<Port>,
+    /// A node rule admits it to every port.
+    pub has_every_node_port: bool,
+    /// The control plane's instances that are its targets, and its groups that admit it.
+    pub control_plane: BTreeSet<String>,
+}
+
+impl Exposure {
+    /// Of a load balancer that has these parts.
+    pub fn new(
+        settings: &Settings,
+        scheme: Scheme,
+        class: &Class,
+        mut clients: BTreeSet<Peer>,
+    ) -> Self {
+        // The stack's own choice needs no leave.
+        if let Some(group) = &settings.elb_security_group {
+            clients.remove(&Peer::Group(group.clone()));
+        }
+        let mut exposure = Self {
+            is_public: scheme == Scheme::InternetFacing,
+            resources: clients
+                .iter()
+                .filter(|client| !matches!(client, Peer::Cidr(_)))
+                .map(Peer::to_string)
+                .collect(),
+            clients,
+            ..Self::default()
+        };
+        match class {
+            Class::Classic(spec) => exposure.add_classic(spec),
+            Class::Network(spec) => exposure.add_network(spec, settings),
+        }
+        exposure
+    }
+
+    /// Of a spec that is built as `class`. Subnets that it names by their tag are found in `subnets`.
+    pub fn of_spec(
+        settings: &Settings,
+        spec: &LoadBalancer,
+        class: &Class,
+        subnets: &[Subnet],
+    ) -> Self {
+        let firewall = &spec.firewall;
+        let has_groups = !matches!(class, Class::Network(network) if !network.wants_groups);
+        let groups_decide =
+            has_groups && !firewall.given.is_empty() && !firewall.is_restricted(false);
+        let ranges = firewall.clients.iter().filter(|_| !groups_decide).cloned();
+        let groups = firewall
+            .given
+            .iter()
+            .chain(&firewall.extra)
+            .filter(|_| has_groups);
+        let clients = ranges
+            .chain(groups.map(|group: &GroupId| Peer::Group(group.clone())))
+            .collect();
+
+        let mut exposure = Self::new(settings, spec.scheme, class, clients);
+        for reference in &spec.placement.subnets {
+            match reference {
+                Reference::Id(id) => exposure.resources.extend([id.to_string()]),
+                Reference::NameTag(name) => {
+                    let named = subnets
+                        .iter()
+                        .filter(|subnet| subnet.tags.get("Name") == Some(name));
+                    exposure
+                        .resources
+                        .extend(named.map(|subnet| subnet.id.to_string()));
+                }
+            }
+        }
+        let addresses = spec.placement.addresses.iter();
+        exposure
+            .resources
+            .extend(addresses.filter_map(|address| address.allocation.clone()));
+        exposure
+    }
+
+    fn add_classic(&mut self, spec: &ClassicSpec) {
+        for listener in &spec.listeners {
+            self.listeners.insert(Traffic::Tcp(listener.port));
+            self.node_ports.insert(listener.instance_port);
+            self.resources.extend(listener.certificate.clone());
+        }
+        self.check_ports
+            .extend(spec.health_check.protocol_and_port().map(|(_, port)| port));
+        self.resources.extend(
+            spec.attributes
+                .access_log
+                .iter()
+                .map(|log| log.bucket.clone()),
+        );
+    }
+
+    fn add_network(&mut self, spec: &NetworkSpec, settings: &Settings) {
+        for listener in &spec.listeners {
+            let backend = &listener.backend;
+            self.listeners
+                .extend(listener.front.protocol.traffic(listener.port));
+            self.node_ports.insert(backend.port);
+            self.check_ports.extend(backend.health_check.port);
+            self.resources.extend(listener.front.certificate.clone());
+            self.resources
+                .extend(listener.extra_certificates.iter().cloned());
+        }
+        let attributes = spec.attributes.iter().chain(&spec.extra_attributes);
+        let buckets = attributes.filter(|(key, name)| key.ends_with(".bucket") && !name.is_empty());
+        self.resources.extend(buckets.map(|(_, name)| name.clone()));
+        // Without a group of its own, only the nodes can turn a client away.
+        if !spec.wants_groups {
+            self.clients
+                .extend((!spec.nodes_tell_clients_apart(settings)).then(Peer::anywhere_v4));
+            self.clients.extend(spec.dual_stack.then(Peer::anywhere_v6));
+        }
+    }
+
+    pub fn admits(&self, client: &Peer) -> bool {
+        self.clients.iter().any(|admitted| admitted.covers(client))
+    }
+}

@@ -1,0 +1,123 @@
+//! Holds one load balancer's plan against the guardrails.
+
+use std::collections::BTreeSet;
+
+use super::existing::{Existing, existing};
+use super::stages::Plan;
+use super::{Context, inspection};
+use crate::base::message::Message;
+use crate::cloud::rules::Traffic;
+use crate::model::balancer::LoadBalancer;
+use crate::model::exposure::Exposure;
+use crate::model::node_ingress::Purpose;
+use crate::plan::guardrails::{self, Violation};
+
+/// Refuses a plan that would pass a guardrail, or go further past one than the load balancer is.
+pub(super) fn admit(
+    context: Context<'_>,
+    plan: Plan,
+    accepted: Option<&LoadBalancer>,
+) -> Result<Plan, Vec<Message>> {
+    let (Some(name), Some(wanted)) = (context.owner.service_name(), &plan.exposure) else {
+        return Ok(plan);
+    };
+    let all = existing(context).unwrap_or_default();
+    let live = all
+        .first()
+        .map(|found| baseline(context, found, accepted))
+        .unwrap_or_default();
+    match guardrails::widening(context.settings, &name, wanted, &live).as_slice() {
+        [] => Ok(plan),
+        violations => Err(violations.iter().map(Violation::refusal).collect()),
+    }
+}
+
+/// Says where the load balancer will be out of bounds once this plan has run.
+pub(super) fn report(context: Context<'_>, mut plan: Plan) -> Plan {
+    let all = existing(context).unwrap_or_default();
+    let exposure = plan
+        .exposure
+        .take()
+        .or_else(|| Some(as_found(context, all.first()?)));
+    let (Some(name), Some(exposure)) = (context.owner.service_name(), exposure) else {
+        return plan;
+    };
+    let exposure = with_nodes(context, &plan, exposure);
+    let violations = guardrails::violations(context.settings, &name, &exposure);
+    plan.messages
+        .extend(violations.iter().map(Violation::warning));
+    plan.out_of_bounds = violations.iter().map(Violation::to_string).collect();
+    plan.exposure = Some(exposure);
+    plan
+}
+
+/// Adds what the plan's targets and node rules reach.
+pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposure) -> Exposure {
+    let instances = plan
+        .members
+        .iter()
+        .filter_map(|id| context.fleet.instances.get(id));
+    let instances = instances.filter(|instance| instance.is_control_plane());
+    exposure.control_plane = instances.map(|instance| instance.id.to_string()).collect();
+    if let Some(ingress) = &plan.settled.access {
+        let groups = &ingress.groups & &context.fleet.control_plane_groups();
+        exposure
+            .control_plane
+            .extend(groups.iter().map(ToString::to_string));
+        exposure.has_every_node_port = ingress
+            .needs
+            .iter()
+            .any(|(_, purpose)| *purpose == Purpose::Classic);
+    }
+    exposure
+}
+
+/// Without its subnets, since nothing shows whether a Service named those.
+pub(super) fn as_found(context: Context<'_>, found: &Existing<'_>) -> Exposure {
+    let Some(class) = inspection::class(context, found) else {
+        return Exposure::default();
+    };
+    let clients = inspection::clients(context, found, None);
+    let mut exposure = Exposure::new(context.settings, found.scheme, &class, clients);
+    let addresses = found
+        .network
+        .into_iter()
+        .flat_map(|found| found.subnets.values());
+    exposure
+        .resources
+        .extend(addresses.filter_map(|address| address.allocation.clone()));
+    exposure
+}
+
+/// All that a live load balancer may keep: what it has, and what a repair would give back to it.
+fn baseline(
+    context: Context<'_>,
+    found: &Existing<'_>,
+    accepted: Option<&LoadBalancer>,
+) -> Exposure {
+    let mut live = as_found(context, found);
+    let classic = found.classic.into_iter().flat_map(|found| &found.subnets);
+    let network = found
+        .network
+        .into_iter()
+        .flat_map(|found| found.subnets.keys());
+    live.resources
+        .extend(classic.chain(network).map(ToString::to_string));
+    let rules = context
+        .vpc
+        .groups
+        .values()
+        .flat_map(|group| group.ingress.keys());
+    let wide_open = rules.filter(|rule| rule.traffic == Traffic::All);
+    let sources: BTreeSet<_> = wide_open.filter_map(|rule| rule.source_group()).collect();
+    live.has_every_node_port = found.groups().iter().any(|group| sources.contains(group));
+    // Its health check is left out: a refused edit can change that one's port.
+    if let Some(spec) = accepted {
+        let accepted = Exposure::of_spec(context.settings, spec, &spec.class, &[]);
+        live.listeners.extend(accepted.listeners);
+        live.clients.extend(accepted.clients);
+        live.resources.extend(accepted.resources);
+        live.node_ports.extend(accepted.node_ports);
+    }
+    live
+}

@@ -1,0 +1,50 @@
+//! `ProtectedServices`: a plan that would end such a load balancer's service waits for a person.
+
+use super::existing::existing;
+use super::stages::Plan;
+use super::{Context, Verdict, admission, follow};
+use crate::model::managed::Loss;
+use crate::model::targets::Selector;
+use crate::plan::blocker::Blocker;
+
+/// Passes a plan on, or puts one in its place that only follows the nodes.
+pub(super) fn guard(
+    context: Context<'_>,
+    selector: &Selector,
+    (verdict, mut plan): (Verdict, Plan),
+) -> (Verdict, Plan) {
+    let Some(loss) = loss(context, verdict, &plan) else {
+        return (verdict, plan);
+    };
+    let since = context.memory.holds.get(&loss).copied().flatten();
+    if context.fleet.roster.approves(since) {
+        // If the plan fails half-way, the approval still counts.
+        plan.opening.holds.insert(loss, since);
+        return (verdict, plan);
+    }
+    let mut held = follow::plan(context, selector, None);
+    for memory in [&mut held.opening, &mut held.closing, &mut held.settled] {
+        memory.holds.insert(loss, since);
+    }
+    held.waiting_on.push(Blocker::Protection(loss));
+    held.messages.push(loss.warning());
+    held.messages.extend(
+        plan.messages
+            .into_iter()
+            .filter(|message| message.is_error()),
+    );
+    (Verdict::Refused, held)
+}
+
+fn loss(context: Context<'_>, verdict: Verdict, plan: &Plan) -> Option<Loss> {
+    let all = existing(context).unwrap_or_default();
+    let found = all
+        .first()
+        .filter(|_| context.owner.is_protected(context.settings))?;
+    if verdict == Verdict::Removed {
+        return Some(Loss::Balancer);
+    }
+    let (live, wanted) = (admission::as_found(context, found), plan.exposure.as_ref()?);
+    (!live.listeners.is_empty() && live.listeners.is_disjoint(&wanted.listeners))
+        .then_some(Loss::Listeners)
+}

@@ -1,0 +1,102 @@
+//! Gets a slot for each load balancer that a batch would create, and refuses those that get none.
+
+use std::collections::BTreeSet;
+
+use elbow_core::input::subject::Key;
+use elbow_core::model::owner::service_balancer_name;
+use elbow_core::plan::balancer::{Plan, Verdict};
+use elbow_core::plan::guardrails::slots::{self, Demand, Slots};
+
+use super::planning::{Plans, Wanted};
+use crate::error::Error;
+use crate::reconcile::Context;
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Booking {
+    Firm,
+    /// Nothing is written.
+    DryRun,
+}
+
+fn name(key: &Key) -> Option<String> {
+    match key {
+        Key::Service(uid) => Some(service_balancer_name(uid)),
+        Key::Api => None,
+    }
+}
+
+pub(crate) async fn ration(
+    cx: &Context<'_, impl World>,
+    wanted: &[Wanted<'_>],
+    Plans { plans, reads }: &mut Plans,
+    booking: Booking,
+) {
+    let Some(most) = cx.settings.guardrails.max_load_balancers else {
+        return;
+    };
+    let mut demand = Demand {
+        possible: reads.balancer_names(),
+        ..Demand::default()
+    };
+    let (mut batch, mut creations) = (BTreeSet::new(), Vec::new());
+    for (wanted, planned) in wanted.iter().zip(plans) {
+        let Some(name) = name(&wanted.subject.key()) else {
+            continue;
+        };
+        batch.insert(name.clone());
+        match planned {
+            Ok((_, plan)) if plan.hostname.is_some() => demand.existing.extend([name]),
+            Ok((_, plan)) if plan.exposure.is_some() => {
+                demand.new.push(name.clone());
+                creations.push((name, wanted, planned));
+            }
+            _ => {}
+        }
+    }
+    // Without a listing of AWS, no slot can be seen to be free.
+    if demand.existing.is_empty() && demand.new.is_empty() {
+        return;
+    }
+    let slots = book(cx, demand, &batch, most, booking).await;
+    for (name, wanted, planned) in creations {
+        match &slots {
+            Ok(slots) if slots.has(&name) => {}
+            Ok(_) => {
+                let refusal = Plan {
+                    messages: vec![slots::refusal(most)],
+                    ..Plan::idle(&wanted.state.memory)
+                };
+                *planned = Ok((Verdict::Refused, refusal));
+            }
+            Err(error) => *planned = Err(error.clone()),
+        }
+    }
+}
+
+async fn book(
+    cx: &Context<'_, impl World>,
+    mut demand: Demand,
+    batch: &BTreeSet<String>,
+    most: usize,
+    booking: Booking,
+) -> Result<Slots, Error> {
+    // A key is leased before it takes a slot. So whoever has one of these shows in the states.
+    demand.earlier = cx.store.slots().await?;
+    if demand.new.is_empty() && demand.existing.iter().all(|name| demand.earlier.has(name)) {
+        return Ok(demand.earlier);
+    }
+    for (key, slot) in cx.store.balancer_states().await?.slots {
+        let Some(name) = name(&key) else { continue };
+        if slot.state.is_engaged() {
+            demand.existing.insert(name);
+        } else if slot.is_leased(cx.now()) && !batch.contains(&name) {
+            demand.possible.insert(name);
+        }
+    }
+    let meet = |slots: Slots| slots.meet(&demand, most, cx.now());
+    match booking {
+        Booking::Firm => cx.store.update_slots(meet).await,
+        Booking::DryRun => Ok(meet(demand.earlier.clone())),
+    }
+}
