@@ -90,6 +90,15 @@ enum Command {
         #[arg(long)]
         detailed_exitcode: bool,
     },
+    /// Print the tightest guardrails that the cluster satisfies, as parameters for `sam deploy`
+    Guardrails {
+        /// Manifests of all the Services and Nodes [default: the live cluster]
+        #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
+        paths: Vec<PathBuf>,
+        /// The kubeconfig context of the live cluster
+        #[arg(long, value_name = "NAME", conflicts_with = "paths")]
+        context: Option<String>,
+    },
     /// Show every load balancer and the routes, or one load balancer in detail
     Status {
         /// NAMESPACE/NAME of a Service, or api
@@ -132,7 +141,7 @@ enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Release a mass removal that is being held
+    /// Release a removal that is being held
     Approve(Consent),
     /// Send dead letters back to their functions
     Redrive {
@@ -209,6 +218,9 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
             )
             .await
         }
+        Command::Guardrails { paths, context } => {
+            commands::guardrails::run(site().await?, &paths, context, screen).await
+        }
         Command::Status { name, live } => {
             commands::status::run(&site().await?, name.as_deref(), live, screen).await
         }
@@ -257,7 +269,12 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
             consent,
             force,
             timeout,
-        } => commands::teardown::run(&site().await?, consent.yes, force, timeout, screen).await,
+        } => {
+            let mut site = site().await?;
+            // Protection holds against the cluster, not against the person who takes it apart.
+            site.settings.guardrails.protected_services = Default::default();
+            commands::teardown::run(&site, consent.yes, force, timeout, screen).await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "elbow", &mut script);

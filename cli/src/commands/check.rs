@@ -5,7 +5,9 @@ use std::process::ExitCode;
 
 use elbow_core::base::message::{Checked, Message, Severity, quoted};
 use elbow_core::base::settings::Settings;
-use elbow_core::input::service::{Claim, annotations};
+use elbow_core::input::service::{Claim, Service, annotations};
+use elbow_core::model::exposure::Exposure;
+use elbow_core::plan::guardrails::violations;
 use serde_json::json;
 
 use crate::Place;
@@ -17,6 +19,18 @@ const SERVICE_TYPES: [&str; 5] = ["", "ClusterIP", "NodePort", "LoadBalancer", "
 
 fn messages<T>(checked: Checked<T>) -> Vec<Message> {
     checked.map_or_else(|messages| messages, |(_, warnings)| warnings)
+}
+
+/// Offline, every load balancer counts as new, so none may be past a guardrail.
+fn check_service(service: &Service, settings: &Settings) -> Vec<Message> {
+    let checked = service.desired(settings);
+    let exposures = checked
+        .iter()
+        .map(|(spec, _)| Exposure::of_spec(settings, spec, &spec.class, &[]));
+    let violations =
+        exposures.flat_map(|exposure| violations(settings, &service.qualified_name(), &exposure));
+    let refusals = violations.map(|violation| violation.refusal()).collect();
+    [refusals, messages(checked)].concat()
 }
 
 /// The settings that are given, with stand-ins for the two that have no default.
@@ -78,11 +92,8 @@ pub async fn run(
                         .split(['=', ','])
                         .next()
                 });
-                messages(service.desired(&settings(
-                    &variables,
-                    cluster.unwrap_or_default().trim(),
-                    "",
-                )?))
+                let settings = settings(&variables, cluster.unwrap_or_default().trim(), "")?;
+                check_service(service, &settings)
             }
             Claim::Elsewhere(reason) => vec![Message {
                 severity: Severity::Info,

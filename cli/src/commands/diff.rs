@@ -61,6 +61,7 @@ impl From<Preview> for Section {
             hostname,
             actions,
             mut messages,
+            ..
         }: Preview,
     ) -> Self {
         messages.sort();

@@ -6,6 +6,7 @@ pub mod check;
 mod diff;
 pub mod doctor;
 pub mod forget;
+pub mod guardrails;
 pub mod orphans;
 pub mod plan;
 pub mod redrive;

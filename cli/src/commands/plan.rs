@@ -49,10 +49,32 @@ impl Item {
     }
 }
 
-struct Wanted {
+pub(super) struct Wanted {
     items: Vec<Item>,
     /// Absent if the input says nothing of Nodes.
-    nodes: Option<Vec<Node>>,
+    pub nodes: Option<Vec<Node>>,
+}
+
+impl Wanted {
+    /// From the files, or without any from the live cluster.
+    pub async fn read(
+        site: &Site,
+        paths: &[PathBuf],
+        context: Option<String>,
+        screen: &Screen,
+    ) -> anyhow::Result<Self> {
+        if paths.is_empty() {
+            screen
+                .during("Reading the cluster", from_cluster(site, context))
+                .await
+        } else {
+            from_files(site, paths).await
+        }
+    }
+
+    pub fn facts(&self) -> Vec<Fact<Subject>> {
+        self.items.iter().map(|item| item.fact.clone()).collect()
+    }
 }
 
 pub async fn run(
@@ -63,14 +85,9 @@ pub async fn run(
     detailed: bool,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
-    let Wanted { items, nodes } = if paths.is_empty() {
-        screen
-            .during("Reading the cluster", from_cluster(site, context))
-            .await?
-    } else {
-        from_files(site, paths).await?
-    };
-    let facts: Vec<_> = items.iter().map(|item| item.fact.clone()).collect();
+    let wanted = Wanted::read(site, paths, context, screen).await?;
+    let facts = wanted.facts();
+    let Wanted { items, nodes } = wanted;
     let has_services = facts
         .iter()
         .any(|fact| matches!(fact.object, Subject::Service(_)));
@@ -95,6 +112,7 @@ pub async fn run(
         let roster = if approved {
             KnownNodes {
                 departed: Vec::new(),
+                approved_at: Some(site.now()),
                 ..roster
             }
         } else {

@@ -108,6 +108,15 @@ pub(super) async fn check(
         );
     }
     check_routes(site, &status, checks);
+    for violation in &status.out_of_bounds {
+        let fix = "bring the Service within the guardrail, or widen that parameter";
+        checks.add(
+            "guardrails",
+            Level::Error,
+            format!("out of bounds: {violation}"),
+            fix,
+        );
+    }
     for held in status.held {
         checks.add(
             "stack",

@@ -311,5 +311,7 @@ fn summary(
             .iter()
             .map(|held| format!("Held:          {}", paint(BAD, held))),
     );
+    let violations = status.out_of_bounds.iter();
+    lines.extend(violations.map(|text| format!("Out of bounds: {}", paint(BAD, text))));
     lines
 }

@@ -1,0 +1,106 @@
+//! `elbow guardrails`: the tightest guardrails that the cluster's load balancers satisfy.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use elbow_core::base::guardrails::{Guardrails, Patterns};
+use elbow_core::base::message::Message;
+use elbow_core::plan::balancer::Verdict;
+use elbow_core::plan::guardrails::tightest;
+use elbow_core::plan::nodes::KnownNodes;
+
+use super::plan::Wanted;
+use crate::screen::{Screen, aside, finding};
+use crate::site::Site;
+
+pub async fn run(
+    mut site: Site,
+    paths: &[PathBuf],
+    context: Option<String>,
+    screen: &Screen,
+) -> anyhow::Result<ExitCode> {
+    site.settings.guardrails = Guardrails::default();
+    let wanted = Wanted::read(&site, paths, context, screen).await?;
+    let (engine, facts) = (site.engine(), wanted.facts());
+    let recorded = engine.roster().await?;
+    let known = match wanted.nodes {
+        Some(nodes) => KnownNodes { nodes, ..recorded },
+        None => recorded,
+    };
+    let mut services = BTreeMap::new();
+    for preview in screen
+        .during("Reading AWS", engine.preview(&facts, &known))
+        .await?
+    {
+        if preview.verdict == Some(Verdict::Refused) {
+            let text = format!(
+                "{} is refused, so only what it has now is allowed for; see `elbow plan`",
+                preview.name
+            );
+            aside(&finding(&Message::warning("", text)));
+        }
+        services.extend(preview.exposure.map(|exposure| (preview.name, exposure)));
+    }
+    let parameters = parameters(&tightest(&site.settings, &services));
+    screen.show(&BTreeMap::from(parameters.clone()), || {
+        vec![
+            parameters
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect::<Vec<_>>()
+                .join(" "),
+        ]
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+fn parameters(guardrails: &Guardrails) -> [(&'static str, String); 7] {
+    fn list(items: &[impl ToString]) -> String {
+        match items {
+            [] => "none".into(),
+            items => items
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
+        }
+    }
+    let names = |patterns: &Patterns| list(&patterns.0);
+    let any = || "any".to_owned();
+    [
+        (
+            "PublicServices",
+            guardrails
+                .public_services
+                .as_ref()
+                .map_or("*".into(), names),
+        ),
+        (
+            "AllowedSourceRanges",
+            guardrails.source_ranges.as_deref().map_or_else(any, list),
+        ),
+        (
+            "AllowedResources",
+            guardrails.resources.as_ref().map_or_else(any, names),
+        ),
+        (
+            "NodePortRange",
+            guardrails
+                .node_ports
+                .map_or_else(any, |range| range.to_string()),
+        ),
+        (
+            "ControlPlaneTargets",
+            (!guardrails.bars_control_plane).to_string(),
+        ),
+        (
+            "MaxLoadBalancers",
+            guardrails
+                .max_load_balancers
+                .map(|most| most.to_string())
+                .unwrap_or_default(),
+        ),
+        ("ProtectedServices", names(&guardrails.protected_services)),
+    ]
+}
