@@ -4,6 +4,7 @@ use std::cell::{Ref, RefMut};
 use std::fmt;
 
 use elbow_core::base::Millis;
+use elbow_core::base::guardrails::Guardrails;
 use elbow_core::base::settings::{Mode, Settings};
 use elbow_core::event::Topic;
 use elbow_core::event::report::{Kind, Report};
@@ -93,6 +94,21 @@ impl Sim {
         }
         .into();
         self
+    }
+
+    /// Deploys the stack again with other guardrails.
+    pub fn set_guardrails(&mut self, guardrails: Guardrails) -> &mut Self {
+        self.trace(format_args!("the guardrails are {guardrails:?}"));
+        self.lambda.settings = Settings {
+            guardrails,
+            ..Settings::clone(&self.lambda.settings)
+        }
+        .into();
+        self
+    }
+
+    pub fn guardrails(&self) -> Guardrails {
+        self.lambda.settings.guardrails.clone()
     }
 
     pub fn sabotage(&self, sabotage: Option<Sabotage>) {

@@ -13,6 +13,7 @@ mod budgets;
 mod draining;
 mod edits;
 mod fails_static;
+mod guardrails;
 mod health;
 mod isolation;
 mod leaks;
