@@ -50,6 +50,20 @@ export interface ElbowParameters {
   readonly quotaNetworkTargetsPerZone?: number;
   /** The account's quota of targets per target group. */
   readonly quotaTargetsPerGroup?: number;
+  /** Services that may be internet-facing, as `namespace/name` with `*`. An empty list allows none. */
+  readonly publicServices?: readonly string[];
+  /** Ranges that must hold the clients of an internet-facing Service. An empty list allows none. */
+  readonly allowedSourceRanges?: readonly string[];
+  /** Ids, ARNs and buckets that a Service may name, with `*`. An empty list allows none. */
+  readonly allowedResources?: readonly string[];
+  /** The ports of a node that a Service's load balancer may reach, such as `30000-32767`. */
+  readonly nodePortRange?: string;
+  /** Whether an instance that is tagged as control plane may be the target of a Service. */
+  readonly controlPlaneTargets?: boolean;
+  /** How many load balancers the Services may have. */
+  readonly maxLoadBalancers?: number;
+  /** Services whose load balancers are deleted or emptied only after `elbow approve`. */
+  readonly protectedServices?: readonly string[];
   /** The bundle decides this. If it is given, a bundle built for the other one is refused. */
   readonly architecture?: "x86_64" | "arm64";
   /** Batches that each function handles at once. ELB allows about ten calls a second. */
@@ -74,13 +88,20 @@ export interface ElbowParameters {
   readonly operatorArns?: readonly string[];
 }
 
+/** To the stack an empty value means no limit, which is the opposite of an empty list of these. */
+const ALLOW_LISTS = ["publicServices", "allowedSourceRanges", "allowedResources"];
+
 /** The parameters that are set, by CloudFormation's names and as its strings. */
 export function stackParameters(parameters: ElbowParameters): Record<string, string> {
   const entries: [string, ElbowParameters[keyof ElbowParameters]][] = Object.entries(parameters);
   return Object.fromEntries(
-    entries.flatMap(([prop, value]) =>
-      value === undefined ? [] : [[prop.charAt(0).toUpperCase() + prop.slice(1), asText(value)]],
-    ),
+    entries.flatMap(([prop, value]) => {
+      if (value === undefined) {
+        return [];
+      }
+      const text = asText(value) || (ALLOW_LISTS.includes(prop) ? "none" : "");
+      return [[prop.charAt(0).toUpperCase() + prop.slice(1), text]];
+    }),
   );
 }
 

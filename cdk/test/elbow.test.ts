@@ -54,6 +54,13 @@ const everything: Required<ElbowParameters> = {
   quotaNetworkTargets: 4000,
   quotaNetworkTargetsPerZone: 600,
   quotaTargetsPerGroup: 2000,
+  publicServices: ["ingress/*", "shop/web"],
+  allowedSourceRanges: ["192.0.2.0/24", "::/0"],
+  allowedResources: ["arn:aws:acm:us-east-1:123456789012:certificate/*", "sg-0abc"],
+  nodePortRange: "30000-32767",
+  controlPlaneTargets: false,
+  maxLoadBalancers: 0,
+  protectedServices: ["*"],
   architecture,
   maximumConcurrency: 4,
   batchWindowSeconds: 5,
@@ -82,6 +89,12 @@ test("every prop reaches its parameter", () => {
     String(everything[propFor(name) as keyof ElbowParameters]),
   ]);
   assert.deepEqual(passed(build(everything).stack), Object.fromEntries(expected));
+});
+
+test("an empty list of what is allowed allows nothing", () => {
+  const { stack } = build({ publicServices: [], allowedSourceRanges: [], allowedResources: [] });
+  const { PublicServices, AllowedSourceRanges, AllowedResources } = passed(stack);
+  assert.deepEqual([PublicServices, AllowedSourceRanges, AllowedResources], ["none", "none", "none"]);
 });
 
 test("only the parameters without a default are passed unasked", () => {
