@@ -150,6 +150,66 @@ Parameters:
     AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
     ConstraintDescription: must be a whole number above 0
 
+  # Guardrails: settings that bound what the cluster may ask for. The defaults bound nothing.
+  PublicServices:
+    Type: String
+    Default: "*"
+    Description: Comma-separated Services that may be internet-facing, as namespace/name with * as a wildcard, or none
+    AllowedPattern: none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*
+    ConstraintDescription: must be none, or patterns such as shop/web, shop/* and *, separated by commas
+  AllowedSourceRanges:
+    Type: String
+    Default: ""
+    Description: Comma-separated ranges that must hold the clients of an internet-facing Service, or none. Empty for any
+    # As for PodCidrs, but with /0.
+    AllowedPattern: "any|none|((\
+      ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}\
+      /([012]?[0-9]|3[0-2])\
+      |(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|\
+      ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})\
+      |(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))\
+      ([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|\
+      ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)\
+      /(0?[0-9]{1,2}|1[01][0-9]|12[0-8])\
+      )([ ]*,[ ]*(?=.)|$))*"
+    ConstraintDescription: must be any, none, or CIDRs such as 192.0.2.0/24 separated by commas
+  AllowedResources:
+    Type: String
+    Default: ""
+    Description: Comma-separated ids, ARNs and buckets that a Service may name, with * as a wildcard, or none. Empty for any
+    AllowedPattern: (any|none|(?!(.*[, ])?(any|none)([, ]|$))[A-Za-z0-9_.:/*+=@-]+( *, *[A-Za-z0-9_.:/*+=@-]+)*)?
+    ConstraintDescription: must be any, none, or ids, ARNs and bucket names separated by commas
+  NodePortRange:
+    Type: String
+    Default: ""
+    Description: The ports of a node that a Service's load balancer may reach, such as 30000-32767. Empty for any
+    # Two ports. The second has more digits; or as many, and is equal or has the higher digit after
+    # the beginning that they share.
+    AllowedPattern: "(?:any|\
+      (?=(?:(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])(?:-(?=.)|$)){2}$)\
+      (?:.-.{2,}|.{2}-.{3,}|.{3}-.{4,}|.{4}-.{5}\
+      |(?=(?:.-.|.{2}-.{2}|.{3}-.{3}|.{4}-.{4}|.{5}-.{5})$)([0-9]*)(?:-\\1\
+      |0.*-\\1[1-9].*|1.*-\\1[2-9].*|2.*-\\1[3-9].*|3.*-\\1[4-9].*|4.*-\\1[5-9].*\
+      |5.*-\\1[6-9].*|6.*-\\1[7-9].*|7.*-\\1[89].*|8.*-\\1[9].*)))?"
+    ConstraintDescription: must be any, or two ports such as 30000-32767 with the lower one first
+  ControlPlaneTargets:
+    Type: String
+    Default: "true"
+    Description: Whether an instance that is tagged as control plane may be the target of a Service
+    AllowedValues: ["true", "false"]
+  MaxLoadBalancers:
+    Type: String
+    Default: ""
+    Description: How many load balancers the Services may have. Empty for no limit
+    AllowedPattern: "[0-9]{0,9}"
+    ConstraintDescription: must be a whole number, or empty
+  ProtectedServices:
+    Type: String
+    Default: ""
+    Description: Comma-separated Services whose load balancers are deleted or emptied only after elbow approve
+    AllowedPattern: (none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*)?
+    ConstraintDescription: must be none, or patterns such as shop/web, shop/* and *, separated by commas
+
   # The stack itself.
   Architecture:
     Type: String
@@ -221,6 +281,7 @@ Conditions:
   Enforcing: !Equals [!Ref Mode, enforce]
   ChangingRoutes: !And [!Condition Enforcing, !Not [!Equals [!Ref PodCidrs, ""]]]
   CompletingHook: !And [!Condition Enforcing, !Not [!Equals [!Ref LifecycleHook, ""]]]
+  ForbiddingPublic: !And [!Condition Enforcing, !Equals [!Ref PublicServices, none]]
   Gathering: !Not [!Equals [!Ref BatchWindowSeconds, "0"]]
   SweepingOften: !Or
     - !Equals [!Ref SweepMinutes, "2"]
@@ -283,6 +344,13 @@ Globals:
         ELBOW_QUOTA_NETWORK_TARGETS: !Ref QuotaNetworkTargets
         ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE: !Ref QuotaNetworkTargetsPerZone
         ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
+        ELBOW_PUBLIC_SERVICES: !Ref PublicServices
+        ELBOW_ALLOWED_SOURCE_RANGES: !Ref AllowedSourceRanges
+        ELBOW_ALLOWED_RESOURCES: !Ref AllowedResources
+        ELBOW_NODE_PORT_RANGE: !Ref NodePortRange
+        ELBOW_CONTROL_PLANE_TARGETS: !Ref ControlPlaneTargets
+        ELBOW_MAX_LOAD_BALANCERS: !Ref MaxLoadBalancers
+        ELBOW_PROTECTED_SERVICES: !Ref ProtectedServices
 
 Resources:
   # ---------- What all functions share
@@ -392,6 +460,7 @@ Resources:
         - !If [Enforcing, !Ref ServicesPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref NeverTheApiServerPolicy, !Ref AWS::NoValue]
+        - !If [ForbiddingPublic, !Ref NothingPublicPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: read
           PolicyDocument:
@@ -1053,6 +1122,22 @@ Resources:
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*
+
+  # A scheme is set only at creation, so this leaves alone the load balancers that are already public.
+  NothingPublicPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ForbiddingPublic
+    Properties:
+      Description: Make no internet-facing load balancer for a Service
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: NothingPublic
+            Effect: Deny
+            Action: elasticloadbalancing:CreateLoadBalancer
+            Resource: "*"
+            Condition:
+              StringEquals: { elasticloadbalancing:Scheme: internet-facing }
 
   ApiServerPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -2213,6 +2298,7 @@ Resources:
                   ["elbow", "StuckKeys", "Cluster", "${ClusterName}"],
                   ["elbow", "HeldRemovals", "Cluster", "${ClusterName}"],
                   ["elbow", "UnhealthyBalancers", "Cluster", "${ClusterName}"],
+                  ["elbow", "OutOfBounds", "Cluster", "${ClusterName}"],
                   ["elbow", "RelayMismatch", "Cluster", "${ClusterName}"],
                   ["elbow", "Orphans", "Cluster", "${ClusterName}"]
                 ]

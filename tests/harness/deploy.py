@@ -33,16 +33,19 @@ def by_cloudformation(
     return _wait_until_done(site, name, "CREATE")
 
 
-def update(stack: Stack, release: Release) -> Stack:
-    """Gives a stack another release. As with `sam deploy`, its parameters keep their values."""
+def update(stack: Stack, release: Release = CURRENT, **changed: object) -> Stack:
+    """Gives a stack another release or parameters. As with `sam deploy`, the others are kept."""
     cloudformation = stack.site.client("cloudformation")
     [deployed] = cloudformation.describe_stacks(StackName=stack.name)["Stacks"]
     names = {each["ParameterKey"] for each in deployed["Parameters"]}
-    kept = names & release.template()["Parameters"].keys()
+    kept = names & release.template()["Parameters"].keys() - changed.keys()
     cloudformation.update_stack(
         StackName=stack.name,
         TemplateURL=_upload(stack.site, release),
-        Parameters=[{"ParameterKey": name, "UsePreviousValue": True} for name in kept],
+        Parameters=[
+            *({"ParameterKey": name, "UsePreviousValue": True} for name in kept),
+            *({"ParameterKey": k, "ParameterValue": v} for k, v in _texts(changed).items()),
+        ],
         Capabilities=["CAPABILITY_IAM"],
     )
     return _wait_until_done(stack.site, stack.name, "UPDATE")

@@ -213,7 +213,8 @@ def _load_balancing(action: str, parameters: Mapping[str, str], aws: Aws) -> Ite
     service, _, operation = action.partition(":")
     new = _new_in_load_balancing(operation, parameters)
     if new and operation != "CreateListener":  # which is judged by its load balancer
-        yield _request(action, new, tags)
+        scheme = {f"{service}:Scheme": parameters["Scheme"]} if "Scheme" in parameters else {}
+        yield _request(action, new, {**tags, **scheme})
     else:
         for name, value in parameters.items():
             if _ELB_PARAMETER.fullmatch(name):

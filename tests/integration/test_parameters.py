@@ -1,5 +1,6 @@
 """The template refuses a setting if, and only if, the functions would exit because of it."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -51,6 +52,30 @@ VALUES = {
     "ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE": QUOTAS,
     "ELBOW_QUOTA_TARGETS_PER_GROUP": QUOTAS,
 }
+SERVICES = [
+    *("none", "*", "*/*", "shop/web", "shop/*,*/web-*", "shop/web , ingress/*", "shop/web,*"),
+    *("any", "None", "none,shop/web", "web", "shop/", "/web", "Shop/web", "a/b/c", "a/b c/d"),
+]
+PORTS = [0, 1, 9, 10, 80, 443, 9999, 30000, 30001, 32767, 65535, 65536]
+# The last release has none of these.
+GUARDRAILS = {
+    "ELBOW_PUBLIC_SERVICES": SERVICES,
+    "ELBOW_ALLOWED_SOURCE_RANGES": [
+        *(IPV4 + IPV6 + LISTS),
+        *("any", "none", "Any", "any,10.0.0.0/8", "10.0.0.0/8,none", "10.0.0.0/8 , ::/0"),
+    ],
+    "ELBOW_ALLOWED_RESOURCES": [
+        *("", "any", "none", "*", "sg-0a, pl-*", "arn:aws:iam::1:server-certificate/a+b=c@d_e.f"),
+        *("any,sg-0a", "sg-0a, none", "many,nonesuch", "sg-0a sg-0b", "sg-?", "sg-0a;sg-0b"),
+    ],
+    "ELBOW_NODE_PORT_RANGE": [
+        *("", "any", "none", "30000", "30000-", "-32767", "1-2-3", "30000:32767"),
+        *(f"{low}-{high}" for low in PORTS for high in PORTS),
+    ],
+    "ELBOW_MAX_LOAD_BALANCERS": ["", "0", "1", "020", "9" * 9, "-1", "1.5", "ten", "9" * 20],
+    "ELBOW_PROTECTED_SERVICES": ["", *SERVICES],
+}
+PATTERNED = VALUES | GUARDRAILS
 
 
 def parameter(variable):
@@ -69,17 +94,30 @@ def a_function_reads(variable, value, release=CURRENT):
     return f"{variable} is" not in said
 
 
-@pytest.mark.parametrize("variable", VALUES)
+@pytest.mark.parametrize("variable", PATTERNED)
 def test_a_pattern_allows_what_a_function_reads(variable):
-    pattern = parameter(variable)["AllowedPattern"]
-    allowed = {value for value in VALUES[variable] if re.fullmatch(pattern, value)}
-    assert allowed == {value for value in VALUES[variable] if a_function_reads(variable, value)}
+    pattern, values = parameter(variable)["AllowedPattern"], PATTERNED[variable]
+    allowed = {value for value in values if re.fullmatch(pattern, value)}
+    assert allowed == {value for value in values if a_function_reads(variable, value)}
+
+
+def test_public_services_cannot_be_empty():
+    """It could be taken for "none" as well as for the default."""
+    assert not re.fullmatch(parameter("ELBOW_PUBLIC_SERVICES")["AllowedPattern"], "")
+
+
+def test_the_pattern_of_a_port_range_compares_its_ends():
+    pattern = re.compile(parameter("ELBOW_NODE_PORT_RANGE")["AllowedPattern"])
+    ports = [*range(130), *range(990, 1010), *range(9990, 70000, 271), *range(65525, 65545)]
+    for low, high in itertools.product(ports, ports):
+        assert bool(pattern.fullmatch(f"{low}-{high}")) == (1 <= low <= high <= 65535), (low, high)
 
 
 def test_every_other_setting_is_a_choice_or_any_text():
     function = template.expanded()["Resources"]["SweepFunction"]["Properties"]
     made_by_the_stack = {"ELBOW_TABLE", "ELBOW_EVENT_BUS", "ELBOW_QUEUE_URL"}
-    for variable in function["Environment"]["Variables"].keys() - made_by_the_stack - VALUES.keys():
+    settings = function["Environment"]["Variables"].keys() - made_by_the_stack
+    for variable in settings - PATTERNED.keys():
         for value in parameter(variable).get("AllowedValues", ["any text, 0.5"]):
             assert a_function_reads(variable, value), variable
 

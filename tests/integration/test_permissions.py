@@ -107,6 +107,26 @@ def test_nothing_is_made_without_the_clusters_tag_or_in_another_vpc(aws, cluster
     assert may_make_balancer(OURS)
 
 
+@pytest.mark.parametrize("public", ["none", "shop/*"])
+def test_with_no_public_services_only_the_api_load_balancer_can_be_made_public(
+    aws, cluster, deploy, public
+):
+    stack, subnets = deploy(cluster, PublicServices=public), [cluster.resource("subnet:public-a")]
+    for function, scheme, allowed in (
+        ("service-changed", "internet-facing", public != "none"),
+        ("service-changed", "internal", True),
+        ("api-load-balancer", "internet-facing", True),
+    ):
+        caller, name = Caller.function(aws, stack, function), f"{function[:3]}-{scheme}"
+        old = iam_targets.new_classic(cluster, name, OURS)
+        new = {"Name": f"{name}-2", "Type": "network", "Subnets": subnets, "Tags": pairs(OURS)}
+        assert caller.may("elb.create_load_balancer", **old, Scheme=scheme) == allowed
+        assert caller.may("elbv2.create_load_balancer", **new, Scheme=scheme) == allowed
+
+    live = classic(cluster, "already-public", OURS)
+    assert Caller.function(aws, stack, "service-changed").may("elb.delete_load_balancer", **live)
+
+
 @either_tag
 def test_someone_elses_load_balancer_cannot_be_changed_or_claimed(cluster, function, ours):
     node = cluster.machines["node-1"].instance_id

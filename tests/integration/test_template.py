@@ -138,7 +138,7 @@ def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, 
 
 
 def test_every_condition_uses_a_key_that_each_of_its_actions_has(deploy, cluster):
-    stack = deploy(cluster, LifecycleHook="drain")
+    stack = deploy(cluster, LifecycleHook="drain", PublicServices="none")
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     conditions = {
         (action, key)
@@ -228,5 +228,5 @@ def test_the_dashboard_shows_every_metric(stack):
     metrics = [metric for widget in widgets for metric in widget["properties"].get("metrics", [])]
     counts = {"Writes", "Reads", "Throttles", "Refusals", "Failures", "Deferrals", "Malformed"}
     gauges = {"StuckKeys", "HeldRemovals", "Orphans", "RelaySilenceSeconds"}
-    gauges |= {"UnhealthyBalancers", "RelayMismatch"}
+    gauges |= {"UnhealthyBalancers", "OutOfBounds", "RelayMismatch"}
     assert {metric[1] for metric in metrics if metric[0] == "elbow"} == counts | gauges
