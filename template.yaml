@@ -2404,7 +2404,7 @@ Outputs:
     Description: The policy that keeps the cluster's roles from changing load balancers, rules and routes
     Value: !Ref ClusterDenyPolicy
   CliReadPolicyArn:
-    Description: The policy for elbow check, plan, doctor, status and orphans
+    Description: The policy for elbow check, plan, guardrails, doctor, status and orphans
     Value: !Ref CliReadPolicy
   CliWritePolicyArn:
     Description: The policy that the other elbow commands need as well

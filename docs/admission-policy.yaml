@@ -1,5 +1,5 @@
 # Refuses at `kubectl apply` what the guardrails PublicServices, AllowedSourceRanges and
-# NodePortRange would refuse later. Needs Kubernetes 1.31 or later. See guardrails.md.
+# NodePortRange would refuse later. See guardrails.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -170,7 +170,11 @@ def test_a_service_that_is_out_of_bounds_can_be_kept_narrowed_and_deleted(kube, 
 def test_an_edit_cannot_take_a_service_out_of_bounds(kube):
     configure(kube, **STRICT)
     for name, manifest, patch in (
-        ("inner", service("shop/inner", {80: 30101}, INTERNAL), {"metadata": {"annotations": None}}),
+        (
+            "inner",
+            service("shop/inner", {80: 30101}, INTERNAL),
+            {"metadata": {"annotations": None}},
+        ),
         (
             "plain",
             service("shop/plain", {80: 30102}, clients=[], type="NodePort"),

@@ -62,8 +62,12 @@ def test_the_guide_leads_from_the_peer_to_elbow_and_back(aws, world, start_relay
         runs = [elbow(line) for line in commands_of("1. Plan")]
         assert runs[-1].out.endswith("No changes.\n")
 
-        relay = deploy(**stack_parameters(world), SettleSeconds=0, Mode="observe")
-        runs += [elbow(line) for line in commands_of("2. Observe")]
+        tightest, *rest = commands_of("2. Observe")
+        words = elbow(tightest.removesuffix(" > guardrails.txt")).out.split()
+        guardrails = dict(word.split("=", 1) for word in words)
+        del guardrails["NodePortRange"]  # as the guide says to, if nothing may change
+        relay = deploy(**stack_parameters(world), **guardrails, SettleSeconds=0, Mode="observe")
+        runs += [elbow(line) for line in rest]
 
     # An edit made while nothing enforces waits for elbow.
     world.apply({"shop/web": {"annotations": {"connection-idle-timeout": "120"}}})
