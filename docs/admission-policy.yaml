@@ -77,15 +77,6 @@ spec:
           ).map(range, range.trim()).filter(range, isCIDR(range)))
     - name: indexes
       expression: "[0, 1].filter(i, i < variables.services.size())"
-    # With neither ranges nor prefix lists, everyone may connect.
-    - name: clients
-      expression: >-
-        variables.indexes.map(i,
-          variables.namedRanges[i].size() > 0 ||
-          variables.annotations[i][?(variables.prefix + 'security-group-prefix-lists')].orValue('').trim() != ''
-          ? variables.namedRanges[i]
-          : variables.annotations[i][?(variables.prefix + 'ip-address-type')].orValue('').trim().lowerAscii() == 'dualstack'
-          ? ['0.0.0.0/0', '::/0'] : ['0.0.0.0/0'])
     # The rules of a given group decide who connects, and only elbow judges those groups.
     - name: givenGroups
       expression: >-
@@ -93,6 +84,15 @@ spec:
           a[?(variables.prefix + 'security-groups')].orValue('').trim() != '' ||
           params.?data.?ElbSecurityGroup.orValue('') != '' &&
           a[?(variables.prefix + 'type')].orValue('').trim().lowerAscii() != 'nlb')
+    # With no ranges, prefix lists or given groups, everyone may connect.
+    - name: clients
+      expression: >-
+        variables.indexes.map(i,
+          variables.namedRanges[i].size() > 0 || variables.givenGroups[i] ||
+          variables.annotations[i][?(variables.prefix + 'security-group-prefix-lists')].orValue('').trim() != ''
+          ? variables.namedRanges[i]
+          : variables.annotations[i][?(variables.prefix + 'ip-address-type')].orValue('').trim().lowerAscii() == 'dualstack'
+          ? ['0.0.0.0/0', '::/0'] : ['0.0.0.0/0'])
     - name: checkedPorts
       expression: >-
         variables.services.map(s,
@@ -137,8 +137,8 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.services.size() == 0 || variables.allowedRanges in ['', 'any'] ||
-        !variables.public[0] || variables.givenGroups[0] || variables.clientsOutside.size() == 0 ||
-        variables.noNewListener && variables.public[1] && !variables.givenGroups[1] &&
+        !variables.public[0] || variables.clientsOutside.size() == 0 ||
+        variables.noNewListener && variables.public[1] &&
         !variables.clientsOutside.exists(range, range in variables.newClients)
       messageExpression: >-
         'AllowedSourceRanges is ' + variables.allowedRanges + ', which does not hold ' +

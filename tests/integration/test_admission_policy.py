@@ -103,6 +103,10 @@ REFUSED = {
     "a wider range": (service(clients=["192.0.2.0/23"]), "does not hold 192.0.2.0/23"),
     "one range of two": (service(clients=["192.0.2.0/24", "::/0"]), "does not hold ::/0"),
     "by annotation": (service(annotations={RANGES: "10.0.0.0/8"}, clients=[]), "hold 10.0.0.0/8"),
+    "beside a group": (
+        service(annotations={"security-groups": "sg-0a"}, clients=["10.0.0.0/8"]),
+        "does not hold 10.0.0.0/8",
+    ),
     "a node port": (service(ports={80: 31000}), "30000-30999, which does not hold 31000"),
     "an internal node port": (service("shop/db", {80: 31000}, INTERNAL), "NodePortRange"),
     "a check of ssh": (service(annotations={"healthcheck-port": "22"}), "does not hold 22"),
