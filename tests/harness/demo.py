@@ -15,11 +15,13 @@ from rig import Json, RigError
 
 _PROXY = "k8s-proxyprotocol-enabled"
 _OFFICE, _VPN = "203.0.113.0/24", "198.51.100.0/24"
+_GUARDRAILS = {"NodePortRange": "30000-32767"}
 
 
 class Demo:
     def __init__(self, aws: LocalAws, cluster: SampleCluster, stack: Stack, elbow: Cli) -> None:
         self.aws, self.cluster, self.stack, self._elbow = aws, cluster, stack, elbow
+        self.results: list[Json] = []  # of the last step
         elbow.use(stack)
 
     def sweep(self, title: str) -> None:
@@ -39,8 +41,11 @@ class Demo:
         print(f"\n== {title}")
         for name in samples:
             print(f"   put   events/{name}.json")
+        return self.play(*map(events.sample, samples))
+
+    def play(self, *sent: Json) -> Json:
         self.aws.calls.clear()
-        results = self.stack.play(*map(events.sample, samples))
+        self.results = results = self.stack.play(*sent)
         self.aws.expect_no_denials()
         for result in {(r["kind"], r["uid"]): r for r in results}.values():
             said = (result.get(key) for key in ("kind", "name", "outcome", "hostname"))
@@ -91,7 +96,10 @@ def _service_story(demo: Demo) -> None:
     _expect("instances", balancer["instances"], ["node-1", "node-2"])
     open_to_all = [f"{traffic} 0.0.0.0/0" for traffic in ("icmp 3-4", "tcp 443-443", "tcp 80-80")]
     _expect("its group admits", _ingress(state, "sg:k8s-elb-ingress"), open_to_all)
-    _expect("the nodes admit", _ingress(state, "sg:nodes"), ["all sg:k8s-elb-ingress"])
+    node_ports = [f"tcp {port}-{port} sg:k8s-elb-ingress" for port in (30080, 30443, 32254)]
+    _expect("the nodes admit", _ingress(state, "sg:nodes"), node_ports)
+
+    _guardrail_story(demo)
 
     demo.cluster.add_node()
     state = demo.step(
@@ -114,6 +122,16 @@ def _service_story(demo: Demo) -> None:
     state = demo.step("The Service is deleted", "service-changed.deleted")
     _expect("load balancers", list(state["classic"]), [])
     _expect_no_leftovers(state, before)
+
+
+def _guardrail_story(demo: Demo) -> None:
+    print("\n== Someone with the relay's credentials asks for the nodes' port 22, open to all")
+    forged = events.service("kube-system/backdoor", {22: 22})
+    state = demo.play(events.service_changed(forged))
+    _expect("outcome", sorted({result["outcome"] for result in demo.results}), ["refused"])
+    _expect("writes", demo.aws.writes(), [])
+    _expect("load balancers", list(state["classic"]), ["ingress"])
+    demo.stack.play(events.service_changed(events.service("kube-system/backdoor"), "DELETED"))
 
 
 def _health_story(demo: Demo) -> None:
@@ -185,8 +203,8 @@ def _play(scratch: Path, cleanup: ExitStack) -> None:
     print("Starting a local AWS, with a VPC, two nodes and a control-plane instance")
     aws = LocalAws(scratch, cleanup)
     cluster = SampleCluster(aws)
-    print("Running sam deploy")
-    stack = deploy.by_sam(aws.site, stack_parameters(cluster), scratch)
+    print(f"Running sam deploy, with the guardrail {json.dumps(_GUARDRAILS)}")
+    stack = deploy.by_sam(aws.site, stack_parameters(cluster) | _GUARDRAILS, scratch)
     demo = Demo(aws, cluster, stack, Cli(scratch, aws.site.environment("cli")))
     try:
         _service_story(demo)

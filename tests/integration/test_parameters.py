@@ -66,7 +66,7 @@ GUARDRAILS = {
     ],
     "ELBOW_ALLOWED_RESOURCES": [
         *("", "any", "none", "*", "sg-0a, pl-*", "arn:aws:iam::1:server-certificate/a+b=c@d_e.f"),
-        *("any,sg-0a", "sg-0a, none", "many,nonesuch", "sg-0a sg-0b", "sg-?", "sg-0a;sg-0b"),
+        *("many,nonesuch", "sg-0a sg-0b", "sg-?", "sg-0a;sg-0b"),
     ],
     "ELBOW_NODE_PORT_RANGE": [
         *("", "any", "none", "30000", "30000-", "-32767", "1-2-3", "30000:32767"),
@@ -104,6 +104,11 @@ def test_a_pattern_allows_what_a_function_reads(variable):
 def test_public_services_cannot_be_empty():
     """It could be taken for "none" as well as for the default."""
     assert not re.fullmatch(parameter("ELBOW_PUBLIC_SERVICES")["AllowedPattern"], "")
+
+
+@pytest.mark.parametrize("value", ["any,sg-0a", "sg-0a, none"])
+def test_a_keyword_cannot_be_one_of_the_resources(value):
+    assert not re.fullmatch(parameter("ELBOW_ALLOWED_RESOURCES")["AllowedPattern"], value)
 
 
 def test_the_pattern_of_a_port_range_compares_its_ends():
