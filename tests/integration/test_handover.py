@@ -106,6 +106,9 @@ def test_from_the_peer_to_elbow_and_back(aws, deploy, world, start_relay):
 
     mismatch = kubectl.wait_for_event(kube, "nlb-proxy", "LoadBalancerWarning")
     assert "PROXY" in mismatch["message"]
+    # The groups that it names have no rules.
+    closed = kubectl.wait_for_event(kube, "clb-given-groups", "LoadBalancerWarning")
+    assert "no client can connect to port 80" in closed["message"]
 
     # It makes a load balancer of each class itself.
     world.apply(MADE_BY_ELBOW)
@@ -113,7 +116,8 @@ def test_from_the_peer_to_elbow_and_back(aws, deploy, world, start_relay):
     stack.rest()
     for name, hostname in names.items():
         told = told_by("elbow", kube, name)
-        assert name == "nlb-proxy" or [e["message"] for e in told if e["type"] != "Normal"] == []
+        warnings = {event["message"] for event in told if event["type"] != "Normal"}
+        assert name == "nlb-proxy" or warnings <= {closed["message"]}
         assert name in MADE_BY_ELBOW or any(hostname in event["message"] for event in told)
     assert relay.stop() == 0
     stack.rest()
