@@ -195,7 +195,7 @@ impl<'a> Conclusions<'a> {
         state.wrote_at = execution.wrote_at.unwrap_or(state.wrote_at);
 
         for since in state.memory.holds.values_mut() {
-            since.get_or_insert(self.started);
+            since.get_or_insert(self.nodes.nodes.start_of_hold(self.started));
         }
 
         let targets = &mut state.targets;

@@ -50,6 +50,11 @@ pub struct KnownNodes {
 }
 
 impl KnownNodes {
+    /// When a hold that a look has just found counts as begun: after every approval so far.
+    pub(crate) fn start_of_hold(&self, now: Millis) -> Millis {
+        now.max(self.approved_at.map_or(0, |given| given + SECOND))
+    }
+
     /// Whether a hold has been approved since it began. Events are stamped in whole seconds.
     pub(crate) fn approves(&self, held_since: Option<Millis>) -> bool {
         held_since

@@ -132,7 +132,7 @@ pub struct InstanceChanges {
 
 /// Tells whether load balancers' targets may be out of date.
 pub struct TargetCheck<'a> {
-    nodes: &'a KnownNodes,
+    pub(crate) nodes: &'a KnownNodes,
     /// Most load balancers have the same selector, and a digest reads every Node.
     digests: BTreeMap<Selector, Digest>,
 }

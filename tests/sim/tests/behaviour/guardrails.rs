@@ -97,6 +97,7 @@ fn an_edit_to_a_forbidden_range_cuts_nobody_off() {
             .is_empty()
     );
     sim.assert_service("web", Refused, &["AllowedSourceRanges"]);
+    assert!(sim.replace_items([]).relist().rest().writes.is_empty());
 }
 
 #[test]
@@ -215,6 +216,35 @@ fn a_control_plane_target_that_is_live_stays_and_gets_no_new_port() {
     sim.assert_service("web", Ready, &["out of bounds", "i-cp1"]);
     assert!(sim.apply(&network().port(22, 22)).rest().writes.is_empty());
     sim.assert_service("web", Refused, &["ControlPlaneTargets"]);
+}
+
+#[test]
+fn a_group_that_is_shared_with_the_control_plane_stays_open_between_two_nodes() {
+    let mut sim = Sim::with_nodes(0, &[]);
+    sim.unchecked();
+    sim.join_in(1, "sg-masters").apply(&classic()).rest();
+    sim.set_guardrails(guardrails(&[NO_CONTROL_PLANE]))
+        .sweep()
+        .rest();
+    sim.delete_node(1).rest();
+    sim.join_in(2, "sg-masters").rest();
+    assert!(!sim.aws().paths(&classic().balancer()).is_empty());
+}
+
+#[test]
+fn the_brake_and_protection_take_one_approval_each_however_far_apart() {
+    let mut sim = Sim::with_nodes(5, &[PROTECTED]);
+    sim.unchecked();
+    sim.apply(&classic()).rest();
+    for number in 1..=5 {
+        sim.delete_node(number);
+    }
+    sim.rest();
+    for is_emptied in [false, true] {
+        sim.approve().rest();
+        sim.run_for(30 * MINUTE).sweep().rest();
+        assert_eq!(sim.members(&classic().balancer()).is_empty(), is_emptied);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::existing::{Existing, existing};
 use super::stages::Plan;
 use super::{Context, inspection};
 use crate::base::message::Message;
-use crate::cloud::rules::Traffic;
+use crate::cloud::rules::{Peer, Traffic};
 use crate::model::balancer::LoadBalancer;
 use crate::model::exposure::Exposure;
 use crate::model::node_ingress::Purpose;
@@ -30,6 +30,22 @@ pub(super) fn admit(
         [] => Ok(plan),
         violations => Err(violations.iter().map(Violation::refusal).collect()),
     }
+}
+
+/// Whether a spec's clients are themselves a reason to refuse it.
+pub(super) fn adds_forbidden_client(context: Context<'_>, spec: &LoadBalancer) -> bool {
+    let all = existing(context).unwrap_or_default();
+    let live = all
+        .first()
+        .map(|found| as_found(context, found))
+        .unwrap_or_default();
+    let is_forbidden = |client: &Peer| matches!(client, Peer::Cidr(range) if !context.settings.guardrails.allow_range(range));
+    live.is_public
+        && spec
+            .firewall
+            .clients
+            .iter()
+            .any(|client| is_forbidden(client) && !live.admits(client))
 }
 
 /// Says where the load balancer will be out of bounds once this plan has run.

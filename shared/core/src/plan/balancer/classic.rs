@@ -149,14 +149,21 @@ fn needs(builder: &PlanBuilder<'_>, spec: &ClassicSpec, group: Option<&GroupId>)
         .iter()
         .map(|listener| (Traffic::Tcp(listener.instance_port), Purpose::Client));
     let by_port: BTreeMap<_, _> = check.into_iter().chain(traffic).collect();
-    let is_live = |needs: &Needs| {
-        let mut groups = builder.context.vpc.groups.values();
-        groups.any(|group| {
-            needs
-                .settled
-                .iter()
-                .any(|(rule, _)| group.ingress.contains_key(rule))
-        })
+    let is_live = |needs: &Needs| match &builder.context.memory.access {
+        Some(earlier) if !earlier.dormant => needs
+            .settled
+            .iter()
+            .all(|need| earlier.needs.contains(need)),
+        _ => {
+            let mut groups = builder.context.vpc.groups.values();
+            builder.adopted()
+                && groups.any(|group| {
+                    needs
+                        .settled
+                        .iter()
+                        .any(|(rule, _)| group.ingress.contains_key(rule))
+                })
+        }
     };
     [admitting(by_port.into_iter().collect())]
         .into_iter()

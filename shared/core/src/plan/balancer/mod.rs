@@ -172,6 +172,7 @@ impl DesiredState {
         let clients = latest
             .as_ref()
             .ok()
+            .filter(|(desired, _)| !admission::adds_forbidden_client(context, desired))
             .map(|(desired, _)| &desired.firewall)
             .filter(|firewall| {
                 firewall.is_restricted(false)

@@ -18,8 +18,10 @@ pub(super) fn guard(
     };
     let since = context.memory.holds.get(&loss).copied().flatten();
     if context.fleet.roster.approves(since) {
-        // If the plan fails half-way, the approval still counts.
-        plan.opening.holds.insert(loss, since);
+        // A deletion that fails is tried again. An edit may be another one by then.
+        if loss == Loss::Balancer {
+            plan.opening.holds.insert(loss, since);
+        }
         return (verdict, plan);
     }
     let mut held = follow::plan(context, selector, None);

@@ -18,6 +18,10 @@ pub(crate) fn spare_control_plane(
         return None;
     }
     let theirs = nodes.control_plane_groups();
+    // Between one node and the next it keeps these, since it could never get them back.
+    if groups.is_empty() {
+        groups.extend(theirs.iter().filter(|group| admits_it(group)).cloned());
+    }
     let spared: Vec<_> = groups
         .extract_if(.., |group| theirs.contains(group) && !admits_it(group))
         .collect();

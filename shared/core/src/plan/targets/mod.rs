@@ -62,9 +62,12 @@ impl Membership<'_> {
     pub(crate) fn note_holds(&self, next: &mut ManagedState, earlier: &ManagedState) {
         next.removal_held = self.held;
         next.holds.remove(&Loss::Targets);
-        if self
-            .waiting_on
-            .contains(&Blocker::Protection(Loss::Targets))
+        // While the brake keeps the targets, this hold only rests. One approval then ends both.
+        let rests = self.held && earlier.holds.contains_key(&Loss::Targets);
+        if rests
+            || self
+                .waiting_on
+                .contains(&Blocker::Protection(Loss::Targets))
         {
             next.holds.insert(
                 Loss::Targets,

@@ -88,7 +88,8 @@ pub(super) fn needs(
     let needs_ranges = !firewall.given.is_empty() && firewall.is_restricted(false);
     let has_chosen_clients = !firewall.given.is_empty() || firewall.lists.is_some();
     let is_guarded = builder.context.settings.guardrails.limit_clients()
-        && !has_client_rule(builder, |peer| !matches!(peer, Peer::Group(_)));
+        && (!firewall.given.is_empty()
+            || !has_client_rule(builder, |peer| !matches!(peer, Peer::Group(_))));
     let was_by_group = has_client_rule(builder, |peer| matches!(peer, Peer::Group(_)));
     let choices = match group {
         None => vec![by_range],
