@@ -94,6 +94,7 @@ pub mod service {
     pub mod annotations {
         pub use crate::input::service::annotations::*;
         pub use crate::input::service::unknown_keys::concerns_us;
+        pub use crate::input::values::Form;
     }
 }
 
