@@ -109,6 +109,8 @@ def test_from_the_peer_to_elbow_and_back(aws, deploy, world, start_relay):
     # The groups that it names have no rules.
     closed = kubectl.wait_for_event(kube, "clb-given-groups", "LoadBalancerWarning")
     assert "no client can connect to port 80" in closed["message"]
+    unanswered = kubectl.wait_for_event(kube, "nlb-udp", "LoadBalancerWarning")
+    assert "that port has only UDP" in unanswered["message"]
 
     # It makes a load balancer of each class itself.
     world.apply(MADE_BY_ELBOW)
@@ -117,7 +119,7 @@ def test_from_the_peer_to_elbow_and_back(aws, deploy, world, start_relay):
     for name, hostname in names.items():
         told = told_by("elbow", kube, name)
         warnings = {event["message"] for event in told if event["type"] != "Normal"}
-        assert name == "nlb-proxy" or warnings <= {closed["message"]}
+        assert name == "nlb-proxy" or warnings <= {closed["message"], unanswered["message"]}
         assert name in MADE_BY_ELBOW or any(hostname in event["message"] for event in told)
     assert relay.stop() == 0
     stack.rest()
