@@ -48,6 +48,22 @@ Parameters:
     Type: String
     Default: ""
     Description: A spec.loadBalancerClass to serve, besides Services that have none
+  ExternalServices:
+    Type: String
+    Default: "false"
+    Description: Also serve the AWS Load Balancer Controller's Services, whose targets may be pods
+    AllowedValues: ["true", "false"]
+  ExternalClusterName:
+    Type: String
+    Default: ""
+    Description: That controller's --cluster-name, the value of the elbv2.k8s.aws/cluster tags. Empty for ClusterName
+    AllowedPattern: ([A-Za-z0-9][A-Za-z0-9._-]{0,99})?
+    ConstraintDescription: must be up to 100 letters, digits, dots, hyphens and underscores
+  SharedBackendGroup:
+    Type: String
+    Default: "false"
+    Description: Give other new Network Load Balancers that controller's shared backend security group too
+    AllowedValues: ["true", "false"]
   LegacyClusterTag:
     Type: String
     Default: "false"
@@ -282,6 +298,11 @@ Conditions:
   ChangingRoutes: !And [!Condition Enforcing, !Not [!Equals [!Ref PodCidrs, ""]]]
   CompletingHook: !And [!Condition Enforcing, !Not [!Equals [!Ref LifecycleHook, ""]]]
   ForbiddingPublic: !And [!Condition Enforcing, !Equals [!Ref PublicServices, none]]
+  ServingExternal: !Equals [!Ref ExternalServices, "true"]
+  ChangingExternal: !And [!Condition Enforcing, !Condition ServingExternal]
+  SharingBackendGroup: !Or [!Condition ServingExternal, !Equals [!Ref SharedBackendGroup, "true"]]
+  MakingBackendGroup: !And [!Condition Enforcing, !Condition SharingBackendGroup]
+  NamingExternalCluster: !Not [!Equals [!Ref ExternalClusterName, ""]]
   Gathering: !Not [!Equals [!Ref BatchWindowSeconds, "0"]]
   SweepingOften: !Or
     - !Equals [!Ref SweepMinutes, "2"]
@@ -326,6 +347,9 @@ Globals:
         ELBOW_MODE: !Ref Mode
         ELBOW_NLB_SECURITY_GROUPS: !Ref NlbSecurityGroups
         ELBOW_LOAD_BALANCER_CLASS: !Ref LoadBalancerClass
+        ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
+        ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
+        ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
         ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag
         ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress
         ELBOW_ELB_SECURITY_GROUP: !Ref ElbSecurityGroup
@@ -444,6 +468,7 @@ Resources:
       VisibilityTimeout: 180
       RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
 
+  # It can have ten managed policies, which is all that IAM's default quota allows.
   ServiceChangedRole:
     Type: AWS::IAM::Role
     Properties:
@@ -461,6 +486,8 @@ Resources:
         - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref NeverTheApiServerPolicy, !Ref AWS::NoValue]
         - !If [ForbiddingPublic, !Ref NothingPublicPolicy, !Ref AWS::NoValue]
+        - !If [ChangingExternal, !Ref ExternalServicesPolicy, !Ref AWS::NoValue]
+        - !If [MakingBackendGroup, !Ref BackendGroupPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: read
           PolicyDocument:
@@ -478,6 +505,7 @@ Resources:
                   - autoscaling:DescribeAutoScalingGroups
                   - ec2:DescribeInstances
                   - ec2:DescribeManagedPrefixLists
+                  - !If [ServingExternal, "ec2:DescribeNetworkInterfaces", !Ref AWS::NoValue]
                   - ec2:DescribeRouteTables
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
@@ -504,6 +532,7 @@ Resources:
       Environment:
         Variables:
           ELBOW_QUEUE_URL: !Ref InstanceLaunchedQueue
+          ELBOW_POD_QUEUE_URL: !If [ServingExternal, !Ref PodQueue, ""]
       Events:
         Queue:
           Type: SQS
@@ -521,6 +550,27 @@ Resources:
       VisibilityTimeout: 180
       RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
 
+  # Pods have a queue of their own, so that they never wait behind Nodes or for a batch to gather.
+  PodQueue:
+    Type: AWS::SQS::Queue
+    Condition: ServingExternal
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy: { deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 50 }
+
+  # An entry in a function's Events cannot have a condition.
+  PodQueueMapping:
+    Type: AWS::Lambda::EventSourceMapping
+    Condition: ServingExternal
+    Properties:
+      FunctionName: !Ref InstanceLaunchedFunction
+      EventSourceArn: !GetAtt PodQueue.Arn
+      BatchSize: 10
+      MaximumBatchingWindowInSeconds: 0
+      FunctionResponseTypes: [ReportBatchItemFailures]
+      ScalingConfig: { MaximumConcurrency: !Ref MaximumConcurrency }
+
   InstanceLaunchedRole:
     Type: AWS::IAM::Role
     Properties:
@@ -535,6 +585,7 @@ Resources:
         - !If [Enforcing, !Ref NodeRulesPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref NeverTheApiServerPolicy, !Ref AWS::NoValue]
         - !If [CompletingHook, !Ref LifecycleHookPolicy, !Ref AWS::NoValue]
+        - !If [ChangingExternal, !Ref ExternalTargetsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: read
           PolicyDocument:
@@ -543,13 +594,20 @@ Resources:
               - Sid: CalledByLambdaToPoll
                 Effect: Allow
                 Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
-                Resource: !GetAtt InstanceLaunchedQueue.Arn
+                Resource: !If
+                  - ServingExternal
+                  - [!GetAtt InstanceLaunchedQueue.Arn, !GetAtt PodQueue.Arn]
+                  - !GetAtt InstanceLaunchedQueue.Arn
               - Effect: Allow
                 Action: sqs:ChangeMessageVisibility
-                Resource: !GetAtt InstanceLaunchedQueue.Arn
+                Resource: !If
+                  - ServingExternal
+                  - [!GetAtt InstanceLaunchedQueue.Arn, !GetAtt PodQueue.Arn]
+                  - !GetAtt InstanceLaunchedQueue.Arn
               - Effect: Allow
                 Action:
                   - ec2:DescribeInstances
+                  - !If [ServingExternal, "ec2:DescribeNetworkInterfaces", !Ref AWS::NoValue]
                   - ec2:DescribeSecurityGroups
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTargetGroups
@@ -1048,7 +1106,7 @@ Resources:
         }
 
   # A listener is judged by its own tags, and an adopted one may have none. So listeners are scoped
-  # by their load balancer's name, which is "a" and 31 characters of the Service's UID.
+  # by their load balancer's name, which is "a" or "b" and 31 characters of the Service's UID.
   ServicesPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: Enforcing
@@ -1097,7 +1155,10 @@ Resources:
                 "elasticloadbalancing:RemoveListenerCertificates",
                 "elasticloadbalancing:RemoveTags"
               ],
-              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/a???????????????????????????????/*"
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/a???????????????????????????????/*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/b???????????????????????????????/*"
+              ]
             }
           ]
         }
@@ -1116,12 +1177,213 @@ Resources:
             Action: elasticloadbalancing:*
             Resource:
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/api-*
-              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*
-              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*
+              - !If
+                - ServingExternal
+                - !Ref AWS::NoValue
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*
+              - !If
+                - ServingExternal
+                - !Ref AWS::NoValue
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tcp-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*
+          # An external Service may call its load balancer api-gateway, so there a tag tells them apart.
+          # ExternalServicesPolicy keeps that tag off whatever exists already.
+          - !If
+            - ServingExternal
+            - Sid: UnlessOfAService
+              Effect: Deny
+              Action: elasticloadbalancing:*
+              Resource:
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*
+              Condition:
+                "Null":
+                  aws:RequestTag/service.k8s.aws/stack: "true"
+                  aws:ResourceTag/service.k8s.aws/stack: "true"
+            - !Ref AWS::NoValue
+          - !If
+            - ServingExternal
+            - Sid: NorAListenerWithThatTag
+              Effect: Deny
+              Action: elasticloadbalancing:CreateListener
+              Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*
+              Condition:
+                "Null": { aws:ResourceTag/service.k8s.aws/stack: "true" }
+            - !Ref AWS::NoValue
+          - !If
+            - ServingExternal
+            - Sid: NorANameLikeKops
+              Effect: Deny
+              Action: elasticloadbalancing:CreateLoadBalancer
+              Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*-??????/*
+            - !Ref AWS::NoValue
+
+  # What the AWS Load Balancer Controller makes has its own tags, and not the cluster's. Only what it
+  # makes for a Service has service.k8s.aws/stack. CreatePolicy has the rest of what creating needs.
+  ExternalServicesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ChangingExternal
+    Properties:
+      Description: Make, change and delete what has the AWS Load Balancer Controller's tags for a Service
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Create
+            Effect: Allow
+            Action:
+              - ec2:CreateSecurityGroup
+              - elasticloadbalancing:CreateLoadBalancer
+              - elasticloadbalancing:CreateTargetGroup
+            Resource:
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              StringEquals:
+                aws:RequestTag/elbv2.k8s.aws/cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+              "Null": { aws:RequestTag/service.k8s.aws/stack: "false" }
+          - Sid: Balancers
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:AddListenerCertificates
+              - elasticloadbalancing:CreateListener
+              - elasticloadbalancing:DeleteListener
+              - elasticloadbalancing:DeleteLoadBalancer
+              - elasticloadbalancing:DeleteTargetGroup
+              - elasticloadbalancing:DeregisterTargets
+              - elasticloadbalancing:ModifyListener
+              - elasticloadbalancing:ModifyLoadBalancerAttributes
+              - elasticloadbalancing:ModifyTargetGroup
+              - elasticloadbalancing:ModifyTargetGroupAttributes
+              - elasticloadbalancing:RegisterTargets
+              - elasticloadbalancing:RemoveListenerCertificates
+              - elasticloadbalancing:SetIpAddressType
+              - elasticloadbalancing:SetSecurityGroups
+              - elasticloadbalancing:SetSubnets
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              StringEquals:
+                aws:ResourceTag/elbv2.k8s.aws/cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+              "Null": { aws:ResourceTag/service.k8s.aws/stack: "false" }
+          - Sid: Groups
+            Effect: Allow
+            Action: ec2:DeleteSecurityGroup
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              StringEquals:
+                aws:ResourceTag/elbv2.k8s.aws/cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+              "Null": { aws:ResourceTag/service.k8s.aws/stack: "false" }
+              ArnLike:
+                ec2:Vpc: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}
+          # Without any keys, ec2:DeleteTags would remove every tag.
+          - Sid: Tags
+            Effect: Allow
+            Action:
+              - ec2:CreateTags
+              - ec2:DeleteTags
+              - elasticloadbalancing:AddTags
+              - elasticloadbalancing:RemoveTags
+            Resource:
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              StringEquals:
+                aws:ResourceTag/elbv2.k8s.aws/cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+              "Null": { aws:ResourceTag/service.k8s.aws/stack: "false", aws:TagKeys: "false" }
+              ForAllValues:StringNotLike:
+                aws:TagKeys: [kubernetes.io/cluster/*, kubernetes.io/service-name, KubernetesCluster]
+          - Sid: NeverClaimBalancers
+            Effect: Deny
+            Action: elasticloadbalancing:AddTags
+            Resource: "*"
+            Condition:
+              "Null": { elasticloadbalancing:CreateAction: "true" }
+              ForAnyValue:StringEqualsIgnoreCase:
+                aws:TagKeys:
+                  - elbv2.k8s.aws/cluster
+                  - elbv2.k8s.aws/resource
+                  - service.k8s.aws/resource
+                  - service.k8s.aws/stack
+          - Sid: NeverClaimGroups
+            Effect: Deny
+            Action: ec2:CreateTags
+            Resource: "*"
+            Condition:
+              "Null": { ec2:CreateAction: "true" }
+              ForAnyValue:StringEqualsIgnoreCase:
+                aws:TagKeys:
+                  - elbv2.k8s.aws/cluster
+                  - elbv2.k8s.aws/resource
+                  - service.k8s.aws/resource
+                  - service.k8s.aws/stack
+          - Sid: NeverDisown
+            Effect: Deny
+            Action: [ec2:DeleteTags, elasticloadbalancing:RemoveTags]
+            Resource: "*"
+            Condition:
+              ForAnyValue:StringEqualsIgnoreCase:
+                aws:TagKeys:
+                  - elbv2.k8s.aws/cluster
+                  - elbv2.k8s.aws/resource
+                  - service.k8s.aws/resource
+                  - service.k8s.aws/stack
+          # Other policies allow rules in any group of the VPC, and whatever has the cluster's tag.
+          - Sid: NeverAnIngress
+            Effect: Deny
+            Action: [ec2:*, elasticloadbalancing:*]
+            Resource: "*"
+            Condition:
+              "Null": { aws:ResourceTag/ingress.k8s.aws/stack: "false" }
+
+  ExternalTargetsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ChangingExternal
+    Properties:
+      Description: Register with target groups that have the AWS Load Balancer Controller's tags for a Service
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Targets
+            Effect: Allow
+            Action: [elasticloadbalancing:DeregisterTargets, elasticloadbalancing:RegisterTargets]
+            Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              StringEquals:
+                aws:ResourceTag/elbv2.k8s.aws/cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+              "Null": { aws:ResourceTag/service.k8s.aws/stack: "false" }
+          # Other policies allow rules in any group of the VPC, and whatever has the cluster's tag.
+          - Sid: NeverAnIngress
+            Effect: Deny
+            Action: [ec2:*, elasticloadbalancing:*]
+            Resource: "*"
+            Condition:
+              "Null": { aws:ResourceTag/ingress.k8s.aws/stack: "false" }
+
+  # Ingresses may share this group, so no function may delete it.
+  BackendGroupPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: MakingBackendGroup
+    Properties:
+      Description: Make the security group that load balancers share to reach their targets
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: BackendGroup
+            Effect: Allow
+            Action: ec2:CreateSecurityGroup
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              StringEquals:
+                aws:RequestTag/elbv2.k8s.aws/cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+                aws:RequestTag/elbv2.k8s.aws/resource: backend-sg
 
   # A scheme is set only at creation, so this leaves alone the load balancers that are already public.
   NothingPublicPolicy:
@@ -1421,6 +1683,7 @@ Resources:
               - !GetAtt ApiLoadBalancerQueue.Arn
               - !GetAtt SweepQueue.Arn
               - !GetAtt DeadLetterQueue.Arn
+              - !If [ServingExternal, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
 
   CliReadPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1443,6 +1706,7 @@ Resources:
               - autoscaling:DescribeAutoScalingGroups
               - ec2:DescribeInstances
               - ec2:DescribeManagedPrefixLists
+              - !If [ServingExternal, "ec2:DescribeNetworkInterfaces", !Ref AWS::NoValue]
               - ec2:DescribeRouteTables
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets
@@ -1462,101 +1726,146 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Properties:
       Description: What the elbow commands that write need, besides the policy for reading
-      PolicyDocument: !Sub |
-        {
-          "Version": "2012-10-17",
-          "Statement": [
-            {
-              "Sid": "Events",
-              "Effect": "Allow",
-              "Action": "events:PutEvents",
-              "Resource": "${EventBus.Arn}",
-              "Condition": {
-                "ForAllValues:StringEquals": { "events:source": ["elbow", "elbow.admin"] },
-                "Null": { "events:source": "false" }
-              }
-            },
-            {
-              "Sid": "Table",
-              "Effect": "Allow",
-              "Action": ["dynamodb:DeleteItem", "dynamodb:PutItem"],
-              "Resource": "${Table.Arn}"
-            },
-            {
-              "Sid": "TakeDeadLetters",
-              "Effect": "Allow",
-              "Action": [
-                "sqs:ChangeMessageVisibility",
-                "sqs:DeleteMessage",
-                "sqs:ReceiveMessage"
-              ],
-              "Resource": "${DeadLetterQueue.Arn}"
-            },
-            {
-              "Sid": "SendDeadLetters",
-              "Effect": "Allow",
-              "Action": "sqs:SendMessage",
-              "Resource": [
-                "${ServiceChangedQueue.Arn}",
-                "${InstanceLaunchedQueue.Arn}",
-                "${RouteNeededQueue.Arn}",
-                "${ApiLoadBalancerQueue.Arn}",
-                "${SweepQueue.Arn}"
-              ]
-            },
-            {
-              "Sid": "TearDown",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:DeleteSecurityGroup",
-                "elasticloadbalancing:DeleteLoadBalancer",
-                "elasticloadbalancing:DeleteTargetGroup"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
-              ],
-              "Condition": {
-                "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
-              }
-            },
-            {
-              "Sid": "TearDownByLegacyTag",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:DeleteSecurityGroup",
-                "elasticloadbalancing:DeleteLoadBalancer",
-                "elasticloadbalancing:DeleteTargetGroup"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
-                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
-              ],
-              "Condition": {
-                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
-              }
-            },
-            {
-              "Sid": "TearDownRulesAndRoutes",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:DeleteRoute",
-                "ec2:RevokeSecurityGroupEgress",
-                "ec2:RevokeSecurityGroupIngress",
-                "ec2:UpdateSecurityGroupRuleDescriptionsIngress"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:route-table/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
-              ],
-              "Condition": {
-                "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
-              }
-            }
-          ]
-        }
+      PolicyDocument: !Sub
+        - |
+          {
+            "Version": "2012-10-17",
+            "Statement": [
+              {
+                "Sid": "Events",
+                "Effect": "Allow",
+                "Action": "events:PutEvents",
+                "Resource": "${EventBus.Arn}",
+                "Condition": {
+                  "ForAllValues:StringEquals": { "events:source": ["elbow", "elbow.admin"] },
+                  "Null": { "events:source": "false" }
+                }
+              },
+              {
+                "Sid": "Table",
+                "Effect": "Allow",
+                "Action": ["dynamodb:DeleteItem", "dynamodb:PutItem"],
+                "Resource": "${Table.Arn}"
+              },
+              {
+                "Sid": "TakeDeadLetters",
+                "Effect": "Allow",
+                "Action": [
+                  "sqs:ChangeMessageVisibility",
+                  "sqs:DeleteMessage",
+                  "sqs:ReceiveMessage"
+                ],
+                "Resource": "${DeadLetterQueue.Arn}"
+              },
+              {
+                "Sid": "SendDeadLetters",
+                "Effect": "Allow",
+                "Action": "sqs:SendMessage",
+                "Resource": [
+                  "${ServiceChangedQueue.Arn}",
+                  "${InstanceLaunchedQueue.Arn}",
+                  "${RouteNeededQueue.Arn}",
+                  "${ApiLoadBalancerQueue.Arn}",
+                  "${SweepQueue.Arn}"${AndPodQueue}
+                ]
+              },
+              {
+                "Sid": "TearDown",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:DeleteSecurityGroup",
+                  "elasticloadbalancing:DeleteLoadBalancer",
+                  "elasticloadbalancing:DeleteTargetGroup"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                  "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                  "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+                ],
+                "Condition": {
+                  "Null": { "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false" }
+                }
+              },
+              {
+                "Sid": "TearDownByLegacyTag",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:DeleteSecurityGroup",
+                  "elasticloadbalancing:DeleteLoadBalancer",
+                  "elasticloadbalancing:DeleteTargetGroup"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                  "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                  "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+                ],
+                "Condition": {
+                  "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+                }
+              },
+              {
+                "Sid": "TearDownRulesAndRoutes",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:DeleteRoute",
+                  "ec2:RevokeSecurityGroupEgress",
+                  "ec2:RevokeSecurityGroupIngress",
+                  "ec2:UpdateSecurityGroupRuleDescriptionsIngress"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:route-table/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
+                ],
+                "Condition": {
+                  "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+                }
+              }${AndExternal}${AndBackendGroup}
+            ]
+          }
+        - AndPodQueue: !If [ServingExternal, !Sub ', "${PodQueue.Arn}"', ""]
+          AndExternal: !If
+            - ServingExternal
+            - !Sub
+              - |
+                , {
+                  "Sid": "TearDownExternal",
+                  "Effect": "Allow",
+                  "Action": [
+                    "ec2:DeleteSecurityGroup",
+                    "elasticloadbalancing:DeleteLoadBalancer",
+                    "elasticloadbalancing:DeleteTargetGroup"
+                  ],
+                  "Resource": [
+                    "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                    "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/*",
+                    "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+                  ],
+                  "Condition": {
+                    "StringEquals": { "aws:ResourceTag/elbv2.k8s.aws/cluster": "${Cluster}" },
+                    "Null": { "aws:ResourceTag/service.k8s.aws/stack": "false" }
+                  }
+                }
+              - Cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+            - ""
+          AndBackendGroup: !If
+            - SharingBackendGroup
+            - !Sub
+              - |
+                , {
+                  "Sid": "TearDownBackendGroup",
+                  "Effect": "Allow",
+                  "Action": "ec2:DeleteSecurityGroup",
+                  "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                  "Condition": {
+                    "StringEquals": {
+                      "aws:ResourceTag/elbv2.k8s.aws/cluster": "${Cluster}",
+                      "aws:ResourceTag/elbv2.k8s.aws/resource": "backend-sg"
+                    },
+                    "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
+                  }
+                }
+              - Cluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+            - ""
 
   # ---------- Which event goes to which queue
 
@@ -1587,6 +1896,17 @@ Resources:
             detail: { function: [instance-launched] }
       Targets:
         - { Id: instance-launched, Arn: !GetAtt InstanceLaunchedQueue.Arn }
+
+  PodRule:
+    Type: AWS::Events::Rule
+    Condition: ServingExternal
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        source: [elbow.relay]
+        detail-type: [Pod Targets Changed]
+      Targets:
+        - { Id: pod, Arn: !GetAtt PodQueue.Arn }
 
   RouteNeededRule:
     Type: AWS::Events::Rule
@@ -1769,6 +2089,33 @@ Resources:
                     - !Split [",", !Sub "${RelayRoleArns},${OperatorArns}"]
                     - !Split [",", !Ref RelayRoleArns]
             - !Ref AWS::NoValue
+
+  # QueuePolicy has no room for another queue.
+  PodQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Condition: ServingExternal
+    Properties:
+      Queues: [!Ref PodQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: !GetAtt PodQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: [!GetAtt PodRule.Arn]
+          - Effect: Deny
+            Principal: "*"
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:PurgeQueue, sqs:ReceiveMessage]
+            Resource: !GetAtt PodQueue.Arn
+            Condition:
+              ArnNotLike:
+                aws:PrincipalArn: !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${InstanceLaunchedRole.Arn},${OperatorArns}"]
+                  - !GetAtt InstanceLaunchedRole.Arn
 
   DeadLetterQueuePolicy:
     Type: AWS::SQS::QueuePolicy
@@ -2139,6 +2486,41 @@ Resources:
               MetricName: ApproximateNumberOfMessagesVisible
               Dimensions: [{ Name: QueueName, Value: !GetAtt SweepQueue.QueueName }]
 
+  # The same for the pods' queue. An alarm can have ten metrics, and OldestMessageAlarm has them.
+  OldestPodMessageAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: ServingExternal
+    Properties:
+      AlarmDescription: instance-launched is not taking the messages on the pods' queue
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 60
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - Id: oldest
+          Label: Seconds waited
+          Expression: IF(podVisible > 0, podAge, 0)
+        - Id: podAge
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions: [{ Name: QueueName, Value: !GetAtt PodQueue.QueueName }]
+        - Id: podVisible
+          ReturnData: false
+          MetricStat:
+            Stat: Minimum
+            Period: 60
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt PodQueue.QueueName }]
+
   # A rule's ARN ends in rule/BUS/NAME, or on the default bus in rule/NAME.
   FailedDeliveryAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -2246,149 +2628,173 @@ Resources:
               Namespace: AWS/Events
               MetricName: FailedInvocations
               Dimensions: [{ Name: RuleName, Value: !Select [1, !Split ["/", !GetAtt ScheduleRule.Arn]] }]
+        - !If
+          - ServingExternal
+          - Id: pod
+            ReturnData: false
+            MetricStat:
+              Stat: Sum
+              Period: 60
+              Metric:
+                Namespace: AWS/Events
+                MetricName: FailedInvocations
+                Dimensions:
+                  - { Name: EventBusName, Value: !Ref EventBus }
+                  - { Name: RuleName, Value: !Select [2, !Split ["/", !GetAtt PodRule.Arn]] }
+          - !Ref AWS::NoValue
 
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Properties:
       DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
-      DashboardBody: !Sub |
-        {
-          "widgets": [
-            {
-              "type": "alarm", "width": 24, "height": 3,
-              "properties": {
-                "title": "Alarms",
-                "alarms": [
-                  "${MissingSweepAlarm.Arn}", "${FunctionErrorsAlarm.Arn}",
-                  "${OldestMessageAlarm.Arn}", "${FailedDeliveryAlarm.Arn}",
-                  "${DeadLettersAlarm.Arn}", "${StuckKeyAlarm.Arn}",
-                  "${SilentRelayAlarm.Arn}", "${HeldRemovalAlarm.Arn}",
-                  "${UnhealthyBalancerAlarm.Arn}", "${RelayMismatchAlarm.Arn}"
-                ]
+      DashboardBody: !Sub
+        - |
+          {
+            "widgets": [
+              {
+                "type": "alarm", "width": 24, "height": 3,
+                "properties": {
+                  "title": "Alarms",
+                  "alarms": [
+                    "${MissingSweepAlarm.Arn}", "${FunctionErrorsAlarm.Arn}",
+                    "${OldestMessageAlarm.Arn}", "${FailedDeliveryAlarm.Arn}",
+                    "${DeadLettersAlarm.Arn}", "${StuckKeyAlarm.Arn}",
+                    "${SilentRelayAlarm.Arn}", "${HeldRemovalAlarm.Arn}",
+                    "${UnhealthyBalancerAlarm.Arn}", "${RelayMismatchAlarm.Arn}"${AndPodAlarm}
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 8, "height": 6,
+                "properties": {
+                  "title": "Calls to EC2 and ELB", "region": "${AWS::Region}", "stat": "Sum",
+                  "metrics": [
+                    ["elbow", "Reads", "Cluster", "${ClusterName}"],
+                    ["elbow", "Writes", "Cluster", "${ClusterName}"],
+                    ["elbow", "Throttles", "Cluster", "${ClusterName}"]
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 8, "height": 6,
+                "properties": {
+                  "title": "Events not carried out", "region": "${AWS::Region}", "stat": "Sum",
+                  "metrics": [
+                    ["elbow", "Deferrals", "Cluster", "${ClusterName}"],
+                    ["elbow", "Refusals", "Cluster", "${ClusterName}"],
+                    ["elbow", "Failures", "Cluster", "${ClusterName}"],
+                    ["elbow", "Malformed", "Cluster", "${ClusterName}"]
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 8, "height": 6,
+                "properties": {
+                  "title": "Needing attention", "region": "${AWS::Region}", "stat": "Maximum",
+                  "metrics": [
+                    ["elbow", "StuckKeys", "Cluster", "${ClusterName}"],
+                    ["elbow", "HeldRemovals", "Cluster", "${ClusterName}"],
+                    ["elbow", "UnhealthyBalancers", "Cluster", "${ClusterName}"],
+                    ["elbow", "OutOfBounds", "Cluster", "${ClusterName}"],
+                    ["elbow", "RelayMismatch", "Cluster", "${ClusterName}"],
+                    ["elbow", "Orphans", "Cluster", "${ClusterName}"]
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 8, "height": 6,
+                "properties": {
+                  "title": "Seconds since the relay was heard", "region": "${AWS::Region}", "stat": "Maximum",
+                  "metrics": [
+                    ["elbow", "RelaySilenceSeconds", "Cluster", "${ClusterName}"]
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 8, "height": 6,
+                "properties": {
+                  "title": "Oldest message, in seconds", "region": "${AWS::Region}", "stat": "Maximum",
+                  "metrics": [
+                    ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ServiceChangedQueue.QueueName}", { "label": "service-changed" }],
+                    ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${InstanceLaunchedQueue.QueueName}", { "label": "instance-launched" }],
+                    ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${RouteNeededQueue.QueueName}", { "label": "route-needed" }],
+                    ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ApiLoadBalancerQueue.QueueName}", { "label": "api-load-balancer" }],
+                    ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${SweepQueue.QueueName}", { "label": "sweep" }],
+                    ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${StatusQueue.QueueName}", { "label": "status" }]${AndPodAge}
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 8, "height": 6,
+                "properties": {
+                  "title": "Crashes and timeouts", "region": "${AWS::Region}", "stat": "Sum",
+                  "metrics": [
+                    ["AWS/Lambda", "Errors", "FunctionName", "${ServiceChangedFunction}", { "label": "service-changed" }],
+                    ["AWS/Lambda", "Errors", "FunctionName", "${InstanceLaunchedFunction}", { "label": "instance-launched" }],
+                    ["AWS/Lambda", "Errors", "FunctionName", "${RouteNeededFunction}", { "label": "route-needed" }],
+                    ["AWS/Lambda", "Errors", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
+                    ["AWS/Lambda", "Errors", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 12, "height": 6,
+                "properties": {
+                  "title": "Messages that no function has taken", "region": "${AWS::Region}", "stat": "Minimum",
+                  "metrics": [
+                    ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ServiceChangedQueue.QueueName}", { "label": "service-changed" }],
+                    ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${InstanceLaunchedQueue.QueueName}", { "label": "instance-launched" }],
+                    ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${RouteNeededQueue.QueueName}", { "label": "route-needed" }],
+                    ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ApiLoadBalancerQueue.QueueName}", { "label": "api-load-balancer" }],
+                    ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${SweepQueue.QueueName}", { "label": "sweep" }]${AndPodVisible}
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 12, "height": 6,
+                "properties": {
+                  "title": "Invocations that Lambda throttled", "region": "${AWS::Region}", "stat": "Sum",
+                  "metrics": [
+                    ["AWS/Lambda", "Throttles", "FunctionName", "${ServiceChangedFunction}", { "label": "service-changed" }],
+                    ["AWS/Lambda", "Throttles", "FunctionName", "${InstanceLaunchedFunction}", { "label": "instance-launched" }],
+                    ["AWS/Lambda", "Throttles", "FunctionName", "${RouteNeededFunction}", { "label": "route-needed" }],
+                    ["AWS/Lambda", "Throttles", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
+                    ["AWS/Lambda", "Throttles", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
+                  ]
+                }
+              },
+              {
+                "type": "metric", "width": 12, "height": 6,
+                "properties": {
+                  "title": "Sweeps", "region": "${AWS::Region}",
+                  "annotations": { "alarms": ["${MissingSweepAlarm.Arn}"] }
+                }
+              },
+              {
+                "type": "metric", "width": 12, "height": 6,
+                "properties": {
+                  "title": "Events that EventBridge dropped", "region": "${AWS::Region}",
+                  "annotations": { "alarms": ["${FailedDeliveryAlarm.Arn}"] }
+                }
+              },
+              {
+                "type": "log", "width": 24, "height": 8,
+                "properties": {
+                  "title": "Latest writes", "region": "${AWS::Region}", "view": "table",
+                  "query": "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, key, cause, action | sort @timestamp desc | limit 100"
+                }
               }
-            },
-            {
-              "type": "metric", "width": 8, "height": 6,
-              "properties": {
-                "title": "Calls to EC2 and ELB", "region": "${AWS::Region}", "stat": "Sum",
-                "metrics": [
-                  ["elbow", "Reads", "Cluster", "${ClusterName}"],
-                  ["elbow", "Writes", "Cluster", "${ClusterName}"],
-                  ["elbow", "Throttles", "Cluster", "${ClusterName}"]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 8, "height": 6,
-              "properties": {
-                "title": "Events not carried out", "region": "${AWS::Region}", "stat": "Sum",
-                "metrics": [
-                  ["elbow", "Deferrals", "Cluster", "${ClusterName}"],
-                  ["elbow", "Refusals", "Cluster", "${ClusterName}"],
-                  ["elbow", "Failures", "Cluster", "${ClusterName}"],
-                  ["elbow", "Malformed", "Cluster", "${ClusterName}"]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 8, "height": 6,
-              "properties": {
-                "title": "Needing attention", "region": "${AWS::Region}", "stat": "Maximum",
-                "metrics": [
-                  ["elbow", "StuckKeys", "Cluster", "${ClusterName}"],
-                  ["elbow", "HeldRemovals", "Cluster", "${ClusterName}"],
-                  ["elbow", "UnhealthyBalancers", "Cluster", "${ClusterName}"],
-                  ["elbow", "OutOfBounds", "Cluster", "${ClusterName}"],
-                  ["elbow", "RelayMismatch", "Cluster", "${ClusterName}"],
-                  ["elbow", "Orphans", "Cluster", "${ClusterName}"]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 8, "height": 6,
-              "properties": {
-                "title": "Seconds since the relay was heard", "region": "${AWS::Region}", "stat": "Maximum",
-                "metrics": [
-                  ["elbow", "RelaySilenceSeconds", "Cluster", "${ClusterName}"]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 8, "height": 6,
-              "properties": {
-                "title": "Oldest message, in seconds", "region": "${AWS::Region}", "stat": "Maximum",
-                "metrics": [
-                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ServiceChangedQueue.QueueName}", { "label": "service-changed" }],
-                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${InstanceLaunchedQueue.QueueName}", { "label": "instance-launched" }],
-                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${RouteNeededQueue.QueueName}", { "label": "route-needed" }],
-                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ApiLoadBalancerQueue.QueueName}", { "label": "api-load-balancer" }],
-                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${SweepQueue.QueueName}", { "label": "sweep" }],
-                  ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${StatusQueue.QueueName}", { "label": "status" }]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 8, "height": 6,
-              "properties": {
-                "title": "Crashes and timeouts", "region": "${AWS::Region}", "stat": "Sum",
-                "metrics": [
-                  ["AWS/Lambda", "Errors", "FunctionName", "${ServiceChangedFunction}", { "label": "service-changed" }],
-                  ["AWS/Lambda", "Errors", "FunctionName", "${InstanceLaunchedFunction}", { "label": "instance-launched" }],
-                  ["AWS/Lambda", "Errors", "FunctionName", "${RouteNeededFunction}", { "label": "route-needed" }],
-                  ["AWS/Lambda", "Errors", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
-                  ["AWS/Lambda", "Errors", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 12, "height": 6,
-              "properties": {
-                "title": "Messages that no function has taken", "region": "${AWS::Region}", "stat": "Minimum",
-                "metrics": [
-                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ServiceChangedQueue.QueueName}", { "label": "service-changed" }],
-                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${InstanceLaunchedQueue.QueueName}", { "label": "instance-launched" }],
-                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${RouteNeededQueue.QueueName}", { "label": "route-needed" }],
-                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ApiLoadBalancerQueue.QueueName}", { "label": "api-load-balancer" }],
-                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${SweepQueue.QueueName}", { "label": "sweep" }]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 12, "height": 6,
-              "properties": {
-                "title": "Invocations that Lambda throttled", "region": "${AWS::Region}", "stat": "Sum",
-                "metrics": [
-                  ["AWS/Lambda", "Throttles", "FunctionName", "${ServiceChangedFunction}", { "label": "service-changed" }],
-                  ["AWS/Lambda", "Throttles", "FunctionName", "${InstanceLaunchedFunction}", { "label": "instance-launched" }],
-                  ["AWS/Lambda", "Throttles", "FunctionName", "${RouteNeededFunction}", { "label": "route-needed" }],
-                  ["AWS/Lambda", "Throttles", "FunctionName", "${ApiLoadBalancerFunction}", { "label": "api-load-balancer" }],
-                  ["AWS/Lambda", "Throttles", "FunctionName", "${SweepFunction}", { "label": "sweep" }]
-                ]
-              }
-            },
-            {
-              "type": "metric", "width": 12, "height": 6,
-              "properties": {
-                "title": "Sweeps", "region": "${AWS::Region}",
-                "annotations": { "alarms": ["${MissingSweepAlarm.Arn}"] }
-              }
-            },
-            {
-              "type": "metric", "width": 12, "height": 6,
-              "properties": {
-                "title": "Events that EventBridge dropped", "region": "${AWS::Region}",
-                "annotations": { "alarms": ["${FailedDeliveryAlarm.Arn}"] }
-              }
-            },
-            {
-              "type": "log", "width": 24, "height": 8,
-              "properties": {
-                "title": "Latest writes", "region": "${AWS::Region}", "view": "table",
-                "query": "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, key, cause, action | sort @timestamp desc | limit 100"
-              }
-            }
-          ]
-        }
+            ]
+          }
+        - AndPodAlarm: !If [ServingExternal, !Sub ', "${OldestPodMessageAlarm.Arn}"', ""]
+          AndPodAge: !If
+            - ServingExternal
+            - !Sub ', ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${PodQueue.QueueName}", { "label": "pods" }]'
+            - ""
+          AndPodVisible: !If
+            - ServingExternal
+            - !Sub ', ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${PodQueue.QueueName}", { "label": "pods" }]'
+            - ""
 
 Outputs:
   EventBusName:
@@ -2424,6 +2830,10 @@ Outputs:
   InstanceLaunchedQueueUrl:
     Description: Events for instance-launched
     Value: !Ref InstanceLaunchedQueue
+  PodQueueUrl:
+    Condition: ServingExternal
+    Description: Events about pods, for instance-launched
+    Value: !Ref PodQueue
   RouteNeededQueueUrl:
     Description: Events for route-needed
     Value: !Ref RouteNeededQueue

@@ -45,6 +45,8 @@ export class Elbow extends Construct {
   readonly deadLetterQueueUrl: string;
   readonly serviceChangedQueueUrl: string;
   readonly instanceLaunchedQueueUrl: string;
+  /** Only with `externalServices`: without it, a stack that uses this fails to deploy. */
+  readonly podQueueUrl: string;
   readonly routeNeededQueueUrl: string;
   readonly apiLoadBalancerQueueUrl: string;
   readonly sweepQueueUrl: string;
@@ -79,6 +81,7 @@ export class Elbow extends Construct {
     this.deadLetterQueueUrl = output("DeadLetterQueueUrl");
     this.serviceChangedQueueUrl = output("ServiceChangedQueueUrl");
     this.instanceLaunchedQueueUrl = output("InstanceLaunchedQueueUrl");
+    this.podQueueUrl = output("PodQueueUrl");
     this.routeNeededQueueUrl = output("RouteNeededQueueUrl");
     this.apiLoadBalancerQueueUrl = output("ApiLoadBalancerQueueUrl");
     this.sweepQueueUrl = output("SweepQueueUrl");

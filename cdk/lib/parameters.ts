@@ -14,6 +14,12 @@ export interface ElbowParameters {
   readonly nlbSecurityGroups?: boolean;
   /** A `spec.loadBalancerClass` to serve, besides Services that have none. */
   readonly loadBalancerClass?: string;
+  /** Also serve the AWS Load Balancer Controller's Services, whose targets may be pods. */
+  readonly externalServices?: boolean;
+  /** That controller's `--cluster-name`, if it is not `clusterName`. */
+  readonly externalClusterName?: string;
+  /** Give other new Network Load Balancers that controller's shared backend security group too. */
+  readonly sharedBackendGroup?: boolean;
   /** Also write the `KubernetesCluster` tag. */
   readonly legacyClusterTag?: boolean;
   /** Never change the nodes' security groups. */

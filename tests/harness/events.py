@@ -96,6 +96,34 @@ def route_needed(node: Json, kind: str = "MODIFIED", epoch: int = EPOCH) -> Json
     return _watched("Route Needed", node, kind, epoch)
 
 
+def pod(
+    address: str, machine: Machine, gated: str | None = None, terminating: bool = False
+) -> Json:
+    """One of the pods in `pod_targets`. `gated` is its UID, while it waits for a gate."""
+    flags = {"gated": gated, "terminating": terminating}
+    return {"address": address, "instance": machine.instance_id} | {
+        name: value for name, value in flags.items() if value
+    }
+
+
+def subset(pods: Sequence[Json], ports: Mapping[str, int] | None = None) -> Json:
+    """Pods that listen on the same ports. By default, on 8080 for the default port of `service`."""
+    return {"ports": dict({"port-80": 8080} if ports is None else ports), "pods": list(pods)}
+
+
+def pod_targets(
+    service: Json, *subsets: Json, sequence: int | None = None, epoch: int = EPOCH
+) -> Json:
+    """All the pods of a Service. By default its sequence is higher than any before it."""
+    detail = {
+        "epoch": epoch,
+        "sequence": next(_versions) if sequence is None else sequence,
+        "service": {key: service["metadata"][key] for key in ("uid", "namespace", "name")},
+        "subsets": list(subsets),
+    }
+    return envelope("elbow.relay", "Pod Targets Changed", detail)
+
+
 def snapshot(services: Sequence[Json], nodes: Sequence[Json], epoch: int = EPOCH) -> Json:
     def versions(objects: Sequence[Json]) -> list[Json]:
         return [{key: o["metadata"][key] for key in ("uid", "resourceVersion")} for o in objects]

@@ -52,7 +52,8 @@ class Role:
             action=request.action,
             resource_arn=request.resource,
             region=REGION,
-            service_context={key.lower(): value for key, value in request.keys.items()},
+            # Left out, aws:TagKeys would be an empty list, which the evaluator takes as present.
+            service_context={"aws:tagkeys": None} | {k.lower(): v for k, v in request.keys.items()},
         )
         result = evaluator.evaluate(context, [statements], *self._limits)
         if resource_policy:

@@ -145,6 +145,8 @@ def _request_tags(parameters: Mapping[str, str]) -> dict[str, str | list[str]]:
         for name, key in parameters.items()
         if name.startswith("Tag") and name.endswith(".Key")
     }
+    if removed := [key for name, key in parameters.items() if name.startswith("TagKeys.member.")]:
+        return {"aws:TagKeys": removed}
     if not tags:
         return {}
     return {"aws:TagKeys": list(tags), **{f"aws:RequestTag/{k}": v for k, v in tags.items()}}

@@ -21,7 +21,12 @@ class Relay:
         self, stack: Stack, kubeconfig: Path, release: Release = CURRENT, /, **settings: str
     ) -> None:
         self.address = f"127.0.0.1:{free_port()}"
-        shared = ("ELBOW_EVENT_BUS", "ELBOW_MODE", "ELBOW_LOAD_BALANCER_CLASS")
+        shared = {
+            "ELBOW_EVENT_BUS",
+            "ELBOW_MODE",
+            "ELBOW_LOAD_BALANCER_CLASS",
+            "ELBOW_EXTERNAL_SERVICES",
+        }
         environment = {
             **os.environ,
             **stack.site.environment("relay"),

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
@@ -17,7 +17,7 @@ from harness import ACCOUNT, FUNCTIONS
 from harness.events import scheduled
 from harness.ministack import SENT_BY_AWS, Ministack
 from harness.process import wait_for
-from harness.template import logical_id
+from harness.template import POD_QUEUE, logical_id
 from rig import Json, RigError
 from rig.host import REGION
 
@@ -72,6 +72,8 @@ class Stack:
                 "StackResources"
             ]
         }
+        has_pods = logical_id(POD_QUEUE, "QueueUrl") in self.outputs
+        self.queues: tuple[str, ...] = (*FUNCTIONS, POD_QUEUE) if has_pods else FUNCTIONS
         self._lambda = site.client("lambda")  # made now, because threads may call `invoke`
 
     # Through the bus and the queues
@@ -91,7 +93,7 @@ class Stack:
                 raise RigError(f"PutEvents failed: {answer['Entries']}")
 
     def send(self, function: str, body: Json | str) -> None:
-        """Put a message, which may be any text, straight on a function's queue."""
+        """Put a message, which may be any text, straight on a function's queue or on `pod`."""
         self._sqs.send_message(QueueUrl=self.queue_url(function), MessageBody=_text(body))
 
     def sweep(self) -> list[Json]:
@@ -103,10 +105,11 @@ class Stack:
         """Wait until no function runs and none has a message, even a deferred one."""
         wait_for("the functions to come to rest", self.site.ministack.at_rest, seconds)
 
-    def pause(self, paused: bool = True) -> None:
-        """Leave messages on the functions' queues, or go on delivering them."""
-        for function in FUNCTIONS:
-            mapping = self.resources[logical_id(function, "FunctionQueue")]
+    def pause(self, paused: bool = True, queues: Sequence[str] = ()) -> None:
+        """Leave messages on these queues or on all, or go on delivering them."""
+        for queue in queues or self.queues:
+            part = "QueueMapping" if queue == POD_QUEUE else "FunctionQueue"
+            mapping = self.resources[logical_id(queue, part)]
             self._lambda.update_event_source_mapping(UUID=mapping, Enabled=not paused)
 
     def results(self) -> list[Json]:
@@ -142,8 +145,12 @@ class Stack:
         return payload
 
     def invoke_batch(self, function: str, *bodies: Json | str) -> list[int]:
-        """Invoke with an SQS batch, and give the positions of the messages that failed."""
+        """Invoke with an SQS batch, and give the positions of the messages that failed.
+
+        `pod` invokes instance-launched, with a batch from the pods' queue.
+        """
         queue = self.queue_url(function).rpartition("/")[2]
+        function = "instance-launched" if function == POD_QUEUE else function
         records = [
             {
                 "messageId": str(uuid.uuid4()),

@@ -12,6 +12,8 @@ from rig import Json
 
 TEMPLATE = ROOT / "template.yaml"
 CODE_BUCKET = "elbow-code"
+# Stands for the queue of pod events wherever a function's name stands for that function's queue.
+POD_QUEUE = "pod"
 
 
 def logical_id(function: str, part: str) -> str:

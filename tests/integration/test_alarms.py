@@ -18,6 +18,11 @@ REDELIVERY = 3  # minutes until a message comes back after a crash
 RESOURCES = template.expanded()["Resources"]
 
 
+@pytest.fixture(params=[False, True], ids=["default", "external"])
+def either_stack(request, deploy, cluster):
+    return deploy(cluster, ExternalServices=request.param)
+
+
 def report(stack):
     """The line of metrics that a real sweep logs."""
     stack.invoke("sweep", events.scheduled())
@@ -165,22 +170,35 @@ def test_the_longest_deferral_raises_none(stack):
     assert cloudwatch.fired(TWO_HOURS) == {}
 
 
-def test_one_dropped_event_of_any_rule_raises_an_alarm(stack):
+def test_the_pods_queue_raises_an_alarm_only_if_it_is_not_read(deploy, cluster):
+    stack, waiting = deploy(cluster, ExternalServices=True), range(NEXT_SWEEP, 60)
+    line = report(stack)
+    for visible, alarms in ((waiting, {"OldestPodMessageAlarm"}), (waiting[::4], set())):
+        cloudwatch = watch(stack, line)
+        keep_message(cloudwatch, stack, "pod", waiting, visible)
+        assert cloudwatch.fired(SOON).keys() == alarms
+
+
+def test_one_dropped_event_of_any_rule_raises_an_alarm(either_stack):
+    stack = either_stack
     line, rules = report(stack), rule_dimensions(stack)
-    assert len(rules) == sum(each["Type"] == "AWS::Events::Rule" for each in RESOURCES.values())
+    assert len(rules) == sum(
+        RESOURCES[name]["Type"] == "AWS::Events::Rule" for name in stack.resources
+    )
     for rule in rules:
         cloudwatch = watch(stack, line)
         cloudwatch.put("AWS/Events", "FailedInvocations", {NEXT_SWEEP: 1}, **rule)
         assert cloudwatch.fired(SOON).keys() == {"FailedDeliveryAlarm"}, rule
 
 
-def test_no_alarm_has_more_metrics_than_cloudwatch_allows(stack):
-    for name, alarm in CloudWatch(stack).alarms.items():
+def test_no_alarm_has_more_metrics_than_cloudwatch_allows(either_stack):
+    for name, alarm in CloudWatch(either_stack).alarms.items():
         for kind in ("MetricStat", "Expression"):
             assert sum(kind in query for query in alarm.get("Metrics", [])) <= 10, name
 
 
-def test_the_dashboard_shows_every_alarm(stack):
+def test_the_dashboard_shows_every_alarm(either_stack):
+    stack = either_stack
     name = stack.resources["Dashboard"]
     body = stack.site.client("cloudwatch").get_dashboard(DashboardName=name)["DashboardBody"]
     [shown] = (each for each in json.loads(body)["widgets"] if each["type"] == "alarm")

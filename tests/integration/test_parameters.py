@@ -75,7 +75,10 @@ GUARDRAILS = {
     "ELBOW_MAX_LOAD_BALANCERS": ["", "0", "1", "020", "9" * 9, "-1", "1.5", "ten", "9" * 20],
     "ELBOW_PROTECTED_SERVICES": ["", *SERVICES],
 }
-PATTERNED = VALUES | GUARDRAILS
+EXTERNAL = {
+    "ELBOW_EXTERNAL_CLUSTER_NAME": ["", "prod_1.example.com", "c" * 100, "c" * 101, "prod/a"],
+}
+PATTERNED = VALUES | GUARDRAILS | EXTERNAL
 
 
 def parameter(variable):

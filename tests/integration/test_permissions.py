@@ -14,7 +14,11 @@ from rig.vpc import Vpc
 OURS = {f"kubernetes.io/cluster/{CLUSTER}": "owned"}
 THEIRS = {"kubernetes.io/cluster/other": "owned", "KubernetesCluster": "other"}
 OFF = {"SourceDestCheck": {"Value": False}}
-SERVICE_NAME = "a" + "0" * 31
+CONTROLLERS = {"elbv2.k8s.aws/cluster": CLUSTER}
+EXTERNAL = CONTROLLERS | {"service.k8s.aws/stack": "shop/web", "service.k8s.aws/resource": "any"}
+INGRESS = CONTROLLERS | {"ingress.k8s.aws/stack": "shop/web"}
+BACKEND = CONTROLLERS | {"elbv2.k8s.aws/resource": "backend-sg"}
+ELSEWHERE = {"elbv2.k8s.aws/cluster": "other"}
 
 either_tag = pytest.mark.parametrize("ours", [OURS, {"KubernetesCluster": CLUSTER}], ids=str)
 
@@ -224,7 +228,9 @@ def test_the_source_check_can_go_whichever_attribute_keys_aws_sets(cluster, func
         assert role.allows(Request(operation, arn("ec2", f"{kind}/x"), scope | keys)), keys
 
 
-def test_what_the_cluster_drives_cannot_touch_the_api_load_balancer(aws, cluster, stack, function):
+@pytest.mark.parametrize("external", [False, True])
+def test_what_the_cluster_drives_cannot_touch_the_api_load_balancer(aws, cluster, deploy, external):
+    stack = deploy(cluster, ExternalServices=external)
     story, node = Story(aws, cluster, stack), cluster.machines["node-1"].instance_id
     certificate = cluster.resource("cert:demo")
     manifest = events.sample_manifest("Network", sslCertificate=certificate)
@@ -239,7 +245,7 @@ def test_what_the_cluster_drives_cannot_touch_the_api_load_balancer(aws, cluster
     old = classic(cluster, "api-old", OURS) | {"Instances": [{"InstanceId": node}]}
 
     for name in ("service-changed", "instance-launched", "api-load-balancer"):
-        caller, allowed = function(name), name == "api-load-balancer"
+        caller, allowed = Caller.function(aws, stack, name), name == "api-load-balancer"
         assert caller.may("elb.register_instances_with_load_balancer", **old) == allowed
         for group in groups:
             target = {"TargetGroupArn": group["TargetGroupArn"], "Targets": [{"Id": node}]}
@@ -249,8 +255,9 @@ def test_what_the_cluster_drives_cannot_touch_the_api_load_balancer(aws, cluster
         assert caller.may("elbv2.delete_load_balancer", **named) == allowed
 
 
-def test_an_untagged_listener_is_judged_by_its_load_balancers_name(cluster, function):
-    _, of_service, _ = network(cluster, SERVICE_NAME, "k8s-web", OURS)
+@pytest.mark.parametrize("name", ["a" + "0" * 31, "b" + "0" * 31])
+def test_an_untagged_listener_is_judged_by_its_load_balancers_name(cluster, function, name):
+    _, of_service, _ = network(cluster, name, "k8s-web", OURS)
     _, of_stranger, _ = network(cluster, "shop", "shop", THEIRS)
     services, api = function("service-changed"), function("api-load-balancer")
     assert not services.may("elbv2.delete_listener", **of_stranger)
@@ -278,6 +285,220 @@ def test_in_observe_mode_no_function_can_change_the_clusters_own(aws, cluster, d
         assert not caller.may("ec2.authorize_security_group_ingress", **opening)
         assert not caller.may("ec2.create_route", **route(cluster.resource("rtb:private"), node))
         assert not caller.may("ec2.modify_instance_attribute", InstanceId=node, **OFF)
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"), [("service-changed", "b" + "0" * 27), ("api-load-balancer", "api-prod")]
+)
+def test_a_load_balancer_can_be_made_under_its_second_name(cluster, function, name, prefix):
+    caller, tags = function(name), OURS | {"elbow/names": "second"}
+    assert caller.may("elb.create_load_balancer", **iam_targets.new_classic(cluster, prefix, tags))
+    assert making(caller, cluster, f"{prefix}0000", tags) == {True}
+
+
+# What has the AWS Load Balancer Controller's tags
+
+
+def may_make_group(caller, cluster, name, tags):
+    tagged = [{"ResourceType": "security-group", "Tags": pairs(tags)}]
+    request = {"GroupName": name, "Description": name, "TagSpecifications": tagged}
+    return caller.may("ec2.create_security_group", VpcId=cluster.vpc_id, **request)
+
+
+def making(caller, cluster, name, tags):
+    """The verdicts on making each part of a Network Load Balancer."""
+    elbv2, tagged = cluster.aws.elbv2, {"Tags": pairs(tags)}
+    subnets = [cluster.resource("subnet:public-a")]
+    balancer = {"Name": name, "Type": "network", "Subnets": subnets, **tagged}
+    port = {"Protocol": "TCP", "Port": 443, **tagged}
+    group = {"Name": f"k8s-{name[:20]}", "VpcId": cluster.vpc_id, "TargetType": "ip", **port}
+    verdicts = {
+        may_make_group(caller, cluster, name, tags),
+        caller.may("elbv2.create_load_balancer", **balancer),
+        caller.may("elbv2.create_target_group", **group),
+    }
+    # These give what is there, or make what was denied.
+    balancer_arn = elbv2.create_load_balancer(**balancer)["LoadBalancers"][0]["LoadBalancerArn"]
+    group_arn = elbv2.create_target_group(**group)["TargetGroups"][0]["TargetGroupArn"]
+    forward = {"DefaultActions": [{"Type": "forward", "TargetGroupArn": group_arn}], **port}
+    return verdicts | {caller.may("elbv2.create_listener", LoadBalancerArn=balancer_arn, **forward)}
+
+
+def changing(aws, stack, cluster, name, tags):
+    """The verdicts on changing and then deleting each part of one that has these tags."""
+    services, targets = (
+        Caller.function(aws, stack, each) for each in ("service-changed", "instance-launched")
+    )
+    balancer, listener, group = network(cluster, name, f"k8s-{name}", tags)
+    aws.elbv2.add_tags(ResourceArns=[*listener.values()], Tags=pairs(tags))
+    own, team = cluster.add_group(f"{name}-own", f"{name}-own", tags), pairs({"team": "shop"})
+    arns = {"ResourceArns": [*balancer.values(), *listener.values(), *group.values()]}
+    node = {"Targets": [{"Id": cluster.machines["node-1"].instance_id}], **group}
+    zones = [{"Key": "load_balancing.cross_zone.enabled", "Value": "true"}]
+    return {
+        *(caller.may("elbv2.register_targets", **node) for caller in (services, targets)),
+        *(caller.may("elbv2.deregister_targets", **node) for caller in (services, targets)),
+        services.may("elbv2.add_tags", **arns, Tags=team),
+        services.may("elbv2.remove_tags", **arns, TagKeys=["team"]),
+        services.may("ec2.create_tags", Resources=[own], Tags=team),
+        services.may("ec2.delete_tags", Resources=[own], Tags=[{"Key": "team"}]),
+        services.may("elbv2.modify_load_balancer_attributes", **balancer, Attributes=zones),
+        services.may("elbv2.modify_target_group", **group, HealthyThresholdCount=3),
+        services.may("elbv2.modify_listener", **listener, Port=444),
+        services.may("elbv2.delete_listener", **listener),
+        services.may("elbv2.delete_load_balancer", **balancer),
+        services.may("elbv2.delete_target_group", **group),
+        services.may("ec2.delete_security_group", GroupId=own),
+    }
+
+
+@pytest.mark.parametrize(
+    ("parameters", "allowed"),
+    [
+        ({}, None),
+        ({"SharedBackendGroup": True}, None),
+        ({"ExternalServices": True, "Mode": "observe"}, None),
+        ({"ExternalServices": True}, "service"),
+        ({"ExternalServices": True, "ExternalClusterName": "other"}, "elsewhere"),
+    ],
+    ids=str,
+)
+def test_only_what_is_tagged_for_an_external_service_can_be_made_and_changed(
+    aws, cluster, deploy, parameters, allowed
+):
+    stack = deploy(cluster, **parameters)
+    caller = Caller.function(aws, stack, "service-changed")
+    for name, tags in (
+        ("service", EXTERNAL | {"elbow/names": "second"}),
+        ("ingress", INGRESS),
+        ("elsewhere", EXTERNAL | ELSEWHERE),
+    ):
+        assert making(caller, cluster, f"new-{name}", tags) == {name == allowed}, name
+        assert changing(aws, stack, cluster, name, tags) == {name == allowed}, name
+
+
+def test_an_ingress_is_safe_even_with_the_clusters_tag(aws, cluster, deploy):
+    stack = deploy(cluster, ExternalServices=True)
+    assert changing(aws, stack, cluster, "ingress", INGRESS | OURS) == {False}
+    for name, tags in (("ingress", INGRESS), ("service", EXTERNAL), ("pods", {"Name": "pods"})):
+        opening = rule(cluster.add_group(name, name, tags))
+        for function in ("service-changed", "instance-launched"):
+            caller, allowed = Caller.function(aws, stack, function), name != "ingress"
+            assert caller.may("ec2.authorize_security_group_ingress", **opening) == allowed
+            assert caller.may("ec2.revoke_security_group_ingress", **opening) == allowed
+
+
+def test_an_application_load_balancer_is_safe_even_with_a_services_tags(aws, cluster, deploy):
+    role = Caller.function(aws, deploy(cluster, ExternalServices=True), "service-changed").role
+    keys = {f"aws:{of}Tag/{k}": v for of in ("Request", "Resource") for k, v in EXTERNAL.items()}
+    for kind in ("app", "net"):
+        for action, path in (
+            ("CreateLoadBalancer", f"loadbalancer/{kind}/web/*"),
+            ("DeleteLoadBalancer", f"loadbalancer/{kind}/web/1"),
+            ("DeleteListener", f"listener/{kind}/web/1/2"),
+        ):
+            request = Request(
+                f"elasticloadbalancing:{action}", arn("elasticloadbalancing", path), keys
+            )
+            assert role.allows(request) == (kind == "net"), request
+
+
+def test_tags_of_ownership_are_set_only_at_creation(aws, cluster, deploy):
+    caller = Caller.function(aws, deploy(cluster, ExternalServices=True), "service-changed")
+    for name, tags, keys in (
+        ("external", EXTERNAL, [*EXTERNAL | BACKEND | OURS, "KubernetesCluster"]),
+        ("a" + "0" * 31, OURS, [*EXTERNAL | BACKEND, "Service.K8s.AWS/stack"]),
+    ):
+        parts = network(cluster, name, f"k8s-{name[:8]}", tags)
+        arns, group = (
+            [a for part in parts for a in part.values()],
+            cluster.add_group(name, name, tags),
+        )
+        aws.elbv2.add_tags(ResourceArns=arns, Tags=pairs(tags))
+        for key in (*keys, "team"):
+            added = pairs({key: CLUSTER})
+            verdicts = {
+                caller.may("ec2.create_tags", Resources=[group], Tags=added),
+                caller.may("ec2.delete_tags", Resources=[group], Tags=[{"Key": key}]),
+                *(caller.may("elbv2.add_tags", ResourceArns=[a], Tags=added) for a in arns),
+                *(caller.may("elbv2.remove_tags", ResourceArns=[a], TagKeys=[key]) for a in arns),
+            }
+            assert verdicts == {key == "team"}, (name, key)
+    assert not caller.may("ec2.delete_tags", Resources=[cluster.resource("sg:external")])
+
+
+def test_an_external_service_may_have_any_name_but_one_like_the_api_servers(aws, cluster, deploy):
+    stack = deploy(cluster, ExternalServices=True)
+    caller = Caller.function(aws, stack, "service-changed")
+    assert making(caller, cluster, "api-gateway", EXTERNAL) == {True}
+    assert changing(aws, stack, cluster, "api-adopted-public", EXTERNAL) == {True}
+
+    new = {"Type": "network", "Subnets": [cluster.resource("subnet:public-a")]}
+    for name, tags in (("api-prod-u6namk", EXTERNAL), ("api-prod", OURS)):
+        assert not caller.may("elbv2.create_load_balancer", Name=name, Tags=pairs(tags), **new)
+
+    balancer, _listener, group = network(cluster, "api-prod", "tcp-prod", OURS)
+    port = {"Protocol": "TCP", "Port": 22, "DefaultActions": [{"Type": "forward", **group}]}
+    assert not caller.may("elbv2.create_listener", **balancer, **port, Tags=pairs(EXTERNAL))
+    assert not caller.may("elbv2.add_tags", ResourceArns=[*balancer.values()], Tags=pairs(EXTERNAL))
+    assert not caller.may("elbv2.delete_load_balancer", **balancer)
+
+
+@pytest.mark.parametrize("on", [[], ["SharedBackendGroup"], ["ExternalServices"]], ids=str)
+def test_service_changed_makes_the_backend_group_and_teardown_deletes_it(aws, cluster, deploy, on):
+    stack = deploy(cluster, **dict.fromkeys(on, True))
+    services = Caller.function(aws, stack, "service-changed")
+    writer = Caller.with_policies(aws, stack, "CliReadPolicy", "CliWritePolicy")
+    for name, tags, allowed in (
+        ("ours", BACKEND, bool(on)),
+        ("theirs", BACKEND | ELSEWHERE, False),
+    ):
+        assert may_make_group(services, cluster, f"new-{name}", tags) == allowed
+        group = cluster.add_group(name, name, tags)
+        assert not services.may("ec2.delete_security_group", GroupId=group)
+        assert writer.may("ec2.delete_security_group", GroupId=group) == allowed
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_teardown_removes_what_external_services_have_and_no_ingress(
+    aws, cluster, deploy, external
+):
+    stack = deploy(cluster, ExternalServices=external, ExternalClusterName="other")
+    writer = Caller.with_policies(aws, stack, "CliReadPolicy", "CliWritePolicy")
+    for name, tags, allowed in (
+        ("service", EXTERNAL | ELSEWHERE, external),
+        ("ingress", INGRESS | ELSEWHERE, False),
+        ("another-cluster", EXTERNAL, False),
+    ):
+        balancer, _listener, group = network(cluster, name, name, tags)
+        assert writer.may("elbv2.delete_load_balancer", **balancer) == allowed
+        assert writer.may("elbv2.delete_target_group", **group) == allowed
+        own = cluster.add_group(name, name, tags)
+        assert writer.may("ec2.delete_security_group", GroupId=own) == allowed
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_interfaces_can_be_read_only_for_external_services(aws, cluster, deploy, external):
+    stack = deploy(cluster, ExternalServices=external, SharedBackendGroup=True, Mode="observe")
+    callers = {name: Caller.function(aws, stack, name) for name in FUNCTIONS}
+    callers["cli"] = Caller.with_policies(aws, stack, "CliReadPolicy")
+    readers = {name for name, c in callers.items() if c.may("ec2.describe_network_interfaces")}
+    assert readers == ({"service-changed", "instance-launched", "cli"} if external else set())
+
+
+def test_the_cluster_reaches_the_pods_queue_only_through_the_bus(aws, cluster, deploy):
+    stack = deploy(cluster, ExternalServices=True)
+    stack.pause()
+    message = {"QueueUrl": stack.queue_url("pod"), "MessageBody": "{}"}
+    everything = [{"Effect": "Allow", "Action": "sqs:*", "Resource": "*"}]
+    masters = Caller.new_role(aws, "masters", everything, [stack.outputs["ClusterDenyPolicyArn"]])
+    relay = Caller.with_policies(aws, stack, "RelayPolicy")
+    assert not masters.may("sqs.send_message", **message)
+    assert not relay.may("sqs.send_message", **message)
+    entry = {"Source": "elbow.relay", "DetailType": "Pod Targets Changed", "Detail": "{}"}
+    entry["EventBusName"] = stack.outputs["EventBusName"]
+    assert relay.may("events.put_events", Entries=[entry])
+    assert Caller.with_policies(aws, stack, "CliWritePolicy").may("sqs.send_message", **message)
 
 
 # The CLI. `Cli.use` holds every command in the other tests to these two policies.

@@ -63,6 +63,23 @@ def test_lambda_can_poll_each_functions_own_queue_and_no_other(aws, deploy, clus
             assert caller.role.allows(Request(f"sqs:{action}", queue_arn(url)), policy(stack, url))
 
 
+@pytest.mark.parametrize("operators", ["", f"{ROLE}ops"])
+def test_the_pods_queue_is_for_instance_launched_and_operators(aws, deploy, cluster, operators):
+    stack = deploy(cluster, ExternalServices=True, OperatorArns=operators)
+    stack.pause()
+    url, everything = (
+        stack.queue_url("pod"),
+        {"Effect": "Allow", "Action": "sqs:*", "Resource": "*"},
+    )
+    callers = {function: Caller.function(aws, stack, function) for function in FUNCTIONS}
+    callers |= {name: Caller.new_role(aws, name, [everything]) for name in ("masters", "ops")}
+    readers = {name for name, c in callers.items() if c.may("sqs.receive_message", QueueUrl=url)}
+    assert readers == ({"instance-launched", "ops"} if operators else {"instance-launched"})
+    for action in ("ChangeMessageVisibility", "DeleteMessage", "GetQueueAttributes"):
+        request = Request(f"sqs:{action}", queue_arn(url))
+        assert callers["instance-launched"].role.allows(request, policy(stack, url))
+
+
 def test_the_longest_names_fit_in_the_queues_policy(deploy, cluster):
     parameters = template.expanded()["Parameters"]
     longest = {

@@ -16,6 +16,8 @@ LEAST = {"SharedHealthProbePort": 1, "DrainDeadlineSeconds": 0, "SettleSeconds":
 MOST = {"SharedHealthProbePort": 65535, "DrainDeadlineSeconds": 7200, "SettleSeconds": 30}
 DRAINERS = {"instance-launched", "api-load-balancer"}
 
+either_way = pytest.mark.parametrize("external", [False, True])
+
 
 def writes(stack, function):
     return {
@@ -28,7 +30,7 @@ def writes(stack, function):
 
 def destinations(stack, event):
     stack.put(event)
-    queues = {function: stack.queue_url(function) for function in FUNCTIONS}
+    queues = {queue: stack.queue_url(queue) for queue in stack.queues}
     queues["status"] = stack.outputs["StatusQueueUrl"]
     return sorted(name for name, url in queues.items() for _body in stack.take(url))
 
@@ -40,6 +42,9 @@ def test_each_setting_comes_from_the_parameter_of_its_name():
         assert variables.pop("ELBOW_TABLE") == {"Ref": "Table"}
         assert variables.pop("ELBOW_EVENT_BUS") == {"Ref": "EventBus"}
         assert variables.pop("ELBOW_QUEUE_URL") == {"Ref": template.logical_id(function, "Queue")}
+        if function == "instance-launched":
+            only_if_on = {"Fn::If": ["ServingExternal", {"Ref": "PodQueue"}, ""]}
+            assert variables.pop("ELBOW_POD_QUEUE_URL") == only_if_on
         assert variables == {name: {"Ref": template.parameter_name(name)} for name in variables}
 
 
@@ -57,8 +62,13 @@ def test_a_function_starts_with_the_extremes_that_the_template_allows(
     assert stack.invoke_batch("sweep") == []
 
 
-def test_each_event_reaches_the_queues_of_its_functions(stack):
+@either_way
+def test_each_event_reaches_the_queues_of_its_functions(deploy, cluster, external):
+    stack = deploy(cluster, ExternalServices=external)
     routes = [
+        (events.pod_targets(events.service()), {"pod"} if external else set()),
+        (events.pod_targets(events.service()) | {"source": "elbow.admin"}, set()),
+        (events.envelope("elbow", "Reconcile Result", {"kind": "Pods"}), {"status"}),
         (events.sample("service-changed.added"), {"service-changed"}),
         (events.sample("instance-launched.node-1"), {"instance-launched"}),
         (events.sample("route-needed.node-1"), {"route-needed"}),
@@ -95,6 +105,29 @@ def test_an_event_forged_by_the_relay_goes_nowhere(stack, detail_type):
     assert destinations(stack, forged) == []
 
 
+def test_pods_have_a_queue_and_a_mapping_that_never_waits(deploy, cluster):
+    stack = deploy(cluster, ExternalServices=True, BatchWindowSeconds=5, MaximumConcurrency=3)
+    functions, name = stack.site.client("lambda"), stack.resources["InstanceLaunchedFunction"]
+    mapping = functions.get_event_source_mapping(UUID=stack.resources["PodQueueMapping"])
+    assert mapping["FunctionArn"].endswith(name)
+    assert mapping["EventSourceArn"] == iam_requests.queue_arn(stack.queue_url("pod"))
+    assert mapping["MaximumBatchingWindowInSeconds"] == 0
+    assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+    assert mapping["ScalingConfig"] == {"MaximumConcurrency": 3}
+    variables = functions.get_function_configuration(FunctionName=name)["Environment"]["Variables"]
+    assert variables["ELBOW_POD_QUEUE_URL"] == stack.queue_url("pod")
+    resources = template.expanded()["Resources"]
+    assert resources["PodQueue"]["Properties"] == resources["InstanceLaunchedQueue"]["Properties"]
+
+
+def test_by_default_nothing_is_deployed_for_external_services(stack):
+    assert [name for name in stack.resources if re.search("Pod|External|Backend", name)] == []
+    statements = [s for function in FUNCTIONS for s in iam.role_statements(stack, function)]
+    for arn in (arn for arn in stack.resources.values() if ":policy/" in arn):
+        statements += iam.policy_statements(stack, arn)
+    assert not re.search(r"k8s\.aws|DescribeNetworkInterfaces", json.dumps(statements))
+
+
 def test_the_schedule_feeds_the_sweep(stack):
     bridge, rule = stack.site.client("events"), stack.resources["ScheduleRule"]
     assert bridge.describe_rule(Name=rule)["ScheduleExpression"] == "rate(10 minutes)"
@@ -105,17 +138,20 @@ def test_the_schedule_feeds_the_sweep(stack):
 def test_every_rule_may_send_to_its_queues():
     # ministack delivers without a queue policy, so no other test would notice one missing.
     resources = template.expanded()["Resources"]
-    policy = resources["QueuePolicy"]["Properties"]
-    [statement] = (s for s in policy["PolicyDocument"]["Statement"] if s.get("Effect") == "Allow")
     rules = {n: r["Properties"] for n, r in resources.items() if r["Type"] == "AWS::Events::Rule"}
-    senders = {arn["Fn::GetAtt"][0] for arn in statement["Condition"]["ArnEquals"]["aws:SourceArn"]}
-    targets = {t["Arn"]["Fn::GetAtt"][0] for rule in rules.values() for t in rule["Targets"]}
-    assert senders == rules.keys()
-    assert targets == {queue["Ref"] for queue in policy["Queues"]}
+    for name in ("QueuePolicy", "PodQueuePolicy"):
+        policy = resources[name]["Properties"]
+        [allow] = (s for s in policy["PolicyDocument"]["Statement"] if s.get("Effect") == "Allow")
+        senders = [arn["Fn::GetAtt"][0] for arn in allow["Condition"]["ArnEquals"]["aws:SourceArn"]]
+        targets = {
+            t["Arn"]["Fn::GetAtt"][0] for rule in senders for t in rules.pop(rule)["Targets"]
+        }
+        assert targets == {queue["Ref"] for queue in policy["Queues"]}
+    assert rules == {}
 
 
 def test_observe_mode_may_change_nothing(deploy, cluster):
-    stack = deploy(cluster, Mode="observe", LifecycleHook="drain")
+    stack = deploy(cluster, Mode="observe", LifecycleHook="drain", ExternalServices=True)
     assert {f: writes(stack, f) for f in FUNCTIONS} == {f: set() for f in FUNCTIONS}
 
 
@@ -126,7 +162,7 @@ def test_a_feature_that_is_off_has_no_permission(deploy, cluster):
 
 
 def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, cluster):
-    stack = deploy(cluster, LifecycleHook="drain")
+    stack = deploy(cluster, LifecycleHook="drain", ExternalServices=True)
     scopes = (cluster.cluster, cluster.vpc_id, ":CreateAction", "listener/net/a", "AWSServiceName")
     for function in set(FUNCTIONS) - {"sweep"}:
         assert writes(stack, function)
@@ -138,13 +174,14 @@ def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, 
 
 
 def test_every_condition_uses_a_key_that_each_of_its_actions_has(deploy, cluster):
-    stack = deploy(cluster, LifecycleHook="drain", PublicServices="none")
+    stack = deploy(cluster, LifecycleHook="drain", PublicServices="none", ExternalServices=True)
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     conditions = {
         (action, key)
         for arn in policies
         for statement in iam.policy_statements(stack, arn)
         for action in statement["Action"]
+        if not action.endswith(":*")
         for keys in statement.get("Condition", {}).values()
         for key in keys
     }
@@ -188,12 +225,23 @@ def test_named_route_tables_need_no_tag(deploy, cluster):
 
 
 def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
-    stack = deploy(cluster, ClusterName=LONGEST_NAME, LifecycleHook="drain")
+    stack = deploy(cluster, ClusterName=LONGEST_NAME, LifecycleHook="drain", ExternalServices=True)
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     assert policies
     for arn in policies:
         document = {"Version": "2012-10-17", "Statement": iam.policy_statements(stack, arn)}
         assert len(json.dumps(document, separators=(",", ":"))) <= 6144, arn
+
+
+def test_every_role_is_within_iams_default_quotas(deploy, cluster):
+    stack = deploy(cluster, LifecycleHook="drain", PublicServices="none", ExternalServices=True)
+    client = stack.site.client("iam")
+    for function in FUNCTIONS:
+        role = {"RoleName": stack.resources[template.logical_id(function, "Role")]}
+        assert len(client.list_attached_role_policies(**role)["AttachedPolicies"]) <= 10
+        names = client.list_role_policies(**role)["PolicyNames"]
+        inline = [client.get_role_policy(**role, PolicyName=n)["PolicyDocument"] for n in names]
+        assert len(json.dumps(inline, separators=(",", ":"))) <= 10240
 
 
 def test_the_relay_may_only_publish_as_itself_and_read_results(stack):
@@ -212,10 +260,11 @@ def test_the_relay_may_only_publish_as_itself_and_read_results(stack):
 
 
 @pytest.mark.parametrize("topics", [[], ["arn:aws:sns:us-east-1:123456789012:pager"]])
-def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics):
-    stack = deploy(cluster, AlarmTopicArn="".join(topics))
+@either_way
+def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics, external):
+    stack = deploy(cluster, AlarmTopicArn="".join(topics), ExternalServices=external)
     alarms = stack.site.client("cloudwatch").describe_alarms()["MetricAlarms"]
-    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == 10
+    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == 10 + external
     for alarm in alarms:
         assert alarm.get("AlarmActions", []) == alarm.get("OKActions", []) == topics
 
