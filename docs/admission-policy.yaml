@@ -1,5 +1,6 @@
 # Refuses at `kubectl apply` what the guardrails PublicServices, AllowedSourceRanges and
-# NodePortRange would refuse later. See guardrails.md.
+# NodePortRange would refuse later. See guardrails.md. A second policy, at the end, confines what
+# the relay may write to Pods.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -163,3 +164,43 @@ spec:
   validationActions: [Deny]
   # Deny would stop every write to a Service while the ConfigMap is missing. elbow still refuses.
   paramRef: { name: elbow-guardrails, namespace: kube-system, parameterNotFoundAction: Allow }
+---
+# RBAC can grant only all of pods/status, which includes a Pod's addresses and labels.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: elbow-relay-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status] }
+  # The chart's service account, whose name may be cut short. Change this if the relay has another.
+  matchConditions:
+    - name: by-the-relay
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:.*elbow-rel')
+  # Each variable is a list: first for the Pod as it would be, and then as it was.
+  variables:
+    - name: pods
+      expression: "[dyn(object), dyn(oldObject)]"
+    - name: otherConditions
+      expression: >-
+        variables.pods.map(pod, pod.status.?conditions.orValue([]).filter(c,
+          c.type != 'elbow/target-health' && !c.type.startsWith('target-health.elbv2.k8s.aws/')))
+  validations:
+    - expression: >-
+        variables.otherConditions[0].all(c, c in variables.otherConditions[1]) &&
+        variables.otherConditions[1].all(c, c in variables.otherConditions[0]) &&
+        ['metadata', 'status'].all(part, variables.pods.all(pod, pod[part].all(field,
+          field in ['conditions', 'managedFields', 'resourceVersion'] ||
+          variables.pods[0][part][?field] == variables.pods[1][part][?field])))
+      message: elbow's relay may change only the target-health conditions of a Pod
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: elbow-relay-pods
+spec:
+  policyName: elbow-relay-pods
+  validationActions: [Deny]

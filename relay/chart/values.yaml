@@ -13,10 +13,12 @@ region: ""
 eventBusName: ""
 statusQueueUrl: ""
 
-# These two must equal the stack's parameters Mode and LoadBalancerClass.
-# With `observe`, the relay is not permitted to patch Services or Nodes.
+# These three must equal the stack's parameters Mode, LoadBalancerClass and ExternalServices.
+# With `observe`, the relay is not permitted to patch Services, Nodes or Pods.
 mode: enforce
 loadBalancerClass: ""
+# Also lets the relay read every Pod and EndpointSlice, and patch the status of Pods.
+externalServices: false
 
 # The API server as a node reaches it; its certificate must be valid for this name or address.
 # The relay starts before the pod network, so it cannot count on the `kubernetes` Service.
@@ -45,6 +47,7 @@ extraEnvFrom: []
 extraVolumes: []
 extraVolumeMounts: []
 
+# With externalServices, memory grows with the cluster's pods: for 30,000, request 128Mi.
 resources:
   requests:
     cpu: 10m

@@ -22,16 +22,19 @@ _COLLECTIONS = {
 }
 
 
-def release_name(mode: str) -> str:
+def release_name(mode: str, external_services: bool = False) -> str:
     """Also the name of the release's service account and Lease."""
-    return f"elbow-relay-{mode}"
+    return f"elbow-relay-{mode}" + ("-external" if external_services else "")
 
 
-def install(kube: Kube, mode: str, kubeconfig: Path) -> dict[str, str]:
+def install(
+    kube: Kube, mode: str, kubeconfig: Path, external_services: bool = False
+) -> dict[str, str]:
     """Install the chart's RBAC, write `kubeconfig`, and give the relay's settings for its Lease."""
-    name = release_name(mode)
+    name = release_name(mode, external_services)
     command = [str(tool("helm", "helm")), "template", name, str(_CHART), f"--namespace={NAMESPACE}"]
     command += [f"--values={_CHART / 'tests/values.yaml'}", f"--set=mode={mode}"]
+    command += ["--set=externalServices=true"] if external_services else []
     objects = {each["kind"]: each for each in yaml.safe_load_all(subprocess.check_output(command))}
     for kind, collection in _COLLECTIONS.items():
         if not kube.exists(f"{collection}/{name}"):

@@ -1,5 +1,6 @@
 """docs/admission-policy.yaml, in a real API server."""
 
+import copy
 import itertools
 from contextlib import ExitStack
 
@@ -11,7 +12,7 @@ from harness.kubectl import FINALIZER
 from harness.process import wait_for
 from rig.kube import ApiError, Kube, service_path
 
-SETTINGS, POLICY, BINDING = yaml.safe_load_all((ROOT / "docs/admission-policy.yaml").read_text())
+SETTINGS, *POLICIES = yaml.safe_load_all((ROOT / "docs/admission-policy.yaml").read_text())
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
@@ -69,8 +70,9 @@ def kube(require, tmp_path_factory):
         kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": "shop"}})
         wait_for("kube-system", lambda: kube.exists("/api/v1/namespaces/kube-system"))
         kube.call("POST", CONFIG_MAPS, SETTINGS)
-        kube.call("POST", f"{ADMISSION}/validatingadmissionpolicies", POLICY)
-        kube.call("POST", f"{ADMISSION}/validatingadmissionpolicybindings", BINDING)
+        for policy, binding in zip(POLICIES[::2], POLICIES[1::2], strict=True):
+            kube.call("POST", f"{ADMISSION}/validatingadmissionpolicies", policy)
+            kube.call("POST", f"{ADMISSION}/validatingadmissionpolicybindings", binding)
         yield kube
 
 
@@ -162,7 +164,7 @@ def test_a_service_that_is_out_of_bounds_can_be_kept_narrowed_and_deleted(kube, 
     assert name in editing(spec={"loadBalancerSourceRanges": ["192.0.2.0/23"]})
     assert name in editing(spec={"ports": service(ports={80: 32000, 81: 32001})["spec"]["ports"]})
 
-    for finalizers in (None, [FINALIZER]):
+    for finalizers in (None, [FINALIZER, "service.k8s.aws/resources"], [FINALIZER]):
         kube.call("PATCH", path, {"metadata": {"finalizers": finalizers}})
     ingress = [{"hostname": "old.example.com"}]
     kube.call("PATCH", f"{path}/status", {"status": {"loadBalancer": {"ingress": ingress}}})
@@ -187,3 +189,47 @@ def test_an_edit_cannot_take_a_service_out_of_bounds(kube):
     ):
         kube.call("POST", collection(manifest), manifest)
         assert "PublicServices" in refusal(kube, "PATCH", service_path(f"shop/{name}"), patch)
+
+
+def as_account(kube, name):
+    """The same server, for calls by a new service account."""
+    accounts = "/api/v1/namespaces/shop/serviceaccounts"
+    kube.call("POST", accounts, {"metadata": {"name": name}})
+    issued = kube.call("POST", f"{accounts}/{name}/token", {"spec": {}})
+    other = copy.copy(kube)
+    other._token, other._connection = issued["status"]["token"], None
+    return other
+
+
+def test_of_a_pod_the_relay_may_change_only_the_conditions_of_its_gates(kube):
+    def patching(caller, patch):
+        return refusal(caller, "PATCH", path, patch)
+
+    def conditions(**changed):
+        kept = {"Ready": "False", "example.com/gate": "False"} | changed
+        listed = [{"type": name, "status": status} for name, status in kept.items() if status]
+        return {"status": {"conditions": listed}}
+
+    relay, other = as_account(kube, "prod-elbow-relay"), as_account(kube, "default")
+    pods, path = "/api/v1/namespaces/shop/pods", "/api/v1/namespaces/shop/pods/web/status"
+    spec = {"containers": [{"name": "web", "image": "web"}]}
+    made = kube.call("POST", pods, {"metadata": {"name": "web"}, "spec": spec})
+    kube.call("PATCH", path, {"status": conditions()["status"] | {"message": "starting"}})
+    forbidden = [
+        conditions(Ready="True"),
+        conditions(Ready=None),
+        conditions(**{"elbow/target-health": "True", "example.com/other": "True"}),
+        {"status": {"podIP": "10.0.0.9", "podIPs": [{"ip": "10.0.0.9"}]}},
+        {"status": {"phase": "Failed"}},
+        {"status": {"message": None}},
+        {"metadata": {"labels": {"app": "web"}}},
+    ]
+    wait_for("the policy", lambda: patching(relay, forbidden[0]))
+    for patch in forbidden:
+        assert "only the target-health conditions" in patching(relay, patch), patch
+        assert patching(other, patch) == ""
+
+    gates = ("elbow/target-health", "target-health.elbv2.k8s.aws/k8s-shop-web-0123456789")
+    for status in ("False", "True"):
+        patch = conditions(**dict.fromkeys(gates, status))
+        relay.call("PATCH", path, patch | {"metadata": {"uid": made["metadata"]["uid"]}})

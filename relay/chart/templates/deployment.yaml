@@ -80,6 +80,10 @@ spec:
             - name: ELBOW_LOAD_BALANCER_CLASS
               value: {{ quote . }}
             {{- end }}
+            {{- if .Values.externalServices }}
+            - name: ELBOW_EXTERNAL_SERVICES
+              value: "true"
+            {{- end }}
             - name: ELBOW_LISTEN
               value: {{ include "elbow-relay.listen" .Values.listen | quote }}
             - name: ELBOW_LEASE_NAMESPACE

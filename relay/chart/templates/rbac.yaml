@@ -15,6 +15,20 @@ rules:
     resources: [services, services/status, nodes/status]
     verbs: [patch]
   {{- end }}
+  {{- if .Values.externalServices }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  {{- if eq .Values.mode "enforce" }}
+  # The conditions that open readiness gates.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

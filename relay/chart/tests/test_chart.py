@@ -85,6 +85,20 @@ def test_observing_may_patch_nothing():
     assert environment(objects)["ELBOW_MODE"] == "observe"
 
 
+@pytest.mark.parametrize(
+    ("mode", "writes"), [("enforce", {("", "pods/status", "patch", None)}), ("observe", set())]
+)
+def test_external_services_add_only_what_following_pods_needs(mode, writes):
+    off, on = render(mode=mode), render(mode=mode, externalServices=True)
+    reads = {
+        (group, resource, verb, None)
+        for group, resource in (("", "pods"), ("discovery.k8s.io", "endpointslices"))
+        for verb in ("list", "watch")
+    }
+    assert permissions(on["ClusterRole"]) == permissions(off["ClusterRole"]) | reads | writes
+    assert environment(on) == environment(off) | {"ELBOW_EXTERNAL_SERVICES": "true"}
+
+
 @pytest.mark.parametrize("release", ["elbow-relay", "prod", "r" * 53])
 def test_the_relay_may_hold_only_its_own_lease(release):
     objects = render(release)
@@ -234,6 +248,7 @@ def test_the_chart_has_the_workspaces_version():
         ({"apiServer": {"host": "https://api.example.com"}}, "/apiServer/host"),
         ({"apiServer": {"host": "10.0.0.1:6443"}}, "/apiServer/host"),
         ({"mode": "dry-run"}, "/mode"),
+        ({"externalServices": "false"}, "/externalServices"),
         ({"listen": {"port": 80}}, "/listen/port"),
         ({"replicaCount": 3}, "replicaCount"),
     ],
