@@ -34,10 +34,18 @@ class Moto:
         """Fix the ids that moto generates next."""
         self._control(f"seed?a={seed}")
 
-    def silence(self, instance_id: str, ports: Iterable[int]) -> None:
-        """Make an instance fail health checks on these ports, and on no others."""
-        query = urlencode({"instance": instance_id, "port": list(ports)}, doseq=True)
-        self._control(f"silence?{query}")
+    def silence(self, target: str, ports: Iterable[int]) -> None:
+        silence(self.url, target, ports)
 
     def _control(self, request: str) -> None:
-        urllib.request.urlopen(f"{self.url}/moto-api/{request}", data=b"").close()
+        _control(self.url, request)
+
+
+def silence(url: str, target: str, ports: Iterable[int]) -> None:
+    """Make an instance or an address fail health checks on these ports, and on no others."""
+    query = urlencode({"target": target, "port": list(ports)}, doseq=True)
+    _control(url, f"silence?{query}")
+
+
+def _control(url: str, request: str) -> None:
+    urllib.request.urlopen(f"{url}/moto-api/{request}", data=b"").close()

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 from enum import Enum, auto
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ec2.models import ec2_backends
 
 from rig.host import REGION
 
-# The ports on which each instance answers nothing. A reset forgets the instances, and so these.
-_SILENT: WeakKeyDictionary[Any, set[int]] = WeakKeyDictionary()
+# The ports on which each instance or address answers nothing.
+_SILENT: dict[str, set[int]] = {}
 
 
 class Finding(Enum):
@@ -52,6 +51,7 @@ NETWORK = {
     ),
     Finding.NO_ANSWER: ("unhealthy", "Target.FailedHealthChecks", "Health checks failed"),
 }
+NOT_REGISTERED = ("unused", "Target.NotRegistered", "Target is not registered to the target group")
 NO_LISTENER = (
     "unused",
     "Target.NotInUse",
@@ -59,9 +59,14 @@ NO_LISTENER = (
 )
 
 
-def silence(instance_id: str, ports: Iterable[int]) -> None:
-    instance = ec2_backends[DEFAULT_ACCOUNT_ID][REGION].get_instance(instance_id)
-    _SILENT[instance] = set(ports)
+def reset() -> None:
+    _SILENT.clear()
+
+
+def silence(target: str, ports: Iterable[int]) -> None:
+    """`target` is an address, or an instance with all the addresses that it holds."""
+    name = _ec2().get_instance(target).id if target.startswith("i-") else str(ip_address(target))
+    _SILENT[name] = set(ports)
 
 
 def check(instance: Any, port: int, subnets: Iterable[Any], groups: Iterable[str]) -> Finding:
@@ -72,12 +77,80 @@ def check(instance: Any, port: int, subnets: Iterable[Any], groups: Iterable[str
     subnet = next((each for each in subnets if each.availability_zone == zone), None)
     if subnet is None:
         return Finding.OTHER_ZONE
-    rules = (rule for group in instance.security_groups for rule in group.ingress_rules)
-    admitted = any(
-        _covers(rule, port) and _is_from(rule, subnet.cidr_block, groups) for rule in rules
-    )
-    answers = admitted and port not in _SILENT.get(instance, ())
+    admitted = _admits(instance.security_groups, port, [subnet.cidr_block], groups)
+    answers = admitted and port not in _SILENT.get(instance.id, ())
     return Finding.HEALTHY if answers else Finding.NO_ANSWER
+
+
+def check_address(address: str, zone: str, port: int, balancer: Any) -> Finding:
+    """The check comes from the target's zone, or from every zone if that is `all`."""
+    subnets = [each for each in balancer.subnets if zone in ("all", each.availability_zone)]
+    if not subnets:
+        return Finding.OTHER_ZONE
+    interface = _interface_for(address, subnets[0].vpc_id)
+    if interface is None:
+        return Finding.NO_ANSWER
+    version = ip_address(address).version
+    sources = [block for subnet in subnets for block in ranges_of(subnet, version)]
+    admitted = _admits(interface.group_set, port, sources, balancer.security_groups)
+    names = (address, interface.instance.id) if interface.instance else (address,)
+    answers = admitted and all(port not in _SILENT.get(name, ()) for name in names)
+    return Finding.HEALTHY if answers else Finding.NO_ANSWER
+
+
+def ranges_of(subnet: Any, version: int) -> list[str]:
+    """A subnet's ranges of one IP version."""
+    if version == 4:
+        return [subnet.cidr_block]
+    return [each["ipv6CidrBlock"] for each in subnet.ipv6_cidr_block_associations.values()]
+
+
+def _ec2() -> Any:
+    return ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
+
+
+def _interface_for(address: str, vpc_id: str) -> Any:
+    """The working interface that has the address, or else that the narrowest route leads to."""
+    wanted = ip_address(address)
+    holders = [
+        (ip_network(block), interface)
+        for interface in _ec2().enis.values()
+        if interface.vpc_id == vpc_id
+        for block in _blocks(interface)
+    ]
+    holders += [
+        (ip_network(block), route.interface or route.instance.nics[0])
+        for table in _ec2().route_tables.values()
+        if table.vpc_id == vpc_id
+        for route in table.routes
+        if (route.interface or route.instance)
+        and (block := route.destination_cidr_block or route.destination_ipv6_cidr_block)
+    ]
+    found = [(block, each) for block, each in holders if wanted in block and _works(each)]
+    return max(found, key=lambda pair: pair[0].prefixlen)[1] if found else None
+
+
+def _blocks(interface: Any) -> list[str]:
+    return [
+        *(each["PrivateIpAddress"] for each in interface.private_ip_addresses),
+        *interface.ipv6_addresses,
+        *(each["Ipv4Prefix"] for each in interface.ipv4_prefixes),
+        *(each["Ipv6Prefix"] for each in interface.ipv6_prefixes),
+    ]
+
+
+def _works(interface: Any) -> bool:
+    """A branch interface is attached to no instance."""
+    if interface.instance:
+        return bool(interface.instance.state == "running")
+    return bool(interface.interface_type == "branch")
+
+
+def _admits(own: Iterable[Any], port: int, sources: list[str], groups: Iterable[str]) -> bool:
+    rules = [rule for group in own for rule in group.ingress_rules if _covers(rule, port)]
+    return bool(sources) and all(
+        any(_is_from(rule, source, groups) for rule in rules) for source in sources
+    )
 
 
 def _covers(rule: Any, port: int) -> bool:
@@ -94,7 +167,7 @@ def _is_from(rule: Any, subnet: str, groups: Iterable[str]) -> bool:
         entries = listed.entries.get(listed.version, []) if listed else []
         ranges = [entry["Cidr"] for entry in entries]
     else:
-        ranges = list(filter(None, [rule.ip_range.get("CidrIp")]))
+        ranges = list(filter(None, map(rule.ip_range.get, ("CidrIp", "CidrIpv6"))))
     own = ip_network(subnet)
     networks = (ip_network(each, strict=False) for each in ranges)
     return any(own[0] in network and own[-1] in network for network in networks)
