@@ -3,7 +3,7 @@ ELBOW_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/elbow
 CARGO_TARGET_DIR ?= $(ELBOW_CACHE)/target
 export ELBOW_CACHE CARGO_TARGET_DIR
 
-CASES ?= ../shared/kops-cases
+CASES ?= ../shared/$(if $(filter lbc-cases,$@),upstream-cases,kops-cases)
 HISTORIES ?= 100000
 
 TOOLS := $(ELBOW_CACHE)/tools
@@ -13,7 +13,7 @@ RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
 .PHONY: help build test test-unit test-model test-integration quick demo local lint lint-rust
 .PHONY: lint-python lint-template lint-shell test-upgrade lint-packaging conformance conformance-1
-.PHONY: conformance-2 kops-cases soak bench dist live-test
+.PHONY: conformance-2 kops-cases lbc-cases soak bench dist live-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
@@ -90,6 +90,9 @@ conformance-1 conformance-2: conformance-%:
 
 kops-cases: build ## Compare API load balancers with what kops makes (CASES=DIR)
 	$(PYTHON) -m harness.kops_cases '$(CASES)'
+
+lbc-cases: ## Compare with the AWS Load Balancer Controller's expected values (CASES=DIR)
+	@cargo run --quiet -p elbow-sim --profile model --locked --bin lbc-cases -- '$(CASES)'
 
 soak: ## Run many random histories against the strict model of AWS (HISTORIES=100000)
 	ELBOW_HISTORIES=$(HISTORIES) cargo test -p elbow-sim --profile model --locked --test histories -- --nocapture

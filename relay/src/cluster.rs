@@ -1,5 +1,7 @@
 //! Reads and writes Kubernetes objects.
 
+use std::time::Duration;
+
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
 use elbow_core::model::health::Flow;
@@ -24,8 +26,9 @@ const HEALTH_STATES: [(Flow, &str, &str); 3] = [
     (Flow::Unhealthy, "False", "NoHealthyTarget"),
     (Flow::Unknown, "Unknown", "NotKnownYet"),
 ];
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A Node can be tens of kilobytes, and a page is held whole.
-const PAGE: u32 = 50;
+pub const PAGE: u32 = 50;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,19 +52,19 @@ impl Error {
     }
 }
 
-pub enum Sighting {
+pub enum Sighting<T = Live> {
     /// The start of a listing, and its end.
     Listing,
     Listed,
-    Present(Live),
-    Gone(Live),
+    Present(T),
+    Gone(T),
 }
 
-fn reshape<T: DeserializeOwned>(object: &impl Serialize) -> Result<T, Error> {
+pub fn reshape<T: DeserializeOwned>(object: &impl Serialize) -> Result<T, Error> {
     Ok(serde_json::from_value(serde_json::to_value(object)?)?)
 }
 
-fn service(mut object: api::Service) -> Result<Live, Error> {
+pub fn service(mut object: api::Service) -> Result<Live, Error> {
     object.metadata.managed_fields = None;
     let conditions = object
         .status
@@ -113,21 +116,22 @@ fn node(mut object: api::Node) -> Result<Live, Error> {
 /// A consistent listing of every Service and Node, and then their changes.
 pub fn watch(client: &Client) -> impl Stream<Item = Result<Sighting, Error>> + use<> {
     futures::stream::select(
-        watch_kind(client, service).boxed_local(),
-        watch_kind(client, node).boxed_local(),
+        watch_kind(client, PAGE, service).boxed_local(),
+        watch_kind(client, PAGE, node).boxed_local(),
     )
 }
 
-fn watch_kind<K>(
+pub fn watch_kind<K, T>(
     client: &Client,
-    trim: fn(K) -> Result<Live, Error>,
-) -> impl Stream<Item = Result<Sighting, Error>> + use<K>
+    page: u32,
+    trim: fn(K) -> Result<T, Error>,
+) -> impl Stream<Item = Result<Sighting<T>, Error>> + use<K, T>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
     let events = watcher(
         Api::<K>::all(client.clone()),
-        watcher::Config::default().page_size(PAGE),
+        watcher::Config::default().page_size(page),
     )
     .default_backoff();
     events.map(move |event| match event? {

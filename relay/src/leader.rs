@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::listed;
-use elbow_core::base::settings::Mode;
-use elbow_core::event::report::Report;
+use tokio::sync::watch;
+
+use elbow_core::event::report::{Kind, Report};
 use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::FuturesUnordered;
@@ -16,17 +17,18 @@ use kube::Client;
 use tokio::time::{interval, sleep, timeout};
 
 use crate::bus::{Bus, Link};
-use crate::cluster::{self, Patched, Sighting};
+use crate::cluster::{self, Patched, Sighting, WRITE_TIMEOUT};
 use crate::election::Election;
-use crate::ledger::{Effect, Ledger, Live, Memory, Policy, Write, Written};
+use crate::ledger::{Effect, Ledger, Live, Memory, Write, Written};
 use crate::notices::Notice;
+use crate::pods;
 use crate::telemetry::{Telemetry, explain};
 use crate::{Options, seconds};
 
 /// Services and Nodes.
 const KINDS: u32 = 2;
 const WRITES_AT_ONCE: usize = 8;
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// A listing that is called for early comes no sooner than this after the last.
 const LISTING_PAUSE: Duration = Duration::from_secs(5);
 
@@ -39,6 +41,8 @@ struct Leader<'a> {
     notices: UnboundedSender<(Live, Notice)>,
     results: UnboundedReceiver<Report>,
     memory: Memory,
+    /// For the task that follows the pods.
+    listing: watch::Sender<pods::Listing>,
 }
 
 /// Returns only if AWS keeps refusing this replica. Dropping it stops all of its work at once.
@@ -50,7 +54,16 @@ pub async fn lead(
     telemetry: &Telemetry,
 ) {
     let link = &bus.link();
-    let (inbox, results) = mpsc::unbounded();
+    let (inbox, unsorted) = mpsc::unbounded::<Report>();
+    let ((for_objects, results), (for_pods, pod_results)) = (mpsc::unbounded(), mpsc::unbounded());
+    let sort = unsorted.for_each(async |report| {
+        let receiver = if report.kind == Kind::Pods {
+            &for_pods
+        } else {
+            &for_objects
+        };
+        drop(receiver.unbounded_send(report));
+    });
     let (notices, untold) = mpsc::unbounded::<(Live, Notice)>();
     let tell = untold.for_each_concurrent(2, async |(live, notice)| {
         let object = live.title();
@@ -61,6 +74,17 @@ pub async fn lead(
         }
     });
     let memory = Memory::default();
+    let (listing, listings) = watch::channel(pods::Listing::default());
+    let follower = pods::Follower {
+        policy: options.policy(),
+        client,
+        telemetry,
+        link,
+        notices: notices.clone(),
+        results: pod_results,
+        listings,
+        sequence: 0,
+    };
     let mut leader = Leader {
         options,
         client,
@@ -70,6 +94,7 @@ pub async fn lead(
         notices,
         results,
         memory,
+        listing,
     };
     let listings = async {
         loop {
@@ -81,10 +106,12 @@ pub async fn lead(
         }
     };
     tokio::select! {
-        () = link.run(inbox) => {}
-        () = tell => {}
-        never = listings => never,
-    }
+            () = link.run(inbox) => {}
+            () = tell => {}
+    () = sort => {}
+    () = follower.run(), if options.external_services => {}
+            never = listings => never,
+        }
 }
 
 impl Leader<'_> {
@@ -98,15 +125,8 @@ impl Leader<'_> {
             link,
             ..
         } = *self;
-        let policy = Policy {
-            enforcing: options.mode == Mode::Enforce,
-            class: options
-                .load_balancer_class
-                .as_deref()
-                .filter(|class| !class.is_empty()),
-            resend_after: seconds(options.resend_seconds),
-        };
-        let mut ledger = Ledger::new(policy, &mut self.memory, epoch);
+        self.listing.send_modify(|listing| listing.epoch = epoch);
+        let mut ledger = Ledger::new(options.policy(), &mut self.memory, epoch);
         let mut sightings = pin!(cluster::watch(client));
         let mut restored = pin!(election.restored());
         let mut ticks = interval(Duration::from_millis(500));
@@ -143,7 +163,10 @@ impl Leader<'_> {
                         is_in_doubt = true;
                     }
                 },
-                () = &mut restored => return tracing::warn!("etcd has gone back in time; listing the cluster again"),
+                () = &mut restored => {
+                    self.listing.send_modify(|listing| listing.restores += 1);
+                    return tracing::warn!("etcd has gone back in time; listing the cluster again");
+                }
                 Some(report) = self.results.next() => {
                     telemetry.refused.set(0);
                     ledger.answered(report, Instant::now());

@@ -10,6 +10,7 @@ mod leader;
 mod ledger;
 mod notices;
 mod outbox;
+mod pods;
 mod telemetry;
 
 use std::net::SocketAddr;
@@ -18,7 +19,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::builder::BoolishValueParser;
 use clap::{Parser, value_parser};
+use elbow_core::base::external::Remit;
 use elbow_core::base::settings::Mode;
 use elbow_features as _;
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,6 +32,7 @@ use tracing_subscriber::prelude::*;
 
 use self::bus::Bus;
 use self::election::Election;
+use self::ledger::Policy;
 use self::telemetry::Telemetry;
 
 /// A replica that AWS refused stays unready until it gets a result. A standby gets none, so it is
@@ -51,6 +55,9 @@ struct Options {
     /// A loadBalancerClass to serve, besides Services that have none
     #[arg(long, env = "ELBOW_LOAD_BALANCER_CLASS")]
     load_balancer_class: Option<String>,
+    /// Also serve the AWS Load Balancer Controller's Services, and send their pods
+    #[arg(long, env = "ELBOW_EXTERNAL_SERVICES", default_value_t = false, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    external_services: bool,
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, env = "ELBOW_LISTEN", default_value = "127.0.0.1:10270")]
     listen: SocketAddr,
@@ -72,6 +79,23 @@ struct Options {
     /// How long a result is waited for before its event is sent again
     #[arg(long, env = "ELBOW_RESEND_SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
     resend_seconds: u16,
+}
+
+impl Options {
+    fn policy(&self) -> Policy<'_> {
+        let class = self
+            .load_balancer_class
+            .as_deref()
+            .filter(|class| !class.is_empty());
+        Policy {
+            enforcing: self.mode == Mode::Enforce,
+            remit: Remit {
+                class,
+                external: self.external_services,
+            },
+            resend_after: seconds(self.resend_seconds),
+        }
+    }
 }
 
 fn seconds(count: u16) -> Duration {

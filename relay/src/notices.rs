@@ -82,7 +82,7 @@ impl Notice {
                 "LoadBalancerWarning",
                 "WaitingForLoadBalancer",
             ),
-            Kind::Service => (
+            Kind::Service | Kind::Pods => (
                 "SyncLoadBalancerFailed",
                 "LoadBalancerWarning",
                 "WaitingForLoadBalancer",

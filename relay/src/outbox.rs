@@ -33,6 +33,11 @@ pub struct Outgoing {
     pub detail: String,
 }
 
+/// The details of events have only text for keys, so they always serialise.
+pub fn json(detail: &impl serde::Serialize) -> String {
+    serde_json::to_string(detail).unwrap_or_default()
+}
+
 /// An event's urgency, and how many came before it.
 type Place = (Urgency, u64);
 

@@ -66,16 +66,11 @@ pub async fn run(
         problems: mut all,
         ..
     } = Inputs::read(paths)?;
-    let (mut checked, class) = (
-        0,
-        variables
-            .get("ELBOW_LOAD_BALANCER_CLASS")
-            .map(String::as_str),
-    );
+    let (mut checked, stack) = (0, settings(&variables, "", "")?);
     for mut file in services {
         file.complete(None);
         let service = &file.service;
-        let found = match service.claim(class) {
+        let found = match service.claim_under(stack.remit()) {
             _ if !SERVICE_TYPES.contains(&service.spec.kind.as_str()) => vec![Message::error(
                 "spec.type",
                 format!(

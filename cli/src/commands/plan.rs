@@ -236,7 +236,10 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
         .collect();
     for (name, mut file) in files {
         let live = live.get(&name);
-        let note = (file.complete(live) && file.service.is_load_balancer()).then(|| {
+        let note = (file.complete(live)
+            && file.service.is_load_balancer()
+            && !file.service.has_pod_targets())
+        .then(|| {
             Message::info("node ports that the manifest leaves open are shown as 65535 and below")
         });
         let mut service = file.service;
@@ -276,7 +279,8 @@ async fn live_services(
     };
     if files.values().any(is_unknown) {
         for orphan in site.engine().orphans().await? {
-            let (Some(name), Some(uid)) = (orphan.service, orphan.name.strip_prefix('a')) else {
+            let (Some(name), Some(uid)) = (orphan.service, orphan.name.strip_prefix(['a', 'b']))
+            else {
                 continue;
             };
             let mut service = Service::default();

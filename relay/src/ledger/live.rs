@@ -1,10 +1,11 @@
 //! An object as the API server last showed it, and what a result asks to have written to it.
 
 use elbow_core::base::digest::Digest;
+use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::node::Node;
-use elbow_core::input::service::{Claim, FINALIZER, Ingress, Service};
+use elbow_core::input::service::{Claim, EXTERNAL_FINALIZER, FINALIZER, Ingress, Service};
 use elbow_core::model::health::Flow;
 
 #[derive(Clone, Debug)]
@@ -99,6 +100,7 @@ impl Live {
                     metadata.deletion_timestamp.is_some(),
                     &service.spec,
                     &service.over_limit,
+                    service.has_external_finalizer(),
                 ))
             }
             Self::Node { node, .. } => Digest::of(&(
@@ -114,25 +116,29 @@ impl Live {
         matches!(self, Self::Service { health: Some(health), .. } if health.state == Flow::Unhealthy)
     }
 
-    pub(super) fn claim(&self, class: Option<&str>) -> Option<Claim> {
+    pub(super) fn claim(&self, remit: Remit<'_>) -> Option<Claim> {
         let Self::Service { service, .. } = self else {
             return None;
         };
-        Some(service.claim(class))
+        Some(service.claim_under(remit))
     }
 
     /// Whether elbow has to know of it. A finalizer means that there may be something to clean up.
-    pub(super) fn matters(&self, class: Option<&str>) -> bool {
+    pub(super) fn matters(&self, remit: Remit<'_>) -> bool {
         match self {
             Self::Service { service, .. } => {
-                service.has_finalizer() || service.claim(class) == Claim::Ours
+                let is_abandoned = remit.external
+                    && service.is_external()
+                    && service.is_load_balancer()
+                    && service.has_external_finalizer();
+                service.has_finalizer() || service.claim_under(remit) == Claim::Ours || is_abandoned
             }
             Self::Node { .. } => true,
         }
     }
 
     /// The write that must come before anything is published, or a quick delete would leak.
-    pub(super) fn protection(&self, class: Option<&str>) -> Option<Write> {
+    pub(super) fn protection(&self, remit: Remit<'_>) -> Option<Write> {
         let Self::Service {
             service,
             finalizers,
@@ -141,13 +147,31 @@ impl Live {
         else {
             return None;
         };
-        let unprotected = service.claim(class) == Claim::Ours && !service.has_finalizer();
+        let unprotected = service.claim_under(remit) == Claim::Ours && !service.has_finalizer();
         unprotected
             .then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
     }
 
+    /// The write that takes the AWS Load Balancer Controller's finalizer off a Service that elbow
+    /// serves. Nobody else would, and the Service could then never be deleted.
+    pub(super) fn takeover(&self, remit: Remit<'_>) -> Option<Write> {
+        let Self::Service {
+            service,
+            finalizers,
+            ..
+        } = self
+        else {
+            return None;
+        };
+        let others = finalizers
+            .iter()
+            .filter(|&finalizer| finalizer != EXTERNAL_FINALIZER);
+        (remit.external && service.is_external() && service.has_external_finalizer())
+            .then(|| Write::Finalizers(others.cloned().collect()))
+    }
+
     /// The next write that brings it in line with a result for its current substance.
-    pub(super) fn reaction(&self, report: &Report, class: Option<&str>) -> Option<Write> {
+    pub(super) fn reaction(&self, report: &Report, remit: Remit<'_>) -> Option<Write> {
         match self {
             Self::Service {
                 service,
@@ -168,7 +192,7 @@ impl Live {
                     message: health.message,
                 });
                 let is_converted = !service.is_load_balancer();
-                match (service.claim(class), report.outcome) {
+                match (service.claim_under(remit), report.outcome) {
                     // A half-built load balancer is not announced: DNS records follow the status.
                     (Claim::Ours, Outcome::Ready | Outcome::Refused) if !is_shown => {
                         Some(Write::Hostname(report.hostname.clone()))
@@ -185,12 +209,12 @@ impl Live {
                         Some(Write::Health(None))
                     }
                     (Claim::Unwanted, Outcome::Deleted) => {
-                        let others = finalizers
-                            .iter()
-                            .filter(|&finalizer| finalizer != FINALIZER);
-                        service
-                            .has_finalizer()
-                            .then(|| Write::Finalizers(others.cloned().collect()))
+                        let mut others = finalizers.clone();
+                        others.retain(|finalizer| {
+                            finalizer != FINALIZER
+                                && !(remit.external && finalizer == EXTERNAL_FINALIZER)
+                        });
+                        (others != *finalizers).then_some(Write::Finalizers(others))
                     }
                     (Claim::Unwanted | Claim::Elsewhere(_), _) => None,
                 }

@@ -6,10 +6,11 @@ mod live;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use elbow_core::base::digest::Digest;
+use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::settings::Mode;
 use elbow_core::base::{Millis, limits};
@@ -17,12 +18,11 @@ use elbow_core::event::component::Component;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{self, Change, Listed, Snapshot, SnapshotDetail, Watch};
 use elbow_core::input::service::{Claim, Service};
-use serde::Serialize;
 
 pub use self::live::{Condition, Live, Write};
 use crate::notices::{EventCache, Notice};
 
-use crate::outbox::{About, Outgoing, Urgency};
+use crate::outbox::{About, Outgoing, Urgency, json};
 
 const RETRY_WRITE_AFTER: Duration = Duration::from_secs(2);
 const RETRY_DENIED_WRITE_AFTER: Duration = Duration::from_secs(20);
@@ -33,6 +33,9 @@ pub struct Memory {
     events: EventCache,
     /// The objects that the API server will not let the relay write to, with its reasons.
     denied: BTreeMap<Uid, String>,
+    /// The Services that have had the AWS Load Balancer Controller's finalizer taken off. If it comes
+    /// back it stays, and `elbow doctor` reports it.
+    taken_over: BTreeSet<Uid>,
 }
 
 /// How a write ended.
@@ -48,7 +51,7 @@ pub enum Written {
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
     pub enforcing: bool,
-    pub class: Option<&'a str>,
+    pub remit: Remit<'a>,
     pub resend_after: Duration,
 }
 
@@ -82,6 +85,10 @@ struct Tracked {
     writing: bool,
     /// A write failed, and is not tried again before this unless the object changes.
     retry_at: Option<Instant>,
+    /// The stack has said that this version's load balancer is as it should be.
+    is_served: bool,
+    /// The write that is under way takes the AWS Load Balancer Controller's finalizer off.
+    is_taking_over: bool,
     /// Its last write was denied. One denial can be an API server's passing trouble.
     denied_once: bool,
 }
@@ -138,7 +145,7 @@ impl<'a> Ledger<'a> {
                 };
                 (tracked.live, tracked.gone, tracked.retry_at) = (live, gone, None);
             }
-            None if gone || !live.matters(self.policy.class) => return,
+            None if gone || !live.matters(self.policy.remit) => return,
             None => {
                 let tracked = Tracked {
                     live,
@@ -149,6 +156,8 @@ impl<'a> Ledger<'a> {
                     writing: false,
                     retry_at: None,
                     denied_once: false,
+                    is_served: false,
+                    is_taking_over: false,
                 };
                 self.objects.insert(uid.clone(), tracked);
             }
@@ -165,6 +174,9 @@ impl<'a> Ledger<'a> {
         self.memory
             .denied
             .retain(|uid, _| self.objects.contains_key(uid));
+        self.memory
+            .taken_over
+            .retain(|uid| self.objects.contains_key(uid));
         let present: Vec<_> = self
             .objects
             .values()
@@ -180,7 +192,10 @@ impl<'a> Ledger<'a> {
         } else {
             Mode::Observe
         };
-        let relay = Component::running(mode, self.policy.class);
+        let relay = Component {
+            external_services: self.policy.remit.external,
+            ..Component::running(mode, self.policy.remit.class)
+        };
         let parts = (1..).zip(&chunks).map(|(part, chunk)| {
             let entry = |tracked: &&Tracked| Listed {
                 uid: tracked.live.uid().clone(),
@@ -245,11 +260,12 @@ impl<'a> Ledger<'a> {
         self.pending.remove(&key);
         if report.kind != Kind::Node && report.time > tracked.answered && !tracked.gone {
             tracked.answered = report.time;
-            let deleting = tracked.live.claim(self.policy.class) == Some(Claim::Unwanted);
+            tracked.is_served = report.outcome == Outcome::Ready;
+            let deleting = tracked.live.claim(self.policy.remit) == Some(Claim::Unwanted);
             // What holds for all routes is said only to a Node that is just getting its own.
             let routine = report.kind == Kind::Route
                 && report.outcome == Outcome::Ready
-                && tracked.live.reaction(&report, None).is_none();
+                && tracked.live.reaction(&report, self.policy.remit).is_none();
             if self.policy.enforcing && !routine {
                 let recovery =
                     Notice::recovery(&report).filter(|_| tracked.live.is_shown_unhealthy());
@@ -282,13 +298,16 @@ impl<'a> Ledger<'a> {
         );
         match written {
             Written::Done(live) => {
+                if tracked.is_taking_over && live.takeover(self.policy.remit).is_none() {
+                    self.memory.taken_over.insert(uid.clone());
+                }
                 self.memory.denied.remove(uid);
                 // Whatever others have done since, this result has had its say.
                 tracked
                     .unwritten
-                    .take_if(|report| live.reaction(report, self.policy.class).is_none());
+                    .take_if(|report| live.reaction(report, self.policy.remit).is_none());
                 // A webhook can undo a patch. That must not become a tight loop.
-                let undone = live.protection(self.policy.class).is_some()
+                let undone = live.protection(self.policy.remit).is_some()
                     || (tracked.unwritten.is_some() && !tracked.live.is_older_than(&live));
                 tracked.retry_at = undone.then(|| now + RETRY_WRITE_AFTER);
                 if tracked.live.is_older_than(&live) && !tracked.gone {
@@ -352,14 +371,14 @@ impl<'a> Ledger<'a> {
     /// Takes whatever step one object is ready for.
     fn advance(&mut self, uid: &Uid, now: Instant) {
         let Policy {
-            enforcing, class, ..
+            enforcing, remit, ..
         } = self.policy;
         let Some(tracked) = self.objects.get_mut(uid) else {
             return;
         };
         let protection = tracked
             .live
-            .protection(class)
+            .protection(remit)
             .filter(|_| enforcing && !tracked.gone);
         // The stack hears of a Service that cannot be written to, so that `elbow status` shows it.
         let denial = self
@@ -375,7 +394,7 @@ impl<'a> Ledger<'a> {
             .is_none_or(|(_, published)| *published != substance)
         {
             // No earlier result applies to what the object has become.
-            (tracked.answered, tracked.unwritten) = (0, None);
+            (tracked.answered, tracked.unwritten, tracked.is_served) = (0, None, false);
             let change = match tracked.published.take() {
                 _ if tracked.gone => Change::Deleted,
                 Some(_) => Change::Modified,
@@ -386,7 +405,7 @@ impl<'a> Ledger<'a> {
                 events = changes(&tracked.live, change, denial, self.epoch);
                 let claim = tracked
                     .live
-                    .claim(class)
+                    .claim(remit)
                     .filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
                 let started = claim
                     .filter(|_| enforcing && self.listed && !tracked.gone && denial.is_none())
@@ -399,10 +418,17 @@ impl<'a> Ledger<'a> {
         }
         if enforcing && !tracked.gone && !tracked.writing && tracked.retry_at.is_none() {
             let write = protection.or_else(|| {
-                let reaction = tracked.live.reaction(tracked.unwritten.as_ref()?, class);
+                let reaction = tracked.live.reaction(tracked.unwritten.as_ref()?, remit);
                 tracked.unwritten.take_if(|_| reaction.is_none());
                 reaction
             });
+            let is_due = tracked.is_served && !self.memory.taken_over.contains(uid);
+            let takeover = tracked
+                .live
+                .takeover(remit)
+                .filter(|_| is_due && write.is_none());
+            tracked.is_taking_over = takeover.is_some();
+            let write = write.or(takeover);
             tracked.writing = write.is_some();
             if write.is_none() && tracked.answered > 0 {
                 self.memory.denied.remove(uid); // Someone else has written what was due.
@@ -480,9 +506,4 @@ fn changes(
             ]
         }
     }
-}
-
-/// These types have only text for keys, so they always serialise.
-fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
 }

@@ -6,7 +6,10 @@ use super::*;
 
 const POLICY: Policy<'static> = Policy {
     enforcing: true,
-    class: None,
+    remit: Remit {
+        class: None,
+        external: false,
+    },
     resend_after: Duration::from_secs(30),
 };
 

@@ -1,12 +1,14 @@
 //! Sends each read and each action to the service that it belongs to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic::{Attributes, Observed};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::network::{ObservedListener, TargetGroup};
 use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{self, BackendPool, InstanceIds, PoolHealth};
@@ -32,6 +34,21 @@ impl Cloud for Aws {
 
     async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
         Box::pin(ec2::read::instances_named(&self.ec2, &self.vpc, ids)).await
+    }
+
+    async fn hosts(&self, ids: &[InstanceId], token: Token) -> Page<Host> {
+        Box::pin(ec2::hosts::hosts(
+            &self.ec2,
+            &self.vpc,
+            &self.cluster,
+            ids,
+            token,
+        ))
+        .await
+    }
+
+    async fn branches(&self, addresses: &[IpAddr], token: Token) -> Page<Branch> {
+        Box::pin(ec2::hosts::branches(&self.ec2, &self.vpc, addresses, token)).await
     }
 
     async fn subnets(&self, token: Token) -> Page<Subnet> {
@@ -187,6 +204,12 @@ impl Cloud for Aws {
                 pool: BackendPool::Group(arn),
                 instances,
             } => network::write::deregister(network, arn, instances).boxed(),
+            Action::RegisterPods(targets) => {
+                network::write::register_pods(network, targets).boxed()
+            }
+            Action::DeregisterPods(targets) => {
+                network::write::deregister_pods(network, targets).boxed()
+            }
             Action::Classic { name, change } => {
                 classic::write::change(classic, name, change).boxed()
             }

@@ -60,7 +60,8 @@ struct Host {
     settings: Settings,
     aws: Aws,
     sqs: aws_sdk_sqs::Client,
-    queue: Option<String>,
+    /// The URLs of the queues that it reads.
+    queues: Vec<String>,
 }
 
 impl Host {
@@ -86,7 +87,10 @@ impl Host {
             settings,
             aws,
             sqs,
-            queue: variable("ELBOW_QUEUE_URL"),
+            queues: ["ELBOW_QUEUE_URL", "ELBOW_POD_QUEUE_URL"]
+                .into_iter()
+                .filter_map(variable)
+                .collect(),
         })
     }
 
@@ -177,7 +181,13 @@ impl Host {
                     .map(|handle| (handle, after)),
             );
         }
-        join_all(returns.chunks(10).map(|returns| self.defer(returns))).await;
+        if let Some(queue) = batch
+            .records
+            .first()
+            .and_then(|message| self.queue_of(message))
+        {
+            join_all(returns.chunks(10).map(|returns| self.defer(queue, returns))).await;
+        }
         response
     }
 
@@ -202,10 +212,22 @@ impl Host {
         );
     }
 
+    /// A queue's ARN and its URL both end with its name.
+    fn queue_of(&self, message: &SqsMessage) -> Option<&String> {
+        let name = message
+            .event_source_arn
+            .as_deref()
+            .and_then(|arn| arn.rsplit(':').next());
+        let named = self
+            .queues
+            .iter()
+            .find(|url| url.rsplit('/').next() == name);
+        named.or(self.queues.first())
+    }
+
     /// Sets when messages come back. Sending them again instead would trip Lambda's loop detection.
     /// If this fails they come back all the same, only later.
-    async fn defer(&self, returns: &[(&str, Millis)]) {
-        let Some(queue) = &self.queue else { return };
+    async fn defer(&self, queue: &str, returns: &[(&str, Millis)]) {
         let entries = returns
             .iter()
             .enumerate()

@@ -4,12 +4,14 @@
 #![allow(async_fn_in_trait)]
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use elbow_core::base::Millis;
 use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
 use elbow_core::cloud::{classic, network};
@@ -77,6 +79,17 @@ pub trait Cloud {
     async fn instances_named(&self, _ids: &[InstanceId]) -> Reply<Vec<Instance>> {
         Ok(Vec::new())
     }
+    /// Instances with their interfaces: at most 200 by id, whatever their tags, or with no id all of
+    /// the cluster's. Without this, only routed pods become targets.
+    async fn hosts(&self, _ids: &[InstanceId], _token: Token) -> Page<Host> {
+        Ok((Vec::new(), None))
+    }
+
+    /// The branch interfaces in the VPC that have one of at most 200 addresses, all of one family.
+    async fn branches(&self, _addresses: &[IpAddr], _token: Token) -> Page<Branch> {
+        Ok((Vec::new(), None))
+    }
+
     /// Those in the VPC, like the next two.
     async fn subnets(&self, token: Token) -> Page<Subnet>;
     async fn route_tables(&self, token: Token) -> Page<RouteTable>;

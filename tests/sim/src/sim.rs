@@ -81,6 +81,11 @@ impl Sim {
         RefMut::map(self.state(), |state| &mut state.weather)
     }
 
+    /// Has a copy meet other luck than the original.
+    pub fn reseed(&mut self, seed: u64) {
+        self.state().rng.seed(seed);
+    }
+
     pub fn set_concurrency(&mut self, invocations: usize) {
         self.lambda.concurrency = invocations;
     }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::{pending, poll_fn};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -12,6 +13,7 @@ use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
+use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::network::{self, ObservedListener, TargetGroup};
 use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolHealth};
@@ -231,6 +233,37 @@ impl Cloud for Worker {
         self.read("ec2:DescribeInstances", read).await
     }
 
+    async fn hosts(&self, ids: &[InstanceId], token: Token) -> Page<Host> {
+        let list = |aws: &Account| {
+            if ids.len() > 200 {
+                return Err(fault("FilterLimitExceeded"));
+            }
+            let is_tagged = |instance: &Instance| {
+                cluster_tag()
+                    .keys()
+                    .all(|key| instance.tags.contains_key(key))
+            };
+            let found = aws.instances.values().filter(|instance| {
+                ids.contains(&instance.id) || (ids.is_empty() && is_tagged(instance))
+            });
+            Ok(found
+                .map(|instance| (instance.id.to_string(), aws.host(instance).into()))
+                .collect())
+        };
+        self.page("ec2:DescribeInstances", token, list, Clone::clone)
+            .await
+    }
+
+    async fn branches(&self, addresses: &[IpAddr], token: Token) -> Page<Branch> {
+        let list = |aws: &Account| {
+            let found =
+                |&address: &IpAddr| Some((address.to_string(), aws.branch(address)?.into()));
+            Ok(addresses.iter().filter_map(found).collect())
+        };
+        self.page("ec2:DescribeNetworkInterfaces", token, list, Clone::clone)
+            .await
+    }
+
     async fn subnets(&self, token: Token) -> Page<Subnet> {
         self.page(
             "ec2:DescribeSubnets",
@@ -310,19 +343,28 @@ impl Cloud for Worker {
     }
 
     async fn network_balancers(&self, token: Token) -> Page<network::Observed> {
-        let show = |found: &network::Observed| network::Observed {
+        let now = self.now();
+        let show = |aws: &Account, found: &network::Observed| network::Observed {
+            state: if aws.is_provisioning(&found.arn, now) {
+                "provisioning"
+            } else {
+                "active"
+            }
+            .into(),
             listeners: Vec::new(),
             tags: Tags::new(),
             attributes: BTreeMap::new(),
             ..found.clone()
         };
-        self.page(
-            "elbv2:DescribeLoadBalancers",
-            token,
-            |aws| Ok(keyed(&aws.network)),
-            show,
-        )
-        .await
+        let list = |aws: &Account| {
+            Ok(aws
+                .network
+                .values()
+                .map(|found| (found.arn.to_string(), show(aws, found).into()))
+                .collect())
+        };
+        self.page("elbv2:DescribeLoadBalancers", token, list, Clone::clone)
+            .await
     }
 
     async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
@@ -405,11 +447,12 @@ impl Cloud for Worker {
     }
 
     async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+        let now = self.now();
         let name = match pool {
             BackendPool::Classic(_) => "elb:DescribeInstanceHealth",
             BackendPool::Group(_) => "elbv2:DescribeTargetHealth",
         };
-        self.read(name, |aws| aws.health(pool)).await
+        self.read(name, |aws| aws.health(pool, now)).await
     }
 
     async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)> {

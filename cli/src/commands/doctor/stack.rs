@@ -107,6 +107,7 @@ pub(super) async fn check(
             "",
         );
     }
+    check_rival(site, &status, checks);
     check_routes(site, &status, checks);
     for violation in &status.out_of_bounds {
         let fix = "bring the Service within the guardrail, or widen that parameter";
@@ -126,6 +127,34 @@ pub(super) async fn check(
         );
     }
     Ok(())
+}
+
+/// When enforcing, the relay takes the other controller's finalizer off. So one that is there has
+/// been put back.
+fn check_rival(site: &Site, status: &Status, checks: &mut Checks) {
+    let contested = status
+        .balancers
+        .iter()
+        .filter(|balancer| balancer.has_rival);
+    let names: Vec<_> = contested.map(|balancer| &balancer.name).collect();
+    if names.is_empty() || !site.settings.external.enabled {
+        return;
+    }
+    let level = if site.settings.mode == Mode::Observe {
+        Level::Warning
+    } else {
+        Level::Error
+    };
+    let finding = format!(
+        "the AWS Load Balancer Controller's finalizer is on {}, so it may still serve them",
+        listed(names)
+    );
+    checks.add(
+        "controllers",
+        level,
+        finding,
+        "stop it before elbow enforces, in the order that docs/migrating-from-lbc.md gives",
+    );
 }
 
 /// A stack whose functions cannot start answers nothing, so its last results look fine for ever.

@@ -1,4 +1,5 @@
 //! EC2.
 
+pub mod hosts;
 pub mod read;
 pub mod write;

@@ -15,7 +15,7 @@ use crate::{Faulty, number, strings, text};
 /// An instance is several kilobytes of XML, so this bounds the function's memory.
 const INSTANCES_PER_PAGE: i32 = 250;
 
-fn filter<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Filter {
+pub(super) fn filter<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Filter {
     Filter::builder()
         .name(name)
         .set_values(Some(
@@ -27,13 +27,13 @@ fn filter<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Fil
         .build()
 }
 
-fn tags(tags: &[sdk::Tag]) -> Tags {
+pub(super) fn tags(tags: &[sdk::Tag]) -> Tags {
     tags.iter()
         .map(|tag| (text(tag.key()), text(tag.value())))
         .collect()
 }
 
-fn cidr(text: Option<&str>) -> Option<IpNet> {
+pub(super) fn cidr(text: Option<&str>) -> Option<IpNet> {
     text?.parse::<IpNet>().ok().map(|net| net.trunc())
 }
 
@@ -43,7 +43,14 @@ pub async fn instances(
     cluster: &Cluster,
     token: Token,
 ) -> Page<Instance> {
-    instances_where(client, vpc, filter("tag-key", cluster.tag_keys()), token).await
+    instances_where(
+        client,
+        vpc,
+        filter("tag-key", cluster.tag_keys()),
+        token,
+        instance,
+    )
+    .await
 }
 
 /// By a filter, because naming an instance that is gone would fail the whole call.
@@ -58,6 +65,7 @@ pub async fn instances_by_id(
         vpc,
         filter("instance-id", ids.iter().map(InstanceId::as_str)),
         token,
+        instance,
     )
     .await
 }
@@ -79,7 +87,13 @@ pub async fn instances_named(
         .collect())
 }
 
-async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token) -> Page<Instance> {
+pub(super) async fn instances_where<T>(
+    client: &Client,
+    vpc: &str,
+    only: Filter,
+    token: Token,
+    read: fn(&sdk::Instance) -> T,
+) -> Page<T> {
     let request = client
         .describe_instances()
         .filters(filter("vpc-id", [vpc]))
@@ -94,13 +108,13 @@ async fn instances_where(client: &Client, vpc: &str, only: Filter, token: Token)
         page.reservations()
             .iter()
             .flat_map(sdk::Reservation::instances)
-            .map(instance)
+            .map(read)
             .collect(),
         page.next_token,
     ))
 }
 
-fn instance(found: &sdk::Instance) -> Instance {
+pub(super) fn instance(found: &sdk::Instance) -> Instance {
     let interfaces = found.network_interfaces();
     // Each network card has a device 0, and only the first card's carries IP traffic.
     let is_first = |attachment: &sdk::InstanceNetworkInterfaceAttachment| {
@@ -163,6 +177,11 @@ pub async fn subnets(client: &Client, vpc: &str, token: Token) -> Page<Subnet> {
             .ipv6_cidr_block_association_set()
             .iter()
             .any(is_associated),
+        ipv6_cidr: found
+            .ipv6_cidr_block_association_set()
+            .iter()
+            .filter(|range| is_associated(range))
+            .find_map(|range| cidr(range.ipv6_cidr_block())),
         free_addresses: number(found.available_ip_address_count()),
         tags: tags(found.tags()),
     };

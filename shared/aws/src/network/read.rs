@@ -13,6 +13,7 @@ use elbow_core::base::tags::Tags;
 use elbow_core::cloud::elb::{Address, Scheme};
 use elbow_core::cloud::network::{
     Attributes, Front, HealthCheck, Observed, ObservedListener, Probe, Protocol, TargetGroup,
+    TargetKind,
 };
 use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_engine::world::{Page, Reply, Token};
@@ -224,6 +225,10 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
         arn: found.target_group_arn().unwrap_or_default().into(),
         name: text(found.target_group_name()),
         vpc: text(found.vpc_id()),
+        kind: TargetKind {
+            is_ip: found.target_type() == Some(&sdk::TargetTypeEnum::Ip),
+            is_v6: found.ip_address_type() == Some(&sdk::TargetGroupIpAddressTypeEnum::Ipv6),
+        },
         protocol: protocol(found.protocol()),
         port: number(found.port()),
         health_check: HealthCheck {
@@ -296,6 +301,12 @@ fn target_health(found: &sdk::TargetHealth) -> Health {
         Some(Initial) => Health::Initial,
         Some(Healthy) => Health::Healthy,
         Some(Draining) => Health::Draining,
+        // Such a target is still registered, unless the reason says otherwise.
+        Some(UnhealthyDraining)
+            if found.reason() == Some(&sdk::TargetHealthReasonEnum::DeregistrationInProgress) =>
+        {
+            Health::Draining
+        }
         Some(Unhealthy | UnhealthyDraining | Unused) => Health::Unhealthy {
             code: text(found.reason().map(sdk::TargetHealthReasonEnum::as_str)),
             description: text(found.description()),

@@ -1,13 +1,15 @@
 //! Changes network load balancers, their listeners and their target groups.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use aws_sdk_elasticloadbalancingv2::types::{
-    ActionTypeEnum, IpAddressType, LoadBalancerTypeEnum, TargetTypeEnum,
+    ActionTypeEnum, IpAddressType, LoadBalancerTypeEnum, TargetGroupIpAddressTypeEnum,
 };
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 use elbow_core::base::ids::{Arn, SubnetId};
 use elbow_core::base::tags::Tags;
+use elbow_core::cloud::action::PodTargets;
 use elbow_core::cloud::elb::Address;
 use elbow_core::cloud::network::Change;
 use elbow_core::cloud::target::InstanceIds;
@@ -136,6 +138,7 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
         }
         Change::CreateTargetGroup {
             name,
+            kind,
             protocol,
             port,
             health_check,
@@ -145,7 +148,8 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
                 .create_target_group()
                 .name(name)
                 .vpc_id(vpc)
-                .target_type(TargetTypeEnum::Instance)
+                .target_type(kind.target_type().into())
+                .set_ip_address_type(kind.is_v6.then_some(TargetGroupIpAddressTypeEnum::Ipv6))
                 .set_tags(tags(new_tags));
             let request = with_health_check!(
                 request
@@ -286,6 +290,35 @@ pub async fn deregister(client: &Client, group: &Arn, members: &InstanceIds) -> 
             .target_group_arn(group)
             .set_targets(targets(members))
     )
+}
+
+pub async fn register_pods(client: &Client, targets: &PodTargets) -> Reply<Created> {
+    send!(
+        client
+            .register_targets()
+            .target_group_arn(&targets.group)
+            .set_targets(pods(targets))
+    )
+}
+
+pub async fn deregister_pods(client: &Client, targets: &PodTargets) -> Reply<Created> {
+    send!(
+        client
+            .deregister_targets()
+            .target_group_arn(&targets.group)
+            .set_targets(pods(targets))
+    )
+}
+
+fn pods(targets: &PodTargets) -> Option<Vec<sdk::TargetDescription>> {
+    let target = |pod: &SocketAddr| {
+        sdk::TargetDescription::builder()
+            .id(pod.ip().to_string())
+            .port(pod.port().into())
+            .set_availability_zone(targets.are_routed.then(|| "all".into()))
+            .build()
+    };
+    Some(targets.pods.iter().map(target).collect())
 }
 
 /// Each on the target group's own port.

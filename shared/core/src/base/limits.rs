@@ -17,6 +17,10 @@ pub const OBJECT_BYTES: usize = 128 * 1024;
 pub const SNAPSHOT_PART: usize = 1000;
 /// Parts in one snapshot.
 pub const SNAPSHOT_PARTS: u32 = 100;
+/// Pods in one Service's set. A target group takes 1,000.
+pub const PODS: usize = 1200;
+/// Bytes in such a set.
+pub const POD_SET_BYTES: usize = 180 * 1024;
 /// Messages in one result.
 pub const MESSAGES: usize = 50;
 /// Planned actions in one result.

@@ -1,6 +1,7 @@
 //! What every other layer uses: ids, digests, messages, limits, tags and settings.
 
 pub mod digest;
+pub mod external;
 pub mod guardrails;
 pub mod ids;
 pub mod limits;

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::Serialize;
 
+use crate::base::external::{External, Remit};
 use crate::base::guardrails::{self, Guardrails, Patterns};
 use crate::base::ids::{GroupId, TableId, looks_like};
 use crate::base::message::quoted;
@@ -89,6 +90,8 @@ pub struct Settings {
     pub quotas: Quotas,
     #[serde(skip_serializing_if = "is_default")]
     pub guardrails: Guardrails,
+    #[serde(skip_serializing_if = "is_default")]
+    pub external: External,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +102,21 @@ impl Settings {
     /// How long AWS's reads are taken to lag its writes.
     pub fn settle_window(&self) -> Millis {
         self.settle_seconds * SECOND
+    }
+
+    pub fn remit(&self) -> Remit<'_> {
+        Remit {
+            class: self.load_balancer_class.as_deref(),
+            external: self.external.enabled,
+        }
+    }
+
+    /// The cluster, as the AWS Load Balancer Controller's names and tags have it.
+    pub fn external_cluster(&self) -> &str {
+        self.external
+            .cluster_name
+            .as_ref()
+            .unwrap_or(&self.cluster.name)
     }
 
     /// Reads every setting through `lookup`, which is given the variable's whole name.
@@ -129,11 +147,7 @@ impl Settings {
                 name: env.required(
                     "CLUSTER_NAME",
                     "the NAME in the tag kubernetes.io/cluster/NAME",
-                    |t| {
-                        t.len() <= 100
-                            && t.chars()
-                                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-                    },
+                    is_cluster_name,
                 ),
                 legacy_tag: env.flag("LEGACY_CLUSTER_TAG"),
             },
@@ -181,6 +195,19 @@ impl Settings {
                 targets_per_group: env.quota("TARGETS_PER_GROUP", TARGETS_PER_GROUP),
             },
             guardrails: env.guardrails(),
+            external: External {
+                enabled: env.flag("EXTERNAL_SERVICES"),
+                cluster_name: env.get(
+                    "EXTERNAL_CLUSTER_NAME",
+                    "the AWS Load Balancer Controller's --cluster-name",
+                    |t| is_cluster_name(t).then(|| t.into()),
+                ),
+                backend_group: env
+                    .get("SHARED_BACKEND_GROUP", "external, all or none", |t| {
+                        t.parse().ok()
+                    })
+                    .unwrap_or_default(),
+            },
         };
         if env.problems.is_empty() {
             Ok(settings)
@@ -188,6 +215,13 @@ impl Settings {
             Err(InvalidSettings(env.problems))
         }
     }
+}
+
+fn is_cluster_name(text: &str) -> bool {
+    text.len() <= 100
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 struct Reader<'a> {

@@ -13,6 +13,13 @@ pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub(crate) const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
 pub(crate) const LEGACY_CLUSTER: &str = "KubernetesCluster";
 
+/// The AWS Load Balancer Controller's: the cluster, `namespace/name`, and which part it is.
+pub const EXTERNAL_CLUSTER: &str = "elbv2.k8s.aws/cluster";
+pub const EXTERNAL_STACK: &str = "service.k8s.aws/stack";
+pub const EXTERNAL_PART: &str = "service.k8s.aws/resource";
+/// Marks what has second names, because a load balancer that it replaced had the first.
+pub const SECOND_NAMES: &str = "elbow/names";
+
 /// A resource takes 50 tags, of which ownership needs up to three.
 pub(crate) const MOST_USER_TAGS: usize = 47;
 
@@ -57,9 +64,16 @@ pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
     };
     let lower = key.to_ascii_lowercase();
     let shows_ownership = lower.starts_with(CLUSTER_PREFIX)
-        || [SERVICE_NAME, LEGACY_CLUSTER]
-            .iter()
-            .any(|own| own.eq_ignore_ascii_case(key));
+        || [
+            SERVICE_NAME,
+            LEGACY_CLUSTER,
+            EXTERNAL_CLUSTER,
+            EXTERNAL_STACK,
+            EXTERNAL_PART,
+            SECOND_NAMES,
+        ]
+        .iter()
+        .any(|own| own.eq_ignore_ascii_case(key));
     let reason = if shows_ownership {
         "records who owns a resource, so only elbow sets it; remove it"
     } else if lower.starts_with("aws:") {

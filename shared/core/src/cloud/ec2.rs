@@ -19,6 +19,16 @@ pub struct Vpc {
     pub prefix_lists: PrefixListSizes,
 }
 
+impl Vpc {
+    /// Its own ranges, if its route tables have been read.
+    pub fn ranges(&self) -> impl Iterator<Item = IpNet> {
+        let routes = self.route_tables.iter().flat_map(|table| &table.routes);
+        routes
+            .filter(|(_, route)| **route == Route::Local)
+            .map(|(&range, _)| range)
+    }
+}
+
 pub type Groups = BTreeMap<GroupId, SecurityGroup>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +57,7 @@ pub struct Subnet {
     /// Absent from an IPv6-only subnet.
     pub cidr: Option<IpNet>,
     pub has_ipv6: bool,
+    pub ipv6_cidr: Option<IpNet>,
     pub free_addresses: u32,
     pub tags: Tags,
 }

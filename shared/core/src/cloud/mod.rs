@@ -6,6 +6,7 @@ pub mod ec2;
 pub mod effect;
 pub mod elb;
 pub mod hook;
+pub mod host;
 pub mod network;
 pub mod observed;
 pub mod rules;

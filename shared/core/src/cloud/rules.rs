@@ -19,7 +19,7 @@ pub enum Traffic {
     /// A type and a code, where -1 is any.
     Icmp(i32, i32),
     Icmpv6(i32, i32),
-    /// A port range or a protocol that elbow never asks for.
+    /// A port range, or a protocol that elbow never asks for.
     Other(String, i32, i32),
 }
 
@@ -41,6 +41,19 @@ impl Traffic {
             ("icmpv6" | "58", _) => Self::Icmpv6(from, to),
             _ => Self::Other(protocol.into(), from, to),
         }
+    }
+
+    /// The ports from `first` to `last`, of `tcp` or `udp`.
+    pub fn range(protocol: &str, first: Port, last: Port) -> Self {
+        Self::from_wire(protocol, Some(first.into()), Some(last.into()))
+    }
+
+    /// The reverse of [`Self::range`].
+    pub fn as_range(&self) -> Option<(&str, Port, Port)> {
+        let (protocol @ ("tcp" | "udp"), Some((first, last))) = self.to_wire() else {
+            return None;
+        };
+        Some((protocol, first.try_into().ok()?, last.try_into().ok()?))
     }
 
     pub fn to_wire(&self) -> (&str, Option<(i32, i32)>) {
@@ -149,11 +162,16 @@ impl Rule {
         let (protocol, ports) = traffic.to_wire();
         match (&self.traffic, ports) {
             (Traffic::All, _) => true,
-            (Traffic::Other(own, from, to), Some((port, _))) => {
-                own == protocol && (*from..=*to).contains(&port)
+            (Traffic::Other(own, from, to), Some((first, last))) => {
+                own == protocol && *from <= first && last <= *to
             }
             (own, _) => own == traffic,
         }
+    }
+
+    /// Whether it lets through all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.peer == other.peer && self.admits(&other.traffic)
     }
 
     pub fn source_group(&self) -> Option<&GroupId> {
@@ -164,12 +182,18 @@ impl Rule {
     }
 }
 
+impl HasIds for Peer {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        match self {
+            Self::Group(group) => group.visit_ids(visit),
+            Self::Cidr(_) | Self::PrefixList(_) => {}
+        }
+    }
+}
+
 impl HasIds for Rule {
     fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
-        match &mut self.peer {
-            Peer::Group(group) => group.visit_ids(visit),
-            Peer::Cidr(_) | Peer::PrefixList(_) => {}
-        }
+        self.peer.visit_ids(visit);
     }
 }
 

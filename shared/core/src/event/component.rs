@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::is_default;
 use crate::base::message::quoted;
 use crate::base::settings::{Mode, Settings};
 
@@ -12,6 +13,8 @@ pub struct Component {
     /// `enforce` or `observe`.
     pub mode: String,
     pub load_balancer_class: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub external_services: bool,
 }
 
 impl Component {
@@ -21,11 +24,15 @@ impl Component {
             version: env!("CARGO_PKG_VERSION").into(),
             mode: mode.to_string(),
             load_balancer_class: class.map(Into::into),
+            external_services: false,
         }
     }
 
     pub fn of_stack(settings: &Settings) -> Self {
-        Self::running(settings.mode, settings.load_balancer_class.as_deref())
+        Self {
+            external_services: settings.external.enabled,
+            ..Self::running(settings.mode, settings.load_balancer_class.as_deref())
+        }
     }
 
     /// How this relay differs from the `stack`, and what comes of that.
@@ -53,6 +60,11 @@ impl Component {
                  class are not served",
                 class(self),
                 class(stack)
+            ))
+        } else if self.external_services != stack.external_services {
+            Some(format!(
+                "the relay's externalServices is {} and the stack's ExternalServices is {}, so the AWS Load Balancer Controller's Services are not served",
+                self.external_services, stack.external_services
             ))
         } else {
             None

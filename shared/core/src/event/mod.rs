@@ -12,6 +12,7 @@ use self::component::Component;
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
+use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
 use crate::input::service::Service;
@@ -27,6 +28,7 @@ pub type Topic = (&'static str, &'static str);
 pub const SERVICE_CHANGED: Topic = ("elbow.relay", "Service Changed");
 pub const NODE_CHANGED: Topic = ("elbow.relay", "Node Changed");
 pub const ROUTE_NEEDED: Topic = ("elbow.relay", "Route Needed");
+pub const PODS_CHANGED: Topic = ("elbow.relay", "Pod Targets Changed");
 pub const CLUSTER_SNAPSHOT: Topic = ("elbow.relay", "Cluster Snapshot");
 pub const API_CHANGED: Topic = ("elbow.admin", "API Load Balancer Changed");
 pub const REMOVAL_APPROVED: Topic = ("elbow.admin", "Removal Approved");
@@ -144,6 +146,16 @@ pub struct Watch<T> {
     pub epoch: Millis,
 }
 
+/// The detail of `Pod Targets Changed`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PodsChange {
+    pub epoch: Millis,
+    /// Orders the sets of one Service within an epoch.
+    pub sequence: u64,
+    #[serde(flatten)]
+    pub set: PodSet,
+}
+
 /// One part of the list of everything that the relay found in one listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -203,6 +215,7 @@ pub enum Event {
     Service(Box<Fact<Service>>),
     Node(Box<Fact<Node>>),
     Route(Box<Fact<Node>>),
+    Pods(Box<Fact<PodSet>>),
     Snapshot(Snapshot),
     Api(Box<Fact<Manifest>>),
     Approval,
@@ -246,7 +259,7 @@ impl Event {
         use Function::{ApiLoadBalancer, InstanceLaunched, RouteNeeded, ServiceChanged, Sweep};
         match self {
             Self::Service(_) => &[ServiceChanged],
-            Self::Node(_) => &[InstanceLaunched],
+            Self::Node(_) | Self::Pods(_) => &[InstanceLaunched],
             Self::Route(_) => &[RouteNeeded],
             Self::Api(_) => &[ApiLoadBalancer],
             Self::Snapshot(_) | Self::Approval | Self::Schedule => &[Sweep],
@@ -265,6 +278,7 @@ impl Event {
                 Some(instance.to_string())
             }
             Self::TerminateHook(hook) => Some(hook.instance.to_string()),
+            Self::Pods(fact) => Some(fact.object.name()),
             Self::Snapshot(_) | Self::Api(_) | Self::Approval | Self::Nudge(_) | Self::Schedule => {
                 None
             }
@@ -276,6 +290,7 @@ impl Event {
         let service = |uid: &Uid| Key::Service(uid.clone()).to_string();
         match self {
             Self::Service(fact) => vec![service(&fact.object.metadata.uid)],
+            Self::Pods(fact) => vec![service(&fact.object.service.uid)],
             Self::Nudge(request) if !request.services.is_empty() => {
                 request.services.iter().map(service).collect()
             }
@@ -310,6 +325,7 @@ impl Event {
             Self::Service(_) => SERVICE_CHANGED.1,
             Self::Node(_) => NODE_CHANGED.1,
             Self::Route(_) => ROUTE_NEEDED.1,
+            Self::Pods(_) => PODS_CHANGED.1,
             Self::Snapshot(_) => CLUSTER_SNAPSHOT.1,
             Self::Api(_) => API_CHANGED.1,
             Self::Approval => REMOVAL_APPROVED.1,

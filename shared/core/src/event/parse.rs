@@ -9,14 +9,16 @@ use serde_json::Value;
 use super::component::Component;
 use super::{
     API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, INSTANCE_STATE,
-    Malformed, NODE_CHANGED, RECONCILE_REQUESTED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE,
-    SERVICE_CHANGED, SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version, Watch,
+    Malformed, NODE_CHANGED, PODS_CHANGED, PodsChange, RECONCILE_REQUESTED, REMOVAL_APPROVED,
+    ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED, SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version,
+    Watch,
 };
 use crate::base::ids::{InstanceId, Uid, is_plain, looks_like};
 use crate::base::message::{printable, quoted};
 use crate::base::{Millis, limits};
 use crate::cloud::ec2::InstanceState;
 use crate::cloud::hook::Hook;
+use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
 use crate::input::service::Service;
@@ -86,6 +88,7 @@ impl Event {
             SERVICE_CHANGED => Self::Service(service(decode(detail)?, now)?.into()),
             NODE_CHANGED => Self::Node(node(decode(detail)?, now)?.into()),
             ROUTE_NEEDED => Self::Route(node(decode(detail)?, now)?.into()),
+            PODS_CHANGED => Self::Pods(pods(decode(detail)?, now)?.into()),
             CLUSTER_SNAPSHOT => Self::Snapshot(snapshot(decode(detail)?, now)?),
             API_CHANGED => Self::Api(api(decode(detail)?, time, now)?.into()),
             REMOVAL_APPROVED => Self::Approval,
@@ -216,6 +219,42 @@ fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
     check_name("name", &metadata.name)?;
     let version = version(watch.epoch, &metadata.uid, &metadata.resource_version, now)?;
     fact(version, watch.change, watch.object.trimmed())
+}
+
+fn pods(
+    PodsChange {
+        epoch,
+        sequence,
+        set,
+    }: PodsChange,
+    now: Millis,
+) -> Result<Fact<PodSet>, Malformed> {
+    check_name("name", &set.service.name)?;
+    check_name("namespace", &set.service.namespace)?;
+    let version = version(epoch, &set.service.uid, &sequence.to_string(), now)?;
+    let (count, size) = (set.pods().count(), limits::size(&set));
+    ensure(
+        count <= limits::PODS && size <= limits::POD_SET_BYTES,
+        || {
+            format!(
+                "the set has {count} pods in {size} bytes, and the limits are {} and {}",
+                limits::PODS,
+                limits::POD_SET_BYTES
+            )
+        },
+    )?;
+    for instance in set.pods().filter_map(|pod| pod.instance.clone()) {
+        checked(instance)?;
+    }
+    let mut ports = set.subsets.iter().flat_map(|subset| subset.ports.values());
+    ensure(ports.all(|&port| port > 0), || {
+        "subsets: 0 is not a port; use 1 to 65535".into()
+    })?;
+    Ok(Fact {
+        version,
+        deleted: false,
+        object: set,
+    })
 }
 
 fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {

@@ -19,6 +19,33 @@ pub enum Kind {
     Route,
     Snapshot,
     ApiLoadBalancer,
+    /// A Service's pods. It only ever answers `Pod Targets Changed`.
+    Pods,
+}
+
+/// What stands between some pods and their readiness.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gate {
+    /// Absent once they are healthy in every target group that has them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shut: Option<Reason>,
+    pub pods: Vec<Uid>,
+}
+
+/// The reason and the message of a pod's condition.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reason {
+    pub code: String,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self {
+            code: code.into(),
+            message: message.into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +94,12 @@ pub struct Report {
     /// Whether traffic flows, once that has been read. `ready` says nothing of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Option<HealthSummary>,
+    /// For the pods of the set that wait for a readiness gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gates: Vec<Gate>,
+    /// The names of the target groups that hold those pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target_groups: Vec<String>,
 }
 
 impl Report {
@@ -92,6 +125,8 @@ impl Report {
             actions: Vec::new(),
             listing_wanted_at: None,
             health: None,
+            gates: Vec::new(),
+            target_groups: Vec::new(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The objects that users write, and the load balancer that each asks for.
 
+pub mod endpoints;
 pub mod kops;
 pub mod node;
 pub mod service;

@@ -119,8 +119,11 @@ impl Exposure {
             let backend = &listener.backend;
             self.listeners
                 .extend(listener.front.protocol.traffic(listener.port));
-            self.node_ports.insert(backend.port);
-            self.check_ports.extend(backend.health_check.port);
+            // A pod on a node's own address is held to the node ports when it is registered.
+            if !backend.kind.is_ip {
+                self.node_ports.insert(backend.port);
+                self.check_ports.extend(backend.health_check.port);
+            }
             self.resources.extend(listener.front.certificate.clone());
             self.resources
                 .extend(listener.extra_certificates.iter().cloned());

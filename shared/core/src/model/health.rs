@@ -113,14 +113,18 @@ fn network_listener(
         ..
     }: &NetworkListener,
 ) -> ListenerLayout {
-    let (probe, check_port) = (
-        &backend.health_check.probe,
-        backend.health_check.port.unwrap_or(backend.port),
-    );
+    // A pod's port can differ from the next one's.
+    let target_port = if backend.kind.is_ip {
+        "pods".into()
+    } else {
+        backend.port.to_string()
+    };
+    let (probe, check_port) = (&backend.health_check.probe, backend.health_check.port);
+    let check_port = check_port.map_or(target_port.clone(), |port| port.to_string());
     ListenerLayout {
         port: *port,
         protocol: front.protocol.to_string(),
-        backend: format!("{}:{}", backend.protocol, backend.port),
+        backend: format!("{}:{target_port}", backend.protocol),
         proxy_protocol: backend.proxy_protocol,
         check: format!(
             "{}:{check_port}{:.50}",

@@ -9,10 +9,14 @@ use crate::base::digest::Digest;
 use crate::base::ids::GroupId;
 use crate::base::message::Message;
 use crate::base::pending::CreatedIds;
+use crate::base::settings::Settings;
 use crate::base::{Millis, is_default};
 use crate::cloud::rules::{Direction, Peer, Rule};
 use crate::model::balancer::SpecField;
+use crate::model::names::{Naming, Ownership};
 use crate::model::node_ingress::NodeIngress;
+use crate::model::owner::Owner;
+use crate::model::pods::Bindings;
 use crate::model::targets::Targets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,9 +106,50 @@ pub struct ManagedState {
     /// What waits for an approval, and since when. The time is set as the first look ends.
     #[serde(skip_serializing_if = "is_default")]
     pub holds: BTreeMap<Loss, Option<Millis>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub naming: Naming,
+    /// Its name in AWS, unless that follows from its owner alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pods: Option<Bindings>,
 }
 
 impl ManagedState {
+    /// What it made stays its own, even if the stack no longer serves external Services.
+    pub fn ownership<'a>(&self, settings: &'a Settings, owner: &'a Owner) -> Ownership<'a> {
+        Ownership {
+            settings,
+            owner,
+            with_external: settings.external.enabled || self.naming.is_external,
+        }
+    }
+
+    /// What its pods' writer is to keep filled.
+    pub fn bindings(&self) -> Vec<Bindings> {
+        self.pods.iter().cloned().collect()
+    }
+
+    /// Without the target groups that are still to be created.
+    pub fn without_pending_bindings(mut self) -> Self {
+        if let Some(pods) = &mut self.pods {
+            pods.groups.retain(|binding| !binding.group.is_pending());
+        }
+        self
+    }
+
+    /// How long a deregistered target goes on serving its connections.
+    pub fn drain_seconds(&self) -> u64 {
+        let nodes = self.targets.as_ref().map(|targets| targets.drain_seconds);
+        nodes
+            .max(self.pods.as_ref().map(|pods| pods.drain_seconds))
+            .unwrap_or(0)
+    }
+
+    pub fn follows_targets(&self) -> bool {
+        self.targets.is_some() || self.pods.is_some()
+    }
+
     /// While a change is under way, AWS can hold things from before it and from after it.
     pub(crate) fn including(mut self, earlier: &Self) -> Self {
         self.tag_keys.extend(earlier.tag_keys.iter().cloned());
@@ -128,6 +173,33 @@ impl ManagedState {
         self
     }
 
+    /// All that it needs from the nodes' security groups. What its pods need is stored apart, and is
+    /// among `for_pods` once it is known. Until then, nothing is taken to be unneeded.
+    pub fn ingresses(&self, for_pods: &[NodeIngress]) -> Vec<NodeIngress> {
+        let Some(own) = self.access.clone() else {
+            return Vec::new();
+        };
+        if self.pods.is_none() {
+            return vec![own];
+        }
+        match for_pods
+            .iter()
+            .find(|ingress| ingress.balancer == own.balancer)
+        {
+            Some(pods) => vec![
+                NodeIngress {
+                    dormant: own.dormant,
+                    ..pods.clone()
+                },
+                own,
+            ],
+            None => vec![NodeIngress {
+                dormant: true,
+                ..own
+            }],
+        }
+    }
+
     /// Fills in the ids of what has been created so far.
     pub fn resolved(&self, created: &CreatedIds) -> Self {
         let mut memory = self.clone();
@@ -143,6 +215,9 @@ impl ManagedState {
         memory.grants = memory.grants.into_iter().map(grant).collect();
         if let Some(access) = &mut memory.access {
             access.resolve(created);
+        }
+        if let Some(pods) = &mut memory.pods {
+            pods.resolve(created);
         }
         if let Some(targets) = &mut memory.targets {
             targets.pools = targets

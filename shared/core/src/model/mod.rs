@@ -1,11 +1,14 @@
 //! What is wanted of a load balancer, and what is remembered about it.
 
+pub mod backend_group;
 pub mod balancer;
 pub mod desired;
 pub mod exposure;
 pub mod health;
 pub mod kops;
 pub mod managed;
+pub mod names;
 pub mod node_ingress;
 pub mod owner;
+pub mod pods;
 pub mod targets;

@@ -15,6 +15,10 @@ use crate::cloud::rules::{Rule, Traffic};
 pub(crate) const CLIENT: &str = "kubernetes.io/rule/nlb/client=";
 const HEALTH: &str = "kubernetes.io/rule/nlb/health=";
 pub(crate) const MTU: &str = "kubernetes.io/rule/nlb/mtu";
+/// Describes a range of ports that serves every load balancer in one security group.
+pub const FOLDED: &str = "elbow/shared";
+/// Describes every rule of the AWS Load Balancer Controller's.
+pub const INHERITED: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -63,6 +67,15 @@ pub struct NodeIngress {
     /// controller may have changed it. It keeps every rule that it has, and gets none that it lacks.
     #[serde(skip_serializing_if = "is_default")]
     pub dormant: bool,
+    /// Its needs that name a security group are folded into one rule with all others that do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub folds: bool,
+    /// It was adopted, so it may go on relying on the AWS Load Balancer Controller's rules.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherits: bool,
+    /// Those of them that let in its own clients, and so go when it no longer needs them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: BTreeSet<Rule>,
 }
 
 impl NodeIngress {
@@ -72,6 +85,7 @@ impl NodeIngress {
             self.former_groups
                 .extend(earlier.groups.union(&earlier.former_groups).cloned());
             self.sources.extend(earlier.sources.iter().cloned());
+            self.inherited.extend(earlier.inherited.iter().cloned());
         }
         self.former_groups
             .retain(|group| !self.groups.contains(group));
@@ -82,6 +96,8 @@ impl NodeIngress {
     pub fn settled(mut self) -> Self {
         if !self.moving {
             self.former_groups.retain(|_| self.partial);
+            self.inherited
+                .retain(|rule| self.needs.iter().any(|(need, _)| need == rule));
             let classic = self
                 .needs
                 .iter()
@@ -91,6 +107,23 @@ impl NodeIngress {
                 .collect();
         }
         self
+    }
+
+    /// The needs that each get a rule.
+    pub(crate) fn own_needs(&self) -> impl Iterator<Item = &(Rule, Purpose)> {
+        self.needs.iter().filter(|(rule, _)| !self.is_folded(rule))
+    }
+
+    /// And the others.
+    pub(crate) fn folded_needs(&self) -> impl Iterator<Item = &Rule> {
+        self.needs
+            .iter()
+            .map(|(rule, _)| rule)
+            .filter(|rule| self.is_folded(rule))
+    }
+
+    fn is_folded(&self, need: &Rule) -> bool {
+        self.folds && need.source_group().is_some()
     }
 
     /// Without the rules whose source group is still to be created.
@@ -121,6 +154,7 @@ impl NodeIngress {
         cluster: &Cluster,
     ) -> bool {
         match (&rule.traffic, rule.source_group()) {
+            _ if description == INHERITED => self.inherited.contains(rule),
             (Traffic::All, Some(source)) => {
                 description.is_empty()
                     && self.sources.contains(source)
@@ -147,7 +181,7 @@ impl NodeIngress {
     /// Whether a rule that it made, and that no target needs there, stays all the same.
     pub(crate) fn keeps(&self, rule: &Rule, description: &str) -> bool {
         let needed = self.needs.iter().any(|(need, _)| need == rule);
-        let narrowed = description.starts_with(CLIENT)
+        let narrowed = (description.starts_with(CLIENT) || description == INHERITED)
             && !needed
             && self
                 .needs

@@ -40,7 +40,7 @@ pub(crate) struct GroupName {
 }
 
 /// `k8s-<namespace>-<name>-`, with eight letters and digits of each.
-fn stem(namespace: &str, name: &str) -> String {
+pub(super) fn stem(namespace: &str, name: &str) -> String {
     let eight = |text: &str| {
         text.chars()
             .filter(char::is_ascii_alphanumeric)

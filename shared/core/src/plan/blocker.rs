@@ -21,6 +21,8 @@ pub enum Blocker {
     Listing,
     /// The cluster has no instance left, so nothing is made again.
     AnyInstance,
+    /// A listener stays on its old target group until the pods are in the new one.
+    Pods,
 }
 
 impl Blocker {
@@ -28,7 +30,11 @@ impl Blocker {
     pub fn passes_unannounced(&self) -> bool {
         match self {
             Self::InstanceNotRunning(_) | Self::InstanceUnknown { .. } => true,
-            Self::Approval | Self::Protection(_) | Self::Listing | Self::AnyInstance => false,
+            Self::Approval
+            | Self::Protection(_)
+            | Self::Listing
+            | Self::AnyInstance
+            | Self::Pods => false,
         }
     }
 }

@@ -146,8 +146,10 @@ impl<'a> Conclusions<'a> {
             None => self.record_success(state, look, verdict, plan, execution),
         };
         // Until another is made, the name that is gone is remembered, so that its loss can be announced.
-        let is_unfinished =
-            execution.failure.is_some() || plan.waits_on(&Blocker::AnyInstance) || is_held(plan);
+        let is_unfinished = execution.failure.is_some()
+            || plan.waits_on(&Blocker::AnyInstance)
+            || plan.waits_on(&Blocker::Pods)
+            || is_held(plan);
         let hostname = execution.hostname.clone().or(plan.hostname.clone());
         let hostname = hostname
             .or(known_as.filter(|_| is_unfinished))
@@ -262,6 +264,7 @@ impl<'a> Conclusions<'a> {
             Verdict::Refused => Outcome::Refused,
             _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
+            Verdict::Accepted if plan.waits_on(&Blocker::Pods) => Outcome::Waiting,
             Verdict::Accepted => {
                 (state.spec.accepted, state.spec.rejected) = (Some(look.fact.object.clone()), None);
                 Outcome::Ready

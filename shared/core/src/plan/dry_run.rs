@@ -1,7 +1,5 @@
 //! The writes that carrying out plans would make, node rules included.
 
-use std::collections::BTreeMap;
-
 use crate::base::settings::Settings;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, Instances};
@@ -18,7 +16,7 @@ pub struct DryRun<'a> {
     all: &'a ObservedBalancers,
     /// As the plans so far would leave them.
     groups: Groups,
-    declared: BTreeMap<String, NodeIngress>,
+    declared: Vec<NodeIngress>,
     borrowed: BorrowedGroups,
 }
 
@@ -46,9 +44,7 @@ impl<'a> DryRun<'a> {
         declared: impl Iterator<Item = NodeIngress>,
         borrowed: BorrowedGroups,
     ) -> Self {
-        let declared = declared
-            .map(|ingress| (ingress.balancer.clone(), ingress))
-            .collect();
+        let declared = declared.collect();
         Self {
             declared,
             borrowed,
@@ -57,21 +53,27 @@ impl<'a> DryRun<'a> {
     }
 
     pub fn play(&mut self, plan: &Plan) -> Vec<Action> {
+        self.play_with_pods(plan, &[])
+    }
+
+    /// `for_pods` are the node rules that the plan's pods need.
+    pub fn play_with_pods(&mut self, plan: &Plan, for_pods: &[NodeIngress]) -> Vec<Action> {
         let mut actions: Vec<_> = plan.actions(Phase::Prepare).cloned().collect();
-        actions.extend(self.declare(plan.opening.access.as_ref()));
+        actions.extend(self.declare(plan.opening.ingresses(for_pods)));
         actions.extend(plan.actions(Phase::Switch).cloned());
-        actions.extend(self.declare(plan.closing.access.as_ref()));
+        actions.extend(self.declare(plan.closing.ingresses(for_pods)));
         actions.extend(plan.actions(Phase::Retire).cloned());
         actions
     }
 
-    fn declare(&mut self, ingress: Option<&NodeIngress>) -> Vec<Action> {
-        let Some(ingress) = ingress else {
+    fn declare(&mut self, ingresses: Vec<NodeIngress>) -> Vec<Action> {
+        if ingresses.is_empty() {
             return Vec::new();
-        };
+        }
         self.declared
-            .insert(ingress.balancer.clone(), ingress.clone());
-        let declared: Vec<_> = self.declared.values().collect();
+            .retain(|old| ingresses.iter().all(|new| new.balancer != old.balancer));
+        self.declared.extend(ingresses);
+        let declared: Vec<_> = self.declared.iter().collect();
         self.borrowed
             .learn(&self.groups, &declared, &self.all.classic, self.instances);
         let plan = node_rules::plan_beside_undeclared(

@@ -138,7 +138,7 @@ fn cause(pool: &PoolReading) -> &str {
     }
     match counts.into_iter().max_by_key(|&(_, count)| count) {
         Some((cause, _)) => cause,
-        None if pool.registered == 0 => "no instance is registered",
+        None if pool.registered == 0 => "no target is registered",
         None => "AWS has yet to finish its first checks",
     }
 }

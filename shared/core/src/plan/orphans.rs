@@ -6,14 +6,17 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use crate::base::external::BackendGroupUse;
 use crate::base::ids::GroupId;
 use crate::base::settings::Settings;
-use crate::base::tags::{SERVICE_NAME, Tags};
+use crate::base::tags::{EXTERNAL_CLUSTER, EXTERNAL_STACK, SERVICE_NAME, Tags};
 use crate::cloud::action::Action;
-use crate::cloud::ec2::Groups;
+use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::observed::ObservedBalancers;
+use crate::cloud::rules::Direction;
 use crate::cloud::{classic, network};
-use crate::model::node_ingress::{NodeIngress, described};
+use crate::model::backend_group;
+use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress, described};
 use crate::model::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION};
 use crate::plan::node_rules;
 
@@ -29,11 +32,75 @@ pub struct Orphan {
 
 /// Whether a load balancer has the kind of name that is derived from a Service's UID.
 pub fn is_service_balancer(name: &str) -> bool {
-    name.len() == 32 && name.starts_with('a') && name.bytes().all(|b| b.is_ascii_hexdigit())
+    name.len() == 32 && name.starts_with(['a', 'b']) && name.bytes().all(|b| b.is_ascii_hexdigit())
 }
 
-/// `known` holds the names of the load balancers, target groups and security groups that are
-/// accounted for. The result is in an order in which it can be removed.
+/// The unknown Service that an external resource was made for. Another controller that still has a
+/// Service which elbow does not serve makes such resources too, so a person has to judge.
+fn external_service<'a>(
+    settings: &Settings,
+    tags: &'a Tags,
+    known: &BTreeSet<String>,
+) -> Option<&'a String> {
+    let is_ours = settings.external.enabled
+        && tags
+            .get(EXTERNAL_CLUSTER)
+            .is_some_and(|name| name == settings.external_cluster());
+    tags.get(EXTERNAL_STACK)
+        .filter(|&service| is_ours && !known.contains(service))
+}
+
+/// The shared backend group and the rules that name it, if no load balancer has it any more. That
+/// is no orphan while the cluster lives: the next load balancer will want it.
+pub fn unused_backend_group(
+    settings: &Settings,
+    all: &ObservedBalancers,
+    groups: &Groups,
+) -> Vec<Orphan> {
+    let is_unused = |group: &&SecurityGroup| {
+        backend_group::is(group, settings)
+            && all
+                .network
+                .iter()
+                .all(|found| !found.groups.contains(&group.id))
+    };
+    let is_in_use_by_elbow =
+        settings.external.enabled || settings.external.backend_group == BackendGroupUse::All;
+    let mut orphans = Vec::new();
+    for backend in groups
+        .values()
+        .filter(|_| is_in_use_by_elbow)
+        .filter(is_unused)
+    {
+        for group in groups.values() {
+            let mut rules = group.ingress.clone();
+            rules.retain(|rule, text| {
+                rule.source_group() == Some(&backend.id)
+                    && [FOLDED, INHERITED].contains(&text.as_str())
+            });
+            orphans.extend((!rules.is_empty()).then(|| Orphan {
+                kind: "node rules",
+                name: format!("{} in {}", rules.len(), group.id),
+                service: None,
+                removal: Action::Revoke {
+                    group: group.id.clone(),
+                    direction: Direction::Ingress,
+                    rules,
+                },
+            }));
+        }
+        orphans.push(Orphan {
+            kind: "security group",
+            name: backend.name.clone(),
+            service: None,
+            removal: Action::DeleteGroup(backend.id.clone()),
+        });
+    }
+    orphans
+}
+
+/// `known` holds the names of the Services, load balancers, target groups and security groups that
+/// are accounted for. The result is in an order in which it can be removed.
 pub fn find(
     settings: &Settings,
     all: &ObservedBalancers,
@@ -41,10 +108,11 @@ pub fn find(
     known: &BTreeSet<String>,
 ) -> Vec<Orphan> {
     let service = |name: &String, vpc: &String, tags: &Tags| {
-        tags.get(SERVICE_NAME)
-            .filter(|_| {
-                *vpc == settings.vpc && settings.cluster.is_on(tags) && !known.contains(name)
-            })
+        let own = tags
+            .get(SERVICE_NAME)
+            .filter(|_| settings.cluster.is_on(tags));
+        own.or_else(|| external_service(settings, tags, known))
+            .filter(|_| *vpc == settings.vpc && !known.contains(name))
             .cloned()
     };
     let orphan = |kind, name: &str, service, removal| Orphan {
@@ -58,7 +126,7 @@ pub fn find(
     let mut in_use: BTreeSet<&str> = known.iter().map(String::as_str).collect();
     for found in &all.classic {
         match service(&found.name, &found.vpc, &found.tags)
-            .filter(|_| is_service_balancer(&found.name))
+            .filter(|_| is_service_balancer(&found.name) || found.tags.contains_key(EXTERNAL_STACK))
         {
             None => in_use.extend(
                 found
@@ -83,7 +151,7 @@ pub fn find(
     }
     for found in &all.network {
         match service(&found.name, &found.vpc, &found.tags)
-            .filter(|_| is_service_balancer(&found.name))
+            .filter(|_| is_service_balancer(&found.name) || found.tags.contains_key(EXTERNAL_STACK))
         {
             None => in_use.extend(
                 found
@@ -106,7 +174,8 @@ pub fn find(
 
     let unused_groups: Vec<_> = (groups.values())
         .filter(|group| {
-            settings.cluster.is_on(&group.tags)
+            (settings.cluster.is_on(&group.tags)
+                || external_service(settings, &group.tags, known).is_some())
                 && !in_use.contains(group.id.as_str())
                 && !known.contains(&group.name)
         })

@@ -60,7 +60,7 @@ fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Setting
     let Subject::Service(service) = &fact.object else {
         return false;
     };
-    match service.claim(settings.load_balancer_class.as_deref()) {
+    match service.claim_under(settings.remit()) {
         Claim::Ours => false,
         Claim::Elsewhere(_) => !fact.deleted,
         Claim::Unwanted => {
@@ -77,7 +77,7 @@ pub fn reason_to_ignore(fact: &Fact<Subject>, settings: &Settings) -> Option<Mes
     let Subject::Service(service) = &fact.object else {
         return None;
     };
-    let Claim::Elsewhere(reason) = service.claim(settings.load_balancer_class.as_deref()) else {
+    let Claim::Elsewhere(reason) = service.claim_under(settings.remit()) else {
         return None;
     };
     Some(Message {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use elbow_core::base::tags::Tags;
+use elbow_core::plan::balancer::Search;
+
 use elbow_core::cloud::network::{self, Protocol};
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::cloud::target::{self, BackendPool};
-use elbow_core::model::owner::Owner;
+
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -17,7 +18,7 @@ use crate::world::World;
 /// What to look for on behalf of one owner.
 #[derive(Debug)]
 pub(crate) struct Interest {
-    pub owner: Owner,
+    pub search: Search,
     /// Target groups that may be its own though no listener leads to them, by name.
     pub target_groups: BTreeSet<String>,
     /// Deleting needs no details.
@@ -71,11 +72,8 @@ impl<W: World> Reader<'_, W> {
     }
 
     fn select(&self, listing: &ObservedBalancers, interest: &Interest) -> ObservedBalancers {
-        let (cluster, owner) = (&self.runtime.settings.cluster, &interest.owner);
-        let own_name = owner.balancer_name(cluster);
-        let candidate = |name: &str, vpc: &str| {
-            name == own_name || (vpc == self.runtime.settings.vpc && owner.may_own(cluster, name))
-        };
+        let candidate =
+            |name: &str, vpc: &str| interest.search.includes(self.runtime.settings, name, vpc);
         let network: Vec<_> = listing
             .network
             .iter()
@@ -110,14 +108,12 @@ impl<W: World> Reader<'_, W> {
         observed: &mut ObservedBalancers,
         interest: &Interest,
     ) -> Result<(), Error> {
-        let (cluster, owner) = (&self.runtime.settings.cluster, &interest.owner);
-        let owned =
-            |vpc: &str, tags: &Tags| vpc == self.runtime.settings.vpc && owner.owns(cluster, tags);
-        // The API server's candidates were every load balancer in the VPC.
+        let ownership = interest.search.ownership(self.runtime.settings);
+        // Some owners' candidates were every load balancer in the VPC.
         let foreign: Vec<_> = observed
             .network
             .iter()
-            .filter(|found| !owned(&found.vpc, &found.tags))
+            .filter(|found| !ownership.of_balancer(&found.name, &found.vpc, &found.tags))
             .map(|found| &found.arn)
             .collect();
         observed.target_groups.retain(|group| {
@@ -130,7 +126,7 @@ impl<W: World> Reader<'_, W> {
         let classic = observed
             .classic
             .iter_mut()
-            .filter(|found| owned(&found.vpc, &found.tags))
+            .filter(|found| ownership.of_balancer(&found.name, &found.vpc, &found.tags))
             .map(async |found| {
                 found.attributes = self
                     .runtime
@@ -151,11 +147,11 @@ impl<W: World> Reader<'_, W> {
         let network = observed
             .network
             .iter_mut()
-            .filter(|found| owned(&found.vpc, &found.tags));
+            .filter(|found| ownership.of_balancer(&found.name, &found.vpc, &found.tags));
         let groups = observed
             .target_groups
             .iter_mut()
-            .filter(|group| owner.owns_part(cluster, &group.tags))
+            .filter(|group| ownership.of_part(&group.tags))
             .map(async |group| {
                 let attributes = self.runtime.read("a target group's attributes", async || {
                     self.runtime.world.target_group_attributes(&group.arn).await

@@ -15,6 +15,8 @@ pub(super) fn retry_policy(action: &Action) -> RetryPolicy {
         | Action::Network(network::Change::Create { .. }) => RetryPolicy::Once,
         Action::Register { .. }
         | Action::Deregister { .. }
+        | Action::RegisterPods(_)
+        | Action::DeregisterPods(_)
         | Action::CreateRoute { .. }
         | Action::ReplaceRoute { .. } => RetryPolicy::UntilClosing,
         _ => RetryPolicy::Briefly,
@@ -42,7 +44,9 @@ pub(super) fn is_already_so(action: &Action, fault: &ApiError) -> bool {
     }
     match action {
         Action::Authorize { .. } => code == "InvalidPermission.Duplicate",
-        Action::Deregister { .. } => fault.is_not_found() || is_about_one_item(fault),
+        Action::Deregister { .. } | Action::DeregisterPods(_) => {
+            fault.is_not_found() || is_about_one_item(fault)
+        }
         Action::Classic {
             change: classic::Change::CreatePolicy(_),
             ..

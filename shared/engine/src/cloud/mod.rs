@@ -2,6 +2,7 @@
 //! carries out what they decide.
 
 mod details;
+mod hosts;
 mod meaning;
 mod reader;
 mod tags;

@@ -173,6 +173,13 @@ impl<'a, W: World> Reader<'a, W> {
             .await
     }
 
+    pub async fn network_balancers(&self) -> Result<Vec<network::Observed>, Error> {
+        let request = async |token| self.runtime.world.network_balancers(token).await;
+        self.runtime
+            .read_all("the network load balancers", request)
+            .await
+    }
+
     /// Nothing, if the pool is gone.
     pub async fn health(&self, pool: &BackendPool) -> Result<Option<PoolHealth>, Error> {
         let request = async || self.runtime.world.target_health(pool).await;
@@ -187,12 +194,7 @@ impl<'a, W: World> Reader<'a, W> {
     pub async fn listing(&self) -> Result<ObservedBalancers, Error> {
         let (classic, network, target_groups) = try_join!(
             self.classic_balancers(),
-            self.runtime
-                .read_all("the network load balancers", async |token| self
-                    .runtime
-                    .world
-                    .network_balancers(token)
-                    .await),
+            self.network_balancers(),
             self.target_groups(),
         )?;
         Ok(ObservedBalancers {

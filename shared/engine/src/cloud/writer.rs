@@ -173,6 +173,15 @@ impl<'a, W: World> Writer<'a, W> {
                             .borrow_mut()
                             .push(Message::warning("", text));
                     }
+                    (Action::RegisterPods(targets), Error::Call { fault, .. })
+                        if is_about_one_item(&fault) =>
+                    {
+                        let text =
+                            format!("AWS would not register {} ({fault})", listed(targets.pods));
+                        run.unregistered
+                            .borrow_mut()
+                            .push(Message::warning("", text));
+                    }
                     (_, error) => return Err(error),
                 }
             }

@@ -1,24 +1,27 @@
 //! What each function does about events whose facts are recorded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::cloud::hook::Hook;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{Event, Fact, Function, ReconcileRequest};
+use elbow_core::event::{Event, Fact, Function, PODS_CHANGED, ReconcileRequest};
 use elbow_core::input::node::{Eligibility, Node};
 use elbow_core::input::subject::Key;
 use elbow_core::plan::lag;
 use elbow_core::plan::triage::InstanceChanges;
 use futures::future::join_all;
+use futures::join;
 
 use super::Done;
 use crate::error::{Error, all_of};
 use crate::reconcile::balancer::spec::{self, SpecRequest};
 use crate::reconcile::balancer::targets::{self, Balancers, TargetRequest};
 use crate::reconcile::routes::{self, RoutesRequest};
-use crate::reconcile::{Context, drain, snapshot, sweep};
+use crate::reconcile::{Context, drain, pods, snapshot, sweep};
 use crate::world::World;
 
 /// What a batch has to tell. Every listing sends every Node again, and were each such batch to read
@@ -40,7 +43,7 @@ pub(super) async fn work(
     match function {
         _ if events.is_empty() => Vec::new(),
         Function::ServiceChanged => on_specs(cx, events).await,
-        Function::InstanceLaunched => on_nodes(cx, events, hints).await,
+        Function::InstanceLaunched => on_targets_of_services(cx, events, hints).await,
         Function::RouteNeeded => vec![follow_routes(cx, events, hints).await; events.len()],
         Function::ApiLoadBalancer => on_api(cx, events).await,
         Function::Sweep => on_sweep(cx, events).await,
@@ -149,8 +152,57 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
     Ok(())
 }
 
+/// Pods have a queue of their own, so a batch is mixed only when dead letters are redriven.
+async fn on_targets_of_services(
+    cx: &Context<'_, impl World>,
+    events: &[&Event],
+    hints: BatchHints,
+) -> Vec<Done> {
+    let service = |event: &Event| match event {
+        Event::Pods(fact) => Some(fact.object.service.uid.clone()),
+        _ => None,
+    };
+    let uids: BTreeSet<_> = events.iter().filter_map(|event| service(event)).collect();
+    let others: Vec<_> = events
+        .iter()
+        .copied()
+        .filter(|event| service(event).is_none())
+        .collect();
+    let sets = join_all(
+        uids.iter()
+            .map(async |uid| (uid, pods::reconcile(cx, uid, PODS_CHANGED.1).await)),
+    );
+    let (sets, others) = join!(sets, on_nodes(cx, &others, hints));
+    let (sets, mut others) = (BTreeMap::from_iter(sets), others.into_iter());
+    let result = |event: &&Event| match service(event) {
+        Some(uid) => sets.get(&uid).cloned(),
+        None => others.next(),
+    };
+    events.iter().filter_map(result).collect()
+}
+
+/// A notice drains a node's pods, whether or not the cluster hears of it.
+async fn follow_hosts(cx: &Context<'_, impl World>, events: &[&Event]) -> Done {
+    let Some(first) = events.first() else {
+        return Ok(());
+    };
+    let instance = |event: &&Event| match event {
+        Event::SpotWarning(instance)
+        | Event::TerminateHook(Hook { instance, .. })
+        | Event::InstanceState { instance, .. } => Some(instance.clone()),
+        _ => None,
+    };
+    let instances: InstanceIds = events.iter().filter_map(instance).collect();
+    let is_nudged = events.iter().any(|event| matches!(event, Event::Nudge(_)));
+    pods::follow_hosts(cx, &instances, is_nudged, first.cause()).await
+}
+
 async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Vec<Done> {
-    let result = follow_nodes(cx, events, hints).await;
+    if events.is_empty() {
+        return Vec::new();
+    }
+    let (nodes, pods) = join!(follow_nodes(cx, events, hints), follow_hosts(cx, events));
+    let result = all_of(&[nodes, pods]);
     let report = |fact: &Fact<Node>| {
         let outcome = match &result {
             Err(error) => error.failure().outcome(),

@@ -27,7 +27,7 @@ pub(super) async fn record_all(
     let needs_cluster = |envelope: &&Envelope| {
         matches!(
             envelope.event,
-            Event::Service(_) | Event::Node(_) | Event::Route(_)
+            Event::Service(_) | Event::Node(_) | Event::Route(_) | Event::Pods(_)
         )
     };
     let cluster = if envelopes.iter().any(needs_cluster) {
@@ -64,6 +64,9 @@ async fn record_one(
         Event::Node(fact) | Event::Route(fact) => {
             return record_since(cx, fact, horizon()?, envelope).await;
         }
+        Event::Pods(fact) if cx.settings.external.enabled => {
+            _ = record_since(cx, fact, horizon()?, envelope).await?
+        }
         Event::Api(fact) => record_manifest(cx, fact, envelope).await?,
         Event::SpotWarning(instance) => {
             cx.store
@@ -92,7 +95,7 @@ async fn record_one(
                 .update_cluster(|cluster| cluster.hear_relay(relay.as_ref(), *sent_at))
                 .await?
         }
-        Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
+        Event::Pods(_) | Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
     }
     Ok(None)
 }

@@ -14,6 +14,7 @@ use elbow_core::plan::triage;
 use futures::try_join;
 
 use crate::error::Error;
+use crate::reconcile::balancer::dry_run;
 use crate::reconcile::balancer::planning::{self, Plans, Wanted};
 use crate::reconcile::balancer::slots::{self, Booking};
 use crate::reconcile::{self, Context};
@@ -81,10 +82,10 @@ pub(crate) async fn balancers(
         let name = fact.object.name();
         previews.push(
             match desired.as_ref().and_then(|_| plans.next()).transpose()? {
-                Some((verdict, plan)) => Preview {
+                Some((verdict, mut plan)) => Preview {
                     name,
                     verdict: Some(verdict),
-                    actions: dry_run.play(&plan),
+                    actions: dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?,
                     hostname: plan.hostname,
                     exposure: plan.exposure,
                     messages: [plan.messages, plan.target_messages].concat(),

@@ -66,6 +66,9 @@ pub struct BalancerStatus {
     /// Absent until a sweep has read it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Checkup>,
+    /// Its Service has the AWS Load Balancer Controller's finalizer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_rival: bool,
 }
 
 impl BalancerStatus {
@@ -118,10 +121,9 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
             held.push(format!("targets of {name} that lost their Nodes at once"));
         }
         held.extend(
-            state
-                .memory
-                .holds
-                .keys()
+            states
+                .holds(&object.key())
+                .iter()
                 .map(|loss| format!("{loss} of {name}, which is protected")),
         );
         out_of_bounds.extend(
@@ -152,12 +154,19 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
     let blank = BalancerStatus {
         name: fact.object.name(),
         key: key.to_string(),
+        has_rival: !fact.is_removal()
+            && matches!(&fact.object, Subject::Service(service) if service.has_external_finalizer()),
         ..BalancerStatus::default()
     };
     let Some(slot) = states.slots.get(&key) else {
         return blank;
     };
-    let (state, result) = (&slot.state, slot.state.last_report());
+    let state = &slot.state;
+    let result = state.last_report().map(|report| {
+        let about_pods = states.pods(&key).map_or(&[][..], |pods| &pods.messages);
+        let messages = [&report.messages, about_pods].concat();
+        report.with_messages(messages)
+    });
     BalancerStatus {
         origin: state.memory.origin,
         // A tombstone that is written again asks for nothing new.
@@ -176,7 +185,7 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
         target_groups: state.memory.target_groups.iter().cloned().collect(),
         security_groups: state.memory.security_groups.iter().cloned().collect(),
         checked_at: Some(state.spec.checked_at).filter(|&time| time > 0),
-        failing_since: state.failing_since,
+        failing_since: states.failing_since(&key),
         in_progress: slot.is_leased(now),
         ..blank
     }

@@ -65,7 +65,7 @@ pub(crate) async fn preview(cx: &Context<'_, impl World>) -> Result<Teardown, Er
 async fn removable_orphans(
     cx: &Context<'_, impl World>,
 ) -> Result<(Vec<Orphan>, Vec<Message>), Error> {
-    let mut orphans = orphans::find(cx).await?;
+    let mut orphans = orphans::find_for_teardown(cx).await?;
     let attachments = cx
         .reader
         .attachments(orphans.iter().map(|orphan| &orphan.removal))

@@ -39,10 +39,7 @@ pub(crate) async fn complete_hook(
     cx.store.amend_notice(&stored).await?;
 
     let states = cx.store.balancer_states().await?;
-    let targets = states
-        .all()
-        .filter_map(|state| state.memory.targets.as_ref());
-    let longest = targets.map(|targets| targets.drain_seconds).max();
+    let longest = states.all().map(|state| state.memory.drain_seconds()).max();
     let deadline = cx.settings.drain_deadline_seconds;
     if let Some(until) = stored
         .value

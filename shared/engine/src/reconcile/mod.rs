@@ -4,6 +4,7 @@ pub(crate) mod balancer;
 pub(crate) mod drain;
 mod node_rules;
 pub(crate) mod orphans;
+pub(crate) mod pods;
 pub(crate) mod routes;
 pub(crate) mod snapshot;
 pub(crate) mod sweep;

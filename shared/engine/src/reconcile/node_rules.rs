@@ -108,7 +108,10 @@ async fn plan(
     if actions().any(|action| node_rules::may_close_to_undeclared(action, groups, accesses)) {
         others.target_groups = cx.reader.target_groups().await?;
     }
-    if others.classic.is_empty() && others.target_groups.is_empty() {
+    if actions().any(node_rules::may_narrow_for_undeclared) {
+        others.network = cx.reader.network_balancers().await?;
+    }
+    if others.classic.is_empty() && others.network.is_empty() && others.target_groups.is_empty() {
         return Ok(plan);
     }
     Ok(node_rules::plan_beside_undeclared(

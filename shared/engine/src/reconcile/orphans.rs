@@ -7,6 +7,7 @@ use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::model::managed::ManagedState;
 use elbow_core::model::owner::Owner;
 use elbow_core::plan::orphans::{self, Orphan};
 use futures::try_join;
@@ -18,6 +19,21 @@ use crate::world::World;
 
 /// What was made for this cluster's Services, and belongs to none that elbow knows.
 pub(crate) async fn find(cx: &Context<'_, impl World>) -> Result<Vec<Orphan>, Error> {
+    search(cx, Reach::Orphans).await
+}
+
+/// The same, and what the load balancers of a cluster that is gone have shared.
+pub(crate) async fn find_for_teardown(cx: &Context<'_, impl World>) -> Result<Vec<Orphan>, Error> {
+    search(cx, Reach::Teardown).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Orphans,
+    Teardown,
+}
+
+async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan>, Error> {
     // AWS first: whatever it shows was recorded before it was made.
     let (listing, groups) = try_join!(cx.reader.listing(), cx.reader.groups())?;
     let (facts, states, cluster) = try_join!(
@@ -32,16 +48,25 @@ pub(crate) async fn find(cx: &Context<'_, impl World>) -> Result<Vec<Orphan>, Er
         .chain(unreadable)
         .map(Uid::from)
         .chain(cluster.absent.services);
-    let name = |uid| {
+    let names = |uid| {
         let owner = Owner::Service {
             namespace: String::new(),
             name: String::new(),
             uid,
         };
-        owner.balancer_name(&cx.settings.cluster)
+        ManagedState::default()
+            .ownership(cx.settings, &owner)
+            .fixed_names()
     };
-    let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).map(name).collect();
+    let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).flat_map(names).collect();
+    let services = facts.items.iter().map(|stored| &stored.value.object);
+    known.extend(
+        services
+            .filter(|service| !is_done(&service.metadata.uid))
+            .map(Service::qualified_name),
+    );
     for state in states.all().filter(|state| !state.is_finished()) {
+        known.extend(state.memory.name.clone());
         known.extend(
             state
                 .memory
@@ -75,5 +100,9 @@ pub(crate) async fn find(cx: &Context<'_, impl World>) -> Result<Vec<Orphan>, Er
     let [mut all] = all;
     all.classic.extend(other_classic);
     all.network.extend(other_network);
-    Ok(orphans::find(cx.settings, &all, &groups, &known))
+    let mut found = orphans::find(cx.settings, &all, &groups, &known);
+    if reach == Reach::Teardown {
+        found.extend(orphans::unused_backend_group(cx.settings, &all, &groups));
+    }
+    Ok(found)
 }

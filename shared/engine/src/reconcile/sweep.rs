@@ -72,8 +72,8 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
     let routes = routes.unwrap_or_default();
     let failing = states
         .slots
-        .iter()
-        .map(|(key, slot)| (key.to_string(), slot.state.failing_since))
+        .keys()
+        .map(|key| (key.to_string(), states.failing_since(key)))
         .chain([
             ("routes".into(), routes.failing_since),
             ("snapshot".into(), cluster.incomplete_since),
@@ -93,8 +93,9 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
         tracing::warn!(key, "stuck; `elbow status` has the reason");
     }
     let held = states
-        .all()
-        .filter(|state| state.targets.held || !state.memory.holds.is_empty())
+        .slots
+        .iter()
+        .filter(|(key, slot)| slot.state.targets.held || !states.holds(key).is_empty())
         .count()
         + usize::from(routes.held)
         + usize::from(cluster.hold.is_some());

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use elbow_core::base::Millis;
+use elbow_core::base::ids::Uid;
 use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::model::managed::Loss;
 use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::pods::PodState;
 use elbow_core::plan::state::BalancerState;
 
 use super::{BALANCERS, IfDamaged, Lease, SERVICES, Slot, Store, Stored, Unreadable};
@@ -17,11 +20,40 @@ use crate::world::World;
 pub(crate) struct States {
     pub slots: BTreeMap<Key, Slot<BalancerState>>,
     pub unreadable: Vec<Unreadable>,
+    /// Of the Services that have pod targets.
+    pods: BTreeMap<Uid, Slot<PodState>>,
 }
 
 impl States {
     pub fn get(&self, key: &Key) -> Option<&BalancerState> {
         self.slots.get(key).map(|slot| &slot.state)
+    }
+
+    pub fn pods(&self, key: &Key) -> Option<&PodState> {
+        let Key::Service(uid) = key else { return None };
+        self.pods.get(uid).map(|slot| &slot.state)
+    }
+
+    /// Since when a load balancer or its pod targets have been failing.
+    pub fn failing_since(&self, key: &Key) -> Option<Millis> {
+        let own = self.get(key).and_then(|state| state.failing_since);
+        own.into_iter()
+            .chain(self.pods(key).and_then(|pods| pods.failing_since))
+            .min()
+    }
+
+    /// What waits for an approval because the Service is protected.
+    pub fn holds(&self, key: &Key) -> Vec<Loss> {
+        let own = self
+            .get(key)
+            .into_iter()
+            .flat_map(|state| state.memory.holds.keys().copied());
+        own.chain(
+            self.pods(key)
+                .and_then(|pods| pods.memory.held_since)
+                .map(|_| Loss::Targets),
+        )
+        .collect()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &BalancerState> {
@@ -42,7 +74,12 @@ impl States {
 
     /// What each load balancer needs from the nodes' security groups.
     pub fn node_ingress(&self) -> impl Iterator<Item = NodeIngress> {
-        self.all().filter_map(|state| state.memory.access.clone())
+        self.slots.iter().flat_map(|(key, slot)| {
+            let for_pods = self
+                .pods(key)
+                .map_or(&[][..], |pods| &pods.memory.ingresses);
+            slot.state.memory.ingresses(for_pods)
+        })
     }
 }
 
@@ -54,8 +91,16 @@ impl<W: World> Store<'_, W> {
             .items
             .into_iter()
             .filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value)));
+        let slots: BTreeMap<_, Slot<BalancerState>> = slots.collect();
+        let has_pods = |slot: &Slot<BalancerState>| !slot.state.memory.bindings().is_empty();
+        let mut pods = BTreeMap::new();
+        if slots.values().any(has_pods) {
+            pods = self.pod_states().await?;
+            pods.retain(|uid, _| slots.get(&Key::Service(uid.clone())).is_some_and(has_pods));
+        }
         Ok(States {
-            slots: slots.collect(),
+            slots,
+            pods,
             unreadable: all.unreadable,
         })
     }

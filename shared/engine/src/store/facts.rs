@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use elbow_core::base::{DAY, Millis};
 use elbow_core::event::{Fact, Version};
+use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::{self, Node};
 use elbow_core::input::service::Service;
@@ -27,6 +28,8 @@ const NODE_TOMBSTONE_LIFE: Millis = DAY;
 /// An object that facts are kept about.
 pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
     const PARTITION: &'static str;
+    /// How long a fact is kept, if it is sent again for as long as it matters.
+    const LIFE: Option<Millis> = None;
     /// How long a tombstone is kept. Without a limit, the sweep sets one once AWS is clean.
     const TOMBSTONE_LIFE: Option<Millis> = None;
 
@@ -91,6 +94,15 @@ impl Recorded for Node {
     }
 }
 
+impl Recorded for PodSet {
+    const PARTITION: &'static str = "endpoints";
+    const LIFE: Option<Millis> = Some(DAY);
+
+    fn key(&self) -> &str {
+        self.service.uid.as_str()
+    }
+}
+
 impl Recorded for Manifest {
     const PARTITION: &'static str = API;
 
@@ -141,7 +153,7 @@ impl<W: World> Store<'_, W> {
                 },
                 T::TOMBSTONE_LIFE.map(|life| self.runtime.now() + life),
             ),
-            fact => (fact, None),
+            fact => (fact, T::LIFE.map(|life| self.runtime.now() + life)),
         };
         let unchanged_since = Cell::new(None);
         let newer = |stored: Option<Stored<Entry<T>>>| {

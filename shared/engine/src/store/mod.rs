@@ -12,6 +12,8 @@
 //! | `shared` | `cluster` | the last complete snapshot, and any held removal |
 //! | `shared` | `slots` | the load balancers that count towards `MaxLoadBalancers` |
 //! | `members` | digest | a set of instances, shared by all load balancers that have it |
+//! | `endpoints` | UID | the latest set of a Service's pods |
+//! | `pods` | UID | a lease, and the state of that Service's pod targets |
 //! | `draining` | instance id | a Spot or scale-in notice |
 //! | `snapshot/EPOCH` | part | one part of a snapshot |
 //! | `letter` | digest | why the message with that body was last deferred |
@@ -23,6 +25,7 @@ mod letters;
 mod members;
 pub(crate) mod node_rules;
 mod notices;
+pub(crate) mod pods;
 mod recent;
 pub(crate) mod routes;
 mod slots;

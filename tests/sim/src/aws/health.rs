@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use elbow_core::base::Millis;
 use elbow_core::base::Port;
 use elbow_core::base::ids::{GroupId, InstanceId, SubnetId};
 use elbow_core::cloud::rules::Traffic;
@@ -18,7 +19,7 @@ struct Check<'a> {
     members: &'a InstanceIds,
 }
 
-fn unhealthy(code: &str, description: &str) -> Health {
+pub(super) fn unhealthy(code: &str, description: &str) -> Health {
     Health::Unhealthy {
         code: code.into(),
         description: description.into(),
@@ -26,7 +27,12 @@ fn unhealthy(code: &str, description: &str) -> Health {
 }
 
 impl Account {
-    pub(crate) fn health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
+    pub(crate) fn health(&self, pool: &BackendPool, now: Millis) -> Reply<PoolHealth> {
+        if let BackendPool::Group(arn) = pool
+            && let Some(group) = self.target_groups.get(arn).filter(|group| group.kind.is_ip)
+        {
+            return Ok(self.pod_health(group, now));
+        }
         let check = self.check_of(pool)?;
         let entry = |id: &InstanceId| (Target::Instance(id.clone()), self.health_of(id, &check));
         let draining = self.draining.iter().filter(|(from, _)| from == pool);

@@ -25,6 +25,7 @@ pub fn subnet(id: &str) -> Subnet {
             .parse()
             .ok(),
         has_ipv6: true,
+        ipv6_cidr: None,
         free_addresses: 200,
         tags: cluster_tag(),
     }
@@ -116,6 +117,7 @@ impl Account {
         aws.add_classic("theirs", "sg-theirs", cluster_tag());
         let unattached = network::Change::CreateTargetGroup {
             name: "theirs".into(),
+            kind: network::TargetKind::default(),
             protocol: network::Protocol::Tcp,
             port: 80,
             health_check: HealthCheck {

@@ -8,6 +8,7 @@ mod ec2;
 mod health;
 mod landscape;
 mod network;
+mod pods;
 mod shape;
 mod target_groups;
 mod traffic;
@@ -28,6 +29,7 @@ use ipnet::IpNet;
 
 pub(crate) use self::buckets::Buckets;
 pub use self::landscape::{cluster_tag, instance, subnet};
+pub use self::pods::{Pods, WARM_UP, own_address};
 pub use self::traffic::{CLIENTS, Path, Paths};
 
 /// Copies share what has not changed, so keeping one for each lagging read is cheap.
@@ -59,6 +61,9 @@ pub struct Account {
     /// A resource that is gone has no tags, so IAM denies what would be answered "not found".
     pub denies_what_is_gone: bool,
     pub limits: Limits,
+    pub pods: Pods,
+    /// How long a new network load balancer is provisioning, and carries nothing.
+    pub provisioning: Millis,
     pub(crate) now: Millis,
     /// What stays as it was for a while: groups and target groups whose last user has gone, zones that
     /// a load balancer has left, and new load balancers that IAM cannot see.
@@ -226,6 +231,8 @@ impl Account {
             Action::Deregister { pool, instances } => self
                 .members(pool)
                 .map(|members| members.retain(|id| !instances.contains(id))),
+            Action::RegisterPods(targets) => self.register_pods(targets),
+            Action::DeregisterPods(targets) => self.deregister_pods(targets),
             Action::StopCheckingSource(hop) => {
                 self.hop(hop).map(|instance| instance.checks_source = false)
             }
@@ -296,7 +303,10 @@ impl Account {
                 )
             }
             BackendPool::Group(arn) => {
-                require(running, "InvalidTarget")?;
+                require(
+                    running && !self.target_groups[arn].kind.is_ip,
+                    "InvalidTarget",
+                )?;
                 require(count <= self.limits.group_targets, "TooManyTargets")?;
                 self.target_groups[arn]
                     .balancers

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use elbow_core::base::Millis;
 use elbow_core::base::ids::{Arn, SubnetId};
 use elbow_core::cloud::elb::Address;
 use elbow_core::cloud::network::{
@@ -67,12 +68,13 @@ impl Account {
             }
             Change::CreateTargetGroup {
                 name,
+                kind,
                 protocol,
                 port,
                 health_check,
                 tags,
             } => {
-                return self.create_target_group(name, *protocol, *port, health_check, tags);
+                return self.create_target_group(name, *kind, *protocol, *port, health_check, tags);
             }
             Change::CreateListener {
                 balancer,
@@ -192,6 +194,12 @@ impl Account {
             .find(|found| found.name == name)
     }
 
+    pub fn is_provisioning(&self, balancer: &Arn, now: Millis) -> bool {
+        self.lingering
+            .get(balancer.as_str())
+            .is_some_and(|&until| now < until)
+    }
+
     fn create_network(&mut self, mut new: Observed) -> Reply<Created> {
         if let Some(old) = self.network_named(&new.name) {
             let same =
@@ -218,6 +226,7 @@ impl Account {
         (new.arn, new.hostname, new.vpc) = (arn.clone(), hostname.clone(), VPC.into());
         new.attributes = attributes(&DEFAULTS);
         self.network.insert(arn.clone(), new.into());
+        self.linger([&arn], self.provisioning);
         self.check_placement(&arn)?;
         Ok(Created {
             id: Some(arn.to_string()),

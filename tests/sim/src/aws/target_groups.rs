@@ -8,7 +8,7 @@ use elbow_core::base::ids::Arn;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::network::{
     Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP,
-    PROXY_PROTOCOL, Probe, Protocol, TargetGroup,
+    PROXY_PROTOCOL, Probe, Protocol, TargetGroup, TargetKind,
 };
 use elbow_engine::world::{Created, Reply};
 
@@ -16,15 +16,18 @@ use super::network::{ARN, attributes, set_attributes};
 use super::{Account, check_name, check_tags, edit, require};
 use crate::{SECOND, VPC};
 
-const DEFAULTS: [(&str, &str); 4] = [
+const DEFAULTS: [(&str, &str); 3] = [
     (PROXY_PROTOCOL, "false"),
-    (PRESERVE_CLIENT_IP, "true"),
     ("stickiness.enabled", "false"),
     ("deregistration_delay.timeout_seconds", "300"),
 ];
 
-fn default_attributes(protocol: Protocol) -> Attributes {
+fn default_attributes(kind: TargetKind, protocol: Protocol) -> Attributes {
     let mut all = attributes(&DEFAULTS);
+    all.insert(
+        PRESERVE_CLIENT_IP.into(),
+        (!kind.is_ip || protocol.has_udp()).to_string(),
+    );
     all.insert(CLOSE_DEREGISTERED.into(), protocol.has_udp().to_string());
     all.insert(CLOSE_UNHEALTHY.into(), (!protocol.has_udp()).to_string());
     all
@@ -63,6 +66,7 @@ impl Account {
     pub(super) fn create_target_group(
         &mut self,
         name: &str,
+        kind: TargetKind,
         protocol: Protocol,
         port: Port,
         check: &HealthCheck,
@@ -72,8 +76,8 @@ impl Account {
         check_tags(tags)?;
         let health_check = health_check(check, &HealthCheck::default())?;
         if let Some(old) = self.target_groups.values().find(|old| old.name == name) {
-            let same =
-                (old.protocol, old.port, &old.health_check) == (protocol, port, &health_check);
+            let same = (old.kind, old.protocol, old.port, &old.health_check)
+                == (kind, protocol, port, &health_check);
             require(same, "DuplicateTargetGroupName")?;
             return Ok(Created {
                 id: Some(old.arn.to_string()),
@@ -88,7 +92,8 @@ impl Account {
             protocol,
             port,
             health_check,
-            attributes: default_attributes(protocol),
+            kind,
+            attributes: default_attributes(kind, protocol),
             tags: tags.clone(),
             ..TargetGroup::default()
         };

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
 
 use elbow_core::base::Port;
 use elbow_core::base::ids::{GroupId, InstanceId};
 use elbow_core::cloud::network::PRESERVE_CLIENT_IP;
 use elbow_core::cloud::rules::{Peer, Traffic};
 use elbow_core::cloud::target::InstanceIds;
+use elbow_core::cloud::{classic, network};
 
 use super::Account;
 
@@ -52,7 +54,13 @@ impl Account {
             .iter()
             .flat_map(|id| self.groups[id].ingress.keys())
             .any(|rule| {
-                (rule.traffic == Traffic::All || rule.traffic == *traffic)
+                let is_in_range = match (&rule.traffic, traffic.to_wire()) {
+                    (Traffic::Other(own, first, last), (protocol, Some((port, _)))) => {
+                        own == protocol && (*first..=*last).contains(&port)
+                    }
+                    _ => false,
+                };
+                (rule.traffic == Traffic::All || rule.traffic == *traffic || is_in_range)
                     && match &rule.peer {
                         Peer::Cidr(net) => net.contains(&from),
                         Peer::Group(group) => via.contains(group),
@@ -66,8 +74,33 @@ impl Account {
 
     /// Every way through the load balancer of this name.
     pub fn paths(&self, name: &str) -> Paths {
+        self.paths_through(
+            self.classic.get(name).map(Rc::as_ref),
+            self.network_named(name),
+        )
+    }
+
+    /// The same by its hostname, since one of each class can have the same name.
+    pub fn paths_to(&self, hostname: &str) -> Paths {
+        self.paths_through(
+            self.classic
+                .values()
+                .map(Rc::as_ref)
+                .find(|found| found.hostname == hostname),
+            self.network
+                .values()
+                .map(Rc::as_ref)
+                .find(|found| found.hostname == hostname),
+        )
+    }
+
+    fn paths_through(
+        &self,
+        classic: Option<&classic::Observed>,
+        network: Option<&network::Observed>,
+    ) -> Paths {
         let (mut legs, mut subnets, mut groups) = (Vec::new(), Vec::new(), &[][..]);
-        if let Some(found) = self.classic.get(name) {
+        if let Some(found) = classic {
             (subnets, groups) = (found.subnets.iter().collect(), &found.groups);
             let check = found
                 .health_check
@@ -85,7 +118,7 @@ impl Account {
                 keeps_client_address: false,
                 members: &found.members,
             }));
-        } else if let Some(found) = self.network_named(name) {
+        } else if let Some(found) = network {
             (subnets, groups) = (found.subnets.keys().collect(), &found.groups);
             for listener in &found.listeners {
                 let Some(arn) = &listener.target_group else {

@@ -2,6 +2,7 @@
 
 mod machines;
 mod objects;
+mod pods;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 pub(crate) use self::machines::CONTROL_PLANE_TAG;
 pub use self::objects::{Api, CERTIFICATE, Node, Service};
 pub(crate) use self::objects::{CONTROL_PLANE, Promise};
+pub use self::pods::Pod;
 use crate::{SECOND, Sim};
 
 /// What etcd holds. Each object has its resourceVersion.
@@ -32,6 +34,9 @@ pub struct Cluster {
     pub api: Option<Api>,
     /// Instances that have had a Spot or scale-in notice.
     pub noticed: BTreeSet<InstanceId>,
+    /// By the name of their Service.
+    pub pods: BTreeMap<String, Vec<Pod>>,
+    sets: u64,
     epoch: Millis,
     manifests: u64,
 }
@@ -141,6 +146,9 @@ impl Sim {
         for (node, version) in nodes.values() {
             self.publish_node("ADDED", node, *version);
             all.push(("nodes", listed(&node.uid, version)));
+        }
+        for name in self.cluster.pods.keys() {
+            self.publish_pods(name);
         }
         let parts = all.len().div_ceil(limits::SNAPSHOT_PART).max(1);
         for part in 0..parts {

@@ -70,6 +70,14 @@ impl Service {
         Self::classic(name).with("type", "nlb")
     }
 
+    /// One that was written for the AWS Load Balancer Controller. Where its targets are `ip`, a port's
+    /// node port is its target port too.
+    pub fn external(name: &str, target_type: &str) -> Self {
+        Self::classic(name)
+            .with("type", "external")
+            .with("nlb-target-type", target_type)
+    }
+
     /// Adds a TCP port, or gives it another node port.
     pub fn port(mut self, port: Port, node_port: Port) -> Self {
         match self
@@ -140,10 +148,19 @@ impl Service {
         let annotations: BTreeMap<_, _> = self
             .annotations
             .iter()
-            .map(|(key, value)| (format!("{PREFIX}{key}"), value))
+            .map(|(key, value)| {
+                (
+                    if key.contains('/') {
+                        key.clone()
+                    } else {
+                        format!("{PREFIX}{key}")
+                    },
+                    value,
+                )
+            })
             .collect();
         let ports = (self.ports.iter()).map(
-            |(protocol, port, node_port)| json!({"protocol": protocol, "port": port, "nodePort": node_port}),
+            |(protocol, port, node_port)| json!({"protocol": protocol, "port": port, "nodePort": node_port, "targetPort": node_port}),
         );
         json!({
             "metadata": {

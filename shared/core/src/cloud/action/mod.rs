@@ -4,6 +4,7 @@ mod step;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::net::SocketAddr;
 
 use ipnet::IpNet;
 
@@ -32,6 +33,15 @@ pub struct Hop {
     pub instance: InstanceId,
     /// Named in the call instead of the instance, which then has several.
     pub interface: Option<InterfaceId>,
+}
+
+/// Some targets of a group that holds addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodTargets {
+    pub group: Arn,
+    pub pods: BTreeSet<SocketAddr>,
+    /// They are outside the VPC's ranges, so AWS has to be told that any zone may reach them.
+    pub are_routed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +83,8 @@ pub enum Action {
         pool: BackendPool,
         instances: BTreeSet<InstanceId>,
     },
+    RegisterPods(PodTargets),
+    DeregisterPods(PodTargets),
     Classic {
         name: String,
         change: classic::Change,
@@ -147,7 +159,8 @@ impl Action {
             Self::Register {
                 pool: BackendPool::Group(_),
                 ..
-            } => "elbv2:RegisterTargets",
+            }
+            | Self::RegisterPods(_) => "elbv2:RegisterTargets",
             Self::Deregister {
                 pool: BackendPool::Classic(_),
                 ..
@@ -155,7 +168,8 @@ impl Action {
             Self::Deregister {
                 pool: BackendPool::Group(_),
                 ..
-            } => "elbv2:DeregisterTargets",
+            }
+            | Self::DeregisterPods(_) => "elbv2:DeregisterTargets",
             Self::Classic { change, .. } => change.call(),
             Self::Network(change) => change.call(),
             Self::StopCheckingSource(Hop {
@@ -175,6 +189,7 @@ impl Action {
             | Self::Authorize { .. }
             | Self::Tag { .. }
             | Self::Register { .. }
+            | Self::RegisterPods(_)
             | Self::CreateRoute { .. } => Effect::Add,
             Self::Relabel { .. }
             | Self::StopCheckingSource(_)
@@ -184,6 +199,7 @@ impl Action {
             | Self::Revoke { .. }
             | Self::Untag { .. }
             | Self::Deregister { .. }
+            | Self::DeregisterPods(_)
             | Self::DeleteRoute { .. } => Effect::Remove,
             Self::Classic { change, .. } => change.effect(),
             Self::Network(change) => change.effect(),
@@ -195,6 +211,7 @@ impl Action {
         match self {
             Self::Revoke { .. }
             | Self::Deregister { .. }
+            | Self::DeregisterPods(_)
             | Self::ReplaceRoute { .. }
             | Self::DeleteRoute { .. } => true,
             Self::Classic { change, .. } => change.may_disturb_traffic(),
@@ -206,6 +223,7 @@ impl Action {
             | Self::Tag { .. }
             | Self::Untag { .. }
             | Self::Register { .. }
+            | Self::RegisterPods(_)
             | Self::StopCheckingSource(_)
             | Self::CreateRoute { .. }
             | Self::CompleteHook(_) => false,
@@ -255,6 +273,13 @@ impl Action {
                 let middle = a.iter().nth(a.len() / 2)?.clone();
                 *b = a.split_off(&middle);
             }
+            (Self::RegisterPods(a), Self::RegisterPods(b))
+            | (Self::DeregisterPods(a), Self::DeregisterPods(b))
+                if a.pods.len() > 1 =>
+            {
+                let middle = *a.pods.iter().nth(a.pods.len() / 2)?;
+                b.pods = a.pods.split_off(&middle);
+            }
             _ => return None,
         }
         Some([first, second])
@@ -277,6 +302,9 @@ impl HasIds for Action {
             },
             Self::DeleteGroup(group) => group.visit_ids(visit),
             Self::Register { pool, .. } | Self::Deregister { pool, .. } => pool.visit_ids(visit),
+            Self::RegisterPods(targets) | Self::DeregisterPods(targets) => {
+                targets.group.visit_ids(visit)
+            }
             Self::Classic { change, .. } => change.visit_ids(visit),
             Self::Network(change) => change.visit_ids(visit),
             Self::CreateGroup { .. }
@@ -353,6 +381,12 @@ impl Action {
             }
             Self::Deregister { pool, instances } => {
                 write!(f, "deregister from {pool}: {}", listed(instances))
+            }
+            Self::RegisterPods(PodTargets { group, pods, .. }) => {
+                write!(f, "register with {}: {}", short_arn(group), listed(pods))
+            }
+            Self::DeregisterPods(PodTargets { group, pods, .. }) => {
+                write!(f, "deregister from {}: {}", short_arn(group), listed(pods))
             }
             Self::Classic { name, change } => change.describe(name, f),
             Self::Network(change) => change.fmt(f),

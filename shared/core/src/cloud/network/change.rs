@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::attributes::Attributes;
-use super::{Front, HealthCheck, Protocol};
+use super::{Front, HealthCheck, Protocol, TargetKind};
 use crate::base::Port;
 use crate::base::ids::{Arn, GroupId, SubnetId, short_arn};
 use crate::base::message::{listed, pairs};
@@ -31,6 +31,7 @@ pub enum Change {
     SetAttributes(Arn, Attributes),
     CreateTargetGroup {
         name: String,
+        kind: TargetKind,
         protocol: Protocol,
         port: Port,
         health_check: HealthCheck,
@@ -255,14 +256,17 @@ impl fmt::Display for Change {
             }
             Self::CreateTargetGroup {
                 name,
+                kind,
                 protocol,
                 port,
                 health_check,
                 ..
             } => {
+                let family = if kind.is_v6 { "IPv6 " } else { "" };
+                let pods = if kind.is_ip { "pods on " } else { "" };
                 write!(
                     f,
-                    "create target group {name} for {protocol}:{port}, checked by {health_check}"
+                    "create {family}target group {name} for {pods}{protocol}:{port}, checked by {health_check}"
                 )
             }
             Self::SetHealthCheck(arn, check) => {

@@ -6,7 +6,7 @@ mod change;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::attributes::{
     Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED,
@@ -36,7 +36,20 @@ pub struct Front {
     pub alpn: Option<String>,
 }
 
+/// What a target group holds. AWS cannot change that. The default is instances, by IPv4.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct TargetKind {
+    pub is_ip: bool,
+    pub is_v6: bool,
+}
+
+impl TargetKind {
+    pub fn target_type(self) -> &'static str {
+        if self.is_ip { "ip" } else { "instance" }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protocol {
     #[default]
     Tcp,
@@ -158,6 +171,7 @@ pub struct TargetGroup {
     pub arn: Arn,
     pub name: String,
     pub vpc: String,
+    pub kind: TargetKind,
     pub protocol: Protocol,
     pub port: Port,
     pub health_check: HealthCheck,

@@ -166,6 +166,7 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
         labels(manifest, &mut findings),
     );
     findings.conclude(LoadBalancer {
+        external: None,
         scheme,
         class,
         placement,
@@ -311,6 +312,8 @@ fn network(
         port,
         extra_certificates: BTreeSet::new(),
         backend: Backend {
+            kind: Default::default(),
+            port_name: String::new(),
             protocol: front.protocol,
             port: backend_port,
             health_check: network::HealthCheck {

@@ -37,12 +37,12 @@ pub fn field(key: &str) -> String {
 }
 
 macro_rules! table {
-    ($($constant:ident $name:literal $classes:tt $default:literal $about:literal;)*) => {
+        ($all:ident: $($constant:ident $name:literal $classes:tt $default:literal $about:literal;)*) => {
         $(pub const $constant: Annotation = {
             let (classic, network) = table!(@ $classes);
             Annotation { name: $name, classic, network, default: $default, about: $about }
         };)*
-        pub const ALL: &[Annotation] = &[$($constant),*];
+        pub const $all: &[Annotation] = &[$($constant),*];
     };
     (@ (both: $form:expr)) => { (Some($form), Some($form)) };
     (@ (classic: $form:expr)) => { (Some($form), None) };
@@ -60,10 +60,11 @@ const ALPN_POLICIES: &[&str] = &[
 ];
 
 table! {
+    ALL:
     TYPE "type" (both: Keyword(&["nlb", "clb", "classic", "elb", "external", "nlb-ip"])) "Classic"
-        "`nlb` makes a network load balancer. `external` and `nlb-ip` leave the Service to another controller. Cannot be changed later.";
+        "`nlb` makes a network load balancer. `external` and `nlb-ip` are for [pod targets](pod-targets.md), and otherwise leave the Service to another controller. A change needs [a new load balancer](replacing.md).";
     INTERNAL "internal" (both: Text("true or false")) "false"
-        "Any text but a false boolean means internal, with a warning unless it is a true boolean or `0.0.0.0/0`. Cannot be changed later.";
+        "Any text but a false boolean means internal, with a warning unless it is a true boolean or `0.0.0.0/0`. A change needs [a new load balancer](replacing.md).";
     SCHEME "scheme" (both: Keyword(&["internal", "internet-facing"])) "internet-facing"
         "Another way to say `internal`. If the two disagree, the result is never public.";
     SUBNETS "subnets" (both: List("subnet ids or Name tags")) "discovered"
@@ -138,7 +139,25 @@ table! {
         "For HTTP and HTTPS checks.";
 }
 
-/// Annotations of the AWS Load Balancer Controller that elbow does not have.
+table! {
+    EXTERNAL:
+    TARGET_TYPE "nlb-target-type" (network: Keyword(&["ip", "instance"])) "instance"
+        "`ip` makes the pods the targets, as the type `nlb-ip` does.";
+    NAME "name" (network: Text("at most 32 letters, digits and inner hyphens")) "made up"
+        "For a new load balancer. One that exists is never renamed.";
+    MANAGE_RULES "manage-backend-security-group-rules" (network: Boolean) "see meaning"
+        "Whether elbow lets the load balancer through its targets' security groups. The default is false with `security-groups`, and otherwise true.";
+    NO_GROUPS "disable-nlb-sg" (network: Boolean) "false"
+        "Makes a new load balancer without security groups.";
+    PATH_MTU "enable-icmp-for-path-mtu-discovery" (network: Keyword(&["on", "off"])) "off"
+        "Adds the ICMP rules to the load balancer's own security group.";
+    TCP_UDP "enable-tcp-udp-listener" (network: Boolean) "true"
+        "TCP and UDP on one port always share a listener.";
+    MULTI_CLUSTER "multi-cluster-target-group" (network: Boolean) "false"
+        "`true` is refused, because elbow would deregister the other clusters' targets.";
+}
+
+/// The AWS Load Balancer Controller's annotations, which a Service that is not external cannot use.
 pub(super) const UNSUPPORTED: &[&str] = &[
     "name",
     "nlb-target-type",
@@ -183,6 +202,10 @@ impl Annotation {
 
 /// The table in `docs/annotations.md`.
 pub fn markdown() -> String {
+    markdown_of(ALL)
+}
+
+pub fn markdown_of(annotations: &[Annotation]) -> String {
     let row = |Annotation {
                    name,
                    classic,
@@ -208,7 +231,8 @@ pub fn markdown() -> String {
         )
     };
     let header = "| Annotation | Class | Value | Default | Meaning |\n|---|---|---|---|---|\n";
-    ALL.iter()
+    annotations
+        .iter()
         .map(row)
         .fold(header.into(), |table: String, row| table + &row)
 }

@@ -73,10 +73,13 @@ pub(super) fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall
     });
 
     let group = |item: &str| looks_like("sg-", item).then(|| item.into());
-    let (mut given, extra) = (
-        reader.list(&SECURITY_GROUPS, group),
-        reader.list(&EXTRA_SECURITY_GROUPS, group),
-    );
+    let extra = reader.list(&EXTRA_SECURITY_GROUPS, group);
+    // An external Service may name its groups by a tag, so the planner fills those in.
+    let mut given = if reader.external {
+        Vec::new()
+    } else {
+        reader.list(&SECURITY_GROUPS, group)
+    };
     if given.is_empty() && !reader.network {
         given.extend(settings.elb_security_group.clone());
     }

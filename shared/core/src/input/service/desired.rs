@@ -6,10 +6,10 @@ use super::annotations::{self as a, Annotation};
 use super::clients::{self, RANGES_FIELD};
 use super::ports::{self, Served};
 use super::reader::Reader;
-use super::{Service, classic, health, network};
+use super::{Service, classic, external, health, network};
 use crate::base::digest;
 use crate::base::ids::looks_like;
-use crate::base::message::{Checked, quoted};
+use crate::base::message::{Checked, Message, quoted};
 use crate::base::settings::Settings;
 use crate::base::tags::{self, MOST_USER_TAGS, Tags};
 use crate::cloud::elb::{Address, Scheme};
@@ -53,31 +53,13 @@ const SOURCES: [(SpecField, &[&Annotation]); 12] = [
 ];
 
 pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalancer> {
-    let mut reader = Reader::new(service);
-    let spec = &service.spec;
-    if !["", "None"].contains(&spec.session_affinity.as_str()) {
-        let text = format!(
-            "{} is not supported by AWS load balancers; use None",
-            quoted(&spec.session_affinity)
-        );
-        reader.findings.error("spec.sessionAffinity", text);
-    }
-    if !spec.load_balancer_ip.is_empty() {
-        let text = format!(
-            "{} cannot be assigned; remove it, and use an NLB with eip-allocations",
-            quoted(&spec.load_balancer_ip)
-        );
-        reader.findings.error("spec.loadBalancerIP", text);
-    }
-    if spec.ip_families == ["IPv6"] {
-        let text = "an IPv6-only Service has no node ports on IPv4, which is how the load \
-                    balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
-        reader.findings.warn("spec.ipFamilies", text);
-    }
+    let is_external = settings.external.enabled && service.is_external();
+    let mut reader = Reader::new(service, is_external);
+    check_unusable_fields(&mut reader);
     let served = ports::served(&mut reader);
     let scheme = scheme(&mut reader);
     let firewall = clients::firewall(&mut reader, settings);
-    let mut upstream = Reader::new(service);
+    let mut upstream = Reader::new(service, is_external);
     upstream.as_upstream = true;
     let as_upstream = class(&mut upstream, settings, &served, &firewall);
     let mut desired = LoadBalancer {
@@ -90,10 +72,16 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
         sources: sources(&reader),
         doubts: Vec::new(),
         backends: Backends {
-            as_upstream: Some(as_upstream.into()),
+            as_upstream: (!is_external).then(|| as_upstream.into()),
             ..health::backends(&reader, settings, &served)
         },
+        external: None,
     };
+    if is_external {
+        external::complete(&mut reader, settings, &mut desired);
+    } else if settings.external.enabled {
+        external::doubt_lost_class(&mut reader);
+    }
     reader.doubts.sort();
     reader.doubts.dedup();
     desired.doubts.clone_from(&reader.doubts);
@@ -101,6 +89,36 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
         .findings
         .conclude(desired)
         .map_err(|errors| [reader.doubts, errors].concat())
+}
+
+/// The AWS Load Balancer Controller ignores what cloud-provider-aws refuses.
+fn check_unusable_fields(reader: &mut Reader<'_>) {
+    let spec = &reader.service.spec;
+    let say = if reader.external {
+        Message::warning
+    } else {
+        Message::error
+    };
+    let findings = &mut reader.findings.0;
+    if !["", "None"].contains(&spec.session_affinity.as_str()) {
+        let text = format!(
+            "{} is not supported by AWS load balancers; use None",
+            quoted(&spec.session_affinity)
+        );
+        findings.push(say("spec.sessionAffinity", text));
+    }
+    if !spec.load_balancer_ip.is_empty() {
+        let text = format!(
+            "{} cannot be assigned; remove it, and use an NLB with eip-allocations",
+            quoted(&spec.load_balancer_ip)
+        );
+        findings.push(say("spec.loadBalancerIP", text));
+    }
+    if spec.ip_families == ["IPv6"] && !reader.external {
+        let text = "an IPv6-only Service has no node ports on IPv4, which is how the load \
+                    balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
+        findings.push(Message::warning("spec.ipFamilies", text));
+    }
 }
 
 fn class<'a>(
@@ -178,6 +196,7 @@ fn scheme(reader: &mut Reader<'_>) -> Scheme {
             &a::INTERNAL,
             "false has no effect, because the scheme annotation says internal; remove it",
         ),
+        (None, None) if reader.external => {}
         (None | Some(false), None | Some(false)) => return Scheme::InternetFacing,
         _ => {}
     }

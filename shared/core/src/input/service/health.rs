@@ -4,7 +4,7 @@ use super::annotations::{
     CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL,
     CHECK_TIMEOUT, CHECK_UNHEALTHY,
 };
-use super::ports::Served;
+use super::ports::{NAMED_TARGET_PORT, Served};
 use super::reader::Reader;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
@@ -29,8 +29,10 @@ impl Target<'_> {
 /// The port on which kube-proxy says whether a node has any of the Service's pods.
 fn local_port(reader: &Reader<'_>) -> Option<Port> {
     let spec = &reader.service.spec;
-    (spec.external_traffic_policy == "Local" && spec.health_check_node_port != 0)
-        .then_some(spec.health_check_node_port)
+    (spec.external_traffic_policy == "Local"
+        && spec.health_check_node_port != 0
+        && !reader.is_for_pods())
+    .then_some(spec.health_check_node_port)
 }
 
 pub(super) fn backends(
@@ -76,6 +78,10 @@ fn named_port(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Option<Port> {
                 ),
             );
         }
+        if reader.is_for_pods() && port.is_some_and(|served| served.node_port == NAMED_TARGET_PORT)
+        {
+            reader.refuse(&CHECK_PORT, format!("{} has a named targetPort, which can differ between pods; use its number, or traffic-port", quoted(name)));
+        }
         return port.map(|served| served.node_port);
     }
     let number = Port::try_from(reader.number(&CHECK_PORT)?).ok()?;
@@ -102,7 +108,10 @@ fn target<'a>(
     served: &[Served<'_>],
     plain: &'a str,
 ) -> Target<'a> {
-    let (local, shared) = (local_port(reader), &settings.shared_probe);
+    let (local, shared) = (
+        local_port(reader),
+        settings.shared_probe.as_ref().filter(|_| !reader.external),
+    );
     let default = match (local, shared) {
         (Some(port), _) => Target {
             protocol: "HTTP",
@@ -209,15 +218,17 @@ pub(super) fn network<'a>(
     served: &[Served<'_>],
 ) -> network::HealthCheck {
     let target = target(reader, settings, served, "TCP");
-    let (interval, threshold) = if local_port(reader).is_some() {
-        (10, 2)
-    } else {
-        (30, 3)
+    let (interval, timeout, threshold) = match (reader.external, local_port(reader)) {
+        (false, None) => (30, None, 3),
+        (false, Some(_)) => (10, None, 2),
+        (true, None) => (10, Some(10), 3),
+        (true, Some(_)) => (10, Some(6), 2),
     };
-    let (interval, timeout) = (
-        reader.number(&CHECK_INTERVAL).unwrap_or(interval),
-        reader.number(&CHECK_TIMEOUT),
-    );
+    let interval = reader.number(&CHECK_INTERVAL).unwrap_or(interval);
+    // A default that does not fit is left to the planner.
+    let timeout = reader
+        .number(&CHECK_TIMEOUT)
+        .or(timeout.filter(|&timeout| timeout <= interval));
     if let Some(timeout) = timeout.filter(|&timeout| timeout > interval) {
         refuse_timeout(reader, timeout, interval);
     }

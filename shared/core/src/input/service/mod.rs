@@ -5,6 +5,7 @@ pub mod annotations;
 mod classic;
 mod clients;
 mod desired;
+mod external;
 mod health;
 mod network;
 mod ports;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use self::reader::Reader;
+use crate::base::external::Remit;
 use crate::base::ids::Uid;
 use crate::base::message::{Checked, Message, printable, quoted};
 use crate::base::settings::Settings;
@@ -26,6 +28,9 @@ use crate::model::owner::Owner;
 
 /// Keeps a Service from disappearing before its load balancer has.
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+/// The AWS Load Balancer Controller's finalizer, and its `loadBalancerClass`.
+pub const EXTERNAL_FINALIZER: &str = "service.k8s.aws/resources";
+pub const EXTERNAL_CLASS: &str = "service.k8s.aws/nlb";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -86,7 +91,7 @@ pub struct Spec {
         skip_serializing_if = "is_default"
     )]
     pub load_balancer_ip: String,
-    /// Kept only if it is IPv6 alone.
+    /// Kept only if it is IPv6 alone, or the Service is external.
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub ip_families: Vec<String>,
 }
@@ -102,6 +107,16 @@ pub struct ServicePort {
     /// Zero if it has none.
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub node_port: Port,
+    /// Kept only where pods are the targets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_port: Option<TargetPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a port number or a name")]
+pub enum TargetPort {
+    Number(Port),
+    Name(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +153,7 @@ pub enum Claim {
 impl Service {
     /// Drops what elbow does not read, and whatever is over a limit.
     pub fn trimmed(mut self) -> Self {
+        let (is_external, has_pod_targets) = (self.is_external(), self.has_pod_targets());
         let Self {
             metadata,
             spec,
@@ -148,16 +164,21 @@ impl Service {
         *unwritable = unwritable
             .as_ref()
             .map(|reason| reason.chars().take(600).collect());
-        metadata
-            .annotations
-            .retain(|key, _| unknown_keys::concerns_us(key));
-        if spec.ip_families != ["IPv6"] {
+        metadata.annotations.retain(|key, _| {
+            unknown_keys::concerns_us(key) || (is_external && key.starts_with(external::ACTIONS))
+        });
+        if spec.ip_families != ["IPv6"] && !is_external {
             spec.ip_families.clear();
         }
-        metadata
-            .finalizers
-            .retain(|finalizer| finalizer == FINALIZER);
-        metadata.finalizers.truncate(1);
+        for port in &mut spec.ports {
+            port.target_port.take_if(|_| !has_pod_targets);
+        }
+        let is_set = |finalizer: &&str| metadata.finalizers.iter().any(|own| own == finalizer);
+        metadata.finalizers = [FINALIZER, EXTERNAL_FINALIZER]
+            .into_iter()
+            .filter(is_set)
+            .map(Into::into)
+            .collect();
         status.load_balancer.ingress.truncate(2);
         // The API server takes these at any length. So long a value is wrong, and stays so when cut.
         for text in spec
@@ -228,6 +249,42 @@ impl Service {
             .any(|finalizer| finalizer == FINALIZER)
     }
 
+    /// Whether the AWS Load Balancer Controller has taken it on, and has not been seen off since.
+    pub fn has_external_finalizer(&self) -> bool {
+        self.metadata
+            .finalizers
+            .iter()
+            .any(|finalizer| finalizer == EXTERNAL_FINALIZER)
+    }
+
+    /// The value of an annotation that is a keyword.
+    fn keyword(&self, annotation: &annotations::Annotation) -> Option<String> {
+        let value = self.metadata.annotations.get(&annotation.key())?;
+        Some(value.trim().to_ascii_lowercase())
+    }
+
+    /// Whether it was written for the AWS Load Balancer Controller.
+    pub fn is_external(&self) -> bool {
+        match &self.spec.load_balancer_class {
+            Some(class) => class == EXTERNAL_CLASS,
+            None => matches!(
+                self.keyword(&annotations::TYPE).as_deref(),
+                Some("external" | "nlb-ip")
+            ),
+        }
+    }
+
+    pub fn has_pod_targets(&self) -> bool {
+        let is = |annotation, word| self.keyword(annotation).as_deref() == Some(word);
+        self.is_external()
+            && (is(&annotations::TYPE, "nlb-ip") || is(&annotations::TARGET_TYPE, "ip"))
+    }
+
+    /// An external Service that has IPv6 at all has IPv6 targets.
+    pub fn has_ipv6(&self) -> bool {
+        self.spec.ip_families.iter().any(|family| family == "IPv6")
+    }
+
     pub fn is_load_balancer(&self) -> bool {
         self.spec.kind == "LoadBalancer"
     }
@@ -239,12 +296,14 @@ impl Service {
 
     /// `class` is the `loadBalancerClass` that elbow serves besides none.
     pub fn claim(&self, class: Option<&str>) -> Claim {
-        let key = annotations::TYPE.key();
-        let kind = self
-            .metadata
-            .annotations
-            .get(&key)
-            .map(|kind| kind.trim().to_ascii_lowercase());
+        self.claim_under(Remit {
+            class,
+            external: false,
+        })
+    }
+
+    pub fn claim_under(&self, Remit { class, external }: Remit<'_>) -> Claim {
+        let kind = self.keyword(&annotations::TYPE);
         let elsewhere = |field: String, value| {
             Claim::Elsewhere(Message::error(
                 field,
@@ -258,6 +317,7 @@ impl Service {
             _ if self.metadata.deletion_timestamp.is_some() || !self.is_load_balancer() => {
                 Claim::Unwanted
             }
+            _ if external && self.is_external() => Claim::Ours,
             (Some(other), _) if Some(other) != class => {
                 elsewhere("spec.loadBalancerClass".into(), other)
             }
@@ -309,7 +369,7 @@ impl Service {
         accepted: Option<&Self>,
         settings: &Settings,
     ) -> DesiredState {
-        let latest = match self.claim(settings.load_balancer_class.as_deref()) {
+        let latest = match self.claim_under(settings.remit()) {
             Claim::Ours if !deleted => self.parse(settings),
             Claim::Elsewhere(mut reason) if !deleted => {
                 reason.text += ", but elbow has a load balancer for it. Undo that; or move DNS to \
@@ -328,7 +388,7 @@ impl Service {
             .map(Box::new);
         // The part of a refused edit that shuts clients out still takes effect.
         if let Some(fallback) = &mut fallback
-            && let Some(clients) = clients::named(&mut Reader::new(self))
+            && let Some(clients) = clients::named(&mut Reader::new(self, false))
         {
             fallback.narrow_for_refused_edit(&clients, &settings.guardrails);
         }
@@ -356,9 +416,9 @@ impl Service {
                     .iter()
                     .any(|port| port.node_port == old.node_port)
         };
-        kept.spec
-            .ports
-            .retain(|old| self.over_limit.is_some() || still_held(old));
+        kept.spec.ports.retain(|old| {
+            self.over_limit.is_some() || accepted.has_pod_targets() || still_held(old)
+        });
         if let Ok((desired, _)) = kept.parse(settings) {
             return Some(desired);
         }

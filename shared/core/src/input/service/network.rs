@@ -11,10 +11,11 @@ use super::ports::{self, Served};
 use super::reader::Reader;
 use super::{clients, health};
 use crate::base::Port;
+use crate::base::external::BackendGroupUse;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
 use crate::cloud::network::{
-    self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol,
+    self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol, TargetKind,
 };
 use crate::input::values;
 use crate::model::balancer::{Backend, Firewall, NetworkListener, NetworkSpec};
@@ -49,6 +50,10 @@ pub(super) fn parse<'a>(
     let health_check = health::network(reader, settings, served);
     let mut group_attributes = attributes(reader, &TARGET_GROUP_ATTRIBUTES);
     let proxied = proxied(reader, served, &mut group_attributes);
+    let kind = TargetKind {
+        is_ip: reader.is_for_pods(),
+        is_v6: reader.external && reader.service.has_ipv6(),
+    };
     let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
         for (key, impossible) in [
@@ -66,7 +71,7 @@ pub(super) fn parse<'a>(
                 reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
             }
         }
-        if std::mem::take(&mut dual_stack) {
+        if !kind.is_v6 && std::mem::take(&mut dual_stack) {
             reader.refuse(
                 &IP_ADDRESS_TYPE,
                 format!(
@@ -111,6 +116,12 @@ pub(super) fn parse<'a>(
                 ),
                 proxy_protocol: proxied.contains(&served.port),
                 attributes: group_attributes.clone(),
+                kind,
+                port_name: if kind.is_ip {
+                    served.name().into()
+                } else {
+                    String::new()
+                },
             },
         }
     };
@@ -123,12 +134,14 @@ pub(super) fn parse<'a>(
         attributes,
         extra_attributes,
     };
-    let only_a_group_can_restrict = dual_stack || !spec.nodes_tell_clients_apart(settings);
+    let only_a_group_can_restrict =
+        dual_stack || reader.external || !spec.nodes_tell_clients_apart(settings);
     if only_a_group_can_restrict {
         clients::warn_of_named_groups(reader, firewall);
     }
     // AWS can never add a group later.
     let wants_groups = settings.nlb_security_groups
+        || settings.external.backend_group == BackendGroupUse::All
         || settings.guardrails.limit_clients()
         || !firewall.given.is_empty()
         || firewall.lists.is_some()
@@ -140,8 +153,16 @@ pub(super) fn parse<'a>(
 }
 
 fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
+    checked_attributes(reader, annotation, reader.pairs(annotation))
+}
+
+pub(super) fn checked_attributes(
+    reader: &mut Reader<'_>,
+    annotation: &Annotation,
+    pairs: Attributes,
+) -> Attributes {
     let mut attributes = Attributes::new();
-    for (key, value) in reader.pairs(annotation) {
+    for (key, value) in pairs {
         let (key, lower) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
         let is_key = key.len() <= 256
             && key.contains('.')

@@ -2,25 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use super::ServicePort;
 use super::annotations::{Annotation, SSL_CERT, SSL_POLICY, SSL_PORTS};
 use super::reader::Reader;
+use super::{ServicePort, TargetPort};
 use crate::base::Port;
 use crate::base::ids::is_plain;
 use crate::base::message::{listed, quoted};
 use crate::cloud::network::Protocol;
 use crate::input::values;
 
+/// The port of a target group whose pods' port has a name. Each pod is registered with its own.
+pub(super) const NAMED_TARGET_PORT: Port = 1;
+
 /// One listener's worth of Service ports: TCP and UDP on the same number share one.
 #[derive(Debug)]
 pub(super) struct Served<'a> {
     pub port: Port,
+    /// Where pods are the targets, their port.
     pub node_port: Port,
     pub protocol: Protocol,
     names: Vec<&'a str>,
 }
 
 impl Served<'_> {
+    pub fn name(&self) -> &str {
+        self.names.first().copied().unwrap_or_default()
+    }
+
     pub fn is_called(&self, name: &str) -> bool {
         self.names.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
@@ -33,16 +41,29 @@ impl Served<'_> {
 
 pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
     let (ports, mut served) = (&reader.service.spec.ports, Vec::<Served<'a>>::new());
+    let is_for_pods = reader.is_for_pods();
+    let (back_field, back_ports) = if is_for_pods {
+        ("targetPort", "target ports")
+    } else {
+        ("nodePort", "node ports")
+    };
+    let back_port = |port: &ServicePort| match port.target_port {
+        _ if !is_for_pods => port.node_port,
+        None | Some(TargetPort::Number(0)) => port.port,
+        Some(TargetPort::Number(number)) => number,
+        Some(TargetPort::Name(_)) => NAMED_TARGET_PORT,
+    };
     for (
         index,
-        ServicePort {
+        whole @ ServicePort {
             name,
             protocol,
             port,
-            node_port,
+            ..
         },
     ) in ports.iter().enumerate()
     {
+        let node_port = &back_port(whole);
         let field = |name: &str| format!("spec.ports[{index}].{name}");
         let protocol = match (protocol.to_ascii_uppercase().as_str(), reader.network) {
             ("" | "TCP", _) => Protocol::Tcp,
@@ -83,9 +104,9 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 );
             }
             Some(other) if other.node_port != *node_port => reader.findings.error(
-                field("nodePort"),
+                field(back_field),
                 format!(
-                    "TCP and UDP on port {port} share one listener, but have the node ports {} \
+                    "TCP and UDP on port {port} share one listener, but have the {back_ports} {} \
                      and {node_port}; give them the same",
                     other.node_port,
                 ),
@@ -96,7 +117,7 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
             }
         }
     }
-    if ports.iter().all(|port| port.node_port == 0) {
+    if ports.iter().all(|port| back_port(port) == 0) {
         reader.findings.error(
             "spec.ports",
             "a load balancer needs a port that has a node port; add one",

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::annotations::{self, ALL, Annotation, BACKEND_PROTOCOL, PREFIX, SSL_CERT, TYPE};
+use super::annotations::{
+    self, ALL, Annotation, BACKEND_PROTOCOL, EXTERNAL, PREFIX, SSL_CERT, TYPE,
+};
 use super::{Service, unknown_keys};
 use crate::base::digest::Digest;
 use crate::base::message::{Findings, Message, quoted};
@@ -13,6 +15,8 @@ use crate::model::balancer::Source;
 pub(super) struct Reader<'a> {
     pub service: &'a Service,
     pub network: bool,
+    /// Whether it is read as the AWS Load Balancer Controller would.
+    pub external: bool,
     pub findings: Findings,
     /// Errors that cloud-provider-aws lets pass. The value is then left out.
     pub doubts: Vec<Message>,
@@ -22,17 +26,19 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(service: &'a Service) -> Self {
+    pub fn new(service: &'a Service, external: bool) -> Self {
         let annotations = &service.metadata.annotations;
-        let network = annotations
-            .get(&TYPE.key())
-            .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
+        let network = external
+            || annotations
+                .get(&TYPE.key())
+                .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
         let mut reader = Self {
             service,
             network,
             findings: Findings::default(),
             doubts: Vec::new(),
-            as_upstream: false,
+            as_upstream: external,
+            external,
             values: BTreeMap::new(),
         };
         for (key, text) in annotations
@@ -40,7 +46,8 @@ impl<'a> Reader<'a> {
             .filter(|(key, _)| unknown_keys::concerns_us(key))
         {
             let name = key.strip_prefix(PREFIX).filter(|name| !name.contains('/'));
-            match ALL.iter().find(|known| {
+            let also = EXTERNAL.iter().filter(|_| external);
+            match ALL.iter().chain(also).find(|known| {
                 if known.name.contains('/') {
                     known.name == key
                 } else {
@@ -48,10 +55,19 @@ impl<'a> Reader<'a> {
                 }
             }) {
                 Some(known) => reader.read(known, text.trim()),
+                // These are accounted for along with the ports that they name.
+                None if external && unknown_keys::is_unsupported(key) => {}
+                None if external
+                    && name.is_some_and(|name| name.starts_with("target-group-attributes.")) => {}
                 None => reader.unknown(key, text.trim()),
             }
         }
         reader
+    }
+
+    /// Whether the pods are the targets, and not the nodes.
+    pub fn is_for_pods(&self) -> bool {
+        self.external && self.service.has_pod_targets()
     }
 
     fn read(&mut self, annotation: &Annotation, text: &'a str) {

@@ -73,7 +73,7 @@ fn nearest<'a>(
         .min_by_key(|known| strsim::damerau_levenshtein(&letters(&known.key()), &typed))
 }
 
-fn is_unsupported(key: &str) -> bool {
+pub(super) fn is_unsupported(key: &str) -> bool {
     let name = key
         .strip_prefix(PREFIX)
         .and_then(|name| name.split('.').next());

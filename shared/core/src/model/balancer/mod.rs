@@ -1,6 +1,7 @@
 //! A load balancer as it should be, of either class, for a Service or for the API server.
 
 mod classic;
+mod external;
 mod network;
 mod obstacles;
 mod placement;
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use self::classic::ClassicSpec;
+pub use self::external::ExternalSpec;
 pub use self::network::{Backend, NetworkListener, NetworkSpec};
 pub use self::obstacles::Backends;
 pub use self::placement::{Placement, Reference};
@@ -40,6 +42,9 @@ pub struct LoadBalancer {
     pub doubts: Vec<Message>,
     #[serde(skip)]
     pub backends: Backends,
+    /// Set if the Service was written for the AWS Load Balancer Controller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external: Option<ExternalSpec>,
 }
 
 impl LoadBalancer {

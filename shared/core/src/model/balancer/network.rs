@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::base::Port;
 use crate::base::settings::Settings;
-use crate::cloud::network::{Attributes, Front, HealthCheck, PRESERVE_CLIENT_IP, Protocol};
+use crate::base::{Port, is_default};
+use crate::cloud::network::{
+    Attributes, Front, HealthCheck, PRESERVE_CLIENT_IP, Protocol, TargetKind,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct NetworkSpec {
@@ -23,12 +25,9 @@ pub struct NetworkSpec {
 impl NetworkSpec {
     /// Whether the nodes' rules can enforce source ranges, for IPv4 clients at least.
     pub fn nodes_tell_clients_apart(&self, settings: &Settings) -> bool {
-        let hides_clients = |listener: &NetworkListener| {
-            listener
-                .backend
-                .attributes
-                .get(PRESERVE_CLIENT_IP)
-                .is_some_and(|value| value == "false")
+        let hides_clients = |NetworkListener { backend, .. }: &NetworkListener| {
+            // Pods of many Services have the same port, so a rule for one lets clients in to all.
+            backend.kind.is_ip || backend.hides_clients(&backend.attributes)
         };
         settings.node_rules && !self.listeners.iter().any(hides_clients)
     }
@@ -51,4 +50,19 @@ pub struct Backend {
     pub health_check: HealthCheck,
     pub proxy_protocol: bool,
     pub attributes: Attributes,
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: TargetKind,
+    /// For pods: the name by which EndpointSlices know the Service's port.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port_name: String,
+}
+
+impl Backend {
+    /// Whether clients arrive from the load balancer's addresses, if the group has these attributes.
+    pub fn hides_clients(&self, attributes: &Attributes) -> bool {
+        let by_default = self.kind.is_ip && !self.protocol.has_udp();
+        attributes
+            .get(PRESERVE_CLIENT_IP)
+            .map_or(by_default, |value| value == "false")
+    }
 }

@@ -179,7 +179,11 @@ impl Backends {
     }
 
     fn network_paths<'a>(&self, spec: &'a NetworkSpec) -> Vec<Path<'a>> {
-        let paths = spec.listeners.iter().map(|listener| {
+        let to_nodes = spec
+            .listeners
+            .iter()
+            .filter(|listener| !listener.backend.kind.is_ip);
+        let paths = to_nodes.map(|listener| {
             let backend = &listener.backend;
             Path {
                 node_port: backend.port,

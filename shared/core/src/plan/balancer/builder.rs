@@ -11,6 +11,8 @@ use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, Source, SpecField};
 use crate::model::managed::{ManagedState, Origin};
+use crate::model::names::Part;
+use crate::model::pods::Bindings;
 use crate::plan::node_rules::Needs;
 
 pub(super) struct PlanBuilder<'a> {
@@ -40,6 +42,10 @@ pub(super) struct ClassPlan {
     pub needs: Vec<Needs>,
     /// The spec as it will really be, with what adoption holds back.
     pub as_built: Class,
+    /// Whether those rules are shared with the other load balancers in the same security group.
+    pub folds: bool,
+    /// The target groups that hold pods.
+    pub pods: Option<Bindings>,
 }
 
 impl<'a> PlanBuilder<'a> {
@@ -55,10 +61,7 @@ impl<'a> PlanBuilder<'a> {
         Self {
             context,
             desired,
-            name: existing.map_or_else(
-                || context.owner.balancer_name(&context.settings.cluster),
-                Into::into,
-            ),
+            name: existing.map_or_else(|| context.balancer_name(), Into::into),
             memory: ManagedState {
                 origin: Some(origin),
                 protected: context.owner.is_protected(context.settings),
@@ -141,7 +144,8 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// The tags of a new resource.
-    pub fn tags(&self, ownership: Tags) -> Tags {
+    pub fn tags(&self, part: Part<'_>) -> Tags {
+        let ownership = self.context.names().tags(part);
         self.desired
             .tags
             .clone()

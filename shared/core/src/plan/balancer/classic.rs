@@ -15,6 +15,7 @@ use crate::cloud::ec2::Subnet;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::BackendPool;
 use crate::model::balancer::{Class, ClassicSpec, SpecField};
+use crate::model::names::Part;
 use crate::model::node_ingress::Purpose;
 use crate::plan::node_rules::Needs;
 
@@ -56,7 +57,7 @@ pub(super) fn plan<'a>(
             subnets: subnets.iter().map(|subnet| subnet.id.clone()).collect(),
             groups: groups.clone(),
             listeners: spec.listeners.clone(),
-            tags: builder.tags(builder.context.owner.balancer_tags(&settings.cluster)),
+            tags: builder.tags(Part::Balancer),
         };
         push(builder, Stage::Balancer, create);
         let listeners = spec
@@ -121,6 +122,8 @@ pub(super) fn plan<'a>(
         zone_capacity,
         drain_seconds: spec.attributes.drain_seconds(),
         needs: needs(builder, &as_built, source_group(builder, &groups)),
+        folds: false,
+        pods: None,
         as_built: Class::Classic(as_built),
         groups,
     }

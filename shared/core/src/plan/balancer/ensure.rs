@@ -14,6 +14,7 @@ use crate::cloud::target::{self, BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
+use crate::model::names::Naming;
 use crate::model::node_ingress::{NodeIngress, described};
 use crate::model::owner::Owner;
 use crate::model::targets::Targets;
@@ -23,9 +24,10 @@ use crate::plan::targets::{self, Caution, Membership, TargetPlan};
 pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan, Vec<Message>> {
     let all = existing(context).map_err(|foreign| vec![foreign])?;
     let wants_classic = matches!(desired.class, Class::Classic(_));
-    let (fitting, others): (Vec<_>, Vec<_>) = all
-        .iter()
-        .partition(|found| found.classic.is_some() == wants_classic);
+    let (fitting, others): (Vec<_>, Vec<_>) = all.iter().partition(|found| {
+        found.classic.is_some() == wants_classic
+            && Naming::of(found.tags).is_external == desired.external.is_some()
+    });
     let found = fitting.first().copied();
     let mut builder = PlanBuilder::new(context, desired, found.map(|found| found.name));
     builder.plan.hostname = found.map(|found| found.hostname.into());
@@ -47,7 +49,13 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
         .0
         .extend(desired.obstacles(&class_plan.as_built));
     check_prefix_lists(&mut builder);
-    let membership = plan_targets(&mut builder, &class_plan);
+    builder.memory.pods.clone_from(&class_plan.pods);
+    let has_only_pods = class_plan.pods.is_some() && class_plan.pools.is_empty();
+    let membership = if has_only_pods {
+        Membership::default()
+    } else {
+        plan_targets(&mut builder, &class_plan)
+    };
     let moving = found.is_some() && builder.plan.actions(Phase::Switch).next().is_some();
     let mut opening = None;
     if let Some(control_plane) = &desired.firewall.control_plane {
@@ -150,7 +158,11 @@ fn check_identity(
         }
     };
     match (fitting, others) {
-        ([], [other, ..]) => builder.refuse(
+        ([], [other, ..]) if other.network.is_some() && matches!(builder.desired.class, Class::Network(_)) => builder.refuse(
+SpecField::Class,
+format!("{} has another controller's names and tags than this type asks for, and AWS cannot rename it. {way_forward}", other.name),
+),
+([], [other, ..]) => builder.refuse(
             SpecField::Class,
             format!(
                 "{} is a {} load balancer, and AWS cannot change its class. {way_forward}",
@@ -295,6 +307,8 @@ fn plan_node_ingress(
         sources: security_groups::own_groups(builder.context)
             .map(|group| group.id.clone())
             .collect(),
+        folds: class_plan.folds,
+        inherits: builder.desired.external.is_some() && builder.adopted(),
         ..NodeIngress::default()
     };
     builder

@@ -6,6 +6,7 @@ use crate::base::message::{self, Message};
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
 use crate::cloud::{classic, network};
+use crate::model::names::Part;
 
 /// What the two classes have in common.
 pub(super) struct Existing<'a> {
@@ -45,10 +46,7 @@ impl<'a> Existing<'a> {
 /// The owner's load balancers, the newest first; or why its name is someone else's.
 pub(super) fn existing(context: Context<'_>) -> Result<Vec<Existing<'_>>, Message> {
     let Context {
-        settings,
-        owner,
-        observed,
-        ..
+        settings, observed, ..
     } = context;
     let classic = observed.classic.iter().map(|found| {
         let classic::Observed {
@@ -92,12 +90,12 @@ pub(super) fn existing(context: Context<'_>) -> Result<Vec<Existing<'_>>, Messag
             },
         )
     });
-    let (owned, foreign): (Vec<_>, Vec<_>) = classic.chain(network).partition(|(vpc, found)| {
-        **vpc == settings.vpc && owner.owns(&settings.cluster, found.tags)
-    });
-    let name = owner.balancer_name(&settings.cluster);
+    let (owned, foreign): (Vec<_>, Vec<_>) = classic
+        .chain(network)
+        .partition(|(vpc, found)| context.ownership().of_balancer(found.name, vpc, found.tags));
+    let name = context.balancer_name();
     if owned.is_empty() && foreign.iter().any(|(_, found)| found.name == name) {
-        let tags = message::pairs(&owner.balancer_tags(&settings.cluster));
+        let tags = message::pairs(&context.names().tags(Part::Balancer));
         return Err(Message::error(
             "",
             format!(

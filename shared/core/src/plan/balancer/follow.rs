@@ -82,15 +82,30 @@ pub(super) fn plan(
     let Some(found) = all.first() else {
         return Plan::idle(&ManagedState {
             targets: None,
+            pods: None,
             holds: BTreeMap::new(),
             ..memory.clone()
         });
     };
+    // What refuses an external Service may be that its targets are shared with another cluster.
+    if memory.naming.is_external && memory.targets.is_none() {
+        let mut memory = memory.clone();
+        memory.holds.clear();
+        let mut plan = Plan {
+            hostname: Some(found.hostname.into()),
+            ..Plan::idle(&memory)
+        };
+        if let Some(clients) = clients {
+            restrictions::narrow_group(context, clients, &mut plan);
+        }
+        return plan;
+    }
     let attached = |group: &&network::TargetGroup| {
         found
             .network
             .is_some_and(|found| group.balancers.contains(&found.arn))
-            && owner.owns_part(&settings.cluster, &group.tags)
+            && context.ownership().of_part(&group.tags)
+            && !group.kind.is_ip
     };
     let groups: Vec<_> = observed.target_groups.iter().filter(attached).collect();
     let current: BTreeMap<_, _> = (groups

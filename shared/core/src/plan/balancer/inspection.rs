@@ -11,6 +11,7 @@ use crate::cloud::ec2::{Instance, Subnet};
 use crate::cloud::network::{self, PROXY_PROTOCOL, is_on};
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{Health, PoolHealth, Target};
+use crate::model::backend_group;
 use crate::model::balancer::{
     Backend, Class, ClassicSpec, LoadBalancer, NetworkListener, NetworkSpec,
 };
@@ -82,7 +83,17 @@ pub(super) fn clients(
     let own: Vec<_> = security_groups::own_groups(context)
         .map(|group| &group.id)
         .collect();
-    let others = found.groups().iter().filter(|group| !own.contains(group));
+    let is_shared = |id| {
+        context
+            .vpc
+            .groups
+            .get(id)
+            .is_some_and(|group| backend_group::is(group, context.settings))
+    };
+    let others = found
+        .groups()
+        .iter()
+        .filter(|&group| !own.contains(&group) && !is_shared(group));
     let mut clients = restrictions::live_clients(context, found);
     // The API server's rules have no description to know them by.
     if let Some(spec) =
@@ -136,11 +147,7 @@ fn as_network<'a>(
         let is_its_group =
             |group: &&network::TargetGroup| listener.target_group.as_ref() == Some(&group.arn);
         let group = context.observed.target_groups.iter().find(is_its_group);
-        let Some(group) = group.filter(|group| {
-            context
-                .owner
-                .owns_part(&context.settings.cluster, &group.tags)
-        }) else {
+        let Some(group) = group.filter(|group| context.ownership().of_part(&group.tags)) else {
             is_whole = false;
             continue;
         };
@@ -150,6 +157,8 @@ fn as_network<'a>(
             front: listener.front.clone(),
             extra_certificates: listener.extra_certificates.clone(),
             backend: Backend {
+                kind: group.kind,
+                port_name: String::new(),
                 protocol: group.protocol,
                 port: group.port,
                 health_check: check.clone(),
@@ -175,6 +184,22 @@ fn as_network<'a>(
         extra_attributes: network::Attributes::new(),
     };
     (Class::Network(spec), is_whole.then_some(pools))
+}
+
+fn pod_cause(pool: &Checked<'_>, code: &str) -> String {
+    let protocol = pool.protocol;
+    match code {
+        "Target.NotInUse" => {
+            "the load balancer has no subnet in the pod's zone; name one in the subnets annotation"
+                .into()
+        }
+        "Target.ResponseCodeMismatch" => {
+            format!("the pods answer the {protocol} check with an error; check healthcheck-path")
+        }
+        _ => format!(
+            "the pod does not answer the {protocol} check; check its port, its network policies, and that its security group admits the load balancer"
+        ),
+    }
 }
 
 struct Doctor<'a> {
@@ -234,7 +259,7 @@ impl Doctor<'_> {
     ) -> (String, bool) {
         let instance = match target {
             Target::Instance(id) => self.context.fleet.instances.get(id),
-            Target::Ip { .. } => None,
+            Target::Ip { .. } => return (pod_cause(pool, code), false),
         };
         let (protocol, port) = (pool.protocol, pool.port);
         let asks_for_pods = self

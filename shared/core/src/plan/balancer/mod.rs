@@ -6,7 +6,11 @@ mod builder;
 mod classic;
 mod ensure;
 mod existing;
+mod external;
+#[cfg(test)]
+mod external_tests;
 mod follow;
+mod identity;
 mod inspection;
 mod network;
 #[cfg(test)]
@@ -21,6 +25,7 @@ pub mod subnets;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::follow::retarget;
+pub use self::identity::Search;
 pub use self::stages::{Phase, Plan, Stage};
 use crate::base::digest::Digest;
 use crate::base::message::{Message, listed};
@@ -31,6 +36,7 @@ use crate::cloud::rules::Peer;
 use crate::model::balancer::{Class, Firewall, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
+use crate::model::names::{Names, Naming, Ownership};
 use crate::model::owner::Owner;
 use crate::model::targets::Selector;
 use crate::plan::nodes::ResolvedNodes;
@@ -44,6 +50,24 @@ pub struct Context<'a> {
     pub observed: &'a ObservedBalancers,
     pub vpc: &'a Vpc,
     pub fleet: &'a ResolvedNodes<'a>,
+}
+
+impl<'a> Context<'a> {
+    fn ownership(self) -> Ownership<'a> {
+        self.memory.ownership(self.settings, self.owner)
+    }
+
+    fn names(self) -> Names<'a> {
+        self.ownership().names(self.memory.naming)
+    }
+
+    /// The name that the load balancer has, or is to have.
+    fn balancer_name(self) -> String {
+        self.memory
+            .name
+            .clone()
+            .unwrap_or_else(|| self.names().fixed_balancer())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +127,34 @@ impl DesiredState {
 
     /// The target groups that it could come to use, by name.
     pub fn target_group_names(&self, owner: &Owner, settings: &Settings) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for spec in self.specs() {
+            let Class::Network(network) = &spec.class else {
+                continue;
+            };
+            for is_second in [false, true] {
+                let naming = Naming {
+                    is_external: spec.external.is_some(),
+                    is_second,
+                };
+                let maker = Names {
+                    settings,
+                    owner,
+                    naming,
+                };
+                names.extend(
+                    network
+                        .listeners
+                        .iter()
+                        .map(|listener| maker.target_group(listener)),
+                );
+            }
+        }
+        names
+    }
+
+    /// The specs that it could be planned from, the latest first.
+    fn specs(&self) -> impl Iterator<Item = &LoadBalancer> {
         let specs = match self {
             Self::Ensure {
                 latest, fallback, ..
@@ -112,19 +164,22 @@ impl DesiredState {
             ],
             Self::Remove { last } => [last.as_deref(), None],
         };
-        let listeners = specs
-            .into_iter()
-            .flatten()
-            .flat_map(|spec| match &spec.class {
-                Class::Classic(_) => &[],
-                Class::Network(spec) => spec.listeners.as_slice(),
-            });
-        listeners
-            .map(|listener| owner.target_group_name(&settings.cluster, listener))
-            .collect()
+        specs.into_iter().flatten()
     }
 
     pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
+        if let Some(plan) = external::hands_off(self, context) {
+            return (Verdict::Refused, plan);
+        }
+        let memory = &identity::identify(self, context);
+        let (verdict, mut plan) = self.plan_identified(Context { memory, ..context });
+        for next in plan.memories() {
+            (next.naming, next.name) = (memory.naming, memory.name.clone());
+        }
+        (verdict, plan)
+    }
+
+    fn plan_identified(&self, context: Context<'_>) -> (Verdict, Plan) {
         let selector = match self {
             Self::Ensure { selector, .. } => selector,
             Self::Remove { .. } => &Selector::Nodes(BTreeMap::new()),
@@ -182,7 +237,10 @@ impl DesiredState {
         let mut plan = kept.unwrap_or_else(|| {
             follow::plan(context, selector, clients.map(|firewall| &firewall.clients))
         });
-        if plan.hostname.is_some() {
+        if plan.hostname.is_some() && !plan.settled.follows_targets() {
+            let text = "the load balancer stays as it was, and its targets do not follow the cluster until this is put right";
+            plan.messages.push(Message::warning("", text));
+        } else if plan.hostname.is_some() {
             let rest = if plan.settled.narrowed_to.is_some() {
                 "otherwise, "
             } else {
@@ -202,6 +260,9 @@ fn plan_spec(
     spec: &LoadBalancer,
     accepted: Option<&LoadBalancer>,
 ) -> Result<Plan, Vec<Message>> {
+    let spec = &external::resolve(context, spec)?;
+    let accepted = accepted.and_then(|accepted| external::resolve(context, accepted).ok());
+    let accepted = accepted.as_deref();
     let settled = restrictions::settle(context, spec, accepted)?;
     let plan = settled.approve(ensure::plan(context, &settled.spec)?)?;
     let mut plan = admission::admit(context, plan, accepted)?;
@@ -222,7 +283,7 @@ fn plan_fallback(context: Context<'_>, fallback: &LoadBalancer) -> Option<Plan> 
         ..
     } = &spec.firewall;
     if control_plane.is_none() && spec.firewall.is_restricted(true) {
-        for memory in [&mut plan.opening, &mut plan.closing, &mut plan.settled] {
+        for memory in plan.memories() {
             memory.narrowed_to = Some(clients.clone());
         }
         plan.messages.push(if clients.is_empty() {

@@ -25,7 +25,7 @@ pub(super) fn guard(
         return (verdict, plan);
     }
     let mut held = follow::plan(context, selector, None);
-    for memory in [&mut held.opening, &mut held.closing, &mut held.settled] {
+    for memory in held.memories() {
         memory.holds.insert(loss, since);
     }
     held.waiting_on.push(Blocker::Protection(loss));

@@ -37,7 +37,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     };
     let mut memory = ManagedState::default();
     let mut access = NodeIngress {
-        balancer: owner.balancer_name(&settings.cluster),
+        balancer: context.balancer_name(),
         ..NodeIngress::default()
     };
     for found in &balancers {
@@ -66,7 +66,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
         .filter_map(|found| Some(&found.network?.arn))
         .collect();
     for group in &observed.target_groups {
-        if owner.owns_part(&settings.cluster, &group.tags)
+        if context.ownership().of_part(&group.tags)
             && group.balancers.iter().all(|user| arns.contains(&user))
         {
             memory.target_groups.insert(group.name.clone());

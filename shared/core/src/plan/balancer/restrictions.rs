@@ -141,7 +141,11 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
         let field = spec.sources.get(&field).map(|source| source.field.clone());
         doubts.push(Message::error(field.unwrap_or_default(), text));
     };
-    let nodes_restrict = matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
+    // An external load balancer's groups are admitted by the nodes, whoever the client is.
+    let is_trusted =
+        spec.external.is_some() && found.is_none_or(|found| !found.groups().is_empty());
+    let nodes_restrict = !is_trusted
+        && matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
     let is_dual_stack = matches!(&spec.class, Class::Network(network) if network.dual_stack);
     if found.is_some_and(|found| found.network.is_some() && found.groups().is_empty()) {
         let reason = "this network load balancer was made without security groups, and AWS cannot \
@@ -157,7 +161,7 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
                 SpecField::Clients,
                 format!(
                     "source ranges have no effect while preserve_client_ip.enabled is false or \
-                     DisableSecurityGroupIngress is on: {reason}"
+                     DisableSecurityGroupIngress is on, nor for pod targets: {reason}"
                 ),
             );
         }
@@ -201,8 +205,16 @@ fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> 
 pub(super) fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeSet<Peer> {
     let own = security_groups::own_groups(context).flat_map(|group| group.ingress.keys());
     let on_nodes = context.vpc.groups.values().flat_map(|group| &group.ingress);
-    let on_nodes = on_nodes
-        .filter(|(rule, text)| described(rule, text) == Some((found.name, Purpose::Client)));
+    let on_nodes = on_nodes.filter(|(rule, text)| {
+        let is_inherited = || {
+            context
+                .memory
+                .access
+                .as_ref()
+                .is_some_and(|access| access.inherited.contains(rule))
+        };
+        described(rule, text) == Some((found.name, Purpose::Client)) || is_inherited()
+    });
     let rules = own.chain(on_nodes.map(|(rule, _)| rule));
     rules
         .filter(|rule| rule.source_group().is_none())

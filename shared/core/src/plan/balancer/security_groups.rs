@@ -6,13 +6,17 @@ use std::collections::BTreeSet;
 use super::Context;
 use super::builder::PlanBuilder;
 use super::stages::{Plan, Stage};
+use crate::base::external::BackendGroupUse;
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
+use crate::base::tags::EXTERNAL_PART;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::ec2::SecurityGroup;
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used_with};
+use crate::model::backend_group;
 use crate::model::balancer::{Class, SpecField};
-use crate::model::node_ingress::NodeIngress;
+use crate::model::names::{Naming, OWN_GROUP, Part};
+use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress};
 use crate::plan::node_rules::edit;
 
 /// The groups that were made for this owner's load balancers, of either class.
@@ -25,7 +29,10 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
         vpc,
         ..
     } = context;
-    let names = [false, true].map(|network| owner.group_name(settings, network).name);
+    let ownership = context.ownership();
+    let names = [false, true]
+        .map(|network| group_names(context, network))
+        .concat();
     let balancers = observed
         .network
         .iter()
@@ -37,10 +44,72 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
         let inherited = || {
             memory.origin.is_none() && attached.contains(&&group.id) && owner.had_group_made(group)
         };
-        (named || inherited())
-            && settings.cluster.is_on(&group.tags)
+        let is_external = ownership.is_external(&group.tags)
+            && group
+                .tags
+                .get(EXTERNAL_PART)
+                .is_some_and(|part| part == OWN_GROUP);
+        (is_external || ((named || inherited()) && settings.cluster.is_on(&group.tags)))
             && settings.elb_security_group.as_ref() != Some(&group.id)
     })
+}
+
+/// The first and the second name of its own group for one class, unless it is external.
+fn group_names(context: Context<'_>, network: bool) -> Vec<String> {
+    let namings = Naming::ALL.into_iter().filter(|naming| !naming.is_external);
+    namings
+        .map(|naming| context.ownership().names(naming).group(network).name)
+        .collect()
+}
+
+/// The shared backend group, if the load balancer is to have it. `attached` are the groups of a
+/// live one, which keeps it or goes on without.
+pub(super) fn backend(
+    builder: &mut PlanBuilder<'_>,
+    attached: Option<&[GroupId]>,
+) -> Option<GroupId> {
+    let (Context { settings, vpc, .. }, desired) = (builder.context, builder.desired);
+    let shared: Vec<_> = vpc
+        .groups
+        .values()
+        .filter(|group| backend_group::is(group, settings))
+        .map(|group| &group.id)
+        .collect();
+    let live = shared
+        .iter()
+        .find(|id| attached.is_some_and(|attached| attached.contains(id)));
+    let (has_own, setting) = (
+        desired.firewall.given.is_empty(),
+        settings.external.backend_group,
+    );
+    let is_wanted = match &desired.external {
+        None if !has_own || desired.firewall.control_plane.is_some() => false,
+        None => live.is_some() || (attached.is_none() && setting == BackendGroupUse::All),
+        Some(_) if has_own => {
+            live.is_some() || (attached.is_none() && setting != BackendGroupUse::None)
+        }
+        Some(external) => external.manages_rules == Some(true),
+    };
+    if !is_wanted {
+        return None;
+    }
+    if live.is_none() && setting == BackendGroupUse::None {
+        builder.refuse(SpecField::Groups, "manage-backend-security-group-rules needs the shared backend group, and the stack's SharedBackendGroup is none; write the rules yourself, or have that changed");
+    }
+    if let Some(&id) = live.or(shared.first()) {
+        return Some(id.clone());
+    }
+    let name = backend_group::name(settings);
+    let id = GroupId::pending(&name);
+    builder.push(
+        Stage::Parts,
+        Action::CreateGroup {
+            name,
+            description: backend_group::DESCRIPTION.into(),
+            tags: backend_group::tags(settings),
+        },
+    );
+    Some(id)
 }
 
 /// Returns the groups to attach, the main one first. `open` is the traffic that clients send.
@@ -61,10 +130,16 @@ pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<Group
             ),
         );
     }
-    let other_class = context.owner.group_name(context.settings, !network).name;
-    let name = context.owner.group_name(context.settings, network).name;
-    let mut own =
-        own_groups(context).filter(|group| group.name == name || group.name != other_class);
+    let (other_class, name) = (
+        group_names(context, !network),
+        context.names().group(network).name,
+    );
+    let fits = |group: &&SecurityGroup| {
+        group.name == name
+            || (!other_class.contains(&group.name)
+                && Naming::of(&group.tags) == context.memory.naming)
+    };
+    let mut own = own_groups(context).filter(fits);
     let mut groups = match firewall.given.as_slice() {
         [] => vec![keep_own(builder, own.next(), open)],
         given => given.to_vec(),
@@ -135,7 +210,7 @@ pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
 pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Plan) {
     plan.push(Stage::Last, Action::DeleteGroup(group.id.clone()));
     let access = NodeIngress {
-        balancer: context.owner.balancer_name(&context.settings.cluster),
+        balancer: context.balancer_name(),
         sources: [group.id.clone()].into(),
         ..NodeIngress::default()
     }
@@ -148,6 +223,7 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
             .any(|(rule, description)| {
                 rule.source_group() == Some(&group.id)
                     && !access.made(rule, description, other, &context.settings.cluster)
+                    && ![FOLDED, INHERITED].contains(&description.as_str())
                     && !context
                         .memory
                         .grants
@@ -193,17 +269,15 @@ fn keep_own(
     found: Option<&SecurityGroup>,
     open: &[Traffic],
 ) -> GroupId {
-    let Context {
-        settings,
-        owner,
-        vpc,
-        ..
-    } = builder.context;
+    let vpc = builder.context.vpc;
     let id = if let Some(found) = found {
         builder.retag(Resource::Group(found.id.clone()), &found.tags);
         found.id.clone()
     } else {
-        let new = owner.group_name(settings, matches!(builder.desired.class, Class::Network(_)));
+        let new = builder
+            .context
+            .names()
+            .group(matches!(builder.desired.class, Class::Network(_)));
         if let Some(foreign) = vpc
             .groups
             .values()
@@ -220,7 +294,7 @@ fn keep_own(
         }
         let (id, tags) = (
             GroupId::pending(&new.name),
-            builder.tags(owner.group_tags(&settings.cluster, &new.name)),
+            builder.tags(Part::SecurityGroup(&new.name)),
         );
         builder.memory.security_groups.insert(new.name.clone());
         builder.push(
@@ -248,10 +322,15 @@ fn keep_own(
 /// A Service's own group admits its clients and nothing else.
 fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, open: &[Traffic]) {
     let clients = &builder.desired.firewall.clients;
+    let path_mtu = builder
+        .desired
+        .external
+        .as_ref()
+        .is_none_or(|external| external.path_mtu);
     let for_client = |peer| {
         open.iter()
             .map(move |traffic| Rule::new(traffic.clone(), peer))
-            .chain(Rule::path_mtu_for(peer))
+            .chain(Rule::path_mtu_for(peer).filter(|_| path_mtu))
     };
     let lists = &builder.context.vpc.prefix_lists;
     let wanted: Rules = clients

@@ -10,6 +10,7 @@ use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
+use crate::model::pods::Bindings;
 use crate::plan::blocker::Blocker;
 use crate::plan::health::Inspection;
 use crate::plan::targets::Membership;
@@ -102,6 +103,10 @@ impl Plan {
         }
     }
 
+    pub(super) fn memories(&mut self) -> [&mut ManagedState; 3] {
+        [&mut self.opening, &mut self.closing, &mut self.settled]
+    }
+
     pub fn waits_on(&self, blocker: &Blocker) -> bool {
         self.waiting_on.contains(blocker)
     }
@@ -109,11 +114,12 @@ impl Plan {
     /// Takes over what was decided about the targets.
     pub(super) fn with_membership(mut self, membership: Membership<'_>) -> Self {
         self.target_messages.extend(membership.messages);
+        self.waiting_on.extend(membership.waiting_on);
         Self {
             members: membership.members,
             skipped: membership.skipped,
             held: membership.held,
-            waiting_on: membership.waiting_on,
+
             ..self
         }
     }
@@ -177,6 +183,7 @@ impl Plan {
         self.closing = memory.clone().including(earlier);
         self.opening = ManagedState {
             targets: earlier.targets.clone(),
+            pods: Bindings::during_change(memory.pods.as_ref(), earlier.pods.as_ref()),
             ..self.closing.clone()
         };
         memory.access = memory.access.map(NodeIngress::settled);

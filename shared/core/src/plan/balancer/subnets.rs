@@ -89,12 +89,14 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
     );
     let role = role_tag(scheme);
     let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
+    // The AWS Load Balancer Controller never adds a zone by itself.
+    let may_grow = attached.is_empty() || builder.desired.external.is_none();
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
     // zone's connections, and nobody asked for that.
     let mut ranked: Vec<_> = vpc
         .subnets
         .iter()
-        .filter(|subnet| attached.contains(&&subnet.id) || eligible(subnet))
+        .filter(|subnet| attached.contains(&&subnet.id) || (may_grow && eligible(subnet)))
         .collect();
     let unfit: Vec<_> = ranked
         .iter()

@@ -35,6 +35,12 @@ pub(crate) fn choose(
         }
         .settled();
         settled.sources.extend(user.sources.iter().cloned());
+        if user.inherits {
+            let for_clients = settled
+                .own_needs()
+                .filter(|(_, purpose)| *purpose == Purpose::Client);
+            settled.inherited = for_clients.map(|(rule, _)| rule.clone()).collect();
+        }
         for moving in [moving, false] {
             let needs = if moving {
                 &needs.moving
@@ -66,8 +72,7 @@ fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Opt
     }
     // It has no node yet, but would need this much of any group that one brings.
     let added = user
-        .needs
-        .iter()
+        .own_needs()
         .filter(|(_, purpose)| *purpose != Purpose::CoveredHealth);
     let (count, quota) = (
         quota_used(added.map(|(rule, _)| rule)),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::base::ids::GroupId;
 use crate::cloud::action::Action;
 use crate::cloud::rules::{Rule, Rules};
-use crate::model::node_ingress::{MTU, NodeIngress, Purpose, described};
+use crate::model::node_ingress::{FOLDED, MTU, NodeIngress, Purpose, described};
 
 impl NodeIngress {
     fn needs_in(&self, group: &GroupId) -> impl Iterator<Item = &(Rule, Purpose)> {
@@ -20,6 +20,7 @@ impl NodeIngress {
             || rule
                 .source_group()
                 .is_some_and(|source| self.sources.contains(source))
+            || (description == FOLDED && self.folded_needs().any(|need| need.peer == rule.peer))
     }
 }
 
@@ -33,9 +34,11 @@ pub fn let_down<'a>(
     accesses: &[&'a NodeIngress],
 ) -> Vec<&'a NodeIngress> {
     let is_let_down = |access: &&NodeIngress| match failed {
-        Action::Authorize { group, rules, .. } => access
-            .needs_in(group)
-            .any(|(need, _)| rules.contains_key(need)),
+        Action::Authorize { group, rules, .. } => access.needs_in(group).any(|(need, _)| {
+            rules
+                .iter()
+                .any(|(rule, text)| rule == need || (text == FOLDED && rule.covers(need)))
+        }),
         Action::Revoke { rules, .. } | Action::Relabel { rules, .. } => {
             rules.iter().any(|(rule, text)| {
                 access.is_named_by(rule, text)
@@ -66,7 +69,7 @@ pub fn one_call_each(rejected: &Action, accesses: &[&NodeIngress]) -> Vec<Action
     let share = |access: &&NodeIngress| -> Rules {
         let needs = access
             .needs_in(group)
-            .filter(|(need, _)| rules.contains_key(need));
+            .filter(|(need, _)| rules.get(need).is_some_and(|text| text != FOLDED));
         needs
             .map(|(need, purpose)| (need.clone(), purpose.description(&access.balancer)))
             .collect()

@@ -7,6 +7,7 @@ mod borrowed;
 mod choice;
 mod control_plane;
 mod failures;
+mod folded;
 mod undeclared;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +16,10 @@ pub use self::borrowed::{BorrowedGroups, closes_to_borrowed, is_borrowed};
 pub(crate) use self::choice::{Needs, choose};
 pub(crate) use self::control_plane::spare_control_plane;
 pub use self::failures::{let_down, one_call_each, without_paths_of};
-pub use self::undeclared::{may_close_to_undeclared, plan_beside_undeclared};
+pub use self::folded::fold;
+pub use self::undeclared::{
+    may_close_to_undeclared, may_narrow_for_undeclared, plan_beside_undeclared,
+};
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
@@ -23,7 +27,7 @@ use crate::base::tags::Cluster;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, Instance, SecurityGroup};
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, quota_used};
-use crate::model::node_ingress::{CLIENT, MTU, NodeIngress, Purpose};
+use crate::model::node_ingress::{CLIENT, INHERITED, MTU, NodeIngress, Purpose};
 
 /// Changes a view of the groups as a call on their ingress rules changes AWS.
 pub fn anticipate(groups: &mut Groups, action: &Action) {
@@ -46,25 +50,29 @@ fn is_declared(balancer: &str, accesses: &[&NodeIngress]) -> bool {
         .any(|access| access.balancer == balancer && !access.dormant)
 }
 
-/// The group through which each host is reached: its cluster-tagged one, or else its only one.
+/// Which of an interface's groups gets the rules: its only one, or else its cluster-tagged one.
+pub(crate) fn group_for_rules<'a>(
+    own: &'a [GroupId],
+    all: &Groups,
+    cluster: &Cluster,
+) -> Option<&'a GroupId> {
+    let is_tagged = |id: &&GroupId| all.get(*id).is_some_and(|group| cluster.is_on(&group.tags));
+    match own {
+        [only] => Some(only),
+        several => several.iter().filter(is_tagged).min(),
+    }
+}
+
+/// The group through which each host is reached.
 /// `groups` is consulted only for hosts that have several.
 pub fn groups_of(
     hosts: &[&Instance],
     groups: &Groups,
     cluster: &Cluster,
 ) -> (BTreeSet<GroupId>, Option<Message>) {
-    let tagged = |id: &&GroupId| {
-        groups
-            .get(*id)
-            .is_some_and(|group| cluster.is_on(&group.tags))
-    };
     let (mut chosen, mut unclear) = (BTreeSet::new(), Vec::new());
     for host in hosts {
-        let group = match host.groups.as_slice() {
-            [only] => Some(only),
-            several => several.iter().filter(tagged).min(),
-        };
-        match group {
+        match group_for_rules(&host.groups, groups, cluster) {
             Some(group) => chosen.extend([group.clone()]),
             None => unclear.push(&host.id),
         }
@@ -107,14 +115,38 @@ pub fn plan(
             .collect();
         let (dead, relabelled) = review(settings, group, accesses, &users, &spared);
         let quota = settings.quotas.rules_per_group;
-        let kept: Vec<_> = group
-            .ingress
-            .keys()
-            .filter(|&rule| !dead.contains_key(rule))
-            .collect();
+        let (mut widened, mut replaced) =
+            folded::plan(settings, groups, group, accesses, |source| {
+                spared(&group.id, source)
+            });
+        let kept = |replaced: &Rules, widened: &Rules| -> Vec<Rule> {
+            let live = group
+                .ingress
+                .keys()
+                .filter(|&rule| !dead.contains_key(rule) && !replaced.contains_key(rule));
+            live.chain(widened.keys()).cloned().collect()
+        };
+        let total = quota_used(&kept(&replaced, &widened));
+        if total > quota && !widened.is_empty() {
+            let gains = |access: &&&NodeIngress| {
+                access
+                    .folded_needs()
+                    .any(|need| widened.keys().any(|rule| rule.covers(need)))
+            };
+            let blocked = |access: &&NodeIngress| {
+                (
+                    access.balancer.clone(),
+                    lack_of_room(group, total, widened.len(), quota),
+                )
+            };
+            plan.blocked.extend(users.iter().filter(gains).map(blocked));
+            (widened, replaced) = Default::default();
+        }
+        let kept = kept(&replaced, &widened);
         let mut added = Rules::new();
         for access in users.into_iter().filter(|access| !access.dormant) {
-            let missing: Rules = (access.needs.iter())
+            let missing: Rules = access
+                .own_needs()
                 .filter(|(rule, purpose)| {
                     *purpose != Purpose::CoveredHealth
                         && !group.ingress.contains_key(rule)
@@ -125,28 +157,14 @@ pub fn plan(
             if missing.is_empty() {
                 continue;
             }
-            let total = quota_used(
-                kept.iter()
-                    .copied()
-                    .chain(added.keys())
-                    .chain(missing.keys()),
-            );
+            let total = quota_used(kept.iter().chain(added.keys()).chain(missing.keys()));
             if total <= quota {
                 added.extend(missing);
                 continue;
             }
             plan.blocked.insert(
                 access.balancer.clone(),
-                Message::error(
-                    "",
-                    format!(
-                        "the node security group {} would hold {total} rules with the {} that \
-                         this load balancer adds, and the quota is {quota}; use fewer ports or \
-                         source ranges, or raise the quota and QuotaRulesPerGroup",
-                        group.id,
-                        missing.len(),
-                    ),
-                ),
+                lack_of_room(group, total, missing.len(), quota),
             );
         }
         let full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
@@ -154,11 +172,32 @@ pub fn plan(
             group: group.id.clone(),
             rules: relabelled,
         });
+        let is_full_afterwards =
+            quota_used(kept.iter().chain(added.keys()).chain(replaced.keys())) > quota;
         let mut actions = edit(&group.id, Direction::Ingress, added, dead, full);
+        actions.extend(edit(
+            &group.id,
+            Direction::Ingress,
+            widened,
+            replaced,
+            is_full_afterwards,
+        ));
         actions.extend(relabel);
         plan.groups.extend((!actions.is_empty()).then_some(actions));
     }
     plan
+}
+
+fn lack_of_room(group: &SecurityGroup, total: usize, added: usize, quota: usize) -> Message {
+    Message::error(
+        "",
+        format!(
+            "the node security group {} would hold {total} rules with the {added} that this load \
+             balancer adds, and the quota is {quota}; use fewer ports or source ranges, or raise \
+             the quota and QuotaRulesPerGroup",
+            group.id
+        ),
+    )
 }
 
 /// Adds rules and then revokes others; the other way round if the group is `full`.
@@ -197,7 +236,7 @@ fn review(
 ) -> (Rules, Rules) {
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
     for access in users {
-        for (rule, purpose) in &access.needs {
+        for (rule, purpose) in access.own_needs() {
             wanted
                 .entry(rule)
                 .or_default()
@@ -212,6 +251,7 @@ fn review(
             .collect();
         let wanted_by = wanted.get(rule).map(Vec::as_slice).unwrap_or_default();
         if makers.is_empty()
+            || (description == INHERITED && !wanted_by.is_empty())
             || wanted_by
                 .iter()
                 .any(|(balancer, purpose)| purpose.description(balancer) == *description)

@@ -13,7 +13,8 @@ use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network::TargetGroup;
 use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::Traffic;
-use crate::model::node_ingress::{NodeIngress, Purpose, described};
+use crate::model::backend_group;
+use crate::model::node_ingress::{FOLDED, NodeIngress, Purpose, described};
 
 fn undeclared_in<'a>(group: &'a SecurityGroup, accesses: &[&NodeIngress]) -> BTreeSet<&'a str> {
     let named = group
@@ -43,6 +44,11 @@ pub fn may_close_to_undeclared(
             .is_some_and(|group| !undeclared_in(group, accesses).is_empty())
 }
 
+/// Whether an action takes away a rule that all the load balancers in a security group share.
+pub fn may_narrow_for_undeclared(action: &Action) -> bool {
+    matches!(action, Action::Revoke { rules, .. } if rules.values().any(|text| text == FOLDED))
+}
+
 /// Plans the node rules so that they stay open to every load balancer that AWS has, declared or not.
 pub fn plan_beside_undeclared(
     settings: &Settings,
@@ -53,12 +59,20 @@ pub fn plan_beside_undeclared(
 ) -> Plan {
     let stand_ins = stand_ins(groups, accesses, &all.target_groups);
     let everyone: Vec<_> = accesses.iter().copied().chain(&stand_ins).collect();
-    plan(
-        settings,
-        groups,
-        &everyone,
-        borrowed.spared(accesses, &all.classic),
-    )
+    let strangers = all
+        .network
+        .iter()
+        .filter(|found| !is_declared(&found.name, accesses));
+    let mut in_use: BTreeSet<_> = strangers.flat_map(|found| &found.groups).collect();
+    in_use.retain(|&id| {
+        groups
+            .get(id)
+            .is_some_and(|group| backend_group::is(group, settings))
+    });
+    let spared = borrowed.spared(accesses, &all.classic);
+    plan(settings, groups, &everyone, |group, source| {
+        in_use.contains(source) || spared(group, source)
+    })
 }
 
 /// For each of them, a need of the rules that its target groups are checked through.

@@ -95,6 +95,10 @@ impl Aws {
             let action = action.clone().with_ids(&created).unwrap();
             let name = action.creates().unwrap_or_default();
             let id = match action {
+                Action::CreateGroup { .. } if name.starts_with("k8s-traffic") => "sg-shared".into(),
+                Action::CreateGroup { .. } if self.vpc.groups.contains_key(&"sg-own".into()) => {
+                    "sg-second".into()
+                }
                 Action::CreateGroup { .. } => "sg-own".into(),
                 _ => format!("arn:aws:elasticloadbalancing:r:1:kind/{name}/1"),
             };
@@ -257,6 +261,7 @@ impl Aws {
             Change::SetAttributes(_, attributes) => all[0].attributes.extend(attributes),
             Change::CreateTargetGroup {
                 name,
+                kind,
                 protocol,
                 port,
                 health_check,
@@ -268,6 +273,7 @@ impl Aws {
                     name,
                     vpc,
                     protocol,
+                    kind,
                     port,
                     health_check,
                     tags,

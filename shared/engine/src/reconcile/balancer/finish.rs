@@ -1,9 +1,10 @@
 //! Ends the work on each key: stores its fingerprints and its result, frees it, and sends the result.
 
-use elbow_core::base::Millis;
 use elbow_core::base::settings::Mode;
+use elbow_core::base::{Millis, SECOND};
 use elbow_core::event::Fact;
 use elbow_core::input::subject::Subject;
+use elbow_core::plan::blocker::Blocker;
 use elbow_core::plan::conclusion::{self, Conclusions, Execution};
 use elbow_core::plan::failure::FailureKind;
 use elbow_core::plan::nodes::KnownNodes;
@@ -100,6 +101,12 @@ fn conclude_one(
         rules_error.get_or_insert(Error::NotYet {
             reason: "AWS refused an instance that EC2 showed as running".into(),
             until: Some(cx.now() + cx.settings.settle_window()),
+        });
+    }
+    if plan.waits_on(&Blocker::Pods) && execution.wrote_at.is_some() {
+        rules_error.get_or_insert(Error::NotYet {
+            reason: "a listener moves once the pods are in its new target group".into(),
+            until: Some(cx.now() + cx.settings.settle_window() + SECOND),
         });
     }
     let owes_result = has_news || matches!(scope, Scope::Spec { .. });

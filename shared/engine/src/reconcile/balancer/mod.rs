@@ -5,6 +5,7 @@
 //! members. Either takes each key through the same steps: [`Leased`], [`Planned`], [`Applied`] and
 //! [`Concluded`]. A key that needs nothing, or whose reads fail, goes straight to the last.
 
+pub(crate) mod dry_run;
 mod execute;
 mod finish;
 pub(crate) mod planning;

@@ -6,11 +6,14 @@ use elbow_core::base::settings::Settings;
 use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::cloud::rules::Peer;
+use elbow_core::event::Fact;
+use elbow_core::input::service::Service;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::Owner;
-use elbow_core::plan::balancer::{self, Plan, Verdict};
+use elbow_core::plan::balancer::{self, Plan, Search, Verdict};
 use elbow_core::plan::dry_run::DryRun;
+use elbow_core::plan::namesakes;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::refuse_outright;
@@ -82,7 +85,7 @@ impl Wanted<'_> {
                 || owner.is_protected(settings),
             certificates: !memory.certificates.is_empty() || self.desired.has_extra_certificates(),
             health: self.with_health,
-            owner,
+            search: Search::new(settings, owner, self.desired, memory),
         }
     }
 
@@ -92,16 +95,23 @@ impl Wanted<'_> {
         observed: &ObservedBalancers,
         vpc: &Vpc,
         nodes: &ResolvedNodes<'_>,
+        services: &[Fact<Service>],
     ) -> (Verdict, Plan) {
         let (owner, memory) = (&self.subject.owner(), &self.state.memory);
-        let (verdict, plan) = self.desired.plan(balancer::Context {
+        let context = balancer::Context {
             settings,
             owner,
             memory,
             observed,
             vpc,
             fleet: nodes,
-        });
+        };
+        let (verdict, plan) = match self.subject {
+            Subject::Service(service) if namesakes::is_succeeded(service, services, settings) => {
+                namesakes::plan(service, self.desired, context)
+            }
+            Subject::Service(_) | Subject::Api(_) => self.desired.plan(context),
+        };
         if self.only_repairs && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
         }
@@ -128,22 +138,26 @@ pub(crate) async fn plan(
         }
     }
 
+    // After AWS: whatever that showed of a namesake's was made after the namesake was recorded.
+    let mut services = Vec::new();
+    if cx.settings.external.enabled && !interests.is_empty() {
+        services = cx.store.facts().await?;
+    }
     let nodes = ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
     let mut observed = observed.into_iter();
-    let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
-        Some(plan) => Some(Ok((Verdict::Refused, plan))),
-        None => {
-            let lists = lists_error
-                .clone()
-                .filter(|_| wanted.has_prefix_lists())
-                .map_or(Ok(()), Err);
-            Some(
-                lists
-                    .and(observed.next()?)
-                    .map(|observed| wanted.plan(cx.settings, &observed, &reads.vpc, &nodes)),
-            )
-        }
-    });
+    let plans =
+        wanted.iter().filter_map(|wanted| match refusal(wanted) {
+            Some(plan) => Some(Ok((Verdict::Refused, plan))),
+            None => {
+                let lists = lists_error
+                    .clone()
+                    .filter(|_| wanted.has_prefix_lists())
+                    .map_or(Ok(()), Err);
+                Some(lists.and(observed.next()?).map(|observed| {
+                    wanted.plan(cx.settings, &observed, &reads.vpc, &nodes, &services)
+                }))
+            }
+        });
     let mut plans: Vec<_> = plans.collect();
     let actions = plans
         .iter()
@@ -164,9 +178,9 @@ async fn read(
     if interests.is_empty() {
         return Ok(Default::default());
     }
-    let discovering = interests
-        .iter()
-        .any(|interest| interest.details && interest.owner != Owner::ApiServer);
+    let discovering = interests.iter().any(|interest| {
+        interest.details && *interest.search.ownership(cx.settings).owner != Owner::ApiServer
+    });
     let balancers = async {
         let listing = cx.reader.listing().await?;
         Ok((cx.reader.observe(&listing, interests).await?, listing))

@@ -14,9 +14,9 @@ use futures::future::join_all;
 use super::planning::{self, Plans, Wanted};
 use super::slots::{self, Booking};
 use super::targets::Balancers;
-use super::{Applied, Concluded, Leased, Planned, Progress, Scope, execute, finish};
-use crate::error::Error;
-use crate::reconcile::Context;
+use super::{Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish};
+use crate::error::{Error, all_of};
+use crate::reconcile::{Context, pods};
 use crate::store::IfDamaged;
 use crate::world::World;
 
@@ -64,9 +64,34 @@ pub(crate) async fn reconcile(
             }
         }
         let concluded = work_on(cx, leased).await;
+        let with_pods = concluded
+            .iter()
+            .map(|one| &one.leased)
+            .filter(|leased| !leased.lease.state.memory.bindings().is_empty());
+        let with_pods: Vec<_> = with_pods
+            .map(|leased| (leased.key.clone(), leased.cause))
+            .collect();
         progress.extend(finish::release(cx, concluded).await);
+        fill_with_pods(cx, with_pods, &mut progress).await;
     }
     progress
+}
+
+/// Pods that came before their target groups are registered now, and a sweep checks the others.
+async fn fill_with_pods(
+    cx: &Context<'_, impl World>,
+    keys: Vec<(Key, &'static str)>,
+    progress: &mut Progress,
+) {
+    let fill = async |(key, cause): &(Key, &'static str)| match key {
+        Key::Service(uid) => pods::reconcile(cx, uid, cause).await,
+        Key::Api => Ok(()),
+    };
+    for ((key, _), filled) in keys.iter().zip(join_all(keys.iter().map(fill)).await) {
+        progress
+            .entry(key.clone())
+            .and_modify(|result| *result = all_of([&*result, &filled]));
+    }
 }
 
 /// A damaged state holds what AWS cannot tell, so it is left for a person. Only a deletion, after
@@ -183,6 +208,7 @@ async fn plan_and_apply(
         let wrote_at = wanted.iter().map(|wanted| wanted.state.wrote_at).max();
         cx.runtime.settle(wrote_at.unwrap_or(0)).await;
         let mut plans = planning::plan(cx, &wanted, &known).await?;
+
         let booking = match cx.settings.mode {
             Mode::Enforce => Booking::Firm,
             Mode::Observe => Booking::DryRun,
@@ -217,16 +243,18 @@ async fn plan_and_apply(
             Err(error) => concluded.push(fail(due, error)),
         }
     }
-    let dry_run = |planned: Planned| {
-        let actions = reads.dry_run(cx.settings).play(&planned.plan);
+    let rehearse = async |mut planned: Planned| {
+        let (key, plan) = (&planned.leased.key, &mut planned.plan);
+        let played = dry_run::play(cx, &mut reads.dry_run(cx.settings), key, plan).await;
         Applied {
-            would_do: actions.iter().map(ToString::to_string).collect(),
+            would_do: played.iter().flatten().map(ToString::to_string).collect(),
+            error: played.err(),
             ..planned.into()
         }
     };
     let applied = match cx.settings.mode {
         Mode::Enforce => execute::execute(cx, planned).await,
-        Mode::Observe => planned.into_iter().map(dry_run).collect(),
+        Mode::Observe => join_all(planned.into_iter().map(rehearse)).await,
     };
     concluded.extend(finish::conclude(cx, applied, &known, started).await);
     concluded

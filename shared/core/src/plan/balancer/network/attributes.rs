@@ -3,7 +3,7 @@
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{
     Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET,
-    LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Protocol,
+    LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Protocol, TargetKind,
 };
 use crate::model::balancer::SpecField;
 use crate::plan::balancer::builder::PlanBuilder;
@@ -11,8 +11,8 @@ use crate::plan::balancer::builder::PlanBuilder;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     Balancer,
-    /// Its defaults depend on its protocol.
-    TargetGroup(Protocol),
+    /// Its defaults depend on its protocol, and on what it holds.
+    TargetGroup(Protocol, TargetKind),
 }
 
 /// AWS lets this go up, and never down.
@@ -36,8 +36,13 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
         (Scope::Balancer, "dns_record.client_routing_policy") => "any_availability_zone",
         (Scope::Balancer, SECONDARY_IPS) => "0",
         (Scope::Balancer, _) => return None,
-        (Scope::TargetGroup(protocol), CLOSE_DEREGISTERED) if protocol.has_udp() => "true",
-        (Scope::TargetGroup(protocol), CLOSE_UNHEALTHY) if protocol.has_udp() => "false",
+        (Scope::TargetGroup(protocol, _), CLOSE_DEREGISTERED) if protocol.has_udp() => "true",
+        (Scope::TargetGroup(protocol, _), CLOSE_UNHEALTHY) if protocol.has_udp() => "false",
+        (Scope::TargetGroup(protocol, kind), PRESERVE_CLIENT_IP)
+            if kind.is_ip && !protocol.has_udp() =>
+        {
+            "false"
+        }
         (_, PROXY_PROTOCOL | "stickiness.enabled" | CLOSE_DEREGISTERED) => "false",
         (_, PRESERVE_CLIENT_IP | CLOSE_UNHEALTHY) => "true",
         (_, DEREGISTRATION_DELAY) => "300",
@@ -64,7 +69,7 @@ pub(super) fn changes(
 ) -> Attributes {
     let (prefix, spec_field) = match scope {
         Scope::Balancer => ("attribute:", SpecField::Attributes),
-        Scope::TargetGroup(_) => ("target-group-attribute:", SpecField::TargetGroupAttributes),
+        Scope::TargetGroup(..) => ("target-group-attribute:", SpecField::TargetGroupAttributes),
     };
     let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {

@@ -8,6 +8,7 @@ use crate::cloud::network::{
     Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup, listener_name,
 };
 use crate::model::balancer::{NetworkListener, SpecField};
+use crate::model::names::Part;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::stages::Stage;
 
@@ -59,11 +60,7 @@ pub(super) fn plan(
     target_group: &Arn,
     found: Option<&ObservedListener>,
 ) {
-    let (owner, cluster, port) = (
-        builder.context.owner,
-        &builder.context.settings.cluster,
-        wanted.port,
-    );
+    let port = wanted.port;
     let mut front = front(builder, &wanted.front, found.map(|found| &found.front));
     let target_group = target_group.clone();
     let listener = if let Some(found) = found {
@@ -80,12 +77,12 @@ pub(super) fn plan(
             builder.push(Stage::Listeners, Action::Network(modify));
         }
         // Older controllers tagged no listener, and adoption is not to write.
-        if owner.owns_part(cluster, &found.tags) {
+        if builder.context.ownership().of_part(&found.tags) {
             builder.retag(Resource::Network(found.arn.clone()), &found.tags);
         }
         found.arn.clone()
     } else {
-        let (balancer, tags) = (balancer.clone(), builder.tags(owner.balancer_tags(cluster)));
+        let (balancer, tags) = (balancer.clone(), builder.tags(Part::Listener(port)));
         builder.push(
             Stage::Listeners,
             Action::Network(Change::CreateListener {

@@ -1,5 +1,6 @@
 //! Plans a network load balancer.
 
+mod admission;
 mod attributes;
 mod listeners;
 mod node_ingress;
@@ -8,6 +9,13 @@ mod target_groups;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::cloud::network::TargetGroup;
+use crate::model::balancer::Backend;
+use crate::model::names::Part;
+use crate::model::pods::{Binding, Bindings};
+use crate::plan::blocker::Blocker;
+
+use self::admission::Source;
 use self::attributes::Scope;
 use self::node_ingress::needs;
 use self::target_groups::Chosen;
@@ -54,7 +62,15 @@ pub(super) fn plan<'a>(
     let context = builder.context;
     let placed = placement::plan(builder, found);
     let subnets: Vec<_> = placed.iter().map(|(subnet, _)| *subnet).collect();
-    let groups = groups(builder, spec, found);
+    let mut groups = groups(builder, spec, found);
+    let attached = found.map(|found| found.groups.as_slice());
+    let backend = if groups.is_empty() {
+        None
+    } else {
+        security_groups::backend(builder, attached)
+    };
+    groups.extend(backend.clone().filter(|group| !groups.contains(group)));
+    let source = Source::of(builder, &groups, backend.as_ref());
     security_groups::retire(builder, &groups);
     let dual_stack = dual_stack(builder, spec, found, &subnets, &groups);
     let arn = found.map_or_else(|| Arn::pending(&builder.name), |found| found.arn.clone());
@@ -97,7 +113,7 @@ pub(super) fn plan<'a>(
                 .collect(),
             groups: groups.clone(),
             dual_stack,
-            tags: builder.tags(context.owner.balancer_tags(&context.settings.cluster)),
+            tags: builder.tags(Part::Balancer),
         };
         builder.push(Stage::Balancer, Action::Network(create));
     }
@@ -120,7 +136,11 @@ pub(super) fn plan<'a>(
         );
     }
 
-    let paths = paths(builder, spec, &arn, found);
+    let Paths { live: paths, idle } = paths(builder, spec, &arn, found);
+    let (to_pods, to_nodes): (Vec<_>, Vec<_>) = paths
+        .iter()
+        .cloned()
+        .partition(|(listener, _)| listener.backend.kind.is_ip);
     let (capacity, zone_capacity) = capacity(
         context.settings,
         paths
@@ -130,7 +150,7 @@ pub(super) fn plan<'a>(
             .len(),
         &all,
     );
-    let pools: BTreeMap<_, _> = paths
+    let pools: BTreeMap<_, _> = to_nodes
         .iter()
         .map(|(_, group)| (&group.arn, group.pool()))
         .collect();
@@ -143,26 +163,67 @@ pub(super) fn plan<'a>(
         .filter(attached)
         .chain(subnets.iter().copied())
         .collect();
-    let [settled, moving] = [&subnets, &old_and_new].map(|subnets| {
-        needs(
+    let [settled, moving] = [&subnets, &old_and_new].map(|subnets| match &source {
+        None => needs(
             builder,
-            &paths,
+            &to_nodes,
             subnets,
             &groups,
             dual_stack,
             found.is_none(),
-        )
+        ),
+        Some(source) => {
+            let of_path = |(NetworkListener { backend, .. }, chosen): &Path| {
+                source
+                    .admission(builder, backend, chosen, subnets)
+                    .needs(backend.port)
+            };
+            vec![Vec::from_iter(
+                to_nodes
+                    .iter()
+                    .flat_map(of_path)
+                    .collect::<BTreeMap<_, _>>(),
+            )]
+        }
     });
+    let bind = |(NetworkListener { backend, .. }, chosen): &Path, is_idle| Binding {
+        group: chosen.arn.clone(),
+        name: chosen.name.clone(),
+        port_name: backend.port_name.clone(),
+        is_v6: backend.kind.is_v6,
+        is_idle,
+        admission: source.as_ref().unwrap_or(&Source::Unmanaged).admission(
+            builder,
+            backend,
+            chosen,
+            &old_and_new,
+        ),
+    };
+    let bound: Vec<_> = to_pods
+        .iter()
+        .map(|path| bind(path, false))
+        .chain(idle.iter().map(|path| bind(path, true)))
+        .collect();
+    let drain_seconds = paths
+        .iter()
+        .map(|(_, group)| drain_seconds(&group.attributes))
+        .max()
+        .unwrap_or(0);
     ClassPlan {
         pools: pools.into_values().collect(),
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
-        drain_seconds: paths
-            .iter()
-            .map(|(_, group)| drain_seconds(&group.attributes))
-            .max()
-            .unwrap_or(0),
+        drain_seconds,
+        folds: source.is_some(),
+        pods: (!bound.is_empty()).then(|| Bindings {
+            balancer: builder.name.clone(),
+            groups: bound,
+            capacity,
+            zone_capacity,
+            drain_seconds,
+            adopted: builder.adopted(),
+        }),
         needs: settled
             .into_iter()
             .zip(moving)
@@ -183,6 +244,12 @@ fn groups(
     spec: &NetworkSpec,
     found: Option<&Observed>,
 ) -> Vec<GroupId> {
+    if builder.desired.external.is_some()
+        && !spec.wants_groups
+        && found.is_some_and(|found| !found.groups.is_empty())
+    {
+        builder.refuse(SpecField::Groups, "disable-nlb-sg is true, but the load balancer has security groups and AWS cannot take them all away; remove it");
+    }
     if found.map_or(spec.wants_groups, |found| !found.groups.is_empty()) {
         let open: Vec<_> = spec
             .listeners
@@ -283,18 +350,45 @@ fn dual_stack(
     true
 }
 
+/// A listener, and the group that it forwards to.
+type Path = (NetworkListener, Chosen);
+
+struct Paths {
+    live: Vec<Path>,
+    /// Those that are to be, once pods have been registered with their groups.
+    idle: Vec<Path>,
+}
+
+/// A path that stays as it is for now.
+fn as_found(wanted: &NetworkListener, group: &TargetGroup) -> Path {
+    let backend = Backend {
+        kind: group.kind,
+        protocol: group.protocol,
+        port: group.port,
+        health_check: group.health_check.clone(),
+        ..wanted.backend.clone()
+    };
+    (
+        NetworkListener {
+            backend,
+            ..wanted.clone()
+        },
+        Chosen::as_found(group),
+    )
+}
+
 /// Plans each listener with its target group, and the end of all others.
 fn paths(
     builder: &mut PlanBuilder<'_>,
     spec: &NetworkSpec,
     balancer: &Arn,
     found: Option<&Observed>,
-) -> Vec<(NetworkListener, Chosen)> {
+) -> Paths {
     let owned = target_groups::owned(builder, balancer);
     let found = found
         .map(|found| found.listeners.as_slice())
         .unwrap_or_default();
-    let mut paths = Vec::new();
+    let (mut paths, mut idle) = (Vec::new(), Vec::new());
     for wanted in &spec.listeners {
         let listener = found.iter().find(|listener| listener.port == wanted.port);
         let group = owned.iter().copied().find(|group| {
@@ -319,22 +413,45 @@ fn paths(
         let mut wanted = listeners::unless_held(builder, wanted, listener.zip(group));
         target_groups::keep_upstream_check(builder, &mut wanted, group);
         let chosen = target_groups::plan(builder, &wanted, group, &owned);
+        // Pods have a writer of their own, so their new group cannot be filled by this plan.
+        let serving = group.filter(|group| {
+            group.arn != chosen.arn && wanted.backend.kind.is_ip && !chosen.is_filled
+        });
+        if let Some(old) = serving
+            .map(|group| as_found(&wanted, group))
+            .filter(|(_, old)| old.is_filled)
+        {
+            builder.findings.warn(
+                "",
+                format!(
+                    "port {} stays on the target group {} until {} has a pod",
+                    wanted.port, old.1.name, chosen.name
+                ),
+            );
+            builder.plan.waiting_on.push(Blocker::Pods);
+            builder.memory.target_groups.insert(old.1.name.clone());
+            paths.push(old);
+            idle.push((wanted, chosen));
+            continue;
+        }
         listeners::plan(builder, balancer, &wanted, &chosen.arn, listener);
         wanted.backend.proxy_protocol = is_on(&chosen.attributes, PROXY_PROTOCOL);
         paths.push((wanted, chosen));
     }
     listeners::drop_others(builder, &spec.listeners, found);
-    for group in owned
-        .iter()
-        .filter(|group| paths.iter().all(|(_, chosen)| chosen.arn != group.arn))
-    {
+    for group in owned.iter().filter(|group| {
+        paths
+            .iter()
+            .chain(&idle)
+            .all(|(_, chosen)| chosen.arn != group.arn)
+    }) {
         builder.retired_groups.insert(group.name.clone());
         builder.push(
             Stage::Last,
             Action::Network(Change::DeleteTargetGroup(group.arn.clone())),
         );
     }
-    paths
+    Paths { live: paths, idle }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! A network load balancer's subnets, and its fixed addresses in them.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use crate::base::ids::SubnetId;
 use crate::base::message::listed;
@@ -47,6 +48,16 @@ pub(super) fn plan<'a>(
                 format!("{problem}; give one for each subnet"),
             );
         }
+        // A private address can only be in the subnet that holds it, whatever the order.
+        addresses.sort_by_key(|address| {
+            let holds = |subnet: &&Subnet| {
+                subnet
+                    .cidr
+                    .zip(address.private)
+                    .is_some_and(|(range, own)| range.contains(&IpAddr::V4(own)))
+            };
+            chosen.iter().position(holds)
+        });
         return chosen.into_iter().zip(addresses).collect();
     };
     let paired = match miscounted {

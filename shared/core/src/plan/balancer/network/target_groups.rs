@@ -6,9 +6,10 @@ use crate::cloud::action::{Action, Resource};
 use crate::cloud::network::{
     Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on,
 };
-use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::cloud::target::{BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, NetworkListener, SpecField};
 use crate::model::kops::KOPS_CONTROLLER_PORT;
+use crate::model::names::Part;
 use crate::model::owner::Owner;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::stages::Stage;
@@ -16,15 +17,44 @@ use crate::plan::balancer::stages::Stage;
 const DEFAULT_SUCCESS_CODES: &str = "200-399";
 
 /// The target group that a listener will forward to.
+#[derive(Clone)]
 pub(super) struct Chosen {
     pub arn: Arn,
+    pub name: String,
+    /// Whether any target is registered with it.
+    pub is_filled: bool,
     pub members: InstanceIds,
     /// When its targets may change: a group that has no traffic yet is filled before it gets any.
     pub stage: Stage,
     pub attributes: Attributes,
 }
 
+/// Whether a group can serve this listener. Each pod has its own port, so the group's is of no account.
+pub(super) fn fits(group: &TargetGroup, listener: &NetworkListener) -> bool {
+    let backend = &listener.backend;
+    (group.protocol, group.kind) == (backend.protocol, backend.kind)
+        && (group.kind.is_ip || group.port == backend.port)
+}
+
 impl Chosen {
+    pub fn as_found(group: &TargetGroup) -> Self {
+        Self {
+            arn: group.arn.clone(),
+            name: group.name.clone(),
+            is_filled: group
+                .health
+                .values()
+                .any(|health| *health != Health::Draining),
+            members: group.members.clone(),
+            stage: if group.balancers.is_empty() {
+                Stage::Fill
+            } else {
+                Stage::Backends
+            },
+            attributes: group.attributes.clone(),
+        }
+    }
+
     pub fn pool(&self) -> (BackendPool, InstanceIds, Stage) {
         (
             BackendPool::Group(self.arn.clone()),
@@ -36,11 +66,11 @@ impl Chosen {
 
 /// The observed groups that are this owner's, and that no other load balancer uses.
 pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a TargetGroup> {
-    let (context, cluster) = (builder.context, &builder.context.settings.cluster);
+    let context = builder.context;
     let groups = context.observed.target_groups.iter();
     groups
         .filter(|group| {
-            context.owner.owns_part(cluster, &group.tags)
+            context.ownership().of_part(&group.tags)
                 && group.balancers.iter().all(|user| user == balancer)
         })
         .collect()
@@ -83,14 +113,9 @@ pub(super) fn plan(
     live: Option<&TargetGroup>,
     owned: &[&TargetGroup],
 ) -> Chosen {
-    let (owner, cluster, backend) = (
-        builder.context.owner,
-        &builder.context.settings.cluster,
-        &listener.backend,
-    );
-    let name = owner.target_group_name(cluster, listener);
-    let fits =
-        |group: &&TargetGroup| group.protocol == backend.protocol && group.port == backend.port;
+    let (owner, backend) = (builder.context.owner, &listener.backend);
+    let name = builder.context.names().target_group(listener);
+    let fits = |group: &&TargetGroup| fits(group, listener);
     let found = live.filter(fits).or_else(|| {
         owned
             .iter()
@@ -135,11 +160,12 @@ pub(super) fn plan(
         }
         let (arn, tags) = (
             Arn::pending(&name),
-            builder.tags(owner.part_tags(cluster, &name)),
+            builder.tags(Part::TargetGroup(&name, listener.port)),
         );
         builder.memory.target_groups.insert(name.clone());
         let create = Change::CreateTargetGroup {
-            name,
+            name: name.clone(),
+            kind: backend.kind,
             protocol: backend.protocol,
             port: backend.port,
             health_check,
@@ -163,7 +189,7 @@ pub(super) fn plan(
     let live = live.map(|group| &group.attributes);
     let changes = attributes::changes(
         builder,
-        Scope::TargetGroup(backend.protocol),
+        Scope::TargetGroup(backend.protocol, backend.kind),
         &standard,
         &backend.attributes,
         &all,
@@ -176,11 +202,19 @@ pub(super) fn plan(
             Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)),
         );
     }
-    Chosen {
-        arn,
-        members: found.map(|group| group.members.clone()).unwrap_or_default(),
-        stage,
-        attributes: all,
+    match found {
+        Some(group) => Chosen {
+            attributes: all,
+            ..Chosen::as_found(group)
+        },
+        None => Chosen {
+            arn,
+            name,
+            is_filled: false,
+            members: InstanceIds::new(),
+            stage,
+            attributes: all,
+        },
     }
 }
 

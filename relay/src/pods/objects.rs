@@ -1,0 +1,202 @@
+//! Reads pods and what leads to them, and keeps a few bytes of each.
+
+use std::net::IpAddr;
+
+use elbow_core::base::ids::{InstanceId, Uid};
+use elbow_core::event::report::Reason;
+use elbow_core::input::endpoints::{EXTERNAL_GATE, GATE, Ports};
+use elbow_core::input::node::{Machine, Node};
+use futures::{Stream, StreamExt, stream};
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::api::discovery::v1 as discovery;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::gates::{GateWrite, Gating};
+use crate::cluster::{self, Error, PAGE, Sighting, watch_kind};
+use crate::ledger::Live;
+
+/// Services, Nodes, EndpointSlices and pods.
+pub const KINDS: usize = 4;
+/// A page is held whole, and 30,000 pods should not take many.
+const PODS_PER_PAGE: u32 = 250;
+
+/// A Service's namespace and name.
+pub type ServiceName = (String, String);
+
+pub enum Object {
+    Service(Live),
+    Node(String, NodeState),
+    /// With the Service that it is labelled for, and its own name.
+    Slice(ServiceName, String, Slice),
+    Pod(Uid, Pod),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeState {
+    /// Absent if the control plane has lost touch with it.
+    pub ready: Option<bool>,
+    pub instance: Option<InstanceId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Slice {
+    pub ports: Ports,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub address: IpAddr,
+    pub pod: Uid,
+    pub node: Option<Box<str>>,
+    pub ready: bool,
+    pub serving: bool,
+    pub terminating: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Pod {
+    pub containers_ready: bool,
+    /// Whether it lists a gate that may be elbow's to open, be that open or shut.
+    pub has_gate: bool,
+    /// Set while it has a gate that is shut, and that may be elbow's to open.
+    pub gating: Option<Box<Gating>>,
+}
+
+pub fn watch(client: &Client) -> impl Stream<Item = Result<Sighting<Object>, Error>> + use<> {
+    let kinds: [_; KINDS] = [
+        watch_kind(client, PAGE, |object| {
+            cluster::service(object).map(Object::Service)
+        })
+        .boxed_local(),
+        watch_kind(client, PAGE, node).boxed_local(),
+        watch_kind(client, PAGE, |object| Ok(slice(object))).boxed_local(),
+        watch_kind(client, PODS_PER_PAGE, |object| Ok(pod(object))).boxed_local(),
+    ];
+    stream::select_all(kinds)
+}
+
+fn node(mut object: api::Node) -> Result<Object, Error> {
+    object.metadata.managed_fields = None;
+    let conditions = object.status.take().and_then(|status| status.conditions);
+    let ready = conditions
+        .into_iter()
+        .flatten()
+        .find(|condition| condition.type_ == "Ready");
+    let node: Node = cluster::reshape(&object)?;
+    let state = NodeState {
+        ready: ready
+            .filter(|ready| ready.status != "Unknown")
+            .map(|ready| ready.status == "True"),
+        instance: match node.machine() {
+            Machine::Id(id) => Some(id),
+            Machine::PrivateDnsName(_) | Machine::NotEc2 => None,
+        },
+    };
+    Ok(Object::Node(node.metadata.name, state))
+}
+
+fn slice(object: discovery::EndpointSlice) -> Object {
+    let service = object.labels().get("kubernetes.io/service-name").cloned();
+    let (service, name) = (
+        (
+            object.namespace().unwrap_or_default(),
+            service.unwrap_or_default(),
+        ),
+        object.name_any(),
+    );
+    let port = |port: discovery::EndpointPort| {
+        let number = port.port?.try_into().ok().filter(|&number| number > 0)?;
+        Some((port.name.unwrap_or_default(), number))
+    };
+    // An entry that was written by hand, for something other than a pod, is no target.
+    let entry = |endpoint: discovery::Endpoint| {
+        let pod = endpoint
+            .target_ref
+            .filter(|target| target.kind.as_deref() == Some("Pod"))?;
+        let conditions = endpoint.conditions.unwrap_or_default();
+        let ready = conditions.ready.unwrap_or(true);
+        Some(Entry {
+            address: endpoint.addresses.first()?.parse().ok()?,
+            pod: pod.uid.unwrap_or_default().as_str().into(),
+            node: endpoint.node_name.map(Into::into),
+            ready,
+            serving: conditions.serving.unwrap_or(ready),
+            terminating: conditions.terminating.unwrap_or(false),
+        })
+    };
+    let slice = Slice {
+        ports: object
+            .ports
+            .into_iter()
+            .flatten()
+            .filter_map(port)
+            .collect(),
+        entries: object.endpoints.into_iter().filter_map(entry).collect(),
+    };
+    Object::Slice(service, name, slice)
+}
+
+fn pod(object: api::Pod) -> Object {
+    let conditions = object
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    let condition = |name: &str| conditions.clone().find(|condition| condition.type_ == name);
+    let is_true = |name: &str| condition(name).is_some_and(|condition| condition.status == "True");
+    let gates = object
+        .spec
+        .iter()
+        .flat_map(|spec| spec.readiness_gates.iter().flatten());
+    let gates = gates
+        .map(|gate| &gate.condition_type)
+        .filter(|&name| name == GATE || name.starts_with(EXTERNAL_GATE));
+    let (has_gate, shut) = (
+        gates.clone().next().is_some(),
+        gates.filter(|name| !is_true(name)),
+    );
+    let with_reason = |name: &String| {
+        let reason = condition(name).map(|condition| Reason {
+            code: condition.reason.clone().unwrap_or_default(),
+            message: condition.message.clone().unwrap_or_default(),
+        });
+        (name.clone(), reason)
+    };
+    let gating = Gating {
+        namespace: object.namespace().unwrap_or_default(),
+        name: object.name_any(),
+        shut: shut.map(with_reason).collect(),
+        ..Gating::default()
+    };
+    let is_waiting = !gating.shut.is_empty() && object.metadata.deletion_timestamp.is_none();
+    let pod = Pod {
+        containers_ready: is_true("ContainersReady"),
+        has_gate,
+        gating: is_waiting.then(|| gating.into()),
+    };
+    Object::Pod(object.uid().unwrap_or_default().as_str().into(), pod)
+}
+
+/// Sets a pod's conditions, unless another pod has its name by now.
+pub async fn write(client: Client, write: &GateWrite) -> Result<(), Error> {
+    let healthy = Reason::new("TargetHealthy", "healthy in every target group that has it");
+    let (status, reason) = write
+        .shut
+        .as_ref()
+        .map_or(("True", &healthy), |reason| ("False", reason));
+    let now = format!("{:.0}", Timestamp::now());
+    let condition = |gate| json!({"type": gate, "status": status, "reason": reason.code, "message": reason.message, "lastTransitionTime": now});
+    let conditions: Vec<_> = write.gates.iter().map(condition).collect();
+    let patch = json!({"metadata": {"uid": write.uid}, "status": {"conditions": conditions}});
+    Api::<api::Pod>::namespaced(client, &write.namespace)
+        .patch_status(
+            &write.name,
+            &PatchParams::default(),
+            &Patch::Strategic(patch),
+        )
+        .await?;
+    Ok(())
+}

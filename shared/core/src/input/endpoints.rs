@@ -1,0 +1,236 @@
+//! A Service's pods: which of them should take traffic, from what its EndpointSlices say.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::ids::{InstanceId, Uid};
+use crate::base::{Port, is_default, limits};
+
+/// The readiness gate that opens once a pod is healthy in every target group that has it.
+pub const GATE: &str = "elbow/target-health";
+/// The AWS Load Balancer Controller's gates are this, and the name of a target group.
+pub const EXTERNAL_GATE: &str = "target-health.elbv2.k8s.aws/";
+
+/// Each port on the pods, by the name of the Service's port. An unnamed one has the empty name.
+pub type Ports = BTreeMap<String, Port>;
+
+/// All the pods of one Service that should be targets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodSet {
+    pub service: ServiceRef,
+    pub subsets: Vec<Subset>,
+    /// How many more there are than an event has room for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omitted: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceRef {
+    pub uid: Uid,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// Pods that have the same ports. A named `targetPort` can differ from one pod to the next.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subset {
+    pub ports: Ports,
+    pub pods: Vec<Pod>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pod {
+    pub address: IpAddr,
+    /// Its Node's, as the cluster says. EC2 has the last word.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Option<InstanceId>,
+    /// Its UID, while it waits for a readiness gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gated: Option<Uid>,
+    /// It is shutting down, but still serves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terminating: bool,
+}
+
+/// One entry of an EndpointSlice, with what is known of its pod and its Node.
+#[derive(Clone, Debug)]
+pub struct Endpoint<'a> {
+    pub address: IpAddr,
+    pub ports: &'a Ports,
+    pub ready: bool,
+    pub serving: bool,
+    pub terminating: bool,
+    pub containers_ready: bool,
+    /// Whether the pod lists a gate of elbow's. Between that gate's opening and the pod's readiness,
+    /// it must stay a target.
+    pub has_gate: bool,
+    /// The pod's UID, while such a gate is shut.
+    pub gated: Option<&'a Uid>,
+    /// Absent if the control plane has lost touch with the Node.
+    pub node_ready: Option<bool>,
+    pub instance: Option<&'a InstanceId>,
+}
+
+impl Endpoint<'_> {
+    fn is_fit(&self) -> bool {
+        let waits_for_gate =
+            self.has_gate && self.containers_ready && self.node_ready == Some(true);
+        !self.terminating && (self.ready || waits_for_gate)
+    }
+
+    /// Trouble in the control plane marks every pod unready at once, though they all go on serving.
+    fn may_be_fit(&self) -> bool {
+        self.containers_ready && self.node_ready.is_none()
+    }
+}
+
+impl PodSet {
+    pub fn of(service: ServiceRef, endpoints: &[Endpoint<'_>]) -> Self {
+        let has_ready = endpoints
+            .iter()
+            .any(|endpoint| endpoint.ready && !endpoint.terminating);
+        let is_chosen = |endpoint: &&Endpoint<'_>| {
+            endpoint.is_fit()
+                || (endpoint.terminating && endpoint.serving)
+                || (!has_ready && endpoint.may_be_fit())
+        };
+        let mut chosen: Vec<_> = endpoints.iter().filter(is_chosen).collect();
+        // An address can be in two slices for a moment. If there is no room for all, those that
+        // serve go first, and the same ones each time.
+        chosen.sort_by_key(|endpoint| {
+            (
+                endpoint.address,
+                endpoint.ports,
+                endpoint.terminating,
+                !endpoint.ready,
+            )
+        });
+        chosen.dedup_by_key(|endpoint| (endpoint.address, endpoint.ports));
+        chosen.sort_by_key(|endpoint| (endpoint.terminating, !endpoint.ready));
+
+        let mut room = limits::PODS;
+        loop {
+            let set = Self::gather(service.clone(), &chosen, room);
+            if room == 0 || limits::size(&set) <= limits::POD_SET_BYTES {
+                return set;
+            }
+            room /= 2;
+        }
+    }
+
+    fn gather(service: ServiceRef, chosen: &[&Endpoint<'_>], room: usize) -> Self {
+        let mut by_ports = BTreeMap::<_, Vec<_>>::new();
+        for endpoint in chosen.iter().take(room) {
+            by_ports.entry(endpoint.ports).or_default().push(Pod {
+                address: endpoint.address,
+                instance: endpoint.instance.cloned(),
+                gated: endpoint.gated.filter(|_| !endpoint.terminating).cloned(),
+                terminating: endpoint.terminating,
+            });
+        }
+        let subset = |(ports, mut pods): (&Ports, Vec<Pod>)| {
+            pods.sort();
+            Subset {
+                ports: ports.clone(),
+                pods,
+            }
+        };
+        Self {
+            service,
+            subsets: by_ports.into_iter().map(subset).collect(),
+            omitted: chosen.len().saturating_sub(room),
+        }
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.subsets.iter().flat_map(|subset| &subset.pods)
+    }
+
+    /// `namespace/name`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.service.namespace, self.service.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    static PORTS: Ports = Ports::new();
+
+    fn unready(last: u16) -> Endpoint<'static> {
+        let [high, low] = last.to_be_bytes();
+        Endpoint {
+            address: [10, 0, high, low].into(),
+            ports: &PORTS,
+            ready: false,
+            serving: false,
+            terminating: false,
+            containers_ready: true,
+            gated: None,
+            has_gate: false,
+            node_ready: Some(true),
+            instance: None,
+        }
+    }
+
+    fn ready(last: u16) -> Endpoint<'static> {
+        Endpoint {
+            ready: true,
+            serving: true,
+            ..unready(last)
+        }
+    }
+
+    fn chosen(endpoints: &[Endpoint<'_>]) -> Vec<String> {
+        let set = PodSet::of(ServiceRef::default(), endpoints);
+        set.pods().map(|pod| pod.address.to_string()).collect()
+    }
+
+    #[test]
+    fn an_unready_pod_is_a_target_only_if_it_waits_for_elbow() {
+        let uid = Uid::from("pod");
+        let gated = |last| Endpoint {
+            gated: Some(&uid),
+            has_gate: true,
+            ..unready(last)
+        };
+        let starting = Endpoint {
+            containers_ready: false,
+            ..gated(3)
+        };
+        assert_eq!(chosen(&[unready(1), gated(2), starting]), ["10.0.0.2"]);
+    }
+
+    #[test]
+    fn pods_on_silent_nodes_stay_while_no_other_is_ready() {
+        let silent = || Endpoint {
+            node_ready: None,
+            ..unready(1)
+        };
+        assert_eq!(chosen(&[silent()]), ["10.0.0.1"]);
+        assert_eq!(chosen(&[silent(), ready(2)]), ["10.0.0.2"]);
+    }
+
+    #[test]
+    fn an_address_that_has_passed_to_a_new_pod_is_not_terminating() {
+        let old = Endpoint {
+            ready: false,
+            terminating: true,
+            ..ready(1)
+        };
+        let set = PodSet::of(ServiceRef::default(), &[old, ready(1)]);
+        assert_eq!(
+            Vec::from_iter(set.pods().map(|pod| pod.terminating)),
+            [false]
+        );
+    }
+
+    #[test]
+    fn a_set_past_the_limit_says_how_many_it_lacks() {
+        let set = PodSet::of(ServiceRef::default(), &Vec::from_iter((0..1250).map(ready)));
+        assert_eq!((set.pods().count(), set.omitted), (limits::PODS, 50));
+    }
+}

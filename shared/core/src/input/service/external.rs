@@ -1,0 +1,170 @@
+//! What is different for a Service that was written for the AWS Load Balancer Controller.
+
+use super::annotations::{self as a, PREFIX};
+use super::network::checked_attributes;
+use super::reader::Reader;
+use crate::base::ids::is_plain;
+use crate::base::settings::Settings;
+use crate::cloud::network::{self, Protocol};
+use crate::input::values;
+use crate::model::balancer::{Class, ExternalSpec, LoadBalancer, NetworkSpec, SpecField};
+
+/// The start of the keys that forward a listener to several Services.
+pub(super) const ACTIONS: &str = "service.beta.kubernetes.io/actions.";
+
+/// elbow neither writes nor undoes these, so a load balancer that has them keeps them.
+const LEFT_AS_THEY_ARE: [&str; 6] = [
+    "ipv6-addresses",
+    "enable-prefix-for-ipv6-source-nat",
+    "source-nat-ipv6-prefixes",
+    "listener-attributes",
+    "inbound-sg-rules-on-private-link-traffic",
+    "minimum-load-balancer-capacity",
+];
+
+/// Makes an external load balancer of one that was read by the common rules.
+pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &mut LoadBalancer) {
+    let Class::Network(spec) = &mut desired.class else {
+        return;
+    };
+    let is_name = |text: &str| {
+        is_plain(text, 32) && text.trim_matches('-') == text && !text.starts_with("internal-")
+    };
+    let has_ranges = reader.has(&a::SOURCE_RANGES)
+        || !reader.service.spec.load_balancer_source_ranges.is_empty();
+    let external = ExternalSpec {
+        name: reader.valid_text(&a::NAME, is_name).map(Into::into),
+        keeps_scheme: !reader.has(&a::SCHEME) && !reader.has(&a::INTERNAL),
+        groups: reader.list(&a::SECURITY_GROUPS, |item| Some(item.into())),
+        manages_rules: reader.flag(&a::MANAGE_RULES),
+        names_clients: has_ranges || reader.has(&a::PREFIX_LISTS),
+        path_mtu: reader.text(&a::PATH_MTU) == Some("on"),
+    };
+    let is_like_the_apis = |name: &&String| {
+        name.strip_prefix("api-")
+            .and_then(|rest| rest.rsplit_once('-'))
+            .is_some_and(|(_, hash)| hash.len() == 6)
+    };
+    if let Some(name) = external.name.as_ref().filter(is_like_the_apis) {
+        let text = format!(
+            "{name} has the form of the API server's load balancer's name, which IAM keeps from Services; choose another"
+        );
+        reader.doubt(a::NAME.field(), text);
+    }
+    spec.wants_groups = reader.flag(&a::NO_GROUPS) != Some(true);
+    keep_only_named_attributes(reader, spec);
+    read_keys_outside_the_table(reader, spec);
+    check_families(reader, spec);
+
+    let firewall = &desired.firewall;
+    if !spec.dual_stack
+        && let Some(range) = firewall.clients.iter().find(|client| client.is_v6())
+    {
+        let field = desired
+            .sources
+            .get(&SpecField::Clients)
+            .map(|source| source.field.clone());
+        let text = format!(
+            "{range} is IPv6, and the load balancer has only IPv4; set ip-address-type to dualstack"
+        );
+        reader.doubt(field.unwrap_or_default(), text);
+    }
+    let only_a_group_can_restrict =
+        !spec.nodes_tell_clients_apart(settings) || external.manages_rules == Some(false);
+    let needs_groups = !external.groups.is_empty()
+        || settings.guardrails.limit_clients()
+        || (firewall.is_restricted(spec.dual_stack) && only_a_group_can_restrict);
+    if !spec.wants_groups && needs_groups {
+        let text = "without a security group, nothing could limit who connects as this Service or the stack asks; remove it";
+        reader.doubt(a::NO_GROUPS.field(), text);
+    }
+    if reader.flag(&a::MULTI_CLUSTER) == Some(true) {
+        let text = "true is not supported, because elbow would deregister the other clusters' targets; leave this Service to the AWS Load Balancer Controller";
+        reader.refuse(&a::MULTI_CLUSTER, text);
+    }
+    desired.external = Some(external);
+}
+
+/// An attribute that no annotation names stays as it is.
+fn keep_only_named_attributes(reader: &Reader<'_>, spec: &mut NetworkSpec) {
+    let mut standard = std::mem::take(&mut spec.attributes);
+    standard.retain(|key, _| {
+        reader.has(if key == network::CROSS_ZONE {
+            &a::CROSS_ZONE
+        } else {
+            &a::LOG_ENABLED
+        })
+    });
+    spec.extra_attributes.extend(standard);
+}
+
+fn read_keys_outside_the_table(reader: &mut Reader<'_>, spec: &mut NetworkSpec) {
+    let annotations = &reader.service.metadata.annotations;
+    for (key, text) in annotations
+        .iter()
+        .filter(|(_, text)| !text.trim().is_empty())
+    {
+        let (field, name) = (
+            a::field(&format!("{key:.320}")),
+            key.strip_prefix(PREFIX).unwrap_or_default(),
+        );
+        let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
+        if key.starts_with(ACTIONS) || name == "quic-enabled-ports" {
+            let text = "is not supported; remove it, or leave this Service to the AWS Load Balancer Controller";
+            reader.findings.error(field, text);
+        } else if LEFT_AS_THEY_ARE.contains(&stem) {
+            let text = "is not applied: a live load balancer keeps what it has, and a new one gets AWS's default; set it in AWS by hand";
+            reader.findings.warn(field, text);
+        } else if stem == a::TARGET_GROUP_ATTRIBUTES.name && !suffix.is_empty() {
+            let mut own =
+                checked_attributes(reader, &a::TARGET_GROUP_ATTRIBUTES, values::pairs(text));
+            let Some(listener) = spec
+                .listeners
+                .iter_mut()
+                .find(|listener| values::port(suffix) == Some(listener.port))
+            else {
+                reader.findings.warn(
+                    field,
+                    "names none of the Service's ports, and has no effect",
+                );
+                continue;
+            };
+            let is_settled =
+                reader.has(&a::PROXY_PROTOCOL) || reader.has(&a::PROXY_PER_TARGET_GROUP);
+            if let Some(proxy) = own.remove(network::PROXY_PROTOCOL).filter(|_| !is_settled) {
+                listener.backend.proxy_protocol = proxy == "true";
+            }
+            listener.backend.attributes.extend(own);
+        }
+    }
+}
+
+fn check_families(reader: &mut Reader<'_>, spec: &NetworkSpec) {
+    for listener in &spec.listeners {
+        let backend = &listener.backend;
+        if backend.kind.is_v6 && !spec.dual_stack {
+            let text = "a Service with IPv6 has IPv6 targets, which need a dual-stack load balancer; set ip-address-type to dualstack";
+            reader.findings.error("spec.ipFamilies", text);
+        }
+        if backend.kind.is_ip
+            && backend.protocol == Protocol::Udp
+            && backend.health_check.port.is_none()
+        {
+            let text = format!(
+                "port {} has only UDP, and AWS checks it by TCP; set this to a TCP port of the pods",
+                listener.port
+            );
+            reader.warn(&a::CHECK_PORT, text);
+        }
+    }
+}
+
+/// The AWS Load Balancer Controller's webhook gave every new Service its class. Without that, a
+/// manifest that was written for it would get a public Classic load balancer.
+pub(super) fn doubt_lost_class(reader: &mut Reader<'_>) {
+    let annotations = &reader.service.metadata.annotations;
+    if annotations.contains_key(&a::TARGET_TYPE.key()) && !reader.has(&a::TYPE) {
+        let text = "is for an external Service, but this one would get a Classic load balancer; set spec.loadBalancerClass to service.k8s.aws/nlb, or remove it";
+        reader.doubt(a::TARGET_TYPE.field(), text);
+    }
+}

@@ -1,0 +1,91 @@
+//! Which names a load balancer goes by, and where in a listing to look for it.
+
+use std::collections::BTreeSet;
+
+use super::Context;
+use super::existing::existing;
+use crate::base::settings::Settings;
+use crate::model::desired::DesiredState;
+use crate::model::managed::ManagedState;
+use crate::model::names::{Naming, Ownership};
+use crate::model::owner::Owner;
+
+/// The memory, with the names of the load balancer that is there, or else of the one to be made.
+pub(super) fn identify(desired: &DesiredState, context: Context<'_>) -> ManagedState {
+    let (naming, name) = match (
+        existing(context).unwrap_or_default().first(),
+        desired.specs().next(),
+    ) {
+        (Some(found), _) => (Naming::of(found.tags), found.name.to_owned()),
+        (None, Some(spec)) if matches!(desired, DesiredState::Ensure { .. }) => {
+            let naming = Naming {
+                is_external: spec.external.is_some(),
+                ..context.memory.naming
+            };
+            (naming, context.ownership().names(naming).balancer(spec))
+        }
+        (None, _) => return context.memory.clone(),
+    };
+    ManagedState {
+        naming,
+        name: naming.is_external.then_some(name),
+        ..context.memory.clone()
+    }
+}
+
+/// Picks out the load balancers whose tags have to be read for one owner. ELB cannot search by tag.
+#[derive(Debug)]
+pub struct Search {
+    owner: Owner,
+    with_external: bool,
+    /// Every name that its load balancers have had or could get.
+    names: BTreeSet<String>,
+    /// It may have one by any name at all.
+    is_blind: bool,
+}
+
+impl Search {
+    pub fn new(
+        settings: &Settings,
+        owner: Owner,
+        desired: &DesiredState,
+        memory: &ManagedState,
+    ) -> Self {
+        let ownership = memory.ownership(settings, &owner);
+        let mut names = BTreeSet::from(ownership.fixed_names());
+        names.extend(memory.name.clone());
+        let mut is_external = desired.specs().next().is_none() && ownership.with_external;
+        for spec in desired.specs().filter(|spec| spec.external.is_some()) {
+            is_external = true;
+            names.insert(
+                ownership
+                    .names(Naming {
+                        is_external,
+                        is_second: false,
+                    })
+                    .balancer(spec),
+            );
+        }
+        Self {
+            with_external: ownership.with_external,
+            is_blind: owner == Owner::ApiServer || (is_external && memory.name.is_none()),
+            names,
+            owner,
+        }
+    }
+
+    pub fn ownership<'a>(&'a self, settings: &'a Settings) -> Ownership<'a> {
+        Ownership {
+            settings,
+            owner: &self.owner,
+            with_external: self.with_external,
+        }
+    }
+
+    /// Names are unique in a region, so one in another VPC can be in the way.
+    pub fn includes(&self, settings: &Settings, name: &str, vpc: &str) -> bool {
+        self.names.contains(name)
+            || (vpc == settings.vpc
+                && (self.is_blind || self.ownership(settings).is_like_external(name)))
+    }
+}

@@ -1,0 +1,67 @@
+//! External load balancers are tagged with their Service's name, and not its UID. So a Service that
+//! is made again, or restored from a backup, takes over what its namesake had.
+//!
+//! The earlier one must then keep its hands off, above all when it is deleted.
+
+use crate::base::message::Message;
+use crate::base::settings::Settings;
+use crate::event::Fact;
+use crate::input::service::{Claim, Service};
+use crate::model::desired::DesiredState;
+use crate::model::managed::ManagedState;
+use crate::plan::balancer::{Context, Plan, Verdict};
+
+/// Whether a later Service of the same name has the external load balancer now.
+pub fn is_succeeded(service: &Service, recorded: &[Fact<Service>], settings: &Settings) -> bool {
+    let Some(own) = recorded
+        .iter()
+        .find(|fact| fact.object.metadata.uid == service.metadata.uid)
+    else {
+        return false;
+    };
+    recorded.iter().any(
+        |Fact {
+             version,
+             deleted,
+             object,
+         }| {
+            object.metadata.name == service.metadata.name
+                && object.metadata.namespace == service.metadata.namespace
+                && object.metadata.uid != service.metadata.uid
+                && !deleted
+                && object.is_external()
+                && object.claim_under(settings.remit()) == Claim::Ours
+                && (own.deleted
+                    || own.object.metadata.deletion_timestamp.is_some()
+                    || *version > own.version)
+        },
+    )
+}
+
+/// Plans for a Service that has been succeeded. Nothing external is its own any more.
+pub fn plan(service: &Service, desired: &DesiredState, context: Context<'_>) -> (Verdict, Plan) {
+    let blank = ManagedState::default();
+    if service.is_external() && matches!(desired, DesiredState::Ensure { .. }) {
+        let text = "a later Service of the same name has taken over the load balancer";
+        let messages = vec![Message::error("", text)];
+        return (
+            Verdict::Refused,
+            Plan {
+                messages,
+                ..Plan::idle(&blank)
+            },
+        );
+    }
+    let mut settings = context.settings.clone();
+    settings.external.enabled = false;
+    let memory = if context.memory.naming.is_external {
+        &blank
+    } else {
+        context.memory
+    };
+    desired.plan(Context {
+        settings: &settings,
+        memory,
+        ..context
+    })
+}

@@ -1,0 +1,205 @@
+//! One rule for all the load balancers in a security group, from the lowest port that any of them
+//! needs to the highest. So the nodes' rules do not grow with the number of Services.
+//!
+//! Such a rule carries everyone's traffic. It is widened by adding the wider one first, and is
+//! narrowed only when the needs of all its users are known.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::Port;
+use crate::base::guardrails::PortRange;
+use crate::base::ids::GroupId;
+use crate::base::settings::Settings;
+use crate::base::tags::EXTERNAL_PART;
+use crate::cloud::ec2::{Groups, SecurityGroup};
+use crate::cloud::rules::{Rule, Rules, Traffic};
+use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress};
+
+/// Joins the rules that name the same security group and protocol. With `node_ports`, a port outside
+/// that range keeps a rule of its own, so that no other is opened with it.
+pub fn fold<'a>(
+    rules: impl IntoIterator<Item = &'a Rule>,
+    node_ports: Option<PortRange>,
+) -> BTreeSet<Rule> {
+    let (mut folded, mut spans) = (BTreeSet::new(), BTreeMap::<_, (Port, Port)>::new());
+    for rule in rules {
+        let is_inside = |&(_, first, last): &(_, _, _)| {
+            node_ports.is_none_or(|range| range.contains(first) && range.contains(last))
+        };
+        match rule
+            .source_group()
+            .and(rule.traffic.as_range())
+            .filter(is_inside)
+        {
+            Some((protocol, first, last)) => {
+                let span = spans.entry((&rule.peer, protocol)).or_insert((first, last));
+                *span = (span.0.min(first), span.1.max(last));
+            }
+            None => folded.extend([rule.clone()]),
+        }
+    }
+    let rule =
+        |((peer, protocol), (first, last))| Rule::new(Traffic::range(protocol, first, last), peer);
+    folded.extend(spans.into_iter().map(rule));
+    folded
+}
+
+/// What one node group gains and loses. `has_strangers` says whether a security group is on a load
+/// balancer that has not declared its needs.
+pub(super) fn plan(
+    settings: &Settings,
+    groups: &Groups,
+    group: &SecurityGroup,
+    all: &[&NodeIngress],
+    has_strangers: impl Fn(&GroupId) -> bool,
+) -> (Rules, Rules) {
+    let users = || {
+        all.iter()
+            .filter(|access| access.groups.contains(&group.id))
+    };
+    let is_uncertain = |source: &GroupId| {
+        let uses_it = |access: &&&NodeIngress| {
+            access.sources.contains(source)
+                || access
+                    .folded_needs()
+                    .any(|need| need.source_group() == Some(source))
+        };
+        has_strangers(source)
+            || all
+                .iter()
+                .filter(uses_it)
+                .any(|access| access.dormant || access.moving || access.partial)
+    };
+    let described = |text: &'static str| {
+        group
+            .ingress
+            .iter()
+            .filter(move |(_, own)| *own == text)
+            .map(|(rule, _)| rule)
+    };
+    let (kept, open_to_change): (Vec<_>, Vec<_>) =
+        described(FOLDED).partition(|rule| rule.source_group().is_none_or(is_uncertain));
+
+    let needs = users().filter(|access| !access.dormant).flat_map(|access| {
+        access
+            .folded_needs()
+            .filter(|need| !is_met_by_others(need, access, group))
+    });
+    let wanted = fold(
+        needs.chain(kept.iter().copied()),
+        settings.guardrails.node_ports,
+    );
+    let is_superseded = |old: &&Rule| wanted.iter().any(|new| new.covers(old));
+    let dead = kept
+        .into_iter()
+        .filter(is_superseded)
+        .chain(open_to_change)
+        .filter(|old| !wanted.contains(old));
+    let mut dead: Rules = dead.map(|rule| (rule.clone(), FOLDED.into())).collect();
+
+    // The other controller's rules are its own, unless they keep a group from being deleted.
+    let is_obsolete = |source: &GroupId| {
+        let mut needs = all.iter().flat_map(|access| access.folded_needs());
+        let mut owners = all.iter().filter(|access| access.sources.contains(source));
+        let is_external = groups
+            .get(source)
+            .is_some_and(|group| group.tags.contains_key(EXTERNAL_PART));
+        let is_retired = |access: &&NodeIngress| !access.folds || !access.needs.is_empty();
+        is_external
+            && owners.any(is_retired)
+            && !is_uncertain(source)
+            && needs.all(|need| need.source_group() != Some(source))
+    };
+    let obsolete = described(INHERITED).filter(|rule| rule.source_group().is_some_and(is_obsolete));
+    dead.extend(obsolete.map(|rule| (rule.clone(), INHERITED.into())));
+
+    let added = wanted
+        .into_iter()
+        .filter(|rule| !group.ingress.contains_key(rule));
+    (added.map(|rule| (rule, FOLDED.into())).collect(), dead)
+}
+
+/// A load balancer that elbow made does not count on the other controller, which may still be
+/// running for Ingresses, and then narrows its rules to those.
+fn is_met_by_others(need: &Rule, access: &NodeIngress, group: &SecurityGroup) -> bool {
+    let is_dependable = |text: &str| text != FOLDED && (text != INHERITED || access.inherits);
+    group
+        .ingress
+        .iter()
+        .any(|(rule, text)| rule.covers(need) && is_dependable(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloud::rules::Peer;
+    use crate::model::node_ingress::Purpose;
+    use crate::plan::testing::settings;
+
+    fn rule(first: Port, last: Port) -> Rule {
+        Rule::new(
+            Traffic::range("tcp", first, last),
+            &Peer::Group("sg-backend".into()),
+        )
+    }
+
+    fn user(port: Port) -> NodeIngress {
+        NodeIngress {
+            needs: vec![(rule(port, port), Purpose::Client)],
+            groups: ["sg-nodes".into()].into(),
+            folds: true,
+            ..NodeIngress::default()
+        }
+    }
+
+    fn changes(live: (Rule, &str), users: &[&NodeIngress], has_strangers: bool) -> [Vec<Rule>; 2] {
+        let group = SecurityGroup {
+            id: "sg-nodes".into(),
+            ingress: [(live.0, live.1.into())].into(),
+            ..SecurityGroup::default()
+        };
+        let (added, dead) = plan(&settings(), &Groups::new(), &group, users, |_| {
+            has_strangers
+        });
+        [added, dead].map(|rules| rules.into_keys().collect())
+    }
+
+    #[test]
+    fn the_rule_follows_the_lowest_and_highest_port() {
+        let changes = changes((rule(80, 9000), FOLDED), &[&user(443), &user(9090)], false);
+        assert_eq!(changes, [[rule(443, 9090)], [rule(80, 9000)]]);
+    }
+
+    #[test]
+    fn it_only_widens_while_a_user_is_unknown() {
+        let live = || (rule(80, 9000), FOLDED);
+        assert_eq!(changes(live(), &[&user(443)], true), [[], []]);
+        assert_eq!(
+            changes(live(), &[&user(9090)], true),
+            [[rule(80, 9090)], [rule(80, 9000)]]
+        );
+    }
+
+    #[test]
+    fn only_an_adopted_load_balancer_counts_on_the_other_controller() {
+        let (live, adopted) = (
+            || (rule(80, 9000), INHERITED),
+            NodeIngress {
+                inherits: true,
+                ..user(443)
+            },
+        );
+        assert_eq!(changes(live(), &[&adopted], false), [[], []]);
+        assert_eq!(
+            changes(live(), &[&user(443)], false),
+            [vec![rule(443, 443)], vec![]]
+        );
+    }
+
+    #[test]
+    fn a_port_outside_the_node_ports_opens_no_other() {
+        let needs = [80, 30001, 30009].map(|port| rule(port, port));
+        let folded = fold(&needs, "30000-32767".parse().ok());
+        assert_eq!(folded, [rule(80, 80), rule(30001, 30009)].into());
+    }
+}

@@ -1,0 +1,402 @@
+//! Which pods a Service's target groups hold, and what follows from that for node rules and
+//! readiness gates.
+
+mod gates;
+mod ingress;
+mod state;
+#[cfg(test)]
+mod tests;
+pub mod whereabouts;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+pub use self::state::{PodState, PodsMemory};
+use self::whereabouts::{Place, Whereabouts};
+use crate::base::ids::Arn;
+use crate::base::message::{Message, listed};
+use crate::base::settings::Settings;
+use crate::base::{KUBE_PROXY_PORT, Millis, limits};
+use crate::cloud::action::{Action, PodTargets, Step};
+use crate::cloud::ec2::Groups;
+use crate::cloud::target::{Health, PoolHealth, Target};
+use crate::event::report::Gate;
+use crate::input::endpoints::{Pod, PodSet};
+use crate::model::managed::Loss;
+use crate::model::pods::{Binding, Bindings};
+use crate::plan::nodes::KnownNodes;
+
+/// AWS states no limit. This is the most that other controllers send.
+const PODS_PER_CALL: usize = 200;
+
+/// Everything that the plan for one Service's pods depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    pub settings: &'a Settings,
+    pub set: &'a PodSet,
+    /// The cluster has been listed since the set was sent, so the set may be out of date.
+    pub is_stale: bool,
+    pub is_protected: bool,
+    pub balancers: &'a [Bindings],
+    /// Without the groups that are gone.
+    pub health: &'a BTreeMap<Arn, PoolHealth>,
+    pub whereabouts: &'a Whereabouts,
+    /// Needed only if some interface has several.
+    pub groups: &'a Groups,
+    /// Only its notices and its approval count.
+    pub known: &'a KnownNodes,
+    pub memory: &'a PodsMemory,
+    pub now: Millis,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub memory: PodsMemory,
+    pub gates: Vec<Gate>,
+    pub messages: Vec<Message>,
+    /// Some address could not be placed, which EC2 may yet put right.
+    pub has_strangers: bool,
+    /// The last targets of a protected load balancer wait for an approval.
+    pub is_held: bool,
+}
+
+/// Why a pod of the set is no target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Objection {
+    Stranger,
+    ControlPlane,
+    NodePort,
+    Quota,
+    Leaving,
+    Stale,
+}
+
+impl Objection {
+    fn explain(self) -> &'static str {
+        match self {
+            Self::Stranger => {
+                "the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs"
+            }
+            Self::ControlPlane => {
+                "the address is the control plane's, and the stack's ControlPlaneTargets is false"
+            }
+            Self::NodePort => {
+                "the address is a node's own, and the port or its health check is outside the stack's NodePortRange"
+            }
+            Self::Quota => {
+                "the target quotas leave no room; raise the quota and the stack's Quota parameter"
+            }
+            Self::Leaving => "the node is draining, or is not running",
+            Self::Stale => "the relay has not sent the Service's pods since its last listing",
+        }
+    }
+}
+
+/// One target group, as it is and as it is to be.
+#[derive(Debug)]
+struct Pool<'a> {
+    binding: &'a Binding,
+    /// With those that are draining.
+    found: BTreeMap<SocketAddr, &'a Health>,
+    wanted: BTreeSet<SocketAddr>,
+    left_out: BTreeMap<SocketAddr, Objection>,
+}
+
+impl Pool<'_> {
+    fn registered(&self) -> BTreeSet<SocketAddr> {
+        let present = self
+            .found
+            .iter()
+            .filter(|(_, health)| ***health != Health::Draining);
+        present.map(|(&target, _)| target).collect()
+    }
+
+    fn has_healthy(&self) -> bool {
+        self.wanted
+            .iter()
+            .any(|target| self.found.get(target) == Some(&&Health::Healthy))
+    }
+}
+
+pub fn plan(context: Context<'_>) -> Plan {
+    let mut plan = Plan::default();
+    plan.memory.inherited = context.inherited();
+    let mut gates = gates::Gates::default();
+    for balancer in context.balancers {
+        let mut pools: Vec<_> = balancer
+            .groups
+            .iter()
+            .filter_map(|binding| context.pool(balancer, binding, &plan.memory.inherited))
+            .collect();
+        plan.is_held |= context.keep_last_targets(&mut pools);
+        for pool in &pools {
+            plan.steps.extend(context.step(pool, balancer.capacity));
+            plan.messages.extend(warnings(pool));
+            plan.has_strangers |= pool
+                .left_out
+                .values()
+                .any(|&why| why == Objection::Stranger);
+            gates.examine(context.set, pool);
+            let places = pool
+                .wanted
+                .iter()
+                .filter_map(|target| context.place(target.ip()));
+            plan.memory
+                .hosts
+                .extend(places.filter_map(|place| Some(place.instance?.id.clone())));
+        }
+        let (ingress, unclear) = ingress::needs(context, balancer, &pools);
+        plan.memory.ingresses.push(ingress);
+        plan.messages.extend(unclear);
+    }
+    plan.gates = gates.conclude(context.set);
+    plan.messages
+        .extend(plan.is_held.then(|| Loss::Targets.warning()));
+    let held_since = context
+        .memory
+        .held_since
+        .unwrap_or(context.known.start_of_hold(context.now));
+    plan.memory.held_since = plan.is_held.then_some(held_since);
+    if !plan.memory.inherited.is_empty() {
+        let text = format!(
+            "kept {}, because they were targets before elbow came, though {}",
+            listed(&plan.memory.inherited),
+            Objection::Stranger.explain()
+        );
+        plan.messages.push(Message::warning("", text));
+    }
+    if context.set.omitted > 0 {
+        let text = format!(
+            "left out {} pods, because elbow takes at most {} for a Service; split it, or use instance targets",
+            context.set.omitted,
+            limits::PODS
+        );
+        plan.messages.push(Message::warning("", text));
+    }
+    plan
+}
+
+/// The pods of the set, each as the target that it would be in one group.
+fn candidates<'a>(
+    set: &'a PodSet,
+    binding: &'a Binding,
+) -> impl Iterator<Item = (SocketAddr, &'a Pod)> {
+    let with_port = set
+        .subsets
+        .iter()
+        .filter_map(|subset| Some((*subset.ports.get(&binding.port_name)?, &subset.pods)));
+    with_port
+        .flat_map(|(port, pods)| {
+            pods.iter()
+                .map(move |pod| (SocketAddr::new(pod.address, port), pod))
+        })
+        .filter(|(target, _)| target.is_ipv6() == binding.is_v6)
+}
+
+fn addresses(health: &PoolHealth) -> impl Iterator<Item = (SocketAddr, &Health)> {
+    health.iter().filter_map(|(target, health)| match *target {
+        Target::Ip { address, port } => Some((SocketAddr::new(address, port), health)),
+        Target::Instance(_) => None,
+    })
+}
+
+fn warnings(pool: &Pool<'_>) -> Vec<Message> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (target, objection) in &pool.left_out {
+        by_reason.entry(*objection).or_default().push(target);
+    }
+    by_reason.retain(|objection, _| ![Objection::Leaving, Objection::Stale].contains(objection));
+    let warning = |(objection, targets): (Objection, _)| {
+        Message::warning(
+            "",
+            format!(
+                "left out {}, because {}",
+                listed(targets),
+                objection.explain()
+            ),
+        )
+    };
+    by_reason.into_iter().map(warning).collect()
+}
+
+impl<'a> Context<'a> {
+    fn place(self, address: IpAddr) -> Option<Place<'a>> {
+        self.whereabouts.place(address, self.settings)
+    }
+
+    /// Adoption loses no target: one that cannot be placed stays for as long as it is in the set.
+    fn inherited(self) -> BTreeSet<IpAddr> {
+        let is_adopting = self.memory.ingresses.is_empty()
+            && self.balancers.iter().any(|balancer| balancer.adopted);
+        let registered = self
+            .health
+            .values()
+            .flat_map(addresses)
+            .filter(|(_, health)| is_adopting && **health != Health::Draining);
+        let earlier: BTreeSet<_> = registered
+            .map(|(target, _)| target.ip())
+            .chain(self.memory.inherited.iter().copied())
+            .collect();
+        let addresses = self.set.pods().map(|pod| pod.address);
+        addresses
+            .filter(|&address| earlier.contains(&address) && self.place(address).is_none())
+            .collect()
+    }
+
+    fn pool(
+        self,
+        balancer: &Bindings,
+        binding: &'a Binding,
+        inherited: &BTreeSet<IpAddr>,
+    ) -> Option<Pool<'a>> {
+        let mut pool = Pool {
+            binding,
+            found: addresses(self.health.get(&binding.group)?).collect(),
+            wanted: BTreeSet::new(),
+            left_out: BTreeMap::new(),
+        };
+        let registered = pool.registered();
+        let (terminating, mut running): (Vec<_>, Vec<_>) =
+            candidates(self.set, binding).partition(|(_, pod)| pod.terminating);
+        // Where there is no room for all, those that are registered keep their places.
+        running.sort_by_key(|(target, _)| !registered.contains(target));
+        let mut by_zone = BTreeMap::<Option<&str>, usize>::new();
+        for &(target, _) in &running {
+            let (place, is_registered) = (self.place(target.ip()), registered.contains(&target));
+            let in_zone = by_zone
+                .entry(
+                    place
+                        .as_ref()
+                        .and_then(|place| Some(place.instance?.zone.as_str())),
+                )
+                .or_default();
+            let is_full =
+                pool.wanted.len() >= balancer.capacity || *in_zone >= balancer.zone_capacity;
+            let objection = match place {
+                None if is_registered && inherited.contains(&target.ip()) => None,
+                None => Some(Objection::Stranger),
+                Some(place) if self.is_leaving(&place) => Some(Objection::Leaving),
+                Some(_) if is_registered => None,
+                Some(place) if !place.is_the_clusters => Some(Objection::Stranger),
+                Some(_) if self.is_stale => Some(Objection::Stale),
+                Some(place) => self
+                    .out_of_bounds(&place, target, binding)
+                    .or(is_full.then_some(Objection::Quota)),
+            };
+            match objection {
+                Some(objection) => pool.left_out.extend([(target, objection)]),
+                None => {
+                    pool.wanted.insert(target);
+                    *in_zone += 1;
+                }
+            }
+        }
+
+        let is_in_service = |target: &SocketAddr| {
+            self.place(target.ip())
+                .is_some_and(|place| !self.is_leaving(&place))
+        };
+        if !pool.has_healthy() {
+            let last_resort = terminating.iter().map(|(target, _)| target);
+            pool.wanted.extend(
+                last_resort.filter(|target| registered.contains(target) && is_in_service(target)),
+            );
+        }
+        // The set and the Service are sent apart, so for a moment they can differ on a port's name.
+        if running.is_empty() && terminating.is_empty() {
+            let is_in_set =
+                |target: &&SocketAddr| self.set.pods().any(|pod| pod.address == target.ip());
+            pool.wanted.extend(
+                registered
+                    .iter()
+                    .filter(is_in_set)
+                    .filter(|target| is_in_service(target)),
+            );
+        }
+        if self.is_stale {
+            pool.wanted.extend(
+                registered
+                    .iter()
+                    .filter(|target| pool.left_out.get(target) != Some(&Objection::Leaving)),
+            );
+        }
+        Some(pool)
+    }
+
+    fn is_leaving(self, place: &Place<'_>) -> bool {
+        place
+            .instance
+            .is_some_and(|instance| !self.known.can_serve(instance))
+    }
+
+    fn out_of_bounds(
+        self,
+        place: &Place<'_>,
+        target: SocketAddr,
+        binding: &Binding,
+    ) -> Option<Objection> {
+        let guardrails = &self.settings.guardrails;
+        if guardrails.bars_control_plane
+            && place
+                .instance
+                .is_some_and(|instance| instance.is_control_plane())
+        {
+            return Some(Objection::ControlPlane);
+        }
+        let range = guardrails.node_ports.filter(|_| place.is_node)?;
+        let check = binding
+            .admission
+            .check_port
+            .filter(|&port| port != KUBE_PROXY_PORT);
+        let is_inside =
+            range.contains(target.port()) && check.is_none_or(|port| range.contains(port));
+        (!is_inside).then_some(Objection::NodePort)
+    }
+
+    /// `ProtectedServices`. Says whether it has kept any.
+    fn keep_last_targets(self, pools: &mut [Pool<'_>]) -> bool {
+        if !self.is_protected || self.known.approves(self.memory.held_since) {
+            return false;
+        }
+        let mut has_kept = false;
+        for pool in pools.iter_mut().filter(|pool| pool.wanted.is_empty()) {
+            // A target that fails its checks is no longer running.
+            let is_serving = |target: &SocketAddr| {
+                pool.found.get(target) == Some(&&Health::Healthy)
+                    && pool.left_out.get(target) != Some(&Objection::Leaving)
+            };
+            pool.wanted = pool.registered().into_iter().filter(is_serving).collect();
+            has_kept |= !pool.wanted.is_empty();
+        }
+        has_kept
+    }
+
+    fn step(self, pool: &Pool<'_>, capacity: usize) -> Option<Step> {
+        let registered = pool.registered();
+        let (add, remove) = (&pool.wanted - &registered, &registered - &pool.wanted);
+        let calls = |targets: &BTreeSet<SocketAddr>, action: fn(PodTargets) -> Action| {
+            let mut calls = Vec::new();
+            for are_routed in [false, true] {
+                let alike = targets.iter().filter(|target| {
+                    whereabouts::is_routed(target.ip(), self.settings) == are_routed
+                });
+                for pods in Vec::from_iter(alike.copied()).chunks(PODS_PER_CALL) {
+                    let (group, pods) =
+                        (pool.binding.group.clone(), pods.iter().copied().collect());
+                    calls.push(action(PodTargets {
+                        group,
+                        pods,
+                        are_routed,
+                    }));
+                }
+            }
+            calls
+        };
+        (pool.wanted != registered).then(|| Step::Retarget {
+            full: registered.len() + add.len() > capacity,
+            add: calls(&add, Action::RegisterPods),
+            remove: calls(&remove, Action::DeregisterPods),
+        })
+    }
+}

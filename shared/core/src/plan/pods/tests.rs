@@ -1,0 +1,169 @@
+use std::collections::BTreeMap;
+
+use serde_json::{Value, from_value, json};
+use snapbox::{assert_data_eq, str};
+
+use super::whereabouts::Whereabouts;
+use super::{Context, PodsMemory, plan};
+use crate::cloud::action::{Action, Step};
+use crate::cloud::host::{Host, Interface};
+use crate::cloud::target::{Health, PoolHealth, Target};
+use crate::input::endpoints::PodSet;
+use crate::model::pods::{Binding, Bindings};
+use crate::plan::testing::{Story, lines};
+
+/// One target group for the port `http`, on a node that has 10.0.1.0/28.
+struct Group {
+    story: Story,
+    health: PoolHealth,
+    capacity: usize,
+    adopted: bool,
+}
+
+impl Group {
+    fn holding(healthy: &[&str]) -> Self {
+        let target = |address: &&str| {
+            (
+                Target::Ip {
+                    address: address.parse().unwrap(),
+                    port: 8080,
+                },
+                Health::Healthy,
+            )
+        };
+        Self {
+            story: Story::with_nodes(&[1]),
+            health: healthy.iter().map(target).collect(),
+            capacity: 10,
+            adopted: false,
+        }
+    }
+
+    /// The plan. It is carried out, and a second one must be empty.
+    fn converge(&mut self, port_name: &str, pods: Value) -> String {
+        let service = json!({"uid": "1", "namespace": "shop", "name": "web"});
+        let set = from_value(
+            json!({"service": service, "subsets": [{"ports": {port_name: 8080}, "pods": pods}]}),
+        )
+        .unwrap();
+        let (actions, said) = self.plan(&set);
+        for action in &actions {
+            let (Action::RegisterPods(targets) | Action::DeregisterPods(targets)) = action else {
+                panic!("{action}")
+            };
+            let health = if matches!(action, Action::RegisterPods(_)) {
+                Health::Initial
+            } else {
+                Health::Draining
+            };
+            self.health.extend(targets.pods.iter().map(|pod| {
+                (
+                    Target::Ip {
+                        address: pod.ip(),
+                        port: pod.port(),
+                    },
+                    health.clone(),
+                )
+            }));
+        }
+        assert_eq!(self.plan(&set).0, []);
+        lines(actions) + &said
+    }
+
+    fn plan(&self, set: &PodSet) -> (Vec<Action>, String) {
+        let Story {
+            settings,
+            aws,
+            known,
+            ..
+        } = &self.story;
+        let interface = Interface {
+            groups: vec!["sg-nodes".into()],
+            delegated: vec!["10.0.1.0/28".parse().unwrap()],
+            ..Interface::default()
+        };
+        let mut whereabouts = Whereabouts::of(set);
+        whereabouts.add_hosts(aws.instances.values().map(|instance| Host {
+            instance: instance.clone(),
+            interfaces: vec![interface.clone()],
+        }));
+        let binding = Binding {
+            group: "group".into(),
+            name: "group".into(),
+            port_name: "http".into(),
+            ..Binding::default()
+        };
+        let plan = plan(Context {
+            settings,
+            set,
+            is_stale: false,
+            is_protected: false,
+            balancers: &[Bindings {
+                groups: vec![binding],
+                capacity: self.capacity,
+                zone_capacity: self.capacity,
+                adopted: self.adopted,
+                ..Bindings::default()
+            }],
+            health: &BTreeMap::from([("group".into(), self.health.clone())]),
+            whereabouts: &whereabouts,
+            groups: &aws.vpc.groups,
+            known,
+            memory: &PodsMemory::default(),
+            now: 0,
+        });
+        let gates = plan.gates.iter().map(|gate| {
+            format!(
+                "gate of {}: {}",
+                gate.pods[0],
+                gate.shut.as_ref().map_or("open", |reason| &reason.message)
+            )
+        });
+        (
+            plan.steps.iter().flat_map(Step::actions).cloned().collect(),
+            lines(&plan.messages) + &lines(gates),
+        )
+    }
+}
+
+#[test]
+fn new_pods_come_before_old_ones_go_and_a_stranger_never() {
+    let pods = json!([{"address": "10.0.1.2"}, {"address": "10.244.1.9"}, {"address": "10.0.9.9"}]);
+    assert_data_eq!(
+        Group::holding(&["10.0.1.1"]).converge("http", pods),
+        str![""]
+    );
+}
+
+#[test]
+fn each_gate_has_its_reason() {
+    let mut group = Group::holding(&["10.0.1.1"]);
+    group.capacity = 2;
+    let pods =
+        Value::from_iter((1..=3).map(
+            |last| json!({"address": format!("10.0.1.{last}"), "gated": format!("pod-{last}")}),
+        ));
+    assert_data_eq!(group.converge("http", pods), str![""]);
+}
+
+#[test]
+fn a_renamed_port_does_not_empty_the_group() {
+    let mut group = Group::holding(&["10.0.1.1", "10.0.1.2"]);
+    assert_data_eq!(
+        group.converge("web", json!([{"address": "10.0.1.1"}])),
+        str![""]
+    );
+}
+
+#[test]
+fn adoption_keeps_a_target_that_ec2_cannot_account_for() {
+    let mut group = Group::holding(&["10.0.9.1"]);
+    group.adopted = true;
+    assert_data_eq!(
+        group.converge(
+            "http",
+            json!([{"address": "10.0.9.1"}, {"address": "10.0.9.2"}])
+        ),
+        str![""]
+    );
+}

@@ -1,0 +1,136 @@
+//! Where an address is, according to EC2. The cluster's word only says where to look first.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::base::ids::{GroupId, InstanceId};
+use crate::base::settings::Settings;
+use crate::cloud::ec2::Instance;
+use crate::cloud::host::{Branch, Host, Interface};
+use crate::cloud::target::InstanceIds;
+use crate::input::endpoints::PodSet;
+
+/// What has been read about the addresses of one set.
+#[derive(Debug, Default)]
+pub struct Whereabouts {
+    hosts: BTreeMap<InstanceId, Host>,
+    branches: Vec<Branch>,
+    /// The instance that the cluster names for each address.
+    claims: BTreeMap<IpAddr, Option<InstanceId>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Place<'a> {
+    /// Absent for a routed pod whose Node is not known.
+    pub instance: Option<&'a Instance>,
+    /// The security groups that its traffic passes.
+    pub groups: &'a [GroupId],
+    /// The address is the machine's own, as that of a pod on the host's network is.
+    pub is_node: bool,
+    /// If not, its instance lacks the cluster's tag, and may have lost it by mistake.
+    pub is_the_clusters: bool,
+}
+
+/// Whether VPC routes lead to an address, and no network interface has it.
+pub(super) fn is_routed(address: IpAddr, settings: &Settings) -> bool {
+    settings
+        .pod_cidrs
+        .iter()
+        .any(|range| range.contains(&address))
+}
+
+impl Whereabouts {
+    pub fn of(set: &PodSet) -> Self {
+        let claims = set.pods().map(|pod| (pod.address, pod.instance.clone()));
+        Self {
+            claims: claims.collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn claimed_instances(&self) -> InstanceIds {
+        self.claims.values().flatten().cloned().collect()
+    }
+
+    pub fn add_hosts(&mut self, hosts: impl IntoIterator<Item = Host>) {
+        self.hosts.extend(
+            hosts
+                .into_iter()
+                .map(|host| (host.instance.id.clone(), host)),
+        );
+    }
+
+    pub fn add_branches(&mut self, branches: impl IntoIterator<Item = Branch>) {
+        self.branches.extend(branches);
+    }
+
+    /// The addresses that nothing read so far accounts for.
+    pub fn unplaced(&self, settings: &Settings) -> Vec<IpAddr> {
+        let addresses = self.claims.keys().copied();
+        addresses
+            .filter(|&address| self.place(address, settings).is_none())
+            .collect()
+    }
+
+    /// Whether the groups' tags are needed to tell which of an interface's gets the rules.
+    pub fn has_several_groups(&self, settings: &Settings) -> bool {
+        let mut places = self
+            .claims
+            .keys()
+            .filter_map(|&address| self.place(address, settings));
+        places.any(|place| place.groups.len() > 1)
+    }
+
+    pub(super) fn place(&self, address: IpAddr, settings: &Settings) -> Option<Place<'_>> {
+        let claimed = self
+            .claims
+            .get(&address)
+            .and_then(|id| self.hosts.get(id.as_ref()?));
+        let is_ours = |instance: &Instance| settings.cluster.is_on(&instance.tags);
+        if is_routed(address, settings) {
+            let instance = claimed
+                .map(|host| &host.instance)
+                .filter(|instance| is_ours(instance));
+            let groups = instance.map_or(&[][..], |instance| &instance.groups);
+            return Some(Place {
+                instance,
+                groups,
+                is_node: false,
+                is_the_clusters: true,
+            });
+        }
+        let mut hosts = claimed.into_iter().chain(self.hosts.values());
+        let (host, interface, is_node) = hosts.find_map(|host| {
+            let (interface, is_node) = self.interface_on(host, address)?;
+            Some((host, interface, is_node))
+        })?;
+        Some(Place {
+            instance: Some(&host.instance),
+            groups: &interface.groups,
+            is_node,
+            is_the_clusters: is_ours(&host.instance),
+        })
+    }
+
+    fn interface_on<'a>(
+        &'a self,
+        host: &'a Host,
+        address: IpAddr,
+    ) -> Option<(&'a Interface, bool)> {
+        if let Some(interface) = host
+            .interfaces
+            .iter()
+            .find(|interface| interface.has(address))
+        {
+            return Some((interface, interface.own.contains(&address)));
+        }
+        let hangs_off_it =
+            |branch: &&Branch| host.interfaces.iter().any(|trunk| trunk.id == branch.trunk);
+        let branch = self
+            .branches
+            .iter()
+            .filter(hangs_off_it)
+            .find(|branch| branch.interface.has(address))?;
+        Some((&branch.interface, false))
+    }
+}

@@ -1,0 +1,45 @@
+//! Asks EC2 where pods' addresses are.
+
+use std::net::IpAddr;
+
+use elbow_core::base::ids::InstanceId;
+use elbow_core::cloud::host::Host;
+use elbow_core::input::endpoints::PodSet;
+use elbow_core::plan::pods::whereabouts::Whereabouts;
+use futures::future::try_join_all;
+
+use super::Reader;
+use super::reader::IDS_PER_CALL;
+use crate::error::Error;
+use crate::world::World;
+
+impl<W: World> Reader<'_, W> {
+    /// One call is enough for pods that are where the cluster says. It looks further for the rest.
+    pub async fn whereabouts(&self, set: &PodSet) -> Result<Whereabouts, Error> {
+        let (settings, mut found) = (self.runtime.settings, Whereabouts::of(set));
+        let claimed = Vec::from_iter(found.claimed_instances());
+        let hosts = try_join_all(claimed.chunks(IDS_PER_CALL).map(|ids| self.hosts(ids))).await?;
+        found.add_hosts(hosts.into_iter().flatten());
+
+        let (v4, v6): (Vec<_>, Vec<_>) = found
+            .unplaced(settings)
+            .into_iter()
+            .partition(IpAddr::is_ipv4);
+        let calls = v4.chunks(IDS_PER_CALL).chain(v6.chunks(IDS_PER_CALL));
+        let branches = try_join_all(calls.map(|addresses| {
+            let request = async |token| self.runtime.world.branches(addresses, token).await;
+            self.runtime.read_all("the pods' interfaces", request)
+        }));
+        found.add_branches(branches.await?.into_iter().flatten());
+
+        if !found.unplaced(settings).is_empty() {
+            found.add_hosts(self.hosts(&[]).await?);
+        }
+        Ok(found)
+    }
+
+    async fn hosts(&self, ids: &[InstanceId]) -> Result<Vec<Host>, Error> {
+        let request = async |token| self.runtime.world.hosts(ids, token).await;
+        self.runtime.read_all("the pods' instances", request).await
+    }
+}

@@ -1,0 +1,266 @@
+//! The one writer of a Service's pod targets.
+//!
+//! It has a lease of its own, and works from the bindings that the load balancer has stored. So it
+//! reads no load balancer, and does not wait for work on one.
+
+use std::collections::BTreeMap;
+
+use elbow_core::base::SECOND;
+use elbow_core::base::ids::Uid;
+use elbow_core::base::settings::Mode;
+use elbow_core::cloud::action::Step;
+use elbow_core::cloud::ec2::Groups;
+use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolHealth};
+use elbow_core::event::Fact;
+use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::input::endpoints::PodSet;
+use elbow_core::input::subject::Key;
+use elbow_core::model::managed::ManagedState;
+use elbow_core::plan::pods::{self, Plan};
+use futures::future::{join_all, try_join_all};
+use futures::{join, try_join};
+
+use super::{Context, node_rules};
+use crate::cloud::Run;
+use crate::error::{Error, all_of};
+use crate::store::pods::StoredPods;
+use crate::store::{Lease, Recorded};
+use crate::world::World;
+
+pub(crate) async fn reconcile(
+    cx: &Context<'_, impl World>,
+    uid: &Uid,
+    cause: &'static str,
+) -> Result<(), Error> {
+    if !cx.settings.external.enabled {
+        return Ok(());
+    }
+    let mut lease = cx.store.lease_pods(uid).await?;
+    let pass = pass(cx, &mut lease, uid, cause).await;
+    let state = &mut lease.state.state;
+    let is_failing = !matches!(pass, Ok((_, Ok(()))));
+    state.failing_since = is_failing.then(|| state.failing_since.unwrap_or(cx.now()));
+    if let Err(error) = &pass {
+        state.messages = vec![error.message()];
+    }
+    let released = cx.store.release(lease).await;
+    let (report, progress) = pass?;
+    cx.runtime
+        .report(Vec::from_iter(report))
+        .await
+        .and(released)
+        .and(progress)
+}
+
+/// Looks again at the Services that have pods on these instances, and at those that wait for an
+/// approval if one may have come.
+pub(crate) async fn follow_hosts(
+    cx: &Context<'_, impl World>,
+    instances: &InstanceIds,
+    is_nudged: bool,
+    cause: &'static str,
+) -> Result<(), Error> {
+    if !cx.settings.external.enabled || (instances.is_empty() && !is_nudged) {
+        return Ok(());
+    }
+    let mut states = cx.store.pod_states().await?;
+    states.retain(|_, slot| {
+        let memory = &slot.state.memory;
+        // Whoever holds a lease may have read the notices before this batch recorded its own.
+        let may_be_there = slot.is_leased(cx.now()) && !instances.is_empty();
+        may_be_there
+            || !memory.hosts.is_disjoint(instances)
+            || (is_nudged && memory.held_since.is_some())
+    });
+    all_of(&join_all(states.keys().map(|uid| reconcile(cx, uid, cause))).await)
+}
+
+/// What enforcing would do to the pods of a load balancer that has this `memory`, if they are known.
+pub(crate) async fn preview(
+    cx: &Context<'_, impl World>,
+    uid: &Uid,
+    memory: &ManagedState,
+) -> Result<Option<Plan>, Error> {
+    let (set, state) = try_join!(latest_set(cx, uid), cx.store.pod_state(uid))?;
+    let Some(set) = set else { return Ok(None) };
+    let stored = StoredPods {
+        state,
+        ..StoredPods::default()
+    };
+    plan(cx, &set, memory, &stored).await.map(Some)
+}
+
+/// The relay sends it again with every listing, so a damaged one is as good as none.
+async fn latest_set(
+    cx: &Context<'_, impl World>,
+    uid: &Uid,
+) -> Result<Option<Fact<PodSet>>, Error> {
+    let stored = cx
+        .store
+        .load_cached(PodSet::PARTITION, uid.as_str())
+        .await?;
+    Ok(stored.map(|stored| stored.value))
+}
+
+async fn plan(
+    cx: &Context<'_, impl World>,
+    set: &Fact<PodSet>,
+    memory: &ManagedState,
+    stored: &StoredPods,
+) -> Result<Plan, Error> {
+    let balancers = memory.bindings();
+    let arns = balancers
+        .iter()
+        .flat_map(|balancer| &balancer.groups)
+        .map(|binding| &binding.group);
+    let health = try_join_all(arns.map(async |arn| {
+        // A group that is yet to be made has no target.
+        let health = if arn.is_pending() {
+            Some(PoolHealth::new())
+        } else {
+            cx.reader.health(&BackendPool::Group(arn.clone())).await?
+        };
+        Ok::<_, Error>(health.map(|health| (arn.clone(), health)))
+    }));
+    let whereabouts = async {
+        if balancers.is_empty() {
+            return Ok(Default::default());
+        }
+        cx.reader.whereabouts(&set.object).await
+    };
+    let (health, whereabouts, cluster, notices) =
+        try_join!(health, whereabouts, cx.store.cluster(), cx.store.notices())?;
+    let mut health: BTreeMap<_, _> = health.into_iter().flatten().collect();
+    stored.recent.lay_over(&mut health);
+    let mut groups = Groups::new();
+    if whereabouts.has_several_groups(cx.settings) {
+        groups = cx.reader.groups().await?;
+    }
+    Ok(pods::plan(pods::Context {
+        settings: cx.settings,
+        set: &set.object,
+        is_stale: Some(set.version.epoch) < cluster.horizon,
+        is_protected: memory.protected,
+        balancers: &balancers,
+        health: &health,
+        whereabouts: &whereabouts,
+        groups: &groups,
+        known: &cluster
+            .known_nodes(&[], true, cx.now())
+            .with_notices(notices),
+        memory: &stored.state.memory,
+        now: cx.now(),
+    }))
+}
+
+/// Returns the result to send, and whether all is done.
+async fn pass(
+    cx: &Context<'_, impl World>,
+    lease: &mut Lease<StoredPods>,
+    uid: &Uid,
+    cause: &'static str,
+) -> Result<(Option<Report>, Result<(), Error>), Error> {
+    let key = Key::Service(uid.clone());
+    let (set, balancer) = try_join!(latest_set(cx, uid), cx.store.balancer_state(&key))?;
+    let Some(set) = set else {
+        return Ok((None, Ok(())));
+    };
+    let answer = |time, outcome| {
+        Report::new(
+            Kind::Pods,
+            uid,
+            &set.object.name(),
+            set.version,
+            time,
+            outcome,
+        )
+    };
+    if cx.settings.mode == Mode::Observe {
+        return Ok((Some(answer(cx.now(), Outcome::Planned)), Ok(())));
+    }
+    let memory = balancer
+        .unwrap_or_default()
+        .memory
+        .without_pending_bindings();
+    lease.state.recent.catch_up(cx.runtime).await;
+    let plan = plan(cx, &set, &memory, &lease.state).await?;
+    let run = Run::new(&key, cause);
+    let mut progress = write(cx, lease, &plan, &run, cause).await;
+
+    let outcome = match &progress {
+        Err(error) => error.failure().outcome(),
+        Ok(()) if memory.bindings().is_empty() || plan.is_held => Outcome::Waiting,
+        Ok(()) => Outcome::Ready,
+    };
+    let state = &mut lease.state.state;
+    state.reported_at = cx.now().max(state.reported_at + 1);
+    let failure = progress.as_ref().err().map(Error::message);
+    let messages = [
+        plan.messages,
+        run.unregistered.take(),
+        Vec::from_iter(failure),
+    ]
+    .concat();
+    let bound = memory
+        .bindings()
+        .into_iter()
+        .flat_map(|balancer| balancer.groups);
+    let report = Report {
+        gates: plan.gates,
+        target_groups: bound.map(|binding| binding.name).collect(),
+        ..answer(state.reported_at, outcome).with_messages(messages)
+    };
+    let has_news =
+        std::mem::replace(&mut state.messages, report.messages.clone()) != report.messages;
+    if plan.has_strangers && has_news {
+        progress = progress.and(Err(Error::NotYet {
+            reason: "EC2 may not show a pod's new address yet".into(),
+            until: Some(cx.now() + cx.settings.settle_window().max(SECOND)),
+        }));
+    }
+    Ok((Some(report), progress))
+}
+
+/// Targets do not wait for their node rules: AWS sends a target nothing until its checks pass.
+async fn write(
+    cx: &Context<'_, impl World>,
+    lease: &mut Lease<StoredPods>,
+    plan: &Plan,
+    run: &Run,
+    cause: &'static str,
+) -> Result<(), Error> {
+    let state = &mut lease.state.state;
+    state.rules_pending |=
+        cx.settings.node_rules && state.memory.ingresses != plan.memory.ingresses;
+    state.memory = plan.memory.clone();
+    let rules_pending = state.rules_pending;
+    if rules_pending {
+        // The node rules' writer reads what every load balancer needs from the table.
+        cx.store.save(lease).await?;
+    }
+    let rules = async {
+        if !rules_pending {
+            return Ok(());
+        }
+        let troubles = node_rules::sync(cx, cause).await?;
+        let mut own = plan
+            .memory
+            .ingresses
+            .iter()
+            .filter_map(|ingress| troubles.get(&ingress.balancer));
+        own.next().cloned().map_or(Ok(()), Err)
+    };
+    let (targets, rules) = join!(
+        cx.writer
+            .run_stages(run, [plan.steps.as_slice()].into_iter()),
+        rules
+    );
+    let StoredPods { state, recent } = &mut lease.state;
+    state.rules_pending = rules.is_err();
+    if targets.is_ok() && run.unregistered.borrow().is_empty() {
+        recent.record_actions(cx.now(), plan.steps.iter().flat_map(Step::actions));
+    } else {
+        recent.lose_track(cx.now());
+    }
+    all_of(&[targets, rules])
+}

@@ -1,0 +1,88 @@
+//! The lease and state of the writer of one Service's pod targets.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use elbow_core::base::ids::{Arn, Uid};
+use elbow_core::base::{DAY, Millis, SECOND};
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::target::{Health, PoolHealth, Target};
+use elbow_core::plan::pods::PodState;
+use serde::{Deserialize, Serialize};
+
+use super::recent::Recent;
+use super::{IfDamaged, Lease, Slot, Store};
+use crate::error::Error;
+use crate::world::World;
+
+const PODS: &str = "pods";
+/// Every sweep renews it, so it outlasts only a Service that has no pod targets any more.
+const LIFE: Millis = 2 * DAY;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StoredPods {
+    #[serde(flatten)]
+    pub state: PodState,
+    pub recent: Recent<PodWrite>,
+}
+
+/// A target, and whether it was registered or deregistered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PodWrite(Arn, SocketAddr, bool);
+
+impl Recent<PodWrite> {
+    pub fn record_actions<'a>(&mut self, now: Millis, actions: impl Iterator<Item = &'a Action>) {
+        for action in actions {
+            if let Action::RegisterPods(targets) | Action::DeregisterPods(targets) = action {
+                let is_present = matches!(action, Action::RegisterPods(_));
+                let write = |&pod| PodWrite(targets.group.clone(), pod, is_present);
+                self.record(now, targets.pods.iter().map(write));
+            }
+        }
+    }
+
+    pub fn lay_over(&self, groups: &mut BTreeMap<Arn, PoolHealth>) {
+        for PodWrite(group, pod, is_present) in self.writes() {
+            let Some(pool) = groups.get_mut(group) else {
+                continue;
+            };
+            let target = Target::Ip {
+                address: pod.ip(),
+                port: pod.port(),
+            };
+            let health = pool.entry(target).or_insert(Health::Draining);
+            match (is_present, &health) {
+                (true, Health::Draining) => *health = Health::Initial,
+                (true, _) => {}
+                (false, _) => *health = Health::Draining,
+            }
+        }
+    }
+}
+
+impl<W: World> Store<'_, W> {
+    /// Its holders are quick, so it is waited for.
+    pub async fn lease_pods(&self, uid: &Uid) -> Result<Lease<StoredPods>, Error> {
+        let mut lease = self
+            .acquire(PODS, uid.as_str(), 3 * SECOND, IfDamaged::Replace)
+            .await?;
+        lease.expires = Some(self.runtime.now() + LIFE);
+        Ok(lease)
+    }
+
+    /// Those that can be read.
+    pub async fn pod_states(&self) -> Result<BTreeMap<Uid, Slot<PodState>>, Error> {
+        let all = self.load_all(PODS).await?.items.into_iter();
+        Ok(all
+            .map(|stored| (stored.key.as_str().into(), stored.value))
+            .collect())
+    }
+
+    pub async fn pod_state(&self, uid: &Uid) -> Result<PodState, Error> {
+        let stored = self
+            .load_cached::<Slot<PodState>>(PODS, uid.as_str())
+            .await?;
+        Ok(stored.map(|stored| stored.value.state).unwrap_or_default())
+    }
+}
