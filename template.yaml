@@ -61,9 +61,9 @@ Parameters:
     ConstraintDescription: must be up to 100 letters, digits, dots, hyphens and underscores
   SharedBackendGroup:
     Type: String
-    Default: "false"
-    Description: Give other new Network Load Balancers that controller's shared backend security group too
-    AllowedValues: ["true", "false"]
+    Default: external
+    Description: Which new Network Load Balancers get that controller's shared backend security group
+    AllowedValues: [external, all, none]
   LegacyClusterTag:
     Type: String
     Default: "false"
@@ -300,7 +300,7 @@ Conditions:
   ForbiddingPublic: !And [!Condition Enforcing, !Equals [!Ref PublicServices, none]]
   ServingExternal: !Equals [!Ref ExternalServices, "true"]
   ChangingExternal: !And [!Condition Enforcing, !Condition ServingExternal]
-  SharingBackendGroup: !Or [!Condition ServingExternal, !Equals [!Ref SharedBackendGroup, "true"]]
+  SharingBackendGroup: !Or [!Condition ServingExternal, !Equals [!Ref SharedBackendGroup, all]]
   MakingBackendGroup: !And [!Condition Enforcing, !Condition SharingBackendGroup]
   NamingExternalCluster: !Not [!Equals [!Ref ExternalClusterName, ""]]
   Gathering: !Not [!Equals [!Ref BatchWindowSeconds, "0"]]

@@ -18,8 +18,8 @@ export interface ElbowParameters {
   readonly externalServices?: boolean;
   /** That controller's `--cluster-name`, if it is not `clusterName`. */
   readonly externalClusterName?: string;
-  /** Give other new Network Load Balancers that controller's shared backend security group too. */
-  readonly sharedBackendGroup?: boolean;
+  /** Which new Network Load Balancers get that controller's shared backend security group. */
+  readonly sharedBackendGroup?: "external" | "all" | "none";
   /** Also write the `KubernetesCluster` tag. */
   readonly legacyClusterTag?: boolean;
   /** Never change the nodes' security groups. */

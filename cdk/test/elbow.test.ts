@@ -38,7 +38,7 @@ const everything: Required<ElbowParameters> = {
   loadBalancerClass: "example.com/elbow",
   externalServices: true,
   externalClusterName: "prod-eks",
-  sharedBackendGroup: true,
+  sharedBackendGroup: "all",
   legacyClusterTag: false,
   disableSecurityGroupIngress: true,
   elbSecurityGroup: "sg-0abc",

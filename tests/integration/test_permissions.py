@@ -356,7 +356,7 @@ def changing(aws, stack, cluster, name, tags):
     ("parameters", "allowed"),
     [
         ({}, None),
-        ({"SharedBackendGroup": True}, None),
+        ({"SharedBackendGroup": "all"}, None),
         ({"ExternalServices": True, "Mode": "observe"}, None),
         ({"ExternalServices": True}, "service"),
         ({"ExternalServices": True, "ExternalClusterName": "other"}, "elsewhere"),
@@ -444,13 +444,24 @@ def test_an_external_service_may_have_any_name_but_one_like_the_api_servers(aws,
     assert not caller.may("elbv2.delete_load_balancer", **balancer)
 
 
-@pytest.mark.parametrize("on", [[], ["SharedBackendGroup"], ["ExternalServices"]], ids=str)
-def test_service_changed_makes_the_backend_group_and_teardown_deletes_it(aws, cluster, deploy, on):
-    stack = deploy(cluster, **dict.fromkeys(on, True))
+@pytest.mark.parametrize(
+    ("parameters", "on"),
+    [
+        ({}, False),
+        ({"SharedBackendGroup": "none"}, False),
+        ({"SharedBackendGroup": "all"}, True),
+        ({"ExternalServices": True}, True),
+    ],
+    ids=str,
+)
+def test_service_changed_makes_the_backend_group_and_teardown_deletes_it(
+    aws, cluster, deploy, parameters, on
+):
+    stack = deploy(cluster, **parameters)
     services = Caller.function(aws, stack, "service-changed")
     writer = Caller.with_policies(aws, stack, "CliReadPolicy", "CliWritePolicy")
     for name, tags, allowed in (
-        ("ours", BACKEND, bool(on)),
+        ("ours", BACKEND, on),
         ("theirs", BACKEND | ELSEWHERE, False),
     ):
         assert may_make_group(services, cluster, f"new-{name}", tags) == allowed
@@ -479,7 +490,7 @@ def test_teardown_removes_what_external_services_have_and_no_ingress(
 
 @pytest.mark.parametrize("external", [False, True])
 def test_interfaces_can_be_read_only_for_external_services(aws, cluster, deploy, external):
-    stack = deploy(cluster, ExternalServices=external, SharedBackendGroup=True, Mode="observe")
+    stack = deploy(cluster, ExternalServices=external, SharedBackendGroup="all", Mode="observe")
     callers = {name: Caller.function(aws, stack, name) for name in FUNCTIONS}
     callers["cli"] = Caller.with_policies(aws, stack, "CliReadPolicy")
     readers = {name for name, c in callers.items() if c.may("ec2.describe_network_interfaces")}
