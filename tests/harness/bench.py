@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from harness import bench_memory, bench_release, bench_workloads, binary, process
+from harness import bench_memory, bench_pods, bench_release, bench_workloads, binary, process
 from harness.bench_verdict import Verdict
 from rig import host
 from rig.bench import workloads
@@ -20,6 +20,8 @@ _PARTS: dict[str, Part] = {
     "start": lambda a, *_places: bench_release.starts(a.rounds),
     "function-memory": lambda a, *places: bench_memory.functions(a.nodes, a.services, *places),
     "relay-memory": lambda a, *places: bench_memory.relay(a.nodes, *places),
+    "pod-changes": lambda _a, *places: bench_pods.changes(*places),
+    "pod-memory": lambda a, *places: bench_pods.memory(a.pods, a.nodes, *places),
 }
 
 
@@ -36,6 +38,7 @@ def _arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=50, help="how often each function is started")
     add("--nodes", type=int, default=1000, help="for the memory figures")
     add("--services", type=int, default=200, help="for the functions' memory")
+    add("--pods", type=int, default=30_000, help="for the relay's memory with pods")
     add("--logs", type=Path, help="keep the programs' output and their AWS calls here")
     return parser.parse_args()
 

@@ -21,7 +21,7 @@ from rig.kube import Kube
 from rig.vpc import Machine
 
 FUNCTION_MB, RELAY_MB = 64, 30
-_PATIENCE = 1200
+PATIENCE = 1200
 # A window allows batches of 100, which take the most memory.
 _PARAMETERS = {"BatchWindowSeconds": 1, "QuotaRoutesPerTable": 5000, "QuotaRulesPerGroup": 1000}
 
@@ -54,7 +54,7 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
 
         def finish(step: str) -> None:
             nonlocal peaks
-            stack.rest(_PATIENCE)
+            stack.rest(PATIENCE)
             peaks |= _function_peaks(aws.ministack.pid)
             for result in sorted(stack.results(), key=lambda result: result["time"]):
                 outcomes[result["kind"], result["uid"]] = result
@@ -93,8 +93,8 @@ def relay(node_count: int, scratch: Path, logs: Path) -> Iterator[Verdict]:
             metrics = running.metrics()
             return metrics.get("listings_total", 0) >= 2 and not metrics["unanswered"]
 
-        wait_for("the relay's second listing to be answered", relisted, _PATIENCE)
-        peak = _peak_bytes(Path(f"/proc/{running.process.pid}"))
+        wait_for("the relay's second listing to be answered", relisted, PATIENCE)
+        peak = peak_bytes(Path(f"/proc/{running.process.pid}"))
     yield Verdict(f"elbow-relay: peak MB, {node_count} Nodes", peak / MB, RELAY_MB)
 
 
@@ -113,11 +113,11 @@ def _function_peaks(ministack: int) -> Counter[str]:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, KeyError):
             if _status(process)["PPid"] == ministack:
-                peaks |= Counter({names[(process / "exe").readlink()]: _peak_bytes(process)})
+                peaks |= Counter({names[(process / "exe").readlink()]: peak_bytes(process)})
     return peaks
 
 
-def _peak_bytes(process: Path) -> int:
+def peak_bytes(process: Path) -> int:
     return _status(process)["VmHWM"] * 1024
 
 

@@ -52,6 +52,7 @@ class LocalAws(Aws):
     def reset(self, logs: Path) -> None:
         """Start again with an empty account. Programs deployed from now on log to `logs`."""
         self.interfere = lambda _call: None
+        self.delay(0)
         self.ministack.reset()
         # The next stack's queues have the same names, so a long poll would take their messages.
         wait_for("calls to end", lambda: all(call.end for call in self.history))
@@ -69,6 +70,10 @@ class LocalAws(Aws):
     def silence(self, machine: Machine, *ports: int) -> None:
         """Make it fail health checks on these ports. With none, it answers on all again."""
         self._moto.silence(machine.instance_id, ports)
+
+    def delay(self, seconds: float) -> None:
+        """Add this to each call that a program makes to EC2 or ELB."""
+        self._cloud.latency = seconds
 
     def expect_no_denials(self) -> None:
         if denials := self.iam.take_denials():
