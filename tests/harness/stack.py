@@ -1,6 +1,7 @@
 """A deployed stack: events in; answers, results, logs and the table out."""
 
 import json
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +23,7 @@ from rig import Json, RigError
 from rig.host import REGION
 
 _CLOUD_SERVICES = ("EC2", "ELASTIC_LOAD_BALANCING", "ELASTIC_LOAD_BALANCING_V2", "AUTO_SCALING")
+_HURRY_SECONDS = 1  # a message has only so many deliveries
 
 
 class FunctionError(RigError):
@@ -104,6 +106,20 @@ class Stack:
     def rest(self, seconds: float = 60) -> None:
         """Wait until no function runs and none has a message, even a deferred one."""
         wait_for("the functions to come to rest", self.site.ministack.at_rest, seconds)
+
+    def hurry(self) -> None:
+        """As `rest`, but a deferred message comes back as soon as no function runs."""
+        ministack = self.site.ministack
+
+        def at_rest() -> bool:
+            if ministack.at_rest():
+                return True
+            time.sleep(_HURRY_SECONDS)
+            if not ministack.running():
+                ministack.hurry()
+            return False
+
+        wait_for("the functions to come to rest", at_rest)
 
     def pause(self, paused: bool = True, queues: Sequence[str] = ()) -> None:
         """Leave messages on these queues or on all, or go on delivering them."""
