@@ -1,4 +1,4 @@
-"""Deploys elbow to a local AWS, plays a story from events/, and checks AWS after each step."""
+"""Deploys elbow to a local AWS, plays stories to it, and checks AWS after each step."""
 
 import json
 import textwrap
@@ -9,13 +9,13 @@ from typing import Any
 from harness import FUNCTIONS, deploy, events, process
 from harness.cli import Cli
 from harness.local_aws import LocalAws, read_back
-from harness.sample_cluster import SampleCluster, stack_parameters
+from harness.sample_cluster import SampleCluster, add_pod_address, silence_address, stack_parameters
 from harness.stack import Stack
 from rig import Json, RigError
 
 _PROXY = "k8s-proxyprotocol-enabled"
 _OFFICE, _VPN = "203.0.113.0/24", "198.51.100.0/24"
-_GUARDRAILS = {"NodePortRange": "30000-32767"}
+_PARAMETERS = {"NodePortRange": "30000-32767", "ExternalServices": "true"}
 
 
 class Demo:
@@ -43,10 +43,14 @@ class Demo:
             print(f"   put   events/{name}.json")
         return self.play(*map(events.sample, samples))
 
-    def play(self, *sent: Json) -> Json:
+    def play(self, *sent: Json, hurried: bool = False) -> Json:
         self.aws.calls.clear()
-        self.results = results = self.stack.play(*sent)
+        self.stack.put(*sent)
+        if hurried:
+            self.stack.hurry()
+        self.results = results = sorted(self.stack.play(), key=lambda result: int(result["time"]))
         self.aws.expect_no_denials()
+        _print_steps(results)
         for result in {(r["kind"], r["uid"]): r for r in results}.values():
             said = (result.get(key) for key in ("kind", "name", "outcome", "hostname"))
             print(f"   said  {' '.join(filter(None, said))}")
@@ -55,6 +59,21 @@ class Demo:
         if letters := self.stack.dead_letters():
             raise RigError(f"dead letters: {letters}")
         return read_back(self.cluster)
+
+
+def _print_steps(results: list[Json]) -> None:
+    """Each step of a replacement, with the warnings that it began with."""
+    firsts: dict[str, Json] = {}
+    for result in results:
+        if "replacement" in result:
+            firsts.setdefault(result["replacement"]["message"], result)
+    seen = set()
+    for step, result in firsts.items():
+        print(f"   step  {step}")
+        for message in result["messages"]:
+            if message["severity"] == "warning" and message["text"] not in seen:
+                seen.add(message["text"])
+                print(f"           warning: {message['text']}")
 
 
 def _expect(what: str, found: Any, expected: Any) -> None:
@@ -154,6 +173,102 @@ def _health_story(demo: Demo) -> None:
     demo.show(f"status {name} --live", "1/3", "every listener has a healthy target", "as is normal")
 
 
+def _replacement_story(demo: Demo) -> None:
+    before = read_back(demo.cluster)
+
+    def edit(title: str, annotations: dict[str, str], shown: str | None = None) -> list[str]:
+        """Send the Service, whose status has the hostname `shown`. Gives the classes in AWS."""
+        print(f"\n== {title}")
+        service = events.service("shop/web", annotations=annotations)
+        service["status"] = {"loadBalancer": {"ingress": [{"hostname": shown}] if shown else []}}
+        state = demo.play(events.service_changed(service), hurried=True)
+        return [kind for kind in ("classic", "network") for _ in state[kind]]
+
+    def hostname() -> str:
+        return str(demo.results[-1]["hostname"])
+
+    _expect("load balancers", edit("A Service has a Classic load balancer", {}), ["classic"])
+    old, annotations = hostname(), {"type": "nlb"}
+    edit("It asks for a Network Load Balancer, which AWS cannot turn that into", annotations, old)
+    _expect("outcome", demo.results[-1]["outcome"], "refused")
+    _expect("writes", demo.aws.writes(), [])
+
+    annotations["elbow/replace"] = "true"
+    title = "It allows a replacement (the demo skips the 25 seconds between elbow's looks)"
+    _expect("load balancers", edit(title, annotations, old), ["classic", "network"])
+    [balancer] = demo.aws.elbv2.describe_load_balancers()["LoadBalancers"]
+    _expect("hostname", new := hostname(), balancer["DNSName"])
+
+    title = "The Service shows the new hostname, and the old one serves on for a day"
+    _expect("load balancers", edit(title, annotations, new), ["classic", "network"])
+    demo.show("status shop/web", "retiring the old one")
+
+    annotations["elbow/replace-keep-seconds"] = "0"
+    title = "DNS has moved, so elbow/replace-keep-seconds is set to 0"
+    _expect("load balancers", edit(title, annotations, new), ["network"])
+
+    print("\n== The Service is deleted")
+    state = demo.play(events.service_changed(events.service("shop/web"), "DELETED"))
+    _expect("load balancers", list(state["network"]), [])
+    _expect_no_leftovers(state, before)
+
+
+def _rollout_story(demo: Demo) -> None:
+    cluster, before = demo.cluster, read_back(demo.cluster)
+    ports = [{"name": "port-80", "protocol": "TCP", "port": 80, "targetPort": 8080}]
+    service = events.service("shop/cart", ports, {"type": "nlb-ip"})
+    nodes = [cluster.machines[name] for name in ("node-1", "node-2")]
+    old, new = (add_pod_address(cluster, name) for name in ("node-1", "node-2"))
+    serving, waiting = events.pod(old, nodes[0]), events.pod(new, nodes[1], gated="new-pod")
+
+    def tell(title: str, *pods: Json) -> list[str]:
+        """Send the Service's pods as the relay does, and give the targets."""
+        print(f"\n== {title}")
+        state = demo.play(events.pod_targets(service, events.subset(pods)))
+        [balancer] = state["network"].values()
+        return sorted(balancer["listeners"]["80"]["target_group"]["targets"])
+
+    def gate() -> str:
+        answers = (result for result in demo.results if result["kind"] == "Pods")
+        [only] = max(answers, key=lambda result: int(result["time"]))["gates"]
+        return f"shut: {only['shut']['code']}" if only.get("shut") else "open"
+
+    def ask_until(title: str, expected: str) -> None:
+        """The relay sends the set again for as long as a gate is shut."""
+
+        def has_changed() -> bool:
+            demo.results = demo.stack.play(
+                events.pod_targets(service, events.subset([serving, waiting]))
+            )
+            return gate() != earlier
+
+        print(f"\n== {title}")
+        earlier = gate()
+        process.wait_for("news of the gate", has_changed)
+        _expect("its gate", gate(), expected)
+
+    print("\n== A Service written for the AWS Load Balancer Controller asks for pods as targets")
+    state = demo.play(events.service_changed(service, "ADDED"))
+    _expect("schemes", [balancer["scheme"] for balancer in state["network"].values()], ["internal"])
+    _expect("targets", tell("Its pod is ready", serving), [f"{old}:8080"])
+
+    silence_address(cluster, new, 8080)
+    title = "A rollout starts a pod with the readiness gate elbow/target-health"
+    _expect("targets", tell(title, serving, waiting), sorted([f"{old}:8080", f"{new}:8080"]))
+    _expect("its gate", gate(), "shut: Elb.RegistrationInProgress")
+    ask_until("It fails AWS's checks, so the rollout waits", "shut: Target.FailedHealthChecks")
+    silence_address(cluster, new)
+    ask_until("It passes them", "open")
+
+    pods = events.pod(old, nodes[0], terminating=True), events.pod(new, nodes[1])
+    _expect("targets", tell("Only now does Kubernetes stop the old pod", *pods), [f"{new}:8080"])
+
+    print("\n== The Service is deleted")
+    state = demo.play(events.service_changed(events.service("shop/cart"), "DELETED"))
+    _expect("load balancers", list(state["network"]), [])
+    _expect("the nodes admit", _ingress(state, "sg:nodes"), _ingress(before, "sg:nodes"))
+
+
 def _api_story(demo: Demo) -> None:
     def targets(state: Json) -> Any:
         [balancer] = state["network"].values()
@@ -203,11 +318,13 @@ def _play(scratch: Path, cleanup: ExitStack) -> None:
     print("Starting a local AWS, with a VPC, two nodes and a control-plane instance")
     aws = LocalAws(scratch, cleanup)
     cluster = SampleCluster(aws)
-    print(f"Running sam deploy, with the guardrail {json.dumps(_GUARDRAILS)}")
-    stack = deploy.by_sam(aws.site, stack_parameters(cluster) | _GUARDRAILS, scratch)
+    print(f"Running sam deploy, with a guardrail and pods as targets: {json.dumps(_PARAMETERS)}")
+    stack = deploy.by_sam(aws.site, stack_parameters(cluster) | _PARAMETERS, scratch)
     demo = Demo(aws, cluster, stack, Cli(scratch, aws.site.environment("cli")))
     try:
         _service_story(demo)
+        _replacement_story(demo)
+        _rollout_story(demo)
         _api_story(demo)
     except RigError:
         print(*aws.iam.take_denials(), sep="\n")
