@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use elbow_core::model::replacement;
 
 use self::screen::{Format, Screen};
 use self::site::Site;
@@ -120,6 +121,12 @@ enum Command {
     Apply {
         #[command(flatten)]
         files: Files,
+        /// If AWS cannot make the edit in place, build a new load balancer beside the old one
+        #[arg(long)]
+        replace: bool,
+        /// Remove the load balancer that was replaced, once DNS and the certificate have moved
+        #[arg(long, value_name = "HOSTNAME", conflicts_with = "replace")]
+        remove_old: Option<String>,
         #[command(flatten)]
         waiting: Waiting,
         #[command(flatten)]
@@ -234,10 +241,25 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         }
         Command::Apply {
             files,
+            replace,
+            remove_old,
             waiting,
             consent,
         } => {
-            commands::api::apply(&site().await?, &files.paths, &waiting, consent.yes, screen).await
+            let allowed = replacement::Consent {
+                replace,
+                remove: remove_old,
+                keep_seconds: None,
+            };
+            commands::api::apply(
+                &site().await?,
+                &files.paths,
+                allowed,
+                &waiting,
+                consent.yes,
+                screen,
+            )
+            .await
         }
         Command::Delete {
             files,

@@ -120,8 +120,13 @@ impl Notice {
             warning: true,
             ..Self::normal("UnhealthyLoadBalancer", &health.message)
         });
+        let step = report
+            .replacement
+            .as_ref()
+            .map(|step| Self::normal("ReplacingLoadBalancer", &step.message));
         headline
             .into_iter()
+            .chain(step)
             .chain(illness)
             .chain(report.messages.iter().map(detail))
             .collect()

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use elbow_core::model::replacement::{Consent, Progress};
+
 use anyhow::{anyhow, bail};
-use elbow_core::base::message::{Checked, Message};
+use elbow_core::base::message::{Checked, Message, quoted};
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{API_CHANGED, ApiChange, Change, Fact, Version};
 use elbow_core::input::kops::Manifest;
@@ -22,15 +24,40 @@ const POLL: Duration = Duration::from_millis(500);
 pub async fn apply(
     site: &Site,
     paths: &[PathBuf],
+    consent: Consent,
     waiting: &Waiting,
     yes: bool,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
-    let manifest = read(paths, |manifest| manifest.desired(&site.settings))?;
+    let mut manifest = read(paths, |manifest| manifest.desired(&site.settings))?;
+    if let Some(hostname) = &consent.remove {
+        check_is_replaced(site, hostname).await?;
+    }
+    manifest.consent = consent;
     if !yes && screen.is_attended() && may_disturb(site, &manifest, screen).await {
         screen.confirm(false, "apply")?;
     }
     send(site, Change::Modified, manifest, waiting, screen).await
+}
+
+/// Nobody can agree to a removal ahead of time: DNS cannot have moved yet.
+async fn check_is_replaced(site: &Site, hostname: &str) -> anyhow::Result<()> {
+    let step = site
+        .deployed()?
+        .api_result()
+        .await?
+        .and_then(|result| result.replacement);
+    let old = step
+        .filter(|step| !matches!(step.progress, Progress::Building { .. }))
+        .and_then(|step| step.hostname);
+    match old {
+        Some(old) if old == hostname => Ok(()),
+        Some(old) => bail!(
+            "--remove-old is {}, but the old load balancer is {old}",
+            quoted(hostname)
+        ),
+        None => bail!("no API load balancer has been replaced; see `elbow status api`"),
+    }
 }
 
 /// Shows the plan. One that cannot be made may do anything.
@@ -140,6 +167,12 @@ async fn send(
         &json!({"result": report, "nameMustBeInCertificate": in_certificate}),
         || {
             let mut lines: Vec<_> = report.messages.iter().map(finding).collect();
+            lines.extend(
+                report
+                    .replacement
+                    .iter()
+                    .map(|step| paint(PLAIN, &step.message)),
+            );
             lines.extend(
                 report
                     .actions

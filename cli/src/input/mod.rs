@@ -243,7 +243,7 @@ impl Inputs {
                     .decode::<Cluster>(value, &origin)
                     .map(|cluster| Manifest {
                         cluster,
-                        instance_groups: Vec::new(),
+                        ..Manifest::default()
                     });
                 self.clusters.extend(manifest.map(|manifest| KopsFile {
                     manifest,

@@ -101,6 +101,8 @@ impl Live {
                     &service.spec,
                     &service.over_limit,
                     service.has_external_finalizer(),
+                    // The old load balancer's time starts once the Service shows the new one.
+                    service.hostname().filter(|_| service.allows_replacement()),
                 ))
             }
             Self::Node { node, .. } => Digest::of(&(

@@ -30,6 +30,9 @@ pub enum Error {
         reason: String,
         until: Option<Millis>,
     },
+    /// A wait that is stored, so that a sweep would end it too, only later.
+    #[error("{reason}")]
+    Later { reason: String, until: Millis },
 }
 
 /// When a message comes back.
@@ -79,7 +82,7 @@ impl Error {
         match self {
             Self::Call { fault, .. } | Self::Housekeeping { fault, .. } => fault.is_rejection(),
             Self::Unreadable { .. } | Self::Blocked(_) => true,
-            Self::Busy(_) | Self::OutOfTime | Self::NotYet { .. } => false,
+            Self::Busy(_) | Self::OutOfTime | Self::NotYet { .. } | Self::Later { .. } => false,
         }
     }
 
@@ -108,7 +111,8 @@ impl Error {
         match self {
             Self::NotYet {
                 until: Some(until), ..
-            } => until.saturating_sub(now),
+            }
+            | Self::Later { until, .. } => until.saturating_sub(now),
             Self::OutOfTime => SECOND,
             Self::Busy(_) | Self::NotYet { .. } => {
                 (receives.max(receives * receives / 8) * SECOND).min(MINUTE)
@@ -127,7 +131,7 @@ pub(crate) fn all_of<'a>(
         .into_iter()
         .filter_map(|result| result.as_ref().err());
     errors
-        .min_by_key(|error| error.is_rejection())
+        .min_by_key(|error| (matches!(error, Error::Later { .. }), error.is_rejection()))
         .cloned()
         .map_or(Ok(()), Err)
 }

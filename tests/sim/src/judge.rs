@@ -1,6 +1,6 @@
 //! The promises that must hold after every single write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::action::Action;
@@ -35,6 +35,8 @@ pub(crate) struct Judge {
     /// The first broken promise.
     pub broken: Option<String>,
     pub asleep: bool,
+    /// Hostnames that clients may be using, each with the paths that it must keep.
+    pub published: BTreeMap<String, BTreeSet<Path>>,
 }
 
 pub(crate) fn selects(promise: &Promise, pool: &str) -> bool {
@@ -59,6 +61,7 @@ impl Judge {
             steady: BTreeMap::new(),
             broken: None,
             asleep: false,
+            published: BTreeMap::new(),
         }
     }
 
@@ -89,6 +92,15 @@ impl Judge {
     }
 
     pub fn review(&self, action: &Action, before: &Account, after: &Account) -> Result<(), String> {
+        for (hostname, paths) in &self.published {
+            let open = after.paths_to(hostname);
+            if let Some(path) = paths
+                .iter()
+                .find(|path| !open.get(path).is_some_and(|way| way.1))
+            {
+                return Err(format!("{hostname} is published, and lost {path:?}"));
+            }
+        }
         if self.asleep {
             return Ok(());
         }

@@ -125,6 +125,18 @@ impl Sim {
         self.state().judge.asleep = true;
     }
 
+    /// From now on every write must leave these hostnames with all the paths that they have.
+    pub fn watch_hostnames<'a>(&self, hostnames: impl IntoIterator<Item = &'a String>) {
+        let paths = |hostname: &String| {
+            (
+                hostname.clone(),
+                self.aws().paths_to(hostname).into_keys().collect(),
+            )
+        };
+        let published = hostnames.into_iter().map(paths).collect();
+        self.state().judge.published = published;
+    }
+
     /// Changes what is not elbow's. It must then stay so.
     pub fn provision(&mut self, change: impl Fn(&mut Account)) -> &mut Self {
         change(&mut self.state().judge.theirs);

@@ -6,7 +6,7 @@ use elbow_core::base::{Millis, Port};
 use elbow_core::cloud::action::Action;
 
 use crate::aws::Limits;
-use crate::cluster::{Node, Service};
+use crate::cluster::{Node, Pod, Service};
 use crate::{MINUTE, SECOND, Sim, Usage};
 
 /// Every other one is an NLB.
@@ -110,6 +110,20 @@ pub fn burst_of_100() -> (Usage, usize) {
         }
     }
     (usage, calls.into_values().max().unwrap())
+}
+
+/// 100 gated pods are replaced in waves of 25. Gives the writes to their target group.
+pub fn rollout_of_100() -> usize {
+    let pods =
+        |numbers: std::ops::Range<u16>| Vec::from_iter(numbers.map(|number| Pod::new(number, 1)));
+    let mut sim = Sim::with_nodes(1, &[("EXTERNAL_SERVICES", "true")]);
+    sim.apply(&Service::external("web", "ip").port(80, 8080))
+        .run_pods("web", &pods(0..100))
+        .rest();
+    sim.run_for(MINUTE)
+        .roll_out("web", &pods(100..200), 25, true)
+        .unwrap();
+    sim.rest().writes.len()
 }
 
 pub struct Drain {

@@ -6,14 +6,15 @@
     reason = "in a test, a panic is a failure"
 )]
 
+use elbow_core::base::guardrails::Guardrails;
 use elbow_core::base::settings::Mode;
-use elbow_core::cloud::action::Action;
+
 use elbow_core::cloud::target::Health;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::model::node_ingress::{FOLDED, INHERITED};
 use elbow_sim::aws::{WARM_UP, by_hand};
 use elbow_sim::cluster::{Pod, Service};
-use elbow_sim::{MINUTE, Mishap, SECOND, Sim};
+use elbow_sim::{MINUTE, Mishap, SECOND, Sim, workloads};
 
 const ON: (&str, &str) = ("EXTERNAL_SERVICES", "true");
 
@@ -154,6 +155,38 @@ fn guardrails_hold_a_node_s_own_address_to_the_node_ports() {
         &["10.0.200.1:22", "NodePortRange"],
     );
     assert_eq!(sim.added_rules("sg-nodes").len(), 2);
+}
+
+#[test]
+fn a_pod_s_port_cannot_open_the_nodes_past_the_guardrail() {
+    let open = web()
+        .with("disable-nlb-sg", "true")
+        .with("scheme", "internet-facing")
+        .with("target-group-attributes", "preserve_client_ip.enabled=true");
+    let mut sim = Sim::with_nodes(2, &[ON]);
+    sim.apply(&open).run_pods("web", &pods(1..2)).rest();
+    sim.set_guardrails(Guardrails {
+        node_ports: "30000-32767".parse().ok(),
+        ..Guardrails::default()
+    });
+    sim.run_pods(
+        "web",
+        &[
+            Pod::new(1, 2),
+            Pod {
+                port: 10250,
+                ..Pod::new(2, 1)
+            },
+        ],
+    )
+    .rest();
+    assert_eq!(sim.added_rules("sg-nodes"), ["tcp 8080 0.0.0.0/0"]);
+    sim.assert_result(
+        Kind::Pods,
+        "web",
+        Outcome::Ready,
+        &["tcp 10250", "NodePortRange"],
+    );
 }
 
 #[test]
@@ -426,14 +459,6 @@ fn the_same_rollout_without_gates_does() {
 
 #[test]
 fn replacing_100_pods_in_waves_of_25_takes_few_writes() {
-    let mut sim = serving(&[], &pods(0..100));
-    sim.roll_out("web", &pods(100..200), 25, true).unwrap();
-    let writes = sim.rest().writes;
-    assert!(
-        writes.iter().all(|(_, action)| matches!(
-            action,
-            Action::RegisterPods(_) | Action::DeregisterPods(_)
-        ))
-    );
-    assert!(writes.len() <= 20, "{}", writes.len());
+    let writes = workloads::rollout_of_100();
+    assert!((8..=20).contains(&writes), "{writes}");
 }

@@ -1,7 +1,9 @@
 //! `elbow status NAME`: all that is known about one load balancer.
 
+use elbow_core::model::replacement::{Progress, Summary};
+
 use anstyle::Style;
-use elbow_core::base::Millis;
+use elbow_core::base::{MINUTE, Millis};
 use elbow_core::event::report::Outcome;
 use elbow_core::model::health::{Checkup, Flow, Layout, ListenerLayout};
 use elbow_engine::BalancerStatus;
@@ -50,6 +52,24 @@ pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     [title].into_iter().chain(indented).collect()
 }
 
+/// The step of a replacement, and the time that is left.
+pub(super) fn replacement(step: &Summary, now: Millis) -> String {
+    match (step.progress, step.progress.ends_at()) {
+        (_, Some(end)) => {
+            let minutes = end.saturating_sub(now).div_ceil(MINUTE);
+            format!(
+                "retiring the old one, {} h {} min left",
+                minutes / 60,
+                minutes % 60
+            )
+        }
+        (Progress::Building { .. }, _) => "building the new one".into(),
+        (Progress::Published { .. }, _) => "the hostname has moved".into(),
+        (Progress::Retiring { .. }, _) => "the old one waits for --remove-old".into(),
+        (Progress::Removing, _) => "removing the other one".into(),
+    }
+}
+
 fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     // The names of what was deleted are remembered, until a later look confirms that it is gone.
     let is_gone = outcome(balancer) == Some(Outcome::Deleted);
@@ -94,6 +114,14 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         (
             "Certificates",
             layout.and_then(|layout| all(&layout.certificates)),
+        ),
+        (
+            "Replacement",
+            balancer
+                .result
+                .as_ref()
+                .and_then(|result| result.replacement.as_ref())
+                .map(|step| format!("{}. {}", replacement(step, now), step.message)),
         ),
         ("Targets", targets),
         ("Target groups", all(&balancer.target_groups)),

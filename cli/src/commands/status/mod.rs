@@ -8,6 +8,7 @@ use anstyle::Style;
 use anyhow::Context;
 use aws_sdk_sqs::types::QueueAttributeName;
 use elbow_aws::Faulty;
+use elbow_core::base::Millis;
 use elbow_core::base::message::{Message, Severity, listed};
 use elbow_core::event::report::Outcome;
 use elbow_core::input::service::annotations::PREFIX;
@@ -119,7 +120,7 @@ fn verdict(balancer: &BalancerStatus) -> (Style, String) {
 }
 
 /// The one thing most worth knowing, cut to fit a table.
-fn headline(balancer: &BalancerStatus) -> String {
+fn headline(balancer: &BalancerStatus, now: Millis) -> String {
     const WIDTH: usize = 70;
     let Some(result) = &balancer.result else {
         return String::new();
@@ -139,6 +140,13 @@ fn headline(balancer: &BalancerStatus) -> String {
         }
         _ if !result.actions.is_empty() => {
             format!("would make {}", count(result.actions.len(), "change"))
+        }
+        _ if let Some(step) = result
+            .replacement
+            .as_ref()
+            .filter(|_| !message.is_some_and(Message::is_error)) =>
+        {
+            format!("replacing: {}", detail::replacement(step, now))
         }
         Some(message) => match message.field.split_once(PREFIX) {
             Some((_, annotation)) => {
@@ -234,7 +242,7 @@ fn summary(
             ),
             healthy(balancer),
             (PLAIN, hostname.unwrap_or_else(dash)),
-            (PLAIN, headline(balancer)),
+            (PLAIN, headline(balancer, site.now())),
         ]
     };
     let mut lines = match status

@@ -9,6 +9,7 @@ use crate::base::{Millis, is_default, limits};
 use crate::input::node::Node;
 use crate::input::subject::{API, Key, Subject};
 use crate::model::health::HealthSummary;
+use crate::model::replacement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -94,6 +95,9 @@ pub struct Report {
     /// Whether traffic flows, once that has been read. `ready` says nothing of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health: Option<HealthSummary>,
+    /// Set while one load balancer is being replaced by another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replacement: Option<replacement::Summary>,
     /// For the pods of the set that wait for a readiness gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gates: Vec<Gate>,
@@ -125,6 +129,7 @@ impl Report {
             actions: Vec::new(),
             listing_wanted_at: None,
             health: None,
+            replacement: None,
             gates: Vec::new(),
             target_groups: Vec::new(),
         }

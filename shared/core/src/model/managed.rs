@@ -17,6 +17,7 @@ use crate::model::names::{Naming, Ownership};
 use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
 use crate::model::pods::Bindings;
+use crate::model::replacement::Progress;
 use crate::model::targets::Targets;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +114,18 @@ pub struct ManagedState {
     pub name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub pods: Option<Bindings>,
+    /// During a replacement, all the above is of the load balancer whose hostname is published.
+    #[serde(skip_serializing_if = "is_default")]
+    pub other: Option<Box<Other>>,
+}
+
+/// The second load balancer of an owner that is replacing one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Other {
+    pub is_classic: bool,
+    pub progress: Progress,
+    pub memory: ManagedState,
 }
 
 impl ManagedState {
@@ -121,28 +134,65 @@ impl ManagedState {
         Ownership {
             settings,
             owner,
-            with_external: settings.external.enabled || self.naming.is_external,
+            with_external: settings.external.enabled
+                || self.each().any(|memory| memory.naming.is_external),
         }
     }
 
-    /// What its pods' writer is to keep filled.
+    /// Its own, and during a replacement the other load balancer's.
+    pub fn each(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.other.as_ref().map(|other| &other.memory))
+    }
+
+    /// Applies `change` to each of those.
+    pub(crate) fn change_each(&mut self, change: &mut impl FnMut(&mut Self)) {
+        change(self);
+        if let Some(other) = &mut self.other {
+            change(&mut other.memory);
+        }
+    }
+
+    /// What the load balancers themselves need from the nodes' security groups.
+    pub fn accesses(&self) -> Vec<&NodeIngress> {
+        self.each()
+            .filter_map(|memory| memory.access.as_ref())
+            .collect()
+    }
+
+    pub fn follows_nodes(&self) -> bool {
+        self.each().any(|memory| memory.targets.is_some())
+    }
+
+    /// What its pods' writer is to keep filled. No gate waits for a load balancer that is not published.
     pub fn bindings(&self) -> Vec<Bindings> {
-        self.pods.iter().cloned().collect()
+        let mut other = self
+            .other
+            .as_ref()
+            .and_then(|other| other.memory.pods.clone());
+        for binding in other.iter_mut().flat_map(|pods| &mut pods.groups) {
+            binding.is_idle = true;
+        }
+        self.pods.iter().cloned().chain(other).collect()
     }
 
     /// Without the target groups that are still to be created.
     pub fn without_pending_bindings(mut self) -> Self {
-        if let Some(pods) = &mut self.pods {
-            pods.groups.retain(|binding| !binding.group.is_pending());
-        }
+        self.change_each(&mut |memory| {
+            if let Some(pods) = &mut memory.pods {
+                pods.groups.retain(|binding| !binding.group.is_pending());
+            }
+        });
         self
     }
 
     /// How long a deregistered target goes on serving its connections.
     pub fn drain_seconds(&self) -> u64 {
-        let nodes = self.targets.as_ref().map(|targets| targets.drain_seconds);
+        let nodes = self
+            .each()
+            .filter_map(|memory| Some(memory.targets.as_ref()?.drain_seconds));
         nodes
-            .max(self.pods.as_ref().map(|pods| pods.drain_seconds))
+            .chain(self.bindings().iter().map(|pods| pods.drain_seconds))
+            .max()
             .unwrap_or(0)
     }
 
@@ -166,9 +216,10 @@ impl ManagedState {
 
     /// For a load balancer that elbow does not keep at present. See [`NodeIngress::dormant`].
     pub fn dormant(mut self) -> Self {
-        self.access = self.access.map(|access| NodeIngress {
-            dormant: true,
-            ..access
+        self.change_each(&mut |memory| {
+            if let Some(access) = &mut memory.access {
+                access.dormant = true;
+            }
         });
         self
     }
@@ -176,6 +227,12 @@ impl ManagedState {
     /// All that it needs from the nodes' security groups. What its pods need is stored apart, and is
     /// among `for_pods` once it is known. Until then, nothing is taken to be unneeded.
     pub fn ingresses(&self, for_pods: &[NodeIngress]) -> Vec<NodeIngress> {
+        self.each()
+            .flat_map(|memory| memory.own_ingresses(for_pods))
+            .collect()
+    }
+
+    fn own_ingresses(&self, for_pods: &[NodeIngress]) -> Vec<NodeIngress> {
         let Some(own) = self.access.clone() else {
             return Vec::new();
         };
@@ -215,6 +272,9 @@ impl ManagedState {
         memory.grants = memory.grants.into_iter().map(grant).collect();
         if let Some(access) = &mut memory.access {
             access.resolve(created);
+        }
+        if let Some(other) = &mut memory.other {
+            other.memory = other.memory.resolved(created);
         }
         if let Some(pods) = &mut memory.pods {
             pods.resolve(created);

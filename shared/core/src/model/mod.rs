@@ -11,4 +11,5 @@ pub mod names;
 pub mod node_ingress;
 pub mod owner;
 pub mod pods;
+pub mod replacement;
 pub mod targets;

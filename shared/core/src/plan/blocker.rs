@@ -23,6 +23,8 @@ pub enum Blocker {
     AnyInstance,
     /// A listener stays on its old target group until the pods are in the new one.
     Pods,
+    /// The published load balancer stays as it is, until the one that replaces it can take over.
+    Replacement,
 }
 
 impl Blocker {
@@ -34,7 +36,8 @@ impl Blocker {
             | Self::Protection(_)
             | Self::Listing
             | Self::AnyInstance
-            | Self::Pods => false,
+            | Self::Pods
+            | Self::Replacement => false,
         }
     }
 }

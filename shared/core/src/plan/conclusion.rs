@@ -131,7 +131,8 @@ impl<'a> Conclusions<'a> {
             .collect();
         let known_as = known_hostname(state);
         let mut messages = plan.messages.clone();
-        if let (Some(old), Some(new)) = (&known_as, &execution.hostname)
+        let created = execution.hostname.clone().filter(|_| !plan.builds_other);
+        if let (Some(old), Some(new)) = (&known_as, &created)
             && old != new
         {
             let text = format!(
@@ -149,8 +150,10 @@ impl<'a> Conclusions<'a> {
         let is_unfinished = execution.failure.is_some()
             || plan.waits_on(&Blocker::AnyInstance)
             || plan.waits_on(&Blocker::Pods)
-            || is_held(plan);
-        let hostname = execution.hostname.clone().or(plan.hostname.clone());
+            || is_held(plan)
+            || plan.replacement.is_some()
+            || plan.keeps_accepted;
+        let hostname = created.or(plan.hostname.clone());
         let hostname = hostname
             .or(known_as.filter(|_| is_unfinished))
             .filter(|_| outcome != Outcome::Deleted);
@@ -169,6 +172,7 @@ impl<'a> Conclusions<'a> {
         }
         let report = Report {
             hostname,
+            replacement: plan.replacement.clone(),
             ..blank_report(state, &look.fact, outcome)
         };
         state.spec.report = Some(
@@ -196,9 +200,12 @@ impl<'a> Conclusions<'a> {
         state.failing_since = is_failing.then(|| state.failing_since.unwrap_or(self.started));
         state.wrote_at = execution.wrote_at.unwrap_or(state.wrote_at);
 
-        for since in state.memory.holds.values_mut() {
-            since.get_or_insert(self.nodes.nodes.start_of_hold(self.started));
-        }
+        let now = self.nodes.nodes.start_of_hold(self.started);
+        state.memory.change_each(&mut |memory| {
+            for since in memory.holds.values_mut() {
+                since.get_or_insert(now);
+            }
+        });
 
         let targets = &mut state.targets;
         targets.held = plan.waits_on(&Blocker::Approval);
@@ -219,7 +226,11 @@ impl<'a> Conclusions<'a> {
             && !plan.waits_on(&Blocker::AnyInstance)
         {
             let may_change = plan.waiting_on.iter().any(Blocker::passes_unannounced);
-            targets.members = Some(Digest::of(&plan.members));
+            targets.members = state
+                .memory
+                .other
+                .is_none()
+                .then(|| Digest::of(&plan.members));
             targets.nodes = (!may_change).then(|| self.nodes.digest(&wanted.selector));
         }
     }
@@ -264,7 +275,12 @@ impl<'a> Conclusions<'a> {
             Verdict::Refused => Outcome::Refused,
             _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
-            Verdict::Accepted if plan.waits_on(&Blocker::Pods) => Outcome::Waiting,
+            Verdict::Accepted
+                if plan.waits_on(&Blocker::Pods) || plan.waits_on(&Blocker::Replacement) =>
+            {
+                Outcome::Waiting
+            }
+            Verdict::Accepted if plan.keeps_accepted => Outcome::Ready,
             Verdict::Accepted => {
                 (state.spec.accepted, state.spec.rejected) = (Some(look.fact.object.clone()), None);
                 Outcome::Ready

@@ -29,6 +29,8 @@ pub struct PoolReading {
     /// The targets of which AWS can say nothing.
     pub unknown: usize,
     pub ill: Vec<(String, Diagnosis)>,
+    /// Each registered target, and whether it is healthy.
+    pub targets: BTreeMap<String, bool>,
 }
 
 /// Those that are not expected sort first.
@@ -131,7 +133,7 @@ impl Inspection {
 }
 
 /// What is wrong with most of a pool's targets.
-fn cause(pool: &PoolReading) -> &str {
+pub(super) fn cause(pool: &PoolReading) -> &str {
     let mut counts = BTreeMap::<&str, usize>::new();
     for (_, diagnosis) in &pool.ill {
         *counts.entry(&diagnosis.likely_cause).or_default() += 1;

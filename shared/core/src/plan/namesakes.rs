@@ -9,7 +9,7 @@ use crate::event::Fact;
 use crate::input::service::{Claim, Service};
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
-use crate::plan::balancer::{Context, Plan, Verdict};
+use crate::plan::balancer::{Context, Moment, Plan, Verdict};
 
 /// Whether a later Service of the same name has the external load balancer now.
 pub fn is_succeeded(service: &Service, recorded: &[Fact<Service>], settings: &Settings) -> bool {
@@ -39,7 +39,12 @@ pub fn is_succeeded(service: &Service, recorded: &[Fact<Service>], settings: &Se
 }
 
 /// Plans for a Service that has been succeeded. Nothing external is its own any more.
-pub fn plan(service: &Service, desired: &DesiredState, context: Context<'_>) -> (Verdict, Plan) {
+pub fn plan(
+    service: &Service,
+    desired: &DesiredState,
+    context: Context<'_>,
+    moment: Moment<'_>,
+) -> (Verdict, Plan) {
     let blank = ManagedState::default();
     if service.is_external() && matches!(desired, DesiredState::Ensure { .. }) {
         let text = "a later Service of the same name has taken over the load balancer";
@@ -54,14 +59,21 @@ pub fn plan(service: &Service, desired: &DesiredState, context: Context<'_>) -> 
     }
     let mut settings = context.settings.clone();
     settings.external.enabled = false;
-    let memory = if context.memory.naming.is_external {
+    let memory = if context
+        .memory
+        .each()
+        .any(|memory| memory.naming.is_external)
+    {
         &blank
     } else {
         context.memory
     };
-    desired.plan(Context {
-        settings: &settings,
-        memory,
-        ..context
-    })
+    desired.plan_at(
+        Context {
+            settings: &settings,
+            memory,
+            ..context
+        },
+        moment,
+    )
 }

@@ -89,6 +89,7 @@ impl BalancerState {
         self.memory.origin.is_some()
             || self.memory.targets.is_some()
             || self.memory.access.is_some()
+            || self.memory.other.is_some()
     }
 
     /// Whether it has been removed, and a second look has found nothing left.
@@ -105,8 +106,8 @@ impl BalancerState {
     /// The pools whose members follow the Nodes.
     pub fn pools(&self) -> impl Iterator<Item = &BackendPool> {
         self.memory
-            .targets
-            .iter()
+            .each()
+            .flat_map(|memory| &memory.targets)
             .flat_map(|targets| &targets.pools)
     }
 
@@ -133,7 +134,7 @@ impl BalancerState {
             self.spec.cleanup = None;
         }
         // A live load balancer that has had part of this spec must not go back to an older one.
-        if verdict == Verdict::Accepted && plan.hostname.is_some() {
+        if verdict == Verdict::Accepted && plan.hostname.is_some() && !plan.keeps_accepted {
             return self.spec.accepted.replace(subject.clone());
         }
         None
@@ -143,7 +144,7 @@ impl BalancerState {
     pub fn open(&mut self, plan: &Plan) -> bool {
         let writes = !plan.stages.is_empty();
         let needs_saving = writes || plan.opening != self.memory;
-        self.rules_pending |= plan.opening.access != self.memory.access;
+        self.rules_pending |= plan.opening.accesses() != self.memory.accesses();
         self.memory = plan.opening.clone();
         self.targets.nodes = None;
         if writes {

@@ -158,6 +158,10 @@ impl<'a> TargetCheck<'a> {
         sets: &MemberSets,
         changes: &InstanceChanges,
     ) -> bool {
+        // The members of two load balancers are not stored, so they are read each time.
+        if state.memory.other.is_some() {
+            return state.memory.follows_nodes();
+        }
         let Some(targets) = &state.memory.targets else {
             return false;
         };

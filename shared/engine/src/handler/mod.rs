@@ -23,6 +23,8 @@ use crate::world::World;
 const REJECTIONS: u32 = 5;
 /// A snapshot whose objects never all arrive is dropped too. The relay sends another.
 const SNAPSHOT_RECEIVES: u32 = 20;
+/// And so is one that only waits for what a sweep would get to, so that it cannot become a dead letter.
+const PATIENT_RECEIVES: u32 = 28;
 /// A message that has come this often may end as a dead letter.
 const MAY_DIE: u32 = 5;
 /// A fact is stamped before it is written. It is sure to be readable this much later.
@@ -164,6 +166,9 @@ fn dispose(
     let Err(error) = result else {
         return Disposition::Done;
     };
+    if matches!(error, Error::Later { .. }) && !(1..PATIENT_RECEIVES).contains(&receives) {
+        return Disposition::Done;
+    }
     let hopeless = match (&error, event) {
         (Error::Housekeeping { .. }, _) | (_, Event::TerminateHook(_)) => false,
         (Error::NotYet { .. }, Event::Snapshot(_)) => receives >= SNAPSHOT_RECEIVES,
@@ -179,7 +184,10 @@ fn dispose(
 fn defer(cx: &Context<'_, impl World>, error: &Error, receives: u32) -> Disposition {
     cx.runtime.count("Deferrals", 1);
     let longest = error.backoff(receives, cx.now());
-    let after = if matches!(error, Error::NotYet { until: Some(_), .. }) {
+    let after = if matches!(
+        error,
+        Error::NotYet { until: Some(_), .. } | Error::Later { .. }
+    ) {
         longest
     } else {
         cx.runtime.jitter(longest)

@@ -88,7 +88,12 @@ pub(crate) async fn balancers(
                     actions: dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?,
                     hostname: plan.hostname,
                     exposure: plan.exposure,
-                    messages: [plan.messages, plan.target_messages].concat(),
+                    messages: [
+                        Vec::from_iter(plan.replacement.map(|step| Message::info(step.message))),
+                        plan.messages,
+                        plan.target_messages,
+                    ]
+                    .concat(),
                 },
                 None => Preview {
                     name,

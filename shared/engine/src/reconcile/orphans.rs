@@ -65,15 +65,10 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
             .filter(|service| !is_done(&service.metadata.uid))
             .map(Service::qualified_name),
     );
-    for state in states.all().filter(|state| !state.is_finished()) {
-        known.extend(state.memory.name.clone());
-        known.extend(
-            state
-                .memory
-                .target_groups
-                .union(&state.memory.security_groups)
-                .cloned(),
-        );
+    let unfinished = states.all().filter(|state| !state.is_finished());
+    for memory in unfinished.flat_map(|state| state.memory.each()) {
+        known.extend(memory.name.clone());
+        known.extend(memory.target_groups.union(&memory.security_groups).cloned());
     }
 
     // Tags are read only of what could be an orphan.

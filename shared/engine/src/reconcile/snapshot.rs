@@ -76,7 +76,15 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
     }
     let states = cx.store.balancer_states().await?.slots.into_iter();
     let protected = states.filter_map(|(key, slot)| match key {
-        Key::Service(uid) if !slot.state.memory.holds.is_empty() => Some(uid),
+        Key::Service(uid)
+            if slot
+                .state
+                .memory
+                .each()
+                .any(|memory| !memory.holds.is_empty()) =>
+        {
+            Some(uid)
+        }
         _ => None,
     });
     let requests = [service_requests(protected, Some(cx.now())), node_requests()].concat();

@@ -47,7 +47,8 @@ impl States {
         let own = self
             .get(key)
             .into_iter()
-            .flat_map(|state| state.memory.holds.keys().copied());
+            .flat_map(|state| state.memory.each())
+            .flat_map(|memory| memory.holds.keys().copied());
         own.chain(
             self.pods(key)
                 .and_then(|pods| pods.memory.held_since)
@@ -69,7 +70,8 @@ impl States {
         self.slots
             .iter()
             .filter(|(key, slot)| **key != Key::Api && slot.state.is_engaged())
-            .count()
+            .map(|(_, slot)| slot.state.memory.each().count())
+            .sum()
     }
 
     /// What each load balancer needs from the nodes' security groups.

@@ -42,6 +42,11 @@ fn main() {
         "100 nodes in a second: at most {most} registrations for one pool (3: {})",
         verdict(most <= 3)
     );
+    let writes = workloads::rollout_of_100();
+    println!(
+        "100 pods replaced in waves of 25: {writes} writes to their target group (20: {})",
+        verdict(writes <= 20)
+    );
     for creations in [0, 50] {
         let drain = workloads::spot_notice(creations);
         let ratio = drain.took as f64 / drain.floor as f64;

@@ -10,6 +10,7 @@ use elbow_core::cloud::rules::Traffic;
 use elbow_core::input::service;
 use elbow_core::input::service::annotations::PREFIX;
 use elbow_core::model::owner::Owner;
+use elbow_core::model::replacement::Consent;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -48,6 +49,8 @@ pub struct Service {
     pub ranges: Vec<String>,
     /// The health check node port, under `externalTrafficPolicy: Local`.
     pub local: Option<Port>,
+    /// The hostname in its status.
+    pub shown: Option<String>,
     /// The test expects elbow not to carry it out.
     pub refused: bool,
 }
@@ -62,6 +65,7 @@ impl Service {
             annotations: BTreeMap::new(),
             ranges: Vec::new(),
             local: None,
+            shown: None,
             refused: false,
         }
     }
@@ -178,6 +182,7 @@ impl Service {
                 "externalTrafficPolicy": if self.local.is_some() { "Local" } else { "Cluster" },
                 "healthCheckNodePort": self.local,
             },
+            "status": {"loadBalancer": {"ingress": self.shown.as_ref().map(|hostname| [json!({"hostname": hostname})])}},
         })
     }
 
@@ -288,6 +293,7 @@ pub struct Api {
     /// The value of the cloud label `team`.
     pub team: Option<&'static str>,
     pub zones: &'static str,
+    pub consent: Consent,
     pub refused: bool,
 }
 
@@ -303,6 +309,7 @@ impl Api {
             access: vec!["192.0.2.0/24".into(), "198.51.100.0/24".into()],
             team: None,
             zones: "ab",
+            consent: Consent::default(),
             refused: false,
         }
     }
@@ -325,6 +332,7 @@ impl Api {
         json!({
             "type": change,
             "sequence": sequence,
+            "consent": self.consent,
             "cluster": {
                 "metadata": {"name": CLUSTER},
                 "spec": {

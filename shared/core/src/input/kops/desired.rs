@@ -167,6 +167,7 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     );
     findings.conclude(LoadBalancer {
         external: None,
+        consent: manifest.consent.clone(),
         scheme,
         class,
         placement,

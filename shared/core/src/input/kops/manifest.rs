@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::tags::Tags;
 use crate::base::{is_default, nullable};
+use crate::model::replacement::Consent;
 
 pub(super) const BALANCER: &str = "spec.api.loadBalancer";
 
@@ -26,8 +27,8 @@ macro_rules! document {
 }
 
 document! {
-    /// A kops Cluster with its InstanceGroups.
-    Manifest { cluster: Cluster, instance_groups: Vec<InstanceGroup>, }
+    /// A kops Cluster with its InstanceGroups, and what `elbow apply` was allowed.
+    Manifest { cluster: Cluster, instance_groups: Vec<InstanceGroup>, consent: Consent, }
     Cluster { api_version: String, metadata: Metadata, spec: ClusterSpec, }
     InstanceGroup { metadata: Metadata, spec: InstanceGroupSpec, }
     Metadata { name: String, labels: Labels, }

@@ -137,6 +137,10 @@ table! {
         "Failures in a row that take a node out.";
     CHECK_CODES "healthcheck-success-codes" (network: List("HTTP codes from 200 to 599, or one range such as 200-299")) "200-399"
         "For HTTP and HTTPS checks.";
+    REPLACE "elbow/replace" (both: Boolean) "false"
+        "Lets an edit that needs [a new load balancer](replacing.md) have one.";
+    REPLACE_KEEP "elbow/replace-keep-seconds" (both: Number(0, 31_536_000)) "86400"
+        "How long the old load balancer serves on, once the hostname has moved.";
 }
 
 table! {

@@ -14,6 +14,7 @@ use crate::base::settings::Settings;
 use crate::base::tags::{self, MOST_USER_TAGS, Tags};
 use crate::cloud::elb::{Address, Scheme};
 use crate::cloud::network::PROXY_PROTOCOL;
+use crate::model::replacement::Consent;
 
 use crate::input::values;
 use crate::model::balancer::{
@@ -76,6 +77,11 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
             ..health::backends(&reader, settings, &served)
         },
         external: None,
+        consent: Consent {
+            replace: reader.flag(&a::REPLACE).unwrap_or(false),
+            keep_seconds: reader.number(&a::REPLACE_KEEP).map(Into::into),
+            remove: None,
+        },
     };
     if is_external {
         external::complete(&mut reader, settings, &mut desired);

@@ -73,6 +73,7 @@ pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &m
         !spec.nodes_tell_clients_apart(settings) || external.manages_rules == Some(false);
     let needs_groups = !external.groups.is_empty()
         || settings.guardrails.limit_clients()
+        || (reader.is_for_pods() && settings.guardrails.node_ports.is_some())
         || (firewall.is_restricted(spec.dual_stack) && only_a_group_can_restrict);
     if !spec.wants_groups && needs_groups {
         let text = "without a security group, nothing could limit who connects as this Service or the stack asks; remove it";

@@ -22,6 +22,7 @@ use crate::base::ids::Uid;
 use crate::base::message::{Checked, Message, printable, quoted};
 use crate::base::settings::Settings;
 use crate::base::{Port, is_default, limits, nullable};
+use crate::input::values;
 use crate::model::balancer::{Class, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::owner::Owner;
@@ -257,6 +258,23 @@ impl Service {
             .any(|finalizer| finalizer == EXTERNAL_FINALIZER)
     }
 
+    /// Whether it lets an edit have a new load balancer.
+    pub fn allows_replacement(&self) -> bool {
+        self.keyword(&annotations::REPLACE)
+            .and_then(|text| values::boolean(&text))
+            .unwrap_or(false)
+    }
+
+    /// The hostname that its status shows.
+    pub fn hostname(&self) -> Option<&str> {
+        self.status
+            .load_balancer
+            .ingress
+            .first()?
+            .hostname
+            .as_deref()
+    }
+
     /// The value of an annotation that is a keyword.
     fn keyword(&self, annotation: &annotations::Annotation) -> Option<String> {
         let value = self.metadata.annotations.get(&annotation.key())?;
@@ -406,6 +424,20 @@ impl Service {
         // Nothing answers on a health check port that has been given up.
         if ![0, self.spec.health_check_node_port].contains(&accepted.spec.health_check_node_port) {
             accepted.spec.health_check_node_port = self.spec.health_check_node_port;
+        }
+        // A load balancer that is being replaced serves on, so it follows the node ports.
+        for old in accepted
+            .spec
+            .ports
+            .iter_mut()
+            .filter(|_| self.allows_replacement())
+        {
+            let mut ports = self.spec.ports.iter();
+            if let Some(new) =
+                ports.find(|new| (new.port, &new.protocol) == (old.port, &old.protocol))
+            {
+                old.node_port = new.node_port;
+            }
         }
         let mut kept = accepted.clone();
         let still_held = |old: &ServicePort| {

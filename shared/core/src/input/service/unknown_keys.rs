@@ -56,6 +56,7 @@ pub fn concerns_us(key: &str) -> bool {
         letters(key),
     );
     whole.contains("awsloadbalancer")
+        || whole.starts_with("elbow/")
         || whole.ends_with("loadbalancersourceranges")
         || RESTRICTIONS
             .iter()

@@ -18,11 +18,13 @@ pub use self::placement::{Placement, Reference};
 use crate::base::digest::Digest;
 use crate::base::guardrails::Guardrails;
 use crate::base::ids::GroupId;
+use crate::base::is_default;
 use crate::base::message::Message;
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
 use crate::cloud::rules::{Peer, common_clients};
 use crate::model::kops::ControlPlane;
+use crate::model::replacement::Consent;
 use crate::model::targets::Selector;
 
 /// A load balancer as it should be.
@@ -45,6 +47,8 @@ pub struct LoadBalancer {
     /// Set if the Service was written for the AWS Load Balancer Controller.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external: Option<ExternalSpec>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub consent: Consent,
 }
 
 impl LoadBalancer {

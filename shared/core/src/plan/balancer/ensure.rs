@@ -150,11 +150,12 @@ fn check_identity(
 ) {
     let way_forward = match builder.context.owner {
         Owner::Service { .. } => {
-            "Undo the edit; or make a second Service, move DNS to it, and delete this one"
+            "Undo the edit; or add the annotation elbow/replace: \"true\", which builds a new load \
+             balancer beside this one and moves the hostname to it"
         }
         Owner::ApiServer => {
-            "Undo the edit; or run `elbow delete` and `elbow apply`, and put the new name in DNS \
-             and in the API server's certificate"
+            "Undo the edit; or run `elbow apply --replace`, which builds a new load balancer beside \
+             this one, and put the new name in DNS and in the API server's certificate"
         }
     };
     match (fitting, others) {

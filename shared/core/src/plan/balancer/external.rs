@@ -9,7 +9,6 @@ use crate::base::ids::GroupId;
 use crate::base::message::{Message, quoted};
 use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
-use crate::model::managed::ManagedState;
 
 /// Fills in the scheme, if that is the live one's, and the groups that are named by a tag.
 pub(super) fn resolve<'a>(
@@ -60,16 +59,17 @@ fn group(context: Context<'_>, name: &str) -> Result<GroupId, String> {
 /// Once the stack no longer serves external Services, the AWS Load Balancer Controller may be back.
 /// elbow then writes nothing, and takes away no rule.
 pub(super) fn hands_off(desired: &DesiredState, context: Context<'_>) -> Option<Plan> {
-    let is_given_up = context.memory.naming.is_external && !context.settings.external.enabled;
+    let is_given_up = context
+        .memory
+        .each()
+        .any(|memory| memory.naming.is_external)
+        && !context.settings.external.enabled;
     if !is_given_up || matches!(desired, DesiredState::Remove { .. }) {
         return None;
     }
     let text = "elbow no longer keeps this load balancer, because the stack's ExternalServices is false; turn that on again, or run `elbow forget` once another controller has the Service";
-    let memory = ManagedState {
-        targets: None,
-        pods: None,
-        ..context.memory.clone()
-    };
+    let mut memory = context.memory.clone();
+    memory.change_each(&mut |memory| (memory.targets, memory.pods) = (None, None));
     Some(Plan {
         hostname: existing(context)
             .unwrap_or_default()

@@ -10,7 +10,7 @@ use crate::cloud::ec2::Groups;
 use crate::cloud::network;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::model::managed::{Loss, ManagedState, Origin};
+use crate::model::managed::{Loss, ManagedState, Origin, Other};
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::owner::Owner;
 use crate::model::targets::{Selector, Targets};
@@ -27,9 +27,33 @@ pub fn retarget(
     fleet: &ResolvedNodes<'_>,
     groups: &Groups,
 ) -> Plan {
+    let mut plan = retarget_one(settings, memory, current, fleet, groups);
+    if let Some(other) = &memory.other {
+        let mut second = retarget_one(settings, &other.memory, current, fleet, groups);
+        for (next, memory) in plan.memories().into_iter().zip(second.memories()) {
+            next.other = Some(Box::new(Other {
+                memory: memory.clone(),
+                ..Other::clone(other)
+            }));
+        }
+        plan.absorb(second);
+    }
+    plan
+}
+
+fn retarget_one(
+    settings: &Settings,
+    memory: &ManagedState,
+    current: &BTreeMap<BackendPool, InstanceIds>,
+    fleet: &ResolvedNodes<'_>,
+    groups: &Groups,
+) -> Plan {
     let Some(targets) = &memory.targets else {
         return Plan::idle(memory);
     };
+    let mut current = current.clone();
+    current.retain(|pool, _| targets.pools.contains(pool));
+    let current = &current;
     let TargetPlan { membership, steps } = targets::plan(
         fleet,
         targets,
@@ -91,6 +115,7 @@ pub(super) fn plan(
     if memory.naming.is_external && memory.targets.is_none() {
         let mut memory = memory.clone();
         memory.holds.clear();
+        memory.protected = owner.is_protected(settings);
         let mut plan = Plan {
             hostname: Some(found.hostname.into()),
             ..Plan::idle(&memory)

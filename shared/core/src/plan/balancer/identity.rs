@@ -4,14 +4,29 @@ use std::collections::BTreeSet;
 
 use super::Context;
 use super::existing::existing;
+use super::stages::Plan;
 use crate::base::settings::Settings;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
 use crate::model::names::{Naming, Ownership};
 use crate::model::owner::Owner;
 
+/// Has `planner` work under the load balancer's names, and remembers those.
+pub(super) fn with_names<T>(
+    desired: &DesiredState,
+    context: Context<'_>,
+    planner: impl FnOnce(Context<'_>) -> (T, Plan),
+) -> (T, Plan) {
+    let memory = &identify(desired, context);
+    let (verdict, mut plan) = planner(Context { memory, ..context });
+    for next in plan.memories() {
+        (next.naming, next.name) = (memory.naming, memory.name.clone());
+    }
+    (verdict, plan)
+}
+
 /// The memory, with the names of the load balancer that is there, or else of the one to be made.
-pub(super) fn identify(desired: &DesiredState, context: Context<'_>) -> ManagedState {
+fn identify(desired: &DesiredState, context: Context<'_>) -> ManagedState {
     let (naming, name) = match (
         existing(context).unwrap_or_default().first(),
         desired.specs().next(),
@@ -53,7 +68,7 @@ impl Search {
     ) -> Self {
         let ownership = memory.ownership(settings, &owner);
         let mut names = BTreeSet::from(ownership.fixed_names());
-        names.extend(memory.name.clone());
+        names.extend(memory.each().filter_map(|memory| memory.name.clone()));
         let mut is_external = desired.specs().next().is_none() && ownership.with_external;
         for spec in desired.specs().filter(|spec| spec.external.is_some()) {
             is_external = true;

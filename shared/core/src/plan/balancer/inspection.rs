@@ -245,6 +245,12 @@ impl Doctor<'_> {
             registered: count(|health| *health != Health::Draining),
             unknown: count(|health| *health == Health::Unknown),
             ill: ill.collect(),
+            targets: pool
+                .health
+                .iter()
+                .filter(|(_, health)| **health != Health::Draining)
+                .map(|(target, health)| (target.to_string(), *health == Health::Healthy))
+                .collect(),
         }
     }
 

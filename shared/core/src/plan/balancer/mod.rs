@@ -17,6 +17,7 @@ mod network;
 mod obstacle_tests;
 mod protection;
 mod remove;
+mod replace;
 mod restrictions;
 mod security_groups;
 mod stages;
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::follow::retarget;
 pub use self::identity::Search;
 pub use self::stages::{Phase, Plan, Stage};
+use crate::base::Millis;
 use crate::base::digest::Digest;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
@@ -50,6 +52,16 @@ pub struct Context<'a> {
     pub observed: &'a ObservedBalancers,
     pub vpc: &'a Vpc,
     pub fleet: &'a ResolvedNodes<'a>,
+}
+
+/// What a replacement depends on, besides the [`Context`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment<'a> {
+    pub now: Millis,
+    /// The hostname in the Service's status, as the relay last sent it.
+    pub shown: Option<&'a str>,
+    /// Whether the object allows a replacement, even if it is refused for something else.
+    pub allows_replacement: bool,
 }
 
 impl<'a> Context<'a> {
@@ -153,6 +165,17 @@ impl DesiredState {
         names
     }
 
+    /// Nothing, if that is refused or is to be removed.
+    fn latest(&self) -> Option<&LoadBalancer> {
+        match self {
+            Self::Ensure {
+                latest: Ok((spec, _)),
+                ..
+            } => Some(spec),
+            Self::Ensure { .. } | Self::Remove { .. } => None,
+        }
+    }
+
     /// The specs that it could be planned from, the latest first.
     fn specs(&self) -> impl Iterator<Item = &LoadBalancer> {
         let specs = match self {
@@ -167,24 +190,38 @@ impl DesiredState {
         specs.into_iter().flatten()
     }
 
+    /// Whether a replacement could be under way or begin, so that health has to be read.
+    pub fn may_replace(&self, memory: &ManagedState) -> bool {
+        memory.other.is_some() || self.specs().any(|spec| spec.consent.replace)
+    }
+
+    /// For a caller that has no clock. A replacement's old load balancer then serves on.
     pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
+        self.plan_at(context, Moment::default())
+    }
+
+    pub fn plan_at(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
         if let Some(plan) = external::hands_off(self, context) {
             return (Verdict::Refused, plan);
         }
-        let memory = &identity::identify(self, context);
-        let (verdict, mut plan) = self.plan_identified(Context { memory, ..context });
-        for next in plan.memories() {
-            (next.naming, next.name) = (memory.naming, memory.name.clone());
-        }
-        (verdict, plan)
+        replace::plan(self, context, moment).unwrap_or_else(|| self.plan_one(context))
     }
 
-    fn plan_identified(&self, context: Context<'_>) -> (Verdict, Plan) {
-        let selector = match self {
+    /// Plans as if the owner could have only one load balancer.
+    fn plan_one(&self, context: Context<'_>) -> (Verdict, Plan) {
+        identity::with_names(self, context, |context| self.plan_named(context))
+    }
+
+    fn selector(&self) -> &Selector {
+        static EVERY_NODE: Selector = Selector::Nodes(BTreeMap::new());
+        match self {
             Self::Ensure { selector, .. } => selector,
-            Self::Remove { .. } => &Selector::Nodes(BTreeMap::new()),
-        };
-        let (verdict, mut plan) = protection::guard(context, selector, self.decide(context));
+            Self::Remove { .. } => &EVERY_NODE,
+        }
+    }
+
+    fn plan_named(&self, context: Context<'_>) -> (Verdict, Plan) {
+        let (verdict, mut plan) = protection::guard(context, self.selector(), self.decide(context));
         if verdict != Verdict::Removed {
             plan = admission::report(context, plan);
         }

@@ -149,7 +149,7 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
     let is_dual_stack = matches!(&spec.class, Class::Network(network) if network.dual_stack);
     if found.is_some_and(|found| found.network.is_some() && found.groups().is_empty()) {
         let reason = "this network load balancer was made without security groups, and AWS cannot \
-                      add any; make a second Service, which gets them";
+                      add any; the annotation elbow/replace: \"true\" builds one that has them";
         if !firewall.given.is_empty() {
             doubt(
                 SpecField::Groups,

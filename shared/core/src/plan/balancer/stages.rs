@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::Millis;
 use crate::base::message::Message;
 use crate::cloud::action::{Action, Step};
 use crate::cloud::effect::Effect;
@@ -11,6 +12,7 @@ use crate::model::health::Layout;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::pods::Bindings;
+use crate::model::replacement::Summary;
 use crate::plan::blocker::Blocker;
 use crate::plan::health::Inspection;
 use crate::plan::targets::Membership;
@@ -84,6 +86,14 @@ pub struct Plan {
     /// What a Service's load balancer will open up, and where that is past a guardrail.
     pub exposure: Option<Exposure>,
     pub out_of_bounds: Vec<String>,
+    /// Set during a replacement. All the above is then of the load balancer that is published.
+    pub replacement: Option<Summary>,
+    /// The latest spec is not the only one in force, so the one accepted before it is still needed.
+    pub keeps_accepted: bool,
+    /// It makes a second load balancer.
+    pub builds_other: bool,
+    /// When there will be more to do, if that is too soon to leave to a sweep.
+    pub look_again_at: Option<Millis>,
     /// Why this plan cannot be the last.
     pub waiting_on: Vec<Blocker>,
     /// Whether it waits for an instance. This and `held` only restate `waiting_on`.
@@ -101,6 +111,20 @@ impl Plan {
             settled: memory.clone(),
             ..Self::default()
         }
+    }
+
+    /// Adds the writes of another load balancer of the same owner, and what holds those back.
+    pub(super) fn absorb(&mut self, other: Self) {
+        for (stage, steps) in other.stages {
+            self.stages.entry(stage).or_default().extend(steps);
+        }
+        self.messages.extend(other.messages);
+        self.target_messages.extend(other.target_messages);
+        self.blockers.extend(other.blockers);
+        self.out_of_bounds.extend(other.out_of_bounds);
+        self.waiting_on.extend(other.waiting_on);
+        self.skipped |= other.skipped;
+        self.held |= other.held;
     }
 
     pub(super) fn memories(&mut self) -> [&mut ManagedState; 3] {

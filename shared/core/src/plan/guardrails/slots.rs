@@ -53,6 +53,11 @@ impl Slots {
     }
 }
 
+/// The slot of a load balancer that is built beside the one with this slot.
+pub fn beside(name: &str) -> String {
+    format!("{name}+")
+}
+
 pub fn refusal(most: usize) -> Message {
     Message::error(
         "",

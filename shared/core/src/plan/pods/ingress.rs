@@ -1,9 +1,11 @@
 //! The node rules that a load balancer's pods need.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use super::{Context, Pool};
 use crate::base::message::{Message, listed};
+use crate::cloud::rules::Rule;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::pods::Bindings;
 use crate::plan::node_rules;
@@ -13,7 +15,7 @@ pub(super) fn needs(
     context: Context<'_>,
     balancer: &Bindings,
     pools: &[Pool<'_>],
-) -> (NodeIngress, Option<Message>) {
+) -> (NodeIngress, Vec<Message>) {
     let Context {
         settings,
         memory,
@@ -70,10 +72,39 @@ pub(super) fn needs(
                 .cloned(),
         );
     }
-    let [key, _] = settings.cluster.tag_keys();
-    let warning = (!unclear.is_empty() && !needs.is_empty()).then(|| {
-        Message::warning("", format!("no rule admits traffic to {}: tag one of the security groups of each pod's node or network interface with {key}", listed(unclear)))
-    });
+    let mut warnings = Vec::new();
+    if !unclear.is_empty() && !needs.is_empty() {
+        let [key, _] = settings.cluster.tag_keys();
+        let text = format!(
+            "no rule admits traffic to {}: tag one of the security groups of each pod's node or network interface with {key}",
+            listed(unclear)
+        );
+        warnings.push(Message::warning("", text));
+    }
+    // Pods share their security group with their node, so a rule that names no group opens the node too.
+    if let Some(range) = settings.guardrails.node_ports {
+        let is_old = |rule: &Rule| {
+            earlier.is_some_and(|earlier| earlier.needs.iter().any(|(need, _)| need == rule))
+        };
+        let is_outside = |rule: &Rule| {
+            rule.traffic
+                .as_range()
+                .is_some_and(|(_, port, _)| !range.contains(port))
+        };
+        let barred: Vec<_> = needs
+            .extract_if(.., |rule, _| {
+                rule.source_group().is_none() && is_outside(rule) && !is_old(rule)
+            })
+            .map(|(rule, _)| rule)
+            .collect();
+        if !barred.is_empty() {
+            let text = format!(
+                "elbow does not write the rules {}, which would open the nodes outside the stack's NodePortRange; use a load balancer that has security groups",
+                listed(barred)
+            );
+            warnings.push(Message::warning("", text));
+        }
+    }
     let ingress = NodeIngress {
         balancer: balancer.balancer.clone(),
         needs: needs.into_iter().collect(),
@@ -82,5 +113,5 @@ pub(super) fn needs(
         inherits: balancer.adopted,
         ..NodeIngress::default()
     };
-    (ingress, warning)
+    (ingress, warnings)
 }

@@ -146,9 +146,9 @@ pub fn plan(context: Context<'_>) -> Plan {
                 .hosts
                 .extend(places.filter_map(|place| Some(place.instance?.id.clone())));
         }
-        let (ingress, unclear) = ingress::needs(context, balancer, &pools);
+        let (ingress, about_rules) = ingress::needs(context, balancer, &pools);
         plan.memory.ingresses.push(ingress);
-        plan.messages.extend(unclear);
+        plan.messages.extend(about_rules);
     }
     plan.gates = gates.conclude(context.set);
     plan.messages

@@ -151,7 +151,7 @@ impl Story {
     fn converge(&mut self, subject: &Subject, deleted: bool) -> String {
         let (verdict, plan, actions) = self.plan(subject, deleted);
         self.memory = plan.settled.resolved(&self.aws.run(&actions));
-        if verdict == Verdict::Accepted {
+        if verdict == Verdict::Accepted && !plan.keeps_accepted {
             self.accepted = Some(subject.clone());
         }
         assert_eq!(
@@ -184,7 +184,7 @@ impl Story {
             });
         let dry_run = DryRun::new(settings, &aws.vpc.groups, &aws.instances, &aws.balancers);
         let actions = dry_run
-            .beside(memory.access.iter().cloned(), BorrowedGroups::default())
+            .beside(memory.ingresses(&[]).into_iter(), BorrowedGroups::default())
             .play(&plan);
         (verdict, plan, actions)
     }

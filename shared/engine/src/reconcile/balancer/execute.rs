@@ -70,10 +70,10 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
 }
 
 async fn switch(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
-    let opened_with = one.leased.lease.state.memory.access.clone();
+    let opened_with = one.leased.lease.state.memory.clone();
     advance(cx, one, Phase::Switch).await?;
     let lease = &mut one.leased.lease;
-    if lease.state.memory.access != opened_with {
+    if lease.state.memory.accesses() != opened_with.accesses() {
         // The node rules' writer reads what every load balancer needs from the table.
         lease.state.rules_pending = true;
         cx.store.save(lease).await?;
@@ -109,17 +109,22 @@ async fn advance(
 async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied>) {
     due.retain_mut(|one| {
         let state = &mut one.leased.lease.state;
-        state.rules_pending &= state.memory.access.is_some();
-        state.memory.access.is_some()
+        let has_rules = !state.memory.accesses().is_empty();
+        state.rules_pending &= has_rules;
+        has_rules
     });
     let Some(first) = due.first() else { return };
     let outcome = node_rules::sync(cx, first.leased.cause).await;
     for one in due {
         let state = &mut one.leased.lease.state;
-        let name = state.memory.access.as_ref().map(|access| &access.balancer);
+        let accesses = state.memory.accesses();
         let error = outcome
             .as_ref()
-            .map_or_else(Some, |troubles| troubles.get(name?))
+            .map_or_else(Some, |troubles| {
+                accesses
+                    .iter()
+                    .find_map(|access| troubles.get(&access.balancer))
+            })
             .cloned();
         state.rules_pending = error.is_some();
         // A plan that only keeps a load balancer in service goes on, so that a node can leave.

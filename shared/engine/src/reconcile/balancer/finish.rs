@@ -109,6 +109,15 @@ fn conclude_one(
             until: Some(cx.now() + cx.settings.settle_window() + SECOND),
         });
     }
+    if let Some(until) = plan
+        .look_again_at
+        .filter(|_| cx.settings.mode == Mode::Enforce)
+    {
+        rules_error.get_or_insert(Error::Later {
+            reason: "a load balancer is being replaced".into(),
+            until,
+        });
+    }
     let owes_result = has_news || matches!(scope, Scope::Spec { .. });
     let report = if owes_result {
         conclusion::stamp(state, cx.now())

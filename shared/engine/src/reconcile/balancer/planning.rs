@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
@@ -11,7 +12,7 @@ use elbow_core::input::service::Service;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::Owner;
-use elbow_core::plan::balancer::{self, Plan, Search, Verdict};
+use elbow_core::plan::balancer::{self, Moment, Plan, Search, Verdict};
 use elbow_core::plan::dry_run::DryRun;
 use elbow_core::plan::namesakes;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
@@ -78,13 +79,17 @@ impl Wanted<'_> {
     fn interest(&self, settings: &Settings) -> Interest {
         let (owner, memory) = (self.subject.owner(), &self.state.memory);
         Interest {
-            target_groups: &self.desired.target_group_names(&owner, settings)
-                | &memory.target_groups,
+            target_groups: memory
+                .each()
+                .flat_map(|memory| memory.target_groups.clone())
+                .chain(self.desired.target_group_names(&owner, settings))
+                .collect(),
             // A deletion that is held goes on following the nodes.
             details: matches!(self.desired, DesiredState::Ensure { .. })
                 || owner.is_protected(settings),
-            certificates: !memory.certificates.is_empty() || self.desired.has_extra_certificates(),
-            health: self.with_health,
+            certificates: memory.each().any(|memory| !memory.certificates.is_empty())
+                || self.desired.has_extra_certificates(),
+            health: self.with_health || self.desired.may_replace(memory),
             search: Search::new(settings, owner, self.desired, memory),
         }
     }
@@ -96,7 +101,20 @@ impl Wanted<'_> {
         vpc: &Vpc,
         nodes: &ResolvedNodes<'_>,
         services: &[Fact<Service>],
+        now: Millis,
     ) -> (Verdict, Plan) {
+        let moment = match self.subject {
+            Subject::Service(service) => Moment {
+                now,
+                shown: service.hostname(),
+                allows_replacement: service.allows_replacement(),
+            },
+            Subject::Api(manifest) => Moment {
+                now,
+                shown: None,
+                allows_replacement: manifest.consent != Default::default(),
+            },
+        };
         let (owner, memory) = (&self.subject.owner(), &self.state.memory);
         let context = balancer::Context {
             settings,
@@ -108,9 +126,9 @@ impl Wanted<'_> {
         };
         let (verdict, plan) = match self.subject {
             Subject::Service(service) if namesakes::is_succeeded(service, services, settings) => {
-                namesakes::plan(service, self.desired, context)
+                namesakes::plan(service, self.desired, context, moment)
             }
-            Subject::Service(_) | Subject::Api(_) => self.desired.plan(context),
+            Subject::Service(_) | Subject::Api(_) => self.desired.plan_at(context, moment),
         };
         if self.only_repairs && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
@@ -145,19 +163,25 @@ pub(crate) async fn plan(
     }
     let nodes = ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
     let mut observed = observed.into_iter();
-    let plans =
-        wanted.iter().filter_map(|wanted| match refusal(wanted) {
-            Some(plan) => Some(Ok((Verdict::Refused, plan))),
-            None => {
-                let lists = lists_error
-                    .clone()
-                    .filter(|_| wanted.has_prefix_lists())
-                    .map_or(Ok(()), Err);
-                Some(lists.and(observed.next()?).map(|observed| {
-                    wanted.plan(cx.settings, &observed, &reads.vpc, &nodes, &services)
-                }))
-            }
-        });
+    let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
+        Some(plan) => Some(Ok((Verdict::Refused, plan))),
+        None => {
+            let lists = lists_error
+                .clone()
+                .filter(|_| wanted.has_prefix_lists())
+                .map_or(Ok(()), Err);
+            Some(lists.and(observed.next()?).map(|observed| {
+                wanted.plan(
+                    cx.settings,
+                    &observed,
+                    &reads.vpc,
+                    &nodes,
+                    &services,
+                    cx.now(),
+                )
+            }))
+        }
+    });
     let mut plans: Vec<_> = plans.collect();
     let actions = plans
         .iter()

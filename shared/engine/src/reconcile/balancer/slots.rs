@@ -46,6 +46,11 @@ pub(crate) async fn ration(
         };
         batch.insert(name.clone());
         match planned {
+            Ok((_, plan)) if plan.builds_other => {
+                demand.new.push(slots::beside(&name));
+                creations.push((slots::beside(&name), wanted, planned));
+                demand.existing.insert(name);
+            }
             Ok((_, plan)) if plan.hostname.is_some() => demand.existing.extend([name]),
             Ok((_, plan)) if plan.exposure.is_some() => {
                 demand.new.push(name.clone());
@@ -65,6 +70,10 @@ pub(crate) async fn ration(
             Ok(_) => {
                 let refusal = Plan {
                     messages: vec![slots::refusal(most)],
+                    hostname: planned
+                        .as_ref()
+                        .ok()
+                        .and_then(|(_, plan)| plan.hostname.clone()),
                     ..Plan::idle(&wanted.state.memory)
                 };
                 *planned = Ok((Verdict::Refused, refusal));
@@ -88,6 +97,11 @@ async fn book(
     }
     for (key, slot) in cx.store.balancer_states().await?.slots {
         let Some(name) = name(&key) else { continue };
+        if slot.state.memory.other.is_some() {
+            demand.existing.insert(slots::beside(&name));
+        } else if slot.is_leased(cx.now()) && !batch.contains(&name) {
+            demand.possible.insert(slots::beside(&name));
+        }
         if slot.state.is_engaged() {
             demand.existing.insert(name);
         } else if slot.is_leased(cx.now()) && !batch.contains(&name) {

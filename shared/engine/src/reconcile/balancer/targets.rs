@@ -98,7 +98,7 @@ async fn worth_leasing(
     let mut slots = cx.store.balancer_states().await?.slots;
     slots.retain(|key, slot| {
         request.balancers.include(key)
-            && (slot.state.memory.targets.is_some() || slot.is_leased(cx.now()))
+            && (slot.state.memory.follows_nodes() || slot.is_leased(cx.now()))
     });
     if slots.is_empty() {
         return Ok(Vec::new());
@@ -215,7 +215,11 @@ async fn plan(
     let have_several =
         |instances: &Instances| instances.values().any(|instance| instance.groups.len() > 1);
     let mut groups = Groups::new();
-    if have_several(&survey.instances) && states.iter().any(|state| state.memory.access.is_some()) {
+    if have_several(&survey.instances)
+        && states
+            .iter()
+            .any(|state| !state.memory.accesses().is_empty())
+    {
         groups = cx.reader.groups().await?;
     }
     let mut classic = Vec::new();

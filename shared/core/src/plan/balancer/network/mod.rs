@@ -248,7 +248,7 @@ fn groups(
         && !spec.wants_groups
         && found.is_some_and(|found| !found.groups.is_empty())
     {
-        builder.refuse(SpecField::Groups, "disable-nlb-sg is true, but the load balancer has security groups and AWS cannot take them all away; remove it");
+        builder.refuse(SpecField::Groups, "disable-nlb-sg is true, but the load balancer has security groups and AWS cannot take them all away; remove it, or add the annotation elbow/replace: \"true\"");
     }
     if found.map_or(spec.wants_groups, |found| !found.groups.is_empty()) {
         let open: Vec<_> = spec
@@ -343,7 +343,9 @@ fn dual_stack(
             say(
                 builder,
                 SpecField::AddressType,
-                format!("{problem}; use ipv4, or a new load balancer, which gets one"),
+                format!(
+                    "{problem}; use ipv4, or the annotation elbow/replace: \"true\" for a new load balancer, which gets one"
+                ),
             );
         }
     }

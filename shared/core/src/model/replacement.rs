@@ -1,0 +1,72 @@
+//! Replacing a load balancer, for an edit that AWS cannot make in place.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Millis, is_default};
+
+/// How long a Service's old load balancer serves on, unless the Service says.
+pub const KEEP_SECONDS: u64 = 86_400;
+
+/// What its owner allows. The default is nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Consent {
+    /// A second load balancer may be built.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replace: bool,
+    /// A Service's old one goes this long after the hostname has moved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_seconds: Option<u64>,
+    /// The API server's goes when a person names its hostname here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remove: Option<String>,
+}
+
+/// Where the load balancer that is not published stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    tag = "step",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+pub enum Progress {
+    /// It is the new one, and is not yet as healthy as the old.
+    Building {
+        since: Millis,
+    },
+    /// It is the old one. The new hostname has been sent, but the Service does not show it yet.
+    Published {
+        keep_seconds: Option<u64>,
+    },
+    /// It is the old one, and serves on. Without a time, a person ends that.
+    Retiring {
+        since: Millis,
+        keep_seconds: Option<u64>,
+    },
+    Removing,
+}
+
+impl Progress {
+    /// When the old one is to go.
+    pub fn ends_at(self) -> Option<Millis> {
+        match self {
+            Self::Retiring {
+                since,
+                keep_seconds,
+            } => Some(since + keep_seconds? * 1000),
+            Self::Building { .. } | Self::Published { .. } | Self::Removing => None,
+        }
+    }
+}
+
+/// What results say of a replacement that is under way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// Of the load balancer that is not published, once it has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hostname: Option<String>,
+    /// This step, in words. It changes only when the step does.
+    pub message: String,
+}

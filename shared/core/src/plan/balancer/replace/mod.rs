@@ -1,0 +1,442 @@
+//! Replaces a load balancer: builds a second beside it, moves the hostname once that is healthy, and
+//! removes the first after a while.
+//!
+//! The usual planner runs once for each of the two, and sees only that one. Which is which follows
+//! from the latest spec alone, so undoing an edit is just another replacement.
+
+mod pair;
+mod preflight;
+mod readiness;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use self::pair::{Pair, Side};
+use self::preflight::{conflicts, naming_beside, with_scheme};
+use super::stages::Plan;
+use super::{Context, Moment, Verdict, remove};
+use crate::base::message::Message;
+use crate::base::{MINUTE, Millis, SECOND};
+use crate::model::balancer::{Class, LoadBalancer};
+use crate::model::desired::DesiredState;
+use crate::model::managed::{ManagedState, Other};
+use crate::model::owner::Owner;
+use crate::model::replacement::{Consent, KEEP_SECONDS, Progress, Summary};
+use crate::plan::blocker::Blocker;
+
+/// How often a new load balancer is looked at, and for how long. After that the sweep does it.
+const POLL: Millis = 25 * SECOND;
+const ATTENTION: Millis = 10 * MINUTE;
+
+/// Nothing, if the owner has one load balancer at most and is to get no other.
+pub(super) fn plan(
+    desired: &DesiredState,
+    context: Context<'_>,
+    moment: Moment<'_>,
+) -> Option<(Verdict, Plan)> {
+    let pair = Pair::find(desired, desired.latest(), context, moment)?;
+    let desired = &with_scheme(desired.clone(), &pair);
+    let (Pair { published, other }, latest) = (pair, desired.latest());
+    let planner = Planner {
+        desired,
+        latest,
+        context,
+        moment,
+        published,
+    };
+    match other {
+        Some((other, progress)) => Some(planner.go_on(&other, progress)),
+        None => planner.begin(),
+    }
+}
+
+struct Planner<'a> {
+    desired: &'a DesiredState,
+    latest: Option<&'a LoadBalancer>,
+    context: Context<'a>,
+    moment: Moment<'a>,
+    published: Side,
+}
+
+/// What becomes of the load balancer that is not published.
+struct Second {
+    plan: Plan,
+    is_classic: bool,
+    progress: Progress,
+    /// Nothing of it is left, so it is forgotten.
+    is_over: bool,
+    message: String,
+}
+
+impl Planner<'_> {
+    fn consent(&self) -> Consent {
+        self.latest
+            .map(|spec| spec.consent.clone())
+            .unwrap_or_default()
+    }
+
+    fn fits(&self, side: &Side) -> bool {
+        self.latest
+            .is_some_and(|spec| side.fits(spec, self.context.settings))
+    }
+
+    fn begin(&self) -> Option<(Verdict, Plan)> {
+        let spec = self.latest.filter(|spec| {
+            spec.consent.replace && self.published.exists() && !self.fits(&self.published)
+        })?;
+        let memory = ManagedState {
+            naming: naming_beside(spec, &self.published),
+            ..ManagedState::default()
+        };
+        let new = self.published.beside(
+            self.context,
+            matches!(spec.class, Class::Classic(_)),
+            memory,
+        );
+        Some(self.build(
+            spec,
+            &new,
+            Progress::Building {
+                since: self.moment.now,
+            },
+        ))
+    }
+
+    fn go_on(&self, other: &Side, progress: Progress) -> (Verdict, Plan) {
+        if let DesiredState::Remove { .. } = self.desired {
+            return self.remove_both(other, progress);
+        }
+        let Some(spec) = self.latest else {
+            // Nothing moves for a spec that is refused.
+            let second = match progress {
+                Progress::Building { .. } => self.kept(other, progress, words::PAUSED.into()),
+                _ => self.retire(other, progress, None),
+            };
+            return join(self.published.plan(self.desired, self.context), second);
+        };
+        let is_building = matches!(progress, Progress::Building { .. });
+        let may_take_over = progress != Progress::Removing
+            && (spec.consent.replace || !is_building)
+            && (other.exists() || is_building);
+        let is_closer = other.has_groups() == spec_wants_groups(spec)
+            && self.published.has_groups() != other.has_groups();
+        if may_take_over
+            && self.fits(other)
+            && (!self.fits(&self.published) || (is_closer && !is_building))
+        {
+            return self.build(spec, other, progress);
+        }
+
+        // A further replacement waits its turn, so that there are never more than two.
+        let waits =
+            !self.published.exists() || (spec.consent.replace && !self.fits(&self.published));
+        let mut first = if waits {
+            (Verdict::Accepted, self.serve_on(&self.published))
+        } else {
+            self.published.plan(self.desired, self.context)
+        };
+        let second = self.retire(other, progress, Some(&first.1));
+        if waits {
+            first.1.waiting_on.push(Blocker::Replacement);
+            first
+                .1
+                .messages
+                .push(Message::warning("", words::ONE_AT_A_TIME));
+            first.1.look_again_at =
+                (second.progress == Progress::Removing).then_some(self.moment.now + POLL);
+        }
+        first.1.keeps_accepted = waits || (!second.is_over && self.accepted_for(other).is_some());
+        join(first, second)
+    }
+
+    /// Makes `new` match the spec, and publishes it once it can take over.
+    fn build(&self, spec: &LoadBalancer, new: &Side, progress: Progress) -> (Verdict, Plan) {
+        let mut old = self.serve_on(&self.published);
+        let (verdict, mut next) = match conflicts(spec, &self.published, new, self.context) {
+            messages if !messages.is_empty() => (
+                Verdict::Refused,
+                Plan {
+                    messages,
+                    ..Plan::default()
+                },
+            ),
+            _ => new.plan(&self.only_latest(), self.context),
+        };
+        if verdict == Verdict::Refused {
+            old.messages
+                .extend(next.messages.into_iter().filter(Message::is_error));
+            if self.context.memory.other.is_none() && !new.exists() {
+                return (verdict, old);
+            }
+            return join(
+                (verdict, old),
+                self.kept(new, progress, words::PAUSED.into()),
+            );
+        }
+
+        next.messages.extend(words::consequences(
+            &self.published,
+            new,
+            spec,
+            self.context,
+        ));
+        let obstacle = readiness::obstacle(&old, &next)
+            .or_else(|| next.all_actions().next().map(|_| words::BEING_BUILT.into()));
+        let Some(obstacle) = obstacle else {
+            let progress = Progress::Published {
+                keep_seconds: self.keep_seconds(progress),
+            };
+            let message = words::published(&self.published, new);
+            old.messages
+                .extend(words::still_public(&self.published, new));
+            next.keeps_accepted = true;
+            next.look_again_at = Some(self.moment.now + SECOND);
+            let second = Second {
+                plan: old,
+                is_classic: self.published.is_classic,
+                progress,
+                is_over: false,
+                message,
+            };
+            return join((verdict, next), second);
+        };
+
+        let is_young =
+            matches!(progress, Progress::Building { since } if self.moment.now < since + ATTENTION);
+        let say = if is_young {
+            Message::info
+        } else {
+            |text| Message::warning("", text)
+        };
+        old.messages.push(say(format!(
+            "the hostname stays where it is, because {obstacle}"
+        )));
+        if !new.exists() {
+            let removal = remove::plan(self.published.context(self.context), None);
+            old.messages
+                .push(words::outlook(&removal, self.keep_seconds(progress)));
+        }
+        old.waiting_on.push(Blocker::Replacement);
+        (old.keeps_accepted, old.builds_other) = (true, !new.exists());
+        old.look_again_at = is_young.then_some(self.moment.now + POLL);
+        let message = words::building(&self.published, spec);
+        join(
+            (verdict, old),
+            Second {
+                plan: next,
+                is_classic: new.is_classic,
+                progress,
+                is_over: false,
+                message,
+            },
+        )
+    }
+
+    /// Keeps `old` for as long as clients may still use its hostname, and then removes it. `successor`
+    /// is the plan of the published one, unless its spec is refused.
+    fn retire(&self, old: &Side, progress: Progress, successor: Option<&Plan>) -> Second {
+        let (now, keep_seconds) = (self.moment.now, self.keep_seconds(progress));
+        let is_still_shown = self
+            .moment
+            .shown
+            .zip(old.hostname())
+            .is_some_and(|(shown, own)| shown.eq_ignore_ascii_case(own));
+        let progress = match progress {
+            // No client was ever sent to it.
+            Progress::Building { .. } | Progress::Removing => return self.removed(old, None),
+            _ if !old.exists() => return self.removed(old, None),
+            Progress::Published { .. } if is_still_shown => Progress::Published { keep_seconds },
+            Progress::Published { .. } => Progress::Retiring {
+                since: now,
+                keep_seconds,
+            },
+            Progress::Retiring { since, .. } => Progress::Retiring {
+                since,
+                keep_seconds,
+            },
+        };
+        let mut second = self.kept(old, progress, words::serving_on(old, progress));
+        second
+            .plan
+            .messages
+            .extend(words::still_public(old, &self.published));
+        let is_named = self
+            .consent()
+            .remove
+            .is_some_and(|name| old.hostname() == Some(&name));
+        let is_due = is_named || progress.ends_at().is_some_and(|end| end <= now);
+        let Some(successor) = successor.filter(|_| is_due) else {
+            second.plan.look_again_at = progress
+                .ends_at()
+                .filter(|&end| now < end && end <= now + ATTENTION);
+            return second;
+        };
+        match readiness::obstacle_to_removal(&second.plan, successor) {
+            None => self.removed(old, Some(progress)),
+            Some(obstacle) => {
+                second.plan.messages.push(Message::warning(
+                    "",
+                    format!("the old load balancer stays, because {obstacle}"),
+                ));
+                second
+            }
+        }
+    }
+
+    /// `served` is the progress of one that has had clients, which `ProtectedServices` then covers.
+    fn removed(&self, old: &Side, served: Option<Progress>) -> Second {
+        let message = words::removing(old);
+        let (verdict, plan) = match served {
+            Some(_) => old.plan(
+                &DesiredState::Remove {
+                    last: self.accepted_for(old).cloned().map(Box::new),
+                },
+                self.context,
+            ),
+            None => (Verdict::Removed, old.remove(self.context)),
+        };
+        if let Some(progress) = served.filter(|_| verdict != Verdict::Removed) {
+            return Second {
+                message: words::serving_on(old, progress),
+                plan,
+                is_classic: old.is_classic,
+                progress,
+                is_over: false,
+            };
+        }
+        let mut plan = self.published.spare(plan, self.context);
+        // A second look finds whatever a lagging read hid from the first.
+        let is_over = plan.stages.is_empty();
+        plan.look_again_at = (!is_over).then_some(self.moment.now + POLL);
+        Second {
+            plan,
+            is_classic: old.is_classic,
+            progress: Progress::Removing,
+            is_over,
+            message,
+        }
+    }
+
+    fn remove_both(&self, other: &Side, progress: Progress) -> (Verdict, Plan) {
+        let (verdict, first) = self.published.plan(self.desired, self.context);
+        if verdict != Verdict::Removed {
+            return join(
+                (verdict, first),
+                self.kept(other, progress, words::PAUSED.into()),
+            );
+        }
+        let second = Second {
+            plan: other.remove(self.context),
+            is_classic: other.is_classic,
+            progress: Progress::Removing,
+            is_over: false,
+            message: String::new(),
+        };
+        let (verdict, mut plan) = join((verdict, first), second);
+        // The second look needs only the names, and finds the parts of both by them.
+        if let Some(other) = plan.settled.other.take() {
+            plan.settled = plan.settled.including(&other.memory);
+        }
+        (
+            verdict,
+            Plan {
+                replacement: None,
+                ..plan
+            },
+        )
+    }
+
+    fn kept(&self, side: &Side, progress: Progress, message: String) -> Second {
+        Second {
+            plan: self.serve_on(side),
+            is_classic: side.is_classic,
+            progress,
+            is_over: false,
+            message,
+        }
+    }
+
+    /// Keeps a load balancer as it was, but for no more clients than the latest spec has.
+    fn serve_on(&self, side: &Side) -> Plan {
+        side.serve_on(
+            self.desired,
+            self.accepted_for(side),
+            self.latest,
+            self.context,
+        )
+    }
+
+    /// The spec that was accepted before the replacement, if it is this load balancer's.
+    fn accepted_for(&self, side: &Side) -> Option<&LoadBalancer> {
+        let DesiredState::Ensure { fallback, .. } = self.desired else {
+            return None;
+        };
+        fallback
+            .as_deref()
+            .filter(|spec| side.exists() && side.is_like(spec))
+    }
+
+    fn only_latest(&self) -> DesiredState {
+        let mut desired = self.desired.clone();
+        if let DesiredState::Ensure { fallback, .. } = &mut desired {
+            *fallback = None;
+        }
+        desired
+    }
+
+    /// Nothing for the API server, whose old load balancer goes only when a person says so.
+    fn keep_seconds(&self, progress: Progress) -> Option<u64> {
+        let remembered = match progress {
+            Progress::Published { keep_seconds } | Progress::Retiring { keep_seconds, .. } => {
+                keep_seconds
+            }
+            Progress::Building { .. } | Progress::Removing => None,
+        };
+        let seconds = self
+            .consent()
+            .keep_seconds
+            .or(remembered)
+            .unwrap_or(KEEP_SECONDS);
+        (*self.context.owner != Owner::ApiServer).then_some(seconds)
+    }
+}
+
+fn spec_wants_groups(spec: &LoadBalancer) -> bool {
+    !matches!(&spec.class, Class::Network(network) if !network.wants_groups)
+}
+
+/// One plan for both. The first is that of the load balancer that is published.
+fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan) {
+    let Second {
+        plan: mut other,
+        is_classic,
+        progress,
+        is_over,
+        message,
+    } = second;
+    for (next, memory) in plan.memories().into_iter().zip(other.memories()) {
+        next.other = Some(Box::new(Other {
+            is_classic,
+            progress,
+            memory: memory.clone(),
+        }));
+    }
+    pair::share(&mut plan, &mut other);
+    if is_over {
+        plan.settled.other = None;
+        plan.messages.push(Message::info(words::OVER));
+    } else {
+        plan.replacement = Some(Summary {
+            progress,
+            hostname: other.hostname.clone(),
+            message,
+        });
+    }
+    plan.look_again_at = plan
+        .look_again_at
+        .into_iter()
+        .chain(other.look_again_at)
+        .min();
+    plan.absorb(other);
+    (verdict, plan)
+}

@@ -1,0 +1,124 @@
+//! What must be settled before a second load balancer is built beside the first.
+
+use super::pair::{Pair, Side};
+use crate::base::message::{Message, listed};
+use crate::cloud::elb::{Address, Scheme};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::desired::DesiredState;
+use crate::model::names::Naming;
+use crate::model::replacement::Progress;
+use crate::plan::balancer::Context;
+
+/// An external Service that names no scheme keeps that of its load balancer. This says which one's.
+pub(super) fn with_scheme(mut desired: DesiredState, pair: &Pair) -> DesiredState {
+    let DesiredState::Ensure {
+        latest: Ok((spec, _)),
+        fallback,
+        ..
+    } = &mut desired
+    else {
+        return desired;
+    };
+    let Some(external) = spec
+        .external
+        .as_mut()
+        .filter(|external| external.keeps_scheme)
+    else {
+        return desired;
+    };
+    let scheme = |side: &Side| {
+        Some(
+            side.found
+                .as_ref()
+                .filter(|_| side.memory.naming.is_external)?
+                .scheme,
+        )
+    };
+    let retired = pair.other.as_ref().filter(|(_, progress)| {
+        matches!(
+            progress,
+            Progress::Published { .. } | Progress::Retiring { .. }
+        )
+    });
+    let named_none_before = fallback
+        .as_ref()
+        .map(|old| old.external.as_ref().is_some_and(|old| old.keeps_scheme));
+    let kept = match (
+        scheme(&pair.published),
+        retired.and_then(|(old, _)| scheme(old)),
+        named_none_before,
+    ) {
+        // The edit that named one has been undone.
+        (_, Some(old), Some(true)) => Some(old),
+        (Some(_), Some(Scheme::Internal), None) => Some(Scheme::Internal),
+        (published, ..) => published,
+    };
+    (spec.scheme, external.keeps_scheme) = (kept.unwrap_or(spec.scheme), false);
+    desired
+}
+
+/// The other controller's names, unless the old load balancer has them. The two classes have
+/// separate names in AWS.
+pub(super) fn naming_beside(spec: &LoadBalancer, old: &Side) -> Naming {
+    let first = Naming {
+        is_external: spec.external.is_some(),
+        is_second: false,
+    };
+    let is_taken =
+        old.memory.naming == first && old.is_classic == matches!(spec.class, Class::Classic(_));
+    Naming {
+        is_second: is_taken,
+        ..first
+    }
+}
+
+/// Why the two cannot exist side by side, and any doubt: none is let pass for a new load balancer.
+pub(super) fn conflicts(
+    spec: &LoadBalancer,
+    old: &Side,
+    new: &Side,
+    context: Context<'_>,
+) -> Vec<Message> {
+    let mut errors = spec.doubts.clone();
+    let Some(found) = old.network().filter(|_| !new.exists() && !new.is_classic) else {
+        return errors;
+    };
+    let text = |address: &Address| {
+        address
+            .allocation
+            .clone()
+            .or(address.private.map(|own| own.to_string()))
+    };
+    let is_taken = |wanted: &&Address| {
+        found
+            .subnets
+            .values()
+            .any(|live| text(live).is_some() && text(live) == text(wanted))
+    };
+    let taken: Vec<_> = spec
+        .placement
+        .addresses
+        .iter()
+        .filter(is_taken)
+        .filter_map(text)
+        .collect();
+    if !taken.is_empty() {
+        let field = spec
+            .sources
+            .get(&SpecField::Subnets)
+            .map_or("", |source| &source.field);
+        let text = format!(
+            "the old and the new load balancer would both need {}, and an address can be on only one; name other addresses for the new one, or replace it twice, first with others and then with these",
+            listed(taken)
+        );
+        errors.push(Message::error(field, text));
+    }
+    if context.ownership().names(new.memory.naming).balancer(spec) == found.name {
+        let text = format!(
+            "the old and the new load balancer would both be called {}; give the name annotation another value",
+            found.name
+        );
+        errors.push(Message::error("", text));
+    }
+    errors
+}

@@ -1,0 +1,163 @@
+//! What a replacement tells the Service's owner.
+
+use super::pair::Side;
+use crate::base::message::{Message, listed};
+use crate::cloud::classic::{Policy, Protocol};
+use crate::cloud::elb::Scheme;
+use crate::model::balancer::{Class, LoadBalancer};
+use crate::model::owner::Owner;
+use crate::model::replacement::Progress;
+use crate::plan::balancer::Context;
+use crate::plan::balancer::stages::Plan;
+
+pub(super) const BEING_BUILT: &str = "the new load balancer is still being built";
+pub(super) const PAUSED: &str =
+    "The replacement is paused, and both load balancers stay as they are";
+pub(super) const ONE_AT_A_TIME: &str = "this edit needs yet another load balancer, which is built once the last one that was replaced is gone; lower elbow/replace-keep-seconds to have it sooner";
+pub(super) const OVER: &str =
+    "the replacement is over, and nothing is left of the other load balancer";
+
+fn class(is_classic: bool) -> &'static str {
+    if is_classic { "Classic" } else { "network" }
+}
+
+fn hostname(side: &Side) -> &str {
+    side.hostname().unwrap_or("the other load balancer")
+}
+
+pub(super) fn building(old: &Side, spec: &LoadBalancer) -> String {
+    let class = class(matches!(spec.class, Class::Classic(_)));
+    format!(
+        "Preparing an {} {class} load balancer, while {} serves as before",
+        spec.scheme,
+        hostname(old)
+    )
+}
+
+pub(super) fn published(old: &Side, new: &Side) -> String {
+    format!(
+        "Moved the hostname from {} to {}",
+        hostname(old),
+        hostname(new)
+    )
+}
+
+pub(super) fn serving_on(old: &Side, progress: Progress) -> String {
+    let end = progress
+        .ends_at()
+        .and_then(|end| jiff::Timestamp::from_millisecond(end.try_into().ok()?).ok());
+    let old = hostname(old);
+    match (end, progress) {
+        (Some(end), _) => format!("{old} serves on until {end:.0}"),
+        (None, Progress::Published { .. }) => {
+            format!("{old} serves on; its time starts once the Service shows the new hostname")
+        }
+        (None, _) => format!(
+            "{old} serves on; once DNS and the API server's certificate have moved, run `elbow apply --remove-old {old}`"
+        ),
+    }
+}
+
+pub(super) fn removing(old: &Side) -> String {
+    format!(
+        "Removing the {} load balancer that is no longer used",
+        class(old.is_classic)
+    )
+}
+
+/// The rest of a replacement that is only beginning.
+pub(super) fn outlook(removal: &Plan, keep_seconds: Option<u64>) -> Message {
+    let when = keep_seconds.map_or(
+        "When `elbow apply --remove-old` says so".into(),
+        |seconds| format!("{seconds} s later"),
+    );
+    Message::info(format!(
+        "once the new load balancer is healthy wherever the old one is, the hostname moves to it. {when}, the old one goes with its rules: {}",
+        listed(removal.all_actions())
+    ))
+}
+
+pub(super) fn still_public(old: &Side, new: &Side) -> Option<Message> {
+    let scheme = |side: &Side| side.found.as_ref().map(|found| found.scheme);
+    (scheme(old) == Some(Scheme::InternetFacing) && scheme(new) == Some(Scheme::Internal))
+        .then(|| public(old))
+}
+
+fn public(old: &Side) -> Message {
+    Message::warning(
+        "",
+        format!(
+            "{} is still internet-facing, until it is removed",
+            hostname(old)
+        ),
+    )
+}
+
+/// What pods and people will find different about the new load balancer.
+pub(super) fn consequences(
+    old: &Side,
+    new: &Side,
+    spec: &LoadBalancer,
+    context: Context<'_>,
+) -> Vec<Message> {
+    let mut said = Vec::new();
+    let mut warn = |text: &str| said.push(Message::warning("", text));
+    match (old.classic(), &spec.class) {
+        (Some(old), Class::Network(new)) => {
+            let backends = || new.listeners.iter().map(|listener| &listener.backend);
+            let had_proxy = old
+                .backend_policies
+                .values()
+                .any(|policies| policies.contains(&Policy::ProxyProtocol.name()));
+            if had_proxy && backends().any(|backend| backend.proxy_protocol) {
+                warn(
+                    "the PROXY header changes from version 1 to version 2, and the pods get both while the two load balancers serve",
+                );
+            }
+            if old
+                .listeners
+                .values()
+                .any(|listener| matches!(listener.protocol, Protocol::Http | Protocol::Https))
+            {
+                warn(
+                    "a network load balancer adds no X-Forwarded-For, X-Forwarded-Proto or X-Forwarded-Port header, as the Classic one does",
+                );
+            }
+            if backends().any(|backend| !backend.hides_clients(&backend.attributes)) {
+                warn(
+                    "connections will reach the nodes from the clients' own addresses, and no longer from the load balancer's; check network policies and allow lists",
+                );
+            }
+        }
+        (None, Class::Classic(new)) => {
+            warn(
+                "connections will reach the nodes from the load balancer's addresses, and not from the clients' own",
+            );
+            if !new.proxy_ports.is_empty() {
+                warn(
+                    "a Classic load balancer sends version 1 of the PROXY header, where a network one sends version 2",
+                );
+            }
+        }
+        (Some(_), Class::Classic(_)) | (None, Class::Network(_)) => {}
+    }
+    if new.memory.naming.is_second && !new.memory.naming.is_external {
+        let controller = if *context.owner == Owner::ApiServer {
+            "kops"
+        } else {
+            "cloud-provider-aws"
+        };
+        said.push(Message::info(format!(
+            "the new load balancer cannot have {controller}'s name, because the old one has it; {controller} would not know it as its own, unless it is replaced once more"
+        )));
+    }
+    if old
+        .found
+        .as_ref()
+        .is_some_and(|found| found.scheme == Scheme::InternetFacing)
+        && spec.scheme == Scheme::Internal
+    {
+        said.push(public(old));
+    }
+    said
+}
