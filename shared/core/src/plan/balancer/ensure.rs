@@ -369,7 +369,7 @@ mod tests {
             Story::serving(service(&[])).apply(service(&[("internal", "true")])),
             str![[r#"
 Info: the load balancer stays as it was, and still follows the nodes
-Error: this asks for internal, but a1 is internet-facing and AWS cannot change a scheme. Undo the edit; or make a second Service, move DNS to it, and delete this one
+Error: this asks for internal, but a1 is internet-facing and AWS cannot change a scheme. Undo the edit; or add the annotation elbow/replace: "true", which builds a new load balancer beside this one and moves the hostname to it
 
 "#]]
         );

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::Context;
 use super::existing::existing;
 use super::stages::Plan;
+use super::{Context, Verdict};
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, quoted};
 use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
+use crate::model::managed::ManagedState;
 
 /// Fills in the scheme, if that is the live one's, and the groups that are named by a tag.
 pub(super) fn resolve<'a>(
@@ -58,24 +59,36 @@ fn group(context: Context<'_>, name: &str) -> Result<GroupId, String> {
 
 /// Once the stack no longer serves external Services, the AWS Load Balancer Controller may be back.
 /// elbow then writes nothing, and takes away no rule.
-pub(super) fn hands_off(desired: &DesiredState, context: Context<'_>) -> Option<Plan> {
+pub(super) fn hands_off(desired: &DesiredState, context: Context<'_>) -> Option<(Verdict, Plan)> {
     let is_given_up = context
         .memory
         .each()
         .any(|memory| memory.naming.is_external)
         && !context.settings.external.enabled;
-    if !is_given_up || matches!(desired, DesiredState::Remove { .. }) {
+    if !is_given_up {
         return None;
+    }
+    if let DesiredState::Remove { .. } = desired {
+        let text = "elbow has not deleted the load balancer, because the stack's ExternalServices is false; if no other controller does, delete it by hand";
+        let messages = vec![Message::warning("", text)];
+        return Some((
+            Verdict::Removed,
+            Plan {
+                messages,
+                ..Plan::idle(&ManagedState::default())
+            },
+        ));
     }
     let text = "elbow no longer keeps this load balancer, because the stack's ExternalServices is false; turn that on again, or run `elbow forget` once another controller has the Service";
     let mut memory = context.memory.clone();
     memory.change_each(&mut |memory| (memory.targets, memory.pods) = (None, None));
-    Some(Plan {
+    let plan = Plan {
         hostname: existing(context)
             .unwrap_or_default()
             .first()
             .map(|found| found.hostname.into()),
         messages: vec![Message::error("", text)],
         ..Plan::idle(&memory.dormant())
-    })
+    };
+    Some((Verdict::Refused, plan))
 }

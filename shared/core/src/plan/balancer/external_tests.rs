@@ -24,7 +24,20 @@ fn external(target_type: &str, more: &[(&str, &str)]) -> Service {
 
 #[test]
 fn it_is_internal_and_the_nodes_admit_the_shared_group() {
-    assert_data_eq!(story().apply(external("instance", &[])), str![""]);
+    assert_data_eq!(
+        story().apply(external("instance", &[])),
+        str![[r#"
+create security group k8s-shop-web-94e6701733
+create security group k8s-traffic-prod-6754af9632
+create target group k8s-shop-web-7818d54a93 for TCP:30080, checked by TCP:traffic-port every 10 s, timeout 10 s, thresholds 3 and 3
+allow into (new k8s-shop-web-94e6701733): tcp 80 0.0.0.0/0
+register with (new k8s-shop-web-7818d54a93): i-1, i-2
+allow into sg-nodes: tcp 30080 (new k8s-traffic-prod-6754af9632)
+create internal network load balancer k8s-shop-web-b0cda3303b in subnet-a
+create listener 80: TCP -> (new k8s-shop-web-7818d54a93)
+
+"#]]
+    );
 }
 
 #[test]
@@ -34,7 +47,20 @@ fn pods_are_left_to_their_own_writer() {
         ("target-group-attributes.80", "stickiness.enabled=true"),
         ("minimum-load-balancer-capacity", "CapacityUnits=1"),
     ];
-    assert_data_eq!(story().apply(external("ip", &more)), str![""]);
+    assert_data_eq!(
+        story().apply(external("ip", &more)),
+        str![[r#"
+create security group k8s-shop-web-94e6701733
+create security group k8s-traffic-prod-6754af9632
+create target group k8s-shop-web-29fc16b809 for pods on TCP:1, checked by TCP:traffic-port every 10 s, timeout 10 s, thresholds 3 and 3
+allow into (new k8s-shop-web-94e6701733): tcp 80 0.0.0.0/0
+set attributes of (new k8s-shop-web-29fc16b809): stickiness.enabled=true
+create internal network load balancer front in subnet-a
+create listener 80: TCP -> (new k8s-shop-web-29fc16b809)
+Warning: is not applied: a live load balancer keeps what it has, and a new one gets AWS's default; set it in AWS by hand
+
+"#]]
+    );
 }
 
 #[test]
@@ -61,7 +87,11 @@ fn one_that_shares_its_targets_is_not_touched() {
             "instance",
             &[("multi-cluster-target-group", "true")]
         )),
-        str![""]
+        str![[r#"
+Warning: the load balancer stays as it was, and its targets do not follow the cluster until this is put right
+Error: true is not supported, because elbow would deregister the other clusters' targets; leave this Service to the AWS Load Balancer Controller
+
+"#]]
     );
 }
 
@@ -69,7 +99,11 @@ fn one_that_shares_its_targets_is_not_touched() {
 fn a_manifest_that_relied_on_the_webhook_gets_no_public_classic_load_balancer() {
     assert_data_eq!(
         story().apply(service(&[("nlb-target-type", "ip")])),
-        str![""]
+        str![[r#"
+Error: is for an external Service, but this one would get a Classic load balancer; set spec.loadBalancerClass to service.k8s.aws/nlb, or remove it
+Warning: belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it
+
+"#]]
     );
 }
 
@@ -79,7 +113,25 @@ fn turning_the_setting_off_leaves_the_load_balancer_to_the_other_controller() {
     story.apply(external("instance", &[]));
     story.settings.external.enabled = false;
     story.known.nodes.pop();
-    assert_data_eq!(story.apply(external("instance", &[])), str![""]);
+    assert_data_eq!(
+        story.apply(external("instance", &[])),
+        str![[r#"
+Error: elbow no longer keeps this load balancer, because the stack's ExternalServices is false; turn that on again, or run `elbow forget` once another controller has the Service
+
+"#]]
+    );
+}
+
+#[test]
+fn and_does_not_delete_it_either() {
+    let mut story = story();
+    story.apply(external("instance", &[]));
+    story.settings.external.enabled = false;
+    assert!(
+        story
+            .delete(external("instance", &[]))
+            .starts_with("Warning: elbow has not deleted")
+    );
 }
 
 #[test]

@@ -201,10 +201,9 @@ impl DesiredState {
     }
 
     pub fn plan_at(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
-        if let Some(plan) = external::hands_off(self, context) {
-            return (Verdict::Refused, plan);
-        }
-        replace::plan(self, context, moment).unwrap_or_else(|| self.plan_one(context))
+        external::hands_off(self, context)
+            .or_else(|| replace::plan(self, context, moment))
+            .unwrap_or_else(|| self.plan_one(context))
     }
 
     /// Plans as if the owner could have only one load balancer.

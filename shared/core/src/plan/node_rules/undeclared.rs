@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{BorrowedGroups, Plan, is_declared, plan};
 use crate::base::ids::short_arn;
 use crate::base::settings::Settings;
+use crate::base::tags::EXTERNAL_PART;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network::TargetGroup;
@@ -65,9 +66,9 @@ pub fn plan_beside_undeclared(
         .filter(|found| !is_declared(&found.name, accesses));
     let mut in_use: BTreeSet<_> = strangers.flat_map(|found| &found.groups).collect();
     in_use.retain(|&id| {
-        groups
-            .get(id)
-            .is_some_and(|group| backend_group::is(group, settings))
+        groups.get(id).is_some_and(|group| {
+            backend_group::is(group, settings) || group.tags.contains_key(EXTERNAL_PART)
+        })
     });
     let spared = borrowed.spared(accesses, &all.classic);
     plan(settings, groups, &everyone, |group, source| {

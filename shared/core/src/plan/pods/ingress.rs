@@ -51,11 +51,13 @@ pub(super) fn needs(
     }
 
     let is_in_flux = |pool: &Pool<'_>| {
-        pool.wanted.is_empty()
-            || pool
-                .found
-                .keys()
-                .any(|target| !pool.wanted.contains(target))
+        let is_known = |target: &SocketAddr| {
+            pool.wanted.contains(target)
+                && context
+                    .place(target.ip())
+                    .is_some_and(|place| place.instance.is_some())
+        };
+        pool.wanted.is_empty() || !pool.found.keys().all(is_known)
     };
     if let Some(earlier) = earlier.filter(|_| pools.iter().any(is_in_flux)) {
         groups.extend(earlier.groups.iter().cloned());

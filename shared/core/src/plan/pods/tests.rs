@@ -131,7 +131,13 @@ fn new_pods_come_before_old_ones_go_and_a_stranger_never() {
     let pods = json!([{"address": "10.0.1.2"}, {"address": "10.244.1.9"}, {"address": "10.0.9.9"}]);
     assert_data_eq!(
         Group::holding(&["10.0.1.1"]).converge("http", pods),
-        str![""]
+        str![[r#"
+register with group: 10.0.1.2:8080
+register with group: 10.244.1.9:8080
+deregister from group: 10.0.1.1:8080
+left out 10.0.9.9:8080, because the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs
+
+"#]]
     );
 }
 
@@ -143,7 +149,17 @@ fn each_gate_has_its_reason() {
         Value::from_iter((1..=3).map(
             |last| json!({"address": format!("10.0.1.{last}"), "gated": format!("pod-{last}")}),
         ));
-    assert_data_eq!(group.converge("http", pods), str![""]);
+    assert_data_eq!(
+        group.converge("http", pods),
+        str![[r#"
+register with group: 10.0.1.2:8080
+left out 10.0.1.3:8080, because the target quotas leave no room; raise the quota and the stack's Quota parameter
+gate of pod-1: open
+gate of pod-2: in group: AWS has yet to finish its first checks
+gate of pod-3: left out of group, because the target quotas leave no room; raise the quota and the stack's Quota parameter
+
+"#]]
+    );
 }
 
 #[test]
@@ -151,7 +167,10 @@ fn a_renamed_port_does_not_empty_the_group() {
     let mut group = Group::holding(&["10.0.1.1", "10.0.1.2"]);
     assert_data_eq!(
         group.converge("web", json!([{"address": "10.0.1.1"}])),
-        str![""]
+        str![[r#"
+deregister from group: 10.0.1.2:8080
+
+"#]]
     );
 }
 
@@ -164,6 +183,10 @@ fn adoption_keeps_a_target_that_ec2_cannot_account_for() {
             "http",
             json!([{"address": "10.0.9.1"}, {"address": "10.0.9.2"}])
         ),
-        str![""]
+        str![[r#"
+left out 10.0.9.2:8080, because the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs
+kept 10.0.9.1, because they were targets before elbow came, though the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs
+
+"#]]
     );
 }

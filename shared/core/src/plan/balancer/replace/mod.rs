@@ -186,7 +186,7 @@ impl Planner<'_> {
             let progress = Progress::Published {
                 keep_seconds: self.keep_seconds(progress),
             };
-            let message = words::published(&self.published, new);
+            let message = words::serving_on(&self.published, new, progress);
             old.messages
                 .extend(words::still_public(&self.published, new));
             next.keeps_accepted = true;
@@ -255,7 +255,11 @@ impl Planner<'_> {
                 keep_seconds,
             },
         };
-        let mut second = self.kept(old, progress, words::serving_on(old, progress));
+        let mut second = self.kept(
+            old,
+            progress,
+            words::serving_on(old, &self.published, progress),
+        );
         second
             .plan
             .messages
@@ -297,7 +301,7 @@ impl Planner<'_> {
         };
         if let Some(progress) = served.filter(|_| verdict != Verdict::Removed) {
             return Second {
-                message: words::serving_on(old, progress),
+                message: words::serving_on(old, &self.published, progress),
                 plan,
                 is_classic: old.is_classic,
                 progress,

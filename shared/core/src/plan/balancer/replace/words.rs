@@ -34,28 +34,25 @@ pub(super) fn building(old: &Side, spec: &LoadBalancer) -> String {
     )
 }
 
-pub(super) fn published(old: &Side, new: &Side) -> String {
-    format!(
-        "Moved the hostname from {} to {}",
-        hostname(old),
-        hostname(new)
-    )
-}
-
-pub(super) fn serving_on(old: &Side, progress: Progress) -> String {
+/// Results can overtake each other, so each of these steps also tells of the move.
+pub(super) fn serving_on(old: &Side, new: &Side, progress: Progress) -> String {
     let end = progress
         .ends_at()
         .and_then(|end| jiff::Timestamp::from_millisecond(end.try_into().ok()?).ok());
-    let old = hostname(old);
-    match (end, progress) {
-        (Some(end), _) => format!("{old} serves on until {end:.0}"),
-        (None, Progress::Published { .. }) => {
-            format!("{old} serves on; its time starts once the Service shows the new hostname")
-        }
+    let (old, new) = (hostname(old), hostname(new));
+    let end = match (end, progress) {
+        (Some(end), _) => format!(" until {end:.0}"),
+        (
+            None,
+            Progress::Published {
+                keep_seconds: Some(_),
+            },
+        ) => "; its time starts once the Service shows the new one".into(),
         (None, _) => format!(
-            "{old} serves on; once DNS and the API server's certificate have moved, run `elbow apply --remove-old {old}`"
+            "; once DNS and the API server's certificate have moved, run `elbow apply --remove-old {old}`"
         ),
-    }
+    };
+    format!("Moved the hostname from {old} to {new}. {old} serves on{end}")
 }
 
 pub(super) fn removing(old: &Side) -> String {
