@@ -50,9 +50,15 @@ def scrub_environment() -> None:
 
 
 def free_port() -> int:
-    with socket.socket() as sock:
-        sock.bind(("127.0.0.1", 0))
-        return int(sock.getsockname()[1])
+    """A loopback port for a server that sets SO_REUSEADDR, which may take seconds to start.
+
+    The port is left in TIME_WAIT, so that for a minute the system gives it to nobody else.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()  # the end that closes first is the one that waits
+        return int(address[1])
 
 
 class Child:
