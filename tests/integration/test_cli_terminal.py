@@ -9,7 +9,10 @@ import pytest
 from harness import binary, events
 from harness.cli import assert_snapshot
 
-COMMANDS = "check plan status doctor apply delete approve redrive orphans teardown completions"
+COMMANDS = (
+    "check plan guardrails status doctor apply delete forget approve redrive orphans teardown"
+    " completions"
+)
 COLOUR = re.compile(r"\x1b\[\d+m")
 # Clears the screen, sets the title, overwrites the line, starts a new one, and reverses text.
 UNRULY = "\x1b[2J\x1b]0;title\x07\r\nforged\x9b31m\x7f\u202e"
