@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import select
 import sys
 import threading
 import time
@@ -121,6 +122,12 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: Proxy
 
+    def handle(self) -> None:
+        """Each connection to the proxy has one of its own upstream, which opens when needed."""
+        self._upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
+        with closing(self._upstream):
+            super().handle()
+
     def _forward(self) -> None:
         body = self._read_body()
         call = _identify(self.command, self.path, self.headers, body)
@@ -149,10 +156,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _ask_upstream(self, body: bytes) -> Reply:
         # Host is kept, so that the queue URLs that are handed out lead back through the proxy.
         headers = {k: v for k, v in self.headers.items() if k.lower() not in _NOT_FORWARDED}
-        with closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as upstream:
-            upstream.request(self.command, self.path, body, headers)
-            response = upstream.getresponse()
-            return Reply(response.status, response.getheaders(), response.read())
+        upstream = self._upstream
+        if upstream.sock and select.select([upstream.sock], [], [], 0)[0]:
+            upstream.close()  # the other end has hung up since the last call
+        upstream.request(self.command, self.path, body, headers)
+        response = upstream.getresponse()
+        return Reply(response.status, response.getheaders(), response.read())
 
     def _read_body(self) -> bytes:
         if self.headers.get("Transfer-Encoding") != "chunked":
