@@ -77,6 +77,13 @@ class Ministack:
         """True if no function is running and none has a message, even a deferred one."""
         return not any(self._control("activity").values())
 
+    def wait_until_at_rest(self, seconds: float) -> None:
+        wait_for(
+            "the functions to come to rest",
+            lambda: not any(self._control("rest").values()),
+            seconds,
+        )
+
     def kill(self) -> None:
         """Kill the invocations that are under way."""
         self._control("kill")

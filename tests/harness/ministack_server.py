@@ -5,6 +5,7 @@ group stands for stopping the cluster, which does not interrupt AWS.
 """
 
 import asyncio
+import gc
 import importlib
 import json
 import os
@@ -23,6 +24,7 @@ from ministack.services import lambda_svc
 from harness import ministack_shims
 from harness.ministack import CONTROL
 from rig import Json
+from rig.host import GC_THRESHOLD
 
 
 def _running() -> list[Any]:
@@ -48,11 +50,20 @@ def _control(command: str) -> Json:
     return {"running": len(_running()), "batches": batches, "queued": len(_messages())}
 
 
+async def _await_rest() -> Json:
+    """The activity as soon as there is none, or after a second. Looking from here costs little."""
+    deadline = time.monotonic() + 1
+    while any((activity := _control("activity")).values()) and time.monotonic() < deadline:
+        await asyncio.sleep(0.025)
+    return activity
+
+
 async def _application(scope: Json, receive: Any, send: Any) -> None:
     if not scope.get("path", "").startswith(CONTROL):
         await app(scope, receive, send)
         return
-    body = json.dumps(_control(scope["path"].removeprefix(CONTROL))).encode()
+    command = scope["path"].removeprefix(CONTROL)
+    body = json.dumps(await _await_rest() if command == "rest" else _control(command)).encode()
     await send({"type": "http.response.start", "status": 200, "headers": []})
     await send({"type": "http.response.body", "body": body})
 
@@ -64,6 +75,7 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -16,7 +16,6 @@ from botocore.config import Config
 from harness import ACCOUNT, FUNCTIONS
 from harness.events import scheduled
 from harness.ministack import SENT_BY_AWS, Ministack
-from harness.process import wait_for
 from harness.template import logical_id
 from rig import Json, RigError
 from rig.host import REGION
@@ -101,7 +100,7 @@ class Stack:
 
     def rest(self, seconds: float = 60) -> None:
         """Wait until no function runs and none has a message, even a deferred one."""
-        wait_for("the functions to come to rest", self.site.ministack.at_rest, seconds)
+        self.site.ministack.wait_until_at_rest(seconds)
 
     def pause(self, paused: bool = True) -> None:
         """Leave messages on the functions' queues, or go on delivering them."""

@@ -16,6 +16,7 @@ from rig import RigError
 
 REGION = "us-east-1"
 TOOLS = Path(sys.prefix).parent  # scripts/tools puts every tool beside this Python
+GC_THRESHOLD = 50_000  # at the default of 700, a server keeps going through AWS's large models
 _INSIDE = "ELBOW_RIG_ISOLATED"
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
