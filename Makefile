@@ -5,6 +5,7 @@ export ELBOW_CACHE CARGO_TARGET_DIR
 
 CASES ?= ../shared/kops-cases
 HISTORIES ?= 100000
+WORKERS ?= 4
 
 TOOLS := $(ELBOW_CACHE)/tools
 RELEASE := $(ELBOW_CACHE)/release
@@ -30,13 +31,13 @@ test-unit: build
 test-model: test-unit
 	cargo test -p elbow-sim --profile model --locked -- --show-output
 
-test-integration: test-unit ## Only those against the local AWS (ARGS go to pytest)
+test-integration: test-unit ## Only those against the local AWS (WORKERS=4; ARGS go to pytest)
 	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
 		scripts/tools kube kube-current helm; \
 	else \
 		echo "Tests against a real API server need Linux and micromamba, and will be skipped."; \
 	fi
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTHON) -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
 
 test-upgrade: build ## Mix the last release with this one, upgrade and go back (Linux, micromamba)
 	scripts/tools kube helm sam

@@ -1,4 +1,4 @@
-"""Fixtures. The servers last the whole run; each test gets an empty account and a new stack."""
+"""Fixtures. Each worker keeps its own servers; each test gets an empty account and a new stack."""
 
 import os
 import socket
