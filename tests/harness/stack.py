@@ -105,7 +105,7 @@ class Stack:
 
     def rest(self, seconds: float = 60) -> None:
         """Wait until no function runs and none has a message, even a deferred one."""
-        wait_for("the functions to come to rest", self.site.ministack.at_rest, seconds)
+        self.site.ministack.wait_until_at_rest(seconds)
 
     def hurry(self) -> None:
         """As `rest`, but a deferred message comes back as soon as no function runs."""

@@ -16,6 +16,7 @@ from rig import RigError
 
 REGION = "us-east-1"
 TOOLS = Path(sys.prefix).parent  # scripts/tools puts every tool beside this Python
+GC_THRESHOLD = 50_000  # at the default of 700, a server keeps going through AWS's large models
 _INSIDE = "ELBOW_RIG_ISOLATED"
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
@@ -50,9 +51,15 @@ def scrub_environment() -> None:
 
 
 def free_port() -> int:
-    with socket.socket() as sock:
-        sock.bind(("127.0.0.1", 0))
-        return int(sock.getsockname()[1])
+    """A loopback port for a server that sets SO_REUSEADDR, which may take seconds to start.
+
+    The port is left in TIME_WAIT, so that for a minute the system gives it to nobody else.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()  # the end that closes first is the one that waits
+        return int(address[1])
 
 
 class Child:
