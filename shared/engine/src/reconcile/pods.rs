@@ -212,9 +212,9 @@ async fn pass(
     };
     let has_news =
         std::mem::replace(&mut state.messages, report.messages.clone()) != report.messages;
-    if plan.has_strangers && has_news {
+    if plan.may_be_stale && has_news {
         progress = progress.and(Err(Error::NotYet {
-            reason: "EC2 may not show a pod's new address yet".into(),
+            reason: "AWS may not show a new address or target group yet".into(),
             until: Some(cx.now() + cx.settings.settle_window().max(SECOND)),
         }));
     }

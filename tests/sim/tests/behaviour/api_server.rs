@@ -69,7 +69,7 @@ fn a_change_of_class_or_type_is_refused_and_the_old_one_goes_on_serving() {
             ApiLoadBalancer,
             "api",
             Refused,
-            &["AWS cannot change", "elbow delete"],
+            &["AWS cannot change", "elbow apply --replace"],
         );
         sim.launch_control_plane("i-cp2").rest();
         assert_eq!(sim.members(&Api::balancer()), ["i-cp1", "i-cp2"]);

@@ -54,7 +54,7 @@ fn a_change_of_class_or_scheme_is_refused_with_the_way_forward() {
     ] {
         let mut sim = serving(&old);
         assert!(sim.apply(&new.refused()).rest().writes.is_empty());
-        sim.assert_service("web", Refused, &[reason, "make a second Service"]);
+        sim.assert_service("web", Refused, &[reason, "elbow/replace"]);
         sim.join(3).rest();
         assert_eq!(sim.members(&old.balancer()), ["i-1", "i-2", "i-3"]);
         sim.apply(&old).converge();

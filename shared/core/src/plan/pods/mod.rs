@@ -55,8 +55,8 @@ pub struct Plan {
     pub memory: PodsMemory,
     pub gates: Vec<Gate>,
     pub messages: Vec<Message>,
-    /// Some address could not be placed, which EC2 may yet put right.
-    pub has_strangers: bool,
+    /// An address or a target group was not found, and may only be too new for AWS to show.
+    pub may_be_stale: bool,
     /// The last targets of a protected load balancer wait for an approval.
     pub is_held: bool,
 }
@@ -129,11 +129,23 @@ pub fn plan(context: Context<'_>) -> Plan {
             .iter()
             .filter_map(|binding| context.pool(balancer, binding, &plan.memory.inherited))
             .collect();
+        for missing in balancer
+            .groups
+            .iter()
+            .filter(|binding| !context.health.contains_key(&binding.group))
+        {
+            let text = format!(
+                "no pod is registered with the target group {}, because AWS does not show it; if it is gone, the next sweep makes it again",
+                missing.name
+            );
+            plan.messages.push(Message::warning("", text));
+            plan.may_be_stale = true;
+        }
         plan.is_held |= context.keep_last_targets(&mut pools);
         for pool in &pools {
             plan.steps.extend(context.step(pool, balancer.capacity));
             plan.messages.extend(warnings(pool));
-            plan.has_strangers |= pool
+            plan.may_be_stale |= pool
                 .left_out
                 .values()
                 .any(|&why| why == Objection::Stranger);

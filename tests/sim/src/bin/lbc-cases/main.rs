@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use elbow_core::base::settings::Settings;
 use elbow_core::input::service::Service;
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 /// What elbow makes of a case's input, and the expected value in the same form.
@@ -38,6 +39,12 @@ fn reason_to_differ(input: &Value) -> Option<&'static str> {
             .map(|(_, value)| value.as_str())
     };
     let seconds = |name| annotation(name).and_then(|text| text.parse::<u32>().ok());
+    let range = |text: &Value| text.as_str().and_then(|text| text.parse::<IpNet>().ok());
+    let is_in_vpc = |subnet: &Value| {
+        items(&input["vpcCidrs"])
+            .filter_map(range)
+            .any(|vpc| range(&subnet["cidr"]).is_some_and(|own| vpc.contains(&own)))
+    };
     if input["failOpen"] == false {
         Some(
             "elbow always keeps the pods of silent Nodes while no other is ready, as LBC does by default",
@@ -55,6 +62,13 @@ fn reason_to_differ(input: &Value) -> Option<&'static str> {
     {
         Some(
             "`external` alone gets instance targets, as it does once LBC's webhook has given it a class",
+        )
+    } else if annotation("target-group-attributes").is_some()
+        && input.get("vpcCidrs").is_some()
+        && !items(&input["subnets"]).any(is_in_vpc)
+    {
+        Some(
+            "its subnet lies outside its VPC's ranges, so elbow also admits the health checks from there",
         )
     } else {
         None
