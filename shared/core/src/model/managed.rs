@@ -123,6 +123,9 @@ pub struct ManagedState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Other {
+    /// It was there before the replacement began. That changes each time that the hostname moves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_original: bool,
     pub is_classic: bool,
     pub progress: Progress,
     pub memory: ManagedState,

@@ -35,7 +35,7 @@ pub(super) fn plan(
     moment: Moment<'_>,
 ) -> Option<(Verdict, Plan)> {
     let pair = Pair::find(desired, desired.latest(), context, moment)?;
-    let desired = &with_scheme(desired.clone(), &pair);
+    let desired = &with_scheme(desired.clone(), &pair, context.memory);
     let (Pair { published, other }, latest) = (pair, desired.latest());
     let planner = Planner {
         desired,
@@ -44,10 +44,18 @@ pub(super) fn plan(
         moment,
         published,
     };
-    match other {
-        Some((other, progress)) => Some(planner.go_on(&other, progress)),
-        None => planner.begin(),
+    let (verdict, mut plan) = match other {
+        Some((other, progress)) => planner.go_on(&other, progress),
+        None => planner.begin()?,
+    };
+    for next in plan.memories() {
+        if let (Some(next), Some(earlier)) = (&mut next.other, &context.memory.other) {
+            let is_the_same = (next.is_classic, next.memory.naming)
+                == (earlier.is_classic, earlier.memory.naming);
+            next.is_original = earlier.is_original == is_the_same;
+        }
     }
+    Some((verdict, plan))
 }
 
 struct Planner<'a> {
@@ -421,6 +429,7 @@ fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan)
     for (next, memory) in plan.memories().into_iter().zip(other.memories()) {
         next.other = Some(Box::new(Other {
             is_classic,
+            is_original: false,
             progress,
             memory: memory.clone(),
         }));

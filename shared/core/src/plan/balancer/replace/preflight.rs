@@ -5,12 +5,18 @@ use crate::base::message::{Message, listed};
 use crate::cloud::elb::{Address, Scheme};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
+use crate::model::managed::ManagedState;
 use crate::model::names::Naming;
 use crate::model::replacement::Progress;
 use crate::plan::balancer::Context;
 
 /// An external Service that names no scheme keeps that of its load balancer. This says which one's.
-pub(super) fn with_scheme(mut desired: DesiredState, pair: &Pair) -> DesiredState {
+pub(super) fn with_scheme(
+    mut desired: DesiredState,
+    pair: &Pair,
+    memory: &ManagedState,
+) -> DesiredState {
+    let has_moved = memory.other.as_ref().is_some_and(|other| other.is_original);
     let DesiredState::Ensure {
         latest: Ok((spec, _)),
         fallback,
@@ -49,7 +55,7 @@ pub(super) fn with_scheme(mut desired: DesiredState, pair: &Pair) -> DesiredStat
         named_none_before,
     ) {
         // The edit that named one has been undone.
-        (_, Some(old), Some(true)) => Some(old),
+        (_, Some(old), Some(true)) if has_moved => Some(old),
         (Some(_), Some(Scheme::Internal), None) => Some(Scheme::Internal),
         (published, ..) => published,
     };
