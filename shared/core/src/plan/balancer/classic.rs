@@ -175,10 +175,19 @@ fn needs(builder: &PlanBuilder<'_>, spec: &ClassicSpec, group: Option<&GroupId>)
 }
 
 /// A live load balancer keeps the check that cloud-provider-aws chose for it: it may be passing.
+/// One that was for another backend protocol is no such check.
 fn health_check(builder: &PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) -> HealthCheck {
+    let changes_protocol = |live: &Listener| {
+        let mut wanted = spec.listeners.iter();
+        wanted.any(|wanted| {
+            wanted.instance_port == live.instance_port
+                && wanted.instance_protocol != live.instance_protocol
+        })
+    };
     match builder.desired.backends.as_upstream.as_deref() {
         Some(Class::Classic(upstream))
-            if upstream.health_check.target == found.health_check.target =>
+            if upstream.health_check.target == found.health_check.target
+                && !found.listeners.values().any(changes_protocol) =>
         {
             upstream.health_check.clone()
         }
