@@ -79,7 +79,7 @@ def test_each_symptom_is_explained_by_its_commands(aws, cluster, stack, story, e
 
     apply({"target-node-labels": "pool=none"})
     [status] = unrun.pop("A load balancer serves nothing")
-    assert "no instance is registered" in elbow(status).out
+    assert "no target is registered" in elbow(status).out
 
     [table] = aws.ec2.describe_route_tables(
         Filters=[{"Name": "tag-key", "Values": [cluster.cluster_tag]}]
