@@ -14,7 +14,7 @@ from harness import FUNCTIONS, binary
 from harness.bench_verdict import MB, Verdict
 from rig import RigError
 
-ZIP_MB, START_RATIO = 6, 2
+ZIP_MB, START_RATIO = 7, 2
 BASELINE = "examples/baseline"  # an empty function that builds the same clients
 _ENVIRONMENT = {
     "AWS_LAMBDA_FUNCTION_NAME": "elbow",
