@@ -109,7 +109,7 @@ bench: ## Measure release builds against Kubernetes' own controller (Linux, micr
 	cd '$(RELEASE)/lambda' && for name in *; do cp -f "$$name/bootstrap" "../bench/$$name" || exit; done
 	mv '$(RELEASE)/bench/baseline' '$(RELEASE)/bench/examples'
 	ELBOW_BINARIES='$(RELEASE)/bench' $(PYTHON) -m harness.bench $(ARGS)
-	cargo run -p elbow-sim --profile model --locked --bin bench
+	cargo run -p elbow-sim --profile model --locked --bin bench -- --largest
 
 dist: ## Build what users deploy without compiling, in dist/
 	scripts/dist

@@ -1943,7 +1943,7 @@ Resources:
       EventPattern:
         $or:
           - source: [elbow.relay]
-            detail-type: [Cluster Snapshot]
+            detail-type: [Cluster Snapshot, Cluster Digest]
           - source: [elbow.admin]
             detail-type: [Removal Approved]
           - source: [elbow]

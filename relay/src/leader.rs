@@ -115,7 +115,7 @@ pub async fn lead(
 }
 
 impl Leader<'_> {
-    /// Lists the cluster and follows it, until it is time for the next listing.
+    /// Lists the cluster and follows it, until it is time for the next full listing.
     async fn serve(&mut self, epoch: Millis) {
         let Self {
             options,
@@ -127,7 +127,7 @@ impl Leader<'_> {
         } = *self;
         self.listing.send_modify(|listing| listing.epoch = epoch);
         let mut ledger = Ledger::new(options.policy(), &mut self.memory, epoch);
-        let mut sightings = pin!(cluster::watch(client));
+        let mut sightings = Box::pin(cluster::watch(client));
         let mut restored = pin!(election.restored());
         let mut ticks = interval(Duration::from_millis(500));
         let (mut waiting, mut writes) = (VecDeque::new(), FuturesUnordered::new());
@@ -175,8 +175,13 @@ impl Leader<'_> {
                 _ = ticks.tick() => {
                     let period = seconds(options.snapshot_seconds);
                     let period = if is_in_doubt || ledger.is_forgotten { period.min(LISTING_PAUSE) } else { period };
-                    if listed_at.is_some_and(|time| time.elapsed() >= period) && writes.is_empty() {
-                        return;
+                    let is_busy = !writes.is_empty() || (ledger.awaits_digest() && !is_in_doubt);
+                    if listed_at.is_some_and(|time| time.elapsed() >= period) && !is_busy {
+                        if is_in_doubt || !ledger.list_again(Instant::now()) {
+                            return;
+                        }
+                        sightings.set(cluster::watch(client));
+                        (begun, listed, listed_at) = (0, 0, None);
                     }
                     log_resends(options, telemetry, &ledger.tick(Instant::now()));
                 }

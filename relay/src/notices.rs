@@ -88,7 +88,9 @@ impl Notice {
                 "WaitingForLoadBalancer",
             ),
             Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
-            Kind::Node | Kind::Snapshot | Kind::ApiLoadBalancer => return Vec::new(),
+            Kind::Node | Kind::Snapshot | Kind::Digest | Kind::ApiLoadBalancer => {
+                return Vec::new();
+            }
         };
         let headline = match (report.kind, report.outcome, &report.hostname) {
             (Kind::Service, Outcome::Ready, Some(hostname)) => Some(Self::normal(

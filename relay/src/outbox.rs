@@ -13,6 +13,7 @@ use elbow_core::event::{Topic, one_call};
 pub enum About {
     Object(Uid),
     SnapshotPart(u32),
+    Digest,
 }
 
 /// The first is the most urgent.

@@ -31,3 +31,14 @@ def test_each_is_answered_on_its_own(deploy, whole_cluster, name):
     assert answer["waiting"] == WAITS.get(name, [])
     assert answer["outcome"] == ("waiting" if name in WAITS else "done")
     assert "failed" not in [result["outcome"] for result in answer["results"]]
+
+
+def test_the_digest_matches_the_snapshot(deploy, whole_cluster):
+    """Its hashes were made from the description in docs/events.md, and not by elbow."""
+    stack = deploy(whole_cluster)
+    for name in ("instance-launched.node-1", "instance-launched.node-2", "sweep.snapshot"):
+        stack.invoke(name.partition(".")[0], events.sample(name))
+
+    [result] = stack.invoke("sweep", events.sample("sweep.digest"))["results"]
+
+    assert (result["outcome"], result.get("differing")) == ("ready", None)

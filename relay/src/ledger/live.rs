@@ -86,8 +86,12 @@ impl Live {
         }
     }
 
+    pub(super) fn version(&self) -> Option<u64> {
+        self.resource_version().parse().ok()
+    }
+
     pub(super) fn is_older_than(&self, other: &Self) -> bool {
-        self.resource_version().parse::<u64>().ok() < other.resource_version().parse().ok()
+        self.version() < other.version()
     }
 
     /// Changes with what elbow acts on, and not with heartbeats or the relay's own writes.

@@ -1,7 +1,8 @@
-//! Every decision of one listing's lifetime: what to publish, what to write, and what to send again.
+//! Every decision of one epoch's lifetime: what to publish, what to write, and what to send again.
 //!
 //! It does no I/O. Each method takes one piece of news, and leaves its consequences in `effects`.
 
+mod digests;
 mod live;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{self, Change, Listed, Snapshot, SnapshotDetail, Watch};
 use elbow_core::input::service::{Claim, Service};
 
+use self::digests::Digesting;
 pub use self::live::{Condition, Live, Write};
 use crate::notices::{EventCache, Notice};
 
@@ -27,7 +29,7 @@ use crate::outbox::{About, Outgoing, Urgency, json};
 const RETRY_WRITE_AFTER: Duration = Duration::from_secs(2);
 const RETRY_DENIED_WRITE_AFTER: Duration = Duration::from_secs(20);
 
-/// What one listing passes on to the next.
+/// What one epoch passes on to the next.
 #[derive(Debug, Default)]
 pub struct Memory {
     events: EventCache,
@@ -79,6 +81,8 @@ struct Tracked {
     published: Option<(String, Digest)>,
     /// The time of the newest result for that version.
     answered: Millis,
+    /// That result.
+    last: Option<Box<Report>>,
     /// A result that has yet to be written. Afterwards it is forgotten, so that the relay never
     /// fights another writer.
     unwritten: Option<Report>,
@@ -99,10 +103,14 @@ pub struct Ledger<'a> {
     epoch: Millis,
     objects: BTreeMap<Uid, Tracked>,
     pending: BTreeMap<(Kind, Uid), Pending>,
-    listed: bool,
+    /// When the epoch's first listing ended.
+    listed_at: Option<Instant>,
+    digesting: Digesting,
+    /// How many have been sent.
+    digests: u64,
     /// The time of the result for this listing's snapshot.
     snapshot_answered: Option<Millis>,
-    /// The stack has lost some of what this listing told it.
+    /// The stack may not know the cluster as it is, so every object has to be sent again.
     pub is_forgotten: bool,
     pub effects: Vec<Effect>,
 }
@@ -117,7 +125,9 @@ impl<'a> Ledger<'a> {
             epoch,
             objects: BTreeMap::new(),
             pending: BTreeMap::new(),
-            listed: false,
+            listed_at: None,
+            digesting: Digesting::default(),
+            digests: 0,
             effects: Vec::new(),
         }
     }
@@ -125,6 +135,7 @@ impl<'a> Ledger<'a> {
     /// How many events have had no result, or cannot even be sent yet.
     pub fn unanswered(&self) -> usize {
         self.pending.len()
+            + usize::from(self.awaits_digest())
             + self
                 .objects
                 .values()
@@ -133,6 +144,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn saw(&mut self, live: Live, gone: bool, now: Instant) {
+        self.tick_off(&live);
         let uid = live.uid().clone();
         match self.objects.get_mut(&uid) {
             // The answer to a patch can overtake the watch.
@@ -152,6 +164,7 @@ impl<'a> Ledger<'a> {
                     gone,
                     published: None,
                     answered: 0,
+                    last: None,
                     unwritten: None,
                     writing: false,
                     retry_at: None,
@@ -165,9 +178,30 @@ impl<'a> Ledger<'a> {
         self.advance(&uid, now);
     }
 
-    /// Both kinds have been listed. The snapshot names even a Service that still waits for its
-    /// finalizer: leaving it out would say that it is gone.
+    /// Both kinds have been listed.
     pub fn listed(&mut self, now: Instant) {
+        if self.listed_at.is_some() {
+            self.send_digest(now);
+        } else {
+            self.send_snapshot(now);
+        }
+    }
+
+    fn component(&self) -> Component {
+        let mode = if self.policy.enforcing {
+            Mode::Enforce
+        } else {
+            Mode::Observe
+        };
+        Component {
+            external_services: self.policy.remit.external,
+            ..Component::running(mode, self.policy.remit.class)
+        }
+    }
+
+    /// It names even a Service that still waits for its finalizer: leaving it out would say that it
+    /// is gone.
+    fn send_snapshot(&mut self, now: Instant) {
         self.memory
             .events
             .retain(|uid| self.objects.contains_key(uid));
@@ -187,15 +221,7 @@ impl<'a> Ledger<'a> {
         } else {
             present.chunks(limits::SNAPSHOT_PART).collect()
         };
-        let mode = if self.policy.enforcing {
-            Mode::Enforce
-        } else {
-            Mode::Observe
-        };
-        let relay = Component {
-            external_services: self.policy.remit.external,
-            ..Component::running(mode, self.policy.remit.class)
-        };
+        let relay = self.component();
         let parts = (1..).zip(&chunks).map(|(part, chunk)| {
             let entry = |tracked: &&Tracked| Listed {
                 uid: tracked.live.uid().clone(),
@@ -227,19 +253,26 @@ impl<'a> Ledger<'a> {
         });
         let events = parts.collect();
         self.send((Kind::Snapshot, Uid::default()), events, now);
-        self.listed = true;
+        self.listed_at = Some(now);
     }
 
     pub fn answered(&mut self, report: Report, now: Instant) {
         let key = (report.kind, report.uid.clone());
         // What the stack lacked before it took this listing's snapshot, it has by now.
-        self.is_forgotten |= self
-            .snapshot_answered
-            .is_some_and(|time| report.listing_wanted_at > Some(time));
+        let is_asked = |time| report.listing_wanted_at > Some(time);
+        if !self.is_forgotten && self.snapshot_answered.is_some_and(is_asked) {
+            self.doubt("the stack has asked for a listing");
+        }
         if report.epoch != self.epoch {
             return;
         }
+        if report.kind == Kind::Digest {
+            return self.digest_answered(&report);
+        }
         if report.kind == Kind::Snapshot {
+            if report.takes_digests && matches!(self.digesting, Digesting::Unavailable) {
+                self.digesting = Digesting::Idle;
+            }
             self.snapshot_answered = self.snapshot_answered.max(Some(report.time));
             self.pending.remove(&key);
             return report
@@ -282,6 +315,7 @@ impl<'a> Ledger<'a> {
                         .map(|notice| Effect::Tell(tracked.live.clone(), notice)),
                 );
             }
+            tracked.last = Some(report.clone().into());
             tracked.unwritten = Some(report);
         }
         self.advance(&key.1, now);
@@ -333,6 +367,7 @@ impl<'a> Ledger<'a> {
 
     /// Retries failed writes, and sends again what has had no result. Returns the names of those.
     pub fn tick(&mut self, now: Instant) -> Vec<String> {
+        self.await_digest(now);
         let due = self.objects.iter_mut().filter_map(|(uid, tracked)| {
             tracked
                 .retry_at
@@ -395,6 +430,7 @@ impl<'a> Ledger<'a> {
         {
             // No earlier result applies to what the object has become.
             (tracked.answered, tracked.unwritten, tracked.is_served) = (0, None, false);
+            tracked.last = None;
             let change = match tracked.published.take() {
                 _ if tracked.gone => Change::Deleted,
                 Some(_) => Change::Modified,
@@ -408,7 +444,9 @@ impl<'a> Ledger<'a> {
                     .claim(remit)
                     .filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
                 let started = claim
-                    .filter(|_| enforcing && self.listed && !tracked.gone && denial.is_none())
+                    .filter(|_| {
+                        enforcing && self.listed_at.is_some() && !tracked.gone && denial.is_none()
+                    })
                     .map(|claim| Notice::started(claim == Claim::Unwanted));
                 self.effects
                     .extend(started.map(|notice| Effect::Tell(tracked.live.clone(), notice)));
@@ -442,7 +480,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn send(&mut self, key: (Kind, Uid), events: Vec<Outgoing>, now: Instant) {
-        let urgency = if self.listed {
+        self.note_flux(&key.1);
+        let urgency = if self.listed_at.is_some() {
             Urgency::Change
         } else {
             Urgency::Listing

@@ -1,4 +1,5 @@
 use elbow_core::event::Version;
+use elbow_core::event::digest::bucket_of;
 use elbow_core::input::service::FINALIZER;
 use serde_json::{from_value, json};
 
@@ -231,4 +232,133 @@ fn the_stack_gets_a_listing_if_it_asks_for_one_after_it_took_the_last() {
     assert!(!ledger.is_forgotten);
     ledger.answered(asking(25), now);
     assert!(ledger.is_forgotten);
+}
+
+/// A ledger whose one Node is answered, and whose snapshot the stack has taken.
+fn settled(memory: &mut Memory, route: Outcome, takes_digests: bool, now: Instant) -> Ledger<'_> {
+    let mut ledger = Ledger::new(POLICY, memory, 7);
+    ledger.saw(node(5), false, now);
+    ledger.listed(now);
+    for (kind, outcome) in [
+        (Kind::Node, Outcome::Ready),
+        (Kind::Route, route),
+        (Kind::Snapshot, Outcome::Ready),
+    ] {
+        let mut report = Report {
+            kind,
+            takes_digests,
+            ..result(5, 1, outcome, None)
+        };
+        if kind == Kind::Snapshot {
+            report.uid = Uid::default();
+        }
+        ledger.answered(report, now);
+    }
+    ledger.effects.clear();
+    ledger
+}
+
+fn list(ledger: &mut Ledger<'_>, objects: impl IntoIterator<Item = Live>, now: Instant) {
+    assert!(ledger.list_again(now));
+    for live in objects {
+        ledger.saw(live, false, now);
+    }
+    ledger.listed(now);
+}
+
+fn verdict(outcome: Outcome, differing: &[&str]) -> Report {
+    let version = Version {
+        epoch: 7,
+        resource_version: 1,
+    };
+    Report {
+        differing: differing
+            .iter()
+            .map(|&uid| bucket_of(&uid.into()))
+            .collect(),
+        ..Report::for_digest(version, 2, outcome)
+    }
+}
+
+#[test]
+fn a_listing_that_finds_no_change_sends_one_event() {
+    let (mut memory, now) = (Memory::default(), Instant::now());
+    let mut ledger = settled(&mut memory, Outcome::Refused, true, now);
+    list(&mut ledger, [node(6)], now);
+    let [Effect::Publish(_, event)] = ledger.effects.as_slice() else {
+        panic!("{:?}", ledger.effects)
+    };
+    assert!(event.detail.contains(r#""unrouted":["u1"]"#));
+
+    ledger.answered(verdict(Outcome::Ready, &[]), now);
+    assert_eq!(ledger.unanswered(), 0);
+    assert!(!ledger.list_again(now + Duration::from_hours(12)));
+    assert!(ledger.list_again(now + Duration::from_hours(11)));
+}
+
+#[test]
+fn a_stack_that_knows_no_digests_gets_full_listings() {
+    let (mut memory, now) = (Memory::default(), Instant::now());
+    assert!(!settled(&mut memory, Outcome::Ignored, false, now).list_again(now));
+
+    let mut taken_back = settled(&mut memory, Outcome::Ignored, true, now);
+    list(&mut taken_back, [node(5)], now);
+    taken_back.tick(now + POLICY.resend_after);
+    assert!(taken_back.is_forgotten);
+}
+
+#[test]
+fn an_object_that_is_older_missing_or_back_calls_for_a_full_listing() {
+    for (was_gone, listed) in [
+        (false, vec![node(4)]),
+        (false, vec![]),
+        (true, vec![node(5)]),
+    ] {
+        let (mut memory, now) = (Memory::default(), Instant::now());
+        let mut ledger = settled(&mut memory, Outcome::Ignored, true, now);
+        ledger.saw(node(5), was_gone, now);
+        ledger.effects.clear();
+        list(&mut ledger, listed, now);
+        assert!(ledger.is_forgotten && ledger.effects.is_empty());
+    }
+}
+
+#[test]
+fn only_a_difference_that_no_event_explains_calls_for_a_full_listing() {
+    for (is_deleted_meanwhile, answer, is_forgotten) in [
+        (false, verdict(Outcome::Ready, &["u1"]), true),
+        (false, verdict(Outcome::Waiting, &[]), true),
+        (true, verdict(Outcome::Ready, &["u1"]), false),
+        (true, verdict(Outcome::Ready, &["u1", "a"]), true),
+    ] {
+        let (mut memory, now) = (Memory::default(), Instant::now());
+        let mut ledger = settled(&mut memory, Outcome::Ignored, true, now);
+        list(&mut ledger, [node(5)], now);
+        ledger.saw(node(6), is_deleted_meanwhile, now);
+        ledger.answered(answer, now);
+        assert_eq!(ledger.is_forgotten, is_forgotten);
+    }
+}
+
+#[test]
+fn a_listing_puts_back_a_hostname_that_someone_took_away() {
+    let (mut memory, now) = (Memory::default(), Instant::now());
+    let web = |version, hostname| service(version, "LoadBalancer", &[FINALIZER], hostname);
+    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    ledger.saw(web(1, Some("lb")), false, now);
+    ledger.listed(now);
+    ledger.answered(result(1, 1, Outcome::Ready, Some("lb")), now);
+    let taken = Report {
+        takes_digests: true,
+        ..Report::for_snapshot(7, 1, Outcome::Ready)
+    };
+    ledger.answered(taken, now);
+    ledger.saw(web(2, None), false, now);
+    assert_eq!(steps(&mut ledger), ["Service Changed", "Cluster Snapshot"]);
+
+    list(&mut ledger, [web(2, None)], now);
+    assert_eq!(
+        steps(&mut ledger),
+        ["Cluster Digest", r#"Hostname(Some("lb"))"#]
+    );
 }

@@ -30,6 +30,8 @@ const POLL: Duration = Duration::from_secs(5);
 /// Each target group makes the polls this much rarer, so that together they take about half of the
 /// account's allowance for describing load balancers.
 const POLL_PER_GROUP: Duration = Duration::from_millis(200);
+/// A digest says nothing of pods, so this is how a set that the table has lost comes back.
+const REPEAT: Duration = Duration::from_hours(1);
 const WRITE_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
@@ -336,6 +338,7 @@ impl<'a> Roster<'a> {
                 {
                     Urgency::Resend
                 }
+                (None, Some(sent)) if now >= sent.at + REPEAT => Urgency::Listing,
                 (None, Some(_)) => continue,
             };
             let is_the_same = |sent: &Sent| sent.change.epoch == epoch && sent.change.set == *set;

@@ -68,7 +68,15 @@ impl Cloud for Aws {
     }
 
     async fn classic_balancers(&self, token: Token) -> Page<Observed> {
-        Box::pin(classic::read::balancers(&self.classic, token)).await
+        self.classic_page(classic::read::LARGEST_PAGE, token).await
+    }
+
+    async fn classic_page(&self, size: usize, token: Token) -> Page<Observed> {
+        Box::pin(classic::read::balancers(&self.classic, size, token)).await
+    }
+
+    async fn classic_named(&self, names: &[String]) -> Reply<Vec<Observed>> {
+        Box::pin(classic::read::named(&self.classic, names)).await
     }
 
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>> {

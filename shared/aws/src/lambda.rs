@@ -8,7 +8,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::{Event, Function};
 use elbow_engine::world::Clock;
-use elbow_engine::{Delivery, Disposition, Engine, InvocationSummary, Retry};
+use elbow_engine::{Cache, Delivery, Disposition, Engine, InvocationSummary, Retry};
 use futures::future::join_all;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use serde_json::{Value, json};
@@ -62,6 +62,7 @@ struct Host {
     sqs: aws_sdk_sqs::Client,
     /// The URLs of the queues that it reads.
     queues: Vec<String>,
+    cache: Cache,
 }
 
 impl Host {
@@ -87,6 +88,7 @@ impl Host {
             settings,
             aws,
             sqs,
+            cache: Cache::default(),
             queues: ["ELBOW_QUEUE_URL", "ELBOW_POD_QUEUE_URL"]
                 .into_iter()
                 .filter_map(variable)
@@ -123,7 +125,7 @@ impl Host {
         deliveries: &[Delivery<'_>],
         deadline: Millis,
     ) -> (Vec<Disposition>, InvocationSummary) {
-        let engine = Engine::new(&self.aws, &self.settings, deadline);
+        let engine = Engine::new(&self.aws, &self.settings, deadline).with_cache(&self.cache);
         let dispositions = Box::pin(engine.handle(self.function, deliveries)).await;
         let account = engine.into_account();
         self.emit_metrics(&account);

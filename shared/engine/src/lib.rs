@@ -43,8 +43,8 @@ pub use self::operator::preview::{Inventory, Preview, RoutesPreview};
 pub use self::operator::status::{BalancerStatus, Status};
 pub use self::operator::teardown::Teardown;
 use self::reconcile::Context;
-pub use self::runtime::InvocationSummary;
 use self::runtime::Runtime;
+pub use self::runtime::{Cache, InvocationSummary};
 use self::world::World;
 
 /// The loop, for the length of one invocation.
@@ -58,6 +58,13 @@ impl<'a, W: World> Engine<'a, W> {
         Self {
             runtime: Runtime::new(world, settings, deadline),
         }
+    }
+
+    /// Lets it reuse what earlier invocations with the same table have read.
+    #[must_use]
+    pub fn with_cache(mut self, cache: &'a Cache) -> Self {
+        self.runtime.shared_cache = Some(cache);
+        self
     }
 
     fn context(&self) -> Context<'_, W> {

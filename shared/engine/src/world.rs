@@ -102,6 +102,22 @@ pub trait Cloud {
 
     /// All in the region, without tags and attributes.
     async fn classic_balancers(&self, token: Token) -> Page<classic::Observed>;
+    /// The same, in pages of at most this size.
+    async fn classic_page(&self, _size: usize, token: Token) -> Page<classic::Observed> {
+        self.classic_balancers(token).await
+    }
+    /// The same, for at most 20 names. It may fail with `LoadBalancerNotFound` if any is missing.
+    async fn classic_named(&self, names: &[String]) -> Reply<Vec<classic::Observed>> {
+        let (mut found, mut token) = (Vec::new(), None);
+        loop {
+            let (page, next) = self.classic_balancers(token).await?;
+            found.extend(page.into_iter().filter(|one| names.contains(&one.name)));
+            token = next.filter(|next| !next.is_empty());
+            if token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
     /// Takes at most 20 names.
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>>;
     async fn classic_attributes(&self, name: &str) -> Reply<classic::Attributes>;

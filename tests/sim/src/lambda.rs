@@ -1,6 +1,7 @@
 //! Lambda: runs invocations side by side, and moves the clock when all of them wait.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,7 +10,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::Function;
-use elbow_engine::{Delivery, Disposition, Engine, InvocationSummary};
+use elbow_engine::{Cache, Delivery, Disposition, Engine, InvocationSummary};
 use futures::future::LocalBoxFuture;
 
 use crate::SECOND;
@@ -42,6 +43,8 @@ pub(crate) struct Lambda {
     /// How many invocations of one function run at once.
     pub concurrency: usize,
     running: Vec<Invocation>,
+    /// Of each function's processes. One that no invocation holds is idle.
+    caches: BTreeMap<Function, Vec<Rc<Cache>>>,
 }
 
 /// A copy is a parallel universe, so only one in which nothing is running can be made.
@@ -62,6 +65,7 @@ impl Lambda {
             settings,
             concurrency: 2,
             running: Vec::new(),
+            caches: BTreeMap::new(),
         }
     }
 
@@ -138,6 +142,11 @@ impl Lambda {
         state.usage.most_receives = state.usage.most_receives.max(most);
         let worker = Rc::new(Worker::new(self.state.clone(), function));
         let (world, settings) = (worker.clone(), self.settings.clone());
+        let caches = self.caches.entry(function).or_default();
+        let idle = caches.iter().find(|&cache| Rc::strong_count(cache) == 1);
+        let cache = idle
+            .cloned()
+            .unwrap_or_else(|| caches.push_mut(Rc::default()).clone());
         let future = Box::pin(async move {
             let deliveries: Vec<_> = messages
                 .iter()
@@ -146,7 +155,7 @@ impl Lambda {
                     receives: message.receives,
                 })
                 .collect();
-            let engine = Engine::new(&*world, &settings, started + TIMEOUT);
+            let engine = Engine::new(&*world, &settings, started + TIMEOUT).with_cache(&cache);
             (
                 engine.handle(function, &deliveries).await,
                 engine.into_account(),

@@ -14,6 +14,7 @@
 
 pub mod aws;
 pub mod cluster;
+pub mod costs;
 pub mod history;
 mod inspect;
 mod judge;

@@ -261,6 +261,7 @@ impl Sim {
         let steady = self.fit_instances();
         let mut state = self.state();
         state.judge.steady = steady;
+        state.usage.dead_letters = state.queues.dead_letters.len();
         state
             .judge
             .broken

@@ -48,10 +48,13 @@ pub struct Usage {
     pub write_units: usize,
     pub largest_item: usize,
     pub events: usize,
+    pub relay_events: usize,
     pub results: usize,
     pub largest_event: usize,
     pub deliveries: usize,
     pub most_receives: u32,
+    /// Those that lie in the queue at the end.
+    pub dead_letters: usize,
     pub invocations: usize,
     /// The time of all invocations together, and of the longest.
     pub busy: Millis,
@@ -196,6 +199,7 @@ impl State {
     /// EventBridge, with the template's rules.
     pub fn publish(&mut self, topic: Topic, detail: &str) {
         self.usage.events += usize::from(!topic.0.starts_with("aws."));
+        self.usage.relay_events += usize::from(topic.0 == "elbow.relay");
         self.usage.largest_event = self.usage.largest_event.max(detail.len());
         if topic == RECONCILE_RESULT {
             let report: Report = serde_json::from_str(detail).unwrap();

@@ -115,7 +115,7 @@ impl Table {
         let stored = old.map(|old| old.revision.as_str());
         let allowed = stored == expected || stored == Some(&item.revision);
         let (item, allowed) = match (self.sabotage, old) {
-            (Some(Sabotage::Lease), _) if item.partition == "balancer" => (
+            (Some(Sabotage::Lease), _) if ["balancer", "turn"].contains(&&*item.partition) => (
                 tampered(item, |body| body["leasedUntil"] = Value::Null),
                 true,
             ),

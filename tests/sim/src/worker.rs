@@ -41,6 +41,15 @@ fn keyed<K: ToString, V>(shelf: &Shelf<K, V>) -> Vec<(String, Rc<V>)> {
         .collect()
 }
 
+/// What DescribeLoadBalancers says of a Classic load balancer.
+fn described(found: &classic::Observed) -> classic::Observed {
+    classic::Observed {
+        tags: Tags::new(),
+        attributes: Default::default(),
+        ..found.clone()
+    }
+}
+
 /// Fails if a zone is impaired, and the call `touches` it.
 fn require_sound(aws: &Account, touches: impl Fn(&str) -> bool) -> Reply<()> {
     match &aws.impaired_zone {
@@ -147,6 +156,17 @@ impl Worker {
         list: impl FnOnce(&Account) -> Reply<Vec<(String, Rc<T>)>>,
         show: impl Fn(&T) -> T,
     ) -> Page<T> {
+        self.page_of(usize::MAX, name, after, list, show).await
+    }
+
+    async fn page_of<T>(
+        &self,
+        asked: usize,
+        name: &'static str,
+        after: Token,
+        list: impl FnOnce(&Account) -> Reply<Vec<(String, Rc<T>)>>,
+        show: impl Fn(&T) -> T,
+    ) -> Page<T> {
         self.call(name, |state| {
             let (after, most) = (after.unwrap_or("!".into()), state.weather.page);
             let mut rest = list(state.view())?;
@@ -155,7 +175,7 @@ impl Worker {
             let size = if most < 100 {
                 state.rng.usize(0..=most)
             } else {
-                most
+                most.min(asked)
             };
             let more = rest.len() > size;
             rest.truncate(size);
@@ -314,18 +334,24 @@ impl Cloud for Worker {
     }
 
     async fn classic_balancers(&self, token: Token) -> Page<classic::Observed> {
-        let show = |found: &classic::Observed| classic::Observed {
-            tags: Tags::new(),
-            attributes: Default::default(),
-            ..found.clone()
+        self.classic_page(400, token).await
+    }
+
+    async fn classic_page(&self, size: usize, token: Token) -> Page<classic::Observed> {
+        let all = |aws: &Account| Ok(keyed(&aws.classic));
+        self.page_of(size, "elb:DescribeLoadBalancers", token, all, described)
+            .await
+    }
+
+    async fn classic_named(&self, names: &[String]) -> Reply<Vec<classic::Observed>> {
+        let read = |aws: &Account| {
+            if !(1..=20).contains(&names.len()) {
+                return Err(fault("ValidationError"));
+            }
+            let one = |name| Ok(described(find(&aws.classic, name, "LoadBalancerNotFound")?));
+            names.iter().map(one).collect()
         };
-        self.page(
-            "elb:DescribeLoadBalancers",
-            token,
-            |aws| Ok(keyed(&aws.classic)),
-            show,
-        )
-        .await
+        self.read("elb:DescribeLoadBalancers", read).await
     }
 
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>> {
@@ -478,7 +504,7 @@ impl Cloud for Worker {
 impl Table for Worker {
     async fn get(&self, partition: &str, key: &str) -> Reply<Option<Item>> {
         self.recording
-            .set(self.recording.get() && partition != "balancer");
+            .set(self.recording.get() && partition != "turn");
         let get = |state: &mut State| {
             Ok(state
                 .table

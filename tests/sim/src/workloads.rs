@@ -1,9 +1,13 @@
 //! What `make bench` measures on the model, and the tests hold to their budgets. Times are simulated.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use elbow_core::base::{Millis, Port};
 use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING};
+use serde_json::json;
 
 use crate::aws::Limits;
 use crate::cluster::{Node, Pod, Service};
@@ -21,7 +25,7 @@ fn service(number: usize) -> Service {
 
 /// Nodes at rest, with quotas raised and 100 ms for each call to EC2 or ELB.
 fn cluster(nodes: usize) -> Sim {
-    const RAISED: usize = 2000;
+    const RAISED: usize = 6000;
     let raised = RAISED.to_string();
     let quotas = [
         "RULES_PER_GROUP",
@@ -129,9 +133,9 @@ pub fn rollout_of_100() -> usize {
 pub struct Drain {
     /// From the notice to the last deregistration.
     pub took: Millis,
-    /// The least that the rate limits allow.
+    /// The least that the rate limits allow for the 200.
     pub floor: Millis,
-    pub dead_letters: usize,
+
     pub usage: Usage,
 }
 
@@ -153,36 +157,111 @@ pub fn spot_notice(creations: usize) -> Drain {
         .iter()
         .filter(|(_, action)| matches!(action, Action::Deregister { .. }));
     let took = removals.map(|(time, _)| time - noticed).max().unwrap();
-    // Each class has its own bucket, of 20 calls and then 4 a second. New targets draw on it too.
-    let calls = Millis::try_from(100 + creations / 2).unwrap();
+    // Each class has its own bucket, of 20 calls and then 4 a second.
     Drain {
         took,
-        floor: (calls - 20) * SECOND / 4,
-        dead_letters: sim.dead_letters(),
+        floor: (100 - 20) * SECOND / 4,
         usage,
     }
 }
 
-/// What a cluster of this size does, one thing after another. `measure` runs each and may time it.
-pub fn life(
-    nodes: usize,
-    services: usize,
-    mut measure: impl FnMut(&'static str, &mut dyn FnMut() -> Usage),
-) {
-    let mut sim = cluster(nodes);
-    measure("create every Service", &mut || {
-        create(&mut sim, 0..services).rest()
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub nodes: usize,
+    pub services: usize,
+    /// Of those Nodes, the ones whose instances are stopped.
+    pub unrouted: usize,
+    /// More Services, each with a wrong annotation.
+    pub refused: usize,
+}
+
+impl Size {
+    pub const fn sound(nodes: usize, services: usize) -> Self {
+        Self {
+            nodes,
+            services,
+            unrouted: 0,
+            refused: 0,
+        }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} Nodes, {} Services", self.nodes, self.services)?;
+        if self.unrouted + self.refused > 0 {
+            write!(f, ", {} unrouted, {} refused", self.unrouted, self.refused)?;
+        }
+        Ok(())
+    }
+}
+
+/// What a cluster of this size does, one thing after another, ten minutes apart.
+pub fn life(size: Size, mut measure: impl FnMut(&'static str, Usage)) {
+    let mut sim = cluster(size.nodes);
+    for number in (1..=size.unrouted).map(|nth| nth * size.nodes / size.unrouted) {
+        sim.set_state(&format!("i-{number}"), InstanceState::Halted);
+    }
+    for number in size.services..size.services + size.refused {
+        sim.apply(&service(number).with("interal", "true").refused());
+    }
+    sim.rest();
+    let mut step = |name, play: &dyn Fn(&mut Sim) -> &mut Sim| {
+        // Clusters of all sizes meet the same delays, and so have their events batched alike.
+        sim.reseed(0);
+        let usage = play(sim.run_for(10 * MINUTE)).rest();
+        measure(name, usage);
+    };
+    step("create every Service", &|sim| create(sim, 0..size.services));
+    step("the first sweep after that", &|sim| sim.digest().sweep());
+    step("a full listing", &Sim::relist);
+    step("a listing", &|sim| {
+        let mut trial = sim.clone();
+        trial.digest().rest();
+        assert!(trial.is_digest_enough());
+        sim.digest()
     });
-    // The first listing after a change reads more than the rest.
+    step("a sweep", &Sim::sweep);
+    step("one Service is edited", &|sim| {
+        sim.edit("web-1", |web| web.port(443, 31000))
+    });
+    step("one node joins", &|sim| sim.join(size.nodes + 1));
+    step("one node goes", &|sim| sim.terminate("i-1").delete_node(1));
+    step("a stranger's instance lives and dies", &|sim| {
+        let about = |state| json!({"instance-id": "i-vpn", "state": state});
+        for (topic, state) in [
+            (INSTANCE_STATE, "pending"),
+            (INSTANCE_STATE, "running"),
+            (SPOT_WARNING, ""),
+            (INSTANCE_STATE, "shutting-down"),
+            (INSTANCE_STATE, "terminated"),
+        ] {
+            sim.run_for(MINUTE).publish(topic, &about(state));
+        }
+        sim
+    });
+}
+
+/// The same for 20 Services that have 50 pods each as targets.
+pub fn life_of_pods(mut measure: impl FnMut(&'static str, Usage)) {
+    let pods = |numbers: std::ops::Range<u16>| {
+        Vec::from_iter(numbers.map(|number| Pod::new(number, 1 + usize::from(number % 3))))
+    };
+    let mut sim = Sim::with_nodes(3, &[("EXTERNAL_SERVICES", "true")]);
+    sim.unchecked();
+    sim.weather().latency = 100..=100;
+    for number in 0..20 {
+        let name = format!("web-{number}");
+        sim.apply(&Service::external(&name, "ip").port(80, 8080))
+            .run_pods(&name, &pods(number * 50..number * 50 + 50));
+    }
+    sim.rest();
     sim.run_for(10 * MINUTE).relist().sweep().rest();
-    sim.run_for(10 * MINUTE);
-    measure("listing", &mut || sim.relist().rest());
-    measure("sweep", &mut || sim.sweep().rest());
-    measure("one Service is edited", &mut || {
-        sim.edit("web-1", |web| web.port(443, 31000)).rest()
-    });
-    measure("one node joins", &mut || sim.join(nodes + 1).rest());
-    measure("one node goes", &mut || {
-        sim.terminate("i-1").delete_node(1).rest()
-    });
+    measure("a listing", sim.run_for(10 * MINUTE).digest().rest());
+    measure("a sweep", sim.sweep().rest());
+    let replaced = [pods(1..50), pods(1000..1001)].concat();
+    measure(
+        "one pod is replaced",
+        sim.run_pods("web-0", &replaced).rest(),
+    );
 }

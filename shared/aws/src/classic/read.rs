@@ -14,10 +14,24 @@ use elbow_engine::world::{Page, Reply, Token};
 
 use crate::{Faulty, number, strings, text};
 
-pub async fn balancers(client: &Client, token: Token) -> Page<Observed> {
+pub const LARGEST_PAGE: usize = 400;
+
+pub async fn named(client: &Client, names: &[String]) -> Reply<Vec<Observed>> {
+    let request = client
+        .describe_load_balancers()
+        .set_load_balancer_names(Some(names.into()));
+    let reply = request.send().await.or_fault()?;
+    Ok(reply
+        .load_balancer_descriptions()
+        .iter()
+        .map(balancer)
+        .collect())
+}
+
+pub async fn balancers(client: &Client, size: usize, token: Token) -> Page<Observed> {
     let page = client
         .describe_load_balancers()
-        .page_size(400)
+        .set_page_size(size.min(LARGEST_PAGE).try_into().ok())
         .set_marker(token)
         .send()
         .await

@@ -24,6 +24,11 @@ impl Digest {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub(crate) fn first_byte(&self) -> u8 {
+        let digits = self.0.get(..2).unwrap_or_default();
+        u8::from_str_radix(digits, 16).unwrap_or(0)
+    }
 }
 
 /// The first `digits` hex digits of the SHA-256 of `text`.

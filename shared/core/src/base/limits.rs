@@ -17,6 +17,8 @@ pub const OBJECT_BYTES: usize = 128 * 1024;
 pub const SNAPSHOT_PART: usize = 1000;
 /// Parts in one snapshot.
 pub const SNAPSHOT_PARTS: u32 = 100;
+/// Nodes named by a digest, and again Services.
+pub const DIGEST_OBJECTS: usize = 1000;
 /// Pods in one Service's set. A target group takes 1,000.
 pub const PODS: usize = 1200;
 /// Bytes in such a set.

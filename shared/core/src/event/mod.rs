@@ -1,6 +1,7 @@
 //! The events that elbow exchanges.
 
 pub mod component;
+pub mod digest;
 mod parse;
 pub mod report;
 
@@ -9,6 +10,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use self::component::Component;
+use self::digest::ClusterDigest;
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
@@ -30,6 +32,7 @@ pub const NODE_CHANGED: Topic = ("elbow.relay", "Node Changed");
 pub const ROUTE_NEEDED: Topic = ("elbow.relay", "Route Needed");
 pub const PODS_CHANGED: Topic = ("elbow.relay", "Pod Targets Changed");
 pub const CLUSTER_SNAPSHOT: Topic = ("elbow.relay", "Cluster Snapshot");
+pub const CLUSTER_DIGEST: Topic = ("elbow.relay", "Cluster Digest");
 pub const API_CHANGED: Topic = ("elbow.admin", "API Load Balancer Changed");
 pub const REMOVAL_APPROVED: Topic = ("elbow.admin", "Removal Approved");
 pub const RECONCILE_REQUESTED: Topic = ("elbow", "Reconcile Requested");
@@ -217,6 +220,7 @@ pub enum Event {
     Route(Box<Fact<Node>>),
     Pods(Box<Fact<PodSet>>),
     Snapshot(Snapshot),
+    Digest(ClusterDigest),
     Api(Box<Fact<Manifest>>),
     Approval,
     Nudge(ReconcileRequest),
@@ -237,7 +241,7 @@ pub struct Envelope {
     pub event: Event,
     /// Never in the future. An event that states no time counts as just sent.
     pub sent_at: Millis,
-    /// What the relay says of itself in a snapshot. The first release says nothing.
+    /// What the relay says of itself in a snapshot or a digest. The first release says nothing.
     pub relay: Option<Component>,
 }
 
@@ -262,11 +266,26 @@ impl Event {
             Self::Node(_) | Self::Pods(_) => &[InstanceLaunched],
             Self::Route(_) => &[RouteNeeded],
             Self::Api(_) => &[ApiLoadBalancer],
-            Self::Snapshot(_) | Self::Approval | Self::Schedule => &[Sweep],
+            Self::Snapshot(_) | Self::Digest(_) | Self::Approval | Self::Schedule => &[Sweep],
             Self::Nudge(nudge) => std::slice::from_ref(&nudge.function),
             Self::InstanceState { .. } => &[InstanceLaunched, RouteNeeded, ApiLoadBalancer],
             Self::SpotWarning(_) | Self::TerminateHook(_) => &[InstanceLaunched, ApiLoadBalancer],
         }
+    }
+
+    /// The instance that it is about, if it is from EC2 or Auto Scaling.
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::InstanceState { instance, .. }
+            | Self::SpotWarning(instance)
+            | Self::TerminateHook(Hook { instance, .. }) => Some(instance),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a Spot or scale-in notice.
+    pub fn is_notice(&self) -> bool {
+        matches!(self, Self::SpotWarning(_) | Self::TerminateHook(_))
     }
 
     /// The object that it is about, if it is about one.
@@ -279,9 +298,12 @@ impl Event {
             }
             Self::TerminateHook(hook) => Some(hook.instance.to_string()),
             Self::Pods(fact) => Some(fact.object.name()),
-            Self::Snapshot(_) | Self::Api(_) | Self::Approval | Self::Nudge(_) | Self::Schedule => {
-                None
-            }
+            Self::Snapshot(_)
+            | Self::Digest(_)
+            | Self::Api(_)
+            | Self::Approval
+            | Self::Nudge(_)
+            | Self::Schedule => None,
         }
     }
 
@@ -313,7 +335,7 @@ impl Event {
             Self::SpotWarning(instance) | Self::TerminateHook(Hook { instance, .. }) => {
                 vec![format!("draining/{instance}")]
             }
-            Self::Snapshot(_) | Self::Approval => vec!["snapshot".into()],
+            Self::Snapshot(_) | Self::Digest(_) | Self::Approval => vec!["snapshot".into()],
             Self::Nudge(_) => vec!["targets".into()],
             Self::Schedule => vec!["sweep".into()],
         }
@@ -327,6 +349,7 @@ impl Event {
             Self::Route(_) => ROUTE_NEEDED.1,
             Self::Pods(_) => PODS_CHANGED.1,
             Self::Snapshot(_) => CLUSTER_SNAPSHOT.1,
+            Self::Digest(_) => CLUSTER_DIGEST.1,
             Self::Api(_) => API_CHANGED.1,
             Self::Approval => REMOVAL_APPROVED.1,
             Self::Nudge(_) => RECONCILE_REQUESTED.1,

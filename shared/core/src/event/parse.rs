@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::component::Component;
+use super::digest::{BUCKETS, ClusterDigest};
 use super::{
-    API_CHANGED, ApiChange, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact, INSTANCE_STATE,
-    Malformed, NODE_CHANGED, PODS_CHANGED, PodsChange, RECONCILE_REQUESTED, REMOVAL_APPROVED,
-    ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED, SPOT_WARNING, Snapshot, TERMINATE_HOOK, Version,
-    Watch,
+    API_CHANGED, ApiChange, CLUSTER_DIGEST, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact,
+    INSTANCE_STATE, Malformed, NODE_CHANGED, PODS_CHANGED, PodsChange, RECONCILE_REQUESTED,
+    REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED, SPOT_WARNING, Snapshot,
+    TERMINATE_HOOK, Version, Watch,
 };
 use crate::base::ids::{InstanceId, Uid, is_plain, looks_like};
 use crate::base::message::{printable, quoted};
@@ -90,6 +91,7 @@ impl Event {
             ROUTE_NEEDED => Self::Route(node(decode(detail)?, now)?.into()),
             PODS_CHANGED => Self::Pods(pods(decode(detail)?, now)?.into()),
             CLUSTER_SNAPSHOT => Self::Snapshot(snapshot(decode(detail)?, now)?),
+            CLUSTER_DIGEST => Self::Digest(digest(decode(detail)?, now)?),
             API_CHANGED => Self::Api(api(decode(detail)?, time, now)?.into()),
             REMOVAL_APPROVED => Self::Approval,
             RECONCILE_REQUESTED => Self::Nudge(decode(detail)?),
@@ -288,6 +290,24 @@ fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
         version(*epoch, &listed.uid, &listed.resource_version, now)?;
     }
     Ok(snapshot)
+}
+
+fn digest(digest: ClusterDigest, now: Millis) -> Result<ClusterDigest, Malformed> {
+    check_epoch(digest.epoch, now)?;
+    let buckets = digest.buckets.count();
+    ensure(buckets == usize::from(BUCKETS), || {
+        format!("buckets has {buckets} digests; send {BUCKETS}")
+    })?;
+    for (field, uids) in [
+        ("unrouted", &digest.unrouted),
+        ("unsettled", &digest.unsettled),
+    ] {
+        let (count, most) = (uids.len(), limits::DIGEST_OBJECTS);
+        ensure(count <= most, || {
+            format!("{field} names {count} objects; send at most {most}")
+        })?;
+    }
+    Ok(digest)
 }
 
 fn api(detail: ApiChange, time: Option<Millis>, now: Millis) -> Result<Fact<Manifest>, Malformed> {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::digest::Bucket;
 use super::{Fact, Version};
 use crate::base::ids::Uid;
 use crate::base::message::Message;
@@ -22,6 +23,8 @@ pub enum Kind {
     ApiLoadBalancer,
     /// A Service's pods. It only ever answers `Pod Targets Changed`.
     Pods,
+    /// It only ever answers `Cluster Digest`.
+    Digest,
 }
 
 /// What stands between some pods and their readiness.
@@ -104,6 +107,12 @@ pub struct Report {
     /// The names of the target groups that hold those pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target_groups: Vec<String>,
+    /// For a snapshot: the listings that follow it may be digests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub takes_digests: bool,
+    /// For a digest: the buckets in which the table has something else.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub differing: Vec<Bucket>,
 }
 
 impl Report {
@@ -132,6 +141,8 @@ impl Report {
             replacement: None,
             gates: Vec::new(),
             target_groups: Vec::new(),
+            takes_digests: false,
+            differing: Vec::new(),
         }
     }
 
@@ -188,6 +199,17 @@ impl Report {
             Kind::Snapshot,
             &Uid::default(),
             "snapshot",
+            version,
+            time,
+            outcome,
+        )
+    }
+
+    pub fn for_digest(version: Version, time: Millis, outcome: Outcome) -> Self {
+        Self::new(
+            Kind::Digest,
+            &Uid::default(),
+            "digest",
             version,
             time,
             outcome,

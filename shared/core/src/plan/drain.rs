@@ -10,6 +10,9 @@ pub const SPOT_NOTICE: Millis = 15 * MINUTE;
 /// The longest that a lifecycle hook can wait, and a little more.
 pub const HOOK_NOTICE: Millis = 48 * HOUR + 10 * MINUTE;
 
+/// Work that can wait leaves ELB's rate limits to a drain, for at most this long after its notice.
+const PRIORITY: Millis = MINUTE;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
@@ -41,6 +44,11 @@ impl Notice {
 
     pub fn holds(&self, now: Millis) -> bool {
         now < self.until
+    }
+
+    /// Whether its instance is being taken out of the load balancers just now.
+    pub fn has_priority(&self, now: Millis) -> bool {
+        self.holds(now) && self.deregistered_at.is_none() && now < self.since + PRIORITY
     }
 
     /// The notice as it stands once its instance has started at `started`, if that ends it. Such an
@@ -79,6 +87,14 @@ mod tests {
 
     fn spot(time: Millis, stored: Option<&Notice>, now: Millis) -> Option<Notice> {
         Notice::given(time, SPOT_NOTICE, stored, now)
+    }
+
+    #[test]
+    fn a_drain_goes_first_until_it_is_done_or_a_minute_old() {
+        let mut notice = spot(HOUR, None, HOUR).unwrap();
+        assert!(notice.has_priority(HOUR + SECOND) && !notice.has_priority(HOUR + MINUTE));
+        notice.deregistered_at = Some(HOUR);
+        assert!(!notice.has_priority(HOUR + SECOND));
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::base::{MINUTE, Millis, SECOND, is_default};
 use crate::event::component::Component;
 use crate::event::{Fact, Version};
 use crate::input::node::Node;
+use crate::input::service::Service;
 use crate::plan::nodes::{KnownNodes, RemovalGuard};
 
 /// Long enough for every function to act on an approval.
@@ -47,6 +48,15 @@ pub struct ClusterState {
     pub stack: Option<Component>,
     #[serde(skip_serializing_if = "is_default")]
     pub swept_at: Option<Millis>,
+    /// Of the stack's release and settings when the last snapshot was completed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub listed_under: Option<Digest>,
+    /// When every Node's instance was last known to be in the index of instances.
+    #[serde(skip_serializing_if = "is_default")]
+    pub indexed_at: Option<Millis>,
+    /// How many Nodes the last listing had.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_count: usize,
 }
 
 /// Some Services and Nodes.
@@ -74,6 +84,10 @@ pub struct Hold {
     /// Of those objects. Absent from a hold that an earlier release stored.
     #[serde(default)]
     pub missing: Option<Digest>,
+}
+
+fn deployment(settings: &Settings) -> Digest {
+    Digest::of(&(Component::of_stack(settings), settings))
 }
 
 impl ClusterState {
@@ -117,9 +131,39 @@ impl ClusterState {
         }
     }
 
+    /// The earliest epoch from which this fact is taken, once there has been a complete snapshot.
+    ///
+    /// A deletion is taken from any. The snapshot may have been concluded just before the Service was
+    /// first recorded, and then has not buried it. One that the snapshot names has a later record.
+    pub fn horizon_for(&self, fact: &Fact<Service>) -> Option<Millis> {
+        let is_awaited = self.absent.services.contains(&fact.object.metadata.uid);
+        let is_exempt = fact.deleted && !is_awaited;
+        self.horizon
+            .map(|horizon| if is_exempt { 0 } else { horizon })
+    }
+
     /// Whether no snapshot has ever reached this table, as when it has been lost and made anew.
     pub fn needs_listing(&self) -> bool {
         self.horizon.is_none() && self.heard_at.is_none()
+    }
+
+    /// Why a digest of this epoch cannot stand in for a full listing, even if it matches the table.
+    pub fn objection_to_digest(&self, epoch: Millis, settings: &Settings) -> Option<&'static str> {
+        if self.horizon != Some(epoch) {
+            Some("the table has no complete snapshot of this epoch")
+        } else if self.hold.is_some() {
+            Some("a snapshot is held")
+        } else if self.listed_under != Some(deployment(settings)) {
+            // Any object's result may be another now.
+            Some("the stack has been changed since the last snapshot")
+        } else {
+            None
+        }
+    }
+
+    /// Call this once a complete snapshot's Nodes are in the index.
+    pub fn note_listing(&mut self, settings: &Settings, now: Millis) {
+        (self.listed_under, self.indexed_at) = (Some(deployment(settings)), Some(now));
     }
 
     /// Takes an approval, which counts from when it was `given` however late it arrives.
@@ -209,12 +253,30 @@ impl ClusterState {
 mod tests {
     use super::*;
     use crate::base::HOUR;
+    use crate::plan::testing::settings;
 
     fn listed() -> ClusterState {
         ClusterState {
             horizon: Some(1),
             ..ClusterState::default()
         }
+    }
+
+    #[test]
+    fn a_digest_does_not_do_for_a_lost_table_or_a_changed_stack() {
+        let (settings, mut cluster) = (settings(), listed());
+        cluster.note_listing(&settings, HOUR);
+        let mut rerouted = settings.clone();
+        rerouted.pod_cidrs.push("10.9.0.0/16".parse().unwrap());
+
+        assert_eq!(cluster.objection_to_digest(1, &settings), None);
+        assert!(cluster.objection_to_digest(2, &settings).is_some());
+        assert!(cluster.objection_to_digest(1, &rerouted).is_some());
+        assert!(
+            ClusterState::default()
+                .objection_to_digest(1, &settings)
+                .is_some()
+        );
     }
 
     #[test]

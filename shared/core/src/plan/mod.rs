@@ -9,6 +9,7 @@ pub mod conclusion;
 pub mod drain;
 pub mod dry_run;
 pub mod failure;
+pub mod glance;
 pub mod guardrails;
 pub mod health;
 pub mod lag;
@@ -19,8 +20,10 @@ pub mod nodes;
 pub mod orphans;
 pub mod pods;
 pub mod routes;
+pub mod scale;
 pub mod snapshot;
 pub mod state;
+pub mod strangers;
 pub mod sweep;
 pub mod targets;
 #[cfg(test)]

@@ -18,6 +18,9 @@ const WAIT_FOR_OBJECTS: Millis = 4 * MINUTE;
 /// If more than these never arrive, the trouble is not their own.
 const MOST_ABSENT: usize = 100;
 
+/// One object in this many is in a snapshot's [`Sample`].
+const SAMPLED: usize = 50;
+
 /// What the table holds about one object.
 #[derive(Clone, Copy, Debug)]
 pub enum Record {
@@ -56,6 +59,35 @@ pub enum Conclusion {
 /// Whether every part of one snapshot is here.
 pub fn is_whole(parts: &[Snapshot]) -> bool {
     !parts.is_empty() && parts.iter().all(|part| part.parts as usize == parts.len())
+}
+
+/// A few of a snapshot's objects, from all over it. While one of them is not recorded, the snapshot
+/// is incomplete, and nothing is gained by reading all the others.
+#[derive(Debug, Default)]
+pub struct Sample<'a> {
+    pub services: Vec<&'a Listed>,
+    pub nodes: Vec<&'a Listed>,
+}
+
+impl<'a> Sample<'a> {
+    /// Empty for a small snapshot, and once a large one may go ahead without some of its objects.
+    pub fn of(epoch: Millis, parts: &'a [Snapshot], cluster: &ClusterState, now: Millis) -> Self {
+        if cluster.horizon > Some(epoch) || has_waited(epoch, cluster, now) {
+            return Self::default();
+        }
+        let pick = |of_kind: fn(&Snapshot) -> &Vec<Listed>, absent: &BTreeSet<Uid>| {
+            let all = parts.iter().flat_map(of_kind);
+            let all: Vec<_> = all.filter(|listed| !absent.contains(&listed.uid)).collect();
+            all.rchunks_exact(SAMPLED)
+                .filter_map(<[_]>::last)
+                .copied()
+                .collect()
+        };
+        Self {
+            services: pick(|part| &part.services, &cluster.absent.services),
+            nodes: pick(|part| &part.nodes, &cluster.absent.nodes),
+        }
+    }
 }
 
 /// Decides on the whole snapshot of `epoch`.
@@ -132,11 +164,14 @@ fn may_go_without(absent: &Objects, epoch: Millis, cluster: &ClusterState, now: 
     let known = &cluster.absent;
     let were_absent_before =
         absent.services.is_subset(&known.services) && absent.nodes.is_subset(&known.nodes);
-    let has_waited = cluster.horizon == Some(epoch)
+    absent.count() <= MOST_ABSENT && (has_waited(epoch, cluster, now) || were_absent_before)
+}
+
+fn has_waited(epoch: Millis, cluster: &ClusterState, now: Millis) -> bool {
+    cluster.horizon == Some(epoch)
         || cluster
             .incomplete_since
-            .is_some_and(|since| now >= since + WAIT_FOR_OBJECTS);
-    absent.count() <= MOST_ABSENT && (has_waited || were_absent_before)
+            .is_some_and(|since| now >= since + WAIT_FOR_OBJECTS)
 }
 
 /// What would go, such as `4 of 4 Services`, if that is too much to go without a person's word.
@@ -339,6 +374,33 @@ mod tests {
             let given = self.now + HOUR - MINUTE;
             self.cluster.approve(given, given);
         }
+    }
+
+    #[test]
+    fn a_sample_never_holds_up_a_snapshot_that_may_go_ahead() {
+        let listed = |number: usize| Listed {
+            uid: number.to_string().as_str().into(),
+            resource_version: "1".into(),
+        };
+        let parts = [Snapshot {
+            epoch: 1,
+            part: 1,
+            parts: 1,
+            services: (0..49).map(listed).collect(),
+            nodes: (0..101).map(listed).collect(),
+        }];
+        let mut cluster = ClusterState::default();
+        cluster.hear_snapshot(1, HOUR);
+        cluster.absent.nodes.insert("100".into());
+
+        let sample = Sample::of(1, &parts, &cluster, HOUR);
+        assert!(sample.services.is_empty());
+        assert_eq!(sample.nodes, [&listed(99), &listed(49)]);
+        assert!(
+            Sample::of(1, &parts, &cluster, HOUR + WAIT_FOR_OBJECTS)
+                .nodes
+                .is_empty()
+        );
     }
 
     #[test]

@@ -75,6 +75,17 @@ pub struct TargetState {
     pub messages: Vec<Message>,
 }
 
+/// The part of a state that every change of a Node rewrites. It is stored apart from the rest, which
+/// is several times as large. Without it, the members are read from AWS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TargetCache {
+    nodes: Option<Digest>,
+    members: Option<Digest>,
+    retargeted_at: Millis,
+    wrote_at: Millis,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cleanup {
@@ -84,6 +95,35 @@ pub enum Cleanup {
 }
 
 impl BalancerState {
+    pub fn target_cache(&self) -> TargetCache {
+        TargetCache {
+            nodes: self.targets.nodes.clone(),
+            members: self.targets.members.clone(),
+            retargeted_at: self.targets.retargeted_at,
+            wrote_at: self.wrote_at,
+        }
+    }
+
+    pub fn with_target_cache(mut self, cache: TargetCache) -> Self {
+        (self.targets.nodes, self.targets.members) = (cache.nodes, cache.members);
+        (self.targets.retargeted_at, self.wrote_at) = (cache.retargeted_at, cache.wrote_at);
+        self
+    }
+
+    /// What stays true however the targets change afterwards.
+    pub fn lasting(&self) -> Self {
+        let mut lasting = self.clone();
+        (lasting.targets.nodes, lasting.targets.members) = (None, None);
+        lasting
+    }
+
+    /// Differs between two states unless they differ only in the times of their last writes.
+    pub fn gist(&self) -> Digest {
+        let mut timeless = self.clone();
+        (timeless.targets.retargeted_at, timeless.wrote_at) = (0, 0);
+        Digest::of(&timeless)
+    }
+
     /// Whether elbow may have made or adopted something for this key.
     pub fn is_engaged(&self) -> bool {
         self.memory.origin.is_some()
@@ -109,6 +149,14 @@ impl BalancerState {
             .each()
             .flat_map(|memory| &memory.targets)
             .flat_map(|targets| &targets.pools)
+    }
+
+    /// The names of those that are Classic load balancers.
+    pub fn classic_names(&self) -> impl Iterator<Item = &String> {
+        self.pools().filter_map(|pool| match pool {
+            BackendPool::Classic(name) => Some(name),
+            BackendPool::Group(_) => None,
+        })
     }
 
     pub fn last_report(&self) -> Option<Report> {

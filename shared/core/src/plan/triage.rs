@@ -100,6 +100,13 @@ pub fn spec_to_plan(
     (!(is_fresh && matches)).then_some(desired)
 }
 
+/// Whether it asks for a load balancer whose hostname nobody has been given yet.
+pub fn is_first_creation(fact: &Fact<Subject>, state: &BalancerState) -> bool {
+    let is_shown = matches!(&fact.object, Subject::Service(service) if service.has_ingress());
+    let has_served = state.spec.accepted.is_some() && state.spec.checked_at > 0;
+    !fact.is_removal() && !is_shown && !has_served
+}
+
 /// The plan for a wrong spec that can have nothing in AWS. Refusing it costs no call.
 pub fn refuse_outright(
     subject: &Subject,

@@ -10,6 +10,7 @@ use elbow_core::cloud::target::{self, BackendPool};
 
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
+use tokio::sync::Semaphore;
 
 use super::Reader;
 use crate::error::Error;
@@ -27,9 +28,40 @@ pub(crate) struct Interest {
     pub certificates: bool,
     /// Whether to spend a call on a Classic load balancer's health.
     pub health: bool,
+    /// The Classic load balancers that it is known to have.
+    pub classic: BTreeSet<String>,
+    /// Whether to look for any other too.
+    pub thorough: bool,
 }
 
 impl<W: World> Reader<'_, W> {
+    /// A listing with all that these owners could have. It has everyone else's load balancers too,
+    /// unless the cluster is large and they are not needed.
+    pub async fn listing_for(
+        &self,
+        interests: &[Interest],
+        are_others_needed: bool,
+    ) -> Result<ObservedBalancers, Error> {
+        let names = |interest: &Interest| interest.search.classic_names().cloned();
+        let can_be_named = interests.iter().all(|interest| names(interest).is_some());
+        let classic = async {
+            if are_others_needed || !can_be_named || !self.store.scale().await.is_crowded() {
+                let wanted: BTreeSet<_> = interests.iter().filter_map(names).flatten().collect();
+                return self.classic_balancers(|name| wanted.contains(name)).await;
+            }
+            let expected = interests
+                .iter()
+                .flat_map(|interest| interest.classic.clone());
+            let thorough = interests.iter().filter(|interest| interest.thorough);
+            self.classic_by_name(
+                &expected.collect(),
+                &thorough.filter_map(names).flatten().collect(),
+            )
+            .await
+        };
+        self.listing_with(classic).await
+    }
+
     /// What each owner has, out of a listing. One owner's trouble does not affect the others.
     pub async fn observe(
         &self,
@@ -41,10 +73,11 @@ impl<W: World> Reader<'_, W> {
             .map(|interest| self.select(listing, interest))
             .collect();
         self.fill_tags(&mut all).await?;
+        let gate = Semaphore::new(self.store.scale().await.health_reads_at_once());
         let details = join_all(
             all.iter_mut()
                 .zip(interests)
-                .map(|(observed, interest)| self.fill_details(observed, interest)),
+                .map(|(observed, interest)| self.fill_details(observed, interest, &gate)),
         )
         .await;
 
@@ -107,7 +140,12 @@ impl<W: World> Reader<'_, W> {
         &self,
         observed: &mut ObservedBalancers,
         interest: &Interest,
+        gate: &Semaphore,
     ) -> Result<(), Error> {
+        let health = async |pool: BackendPool| {
+            let _permit = gate.acquire().await;
+            self.health(&pool).await
+        };
         let ownership = interest.search.ownership(self.runtime.settings);
         // Some owners' candidates were every load balancer in the VPC.
         let foreign: Vec<_> = observed
@@ -136,7 +174,7 @@ impl<W: World> Reader<'_, W> {
                     .await?;
                 // Health is only shown, so the work goes on without it.
                 if interest.health {
-                    let health = self.health(&BackendPool::Classic(found.name.clone())).await;
+                    let health = health(BackendPool::Classic(found.name.clone())).await;
                     found.health = health
                         .inspect_err(|error| tracing::warn!(%error, "health is not known"))
                         .ok()
@@ -157,7 +195,7 @@ impl<W: World> Reader<'_, W> {
                     self.runtime.world.target_group_attributes(&group.arn).await
                 });
                 let pool = BackendPool::Group(group.arn.clone());
-                let (attributes, health) = try_join!(attributes, self.health(&pool))?;
+                let (attributes, health) = try_join!(attributes, health(pool))?;
                 (group.attributes, group.health) = (attributes, health.unwrap_or_default());
                 group.members = target::members(&group.health);
                 Ok(())

@@ -1,6 +1,6 @@
 //! Reads AWS: each kind of resource once, for a whole batch.
 
-use std::cell::OnceCell;
+use std::cell::{Ref, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::Millis;
@@ -18,22 +18,37 @@ use futures::try_join;
 
 use crate::error::Error;
 use crate::runtime::Runtime;
+use crate::store::Store;
 use crate::world::World;
 
 /// The most values that an EC2 filter takes.
 pub(super) const IDS_PER_CALL: usize = 200;
 
+/// The state of each of the cluster's instances, and when it had last started.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Reading(BTreeMap<InstanceId, (InstanceState, Millis)>);
+
+impl Reading {
+    pub fn seen(&self, instance: &InstanceId) -> Seen {
+        let found = self.0.get(instance);
+        found.map_or(Seen::Absent, |&(state, _)| Seen::As(state))
+    }
+}
+
 pub(crate) struct Reader<'a, W> {
     pub(super) runtime: &'a Runtime<'a, W>,
-    /// The state of each instance when EC2 was first asked, and when it had last started.
-    sightings: OnceCell<BTreeMap<InstanceId, (InstanceState, Millis)>>,
+    /// Only for the size of the cluster.
+    pub(super) store: Store<'a, W>,
+    /// One for each time that EC2 has said something else. A later read can be the staler one.
+    readings: RefCell<Vec<Reading>>,
 }
 
 impl<'a, W: World> Reader<'a, W> {
     pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
         Self {
             runtime,
-            sightings: OnceCell::new(),
+            store: Store::new(runtime),
+            readings: RefCell::default(),
         }
     }
 
@@ -47,8 +62,11 @@ impl<'a, W: World> Reader<'a, W> {
         let instances = self.of_the_cluster(all);
         let seen =
             |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
-        self.sightings
-            .get_or_init(|| instances.values().map(seen).collect());
+        let reading = Reading(instances.values().map(seen).collect());
+        let mut readings = self.readings.borrow_mut();
+        if !readings.contains(&reading) {
+            readings.push(reading);
+        }
         Ok(instances)
     }
 
@@ -87,22 +105,34 @@ impl<'a, W: World> Reader<'a, W> {
         ours: &Instances,
     ) -> Result<Instances, Error> {
         let unlisted: BTreeSet<_> = registered.filter(|&id| !ours.contains_key(id)).collect();
-        let unlisted: Vec<_> = unlisted.into_iter().cloned().collect();
-        let reads = unlisted.chunks(IDS_PER_CALL).map(async |ids| {
+        let found = self.by_id(unlisted).await?.into_iter();
+        Ok(found
+            .filter(Instance::is_running)
+            .map(|instance| (instance.id.clone(), instance))
+            .collect())
+    }
+
+    /// Those of these that are the cluster's.
+    pub async fn some_instances(
+        &self,
+        ids: impl IntoIterator<Item = &InstanceId>,
+    ) -> Result<Instances, Error> {
+        Ok(self.of_the_cluster(self.by_id(ids).await?))
+    }
+
+    async fn by_id(
+        &self,
+        ids: impl IntoIterator<Item = &InstanceId>,
+    ) -> Result<Vec<Instance>, Error> {
+        let ids: Vec<_> = ids.into_iter().cloned().collect();
+        let reads = ids.chunks(IDS_PER_CALL).map(async |ids| {
             self.runtime
                 .read_all("some instances", async |token| {
                     self.runtime.world.instances_by_id(ids, token).await
                 })
                 .await
         });
-        let running = try_join_all(reads)
-            .await?
-            .into_iter()
-            .flatten()
-            .filter(Instance::is_running);
-        Ok(running
-            .map(|instance| (instance.id.clone(), instance))
-            .collect())
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
     pub async fn target_groups(&self) -> Result<Vec<network::TargetGroup>, Error> {
@@ -165,14 +195,6 @@ impl<'a, W: World> Reader<'a, W> {
             .collect())
     }
 
-    pub async fn classic_balancers(&self) -> Result<Vec<classic::Observed>, Error> {
-        self.runtime
-            .read_all("the Classic load balancers", async |token| {
-                self.runtime.world.classic_balancers(token).await
-            })
-            .await
-    }
-
     pub async fn network_balancers(&self) -> Result<Vec<network::Observed>, Error> {
         let request = async |token| self.runtime.world.network_balancers(token).await;
         self.runtime
@@ -189,14 +211,19 @@ impl<'a, W: World> Reader<'a, W> {
         }
     }
 
-    /// Every load balancer and target group in the region. ELB cannot filter, and one page of 400
-    /// costs the same as asking for one name.
+    /// Every load balancer and target group in the region, though not every member.
     pub async fn listing(&self) -> Result<ObservedBalancers, Error> {
-        let (classic, network, target_groups) = try_join!(
-            self.classic_balancers(),
-            self.network_balancers(),
-            self.target_groups(),
-        )?;
+        self.listing_with(self.classic_balancers(|_| false)).await
+    }
+
+    /// Every network load balancer and target group, and these. ELB cannot filter, and one page of
+    /// 400 costs the same as asking for one name.
+    pub async fn listing_with(
+        &self,
+        classic: impl Future<Output = Result<Vec<classic::Observed>, Error>>,
+    ) -> Result<ObservedBalancers, Error> {
+        let (classic, network, target_groups) =
+            try_join!(classic, self.network_balancers(), self.target_groups(),)?;
         Ok(ObservedBalancers {
             classic,
             network,
@@ -204,20 +231,14 @@ impl<'a, W: World> Reader<'a, W> {
         })
     }
 
-    /// The state of an instance when this invocation first asked EC2.
-    pub fn seen(&self, instance: &InstanceId) -> Seen {
-        let Some(all) = self.sightings.get() else {
-            return Seen::Unread;
-        };
-        all.get(instance)
-            .map_or(Seen::Absent, |&(state, _)| Seen::As(state))
+    /// All that EC2 has said of the instances in this invocation.
+    pub fn readings(&self) -> Ref<'_, Vec<Reading>> {
+        self.readings.borrow()
     }
 
     /// When an instance last started, if this invocation has seen it.
     pub fn started_at(&self, instance: &InstanceId) -> Option<Millis> {
-        self.sightings
-            .get()?
-            .get(instance)
-            .map(|&(_, started_at)| started_at)
+        let started = |reading: &Reading| Some(reading.0.get(instance)?.1);
+        self.readings().iter().filter_map(started).max()
     }
 }

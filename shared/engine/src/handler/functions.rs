@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
-use elbow_core::cloud::hook::Hook;
+
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{Event, Fact, Function, PODS_CHANGED, ReconcileRequest};
@@ -21,16 +21,18 @@ use crate::error::{Error, all_of};
 use crate::reconcile::balancer::spec::{self, SpecRequest};
 use crate::reconcile::balancer::targets::{self, Balancers, TargetRequest};
 use crate::reconcile::routes::{self, RoutesRequest};
-use crate::reconcile::{Context, drain, pods, snapshot, sweep};
+use crate::reconcile::{Context, digest, drain, pods, snapshot, sweep};
 use crate::world::World;
 
-/// What a batch has to tell. Every listing sends every Node again, and were each such batch to read
+/// What a batch has to tell. A full listing sends every Node again, and were each such batch to read
 /// all the others, the cost would grow with the square of the cluster.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct BatchHints {
     /// Set if the batch holds only Nodes, and any reader since this time has seen them as they are.
     pub none_after: Option<Millis>,
     pub first_try: bool,
+    /// Every message will come back if it is deferred, and has not waited long.
+    pub may_yield: bool,
 }
 
 /// Returns one result for each event, in order.
@@ -42,16 +44,16 @@ pub(super) async fn work(
 ) -> Vec<Done> {
     match function {
         _ if events.is_empty() => Vec::new(),
-        Function::ServiceChanged => on_specs(cx, events).await,
+        Function::ServiceChanged => on_specs(cx, events, hints.may_yield).await,
         Function::InstanceLaunched => on_targets_of_services(cx, events, hints).await,
-        Function::RouteNeeded => vec![follow_routes(cx, events, hints).await; events.len()],
+        Function::RouteNeeded => on_routes(cx, events, hints).await,
         Function::ApiLoadBalancer => on_api(cx, events).await,
         Function::Sweep => on_sweep(cx, events).await,
     }
 }
 
 /// Gives a full look to the load balancers that the events name.
-async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
+async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bool) -> Vec<Done> {
     let keys = |event: &Event| match event {
         Event::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
         Event::Api(fact) if fact.object.check_cluster(cx.settings).is_ok() => vec![Key::Api],
@@ -69,6 +71,7 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> 
                 cause: event.cause(),
                 since: None,
                 sweeping: true,
+                may_yield,
             };
             let request = requests.entry(key).or_insert(blank);
             request.sweeping &= matches!(event, Event::Nudge(_));
@@ -186,13 +189,11 @@ async fn follow_hosts(cx: &Context<'_, impl World>, events: &[&Event]) -> Done {
     let Some(first) = events.first() else {
         return Ok(());
     };
-    let instance = |event: &&Event| match event {
-        Event::SpotWarning(instance)
-        | Event::TerminateHook(Hook { instance, .. })
-        | Event::InstanceState { instance, .. } => Some(instance.clone()),
-        _ => None,
-    };
-    let instances: InstanceIds = events.iter().filter_map(instance).collect();
+    let instances: InstanceIds = events
+        .iter()
+        .filter_map(|event| event.instance())
+        .cloned()
+        .collect();
     let is_nudged = events.iter().any(|event| matches!(event, Event::Nudge(_)));
     pods::follow_hosts(cx, &instances, is_nudged, first.cause()).await
 }
@@ -228,11 +229,49 @@ async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchH
         }
     });
     let sent = cx.runtime.report(reports.collect()).await;
-    join_all(events.iter().map(async |event| match event {
-        Event::TerminateHook(hook) => drain::complete_hook(cx, hook, result.clone()).await,
-        _ => result.clone().and(sent.clone()),
-    }))
-    .await
+    let finish = async |event: &&Event| {
+        if let Some(instance) = event
+            .instance()
+            .filter(|_| event.is_notice() && result.is_ok())
+        {
+            drain::note_drained(cx, instance).await;
+        }
+        match event {
+            Event::TerminateHook(hook) => drain::complete_hook(cx, hook, result.clone()).await,
+            _ => result.clone().and(sent.clone()),
+        }
+    };
+    join_all(events.iter().map(finish)).await
+}
+
+async fn on_routes(
+    cx: &Context<'_, impl World>,
+    events: &[&Event],
+    hints: BatchHints,
+) -> Vec<Done> {
+    let others = events
+        .iter()
+        .copied()
+        .filter(|event| since(event).is_none());
+    let others: Vec<_> = others.collect();
+    let followed = if others.is_empty() {
+        Ok(())
+    } else {
+        follow_routes(cx, &others, hints).await
+    };
+    // The latest first, because its look does for the earlier ones.
+    let times: BTreeSet<_> = events.iter().filter_map(|event| since(event)).collect();
+    let mut rechecks = BTreeMap::new();
+    for time in times.into_iter().rev() {
+        rechecks.insert(time, routes::recheck(cx, time).await);
+    }
+    let result = |event: &&Event| {
+        since(event)
+            .and_then(|time| rechecks.get(&time))
+            .unwrap_or(&followed)
+            .clone()
+    };
+    events.iter().map(result).collect()
 }
 
 async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Done {
@@ -266,7 +305,7 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
                 let settled = cx.now().max(lag::settled_after(*time, cx.settings));
                 request.since = request.since.max(Some(settled));
             }
-            Event::Nudge(nudge) => request.since = request.since.max(nudge.since),
+            Event::Nudge(_) => {}
             _ => continue,
         }
         cause = Some(event.cause());
@@ -279,7 +318,7 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
 
 async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
     let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Nudge(_));
-    let specs = on_specs(cx, events).await;
+    let specs = on_specs(cx, events, false).await;
     let others: Vec<_> = events
         .iter()
         .copied()
@@ -304,6 +343,7 @@ async fn on_sweep(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> 
     for event in events {
         results.push(match event {
             Event::Snapshot(part) => snapshot::take_snapshot(cx, part).await,
+            Event::Digest(digest) => digest::compare(cx, digest).await,
             Event::Approval => snapshot::act_on_approval(cx).await,
             _ => match &swept {
                 Some(result) => Done::clone(result),

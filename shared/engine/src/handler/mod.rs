@@ -6,16 +6,18 @@
 
 mod functions;
 mod record;
+mod strangers;
 
 use elbow_core::base::message::listed;
-use elbow_core::base::{MINUTE, Millis};
+
 use elbow_core::event::{Envelope, Event, Function, Malformed};
-use elbow_core::plan::lag;
+use elbow_core::plan::lag::{self, Seen};
 use futures::future::join_all;
 
 use self::functions::BatchHints;
 use crate::error::{Error, Retry};
 use crate::reconcile::Context;
+use crate::store::RECORDING;
 use crate::world::World;
 
 /// When AWS says no this many times, the message is dropped. The result has told the user, and the
@@ -27,8 +29,8 @@ const SNAPSHOT_RECEIVES: u32 = 20;
 const PATIENT_RECEIVES: u32 = 28;
 /// A message that has come this often may end as a dead letter.
 const MAY_DIE: u32 = 5;
-/// A fact is stamped before it is written. It is sure to be readable this much later.
-const RECORDING: Millis = 2 * MINUTE;
+/// Work that gives way to drains does so only this often, however many there are.
+const YIELDS: u32 = 12;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery<'a> {
@@ -58,7 +60,14 @@ pub(crate) async fn handle(
         .iter()
         .map(|delivery| parse(cx, function, delivery.body))
         .collect();
-    let envelopes: Vec<_> = parsed.iter().flatten().collect();
+    let events: Vec<_> = parsed
+        .iter()
+        .flatten()
+        .map(|envelope| &envelope.event)
+        .collect();
+    let sorting = strangers::sort(cx, function, &events).await;
+    let mut envelopes: Vec<_> = parsed.iter().flatten().collect();
+    envelopes.retain(|envelope| !sorting.is_strangers(&envelope.event));
     let recorded = record::record_all(cx, &envelopes).await;
     let ready: Vec<_> = envelopes
         .iter()
@@ -73,7 +82,11 @@ pub(crate) async fn handle(
     let hints = BatchHints {
         none_after: unchanged_since.map(|time| time + RECORDING),
         first_try: deliveries.iter().all(|delivery| delivery.receives == 1),
+        may_yield: deliveries
+            .iter()
+            .all(|delivery| (1..=YIELDS).contains(&delivery.receives)),
     };
+    let warned = strangers::warn_api(cx, &sorting).await;
     let mut results = functions::work(cx, function, &ready, hints)
         .await
         .into_iter();
@@ -81,11 +94,17 @@ pub(crate) async fn handle(
     let mut recorded = recorded.into_iter();
     let dispose =
         |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
+            Ok(Envelope { event, .. }) if sorting.is_ruled_out(event) => Disposition::Done,
+            // It may become elbow's concern at any moment, in an invocation whose read of EC2 lags.
+            Ok(Envelope { event, .. }) if sorting.is_strangers(event) => {
+                let result = await_ec2(cx, function, event, delivery.receives);
+                dispose(cx, event, result, delivery.receives)
+            }
             Ok(Envelope { event, .. }) => match recorded.next() {
                 // Nothing else holds the fact of an event that could not be recorded.
                 Some(Err(error)) => defer(cx, &error, delivery.receives),
                 _ => {
-                    let result = results.next().unwrap_or(Ok(()));
+                    let result = results.next().unwrap_or(Ok(())).and(warned.clone());
                     let result =
                         result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
                     dispose(cx, event, result, delivery.receives)
@@ -147,8 +166,17 @@ fn await_ec2(
     event: &Event,
     receives: u32,
 ) -> Done {
-    let seen = |instance: &_| cx.reader.seen(instance);
-    match lag::doubted_until(function, event, receives == 1, seen, cx.settings, cx.now()) {
+    let doubted_until = |seen: &dyn Fn(&_) -> Seen| {
+        lag::doubted_until(function, event, receives == 1, seen, cx.settings, cx.now())
+    };
+    let readings = cx.reader.readings();
+    let each = readings
+        .iter()
+        .map(|reading| doubted_until(&|instance| reading.seen(instance)));
+    match each
+        .max()
+        .unwrap_or_else(|| doubted_until(&|_| Seen::Unread))
+    {
         Some(until) if cx.runtime.started < until => Err(Error::NotYet {
             reason: "EC2 may not show the instance's new state yet".into(),
             until: Some(until),

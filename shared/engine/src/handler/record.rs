@@ -5,7 +5,7 @@ use elbow_core::base::message::Message;
 use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::cloud::hook::Hook;
 use elbow_core::event::report::{Outcome, Report};
-use elbow_core::event::{Envelope, Event, Fact};
+use elbow_core::event::{Envelope, Event, Fact, Function, ReconcileRequest};
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::plan::drain::{HOOK_NOTICE, SPOT_NOTICE};
@@ -27,7 +27,11 @@ pub(super) async fn record_all(
     let needs_cluster = |envelope: &&Envelope| {
         matches!(
             envelope.event,
-            Event::Service(_) | Event::Node(_) | Event::Route(_) | Event::Pods(_)
+            Event::Service(_)
+                | Event::Node(_)
+                | Event::Route(_)
+                | Event::Pods(_)
+                | Event::Digest(_)
         )
     };
     let cluster = if envelopes.iter().any(needs_cluster) {
@@ -60,8 +64,14 @@ async fn record_one(
             .map_err(Clone::clone)
     };
     match event {
-        Event::Service(fact) => return record_subject(cx, fact, horizon()?, envelope).await,
+        Event::Service(fact) => {
+            let horizon = cluster.as_ref().map_err(Clone::clone)?.horizon_for(fact);
+            return record_subject(cx, fact, horizon, envelope).await;
+        }
         Event::Node(fact) | Event::Route(fact) => {
+            if !fact.deleted {
+                cx.store.index(&fact.object).await?;
+            }
             return record_since(cx, fact, horizon()?, envelope).await;
         }
         Event::Pods(fact) if cx.settings.external.enabled => {
@@ -89,12 +99,20 @@ async fn record_one(
                 .update_cluster(|cluster| cluster.approve(*sent_at, cx.now()))
                 .await?
         }
-        Event::Snapshot(_) => {
+        // A table that has had no listing must go on asking for one.
+        Event::Digest(_) if horizon()?.is_none() => {}
+        Event::Snapshot(_) | Event::Digest(_) => {
             _ = cx
                 .store
                 .update_cluster(|cluster| cluster.hear_relay(relay.as_ref(), *sent_at))
                 .await?
         }
+        // This is served apart from the rest of its batch.
+        Event::Nudge(ReconcileRequest {
+            function: Function::RouteNeeded,
+            since: Some(_),
+            ..
+        }) => return Ok(Some(0)),
         Event::Pods(_) | Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
     }
     Ok(None)

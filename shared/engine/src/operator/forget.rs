@@ -26,7 +26,7 @@ async fn forget_balancer(cx: &Context<'_, impl World>, key: &Key) -> Result<(), 
         Key::Service(uid) => cx.store.remove(SERVICES, uid.as_str()).await,
     };
     match removed {
-        Ok(()) => cx.store.discard(lease).await,
-        Err(error) => cx.store.release(lease).await.and(Err(error)),
+        Ok(()) => cx.store.discard_balancer(lease).await,
+        Err(error) => cx.store.release_balancer(lease).await.and(Err(error)),
     }
 }

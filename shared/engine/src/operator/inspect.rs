@@ -25,6 +25,7 @@ pub(crate) async fn refresh(
         return Ok(());
     };
     let wanted = Wanted {
+        is_glance: false,
         subject: &fact.object,
         desired: &desired,
         state: &state,
@@ -32,7 +33,7 @@ pub(crate) async fn refresh(
         with_health: true,
     };
     let known = cx.store.known_nodes().await?;
-    let planned = planning::plan(cx, &[wanted], &known)
+    let planned = planning::plan(cx, &[wanted], &known, planning::View::Own)
         .await?
         .plans
         .pop()

@@ -61,6 +61,7 @@ pub(crate) async fn balancers(
         .collect();
     let wanted = facts.iter().zip(&desired).filter_map(|(fact, desired)| {
         Some(Wanted {
+            is_glance: false,
             subject: &fact.object,
             desired: desired.as_ref()?,
             state: state(fact),
@@ -69,7 +70,7 @@ pub(crate) async fn balancers(
         })
     });
     let wanted: Vec<_> = wanted.collect();
-    let mut planned = planning::plan(cx, &wanted, known).await?;
+    let mut planned = planning::plan(cx, &wanted, known, planning::View::Region).await?;
     slots::ration(cx, &wanted, &mut planned, Booking::DryRun).await;
     let Plans { plans, reads } = planned;
 

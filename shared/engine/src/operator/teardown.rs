@@ -84,6 +84,7 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
         cause: CAUSE,
         since: Some(cx.now()),
         sweeping: false,
+        may_yield: false,
     };
     let requests = doomed(cx)
         .await?

@@ -1,6 +1,8 @@
-//! Completes the lifecycle hook of an instance that has been drained.
+//! Lets a drain go first, notes that it is through, and completes its lifecycle hook.
 
+use elbow_core::base::ids::InstanceId;
 use elbow_core::base::settings::Mode;
+use elbow_core::base::{Millis, SECOND};
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::hook::Hook;
 use elbow_core::event::TERMINATE_HOOK;
@@ -9,6 +11,31 @@ use super::Context;
 use crate::cloud::Run;
 use crate::error::Error;
 use crate::world::World;
+
+/// How long work that gives way to a drain waits before it asks again.
+const YIELD: Millis = 5 * SECOND;
+
+/// Fails while a drain is under way: ELB's rate limits are the account's, and a Spot instance has
+/// only two minutes.
+pub(crate) async fn give_way(cx: &Context<'_, impl World>) -> Result<(), Error> {
+    if cx.store.is_draining().await == Ok(true) {
+        return Err(Error::NotYet {
+            reason: "a node is being drained first".into(),
+            until: Some(cx.now() + YIELD),
+        });
+    }
+    Ok(())
+}
+
+/// Ends the priority of a drain that is through. If this fails, other work only waits a little longer.
+pub(crate) async fn note_drained(cx: &Context<'_, impl World>, instance: &InstanceId) {
+    if let Ok(Some(mut stored)) = cx.store.notice(instance).await
+        && stored.value.deregistered_at.is_none()
+    {
+        stored.value.deregistered_at = Some(cx.now());
+        cx.store.amend_notice(&stored).await.ok();
+    }
+}
 
 /// Lets Auto Scaling go on once connections have had their time, or at the deadline whatever
 /// came of `deregistering`. Any hook but the configured one is someone else's to complete.

@@ -1,6 +1,7 @@
 //! One module for each thing that elbow keeps right. Each reads, calls a planner, and writes.
 
 pub(crate) mod balancer;
+pub(crate) mod digest;
 pub(crate) mod drain;
 mod node_rules;
 pub(crate) mod orphans;

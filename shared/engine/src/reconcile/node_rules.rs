@@ -13,20 +13,29 @@ use futures::try_join;
 use super::Context;
 use crate::cloud::{Failures, Run};
 use crate::error::Error;
-use crate::store::Lease;
-use crate::store::node_rules::{KEY, NodeRulesState};
+use crate::store::node_rules::{KEY, NodeRulesState, RuleWrite};
+use crate::store::{Lease, Recent};
 use crate::world::World;
 
 /// The load balancers whose rules are not as they should be, by name.
 pub(crate) type Troubles = BTreeMap<String, Error>;
 
+/// The load balancers for whose sake the rules are looked at.
+#[derive(Debug, Default)]
+pub(crate) struct Askers {
+    pub accesses: Vec<NodeIngress>,
+    /// Nobody else can change what they need meanwhile.
+    pub are_leased: bool,
+}
+
 /// Brings the node rules in line with what each load balancer has saved that it needs.
 pub(crate) async fn sync(
     cx: &Context<'_, impl World>,
     cause: &'static str,
+    askers: Option<&Askers>,
 ) -> Result<Troubles, Error> {
     let mut lease = cx.store.lease_node_rules().await?;
-    let troubles = take_turn(cx, &mut lease, cause).await;
+    let troubles = take_turn(cx, &mut lease, cause, askers).await;
     cx.store.release(lease).await.and(troubles)
 }
 
@@ -34,17 +43,38 @@ async fn take_turn(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<NodeRulesState>,
     cause: &'static str,
+    askers: Option<&Askers>,
 ) -> Result<Troubles, Error> {
     lease.state.recent.catch_up(cx.runtime).await;
-    let (states, mut groups) = try_join!(cx.store.balancer_states(), cx.reader.groups())?;
+    let mut groups = cx.reader.groups().await?;
     lease.state.recent.lay_over(&mut groups);
+    if let Some(askers) = askers {
+        let accesses: Vec<_> = askers.accesses.iter().collect();
+        let NodeRulesState { recent, borrowed } = &mut lease.state;
+        let plan = node_rules::plan(
+            cx.settings,
+            &groups,
+            &accesses,
+            borrowed.spared(&accesses, &[]),
+        );
+        let will_do = plan.is_empty() || (askers.are_leased && plan.only_adds());
+        // What is known of users' own groups is learnt and forgotten only with everyone in view.
+        if will_do && borrowed.is_unused(&groups, &accesses) {
+            return Ok(apply(cx, recent, plan, &accesses, cause).await);
+        }
+    }
+
+    let states = cx.store.balancer_states().await?;
     let declared: Vec<_> = states
         .node_ingress()
         .map(NodeIngress::without_pending)
         .collect();
     let accesses: Vec<_> = declared.iter().collect();
     if lease.state.borrowed.is_behind(&groups, &accesses) {
-        let (classic, instances) = try_join!(cx.reader.classic_balancers(), cx.reader.instances())?;
+        let (classic, instances) = try_join!(
+            cx.reader.classic_balancers(|_| false),
+            cx.reader.instances()
+        )?;
         lease
             .state
             .borrowed
@@ -56,12 +86,21 @@ async fn take_turn(
         borrowed.forget_unnamed(&accesses);
     }
     let plan = plan(cx, &groups, &accesses, borrowed).await?;
+    Ok(apply(cx, recent, plan, &accesses, cause).await)
+}
 
+async fn apply(
+    cx: &Context<'_, impl World>,
+    recent: &mut Recent<RuleWrite>,
+    plan: Plan,
+    accesses: &[&NodeIngress],
+    cause: &'static str,
+) -> Troubles {
     let run = Run::new(KEY, cause);
     let outcomes = join_all(
         plan.groups
             .into_iter()
-            .map(|actions| edit_group(cx, &run, actions, &accesses)),
+            .map(|actions| edit_group(cx, &run, actions, accesses)),
     )
     .await;
     let mut troubles: Troubles = plan
@@ -77,14 +116,14 @@ async fn take_turn(
         if !error.is_rejection() {
             recent.lose_track(cx.now());
         }
-        let let_down = node_rules::let_down(action, error.is_rejection(), &accesses);
+        let let_down = node_rules::let_down(action, error.is_rejection(), accesses);
         troubles.extend(
             let_down
                 .iter()
                 .map(|access| (access.balancer.clone(), error.clone())),
         );
     }
-    Ok(troubles)
+    troubles
 }
 
 /// Load balancers that have not declared what they need are read only if they could lose by it.
@@ -103,7 +142,7 @@ async fn plan(
     let actions = || plan.groups.iter().flatten();
     let mut others = ObservedBalancers::default();
     if actions().any(|action| node_rules::closes_to_borrowed(action, groups)) {
-        others.classic = cx.reader.classic_balancers().await?;
+        others.classic = cx.reader.classic_balancers(|_| false).await?;
     }
     if actions().any(|action| node_rules::may_close_to_undeclared(action, groups, accesses)) {
         others.target_groups = cx.reader.target_groups().await?;

@@ -90,7 +90,7 @@ pub(crate) async fn preview(
     plan(cx, &set, memory, &stored).await.map(Some)
 }
 
-/// The relay sends it again with every listing, so a damaged one is as good as none.
+/// The relay sends it again every hour, so a damaged one is as good as none.
 async fn latest_set(
     cx: &Context<'_, impl World>,
     uid: &Uid,
@@ -242,7 +242,7 @@ async fn write(
         if !rules_pending {
             return Ok(());
         }
-        let troubles = node_rules::sync(cx, cause).await?;
+        let troubles = node_rules::sync(cx, cause, None).await?;
         let mut own = plan
             .memory
             .ingresses

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
 use elbow_core::base::settings::Mode;
-use elbow_core::event::Fact;
+use elbow_core::base::{Millis, SECOND};
 use elbow_core::event::report::Report;
+use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
 use elbow_core::input::node::Node;
 use elbow_core::plan::failure::Failure;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
-use elbow_core::plan::routes::{self, Plan, Reporter, RoutesSummary};
+use elbow_core::plan::routes::{self, Plan, Reporter, RoutesSummary, Shortfall};
+use elbow_core::plan::sweep;
 use futures::future::join_all;
 use futures::try_join;
 
@@ -19,8 +20,11 @@ use super::Context;
 use crate::cloud::{Run, Survey};
 use crate::error::{Error, all_of};
 use crate::store::routes::{KEY, RoutesState};
-use crate::store::{Census, Lease};
+use crate::store::{Census, Lease, RECORDING};
 use crate::world::World;
+
+/// The batches of a full listing share one look in this time. The relay resends after 30 seconds.
+const GATHERING: Millis = 10 * SECOND;
 
 /// What a batch wants of the routes.
 #[derive(Debug, Default)]
@@ -44,22 +48,70 @@ fn reporter<'a>(cx: &Context<'a, impl World>) -> Reporter<'a> {
     }
 }
 
-/// Answers for Nodes that have not changed since `time`, if every route was found right after it.
+/// Answers for Nodes that have not changed since `time`, if the routes were looked at after it.
+/// Those that lacked a route then are left to one more look, which all such batches share.
 pub(crate) async fn confirm(
     cx: &Context<'_, impl World>,
     nodes: &[&Fact<Node>],
     time: Millis,
 ) -> Result<bool, Error> {
-    let state = cx.store.routes_state().await?.unwrap_or_default();
-    let is_known = state.fingerprint.is_some() && state.summary.checked_at > time;
-    if !is_known && !cx.settings.pod_cidrs.is_empty() {
+    let (state, none) = (routes_state(cx).await?, Shortfall::default());
+    let is_off = cx.settings.pod_cidrs.is_empty();
+    let Some(shortfall) = is_off.then_some(&none).or(state.shortfall_since(time)) else {
         return Ok(false);
+    };
+    let (unrouted, routed): (Vec<&Fact<Node>>, Vec<_>) = nodes
+        .iter()
+        .partition(|fact| shortfall.has(&fact.object.metadata.uid));
+    if !unrouted.is_empty() {
+        let request = sweep::request(
+            Function::RouteNeeded,
+            Some(cx.now().next_multiple_of(GATHERING)),
+        );
+        cx.runtime.publish(RECONCILE_REQUESTED, &[request]).await?;
     }
-    let reports = nodes
+    let reports = routed
         .iter()
         .map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
     cx.runtime.report(reports.collect()).await?;
     Ok(true)
+}
+
+/// Answers for those of these Nodes that are known to be routed. Each comes with the time at which
+/// it last changed.
+pub(crate) async fn reassure(
+    cx: &Context<'_, impl World>,
+    nodes: impl Iterator<Item = &(Fact<Node>, Millis)>,
+) -> Result<(), Error> {
+    let state = routes_state(cx).await?;
+    let routed = nodes.filter(|(fact, changed_at)| {
+        let shortfall = state.shortfall_since(changed_at + RECORDING);
+        shortfall.is_some_and(|shortfall| !shortfall.has(&fact.object.metadata.uid))
+    });
+    let reports = routed.map(|(fact, _)| reporter(cx).confirm(fact, &state.summary.messages));
+    cx.runtime.report(reports.collect()).await
+}
+
+async fn routes_state(cx: &Context<'_, impl World>) -> Result<RoutesState, Error> {
+    Ok(cx.store.routes_state().await?.unwrap_or_default())
+}
+
+/// Reads AWS, unless a look that began after `since` has gone through.
+pub(crate) async fn recheck(cx: &Context<'_, impl World>, since: Millis) -> Result<(), Error> {
+    if (cx.now() + 1..=cx.now() + GATHERING).contains(&since) {
+        return Err(Error::NotYet {
+            reason: "the Nodes without a route are looked at together".into(),
+            until: Some(since + 1),
+        });
+    }
+    if routes_state(cx).await?.shortfall_since(since).is_some() {
+        return Ok(());
+    }
+    let request = RoutesRequest {
+        since: Some(since),
+        ..RoutesRequest::default()
+    };
+    reconcile(cx, RECONCILE_REQUESTED.1, &request).await
 }
 
 pub(crate) async fn reconcile(
@@ -101,7 +153,8 @@ async fn pass(
     request: &RoutesRequest,
 ) -> Result<Pass, Error> {
     // A draining instance keeps its route, so notices play no part here.
-    let Census { mut facts, known } = cx.store.census().await?;
+    let Census { records, known } = cx.store.census().await?;
+    let mut facts: Vec<_> = records.into_iter().map(|(fact, _)| fact).collect();
     let asked = facts
         .iter()
         .filter(|fact| request.nodes.contains(&fact.object.metadata.uid));
@@ -120,6 +173,7 @@ async fn pass(
         });
     }
 
+    state.is_through = false;
     state.recent.catch_up(cx.runtime).await;
     let checked_at = cx.now();
     let (survey, plan) = plan(cx, &known, state).await?;
@@ -159,13 +213,25 @@ async fn pass(
             until: Some(until),
         })
     }));
+    let saw_all = survey.outage.is_none();
     if let Some(outage) = survey.outage {
         // Nothing is known of the other Nodes, so they get no result.
         facts.retain(|fact| plan.nodes.contains_key(&fact.object.metadata.uid));
         progress = Err(outage.error);
     }
-    let (reports, summary) = reporter(cx).conclude(&plan, &failures, &facts, &request.nodes);
+    // A Node that had no route is told of its new one, whoever has made that.
+    let uids = facts.iter().map(|fact| &fact.object.metadata.uid);
+    let owed = uids.filter(|&uid| request.nodes.contains(uid) || state.shortfall.has(uid));
+    let (reports, summary) =
+        reporter(cx).conclude(&plan, &failures, &facts, &owed.cloned().collect());
     let is_final = summary.unrouted == 0 && progress.is_ok() && known.deleted_if_partial.is_none();
+    if saw_all {
+        state.shortfall = Shortfall::default();
+    }
+    state
+        .shortfall
+        .join(reporter(cx).shortfall(&plan, &failures));
+    state.is_through = saw_all && progress.as_ref().err().is_none_or(Error::is_rejection);
     state.fingerprint = is_final.then_some(fingerprint);
     state.summary = RoutesSummary {
         checked_at,
@@ -181,7 +247,8 @@ async fn write(
     plan: &Plan,
     cause: &'static str,
 ) -> Result<(BTreeMap<Uid, Failure>, Result<(), Error>), Error> {
-    if plan.actions().next().is_some() && lease.state.fingerprint.take().is_some() {
+    if plan.actions().next().is_some() {
+        lease.state.fingerprint = None;
         cx.store.save(lease).await?;
     }
     let run = Run::new(KEY, cause);

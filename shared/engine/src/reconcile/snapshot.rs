@@ -4,13 +4,14 @@ use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
 use elbow_core::event::report::{Outcome, Report};
-use elbow_core::event::{Fact, RECONCILE_REQUESTED, Snapshot, Version};
+use elbow_core::event::{Fact, Listed, RECONCILE_REQUESTED, Snapshot, Version};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Claim, Service};
 use elbow_core::input::subject::Key;
 use elbow_core::plan::listing::Objects;
-use elbow_core::plan::snapshot::{self, Conclusion, Record, Records};
+use elbow_core::plan::snapshot::{self, Conclusion, Record, Records, Sample};
 use elbow_core::plan::sweep::{node_requests, service_requests};
+use futures::future::try_join_all;
 use futures::try_join;
 
 use super::Context;
@@ -100,8 +101,32 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
         ));
         return Ok(());
     }
-    let cluster = cx.store.cluster().await?;
+    // The Services of a first listing are worked on before it is complete.
+    let (mut cluster, nodes) = (
+        cx.store.cluster().await?,
+        parts.iter().map(|part| part.nodes.len()).sum(),
+    );
+    if cluster.horizon <= Some(epoch) && cluster.node_count != nodes {
+        cluster = cx
+            .store
+            .update_cluster(|cluster| cluster.node_count = nodes)
+            .await?;
+    }
     let mut pauses = PAUSES.into_iter();
+    let mut wait = async |reason: String| {
+        let pause = pauses.next().ok_or(Error::NotYet {
+            reason,
+            until: None,
+        })?;
+        cx.runtime.world.sleep(pause).await;
+        Ok::<_, Error>(())
+    };
+    let sample = Sample::of(epoch, &parts, &cluster, cx.now());
+    while !(has_arrived::<Service>(cx, epoch, &sample.services).await?
+        && has_arrived::<Node>(cx, epoch, &sample.nodes).await?)
+    {
+        wait("some objects in the snapshot are not recorded yet".into()).await?;
+    }
     let (outcome, message) = loop {
         let (services, nodes): (Facts<Service>, Facts<Node>) =
             try_join!(cx.store.load_all(SERVICES), cx.store.load_all(NODES))?;
@@ -109,14 +134,10 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
         let known = (records(&services, is_wanted), records(&nodes, |_| true));
         match snapshot::conclude(epoch, &parts, &known.0, &known.1, &cluster, cx.now()) {
             Conclusion::Incomplete { awaited } => {
-                let Some(pause) = pauses.next() else {
-                    let reason = format!("{awaited} objects in the snapshot are not recorded yet");
-                    return Err(Error::NotYet {
-                        reason,
-                        until: None,
-                    });
-                };
-                cx.runtime.world.sleep(pause).await;
+                wait(format!(
+                    "{awaited} objects in the snapshot are not recorded yet"
+                ))
+                .await?;
             }
             Conclusion::Overtaken => {
                 break (
@@ -137,15 +158,24 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
                 absent,
                 approved,
             } => {
+                let present = nodes.items.iter().map(|stored| &stored.value.fact);
+                let present = present.filter(|fact| !fact.deleted);
+                cx.store.index_all(present.map(|fact| &fact.object)).await?;
                 cx.store
-                    .update_cluster(|cluster| cluster.complete_snapshot(epoch, approved, &absent))
+                    .update_cluster(|cluster| {
+                        cluster.complete_snapshot(epoch, approved, &absent);
+                        cluster.note_listing(cx.settings, cx.now());
+                    })
                     .await?;
                 remove_missing(cx, epoch, &bury, services, nodes).await?;
                 break (Outcome::Ready, None);
             }
         }
     };
-    let report = Report::for_snapshot(epoch, cx.now(), outcome);
+    let report = Report {
+        takes_digests: outcome == Outcome::Ready,
+        ..Report::for_snapshot(epoch, cx.now(), outcome)
+    };
     // The relay logs what a snapshot's result says.
     let mismatch = cluster
         .relay_mismatch(cx.settings)
@@ -155,6 +185,20 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
             report.with_messages(message.into_iter().chain(mismatch).collect()),
         ])
         .await
+}
+
+/// Whether each of these has been recorded in this epoch or a later one, or cannot be read.
+async fn has_arrived<T: Recorded>(
+    cx: &Context<'_, impl World>,
+    epoch: Millis,
+    sample: &[&Listed],
+) -> Result<bool, Error> {
+    let one = async |listed: &&Listed| match cx.store.fact::<T>(listed.uid.as_str()).await {
+        Err(Error::Unreadable { .. }) => Ok::<_, Error>(true),
+        fact => Ok(fact?.is_some_and(|fact| fact.version.epoch >= epoch)),
+    };
+    let arrived: Vec<bool> = try_join_all(sample.iter().map(one)).await?;
+    Ok(!arrived.contains(&false))
 }
 
 async fn remove_missing(

@@ -60,7 +60,11 @@ impl<W: World> Runtime<'_, W> {
                     fault,
                 });
             }
-            self.pause(throttles + others).await;
+            // The last few calls of a drain would otherwise sleep while the limit has room for them.
+            let is_among_the_last = self.cloud_gate.available_permits() > 0;
+            let is_hurried = policy == RetryPolicy::UntilClosing && is_among_the_last;
+            let most = if is_hurried { 2 } else { u32::MAX };
+            self.pause(throttles.min(most) + others).await;
         }
         Err(Error::OutOfTime)
     }

@@ -1,5 +1,6 @@
 //! What lasts for one invocation: its deadline, its limits on calls, and the record of what it did.
 
+mod cache;
 mod calls;
 mod publish;
 
@@ -10,9 +11,12 @@ use elbow_core::base::message::printable;
 use elbow_core::base::settings::Settings;
 use elbow_core::base::{Millis, SECOND};
 use elbow_core::event::report::Report;
+use elbow_core::plan::scale::Scale;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
+pub use self::cache::Cache;
+pub(crate) use self::cache::NodeReading;
 pub(crate) use self::calls::{RetryPolicy, all_pages};
 use crate::world::World;
 
@@ -42,6 +46,11 @@ pub(crate) struct Runtime<'a, W> {
     pub closing_time: Millis,
     /// When the table was seen to lack what only a listing can give it. Results pass that on.
     pub listing_wanted_at: Cell<Option<Millis>>,
+    /// The size of the cluster, once the table has been asked.
+    pub scale: Cell<Option<Scale>>,
+    /// The process's cache, or else one for this invocation alone.
+    pub shared_cache: Option<&'a Cache>,
+    own_cache: Cache,
     cloud_gate: Semaphore,
     table_gate: Semaphore,
     summary: RefCell<InvocationSummary>,
@@ -57,6 +66,9 @@ impl<'a, W: World> Runtime<'a, W> {
             deadline,
             closing_time: deadline - WIND_DOWN.min(deadline.saturating_sub(started) / 4),
             listing_wanted_at: Cell::new(None),
+            scale: Cell::new(None),
+            shared_cache: None,
+            own_cache: Cache::default(),
             cloud_gate: Semaphore::new(CONCURRENCY),
             table_gate: Semaphore::new(CONCURRENCY),
             summary: RefCell::default(),
@@ -65,6 +77,10 @@ impl<'a, W: World> Runtime<'a, W> {
 
     pub fn into_summary(self) -> InvocationSummary {
         self.summary.into_inner()
+    }
+
+    pub fn cache(&self) -> &Cache {
+        self.shared_cache.unwrap_or(&self.own_cache)
     }
 
     pub fn now(&self) -> Millis {

@@ -1,4 +1,4 @@
-//! Each load balancer's lease and state.
+//! Reads the load balancers' states.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use elbow_core::model::node_ingress::NodeIngress;
 use elbow_core::plan::pods::PodState;
 use elbow_core::plan::state::BalancerState;
 
-use super::{BALANCERS, IfDamaged, Lease, SERVICES, Slot, Store, Stored, Unreadable};
+use super::turns::{TURNS, Turn};
+use super::{BALANCERS, IfDamaged, SERVICES, Slot, Store, Stored, Unreadable};
 use crate::error::Error;
 use crate::world::World;
 
@@ -88,12 +89,22 @@ impl States {
 impl<W: World> Store<'_, W> {
     /// A key of a kind that this release does not know is left out.
     pub async fn balancer_states(&self) -> Result<States, Error> {
-        let all = self.load_all(BALANCERS).await?;
-        let slots = all
-            .items
-            .into_iter()
-            .filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value)));
-        let slots: BTreeMap<_, Slot<BalancerState>> = slots.collect();
+        let turns = self.load_all::<Turn>(TURNS).await?;
+        let mut all = self.load_all(BALANCERS).await?;
+        all.unreadable
+            .extend(turns.unreadable.into_iter().filter(|item| !item.damaged));
+        let turns = turns.items.into_iter();
+        let mut turns: BTreeMap<_, _> = turns.map(|turn| (turn.key, turn.value)).collect();
+        let mut slots = BTreeMap::new();
+        for stored in all.items {
+            let (key, turn) = (Key::parse(&stored.key), turns.remove(&stored.key));
+            slots.extend(key.map(|key| (key, turn.unwrap_or_default().beside(Some(stored)))));
+        }
+        // A key is leased before it has a state.
+        for (key, turn) in turns {
+            let slot = Some(turn.beside(None)).filter(|slot| slot.is_leased(self.runtime.now()));
+            slots.extend(Key::parse(&key).zip(slot));
+        }
         let has_pods = |slot: &Slot<BalancerState>| !slot.state.memory.bindings().is_empty();
         let mut pods = BTreeMap::new();
         if slots.values().any(has_pods) {
@@ -107,6 +118,7 @@ impl<W: World> Store<'_, W> {
         })
     }
 
+    /// Without its target cache.
     pub async fn balancer_state(&self, key: &Key) -> Result<Option<BalancerState>, Error> {
         let stored = self
             .load::<Slot<BalancerState>>(BALANCERS, &key.to_string())
@@ -114,13 +126,11 @@ impl<W: World> Store<'_, W> {
         Ok(stored.map(|stored| stored.value.state))
     }
 
-    pub async fn lease_balancer(
-        &self,
-        key: &Key,
-        if_damaged: IfDamaged,
-    ) -> Result<Lease<BalancerState>, Error> {
-        self.acquire(BALANCERS, &key.to_string(), 0, if_damaged)
-            .await
+    pub async fn balancer_slot(&self, key: &Key) -> Result<Slot<BalancerState>, Error> {
+        let key = key.to_string();
+        let turn = self.load_cached::<Turn>(TURNS, &key).await?;
+        let turn = turn.map(|turn| turn.value).unwrap_or_default();
+        Ok(turn.beside(self.load(BALANCERS, &key).await?))
     }
 
     /// Has DynamoDB drop a deleted Service's two items, unless either has come back into use.

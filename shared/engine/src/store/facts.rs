@@ -10,7 +10,8 @@ use elbow_core::input::node::{self, Node};
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::plan::listing::ClusterState;
-use elbow_core::plan::nodes::KnownNodes;
+
+use elbow_core::plan::scale::Scale;
 use futures::future::try_join_all;
 use futures::try_join;
 use serde::de::DeserializeOwned;
@@ -118,22 +119,13 @@ pub(crate) struct Entry<T> {
     #[serde(flatten)]
     pub fact: Fact<T>,
     #[serde(default)]
-    changed_at: Millis,
+    pub(super) changed_at: Millis,
     /// The epoch in which the object was first recorded.
     #[serde(default)]
     pub known_since: Millis,
     /// When its event was sent. Absent if elbow buried it by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sent_at: Option<Millis>,
-}
-
-/// The Nodes as they are recorded.
-#[derive(Debug)]
-pub(crate) struct Census {
-    /// Tombstones included.
-    pub facts: Vec<Fact<Node>>,
-    /// Without notices.
-    pub known: KnownNodes,
 }
 
 impl<W: World> Store<'_, W> {
@@ -145,6 +137,9 @@ impl<W: World> Store<'_, W> {
         sent_at: Option<Millis>,
         if_damaged: IfDamaged,
     ) -> Result<Option<Millis>, Error> {
+        if T::PARTITION == NODES {
+            self.stamp_nodes().await?;
+        }
         let (fact, expires) = match fact.clone() {
             fact if fact.deleted => (
                 Fact {
@@ -217,7 +212,17 @@ impl<W: World> Store<'_, W> {
         if cluster.needs_listing() {
             self.runtime.listing_wanted_at.set(Some(asked_at));
         }
+        let nodes = cluster.node_count;
+        self.runtime.scale.set(Some(Scale { nodes }));
         Ok(cluster)
+    }
+
+    /// A cluster whose size cannot be read is taken to be small.
+    pub async fn scale(&self) -> Scale {
+        if self.runtime.scale.get().is_none() {
+            self.cluster().await.ok();
+        }
+        self.runtime.scale.get().unwrap_or_default()
     }
 
     pub async fn update_cluster(
@@ -236,21 +241,6 @@ impl<W: World> Store<'_, W> {
             .unwrap_or_default())
     }
 
-    pub async fn census(&self) -> Result<Census, Error> {
-        // In this order: a snapshot that is complete now had its Nodes recorded before.
-        let cluster = self.cluster().await?;
-        let stored = self.load_all::<Entry<Node>>(NODES).await?;
-        let entries = stored.items.into_iter().map(|stored| stored.value);
-        let records: Vec<_> = entries
-            .map(|entry| (entry.fact, entry.changed_at))
-            .collect();
-        let known = cluster.known_nodes(&records, stored.unreadable.is_empty(), self.runtime.now());
-        Ok(Census {
-            facts: records.into_iter().map(|(fact, _)| fact).collect(),
-            known,
-        })
-    }
-
     /// When the relay sent the newest Service or Node that is recorded.
     pub async fn last_fact_sent_at(&self) -> Result<Option<Millis>, Error> {
         let (services, nodes) = try_join!(
@@ -262,11 +252,6 @@ impl<W: World> Store<'_, W> {
             .chain(nodes.items.iter().map(|stored| stored.value.sent_at))
             .max()
             .flatten())
-    }
-
-    pub async fn known_nodes(&self) -> Result<KnownNodes, Error> {
-        let (census, notices) = try_join!(self.census(), self.notices())?;
-        Ok(census.known.with_notices(notices))
     }
 
     pub async fn subject(&self, key: &Key) -> Result<Option<Fact<Subject>>, Error> {

@@ -1,4 +1,4 @@
-//! One writer for each key.
+//! One writer for each key. A load balancer's lease works in the same way, but see `turns`.
 //!
 //! A lease outlasts its invocation's deadline, so it needs no heartbeat. It shares an item with the
 //! key's state, and taking it changes that item's revision, so a former holder can write nothing.
@@ -41,6 +41,11 @@ pub(crate) struct Lease<S> {
 }
 
 impl<W: World> Store<'_, W> {
+    /// When this invocation is sure to have stopped.
+    pub(super) fn lease_end(&self) -> Millis {
+        self.runtime.deadline + GRACE
+    }
+
     /// Waits up to `wait` for a holder to finish. The shared writers are held only briefly, and
     /// waiting for them is cheaper than reading AWS again after a deferral.
     pub(super) async fn acquire<S>(
@@ -62,7 +67,7 @@ impl<W: World> Store<'_, W> {
                 (!slot.is_leased(self.runtime.now())).then(|| {
                     (
                         Slot {
-                            leased_until: Some(self.runtime.deadline + GRACE),
+                            leased_until: Some(self.lease_end()),
                             ..slot
                         },
                         expires,
@@ -92,7 +97,7 @@ impl<W: World> Store<'_, W> {
 
     pub async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
         let slot = Slot {
-            leased_until: Some(self.runtime.deadline + GRACE),
+            leased_until: Some(self.lease_end()),
             state: &lease.state,
         };
         let revision = self
@@ -105,12 +110,6 @@ impl<W: World> Store<'_, W> {
             .await?;
         lease.revision = revision.ok_or_else(|| Error::Busy(lease.key.clone()))?;
         Ok(())
-    }
-
-    /// Frees a key by deleting its item, with the state in it.
-    pub async fn discard<S>(&self, lease: Lease<S>) -> Result<(), Error> {
-        self.delete(lease.partition, &lease.key, &lease.revision)
-            .await
     }
 
     pub async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {

@@ -7,7 +7,11 @@
 //! |---|---|---|
 //! | `service`, `node` | UID | the latest fact, or a tombstone |
 //! | `api` | `api` | the same, for the kops manifest |
-//! | `balancer` | `service/UID`, `api` | a lease, and the load balancer's state |
+//! | `balancer` | `service/UID`, `api` | the load balancer's state |
+//! | `turn` | the same | its lease, and what its targets are known to match |
+//! | `check` | the first key of a batch | when each of the batch was last found right |
+//! | `instance` | instance id | the last Nodes that named it |
+//! | `shared` | `nodes` | until when someone may be writing a Node |
 //! | `shared` | `node-rules`, `routes` | a lease, and that writer's state |
 //! | `shared` | `cluster` | the last complete snapshot, and any held removal |
 //! | `shared` | `slots` | the load balancers that count towards `MaxLoadBalancers` |
@@ -19,7 +23,10 @@
 //! | `letter` | digest | why the message with that body was last deferred |
 
 mod balancers;
+mod census;
+mod checks;
 mod facts;
+mod instances;
 mod lease;
 mod letters;
 mod members;
@@ -30,14 +37,20 @@ mod recent;
 pub(crate) mod routes;
 mod slots;
 mod snapshots;
+mod turns;
 
-use elbow_core::base::{Millis, SECOND};
+use elbow_core::base::{MINUTE, Millis, SECOND};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::OnceCell;
 
 pub(crate) use self::balancers::States;
-pub(crate) use self::facts::{Census, Entry, Recorded};
+pub(crate) use self::census::Census;
+pub(crate) use self::checks::Checks;
+pub(crate) use self::facts::{Entry, Recorded};
 pub(crate) use self::lease::{Lease, Slot};
+pub(crate) use self::recent::Recent;
+pub(crate) use self::turns::BalancerLease;
 use crate::error::Error;
 use crate::runtime::{Runtime, all_pages};
 use crate::world::{Item, Token, World};
@@ -50,6 +63,9 @@ pub(crate) const NODES: &str = "node";
 const BALANCERS: &str = "balancer";
 const SHARED: &str = "shared";
 pub(crate) const DRAINING: &str = "draining";
+
+/// A fact is stamped before it is written. It is sure to be readable this much later.
+pub(crate) const RECORDING: Millis = 2 * MINUTE;
 
 /// A swap that loses this often is up against something other than an ordinary race.
 const SWAP_ATTEMPTS: usize = 8;
@@ -136,11 +152,16 @@ fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>>
 /// The table.
 pub(crate) struct Store<'a, W> {
     runtime: &'a Runtime<'a, W>,
+    /// Set once this invocation has said that it writes Nodes.
+    has_stamped: OnceCell<()>,
 }
 
 impl<'a, W: World> Store<'a, W> {
     pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
-        Self { runtime }
+        Self {
+            runtime,
+            has_stamped: OnceCell::new(),
+        }
     }
 
     async fn get<T: DeserializeOwned>(
@@ -177,6 +198,22 @@ impl<'a, W: World> Store<'a, W> {
         match self.get(partition, key).await?.transpose() {
             Err(unreadable) if unreadable.damaged => Ok(None),
             stored => stored.map_err(|unreadable| unreadable.error),
+        }
+    }
+
+    /// Reads an item, with the revision that a write must expect. A damaged one has only that.
+    async fn load_to_replace<T: DeserializeOwned>(
+        &self,
+        (partition, key): (&str, &str),
+        if_damaged: IfDamaged,
+    ) -> Result<(Option<String>, Option<Stored<T>>), Error> {
+        match self.get::<T>(partition, key).await? {
+            None => Ok((None, None)),
+            Some(Ok(stored)) => Ok((Some(stored.revision.clone()), Some(stored))),
+            Some(Err(unreadable)) if unreadable.damaged && if_damaged != IfDamaged::Fail => {
+                Ok((Some(unreadable.revision), None))
+            }
+            Some(Err(unreadable)) => Err(unreadable.error),
         }
     }
 
@@ -247,6 +284,9 @@ impl<'a, W: World> Store<'a, W> {
             Some(Err(unreadable)) if unreadable.damaged => unreadable.revision,
             Some(Err(unreadable)) => return Err(unreadable.error),
         };
+        if partition == NODES {
+            self.stamp_nodes().await?;
+        }
         self.delete(partition, key, &revision).await
     }
 
@@ -270,15 +310,11 @@ impl<'a, W: World> Store<'a, W> {
         change: impl Fn(Option<Stored<T>>) -> Option<(T, Option<Millis>)>,
     ) -> Result<Option<Stored<T>>, Error> {
         for _ in 0..SWAP_ATTEMPTS {
-            let (expected, stored) = match self.get::<T>(partition, key).await? {
-                None => (None, None),
-                Some(Ok(stored)) => (Some(stored.revision.clone()), Some(stored)),
-                Some(Err(unreadable)) => match (unreadable.damaged, if_damaged) {
-                    (false, _) | (true, IfDamaged::Fail) => return Err(unreadable.error),
-                    (true, IfDamaged::Skip) => return Ok(None),
-                    (true, IfDamaged::Replace) => (Some(unreadable.revision), None),
-                },
-            };
+            let (expected, stored) = self.load_to_replace((partition, key), if_damaged).await?;
+            let is_damaged = expected.is_some() && stored.is_none();
+            if is_damaged && if_damaged == IfDamaged::Skip {
+                return Ok(None);
+            }
             let Some((value, expires)) = change(stored) else {
                 return Ok(None);
             };

@@ -11,7 +11,6 @@ use crate::error::Error;
 use crate::world::World;
 
 impl<W: World> Store<'_, W> {
-    /// Notices name any instance in the account. One for a stranger costs an item, and no call.
     pub async fn record_notice(
         &self,
         instance: &InstanceId,
@@ -71,6 +70,13 @@ impl<W: World> Store<'_, W> {
         Ok(holding
             .map(|stored| (stored.key.as_str().into(), stored.value.since))
             .collect())
+    }
+
+    /// Whether an instance is being taken out of the load balancers just now.
+    pub async fn is_draining(&self) -> Result<bool, Error> {
+        let stored = self.load_all::<Notice>(DRAINING).await?.items;
+        let now = self.runtime.now();
+        Ok(stored.iter().any(|stored| stored.value.has_priority(now)))
     }
 
     pub async fn notice(&self, instance: &InstanceId) -> Result<Option<Stored<Notice>>, Error> {

@@ -5,7 +5,7 @@ use elbow_core::base::ids::{InstanceId, TableId};
 use elbow_core::base::{Millis, SECOND};
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Route, RouteTable};
-use elbow_core::plan::routes::{RoutesSummary, Unlisted};
+use elbow_core::plan::routes::{RoutesSummary, Shortfall, Unlisted};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -21,9 +21,20 @@ pub(crate) const KEY: &str = "routes";
 pub(crate) struct RoutesState {
     /// Of the Nodes that the routes are known to match.
     pub fingerprint: Option<Digest>,
+    /// The Nodes that have been found without a route, and not with one since.
+    pub shortfall: Shortfall,
+    /// The last look took in every Node, and left nothing that another try would mend.
+    pub is_through: bool,
     pub recent: Recent<RouteWrite>,
     pub summary: RoutesSummary,
     pub unlisted: Unlisted,
+}
+
+impl RoutesState {
+    /// The Nodes without a route, if a look that began after `time` has gone through.
+    pub fn shortfall_since(&self, time: Millis) -> Option<&Shortfall> {
+        (self.is_through && self.summary.checked_at > time).then_some(&self.shortfall)
+    }
 }
 
 /// A route with its instance, or without one if it was deleted.

@@ -6,11 +6,13 @@ mod pods;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::base::ids::InstanceId;
+use elbow_core::base::ids::{InstanceId, Uid};
 use elbow_core::base::{Millis, limits};
+use elbow_core::event::digest::{Buckets, ClusterDigest};
+use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::event::{
-    API_CHANGED, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE,
-    SERVICE_CHANGED, Version,
+    API_CHANGED, CLUSTER_DIGEST, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED,
+    SCHEDULE, SERVICE_CHANGED, Version,
 };
 use serde_json::{Value, json};
 
@@ -38,6 +40,7 @@ pub struct Cluster {
     pub pods: BTreeMap<String, Vec<Pod>>,
     sets: u64,
     epoch: Millis,
+    digests: u64,
     manifests: u64,
 }
 
@@ -126,7 +129,66 @@ impl Sim {
         self
     }
 
-    /// What the relay does at its start and periodically: a new epoch, every object, a snapshot.
+    /// A listing in which the relay has noticed nothing amiss.
+    pub fn digest(&mut self) -> &mut Self {
+        self.trace(format_args!("digest"));
+        self.cluster.digests += 1;
+        let Cluster {
+            etcd,
+            epoch,
+            digests,
+            ..
+        } = &self.cluster;
+        let services = etcd
+            .services
+            .values()
+            .map(|(service, version)| (&service.uid, version));
+        let nodes = etcd
+            .nodes
+            .values()
+            .map(|(node, version)| (&node.uid, version));
+        let objects: Vec<(Uid, _)> = services
+            .chain(nodes)
+            .map(|(uid, &resource_version)| {
+                (
+                    uid.as_str().into(),
+                    Version {
+                        epoch: *epoch,
+                        resource_version,
+                    },
+                )
+            })
+            .collect();
+        let refused = |kind| {
+            let state = self.state();
+            let all = state.results.values();
+            all.filter(|result| result.kind == kind && result.outcome == Outcome::Refused)
+                .map(|result| result.uid.clone())
+                .collect()
+        };
+        let digest = ClusterDigest {
+            epoch: *epoch,
+            sequence: *digests,
+            buckets: Buckets::of(objects.iter().map(|(uid, version)| (uid, *version))),
+            unrouted: refused(Kind::Route),
+            unsettled: refused(Kind::Service),
+            relay: None,
+        };
+        self.publish(CLUSTER_DIGEST, &json!(digest));
+        self
+    }
+
+    /// Whether the last digest's result spares the relay a full listing.
+    pub fn is_digest_enough(&self) -> bool {
+        let result = self.result(Kind::Digest, "digest");
+        let version = Version {
+            epoch: self.cluster.epoch,
+            resource_version: self.cluster.digests,
+        };
+        result.answers(version) && result.outcome == Outcome::Ready && result.differing.is_empty()
+    }
+
+    /// What the relay does at its start and when in doubt: a new epoch, every object, a snapshot.
     pub fn relist(&mut self) -> &mut Self {
         self.cluster.epoch = self.now().max(self.cluster.epoch + 1);
         self.trace(format_args!("relist"));

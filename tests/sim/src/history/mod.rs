@@ -129,6 +129,7 @@ impl History {
             self.calamity()?;
             self.check()?;
         }
+        self.check_digest()?;
         Ok(self.tally)
     }
 
@@ -181,6 +182,18 @@ impl History {
         }
     }
 
+    /// After one full listing at most, a digest is enough and changes nothing.
+    fn check_digest(&mut self) -> Result<(), String> {
+        let mut usage = self.sim.digest().try_rest()?;
+        if !self.sim.is_digest_enough() {
+            self.relist();
+            self.sim.try_rest()?;
+            usage = self.sim.digest().try_rest()?;
+        }
+        let is_quiet = self.sim.is_digest_enough() && usage.writes.is_empty();
+        crate::verify::ensure(is_quiet, || "a digest at rest is not enough".into())
+    }
+
     fn relist(&mut self) {
         self.sim.relist();
         for service in self.finalizing.iter().flatten() {
@@ -221,6 +234,7 @@ impl History {
             0..=11 => self.change_service(),
             12..=15 => self.change_node(),
             16 | 17 => self.change_api(),
+            18 if self.rng.bool() => _ = self.sim.digest(),
             18 => self.relist(),
             19 => _ = self.sim.sweep(),
             20 | 21 => self.drift(),

@@ -37,7 +37,7 @@ fn a_spot_notice_is_nearly_as_fast_as_the_rate_limits_allow() {
             "{} ms beside {creations} creations",
             drain.took
         );
-        assert_eq!(drain.dead_letters, 0);
+        assert_eq!(drain.usage.dead_letters, 0);
     }
 }
 

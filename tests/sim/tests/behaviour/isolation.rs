@@ -3,7 +3,7 @@
 use elbow_core::base::settings::Mode;
 use elbow_core::event::CLUSTER_SNAPSHOT;
 use elbow_core::event::report::Outcome::{Deleted, Failed, Ready, Refused};
-use elbow_sim::cluster::Service;
+use elbow_sim::cluster::{Node, Service};
 use elbow_sim::{MINUTE, Sim};
 use serde_json::json;
 
@@ -78,6 +78,18 @@ fn a_node_whose_record_is_damaged_stays_while_a_deleted_one_goes() {
 }
 
 #[test]
+fn an_instance_whose_second_node_is_damaged_stays_a_target() {
+    let mut sim = serving(&classic());
+    let again = Node {
+        uid: "again".into(),
+        ..Node::new(1)
+    };
+    sim.delete_node(1).rest();
+    sim.register(&again).rest();
+    assert!(sim.damage("node", "again").sweep().rest().writes.is_empty());
+}
+
+#[test]
 fn what_is_only_a_cache_is_built_again() {
     let mut sim = serving(&classic());
     for item in sim
@@ -149,9 +161,9 @@ fn the_items_of_a_deleted_service_expire_in_either_mode_and_after_a_late_event()
         sim.sweep().rest();
         sim.resend_all("Service Changed").rest();
         let mut items = sim.items();
-        items.retain(|item| item.key.contains(&classic().uid));
+        items.retain(|item| item.key.contains(&classic().uid) && item.partition != "check");
         assert!(
-            items.len() == 2 && items.iter().all(|item| item.expires.is_some()),
+            items.len() == 3 && items.iter().all(|item| item.expires.is_some()),
             "{items:?}"
         );
     }

@@ -9,6 +9,7 @@
 
 mod adoption;
 mod api_server;
+mod at_rest;
 mod budgets;
 mod draining;
 mod edits;

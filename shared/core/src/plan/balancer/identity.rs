@@ -89,6 +89,11 @@ impl Search {
         }
     }
 
+    /// Every name that a Classic load balancer of its own could have, if those can be told.
+    pub fn classic_names(&self) -> Option<&BTreeSet<String>> {
+        (self.owner != Owner::ApiServer).then_some(&self.names)
+    }
+
     pub fn ownership<'a>(&'a self, settings: &'a Settings) -> Ownership<'a> {
         Ownership {
             settings,

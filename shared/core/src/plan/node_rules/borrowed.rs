@@ -51,6 +51,11 @@ fn named<'a>(
 }
 
 impl BorrowedGroups {
+    /// Whether no load balancer names such a group, and none is left to forget.
+    pub fn is_unused(&self, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
+        self.0.is_empty() && !self.is_behind(groups, accesses)
+    }
+
     /// Whether there is anything to [`Self::learn`].
     pub fn is_behind(&self, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
         named(groups, accesses).any(|id| !self.0.contains_key(id))

@@ -99,6 +99,19 @@ pub struct Plan {
     pub blocked: BTreeMap<String, Message>,
 }
 
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.blocked.is_empty()
+    }
+
+    /// Such a plan is right even if it was made without most load balancers' needs. What is taken
+    /// away, or does not fit, depends on them all.
+    pub fn only_adds(&self) -> bool {
+        let mut actions = self.groups.iter().flatten();
+        self.blocked.is_empty() && actions.all(|action| matches!(action, Action::Authorize { .. }))
+    }
+}
+
 /// `spared` says whether a group must go on admitting another, whatever the accesses say.
 pub fn plan(
     settings: &Settings,

@@ -4,12 +4,14 @@
 //! the pod CIDRs, and it leads to a cluster instance or nowhere.
 
 mod outcome;
+mod shortfall;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
 pub use self::outcome::{Reporter, RoutesSummary, Unlisted, fingerprint};
+pub use self::shortfall::Shortfall;
 
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::message::{Message, listed, quoted};

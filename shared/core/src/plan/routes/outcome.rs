@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodePlan, Plan};
+use super::{NodePlan, Plan, Shortfall};
 use crate::base::Millis;
 use crate::base::digest::Digest;
 use crate::base::ids::{InstanceId, Uid};
@@ -119,8 +119,7 @@ impl Reporter<'_> {
             };
             let (failure, changes) = (failures.get(uid), !node.actions.is_empty());
             let report = self.report(fact, node, failure, &warnings);
-            let is_routed =
-                node.problems.is_empty() && failure.is_none() && !(is_observing && changes);
+            let is_routed = self.is_routed(node, failure);
             if is_routed {
                 summary.routed += 1;
             } else {
@@ -134,6 +133,19 @@ impl Reporter<'_> {
             }
         }
         (reports, summary)
+    }
+
+    pub fn shortfall(self, plan: &Plan, failures: &BTreeMap<Uid, Failure>) -> Shortfall {
+        let unrouted = plan
+            .nodes
+            .iter()
+            .filter(|(uid, node)| !self.is_routed(node, failures.get(uid)));
+        unrouted.map(|(uid, _)| uid).collect()
+    }
+
+    fn is_routed(self, node: &NodePlan, failure: Option<&Failure>) -> bool {
+        let is_only_planned = self.settings.mode == Mode::Observe && !node.actions.is_empty();
+        node.problems.is_empty() && failure.is_none() && !is_only_planned
     }
 
     /// `refused` means that a route is known to be missing, which takes the Node out of service.

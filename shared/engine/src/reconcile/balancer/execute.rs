@@ -1,11 +1,14 @@
 //! Carries out a batch of plans phase by phase, saving what each write needs remembered before it.
 
+use elbow_core::cloud::action::{Action, Step};
+use elbow_core::model::node_ingress::NodeIngress;
 use elbow_core::plan::balancer::{Phase, Verdict};
 use futures::future::join_all;
 
 use super::{Applied, Planned, Scope};
 use crate::error::Error;
-use crate::reconcile::{Context, node_rules};
+use crate::reconcile::node_rules::{self, Askers};
+use crate::reconcile::{Context, drain};
 use crate::world::World;
 
 pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
@@ -39,6 +42,11 @@ impl Applied {
     }
 }
 
+/// Registering draws on the same limit as a drain, and the new target may be the one that is leaving.
+fn registers<'a>(mut actions: impl Iterator<Item = &'a Action>) -> bool {
+    actions.any(|action| matches!(action, Action::Register { .. }))
+}
+
 async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
     let Applied {
         leased,
@@ -47,7 +55,7 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
         run,
         ..
     } = one;
-    let lease = &mut leased.lease;
+    let (can_wait, lease) = (leased.can_wait, &mut leased.lease);
     if let Scope::Spec { look, verdict } = scope {
         one.formerly_accepted = lease.state.begin_spec(&look.fact.object, *verdict, plan);
         if *verdict != Verdict::Removed {
@@ -55,28 +63,34 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
         }
     }
     if lease.state.open(plan) {
-        cx.store.save(lease).await?;
+        cx.store.save_balancer(lease).await?;
     }
     for stage in plan.phase(Phase::Prepare) {
+        if can_wait && registers(stage.iter().flat_map(Step::actions)) {
+            drain::give_way(cx).await?;
+        }
         cx.writer.run_stages(run, [stage].into_iter()).await?;
         // The id of a new group is on record before any rule mentions it.
         let resolved = plan.opening.resolved(&run.created.borrow());
         if resolved != lease.state.memory {
             lease.state.memory = resolved;
-            cx.store.save(lease).await?;
+            cx.store.save_balancer(lease).await?;
         }
     }
     Ok(())
 }
 
 async fn switch(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
+    if one.leased.can_wait && registers(one.plan.actions(Phase::Switch)) {
+        drain::give_way(cx).await?;
+    }
     let opened_with = one.leased.lease.state.memory.clone();
     advance(cx, one, Phase::Switch).await?;
     let lease = &mut one.leased.lease;
     if lease.state.memory.accesses() != opened_with.accesses() {
         // The node rules' writer reads what every load balancer needs from the table.
         lease.state.rules_pending = true;
-        cx.store.save(lease).await?;
+        cx.store.save_balancer(lease).await?;
     }
     Ok(())
 }
@@ -114,7 +128,16 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
         has_rules
     });
     let Some(first) = due.first() else { return };
-    let outcome = node_rules::sync(cx, first.leased.cause).await;
+    // Pods' needs are stored elsewhere, and share their rules with every other Service's.
+    let askers = (!cx.settings.external.enabled).then(|| {
+        let leases = || due.iter().map(|one| &one.leased.lease);
+        let accesses = leases().flat_map(|lease| lease.state.memory.ingresses(&[]));
+        Askers {
+            accesses: accesses.map(NodeIngress::without_pending).collect(),
+            are_leased: leases().all(|lease| lease.is_held()),
+        }
+    });
+    let outcome = node_rules::sync(cx, first.leased.cause, askers.as_ref()).await;
     for one in due {
         let state = &mut one.leased.lease.state;
         let accesses = state.memory.accesses();

@@ -133,17 +133,24 @@ fn conclude_one(
     }
 }
 
-pub(super) async fn release(cx: &Context<'_, impl World>, mut batch: Vec<Concluded>) -> Progress {
-    let reports = batch
-        .iter_mut()
-        .filter_map(|one| one.report.take())
-        .collect();
-    let release = async |Concluded { leased, error, .. }| {
-        let released = cx.store.release(leased.lease).await;
-        (leased.key, error.map_or(released, Err))
+pub(super) async fn release(cx: &Context<'_, impl World>, batch: Vec<Concluded>) -> Progress {
+    let release = async |Concluded {
+                             leased,
+                             report,
+                             error,
+                         }| {
+        let was_held = leased.lease.is_held();
+        let released = cx.store.release_balancer(leased.lease).await;
+        // A glance that has been overtaken knows less than whoever took the lease.
+        let report = report.filter(|_| was_held || released.is_ok());
+        (report, (leased.key, error.map_or(released, Err)))
     };
-    let released = join_all(batch.into_iter().map(release)).await;
-    let sent = cx.runtime.report(reports).await;
+    let ends = join_all(batch.into_iter().map(release)).await;
+    let (reports, released): (Vec<_>, Vec<_>) = ends.into_iter().unzip();
+    let sent = cx
+        .runtime
+        .report(reports.into_iter().flatten().collect())
+        .await;
     released
         .into_iter()
         .map(|(key, result)| (key, result.and(sent.clone())))

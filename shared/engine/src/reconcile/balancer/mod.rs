@@ -8,6 +8,7 @@
 pub(crate) mod dry_run;
 mod execute;
 mod finish;
+mod glance;
 pub(crate) mod planning;
 pub(crate) mod slots;
 pub(crate) mod spec;
@@ -19,22 +20,23 @@ use elbow_core::event::report::Report;
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::conclusion::SpecLook;
-use elbow_core::plan::state::BalancerState;
 
 use crate::cloud::Run;
 use crate::error::Error;
-use crate::store::Lease;
+use crate::store::BalancerLease;
 
 /// How far each key got.
 pub(crate) type Progress = BTreeMap<Key, Result<(), Error>>;
 
-/// A key that no other invocation can change.
+/// A key that no other invocation can change, or for a glance, not without its being noticed.
 #[derive(Debug)]
 struct Leased {
     key: Key,
     /// The kind of event that brought it here, for the log.
     cause: &'static str,
-    lease: Lease<BalancerState>,
+    /// No traffic depends on its work yet, so that can be put off for the sake of a drain.
+    can_wait: bool,
+    lease: BalancerLease,
 }
 
 /// What a plan can change.

@@ -34,6 +34,15 @@ pub(crate) struct Wanted<'a> {
     pub only_repairs: bool,
     /// Its health is worth a call.
     pub with_health: bool,
+    /// Nothing will be written on the strength of this plan.
+    pub is_glance: bool,
+}
+
+/// Whose load balancers the [`Reads`] must list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum View {
+    Own,
+    Region,
 }
 
 pub(crate) struct Plans {
@@ -48,7 +57,7 @@ pub(crate) struct Reads {
     vpc: Vpc,
     instances: Instances,
     untagged: Instances,
-    /// Every load balancer in the region, without details.
+    /// The load balancers in view, without details.
     listing: ObservedBalancers,
 }
 
@@ -90,6 +99,8 @@ impl Wanted<'_> {
             certificates: memory.each().any(|memory| !memory.certificates.is_empty())
                 || self.desired.has_extra_certificates(),
             health: self.with_health || self.desired.may_replace(memory),
+            classic: self.state.classic_names().cloned().collect(),
+            thorough: !(self.is_glance && self.state.is_engaged()),
             search: Search::new(settings, owner, self.desired, memory),
         }
     }
@@ -141,12 +152,13 @@ pub(crate) async fn plan(
     cx: &Context<'_, impl World>,
     wanted: &[Wanted<'_>],
     known: &KnownNodes,
+    view: View,
 ) -> Result<Plans, Error> {
     let refusal =
         |wanted: &Wanted<'_>| refuse_outright(wanted.subject, wanted.desired, wanted.state);
     let to_read = wanted.iter().filter(|wanted| refusal(wanted).is_none());
     let interests: Vec<_> = to_read.map(|wanted| wanted.interest(cx.settings)).collect();
-    let (observed, mut reads) = read(cx, &interests).await?;
+    let (observed, mut reads) = read(cx, &interests, view).await?;
     // If these cannot be read, that is the trouble only of those who name one.
     let mut lists_error = None;
     if wanted.iter().any(Wanted::has_prefix_lists) {
@@ -198,6 +210,7 @@ pub(crate) async fn plan(
 async fn read(
     cx: &Context<'_, impl World>,
     interests: &[Interest],
+    view: View,
 ) -> Result<(Vec<Result<ObservedBalancers, Error>>, Reads), Error> {
     if interests.is_empty() {
         return Ok(Default::default());
@@ -206,7 +219,10 @@ async fn read(
         interest.details && *interest.search.ownership(cx.settings).owner != Owner::ApiServer
     });
     let balancers = async {
-        let listing = cx.reader.listing().await?;
+        let listing = cx
+            .reader
+            .listing_for(interests, view == View::Region)
+            .await?;
         Ok((cx.reader.observe(&listing, interests).await?, listing))
     };
     let ((observed, listing), vpc, instances) =

@@ -8,21 +8,21 @@ use elbow_core::event::Fact;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::plan::conclusion::{self, SpecLook};
+use elbow_core::plan::glance::{finds_no_work, is_promising};
+use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::triage;
 use futures::future::join_all;
 
-use super::planning::{self, Plans, Wanted};
+use super::planning::{self, Plans, View, Wanted};
 use super::slots::{self, Booking};
-use super::targets::Balancers;
-use super::{Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish};
+
+use super::{
+    Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, glance,
+};
 use crate::error::{Error, all_of};
-use crate::reconcile::{Context, pods};
+use crate::reconcile::{Context, drain, pods};
 use crate::store::IfDamaged;
 use crate::world::World;
-
-/// How many keys are leased at once. Each takes several calls, and while those last, a Spot notice
-/// cannot reach them.
-const KEYS_AT_ONCE: usize = 50;
 
 /// What a batch wants of one load balancer.
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +32,25 @@ pub(crate) struct SpecRequest {
     pub since: Option<Millis>,
     /// Only elbow itself has asked, and neither the cluster nor a person.
     pub sweeping: bool,
+    /// It can be put off for the sake of a drain.
+    pub may_yield: bool,
+}
+
+/// The keys that have pod targets, each with its cause.
+type WithPods = Vec<(Key, &'static str)>;
+
+/// A key whose state and object have been read.
+struct Opened {
+    leased: Leased,
+    request: SpecRequest,
+    fact: Result<Option<Fact<Subject>>, Error>,
 }
 
 /// A key for which AWS has to be read.
 struct Due {
     leased: Leased,
     look: SpecLook,
-    sweeping: bool,
+    request: SpecRequest,
 }
 
 pub(crate) async fn reconcile(
@@ -49,40 +61,118 @@ pub(crate) async fn reconcile(
     // Users' edits go before the sweep.
     requests.sort_by_key(|(_, request)| request.since.is_some());
     let mut progress = Progress::new();
-    for batch in requests.chunks(KEYS_AT_ONCE) {
-        let leases = join_all(
-            batch
-                .iter()
-                .map(|(key, request)| lease(cx, key, request.cause)),
-        )
-        .await;
-        let mut leased = Vec::new();
-        for ((key, request), lease) in batch.iter().zip(leases) {
-            match lease {
-                Ok(lease) => leased.push((lease, *request)),
-                Err(error) => progress.extend([(key.clone(), Err(error))]),
-            }
-        }
-        let concluded = work_on(cx, leased).await;
-        let with_pods = concluded
-            .iter()
-            .map(|one| &one.leased)
-            .filter(|leased| !leased.lease.state.memory.bindings().is_empty());
-        let with_pods: Vec<_> = with_pods
-            .map(|leased| (leased.key.clone(), leased.cause))
-            .collect();
-        progress.extend(finish::release(cx, concluded).await);
+    for batch in requests.chunks(cx.store.scale().await.specs_at_once()) {
+        let mut with_pods = glance_at(cx, batch, &mut progress).await;
+        let rest = batch.iter().filter(|(key, _)| !progress.contains_key(key));
+        let rest: Vec<_> = rest.collect();
+        with_pods.extend(look_at(cx, &rest, &mut progress).await);
         fill_with_pods(cx, with_pods, &mut progress).await;
     }
     progress
 }
 
-/// Pods that came before their target groups are registered now, and a sweep checks the others.
-async fn fill_with_pods(
+/// Settles, without a lease, those of the sweep's keys that turn out to need no work. The others
+/// get no entry in `progress`.
+async fn glance_at(
     cx: &Context<'_, impl World>,
-    keys: Vec<(Key, &'static str)>,
+    batch: &[(Key, SpecRequest)],
     progress: &mut Progress,
-) {
+) -> WithPods {
+    let opened_at = cx.now();
+    let open = async |(key, request): &(Key, SpecRequest)| {
+        let lease = cx.store.open_balancer(key, IfDamaged::Fail).await.ok()?;
+        let fact = cx.store.subject(key).await.ok()??;
+        let is_promising = is_promising(&fact, &lease.state);
+        let leased = Leased {
+            key: key.clone(),
+            cause: request.cause,
+            can_wait: request.may_yield,
+            lease,
+        };
+        is_promising.then_some(Opened {
+            leased,
+            request: *request,
+            fact: Ok(Some(fact)),
+        })
+    };
+    let swept = batch.iter().filter(|(_, request)| request.sweeping);
+    let mut opened: Vec<_> = join_all(swept.map(open))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
+    recall_checks(cx, &mut opened).await;
+    let mut before: BTreeMap<_, _> = opened
+        .iter()
+        .map(|one| (one.leased.key.clone(), one.leased.lease.state.clone()))
+        .collect();
+    let concluded = work_on(cx, opened, opened_at).await;
+    let with_pods = with_pods(&concluded);
+    let paired = concluded
+        .into_iter()
+        .filter_map(|one| Some((before.remove(&one.leased.key)?, one)));
+    progress.extend(glance::end(cx, paired.collect(), opened_at).await);
+    with_pods
+}
+
+async fn look_at(
+    cx: &Context<'_, impl World>,
+    batch: &[&(Key, SpecRequest)],
+    progress: &mut Progress,
+) -> WithPods {
+    let leases = batch
+        .iter()
+        .map(|(key, request)| lease(cx, key, request.cause));
+    let mut leased = Vec::new();
+    for ((key, request), lease) in batch.iter().zip(join_all(leases).await) {
+        match lease {
+            Ok(lease) => leased.push((lease, *request)),
+            Err(error) => progress.extend([(key.clone(), Err(error))]),
+        }
+    }
+    let started = cx.now();
+    // The facts are read after the leases, so that none is older than one that an earlier holder
+    // acted on.
+    let open = async |(mut leased, request): (Leased, SpecRequest)| {
+        let fact = cx.store.subject(&leased.key).await;
+        let is_first = |fact| triage::is_first_creation(fact, &leased.lease.state);
+        leased.can_wait = request.may_yield && fact.iter().flatten().any(is_first);
+        Opened {
+            leased,
+            request,
+            fact,
+        }
+    };
+    let mut opened = join_all(leased.into_iter().map(open)).await;
+    recall_checks(cx, &mut opened).await;
+    let concluded = work_on(cx, opened, started).await;
+    let with_pods = with_pods(&concluded);
+    progress.extend(finish::release(cx, concluded).await);
+    with_pods
+}
+
+/// Adds what earlier glances have found. Without that, a key only looks less fresh than it is.
+async fn recall_checks(cx: &Context<'_, impl World>, batch: &mut [Opened]) {
+    if batch
+        .iter()
+        .any(|one| one.leased.lease.state.spec.checked_at > 0)
+        && let Ok(checks) = cx.store.checks().await
+    {
+        for Opened { leased, .. } in batch {
+            checks.apply(&leased.key, &mut leased.lease.state);
+        }
+    }
+}
+
+fn with_pods(batch: &[Concluded]) -> WithPods {
+    let all = batch.iter().map(|one| &one.leased);
+    all.filter(|leased| !leased.lease.state.memory.bindings().is_empty())
+        .map(|leased| (leased.key.clone(), leased.cause))
+        .collect()
+}
+
+/// Pods that came before their target groups are registered now, and a sweep checks the others.
+async fn fill_with_pods(cx: &Context<'_, impl World>, keys: WithPods, progress: &mut Progress) {
     let fill = async |(key, cause): &(Key, &'static str)| match key {
         Key::Service(uid) => pods::reconcile(cx, uid, cause).await,
         Key::Api => Ok(()),
@@ -118,25 +208,24 @@ async fn lease(
     Ok(Leased {
         key: key.clone(),
         cause,
+        can_wait: false,
         lease: lease?,
     })
 }
 
+/// `started` is a time before the objects were read.
 async fn work_on(
     cx: &Context<'_, impl World>,
-    batch: Vec<(Leased, SpecRequest)>,
+    batch: Vec<Opened>,
+    started: Millis,
 ) -> Vec<Concluded> {
-    let started = cx.now();
-    // The facts are read after the leases, so that none is older than one that an earlier holder
-    // acted on.
-    let facts = join_all(
-        batch
-            .iter()
-            .map(|(leased, _)| cx.store.subject(&leased.key)),
-    )
-    .await;
     let (mut due, mut concluded) = (Vec::new(), Vec::new());
-    for ((leased, request), fact) in batch.into_iter().zip(facts) {
+    for Opened {
+        leased,
+        request,
+        fact,
+    } in batch
+    {
         match fact {
             Err(error) => concluded.push(finish::unplanned(cx, leased, None, error, started)),
             Ok(None) => concluded.push(without_object(cx, leased)),
@@ -152,18 +241,36 @@ async fn work_on(
                         due.push(Due {
                             leased,
                             look,
-                            sweeping: request.sweeping,
+                            request,
                         });
                     }
                 }
             }
         }
     }
+    if due.iter().any(|due| due.leased.can_wait)
+        && let Err(error) = drain::give_way(cx).await
+    {
+        let waiting = due.extract_if(.., |due| due.leased.can_wait);
+        concluded.extend(waiting.map(|due| put_off(cx, due, error.clone(), started)));
+    }
     // A duplicate stops here, before the Nodes are read.
     if !due.is_empty() {
         concluded.extend(plan_and_apply(cx, due, started).await);
     }
     concluded
+}
+
+/// A glance that is put off leaves no trace.
+fn put_off(cx: &Context<'_, impl World>, due: Due, error: Error, started: Millis) -> Concluded {
+    if due.leased.lease.is_held() {
+        return finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
+    }
+    Concluded {
+        leased: due.leased,
+        report: None,
+        error: Some(error),
+    }
 }
 
 /// A key that has no object would otherwise keep its empty item for ever.
@@ -196,22 +303,27 @@ async fn plan_and_apply(
     let fail =
         |due: Due, error| finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
     let read = async {
-        let is_api = due.iter().all(|due| due.leased.key == Key::Api);
-        let known = if is_api {
-            Balancers::Api
+        // The API server's load balancer depends on nothing that the cluster says.
+        let known = if due.iter().all(|due| due.leased.key == Key::Api) {
+            KnownNodes::default().with_notices(cx.store.notices().await?)
         } else {
-            Balancers::Services
-        }
-        .known_nodes(cx)
-        .await?;
+            cx.store.known_nodes_reused().await?
+        };
         let wanted: Vec<_> = due.iter().map(Due::wanted).collect();
         let wrote_at = wanted.iter().map(|wanted| wanted.state.wrote_at).max();
         cx.runtime.settle(wrote_at.unwrap_or(0)).await;
-        let mut plans = planning::plan(cx, &wanted, &known).await?;
+        // A dry run and the count of load balancers take in everyone's.
+        let is_limited = cx.settings.guardrails.max_load_balancers.is_some();
+        let view = match cx.settings.mode {
+            Mode::Enforce if !is_limited => View::Own,
+            Mode::Enforce | Mode::Observe => View::Region,
+        };
+        let mut plans = planning::plan(cx, &wanted, &known, view).await?;
 
+        let are_leased = due.iter().all(|due| due.leased.lease.is_held());
         let booking = match cx.settings.mode {
-            Mode::Enforce => Booking::Firm,
-            Mode::Observe => Booking::DryRun,
+            Mode::Enforce if are_leased => Booking::Firm,
+            Mode::Enforce | Mode::Observe => Booking::DryRun,
         };
         slots::ration(cx, &wanted, &mut plans, booking).await;
         Ok::<_, Error>((plans, known))
@@ -228,7 +340,11 @@ async fn plan_and_apply(
 
     let (mut planned, mut concluded) = (Vec::new(), Vec::new());
     for (due, plan) in due.into_iter().zip(plans) {
+        let lease = &due.leased.lease;
+        let may_write = lease.is_held() || cx.settings.mode == Mode::Observe;
         match plan {
+            // A Node may have changed unnoticed, so this is planned again under a lease.
+            Ok((_, plan)) if !may_write && !finds_no_work(&plan, &lease.state.memory) => {}
             Ok((verdict, plan)) => {
                 let scope = Scope::Spec {
                     look: due.look.into(),
@@ -268,7 +384,8 @@ impl Due {
             desired: &self.look.desired,
             state,
             with_health: self.look.is_recheck,
-            only_repairs: self.sweeping && state.spec.accepted.is_some(),
+            is_glance: !self.leased.lease.is_held(),
+            only_repairs: self.request.sweeping && state.spec.accepted.is_some(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Has load balancers' targets follow the Nodes. This needs no spec, and seldom a read of ELB.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::classic;
@@ -8,6 +8,8 @@ use elbow_core::cloud::ec2::{Groups, Instances};
 use elbow_core::cloud::target::{self, BackendPool, InstanceIds};
 use elbow_core::input::subject::Key;
 use elbow_core::plan::balancer::{self, Plan};
+use elbow_core::plan::conclusion::Conclusions;
+use elbow_core::plan::glance;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::{BURST, InstanceChanges, MemberSets, TargetCheck};
@@ -20,9 +22,6 @@ use crate::error::Error;
 use crate::reconcile::Context;
 use crate::store::{IfDamaged, Slot};
 use crate::world::World;
-
-/// How many keys are leased at once.
-const KEYS_AT_ONCE: usize = 250;
 
 /// Which load balancers. Each kind has a function, and a role, of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,10 +45,7 @@ impl Balancers {
     }
 
     /// The API server's load balancer depends on nothing that the cluster says.
-    pub(super) async fn known_nodes(
-        self,
-        cx: &Context<'_, impl World>,
-    ) -> Result<KnownNodes, Error> {
+    async fn known_nodes(self, cx: &Context<'_, impl World>) -> Result<KnownNodes, Error> {
         match self {
             Self::Services => cx.store.known_nodes().await,
             Self::Api => Ok(KnownNodes::default().with_notices(cx.store.notices().await?)),
@@ -65,7 +61,8 @@ pub(crate) async fn reconcile(
     if cx.settings.mode == Mode::Observe {
         return Ok(progress);
     }
-    for keys in worth_leasing(cx, request).await?.chunks(KEYS_AT_ONCE) {
+    let due = worth_leasing(cx, request).await?;
+    for keys in due.chunks(cx.store.scale().await.targets_at_once()) {
         let leases = join_all(
             keys.iter()
                 .map(|key| cx.store.lease_balancer(key, IfDamaged::Fail)),
@@ -77,6 +74,7 @@ pub(crate) async fn reconcile(
                 Ok(lease) => leased.push(Leased {
                     key,
                     cause: request.cause,
+                    can_wait: false,
                     lease,
                 }),
                 Err(error) => progress.extend([(key, Err(error))]),
@@ -118,7 +116,42 @@ async fn worth_leasing(
     slots.retain(|_, slot| {
         slot.is_leased(cx.now()) || check.is_due(&slot.state, &sets, &request.changes)
     });
-    Ok(slots.into_keys().collect())
+    let hopeful = slots.iter().filter(|(_, slot)| {
+        !slot.is_leased(cx.now()) && glance::may_have_right_targets(&slot.state, &mut check, &sets)
+    });
+    let hopeful = hopeful.map(|(key, slot)| (key, &slot.state)).collect();
+    let right = found_right(cx, hopeful, &known, &sets).await;
+    Ok(slots
+        .into_keys()
+        .filter(|key| !right.contains(key))
+        .collect())
+}
+
+/// Those that a glance at EC2 shows to need nothing. Whoever takes a lease later reads it later.
+async fn found_right(
+    cx: &Context<'_, impl World>,
+    states: Vec<(&Key, &BalancerState)>,
+    known: &KnownNodes,
+    sets: &MemberSets,
+) -> BTreeSet<Key> {
+    let (started, mut right) = (cx.now(), BTreeSet::new());
+    for states in states.chunks(cx.store.scale().await.targets_at_once()) {
+        let (keys, states): (Vec<&Key>, Vec<_>) = states.iter().copied().unzip();
+        let Ok((Survey { outage: None, .. }, plans)) = plan(cx, &states, known, sets).await else {
+            break;
+        };
+        let mut conclusions = Conclusions::new(cx.settings, TargetCheck::new(known), started);
+        let found = right.len();
+        for ((key, state), plan) in keys.into_iter().zip(states).zip(plans) {
+            if plan.is_ok_and(|plan| glance::has_right_targets(state, &plan, &mut conclusions)) {
+                right.insert(key.clone());
+            }
+        }
+        if right.len() == found {
+            break;
+        }
+    }
+    right
 }
 
 async fn read_table(
@@ -222,13 +255,17 @@ async fn plan(
     {
         groups = cx.reader.groups().await?;
     }
-    let mut classic = Vec::new();
-    if unknown()
-        .flat_map(|state| state.pools())
-        .any(|pool| matches!(pool, BackendPool::Classic(_)))
-    {
-        classic = cx.reader.classic_balancers().await?;
-    }
+    let names: BTreeSet<_> = unknown()
+        .flat_map(|state| state.classic_names())
+        .cloned()
+        .collect();
+    let classic = if names.is_empty() || cx.store.scale().await.is_crowded() {
+        cx.reader.classic_by_name(&names, &BTreeSet::new()).await?
+    } else {
+        cx.reader
+            .classic_balancers(|name| names.contains(name))
+            .await?
+    };
     let members = join_all(
         states
             .iter()

@@ -1,0 +1,92 @@
+//! Compares the relay's digest of the cluster with the table, and says where they differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::base::ids::Uid;
+
+use elbow_core::base::message::Message;
+use elbow_core::event::digest::{Buckets, ClusterDigest};
+use elbow_core::event::report::{Outcome, Report};
+use elbow_core::event::{Fact, RECONCILE_REQUESTED};
+use elbow_core::input::endpoints::PodSet;
+use elbow_core::input::service::Service;
+use elbow_core::plan::sweep::{node_requests, service_requests};
+use futures::try_join;
+
+use super::{Context, routes};
+use crate::error::Error;
+use crate::store::{Census, Recorded};
+use crate::world::World;
+
+pub(crate) async fn compare(
+    cx: &Context<'_, impl World>,
+    digest: &ClusterDigest,
+) -> Result<(), Error> {
+    let cluster = cx.store.cluster().await?;
+    let (services, Census { records, .. }) =
+        try_join!(cx.store.facts::<Service>(), cx.store.census())?;
+    let services: BTreeMap<_, _> = services
+        .iter()
+        .filter(|fact| !fact.deleted)
+        .map(|fact| (&fact.object.metadata.uid, fact.version))
+        .collect();
+    let mut objection = cluster.objection_to_digest(digest.epoch, cx.settings);
+    if objection.is_none()
+        && damaged_pods(cx)
+            .await?
+            .iter()
+            .any(|uid| services.contains_key(uid))
+    {
+        objection = Some("a set of pods in the table is damaged");
+    }
+    if let Some(reason) = objection {
+        let report = Report::for_digest(digest.version(), cx.now(), Outcome::Waiting);
+        let report = report.with_messages(vec![Message::info(reason)]);
+        return cx.runtime.report(vec![report]).await;
+    }
+
+    let nodes = || records.iter().filter(|(fact, _)| !fact.deleted);
+    let count = nodes().count();
+    if cluster.node_count != count {
+        cx.store
+            .update_cluster(|cluster| cluster.node_count = count)
+            .await?;
+    }
+    let recorded = Buckets::of(
+        services
+            .iter()
+            .map(|(&uid, &version)| (uid, version))
+            .chain(nodes().map(|(fact, _)| (&fact.object.metadata.uid, fact.version))),
+    );
+
+    // The result that told of a Node's new route may have been lost.
+    let doubted: BTreeSet<_> = digest.unrouted.iter().collect();
+    let doubted = nodes().filter(|(fact, _)| doubted.contains(&fact.object.metadata.uid));
+    routes::reassure(cx, doubted).await?;
+    let unsettled = digest
+        .unsettled
+        .iter()
+        .filter(|&uid| services.contains_key(uid));
+    let requests = [service_requests(unsettled.cloned(), None), node_requests()].concat();
+    cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
+
+    let mismatch = cluster.relay_mismatch(cx.settings);
+    let report = Report {
+        differing: digest.buckets.differing(&recorded),
+        ..Report::for_digest(digest.version(), cx.now(), Outcome::Ready)
+    };
+    let warnings = Vec::from_iter(mismatch.map(|text| Message::warning("", text)));
+    cx.runtime
+        .report(vec![report.with_messages(warnings)])
+        .await
+}
+
+/// The Services whose sets of pods cannot be read.
+async fn damaged_pods(cx: &Context<'_, impl World>) -> Result<Vec<Uid>, Error> {
+    if !cx.settings.external.enabled {
+        return Ok(Vec::new());
+    }
+    let sets = cx.store.load_all::<Fact<PodSet>>(PodSet::PARTITION).await?;
+    let damaged = sets.unreadable.iter().filter(|item| item.damaged);
+    Ok(damaged.map(|item| item.key.as_str().into()).collect())
+}

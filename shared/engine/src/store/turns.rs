@@ -1,0 +1,231 @@
+//! The lease on a load balancer.
+//!
+//! DynamoDB bills a write by the size of the whole item, and a Node's change takes and frees
+//! every load balancer's lease. So the lease and the [`TargetCache`] have a small item of their own, the
+//! turn. The state's item is written only when something else in it changes.
+//!
+//! A turn's cache counts only beside the revision of the state that it names. Writing the state
+//! therefore voids it, and no crash can leave the two at odds.
+
+use elbow_core::base::digest::Digest;
+use elbow_core::base::{DAY, Millis};
+use elbow_core::input::subject::Key;
+use elbow_core::plan::state::{BalancerState, TargetCache};
+use serde::{Deserialize, Serialize};
+
+use super::{BALANCERS, IfDamaged, Slot, Store, Stored};
+use crate::error::Error;
+use crate::world::World;
+
+pub(super) const TURNS: &str = "turn";
+/// Every full listing renews a turn. One that expires costs only a read of AWS.
+const LIFE: Millis = 15 * DAY;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Turn {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    leased_until: Option<Millis>,
+    /// The revision of the state that the cache belongs to.
+    base: Option<String>,
+    cache: TargetCache,
+}
+
+impl Turn {
+    /// What the two items say together. Read the turn first: a holder frees it last.
+    pub fn beside(self, stored: Option<Stored<Slot<BalancerState>>>) -> Slot<BalancerState> {
+        let (revision, slot) = stored.map(|stored| (stored.revision, stored.value)).unzip();
+        let Slot {
+            leased_until,
+            mut state,
+        } = slot.unwrap_or_default();
+        if self.base == revision {
+            state = state.with_target_cache(self.cache);
+        }
+        Slot {
+            leased_until: leased_until.max(self.leased_until),
+            state,
+        }
+    }
+}
+
+/// What the state's item holds, as far as that decides whether to write it again.
+#[derive(Debug, PartialEq, Eq)]
+struct Contents {
+    gist: Digest,
+    expires: Option<Millis>,
+}
+
+/// A load balancer's state, and the right to change it or the chance to claim that.
+#[derive(Debug)]
+#[must_use = "a lease that is not released blocks its key until it expires"]
+pub(crate) struct BalancerLease {
+    key: String,
+    is_held: bool,
+    turn_revision: Option<String>,
+    state_revision: Option<String>,
+    /// Absent while there is no readable item.
+    stored: Option<Contents>,
+    /// Once it has been saved, the state's item carries the lease too. The first release looks only
+    /// there, so for the moment of a deployment it can overlook a change of targets.
+    is_marked: bool,
+
+    /// When the items expire. Taking the lease leaves that as it was.
+    pub expires: Option<Millis>,
+    pub state: BalancerState,
+}
+
+impl BalancerLease {
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    fn contents(&self) -> Contents {
+        Contents {
+            gist: self.state.lasting().gist(),
+            expires: self.expires,
+        }
+    }
+
+    fn is_stored(&self) -> bool {
+        self.stored == Some(self.contents())
+    }
+}
+
+impl<W: World> Store<'_, W> {
+    /// Reads a key that nobody holds, and writes nothing. The first save or release then takes the
+    /// lease, and fails if anyone has had it in between.
+    pub async fn open_balancer(
+        &self,
+        key: &Key,
+        if_damaged: IfDamaged,
+    ) -> Result<BalancerLease, Error> {
+        if self.runtime.now() >= self.runtime.closing_time {
+            return Err(Error::OutOfTime);
+        }
+        let key = key.to_string();
+        let (turn_revision, turn) = self
+            .load_to_replace::<Turn>((TURNS, &key), IfDamaged::Replace)
+            .await?;
+        let (state_revision, stored) = self
+            .load_to_replace::<Slot<BalancerState>>((BALANCERS, &key), if_damaged)
+            .await?;
+        let contents = stored.as_ref().map(|stored| Contents {
+            gist: stored.value.state.gist(),
+            expires: stored.expires,
+        });
+        let is_marked = stored
+            .as_ref()
+            .is_some_and(|stored| stored.value.leased_until.is_some());
+        let slot = turn
+            .map(|turn| turn.value)
+            .unwrap_or_default()
+            .beside(stored);
+        if slot.is_leased(self.runtime.now()) {
+            return Err(Error::Busy(key));
+        }
+        Ok(BalancerLease {
+            key,
+            is_held: false,
+            turn_revision,
+            state_revision,
+            expires: contents.as_ref().and_then(|contents| contents.expires),
+            stored: contents,
+            is_marked,
+
+            state: slot.state,
+        })
+    }
+
+    pub async fn lease_balancer(
+        &self,
+        key: &Key,
+        if_damaged: IfDamaged,
+    ) -> Result<BalancerLease, Error> {
+        let mut lease = self.open_balancer(key, if_damaged).await?;
+        self.claim(&mut lease).await?;
+        Ok(lease)
+    }
+
+    /// The stored cache is empty from now until the release, so the targets may change meanwhile.
+    async fn claim(&self, lease: &mut BalancerLease) -> Result<(), Error> {
+        if !lease.is_held {
+            let cache = lease.state.lasting().target_cache();
+            self.write_turn(lease, Some(self.lease_end()), cache)
+                .await?;
+            lease.is_held = true;
+        }
+        Ok(())
+    }
+
+    pub async fn save_balancer(&self, lease: &mut BalancerLease) -> Result<(), Error> {
+        self.claim(lease).await?;
+        if !lease.is_stored() {
+            self.write_state(lease, Some(self.lease_end())).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn release_balancer(&self, mut lease: BalancerLease) -> Result<(), Error> {
+        self.claim(&mut lease).await?;
+        if lease.is_marked || !lease.is_stored() {
+            self.write_state(&mut lease, None).await?;
+        }
+        let cache = lease.state.target_cache();
+        self.write_turn(&mut lease, None, cache).await
+    }
+
+    /// Frees a key by deleting its items, with the state in them.
+    pub async fn discard_balancer(&self, lease: BalancerLease) -> Result<(), Error> {
+        for (partition, revision) in [
+            (BALANCERS, &lease.state_revision),
+            (TURNS, &lease.turn_revision),
+        ] {
+            if let Some(revision) = revision {
+                self.delete(partition, &lease.key, revision).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_turn(
+        &self,
+        lease: &mut BalancerLease,
+        leased_until: Option<Millis>,
+        cache: TargetCache,
+    ) -> Result<(), Error> {
+        let turn = Turn {
+            leased_until,
+            base: lease.state_revision.clone(),
+            cache,
+        };
+        let expected = lease.turn_revision.as_deref();
+        let expires = lease
+            .expires
+            .filter(|_| leased_until.is_none())
+            .unwrap_or(self.runtime.now() + LIFE);
+        let revision = self
+            .swap_item((TURNS, &lease.key), expected, &turn, Some(expires))
+            .await?;
+        lease.turn_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
+        Ok(())
+    }
+
+    async fn write_state(
+        &self,
+        lease: &mut BalancerLease,
+        leased_until: Option<Millis>,
+    ) -> Result<(), Error> {
+        let slot = Slot {
+            leased_until,
+            state: lease.state.lasting(),
+        };
+        let expected = lease.state_revision.as_deref();
+        let revision = self
+            .swap_item((BALANCERS, &lease.key), expected, &slot, lease.expires)
+            .await?;
+        lease.state_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
+        (lease.stored, lease.is_marked) = (Some(lease.contents()), leased_until.is_some());
+        Ok(())
+    }
+}
