@@ -21,9 +21,19 @@ from rig.kube import Kube
 from rig.vpc import Machine
 
 FUNCTION_MB, RELAY_MB = 64, 30
+LARGEST_FUNCTION_MB = 128  # above 1,000 Nodes
+_PART = 1000  # objects in one part of a snapshot
 PATIENCE = 1200
 # A window allows batches of 100, which take the most memory.
-_PARAMETERS = {"BatchWindowSeconds": 1, "QuotaRoutesPerTable": 5000, "QuotaRulesPerGroup": 1000}
+_PARAMETERS = {"BatchWindowSeconds": 1, "QuotaRulesPerGroup": 1000} | dict.fromkeys(
+    (
+        "QuotaRoutesPerTable",
+        "QuotaClassicInstances",
+        "QuotaTargetsPerGroup",
+        "QuotaNetworkTargetsPerZone",
+    ),
+    10_000,
+)
 
 
 def functions(node_count: int, service_count: int, scratch: Path, logs: Path) -> Iterator[Verdict]:
@@ -44,7 +54,7 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
             for n in range(service_count)
         ]
         steps = {
-            "the Nodes": [*map(events.node_changed, nodes), events.snapshot([], nodes)],
+            "the Nodes": [*map(events.node_changed, nodes), *_snapshot(nodes)],
             "the Services": list(map(events.service_changed, services)),
             "the API load balancer": [events.sample("api-load-balancer.applied")],
             "one more Node": [events.node_changed(last), events.route_needed(last)],
@@ -72,9 +82,17 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
         full = sum(len(members) == node_count for members in fleet.members.values())
         if (len(fleet.routes), full) != (node_count, service_count):
             raise RigError(f"{len(fleet.routes)} routes, and {full} Services with every Node")
+    most = FUNCTION_MB if node_count <= 1000 else LARGEST_FUNCTION_MB
     for function in FUNCTIONS:
         what = f"{function}: peak MB, {node_count} Nodes and {service_count} Services"
-        yield Verdict(what, peaks[function] / MB, FUNCTION_MB)
+        yield Verdict(what, peaks[function] / MB, most)
+
+
+def _snapshot(nodes: list[Json]) -> list[Json]:
+    parts = [events.snapshot([], nodes[n : n + _PART]) for n in range(0, len(nodes), _PART)]
+    for number, part in enumerate(parts, 1):
+        part["detail"] |= {"part": number, "parts": len(parts)}
+    return parts
 
 
 def relay(node_count: int, scratch: Path, logs: Path) -> Iterator[Verdict]:

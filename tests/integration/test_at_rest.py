@@ -60,14 +60,13 @@ def test_a_digest_heals_what_the_table_has_lost(aws, world, served):
     stack, relay = served
     before, epoch = read_back(world), epochs(stack)[-1]
     for item in stack.items():
-        if item["pk"]["S"] == "node":
+        if item["pk"]["S"] == "service":
             key = {name: item[name] for name in ("pk", "sk")}
             aws.site.client("dynamodb").delete_item(TableName=stack.outputs["TableName"], Key=key)
 
     wait_for("a full listing", lambda: epochs(stack)[-1] > epoch)
+    wait_for("the Services", lambda: sum(i["pk"]["S"] == "service" for i in stack.items()) == 2)
     relay.wait_until_answered()
-
-    assert sum(item["pk"]["S"] == "node" for item in stack.items()) == 2
     assert read_back(world) == before
 
 

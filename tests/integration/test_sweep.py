@@ -93,7 +93,7 @@ def test_it_finishes_a_cleanup_whose_message_is_gone(aws, cluster, stack, story)
     story.sweep()
     story.sweep()
     uid = web["metadata"]["uid"]
-    assert ["expires" in item for item in stack.items() if uid in item["sk"]["S"]] == [True] * 3
+    assert ["expires" in item for item in stack.items() if uid in item["sk"]["S"]] == [True, True]
 
 
 def test_orphans_are_reported_and_left_alone(aws, cluster, deploy):

@@ -46,12 +46,6 @@ pub(crate) async fn compare(
     }
 
     let nodes = || records.iter().filter(|(fact, _)| !fact.deleted);
-    let count = nodes().count();
-    if cluster.node_count != count {
-        cx.store
-            .update_cluster(|cluster| cluster.node_count = count)
-            .await?;
-    }
     let recorded = Buckets::of(
         services
             .iter()
@@ -63,16 +57,27 @@ pub(crate) async fn compare(
     let doubted: BTreeSet<_> = digest.unrouted.iter().collect();
     let doubted = nodes().filter(|(fact, _)| doubted.contains(&fact.object.metadata.uid));
     routes::reassure(cx, doubted).await?;
-    let unsettled = digest
-        .unsettled
-        .iter()
-        .filter(|&uid| services.contains_key(uid));
-    let requests = [service_requests(unsettled.cloned(), None), node_requests()].concat();
-    cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
+
+    // Work on a table that may lack Nodes would take them out of service.
+    let differing = digest.buckets.differing(&recorded);
+    if differing.is_empty() {
+        let count = nodes().count();
+        if cluster.node_count != count {
+            cx.store
+                .update_cluster(|cluster| cluster.node_count = count)
+                .await?;
+        }
+        let unsettled = digest
+            .unsettled
+            .iter()
+            .filter(|&uid| services.contains_key(uid));
+        let requests = [service_requests(unsettled.cloned(), None), node_requests()].concat();
+        cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
+    }
 
     let mismatch = cluster.relay_mismatch(cx.settings);
     let report = Report {
-        differing: digest.buckets.differing(&recorded),
+        differing,
         ..Report::for_digest(digest.version(), cx.now(), Outcome::Ready)
     };
     let warnings = Vec::from_iter(mismatch.map(|text| Message::warning("", text)));

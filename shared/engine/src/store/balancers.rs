@@ -12,7 +12,7 @@ use elbow_core::model::node_ingress::NodeIngress;
 use elbow_core::plan::pods::PodState;
 use elbow_core::plan::state::BalancerState;
 
-use super::turns::{TURNS, Turn};
+use super::turns::{TURNS, Turn, turn_key};
 use super::{BALANCERS, IfDamaged, SERVICES, Slot, Store, Stored, Unreadable};
 use crate::error::Error;
 use crate::world::World;
@@ -91,10 +91,18 @@ impl<W: World> Store<'_, W> {
     pub async fn balancer_states(&self) -> Result<States, Error> {
         let turns = self.load_all::<Turn>(TURNS).await?;
         let mut all = self.load_all(BALANCERS).await?;
-        all.unreadable
-            .extend(turns.unreadable.into_iter().filter(|item| !item.damaged));
+        for mut turn in turns.unreadable.into_iter().filter(|item| !item.damaged) {
+            let own = all
+                .items
+                .iter()
+                .find(|state| turn_key(&state.key) == turn.key);
+            turn.key = own.map_or(turn.key, |state| state.key.clone());
+            all.unreadable.push(turn);
+        }
         let turns = turns.items.into_iter();
-        let mut turns: BTreeMap<_, _> = turns.map(|turn| (turn.key, turn.value)).collect();
+        let mut turns: BTreeMap<_, _> = turns
+            .map(|turn| (turn.value.key.clone(), turn.value))
+            .collect();
         let mut slots = BTreeMap::new();
         for stored in all.items {
             let (key, turn) = (Key::parse(&stored.key), turns.remove(&stored.key));
@@ -128,7 +136,7 @@ impl<W: World> Store<'_, W> {
 
     pub async fn balancer_slot(&self, key: &Key) -> Result<Slot<BalancerState>, Error> {
         let key = key.to_string();
-        let turn = self.load_cached::<Turn>(TURNS, &key).await?;
+        let turn = self.load_cached::<Turn>(TURNS, &turn_key(&key)).await?;
         let turn = turn.map(|turn| turn.value).unwrap_or_default();
         Ok(turn.beside(self.load(BALANCERS, &key).await?))
     }

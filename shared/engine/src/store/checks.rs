@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use elbow_core::base::digest::Digest;
 use elbow_core::base::{HOUR, Millis};
 use elbow_core::input::subject::Key;
 use elbow_core::plan::glance;
@@ -45,7 +46,7 @@ impl<W: World> Store<'_, W> {
         Ok(checks)
     }
 
-    /// A batch is stored under its first key, so each sweep replaces what the last one wrote.
+    /// A batch is stored under the digest of its first key, so each sweep replaces what the last one wrote.
     pub async fn record_checks(&self, Checks(batch): Checks) -> Result<(), Error> {
         let Some(first) = batch.keys().next() else {
             return Ok(());
@@ -57,8 +58,12 @@ impl<W: World> Store<'_, W> {
             all.extend(batch.clone());
             Some((all, Some(now + LIFE)))
         };
-        self.update((CHECKS, first), IfDamaged::Replace, merged)
-            .await
-            .map(drop)
+        self.update(
+            (CHECKS, Digest::of(first).as_str()),
+            IfDamaged::Replace,
+            merged,
+        )
+        .await
+        .map(drop)
     }
 }

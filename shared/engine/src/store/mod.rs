@@ -8,8 +8,8 @@
 //! | `service`, `node` | UID | the latest fact, or a tombstone |
 //! | `api` | `api` | the same, for the kops manifest |
 //! | `balancer` | `service/UID`, `api` | the load balancer's state |
-//! | `turn` | the same | its lease, and what its targets are known to match |
-//! | `check` | the first key of a batch | when each of the batch was last found right |
+//! | `turn` | digest of that key | its lease, and what its targets are known to match |
+//! | `check` | digest of a batch's first key | when each of the batch was last found right |
 //! | `instance` | instance id | the last Nodes that named it |
 //! | `shared` | `nodes` | until when someone may be writing a Node |
 //! | `shared` | `node-rules`, `routes` | a lease, and that writer's state |

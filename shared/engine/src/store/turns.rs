@@ -24,11 +24,19 @@ const LIFE: Millis = 15 * DAY;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Turn {
+    /// The load balancer's.
+    pub key: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     leased_until: Option<Millis>,
     /// The revision of the state that the cache belongs to.
     base: Option<String>,
     cache: TargetCache,
+}
+
+/// A turn is stored under a digest, so that a search of the table for a load balancer's key, or for
+/// its Service's UID, finds only the items that are worth restoring.
+pub(super) fn turn_key(key: &str) -> String {
+    Digest::of(&key).as_str().into()
 }
 
 impl Turn {
@@ -105,7 +113,7 @@ impl<W: World> Store<'_, W> {
         }
         let key = key.to_string();
         let (turn_revision, turn) = self
-            .load_to_replace::<Turn>((TURNS, &key), IfDamaged::Replace)
+            .load_to_replace::<Turn>((TURNS, &turn_key(&key)), IfDamaged::Replace)
             .await?;
         let (state_revision, stored) = self
             .load_to_replace::<Slot<BalancerState>>((BALANCERS, &key), if_damaged)
@@ -177,13 +185,11 @@ impl<W: World> Store<'_, W> {
 
     /// Frees a key by deleting its items, with the state in them.
     pub async fn discard_balancer(&self, lease: BalancerLease) -> Result<(), Error> {
-        for (partition, revision) in [
-            (BALANCERS, &lease.state_revision),
-            (TURNS, &lease.turn_revision),
-        ] {
-            if let Some(revision) = revision {
-                self.delete(partition, &lease.key, revision).await?;
-            }
+        if let Some(revision) = &lease.state_revision {
+            self.delete(BALANCERS, &lease.key, revision).await?;
+        }
+        if let Some(revision) = &lease.turn_revision {
+            self.delete(TURNS, &turn_key(&lease.key), revision).await?;
         }
         Ok(())
     }
@@ -195,6 +201,7 @@ impl<W: World> Store<'_, W> {
         cache: TargetCache,
     ) -> Result<(), Error> {
         let turn = Turn {
+            key: lease.key.clone(),
             leased_until,
             base: lease.state_revision.clone(),
             cache,
@@ -205,7 +212,12 @@ impl<W: World> Store<'_, W> {
             .filter(|_| leased_until.is_none())
             .unwrap_or(self.runtime.now() + LIFE);
         let revision = self
-            .swap_item((TURNS, &lease.key), expected, &turn, Some(expires))
+            .swap_item(
+                (TURNS, &turn_key(&lease.key)),
+                expected,
+                &turn,
+                Some(expires),
+            )
             .await?;
         lease.turn_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
         Ok(())

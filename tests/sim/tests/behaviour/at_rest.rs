@@ -49,6 +49,17 @@ fn a_digest_notices_whatever_only_a_full_listing_heals() {
 }
 
 #[test]
+fn a_digest_that_differs_sets_no_work_going() {
+    let mut sim = listed();
+    let kept = sim
+        .items()
+        .into_iter()
+        .filter(|item| item.partition != "node");
+    assert!(sim.replace_items(kept).digest().rest().writes.is_empty());
+    assert!(!sim.is_digest_enough());
+}
+
+#[test]
 fn a_full_listing_reads_ec2_for_unrouted_nodes_once_and_answers_them_all() {
     let mut sim = Sim::with_nodes(60, &[]);
     for number in (1..=60).step_by(10) {

@@ -161,9 +161,9 @@ fn the_items_of_a_deleted_service_expire_in_either_mode_and_after_a_late_event()
         sim.sweep().rest();
         sim.resend_all("Service Changed").rest();
         let mut items = sim.items();
-        items.retain(|item| item.key.contains(&classic().uid) && item.partition != "check");
+        items.retain(|item| item.key.contains(&classic().uid));
         assert!(
-            items.len() == 3 && items.iter().all(|item| item.expires.is_some()),
+            items.len() == 2 && items.iter().all(|item| item.expires.is_some()),
             "{items:?}"
         );
     }
