@@ -30,6 +30,7 @@ _PARAMETERS = {"BatchWindowSeconds": 1, "QuotaRulesPerGroup": 1000} | dict.fromk
         "QuotaRoutesPerTable",
         "QuotaClassicInstances",
         "QuotaTargetsPerGroup",
+        "QuotaNetworkTargets",
         "QuotaNetworkTargetsPerZone",
     ),
     10_000,

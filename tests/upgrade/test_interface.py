@@ -36,7 +36,11 @@ def test_parameters_keep_their_defaults_and_new_ones_have_one():
     assert "required" not in {new[name] for name in new.keys() - old.keys()}
 
 
-@pytest.mark.parametrize("variable", VALUES)
+def was_released(variable):
+    return template.parameter_name(variable) in RELEASED.template()["Parameters"]
+
+
+@pytest.mark.parametrize("variable", list(filter(was_released, VALUES)))
 def test_a_value_that_worked_still_does(variable):
     name = template.parameter_name(variable)
     old, new = (release.template()["Parameters"][name] for release in (RELEASED, CURRENT))
