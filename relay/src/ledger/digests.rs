@@ -181,7 +181,7 @@ impl Ledger<'_> {
     }
 
     /// A stack that has been taken back to an earlier release never answers.
-    pub(super) fn await_digest(&mut self, now: Instant) {
+    pub(super) fn time_out_digest(&mut self, now: Instant) {
         if matches!(self.digesting, Digesting::Awaited { sent, .. } if now >= sent + self.policy.resend_after)
         {
             self.doubt("the digest has had no result");

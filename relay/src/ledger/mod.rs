@@ -367,7 +367,7 @@ impl<'a> Ledger<'a> {
 
     /// Retries failed writes, and sends again what has had no result. Returns the names of those.
     pub fn tick(&mut self, now: Instant) -> Vec<String> {
-        self.await_digest(now);
+        self.time_out_digest(now);
         let due = self.objects.iter_mut().filter_map(|(uid, tracked)| {
             tracked
                 .retry_at

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
-
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{Event, Fact, Function, PODS_CHANGED, ReconcileRequest};

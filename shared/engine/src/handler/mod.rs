@@ -9,7 +9,6 @@ mod record;
 mod strangers;
 
 use elbow_core::base::message::listed;
-
 use elbow_core::event::{Envelope, Event, Function, Malformed};
 use elbow_core::plan::lag::{self, Seen};
 use futures::future::join_all;

@@ -3,7 +3,6 @@
 use elbow_core::base::Millis;
 use elbow_core::base::message::Message;
 use elbow_core::cloud::ec2::InstanceState;
-use elbow_core::cloud::hook::Hook;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Envelope, Event, Fact, Function, ReconcileRequest};
 use elbow_core::input::kops::Manifest;
@@ -196,7 +195,7 @@ async fn record_since<T: Recorded>(
 pub(super) async fn follow_up(cx: &Context<'_, impl World>, envelopes: &[&Envelope]) {
     let mut asks_for_listing = false;
     for Envelope { event, sent_at, .. } in envelopes {
-        if let Event::SpotWarning(instance) | Event::TerminateHook(Hook { instance, .. }) = event
+        if let Some(instance) = event.instance().filter(|_| event.is_notice())
             && let Some(started) = cx
                 .reader
                 .started_at(instance)
@@ -204,10 +203,7 @@ pub(super) async fn follow_up(cx: &Context<'_, impl World>, envelopes: &[&Envelo
         {
             cx.store.withdraw_notice(instance, started).await.ok();
         }
-        asks_for_listing |= matches!(
-            event,
-            Event::Schedule | Event::SpotWarning(_) | Event::TerminateHook(_)
-        );
+        asks_for_listing |= matches!(event, Event::Schedule) || event.is_notice();
     }
     // These events have no result of their own that could carry the request.
     if asks_for_listing

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::ids::Uid;
-
 use elbow_core::base::message::Message;
 use elbow_core::event::digest::{Buckets, ClusterDigest};
 use elbow_core::event::report::{Outcome, Report};

@@ -21,7 +21,7 @@ use crate::world::World;
 pub(crate) type Troubles = BTreeMap<String, Error>;
 
 /// The load balancers for whose sake the rules are looked at.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Askers {
     pub accesses: Vec<NodeIngress>,
     /// Nobody else can change what they need meanwhile.

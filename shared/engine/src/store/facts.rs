@@ -10,7 +10,6 @@ use elbow_core::input::node::{self, Node};
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::plan::listing::ClusterState;
-
 use elbow_core::plan::scale::Scale;
 use futures::future::try_join_all;
 use futures::try_join;

@@ -9,13 +9,12 @@ use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::plan::conclusion::{self, SpecLook};
 use elbow_core::plan::glance::{finds_no_work, is_promising};
-use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::triage;
 use futures::future::join_all;
 
 use super::planning::{self, Plans, View, Wanted};
 use super::slots::{self, Booking};
-
+use super::targets::Balancers;
 use super::{
     Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, glance,
 };
@@ -50,7 +49,7 @@ struct Opened {
 struct Due {
     leased: Leased,
     look: SpecLook,
-    request: SpecRequest,
+    sweeping: bool,
 }
 
 pub(crate) async fn reconcile(
@@ -241,7 +240,7 @@ async fn work_on(
                         due.push(Due {
                             leased,
                             look,
-                            request,
+                            sweeping: request.sweeping,
                         });
                     }
                 }
@@ -303,9 +302,8 @@ async fn plan_and_apply(
     let fail =
         |due: Due, error| finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
     let read = async {
-        // The API server's load balancer depends on nothing that the cluster says.
         let known = if due.iter().all(|due| due.leased.key == Key::Api) {
-            KnownNodes::default().with_notices(cx.store.notices().await?)
+            Balancers::Api.known_nodes(cx).await?
         } else {
             cx.store.known_nodes_reused().await?
         };
@@ -385,7 +383,7 @@ impl Due {
             state,
             with_health: self.look.is_recheck,
             is_glance: !self.leased.lease.is_held(),
-            only_repairs: self.request.sweeping && state.spec.accepted.is_some(),
+            only_repairs: self.sweeping && state.spec.accepted.is_some(),
         }
     }
 }

@@ -45,7 +45,10 @@ impl Balancers {
     }
 
     /// The API server's load balancer depends on nothing that the cluster says.
-    async fn known_nodes(self, cx: &Context<'_, impl World>) -> Result<KnownNodes, Error> {
+    pub(super) async fn known_nodes(
+        self,
+        cx: &Context<'_, impl World>,
+    ) -> Result<KnownNodes, Error> {
         match self {
             Self::Services => cx.store.known_nodes().await,
             Self::Api => Ok(KnownNodes::default().with_notices(cx.store.notices().await?)),
