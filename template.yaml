@@ -17,13 +17,14 @@ Parameters:
     Description: The cluster's VPC
     AllowedPattern: vpc-[0-9a-f]{1,64}
     ConstraintDescription: must be a VPC id
+  # Neither PodCidrs nor Mode has a default, because any would harm some cluster.
   PodCidrs:
     Type: String
-    Default: ""
-    Description: Comma-separated ranges that hold every Node's pod CIDRs. Empty turns routes off
+    Description: Comma-separated ranges that hold every Node's pod CIDRs, or none if pods need no VPC routes
+    # Empty is the same as none: a stack may have that stored.
     # In order: IPv4, with /1 to /32. IPv6 in full, or with "::" and under eight groups, either of
     # which may end as IPv4 does, with /1 to /128. Then a comma or the end.
-    AllowedPattern: "((\
+    AllowedPattern: "none|((\
       ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}\
       /(0?[1-9]|[12][0-9]|3[0-2])\
       |(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|\
@@ -33,16 +34,15 @@ Parameters:
       ((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)\
       /(0{0,2}[1-9]|0?[1-9][0-9]|1[01][0-9]|12[0-8])\
       )(,(?=.)|$))*"
-    ConstraintDescription: must be CIDRs such as 100.96.0.0/11, none of them /0, separated by commas without spaces
+    ConstraintDescription: must be none, or CIDRs other than /0, such as 100.96.0.0/11, separated by commas without spaces
   Mode:
     Type: String
-    Default: enforce
-    Description: observe only reports what would change, and has no permission to change it
+    Description: Use observe while another controller is at work. It only reports what enforce would change, and has no permission to change it
     AllowedValues: [enforce, observe]
   NlbSecurityGroups:
     Type: String
-    Default: "false"
-    Description: Give each new Network Load Balancer a security group
+    Default: "true"
+    Description: Give each new Network Load Balancer a security group, which is all that the nodes then admit. With false, node ports are open to its clients' addresses
     AllowedValues: ["true", "false"]
   LoadBalancerClass:
     Type: String
@@ -66,9 +66,9 @@ Parameters:
     AllowedValues: [external, all, none]
   LegacyClusterTag:
     Type: String
-    Default: "false"
-    Description: Also write the KubernetesCluster tag
-    AllowedValues: ["true", "false"]
+    Default: auto
+    Description: Whether new resources also get the KubernetesCluster tag. With auto, they do if the cluster's instances have it
+    AllowedValues: [auto, "true", "false"]
   DisableSecurityGroupIngress:
     Type: String
     Default: "false"
@@ -295,7 +295,10 @@ Parameters:
 
 Conditions:
   Enforcing: !Equals [!Ref Mode, enforce]
-  ChangingRoutes: !And [!Condition Enforcing, !Not [!Equals [!Ref PodCidrs, ""]]]
+  ChangingRoutes: !And
+    - !Condition Enforcing
+    - !Not [!Equals [!Ref PodCidrs, none]]
+    - !Not [!Equals [!Ref PodCidrs, ""]]
   CompletingHook: !And [!Condition Enforcing, !Not [!Equals [!Ref LifecycleHook, ""]]]
   ForbiddingPublic: !And [!Condition Enforcing, !Equals [!Ref PublicServices, none]]
   ServingExternal: !Equals [!Ref ExternalServices, "true"]
@@ -896,6 +899,7 @@ Resources:
         }
 
   # ec2:DeleteTags has no ec2:Vpc key, so only the cluster's tag can scope it.
+  # The shared backend group may have KubernetesCluster too. elbv2.k8s.aws/resource leaves it out.
   ChangePolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: Enforcing
@@ -988,6 +992,7 @@ Resources:
               "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
               "Condition": {
                 "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
+                "Null": { "aws:ResourceTag/elbv2.k8s.aws/resource": "true" },
                 "ArnLike": { "ec2:Vpc": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}" }
               }
             },
@@ -1006,7 +1011,8 @@ Resources:
               "Action": "ec2:DeleteTags",
               "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
               "Condition": {
-                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" }
+                "StringEquals": { "aws:ResourceTag/KubernetesCluster": "${ClusterName}" },
+                "Null": { "aws:ResourceTag/elbv2.k8s.aws/resource": "true" }
               }
             }
           ]
@@ -1221,8 +1227,9 @@ Resources:
               Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/net/api-*-??????/*
             - !Ref AWS::NoValue
 
-  # What the AWS Load Balancer Controller makes has its own tags, and not the cluster's. Only what it
-  # makes for a Service has service.k8s.aws/stack. CreatePolicy has the rest of what creating needs.
+  # What the AWS Load Balancer Controller makes has its own tags, and need not have the cluster's. Only
+  # what it makes for a Service has service.k8s.aws/stack. CreatePolicy has the rest of what creating
+  # needs, which includes giving it KubernetesCluster.
   ExternalServicesPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: ChangingExternal

@@ -6,7 +6,7 @@ import { Asset } from "aws-cdk-lib/aws-s3-assets";
 import { CfnFunction } from "aws-cdk-lib/aws-sam";
 import { CfnInclude } from "aws-cdk-lib/cloudformation-include";
 import { Construct } from "constructs";
-import { type ElbowParameters, stackParameters, violation } from "./parameters";
+import { type ElbowParameters, omissions, stackParameters, violation } from "./parameters";
 
 export interface ElbowProps extends ElbowParameters {
   /** The directory that `make dist` writes, or an unpacked release. */
@@ -109,7 +109,7 @@ export class Elbow extends Construct {
       const reason = violation(this.template.getParameter(name), value);
       return reason ? [`${name} is "${value}", but ${reason}`] : [];
     });
-    this.node.addValidation({ validate: () => errors });
+    this.node.addValidation({ validate: () => [...omissions(parameters), ...errors] });
   }
 
   private uploadCode(bundle: string): void {

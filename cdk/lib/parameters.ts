@@ -6,11 +6,19 @@ export interface ElbowParameters {
   readonly clusterName: string;
   /** The cluster's VPC. */
   readonly vpcId: string;
-  /** Ranges that hold every Node's pod CIDRs. Without any, routes are off. */
-  readonly podCidrs?: readonly string[];
-  /** `observe` only reports what would change, and has no permission to change it. */
-  readonly mode?: "enforce" | "observe";
-  /** Give each new Network Load Balancer a security group. */
+  /** Ranges that hold every Node's pod CIDRs, or `"none"` if pods need no VPC routes. */
+  readonly podCidrs: readonly string[] | "none";
+  /**
+   * Use `observe` while another controller is at work. It only reports what `enforce` would change,
+   * and has no permission to change it.
+   */
+  readonly mode: "enforce" | "observe";
+  /**
+   * Give each new Network Load Balancer a security group, which is all that the nodes then admit.
+   * With `false`, node ports are open to its clients' addresses.
+   *
+   * @default true
+   */
   readonly nlbSecurityGroups?: boolean;
   /** A `spec.loadBalancerClass` to serve, besides Services that have none. */
   readonly loadBalancerClass?: string;
@@ -20,8 +28,13 @@ export interface ElbowParameters {
   readonly externalClusterName?: string;
   /** Which new Network Load Balancers get that controller's shared backend security group. */
   readonly sharedBackendGroup?: "external" | "all" | "none";
-  /** Also write the `KubernetesCluster` tag. */
-  readonly legacyClusterTag?: boolean;
+  /**
+   * Whether new resources also get the `KubernetesCluster` tag. With `"auto"`, they do if the
+   * cluster's instances have it.
+   *
+   * @default "auto"
+   */
+  readonly legacyClusterTag?: boolean | "auto";
   /** Never change the nodes' security groups. */
   readonly disableSecurityGroupIngress?: boolean;
   /** The id of one existing security group for all Classic load balancers, in place of one each. */
@@ -97,6 +110,13 @@ export interface ElbowParameters {
 /** To the stack an empty value means no limit, which is the opposite of an empty list of these. */
 const ALLOW_LISTS = ["publicServices", "allowedSourceRanges", "allowedResources"];
 
+/** These have no default, because any would harm some cluster. */
+const CHOICES = {
+  PodCidrs:
+    'podCidrs is missing or empty: list the ranges that hold every Node\'s pod CIDRs, or write podCidrs: "none" to turn routes off',
+  Mode: 'mode is missing: write mode: "enforce", or mode: "observe" while another controller is at work',
+};
+
 /** The parameters that are set, by CloudFormation's names and as its strings. */
 export function stackParameters(parameters: ElbowParameters): Record<string, string> {
   const entries: [string, ElbowParameters[keyof ElbowParameters]][] = Object.entries(parameters);
@@ -109,6 +129,11 @@ export function stackParameters(parameters: ElbowParameters): Record<string, str
       return [[prop.charAt(0).toUpperCase() + prop.slice(1), text]];
     }),
   );
+}
+
+/** What to do about each choice that was left open. The types stop neither JavaScript nor `[]`. */
+export function omissions(parameters: Record<string, string>): string[] {
+  return Object.entries(CHOICES).flatMap(([name, advice]) => (parameters[name] ? [] : [advice]));
 }
 
 function asText(value: string | number | boolean | readonly string[]): string {

@@ -8,7 +8,13 @@ import { Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { Elbow, type ElbowParameters, type ElbowProps } from "../lib";
 import { bundle, newDirectory, source } from "./bundle";
 
-const required = { bundle, clusterName: "prod", vpcId: "vpc-0abc" };
+const required: ElbowProps = {
+  bundle,
+  clusterName: "prod",
+  vpcId: "vpc-0abc",
+  podCidrs: ["100.96.0.0/11"],
+  mode: "enforce",
+};
 const architecture = source.Parameters.Architecture.Default;
 const propFor = (name: string) => name.charAt(0).toLowerCase() + name.slice(1);
 
@@ -102,7 +108,39 @@ test("an empty list of what is allowed allows nothing", () => {
 
 test("only the parameters without a default are passed unasked", () => {
   const needed = Object.keys(source.Parameters).filter((n) => !("Default" in source.Parameters[n]));
-  assert.deepEqual(Object.keys(passed(build({ mode: undefined }).stack)), needed);
+  assert.deepEqual(Object.keys(passed(build({ legacyClusterTag: undefined }).stack)), needed);
+});
+
+test("mode and podCidrs cannot be left out", () => {
+  const { mode, podCidrs, ...rest } = required;
+  const [withoutMode, withoutCidrs] = [newStack(), newStack()];
+  // @ts-expect-error
+  new Elbow(withoutMode, "Elbow", { ...rest, podCidrs });
+  // @ts-expect-error
+  new Elbow(withoutCidrs, "Elbow", { ...rest, mode });
+  assert.throws(() => Template.fromStack(withoutMode), /mode is missing: write mode: "enforce"/);
+  assert.throws(() => Template.fromStack(withoutCidrs), /podCidrs is missing or empty/);
+});
+
+test("routes are turned off by the word none, and not by an empty list", () => {
+  assert.equal(passed(build({ podCidrs: "none" }).stack).PodCidrs, "none");
+  for (const podCidrs of [[], [""]]) {
+    const { stack } = build({ podCidrs });
+    assert.throws(() => Template.fromStack(stack), /write podCidrs: "none" to turn routes off/);
+  }
+});
+
+test("unasked, Network Load Balancers have groups and kops' tag follows the instances", () => {
+  const { stack, elbow } = build();
+  const { NlbSecurityGroups, LegacyClusterTag } = nested(elbow).Parameters;
+  assert.deepEqual([NlbSecurityGroups.Default, LegacyClusterTag.Default], ["true", "auto"]);
+  assert.ok(!("NlbSecurityGroups" in passed(stack) || "LegacyClusterTag" in passed(stack)));
+});
+
+test("legacyClusterTag is auto, true or false", () => {
+  for (const legacyClusterTag of ["auto", true, false] as const) {
+    assert.equal(passed(build({ legacyClusterTag }).stack).LegacyClusterTag, `${legacyClusterTag}`);
+  }
 });
 
 test("props may be known only at deployment", () => {
@@ -120,6 +158,7 @@ test("props may be known only at deployment", () => {
     ClusterName: "prod",
     VpcId: { Ref: "Vpc" },
     PodCidrs: { "Fn::Join": [",", { Ref: "Cidrs" }] },
+    Mode: "enforce",
     SweepMinutes: { Ref: "Minutes" },
   });
 });
@@ -194,13 +233,13 @@ test("values that CloudFormation would refuse are refused together at synthesis"
   });
   const reasons = [
     'VpcId is "my-vpc-0abc", but must be a VPC id',
+    'PodCidrs is "fd00::/56,10.244.0/16", but must be none, or CIDRs',
     `but must be one of: ${architecture}`,
     'MaximumConcurrency is "1", but must be at least 2',
     'SharedHealthProbePort is "70000", but must be a whole number from 1 to 65535',
     'SettleSeconds is "0.5", but must be a whole number from 0 to 30',
     'SweepMinutes is "1441", but must be at most 1440',
     'BatchWindowSeconds is "0.5", but must be a whole number',
-    'PodCidrs is "fd00::/56,10.244.0/16", but must be CIDRs',
     "but must have at most 300 characters",
   ];
   assert.throws(() => Template.fromStack(stack), new RegExp(reasons.join(".*"), "s"));

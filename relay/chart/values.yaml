@@ -13,9 +13,11 @@ region: ""
 eventBusName: ""
 statusQueueUrl: ""
 
-# These three must equal the stack's parameters Mode, LoadBalancerClass and ExternalServices.
+# Required: the stack's parameter Mode, which is `enforce` or `observe`.
 # With `observe`, the relay is not permitted to patch Services, Nodes or Pods.
-mode: enforce
+# mode:
+
+# These two must equal the stack's parameters LoadBalancerClass and ExternalServices.
 loadBalancerClass: ""
 # Also lets the relay read every Pod and EndpointSlice, and patch the status of Pods.
 externalServices: false

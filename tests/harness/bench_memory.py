@@ -14,7 +14,7 @@ from harness.bench_verdict import MB, Verdict
 from harness.local_aws import LocalAws
 from harness.process import wait_for
 from harness.relay import Relay
-from harness.sample_cluster import SampleCluster, stack_parameters
+from harness.sample_cluster import ENFORCE, SampleCluster, stack_parameters
 from harness.stack import Stack
 from rig import Json, RigError
 from rig.kube import Kube
@@ -45,7 +45,9 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
         aws.logs = logs
         cluster = SampleCluster(aws)
         fleet = bench_fleet.Fleet(int(urlsplit(aws.site.cloud_url).port or 0), cluster, node_count)
-        parameters = stack_parameters(cluster) | _PARAMETERS | {"PodCidrs": bench_fleet.POD_CIDRS}
+        parameters = (
+            stack_parameters(cluster) | ENFORCE | _PARAMETERS | {"PodCidrs": bench_fleet.POD_CIDRS}
+        )
         stack = deploy.by_cloudformation(replace(aws.site, cloud_url=fleet.url), parameters)
         *nodes, last = (events.node(Machine("", bench_fleet.node(n))) for n in range(node_count))
         for node in (*nodes, last):
@@ -103,7 +105,9 @@ def relay(node_count: int, scratch: Path, logs: Path) -> Iterator[Verdict]:
         aws.logs = logs
         for number in range(node_count):
             kube.call("POST", "/api/v1/nodes", bench_fleet.node(number))
-        parameters = stack_parameters(SampleCluster(aws)) | _PARAMETERS | {"PodCidrs": ""}
+        parameters = (
+            stack_parameters(SampleCluster(aws)) | ENFORCE | _PARAMETERS | {"PodCidrs": "none"}
+        )
         stack = deploy.by_cloudformation(aws.site, parameters)
         running = Relay(stack, kube.kubeconfig, ELBOW_SNAPSHOT_SECONDS="60")
         cleanup.callback(running.stop)

@@ -14,7 +14,7 @@ from harness.bench_workloads import LATENCY
 from harness.local_aws import LocalAws
 from harness.process import wait_for
 from harness.relay import Relay
-from harness.sample_cluster import CLUSTER, add_pod_address, stack_parameters
+from harness.sample_cluster import CLUSTER, ENFORCE, add_pod_address, stack_parameters
 from harness.workload import PODS, SLICES, Workload
 from rig import Json, RigError
 from rig.kube import Kube
@@ -34,7 +34,7 @@ def changes(scratch: Path, logs: Path) -> Iterator[Verdict]:
     with ExitStack() as cleanup:
         aws, world = _start(scratch, logs, cleanup)
         world.add_nodes({"node-1": {}, "node-2": {}})
-        parameters = stack_parameters(world) | {"ExternalServices": True}
+        parameters = stack_parameters(world) | ENFORCE | {"ExternalServices": True}
         stack = deploy.by_cloudformation(aws.site, parameters)
         relay = Relay(stack, world.kube.kubeconfig)
         cleanup.callback(relay.stop)
@@ -97,7 +97,9 @@ def memory(pod_count: int, node_count: int, scratch: Path, logs: Path) -> Iterat
             world.kube.call("POST", SLICES, workload.endpoint_slice(name, name, endpoints))
             plain = {"type": "ClusterIP", "annotations": {}}
             world.apply({name: workload.SERVICE | ({} if index < _SERVED else plain)})
-        parameters = stack_parameters(world) | {"ExternalServices": True, "PodCidrs": ""}
+        parameters = (
+            stack_parameters(world) | ENFORCE | {"ExternalServices": True, "PodCidrs": "none"}
+        )
         stack = deploy.by_cloudformation(aws.site, parameters)
         relay = Relay(stack, world.kube.kubeconfig, ELBOW_SNAPSHOT_SECONDS="60")
         cleanup.callback(relay.stop)

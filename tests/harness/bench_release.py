@@ -25,6 +25,7 @@ _ENVIRONMENT = {
     "ELBOW_CLUSTER_NAME": "bench",
     "ELBOW_VPC_ID": "vpc-0123456789abcdef0",
     "ELBOW_POD_CIDRS": "10.244.0.0/16",
+    "ELBOW_MODE": "enforce",
     "ELBOW_TABLE": "elbow",
     "ELBOW_EVENT_BUS": "elbow",
 }

@@ -65,8 +65,13 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
 
 
 def _parameters() -> dict[str, str]:
-    """ELBOW_FOO_BAR sets FooBar, if the template has such a parameter."""
+    """ELBOW_FOO_BAR sets FooBar, if the template has such a parameter.
+
+    The rig gives no mode, and no pod ranges unless the scenario manages routes.
+    """
     given = {template.parameter_name(k): v for k, v in os.environ.items() if k.startswith("ELBOW_")}
+    given["Mode"] = given.get("Mode") or "enforce"
+    given["PodCidrs"] = given.get("PodCidrs") or "none"
     return {k: v for k, v in given.items() if k in template.expanded()["Parameters"]}
 
 

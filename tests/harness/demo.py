@@ -9,7 +9,13 @@ from typing import Any
 from harness import FUNCTIONS, deploy, events, process
 from harness.cli import Cli
 from harness.local_aws import LocalAws, read_back
-from harness.sample_cluster import SampleCluster, add_pod_address, silence_address, stack_parameters
+from harness.sample_cluster import (
+    ENFORCE,
+    SampleCluster,
+    add_pod_address,
+    silence_address,
+    stack_parameters,
+)
 from harness.stack import Stack
 from rig import Json, RigError
 
@@ -275,8 +281,13 @@ def _api_story(demo: Demo) -> None:
         return balancer["listeners"]["443"]["target_group"]["targets"]
 
     def admitted(*clients: str) -> list[str]:
-        rules = [f"{traffic} {cidr}" for cidr in clients for traffic in ("icmp 3-4", "tcp 443-443")]
-        return sorted([*rules, "tcp 443-443 10.0.0.0/16"])
+        return sorted(f"{each} {peer}" for peer in clients for each in ("icmp 3-4", "tcp 443-443"))
+
+    def expect_access(state: Json, *clients: str) -> None:
+        group = f"sg:api-elb.{demo.cluster.cluster}"
+        rules = sorted([*admitted(*clients), "icmp 3-4 sg:masters"])
+        _expect("its group admits", _ingress(state, group), rules)
+        _expect("the control plane admits", _ingress(state, "sg:masters"), admitted(group))
 
     before = read_back(demo.cluster)
     state = demo.step(
@@ -289,10 +300,10 @@ def _api_story(demo: Demo) -> None:
         "listeners", {k: v["protocol"] for k, v in balancer["listeners"].items()}, {"443": "TCP"}
     )
     _expect("targets", targets(state), ["control-plane-1:443"])
-    _expect("the control plane admits", _ingress(state, "sg:masters"), admitted(_OFFICE, _VPN))
+    expect_access(state, _OFFICE, _VPN)
 
     state = demo.step("A range is dropped from kubernetesApiAccess", "api-load-balancer.narrowed")
-    _expect("the control plane admits", _ingress(state, "sg:masters"), admitted(_OFFICE))
+    expect_access(state, _OFFICE)
 
     demo.cluster.terminate(["control-plane-1"])
     demo.cluster.add_control_plane()
@@ -319,7 +330,7 @@ def _play(scratch: Path, cleanup: ExitStack) -> None:
     aws = LocalAws(scratch, cleanup)
     cluster = SampleCluster(aws)
     print(f"Running sam deploy, with a guardrail and pods as targets: {json.dumps(_PARAMETERS)}")
-    stack = deploy.by_sam(aws.site, stack_parameters(cluster) | _PARAMETERS, scratch)
+    stack = deploy.by_sam(aws.site, stack_parameters(cluster) | ENFORCE | _PARAMETERS, scratch)
     demo = Demo(aws, cluster, stack, Cli(scratch, aws.site.environment("cli")))
     try:
         _service_story(demo)

@@ -19,6 +19,7 @@ import yaml
 from harness import deploy, events, process
 from harness.kops_vpc import KopsVpc
 from harness.local_aws import LocalAws
+from harness.sample_cluster import ENFORCE
 from rig import Json, RigError
 
 _PEERS = {
@@ -54,10 +55,18 @@ def main(directory: Path, scratch: Path, cleanup: ExitStack) -> None:
 
 def check(aws: LocalAws, case: Path) -> list[str]:
     """What is wrong with the load balancer that elbow makes for a case."""
+    expected = json.loads((case / "expected.json").read_text())
     documents = yaml.safe_load_all((case / "cluster.yaml").read_text())
     # By way of JSON, because YAML has dates.
     vpc = KopsVpc(aws, json.loads(json.dumps(list(filter(None, documents)), default=str)))
-    parameters = {"ClusterName": vpc.cluster, "VpcId": vpc.vpc_id, "SettleSeconds": 0}
+    parameters = ENFORCE | {
+        "ClusterName": vpc.cluster,
+        "VpcId": vpc.vpc_id,
+        "PodCidrs": "none",
+        "SettleSeconds": 0,
+    }
+    if expected["class"] == "network":  # older releases of kops attach no group to one
+        parameters["NlbSecurityGroups"] = bool(expected["attached_security_groups"])
     stack = deploy.by_cloudformation(aws.site, parameters)
     results = stack.play(events.api_changed(vpc.manifest, vpc.instance_groups))
     if not results or results[-1]["outcome"] != "ready":
@@ -66,7 +75,6 @@ def check(aws: LocalAws, case: Path) -> list[str]:
     stack.sweep()
     if aws.writes():
         return [f"a sweep afterwards wrote {aws.writes()}"]
-    expected = json.loads((case / "expected.json").read_text())
     return differences(expected, read(vpc), vpc.names)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import CACHE, TARGET, deploy, process, tool
 from harness.local_aws import LocalAws
-from harness.sample_cluster import LIFECYCLE_HOOK, SampleCluster, stack_parameters
+from harness.sample_cluster import ENFORCE, LIFECYCLE_HOOK, SampleCluster, stack_parameters
 
 _FILE = CACHE / "local.env"
 _HELP = f"""\
@@ -28,7 +28,7 @@ def _serve(scratch: Path, cleanup: ExitStack) -> None:
     cluster.add_node()
     cluster.add_control_plane()
     cluster.add_scaling_group("nodes", {cluster.cluster_tag: "owned"})
-    parameters = stack_parameters(cluster) | {"LifecycleHook": LIFECYCLE_HOOK}
+    parameters = stack_parameters(cluster) | ENFORCE | {"LifecycleHook": LIFECYCLE_HOOK}
     stack = deploy.by_cloudformation(aws.site, parameters)
 
     variables = {

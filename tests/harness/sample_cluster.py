@@ -7,9 +7,11 @@ from rig.vpc import POD_CIDR, Aws, Machine, Vpc
 
 CLUSTER = "demo.example.com"
 LIFECYCLE_HOOK = "elbow-drain"
+ENFORCE: Json = {"Mode": "enforce"}
 
 
 def stack_parameters(vpc: Vpc) -> Json:
+    """Those that describe the cluster. A stack also needs a mode, such as `ENFORCE`."""
     return {"ClusterName": vpc.cluster, "VpcId": vpc.vpc_id, "PodCidrs": POD_CIDR}
 
 

@@ -11,7 +11,7 @@ from harness.cli import Cli
 from harness.local_aws import LocalAws
 from harness.relay import Relay
 from harness.release import CURRENT
-from harness.sample_cluster import CLUSTER, SampleCluster, stack_parameters
+from harness.sample_cluster import CLUSTER, ENFORCE, SampleCluster, stack_parameters
 from harness.story import Story
 from rig.host import TOOLS, scrub_environment
 from rig.kube import Kube
@@ -59,7 +59,7 @@ def deploy(aws):
     def deploy(vpc, name="elbow", release=CURRENT, **parameters):
         if parameters.get("LifecycleHook"):  # the group that `events.lifecycle_action` names
             vpc.add_scaling_group("nodes", {vpc.cluster_tag: "owned"})
-        parameters = stack_parameters(vpc) | NO_WAITS | parameters
+        parameters = stack_parameters(vpc) | ENFORCE | NO_WAITS | parameters
         return deployment.by_cloudformation(aws.site, parameters, name, release)
 
     return deploy

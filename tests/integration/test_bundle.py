@@ -6,7 +6,7 @@ import subprocess
 from harness import FUNCTIONS, ROOT, binary, events, iam_identity
 from harness.deploy import sam_deploy
 from harness.local_aws import read_back
-from harness.sample_cluster import stack_parameters
+from harness.sample_cluster import ENFORCE, stack_parameters
 from harness.template import logical_id
 
 
@@ -20,7 +20,7 @@ def test_the_bundle_deploys_from_elsewhere_and_makes_a_load_balancer(
     )
     shutil.move(built, bundle)
     monkeypatch.chdir(bundle.parent)
-    stack = sam_deploy(aws.site, stack_parameters(cluster), "elbow/template.yaml")
+    stack = sam_deploy(aws.site, stack_parameters(cluster) | ENFORCE, "elbow/template.yaml")
 
     # These zips hold the bare binaries, which have yet to be told where the local AWS is.
     client = aws.site.client("lambda")

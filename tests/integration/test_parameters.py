@@ -9,7 +9,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 from harness import template
+from harness.deploy import by_cloudformation, update
 from harness.release import CURRENT
+from harness.sample_cluster import ENFORCE, stack_parameters
 
 QUOTAS = ["0", "00", "1", "+1", "060", "60.0", "0.5", "1e3", "-1", str(2**64 - 1), "9" * 20]
 IPV4 = [
@@ -34,7 +36,7 @@ LISTS = ["", "10.0.0.0/8,fd00::/56", "10.0.0.0/8,10.0.0/8", "10.0.0.0/810.0.0.0/
 VALUES = {
     "ELBOW_CLUSTER_NAME": ["prod.example.com", "c" * 100, "c" * 101, "prod/a", ""],
     "ELBOW_VPC_ID": ["vpc-0a", "vpc-" + "a" * 64, "vpc-" + "a" * 65, "vpc-", "subnet-0a", ""],
-    "ELBOW_POD_CIDRS": IPV4 + IPV6 + LISTS,
+    "ELBOW_POD_CIDRS": [*IPV4, *IPV6, *LISTS, "none", "any", "none,10.0.0.0/8", "10.0.0.0/8,none"],
     "ELBOW_ELB_SECURITY_GROUP": ["", "sg-" + "a" * 64, "sg-" + "a" * 65, "sg-0a,sg-0b"],
     "ELBOW_ROUTE_TABLE_IDS": ["", "rtb-0a,rtb-" + "b" * 64, "rtb-" + "a" * 65, "rtb-0a,sg-0b"],
     "ELBOW_SHARED_HEALTH_PROBE_PATH": ["/", "/healthz?full", "healthz"],
@@ -57,7 +59,6 @@ SERVICES = [
     *("any", "None", "none,shop/web", "web", "shop/", "/web", "Shop/web", "a/b/c", "a/b c/d"),
 ]
 PORTS = [0, 1, 9, 10, 80, 443, 9999, 30000, 30001, 32767, 65535, 65536]
-# The last release has none of these.
 GUARDRAILS = {
     "ELBOW_PUBLIC_SERVICES": SERVICES,
     "ELBOW_ALLOWED_SOURCE_RANGES": [
@@ -87,7 +88,8 @@ def parameter(variable):
 
 def a_function_reads(variable, value, release=CURRENT):
     """Settings come first. Then it stops for want of a table, before it makes any client."""
-    environment = {"ELBOW_CLUSTER_NAME": "c", "ELBOW_VPC_ID": "vpc-0a", variable: value}
+    environment = {"ELBOW_CLUSTER_NAME": "c", "ELBOW_VPC_ID": "vpc-0a", "ELBOW_MODE": "enforce"}
+    environment |= {"ELBOW_POD_CIDRS": "10.244.0.0/16", variable: value}
     environment |= {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     environment["AWS_ENDPOINT_URL"] = "http://127.0.0.1:9"
     said = subprocess.run(
@@ -102,6 +104,12 @@ def test_a_pattern_allows_what_a_function_reads(variable):
     pattern, values = parameter(variable)["AllowedPattern"], PATTERNED[variable]
     allowed = {value for value in values if re.fullmatch(pattern, value)}
     assert allowed == {value for value in values if a_function_reads(variable, value)}
+
+
+def test_none_has_one_spelling():
+    """A condition cannot ignore case, so any other would leave the permission to change routes."""
+    for spelling in ("None", "NONE"):
+        assert not re.fullmatch(parameter("ELBOW_POD_CIDRS")["AllowedPattern"], spelling)
 
 
 def test_public_services_cannot_be_empty():
@@ -134,3 +142,22 @@ def test_every_other_setting_is_a_choice_or_any_text():
 def test_a_typo_stops_the_deployment(deploy, cluster, name, typo):
     with pytest.raises(ClientError, match=f"Parameter '{name}' must be"):
         deploy(cluster, **{name: typo})
+
+
+@pytest.mark.parametrize("name", ["ClusterName", "VpcId", "PodCidrs", "Mode"])
+def test_leaving_out_what_has_no_safe_default_stops_the_deployment(aws, cluster, name):
+    parameters = stack_parameters(cluster) | ENFORCE
+    del parameters[name]
+    with pytest.raises(ClientError, match=f"Parameter '{name}' has no Default"):
+        by_cloudformation(aws.site, parameters)
+
+
+def test_unasked_network_load_balancers_have_groups_and_kops_tag_follows_the_instances(stack):
+    assert stack.settings()["ELBOW_NLB_SECURITY_GROUPS"] == "true"
+    assert stack.settings()["ELBOW_LEGACY_CLUSTER_TAG"] == "auto"
+
+
+def test_an_update_keeps_what_it_is_not_given(deploy, cluster):
+    stack = deploy(cluster, Mode="observe", PodCidrs="", NlbSecurityGroups=False)
+    expected = stack.settings() | {"ELBOW_LEGACY_CLUSTER_TAG": "true"}
+    assert update(stack, LegacyClusterTag=True).settings() == expected

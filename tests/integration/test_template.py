@@ -5,9 +5,12 @@ import re
 
 import pytest
 
-from harness import FUNCTIONS, events, iam, iam_requests, template
+from harness import FUNCTIONS, events, iam, iam_requests, iam_targets, template
 from harness.iam_caller import Caller, document
+from harness.iam_targets import pairs
 from harness.process import wait_for
+from harness.sample_cluster import CLUSTER
+from integration.test_permissions import BACKEND, EXTERNAL, OURS, making, may_make_group
 
 CLOUD_WRITE = re.compile(r"(ec2|elasticloadbalancing|autoscaling|iam):(?!Describe|Get)")
 EC2_WATCHERS = {"instance-launched", "route-needed", "api-load-balancer"}
@@ -15,6 +18,8 @@ LONGEST_NAME = "c" * 100
 LEAST = {"SharedHealthProbePort": 1, "DrainDeadlineSeconds": 0, "SettleSeconds": 0}
 MOST = {"SharedHealthProbePort": 65535, "DrainDeadlineSeconds": 7200, "SettleSeconds": 30}
 DRAINERS = {"instance-launched", "api-load-balancer"}
+NOT_THE_BACKEND_GROUP = '"Null": {"aws:ResourceTag/elbv2.k8s.aws/resource": "true"}'
+KOPS = {"KubernetesCluster": CLUSTER}
 
 either_way = pytest.mark.parametrize("external", [False, True])
 
@@ -125,7 +130,8 @@ def test_by_default_nothing_is_deployed_for_external_services(stack):
     statements = [s for function in FUNCTIONS for s in iam.role_statements(stack, function)]
     for arn in (arn for arn in stack.resources.values() if ":policy/" in arn):
         statements += iam.policy_statements(stack, arn)
-    assert not re.search(r"k8s\.aws|DescribeNetworkInterfaces", json.dumps(statements))
+    text = json.dumps(statements).replace(NOT_THE_BACKEND_GROUP, "")
+    assert not re.search(r"k8s\.aws|DescribeNetworkInterfaces", text)
 
 
 def test_the_schedule_feeds_the_sweep(stack):
@@ -155,10 +161,74 @@ def test_observe_mode_may_change_nothing(deploy, cluster):
     assert {f: writes(stack, f) for f in FUNCTIONS} == {f: set() for f in FUNCTIONS}
 
 
-def test_a_feature_that_is_off_has_no_permission(deploy, cluster):
-    stack = deploy(cluster, PodCidrs="")
+@pytest.mark.parametrize("off", ["none", ""])
+def test_a_feature_that_is_off_has_no_permission(deploy, cluster, off):
+    stack = deploy(cluster, PodCidrs=off)
     assert writes(stack, "route-needed") == writes(stack, "sweep") == set()
     assert "autoscaling:CompleteLifecycleAction" not in writes(stack, "instance-launched")
+
+
+@pytest.mark.parametrize("name", ["LegacyClusterTag", "NlbSecurityGroups"])
+def test_no_permission_depends_on_a_setting_for_new_resources(name):
+    """What was made under one value is still elbow's to keep under another."""
+    whole = template.expanded()
+    others = [r for r in whole["Resources"].values() if r["Type"] != "AWS::Lambda::Function"]
+    assert name not in json.dumps([whole["Conditions"], others])
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [("service-changed", "a" + "0" * 31), ("api-load-balancer", "api-prod")],
+)
+def test_by_default_a_network_load_balancer_can_have_its_own_group(
+    aws, cluster, stack, function, name
+):
+    caller, tags = Caller.function(aws, stack, function), OURS | KOPS
+    assert making(caller, cluster, name, tags) == {True}
+    assert may_make_group(caller, cluster, "own", tags)
+    [own] = aws.ec2.describe_security_groups(Filters=[{"Name": "group-name", "Values": ["own"]}])[
+        "SecurityGroups"
+    ]
+    group, subnets = own["GroupId"], [cluster.resource("subnet:public-a")]
+    new = {"Name": name[:-1] + "1", "Type": "network", "Subnets": subnets, "Tags": pairs(tags)}
+    assert caller.may("elbv2.create_load_balancer", **new, SecurityGroups=[group])
+    [made] = aws.elbv2.describe_load_balancers(Names=[new["Name"]])["LoadBalancers"]
+    balancer = {"LoadBalancerArn": made["LoadBalancerArn"]}
+    both = [group, cluster.resource("sg:vpn")]
+    assert caller.may("elbv2.set_security_groups", **balancer, SecurityGroups=both)
+
+    port = {"IpProtocol": "tcp", "FromPort": 443, "ToPort": 443}
+    permission = port | {"UserIdGroupPairs": [{"GroupId": group}]}
+    from_it = {"GroupId": cluster.resource("sg:nodes"), "IpPermissions": [permission]}
+    for opening in (iam_targets.rule(group), from_it):
+        assert caller.may("ec2.authorize_security_group_ingress", **opening)
+        assert caller.may("ec2.revoke_security_group_ingress", **opening)
+    assert caller.may("elbv2.delete_load_balancer", **balancer)
+    assert caller.may("ec2.delete_security_group", GroupId=group)
+
+
+def test_what_an_external_service_needs_can_be_made_with_kops_tag(aws, cluster, deploy):
+    caller = Caller.function(aws, deploy(cluster, ExternalServices=True), "service-changed")
+    assert making(caller, cluster, "web", EXTERNAL | KOPS) == {True}
+    assert may_make_group(caller, cluster, "backend", BACKEND | KOPS)
+    assert not may_make_group(caller, cluster, "only-kops", KOPS)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{}, {"SharedBackendGroup": "all"}, {"ExternalServices": True}], ids=str
+)
+def test_kops_tag_lets_no_function_delete_or_retag_the_backend_group(
+    aws, cluster, deploy, parameters
+):
+    stack = deploy(cluster, **parameters)
+    group = cluster.add_group("backend", "backend", BACKEND | KOPS)
+    for function in FUNCTIONS:
+        caller = Caller.function(aws, stack, function)
+        assert not caller.may("ec2.delete_security_group", GroupId=group)
+        assert not caller.may("ec2.create_tags", Resources=[group], Tags=pairs(OURS))
+        assert not caller.may("ec2.delete_tags", Resources=[group], Tags=pairs(BACKEND))
+    teardown = Caller.with_policies(aws, stack, "CliReadPolicy", "CliWritePolicy")
+    assert teardown.may("ec2.delete_security_group", GroupId=group)
 
 
 def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, cluster):

@@ -133,7 +133,7 @@ def _test(
     say(f"\n== The bundle is deployed as {run.name}")
     parameters = {"ClusterName": run.cluster, "VpcId": scratch.vpc_id, "PodCidrs": POD_CIDR}
     # No sweep may cover for an event that never arrives.
-    bundle.deploy(run, parameters | {"SweepMinutes": "1440"})
+    bundle.deploy(run, parameters | {"Mode": "enforce", "SweepMinutes": "1440"})
     stack, failure = Stack(run), None
     try:
         Story(run, scratch, stack, client).play()

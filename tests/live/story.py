@@ -12,7 +12,6 @@ from live.scratch import (
     HTTPS_PORT,
     PLAIN_PORT,
     PROXIED_PORT,
-    VPC_CIDR,
     Scratch,
 )
 from live.stack import Stack
@@ -63,8 +62,7 @@ class Story:
         result = self._stack.publish(events.service_changed(self._ingress, "ADDED"))
         self._expect_classic("node-1")
         group = f"k8s-elb-{self._classic}"
-        opened = [f"{each} {self._client}" for each in ("icmp 3-4", "tcp 443-443", "tcp 80-80")]
-        self._expect_rules(group, opened)
+        self._expect_open_to_the_client(group)
         self._expect_rules(self._nodes_group, [f"all {group}"])
         return str(result["hostname"])
 
@@ -72,11 +70,10 @@ class Story:
         say("\n== A Service asks for a Network load balancer, with PROXY on one port")
         hostname = self._stack.publish(events.service_changed(self._network, "ADDED"))["hostname"]
         self._expect_network(hostname, "node-1")
-        traffic_in = [f"tcp {port}-{port}" for port in (PROXIED_PORT, PLAIN_PORT)]
-        checkers = [subnet.cidr for subnet in self._scratch.subnets]
-        rules = [f"{each} {peer}" for each in traffic_in for peer in (self._client, *checkers)]
-        rules += [f"icmp 3-4 {self._client}", f"all k8s-elb-{self._classic}"]
-        self._expect_rules(self._nodes_group, rules)
+        group = self._view.network_group(hostname)
+        self._expect_open_to_the_client(group)
+        rules = [f"tcp {port}-{port} {group}" for port in (PROXIED_PORT, PLAIN_PORT)]
+        self._expect_rules(self._nodes_group, [*rules, f"all k8s-elb-{self._classic}"])
         return str(hostname)
 
     def _join_a_node(self, network: str) -> None:
@@ -188,8 +185,16 @@ class Story:
         self._expect("the API's", lambda: self._view.network(hostname), expected, minutes=10)
 
     def _expect_api_access(self, *clients: str) -> None:
-        rules = [f"{each} {cidr}" for cidr in clients for each in ("icmp 3-4", "tcp 443-443")]
-        self._expect_rules(self._masters_group, [*rules, f"tcp 443-443 {VPC_CIDR}"])
+        def admitting(*peers: str) -> list[str]:
+            return [f"{each} {peer}" for peer in peers for each in ("icmp 3-4", "tcp 443-443")]
+
+        group = f"api-elb.{self._run.cluster}"
+        self._expect_rules(group, [*admitting(*clients), f"icmp 3-4 {self._masters_group}"])
+        self._expect_rules(self._masters_group, admitting(group))
+
+    def _expect_open_to_the_client(self, group: str) -> None:
+        opened = [f"{each} {self._client}" for each in ("icmp 3-4", "tcp 443-443", "tcp 80-80")]
+        self._expect_rules(group, opened)
 
     def _expect_rules(self, group: str, rules: list[str]) -> None:
         self._expect(f"{group} admits", lambda: self._view.rules().get(group), sorted(rules))

@@ -1,5 +1,6 @@
 """Reads what is in the scratch VPC, with the nodes' names in place of their instance ids."""
 
+from live import LiveError
 from live.account import Account
 from live.scratch import Scratch
 from rig import Json
@@ -95,6 +96,20 @@ class View:
             listener: {"targets": sorted(self._targets(group)), "PROXY": self._has_proxy(group)}
             for listener, group in self._listeners(hostname).items()
         }
+
+    def network_group(self, hostname: str) -> str:
+        """The name of its security group. It must have just one."""
+        groups = security_groups(self._account, self._vpc)
+        names = [
+            group["GroupName"]
+            for balancer in network_balancers(self._account, self._vpc)
+            for group in groups
+            if balancer["DNSName"] == hostname
+            and group["GroupId"] in balancer.get("SecurityGroups", [])
+        ]
+        if len(names) != 1:
+            raise LiveError(f"{hostname} should have one security group, but has {names}")
+        return str(names[0])
 
     def network_health(self, hostname: str) -> Json:
         groups = self._listeners(hostname).values()

@@ -7,6 +7,11 @@
 {{- end -}}
 {{- end }}
 
+{{/* It has no default: `enforce` would fight another controller, and `observe` would stop a live relay. */}}
+{{- define "elbow-relay.mode" -}}
+{{ required "mode is required: pass --set mode=enforce or --set mode=observe, as the stack's Mode is. An installed release that never set it is enforcing" .Values.mode }}
+{{- end }}
+
 {{- define "elbow-relay.selector" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

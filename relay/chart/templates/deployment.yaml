@@ -75,7 +75,7 @@ spec:
             - name: ELBOW_STATUS_QUEUE_URL
               value: {{ .Values.statusQueueUrl | quote }}
             - name: ELBOW_MODE
-              value: {{ .Values.mode }}
+              value: {{ include "elbow-relay.mode" . }}
             {{- with .Values.loadBalancerClass }}
             - name: ELBOW_LOAD_BALANCER_CLASS
               value: {{ quote . }}

@@ -1,4 +1,5 @@
 {{- $name := include "elbow-relay.name" . -}}
+{{- $enforcing := eq (include "elbow-relay.mode" .) "enforce" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "elbow-relay.clusterMetadata" . | nindent 2 }}
@@ -9,7 +10,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if eq .Values.mode "enforce" }}
+  {{- if $enforcing }}
   # The cleanup finalizer, the load balancer's address, and the NetworkUnavailable condition.
   - apiGroups: [""]
     resources: [services, services/status, nodes/status]
@@ -22,7 +23,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  {{- if eq .Values.mode "enforce" }}
+  {{- if $enforcing }}
   # The conditions that open readiness gates.
   - apiGroups: [""]
     resources: [pods/status]

@@ -79,6 +79,17 @@ def test_enforcing_may_patch_only_what_the_relay_writes(default):
     }
 
 
+def test_the_mode_has_no_default():
+    values = yaml.safe_load((HERE / "values.yaml").read_text())
+    del values["mode"]
+    command = ["helm", "template", CHART, "--values", "-"]
+    result = subprocess.run(
+        command, input=json.dumps(values), capture_output=True, text=True, check=False
+    )
+    assert result.returncode != 0
+    assert "mode is required: pass --set mode=enforce or --set mode=observe" in result.stderr
+
+
 def test_observing_may_patch_nothing():
     objects = render(mode="observe")
     assert permissions(objects["ClusterRole"]) == OBSERVING
@@ -248,6 +259,7 @@ def test_the_chart_has_the_workspaces_version():
         ({"apiServer": {"host": "https://api.example.com"}}, "/apiServer/host"),
         ({"apiServer": {"host": "10.0.0.1:6443"}}, "/apiServer/host"),
         ({"mode": "dry-run"}, "/mode"),
+        ({"mode": ""}, "/mode"),
         ({"externalServices": "false"}, "/externalServices"),
         ({"listen": {"port": 80}}, "/listen/port"),
         ({"replicaCount": 3}, "replicaCount"),
