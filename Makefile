@@ -39,7 +39,7 @@ test-integration: test-unit ## Only those against the local AWS (WORKERS=4; ARGS
 	fi
 	$(PYTHON) -m pytest --numprocesses=$(WORKERS) --dist=worksteal $(ARGS)
 
-test-upgrade: build ## Mix the last release with this one, upgrade and go back (Linux, micromamba)
+test-upgrade: build ## Upgrade the last release's stack and relay to this one (Linux, micromamba)
 	scripts/tools kube helm sam
 	scripts/released
 	$(PYTHON) -m pytest tests/upgrade $(ARGS)

@@ -7,7 +7,6 @@ token is an administrator's.
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import boto3
@@ -24,7 +23,6 @@ from rig.vpc import Aws
 # by those. If this is False, such a call goes on and is answered "not found".
 DENY_WHAT_IS_GONE = True
 
-_SOURCE = "events:source"
 _CODES = {
     "ec2": "UnauthorizedOperation",
     "dynamodb": "AccessDeniedException",
@@ -37,8 +35,6 @@ class Judge:
 
     def __init__(self, stack_url: str, cloud: Aws) -> None:
         self.deny_what_is_gone = DENY_WHAT_IS_GONE
-        # Whether a plain StringEquals matches a set of one events:source. AWS does not promise it.
-        self.lone_source_is_text = False
         self._cloud = cloud
         self._cloudformation, self._iam, self._sqs = (
             boto3.client(service, region_name=REGION, endpoint_url=stack_url)
@@ -51,7 +47,6 @@ class Judge:
 
     def reset(self) -> None:
         self.deny_what_is_gone = DENY_WHAT_IS_GONE
-        self.lone_source_is_text = False
         self.forget_policies()
         self.take_denials()
 
@@ -85,8 +80,6 @@ class Judge:
     def _objection(self, call: Call) -> str | None:
         role = self.role(call.token)
         for request in requests(call, self._cloud):
-            if self.lone_source_is_text and len(sources := request.keys.get(_SOURCE, [])) == 1:
-                request = replace(request, keys={**request.keys, _SOURCE: sources[0]})
             if role.allows(request, self._resource_policy(request)):
                 continue
             message = (

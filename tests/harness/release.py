@@ -10,7 +10,9 @@ from pathlib import Path
 from harness import CACHE, ROOT, binary, installed, template
 from rig import Json
 
-COMMIT = "79242c1"  # also in scripts/released
+COMMIT = "81b840c"  # also in scripts/released
+# What docs/upgrading.md overrides, because a stack keeps that release's defaults as its own values.
+UPGRADE_PARAMETERS = {"NlbSecurityGroups": "true", "LegacyClusterTag": "auto"}
 
 
 @dataclass(frozen=True)

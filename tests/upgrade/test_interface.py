@@ -8,7 +8,16 @@ import pytest
 
 from harness import FUNCTIONS, template
 from harness.release import CURRENT, RELEASED
-from integration.test_parameters import VALUES, a_function_reads
+from integration.test_parameters import PATTERNED, a_function_reads
+
+# The intended changes: each parameter's released default, and its present one.
+NEW_DEFAULTS = {
+    "Mode": ("enforce", "required"),
+    "PodCidrs": ("", "required"),
+    "NlbSecurityGroups": ("false", "true"),
+    "LegacyClusterTag": ("false", "auto"),
+}
+NEW_CHOICES = {"LegacyClusterTag": ["auto", "true", "false"]}
 
 
 def accepts(parameter, value):
@@ -26,13 +35,13 @@ def test_the_released_binaries_are_not_this_checkouts():
     assert not all(filecmp.cmp(RELEASED.binary(name), CURRENT.binary(name)) for name in names)
 
 
-def test_parameters_keep_their_defaults_and_new_ones_have_one():
+def test_only_the_intended_defaults_change_and_new_parameters_have_one():
     def defaults(release):
         parameters = release.template()["Parameters"].items()
         return {name: str(each.get("Default", "required")) for name, each in parameters}
 
     old, new = defaults(RELEASED), defaults(CURRENT)
-    assert old.items() <= new.items()
+    assert {name: (old[name], new[name]) for name in old if old[name] != new[name]} == NEW_DEFAULTS
     assert "required" not in {new[name] for name in new.keys() - old.keys()}
 
 
@@ -40,13 +49,13 @@ def was_released(variable):
     return template.parameter_name(variable) in RELEASED.template()["Parameters"]
 
 
-@pytest.mark.parametrize("variable", list(filter(was_released, VALUES)))
+@pytest.mark.parametrize("variable", list(filter(was_released, PATTERNED)))
 def test_a_value_that_worked_still_does(variable):
     name = template.parameter_name(variable)
     old, new = (release.template()["Parameters"][name] for release in (RELEASED, CURRENT))
     worked = [
         value
-        for value in VALUES[variable]
+        for value in PATTERNED[variable]
         if accepts(old, value) and a_function_reads(variable, value, RELEASED)
     ]
     assert worked
@@ -57,8 +66,11 @@ def test_a_value_that_worked_still_does(variable):
 
 def test_the_other_parameters_allow_what_they_did():
     old, new = RELEASED.template()["Parameters"], CURRENT.template()["Parameters"]
-    for name in old.keys() - set(map(template.parameter_name, VALUES)):
-        assert old[name] | {"Description": ""} == new[name] | {"Description": ""}, name
+    for name in old.keys() - set(map(template.parameter_name, PATTERNED)):
+        ignored = {"Description": "", "Default": ""}
+        widened = {"AllowedValues": NEW_CHOICES[name]} if name in NEW_CHOICES else {}
+        assert old[name] | ignored | widened == new[name] | ignored, name
+        assert all(accepts(new[name], str(each)) for each in old[name].get("AllowedValues", []))
 
 
 def test_outputs_keep_their_values():
