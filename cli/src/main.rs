@@ -233,7 +233,7 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         }
         Command::Doctor { live, context } => {
             commands::doctor::run(
-                &site().await?,
+                &Site::open_unchecked(&place).await?,
                 (live || context.is_some()).then_some(context),
                 screen,
             )

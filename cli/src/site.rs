@@ -12,6 +12,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::Topic;
 use elbow_engine::Engine;
+use elbow_engine::Error;
 use elbow_engine::world::{Bus, Clock};
 use serde::Serialize;
 
@@ -152,7 +153,17 @@ pub async fn variables(place: &Place) -> anyhow::Result<Variables> {
 }
 
 impl Site {
+    /// Fails if the table is another cluster's, since nothing in it could then be believed.
     pub async fn open(place: &Place) -> anyhow::Result<Self> {
+        let site = Self::open_unchecked(place).await?;
+        // Any other trouble with the table is the business of the commands that need it.
+        if let Err(error @ Error::Blocked(_)) = site.engine().check_tenant().await {
+            return Err(error.into());
+        }
+        Ok(site)
+    }
+
+    pub async fn open_unchecked(place: &Place) -> anyhow::Result<Self> {
         let read = |variables: &Variables| {
             Settings::read(|name| variables.get(name).cloned())
                 .map_err(|error| anyhow!("{error}; or name a deployed stack with --stack"))

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use elbow_core::base::Port;
 use elbow_core::base::message::{Message, quoted};
+use elbow_core::input::kops::slips::misplaced_types;
 use elbow_core::input::kops::{Cluster, InstanceGroup, Manifest};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Service, annotations};
@@ -239,6 +240,8 @@ impl Inputs {
                 self.nodes.extend(node);
             }
             ("Cluster", _, _) if version.starts_with("kops") => {
+                let slips = misplaced_types(&value).into_iter();
+                self.problems.extend(slips.map(|slip| origin.locate(slip)));
                 let manifest = self
                     .decode::<Cluster>(value, &origin)
                     .map(|cluster| Manifest {

@@ -59,7 +59,7 @@ fn text(messages: &[Message]) -> String {
 
 #[test]
 fn spaces_folds_and_letter_case_mean_nothing() {
-    let base = [("ssl-cert", CERTIFICATE), ("healthcheck-protocol", "HTTP")];
+    let base = [("ssl-cert", CERTIFICATE), ("healthcheck-protocol", "TCP")];
     for (class, name, clean, typed) in [
         ("clb", "type", "nlb", " NLB\n"),
         ("clb", "internal", "true", "True "),
@@ -81,7 +81,7 @@ fn spaces_folds_and_letter_case_mean_nothing() {
             "a=b,c=d",
             " a = b , c=d,",
         ),
-        ("nlb", "healthcheck-protocol", "HTTPS", "https"),
+        ("nlb", "healthcheck-protocol", "HTTP", "http"),
         ("nlb", "alpn-policy", "HTTP2Only", "http2only"),
         (
             "nlb",

@@ -93,7 +93,9 @@ fn what_adoption_holds_for_a_service() {
             "alpn 315ee289e4080f26a86f738731a0572e",
             "attributes 3ad40d26125cbc36ad98e6d14b8513f1",
             "targetGroupAttributes 4279408f2ea881da942c73865bfb8e39",
-            "successCodes 4d83a1f3e47b09a57f011d4bd69c80ea"
+            "successCodes 4d83a1f3e47b09a57f011d4bd69c80ea",
+            "healthCheck 409daa3198896286b88e91ad137361ce",
+            "certificates 0e41209d90cbb5d5dd292caa175e6523"
         ]
     );
 }
@@ -115,24 +117,12 @@ fn what_adoption_holds_for_the_api_load_balancer() {
 }
 
 #[test]
-fn fingerprints_and_rejected_specs() {
-    let settings = settings();
+fn rejected_listeners() {
     let classic = service(&[("ssl-cert", CERTIFICATE), ("proxy-protocol", "*")]);
-    let desired = [
-        classic.desired_state(false, None, &settings),
-        classic.desired_state(true, None, &settings),
-        network().desired_state(false, None, &settings),
-        manifest().desired_state(false, None, &settings),
-    ];
-    let digests = desired.map(|desired| desired.digest(&settings).as_str().to_owned());
+    let desired = classic.desired_state(false, None, &settings());
     assert_eq!(
-        digests.to_vec(),
-        [
-            "a1ba287c8800c2a52ea86df01c6e8b3b",
-            "7a4382a1e86fba52958376169e5ce82f",
-            "874b09df9b948f3a8773173fbe3cb8d0",
-            "e129fb9379da15fe1230910f0071858e"
-        ]
+        desired.listeners_digest().unwrap().as_str(),
+        "b0a342bb3c719c38b74e3e2689c885e2"
     );
 }
 

@@ -85,6 +85,11 @@ impl<'a, W: World> Engine<'a, W> {
         self.runtime.into_summary()
     }
 
+    /// Fails if the table belongs to another cluster or VPC than the settings name.
+    pub async fn check_tenant(&self) -> Result<(), Error> {
+        reconcile::tenant::check(&self.context()).await
+    }
+
     /// The Nodes as they are recorded, and the instances that are draining.
     pub async fn roster(&self) -> Result<KnownNodes, Error> {
         self.context().store.known_nodes().await

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use elbow_core::base::message::listed;
 use elbow_core::base::settings::Settings;
+use elbow_core::base::tags::LegacyTag;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::ec2::{Instance, Route};
 use elbow_core::cloud::elb::Scheme;
@@ -72,18 +73,12 @@ fn check_subnets(
             .filter(|zone| !zones.contains(zone))
             .collect();
         let role = subnets::role_tag(scheme);
-        let tagged: BTreeSet<_> = eligible
-            .iter()
-            .filter(|subnet| subnet.tags.contains_key(role))
-            .map(|subnet| &subnet.zone)
-            .collect();
         let is_toss_up = |zone: &&&String| {
-            !tagged.contains(*zone)
-                && eligible
-                    .iter()
-                    .filter(|subnet| subnet.zone == ***zone)
-                    .count()
-                    > 1
+            let in_zone = || eligible.iter().filter(|subnet| subnet.zone == ***zone);
+            let ranks = || in_zone().map(|subnet| subnets::rank(subnet, vpc, scheme));
+            let best = ranks().min();
+            in_zone().all(|subnet| !subnet.tags.contains_key(role))
+                && ranks().filter(|&rank| Some(rank) == best).count() > 1
         };
         let toss_ups: Vec<_> = zones.iter().filter(is_toss_up).collect();
         let (level, finding) = if zones.is_empty() {
@@ -224,7 +219,7 @@ fn check_pod_cidrs(
 /// kops gives every instance this tag. Its roles and `kops delete cluster` go by it.
 fn check_legacy_tag(settings: &Settings, running: &[&Instance], checks: &mut Checks) {
     let [_, key] = settings.cluster.tag_keys();
-    if !settings.cluster.legacy_tag
+    if settings.cluster.legacy_tag == LegacyTag::Never
         && running
             .iter()
             .any(|instance| instance.tags.contains_key(&key))
@@ -237,7 +232,7 @@ fn check_legacy_tag(settings: &Settings, running: &[&Instance], checks: &mut Che
             "instances",
             Level::Warning,
             finding,
-            "deploy the stack with LegacyClusterTag=true",
+            "deploy the stack with LegacyClusterTag=auto",
         );
     }
 }
@@ -273,8 +268,7 @@ fn check_node_groups(
         ),
     }
     for group in groups.iter().filter_map(|id| vpc.groups.get(id)) {
-        let fix = "raise the quota and QuotaRulesPerGroup, or turn on NlbSecurityGroups, under \
-                   which rules can refer to groups";
+        let fix = "raise the quota and QuotaRulesPerGroup";
         checks.headroom(
             &format!("rules in {}", group.id),
             quota_used(group.ingress.keys()),
@@ -289,7 +283,7 @@ fn check_routes(settings: &Settings, Inventory { vpc, .. }: &Inventory, checks: 
         return checks.add(
             "route tables",
             Level::Ok,
-            "routes are off, because PodCidrs is empty",
+            "routes are off, because PodCidrs is none",
             "",
         );
     }

@@ -1,8 +1,10 @@
 //! `elbow doctor`: whether the account is fit for elbow, and how to make it so.
 
 mod account;
+mod defaults;
 mod stack;
 
+use elbow_engine::Error;
 use std::process::ExitCode;
 
 use elbow_core::base::message::listed;
@@ -106,6 +108,14 @@ pub async fn run(
 
 async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Checks> {
     let (engine, settings, mut checks) = (site.engine(), &site.settings, Checks::default());
+    match engine.check_tenant().await {
+        Err(Error::Blocked(text)) => {
+            let (finding, fix) = text.split_once("; ").unwrap_or((&text, ""));
+            checks.add("stack", Level::Error, finding, fix);
+            return Ok(checks);
+        }
+        checked => checked?,
+    }
     let (inventory, roster) = futures::try_join!(engine.inventory(), engine.roster())?;
     let (nodes, rivals) = match live {
         Some(context) => {
@@ -151,5 +161,6 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
     if site.has_table() {
         stack::check(site, switch_off, &mut checks).await?;
     }
+    defaults::check(site, &mut checks).await?;
     Ok(checks)
 }

@@ -97,6 +97,12 @@ pub struct PortRange {
     pub highest: Port,
 }
 
+/// Kubernetes draws node ports at random from these, so a narrower guardrail would refuse at random.
+pub const USUAL_NODE_PORTS: PortRange = PortRange {
+    lowest: 30000,
+    highest: 32767,
+};
+
 impl PortRange {
     pub fn contains(self, port: Port) -> bool {
         (self.lowest..=self.highest).contains(&port)

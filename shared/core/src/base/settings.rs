@@ -149,25 +149,20 @@ impl Settings {
                     "the NAME in the tag kubernetes.io/cluster/NAME",
                     is_cluster_name,
                 ),
-                legacy_tag: env.flag("LEGACY_CLUSTER_TAG"),
+                legacy_tag: env
+                    .get("LEGACY_CLUSTER_TAG", "auto, true or false", |t| {
+                        t.parse().ok()
+                    })
+                    .unwrap_or_default(),
             },
             vpc: env.required("VPC_ID", "the id of the cluster's VPC", |t| {
                 looks_like("vpc-", t)
             }),
-            pod_cidrs: env.list(
-                "POD_CIDRS",
-                "CIDRs other than /0, separated by commas",
-                |t| {
-                    t.parse::<IpNet>()
-                        .ok()
-                        .filter(|net| net.prefix_len() > 0)
-                        .map(|net| net.trunc())
-                },
-            ),
+            pod_cidrs: env.pod_cidrs(),
             mode: env
                 .get("MODE", "enforce or observe", |t| t.parse().ok())
                 .unwrap_or_default(),
-            nlb_security_groups: env.flag("NLB_SECURITY_GROUPS"),
+            nlb_security_groups: env.flag_or("NLB_SECURITY_GROUPS", true),
             load_balancer_class: env.text("LOAD_BALANCER_CLASS"),
             node_rules: !env.flag("DISABLE_SECURITY_GROUP_INGRESS"),
             elb_security_group: env.get("ELB_SECURITY_GROUP", "a security group id", |t| {
@@ -262,10 +257,30 @@ impl Reader<'_> {
     }
 
     fn flag(&mut self, name: &str) -> bool {
+        self.flag_or(name, false)
+    }
+
+    fn flag_or(&mut self, name: &str, default: bool) -> bool {
         self.get(name, "true or false", |t| {
             t.to_ascii_lowercase().parse().ok()
         })
-        .unwrap_or(false)
+        .unwrap_or(default)
+    }
+
+    fn pod_cidrs(&mut self) -> Vec<IpNet> {
+        let is_none = |text: String| text.eq_ignore_ascii_case("none");
+        if self.text("POD_CIDRS").is_some_and(is_none) {
+            return Vec::new();
+        }
+        let range = |text: &str| {
+            let range = text.parse::<IpNet>().ok()?;
+            (range.prefix_len() > 0).then(|| range.trunc())
+        };
+        self.list(
+            "POD_CIDRS",
+            "none, or CIDRs other than /0, separated by commas",
+            range,
+        )
     }
 
     fn list<T>(&mut self, name: &str, expected: &str, item: fn(&str) -> Option<T>) -> Vec<T> {
@@ -293,9 +308,7 @@ impl Reader<'_> {
 
     fn guardrails(&mut self) -> Guardrails {
         const SERVICES: &str = "none, or a list of namespace/name in which * is a wildcard";
-        let control_plane = self.get("CONTROL_PLANE_TARGETS", "true or false", |t| {
-            t.to_ascii_lowercase().parse().ok()
-        });
+
         Guardrails {
             public_services: self.limit("PUBLIC_SERVICES", "*", SERVICES, Patterns::of_services),
             source_ranges: self.limit(
@@ -316,7 +329,7 @@ impl Reader<'_> {
                 "any, or a range such as 30000-32767",
                 |t| t.parse().ok(),
             ),
-            bars_control_plane: control_plane == Some(false),
+            bars_control_plane: !self.flag_or("CONTROL_PLANE_TARGETS", true),
             max_load_balancers: self.get("MAX_LOAD_BALANCERS", "a number", |t| t.parse().ok()),
             protected_services: self
                 .get("PROTECTED_SERVICES", SERVICES, Patterns::of_services)

@@ -1,6 +1,7 @@
 //! Tags: which ones show ownership, and which ones users may set.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use serde::Serialize;
 
@@ -20,15 +21,39 @@ pub const EXTERNAL_PART: &str = "service.k8s.aws/resource";
 /// Marks what has second names, because a load balancer that it replaced had the first.
 pub const SECOND_NAMES: &str = "elbow/names";
 
-/// A resource takes 50 tags, of which ownership needs up to three.
-pub(crate) const MOST_USER_TAGS: usize = 47;
+/// AWS's limit for one resource.
+pub(crate) const MOST_TAGS: usize = 50;
+/// Ownership needs up to three.
+pub(crate) const MOST_USER_TAGS: usize = MOST_TAGS - 3;
 
 /// The cluster, as AWS tags name it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Cluster {
     pub name: String,
-    /// Whether new resources also get the `KubernetesCluster` tag.
-    pub legacy_tag: bool,
+    pub legacy_tag: LegacyTag,
+}
+
+/// When new resources also get the `KubernetesCluster` tag, which is the one that kops goes by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum LegacyTag {
+    /// If the cluster's instances have it.
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+impl FromStr for LegacyTag {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "true" => Ok(Self::Always),
+            "false" => Ok(Self::Never),
+            _ => Err(()),
+        }
+    }
 }
 
 impl Cluster {
@@ -45,14 +70,24 @@ impl Cluster {
         tags.contains_key(&current) || tags.get(&legacy) == Some(&self.name)
     }
 
-    /// The tags that mark a new resource as this cluster's.
+    /// The tag that marks a new resource as this cluster's.
     pub fn tags(&self) -> Tags {
-        let [current, legacy] = self.tag_keys();
-        let legacy = self.legacy_tag.then(|| (legacy, self.name.clone()));
-        [(current, "owned".into())]
-            .into_iter()
-            .chain(legacy)
-            .collect()
+        let [current, _] = self.tag_keys();
+        [(current, "owned".into())].into()
+    }
+
+    /// The tag without which `kops delete cluster` leaves a resource behind.
+    pub fn kops_tag(&self) -> (String, String) {
+        (LEGACY_CLUSTER.into(), self.name.clone())
+    }
+
+    /// Whether new resources get [`Self::kops_tag`], given the tags of each of the cluster's instances.
+    pub fn uses_kops_tag<'a>(&self, mut instances: impl Iterator<Item = &'a Tags>) -> bool {
+        match self.legacy_tag {
+            LegacyTag::Auto => instances.any(|tags| tags.get(LEGACY_CLUSTER) == Some(&self.name)),
+            LegacyTag::Always => true,
+            LegacyTag::Never => false,
+        }
     }
 }
 
@@ -108,7 +143,7 @@ mod tests {
     fn the_legacy_tag_counts_only_with_this_clusters_name() {
         let cluster = Cluster {
             name: "prod".into(),
-            legacy_tag: false,
+            legacy_tag: LegacyTag::Auto,
         };
         let tagged = |key: &str, value: &str| cluster.is_on(&[(key.into(), value.into())].into());
         assert!(tagged("kubernetes.io/cluster/prod", "shared"));

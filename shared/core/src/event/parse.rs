@@ -21,6 +21,7 @@ use crate::cloud::ec2::InstanceState;
 use crate::cloud::hook::Hook;
 use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
+use crate::input::kops::slips;
 use crate::input::node::Node;
 use crate::input::service::Service;
 
@@ -92,7 +93,7 @@ impl Event {
             PODS_CHANGED => Self::Pods(pods(decode(detail)?, now)?.into()),
             CLUSTER_SNAPSHOT => Self::Snapshot(snapshot(decode(detail)?, now)?),
             CLUSTER_DIGEST => Self::Digest(digest(decode(detail)?, now)?),
-            API_CHANGED => Self::Api(api(decode(detail)?, time, now)?.into()),
+            API_CHANGED => Self::Api(api(detail, time, now)?.into()),
             REMOVAL_APPROVED => Self::Approval,
             RECONCILE_REQUESTED => Self::Nudge(decode(detail)?),
             INSTANCE_STATE => {
@@ -310,7 +311,12 @@ fn digest(digest: ClusterDigest, now: Millis) -> Result<ClusterDigest, Malformed
     Ok(digest)
 }
 
-fn api(detail: ApiChange, time: Option<Millis>, now: Millis) -> Result<Fact<Manifest>, Malformed> {
+fn api(detail: Value, time: Option<Millis>, now: Millis) -> Result<Fact<Manifest>, Malformed> {
+    let cluster = detail.get("cluster").unwrap_or(&Value::Null);
+    if let Some(slip) = slips::misplaced_types(cluster).first() {
+        return Err(Malformed(format!("detail: cluster.{slip}")));
+    }
+    let detail: ApiChange = decode(detail)?;
     let epoch = time
         .ok_or_else(|| Malformed("the envelope has no time, which orders these events".into()))?;
     check_epoch(epoch, now)?;

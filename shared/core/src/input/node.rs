@@ -10,6 +10,11 @@ use crate::input::values::boolean;
 
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
+/// kubeadm and kops put one of these on each Node of the control plane.
+const CONTROL_PLANE_LABELS: [&str; 2] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+];
 /// Taints with which autoscalers and termination handlers announce that a node is about to go.
 const LEAVING_TAINTS: [&str; 5] = [
     "ToBeDeletedByClusterAutoscaler",
@@ -143,6 +148,11 @@ impl Node {
             Some(value) if boolean(value) == Some(false) => Eligibility::IfAdopted,
             Some(_) => Eligibility::No,
         }
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        let has = |&label: &&str| self.metadata.labels.contains_key(label);
+        CONTROL_PLANE_LABELS.iter().any(has)
     }
 
     pub fn pod_cidrs(&self) -> &[String] {

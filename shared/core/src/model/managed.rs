@@ -65,6 +65,10 @@ impl fmt::Display for Loss {
     }
 }
 
+/// With a port, this is in [`ManagedState::settings`] while that port sends plain text to pods that
+/// are said to speak `https`.
+pub(crate) const PLAIN_HTTPS: &str = "plain-https";
+
 /// It is stored before the writes that it describes, so a crash cannot lose track of anything.
 /// Adoption leaves no mark in AWS, which is why none of this is kept in tags.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,10 +79,14 @@ pub struct ManagedState {
     /// What differed at adoption and is left alone for as long as its source has this digest.
     #[serde(skip_serializing_if = "is_default")]
     pub held: BTreeMap<SpecField, Digest>,
+    /// The ports or keys of each such field that are left alone. Without an entry, all are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held_parts: BTreeMap<SpecField, BTreeSet<String>>,
     /// The user's tags that elbow wrote, and so may remove.
     #[serde(skip_serializing_if = "is_default")]
     pub tag_keys: BTreeSet<String>,
-    /// Optional settings that were asked for, and so go back to their defaults when no longer.
+    /// Optional settings that were asked for, and so go back to their defaults when no longer. Also
+    /// the safe defaults that the load balancer has taken on.
     #[serde(skip_serializing_if = "is_default")]
     pub settings: BTreeSet<String>,
     /// The certificates that elbow added to listeners, besides the default one.
@@ -140,6 +148,15 @@ impl ManagedState {
             with_external: settings.external.enabled
                 || self.each().any(|memory| memory.naming.is_external),
         }
+    }
+
+    /// Whether the load balancer serves otherwise than its spec says.
+    pub fn differs_from_spec(&self) -> bool {
+        !self.held.is_empty()
+            || self
+                .settings
+                .iter()
+                .any(|name| name.starts_with(PLAIN_HTTPS))
     }
 
     /// Its own, and during a replacement the other load balancer's.

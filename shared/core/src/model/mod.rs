@@ -9,6 +9,7 @@ pub mod kops;
 pub mod managed;
 pub mod names;
 pub mod node_ingress;
+pub mod old_default;
 pub mod owner;
 pub mod pods;
 pub mod replacement;

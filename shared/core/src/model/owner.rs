@@ -100,12 +100,8 @@ impl Owner {
         match self {
             Self::Service { .. } => cluster.tags(),
             Self::ApiServer => {
-                let mut tags = Cluster {
-                    legacy_tag: true,
-                    ..cluster.clone()
-                }
-                .tags();
-                tags.insert("Name".into(), name.into());
+                let mut tags = cluster.tags();
+                tags.extend([cluster.kops_tag(), ("Name".into(), name.into())]);
                 tags
             }
         }

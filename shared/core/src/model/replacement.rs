@@ -6,6 +6,8 @@ use crate::base::{Millis, is_default};
 
 /// How long a Service's old load balancer serves on, unless the Service says.
 pub const KEEP_SECONDS: u64 = 86_400;
+/// The same for a public one that an internal one replaces: its owner wants it closed.
+pub const PUBLIC_KEEP_SECONDS: u64 = 600;
 
 /// What its owner allows. The default is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +49,14 @@ pub enum Progress {
 }
 
 impl Progress {
+    /// The time that the old one has been given, once the hostname has moved.
+    pub fn keep_seconds(self) -> Option<u64> {
+        match self {
+            Self::Published { keep_seconds } | Self::Retiring { keep_seconds, .. } => keep_seconds,
+            Self::Building { .. } | Self::Removing => None,
+        }
+    }
+
     /// When the old one is to go.
     pub fn ends_at(self) -> Option<Millis> {
         match self {

@@ -1,7 +1,9 @@
 //! What a look at a load balancer comes to: its new fingerprints, and the result that is sent.
 
+use super::attachments;
 use crate::base::Millis;
 use crate::base::digest::Digest;
+use crate::base::ids::short_arn;
 use crate::base::message::Message;
 use crate::base::settings::{Mode, Settings};
 use crate::event::Fact;
@@ -9,6 +11,7 @@ use crate::event::report::{Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
 use crate::model::managed::Loss;
+use crate::model::managed::ManagedState;
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::failure::{Failure, FailureKind};
@@ -219,6 +222,7 @@ impl<'a> Conclusions<'a> {
         if self.settings.mode == Mode::Observe {
             // Another controller is in charge, so what elbow last wrote says nothing any more.
             state.memory = std::mem::take(&mut state.memory).dormant();
+            keep_up(&mut state.memory, plan);
             (targets.members, targets.nodes) = (None, None);
         } else if let Some(wanted) = &state.memory.targets
             && execution.failure.is_none()
@@ -246,10 +250,11 @@ impl<'a> Conclusions<'a> {
     ) -> Outcome {
         match failure.kind {
             FailureKind::RolledBack => {
-                let advice = "The old listener is back. To try again, edit any of the load \
-                              balancer's settings";
+                let advice = "The old listener is back. To try again, edit ssl-cert in any way, \
+                              such as by adding a comma at its end";
                 let message = Message::error("", format!("{}. {advice}", failure.text));
-                state.spec.rejected = Some((look.desired.digest(self.settings), message.clone()));
+                let listeners = look.desired.listeners_digest();
+                state.spec.rejected = listeners.map(|digest| (digest, message.clone()));
                 state.spec.accepted.clone_from(&execution.formerly_accepted);
                 messages.push(message);
                 return Outcome::Refused;
@@ -259,6 +264,20 @@ impl<'a> Conclusions<'a> {
         }
         messages.push(failure.message());
         failure.outcome()
+    }
+
+    /// Keeps a rejection that refuses this version tied to its listeners, whatever digest was stored.
+    fn renew_rejection(&self, state: &mut BalancerState, look: &SpecLook, plan: &Plan) {
+        if let Some((digest, message)) = &mut state.spec.rejected
+            && plan.messages.contains(message)
+            && let Some(listeners) = look
+                .fact
+                .object
+                .desired_state(false, None, self.settings)
+                .listeners_digest()
+        {
+            *digest = listeners;
+        }
     }
 
     fn record_success(
@@ -272,7 +291,10 @@ impl<'a> Conclusions<'a> {
         let is_observing = self.settings.mode == Mode::Observe;
         match verdict {
             _ if is_held(plan) => Outcome::Waiting,
-            Verdict::Refused => Outcome::Refused,
+            Verdict::Refused => {
+                self.renew_rejection(state, look, plan);
+                Outcome::Refused
+            }
             _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
             Verdict::Accepted
@@ -306,6 +328,30 @@ impl<'a> Conclusions<'a> {
             }
         }
     }
+}
+
+/// Notes what the other controller has made of a load balancer. Once elbow enforces again, a Node's
+/// event or an edit can come before its first full look.
+fn keep_up(memory: &mut ManagedState, plan: &Plan) {
+    if memory.other.is_some() || plan.settled.other.is_some() {
+        return;
+    }
+    // An outdated selector would take the wrong Nodes out.
+    if let (Some(targets), Some(planned)) = (&mut memory.targets, &plan.settled.targets) {
+        targets.selector = planned.selector.clone();
+    }
+    // A target group that loses its listener can be found only by its name.
+    let unused = plan
+        .all_actions()
+        .filter_map(attachments::at_stake)
+        .map(short_arn);
+    memory.target_groups = plan
+        .settled
+        .target_groups
+        .iter()
+        .cloned()
+        .chain(unused)
+        .collect();
 }
 
 /// Whether a plan stands in for one that waits for an approval.

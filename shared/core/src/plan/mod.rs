@@ -26,6 +26,7 @@ pub mod state;
 pub mod strangers;
 pub mod sweep;
 pub mod targets;
+pub mod tenant;
 #[cfg(test)]
 mod testing;
 pub mod triage;

@@ -124,6 +124,18 @@ impl KnownNodes {
         }
     }
 
+    /// Whether kops' tag or its Node's label shows an instance to be of the control plane. For many
+    /// instances, ask [`ResolvedNodes`].
+    pub(crate) fn is_control_plane(&self, instance: &Instance) -> bool {
+        let is_on_it = |node: &Node| match node.machine() {
+            Machine::Id(id) => id == instance.id,
+            Machine::PrivateDnsName(name) => host(name) == host(&instance.private_dns_name),
+            Machine::NotEc2 => false,
+        };
+        let mut labelled = self.nodes.iter().filter(|node| node.is_control_plane());
+        instance.is_control_plane() || labelled.any(is_on_it)
+    }
+
     /// Whether every Node of the cluster is known to be here.
     pub fn is_whole(&self) -> bool {
         self.removals != RemovalGuard::Locked && self.deleted_if_partial.is_none()
@@ -138,6 +150,11 @@ impl KnownNodes {
     }
 }
 
+/// Nodes are named by the whole DNS name, by its first label, or under a custom domain.
+fn host(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
 /// The known Nodes, matched to the cluster's instances.
 #[derive(Debug)]
 pub struct ResolvedNodes<'a> {
@@ -148,6 +165,8 @@ pub struct ResolvedNodes<'a> {
     /// Targets that run in the VPC, but no longer have the cluster's tag.
     pub(crate) untagged: &'a Instances,
     removals: RemovalGuard,
+    /// The instances whose Nodes have a control-plane label.
+    labelled_control_plane: InstanceIds,
     /// Most instances in service have lost their Nodes, whether at once or one after another.
     deserted: bool,
     /// While the Nodes are known only in part, the instances that are sure to have none.
@@ -161,8 +180,7 @@ impl<'a> ResolvedNodes<'a> {
         let live = instances
             .values()
             .filter(|instance| instance.state != InstanceState::Terminated);
-        // Nodes are named by the whole DNS name, by its first label, or under a custom domain.
-        let host = |name: &'a str| name.split('.').next().unwrap_or(name);
+
         let by_host: BTreeMap<_, _> = live
             .map(|instance| (host(&instance.private_dns_name), &instance.id))
             .collect();
@@ -195,7 +213,9 @@ impl<'a> ResolvedNodes<'a> {
             removals => removals,
         };
         let ids = |nodes: &'a Vec<Node>| nodes.iter().filter_map(|node| matched(node)?.1).collect();
+        let labelled = nodes.iter().filter(|(node, _)| node.is_control_plane());
         Self {
+            labelled_control_plane: labelled.filter_map(|(_, id)| id.clone()).collect(),
             roster,
             instances,
             nodes,
@@ -212,11 +232,17 @@ impl<'a> ResolvedNodes<'a> {
         Self { untagged, ..self }
     }
 
+    /// The cluster can forge a label, so this only ever keeps traffic away from an instance. The
+    /// API server's load balancer goes by the tag alone.
+    pub(crate) fn is_control_plane(&self, instance: &Instance) -> bool {
+        instance.is_control_plane() || self.labelled_control_plane.contains(&instance.id)
+    }
+
     pub(crate) fn control_plane_groups(&self) -> BTreeSet<GroupId> {
         let instances = self
             .instances
             .values()
-            .filter(|instance| instance.is_control_plane());
+            .filter(|instance| self.is_control_plane(instance));
         instances
             .flat_map(|instance| instance.groups.clone())
             .collect()

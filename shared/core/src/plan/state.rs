@@ -42,8 +42,8 @@ pub struct BalancerState {
 pub struct SpecState {
     /// The last spec that was not refused.
     pub accepted: Option<Subject>,
-    /// A spec for which AWS would not make a Classic listener. Each try would drop that port for a
-    /// moment, so it counts as refused.
+    /// Classic listeners that AWS would not make. Each try would drop a port for a moment, so a spec
+    /// that has them counts as refused.
     pub rejected: Option<(Digest, Message)>,
     /// Of the desired state that AWS is known to match. Cleared before the first write, so that an
     /// edit that is undone half-way is still repaired.

@@ -34,16 +34,12 @@ pub fn desired_state(
     let mut desired =
         fact.object
             .desired_state(fact.deleted, state.spec.accepted.as_ref(), settings);
-    let rejection = state
-        .spec
-        .rejected
-        .as_ref()
-        .filter(|(digest, _)| *digest == desired.digest(settings));
+    let rejection = rejection(fact, state, &desired);
     if let (
         DesiredState::Ensure {
             latest, fallback, ..
         },
-        Some((_, message)),
+        Some(message),
     ) = (&mut desired, rejection)
     {
         fallback.take_if(|fallback| {
@@ -54,6 +50,22 @@ pub fn desired_state(
         *latest = Err(vec![message.clone()]);
     }
     Some(desired)
+}
+
+/// What AWS said of these very Classic listeners, if it has rejected them.
+fn rejection<'a>(
+    fact: &Fact<Subject>,
+    state: &'a BalancerState,
+    desired: &DesiredState,
+) -> Option<&'a Message> {
+    let (digest, message) = state.spec.rejected.as_ref()?;
+    // A stored digest may have been made another way. The last result then shows what it was of.
+    let answers_it = state.spec.report.as_ref().is_some_and(|report| {
+        report.resource_version.parse() == Ok(fact.version.resource_version)
+            && report.messages.contains(message)
+    });
+    let listeners = desired.listeners_digest()?;
+    (listeners == *digest || answers_it).then_some(message)
 }
 
 fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Settings) -> bool {

@@ -7,6 +7,7 @@
 mod functions;
 mod record;
 mod strangers;
+mod turn_away;
 
 use elbow_core::base::message::listed;
 use elbow_core::event::{Envelope, Event, Function, Malformed};
@@ -16,6 +17,7 @@ use futures::future::join_all;
 use self::functions::BatchHints;
 use crate::error::{Error, Retry};
 use crate::reconcile::Context;
+use crate::reconcile::tenant;
 use crate::store::RECORDING;
 use crate::world::World;
 
@@ -64,6 +66,21 @@ pub(crate) async fn handle(
         .flatten()
         .map(|envelope| &envelope.event)
         .collect();
+    let stopped = match tenant::claim(cx).await {
+        Ok(None) => None,
+        Ok(Some(refusal)) => Some(turn_away::answer(cx, &events, &refusal).await),
+        Err(error) => Some(Err(error)),
+    };
+    if let Some(result) = stopped {
+        let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match (
+            envelope, &result,
+        ) {
+            (Err(malformed), _) => Disposition::Malformed(malformed.clone()),
+            (Ok(_), Err(error)) => defer(cx, error, delivery.receives),
+            (Ok(_), Ok(())) => Disposition::Done,
+        };
+        return parsed.iter().zip(deliveries).map(dispose).collect();
+    }
     let sorting = strangers::sort(cx, function, &events).await;
     let mut envelopes: Vec<_> = parsed.iter().flatten().collect();
     envelopes.retain(|envelope| !sorting.is_strangers(&envelope.event));

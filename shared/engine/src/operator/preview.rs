@@ -7,11 +7,13 @@ use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Fact;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::exposure::Exposure;
+use elbow_core::model::old_default::OldDefault;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage;
 use futures::try_join;
+use std::collections::BTreeSet;
 
 use crate::error::Error;
 use crate::reconcile::balancer::dry_run;
@@ -30,6 +32,7 @@ pub struct Preview {
     pub hostname: Option<String>,
     /// What a Service's load balancer would open up, if it would have one.
     pub exposure: Option<Exposure>,
+    pub old_defaults: BTreeSet<OldDefault>,
     pub actions: Vec<Action>,
     pub messages: Vec<Message>,
 }
@@ -89,6 +92,7 @@ pub(crate) async fn balancers(
                     actions: dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?,
                     hostname: plan.hostname,
                     exposure: plan.exposure,
+                    old_defaults: plan.old_defaults,
                     messages: [
                         Vec::from_iter(plan.replacement.map(|step| Message::info(step.message))),
                         plan.messages,
@@ -102,6 +106,7 @@ pub(crate) async fn balancers(
                     actions: Vec::new(),
                     hostname: None,
                     exposure: None,
+                    old_defaults: BTreeSet::new(),
                     messages: triage::reason_to_ignore(fact, cx.settings)
                         .into_iter()
                         .collect(),

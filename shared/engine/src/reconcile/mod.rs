@@ -9,6 +9,7 @@ pub(crate) mod pods;
 pub(crate) mod routes;
 pub(crate) mod snapshot;
 pub(crate) mod sweep;
+pub(crate) mod tenant;
 pub(crate) mod troubles;
 
 use elbow_core::base::Millis;

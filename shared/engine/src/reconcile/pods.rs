@@ -136,6 +136,11 @@ async fn plan(
     if whereabouts.has_several_groups(cx.settings) {
         groups = cx.reader.groups().await?;
     }
+    let known = if cx.settings.guardrails.bars_control_plane {
+        cx.store.census().await?.known
+    } else {
+        cluster.known_nodes(&[], true, cx.now())
+    };
     Ok(pods::plan(pods::Context {
         settings: cx.settings,
         set: &set.object,
@@ -145,9 +150,7 @@ async fn plan(
         health: &health,
         whereabouts: &whereabouts,
         groups: &groups,
-        known: &cluster
-            .known_nodes(&[], true, cx.now())
-            .with_notices(notices),
+        known: &known.with_notices(notices),
         memory: &stored.state.memory,
         now: cx.now(),
     }))

@@ -72,9 +72,13 @@ impl<W: World> Store<'_, W> {
                 .map(|item| item.key.as_str())
                 .collect();
             let theirs = self.instances_of(&uids).await?;
-            entries.retain(|Entry { fact, .. }| {
-                !(fact.deleted && index_key(&fact.object).is_some_and(|key| theirs.contains(&key)))
-            });
+            let may_be_back = |node: &Node| {
+                let key = index_key(node);
+                theirs
+                    .as_ref()
+                    .is_none_or(|theirs| key.is_some_and(|key| theirs.contains(&key)))
+            };
+            entries.retain(|Entry { fact, .. }| !(fact.deleted && may_be_back(&fact.object)));
         }
         Ok(NodeReading {
             stamp,

@@ -36,11 +36,17 @@ impl<W: World> Store<'_, W> {
         try_join_all(kept).await.map(drop)
     }
 
-    /// The instances that these Nodes have named. Their own items need not be readable.
-    pub(super) async fn instances_of(&self, uids: &[&str]) -> Result<BTreeSet<String>, Error> {
-        let all = self.load_all::<Entry>(INSTANCES).await?.items.into_iter();
-        let theirs = all.filter(|entry| uids.iter().any(|uid| entry.value.names(uid)));
-        Ok(theirs.map(|entry| entry.key).collect())
+    /// The instances that these Nodes have named, unless the index lacks one of them. Their own items
+    /// need not be readable.
+    pub(super) async fn instances_of(
+        &self,
+        uids: &[&str],
+    ) -> Result<Option<BTreeSet<String>>, Error> {
+        let mut entries = self.load_all::<Entry>(INSTANCES).await?.items;
+        entries.retain(|entry| uids.iter().any(|uid| entry.value.names(uid)));
+        let is_found = |uid: &&str| entries.iter().any(|entry| entry.value.names(uid));
+        let are_found = uids.iter().all(is_found);
+        Ok(are_found.then(|| entries.into_iter().map(|entry| entry.key).collect()))
     }
 
     fn renewed(

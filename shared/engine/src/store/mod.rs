@@ -14,6 +14,7 @@
 //! | `shared` | `nodes` | until when someone may be writing a Node |
 //! | `shared` | `node-rules`, `routes` | a lease, and that writer's state |
 //! | `shared` | `cluster` | the last complete snapshot, and any held removal |
+//! | `shared` | `tenant` | the cluster and VPC that the table belongs to |
 //! | `shared` | `slots` | the load balancers that count towards `MaxLoadBalancers` |
 //! | `members` | digest | a set of instances, shared by all load balancers that have it |
 //! | `endpoints` | UID | the latest set of a Service's pods |
@@ -37,6 +38,7 @@ mod recent;
 pub(crate) mod routes;
 mod slots;
 mod snapshots;
+mod tenant;
 mod turns;
 
 use elbow_core::base::{MINUTE, Millis, SECOND};

@@ -179,17 +179,20 @@ impl fmt::Display for Front {
     }
 }
 
-impl fmt::Display for HealthCheck {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl HealthCheck {
+    /// Such as `TCP:traffic-port` or `HTTP:10256/healthz`.
+    pub fn target(&self) -> String {
         let port = self
             .port
             .map_or("traffic-port".into(), |port| port.to_string());
-        write!(
-            f,
-            "{}:{port}{}",
-            self.probe.protocol(),
-            self.probe.path().unwrap_or_default()
-        )?;
+        let (protocol, path) = (self.probe.protocol(), self.probe.path().unwrap_or_default());
+        format!("{protocol}:{port}{path}")
+    }
+}
+
+impl fmt::Display for HealthCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.target())?;
         self.interval
             .iter()
             .try_for_each(|seconds| write!(f, " every {seconds} s"))?;

@@ -177,6 +177,7 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
         sources,
         doubts: Vec::new(),
         backends: Backends::default(),
+        renews: false,
     })
 }
 
@@ -240,6 +241,7 @@ fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) ->
         }],
         proxy_ports: BTreeSet::new(),
         tls_policy: None,
+        drains_by_default: false,
         health_check: classic::HealthCheck {
             target: format!("SSL:{API_PORT}"),
             interval: 10,
@@ -315,6 +317,7 @@ fn network(
         backend: Backend {
             kind: Default::default(),
             port_name: String::new(),
+            is_masqueraded: false,
             protocol: front.protocol,
             port: backend_port,
             health_check: network::HealthCheck {
@@ -363,7 +366,11 @@ fn network(
     NetworkSpec {
         listeners,
         dual_stack,
-        wants_groups: settings.nlb_security_groups,
+        // Without a group, `kubernetesApiAccess` would not bind IPv6 clients.
+        wants_groups: settings.nlb_security_groups
+            || dual_stack
+            || balancer.security_group_override.is_some()
+            || !balancer.additional_security_groups.is_empty(),
         attributes: network::standard_attributes(balancer.cross_zone_load_balancing || no_dns, log),
         extra_attributes: BTreeMap::new(),
     }

@@ -4,6 +4,7 @@ mod desired;
 mod firewall;
 mod manifest;
 mod placement;
+pub mod slips;
 
 pub use self::manifest::{Cluster, InstanceGroup, Manifest};
 use crate::base::message::Checked;

@@ -74,7 +74,7 @@ table! {
     PRIVATE_ADDRESSES "private-ipv4-addresses" (network: List("IPv4 addresses")) "none"
         "The same, for an internal one.";
     IP_ADDRESS_TYPE "ip-address-type" (network: Keyword(&["ipv4", "dualstack"])) "ipv4"
-        "`dualstack` needs IPv6 in every subnet, and excludes UDP. A new load balancer that also has source ranges gets a security group to enforce them.";
+        "`dualstack` needs IPv6 in every subnet, and excludes UDP.";
     SOURCE_RANGES "service.beta.kubernetes.io/load-balancer-source-ranges" (both: List("IPv4 or IPv6 CIDRs")) "everyone"
         "Used when `spec.loadBalancerSourceRanges` is empty.";
     PREFIX_LISTS "security-group-prefix-lists" (both: List("prefix list ids (pl-...)")) "none"
@@ -95,12 +95,12 @@ table! {
         "A Classic load balancer takes one. On a network one the first is the default, and the others are offered by SNI. UDP ports never get one.";
     SSL_PORTS "ssl-ports" (both: PORTS) "*"
         "The ports that get the certificate.";
-    SSL_POLICY "ssl-negotiation-policy" (both: Text("the name of one of AWS's security policies")) "AWS's"
-        "For every listener that has a certificate.";
+    SSL_POLICY "ssl-negotiation-policy" (both: Text("the name of one of AWS's security policies")) "TLS 1.2 or later"
+        "For every listener that has a certificate. A new one gets `ELBSecurityPolicy-TLS13-1-2-2021-06`, or on a Classic load balancer `ELBSecurityPolicy-TLS-1-2-2017-01`.";
     ALPN_POLICY "alpn-policy" (network: Keyword(ALPN_POLICIES)) "None"
         "For every TLS listener.";
     BACKEND_PROTOCOL "backend-protocol" (both: Keyword(&["tcp", "ssl", "tls", "http", "https"])) "tcp"
-        "What the pods speak. `tls` means `ssl`. A network load balancer encrypts towards the nodes for `ssl`, and ignores every other value.";
+        "What the pods speak. `tls` means `ssl`. A network load balancer encrypts towards the nodes for `ssl` and `https`, and ignores every other value.";
     CROSS_ZONE "cross-zone-load-balancing-enabled" (both: Boolean) "false"
         "Spreads each zone's connections over the targets of all zones.";
     LOG_ENABLED "access-log-enabled" (both: Boolean) "false"
@@ -111,7 +111,7 @@ table! {
         "Where in the bucket the logs go.";
     LOG_INTERVAL "access-log-emit-interval" (classic: Keyword(&["5", "60"])) "60"
         "Minutes.";
-    DRAINING_ENABLED "connection-draining-enabled" (classic: Boolean) "false"
+    DRAINING_ENABLED "connection-draining-enabled" (classic: Boolean) "true"
         "Lets open connections finish when a node leaves.";
     DRAINING_TIMEOUT "connection-draining-timeout" (classic: Number(1, 3600)) "300"
         "Seconds.";
@@ -138,8 +138,8 @@ table! {
     CHECK_CODES "healthcheck-success-codes" (network: List("HTTP codes from 200 to 599, or one range such as 200-299")) "200-399"
         "For HTTP and HTTPS checks.";
     REPLACE "elbow/replace" (both: Boolean) "false"
-        "Lets an edit that needs [a new load balancer](replacing.md) have one.";
-    REPLACE_KEEP "elbow/replace-keep-seconds" (both: Number(0, 31_536_000)) "86400"
+        "Lets an edit that needs [a new load balancer](replacing.md) have one. Adding it also closes the node ports of a load balancer that has [an old default](defaults.md).";
+    REPLACE_KEEP "elbow/replace-keep-seconds" (both: Number(0, 31_536_000)) "86400, or 600 after a move to internal"
         "How long the old load balancer serves on, once the hostname has moved.";
 }
 

@@ -79,15 +79,13 @@ pub(super) fn parse<'a>(
             .collect(),
         health_check: health::classic(reader, settings, served, checks_tls),
         attributes: attributes(reader),
+        drains_by_default: !reader.has(&DRAINING_ENABLED),
         tls_policy: tls.policy,
     }
 }
 
 fn attributes(reader: &mut Reader<'_>) -> Attributes {
-    let draining = reader.flag(&DRAINING_ENABLED);
-    if draining.is_none() {
-        reader.needless(&[&DRAINING_TIMEOUT], "connection-draining-enabled is true");
-    }
+    let drains = reader.flag(&DRAINING_ENABLED).unwrap_or(true);
     let timeout = reader
         .number(&DRAINING_TIMEOUT)
         .unwrap_or(Attributes::DRAINING_TIMEOUT);
@@ -100,7 +98,7 @@ fn attributes(reader: &mut Reader<'_>) -> Attributes {
         idle_timeout: reader
             .number(&IDLE_TIMEOUT)
             .unwrap_or(Attributes::default().idle_timeout),
-        draining: draining.unwrap_or(false).then_some(Draining { timeout }),
+        draining: drains.then_some(Draining { timeout }),
         access_log: access_log(reader).map(|(bucket, prefix)| AccessLog {
             bucket: bucket.into(),
             prefix: prefix.into(),

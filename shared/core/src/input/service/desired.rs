@@ -11,6 +11,7 @@ use crate::base::digest;
 use crate::base::ids::looks_like;
 use crate::base::message::{Checked, Message, quoted};
 use crate::base::settings::Settings;
+use crate::base::tags::LegacyTag;
 use crate::base::tags::{self, MOST_USER_TAGS, Tags};
 use crate::cloud::elb::{Address, Scheme};
 use crate::cloud::network::PROXY_PROTOCOL;
@@ -23,7 +24,7 @@ use crate::model::balancer::{
 use crate::model::targets::Selector;
 
 /// The annotations that set each field of the spec.
-const SOURCES: [(SpecField, &[&Annotation]); 12] = [
+const SOURCES: [(SpecField, &[&Annotation]); 13] = [
     (SpecField::Class, &[&a::TYPE]),
     (SpecField::Scheme, &[&a::INTERNAL, &a::SCHEME]),
     (
@@ -51,6 +52,7 @@ const SOURCES: [(SpecField, &[&Annotation]); 12] = [
         &[&a::TARGET_GROUP_ATTRIBUTES],
     ),
     (SpecField::SuccessCodes, &[&a::CHECK_CODES]),
+    (SpecField::Certificates, &[&a::SSL_CERT]),
 ];
 
 pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalancer> {
@@ -73,7 +75,7 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
         sources: sources(&reader),
         doubts: Vec::new(),
         backends: Backends {
-            as_upstream: (!is_external).then(|| as_upstream.into()),
+            as_upstream: Some(as_upstream.into()),
             ..health::backends(&reader, settings, &served)
         },
         external: None,
@@ -82,10 +84,11 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
             keep_seconds: reader.number(&a::REPLACE_KEEP).map(Into::into),
             remove: None,
         },
+        renews: false,
     };
     if is_external {
         external::complete(&mut reader, settings, &mut desired);
-    } else if settings.external.enabled {
+    } else if scheme == Scheme::InternetFacing || settings.external.enabled {
         external::doubt_lost_class(&mut reader);
     }
     reader.doubts.sort();
@@ -123,7 +126,7 @@ fn check_unusable_fields(reader: &mut Reader<'_>) {
     if spec.ip_families == ["IPv6"] && !reader.external {
         let text = "an IPv6-only Service has no node ports on IPv4, which is how the load \
                     balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
-        findings.push(Message::warning("spec.ipFamilies", text));
+        reader.doubt("spec.ipFamilies", text);
     }
 }
 
@@ -153,6 +156,7 @@ fn sources(reader: &Reader<'_>) -> BTreeMap<SpecField, Source> {
     let mut sources = BTreeMap::from(
         SOURCES.map(|(spec_field, annotations)| (spec_field, reader.source(annotations))),
     );
+    sources.insert(SpecField::HealthCheck, health::source(reader));
     if !reader.has(&a::SOURCE_RANGES) || !reader.service.spec.load_balancer_source_ranges.is_empty()
     {
         sources
@@ -269,7 +273,10 @@ fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
 fn user_tags(reader: &mut Reader<'_>, settings: &Settings) -> Tags {
     let mut tags = reader.pairs(&a::TAGS);
     // Charts often repeat the cluster's own tag, which changes nothing.
-    let own = reader.service.owner().balancer_tags(&settings.cluster);
+    let mut own = reader.service.owner().balancer_tags(&settings.cluster);
+    if settings.cluster.legacy_tag != LegacyTag::Never {
+        own.extend([settings.cluster.kops_tag()]);
+    }
     tags.retain(|key, value| own.get(key) != Some(value));
     let api = format!("api.{}", settings.cluster.name);
     tags.retain(|key, value| {

@@ -1,18 +1,17 @@
 //! What is different for a Service that was written for the AWS Load Balancer Controller.
 
+use super::EXTERNAL_CLASS;
 use super::annotations::{self as a, PREFIX};
-use super::network::checked_attributes;
 use super::reader::Reader;
 use crate::base::ids::is_plain;
 use crate::base::settings::Settings;
 use crate::cloud::network::{self, Protocol};
-use crate::input::values;
 use crate::model::balancer::{Class, ExternalSpec, LoadBalancer, NetworkSpec, SpecField};
 
 /// The start of the keys that forward a listener to several Services.
 pub(super) const ACTIONS: &str = "service.beta.kubernetes.io/actions.";
 
-/// elbow neither writes nor undoes these, so a load balancer that has them keeps them.
+/// elbow neither writes nor undoes these. A live load balancer keeps them, and a new one is refused.
 const LEFT_AS_THEY_ARE: [&str; 6] = [
     "ipv6-addresses",
     "enable-prefix-for-ipv6-source-nat",
@@ -53,21 +52,23 @@ pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &m
     }
     spec.wants_groups = reader.flag(&a::NO_GROUPS) != Some(true);
     keep_only_named_attributes(reader, spec);
-    read_keys_outside_the_table(reader, spec);
+    refuse_unsupported_keys(reader);
     check_families(reader, spec);
 
     let firewall = &desired.firewall;
     if !spec.dual_stack
         && let Some(range) = firewall.clients.iter().find(|client| client.is_v6())
     {
-        let field = desired
-            .sources
-            .get(&SpecField::Clients)
-            .map(|source| source.field.clone());
         let text = format!(
             "{range} is IPv6, and the load balancer has only IPv4; set ip-address-type to dualstack"
         );
-        reader.doubt(field.unwrap_or_default(), text);
+        reader.doubt(
+            desired
+                .sources
+                .get(&SpecField::Clients)
+                .map_or("", |source| &source.field),
+            text,
+        );
     }
     let only_a_group_can_restrict =
         !spec.nodes_tell_clients_apart(settings) || external.manages_rules == Some(false);
@@ -99,43 +100,14 @@ fn keep_only_named_attributes(reader: &Reader<'_>, spec: &mut NetworkSpec) {
     spec.extra_attributes.extend(standard);
 }
 
-fn read_keys_outside_the_table(reader: &mut Reader<'_>, spec: &mut NetworkSpec) {
-    let annotations = &reader.service.metadata.annotations;
-    for (key, text) in annotations
-        .iter()
-        .filter(|(_, text)| !text.trim().is_empty())
-    {
-        let (field, name) = (
-            a::field(&format!("{key:.320}")),
-            key.strip_prefix(PREFIX).unwrap_or_default(),
-        );
-        let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
-        if key.starts_with(ACTIONS) || name == "quic-enabled-ports" {
+fn refuse_unsupported_keys(reader: &mut Reader<'_>) {
+    for (field, (stem, _), _) in reader.dotted_keys() {
+        if field.contains(ACTIONS) || stem == "quic-enabled-ports" {
             let text = "is not supported; remove it, or leave this Service to the AWS Load Balancer Controller";
             reader.findings.error(field, text);
         } else if LEFT_AS_THEY_ARE.contains(&stem) {
-            let text = "is not applied: a live load balancer keeps what it has, and a new one gets AWS's default; set it in AWS by hand";
-            reader.findings.warn(field, text);
-        } else if stem == a::TARGET_GROUP_ATTRIBUTES.name && !suffix.is_empty() {
-            let mut own =
-                checked_attributes(reader, &a::TARGET_GROUP_ATTRIBUTES, values::pairs(text));
-            let Some(listener) = spec
-                .listeners
-                .iter_mut()
-                .find(|listener| values::port(suffix) == Some(listener.port))
-            else {
-                reader.findings.warn(
-                    field,
-                    "names none of the Service's ports, and has no effect",
-                );
-                continue;
-            };
-            let is_settled =
-                reader.has(&a::PROXY_PROTOCOL) || reader.has(&a::PROXY_PER_TARGET_GROUP);
-            if let Some(proxy) = own.remove(network::PROXY_PROTOCOL).filter(|_| !is_settled) {
-                listener.backend.proxy_protocol = proxy == "true";
-            }
-            listener.backend.attributes.extend(own);
+            let text = "is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller";
+            reader.doubt(field, text);
         }
     }
 }
@@ -160,12 +132,32 @@ fn check_families(reader: &mut Reader<'_>, spec: &NetworkSpec) {
     }
 }
 
-/// The AWS Load Balancer Controller's webhook gave every new Service its class. Without that, a
-/// manifest that was written for it would get a public Classic load balancer.
+/// The AWS Load Balancer Controller's webhook gave every new Service its class, and so an internal
+/// network load balancer. Without that, a manifest that was written for it would get a public Classic one.
 pub(super) fn doubt_lost_class(reader: &mut Reader<'_>) {
-    let annotations = &reader.service.metadata.annotations;
-    if annotations.contains_key(&a::TARGET_TYPE.key()) && !reader.has(&a::TYPE) {
-        let text = "is for an external Service, but this one would get a Classic load balancer; set spec.loadBalancerClass to service.k8s.aws/nlb, or remove it";
-        reader.doubt(a::TARGET_TYPE.field(), text);
+    let service = reader.service;
+    if reader.has(&a::TYPE) || service.spec.load_balancer_class.is_some() {
+        return;
     }
+    for (key, text) in &service.metadata.annotations {
+        if is_only_for_the_controller(key) && !text.trim().is_empty() {
+            let text = format!(
+                "is written for the AWS Load Balancer Controller, but this Service has no class, and \
+                 would get a Classic load balancer; set spec.loadBalancerClass to {EXTERNAL_CLASS}, \
+                 or the type annotation to nlb or clb"
+            );
+            reader.doubt(a::field(&format!("{key:.320}")), text);
+        }
+    }
+}
+
+/// Whether a key is one of that controller's, and means nothing to a Classic load balancer. An
+/// Elastic IP is the exception, because it shows that the Service was public there too.
+fn is_only_for_the_controller(key: &str) -> bool {
+    let name = key.strip_prefix(PREFIX).unwrap_or_default();
+    let stem = name.split('.').next().unwrap_or_default();
+    let is_for_network = |known: &a::Annotation| {
+        known.name == stem && known.classic.is_none() && *known != a::EIP_ALLOCATIONS
+    };
+    a::UNSUPPORTED.contains(&stem) || a::ALL.iter().any(is_for_network)
 }

@@ -1,17 +1,21 @@
 //! A Service's health check.
 
+use super::annotations::BACKEND_PROTOCOL;
 use super::annotations::{
     CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL,
     CHECK_TIMEOUT, CHECK_UNHEALTHY,
 };
 use super::ports::{NAMED_TARGET_PORT, Served};
 use super::reader::Reader;
+use crate::base::digest::Digest;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
 use crate::base::{KUBE_PROXY_PORT, Port};
 use crate::cloud::network::Probe;
+use crate::cloud::network::Protocol;
 use crate::cloud::{classic, network};
 use crate::model::balancer::Backends;
+use crate::model::balancer::Source;
 
 /// What is checked. No port means the one that traffic goes to.
 struct Target<'a> {
@@ -56,8 +60,17 @@ pub(super) fn backends(
             .flatten()
             .collect(),
         local_check: local_port(reader),
-        check_field: reader.source(&[&CHECK_PORT, &CHECK_PROTOCOL]).field,
+        is_https: reader.text(&BACKEND_PROTOCOL) == Some("https"),
         as_upstream: None,
+    }
+}
+
+/// What says where the check goes, and how it asks. The timings are no part of that.
+pub(super) fn source(reader: &Reader<'_>) -> Source {
+    let annotations = reader.source(&[&CHECK_PORT, &CHECK_PROTOCOL, &CHECK_PATH]);
+    Source {
+        digest: Digest::of(&(annotations.digest, local_port(reader))),
+        ..annotations
     }
 }
 
@@ -87,9 +100,11 @@ fn named_port(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Option<Port> {
     let number = Port::try_from(reader.number(&CHECK_PORT)?).ok()?;
     let is_on_the_node = [Some(KUBE_PROXY_PORT), local_port(reader)].contains(&Some(number))
         || served.iter().any(|served| served.node_port == number);
+    // A pod can listen on any port, so there the number means itself.
+    let is_literal = is_on_the_node || reader.as_upstream || reader.is_for_pods();
     let meant = served
         .iter()
-        .find(|served| served.port == number && !is_on_the_node && !reader.as_upstream);
+        .find(|served| served.port == number && !is_literal);
     Some(meant.map_or(number, |served| served.node_port))
 }
 
@@ -100,6 +115,11 @@ fn is_blind(reader: &Reader<'_>, protocol: &str) -> bool {
         && protocol != "HTTP"
         && !reader.has(&CHECK_PORT)
         && !reader.as_upstream
+}
+
+/// Whether the stack's one probe checks this Service.
+fn has_shared_probe(reader: &Reader<'_>, settings: &Settings) -> bool {
+    settings.shared_probe.is_some() && !reader.external && local_port(reader).is_none()
 }
 
 fn target<'a>(
@@ -129,7 +149,7 @@ fn target<'a>(
             path: "/",
         },
     };
-    if reader.network && local.is_none() && shared.is_some() {
+    if reader.network && has_shared_probe(reader, settings) {
         reader.needless(
             &[&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH],
             "the stack's HealthProbeMode (ELBOW_HEALTH_PROBE_MODE) is ServiceNodePort",
@@ -212,7 +232,7 @@ pub(super) fn classic<'a>(
     }
 }
 
-pub(super) fn network<'a>(
+fn network<'a>(
     reader: &mut Reader<'a>,
     settings: &'a Settings,
     served: &[Served<'_>],
@@ -248,33 +268,94 @@ pub(super) fn network<'a>(
     }
 }
 
-/// A target group's check, moved to its traffic port if the default port could not answer it.
-pub(super) fn for_group(
-    reader: &Reader<'_>,
-    check: &network::HealthCheck,
-    served: &Served<'_>,
-    is_proxied: bool,
-) -> network::HealthCheck {
-    let is_chosen = [&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH]
-        .into_iter()
-        .any(|part| reader.has(part));
-    let on_traffic_port = network::HealthCheck {
-        port: None,
-        ..check.clone()
-    };
-    if reader.as_upstream || served.protocol == network::Protocol::Udp {
-        check.clone()
-    } else if is_proxied && !is_chosen {
-        // kube-proxy cannot read the PROXY header.
-        network::HealthCheck {
-            probe: Probe::Tcp,
-            success_codes: None,
-            ..on_traffic_port
+/// Chooses each target group's check. That is the Service's, unless the Service leaves a part of it
+/// open and the usual choice could not pass there.
+pub(super) struct GroupChecks {
+    usual: network::HealthCheck,
+    /// It is the other controller's choice, which is never improved on.
+    is_final: bool,
+    names_port: bool,
+    names_protocol: bool,
+    names_path: bool,
+    is_blind: bool,
+    is_local: bool,
+    is_for_pods: bool,
+    /// A port of the targets that answers TCP, for the sake of those that have only UDP.
+    tcp_port: Option<Port>,
+}
+
+impl GroupChecks {
+    pub fn read<'a>(
+        reader: &mut Reader<'a>,
+        settings: &'a Settings,
+        served: &[Served<'_>],
+    ) -> Self {
+        let usual = network(reader, settings, served);
+        let names = |part| reader.has(part) && !has_shared_probe(reader, settings);
+        let has_tcp = |served: &&Served<'_>| {
+            served.protocol != Protocol::Udp && served.node_port != NAMED_TARGET_PORT
+        };
+        Self {
+            is_final: reader.as_upstream,
+            names_port: names(&CHECK_PORT),
+            names_protocol: names(&CHECK_PROTOCOL),
+            names_path: names(&CHECK_PATH),
+            is_blind: is_blind(reader, usual.probe.protocol()),
+            is_local: local_port(reader).is_some(),
+            is_for_pods: reader.is_for_pods(),
+            tcp_port: served.iter().find(has_tcp).map(|served| served.node_port),
+            usual,
         }
-    } else if is_blind(reader, check.probe.protocol()) {
-        on_traffic_port
-    } else {
-        check.clone()
+    }
+
+    /// The check of a group that has this protocol. A group that sends the PROXY header sends it
+    /// with its checks too, and kube-proxy cannot read that.
+    pub fn of(&self, protocol: Protocol, is_proxied: bool) -> network::HealthCheck {
+        let is_open = !(self.names_port || self.names_protocol || self.names_path);
+        match protocol {
+            _ if self.is_final || self.names_port => self.usual.clone(),
+            Protocol::Udp => self.of_udp(is_proxied, is_open),
+            _ if is_proxied && is_open => self.with(Probe::Tcp, None),
+            _ if self.is_blind => self.with(self.usual.probe.clone(), None),
+            _ => self.usual.clone(),
+        }
+    }
+
+    /// AWS has no UDP check, so something else on the target has to answer.
+    fn of_udp(&self, is_proxied: bool, is_open: bool) -> network::HealthCheck {
+        let probe = &self.usual.probe;
+        match self.usual.port {
+            None if self.is_for_pods => self.with(probe.clone(), self.tcp_port),
+            // That path is the pods', and kube-proxy does not have it.
+            None if self.names_path && *probe != Probe::Tcp => {
+                self.with(probe.clone(), self.tcp_port)
+            }
+            None => {
+                let probe = match probe {
+                    Probe::Https(_) => probe.clone(),
+                    Probe::Tcp if self.names_protocol || is_proxied => Probe::Tcp,
+                    Probe::Tcp | Probe::Http(_) => Probe::Http("/healthz".into()),
+                };
+                self.with(probe, Some(KUBE_PROXY_PORT))
+            }
+            Some(_) if !(is_proxied && is_open) => self.usual.clone(),
+            Some(port) if !self.is_local => self.with(Probe::Tcp, Some(port)),
+            // Under `Local`, only a node port can tell by TCP whether the node has a pod.
+            Some(_) => match self.tcp_port {
+                Some(port) => self.with(Probe::Tcp, Some(port)),
+                None => self.usual.clone(),
+            },
+        }
+    }
+
+    fn with(&self, probe: Probe, port: Option<Port>) -> network::HealthCheck {
+        let success_codes = self.usual.success_codes.clone();
+        network::HealthCheck {
+            success_codes: success_codes.filter(|_| probe != Probe::Tcp),
+            probe,
+            port,
+            ..self.usual.clone()
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod access_log;
 pub mod annotations;
+mod attributes;
 mod classic;
 mod clients;
 mod desired;
@@ -13,6 +14,7 @@ mod reader;
 pub mod unknown_keys;
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,7 @@ use crate::base::message::{Checked, Message, printable, quoted};
 use crate::base::settings::Settings;
 use crate::base::{Port, is_default, limits, nullable};
 use crate::input::values;
+use crate::model::balancer::SpecField;
 use crate::model::balancer::{Class, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::owner::Owner;
@@ -347,16 +350,23 @@ impl Service {
     /// The load balancer that this Service would get if it were new, without regard to what is in AWS.
     pub fn desired(&self, settings: &Settings) -> Checked<LoadBalancer> {
         let (desired, warnings) = self.parse(settings)?;
+        let failing = desired
+            .backends
+            .failing_checks(&desired.class)
+            .into_values();
+        let failing =
+            failing.map(|text| Message::error(desired.field(SpecField::HealthCheck), text));
         let messages = [
             desired.doubts.clone(),
+            Vec::from_iter(BTreeSet::from_iter(failing)),
             warnings,
             desired.obstacles(&desired.class),
         ]
         .concat();
-        if desired.doubts.is_empty() {
-            Ok((desired, messages))
-        } else {
+        if messages.iter().any(Message::is_error) {
             Err(messages)
+        } else {
+            Ok((desired, messages))
         }
     }
 

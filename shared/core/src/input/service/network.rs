@@ -1,23 +1,23 @@
 //! The network load balancer that a Service asks for.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use super::access_log::access_log;
 use super::annotations::{
-    self, ALPN_POLICY, ATTRIBUTES, Annotation, BACKEND_PROTOCOL, IP_ADDRESS_TYPE,
-    PROXY_PER_TARGET_GROUP, TARGET_GROUP_ATTRIBUTES,
+    self, ALPN_POLICY, ATTRIBUTES, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
+    TARGET_GROUP_ATTRIBUTES,
 };
+use super::attributes::{attributes, attributes_by_port};
 use super::ports::{self, Served};
 use super::reader::Reader;
 use super::{clients, health};
 use crate::base::Port;
 use crate::base::external::BackendGroupUse;
-use crate::base::message::quoted;
 use crate::base::settings::Settings;
 use crate::cloud::network::{
     self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol, TargetKind,
 };
-use crate::input::values;
 use crate::model::balancer::{Backend, Firewall, NetworkListener, NetworkSpec};
 
 pub(super) fn parse<'a>(
@@ -40,16 +40,11 @@ pub(super) fn parse<'a>(
     let backend = reader.text(&BACKEND_PROTOCOL);
     if tls.ports.is_empty() {
         reader.needless(&[&ALPN_POLICY], "some port has a certificate");
-    } else if backend == Some("https") {
-        reader.warn(
-            &BACKEND_PROTOCOL,
-            "https has no effect on a network load balancer, which sends the pods plain text; use \
-             ssl",
-        );
     }
-    let health_check = health::network(reader, settings, served);
+    let checks = health::GroupChecks::read(reader, settings, served);
     let mut group_attributes = attributes(reader, &TARGET_GROUP_ATTRIBUTES);
-    let proxied = proxied(reader, served, &mut group_attributes);
+    let mut by_port = attributes_by_port(reader, served);
+    let proxied = proxied(reader, served, &mut group_attributes, &mut by_port);
     let kind = TargetKind {
         is_ip: reader.is_for_pods(),
         is_v6: reader.external && reader.service.has_ipv6(),
@@ -102,20 +97,21 @@ pub(super) fn parse<'a>(
             },
             extra_certificates: certificates.collect(),
             backend: Backend {
-                protocol: if encrypted && matches!(backend, Some("ssl" | "tls")) {
+                protocol: if encrypted && matches!(backend, Some("ssl" | "tls" | "https")) {
                     Protocol::Tls
                 } else {
                     served.protocol
                 },
                 port: served.node_port,
-                health_check: health::for_group(
-                    reader,
-                    &health_check,
-                    served,
-                    proxied.contains(&served.port),
-                ),
+                health_check: checks.of(served.protocol, proxied.contains(&served.port)),
                 proxy_protocol: proxied.contains(&served.port),
-                attributes: group_attributes.clone(),
+                attributes: group_attributes
+                    .clone()
+                    .into_iter()
+                    .chain(by_port.get(&served.port).cloned().unwrap_or_default())
+                    .collect(),
+                is_masqueraded: !kind.is_ip
+                    && reader.service.spec.external_traffic_policy != "Local",
                 kind,
                 port_name: if kind.is_ip {
                     served.name().into()
@@ -144,61 +140,13 @@ pub(super) fn parse<'a>(
         || settings.external.backend_group == BackendGroupUse::All
         || settings.guardrails.limit_clients()
         || !firewall.given.is_empty()
+        || !firewall.extra.is_empty()
         || firewall.lists.is_some()
         || (only_a_group_can_restrict && firewall.is_restricted(dual_stack));
     NetworkSpec {
         wants_groups,
         ..spec
     }
-}
-
-fn attributes(reader: &mut Reader<'_>, annotation: &Annotation) -> Attributes {
-    checked_attributes(reader, annotation, reader.pairs(annotation))
-}
-
-pub(super) fn checked_attributes(
-    reader: &mut Reader<'_>,
-    annotation: &Annotation,
-    pairs: Attributes,
-) -> Attributes {
-    let mut attributes = Attributes::new();
-    for (key, value) in pairs {
-        let (key, lower) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
-        let is_key = key.len() <= 256
-            && key.contains('.')
-            && key
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
-        let is_switch = key.ends_with(".enabled") || key == "ipv6.deny_all_igw_traffic";
-        let inherits = key == network::CROSS_ZONE && lower == "use_load_balancer_configuration";
-        let value = match values::boolean(&value) {
-            _ if !is_key || value.len() > 1024 || value.contains(char::is_control) => None,
-            Some(switch) if is_switch => Some(switch.to_string()),
-            _ if is_switch => inherits.then_some(lower),
-            _ if key.ends_with("_seconds") => value
-                .parse::<u32>()
-                .ok()
-                .filter(|&seconds| seconds <= 360_000)
-                .map(|seconds| seconds.to_string()),
-            _ => {
-                Some(value.clone()).filter(|value| !value.is_empty() || key == network::LOG_PREFIX)
-            }
-        }
-        .ok_or(value);
-        match value {
-            Ok(value) => attributes.extend([(key, value)]),
-            Err(value) => reader.refuse(
-                annotation,
-                format!(
-                    "{}={} is not valid; use AWS's attribute names, with true or false for a \
-                     switch and a whole number for seconds",
-                    quoted(&key),
-                    quoted(&value),
-                ),
-            ),
-        }
-    }
-    attributes
 }
 
 fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
@@ -232,11 +180,12 @@ fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
     (standard, extra)
 }
 
-/// The ports that get the PROXY header. There are three ways to ask for it.
+/// The ports that get the PROXY header. An annotation decides, and else the attribute does.
 fn proxied(
     reader: &mut Reader<'_>,
     served: &[Served<'_>],
     attributes: &mut Attributes,
+    by_port: &mut BTreeMap<Port, Attributes>,
 ) -> BTreeSet<Port> {
     let all = || {
         served
@@ -269,5 +218,14 @@ fn proxied(
             format!("{key} contradicts the PROXY protocol annotation; keep one of them"),
         );
     }
-    listed.or(by_attribute).unwrap_or_default()
+    let mut proxied = listed.or(by_attribute).unwrap_or_default();
+    for (port, own) in by_port {
+        match own.remove(network::PROXY_PROTOCOL).as_deref() {
+            _ if annotation.is_some() => {}
+            Some("true") => _ = proxied.insert(*port),
+            Some(_) => _ = proxied.remove(port),
+            None => {}
+        }
+    }
+    proxied
 }

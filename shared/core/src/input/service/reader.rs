@@ -20,7 +20,7 @@ pub(super) struct Reader<'a> {
     pub findings: Findings,
     /// Errors that cloud-provider-aws lets pass. The value is then left out.
     pub doubts: Vec<Message>,
-    /// Whether to choose cloud-provider-aws's health checks even where those cannot work.
+    /// Whether to choose the other controller's health checks even where those cannot work.
     pub as_upstream: bool,
     values: BTreeMap<&'static str, Value<'a>>,
 }
@@ -37,7 +37,7 @@ impl<'a> Reader<'a> {
             network,
             findings: Findings::default(),
             doubts: Vec::new(),
-            as_upstream: external,
+            as_upstream: false,
             external,
             values: BTreeMap::new(),
         };
@@ -214,6 +214,21 @@ impl<'a> Reader<'a> {
             Some(Value::Pairs(pairs)) => pairs.clone(),
             _ => BTreeMap::new(),
         }
+    }
+
+    /// Each annotation that has a value: its field, its name before and after a dot, and the value.
+    pub fn dotted_keys(&self) -> Vec<(String, (&'a str, &'a str), &'a str)> {
+        let split = |(key, text): (&'a String, &'a String)| {
+            let name = key.strip_prefix(PREFIX).unwrap_or(key);
+            let field = annotations::field(&format!("{key:.320}"));
+            (
+                field,
+                name.split_once('.').unwrap_or((name, "")),
+                text.trim(),
+            )
+        };
+        let all = self.service.metadata.annotations.iter().map(split);
+        all.filter(|(.., text)| !text.is_empty()).collect()
     }
 
     /// The first of these annotations that is set, and a digest of the exact text of them all, so

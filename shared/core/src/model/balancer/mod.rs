@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::classic::ClassicSpec;
 pub use self::external::ExternalSpec;
 pub use self::network::{Backend, NetworkListener, NetworkSpec};
-pub use self::obstacles::Backends;
+pub use self::obstacles::{Backends, CheckOf};
 pub use self::placement::{Placement, Reference};
 use crate::base::digest::Digest;
 use crate::base::guardrails::Guardrails;
@@ -49,6 +49,10 @@ pub struct LoadBalancer {
     pub external: Option<ExternalSpec>,
     #[serde(skip_serializing_if = "is_default")]
     pub consent: Consent,
+    /// That consent has only just been given, which asks for today's way of admitting clients: a
+    /// security group, and node rules for that group alone. The planner sets this.
+    #[serde(skip)]
+    pub renews: bool,
 }
 
 impl LoadBalancer {
@@ -64,6 +68,12 @@ impl LoadBalancer {
         if clients.iter().filter(is_new).all(is_sound) {
             self.firewall.narrow(clients);
         }
+    }
+
+    /// Where in the user's object a part of the spec is set.
+    pub fn field(&self, spec_field: SpecField) -> &str {
+        let source = self.sources.get(&spec_field);
+        source.map_or("", |source| &source.field)
     }
 }
 
@@ -132,6 +142,8 @@ pub enum SpecField {
     Attributes,
     TargetGroupAttributes,
     SuccessCodes,
+    HealthCheck,
+    Certificates,
 }
 
 /// Where in the user's object a [`SpecField`] is set, and a digest of what it says there.

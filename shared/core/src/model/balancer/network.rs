@@ -55,6 +55,9 @@ pub struct Backend {
     /// For pods: the name by which EndpointSlices know the Service's port.
     #[serde(skip_serializing_if = "is_default")]
     pub port_name: String,
+    /// kube-proxy replaces each client's address, so preserving it as far as the node gains nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_masqueraded: bool,
 }
 
 impl Backend {

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use super::{Class, ClassicSpec, LoadBalancer, NetworkSpec, SpecField};
 use crate::base::Port;
+use crate::base::guardrails::USUAL_NODE_PORTS;
 use crate::base::message::Message;
 use crate::cloud::elb::Scheme;
 use crate::cloud::rules::Peer;
@@ -25,9 +26,10 @@ pub struct Backends {
     pub kube_proxy: BTreeSet<Port>,
     /// The one of those on which it says whether a node has any of the Service's pods.
     pub local_check: Option<Port>,
-    /// Where in the object the health check is set.
-    pub check_field: String,
-    /// The spec with cloud-provider-aws's health checks. A load balancer that has one keeps it.
+    /// The pods are said to speak `https`, which cloud-provider-aws takes for plain text on a network
+    /// load balancer.
+    pub is_https: bool,
+    /// The spec with the other controller's health checks. A load balancer that has one keeps it.
     pub as_upstream: Option<Box<Class>>,
 }
 
@@ -35,14 +37,27 @@ pub struct Backends {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Speaks {
     Plain,
+    /// Going by its name or its number.
+    LikelyPlain,
     Tls,
     Udp,
     /// The load balancer passes bytes through.
     Unknown,
 }
 
+/// Whose health check: a network listener's, by its port, or a whole Classic load balancer's.
+pub type CheckOf = Option<Port>;
+
+/// Why a check says nothing true about a node.
+enum Flaw {
+    /// No node can pass it.
+    Certain(String),
+    Likely(String),
+}
+
 /// One listener, to the nodes.
 struct Path<'a> {
+    check_of: CheckOf,
     node_port: Port,
     speaks: Speaks,
     /// `TCP`, `SSL`, `HTTP` or `HTTPS`.
@@ -53,14 +68,10 @@ struct Path<'a> {
 }
 
 impl LoadBalancer {
-    /// What keeps traffic from getting through, if it is built as `class`.
+    /// What may keep traffic from getting through, if it is built as `class`. The checks that are
+    /// sure to are in [`Backends::failing_checks`].
     pub fn obstacles(&self, class: &Class) -> Vec<Message> {
-        let field = |field| {
-            self.sources
-                .get(&field)
-                .map(|source| source.field.clone())
-                .unwrap_or_default()
-        };
+        let field = |field| self.field(field);
         let paths = self.backends.paths(class);
         let proxy = if let Class::Classic(spec) = class {
             classic_proxy_obstacle(spec)
@@ -69,9 +80,12 @@ impl LoadBalancer {
         };
         let checks = paths
             .iter()
-            .filter_map(|path| self.backends.check_obstacle(path, &paths));
+            .filter_map(|path| match self.backends.flaw(path, &paths)? {
+                Flaw::Likely(text) => Some(text),
+                Flaw::Certain(_) => None,
+            });
         let mut all: Vec<_> = checks
-            .map(|text| Message::warning(&self.backends.check_field, text))
+            .map(|text| Message::warning(field(SpecField::HealthCheck), text))
             .collect();
         all.extend(proxy.map(|text| Message::warning(field(SpecField::ProxyProtocol), text)));
         all.extend(
@@ -129,7 +143,33 @@ impl Backends {
         let mut checked = paths
             .iter()
             .filter(|path| path.check_port == port && !self.is_blind(path));
-        checked.find_map(|path| self.check_obstacle(path, &paths))
+        let (Flaw::Certain(text) | Flaw::Likely(text)) =
+            checked.find_map(|path| self.flaw(path, &paths))?;
+        Some(text)
+    }
+
+    /// The checks that no node can pass, each with the reason and the fix.
+    pub fn failing_checks(&self, class: &Class) -> BTreeMap<CheckOf, String> {
+        let paths = self.paths(class);
+        let failing = |path: &Path<'_>| match self.flaw(path, &paths)? {
+            Flaw::Certain(text) => Some((path.check_of, text)),
+            Flaw::Likely(_) => None,
+        };
+        paths.iter().filter_map(failing).collect()
+    }
+
+    /// Whether some listener of `class` depends on this check.
+    pub fn has_check(&self, class: &Class, check_of: CheckOf) -> bool {
+        self.paths(class)
+            .iter()
+            .any(|path| path.check_of == check_of)
+    }
+
+    /// Whether this looks like a node port that the Service has given up, so that nothing answers.
+    pub fn is_given_up(&self, port: Port) -> bool {
+        USUAL_NODE_PORTS.contains(port)
+            && !self.kube_proxy.contains(&port)
+            && self.node_ports.values().all(|&own| own != port)
     }
 
     /// Whether only nodes with a ready pod pass the check of this port.
@@ -154,7 +194,7 @@ impl Backends {
     /// For a port whose bytes are passed through.
     fn guess(&self, node_port: Port) -> Speaks {
         if self.named_http.contains(&node_port) {
-            Speaks::Plain
+            Speaks::LikelyPlain
         } else {
             Speaks::Unknown
         }
@@ -165,6 +205,7 @@ impl Backends {
             return Vec::new();
         };
         let path = |listener: &classic::Listener| Path {
+            check_of: None,
             node_port: listener.instance_port,
             speaks: match (listener.protocol, listener.instance_protocol) {
                 (_, backend) if backend.is_encrypted() => Speaks::Tls,
@@ -186,6 +227,7 @@ impl Backends {
         let paths = to_nodes.map(|listener| {
             let backend = &listener.backend;
             Path {
+                check_of: Some(listener.port),
                 node_port: backend.port,
                 speaks: match (listener.front.protocol, backend.protocol) {
                     (_, network::Protocol::Udp) => Speaks::Udp,
@@ -201,51 +243,57 @@ impl Backends {
         paths.collect()
     }
 
-    /// Why the check of one path says nothing true about a node.
-    fn check_obstacle(&self, path: &Path<'_>, all: &[Path<'_>]) -> Option<String> {
-        let Path {
-            check,
-            check_port: port,
-            ..
-        } = *path;
+    fn flaw(&self, path: &Path<'_>, all: &[Path<'_>]) -> Option<Flaw> {
+        let (check, port) = (path.check, path.check_port);
         let is_kube_proxy = self.kube_proxy.contains(&port);
+        // TCP and UDP can have the same node port, and a check only ever meets TCP.
         let listening = all
             .iter()
-            .find(|other| other.node_port == port)
-            .map(|other| other.speaks);
+            .filter(|other| other.node_port == port)
+            .map(|other| other.speaks)
+            .min_by_key(|&speaks| speaks == Speaks::Udp);
         let never = |reason: &str| {
-            Some(format!(
+            Some(Flaw::Certain(format!(
                 "the {check} check of port {port} on the nodes can never pass, because {reason}"
-            ))
+            )))
         };
         match (check, listening.or(is_kube_proxy.then_some(Speaks::Plain))) {
             (_, None) => self.node_ports.get(&port).map(|node_port| {
-                format!(
+                Flaw::Likely(format!(
                     "the health check goes to port {port} on the nodes, which only a pod on the \
                      host's network answers; set healthcheck-port to the node port, {node_port}"
-                )
+                ))
             }),
             (_, Some(Speaks::Udp)) => never(
                 "that port has only UDP; set healthcheck-port to a TCP node port, or to \
                  kube-proxy's 10256",
             ),
-            ("SSL" | "HTTPS", Some(Speaks::Plain)) => Some(format!(
+            ("SSL" | "HTTPS", Some(Speaks::Plain)) => {
+                never("that port serves plain text; set healthcheck-protocol to TCP or HTTP")
+            }
+            ("SSL" | "HTTPS", Some(Speaks::LikelyPlain)) => Some(Flaw::Likely(format!(
                 "the {check} check of port {port} on the nodes needs TLS, but that port seems to \
                  serve plain text; set healthcheck-protocol to TCP or HTTP"
-            )),
+            ))),
             ("HTTP", Some(Speaks::Tls)) => {
                 never("that port speaks TLS; set healthcheck-protocol to TCP or HTTPS")
             }
-            ("HTTP", _) if is_kube_proxy && path.check_is_proxied => never(
-                "it starts with the PROXY header, which kube-proxy cannot read, so every target \
-                 turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to \
-                 traffic-port",
-            ),
-            _ if self.is_blind(path) => Some(format!(
+            ("HTTP", _) if is_kube_proxy && path.check_is_proxied => {
+                let port = if path.speaks == Speaks::Udp {
+                    "a TCP node port, or 10256"
+                } else {
+                    "traffic-port"
+                };
+                never(&format!(
+                    "it starts with the PROXY header, which kube-proxy cannot read; set \
+                     healthcheck-protocol to TCP and healthcheck-port to {port}"
+                ))
+            }
+            _ if self.is_blind(path) => Some(Flaw::Likely(format!(
                 "a TCP check of healthCheckNodePort ({port}) passes on nodes without pods too, \
                  and those drop the traffic; set healthcheck-protocol to HTTP, or \
                  healthcheck-port to traffic-port"
-            )),
+            ))),
             _ => None,
         }
     }

@@ -73,7 +73,7 @@ pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposu
         .members
         .iter()
         .filter_map(|id| context.fleet.instances.get(id));
-    let instances = instances.filter(|instance| instance.is_control_plane());
+    let instances = instances.filter(|instance| context.fleet.is_control_plane(instance));
     exposure.control_plane = instances.map(|instance| instance.id.to_string()).collect();
     if let Some(ingress) = &plan.settled.access {
         let groups = &ingress.groups & &context.fleet.control_plane_groups();

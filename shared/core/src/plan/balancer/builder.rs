@@ -6,10 +6,11 @@ use super::Context;
 use super::stages::{Plan, Stage};
 use crate::base::ids::GroupId;
 use crate::base::message::Findings;
+use crate::base::tags::MOST_TAGS;
 use crate::base::tags::Tags;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::model::balancer::{Class, LoadBalancer, Source, SpecField};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::managed::{ManagedState, Origin};
 use crate::model::names::Part;
 use crate::model::pods::Bindings;
@@ -18,6 +19,10 @@ use crate::plan::node_rules::Needs;
 pub(super) struct PlanBuilder<'a> {
     pub context: Context<'a>,
     pub desired: &'a LoadBalancer,
+    /// The spec that was in force before this one, which is the same unless there has been an edit.
+    pub accepted: Option<&'a LoadBalancer>,
+    /// AWS does not have the load balancer yet.
+    pub is_new: bool,
     /// The load balancer's name in AWS.
     pub name: String,
     /// What will be remembered once the plan has run.
@@ -52,6 +57,7 @@ impl<'a> PlanBuilder<'a> {
     pub(super) fn new(
         context: Context<'a>,
         desired: &'a LoadBalancer,
+        accepted: Option<&'a LoadBalancer>,
         existing: Option<&str>,
     ) -> Self {
         let origin = match existing {
@@ -61,6 +67,8 @@ impl<'a> PlanBuilder<'a> {
         Self {
             context,
             desired,
+            accepted,
+            is_new: existing.is_none(),
             name: existing.map_or_else(|| context.balancer_name(), Into::into),
             memory: ManagedState {
                 origin: Some(origin),
@@ -82,57 +90,12 @@ impl<'a> PlanBuilder<'a> {
         self.memory.origin == Some(Origin::Adopted)
     }
 
-    fn field(&self, spec_field: SpecField) -> String {
-        self.desired
-            .sources
-            .get(&spec_field)
-            .map(|source| source.field.clone())
-            .unwrap_or_default()
-    }
-
     pub fn refuse(&mut self, spec_field: SpecField, text: impl Into<String>) {
-        self.findings.error(self.field(spec_field), text);
+        self.findings.error(self.desired.field(spec_field), text);
     }
 
     pub fn warn(&mut self, spec_field: SpecField, text: impl Into<String>) {
-        self.findings.warn(self.field(spec_field), text);
-    }
-
-    /// Call this on finding that a live load balancer differs from its spec in a way that traffic
-    /// depends on. If it has differed since it was adopted, users rely on it as it is: the answer
-    /// is then to leave it, until they edit that part of the spec.
-    pub fn holds(&mut self, spec_field: SpecField, difference: &str) -> bool {
-        let Some(source) = self
-            .desired
-            .sources
-            .get(&spec_field)
-            .filter(|_| self.would_hold(spec_field))
-        else {
-            return false;
-        };
-        self.memory.held.insert(spec_field, source.digest.clone());
-        self.warn(
-            spec_field,
-            format!(
-                "{difference}. It was adopted like this and a change could break live traffic, so \
-                 it stays until this setting is edited"
-            ),
-        );
-        true
-    }
-
-    /// What [`Self::holds`] would answer.
-    pub fn would_hold(&self, spec_field: SpecField) -> bool {
-        let earlier = self.context.memory;
-        let is_unedited = |source: &Source| {
-            earlier.origin.is_none() || earlier.held.get(&spec_field) == Some(&source.digest)
-        };
-        self.adopted()
-            && self
-                .desired
-                .sources
-                .get(&spec_field)
-                .is_some_and(is_unedited)
+        self.findings.warn(self.desired.field(spec_field), text);
     }
 
     /// Whether an optional setting is elbow's to write: it is asked for now, or was.
@@ -146,12 +109,21 @@ impl<'a> PlanBuilder<'a> {
     /// The tags of a new resource.
     pub fn tags(&self, part: Part<'_>) -> Tags {
         let ownership = self.context.names().tags(part);
-        self.desired
-            .tags
-            .clone()
-            .into_iter()
-            .chain(ownership)
-            .collect()
+        let mut tags = self.desired.tags.clone();
+        tags.extend(ownership);
+        self.with_kops_tag(tags)
+    }
+
+    /// Adds kops' cluster tag to those of a new resource, if this cluster uses it and there is room.
+    pub fn with_kops_tag(&self, mut tags: Tags) -> Tags {
+        let Context {
+            settings, fleet, ..
+        } = self.context;
+        let instances = fleet.instances.values().map(|instance| &instance.tags);
+        if tags.len() < MOST_TAGS && settings.cluster.uses_kops_tag(instances) {
+            tags.extend([settings.cluster.kops_tag()]);
+        }
+        tags
     }
 
     /// Converges the user's tags on an owned resource. Tags that elbow did not write stay.

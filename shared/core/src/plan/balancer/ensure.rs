@@ -2,6 +2,7 @@
 
 use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
+use super::checks;
 use super::existing::{Existing, existing};
 use super::stages::{Phase, Plan};
 use super::{Context, admission, classic, network, restrictions, security_groups};
@@ -21,7 +22,11 @@ use crate::model::targets::Targets;
 use crate::plan::node_rules;
 use crate::plan::targets::{self, Caution, Membership, TargetPlan};
 
-pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan, Vec<Message>> {
+pub(super) fn plan(
+    context: Context<'_>,
+    desired: &LoadBalancer,
+    accepted: Option<&LoadBalancer>,
+) -> Result<Plan, Vec<Message>> {
     let all = existing(context).map_err(|foreign| vec![foreign])?;
     let wants_classic = matches!(desired.class, Class::Classic(_));
     let (fitting, others): (Vec<_>, Vec<_>) = all.iter().partition(|found| {
@@ -29,7 +34,7 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
             && Naming::of(found.tags).is_external == desired.external.is_some()
     });
     let found = fitting.first().copied();
-    let mut builder = PlanBuilder::new(context, desired, found.map(|found| found.name));
+    let mut builder = PlanBuilder::new(context, desired, accepted, found.map(|found| found.name));
     builder.plan.hostname = found.map(|found| found.hostname.into());
     check_identity(&mut builder, &fitting, &others);
     if builder.findings.0.iter().any(Message::is_error) {
@@ -48,6 +53,7 @@ pub(super) fn plan(context: Context<'_>, desired: &LoadBalancer) -> Result<Plan,
         .findings
         .0
         .extend(desired.obstacles(&class_plan.as_built));
+    checks::judge(&mut builder, &class_plan.as_built, found);
     check_prefix_lists(&mut builder);
     builder.memory.pods.clone_from(&class_plan.pods);
     let has_only_pods = class_plan.pods.is_some() && class_plan.pools.is_empty();

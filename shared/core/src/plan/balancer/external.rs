@@ -27,10 +27,7 @@ pub(super) fn resolve<'a>(
     {
         resolved.scheme = found.scheme;
     }
-    let field = spec
-        .sources
-        .get(&SpecField::Groups)
-        .map_or("", |source| &source.field);
+    let field = spec.field(SpecField::Groups);
     let groups = external.groups.iter().map(|name| group(context, name));
     resolved.firewall.given = groups
         .collect::<Result<_, _>>()

@@ -31,6 +31,7 @@ create security group k8s-shop-web-94e6701733
 create security group k8s-traffic-prod-6754af9632
 create target group k8s-shop-web-7818d54a93 for TCP:30080, checked by TCP:traffic-port every 10 s, timeout 10 s, thresholds 3 and 3
 allow into (new k8s-shop-web-94e6701733): tcp 80 0.0.0.0/0
+set attributes of (new k8s-shop-web-7818d54a93): preserve_client_ip.enabled=false
 register with (new k8s-shop-web-7818d54a93): i-1, i-2
 allow into sg-nodes: tcp 30080 (new k8s-traffic-prod-6754af9632)
 create internal network load balancer k8s-shop-web-b0cda3303b in subnet-a
@@ -45,7 +46,6 @@ fn pods_are_left_to_their_own_writer() {
     let more = [
         ("name", "front"),
         ("target-group-attributes.80", "stickiness.enabled=true"),
-        ("minimum-load-balancer-capacity", "CapacityUnits=1"),
     ];
     assert_data_eq!(
         story().apply(external("ip", &more)),
@@ -57,7 +57,6 @@ allow into (new k8s-shop-web-94e6701733): tcp 80 0.0.0.0/0
 set attributes of (new k8s-shop-web-29fc16b809): stickiness.enabled=true
 create internal network load balancer front in subnet-a
 create listener 80: TCP -> (new k8s-shop-web-29fc16b809)
-Warning: is not applied: a live load balancer keeps what it has, and a new one gets AWS's default; set it in AWS by hand
 
 "#]]
     );
@@ -75,6 +74,32 @@ fn an_adopted_one_keeps_its_scheme_its_zones_and_what_is_not_named() {
     ));
     story.aws.add_subnet("subnet-b", "r-1b");
     assert_eq!(story.forget().apply(external("instance", &[])), "");
+}
+
+#[test]
+fn an_annotation_that_is_not_applied_refuses_only_a_new_one() {
+    let large = || {
+        external(
+            "ip",
+            &[("minimum-load-balancer-capacity", "CapacityUnits=1")],
+        )
+    };
+    let mut story = story();
+    assert_data_eq!(
+        story.apply(large()),
+        str![[r#"
+Error: is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller
+
+"#]]
+    );
+    story.apply(external("ip", &[]));
+    assert_data_eq!(
+        story.forget().apply(large()),
+        str![[r#"
+Warning: is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller. The load balancer has been serving like this, so it stays as it is
+
+"#]]
+    );
 }
 
 #[test]
@@ -100,7 +125,7 @@ fn a_manifest_that_relied_on_the_webhook_gets_no_public_classic_load_balancer() 
     assert_data_eq!(
         story().apply(service(&[("nlb-target-type", "ip")])),
         str![[r#"
-Error: is for an external Service, but this one would get a Classic load balancer; set spec.loadBalancerClass to service.k8s.aws/nlb, or remove it
+Error: is written for the AWS Load Balancer Controller, but this Service has no class, and would get a Classic load balancer; set spec.loadBalancerClass to service.k8s.aws/nlb, or the type annotation to nlb or clb
 Warning: belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it
 
 "#]]

@@ -119,6 +119,7 @@ fn as_classic(found: &classic::Observed) -> (Class, Option<Vec<Checked<'_>>>) {
         listeners: found.listeners.values().cloned().collect(),
         proxy_ports: proxied.map(|(&port, _)| port).collect(),
         tls_policy: None,
+        drains_by_default: false,
         health_check: check.clone(),
         attributes: found.attributes.clone(),
     };
@@ -159,6 +160,7 @@ fn as_network<'a>(
             backend: Backend {
                 kind: group.kind,
                 port_name: String::new(),
+                is_masqueraded: false,
                 protocol: group.protocol,
                 port: group.port,
                 health_check: check.clone(),

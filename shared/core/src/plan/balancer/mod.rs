@@ -1,9 +1,16 @@
 //! Plans one load balancer: the writes that lead from what AWS has to what an object asks for.
 
 mod admission;
+mod adoption;
+#[cfg(test)]
+mod adoption_tests;
 mod api_rules;
 mod builder;
+mod checks;
 mod classic;
+mod defaults;
+#[cfg(test)]
+mod defaults_tests;
 mod ensure;
 mod existing;
 mod external;
@@ -23,6 +30,7 @@ mod security_groups;
 mod stages;
 pub mod subnets;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::follow::retarget;
@@ -35,6 +43,7 @@ use crate::base::settings::Settings;
 use crate::cloud::ec2::Vpc;
 use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::Peer;
+use crate::model::balancer::SpecField;
 use crate::model::balancer::{Class, Firewall, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
@@ -100,6 +109,16 @@ impl DesiredState {
             Self::Ensure { .. } => Digest::of(&(self, settings)),
             Self::Remove { .. } => Digest::of(settings),
         }
+    }
+
+    /// Changes with the Classic listeners that it asks for, and with any edit to `ssl-cert`.
+    pub fn listeners_digest(&self) -> Option<Digest> {
+        let spec = self.latest()?;
+        let Class::Classic(classic) = &spec.class else {
+            return None;
+        };
+        let certificates = spec.sources.get(&SpecField::Certificates);
+        Some(Digest::of(&(&classic.listeners, certificates)))
     }
 
     /// Whether its listeners have certificates besides the default one, which take a call to read.
@@ -201,9 +220,40 @@ impl DesiredState {
     }
 
     pub fn plan_at(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
-        external::hands_off(self, context)
-            .or_else(|| replace::plan(self, context, moment))
-            .unwrap_or_else(|| self.plan_one(context))
+        let desired = &*self.with_renewal(context);
+        external::hands_off(desired, context)
+            .or_else(|| replace::plan(desired, context, moment))
+            .unwrap_or_else(|| desired.plan_one(context))
+    }
+
+    /// Sets [`LoadBalancer::renews`] if this very edit allows a replacement. Consent that was there
+    /// all along must not count, or an upgrade or an adoption alone would move a hostname.
+    fn with_renewal(&self, context: Context<'_>) -> Cow<'_, Self> {
+        let mut desired = Cow::Borrowed(self);
+        let Self::Ensure {
+            latest: Ok((spec, _)),
+            fallback,
+            ..
+        } = self
+        else {
+            return desired;
+        };
+        // The API server's consent is a flag that a person has just typed.
+        let is_news = match fallback {
+            Some(accepted) => !accepted.consent.replace,
+            None => *context.owner == Owner::ApiServer,
+        };
+        if spec.consent.replace
+            && is_news
+            && context.memory.other.is_none()
+            && let Self::Ensure {
+                latest: Ok((spec, _)),
+                ..
+            } = desired.to_mut()
+        {
+            spec.renews = true;
+        }
+        desired
     }
 
     /// Plans as if the owner could have only one load balancer.
@@ -300,7 +350,7 @@ fn plan_spec(
     let accepted = accepted.and_then(|accepted| external::resolve(context, accepted).ok());
     let accepted = accepted.as_deref();
     let settled = restrictions::settle(context, spec, accepted)?;
-    let plan = settled.approve(ensure::plan(context, &settled.spec)?)?;
+    let plan = settled.approve(ensure::plan(context, &settled.spec, accepted)?)?;
     let mut plan = admission::admit(context, plan, accepted)?;
     plan.messages.extend(settled.warnings);
     Ok(plan)

@@ -3,10 +3,12 @@
 use snapbox::{assert_data_eq, str};
 
 use crate::cloud::network::Probe;
-use crate::input::service::Service;
+use crate::cloud::rules::Traffic;
+use crate::input::service::{Service, ServicePort};
 use crate::plan::testing::{CERTIFICATE, Story, service};
 
 const NLB: (&str, &str) = ("type", "nlb");
+const PROXY: (&str, &str) = ("proxy-protocol", "*");
 
 fn local(annotations: &[(&str, &str)]) -> Service {
     let mut web = service(annotations);
@@ -91,9 +93,6 @@ Warning: the Service asks for the PROXY protocol to be on for port 80, but on th
 
 #[test]
 fn what_has_no_working_default_gets_a_warning() {
-    let (mut udp, mut v6_only) = (service(&[NLB, ("backend-protocol", "udp")]), service(&[]));
-    udp.spec.ports[0].protocol = "UDP".into();
-    v6_only.spec.ip_families = vec!["IPv6".into()];
     let ranges = |text| {
         service(&[(
             "service.beta.kubernetes.io/load-balancer-source-ranges",
@@ -101,22 +100,10 @@ fn what_has_no_working_default_gets_a_warning() {
         )])
     };
     let all = [
-        udp,
-        v6_only,
         service(&[
             ("proxy-protocol", "*"),
             ("backend-protocol", "ssl"),
             ("ssl-cert", CERTIFICATE),
-        ]),
-        service(&[
-            ("healthcheck-protocol", "HTTP"),
-            ("backend-protocol", "ssl"),
-            ("ssl-cert", CERTIFICATE),
-        ]),
-        local(&[
-            NLB,
-            ("proxy-protocol", "*"),
-            ("healthcheck-protocol", "HTTP"),
         ]),
         ranges("2001:db8::/32"),
         ranges("10.0.0.0/8"),
@@ -130,15 +117,157 @@ fn what_has_no_working_default_gets_a_warning() {
     assert_data_eq!(
         said.join("\n"),
         str![[r#"
-Warning: the TCP check of port 30080 on the nodes can never pass, because that port has only UDP; set healthcheck-port to a TCP node port, or to kube-proxy's 10256
-Warning: "udp" has no effect; remove it, or use one of tcp, ssl, tls, http, https
-Warning: an IPv6-only Service has no node ports on IPv4, which is how the load balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack
 Warning: a Classic load balancer supports the PROXY header only towards TCP, and port 80 goes to the nodes as SSL; set backend-protocol to tcp, or take the port out of proxy-protocol
-Warning: the HTTP check of port 30080 on the nodes can never pass, because that port speaks TLS; set healthcheck-protocol to TCP or HTTPS
-Warning: the HTTP check of port 32000 on the nodes can never pass, because it starts with the PROXY header, which kube-proxy cannot read, so every target turns unhealthy; set healthcheck-protocol to TCP and healthcheck-port to traffic-port
 Warning: no client can connect, because every range is IPv6 and the load balancer has only IPv4; add an IPv4 range
 Warning: every range is private, but clients reach an internet-facing load balancer from public addresses; list those, or use an internal load balancer
 Warning: no client can connect to port 80, because no rule of sg-1 admits it; add one
+"#]]
+    );
+}
+
+fn udp(mut web: Service) -> Service {
+    web.spec.ports[0].protocol = "UDP".into();
+    web
+}
+
+fn with_tcp_port(mut web: Service) -> Service {
+    web.spec.ports.push(ServicePort {
+        port: 81,
+        node_port: 30081,
+        ..ServicePort::default()
+    });
+    web
+}
+
+#[test]
+fn a_new_check_can_pass_unless_the_service_names_another() {
+    let external = [("type", "external"), ("nlb-target-type", "instance")];
+    let for_port = (
+        "target-group-attributes.80",
+        "proxy_protocol_v2.enabled=true",
+    );
+    for (web, check) in [
+        (udp(service(&[NLB])), "HTTP:10256/healthz"),
+        (udp(service(&external)), "HTTP:10256/healthz"),
+        (udp(service(&[NLB, PROXY])), "TCP:10256"),
+        (
+            udp(service(&[NLB, ("healthcheck-protocol", "TCP")])),
+            "TCP:10256",
+        ),
+        (udp(local(&[NLB])), "HTTP:32000/healthz"),
+        (with_tcp_port(udp(local(&[NLB, PROXY]))), "TCP:30081"),
+        (with_tcp_port(udp(service(&[("type", "nlb-ip")]))), "TCP:81"),
+        (
+            local(&[external[0], external[1], PROXY]),
+            "TCP:traffic-port",
+        ),
+        (
+            local(&[external[0], external[1], for_port]),
+            "TCP:traffic-port",
+        ),
+        (
+            service(&[external[0], external[1], ("healthcheck-port", "80")]),
+            "TCP:30080",
+        ),
+    ] {
+        let mut story = Story::with_nodes(&[1]);
+        story.settings.external.enabled = true;
+        assert_eq!(warnings(&story.apply(web)), "");
+        assert_eq!(
+            story.aws.balancers.target_groups[0].health_check.target(),
+            check
+        );
+    }
+}
+
+#[test]
+fn what_can_never_work_is_refused() {
+    let mut v6_only = service(&[]);
+    v6_only.spec.ip_families = vec!["IPv6".into()];
+    let (cert, http) = (("ssl-cert", CERTIFICATE), ("healthcheck-protocol", "HTTP"));
+    let said = [
+        v6_only,
+        udp(service(&[NLB, ("healthcheck-port", "traffic-port")])),
+        udp(local(&[NLB, PROXY])),
+        service(&[cert, http, ("backend-protocol", "https")]),
+        service(&[cert, ("healthcheck-protocol", "HTTPS")]),
+        local(&[NLB, PROXY, ("healthcheck-path", "/healthz")]),
+    ]
+    .map(|web| Story::with_nodes(&[1]).apply(web));
+    assert_data_eq!(
+        said.concat(),
+        str![[r#"
+Error: an IPv6-only Service has no node ports on IPv4, which is how the load balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack
+Error: the TCP check of port 30080 on the nodes can never pass, because that port has only UDP; set healthcheck-port to a TCP node port, or to kube-proxy's 10256
+Error: the HTTP check of port 32000 on the nodes can never pass, because it starts with the PROXY header, which kube-proxy cannot read; set healthcheck-protocol to TCP and healthcheck-port to a TCP node port, or 10256
+Error: the HTTP check of port 30080 on the nodes can never pass, because that port speaks TLS; set healthcheck-protocol to TCP or HTTPS
+Error: the HTTPS check of port 30080 on the nodes can never pass, because that port serves plain text; set healthcheck-protocol to TCP or HTTP
+Error: the HTTP check of port 32000 on the nodes can never pass, because it starts with the PROXY header, which kube-proxy cannot read; set healthcheck-protocol to TCP and healthcheck-port to traffic-port
+
+"#]]
+    );
+}
+
+#[test]
+fn an_edit_to_a_check_that_cannot_pass_changes_nothing() {
+    let mut story = Story::serving(local(&[NLB, PROXY]));
+    assert_data_eq!(
+        story.apply(local(&[NLB, PROXY, ("healthcheck-path", "/healthz")])),
+        str![[r#"
+Info: the load balancer stays as it was, and still follows the nodes
+Error: the HTTP check of port 32000 on the nodes can never pass, because it starts with the PROXY header, which kube-proxy cannot read; set healthcheck-protocol to TCP and healthcheck-port to traffic-port
+
+"#]]
+    );
+}
+
+#[test]
+fn a_live_check_that_cannot_pass_is_tolerated_but_not_passed_on() {
+    let mut story = Story::serving(udp(service(&[NLB])));
+    let check = &mut story.aws.balancers.target_groups[0].health_check;
+    (check.probe, check.port) = (Probe::Tcp, None);
+    let mut moved = udp(service(&[NLB]));
+    moved.spec.ports[0].node_port = 30090;
+    let rules = &mut story
+        .aws
+        .vpc
+        .groups
+        .get_mut(&"sg-nodes".into())
+        .unwrap()
+        .ingress;
+    let (mut rule, text) = rules.pop_first().unwrap();
+    rule.traffic = Traffic::Tcp(30080);
+    rules.insert(rule, text);
+    let adoption = story.forget().apply(udp(service(&[NLB])));
+    assert!(adoption == warnings(&adoption) + "\n" && adoption.contains("can never pass"));
+    assert_data_eq!(
+        story.apply(moved),
+        str![[r#"
+create target group k8s-shop-web-eccb7b39a4 for UDP:30090, checked by HTTP:10256/healthz every 30 s, thresholds 3 and 3
+register with (new k8s-shop-web-eccb7b39a4): i-1, i-2
+allow into sg-nodes: tcp 10256 sg-own, udp 30090 sg-own
+change listener 80: UDP -> (new k8s-shop-web-eccb7b39a4)
+stop allowing into sg-nodes: tcp 30080 sg-own, udp 30080 sg-own
+delete target group k8s-shop-web-57275bf5a8
+
+"#]]
+    );
+}
+
+#[test]
+fn the_header_never_meets_a_check_of_kube_proxy() {
+    let mut story = Story::serving(local(&[NLB]));
+    let both_ways = story.apply(local(&[NLB, PROXY])) + &story.apply(local(&[NLB]));
+    assert_data_eq!(
+        both_ways,
+        str![[r#"
+set the health check of k8s-shop-web-97d0c18771: TCP:traffic-port every 10 s, thresholds 2 and 2
+set attributes of k8s-shop-web-97d0c18771: proxy_protocol_v2.enabled=true
+stop allowing into sg-nodes: tcp 32000 sg-own
+allow into sg-nodes: tcp 32000 sg-own
+set attributes of k8s-shop-web-97d0c18771: proxy_protocol_v2.enabled=false
+set the health check of k8s-shop-web-97d0c18771: HTTP:32000/healthz every 10 s, thresholds 2 and 2
+
 "#]]
     );
 }

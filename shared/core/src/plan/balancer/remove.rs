@@ -98,6 +98,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
         access: earlier.access.clone().or(as_found),
         origin: earlier.origin,
         held: earlier.held.clone(),
+        held_parts: earlier.held_parts.clone(),
         ..plan.opening
     }
     .dormant();
@@ -138,8 +139,9 @@ delete security group sg-own
         assert_data_eq!(
             story.delete(web),
             str![[r#"
-stop allowing into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24, icmp 3/4 0.0.0.0/0
+stop allowing into sg-nodes: tcp 30080 sg-own
 delete target group k8s-shop-web-97d0c18771
+delete security group sg-own
 
 "#]]
         );

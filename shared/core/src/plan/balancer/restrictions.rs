@@ -138,13 +138,13 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
         return doubts;
     }
     let mut doubt = |field, text: String| {
-        let field = spec.sources.get(&field).map(|source| source.field.clone());
-        doubts.push(Message::error(field.unwrap_or_default(), text));
+        doubts.push(Message::error(spec.field(field), text));
     };
-    // An external load balancer's groups are admitted by the nodes, whoever the client is.
-    let is_trusted =
-        spec.external.is_some() && found.is_none_or(|found| !found.groups().is_empty());
-    let nodes_restrict = !is_trusted
+    // Nodes that admit a load balancer's group do so whoever the client is.
+    let live = found.and_then(|found| found.network);
+    let is_by_range = live.is_some_and(|live| live.groups.is_empty())
+        || (spec.external.is_none() && keeps_ranges(context, spec, live));
+    let nodes_restrict = is_by_range
         && matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
     let is_dual_stack = matches!(&spec.class, Class::Network(network) if network.dual_stack);
     if found.is_some_and(|found| found.network.is_some() && found.groups().is_empty()) {
@@ -180,6 +180,30 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
         );
     }
     doubts
+}
+
+/// Whether a live load balancer is admitted by address ranges, and is to stay so. Its rules are as
+/// remembered, or else as the groups show them.
+pub(super) fn keeps_ranges(
+    context: Context<'_>,
+    spec: &LoadBalancer,
+    found: Option<&network::Observed>,
+) -> bool {
+    let Some(found) = found.filter(|_| !spec.renews) else {
+        return false;
+    };
+    let rules: Vec<_> = match &context.memory.access {
+        Some(earlier) => earlier.needs.iter().map(|(rule, _)| rule).collect(),
+        None => {
+            let live = context.vpc.groups.values().flat_map(|group| &group.ingress);
+            live.filter(|(rule, text)| {
+                described(rule, text).is_some_and(|(name, _)| name == found.name)
+            })
+            .map(|(rule, _)| rule)
+            .collect()
+        }
+    };
+    !rules.is_empty() && rules.iter().all(|rule| rule.source_group().is_none())
 }
 
 fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> bool {

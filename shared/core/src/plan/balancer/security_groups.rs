@@ -106,7 +106,7 @@ pub(super) fn backend(
         Action::CreateGroup {
             name,
             description: backend_group::DESCRIPTION.into(),
-            tags: backend_group::tags(settings),
+            tags: builder.with_kops_tag(backend_group::tags(settings)),
         },
     );
     Some(id)
@@ -387,7 +387,7 @@ mod tests {
         assert_data_eq!(
             story.apply(service(&[("security-groups", "sg-1")])),
             str![[r#"
-allow into sg-nodes: all sg-1
+allow into sg-nodes: tcp 30080 sg-1
 set the security groups of a1: sg-1
 stop allowing into sg-nodes: all sg-own
 delete security group sg-own

@@ -1,6 +1,7 @@
 //! The order in which a load balancer changes: open the new path, move traffic, close the old one.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use crate::base::Millis;
 use crate::base::message::Message;
@@ -11,6 +12,7 @@ use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
+use crate::model::old_default::OldDefault;
 use crate::model::pods::Bindings;
 use crate::model::replacement::Summary;
 use crate::plan::blocker::Blocker;
@@ -86,6 +88,7 @@ pub struct Plan {
     /// What a Service's load balancer will open up, and where that is past a guardrail.
     pub exposure: Option<Exposure>,
     pub out_of_bounds: Vec<String>,
+    pub old_defaults: BTreeSet<OldDefault>,
     /// Set during a replacement. All the above is then of the load balancer that is published.
     pub replacement: Option<Summary>,
     /// The latest spec is not the only one in force, so the one accepted before it is still needed.

@@ -116,7 +116,7 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
     ranked.sort_by_key(|subnet| {
         (
             !attached.contains(&&subnet.id),
-            !subnet.tags.contains_key(role),
+            rank(subnet, vpc, scheme),
             !settings.cluster.is_on(&subnet.tags),
             &subnet.id,
         )
@@ -165,6 +165,16 @@ pub fn role_tag(scheme: Scheme) -> &'static str {
         Scheme::Internal => "kubernetes.io/role/internal-elb",
         Scheme::InternetFacing => "kubernetes.io/role/elb",
     }
+}
+
+/// Of the eligible subnets in a zone, discovery takes one of the lowest rank: one with the role tag,
+/// and then for an internal load balancer a private one.
+pub fn rank(subnet: &Subnet, vpc: &Vpc, scheme: Scheme) -> impl Ord + Copy + use<> {
+    let lacks_role = !subnet.tags.contains_key(role_tag(scheme));
+    (
+        lacks_role,
+        scheme == Scheme::Internal && has_gateway(subnet, vpc),
+    )
 }
 
 /// Whether discovery may choose a subnet.

@@ -5,16 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use super::limited_ports;
+use crate::base::guardrails::USUAL_NODE_PORTS;
 use crate::base::guardrails::{Guardrails, Patterns, PortRange};
 use crate::base::settings::Settings;
 use crate::cloud::rules::Peer;
 use crate::model::exposure::Exposure;
-
-/// Kubernetes draws node ports at random from these, so a narrower range would refuse at random.
-const USUAL_NODE_PORTS: PortRange = PortRange {
-    lowest: 30000,
-    highest: 32767,
-};
 
 /// `services` has each one's load balancer, by the Service's name.
 pub fn tightest(settings: &Settings, services: &BTreeMap<String, Exposure>) -> Guardrails {

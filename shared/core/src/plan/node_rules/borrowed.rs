@@ -33,10 +33,7 @@ pub fn closes_to_borrowed(action: &Action, groups: &Groups) -> bool {
     let Action::Revoke { rules, .. } = action else {
         return false;
     };
-    let mut sources = rules
-        .keys()
-        .filter(|rule| rule.traffic == Traffic::All)
-        .filter_map(Rule::source_group);
+    let mut sources = rules.keys().filter_map(Rule::source_group);
     sources.any(|source| is_borrowed(source, groups))
 }
 

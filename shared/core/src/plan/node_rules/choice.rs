@@ -15,6 +15,16 @@ pub(crate) struct Needs {
     pub moving: Vec<(Rule, Purpose)>,
 }
 
+impl Needs {
+    /// Rules that are the same while traffic moves.
+    pub fn steady(rules: Vec<(Rule, Purpose)>) -> Self {
+        Self {
+            moving: rules.clone(),
+            settled: rules,
+        }
+    }
+}
+
 /// Gives `user` the first of the `choices` that fits: what to open with, and what to end with.
 ///
 /// While traffic is `moving`, the old path stays open. If the new one fits only once that is closed,

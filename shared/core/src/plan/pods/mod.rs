@@ -43,7 +43,7 @@ pub struct Context<'a> {
     pub whereabouts: &'a Whereabouts,
     /// Needed only if some interface has several.
     pub groups: &'a Groups,
-    /// Only its notices and its approval count.
+    /// Its Nodes are needed only to tell the control plane's, if those are barred.
     pub known: &'a KnownNodes,
     pub memory: &'a PodsMemory,
     pub now: Millis,
@@ -352,7 +352,7 @@ impl<'a> Context<'a> {
         if guardrails.bars_control_plane
             && place
                 .instance
-                .is_some_and(|instance| instance.is_control_plane())
+                .is_some_and(|instance| self.known.is_control_plane(instance))
         {
             return Some(Objection::ControlPlane);
         }

@@ -243,7 +243,7 @@ impl<'a> ResolvedNodes<'a> {
     ) -> Membership<'a> {
         let is_barred = |instance: &Instance| {
             caution.bars_control_plane
-                && instance.is_control_plane()
+                && self.is_control_plane(instance)
                 && !current.contains(&instance.id)
         };
         let host = |id: &InstanceId| {

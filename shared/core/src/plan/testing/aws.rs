@@ -219,12 +219,17 @@ impl Aws {
             Change::SetBackendPolicies { port, policies } => {
                 _ = all[0].backend_policies.insert(port, policies)
             }
+            Change::SetListenerPolicies { port, policies } => {
+                _ = all[0].listener_policies.insert(port, policies)
+            }
+            Change::SetCertificate { port, certificate } => {
+                all[0].listeners.get_mut(&port).unwrap().certificate = Some(certificate)
+            }
             Change::SetGroups(groups) => all[0].groups = groups,
             Change::SetHealthCheck(check) => all[0].health_check = check,
             Change::SetAttributes(attributes) => all[0].attributes = attributes,
             Change::AttachSubnets(subnets) => all[0].subnets.extend(subnets),
             Change::DetachSubnets(subnets) => all[0].subnets.retain(|id| !subnets.contains(id)),
-            other => panic!("no story has needed this yet: {other:?}"),
         }
     }
 
@@ -293,14 +298,17 @@ impl Aws {
                 ..
             } => {
                 let target_group = Some(target_group);
-                all[0].listeners.push(network::ObservedListener {
-                    arn,
-                    port,
-                    front,
-                    target_group,
-                    tags,
-                    ..Default::default()
-                });
+                all.last_mut()
+                    .unwrap()
+                    .listeners
+                    .push(network::ObservedListener {
+                        arn,
+                        port,
+                        front,
+                        target_group,
+                        tags,
+                        ..Default::default()
+                    });
             }
             Change::ModifyListener {
                 port,

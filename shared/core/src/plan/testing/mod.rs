@@ -131,6 +131,28 @@ impl Story {
         story
     }
 
+    /// The same, made while network load balancers got no security group.
+    pub fn without_groups(subject: impl Into<Subject>) -> Self {
+        let mut story = Self::with_nodes(&[1, 2]);
+        story.settings.nlb_security_groups = false;
+        story.apply(subject);
+        story.settings.nlb_security_groups = true;
+        story
+    }
+
+    /// As if a release without safe defaults had made all that AWS has.
+    pub fn upgrade(&mut self) -> &mut Self {
+        self.memory.settings.clear();
+        self
+    }
+
+    /// What `elbow doctor` would say of the load balancer.
+    pub fn old_defaults(&self, subject: impl Into<Subject>) -> String {
+        let (_, plan, _) = self.plan(&subject.into(), false);
+        let all = plan.old_defaults.iter();
+        lines(all.map(|old| format!("{}: {}", old.finding, old.fix)))
+    }
+
     /// As if another controller had made all that AWS has.
     pub fn forget(&mut self) -> &mut Self {
         (self.memory, self.accepted) = Default::default();

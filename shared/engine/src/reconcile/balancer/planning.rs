@@ -97,8 +97,10 @@ impl Wanted<'_> {
             details: matches!(self.desired, DesiredState::Ensure { .. })
                 || owner.is_protected(settings),
             certificates: memory.each().any(|memory| !memory.certificates.is_empty())
-                || self.desired.has_extra_certificates(),
-            health: self.with_health || self.desired.may_replace(memory),
+                || self.desired.has_extra_certificates()
+                || self.desired.may_replace(memory),
+            // Adoption keeps a health check unless it is failing.
+            health: self.with_health || self.desired.may_replace(memory) || memory.origin.is_none(),
             classic: self.state.classic_names().cloned().collect(),
             thorough: !(self.is_glance && self.state.is_engaged()),
             search: Search::new(settings, owner, self.desired, memory),

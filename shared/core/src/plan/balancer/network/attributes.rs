@@ -107,6 +107,7 @@ pub(super) fn changes(
             Some(live)
                 if builder.holds(
                     spec_field,
+                    key,
                     &format!("this asks for {key}={value}, but it is {live}"),
                 ) =>
             {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::base::Port;
 use crate::base::ids::Arn;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::network::{
@@ -9,10 +10,11 @@ use crate::cloud::network::{
 };
 use crate::model::balancer::{NetworkListener, SpecField};
 use crate::model::names::Part;
+use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::balancer::defaults::{NETWORK_TLS_POLICY, TLS_POLICY, accepts_old_tls};
 use crate::plan::balancer::stages::Stage;
 
-const DEFAULT_POLICY: &str = "ELBSecurityPolicy-2016-08";
 /// A call that leaves ALPN out keeps it. This value turns it off.
 const NO_ALPN: &str = "None";
 
@@ -43,7 +45,9 @@ pub(super) fn unless_held(
         wanted.port,
         show(actual)
     );
-    if only_tls_differs && builder.holds(SpecField::Protocols, &difference) {
+    if only_tls_differs
+        && builder.holds(SpecField::Protocols, &wanted.port.to_string(), &difference)
+    {
         listener.backend.protocol = group.protocol;
         if live.front.protocol != wanted.front.protocol {
             listener.front = live.front.clone();
@@ -61,7 +65,12 @@ pub(super) fn plan(
     found: Option<&ObservedListener>,
 ) {
     let port = wanted.port;
-    let mut front = front(builder, &wanted.front, found.map(|found| &found.front));
+    let mut front = front(
+        builder,
+        port,
+        &wanted.front,
+        found.map(|found| &found.front),
+    );
     let target_group = target_group.clone();
     let listener = if let Some(found) = found {
         if found.front != front || found.target_group.as_ref() != Some(&target_group) {
@@ -108,16 +117,25 @@ pub(super) fn plan(
 }
 
 /// Settles the optional TLS settings. Those of an adopted listener stay unless they are asked for.
-fn front(builder: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -> Front {
+fn front(
+    builder: &mut PlanBuilder<'_>,
+    port: Port,
+    wanted: &Front,
+    found: Option<&Front>,
+) -> Front {
     let mut front = wanted.clone();
     if wanted.protocol != Protocol::Tls {
         return front;
     }
     let live = found.filter(|found| found.protocol == Protocol::Tls);
-    if !builder.manages("tls-policy", wanted.policy.is_some()) && builder.adopted() {
+    builder.manages(TLS_POLICY, wanted.policy.is_some());
+    if front.policy.is_none() {
         front.policy = live.and_then(|live| live.policy.clone());
+        let is_old = front.policy.as_deref().map(accepts_old_tls);
+        if builder.needs_default_tls(port, is_old, NETWORK_TLS_POLICY) {
+            front.policy = Some(NETWORK_TLS_POLICY.into());
+        }
     }
-    front.policy.get_or_insert_with(|| DEFAULT_POLICY.into());
 
     let asked = wanted.alpn.is_some();
     front.alpn.take_if(|alpn| alpn == NO_ALPN);
@@ -125,6 +143,7 @@ fn front(builder: &mut PlanBuilder<'_>, wanted: &Front, found: Option<&Front>) -
     let held = differs
         && builder.holds(
             SpecField::Alpn,
+            WHOLE,
             "the listeners have another ALPN policy than this",
         );
     if held || (!builder.manages("alpn", asked) && builder.adopted()) {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod attributes;
+mod defaults;
 mod listeners;
 mod node_ingress;
 mod placement;
@@ -9,6 +10,7 @@ mod target_groups;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::adoption::WHOLE;
 use crate::cloud::network::TargetGroup;
 use crate::model::balancer::Backend;
 use crate::model::names::Part;
@@ -20,6 +22,7 @@ use self::attributes::Scope;
 use self::node_ingress::needs;
 use self::target_groups::Chosen;
 use super::builder::{ClassPlan, PlanBuilder};
+use super::restrictions::keeps_ranges;
 use super::security_groups;
 use super::stages::Stage;
 use crate::base::ids::{Arn, GroupId, short_arn};
@@ -136,7 +139,18 @@ pub(super) fn plan<'a>(
         );
     }
 
-    let Paths { live: paths, idle } = paths(builder, spec, &arn, found);
+    let keeps_ranges = source.is_none() && keeps_ranges(context, builder.desired, found);
+    let is_admitted_by_group = match &source {
+        Some(source) => matches!(source, Source::Group(_)),
+        None => !groups.is_empty() && !keeps_ranges && context.settings.node_rules,
+    };
+    let mut spec = spec.clone();
+    if is_admitted_by_group {
+        let mut live = target_groups::owned(builder, &arn);
+        live.retain(|group| !group.balancers.is_empty());
+        defaults::allow_hairpins(builder, &mut spec, &live);
+    }
+    let Paths { live: paths, idle } = paths(builder, &spec, &arn, found);
     let (to_pods, to_nodes): (Vec<_>, Vec<_>) = paths
         .iter()
         .cloned()
@@ -170,7 +184,7 @@ pub(super) fn plan<'a>(
             subnets,
             &groups,
             dual_stack,
-            found.is_none(),
+            keeps_ranges,
         ),
         Some(source) => {
             let of_path = |(NetworkListener { backend, .. }, chosen): &Path| {
@@ -233,7 +247,7 @@ pub(super) fn plan<'a>(
             listeners: paths.iter().map(|(listener, _)| listener.clone()).collect(),
             dual_stack,
             wants_groups: !groups.is_empty(),
-            ..spec.clone()
+            ..spec
         }),
         groups,
     }
@@ -266,6 +280,17 @@ fn groups(
              NlbSecurityGroups on, or never run that command",
         );
     }
+    if found.is_some() && (spec.wants_groups || builder.desired.external.is_none()) {
+        let outcome = if spec.wants_groups {
+            "builds one that has a group, with a new hostname"
+        } else {
+            "builds one that has a group, with a new hostname; but first deploy the stack with NlbSecurityGroups=true"
+        };
+        builder.keeps_old_access(
+            "has no security group, so clients can go round it to its targets",
+            outcome,
+        );
+    }
     let firewall = &builder.desired.firewall;
     // A Service's own choice of groups is a restriction, which has been reported as one.
     let given = firewall
@@ -274,15 +299,9 @@ fn groups(
         .filter(|_| firewall.control_plane.is_some());
     let unattached: Vec<_> = given.chain(&firewall.extra).collect();
     if !unattached.is_empty() {
-        let reason = match found {
-            Some(_) => "was made without security groups, and AWS cannot add any",
-            None => "gets no security groups unless ELBOW_NLB_SECURITY_GROUPS is on",
-        };
-        let named = listed(unattached);
-        builder.warn(
-            SpecField::Groups,
-            format!("{named} will not be attached: this network load balancer {reason}"),
-        );
+        builder.warn(SpecField::Groups, format!(
+            "{} will not be attached: this network load balancer was made without security groups, \
+             and AWS cannot add any", listed(unattached)));
     }
     Vec::new()
 }
@@ -303,7 +322,7 @@ fn dual_stack(
             "the load balancer is {}, which is not what this asks for",
             if live { "dual-stack" } else { "IPv4 only" }
         );
-        if stays_ipv4 || builder.holds(SpecField::AddressType, &difference) {
+        if stays_ipv4 || builder.holds(SpecField::AddressType, WHOLE, &difference) {
             return live;
         }
     }
@@ -329,11 +348,10 @@ fn dual_stack(
         let problem = "source ranges cannot keep IPv6 clients out of a network load balancer that \
                        has no security group";
         if *builder.context.owner == Owner::ApiServer {
-            // It is laid out as kops does it, and a cluster cannot do without it.
-            builder.warn(
-                SpecField::Clients,
-                format!("{problem}; make it anew with ELBOW_NLB_SECURITY_GROUPS on"),
-            );
+            // A cluster cannot do without it, so it is never refused. It gains no IPv6 either.
+            let fix = "`elbow apply --replace` builds a dual-stack one that has a group";
+            builder.warn(SpecField::Clients, format!("{problem}; {fix}"));
+            return live == Some(true);
         } else {
             let say = if live == Some(true) {
                 PlanBuilder::warn
@@ -397,8 +415,8 @@ fn paths(
             listener.is_some_and(|listener| listener.target_group.as_ref() == Some(&group.arn))
         });
         // Nothing is known of such a group, so moving the listener could change what the pods are sent.
-        let is_adopting = builder.adopted() && builder.context.memory.origin.is_none();
-        if let Some(listener) = listener.filter(|_| is_adopting && group.is_none()) {
+
+        if let Some(listener) = listener.filter(|_| builder.is_adopting() && group.is_none()) {
             let problem = match &listener.target_group {
                 Some(arn) => format!(
                     "the target group {}, which lacks the load balancer's ownership tags; copy \
@@ -412,8 +430,12 @@ fn paths(
                 .findings
                 .error("", format!("port {} forwards to {problem}", wanted.port));
         }
-        let mut wanted = listeners::unless_held(builder, wanted, listener.zip(group));
-        target_groups::keep_upstream_check(builder, &mut wanted, group);
+        let mut wanted = wanted.clone();
+        defaults::keep_plain_text(builder, &mut wanted, listener.zip(group));
+        let mut wanted = listeners::unless_held(builder, &wanted, listener.zip(group));
+        if let Some(group) = group {
+            target_groups::keep_live_check(builder, &mut wanted, group);
+        }
         let chosen = target_groups::plan(builder, &wanted, group, &owned);
         // Pods have a writer of their own, so their new group cannot be filled by this plan.
         let serving = group.filter(|group| {
@@ -467,9 +489,11 @@ mod tests {
         assert_data_eq!(
             Story::with_nodes(&[1, 2]).apply(service(&[("type", "nlb")])),
             str![[r#"
+create security group k8s-shop-web-4ef362dcdc
 create target group k8s-shop-web-97d0c18771 for TCP:30080, checked by TCP:traffic-port every 30 s, thresholds 3 and 3
+allow into (new k8s-shop-web-4ef362dcdc): tcp 80 0.0.0.0/0, icmp 3/4 0.0.0.0/0
 register with (new k8s-shop-web-97d0c18771): i-1, i-2
-allow into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24, icmp 3/4 0.0.0.0/0
+allow into sg-nodes: tcp 30080 (new k8s-shop-web-4ef362dcdc)
 create internet-facing network load balancer a1 in subnet-a
 create listener 80: TCP -> (new k8s-shop-web-97d0c18771)
 
@@ -487,9 +511,9 @@ create listener 80: TCP -> (new k8s-shop-web-97d0c18771)
             str![[r#"
 create target group k8s-shop-web-a90291d9a2 for TCP:30081, checked by TCP:traffic-port every 30 s, thresholds 3 and 3
 register with (new k8s-shop-web-a90291d9a2): i-1, i-2
-allow into sg-nodes: tcp 30081 0.0.0.0/0, tcp 30081 10.0.0.0/24
+allow into sg-nodes: tcp 30081 sg-own
 change listener 80: TCP -> (new k8s-shop-web-a90291d9a2)
-stop allowing into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24
+stop allowing into sg-nodes: tcp 30080 sg-own
 delete target group k8s-shop-web-97d0c18771
 
 "#]]

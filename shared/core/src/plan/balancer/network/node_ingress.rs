@@ -8,18 +8,21 @@ use crate::cloud::ec2::Subnet;
 use crate::cloud::network::PRESERVE_CLIENT_IP;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::model::balancer::{NetworkListener, SpecField};
-use crate::model::node_ingress::{Purpose, described};
+use crate::model::node_ingress::Purpose;
 use crate::plan::balancer::builder::PlanBuilder;
 
-/// The node rules, as cloud-provider-aws lays them out. A load balancer with a security group has
-/// a second choice for when those do not fit: one rule for each port, which refers to that group.
+/// The sets of node rules that would do, the best first.
+///
+/// The nodes admit the load balancer's security group, with one rule for each port. One that has no
+/// group, or that `keeps_ranges`, has cloud-provider-aws's rules: for its clients' and its subnets'
+/// address ranges.
 pub(super) fn needs(
     builder: &mut PlanBuilder<'_>,
     paths: &[(NetworkListener, Chosen)],
     subnets: &[&Subnet],
     groups: &[GroupId],
     dual_stack: bool,
-    is_new: bool,
+    keeps_ranges: bool,
 ) -> Vec<Vec<(Rule, Purpose)>> {
     let firewall = &builder.desired.firewall;
     let (mut by_range, mut by_group) = (BTreeMap::new(), BTreeMap::new());
@@ -86,40 +89,22 @@ pub(super) fn needs(
     }
     // A group that the Service names knows nothing of its source ranges, so the nodes enforce those.
     let needs_ranges = !firewall.given.is_empty() && firewall.is_restricted(false);
-    let has_chosen_clients = !firewall.given.is_empty() || firewall.lists.is_some();
-    let is_guarded = builder.context.settings.guardrails.limit_clients()
-        && (!firewall.given.is_empty()
-            || !has_client_rule(builder, |peer| !matches!(peer, Peer::Group(_))));
-    let was_by_group = has_client_rule(builder, |peer| matches!(peer, Peer::Group(_)));
+    let is_guarded =
+        builder.context.settings.guardrails.limit_clients() && !firewall.given.is_empty();
+    if group.is_some() && keeps_ranges && builder.context.settings.node_rules {
+        builder.keeps_old_access(
+            "opens its node ports to address ranges, so clients can go round it",
+            "opens them only to its security group, and keeps the load balancer",
+        );
+    }
     let choices = match group {
         None => vec![by_range],
-        Some(_) if needs_ranges => vec![by_range],
-        Some(_) if (is_new && has_chosen_clients) || is_guarded || was_by_group => vec![by_group],
-        Some(_) => vec![by_range, by_group],
+        Some(_) if keeps_ranges && needs_ranges => vec![by_range],
+        Some(_) if keeps_ranges && !is_guarded => vec![by_range, by_group],
+        Some(_) => vec![by_group],
     };
     choices
         .into_iter()
         .map(|needs| needs.into_iter().collect())
         .collect()
-}
-
-/// Whether the nodes admit its traffic from such a peer: as remembered, or else as their rules show.
-fn has_client_rule(builder: &PlanBuilder<'_>, is_such: fn(&Peer) -> bool) -> bool {
-    let is_one = |rule: &Rule, purpose| purpose == Purpose::Client && is_such(&rule.peer);
-    if let Some(earlier) = &builder.context.memory.access {
-        return earlier
-            .needs
-            .iter()
-            .any(|(rule, purpose)| is_one(rule, *purpose));
-    }
-    let mut live = builder
-        .context
-        .vpc
-        .groups
-        .values()
-        .flat_map(|group| &group.ingress);
-    live.any(|(rule, text)| {
-        described(rule, text)
-            .is_some_and(|(name, purpose)| name == builder.name && is_one(rule, purpose))
-    })
 }

@@ -10,6 +10,7 @@ use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Address;
 use crate::cloud::network::{Change, Observed};
 use crate::model::balancer::SpecField;
+use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::stages::Stage;
 use crate::plan::balancer::subnets::{self, Move};
@@ -80,7 +81,8 @@ pub(super) fn plan<'a>(
             )
         })
     });
-    let held = difference.is_some_and(|difference| builder.holds(SpecField::Subnets, &difference));
+    let held =
+        difference.is_some_and(|difference| builder.holds(SpecField::Subnets, WHOLE, &difference));
     match paired {
         Ok(paired) if !held => {
             relocate(builder, found, &paired);

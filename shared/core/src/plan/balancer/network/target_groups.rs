@@ -2,7 +2,9 @@
 
 use super::attributes::{self, Scope};
 use crate::base::ids::Arn;
+use crate::cloud::action::Step;
 use crate::cloud::action::{Action, Resource};
+use crate::cloud::network::Protocol;
 use crate::cloud::network::{
     Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, TargetGroup, is_on,
 };
@@ -11,6 +13,7 @@ use crate::model::balancer::{Class, NetworkListener, SpecField};
 use crate::model::kops::KOPS_CONTROLLER_PORT;
 use crate::model::names::Part;
 use crate::model::owner::Owner;
+use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::stages::Stage;
 
@@ -76,33 +79,54 @@ pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a Ta
         .collect()
 }
 
-/// A live group keeps the check that cloud-provider-aws chose for it: it may be passing. That ends
-/// when elbow turns on the PROXY header, which the check would get too.
-pub(super) fn keep_upstream_check(
-    builder: &PlanBuilder<'_>,
+/// A live group keeps the check that the other controller chose for it, or that it was adopted with:
+/// it may be passing. That ends when elbow changes what the check would meet.
+pub(super) fn keep_live_check(
+    builder: &mut PlanBuilder<'_>,
     wanted: &mut NetworkListener,
-    live: Option<&TargetGroup>,
+    live: &TargetGroup,
 ) {
-    let (Some(Class::Network(upstream)), Some(live)) =
-        (builder.desired.backends.as_upstream.as_deref(), live)
-    else {
-        return;
-    };
-    let Some(upstream) = upstream
-        .listeners
-        .iter()
-        .find(|listener| listener.port == wanted.port)
-    else {
-        return;
-    };
-    let check = &upstream.backend.health_check;
-    let gains_header = wanted.backend.proxy_protocol
+    let (backends, port) = (&builder.desired.backends, wanted.port.to_string());
+    let (backend, found) = (&wanted.backend, &live.health_check);
+    let is_same = |check: &HealthCheck| (&check.probe, check.port) == (&found.probe, found.port);
+    let gains_header = backend.proxy_protocol
         && !is_on(&live.attributes, PROXY_PROTOCOL)
-        && !builder.would_hold(SpecField::ProxyProtocol);
-    if (&check.probe, check.port) == (&live.health_check.probe, live.health_check.port)
-        && !gains_header
+        && !builder.would_hold(SpecField::ProxyProtocol, &port);
+    // No check of a UDP port itself can pass, so a new group does not inherit one.
+    let is_new_for_udp =
+        backend.protocol == Protocol::Udp && found.port.is_none() && !fits(live, wanted);
+    let is_outdated = gains_header
+        || is_new_for_udp
+        || backend.kind != live.kind
+        || found
+            .port
+            .is_some_and(|port| !live.kind.is_ip && backends.is_given_up(port));
+    if is_same(&backend.health_check) || is_outdated {
+        return;
+    }
+    let upstream = match backends.as_upstream.as_deref() {
+        Some(Class::Network(upstream)) => upstream.listeners.as_slice(),
+        _ => &[],
+    };
+    let upstream = upstream
+        .iter()
+        .find(|listener| listener.port == wanted.port);
+    if let Some(check) = upstream
+        .map(|listener| &listener.backend.health_check)
+        .filter(|check| is_same(check))
     {
         wanted.backend.health_check = check.clone();
+        return;
+    }
+    let difference = format!(
+        "this asks for the health check {} on port {port}, but it is {}",
+        backend.health_check.target(),
+        found.target()
+    );
+    if builder.holds_check(&port, Some(&live.health), &difference) {
+        let check = &mut wanted.backend.health_check;
+        (check.probe, check.port) = (found.probe.clone(), found.port);
+        check.success_codes.take_if(|_| found.probe == Probe::Tcp);
     }
 }
 
@@ -129,15 +153,13 @@ pub(super) fn plan(
         Stage::Fill
     };
     let health_check = health_check(builder, &backend.health_check, live, found);
+    let mut calls = Vec::new();
     let arn = if let Some(group) = found {
         // kops has checked this port in several ways, each to suit its own version of the controller.
         let as_kops_left_it =
             *owner == Owner::ApiServer && backend.port == KOPS_CONTROLLER_PORT && builder.adopted();
         if differs(&health_check, &group.health_check) && !as_kops_left_it {
-            builder.push(
-                stage,
-                Action::Network(Change::SetHealthCheck(group.arn.clone(), health_check)),
-            );
+            calls.push(Change::SetHealthCheck(group.arn.clone(), health_check));
         }
         builder.retag(Resource::Network(group.arn.clone()), &group.tags);
         builder.memory.target_groups.insert(group.name.clone());
@@ -179,7 +201,15 @@ pub(super) fn plan(
         .map(|group| is_on(&group.attributes, PROXY_PROTOCOL))
         .filter(|&on| on != backend.proxy_protocol)
     {
-        Some(on) if builder.holds(SpecField::ProxyProtocol, &proxy_difference(listener, on)) => on,
+        Some(on)
+            if builder.holds(
+                SpecField::ProxyProtocol,
+                &listener.port.to_string(),
+                &proxy_difference(listener, on),
+            ) =>
+        {
+            on
+        }
         _ => backend.proxy_protocol,
     };
     let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
@@ -197,11 +227,17 @@ pub(super) fn plan(
     );
     if !changes.is_empty() {
         all.extend(changes.clone());
-        builder.push(
-            stage,
-            Action::Network(Change::SetTargetGroupAttributes(arn.clone(), changes)),
-        );
+        calls.push(Change::SetTargetGroupAttributes(arn.clone(), changes));
     }
+    // kube-proxy cannot read the PROXY header. So the check leaves it before the header goes on, and
+    // returns to it after the header has gone off.
+    if !proxy {
+        calls.reverse();
+    }
+    builder.push(
+        stage,
+        Step::Chain(calls.into_iter().map(Action::Network).collect()),
+    );
     match found {
         Some(group) => Chosen {
             attributes: all,
@@ -247,6 +283,7 @@ fn health_check(
         .filter(|(wanted, live)| wanted != live)
         && builder.holds(
             SpecField::SuccessCodes,
+            WHOLE,
             &format!("this asks for {wanted}, but the health check accepts {live}"),
         )
     {

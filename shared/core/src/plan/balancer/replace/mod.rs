@@ -17,10 +17,12 @@ use super::stages::Plan;
 use super::{Context, Moment, Verdict, remove};
 use crate::base::message::Message;
 use crate::base::{MINUTE, Millis, SECOND};
+use crate::cloud::elb::Scheme;
 use crate::model::balancer::{Class, LoadBalancer};
 use crate::model::desired::DesiredState;
 use crate::model::managed::{ManagedState, Other};
 use crate::model::owner::Owner;
+use crate::model::replacement::PUBLIC_KEEP_SECONDS;
 use crate::model::replacement::{Consent, KEEP_SECONDS, Progress, Summary};
 use crate::plan::blocker::Blocker;
 
@@ -90,7 +92,11 @@ impl Planner<'_> {
 
     fn begin(&self) -> Option<(Verdict, Plan)> {
         let spec = self.latest.filter(|spec| {
-            spec.consent.replace && self.published.exists() && !self.fits(&self.published)
+            let gains_groups =
+                spec.renews && spec_wants_groups(spec) && !self.published.has_groups();
+            spec.consent.replace
+                && self.published.exists()
+                && (!self.fits(&self.published) || gains_groups)
         })?;
         let memory = ManagedState {
             naming: naming_beside(spec, &self.published),
@@ -128,10 +134,7 @@ impl Planner<'_> {
             && (other.exists() || is_building);
         let is_closer = other.has_groups() == spec_wants_groups(spec)
             && self.published.has_groups() != other.has_groups();
-        if may_take_over
-            && self.fits(other)
-            && (!self.fits(&self.published) || (is_closer && !is_building))
-        {
+        if may_take_over && self.fits(other) && (!self.fits(&self.published) || is_closer) {
             return self.build(spec, other, progress);
         }
 
@@ -188,12 +191,14 @@ impl Planner<'_> {
             spec,
             self.context,
         ));
+        // The time that was given for the opposite move is too long for one that closes the public way.
+        let is_closing = self.published.is_public() && spec.scheme == Scheme::Internal;
+        let given = progress.keep_seconds().filter(|_| !is_closing);
+        let keep_seconds = self.keep_seconds(given, is_closing);
         let obstacle = readiness::obstacle(&old, &next)
             .or_else(|| next.all_actions().next().map(|_| words::BEING_BUILT.into()));
         let Some(obstacle) = obstacle else {
-            let progress = Progress::Published {
-                keep_seconds: self.keep_seconds(progress),
-            };
+            let progress = Progress::Published { keep_seconds };
             let message = words::serving_on(&self.published, new, progress);
             old.messages
                 .extend(words::still_public(&self.published, new));
@@ -221,8 +226,7 @@ impl Planner<'_> {
         )));
         if !new.exists() {
             let removal = remove::plan(self.published.context(self.context), None);
-            old.messages
-                .push(words::outlook(&removal, self.keep_seconds(progress)));
+            old.messages.push(words::outlook(&removal, keep_seconds));
         }
         old.waiting_on.push(Blocker::Replacement);
         (old.keeps_accepted, old.builds_other) = (true, !new.exists());
@@ -243,7 +247,11 @@ impl Planner<'_> {
     /// Keeps `old` for as long as clients may still use its hostname, and then removes it. `successor`
     /// is the plan of the published one, unless its spec is refused.
     fn retire(&self, old: &Side, progress: Progress, successor: Option<&Plan>) -> Second {
-        let (now, keep_seconds) = (self.moment.now, self.keep_seconds(progress));
+        let is_closing = old.is_public() && self.published.exists() && !self.published.is_public();
+        let (now, keep_seconds) = (
+            self.moment.now,
+            self.keep_seconds(progress.keep_seconds(), is_closing),
+        );
         let is_still_shown = self
             .moment
             .shown
@@ -397,18 +405,13 @@ impl Planner<'_> {
     }
 
     /// Nothing for the API server, whose old load balancer goes only when a person says so.
-    fn keep_seconds(&self, progress: Progress) -> Option<u64> {
-        let remembered = match progress {
-            Progress::Published { keep_seconds } | Progress::Retiring { keep_seconds, .. } => {
-                keep_seconds
-            }
-            Progress::Building { .. } | Progress::Removing => None,
+    fn keep_seconds(&self, given: Option<u64>, is_closing: bool) -> Option<u64> {
+        let usual = if is_closing {
+            PUBLIC_KEEP_SECONDS
+        } else {
+            KEEP_SECONDS
         };
-        let seconds = self
-            .consent()
-            .keep_seconds
-            .or(remembered)
-            .unwrap_or(KEEP_SECONDS);
+        let seconds = self.consent().keep_seconds.or(given).unwrap_or(usual);
         (*self.context.owner != Owner::ApiServer).then_some(seconds)
     }
 }
@@ -435,6 +438,9 @@ fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan)
         }));
     }
     pair::share(&mut plan, &mut other);
+    if matches!(progress, Progress::Building { .. }) {
+        plan.old_defaults.clear(); // They are on their way out.
+    }
     if is_over {
         plan.settled.other = None;
         plan.messages.push(Message::info(words::OVER));

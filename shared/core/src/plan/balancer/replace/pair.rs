@@ -281,6 +281,11 @@ impl Side {
         self.found.as_ref().map(|found| found.hostname.as_str())
     }
 
+    pub fn is_public(&self) -> bool {
+        let scheme = self.found.as_ref().map(|found| found.scheme);
+        scheme == Some(Scheme::InternetFacing)
+    }
+
     pub fn has_groups(&self) -> bool {
         self.found
             .as_ref()

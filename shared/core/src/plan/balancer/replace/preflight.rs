@@ -9,6 +9,7 @@ use crate::model::managed::ManagedState;
 use crate::model::names::Naming;
 use crate::model::replacement::Progress;
 use crate::plan::balancer::Context;
+use std::collections::BTreeSet;
 
 /// An external Service that names no scheme keeps that of its load balancer. This says which one's.
 pub(super) fn with_scheme(
@@ -86,6 +87,9 @@ pub(super) fn conflicts(
     context: Context<'_>,
 ) -> Vec<Message> {
     let mut errors = spec.doubts.clone();
+    if !new.exists() {
+        errors.extend(losses(spec, old));
+    }
     let Some(found) = old.network().filter(|_| !new.exists() && !new.is_classic) else {
         return errors;
     };
@@ -109,10 +113,7 @@ pub(super) fn conflicts(
         .filter_map(text)
         .collect();
     if !taken.is_empty() {
-        let field = spec
-            .sources
-            .get(&SpecField::Subnets)
-            .map_or("", |source| &source.field);
+        let field = spec.field(SpecField::Subnets);
         let text = format!(
             "the old and the new load balancer would both need {}, and an address can be on only one; name other addresses for the new one, or replace it twice, first with others and then with these",
             listed(taken)
@@ -127,4 +128,49 @@ pub(super) fn conflicts(
         errors.push(Message::error("", text));
     }
     errors
+}
+
+/// What the old load balancer serves with, and one that is built from the spec alone would lack. A TCP
+/// check passes without any of it, so nothing else would keep the hostname from moving.
+fn losses(spec: &LoadBalancer, old: &Side) -> Vec<Message> {
+    let mut losses = Vec::new();
+    if old.memory.differs_from_spec() {
+        losses.push(Message::error(
+            "",
+            "the load balancer serves otherwise than its spec says, and a new one would not; undo \
+             this edit, settle each difference that elbow warns of, and then make it again",
+        ));
+    }
+    let named: BTreeSet<_> = match &spec.class {
+        Class::Network(spec) => spec
+            .listeners
+            .iter()
+            .flat_map(|listener| {
+                listener
+                    .front
+                    .certificate
+                    .iter()
+                    .chain(&listener.extra_certificates)
+            })
+            .collect(),
+        Class::Classic(spec) => spec
+            .listeners
+            .iter()
+            .flat_map(|listener| &listener.certificate)
+            .collect(),
+    };
+    let listeners = old.network().into_iter().flat_map(|found| &found.listeners);
+    let by_hand: BTreeSet<_> = listeners
+        .flat_map(|listener| &listener.extra_certificates)
+        .filter(|&arn| !named.contains(arn) && !old.memory.certificates.contains(arn))
+        .collect();
+    if !by_hand.is_empty() {
+        let text = format!(
+            "a new load balancer would lack {}, which someone added by hand; list them here, or \
+             remove them from the old one",
+            listed(by_hand)
+        );
+        losses.push(Message::error(spec.field(SpecField::Certificates), text));
+    }
+    losses
 }

@@ -17,12 +17,14 @@ fn a_network_load_balancer_is_built_beside_the_classic_one() {
             &[&common[..], &[("type", "nlb"), REPLACE]].concat()
         )),
         str![[r#"
+create security group k8s-shop-web-4ef362dcdc
 create target group k8s-shop-web-97d0c18771 for TCP:30080, checked by TCP:traffic-port every 30 s, thresholds 3 and 3
+allow into (new k8s-shop-web-4ef362dcdc): tcp 80 0.0.0.0/0, icmp 3/4 0.0.0.0/0
 set attributes of (new k8s-shop-web-97d0c18771): proxy_protocol_v2.enabled=true
 register with (new k8s-shop-web-97d0c18771): i-1, i-2
-allow into sg-nodes: tcp 30080 0.0.0.0/0, tcp 30080 10.0.0.0/24, icmp 3/4 0.0.0.0/0
+allow into sg-nodes: tcp 30080 (new k8s-shop-web-4ef362dcdc)
 create internet-facing network load balancer a1 in subnet-a
-create listener 80: TLS (arn:aws:acm:r:1:certificate/c, ELBSecurityPolicy-2016-08) -> (new k8s-shop-web-97d0c18771)
+create listener 80: TLS (arn:aws:acm:r:1:certificate/c, ELBSecurityPolicy-TLS13-1-2-2021-06) -> (new k8s-shop-web-97d0c18771)
 Info: the hostname stays where it is, because the new load balancer is still being built
 Info: once the new load balancer is healthy wherever the old one is, the hostname moves to it. 86400 s later, the old one goes with its rules: delete Classic load balancer a1, delete security group sg-own
 Warning: the PROXY header changes from version 1 to version 2, and the pods get both while the two load balancers serve
@@ -36,7 +38,7 @@ Warning: connections will reach the nodes from the clients' own addresses, and n
 #[test]
 fn an_elastic_ip_that_both_need_is_refused_before_anything_is_built() {
     let common = [("type", "nlb"), ("eip-allocations", "eipalloc-1")];
-    let mut story = Story::serving(service(&common));
+    let mut story = Story::without_groups(service(&common));
     story.aws.add_group("sg-1");
     assert_data_eq!(
         story.apply(service(

@@ -4,6 +4,7 @@ use super::pair::Side;
 use crate::base::message::{Message, listed};
 use crate::cloud::classic::{Policy, Protocol};
 use crate::cloud::elb::Scheme;
+use crate::model::balancer::Backend;
 use crate::model::balancer::{Class, LoadBalancer};
 use crate::model::owner::Owner;
 use crate::model::replacement::Progress;
@@ -75,9 +76,7 @@ pub(super) fn outlook(removal: &Plan, keep_seconds: Option<u64>) -> Message {
 }
 
 pub(super) fn still_public(old: &Side, new: &Side) -> Option<Message> {
-    let scheme = |side: &Side| side.found.as_ref().map(|found| found.scheme);
-    (scheme(old) == Some(Scheme::InternetFacing) && scheme(new) == Some(Scheme::Internal))
-        .then(|| public(old))
+    (old.is_public() && new.exists() && !new.is_public()).then(|| public(old))
 }
 
 fn public(old: &Side) -> Message {
@@ -120,7 +119,12 @@ pub(super) fn consequences(
                     "a network load balancer adds no X-Forwarded-For, X-Forwarded-Proto or X-Forwarded-Port header, as the Classic one does",
                 );
             }
-            if backends().any(|backend| !backend.hides_clients(&backend.attributes)) {
+            let allows_hairpins = spec.scheme == Scheme::Internal && new.wants_groups;
+            let shows_clients = |backend: &Backend| {
+                !(backend.hides_clients(&backend.attributes)
+                    || (allows_hairpins && backend.is_masqueraded))
+            };
+            if backends().any(shows_clients) {
                 warn(
                     "connections will reach the nodes from the clients' own addresses, and no longer from the load balancer's; check network policies and allow lists",
                 );
@@ -148,12 +152,7 @@ pub(super) fn consequences(
             "the new load balancer cannot have {controller}'s name, because the old one has it; {controller} would not know it as its own, unless it is replaced once more"
         )));
     }
-    if old
-        .found
-        .as_ref()
-        .is_some_and(|found| found.scheme == Scheme::InternetFacing)
-        && spec.scheme == Scheme::Internal
-    {
+    if old.is_public() && spec.scheme == Scheme::Internal {
         said.push(public(old));
     }
     said

@@ -1,23 +1,26 @@
 //! Plans a Classic load balancer.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod node_ingress;
+mod policies;
 
+use std::collections::BTreeSet;
+
+use super::adoption::WHOLE;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::security_groups;
 use super::stages::Stage;
 use super::subnets::{self, Move};
 use crate::base::Port;
-use crate::base::ids::{GroupId, SubnetId};
+use crate::base::ids::SubnetId;
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Resource, Step};
-use crate::cloud::classic::{Change, HealthCheck, Listener, Observed, Policy};
+use crate::cloud::classic::Attributes;
+use crate::cloud::classic::{Change, HealthCheck, Listener, Observed};
 use crate::cloud::ec2::Subnet;
-use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::cloud::rules::Traffic;
 use crate::cloud::target::BackendPool;
 use crate::model::balancer::{Class, ClassicSpec, SpecField};
 use crate::model::names::Part;
-use crate::model::node_ingress::Purpose;
-use crate::plan::node_rules::Needs;
 
 /// How many instances one load balancer may have, in all and in one zone.
 pub(super) fn capacity(settings: &Settings) -> (usize, usize) {
@@ -80,10 +83,10 @@ pub(super) fn plan<'a>(
     let remade = listeners(builder, &wanted, current);
     // kops has no word for policies, so those on the API server's load balancer are someone else's.
     if builder.desired.firewall.control_plane.is_none() {
-        proxy_protocol(builder, spec, current);
-        negotiation(builder, spec, &wanted, &remade, current);
+        policies::proxy_protocol(builder, spec, current);
+        policies::negotiation(builder, spec, &wanted, &remade, current);
     }
-    let health_check = health_check(builder, spec, current);
+    let health_check = health_check(builder, spec, &wanted, current);
     if current.health_check != health_check {
         push(
             builder,
@@ -91,11 +94,12 @@ pub(super) fn plan<'a>(
             Change::SetHealthCheck(health_check.clone()),
         );
     }
-    if current.attributes != spec.attributes {
+    let attributes = attributes(builder, spec, current);
+    if current.attributes != attributes {
         push(
             builder,
             Stage::Last,
-            Change::SetAttributes(spec.attributes.clone()),
+            Change::SetAttributes(attributes.clone()),
         );
     }
 
@@ -109,6 +113,7 @@ pub(super) fn plan<'a>(
     let as_built = ClassicSpec {
         listeners: wanted,
         health_check,
+        attributes,
         ..spec.clone()
     };
     ClassPlan {
@@ -120,8 +125,8 @@ pub(super) fn plan<'a>(
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
-        drain_seconds: spec.attributes.drain_seconds(),
-        needs: needs(builder, &as_built, source_group(builder, &groups)),
+        drain_seconds: as_built.attributes.drain_seconds(),
+        needs: node_ingress::needs(builder, &as_built, &groups),
         folds: false,
         pods: None,
         as_built: Class::Classic(as_built),
@@ -129,70 +134,58 @@ pub(super) fn plan<'a>(
     }
 }
 
-/// The nodes admit all traffic from the load balancer's group, as cloud-provider-aws has it. Under
-/// `NodePortRange` they admit it port by port, and the old rule stays only if those do not fit.
-fn needs(builder: &PlanBuilder<'_>, spec: &ClassicSpec, group: Option<&GroupId>) -> Vec<Needs> {
-    let admitting = |wanted: Vec<(Traffic, Purpose)>| {
-        let rule =
-            |(traffic, purpose)| Some((Rule::new(traffic, &Peer::Group(group?.clone())), purpose));
-        let rules: Vec<_> = wanted.into_iter().filter_map(rule).collect();
-        Needs {
-            moving: rules.clone(),
-            settled: rules,
-        }
-    };
-    let everything = admitting(vec![(Traffic::All, Purpose::Classic)]);
-    if builder.context.settings.guardrails.node_ports.is_none() {
-        return vec![everything];
+fn attributes(builder: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) -> Attributes {
+    let (wanted, live) = (&spec.attributes.draining, &found.attributes.draining);
+    if builder.takes_default("draining", !spec.drains_by_default || wanted == live) {
+        return spec.attributes.clone();
     }
-    let check = spec.health_check.protocol_and_port();
-    let check = check.map(|(_, port)| (Traffic::Tcp(port), Purpose::Health));
-    let traffic = spec
-        .listeners
-        .iter()
-        .map(|listener| (Traffic::Tcp(listener.instance_port), Purpose::Client));
-    let by_port: BTreeMap<_, _> = check.into_iter().chain(traffic).collect();
-    let is_live = |needs: &Needs| match &builder.context.memory.access {
-        Some(earlier) if !earlier.dormant => needs
-            .settled
-            .iter()
-            .all(|need| earlier.needs.contains(need)),
-        _ => {
-            let mut groups = builder.context.vpc.groups.values();
-            builder.adopted()
-                && groups.any(|group| {
-                    needs
-                        .settled
-                        .iter()
-                        .any(|(rule, _)| group.ingress.contains_key(rule))
-                })
-        }
-    };
-    [admitting(by_port.into_iter().collect())]
-        .into_iter()
-        .chain(Some(everything).filter(is_live))
-        .collect()
+    if live.is_none() {
+        builder.keeps_old_default(
+            "cuts open connections whenever a node leaves",
+            "set the annotation connection-draining-enabled to true",
+        );
+    }
+    Attributes {
+        draining: live.clone(),
+        ..spec.attributes.clone()
+    }
 }
 
-/// A live load balancer keeps the check that cloud-provider-aws chose for it: it may be passing.
-/// One that was for another backend protocol is no such check.
-fn health_check(builder: &PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) -> HealthCheck {
+/// A live load balancer keeps the check that cloud-provider-aws chose for it, or that it was adopted
+/// with: it may be passing. One that was for another backend protocol or node port is no such check.
+fn health_check(
+    builder: &mut PlanBuilder<'_>,
+    spec: &ClassicSpec,
+    listeners: &[Listener],
+    found: &Observed,
+) -> HealthCheck {
+    let (backends, live) = (&builder.desired.backends, &found.health_check.target);
     let changes_protocol = |live: &Listener| {
-        let mut wanted = spec.listeners.iter();
-        wanted.any(|wanted| {
+        listeners.iter().any(|wanted| {
             wanted.instance_port == live.instance_port
                 && wanted.instance_protocol != live.instance_protocol
         })
     };
-    match builder.desired.backends.as_upstream.as_deref() {
-        Some(Class::Classic(upstream))
-            if upstream.health_check.target == found.health_check.target
-                && !found.listeners.values().any(changes_protocol) =>
-        {
-            upstream.health_check.clone()
-        }
-        _ => spec.health_check.clone(),
+    let is_dead = found
+        .health_check
+        .protocol_and_port()
+        .is_none_or(|(_, port)| backends.is_given_up(port));
+    let wanted = spec.health_check.clone();
+    if *live == wanted.target || is_dead || found.listeners.values().any(changes_protocol) {
+        return wanted;
     }
+    let is_upstreams = matches!(backends.as_upstream.as_deref(), Some(Class::Classic(upstream)) if upstream.health_check.target == *live);
+    let difference = format!(
+        "this asks for the health check {}, but it is {live}",
+        wanted.target
+    );
+    if is_upstreams || builder.holds_check(WHOLE, found.health.as_ref(), &difference) {
+        return HealthCheck {
+            target: live.clone(),
+            ..wanted
+        };
+    }
+    wanted
 }
 
 fn action(builder: &PlanBuilder<'_>, change: Change) -> Action {
@@ -204,31 +197,6 @@ fn action(builder: &PlanBuilder<'_>, change: Change) -> Action {
 
 fn push(builder: &mut PlanBuilder<'_>, stage: Stage, change: Change) {
     builder.push(stage, action(builder, change));
-}
-
-/// The group that the nodes admit: the first. Since 1.32 cloud-provider-aws has favoured one with
-/// the cluster's tag, and an adopted load balancer keeps that choice.
-fn source_group<'g>(builder: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<&'g GroupId> {
-    let (cluster, all) = (
-        &builder.context.settings.cluster,
-        &builder.context.vpc.groups,
-    );
-    let admitted = |id: &&GroupId| {
-        let rule = Rule::new(Traffic::All, &Peer::Group((*id).clone()));
-        all.values()
-            .any(|group| cluster.is_on(&group.tags) && group.ingress.contains_key(&rule))
-    };
-    let tagged = groups
-        .iter()
-        .find(|&id| all.get(id).is_some_and(|group| cluster.is_on(&group.tags)));
-    let inherited = tagged.filter(|id| {
-        builder.adopted() && !builder.desired.firewall.given.is_empty() && admitted(id)
-    });
-    groups
-        .first()
-        .filter(admitted)
-        .or(inherited)
-        .or(groups.first())
 }
 
 fn move_subnets<'a>(
@@ -258,6 +226,7 @@ fn unless_held(builder: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observe
         Some(live)
             if builder.holds(
                 SpecField::Protocols,
+                &wanted.port.to_string(),
                 &format!("this asks for {wanted}, but the listener is {live}"),
             ) =>
         {
@@ -371,99 +340,6 @@ fn listeners(
     remade
 }
 
-/// Makes a policy when it is first needed. One that is attached to nothing has no effect, and stays.
-fn define(builder: &mut PlanBuilder<'_>, policy: Policy, found: &Observed) {
-    if !found.policies.contains(&policy.name()) {
-        push(builder, Stage::Attach, Change::CreatePolicy(policy));
-    }
-}
-
-fn proxy_protocol(builder: &mut PlanBuilder<'_>, spec: &ClassicSpec, found: &Observed) {
-    let name = Policy::ProxyProtocol.name();
-    if !spec.proxy_ports.is_empty() {
-        define(builder, Policy::ProxyProtocol, found);
-    }
-    for &port in found
-        .backend_policies
-        .keys()
-        .chain(&spec.proxy_ports)
-        .collect::<BTreeSet<_>>()
-    {
-        let mut policies = found
-            .backend_policies
-            .get(&port)
-            .cloned()
-            .unwrap_or_default();
-        let changed = if spec.proxy_ports.contains(&port) {
-            policies.insert(name.clone())
-        } else {
-            policies.remove(&name)
-        };
-        // A port that is going keeps the header for as long as its listener is there.
-        let in_use = spec
-            .listeners
-            .iter()
-            .any(|listener| listener.instance_port == port);
-        if changed {
-            push(
-                builder,
-                if in_use { Stage::Backends } else { Stage::Last },
-                Change::SetBackendPolicies { port, policies },
-            );
-        }
-    }
-}
-
-fn negotiation(
-    builder: &mut PlanBuilder<'_>,
-    spec: &ClassicSpec,
-    wanted: &[Listener],
-    remade: &BTreeSet<Port>,
-    found: &Observed,
-) {
-    let managed = builder.manages("tls-policy", spec.tls_policy.is_some()) || !builder.adopted();
-    let policy = spec.tls_policy.clone().map(Policy::Negotiation);
-    if let Some(policy) = policy.clone().filter(|_| {
-        wanted
-            .iter()
-            .any(|listener| listener.protocol.is_encrypted())
-    }) {
-        define(builder, policy, found);
-    }
-    for listener in wanted {
-        let before = found
-            .listener_policies
-            .get(&listener.port)
-            .cloned()
-            .unwrap_or_default();
-        let encrypted = listener.protocol.is_encrypted();
-        // A listener has one negotiation policy. Any that is not about cookies is taken to be it.
-        let stays = |name: &&String| match &policy {
-            _ if found.stickiness_policies.contains(*name) => listener.protocol.is_http(),
-            Some(_) => false,
-            None => encrypted && !(managed && name.starts_with(Policy::NEGOTIATION_PREFIX)),
-        };
-        let own = policy.as_ref().filter(|_| encrypted).map(Policy::name);
-        let policies: BTreeSet<_> = before.iter().filter(stays).cloned().chain(own).collect();
-        if policies
-            != if remade.contains(&listener.port) {
-                BTreeSet::new()
-            } else {
-                before
-            }
-        {
-            push(
-                builder,
-                Stage::Tidy,
-                Change::SetListenerPolicies {
-                    port: listener.port,
-                    policies,
-                },
-            );
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use snapbox::{assert_data_eq, str};
@@ -483,6 +359,7 @@ create policy k8s-proxyprotocol-enabled on a1
 set the policies of a1 for instance port 30080: k8s-proxyprotocol-enabled
 set the health check of a1: TCP:30080 every 10 s, timeout 5 s, thresholds 2 and 6
 register with a1: i-1, i-2
+set the attributes of a1: cross-zone off, idle timeout 60 s, draining 300 s, access log off
 
 "#]]
         );
@@ -494,8 +371,10 @@ register with a1: i-1, i-2
         assert_data_eq!(
             story.apply(service(&[("ssl-cert", CERTIFICATE)])),
             str![[r#"
+create policy k8s-SSLNegotiationPolicy-ELBSecurityPolicy-TLS-1-2-2017-01 on a1
 delete listeners on a1: 80
 create listeners on a1: SSL:80 -> TCP:30080
+set the policies of a1:80: k8s-SSLNegotiationPolicy-ELBSecurityPolicy-TLS-1-2-2017-01
 
 "#]]
         );

@@ -1,0 +1,137 @@
+//! Differences that a load balancer had when elbow adopted it.
+//!
+//! The old controller ignored some annotations, so clients rely on the load balancer as it is, and
+//! not as its Service describes it. Each such difference is held: it stays until an edit is about it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::builder::PlanBuilder;
+use crate::base::digest::Digest;
+use crate::cloud::target::{Health, PoolHealth};
+use crate::model::balancer::{Class, LoadBalancer, NetworkListener, SpecField};
+
+/// The part of a field that cannot be divided by port or key.
+pub(super) const WHOLE: &str = "";
+
+impl PlanBuilder<'_> {
+    /// This is elbow's first look at a load balancer that someone else has made.
+    pub fn is_adopting(&self) -> bool {
+        self.adopted() && self.context.memory.origin.is_none()
+    }
+
+    /// Call this on finding that a live load balancer differs from its spec, in one port or key of a
+    /// field, and in a way that traffic depends on. Says whether to leave it so.
+    pub fn holds(&mut self, field: SpecField, part: &str, difference: &str) -> bool {
+        let source = self.desired.sources.get(&field);
+        let Some(source) = source.filter(|_| self.would_hold(field, part)) else {
+            return false;
+        };
+        self.memory.held.insert(field, source.digest.clone());
+        if part != WHOLE {
+            let parts = self.memory.held_parts.entry(field).or_default();
+            parts.insert(part.into());
+        }
+        self.warn(
+            field,
+            format!(
+                "{difference}. It was adopted like this and a change could break live traffic, so \
+                 it stays until this setting is edited"
+            ),
+        );
+        true
+    }
+
+    /// What [`Self::holds`] would answer.
+    pub fn would_hold(&self, field: SpecField, part: &str) -> bool {
+        let Some(source) = self.desired.sources.get(&field).filter(|_| self.adopted()) else {
+            return false;
+        };
+        let earlier = self.context.memory;
+        let Some(digest) = earlier.held.get(&field) else {
+            return self.is_adopting();
+        };
+        let parts = earlier.held_parts.get(&field);
+        parts.is_none_or(|parts| parts.contains(part))
+            && (*digest == source.digest || self.is_edit_about_another(field, part))
+    }
+
+    /// Whether an edit to a field's annotations asks for something new, but not of this part.
+    ///
+    /// An edit that asks for nothing new, such as an added comma, is about every part. That is how
+    /// people say that they want what the annotation has said all along.
+    fn is_edit_about_another(&self, field: SpecField, part: &str) -> bool {
+        self.accepted.is_some_and(|accepted| {
+            let (before, after) = (parts(accepted, field), parts(self.desired, field));
+            before != after && before.get(part) == after.get(part)
+        })
+    }
+
+    /// Whether a live health check stays, though the spec has another. One that fails is put right.
+    pub fn holds_check(
+        &mut self,
+        part: &str,
+        health: Option<&PoolHealth>,
+        difference: &str,
+    ) -> bool {
+        let is_failing = health.is_some_and(|pool| {
+            let is_unhealthy = |health: &Health| matches!(health, Health::Unhealthy { .. });
+            pool.values().any(is_unhealthy)
+                && pool.values().all(|health| *health != Health::Healthy)
+        });
+        !(self.is_adopting() && is_failing) && self.holds(SpecField::HealthCheck, part, difference)
+    }
+}
+
+/// All that the annotations of a field ask for, by port or key.
+fn parts(spec: &LoadBalancer, field: SpecField) -> BTreeMap<String, Digest> {
+    let mut parts = BTreeMap::new();
+    match (&spec.class, field) {
+        (Class::Classic(spec), SpecField::Protocols) => {
+            for listener in &spec.listeners {
+                let (port, protocols) = (
+                    listener.port,
+                    (listener.protocol, listener.instance_protocol),
+                );
+                parts.insert(port.to_string(), Digest::of(&protocols));
+                parts.insert(
+                    format!("certificate {port}"),
+                    Digest::of(&listener.certificate),
+                );
+            }
+        }
+        (Class::Network(spec), SpecField::Protocols) => {
+            for listener in &spec.listeners {
+                let NetworkListener {
+                    port,
+                    front,
+                    backend,
+                    extra_certificates,
+                } = listener;
+                parts.insert(
+                    port.to_string(),
+                    Digest::of(&(front.protocol, backend.protocol)),
+                );
+                let certificates = (&front.certificate, extra_certificates);
+                parts.insert(format!("certificate {port}"), Digest::of(&certificates));
+            }
+        }
+        (Class::Network(spec), SpecField::ProxyProtocol | SpecField::TargetGroupAttributes) => {
+            let mut values = BTreeMap::<_, BTreeSet<_>>::new();
+            for NetworkListener { port, backend, .. } in &spec.listeners {
+                parts.insert(port.to_string(), Digest::of(&backend.proxy_protocol));
+                for (key, value) in &backend.attributes {
+                    values.entry(key.clone()).or_default().insert(value);
+                }
+            }
+            if field == SpecField::TargetGroupAttributes {
+                parts.extend(values.into_iter().map(|(key, all)| (key, Digest::of(&all))));
+            }
+        }
+        (Class::Network(spec), SpecField::Attributes) => {
+            let values = spec.extra_attributes.iter();
+            parts.extend(values.map(|(key, value)| (key.clone(), Digest::of(value))));
+        }
+        _ => {}
+    }
+    parts
+}

@@ -1,0 +1,90 @@
+//! The safe defaults of a network load balancer's target groups.
+
+use crate::cloud::elb::Scheme;
+use crate::cloud::network::{ObservedListener, PRESERVE_CLIENT_IP, Protocol, TargetGroup};
+use crate::model::balancer::{NetworkListener, NetworkSpec, SpecField};
+use crate::model::managed::PLAIN_HTTPS;
+use crate::plan::balancer::builder::PlanBuilder;
+
+/// Lets pods reach an internal load balancer of their own cluster.
+///
+/// With clients' addresses preserved, a connection that comes back to the node that made it has the
+/// same address at both ends, and hangs. Call this only if the nodes admit the load balancer's group:
+/// rules for address ranges would no longer match.
+pub(super) fn allow_hairpins(
+    builder: &mut PlanBuilder<'_>,
+    spec: &mut NetworkSpec,
+    live: &[&TargetGroup],
+) {
+    if builder.desired.scheme != Scheme::Internal {
+        return;
+    }
+    let hides_clients = |group: &&TargetGroup| {
+        group
+            .attributes
+            .get(PRESERVE_CLIENT_IP)
+            .is_some_and(|value| value == "false")
+    };
+    let mut live = live
+        .iter()
+        .copied()
+        .filter(|group| !group.kind.is_ip && !group.protocol.has_udp())
+        .peekable();
+    let has_it = live.peek().is_some() && live.all(|group| hides_clients(&group));
+    let applies = builder.takes_default("hairpins", has_it);
+    for NetworkListener { backend, .. } in &mut spec.listeners {
+        // AWS always preserves the addresses of UDP.
+        if !backend.is_masqueraded
+            || backend.protocol.has_udp()
+            || backend.attributes.contains_key(PRESERVE_CLIENT_IP)
+        {
+            continue;
+        }
+        if applies {
+            backend
+                .attributes
+                .insert(PRESERVE_CLIENT_IP.into(), "false".into());
+        } else {
+            builder.keeps_old_default(
+                "drops a pod's connection whenever that comes back to the pod's own node",
+                format!("add {PRESERVE_CLIENT_IP}=false to the annotation target-group-attributes"),
+            );
+        }
+    }
+}
+
+/// `backend-protocol: https` means TLS, except on a port that has been serving plain text in spite
+/// of it. Those pods evidently expect plain text.
+pub(super) fn keep_plain_text(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &mut NetworkListener,
+    live: Option<(&ObservedListener, &TargetGroup)>,
+) {
+    if !builder.desired.backends.is_https || wanted.backend.protocol != Protocol::Tls {
+        return;
+    }
+    let port = wanted.port;
+    let plain = format!("{PLAIN_HTTPS}:{port}");
+    let was_plain = builder.context.memory.settings.contains(&plain);
+    // A listener that was deleted by hand comes back as it was.
+    let is_plain = live.map_or(was_plain, |(listener, group)| {
+        (listener.front.protocol, group.protocol) == (Protocol::Tls, Protocol::Tcp)
+    });
+    let is_edit = builder
+        .accepted
+        .is_some_and(|accepted| !accepted.backends.is_https);
+    let is_kept = is_plain && was_plain && !is_edit;
+    if !is_kept && builder.takes_default(&format!("https-is-tls:{port}"), !is_plain || is_edit) {
+        return;
+    }
+    builder.memory.settings.insert(plain);
+    wanted.backend.protocol = Protocol::Tcp;
+    let finding =
+        format!("sends the pods plain text on port {port}, though backend-protocol is https");
+    let fix = "set that annotation to ssl if the pods speak TLS, and otherwise to tcp";
+    builder.warn(
+        SpecField::Protocols,
+        format!("the load balancer {finding}; {fix}"),
+    );
+    builder.keeps_old_default(finding, fix);
+}

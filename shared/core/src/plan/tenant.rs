@@ -1,0 +1,74 @@
+//! A table belongs to one cluster in one VPC.
+//!
+//! Suppose that someone deploys a second cluster's settings over the first one's stack. Every recorded
+//! Node then seems to have no instance, and would be told that it has no route.
+
+use serde::{Deserialize, Serialize};
+
+use super::nodes::ResolvedNodes;
+use super::state::BalancerState;
+use crate::base::message::Message;
+use crate::base::settings::Settings;
+
+/// Whose table it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    cluster: String,
+    vpc: String,
+}
+
+impl Tenant {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            cluster: settings.cluster.name.clone(),
+            vpc: settings.vpc.clone(),
+        }
+    }
+
+    /// Why a stack that is deployed for `other` must not use this tenant's table.
+    pub fn refusal(&self, other: &Self) -> Message {
+        let Self { cluster, vpc } = self;
+        let text = format!(
+            "elbow does nothing, because the stack has ClusterName={} and VpcId={}, but its table \
+             belongs to {cluster} in {vpc}; deploy it again with ClusterName={cluster} and \
+             VpcId={vpc}, and give any other cluster a stack of its own",
+            other.cluster, other.vpc
+        );
+        Message::error("", text)
+    }
+}
+
+/// Whether other settings only put a slip right: nothing has been built under the old ones, and the
+/// recorded Nodes are on instances that the new ones find.
+pub fn is_correction<'a>(
+    mut states: impl Iterator<Item = &'a BalancerState>,
+    nodes: &ResolvedNodes<'_>,
+) -> bool {
+    let is_found = |(_, id): &(_, Option<_>)| nodes.instance(id.as_ref()).is_some();
+    !states.any(BalancerState::is_engaged)
+        && (nodes.nodes.is_empty() || nodes.nodes.iter().any(is_found))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::managed::Origin;
+    use crate::plan::testing::{Aws, known_nodes, settings};
+
+    #[test]
+    fn only_a_table_that_has_built_nothing_passes_on_and_only_to_its_own_nodes() {
+        let instances = Aws::with_instances(&[1, 2], &settings()).instances;
+        let passes_on = |state: &BalancerState, nodes: &[u8]| {
+            is_correction(
+                [state].into_iter(),
+                &ResolvedNodes::new(&known_nodes(nodes), &instances),
+            )
+        };
+        let mut state = BalancerState::default();
+        assert!(passes_on(&state, &[]));
+        assert!(passes_on(&state, &[2, 3]));
+        assert!(!passes_on(&state, &[3, 4]));
+        state.memory.origin = Some(Origin::Created);
+        assert!(!passes_on(&state, &[1, 2]));
+    }
+}
