@@ -737,6 +737,7 @@ Resources:
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
                   - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeListenerCertificates
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeLoadBalancers
@@ -799,6 +800,7 @@ Resources:
                 Resource: !GetAtt SweepQueue.Arn
               - Effect: Allow
                 Action:
+                  - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTags
