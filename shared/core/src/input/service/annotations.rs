@@ -84,7 +84,7 @@ table! {
     TAGS "additional-resource-tags" (both: Pairs) "none"
         "Kept on everything made for the Service. A tag dropped from here is removed; tags set by others stay.";
     SECURITY_GROUPS "security-groups" (both: List("security group ids")) "its own group"
-        "Replace the load balancer's own group, and are never edited: their rules, not the source ranges, decide who connects. A network load balancer that was made without groups cannot get any.";
+        "Replace the load balancer's own group, and are never edited: their rules decide who connects. Source ranges are refused if those admit other clients. A network load balancer that was made without groups cannot get any.";
     EXTRA_SECURITY_GROUPS "extra-security-groups" (both: List("security group ids")) "none"
         "Attached as well, and never edited.";
     PROXY_PROTOCOL "proxy-protocol" (both: PORTS) "off"
@@ -138,7 +138,7 @@ table! {
     CHECK_CODES "healthcheck-success-codes" (network: List("HTTP codes from 200 to 599, or one range such as 200-299")) "200-399"
         "For HTTP and HTTPS checks.";
     REPLACE "elbow/replace" (both: Boolean) "false"
-        "Lets an edit that needs [a new load balancer](replacing.md) have one. Adding it also closes the node ports of a load balancer that has [an old default](defaults.md).";
+        "Lets an edit that needs [a new load balancer](replacing.md) have one. Adding it also puts right [an old default](defaults.md) that leaves node ports open. A network load balancer that has no security group is then replaced, and gets a new hostname.";
     REPLACE_KEEP "elbow/replace-keep-seconds" (both: Number(0, 31_536_000)) "86400, or 600 after a move to internal"
         "How long the old load balancer serves on, once the hostname has moved.";
 }

@@ -146,7 +146,13 @@ pub(super) fn doubt_lost_class(reader: &mut Reader<'_>) {
                  would get a Classic load balancer; set spec.loadBalancerClass to {EXTERNAL_CLASS}, \
                  or the type annotation to nlb or clb"
             );
-            reader.doubt(a::field(&format!("{key:.320}")), text);
+            let field = a::field(&format!("{key:.320}"));
+            // Its warning says to remove the key, which would give that very load balancer.
+            reader
+                .findings
+                .0
+                .retain(|said| said.is_error() || said.field != field);
+            reader.doubt(field, text);
         }
     }
 }

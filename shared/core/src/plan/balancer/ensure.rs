@@ -1,5 +1,7 @@
 //! Plans a load balancer that should exist. Creating one is the difference from nothing.
 
+use std::collections::BTreeSet;
+
 use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::checks;
@@ -311,9 +313,7 @@ fn plan_node_ingress(
         balancer: builder.name.clone(),
         groups,
         partial: !nodes.roster.is_whole() || unclear.is_some(),
-        sources: security_groups::own_groups(builder.context)
-            .map(|group| group.id.clone())
-            .collect(),
+        sources: sources_to_trace(builder.context, &class_plan.groups),
         folds: class_plan.folds,
         inherits: builder.desired.external.is_some() && builder.adopted(),
         ..NodeIngress::default()
@@ -333,6 +333,20 @@ fn plan_node_ingress(
     )
     .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
     .ok()
+}
+
+/// Its own groups, if they are to be deleted or a rule names them without naming the load balancer.
+/// Any other would only be stored and dropped again by every sweep.
+fn sources_to_trace(context: Context<'_>, attached: &[GroupId]) -> BTreeSet<GroupId> {
+    let rules = context.vpc.groups.values().flat_map(|group| &group.ingress);
+    let nameless = rules.filter(|(rule, text)| described(rule, text).is_none());
+    let named: BTreeSet<_> = nameless
+        .filter_map(|(rule, _)| rule.source_group())
+        .collect();
+    let own = security_groups::own_groups(context).map(|group| &group.id);
+    own.filter(|&id| named.contains(id) || !attached.contains(id))
+        .cloned()
+        .collect()
 }
 
 /// Whether a node group has rules for this load balancer already.

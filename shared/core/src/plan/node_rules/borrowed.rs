@@ -86,23 +86,25 @@ impl BorrowedGroups {
             .retain(|id, _| accesses.iter().any(|access| access.sources.contains(id)));
     }
 
-    /// Whether a group must go on admitting a source: for another purpose, or because that is on
+    /// Whether a group must keep a rule: it is there for another purpose, or its source is on
     /// one of `all` load balancers that has declared no access.
     pub fn spared(
         &self,
         accesses: &[&NodeIngress],
         all: &[classic::Observed],
-    ) -> impl Fn(&GroupId, &GroupId) -> bool {
+    ) -> impl Fn(&GroupId, &Rule) -> bool {
         let unknown = all
             .iter()
             .filter(|found| !is_declared(&found.name, accesses));
         let in_use: BTreeSet<_> = unknown.flat_map(|found| &found.groups).collect();
-        move |group, source| {
-            in_use.contains(source)
-                || self
-                    .0
-                    .get(source)
-                    .is_some_and(|groups| groups.contains(group))
+        move |group, rule| {
+            let was_there = |source| {
+                let admitting = self.0.get(source);
+                rule.traffic == Traffic::All
+                    && admitting.is_some_and(|groups| groups.contains(group))
+            };
+            rule.source_group()
+                .is_some_and(|source| in_use.contains(source) || was_there(source))
         }
     }
 }

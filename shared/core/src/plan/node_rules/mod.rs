@@ -26,7 +26,9 @@ use crate::base::settings::Settings;
 use crate::base::tags::Cluster;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, Instance, SecurityGroup};
+use crate::cloud::rules::Traffic;
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, quota_used};
+use crate::model::node_ingress::described;
 use crate::model::node_ingress::{CLIENT, INHERITED, MTU, NodeIngress, Purpose};
 
 /// Changes a view of the groups as a call on their ingress rules changes AWS.
@@ -112,12 +114,12 @@ impl Plan {
     }
 }
 
-/// `spared` says whether a group must go on admitting another, whatever the accesses say.
+/// `spared` says whether a group must keep a rule that admits another, whatever the accesses say.
 pub fn plan(
     settings: &Settings,
     groups: &Groups,
     accesses: &[&NodeIngress],
-    spared: impl Fn(&GroupId, &GroupId) -> bool,
+    spared: impl Fn(&GroupId, &Rule) -> bool,
 ) -> Plan {
     let mut plan = Plan::default();
     for group in groups.values() {
@@ -130,7 +132,10 @@ pub fn plan(
         let quota = settings.quotas.rules_per_group;
         let (mut widened, mut replaced) =
             folded::plan(settings, groups, group, accesses, |source| {
-                spared(&group.id, source)
+                spared(
+                    &group.id,
+                    &Rule::new(Traffic::All, &Peer::Group(source.clone())),
+                )
             });
         let kept = |replaced: &Rules, widened: &Rules| -> Vec<Rule> {
             let live = group
@@ -239,13 +244,18 @@ pub(crate) fn edit(
     ordered.into_iter().flatten().collect()
 }
 
+/// No other load balancer can be relying on the rule for a node port that carries traffic.
+fn is_for_one_service(rule: &Rule, description: &str) -> bool {
+    matches!(described(rule, description), Some((_, Purpose::Client)))
+}
+
 /// Finds a group's rules that have no user left, and those that have passed to another.
 fn review(
     settings: &Settings,
     group: &SecurityGroup,
     all: &[&NodeIngress],
     users: &[&NodeIngress],
-    spared: impl Fn(&GroupId, &GroupId) -> bool,
+    spared: impl Fn(&GroupId, &Rule) -> bool,
 ) -> (Rules, Rules) {
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
     for access in users {
@@ -274,9 +284,7 @@ fn review(
         if let Some((heir, purpose)) = wanted_by.first() {
             relabelled.insert(rule.clone(), purpose.description(heir));
         } else if !makers.iter().any(|access| access.keeps(rule, description))
-            && rule
-                .source_group()
-                .is_none_or(|source| !spared(&group.id, source))
+            && (is_for_one_service(rule, description) || !spared(&group.id, rule))
         {
             dead.insert(rule.clone(), description.clone());
         }

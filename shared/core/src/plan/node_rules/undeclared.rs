@@ -71,8 +71,10 @@ pub fn plan_beside_undeclared(
         })
     });
     let spared = borrowed.spared(accesses, &all.classic);
-    plan(settings, groups, &everyone, |group, source| {
-        in_use.contains(source) || spared(group, source)
+    plan(settings, groups, &everyone, |group, rule| {
+        rule.source_group()
+            .is_some_and(|source| in_use.contains(source))
+            || spared(group, rule)
     })
 }
 
