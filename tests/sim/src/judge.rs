@@ -53,6 +53,21 @@ pub(crate) fn admits(promise: &Promise, path: &Path) -> bool {
         .any(|range| range.contains(&path.client))
 }
 
+/// The target groups whose check meets only UDP, or sends kube-proxy the PROXY header.
+fn failing_checks(aws: &Account) -> impl Iterator<Item = &String> {
+    let groups = aws.target_groups.values().filter(|group| {
+        let check = &group.health_check;
+        let asks_kube_proxy = check.port.is_some() && check.probe.path() == Some("/healthz");
+        let has_only_udp = group.protocol == network::Protocol::Udp && check.port.is_none();
+        let has_header = group
+            .attributes
+            .get(network::PROXY_PROTOCOL)
+            .is_some_and(|on| on == "true");
+        !group.kind.is_ip && (has_only_udp || (asks_kube_proxy && has_header))
+    });
+    groups.map(|group| &group.name)
+}
+
 impl Judge {
     pub fn new(theirs: Account) -> Self {
         Self {
@@ -115,6 +130,13 @@ impl Judge {
         {
             return Err(format!(
                 "{holder} holds {arn}, and can launch nothing now that it is deleted"
+            ));
+        }
+        if let Some(group) =
+            failing_checks(after).find(|&group| failing_checks(before).all(|old| old != group))
+        {
+            return Err(format!(
+                "{group} was given a health check that can never pass"
             ));
         }
         self.review_routes(before, after)?;

@@ -19,6 +19,7 @@ pub mod history;
 mod inspect;
 mod judge;
 mod lambda;
+mod old_defaults;
 mod queues;
 mod sim;
 mod state;

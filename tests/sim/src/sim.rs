@@ -93,22 +93,21 @@ impl Sim {
     /// Deploys the stack again in another mode.
     pub fn set_mode(&mut self, mode: Mode) -> &mut Self {
         self.trace(format_args!("the mode is {mode:?}"));
-        self.lambda.settings = Settings {
-            mode,
-            ..Settings::clone(&self.lambda.settings)
-        }
-        .into();
-        self
+        self.redeploy(|settings| settings.mode = mode)
     }
 
     /// Deploys the stack again with other guardrails.
     pub fn set_guardrails(&mut self, guardrails: Guardrails) -> &mut Self {
         self.trace(format_args!("the guardrails are {guardrails:?}"));
-        self.lambda.settings = Settings {
-            guardrails,
-            ..Settings::clone(&self.lambda.settings)
-        }
-        .into();
+        self.redeploy(|settings| settings.guardrails = guardrails)
+    }
+
+    /// Deploys the stack again with any other settings.
+    pub fn redeploy(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
+        let mut settings = Settings::clone(&self.lambda.settings);
+        change(&mut settings);
+        self.trace(format_args!("the stack is deployed again"));
+        self.lambda.settings = settings.into();
         self
     }
 

@@ -296,9 +296,11 @@ pub fn api() -> Vec<Story> {
             book.add(format!("{kind}: a group is added"), &live, add_group);
         }
         if class == "Network" {
-            book.add(format!("{kind}: IPv6 is added"), &live, |sim| {
-                _ = sim.edit_api(|api| api.ipv6 = true)
-            });
+            if groups {
+                book.add(format!("{kind}: IPv6 is added"), &live, |sim| {
+                    _ = sim.edit_api(|api| api.ipv6 = true)
+                });
+            }
             let tls = |on| move |sim: &mut Sim| _ = sim.edit_api(|api| api.certificate = on);
             let edited = book.add(format!("{kind}: TLS goes on"), &live, tls(true));
             book.add(format!("{kind}: TLS goes off"), &edited, tls(false));

@@ -34,14 +34,13 @@ fn replacing(service: Service, keep_seconds: &str) -> Service {
 }
 
 /// Each kind of edit that needs a new load balancer.
-fn kinds() -> [(Service, Service); 8] {
+fn kinds() -> [(Service, Service); 7] {
     let external = || Service::external("web", "instance").port(80, 30080);
     [
         (classic(), network()),
         (network(), classic()),
         (classic(), classic().with("internal", "true")),
         (network().with("internal", "true"), network()),
-        (network(), network().with("security-groups", "sg-user")),
         (classic(), external()),
         (external(), external().with("scheme", "internet-facing")),
         (
@@ -377,6 +376,84 @@ fn the_old_one_stays_while_the_service_still_shows_it() {
     cluster
         .sim
         .assert_service("web", Outcome::Ready, &["still internet-facing"]);
+}
+
+#[test]
+fn the_annotation_alone_gives_a_network_load_balancer_a_group() {
+    let mut before = Cluster::serving(&network(), &[("NLB_SECURITY_GROUPS", "false")]);
+    before
+        .sim
+        .redeploy(|settings| settings.nlb_security_groups = true);
+    assert_eq!(before.sim.relist().sweep().rest().written(), [""; 0]);
+    let named = network().with("security-groups", "sg-user");
+    for new in [network(), named] {
+        let like = Cluster::serving(&new, &[]);
+        let play = |trap| {
+            let mut cluster = before.clone();
+            cluster.sim.weather().trap = trap;
+            let calls = cluster
+                .apply(&replacing(new.clone(), "0"))
+                .run(9 * MINUTE)
+                .sim
+                .rest()
+                .calls
+                .len();
+            cluster.sim.weather().trap = None;
+            assert_ne!(cluster.run(11 * MINUTE).shown, before.shown);
+            cluster.assert_settled(&like);
+            calls
+        };
+        for call in 0..play(None) {
+            play(Some((call, Mishap::CrashAfter)));
+        }
+    }
+}
+
+#[test]
+fn a_public_one_closes_ten_minutes_after_a_move_to_internal() {
+    let allowed = |service: Service| service.with("elbow/replace", "true");
+    let internal = classic().with("internal", "true");
+    let mut cluster = Cluster::serving(&classic(), &[]);
+    assert_eq!(
+        cluster
+            .apply(&allowed(internal.clone()))
+            .run(9 * MINUTE)
+            .count(),
+        2
+    );
+    assert_eq!(cluster.run(3 * MINUTE).count(), 1);
+
+    // The opposite move has a day, but undoing it does not.
+    assert_eq!(cluster.apply(&allowed(classic())).run(HOUR).count(), 2);
+    assert_eq!(cluster.apply(&internal).run(12 * MINUTE).count(), 1);
+}
+
+#[test]
+fn the_flag_alone_gives_the_api_a_group() {
+    let mut sim = Sim::with_nodes(1, &[("NLB_SECURITY_GROUPS", "false")]);
+    sim.unchecked();
+    let hostname = |sim: &Sim| sim.result(Kind::ApiLoadBalancer, "api").hostname.unwrap();
+    sim.apply_api(&Api::new("Network")).rest();
+    let old = hostname(&sim);
+    sim.watch_hostnames([&old]);
+    sim.redeploy(|settings| settings.nlb_security_groups = true);
+    assert_eq!(sim.sweep().rest().written(), [""; 0]);
+
+    sim.edit_api(|api| api.consent.replace = true).rest();
+    let new = hostname(&sim);
+    sim.watch_hostnames([&new]);
+    let consent = Consent {
+        remove: Some(old),
+        ..Consent::default()
+    };
+    sim.edit_api(|api| api.consent = consent).rest();
+    let left: Vec<_> = sim
+        .aws()
+        .network
+        .values()
+        .map(|found| (found.hostname.clone(), found.groups.len()))
+        .collect();
+    assert_eq!(left, [(new, 1)]);
 }
 
 #[test]

@@ -318,7 +318,7 @@ impl Api {
     pub fn balancer() -> String {
         Owner::ApiServer.balancer_name(&Cluster {
             name: CLUSTER.into(),
-            legacy_tag: false,
+            legacy_tag: Default::default(),
         })
     }
 

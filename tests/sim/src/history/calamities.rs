@@ -11,6 +11,7 @@ use super::{History, RANGES};
 use crate::Weather;
 use crate::cluster::Service;
 use crate::verify::ensure;
+use crate::{CLUSTER, Sim};
 
 const SUFFERER: &str = "sufferer";
 
@@ -26,7 +27,7 @@ fn from_ranges(service: Service, second_octet: usize, count: usize) -> Service {
 impl History {
     pub(super) fn calamity(&mut self) -> Result<(), String> {
         type Calamity = fn(&mut History) -> Result<(), String>;
-        let all: [Calamity; 9] = [
+        let all: [Calamity; 11] = [
             Self::rejected_service,
             Self::unreadable_service,
             Self::tight_quota,
@@ -36,6 +37,8 @@ impl History {
             Self::lost_table,
             Self::old_events,
             Self::observe_spell,
+            Self::old_defaults,
+            Self::wrong_cluster,
         ];
         (self.finalizing, self.backup) = (Some(Vec::new()), None);
         self.pick(&all)(self)?;
@@ -230,6 +233,51 @@ impl History {
             self.sim.apply_api(&api).try_rest()?;
         }
         self.stormy_round()?;
+        self.recover(true)
+    }
+
+    /// The load balancers are another controller's, from before the safe defaults.
+    fn old_defaults(&mut self) -> Result<(), String> {
+        self.sim
+            .with_old_defaults()
+            .replace_items([])
+            .state()
+            .sent
+            .clear();
+        self.has_forgotten = true;
+        if let Some(api) = self.sim.cluster.api.clone() {
+            self.sim.apply_api(&api);
+        }
+        self.relist();
+        let adoption = self.sim.try_rest()?;
+        // Rules for address ranges take more room than those for groups, so they may have to change.
+        let written = adoption.written();
+        ensure(written.iter().all(|call| call.starts_with("ec2:")), || {
+            format!("adoption wrote: {written:?}")
+        })?;
+        self.stormy_round()?;
+        self.recover(true)
+    }
+
+    /// For a round, the stack has another cluster's name.
+    fn wrong_cluster(&mut self) -> Result<(), String> {
+        // With no Node and nothing built, another name would count as a correction.
+        if self.sim.cluster.etcd.nodes.is_empty() {
+            return Ok(());
+        }
+        let deploy = |sim: &mut Sim, name: &str| {
+            _ = sim.redeploy(|settings| settings.cluster.name = name.into())
+        };
+        let writes = self.tally.writes;
+        deploy(&mut self.sim, "staging.example.com");
+        self.stormy_round()?;
+        ensure(self.tally.writes == writes, || {
+            "the stack wrote under another cluster's name".into()
+        })?;
+        deploy(&mut self.sim, CLUSTER);
+        // A person whose `elbow apply` or `elbow delete` has failed runs it again.
+        self.sim.resend_all("API Load Balancer Changed");
+        self.recover(true)?;
         self.recover(true)
     }
 

@@ -26,7 +26,7 @@ const ANNOTATIONS: [(&str, &[&str]); 10] = [
         ],
     ),
     ("ssl-negotiation-policy", &["Strict", "Lax"]),
-    ("backend-protocol", &["ssl", "http"]),
+    ("backend-protocol", &["ssl", "http", "https"]),
     ("proxy-protocol", &["*", "80"]),
     ("subnets", &["subnet-1a,subnet-1b", "subnet-1c"]),
     ("additional-resource-tags", &["team=a", "team=b,tier=1"]),
@@ -35,11 +35,13 @@ const ANNOTATIONS: [(&str, &[&str]); 10] = [
     ("healthcheck-interval", &["20"]),
     ("healthcheck-timeout", &["3"]),
 ];
-const CLASSIC_ONLY: [(&str, &[&str]); 2] = [
+const CLASSIC_ONLY: [(&str, &[&str]); 3] = [
+    ("connection-draining-enabled", &["false"]),
     ("security-groups", &["sg-user"]),
     ("connection-idle-timeout", &["90"]),
 ];
-const NETWORK_ONLY: [(&str, &[&str]); 2] = [
+const NETWORK_ONLY: [(&str, &[&str]); 3] = [
+    ("healthcheck-healthy-threshold", &["4"]),
     ("target-group-attributes", &["stickiness.enabled=true"]),
     ("alpn-policy", &["HTTP2Only"]),
 ];
@@ -79,7 +81,7 @@ impl History {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let harsh = rng.bool();
-        let groups = rng.bool().to_string();
+        let groups = (rng.u32(0..3) > 0).to_string();
         let mut settings = vec![("NLB_SECURITY_GROUPS", groups.as_str())];
         if harsh {
             settings.push((
@@ -269,7 +271,10 @@ impl History {
             } else {
                 Service::network
             };
-            let new = self.new_service(&name, class);
+            let mut new = self.new_service(&name, class);
+            if self.rng.u32(0..3) == 0 {
+                new = new.with("internal", "true");
+            }
             let new = (0..self.rng.usize(0..3)).fold(new, |new, _| self.edited(new));
             self.sim.apply(&new);
             return;
@@ -296,7 +301,7 @@ impl History {
 
     fn edited(&mut self, service: Service) -> Service {
         let port = self.pick(&[80, 443, 8080]);
-        match self.rng.u32(0..14) {
+        match self.rng.u32(0..15) {
             _ if service.kind != "LoadBalancer" => Service {
                 kind: "LoadBalancer",
                 ..service
@@ -304,6 +309,15 @@ impl History {
             0 => service.cluster_ip(),
             1 | 2 => service.port(port, self.node_port()),
             3 if port != 80 => service.without_port(port),
+            7 if service.annotations.contains_key("type") => {
+                let is_added = self.rng.bool();
+                let without = service.without_port(53);
+                if is_added {
+                    without.udp(53, self.node_port())
+                } else {
+                    without
+                }
+            }
             // `sg-user` admits everyone, so it is refused beside source ranges.
             4 | 5 => service.without("security-groups").only_from(
                 &RANGES

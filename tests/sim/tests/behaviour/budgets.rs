@@ -81,7 +81,7 @@ fn the_list_of_each_functions_calls_is_current() {
             .rest(),
     );
 
-    let mut sim = Sim::with_nodes(2, &[]);
+    let mut sim = Sim::with_nodes(2, &[("NLB_SECURITY_GROUPS", "false")]);
     let [old, heir] = ["old", "heir"].map(|name| Service::network(name).port(80, 30080));
     let shared = Service::classic("shared")
         .port(80, 30081)

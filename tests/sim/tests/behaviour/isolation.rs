@@ -128,7 +128,13 @@ fn a_spec_whose_item_would_not_fit_is_refused() {
         ("60", "the quota is 60"),
         ("100000", "bytes, and the limit is"),
     ] {
-        let mut sim = Sim::with_nodes(0, &[("QUOTA_RULES_PER_GROUP", quota)]);
+        let mut sim = Sim::with_nodes(
+            0,
+            &[
+                ("QUOTA_RULES_PER_GROUP", quota),
+                ("NLB_SECURITY_GROUPS", "false"),
+            ],
+        );
         let huge = (0..40).fold(wide(200), |service, n| service.port(1000 + n, 31000 + n));
         assert!(sim.apply(&huge).rest().writes.is_empty());
         sim.assert_service("wide", Refused, &[reason]);

@@ -11,6 +11,7 @@ mod adoption;
 mod api_server;
 mod at_rest;
 mod budgets;
+mod coincidences;
 mod draining;
 mod edits;
 mod fails_static;
@@ -27,7 +28,9 @@ mod security;
 mod security_groups;
 mod store;
 mod subnets;
+mod tenant;
 mod unknowns;
+mod upgrade;
 
 use elbow_sim::Sim;
 use elbow_sim::cluster::Service;
@@ -44,6 +47,13 @@ fn network() -> Service {
 #[track_caller]
 fn serving(service: &Service) -> Sim {
     let mut sim = Sim::with_nodes(2, &[]);
+    sim.apply(service).converge();
+    sim
+}
+
+/// The same, on a stack that gives network load balancers no security group.
+fn serving_without_groups(service: &Service) -> Sim {
+    let mut sim = Sim::with_nodes(2, &[("NLB_SECURITY_GROUPS", "false")]);
     sim.apply(service).converge();
     sim
 }

@@ -14,11 +14,12 @@ fn from_ranges(service: Service, count: usize) -> Service {
 
 #[test]
 fn too_many_source_ranges_are_refused_with_the_numbers_before_any_write() {
-    for (service, numbers) in [
-        (classic(), "make 200 rules"),
-        (network(), "would hold 205 rules"),
+    for (service, groups, numbers) in [
+        (classic(), "true", "make 200 rules"),
+        (network(), "true", "make 200 rules"),
+        (network(), "false", "would hold 205 rules"),
     ] {
-        let mut sim = Sim::with_nodes(2, &[]);
+        let mut sim = Sim::with_nodes(2, &[("NLB_SECURITY_GROUPS", groups)]);
         assert!(
             sim.apply(&from_ranges(service, 100))
                 .rest()

@@ -188,7 +188,7 @@ fn a_listener_that_forwards_by_weight_is_not_adopted() {
 
 #[test]
 fn a_new_api_load_balancer_that_kops_would_replace_gets_a_warning() {
-    let mut sim = Sim::with_nodes(1, &[]);
+    let mut sim = Sim::with_nodes(1, &[("NLB_SECURITY_GROUPS", "false")]);
     sim.apply_api(&Api::new("Network")).rest();
     sim.assert_result(ApiLoadBalancer, "api", Ready, &["kops reconcile cluster"]);
 }

@@ -6,6 +6,7 @@ use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_sim::Sim;
 use elbow_sim::cluster::Service;
 
+use crate::serving_without_groups;
 use crate::{classic, network, serving};
 
 const LISTS: &str = "security-group-prefix-lists";
@@ -184,17 +185,16 @@ fn source_ranges_hold_whatever_else_a_network_load_balancer_has() {
         )
     };
     let office = network().only_from(&[OFFICE]);
-    for service in [
-        hiding(office.clone()),
-        office.clone().with("security-groups", "sg-user"),
-    ] {
-        assert_eq!(clients(&serving(&service)), ["192"]);
-    }
+    assert_eq!(clients(&serving(&hiding(office.clone()))), ["192"]);
+    assert_eq!(
+        clients(&serving_without_groups(&hiding(office.clone()))),
+        ["192"]
+    );
     for edit in [
         hiding(office.clone()),
         office.clone().with("security-groups", "sg-user"),
     ] {
-        let mut sim = serving(&office);
+        let mut sim = serving_without_groups(&office);
         assert!(sim.apply(&edit.refused()).rest().writes.is_empty());
         sim.assert_service("web", Refused, &["made without security groups"]);
     }
@@ -202,10 +202,12 @@ fn source_ranges_hold_whatever_else_a_network_load_balancer_has() {
 
 #[test]
 fn source_ranges_are_refused_beside_a_group_that_admits_others() {
-    let mut sim = Sim::with_nodes(2, &[]);
-    let open = classic()
-        .only_from(&[OFFICE])
-        .with("security-groups", "sg-user");
-    assert!(sim.apply(&open.refused()).rest().writes.is_empty());
-    sim.assert_service("web", Refused, &["sg-user decides who connects"]);
+    for service in [classic(), network()] {
+        let mut sim = Sim::with_nodes(2, &[]);
+        let open = service
+            .only_from(&[OFFICE])
+            .with("security-groups", "sg-user");
+        assert!(sim.apply(&open.refused()).rest().writes.is_empty());
+        sim.assert_service("web", Refused, &["sg-user decides who connects"]);
+    }
 }

@@ -4,6 +4,7 @@ use elbow_sim::Sim;
 use elbow_sim::aws::{by_hand, cluster_tag};
 use elbow_sim::cluster::Service;
 
+use crate::serving_without_groups;
 use crate::{classic, network, serving};
 
 #[test]
@@ -20,11 +21,20 @@ fn the_rule_for_a_shared_group_goes_with_its_last_user() {
 
 #[test]
 fn a_load_balancer_that_elbow_does_not_know_counts_as_a_user() {
-    let mut sim = serving(&classic().with("security-groups", "sg-user"));
-    sim.provision(|aws| aws.add_classic("by-hand", "sg-user", cluster_tag()))
-        .delete("web")
-        .rest();
-    assert_eq!(sim.added_rules("sg-nodes"), ["all sg-user"]);
+    let named = classic()
+        .with("security-groups", "sg-user")
+        .with("healthcheck-port", "10256");
+    for (service, shared, kept) in [
+        (classic(), "sg-user", "all sg-user"),
+        (named, "", "tcp 10256 sg-user"),
+    ] {
+        let mut sim = Sim::with_nodes(2, &[("ELB_SECURITY_GROUP", shared)]);
+        sim.apply(&service).converge();
+        sim.provision(|aws| aws.add_classic("by-hand", "sg-user", cluster_tag()))
+            .delete("web")
+            .rest();
+        assert_eq!(sim.added_rules("sg-nodes"), [kept]);
+    }
 }
 
 #[test]
@@ -51,13 +61,13 @@ fn naming_a_group_gives_no_right_to_the_rules_that_already_admit_it() {
                     .insert(rule.clone(), String::new())
             });
         }
-        sim.apply(&classic().with("security-groups", named)).rest();
+        let web = classic().with("security-groups", named);
+        sim.apply(&web.with("healthcheck-port", "10256")).rest();
+        sim.sweep().delete("web").converge();
         assert!(
-            !sim.sweep()
-                .delete("web")
-                .converge()
-                .written()
-                .contains(&"ec2:RevokeSecurityGroupIngress")
+            sim.aws().groups[&"sg-nodes".into()]
+                .ingress
+                .contains_key(&rule)
         );
     }
 }
@@ -75,7 +85,7 @@ fn a_rule_that_elbow_added_for_an_instances_group_goes_again() {
     });
     sim.apply(&classic().with("security-groups", "sg-masters"))
         .rest();
-    assert_eq!(sim.added_rules("sg-nodes"), ["all sg-masters"]);
+    assert_eq!(sim.added_rules("sg-nodes"), ["tcp 30080 sg-masters"]);
     sim.delete("web").converge();
 }
 
@@ -100,7 +110,7 @@ fn a_rule_that_only_looks_like_an_nlbs_is_left_alone() {
 #[test]
 fn a_node_port_that_passes_to_another_service_keeps_its_rule() {
     let (mut sim, heir) = (
-        serving(&network()),
+        serving_without_groups(&network()),
         Service::network("heir").port(80, 30080),
     );
     sim.apply(&heir).rest();
@@ -114,7 +124,7 @@ fn a_node_port_that_passes_to_another_service_keeps_its_rule() {
 
 #[test]
 fn each_family_of_source_range_gets_its_own_rules() {
-    let sim = serving(
+    let sim = serving_without_groups(
         &network()
             .with("subnets", "subnet-1a")
             .only_from(&["192.0.2.9/24", "2001:db8::/32"]),
@@ -139,7 +149,7 @@ fn a_dual_stack_nlb_gets_a_group_if_either_family_is_restricted() {
         let web = network()
             .with("ip-address-type", "dualstack")
             .only_from(&ranges);
-        let sim = serving(&web);
+        let sim = serving_without_groups(&web);
         assert_eq!(sim.network(&web).groups.len(), groups, "{ranges:?}");
         sim.assert_service("web", Ready, &[]);
     }

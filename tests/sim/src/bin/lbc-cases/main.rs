@@ -8,6 +8,7 @@
     reason = "this is test code, where a panic is a failed test"
 )]
 
+mod differences;
 mod parts;
 mod stacks;
 
@@ -16,8 +17,9 @@ use std::process::ExitCode;
 
 use elbow_core::base::settings::Settings;
 use elbow_core::input::service::Service;
-use ipnet::IpNet;
 use serde_json::{Value, json};
+
+use crate::differences::Differences;
 
 /// What elbow makes of a case's input, and the expected value in the same form.
 type Comparison = fn(&Value, &Value) -> [Value; 2];
@@ -29,51 +31,6 @@ const FILES: [(&str, Comparison); 5] = [
     ("lbc-pod-targets", parts::pod_targets),
     ("lbc-backend-rules", parts::backend_rules),
 ];
-
-/// Why elbow is meant to give something else for an input, if it is.
-fn reason_to_differ(input: &Value) -> Option<&'static str> {
-    let service = service(&input["service"]);
-    let annotation = |name: &str| {
-        let mut all = service.metadata.annotations.iter();
-        all.find(|(key, _)| key.ends_with(name))
-            .map(|(_, value)| value.as_str())
-    };
-    let seconds = |name| annotation(name).and_then(|text| text.parse::<u32>().ok());
-    let range = |text: &Value| text.as_str().and_then(|text| text.parse::<IpNet>().ok());
-    let is_in_vpc = |subnet: &Value| {
-        items(&input["vpcCidrs"])
-            .filter_map(range)
-            .any(|vpc| range(&subnet["cidr"]).is_some_and(|own| vpc.contains(&own)))
-    };
-    if input["failOpen"] == false {
-        Some(
-            "elbow always keeps the pods of silent Nodes while no other is ready, as LBC does by default",
-        )
-    } else if input["settings"]["disableRestrictedSgRules"] == true {
-        Some("elbow never opens every port, so it has nothing like --disable-restricted-sg-rules")
-    } else if seconds("healthcheck-timeout") > seconds("healthcheck-interval").or(Some(10)) {
-        Some("elbow refuses a health check whose timeout exceeds its interval, before AWS does")
-    } else if service.metadata.deletion_timestamp.is_some() && annotation("-attributes").is_some() {
-        Some(
-            "elbow leaves deletion protection to AWS, which refuses the call, and never turns it off",
-        )
-    } else if annotation("load-balancer-type") == Some("external")
-        && annotation("target-type").is_none()
-    {
-        Some(
-            "`external` alone gets instance targets, as it does once LBC's webhook has given it a class",
-        )
-    } else if annotation("target-group-attributes").is_some()
-        && input.get("vpcCidrs").is_some()
-        && !items(&input["subnets"]).any(is_in_vpc)
-    {
-        Some(
-            "its subnet lies outside its VPC's ranges, so elbow also admits the health checks from there",
-        )
-    } else {
-        None
-    }
-}
 
 /// The cases leave out what an API server would fill in, and their certificates are placeholders.
 fn service(object: &Value) -> Service {
@@ -118,6 +75,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
 
 fn main() -> ExitCode {
     let folder = std::env::args().nth(1).unwrap_or_default();
+    let intended = Differences::read();
     let (mut passed, mut failed, mut differ) = (0, 0, 0);
     for (file, compare) in FILES {
         let path = Path::new(&folder).join(format!("{file}.json"));
@@ -132,14 +90,17 @@ fn main() -> ExitCode {
         for (place, case) in (1..).zip(items(&document["cases"])) {
             let title = format!("{file} {}", case["upstreamIndex"].as_u64().unwrap_or(place));
             let [found, expected] = compare(&case["input"], &case["expected"]);
-            match reason_to_differ(&case["input"]) {
-                _ if found == expected => passed += 1,
-                Some(reason) => {
-                    println!("{title} differs on purpose: {reason}");
+            let actual = differences::between(&found, &expected);
+            match intended.of(&title) {
+                None if actual.is_empty() => passed += 1,
+                Some((reasons, pinned)) if pinned == actual => {
+                    println!("{title} differs on purpose: {reasons}");
                     differ += 1;
                 }
-                None => {
+                pinned => {
+                    let pinned = pinned.map(|(_, values)| values).unwrap_or_default();
                     println!("{title} FAILED\n  found    {found}\n  expected {expected}");
+                    println!("  differs  {}\n  pinned   {}", json!(actual), json!(pinned));
                     failed += 1;
                 }
             }

@@ -42,7 +42,7 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
             is_second: false,
         },
     };
-    let (vpc, existing) = (vpc(input, &settings), existing(input, expected, names));
+    let (vpc, existing) = (vpc(input, &settings), existing(input, &service, names));
     let (verdict, plan) = service.desired_state(false, None, &settings).plan(Context {
         settings: &settings,
         owner: &owner,
@@ -135,18 +135,26 @@ fn vpc(input: &Value, settings: &Settings) -> Vpc {
     }
 }
 
-/// One that exists is never renamed, so it is given the name that is expected.
-fn existing(input: &Value, expected: &Value, names: Names<'_>) -> Option<network::Observed> {
+/// It has the name that elbow would have given it under its scheme.
+fn existing(input: &Value, service: &Service, names: Names<'_>) -> Option<network::Observed> {
     let found = input.get("existingLoadBalancer")?;
     let subnets = items(&input["subnets"])
         .map(|subnet| (subnet["id"].as_str().unwrap().into(), Default::default()));
+    let mut as_made = service.clone();
+    let scheme = found["scheme"].as_str().unwrap();
+    as_made
+        .metadata
+        .annotations
+        .retain(|key, _| *key != annotations::INTERNAL.key());
+    as_made
+        .metadata
+        .annotations
+        .insert(annotations::SCHEME.key(), scheme.into());
+    let spec = as_made.desired(names.settings).ok().map(|(spec, _)| spec);
     Some(network::Observed {
-        name: expected["loadBalancer"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .into(),
+        name: spec.map(|spec| names.balancer(&spec)).unwrap_or_default(),
         vpc: names.settings.vpc.clone(),
-        scheme: if found["scheme"] == "internal" {
+        scheme: if scheme == "internal" {
             Scheme::Internal
         } else {
             Scheme::InternetFacing

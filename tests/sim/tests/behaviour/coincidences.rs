@@ -1,0 +1,70 @@
+//! Faults that need two unlikely things at once. Random histories found each of them.
+
+use std::rc::Rc;
+
+use elbow_core::base::settings::Mode;
+use elbow_sim::cluster::Service;
+use elbow_sim::{Mishap, Sim};
+
+use crate::{classic, network, serving};
+
+/// Another controller carries out an edit while elbow observes. Then elbow enforces again.
+fn edit_while_observing(sim: &mut Sim, edited: &Service) {
+    let table = sim.items();
+    sim.apply(edited).rest();
+    sim.replace_items(table)
+        .set_mode(Mode::Observe)
+        .relist()
+        .rest();
+    sim.set_mode(Mode::Enforce);
+}
+
+#[test]
+fn a_selector_that_was_removed_while_elbow_observed_takes_no_node_out() {
+    let mut sim = serving(&classic().with("target-node-labels", "pool=odd"));
+    edit_while_observing(&mut sim, &classic());
+    sim.join(4).rest();
+    assert_eq!(sim.members(&classic().balancer()), ["i-1", "i-2", "i-4"]);
+}
+
+#[test]
+fn a_target_group_that_was_made_while_elbow_observed_is_not_leaked() {
+    let mut sim = serving(&network());
+    edit_while_observing(&mut sim, &network().port(443, 30443));
+    sim.tamper(|aws| {
+        for found in aws.network.values_mut().map(Rc::make_mut) {
+            found.listeners.retain(|listener| listener.port != 443);
+        }
+        for group in aws
+            .target_groups
+            .values_mut()
+            .filter(|group| group.port == 30443)
+        {
+            Rc::make_mut(group).balancers.clear();
+        }
+    });
+    sim.apply(&network()).converge();
+}
+
+#[test]
+fn a_tombstone_says_nothing_of_a_damaged_node_that_the_index_has_lost() {
+    let mut sim = serving(&classic());
+    sim.rebuild(Service::clone).rest();
+    sim.approve().rest();
+    let reborn = sim.cluster.etcd.nodes["node-2"].0.uid.clone();
+    sim.damage("node", &reborn).damage("instance", "i-2");
+    assert_eq!(sim.sweep().rest().written(), [""; 0]);
+}
+
+#[test]
+fn a_crash_while_proxy_goes_off_and_on_leaves_a_check_that_passes() {
+    let plain = network().local(32000);
+    let proxied = plain.clone().with("proxy-protocol", "*");
+    let before = serving(&proxied);
+    for call in 0..before.clone().apply(&plain).rest().calls.len() {
+        let mut sim = before.clone();
+        sim.weather().trap = Some((call, Mishap::CrashAfter));
+        sim.apply(&plain).run_for(5000).weather().trap = None;
+        sim.apply(&proxied).converge();
+    }
+}
