@@ -29,6 +29,7 @@ def _arguments() -> argparse.Namespace:
     who = parser.add_mutually_exclusive_group()
     who.add_argument("--controller", metavar="COMMAND", help="what to run (default: the peer)")
     who.add_argument("--record", action="store_true", help="rewrite expected/ from the peer")
+    add("--as-peer", action="store_true", help="expect the peer's defaults of COMMAND, not elbow's")
     add("--dir", type=Path, default=_HOME, help="a directory with scenarios/ and expected/")
     add("--shard", type=_shard, default=slice(None), metavar="I/N", help="run one share of N")
     add("--latency-ms", type=float, help="added to each AWS call (default: 0; bench: 100)")
@@ -61,7 +62,8 @@ def _run(arguments: argparse.Namespace) -> bool:
         if arguments.record:
             check.record(lab, scenarios, arguments.timeout or 30)
             return True
-        return check.check(lab, scenarios, arguments.timeout or 30)
+        as_peer = arguments.as_peer or not arguments.controller
+        return check.check(lab, scenarios, arguments.timeout or 30, as_peer=as_peer)
 
 
 def main() -> int:

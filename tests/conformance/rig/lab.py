@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -28,14 +28,16 @@ class Lab:
         self._moto.wait_until_ready()
 
     @contextmanager
-    def trial(self, name: str, nodes: int, routes: bool) -> Iterator["Trial"]:
+    def trial(
+        self, name: str, nodes: int, routes: bool, settings: Mapping[str, str] | None = None
+    ) -> Iterator["Trial"]:
         """An empty account and cluster, a new world in them, and a newly started controller."""
         self.kube.clear()
         self._moto.reset()
         self.proxy.calls = []
         world = World(self.aws, self.kube)
         world.add_nodes({f"node-{number + 1}": {} for number in range(nodes)})
-        trial = Trial(self, world, self.logs / f"{name}.log", routes)
+        trial = Trial(self, world, self.logs / f"{name}.log", routes, settings or {})
         try:
             trial.wait_until_ready()
             yield trial
@@ -48,11 +50,14 @@ class Lab:
 
 
 class Trial:
-    def __init__(self, lab: Lab, world: World, log: Path, routes: bool) -> None:
+    def __init__(
+        self, lab: Lab, world: World, log: Path, routes: bool, settings: Mapping[str, str]
+    ) -> None:
         self.world, self.proxy = world, lab.proxy
         self._command, self._log = lab.controller, log
         self._starting = lab.kube.kubeconfig.with_name("starting")
         self._environment = {
+            **settings,
             "ELBOW_STARTING_FILE": str(self._starting),
             "KUBECONFIG": str(lab.kube.kubeconfig),
             "AWS_ENDPOINT_URL": lab.proxy.url,
