@@ -1,11 +1,11 @@
 """Compares the API server's load balancer with what kops makes: python -m harness.kops_cases DIR
 
 Each folder of DIR holds a cluster.yaml, and in expected.json the load balancer that kops planned
-for it. elbow may differ in two things, which serve nothing and which it leaves out: a network load
-balancer's rule for port 8443, and its unattached security group.
+for it. `intended` makes each change in which elbow differs on purpose, and gives its reason.
 """
 
 import argparse
+import copy
 import difflib
 import json
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,7 @@ from harness.local_aws import LocalAws
 from harness.sample_cluster import ENFORCE
 from rig import Json, RigError
 
+_TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
 _PEERS = {
     "IpRanges": "CidrIp",
     "Ipv6Ranges": "CidrIpv6",
@@ -56,9 +57,10 @@ def main(directory: Path, scratch: Path, cleanup: ExitStack) -> None:
 def check(aws: LocalAws, case: Path) -> list[str]:
     """What is wrong with the load balancer that elbow makes for a case."""
     expected = json.loads((case / "expected.json").read_text())
-    documents = yaml.safe_load_all((case / "cluster.yaml").read_text())
+    documents = list(filter(None, yaml.safe_load_all((case / "cluster.yaml").read_text())))
+    [spec] = (document["spec"] for document in documents if document["kind"] == "Cluster")
     # By way of JSON, because YAML has dates.
-    vpc = KopsVpc(aws, json.loads(json.dumps(list(filter(None, documents)), default=str)))
+    vpc = KopsVpc(aws, json.loads(json.dumps(documents, default=str)))
     parameters = ENFORCE | {
         "ClusterName": vpc.cluster,
         "VpcId": vpc.vpc_id,
@@ -75,19 +77,58 @@ def check(aws: LocalAws, case: Path) -> list[str]:
     stack.sweep()
     if aws.writes():
         return [f"a sweep afterwards wrote {aws.writes()}"]
-    return differences(expected, read(vpc), vpc.names)
+    return differences(intended(expected, spec), read(vpc), vpc.names)
+
+
+def intended(kops: Json, spec: Json) -> Json:
+    """What elbow should make of a Cluster's `spec`, where kops made `kops`."""
+    if kops["class"] != "network":
+        return kops
+    elbow, balancer = copy.deepcopy(kops), spec["api"]["loadBalancer"]
+    # kops leaves the policy to AWS, whose default accepts TLS 1.0.
+    for listener in elbow["listeners"]:
+        if listener["certificate"]:
+            listener["ssl_policy"] = listener["ssl_policy"] or _TLS_POLICY
+
+    with_ipv6 = {subnet["name"] for subnet in spec["subnets"] if subnet.get("ipv6CIDR")}
+    is_dual_stack = all(subnet["name"] in with_ipv6 for subnet in kops["subnets"])
+    names_groups = balancer.get("securityGroupOverride") or balancer.get("additionalSecurityGroups")
+    # Older kops attaches no group. Then every IPv6 client passes `kubernetesApiAccess`, and the
+    # manifest's own groups have no effect.
+    if not kops["attached_security_groups"] and (is_dual_stack or names_groups):
+        elbow |= _with_groups(kops, balancer, spec["kubernetesApiAccess"])
+
+    # Neither an unattached group nor the control plane's rule for port 8443 serves anything.
+    attached = elbow["attached_security_groups"]
+    return elbow | {
+        "rules": [r for r in elbow["rules"] if r["to_port"] != 8443 or r["group"] in attached],
+        "created_security_groups": [
+            group for group in elbow["created_security_groups"] if group["name"] in attached
+        ],
+    }
+
+
+def _with_groups(kops: Json, balancer: Json, clients: list[str]) -> Json:
+    """The clients' rules move to its own group, and the control plane admits only that."""
+
+    def rule(group: str, peer: str, *traffic: object, direction: str = "ingress") -> Json:
+        ports = dict(zip(("protocol", "from_port", "to_port"), traffic, strict=True))
+        return {"group": group, "direction": direction, "peer": peer, **ports}
+
+    own = balancer.get("securityGroupOverride") or f"api-elb.{kops['cluster']}"
+    rules = [each | {"group": own} for each in kops["rules"] if each["peer"] in clients]
+    for everyone in ("0.0.0.0/0", "::/0"):
+        rules.append(rule(own, everyone, "-1", None, None, direction="egress"))
+    ports = {listener["backend_port"] for listener in kops["listeners"]}
+    for control_plane in {each["group"] for each in kops["rules"]}:
+        rules += [rule(control_plane, own, "tcp", port, port) for port in ports]
+        rules += [rule(control_plane, own, "icmp", 3, 4), rule(own, control_plane, "icmp", 3, 4)]
+    extra = balancer.get("additionalSecurityGroups") or []
+    return {"attached_security_groups": [own, *extra], "rules": rules}
 
 
 def differences(expected: Json, found: Json, names: dict[str, str]) -> list[str]:
-    """The lines of a diff from kops' load balancer to elbow's."""
-    if expected["class"] == "network":
-        attached = expected["attached_security_groups"]
-        expected = expected | {
-            "rules": [rule for rule in expected["rules"] if rule["to_port"] != 8443],
-            "created_security_groups": [
-                group for group in expected["created_security_groups"] if group["name"] in attached
-            ],
-        }
+    """The lines of a diff from the intended load balancer to elbow's."""
     for fields, key in _left_to_aws(expected, found):
         fields[key] = None
     kops, elbow = (
@@ -108,7 +149,6 @@ def _left_to_aws(expected: Json, found: Json) -> Iterator[tuple[Json, str]]:
     candidates = [
         (expected, found, "ip_address_type"),
         (*log, "interval"),
-        *((*pair, "ssl_policy") for pair in pairs("listeners", "port")),
         *((*pair, key) for pair in checks for key in ("port", "interval", "timeout")),
     ]
     for kops, elbow, key in candidates:
