@@ -30,7 +30,7 @@ class Target:
 
 TARGETS = {
     "create-clb": Target(15, {"tuned peer": 1}),
-    "create-nlb-3-ports": Target(20, {"tuned peer": 1}),
+    "create-nlb-3-ports": Target(22, {"tuned peer": 1}),
     "restart-20-services": Target(0, {}),
     "node-joins-20-services": Target(30, {"tuned peer": 1, "peer": 0.2}),
     "create-50-services": Target(450, {"tuned peer": 1, "peer": 0.2}),

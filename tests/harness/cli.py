@@ -131,8 +131,11 @@ def planned_calls(plan: Json) -> list[str]:
     return sorted(step["call"] for section in plan["sections"] for step in section["steps"])
 
 
-def assert_snapshot(name: str, *runs: Run, vpc: Vpc | None = None) -> None:
-    """Compare with snapshots/NAME.txt, in which `!` marks standard error."""
+def assert_snapshot(name: str, *runs: Run, vpc: Vpc | None = None, unordered: str = "") -> None:
+    """Compare with snapshots/NAME.txt, in which `!` marks standard error.
+
+    Adjacent lines that start with `unordered` are sorted, for when random ids decide their order.
+    """
     known = vpc.names if vpc else {}
     text = _ID.sub(lambda m: m[0] if m[0] in known else f"{m[1]}-<id>", "\n".join(map(str, runs)))
     for generated, stable in known.items():
@@ -140,6 +143,9 @@ def assert_snapshot(name: str, *runs: Run, vpc: Vpc | None = None) -> None:
             text = text.replace(generated, f"<{stable}>")
     for pattern, replacement in _VOLATILE.items():
         text = re.sub(pattern, replacement, text)
+    if unordered:
+        adjacent = f"(?m)(^{re.escape(unordered)}.*\n)+"
+        text = re.sub(adjacent, lambda m: "".join(sorted(m[0].splitlines(keepends=True))), text)
     path = SNAPSHOTS / f"{name}.txt"
     if os.environ.get("SNAPSHOTS") == "overwrite":
         path.write_text(text)

@@ -113,7 +113,12 @@ def _service_story(demo: Demo) -> None:
     _expect("subnets", balancer["subnets"], [f"subnet:public-{zone}" for zone in "abc"])
     listeners = {
         "80": {"protocol": "TCP", "backend": "TCP:30080"},
-        "443": {"protocol": "SSL", "backend": "TCP:30443", "certificate": "cert:demo"},
+        "443": {
+            "protocol": "SSL",
+            "backend": "TCP:30443",
+            "certificate": "cert:demo",
+            "policies": ["k8s-SSLNegotiationPolicy-ELBSecurityPolicy-TLS-1-2-2017-01"],
+        },
     }
     _expect("listeners", balancer["listeners"], listeners)
     _expect("PROXY", balancer["backend_policies"], {"30080": [_PROXY], "30443": [_PROXY]})

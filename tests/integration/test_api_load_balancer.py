@@ -57,9 +57,19 @@ def test_an_internal_network_one_gets_its_private_addresses(story):
     assert balancer["subnets"] == {f"subnet:{name}": [ip] for name, ip in addresses.items()}
 
 
-@BOTH_CLASSES
-def test_a_dropped_range_loses_its_rules_and_a_foreign_rule_stays(aws, cluster, story, kind):
-    entrance, rest = (OWN_GROUP, set()) if kind == "Classic" else ("sg:masters", FROM_THE_VPC)
+@pytest.mark.parametrize(
+    ("kind", "parameters", "entrance", "rest"),
+    [
+        ("Classic", {}, OWN_GROUP, set()),
+        ("Network", {}, OWN_GROUP, {"icmp 3-4 sg:masters"}),
+        ("Network", {"NlbSecurityGroups": False}, "sg:masters", FROM_THE_VPC),
+    ],
+    ids=["Classic", "Network", "groupless"],
+)
+def test_a_dropped_range_loses_its_rules_and_a_foreign_rule_stays(
+    aws, cluster, deploy, kind, parameters, entrance, rest
+):
+    story = Story(aws, cluster, deploy(cluster, **parameters))
     prefixes = aws.ec2.create_managed_prefix_list(
         PrefixListName="partners", MaxEntries=1, AddressFamily="IPv4"
     )
@@ -80,7 +90,7 @@ def test_a_dropped_range_loses_its_rules_and_a_foreign_rule_stays(aws, cluster, 
 
 def test_a_certificate_comes_and_goes_in_place(aws, cluster, story):
     plain = apply(story, manifest("Network"))
-    policy = "ELBSecurityPolicy-TLS13-1-2-2021-06"
+    policy = "ELBSecurityPolicy-TLS13-1-3-2021-06"
     tls = manifest("Network", sslCertificate=cluster.resource("cert:api"), sslPolicy=policy)
 
     listeners = apply(story, tls)["network"][NAME]["listeners"]
@@ -154,8 +164,7 @@ def test_one_with_the_name_tag_is_adopted_under_its_own_name(aws, cluster, story
     assert [write for write in aws.writes() if "Create" in write or "Delete" in write] == []
 
 
-def test_with_nlb_security_groups_a_new_one_gets_todays_layout(aws, cluster, deploy):
-    story = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=True))
+def test_a_new_network_one_gets_the_groups_that_kops_gives_today(cluster, story):
     extra, before = [cluster.resource("sg:vpn")], read_back(cluster)
 
     state = apply(story, manifest("Network", additionalSecurityGroups=extra))
@@ -166,10 +175,11 @@ def test_with_nlb_security_groups_a_new_one_gets_todays_layout(aws, cluster, dep
     assert story.play(manifest("Network", change="DELETED")) == before
 
 
-def test_with_nlb_security_groups_one_without_groups_is_adopted_as_it_is(aws, cluster, deploy):
-    earlier = Story(aws, cluster, deploy(cluster, "earlier"))
+def test_a_network_one_without_groups_is_adopted_as_it_is(aws, cluster, deploy):
+    earlier = Story(aws, cluster, deploy(cluster, "earlier", NlbSecurityGroups=False))
     before = apply(earlier, manifest("Network"))
-    story = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=True))
+    assert before["network"][NAME]["security_groups"] == []
+    story = Story(aws, cluster, deploy(cluster))
 
     assert apply(story, manifest("Network")) == before
     assert aws.writes() == []

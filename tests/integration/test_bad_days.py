@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
+from harness import deploy as deployment
 from harness import events
 from harness.local_aws import read_back
 from harness.story import targets, texts
+from rig.vpc import Vpc
 
 BOTH = ["node-1", "node-2"]
 
@@ -68,6 +70,32 @@ def test_a_damaged_cache_is_built_again_even_without_its_revision(stack, story):
     assert "revision" in item_of(stack, "shared", "routes")
     assert story.results == []
     assert route_outcomes(story) == ["ready", "ready"]
+
+
+def test_a_stack_given_another_clusters_name_does_nothing_and_says_why(aws, cluster, story, elbow):
+    elbow.use(stack := story.stack)
+    story.apply(events.service("web"))
+    items, other = stack.items(), Vpc(aws, "staging.example.com")
+    node, theirs = events.node(other.launch("staging-1")), events.service("theirs")
+    fix = f"ClusterName={cluster.cluster} and VpcId={cluster.vpc_id}"
+
+    deployment.update(stack, ClusterName=other.cluster, VpcId=other.vpc_id)
+    stack.send("sweep", events.scheduled())
+    story.play(*events.listing([theirs], [story.nodes["node-1"], node], events.EPOCH + 1))
+
+    # A refused route would take its Node out of service.
+    assert {(result["kind"], result["outcome"]) for result in story.results} == {
+        (kind, "failed") for kind in ("Service", "Node", "Route", "Snapshot")
+    }
+    assert all(fix in texts(result) for result in story.results)
+    assert stack.metrics("sweep")["StuckKeys"] == 1
+    for command in ("doctor", "status"):
+        assert fix in str(elbow(command, status=1))
+    assert aws.writes() == []
+    assert sorted(stack.items(), key=str) == sorted(items, key=str)
+
+    deployment.update(stack, ClusterName=cluster.cluster, VpcId=cluster.vpc_id)
+    story.expect_no_drift()
 
 
 def test_a_firewall_put_in_the_way_moves_no_load_balancer_and_gets_none(aws, cluster, story):

@@ -66,7 +66,8 @@ def test_tags_change_and_go_and_those_of_others_stay(aws, cluster, story):
 
     balancer = story.apply(events.service("web", None, {"additional-resource-tags": "b=3,c="}))
 
-    expected = {"b": "3", "c": "", "billing": "theirs", cluster.cluster_tag: "owned"}
+    ownership = {cluster.cluster_tag: "owned", "KubernetesCluster": cluster.cluster}
+    expected = ownership | {"b": "3", "c": "", "billing": "theirs"}
     assert balancer["tags"] == expected | {"kubernetes.io/service-name": "default/web"}
     assert read_back(cluster)["security_groups"]["sg:k8s-elb-web"]["tags"] == expected
 
@@ -130,7 +131,7 @@ def test_the_stacks_settings_reach_the_load_balancer(aws, cluster, deploy):
         cluster,
         ElbSecurityGroup=cluster.resource("sg:edge"),
         DisableSecurityGroupIngress=True,
-        LegacyClusterTag=True,
+        LegacyClusterTag=False,
         HealthProbeMode="Shared",
         LoadBalancerClass="example.com/elbow",
     )
@@ -141,5 +142,5 @@ def test_the_stacks_settings_reach_the_load_balancer(aws, cluster, deploy):
 
     assert balancer["security_groups"] == ["sg:edge"]
     assert balancer["health_check"]["Target"] == "HTTP:10256/healthz"
-    assert balancer["tags"]["KubernetesCluster"] == cluster.cluster
+    assert "KubernetesCluster" not in balancer["tags"]
     assert read_back(cluster)["security_groups"] == groups

@@ -3,10 +3,14 @@
 import json
 from itertools import dropwhile
 
+import pytest
+
+from harness import events
 from harness.cli import assert_snapshot, kops_documents
 from harness.faults import Fault
 from harness.local_aws import read_back
 from harness.sample_cluster import CLUSTER
+from harness.stack import FunctionError
 from harness.story import ingress
 
 
@@ -78,7 +82,22 @@ def test_a_wrong_manifest_is_refused_by_its_field_and_nothing_is_sent(aws, clust
         "apply -f cluster.yaml other.yaml",
     ]
     assert_snapshot("apply-refused", *(elbow(line, status=1) for line in lines), vpc=cluster)
-    assert {call.action for call in aws.calls} == {"DescribeStacks"}
+    assert {call.action for call in aws.calls} == {"DescribeStacks", "GetItem"}  # whose table it is
+
+
+def test_a_misplaced_type_never_gives_a_public_one(aws, stack, elbow):
+    elbow.use(stack)
+    kops_cluster, *groups = kops_documents()
+    kops_cluster["spec"]["api"] = {"loadBalancer": {"class": "Network"}, "type": "Internal"}
+    elbow.write("cluster.yaml", kops_cluster, *groups)
+    for command in ("check", "plan", "apply --yes"):
+        said = str(elbow(f"{command} -f cluster.yaml", status=1))
+        assert "spec.api.type: has no effect here" in said
+    assert "PutEvents" not in [call.action for call in aws.calls]
+
+    with pytest.raises(FunctionError, match="has no effect here"):
+        stack.invoke("api-load-balancer", events.api_changed(kops_cluster, groups))
+    assert aws.writes() == []
 
 
 def test_the_event_holds_no_secret_and_no_unrelated_field(cluster, stack, elbow):
@@ -119,7 +138,7 @@ def test_on_a_terminal_it_asks_before_disturbing_traffic(cluster, stack, elbow):
         return elbow.on_terminal(f"apply --wait {arguments}", typed, TERM="dumb")
 
     def admitted():
-        return ingress(read_back(cluster), "sg:masters")
+        return ingress(read_back(cluster), f"sg:api-elb.{CLUSTER}")
 
     elbow.use(stack)
     elbow.write("wide.yaml", *(documents := kops_documents()))

@@ -1,17 +1,10 @@
 """`elbow doctor` finds what would get in elbow's way, and gives each fix."""
 
-import pytest
-
 from harness import ACCOUNT, events
+from harness import deploy as deployment
 from harness.cli import assert_snapshot
 from harness.process import wait_for
-
-
-@pytest.fixture
-def elbow(elbow):
-    """The sample cluster's control plane has kops' tag, so a sound setup passes that on."""
-    elbow.environment["ELBOW_LEGACY_CLUSTER_TAG"] = "true"
-    return elbow
+from harness.story import Story
 
 
 def problems(run):
@@ -47,7 +40,7 @@ def test_each_fault_comes_with_its_fix(aws, cluster, elbow):
 
 
 def test_it_looks_at_the_stack(aws, cluster, deploy, elbow):
-    elbow.use(stack := deploy(cluster, LegacyClusterTag="true"))
+    elbow.use(stack := deploy(cluster))
     # Neither the relay nor the sweep has been heard.
     assert problems(elbow("doctor -o json")) == [("stack", "warning")] * 2
 
@@ -86,6 +79,32 @@ def test_a_failed_or_refused_load_balancer_is_an_error(stack, story, elbow):
         "default/shop has failed",
         "default/wiki is refused",
     ]
+
+
+def test_it_lists_the_old_defaults_of_live_load_balancers(aws, cluster, deploy, elbow):
+    def findings():
+        checks = elbow("doctor -o json").json()["checks"]
+        found = [check for check in checks if check["topic"] == "defaults"]
+        assert {check["level"] for check in found} == {"warning"}
+        return {check["finding"].split()[0]: check["fix"] for check in found}
+
+    elbow.use(stack := deploy(cluster, NlbSecurityGroups=False))
+    story = Story(aws, cluster, stack)
+    story.list_nodes("node-1")
+    old = events.service("old", {80: 30080}, {"type": "nlb"})
+    story.play(events.service_changed(old), events.sample_manifest("Network"))
+    assert "NlbSecurityGroups=true" in findings()["NlbSecurityGroups"]
+
+    story.stack = deployment.update(stack, NlbSecurityGroups=True)
+    story.play(events.service_changed(events.service("new", {80: 30081}, {"type": "nlb"})))
+    aws.calls.clear()
+
+    fixes = findings()
+
+    assert fixes.keys() == {"default/old", "api"}
+    assert "elbow/replace" in fixes["default/old"]
+    assert "--replace" in fixes["api"]
+    assert [call.action for call in aws.calls if call.mutating] == []
 
 
 def test_pod_cidrs_must_cover_the_routes_that_exist(cluster, elbow):

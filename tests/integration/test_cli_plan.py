@@ -35,7 +35,9 @@ def logged_writes(aws):
 
 def comparable(actions):
     """A plan has the name of what is yet to be made, where a log has its id."""
-    unborn = r"\(new (k8s-elb-|api-elb\.)[^)]+\)|sg-[0-9a-f]+"
+    actions = list(actions)
+    groups = re.findall(r"create security group (\S+)", "\n".join(actions))
+    unborn = "|".join([*(re.escape(f"(new {name})") for name in groups), "sg-[0-9a-f]+"])
     return sorted(re.sub(r"\(new ([^)]+)\)", r"\1", re.sub(unborn, "sg", each)) for each in actions)
 
 

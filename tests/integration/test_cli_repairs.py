@@ -124,7 +124,7 @@ def test_orphans_are_listed_and_left_alone(aws, cluster, stack, elbow):
         )
     stack.play(*events.listing([kept], nodes))
     aws.calls.clear()
-    assert_snapshot("orphans", *runs, elbow("orphans"), vpc=cluster)
+    assert_snapshot("orphans", *runs, elbow("orphans"), vpc=cluster, unordered="security group")
     listed = elbow("orphans -o json").json()["orphans"]
     assert {each["service"] for each in listed} == {"default/web", "default/api", None}
     assert [call.action for call in aws.calls if call.mutating] == []
@@ -160,7 +160,8 @@ def test_teardown_removes_what_it_showed_and_nothing_else(aws, cluster, stack, e
     aws.calls.clear()
     stack.sweep()
     assert aws.writes() == []
-    assert_snapshot("teardown", *runs, elbow("teardown"), vpc=cluster)
+    runs += [elbow("teardown")]
+    assert_snapshot("teardown", *runs, vpc=cluster, unordered="  - stop allowing")
 
 
 def test_teardown_works_by_tags_once_the_stack_is_gone(cluster, stack, elbow):

@@ -12,18 +12,19 @@ from harness.story import Story, targets
 API = "api-demo-example-com-e58mr3"
 ALL = {"classic": ["node-1", "node-2"], "net": ["node-1", "node-2"], API: ["control-plane-1"]}
 WITHOUT_NODE_2 = ALL | {"classic": ["node-1"], "net": ["node-1"]}
+NO_DRAINING = {"connection-draining-enabled": "false"}
 
 
 @pytest.fixture
 def serving(aws, cluster, deploy):
     """serving(delay) gives a story with a load balancer of each kind. The NLB drains that long."""
 
-    def serving(delay=0, **parameters):
+    def serving(delay=0, classic=NO_DRAINING, **parameters):
         story = Story(aws, cluster, deploy(cluster, LifecycleHook=LIFECYCLE_HOOK, **parameters))
         story.list_nodes("node-1", "node-2")
         draining = {"target-group-attributes": f"deregistration_delay.timeout_seconds={delay}"}
         services = [
-            events.service("classic", {80: 30080}),
+            events.service("classic", {80: 30080}, classic),
             events.service("net", {80: 30081}, {"type": "nlb"} | draining),
         ]
         cluster.names.update({events.balancer_name(s): s["metadata"]["name"] for s in services})
@@ -103,8 +104,11 @@ def test_only_the_configured_hook_is_completed_and_only_after_deregistering(aws,
     assert order[-1] == "CompleteLifecycleAction"
 
 
-def test_the_hook_waits_while_connections_drain(aws, cluster, serving):
-    story = serving(delay=3000, DrainDeadlineSeconds=3600)
+@pytest.mark.parametrize(
+    ("delay", "classic"), [(3000, NO_DRAINING), (0, {})], ids=["net", "classic"]
+)
+def test_the_hook_waits_while_connections_drain(aws, cluster, serving, delay, classic):
+    story = serving(delay, classic, DrainDeadlineSeconds=3600)
     node = instance(story, "node-2")
 
     answer = story.stack.invoke("instance-launched", events.lifecycle_action(node, LIFECYCLE_HOOK))
@@ -119,8 +123,7 @@ def test_the_hook_ends_with_the_draining_or_at_the_deadline(aws, cluster, deploy
     stack = deploy(cluster, LifecycleHook=LIFECYCLE_HOOK, DrainDeadlineSeconds=deadline)
     story = Story(aws, cluster, stack)
     story.list_nodes("node-1", "node-2")
-    draining = {"connection-draining-enabled": "true", "connection-draining-timeout": str(delay)}
-    story.apply(events.service("web", None, draining))
+    story.apply(events.service("web", None, {"connection-draining-timeout": str(delay)}))
 
     state = story.play(events.lifecycle_action(instance(story, "node-2"), LIFECYCLE_HOOK))
 

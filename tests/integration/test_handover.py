@@ -91,7 +91,7 @@ def test_from_the_peer_to_elbow_and_back(aws, deploy, world, start_relay):
 
     # elbow takes over, and then sweeps, without a write.
     aws.calls.clear()
-    stack = deploy(world)
+    stack = deploy(world, NlbSecurityGroups=False)  # the peer knows no other layout
     relay = start_relay(stack)
     relay.wait_until_answered()
     stack.rest()
@@ -126,7 +126,10 @@ def test_from_the_peer_to_elbow_and_back(aws, deploy, world, start_relay):
     stack.pause()
     left = read_back(world)
 
-    # The peer takes everything back, and can delete what elbow made.
+    # The peer takes everything back, and can delete what elbow made. It only turns draining off.
+    attributes = left["classic"]["lb:default/new-clb"]["attributes"]
+    assert attributes["draining"] == 300
+    attributes["draining"] = False
     kube.call("DELETE", "/api/v1/namespaces/default/events")
     aws.calls.clear()
     with running_peer(aws.site, world):

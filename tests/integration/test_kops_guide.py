@@ -155,7 +155,8 @@ def test_the_guides_parameters_are_the_templates():
     [command] = re.findall(r"--parameter-overrides(.*?)```", GUIDE, re.DOTALL)
     given = dict(re.findall(r"(\w+)=(\S+)", command))
     parameters = template.expanded()["Parameters"]
-    assert given["LegacyClusterTag"] == "true"
+    assert {name for name, each in parameters.items() if "Default" not in each} <= given.keys()
+    assert given.get("LegacyClusterTag", parameters["LegacyClusterTag"]["Default"]) == "auto"
     for name, value in given.items():
         assert re.fullmatch(parameters[name].get("AllowedPattern", ".+"), value), name
 

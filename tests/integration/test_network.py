@@ -1,5 +1,7 @@
 """Network load balancers, where the conformance scenarios have no recording to compare with."""
 
+import pytest
+
 from harness import events
 from harness.local_aws import read_back
 from harness.story import Story, ingress, texts
@@ -40,22 +42,33 @@ def test_proxy_v2_follows_the_listed_ports(aws, story):
     assert proxied({}) == set()
 
 
-def test_tcp_and_udp_share_a_service_and_a_port(cluster, story):
+@pytest.mark.parametrize("grouped", [True, False])
+def test_tcp_and_udp_share_a_service_and_a_port(aws, cluster, deploy, grouped):
     def port(number, protocol):
         return {"port": number, "protocol": protocol, "nodePort": 30000 + number}
 
+    story = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=grouped))
+    story.list_nodes("node-1", "node-2")
     ports = [port(53, "TCP"), port(53, "UDP"), port(80, "TCP"), port(514, "UDP")]
 
-    found = story.apply(nlb({}, ports))["listeners"]
+    balancer = story.apply(nlb({}, ports))
 
+    found = balancer["listeners"]
     assert {p: (found[p]["protocol"], found[p]["target_group"]["backend"]) for p in found} == {
         "53": ("TCP_UDP", "instance TCP_UDP:30053"),
         "80": ("TCP", "instance TCP:30080"),
         "514": ("UDP", "instance UDP:30514"),
     }
-    public = {rule for rule in ingress(read_back(cluster), "sg:nodes") if "0.0.0.0/0" in rule}
+    admitted = ingress(state := read_back(cluster), "sg:nodes")
     traffic = ("tcp 30053-30053", "udp 30053-30053", "tcp 30080-30080", "udp 30514-30514")
-    assert public == {f"{each} 0.0.0.0/0" for each in (*traffic, "icmp 3-4")}
+    if grouped:
+        [own] = balancer["security_groups"]
+        assert admitted == {f"{each} {own}" for each in (*traffic, "tcp 10256-10256")}
+        public = ("tcp 53-53", "udp 53-53", "tcp 80-80", "udp 514-514", "icmp 3-4")
+        assert ingress(state, own) == {f"{each} 0.0.0.0/0" for each in public}
+    else:
+        public = {rule for rule in admitted if "0.0.0.0/0" in rule}
+        assert public == {f"{each} 0.0.0.0/0" for each in (*traffic, "icmp 3-4")}
 
     found = story.apply(nlb({}, [port(53, "UDP")]))["listeners"]
     assert {p: found[p]["protocol"] for p in found} == {"53": "UDP"}
@@ -74,7 +87,9 @@ def test_dual_stack_comes_and_goes_in_place(aws, cluster, story):
     assert described(aws) == before | {"IpAddressType": "ipv4"}
 
 
-def test_a_dual_stack_one_gets_a_group_that_enforces_its_source_ranges(aws, cluster, story):
+def test_a_dual_stack_one_always_gets_a_group_that_enforces_its_source_ranges(aws, cluster, deploy):
+    story = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=False))
+    story.list_nodes("node-1", "node-2")
     cluster.add_ipv6()
     ranges = ["192.0.2.0/24", "2001:db8:ff::/48"]
 
@@ -183,15 +198,19 @@ def test_tags_change_and_go_on_every_part_and_those_of_others_stay(aws, cluster,
 
     story.apply(nlb({"additional-resource-tags": "b=3"}))
 
-    ownership = {cluster.cluster_tag: "owned", "kubernetes.io/service-name": "default/web"}
+    ownership = {
+        cluster.cluster_tag: "owned",
+        "KubernetesCluster": cluster.cluster,
+        "kubernetes.io/service-name": "default/web",
+    }
     found = aws.elbv2.describe_tags(ResourceArns=parts)["TagDescriptions"]
     assert [pairs(part["Tags"]) for part in found] == [
         ownership | {"b": "3", "billing": "theirs"}
     ] * 3
 
 
-def test_its_security_groups_follow_the_service_and_go_with_it(aws, cluster, deploy):
-    story, vpn = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=True)), "sg:vpn"
+def test_its_security_groups_follow_the_service_and_go_with_it(aws, cluster, stack):
+    story, vpn = Story(aws, cluster, stack), "sg:vpn"
     extra = {"extra-security-groups": cluster.resource(vpn)}
     before = story.list_nodes("node-1", "node-2")
 
@@ -204,10 +223,12 @@ def test_its_security_groups_follow_the_service_and_go_with_it(aws, cluster, dep
     assert story.play(events.service_changed(web, "DELETED")) == before
 
 
-def test_a_node_rule_that_two_need_passes_to_the_one_that_stays(aws, cluster, story):
+def test_a_node_rule_that_two_need_passes_to_the_one_that_stays(aws, cluster, deploy):
     def rule():
         return read_back(cluster)["security_groups"]["sg:nodes"]["ingress"][health]
 
+    story = Story(aws, cluster, deploy(cluster, NlbSecurityGroups=False))
+    story.list_nodes("node-1", "node-2")
     health, check = "tcp 10256-10256 10.0.0.0/24", {"healthcheck-port": "10256"}
     story.apply(first := nlb(check, {80: 30080}, "first"))
     story.apply(nlb(check, {80: 30081}, "second"))

@@ -174,6 +174,45 @@ def test_a_tag_that_a_service_drops_leaves_its_security_group(aws, story):
     assert groups_with_the_tag() == 0
 
 
+def test_all_that_is_made_for_a_kops_cluster_has_its_tag_and_can_go(aws, cluster, deploy):
+    """The sample cluster's control plane has the tag, so `LegacyClusterTag=auto` passes it on."""
+
+    def services():
+        return [
+            events.service("classic", {80: 30080}),
+            events.service("network", {80: 30081}, {"type": "nlb"}),
+            events.service(
+                "external", {80: 30082}, {"type": "external", "nlb-target-type": "instance"}
+            ),
+        ]
+
+    def groups():
+        found = aws.ec2.describe_security_groups()["SecurityGroups"]
+        return [group for group in found if group["GroupName"].startswith("k8s-")]
+
+    story = Story(aws, cluster, deploy(cluster, ExternalServices=True))
+    story.list_nodes("node-1")
+    [classic_name] = story.play(*map(events.service_changed, services()))["classic"]
+
+    elbv2 = aws.elbv2
+    arns = [each["LoadBalancerArn"] for each in elbv2.describe_load_balancers()["LoadBalancers"]]
+    listeners = [elbv2.describe_listeners(LoadBalancerArn=each)["Listeners"] for each in arns]
+    arns += [listener["ListenerArn"] for [listener] in listeners]
+    arns += [each["TargetGroupArn"] for each in elbv2.describe_target_groups()["TargetGroups"]]
+    made = [
+        *aws.elb.describe_tags(LoadBalancerNames=[classic_name])["TagDescriptions"],
+        *elbv2.describe_tags(ResourceArns=arns)["TagDescriptions"],
+        *groups(),  # one each, and the shared backend group
+    ]
+    tag = {"Key": "KubernetesCluster", "Value": CLUSTER}
+    assert [tag in each["Tags"] for each in made] == [True] * 11
+    story.expect_no_drift()
+
+    state = story.play(*(events.service_changed(each, "DELETED") for each in services()))
+    assert (state["classic"], state["network"], state["unused_target_groups"]) == ({}, {}, [])
+    assert [group["GroupName"][:12] for group in groups()] == ["k8s-traffic-"]
+
+
 def test_rules_and_routes_of_another_vpc_cannot_be_changed(aws, cluster, function):
     twin, node = Vpc(aws, CLUSTER), cluster.machines["node-1"].instance_id
     for vpc, allowed in ((twin, False), (cluster, True)):

@@ -100,6 +100,20 @@ def test_a_gated_rollout_from_apply_to_delete(aws, world, web, relay):
     assert [name for name in left["security_groups"] if "k8s-default-web" in name] == []
 
 
+def test_a_pod_on_a_labelled_control_plane_node_is_left_out(aws, cluster, deploy):
+    story = Story(aws, cluster, deploy(cluster, ExternalServices=True, ControlPlaneTargets=False))
+    machines = {name: cluster.machines[name] for name in ("node-1", "node-2")}
+    machines["node-2"].node["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = ""
+    story.list_nodes(*machines)
+    pods = [events.pod(add_pod_address(cluster, name), each) for name, each in machines.items()]
+    ports = [{"name": "port-80", "protocol": "TCP", "port": 80, "targetPort": PORT}]
+    service = events.service("web", ports, {"type": "nlb-ip"})
+
+    story.play(events.service_changed(service), events.pod_targets(service, events.subset(pods)))
+
+    assert list(targets(aws)) == [pods[0]["address"]]
+
+
 def build_as_the_controller_does(cluster, service, addresses):
     """What it makes of `shop/web`, with port 80 to pods on `PORT`. Gives the hostname."""
     ec2, elbv2, uid = cluster.aws.ec2, cluster.aws.elbv2, service["metadata"]["uid"]

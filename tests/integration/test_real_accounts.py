@@ -81,5 +81,6 @@ def test_doctor_finds_a_missing_legacy_cluster_tag(aws, cluster, elbow):
         Resources=[cluster.machines["node-1"].instance_id],
         Tags=[{"Key": "KubernetesCluster", "Value": cluster.cluster}],
     )
-    assert "LegacyClusterTag=true" in elbow("doctor").out
+    assert "LegacyClusterTag=auto" in elbow("doctor", ELBOW_LEGACY_CLUSTER_TAG="false").out
+    assert "LegacyClusterTag" not in elbow("doctor").out
     assert "LegacyClusterTag" not in elbow("doctor", ELBOW_LEGACY_CLUSTER_TAG="true").out

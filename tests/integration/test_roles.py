@@ -5,7 +5,8 @@ every test, with their resources and conditions.
 """
 
 from harness import FUNCTIONS, ROOT, events, iam
-from harness.story import Story
+from harness import deploy as deployment
+from harness.story import Story, texts
 
 # Grants that no call shows, and why each is needed all the same.
 TO_RUN = {
@@ -72,8 +73,31 @@ def edit_and_repair_the_api_load_balancer(aws, cluster, story, kind):
     story.play(events.sample_manifest(kind, change="DELETED"))
 
 
+def correct_a_mistyped_cluster_name(cluster, story):
+    story.list_nodes("node-1")
+    story.stack = deployment.update(story.stack, ClusterName=cluster.cluster)
+    story.sweep()
+    assert story.stack.metrics("sweep")["StuckKeys"] == 0
+
+
+def refuse_a_replacement_that_would_lose_a_certificate(aws, cluster, story):
+    tls = {"sslCertificate": cluster.resource("cert:demo")}
+    story.play(events.sample_manifest("Network", **tls))
+    [balancer] = aws.elbv2.describe_load_balancers()["LoadBalancers"]
+    found = aws.elbv2.describe_listeners(LoadBalancerArn=balancer["LoadBalancerArn"])["Listeners"]
+    [listener] = (each["ListenerArn"] for each in found if each["Protocol"] == "TLS")
+    by_hand = [{"CertificateArn": cluster.resource("cert:by-hand")}]
+    aws.elbv2.add_listener_certificates(ListenerArn=listener, Certificates=by_hand)
+
+    event = events.sample_manifest("Network", type="Internal", **tls)
+    event["detail"]["consent"] = {"replace": True}
+    story.play(event)
+    assert "someone added by hand" in texts(story.result(event["detail"]["cluster"]))
+    story.play(events.sample_manifest("Network", change="DELETED"))
+
+
 def hand_over_a_node_rule_and_edit_groups(cluster, story):
-    """Two Services need one rule, and the one whose name it bears then loses its only node."""
+    """Two Services without groups need one rule, and the one that it names loses its only node."""
     nlb = {"type": "nlb", "healthcheck-port": "10256"}
     labels = cluster.machines["node-1"].node["metadata"]["labels"]
     labels["pool"] = "web"
@@ -81,7 +105,9 @@ def hand_over_a_node_rule_and_edit_groups(cluster, story):
     story.apply(events.service("first", {80: 30080}, nlb | {"target-node-labels": "pool"}))
     story.apply(events.service("second", {80: 30081}, nlb))
     vpn = {"extra-security-groups": cluster.resource("sg:vpn")}
-    story.apply(events.service("second", {80: 30081}, nlb | vpn))
+    story.apply(events.service("third", {80: 30082}, {"type": "nlb"} | vpn))
+    other = {"extra-security-groups": cluster.resource("sg:edge")}
+    story.apply(events.service("third", {80: 30082}, {"type": "nlb"} | other))
 
     del labels["pool"]
     state = story.tell_node(events.node(cluster.machines["node-1"]))
@@ -90,12 +116,14 @@ def hand_over_a_node_rule_and_edit_groups(cluster, story):
 
 
 def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, cluster, deploy):
-    stack = deploy(cluster, LifecycleHook="drain", NlbSecurityGroups=True)
-    story = Story(aws, cluster, stack)
+    story = Story(aws, cluster, deploy(cluster, LifecycleHook="drain", ClusterName="demo"))
     cluster.add_ipv6()
     # Calls that the model's stories may lack.
+    correct_a_mistyped_cluster_name(cluster, story)
     edit_and_repair_the_api_load_balancer(aws, cluster, story, "Classic")
     edit_and_repair_the_api_load_balancer(aws, cluster, story, "Network")
+    refuse_a_replacement_that_would_lose_a_certificate(aws, cluster, story)
+    story.stack = deployment.update(story.stack, NlbSecurityGroups=False)
     hand_over_a_node_rule_and_edit_groups(cluster, story)
 
     needed = calls_in_the_model() | iam.used(aws.history) | TO_UNDO
@@ -104,6 +132,6 @@ def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, clust
     needed |= {(function, action) for function in creators for action in TO_CREATE_A_LOAD_BALANCER}
     registrars = {f for f, action in needed if action == "elasticloadbalancing:RegisterTargets"}
     needed |= {(function, action) for function in registrars for action in TO_REGISTER}
-    granted = iam.granted(stack)
+    granted = iam.granted(story.stack)
     assert needed - granted == set(), "missing"
     assert granted - needed == set(), "never used"

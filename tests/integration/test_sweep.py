@@ -109,10 +109,12 @@ def test_orphans_are_reported_and_left_alone(aws, cluster, deploy):
     orphans = [note.removeprefix("orphan: ") for note in notes if note.startswith("orphan: ")]
     classic, network = map(events.balancer_name, services)
     [group] = (name for name in orphans if name.startswith("target group k8s-default-net-"))
+    [own_group] = (name for name in orphans if name.startswith("security group k8s-default-net-"))
     assert {name for name in orphans if not name.startswith("node rules")} == {
         f"Classic load balancer {classic}",
         f"security group k8s-elb-{classic}",
         f"network load balancer {network}",
+        own_group,
         group,
     }
     *_, gauges = (line for line in story.stack.logs("sweep") if "Orphans" in line)
