@@ -14,7 +14,7 @@ RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
 .PHONY: help build test test-unit test-model test-integration quick demo local lint lint-rust
 .PHONY: lint-python lint-template lint-shell test-upgrade lint-packaging conformance conformance-1
-.PHONY: conformance-2 kops-cases lbc-cases soak bench dist live-test
+.PHONY: conformance-2 kops-cases lbc-cases soak bench dist live-test stack
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
@@ -51,6 +51,9 @@ demo: build ## Deploy to a local AWS with sam, and play the story in events/
 local: build ## Keep a local AWS up, for `cargo lambda watch` and the CLI
 	scripts/tools cargo-lambda
 	$(PYTHON) -m harness.local
+
+stack: ## Write template.yaml, the CDK properties and the docs' tables from stack/
+	SNAPSHOTS=overwrite cargo test -p elbow-stack --locked --test written
 
 quick: ## Test the planners and parsers, in seconds and without the AWS SDK
 	cargo test -p elbow-core --locked

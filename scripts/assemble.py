@@ -16,11 +16,11 @@ PROGRAMS = ("elbow", "elbow-relay")
 CHECKSUMS = "SHA256SUMS"
 ELF_MACHINES = {0x3E: "x86_64", 0xB7: "arm64"}
 
-# The template is edited as text, which keeps its comments and CloudFormation's tags.
+# The template is edited as text, which keeps its layout and CloudFormation's tags.
 BUILT_FROM_SOURCE = re.compile(
     r"    Metadata:\n"
     r"      BuildMethod: rust-cargolambda\n"
-    r"      BuildProperties: \{ Binary: (?P<binary>[\w-]+) \}\n"
+    r"      BuildProperties: \{Binary: (?P<binary>[\w-]+)\}\n"
     r"(?P<before>    Properties:\n(?:      .*\n)*?      CodeUri: ).*"
 )
 ARCHITECTURE_CHOICE = re.compile(

@@ -6,7 +6,8 @@ import { Asset } from "aws-cdk-lib/aws-s3-assets";
 import { CfnFunction } from "aws-cdk-lib/aws-sam";
 import { CfnInclude } from "aws-cdk-lib/cloudformation-include";
 import { Construct } from "constructs";
-import { type ElbowParameters, omissions, stackParameters, violation } from "./parameters";
+import { omissions, stackParameters, violation } from "./parameters";
+import type { ElbowParameters } from "./properties";
 
 export interface ElbowProps extends ElbowParameters {
   /** The directory that `make dist` writes, or an unpacked release. */

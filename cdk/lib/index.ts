@@ -1,2 +1,2 @@
 export { Elbow, type ElbowProps } from "./elbow";
-export type { ElbowParameters } from "./parameters";
+export type { ElbowParameters } from "./properties";

@@ -232,7 +232,7 @@ test("values that CloudFormation would refuse are refused together at synthesis"
     operatorArns: [`arn:aws:iam::123456789012:role/${"r".repeat(300)}`],
   });
   const reasons = [
-    'VpcId is "my-vpc-0abc", but must be a VPC id',
+    'VpcId is "my-vpc-0abc", but must be the id of the cluster',
     'PodCidrs is "fd00::/56,10.244.0/16", but must be none, or CIDRs',
     `but must be one of: ${architecture}`,
     'MaximumConcurrency is "1", but must be at least 2',

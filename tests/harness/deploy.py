@@ -62,7 +62,7 @@ def lay_out(site: Site, directory: Path, release: Release = CURRENT) -> Path:
     for function in FUNCTIONS:
         (directory / f"{function}.zip").write_bytes(_package(site, function, release))
         before, marker, after = text.partition(f"{template.logical_id(function, 'Function')}:\n")
-        text = before + marker + after.replace("CodeUri: .", f"CodeUri: {function}.zip", 1)
+        text = before + marker + after.replace("CodeUri: '.'", f"CodeUri: {function}.zip", 1)
     (directory / "template.yaml").write_text(text)
     return directory / "template.yaml"
 

@@ -83,7 +83,8 @@ pub(super) fn ranges(text: &str) -> Option<Vec<IpNet>> {
     list(text, |item| item.parse().ok()).map(|ranges| IpNet::aggregate(&ranges))
 }
 
-fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+/// Reads `none`, or items that are separated by commas.
+pub(super) fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
     let items = text.split(',').map(str::trim);
     items
         .filter(|item| !item.is_empty() && text != "none")

@@ -2,10 +2,12 @@
 
 pub mod digest;
 pub mod external;
+pub mod function;
 pub mod guardrails;
 pub mod ids;
 pub mod limits;
 pub mod message;
+pub mod mode;
 pub mod pending;
 pub mod settings;
 pub mod tags;

@@ -5,12 +5,11 @@ pub mod digest;
 mod parse;
 pub mod report;
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use self::component::Component;
 use self::digest::ClusterDigest;
+pub use crate::base::function::Function;
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
@@ -56,38 +55,6 @@ pub fn one_call<'a>(details: impl IntoIterator<Item = &'a str>) -> usize {
         count += 1;
     }
     count
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Function {
-    ServiceChanged,
-    InstanceLaunched,
-    RouteNeeded,
-    ApiLoadBalancer,
-    Sweep,
-}
-
-impl Function {
-    pub const ALL: [Self; 5] = [
-        Self::ServiceChanged,
-        Self::InstanceLaunched,
-        Self::RouteNeeded,
-        Self::ApiLoadBalancer,
-        Self::Sweep,
-    ];
-}
-
-impl fmt::Display for Function {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::ServiceChanged => "service-changed",
-            Self::InstanceLaunched => "instance-launched",
-            Self::RouteNeeded => "route-needed",
-            Self::ApiLoadBalancer => "api-load-balancer",
-            Self::Sweep => "sweep",
-        })
-    }
 }
 
 /// Orders the facts about one object. An etcd restore moves `resource_version` backwards, but the

@@ -1,0 +1,132 @@
+//! The managed policies, and which roles have them.
+//!
+//! Changing a policy's description replaces it, and AWS cannot delete one that someone has attached
+//! to a role outside the stack. So the descriptions in [`for_others`] must stay as they are.
+
+mod balancers;
+mod external;
+mod machines;
+mod others;
+
+use elbow_core::event::Function::{
+    self, ApiLoadBalancer, InstanceLaunched, RouteNeeded, ServiceChanged,
+};
+use serde_json::{Value, json};
+
+use crate::Entries;
+use crate::conditions::{ENFORCING, SERVING_EXTERNAL};
+use crate::expression::{only_if, refer, resource};
+use crate::statement::{Statement, allow, document};
+
+/// What it takes to compare a load balancer with its spec.
+pub const READ_BALANCERS: &str = "autoscaling:DescribeAutoScalingGroups
+    ec2:DescribeInstances ec2:DescribeSecurityGroups ec2:DescribeSubnets
+    elb:DescribeInstanceHealth elb:DescribeListenerCertificates elb:DescribeListeners
+    elb:DescribeLoadBalancerAttributes elb:DescribeLoadBalancers elb:DescribeTags
+    elb:DescribeTargetGroupAttributes elb:DescribeTargetGroups elb:DescribeTargetHealth";
+
+pub fn read_everything() -> Statement {
+    allow("", READ_BALANCERS)
+        .and_if(
+            None,
+            "ec2:DescribeManagedPrefixLists ec2:DescribeRouteTables",
+        )
+        .and_if(SERVING_EXTERNAL, "ec2:DescribeNetworkInterfaces")
+        .on("*")
+}
+
+/// The key is a set, and `ForAllValues` alone would also allow an empty one.
+fn publish_as(sid: &str, sources: impl Into<Value>) -> Statement {
+    allow(sid, "events:PutEvents")
+        .on("${EventBus.Arn}")
+        .when("ForAllValues:StringEquals", "events:source", sources)
+        .when_set("events:source")
+}
+
+struct Policy {
+    id: &'static str,
+    condition: Option<&'static str>,
+    functions: &'static [Function],
+    statements: Vec<Statement>,
+    description: &'static str,
+}
+
+#[rustfmt::skip]
+fn of_functions() -> [Policy; 11] {
+    let policy = |id, condition, functions, statements, description| Policy { id, condition, functions, statements, description };
+    let changing_external = Some("ChangingExternal");
+    let common = vec![
+        allow("", "dynamodb:GetItem dynamodb:PutItem dynamodb:Query").on("${Table.Arn}"),
+        publish_as("", "elbow"),
+        allow("CalledByLambdaToLog", "logs:CreateLogStream logs:PutLogEvents").on("${Logs.Arn}"),
+    ];
+    [
+        policy("FunctionPolicy", None, &Function::ALL, common,
+            "The table, bus and logs that every elbow function uses"),
+        policy("CreatePolicy", ENFORCING, &[ServiceChanged, ApiLoadBalancer], balancers::create(),
+            "Make load balancers, target groups and security groups with the cluster's tag"),
+        policy("ChangePolicy", ENFORCING, &[ServiceChanged, ApiLoadBalancer], balancers::change(),
+            "Change and delete the cluster's load balancers, target groups and security groups"),
+        policy("MembersPolicy", ENFORCING, &[ServiceChanged, InstanceLaunched, ApiLoadBalancer], balancers::members(),
+            "Register instances with the cluster's load balancers, and let traffic in"),
+        policy("ServicesPolicy", ENFORCING, &[ServiceChanged], balancers::of_services(),
+            "What only the load balancers of Services need"),
+        policy("ClusterFacingPolicy", ENFORCING, &[ServiceChanged, InstanceLaunched], balancers::cluster_facing(),
+            "Share the nodes' rules between load balancers, and keep away from the API server's"),
+        policy("ApiServerPolicy", ENFORCING, &[ApiLoadBalancer], balancers::of_the_api_server(),
+            "What only the API server's load balancer needs"),
+        policy("ExternalServicesPolicy", changing_external, &[ServiceChanged], external::services(),
+            "Make, change and delete what has the AWS Load Balancer Controller's tags for a Service"),
+        policy("ExternalTargetsPolicy", changing_external, &[InstanceLaunched], external::targets(),
+            "Register with target groups that have the AWS Load Balancer Controller's tags for a Service"),
+        policy("RoutesPolicy", Some("ChangingRoutes"), &[RouteNeeded], machines::routes(),
+            "Change the cluster's route tables, and let its instances forward traffic"),
+        policy("LifecycleHookPolicy", Some("CompletingHook"), &[InstanceLaunched], machines::lifecycle_hook(),
+            "Let the cluster's Auto Scaling groups go on terminating a drained instance"),
+    ]
+}
+
+fn entry(
+    id: &str,
+    condition: Option<&str>,
+    statements: &[Statement],
+    description: &str,
+) -> (String, Value) {
+    let properties = json!({"Description": description, "PolicyDocument": document(statements)});
+    resource(id, "AWS::IAM::ManagedPolicy", condition, properties)
+}
+
+pub fn for_functions() -> Entries {
+    let entry = |policy: Policy| {
+        entry(
+            policy.id,
+            policy.condition,
+            &policy.statements,
+            policy.description,
+        )
+    };
+    of_functions().map(entry).into()
+}
+
+/// The ARNs of a function's policies. By default, IAM allows a role ten.
+pub fn of(function: Function) -> Vec<Value> {
+    let own = of_functions()
+        .into_iter()
+        .filter(|policy| policy.functions.contains(&function));
+    own.map(|policy| only_if(policy.condition, refer(policy.id)))
+        .collect()
+}
+
+#[rustfmt::skip]
+pub fn for_others() -> Entries {
+    vec![
+        entry("RelayPolicy", None, &others::relay(),
+            "All that the cluster may do. Attach it to the role that elbow-relay runs as"),
+        entry("ClusterDenyPolicy", None, &others::deny_the_cluster(),
+            "Attach it to the cluster's roles, once its service and route controllers are off"),
+        entry("CliReadPolicy", None, &others::cli_reads(),
+            "What the elbow commands that change nothing need"),
+        entry("CliWritePolicy", None, &others::cli_writes(),
+            "What the elbow commands that write need, besides the policy for reading"),
+    ]
+}
