@@ -70,7 +70,7 @@ pub async fn run(
     for mut file in services {
         file.complete(None);
         let service = &file.service;
-        let found = match service.claim_under(stack.remit()) {
+        let found = match service.claim(stack.remit()) {
             _ if !SERVICE_TYPES.contains(&service.spec.kind.as_str()) => vec![Message::error(
                 "spec.type",
                 format!(

@@ -180,7 +180,7 @@ impl Ledger<'_> {
         }
     }
 
-    /// A stack that has been taken back to an earlier release never answers.
+    /// The digest or its result may have been lost.
     pub(super) fn time_out_digest(&mut self, now: Instant) {
         if matches!(self.digesting, Digesting::Awaited { sent, .. } if now >= sent + self.policy.resend_after)
         {

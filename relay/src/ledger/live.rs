@@ -126,7 +126,7 @@ impl Live {
         let Self::Service { service, .. } = self else {
             return None;
         };
-        Some(service.claim_under(remit))
+        Some(service.claim(remit))
     }
 
     /// Whether elbow has to know of it. A finalizer means that there may be something to clean up.
@@ -137,7 +137,7 @@ impl Live {
                     && service.is_external()
                     && service.is_load_balancer()
                     && service.has_external_finalizer();
-                service.has_finalizer() || service.claim_under(remit) == Claim::Ours || is_abandoned
+                service.has_finalizer() || service.claim(remit) == Claim::Ours || is_abandoned
             }
             Self::Node { .. } => true,
         }
@@ -153,7 +153,7 @@ impl Live {
         else {
             return None;
         };
-        let unprotected = service.claim_under(remit) == Claim::Ours && !service.has_finalizer();
+        let unprotected = service.claim(remit) == Claim::Ours && !service.has_finalizer();
         unprotected
             .then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
     }
@@ -198,7 +198,7 @@ impl Live {
                     message: health.message,
                 });
                 let is_converted = !service.is_load_balancer();
-                match (service.claim_under(remit), report.outcome) {
+                match (service.claim(remit), report.outcome) {
                     // A half-built load balancer is not announced: DNS records follow the status.
                     (Claim::Ours, Outcome::Ready | Outcome::Refused) if !is_shown => {
                         Some(Write::Hostname(report.hostname.clone()))

@@ -149,7 +149,7 @@ impl<'a> Roster<'a> {
             .services
             .remove(&name)
             .filter(|served| served.live.uid() == live.uid());
-        if !service.has_pod_targets() || service.claim_under(self.policy.remit) != Claim::Ours {
+        if !service.has_pod_targets() || service.claim(self.policy.remit) != Claim::Ours {
             return;
         }
         let is_v6 = service.has_ipv6();

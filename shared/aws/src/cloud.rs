@@ -11,7 +11,7 @@ use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::network::{ObservedListener, TargetGroup};
 use elbow_core::cloud::rules::PrefixList;
-use elbow_core::cloud::target::{self, BackendPool, InstanceIds, PoolHealth};
+use elbow_core::cloud::target::{BackendPool, PoolHealth};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
 use futures::FutureExt;
 
@@ -67,10 +67,6 @@ impl Cloud for Aws {
         Box::pin(ec2::read::prefix_lists(&self.ec2, token)).await
     }
 
-    async fn classic_balancers(&self, token: Token) -> Page<Observed> {
-        self.classic_page(classic::read::LARGEST_PAGE, token).await
-    }
-
     async fn classic_page(&self, size: usize, token: Token) -> Page<Observed> {
         Box::pin(classic::read::balancers(&self.classic, size, token)).await
     }
@@ -119,14 +115,6 @@ impl Cloud for Aws {
         group: &Arn,
     ) -> Reply<elbow_core::cloud::network::Attributes> {
         Box::pin(network::read::target_group_attributes(&self.network, group)).await
-    }
-
-    async fn targets(&self, group: &Arn) -> Reply<InstanceIds> {
-        Ok(target::members(
-            &self
-                .target_health(&BackendPool::Group(group.clone()))
-                .await?,
-        ))
     }
 
     async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {

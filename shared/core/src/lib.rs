@@ -13,11 +13,8 @@
 
 pub mod base;
 pub mod cloud;
-mod compat;
+
 pub mod event;
 pub mod input;
 pub mod model;
 pub mod plan;
-
-#[doc(hidden)]
-pub use self::compat::*;

@@ -113,14 +113,17 @@ fn handle(body: &str) -> Vec<String> {
             KnownNodes::default(),
         );
         let fleet = &ResolvedNodes::new(&roster, &instances);
-        let (_, plan) = wish.plan(Context {
-            settings: &settings,
-            owner: &owner,
-            memory,
-            observed,
-            vpc: &vpc,
-            fleet,
-        });
+        let (_, plan) = wish.plan(
+            Context {
+                settings: &settings,
+                owner: &owner,
+                memory,
+                observed,
+                vpc: &vpc,
+                fleet,
+            },
+            Default::default(),
+        );
         let actions = plan
             .stages
             .values()
@@ -152,6 +155,7 @@ fn handle(body: &str) -> Vec<String> {
                 &settings,
                 &vpc.route_tables,
                 &ResolvedNodes::new(&roster, &instances),
+                false,
             )
             .unwrap();
             plan.nodes

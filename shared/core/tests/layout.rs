@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-/// Each layer may use only those before it. Nothing may use `compat`.
+/// Each layer may use only those before it.
 const CORE: &[&str] = &["base", "cloud", "model", "input", "event", "plan"];
 const ENGINE: &[&str] = &[
     "world",
@@ -41,9 +41,7 @@ fn modules(name: &str) -> BTreeMap<String, String> {
             modules.insert(module, fs::read_to_string(&path).unwrap());
         }
     }
-    modules.retain(|module, _| {
-        !["lib", "compat"].contains(&module.as_str()) && !module.ends_with("_tests")
-    });
+    modules.retain(|module, _| module != "lib" && !module.ends_with("_tests"));
     modules
 }
 

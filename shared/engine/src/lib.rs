@@ -18,7 +18,7 @@
 //! | `operator` | What the command line asks: status, dry runs and teardown |
 
 mod cloud;
-mod compat;
+
 mod error;
 mod handler;
 mod operator;
@@ -35,8 +35,6 @@ use elbow_core::input::subject;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::orphans::Orphan;
 
-#[doc(hidden)]
-pub use self::compat::*;
 pub use self::error::{Error, Retry};
 pub use self::handler::{Delivery, Disposition};
 pub use self::operator::preview::{Inventory, Preview, RoutesPreview};

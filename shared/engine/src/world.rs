@@ -13,7 +13,7 @@ use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::rules::PrefixList;
-use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
+use elbow_core::cloud::target::{BackendPool, PoolHealth};
 use elbow_core::cloud::{classic, network};
 use elbow_core::event::Topic;
 
@@ -30,10 +30,6 @@ pub struct ApiError {
     /// There was no answer, or a server error, so a write may or may not have been applied.
     pub uncertain: bool,
 }
-
-// This module has kept its path, so the first release's name is here and not in `compat`.
-#[doc(hidden)]
-pub use self::ApiError as Fault;
 
 impl ApiError {
     pub fn is_throttling(&self) -> bool {
@@ -69,26 +65,17 @@ pub struct Created {
 pub trait Cloud {
     /// Those in the VPC that have one of the cluster's tag keys.
     async fn instances(&self, token: Token) -> Page<Instance>;
-    /// Those of at most 200 that are in the VPC, whatever their tags. Without this, an instance that
-    /// has lost the cluster's tag is taken to have ended.
-    async fn instances_by_id(&self, _ids: &[InstanceId], _token: Token) -> Page<Instance> {
-        Ok((Vec::new(), None))
-    }
+    /// Those of at most 200 that are in the VPC, whatever their tags.
+    async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance>;
     /// The same, but it names the instances in the request: that works while another zone is
     /// impaired, and fails if any of them is gone.
-    async fn instances_named(&self, _ids: &[InstanceId]) -> Reply<Vec<Instance>> {
-        Ok(Vec::new())
-    }
+    async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>>;
     /// Instances with their interfaces: at most 200 by id, whatever their tags, or with no id all of
-    /// the cluster's. Without this, only routed pods become targets.
-    async fn hosts(&self, _ids: &[InstanceId], _token: Token) -> Page<Host> {
-        Ok((Vec::new(), None))
-    }
+    /// the cluster's.
+    async fn hosts(&self, ids: &[InstanceId], token: Token) -> Page<Host>;
 
     /// The branch interfaces in the VPC that have one of at most 200 addresses, all of one family.
-    async fn branches(&self, _addresses: &[IpAddr], _token: Token) -> Page<Branch> {
-        Ok((Vec::new(), None))
-    }
+    async fn branches(&self, addresses: &[IpAddr], token: Token) -> Page<Branch>;
 
     /// Those in the VPC, like the next two.
     async fn subnets(&self, token: Token) -> Page<Subnet>;
@@ -96,28 +83,12 @@ pub trait Cloud {
     async fn security_groups(&self, token: Token) -> Page<SecurityGroup>;
 
     /// All in the region, with their ids.
-    async fn prefix_lists(&self, _token: Token) -> Page<(String, PrefixList)> {
-        Ok((Vec::new(), None))
-    }
+    async fn prefix_lists(&self, token: Token) -> Page<(String, PrefixList)>;
 
-    /// All in the region, without tags and attributes.
-    async fn classic_balancers(&self, token: Token) -> Page<classic::Observed>;
-    /// The same, in pages of at most this size.
-    async fn classic_page(&self, _size: usize, token: Token) -> Page<classic::Observed> {
-        self.classic_balancers(token).await
-    }
+    /// All in the region, without tags and attributes, in pages of at most this size.
+    async fn classic_page(&self, size: usize, token: Token) -> Page<classic::Observed>;
     /// The same, for at most 20 names. It may fail with `LoadBalancerNotFound` if any is missing.
-    async fn classic_named(&self, names: &[String]) -> Reply<Vec<classic::Observed>> {
-        let (mut found, mut token) = (Vec::new(), None);
-        loop {
-            let (page, next) = self.classic_balancers(token).await?;
-            found.extend(page.into_iter().filter(|one| names.contains(&one.name)));
-            token = next.filter(|next| !next.is_empty());
-            if token.is_none() {
-                return Ok(found);
-            }
-        }
-    }
+    async fn classic_named(&self, names: &[String]) -> Reply<Vec<classic::Observed>>;
     /// Takes at most 20 names.
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>>;
     async fn classic_attributes(&self, name: &str) -> Reply<classic::Attributes>;
@@ -134,23 +105,11 @@ pub trait Cloud {
     /// All in the region, without members, tags and attributes.
     async fn target_groups(&self, token: Token) -> Page<network::TargetGroup>;
     async fn target_group_attributes(&self, group: &Arn) -> Reply<network::Attributes>;
-    /// Without those that are draining.
-    async fn targets(&self, group: &Arn) -> Reply<InstanceIds>;
 
     /// Every target of a pool, those that are draining too.
-    async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
-        let BackendPool::Group(arn) = pool else {
-            return Ok(PoolHealth::new());
-        };
-        let members = self.targets(arn).await?.into_iter();
-        Ok(members
-            .map(|id| (Target::Instance(id), Health::Unknown))
-            .collect())
-    }
+    async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth>;
     /// Each target group that an Auto Scaling group holds, with that group's name.
-    async fn attached_target_groups(&self, _token: Token) -> Page<(Arn, String)> {
-        Ok((Vec::new(), None))
-    }
+    async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)>;
 
     async fn write(&self, action: &Action) -> Reply<Created>;
 }
@@ -176,14 +135,7 @@ pub trait Table {
     /// expected. A stored item with the new revision also counts: a retry has met its first attempt.
     async fn put(&self, item: &Item, expected: Option<&str>) -> Reply<bool>;
     /// Deletes an item, unless it has another revision than this. Only `elbow forget` does that.
-    async fn delete(&self, _partition: &str, _key: &str, _revision: &str) -> Reply<bool> {
-        let (code, message) = ("NotImplemented".into(), "this table cannot delete".into());
-        Err(ApiError {
-            code,
-            message,
-            uncertain: false,
-        })
-    }
+    async fn delete(&self, partition: &str, key: &str, revision: &str) -> Reply<bool>;
 }
 
 /// elbow's EventBridge bus.

@@ -104,6 +104,16 @@ impl Table {
         Ok((page, next))
     }
 
+    pub fn delete(&mut self, partition: &str, key: &str, revision: &str) -> bool {
+        let key = (partition.into(), key.into());
+        let is_allowed = self
+            .items
+            .get(&key)
+            .is_none_or(|item| item.revision == revision);
+        self.items.retain(|own, _| !is_allowed || *own != key);
+        is_allowed
+    }
+
     pub fn put(&mut self, item: &Item, expected: Option<&str>, usage: &mut Usage) -> Reply<bool> {
         usage.write_units += size(item).div_ceil(1024);
         usage.largest_item = usage.largest_item.max(size(item));

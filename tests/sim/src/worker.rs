@@ -333,10 +333,6 @@ impl Cloud for Worker {
             .await
     }
 
-    async fn classic_balancers(&self, token: Token) -> Page<classic::Observed> {
-        self.classic_page(400, token).await
-    }
-
     async fn classic_page(&self, size: usize, token: Token) -> Page<classic::Observed> {
         let all = |aws: &Account| Ok(keyed(&aws.classic));
         self.page_of(size, "elb:DescribeLoadBalancers", token, all, described)
@@ -463,15 +459,6 @@ impl Cloud for Worker {
         self.read("elbv2:DescribeTargetGroupAttributes", read).await
     }
 
-    async fn targets(&self, arn: &Arn) -> Reply<InstanceIds> {
-        let read = |aws: &Account| {
-            Ok(find(&aws.target_groups, arn, "TargetGroupNotFound")?
-                .members
-                .clone())
-        };
-        self.read("elbv2:DescribeTargetHealth", read).await
-    }
-
     async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth> {
         let now = self.now();
         let name = match pool {
@@ -530,6 +517,11 @@ impl Table for Worker {
             state.table.put(item, expected, &mut state.usage)
         })
         .await
+    }
+
+    async fn delete(&self, partition: &str, key: &str, revision: &str) -> Reply<bool> {
+        let delete = |state: &mut State| Ok(state.table.delete(partition, key, revision));
+        self.call("dynamodb:DeleteItem", delete).await
     }
 }
 

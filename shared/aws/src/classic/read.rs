@@ -14,7 +14,7 @@ use elbow_engine::world::{Page, Reply, Token};
 
 use crate::{Faulty, number, strings, text};
 
-pub const LARGEST_PAGE: usize = 400;
+const LARGEST_PAGE: usize = 400;
 
 pub async fn named(client: &Client, names: &[String]) -> Reply<Vec<Observed>> {
     let request = client

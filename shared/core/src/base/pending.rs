@@ -88,14 +88,6 @@ impl CreatedIds {
         self.0.insert(PendingId::of(name), id.into());
     }
 
-    pub(crate) fn by_label(&self, label: &str) -> Option<&str> {
-        self.0
-            .get(&PendingId {
-                label: label.into(),
-            })
-            .map(AsRef::as_ref)
-    }
-
     /// Fills in every pending id in `value` that is known by now, and returns one that is not.
     pub(crate) fn fill(&self, value: &mut impl HasIds) -> Option<PendingId> {
         let mut unknown = None;

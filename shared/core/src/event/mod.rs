@@ -13,15 +13,12 @@ pub use crate::base::function::Function;
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
+use crate::cloud::hook::Hook;
 use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
 use crate::input::service::Service;
 use crate::input::subject::{Key, Subject};
-
-// This module has kept its path, so the names of the first release are here and not in `compat`.
-#[doc(hidden)]
-pub use {self::ReconcileRequest as Nudge, crate::cloud::hook::Hook};
 
 /// A `source` and a `detail-type`.
 pub type Topic = (&'static str, &'static str);
@@ -208,7 +205,7 @@ pub struct Envelope {
     pub event: Event,
     /// Never in the future. An event that states no time counts as just sent.
     pub sent_at: Millis,
-    /// What the relay says of itself in a snapshot or a digest. The first release says nothing.
+    /// What the relay says of itself in a snapshot or a digest.
     pub relay: Option<Component>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::ids::Uid;
 use crate::base::settings::Settings;
 use crate::input::kops::Manifest;
-use crate::input::service::{Claim, Service};
+use crate::input::service::Service;
 use crate::model::desired::DesiredState;
 use crate::model::owner::Owner;
 
@@ -84,7 +84,7 @@ impl Subject {
 
     /// Whether it is still there, but no longer asks for a load balancer.
     pub fn is_unwanted(&self) -> bool {
-        matches!(self, Self::Service(service) if service.claim(None) == Claim::Unwanted)
+        matches!(self, Self::Service(service) if service.is_unwanted())
     }
 
     /// What it asks for, given the last version of it that was `accepted`.

@@ -30,7 +30,7 @@ pub fn is_succeeded(service: &Service, recorded: &[Fact<Service>], settings: &Se
                 && object.metadata.uid != service.metadata.uid
                 && !deleted
                 && object.is_external()
-                && object.claim_under(settings.remit()) == Claim::Ours
+                && object.claim(settings.remit()) == Claim::Ours
                 && (own.deleted
                     || own.object.metadata.deletion_timestamp.is_some()
                     || *version > own.version)
@@ -68,7 +68,7 @@ pub fn plan(
     } else {
         context.memory
     };
-    desired.plan_at(
+    desired.plan(
         Context {
             settings: &settings,
             memory,

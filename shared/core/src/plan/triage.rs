@@ -72,7 +72,7 @@ fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Setting
     let Subject::Service(service) = &fact.object else {
         return false;
     };
-    match service.claim_under(settings.remit()) {
+    match service.claim(settings.remit()) {
         Claim::Ours => false,
         Claim::Elsewhere(_) => !fact.deleted,
         Claim::Unwanted => {
@@ -89,7 +89,7 @@ pub fn reason_to_ignore(fact: &Fact<Subject>, settings: &Settings) -> Option<Mes
     let Subject::Service(service) = &fact.object else {
         return None;
     };
-    let Claim::Elsewhere(reason) = service.claim_under(settings.remit()) else {
+    let Claim::Elsewhere(reason) = service.claim(settings.remit()) else {
         return None;
     };
     Some(Message {

@@ -11,8 +11,8 @@ use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
 use elbow_core::input::node::Node;
 use elbow_core::plan::failure::Failure;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
-use elbow_core::plan::routes::{self, Plan, Reporter, RoutesSummary, Shortfall};
-use elbow_core::plan::sweep;
+use elbow_core::plan::routes::{Plan, Reporter, RoutesSummary, Shortfall};
+use elbow_core::plan::{routes, sweep};
 use futures::future::join_all;
 use futures::try_join;
 
@@ -21,7 +21,7 @@ use crate::cloud::{Run, Survey};
 use crate::error::{Error, all_of};
 use crate::store::routes::{KEY, RoutesState};
 use crate::store::{Census, Lease, RECORDING};
-use crate::world::World;
+use crate::world::{Item, World};
 
 /// The batches of a full listing share one look in this time. The relay resends after 30 seconds.
 const GATHERING: Millis = 10 * SECOND;
@@ -139,7 +139,7 @@ pub(crate) async fn plan(
     let (survey, mut tables) = try_join!(cx.reader.survey(known), cx.reader.route_tables())?;
     state.recent.lay_over(&mut tables);
     let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances);
-    let mut plan = routes::plan_after(cx.settings, &tables, &nodes, state.summary.held);
+    let mut plan = routes::plan(cx.settings, &tables, &nodes, state.summary.held);
     if survey.outage.is_some() {
         plan = plan.map(|plan| plan.without_removals(state.summary.held));
     }

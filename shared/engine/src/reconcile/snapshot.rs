@@ -6,10 +6,11 @@ use elbow_core::base::message::Message;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, Listed, RECONCILE_REQUESTED, Snapshot, Version};
 use elbow_core::input::node::Node;
-use elbow_core::input::service::{Claim, Service};
+use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
 use elbow_core::plan::listing::Objects;
-use elbow_core::plan::snapshot::{self, Conclusion, Record, Records, Sample};
+use elbow_core::plan::snapshot;
+use elbow_core::plan::snapshot::{Conclusion, Record, Records, Sample};
 use elbow_core::plan::sweep::{node_requests, service_requests};
 use futures::future::try_join_all;
 use futures::try_join;
@@ -130,7 +131,7 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
     let (outcome, message) = loop {
         let (services, nodes): (Facts<Service>, Facts<Node>) =
             try_join!(cx.store.load_all(SERVICES), cx.store.load_all(NODES))?;
-        let is_wanted = |service: &Service| service.claim(None) != Claim::Unwanted;
+        let is_wanted = |service: &Service| !service.is_unwanted();
         let known = (records(&services, is_wanted), records(&nodes, |_| true));
         match snapshot::conclude(epoch, &parts, &known.0, &known.1, &cluster, cx.now()) {
             Conclusion::Incomplete { awaited } => {

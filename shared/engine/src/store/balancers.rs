@@ -15,7 +15,7 @@ use elbow_core::plan::state::BalancerState;
 use super::turns::{TURNS, Turn, turn_key};
 use super::{BALANCERS, IfDamaged, SERVICES, Slot, Store, Stored, Unreadable};
 use crate::error::Error;
-use crate::world::World;
+use crate::world::{Item, World};
 
 #[derive(Debug)]
 pub(crate) struct States {
@@ -153,12 +153,19 @@ impl<W: World> Store<'_, W> {
             value,
             ..
         } = tombstone;
-        let key = Key::Service(uid.as_str().into()).to_string();
+        let key = Key::Service(uid.as_str().into());
+        if self
+            .balancer_slot(&key)
+            .await?
+            .is_leased(self.runtime.now())
+        {
+            return Ok(());
+        }
         let if_idle = |stored: Option<Stored<Slot<BalancerState>>>| {
             let slot = stored?.value;
-            (slot.leased_until.is_none() && slot.state.is_finished()).then_some((slot, Some(time)))
+            slot.state.is_finished().then_some((slot, Some(time)))
         };
-        self.update((BALANCERS, &key), IfDamaged::Skip, if_idle)
+        self.update((BALANCERS, &key.to_string()), IfDamaged::Skip, if_idle)
             .await?;
         self.swap_item((SERVICES, uid), Some(revision), value, Some(time))
             .await

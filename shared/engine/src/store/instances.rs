@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use elbow_core::base::Millis;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::input::node::Node;
-use elbow_core::plan::strangers::{self, Entry, UNNAMED};
+use elbow_core::plan::strangers;
+use elbow_core::plan::strangers::{Entry, UNNAMED};
 use futures::future::try_join_all;
 use futures::try_join;
 use serde::de::IgnoredAny;
 
 use super::{IfDamaged, Store, Stored};
 use crate::error::Error;
-use crate::world::World;
+use crate::world::{Item, World};
 
 const INSTANCES: &str = "instance";
 
@@ -25,7 +26,7 @@ impl<W: World> Store<'_, W> {
         }
     }
 
-    /// Adds whichever of these Nodes an earlier release has recorded, and renews old entries.
+    /// Adds whichever of these Nodes the index lacks, and renews old entries.
     pub async fn index_all(&self, nodes: impl Iterator<Item = &Node>) -> Result<(), Error> {
         let stored = self.load_all::<Entry>(INSTANCES).await?.items.into_iter();
         let stored: BTreeMap<_, _> = stored.map(|entry| (entry.key.clone(), entry)).collect();

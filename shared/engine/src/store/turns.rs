@@ -42,16 +42,15 @@ pub(super) fn turn_key(key: &str) -> String {
 impl Turn {
     /// What the two items say together. Read the turn first: a holder frees it last.
     pub fn beside(self, stored: Option<Stored<Slot<BalancerState>>>) -> Slot<BalancerState> {
-        let (revision, slot) = stored.map(|stored| (stored.revision, stored.value)).unzip();
-        let Slot {
-            leased_until,
-            mut state,
-        } = slot.unwrap_or_default();
+        let (revision, state) = stored
+            .map(|stored| (stored.revision, stored.value.state))
+            .unzip();
+        let mut state = state.unwrap_or_default();
         if self.base == revision {
             state = state.with_target_cache(self.cache);
         }
         Slot {
-            leased_until: leased_until.max(self.leased_until),
+            leased_until: self.leased_until,
             state,
         }
     }
@@ -74,9 +73,6 @@ pub(crate) struct BalancerLease {
     state_revision: Option<String>,
     /// Absent while there is no readable item.
     stored: Option<Contents>,
-    /// Once it has been saved, the state's item carries the lease too. The first release looks only
-    /// there, so for the moment of a deployment it can overlook a change of targets.
-    is_marked: bool,
 
     /// When the items expire. Taking the lease leaves that as it was.
     pub expires: Option<Millis>,
@@ -122,9 +118,7 @@ impl<W: World> Store<'_, W> {
             gist: stored.value.state.gist(),
             expires: stored.expires,
         });
-        let is_marked = stored
-            .as_ref()
-            .is_some_and(|stored| stored.value.leased_until.is_some());
+
         let slot = turn
             .map(|turn| turn.value)
             .unwrap_or_default()
@@ -139,8 +133,6 @@ impl<W: World> Store<'_, W> {
             state_revision,
             expires: contents.as_ref().and_then(|contents| contents.expires),
             stored: contents,
-            is_marked,
-
             state: slot.state,
         })
     }
@@ -169,16 +161,13 @@ impl<W: World> Store<'_, W> {
     pub async fn save_balancer(&self, lease: &mut BalancerLease) -> Result<(), Error> {
         self.claim(lease).await?;
         if !lease.is_stored() {
-            self.write_state(lease, Some(self.lease_end())).await?;
+            self.write_state(lease).await?;
         }
         Ok(())
     }
 
     pub async fn release_balancer(&self, mut lease: BalancerLease) -> Result<(), Error> {
-        self.claim(&mut lease).await?;
-        if lease.is_marked || !lease.is_stored() {
-            self.write_state(&mut lease, None).await?;
-        }
+        self.save_balancer(&mut lease).await?;
         let cache = lease.state.target_cache();
         self.write_turn(&mut lease, None, cache).await
     }
@@ -223,13 +212,9 @@ impl<W: World> Store<'_, W> {
         Ok(())
     }
 
-    async fn write_state(
-        &self,
-        lease: &mut BalancerLease,
-        leased_until: Option<Millis>,
-    ) -> Result<(), Error> {
+    async fn write_state(&self, lease: &mut BalancerLease) -> Result<(), Error> {
         let slot = Slot {
-            leased_until,
+            leased_until: None,
             state: lease.state.lasting(),
         };
         let expected = lease.state_revision.as_deref();
@@ -237,7 +222,7 @@ impl<W: World> Store<'_, W> {
             .swap_item((BALANCERS, &lease.key), expected, &slot, lease.expires)
             .await?;
         lease.state_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
-        (lease.stored, lease.is_marked) = (Some(lease.contents()), leased_until.is_some());
+        lease.stored = Some(lease.contents());
         Ok(())
     }
 }

@@ -315,15 +315,12 @@ impl Service {
         !self.status.load_balancer.ingress.is_empty()
     }
 
-    /// `class` is the `loadBalancerClass` that elbow serves besides none.
-    pub fn claim(&self, class: Option<&str>) -> Claim {
-        self.claim_under(Remit {
-            class,
-            external: false,
-        })
+    /// Whether it is being deleted, or is not of type `LoadBalancer`.
+    pub fn is_unwanted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || !self.is_load_balancer()
     }
 
-    pub fn claim_under(&self, Remit { class, external }: Remit<'_>) -> Claim {
+    pub fn claim(&self, Remit { class, external }: Remit<'_>) -> Claim {
         let kind = self.keyword(&annotations::TYPE);
         let elsewhere = |field: String, value| {
             Claim::Elsewhere(Message::error(
@@ -335,9 +332,7 @@ impl Service {
             ))
         };
         match (self.spec.load_balancer_class.as_deref(), kind.as_deref()) {
-            _ if self.metadata.deletion_timestamp.is_some() || !self.is_load_balancer() => {
-                Claim::Unwanted
-            }
+            _ if self.is_unwanted() => Claim::Unwanted,
             _ if external && self.is_external() => Claim::Ours,
             (Some(other), _) if Some(other) != class => {
                 elsewhere("spec.loadBalancerClass".into(), other)
@@ -397,7 +392,7 @@ impl Service {
         accepted: Option<&Self>,
         settings: &Settings,
     ) -> DesiredState {
-        let latest = match self.claim_under(settings.remit()) {
+        let latest = match self.claim(settings.remit()) {
             Claim::Ours if !deleted => self.parse(settings),
             Claim::Elsewhere(mut reason) if !deleted => {
                 reason.text += ", but elbow has a load balancer for it. Undo that; or move DNS to \

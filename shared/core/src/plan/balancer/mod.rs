@@ -214,12 +214,7 @@ impl DesiredState {
         memory.other.is_some() || self.specs().any(|spec| spec.consent.replace)
     }
 
-    /// For a caller that has no clock. A replacement's old load balancer then serves on.
-    pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
-        self.plan_at(context, Moment::default())
-    }
-
-    pub fn plan_at(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
+    pub fn plan(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
         let desired = &*self.with_renewal(context);
         external::hands_off(desired, context)
             .or_else(|| replace::plan(desired, context, moment))

@@ -99,10 +99,6 @@ pub struct Plan {
     pub look_again_at: Option<Millis>,
     /// Why this plan cannot be the last.
     pub waiting_on: Vec<Blocker>,
-    /// Whether it waits for an instance. This and `held` only restate `waiting_on`.
-    pub skipped: bool,
-    /// Whether it waits for an approval.
-    pub held: bool,
 }
 
 impl Plan {
@@ -126,8 +122,6 @@ impl Plan {
         self.blockers.extend(other.blockers);
         self.out_of_bounds.extend(other.out_of_bounds);
         self.waiting_on.extend(other.waiting_on);
-        self.skipped |= other.skipped;
-        self.held |= other.held;
     }
 
     pub(super) fn memories(&mut self) -> [&mut ManagedState; 3] {
@@ -144,8 +138,6 @@ impl Plan {
         self.waiting_on.extend(membership.waiting_on);
         Self {
             members: membership.members,
-            skipped: membership.skipped,
-            held: membership.held,
 
             ..self
         }

@@ -73,16 +73,8 @@ impl Plan {
 type Claims<'a> = BTreeMap<IpNet, (&'a Node, &'a Instance)>;
 
 /// Fails, touching nothing, if the stack's settings do not fit the VPC.
+/// `was_held` says whether the last plan held a mass removal.
 pub fn plan(
-    settings: &Settings,
-    tables: &[RouteTable],
-    resolved: &ResolvedNodes<'_>,
-) -> Result<Plan, Message> {
-    plan_after(settings, tables, resolved, false)
-}
-
-/// The same, given whether the last plan held a mass removal.
-pub fn plan_after(
     settings: &Settings,
     tables: &[RouteTable],
     resolved: &ResolvedNodes<'_>,

@@ -26,10 +26,6 @@ pub struct Membership<'a> {
     pub hosts: Vec<&'a Instance>,
     pub messages: Vec<Message>,
     pub waiting_on: Vec<Blocker>,
-    /// Whether it waits for an instance. This and `held` only restate `waiting_on`.
-    pub skipped: bool,
-    /// Whether it waits for an approval.
-    pub held: bool,
 }
 
 /// What holds a change of targets back.
@@ -60,10 +56,10 @@ impl Caution {
 impl Membership<'_> {
     /// Puts what it holds back into the `next` memory, with the time that an `earlier` one has.
     pub(crate) fn note_holds(&self, next: &mut ManagedState, earlier: &ManagedState) {
-        next.removal_held = self.held;
+        next.removal_held = self.is_braked();
         next.holds.remove(&Loss::Targets);
         // While the brake keeps the targets, this hold only rests. One approval then ends both.
-        let rests = self.held && earlier.holds.contains_key(&Loss::Targets);
+        let rests = self.is_braked() && earlier.holds.contains_key(&Loss::Targets);
         if rests
             || self
                 .waiting_on
@@ -76,9 +72,12 @@ impl Membership<'_> {
         }
     }
 
+    /// Whether a mass removal waits for `elbow approve`.
+    fn is_braked(&self) -> bool {
+        self.waiting_on.contains(&Blocker::Approval)
+    }
+
     fn wait_for(&mut self, blocker: Blocker) {
-        self.skipped |= blocker.passes_unannounced();
-        self.held |= blocker == Blocker::Approval;
         self.waiting_on.push(blocker);
     }
 
@@ -106,7 +105,7 @@ pub fn plan<'a>(
     caution: Caution,
 ) -> TargetPlan<'a> {
     let registered = pools.values().flatten().chain(elsewhere).cloned().collect();
-    let membership = nodes.membership_after(targets, &registered, caution);
+    let membership = nodes.membership(targets, &registered, caution);
     let step = |(pool, current): (&BackendPool, &InstanceIds)| {
         Some((
             pool.clone(),
@@ -121,11 +120,7 @@ pub fn plan<'a>(
 
 impl<'a> ResolvedNodes<'a> {
     /// Decides the members of a load balancer that now has `current`.
-    pub fn membership(&self, targets: &Targets, current: &InstanceIds) -> Membership<'a> {
-        self.membership_after(targets, current, Caution::default())
-    }
-
-    fn membership_after(
+    fn membership(
         &self,
         targets: &Targets,
         current: &InstanceIds,
@@ -324,7 +319,7 @@ impl<'a> ResolvedNodes<'a> {
         }
         for id in strays {
             let has_ended = self.roster.removals != RemovalGuard::Locked && host(id).is_none();
-            if membership.held || !(self.is_sure_of(id) || has_ended) {
+            if membership.is_braked() || !(self.is_sure_of(id) || has_ended) {
                 membership.members.insert(id.clone());
                 hosts.extend(host(id).map(|instance| (&instance.id, instance)));
             }

@@ -196,14 +196,17 @@ impl Story {
         } = self;
         let (verdict, plan) = subject
             .desired_state(deleted, accepted.as_ref(), settings)
-            .plan(Context {
-                settings,
-                owner: &subject.owner(),
-                memory,
-                observed: &aws.balancers,
-                vpc: &aws.vpc,
-                fleet: &ResolvedNodes::new(known, &aws.instances),
-            });
+            .plan(
+                Context {
+                    settings,
+                    owner: &subject.owner(),
+                    memory,
+                    observed: &aws.balancers,
+                    vpc: &aws.vpc,
+                    fleet: &ResolvedNodes::new(known, &aws.instances),
+                },
+                Default::default(),
+            );
         let dry_run = DryRun::new(settings, &aws.vpc.groups, &aws.instances, &aws.balancers);
         let actions = dry_run
             .beside(memory.ingresses(&[]).into_iter(), BorrowedGroups::default())
@@ -227,6 +230,6 @@ impl Story {
 
     fn plan_routes(&self) -> routes::Plan {
         let nodes = ResolvedNodes::new(&self.known, &self.aws.instances);
-        routes::plan(&self.settings, &self.aws.vpc.route_tables, &nodes).unwrap()
+        routes::plan(&self.settings, &self.aws.vpc.route_tables, &nodes, false).unwrap()
     }
 }

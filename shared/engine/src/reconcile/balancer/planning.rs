@@ -141,7 +141,7 @@ impl Wanted<'_> {
             Subject::Service(service) if namesakes::is_succeeded(service, services, settings) => {
                 namesakes::plan(service, self.desired, context, moment)
             }
-            Subject::Service(_) | Subject::Api(_) => self.desired.plan_at(context, moment),
+            Subject::Service(_) | Subject::Api(_) => self.desired.plan(context, moment),
         };
         if self.only_repairs && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));

@@ -17,7 +17,7 @@ use crate::{items, service, settings};
 /// Whether elbow serves it as an external Service.
 pub fn claim(input: &Value, expected: &Value) -> [Value; 2] {
     let (service, settings) = (service(&input["service"]), settings(input));
-    let claimed = service.is_external() && service.claim_under(settings.remit()) == Claim::Ours;
+    let claimed = service.is_external() && service.claim(settings.remit()) == Claim::Ours;
     [json!({"claimed": claimed}), expected.clone()]
 }
 

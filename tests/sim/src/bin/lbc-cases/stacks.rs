@@ -30,7 +30,7 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
         settings(input),
         with_defaults(service(&input["service"]), input),
     );
-    if !service.is_external() || service.claim_under(settings.remit()) != Claim::Ours {
+    if !service.is_external() || service.claim(settings.remit()) != Claim::Ours {
         return [json!({"outcome": "nothing"}), expected.clone()];
     }
     let owner = service.owner();
@@ -43,17 +43,20 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
         },
     };
     let (vpc, existing) = (vpc(input, &settings), existing(input, &service, names));
-    let (verdict, plan) = service.desired_state(false, None, &settings).plan(Context {
-        settings: &settings,
-        owner: &owner,
-        memory: &ManagedState::default(),
-        observed: &ObservedBalancers {
-            network: Vec::from_iter(existing.clone()),
-            ..ObservedBalancers::default()
+    let (verdict, plan) = service.desired_state(false, None, &settings).plan(
+        Context {
+            settings: &settings,
+            owner: &owner,
+            memory: &ManagedState::default(),
+            observed: &ObservedBalancers {
+                network: Vec::from_iter(existing.clone()),
+                ..ObservedBalancers::default()
+            },
+            vpc: &vpc,
+            fleet: &ResolvedNodes::new(&KnownNodes::default(), &BTreeMap::new()),
         },
-        vpc: &vpc,
-        fleet: &ResolvedNodes::new(&KnownNodes::default(), &BTreeMap::new()),
-    });
+        Default::default(),
+    );
     match verdict {
         Verdict::Accepted => [built(&plan, existing), normalised(expected)],
         _ if expected["outcome"] == "refused" => [json!({"outcome": "refused"}), expected.clone()],
