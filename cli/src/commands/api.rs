@@ -68,7 +68,7 @@ async fn may_disturb(site: &Site, manifest: &Manifest, screen: &Screen) -> bool 
         object: manifest.clone().into(),
     }];
     let engine = site.engine();
-    let previews = async { engine.preview(&facts, &engine.roster().await?).await };
+    let previews = async { engine.preview(&facts, &engine.known_nodes().await?).await };
     match screen.during("Reading AWS", previews).await {
         Ok(previews) => {
             let diff = Diff {

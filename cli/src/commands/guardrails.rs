@@ -23,7 +23,7 @@ pub async fn run(
     site.settings.guardrails = Guardrails::default();
     let wanted = Wanted::read(&site, paths, context, screen).await?;
     let (engine, facts) = (site.engine(), wanted.facts());
-    let recorded = engine.roster().await?;
+    let recorded = engine.known_nodes().await?;
     let known = match wanted.nodes {
         Some(nodes) => KnownNodes { nodes, ..recorded },
         None => recorded,

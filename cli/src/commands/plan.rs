@@ -93,13 +93,13 @@ pub async fn run(
         .any(|fact| matches!(fact.object, Subject::Service(_)));
     let diff = screen.during("Reading AWS", async {
         let engine = site.engine();
-        let (recorded, with_routes) = (engine.roster().await?, nodes.is_some());
+        let (recorded, with_routes) = (engine.known_nodes().await?, nodes.is_some());
         let removals = if approved {
             RemovalGuard::Approved
         } else {
             RemovalGuard::Braked
         };
-        let roster = match nodes {
+        let known = match nodes {
             Some(nodes) => KnownNodes {
                 nodes,
                 removals,
@@ -109,29 +109,29 @@ pub async fn run(
             None => recorded,
         };
         // An approval would cover every deletion so far.
-        let roster = if approved {
+        let known = if approved {
             KnownNodes {
                 departed: Vec::new(),
                 approved_at: Some(site.now()),
-                ..roster
+                ..known
             }
         } else {
-            roster
+            known
         };
         let routes = async {
             if with_routes {
-                engine.preview_routes(&roster).await.map(Some)
+                engine.preview_routes(&known).await.map(Some)
             } else {
                 Ok(None)
             }
         };
-        let (balancers, routes) = try_join!(engine.preview(&facts, &roster), routes)?;
+        let (balancers, routes) = try_join!(engine.preview(&facts, &known), routes)?;
         let balancers = items
             .into_iter()
             .zip(balancers)
             .filter_map(|(item, preview)| item.section(preview));
         let sections = balancers.chain(routes.map(Section::from)).collect();
-        anyhow::Ok((Diff { sections }, roster.nodes.is_empty() && !with_routes))
+        anyhow::Ok((Diff { sections }, known.nodes.is_empty() && !with_routes))
     });
     let (diff, without_nodes) = diff.await?;
     if without_nodes && has_services {

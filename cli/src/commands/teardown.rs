@@ -90,7 +90,7 @@ async fn remove(site: &Site, timeout: u32, screen: &Screen) -> anyhow::Result<Ve
     loop {
         let engine = site.engine();
         let outcome = engine.tear_down().await;
-        actions.extend(engine.into_account().actions);
+        actions.extend(engine.into_summary().actions);
         match outcome {
             Err(error) if !error.is_rejection() && site.now() < deadline => {
                 if error.to_string() != shown {

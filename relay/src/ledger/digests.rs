@@ -69,7 +69,7 @@ impl Ledger<'_> {
             && let Some(before) = expected.remove(live.uid())
             && before.is_none_or(|before| live.version() < Some(before))
         {
-            self.doubt(&format!("{} has gone back in time", live.title()));
+            self.request_full_listing(&format!("{} has gone back in time", live.title()));
         }
     }
 
@@ -88,7 +88,8 @@ impl Ledger<'_> {
         if unseen.values().any(Option::is_some)
             || present().any(|(_, tracked)| !tracked.live.matters(self.policy.remit))
         {
-            return self.doubt("an object has gone, or is no concern of elbow's any more");
+            return self
+                .request_full_listing("an object has gone, or is no concern of elbow's any more");
         }
 
         let (mut versions, mut in_flux) = (Vec::new(), BTreeSet::new());
@@ -176,7 +177,7 @@ impl Ledger<'_> {
             .any(|bucket| !in_flux.contains(bucket));
         self.digesting = Digesting::Idle;
         if differs || report.outcome != Outcome::Ready {
-            self.doubt("the stack's table does not match the cluster");
+            self.request_full_listing("the stack's table does not match the cluster");
         }
     }
 
@@ -184,11 +185,11 @@ impl Ledger<'_> {
     pub(super) fn time_out_digest(&mut self, now: Instant) {
         if matches!(self.digesting, Digesting::Awaited { sent, .. } if now >= sent + self.policy.resend_after)
         {
-            self.doubt("the digest has had no result");
+            self.request_full_listing("the digest has had no result");
         }
     }
 
-    pub(super) fn doubt(&mut self, reason: &str) {
+    pub(super) fn request_full_listing(&mut self, reason: &str) {
         tracing::warn!("{reason}; every object will be sent again");
         (self.digesting, self.is_forgotten) = (Digesting::Unavailable, true);
     }

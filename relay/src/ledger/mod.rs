@@ -261,7 +261,7 @@ impl<'a> Ledger<'a> {
         // What the stack lacked before it took this listing's snapshot, it has by now.
         let is_asked = |time| report.listing_wanted_at > Some(time);
         if !self.is_forgotten && self.snapshot_answered.is_some_and(is_asked) {
-            self.doubt("the stack has asked for a listing");
+            self.request_full_listing("the stack has asked for a listing");
         }
         if report.epoch != self.epoch {
             return;

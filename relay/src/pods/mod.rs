@@ -1,11 +1,11 @@
 //! Follows the pods of the Services that have them as targets, and opens their readiness gates.
 //!
-//! [`roster`] makes every decision, without I/O. This task has watches of its own, which outlast the
+//! [`sets`] makes every decision, without I/O. This task has watches of its own, which outlast the
 //! leader's listings: a cluster has far too many pods to list every few minutes.
 
 mod gates;
 mod objects;
-mod roster;
+mod sets;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +24,7 @@ use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use self::gates::GateWrite;
-use self::roster::{Effect, Roster};
+use self::sets::{Effect, PodSets};
 use crate::bus::Link;
 use crate::cluster::{Sighting, WRITE_TIMEOUT};
 use crate::ledger::{Live, Policy};
@@ -74,7 +74,7 @@ impl Follower<'_> {
             ..
         } = *self;
         let restores = self.listings.borrow().restores;
-        let mut roster = Roster::new(policy, &mut self.sequence);
+        let mut pod_sets = PodSets::new(policy, &mut self.sequence);
         let mut sightings = pin!(objects::watch(client));
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -86,23 +86,23 @@ impl Follower<'_> {
                     Ok(Sighting::Listing) if begun == objects::KINDS => return,
                     Ok(Sighting::Listing) => begun += 1,
                     Ok(Sighting::Listed) => listed += 1,
-                    Ok(Sighting::Present(object)) => roster.saw(object, Instant::now()),
-                    Ok(Sighting::Gone(object)) => roster.lost(object),
+                    Ok(Sighting::Present(object)) => pod_sets.saw(object, Instant::now()),
+                    Ok(Sighting::Gone(object)) => pod_sets.lost(object),
                     Err(error) => return telemetry.failed("watch the pods and their slices", &error),
                 },
-                Some(report) = self.results.next() => roster.answered(report, Instant::now()),
-                Some((uid, succeeded)) = writes.next() => roster.written(&uid, succeeded, Instant::now()),
+                Some(report) = self.results.next() => pod_sets.answered(report, Instant::now()),
+                Some((uid, succeeded)) = writes.next() => pod_sets.written(&uid, succeeded, Instant::now()),
                 _ = ticks.tick(), if listed == objects::KINDS => {
                     let listing = *self.listings.borrow();
                     if listing.restores != restores {
                         return;
                     }
                     if listing.epoch > 0 {
-                        roster.tick(listing.epoch, Instant::now());
+                        pod_sets.tick(listing.epoch, Instant::now());
                     }
                 }
             }
-            for effect in roster.effects.drain(..) {
+            for effect in pod_sets.effects.drain(..) {
                 match effect {
                     Effect::Publish(urgency, event) => link.send(urgency, event),
                     Effect::Tell(live, notice) => drop(self.notices.unbounded_send((live, notice))),

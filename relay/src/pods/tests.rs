@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::gates::Gating;
 use super::objects::{Entry, NodeState, Object, Pod, Slice};
-use super::roster::{Effect, Roster};
+use super::sets::{Effect, PodSets};
 use crate::ledger::{Live, Policy};
 
 const POLICY: Policy<'static> = Policy {
@@ -22,7 +22,7 @@ const POLICY: Policy<'static> = Policy {
 
 /// A roster, and its clock.
 struct Cluster<'a> {
-    roster: Roster<'a>,
+    pod_sets: PodSets<'a>,
     now: Instant,
     sets: Vec<PodsChange>,
     /// The gates, and the code of the reason why they stay shut.
@@ -32,7 +32,7 @@ struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     fn serving(names: &[&str], sequence: &'a mut u64) -> Self {
         let mut cluster = Self {
-            roster: Roster::new(POLICY, sequence),
+            pod_sets: PodSets::new(POLICY, sequence),
             now: Instant::now(),
             sets: Vec::new(),
             writes: Vec::new(),
@@ -63,7 +63,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn see(&mut self, object: Object) -> &mut Self {
-        self.roster.saw(object, self.now);
+        self.pod_sets.saw(object, self.now);
         self
     }
 
@@ -85,15 +85,15 @@ impl<'a> Cluster<'a> {
     fn wait(&mut self, millis: u64) -> &mut Self {
         for _ in 0..millis / 50 {
             self.now += Duration::from_millis(50);
-            self.roster.tick(1, self.now);
+            self.pod_sets.tick(1, self.now);
         }
-        for effect in std::mem::take(&mut self.roster.effects) {
+        for effect in std::mem::take(&mut self.pod_sets.effects) {
             match effect {
                 Effect::Publish(_, event) => {
                     self.sets.push(serde_json::from_str(&event.detail).unwrap())
                 }
                 Effect::Write(write) => {
-                    self.roster
+                    self.pod_sets
                         .written(&write.uid, true, self.now + Duration::from_secs(1));
                     self.writes
                         .push((write.gates, write.shut.map(|reason| reason.code)));
@@ -120,7 +120,7 @@ impl<'a> Cluster<'a> {
                 Outcome::Ready,
             )
         };
-        self.roster.answered(report, self.now);
+        self.pod_sets.answered(report, self.now);
         self.wait(50)
     }
 }
@@ -180,7 +180,7 @@ fn a_service_that_has_lost_its_slices_is_not_said_to_have_no_pods() {
     let mut sequence = 0;
     let mut cluster = Cluster::serving(&["web"], &mut sequence);
     cluster.see(slice("web", 2, true)).wait(1000).sets.clear();
-    cluster.roster.lost(slice("web", 2, true));
+    cluster.pod_sets.lost(slice("web", 2, true));
     assert!(cluster.wait(5000).sets.is_empty());
     assert_eq!(
         cluster.see(slice("web", 0, true)).wait(1000).sets[0]

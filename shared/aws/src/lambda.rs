@@ -127,7 +127,7 @@ impl Host {
     ) -> (Vec<Disposition>, InvocationSummary) {
         let engine = Engine::new(&self.aws, &self.settings, deadline).with_cache(&self.cache);
         let dispositions = Box::pin(engine.handle(self.function, deliveries)).await;
-        let account = engine.into_account();
+        let account = engine.into_summary();
         self.emit_metrics(&account);
         (dispositions, account)
     }

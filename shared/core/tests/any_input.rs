@@ -107,12 +107,12 @@ fn handle(body: &str) -> Vec<String> {
     };
     let instances = Instances::new();
     let plan = |owner: Owner, wish: DesiredState| {
-        let (memory, observed, roster) = (
+        let (memory, observed, known) = (
             &ManagedState::default(),
             &ObservedBalancers::default(),
             KnownNodes::default(),
         );
-        let fleet = &ResolvedNodes::new(&roster, &instances);
+        let nodes = &ResolvedNodes::new(&known, &instances);
         let (_, plan) = wish.plan(
             Context {
                 settings: &settings,
@@ -120,7 +120,7 @@ fn handle(body: &str) -> Vec<String> {
                 memory,
                 observed,
                 vpc: &vpc,
-                fleet,
+                nodes,
             },
             Default::default(),
         );
@@ -147,14 +147,14 @@ fn handle(body: &str) -> Vec<String> {
             fact.object.desired_state(fact.deleted, None, &settings),
         ),
         Ok(Event::Node(fact) | Event::Route(fact)) => {
-            let roster = KnownNodes {
+            let known = KnownNodes {
                 nodes: vec![fact.object],
                 ..KnownNodes::default()
             };
             let plan = routes::plan(
                 &settings,
                 &vpc.route_tables,
-                &ResolvedNodes::new(&roster, &instances),
+                &ResolvedNodes::new(&known, &instances),
                 false,
             )
             .unwrap();

@@ -79,7 +79,7 @@ impl<'a, W: World> Engine<'a, W> {
     }
 
     /// What it has done.
-    pub fn into_account(self) -> InvocationSummary {
+    pub fn into_summary(self) -> InvocationSummary {
         self.runtime.into_summary()
     }
 
@@ -89,7 +89,7 @@ impl<'a, W: World> Engine<'a, W> {
     }
 
     /// The Nodes as they are recorded, and the instances that are draining.
-    pub async fn roster(&self) -> Result<KnownNodes, Error> {
+    pub async fn known_nodes(&self) -> Result<KnownNodes, Error> {
         self.context().store.known_nodes().await
     }
 

@@ -158,7 +158,7 @@ impl Lambda {
             let engine = Engine::new(&*world, &settings, started + TIMEOUT).with_cache(&cache);
             (
                 engine.handle(function, &deliveries).await,
-                engine.into_account(),
+                engine.into_summary(),
             )
         });
         self.running.push(Invocation {

@@ -19,7 +19,7 @@ pub(super) async fn check(site: &Site, checks: &mut Checks) -> anyhow::Result<()
         return Ok(());
     }
     let engine = site.engine();
-    let (mut facts, nodes) = futures::try_join!(engine.subjects(), engine.roster())?;
+    let (mut facts, nodes) = futures::try_join!(engine.subjects(), engine.known_nodes())?;
     facts.retain(|fact| !fact.is_removal());
     for preview in engine.preview(&facts, &nodes).await? {
         for old in preview.old_defaults {

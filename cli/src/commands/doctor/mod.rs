@@ -116,7 +116,7 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         }
         checked => checked?,
     }
-    let (inventory, roster) = futures::try_join!(engine.inventory(), engine.roster())?;
+    let (inventory, known) = futures::try_join!(engine.inventory(), engine.known_nodes())?;
     let (nodes, rivals) = match live {
         Some(context) => {
             let cluster = live::Cluster::connect(context).await?;
@@ -125,7 +125,7 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
                 Some(cluster.rival_controllers().await?),
             )
         }
-        None => (roster.nodes, None),
+        None => (known.nodes, None),
     };
     account::check(settings, &inventory, &nodes, &mut checks);
 

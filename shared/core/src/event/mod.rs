@@ -187,7 +187,7 @@ pub enum Event {
     Digest(ClusterDigest),
     Api(Box<Fact<Manifest>>),
     Approval,
-    Nudge(ReconcileRequest),
+    Reconcile(ReconcileRequest),
     /// `state` is only a hint: the one that counts is the one EC2 describes.
     InstanceState {
         instance: InstanceId,
@@ -231,7 +231,7 @@ impl Event {
             Self::Route(_) => &[RouteNeeded],
             Self::Api(_) => &[ApiLoadBalancer],
             Self::Snapshot(_) | Self::Digest(_) | Self::Approval | Self::Schedule => &[Sweep],
-            Self::Nudge(nudge) => std::slice::from_ref(&nudge.function),
+            Self::Reconcile(request) => std::slice::from_ref(&request.function),
             Self::InstanceState { .. } => &[InstanceLaunched, RouteNeeded, ApiLoadBalancer],
             Self::SpotWarning(_) | Self::TerminateHook(_) => &[InstanceLaunched, ApiLoadBalancer],
         }
@@ -266,7 +266,7 @@ impl Event {
             | Self::Digest(_)
             | Self::Api(_)
             | Self::Approval
-            | Self::Nudge(_)
+            | Self::Reconcile(_)
             | Self::Schedule => None,
         }
     }
@@ -277,11 +277,11 @@ impl Event {
         match self {
             Self::Service(fact) => vec![service(&fact.object.metadata.uid)],
             Self::Pods(fact) => vec![service(&fact.object.service.uid)],
-            Self::Nudge(request) if !request.services.is_empty() => {
+            Self::Reconcile(request) if !request.services.is_empty() => {
                 request.services.iter().map(service).collect()
             }
             Self::Api(_)
-            | Self::Nudge(ReconcileRequest {
+            | Self::Reconcile(ReconcileRequest {
                 function: Function::ApiLoadBalancer,
                 ..
             }) => {
@@ -289,7 +289,7 @@ impl Event {
             }
             Self::Node(fact) => vec![format!("node/{}", fact.object.metadata.uid)],
             Self::Route(_)
-            | Self::Nudge(ReconcileRequest {
+            | Self::Reconcile(ReconcileRequest {
                 function: Function::RouteNeeded,
                 ..
             }) => {
@@ -300,7 +300,7 @@ impl Event {
                 vec![format!("draining/{instance}")]
             }
             Self::Snapshot(_) | Self::Digest(_) | Self::Approval => vec!["snapshot".into()],
-            Self::Nudge(_) => vec!["targets".into()],
+            Self::Reconcile(_) => vec!["targets".into()],
             Self::Schedule => vec!["sweep".into()],
         }
     }
@@ -316,7 +316,7 @@ impl Event {
             Self::Digest(_) => CLUSTER_DIGEST.1,
             Self::Api(_) => API_CHANGED.1,
             Self::Approval => REMOVAL_APPROVED.1,
-            Self::Nudge(_) => RECONCILE_REQUESTED.1,
+            Self::Reconcile(_) => RECONCILE_REQUESTED.1,
             Self::InstanceState { .. } => INSTANCE_STATE.1,
             Self::SpotWarning(_) => SPOT_WARNING.1,
             Self::TerminateHook(_) => TERMINATE_HOOK.1,

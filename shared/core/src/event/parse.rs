@@ -95,7 +95,7 @@ impl Event {
             CLUSTER_DIGEST => Self::Digest(digest(decode(detail)?, now)?),
             API_CHANGED => Self::Api(api(detail, time, now)?.into()),
             REMOVAL_APPROVED => Self::Approval,
-            RECONCILE_REQUESTED => Self::Nudge(decode(detail)?),
+            RECONCILE_REQUESTED => Self::Reconcile(decode(detail)?),
             INSTANCE_STATE => {
                 let InstanceDetail { instance, state } = decode(detail)?;
                 let (instance, time) = (checked(instance)?, time.unwrap_or(0));

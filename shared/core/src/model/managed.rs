@@ -77,11 +77,11 @@ pub struct ManagedState {
     #[serde(skip_serializing_if = "is_default")]
     pub origin: Option<Origin>,
     /// What differed at adoption and is left alone for as long as its source has this digest.
-    #[serde(skip_serializing_if = "is_default")]
-    pub held: BTreeMap<SpecField, Digest>,
+    #[serde(rename = "held", skip_serializing_if = "is_default")]
+    pub adopted_differences: BTreeMap<SpecField, Digest>,
     /// The ports or keys of each such field that are left alone. Without an entry, all are.
-    #[serde(skip_serializing_if = "is_default")]
-    pub held_parts: BTreeMap<SpecField, BTreeSet<String>>,
+    #[serde(rename = "heldParts", skip_serializing_if = "is_default")]
+    pub adopted_parts: BTreeMap<SpecField, BTreeSet<String>>,
     /// The user's tags that elbow wrote, and so may remove.
     #[serde(skip_serializing_if = "is_default")]
     pub tag_keys: BTreeSet<String>,
@@ -99,13 +99,13 @@ pub struct ManagedState {
     pub security_groups: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub grants: BTreeSet<Grant>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub access: Option<NodeIngress>,
+    #[serde(rename = "access", skip_serializing_if = "is_default")]
+    pub node_ingress: Option<NodeIngress>,
     #[serde(skip_serializing_if = "is_default")]
     pub targets: Option<Targets>,
     /// A mass removal of its targets is waiting for approval.
-    #[serde(skip_serializing_if = "is_default")]
-    pub removal_held: bool,
+    #[serde(rename = "removalHeld", skip_serializing_if = "is_default")]
+    pub brake_on: bool,
     /// While edits are refused, the clients that they have left. No later refused edit adds any.
     #[serde(skip_serializing_if = "is_default")]
     pub narrowed_to: Option<BTreeSet<Peer>>,
@@ -113,8 +113,8 @@ pub struct ManagedState {
     #[serde(skip_serializing_if = "is_default")]
     pub protected: bool,
     /// What waits for an approval, and since when. The time is set as the first look ends.
-    #[serde(skip_serializing_if = "is_default")]
-    pub holds: BTreeMap<Loss, Option<Millis>>,
+    #[serde(rename = "holds", skip_serializing_if = "is_default")]
+    pub awaiting_approval: BTreeMap<Loss, Option<Millis>>,
     #[serde(skip_serializing_if = "is_default")]
     pub naming: Naming,
     /// Its name in AWS, unless that follows from its owner alone.
@@ -152,7 +152,7 @@ impl ManagedState {
 
     /// Whether the load balancer serves otherwise than its spec says.
     pub fn differs_from_spec(&self) -> bool {
-        !self.held.is_empty()
+        !self.adopted_differences.is_empty()
             || self
                 .settings
                 .iter()
@@ -173,9 +173,9 @@ impl ManagedState {
     }
 
     /// What the load balancers themselves need from the nodes' security groups.
-    pub fn accesses(&self) -> Vec<&NodeIngress> {
+    pub fn node_ingresses(&self) -> Vec<&NodeIngress> {
         self.each()
-            .filter_map(|memory| memory.access.as_ref())
+            .filter_map(|memory| memory.node_ingress.as_ref())
             .collect()
     }
 
@@ -237,8 +237,8 @@ impl ManagedState {
     /// For a load balancer that elbow does not keep at present. See [`NodeIngress::dormant`].
     pub fn dormant(mut self) -> Self {
         self.change_each(&mut |memory| {
-            if let Some(access) = &mut memory.access {
-                access.dormant = true;
+            if let Some(ingress) = &mut memory.node_ingress {
+                ingress.dormant = true;
             }
         });
         self
@@ -253,7 +253,7 @@ impl ManagedState {
     }
 
     fn own_ingresses(&self, for_pods: &[NodeIngress]) -> Vec<NodeIngress> {
-        let Some(own) = self.access.clone() else {
+        let Some(own) = self.node_ingress.clone() else {
             return Vec::new();
         };
         if self.pods.is_none() {
@@ -290,8 +290,8 @@ impl ManagedState {
             rule: created.filled(rule),
         };
         memory.grants = memory.grants.into_iter().map(grant).collect();
-        if let Some(access) = &mut memory.access {
-            access.resolve(created);
+        if let Some(ingress) = &mut memory.node_ingress {
+            ingress.resolve(created);
         }
         if let Some(other) = &mut memory.other {
             other.memory = other.memory.resolved(created);

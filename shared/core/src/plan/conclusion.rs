@@ -205,7 +205,7 @@ impl<'a> Conclusions<'a> {
 
         let now = self.nodes.nodes.start_of_hold(self.started);
         state.memory.change_each(&mut |memory| {
-            for since in memory.holds.values_mut() {
+            for since in memory.awaiting_approval.values_mut() {
                 since.get_or_insert(now);
             }
         });

@@ -158,10 +158,10 @@ fn host(name: &str) -> &str {
 /// The known Nodes, matched to the cluster's instances.
 #[derive(Debug)]
 pub struct ResolvedNodes<'a> {
-    pub roster: &'a KnownNodes,
+    pub known: &'a KnownNodes,
     pub instances: &'a Instances,
     /// Each Node that is on EC2, with the id of its instance if that could be worked out.
-    pub(crate) nodes: Vec<(&'a Node, Option<InstanceId>)>,
+    pub(crate) matched: Vec<(&'a Node, Option<InstanceId>)>,
     /// Targets that run in the VPC, but no longer have the cluster's tag.
     pub(crate) untagged: &'a Instances,
     removals: RemovalGuard,
@@ -176,7 +176,7 @@ pub struct ResolvedNodes<'a> {
 static NO_INSTANCES: Instances = Instances::new();
 
 impl<'a> ResolvedNodes<'a> {
-    pub fn new(roster: &'a KnownNodes, instances: &'a Instances) -> Self {
+    pub fn new(known: &'a KnownNodes, instances: &'a Instances) -> Self {
         let live = instances
             .values()
             .filter(|instance| instance.state != InstanceState::Terminated);
@@ -191,14 +191,14 @@ impl<'a> ResolvedNodes<'a> {
             }
             Machine::NotEc2 => None,
         };
-        let nodes: Vec<_> = roster.nodes.iter().filter_map(matched).collect();
+        let nodes: Vec<_> = known.nodes.iter().filter_map(matched).collect();
         let serving = |id: Option<&InstanceId>| {
             instances
                 .get(id?)
-                .filter(|instance| roster.can_serve(instance))
+                .filter(|instance| known.can_serve(instance))
                 .map(|instance| &instance.id)
         };
-        let departed = roster.departed.iter().filter_map(matched);
+        let departed = known.departed.iter().filter_map(matched);
         let left: BTreeSet<_> = departed
             .filter_map(|(_, id)| serving(id.as_ref()))
             .collect();
@@ -208,7 +208,7 @@ impl<'a> ResolvedNodes<'a> {
             .collect();
         let lost = left.difference(&kept).count();
         // Whoever approved had not seen these deletions.
-        let removals = match roster.removals {
+        let removals = match known.removals {
             RemovalGuard::Approved if lost > 0 => RemovalGuard::Braked,
             removals => removals,
         };
@@ -216,13 +216,13 @@ impl<'a> ResolvedNodes<'a> {
         let labelled = nodes.iter().filter(|(node, _)| node.is_control_plane());
         Self {
             labelled_control_plane: labelled.filter_map(|(_, id)| id.clone()).collect(),
-            roster,
+            known,
             instances,
-            nodes,
+            matched: nodes,
             untagged: &NO_INSTANCES,
             removals,
             deserted: removals.brakes(lost, lost + kept.len()),
-            nodeless_if_partial: roster.deleted_if_partial.as_ref().map(ids),
+            nodeless_if_partial: known.deleted_if_partial.as_ref().map(ids),
         }
     }
 
@@ -265,7 +265,7 @@ impl<'a> ResolvedNodes<'a> {
 
     /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.
     /// What `was_held` stays so, however many new Nodes have made it look like less.
-    pub(crate) fn holds(&self, count: usize, total: usize, was_held: bool) -> bool {
+    pub(crate) fn brakes(&self, count: usize, total: usize, was_held: bool) -> bool {
         self.removals == RemovalGuard::Braked
             && count > 0
             && (was_held || self.deserted || self.removals.brakes(count, total))

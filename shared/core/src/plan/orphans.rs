@@ -201,7 +201,7 @@ pub fn find(
         sources: unused_groups.iter().map(|group| group.id.clone()).collect(),
         ..NodeIngress::default()
     };
-    let accesses: Vec<_> = gone
+    let ingresses: Vec<_> = gone
         .into_iter()
         .map(|balancer| NodeIngress {
             balancer: balancer.into(),
@@ -212,7 +212,7 @@ pub fn find(
     for removal in node_rules::plan(
         settings,
         groups,
-        &accesses.iter().collect::<Vec<_>>(),
+        &ingresses.iter().collect::<Vec<_>>(),
         |_, _| false,
     )
     .groups

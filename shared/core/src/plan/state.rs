@@ -21,7 +21,7 @@ pub struct BalancerState {
     pub spec: SpecState,
     #[serde(flatten)]
     pub targets: TargetState,
-    /// The node rules may not match `memory.access`.
+    /// The node rules may not match `memory.node_ingress`.
     pub rules_pending: bool,
     pub wrote_at: Millis,
     pub failing_since: Option<Millis>,
@@ -128,7 +128,7 @@ impl BalancerState {
     pub fn is_engaged(&self) -> bool {
         self.memory.origin.is_some()
             || self.memory.targets.is_some()
-            || self.memory.access.is_some()
+            || self.memory.node_ingress.is_some()
             || self.memory.other.is_some()
     }
 
@@ -192,7 +192,7 @@ impl BalancerState {
     pub fn open(&mut self, plan: &Plan) -> bool {
         let writes = !plan.stages.is_empty();
         let needs_saving = writes || plan.opening != self.memory;
-        self.rules_pending |= plan.opening.accesses() != self.memory.accesses();
+        self.rules_pending |= plan.opening.node_ingresses() != self.memory.node_ingresses();
         self.memory = plan.opening.clone();
         self.targets.nodes = None;
         if writes {

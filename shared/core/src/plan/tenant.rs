@@ -46,7 +46,7 @@ pub fn is_correction<'a>(
 ) -> bool {
     let is_found = |(_, id): &(_, Option<_>)| nodes.instance(id.as_ref()).is_some();
     !states.any(BalancerState::is_engaged)
-        && (nodes.nodes.is_empty() || nodes.nodes.iter().any(is_found))
+        && (nodes.matched.is_empty() || nodes.matched.iter().any(is_found))
 }
 
 #[cfg(test)]

@@ -56,11 +56,11 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
     let keys = |event: &Event| match event {
         Event::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
         Event::Api(fact) if fact.object.check_cluster(cx.settings).is_ok() => vec![Key::Api],
-        Event::Nudge(ReconcileRequest {
+        Event::Reconcile(ReconcileRequest {
             function: Function::ApiLoadBalancer,
             ..
         }) => vec![Key::Api],
-        Event::Nudge(nudge) => nudge.services.iter().cloned().map(Key::Service).collect(),
+        Event::Reconcile(request) => request.services.iter().cloned().map(Key::Service).collect(),
         _ => Vec::new(),
     };
     let mut requests = BTreeMap::new();
@@ -73,7 +73,7 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
                 may_yield,
             };
             let request = requests.entry(key).or_insert(blank);
-            request.sweeping &= matches!(event, Event::Nudge(_));
+            request.sweeping &= matches!(event, Event::Reconcile(_));
             request.since = request.since.max(since(event));
         }
     }
@@ -86,7 +86,7 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
 
 fn since(event: &Event) -> Option<Millis> {
     match event {
-        Event::Nudge(nudge) => nudge.since,
+        Event::Reconcile(request) => request.since,
         // A person who applies a manifest again expects AWS to be checked against it.
         Event::Api(fact) => Some(fact.version.epoch),
         _ => None,
@@ -141,9 +141,11 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
         hints.first_try && events.iter().all(joining),
     )
     .await?;
-    // Each snapshot ends with a nudge, which is often enough.
+    // Each snapshot ends with such a request, which is often enough.
     if cx.settings.mode == Mode::Enforce
-        && events.iter().any(|event| matches!(event, Event::Nudge(_)))
+        && events
+            .iter()
+            .any(|event| matches!(event, Event::Reconcile(_)))
     {
         cx.store
             .update_cluster(|cluster| {
@@ -193,8 +195,10 @@ async fn follow_hosts(cx: &Context<'_, impl World>, events: &[&Event]) -> Done {
         .filter_map(|event| event.instance())
         .cloned()
         .collect();
-    let is_nudged = events.iter().any(|event| matches!(event, Event::Nudge(_)));
-    pods::follow_hosts(cx, &instances, is_nudged, first.cause()).await
+    let is_requested = events
+        .iter()
+        .any(|event| matches!(event, Event::Reconcile(_)));
+    pods::follow_hosts(cx, &instances, is_requested, first.cause()).await
 }
 
 async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Vec<Done> {
@@ -304,7 +308,7 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
                 let settled = cx.now().max(lag::settled_after(*time, cx.settings));
                 request.since = request.since.max(Some(settled));
             }
-            Event::Nudge(_) => {}
+            Event::Reconcile(_) => {}
             _ => continue,
         }
         cause = Some(event.cause());
@@ -316,7 +320,7 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
 }
 
 async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
-    let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Nudge(_));
+    let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Reconcile(_));
     let specs = on_specs(cx, events, false).await;
     let others: Vec<_> = events
         .iter()

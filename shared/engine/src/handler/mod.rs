@@ -1,12 +1,12 @@
 //! Handles a batch: records each event's fact, reconciles all that the events touch, and says what
 //! becomes of each message.
 //!
-//! An event is a fact and a nudge, never a command. It nudges whether or not its fact was news, so
-//! duplicates, reordering and a crash in between need no special case.
+//! An event is never a command. It tells a fact, and names something to compare with AWS. That is
+//! compared even if the fact was known, so duplicates, reordering and a crash need no special case.
 
+mod foreign_instances;
 mod functions;
 mod record;
-mod strangers;
 mod turn_away;
 
 use elbow_core::base::message::listed;
@@ -81,9 +81,9 @@ pub(crate) async fn handle(
         };
         return parsed.iter().zip(deliveries).map(dispose).collect();
     }
-    let sorting = strangers::sort(cx, function, &events).await;
+    let sorting = foreign_instances::sort(cx, function, &events).await;
     let mut envelopes: Vec<_> = parsed.iter().flatten().collect();
-    envelopes.retain(|envelope| !sorting.is_strangers(&envelope.event));
+    envelopes.retain(|envelope| !sorting.is_foreign(&envelope.event));
     let recorded = record::record_all(cx, &envelopes).await;
     let ready: Vec<_> = envelopes
         .iter()
@@ -102,7 +102,7 @@ pub(crate) async fn handle(
             .iter()
             .all(|delivery| (1..=YIELDS).contains(&delivery.receives)),
     };
-    let warned = strangers::warn_api(cx, &sorting).await;
+    let warned = foreign_instances::warn_api(cx, &sorting).await;
     let mut results = functions::work(cx, function, &ready, hints)
         .await
         .into_iter();
@@ -112,7 +112,7 @@ pub(crate) async fn handle(
         |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
             Ok(Envelope { event, .. }) if sorting.is_ruled_out(event) => Disposition::Done,
             // It may become elbow's concern at any moment, in an invocation whose read of EC2 lags.
-            Ok(Envelope { event, .. }) if sorting.is_strangers(event) => {
+            Ok(Envelope { event, .. }) if sorting.is_foreign(event) => {
                 let result = await_ec2(cx, function, event, delivery.receives);
                 dispose(cx, event, result, delivery.receives)
             }

@@ -107,12 +107,12 @@ async fn record_one(
                 .await?
         }
         // This is served apart from the rest of its batch.
-        Event::Nudge(ReconcileRequest {
+        Event::Reconcile(ReconcileRequest {
             function: Function::RouteNeeded,
             since: Some(_),
             ..
         }) => return Ok(Some(0)),
-        Event::Pods(_) | Event::Nudge(_) | Event::InstanceState { .. } | Event::Schedule => {}
+        Event::Pods(_) | Event::Reconcile(_) | Event::InstanceState { .. } | Event::Schedule => {}
     }
     Ok(None)
 }

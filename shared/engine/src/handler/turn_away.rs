@@ -41,7 +41,7 @@ pub(super) async fn answer(
         }
         Event::Pods(_)
         | Event::Approval
-        | Event::Nudge(_)
+        | Event::Reconcile(_)
         | Event::InstanceState { .. }
         | Event::SpotWarning(_)
         | Event::TerminateHook(_) => None,

@@ -126,7 +126,7 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         }
         held.extend(
             states
-                .holds(&object.key())
+                .awaiting_approval(&object.key())
                 .iter()
                 .map(|loss| format!("{loss} of {name}, which is protected")),
         );

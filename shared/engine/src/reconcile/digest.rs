@@ -14,7 +14,7 @@ use futures::try_join;
 
 use super::{Context, routes};
 use crate::error::Error;
-use crate::store::{Census, Recorded};
+use crate::store::{NodeRecords, Recorded};
 use crate::world::World;
 
 pub(crate) async fn compare(
@@ -22,8 +22,8 @@ pub(crate) async fn compare(
     digest: &ClusterDigest,
 ) -> Result<(), Error> {
     let cluster = cx.store.cluster().await?;
-    let (services, Census { records, .. }) =
-        try_join!(cx.store.facts::<Service>(), cx.store.census())?;
+    let (services, NodeRecords { records, .. }) =
+        try_join!(cx.store.facts::<Service>(), cx.store.node_records())?;
     let services: BTreeMap<_, _> = services
         .iter()
         .filter(|fact| !fact.deleted)

@@ -23,7 +23,7 @@ pub(crate) type Troubles = BTreeMap<String, Error>;
 /// The load balancers for whose sake the rules are looked at.
 #[derive(Debug)]
 pub(crate) struct Askers {
-    pub accesses: Vec<NodeIngress>,
+    pub ingresses: Vec<NodeIngress>,
     /// Nobody else can change what they need meanwhile.
     pub are_leased: bool,
 }
@@ -35,11 +35,11 @@ pub(crate) async fn sync(
     askers: Option<&Askers>,
 ) -> Result<Troubles, Error> {
     let mut lease = cx.store.lease_node_rules().await?;
-    let troubles = take_turn(cx, &mut lease, cause, askers).await;
+    let troubles = sync_leased(cx, &mut lease, cause, askers).await;
     cx.store.release(lease).await.and(troubles)
 }
 
-async fn take_turn(
+async fn sync_leased(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<NodeRulesState>,
     cause: &'static str,
@@ -49,18 +49,18 @@ async fn take_turn(
     let mut groups = cx.reader.groups().await?;
     lease.state.recent.lay_over(&mut groups);
     if let Some(askers) = askers {
-        let accesses: Vec<_> = askers.accesses.iter().collect();
+        let ingresses: Vec<_> = askers.ingresses.iter().collect();
         let NodeRulesState { recent, borrowed } = &mut lease.state;
         let plan = node_rules::plan(
             cx.settings,
             &groups,
-            &accesses,
-            borrowed.spared(&accesses, &[]),
+            &ingresses,
+            borrowed.spared(&ingresses, &[]),
         );
         let will_do = plan.is_empty() || (askers.are_leased && plan.only_adds());
         // What is known of users' own groups is learnt and forgotten only with everyone in view.
-        if will_do && borrowed.is_unused(&groups, &accesses) {
-            return Ok(apply(cx, recent, plan, &accesses, cause).await);
+        if will_do && borrowed.is_unused(&groups, &ingresses) {
+            return Ok(apply(cx, recent, plan, &ingresses, cause).await);
         }
     }
 
@@ -69,8 +69,8 @@ async fn take_turn(
         .node_ingress()
         .map(NodeIngress::without_pending)
         .collect();
-    let accesses: Vec<_> = declared.iter().collect();
-    if lease.state.borrowed.is_behind(&groups, &accesses) {
+    let ingresses: Vec<_> = declared.iter().collect();
+    if lease.state.borrowed.is_behind(&groups, &ingresses) {
         let (classic, instances) = try_join!(
             cx.reader.classic_balancers(|_| false),
             cx.reader.instances()
@@ -78,29 +78,29 @@ async fn take_turn(
         lease
             .state
             .borrowed
-            .learn(&groups, &accesses, &classic, &instances);
+            .learn(&groups, &ingresses, &classic, &instances);
         cx.store.save(lease).await?;
     }
     let NodeRulesState { recent, borrowed } = &mut lease.state;
     if states.unreadable.is_empty() {
-        borrowed.forget_unnamed(&accesses);
+        borrowed.forget_unnamed(&ingresses);
     }
-    let plan = plan(cx, &groups, &accesses, borrowed).await?;
-    Ok(apply(cx, recent, plan, &accesses, cause).await)
+    let plan = plan(cx, &groups, &ingresses, borrowed).await?;
+    Ok(apply(cx, recent, plan, &ingresses, cause).await)
 }
 
 async fn apply(
     cx: &Context<'_, impl World>,
     recent: &mut Recent<RuleWrite>,
     plan: Plan,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
     cause: &'static str,
 ) -> Troubles {
     let run = Run::new(KEY, cause);
     let outcomes = join_all(
         plan.groups
             .into_iter()
-            .map(|actions| edit_group(cx, &run, actions, accesses)),
+            .map(|actions| edit_group(cx, &run, actions, ingresses)),
     )
     .await;
     let mut troubles: Troubles = plan
@@ -116,11 +116,11 @@ async fn apply(
         if !error.is_rejection() {
             recent.lose_track(cx.now());
         }
-        let let_down = node_rules::let_down(action, error.is_rejection(), accesses);
+        let let_down = node_rules::let_down(action, error.is_rejection(), ingresses);
         troubles.extend(
             let_down
                 .iter()
-                .map(|access| (access.balancer.clone(), error.clone())),
+                .map(|ingress| (ingress.balancer.clone(), error.clone())),
         );
     }
     troubles
@@ -130,21 +130,21 @@ async fn apply(
 async fn plan(
     cx: &Context<'_, impl World>,
     groups: &Groups,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
     borrowed: &BorrowedGroups,
 ) -> Result<Plan, Error> {
     let plan = node_rules::plan(
         cx.settings,
         groups,
-        accesses,
-        borrowed.spared(accesses, &[]),
+        ingresses,
+        borrowed.spared(ingresses, &[]),
     );
     let actions = || plan.groups.iter().flatten();
     let mut others = ObservedBalancers::default();
     if actions().any(|action| node_rules::closes_to_borrowed(action, groups)) {
         others.classic = cx.reader.classic_balancers(|_| false).await?;
     }
-    if actions().any(|action| node_rules::may_close_to_undeclared(action, groups, accesses)) {
+    if actions().any(|action| node_rules::may_close_to_undeclared(action, groups, ingresses)) {
         others.target_groups = cx.reader.target_groups().await?;
     }
     if actions().any(node_rules::may_narrow_for_undeclared) {
@@ -156,7 +156,7 @@ async fn plan(
     Ok(node_rules::plan_beside_undeclared(
         cx.settings,
         groups,
-        accesses,
+        ingresses,
         borrowed,
         &others,
     ))
@@ -167,14 +167,14 @@ async fn edit_group(
     cx: &Context<'_, impl World>,
     run: &Run,
     actions: Vec<Action>,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
 ) -> (Vec<Action>, Failures) {
     let (mut made, mut failures) = (Vec::new(), Failures::new());
     for mut action in actions {
         if let Action::Revoke { rules, .. } = &mut action {
             let stuck: Vec<_> = failures
                 .iter()
-                .flat_map(|(failed, _)| node_rules::let_down(failed, true, accesses))
+                .flat_map(|(failed, _)| node_rules::let_down(failed, true, ingresses))
                 .collect();
             *rules = node_rules::without_paths_of(&stuck, rules);
             if rules.is_empty() {
@@ -182,7 +182,7 @@ async fn edit_group(
             }
         }
         for (failed, error) in write_rules(cx, run, action, &mut made).await {
-            let shares = node_rules::one_call_each(&failed, accesses);
+            let shares = node_rules::one_call_each(&failed, ingresses);
             if shares.is_empty() || !error.is_rejection() {
                 failures.push((failed, error));
                 continue;

@@ -57,10 +57,10 @@ pub(crate) async fn reconcile(
 pub(crate) async fn follow_hosts(
     cx: &Context<'_, impl World>,
     instances: &InstanceIds,
-    is_nudged: bool,
+    is_requested: bool,
     cause: &'static str,
 ) -> Result<(), Error> {
-    if !cx.settings.external.enabled || (instances.is_empty() && !is_nudged) {
+    if !cx.settings.external.enabled || (instances.is_empty() && !is_requested) {
         return Ok(());
     }
     let mut states = cx.store.pod_states().await?;
@@ -70,7 +70,7 @@ pub(crate) async fn follow_hosts(
         let may_be_there = slot.is_leased(cx.now()) && !instances.is_empty();
         may_be_there
             || !memory.hosts.is_disjoint(instances)
-            || (is_nudged && memory.held_since.is_some())
+            || (is_requested && memory.held_since.is_some())
     });
     all_of(&join_all(states.keys().map(|uid| reconcile(cx, uid, cause))).await)
 }
@@ -137,7 +137,7 @@ async fn plan(
         groups = cx.reader.groups().await?;
     }
     let known = if cx.settings.guardrails.bars_control_plane {
-        cx.store.census().await?.known
+        cx.store.node_records().await?.known
     } else {
         cluster.known_nodes(&[], true, cx.now())
     };

@@ -20,8 +20,8 @@ use super::Context;
 use crate::cloud::{Run, Survey};
 use crate::error::{Error, all_of};
 use crate::store::routes::{KEY, RoutesState};
-use crate::store::{Census, Lease, RECORDING};
-use crate::world::{Item, World};
+use crate::store::{Lease, NodeRecords, RECORDING};
+use crate::world::World;
 
 /// The batches of a full listing share one look in this time. The relay resends after 30 seconds.
 const GATHERING: Millis = 10 * SECOND;
@@ -153,7 +153,7 @@ async fn pass(
     request: &RoutesRequest,
 ) -> Result<Pass, Error> {
     // A draining instance keeps its route, so notices play no part here.
-    let Census { records, known } = cx.store.census().await?;
+    let NodeRecords { records, known } = cx.store.node_records().await?;
     let mut facts: Vec<_> = records.into_iter().map(|(fact, _)| fact).collect();
     let asked = facts
         .iter()

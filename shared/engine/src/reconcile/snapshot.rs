@@ -83,7 +83,7 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
                 .state
                 .memory
                 .each()
-                .any(|memory| !memory.holds.is_empty()) =>
+                .any(|memory| !memory.awaiting_approval.is_empty()) =>
         {
             Some(uid)
         }

@@ -95,7 +95,7 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
     let held = states
         .slots
         .iter()
-        .filter(|(key, slot)| slot.state.targets.held || !states.holds(key).is_empty())
+        .filter(|(key, slot)| slot.state.targets.held || !states.awaiting_approval(key).is_empty())
         .count()
         + usize::from(routes.held)
         + usize::from(cluster.hold.is_some());

@@ -12,10 +12,10 @@ use elbow_core::model::node_ingress::NodeIngress;
 use elbow_core::plan::pods::PodState;
 use elbow_core::plan::state::BalancerState;
 
-use super::turns::{TURNS, Turn, turn_key};
+use super::balancer_lease::{LEASES, LeaseItem, lease_key};
 use super::{BALANCERS, IfDamaged, SERVICES, Slot, Store, Stored, Unreadable};
 use crate::error::Error;
-use crate::world::{Item, World};
+use crate::world::World;
 
 #[derive(Debug)]
 pub(crate) struct States {
@@ -44,12 +44,12 @@ impl States {
     }
 
     /// What waits for an approval because the Service is protected.
-    pub fn holds(&self, key: &Key) -> Vec<Loss> {
+    pub fn awaiting_approval(&self, key: &Key) -> Vec<Loss> {
         let own = self
             .get(key)
             .into_iter()
             .flat_map(|state| state.memory.each())
-            .flat_map(|memory| memory.holds.keys().copied());
+            .flat_map(|memory| memory.awaiting_approval.keys().copied());
         own.chain(
             self.pods(key)
                 .and_then(|pods| pods.memory.held_since)
@@ -89,28 +89,29 @@ impl States {
 impl<W: World> Store<'_, W> {
     /// A key of a kind that this release does not know is left out.
     pub async fn balancer_states(&self) -> Result<States, Error> {
-        let turns = self.load_all::<Turn>(TURNS).await?;
+        let leases = self.load_all::<LeaseItem>(LEASES).await?;
         let mut all = self.load_all(BALANCERS).await?;
-        for mut turn in turns.unreadable.into_iter().filter(|item| !item.damaged) {
+        for mut lease_item in leases.unreadable.into_iter().filter(|item| !item.damaged) {
             let own = all
                 .items
                 .iter()
-                .find(|state| turn_key(&state.key) == turn.key);
-            turn.key = own.map_or(turn.key, |state| state.key.clone());
-            all.unreadable.push(turn);
+                .find(|state| lease_key(&state.key) == lease_item.key);
+            lease_item.key = own.map_or(lease_item.key, |state| state.key.clone());
+            all.unreadable.push(lease_item);
         }
-        let turns = turns.items.into_iter();
-        let mut turns: BTreeMap<_, _> = turns
-            .map(|turn| (turn.value.key.clone(), turn.value))
+        let leases = leases.items.into_iter();
+        let mut leases: BTreeMap<_, _> = leases
+            .map(|lease_item| (lease_item.value.key.clone(), lease_item.value))
             .collect();
         let mut slots = BTreeMap::new();
         for stored in all.items {
-            let (key, turn) = (Key::parse(&stored.key), turns.remove(&stored.key));
-            slots.extend(key.map(|key| (key, turn.unwrap_or_default().beside(Some(stored)))));
+            let (key, lease_item) = (Key::parse(&stored.key), leases.remove(&stored.key));
+            slots.extend(key.map(|key| (key, lease_item.unwrap_or_default().beside(Some(stored)))));
         }
         // A key is leased before it has a state.
-        for (key, turn) in turns {
-            let slot = Some(turn.beside(None)).filter(|slot| slot.is_leased(self.runtime.now()));
+        for (key, lease_item) in leases {
+            let slot =
+                Some(lease_item.beside(None)).filter(|slot| slot.is_leased(self.runtime.now()));
             slots.extend(Key::parse(&key).zip(slot));
         }
         let has_pods = |slot: &Slot<BalancerState>| !slot.state.memory.bindings().is_empty();
@@ -136,9 +137,13 @@ impl<W: World> Store<'_, W> {
 
     pub async fn balancer_slot(&self, key: &Key) -> Result<Slot<BalancerState>, Error> {
         let key = key.to_string();
-        let turn = self.load_cached::<Turn>(TURNS, &turn_key(&key)).await?;
-        let turn = turn.map(|turn| turn.value).unwrap_or_default();
-        Ok(turn.beside(self.load(BALANCERS, &key).await?))
+        let lease_item = self
+            .load_cached::<LeaseItem>(LEASES, &lease_key(&key))
+            .await?;
+        let lease_item = lease_item
+            .map(|lease_item| lease_item.value)
+            .unwrap_or_default();
+        Ok(lease_item.beside(self.load(BALANCERS, &key).await?))
     }
 
     /// Has DynamoDB drop a deleted Service's two items, unless either has come back into use.

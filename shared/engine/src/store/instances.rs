@@ -5,22 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use elbow_core::base::Millis;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::input::node::Node;
-use elbow_core::plan::strangers;
-use elbow_core::plan::strangers::{Entry, UNNAMED};
+use elbow_core::plan::foreign_instances;
+use elbow_core::plan::foreign_instances::{Entry, UNNAMED};
 use futures::future::try_join_all;
 use futures::try_join;
 use serde::de::IgnoredAny;
 
 use super::{IfDamaged, Store, Stored};
 use crate::error::Error;
-use crate::world::{Item, World};
+use crate::world::World;
 
 const INSTANCES: &str = "instance";
 
 impl<W: World> Store<'_, W> {
     /// Call this before a Node is recorded.
     pub async fn index(&self, node: &Node) -> Result<(), Error> {
-        match strangers::index_key(node) {
+        match foreign_instances::index_key(node) {
             Some(key) => self.keep_entry(&key, node).await,
             None => Ok(()),
         }
@@ -30,7 +30,7 @@ impl<W: World> Store<'_, W> {
     pub async fn index_all(&self, nodes: impl Iterator<Item = &Node>) -> Result<(), Error> {
         let stored = self.load_all::<Entry>(INSTANCES).await?.items.into_iter();
         let stored: BTreeMap<_, _> = stored.map(|entry| (entry.key.clone(), entry)).collect();
-        let keyed = nodes.filter_map(|node| Some((strangers::index_key(node)?, node)));
+        let keyed = nodes.filter_map(|node| Some((foreign_instances::index_key(node)?, node)));
         let due = keyed.filter(|(key, node)| self.renewed(stored.get(key), node).is_some());
         let due: Vec<_> = due.collect();
         let kept = due.iter().map(|(key, node)| self.keep_entry(key, node));
@@ -81,7 +81,8 @@ impl<W: World> Store<'_, W> {
     ) -> Result<BTreeSet<&'i InstanceId>, Error> {
         let has = async |key: &str| Ok(self.get::<IgnoredAny>(INSTANCES, key).await?.is_some());
         // The snapshot first: the entries that it vouches for were written before it.
-        let is_whole = strangers::is_index_whole(&self.cluster().await?, self.runtime.now());
+        let is_whole =
+            foreign_instances::is_index_whole(&self.cluster().await?, self.runtime.now());
         let each = try_join_all(instances.iter().map(|id| has(id.as_str())));
         let (has_unnamed, found): (bool, Vec<bool>) = try_join!(has(UNNAMED), each)?;
         let chosen = instances.iter().zip(found);

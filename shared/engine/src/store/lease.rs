@@ -1,4 +1,4 @@
-//! One writer for each key. A load balancer's lease works in the same way, but see `turns`.
+//! One writer for each key. A load balancer's lease works in the same way, but see `balancer_lease`.
 //!
 //! A lease outlasts its invocation's deadline, so it needs no heartbeat. It shares an item with the
 //! key's state, and taking it changes that item's revision, so a former holder can write nothing.

@@ -23,14 +23,15 @@
 //! | `snapshot/EPOCH` | part | one part of a snapshot |
 //! | `letter` | digest | why the message with that body was last deferred |
 
+mod balancer_lease;
 mod balancers;
-mod census;
 mod checks;
 mod facts;
 mod instances;
 mod lease;
 mod letters;
 mod members;
+mod node_records;
 pub(crate) mod node_rules;
 mod notices;
 pub(crate) mod pods;
@@ -39,20 +40,19 @@ pub(crate) mod routes;
 mod slots;
 mod snapshots;
 mod tenant;
-mod turns;
 
 use elbow_core::base::{MINUTE, Millis, SECOND};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::OnceCell;
 
+pub(crate) use self::balancer_lease::BalancerLease;
 pub(crate) use self::balancers::States;
-pub(crate) use self::census::Census;
 pub(crate) use self::checks::Checks;
 pub(crate) use self::facts::{Entry, Recorded};
 pub(crate) use self::lease::{Lease, Slot};
+pub(crate) use self::node_records::NodeRecords;
 pub(crate) use self::recent::Recent;
-pub(crate) use self::turns::BalancerLease;
 use crate::error::Error;
 use crate::runtime::{Runtime, all_pages};
 use crate::world::{Item, Token, World};

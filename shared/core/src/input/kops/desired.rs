@@ -175,7 +175,7 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
         selector: Selector::ControlPlane,
         tags,
         sources,
-        doubts: Vec::new(),
+        tolerated_errors: Vec::new(),
         backends: Backends::default(),
         renews: false,
     })

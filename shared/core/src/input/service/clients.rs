@@ -115,7 +115,7 @@ pub(super) fn named(reader: &mut Reader<'_>) -> Option<BTreeSet<Peer>> {
             || field == SOURCE_RANGES.field()
             || field == PREFIX_LISTS.field()
     };
-    let mut problems = reader.findings.0.iter().chain(&reader.doubts);
+    let mut problems = reader.findings.0.iter().chain(&reader.tolerated_errors);
     let are_readable = !problems.any(|problem| problem.is_error() && is_about_them(&problem.field));
     Some(clients).filter(|clients| are_readable && !clients.is_empty())
 }

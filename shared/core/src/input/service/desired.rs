@@ -73,7 +73,7 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
         selector: selector(service),
         tags: user_tags(&mut reader, settings),
         sources: sources(&reader),
-        doubts: Vec::new(),
+        tolerated_errors: Vec::new(),
         backends: Backends {
             as_upstream: Some(as_upstream.into()),
             ..health::backends(&reader, settings, &served)
@@ -89,15 +89,17 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
     if is_external {
         external::complete(&mut reader, settings, &mut desired);
     } else if scheme == Scheme::InternetFacing || settings.external.enabled {
-        external::doubt_lost_class(&mut reader);
+        external::refuse_lost_class(&mut reader);
     }
-    reader.doubts.sort();
-    reader.doubts.dedup();
-    desired.doubts.clone_from(&reader.doubts);
+    reader.tolerated_errors.sort();
+    reader.tolerated_errors.dedup();
+    desired
+        .tolerated_errors
+        .clone_from(&reader.tolerated_errors);
     reader
         .findings
         .conclude(desired)
-        .map_err(|errors| [reader.doubts, errors].concat())
+        .map_err(|errors| [reader.tolerated_errors, errors].concat())
 }
 
 /// The AWS Load Balancer Controller ignores what cloud-provider-aws refuses.
@@ -126,7 +128,7 @@ fn check_unusable_fields(reader: &mut Reader<'_>) {
     if spec.ip_families == ["IPv6"] && !reader.external {
         let text = "an IPv6-only Service has no node ports on IPv4, which is how the load \
                     balancer reaches the nodes; set ipFamilyPolicy to PreferDualStack";
-        reader.doubt("spec.ipFamilies", text);
+        reader.refuse_if_new("spec.ipFamilies", text);
     }
 }
 

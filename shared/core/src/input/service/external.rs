@@ -48,7 +48,7 @@ pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &m
         let text = format!(
             "{name} has the form of the API server's load balancer's name, which IAM keeps from Services; choose another"
         );
-        reader.doubt(a::NAME.field(), text);
+        reader.refuse_if_new(a::NAME.field(), text);
     }
     spec.wants_groups = reader.flag(&a::NO_GROUPS) != Some(true);
     keep_only_named_attributes(reader, spec);
@@ -62,7 +62,7 @@ pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &m
         let text = format!(
             "{range} is IPv6, and the load balancer has only IPv4; set ip-address-type to dualstack"
         );
-        reader.doubt(
+        reader.refuse_if_new(
             desired
                 .sources
                 .get(&SpecField::Clients)
@@ -78,7 +78,7 @@ pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &m
         || (firewall.is_restricted(spec.dual_stack) && only_a_group_can_restrict);
     if !spec.wants_groups && needs_groups {
         let text = "without a security group, nothing could limit who connects as this Service or the stack asks; remove it";
-        reader.doubt(a::NO_GROUPS.field(), text);
+        reader.refuse_if_new(a::NO_GROUPS.field(), text);
     }
     if reader.flag(&a::MULTI_CLUSTER) == Some(true) {
         let text = "true is not supported, because elbow would deregister the other clusters' targets; leave this Service to the AWS Load Balancer Controller";
@@ -107,7 +107,7 @@ fn refuse_unsupported_keys(reader: &mut Reader<'_>) {
             reader.findings.error(field, text);
         } else if LEFT_AS_THEY_ARE.contains(&stem) {
             let text = "is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller";
-            reader.doubt(field, text);
+            reader.refuse_if_new(field, text);
         }
     }
 }
@@ -134,7 +134,7 @@ fn check_families(reader: &mut Reader<'_>, spec: &NetworkSpec) {
 
 /// The AWS Load Balancer Controller's webhook gave every new Service its class, and so an internal
 /// network load balancer. Without that, a manifest that was written for it would get a public Classic one.
-pub(super) fn doubt_lost_class(reader: &mut Reader<'_>) {
+pub(super) fn refuse_lost_class(reader: &mut Reader<'_>) {
     let service = reader.service;
     if reader.has(&a::TYPE) || service.spec.load_balancer_class.is_some() {
         return;
@@ -152,7 +152,7 @@ pub(super) fn doubt_lost_class(reader: &mut Reader<'_>) {
                 .findings
                 .0
                 .retain(|said| said.is_error() || said.field != field);
-            reader.doubt(field, text);
+            reader.refuse_if_new(field, text);
         }
     }
 }

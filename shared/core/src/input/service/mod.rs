@@ -352,7 +352,7 @@ impl Service {
         let failing =
             failing.map(|text| Message::error(desired.field(SpecField::HealthCheck), text));
         let messages = [
-            desired.doubts.clone(),
+            desired.tolerated_errors.clone(),
             Vec::from_iter(BTreeSet::from_iter(failing)),
             warnings,
             desired.obstacles(&desired.class),
@@ -365,7 +365,7 @@ impl Service {
         }
     }
 
-    /// Leaves doubts and obstacles to the planner, which knows what is live.
+    /// Leaves tolerated errors and obstacles to the planner, which knows what is live.
     fn parse(&self, settings: &Settings) -> Checked<LoadBalancer> {
         // Without its finalizer, a Service could go while the relay is away and leave a load balancer.
         let unprotected = self.write_trouble().filter(|_| !self.has_finalizer());

@@ -19,7 +19,7 @@ pub(super) struct Reader<'a> {
     pub external: bool,
     pub findings: Findings,
     /// Errors that cloud-provider-aws lets pass. The value is then left out.
-    pub doubts: Vec<Message>,
+    pub tolerated_errors: Vec<Message>,
     /// Whether to choose the other controller's health checks even where those cannot work.
     pub as_upstream: bool,
     values: BTreeMap<&'static str, Value<'a>>,
@@ -36,7 +36,7 @@ impl<'a> Reader<'a> {
             service,
             network,
             findings: Findings::default(),
-            doubts: Vec::new(),
+            tolerated_errors: Vec::new(),
             as_upstream: false,
             external,
             values: BTreeMap::new(),
@@ -106,14 +106,14 @@ impl<'a> Reader<'a> {
         let asks_for_nothing =
             value.is_empty() || (!key.contains("balancer") && value == "internet-facing");
         if unknown_keys::restricts(key) && !asks_for_nothing {
-            self.doubt(field, unknown_keys::explain(key));
+            self.refuse_if_new(field, unknown_keys::explain(key));
         } else {
             self.findings.warn(field, unknown_keys::explain(key));
         }
     }
 
-    pub fn doubt(&mut self, field: impl Into<String>, text: impl Into<String>) {
-        self.doubts.push(Message::error(field, text));
+    pub fn refuse_if_new(&mut self, field: impl Into<String>, text: impl Into<String>) {
+        self.tolerated_errors.push(Message::error(field, text));
     }
 
     /// Refuses a value, or one item of it, and says what would be accepted.
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
 
     pub fn refuse(&mut self, annotation: &Annotation, text: impl Into<String>) {
         if annotation.is_lax_upstream(self.network) {
-            self.doubt(annotation.field(), text);
+            self.refuse_if_new(annotation.field(), text);
         } else {
             self.findings.error(annotation.field(), text);
         }

@@ -41,7 +41,7 @@ pub struct LoadBalancer {
     /// Errors that cloud-provider-aws lets pass. They refuse a new load balancer and a new edit, but
     /// not one that has been serving with them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub doubts: Vec<Message>,
+    pub tolerated_errors: Vec<Message>,
     #[serde(skip)]
     pub backends: Backends,
     /// Set if the Service was written for the AWS Load Balancer Controller.

@@ -72,11 +72,11 @@ pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposu
     let instances = plan
         .members
         .iter()
-        .filter_map(|id| context.fleet.instances.get(id));
-    let instances = instances.filter(|instance| context.fleet.is_control_plane(instance));
+        .filter_map(|id| context.nodes.instances.get(id));
+    let instances = instances.filter(|instance| context.nodes.is_control_plane(instance));
     exposure.control_plane = instances.map(|instance| instance.id.to_string()).collect();
-    if let Some(ingress) = &plan.settled.access {
-        let groups = &ingress.groups & &context.fleet.control_plane_groups();
+    if let Some(ingress) = &plan.settled.node_ingress {
+        let groups = &ingress.groups & &context.nodes.control_plane_groups();
         exposure
             .control_plane
             .extend(groups.iter().map(ToString::to_string));

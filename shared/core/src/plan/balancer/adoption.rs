@@ -21,14 +21,16 @@ impl PlanBuilder<'_> {
 
     /// Call this on finding that a live load balancer differs from its spec, in one port or key of a
     /// field, and in a way that traffic depends on. Says whether to leave it so.
-    pub fn holds(&mut self, field: SpecField, part: &str, difference: &str) -> bool {
+    pub fn keeps_difference(&mut self, field: SpecField, part: &str, difference: &str) -> bool {
         let source = self.desired.sources.get(&field);
-        let Some(source) = source.filter(|_| self.would_hold(field, part)) else {
+        let Some(source) = source.filter(|_| self.would_keep_difference(field, part)) else {
             return false;
         };
-        self.memory.held.insert(field, source.digest.clone());
+        self.memory
+            .adopted_differences
+            .insert(field, source.digest.clone());
         if part != WHOLE {
-            let parts = self.memory.held_parts.entry(field).or_default();
+            let parts = self.memory.adopted_parts.entry(field).or_default();
             parts.insert(part.into());
         }
         self.warn(
@@ -41,16 +43,16 @@ impl PlanBuilder<'_> {
         true
     }
 
-    /// What [`Self::holds`] would answer.
-    pub fn would_hold(&self, field: SpecField, part: &str) -> bool {
+    /// What [`Self::keeps_difference`] would answer.
+    pub fn would_keep_difference(&self, field: SpecField, part: &str) -> bool {
         let Some(source) = self.desired.sources.get(&field).filter(|_| self.adopted()) else {
             return false;
         };
         let earlier = self.context.memory;
-        let Some(digest) = earlier.held.get(&field) else {
+        let Some(digest) = earlier.adopted_differences.get(&field) else {
             return self.is_adopting();
         };
-        let parts = earlier.held_parts.get(&field);
+        let parts = earlier.adopted_parts.get(&field);
         parts.is_none_or(|parts| parts.contains(part))
             && (*digest == source.digest || self.is_edit_about_another(field, part))
     }
@@ -67,7 +69,7 @@ impl PlanBuilder<'_> {
     }
 
     /// Whether a live health check stays, though the spec has another. One that fails is put right.
-    pub fn holds_check(
+    pub fn keeps_check(
         &mut self,
         part: &str,
         health: Option<&PoolHealth>,
@@ -78,7 +80,8 @@ impl PlanBuilder<'_> {
             pool.values().any(is_unhealthy)
                 && pool.values().all(|health| *health != Health::Healthy)
         });
-        !(self.is_adopting() && is_failing) && self.holds(SpecField::HealthCheck, part, difference)
+        !(self.is_adopting() && is_failing)
+            && self.keeps_difference(SpecField::HealthCheck, part, difference)
     }
 }
 

@@ -39,7 +39,7 @@ fn a_renewed_certificate_does_not_turn_tls_on() {
         // A stored hold may name no parts.
         for has_parts in [true, false] {
             let mut story = adopted(service(&[("type", class)]), portal(CERTIFICATE));
-            story.memory.held_parts.retain(|_, _| has_parts);
+            story.memory.adopted_parts.retain(|_, _| has_parts);
             assert_eq!(writes(&story.apply(portal(&renewed))), "");
             assert!(
                 story

@@ -117,9 +117,9 @@ impl<'a> PlanBuilder<'a> {
     /// Adds kops' cluster tag to those of a new resource, if this cluster uses it and there is room.
     pub fn with_kops_tag(&self, mut tags: Tags) -> Tags {
         let Context {
-            settings, fleet, ..
+            settings, nodes, ..
         } = self.context;
-        let instances = fleet.instances.values().map(|instance| &instance.tags);
+        let instances = nodes.instances.values().map(|instance| &instance.tags);
         if tags.len() < MOST_TAGS && settings.cluster.uses_kops_tag(instances) {
             tags.extend([settings.cluster.kops_tag()]);
         }

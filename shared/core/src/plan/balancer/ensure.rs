@@ -69,7 +69,7 @@ pub(super) fn plan(
     if let Some(control_plane) = &desired.firewall.control_plane {
         plan_rules(&mut builder, control_plane, &class_plan.groups);
     } else if context.settings.node_rules {
-        (opening, builder.memory.access) =
+        (opening, builder.memory.node_ingress) =
             plan_node_ingress(&mut builder, &class_plan, &membership, moving).unzip();
     }
 
@@ -84,7 +84,7 @@ pub(super) fn plan(
     let mut earlier = context.memory.clone();
     earlier.target_groups.extend(retired_groups);
     plan.remember(memory, &earlier);
-    plan.opening.access = opening;
+    plan.opening.node_ingress = opening;
     check_size(&plan)?;
     plan.messages = warnings;
     let firewall = &desired.firewall;
@@ -217,7 +217,7 @@ format!("{} has another controller's names and tags than this type asks for, and
 
 fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Membership<'a> {
     let Context {
-        fleet: nodes,
+        nodes,
         observed,
         memory,
         ..
@@ -259,7 +259,7 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
             builder.push(*stage, step);
         }
     }
-    membership.note_holds(&mut builder.memory, memory);
+    membership.note_waits(&mut builder.memory, memory);
     builder.memory.targets = Some(targets);
     membership
 }
@@ -270,7 +270,7 @@ fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
     let Context {
         owner,
         observed,
-        fleet: nodes,
+        nodes,
         ..
     } = context;
     let is_pool =
@@ -283,7 +283,7 @@ fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
         nodes
             .instances
             .get(id)
-            .is_some_and(|host| nodes.roster.can_serve(host))
+            .is_some_and(|host| nodes.known.can_serve(host))
     };
     let mut draining = target::instances_where(&group.health, |health| *health == Health::Draining);
     draining.retain(|id| can_serve(id) && group.members.iter().any(can_serve));
@@ -300,7 +300,7 @@ fn plan_node_ingress(
     let Context {
         settings,
         vpc,
-        fleet: nodes,
+        nodes,
         memory,
         ..
     } = builder.context;
@@ -312,7 +312,7 @@ fn plan_node_ingress(
     let user = NodeIngress {
         balancer: builder.name.clone(),
         groups,
-        partial: !nodes.roster.is_whole() || unclear.is_some(),
+        partial: !nodes.known.is_whole() || unclear.is_some(),
         sources: sources_to_trace(builder.context, &class_plan.groups),
         folds: class_plan.folds,
         inherits: builder.desired.external.is_some() && builder.adopted(),
@@ -328,7 +328,7 @@ fn plan_node_ingress(
         vpc,
         &user,
         choices,
-        memory.access.as_ref(),
+        memory.node_ingress.as_ref(),
         moving,
     )
     .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
@@ -353,7 +353,7 @@ fn sources_to_trace(context: Context<'_>, attached: &[GroupId]) -> BTreeSet<Grou
 fn is_admitted_by(builder: &PlanBuilder<'_>, class_plan: &ClassPlan, group: &GroupId) -> bool {
     let Context { memory, vpc, .. } = builder.context;
     let is_remembered = memory
-        .access
+        .node_ingress
         .as_ref()
         .is_some_and(|ingress| ingress.groups.contains(group));
     let mut rules = vpc

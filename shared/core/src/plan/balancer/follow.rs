@@ -24,12 +24,12 @@ pub fn retarget(
     settings: &Settings,
     memory: &ManagedState,
     current: &BTreeMap<BackendPool, InstanceIds>,
-    fleet: &ResolvedNodes<'_>,
+    nodes: &ResolvedNodes<'_>,
     groups: &Groups,
 ) -> Plan {
-    let mut plan = retarget_one(settings, memory, current, fleet, groups);
+    let mut plan = retarget_one(settings, memory, current, nodes, groups);
     if let Some(other) = &memory.other {
-        let mut second = retarget_one(settings, &other.memory, current, fleet, groups);
+        let mut second = retarget_one(settings, &other.memory, current, nodes, groups);
         for (next, memory) in plan.memories().into_iter().zip(second.memories()) {
             next.other = Some(Box::new(Other {
                 memory: memory.clone(),
@@ -45,7 +45,7 @@ fn retarget_one(
     settings: &Settings,
     memory: &ManagedState,
     current: &BTreeMap<BackendPool, InstanceIds>,
-    fleet: &ResolvedNodes<'_>,
+    nodes: &ResolvedNodes<'_>,
     groups: &Groups,
 ) -> Plan {
     let Some(targets) = &memory.targets else {
@@ -55,34 +55,34 @@ fn retarget_one(
     current.retain(|pool, _| targets.pools.contains(pool));
     let current = &current;
     let TargetPlan { membership, steps } = targets::plan(
-        fleet,
+        nodes,
         targets,
         current,
         &InstanceIds::new(),
-        Caution::new(settings, fleet, memory, memory.protected),
+        Caution::new(settings, nodes, memory, memory.protected),
     );
     let (mut next, mut shrinks) = (memory.clone(), false);
-    membership.note_holds(&mut next, memory);
+    membership.note_waits(&mut next, memory);
     let hosts = membership.hosts.clone();
     let mut plan = Plan::default().with_membership(membership);
     for step in steps.into_values() {
         plan.push(Stage::Backends, step);
     }
 
-    if let Some(access) = &mut next.access {
+    if let Some(ingress) = &mut next.node_ingress {
         let (mut groups, unclear) = node_rules::groups_of(&hosts, groups, &settings.cluster);
-        let spared = node_rules::spare_control_plane(settings, fleet, &mut groups, |group| {
-            access.groups.contains(group)
+        let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
+            ingress.groups.contains(group)
         });
-        access.partial = !fleet.roster.is_whole() || unclear.is_some();
+        ingress.partial = !nodes.known.is_whole() || unclear.is_some();
         plan.target_messages
             .extend(unclear.into_iter().chain(spared));
-        shrinks = !access.groups.is_subset(&groups);
-        access.groups = groups;
+        shrinks = !ingress.groups.is_subset(&groups);
+        ingress.groups = groups;
     }
     plan.remember(next, memory);
-    if let Some(access) = &mut plan.opening.access {
-        access.partial |= shrinks; // Their rules stay until the instances are out.
+    if let Some(ingress) = &mut plan.opening.node_ingress {
+        ingress.partial |= shrinks; // Their rules stay until the instances are out.
     }
     plan
 }
@@ -100,21 +100,21 @@ pub(super) fn plan(
         memory,
         observed,
         vpc,
-        fleet,
+        nodes,
     } = context;
     let all = existing(context).unwrap_or_default();
     let Some(found) = all.first() else {
         return Plan::idle(&ManagedState {
             targets: None,
             pods: None,
-            holds: BTreeMap::new(),
+            awaiting_approval: BTreeMap::new(),
             ..memory.clone()
         });
     };
     // What refuses an external Service may be that its targets are shared with another cluster.
     if memory.naming.is_external && memory.targets.is_none() {
         let mut memory = memory.clone();
-        memory.holds.clear();
+        memory.awaiting_approval.clear();
         memory.protected = owner.is_protected(settings);
         let mut plan = Plan {
             hostname: Some(found.hostname.into()),
@@ -157,7 +157,9 @@ pub(super) fn plan(
     };
     let mut memory = memory.clone();
     memory.protected = context.owner.is_protected(context.settings);
-    memory.holds.retain(|loss, _| *loss == Loss::Targets);
+    memory
+        .awaiting_approval
+        .retain(|loss, _| *loss == Loss::Targets);
     memory
         .target_groups
         .extend(groups.iter().map(|group| group.name.clone()));
@@ -184,14 +186,18 @@ pub(super) fn plan(
         },
         adopted: memory.origin != Some(Origin::Created),
     });
-    let is_undeclared = memory.access.as_ref().is_none_or(|access| access.dormant);
+    let is_undeclared = memory
+        .node_ingress
+        .as_ref()
+        .is_none_or(|ingress| ingress.dormant);
     if is_undeclared && settings.node_rules && *owner != Owner::ApiServer {
-        memory.access = Some(access_as_found(context, found).after(memory.access.as_ref()));
+        memory.node_ingress =
+            Some(node_ingress_as_found(context, found).after(memory.node_ingress.as_ref()));
     }
-    if let (Some(ingress), Some(clients)) = (&mut memory.access, clients) {
+    if let (Some(ingress), Some(clients)) = (&mut memory.node_ingress, clients) {
         restrictions::narrow_node_rules(context, ingress, clients);
     }
-    let mut plan = retarget(settings, &memory, &current, fleet, &vpc.groups);
+    let mut plan = retarget(settings, &memory, &current, nodes, &vpc.groups);
     if let Some(clients) = clients {
         restrictions::narrow_group(context, clients, &mut plan);
     }
@@ -202,7 +208,7 @@ pub(super) fn plan(
 }
 
 /// The node rules that a load balancer has now, so that new node groups get the same.
-fn access_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
+fn node_ingress_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
     let mut needs = BTreeMap::new();
     let node_groups = context
         .vpc

@@ -266,7 +266,7 @@ impl Doctor<'_> {
         has_healthy: bool,
     ) -> (String, bool) {
         let instance = match target {
-            Target::Instance(id) => self.context.fleet.instances.get(id),
+            Target::Instance(id) => self.context.nodes.instances.get(id),
             Target::Ip { .. } => return (pod_cause(pool, code), false),
         };
         let (protocol, port) = (pool.protocol, pool.port);

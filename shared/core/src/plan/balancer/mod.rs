@@ -60,7 +60,7 @@ pub struct Context<'a> {
     pub memory: &'a ManagedState,
     pub observed: &'a ObservedBalancers,
     pub vpc: &'a Vpc,
-    pub fleet: &'a ResolvedNodes<'a>,
+    pub nodes: &'a ResolvedNodes<'a>,
 }
 
 /// What a replacement depends on, besides the [`Context`].

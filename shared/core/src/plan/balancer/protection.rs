@@ -16,17 +16,22 @@ pub(super) fn guard(
     let Some(loss) = loss(context, verdict, &plan) else {
         return (verdict, plan);
     };
-    let since = context.memory.holds.get(&loss).copied().flatten();
-    if context.fleet.roster.approves(since) {
+    let since = context
+        .memory
+        .awaiting_approval
+        .get(&loss)
+        .copied()
+        .flatten();
+    if context.nodes.known.approves(since) {
         // A deletion that fails is tried again. An edit may be another one by then.
         if loss == Loss::Balancer {
-            plan.opening.holds.insert(loss, since);
+            plan.opening.awaiting_approval.insert(loss, since);
         }
         return (verdict, plan);
     }
     let mut held = follow::plan(context, selector, None);
     for memory in held.memories() {
-        memory.holds.insert(loss, since);
+        memory.awaiting_approval.insert(loss, since);
     }
     held.waiting_on.push(Blocker::Protection(loss));
     held.messages.push(loss.warning());

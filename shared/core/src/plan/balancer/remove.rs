@@ -36,7 +36,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
         }
     };
     let mut memory = ManagedState::default();
-    let mut access = NodeIngress {
+    let mut ingress = NodeIngress {
         balancer: context.balancer_name(),
         ..NodeIngress::default()
     };
@@ -50,7 +50,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
                 },
             );
             let given = last.and_then(|last| last.firewall.given.first());
-            access
+            ingress
                 .sources
                 .extend(given.filter(|&group| found.groups.contains(group)).cloned());
         }
@@ -82,29 +82,29 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     }
     for group in security_groups::own_groups(context) {
         memory.security_groups.insert(group.name.clone());
-        access.sources.insert(group.id.clone());
+        ingress.sources.insert(group.id.clone());
         security_groups::delete(context, group, &mut plan);
     }
-    memory.access = (settings.node_rules && *owner != Owner::ApiServer).then_some(access);
+    memory.node_ingress = (settings.node_rules && *owner != Owner::ApiServer).then_some(ingress);
     plan.remember(memory, earlier);
     // Until the load balancer is gone it may be serving, and AWS may refuse to delete it. So it keeps
     // the node rules that it has, but gets none that it lacks: those might never fit.
     let as_found = plan
         .closing
-        .access
+        .node_ingress
         .clone()
         .filter(|_| !balancers.is_empty());
     plan.opening = ManagedState {
-        access: earlier.access.clone().or(as_found),
+        node_ingress: earlier.node_ingress.clone().or(as_found),
         origin: earlier.origin,
-        held: earlier.held.clone(),
-        held_parts: earlier.held_parts.clone(),
+        adopted_differences: earlier.adopted_differences.clone(),
+        adopted_parts: earlier.adopted_parts.clone(),
         ..plan.opening
     }
     .dormant();
     // The names stay, so that a second look finds whatever a lagging read hid from this one.
     plan.settled = ManagedState {
-        access: None,
+        node_ingress: None,
         ..plan.closing.clone()
     };
     plan.hostname = balancers.first().map(|found| found.hostname.into());

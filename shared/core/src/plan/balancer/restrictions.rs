@@ -29,7 +29,7 @@ pub(super) struct Settled {
     tolerated: Vec<Message>,
 }
 
-/// Decides on a spec's doubts and prefix lists, given the spec that was `accepted` before it.
+/// Decides on a spec's tolerated errors and prefix lists, given the spec that was `accepted` before it.
 pub(super) fn settle(
     context: Context<'_>,
     wanted: &LoadBalancer,
@@ -42,11 +42,11 @@ pub(super) fn settle(
         tolerated: Vec::new(),
     };
     let Some(found) = all.first() else {
-        let doubts = doubts(context, wanted, None);
-        return if doubts.is_empty() {
+        let tolerated_errors = tolerable_errors(context, wanted, None);
+        return if tolerated_errors.is_empty() {
             Ok(settled)
         } else {
-            Err(doubts)
+            Err(tolerated_errors)
         };
     };
     let live = live_clients(context, found);
@@ -76,9 +76,10 @@ pub(super) fn settle(
         }
     }
 
-    settled.tolerated = doubts(context, wanted, Some(found));
-    let is_old = |doubt| {
-        accepted.is_none_or(|accepted| doubts(context, accepted, Some(found)).contains(doubt))
+    settled.tolerated = tolerable_errors(context, wanted, Some(found));
+    let is_old = |error| {
+        accepted
+            .is_none_or(|accepted| tolerable_errors(context, accepted, Some(found)).contains(error))
     };
     // With a restriction misspelt, the rest of the spec says too little to let anyone new in.
     let (clients, admitted) = (
@@ -93,12 +94,12 @@ pub(super) fn settle(
     {
         return Err(settled.tolerated);
     }
-    let report = |doubt: &Message| {
+    let report = |error: &Message| {
         Message::warning(
-            &doubt.field,
+            &error.field,
             format!(
                 "{}. The load balancer has been serving like this, so it stays as it is",
-                doubt.text
+                error.text
             ),
         )
     };
@@ -131,14 +132,18 @@ impl Settled {
     }
 }
 
-/// A spec's own doubts, and the restrictions that this load balancer cannot enforce.
-fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>>) -> Vec<Message> {
-    let (mut doubts, firewall) = (spec.doubts.clone(), &spec.firewall);
+/// A spec's own tolerated errors, and the restrictions that this load balancer cannot enforce.
+fn tolerable_errors(
+    context: Context<'_>,
+    spec: &LoadBalancer,
+    found: Option<&Existing<'_>>,
+) -> Vec<Message> {
+    let (mut tolerated_errors, firewall) = (spec.tolerated_errors.clone(), &spec.firewall);
     if firewall.control_plane.is_some() {
-        return doubts;
+        return tolerated_errors;
     }
-    let mut doubt = |field, text: String| {
-        doubts.push(Message::error(spec.field(field), text));
+    let mut refuse_if_new = |field, text: String| {
+        tolerated_errors.push(Message::error(spec.field(field), text));
     };
     // Nodes that admit a load balancer's group do so whoever the client is.
     let live = found.and_then(|found| found.network);
@@ -151,13 +156,13 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
         let reason = "this network load balancer was made without security groups, and AWS cannot \
                       add any; the annotation elbow/replace: \"true\" builds one that has them";
         if !firewall.given.is_empty() {
-            doubt(
+            refuse_if_new(
                 SpecField::Groups,
                 format!("{} cannot be attached: {reason}", listed(&firewall.given)),
             );
         }
         if firewall.is_restricted(false) && !nodes_restrict {
-            doubt(
+            refuse_if_new(
                 SpecField::Clients,
                 format!(
                     "source ranges have no effect while preserve_client_ip.enabled is false or \
@@ -171,7 +176,7 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
             .iter()
             .find(|&id| admits_others(context, id, firewall))
     {
-        doubt(
+        refuse_if_new(
             SpecField::Clients,
             format!(
                 "{group} decides who connects, and it admits clients outside these source ranges; \
@@ -179,7 +184,7 @@ fn doubts(context: Context<'_>, spec: &LoadBalancer, found: Option<&Existing<'_>
             ),
         );
     }
-    doubts
+    tolerated_errors
 }
 
 /// Whether a live load balancer is admitted by address ranges, and is to stay so. Its rules are as
@@ -192,7 +197,7 @@ pub(super) fn keeps_ranges(
     let Some(found) = found.filter(|_| !spec.renews) else {
         return false;
     };
-    let rules: Vec<_> = match &context.memory.access {
+    let rules: Vec<_> = match &context.memory.node_ingress {
         Some(earlier) => earlier.needs.iter().map(|(rule, _)| rule).collect(),
         None => {
             let live = context.vpc.groups.values().flat_map(|group| &group.ingress);
@@ -233,9 +238,9 @@ pub(super) fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeS
         let is_inherited = || {
             context
                 .memory
-                .access
+                .node_ingress
                 .as_ref()
-                .is_some_and(|access| access.inherited.contains(rule))
+                .is_some_and(|ingress| ingress.inherited.contains(rule))
         };
         described(rule, text) == Some((found.name, Purpose::Client)) || is_inherited()
     });

@@ -209,12 +209,12 @@ pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
 
 pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Plan) {
     plan.push(Stage::Last, Action::DeleteGroup(group.id.clone()));
-    let access = NodeIngress {
+    let ingress = NodeIngress {
         balancer: context.balancer_name(),
         sources: [group.id.clone()].into(),
         ..NodeIngress::default()
     }
-    .after(context.memory.access.as_ref());
+    .after(context.memory.node_ingress.as_ref());
     let refers = |other: &&SecurityGroup| {
         other
             .ingress
@@ -222,7 +222,7 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
             .chain(&other.egress)
             .any(|(rule, description)| {
                 rule.source_group() == Some(&group.id)
-                    && !access.made(rule, description, other, &context.settings.cluster)
+                    && !ingress.made(rule, description, other, &context.settings.cluster)
                     && ![FOLDED, INHERITED].contains(&description.as_str())
                     && !context
                         .memory
@@ -239,7 +239,7 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
         .filter(refers)
         .map(|other| other.id.as_str());
     let instances = context
-        .fleet
+        .nodes
         .instances
         .values()
         .filter(|instance| instance.groups.contains(&group.id));

@@ -196,16 +196,16 @@ impl Plan {
 
     /// Derives the three memories from the final one and the one that the plan started from.
     pub(super) fn remember(&mut self, mut memory: ManagedState, earlier: &ManagedState) {
-        memory.access = memory
-            .access
-            .map(|access| access.after(earlier.access.as_ref()));
+        memory.node_ingress = memory
+            .node_ingress
+            .map(|ingress| ingress.after(earlier.node_ingress.as_ref()));
         self.closing = memory.clone().including(earlier);
         self.opening = ManagedState {
             targets: earlier.targets.clone(),
             pods: Bindings::during_change(memory.pods.as_ref(), earlier.pods.as_ref()),
             ..self.closing.clone()
         };
-        memory.access = memory.access.map(NodeIngress::settled);
+        memory.node_ingress = memory.node_ingress.map(NodeIngress::settled);
         self.settled = memory;
     }
 }

@@ -39,34 +39,34 @@ pub fn closes_to_borrowed(action: &Action, groups: &Groups) -> bool {
 
 fn named<'a>(
     groups: &'a Groups,
-    accesses: &'a [&NodeIngress],
+    ingresses: &'a [&NodeIngress],
 ) -> impl Iterator<Item = &'a GroupId> {
-    accesses
+    ingresses
         .iter()
-        .flat_map(|access| &access.sources)
+        .flat_map(|ingress| &ingress.sources)
         .filter(|id| is_borrowed(id, groups))
 }
 
 impl BorrowedGroups {
     /// Whether no load balancer names such a group, and none is left to forget.
-    pub fn is_unused(&self, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
-        self.0.is_empty() && !self.is_behind(groups, accesses)
+    pub fn is_unused(&self, groups: &Groups, ingresses: &[&NodeIngress]) -> bool {
+        self.0.is_empty() && !self.is_behind(groups, ingresses)
     }
 
     /// Whether there is anything to [`Self::learn`].
-    pub fn is_behind(&self, groups: &Groups, accesses: &[&NodeIngress]) -> bool {
-        named(groups, accesses).any(|id| !self.0.contains_key(id))
+    pub fn is_behind(&self, groups: &Groups, ingresses: &[&NodeIngress]) -> bool {
+        named(groups, ingresses).any(|id| !self.0.contains_key(id))
     }
 
-    /// Call this before any rule is written for these accesses.
+    /// Call this before any rule is written for these load balancers.
     pub fn learn(
         &mut self,
         groups: &Groups,
-        accesses: &[&NodeIngress],
+        ingresses: &[&NodeIngress],
         all: &[classic::Observed],
         instances: &Instances,
     ) {
-        for id in named(groups, accesses) {
+        for id in named(groups, ingresses) {
             self.0.entry(id.clone()).or_insert_with(|| {
                 let rule = Rule::new(Traffic::All, &Peer::Group(id.clone()));
                 let for_balancers = all.iter().any(|found| found.groups.contains(id))
@@ -81,21 +81,21 @@ impl BorrowedGroups {
         }
     }
 
-    pub fn forget_unnamed(&mut self, accesses: &[&NodeIngress]) {
+    pub fn forget_unnamed(&mut self, ingresses: &[&NodeIngress]) {
         self.0
-            .retain(|id, _| accesses.iter().any(|access| access.sources.contains(id)));
+            .retain(|id, _| ingresses.iter().any(|ingress| ingress.sources.contains(id)));
     }
 
     /// Whether a group must keep a rule: it is there for another purpose, or its source is on
-    /// one of `all` load balancers that has declared no access.
+    /// one of `all` load balancers that has not declared what it needs.
     pub fn spared(
         &self,
-        accesses: &[&NodeIngress],
+        ingresses: &[&NodeIngress],
         all: &[classic::Observed],
     ) -> impl Fn(&GroupId, &Rule) -> bool {
         let unknown = all
             .iter()
-            .filter(|found| !is_declared(&found.name, accesses));
+            .filter(|found| !is_declared(&found.name, ingresses));
         let in_use: BTreeSet<_> = unknown.flat_map(|found| &found.groups).collect();
         move |group, rule| {
             let was_there = |source| {

@@ -31,33 +31,38 @@ impl NodeIngress {
 pub fn let_down<'a>(
     failed: &Action,
     is_final: bool,
-    accesses: &[&'a NodeIngress],
+    ingresses: &[&'a NodeIngress],
 ) -> Vec<&'a NodeIngress> {
-    let is_let_down = |access: &&NodeIngress| match failed {
-        Action::Authorize { group, rules, .. } => access.needs_in(group).any(|(need, _)| {
+    let is_let_down = |ingress: &&NodeIngress| match failed {
+        Action::Authorize { group, rules, .. } => ingress.needs_in(group).any(|(need, _)| {
             rules
                 .iter()
                 .any(|(rule, text)| rule == need || (text == FOLDED && rule.covers(need)))
         }),
         Action::Revoke { rules, .. } | Action::Relabel { rules, .. } => {
             rules.iter().any(|(rule, text)| {
-                access.is_named_by(rule, text)
-                    || (!is_final && may_be_the_maker(access, failed, rule, text))
+                ingress.is_named_by(rule, text)
+                    || (!is_final && may_be_the_maker(ingress, failed, rule, text))
             })
         }
         _ => false,
     };
-    accesses.iter().copied().filter(is_let_down).collect()
+    ingresses.iter().copied().filter(is_let_down).collect()
 }
 
 /// Neither a path MTU rule nor a rule's new description says whose it was.
-fn may_be_the_maker(access: &NodeIngress, failed: &Action, rule: &Rule, description: &str) -> bool {
-    matches!(failed, Action::Relabel { .. }) || access.depends_on(rule, description)
+fn may_be_the_maker(
+    ingress: &NodeIngress,
+    failed: &Action,
+    rule: &Rule,
+    description: &str,
+) -> bool {
+    matches!(failed, Action::Relabel { .. }) || ingress.depends_on(rule, description)
 }
 
 /// Splits a call that AWS rejected into one for each load balancer in it, the smallest first, so
 /// that one load balancer's rules fail alone. Nothing, if it was for only one.
-pub fn one_call_each(rejected: &Action, accesses: &[&NodeIngress]) -> Vec<Action> {
+pub fn one_call_each(rejected: &Action, ingresses: &[&NodeIngress]) -> Vec<Action> {
     let Action::Authorize {
         group,
         direction,
@@ -66,15 +71,15 @@ pub fn one_call_each(rejected: &Action, accesses: &[&NodeIngress]) -> Vec<Action
     else {
         return Vec::new();
     };
-    let share = |access: &&NodeIngress| -> Rules {
-        let needs = access
+    let share = |ingress: &&NodeIngress| -> Rules {
+        let needs = ingress
             .needs_in(group)
             .filter(|(need, _)| rules.get(need).is_some_and(|text| text != FOLDED));
         needs
-            .map(|(need, purpose)| (need.clone(), purpose.description(&access.balancer)))
+            .map(|(need, purpose)| (need.clone(), purpose.description(&ingress.balancer)))
             .collect()
     };
-    let mut shares: Vec<_> = accesses
+    let mut shares: Vec<_> = ingresses
         .iter()
         .map(share)
         .filter(|rules| !rules.is_empty())
@@ -94,7 +99,7 @@ pub fn one_call_each(rejected: &Action, accesses: &[&NodeIngress]) -> Vec<Action
 /// The rules that may still be revoked. A load balancer whose new path did not open keeps its old one.
 pub fn without_paths_of(stuck: &[&NodeIngress], dead: &Rules) -> Rules {
     let is_kept =
-        |rule: &Rule, text: &str| stuck.iter().any(|access| access.is_named_by(rule, text));
+        |rule: &Rule, text: &str| stuck.iter().any(|ingress| ingress.is_named_by(rule, text));
     let kept_peers: BTreeSet<_> = dead
         .iter()
         .filter(|(rule, text)| is_kept(rule, text))

@@ -44,31 +44,31 @@ pub fn fold<'a>(
     folded
 }
 
-/// What one node group gains and loses. `has_strangers` says whether a security group is on a load
+/// What one node group gains and loses. `has_undeclared_users` says whether a security group is on a load
 /// balancer that has not declared its needs.
 pub(super) fn plan(
     settings: &Settings,
     groups: &Groups,
     group: &SecurityGroup,
     all: &[&NodeIngress],
-    has_strangers: impl Fn(&GroupId) -> bool,
+    has_undeclared_users: impl Fn(&GroupId) -> bool,
 ) -> (Rules, Rules) {
     let users = || {
         all.iter()
-            .filter(|access| access.groups.contains(&group.id))
+            .filter(|ingress| ingress.groups.contains(&group.id))
     };
     let is_uncertain = |source: &GroupId| {
-        let uses_it = |access: &&&NodeIngress| {
-            access.sources.contains(source)
-                || access
+        let uses_it = |ingress: &&&NodeIngress| {
+            ingress.sources.contains(source)
+                || ingress
                     .folded_needs()
                     .any(|need| need.source_group() == Some(source))
         };
-        has_strangers(source)
+        has_undeclared_users(source)
             || all
                 .iter()
                 .filter(uses_it)
-                .any(|access| access.dormant || access.moving || access.partial)
+                .any(|ingress| ingress.dormant || ingress.moving || ingress.partial)
     };
     let described = |text: &'static str| {
         group
@@ -80,11 +80,13 @@ pub(super) fn plan(
     let (kept, open_to_change): (Vec<_>, Vec<_>) =
         described(FOLDED).partition(|rule| rule.source_group().is_none_or(is_uncertain));
 
-    let needs = users().filter(|access| !access.dormant).flat_map(|access| {
-        access
-            .folded_needs()
-            .filter(|need| !is_met_by_others(need, access, group))
-    });
+    let needs = users()
+        .filter(|ingress| !ingress.dormant)
+        .flat_map(|ingress| {
+            ingress
+                .folded_needs()
+                .filter(|need| !is_met_by_others(need, ingress, group))
+        });
     let wanted = fold(
         needs.chain(kept.iter().copied()),
         settings.guardrails.node_ports,
@@ -99,12 +101,14 @@ pub(super) fn plan(
 
     // The other controller's rules are its own, unless they keep a group from being deleted.
     let is_obsolete = |source: &GroupId| {
-        let mut needs = all.iter().flat_map(|access| access.folded_needs());
-        let mut owners = all.iter().filter(|access| access.sources.contains(source));
+        let mut needs = all.iter().flat_map(|ingress| ingress.folded_needs());
+        let mut owners = all
+            .iter()
+            .filter(|ingress| ingress.sources.contains(source));
         let is_external = groups
             .get(source)
             .is_some_and(|group| group.tags.contains_key(EXTERNAL_PART));
-        let is_retired = |access: &&NodeIngress| !access.folds || !access.needs.is_empty();
+        let is_retired = |ingress: &&NodeIngress| !ingress.folds || !ingress.needs.is_empty();
         is_external
             && owners.any(is_retired)
             && !is_uncertain(source)
@@ -121,8 +125,8 @@ pub(super) fn plan(
 
 /// A load balancer that elbow made does not count on the other controller, which may still be
 /// running for Ingresses, and then narrows its rules to those.
-fn is_met_by_others(need: &Rule, access: &NodeIngress, group: &SecurityGroup) -> bool {
-    let is_dependable = |text: &str| text != FOLDED && (text != INHERITED || access.inherits);
+fn is_met_by_others(need: &Rule, ingress: &NodeIngress, group: &SecurityGroup) -> bool {
+    let is_dependable = |text: &str| text != FOLDED && (text != INHERITED || ingress.inherits);
     group
         .ingress
         .iter()
@@ -152,14 +156,18 @@ mod tests {
         }
     }
 
-    fn changes(live: (Rule, &str), users: &[&NodeIngress], has_strangers: bool) -> [Vec<Rule>; 2] {
+    fn changes(
+        live: (Rule, &str),
+        users: &[&NodeIngress],
+        has_undeclared_users: bool,
+    ) -> [Vec<Rule>; 2] {
         let group = SecurityGroup {
             id: "sg-nodes".into(),
             ingress: [(live.0, live.1.into())].into(),
             ..SecurityGroup::default()
         };
         let (added, dead) = plan(&settings(), &Groups::new(), &group, users, |_| {
-            has_strangers
+            has_undeclared_users
         });
         [added, dead].map(|rules| rules.into_keys().collect())
     }

@@ -46,10 +46,10 @@ pub fn anticipate(groups: &mut Groups, action: &Action) {
 }
 
 /// Whether what this load balancer needs is known.
-fn is_declared(balancer: &str, accesses: &[&NodeIngress]) -> bool {
-    accesses
+fn is_declared(balancer: &str, ingresses: &[&NodeIngress]) -> bool {
+    ingresses
         .iter()
-        .any(|access| access.balancer == balancer && !access.dormant)
+        .any(|ingress| ingress.balancer == balancer && !ingress.dormant)
 }
 
 /// Which of an interface's groups gets the rules: its only one, or else its cluster-tagged one.
@@ -114,24 +114,24 @@ impl Plan {
     }
 }
 
-/// `spared` says whether a group must keep a rule that admits another, whatever the accesses say.
+/// `spared` says whether a group must keep a rule that admits another, whatever is declared.
 pub fn plan(
     settings: &Settings,
     groups: &Groups,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
     spared: impl Fn(&GroupId, &Rule) -> bool,
 ) -> Plan {
     let mut plan = Plan::default();
     for group in groups.values() {
-        let users: Vec<_> = accesses
+        let users: Vec<_> = ingresses
             .iter()
             .copied()
-            .filter(|access| access.groups.contains(&group.id))
+            .filter(|ingress| ingress.groups.contains(&group.id))
             .collect();
-        let (dead, relabelled) = review(settings, group, accesses, &users, &spared);
+        let (dead, relabelled) = review(settings, group, ingresses, &users, &spared);
         let quota = settings.quotas.rules_per_group;
         let (mut widened, mut replaced) =
-            folded::plan(settings, groups, group, accesses, |source| {
+            folded::plan(settings, groups, group, ingresses, |source| {
                 spared(
                     &group.id,
                     &Rule::new(Traffic::All, &Peer::Group(source.clone())),
@@ -146,14 +146,14 @@ pub fn plan(
         };
         let total = quota_used(&kept(&replaced, &widened));
         if total > quota && !widened.is_empty() {
-            let gains = |access: &&&NodeIngress| {
-                access
+            let gains = |ingress: &&&NodeIngress| {
+                ingress
                     .folded_needs()
                     .any(|need| widened.keys().any(|rule| rule.covers(need)))
             };
-            let blocked = |access: &&NodeIngress| {
+            let blocked = |ingress: &&NodeIngress| {
                 (
-                    access.balancer.clone(),
+                    ingress.balancer.clone(),
                     lack_of_room(group, total, widened.len(), quota),
                 )
             };
@@ -162,15 +162,15 @@ pub fn plan(
         }
         let kept = kept(&replaced, &widened);
         let mut added = Rules::new();
-        for access in users.into_iter().filter(|access| !access.dormant) {
-            let missing: Rules = access
+        for ingress in users.into_iter().filter(|ingress| !ingress.dormant) {
+            let missing: Rules = ingress
                 .own_needs()
                 .filter(|(rule, purpose)| {
                     *purpose != Purpose::CoveredHealth
                         && !group.ingress.contains_key(rule)
                         && !added.contains_key(rule)
                 })
-                .map(|(rule, purpose)| (rule.clone(), purpose.description(&access.balancer)))
+                .map(|(rule, purpose)| (rule.clone(), purpose.description(&ingress.balancer)))
                 .collect();
             if missing.is_empty() {
                 continue;
@@ -181,7 +181,7 @@ pub fn plan(
                 continue;
             }
             plan.blocked.insert(
-                access.balancer.clone(),
+                ingress.balancer.clone(),
                 lack_of_room(group, total, missing.len(), quota),
             );
         }
@@ -258,19 +258,19 @@ fn review(
     spared: impl Fn(&GroupId, &Rule) -> bool,
 ) -> (Rules, Rules) {
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
-    for access in users {
-        for (rule, purpose) in access.own_needs() {
+    for ingress in users {
+        for (rule, purpose) in ingress.own_needs() {
             wanted
                 .entry(rule)
                 .or_default()
-                .push((&access.balancer, *purpose));
+                .push((&ingress.balancer, *purpose));
         }
     }
     let (mut dead, mut relabelled) = (Rules::new(), Rules::new());
     for (rule, description) in &group.ingress {
         let makers: Vec<_> = all
             .iter()
-            .filter(|access| access.made(rule, description, group, &settings.cluster))
+            .filter(|ingress| ingress.made(rule, description, group, &settings.cluster))
             .collect();
         let wanted_by = wanted.get(rule).map(Vec::as_slice).unwrap_or_default();
         if makers.is_empty()
@@ -283,7 +283,9 @@ fn review(
         }
         if let Some((heir, purpose)) = wanted_by.first() {
             relabelled.insert(rule.clone(), purpose.description(heir));
-        } else if !makers.iter().any(|access| access.keeps(rule, description))
+        } else if !makers
+            .iter()
+            .any(|ingress| ingress.keeps(rule, description))
             && (is_for_one_service(rule, description) || !spared(&group.id, rule))
         {
             dead.insert(rule.clone(), description.clone());
@@ -298,8 +300,8 @@ fn review(
         .map(|(rule, _)| &rule.peer)
         .collect();
     let known = settings.cluster.is_on(&group.tags)
-        || all.iter().any(|access| {
-            access.groups.contains(&group.id) || access.former_groups.contains(&group.id)
+        || all.iter().any(|ingress| {
+            ingress.groups.contains(&group.id) || ingress.former_groups.contains(&group.id)
         });
     let unused = group.ingress.iter().filter(|&(rule, description)| {
         known

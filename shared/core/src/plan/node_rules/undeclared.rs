@@ -17,14 +17,14 @@ use crate::cloud::rules::Traffic;
 use crate::model::backend_group;
 use crate::model::node_ingress::{FOLDED, NodeIngress, Purpose, described};
 
-fn undeclared_in<'a>(group: &'a SecurityGroup, accesses: &[&NodeIngress]) -> BTreeSet<&'a str> {
+fn undeclared_in<'a>(group: &'a SecurityGroup, ingresses: &[&NodeIngress]) -> BTreeSet<&'a str> {
     let named = group
         .ingress
         .iter()
         .filter_map(|(rule, text)| described(rule, text));
     named
         .map(|(balancer, _)| balancer)
-        .filter(|balancer| !is_declared(balancer, accesses))
+        .filter(|balancer| !is_declared(balancer, ingresses))
         .collect()
 }
 
@@ -32,7 +32,7 @@ fn undeclared_in<'a>(group: &'a SecurityGroup, accesses: &[&NodeIngress]) -> BTr
 pub fn may_close_to_undeclared(
     action: &Action,
     groups: &Groups,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
 ) -> bool {
     let Action::Revoke { group, rules, .. } = action else {
         return false;
@@ -42,7 +42,7 @@ pub fn may_close_to_undeclared(
     rules.iter().any(is_health)
         && groups
             .get(group)
-            .is_some_and(|group| !undeclared_in(group, accesses).is_empty())
+            .is_some_and(|group| !undeclared_in(group, ingresses).is_empty())
 }
 
 /// Whether an action takes away a rule that all the load balancers in a security group share.
@@ -54,23 +54,23 @@ pub fn may_narrow_for_undeclared(action: &Action) -> bool {
 pub fn plan_beside_undeclared(
     settings: &Settings,
     groups: &Groups,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
     borrowed: &BorrowedGroups,
     all: &ObservedBalancers,
 ) -> Plan {
-    let stand_ins = stand_ins(groups, accesses, &all.target_groups);
-    let everyone: Vec<_> = accesses.iter().copied().chain(&stand_ins).collect();
-    let strangers = all
+    let stand_ins = stand_ins(groups, ingresses, &all.target_groups);
+    let everyone: Vec<_> = ingresses.iter().copied().chain(&stand_ins).collect();
+    let undeclared = all
         .network
         .iter()
-        .filter(|found| !is_declared(&found.name, accesses));
-    let mut in_use: BTreeSet<_> = strangers.flat_map(|found| &found.groups).collect();
+        .filter(|found| !is_declared(&found.name, ingresses));
+    let mut in_use: BTreeSet<_> = undeclared.flat_map(|found| &found.groups).collect();
     in_use.retain(|&id| {
         groups.get(id).is_some_and(|group| {
             backend_group::is(group, settings) || group.tags.contains_key(EXTERNAL_PART)
         })
     });
-    let spared = borrowed.spared(accesses, &all.classic);
+    let spared = borrowed.spared(ingresses, &all.classic);
     plan(settings, groups, &everyone, |group, rule| {
         rule.source_group()
             .is_some_and(|source| in_use.contains(source))
@@ -81,7 +81,7 @@ pub fn plan_beside_undeclared(
 /// For each of them, a need of the rules that its target groups are checked through.
 fn stand_ins(
     groups: &Groups,
-    accesses: &[&NodeIngress],
+    ingresses: &[&NodeIngress],
     target_groups: &[TargetGroup],
 ) -> Vec<NodeIngress> {
     let mut checks = BTreeMap::<String, BTreeSet<Traffic>>::new();
@@ -96,7 +96,7 @@ fn stand_ins(
     }
     let mut stand_ins = Vec::new();
     for group in groups.values() {
-        for balancer in undeclared_in(group, accesses) {
+        for balancer in undeclared_in(group, ingresses) {
             let Some(checks) = checks.get(balancer) else {
                 continue;
             };

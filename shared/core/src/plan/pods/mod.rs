@@ -64,7 +64,7 @@ pub struct Plan {
 /// Why a pod of the set is no target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Objection {
-    Stranger,
+    Foreign,
     ControlPlane,
     NodePort,
     Quota,
@@ -75,7 +75,7 @@ enum Objection {
 impl Objection {
     fn explain(self) -> &'static str {
         match self {
-            Self::Stranger => {
+            Self::Foreign => {
                 "the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs"
             }
             Self::ControlPlane => {
@@ -145,10 +145,7 @@ pub fn plan(context: Context<'_>) -> Plan {
         for pool in &pools {
             plan.steps.extend(context.step(pool, balancer.capacity));
             plan.messages.extend(warnings(pool));
-            plan.may_be_stale |= pool
-                .left_out
-                .values()
-                .any(|&why| why == Objection::Stranger);
+            plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
             gates.examine(context.set, pool);
             let places = pool
                 .wanted
@@ -174,7 +171,7 @@ pub fn plan(context: Context<'_>) -> Plan {
         let text = format!(
             "kept {}, because they were targets before elbow came, though {}",
             listed(&plan.memory.inherited),
-            Objection::Stranger.explain()
+            Objection::Foreign.explain()
         );
         plan.messages.push(Message::warning("", text));
     }
@@ -287,10 +284,10 @@ impl<'a> Context<'a> {
                 pool.wanted.len() >= balancer.capacity || *in_zone >= balancer.zone_capacity;
             let objection = match place {
                 None if is_registered && inherited.contains(&target.ip()) => None,
-                None => Some(Objection::Stranger),
+                None => Some(Objection::Foreign),
                 Some(place) if self.is_leaving(&place) => Some(Objection::Leaving),
                 Some(_) if is_registered => None,
-                Some(place) if !place.is_the_clusters => Some(Objection::Stranger),
+                Some(place) if !place.is_the_clusters => Some(Objection::Foreign),
                 Some(_) if self.is_stale => Some(Objection::Stale),
                 Some(place) => self
                     .out_of_bounds(&place, target, binding)

@@ -172,13 +172,7 @@ pub fn uncovered(
 }
 
 fn unlisted(tables: &[&RouteTable], resolved: &ResolvedNodes<'_>) -> InstanceIds {
-    let nodes = || {
-        resolved
-            .roster
-            .nodes
-            .iter()
-            .chain(&resolved.roster.departed)
-    };
+    let nodes = || resolved.known.nodes.iter().chain(&resolved.known.departed);
     let hops = tables
         .iter()
         .flat_map(|table| table.routes.values())
@@ -212,7 +206,7 @@ fn claims<'a>(
     plan: &mut Plan,
 ) -> Claims<'a> {
     let mut ranked: Vec<_> = resolved
-        .nodes
+        .matched
         .iter()
         .map(|(node, id)| (*node, resolved.instance(id.as_ref())))
         .collect();
@@ -360,7 +354,7 @@ fn awaits_untagged(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
     };
     !resolved.instances.contains_key(id)
         && resolved
-            .nodes
+            .matched
             .iter()
             .any(|(_, own)| own.as_ref() == Some(id))
 }
@@ -397,7 +391,7 @@ fn prune(
             },
         }
     }
-    if resolved.holds(strays.len(), ours.len(), was_held) {
+    if resolved.brakes(strays.len(), ours.len(), was_held) {
         plan.held = true;
         plan.warnings.push(Message::warning(
             "",

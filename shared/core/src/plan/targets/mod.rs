@@ -44,10 +44,14 @@ impl Caution {
         memory: &ManagedState,
         protected: bool,
     ) -> Self {
-        let held_since = memory.holds.get(&Loss::Targets).copied().flatten();
+        let held_since = memory
+            .awaiting_approval
+            .get(&Loss::Targets)
+            .copied()
+            .flatten();
         Self {
-            was_held: memory.removal_held,
-            keeps_last_target: protected && !nodes.roster.approves(held_since),
+            was_held: memory.brake_on,
+            keeps_last_target: protected && !nodes.known.approves(held_since),
             bars_control_plane: settings.guardrails.bars_control_plane,
         }
     }
@@ -55,19 +59,23 @@ impl Caution {
 
 impl Membership<'_> {
     /// Puts what it holds back into the `next` memory, with the time that an `earlier` one has.
-    pub(crate) fn note_holds(&self, next: &mut ManagedState, earlier: &ManagedState) {
-        next.removal_held = self.is_braked();
-        next.holds.remove(&Loss::Targets);
+    pub(crate) fn note_waits(&self, next: &mut ManagedState, earlier: &ManagedState) {
+        next.brake_on = self.is_braked();
+        next.awaiting_approval.remove(&Loss::Targets);
         // While the brake keeps the targets, this hold only rests. One approval then ends both.
-        let rests = self.is_braked() && earlier.holds.contains_key(&Loss::Targets);
+        let rests = self.is_braked() && earlier.awaiting_approval.contains_key(&Loss::Targets);
         if rests
             || self
                 .waiting_on
                 .contains(&Blocker::Protection(Loss::Targets))
         {
-            next.holds.insert(
+            next.awaiting_approval.insert(
                 Loss::Targets,
-                earlier.holds.get(&Loss::Targets).copied().flatten(),
+                earlier
+                    .awaiting_approval
+                    .get(&Loss::Targets)
+                    .copied()
+                    .flatten(),
             );
         }
     }
@@ -165,7 +173,7 @@ impl<'a> ResolvedNodes<'a> {
         let serving = |ids: &InstanceIds| -> Vec<&'a Instance> {
             let instances = ids.iter().filter_map(|id| self.instances.get(id));
             instances
-                .filter(|instance| self.roster.can_serve(instance))
+                .filter(|instance| self.known.can_serve(instance))
                 .collect()
         };
         let last = serving(current);
@@ -184,7 +192,7 @@ impl<'a> ResolvedNodes<'a> {
         membership: &mut Membership<'_>,
         labels: &BTreeMap<String, String>,
     ) {
-        if !self.roster.is_whole() {
+        if !self.known.is_whole() {
             membership.wait_for(Blocker::Listing);
             membership.warn(
                 "the load balancer has no targets yet, and waits for the relay to list the \
@@ -248,7 +256,7 @@ impl<'a> ResolvedNodes<'a> {
         let mut membership = Membership::default();
         let (mut hosts, mut excluded, mut unusable) =
             (BTreeMap::new(), BTreeSet::new(), Vec::new());
-        for (node, id) in &self.nodes {
+        for (node, id) in &self.matched {
             let eligible = match node.eligibility(labels) {
                 Eligibility::Yes => true,
                 Eligibility::IfAdopted => {
@@ -292,8 +300,8 @@ impl<'a> ResolvedNodes<'a> {
 
         // What is left is registered, and neither wanted nor known to be unfit.
         let unfit = |id| match self.instances.get(id) {
-            Some(instance) => !self.roster.can_serve(instance),
-            None => self.roster.draining.contains(id),
+            Some(instance) => !self.known.can_serve(instance),
+            None => self.known.draining.contains(id),
         };
         let strays: Vec<_> = current
             .iter()
@@ -306,7 +314,7 @@ impl<'a> ResolvedNodes<'a> {
             .iter()
             .filter(|id| is_alive(id) && self.is_sure_of(id))
             .count();
-        if self.holds(alive, current.len(), caution.was_held) {
+        if self.brakes(alive, current.len(), caution.was_held) {
             membership.wait_for(Blocker::Approval);
             membership.messages.push(Message::warning(
                 "",
@@ -318,7 +326,7 @@ impl<'a> ResolvedNodes<'a> {
             ));
         }
         for id in strays {
-            let has_ended = self.roster.removals != RemovalGuard::Locked && host(id).is_none();
+            let has_ended = self.known.removals != RemovalGuard::Locked && host(id).is_none();
             if membership.is_braked() || !(self.is_sure_of(id) || has_ended) {
                 membership.members.insert(id.clone());
                 hosts.extend(host(id).map(|instance| (&instance.id, instance)));
@@ -333,7 +341,7 @@ impl<'a> ResolvedNodes<'a> {
         let serving = membership
             .hosts
             .iter()
-            .filter(|host| self.roster.can_serve(host));
+            .filter(|host| self.known.can_serve(host));
         let (present, new): (Vec<&Instance>, Vec<&Instance>) =
             serving.partition(|host| current.contains(&host.id));
         let (mut by_zone, mut turned_away) = (BTreeMap::<&str, usize>::new(), 0);

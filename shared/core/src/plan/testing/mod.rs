@@ -203,7 +203,7 @@ impl Story {
                     memory,
                     observed: &aws.balancers,
                     vpc: &aws.vpc,
-                    fleet: &ResolvedNodes::new(known, &aws.instances),
+                    nodes: &ResolvedNodes::new(known, &aws.instances),
                 },
                 Default::default(),
             );

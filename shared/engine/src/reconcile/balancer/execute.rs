@@ -87,7 +87,7 @@ async fn switch(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), E
     let opened_with = one.leased.lease.state.memory.clone();
     advance(cx, one, Phase::Switch).await?;
     let lease = &mut one.leased.lease;
-    if lease.state.memory.accesses() != opened_with.accesses() {
+    if lease.state.memory.node_ingresses() != opened_with.node_ingresses() {
         // The node rules' writer reads what every load balancer needs from the table.
         lease.state.rules_pending = true;
         cx.store.save_balancer(lease).await?;
@@ -123,7 +123,7 @@ async fn advance(
 async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied>) {
     due.retain_mut(|one| {
         let state = &mut one.leased.lease.state;
-        let has_rules = !state.memory.accesses().is_empty();
+        let has_rules = !state.memory.node_ingresses().is_empty();
         state.rules_pending &= has_rules;
         has_rules
     });
@@ -131,22 +131,22 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
     // Pods' needs are stored elsewhere, and share their rules with every other Service's.
     let askers = (!cx.settings.external.enabled).then(|| {
         let leases = || due.iter().map(|one| &one.leased.lease);
-        let accesses = leases().flat_map(|lease| lease.state.memory.ingresses(&[]));
+        let ingresses = leases().flat_map(|lease| lease.state.memory.ingresses(&[]));
         Askers {
-            accesses: accesses.map(NodeIngress::without_pending).collect(),
+            ingresses: ingresses.map(NodeIngress::without_pending).collect(),
             are_leased: leases().all(|lease| lease.is_held()),
         }
     });
     let outcome = node_rules::sync(cx, first.leased.cause, askers.as_ref()).await;
     for one in due {
         let state = &mut one.leased.lease.state;
-        let accesses = state.memory.accesses();
+        let ingresses = state.memory.node_ingresses();
         let error = outcome
             .as_ref()
             .map_or_else(Some, |troubles| {
-                accesses
+                ingresses
                     .iter()
-                    .find_map(|access| troubles.get(&access.balancer))
+                    .find_map(|ingress| troubles.get(&ingress.balancer))
             })
             .cloned();
         state.rules_pending = error.is_some();

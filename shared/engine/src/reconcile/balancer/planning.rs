@@ -14,8 +14,8 @@ use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::Owner;
 use elbow_core::plan::balancer::{self, Moment, Plan, Search, Verdict};
 use elbow_core::plan::dry_run::DryRun;
-use elbow_core::plan::namesakes;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::recreated;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::refuse_outright;
 use futures::try_join;
@@ -135,11 +135,11 @@ impl Wanted<'_> {
             memory,
             observed,
             vpc,
-            fleet: nodes,
+            nodes,
         };
         let (verdict, plan) = match self.subject {
-            Subject::Service(service) if namesakes::is_succeeded(service, services, settings) => {
-                namesakes::plan(service, self.desired, context, moment)
+            Subject::Service(service) if recreated::is_succeeded(service, services, settings) => {
+                recreated::plan(service, self.desired, context, moment)
             }
             Subject::Service(_) | Subject::Api(_) => self.desired.plan(context, moment),
         };

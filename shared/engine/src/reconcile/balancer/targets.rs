@@ -254,7 +254,7 @@ async fn plan(
     if have_several(&survey.instances)
         && states
             .iter()
-            .any(|state| !state.memory.accesses().is_empty())
+            .any(|state| !state.memory.node_ingresses().is_empty())
     {
         groups = cx.reader.groups().await?;
     }

@@ -53,7 +53,7 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
                 ..ObservedBalancers::default()
             },
             vpc: &vpc,
-            fleet: &ResolvedNodes::new(&KnownNodes::default(), &BTreeMap::new()),
+            nodes: &ResolvedNodes::new(&KnownNodes::default(), &BTreeMap::new()),
         },
         Default::default(),
     );
@@ -202,9 +202,9 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
         (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
     let mut needs: BTreeSet<_> = plan
         .settled
-        .access
+        .node_ingress
         .iter()
-        .flat_map(|access| &access.needs)
+        .flat_map(|ingress| &ingress.needs)
         .map(|(rule, _)| rule.clone())
         .collect();
     let (mut keys, mut group_attributes) = (BTreeMap::new(), BTreeMap::<String, Attributes>::new());

@@ -179,7 +179,7 @@ fn health_check(
         "this asks for the health check {}, but it is {live}",
         wanted.target
     );
-    if is_upstreams || builder.holds_check(WHOLE, found.health.as_ref(), &difference) {
+    if is_upstreams || builder.keeps_check(WHOLE, found.health.as_ref(), &difference) {
         return HealthCheck {
             target: live.clone(),
             ..wanted
@@ -224,7 +224,7 @@ fn unless_held(builder: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observe
         .filter(|&live| protocols(live) != protocols(wanted));
     match differing {
         Some(live)
-            if builder.holds(
+            if builder.keeps_difference(
                 SpecField::Protocols,
                 &wanted.port.to_string(),
                 &format!("this asks for {wanted}, but the listener is {live}"),

@@ -66,7 +66,7 @@ fn has_rule_for_all_traffic(builder: &PlanBuilder<'_>, rule: &Rule) -> bool {
     if builder.is_new {
         return false;
     }
-    let earlier = builder.context.memory.access.as_ref();
+    let earlier = builder.context.memory.node_ingress.as_ref();
     if let Some(earlier) = earlier.filter(|earlier| !earlier.dormant) {
         return earlier.needs.iter().any(|(need, _)| need == rule);
     }

@@ -105,7 +105,7 @@ pub(super) fn changes(
             .filter(|live| live != value)
         {
             Some(live)
-                if builder.holds(
+                if builder.keeps_difference(
                     spec_field,
                     key,
                     &format!("this asks for {key}={value}, but it is {live}"),

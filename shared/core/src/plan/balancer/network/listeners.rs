@@ -46,7 +46,7 @@ pub(super) fn unless_held(
         show(actual)
     );
     if only_tls_differs
-        && builder.holds(SpecField::Protocols, &wanted.port.to_string(), &difference)
+        && builder.keeps_difference(SpecField::Protocols, &wanted.port.to_string(), &difference)
     {
         listener.backend.protocol = group.protocol;
         if live.front.protocol != wanted.front.protocol {
@@ -141,7 +141,7 @@ fn front(
     front.alpn.take_if(|alpn| alpn == NO_ALPN);
     let differs = asked && live.is_some_and(|live| live.alpn != front.alpn);
     let held = differs
-        && builder.holds(
+        && builder.keeps_difference(
             SpecField::Alpn,
             WHOLE,
             "the listeners have another ALPN policy than this",

@@ -322,7 +322,7 @@ fn dual_stack(
             "the load balancer is {}, which is not what this asks for",
             if live { "dual-stack" } else { "IPv4 only" }
         );
-        if stays_ipv4 || builder.holds(SpecField::AddressType, WHOLE, &difference) {
+        if stays_ipv4 || builder.keeps_difference(SpecField::AddressType, WHOLE, &difference) {
             return live;
         }
     }

@@ -81,8 +81,8 @@ pub(super) fn plan<'a>(
             )
         })
     });
-    let held =
-        difference.is_some_and(|difference| builder.holds(SpecField::Subnets, WHOLE, &difference));
+    let held = difference
+        .is_some_and(|difference| builder.keeps_difference(SpecField::Subnets, WHOLE, &difference));
     match paired {
         Ok(paired) if !held => {
             relocate(builder, found, &paired);

@@ -91,7 +91,7 @@ pub(super) fn keep_live_check(
     let is_same = |check: &HealthCheck| (&check.probe, check.port) == (&found.probe, found.port);
     let gains_header = backend.proxy_protocol
         && !is_on(&live.attributes, PROXY_PROTOCOL)
-        && !builder.would_hold(SpecField::ProxyProtocol, &port);
+        && !builder.would_keep_difference(SpecField::ProxyProtocol, &port);
     // No check of a UDP port itself can pass, so a new group does not inherit one.
     let is_new_for_udp =
         backend.protocol == Protocol::Udp && found.port.is_none() && !fits(live, wanted);
@@ -123,7 +123,7 @@ pub(super) fn keep_live_check(
         backend.health_check.target(),
         found.target()
     );
-    if builder.holds_check(&port, Some(&live.health), &difference) {
+    if builder.keeps_check(&port, Some(&live.health), &difference) {
         let check = &mut wanted.backend.health_check;
         (check.probe, check.port) = (found.probe.clone(), found.port);
         check.success_codes.take_if(|_| found.probe == Probe::Tcp);
@@ -202,7 +202,7 @@ pub(super) fn plan(
         .filter(|&on| on != backend.proxy_protocol)
     {
         Some(on)
-            if builder.holds(
+            if builder.keeps_difference(
                 SpecField::ProxyProtocol,
                 &listener.port.to_string(),
                 &proxy_difference(listener, on),
@@ -281,7 +281,7 @@ fn health_check(
         .as_ref()
         .zip(live)
         .filter(|(wanted, live)| wanted != live)
-        && builder.holds(
+        && builder.keeps_difference(
             SpecField::SuccessCodes,
             WHOLE,
             &format!("this asks for {wanted}, but the health check accepts {live}"),

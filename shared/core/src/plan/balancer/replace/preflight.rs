@@ -79,14 +79,14 @@ pub(super) fn naming_beside(spec: &LoadBalancer, old: &Side) -> Naming {
     }
 }
 
-/// Why the two cannot exist side by side, and any doubt: none is let pass for a new load balancer.
+/// Why the two cannot exist side by side, and the errors that only a live load balancer may have.
 pub(super) fn conflicts(
     spec: &LoadBalancer,
     old: &Side,
     new: &Side,
     context: Context<'_>,
 ) -> Vec<Message> {
-    let mut errors = spec.doubts.clone();
+    let mut errors = spec.tolerated_errors.clone();
     if !new.exists() {
         errors.extend(losses(spec, old));
     }

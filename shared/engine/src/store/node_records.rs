@@ -8,8 +8,8 @@ use std::sync::Arc;
 use elbow_core::base::{MINUTE, Millis, SECOND};
 use elbow_core::event::Fact;
 use elbow_core::input::node::Node;
+use elbow_core::plan::foreign_instances::index_key;
 use elbow_core::plan::nodes::KnownNodes;
-use elbow_core::plan::strangers::index_key;
 use futures::try_join;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ struct Stamp {
 
 /// The Nodes as they are recorded.
 #[derive(Debug)]
-pub(crate) struct Census {
+pub(crate) struct NodeRecords {
     /// Each with the time at which it last changed, tombstones included.
     pub records: Vec<(Fact<Node>, Millis)>,
     /// Without notices.
@@ -108,19 +108,19 @@ impl<W: World> Store<'_, W> {
         Ok(self.runtime.cache().keep_nodes(reading.into()))
     }
 
-    pub async fn census(&self) -> Result<Census, Error> {
+    pub async fn node_records(&self) -> Result<NodeRecords, Error> {
         // In this order: a snapshot that is complete now had its Nodes recorded before.
         let cluster = self.cluster().await?;
         let NodeReading {
             records, is_all, ..
         } = self.read_nodes(None).await?;
         let known = cluster.known_nodes(&records, is_all, self.runtime.now());
-        Ok(Census { records, known })
+        Ok(NodeRecords { records, known })
     }
 
     pub async fn known_nodes(&self) -> Result<KnownNodes, Error> {
-        let (census, notices) = try_join!(self.census(), self.notices())?;
-        Ok(census.known.with_notices(notices))
+        let (node_records, notices) = try_join!(self.node_records(), self.notices())?;
+        Ok(node_records.known.with_notices(notices))
     }
 
     /// The same, for work that seldom follows a Node's change.

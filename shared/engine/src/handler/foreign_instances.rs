@@ -6,7 +6,7 @@ use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::ec2::{Instance, InstanceState};
 use elbow_core::event::{Event, Function, RECONCILE_REQUESTED};
 use elbow_core::input::subject::Key;
-use elbow_core::plan::strangers::ApiTargets;
+use elbow_core::plan::foreign_instances::ApiTargets;
 use elbow_core::plan::sweep;
 
 use crate::error::Error;
@@ -18,7 +18,7 @@ type Ids<'a> = BTreeSet<&'a InstanceId>;
 /// What is known of the instances that a batch names.
 #[derive(Debug, Default)]
 pub(super) struct Sorting<'a> {
-    strangers: Ids<'a>,
+    foreign: Ids<'a>,
     /// Those of them that EC2 itself has ruled out.
     ruled_out: Ids<'a>,
     /// The cluster's, and under a notice, but without a Node.
@@ -26,10 +26,10 @@ pub(super) struct Sorting<'a> {
 }
 
 impl Sorting<'_> {
-    pub fn is_strangers(&self, event: &Event) -> bool {
+    pub fn is_foreign(&self, event: &Event) -> bool {
         event
             .instance()
-            .is_some_and(|instance| self.strangers.contains(instance))
+            .is_some_and(|instance| self.foreign.contains(instance))
     }
 
     pub fn is_ruled_out(&self, event: &Event) -> bool {
@@ -39,7 +39,7 @@ impl Sorting<'_> {
     }
 }
 
-/// An instance of which a read has failed is not a stranger.
+/// An instance of which a read has failed does not count as foreign.
 pub(super) async fn sort<'a>(
     cx: &Context<'_, impl World>,
     function: Function,
@@ -67,22 +67,22 @@ async fn try_sort<'a>(
         let others = &all - &nodes;
         let nodeless = ours(cx, &others & &noticed, |_| true).await?;
         return Ok(Sorting {
-            strangers: &others - &nodeless,
+            foreign: &others - &nodeless,
             nodeless,
             ..Sorting::default()
         });
     }
 
     // This function records Nodes' notices too, in case the other's copy is held up.
-    let (mut strangers, targets) = (&all - &(&nodes & &noticed), api_targets(cx).await?);
-    strangers.retain(|instance| !targets.may_include(instance));
+    let (mut foreign, targets) = (&all - &(&nodes & &noticed), api_targets(cx).await?);
+    foreign.retain(|instance| !targets.may_include(instance));
     let started = match targets {
         ApiTargets::None => Ids::new(),
-        ApiTargets::Known(_) | ApiTargets::Unknown => &strangers & &named(is_start),
+        ApiTargets::Known(_) | ApiTargets::Unknown => &foreign & &named(is_start),
     };
     let joining = ours(cx, started.clone(), Instance::is_control_plane).await?;
     Ok(Sorting {
-        strangers: &strangers - &joining,
+        foreign: &foreign - &joining,
         ruled_out: &started - &joining,
         ..Sorting::default()
     })
@@ -117,7 +117,7 @@ async fn api_targets(cx: &Context<'_, impl World>) -> Result<ApiTargets, Error> 
     Ok(members.map_or(ApiTargets::Unknown, ApiTargets::Known))
 }
 
-/// The API's function takes an instance that is neither a Node's nor its target for a stranger. It
+/// The API's function takes an instance that is neither a Node's nor its target to be foreign. It
 /// may have made it a target before the notice was recorded, so it is asked to look again.
 pub(super) async fn warn_api(
     cx: &Context<'_, impl World>,

@@ -37,7 +37,7 @@ const WRITE_PAUSE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub enum Effect {
     Publish(Urgency, Outgoing),
-    /// Must be answered by [`Roster::written`].
+    /// Must be answered by [`PodSets::written`].
     Write(GateWrite),
     Tell(Live, Notice),
 }
@@ -63,7 +63,7 @@ struct Sent {
     is_answered: bool,
 }
 
-pub struct Roster<'a> {
+pub struct PodSets<'a> {
     policy: Policy<'a>,
     sequence: &'a mut u64,
     services: BTreeMap<ServiceName, Served>,
@@ -100,7 +100,7 @@ fn name_of(live: &Live) -> ServiceName {
     )
 }
 
-impl<'a> Roster<'a> {
+impl<'a> PodSets<'a> {
     pub fn new(policy: Policy<'a>, sequence: &'a mut u64) -> Self {
         Self {
             policy,

@@ -17,13 +17,13 @@ use super::{BALANCERS, IfDamaged, Slot, Store, Stored};
 use crate::error::Error;
 use crate::world::World;
 
-pub(super) const TURNS: &str = "turn";
+pub(super) const LEASES: &str = "turn";
 /// Every full listing renews a turn. One that expires costs only a read of AWS.
 const LIFE: Millis = 15 * DAY;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Turn {
+pub(super) struct LeaseItem {
     /// The load balancer's.
     pub key: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,11 +35,11 @@ pub(super) struct Turn {
 
 /// A turn is stored under a digest, so that a search of the table for a load balancer's key, or for
 /// its Service's UID, finds only the items that are worth restoring.
-pub(super) fn turn_key(key: &str) -> String {
+pub(super) fn lease_key(key: &str) -> String {
     Digest::of(&key).as_str().into()
 }
 
-impl Turn {
+impl LeaseItem {
     /// What the two items say together. Read the turn first: a holder frees it last.
     pub fn beside(self, stored: Option<Stored<Slot<BalancerState>>>) -> Slot<BalancerState> {
         let (revision, state) = stored
@@ -69,7 +69,7 @@ struct Contents {
 pub(crate) struct BalancerLease {
     key: String,
     is_held: bool,
-    turn_revision: Option<String>,
+    lease_revision: Option<String>,
     state_revision: Option<String>,
     /// Absent while there is no readable item.
     stored: Option<Contents>,
@@ -108,8 +108,8 @@ impl<W: World> Store<'_, W> {
             return Err(Error::OutOfTime);
         }
         let key = key.to_string();
-        let (turn_revision, turn) = self
-            .load_to_replace::<Turn>((TURNS, &turn_key(&key)), IfDamaged::Replace)
+        let (lease_revision, lease_item) = self
+            .load_to_replace::<LeaseItem>((LEASES, &lease_key(&key)), IfDamaged::Replace)
             .await?;
         let (state_revision, stored) = self
             .load_to_replace::<Slot<BalancerState>>((BALANCERS, &key), if_damaged)
@@ -119,8 +119,8 @@ impl<W: World> Store<'_, W> {
             expires: stored.expires,
         });
 
-        let slot = turn
-            .map(|turn| turn.value)
+        let slot = lease_item
+            .map(|lease_item| lease_item.value)
             .unwrap_or_default()
             .beside(stored);
         if slot.is_leased(self.runtime.now()) {
@@ -129,7 +129,7 @@ impl<W: World> Store<'_, W> {
         Ok(BalancerLease {
             key,
             is_held: false,
-            turn_revision,
+            lease_revision,
             state_revision,
             expires: contents.as_ref().and_then(|contents| contents.expires),
             stored: contents,
@@ -151,7 +151,7 @@ impl<W: World> Store<'_, W> {
     async fn claim(&self, lease: &mut BalancerLease) -> Result<(), Error> {
         if !lease.is_held {
             let cache = lease.state.lasting().target_cache();
-            self.write_turn(lease, Some(self.lease_end()), cache)
+            self.write_lease(lease, Some(self.lease_end()), cache)
                 .await?;
             lease.is_held = true;
         }
@@ -169,7 +169,7 @@ impl<W: World> Store<'_, W> {
     pub async fn release_balancer(&self, mut lease: BalancerLease) -> Result<(), Error> {
         self.save_balancer(&mut lease).await?;
         let cache = lease.state.target_cache();
-        self.write_turn(&mut lease, None, cache).await
+        self.write_lease(&mut lease, None, cache).await
     }
 
     /// Frees a key by deleting its items, with the state in them.
@@ -177,38 +177,39 @@ impl<W: World> Store<'_, W> {
         if let Some(revision) = &lease.state_revision {
             self.delete(BALANCERS, &lease.key, revision).await?;
         }
-        if let Some(revision) = &lease.turn_revision {
-            self.delete(TURNS, &turn_key(&lease.key), revision).await?;
+        if let Some(revision) = &lease.lease_revision {
+            self.delete(LEASES, &lease_key(&lease.key), revision)
+                .await?;
         }
         Ok(())
     }
 
-    async fn write_turn(
+    async fn write_lease(
         &self,
         lease: &mut BalancerLease,
         leased_until: Option<Millis>,
         cache: TargetCache,
     ) -> Result<(), Error> {
-        let turn = Turn {
+        let lease_item = LeaseItem {
             key: lease.key.clone(),
             leased_until,
             base: lease.state_revision.clone(),
             cache,
         };
-        let expected = lease.turn_revision.as_deref();
+        let expected = lease.lease_revision.as_deref();
         let expires = lease
             .expires
             .filter(|_| leased_until.is_none())
             .unwrap_or(self.runtime.now() + LIFE);
         let revision = self
             .swap_item(
-                (TURNS, &turn_key(&lease.key)),
+                (LEASES, &lease_key(&lease.key)),
                 expected,
-                &turn,
+                &lease_item,
                 Some(expires),
             )
             .await?;
-        lease.turn_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
+        lease.lease_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
         Ok(())
     }
 
