@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
 use elbow_core::base::Millis;
-use elbow_core::base::settings::Settings;
+
 use elbow_core::event::Function;
 use elbow_engine::{Cache, Delivery, Disposition, Engine, InvocationSummary};
 use futures::future::LocalBoxFuture;
 
 use crate::SECOND;
+use crate::deployment::Deployment;
 use crate::queues::Receipt;
 use crate::state::State;
 use crate::worker::Worker;
@@ -39,7 +40,7 @@ struct Invocation {
 
 pub(crate) struct Lambda {
     pub state: Rc<RefCell<State>>,
-    pub settings: Rc<Settings>,
+    pub deployment: Deployment,
     /// How many invocations of one function run at once.
     pub concurrency: usize,
     running: Vec<Invocation>,
@@ -53,16 +54,16 @@ impl Clone for Lambda {
         assert!(self.running.is_empty());
         Self {
             concurrency: self.concurrency,
-            ..Self::new(self.state.borrow().clone(), self.settings.clone())
+            ..Self::new(self.state.borrow().clone(), self.deployment.clone())
         }
     }
 }
 
 impl Lambda {
-    pub fn new(state: State, settings: Rc<Settings>) -> Self {
+    pub fn new(state: State, deployment: Deployment) -> Self {
         Self {
             state: Rc::new(state.into()),
-            settings,
+            deployment,
             concurrency: 2,
             running: Vec::new(),
             caches: BTreeMap::new(),
@@ -141,7 +142,7 @@ impl Lambda {
         state.usage.deliveries += messages.len();
         state.usage.most_receives = state.usage.most_receives.max(most);
         let worker = Rc::new(Worker::new(self.state.clone(), function));
-        let (world, settings) = (worker.clone(), self.settings.clone());
+        let (world, settings) = (worker.clone(), self.deployment.of(function));
         let caches = self.caches.entry(function).or_default();
         let idle = caches.iter().find(|&cache| Rc::strong_count(cache) == 1);
         let cache = idle

@@ -15,6 +15,7 @@
 pub mod aws;
 pub mod cluster;
 pub mod costs;
+mod deployment;
 pub mod history;
 mod inspect;
 mod judge;

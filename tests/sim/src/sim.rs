@@ -4,8 +4,8 @@ use std::cell::{Ref, RefMut};
 use std::fmt;
 
 use elbow_core::base::Millis;
-use elbow_core::base::guardrails::Guardrails;
-use elbow_core::base::settings::{Mode, Settings};
+
+use elbow_core::base::settings::Mode;
 use elbow_core::event::Topic;
 use elbow_core::event::report::{Kind, Report};
 use elbow_engine::world::Item;
@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::aws::Account;
 use crate::cluster::Cluster;
+use crate::deployment::Deployment;
 use crate::lambda::Lambda;
 use crate::state::State;
 use crate::{CLUSTER, MINUTE, Sabotage, Usage, VPC, Weather};
@@ -34,15 +35,10 @@ impl Sim {
             ("VPC_ID", VPC),
             ("POD_CIDRS", "100.96.0.0/11,fd00:10::/48"),
         ];
-        let lookup = |name: &str| {
-            let mut all = settings.iter().chain(&defaults);
-            all.find(|(key, _)| name.strip_prefix("ELBOW_") == Some(key))
-                .map(|&(_, value)| value.into())
-        };
-        let settings = Settings::read(lookup).unwrap().into();
+        let deployment = Deployment::default().with(&[&defaults, settings].concat());
         Self {
             cluster: Cluster::default(),
-            lambda: Lambda::new(State::new(seed, Account::landscape()), settings),
+            lambda: Lambda::new(State::new(seed, Account::landscape()), deployment),
         }
     }
 
@@ -92,27 +88,16 @@ impl Sim {
 
     /// Deploys the stack again in another mode.
     pub fn set_mode(&mut self, mode: Mode) -> &mut Self {
-        self.trace(format_args!("the mode is {mode:?}"));
-        self.redeploy(|settings| settings.mode = mode)
+        self.redeploy(&[("MODE", &mode.to_string())])
     }
 
-    /// Deploys the stack again with other guardrails.
-    pub fn set_guardrails(&mut self, guardrails: Guardrails) -> &mut Self {
-        self.trace(format_args!("the guardrails are {guardrails:?}"));
-        self.redeploy(|settings| settings.guardrails = guardrails)
-    }
-
-    /// Deploys the stack again with any other settings.
-    pub fn redeploy(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
-        let mut settings = Settings::clone(&self.lambda.settings);
-        change(&mut settings);
-        self.trace(format_args!("the stack is deployed again"));
-        self.lambda.settings = settings.into();
+    /// Deploys the stack again with these settings changed. An empty one goes back to its default.
+    pub fn redeploy(&mut self, settings: &[(&str, &str)]) -> &mut Self {
+        self.trace(format_args!(
+            "the stack is deployed again with {settings:?}"
+        ));
+        self.lambda.deployment = self.lambda.deployment.with(settings);
         self
-    }
-
-    pub fn guardrails(&self) -> Guardrails {
-        self.lambda.settings.guardrails.clone()
     }
 
     pub fn sabotage(&self, sabotage: Option<Sabotage>) {

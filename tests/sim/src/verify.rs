@@ -203,7 +203,7 @@ impl Sim {
         (state.now, state.judge.asleep) = (self.now(), true);
         let mut clean = Self {
             cluster: self.cluster.clone(),
-            lambda: Lambda::new(state, self.lambda.settings.clone()),
+            lambda: Lambda::new(state, self.lambda.deployment.clone()),
         };
         for id in &self.cluster.noticed {
             clean.spot_notice(id.as_str());

@@ -20,8 +20,16 @@ fn survive_everything(stories: Vec<Story>) {
             .map_err(|problem| format!("{name}: {problem}"));
         let usage = undisturbed.or_fail(usage);
         assert!(!usage.writes.is_empty(), "{name} changes nothing");
-        for call in 0..usage.calls.len() {
-            for mishap in [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::LostReply] {
+        for (call, made) in usage.calls.iter().enumerate() {
+            // A crash after a read leaves just what a crash before it leaves.
+            let is_read = [":Describe", ":GetItem", ":Query"]
+                .iter()
+                .any(|verb| made.name.contains(verb));
+            let after = (!is_read).then_some(Mishap::CrashAfter);
+            for mishap in [Mishap::CrashBefore, Mishap::LostReply]
+                .into_iter()
+                .chain(after)
+            {
                 let mut sim = start(Some((call, mishap)));
                 let ended = sim
                     .try_converge()

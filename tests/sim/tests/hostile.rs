@@ -8,7 +8,6 @@
 
 use std::net::IpAddr;
 
-use elbow_core::base::guardrails::Guardrails;
 use elbow_core::base::tags::Tags;
 use elbow_core::base::{MINUTE, Port, SECOND};
 use elbow_core::cloud::elb::Scheme;
@@ -226,12 +225,10 @@ fn check(aws: &Account) -> Result<(), &'static str> {
 }
 
 /// The stack has `guardrails`, whereas the checks are always those of `STRICT`.
-fn play(seed: u64, guardrails: &Guardrails) -> (Sim, Result<(), &'static str>) {
+fn play(seed: u64, guardrails: &[(&str, &str)]) -> (Sim, Result<(), &'static str>) {
     let mut sim = Sim::with_nodes(3, &[]);
     sim.unchecked();
-    sim.set_guardrails(guardrails.clone())
-        .apply(&vault())
-        .rest();
+    sim.redeploy(guardrails).apply(&vault()).rest();
     sim.set_concurrency(4);
     let mut relay = Relay {
         rng: fastrand::Rng::with_seed(seed),
@@ -249,9 +246,8 @@ fn play(seed: u64, guardrails: &Guardrails) -> (Sim, Result<(), &'static str>) {
 
 #[test]
 fn no_guardrail_is_passed() {
-    let strict = Sim::empty(0, &STRICT).guardrails();
     for seed in 0..HISTORIES {
-        let (sim, ended) = play(seed, &strict);
+        let (sim, ended) = play(seed, &STRICT);
         sim.or_fail(ended.map_err(|parameter| format!("seed {seed} passed {parameter}")));
     }
 }
@@ -261,9 +257,9 @@ fn each_guardrail_is_passed_once_it_is_taken_out() {
     for (parameter, _) in STRICT {
         let mut rest = STRICT.to_vec();
         rest.retain(|(other, _)| *other != parameter);
-        let lax = Sim::empty(0, &rest).guardrails();
+
         assert!(
-            (0..HISTORIES).any(|seed| play(seed, &lax).1 == Err(parameter)),
+            (0..HISTORIES).any(|seed| play(seed, &rest).1 == Err(parameter)),
             "{parameter}"
         );
     }

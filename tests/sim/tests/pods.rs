@@ -6,7 +6,6 @@
     reason = "in a test, a panic is a failure"
 )]
 
-use elbow_core::base::guardrails::Guardrails;
 use elbow_core::base::settings::Mode;
 
 use elbow_core::cloud::target::Health;
@@ -165,10 +164,7 @@ fn a_pod_s_port_cannot_open_the_nodes_past_the_guardrail() {
         .with("target-group-attributes", "preserve_client_ip.enabled=true");
     let mut sim = Sim::with_nodes(2, &[ON]);
     sim.apply(&open).run_pods("web", &pods(1..2)).rest();
-    sim.set_guardrails(Guardrails {
-        node_ports: "30000-32767".parse().ok(),
-        ..Guardrails::default()
-    });
+    sim.redeploy(&[("NODE_PORT_RANGE", "30000-32767")]);
     sim.run_pods(
         "web",
         &[

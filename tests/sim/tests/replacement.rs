@@ -381,9 +381,7 @@ fn the_old_one_stays_while_the_service_still_shows_it() {
 #[test]
 fn the_annotation_alone_gives_a_network_load_balancer_a_group() {
     let mut before = Cluster::serving(&network(), &[("NLB_SECURITY_GROUPS", "false")]);
-    before
-        .sim
-        .redeploy(|settings| settings.nlb_security_groups = true);
+    before.sim.redeploy(&[("NLB_SECURITY_GROUPS", "true")]);
     assert_eq!(before.sim.relist().sweep().rest().written(), [""; 0]);
     let named = network().with("security-groups", "sg-user");
     for new in [network(), named] {
@@ -436,7 +434,7 @@ fn the_flag_alone_gives_the_api_a_group() {
     sim.apply_api(&Api::new("Network")).rest();
     let old = hostname(&sim);
     sim.watch_hostnames([&old]);
-    sim.redeploy(|settings| settings.nlb_security_groups = true);
+    sim.redeploy(&[("NLB_SECURITY_GROUPS", "true")]);
     assert_eq!(sim.sweep().rest().written(), [""; 0]);
 
     sim.edit_api(|api| api.consent.replace = true).rest();

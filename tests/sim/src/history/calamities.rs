@@ -265,9 +265,7 @@ impl History {
         if self.sim.cluster.etcd.nodes.is_empty() {
             return Ok(());
         }
-        let deploy = |sim: &mut Sim, name: &str| {
-            _ = sim.redeploy(|settings| settings.cluster.name = name.into())
-        };
+        let deploy = |sim: &mut Sim, name: &str| _ = sim.redeploy(&[("CLUSTER_NAME", name)]);
         let writes = self.tally.writes;
         deploy(&mut self.sim, "staging.example.com");
         self.stormy_round()?;

@@ -99,6 +99,8 @@ fn the_list_of_each_functions_calls_is_current() {
     ]
     .into();
     note(sim.terminate("i-1").terminate("i-cp1").rest());
+    let mut sim = Sim::with_nodes(1, &[]);
+    note(sim.redeploy(&[("CLUSTER_NAME", "staging")]).sweep().rest());
     let calls: String = calls.into_iter().collect();
     snapbox::assert_data_eq!(calls, snapbox::file!["../../calls.txt"].raw());
 }

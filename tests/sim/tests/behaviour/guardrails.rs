@@ -1,7 +1,6 @@
 //! Each guardrail on both sides of its boundary, for new load balancers and for live ones.
 
 use elbow_core::base::MINUTE;
-use elbow_core::base::guardrails::Guardrails;
 use elbow_core::event::report::Outcome::{Deleted, Ready, Refused, Waiting};
 use elbow_sim::Sim;
 use elbow_sim::cluster::{Node, Service};
@@ -12,10 +11,6 @@ const OFFICE: &str = "192.0.2.0/24";
 const CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/shop";
 const PROTECTED: (&str, &str) = ("PROTECTED_SERVICES", "default/w*");
 const NO_CONTROL_PLANE: (&str, &str) = ("CONTROL_PLANE_TARGETS", "false");
-
-fn guardrails(settings: &[(&str, &str)]) -> Guardrails {
-    Sim::empty(0, settings).guardrails()
-}
 
 /// `outside` is refused with these words and no write, and `inside` is then served.
 #[track_caller]
@@ -167,15 +162,15 @@ fn nothing_reaches_a_node_outside_the_port_range() {
 #[test]
 fn a_port_range_narrows_a_classic_node_rule_without_a_gap() {
     let mut sim = serving(&classic());
-    sim.set_guardrails(guardrails(&[("NODE_PORT_RANGE", "30000-32767")]));
+    sim.redeploy(&[("NODE_PORT_RANGE", "30000-32767")]);
     assert_eq!(sim.sweep().rest().writes.len(), 2);
     let rules = sim.added_rules("sg-nodes");
     assert!(
         matches!(rules.as_slice(), [rule] if rule.starts_with("tcp 30080 sg-")),
         "{rules:?}"
     );
-    sim.set_guardrails(Guardrails::default()).sweep().converge();
-    sim.set_guardrails(guardrails(&[("NODE_PORT_RANGE", "30000-32767")]))
+    sim.redeploy(&[("NODE_PORT_RANGE", "")]).sweep().converge();
+    sim.redeploy(&[("NODE_PORT_RANGE", "30000-32767")])
         .sweep()
         .rest();
     sim.delete("web").converge();
@@ -207,7 +202,7 @@ fn a_control_plane_target_that_is_live_stays_and_gets_no_new_port() {
     sim.unchecked();
     sim.register(&control_plane_node()).rest();
     assert!(
-        sim.set_guardrails(guardrails(&[NO_CONTROL_PLANE]))
+        sim.redeploy(&[NO_CONTROL_PLANE])
             .sweep()
             .rest()
             .writes
@@ -223,9 +218,7 @@ fn a_group_that_is_shared_with_the_control_plane_stays_open_between_two_nodes() 
     let mut sim = Sim::with_nodes(0, &[]);
     sim.unchecked();
     sim.join_in(1, "sg-masters").apply(&classic()).rest();
-    sim.set_guardrails(guardrails(&[NO_CONTROL_PLANE]))
-        .sweep()
-        .rest();
+    sim.redeploy(&[NO_CONTROL_PLANE]).sweep().rest();
     sim.delete_node(1).rest();
     sim.join_in(2, "sg-masters").rest();
     assert!(!sim.aws().paths(&classic().balancer()).is_empty());
@@ -282,10 +275,7 @@ fn concurrent_invocations_make_no_more_than_the_most() {
             .is_empty()
     );
 
-    let swept = sim
-        .set_guardrails(guardrails(&[("MAX_LOAD_BALANCERS", "1")]))
-        .sweep()
-        .rest();
+    let swept = sim.redeploy(&[("MAX_LOAD_BALANCERS", "1")]).sweep().rest();
     assert!(swept.writes.is_empty() && swept.metrics["OutOfBounds"] == 1);
 }
 
@@ -298,13 +288,7 @@ fn a_live_violation_keeps_serving_and_takes_no_edit_that_widens_it() {
         for web in [classic(), network()] {
             let web = web.only_from(&["192.0.2.0/23"]);
             let mut sim = serving(&web);
-            assert!(
-                sim.set_guardrails(guardrails(&[setting]))
-                    .sweep()
-                    .rest()
-                    .writes
-                    .is_empty()
-            );
+            assert!(sim.redeploy(&[setting]).sweep().rest().writes.is_empty());
             sim.assert_service("web", Ready, &["out of bounds"]);
             assert_eq!(sim.sweep().rest().metrics["OutOfBounds"], 1);
             sim.join(3).rest();

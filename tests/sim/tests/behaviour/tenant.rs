@@ -7,7 +7,7 @@ use elbow_sim::{CLUSTER, Sim};
 use crate::{classic, network, serving};
 
 fn rename<'a>(sim: &'a mut Sim, name: &str) -> &'a mut Sim {
-    sim.redeploy(|settings| settings.cluster.name = name.into())
+    sim.redeploy(&[("CLUSTER_NAME", name)])
 }
 
 #[test]

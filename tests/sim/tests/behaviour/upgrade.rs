@@ -207,7 +207,7 @@ fn every_feature_of_format_1_goes_on_where_it_was() {
     let mut sim = with_every_feature();
     sim.unheard(|sim| sim.edit("leased", |old| old.port(443, 30089)));
     open_fixture(&mut sim, include_str!("../../format-1-features.jsonl"));
-    sim.redeploy(|settings| settings.nlb_security_groups = true);
+    sim.redeploy(&[("NLB_SECURITY_GROUPS", "true")]);
     let step = |sim: &Sim, name| {
         sim.result(Kind::Service, name)
             .replacement
@@ -251,7 +251,7 @@ fn every_feature_of_format_1_goes_on_where_it_was() {
     // What was held, counted and bound still is.
     let renewed = |held: Service| held.with("ssl-cert", &format!("{CERTIFICATE}2"));
     assert_eq!(sim.edit("held", renewed).rest().written(), [""; 0]);
-    sim.redeploy(|settings| settings.guardrails.max_load_balancers = Some(11));
+    sim.redeploy(&[("MAX_LOAD_BALANCERS", "11")]);
     sim.apply(&network()).rest();
     sim.assert_service("web", Refused, &["MaxLoadBalancers"]);
     sim.run_pods("pods", &[Pod::new(3, 1)]).rest();
