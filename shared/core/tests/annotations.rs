@@ -225,7 +225,7 @@ fn no_annotation_is_silently_ignored() {
 #[test]
 fn an_nlbs_timeout_is_left_to_aws_unless_it_is_annotated() {
     let timeout = |annotations| match meaning(annotations).class {
-        Class::Network(spec) => spec.listeners[0].backend.health_check.timeout,
+        Class::Network(spec) => spec.groups[0].health_check.timeout,
         Class::Classic(_) => panic!("not an NLB"),
     };
     assert_eq!(timeout(&[NLB, ("healthcheck-interval", "5")]), None);

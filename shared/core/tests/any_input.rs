@@ -117,6 +117,7 @@ fn handle(body: &str) -> Vec<String> {
             Context {
                 settings: &settings,
                 owner: &owner,
+                ownership: memory.ownership(&settings, &owner),
                 memory,
                 observed,
                 vpc: &vpc,
@@ -124,13 +125,9 @@ fn handle(body: &str) -> Vec<String> {
             },
             Default::default(),
         );
-        let actions = plan
-            .stages
-            .values()
-            .flatten()
-            .flat_map(|step| step.actions())
-            .map(ToString::to_string);
-        plan.messages
+        let actions = plan.writes.all().map(ToString::to_string);
+        plan.status
+            .messages
             .iter()
             .map(ToString::to_string)
             .chain(actions)

@@ -34,3 +34,28 @@ impl fmt::Display for Scheme {
         f.pad(self.as_str())
     }
 }
+
+/// The class of a load balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Classic,
+    Network,
+}
+
+impl Kind {
+    pub fn other(self) -> Self {
+        match self {
+            Self::Classic => Self::Network,
+            Self::Network => Self::Classic,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Classic => "Classic",
+            Self::Network => "network",
+        })
+    }
+}

@@ -8,7 +8,7 @@ use crate::base::settings::Settings;
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
 use crate::cloud::rules::{Peer, Traffic};
-use crate::model::balancer::{Class, ClassicSpec, LoadBalancer, NetworkSpec, Reference};
+use crate::model::balancer::{Class, ClassicSpec, GroupUse, LoadBalancer, Reference, V2Spec};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exposure {
@@ -64,7 +64,7 @@ impl Exposure {
         subnets: &[Subnet],
     ) -> Self {
         let firewall = &spec.firewall;
-        let has_groups = !matches!(class, Class::Network(network) if !network.wants_groups);
+        let has_groups = class.wants_groups();
         let groups_decide =
             has_groups && !firewall.given.is_empty() && !firewall.is_restricted(false);
         let ranges = firewall.clients.iter().filter(|_| !groups_decide).cloned();
@@ -114,9 +114,8 @@ impl Exposure {
         );
     }
 
-    fn add_network(&mut self, spec: &NetworkSpec, settings: &Settings) {
-        for listener in &spec.listeners {
-            let backend = &listener.backend;
+    fn add_network(&mut self, spec: &V2Spec, settings: &Settings) {
+        for (listener, backend) in spec.paths() {
             self.listeners
                 .extend(listener.front.protocol.traffic(listener.port));
             // A pod on a node's own address is held to the node ports when it is registered.
@@ -124,15 +123,13 @@ impl Exposure {
                 self.node_ports.insert(backend.port);
                 self.check_ports.extend(backend.health_check.port);
             }
-            self.resources.extend(listener.front.certificate.clone());
-            self.resources
-                .extend(listener.extra_certificates.iter().cloned());
+            self.resources.extend(listener.certificates().cloned());
         }
         let attributes = spec.attributes.iter().chain(&spec.extra_attributes);
         let buckets = attributes.filter(|(key, name)| key.ends_with(".bucket") && !name.is_empty());
         self.resources.extend(buckets.map(|(_, name)| name.clone()));
         // Without a group of its own, only the nodes can turn a client away.
-        if !spec.wants_groups {
+        if spec.security_groups != GroupUse::Wanted {
             self.clients
                 .extend((!spec.nodes_tell_clients_apart(settings)).then(Peer::anywhere_v4));
             self.clients.extend(spec.dual_stack.then(Peer::anywhere_v6));

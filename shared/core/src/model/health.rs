@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Millis, Port, is_default};
 use crate::cloud::elb::Scheme;
 use crate::cloud::rules::Peer;
-use crate::model::balancer::{Class, ClassicSpec, NetworkListener};
+use crate::model::balancer::{Backend, Class, ClassicSpec, V2Listener};
 
 /// The most source ranges, and the most certificates, that are kept for showing.
 const MOST_SHOWN: usize = 20;
@@ -41,35 +41,15 @@ pub struct ListenerLayout {
 
 impl Layout {
     pub fn of(class: &Class, scheme: Scheme, clients: &BTreeSet<Peer>) -> Self {
-        let (name, listeners, certificates): (_, _, BTreeSet<_>) = match class {
-            Class::Classic(spec) => {
-                let certificates = spec
-                    .listeners
-                    .iter()
-                    .filter_map(|listener| listener.certificate.as_ref());
-                ("Classic", classic_listeners(spec), certificates.collect())
-            }
-            Class::Network(spec) => {
-                let listeners = spec.listeners.iter();
-                let certificates = listeners.flat_map(|listener| {
-                    listener
-                        .front
-                        .certificate
-                        .iter()
-                        .chain(&listener.extra_certificates)
-                });
-                (
-                    "Network",
-                    spec.listeners.iter().map(network_listener).collect(),
-                    certificates.collect(),
-                )
-            }
+        let (name, listeners) = match class {
+            Class::Classic(spec) => ("Classic", classic_listeners(spec)),
+            Class::Network(spec) => ("Network", spec.paths().map(network_listener).collect()),
         };
         Self {
             class: name.into(),
             scheme: scheme.to_string(),
             clients: first_of(clients),
-            certificates: first_of(certificates),
+            certificates: first_of(class.certificates()),
             listeners,
         }
     }
@@ -106,12 +86,7 @@ fn classic_listeners(spec: &ClassicSpec) -> Vec<ListenerLayout> {
 }
 
 fn network_listener(
-    NetworkListener {
-        port,
-        front,
-        backend,
-        ..
-    }: &NetworkListener,
+    (V2Listener { port, front, .. }, backend): (&V2Listener, &Backend),
 ) -> ListenerLayout {
     // A pod's port can differ from the next one's.
     let target_port = if backend.kind.is_ip {

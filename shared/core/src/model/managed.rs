@@ -11,8 +11,10 @@ use crate::base::message::Message;
 use crate::base::pending::CreatedIds;
 use crate::base::settings::Settings;
 use crate::base::{Millis, is_default};
+use crate::cloud::elb::Kind;
 use crate::cloud::rules::{Direction, Peer, Rule};
 use crate::model::balancer::SpecField;
+use crate::model::convention::Convention;
 use crate::model::names::{Naming, Ownership};
 use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
@@ -139,15 +141,29 @@ pub struct Other {
     pub memory: ManagedState,
 }
 
+impl Other {
+    pub fn kind(&self) -> Kind {
+        if self.is_classic {
+            Kind::Classic
+        } else {
+            Kind::Network
+        }
+    }
+}
+
 impl ManagedState {
     /// What it made stays its own, even if the stack no longer serves external Services.
     pub fn ownership<'a>(&self, settings: &'a Settings, owner: &'a Owner) -> Ownership<'a> {
         Ownership {
             settings,
             owner,
-            with_external: settings.external.enabled
-                || self.each().any(|memory| memory.naming.is_external),
+            with_external: settings.external.enabled || self.follows(Convention::Controller),
         }
+    }
+
+    /// Whether either of its load balancers has this convention's names.
+    pub fn follows(&self, convention: Convention) -> bool {
+        self.each().any(|memory| memory.naming.follows(convention))
     }
 
     /// Whether the load balancer serves otherwise than its spec says.

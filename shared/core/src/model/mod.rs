@@ -2,6 +2,7 @@
 
 pub mod backend_group;
 pub mod balancer;
+pub mod convention;
 pub mod desired;
 pub mod exposure;
 pub mod health;

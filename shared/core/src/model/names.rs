@@ -9,8 +9,9 @@ use crate::base::digest::sha256_hex;
 use crate::base::settings::Settings;
 use crate::base::tags::{EXTERNAL_CLUSTER, EXTERNAL_PART, EXTERNAL_STACK, SECOND_NAMES, Tags};
 use crate::base::{Port, is_default};
-use crate::model::balancer::{LoadBalancer, NetworkListener};
-
+use crate::cloud::elb::Kind;
+use crate::model::balancer::{Backend, GroupKey, LoadBalancer};
+use crate::model::convention::Convention;
 use crate::model::owner::{GroupName, NLB_GROUP_DESCRIPTION, Owner, stem};
 
 /// The value of [`EXTERNAL_PART`] on a load balancer's own security group.
@@ -22,31 +23,43 @@ pub(crate) const OWN_GROUP: &str = "ManagedLBSecurityGroup";
 pub struct Naming {
     /// The AWS Load Balancer Controller's.
     #[serde(skip_serializing_if = "is_default")]
-    pub is_external: bool,
+    is_external: bool,
     /// A variant of them, because the load balancer that it replaced had the real ones.
     #[serde(skip_serializing_if = "is_default")]
     pub is_second: bool,
 }
 
 impl Naming {
-    pub const ALL: [Self; 4] = [
+    pub fn first(convention: Convention) -> Self {
         Self {
-            is_external: false,
+            is_external: convention == Convention::Controller,
             is_second: false,
-        },
-        Self {
-            is_external: false,
-            is_second: true,
-        },
-        Self {
-            is_external: true,
-            is_second: false,
-        },
-        Self {
-            is_external: true,
-            is_second: true,
-        },
-    ];
+        }
+    }
+
+    pub fn both(convention: Convention) -> [Self; 2] {
+        [false, true].map(|is_second| Self {
+            is_second,
+            ..Self::first(convention)
+        })
+    }
+
+    pub fn convention(self, owner: &Owner) -> Convention {
+        match owner {
+            Owner::ApiServer => Convention::Kops,
+            Owner::Service { .. } if self.is_external => Convention::Controller,
+            Owner::Service { .. } => Convention::Provider,
+        }
+    }
+
+    pub fn follows(self, convention: Convention) -> bool {
+        self.is_external == Self::first(convention).is_external
+    }
+
+    /// Whether a load balancer's name follows from its owner alone, and so need not be remembered.
+    pub fn is_fixed(self) -> bool {
+        !self.is_external
+    }
 
     /// Of a resource that has these tags.
     pub fn of(tags: &Tags) -> Self {
@@ -62,8 +75,8 @@ impl Naming {
 pub enum Part<'a> {
     Balancer,
     Listener(Port),
-    /// With its name, and its listener's port.
-    TargetGroup(&'a str, Port),
+    /// With its name.
+    TargetGroup(&'a str, GroupKey),
     /// With its name.
     SecurityGroup(&'a str),
 }
@@ -78,10 +91,7 @@ pub struct Names<'a> {
 impl Names<'_> {
     /// The name that a new load balancer gets for this spec.
     pub fn balancer(self, spec: &LoadBalancer) -> String {
-        let chosen = spec
-            .external
-            .as_ref()
-            .and_then(|external| external.name.clone());
+        let chosen = spec.name.clone();
         let hashed = || {
             self.external(|uid, _| format!("{uid}{}", spec.scheme))
                 .map(|name| self.varied(name))
@@ -101,13 +111,13 @@ impl Names<'_> {
         }
     }
 
-    pub fn target_group(self, listener: &NetworkListener) -> String {
-        let (backend, check) = (&listener.backend, &listener.backend.health_check);
+    pub fn target_group(self, backend: &Backend) -> String {
+        let check = &backend.health_check;
         let external = self.external(|uid, _| {
             format!(
                 "{uid}{}{}{}{}{}{}",
                 backend.port,
-                listener.port,
+                backend.key,
                 backend.kind.target_type(),
                 backend.protocol,
                 check.probe.protocol(),
@@ -115,12 +125,13 @@ impl Names<'_> {
             )
         });
         let cluster = &self.settings.cluster;
-        let first = external.unwrap_or_else(|| self.owner.target_group_name(cluster, listener));
+        let first = external.unwrap_or_else(|| self.owner.target_group_name(cluster, backend));
 
         self.varied(first)
     }
 
-    pub(crate) fn group(self, network: bool) -> GroupName {
+    pub(crate) fn group(self, kind: Kind) -> GroupName {
+        let network = kind == Kind::Network;
         let external = self.external(|uid, (namespace, name)| format!("{name}{namespace}{uid}"));
         let first = external.filter(|_| network).map_or_else(
             || self.owner.group_name(self.settings, network),
@@ -149,7 +160,7 @@ impl Names<'_> {
                 let part = match part {
                     Part::Balancer => "LoadBalancer".into(),
                     Part::Listener(port) => port.to_string(),
-                    Part::TargetGroup(_, port) => format!("{service}:{port}"),
+                    Part::TargetGroup(_, key) => format!("{service}:{key}"),
                     Part::SecurityGroup(_) => OWN_GROUP.into(),
                 };
                 Tags::from([
@@ -236,18 +247,18 @@ impl<'a> Ownership<'a> {
 
     /// The first and the second name of a load balancer that is not external.
     pub fn fixed_names(self) -> [String; 2] {
-        [false, true].map(|is_second| {
-            self.names(Naming {
-                is_external: false,
-                is_second,
-            })
-            .fixed_balancer()
-        })
+        Naming::both(Convention::Provider).map(|naming| self.names(naming).fixed_balancer())
     }
 
     /// Whether a name begins as those do that are made up for the owner's external load balancers.
     pub fn is_like_external(self, balancer: &str) -> bool {
-        matches!(self.owner, Owner::Service { namespace, name, .. } if self.with_external && balancer.starts_with(&stem(namespace, name)))
+        let Owner::Service {
+            namespace, name, ..
+        } = self.owner
+        else {
+            return false;
+        };
+        self.with_external && balancer.starts_with(&stem(namespace, name))
     }
 
     pub fn names(self, naming: Naming) -> Names<'a> {

@@ -8,7 +8,7 @@ use crate::base::settings::Settings;
 use crate::base::tags::{Cluster, SERVICE_NAME, Tags};
 use crate::cloud::ec2::SecurityGroup;
 use crate::cloud::network::Protocol;
-use crate::model::balancer::NetworkListener;
+use crate::model::balancer::Backend;
 use crate::model::kops::{ETCD_CILIUM_PORT, KOPS_CONTROLLER_PORT, short_name};
 
 /// A Classic load balancer's own security group has this and the load balancer's name.
@@ -58,10 +58,14 @@ impl Owner {
         }
     }
 
-    /// Whether the tags of a load balancer with this name are worth reading. The API server's is
-    /// known by its `Name` tag, so it can have any name.
+    /// The API server's load balancer is known by its `Name` tag, so it can have any name.
+    pub fn is_known_by_tag(&self) -> bool {
+        *self == Self::ApiServer
+    }
+
+    /// Whether the tags of a load balancer with this name are worth reading.
     pub fn may_own(&self, cluster: &Cluster, name: &str) -> bool {
-        *self == Self::ApiServer || name == self.balancer_name(cluster)
+        self.is_known_by_tag() || name == self.balancer_name(cluster)
     }
 
     /// Whether a load balancer in the VPC, of which [`Self::may_own`] holds, is this owner's.
@@ -124,12 +128,7 @@ impl Owner {
 
     /// The name of a new target group. It holds what AWS cannot edit, so that a replacement gets
     /// another name, and the UID, so that a recreated Service never shares a group.
-    pub(crate) fn target_group_name(
-        &self,
-        cluster: &Cluster,
-        listener: &NetworkListener,
-    ) -> String {
-        let backend = &listener.backend;
+    pub(crate) fn target_group_name(&self, cluster: &Cluster, backend: &Backend) -> String {
         match self {
             Self::Service {
                 namespace,
@@ -138,7 +137,7 @@ impl Owner {
             } => {
                 let identity = format!(
                     "{uid} {} {} {}",
-                    listener.port, backend.protocol, backend.port
+                    backend.key, backend.protocol, backend.port
                 );
                 stem(namespace, name) + &sha256_hex(&identity, 10)
             }

@@ -49,23 +49,17 @@ impl Attachments {
     /// Takes those calls out of a plan. The groups stay on record, so that a later plan finds them.
     pub fn spare(&self, plan: &mut Plan) {
         let mut objections = Vec::new();
-        for steps in plan.stages.values_mut() {
-            steps.retain(|step| {
-                let objection = step
-                    .actions()
-                    .into_iter()
-                    .find_map(|action| self.objection(action));
-                objection
-                    .map(|objection| objections.push(objection))
-                    .is_none()
-            });
-        }
+        plan.writes.retain(|action| {
+            let objection = self.objection(action);
+            objections.extend(objection.clone());
+            objection.is_none()
+        });
         if !objections.is_empty() {
-            plan.stages.retain(|_, steps| !steps.is_empty());
-            plan.settled
+            plan.memory
+                .settled
                 .target_groups
-                .extend(plan.closing.target_groups.clone());
-            plan.messages.extend(objections);
+                .extend(plan.memory.closing.target_groups.clone());
+            plan.status.messages.extend(objections);
         }
     }
 }

@@ -127,14 +127,18 @@ impl<'a> Conclusions<'a> {
         self.record_health(state, plan, execution);
         self.record_targets(state, plan, execution);
         state.out_of_bounds = plan
+            .status
             .out_of_bounds
             .iter()
             .take(VIOLATIONS)
             .cloned()
             .collect();
         let known_as = known_hostname(state);
-        let mut messages = plan.messages.clone();
-        let created = execution.hostname.clone().filter(|_| !plan.builds_other);
+        let mut messages = plan.status.messages.clone();
+        let created = execution
+            .hostname
+            .clone()
+            .filter(|_| !plan.status.builds_other);
         if let (Some(old), Some(new)) = (&known_as, &created)
             && old != new
         {
@@ -154,9 +158,9 @@ impl<'a> Conclusions<'a> {
             || plan.waits_on(&Blocker::AnyInstance)
             || plan.waits_on(&Blocker::Pods)
             || is_held(plan)
-            || plan.replacement.is_some()
-            || plan.keeps_accepted;
-        let hostname = created.or(plan.hostname.clone());
+            || plan.status.replacement.is_some()
+            || plan.memory.keeps_accepted;
+        let hostname = created.or(plan.status.hostname.clone());
         let hostname = hostname
             .or(known_as.filter(|_| is_unfinished))
             .filter(|_| outcome != Outcome::Deleted);
@@ -175,7 +179,7 @@ impl<'a> Conclusions<'a> {
         }
         let report = Report {
             hostname,
-            replacement: plan.replacement.clone(),
+            replacement: plan.status.replacement.clone(),
             ..blank_report(state, &look.fact, outcome)
         };
         state.spec.report = Some(
@@ -188,8 +192,8 @@ impl<'a> Conclusions<'a> {
     /// What was read describes the load balancer only if the plan has not changed it since.
     fn record_health(&self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {
         let is_changed = execution.wrote_at.is_some() && execution.failure.is_none();
-        let found = plan.inspection.as_ref();
-        let as_built = plan.layout.clone().filter(|_| is_changed);
+        let found = plan.status.inspection.as_ref();
+        let as_built = plan.status.layout.clone().filter(|_| is_changed);
         state.layout = as_built.or(found.map(|found| found.layout.clone()));
         let earlier = state.checkup.take();
         state.checkup = found.and_then(|found| {
@@ -213,7 +217,11 @@ impl<'a> Conclusions<'a> {
         let targets = &mut state.targets;
         targets.held = plan.waits_on(&Blocker::Approval);
         targets.awaits_listing = plan.waits_on(&Blocker::Listing);
-        targets.messages = [plan.target_messages.clone(), execution.unregistered.clone()].concat();
+        targets.messages = [
+            plan.status.target_messages.clone(),
+            execution.unregistered.clone(),
+        ]
+        .concat();
         targets
             .messages
             .extend(execution.rules_failure.iter().map(Failure::message));
@@ -229,12 +237,12 @@ impl<'a> Conclusions<'a> {
             && execution.unregistered.is_empty()
             && !plan.waits_on(&Blocker::AnyInstance)
         {
-            let may_change = plan.waiting_on.iter().any(Blocker::passes_unannounced);
+            let may_change = plan.waits.blockers.iter().any(Blocker::passes_unannounced);
             targets.members = state
                 .memory
                 .other
                 .is_none()
-                .then(|| Digest::of(&plan.members));
+                .then(|| Digest::of(&plan.memory.members));
             targets.nodes = (!may_change).then(|| self.nodes.digest(&wanted.selector));
         }
     }
@@ -259,7 +267,7 @@ impl<'a> Conclusions<'a> {
                 messages.push(message);
                 return Outcome::Refused;
             }
-            FailureKind::InUse => messages.extend(plan.blockers.iter().cloned()),
+            FailureKind::InUse => messages.extend(plan.status.if_in_use.iter().cloned()),
             FailureKind::Passing | FailureKind::Rejected => {}
         }
         messages.push(failure.message());
@@ -269,7 +277,7 @@ impl<'a> Conclusions<'a> {
     /// Keeps a rejection that refuses this version tied to its listeners, whatever digest was stored.
     fn renew_rejection(&self, state: &mut BalancerState, look: &SpecLook, plan: &Plan) {
         if let Some((digest, message)) = &mut state.spec.rejected
-            && plan.messages.contains(message)
+            && plan.status.messages.contains(message)
             && let Some(listeners) = look
                 .fact
                 .object
@@ -302,7 +310,7 @@ impl<'a> Conclusions<'a> {
             {
                 Outcome::Waiting
             }
-            Verdict::Accepted if plan.keeps_accepted => Outcome::Ready,
+            Verdict::Accepted if plan.memory.keeps_accepted => Outcome::Ready,
             Verdict::Accepted => {
                 (state.spec.accepted, state.spec.rejected) = (Some(look.fact.object.clone()), None);
                 Outcome::Ready
@@ -310,10 +318,10 @@ impl<'a> Conclusions<'a> {
             Verdict::Removed if !execution.would_do.is_empty() => Outcome::Planned,
             Verdict::Removed => {
                 if is_observing {
-                    state.memory = plan.settled.clone(); // Another controller has left nothing of it.
+                    state.memory = plan.memory.settled.clone(); // Another controller has left nothing of it.
                 }
                 let is_second_look = state.spec.cleanup.is_some() && look.is_recheck;
-                let is_verified = is_second_look && plan.stages.is_empty();
+                let is_verified = is_second_look && plan.writes.is_empty();
                 state.spec.cleanup = Some(if is_verified {
                     Cleanup::Verified
                 } else {
@@ -333,19 +341,21 @@ impl<'a> Conclusions<'a> {
 /// Notes what the other controller has made of a load balancer. Once elbow enforces again, a Node's
 /// event or an edit can come before its first full look.
 fn keep_up(memory: &mut ManagedState, plan: &Plan) {
-    if memory.other.is_some() || plan.settled.other.is_some() {
+    if memory.other.is_some() || plan.memory.settled.other.is_some() {
         return;
     }
     // An outdated selector would take the wrong Nodes out.
-    if let (Some(targets), Some(planned)) = (&mut memory.targets, &plan.settled.targets) {
+    if let (Some(targets), Some(planned)) = (&mut memory.targets, &plan.memory.settled.targets) {
         targets.selector = planned.selector.clone();
     }
     // A target group that loses its listener can be found only by its name.
     let unused = plan
-        .all_actions()
+        .writes
+        .all()
         .filter_map(attachments::at_stake)
         .map(short_arn);
     memory.target_groups = plan
+        .memory
         .settled
         .target_groups
         .iter()

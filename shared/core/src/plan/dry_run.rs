@@ -58,11 +58,11 @@ impl<'a> DryRun<'a> {
 
     /// `for_pods` are the node rules that the plan's pods need.
     pub fn play_with_pods(&mut self, plan: &Plan, for_pods: &[NodeIngress]) -> Vec<Action> {
-        let mut actions: Vec<_> = plan.actions(Phase::Prepare).cloned().collect();
-        actions.extend(self.declare(plan.opening.ingresses(for_pods)));
-        actions.extend(plan.actions(Phase::Switch).cloned());
-        actions.extend(self.declare(plan.closing.ingresses(for_pods)));
-        actions.extend(plan.actions(Phase::Retire).cloned());
+        let mut actions: Vec<_> = plan.writes.during(Phase::Prepare).cloned().collect();
+        actions.extend(self.declare(plan.memory.opening.ingresses(for_pods)));
+        actions.extend(plan.writes.during(Phase::Switch).cloned());
+        actions.extend(self.declare(plan.memory.closing.ingresses(for_pods)));
+        actions.extend(plan.writes.during(Phase::Retire).cloned());
         actions
     }
 

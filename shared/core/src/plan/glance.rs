@@ -29,8 +29,12 @@ pub fn is_promising(fact: &Fact<Subject>, state: &BalancerState) -> bool {
 
 /// Whether a plan can be carried out without a lease: it changes neither AWS nor what is remembered.
 pub fn finds_no_work(plan: &Plan, memory: &ManagedState) -> bool {
-    let memories = [&plan.opening, &plan.closing, &plan.settled];
-    plan.stages.is_empty() && memories.into_iter().all(|next| next == memory)
+    let memories = [
+        &plan.memory.opening,
+        &plan.memory.closing,
+        &plan.memory.settled,
+    ];
+    plan.writes.is_empty() && memories.into_iter().all(|next| next == memory)
 }
 
 /// Whether a load balancer's targets are due only because EC2 may have changed, which it often has not

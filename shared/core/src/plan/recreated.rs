@@ -7,8 +7,10 @@ use crate::base::message::Message;
 use crate::base::settings::Settings;
 use crate::event::Fact;
 use crate::input::service::{Claim, Service};
+use crate::model::convention::Convention;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
+use crate::model::names::Ownership;
 use crate::plan::balancer::{Context, Moment, Plan, Verdict};
 
 /// Whether a later Service of the same name has the external load balancer now.
@@ -48,29 +50,24 @@ pub fn plan(
     let blank = ManagedState::default();
     if service.is_external() && matches!(desired, DesiredState::Ensure { .. }) {
         let text = "a later Service of the same name has taken over the load balancer";
-        let messages = vec![Message::error("", text)];
         return (
             Verdict::Refused,
-            Plan {
-                messages,
-                ..Plan::idle(&blank)
-            },
+            Plan::default().saying([Message::error("", text)]),
         );
     }
-    let mut settings = context.settings.clone();
-    settings.external.enabled = false;
-    let memory = if context
-        .memory
-        .each()
-        .any(|memory| memory.naming.is_external)
-    {
+    let ownership = Ownership {
+        with_external: false,
+        ..context.ownership
+    };
+    let is_taken_over = context.memory.follows(Convention::Controller);
+    let memory = if is_taken_over {
         &blank
     } else {
         context.memory
     };
     desired.plan(
         Context {
-            settings: &settings,
+            ownership,
             memory,
             ..context
         },

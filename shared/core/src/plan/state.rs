@@ -182,7 +182,10 @@ impl BalancerState {
             self.spec.cleanup = None;
         }
         // A live load balancer that has had part of this spec must not go back to an older one.
-        if verdict == Verdict::Accepted && plan.hostname.is_some() && !plan.keeps_accepted {
+        if verdict == Verdict::Accepted
+            && plan.status.hostname.is_some()
+            && !plan.memory.keeps_accepted
+        {
             return self.spec.accepted.replace(subject.clone());
         }
         None
@@ -190,10 +193,10 @@ impl BalancerState {
 
     /// Takes on what must be remembered before a plan's first write. Says whether that needs saving.
     pub fn open(&mut self, plan: &Plan) -> bool {
-        let writes = !plan.stages.is_empty();
-        let needs_saving = writes || plan.opening != self.memory;
-        self.rules_pending |= plan.opening.node_ingresses() != self.memory.node_ingresses();
-        self.memory = plan.opening.clone();
+        let writes = !plan.writes.is_empty();
+        let needs_saving = writes || plan.memory.opening != self.memory;
+        self.rules_pending |= plan.memory.opening.node_ingresses() != self.memory.node_ingresses();
+        self.memory = plan.memory.opening.clone();
         self.targets.nodes = None;
         if writes {
             self.targets.members = None;

@@ -135,10 +135,7 @@ pub fn refuse_outright(
     };
     let may_be_live =
         state.is_engaged() || matches!(subject, Subject::Service(service) if service.has_ingress());
-    (!may_be_live).then(|| Plan {
-        messages: messages.clone(),
-        ..Plan::idle(&state.memory)
-    })
+    (!may_be_live).then(|| Plan::idle(&state.memory).saying(messages.clone()))
 }
 
 /// What EC2's events say has changed.

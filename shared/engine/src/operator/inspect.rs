@@ -38,7 +38,7 @@ pub(crate) async fn refresh(
         .plans
         .pop()
         .transpose()?;
-    let found = planned.and_then(|(_, plan)| plan.inspection);
+    let found = planned.and_then(|(_, plan)| plan.status.inspection);
     row.health = found
         .as_ref()
         .and_then(|found| found.checkup(state.checkup.as_ref(), state.wrote_at, cx.now()));

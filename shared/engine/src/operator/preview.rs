@@ -90,13 +90,17 @@ pub(crate) async fn balancers(
                     name,
                     verdict: Some(verdict),
                     actions: dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?,
-                    hostname: plan.hostname,
-                    exposure: plan.exposure,
-                    old_defaults: plan.old_defaults,
+                    hostname: plan.status.hostname,
+                    exposure: plan.status.exposure,
+                    old_defaults: plan.status.old_defaults,
                     messages: [
-                        Vec::from_iter(plan.replacement.map(|step| Message::info(step.message))),
-                        plan.messages,
-                        plan.target_messages,
+                        Vec::from_iter(
+                            plan.status
+                                .replacement
+                                .map(|step| Message::info(step.message)),
+                        ),
+                        plan.status.messages,
+                        plan.status.target_messages,
                     ]
                     .concat(),
                 },

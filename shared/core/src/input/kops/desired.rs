@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::firewall::{self, ACCESS};
+use super::firewall::ACCESS;
 use super::manifest::{BALANCER, Balancer, Manifest, field};
-use super::placement;
+use super::{firewall, placement};
 use crate::base::digest::Digest;
 use crate::base::ids::is_plain;
 use crate::base::message::{Checked, Findings, quoted};
 use crate::base::settings::Settings;
-use crate::base::tags::{self, MOST_USER_TAGS, Tags};
+use crate::base::tags::{MOST_USER_TAGS, Tags};
+use crate::base::{Port, tags};
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{Front, Probe, Protocol};
 use crate::cloud::{classic, network};
-use crate::model::balancer::{Backend, Backends, Class, LoadBalancer, Source, SpecField};
-use crate::model::balancer::{ClassicSpec, NetworkListener, NetworkSpec};
+use crate::model::balancer::{
+    Backend, Backends, Class, ClassicSpec, GroupKey, GroupUse, LoadBalancer, Source, SpecField,
+    V2Listener, V2Spec,
+};
+use crate::model::convention::Convention;
 use crate::model::kops::{API_PORT, ETCD_CILIUM_PORT, KOPS_CONTROLLER_PORT, PASS_THROUGH_PORT};
 use crate::model::targets::Selector;
 
@@ -133,40 +137,14 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     } else {
         Class::Classic(classic(manifest, &balancer, &mut findings))
     };
-    let source = |field: String, digest| Source { field, digest };
-    let sources = BTreeMap::from([
-        (
-            SpecField::Class,
-            source(field("class"), Digest::of(&balancer.class)),
-        ),
-        (
-            SpecField::Scheme,
-            source(field("type"), Digest::of(&balancer.kind)),
-        ),
-        (
-            SpecField::Subnets,
-            source(field("subnets"), Digest::of(&balancer.subnets)),
-        ),
-        (SpecField::Groups, source(BALANCER.into(), Digest::of(&()))),
-        (SpecField::Clients, source(ACCESS.into(), Digest::of(&()))),
-        (
-            SpecField::Protocols,
-            source(
-                field("sslCertificate"),
-                Digest::of(&balancer.ssl_certificate),
-            ),
-        ),
-        (
-            SpecField::AddressType,
-            source("spec.subnets".into(), Digest::of(&dual_stack)),
-        ),
-    ]);
     let (firewall, tags) = (
         firewall::parse(manifest, &balancer, is_network, &mut findings),
         labels(manifest, &mut findings),
     );
     findings.conclude(LoadBalancer {
-        external: None,
+        convention: Convention::Kops,
+        name: None,
+        keeps_scheme: false,
         consent: manifest.consent.clone(),
         scheme,
         class,
@@ -174,11 +152,42 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
         firewall,
         selector: Selector::ControlPlane,
         tags,
-        sources,
+        sources: sources(&balancer, dual_stack),
         tolerated_errors: Vec::new(),
         backends: Backends::default(),
         renews: false,
     })
+}
+
+fn sources(balancer: &Balancer, dual_stack: bool) -> BTreeMap<SpecField, Source> {
+    let sources = [
+        (
+            SpecField::Class,
+            field("class"),
+            Digest::of(&balancer.class),
+        ),
+        (SpecField::Scheme, field("type"), Digest::of(&balancer.kind)),
+        (
+            SpecField::Subnets,
+            field("subnets"),
+            Digest::of(&balancer.subnets),
+        ),
+        (SpecField::Groups, BALANCER.into(), Digest::of(&())),
+        (SpecField::Clients, ACCESS.into(), Digest::of(&())),
+        (
+            SpecField::Protocols,
+            field("sslCertificate"),
+            Digest::of(&balancer.ssl_certificate),
+        ),
+        (
+            SpecField::AddressType,
+            "spec.subnets".into(),
+            Digest::of(&dual_stack),
+        ),
+    ];
+    sources
+        .map(|(part, field, digest)| (part, Source { field, digest }))
+        .into()
 }
 
 fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) -> ClassicSpec {
@@ -266,7 +275,7 @@ fn network(
     dual_stack: bool,
     settings: &Settings,
     findings: &mut Findings,
-) -> NetworkSpec {
+) -> V2Spec {
     let certificate = Some(&balancer.ssl_certificate).filter(|arn| !arn.is_empty());
     if let Some(arn) = certificate
         .filter(|arn| !arn.starts_with("arn:") || !arn.bytes().all(|b| b.is_ascii_graphic()))
@@ -311,69 +320,79 @@ fn network(
         );
     }
 
-    let listener = |port, front: Front, backend_port, probe| NetworkListener {
-        port,
-        extra_certificates: BTreeSet::new(),
-        backend: Backend {
-            kind: Default::default(),
-            port_name: String::new(),
-            is_masqueraded: false,
-            protocol: front.protocol,
-            port: backend_port,
-            health_check: network::HealthCheck {
-                probe,
-                healthy: 2,
-                unhealthy: 2,
-                ..Default::default()
-            },
-            proxy_protocol: false,
-            attributes: BTreeMap::new(),
-        },
-        front,
-    };
-    let plain = |port, backend_port, probe| listener(port, Front::default(), backend_port, probe);
-    let mut listeners = match certificate {
-        None => vec![plain(API_PORT, API_PORT, Probe::Tcp)],
-        Some(arn) => {
-            let tls = Front {
-                protocol: Protocol::Tls,
-                certificate: Some(arn.clone()),
-                policy: balancer.ssl_policy.clone(),
-                alpn: None,
-            };
-            vec![
-                listener(API_PORT, tls, API_PORT, Probe::Tcp),
-                plain(PASS_THROUGH_PORT, API_PORT, Probe::Tcp),
-            ]
-        }
-    };
     let no_dns = manifest.dns_type() == Some("None");
-    if no_dns {
-        // Recent kops checks /healthz here, but only recent controllers serve it. TCP suits all.
-        listeners.push(plain(
-            KOPS_CONTROLLER_PORT,
-            KOPS_CONTROLLER_PORT,
-            Probe::Tcp,
-        ));
-        if manifest.cluster.spec.networking.cilium.etcd_managed {
-            listeners.push(plain(ETCD_CILIUM_PORT, ETCD_CILIUM_PORT, Probe::Tcp));
-        }
+    let mut paths = vec![(API_PORT, Front::default(), API_PORT)];
+    if let Some(arn) = certificate {
+        let tls = Front {
+            protocol: Protocol::Tls,
+            certificate: Some(arn.clone()),
+            policy: balancer.ssl_policy.clone(),
+            alpn: None,
+        };
+        paths = vec![
+            (API_PORT, tls, API_PORT),
+            (PASS_THROUGH_PORT, Front::default(), API_PORT),
+        ];
     }
+    let has_etcd = no_dns && manifest.cluster.spec.networking.cilium.etcd_managed;
+    let further = [
+        no_dns.then_some(KOPS_CONTROLLER_PORT),
+        has_etcd.then_some(ETCD_CILIUM_PORT),
+    ];
+    paths.extend(
+        further
+            .into_iter()
+            .flatten()
+            .map(|port| (port, Front::default(), port)),
+    );
+    let (listeners, groups) = paths.into_iter().map(path).unzip();
     let log = balancer
         .access_log
         .as_ref()
         .map(|log| (log.bucket.as_str(), log.bucket_prefix.as_str()));
-    NetworkSpec {
+    // Without a group, `kubernetesApiAccess` would not bind IPv6 clients.
+    let wants_groups = settings.nlb_security_groups
+        || dual_stack
+        || balancer.security_group_override.is_some()
+        || !balancer.additional_security_groups.is_empty();
+    V2Spec {
+        groups,
         listeners,
         dual_stack,
-        // Without a group, `kubernetesApiAccess` would not bind IPv6 clients.
-        wants_groups: settings.nlb_security_groups
-            || dual_stack
-            || balancer.security_group_override.is_some()
-            || !balancer.additional_security_groups.is_empty(),
+        security_groups: GroupUse::wanted_if(wants_groups),
         attributes: network::standard_attributes(balancer.cross_zone_load_balancing || no_dns, log),
         extra_attributes: BTreeMap::new(),
     }
+}
+
+/// A listener, and its target group for a port of the control plane.
+fn path((port, front, target_port): (Port, Front, Port)) -> (V2Listener, Backend) {
+    let group = Backend {
+        key: GroupKey(port),
+        kind: Default::default(),
+        protocol: front.protocol,
+        port: target_port,
+        // Recent kops checks /healthz of its controller, but older controllers lack it. TCP suits all.
+        health_check: network::HealthCheck {
+            probe: Probe::Tcp,
+            healthy: 2,
+            unhealthy: 2,
+            ..Default::default()
+        },
+        proxy_protocol: false,
+        attributes: BTreeMap::new(),
+        port_name: String::new(),
+        is_masqueraded: false,
+    };
+    (
+        V2Listener {
+            port,
+            front,
+            extra_certificates: BTreeSet::new(),
+            default: group.key,
+        },
+        group,
+    )
 }
 
 fn labels(manifest: &Manifest, findings: &mut Findings) -> Tags {

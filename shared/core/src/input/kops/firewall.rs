@@ -52,7 +52,37 @@ pub(super) fn parse(
     is_network: bool,
     findings: &mut Findings,
 ) -> Firewall {
-    let (cluster, spec) = (&manifest.cluster.metadata.name, &manifest.cluster.spec);
+    let clients = clients(manifest, findings);
+    let mut extra = Vec::new();
+    for (index, text) in balancer.additional_security_groups.iter().enumerate() {
+        let field = field(&format!("additionalSecurityGroups[{index}]"));
+        let id = group_id(field.clone(), text, findings);
+        if extra.contains(&id) {
+            findings.error(
+                field,
+                format!("{} is listed twice; remove one", quoted(text)),
+            );
+        }
+        extra.push(id);
+    }
+    let given = balancer
+        .security_group_override
+        .iter()
+        .map(|id| group_id(field("securityGroupOverride"), id, findings))
+        .collect();
+
+    let control_plane = Some(control_plane(manifest, is_network, findings));
+    Firewall {
+        clients,
+        given,
+        extra,
+        control_plane,
+        ..Firewall::default()
+    }
+}
+
+fn clients(manifest: &Manifest, findings: &mut Findings) -> BTreeSet<Peer> {
+    let spec = &manifest.cluster.spec;
     let access = spec
         .kubernetes_api_access
         .iter()
@@ -80,24 +110,11 @@ pub(super) fn parse(
         }
         _ => {}
     }
-    let mut extra = Vec::new();
-    for (index, text) in balancer.additional_security_groups.iter().enumerate() {
-        let field = field(&format!("additionalSecurityGroups[{index}]"));
-        let id = group_id(field.clone(), text, findings);
-        if extra.contains(&id) {
-            findings.error(
-                field,
-                format!("{} is listed twice; remove one", quoted(text)),
-            );
-        }
-        extra.push(id);
-    }
-    let given = balancer
-        .security_group_override
-        .iter()
-        .map(|id| group_id(field("securityGroupOverride"), id, findings))
-        .collect();
+    clients
+}
 
+fn control_plane(manifest: &Manifest, is_network: bool, findings: &mut Findings) -> ControlPlane {
+    let (cluster, spec) = (&manifest.cluster.metadata.name, &manifest.cluster.spec);
     let mut groups_of = |role: fn(&InstanceGroup) -> bool, default: &str| -> BTreeSet<Group> {
         let members = manifest
             .instance_groups
@@ -143,15 +160,9 @@ pub(super) fn parse(
             )
         }));
     }
-    Firewall {
-        clients,
-        given,
-        extra,
-        control_plane: Some(ControlPlane {
-            groups,
-            node_groups,
-            network_cidrs,
-        }),
-        lists: None,
+    ControlPlane {
+        groups,
+        node_groups,
+        network_cidrs,
     }
 }

@@ -8,12 +8,13 @@ use super::annotations::{
     EXTRA_SECURITY_GROUPS, IP_ADDRESS_TYPE, PREFIX_LISTS, SECURITY_GROUPS, SOURCE_RANGES,
 };
 use super::reader::Reader;
+use crate::base::external::BackendGroupUse;
 use crate::base::ids::looks_like;
 use crate::base::limits;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
 use crate::cloud::rules::Peer;
-use crate::model::balancer::{Firewall, PrefixLists};
+use crate::model::balancer::{Firewall, PrefixLists, SharedGroup};
 
 pub(super) const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 
@@ -83,12 +84,18 @@ pub(super) fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall
     if given.is_empty() && !reader.network {
         given.extend(settings.elb_security_group.clone());
     }
+    let shared = match (given.is_empty(), settings.external.backend_group) {
+        (false, _) => SharedGroup::Never,
+        (true, BackendGroupUse::All) => SharedGroup::IfNew,
+        (true, _) => SharedGroup::IfAttached,
+    };
     Firewall {
         clients,
         given,
         extra,
-        control_plane: None,
+        shared,
         lists,
+        ..Firewall::default()
     }
 }
 

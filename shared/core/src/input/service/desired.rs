@@ -3,24 +3,23 @@
 use std::collections::BTreeMap;
 
 use super::annotations::{self as a, Annotation};
-use super::clients::{self, RANGES_FIELD};
-use super::ports::{self, Served};
+use super::clients::RANGES_FIELD;
+use super::ports::Served;
 use super::reader::Reader;
-use super::{Service, classic, external, health, network};
-use crate::base::digest;
+use super::{Service, classic, clients, external, health, network, ports};
 use crate::base::ids::looks_like;
 use crate::base::message::{Checked, Message, quoted};
 use crate::base::settings::Settings;
-use crate::base::tags::LegacyTag;
-use crate::base::tags::{self, MOST_USER_TAGS, Tags};
+use crate::base::tags::{LegacyTag, MOST_USER_TAGS, Tags};
+use crate::base::{digest, tags};
 use crate::cloud::elb::{Address, Scheme};
 use crate::cloud::network::PROXY_PROTOCOL;
-use crate::model::replacement::Consent;
-
 use crate::input::values;
 use crate::model::balancer::{
     Backends, Class, Firewall, LoadBalancer, Placement, Reference, Source, SpecField,
 };
+use crate::model::convention::Convention;
+use crate::model::replacement::Consent;
 use crate::model::targets::Selector;
 
 /// The annotations that set each field of the spec.
@@ -66,7 +65,10 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
     upstream.as_upstream = true;
     let as_upstream = class(&mut upstream, settings, &served, &firewall);
     let mut desired = LoadBalancer {
+        convention: Convention::Provider,
+        name: None,
         scheme,
+        keeps_scheme: false,
         class: class(&mut reader, settings, &served, &firewall),
         placement: placement(&mut reader, scheme),
         firewall,
@@ -78,7 +80,7 @@ pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalan
             as_upstream: Some(as_upstream.into()),
             ..health::backends(&reader, settings, &served)
         },
-        external: None,
+
         consent: Consent {
             replace: reader.flag(&a::REPLACE).unwrap_or(false),
             keep_seconds: reader.number(&a::REPLACE_KEEP).map(Into::into),

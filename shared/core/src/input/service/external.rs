@@ -3,10 +3,15 @@
 use super::EXTERNAL_CLASS;
 use super::annotations::{self as a, PREFIX};
 use super::reader::Reader;
+use crate::base::external::BackendGroupUse;
 use crate::base::ids::is_plain;
 use crate::base::settings::Settings;
-use crate::cloud::network::{self, Protocol};
-use crate::model::balancer::{Class, ExternalSpec, LoadBalancer, NetworkSpec, SpecField};
+use crate::cloud::network;
+use crate::cloud::network::Protocol;
+use crate::model::balancer::{
+    Class, Firewall, GroupUse, LoadBalancer, SharedGroup, SpecField, V2Spec,
+};
+use crate::model::convention::Convention;
 
 /// The start of the keys that forward a listener to several Services.
 pub(super) const ACTIONS: &str = "service.beta.kubernetes.io/actions.";
@@ -23,72 +28,92 @@ const LEFT_AS_THEY_ARE: [&str; 6] = [
 
 /// Makes an external load balancer of one that was read by the common rules.
 pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &mut LoadBalancer) {
-    let Class::Network(spec) = &mut desired.class else {
+    desired.convention = Convention::Controller;
+    desired.name = name(reader);
+    desired.keeps_scheme = !reader.has(&a::SCHEME) && !reader.has(&a::INTERNAL);
+    complete_firewall(reader, settings, &mut desired.firewall);
+    let clients_field = desired.field(SpecField::Clients).to_owned();
+    let (Class::Network(spec), firewall) = (&mut desired.class, &desired.firewall) else {
         return;
     };
-    let is_name = |text: &str| {
-        is_plain(text, 32) && text.trim_matches('-') == text && !text.starts_with("internal-")
-    };
-    let has_ranges = reader.has(&a::SOURCE_RANGES)
-        || !reader.service.spec.load_balancer_source_ranges.is_empty();
-    let external = ExternalSpec {
-        name: reader.valid_text(&a::NAME, is_name).map(Into::into),
-        keeps_scheme: !reader.has(&a::SCHEME) && !reader.has(&a::INTERNAL),
-        groups: reader.list(&a::SECURITY_GROUPS, |item| Some(item.into())),
-        manages_rules: reader.flag(&a::MANAGE_RULES),
-        names_clients: has_ranges || reader.has(&a::PREFIX_LISTS),
-        path_mtu: reader.text(&a::PATH_MTU) == Some("on"),
-    };
-    let is_like_the_apis = |name: &&String| {
-        name.strip_prefix("api-")
-            .and_then(|rest| rest.rsplit_once('-'))
-            .is_some_and(|(_, hash)| hash.len() == 6)
-    };
-    if let Some(name) = external.name.as_ref().filter(is_like_the_apis) {
-        let text = format!(
-            "{name} has the form of the API server's load balancer's name, which IAM keeps from Services; choose another"
-        );
-        reader.refuse_if_new(a::NAME.field(), text);
-    }
-    spec.wants_groups = reader.flag(&a::NO_GROUPS) != Some(true);
     keep_only_named_attributes(reader, spec);
     refuse_unsupported_keys(reader);
     check_families(reader, spec);
-
-    let firewall = &desired.firewall;
+    spec.security_groups = group_use(reader, settings, spec, firewall);
     if !spec.dual_stack
         && let Some(range) = firewall.clients.iter().find(|client| client.is_v6())
     {
         let text = format!(
             "{range} is IPv6, and the load balancer has only IPv4; set ip-address-type to dualstack"
         );
-        reader.refuse_if_new(
-            desired
-                .sources
-                .get(&SpecField::Clients)
-                .map_or("", |source| &source.field),
-            text,
+        reader.refuse_if_new(clients_field, text);
+    }
+    if reader.flag(&a::MULTI_CLUSTER) == Some(true) {
+        let text = "true is not supported, because elbow would deregister the other clusters' \
+                    targets; leave this Service to the AWS Load Balancer Controller";
+        reader.refuse(&a::MULTI_CLUSTER, text);
+    }
+}
+
+fn name(reader: &mut Reader<'_>) -> Option<String> {
+    let is_name = |text: &str| {
+        is_plain(text, 32) && text.trim_matches('-') == text && !text.starts_with("internal-")
+    };
+    let name = reader.valid_text(&a::NAME, is_name)?;
+    let ending = name
+        .strip_prefix("api-")
+        .and_then(|rest| rest.rsplit_once('-'));
+    if ending.is_some_and(|(_, hash)| hash.len() == 6) {
+        let text = format!(
+            "{name} has the form of the API server's load balancer's name, which IAM keeps from \
+             Services; choose another"
         );
+        reader.refuse_if_new(a::NAME.field(), text);
+    }
+    Some(name.into())
+}
+
+fn complete_firewall(reader: &mut Reader<'_>, settings: &Settings, firewall: &mut Firewall) {
+    let manages_rules = reader.flag(&a::MANAGE_RULES);
+    let has_ranges = reader.has(&a::SOURCE_RANGES)
+        || !reader.service.spec.load_balancer_source_ranges.is_empty();
+    firewall.named = reader.list(&a::SECURITY_GROUPS, |item| Some(item.into()));
+    firewall.implies_vpc = !has_ranges && !reader.has(&a::PREFIX_LISTS);
+    firewall.omits_path_mtu = reader.text(&a::PATH_MTU) != Some("on");
+    firewall.leaves_target_rules = manages_rules == Some(false);
+    firewall.shared = match (firewall.named.is_empty(), settings.external.backend_group) {
+        (true, BackendGroupUse::None) => SharedGroup::IfAttached,
+        (true, _) => SharedGroup::IfNew,
+        (false, _) if manages_rules == Some(true) => SharedGroup::Always,
+        (false, _) => SharedGroup::Never,
+    };
+}
+
+fn group_use(
+    reader: &mut Reader<'_>,
+    settings: &Settings,
+    spec: &V2Spec,
+    firewall: &Firewall,
+) -> GroupUse {
+    if reader.flag(&a::NO_GROUPS) != Some(true) {
+        return GroupUse::Wanted;
     }
     let only_a_group_can_restrict =
-        !spec.nodes_tell_clients_apart(settings) || external.manages_rules == Some(false);
-    let needs_groups = !external.groups.is_empty()
+        !spec.nodes_tell_clients_apart(settings) || firewall.leaves_target_rules;
+    let needs_groups = !firewall.named.is_empty()
         || settings.guardrails.limit_clients()
         || (reader.is_for_pods() && settings.guardrails.node_ports.is_some())
         || (firewall.is_restricted(spec.dual_stack) && only_a_group_can_restrict);
-    if !spec.wants_groups && needs_groups {
-        let text = "without a security group, nothing could limit who connects as this Service or the stack asks; remove it";
+    if needs_groups {
+        let text = "without a security group, nothing could limit who connects as this Service or \
+                    the stack asks; remove it";
         reader.refuse_if_new(a::NO_GROUPS.field(), text);
     }
-    if reader.flag(&a::MULTI_CLUSTER) == Some(true) {
-        let text = "true is not supported, because elbow would deregister the other clusters' targets; leave this Service to the AWS Load Balancer Controller";
-        reader.refuse(&a::MULTI_CLUSTER, text);
-    }
-    desired.external = Some(external);
+    GroupUse::Forbidden
 }
 
 /// An attribute that no annotation names stays as it is.
-fn keep_only_named_attributes(reader: &Reader<'_>, spec: &mut NetworkSpec) {
+fn keep_only_named_attributes(reader: &Reader<'_>, spec: &mut V2Spec) {
     let mut standard = std::mem::take(&mut spec.attributes);
     standard.retain(|key, _| {
         reader.has(if key == network::CROSS_ZONE {
@@ -112,9 +137,8 @@ fn refuse_unsupported_keys(reader: &mut Reader<'_>) {
     }
 }
 
-fn check_families(reader: &mut Reader<'_>, spec: &NetworkSpec) {
-    for listener in &spec.listeners {
-        let backend = &listener.backend;
+fn check_families(reader: &mut Reader<'_>, spec: &V2Spec) {
+    for (listener, backend) in spec.paths() {
         if backend.kind.is_v6 && !spec.dual_stack {
             let text = "a Service with IPv6 has IPv6 targets, which need a dual-stack load balancer; set ip-address-type to dualstack";
             reader.findings.error("spec.ipFamilies", text);

@@ -93,7 +93,12 @@ fn named_port(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Option<Port> {
         }
         if reader.is_for_pods() && port.is_some_and(|served| served.node_port == NAMED_TARGET_PORT)
         {
-            reader.refuse(&CHECK_PORT, format!("{} has a named targetPort, which can differ between pods; use its number, or traffic-port", quoted(name)));
+            let name = quoted(name);
+            let text = format!(
+                "{name} has a named targetPort, which can differ between pods; use its number, or \
+                 traffic-port"
+            );
+            reader.refuse(&CHECK_PORT, text);
         }
         return port.map(|served| served.node_port);
     }

@@ -473,9 +473,7 @@ impl Service {
                     .retain(|listener| is_kept(listener.instance_port));
                 spec.proxy_ports.retain(|&port| is_kept(port));
             }
-            Class::Network(spec) => spec
-                .listeners
-                .retain(|listener| is_kept(listener.backend.port)),
+            Class::Network(spec) => spec.retain_groups(|group| is_kept(group.port)),
         }
         Some(desired)
     }

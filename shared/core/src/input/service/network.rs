@@ -1,31 +1,31 @@
 //! The network load balancer that a Service asks for.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::access_log::access_log;
 use super::annotations::{
-    self, ALPN_POLICY, ATTRIBUTES, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
+    ALPN_POLICY, ATTRIBUTES, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
     TARGET_GROUP_ATTRIBUTES,
 };
 use super::attributes::{attributes, attributes_by_port};
-use super::ports::{self, Served};
+use super::ports::{Served, Tls};
 use super::reader::Reader;
-use super::{clients, health};
+use super::{annotations, clients, health, ports};
 use crate::base::Port;
 use crate::base::external::BackendGroupUse;
 use crate::base::settings::Settings;
+use crate::cloud::network;
 use crate::cloud::network::{
-    self, Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol, TargetKind,
+    Attributes, Front, MOST_LISTENERS, PRESERVE_CLIENT_IP, Protocol, TargetKind,
 };
-use crate::model::balancer::{Backend, Firewall, NetworkListener, NetworkSpec};
+use crate::model::balancer::{Backend, Firewall, GroupKey, GroupUse, V2Listener, V2Spec};
 
 pub(super) fn parse<'a>(
     reader: &mut Reader<'a>,
     settings: &'a Settings,
     served: &[Served<'_>],
     firewall: &Firewall,
-) -> NetworkSpec {
+) -> V2Spec {
     if served.len() > MOST_LISTENERS {
         let count = served.len();
         reader.findings.error(
@@ -51,102 +51,124 @@ pub(super) fn parse<'a>(
     };
     let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
-        for (key, impossible) in [
-            (PRESERVE_CLIENT_IP, "false"),
-            (network::CLOSE_UNHEALTHY, "true"),
-        ] {
-            if group_attributes
-                .get(key)
-                .is_some_and(|value| value == impossible)
-            {
-                let text = format!(
-                    "{key}={impossible} is not possible with UDP (port {}); remove it",
-                    udp.port
-                );
-                reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
-            }
-        }
-        if !kind.is_v6 && std::mem::take(&mut dual_stack) {
-            reader.refuse(
-                &IP_ADDRESS_TYPE,
-                format!(
-                    "dualstack with UDP (port {}) needs IPv6 targets, which elbow lacks; use ipv4",
-                    udp.port
-                ),
-            );
-        }
+        dual_stack &= check_udp(
+            reader,
+            udp.port,
+            &group_attributes,
+            dual_stack && !kind.is_v6,
+        );
     }
-
-    let listener = |served: &Served<'_>| {
-        let encrypted = tls.ports.contains(&served.port);
-        let mut certificates = tls.certificates.iter().filter(|_| encrypted).cloned();
-        NetworkListener {
-            port: served.port,
-            front: Front {
-                protocol: if encrypted {
-                    Protocol::Tls
-                } else {
-                    served.protocol
-                },
-                certificate: certificates.next(),
-                policy: tls.policy.clone().filter(|_| encrypted),
-                alpn: reader
-                    .text(&ALPN_POLICY)
-                    .filter(|_| encrypted)
-                    .map(Into::into),
+    let group = |served: &Served<'_>| {
+        let speaks_tls =
+            tls.ports.contains(&served.port) && matches!(backend, Some("ssl" | "tls" | "https"));
+        let mut attributes = group_attributes.clone();
+        attributes.extend(by_port.get(&served.port).cloned().unwrap_or_default());
+        Backend {
+            key: GroupKey(served.port),
+            kind,
+            protocol: if speaks_tls {
+                Protocol::Tls
+            } else {
+                served.protocol
             },
-            extra_certificates: certificates.collect(),
-            backend: Backend {
-                protocol: if encrypted && matches!(backend, Some("ssl" | "tls" | "https")) {
-                    Protocol::Tls
-                } else {
-                    served.protocol
-                },
-                port: served.node_port,
-                health_check: checks.of(served.protocol, proxied.contains(&served.port)),
-                proxy_protocol: proxied.contains(&served.port),
-                attributes: group_attributes
-                    .clone()
-                    .into_iter()
-                    .chain(by_port.get(&served.port).cloned().unwrap_or_default())
-                    .collect(),
-                is_masqueraded: !kind.is_ip
-                    && reader.service.spec.external_traffic_policy != "Local",
-                kind,
-                port_name: if kind.is_ip {
-                    served.name().into()
-                } else {
-                    String::new()
-                },
-            },
+            port: served.node_port,
+            health_check: checks.of(served.protocol, proxied.contains(&served.port)),
+            proxy_protocol: proxied.contains(&served.port),
+            attributes,
+            port_name: if kind.is_ip { served.name() } else { "" }.into(),
+            is_masqueraded: !kind.is_ip && reader.service.spec.external_traffic_policy != "Local",
         }
     };
-    let listeners = served.iter().map(listener).collect();
+    let groups = served.iter().map(group).collect();
+    let listeners = served
+        .iter()
+        .map(|served| listener(reader, served, &tls))
+        .collect();
     let (attributes, extra_attributes) = balancer_attributes(reader);
-    let spec = NetworkSpec {
+    let mut spec = V2Spec {
+        groups,
         listeners,
         dual_stack,
-        wants_groups: false,
+        security_groups: GroupUse::Unneeded,
         attributes,
         extra_attributes,
     };
+    spec.security_groups = GroupUse::wanted_if(wants_groups(reader, settings, &spec, firewall));
+    spec
+}
+
+fn listener(reader: &Reader<'_>, served: &Served<'_>, tls: &Tls) -> V2Listener {
+    let (mut front, mut extra_certificates) = (
+        Front {
+            protocol: served.protocol,
+            ..Front::default()
+        },
+        BTreeSet::new(),
+    );
+    if tls.ports.contains(&served.port) {
+        let mut certificates = tls.certificates.iter().cloned();
+        front = Front {
+            protocol: Protocol::Tls,
+            certificate: certificates.next(),
+            policy: tls.policy.clone(),
+            alpn: reader.text(&ALPN_POLICY).map(Into::into),
+        };
+        extra_certificates.extend(certificates);
+    }
+    V2Listener {
+        port: served.port,
+        front,
+        extra_certificates,
+        default: GroupKey(served.port),
+    }
+}
+
+/// Refuses what AWS cannot do with UDP. Says whether the address type is possible.
+fn check_udp(
+    reader: &mut Reader<'_>,
+    port: Port,
+    attributes: &Attributes,
+    mixes_families: bool,
+) -> bool {
+    for (key, impossible) in [
+        (PRESERVE_CLIENT_IP, "false"),
+        (network::CLOSE_UNHEALTHY, "true"),
+    ] {
+        if attributes.get(key).is_some_and(|value| value == impossible) {
+            let text =
+                format!("{key}={impossible} is not possible with UDP (port {port}); remove it");
+            reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
+        }
+    }
+    if mixes_families {
+        let text = format!(
+            "dualstack with UDP (port {port}) needs IPv6 targets, which elbow lacks; use ipv4"
+        );
+        reader.refuse(&IP_ADDRESS_TYPE, text);
+    }
+    !mixes_families
+}
+
+/// AWS can never add a security group later, so any reason for one counts.
+fn wants_groups(
+    reader: &mut Reader<'_>,
+    settings: &Settings,
+    spec: &V2Spec,
+    firewall: &Firewall,
+) -> bool {
+    let dual_stack = spec.dual_stack;
     let only_a_group_can_restrict =
         dual_stack || reader.external || !spec.nodes_tell_clients_apart(settings);
     if only_a_group_can_restrict {
         clients::warn_of_named_groups(reader, firewall);
     }
-    // AWS can never add a group later.
-    let wants_groups = settings.nlb_security_groups
+    settings.nlb_security_groups
         || settings.external.backend_group == BackendGroupUse::All
         || settings.guardrails.limit_clients()
         || !firewall.given.is_empty()
         || !firewall.extra.is_empty()
         || firewall.lists.is_some()
-        || (only_a_group_can_restrict && firewall.is_restricted(dual_stack));
-    NetworkSpec {
-        wants_groups,
-        ..spec
-    }
+        || (only_a_group_can_restrict && firewall.is_restricted(dual_stack))
 }
 
 fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {

@@ -1,36 +1,43 @@
 //! A load balancer as it should be, of either class, for a Service or for the API server.
 
 mod classic;
-mod external;
-mod network;
+
 mod obstacles;
 mod placement;
+mod v2;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::classic::ClassicSpec;
-pub use self::external::ExternalSpec;
-pub use self::network::{Backend, NetworkListener, NetworkSpec};
-pub use self::obstacles::{Backends, CheckOf};
-pub use self::placement::{Placement, Reference};
 use crate::base::digest::Digest;
 use crate::base::guardrails::Guardrails;
 use crate::base::ids::GroupId;
 use crate::base::is_default;
 use crate::base::message::Message;
 use crate::base::tags::Tags;
-use crate::cloud::elb::Scheme;
+use crate::cloud::elb::{Kind, Scheme};
 use crate::cloud::rules::{Peer, common_clients};
+use crate::model::convention::Convention;
 use crate::model::kops::ControlPlane;
 use crate::model::replacement::Consent;
 use crate::model::targets::Selector;
 
+pub use self::classic::ClassicSpec;
+
+pub use self::obstacles::{Backends, CheckOf};
+pub use self::placement::{Placement, Reference};
+pub use self::v2::{Backend, GroupKey, GroupUse, V2Listener, V2Spec};
+
 /// A load balancer as it should be.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct LoadBalancer {
+    pub convention: Convention,
+    /// For a new load balancer. One that exists is never renamed.
+    pub name: Option<String>,
     pub scheme: Scheme,
+    /// The object asks for no scheme, so a live load balancer keeps its own.
+    pub keeps_scheme: bool,
     pub class: Class,
     pub placement: Placement,
     pub firewall: Firewall,
@@ -44,9 +51,7 @@ pub struct LoadBalancer {
     pub tolerated_errors: Vec<Message>,
     #[serde(skip)]
     pub backends: Backends,
-    /// Set if the Service was written for the AWS Load Balancer Controller.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub external: Option<ExternalSpec>,
+
     #[serde(skip_serializing_if = "is_default")]
     pub consent: Consent,
     /// That consent has only just been given, which asks for today's way of admitting clients: a
@@ -80,7 +85,56 @@ impl LoadBalancer {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum Class {
     Classic(classic::ClassicSpec),
-    Network(network::NetworkSpec),
+    Network(V2Spec),
+}
+
+impl Class {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Classic(_) => Kind::Classic,
+            Self::Network(_) => Kind::Network,
+        }
+    }
+
+    pub fn v2(&self) -> Option<&V2Spec> {
+        let Self::Network(spec) = self else {
+            return None;
+        };
+        Some(spec)
+    }
+
+    /// Whether a new load balancer gets security groups. A Classic one always does.
+    pub fn wants_groups(&self) -> bool {
+        self.v2()
+            .is_none_or(|spec| spec.security_groups == GroupUse::Wanted)
+    }
+
+    pub fn certificates(&self) -> BTreeSet<&String> {
+        match self {
+            Self::Classic(spec) => spec
+                .listeners
+                .iter()
+                .flat_map(|listener| &listener.certificate)
+                .collect(),
+            Self::Network(spec) => spec
+                .listeners
+                .iter()
+                .flat_map(V2Listener::certificates)
+                .collect(),
+        }
+    }
+}
+
+/// When a network load balancer has the security group that they all can share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum SharedGroup {
+    #[default]
+    Never,
+    /// A live one that has it keeps it.
+    IfAttached,
+    /// And a new one gets it.
+    IfNew,
+    Always,
 }
 
 /// Who may connect, and through which security groups.
@@ -89,7 +143,17 @@ pub struct Firewall {
     pub clients: BTreeSet<Peer>,
     /// Groups that replace the load balancer's own.
     pub given: Vec<GroupId>,
+    /// Such groups by id or by `Name` tag. They become `given` once the VPC has been read.
+    pub named: Vec<String>,
     pub extra: Vec<GroupId>,
+    pub shared: SharedGroup,
+    /// Its own group does not admit the ICMP that path MTU discovery needs.
+    pub omits_path_mtu: bool,
+    /// No client is named. If only the targets' rules can turn any away, an internal load balancer
+    /// then admits the VPC, and not everyone.
+    pub implies_vpc: bool,
+    /// Someone else lets it through the targets' security groups.
+    pub leaves_target_rules: bool,
     /// The API server's load balancer keeps its own rules, on these groups.
     pub control_plane: Option<ControlPlane>,
     /// Set if a Service names prefix lists, which are then among the `clients`.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use super::{Class, ClassicSpec, LoadBalancer, NetworkSpec, SpecField};
+use super::{Class, ClassicSpec, LoadBalancer, SpecField, V2Spec};
 use crate::base::Port;
 use crate::base::guardrails::USUAL_NODE_PORTS;
 use crate::base::message::Message;
@@ -100,7 +100,12 @@ impl LoadBalancer {
     fn client_obstacle(&self, class: &Class) -> Option<&'static str> {
         let clients = &self.firewall.clients;
         let is_dual_stack = matches!(class, Class::Network(spec) if spec.dual_stack);
-        let is_private = |peer: &Peer| matches!(peer, Peer::Cidr(IpNet::V4(net)) if net.network().is_private() && net.broadcast().is_private());
+        let is_private = |peer: &Peer| match peer {
+            Peer::Cidr(IpNet::V4(net)) => {
+                net.network().is_private() && net.broadcast().is_private()
+            }
+            _ => false,
+        };
         if clients.is_empty()
             || !self.firewall.given.is_empty()
             || self.firewall.control_plane.is_some()
@@ -219,26 +224,20 @@ impl Backends {
         spec.listeners.iter().map(path).collect()
     }
 
-    fn network_paths<'a>(&self, spec: &'a NetworkSpec) -> Vec<Path<'a>> {
-        let to_nodes = spec
-            .listeners
-            .iter()
-            .filter(|listener| !listener.backend.kind.is_ip);
-        let paths = to_nodes.map(|listener| {
-            let backend = &listener.backend;
-            Path {
-                check_of: Some(listener.port),
-                node_port: backend.port,
-                speaks: match (listener.front.protocol, backend.protocol) {
-                    (_, network::Protocol::Udp) => Speaks::Udp,
-                    (_, network::Protocol::Tls) => Speaks::Tls,
-                    (network::Protocol::Tls, _) => Speaks::Plain,
-                    _ => self.guess(backend.port),
-                },
-                check: backend.health_check.probe.protocol(),
-                check_port: backend.health_check.port.unwrap_or(backend.port),
-                check_is_proxied: backend.proxy_protocol,
-            }
+    fn network_paths<'a>(&self, spec: &'a V2Spec) -> Vec<Path<'a>> {
+        let to_nodes = spec.paths().filter(|(_, backend)| !backend.kind.is_ip);
+        let paths = to_nodes.map(|(listener, backend)| Path {
+            check_of: Some(listener.port),
+            node_port: backend.port,
+            speaks: match (listener.front.protocol, backend.protocol) {
+                (_, network::Protocol::Udp) => Speaks::Udp,
+                (_, network::Protocol::Tls) => Speaks::Tls,
+                (network::Protocol::Tls, _) => Speaks::Plain,
+                _ => self.guess(backend.port),
+            },
+            check: backend.health_check.probe.protocol(),
+            check_port: backend.health_check.port.unwrap_or(backend.port),
+            check_is_proxied: backend.proxy_protocol,
         });
         paths.collect()
     }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::existing::{Existing, existing};
-use super::stages::Plan;
 use super::{Context, inspection};
 use crate::base::message::Message;
+use crate::cloud::observed::Found;
 use crate::cloud::rules::{Peer, Traffic};
 use crate::model::balancer::LoadBalancer;
 use crate::model::exposure::Exposure;
 use crate::model::node_ingress::Purpose;
-use crate::plan::guardrails::{self, Violation};
+use crate::plan::balancer::Plan;
+use crate::plan::guardrails;
+use crate::plan::guardrails::Violation;
 
 /// Refuses a plan that would pass a guardrail, or go further past one than the load balancer is.
 pub(super) fn admit(
@@ -18,12 +19,11 @@ pub(super) fn admit(
     plan: Plan,
     accepted: Option<&LoadBalancer>,
 ) -> Result<Plan, Vec<Message>> {
-    let (Some(name), Some(wanted)) = (context.owner.service_name(), &plan.exposure) else {
+    let (Some(name), Some(wanted)) = (context.owner.service_name(), &plan.status.exposure) else {
         return Ok(plan);
     };
-    let all = existing(context).unwrap_or_default();
-    let live = all
-        .first()
+    let live = context
+        .found()
         .map(|found| baseline(context, found, accepted))
         .unwrap_or_default();
     match guardrails::widening(context.settings, &name, wanted, &live).as_slice() {
@@ -34,12 +34,13 @@ pub(super) fn admit(
 
 /// Whether a spec's clients are themselves a reason to refuse it.
 pub(super) fn adds_forbidden_client(context: Context<'_>, spec: &LoadBalancer) -> bool {
-    let all = existing(context).unwrap_or_default();
-    let live = all
-        .first()
+    let live = context
+        .found()
         .map(|found| as_found(context, found))
         .unwrap_or_default();
-    let is_forbidden = |client: &Peer| matches!(client, Peer::Cidr(range) if !context.settings.guardrails.allow_range(range));
+    let guardrails = &context.settings.guardrails;
+    let is_forbidden =
+        |client: &Peer| matches!(client, Peer::Cidr(range) if !guardrails.allow_range(range));
     live.is_public
         && spec
             .firewall
@@ -50,32 +51,34 @@ pub(super) fn adds_forbidden_client(context: Context<'_>, spec: &LoadBalancer) -
 
 /// Says where the load balancer will be out of bounds once this plan has run.
 pub(super) fn report(context: Context<'_>, mut plan: Plan) -> Plan {
-    let all = existing(context).unwrap_or_default();
     let exposure = plan
+        .status
         .exposure
         .take()
-        .or_else(|| Some(as_found(context, all.first()?)));
+        .or_else(|| Some(as_found(context, context.found()?)));
     let (Some(name), Some(exposure)) = (context.owner.service_name(), exposure) else {
         return plan;
     };
     let exposure = with_nodes(context, &plan, exposure);
     let violations = guardrails::violations(context.settings, &name, &exposure);
-    plan.messages
+    plan.status
+        .messages
         .extend(violations.iter().map(Violation::warning));
-    plan.out_of_bounds = violations.iter().map(Violation::to_string).collect();
-    plan.exposure = Some(exposure);
+    plan.status.out_of_bounds = violations.iter().map(Violation::to_string).collect();
+    plan.status.exposure = Some(exposure);
     plan
 }
 
 /// Adds what the plan's targets and node rules reach.
 pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposure) -> Exposure {
     let instances = plan
+        .memory
         .members
         .iter()
         .filter_map(|id| context.nodes.instances.get(id));
     let instances = instances.filter(|instance| context.nodes.is_control_plane(instance));
     exposure.control_plane = instances.map(|instance| instance.id.to_string()).collect();
-    if let Some(ingress) = &plan.settled.node_ingress {
+    if let Some(ingress) = &plan.memory.settled.node_ingress {
         let groups = &ingress.groups & &context.nodes.control_plane_groups();
         exposure
             .control_plane
@@ -89,14 +92,12 @@ pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposu
 }
 
 /// Without its subnets, since nothing shows whether a Service named those.
-pub(super) fn as_found(context: Context<'_>, found: &Existing<'_>) -> Exposure {
-    let Some(class) = inspection::class(context, found) else {
-        return Exposure::default();
-    };
+pub(super) fn as_found(context: Context<'_>, found: Found<'_>) -> Exposure {
+    let class = inspection::class(context, found);
     let clients = inspection::clients(context, found, None);
-    let mut exposure = Exposure::new(context.settings, found.scheme, &class, clients);
+    let mut exposure = Exposure::new(context.settings, found.scheme(), &class, clients);
     let addresses = found
-        .network
+        .v2()
         .into_iter()
         .flat_map(|found| found.subnets.values());
     exposure
@@ -106,19 +107,10 @@ pub(super) fn as_found(context: Context<'_>, found: &Existing<'_>) -> Exposure {
 }
 
 /// All that a live load balancer may keep: what it has, and what a repair would give back to it.
-fn baseline(
-    context: Context<'_>,
-    found: &Existing<'_>,
-    accepted: Option<&LoadBalancer>,
-) -> Exposure {
+fn baseline(context: Context<'_>, found: Found<'_>, accepted: Option<&LoadBalancer>) -> Exposure {
     let mut live = as_found(context, found);
-    let classic = found.classic.into_iter().flat_map(|found| &found.subnets);
-    let network = found
-        .network
-        .into_iter()
-        .flat_map(|found| found.subnets.keys());
     live.resources
-        .extend(classic.chain(network).map(ToString::to_string));
+        .extend(found.subnets().iter().map(ToString::to_string));
     let rules = context
         .vpc
         .groups

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::builder::PlanBuilder;
 use crate::base::digest::Digest;
 use crate::cloud::target::{Health, PoolHealth};
-use crate::model::balancer::{Class, LoadBalancer, NetworkListener, SpecField};
+use crate::model::balancer::{Class, LoadBalancer, SpecField, V2Listener};
 
 /// The part of a field that cannot be divided by port or key.
 pub(super) const WHOLE: &str = "";
@@ -103,12 +103,12 @@ fn parts(spec: &LoadBalancer, field: SpecField) -> BTreeMap<String, Digest> {
             }
         }
         (Class::Network(spec), SpecField::Protocols) => {
-            for listener in &spec.listeners {
-                let NetworkListener {
+            for (listener, backend) in spec.paths() {
+                let V2Listener {
                     port,
                     front,
-                    backend,
                     extra_certificates,
+                    ..
                 } = listener;
                 parts.insert(
                     port.to_string(),
@@ -120,8 +120,8 @@ fn parts(spec: &LoadBalancer, field: SpecField) -> BTreeMap<String, Digest> {
         }
         (Class::Network(spec), SpecField::ProxyProtocol | SpecField::TargetGroupAttributes) => {
             let mut values = BTreeMap::<_, BTreeSet<_>>::new();
-            for NetworkListener { port, backend, .. } in &spec.listeners {
-                parts.insert(port.to_string(), Digest::of(&backend.proxy_protocol));
+            for backend in &spec.groups {
+                parts.insert(backend.key.to_string(), Digest::of(&backend.proxy_protocol));
                 for (key, value) in &backend.attributes {
                     values.entry(key.clone()).or_default().insert(value);
                 }

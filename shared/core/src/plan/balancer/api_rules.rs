@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::PlanBuilder;
-use super::stages::{Plan, Stage};
+use super::stages::Stage;
 use super::{Context, security_groups};
 use crate::base::ids::GroupId;
 use crate::cloud::action::Step;
@@ -14,6 +14,7 @@ use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::kops::{API_PORT, ControlPlane, Group, PASS_THROUGH_PORT};
 use crate::model::managed::Grant;
+use crate::plan::balancer::Plan;
 use crate::plan::node_rules::edit;
 
 /// Plans the rules of a load balancer that will have the `attached` groups.
@@ -165,7 +166,7 @@ fn revoke(grants: Vec<&Grant>, plan: &mut Plan) {
             .insert(grant.rule.clone(), String::new());
     }
     for ((group, direction), rules) in by_group {
-        plan.push(
+        plan.writes.push(
             Stage::Tidy,
             Step::Chain(edit(group, direction, Rules::new(), rules, false)),
         );
@@ -215,9 +216,8 @@ fn wanted(
     let (front_ports, back_ports): (BTreeSet<_>, BTreeSet<_>) = match &desired.class {
         Class::Classic(_) => ([API_PORT].into(), [API_PORT].into()),
         Class::Network(spec) => spec
-            .listeners
-            .iter()
-            .map(|listener| (listener.port, listener.backend.port))
+            .paths()
+            .map(|(listener, group)| (listener.port, group.port))
             .unzip(),
     };
     let ids = |groups: &BTreeSet<Group>| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Context;
-use super::stages::{Plan, Stage};
+use super::stages::Stage;
 use crate::base::ids::GroupId;
 use crate::base::message::Findings;
 use crate::base::tags::MOST_TAGS;
@@ -11,14 +11,17 @@ use crate::base::tags::Tags;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::convention::Behaviour;
 use crate::model::managed::{ManagedState, Origin};
 use crate::model::names::Part;
 use crate::model::pods::Bindings;
+use crate::plan::balancer::Plan;
 use crate::plan::node_rules::Needs;
 
 pub(super) struct PlanBuilder<'a> {
     pub context: Context<'a>,
     pub desired: &'a LoadBalancer,
+    pub behaviour: &'static Behaviour,
     /// The spec that was in force before this one, which is the same unless there has been an edit.
     pub accepted: Option<&'a LoadBalancer>,
     /// AWS does not have the load balancer yet.
@@ -67,6 +70,7 @@ impl<'a> PlanBuilder<'a> {
         Self {
             context,
             desired,
+            behaviour: desired.convention.behaviour(),
             accepted,
             is_new: existing.is_none(),
             name: existing.map_or_else(|| context.balancer_name(), Into::into),
@@ -83,7 +87,7 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub fn push(&mut self, stage: Stage, step: impl Into<Step>) {
-        self.plan.push(stage, step);
+        self.plan.writes.push(stage, step);
     }
 
     pub fn adopted(&self) -> bool {

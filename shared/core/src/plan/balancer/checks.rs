@@ -1,15 +1,15 @@
 //! Refuses a plan that would leave a load balancer with a health check that no node can pass.
 
 use super::builder::PlanBuilder;
-use super::existing::Existing;
 use super::inspection;
+use crate::cloud::observed::Found;
 use crate::model::balancer::{CheckOf, Class, LoadBalancer, SpecField};
 
 /// Judges the load balancer `as_built`. One that has such a check already is only reported: a
 /// network load balancer then sends traffic to every node, and so may well be serving.
-pub(super) fn judge(builder: &mut PlanBuilder<'_>, as_built: &Class, found: Option<&Existing<'_>>) {
+pub(super) fn judge(builder: &mut PlanBuilder<'_>, as_built: &Class, found: Option<Found<'_>>) {
     let (desired, accepted) = (builder.desired, builder.accepted);
-    let live = found.and_then(|found| inspection::class(builder.context, found));
+    let live = found.map(|found| inspection::class(builder.context, found));
     let fails = |spec: &LoadBalancer, class, check: CheckOf| {
         spec.backends.failing_checks(class).contains_key(&check)
     };

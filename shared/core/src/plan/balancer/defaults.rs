@@ -6,8 +6,8 @@
 
 use super::builder::PlanBuilder;
 use crate::base::Port;
+use crate::model::convention::Advice;
 use crate::model::old_default::OldDefault;
-use crate::model::owner::Owner;
 
 pub(super) const NETWORK_TLS_POLICY: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
 /// A Classic load balancer has no TLS 1.3.
@@ -31,19 +31,24 @@ impl PlanBuilder<'_> {
 
     pub fn keeps_old_default(&mut self, finding: impl Into<String>, fix: impl Into<String>) {
         let (finding, fix) = (finding.into(), fix.into());
-        self.plan.old_defaults.insert(OldDefault { finding, fix });
+        self.plan
+            .status
+            .old_defaults
+            .insert(OldDefault { finding, fix });
     }
 
     /// Notes an old default that `elbow/replace` puts right, with what comes of adding that.
     pub fn keeps_old_access(&mut self, finding: impl Into<String>, outcome: &str) {
         // Consent that was there already asks for nothing. See `LoadBalancer::renews`.
-        let edit = match (self.context.owner, self.desired.consent.replace) {
-            (Owner::Service { .. }, false) => "add the annotation elbow/replace: \"true\"",
-            (Owner::Service { .. }, true) => {
-                "remove the annotation elbow/replace, wait for the result, and add it again"
-            }
-            (Owner::ApiServer, false) => "run `elbow apply --replace`",
-            (Owner::ApiServer, true) => "run `elbow apply`, and then `elbow apply --replace`",
+        let Advice {
+            allow_replacement,
+            allow_it_again,
+            ..
+        } = self.behaviour.advice;
+        let edit = if self.desired.consent.replace {
+            allow_it_again
+        } else {
+            allow_replacement
         };
         self.keeps_old_default(finding, format!("{edit}, which {outcome}"));
     }
@@ -59,10 +64,7 @@ impl PlanBuilder<'_> {
             // A stricter policy that someone has set by hand stays.
             return was_named || is_old != Some(false);
         }
-        let setting = match self.context.owner {
-            Owner::Service { .. } => "the annotation ssl-negotiation-policy",
-            Owner::ApiServer => "sslPolicy",
-        };
+        let setting = self.behaviour.advice.tls_policy;
         self.keeps_old_default(
             format!("accepts TLS 1.0 or 1.1 on port {port}"),
             format!("set {setting} to {default}"),

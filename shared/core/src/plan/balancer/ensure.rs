@@ -4,52 +4,50 @@ use std::collections::BTreeSet;
 
 use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
-use super::checks;
-use super::existing::{Existing, existing};
-use super::stages::{Phase, Plan};
-use super::{Context, admission, classic, network, restrictions, security_groups};
+use super::stages::Phase;
+use super::{Context, admission, checks, classic, restrictions, security_groups, v2};
 use crate::base::ids::GroupId;
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::cloud::network::TargetGroup;
+use crate::cloud::observed::Found;
 use crate::cloud::rules::Peer;
-use crate::cloud::target::{self, BackendPool, Health, InstanceIds};
-use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::cloud::target;
+use crate::cloud::target::{BackendPool, Health, InstanceIds};
+use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
+use crate::model::convention::Advice;
 use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
 use crate::model::names::Naming;
 use crate::model::node_ingress::{NodeIngress, described};
-use crate::model::owner::Owner;
 use crate::model::targets::Targets;
-use crate::plan::node_rules;
-use crate::plan::targets::{self, Caution, Membership, TargetPlan};
+use crate::plan::balancer::Plan;
+use crate::plan::balancer::existing::revision;
+use crate::plan::targets::{Caution, Membership, TargetPlan};
+use crate::plan::{node_rules, targets};
 
 pub(super) fn plan(
     context: Context<'_>,
     desired: &LoadBalancer,
     accepted: Option<&LoadBalancer>,
 ) -> Result<Plan, Vec<Message>> {
-    let all = existing(context).map_err(|foreign| vec![foreign])?;
-    let wants_classic = matches!(desired.class, Class::Classic(_));
-    let (fitting, others): (Vec<_>, Vec<_>) = all.iter().partition(|found| {
-        found.classic.is_some() == wants_classic
-            && Naming::of(found.tags).is_external == desired.external.is_some()
-    });
+    if let Some(conflict) = context.name_conflict() {
+        return Err(vec![conflict]);
+    }
+    let fits = |found: &Found<'_>| {
+        found.kind() == desired.class.kind() && Naming::of(found.tags()).follows(desired.convention)
+    };
+    let (fitting, others): (Vec<_>, Vec<_>) = context.existing().into_iter().partition(fits);
     let found = fitting.first().copied();
-    let mut builder = PlanBuilder::new(context, desired, accepted, found.map(|found| found.name));
-    builder.plan.hostname = found.map(|found| found.hostname.into());
+    let mut builder = PlanBuilder::new(context, desired, accepted, found.map(Found::name));
     check_identity(&mut builder, &fitting, &others);
     if builder.findings.0.iter().any(Message::is_error) {
         return Err(builder.findings.0);
     }
 
     let class_plan = match &desired.class {
-        Class::Classic(spec) => {
-            classic::plan(&mut builder, spec, found.and_then(|found| found.classic))
-        }
-        Class::Network(spec) => {
-            network::plan(&mut builder, spec, found.and_then(|found| found.network))
-        }
+        Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(Found::classic)),
+        Class::Network(spec) => v2::plan(&mut builder, spec, found.and_then(Found::v2)),
     };
     builder
         .findings
@@ -64,7 +62,7 @@ pub(super) fn plan(
     } else {
         plan_targets(&mut builder, &class_plan)
     };
-    let moving = found.is_some() && builder.plan.actions(Phase::Switch).next().is_some();
+    let moving = found.is_some() && builder.plan.writes.during(Phase::Switch).next().is_some();
     let mut opening = None;
     if let Some(control_plane) = &desired.firewall.control_plane {
         plan_rules(&mut builder, control_plane, &class_plan.groups);
@@ -83,23 +81,11 @@ pub(super) fn plan(
     let ((), warnings) = findings.conclude(())?;
     let mut earlier = context.memory.clone();
     earlier.target_groups.extend(retired_groups);
-    plan.remember(memory, &earlier);
-    plan.opening.node_ingress = opening;
+    plan.memory.lead_to(memory, &earlier);
+    plan.memory.opening.node_ingress = opening;
     check_size(&plan)?;
-    plan.messages = warnings;
-    let firewall = &desired.firewall;
-    let ranges = firewall
-        .clients
-        .iter()
-        .filter(|_| firewall.given.is_empty())
-        .cloned();
-    let named = firewall
-        .given
-        .iter()
-        .chain(&firewall.extra)
-        .filter(|&group| class_plan.groups.contains(group));
-    let clients = ranges.chain(named.cloned().map(Peer::Group)).collect();
-    plan.layout = Some(Layout::of(&class_plan.as_built, desired.scheme, &clients));
+    plan.status.layout = Some(layout(desired, &class_plan));
+    let plan = plan.at(found.map(Found::hostname)).saying(warnings);
     let mut plan = plan.with_membership(membership);
     let exposure = Exposure::of_spec(
         context.settings,
@@ -107,13 +93,29 @@ pub(super) fn plan(
         &class_plan.as_built,
         &context.vpc.subnets,
     );
-    plan.exposure = Some(admission::with_nodes(context, &plan, exposure));
+    plan.status.exposure = Some(admission::with_nodes(context, &plan, exposure));
     Ok(plan)
+}
+
+fn layout(desired: &LoadBalancer, class_plan: &ClassPlan) -> Layout {
+    let Firewall {
+        clients,
+        given,
+        extra,
+        ..
+    } = &desired.firewall;
+    let ranges = clients.iter().filter(|_| given.is_empty()).cloned();
+    let named = given
+        .iter()
+        .chain(extra)
+        .filter(|&group| class_plan.groups.contains(group));
+    let clients = ranges.chain(named.cloned().map(Peer::Group)).collect();
+    Layout::of(&class_plan.as_built, desired.scheme, &clients)
 }
 
 /// Refuses a load balancer whose item the table could not hold. Nothing could be written for it.
 fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
-    let size = limits::size(&plan.opening).max(limits::size(&plan.closing));
+    let size = limits::size(&plan.memory.opening).max(limits::size(&plan.memory.closing));
     if size <= limits::MEMORY_BYTES {
         return Ok(());
     }
@@ -151,65 +153,56 @@ fn check_prefix_lists(builder: &mut PlanBuilder<'_>) {
 }
 
 /// Refuses what only a replacement could give. That would change the DNS name.
-fn check_identity(
-    builder: &mut PlanBuilder<'_>,
-    fitting: &[&Existing<'_>],
-    others: &[&Existing<'_>],
-) {
-    let way_forward = match builder.context.owner {
-        Owner::Service { .. } => {
-            "Undo the edit; or add the annotation elbow/replace: \"true\", which builds a new load \
-             balancer beside this one and moves the hostname to it"
-        }
-        Owner::ApiServer => {
-            "Undo the edit; or run `elbow apply --replace`, which builds a new load balancer beside \
-             this one, and put the new name in DNS and in the API server's certificate"
-        }
-    };
+fn check_identity(builder: &mut PlanBuilder<'_>, fitting: &[Found<'_>], others: &[Found<'_>]) {
+    let Advice {
+        allow_replacement,
+        after_replacement,
+        ..
+    } = builder.behaviour.advice;
+    let way_forward = format!(
+        "Undo the edit; or {allow_replacement}, which builds a new load balancer beside this \
+         one{after_replacement}"
+    );
+    let (kind, scheme) = (builder.desired.class.kind(), builder.desired.scheme);
     match (fitting, others) {
-        ([], [other, ..]) if other.network.is_some() && matches!(builder.desired.class, Class::Network(_)) => builder.refuse(
-SpecField::Class,
-format!("{} has another controller's names and tags than this type asks for, and AWS cannot rename it. {way_forward}", other.name),
-),
-([], [other, ..]) => builder.refuse(
-            SpecField::Class,
-            format!(
-                "{} is a {} load balancer, and AWS cannot change its class. {way_forward}",
-                other.name,
-                other.class(),
-            ),
-        ),
-        ([first, second, ..], _) if first.revision() == second.revision() => {
-            builder.findings.error(
-                "",
-                format!(
-                    "{} and {} both have the API load balancer's Name tag; delete or retag the \
-                     one that is not in use",
-                    first.name, second.name,
-                ),
-            )
+        ([], [other, ..]) => {
+            let problem = match other.kind() {
+                same if same == kind => {
+                    "has another controller's names and tags than this type asks \
+                                         for, and AWS cannot rename it"
+                        .into()
+                }
+                other => format!("is a {other} load balancer, and AWS cannot change its class"),
+            };
+            builder.refuse(
+                SpecField::Class,
+                format!("{} {problem}. {way_forward}", other.name()),
+            );
         }
-        ([found, ..], _) if found.scheme != builder.desired.scheme => builder.refuse(
-            SpecField::Scheme,
-            format!(
-                "this asks for {}, but {} is {} and AWS cannot change a scheme. {way_forward}",
-                builder.desired.scheme, found.name, found.scheme,
-            ),
-        ),
+        ([first, second, ..], _) if revision(*first) == revision(*second) => {
+            let (first, second) = (first.name(), second.name());
+            let text = format!(
+                "{first} and {second} both have the API load balancer's Name tag; delete or retag \
+                 the one that is not in use"
+            );
+            builder.findings.error("", text);
+        }
+        ([found, ..], _) if found.scheme() != scheme => {
+            let (name, live) = (found.name(), found.scheme());
+            let text = format!(
+                "this asks for {scheme}, but {name} is {live} and AWS cannot change a scheme. \
+                 {way_forward}"
+            );
+            builder.refuse(SpecField::Scheme, text);
+        }
         ([_, spares @ ..], _) if !spares.is_empty() || !others.is_empty() => {
-            let spares = listed(
-                spares
-                    .iter()
-                    .chain(others)
-                    .map(|spare| format!("{} ({})", spare.name, spare.class())),
+            let spares = spares.iter().chain(others);
+            let spares = listed(spares.map(|spare| format!("{} ({})", spare.name(), spare.kind())));
+            let text = format!(
+                "an earlier load balancer is still there and gets no updates: {spares}; delete it \
+                 once unused"
             );
-            builder.findings.warn(
-                "",
-                format!(
-                    "an earlier load balancer is still there and gets no updates: {spares}; \
-                     delete it once unused"
-                ),
-            );
+            builder.findings.warn("", text);
         }
         _ => {}
     }
@@ -264,19 +257,16 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
     membership
 }
 
-/// `kops rolling-update` deregisters a control-plane instance some minutes before it stops it. Such
-/// a one counts as registered while it drains, so that it is not put back. The last one never does.
+/// The targets that another program has taken out on purpose. They count as registered while they
+/// drain, so that they are not put back, unless no other target could serve.
 fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
     let Context {
-        owner,
-        observed,
-        nodes,
-        ..
+        observed, nodes, ..
     } = context;
     let is_pool =
         |group: &&TargetGroup| matches!(pool, BackendPool::Group(arn) if *arn == group.arn);
     let group = observed.target_groups.iter().find(is_pool);
-    let Some(group) = group.filter(|_| *owner == Owner::ApiServer) else {
+    let Some(group) = group.filter(|_| context.behaviour().spares_draining_targets) else {
         return InstanceIds::new();
     };
     let can_serve = |id: &_| {
@@ -315,11 +305,12 @@ fn plan_node_ingress(
         partial: !nodes.known.is_whole() || unclear.is_some(),
         sources: sources_to_trace(builder.context, &class_plan.groups),
         folds: class_plan.folds,
-        inherits: builder.desired.external.is_some() && builder.adopted(),
+        inherits: builder.behaviour.shares_node_rules && builder.adopted(),
         ..NodeIngress::default()
     };
     builder
         .plan
+        .status
         .target_messages
         .extend(unclear.into_iter().chain(spared));
     let choices = &class_plan.needs;

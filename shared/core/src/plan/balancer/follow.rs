@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::existing::{Existing, existing};
-use super::stages::{Plan, Stage};
+use super::stages::Stage;
 use super::{Context, restrictions};
 use crate::base::settings::Settings;
 use crate::cloud::ec2::Groups;
 use crate::cloud::network;
+use crate::cloud::observed::Found;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::model::managed::{Loss, ManagedState, Origin, Other};
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
-use crate::model::owner::Owner;
 use crate::model::targets::{Selector, Targets};
-use crate::plan::node_rules;
+use crate::plan::balancer::Plan;
 use crate::plan::nodes::ResolvedNodes;
-use crate::plan::targets::{self, Caution, TargetPlan};
+use crate::plan::targets::{Caution, TargetPlan};
+use crate::plan::{node_rules, targets};
 
 /// Takes each pool from its `current` members to those it should have, and has the node rules
 /// follow. `groups` is needed only if some instance has several.
@@ -30,7 +30,7 @@ pub fn retarget(
     let mut plan = retarget_one(settings, memory, current, nodes, groups);
     if let Some(other) = &memory.other {
         let mut second = retarget_one(settings, &other.memory, current, nodes, groups);
-        for (next, memory) in plan.memories().into_iter().zip(second.memories()) {
+        for (next, memory) in plan.memory.each().into_iter().zip(second.memory.each()) {
             next.other = Some(Box::new(Other {
                 memory: memory.clone(),
                 ..Other::clone(other)
@@ -66,7 +66,7 @@ fn retarget_one(
     let hosts = membership.hosts.clone();
     let mut plan = Plan::default().with_membership(membership);
     for step in steps.into_values() {
-        plan.push(Stage::Backends, step);
+        plan.writes.push(Stage::Backends, step);
     }
 
     if let Some(ingress) = &mut next.node_ingress {
@@ -75,13 +75,14 @@ fn retarget_one(
             ingress.groups.contains(group)
         });
         ingress.partial = !nodes.known.is_whole() || unclear.is_some();
-        plan.target_messages
+        plan.status
+            .target_messages
             .extend(unclear.into_iter().chain(spared));
         shrinks = !ingress.groups.is_subset(&groups);
         ingress.groups = groups;
     }
-    plan.remember(next, memory);
-    if let Some(ingress) = &mut plan.opening.node_ingress {
+    plan.memory.lead_to(next, memory);
+    if let Some(ingress) = &mut plan.memory.opening.node_ingress {
         ingress.partial |= shrinks; // Their rules stay until the instances are out.
     }
     plan
@@ -94,121 +95,103 @@ pub(super) fn plan(
     selector: &Selector,
     clients: Option<&BTreeSet<Peer>>,
 ) -> Plan {
-    let Context {
-        settings,
-        owner,
-        memory,
-        observed,
-        vpc,
-        nodes,
-    } = context;
-    let all = existing(context).unwrap_or_default();
-    let Some(found) = all.first() else {
-        return Plan::idle(&ManagedState {
-            targets: None,
-            pods: None,
-            awaiting_approval: BTreeMap::new(),
-            ..memory.clone()
-        });
-    };
-    // What refuses an external Service may be that its targets are shared with another cluster.
-    if memory.naming.is_external && memory.targets.is_none() {
-        let mut memory = memory.clone();
+    let (settings, behaviour) = (context.settings, context.behaviour());
+    let mut memory = context.memory.clone();
+    let Some(found) = context.found() else {
+        (memory.targets, memory.pods) = (None, None);
         memory.awaiting_approval.clear();
-        memory.protected = owner.is_protected(settings);
-        let mut plan = Plan {
-            hostname: Some(found.hostname.into()),
-            ..Plan::idle(&memory)
-        };
-        if let Some(clients) = clients {
-            restrictions::narrow_group(context, clients, &mut plan);
+        return Plan::idle(&memory);
+    };
+    memory.protected = context.owner.is_protected(settings);
+    let mut plan = if behaviour.may_share_targets && memory.targets.is_none() {
+        memory.awaiting_approval.clear();
+        Plan::idle(&memory)
+    } else {
+        memory
+            .awaiting_approval
+            .retain(|loss, _| *loss == Loss::Targets);
+        let current = adopt_targets(context, found, selector, &mut memory);
+        let declared = memory.node_ingress.as_ref();
+        if declared.is_none_or(|ingress| ingress.dormant)
+            && settings.node_rules
+            && behaviour.declares_node_rules
+        {
+            memory.node_ingress = Some(node_ingress_as_found(context, found).after(declared));
         }
-        return plan;
-    }
-    let attached = |group: &&network::TargetGroup| {
-        found
-            .network
-            .is_some_and(|found| group.balancers.contains(&found.arn))
-            && context.ownership().of_part(&group.tags)
-            && !group.kind.is_ip
-    };
-    let groups: Vec<_> = observed.target_groups.iter().filter(attached).collect();
-    let current: BTreeMap<_, _> = (groups
-        .iter()
-        .map(|group| (BackendPool::Group(group.arn.clone()), group.members.clone())))
-    .chain(found.classic.map(|found| {
-        (
-            BackendPool::Classic(found.name.clone()),
-            found.members.clone(),
+        if let (Some(ingress), Some(clients)) = (&mut memory.node_ingress, clients) {
+            restrictions::narrow_node_rules(context, ingress, clients);
+        }
+        retarget(
+            settings,
+            &memory,
+            &current,
+            context.nodes,
+            &context.vpc.groups,
         )
-    }))
-    .collect();
-    let in_subnet = |id| {
-        found
-            .classic
-            .is_some_and(|found| found.subnets.contains(id))
-            || found
-                .network
-                .is_some_and(|found| found.subnets.contains_key(id))
     };
-    let (capacity, zone_capacity) = match found.network {
-        Some(found) => super::network::capacity(settings, groups.len(), &found.attributes),
-        None => super::classic::capacity(settings),
-    };
-    let mut memory = memory.clone();
-    memory.protected = context.owner.is_protected(context.settings);
-    memory
-        .awaiting_approval
-        .retain(|loss, _| *loss == Loss::Targets);
-    memory
-        .target_groups
-        .extend(groups.iter().map(|group| group.name.clone()));
-    memory.targets = Some(Targets {
-        selector: memory
-            .targets
-            .map_or_else(|| selector.clone(), |targets| targets.selector),
-        pools: current.keys().cloned().collect(),
-        capacity,
-        zone_capacity,
-        zones: vpc
-            .subnets
-            .iter()
-            .filter(|subnet| in_subnet(&subnet.id))
-            .map(|subnet| subnet.zone.clone())
-            .collect(),
-        drain_seconds: match found.classic {
-            Some(found) => found.attributes.drain_seconds(),
-            None => groups
-                .iter()
-                .map(|group| network::drain_seconds(&group.attributes))
-                .max()
-                .unwrap_or(0),
-        },
-        adopted: memory.origin != Some(Origin::Created),
-    });
-    let is_undeclared = memory
-        .node_ingress
-        .as_ref()
-        .is_none_or(|ingress| ingress.dormant);
-    if is_undeclared && settings.node_rules && *owner != Owner::ApiServer {
-        memory.node_ingress =
-            Some(node_ingress_as_found(context, found).after(memory.node_ingress.as_ref()));
-    }
-    if let (Some(ingress), Some(clients)) = (&mut memory.node_ingress, clients) {
-        restrictions::narrow_node_rules(context, ingress, clients);
-    }
-    let mut plan = retarget(settings, &memory, &current, nodes, &vpc.groups);
     if let Some(clients) = clients {
         restrictions::narrow_group(context, clients, &mut plan);
     }
-    Plan {
-        hostname: Some(found.hostname.into()),
-        ..plan
-    }
+    plan.at(Some(found.hostname()))
+}
+
+/// Has the `memory` describe the pools that a load balancer has now, and returns their members.
+fn adopt_targets(
+    context: Context<'_>,
+    found: Found<'_>,
+    selector: &Selector,
+    memory: &mut ManagedState,
+) -> BTreeMap<BackendPool, InstanceIds> {
+    let mut current = BTreeMap::new();
+    let ((capacity, zone_capacity), drain_seconds) = match found {
+        Found::Classic(found) => {
+            current.insert(
+                BackendPool::Classic(found.name.clone()),
+                found.members.clone(),
+            );
+            (
+                super::classic::capacity(context.settings),
+                found.attributes.drain_seconds(),
+            )
+        }
+        Found::V2(found) => {
+            let mut longest_drain = 0;
+            for group in &context.observed.target_groups {
+                if group.balancers.contains(&found.arn)
+                    && context.ownership.of_part(&group.tags)
+                    && !group.kind.is_ip
+                {
+                    current.insert(BackendPool::Group(group.arn.clone()), group.members.clone());
+                    memory.target_groups.insert(group.name.clone());
+                    longest_drain = longest_drain.max(network::drain_seconds(&group.attributes));
+                }
+            }
+            (
+                super::v2::capacity(context.settings, current.len(), &found.attributes),
+                longest_drain,
+            )
+        }
+    };
+    let subnets = context
+        .vpc
+        .subnets
+        .iter()
+        .filter(|subnet| found.subnets().contains(&&subnet.id));
+    let earlier = memory.targets.take().map(|targets| targets.selector);
+    memory.targets = Some(Targets {
+        selector: earlier.unwrap_or_else(|| selector.clone()),
+        pools: current.keys().cloned().collect(),
+        capacity,
+        zone_capacity,
+        zones: subnets.map(|subnet| subnet.zone.clone()).collect(),
+        drain_seconds,
+        adopted: memory.origin != Some(Origin::Created),
+    });
+    current
 }
 
 /// The node rules that a load balancer has now, so that new node groups get the same.
-fn node_ingress_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngress {
+fn node_ingress_as_found(context: Context<'_>, found: Found<'_>) -> NodeIngress {
     let mut needs = BTreeMap::new();
     let node_groups = context
         .vpc
@@ -218,11 +201,11 @@ fn node_ingress_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngr
     for (rule, description) in node_groups.flat_map(|group| &group.ingress) {
         let from_its_group = |source| {
             found
-                .classic
+                .classic()
                 .is_some_and(|found| found.groups.contains(source))
         };
         match (described(rule, description), &rule.peer) {
-            (Some((balancer, purpose)), peer) if balancer == found.name => {
+            (Some((balancer, purpose)), peer) if balancer == found.name() => {
                 needs.insert(rule.clone(), purpose);
                 let path_mtu = Rule::path_mtu_for(peer)
                     .filter(|_| purpose == Purpose::Client && rule.source_group().is_none());
@@ -238,7 +221,7 @@ fn node_ingress_as_found(context: Context<'_>, found: &Existing<'_>) -> NodeIngr
     }
     // `moving` keeps every rule: without a spec, none can be called dead.
     NodeIngress {
-        balancer: found.name.into(),
+        balancer: found.name().into(),
         needs: needs.into_iter().collect(),
         moving: true,
         ..NodeIngress::default()

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::Context;
-use super::existing::existing;
-use super::stages::Plan;
 use crate::base::settings::Settings;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
 use crate::model::names::{Naming, Ownership};
 use crate::model::owner::Owner;
+use crate::plan::balancer::Plan;
 
 /// Has `planner` work under the load balancer's names, and remembers those.
 pub(super) fn with_names<T>(
@@ -19,7 +18,7 @@ pub(super) fn with_names<T>(
 ) -> (T, Plan) {
     let memory = &identify(desired, context);
     let (verdict, mut plan) = planner(Context { memory, ..context });
-    for next in plan.memories() {
+    for next in plan.memory.each() {
         (next.naming, next.name) = (memory.naming, memory.name.clone());
     }
     (verdict, plan)
@@ -27,23 +26,18 @@ pub(super) fn with_names<T>(
 
 /// The memory, with the names of the load balancer that is there, or else of the one to be made.
 fn identify(desired: &DesiredState, context: Context<'_>) -> ManagedState {
-    let (naming, name) = match (
-        existing(context).unwrap_or_default().first(),
-        desired.specs().next(),
-    ) {
-        (Some(found), _) => (Naming::of(found.tags), found.name.to_owned()),
+    let (naming, name) = match (context.found(), desired.specs().next()) {
+        (Some(found), _) => (Naming::of(found.tags()), found.name().to_owned()),
         (None, Some(spec)) if matches!(desired, DesiredState::Ensure { .. }) => {
-            let naming = Naming {
-                is_external: spec.external.is_some(),
-                ..context.memory.naming
-            };
-            (naming, context.ownership().names(naming).balancer(spec))
+            let mut naming = Naming::first(spec.convention);
+            naming.is_second = context.memory.naming.is_second;
+            (naming, context.ownership.names(naming).balancer(spec))
         }
         (None, _) => return context.memory.clone(),
     };
     ManagedState {
         naming,
-        name: naming.is_external.then_some(name),
+        name: (!naming.is_fixed()).then_some(name),
         ..context.memory.clone()
     }
 }
@@ -69,21 +63,15 @@ impl Search {
         let ownership = memory.ownership(settings, &owner);
         let mut names = BTreeSet::from(ownership.fixed_names());
         names.extend(memory.each().filter_map(|memory| memory.name.clone()));
-        let mut is_external = desired.specs().next().is_none() && ownership.with_external;
-        for spec in desired.specs().filter(|spec| spec.external.is_some()) {
-            is_external = true;
-            names.insert(
-                ownership
-                    .names(Naming {
-                        is_external,
-                        is_second: false,
-                    })
-                    .balancer(spec),
-            );
+        let mut may_be_named = desired.specs().next().is_none() && ownership.with_external;
+        for spec in desired.specs() {
+            let naming = Naming::first(spec.convention);
+            may_be_named |= !naming.is_fixed();
+            names.insert(ownership.names(naming).balancer(spec));
         }
         Self {
             with_external: ownership.with_external,
-            is_blind: owner == Owner::ApiServer || (is_external && memory.name.is_none()),
+            is_blind: owner.is_known_by_tag() || (may_be_named && memory.name.is_none()),
             names,
             owner,
         }
@@ -91,7 +79,7 @@ impl Search {
 
     /// Every name that a Classic load balancer of its own could have, if those can be told.
     pub fn classic_names(&self) -> Option<&BTreeSet<String>> {
-        (self.owner != Owner::ApiServer).then_some(&self.names)
+        (!self.owner.is_known_by_tag()).then_some(&self.names)
     }
 
     pub fn ownership<'a>(&'a self, settings: &'a Settings) -> Ownership<'a> {

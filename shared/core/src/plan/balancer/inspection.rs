@@ -2,22 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::existing::{Existing, existing};
 use super::{Context, restrictions, security_groups};
-use crate::base::ids::SubnetId;
 use crate::base::{Millis, Port, SECOND};
-use crate::cloud::classic::{self, Policy};
+use crate::cloud::classic::Policy;
 use crate::cloud::ec2::{Instance, Subnet};
-use crate::cloud::network::{self, PROXY_PROTOCOL, is_on};
+use crate::cloud::network::{PROXY_PROTOCOL, is_on};
+use crate::cloud::observed::Found;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{Health, PoolHealth, Target};
+use crate::cloud::{classic, network};
 use crate::model::backend_group;
 use crate::model::balancer::{
-    Backend, Class, ClassicSpec, LoadBalancer, NetworkListener, NetworkSpec,
+    Backend, Class, ClassicSpec, GroupKey, GroupUse, LoadBalancer, V2Listener, V2Spec,
 };
 use crate::model::desired::DesiredState;
 use crate::model::health::Layout;
-use crate::model::owner::Owner;
 use crate::plan::health::{Diagnosis, Inspection, PoolReading};
 
 /// How one pool is checked, and what came of that.
@@ -39,12 +38,8 @@ impl DesiredState {
         else {
             return None;
         };
-        let all = existing(context).ok()?;
-        let found = all.first()?;
-        let (class, pools) = match (found.classic, found.network) {
-            (Some(found), _) => as_classic(found),
-            (None, found) => as_network(context, found?),
-        };
+        let found = context.found()?;
+        let (class, pools) = read(context, found);
         let spec = latest
             .as_ref()
             .ok()
@@ -57,9 +52,9 @@ impl DesiredState {
             class: &class,
         };
         Some(Inspection {
-            layout: Layout::of(&class, found.scheme, &clients(context, found, spec)),
+            layout: Layout::of(&class, found.scheme(), &clients(context, found, spec)),
             provisioning: found
-                .network
+                .v2()
                 .map(|found| found.state.clone())
                 .filter(|state| !state.is_empty()),
             pools: pools.map(|pools| pools.iter().map(|pool| doctor.examine(pool)).collect()),
@@ -68,16 +63,20 @@ impl DesiredState {
 }
 
 /// Its listeners and settings, in the terms of a spec.
-pub(super) fn class(context: Context<'_>, found: &Existing<'_>) -> Option<Class> {
-    match (found.classic, found.network) {
-        (Some(found), _) => Some(as_classic(found).0),
-        (None, found) => Some(as_network(context, found?).0),
+pub(super) fn class(context: Context<'_>, found: Found<'_>) -> Class {
+    read(context, found).0
+}
+
+fn read<'a>(context: Context<'a>, found: Found<'a>) -> (Class, Option<Vec<Checked<'a>>>) {
+    match found {
+        Found::Classic(found) => as_classic(found),
+        Found::V2(found) => as_network(context, found),
     }
 }
 
 pub(super) fn clients(
     context: Context<'_>,
-    found: &Existing<'_>,
+    found: Found<'_>,
     spec: Option<&LoadBalancer>,
 ) -> BTreeSet<Peer> {
     let own: Vec<_> = security_groups::own_groups(context)
@@ -95,9 +94,9 @@ pub(super) fn clients(
         .iter()
         .filter(|&group| !own.contains(&group) && !is_shared(group));
     let mut clients = restrictions::live_clients(context, found);
-    // The API server's rules have no description to know them by.
+    // Rules that are not the shared writer's have no description to know them by.
     if let Some(spec) =
-        spec.filter(|_| *context.owner == Owner::ApiServer && found.groups().is_empty())
+        spec.filter(|_| !context.behaviour().declares_node_rules && found.groups().is_empty())
     {
         clients.clone_from(&spec.firewall.clients);
     }
@@ -142,31 +141,33 @@ fn as_network<'a>(
     context: Context<'a>,
     found: &'a network::Observed,
 ) -> (Class, Option<Vec<Checked<'a>>>) {
-    let (mut listeners, mut pools) = (Vec::new(), Vec::new());
+    let (mut listeners, mut groups, mut pools) = (Vec::new(), Vec::new(), Vec::new());
     let mut is_whole = true;
     for listener in &found.listeners {
         let is_its_group =
             |group: &&network::TargetGroup| listener.target_group.as_ref() == Some(&group.arn);
         let group = context.observed.target_groups.iter().find(is_its_group);
-        let Some(group) = group.filter(|group| context.ownership().of_part(&group.tags)) else {
+        let Some(group) = group.filter(|group| context.ownership.of_part(&group.tags)) else {
             is_whole = false;
             continue;
         };
         let check = &group.health_check;
-        listeners.push(NetworkListener {
+        listeners.push(V2Listener {
             port: listener.port,
             front: listener.front.clone(),
             extra_certificates: listener.extra_certificates.clone(),
-            backend: Backend {
-                kind: group.kind,
-                port_name: String::new(),
-                is_masqueraded: false,
-                protocol: group.protocol,
-                port: group.port,
-                health_check: check.clone(),
-                proxy_protocol: is_on(&group.attributes, PROXY_PROTOCOL),
-                attributes: group.attributes.clone(),
-            },
+            default: GroupKey(listener.port),
+        });
+        groups.push(Backend {
+            key: GroupKey(listener.port),
+            kind: group.kind,
+            port_name: String::new(),
+            is_masqueraded: false,
+            protocol: group.protocol,
+            port: group.port,
+            health_check: check.clone(),
+            proxy_protocol: is_on(&group.attributes, PROXY_PROTOCOL),
+            attributes: group.attributes.clone(),
         });
         pools.push(Checked {
             listener_ports: vec![listener.port],
@@ -178,10 +179,11 @@ fn as_network<'a>(
         });
     }
     listeners.sort_by_key(|listener| listener.port);
-    let spec = NetworkSpec {
+    let spec = V2Spec {
+        groups,
         listeners,
         dual_stack: found.dual_stack,
-        wants_groups: !found.groups.is_empty(),
+        security_groups: GroupUse::wanted_if(!found.groups.is_empty()),
         attributes: found.attributes.clone(),
         extra_attributes: network::Attributes::new(),
     };
@@ -206,7 +208,7 @@ fn pod_cause(pool: &Checked<'_>, code: &str) -> String {
 
 struct Doctor<'a> {
     context: Context<'a>,
-    found: &'a Existing<'a>,
+    found: Found<'a>,
     spec: Option<&'a LoadBalancer>,
     class: &'a Class,
 }
@@ -289,8 +291,8 @@ impl Doctor<'_> {
                 )
             }
             (_, Some(obstacle)) => obstacle.into(),
-            _ if *self.context.owner == Owner::ApiServer => {
-                format!("nothing answers on port {port}; look at the control plane's logs")
+            _ if let Some(advice) = self.context.behaviour().advice.if_silent => {
+                format!("nothing answers on port {port}; {advice}")
             }
             _ if asks_for_pods && has_healthy => {
                 return (
@@ -315,20 +317,12 @@ impl Doctor<'_> {
     }
 
     fn subnets(&self) -> impl Iterator<Item = &Subnet> {
-        let is_attached = |id: &SubnetId| {
-            self.found
-                .classic
-                .is_some_and(|found| found.subnets.contains(id))
-                || self
-                    .found
-                    .network
-                    .is_some_and(|found| found.subnets.contains_key(id))
-        };
+        let attached = self.found.subnets();
         self.context
             .vpc
             .subnets
             .iter()
-            .filter(move |subnet| is_attached(&subnet.id))
+            .filter(move |subnet| attached.contains(&&subnet.id))
     }
 
     /// A prefix list may hold anything, so it gets the benefit of the doubt.

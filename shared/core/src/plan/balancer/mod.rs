@@ -13,29 +13,32 @@ mod defaults;
 mod defaults_tests;
 mod ensure;
 mod existing;
-mod external;
 #[cfg(test)]
 mod external_tests;
 mod follow;
 mod identity;
 mod inspection;
-mod network;
 #[cfg(test)]
 mod obstacle_tests;
+mod outcome;
 mod protection;
+mod references;
 mod remove;
 mod replace;
 mod restrictions;
 mod security_groups;
 mod stages;
 pub mod subnets;
+mod unserved;
+mod v2;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::follow::retarget;
 pub use self::identity::Search;
-pub use self::stages::{Phase, Plan, Stage};
+pub use self::outcome::Plan;
+pub use self::stages::{Phase, Stage};
 use crate::base::Millis;
 use crate::base::digest::Digest;
 use crate::base::message::{Message, listed};
@@ -45,6 +48,7 @@ use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::Peer;
 use crate::model::balancer::SpecField;
 use crate::model::balancer::{Class, Firewall, LoadBalancer};
+use crate::model::convention::Behaviour;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
 use crate::model::names::{Names, Naming, Ownership};
@@ -57,6 +61,8 @@ use crate::plan::nodes::ResolvedNodes;
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub owner: &'a Owner,
+    /// Tells the owner's resources from all others.
+    pub ownership: Ownership<'a>,
     pub memory: &'a ManagedState,
     pub observed: &'a ObservedBalancers,
     pub vpc: &'a Vpc,
@@ -74,12 +80,13 @@ pub struct Moment<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn ownership(self) -> Ownership<'a> {
-        self.memory.ownership(self.settings, self.owner)
+    /// That of the load balancer that is remembered.
+    fn behaviour(self) -> &'static Behaviour {
+        self.memory.naming.convention(self.owner).behaviour()
     }
 
     fn names(self) -> Names<'a> {
-        self.ownership().names(self.memory.naming)
+        self.ownership.names(self.memory.naming)
     }
 
     /// The name that the load balancer has, or is to have.
@@ -123,19 +130,12 @@ impl DesiredState {
 
     /// Whether its listeners have certificates besides the default one, which take a call to read.
     pub fn has_extra_certificates(&self) -> bool {
-        let Self::Ensure {
-            latest: Ok((desired, _)),
-            ..
-        } = self
-        else {
-            return false;
-        };
-        let Class::Network(spec) = &desired.class else {
-            return false;
-        };
-        spec.listeners
-            .iter()
-            .any(|listener| !listener.extra_certificates.is_empty())
+        let spec = self.latest().and_then(|spec| spec.class.v2());
+        spec.is_some_and(|spec| {
+            spec.listeners
+                .iter()
+                .any(|listener| !listener.extra_certificates.is_empty())
+        })
     }
 
     /// Whether it names a prefix list whose size has to be read.
@@ -160,25 +160,14 @@ impl DesiredState {
     pub fn target_group_names(&self, owner: &Owner, settings: &Settings) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         for spec in self.specs() {
-            let Class::Network(network) = &spec.class else {
-                continue;
-            };
-            for is_second in [false, true] {
-                let naming = Naming {
-                    is_external: spec.external.is_some(),
-                    is_second,
-                };
+            for naming in Naming::both(spec.convention) {
                 let maker = Names {
                     settings,
                     owner,
                     naming,
                 };
-                names.extend(
-                    network
-                        .listeners
-                        .iter()
-                        .map(|listener| maker.target_group(listener)),
-                );
+                let groups = spec.class.v2().into_iter().flat_map(|spec| &spec.groups);
+                names.extend(groups.map(|group| maker.target_group(group)));
             }
         }
         names
@@ -216,7 +205,7 @@ impl DesiredState {
 
     pub fn plan(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
         let desired = &*self.with_renewal(context);
-        external::hands_off(desired, context)
+        unserved::hands_off(desired, context)
             .or_else(|| replace::plan(desired, context, moment))
             .unwrap_or_else(|| desired.plan_one(context))
     }
@@ -233,10 +222,10 @@ impl DesiredState {
         else {
             return desired;
         };
-        // The API server's consent is a flag that a person has just typed.
+        // With no earlier spec to compare, only a command that a person has just typed is news.
         let is_news = match fallback {
             Some(accepted) => !accepted.consent.replace,
-            None => *context.owner == Owner::ApiServer,
+            None => spec.convention.behaviour().is_replaced_by_command,
         };
         if spec.consent.replace
             && is_news
@@ -269,13 +258,8 @@ impl DesiredState {
         if verdict != Verdict::Removed {
             plan = admission::report(context, plan);
         }
-        (
-            verdict,
-            Plan {
-                inspection: self.inspect(context),
-                ..plan
-            },
-        )
+        plan.status.inspection = self.inspect(context);
+        (verdict, plan)
     }
 
     fn decide(&self, context: Context<'_>) -> (Verdict, Plan) {
@@ -292,7 +276,7 @@ impl DesiredState {
         let refusal = match latest {
             Ok((desired, warnings)) => match plan_spec(context, desired, fallback.as_deref()) {
                 Ok(mut plan) => {
-                    plan.messages.extend(warnings.iter().cloned());
+                    plan.status.messages.extend(warnings.iter().cloned());
                     return (Verdict::Accepted, plan);
                 }
                 Err(errors) => [errors, warnings.clone()].concat(),
@@ -318,20 +302,21 @@ impl DesiredState {
         let mut plan = kept.unwrap_or_else(|| {
             follow::plan(context, selector, clients.map(|firewall| &firewall.clients))
         });
-        if plan.hostname.is_some() && !plan.settled.follows_targets() {
-            let text = "the load balancer stays as it was, and its targets do not follow the cluster until this is put right";
-            plan.messages.push(Message::warning("", text));
-        } else if plan.hostname.is_some() {
-            let rest = if plan.settled.narrowed_to.is_some() {
+        if plan.status.hostname.is_some() && !plan.memory.settled.follows_targets() {
+            let text = "the load balancer stays as it was, and its targets do not follow the \
+                        cluster until this is put right";
+            plan.status.messages.push(Message::warning("", text));
+        } else if plan.status.hostname.is_some() {
+            let rest = if plan.memory.settled.narrowed_to.is_some() {
                 "otherwise, "
             } else {
                 ""
             };
             let text =
                 format!("{rest}the load balancer stays as it was, and still follows the nodes");
-            plan.messages.push(Message::info(text));
+            plan.status.messages.push(Message::info(text));
         }
-        plan.messages.extend(refusal);
+        plan.status.messages.extend(refusal);
         (Verdict::Refused, plan)
     }
 }
@@ -341,13 +326,13 @@ fn plan_spec(
     spec: &LoadBalancer,
     accepted: Option<&LoadBalancer>,
 ) -> Result<Plan, Vec<Message>> {
-    let spec = &external::resolve(context, spec)?;
-    let accepted = accepted.and_then(|accepted| external::resolve(context, accepted).ok());
+    let spec = &references::resolve(context, spec)?;
+    let accepted = accepted.and_then(|accepted| references::resolve(context, accepted).ok());
     let accepted = accepted.as_deref();
     let settled = restrictions::settle(context, spec, accepted)?;
     let plan = settled.approve(ensure::plan(context, &settled.spec, accepted)?)?;
     let mut plan = admission::admit(context, plan, accepted)?;
-    plan.messages.extend(settled.warnings);
+    plan.status.messages.extend(settled.warnings);
     Ok(plan)
 }
 
@@ -364,10 +349,10 @@ fn plan_fallback(context: Context<'_>, fallback: &LoadBalancer) -> Option<Plan> 
         ..
     } = &spec.firewall;
     if control_plane.is_none() && spec.firewall.is_restricted(true) {
-        for memory in plan.memories() {
+        for memory in plan.memory.each() {
             memory.narrowed_to = Some(clients.clone());
         }
-        plan.messages.push(if clients.is_empty() {
+        plan.status.messages.push(if clients.is_empty() {
             Message::warning(
                 "",
                 "nobody can connect until an edit is accepted, because the old and new source \

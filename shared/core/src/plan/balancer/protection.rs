@@ -1,10 +1,9 @@
 //! `ProtectedServices`: a plan that would end such a load balancer's service waits for a person.
 
-use super::existing::existing;
-use super::stages::Plan;
 use super::{Context, Verdict, admission, follow};
 use crate::model::managed::Loss;
 use crate::model::targets::Selector;
+use crate::plan::balancer::Plan;
 use crate::plan::blocker::Blocker;
 
 /// Passes a plan on, or puts one in its place that only follows the nodes.
@@ -25,18 +24,19 @@ pub(super) fn guard(
     if context.nodes.known.approves(since) {
         // A deletion that fails is tried again. An edit may be another one by then.
         if loss == Loss::Balancer {
-            plan.opening.awaiting_approval.insert(loss, since);
+            plan.memory.opening.awaiting_approval.insert(loss, since);
         }
         return (verdict, plan);
     }
     let mut held = follow::plan(context, selector, None);
-    for memory in held.memories() {
+    for memory in held.memory.each() {
         memory.awaiting_approval.insert(loss, since);
     }
-    held.waiting_on.push(Blocker::Protection(loss));
-    held.messages.push(loss.warning());
-    held.messages.extend(
-        plan.messages
+    held.waits.blockers.push(Blocker::Protection(loss));
+    held.status.messages.push(loss.warning());
+    held.status.messages.extend(
+        plan.status
+            .messages
             .into_iter()
             .filter(|message| message.is_error()),
     );
@@ -44,14 +44,16 @@ pub(super) fn guard(
 }
 
 fn loss(context: Context<'_>, verdict: Verdict, plan: &Plan) -> Option<Loss> {
-    let all = existing(context).unwrap_or_default();
-    let found = all
-        .first()
+    let found = context
+        .found()
         .filter(|_| context.owner.is_protected(context.settings))?;
     if verdict == Verdict::Removed {
         return Some(Loss::Balancer);
     }
-    let (live, wanted) = (admission::as_found(context, found), plan.exposure.as_ref()?);
+    let (live, wanted) = (
+        admission::as_found(context, found),
+        plan.status.exposure.as_ref()?,
+    );
     (!live.listeners.is_empty() && live.listeners.is_disjoint(&wanted.listeners))
         .then_some(Loss::Listeners)
 }

@@ -2,113 +2,85 @@
 //! whether or not the load balancer is still there.
 
 use super::api_rules::plan_revocations;
-use super::existing::{Existing, existing};
-use super::stages::{Plan, Stage};
+use super::stages::Stage;
 use super::{Context, security_groups};
+use crate::base::ids::{Arn, GroupId};
 use crate::base::message::{Message, Severity};
 use crate::cloud::action::Action;
-use crate::cloud::{classic, network};
+use crate::cloud::elb::Kind;
+use crate::cloud::network;
 use crate::model::balancer::LoadBalancer;
 use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
-use crate::model::owner::Owner;
+use crate::plan::balancer::Plan;
 
 pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
-    let Context {
-        settings,
-        owner,
-        memory: earlier,
-        observed,
-        ..
-    } = context;
     let mut plan = Plan::default();
-    let balancers = match existing(context) {
-        Ok(balancers) => balancers,
-        // Its groups and rules stay too: they are what keeps it serving.
-        Err(foreign) => {
-            return Plan {
-                messages: vec![Message {
-                    severity: Severity::Warning,
-                    ..foreign
-                }],
-                ..plan
-            };
-        }
-    };
+    // Its groups and rules stay too: they are what keeps it serving.
+    if let Some(conflict) = context.name_conflict() {
+        return plan.saying([Message {
+            severity: Severity::Warning,
+            ..conflict
+        }]);
+    }
+    let (balancers, earlier) = (context.existing(), context.memory);
     let mut memory = ManagedState::default();
     let mut ingress = NodeIngress {
         balancer: context.balancer_name(),
         ..NodeIngress::default()
     };
+    let given = last.and_then(|last| last.firewall.given.first());
     for found in &balancers {
-        if let Some(found) = found.classic {
-            plan.push(
-                Stage::Balancer,
-                Action::Classic {
-                    name: found.name.clone(),
-                    change: classic::Change::Delete,
-                },
-            );
-            let given = last.and_then(|last| last.firewall.given.first());
-            ingress
-                .sources
-                .extend(given.filter(|&group| found.groups.contains(group)).cloned());
-        }
-        if let Some(found) = found.network {
-            plan.push(
-                Stage::Balancer,
-                Action::Network(network::Change::Delete(found.arn.clone())),
-            );
-        }
+        plan.writes.push(Stage::Balancer, found.deletion());
+        let is_its_source =
+            |group: &&GroupId| found.kind() == Kind::Classic && found.groups().contains(group);
+        ingress.sources.extend(given.filter(is_its_source).cloned());
     }
-    let arns: Vec<_> = balancers
-        .iter()
-        .filter_map(|found| Some(&found.network?.arn))
-        .collect();
-    for group in &observed.target_groups {
-        if context.ownership().of_part(&group.tags)
-            && group.balancers.iter().all(|user| arns.contains(&user))
-        {
+    let is_going = |user: &Arn| {
+        balancers
+            .iter()
+            .any(|found| found.v2().is_some_and(|found| found.arn == *user))
+    };
+    for group in &context.observed.target_groups {
+        if context.ownership.of_part(&group.tags) && group.balancers.iter().all(is_going) {
             memory.target_groups.insert(group.name.clone());
-            plan.push(
-                Stage::Last,
-                Action::Network(network::Change::DeleteTargetGroup(group.arn.clone())),
-            );
+            let deletion = network::Change::DeleteTargetGroup(group.arn.clone());
+            plan.writes.push(Stage::Last, Action::Network(deletion));
         }
     }
-    if *owner == Owner::ApiServer {
-        let attached = balancers.first().map(Existing::groups);
-        memory.grants = plan_revocations(context, last.zip(attached), &mut plan);
-    }
+    let attached = balancers.first().map(|found| found.groups());
+    memory.grants = plan_revocations(context, last.zip(attached), &mut plan);
     for group in security_groups::own_groups(context) {
         memory.security_groups.insert(group.name.clone());
         ingress.sources.insert(group.id.clone());
         security_groups::delete(context, group, &mut plan);
     }
-    memory.node_ingress = (settings.node_rules && *owner != Owner::ApiServer).then_some(ingress);
-    plan.remember(memory, earlier);
+    let has_node_rules = context.settings.node_rules && context.behaviour().declares_node_rules;
+    memory.node_ingress = has_node_rules.then_some(ingress);
+    plan.memory.lead_to(memory, earlier);
+
     // Until the load balancer is gone it may be serving, and AWS may refuse to delete it. So it keeps
     // the node rules that it has, but gets none that it lacks: those might never fit.
     let as_found = plan
+        .memory
         .closing
         .node_ingress
         .clone()
         .filter(|_| !balancers.is_empty());
-    plan.opening = ManagedState {
+    let opening = ManagedState {
         node_ingress: earlier.node_ingress.clone().or(as_found),
         origin: earlier.origin,
         adopted_differences: earlier.adopted_differences.clone(),
         adopted_parts: earlier.adopted_parts.clone(),
-        ..plan.opening
-    }
-    .dormant();
-    // The names stay, so that a second look finds whatever a lagging read hid from this one.
-    plan.settled = ManagedState {
-        node_ingress: None,
-        ..plan.closing.clone()
+        ..plan.memory.opening
     };
-    plan.hostname = balancers.first().map(|found| found.hostname.into());
-    plan
+    plan.memory.opening = opening.dormant();
+    // The names stay, so that a second look finds whatever a lagging read hid from this one.
+    plan.memory.settled = ManagedState {
+        node_ingress: None,
+        ..plan.memory.closing.clone()
+    };
+    plan.at(balancers.first().map(|found| found.hostname()))
 }
 
 #[cfg(test)]

@@ -5,18 +5,20 @@
 
 use std::collections::BTreeSet;
 
-use super::existing::{Existing, existing};
-use super::stages::{Plan, Stage};
+use super::stages::Stage;
 use super::{Context, security_groups};
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::cloud::action::{Action, Step};
+use crate::cloud::observed::Found;
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, common_clients, quota_used};
 use crate::cloud::{classic, network};
 use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
 use crate::model::managed::Origin;
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
-use crate::plan::node_rules::{self, edit};
+use crate::plan::balancer::Plan;
+use crate::plan::node_rules;
+use crate::plan::node_rules::edit;
 
 /// In `ManagedState::settings` while a load balancer's rules come from prefix lists.
 pub(super) const LISTS_APPLIED: &str = "prefix-lists";
@@ -35,13 +37,12 @@ pub(super) fn settle(
     wanted: &LoadBalancer,
     accepted: Option<&LoadBalancer>,
 ) -> Result<Settled, Vec<Message>> {
-    let all = existing(context).unwrap_or_default();
     let mut settled = Settled {
         spec: wanted.clone(),
         warnings: Vec::new(),
         tolerated: Vec::new(),
     };
-    let Some(found) = all.first() else {
+    let Some(found) = context.found() else {
         let tolerated_errors = tolerable_errors(context, wanted, None);
         return if tolerated_errors.is_empty() {
             Ok(settled)
@@ -124,7 +125,7 @@ impl Settled {
         };
         if !self.tolerated.is_empty()
             && self.spec.firewall.given.is_empty()
-            && plan.all_actions().any(changes_groups)
+            && plan.writes.all().any(changes_groups)
         {
             return Err(self.tolerated.clone());
         }
@@ -136,7 +137,7 @@ impl Settled {
 fn tolerable_errors(
     context: Context<'_>,
     spec: &LoadBalancer,
-    found: Option<&Existing<'_>>,
+    found: Option<Found<'_>>,
 ) -> Vec<Message> {
     let (mut tolerated_errors, firewall) = (spec.tolerated_errors.clone(), &spec.firewall);
     if firewall.control_plane.is_some() {
@@ -146,13 +147,13 @@ fn tolerable_errors(
         tolerated_errors.push(Message::error(spec.field(field), text));
     };
     // Nodes that admit a load balancer's group do so whoever the client is.
-    let live = found.and_then(|found| found.network);
+    let live = found.and_then(Found::v2);
     let is_by_range = live.is_some_and(|live| live.groups.is_empty())
-        || (spec.external.is_none() && keeps_ranges(context, spec, live));
+        || (!spec.convention.behaviour().shares_node_rules && keeps_ranges(context, spec, live));
     let nodes_restrict = is_by_range
         && matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
     let is_dual_stack = matches!(&spec.class, Class::Network(network) if network.dual_stack);
-    if found.is_some_and(|found| found.network.is_some() && found.groups().is_empty()) {
+    if live.is_some_and(|live| live.groups.is_empty()) {
         let reason = "this network load balancer was made without security groups, and AWS cannot \
                       add any; the annotation elbow/replace: \"true\" builds one that has them";
         if !firewall.given.is_empty() {
@@ -231,7 +232,7 @@ fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> 
 }
 
 /// Whom a load balancer admits now, as far as rules that are its own show.
-pub(super) fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeSet<Peer> {
+pub(super) fn live_clients(context: Context<'_>, found: Found<'_>) -> BTreeSet<Peer> {
     let own = security_groups::own_groups(context).flat_map(|group| group.ingress.keys());
     let on_nodes = context.vpc.groups.values().flat_map(|group| &group.ingress);
     let on_nodes = on_nodes.filter(|(rule, text)| {
@@ -242,7 +243,7 @@ pub(super) fn live_clients(context: Context<'_>, found: &Existing<'_>) -> BTreeS
                 .as_ref()
                 .is_some_and(|ingress| ingress.inherited.contains(rule))
         };
-        described(rule, text) == Some((found.name, Purpose::Client)) || is_inherited()
+        described(rule, text) == Some((found.name(), Purpose::Client)) || is_inherited()
     });
     let rules = own.chain(on_nodes.map(|(rule, _)| rule));
     rules
@@ -281,7 +282,7 @@ pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan:
         dead.retain(|rule, _| !wanted.contains(rule));
         let is_full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
         if quota_used(&wanted) <= quota {
-            plan.push(
+            plan.writes.push(
                 Stage::Fill,
                 Step::Chain(edit(&group.id, Direction::Ingress, added, dead, is_full)),
             );
@@ -291,7 +292,7 @@ pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan:
                  some",
                 group.id
             );
-            plan.messages.push(Message::warning("", text));
+            plan.status.messages.push(Message::warning("", text));
         }
     }
 }

@@ -5,18 +5,22 @@ use std::collections::BTreeSet;
 
 use super::Context;
 use super::builder::PlanBuilder;
-use super::stages::{Plan, Stage};
+use super::stages::Stage;
 use crate::base::external::BackendGroupUse;
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::base::tags::EXTERNAL_PART;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::ec2::SecurityGroup;
+use crate::cloud::elb::Kind;
+use crate::cloud::observed::Found;
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used_with};
 use crate::model::backend_group;
-use crate::model::balancer::{Class, SpecField};
+use crate::model::balancer::{SharedGroup, SpecField};
+use crate::model::convention::Convention;
 use crate::model::names::{Naming, OWN_GROUP, Part};
 use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress};
+use crate::plan::balancer::Plan;
 use crate::plan::node_rules::edit;
 
 /// The groups that were made for this owner's load balancers, of either class.
@@ -29,9 +33,9 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
         vpc,
         ..
     } = context;
-    let ownership = context.ownership();
-    let names = [false, true]
-        .map(|network| group_names(context, network))
+    let ownership = context.ownership;
+    let names = [Kind::Classic, Kind::Network]
+        .map(|kind| group_names(context, kind))
         .concat();
     let balancers = observed
         .network
@@ -55,11 +59,9 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
 }
 
 /// The first and the second name of its own group for one class, unless it is external.
-fn group_names(context: Context<'_>, network: bool) -> Vec<String> {
-    let namings = Naming::ALL.into_iter().filter(|naming| !naming.is_external);
-    namings
-        .map(|naming| context.ownership().names(naming).group(network).name)
-        .collect()
+fn group_names(context: Context<'_>, kind: Kind) -> [String; 2] {
+    Naming::both(Convention::Provider)
+        .map(|naming| context.ownership.names(naming).group(kind).name)
 }
 
 /// The shared backend group, if the load balancer is to have it. `attached` are the groups of a
@@ -78,23 +80,19 @@ pub(super) fn backend(
     let live = shared
         .iter()
         .find(|id| attached.is_some_and(|attached| attached.contains(id)));
-    let (has_own, setting) = (
-        desired.firewall.given.is_empty(),
-        settings.external.backend_group,
-    );
-    let is_wanted = match &desired.external {
-        None if !has_own || desired.firewall.control_plane.is_some() => false,
-        None => live.is_some() || (attached.is_none() && setting == BackendGroupUse::All),
-        Some(_) if has_own => {
-            live.is_some() || (attached.is_none() && setting != BackendGroupUse::None)
-        }
-        Some(external) => external.manages_rules == Some(true),
+    let is_wanted = match desired.firewall.shared {
+        SharedGroup::Never => false,
+        SharedGroup::IfAttached => live.is_some(),
+        SharedGroup::IfNew => live.is_some() || attached.is_none(),
+        SharedGroup::Always => true,
     };
     if !is_wanted {
         return None;
     }
-    if live.is_none() && setting == BackendGroupUse::None {
-        builder.refuse(SpecField::Groups, "manage-backend-security-group-rules needs the shared backend group, and the stack's SharedBackendGroup is none; write the rules yourself, or have that changed");
+    if live.is_none() && settings.external.backend_group == BackendGroupUse::None {
+        let text = "manage-backend-security-group-rules needs the shared backend group, and the \
+                    stack's SharedBackendGroup is none; write the rules yourself, or have that changed";
+        builder.refuse(SpecField::Groups, text);
     }
     if let Some(&id) = live.or(shared.first()) {
         return Some(id.clone());
@@ -115,7 +113,7 @@ pub(super) fn backend(
 /// Returns the groups to attach, the main one first. `open` is the traffic that clients send.
 pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId> {
     let (context, firewall) = (builder.context, &builder.desired.firewall);
-    let network = matches!(builder.desired.class, Class::Network(_));
+    let kind = builder.desired.class.kind();
     for id in firewall
         .given
         .iter()
@@ -131,8 +129,8 @@ pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<Group
         );
     }
     let (other_class, name) = (
-        group_names(context, !network),
-        context.names().group(network).name,
+        group_names(context, kind.other()),
+        context.names().group(kind).name,
     );
     let fits = |group: &&SecurityGroup| {
         group.name == name
@@ -183,16 +181,15 @@ fn warn_of_closed_ports(builder: &mut PlanBuilder<'_>, groups: &[GroupId], open:
 /// Deletes the owner's groups that none of its load balancers will have.
 pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
     let Context { observed, .. } = builder.context;
-    let network = matches!(builder.desired.class, Class::Network(_));
+    let kind = builder.desired.class.kind();
+    let is_spare = |found: &Found<'_>| {
+        found.kind() != kind || (kind == Kind::Network && found.name() != builder.name)
+    };
     let on_spare = |id| {
         observed
-            .classic
-            .iter()
-            .any(|found| network && found.groups.contains(id))
-            || observed
-                .network
-                .iter()
-                .any(|found| (!network || found.name != builder.name) && found.groups.contains(id))
+            .all()
+            .filter(is_spare)
+            .any(|found| found.groups().contains(id))
     };
     let (kept, unused): (Vec<_>, Vec<_>) = own_groups(builder.context)
         .partition(|group| attached.contains(&group.id) || on_spare(&group.id));
@@ -208,7 +205,8 @@ pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
 }
 
 pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Plan) {
-    plan.push(Stage::Last, Action::DeleteGroup(group.id.clone()));
+    plan.writes
+        .push(Stage::Last, Action::DeleteGroup(group.id.clone()));
     let ingress = NodeIngress {
         balancer: context.balancer_name(),
         sources: [group.id.clone()].into(),
@@ -246,7 +244,7 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
     let users: Vec<_> = others
         .chain(instances.map(|instance| instance.id.as_str()))
         .collect();
-    plan.blockers.push(Message::warning(
+    plan.status.if_in_use.push(Message::warning(
         "",
         match users.as_slice() {
             [] => format!(
@@ -274,10 +272,7 @@ fn keep_own(
         builder.retag(Resource::Group(found.id.clone()), &found.tags);
         found.id.clone()
     } else {
-        let new = builder
-            .context
-            .names()
-            .group(matches!(builder.desired.class, Class::Network(_)));
+        let new = builder.context.names().group(builder.desired.class.kind());
         if let Some(foreign) = vpc
             .groups
             .values()
@@ -322,11 +317,7 @@ fn keep_own(
 /// A Service's own group admits its clients and nothing else.
 fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, open: &[Traffic]) {
     let clients = &builder.desired.firewall.clients;
-    let path_mtu = builder
-        .desired
-        .external
-        .as_ref()
-        .is_none_or(|external| external.path_mtu);
+    let path_mtu = !builder.desired.firewall.omits_path_mtu;
     let for_client = |peer| {
         open.iter()
             .map(move |traffic| Rule::new(traffic.clone(), peer))

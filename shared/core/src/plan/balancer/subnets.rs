@@ -89,8 +89,8 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
     );
     let role = role_tag(scheme);
     let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
-    // The AWS Load Balancer Controller never adds a zone by itself.
-    let may_grow = attached.is_empty() || builder.desired.external.is_none();
+
+    let may_grow = attached.is_empty() || builder.behaviour.adds_zones;
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
     // zone's connections, and nobody asked for that.
     let mut ranked: Vec<_> = vpc

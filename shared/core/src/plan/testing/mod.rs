@@ -149,7 +149,7 @@ impl Story {
     /// What `elbow doctor` would say of the load balancer.
     pub fn old_defaults(&self, subject: impl Into<Subject>) -> String {
         let (_, plan, _) = self.plan(&subject.into(), false);
-        let all = plan.old_defaults.iter();
+        let all = plan.status.old_defaults.iter();
         lines(all.map(|old| format!("{}: {}", old.finding, old.fix)))
     }
 
@@ -172,8 +172,8 @@ impl Story {
     #[track_caller]
     fn converge(&mut self, subject: &Subject, deleted: bool) -> String {
         let (verdict, plan, actions) = self.plan(subject, deleted);
-        self.memory = plan.settled.resolved(&self.aws.run(&actions));
-        if verdict == Verdict::Accepted && !plan.keeps_accepted {
+        self.memory = plan.memory.settled.resolved(&self.aws.run(&actions));
+        if verdict == Verdict::Accepted && !plan.memory.keeps_accepted {
             self.accepted = Some(subject.clone());
         }
         assert_eq!(
@@ -181,7 +181,11 @@ impl Story {
             "",
             "the second plan is not empty"
         );
-        let messages = plan.messages.iter().chain(&plan.target_messages);
+        let messages = plan
+            .status
+            .messages
+            .iter()
+            .chain(&plan.status.target_messages);
         let messages = messages.map(|message| format!("{:?}: {}", message.severity, message.text));
         lines(actions) + &lines(messages)
     }
@@ -200,6 +204,7 @@ impl Story {
                 Context {
                     settings,
                     owner: &subject.owner(),
+                    ownership: memory.ownership(settings, &subject.owner()),
                     memory,
                     observed: &aws.balancers,
                     vpc: &aws.vpc,

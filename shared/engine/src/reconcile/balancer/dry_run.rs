@@ -18,17 +18,17 @@ pub(crate) async fn play(
     plan: &mut Plan,
 ) -> Result<Vec<Action>, Error> {
     let uid = match key {
-        Key::Service(uid) if !plan.settled.bindings().is_empty() => uid,
+        Key::Service(uid) if !plan.memory.settled.bindings().is_empty() => uid,
         _ => return Ok(dry_run.play(plan)),
     };
-    let Some(pods) = pods::preview(cx, uid, &plan.settled).await? else {
+    let Some(pods) = pods::preview(cx, uid, &plan.memory.settled).await? else {
         let text =
             "its pods and their node rules are not compared, because the relay has not sent them";
-        plan.target_messages.push(Message::warning("", text));
+        plan.status.target_messages.push(Message::warning("", text));
         return Ok(dry_run.play(plan));
     };
     let mut actions = dry_run.play_with_pods(plan, &pods.memory.ingresses);
     actions.extend(pods.steps.iter().flat_map(Step::actions).cloned());
-    plan.target_messages.extend(pods.messages);
+    plan.status.target_messages.extend(pods.messages);
     Ok(actions)
 }

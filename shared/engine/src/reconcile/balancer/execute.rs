@@ -65,13 +65,13 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
     if lease.state.open(plan) {
         cx.store.save_balancer(lease).await?;
     }
-    for stage in plan.phase(Phase::Prepare) {
+    for stage in plan.writes.stages(Phase::Prepare) {
         if can_wait && registers(stage.iter().flat_map(Step::actions)) {
             drain::give_way(cx).await?;
         }
         cx.writer.run_stages(run, [stage].into_iter()).await?;
         // The id of a new group is on record before any rule mentions it.
-        let resolved = plan.opening.resolved(&run.created.borrow());
+        let resolved = plan.memory.opening.resolved(&run.created.borrow());
         if resolved != lease.state.memory {
             lease.state.memory = resolved;
             cx.store.save_balancer(lease).await?;
@@ -81,7 +81,7 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
 }
 
 async fn switch(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), Error> {
-    if one.leased.can_wait && registers(one.plan.actions(Phase::Switch)) {
+    if one.leased.can_wait && registers(one.plan.writes.during(Phase::Switch)) {
         drain::give_way(cx).await?;
     }
     let opened_with = one.leased.lease.state.memory.clone();
@@ -108,9 +108,9 @@ async fn advance(
     let Applied {
         leased, plan, run, ..
     } = one;
-    let ran = cx.writer.run_stages(run, plan.phase(phase)).await;
-    let next = plan.memory_after(phase).resolved(&run.created.borrow());
-    let exists = plan.hostname.is_some() || run.hostname.borrow().is_some();
+    let ran = cx.writer.run_stages(run, plan.writes.stages(phase)).await;
+    let next = plan.memory.after(phase).resolved(&run.created.borrow());
+    let exists = plan.status.hostname.is_some() || run.hostname.borrow().is_some();
     match ran {
         Ok(()) => leased.lease.state.memory = next,
         Err(_) if exists => leased.lease.state.follow_both(next),

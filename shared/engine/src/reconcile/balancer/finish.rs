@@ -47,7 +47,7 @@ pub(super) async fn conclude(
         let sets = batch
             .iter()
             .filter(has_members)
-            .map(|one| &one.plan.members);
+            .map(|one| &one.plan.memory.members);
         // A set that is missing only costs a read later.
         cx.store.keep_member_sets(sets.collect()).await.ok();
     }
@@ -110,6 +110,7 @@ fn conclude_one(
         });
     }
     if let Some(until) = plan
+        .waits
         .look_again_at
         .filter(|_| cx.settings.mode == Mode::Enforce)
     {

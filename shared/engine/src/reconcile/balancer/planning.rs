@@ -63,9 +63,10 @@ pub(crate) struct Reads {
 
 impl Reads {
     pub fn balancer_names(&self) -> BTreeSet<String> {
-        let classic = self.listing.classic.iter().map(|found| &found.name);
-        let network = self.listing.network.iter().map(|found| &found.name);
-        classic.chain(network).cloned().collect()
+        self.listing
+            .all()
+            .map(|found| found.name().into())
+            .collect()
     }
 
     pub fn dry_run<'a>(&'a self, settings: &'a Settings) -> DryRun<'a> {
@@ -132,6 +133,7 @@ impl Wanted<'_> {
         let context = balancer::Context {
             settings,
             owner,
+            ownership: memory.ownership(settings, owner),
             memory,
             observed,
             vpc,
@@ -200,7 +202,7 @@ pub(crate) async fn plan(
     let actions = plans
         .iter()
         .flatten()
-        .flat_map(|(_, plan)| plan.all_actions());
+        .flat_map(|(_, plan)| plan.writes.all());
     let attachments = cx.reader.attachments(actions).await?;
     for (_, plan) in plans.iter_mut().flatten() {
         attachments.spare(plan);

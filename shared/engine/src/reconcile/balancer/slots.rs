@@ -46,13 +46,13 @@ pub(crate) async fn ration(
         };
         batch.insert(name.clone());
         match planned {
-            Ok((_, plan)) if plan.builds_other => {
+            Ok((_, plan)) if plan.status.builds_other => {
                 demand.new.push(slots::beside(&name));
                 creations.push((slots::beside(&name), wanted, planned));
                 demand.existing.insert(name);
             }
-            Ok((_, plan)) if plan.hostname.is_some() => demand.existing.extend([name]),
-            Ok((_, plan)) if plan.exposure.is_some() => {
+            Ok((_, plan)) if plan.status.hostname.is_some() => demand.existing.extend([name]),
+            Ok((_, plan)) if plan.status.exposure.is_some() => {
                 demand.new.push(name.clone());
                 creations.push((name, wanted, planned));
             }
@@ -68,14 +68,12 @@ pub(crate) async fn ration(
         match &slots {
             Ok(slots) if slots.has(&name) => {}
             Ok(_) => {
-                let refusal = Plan {
-                    messages: vec![slots::refusal(most)],
-                    hostname: planned
-                        .as_ref()
-                        .ok()
-                        .and_then(|(_, plan)| plan.hostname.clone()),
-                    ..Plan::idle(&wanted.state.memory)
-                };
+                let hostname = planned
+                    .iter()
+                    .find_map(|(_, plan)| plan.status.hostname.clone());
+                let refusal = Plan::idle(&wanted.state.memory)
+                    .at(hostname)
+                    .saying([slots::refusal(most)]);
                 *planned = Ok((Verdict::Refused, refusal));
             }
             Err(error) => *planned = Err(error.clone()),

@@ -8,6 +8,7 @@ use elbow_core::input::endpoints::{Endpoint, PodSet, Ports, ServiceRef};
 use elbow_core::input::service::annotations::{SCHEME, TYPE};
 use elbow_core::input::service::{Claim, ServicePort};
 use elbow_core::model::backend_group;
+use elbow_core::model::convention::Convention;
 use elbow_core::model::names::{Names, Naming, Part};
 use elbow_core::plan::node_rules::fold;
 use serde_json::{Value, json};
@@ -40,10 +41,7 @@ pub fn name(input: &Value, expected: &Value) -> [Value; 2] {
     let names = Names {
         settings: &settings,
         owner: &service.owner(),
-        naming: Naming {
-            is_external: true,
-            is_second: false,
-        },
+        naming: Naming::first(Convention::Controller),
     };
     let found = match (input["resource"].as_str(), service.desired(&settings)) {
         (Some("backendSecurityGroup"), _) => {

@@ -16,6 +16,7 @@ use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::cloud::rules::{Rule, Traffic};
 use elbow_core::input::service::{Claim, Service, annotations};
 use elbow_core::model::backend_group;
+use elbow_core::model::convention::Convention;
 use elbow_core::model::managed::ManagedState;
 use elbow_core::model::names::{Names, Naming, Part};
 use elbow_core::plan::balancer::{Context, Plan, Verdict};
@@ -37,16 +38,14 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
     let names = Names {
         settings: &settings,
         owner: &owner,
-        naming: Naming {
-            is_external: true,
-            is_second: false,
-        },
+        naming: Naming::first(Convention::Controller),
     };
     let (vpc, existing) = (vpc(input, &settings), existing(input, &service, names));
     let (verdict, plan) = service.desired_state(false, None, &settings).plan(
         Context {
             settings: &settings,
             owner: &owner,
+            ownership: ManagedState::default().ownership(&settings, &owner),
             memory: &ManagedState::default(),
             observed: &ObservedBalancers {
                 network: Vec::from_iter(existing.clone()),
@@ -60,7 +59,7 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
     match verdict {
         Verdict::Accepted => [built(&plan, existing), normalised(expected)],
         _ if expected["outcome"] == "refused" => [json!({"outcome": "refused"}), expected.clone()],
-        _ => [json!(plan.messages), expected["outcome"].clone()],
+        _ => [json!(plan.status.messages), expected["outcome"].clone()],
     }
 }
 
@@ -201,6 +200,7 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
     let (mut listeners, mut groups, mut own_rules) =
         (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
     let mut needs: BTreeSet<_> = plan
+        .memory
         .settled
         .node_ingress
         .iter()
@@ -208,7 +208,7 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
         .map(|(rule, _)| rule.clone())
         .collect();
     let (mut keys, mut group_attributes) = (BTreeMap::new(), BTreeMap::<String, Attributes>::new());
-    for action in plan.all_actions().cloned() {
+    for action in plan.writes.all().cloned() {
         match action {
             Action::CreateGroup {
                 name, description, ..
@@ -246,6 +246,7 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
                 tags,
             }) => {
                 let bindings = plan
+                    .memory
                     .settled
                     .bindings()
                     .into_iter()

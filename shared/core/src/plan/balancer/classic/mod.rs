@@ -3,19 +3,19 @@
 mod node_ingress;
 mod policies;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::adoption::WHOLE;
 use super::builder::{ClassPlan, PlanBuilder};
-use super::security_groups;
 use super::stages::Stage;
-use super::subnets::{self, Move};
+use super::subnets::Move;
+use super::{security_groups, subnets};
 use crate::base::Port;
-use crate::base::ids::SubnetId;
+use crate::base::ids::{GroupId, SubnetId};
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Resource, Step};
-use crate::cloud::classic::Attributes;
-use crate::cloud::classic::{Change, HealthCheck, Listener, Observed};
+use crate::cloud::classic::{Attributes, Change, HealthCheck, Listener, Observed};
 use crate::cloud::ec2::Subnet;
 use crate::cloud::rules::Traffic;
 use crate::cloud::target::BackendPool;
@@ -46,33 +46,16 @@ pub(super) fn plan<'a>(
     let groups = security_groups::plan(builder, &open);
     security_groups::retire(builder, &groups);
 
-    let created;
-    let current = if let Some(found) = found {
-        move_subnets(builder, &attached, &subnets);
-        if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
-            push(builder, Stage::Attach, Change::SetGroups(groups.clone()));
+    let current = &match found {
+        Some(found) => {
+            move_subnets(builder, &attached, &subnets);
+            if found.groups.iter().collect::<BTreeSet<_>>() != groups.iter().collect() {
+                push(builder, Stage::Attach, Change::SetGroups(groups.clone()));
+            }
+            builder.retag(Resource::Classic(builder.name.clone()), &found.tags);
+            Cow::Borrowed(found)
         }
-        builder.retag(Resource::Classic(builder.name.clone()), &found.tags);
-        found
-    } else {
-        let create = Change::Create {
-            scheme: builder.desired.scheme,
-            subnets: subnets.iter().map(|subnet| subnet.id.clone()).collect(),
-            groups: groups.clone(),
-            listeners: spec.listeners.clone(),
-            tags: builder.tags(Part::Balancer),
-        };
-        push(builder, Stage::Balancer, create);
-        let listeners = spec
-            .listeners
-            .iter()
-            .map(|listener| (listener.port, listener.clone()))
-            .collect();
-        created = Observed {
-            listeners,
-            ..Observed::default()
-        };
-        &created
+        None => Cow::Owned(create(builder, spec, &subnets, &groups)),
     };
 
     let wanted: Vec<_> = spec
@@ -81,27 +64,11 @@ pub(super) fn plan<'a>(
         .map(|listener| unless_held(builder, listener, current))
         .collect();
     let remade = listeners(builder, &wanted, current);
-    // kops has no word for policies, so those on the API server's load balancer are someone else's.
-    if builder.desired.firewall.control_plane.is_none() {
+    if builder.behaviour.sets_policies {
         policies::proxy_protocol(builder, spec, current);
         policies::negotiation(builder, spec, &wanted, &remade, current);
     }
-    let health_check = health_check(builder, spec, &wanted, current);
-    if current.health_check != health_check {
-        push(
-            builder,
-            Stage::Backends,
-            Change::SetHealthCheck(health_check.clone()),
-        );
-    }
-    let attributes = attributes(builder, spec, current);
-    if current.attributes != attributes {
-        push(
-            builder,
-            Stage::Last,
-            Change::SetAttributes(attributes.clone()),
-        );
-    }
+    let as_built = configure(builder, spec, wanted, current);
 
     // A new load balancer must not reach its backends before they are sure to get the header.
     let stage = if found.is_none() && !spec.proxy_ports.is_empty() {
@@ -110,12 +77,7 @@ pub(super) fn plan<'a>(
         Stage::Backends
     };
     let (capacity, zone_capacity) = capacity(settings);
-    let as_built = ClassicSpec {
-        listeners: wanted,
-        health_check,
-        attributes,
-        ..spec.clone()
-    };
+
     ClassPlan {
         pools: vec![(
             BackendPool::Classic(builder.name.clone()),
@@ -131,6 +93,62 @@ pub(super) fn plan<'a>(
         pods: None,
         as_built: Class::Classic(as_built),
         groups,
+    }
+}
+
+/// Returns the load balancer as AWS will make it.
+fn create(
+    builder: &mut PlanBuilder<'_>,
+    spec: &ClassicSpec,
+    subnets: &[&Subnet],
+    groups: &[GroupId],
+) -> Observed {
+    let create = Change::Create {
+        scheme: builder.desired.scheme,
+        subnets: subnets.iter().map(|subnet| subnet.id.clone()).collect(),
+        groups: groups.into(),
+        listeners: spec.listeners.clone(),
+        tags: builder.tags(Part::Balancer),
+    };
+    push(builder, Stage::Balancer, create);
+    let listeners = spec
+        .listeners
+        .iter()
+        .map(|listener| (listener.port, listener.clone()));
+    Observed {
+        listeners: listeners.collect(),
+        ..Observed::default()
+    }
+}
+
+/// Plans the health check and the attributes, and returns the spec as it will be built.
+fn configure(
+    builder: &mut PlanBuilder<'_>,
+    spec: &ClassicSpec,
+    listeners: Vec<Listener>,
+    found: &Observed,
+) -> ClassicSpec {
+    let health_check = health_check(builder, spec, &listeners, found);
+    if found.health_check != health_check {
+        push(
+            builder,
+            Stage::Backends,
+            Change::SetHealthCheck(health_check.clone()),
+        );
+    }
+    let attributes = attributes(builder, spec, found);
+    if found.attributes != attributes {
+        push(
+            builder,
+            Stage::Last,
+            Change::SetAttributes(attributes.clone()),
+        );
+    }
+    ClassicSpec {
+        listeners,
+        health_check,
+        attributes,
+        ..spec.clone()
     }
 }
 
@@ -174,7 +192,10 @@ fn health_check(
     if *live == wanted.target || is_dead || found.listeners.values().any(changes_protocol) {
         return wanted;
     }
-    let is_upstreams = matches!(backends.as_upstream.as_deref(), Some(Class::Classic(upstream)) if upstream.health_check.target == *live);
+    let is_upstreams = match backends.as_upstream.as_deref() {
+        Some(Class::Classic(upstream)) => upstream.health_check.target == *live,
+        _ => false,
+    };
     let difference = format!(
         "this asks for the health check {}, but it is {live}",
         wanted.target
@@ -313,31 +334,41 @@ fn listeners(
         );
     }
     if !swapped.is_empty() {
-        let (old, new): (Vec<_>, Vec<_>) = swapped.into_iter().unzip();
-        let ports: Vec<_> = old.iter().map(|listener| listener.port).collect();
-        let policies = found
-            .listener_policies
-            .iter()
-            .filter(|(port, policies)| ports.contains(port) && !policies.is_empty());
-        let policies = policies.map(|(&port, policies)| Change::SetListenerPolicies {
-            port,
-            policies: policies.clone(),
-        });
-        let step = Step::Swap {
-            undo: [Change::CreateListeners(old)]
-                .into_iter()
-                .chain(policies)
-                .map(|change| action(builder, change))
-                .collect(),
-            remove: action(builder, Change::DeleteListeners(ports.clone())).into(),
-            // In the same call, because a new listener may take over a swapped one's instance port.
-            make: action(builder, Change::CreateListeners([new, added].concat())).into(),
-        };
+        let step = swap(builder, swapped, added, found);
         builder.push(Stage::Listeners, step);
     } else if !added.is_empty() {
         push(builder, Stage::Listeners, Change::CreateListeners(added));
     }
     remade
+}
+
+/// Replaces each old listener of a pair with the new one.
+fn swap(
+    builder: &PlanBuilder<'_>,
+    pairs: Vec<(Listener, Listener)>,
+    added: Vec<Listener>,
+    found: &Observed,
+) -> Step {
+    let (old, new): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+    let ports: Vec<_> = old.iter().map(|listener| listener.port).collect();
+    let mut undo = vec![Change::CreateListeners(old)];
+    for (&port, policies) in &found.listener_policies {
+        if ports.contains(&port) && !policies.is_empty() {
+            undo.push(Change::SetListenerPolicies {
+                port,
+                policies: policies.clone(),
+            });
+        }
+    }
+    Step::Swap {
+        undo: undo
+            .into_iter()
+            .map(|change| action(builder, change))
+            .collect(),
+        remove: action(builder, Change::DeleteListeners(ports)).into(),
+        // In the same call, because a new listener may take over a swapped one's instance port.
+        make: action(builder, Change::CreateListeners([new, added].concat())).into(),
+    }
 }
 
 #[cfg(test)]

@@ -13,17 +13,15 @@ mod words;
 
 use self::pair::{Pair, Side};
 use self::preflight::{conflicts, naming_beside, with_scheme};
-use super::stages::Plan;
 use super::{Context, Moment, Verdict, remove};
 use crate::base::message::Message;
 use crate::base::{MINUTE, Millis, SECOND};
-use crate::cloud::elb::Scheme;
-use crate::model::balancer::{Class, LoadBalancer};
+use crate::cloud::elb::{Kind, Scheme};
+use crate::model::balancer::LoadBalancer;
 use crate::model::desired::DesiredState;
 use crate::model::managed::{ManagedState, Other};
-use crate::model::owner::Owner;
-use crate::model::replacement::PUBLIC_KEEP_SECONDS;
-use crate::model::replacement::{Consent, KEEP_SECONDS, Progress, Summary};
+use crate::model::replacement::{Consent, KEEP_SECONDS, PUBLIC_KEEP_SECONDS, Progress, Summary};
+use crate::plan::balancer::Plan;
 use crate::plan::blocker::Blocker;
 
 /// How often a new load balancer is looked at, and for how long. After that the sweep does it.
@@ -50,10 +48,10 @@ pub(super) fn plan(
         Some((other, progress)) => planner.go_on(&other, progress),
         None => planner.begin()?,
     };
-    for next in plan.memories() {
+    for next in plan.memory.each() {
         if let (Some(next), Some(earlier)) = (&mut next.other, &context.memory.other) {
-            let is_the_same = (next.is_classic, next.memory.naming)
-                == (earlier.is_classic, earlier.memory.naming);
+            let is_the_same =
+                (next.kind(), next.memory.naming) == (earlier.kind(), earlier.memory.naming);
             next.is_original = earlier.is_original == is_the_same;
         }
     }
@@ -71,7 +69,7 @@ struct Planner<'a> {
 /// What becomes of the load balancer that is not published.
 struct Second {
     plan: Plan,
-    is_classic: bool,
+    kind: Kind,
     progress: Progress,
     /// Nothing of it is left, so it is forgotten.
     is_over: bool,
@@ -93,7 +91,7 @@ impl Planner<'_> {
     fn begin(&self) -> Option<(Verdict, Plan)> {
         let spec = self.latest.filter(|spec| {
             let gains_groups =
-                spec.renews && spec_wants_groups(spec) && !self.published.has_groups();
+                spec.renews && spec.class.wants_groups() && !self.published.has_groups();
             spec.consent.replace
                 && self.published.exists()
                 && (!self.fits(&self.published) || gains_groups)
@@ -102,11 +100,9 @@ impl Planner<'_> {
             naming: naming_beside(spec, &self.published),
             ..ManagedState::default()
         };
-        let new = self.published.beside(
-            self.context,
-            matches!(spec.class, Class::Classic(_)),
-            memory,
-        );
+        let new = self
+            .published
+            .beside(self.context, spec.class.kind(), memory);
         Some(self.build(
             spec,
             &new,
@@ -132,7 +128,7 @@ impl Planner<'_> {
         let may_take_over = progress != Progress::Removing
             && (spec.consent.replace || !is_building)
             && (other.exists() || is_building);
-        let is_closer = other.has_groups() == spec_wants_groups(spec)
+        let is_closer = other.has_groups() == spec.class.wants_groups()
             && self.published.has_groups() != other.has_groups();
         if may_take_over && self.fits(other) && (!self.fits(&self.published) || is_closer) {
             return self.build(spec, other, progress);
@@ -148,15 +144,17 @@ impl Planner<'_> {
         };
         let second = self.retire(other, progress, Some(&first.1));
         if waits {
-            first.1.waiting_on.push(Blocker::Replacement);
+            first.1.waits.blockers.push(Blocker::Replacement);
             first
                 .1
+                .status
                 .messages
                 .push(Message::warning("", words::ONE_AT_A_TIME));
-            first.1.look_again_at =
+            first.1.waits.look_again_at =
                 (second.progress == Progress::Removing).then_some(self.moment.now + POLL);
         }
-        first.1.keeps_accepted = waits || (!second.is_over && self.accepted_for(other).is_some());
+        first.1.memory.keeps_accepted =
+            waits || (!second.is_over && self.accepted_for(other).is_some());
         join(first, second)
     }
 
@@ -164,18 +162,15 @@ impl Planner<'_> {
     fn build(&self, spec: &LoadBalancer, new: &Side, progress: Progress) -> (Verdict, Plan) {
         let mut old = self.serve_on(&self.published);
         let (verdict, mut next) = match conflicts(spec, &self.published, new, self.context) {
-            messages if !messages.is_empty() => (
-                Verdict::Refused,
-                Plan {
-                    messages,
-                    ..Plan::default()
-                },
-            ),
+            messages if !messages.is_empty() => {
+                (Verdict::Refused, Plan::default().saying(messages))
+            }
             _ => new.plan(&self.only_latest(), self.context),
         };
         if verdict == Verdict::Refused {
-            old.messages
-                .extend(next.messages.into_iter().filter(Message::is_error));
+            old.status
+                .messages
+                .extend(next.status.messages.into_iter().filter(Message::is_error));
             if self.context.memory.other.is_none() && !new.exists() {
                 return (verdict, old);
             }
@@ -185,28 +180,26 @@ impl Planner<'_> {
             );
         }
 
-        next.messages.extend(words::consequences(
-            &self.published,
-            new,
-            spec,
-            self.context,
-        ));
+        next.status
+            .messages
+            .extend(words::consequences(&self.published, new, spec));
         // The time that was given for the opposite move is too long for one that closes the public way.
         let is_closing = self.published.is_public() && spec.scheme == Scheme::Internal;
         let given = progress.keep_seconds().filter(|_| !is_closing);
         let keep_seconds = self.keep_seconds(given, is_closing);
         let obstacle = readiness::obstacle(&old, &next)
-            .or_else(|| next.all_actions().next().map(|_| words::BEING_BUILT.into()));
+            .or_else(|| next.writes.all().next().map(|_| words::BEING_BUILT.into()));
         let Some(obstacle) = obstacle else {
             let progress = Progress::Published { keep_seconds };
             let message = words::serving_on(&self.published, new, progress);
-            old.messages
+            old.status
+                .messages
                 .extend(words::still_public(&self.published, new));
-            next.keeps_accepted = true;
-            next.look_again_at = Some(self.moment.now + SECOND);
+            next.memory.keeps_accepted = true;
+            next.waits.look_again_at = Some(self.moment.now + SECOND);
             let second = Second {
                 plan: old,
-                is_classic: self.published.is_classic,
+                kind: self.published.kind,
                 progress,
                 is_over: false,
                 message,
@@ -214,6 +207,19 @@ impl Planner<'_> {
             return join((verdict, next), second);
         };
 
+        self.await_health(spec, new, (old, next), progress, &obstacle, keep_seconds)
+    }
+
+    /// Goes on building the `new` load balancer, while the published one serves.
+    fn await_health(
+        &self,
+        spec: &LoadBalancer,
+        new: &Side,
+        (mut old, next): (Plan, Plan),
+        progress: Progress,
+        obstacle: &str,
+        keep_seconds: Option<u64>,
+    ) -> (Verdict, Plan) {
         let is_young =
             matches!(progress, Progress::Building { since } if self.moment.now < since + ATTENTION);
         let say = if is_young {
@@ -221,22 +227,24 @@ impl Planner<'_> {
         } else {
             |text| Message::warning("", text)
         };
-        old.messages.push(say(format!(
+        old.status.messages.push(say(format!(
             "the hostname stays where it is, because {obstacle}"
         )));
         if !new.exists() {
             let removal = remove::plan(self.published.context(self.context), None);
-            old.messages.push(words::outlook(&removal, keep_seconds));
+            old.status
+                .messages
+                .push(words::outlook(&removal, keep_seconds));
         }
-        old.waiting_on.push(Blocker::Replacement);
-        (old.keeps_accepted, old.builds_other) = (true, !new.exists());
-        old.look_again_at = is_young.then_some(self.moment.now + POLL);
+        old.waits.blockers.push(Blocker::Replacement);
+        (old.memory.keeps_accepted, old.status.builds_other) = (true, !new.exists());
+        old.waits.look_again_at = is_young.then_some(self.moment.now + POLL);
         let message = words::building(&self.published, spec);
         join(
-            (verdict, old),
+            (Verdict::Accepted, old),
             Second {
                 plan: next,
-                is_classic: new.is_classic,
+                kind: new.kind,
                 progress,
                 is_over: false,
                 message,
@@ -278,6 +286,7 @@ impl Planner<'_> {
         );
         second
             .plan
+            .status
             .messages
             .extend(words::still_public(old, &self.published));
         let is_named = self
@@ -286,7 +295,7 @@ impl Planner<'_> {
             .is_some_and(|name| old.hostname() == Some(&name));
         let is_due = is_named || progress.ends_at().is_some_and(|end| end <= now);
         let Some(successor) = successor.filter(|_| is_due) else {
-            second.plan.look_again_at = progress
+            second.plan.waits.look_again_at = progress
                 .ends_at()
                 .filter(|&end| now < end && end <= now + ATTENTION);
             return second;
@@ -294,7 +303,7 @@ impl Planner<'_> {
         match readiness::obstacle_to_removal(&second.plan, successor) {
             None => self.removed(old, Some(progress)),
             Some(obstacle) => {
-                second.plan.messages.push(Message::warning(
+                second.plan.status.messages.push(Message::warning(
                     "",
                     format!("the old load balancer stays, because {obstacle}"),
                 ));
@@ -319,18 +328,18 @@ impl Planner<'_> {
             return Second {
                 message: words::serving_on(old, &self.published, progress),
                 plan,
-                is_classic: old.is_classic,
+                kind: old.kind,
                 progress,
                 is_over: false,
             };
         }
         let mut plan = self.published.spare(plan, self.context);
         // A second look finds whatever a lagging read hid from the first.
-        let is_over = plan.stages.is_empty();
-        plan.look_again_at = (!is_over).then_some(self.moment.now + POLL);
+        let is_over = plan.writes.is_empty();
+        plan.waits.look_again_at = (!is_over).then_some(self.moment.now + POLL);
         Second {
             plan,
-            is_classic: old.is_classic,
+            kind: old.kind,
             progress: Progress::Removing,
             is_over,
             message,
@@ -347,29 +356,24 @@ impl Planner<'_> {
         }
         let second = Second {
             plan: other.remove(self.context),
-            is_classic: other.is_classic,
+            kind: other.kind,
             progress: Progress::Removing,
             is_over: false,
             message: String::new(),
         };
         let (verdict, mut plan) = join((verdict, first), second);
         // The second look needs only the names, and finds the parts of both by them.
-        if let Some(other) = plan.settled.other.take() {
-            plan.settled = plan.settled.including(&other.memory);
+        if let Some(other) = plan.memory.settled.other.take() {
+            plan.memory.settled = plan.memory.settled.including(&other.memory);
         }
-        (
-            verdict,
-            Plan {
-                replacement: None,
-                ..plan
-            },
-        )
+        plan.status.replacement = None;
+        (verdict, plan)
     }
 
     fn kept(&self, side: &Side, progress: Progress, message: String) -> Second {
         Second {
             plan: self.serve_on(side),
-            is_classic: side.is_classic,
+            kind: side.kind,
             progress,
             is_over: false,
             message,
@@ -404,7 +408,7 @@ impl Planner<'_> {
         desired
     }
 
-    /// Nothing for the API server, whose old load balancer goes only when a person says so.
+    /// Nothing, if the old load balancer goes only when a person says so.
     fn keep_seconds(&self, given: Option<u64>, is_closing: bool) -> Option<u64> {
         let usual = if is_closing {
             PUBLIC_KEEP_SECONDS
@@ -412,26 +416,22 @@ impl Planner<'_> {
             KEEP_SECONDS
         };
         let seconds = self.consent().keep_seconds.or(given).unwrap_or(usual);
-        (*self.context.owner != Owner::ApiServer).then_some(seconds)
+        (!self.context.behaviour().is_replaced_by_command).then_some(seconds)
     }
-}
-
-fn spec_wants_groups(spec: &LoadBalancer) -> bool {
-    !matches!(&spec.class, Class::Network(network) if !network.wants_groups)
 }
 
 /// One plan for both. The first is that of the load balancer that is published.
 fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan) {
     let Second {
         plan: mut other,
-        is_classic,
+        kind,
         progress,
         is_over,
         message,
     } = second;
-    for (next, memory) in plan.memories().into_iter().zip(other.memories()) {
+    for (next, memory) in plan.memory.each().into_iter().zip(other.memory.each()) {
         next.other = Some(Box::new(Other {
-            is_classic,
+            is_classic: kind == Kind::Classic,
             is_original: false,
             progress,
             memory: memory.clone(),
@@ -439,23 +439,19 @@ fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan)
     }
     pair::share(&mut plan, &mut other);
     if matches!(progress, Progress::Building { .. }) {
-        plan.old_defaults.clear(); // They are on their way out.
+        plan.status.old_defaults.clear(); // They are on their way out.
     }
     if is_over {
-        plan.settled.other = None;
-        plan.messages.push(Message::info(words::OVER));
+        plan.memory.settled.other = None;
+        plan.status.messages.push(Message::info(words::OVER));
     } else {
-        plan.replacement = Some(Summary {
+        plan.status.replacement = Some(Summary {
             progress,
-            hostname: other.hostname.clone(),
+            hostname: other.status.hostname.clone(),
             message,
         });
     }
-    plan.look_again_at = plan
-        .look_again_at
-        .into_iter()
-        .chain(other.look_again_at)
-        .min();
+
     plan.absorb(other);
     (verdict, plan)
 }

@@ -5,21 +5,19 @@ use std::collections::BTreeSet;
 use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
-use crate::cloud::action::{Action, Step};
+use crate::cloud::action::Action;
 use crate::cloud::ec2::Vpc;
-use crate::cloud::elb::Scheme;
-use crate::cloud::observed::ObservedBalancers;
+use crate::cloud::elb::{Kind, Scheme};
+
+use crate::cloud::observed::{Found, ObservedBalancers};
 use crate::cloud::rules::Peer;
 use crate::cloud::target::BackendPool;
-use crate::cloud::{classic, network};
-use crate::model::balancer::{Class, LoadBalancer};
+use crate::model::balancer::{Class, GroupUse, LoadBalancer};
 use crate::model::desired::DesiredState;
-use crate::model::managed::{Grant, ManagedState};
+use crate::model::managed::{Grant, ManagedState, Other};
 use crate::model::names::Naming;
-use crate::model::owner::Owner;
 use crate::model::replacement::Progress;
-use crate::plan::balancer::existing::{Existing, existing};
-use crate::plan::balancer::stages::Plan;
+use crate::plan::balancer::Plan;
 use crate::plan::balancer::{
     Context, Moment, Verdict, admission, follow, identity, plan_fallback, protection, remove,
     security_groups,
@@ -28,16 +26,16 @@ use crate::plan::balancer::{
 /// One of the two.
 #[derive(Clone, Debug)]
 pub(super) struct Side {
-    pub is_classic: bool,
+    pub kind: Kind,
     pub memory: ManagedState,
     /// Absent if it is yet to be made, or is gone.
-    pub found: Option<Found>,
+    pub found: Option<Live>,
     observed: ObservedBalancers,
     vpc: Vpc,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Found {
+pub(super) struct Live {
     pub name: String,
     pub hostname: String,
     pub scheme: Scheme,
@@ -50,10 +48,10 @@ pub(super) struct Pair {
 }
 
 /// What tells an owner's load balancers apart.
-type Identity = (bool, Naming);
+type Identity = (Kind, Naming);
 
-fn identity_of(found: &Existing<'_>) -> Identity {
-    (found.classic.is_some(), Naming::of(found.tags))
+fn identity_of(found: Found<'_>) -> Identity {
+    (found.kind(), Naming::of(found.tags()))
 }
 
 impl Pair {
@@ -64,44 +62,20 @@ impl Pair {
         context: Context<'_>,
         moment: Moment<'_>,
     ) -> Option<Self> {
-        let all = existing(context).unwrap_or_default();
         let memory = ManagedState {
             other: None,
             ..context.memory.clone()
         };
         if let Some(other) = &context.memory.other {
-            let identity = (other.is_classic, other.memory.naming);
-            let (second, first): (Vec<_>, Vec<_>) =
-                all.iter().partition(|found| identity_of(found) == identity);
-            // One that is gone must not come to be taken for the other.
-            let unlike_other = other.is_classic != (memory.naming == other.memory.naming);
-            let is_classic = first
-                .first()
-                .map_or(unlike_other, |found| found.classic.is_some());
-            let first = Side::new(context, is_classic, memory, first.first().copied());
-            let second = Side::new(
-                context,
-                other.is_classic,
-                other.memory.clone(),
-                second.first().copied(),
-            );
-            // One that is there is better than none.
-            let is_promoted =
-                !first.exists() && second.exists() && other.progress != Progress::Removing;
-            return Some(if is_promoted {
-                Self::of(context, second, first, Progress::Removing)
-            } else {
-                Self::of(context, first, second, other.progress)
-            });
+            return Some(Self::remembered(context, memory, other));
         }
-
         let is_allowed =
             moment.allows_replacement || latest.is_some_and(|spec| spec.consent.replace);
-        let side = |found: &Existing<'_>, memory: &ManagedState| {
-            let (is_classic, naming) = identity_of(found);
+        let side = |found: Found<'_>, memory: &ManagedState| {
+            let (kind, naming) = identity_of(found);
             Side::new(
                 context,
-                is_classic,
+                kind,
                 ManagedState {
                     naming,
                     ..memory.clone()
@@ -109,50 +83,77 @@ impl Pair {
                 Some(found),
             )
         };
-        match all.as_slice() {
-            [only] if is_allowed => Some(Self {
-                published: side(only, &memory),
-                other: None,
-            }),
-            // The table has been lost, or another controller left both. Two with the same names can be
-            // the latter, and are left alone unless a replacement is allowed.
-            [one, two]
-                if identity_of(one) != identity_of(two)
-                    && (is_allowed || identity_of(one).1 != identity_of(two).1) =>
-            {
-                let blank = ManagedState::default();
-                let is_fitting = |found| {
-                    desired
-                        .specs()
-                        .next()
-                        .is_some_and(|spec| side(found, &blank).fits(spec, context.settings))
-                };
-                let is_shown = |found: &Existing<'_>| {
-                    moment
-                        .shown
-                        .is_some_and(|shown| shown.eq_ignore_ascii_case(found.hostname))
-                };
-                let is_kept = |found: &Existing<'_>| remembers(&memory, found, context);
-                let rank = |found| (is_kept(found), is_shown(found), !is_fitting(found));
-                let (first, second) = if rank(two) > rank(one) {
-                    (two, one)
-                } else {
-                    (one, two)
-                };
-                let progress = if is_fitting(second) && !is_fitting(first) {
-                    Progress::Building { since: moment.now }
-                } else {
-                    Progress::Published { keep_seconds: None }
-                };
-                Some(Self::of(
-                    context,
-                    side(first, &memory),
-                    side(second, &blank),
-                    progress,
-                ))
+        let (one, two) = match *context.existing() {
+            [only] if is_allowed => {
+                return Some(Self {
+                    published: side(only, &memory),
+                    other: None,
+                });
             }
-            _ => None,
+            [one, two] if identity_of(one) != identity_of(two) => (one, two),
+            _ => return None,
+        };
+        // The table has been lost, or another controller left both. Two with the same names can be
+        // the latter, and are left alone unless a replacement is allowed.
+        if !is_allowed && Naming::of(one.tags()) == Naming::of(two.tags()) {
+            return None;
         }
+        let (blank, spec) = (ManagedState::default(), desired.specs().next());
+        let is_fitting =
+            |found| spec.is_some_and(|spec| side(found, &blank).fits(spec, context.settings));
+        let is_shown = |found: Found<'_>| {
+            moment
+                .shown
+                .is_some_and(|shown| shown.eq_ignore_ascii_case(found.hostname()))
+        };
+        let rank = |found| {
+            (
+                remembers(&memory, found, context),
+                is_shown(found),
+                !is_fitting(found),
+            )
+        };
+        let (first, second) = if rank(two) > rank(one) {
+            (two, one)
+        } else {
+            (one, two)
+        };
+        let progress = if is_fitting(second) && !is_fitting(first) {
+            Progress::Building { since: moment.now }
+        } else {
+            Progress::Published { keep_seconds: None }
+        };
+        Some(Self::of(
+            context,
+            side(first, &memory),
+            side(second, &blank),
+            progress,
+        ))
+    }
+
+    /// The two load balancers of a replacement that is under way.
+    fn remembered(context: Context<'_>, memory: ManagedState, other: &Other) -> Self {
+        let is_other =
+            |found: &Found<'_>| identity_of(*found) == (other.kind(), other.memory.naming);
+        let (second, first): (Vec<_>, Vec<_>) = context.existing().into_iter().partition(is_other);
+        let kind = match first.first() {
+            Some(found) => found.kind(),
+            // One that is gone must not come to be taken for the other.
+            None if memory.naming == other.memory.naming => other.kind().other(),
+            None => other.kind(),
+        };
+        let first = Side::new(context, kind, memory, first.first().copied());
+        let second = Side::new(
+            context,
+            other.kind(),
+            other.memory.clone(),
+            second.first().copied(),
+        );
+        // One that is there is better than none.
+        if !first.exists() && second.exists() && other.progress != Progress::Removing {
+            return Self::of(context, second, first, Progress::Removing);
+        }
+        Self::of(context, first, second, other.progress)
     }
 
     fn of(context: Context<'_>, mut published: Side, mut other: Side, progress: Progress) -> Self {
@@ -166,10 +167,10 @@ impl Pair {
 }
 
 /// Whether the memory is of this load balancer.
-fn remembers(memory: &ManagedState, found: &Existing<'_>, context: Context<'_>) -> bool {
-    let is_its = |pool: &BackendPool| match (pool, found.network) {
-        (BackendPool::Classic(name), None) => name == found.name,
-        (BackendPool::Group(arn), Some(found)) => context
+fn remembers(memory: &ManagedState, found: Found<'_>, context: Context<'_>) -> bool {
+    let is_its = |pool: &BackendPool| match (pool, found) {
+        (BackendPool::Classic(name), Found::Classic(found)) => *name == found.name,
+        (BackendPool::Group(arn), Found::V2(found)) => context
             .observed
             .target_groups
             .iter()
@@ -186,18 +187,18 @@ fn remembers(memory: &ManagedState, found: &Existing<'_>, context: Context<'_>) 
 impl Side {
     fn new(
         context: Context<'_>,
-        is_classic: bool,
+        kind: Kind,
         memory: ManagedState,
-        found: Option<&Existing<'_>>,
+        found: Option<Found<'_>>,
     ) -> Self {
-        let found = found.map(|found| Found {
-            name: found.name.into(),
-            hostname: found.hostname.into(),
-            scheme: found.scheme,
+        let found = found.map(|found| Live {
+            name: found.name().into(),
+            hostname: found.hostname().into(),
+            scheme: found.scheme(),
             groups: found.groups().into(),
         });
         Self {
-            is_classic,
+            kind,
             memory,
             found,
             observed: context.observed.clone(),
@@ -206,22 +207,24 @@ impl Side {
     }
 
     /// The place for a load balancer that is to be built beside this one.
-    pub fn beside(&self, context: Context<'_>, is_classic: bool, memory: ManagedState) -> Self {
-        let mut new = Self::new(context, is_classic, memory, None);
+    pub fn beside(&self, context: Context<'_>, kind: Kind, memory: ManagedState) -> Self {
+        let mut new = Self::new(context, kind, memory, None);
         new.hide(self, context);
         new
     }
 
     /// Takes the other's parts out of its view. The API server's two can share a security group.
     fn hide(&mut self, other: &Self, context: Context<'_>) {
-        let is_other = |name: &str| other.found.as_ref().is_some_and(|found| found.name == name);
+        let is_other = |kind, name: &str| {
+            other.kind == kind && other.found.as_ref().is_some_and(|found| found.name == name)
+        };
         self.observed
             .classic
-            .retain(|found| !(other.is_classic && is_other(&found.name)));
+            .retain(|found| !is_other(Kind::Classic, &found.name));
         let hidden: Vec<_> = self
             .observed
             .network
-            .extract_if(.., |found| !other.is_classic && is_other(&found.name))
+            .extract_if(.., |found| is_other(Kind::Network, &found.name))
             .map(|found| found.arn)
             .collect();
         self.observed
@@ -230,19 +233,19 @@ impl Side {
                 Some(user) => !hidden.contains(user),
                 None => {
                     !other.memory.target_groups.contains(&group.name)
-                        && (!self.is_classic || other.is_classic)
+                        && (self.kind == Kind::Network || other.kind == Kind::Classic)
                         && Naming::of(&group.tags) == self.memory.naming
                 }
             });
         let own_name = context
-            .ownership()
+            .ownership
             .names(self.memory.naming)
-            .group(!self.is_classic)
+            .group(self.kind)
             .name;
         let others_name = context
-            .ownership()
+            .ownership
             .names(other.memory.naming)
-            .group(!other.is_classic)
+            .group(other.kind)
             .name;
         let has = |side: &Self, id: &GroupId| {
             side.found
@@ -294,16 +297,12 @@ impl Side {
 
     /// Whether it has the class, the names and the scheme that a spec asks for.
     pub fn is_like(&self, spec: &LoadBalancer) -> bool {
-        let keeps_scheme = spec
-            .external
-            .as_ref()
-            .is_some_and(|external| external.keeps_scheme);
-        self.is_classic == matches!(spec.class, Class::Classic(_))
-            && self.memory.naming.is_external == spec.external.is_some()
+        self.kind == spec.class.kind()
+            && self.memory.naming.follows(spec.convention)
             && self
                 .found
                 .as_ref()
-                .is_none_or(|found| keeps_scheme || found.scheme == spec.scheme)
+                .is_none_or(|found| spec.keeps_scheme || found.scheme == spec.scheme)
     }
 
     /// Whether a spec can be had without a new load balancer.
@@ -311,18 +310,13 @@ impl Side {
         let Class::Network(network) = &spec.class else {
             return self.is_like(spec);
         };
-        let names_groups = !spec.firewall.given.is_empty()
-            || spec
-                .external
-                .as_ref()
-                .is_some_and(|external| !external.groups.is_empty());
+        let names_groups = !spec.firewall.given.is_empty() || !spec.firewall.named.is_empty();
         let only_a_group_can_restrict =
             network.dual_stack || !network.nodes_tell_clients_apart(settings);
-        let is_for_service = spec.firewall.control_plane.is_none();
-        let needs_groups = is_for_service
+        let needs_groups = !spec.convention.behaviour().is_essential
             && (names_groups
                 || (only_a_group_can_restrict && spec.firewall.is_restricted(network.dual_stack)));
-        let forbids_groups = spec.external.is_some() && !network.wants_groups;
+        let forbids_groups = network.security_groups == GroupUse::Forbidden;
         self.is_like(spec)
             && !(self.exists()
                 && if self.has_groups() {
@@ -332,20 +326,11 @@ impl Side {
                 })
     }
 
-    pub fn classic(&self) -> Option<&classic::Observed> {
-        let name = &self.found.as_ref().filter(|_| self.is_classic)?.name;
+    pub fn observed(&self) -> Option<Found<'_>> {
+        let name = &self.found.as_ref()?.name;
         self.observed
-            .classic
-            .iter()
-            .find(|found| found.name == *name)
-    }
-
-    pub fn network(&self) -> Option<&network::Observed> {
-        let name = &self.found.as_ref().filter(|_| !self.is_classic)?.name;
-        self.observed
-            .network
-            .iter()
-            .find(|found| found.name == *name)
+            .all()
+            .find(|found| found.kind() == self.kind && found.name() == name)
     }
 
     pub fn plan(&self, desired: &DesiredState, whole: Context<'_>) -> (Verdict, Plan) {
@@ -385,20 +370,17 @@ impl Side {
             let selector = narrowed
                 .as_ref()
                 .map_or(desired.selector(), |spec| &spec.selector);
-            let is_service = *context.owner != Owner::ApiServer;
+            let clients = clients.filter(|_| context.behaviour().declares_node_rules);
             let mut plan = narrowed
                 .as_ref()
                 .and_then(|spec| plan_fallback(context, spec))
-                .unwrap_or_else(|| follow::plan(context, selector, clients.filter(|_| is_service)));
-            plan.messages = Vec::from_iter(plan.settled.narrowed_to.as_ref().map(narrowed_to));
+                .unwrap_or_else(|| follow::plan(context, selector, clients));
+            plan.status.messages =
+                Vec::from_iter(plan.memory.settled.narrowed_to.as_ref().map(narrowed_to));
             let (_, plan) = protection::guard(context, selector, (Verdict::Refused, plan));
-            (
-                (),
-                Plan {
-                    inspection: desired.inspect(context),
-                    ..admission::report(context, plan)
-                },
-            )
+            let mut plan = admission::report(context, plan);
+            plan.status.inspection = desired.inspect(context);
+            ((), plan)
         };
         identity::with_names(desired, self.context(whole), keep).1
     }
@@ -417,7 +399,7 @@ impl Side {
                 .get(id)
                 .is_some_and(|group| self.memory.security_groups.contains(&group.name))
         };
-        retain_actions(&mut removal, |action| match action {
+        removal.writes.retain(|action| match action {
             Action::DeleteGroup(id) => !is_attached(id) && !is_own(id),
             action => keep_grants(action, &self.memory),
         });
@@ -441,16 +423,23 @@ fn narrowed_to(clients: &BTreeSet<Peer>) -> Message {
 /// The API server's two load balancers can share a security group and its rules. Neither takes
 /// away what the other needs, and nothing is done twice.
 pub(super) fn share(first: &mut Plan, second: &mut Plan) {
-    let (needed_by_first, needed_by_second) = (first.settled.clone(), second.settled.clone());
-    let is_leaving = |plan: &Plan| plan.settled.origin.is_none() && !plan.settled.follows_targets();
+    let (needed_by_first, needed_by_second) =
+        (first.memory.settled.clone(), second.memory.settled.clone());
+    let is_leaving = |plan: &Plan| {
+        plan.memory.settled.origin.is_none() && !plan.memory.settled.follows_targets()
+    };
     if !is_leaving(second) {
-        retain_actions(first, |action| keep_grants(action, &needed_by_second));
+        first
+            .writes
+            .retain(|action| keep_grants(action, &needed_by_second));
     }
     if !is_leaving(first) {
-        retain_actions(second, |action| keep_grants(action, &needed_by_first));
+        second
+            .writes
+            .retain(|action| keep_grants(action, &needed_by_first));
     }
-    let done: Vec<_> = first.all_actions().cloned().collect();
-    retain_actions(second, |action| !done.contains(action));
+    let done: Vec<_> = first.writes.all().cloned().collect();
+    second.writes.retain(|action| !done.contains(action));
 }
 
 /// Takes the rules that `memory` has out of a call that revokes. Says whether any call is left.
@@ -471,16 +460,4 @@ fn keep_grants(action: &mut Action, memory: &ManagedState) -> bool {
         })
     });
     !rules.is_empty()
-}
-
-fn retain_actions(plan: &mut Plan, mut keep: impl FnMut(&mut Action) -> bool) {
-    for steps in plan.stages.values_mut() {
-        for step in steps.iter_mut() {
-            if let Step::Chain(actions) = step {
-                actions.retain_mut(&mut keep);
-            }
-        }
-        steps.retain(|step| !step.actions().is_empty());
-    }
-    plan.stages.retain(|_, steps| !steps.is_empty());
 }

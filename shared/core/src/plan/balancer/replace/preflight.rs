@@ -1,17 +1,19 @@
 //! What must be settled before a second load balancer is built beside the first.
 
+use std::collections::BTreeSet;
+
 use super::pair::{Pair, Side};
 use crate::base::message::{Message, listed};
-use crate::cloud::elb::{Address, Scheme};
-use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::cloud::elb::{Address, Kind, Scheme};
+use crate::cloud::observed::Found;
+use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
 use crate::model::names::Naming;
 use crate::model::replacement::Progress;
 use crate::plan::balancer::Context;
-use std::collections::BTreeSet;
 
-/// An external Service that names no scheme keeps that of its load balancer. This says which one's.
+/// A spec that names no scheme keeps that of its load balancer. This says which one's.
 pub(super) fn with_scheme(
     mut desired: DesiredState,
     pair: &Pair,
@@ -26,18 +28,14 @@ pub(super) fn with_scheme(
     else {
         return desired;
     };
-    let Some(external) = spec
-        .external
-        .as_mut()
-        .filter(|external| external.keeps_scheme)
-    else {
+    if !spec.keeps_scheme {
         return desired;
-    };
+    }
     let scheme = |side: &Side| {
         Some(
             side.found
                 .as_ref()
-                .filter(|_| side.memory.naming.is_external)?
+                .filter(|_| side.memory.naming.follows(spec.convention))?
                 .scheme,
         )
     };
@@ -47,9 +45,7 @@ pub(super) fn with_scheme(
             Progress::Published { .. } | Progress::Retiring { .. }
         )
     });
-    let named_none_before = fallback
-        .as_ref()
-        .map(|old| old.external.as_ref().is_some_and(|old| old.keeps_scheme));
+    let named_none_before = fallback.as_ref().map(|old| old.keeps_scheme);
     let kept = match (
         scheme(&pair.published),
         retired.and_then(|(old, _)| scheme(old)),
@@ -60,23 +56,16 @@ pub(super) fn with_scheme(
         (Some(_), Some(Scheme::Internal), None) => Some(Scheme::Internal),
         (published, ..) => published,
     };
-    (spec.scheme, external.keeps_scheme) = (kept.unwrap_or(spec.scheme), false);
+    (spec.scheme, spec.keeps_scheme) = (kept.unwrap_or(spec.scheme), false);
     desired
 }
 
 /// The other controller's names, unless the old load balancer has them. The two classes have
 /// separate names in AWS.
 pub(super) fn naming_beside(spec: &LoadBalancer, old: &Side) -> Naming {
-    let first = Naming {
-        is_external: spec.external.is_some(),
-        is_second: false,
-    };
-    let is_taken =
-        old.memory.naming == first && old.is_classic == matches!(spec.class, Class::Classic(_));
-    Naming {
-        is_second: is_taken,
-        ..first
-    }
+    let [first, second] = Naming::both(spec.convention);
+    let is_taken = old.memory.naming == first && old.kind == spec.class.kind();
+    if is_taken { second } else { first }
 }
 
 /// Why the two cannot exist side by side, and the errors that only a live load balancer may have.
@@ -90,7 +79,11 @@ pub(super) fn conflicts(
     if !new.exists() {
         errors.extend(losses(spec, old));
     }
-    let Some(found) = old.network().filter(|_| !new.exists() && !new.is_classic) else {
+    let Some(found) = old
+        .observed()
+        .and_then(Found::v2)
+        .filter(|_| !new.exists() && new.kind == Kind::Network)
+    else {
         return errors;
     };
     let text = |address: &Address| {
@@ -120,7 +113,7 @@ pub(super) fn conflicts(
         );
         errors.push(Message::error(field, text));
     }
-    if context.ownership().names(new.memory.naming).balancer(spec) == found.name {
+    if context.ownership.names(new.memory.naming).balancer(spec) == found.name {
         let text = format!(
             "the old and the new load balancer would both be called {}; give the name annotation another value",
             found.name
@@ -141,25 +134,12 @@ fn losses(spec: &LoadBalancer, old: &Side) -> Vec<Message> {
              this edit, settle each difference that elbow warns of, and then make it again",
         ));
     }
-    let named: BTreeSet<_> = match &spec.class {
-        Class::Network(spec) => spec
-            .listeners
-            .iter()
-            .flat_map(|listener| {
-                listener
-                    .front
-                    .certificate
-                    .iter()
-                    .chain(&listener.extra_certificates)
-            })
-            .collect(),
-        Class::Classic(spec) => spec
-            .listeners
-            .iter()
-            .flat_map(|listener| &listener.certificate)
-            .collect(),
-    };
-    let listeners = old.network().into_iter().flat_map(|found| &found.listeners);
+    let named = spec.class.certificates();
+    let listeners = old
+        .observed()
+        .and_then(Found::v2)
+        .into_iter()
+        .flat_map(|found| &found.listeners);
     let by_hand: BTreeSet<_> = listeners
         .flat_map(|listener| &listener.extra_certificates)
         .filter(|&arn| !named.contains(arn) && !old.memory.certificates.contains(arn))

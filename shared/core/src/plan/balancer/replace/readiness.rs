@@ -2,16 +2,16 @@
 
 use super::words::BEING_BUILT;
 use crate::base::message::listed;
-use crate::plan::balancer::stages::Plan;
+use crate::plan::balancer::Plan;
 use crate::plan::health::{self, PoolReading};
 
 fn pools(plan: &Plan) -> Option<&[PoolReading]> {
-    plan.inspection.as_ref()?.pools.as_deref()
+    plan.status.inspection.as_ref()?.pools.as_deref()
 }
 
 /// Why the hostname cannot move from `old` to `new`.
 pub(super) fn obstacle(old: &Plan, new: &Plan) -> Option<String> {
-    if new.inspection.is_none() {
+    if new.status.inspection.is_none() {
         return Some(BEING_BUILT.into());
     }
     obstacle_to_removal(old, new).or_else(|| {
@@ -29,6 +29,7 @@ pub(super) fn obstacle(old: &Plan, new: &Plan) -> Option<String> {
 /// Why `old` cannot be done without. A Service that has no pods at all needs neither.
 pub(super) fn obstacle_to_removal(old: &Plan, new: &Plan) -> Option<String> {
     let state = new
+        .status
         .inspection
         .as_ref()
         .and_then(|found| found.provisioning.as_ref());

@@ -4,12 +4,10 @@ use super::pair::Side;
 use crate::base::message::{Message, listed};
 use crate::cloud::classic::{Policy, Protocol};
 use crate::cloud::elb::Scheme;
-use crate::model::balancer::Backend;
-use crate::model::balancer::{Class, LoadBalancer};
-use crate::model::owner::Owner;
+use crate::cloud::observed::Found;
+use crate::model::balancer::{Backend, Class, LoadBalancer};
 use crate::model::replacement::Progress;
-use crate::plan::balancer::Context;
-use crate::plan::balancer::stages::Plan;
+use crate::plan::balancer::Plan;
 
 pub(super) const BEING_BUILT: &str = "the new load balancer is still being built";
 pub(super) const PAUSED: &str =
@@ -18,16 +16,12 @@ pub(super) const ONE_AT_A_TIME: &str = "this edit needs yet another load balance
 pub(super) const OVER: &str =
     "the replacement is over, and nothing is left of the other load balancer";
 
-fn class(is_classic: bool) -> &'static str {
-    if is_classic { "Classic" } else { "network" }
-}
-
 fn hostname(side: &Side) -> &str {
     side.hostname().unwrap_or("the other load balancer")
 }
 
 pub(super) fn building(old: &Side, spec: &LoadBalancer) -> String {
-    let class = class(matches!(spec.class, Class::Classic(_)));
+    let class = spec.class.kind();
     format!(
         "Preparing an {} {class} load balancer, while {} serves as before",
         spec.scheme,
@@ -59,7 +53,7 @@ pub(super) fn serving_on(old: &Side, new: &Side, progress: Progress) -> String {
 pub(super) fn removing(old: &Side) -> String {
     format!(
         "Removing the {} load balancer that is no longer used",
-        class(old.is_classic)
+        old.kind
     )
 }
 
@@ -71,7 +65,7 @@ pub(super) fn outlook(removal: &Plan, keep_seconds: Option<u64>) -> Message {
     );
     Message::info(format!(
         "once the new load balancer is healthy wherever the old one is, the hostname moves to it. {when}, the old one goes with its rules: {}",
-        listed(removal.all_actions())
+        listed(removal.writes.all())
     ))
 }
 
@@ -90,17 +84,12 @@ fn public(old: &Side) -> Message {
 }
 
 /// What pods and people will find different about the new load balancer.
-pub(super) fn consequences(
-    old: &Side,
-    new: &Side,
-    spec: &LoadBalancer,
-    context: Context<'_>,
-) -> Vec<Message> {
+pub(super) fn consequences(old: &Side, new: &Side, spec: &LoadBalancer) -> Vec<Message> {
     let mut said = Vec::new();
     let mut warn = |text: &str| said.push(Message::warning("", text));
-    match (old.classic(), &spec.class) {
+    match (old.observed().and_then(Found::classic), &spec.class) {
         (Some(old), Class::Network(new)) => {
-            let backends = || new.listeners.iter().map(|listener| &listener.backend);
+            let backends = || new.groups.iter();
             let had_proxy = old
                 .backend_policies
                 .values()
@@ -119,7 +108,7 @@ pub(super) fn consequences(
                     "a network load balancer adds no X-Forwarded-For, X-Forwarded-Proto or X-Forwarded-Port header, as the Classic one does",
                 );
             }
-            let allows_hairpins = spec.scheme == Scheme::Internal && new.wants_groups;
+            let allows_hairpins = spec.scheme == Scheme::Internal && spec.class.wants_groups();
             let shows_clients = |backend: &Backend| {
                 !(backend.hides_clients(&backend.attributes)
                     || (allows_hairpins && backend.is_masqueraded))
@@ -142,12 +131,8 @@ pub(super) fn consequences(
         }
         (Some(_), Class::Classic(_)) | (None, Class::Network(_)) => {}
     }
-    if new.memory.naming.is_second && !new.memory.naming.is_external {
-        let controller = if *context.owner == Owner::ApiServer {
-            "kops"
-        } else {
-            "cloud-provider-aws"
-        };
+    if new.memory.naming.is_second && new.memory.naming.is_fixed() {
+        let controller = spec.convention.behaviour().program;
         said.push(Message::info(format!(
             "the new load balancer cannot have {controller}'s name, because the old one has it; {controller} would not know it as its own, unless it is replaced once more"
         )));

@@ -2,7 +2,7 @@
 
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{ObservedListener, PRESERVE_CLIENT_IP, Protocol, TargetGroup};
-use crate::model::balancer::{NetworkListener, NetworkSpec, SpecField};
+use crate::model::balancer::{Backend, SpecField, V2Spec};
 use crate::model::managed::PLAIN_HTTPS;
 use crate::plan::balancer::builder::PlanBuilder;
 
@@ -13,8 +13,8 @@ use crate::plan::balancer::builder::PlanBuilder;
 /// rules for address ranges would no longer match.
 pub(super) fn allow_hairpins(
     builder: &mut PlanBuilder<'_>,
-    spec: &mut NetworkSpec,
-    live: &[&TargetGroup],
+    spec: &mut V2Spec,
+    owned: &[&TargetGroup],
 ) {
     if builder.desired.scheme != Scheme::Internal {
         return;
@@ -25,14 +25,16 @@ pub(super) fn allow_hairpins(
             .get(PRESERVE_CLIENT_IP)
             .is_some_and(|value| value == "false")
     };
-    let mut live = live
+    let mut live = owned
         .iter()
         .copied()
-        .filter(|group| !group.kind.is_ip && !group.protocol.has_udp())
+        .filter(|group| {
+            !group.balancers.is_empty() && !group.kind.is_ip && !group.protocol.has_udp()
+        })
         .peekable();
     let has_it = live.peek().is_some() && live.all(|group| hides_clients(&group));
     let applies = builder.takes_default("hairpins", has_it);
-    for NetworkListener { backend, .. } in &mut spec.listeners {
+    for backend in &mut spec.groups {
         // AWS always preserves the addresses of UDP.
         if !backend.is_masqueraded
             || backend.protocol.has_udp()
@@ -57,13 +59,13 @@ pub(super) fn allow_hairpins(
 /// of it. Those pods evidently expect plain text.
 pub(super) fn keep_plain_text(
     builder: &mut PlanBuilder<'_>,
-    wanted: &mut NetworkListener,
+    wanted: &mut Backend,
     live: Option<(&ObservedListener, &TargetGroup)>,
 ) {
-    if !builder.desired.backends.is_https || wanted.backend.protocol != Protocol::Tls {
+    if !builder.desired.backends.is_https || wanted.protocol != Protocol::Tls {
         return;
     }
-    let port = wanted.port;
+    let port = wanted.key;
     let plain = format!("{PLAIN_HTTPS}:{port}");
     let was_plain = builder.context.memory.settings.contains(&plain);
     // A listener that was deleted by hand comes back as it was.
@@ -78,7 +80,7 @@ pub(super) fn keep_plain_text(
         return;
     }
     builder.memory.settings.insert(plain);
-    wanted.backend.protocol = Protocol::Tcp;
+    wanted.protocol = Protocol::Tcp;
     let finding =
         format!("sends the pods plain text on port {port}, though backend-protocol is https");
     let fix = "set that annotation to ssl if the pods speak TLS, and otherwise to tcp";

@@ -1,14 +1,17 @@
 //! A network load balancer's listeners, which are always changed in place.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::defaults;
+use super::target_groups::Planned;
 use crate::base::Port;
 use crate::base::ids::Arn;
+use crate::base::ids::short_arn;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::network::{
     Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup, listener_name,
 };
-use crate::model::balancer::{NetworkListener, SpecField};
+use crate::model::balancer::{Backend, GroupKey, SpecField, V2Listener, V2Spec};
 use crate::model::names::Part;
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
@@ -18,49 +21,101 @@ use crate::plan::balancer::stages::Stage;
 /// A call that leaves ALPN out keeps it. This value turns it off.
 const NO_ALPN: &str = "None";
 
-/// cloud-provider-aws misread `443, 8443`, and could not turn TLS on or off for a live port, so
-/// that port may speak another protocol than its annotations say.
-pub(super) fn unless_held(
+/// Changes the spec wherever a live port is to go on as it is. Returns the target group that each
+/// listener forwards to now, under the key of the group that it is to forward to.
+pub(super) fn keep_what_serves<'a>(
     builder: &mut PlanBuilder<'_>,
-    wanted: &NetworkListener,
-    live: Option<(&ObservedListener, &TargetGroup)>,
-) -> NetworkListener {
-    let mut listener = wanted.clone();
-    let Some((live, group)) = live else {
-        return listener;
-    };
-    let (asked, actual) = (
-        [wanted.front.protocol, wanted.backend.protocol],
-        [live.front.protocol, group.protocol],
-    );
-    let only_tls_differs = asked != actual
-        && asked
-            .iter()
-            .chain(&actual)
-            .all(|protocol| matches!(protocol, Protocol::Tcp | Protocol::Tls));
-    let show = |[front, back]: [Protocol; 2]| format!("{front} -> {back}");
-    let difference = format!(
-        "this asks for {} on port {}, but it is {}",
-        show(asked),
-        wanted.port,
-        show(actual)
-    );
-    if only_tls_differs
-        && builder.keeps_difference(SpecField::Protocols, &wanted.port.to_string(), &difference)
-    {
-        listener.backend.protocol = group.protocol;
-        if live.front.protocol != wanted.front.protocol {
-            listener.front = live.front.clone();
-            listener.extra_certificates.clear();
+    spec: &mut V2Spec,
+    found: &[ObservedListener],
+    owned: &[&'a TargetGroup],
+) -> BTreeMap<GroupKey, &'a TargetGroup> {
+    let mut serving = BTreeMap::new();
+    for wanted in &mut spec.listeners {
+        let Some(backend) = spec
+            .groups
+            .iter_mut()
+            .find(|group| group.key == wanted.default)
+        else {
+            continue;
+        };
+        let listener = found.iter().find(|listener| listener.port == wanted.port);
+        let arn = listener.and_then(|listener| listener.target_group.as_ref());
+        let group = owned.iter().copied().find(|group| Some(&group.arn) == arn);
+        defaults::keep_plain_text(builder, backend, listener.zip(group));
+        match (listener, group) {
+            (Some(listener), Some(group)) => {
+                keep_protocols(builder, (wanted, backend), (listener, group));
+                serving.insert(backend.key, group);
+            }
+            (Some(listener), None) if builder.is_adopting() => {
+                refuse_unknown_group(builder, listener)
+            }
+            _ => {}
         }
     }
-    listener
+    serving
+}
+
+/// Nothing is known of such a group, so moving the listener could change what the pods are sent.
+fn refuse_unknown_group(builder: &mut PlanBuilder<'_>, listener: &ObservedListener) {
+    let problem = match listener.target_group.as_ref().map(short_arn) {
+        Some(name) => format!(
+            "the target group {name}, which lacks the load balancer's ownership tags; copy them to it"
+        ),
+        None => "several target groups by weight, which elbow cannot keep; leave only one".into(),
+    };
+    builder
+        .findings
+        .error("", format!("port {} forwards to {problem}", listener.port));
+}
+
+/// cloud-provider-aws misread `443, 8443`, and could not turn TLS on or off for a live port, so
+/// that port may speak another protocol than its annotations say.
+fn keep_protocols(
+    builder: &mut PlanBuilder<'_>,
+    (wanted, backend): (&mut V2Listener, &mut Backend),
+    (live, group): (&ObservedListener, &TargetGroup),
+) {
+    let asked = [wanted.front.protocol, backend.protocol];
+    let actual = [live.front.protocol, group.protocol];
+    let is_tcp = |protocol: &Protocol| matches!(protocol, Protocol::Tcp | Protocol::Tls);
+    let only_tls_differs = asked != actual && asked.iter().chain(&actual).all(is_tcp);
+    let [asked, actual] = [asked, actual].map(|[front, back]| format!("{front} -> {back}"));
+    let port = wanted.port.to_string();
+    let difference = format!("this asks for {asked} on port {port}, but it is {actual}");
+    if only_tls_differs && builder.keeps_difference(SpecField::Protocols, &port, &difference) {
+        backend.protocol = group.protocol;
+        if live.front.protocol != wanted.front.protocol {
+            wanted.front = live.front.clone();
+            wanted.extra_certificates.clear();
+        }
+    }
 }
 
 pub(super) fn plan(
     builder: &mut PlanBuilder<'_>,
     balancer: &Arn,
-    wanted: &NetworkListener,
+    wanted: &[V2Listener],
+    groups: &[Planned],
+    found: &[ObservedListener],
+) {
+    for listener in wanted {
+        let live = found.iter().find(|live| live.port == listener.port);
+        // While its next group is idle, a listener stays as it is.
+        let group = groups
+            .iter()
+            .rfind(|group| group.spec.key == listener.default);
+        if let Some(group) = group.filter(|group| !group.is_idle) {
+            plan_one(builder, balancer, listener, &group.arn, live);
+        }
+    }
+    drop_others(builder, wanted, found);
+}
+
+fn plan_one(
+    builder: &mut PlanBuilder<'_>,
+    balancer: &Arn,
+    wanted: &V2Listener,
     target_group: &Arn,
     found: Option<&ObservedListener>,
 ) {
@@ -86,7 +141,7 @@ pub(super) fn plan(
             builder.push(Stage::Listeners, Action::Network(modify));
         }
         // Older controllers tagged no listener, and adoption is not to write.
-        if builder.context.ownership().of_part(&found.tags) {
+        if builder.context.ownership.of_part(&found.tags) {
             builder.retag(Resource::Network(found.arn.clone()), &found.tags);
         }
         found.arn.clone()
@@ -156,7 +211,7 @@ fn front(
 fn certificates(
     builder: &mut PlanBuilder<'_>,
     listener: &Arn,
-    wanted: &NetworkListener,
+    wanted: &V2Listener,
     found: &BTreeSet<String>,
 ) {
     let (port, extra) = (wanted.port, &wanted.extra_certificates);
@@ -184,11 +239,7 @@ fn certificates(
     );
 }
 
-pub(super) fn drop_others(
-    builder: &mut PlanBuilder<'_>,
-    wanted: &[NetworkListener],
-    found: &[ObservedListener],
-) {
+fn drop_others(builder: &mut PlanBuilder<'_>, wanted: &[V2Listener], found: &[ObservedListener]) {
     let dropped: Vec<_> = found
         .iter()
         .filter(|live| wanted.iter().all(|listener| listener.port != live.port))

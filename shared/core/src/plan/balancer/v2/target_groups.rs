@@ -1,0 +1,352 @@
+//! Target groups: each is edited in place where AWS allows, and otherwise replaced.
+
+use std::collections::BTreeMap;
+
+use super::attributes;
+use super::attributes::Scope;
+use crate::base::ids::Arn;
+use crate::cloud::action::{Action, Resource, Step};
+use crate::cloud::network::{
+    Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, Protocol, TargetGroup, is_on,
+};
+use crate::cloud::target::{BackendPool, Health, InstanceIds};
+use crate::model::balancer::{Backend, GroupKey, SpecField};
+use crate::model::names::Part;
+use crate::plan::balancer::adoption::WHOLE;
+use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::balancer::stages::Stage;
+use crate::plan::blocker::Blocker;
+
+const DEFAULT_SUCCESS_CODES: &str = "200-399";
+
+/// A target group as it will be.
+pub(super) struct Planned {
+    pub spec: Backend,
+    pub arn: Arn,
+    pub name: String,
+    pub attributes: Attributes,
+    /// No listener can move to it yet, because it has no pod.
+    pub is_idle: bool,
+    /// Whether any target is registered with it.
+    is_filled: bool,
+    members: InstanceIds,
+    /// When it may change: a group that has no traffic yet is filled before it gets any.
+    stage: Stage,
+}
+
+impl Planned {
+    fn new(spec: Backend, group: &TargetGroup) -> Self {
+        Self {
+            spec,
+            arn: group.arn.clone(),
+            name: group.name.clone(),
+            attributes: group.attributes.clone(),
+            is_idle: false,
+            is_filled: group
+                .health
+                .values()
+                .any(|health| *health != Health::Draining),
+            members: group.members.clone(),
+            stage: if group.balancers.is_empty() {
+                Stage::Fill
+            } else {
+                Stage::Backends
+            },
+        }
+    }
+
+    pub fn pool(&self) -> (BackendPool, InstanceIds, Stage) {
+        (
+            BackendPool::Group(self.arn.clone()),
+            self.members.clone(),
+            self.stage,
+        )
+    }
+}
+
+/// Each pod is registered with its own port, so then the group's is of no account.
+fn fits(group: &TargetGroup, wanted: &Backend) -> bool {
+    (group.protocol, group.kind) == (wanted.protocol, wanted.kind)
+        && (group.kind.is_ip || group.port == wanted.port)
+}
+
+/// The observed groups that are this owner's, and that no other load balancer uses.
+pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a TargetGroup> {
+    let context = builder.context;
+    let groups = context.observed.target_groups.iter();
+    groups
+        .filter(|group| {
+            context.ownership.of_part(&group.tags)
+                && group.balancers.iter().all(|user| user == balancer)
+        })
+        .collect()
+}
+
+/// `serving` has the group that now gets each key's traffic. One that cannot be left yet is among
+/// those returned, just before its idle successor.
+pub(super) fn plan(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &[Backend],
+    serving: &BTreeMap<GroupKey, &TargetGroup>,
+    owned: &[&TargetGroup],
+) -> Vec<Planned> {
+    let mut all = Vec::new();
+    for wanted in wanted {
+        let live = serving.get(&wanted.key).copied();
+        let mut next = plan_one(builder, wanted.clone(), live, owned);
+        // Pods have a writer of their own, so their new group cannot be filled by this plan.
+        let old = live.filter(|old| old.arn != next.arn && wanted.kind.is_ip && !next.is_filled);
+        if let Some(old) = old
+            .map(|old| as_it_is(&next.spec, old))
+            .filter(|old| old.is_filled)
+        {
+            let text = format!(
+                "port {} stays on the target group {} until {} has a pod",
+                wanted.key, old.name, next.name
+            );
+            builder.findings.warn("", text);
+            builder.plan.waits.blockers.push(Blocker::Pods);
+            builder.memory.target_groups.insert(old.name.clone());
+            next.is_idle = true;
+            all.push(old);
+        }
+        all.push(next);
+    }
+    all
+}
+
+fn as_it_is(wanted: &Backend, group: &TargetGroup) -> Planned {
+    let spec = Backend {
+        kind: group.kind,
+        protocol: group.protocol,
+        port: group.port,
+        health_check: group.health_check.clone(),
+        ..wanted.clone()
+    };
+    Planned::new(spec, group)
+}
+
+/// Deletes the owner's other groups.
+pub(super) fn retire(builder: &mut PlanBuilder<'_>, kept: &[Planned], owned: &[&TargetGroup]) {
+    for group in owned {
+        if kept.iter().all(|kept| kept.arn != group.arn) {
+            builder.retired_groups.insert(group.name.clone());
+            let deletion = Change::DeleteTargetGroup(group.arn.clone());
+            builder.push(Stage::Last, Action::Network(deletion));
+        }
+    }
+}
+
+/// A live group keeps the check that the other controller chose for it, or that it was adopted with:
+/// it may be passing. That ends when elbow changes what the check would meet.
+fn keep_live_check(builder: &mut PlanBuilder<'_>, wanted: &mut Backend, live: &TargetGroup) {
+    let (backends, port, found) = (
+        &builder.desired.backends,
+        wanted.key.to_string(),
+        &live.health_check,
+    );
+    let is_same = |check: &HealthCheck| (&check.probe, check.port) == (&found.probe, found.port);
+    let gains_header = wanted.proxy_protocol
+        && !is_on(&live.attributes, PROXY_PROTOCOL)
+        && !builder.would_keep_difference(SpecField::ProxyProtocol, &port);
+    // No check of a UDP port itself can pass, so a new group does not inherit one.
+    let is_new_for_udp =
+        wanted.protocol == Protocol::Udp && found.port.is_none() && !fits(live, wanted);
+    let is_dead = !live.kind.is_ip && found.port.is_some_and(|port| backends.is_given_up(port));
+    let is_outdated = gains_header || is_new_for_udp || is_dead || wanted.kind != live.kind;
+    if is_same(&wanted.health_check) || is_outdated {
+        return;
+    }
+    let upstream = backends
+        .as_upstream
+        .as_deref()
+        .and_then(|class| class.v2()?.group(wanted.key));
+    if let Some(upstream) = upstream.filter(|upstream| is_same(&upstream.health_check)) {
+        wanted.health_check = upstream.health_check.clone();
+        return;
+    }
+    let (asked, actual) = (wanted.health_check.target(), found.target());
+    let difference =
+        format!("this asks for the health check {asked} on port {port}, but it is {actual}");
+    if builder.keeps_check(&port, Some(&live.health), &difference) {
+        let check = &mut wanted.health_check;
+        (check.probe, check.port) = (found.probe.clone(), found.port);
+        check.success_codes.take_if(|_| found.probe == Probe::Tcp);
+    }
+}
+
+fn plan_one(
+    builder: &mut PlanBuilder<'_>,
+    mut wanted: Backend,
+    live: Option<&TargetGroup>,
+    owned: &[&TargetGroup],
+) -> Planned {
+    if let Some(live) = live {
+        keep_live_check(builder, &mut wanted, live);
+    }
+    let name = builder.context.names().target_group(&wanted);
+    let named = owned.iter().copied().filter(|group| group.name == name);
+    let found = live
+        .into_iter()
+        .chain(named)
+        .find(|group| fits(group, &wanted));
+    let check = health_check(builder, &wanted.health_check, live, found);
+    let mut calls = Vec::new();
+    let mut planned = if let Some(group) = found {
+        let is_kept = builder.behaviour.keeps_check_of == Some(wanted.port) && builder.adopted();
+        if differs(&check, &group.health_check) && !is_kept {
+            calls.push(Change::SetHealthCheck(group.arn.clone(), check));
+        }
+        builder.retag(Resource::Network(group.arn.clone()), &group.tags);
+        Planned::new(wanted, group)
+    } else {
+        let group = create(builder, name, &wanted, check);
+        Planned::new(wanted, &group)
+    };
+    builder.memory.target_groups.insert(planned.name.clone());
+
+    let proxy = sends_proxy_header(builder, &planned.spec, live);
+    let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
+    let scope = Scope::TargetGroup(planned.spec.protocol, planned.spec.kind);
+    let (extra, live) = (
+        &planned.spec.attributes,
+        live.map(|group| &group.attributes),
+    );
+    let changes = attributes::changes(builder, scope, &standard, extra, &planned.attributes, live);
+    if !changes.is_empty() {
+        planned.attributes.extend(changes.clone());
+        calls.push(Change::SetTargetGroupAttributes(
+            planned.arn.clone(),
+            changes,
+        ));
+    }
+    planned.spec.proxy_protocol = is_on(&planned.attributes, PROXY_PROTOCOL);
+    // kube-proxy cannot read the PROXY header. So the check leaves it before the header goes on, and
+    // returns to it after the header has gone off.
+    if !proxy {
+        calls.reverse();
+    }
+    let calls = calls.into_iter().map(Action::Network).collect();
+    builder.push(planned.stage, Step::Chain(calls));
+    planned
+}
+
+/// Returns the group as AWS will make it.
+fn create(
+    builder: &mut PlanBuilder<'_>,
+    name: String,
+    wanted: &Backend,
+    health_check: HealthCheck,
+) -> TargetGroup {
+    let all = &builder.context.observed.target_groups;
+    if all.iter().any(|group| group.name == name) {
+        let text = format!(
+            "a target group named {name} exists, and is not this load balancer's; delete it"
+        );
+        builder.findings.error("", text);
+    }
+    let create = Change::CreateTargetGroup {
+        name: name.clone(),
+        kind: wanted.kind,
+        protocol: wanted.protocol,
+        port: wanted.port,
+        health_check,
+        tags: builder.tags(Part::TargetGroup(&name, wanted.key)),
+    };
+    builder.push(Stage::Parts, Action::Network(create));
+    TargetGroup {
+        arn: Arn::pending(&name),
+        name,
+        ..TargetGroup::default()
+    }
+}
+
+fn sends_proxy_header(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &Backend,
+    live: Option<&TargetGroup>,
+) -> bool {
+    let (asked, port) = (wanted.proxy_protocol, wanted.key.to_string());
+    let differs = live.is_some_and(|group| is_on(&group.attributes, PROXY_PROTOCOL) != asked);
+    let [wish, actual] = if asked { ["on", "off"] } else { ["off", "on"] };
+    let difference = format!(
+        "the Service asks for the PROXY protocol to be {wish} for port {port}, but on the load \
+         balancer it is {actual}"
+    );
+    let is_kept = differs && builder.keeps_difference(SpecField::ProxyProtocol, &port, &difference);
+    asked != is_kept
+}
+
+/// Adds to the wanted check the defaults of optional settings that are no longer asked for.
+fn health_check(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &HealthCheck,
+    live: Option<&TargetGroup>,
+    found: Option<&TargetGroup>,
+) -> HealthCheck {
+    let (mut check, exists) = (wanted.clone(), found.is_some());
+    let was_set = builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists;
+    check.timeout = wanted
+        .timeout
+        .or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
+    let live = live.and_then(|group| group.health_check.success_codes.as_ref());
+    if let Some((wanted, live)) = wanted
+        .success_codes
+        .as_ref()
+        .zip(live)
+        .filter(|(wanted, live)| wanted != live)
+        && builder.keeps_difference(
+            SpecField::SuccessCodes,
+            WHOLE,
+            &format!("this asks for {wanted}, but the health check accepts {live}"),
+        )
+    {
+        check.success_codes = Some(live.clone());
+    } else if builder.manages("success-codes", wanted.success_codes.is_some())
+        && exists
+        && wanted.probe != Probe::Tcp
+    {
+        check
+            .success_codes
+            .get_or_insert_with(|| DEFAULT_SUCCESS_CODES.into());
+    }
+    check
+}
+
+/// The timeout to send though none is asked for. AWS refuses an interval that is shorter than the
+/// timeout in force, even if that is its own default.
+fn timeout(wanted: &HealthCheck, found: Option<&HealthCheck>, was_set: bool) -> Option<u32> {
+    let default = if matches!(wanted.probe, Probe::Http(_)) {
+        6
+    } else {
+        10
+    };
+    let in_force = found
+        .and_then(|found| found.timeout)
+        .filter(|_| !was_set)
+        .unwrap_or(default);
+    let interval = wanted
+        .interval
+        .or(found.and_then(|found| found.interval))
+        .unwrap_or(30);
+    // Only 10 and 10 is known to be allowed of equal values, besides any that AWS already has.
+    let is_as_found = found
+        .is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
+    if in_force < interval || (in_force, interval) == (10, 10) || is_as_found {
+        return was_set.then_some(default);
+    }
+    Some(default.min(interval.saturating_sub(1)))
+}
+
+fn differs(wanted: &HealthCheck, found: &HealthCheck) -> bool {
+    let filled = HealthCheck {
+        interval: wanted.interval.or(found.interval),
+        timeout: wanted.timeout.or(found.timeout),
+        success_codes: wanted
+            .success_codes
+            .clone()
+            .or_else(|| found.success_codes.clone()),
+        ..wanted.clone()
+    };
+    filled != *found
+}
