@@ -68,3 +68,12 @@ fn a_crash_while_proxy_goes_off_and_on_leaves_a_check_that_passes() {
         sim.apply(&proxied).converge();
     }
 }
+
+#[test]
+fn the_old_check_passes_while_both_the_group_and_the_check_change() {
+    for service in [crate::classic(), crate::network()] {
+        let mut sim = crate::serving(&service.clone().with("healthcheck-port", "10256"));
+        sim.apply(&service.with("security-groups", "sg-user"))
+            .converge();
+    }
+}

@@ -11,7 +11,7 @@ use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::cloud::network::TargetGroup;
 use crate::cloud::observed::Found;
-use crate::cloud::rules::Peer;
+use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target;
 use crate::cloud::target::{BackendPool, Health, InstanceIds};
 use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
@@ -19,10 +19,11 @@ use crate::model::convention::Advice;
 use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
 use crate::model::names::Naming;
-use crate::model::node_ingress::{NodeIngress, described};
+use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::targets::Targets;
 use crate::plan::balancer::Plan;
 use crate::plan::balancer::existing::revision;
+use crate::plan::node_rules::Needs;
 use crate::plan::targets::{Caution, Membership, TargetPlan};
 use crate::plan::{node_rules, targets};
 
@@ -45,7 +46,7 @@ pub(super) fn plan(
         return Err(builder.findings.0);
     }
 
-    let class_plan = match &desired.class {
+    let mut class_plan = match &desired.class {
         Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(Found::classic)),
         Class::Network(spec) => v2::plan(&mut builder, spec, found.and_then(Found::v2)),
     };
@@ -53,6 +54,9 @@ pub(super) fn plan(
         .findings
         .0
         .extend(desired.obstacles(&class_plan.as_built));
+    if let Some(found) = found {
+        admit_live_checks(context, found, &mut class_plan.needs);
+    }
     checks::judge(&mut builder, &class_plan.as_built, found);
     check_prefix_lists(&mut builder);
     builder.memory.pods.clone_from(&class_plan.pods);
@@ -95,6 +99,32 @@ pub(super) fn plan(
     );
     plan.status.exposure = Some(admission::with_nodes(context, &plan, exposure));
     Ok(plan)
+}
+
+/// A load balancer gets its new security group before its new health check. If the nodes admitted
+/// that group only on the new check's port, the old check would fail in between.
+fn admit_live_checks(context: Context<'_>, found: Found<'_>, choices: &mut [Needs]) {
+    let ports = admission::as_found(context, found).check_ports;
+    for needs in choices {
+        let by_port = needs
+            .settled
+            .iter()
+            .filter(|(rule, _)| rule.traffic != Traffic::All);
+        let mut sources: BTreeSet<_> = by_port
+            .filter_map(|(rule, _)| rule.source_group())
+            .collect();
+        sources.retain(|source| !found.groups().contains(source));
+        for source in sources.into_iter().cloned().map(Peer::Group) {
+            for rule in ports
+                .iter()
+                .map(|&port| Rule::new(Traffic::Tcp(port), &source))
+            {
+                if needs.moving.iter().all(|(need, _)| *need != rule) {
+                    needs.moving.push((rule, Purpose::Health));
+                }
+            }
+        }
+    }
 }
 
 fn layout(desired: &LoadBalancer, class_plan: &ClassPlan) -> Layout {
