@@ -1,49 +1,29 @@
 //! The leader's work: feeds the ledger with news, and carries out what it decides.
 
-use std::collections::VecDeque;
-use std::pin::pin;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::listed;
-use tokio::sync::watch;
-
 use elbow_core::event::report::{Kind, Report};
-use futures::StreamExt;
-use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use futures::stream::FuturesUnordered;
+use futures::channel::mpsc::{self, UnboundedReceiver};
+use futures::{Stream, StreamExt};
 use kube::Client;
-use tokio::time::{interval, sleep, timeout};
+use tokio::sync::watch::{Sender, channel};
+use tokio::time::{sleep, timeout};
 
-use crate::bus::{Bus, Link};
-use crate::cluster::{self, Patched, Sighting, WRITE_TIMEOUT};
+use crate::bus::Bus;
+use crate::cluster::{self, Error, Patched, Sighting, WRITE_TIMEOUT};
 use crate::election::Election;
 use crate::ledger::{Effect, Ledger, Live, Memory, Write, Written};
 use crate::notices::Notice;
 use crate::pods;
 use crate::telemetry::{Telemetry, explain};
+use crate::watch::{self, End, Outlets, Watcher};
 use crate::{Options, seconds};
-
-/// Services and Nodes.
-const KINDS: u32 = 2;
-const WRITES_AT_ONCE: usize = 8;
 
 /// A listing that is called for early comes no sooner than this after the last.
 const LISTING_PAUSE: Duration = Duration::from_secs(5);
-
-struct Leader<'a> {
-    options: &'a Options,
-    client: &'a Client,
-    election: &'a Election,
-    telemetry: &'a Telemetry,
-    link: &'a Link<'a>,
-    notices: UnboundedSender<(Live, Notice)>,
-    results: UnboundedReceiver<Report>,
-    memory: Memory,
-    /// For the task that follows the pods.
-    listing: watch::Sender<pods::Listing>,
-}
 
 /// Returns only if AWS keeps refusing this replica. Dropping it stops all of its work at once.
 pub async fn lead(
@@ -73,172 +53,180 @@ pub async fn lead(
             telemetry.failed_for("create an Event", &object, &error);
         }
     });
-    let memory = Memory::default();
-    let (listing, listings) = watch::channel(pods::Listing::default());
-    let follower = pods::Follower {
-        policy: options.policy(),
+    let outlets = &Outlets {
         client,
-        telemetry,
-        link,
-        notices: notices.clone(),
-        results: pod_results,
-        listings,
-        sequence: 0,
-    };
-    let mut leader = Leader {
-        options,
-        client,
-        election,
         telemetry,
         link,
         notices,
-        results,
-        memory,
-        listing,
     };
-    let listings = async {
-        loop {
-            match election.next_epoch().await {
-                Ok(epoch) => leader.serve(epoch).await,
-                Err(error) => telemetry.failed("store the next epoch", &error),
-            }
-            sleep(Duration::from_millis(500)).await;
-        }
-    };
+    let (listing, listings) = channel(pods::Listing::default());
+    let pods = pods::follow(options.policy(), outlets, pod_results, listings);
     tokio::select! {
-            () = link.run(inbox) => {}
-            () = tell => {}
-    () = sort => {}
-    () = follower.run(), if options.external_services => {}
-            never = listings => never,
-        }
-}
-
-impl Leader<'_> {
-    /// Lists the cluster and follows it, until it is time for the next full listing.
-    async fn serve(&mut self, epoch: Millis) {
-        let Self {
-            options,
-            client,
-            election,
-            telemetry,
-            link,
-            ..
-        } = *self;
-        self.listing.send_modify(|listing| listing.epoch = epoch);
-        let mut ledger = Ledger::new(options.policy(), &mut self.memory, epoch);
-        let mut sightings = Box::pin(cluster::watch(client));
-        let mut restored = pin!(election.restored());
-        let mut ticks = interval(Duration::from_millis(500));
-        let (mut waiting, mut writes) = (VecDeque::new(), FuturesUnordered::new());
-        let (mut begun, mut listed) = (0, 0);
-        let (mut listed_at, mut is_in_doubt) = (None::<Instant>, false);
-        loop {
-            tokio::select! {
-                Some(sighting) = sightings.next() => match sighting {
-                    // A watch that has to list again has missed things, and that calls for a new epoch.
-                    Ok(Sighting::Listing) if begun == KINDS => return,
-                    Ok(Sighting::Listing) => begun += 1,
-                    Ok(Sighting::Listed) => {
-                        listed += 1;
-                        if listed == KINDS {
-                            ledger.listed(Instant::now());
-                            listed_at = Some(Instant::now());
-                            telemetry.listings.inc();
-                            telemetry.ready.set(1);
-                            tracing::info!(epoch, "listed the cluster");
-                        }
-                    }
-                    Ok(Sighting::Present(live)) => ledger.saw(live, false, Instant::now()),
-                    Ok(Sighting::Gone(live)) => ledger.saw(live, true, Instant::now()),
-                    Err(error) => {
-                        telemetry.failed("watch the cluster", &error);
-                        // A snapshot must never come from a listing with a gap in it.
-                        if listed < KINDS {
-                            telemetry.ready.set(0);
-                            return sleep(Duration::from_secs(2)).await;
-                        }
-                        // The API server may come back on a restored etcd, where a resumed watch
-                        // would wait in silence for a version that is yet to be reached.
-                        is_in_doubt = true;
-                    }
-                },
-                () = &mut restored => {
-                    self.listing.send_modify(|listing| listing.restores += 1);
-                    return tracing::warn!("etcd has gone back in time; listing the cluster again");
-                }
-                Some(report) = self.results.next() => {
-                    telemetry.refused.set(0);
-                    ledger.answered(report, Instant::now());
-                }
-                Some((uid, written)) = writes.next() => ledger.written(&uid, written, Instant::now()),
-                _ = ticks.tick() => {
-                    let period = seconds(options.snapshot_seconds);
-                    let period = if is_in_doubt || ledger.is_forgotten { period.min(LISTING_PAUSE) } else { period };
-                    let is_busy = !writes.is_empty() || (ledger.awaits_digest() && !is_in_doubt);
-                    if listed_at.is_some_and(|time| time.elapsed() >= period) && !is_busy {
-                        if is_in_doubt || !ledger.list_again(Instant::now()) {
-                            return;
-                        }
-                        sightings.set(cluster::watch(client));
-                        (begun, listed, listed_at) = (0, 0, None);
-                    }
-                    log_resends(options, telemetry, &ledger.tick(Instant::now()));
-                }
-            }
-            for effect in ledger.effects.drain(..) {
-                match effect {
-                    Effect::Publish(urgency, event) => link.send(urgency, event),
-                    // The receiver lasts as long as this does, so sending cannot fail.
-                    Effect::Tell(live, notice) => drop(self.notices.unbounded_send((live, notice))),
-                    Effect::Write(live, write) => waiting.push_back((live, write)),
-                }
-            }
-            while writes.len() < WRITES_AT_ONCE
-                && let Some((live, change)) = waiting.pop_front()
-            {
-                writes.push(write(client, telemetry, &self.notices, live, change));
-            }
-            telemetry
-                .unanswered
-                .set(ledger.unanswered().try_into().unwrap_or(i64::MAX));
-        }
+        () = link.run(inbox) => {}
+        () = tell => {}
+        () = sort => {}
+        () = pods, if options.external_services => {}
+        () = follow(options, election, outlets, results, listing) => {}
     }
 }
 
-async fn write(
-    client: &Client,
-    telemetry: &Telemetry,
-    notices: &UnboundedSender<(Live, Notice)>,
-    live: Live,
-    write: Write,
-) -> (Uid, Written) {
-    let (uid, object) = (live.uid().clone(), live.title());
-    let written = match timeout(WRITE_TIMEOUT, cluster::write(client.clone(), live, write)).await {
-        Ok(Ok(Patched { live, denial })) => {
-            if let Some(denial) = denial {
-                drop(
-                    notices
-                        .unbounded_send((live.clone(), Notice::update_denied(&explain(&denial)))),
-                );
+/// Follows the Services and the Nodes, under a new epoch after each gap. It never returns.
+async fn follow(
+    options: &Options,
+    election: &Election,
+    outlets: &Outlets<'_>,
+    mut results: UnboundedReceiver<Report>,
+    listing: Sender<pods::Listing>,
+) {
+    let (telemetry, mut memory) = (outlets.telemetry, Memory::default());
+    loop {
+        match election.next_epoch().await {
+            Err(error) => telemetry.failed("store the next epoch", &error),
+            Ok(epoch) => {
+                listing.send_modify(|listing| listing.epoch = epoch);
+                let ledger = Ledger::new(options.policy(), &mut memory, epoch);
+                let mut objects = Objects {
+                    options,
+                    telemetry,
+                    ledger,
+                    epoch,
+                    listed_at: None,
+                    may_be_stale: false,
+                };
+                let serve = async {
+                    loop {
+                        match watch::run(&mut objects, outlets, &mut results).await {
+                            End::ListAgain => objects.listed_at = None,
+                            End::Gap => return,
+                            End::Failed => return sleep(Duration::from_secs(2)).await,
+                        }
+                    }
+                };
+                tokio::select! {
+                    () = serve => {}
+                    () = election.restored() => {
+                        listing.send_modify(|listing| listing.restores += 1);
+                        tracing::warn!("etcd has gone back in time; listing the cluster again");
+                    }
+                }
             }
-            Written::Done(live)
         }
-        Ok(Err(error)) if error.is_overtaken() => Written::Failed,
-        Ok(Err(error)) => {
-            telemetry.failed_for("patch an object", &object, &error);
-            if error.is_denial() {
-                Written::Denied(explain(&error))
-            } else {
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+/// The Services and the Nodes, for one epoch.
+struct Objects<'a> {
+    options: &'a Options,
+    telemetry: &'a Telemetry,
+    ledger: Ledger<'a>,
+    epoch: u64,
+    listed_at: Option<Instant>,
+    /// A watch has failed. The API server may come back on a restored etcd, where a resumed watch
+    /// would wait in silence for a version that is yet to be reached.
+    may_be_stale: bool,
+}
+
+impl Watcher for Objects<'_> {
+    type Object = Live;
+    type Write = (Live, Write);
+    type Written = (Uid, Written);
+    const KINDS: usize = 2;
+    const TICK: Duration = Duration::from_millis(500);
+
+    fn watch(client: &Client) -> impl Stream<Item = Result<Sighting, Error>> {
+        cluster::watch(client)
+    }
+
+    async fn write(outlets: &Outlets<'_>, (live, write): Self::Write) -> Self::Written {
+        let (uid, object) = (live.uid().clone(), live.title());
+        let failed = |error: &(dyn std::error::Error + 'static)| {
+            outlets
+                .telemetry
+                .failed_for("patch an object", &object, error)
+        };
+        let call = cluster::write(outlets.client.clone(), live, write);
+        let written = match timeout(WRITE_TIMEOUT, call).await {
+            Ok(Ok(Patched { live, denial })) => {
+                if let Some(denial) = denial {
+                    outlets.tell(live.clone(), Notice::update_denied(&explain(&denial)));
+                }
+                Written::Done(live)
+            }
+            Ok(Err(error)) if error.is_overtaken() => Written::Failed,
+            Ok(Err(error)) => {
+                failed(&error);
+                if error.is_denial() {
+                    Written::Denied(explain(&error))
+                } else {
+                    Written::Failed
+                }
+            }
+            Err(late) => {
+                failed(&late);
                 Written::Failed
             }
+        };
+        (uid, written)
+    }
+
+    fn saw(&mut self, live: Live, is_gone: bool) {
+        self.ledger.saw(live, is_gone, Instant::now());
+    }
+
+    fn listed(&mut self) {
+        self.ledger.listed(Instant::now());
+        self.listed_at = Some(Instant::now());
+        self.telemetry.listings.inc();
+        self.telemetry.ready.set(1);
+        tracing::info!(epoch = self.epoch, "listed the cluster");
+    }
+
+    fn failed(&mut self, error: &Error, is_listed: bool) -> ControlFlow<End> {
+        self.telemetry.failed("watch the cluster", error);
+        self.may_be_stale = true;
+        if is_listed {
+            return ControlFlow::Continue(());
         }
-        Err(late) => {
-            telemetry.failed_for("patch an object", &object, &late);
-            Written::Failed
+        // A snapshot must never come from a listing with a gap in it.
+        self.telemetry.ready.set(0);
+        ControlFlow::Break(End::Failed)
+    }
+
+    fn answered(&mut self, report: Report) {
+        self.telemetry.refused.set(0);
+        self.ledger.answered(report, Instant::now());
+    }
+
+    fn written(&mut self, (uid, written): Self::Written) {
+        self.ledger.written(&uid, written, Instant::now());
+    }
+
+    fn tick(&mut self, _: bool, is_writing: bool) -> ControlFlow<End> {
+        let mut period = seconds(self.options.snapshot_seconds);
+        if self.may_be_stale || self.ledger.is_forgotten {
+            period = period.min(LISTING_PAUSE);
         }
-    };
-    (uid, written)
+        let is_busy = is_writing || (self.ledger.awaits_digest() && !self.may_be_stale);
+        if self.listed_at.is_some_and(|time| time.elapsed() >= period) && !is_busy {
+            let goes_on = !self.may_be_stale && self.ledger.list_again(Instant::now());
+            return ControlFlow::Break(if goes_on { End::ListAgain } else { End::Gap });
+        }
+        log_resends(
+            self.options,
+            self.telemetry,
+            &self.ledger.tick(Instant::now()),
+        );
+        ControlFlow::Continue(())
+    }
+
+    fn take_effects(&mut self) -> Vec<Effect> {
+        let unanswered = self.ledger.unanswered().try_into();
+        self.telemetry
+            .unanswered
+            .set(unanswered.unwrap_or(i64::MAX));
+        std::mem::take(&mut self.ledger.effects)
+    }
 }
 
 fn log_resends(options: &Options, telemetry: &Telemetry, objects: &[String]) {

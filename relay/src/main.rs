@@ -12,6 +12,7 @@ mod notices;
 mod outbox;
 mod pods;
 mod telemetry;
+mod watch;
 
 use std::net::SocketAddr;
 use std::pin::pin;

@@ -58,10 +58,10 @@ pub struct Policy<'a> {
 }
 
 #[derive(Debug)]
-pub enum Effect {
+pub enum Effect<W = (Live, Write)> {
     Publish(Urgency, Outgoing),
-    /// Must be answered by [`Ledger::written`]. An object has one write under way at most.
-    Write(Live, Write),
+    /// Its outcome must be passed back. An object has one write under way at most.
+    Write(W),
     Tell(Live, Notice),
 }
 
@@ -472,7 +472,7 @@ impl<'a> Ledger<'a> {
                 self.memory.denied.remove(uid); // Someone else has written what was due.
             }
             self.effects
-                .extend(write.map(|write| Effect::Write(tracked.live.clone(), write)));
+                .extend(write.map(|write| Effect::Write((tracked.live.clone(), write))));
         }
         for (kind, event) in events {
             self.send((kind, uid.clone()), vec![event], now);

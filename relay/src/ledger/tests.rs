@@ -58,7 +58,7 @@ fn result(resource_version: u64, time: Millis, outcome: Outcome, hostname: Optio
 fn steps(ledger: &mut Ledger<'_>) -> Vec<String> {
     let step = |effect| match effect {
         Effect::Publish(_, event) => Some(event.topic.1.to_owned()),
-        Effect::Write(_, write) => Some(format!("{write:?}")),
+        Effect::Write((_, write)) => Some(format!("{write:?}")),
         Effect::Tell(..) => None,
     };
     ledger.effects.drain(..).filter_map(step).collect()

@@ -34,13 +34,7 @@ const POLL_PER_GROUP: Duration = Duration::from_millis(200);
 const REPEAT: Duration = Duration::from_hours(1);
 const WRITE_PAUSE: Duration = Duration::from_secs(2);
 
-#[derive(Debug)]
-pub enum Effect {
-    Publish(Urgency, Outgoing),
-    /// Must be answered by [`PodSets::written`].
-    Write(GateWrite),
-    Tell(Live, Notice),
-}
+pub type Effect = crate::ledger::Effect<GateWrite>;
 
 /// A Service whose targets are its pods.
 struct Served {
