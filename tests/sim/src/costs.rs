@@ -96,7 +96,7 @@ impl Target {
 
 /// For a cluster in which nothing happens.
 pub fn at_rest(life: &Life) -> Vec<Target> {
-    let (listing, sweep) = (&life.steps["a listing"], &life.steps["a sweep"]);
+    let listing = &life.steps["a listing"];
     let named = |what| format!("{}: {what}", life.size);
     vec![
         Target::count(
@@ -105,11 +105,10 @@ pub fn at_rest(life: &Life) -> Vec<Target> {
             4,
         ),
         Target::count(named("a listing's write units"), listing.write_units, 50),
-        Target::count(named("a sweep's write units"), sweep.write_units, 100),
         Target::new(
             named("dollars a month for listings and sweeps"),
             life.upkeep(),
-            6.0,
+            7.0,
         ),
     ]
 }

@@ -1,7 +1,7 @@
 //! Whose conventions a load balancer follows.
 //!
 //! elbow takes over from three programs, and each must be able to take over from elbow again. Their
-//! names and tags differ, and [`super::names`] has those. All else that differs is in [`Behaviour`],
+//! names and tags differ, and `names.rs` has those. All else that differs is in [`Behaviour`],
 //! so that a planner asks what to do, and never whose load balancer it is.
 
 use serde::Serialize;

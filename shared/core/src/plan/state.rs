@@ -75,15 +75,19 @@ pub struct TargetState {
     pub messages: Vec<Message>,
 }
 
-/// The part of a state that every change of a Node rewrites. It is stored apart from the rest, which
-/// is several times as large. Without it, the members are read from AWS.
+/// The part of a state that every change of a Node, and every sweep, rewrites. It is stored apart from
+/// the rest, which is several times as large. Without it, the members are read from AWS, and the last
+/// check only looks older than it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct TargetCache {
+pub struct StateCache {
     nodes: Option<Digest>,
     members: Option<Digest>,
     retargeted_at: Millis,
     wrote_at: Millis,
+    checked_at: Millis,
+    health_checked_at: Millis,
+    reported_at: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,19 +99,40 @@ pub enum Cleanup {
 }
 
 impl BalancerState {
-    pub fn target_cache(&self) -> TargetCache {
-        TargetCache {
+    pub fn cache(&self) -> StateCache {
+        StateCache {
             nodes: self.targets.nodes.clone(),
             members: self.targets.members.clone(),
             retargeted_at: self.targets.retargeted_at,
             wrote_at: self.wrote_at,
+            checked_at: self.spec.checked_at,
+            health_checked_at: self
+                .checkup
+                .as_ref()
+                .map_or(0, |checkup| checkup.summary.checked_at),
+            reported_at: self.spec.report.as_ref().map_or(0, |report| report.time),
         }
     }
 
-    pub fn with_target_cache(mut self, cache: TargetCache) -> Self {
+    pub fn with_cache(mut self, cache: StateCache) -> Self {
         (self.targets.nodes, self.targets.members) = (cache.nodes, cache.members);
         (self.targets.retargeted_at, self.wrote_at) = (cache.retargeted_at, cache.wrote_at);
+        let later = [cache.checked_at, cache.health_checked_at, cache.reported_at];
+        for (time, later) in self.times_of_looking().into_iter().zip(later) {
+            time.into_iter().for_each(|time| *time = later.max(*time));
+        }
         self
+    }
+
+    /// When AWS was last read, when its health was, and when the last result was sent.
+    fn times_of_looking(&mut self) -> [Option<&mut Millis>; 3] {
+        [
+            Some(&mut self.spec.checked_at),
+            self.checkup
+                .as_mut()
+                .map(|checkup| &mut checkup.summary.checked_at),
+            self.spec.report.as_mut().map(|report| &mut report.time),
+        ]
     }
 
     /// What stays true however the targets change afterwards.
@@ -117,10 +142,14 @@ impl BalancerState {
         lasting
     }
 
-    /// Differs between two states unless they differ only in the times of their last writes.
+    /// Differs between two states unless they differ only in the times that the cache holds.
     pub fn gist(&self) -> Digest {
         let mut timeless = self.clone();
         (timeless.targets.retargeted_at, timeless.wrote_at) = (0, 0);
+        // That it has ever been checked does count, because that shows that it has served.
+        for time in timeless.times_of_looking().into_iter().flatten() {
+            *time = Millis::from(*time > 0);
+        }
         Digest::of(&timeless)
     }
 

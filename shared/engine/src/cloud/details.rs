@@ -30,8 +30,6 @@ pub(crate) struct Interest {
     pub health: bool,
     /// The Classic load balancers that it is known to have.
     pub classic: BTreeSet<String>,
-    /// Whether to look for any other too.
-    pub thorough: bool,
 }
 
 impl<W: World> Reader<'_, W> {
@@ -44,20 +42,15 @@ impl<W: World> Reader<'_, W> {
     ) -> Result<ObservedBalancers, Error> {
         let names = |interest: &Interest| interest.search.classic_names().cloned();
         let can_be_named = interests.iter().all(|interest| names(interest).is_some());
+        let wanted: BTreeSet<_> = interests.iter().filter_map(names).flatten().collect();
         let classic = async {
             if are_others_needed || !can_be_named || !self.store.scale().await.is_crowded() {
-                let wanted: BTreeSet<_> = interests.iter().filter_map(names).flatten().collect();
                 return self.classic_balancers(|name| wanted.contains(name)).await;
             }
             let expected = interests
                 .iter()
                 .flat_map(|interest| interest.classic.clone());
-            let thorough = interests.iter().filter(|interest| interest.thorough);
-            self.classic_by_name(
-                &expected.collect(),
-                &thorough.filter_map(names).flatten().collect(),
-            )
-            .await
+            self.classic_by_name(&expected.collect(), &wanted).await
         };
         self.listing_with(classic).await
     }

@@ -25,7 +25,6 @@ pub(crate) async fn refresh(
         return Ok(());
     };
     let wanted = Wanted {
-        is_glance: false,
         subject: &fact.object,
         desired: &desired,
         state: &state,

@@ -64,7 +64,6 @@ pub(crate) async fn balancers(
         .collect();
     let wanted = facts.iter().zip(&desired).filter_map(|(fact, desired)| {
         Some(Wanted {
-            is_glance: false,
             subject: &fact.object,
             desired: desired.as_ref()?,
             state: state(fact),

@@ -82,17 +82,14 @@ impl BalancerStatus {
 
 pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error> {
     let store = &cx.store;
-    let (subjects, mut states, checks, routes, cluster, known) = try_join!(
+    let (subjects, states, routes, cluster, known) = try_join!(
         store.subjects(),
         store.balancer_states(),
-        store.checks(),
         store.routes_summary(),
         store.cluster(),
         store.known_nodes()
     )?;
-    for (key, slot) in &mut states.slots {
-        checks.apply(key, &mut slot.state);
-    }
+
     let sets = store
         .member_sets(
             states

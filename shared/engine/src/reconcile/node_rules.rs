@@ -20,19 +20,14 @@ use crate::world::World;
 /// The load balancers whose rules are not as they should be, by name.
 pub(crate) type Troubles = BTreeMap<String, Error>;
 
-/// The load balancers for whose sake the rules are looked at.
-#[derive(Debug)]
-pub(crate) struct Askers {
-    pub ingresses: Vec<NodeIngress>,
-    /// Nobody else can change what they need meanwhile.
-    pub are_leased: bool,
-}
-
 /// Brings the node rules in line with what each load balancer has saved that it needs.
+///
+/// `askers` are the needs of the leased load balancers for whose sake this is done. Where rules only
+/// have to be added for those, the other load balancers are not read.
 pub(crate) async fn sync(
     cx: &Context<'_, impl World>,
     cause: &'static str,
-    askers: Option<&Askers>,
+    askers: Option<&[NodeIngress]>,
 ) -> Result<Troubles, Error> {
     let mut lease = cx.store.lease_node_rules().await?;
     let troubles = sync_leased(cx, &mut lease, cause, askers).await;
@@ -43,13 +38,13 @@ async fn sync_leased(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<NodeRulesState>,
     cause: &'static str,
-    askers: Option<&Askers>,
+    askers: Option<&[NodeIngress]>,
 ) -> Result<Troubles, Error> {
     lease.state.recent.catch_up(cx.runtime).await;
     let mut groups = cx.reader.groups().await?;
     lease.state.recent.lay_over(&mut groups);
     if let Some(askers) = askers {
-        let ingresses: Vec<_> = askers.ingresses.iter().collect();
+        let ingresses: Vec<_> = askers.iter().collect();
         let NodeRulesState { recent, borrowed } = &mut lease.state;
         let plan = node_rules::plan(
             cx.settings,
@@ -57,7 +52,7 @@ async fn sync_leased(
             &ingresses,
             borrowed.spared(&ingresses, &[]),
         );
-        let will_do = plan.is_empty() || (askers.are_leased && plan.only_adds());
+        let will_do = plan.only_adds();
         // What is known of users' own groups is learnt and forgotten only with everyone in view.
         if will_do && borrowed.is_unused(&groups, &ingresses) {
             return Ok(apply(cx, recent, plan, &ingresses, cause).await);

@@ -1,16 +1,17 @@
 //! The lease on a load balancer.
 //!
-//! DynamoDB bills a write by the size of the whole item, and a Node's change takes and frees
-//! every load balancer's lease. So the lease and the [`TargetCache`] have a small item of their own, the
-//! turn. The state's item is written only when something else in it changes.
+//! DynamoDB bills a write by the size of the whole item, and every sweep and every change of a Node
+//! takes and frees each load balancer's lease. So the lease has a small item of its own, which also
+//! holds the few fields that those change: the [`StateCache`]. The large item with the rest of the
+//! state is written only when something else has changed.
 //!
-//! A turn's cache counts only beside the revision of the state that it names. Writing the state
-//! therefore voids it, and no crash can leave the two at odds.
+//! The cache describes one revision of the state. If the state has been written since, the cache may
+//! be wrong, and is ignored. So a crash between the two writes costs only a read of AWS.
 
 use elbow_core::base::digest::Digest;
 use elbow_core::base::{DAY, Millis};
 use elbow_core::input::subject::Key;
-use elbow_core::plan::state::{BalancerState, TargetCache};
+use elbow_core::plan::state::{BalancerState, StateCache};
 use serde::{Deserialize, Serialize};
 
 use super::{BALANCERS, IfDamaged, Slot, Store, Stored};
@@ -18,7 +19,7 @@ use crate::error::Error;
 use crate::world::World;
 
 pub(super) const LEASES: &str = "turn";
-/// Every full listing renews a turn. One that expires costs only a read of AWS.
+/// Every sweep renews the item. One that expires costs only a read of AWS.
 const LIFE: Millis = 15 * DAY;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -30,24 +31,24 @@ pub(super) struct LeaseItem {
     leased_until: Option<Millis>,
     /// The revision of the state that the cache belongs to.
     base: Option<String>,
-    cache: TargetCache,
+    cache: StateCache,
 }
 
-/// A turn is stored under a digest, so that a search of the table for a load balancer's key, or for
+/// A lease is stored under a digest, so that a search of the table for a load balancer's key, or for
 /// its Service's UID, finds only the items that are worth restoring.
 pub(super) fn lease_key(key: &str) -> String {
     Digest::of(&key).as_str().into()
 }
 
 impl LeaseItem {
-    /// What the two items say together. Read the turn first: a holder frees it last.
+    /// What the two items say together. Read the lease first: a holder frees it last.
     pub fn beside(self, stored: Option<Stored<Slot<BalancerState>>>) -> Slot<BalancerState> {
         let (revision, state) = stored
             .map(|stored| (stored.revision, stored.value.state))
             .unzip();
         let mut state = state.unwrap_or_default();
         if self.base == revision {
-            state = state.with_target_cache(self.cache);
+            state = state.with_cache(self.cache);
         }
         Slot {
             leased_until: self.leased_until,
@@ -63,12 +64,12 @@ struct Contents {
     expires: Option<Millis>,
 }
 
-/// A load balancer's state, and the right to change it or the chance to claim that.
+/// A load balancer's state, and the right to change it.
 #[derive(Debug)]
 #[must_use = "a lease that is not released blocks its key until it expires"]
 pub(crate) struct BalancerLease {
     key: String,
-    is_held: bool,
+
     lease_revision: Option<String>,
     state_revision: Option<String>,
     /// Absent while there is no readable item.
@@ -80,10 +81,6 @@ pub(crate) struct BalancerLease {
 }
 
 impl BalancerLease {
-    pub fn is_held(&self) -> bool {
-        self.is_held
-    }
-
     fn contents(&self) -> Contents {
         Contents {
             gist: self.state.lasting().gist(),
@@ -97,9 +94,7 @@ impl BalancerLease {
 }
 
 impl<W: World> Store<'_, W> {
-    /// Reads a key that nobody holds, and writes nothing. The first save or release then takes the
-    /// lease, and fails if anyone has had it in between.
-    pub async fn open_balancer(
+    pub async fn lease_balancer(
         &self,
         key: &Key,
         if_damaged: IfDamaged,
@@ -126,40 +121,22 @@ impl<W: World> Store<'_, W> {
         if slot.is_leased(self.runtime.now()) {
             return Err(Error::Busy(key));
         }
-        Ok(BalancerLease {
+        let mut lease = BalancerLease {
             key,
-            is_held: false,
             lease_revision,
             state_revision,
             expires: contents.as_ref().and_then(|contents| contents.expires),
             stored: contents,
             state: slot.state,
-        })
-    }
-
-    pub async fn lease_balancer(
-        &self,
-        key: &Key,
-        if_damaged: IfDamaged,
-    ) -> Result<BalancerLease, Error> {
-        let mut lease = self.open_balancer(key, if_damaged).await?;
-        self.claim(&mut lease).await?;
+        };
+        // The targets may change from now on, so the stored cache says nothing of them until the release.
+        let cache = lease.state.lasting().cache();
+        self.write_lease(&mut lease, Some(self.lease_end()), cache)
+            .await?;
         Ok(lease)
     }
 
-    /// The stored cache is empty from now until the release, so the targets may change meanwhile.
-    async fn claim(&self, lease: &mut BalancerLease) -> Result<(), Error> {
-        if !lease.is_held {
-            let cache = lease.state.lasting().target_cache();
-            self.write_lease(lease, Some(self.lease_end()), cache)
-                .await?;
-            lease.is_held = true;
-        }
-        Ok(())
-    }
-
     pub async fn save_balancer(&self, lease: &mut BalancerLease) -> Result<(), Error> {
-        self.claim(lease).await?;
         if !lease.is_stored() {
             self.write_state(lease).await?;
         }
@@ -168,7 +145,7 @@ impl<W: World> Store<'_, W> {
 
     pub async fn release_balancer(&self, mut lease: BalancerLease) -> Result<(), Error> {
         self.save_balancer(&mut lease).await?;
-        let cache = lease.state.target_cache();
+        let cache = lease.state.cache();
         self.write_lease(&mut lease, None, cache).await
     }
 
@@ -188,7 +165,7 @@ impl<W: World> Store<'_, W> {
         &self,
         lease: &mut BalancerLease,
         leased_until: Option<Millis>,
-        cache: TargetCache,
+        cache: StateCache,
     ) -> Result<(), Error> {
         let lease_item = LeaseItem {
             key: lease.key.clone(),

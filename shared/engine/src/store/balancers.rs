@@ -127,7 +127,7 @@ impl<W: World> Store<'_, W> {
         })
     }
 
-    /// Without its target cache.
+    /// Without its cache.
     pub async fn balancer_state(&self, key: &Key) -> Result<Option<BalancerState>, Error> {
         let stored = self
             .load::<Slot<BalancerState>>(BALANCERS, &key.to_string())

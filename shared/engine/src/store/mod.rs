@@ -8,8 +8,7 @@
 //! | `service`, `node` | UID | the latest fact, or a tombstone |
 //! | `api` | `api` | the same, for the kops manifest |
 //! | `balancer` | `service/UID`, `api` | the load balancer's state |
-//! | `turn` | digest of that key | its lease, and what its targets are known to match |
-//! | `check` | digest of a batch's first key | when each of the batch was last found right |
+//! | `turn` | digest of that key | its lease, what its targets are known to match, and when it was last checked |
 //! | `instance` | instance id | the last Nodes that named it |
 //! | `shared` | `nodes` | until when someone may be writing a Node |
 //! | `shared` | `node-rules`, `routes` | a lease, and that writer's state |
@@ -25,7 +24,7 @@
 
 mod balancer_lease;
 mod balancers;
-mod checks;
+
 mod facts;
 mod instances;
 mod lease;
@@ -48,7 +47,7 @@ use tokio::sync::OnceCell;
 
 pub(crate) use self::balancer_lease::BalancerLease;
 pub(crate) use self::balancers::States;
-pub(crate) use self::checks::Checks;
+
 pub(crate) use self::facts::{Entry, Recorded};
 pub(crate) use self::lease::{Lease, Slot};
 pub(crate) use self::node_records::NodeRecords;

@@ -1,4 +1,4 @@
-//! Digests, glances, the index of instances and reused readings save work, and miss nothing.
+//! Digests, the index of instances and reused readings save work, and miss nothing.
 
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
@@ -116,9 +116,7 @@ fn a_sweep_that_finds_nothing_still_answers_and_says_when_it_looked() {
 
     let after = sim.result(Kind::Service, "web");
     assert!(after.health.unwrap().checked_at >= before.health.unwrap().checked_at + 10 * MINUTE);
-    let mut own = stored
-        .iter()
-        .filter(|item| ["balancer", "turn"].contains(&&*item.partition));
+    let mut own = stored.iter().filter(|item| item.partition == "balancer");
     assert!(own.all(|item| sim.items().contains(item)));
 }
 
@@ -133,7 +131,7 @@ fn a_node_that_joins_rewrites_no_load_balancers_state() {
 }
 
 #[test]
-fn a_lost_turn_costs_only_a_read() {
+fn a_lost_lease_item_costs_only_a_read() {
     let mut sim = listed();
     sim.join(3).rest();
     let kept = sim

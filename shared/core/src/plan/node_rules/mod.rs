@@ -102,10 +102,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.blocked.is_empty()
-    }
-
     /// Such a plan is right even if it was made without most load balancers' needs. What is taken
     /// away, or does not fit, depends on them all.
     pub fn only_adds(&self) -> bool {

@@ -7,8 +7,7 @@ use futures::future::join_all;
 
 use super::{Applied, Planned, Scope};
 use crate::error::Error;
-use crate::reconcile::node_rules::{self, Askers};
-use crate::reconcile::{Context, drain};
+use crate::reconcile::{Context, drain, node_rules};
 use crate::world::World;
 
 pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
@@ -130,14 +129,12 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
     let Some(first) = due.first() else { return };
     // Pods' needs are stored elsewhere, and share their rules with every other Service's.
     let askers = (!cx.settings.external.enabled).then(|| {
-        let leases = || due.iter().map(|one| &one.leased.lease);
-        let ingresses = leases().flat_map(|lease| lease.state.memory.ingresses(&[]));
-        Askers {
-            ingresses: ingresses.map(NodeIngress::without_pending).collect(),
-            are_leased: leases().all(|lease| lease.is_held()),
-        }
+        let ingresses = due
+            .iter()
+            .flat_map(|one| one.leased.lease.state.memory.ingresses(&[]));
+        Vec::from_iter(ingresses.map(NodeIngress::without_pending))
     });
-    let outcome = node_rules::sync(cx, first.leased.cause, askers.as_ref()).await;
+    let outcome = node_rules::sync(cx, first.leased.cause, askers.as_deref()).await;
     for one in due {
         let state = &mut one.leased.lease.state;
         let ingresses = state.memory.node_ingresses();

@@ -140,10 +140,8 @@ pub(super) async fn release(cx: &Context<'_, impl World>, batch: Vec<Concluded>)
                              report,
                              error,
                          }| {
-        let was_held = leased.lease.is_held();
         let released = cx.store.release_balancer(leased.lease).await;
-        // A glance that has been overtaken knows less than whoever took the lease.
-        let report = report.filter(|_| was_held || released.is_ok());
+
         (report, (leased.key, error.map_or(released, Err)))
     };
     let ends = join_all(batch.into_iter().map(release)).await;

@@ -8,7 +8,7 @@
 pub(crate) mod dry_run;
 mod execute;
 mod finish;
-mod glance;
+
 pub(crate) mod planning;
 pub(crate) mod slots;
 pub(crate) mod spec;
@@ -28,7 +28,7 @@ use crate::store::BalancerLease;
 /// How far each key got.
 pub(crate) type Progress = BTreeMap<Key, Result<(), Error>>;
 
-/// A key that no other invocation can change, or for a glance, not without its being noticed.
+/// A key that no other invocation can change.
 #[derive(Debug)]
 struct Leased {
     key: Key,

@@ -34,8 +34,6 @@ pub(crate) struct Wanted<'a> {
     pub only_repairs: bool,
     /// Its health is worth a call.
     pub with_health: bool,
-    /// Nothing will be written on the strength of this plan.
-    pub is_glance: bool,
 }
 
 /// Whose load balancers the [`Reads`] must list.
@@ -103,7 +101,7 @@ impl Wanted<'_> {
             // Adoption keeps a health check unless it is failing.
             health: self.with_health || self.desired.may_replace(memory) || memory.origin.is_none(),
             classic: self.state.classic_names().cloned().collect(),
-            thorough: !(self.is_glance && self.state.is_engaged()),
+
             search: Search::new(settings, owner, self.desired, memory),
         }
     }

@@ -7,16 +7,15 @@ use elbow_core::base::{DAY, Millis};
 use elbow_core::event::Fact;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::subject::{Key, Subject};
-use elbow_core::plan::conclusion::{self, SpecLook};
-use elbow_core::plan::glance::{finds_no_work, is_promising};
-use elbow_core::plan::triage;
+use elbow_core::plan::conclusion::SpecLook;
+use elbow_core::plan::{conclusion, triage};
 use futures::future::join_all;
 
-use super::planning::{self, Plans, View, Wanted};
-use super::slots::{self, Booking};
+use super::planning::{Plans, View, Wanted};
+use super::slots::Booking;
 use super::targets::Balancers;
 use super::{
-    Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, glance,
+    Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, planning, slots,
 };
 use crate::error::{Error, all_of};
 use crate::reconcile::{Context, drain, pods};
@@ -61,62 +60,15 @@ pub(crate) async fn reconcile(
     requests.sort_by_key(|(_, request)| request.since.is_some());
     let mut progress = Progress::new();
     for batch in requests.chunks(cx.store.scale().await.specs_at_once()) {
-        let mut with_pods = glance_at(cx, batch, &mut progress).await;
-        let rest = batch.iter().filter(|(key, _)| !progress.contains_key(key));
-        let rest: Vec<_> = rest.collect();
-        with_pods.extend(look_at(cx, &rest, &mut progress).await);
+        let with_pods = look_at(cx, batch, &mut progress).await;
         fill_with_pods(cx, with_pods, &mut progress).await;
     }
     progress
 }
 
-/// Settles, without a lease, those of the sweep's keys that turn out to need no work. The others
-/// get no entry in `progress`.
-async fn glance_at(
-    cx: &Context<'_, impl World>,
-    batch: &[(Key, SpecRequest)],
-    progress: &mut Progress,
-) -> WithPods {
-    let opened_at = cx.now();
-    let open = async |(key, request): &(Key, SpecRequest)| {
-        let lease = cx.store.open_balancer(key, IfDamaged::Fail).await.ok()?;
-        let fact = cx.store.subject(key).await.ok()??;
-        let is_promising = is_promising(&fact, &lease.state);
-        let leased = Leased {
-            key: key.clone(),
-            cause: request.cause,
-            can_wait: request.may_yield,
-            lease,
-        };
-        is_promising.then_some(Opened {
-            leased,
-            request: *request,
-            fact: Ok(Some(fact)),
-        })
-    };
-    let swept = batch.iter().filter(|(_, request)| request.sweeping);
-    let mut opened: Vec<_> = join_all(swept.map(open))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
-    recall_checks(cx, &mut opened).await;
-    let mut before: BTreeMap<_, _> = opened
-        .iter()
-        .map(|one| (one.leased.key.clone(), one.leased.lease.state.clone()))
-        .collect();
-    let concluded = work_on(cx, opened, opened_at).await;
-    let with_pods = with_pods(&concluded);
-    let paired = concluded
-        .into_iter()
-        .filter_map(|one| Some((before.remove(&one.leased.key)?, one)));
-    progress.extend(glance::end(cx, paired.collect(), opened_at).await);
-    with_pods
-}
-
 async fn look_at(
     cx: &Context<'_, impl World>,
-    batch: &[&(Key, SpecRequest)],
+    batch: &[(Key, SpecRequest)],
     progress: &mut Progress,
 ) -> WithPods {
     let leases = batch
@@ -142,25 +94,11 @@ async fn look_at(
             fact,
         }
     };
-    let mut opened = join_all(leased.into_iter().map(open)).await;
-    recall_checks(cx, &mut opened).await;
+    let opened = join_all(leased.into_iter().map(open)).await;
     let concluded = work_on(cx, opened, started).await;
     let with_pods = with_pods(&concluded);
     progress.extend(finish::release(cx, concluded).await);
     with_pods
-}
-
-/// Adds what earlier glances have found. Without that, a key only looks less fresh than it is.
-async fn recall_checks(cx: &Context<'_, impl World>, batch: &mut [Opened]) {
-    if batch
-        .iter()
-        .any(|one| one.leased.lease.state.spec.checked_at > 0)
-        && let Ok(checks) = cx.store.checks().await
-    {
-        for Opened { leased, .. } in batch {
-            checks.apply(&leased.key, &mut leased.lease.state);
-        }
-    }
 }
 
 fn with_pods(batch: &[Concluded]) -> WithPods {
@@ -251,25 +189,13 @@ async fn work_on(
         && let Err(error) = drain::give_way(cx).await
     {
         let waiting = due.extract_if(.., |due| due.leased.can_wait);
-        concluded.extend(waiting.map(|due| put_off(cx, due, error.clone(), started)));
+        concluded.extend(waiting.map(|due| due.fail(cx, error.clone(), started)));
     }
     // A duplicate stops here, before the Nodes are read.
     if !due.is_empty() {
         concluded.extend(plan_and_apply(cx, due, started).await);
     }
     concluded
-}
-
-/// A glance that is put off leaves no trace.
-fn put_off(cx: &Context<'_, impl World>, due: Due, error: Error, started: Millis) -> Concluded {
-    if due.leased.lease.is_held() {
-        return finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
-    }
-    Concluded {
-        leased: due.leased,
-        report: None,
-        error: Some(error),
-    }
 }
 
 /// A key that has no object would otherwise keep its empty item for ever.
@@ -299,8 +225,7 @@ async fn plan_and_apply(
     due: Vec<Due>,
     started: Millis,
 ) -> Vec<Concluded> {
-    let fail =
-        |due: Due, error| finish::unplanned(cx, due.leased, Some(&due.look.fact), error, started);
+    let fail = |due: Due, error| due.fail(cx, error, started);
     let read = async {
         let known = if due.iter().all(|due| due.leased.key == Key::Api) {
             Balancers::Api.known_nodes(cx).await?
@@ -318,10 +243,9 @@ async fn plan_and_apply(
         };
         let mut plans = planning::plan(cx, &wanted, &known, view).await?;
 
-        let are_leased = due.iter().all(|due| due.leased.lease.is_held());
         let booking = match cx.settings.mode {
-            Mode::Enforce if are_leased => Booking::Firm,
-            Mode::Enforce | Mode::Observe => Booking::DryRun,
+            Mode::Enforce => Booking::Firm,
+            Mode::Observe => Booking::DryRun,
         };
         slots::ration(cx, &wanted, &mut plans, booking).await;
         Ok::<_, Error>((plans, known))
@@ -338,11 +262,7 @@ async fn plan_and_apply(
 
     let (mut planned, mut concluded) = (Vec::new(), Vec::new());
     for (due, plan) in due.into_iter().zip(plans) {
-        let lease = &due.leased.lease;
-        let may_write = lease.is_held() || cx.settings.mode == Mode::Observe;
         match plan {
-            // A Node may have changed unnoticed, so this is planned again under a lease.
-            Ok((_, plan)) if !may_write && !finds_no_work(&plan, &lease.state.memory) => {}
             Ok((verdict, plan)) => {
                 let scope = Scope::Spec {
                     look: due.look.into(),
@@ -375,6 +295,10 @@ async fn plan_and_apply(
 }
 
 impl Due {
+    fn fail(self, cx: &Context<'_, impl World>, error: Error, started: Millis) -> Concluded {
+        finish::unplanned(cx, self.leased, Some(&self.look.fact), error, started)
+    }
+
     fn wanted(&self) -> Wanted<'_> {
         let state = &self.leased.lease.state;
         Wanted {
@@ -382,7 +306,7 @@ impl Due {
             desired: &self.look.desired,
             state,
             with_health: self.look.is_recheck,
-            is_glance: !self.leased.lease.is_held(),
+
             only_repairs: self.sweeping && state.spec.accepted.is_some(),
         }
     }

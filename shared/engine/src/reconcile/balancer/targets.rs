@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::settings::Mode;
-use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Groups, Instances};
-use elbow_core::cloud::target::{self, BackendPool, InstanceIds};
+use elbow_core::cloud::target::{BackendPool, InstanceIds};
+use elbow_core::cloud::{classic, target};
 use elbow_core::input::subject::Key;
-use elbow_core::plan::balancer::{self, Plan};
+use elbow_core::plan::balancer::Plan;
 use elbow_core::plan::conclusion::Conclusions;
-use elbow_core::plan::glance;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::{BURST, InstanceChanges, MemberSets, TargetCheck};
+use elbow_core::plan::{balancer, right_targets};
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -120,7 +120,8 @@ async fn worth_leasing(
         slot.is_leased(cx.now()) || check.is_due(&slot.state, &sets, &request.changes)
     });
     let hopeful = slots.iter().filter(|(_, slot)| {
-        !slot.is_leased(cx.now()) && glance::may_have_right_targets(&slot.state, &mut check, &sets)
+        !slot.is_leased(cx.now())
+            && right_targets::may_have_right_targets(&slot.state, &mut check, &sets)
     });
     let hopeful = hopeful.map(|(key, slot)| (key, &slot.state)).collect();
     let right = found_right(cx, hopeful, &known, &sets).await;
@@ -130,7 +131,7 @@ async fn worth_leasing(
         .collect())
 }
 
-/// Those that a glance at EC2 shows to need nothing. Whoever takes a lease later reads it later.
+/// Those that a read of EC2 shows to need nothing. Whoever takes a lease later reads it later.
 async fn found_right(
     cx: &Context<'_, impl World>,
     states: Vec<(&Key, &BalancerState)>,
@@ -146,7 +147,9 @@ async fn found_right(
         let mut conclusions = Conclusions::new(cx.settings, TargetCheck::new(known), started);
         let found = right.len();
         for ((key, state), plan) in keys.into_iter().zip(states).zip(plans) {
-            if plan.is_ok_and(|plan| glance::has_right_targets(state, &plan, &mut conclusions)) {
+            if plan
+                .is_ok_and(|plan| right_targets::has_right_targets(state, &plan, &mut conclusions))
+            {
                 right.insert(key.clone());
             }
         }
