@@ -151,17 +151,7 @@ enum Command {
     /// Release a removal that is being held
     Approve(Consent),
     /// Send dead letters back to their functions
-    Redrive {
-        /// Only list them
-        #[arg(long)]
-        dry_run: bool,
-        /// Delete those that no function could read
-        #[arg(long, conflicts_with = "dry_run")]
-        discard_malformed: bool,
-        /// Take only the letter with this message id
-        #[arg(long, value_name = "ID")]
-        id: Option<String>,
-    },
+    Redrive(commands::redrive::Choice),
     /// List resources that were made for the cluster and belong to no known Service
     Orphans,
     /// Remove everything that elbow owns, once the cluster is gone
@@ -215,15 +205,8 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
             approved,
             detailed_exitcode,
         } => {
-            commands::plan::run(
-                &site().await?,
-                &paths,
-                context,
-                approved,
-                detailed_exitcode,
-                screen,
-            )
-            .await
+            let site = site().await?;
+            commands::plan::run(&site, &paths, context, approved, detailed_exitcode, screen).await
         }
         Command::Guardrails { paths, context } => {
             commands::guardrails::run(site().await?, &paths, context, screen).await
@@ -232,12 +215,8 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
             commands::status::run(&site().await?, name.as_deref(), live, screen).await
         }
         Command::Doctor { live, context } => {
-            commands::doctor::run(
-                &Site::open_unchecked(&place).await?,
-                (live || context.is_some()).then_some(context),
-                screen,
-            )
-            .await
+            let cluster = (live || context.is_some()).then_some(context);
+            commands::doctor::run(&Site::open_unchecked(&place).await?, cluster, screen).await
         }
         Command::Apply {
             files,
@@ -251,15 +230,8 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
                 remove: remove_old,
                 keep_seconds: None,
             };
-            commands::api::apply(
-                &site().await?,
-                &files.paths,
-                allowed,
-                &waiting,
-                consent.yes,
-                screen,
-            )
-            .await
+            let site = site().await?;
+            commands::api::apply(&site, &files.paths, allowed, &waiting, consent.yes, screen).await
         }
         Command::Delete {
             files,
@@ -274,18 +246,7 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         Command::Approve(consent) => {
             commands::approve::run(&site().await?, consent.yes, screen).await
         }
-        Command::Redrive {
-            dry_run,
-            discard_malformed,
-            id,
-        } => {
-            let choice = commands::redrive::Choice {
-                dry_run,
-                discard_malformed,
-                id,
-            };
-            commands::redrive::run(&site().await?, &choice, screen).await
-        }
+        Command::Redrive(choice) => commands::redrive::run(&site().await?, &choice, screen).await,
         Command::Orphans => commands::orphans::run(&site().await?, screen).await,
         Command::Teardown {
             consent,

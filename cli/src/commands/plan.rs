@@ -10,8 +10,9 @@ use elbow_core::base::message::Message;
 use elbow_core::event::{Fact, Version};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Ingress, Service};
+use elbow_core::input::subject::Subject;
 use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
-use elbow_engine::{Preview, Subject};
+use elbow_engine::Preview;
 use futures::try_join;
 
 use super::diff::{Diff, Section};

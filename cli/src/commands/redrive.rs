@@ -43,11 +43,17 @@ struct Letter {
     body: Value,
 }
 
-/// Which letters to take, and what to do with them.
+#[derive(Debug, clap::Args)]
 pub struct Choice {
-    pub dry_run: bool,
-    pub discard_malformed: bool,
-    pub id: Option<String>,
+    /// Only list them
+    #[arg(long)]
+    dry_run: bool,
+    /// Delete those that no function could read
+    #[arg(long, conflicts_with = "dry_run")]
+    discard_malformed: bool,
+    /// Take only the letter with this message id
+    #[arg(long, value_name = "ID")]
+    id: Option<String>,
 }
 
 pub async fn run(site: &Site, choice: &Choice, screen: &Screen) -> anyhow::Result<ExitCode> {

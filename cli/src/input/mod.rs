@@ -164,18 +164,11 @@ impl Inputs {
 
     /// `implied` is the kind of a typed List's items, which do not state their own.
     fn take(&mut self, mut value: Value, implied: Option<&str>, mut origin: Origin) {
-        let text = |pointer| {
-            value
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .map(str::to_owned)
-        };
-        let (kind, version) = (
-            text("/kind")
-                .or(implied.map(Into::into))
-                .unwrap_or_default(),
-            text("/apiVersion").unwrap_or_else(|| "v1".into()),
-        );
+        let text = |pointer| Some(value.pointer(pointer)?.as_str()?.to_owned());
+        let kind = text("/kind")
+            .or(implied.map(Into::into))
+            .unwrap_or_default();
+        let version = text("/apiVersion").unwrap_or_else(|| "v1".into());
         let name = text("/metadata/name").unwrap_or_default();
         let namespace = text("/metadata/namespace")
             .filter(|namespace| !namespace.is_empty())
@@ -195,65 +188,25 @@ impl Inputs {
                 "{} is not a kind of list, so kubectl applies none of its items; write List",
                 quoted(&kind)
             );
-            self.problems
-                .push(origin.locate(Message::error("kind", fix)));
+            self.note(&origin, Message::error("kind", fix));
         }
         match (kind.as_str(), version.as_str(), &mut value) {
             (_, _, Value::Array(items)) => {
                 self.take_items(std::mem::take(items), None, &origin, origin.prefix.clone())
             }
             (_, _, Value::Object(list)) if kind.ends_with("List") || is_misspelt_list => {
-                let items = list
-                    .get_mut("items")
-                    .and_then(Value::as_array_mut)
-                    .map(std::mem::take)
-                    .unwrap_or_default();
-                self.take_items(
-                    items,
-                    kind.strip_suffix("List"),
-                    &origin,
-                    format!("{}.items", origin.prefix)
-                        .trim_start_matches('.')
-                        .into(),
-                );
+                let items = list.get_mut("items").and_then(Value::as_array_mut);
+                let items = items.map(std::mem::take).unwrap_or_default();
+                let prefix = format!("{}.items", origin.prefix);
+                let prefix = prefix.trim_start_matches('.').into();
+                self.take_items(items, kind.strip_suffix("List"), &origin, prefix);
             }
-            ("Service", "v1", _) => {
-                self.quote_annotations(&mut value, &origin);
-                self.problems.extend(
-                    slips::of_service(&value)
-                        .into_iter()
-                        .map(|slip| origin.locate(slip)),
-                );
-                let allocates_node_ports = value.pointer("/spec/allocateLoadBalancerNodePorts")
-                    != Some(&Value::Bool(false));
-                if let Some(mut service) = self.decode::<Service>(value, &origin) {
-                    service.metadata.namespace = namespace;
-                    self.services.push(ServiceFile {
-                        service: service.trimmed(),
-                        allocates_node_ports,
-                        origin,
-                    });
-                }
-            }
+            ("Service", "v1", _) => self.take_service(value, namespace, origin),
             ("Node", "v1", _) => {
                 let node = self.decode(value, &origin).map(Node::trimmed);
                 self.nodes.extend(node);
             }
-            ("Cluster", _, _) if version.starts_with("kops") => {
-                let slips = misplaced_types(&value).into_iter();
-                self.problems.extend(slips.map(|slip| origin.locate(slip)));
-                let manifest = self
-                    .decode::<Cluster>(value, &origin)
-                    .map(|cluster| Manifest {
-                        cluster,
-                        ..Manifest::default()
-                    });
-                self.clusters.extend(manifest.map(|manifest| KopsFile {
-                    manifest,
-                    cluster: origin,
-                    groups: Vec::new(),
-                }));
-            }
+            ("Cluster", _, _) if version.starts_with("kops") => self.take_cluster(value, origin),
             ("InstanceGroup", _, _) if version.starts_with("kops") => {
                 let group = self.decode(value, &origin);
                 self.groups.extend(group.map(|group| (group, origin)));
@@ -267,24 +220,58 @@ impl Inputs {
                 };
                 let fix =
                     "a Service has `apiVersion: v1` and `kind: Service`, in just those letters";
-                self.problems
-                    .push(origin.locate(Message::error(field, fix)));
+                self.note(&origin, Message::error(field, fix));
             }
             _ if version.starts_with("kops") && !OTHER_KOPS_KINDS.contains(&kind.as_str()) => {
                 let fix = format!(
                     "{} is not one of kops' kinds; use Cluster or InstanceGroup",
                     quoted(&kind)
                 );
-                self.problems
-                    .push(origin.locate(Message::warning("kind", fix)));
+                self.note(&origin, Message::warning("kind", fix));
             }
             (_, _, Value::Null) => {}
-            ("", _, _) => self.problems.push(origin.locate(Message::warning(
-                "",
-                "this document has no kind, so it was skipped",
-            ))),
+            ("", _, _) => self.note(
+                &origin,
+                Message::warning("", "this document has no kind, so it was skipped"),
+            ),
             _ => {}
         }
+    }
+
+    fn take_service(&mut self, mut value: Value, namespace: String, origin: Origin) {
+        self.quote_annotations(&mut value, &origin);
+        let slips = slips::of_service(&value).into_iter();
+        self.problems.extend(slips.map(|slip| origin.locate(slip)));
+        let allocates_node_ports =
+            value.pointer("/spec/allocateLoadBalancerNodePorts") != Some(&Value::Bool(false));
+        if let Some(mut service) = self.decode::<Service>(value, &origin) {
+            service.metadata.namespace = namespace;
+            self.services.push(ServiceFile {
+                service: service.trimmed(),
+                allocates_node_ports,
+                origin,
+            });
+        }
+    }
+
+    fn take_cluster(&mut self, value: Value, origin: Origin) {
+        let slips = misplaced_types(&value).into_iter();
+        self.problems.extend(slips.map(|slip| origin.locate(slip)));
+        if let Some(cluster) = self.decode::<Cluster>(value, &origin) {
+            let manifest = Manifest {
+                cluster,
+                ..Manifest::default()
+            };
+            self.clusters.push(KopsFile {
+                manifest,
+                cluster: origin,
+                groups: Vec::new(),
+            });
+        }
+    }
+
+    fn note(&mut self, origin: &Origin, message: Message) {
+        self.problems.push(origin.locate(message));
     }
 
     /// Without a `---` between two documents, the keys of the second replace those of the first.

@@ -41,6 +41,46 @@ pub(super) async fn check(
             );
         }
     }
+    check_relay(site, &status, checks);
+    if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
+        checks.add(
+            "stack",
+            Level::Error,
+            count(letters, "dead letter"),
+            "see `elbow redrive --dry-run`",
+        );
+    }
+    check_sweep(site, &status, checks);
+    if let Some(mismatch) = relay_mismatch(&status, site) {
+        let fix = "give the chart's mode and loadBalancerClass the values of the stack's Mode and \
+                   LoadBalancerClass";
+        checks.add("stack", Level::Error, mismatch, fix);
+    }
+    check_balancers(&status, now, checks);
+    check_rival(site, &status, checks);
+    check_routes(site, &status, checks);
+    for violation in &status.out_of_bounds {
+        let fix = "bring the Service within the guardrail, or widen that parameter";
+        checks.add(
+            "guardrails",
+            Level::Error,
+            format!("out of bounds: {violation}"),
+            fix,
+        );
+    }
+    for held in status.held {
+        checks.add(
+            "stack",
+            Level::Error,
+            format!("held: {held}"),
+            "if that is right, run `elbow approve`",
+        );
+    }
+    Ok(())
+}
+
+fn check_relay(site: &Site, status: &Status, checks: &mut Checks) {
+    let now = site.now();
     let (level, finding) = match status.relay_heard_at {
         None => (Level::Warning, "the relay has never been heard".into()),
         Some(time) => (
@@ -58,25 +98,14 @@ pub(super) async fn check(
         finding,
         "install the relay, or read its log",
     );
-    if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(&status, now)) {
+    if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(status, now)) {
         let fix = "look in the relay's log for an object that it cannot send, and in `elbow \
                    redrive --dry-run`";
         checks.add("stack", Level::Warning, trouble, fix);
     }
-    if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
-        checks.add(
-            "stack",
-            Level::Error,
-            count(letters, "dead letter"),
-            "see `elbow redrive --dry-run`",
-        );
-    }
-    check_sweep(site, &status, checks);
-    if let Some(mismatch) = relay_mismatch(&status, site) {
-        let fix = "give the chart's mode and loadBalancerClass the values of the stack's Mode and \
-                   LoadBalancerClass";
-        checks.add("stack", Level::Error, mismatch, fix);
-    }
+}
+
+fn check_balancers(status: &Status, now: Millis, checks: &mut Checks) {
     for balancer in &status.balancers {
         if let Some((level, finding)) = trouble(balancer, now) {
             let name = &balancer.name;
@@ -107,26 +136,6 @@ pub(super) async fn check(
             "",
         );
     }
-    check_rival(site, &status, checks);
-    check_routes(site, &status, checks);
-    for violation in &status.out_of_bounds {
-        let fix = "bring the Service within the guardrail, or widen that parameter";
-        checks.add(
-            "guardrails",
-            Level::Error,
-            format!("out of bounds: {violation}"),
-            fix,
-        );
-    }
-    for held in status.held {
-        checks.add(
-            "stack",
-            Level::Error,
-            format!("held: {held}"),
-            "if that is right, run `elbow approve`",
-        );
-    }
-    Ok(())
 }
 
 /// When enforcing, the relay takes the other controller's finalizer off. So one that is there has

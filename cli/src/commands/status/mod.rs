@@ -210,56 +210,32 @@ fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
     lines
 }
 
-fn summary(
-    Overview {
-        status,
-        dead_letters,
-    }: &Overview,
-    site: &Site,
-) -> Vec<String> {
-    let (now, dash) = (site.now(), || "-".to_owned());
+fn balancer_table(status: &Status, now: Millis) -> Vec<String> {
+    const HEADINGS: [&str; 7] = [
+        "NAME", "RESULT", "CLASS", "SCHEME", "HEALTHY", "HOSTNAME", "DETAIL",
+    ];
+    if status.balancers.is_empty() {
+        return vec!["No load balancers.".into()];
+    }
+    let cell = |text: Option<&String>| (PLAIN, text.map_or("-", String::as_str).to_owned());
     let row = |balancer: &BalancerStatus| {
-        let hostname = balancer
-            .result
-            .as_ref()
-            .and_then(|result| result.hostname.clone());
+        let (layout, result) = (balancer.layout.as_ref(), balancer.result.as_ref());
         [
             (PLAIN, balancer.name.clone()),
             verdict(balancer),
-            (
-                PLAIN,
-                balancer
-                    .layout
-                    .as_ref()
-                    .map_or_else(dash, |layout| layout.class.clone()),
-            ),
-            (
-                PLAIN,
-                balancer
-                    .layout
-                    .as_ref()
-                    .map_or_else(dash, |layout| layout.scheme.clone()),
-            ),
+            cell(layout.map(|layout| &layout.class)),
+            cell(layout.map(|layout| &layout.scheme)),
             healthy(balancer),
-            (PLAIN, hostname.unwrap_or_else(dash)),
-            (PLAIN, headline(balancer, site.now())),
+            cell(result.and_then(|result| result.hostname.as_ref())),
+            (PLAIN, headline(balancer, now)),
         ]
     };
-    let mut lines = match status
-        .balancers
-        .iter()
-        .map(row)
-        .collect::<Vec<_>>()
-        .as_slice()
-    {
-        [] => vec!["No load balancers.".into()],
-        rows => table(
-            [
-                "NAME", "RESULT", "CLASS", "SCHEME", "HEALTHY", "HOSTNAME", "DETAIL",
-            ],
-            rows,
-        ),
-    };
+    table(HEADINGS, &Vec::from_iter(status.balancers.iter().map(row)))
+}
+
+fn summary(overview: &Overview, site: &Site) -> Vec<String> {
+    let (status, now) = (&overview.status, site.now());
+    let mut lines = balancer_table(status, now);
     let routes = match &status.routes {
         _ if site.settings.pod_cidrs.is_empty() => paint(PLAIN, "off"),
         Some(routes) if routes.checked_at > 0 => {
@@ -287,7 +263,7 @@ fn summary(
         ),
         (Some(time), None) => format!("last heard {}", ago(time, now)),
     };
-    let dead_letters = match dead_letters {
+    let dead_letters = match overview.dead_letters {
         None => paint(
             PLAIN,
             format_args!("unknown; pass --stack, or set {DEAD_LETTERS}"),
@@ -298,13 +274,8 @@ fn summary(
     lines.push(String::new());
     lines.extend(about_the_stack(status, site));
     lines.push(format!("Routes:        {routes}"));
-    lines.extend(
-        status
-            .routes
-            .iter()
-            .flat_map(|routes| &routes.messages)
-            .map(|message| format!("  {}", finding(message))),
-    );
+    let messages = status.routes.iter().flat_map(|routes| &routes.messages);
+    lines.extend(messages.map(|message| format!("  {}", finding(message))));
     lines.extend([
         format!("Relay:         {relay}"),
         format!("Dead letters:  {dead_letters}"),
@@ -313,12 +284,8 @@ fn summary(
         (!status.draining.is_empty())
             .then(|| format!("Draining:      {}", paint(PLAIN, listed(&status.draining)))),
     );
-    lines.extend(
-        status
-            .held
-            .iter()
-            .map(|held| format!("Held:          {}", paint(BAD, held))),
-    );
+    let held = status.held.iter();
+    lines.extend(held.map(|held| format!("Held:          {}", paint(BAD, held))));
     let violations = status.out_of_bounds.iter();
     lines.extend(violations.map(|text| format!("Out of bounds: {}", paint(BAD, text))));
     lines

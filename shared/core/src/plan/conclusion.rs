@@ -318,7 +318,8 @@ impl<'a> Conclusions<'a> {
             Verdict::Removed if !execution.would_do.is_empty() => Outcome::Planned,
             Verdict::Removed => {
                 if is_observing {
-                    state.memory = plan.memory.settled.clone(); // Another controller has left nothing of it.
+                    // Another controller has left nothing of it.
+                    state.memory = plan.memory.settled.clone();
                 }
                 let is_second_look = state.spec.cleanup.is_some() && look.is_recheck;
                 let is_verified = is_second_look && plan.writes.is_empty();

@@ -52,13 +52,8 @@ impl Inspection {
     ) -> Option<Checkup> {
         let pools = self.pools.as_ref()?;
         let since = |port: Port| {
-            let before = earlier.and_then(|earlier| {
-                earlier
-                    .listeners
-                    .iter()
-                    .find(|listener| listener.port == port)
-            });
-            match before {
+            let mut listeners = earlier.into_iter().flat_map(|earlier| &earlier.listeners);
+            match listeners.find(|listener| listener.port == port) {
                 Some(before) => before.down_since.unwrap_or(now),
                 None if built_at > 0 && earlier.is_none() => built_at,
                 None => now,
@@ -86,37 +81,7 @@ impl Inspection {
             .min_by_key(|pool| pool.healthy)
             .cloned()
             .unwrap_or_default();
-        let (state, message) = match pools
-            .iter()
-            .find(|pool| pool.listener_ports.iter().any(|port| down.contains(port)))
-        {
-            Some(pool) => (
-                Flow::Unhealthy,
-                format!(
-                    "no healthy target on port {}: {}",
-                    listed(down),
-                    cause(pool)
-                ),
-            ),
-            None if listeners.is_empty() => {
-                (Flow::Unhealthy, "the load balancer has no listener".into())
-            }
-            None if worst.healthy > 0 => {
-                (Flow::Healthy, "every listener has a healthy target".into())
-            }
-            None if worst.unknown > 0 => (
-                Flow::Unknown,
-                "AWS cannot check the targets at present".into(),
-            ),
-            None => (
-                Flow::Unknown,
-                format!(
-                    "no healthy target on port {} at present: {}",
-                    listed(&worst.listener_ports),
-                    cause(&worst)
-                ),
-            ),
-        };
+        let (state, message) = verdict(pools, &worst, &down);
         Some(Checkup {
             summary: HealthSummary {
                 state,
@@ -129,6 +94,27 @@ impl Inspection {
             listeners,
             ailments: ailments(pools),
         })
+    }
+}
+
+/// `down` holds the ports that have had no healthy target for longer than a new one needs.
+fn verdict(pools: &[PoolReading], worst: &PoolReading, down: &BTreeSet<Port>) -> (Flow, String) {
+    let is_down = |pool: &&PoolReading| pool.listener_ports.iter().any(|port| down.contains(port));
+    if let Some(pool) = pools.iter().find(is_down) {
+        let (ports, cause) = (listed(down), cause(pool));
+        let text = format!("no healthy target on port {ports}: {cause}");
+        (Flow::Unhealthy, text)
+    } else if pools.iter().all(|pool| pool.listener_ports.is_empty()) {
+        (Flow::Unhealthy, "the load balancer has no listener".into())
+    } else if worst.healthy > 0 {
+        (Flow::Healthy, "every listener has a healthy target".into())
+    } else if worst.unknown > 0 {
+        let text = "AWS cannot check the targets at present";
+        (Flow::Unknown, text.into())
+    } else {
+        let (ports, cause) = (listed(&worst.listener_ports), cause(worst));
+        let text = format!("no healthy target on port {ports} at present: {cause}");
+        (Flow::Unknown, text)
     }
 }
 

@@ -12,6 +12,7 @@ pub mod failure;
 pub mod foreign_instances;
 pub mod guardrails;
 pub mod health;
+pub mod interest;
 pub mod lag;
 pub mod listing;
 pub mod node_rules;

@@ -7,17 +7,18 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::base::external::BackendGroupUse;
-use crate::base::ids::GroupId;
+use crate::base::ids::{GroupId, Uid};
 use crate::base::settings::Settings;
 use crate::base::tags::{EXTERNAL_CLUSTER, EXTERNAL_STACK, SERVICE_NAME, Tags};
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, SecurityGroup};
-use crate::cloud::observed::ObservedBalancers;
+use crate::cloud::network;
+use crate::cloud::observed::{Found, ObservedBalancers};
 use crate::cloud::rules::Direction;
-use crate::cloud::{classic, network};
 use crate::model::backend_group;
+use crate::model::managed::ManagedState;
 use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress, described};
-use crate::model::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION};
+use crate::model::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION, Owner};
 use crate::plan::node_rules;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -28,6 +29,44 @@ pub struct Orphan {
     pub service: Option<String>,
     #[serde(skip)]
     pub removal: Action,
+}
+
+impl Orphan {
+    fn new(kind: &'static str, name: &str, service: Option<String>, removal: Action) -> Self {
+        let name = name.into();
+        Self {
+            kind,
+            name,
+            service,
+            removal,
+        }
+    }
+
+    fn group(group: &SecurityGroup) -> Self {
+        let removal = Action::DeleteGroup(group.id.clone());
+        Self::new("security group", &group.name, None, removal)
+    }
+
+    /// The rules that an action revokes, if it revokes any.
+    fn rules(removal: Action) -> Option<Self> {
+        let Action::Revoke { group, rules, .. } = &removal else {
+            return None;
+        };
+        let (name, is_any) = (format!("{} in {group}", rules.len()), !rules.is_empty());
+        is_any.then(|| Self::new("node rules", &name, None, removal))
+    }
+}
+
+/// The names that a Service's resources have if its UID alone decides them.
+pub fn names_by_uid(settings: &Settings, uid: Uid) -> impl Iterator<Item = String> {
+    let (namespace, name) = Default::default();
+    let owner = Owner::Service {
+        namespace,
+        name,
+        uid,
+    };
+    let memory = ManagedState::default();
+    memory.ownership(settings, &owner).fixed_names().into_iter()
 }
 
 /// Whether a load balancer has the kind of name that is derived from a Service's UID.
@@ -78,23 +117,14 @@ pub fn unused_backend_group(
                 rule.source_group() == Some(&backend.id)
                     && [FOLDED, INHERITED].contains(&text.as_str())
             });
-            orphans.extend((!rules.is_empty()).then(|| Orphan {
-                kind: "node rules",
-                name: format!("{} in {}", rules.len(), group.id),
-                service: None,
-                removal: Action::Revoke {
-                    group: group.id.clone(),
-                    direction: Direction::Ingress,
-                    rules,
-                },
+            let (group, direction) = (group.id.clone(), Direction::Ingress);
+            orphans.extend(Orphan::rules(Action::Revoke {
+                group,
+                direction,
+                rules,
             }));
         }
-        orphans.push(Orphan {
-            kind: "security group",
-            name: backend.name.clone(),
-            service: None,
-            removal: Action::DeleteGroup(backend.id.clone()),
-        });
+        orphans.push(Orphan::group(backend));
     }
     orphans
 }
@@ -107,7 +137,7 @@ pub fn find(
     groups: &Groups,
     known: &BTreeSet<String>,
 ) -> Vec<Orphan> {
-    let service = |name: &String, vpc: &String, tags: &Tags| {
+    let service = |name: &str, vpc: &str, tags: &Tags| {
         let own = tags
             .get(SERVICE_NAME)
             .filter(|_| settings.cluster.is_on(tags));
@@ -115,142 +145,80 @@ pub fn find(
             .filter(|_| *vpc == settings.vpc && !known.contains(name))
             .cloned()
     };
-    let orphan = |kind, name: &str, service, removal| Orphan {
-        kind,
-        name: name.into(),
-        service,
-        removal,
-    };
     let mut orphans = Vec::new();
     // The names, ARNs and groups of every load balancer that is not an orphan.
     let mut in_use: BTreeSet<&str> = known.iter().map(String::as_str).collect();
-    for found in &all.classic {
-        match service(&found.name, &found.vpc, &found.tags)
-            .filter(|_| is_service_balancer(&found.name) || found.tags.contains_key(EXTERNAL_STACK))
-        {
-            None => in_use.extend(
-                found
-                    .groups
-                    .iter()
-                    .map(GroupId::as_str)
-                    .chain([found.name.as_str()]),
-            ),
-            service => {
-                let removal = Action::Classic {
-                    name: found.name.clone(),
-                    change: classic::Change::Delete,
-                };
-                orphans.push(orphan(
-                    "Classic load balancer",
-                    &found.name,
-                    service,
-                    removal,
-                ));
-            }
+    for found in all.all() {
+        let (name, tags) = (found.name(), found.tags());
+        let is_for_a_service = is_service_balancer(name) || tags.contains_key(EXTERNAL_STACK);
+        let service = service(name, found.vpc(), tags);
+        if is_for_a_service && service.is_some() {
+            let kind = match found {
+                Found::Classic(_) => "Classic load balancer",
+                Found::V2(_) => "network load balancer",
+            };
+            orphans.push(Orphan::new(kind, name, service, found.deletion()));
+        } else {
+            in_use.extend(found.groups().iter().map(GroupId::as_str).chain([name]));
+            in_use.extend(found.v2().map(|found| found.arn.as_str()));
         }
     }
-    for found in &all.network {
-        match service(&found.name, &found.vpc, &found.tags)
-            .filter(|_| is_service_balancer(&found.name) || found.tags.contains_key(EXTERNAL_STACK))
-        {
-            None => in_use.extend(
-                found
-                    .groups
-                    .iter()
-                    .map(GroupId::as_str)
-                    .chain([found.name.as_str(), found.arn.as_str()]),
-            ),
-            service => {
-                let removal = Action::Network(network::Change::Delete(found.arn.clone()));
-                orphans.push(orphan(
-                    "network load balancer",
-                    &found.name,
-                    service,
-                    removal,
-                ));
-            }
+    let is_unused = |group: &&SecurityGroup| {
+        let is_ours = settings.cluster.is_on(&group.tags)
+            || external_service(settings, &group.tags, known).is_some();
+        let is_named =
+            known.contains(&group.name) || settings.elb_security_group.as_ref() == Some(&group.id);
+        is_ours && !is_named && was_made_for_another(group, &in_use)
+    };
+    let unused_groups: Vec<_> = groups.values().filter(is_unused).collect();
+    orphans.extend(node_rules(settings, groups, &unused_groups, &in_use));
+    for group in &all.target_groups {
+        let is_used = group
+            .balancers
+            .iter()
+            .any(|arn| in_use.contains(arn.as_str()));
+        let service = service(&group.name, &group.vpc, &group.tags);
+        if !is_used && group.name.starts_with("k8s-") && service.is_some() {
+            let removal = Action::Network(network::Change::DeleteTargetGroup(group.arn.clone()));
+            orphans.push(Orphan::new("target group", &group.name, service, removal));
         }
     }
+    orphans.extend(unused_groups.into_iter().map(Orphan::group));
+    orphans
+}
 
-    let unused_groups: Vec<_> = (groups.values())
-        .filter(|group| {
-            (settings.cluster.is_on(&group.tags)
-                || external_service(settings, &group.tags, known).is_some())
-                && !in_use.contains(group.id.as_str())
-                && !known.contains(&group.name)
-        })
-        .filter(|group| settings.elb_security_group.as_ref() != Some(&group.id))
-        .filter(
-            |group| match group.name.strip_prefix(CLASSIC_GROUP_PREFIX) {
-                Some(balancer) if is_service_balancer(balancer) => !in_use.contains(balancer),
-                _ => group.name.starts_with("k8s-") && group.description == NLB_GROUP_DESCRIPTION,
-            },
-        )
-        .collect();
-    let node_groups = groups
-        .values()
-        .filter(|group| settings.cluster.is_on(&group.tags));
-    let named = node_groups
-        .flat_map(|group| &group.ingress)
-        .filter_map(|(rule, text)| described(rule, text));
-    let gone: BTreeSet<_> = named
-        .map(|(balancer, _)| balancer)
-        .filter(|balancer| !in_use.contains(balancer))
-        .collect();
+/// Whether a group was made for a load balancer, and none that is in use has it.
+fn was_made_for_another(group: &SecurityGroup, in_use: &BTreeSet<&str>) -> bool {
+    match group.name.strip_prefix(CLASSIC_GROUP_PREFIX) {
+        _ if in_use.contains(group.id.as_str()) => false,
+        Some(balancer) if is_service_balancer(balancer) => !in_use.contains(balancer),
+        _ => group.name.starts_with("k8s-") && group.description == NLB_GROUP_DESCRIPTION,
+    }
+}
+
+/// The rules that admit an unused group, or that are described as a vanished load balancer's.
+fn node_rules(
+    settings: &Settings,
+    groups: &Groups,
+    unused_groups: &[&SecurityGroup],
+    in_use: &BTreeSet<&str>,
+) -> impl Iterator<Item = Orphan> {
+    let is_tagged = |group: &&SecurityGroup| settings.cluster.is_on(&group.tags);
+    let tagged = groups.values().filter(is_tagged);
+    let rules = tagged.flat_map(|group| &group.ingress);
+    let named = rules.filter_map(|(rule, text)| Some(described(rule, text)?.0));
+    let gone: BTreeSet<_> = named.filter(|name| !in_use.contains(name)).collect();
+    let needing_nothing = gone.into_iter().map(|balancer| NodeIngress {
+        balancer: balancer.into(),
+        ..NodeIngress::default()
+    });
     let sources = NodeIngress {
         sources: unused_groups.iter().map(|group| group.id.clone()).collect(),
         ..NodeIngress::default()
     };
-    let ingresses: Vec<_> = gone
-        .into_iter()
-        .map(|balancer| NodeIngress {
-            balancer: balancer.into(),
-            ..NodeIngress::default()
-        })
-        .chain([sources])
-        .collect();
-    for removal in node_rules::plan(
-        settings,
-        groups,
-        &ingresses.iter().collect::<Vec<_>>(),
-        |_, _| false,
-    )
-    .groups
-    .into_iter()
-    .flatten()
-    {
-        if let Action::Revoke { group, rules, .. } = &removal {
-            orphans.push(orphan(
-                "node rules",
-                &format!("{} in {group}", rules.len()),
-                None,
-                removal.clone(),
-            ));
-        }
-    }
-
-    for group in all.target_groups.iter().filter(|group| {
-        group
-            .balancers
-            .iter()
-            .all(|arn| !in_use.contains(arn.as_str()))
-    }) {
-        if let Some(service) =
-            service(&group.name, &group.vpc, &group.tags).filter(|_| group.name.starts_with("k8s-"))
-        {
-            let removal = Action::Network(network::Change::DeleteTargetGroup(group.arn.clone()));
-            orphans.push(orphan("target group", &group.name, Some(service), removal));
-        }
-    }
-    orphans.extend(unused_groups.into_iter().map(|group| {
-        orphan(
-            "security group",
-            &group.name,
-            None,
-            Action::DeleteGroup(group.id.clone()),
-        )
-    }));
-    orphans
+    let ingresses: Vec<_> = needing_nothing.chain([sources]).collect();
+    let plan = node_rules::plan(settings, groups, &Vec::from_iter(&ingresses), |_, _| false);
+    plan.groups.into_iter().flatten().filter_map(Orphan::rules)
 }
 
 #[cfg(test)]

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use elbow_core::plan::balancer::Search;
-
-use elbow_core::cloud::network::{self, Protocol};
+use elbow_core::cloud::network::Protocol;
 use elbow_core::cloud::observed::ObservedBalancers;
-use elbow_core::cloud::target::{self, BackendPool};
-
+use elbow_core::cloud::target::BackendPool;
+use elbow_core::cloud::{network, target};
+use elbow_core::plan::interest::Interest;
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 use tokio::sync::Semaphore;
@@ -15,22 +14,6 @@ use tokio::sync::Semaphore;
 use super::Reader;
 use crate::error::Error;
 use crate::world::World;
-
-/// What to look for on behalf of one owner.
-#[derive(Debug)]
-pub(crate) struct Interest {
-    pub search: Search,
-    /// Target groups that may be its own though no listener leads to them, by name.
-    pub target_groups: BTreeSet<String>,
-    /// Deleting needs no details.
-    pub details: bool,
-    /// Whether listeners' extra certificates matter.
-    pub certificates: bool,
-    /// Whether to spend a call on a Classic load balancer's health.
-    pub health: bool,
-    /// The Classic load balancers that it is known to have.
-    pub classic: BTreeSet<String>,
-}
 
 impl<W: World> Reader<'_, W> {
     /// A listing with all that these owners could have. It has everyone else's load balancers too,

@@ -10,7 +10,6 @@ mod tags;
 mod writer;
 mod zones;
 
-pub(crate) use self::details::Interest;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::writer::{Failures, Run, Writer};
 pub(crate) use self::zones::Survey;

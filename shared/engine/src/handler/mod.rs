@@ -50,6 +50,7 @@ pub enum Disposition {
 }
 
 type Done = Result<(), Error>;
+type Parsed<'a> = (&'a Result<Envelope, Malformed>, &'a Delivery<'a>);
 
 /// Returns one disposition for each delivery, in order.
 pub(crate) async fn handle(
@@ -57,24 +58,16 @@ pub(crate) async fn handle(
     function: Function,
     deliveries: &[Delivery<'_>],
 ) -> Vec<Disposition> {
-    let parsed: Vec<_> = deliveries
-        .iter()
-        .map(|delivery| parse(cx, function, delivery.body))
-        .collect();
-    let events: Vec<_> = parsed
-        .iter()
-        .flatten()
-        .map(|envelope| &envelope.event)
-        .collect();
+    let parse = |delivery: &Delivery<'_>| parse(cx, function, delivery.body);
+    let parsed: Vec<_> = deliveries.iter().map(parse).collect();
+    let events = Vec::from_iter(parsed.iter().flatten().map(|envelope| &envelope.event));
     let stopped = match tenant::claim(cx).await {
         Ok(None) => None,
         Ok(Some(refusal)) => Some(turn_away::answer(cx, &events, &refusal).await),
         Err(error) => Some(Err(error)),
     };
     if let Some(result) = stopped {
-        let dispose = |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match (
-            envelope, &result,
-        ) {
+        let dispose = |(envelope, delivery): Parsed<'_>| match (envelope, &result) {
             (Err(malformed), _) => Disposition::Malformed(malformed.clone()),
             (Ok(_), Err(error)) => defer(cx, error, delivery.receives),
             (Ok(_), Ok(())) => Disposition::Done,
@@ -108,37 +101,31 @@ pub(crate) async fn handle(
         .into_iter();
     record::follow_up(cx, &envelopes).await;
     let mut recorded = recorded.into_iter();
-    let dispose =
-        |(envelope, delivery): (&Result<Envelope, Malformed>, &Delivery<'_>)| match envelope {
-            Ok(Envelope { event, .. }) if sorting.is_ruled_out(event) => Disposition::Done,
-            // It may become elbow's concern at any moment, in an invocation whose read of EC2 lags.
-            Ok(Envelope { event, .. }) if sorting.is_foreign(event) => {
-                let result = await_ec2(cx, function, event, delivery.receives);
+    let dispose = |(envelope, delivery): Parsed<'_>| match envelope {
+        Ok(Envelope { event, .. }) if sorting.is_ruled_out(event) => Disposition::Done,
+        // It may become elbow's concern at any moment, in an invocation whose read of EC2 lags.
+        Ok(Envelope { event, .. }) if sorting.is_foreign(event) => {
+            let result = await_ec2(cx, function, event, delivery.receives);
+            dispose(cx, event, result, delivery.receives)
+        }
+        Ok(Envelope { event, .. }) => match recorded.next() {
+            // Nothing else holds the fact of an event that could not be recorded.
+            Some(Err(error)) => defer(cx, &error, delivery.receives),
+            _ => {
+                let result = results.next().unwrap_or(Ok(())).and(warned.clone());
+                let result =
+                    result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
                 dispose(cx, event, result, delivery.receives)
             }
-            Ok(Envelope { event, .. }) => match recorded.next() {
-                // Nothing else holds the fact of an event that could not be recorded.
-                Some(Err(error)) => defer(cx, &error, delivery.receives),
-                _ => {
-                    let result = results.next().unwrap_or(Ok(())).and(warned.clone());
-                    let result =
-                        result.and_then(|()| await_ec2(cx, function, event, delivery.receives));
-                    dispose(cx, event, result, delivery.receives)
-                }
-            },
-            Err(malformed) => {
-                cx.runtime.count("Malformed", 1);
-                Disposition::Malformed(malformed.clone())
-            }
-        };
+        },
+        Err(malformed) => {
+            cx.runtime.count("Malformed", 1);
+            Disposition::Malformed(malformed.clone())
+        }
+    };
     let dispositions: Vec<_> = parsed.iter().zip(deliveries).map(dispose).collect();
-    join_all(
-        deliveries
-            .iter()
-            .zip(&dispositions)
-            .map(|(delivery, disposition)| remember_why(cx, delivery, disposition)),
-    )
-    .await;
+    let ends = deliveries.iter().zip(&dispositions);
+    join_all(ends.map(|(delivery, disposition)| remember_why(cx, delivery, disposition))).await;
     dispositions
 }
 

@@ -7,9 +7,8 @@ use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
-use elbow_core::model::managed::ManagedState;
-use elbow_core::model::owner::Owner;
-use elbow_core::plan::orphans::{self, Orphan};
+use elbow_core::plan::orphans;
+use elbow_core::plan::orphans::Orphan;
 use futures::try_join;
 
 use super::Context;
@@ -48,16 +47,7 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
         .chain(unreadable)
         .map(Uid::from)
         .chain(cluster.absent.services);
-    let names = |uid| {
-        let owner = Owner::Service {
-            namespace: String::new(),
-            name: String::new(),
-            uid,
-        };
-        ManagedState::default()
-            .ownership(cx.settings, &owner)
-            .fixed_names()
-    };
+    let names = |uid| orphans::names_by_uid(cx.settings, uid);
     let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).flat_map(names).collect();
     let services = facts.items.iter().map(|stored| &stored.value.object);
     known.extend(

@@ -146,6 +146,25 @@ pub(crate) async fn plan(
     Ok((survey, plan))
 }
 
+impl Pass {
+    fn done(reports: Vec<Report>) -> Self {
+        let progress = Ok(());
+        Self { reports, progress }
+    }
+}
+
+fn await_ec2(
+    cx: &Context<'_, impl World>,
+    state: &mut RoutesState,
+    plan: &routes::Plan,
+    checked_at: Millis,
+) -> Result<(), Error> {
+    let (unlisted, now) = (&mut state.unlisted, cx.now());
+    let until = unlisted.doubted_until(plan, cx.settings, checked_at, now);
+    let reason = "EC2 may not show yet that an ended instance's routes are dead".into();
+    until.map_or(Ok(()), |_| Err(Error::NotYet { reason, until }))
+}
+
 async fn pass(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<RoutesState>,
@@ -167,10 +186,7 @@ async fn pass(
         || cx.settings.pod_cidrs.is_empty()
     {
         let reports = asked.map(|fact| reporter(cx).confirm(fact, &state.summary.messages));
-        return Ok(Pass {
-            reports: reports.collect(),
-            progress: Ok(()),
-        });
+        return Ok(Pass::done(reports.collect()));
     }
 
     state.is_through = false;
@@ -191,10 +207,7 @@ async fn pass(
                 messages: vec![problem],
                 ..state.summary
             };
-            return Ok(Pass {
-                reports,
-                progress: Ok(()),
-            });
+            return Ok(Pass::done(reports));
         }
     };
     let (failures, written) = match cx.settings.mode {
@@ -203,16 +216,7 @@ async fn pass(
     };
 
     let state = &mut lease.state;
-    let doubted_until = state
-        .unlisted
-        .doubted_until(&plan, cx.settings, checked_at, cx.now());
-    let mut progress = written.and(doubted_until.map_or(Ok(()), |until| {
-        let reason = "EC2 may not show yet that an ended instance's routes are dead".into();
-        Err(Error::NotYet {
-            reason,
-            until: Some(until),
-        })
-    }));
+    let mut progress = written.and(await_ec2(cx, state, &plan, checked_at));
     let saw_all = survey.outage.is_none();
     if let Some(outage) = survey.outage {
         // Nothing is known of the other Nodes, so they get no result.

@@ -8,7 +8,7 @@ use elbow_core::event::{Fact, Listed, RECONCILE_REQUESTED, Snapshot, Version};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
-use elbow_core::plan::listing::Objects;
+use elbow_core::plan::listing::{ClusterState, Objects};
 use elbow_core::plan::snapshot;
 use elbow_core::plan::snapshot::{Conclusion, Record, Records, Sample};
 use elbow_core::plan::sweep::{node_requests, service_requests};
@@ -135,16 +135,12 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
         let known = (records(&services, is_wanted), records(&nodes, |_| true));
         match snapshot::conclude(epoch, &parts, &known.0, &known.1, &cluster, cx.now()) {
             Conclusion::Incomplete { awaited } => {
-                wait(format!(
-                    "{awaited} objects in the snapshot are not recorded yet"
-                ))
-                .await?;
+                let reason = format!("{awaited} objects in the snapshot are not recorded yet");
+                wait(reason).await?;
             }
             Conclusion::Overtaken => {
-                break (
-                    Outcome::Ignored,
-                    Some(Message::info("a later snapshot is complete")),
-                );
+                let message = Message::info("a later snapshot is complete");
+                break (Outcome::Ignored, Some(message));
             }
             Conclusion::Held(hold) => {
                 tracing::warn!("{}", hold.reason);
@@ -173,19 +169,25 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
             }
         }
     };
+    answer(cx, epoch, &cluster, outcome, message).await
+}
+
+async fn answer(
+    cx: &Context<'_, impl World>,
+    epoch: Millis,
+    cluster: &ClusterState,
+    outcome: Outcome,
+    message: Option<Message>,
+) -> Result<(), Error> {
     let report = Report {
         takes_digests: outcome == Outcome::Ready,
         ..Report::for_snapshot(epoch, cx.now(), outcome)
     };
     // The relay logs what a snapshot's result says.
-    let mismatch = cluster
-        .relay_mismatch(cx.settings)
-        .map(|text| Message::warning("", text));
-    cx.runtime
-        .report(vec![
-            report.with_messages(message.into_iter().chain(mismatch).collect()),
-        ])
-        .await
+    let mismatch = cluster.relay_mismatch(cx.settings);
+    let mismatch = mismatch.map(|text| Message::warning("", text));
+    let report = report.with_messages(message.into_iter().chain(mismatch).collect());
+    cx.runtime.report(vec![report]).await
 }
 
 /// Whether each of these has been recorded in this epoch or a later one, or cannot be read.

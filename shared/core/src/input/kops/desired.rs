@@ -92,48 +92,17 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
         );
         return Err(findings.0);
     };
-    let mut choice = |name: &str, value: &str, [default, other]: [&str; 2]| {
-        if !["", default, other].contains(&value) {
-            findings.error(
-                field(name),
-                format!("{} is not valid; use {default} or {other}", quoted(value)),
-            );
-        }
-        value == other
-    };
-    let scheme = if choice("type", &balancer.kind, ["Public", "Internal"]) {
-        Scheme::Internal
-    } else {
-        Scheme::InternetFacing
-    };
-    let is_network = choice("class", &balancer.class, ["Classic", "Network"]);
-    if is_network && scheme == Scheme::Internal && balancer.use_for_internal_api {
-        findings.error(
-            field("useForInternalApi"),
-            "true is not possible on an Internal Network load balancer, which cannot hairpin; \
-             remove it",
-        );
-    }
-    if balancer
-        .access_log
-        .as_ref()
-        .is_some_and(|log| log.bucket.is_empty())
-    {
-        findings.error(
-            field("accessLog.bucket"),
-            "is empty; name a bucket, or remove accessLog",
-        );
+    let (scheme, is_network) = scheme_and_class(&balancer, &mut findings);
+    let log = balancer.access_log.as_ref();
+    if log.is_some_and(|log| log.bucket.is_empty()) {
+        let text = "is empty; name a bucket, or remove accessLog";
+        findings.error(field("accessLog.bucket"), text);
     }
     let (placement, dual_stack) =
         placement::parse(manifest, &balancer, scheme, is_network, &mut findings);
     let class = if is_network {
-        Class::Network(network(
-            manifest,
-            &balancer,
-            dual_stack,
-            settings,
-            &mut findings,
-        ))
+        let spec = network(manifest, &balancer, dual_stack, settings, &mut findings);
+        Class::Network(spec)
     } else {
         Class::Classic(classic(manifest, &balancer, &mut findings))
     };
@@ -159,35 +128,43 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     })
 }
 
+/// The scheme, and whether it is a Network load balancer.
+fn scheme_and_class(balancer: &Balancer, findings: &mut Findings) -> (Scheme, bool) {
+    let mut choice = |name: &str, value: &str, [default, other]: [&str; 2]| {
+        if !["", default, other].contains(&value) {
+            let text = format!("{} is not valid; use {default} or {other}", quoted(value));
+            findings.error(field(name), text);
+        }
+        value == other
+    };
+    let is_internal = choice("type", &balancer.kind, ["Public", "Internal"]);
+    let is_network = choice("class", &balancer.class, ["Classic", "Network"]);
+    if !is_internal {
+        return (Scheme::InternetFacing, is_network);
+    }
+    if is_network && balancer.use_for_internal_api {
+        let text = "true is not possible on an Internal Network load balancer, which cannot \
+                    hairpin; remove it";
+        findings.error(field("useForInternalApi"), text);
+    }
+    (Scheme::Internal, is_network)
+}
+
 fn sources(balancer: &Balancer, dual_stack: bool) -> BTreeMap<SpecField, Source> {
-    let sources = [
-        (
-            SpecField::Class,
-            field("class"),
-            Digest::of(&balancer.class),
-        ),
-        (SpecField::Scheme, field("type"), Digest::of(&balancer.kind)),
-        (
-            SpecField::Subnets,
-            field("subnets"),
-            Digest::of(&balancer.subnets),
-        ),
-        (SpecField::Groups, BALANCER.into(), Digest::of(&())),
-        (SpecField::Clients, ACCESS.into(), Digest::of(&())),
-        (
-            SpecField::Protocols,
-            field("sslCertificate"),
-            Digest::of(&balancer.ssl_certificate),
-        ),
-        (
-            SpecField::AddressType,
-            "spec.subnets".into(),
-            Digest::of(&dual_stack),
-        ),
-    ];
-    sources
-        .map(|(part, field, digest)| (part, Source { field, digest }))
-        .into()
+    let source = |field: String, digest| Source { field, digest };
+    let own = |name, value: &String| source(field(name), Digest::of(value));
+    let subnets = source(field("subnets"), Digest::of(&balancer.subnets));
+    let certificate = own("sslCertificate", &balancer.ssl_certificate);
+    let address_type = source("spec.subnets".into(), Digest::of(&dual_stack));
+    BTreeMap::from([
+        (SpecField::Class, own("class", &balancer.class)),
+        (SpecField::Scheme, own("type", &balancer.kind)),
+        (SpecField::Subnets, subnets),
+        (SpecField::Groups, source(BALANCER.into(), Digest::of(&()))),
+        (SpecField::Clients, source(ACCESS.into(), Digest::of(&()))),
+        (SpecField::Protocols, certificate),
+        (SpecField::AddressType, address_type),
+    ])
 }
 
 fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) -> ClassicSpec {
@@ -269,6 +246,36 @@ fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) ->
     }
 }
 
+fn check_network_fields(balancer: &Balancer, findings: &mut Findings) {
+    let arn = &balancer.ssl_certificate;
+    let is_arn = arn.starts_with("arn:") && arn.bytes().all(|b| b.is_ascii_graphic());
+    if !arn.is_empty() && !is_arn {
+        let text = format!("{} is not valid; use a certificate's ARN", quoted(arn));
+        findings.error(field("sslCertificate"), text);
+    }
+    if let Some(policy) = &balancer.ssl_policy
+        && (arn.is_empty() || !is_plain(policy, 100))
+    {
+        let fix = if arn.is_empty() {
+            "needs sslCertificate"
+        } else {
+            "is not the name of a security policy"
+        };
+        let text = format!("{} {fix}; correct or remove it", quoted(policy));
+        findings.error(field("sslPolicy"), text);
+    }
+    let (log, idle) = (balancer.access_log.as_ref(), balancer.idle_timeout_seconds);
+    let has_interval = log.is_some_and(|log| log.interval != 0);
+    let classic_only = [
+        ("idleTimeoutSeconds", idle.is_some()),
+        ("accessLog.interval", has_interval),
+    ];
+    for (name, _) in classic_only.into_iter().filter(|&(_, set)| set) {
+        let text = "has no effect on a Network load balancer; remove it";
+        findings.warn(field(name), text);
+    }
+}
+
 fn network(
     manifest: &Manifest,
     balancer: &Balancer,
@@ -276,50 +283,8 @@ fn network(
     settings: &Settings,
     findings: &mut Findings,
 ) -> V2Spec {
+    check_network_fields(balancer, findings);
     let certificate = Some(&balancer.ssl_certificate).filter(|arn| !arn.is_empty());
-    if let Some(arn) = certificate
-        .filter(|arn| !arn.starts_with("arn:") || !arn.bytes().all(|b| b.is_ascii_graphic()))
-    {
-        findings.error(
-            field("sslCertificate"),
-            format!("{} is not valid; use a certificate's ARN", quoted(arn)),
-        );
-    }
-    if let Some(policy) = balancer
-        .ssl_policy
-        .as_ref()
-        .filter(|policy| certificate.is_none() || !is_plain(policy, 100))
-    {
-        let fix = if certificate.is_none() {
-            "needs sslCertificate"
-        } else {
-            "is not the name of a security policy"
-        };
-        findings.error(
-            field("sslPolicy"),
-            format!("{} {fix}; correct or remove it", quoted(policy)),
-        );
-    }
-    let classic_only = [
-        (
-            "idleTimeoutSeconds",
-            balancer.idle_timeout_seconds.is_some(),
-        ),
-        (
-            "accessLog.interval",
-            balancer
-                .access_log
-                .as_ref()
-                .is_some_and(|log| log.interval != 0),
-        ),
-    ];
-    for (name, _) in classic_only.into_iter().filter(|&(_, set)| set) {
-        findings.warn(
-            field(name),
-            "has no effect on a Network load balancer; remove it",
-        );
-    }
-
     let no_dns = manifest.dns_type() == Some("None");
     let mut paths = vec![(API_PORT, Front::default(), API_PORT)];
     if let Some(arn) = certificate {
@@ -339,12 +304,9 @@ fn network(
         no_dns.then_some(KOPS_CONTROLLER_PORT),
         has_etcd.then_some(ETCD_CILIUM_PORT),
     ];
-    paths.extend(
-        further
-            .into_iter()
-            .flatten()
-            .map(|port| (port, Front::default(), port)),
-    );
+    for port in further.into_iter().flatten() {
+        paths.push((port, Front::default(), port));
+    }
     let (listeners, groups) = paths.into_iter().map(path).unzip();
     let log = balancer
         .access_log

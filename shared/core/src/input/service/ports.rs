@@ -53,16 +53,8 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
         Some(TargetPort::Number(number)) => number,
         Some(TargetPort::Name(_)) => NAMED_TARGET_PORT,
     };
-    for (
-        index,
-        whole @ ServicePort {
-            name,
-            protocol,
-            port,
-            ..
-        },
-    ) in ports.iter().enumerate()
-    {
+    for (index, whole) in ports.iter().enumerate() {
+        let (name, protocol, port) = (&whole.name, &whole.protocol, &whole.port);
         let node_port = &back_port(whole);
         let field = |name: &str| format!("spec.ports[{index}].{name}");
         let protocol = match (protocol.to_ascii_uppercase().as_str(), reader.network) {

@@ -24,89 +24,77 @@ pub(super) fn plan_rules(
     attached: &[GroupId],
 ) {
     let context = builder.context;
-    for group in control_plane
+    let named = control_plane
         .groups
         .iter()
-        .chain(&control_plane.node_groups)
-        .filter(|group| find(context, group).is_none())
-    {
+        .chain(&control_plane.node_groups);
+    for group in named.filter(|group| find(context, group).is_none()) {
         let name = match group {
             Group::Id(id) => id.as_str(),
             Group::Named(name) => name,
         };
-        builder.refuse(
-            SpecField::Groups,
-            format!(
-                "there is no security group {name} in {}; run `kops update cluster` first, or \
-                 correct securityGroupOverride",
-                context.settings.vpc,
-            ),
+        let text = format!(
+            "there is no security group {name} in {}; run `kops update cluster` first, or \
+             correct securityGroupOverride",
+            context.settings.vpc,
         );
+        builder.refuse(SpecField::Groups, text);
     }
     let wanted = wanted(context, builder.desired, control_plane, attached.first());
-    let mut edits = BTreeMap::<_, (Rules, Rules)>::new();
-    for grant in wanted
-        .iter()
-        .filter(|grant| description(context, grant).is_none())
-    {
-        edits
-            .entry((&grant.group, grant.direction))
-            .or_default()
-            .0
-            .insert(grant.rule.clone(), String::new());
-    }
+    let exists = |grant: &&Grant| description(context, grant).is_some();
     // A source range narrows at once. The path through a group stays until traffic has left it.
-    let unwanted = context
-        .memory
-        .grants
-        .difference(&wanted)
-        .filter(|grant| description(context, grant).is_some());
+    let unwanted = context.memory.grants.difference(&wanted).filter(exists);
     let (narrowed, old_path): (Vec<_>, Vec<_>) = unwanted.partition(|grant| {
         grant.rule.source_group().is_none()
             && wanted
                 .iter()
                 .any(|other| (&other.group, other.direction) == (&grant.group, grant.direction))
     });
-    for grant in narrowed {
-        edits
-            .entry((&grant.group, grant.direction))
-            .or_default()
-            .1
-            .insert(grant.rule.clone(), String::new());
-    }
-    let quota = context.settings.quotas.rules_per_group;
-    for ((group, direction), (added, dead)) in edits {
-        let found = || {
-            context
-                .vpc
-                .groups
-                .get(group)
-                .into_iter()
-                .flat_map(|group| group.rules(direction).keys())
-        };
-        let total = quota_used(
-            found()
-                .filter(|&rule| !dead.contains_key(rule))
-                .chain(added.keys()),
-        );
-        if total > quota && !added.is_empty() {
-            builder.refuse(
-                SpecField::Clients,
-                format!(
-                    "{group} would hold {total} rules with the {} that this adds, and the quota \
-                     is {quota}; merge ranges, or raise the quota and QuotaRulesPerGroup",
-                    added.len(),
-                ),
-            );
-        }
-        let full = quota_used(found().chain(added.keys())) > quota;
-        builder.push(
-            Stage::Fill,
-            Step::Chain(edit(group, direction, added, dead, full)),
-        );
+    let mut added = by_group(wanted.iter().filter(|grant| !exists(grant)));
+    let mut dead = by_group(narrowed);
+    for side in BTreeSet::from_iter(added.keys().chain(dead.keys()).copied()) {
+        let [added, dead] =
+            [&mut added, &mut dead].map(|all| all.remove(&side).unwrap_or_default());
+        plan_edit(builder, side, added, dead);
     }
     revoke(old_path, &mut builder.plan);
     builder.memory.grants = claimed(context, wanted);
+}
+
+/// The rules of one group in one direction. Each has a quota of its own.
+type Side<'a> = (&'a GroupId, Direction);
+
+fn by_group<'a>(grants: impl IntoIterator<Item = &'a Grant>) -> BTreeMap<Side<'a>, Rules> {
+    let mut sides = BTreeMap::<_, Rules>::new();
+    for grant in grants {
+        let rules = sides.entry((&grant.group, grant.direction)).or_default();
+        rules.insert(grant.rule.clone(), String::new());
+    }
+    sides
+}
+
+fn plan_edit(
+    builder: &mut PlanBuilder<'_>,
+    (group, direction): Side<'_>,
+    added: Rules,
+    dead: Rules,
+) {
+    let quota = builder.context.settings.quotas.rules_per_group;
+    let live = builder.context.vpc.groups.get(group);
+    let found = || live.iter().flat_map(|live| live.rules(direction).keys());
+    let kept = found().filter(|&rule| !dead.contains_key(rule));
+    let total = quota_used(kept.chain(added.keys()));
+    if total > quota && !added.is_empty() {
+        let text = format!(
+            "{group} would hold {total} rules with the {} that this adds, and the quota is \
+             {quota}; merge ranges, or raise the quota and QuotaRulesPerGroup",
+            added.len(),
+        );
+        builder.refuse(SpecField::Clients, text);
+    }
+    let full = quota_used(found().chain(added.keys())) > quota;
+    let calls = edit(group, direction, added, dead, full);
+    builder.push(Stage::Fill, Step::Chain(calls));
 }
 
 /// Plans the end of all the rules, and returns them. `live` is a load balancer's spec and groups,
@@ -158,18 +146,9 @@ pub(super) fn plan_revocations(
 }
 
 fn revoke(grants: Vec<&Grant>, plan: &mut Plan) {
-    let mut by_group = BTreeMap::<_, Rules>::new();
-    for grant in grants {
-        by_group
-            .entry((&grant.group, grant.direction))
-            .or_default()
-            .insert(grant.rule.clone(), String::new());
-    }
-    for ((group, direction), rules) in by_group {
-        plan.writes.push(
-            Stage::Tidy,
-            Step::Chain(edit(group, direction, Rules::new(), rules, false)),
-        );
+    for ((group, direction), rules) in by_group(grants) {
+        let calls = edit(group, direction, Rules::new(), rules, false);
+        plan.writes.push(Stage::Tidy, Step::Chain(calls));
     }
 }
 
@@ -220,88 +199,59 @@ fn wanted(
             .map(|(listener, group)| (listener.port, group.port))
             .unzip(),
     };
-    let ids = |groups: &BTreeSet<Group>| {
-        groups
-            .iter()
-            .filter_map(|group| find(context, group))
-            .collect::<Vec<_>>()
-    };
+    let id = |group| find(context, group);
+    let instances = Vec::from_iter(control_plane.groups.iter().filter_map(id));
     let mut grants = BTreeSet::new();
     let mut allow = |group: &GroupId, direction, traffic, peer: &Peer| {
+        let (group, rule) = (group.clone(), Rule::new(traffic, peer));
         grants.insert(Grant {
-            group: group.clone(),
+            group,
             direction,
-            rule: Rule::new(traffic, peer),
+            rule,
         });
     };
-    let (entrances, client_ports) = match main {
-        Some(main) => (
-            vec![main],
-            &front_ports & &[API_PORT, PASS_THROUGH_PORT].into(),
-        ),
-        None => (ids(&control_plane.groups), [API_PORT].into()),
+    let (entrances, client_ports, sources) = match main {
+        Some(main) => {
+            let ports = &front_ports & &[API_PORT, PASS_THROUGH_PORT].into();
+            (vec![main], ports, vec![Peer::Group(main.clone())])
+        }
+        None => {
+            let ranges = control_plane.network_cidrs.iter().copied().map(Peer::Cidr);
+            (instances.clone(), [API_PORT].into(), ranges.collect())
+        }
     };
-    for (group, client) in entrances.iter().flat_map(|group| {
-        desired
-            .firewall
-            .clients
-            .iter()
-            .map(move |client| (group, client))
-    }) {
+    for client in &desired.firewall.clients {
         let path_mtu = if client.is_v6() {
             Traffic::Icmpv6(-1, -1)
         } else {
             Traffic::PATH_MTU
         };
-        for traffic in client_ports
-            .iter()
-            .map(|&port| Traffic::Tcp(port))
-            .chain([path_mtu])
-        {
-            allow(group, Direction::Ingress, traffic, client);
+        let ports = client_ports.iter().copied().map(Traffic::Tcp);
+        for traffic in ports.chain([path_mtu]) {
+            for group in &entrances {
+                allow(group, Direction::Ingress, traffic.clone(), client);
+            }
         }
     }
-    let sources = match main {
-        Some(main) => vec![Peer::Group(main.clone())],
-        None => control_plane
-            .network_cidrs
-            .iter()
-            .copied()
-            .map(Peer::Cidr)
-            .collect(),
-    };
-    for group in ids(&control_plane.groups) {
-        for (&port, source) in back_ports
-            .iter()
-            .flat_map(|port| sources.iter().map(move |source| (port, source)))
-        {
-            allow(group, Direction::Ingress, Traffic::Tcp(port), source);
+    for group in instances {
+        for source in &sources {
+            for &port in &back_ports {
+                allow(group, Direction::Ingress, Traffic::Tcp(port), source);
+            }
         }
         if let (Some(main), Class::Network(_)) = (main, &desired.class) {
-            allow(
-                group,
-                Direction::Ingress,
-                Traffic::PATH_MTU,
-                &Peer::Group(main.clone()),
-            );
-            allow(
-                main,
-                Direction::Ingress,
-                Traffic::PATH_MTU,
-                &Peer::Group(group.clone()),
-            );
+            for (to, from) in [(group, main), (main, group)] {
+                let from = Peer::Group(from.clone());
+                allow(to, Direction::Ingress, Traffic::PATH_MTU, &from);
+            }
         }
     }
     if let Some(main) = main {
         allow(main, Direction::Egress, Traffic::All, &Peer::anywhere_v4());
         allow(main, Direction::Egress, Traffic::All, &Peer::anywhere_v6());
-        for nodes in ids(&control_plane.node_groups) {
-            allow(
-                main,
-                Direction::Ingress,
-                Traffic::All,
-                &Peer::Group(nodes.clone()),
-            );
+        for nodes in control_plane.node_groups.iter().filter_map(id) {
+            let nodes = Peer::Group(nodes.clone());
+            allow(main, Direction::Ingress, Traffic::All, &nodes);
         }
     }
     grants

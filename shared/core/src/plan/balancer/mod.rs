@@ -35,10 +35,6 @@ mod v2;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::follow::retarget;
-pub use self::identity::Search;
-pub use self::outcome::Plan;
-pub use self::stages::{Phase, Stage};
 use crate::base::Millis;
 use crate::base::digest::Digest;
 use crate::base::message::{Message, listed};
@@ -46,8 +42,8 @@ use crate::base::settings::Settings;
 use crate::cloud::ec2::Vpc;
 use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::Peer;
-use crate::model::balancer::SpecField;
-use crate::model::balancer::{Class, Firewall, LoadBalancer};
+use crate::input::subject::Subject;
+use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
 use crate::model::convention::Behaviour;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
@@ -55,6 +51,11 @@ use crate::model::names::{Names, Naming, Ownership};
 use crate::model::owner::Owner;
 use crate::model::targets::Selector;
 use crate::plan::nodes::ResolvedNodes;
+
+pub use self::follow::retarget;
+pub use self::identity::Search;
+pub use self::outcome::Plan;
+pub use self::stages::{Phase, Stage};
 
 /// Everything that a plan depends on, besides the desired state itself.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +78,20 @@ pub struct Moment<'a> {
     pub shown: Option<&'a str>,
     /// Whether the object allows a replacement, even if it is refused for something else.
     pub allows_replacement: bool,
+}
+
+impl<'a> Moment<'a> {
+    pub fn of(subject: &'a Subject, now: Millis) -> Self {
+        let (shown, allows_replacement) = match subject {
+            Subject::Service(service) => (service.hostname(), service.allows_replacement()),
+            Subject::Api(manifest) => (None, manifest.consent != Default::default()),
+        };
+        Self {
+            now,
+            shown,
+            allows_replacement,
+        }
+    }
 }
 
 impl<'a> Context<'a> {

@@ -150,9 +150,13 @@ fn tolerable_errors(
     let live = found.and_then(Found::v2);
     let is_by_range = live.is_some_and(|live| live.groups.is_empty())
         || (!spec.convention.behaviour().shares_node_rules && keeps_ranges(context, spec, live));
-    let nodes_restrict = is_by_range
-        && matches!(&spec.class, Class::Network(network) if network.nodes_tell_clients_apart(context.settings));
-    let is_dual_stack = matches!(&spec.class, Class::Network(network) if network.dual_stack);
+    let (nodes_restrict, is_dual_stack) = match &spec.class {
+        Class::Network(v2) => (
+            is_by_range && v2.nodes_tell_clients_apart(context.settings),
+            v2.dual_stack,
+        ),
+        Class::Classic(_) => (false, false),
+    };
     if live.is_some_and(|live| live.groups.is_empty()) {
         let reason = "this network load balancer was made without security groups, and AWS cannot \
                       add any; the annotation elbow/replace: \"true\" builds one that has them";

@@ -108,6 +108,33 @@ impl Plan {
         let mut actions = self.groups.iter().flatten();
         self.blocked.is_empty() && actions.all(|action| matches!(action, Action::Authorize { .. }))
     }
+
+    /// The missing rules of each user for which there is room beside the `kept` ones.
+    fn fit(
+        &mut self,
+        group: &SecurityGroup,
+        users: &[&NodeIngress],
+        kept: &[Rule],
+        quota: usize,
+    ) -> Rules {
+        let mut added = Rules::new();
+        for ingress in users.iter().filter(|ingress| !ingress.dormant) {
+            let is_there = |rule| group.ingress.contains_key(rule) || added.contains_key(rule);
+            let missing: Rules = ingress
+                .own_needs()
+                .filter(|(rule, purpose)| *purpose != Purpose::CoveredHealth && !is_there(rule))
+                .map(|(rule, purpose)| (rule.clone(), purpose.description(&ingress.balancer)))
+                .collect();
+            let total = quota_used(kept.iter().chain(added.keys()).chain(missing.keys()));
+            if total <= quota || missing.is_empty() {
+                added.extend(missing);
+            } else {
+                let message = lack_of_room(group, total, missing.len(), quota);
+                self.blocked.insert(ingress.balancer.clone(), message);
+            }
+        }
+        added
+    }
 }
 
 /// `spared` says whether a group must keep a rule that admits another, whatever is declared.
@@ -119,20 +146,16 @@ pub fn plan(
 ) -> Plan {
     let mut plan = Plan::default();
     for group in groups.values() {
-        let users: Vec<_> = ingresses
-            .iter()
-            .copied()
-            .filter(|ingress| ingress.groups.contains(&group.id))
-            .collect();
+        let is_user = |ingress: &&NodeIngress| ingress.groups.contains(&group.id);
+        let users: Vec<_> = ingresses.iter().copied().filter(is_user).collect();
         let (dead, relabelled) = review(settings, group, ingresses, &users, &spared);
         let quota = settings.quotas.rules_per_group;
+        let spares_all = |source: &GroupId| {
+            let rule = Rule::new(Traffic::All, &Peer::Group(source.clone()));
+            spared(&group.id, &rule)
+        };
         let (mut widened, mut replaced) =
-            folded::plan(settings, groups, group, ingresses, |source| {
-                spared(
-                    &group.id,
-                    &Rule::new(Traffic::All, &Peer::Group(source.clone())),
-                )
-            });
+            folded::plan(settings, groups, group, ingresses, spares_all);
         let kept = |replaced: &Rules, widened: &Rules| -> Vec<Rule> {
             let live = group
                 .ingress
@@ -142,45 +165,15 @@ pub fn plan(
         };
         let total = quota_used(&kept(&replaced, &widened));
         if total > quota && !widened.is_empty() {
-            let gains = |ingress: &&&NodeIngress| {
-                ingress
-                    .folded_needs()
-                    .any(|need| widened.keys().any(|rule| rule.covers(need)))
-            };
-            let blocked = |ingress: &&NodeIngress| {
-                (
-                    ingress.balancer.clone(),
-                    lack_of_room(group, total, widened.len(), quota),
-                )
-            };
-            plan.blocked.extend(users.iter().filter(gains).map(blocked));
+            let is_new = |need| widened.keys().any(|rule| rule.covers(need));
+            for ingress in users.iter().filter(|user| user.folded_needs().any(is_new)) {
+                let message = lack_of_room(group, total, widened.len(), quota);
+                plan.blocked.insert(ingress.balancer.clone(), message);
+            }
             (widened, replaced) = Default::default();
         }
         let kept = kept(&replaced, &widened);
-        let mut added = Rules::new();
-        for ingress in users.into_iter().filter(|ingress| !ingress.dormant) {
-            let missing: Rules = ingress
-                .own_needs()
-                .filter(|(rule, purpose)| {
-                    *purpose != Purpose::CoveredHealth
-                        && !group.ingress.contains_key(rule)
-                        && !added.contains_key(rule)
-                })
-                .map(|(rule, purpose)| (rule.clone(), purpose.description(&ingress.balancer)))
-                .collect();
-            if missing.is_empty() {
-                continue;
-            }
-            let total = quota_used(kept.iter().chain(added.keys()).chain(missing.keys()));
-            if total <= quota {
-                added.extend(missing);
-                continue;
-            }
-            plan.blocked.insert(
-                ingress.balancer.clone(),
-                lack_of_room(group, total, missing.len(), quota),
-            );
-        }
+        let added = plan.fit(group, &users, &kept, quota);
         let full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
         let relabel = (!relabelled.is_empty()).then(|| Action::Relabel {
             group: group.id.clone(),
@@ -188,14 +181,9 @@ pub fn plan(
         });
         let is_full_afterwards =
             quota_used(kept.iter().chain(added.keys()).chain(replaced.keys())) > quota;
-        let mut actions = edit(&group.id, Direction::Ingress, added, dead, full);
-        actions.extend(edit(
-            &group.id,
-            Direction::Ingress,
-            widened,
-            replaced,
-            is_full_afterwards,
-        ));
+        let edit = |added, dead, full| edit(&group.id, Direction::Ingress, added, dead, full);
+        let mut actions = edit(added, dead, full);
+        actions.extend(edit(widened, replaced, is_full_afterwards));
         actions.extend(relabel);
         plan.groups.extend((!actions.is_empty()).then_some(actions));
     }

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 
 use super::{Context, Pool};
 use crate::base::message::{Message, listed};
+use crate::base::settings::Settings;
 use crate::cloud::rules::Rule;
-use crate::model::node_ingress::NodeIngress;
+use crate::model::node_ingress::{NodeIngress, Purpose};
 use crate::model::pods::Bindings;
 use crate::plan::node_rules;
 
@@ -16,34 +17,22 @@ pub(super) fn needs(
     balancer: &Bindings,
     pools: &[Pool<'_>],
 ) -> (NodeIngress, Vec<Message>) {
-    let Context {
-        settings,
-        memory,
-        groups: all,
-        ..
-    } = context;
+    let (settings, memory) = (context.settings, context.memory);
     let earlier = memory
         .ingresses
         .iter()
         .find(|ingress| ingress.balancer == balancer.balancer);
     let (mut needs, mut groups, mut unclear) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
     for pool in pools {
-        let ports: BTreeSet<_> = pool
-            .wanted
-            .iter()
-            .chain(pool.found.keys())
-            .map(|target| target.port())
-            .collect();
-        needs.extend(
-            ports
-                .into_iter()
-                .flat_map(|port| pool.binding.admission.needs(port)),
-        );
+        let targets = pool.wanted.iter().chain(pool.found.keys());
+        for port in BTreeSet::from_iter(targets.map(SocketAddr::port)) {
+            needs.extend(pool.binding.admission.needs(port));
+        }
         for target in &pool.wanted {
             let Some(place) = context.place(target.ip()) else {
                 continue;
             };
-            match node_rules::group_for_rules(place.groups, all, &settings.cluster) {
+            match node_rules::group_for_rules(place.groups, context.groups, &settings.cluster) {
                 Some(group) => groups.extend([group.clone()]),
                 None => unclear.extend([target.ip()]),
             }
@@ -61,15 +50,11 @@ pub(super) fn needs(
     };
     if let Some(earlier) = earlier.filter(|_| pools.iter().any(is_in_flux)) {
         groups.extend(earlier.groups.iter().cloned());
-        let is_still_a_source = |peer| {
-            pools
-                .iter()
-                .any(|pool| pool.binding.admission.checks_from.contains(peer))
-        };
+        let admissions = || pools.iter().map(|pool| &pool.binding.admission);
+        let is_still_a_source = |peer| admissions().any(|one| one.checks_from.contains(peer));
+        let earlier = earlier.needs.iter();
         needs.extend(
             earlier
-                .needs
-                .iter()
                 .filter(|(rule, _)| is_still_a_source(&rule.peer))
                 .cloned(),
         );
@@ -83,30 +68,7 @@ pub(super) fn needs(
         );
         warnings.push(Message::warning("", text));
     }
-    // Pods share their security group with their node, so a rule that names no group opens the node too.
-    if let Some(range) = settings.guardrails.node_ports {
-        let is_old = |rule: &Rule| {
-            earlier.is_some_and(|earlier| earlier.needs.iter().any(|(need, _)| need == rule))
-        };
-        let is_outside = |rule: &Rule| {
-            rule.traffic
-                .as_range()
-                .is_some_and(|(_, port, _)| !range.contains(port))
-        };
-        let barred: Vec<_> = needs
-            .extract_if(.., |rule, _| {
-                rule.source_group().is_none() && is_outside(rule) && !is_old(rule)
-            })
-            .map(|(rule, _)| rule)
-            .collect();
-        if !barred.is_empty() {
-            let text = format!(
-                "elbow does not write the rules {}, which would open the nodes outside the stack's NodePortRange; use a load balancer that has security groups",
-                listed(barred)
-            );
-            warnings.push(Message::warning("", text));
-        }
-    }
+    warnings.extend(keep_to_node_ports(settings, earlier, &mut needs));
     let ingress = NodeIngress {
         balancer: balancer.balancer.clone(),
         needs: needs.into_iter().collect(),
@@ -116,4 +78,27 @@ pub(super) fn needs(
         ..NodeIngress::default()
     };
     (ingress, warnings)
+}
+
+/// Pods share their security group with their node, so a rule that names no group opens the node too.
+/// This takes out each new one that is outside the guardrail.
+fn keep_to_node_ports(
+    settings: &Settings,
+    earlier: Option<&NodeIngress>,
+    needs: &mut BTreeMap<Rule, Purpose>,
+) -> Option<Message> {
+    let range = settings.guardrails.node_ports?;
+    let is_barred = |rule: &Rule, _: &mut Purpose| {
+        let mut old = earlier.into_iter().flat_map(|earlier| &earlier.needs);
+        let ports = rule.traffic.as_range();
+        let is_outside = ports.is_some_and(|(_, port, _)| !range.contains(port));
+        rule.source_group().is_none() && is_outside && old.all(|(need, _)| need != rule)
+    };
+    let barred = Vec::from_iter(needs.extract_if(.., is_barred).map(|(rule, _)| rule));
+    let text = format!(
+        "elbow does not write the rules {}, which would open the nodes outside the stack's \
+         NodePortRange; use a load balancer that has security groups",
+        listed(&barred)
+    );
+    (!barred.is_empty()).then(|| Message::warning("", text))
 }

@@ -198,27 +198,26 @@ fn hop(instance: &Instance) -> Hop {
     }
 }
 
-/// Gives each pod range to one Node: a running one before others, and then the newest.
+/// The Nodes with their instances: the running ones before the others, and then the newest first.
+fn ranked<'a>(resolved: &ResolvedNodes<'a>) -> Vec<(&'a Node, Option<&'a Instance>)> {
+    let nodes = resolved.matched.iter();
+    let mut nodes = Vec::from_iter(nodes.map(|(node, id)| (*node, resolved.instance(id.as_ref()))));
+    nodes.sort_by_key(|&(Node { metadata, .. }, instance)| {
+        let is_running = instance.is_some_and(Instance::is_running);
+        std::cmp::Reverse((is_running, &metadata.creation_timestamp, &metadata.uid))
+    });
+    nodes
+}
+
+/// Gives each pod range to the first Node that asks for it.
 fn claims<'a>(
     settings: &Settings,
     tables: &[&RouteTable],
     resolved: &ResolvedNodes<'a>,
     plan: &mut Plan,
 ) -> Claims<'a> {
-    let mut ranked: Vec<_> = resolved
-        .matched
-        .iter()
-        .map(|(node, id)| (*node, resolved.instance(id.as_ref())))
-        .collect();
-    ranked.sort_by_key(|&(node, instance)| {
-        std::cmp::Reverse((
-            instance.is_some_and(Instance::is_running),
-            &node.metadata.creation_timestamp,
-            &node.metadata.uid,
-        ))
-    });
     let (mut claims, mut passed_over, mut untagged) = (Claims::new(), Vec::new(), BTreeSet::new());
-    for (node, instance) in ranked {
+    for (node, instance) in ranked(resolved) {
         for text in node.pod_cidrs() {
             let destination = text.trim().parse::<IpNet>().ok().map(|net| net.trunc());
             if destination.is_some_and(|net| can_do_without(settings, tables, &net, node, instance))
@@ -226,10 +225,8 @@ fn claims<'a>(
                 passed_over.push(&node.metadata.name);
                 continue;
             }
-            let problem = match (
-                destination.filter(|net| in_pod_range(settings, net)),
-                instance,
-            ) {
+            let destination = destination.filter(|net| in_pod_range(settings, net));
+            let problem = match (destination, instance) {
                 (None, _) => format!(
                     "{} is not a range inside the cluster's pod CIDRs ({}); correct the Node or \
                      ELBOW_POD_CIDRS",
@@ -239,11 +236,8 @@ fn claims<'a>(
                 (Some(destination), None)
                     if is_still_routed(tables, &destination, node, resolved) =>
                 {
-                    plan.nodes
-                        .entry(node.metadata.uid.clone())
-                        .or_default()
-                        .routes
-                        .push(destination);
+                    let own = plan.nodes.entry(node.metadata.uid.clone()).or_default();
+                    own.routes.push(destination);
                     untagged.insert(&node.metadata.name);
                     continue;
                 }

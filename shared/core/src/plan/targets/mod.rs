@@ -8,7 +8,7 @@ use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Step};
 use crate::cloud::ec2::Instance;
 use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::input::node::Eligibility;
+use crate::input::node::{Eligibility, Node};
 use crate::model::managed::{Loss, ManagedState};
 use crate::model::targets::{Selector, Targets};
 use crate::plan::blocker::Blocker;
@@ -237,6 +237,37 @@ impl<'a> ResolvedNodes<'a> {
         }
     }
 
+    /// An instance without the cluster's tag counts only while it is registered.
+    fn host(&self, id: &InstanceId, current: &InstanceIds) -> Option<&'a Instance> {
+        let untagged = || self.untagged.get(id).filter(|_| current.contains(id));
+        self.instance(Some(id)).or_else(untagged)
+    }
+
+    fn wait_for_unusable(
+        &self,
+        membership: &mut Membership<'a>,
+        unusable: &[(&Node, Option<&InstanceId>)],
+        current: &InstanceIds,
+    ) {
+        let mut names = BTreeSet::new();
+        for (node, id) in unusable {
+            let name = node.metadata.name.clone();
+            names.insert(name.clone());
+            membership.wait_for(match id.and_then(|id| self.host(id, current)) {
+                Some(instance) => Blocker::InstanceNotRunning(instance.id.clone()),
+                None => Blocker::InstanceUnknown { name },
+            });
+        }
+        if !names.is_empty() {
+            let text = format!(
+                "left out Nodes whose instance is not running, not in the VPC or not tagged for \
+                 the cluster: {}",
+                listed(names),
+            );
+            membership.messages.push(Message::warning("", text));
+        }
+    }
+
     fn nodes_for(
         &self,
         labels: &BTreeMap<String, String>,
@@ -249,10 +280,7 @@ impl<'a> ResolvedNodes<'a> {
                 && self.is_control_plane(instance)
                 && !current.contains(&instance.id)
         };
-        let host = |id: &InstanceId| {
-            let untagged = || self.untagged.get(id).filter(|_| current.contains(id));
-            self.instance(Some(id)).or_else(untagged)
-        };
+        let host = |id: &InstanceId| self.host(id, current);
         let mut membership = Membership::default();
         let (mut hosts, mut excluded, mut unusable) =
             (BTreeMap::new(), BTreeSet::new(), Vec::new());
@@ -269,34 +297,12 @@ impl<'a> ResolvedNodes<'a> {
                 Some(instance) if is_barred(instance) => {}
                 Some(instance) => {
                     hosts.insert(&instance.id, instance);
-                    unusable.extend((!instance.is_running()).then_some((node, id)));
+                    unusable.extend((!instance.is_running()).then_some((*node, id.as_ref())));
                 }
-                None => unusable.push((node, id)),
+                None => unusable.push((*node, id.as_ref())),
             }
         }
-        for (node, id) in &unusable {
-            membership.wait_for(match id.as_ref().and_then(host) {
-                Some(instance) => Blocker::InstanceNotRunning(instance.id.clone()),
-                None => Blocker::InstanceUnknown {
-                    name: node.metadata.name.clone(),
-                },
-            });
-        }
-        if !unusable.is_empty() {
-            membership.messages.push(Message::warning(
-                "",
-                format!(
-                    "left out Nodes whose instance is not running, not in the VPC or not tagged \
-                     for the cluster: {}",
-                    listed(
-                        unusable
-                            .iter()
-                            .map(|(node, _)| &node.metadata.name)
-                            .collect::<BTreeSet<_>>()
-                    ),
-                ),
-            ));
-        }
+        self.wait_for_unusable(&mut membership, &unusable, current);
 
         // What is left is registered, and neither wanted nor known to be unfit.
         let unfit = |id| match self.instances.get(id) {
@@ -308,7 +314,7 @@ impl<'a> ResolvedNodes<'a> {
             .filter(|&id| !hosts.contains_key(id) && !excluded.contains(id) && !unfit(id))
             .collect();
         // An instance that neither EC2 nor the cluster lists is simply gone.
-        let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| id.as_ref()).collect();
+        let claimed: BTreeSet<_> = unusable.iter().filter_map(|(_, id)| *id).collect();
         let is_alive = |id: &InstanceId| host(id).is_some() || claimed.contains(id);
         let alive = strays
             .iter()

@@ -135,13 +135,13 @@ fn conclude_one(
 }
 
 pub(super) async fn release(cx: &Context<'_, impl World>, batch: Vec<Concluded>) -> Progress {
-    let release = async |Concluded {
-                             leased,
-                             report,
-                             error,
-                         }| {
+    let release = async |concluded| {
+        let Concluded {
+            leased,
+            report,
+            error,
+        } = concluded;
         let released = cx.store.release_balancer(leased.lease).await;
-
         (report, (leased.key, error.map_or(released, Err)))
     };
     let ends = join_all(batch.into_iter().map(release)).await;

@@ -11,16 +11,15 @@ use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
-use elbow_core::model::owner::Owner;
-use elbow_core::plan::balancer::{self, Moment, Plan, Search, Verdict};
+use elbow_core::plan::balancer::{Moment, Plan, Verdict};
 use elbow_core::plan::dry_run::DryRun;
+use elbow_core::plan::interest::Interest;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
-use elbow_core::plan::recreated;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::refuse_outright;
+use elbow_core::plan::{balancer, recreated};
 use futures::try_join;
 
-use crate::cloud::Interest;
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::world::World;
@@ -85,25 +84,9 @@ impl Wanted<'_> {
     }
 
     fn interest(&self, settings: &Settings) -> Interest {
-        let (owner, memory) = (self.subject.owner(), &self.state.memory);
-        Interest {
-            target_groups: memory
-                .each()
-                .flat_map(|memory| memory.target_groups.clone())
-                .chain(self.desired.target_group_names(&owner, settings))
-                .collect(),
-            // A deletion that is held goes on following the nodes.
-            details: matches!(self.desired, DesiredState::Ensure { .. })
-                || owner.is_protected(settings),
-            certificates: memory.each().any(|memory| !memory.certificates.is_empty())
-                || self.desired.has_extra_certificates()
-                || self.desired.may_replace(memory),
-            // Adoption keeps a health check unless it is failing.
-            health: self.with_health || self.desired.may_replace(memory) || memory.origin.is_none(),
-            classic: self.state.classic_names().cloned().collect(),
-
-            search: Search::new(settings, owner, self.desired, memory),
-        }
+        let mut interest = Interest::new(settings, self.subject.owner(), self.desired, self.state);
+        interest.health |= self.with_health;
+        interest
     }
 
     fn plan(
@@ -115,18 +98,7 @@ impl Wanted<'_> {
         services: &[Fact<Service>],
         now: Millis,
     ) -> (Verdict, Plan) {
-        let moment = match self.subject {
-            Subject::Service(service) => Moment {
-                now,
-                shown: service.hostname(),
-                allows_replacement: service.allows_replacement(),
-            },
-            Subject::Api(manifest) => Moment {
-                now,
-                shown: None,
-                allows_replacement: manifest.consent != Default::default(),
-            },
-        };
+        let moment = Moment::of(self.subject, now);
         let (owner, memory) = (&self.subject.owner(), &self.state.memory);
         let context = balancer::Context {
             settings,
@@ -217,9 +189,7 @@ async fn read(
     if interests.is_empty() {
         return Ok(Default::default());
     }
-    let discovering = interests.iter().any(|interest| {
-        interest.details && *interest.search.ownership(cx.settings).owner != Owner::ApiServer
-    });
+    let discovering = interests.iter().any(|interest| interest.discovers_subnets);
     let balancers = async {
         let listing = cx
             .reader

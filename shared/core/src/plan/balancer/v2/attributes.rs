@@ -26,13 +26,8 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
             CROSS_ZONE | LOG_ENABLED | "deletion_protection.enabled" | "zonal_shift.config.enabled",
         ) => "false",
         (Scope::Balancer, LOG_BUCKET | LOG_PREFIX) => "",
-        (Scope::Balancer, "ipv6.deny_all_igw_traffic") => {
-            if scheme == Scheme::Internal {
-                "true"
-            } else {
-                "false"
-            }
-        }
+        (Scope::Balancer, "ipv6.deny_all_igw_traffic") if scheme == Scheme::Internal => "true",
+        (Scope::Balancer, "ipv6.deny_all_igw_traffic") => "false",
         (Scope::Balancer, "dns_record.client_routing_policy") => "any_availability_zone",
         (Scope::Balancer, SECONDARY_IPS) => "0",
         (Scope::Balancer, _) => return None,
@@ -57,6 +52,24 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
     })
 }
 
+fn keep_secondary_ips(
+    builder: &mut PlanBuilder<'_>,
+    spec_field: SpecField,
+    found: &Attributes,
+    wanted: &mut Attributes,
+) {
+    let count = |attributes: &Attributes| attributes.get(SECONDARY_IPS)?.parse::<u32>().ok();
+    if let Some((asked, live)) = count(wanted).zip(count(found))
+        && asked < live
+    {
+        let text = format!(
+            "{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it to {live}"
+        );
+        builder.warn(spec_field, text);
+        wanted.remove(SECONDARY_IPS);
+    }
+}
+
 /// The attributes to write. `standard` ones are always elbow's, and `extra` ones for as long as
 /// they are asked for. `live` is what traffic now gets: that of `found`, or of what it replaces.
 pub(super) fn changes(
@@ -79,13 +92,8 @@ pub(super) fn changes(
             .or_else(|| default(scope, key, scheme).map(Into::into))
     };
     let mut wanted = Attributes::new();
-    for key in builder
-        .context
-        .memory
-        .settings
-        .iter()
-        .filter_map(|setting| setting.strip_prefix(prefix))
-    {
+    let managed = builder.context.memory.settings.iter();
+    for key in managed.filter_map(|setting| setting.strip_prefix(prefix)) {
         match default(scope, key, scheme) {
             _ if extra.contains_key(key) => {}
             Some(value) => wanted.extend([(key.into(), value.into())]),
@@ -100,39 +108,19 @@ pub(super) fn changes(
     }
     wanted.extend(standard.clone());
     for (key, value) in extra {
-        match live
-            .and_then(|live| value_in(live, key))
-            .filter(|live| live != value)
-        {
-            Some(live)
-                if builder.keeps_difference(
-                    spec_field,
-                    key,
-                    &format!("this asks for {key}={value}, but it is {live}"),
-                ) =>
-            {
-                wanted.insert(key.clone(), live)
-            }
-            _ => {
-                builder.manages(&format!("{prefix}{key}"), true);
-                wanted.insert(key.clone(), value.clone())
-            }
+        let mut is_kept = |live: &String| {
+            let difference = format!("this asks for {key}={value}, but it is {live}");
+            live != value && builder.keeps_difference(spec_field, key, &difference)
         };
+        let kept = live
+            .and_then(|live| value_in(live, key))
+            .filter(|live| is_kept(live));
+        if kept.is_none() {
+            builder.manages(&format!("{prefix}{key}"), true);
+        }
+        wanted.insert(key.clone(), kept.unwrap_or_else(|| value.clone()));
     }
-    let count = |attributes: &Attributes| attributes.get(SECONDARY_IPS)?.parse::<u32>().ok();
-    if let Some((asked, live)) = count(&wanted)
-        .zip(count(found))
-        .filter(|(asked, live)| asked < live)
-    {
-        builder.warn(
-            spec_field,
-            format!(
-                "{SECONDARY_IPS} stays at {live}, because AWS cannot lower it to {asked}; set it \
-                 to {live}"
-            ),
-        );
-        wanted.remove(SECONDARY_IPS);
-    }
+    keep_secondary_ips(builder, spec_field, found, &mut wanted);
     let differs = |key: &str, value: &String| value_in(found, key).as_ref() != Some(value);
     // AWS checks the three log attributes together.
     let is_log = |key: &str| [LOG_ENABLED, LOG_BUCKET, LOG_PREFIX].contains(&key);

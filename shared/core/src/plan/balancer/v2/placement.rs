@@ -51,12 +51,8 @@ pub(super) fn plan<'a>(
         }
         // A private address can only be in the subnet that holds it, whatever the order.
         addresses.sort_by_key(|address| {
-            let holds = |subnet: &&Subnet| {
-                subnet
-                    .cidr
-                    .zip(address.private)
-                    .is_some_and(|(range, own)| range.contains(&IpAddr::V4(own)))
-            };
+            let own = IpAddr::V4(address.private?);
+            let holds = |subnet: &&Subnet| subnet.cidr.is_some_and(|range| range.contains(&own));
             chosen.iter().position(holds)
         });
         return chosen.into_iter().zip(addresses).collect();
@@ -73,13 +69,11 @@ pub(super) fn plan<'a>(
             .iter()
             .any(|&id| chosen.iter().all(|subnet| subnet.id != *id));
     let difference = paired.as_ref().err().cloned().or_else(|| {
-        moves.then(|| {
-            format!(
-                "this gives {}, but the load balancer is in {}",
-                listed(chosen.iter().map(|subnet| &subnet.id)),
-                listed(&attached)
-            )
-        })
+        let (asked, live) = (
+            listed(chosen.iter().map(|subnet| &subnet.id)),
+            listed(&attached),
+        );
+        moves.then(|| format!("this gives {asked}, but the load balancer is in {live}"))
     });
     let held = difference
         .is_some_and(|difference| builder.keeps_difference(SpecField::Subnets, WHOLE, &difference));

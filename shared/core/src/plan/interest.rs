@@ -1,0 +1,55 @@
+//! Says what has to be read from AWS before one owner's load balancer can be planned.
+
+use std::collections::BTreeSet;
+
+use crate::base::settings::Settings;
+use crate::model::desired::DesiredState;
+use crate::model::owner::Owner;
+use crate::plan::balancer::Search;
+use crate::plan::state::BalancerState;
+
+#[derive(Debug)]
+pub struct Interest {
+    pub search: Search,
+    /// Target groups that may be its own though no listener leads to them, by name.
+    pub target_groups: BTreeSet<String>,
+    /// Deleting needs no details.
+    pub details: bool,
+    /// Whether listeners' extra certificates matter.
+    pub certificates: bool,
+    /// Whether to spend a call on a Classic load balancer's health.
+    pub health: bool,
+    /// Whether route tables matter, which tell public subnets from private ones.
+    pub discovers_subnets: bool,
+    /// The Classic load balancers that it is known to have.
+    pub classic: BTreeSet<String>,
+}
+
+impl Interest {
+    pub fn new(
+        settings: &Settings,
+        owner: Owner,
+        desired: &DesiredState,
+        state: &BalancerState,
+    ) -> Self {
+        let memory = &state.memory;
+        let remembered = memory.each().flat_map(|one| one.target_groups.clone());
+        let wanted = desired.target_group_names(&owner, settings);
+        // A deletion that is held goes on following the nodes.
+        let details =
+            matches!(desired, DesiredState::Ensure { .. }) || owner.is_protected(settings);
+        Self {
+            target_groups: remembered.chain(wanted).collect(),
+            details,
+            certificates: memory.each().any(|memory| !memory.certificates.is_empty())
+                || desired.has_extra_certificates()
+                || desired.may_replace(memory),
+            // Adoption keeps a health check unless it is failing.
+            health: desired.may_replace(memory) || memory.origin.is_none(),
+            // A kops manifest names its subnets.
+            discovers_subnets: details && owner != Owner::ApiServer,
+            classic: state.classic_names().cloned().collect(),
+            search: Search::new(settings, owner, desired, memory),
+        }
+    }
+}
