@@ -44,36 +44,25 @@ pub struct Patterns(pub Vec<String>);
 
 impl Patterns {
     pub fn cover(&self, name: &str) -> bool {
-        self.0
-            .iter()
-            .any(|pattern| WildMatch::new(pattern).matches(name))
+        let matches = |pattern: &String| WildMatch::new(pattern).matches(name);
+        self.0.iter().any(matches)
     }
 
     /// Reads `none`, or a list of `namespace/name`.
     pub(super) fn of_services(text: &str) -> Option<Self> {
-        let is_label = |part: &str| {
-            !part.is_empty()
-                && part
-                    .chars()
-                    .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*'))
-        };
-        let is_valid = |item: &str| {
-            item == "*"
-                || item
-                    .split_once('/')
-                    .is_some_and(|(namespace, name)| is_label(namespace) && is_label(name))
+        let is_legal = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*');
+        let is_label = |part: &str| !part.is_empty() && part.chars().all(is_legal);
+        let is_valid = |item: &str| match item.split_once('/') {
+            Some((namespace, name)) => is_label(namespace) && is_label(name),
+            None => item == "*",
         };
         list(text, |item| is_valid(item).then(|| item.into())).map(Self)
     }
 
     /// Reads `none`, or a list of ids, ARNs and bucket names.
     pub(super) fn of_resources(text: &str) -> Option<Self> {
-        let is_valid = |item: &str| {
-            !["any", "none"].contains(&item)
-                && item
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-_.:/*+=@".contains(c))
-        };
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || "-_.:/*+=@".contains(c);
+        let is_valid = |item: &str| !["any", "none"].contains(&item) && item.chars().all(is_legal);
         list(text, |item| is_valid(item).then(|| item.into())).map(Self)
     }
 }
@@ -117,10 +106,8 @@ impl FromStr for PortRange {
         let port = |text: &str| text.trim().parse().map_err(drop);
         let (lowest, highest) = text.split_once('-').ok_or(())?;
         let (lowest, highest) = (port(lowest)?, port(highest)?);
-        (1..=highest)
-            .contains(&lowest)
-            .then_some(Self { lowest, highest })
-            .ok_or(())
+        let is_valid = (1..=highest).contains(&lowest);
+        is_valid.then_some(Self { lowest, highest }).ok_or(())
     }
 }
 

@@ -105,14 +105,10 @@ pub(crate) fn is_plain(text: &str, longest: usize) -> bool {
 
 /// The part of an ARN that people recognise, such as `targetgroup/NAME`.
 pub(crate) fn short_arn(arn: &Arn) -> String {
-    let resource = arn
-        .as_str()
-        .split_once(":elasticloadbalancing:")
-        .and_then(|(_, rest)| rest.rsplit(':').next());
-    let mut parts = resource
-        .unwrap_or_default()
-        .split('/')
-        .filter(|part| !["net", "app"].contains(part));
+    let after_service = arn.as_str().split_once(":elasticloadbalancing:");
+    let resource = after_service.and_then(|(_, rest)| rest.rsplit(':').next());
+    let parts = resource.unwrap_or_default().split('/');
+    let mut parts = parts.filter(|part| !["net", "app"].contains(part));
     match (parts.next(), parts.next()) {
         (Some("listener"), Some(name)) => format!("a listener of {name}"),
         (Some(_), Some(name)) => name.into(),

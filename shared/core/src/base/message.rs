@@ -108,11 +108,8 @@ pub fn printable(text: &str) -> String {
 pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 12;
     let mut items = items.into_iter();
-    let named: Vec<_> = items
-        .by_ref()
-        .take(MOST)
-        .map(|item| item.to_string())
-        .collect();
+    let first = items.by_ref().take(MOST);
+    let named: Vec<_> = first.map(|item| item.to_string()).collect();
     match (named.join(", "), items.count()) {
         (named, 0) if named.is_empty() => "none".into(),
         (named, 0) => named,
@@ -137,10 +134,8 @@ mod tests {
 
     #[test]
     fn long_text_and_long_lists_are_cut() {
-        assert_eq!(
-            quoted(&"é".repeat(500)),
-            format!("\"{}\"...", "é".repeat(160))
-        );
+        let cut = format!("\"{}\"...", "é".repeat(160));
+        assert_eq!(quoted(&"é".repeat(500)), cut);
         assert!(listed(1..=20).ends_with("11, 12 and 8 more"));
     }
 }

@@ -4,7 +4,7 @@
 //! been made. It holds a [`PendingId`] there, which is filled in from [`CreatedIds`] just before
 //! each call. A call that still holds one is never sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -101,11 +101,6 @@ impl CreatedIds {
         });
         unknown
     }
-
-    pub(crate) fn filled<T: HasIds>(&self, mut value: T) -> T {
-        self.fill(&mut value);
-        value
-    }
 }
 
 /// Something that mentions ids which may be pending. An implementation names every variant and
@@ -117,5 +112,14 @@ pub(crate) trait HasIds {
 impl<T: HasIds> HasIds for Vec<T> {
     fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
         self.iter_mut().for_each(|item| item.visit_ids(visit));
+    }
+}
+
+impl<T: HasIds + Ord> HasIds for BTreeSet<T> {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        for mut item in std::mem::take(self) {
+            item.visit_ids(visit);
+            self.insert(item);
+        }
     }
 }

@@ -59,10 +59,8 @@ impl FromStr for LegacyTag {
 impl Cluster {
     /// The keys that can mark a resource as this cluster's.
     pub fn tag_keys(&self) -> [String; 2] {
-        [
-            format!("{CLUSTER_PREFIX}{}", self.name),
-            LEGACY_CLUSTER.into(),
-        ]
+        let current = format!("{CLUSTER_PREFIX}{}", self.name);
+        [current, LEGACY_CLUSTER.into()]
     }
 
     pub fn is_on(&self, tags: &Tags) -> bool {
@@ -93,10 +91,7 @@ impl Cluster {
 
 /// Why a user may not set this tag, if there is a reason.
 pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
-    let legal = |text: &str| {
-        text.chars()
-            .all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
-    };
+    let legal = |c: char| c.is_alphanumeric() || " _.:/=+-@".contains(c);
     let lower = key.to_ascii_lowercase();
     let shows_ownership = lower.starts_with(CLUSTER_PREFIX)
         || [
@@ -115,16 +110,13 @@ pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
         "uses the prefix aws:, which AWS reserves; rename it"
     } else if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
         "must have a key of 1 to 128 characters and a value of at most 256"
-    } else if !legal(key) || !legal(value) {
+    } else if !key.chars().chain(value.chars()).all(legal) {
         "may hold only letters, digits, spaces and _.:/=+-@"
     } else {
         return None;
     };
-    Some(format!(
-        "the tag {}={} {reason}",
-        quoted(key),
-        quoted(value)
-    ))
+    let (key, value) = (quoted(key), quoted(value));
+    Some(format!("the tag {key}={value} {reason}"))
 }
 
 /// Escapes the wildcards of an EC2 filter value.

@@ -135,9 +135,8 @@ const CONTROL_PLANE_TAGS: [&str; 3] = [
 
 impl Instance {
     pub fn is_control_plane(&self) -> bool {
-        CONTROL_PLANE_TAGS
-            .iter()
-            .any(|&key| self.tags.contains_key(key))
+        let has_tag = |key: &str| self.tags.contains_key(key);
+        CONTROL_PLANE_TAGS.into_iter().any(has_tag)
     }
 
     pub fn is_running(&self) -> bool {

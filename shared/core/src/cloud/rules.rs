@@ -142,14 +142,11 @@ impl Rule {
     }
 
     pub fn path_mtu(peer: &Peer) -> Self {
-        Self::new(
-            if peer.is_v6() {
-                Traffic::PATH_MTU_V6
-            } else {
-                Traffic::PATH_MTU
-            },
-            peer,
-        )
+        if peer.is_v6() {
+            Self::new(Traffic::PATH_MTU_V6, peer)
+        } else {
+            Self::new(Traffic::PATH_MTU, peer)
+        }
     }
 
     /// A prefix list gets none, because that would take its whole size from the quota again.

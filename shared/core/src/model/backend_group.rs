@@ -12,19 +12,15 @@ pub const DESCRIPTION: &str = "[k8s] Shared Backend SecurityGroup for LoadBalanc
 
 pub fn name(settings: &Settings) -> String {
     let cluster = settings.external_cluster();
-    let letters: String = cluster
-        .chars()
-        .filter(char::is_ascii_alphanumeric)
-        .collect();
+    let letters = cluster.replace(|c: char| !c.is_ascii_alphanumeric(), "");
     format!("k8s-traffic-{letters:.232}-{}", sha256_hex(cluster, 10))
 }
 
 pub fn tags(settings: &Settings) -> Tags {
-    [
+    Tags::from([
         (EXTERNAL_CLUSTER.into(), settings.external_cluster().into()),
         ("elbv2.k8s.aws/resource".into(), "backend-sg".into()),
-    ]
-    .into()
+    ])
 }
 
 pub fn is(group: &SecurityGroup, settings: &Settings) -> bool {

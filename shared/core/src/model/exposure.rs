@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use crate::base::Port;
-use crate::base::ids::GroupId;
 use crate::base::settings::Settings;
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
@@ -39,13 +38,10 @@ impl Exposure {
         if let Some(group) = &settings.elb_security_group {
             clients.remove(&Peer::Group(group.clone()));
         }
+        let named = clients.iter().filter(|peer| !matches!(peer, Peer::Cidr(_)));
         let mut exposure = Self {
             is_public: scheme == Scheme::InternetFacing,
-            resources: clients
-                .iter()
-                .filter(|client| !matches!(client, Peer::Cidr(_)))
-                .map(Peer::to_string)
-                .collect(),
+            resources: named.map(Peer::to_string).collect(),
             clients,
             ..Self::default()
         };
@@ -68,33 +64,24 @@ impl Exposure {
         let groups_decide =
             has_groups && !firewall.given.is_empty() && !firewall.is_restricted(false);
         let ranges = firewall.clients.iter().filter(|_| !groups_decide).cloned();
-        let groups = firewall
-            .given
-            .iter()
-            .chain(&firewall.extra)
-            .filter(|_| has_groups);
-        let clients = ranges
-            .chain(groups.map(|group: &GroupId| Peer::Group(group.clone())))
-            .collect();
+        let groups = firewall.given.iter().chain(&firewall.extra);
+        let groups = groups.filter(|_| has_groups).cloned().map(Peer::Group);
+        let clients = ranges.chain(groups).collect();
 
         let mut exposure = Self::new(settings, spec.scheme, class, clients);
+        let resources = &mut exposure.resources;
         for reference in &spec.placement.subnets {
             match reference {
-                Reference::Id(id) => exposure.resources.extend([id.to_string()]),
+                Reference::Id(id) => resources.extend([id.to_string()]),
                 Reference::NameTag(name) => {
-                    let named = subnets
-                        .iter()
-                        .filter(|subnet| subnet.tags.get("Name") == Some(name));
-                    exposure
-                        .resources
-                        .extend(named.map(|subnet| subnet.id.to_string()));
+                    let is_named = |subnet: &&Subnet| subnet.tags.get("Name") == Some(name);
+                    let named = subnets.iter().filter(is_named);
+                    resources.extend(named.map(|subnet| subnet.id.to_string()));
                 }
             }
         }
         let addresses = spec.placement.addresses.iter();
-        exposure
-            .resources
-            .extend(addresses.filter_map(|address| address.allocation.clone()));
+        resources.extend(addresses.filter_map(|address| address.allocation.clone()));
         exposure
     }
 
@@ -104,14 +91,10 @@ impl Exposure {
             self.node_ports.insert(listener.instance_port);
             self.resources.extend(listener.certificate.clone());
         }
-        self.check_ports
-            .extend(spec.health_check.protocol_and_port().map(|(_, port)| port));
-        self.resources.extend(
-            spec.attributes
-                .access_log
-                .iter()
-                .map(|log| log.bucket.clone()),
-        );
+        let check = spec.health_check.protocol_and_port();
+        self.check_ports.extend(check.map(|(_, port)| port));
+        let log = spec.attributes.access_log.as_ref();
+        self.resources.extend(log.map(|log| log.bucket.clone()));
     }
 
     fn add_network(&mut self, spec: &V2Spec, settings: &Settings) {

@@ -57,16 +57,10 @@ impl Layout {
 
 fn first_of(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     let mut all = all.into_iter();
-    let mut first: Vec<_> = all
-        .by_ref()
-        .take(MOST_SHOWN)
-        .map(|item| item.to_string())
-        .collect();
-    first.extend(
-        Some(all.count())
-            .filter(|&more| more > 0)
-            .map(|more| format!("{more} more")),
-    );
+    let shown = all.by_ref().take(MOST_SHOWN);
+    let mut first: Vec<_> = shown.map(|item| item.to_string()).collect();
+    let more = all.count();
+    first.extend((more > 0).then(|| format!("{more} more")));
     first
 }
 
@@ -96,16 +90,13 @@ fn network_listener(
     };
     let (probe, check_port) = (&backend.health_check.probe, backend.health_check.port);
     let check_port = check_port.map_or(target_port.clone(), |port| port.to_string());
+    let path = probe.path().unwrap_or_default();
     ListenerLayout {
         port: *port,
         protocol: front.protocol.to_string(),
         backend: format!("{}:{target_port}", backend.protocol),
         proxy_protocol: backend.proxy_protocol,
-        check: format!(
-            "{}:{check_port}{:.50}",
-            probe.protocol(),
-            probe.path().unwrap_or_default()
-        ),
+        check: format!("{}:{check_port}{path:.50}", probe.protocol()),
     }
 }
 

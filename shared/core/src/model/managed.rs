@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::digest::Digest;
 use crate::base::ids::GroupId;
 use crate::base::message::Message;
-use crate::base::pending::CreatedIds;
+use crate::base::pending::{Assignment, CreatedIds, HasIds};
 use crate::base::settings::Settings;
 use crate::base::{Millis, is_default};
 use crate::cloud::elb::Kind;
@@ -37,6 +37,13 @@ pub struct Grant {
     pub rule: Rule,
 }
 
+impl HasIds for Grant {
+    fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
+        self.group.visit_ids(visit);
+        self.rule.visit_ids(visit);
+    }
+}
+
 /// What a protected load balancer does not suffer without an approval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,12 +55,9 @@ pub enum Loss {
 
 impl Loss {
     pub(crate) fn warning(self) -> Message {
-        Message::warning(
-            "",
-            format!(
-                "{self} waits for `elbow approve`, because the Service is in the stack's ProtectedServices"
-            ),
-        )
+        let reason = "the Service is in the stack's ProtectedServices";
+        let text = format!("{self} waits for `elbow approve`, because {reason}");
+        Message::warning("", text)
     }
 }
 
@@ -168,11 +172,8 @@ impl ManagedState {
 
     /// Whether the load balancer serves otherwise than its spec says.
     pub fn differs_from_spec(&self) -> bool {
-        !self.adopted_differences.is_empty()
-            || self
-                .settings
-                .iter()
-                .any(|name| name.starts_with(PLAIN_HTTPS))
+        let is_plain_https = |name: &String| name.starts_with(PLAIN_HTTPS);
+        !self.adopted_differences.is_empty() || self.settings.iter().any(is_plain_https)
     }
 
     /// Its own, and during a replacement the other load balancer's.
@@ -201,10 +202,8 @@ impl ManagedState {
 
     /// What its pods' writer is to keep filled. No gate waits for a load balancer that is not published.
     pub fn bindings(&self) -> Vec<Bindings> {
-        let mut other = self
-            .other
-            .as_ref()
-            .and_then(|other| other.memory.pods.clone());
+        let other = self.other.as_ref();
+        let mut other = other.and_then(|other| other.memory.pods.clone());
         for binding in other.iter_mut().flat_map(|pods| &mut pods.groups) {
             binding.is_idle = true;
         }
@@ -223,13 +222,10 @@ impl ManagedState {
 
     /// How long a deregistered target goes on serving its connections.
     pub fn drain_seconds(&self) -> u64 {
-        let nodes = self
-            .each()
-            .filter_map(|memory| Some(memory.targets.as_ref()?.drain_seconds));
-        nodes
-            .chain(self.bindings().iter().map(|pods| pods.drain_seconds))
-            .max()
-            .unwrap_or(0)
+        let targets = self.each().filter_map(|memory| memory.targets.as_ref());
+        let nodes = targets.map(|targets| targets.drain_seconds);
+        let pods = self.bindings().into_iter().map(|pods| pods.drain_seconds);
+        nodes.chain(pods).max().unwrap_or(0)
     }
 
     pub fn follows_targets(&self) -> bool {
@@ -238,15 +234,12 @@ impl ManagedState {
 
     /// While a change is under way, AWS can hold things from before it and from after it.
     pub(crate) fn including(mut self, earlier: &Self) -> Self {
-        self.tag_keys.extend(earlier.tag_keys.iter().cloned());
-        self.settings.extend(earlier.settings.iter().cloned());
-        self.certificates
-            .extend(earlier.certificates.iter().cloned());
-        self.target_groups
-            .extend(earlier.target_groups.iter().cloned());
-        self.security_groups
-            .extend(earlier.security_groups.iter().cloned());
-        self.grants.extend(earlier.grants.iter().cloned());
+        self.tag_keys.extend(earlier.tag_keys.clone());
+        self.settings.extend(earlier.settings.clone());
+        self.certificates.extend(earlier.certificates.clone());
+        self.target_groups.extend(earlier.target_groups.clone());
+        self.security_groups.extend(earlier.security_groups.clone());
+        self.grants.extend(earlier.grants.clone());
         self
     }
 
@@ -269,43 +262,25 @@ impl ManagedState {
     }
 
     fn own_ingresses(&self, for_pods: &[NodeIngress]) -> Vec<NodeIngress> {
-        let Some(own) = self.node_ingress.clone() else {
+        let Some(mut own) = self.node_ingress.clone() else {
             return Vec::new();
         };
         if self.pods.is_none() {
             return vec![own];
         }
-        match for_pods
-            .iter()
-            .find(|ingress| ingress.balancer == own.balancer)
-        {
-            Some(pods) => vec![
-                NodeIngress {
-                    dormant: own.dormant,
-                    ..pods.clone()
-                },
-                own,
-            ],
-            None => vec![NodeIngress {
-                dormant: true,
-                ..own
-            }],
-        }
+        let Some(pods) = for_pods.iter().find(|pods| pods.balancer == own.balancer) else {
+            own.dormant = true;
+            return vec![own];
+        };
+        let mut pods = pods.clone();
+        pods.dormant = own.dormant;
+        vec![pods, own]
     }
 
     /// Fills in the ids of what has been created so far.
     pub fn resolved(&self, created: &CreatedIds) -> Self {
         let mut memory = self.clone();
-        let grant = |Grant {
-                         group,
-                         direction,
-                         rule,
-                     }| Grant {
-            group: created.filled(group),
-            direction,
-            rule: created.filled(rule),
-        };
-        memory.grants = memory.grants.into_iter().map(grant).collect();
+        created.fill(&mut memory.grants);
         if let Some(ingress) = &mut memory.node_ingress {
             ingress.resolve(created);
         }
@@ -316,11 +291,7 @@ impl ManagedState {
             pods.resolve(created);
         }
         if let Some(targets) = &mut memory.targets {
-            targets.pools = targets
-                .pools
-                .iter()
-                .map(|pool| created.filled(pool.clone()))
-                .collect();
+            created.fill(&mut targets.pools);
         }
         memory
     }

@@ -12,7 +12,7 @@ use crate::base::{Port, is_default};
 use crate::cloud::elb::Kind;
 use crate::model::balancer::{Backend, GroupKey, LoadBalancer};
 use crate::model::convention::Convention;
-use crate::model::owner::{GroupName, NLB_GROUP_DESCRIPTION, Owner, stem};
+use crate::model::owner::{GroupName, NLB_GROUP_DESCRIPTION, Owner, hashed_name};
 
 /// The value of [`EXTERNAL_PART`] on a load balancer's own security group.
 pub(crate) const OWN_GROUP: &str = "ManagedLBSecurityGroup";
@@ -91,14 +91,11 @@ pub struct Names<'a> {
 impl Names<'_> {
     /// The name that a new load balancer gets for this spec.
     pub fn balancer(self, spec: &LoadBalancer) -> String {
-        let chosen = spec.name.clone();
-        let hashed = || {
-            self.external(|uid, _| format!("{uid}{}", spec.scheme))
-                .map(|name| self.varied(name))
-        };
-        chosen
-            .or_else(hashed)
-            .unwrap_or_else(|| self.fixed_balancer())
+        if let Some(chosen) = &spec.name {
+            return chosen.clone();
+        }
+        let external = self.external(|uid, _| format!("{uid}{}", spec.scheme));
+        external.map_or_else(|| self.fixed_balancer(), |name| self.varied(name))
     }
 
     /// The name of a load balancer that is not external, which no spec can change.
@@ -149,10 +146,8 @@ impl Names<'_> {
     /// The ownership tags of a new resource.
     pub fn tags(self, part: Part<'_>) -> Tags {
         let (owner, cluster) = (self.owner, &self.settings.cluster);
-        let mut tags = match (
-            owner.service_name().filter(|_| self.naming.is_external),
-            part,
-        ) {
+        let external = owner.service_name().filter(|_| self.naming.is_external);
+        let mut tags = match (external, part) {
             (None, Part::Balancer | Part::Listener(_)) => owner.balancer_tags(cluster),
             (None, Part::TargetGroup(name, _)) => owner.part_tags(cluster, name),
             (None, Part::SecurityGroup(name)) => owner.group_tags(cluster, name),
@@ -163,21 +158,17 @@ impl Names<'_> {
                     Part::TargetGroup(_, key) => format!("{service}:{key}"),
                     Part::SecurityGroup(_) => OWN_GROUP.into(),
                 };
+                let cluster = self.settings.external_cluster();
                 Tags::from([
-                    (
-                        EXTERNAL_CLUSTER.into(),
-                        self.settings.external_cluster().into(),
-                    ),
+                    (EXTERNAL_CLUSTER.into(), cluster.into()),
                     (EXTERNAL_STACK.into(), service),
                     (EXTERNAL_PART.into(), part),
                 ])
             }
         };
-        tags.extend(
-            self.naming
-                .is_second
-                .then(|| (SECOND_NAMES.into(), "second".into())),
-        );
+        if self.naming.is_second {
+            tags.insert(SECOND_NAMES.into(), "second".into());
+        }
         tags
     }
 
@@ -193,13 +184,9 @@ impl Names<'_> {
             return None;
         };
         let identity = identity(uid.as_str(), (namespace, name));
-        let hash = sha256_hex(
-            &format!("{}{identity}", self.settings.external_cluster()),
-            10,
-        );
-        self.naming
-            .is_external
-            .then(|| stem(namespace, name) + &hash)
+        let identity = format!("{}{identity}", self.settings.external_cluster());
+        let is_external = self.naming.is_external;
+        is_external.then(|| hashed_name(namespace, name, &identity))
     }
 
     /// A second name is as long as the first, so that it fits wherever that does.
@@ -236,13 +223,10 @@ impl<'a> Ownership<'a> {
     }
 
     pub fn is_external(self, tags: &Tags) -> bool {
+        let (cluster, stack) = (tags.get(EXTERNAL_CLUSTER), tags.get(EXTERNAL_STACK));
         self.with_external
-            && tags
-                .get(EXTERNAL_CLUSTER)
-                .is_some_and(|name| name == self.settings.external_cluster())
-            && tags
-                .get(EXTERNAL_STACK)
-                .is_some_and(|stack| self.owner.service_name().as_ref() == Some(stack))
+            && cluster.is_some_and(|name| name == self.settings.external_cluster())
+            && stack.is_some_and(|stack| self.owner.service_name().as_ref() == Some(stack))
     }
 
     /// The first and the second name of a load balancer that is not external.
@@ -252,13 +236,8 @@ impl<'a> Ownership<'a> {
 
     /// Whether a name begins as those do that are made up for the owner's external load balancers.
     pub fn is_like_external(self, balancer: &str) -> bool {
-        let Owner::Service {
-            namespace, name, ..
-        } = self.owner
-        else {
-            return false;
-        };
-        self.with_external && balancer.starts_with(&stem(namespace, name))
+        let stem = self.owner.stem();
+        self.with_external && stem.is_some_and(|stem| balancer.starts_with(&stem))
     }
 
     pub fn names(self, naming: Naming) -> Names<'a> {

@@ -98,15 +98,15 @@ impl NodeIngress {
             self.former_groups.retain(|_| self.partial);
             self.inherited
                 .retain(|rule| self.needs.iter().any(|(need, _)| need == rule));
-            let classic = self
-                .needs
-                .iter()
-                .filter(|(_, purpose)| *purpose == Purpose::Classic);
-            self.sources = classic
-                .filter_map(|(rule, _)| rule.source_group().cloned())
-                .collect();
+            let classic = self.needs_for(Purpose::Classic);
+            self.sources = classic.filter_map(Rule::source_group).cloned().collect();
         }
         self
+    }
+
+    fn needs_for(&self, wanted: Purpose) -> impl Iterator<Item = &Rule> {
+        let needs = self.needs.iter();
+        needs.filter_map(move |(rule, purpose)| (*purpose == wanted).then_some(rule))
     }
 
     /// The needs that each get a rule.
@@ -116,10 +116,8 @@ impl NodeIngress {
 
     /// And the others.
     pub(crate) fn folded_needs(&self) -> impl Iterator<Item = &Rule> {
-        self.needs
-            .iter()
-            .map(|(rule, _)| rule)
-            .filter(|rule| self.is_folded(rule))
+        let rules = self.needs.iter().map(|(rule, _)| rule);
+        rules.filter(|rule| self.is_folded(rule))
     }
 
     fn is_folded(&self, need: &Rule) -> bool {
@@ -128,10 +126,8 @@ impl NodeIngress {
 
     /// Without the rules whose source group is still to be created.
     pub fn without_pending(mut self) -> Self {
-        self.needs.retain(|(rule, _)| {
-            rule.source_group()
-                .is_none_or(|source| !source.is_pending())
-        });
+        let is_pending = |rule: &Rule| rule.source_group().is_some_and(GroupId::is_pending);
+        self.needs.retain(|(rule, _)| !is_pending(rule));
         self
     }
 
@@ -139,11 +135,7 @@ impl NodeIngress {
         for (rule, _) in &mut self.needs {
             created.fill(rule);
         }
-        self.sources = self
-            .sources
-            .iter()
-            .map(|source| created.filled(source.clone()))
-            .collect();
+        created.fill(&mut self.sources);
     }
 
     pub(crate) fn made(
@@ -170,23 +162,20 @@ impl NodeIngress {
 
     /// Whether it is let down if a change to this rule fails.
     pub fn depends_on(&self, rule: &Rule, description: &str) -> bool {
+        let source = rule.source_group();
         self.needs.iter().any(|(need, _)| need == rule)
             || description.starts_with(MTU)
             || described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
-            || rule
-                .source_group()
-                .is_some_and(|source| self.sources.contains(source))
+            || source.is_some_and(|source| self.sources.contains(source))
     }
 
     /// Whether a rule that it made, and that no target needs there, stays all the same.
     pub(crate) fn keeps(&self, rule: &Rule, description: &str) -> bool {
         let needed = self.needs.iter().any(|(need, _)| need == rule);
+        let mut clients = self.needs_for(Purpose::Client);
         let narrowed = (description.starts_with(CLIENT) || description == INHERITED)
             && !needed
-            && self
-                .needs
-                .iter()
-                .any(|(need, purpose)| *purpose == Purpose::Client && need.traffic == rule.traffic);
+            && clients.any(|need| need.traffic == rule.traffic);
         self.dormant || (self.moving && !narrowed) || (self.partial && needed)
     }
 }
@@ -194,15 +183,9 @@ impl NodeIngress {
 /// The network load balancer that a rule's description names. A rule of a shape that no
 /// controller makes is nobody's, whatever its description says.
 pub fn described<'a>(rule: &Rule, description: &'a str) -> Option<(&'a str, Purpose)> {
-    let client = description
-        .strip_prefix(CLIENT)
-        .map(|name| (name, Purpose::Client));
-    let health = || {
-        description
-            .strip_prefix(HEALTH)
-            .map(|name| (name, Purpose::Health))
+    let named = match description.strip_prefix(CLIENT) {
+        Some(name) => (name, Purpose::Client),
+        None => (description.strip_prefix(HEALTH)?, Purpose::Health),
     };
-    client
-        .or_else(health)
-        .filter(|_| matches!(rule.traffic, Traffic::Tcp(_) | Traffic::Udp(_)))
+    matches!(rule.traffic, Traffic::Tcp(_) | Traffic::Udp(_)).then_some(named)
 }

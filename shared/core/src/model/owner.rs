@@ -40,14 +40,14 @@ pub(crate) struct GroupName {
 }
 
 /// `k8s-<namespace>-<name>-`, with eight letters and digits of each.
-pub(super) fn stem(namespace: &str, name: &str) -> String {
-    let eight = |text: &str| {
-        text.chars()
-            .filter(char::is_ascii_alphanumeric)
-            .take(8)
-            .collect::<String>()
-    };
-    format!("k8s-{}-{}-", eight(namespace), eight(name))
+fn stem(namespace: &str, name: &str) -> String {
+    let letters = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+    format!("k8s-{:.8}-{:.8}-", letters(namespace), letters(name))
+}
+
+/// The [`stem`], and ten digits of the hash of `identity`.
+pub(super) fn hashed_name(namespace: &str, name: &str, identity: &str) -> String {
+    stem(namespace, name) + &sha256_hex(identity, 10)
 }
 
 impl Owner {
@@ -70,10 +70,7 @@ impl Owner {
 
     /// Whether a load balancer in the VPC, of which [`Self::may_own`] holds, is this owner's.
     pub fn owns(&self, cluster: &Cluster, tags: &Tags) -> bool {
-        let named = || {
-            tags.get("Name")
-                .is_some_and(|name| *name == format!("api.{}", cluster.name))
-        };
+        let named = || tags.get("Name") == Some(&format!("api.{}", cluster.name));
         self.owns_part(cluster, tags) && (*self != Self::ApiServer || named())
     }
 
@@ -99,25 +96,31 @@ impl Owner {
         }
     }
 
+    /// How the hashed names of a Service's resources begin.
+    pub(super) fn stem(&self) -> Option<String> {
+        match self {
+            Self::Service {
+                namespace, name, ..
+            } => Some(stem(namespace, name)),
+            Self::ApiServer => None,
+        }
+    }
+
     /// The ownership tags of a new security group, whose `Name` kops sets to `name`.
     pub(crate) fn group_tags(&self, cluster: &Cluster, name: &str) -> Tags {
-        match self {
-            Self::Service { .. } => cluster.tags(),
-            Self::ApiServer => {
-                let mut tags = cluster.tags();
-                tags.extend([cluster.kops_tag(), ("Name".into(), name.into())]);
-                tags
-            }
+        let mut tags = cluster.tags();
+        if *self == Self::ApiServer {
+            tags.extend([cluster.kops_tag(), ("Name".into(), name.into())]);
         }
+        tags
     }
 
     /// The ownership tags of a new target group.
     pub(crate) fn part_tags(&self, cluster: &Cluster, name: &str) -> Tags {
         let mut tags = self.group_tags(cluster, name);
-        tags.extend(
-            self.service_name()
-                .map(|service| (SERVICE_NAME.into(), service)),
-        );
+        if let Some(service) = self.service_name() {
+            tags.insert(SERVICE_NAME.into(), service);
+        }
         tags
     }
 
@@ -135,11 +138,8 @@ impl Owner {
                 name,
                 uid,
             } => {
-                let identity = format!(
-                    "{uid} {} {} {}",
-                    backend.key, backend.protocol, backend.port
-                );
-                stem(namespace, name) + &sha256_hex(&identity, 10)
+                let (key, protocol, port) = (backend.key, backend.protocol, backend.port);
+                hashed_name(namespace, name, &format!("{uid} {key} {protocol} {port}"))
             }
             Self::ApiServer => {
                 let prefix = match (backend.port, backend.protocol) {
@@ -161,10 +161,8 @@ impl Owner {
                 uid,
             } if network => {
                 let identity = format!("{}{name}{namespace}{uid}", settings.upstream_cluster_name);
-                (
-                    stem(namespace, name) + &sha256_hex(&identity, 10),
-                    NLB_GROUP_DESCRIPTION.into(),
-                )
+                let name = hashed_name(namespace, name, &identity);
+                (name, NLB_GROUP_DESCRIPTION.into())
             }
             Self::Service {
                 namespace, name, ..
@@ -186,8 +184,8 @@ impl Owner {
     /// Whether a group on this owner's NLB looks as if cloud-provider-aws made it for that NLB.
     /// The hash in its name depends on a flag of that program, which users may not have told elbow.
     pub(crate) fn had_group_made(&self, group: &SecurityGroup) -> bool {
-        matches!(self, Self::Service { namespace, name, .. }
-            if group.description == NLB_GROUP_DESCRIPTION && group.name.starts_with(&stem(namespace, name)))
+        let has_stem = |stem: String| group.name.starts_with(&stem);
+        group.description == NLB_GROUP_DESCRIPTION && self.stem().is_some_and(has_stem)
     }
 }
 
@@ -212,13 +210,8 @@ mod tests {
             owner.balancer_name(&settings.cluster),
             "a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4"
         );
-        assert_eq!(
-            owner.group_name(&settings, false).name,
-            "k8s-elb-a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4"
-        );
-        assert_eq!(
-            owner.group_name(&settings, true).name,
-            "k8s-ingressn-webfront-5642f27eeb"
-        );
+        let group = |network| owner.group_name(&settings, network).name;
+        assert_eq!(group(false), "k8s-elb-a0f8b6c1e2d3a4b5c8d7e9a0b1c2d3e4");
+        assert_eq!(group(true), "k8s-ingressn-webfront-5642f27eeb");
     }
 }

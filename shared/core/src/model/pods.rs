@@ -54,18 +54,14 @@ impl Admission {
     pub fn needs(&self, port: Port) -> BTreeMap<Rule, Purpose> {
         let mut needs = BTreeMap::new();
         for traffic in self.protocol.traffic(port) {
-            let rules = self
-                .traffic_from
-                .iter()
-                .map(|peer| Rule::new(traffic.clone(), peer));
-            needs.extend(rules.map(|rule| (rule, Purpose::Client)));
+            for peer in &self.traffic_from {
+                needs.insert(Rule::new(traffic.clone(), peer), Purpose::Client);
+            }
         }
         let check = Traffic::Tcp(self.check_port.unwrap_or(port));
         for peer in &self.checks_from {
-            if !needs
-                .keys()
-                .any(|rule| rule.traffic == check && rule.peer.covers(peer))
-            {
+            let admits_check = |rule: &Rule| rule.traffic == check && rule.peer.covers(peer);
+            if !needs.keys().any(admits_check) {
                 needs.insert(Rule::new(check.clone(), peer), Purpose::Health);
             }
         }
@@ -86,17 +82,10 @@ impl Bindings {
     }
 
     pub(crate) fn resolve(&mut self, created: &CreatedIds) {
-        for Binding {
-            group, admission, ..
-        } in &mut self.groups
-        {
-            created.fill(group);
-            for peers in [&mut admission.traffic_from, &mut admission.checks_from] {
-                *peers = peers
-                    .iter()
-                    .map(|peer| created.filled(peer.clone()))
-                    .collect();
-            }
+        for binding in &mut self.groups {
+            created.fill(&mut binding.group);
+            created.fill(&mut binding.admission.traffic_from);
+            created.fill(&mut binding.admission.checks_from);
         }
     }
 }

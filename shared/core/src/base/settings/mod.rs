@@ -77,10 +77,8 @@ impl Settings {
 
     /// The cluster, as the AWS Load Balancer Controller's names and tags have it.
     pub fn external_cluster(&self) -> &str {
-        self.external
-            .cluster_name
-            .as_ref()
-            .unwrap_or(&self.cluster.name)
+        let given = self.external.cluster_name.as_ref();
+        given.unwrap_or(&self.cluster.name)
     }
 
     /// Reads every setting through `lookup`, which is given the variable's whole name.
@@ -142,10 +140,8 @@ impl Reader<'_> {
             text => (text, quoted(text)),
         };
         F::parse(text).unwrap_or_else(|| {
-            self.problems.push(format!(
-                "{} is {shown}: set it to {}",
-                row.variable, row.expected
-            ));
+            let problem = format!("{} is {shown}: set it to {}", row.variable, row.expected);
+            self.problems.push(problem);
             F::Value::default()
         })
     }

@@ -111,71 +111,44 @@ pub enum Action {
 impl Action {
     /// The API call, as `service:Operation`. `elb` and `elbv2` are one service to IAM.
     pub fn call(&self) -> &'static str {
-        use Direction::{Egress, Ingress};
         match self {
             Self::CreateGroup { .. } => "ec2:CreateSecurityGroup",
             Self::DeleteGroup(_) => "ec2:DeleteSecurityGroup",
-            Self::Authorize {
-                direction: Ingress, ..
-            } => "ec2:AuthorizeSecurityGroupIngress",
-            Self::Authorize {
-                direction: Egress, ..
-            } => "ec2:AuthorizeSecurityGroupEgress",
-            Self::Revoke {
-                direction: Ingress, ..
-            } => "ec2:RevokeSecurityGroupIngress",
-            Self::Revoke {
-                direction: Egress, ..
-            } => "ec2:RevokeSecurityGroupEgress",
+            Self::Authorize { direction, .. } => match direction {
+                Direction::Ingress => "ec2:AuthorizeSecurityGroupIngress",
+                Direction::Egress => "ec2:AuthorizeSecurityGroupEgress",
+            },
+            Self::Revoke { direction, .. } => match direction {
+                Direction::Ingress => "ec2:RevokeSecurityGroupIngress",
+                Direction::Egress => "ec2:RevokeSecurityGroupEgress",
+            },
             Self::Relabel { .. } => "ec2:UpdateSecurityGroupRuleDescriptionsIngress",
-            Self::Tag {
-                resource: Resource::Group(_),
-                ..
-            } => "ec2:CreateTags",
-            Self::Tag {
-                resource: Resource::Classic(_),
-                ..
-            } => "elb:AddTags",
-            Self::Tag {
-                resource: Resource::Network(_),
-                ..
-            } => "elbv2:AddTags",
-            Self::Untag {
-                resource: Resource::Group(_),
-                ..
-            } => "ec2:DeleteTags",
-            Self::Untag {
-                resource: Resource::Classic(_),
-                ..
-            } => "elb:RemoveTags",
-            Self::Untag {
-                resource: Resource::Network(_),
-                ..
-            } => "elbv2:RemoveTags",
-            Self::Register {
-                pool: BackendPool::Classic(_),
-                ..
-            } => "elb:RegisterInstancesWithLoadBalancer",
-            Self::Register {
-                pool: BackendPool::Group(_),
-                ..
-            }
-            | Self::RegisterPods(_) => "elbv2:RegisterTargets",
-            Self::Deregister {
-                pool: BackendPool::Classic(_),
-                ..
-            } => "elb:DeregisterInstancesFromLoadBalancer",
-            Self::Deregister {
-                pool: BackendPool::Group(_),
-                ..
-            }
-            | Self::DeregisterPods(_) => "elbv2:DeregisterTargets",
+            Self::Tag { resource, .. } => match resource {
+                Resource::Group(_) => "ec2:CreateTags",
+                Resource::Classic(_) => "elb:AddTags",
+                Resource::Network(_) => "elbv2:AddTags",
+            },
+            Self::Untag { resource, .. } => match resource {
+                Resource::Group(_) => "ec2:DeleteTags",
+                Resource::Classic(_) => "elb:RemoveTags",
+                Resource::Network(_) => "elbv2:RemoveTags",
+            },
+            Self::Register { pool, .. } => match pool {
+                BackendPool::Classic(_) => "elb:RegisterInstancesWithLoadBalancer",
+                BackendPool::Group(_) => "elbv2:RegisterTargets",
+            },
+            Self::Deregister { pool, .. } => match pool {
+                BackendPool::Classic(_) => "elb:DeregisterInstancesFromLoadBalancer",
+                BackendPool::Group(_) => "elbv2:DeregisterTargets",
+            },
+            Self::RegisterPods(_) => "elbv2:RegisterTargets",
+            Self::DeregisterPods(_) => "elbv2:DeregisterTargets",
             Self::Classic { change, .. } => change.call(),
             Self::Network(change) => change.call(),
-            Self::StopCheckingSource(Hop {
-                interface: None, ..
-            }) => "ec2:ModifyInstanceAttribute",
-            Self::StopCheckingSource(_) => "ec2:ModifyNetworkInterfaceAttribute",
+            Self::StopCheckingSource(hop) => match hop.interface {
+                None => "ec2:ModifyInstanceAttribute",
+                Some(_) => "ec2:ModifyNetworkInterfaceAttribute",
+            },
             Self::CreateRoute { .. } => "ec2:CreateRoute",
             Self::ReplaceRoute { .. } => "ec2:ReplaceRoute",
             Self::DeleteRoute { .. } => "ec2:DeleteRoute",
@@ -336,12 +309,9 @@ impl fmt::Display for Action {
 
 impl Action {
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let way = |direction: &Direction| {
-            if *direction == Direction::Ingress {
-                "into"
-            } else {
-                "out of"
-            }
+        let way = |direction: &Direction| match direction {
+            Direction::Ingress => "into",
+            Direction::Egress => "out of",
         };
         use fmt::Display;
         match self {
@@ -352,24 +322,16 @@ impl Action {
                 direction,
                 rules,
             } => {
-                write!(
-                    f,
-                    "allow {} {group}: {}",
-                    way(direction),
-                    listed(rules.keys())
-                )
+                let rules = listed(rules.keys());
+                write!(f, "allow {} {group}: {rules}", way(direction))
             }
             Self::Revoke {
                 group,
                 direction,
                 rules,
             } => {
-                write!(
-                    f,
-                    "stop allowing {} {group}: {}",
-                    way(direction),
-                    listed(rules.keys())
-                )
+                let rules = listed(rules.keys());
+                write!(f, "stop allowing {} {group}: {rules}", way(direction))
             }
             Self::Relabel { group, rules } => {
                 write!(f, "relabel rules of {group}: {}", listed(rules.keys()))
@@ -390,44 +352,24 @@ impl Action {
             }
             Self::Classic { name, change } => change.describe(name, f),
             Self::Network(change) => change.fmt(f),
-            Self::StopCheckingSource(hop) => {
-                write!(
-                    f,
-                    "turn off the source/destination check of {}",
-                    hop.instance
-                )
+            Self::StopCheckingSource(Hop { instance, .. }) => {
+                write!(f, "turn off the source/destination check of {instance}")
             }
             Self::CreateRoute {
                 table,
                 destination,
-                hop,
-            } => {
-                write!(
-                    f,
-                    "create route {destination} -> {} in {table}",
-                    hop.instance
-                )
-            }
+                hop: Hop { instance, .. },
+            } => write!(f, "create route {destination} -> {instance} in {table}"),
             Self::ReplaceRoute {
                 table,
                 destination,
-                hop,
-            } => {
-                write!(
-                    f,
-                    "replace route {destination} -> {} in {table}",
-                    hop.instance
-                )
-            }
+                hop: Hop { instance, .. },
+            } => write!(f, "replace route {destination} -> {instance} in {table}"),
             Self::DeleteRoute { table, destination } => {
                 write!(f, "delete route {destination} in {table}")
             }
-            Self::CompleteHook(hook) => {
-                write!(
-                    f,
-                    "complete lifecycle hook {} for {}",
-                    hook.name, hook.instance
-                )
+            Self::CompleteHook(Hook { name, instance, .. }) => {
+                write!(f, "complete lifecycle hook {name} for {instance}")
             }
         }
     }
@@ -439,25 +381,19 @@ mod tests {
 
     #[test]
     fn a_call_that_names_what_was_never_created_cannot_be_sent() {
-        let (action, mut created) = (
-            Action::DeleteGroup(GroupId::pending("web")),
-            CreatedIds::default(),
-        );
+        let action = Action::DeleteGroup(GroupId::pending("web"));
+        let mut created = CreatedIds::default();
         assert!(action.clone().with_ids(&created).is_err());
         created.record("web", "sg-1".into());
-        assert_eq!(
-            action.with_ids(&created),
-            Ok(Action::DeleteGroup("sg-1".into()))
-        );
+        let sent = action.with_ids(&created);
+        assert_eq!(sent, Ok(Action::DeleteGroup("sg-1".into())));
     }
 
     #[test]
     fn text_never_becomes_a_pending_id_but_a_stored_one_stays_so() {
         let pending = GroupId::pending("web");
         assert!(!GroupId::from(pending.as_str()).is_pending());
-        assert_eq!(
-            serde_json::from_str::<GroupId>(r#""(new web)""#).unwrap(),
-            pending
-        );
+        let stored: GroupId = serde_json::from_str(r#""(new web)""#).unwrap();
+        assert_eq!(stored, pending);
     }
 }

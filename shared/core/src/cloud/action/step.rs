@@ -34,16 +34,8 @@ impl Step {
         match self {
             Self::Chain(actions) => actions.iter().collect(),
             Self::Swap { remove, make, .. } => vec![remove, make],
-            Self::Retarget {
-                add,
-                remove,
-                full: false,
-            } => add.iter().chain(remove).collect(),
-            Self::Retarget {
-                add,
-                remove,
-                full: true,
-            } => remove.iter().chain(add).collect(),
+            Self::Retarget { add, remove, full } if *full => remove.iter().chain(add).collect(),
+            Self::Retarget { add, remove, .. } => add.iter().chain(remove).collect(),
         }
     }
 }

@@ -111,11 +111,10 @@ impl Change {
                 listeners,
                 ..
             } => {
+                let (subnets, listeners) = (listed(subnets), listed(listeners));
                 write!(
                     f,
-                    "create {scheme} Classic load balancer {name} in {}: {}",
-                    listed(subnets),
-                    listed(listeners)
+                    "create {scheme} Classic load balancer {name} in {subnets}: {listeners}"
                 )
             }
             Self::Delete => write!(f, "delete Classic load balancer {name}"),
@@ -133,10 +132,10 @@ impl Change {
                 write!(f, "set the policies of {name}:{port}: {}", listed(policies))
             }
             Self::SetBackendPolicies { port, policies } => {
+                let policies = listed(policies);
                 write!(
                     f,
-                    "set the policies of {name} for instance port {port}: {}",
-                    listed(policies)
+                    "set the policies of {name} for instance port {port}: {policies}"
                 )
             }
             Self::SetGroups(groups) => {

@@ -83,14 +83,8 @@ pub struct Listener {
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}:{} -> {}:{}",
-            self.protocol.as_str(),
-            self.port,
-            self.instance_protocol.as_str(),
-            self.instance_port
-        )
+        let (front, back) = (self.protocol.as_str(), self.instance_protocol.as_str());
+        write!(f, "{front}:{} -> {back}:{}", self.port, self.instance_port)
     }
 }
 

@@ -16,18 +16,15 @@ pub(crate) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seco
 
 /// The attributes that every spec states.
 pub(crate) fn standard_attributes(cross_zone: bool, log: Option<(&str, &str)>) -> Attributes {
-    let switches = [
-        (CROSS_ZONE, cross_zone.to_string()),
-        (LOG_ENABLED, log.is_some().to_string()),
-    ];
-    let place = log
-        .into_iter()
-        .flat_map(|(bucket, prefix)| [(LOG_BUCKET, bucket.into()), (LOG_PREFIX, prefix.into())]);
-    switches
-        .into_iter()
-        .chain(place)
-        .map(|(key, value)| (key.into(), value))
-        .collect()
+    let mut attributes = Attributes::from([
+        (CROSS_ZONE.into(), cross_zone.to_string()),
+        (LOG_ENABLED.into(), log.is_some().to_string()),
+    ]);
+    if let Some((bucket, prefix)) = log {
+        attributes.insert(LOG_BUCKET.into(), bucket.into());
+        attributes.insert(LOG_PREFIX.into(), prefix.into());
+    }
+    attributes
 }
 
 pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
@@ -35,8 +32,6 @@ pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
 }
 
 pub(crate) fn drain_seconds(attributes: &Attributes) -> u64 {
-    attributes
-        .get(DEREGISTRATION_DELAY)
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(300)
+    let delay = attributes.get(DEREGISTRATION_DELAY);
+    delay.and_then(|text| text.parse().ok()).unwrap_or(300)
 }

@@ -167,10 +167,8 @@ impl HasIds for Change {
 
 impl fmt::Display for Front {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let details: Vec<_> = [&self.certificate, &self.policy, &self.alpn]
-            .into_iter()
-            .flatten()
-            .collect();
+        let details = [&self.certificate, &self.policy, &self.alpn];
+        let details: Vec<_> = details.into_iter().flatten().collect();
         if details.is_empty() {
             self.protocol.fmt(f)
         } else {
@@ -193,15 +191,15 @@ impl HealthCheck {
 impl fmt::Display for HealthCheck {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.target())?;
-        self.interval
-            .iter()
-            .try_for_each(|seconds| write!(f, " every {seconds} s"))?;
-        self.timeout
-            .iter()
-            .try_for_each(|seconds| write!(f, ", timeout {seconds} s"))?;
-        self.success_codes
-            .iter()
-            .try_for_each(|codes| write!(f, ", codes {codes}"))?;
+        if let Some(seconds) = self.interval {
+            write!(f, " every {seconds} s")?;
+        }
+        if let Some(seconds) = self.timeout {
+            write!(f, ", timeout {seconds} s")?;
+        }
+        if let Some(codes) = &self.success_codes {
+            write!(f, ", codes {codes}")?;
+        }
         write!(f, ", thresholds {} and {}", self.healthy, self.unhealthy)
     }
 }
@@ -225,37 +223,21 @@ impl fmt::Display for Change {
             }
             Self::Delete(arn) => write!(f, "delete network load balancer {}", short_arn(arn)),
             Self::SetSubnets(arn, subnets) => {
-                write!(
-                    f,
-                    "set the subnets of {}: {}",
-                    short_arn(arn),
-                    listed(subnets.keys())
-                )
+                let subnets = listed(subnets.keys());
+                write!(f, "set the subnets of {}: {subnets}", short_arn(arn))
             }
             Self::SetGroups(arn, groups) => {
-                write!(
-                    f,
-                    "set the security groups of {}: {}",
-                    short_arn(arn),
-                    listed(groups)
-                )
+                let groups = listed(groups);
+                write!(f, "set the security groups of {}: {groups}", short_arn(arn))
             }
             Self::SetDualStack(arn, on) => {
-                write!(
-                    f,
-                    "make {} {}",
-                    short_arn(arn),
-                    if *on { "dual-stack" } else { "IPv4 only" }
-                )
+                let stack = if *on { "dual-stack" } else { "IPv4 only" };
+                write!(f, "make {} {stack}", short_arn(arn))
             }
             Self::SetAttributes(arn, attributes)
             | Self::SetTargetGroupAttributes(arn, attributes) => {
-                write!(
-                    f,
-                    "set attributes of {}: {}",
-                    short_arn(arn),
-                    pairs(attributes)
-                )
+                let attributes = pairs(attributes);
+                write!(f, "set attributes of {}: {attributes}", short_arn(arn))
             }
             Self::CreateTargetGroup {
                 name,
@@ -282,11 +264,8 @@ impl fmt::Display for Change {
                 target_group,
                 ..
             } => {
-                write!(
-                    f,
-                    "create listener {port}: {front} -> {}",
-                    short_arn(target_group)
-                )
+                let group = short_arn(target_group);
+                write!(f, "create listener {port}: {front} -> {group}")
             }
             Self::ModifyListener {
                 port,
@@ -294,29 +273,23 @@ impl fmt::Display for Change {
                 target_group,
                 ..
             } => {
-                write!(
-                    f,
-                    "change listener {port}: {front} -> {}",
-                    short_arn(target_group)
-                )
+                let group = short_arn(target_group);
+                write!(f, "change listener {port}: {front} -> {group}")
             }
             Self::DeleteListener { port, .. } => write!(f, "delete listener {port}"),
             Self::AddCertificates {
                 port, certificates, ..
             } => {
-                write!(
-                    f,
-                    "add certificates to listener {port}: {}",
-                    listed(certificates)
-                )
+                let certificates = listed(certificates);
+                write!(f, "add certificates to listener {port}: {certificates}")
             }
             Self::RemoveCertificates {
                 port, certificates, ..
             } => {
+                let certificates = listed(certificates);
                 write!(
                     f,
-                    "remove certificates from listener {port}: {}",
-                    listed(certificates)
+                    "remove certificates from listener {port}: {certificates}"
                 )
             }
         }

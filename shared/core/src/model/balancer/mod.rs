@@ -111,16 +111,14 @@ impl Class {
 
     pub fn certificates(&self) -> BTreeSet<&String> {
         match self {
-            Self::Classic(spec) => spec
-                .listeners
-                .iter()
-                .flat_map(|listener| &listener.certificate)
-                .collect(),
-            Self::Network(spec) => spec
-                .listeners
-                .iter()
-                .flat_map(V2Listener::certificates)
-                .collect(),
+            Self::Classic(ClassicSpec { listeners, .. }) => {
+                let certificates = listeners.iter().flat_map(|listener| &listener.certificate);
+                certificates.collect()
+            }
+            Self::Network(V2Spec { listeners, .. }) => {
+                let certificates = listeners.iter().flat_map(V2Listener::certificates);
+                certificates.collect()
+            }
         }
     }
 }
@@ -173,10 +171,8 @@ impl Firewall {
     /// Shuts out every client that is not among these, and lets no new one in.
     pub fn narrow(&mut self, clients: &BTreeSet<Peer>) {
         self.clients = common_clients(&self.clients, clients);
-        if let Some(lists) = self
-            .lists
-            .as_mut()
-            .filter(|_| !clients.iter().any(Peer::is_prefix_list))
+        if let Some(lists) = &mut self.lists
+            && !clients.iter().any(Peer::is_prefix_list)
         {
             lists.clients_without = common_clients(&lists.clients_without, clients);
         }

@@ -71,34 +71,30 @@ impl LoadBalancer {
     /// What may keep traffic from getting through, if it is built as `class`. The checks that are
     /// sure to are in [`Backends::failing_checks`].
     pub fn obstacles(&self, class: &Class) -> Vec<Message> {
-        let field = |field| self.field(field);
+        let mut all = Vec::new();
+        let mut warn = |field, text: &str| all.push(Message::warning(self.field(field), text));
         let paths = self.backends.paths(class);
-        let proxy = if let Class::Classic(spec) = class {
-            classic_proxy_obstacle(spec)
-        } else {
-            None
-        };
-        let checks = paths
-            .iter()
-            .filter_map(|path| match self.backends.flaw(path, &paths)? {
-                Flaw::Likely(text) => Some(text),
-                Flaw::Certain(_) => None,
-            });
-        let mut all: Vec<_> = checks
-            .map(|text| Message::warning(field(SpecField::HealthCheck), text))
-            .collect();
-        all.extend(proxy.map(|text| Message::warning(field(SpecField::ProxyProtocol), text)));
-        all.extend(
-            self.client_obstacle(class)
-                .map(|text| Message::warning(field(SpecField::Clients), text)),
-        );
+        for path in &paths {
+            if let Some(Flaw::Likely(text)) = self.backends.flaw(path, &paths) {
+                warn(SpecField::HealthCheck, &text);
+            }
+        }
+        if let Class::Classic(spec) = class
+            && let Some(text) = classic_proxy_obstacle(spec)
+        {
+            warn(SpecField::ProxyProtocol, &text);
+        }
+        if let Some(text) = self.client_obstacle(class) {
+            warn(SpecField::Clients, text);
+        }
         all.sort();
         all.dedup();
         all
     }
 
     fn client_obstacle(&self, class: &Class) -> Option<&'static str> {
-        let clients = &self.firewall.clients;
+        let firewall = &self.firewall;
+        let clients = &firewall.clients;
         let is_dual_stack = matches!(class, Class::Network(spec) if spec.dual_stack);
         let is_private = |peer: &Peer| match peer {
             Peer::Cidr(IpNet::V4(net)) => {
@@ -106,10 +102,7 @@ impl LoadBalancer {
             }
             _ => false,
         };
-        if clients.is_empty()
-            || !self.firewall.given.is_empty()
-            || self.firewall.control_plane.is_some()
-        {
+        if clients.is_empty() || !firewall.given.is_empty() || firewall.control_plane.is_some() {
             None
         } else if !is_dual_stack && clients.iter().all(Peer::is_v6) {
             Some(
@@ -165,9 +158,8 @@ impl Backends {
 
     /// Whether some listener of `class` depends on this check.
     pub fn has_check(&self, class: &Class, check_of: CheckOf) -> bool {
-        self.paths(class)
-            .iter()
-            .any(|path| path.check_of == check_of)
+        let paths = self.paths(class);
+        paths.iter().any(|path| path.check_of == check_of)
     }
 
     /// Whether this looks like a node port that the Service has given up, so that nothing answers.

@@ -58,11 +58,9 @@ impl V2Spec {
     /// Drops the other target groups, and the listeners that forward to them.
     pub fn retain_groups(&mut self, is_kept: impl Fn(&Backend) -> bool) {
         self.groups.retain(is_kept);
-        self.listeners.retain(|listener| {
-            self.groups
-                .iter()
-                .any(|group| group.key == listener.default)
-        });
+        let has_group = |key| self.groups.iter().any(|group| group.key == key);
+        self.listeners
+            .retain(|listener| has_group(listener.default));
     }
 
     /// Whether the nodes' rules can enforce source ranges, for IPv4 clients at least.
@@ -96,10 +94,8 @@ pub struct V2Listener {
 
 impl V2Listener {
     pub fn certificates(&self) -> impl Iterator<Item = &String> {
-        self.front
-            .certificate
-            .iter()
-            .chain(&self.extra_certificates)
+        let default = self.front.certificate.iter();
+        default.chain(&self.extra_certificates)
     }
 }
 
