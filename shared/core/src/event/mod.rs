@@ -257,10 +257,9 @@ impl Event {
         match self {
             Self::Service(fact) => Some(fact.object.qualified_name()),
             Self::Node(fact) | Self::Route(fact) => Some(fact.object.metadata.name.clone()),
-            Self::InstanceState { instance, .. } | Self::SpotWarning(instance) => {
-                Some(instance.to_string())
-            }
-            Self::TerminateHook(hook) => Some(hook.instance.to_string()),
+            Self::InstanceState { instance, .. }
+            | Self::SpotWarning(instance)
+            | Self::TerminateHook(Hook { instance, .. }) => Some(instance.to_string()),
             Self::Pods(fact) => Some(fact.object.name()),
             Self::Snapshot(_)
             | Self::Digest(_)
@@ -280,27 +279,19 @@ impl Event {
             Self::Reconcile(request) if !request.services.is_empty() => {
                 request.services.iter().map(service).collect()
             }
-            Self::Api(_)
-            | Self::Reconcile(ReconcileRequest {
-                function: Function::ApiLoadBalancer,
-                ..
-            }) => {
-                vec![Key::Api.to_string()]
-            }
+            Self::Reconcile(request) => match request.function {
+                Function::ApiLoadBalancer => vec![Key::Api.to_string()],
+                Function::RouteNeeded => vec!["routes".into()],
+                _ => vec!["targets".into()],
+            },
+            Self::Api(_) => vec![Key::Api.to_string()],
             Self::Node(fact) => vec![format!("node/{}", fact.object.metadata.uid)],
-            Self::Route(_)
-            | Self::Reconcile(ReconcileRequest {
-                function: Function::RouteNeeded,
-                ..
-            }) => {
-                vec!["routes".into()]
-            }
+            Self::Route(_) => vec!["routes".into()],
             Self::InstanceState { instance, .. } => vec![format!("instance/{instance}")],
             Self::SpotWarning(instance) | Self::TerminateHook(Hook { instance, .. }) => {
                 vec![format!("draining/{instance}")]
             }
             Self::Snapshot(_) | Self::Digest(_) | Self::Approval => vec!["snapshot".into()],
-            Self::Reconcile(_) => vec!["targets".into()],
             Self::Schedule => vec!["sweep".into()],
         }
     }

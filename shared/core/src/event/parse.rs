@@ -46,12 +46,9 @@ struct InstanceDetail {
 impl Envelope {
     /// Reads an EventBridge envelope. serde_json bounds the nesting, at 128 levels.
     pub fn parse(body: &str, now: Millis) -> Result<Self, Malformed> {
-        ensure(body.len() <= limits::EVENT_BYTES, || {
-            format!(
-                "the event has {} bytes, and the limit is {}",
-                body.len(),
-                limits::EVENT_BYTES
-            )
+        let (size, most) = (body.len(), limits::EVENT_BYTES);
+        ensure(size <= most, || {
+            format!("the event has {size} bytes, and the limit is {most}")
         })?;
         let RawEnvelope {
             source,
@@ -144,11 +141,9 @@ fn decode<T: DeserializeOwned>(detail: Value) -> Result<T, Malformed> {
 }
 
 fn checked(instance: InstanceId) -> Result<InstanceId, Malformed> {
-    ensure(looks_like("i-", instance.as_str()), || {
-        format!(
-            "detail: {} is not an instance id",
-            quoted(instance.as_str())
-        )
+    let id = instance.as_str();
+    ensure(looks_like("i-", id), || {
+        format!("detail: {} is not an instance id", quoted(id))
     })?;
     Ok(instance)
 }
@@ -195,12 +190,9 @@ fn check_name(field: &str, name: &str) -> Result<(), Malformed> {
 }
 
 fn fact<T: Serialize>(version: Version, change: Change, object: T) -> Result<Fact<T>, Malformed> {
-    let size = limits::size(&object);
-    ensure(size <= limits::OBJECT_BYTES, || {
-        format!(
-            "the fields that elbow reads have {size} bytes, and the limit is {}",
-            limits::OBJECT_BYTES
-        )
+    let (size, most) = (limits::size(&object), limits::OBJECT_BYTES);
+    ensure(size <= most, || {
+        format!("the fields that elbow reads have {size} bytes, and the limit is {most}")
     })?;
     Ok(Fact {
         version,
@@ -224,28 +216,16 @@ fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
     fact(version, watch.change, watch.object.trimmed())
 }
 
-fn pods(
-    PodsChange {
-        epoch,
-        sequence,
-        set,
-    }: PodsChange,
-    now: Millis,
-) -> Result<Fact<PodSet>, Malformed> {
+fn pods(change: PodsChange, now: Millis) -> Result<Fact<PodSet>, Malformed> {
+    let (epoch, sequence, set) = (change.epoch, change.sequence, change.set);
     check_name("name", &set.service.name)?;
     check_name("namespace", &set.service.namespace)?;
     let version = version(epoch, &set.service.uid, &sequence.to_string(), now)?;
     let (count, size) = (set.pods().count(), limits::size(&set));
-    ensure(
-        count <= limits::PODS && size <= limits::POD_SET_BYTES,
-        || {
-            format!(
-                "the set has {count} pods in {size} bytes, and the limits are {} and {}",
-                limits::PODS,
-                limits::POD_SET_BYTES
-            )
-        },
-    )?;
+    let (pods, bytes) = (limits::PODS, limits::POD_SET_BYTES);
+    ensure(count <= pods && size <= bytes, || {
+        format!("the set has {count} pods in {size} bytes, and the limits are {pods} and {bytes}")
+    })?;
     for instance in set.pods().filter_map(|pod| pod.instance.clone()) {
         checked(instance)?;
     }
@@ -261,34 +241,17 @@ fn pods(
 }
 
 fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
-    let Snapshot {
-        epoch,
-        part,
-        parts,
-        services,
-        nodes,
-    } = &snapshot;
-    check_epoch(*epoch, now)?;
-    ensure(
-        (1..=*parts).contains(part) && *parts <= limits::SNAPSHOT_PARTS,
-        || {
-            format!(
-                "part {part} of {parts}: parts count from 1, and there are at most {}",
-                limits::SNAPSHOT_PARTS
-            )
-        },
-    )?;
-    ensure(
-        services.len() + nodes.len() <= limits::SNAPSHOT_PART,
-        || {
-            format!(
-                "a part names at most {} objects; send more parts",
-                limits::SNAPSHOT_PART
-            )
-        },
-    )?;
+    check_epoch(snapshot.epoch, now)?;
+    let (part, parts, most) = (snapshot.part, snapshot.parts, limits::SNAPSHOT_PARTS);
+    ensure((1..=parts).contains(&part) && parts <= most, || {
+        format!("part {part} of {parts}: parts count from 1, and there are at most {most}")
+    })?;
+    let (services, nodes, most) = (&snapshot.services, &snapshot.nodes, limits::SNAPSHOT_PART);
+    ensure(services.len() + nodes.len() <= most, || {
+        format!("a part names at most {most} objects; send more parts")
+    })?;
     for listed in services.iter().chain(nodes) {
-        version(*epoch, &listed.uid, &listed.resource_version, now)?;
+        version(snapshot.epoch, &listed.uid, &listed.resource_version, now)?;
     }
     Ok(snapshot)
 }
@@ -320,12 +283,9 @@ fn api(detail: Value, time: Option<Millis>, now: Millis) -> Result<Fact<Manifest
     let epoch = time
         .ok_or_else(|| Malformed("the envelope has no time, which orders these events".into()))?;
     check_epoch(epoch, now)?;
-    fact(
-        Version {
-            epoch,
-            resource_version: detail.sequence,
-        },
-        detail.change,
-        detail.manifest,
-    )
+    let version = Version {
+        epoch,
+        resource_version: detail.sequence,
+    };
+    fact(version, detail.change, detail.manifest)
 }

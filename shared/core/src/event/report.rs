@@ -155,39 +155,23 @@ impl Report {
         outcome: Outcome,
     ) -> Self {
         match key {
-            Key::Api => Self::new(
-                Kind::ApiLoadBalancer,
-                &API.into(),
-                name,
-                version,
-                time,
-                outcome,
-            ),
+            Key::Api => {
+                let uid = Uid::from(API);
+                Self::new(Kind::ApiLoadBalancer, &uid, name, version, time, outcome)
+            }
             Key::Service(uid) => Self::new(Kind::Service, uid, name, version, time, outcome),
         }
     }
 
     /// A result that answers this version of a Service or a manifest.
     pub fn for_subject(fact: &Fact<Subject>, time: Millis, outcome: Outcome) -> Self {
-        Self::for_key(
-            &fact.object.key(),
-            &fact.object.name(),
-            fact.version,
-            time,
-            outcome,
-        )
+        let (key, name) = (fact.object.key(), fact.object.name());
+        Self::for_key(&key, &name, fact.version, time, outcome)
     }
 
     pub fn for_node(kind: Kind, fact: &Fact<Node>, time: Millis, outcome: Outcome) -> Self {
-        let metadata = &fact.object.metadata;
-        Self::new(
-            kind,
-            &metadata.uid,
-            &metadata.name,
-            fact.version,
-            time,
-            outcome,
-        )
+        let (uid, name) = (&fact.object.metadata.uid, &fact.object.metadata.name);
+        Self::new(kind, uid, name, fact.version, time, outcome)
     }
 
     pub fn for_snapshot(epoch: Millis, time: Millis, outcome: Outcome) -> Self {
@@ -195,25 +179,13 @@ impl Report {
             epoch,
             resource_version: 0,
         };
-        Self::new(
-            Kind::Snapshot,
-            &Uid::default(),
-            "snapshot",
-            version,
-            time,
-            outcome,
-        )
+        let uid = Uid::default();
+        Self::new(Kind::Snapshot, &uid, "snapshot", version, time, outcome)
     }
 
     pub fn for_digest(version: Version, time: Millis, outcome: Outcome) -> Self {
-        Self::new(
-            Kind::Digest,
-            &Uid::default(),
-            "digest",
-            version,
-            time,
-            outcome,
-        )
+        let uid = Uid::default();
+        Self::new(Kind::Digest, &uid, "digest", version, time, outcome)
     }
 
     pub fn answers(&self, version: Version) -> bool {
@@ -225,9 +197,8 @@ impl Report {
         messages.sort();
         messages.dedup();
         if limits::fitting(&messages, limits::MESSAGES) < messages.len() {
-            let more = messages
-                .split_off(limits::fitting(&messages, limits::MESSAGES - 1))
-                .len();
+            let kept = limits::fitting(&messages, limits::MESSAGES - 1);
+            let more = messages.split_off(kept).len();
             messages.push(Message::info(format!(
                 "{more} more messages are left out; `elbow check` lists them"
             )));

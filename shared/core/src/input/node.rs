@@ -75,6 +75,12 @@ pub struct Taint {
     pub key: String,
 }
 
+impl Taint {
+    fn says_leaving(&self) -> bool {
+        LEAVING_TAINTS.contains(&self.key.as_str())
+    }
+}
+
 /// How a Node names its machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Machine<'a> {
@@ -97,9 +103,7 @@ pub enum Eligibility {
 impl Node {
     /// Drops the taints that elbow does not read. Readiness and cordons come and go as taints.
     pub fn trimmed(mut self) -> Self {
-        self.spec
-            .taints
-            .retain(|taint| LEAVING_TAINTS.contains(&taint.key.as_str()));
+        self.spec.taints.retain(Taint::says_leaving);
         self
     }
 
@@ -120,12 +124,8 @@ impl Node {
 
     /// The zone in a provider id of the form `aws:///ZONE/INSTANCE`.
     pub fn zone(&self) -> Option<&str> {
-        self.spec
-            .provider_id
-            .trim_end_matches('/')
-            .rsplit('/')
-            .nth(1)
-            .filter(|zone| !zone.is_empty())
+        let provider = self.spec.provider_id.trim_end_matches('/');
+        provider.rsplit('/').nth(1).filter(|zone| !zone.is_empty())
     }
 
     /// Readiness and cordons play no part: trouble in the control plane can change them on every
@@ -137,11 +137,7 @@ impl Node {
                 .is_some_and(|value| wanted.is_empty() || value == wanted)
         });
         let leaving = self.metadata.deletion_timestamp.is_some()
-            || self
-                .spec
-                .taints
-                .iter()
-                .any(|taint| LEAVING_TAINTS.contains(&taint.key.as_str()));
+            || self.spec.taints.iter().any(Taint::says_leaving);
         match own.get(EXCLUSION_LABEL) {
             _ if leaving || !selected => Eligibility::No,
             None => Eligibility::Yes,

@@ -28,43 +28,25 @@ impl Manifest {
     /// Refuses a manifest that describes another cluster than the stack's. Even a deletion must pass.
     pub fn check_cluster(&self, settings: &Settings) -> Checked<()> {
         let mut findings = Findings::default();
-        let (name, vpc, ours) = (
-            &self.cluster.metadata.name,
-            &self.cluster.spec.network_id,
-            &settings.cluster.name,
-        );
+        let (name, ours) = (&self.cluster.metadata.name, &settings.cluster.name);
         if name != ours {
-            findings.error(
-                "metadata.name",
-                format!(
-                    "{} is not this stack's cluster, {ours}; use that cluster's stack",
-                    quoted(name)
-                ),
-            );
+            let name = quoted(name);
+            let text =
+                format!("{name} is not this stack's cluster, {ours}; use that cluster's stack");
+            findings.error("metadata.name", text);
         }
-        if !vpc.is_empty() && *vpc != settings.vpc {
-            findings.error(
-                "spec.networkID",
-                format!(
-                    "{} is not this stack's VPC, {}; correct one of them",
-                    quoted(vpc),
-                    settings.vpc
-                ),
-            );
+        let (vpc, ours) = (&self.cluster.spec.network_id, &settings.vpc);
+        if !vpc.is_empty() && *vpc != *ours {
+            let vpc = quoted(vpc);
+            let text = format!("{vpc} is not this stack's VPC, {ours}; correct one of them");
+            findings.error("spec.networkID", text);
         }
         for (index, group) in self.instance_groups.iter().enumerate() {
-            if let Some(other) = group
-                .metadata
-                .labels
-                .cluster
-                .as_ref()
-                .filter(|&other| other != name)
+            if let Some(other) = &group.metadata.labels.cluster
+                && other != name
             {
-                let text = format!(
-                    "{} belongs to the cluster {}; leave it out",
-                    quoted(&group.metadata.name),
-                    quoted(other)
-                );
+                let (group, other) = (quoted(&group.metadata.name), quoted(other));
+                let text = format!("{group} belongs to the cluster {other}; leave it out");
                 findings.error(format!("instanceGroups[{index}].metadata.labels"), text);
             }
         }
@@ -76,20 +58,16 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     let mut findings = Findings(manifest.check_cluster(settings).err().unwrap_or_default());
     let version = &manifest.cluster.api_version;
     if !["", API_VERSION, "kops/v1alpha2"].contains(&version.as_str()) {
-        findings.error(
-            "apiVersion",
-            format!(
-                "{} is not supported; use {API_VERSION}, as `kops get -o yaml` prints it",
-                quoted(version)
-            ),
+        let text = format!(
+            "{} is not supported; use {API_VERSION}, as `kops get -o yaml` prints it",
+            quoted(version)
         );
+        findings.error("apiVersion", text);
     }
     let Some(balancer) = manifest.balancer() else {
-        findings.error(
-            BALANCER,
-            "the cluster asks for no load balancer; add this field, or run `elbow delete` to \
-             remove one",
-        );
+        let text = "the cluster asks for no load balancer; add this field, or run `elbow delete` \
+                    to remove one";
+        findings.error(BALANCER, text);
         return Err(findings.0);
     };
     let (scheme, is_network) = scheme_and_class(&balancer, &mut findings);
@@ -106,10 +84,8 @@ pub(super) fn parse(manifest: &Manifest, settings: &Settings) -> Checked<LoadBal
     } else {
         Class::Classic(classic(manifest, &balancer, &mut findings))
     };
-    let (firewall, tags) = (
-        firewall::parse(manifest, &balancer, is_network, &mut findings),
-        labels(manifest, &mut findings),
-    );
+    let firewall = firewall::parse(manifest, &balancer, is_network, &mut findings);
+    let tags = labels(manifest, &mut findings);
     findings.conclude(LoadBalancer {
         convention: Convention::Kops,
         name: None,
@@ -168,42 +144,29 @@ fn sources(balancer: &Balancer, dual_stack: bool) -> BTreeMap<SpecField, Source>
 }
 
 fn classic(manifest: &Manifest, balancer: &Balancer, findings: &mut Findings) -> ClassicSpec {
+    let certificate = Some(balancer.ssl_certificate.as_str()).filter(|arn| !arn.is_empty());
+    let no_dns = manifest.dns_type().filter(|&kind| kind == "None");
     let network_only = [
-        (
-            field("sslCertificate"),
-            Some(balancer.ssl_certificate.as_str()).filter(|arn| !arn.is_empty()),
-        ),
+        (field("sslCertificate"), certificate),
         (field("sslPolicy"), balancer.ssl_policy.as_deref()),
-        (
-            "spec.topology.dns.type".into(),
-            manifest.dns_type().filter(|&kind| kind == "None"),
-        ),
+        ("spec.topology.dns.type".into(), no_dns),
     ];
     for (field, value) in network_only {
         if let Some(value) = value {
-            findings.error(
-                field,
-                format!("{} needs {BALANCER}.class: Network", quoted(value)),
-            );
+            let text = format!("{} needs {BALANCER}.class: Network", quoted(value));
+            findings.error(field, text);
         }
     }
     let seconds = balancer.idle_timeout_seconds.unwrap_or(300);
-    let idle_timeout = u32::try_from(seconds)
-        .ok()
-        .filter(|seconds| (1..=4000).contains(seconds))
-        .unwrap_or_else(|| {
-            findings.error(
-                field("idleTimeoutSeconds"),
-                format!("{seconds} is not valid; use 1 to 4000"),
-            );
-            0
-        });
+    let idle_timeout = u32::try_from(seconds).unwrap_or(0);
+    if !(1..=4000).contains(&idle_timeout) {
+        let text = format!("{seconds} is not valid; use 1 to 4000");
+        findings.error(field("idleTimeoutSeconds"), text);
+    }
     let access_log = balancer.access_log.as_ref().map(|log| {
         if ![0, 5, 60].contains(&log.interval) {
-            findings.error(
-                field("accessLog.interval"),
-                format!("{} is not valid; use 5 or 60", log.interval),
-            );
+            let text = format!("{} is not valid; use 5 or 60", log.interval);
+            findings.error(field("accessLog.interval"), text);
         }
         let interval = if log.interval == 5 {
             5
@@ -346,15 +309,13 @@ fn path((port, front, target_port): (Port, Front, Port)) -> (V2Listener, Backend
         port_name: String::new(),
         is_masqueraded: false,
     };
-    (
-        V2Listener {
-            port,
-            front,
-            extra_certificates: BTreeSet::new(),
-            default: group.key,
-        },
-        group,
-    )
+    let listener = V2Listener {
+        port,
+        front,
+        extra_certificates: BTreeSet::new(),
+        default: group.key,
+    };
+    (listener, group)
 }
 
 fn labels(manifest: &Manifest, findings: &mut Findings) -> Tags {
@@ -369,13 +330,11 @@ fn labels(manifest: &Manifest, findings: &mut Findings) -> Tags {
         }
     }
     if labels.len() > MOST_USER_TAGS {
-        findings.error(
-            "spec.cloudLabels",
-            format!(
-                "there are {} labels, and AWS leaves room for {MOST_USER_TAGS}; use fewer",
-                labels.len()
-            ),
+        let text = format!(
+            "there are {} labels, and AWS leaves room for {MOST_USER_TAGS}; use fewer",
+            labels.len()
         );
+        findings.error("spec.cloudLabels", text);
     }
     labels.clone()
 }

@@ -16,33 +16,23 @@ pub(super) const ACCESS: &str = "spec.kubernetesApiAccess";
 
 fn group_id(field: String, text: &str, findings: &mut Findings) -> GroupId {
     if !looks_like("sg-", text) {
-        findings.error(
-            field,
-            format!(
-                "{} is not a security group id; use one like sg-0123abcd",
-                quoted(text)
-            ),
-        );
+        let id = quoted(text);
+        let problem = format!("{id} is not a security group id; use one like sg-0123abcd");
+        findings.error(field, problem);
     }
     text.into()
 }
 
 fn cidr(field: String, text: &str, findings: &mut Findings) -> Option<IpNet> {
-    match text.parse::<IpNet>() {
+    let problem = match text.parse::<IpNet>() {
         Ok(net) if net == net.trunc() => return Some(net),
-        Ok(net) => findings.error(
-            field,
-            format!(
-                "{} has host bits set; write {}, or use a full-length prefix",
-                quoted(text),
-                net.trunc()
-            ),
+        Ok(net) => format!(
+            "has host bits set; write {}, or use a full-length prefix",
+            net.trunc()
         ),
-        Err(_) => findings.error(
-            field,
-            format!("{} is not a CIDR; write it like 192.0.2.0/24", quoted(text)),
-        ),
-    }
+        Err(_) => "is not a CIDR; write it like 192.0.2.0/24".into(),
+    };
+    findings.error(field, format!("{} {problem}", quoted(text)));
     None
 }
 
@@ -82,33 +72,22 @@ pub(super) fn parse(
 }
 
 fn clients(manifest: &Manifest, findings: &mut Findings) -> BTreeSet<Peer> {
-    let spec = &manifest.cluster.spec;
-    let access = spec
-        .kubernetes_api_access
-        .iter()
-        .enumerate()
-        .take(limits::SOURCE_RANGES);
-    let clients: BTreeSet<_> = access
+    let access = &manifest.cluster.spec.kubernetes_api_access;
+    let most = limits::SOURCE_RANGES;
+    let entries = access.iter().enumerate().take(most);
+    let clients: BTreeSet<_> = entries
         .filter_map(|(index, text)| {
             let list = looks_like("pl-", text).then(|| Peer::PrefixList(text.clone()));
             list.or_else(|| cidr(format!("{ACCESS}[{index}]"), text, findings).map(Peer::Cidr))
         })
         .collect();
-    match spec.kubernetes_api_access.len() {
-        0 => findings.warn(
-            ACCESS,
-            "is empty, so no client outside the cluster is let in; list their CIDRs",
-        ),
-        count if count > limits::SOURCE_RANGES => {
-            findings.error(
-                ACCESS,
-                format!(
-                    "there are {count} entries, and elbow takes at most {}; merge some",
-                    limits::SOURCE_RANGES
-                ),
-            );
-        }
-        _ => {}
+    let count = access.len();
+    if count == 0 {
+        let text = "is empty, so no client outside the cluster is let in; list their CIDRs";
+        findings.warn(ACCESS, text);
+    } else if count > most {
+        let text = format!("there are {count} entries, and elbow takes at most {most}; merge some");
+        findings.error(ACCESS, text);
     }
     clients
 }
@@ -116,21 +95,16 @@ fn clients(manifest: &Manifest, findings: &mut Findings) -> BTreeSet<Peer> {
 fn control_plane(manifest: &Manifest, is_network: bool, findings: &mut Findings) -> ControlPlane {
     let (cluster, spec) = (&manifest.cluster.metadata.name, &manifest.cluster.spec);
     let mut groups_of = |role: fn(&InstanceGroup) -> bool, default: &str| -> BTreeSet<Group> {
-        let members = manifest
-            .instance_groups
-            .iter()
-            .enumerate()
-            .filter(|(_, group)| role(group));
-        let group =
-            |(index, group): (usize, &InstanceGroup)| match &group.spec.security_group_override {
-                Some(id) => Group::Id(group_id(
-                    format!("instanceGroups[{index}].spec.securityGroupOverride"),
-                    id,
-                    findings,
-                )),
+        let mut groups = BTreeSet::new();
+        let all = manifest.instance_groups.iter().enumerate();
+        for (index, group) in all.filter(|(_, group)| role(group)) {
+            let field = format!("instanceGroups[{index}].spec.securityGroupOverride");
+            groups.insert(match &group.spec.security_group_override {
+                Some(id) => Group::Id(group_id(field, id, findings)),
                 None => Group::Named(format!("{default}.{cluster}")),
-            };
-        members.map(group).collect()
+            });
+        }
+        groups
     };
     let groups = groups_of(InstanceGroup::is_control_plane, "masters");
     let node_groups = match manifest.dns_type() {
@@ -138,27 +112,18 @@ fn control_plane(manifest: &Manifest, is_network: bool, findings: &mut Findings)
         _ => BTreeSet::new(),
     };
     if groups.is_empty() {
-        findings.error(
-            "instanceGroups",
-            "no InstanceGroup has the role Master or ControlPlane; pass all that `kops get all -o \
-             yaml` prints",
-        );
+        let text = "no InstanceGroup has the role Master or ControlPlane; pass all that `kops \
+                    get all -o yaml` prints";
+        findings.error("instanceGroups", text);
     }
     let mut network_cidrs = BTreeSet::new();
     if is_network {
-        network_cidrs.extend(cidr(
-            "spec.networkCIDR".into(),
-            &spec.network_cidr,
-            findings,
-        ));
-        let additional = spec.additional_network_cidrs.iter().enumerate();
-        network_cidrs.extend(additional.filter_map(|(index, text)| {
-            cidr(
-                format!("spec.additionalNetworkCIDRs[{index}]"),
-                text,
-                findings,
-            )
-        }));
+        let field = "spec.networkCIDR".into();
+        network_cidrs.extend(cidr(field, &spec.network_cidr, findings));
+        for (index, text) in spec.additional_network_cidrs.iter().enumerate() {
+            let field = format!("spec.additionalNetworkCIDRs[{index}]");
+            network_cidrs.extend(cidr(field, text, findings));
+        }
     }
     ControlPlane {
         groups,

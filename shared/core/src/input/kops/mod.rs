@@ -27,10 +27,8 @@ impl Manifest {
         settings: &Settings,
     ) -> DesiredState {
         let valid = |manifest: &Self| {
-            manifest
-                .desired(settings)
-                .ok()
-                .map(|(desired, _)| Box::new(desired))
+            let (desired, _) = manifest.desired(settings).ok()?;
+            Some(Box::new(desired))
         };
         if deleted {
             return DesiredState::Remove {

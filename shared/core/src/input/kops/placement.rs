@@ -30,17 +30,13 @@ pub(super) fn parse(
                 .unzip()
         }
     };
-    if addresses
-        .iter()
-        .all(|address| *address == Address::default())
-    {
+    let is_unset = |address: &Address| *address == Address::default();
+    if addresses.iter().all(is_unset) {
         addresses.clear();
     }
+    let cluster = &manifest.cluster;
     let reference = |subnet: &&Subnet| match subnet.id.as_str() {
-        "" => Reference::NameTag(format!(
-            "{}.{}",
-            subnet.name, manifest.cluster.metadata.name
-        )),
+        "" => Reference::NameTag(format!("{}.{}", subnet.name, cluster.metadata.name)),
         id => Reference::Id(id.into()),
     };
     let has_ipv6 = |subnet: &&Subnet| !subnet.ipv6_cidr.is_empty();
@@ -50,22 +46,13 @@ pub(super) fn parse(
         .filter(|group| group.runs_api_server())
         .flat_map(|group| &group.spec.subnets);
     let wants_ipv6 = served.any(|name| {
-        manifest
-            .cluster
-            .spec
-            .subnets
-            .iter()
-            .filter(has_ipv6)
-            .any(|subnet| subnet.name == *name)
+        let mut with_ipv6 = cluster.spec.subnets.iter().filter(has_ipv6);
+        with_ipv6.any(|subnet| subnet.name == *name)
     });
     // AWS refuses a dual-stack load balancer unless each of its own subnets has IPv6 too.
-    (
-        Placement {
-            subnets: subnets.iter().map(reference).collect(),
-            addresses,
-        },
-        wants_ipv6 && subnets.iter().all(has_ipv6),
-    )
+    let dual_stack = wants_ipv6 && subnets.iter().all(has_ipv6);
+    let subnets = subnets.iter().map(reference).collect();
+    (Placement { subnets, addresses }, dual_stack)
 }
 
 /// `network` holds the scheme of a network load balancer, and is absent for a Classic one.
@@ -76,47 +63,33 @@ fn explicit<'a>(
     network: Option<Scheme>,
     findings: &mut Findings,
 ) -> Option<(&'a Subnet, Address)> {
-    let (all, field) = (&manifest.cluster.spec.subnets, |name: &str| {
-        format!("{BALANCER}.subnets[{index}].{name}")
-    });
+    let all = &manifest.cluster.spec.subnets;
+    let field = |name: &str| format!("{BALANCER}.subnets[{index}].{name}");
     let subnet = all
         .iter()
         .find(|subnet| subnet.name == entry.name && !entry.name.is_empty());
     if subnet.is_none() {
         let names = listed(all.iter().map(|subnet| quoted(&subnet.name)));
-        findings.error(
-            field("name"),
-            format!(
-                "{} is not in spec.subnets; use one of {names}",
-                quoted(&entry.name)
-            ),
-        );
+        let name = quoted(&entry.name);
+        let text = format!("{name} is not in spec.subnets; use one of {names}");
+        findings.error(field("name"), text);
     }
+    let mut refuse = |name: &str, value: &str, problem: &str| {
+        findings.error(field(name), format!("{} {problem}", quoted(value)));
+    };
     if let Some(id) = &entry.allocation_id {
         if network != Some(Scheme::InternetFacing) {
-            findings.error(
-                field("allocationId"),
-                format!(
-                    "{} needs class: Network and type: Public; remove it",
-                    quoted(id)
-                ),
-            );
+            let problem = "needs class: Network and type: Public; remove it";
+            refuse("allocationId", id, problem);
         } else if !looks_like("eipalloc-", id) {
-            findings.error(
-                field("allocationId"),
-                format!(
-                    "{} is not an allocation id; use one like eipalloc-0123abcd",
-                    quoted(id)
-                ),
-            );
+            let problem = "is not an allocation id; use one like eipalloc-0123abcd";
+            refuse("allocationId", id, problem);
         }
     }
     let private = entry.private_address.as_ref().and_then(|text| {
-        let (address, range) = (
-            text.parse::<Ipv4Addr>().ok(),
-            subnet.and_then(|subnet| subnet.cidr.parse::<IpNet>().ok()),
-        );
-        let problem = match (address, range) {
+        let address = text.parse::<Ipv4Addr>().ok();
+        let range = subnet.and_then(|subnet| subnet.cidr.parse::<IpNet>().ok());
+        let problem: String = match (address, range) {
             _ if network != Some(Scheme::Internal) => {
                 "needs class: Network and type: Internal; remove it".into()
             }
@@ -126,10 +99,7 @@ fn explicit<'a>(
             }
             _ => return address,
         };
-        findings.error(
-            field("privateIPv4Address"),
-            format!("{} {problem}", quoted(text)),
-        );
+        refuse("privateIPv4Address", text, &problem);
         None
     });
     Some((
@@ -179,13 +149,11 @@ fn best_in_each_zone<'a>(
         } else {
             "Public or Utility"
         };
-        findings.error(
-            "spec.subnets",
-            format!(
-                "an {scheme} load balancer needs a subnet of type {kinds}; add one, or list \
-                 {BALANCER}.subnets"
-            ),
+        let text = format!(
+            "an {scheme} load balancer needs a subnet of type {kinds}; add one, or list \
+             {BALANCER}.subnets"
         );
+        findings.error("spec.subnets", text);
     }
     by_zone.into_values().collect()
 }

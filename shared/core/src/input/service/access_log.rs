@@ -13,22 +13,16 @@ pub(super) fn access_log<'a>(reader: &mut Reader<'a>) -> Option<(&'a str, &'a st
     }
     reader.flag(&a::LOG_ENABLED).filter(|&enabled| enabled)?;
     if !reader.has(&a::LOG_BUCKET) {
-        reader.refuse(
-            &a::LOG_ENABLED,
-            "true needs a bucket; set access-log-s3-bucket-name",
-        );
+        let text = "true needs a bucket; set access-log-s3-bucket-name";
+        reader.refuse(&a::LOG_ENABLED, text);
     }
     let is_bucket = |text: &str| {
-        (3..=255).contains(&text.len())
-            && text
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b))
+        let is_allowed = |b: u8| b.is_ascii_alphanumeric() || b".-_".contains(&b);
+        (3..=255).contains(&text.len()) && text.bytes().all(is_allowed)
     };
     let prefix = reader.valid_text(&a::LOG_PREFIX, |text| {
         text.len() <= 1024 && !text.contains(char::is_control)
     });
-    Some((
-        reader.valid_text(&a::LOG_BUCKET, is_bucket)?,
-        prefix.unwrap_or_default(),
-    ))
+    let bucket = reader.valid_text(&a::LOG_BUCKET, is_bucket)?;
+    Some((bucket, prefix.unwrap_or_default()))
 }

@@ -26,6 +26,10 @@ impl Annotation {
         }
     }
 
+    pub(super) fn form(&self, network: bool) -> Option<Form> {
+        if network { self.network } else { self.classic }
+    }
+
     /// Its path in a Service, for messages.
     pub fn field(&self) -> String {
         field(&self.key())
@@ -195,12 +199,8 @@ impl Annotation {
             &CHECK_CODES,
             &SECURITY_GROUPS,
         ];
-        on_either.contains(&self)
-            || if network {
-                on_network.contains(&self)
-            } else {
-                on_classic.contains(&self)
-            }
+        let on_class: &[&Self] = if network { &on_network } else { &on_classic };
+        on_either.contains(&self) || on_class.contains(&self)
     }
 }
 
@@ -210,33 +210,24 @@ pub fn markdown() -> String {
 }
 
 pub fn markdown_of(annotations: &[Annotation]) -> String {
-    let row = |Annotation {
-                   name,
-                   classic,
-                   network,
-                   default,
-                   about,
-               }: &Annotation| {
-        let (classes, value) = match (classic, network) {
+    let row = |annotation: &Annotation| {
+        let Annotation { name, about, .. } = annotation;
+        let (classes, value) = match (annotation.classic, annotation.network) {
             (Some(classic), Some(network)) if classic != network => {
                 ("both", format!("Classic: {classic}. Network: {network}"))
             }
             (Some(form), Some(_)) => ("both", form.to_string()),
             (Some(form), None) => ("Classic", form.to_string()),
-            (None, form) => (
-                "Network",
-                form.map(|form| form.to_string()).unwrap_or_default(),
-            ),
+            (None, Some(form)) => ("Network", form.to_string()),
+            (None, None) => ("Network", String::new()),
         };
         format!(
             "| `{name}` | {classes} | {} | {} | {about} |\n",
             value.replace('*', "`*`"),
-            default.replace('*', "`*`")
+            annotation.default.replace('*', "`*`")
         )
     };
     let header = "| Annotation | Class | Value | Default | Meaning |\n|---|---|---|---|---|\n";
-    annotations
-        .iter()
-        .map(row)
-        .fold(header.into(), |table: String, row| table + &row)
+    let rows: String = annotations.iter().map(row).collect();
+    format!("{header}{rows}")
 }

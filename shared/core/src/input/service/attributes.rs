@@ -21,42 +21,38 @@ fn checked_attributes(
 ) -> Attributes {
     let mut attributes = Attributes::new();
     for (key, value) in pairs {
-        let (key, lower) = (key.to_ascii_lowercase(), value.to_ascii_lowercase());
-        let is_key = key.len() <= 256
-            && key.contains('.')
-            && key
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
-        let is_switch = key.ends_with(".enabled") || key == "ipv6.deny_all_igw_traffic";
-        let inherits = key == network::CROSS_ZONE && lower == "use_load_balancer_configuration";
-        let value = match values::boolean(&value) {
-            _ if !is_key || value.len() > 1024 || value.contains(char::is_control) => None,
-            Some(switch) if is_switch => Some(switch.to_string()),
-            _ if is_switch => inherits.then_some(lower),
-            _ if key.ends_with("_seconds") => value
-                .parse::<u32>()
-                .ok()
-                .filter(|&seconds| seconds <= 360_000)
-                .map(|seconds| seconds.to_string()),
-            _ => {
-                Some(value.clone()).filter(|value| !value.is_empty() || key == network::LOG_PREFIX)
-            }
-        }
-        .ok_or(value);
-        match value {
-            Ok(value) => attributes.extend([(key, value)]),
-            Err(value) => reader.refuse(
-                annotation,
-                format!(
-                    "{}={} is not valid; use AWS's attribute names, with true or false for a \
-                     switch and a whole number for seconds",
-                    quoted(&key),
-                    quoted(&value),
-                ),
-            ),
+        let key = key.to_ascii_lowercase();
+        if let Some(value) = canonical(&key, &value) {
+            attributes.insert(key, value);
+        } else {
+            let (key, value) = (quoted(&key), quoted(&value));
+            let text = format!(
+                "{key}={value} is not valid; use AWS's attribute names, with true or false for a \
+                 switch and a whole number for seconds"
+            );
+            reader.refuse(annotation, text);
         }
     }
     attributes
+}
+
+/// The value as AWS spells it, if both it and its lower-case key are valid.
+fn canonical(key: &str, value: &str) -> Option<String> {
+    let is_allowed = |b: u8| b.is_ascii_alphanumeric() || b"._".contains(&b);
+    let is_key = key.len() <= 256 && key.contains('.') && key.bytes().all(is_allowed);
+    if !is_key || value.len() > 1024 || value.contains(char::is_control) {
+        None
+    } else if key.ends_with(".enabled") || key == "ipv6.deny_all_igw_traffic" {
+        let lower = value.to_ascii_lowercase();
+        let inherits = key == network::CROSS_ZONE && lower == "use_load_balancer_configuration";
+        let switch = values::boolean(value).map(|switch| switch.to_string());
+        switch.or(inherits.then_some(lower))
+    } else if key.ends_with("_seconds") {
+        let seconds: u32 = value.parse().ok()?;
+        (seconds <= 360_000).then(|| seconds.to_string())
+    } else {
+        (!value.is_empty() || key == network::LOG_PREFIX).then(|| value.to_owned())
+    }
 }
 
 /// What `target-group-attributes.PORT` says of each port. Only an external Service has those keys.

@@ -21,24 +21,20 @@ pub(super) fn parse<'a>(
     let tls = ports::tls(reader, served);
     if tls.certificates.len() > 1 {
         let count = tls.certificates.len();
-        reader.refuse(
-            &SSL_CERT,
-            format!(
-                "there are {count} certificates, and a Classic load balancer takes one; keep one, \
-                 or use an NLB"
-            ),
+        let text = format!(
+            "there are {count} certificates, and a Classic load balancer takes one; keep one, \
+             or use an NLB"
         );
+        reader.refuse(&SSL_CERT, text);
     }
     let quota = settings.quotas.classic_listeners;
     if served.len() > quota {
-        reader.findings.error(
-            "spec.ports",
-            format!(
-                "there are {} ports, and the quota of listeners is {quota}; split the Service, or \
-                 raise the quota and QuotaClassicListeners",
-                served.len(),
-            ),
+        let text = format!(
+            "there are {} ports, and the quota of listeners is {quota}; split the Service, or \
+             raise the quota and QuotaClassicListeners",
+            served.len(),
         );
+        reader.findings.error("spec.ports", text);
     }
     let backend = reader.text(&BACKEND_PROTOCOL).unwrap_or("tcp");
     let listener = |served: &Served<'_>| {

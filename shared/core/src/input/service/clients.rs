@@ -20,10 +20,8 @@ pub(super) const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 
 fn ranges(reader: &mut Reader<'_>) -> BTreeSet<Peer> {
     let range = |text: &str| {
-        text.trim()
-            .parse::<IpNet>()
-            .ok()
-            .map(|net| Peer::Cidr(net.trunc()))
+        let net: IpNet = text.trim().parse().ok()?;
+        Some(Peer::Cidr(net.trunc()))
     };
     let listed = &reader.service.spec.load_balancer_source_ranges;
     let mut clients = BTreeSet::new();
@@ -43,10 +41,8 @@ fn ranges(reader: &mut Reader<'_>) -> BTreeSet<Peer> {
     }
     if clients.len() > limits::SOURCE_RANGES {
         let (count, most) = (clients.len(), limits::SOURCE_RANGES);
-        reader.refuse(
-            &SOURCE_RANGES,
-            format!("there are {count} ranges, and elbow takes at most {most}; merge some"),
-        );
+        let text = format!("there are {count} ranges, and elbow takes at most {most}; merge some");
+        reader.refuse(&SOURCE_RANGES, text);
     }
     clients
 }
@@ -61,9 +57,8 @@ pub(super) fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall
     let or_everyone = |mut clients: BTreeSet<Peer>| {
         if clients.is_empty() {
             clients.insert(Peer::anywhere_v4());
-            clients.extend(
-                (reader.text(&IP_ADDRESS_TYPE) == Some("dualstack")).then(Peer::anywhere_v6),
-            );
+            let dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
+            clients.extend(dual_stack.then(Peer::anywhere_v6));
         }
         clients
     };
@@ -101,10 +96,8 @@ pub(super) fn firewall(reader: &mut Reader<'_>, settings: &Settings) -> Firewall
 
 /// Call this if nothing but the load balancer's security groups could enforce its source ranges.
 pub(super) fn warn_of_named_groups(reader: &mut Reader<'_>, firewall: &Firewall) {
-    if let Some(group) = firewall
-        .given
-        .first()
-        .filter(|_| firewall.is_restricted(false))
+    if let Some(group) = firewall.given.first()
+        && firewall.is_restricted(false)
     {
         let text = format!(
             "source ranges have no effect, because the rules of {group} decide who connects; put \

@@ -149,10 +149,7 @@ fn class<'a>(
 
 /// Any text is a selector, so even a refused Service has one.
 pub(super) fn selector(service: &Service) -> Selector {
-    let labels = service
-        .metadata
-        .annotations
-        .get(&a::TARGET_NODE_LABELS.key());
+    let labels = service.annotation(&a::TARGET_NODE_LABELS);
     Selector::Nodes(labels.map(|text| values::pairs(text)).unwrap_or_default())
 }
 
@@ -169,10 +166,8 @@ fn sources(reader: &Reader<'_>) -> BTreeMap<SpecField, Source> {
     }
     // Renewing a certificate is no edit to the protocols, unless nothing else sets them.
     if reader.has(&a::SSL_CERT) && (reader.has(&a::SSL_PORTS) || reader.has(&a::BACKEND_PROTOCOL)) {
-        sources.insert(
-            SpecField::Protocols,
-            reader.source(&[&a::SSL_PORTS, &a::BACKEND_PROTOCOL]),
-        );
+        let source = reader.source(&[&a::SSL_PORTS, &a::BACKEND_PROTOCOL]);
+        sources.insert(SpecField::Protocols, source);
     }
     // Of the target group attributes, only this one is an edit to the PROXY protocol.
     let by_attribute = reader
@@ -188,20 +183,14 @@ fn scheme(reader: &mut Reader<'_>) -> Scheme {
     let internal = reader.text(&a::INTERNAL).map(|text| {
         let flag = values::boolean(text);
         if flag.is_none() && text != "0.0.0.0/0" {
-            reader.warn(
-                &a::INTERNAL,
-                format!(
-                    "{} is taken to mean true; write true or false",
-                    quoted(text)
-                ),
-            );
+            let value = quoted(text);
+            let text = format!("{value} is taken to mean true; write true or false");
+            reader.warn(&a::INTERNAL, text);
         }
         flag.unwrap_or(true)
     });
-    match (
-        reader.text(&a::SCHEME).map(|scheme| scheme == "internal"),
-        internal,
-    ) {
+    let by_scheme = reader.text(&a::SCHEME).map(|scheme| scheme == "internal");
+    match (by_scheme, internal) {
         (Some(false), Some(true)) => reader.refuse(
             &a::SCHEME,
             "internet-facing contradicts the internal annotation; keep one of them",
@@ -218,13 +207,8 @@ fn scheme(reader: &mut Reader<'_>) -> Scheme {
 }
 
 fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
-    if reader
-        .service
-        .metadata
-        .annotations
-        .get(&a::SUBNETS.key())
-        .is_some_and(|text| text.trim().is_empty())
-    {
+    let written = reader.service.annotation(&a::SUBNETS);
+    if written.is_some_and(|text| text.trim().is_empty()) {
         reader.reject(&a::SUBNETS, "");
     }
     let subnets = reader.list(&a::SUBNETS, |item| {
@@ -253,23 +237,15 @@ fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
         Scheme::Internal => (private, &a::PRIVATE_ADDRESSES, &a::EIP_ALLOCATIONS),
     };
     if reader.has(misfit) {
-        reader.refuse(
-            misfit,
-            format!(
-                "is not possible on an {scheme} load balancer; use {}",
-                fitting.name
-            ),
-        );
+        let fitting = fitting.name;
+        let text = format!("is not possible on an {scheme} load balancer; use {fitting}");
+        reader.refuse(misfit, text);
     }
     if !addresses.is_empty() && !subnets.is_empty() && addresses.len() != subnets.len() {
-        reader.refuse(
-            fitting,
-            format!(
-                "there are {} distinct addresses for {} subnets; give one for each",
-                addresses.len(),
-                subnets.len()
-            ),
-        );
+        let (given, needed) = (addresses.len(), subnets.len());
+        let text =
+            format!("there are {given} distinct addresses for {needed} subnets; give one for each");
+        reader.refuse(fitting, text);
     }
     Placement { subnets, addresses }
 }
@@ -292,14 +268,11 @@ fn user_tags(reader: &mut Reader<'_>, settings: &Settings) -> Tags {
             .map(|objection| reader.refuse(&a::TAGS, objection))
             .is_none()
     });
-    if tags.len() > MOST_USER_TAGS {
-        reader.refuse(
-            &a::TAGS,
-            format!(
-                "there are {} tags, and AWS leaves room for {MOST_USER_TAGS}; use fewer",
-                tags.len()
-            ),
-        );
+    let count = tags.len();
+    if count > MOST_USER_TAGS {
+        let text =
+            format!("there are {count} tags, and AWS leaves room for {MOST_USER_TAGS}; use fewer");
+        reader.refuse(&a::TAGS, text);
     }
     tags
 }

@@ -172,10 +172,8 @@ pub(super) fn refuse_lost_class(reader: &mut Reader<'_>) {
             );
             let field = a::field(&format!("{key:.320}"));
             // Its warning says to remove the key, which would give that very load balancer.
-            reader
-                .findings
-                .0
-                .retain(|said| said.is_error() || said.field != field);
+            let findings = &mut reader.findings.0;
+            findings.retain(|said| said.is_error() || said.field != field);
             reader.refuse_if_new(field, text);
         }
     }

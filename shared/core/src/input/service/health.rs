@@ -1,9 +1,8 @@
 //! A Service's health check.
 
-use super::annotations::BACKEND_PROTOCOL;
 use super::annotations::{
-    CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL,
-    CHECK_TIMEOUT, CHECK_UNHEALTHY,
+    BACKEND_PROTOCOL, CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT,
+    CHECK_PROTOCOL, CHECK_TIMEOUT, CHECK_UNHEALTHY,
 };
 use super::ports::{NAMED_TARGET_PORT, Served};
 use super::reader::Reader;
@@ -11,11 +10,9 @@ use crate::base::digest::Digest;
 use crate::base::message::quoted;
 use crate::base::settings::Settings;
 use crate::base::{KUBE_PROXY_PORT, Port};
-use crate::cloud::network::Probe;
-use crate::cloud::network::Protocol;
+use crate::cloud::network::{Probe, Protocol};
 use crate::cloud::{classic, network};
-use crate::model::balancer::Backends;
-use crate::model::balancer::Source;
+use crate::model::balancer::{Backends, Source};
 
 /// What is checked. No port means the one that traffic goes to.
 struct Target<'a> {
@@ -76,24 +73,20 @@ pub(super) fn source(reader: &Reader<'_>) -> Source {
 
 /// The port that the annotation names. One of the Service's own stands for its node port.
 fn named_port(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Option<Port> {
-    if let Some(name) = reader
-        .text(&CHECK_PORT)
-        .filter(|&name| name != "traffic-port")
+    if let Some(name) = reader.text(&CHECK_PORT)
+        && name != "traffic-port"
     {
         let port = served.iter().find(|served| served.is_called(name));
+        let name = quoted(name);
         if port.is_none() {
-            reader.refuse(
-                &CHECK_PORT,
-                format!(
-                    "{} is not the name of one of the Service's ports; use one, a port number or \
-                     traffic-port",
-                    quoted(name)
-                ),
+            let text = format!(
+                "{name} is not the name of one of the Service's ports; use one, a port number or \
+                 traffic-port"
             );
+            reader.refuse(&CHECK_PORT, text);
         }
         if reader.is_for_pods() && port.is_some_and(|served| served.node_port == NAMED_TARGET_PORT)
         {
-            let name = quoted(name);
             let text = format!(
                 "{name} has a named targetPort, which can differ between pods; use its number, or \
                  traffic-port"
@@ -133,58 +126,39 @@ fn target<'a>(
     served: &[Served<'_>],
     plain: &'a str,
 ) -> Target<'a> {
-    let (local, shared) = (
-        local_port(reader),
-        settings.shared_probe.as_ref().filter(|_| !reader.external),
-    );
-    let default = match (local, shared) {
-        (Some(port), _) => Target {
-            protocol: "HTTP",
-            port: Some(port),
-            path: "/healthz",
-        },
-        (None, Some((port, path))) => Target {
-            protocol: "HTTP",
-            port: Some(*port),
-            path,
-        },
-        (None, None) => Target {
-            protocol: plain,
-            port: None,
-            path: "/",
-        },
+    let shared = settings.shared_probe.as_ref().filter(|_| !reader.external);
+    let (protocol, port, path) = match (local_port(reader), shared) {
+        (Some(port), _) => ("HTTP", Some(port), "/healthz"),
+        (None, Some((port, path))) => ("HTTP", Some(*port), path.as_str()),
+        (None, None) => (plain, None, "/"),
+    };
+    let mut target = Target {
+        protocol,
+        port,
+        path,
     };
     if reader.network && has_shared_probe(reader, settings) {
         reader.needless(
             &[&CHECK_PROTOCOL, &CHECK_PORT, &CHECK_PATH],
             "the stack's HealthProbeMode (ELBOW_HEALTH_PROBE_MODE) is ServiceNodePort",
         );
-        return default;
+        return target;
     }
-    let port = named_port(reader, served);
-    let mut target = Target {
-        protocol: reader.text(&CHECK_PROTOCOL).unwrap_or(default.protocol),
-        port: if reader.has(&CHECK_PORT) {
-            port
-        } else {
-            default.port
-        },
-        path: default.path,
-    };
+    let named = named_port(reader, served);
+    if reader.has(&CHECK_PORT) {
+        target.port = named;
+    }
+    target.protocol = reader.text(&CHECK_PROTOCOL).unwrap_or(protocol);
     if target.is_http() {
         let is_path = |text: &str| {
             text.starts_with('/')
                 && text.len() <= 1000
                 && text.bytes().all(|b| b.is_ascii_graphic())
         };
-        target.path = reader
-            .valid_text(&CHECK_PATH, is_path)
-            .unwrap_or(default.path);
+        target.path = reader.valid_text(&CHECK_PATH, is_path).unwrap_or(path);
     } else {
-        reader.needless(
-            &[&CHECK_PATH, &CHECK_CODES],
-            "healthcheck-protocol is HTTP or HTTPS",
-        );
+        let unless = "healthcheck-protocol is HTTP or HTTPS";
+        reader.needless(&[&CHECK_PATH, &CHECK_CODES], unless);
     }
     target
 }
@@ -195,13 +169,11 @@ fn refuse_timeout(reader: &mut Reader<'_>, timeout: u32, interval: u32) {
     } else {
         &CHECK_INTERVAL
     };
-    reader.refuse(
-        annotation,
-        format!(
-            "a timeout of {timeout} s does not fit in an interval of {interval} s; lower \
-             healthcheck-timeout, or raise healthcheck-interval"
-        ),
+    let text = format!(
+        "a timeout of {timeout} s does not fit in an interval of {interval} s; lower \
+         healthcheck-timeout, or raise healthcheck-interval"
     );
+    reader.refuse(annotation, text);
 }
 
 pub(super) fn classic<'a>(
@@ -210,21 +182,15 @@ pub(super) fn classic<'a>(
     served: &[Served<'_>],
     encrypted: bool,
 ) -> classic::HealthCheck {
-    let target = target(
-        reader,
-        settings,
-        served,
-        if encrypted { "SSL" } else { "TCP" },
-    );
+    let plain = if encrypted { "SSL" } else { "TCP" };
+    let target = target(reader, settings, served, plain);
     let port = target.port.filter(|_| !is_blind(reader, target.protocol));
     let port = port
         .or(served.first().map(|first| first.node_port))
         .unwrap_or(0);
     let path = if target.is_http() { target.path } else { "" };
-    let (interval, timeout) = (
-        reader.number(&CHECK_INTERVAL).unwrap_or(10),
-        reader.number(&CHECK_TIMEOUT).unwrap_or(5),
-    );
+    let interval = reader.number(&CHECK_INTERVAL).unwrap_or(10);
+    let timeout = reader.number(&CHECK_TIMEOUT).unwrap_or(5);
     if timeout >= interval {
         refuse_timeout(reader, timeout, interval);
     }
@@ -367,10 +333,8 @@ impl GroupChecks {
 /// One code or a range of them, without spaces.
 fn success_codes(item: &str) -> Option<String> {
     let code = |text: &str| {
-        text.trim()
-            .parse()
-            .ok()
-            .filter(|code: &u16| (200..600).contains(code))
+        let code: u16 = text.trim().parse().ok()?;
+        (200..600).contains(&code).then_some(code)
     };
     match item.split_once('-') {
         Some((low, high)) => code(low)

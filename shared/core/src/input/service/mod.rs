@@ -13,8 +13,7 @@ mod ports;
 mod reader;
 pub mod unknown_keys;
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +24,7 @@ use crate::base::message::{Checked, Message, printable, quoted};
 use crate::base::settings::Settings;
 use crate::base::{Port, is_default, limits, nullable};
 use crate::input::values;
-use crate::model::balancer::SpecField;
-use crate::model::balancer::{Class, LoadBalancer};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
 use crate::model::owner::Owner;
 
@@ -154,6 +152,12 @@ pub enum Claim {
     Unwanted,
 }
 
+impl Metadata {
+    fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|own| own == finalizer)
+    }
+}
+
 impl Service {
     /// Drops what elbow does not read, and whatever is over a limit.
     pub fn trimmed(mut self) -> Self {
@@ -177,48 +181,36 @@ impl Service {
         for port in &mut spec.ports {
             port.target_port.take_if(|_| !has_pod_targets);
         }
-        let is_set = |finalizer: &&str| metadata.finalizers.iter().any(|own| own == finalizer);
         metadata.finalizers = [FINALIZER, EXTERNAL_FINALIZER]
             .into_iter()
-            .filter(is_set)
+            .filter(|finalizer| metadata.has_finalizer(finalizer))
             .map(Into::into)
             .collect();
         status.load_balancer.ingress.truncate(2);
         // The API server takes these at any length. So long a value is wrong, and stays so when cut.
-        for text in spec
-            .load_balancer_source_ranges
-            .iter_mut()
-            .chain([&mut spec.load_balancer_ip])
-        {
+        let ranges = &mut spec.load_balancer_source_ranges;
+        for text in ranges.iter_mut().chain([&mut spec.load_balancer_ip]) {
             *text = text.trim().chars().take(50).collect();
         }
         let mut over = |field: &str, size: usize, limit: usize, unit: &str| {
             if size > limit {
-                *over_limit = Some(Message::error(
-                    field,
-                    format!("there are {size} {unit}, and elbow takes at most {limit}; use fewer"),
-                ));
+                let text =
+                    format!("there are {size} {unit}, and elbow takes at most {limit}; use fewer");
+                *over_limit = Some(Message::error(field, text));
             }
             size > limit
         };
         if over("spec.ports", spec.ports.len(), limits::PORTS, "ports") {
             spec.ports.clear();
         }
-        if over(
-            "spec.loadBalancerSourceRanges",
-            spec.load_balancer_source_ranges.len(),
-            limits::SOURCE_RANGES,
-            "ranges",
-        ) {
-            spec.load_balancer_source_ranges.clear();
+        let field = clients::RANGES_FIELD;
+        if over(field, ranges.len(), limits::SOURCE_RANGES, "ranges") {
+            ranges.clear();
         }
         let bytes = limits::size(&metadata.annotations);
-        if over(
-            "metadata.annotations",
-            bytes,
-            limits::ANNOTATION_BYTES,
-            "bytes of load balancer annotations",
-        ) {
+        let unit = "bytes of load balancer annotations";
+        let most = limits::ANNOTATION_BYTES;
+        if over("metadata.annotations", bytes, most, unit) {
             let class = annotations::TYPE.key();
             metadata
                 .annotations
@@ -233,32 +225,20 @@ impl Service {
     }
 
     pub fn owner(&self) -> Owner {
-        let Metadata {
-            namespace,
-            name,
-            uid,
-            ..
-        } = self.metadata.clone();
         Owner::Service {
-            namespace,
-            name,
-            uid,
+            namespace: self.metadata.namespace.clone(),
+            name: self.metadata.name.clone(),
+            uid: self.metadata.uid.clone(),
         }
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.metadata
-            .finalizers
-            .iter()
-            .any(|finalizer| finalizer == FINALIZER)
+        self.metadata.has_finalizer(FINALIZER)
     }
 
     /// Whether the AWS Load Balancer Controller has taken it on, and has not been seen off since.
     pub fn has_external_finalizer(&self) -> bool {
-        self.metadata
-            .finalizers
-            .iter()
-            .any(|finalizer| finalizer == EXTERNAL_FINALIZER)
+        self.metadata.has_finalizer(EXTERNAL_FINALIZER)
     }
 
     /// Whether it lets an edit have a new load balancer.
@@ -270,18 +250,17 @@ impl Service {
 
     /// The hostname that its status shows.
     pub fn hostname(&self) -> Option<&str> {
-        self.status
-            .load_balancer
-            .ingress
-            .first()?
-            .hostname
-            .as_deref()
+        let first = self.status.load_balancer.ingress.first()?;
+        first.hostname.as_deref()
+    }
+
+    fn annotation(&self, annotation: &annotations::Annotation) -> Option<&String> {
+        self.metadata.annotations.get(&annotation.key())
     }
 
     /// The value of an annotation that is a keyword.
     fn keyword(&self, annotation: &annotations::Annotation) -> Option<String> {
-        let value = self.metadata.annotations.get(&annotation.key())?;
-        Some(value.trim().to_ascii_lowercase())
+        Some(self.annotation(annotation)?.trim().to_ascii_lowercase())
     }
 
     /// Whether it was written for the AWS Load Balancer Controller.
@@ -310,6 +289,10 @@ impl Service {
         self.spec.kind == "LoadBalancer"
     }
 
+    fn has_node_port(&self, number: Port) -> bool {
+        self.spec.ports.iter().any(|port| port.node_port == number)
+    }
+
     /// Whether some controller has given it a load balancer.
     pub fn has_ingress(&self) -> bool {
         !self.status.load_balancer.ingress.is_empty()
@@ -323,13 +306,9 @@ impl Service {
     pub fn claim(&self, Remit { class, external }: Remit<'_>) -> Claim {
         let kind = self.keyword(&annotations::TYPE);
         let elsewhere = |field: String, value| {
-            Claim::Elsewhere(Message::error(
-                field,
-                format!(
-                    "{} leaves this Service to another controller",
-                    quoted(value)
-                ),
-            ))
+            let value = quoted(value);
+            let text = format!("{value} leaves this Service to another controller");
+            Claim::Elsewhere(Message::error(field, text))
         };
         match (self.spec.load_balancer_class.as_deref(), kind.as_deref()) {
             _ if self.is_unwanted() => Claim::Unwanted,
@@ -431,12 +410,8 @@ impl Service {
             accepted.spec.health_check_node_port = self.spec.health_check_node_port;
         }
         // A load balancer that is being replaced serves on, so it follows the node ports.
-        for old in accepted
-            .spec
-            .ports
-            .iter_mut()
-            .filter(|_| self.allows_replacement())
-        {
+        let old_ports = accepted.spec.ports.iter_mut();
+        for old in old_ports.filter(|_| self.allows_replacement()) {
             let mut ports = self.spec.ports.iter();
             if let Some(new) =
                 ports.find(|new| (new.port, &new.protocol) == (old.port, &old.protocol))
@@ -445,14 +420,8 @@ impl Service {
             }
         }
         let mut kept = accepted.clone();
-        let still_held = |old: &ServicePort| {
-            old.node_port != 0
-                && self
-                    .spec
-                    .ports
-                    .iter()
-                    .any(|port| port.node_port == old.node_port)
-        };
+        let still_held =
+            |old: &ServicePort| old.node_port != 0 && self.has_node_port(old.node_port);
         kept.spec.ports.retain(|old| {
             self.over_limit.is_some() || accepted.has_pod_targets() || still_held(old)
         });
@@ -461,12 +430,7 @@ impl Service {
         }
         // No port is left, or an annotation names one that is not.
         let (mut desired, _) = accepted.parse(settings).ok()?;
-        let is_kept = |node_port: Port| {
-            kept.spec
-                .ports
-                .iter()
-                .any(|port| port.node_port == node_port)
-        };
+        let is_kept = |node_port: Port| kept.has_node_port(node_port);
         match &mut desired.class {
             Class::Classic(spec) => {
                 spec.listeners

@@ -28,13 +28,11 @@ pub(super) fn parse<'a>(
 ) -> V2Spec {
     if served.len() > MOST_LISTENERS {
         let count = served.len();
-        reader.findings.error(
-            "spec.ports",
-            format!(
-                "there are {count} ports, and AWS allows {MOST_LISTENERS} listeners; split the \
-                 Service"
-            ),
+        let text = format!(
+            "there are {count} ports, and AWS allows {MOST_LISTENERS} listeners; split the \
+             Service"
         );
+        reader.findings.error("spec.ports", text);
     }
     let tls = ports::tls(reader, served);
     let backend = reader.text(&BACKEND_PROTOCOL);
@@ -51,12 +49,8 @@ pub(super) fn parse<'a>(
     };
     let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
-        dual_stack &= check_udp(
-            reader,
-            udp.port,
-            &group_attributes,
-            dual_stack && !kind.is_v6,
-        );
+        let mixes_families = dual_stack && !kind.is_v6;
+        dual_stack &= check_udp(reader, udp.port, &group_attributes, mixes_families);
     }
     let group = |served: &Served<'_>| {
         let speaks_tls =
@@ -98,13 +92,11 @@ pub(super) fn parse<'a>(
 }
 
 fn listener(reader: &Reader<'_>, served: &Served<'_>, tls: &Tls) -> V2Listener {
-    let (mut front, mut extra_certificates) = (
-        Front {
-            protocol: served.protocol,
-            ..Front::default()
-        },
-        BTreeSet::new(),
-    );
+    let mut front = Front {
+        protocol: served.protocol,
+        ..Front::default()
+    };
+    let mut extra_certificates = BTreeSet::new();
     if tls.ports.contains(&served.port) {
         let mut certificates = tls.certificates.iter().cloned();
         front = Front {
@@ -172,10 +164,8 @@ fn wants_groups(
 }
 
 fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
-    let standard = network::standard_attributes(
-        reader.flag(&annotations::CROSS_ZONE).unwrap_or(false),
-        access_log(reader),
-    );
+    let cross_zone = reader.flag(&annotations::CROSS_ZONE).unwrap_or(false);
+    let standard = network::standard_attributes(cross_zone, access_log(reader));
     let extra = attributes(reader, &ATTRIBUTES);
     let twins = [
         (network::CROSS_ZONE, &annotations::CROSS_ZONE),
@@ -185,18 +175,12 @@ fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
     ];
     for (key, twin) in twins {
         if reader.has(twin)
-            && extra
-                .get(key)
-                .zip(standard.get(key))
-                .is_some_and(|(here, there)| here != there)
+            && let (Some(here), Some(there)) = (extra.get(key), standard.get(key))
+            && here != there
         {
-            reader.refuse(
-                &ATTRIBUTES,
-                format!(
-                    "{key} contradicts the annotation {}; keep one of them",
-                    twin.name
-                ),
-            );
+            let twin = twin.name;
+            let text = format!("{key} contradicts the annotation {twin}; keep one of them");
+            reader.refuse(&ATTRIBUTES, text);
         }
     }
     (standard, extra)
@@ -209,18 +193,9 @@ fn proxied(
     attributes: &mut Attributes,
     by_port: &mut BTreeMap<Port, Attributes>,
 ) -> BTreeSet<Port> {
-    let all = || {
-        served
-            .iter()
-            .map(|served| served.port)
-            .collect::<BTreeSet<_>>()
-    };
     let by_attribute = attributes.remove(network::PROXY_PROTOCOL).map(|value| {
-        if value == "true" {
-            all()
-        } else {
-            BTreeSet::new()
-        }
+        let all = served.iter().map(|served| served.port);
+        all.filter(|_| value == "true").collect::<BTreeSet<_>>()
     });
     let annotation = [&annotations::PROXY_PROTOCOL, &PROXY_PER_TARGET_GROUP]
         .into_iter()
@@ -229,16 +204,12 @@ fn proxied(
         reader.needless(&[&PROXY_PER_TARGET_GROUP], "proxy-protocol is removed");
     }
     let listed = annotation.and_then(|annotation| ports::pick(reader, annotation, served));
-    if listed
-        .as_ref()
-        .zip(by_attribute.as_ref())
-        .is_some_and(|(listed, by_attribute)| listed != by_attribute)
+    if let (Some(listed), Some(by_attribute)) = (&listed, &by_attribute)
+        && listed != by_attribute
     {
         let key = network::PROXY_PROTOCOL;
-        reader.refuse(
-            &TARGET_GROUP_ATTRIBUTES,
-            format!("{key} contradicts the PROXY protocol annotation; keep one of them"),
-        );
+        let text = format!("{key} contradicts the PROXY protocol annotation; keep one of them");
+        reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
     }
     let mut proxied = listed.or(by_attribute).unwrap_or_default();
     for (port, own) in by_port {

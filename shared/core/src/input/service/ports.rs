@@ -33,6 +33,15 @@ impl Served<'_> {
         self.names.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
+    /// The ways in which an annotation can name it.
+    fn spellings(&self) -> Vec<String> {
+        let names = self.names.iter().filter(|name| is_plain(name, 63));
+        let names = names.map(|&name| name.to_owned());
+        std::iter::once(self.port.to_string())
+            .chain(names)
+            .collect()
+    }
+
     /// Whether it says of itself that it has no TLS.
     pub fn is_named_http(&self) -> bool {
         self.port == 80 || self.is_called("http")
@@ -66,10 +75,8 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 } else {
                     "use TCP or UDP"
                 };
-                reader.findings.error(
-                    field("protocol"),
-                    format!("{} is not supported: {fix}", quoted(protocol)),
-                );
+                let text = format!("{} is not supported: {fix}", quoted(protocol));
+                reader.findings.error(field("protocol"), text);
                 continue;
             }
         };
@@ -78,10 +85,9 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 .findings
                 .error(field("port"), "0 is not a port; use 1 to 65535"),
             _ if *node_port == 0 => {
-                reader.findings.warn(
-                    field("nodePort"),
-                    format!("port {port} has no node port, so it gets no listener; give it one"),
-                );
+                let text =
+                    format!("port {port} has no node port, so it gets no listener; give it one");
+                reader.findings.warn(field("nodePort"), text);
             }
             None => served.push(Served {
                 port: *port,
@@ -90,10 +96,8 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 names: vec![name],
             }),
             Some(other) if other.protocol == protocol || other.protocol == Protocol::TcpUdp => {
-                reader.findings.error(
-                    field("port"),
-                    format!("{port}/{protocol} is listed twice; remove one"),
-                );
+                let text = format!("{port}/{protocol} is listed twice; remove one");
+                reader.findings.error(field("port"), text);
             }
             Some(other) if other.node_port != *node_port => reader.findings.error(
                 field(back_field),
@@ -110,10 +114,8 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
         }
     }
     if ports.iter().all(|port| back_port(port) == 0) {
-        reader.findings.error(
-            "spec.ports",
-            "a load balancer needs a port that has a node port; add one",
-        );
+        let text = "a load balancer needs a port that has a node port; add one";
+        reader.findings.error("spec.ports", text);
     }
     served
 }
@@ -154,20 +156,9 @@ pub(super) fn pick(
                 picked.is_empty() || others.iter().flat_map(|other| &other.names).any(resembles)
             }
         };
-        let known = served.iter().flat_map(|served| {
-            [served.port.to_string()].into_iter().chain(
-                served
-                    .names
-                    .iter()
-                    .filter(|name| is_plain(name, 63))
-                    .map(|&name| name.into()),
-            )
-        });
-        let text = format!(
-            "{} is not one of the Service's ports; use *, or some of {}",
-            quoted(item),
-            listed(known)
-        );
+        let known = listed(served.iter().flat_map(Served::spellings));
+        let item = quoted(item);
+        let text = format!("{item} is not one of the Service's ports; use *, or some of {known}");
         if doubtful {
             reader.refuse(annotation, text)
         } else {
@@ -210,11 +201,8 @@ pub(super) fn tls(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Tls {
     }
     let picked = pick(reader, &SSL_PORTS, served);
     let mut ports = BTreeSet::new();
-    for served in served.iter().filter(|served| {
-        picked
-            .as_ref()
-            .is_none_or(|picked| picked.contains(&served.port))
-    }) {
+    let is_picked = |port: Port| picked.as_ref().is_none_or(|picked| picked.contains(&port));
+    for served in served.iter().filter(|served| is_picked(served.port)) {
         match served.protocol {
             Protocol::Udp => {}
             Protocol::TcpUdp => reader.refuse(
@@ -229,10 +217,8 @@ pub(super) fn tls(reader: &mut Reader<'_>, served: &[Served<'_>]) -> Tls {
         }
     }
     if ports.is_empty() && !served.is_empty() {
-        reader.warn(
-            &SSL_CERT,
-            "no TCP port uses the certificate; check ssl-ports",
-        );
+        let text = "no TCP port uses the certificate; check ssl-ports";
+        reader.warn(&SSL_CERT, text);
     }
     Tls {
         certificates,

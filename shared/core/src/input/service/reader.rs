@@ -28,10 +28,7 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(service: &'a Service, external: bool) -> Self {
         let annotations = &service.metadata.annotations;
-        let network = external
-            || annotations
-                .get(&TYPE.key())
-                .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("nlb"));
+        let network = external || service.keyword(&TYPE).as_deref() == Some("nlb");
         let mut reader = Self {
             service,
             network,
@@ -71,12 +68,8 @@ impl<'a> Reader<'a> {
     }
 
     fn read(&mut self, annotation: &Annotation, text: &'a str) {
-        let (form, class) = if self.network {
-            (annotation.network, "network")
-        } else {
-            (annotation.classic, "Classic")
-        };
-        match form {
+        let class = if self.network { "network" } else { "Classic" };
+        match annotation.form(self.network) {
             _ if text.is_empty() => {}
             None => self.warn(
                 annotation,
@@ -85,10 +78,9 @@ impl<'a> Reader<'a> {
             Some(form) => match form.parse(text) {
                 Some(value) => self.values.extend([(annotation.name, value)]),
                 None if *annotation == BACKEND_PROTOCOL && self.ignores_backend_protocol() => {
-                    self.warn(
-                        annotation,
-                        format!("{} has no effect; remove it, or use {form}", quoted(text)),
-                    );
+                    let problem =
+                        format!("{} has no effect; remove it, or use {form}", quoted(text));
+                    self.warn(annotation, problem);
                 }
                 None => self.reject(annotation, text),
             },
@@ -97,7 +89,7 @@ impl<'a> Reader<'a> {
 
     /// Guides tell people to write `udp` here. Only a Classic listener with a certificate needs to know.
     fn ignores_backend_protocol(&self) -> bool {
-        let certificate = self.service.metadata.annotations.get(&SSL_CERT.key());
+        let certificate = self.service.annotation(&SSL_CERT);
         self.network || certificate.is_none_or(|arn| arn.trim().is_empty())
     }
 
@@ -118,16 +110,10 @@ impl<'a> Reader<'a> {
 
     /// Refuses a value, or one item of it, and says what would be accepted.
     pub fn reject(&mut self, annotation: &Annotation, text: &str) {
-        let form = if self.network {
-            annotation.network
-        } else {
-            annotation.classic
-        };
+        let form = annotation.form(self.network);
         let expected = form.map(|form| format!("; use {form}")).unwrap_or_default();
-        self.refuse(
-            annotation,
-            format!("{} is not valid{expected}", quoted(text)),
-        );
+        let problem = format!("{} is not valid{expected}", quoted(text));
+        self.refuse(annotation, problem);
     }
 
     pub fn refuse(&mut self, annotation: &Annotation, text: impl Into<String>) {
@@ -221,11 +207,8 @@ impl<'a> Reader<'a> {
         let split = |(key, text): (&'a String, &'a String)| {
             let name = key.strip_prefix(PREFIX).unwrap_or(key);
             let field = annotations::field(&format!("{key:.320}"));
-            (
-                field,
-                name.split_once('.').unwrap_or((name, "")),
-                text.trim(),
-            )
+            let parts = name.split_once('.').unwrap_or((name, ""));
+            (field, parts, text.trim())
         };
         let all = self.service.metadata.annotations.iter().map(split);
         all.filter(|(.., text)| !text.is_empty()).collect()
@@ -236,16 +219,15 @@ impl<'a> Reader<'a> {
     pub fn source(&self, annotations: &[&Annotation]) -> Source {
         let texts: Vec<_> = annotations
             .iter()
-            .map(|annotation| self.service.metadata.annotations.get(&annotation.key()))
+            .map(|annotation| self.service.annotation(annotation))
             .collect();
         let first = annotations
             .iter()
             .find(|annotation| self.has(annotation))
             .or(annotations.first());
+        let field = first.map(|annotation| annotation.field());
         Source {
-            field: first
-                .map(|annotation| annotation.field())
-                .unwrap_or_default(),
+            field: field.unwrap_or_default(),
             digest: Digest::of(&texts),
         }
     }

@@ -51,10 +51,8 @@ fn has_restricting_word(letters: &str) -> bool {
 
 /// Whether a key is one of elbow's, or could be a slip of the pen for one.
 pub fn concerns_us(key: &str) -> bool {
-    let (whole, typed) = (
-        key.to_ascii_lowercase().replace(['-', '_'], ""),
-        letters(key),
-    );
+    let whole = key.to_ascii_lowercase().replace(['-', '_'], "");
+    let typed = letters(key);
     whole.contains("awsloadbalancer")
         || whole.starts_with("elbow/")
         || whole.ends_with("loadbalancersourceranges")
