@@ -47,12 +47,9 @@ impl Aws {
             tags: tags.clone(),
             ..RouteTable::default()
         };
+        let instances = numbers.iter().map(instance);
         let mut aws = Self {
-            instances: numbers
-                .iter()
-                .map(instance)
-                .map(|instance| (instance.id.clone(), instance))
-                .collect(),
+            instances: instances.map(|one| (one.id.clone(), one)).collect(),
             vpc: Vpc {
                 route_tables: vec![table],
                 groups: [(group.id.clone(), group)].into(),
@@ -76,13 +73,11 @@ impl Aws {
     }
 
     pub fn add_group(&mut self, id: &str) {
-        self.vpc.groups.insert(
-            id.into(),
-            SecurityGroup {
-                id: id.into(),
-                ..SecurityGroup::default()
-            },
-        );
+        let group = SecurityGroup {
+            id: id.into(),
+            ..SecurityGroup::default()
+        };
+        self.vpc.groups.insert(id.into(), group);
     }
 
     pub fn instance(&mut self, id: &str) -> &mut Instance {
@@ -133,12 +128,8 @@ impl Aws {
                 direction: Direction::Egress,
                 rules,
             } => {
-                self.vpc
-                    .groups
-                    .get_mut(&group)
-                    .unwrap()
-                    .egress
-                    .extend(rules);
+                let group = self.vpc.groups.get_mut(&group).unwrap();
+                group.egress.extend(rules);
             }
             Action::Authorize { .. } | Action::Revoke { .. } | Action::Relabel { .. } => {
                 anticipate(&mut self.vpc.groups, &action)
@@ -177,20 +168,13 @@ impl Aws {
     }
 
     fn target_group(&mut self, arn: &Arn) -> &mut network::TargetGroup {
-        self.balancers
-            .target_groups
-            .iter_mut()
-            .find(|group| group.arn == *arn)
-            .unwrap()
+        let mut groups = self.balancers.target_groups.iter_mut();
+        groups.find(|group| group.arn == *arn).unwrap()
     }
 
     fn write_classic(&mut self, name: String, change: classic::Change) {
         use classic::Change;
-        let by_port = |listeners: Vec<classic::Listener>| {
-            listeners
-                .into_iter()
-                .map(|listener| (listener.port, listener))
-        };
+        let by_port = |listener: classic::Listener| (listener.port, listener);
         let all = &mut self.balancers.classic;
         match change {
             Change::Create {
@@ -206,12 +190,14 @@ impl Aws {
                 scheme,
                 subnets,
                 groups,
-                listeners: by_port(listeners).collect(),
+                listeners: listeners.into_iter().map(by_port).collect(),
                 tags,
                 ..classic::Observed::default()
             }),
             Change::Delete => all.clear(),
-            Change::CreateListeners(listeners) => all[0].listeners.extend(by_port(listeners)),
+            Change::CreateListeners(listeners) => {
+                all[0].listeners.extend(listeners.into_iter().map(by_port))
+            }
             Change::DeleteListeners(ports) => {
                 all[0].listeners.retain(|port, _| !ports.contains(port))
             }
@@ -235,11 +221,8 @@ impl Aws {
 
     fn write_network(&mut self, change: network::Change, arn: Arn) {
         use network::Change;
-        let ObservedBalancers {
-            network: all,
-            target_groups,
-            ..
-        } = &mut self.balancers;
+        let all = &mut self.balancers.network;
+        let target_groups = &mut self.balancers.target_groups;
         match change {
             Change::Create {
                 name,
@@ -297,18 +280,15 @@ impl Aws {
                 tags,
                 ..
             } => {
-                let target_group = Some(target_group);
-                all.last_mut()
-                    .unwrap()
-                    .listeners
-                    .push(network::ObservedListener {
-                        arn,
-                        port,
-                        front,
-                        target_group,
-                        tags,
-                        ..Default::default()
-                    });
+                let listener = network::ObservedListener {
+                    arn,
+                    port,
+                    front,
+                    target_group: Some(target_group),
+                    tags,
+                    ..Default::default()
+                };
+                all.last_mut().unwrap().listeners.push(listener);
             }
             Change::ModifyListener {
                 port,
@@ -316,11 +296,8 @@ impl Aws {
                 target_group,
                 ..
             } => {
-                let listener = all[0]
-                    .listeners
-                    .iter_mut()
-                    .find(|listener| listener.port == port)
-                    .unwrap();
+                let mut listeners = all[0].listeners.iter_mut();
+                let listener = listeners.find(|listener| listener.port == port).unwrap();
                 (listener.front, listener.target_group) = (front, Some(target_group));
             }
             Change::DeleteListener { port, .. } => {
@@ -330,18 +307,11 @@ impl Aws {
         }
         for group in &mut self.balancers.target_groups {
             let uses = |balancer: &&network::Observed| {
-                balancer
-                    .listeners
-                    .iter()
-                    .any(|listener| listener.target_group.as_ref() == Some(&group.arn))
+                let mut listeners = balancer.listeners.iter();
+                listeners.any(|listener| listener.target_group.as_ref() == Some(&group.arn))
             };
-            group.balancers = self
-                .balancers
-                .network
-                .iter()
-                .filter(uses)
-                .map(|balancer| balancer.arn.clone())
-                .collect();
+            let users = self.balancers.network.iter().filter(uses);
+            group.balancers = users.map(|balancer| balancer.arn.clone()).collect();
         }
     }
 }

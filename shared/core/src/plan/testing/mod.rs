@@ -69,14 +69,9 @@ pub fn manifest(class: &str, client: &str) -> Manifest {
 pub fn known_nodes(numbers: &[u8]) -> KnownNodes {
     let node = |number: &u8| -> Node {
         let metadata = json!({"name": format!("node-{number}"), "uid": number.to_string()});
-        let (instance, range) = (
-            format!("aws:///r-1a/i-{number}"),
-            format!("10.244.{number}.0/24"),
-        );
-        from_value(
-            json!({"metadata": metadata, "spec": {"providerID": instance, "podCIDR": range}}),
-        )
-        .unwrap()
+        let instance = format!("aws:///r-1a/i-{number}");
+        let spec = json!({"providerID": instance, "podCIDR": format!("10.244.{number}.0/24")});
+        from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
     };
     KnownNodes {
         nodes: numbers.iter().map(node).collect(),
@@ -176,42 +171,28 @@ impl Story {
         if verdict == Verdict::Accepted && !plan.memory.keeps_accepted {
             self.accepted = Some(subject.clone());
         }
-        assert_eq!(
-            lines(self.plan(subject, deleted).2),
-            "",
-            "the second plan is not empty"
-        );
-        let messages = plan
-            .status
-            .messages
-            .iter()
-            .chain(&plan.status.target_messages);
+        let again = lines(self.plan(subject, deleted).2);
+        assert_eq!(again, "", "the second plan is not empty");
+        let status = &plan.status;
+        let messages = status.messages.iter().chain(&status.target_messages);
         let messages = messages.map(|message| format!("{:?}: {}", message.severity, message.text));
         lines(actions) + &lines(messages)
     }
 
     fn plan(&self, subject: &Subject, deleted: bool) -> (Verdict, Plan, Vec<Action>) {
-        let Self {
+        let (settings, aws, memory) = (&self.settings, &self.aws, &self.memory);
+        let owner = &subject.owner();
+        let context = Context {
             settings,
-            aws,
-            known,
+            owner,
+            ownership: memory.ownership(settings, owner),
             memory,
-            accepted,
-        } = self;
-        let (verdict, plan) = subject
-            .desired_state(deleted, accepted.as_ref(), settings)
-            .plan(
-                Context {
-                    settings,
-                    owner: &subject.owner(),
-                    ownership: memory.ownership(settings, &subject.owner()),
-                    memory,
-                    observed: &aws.balancers,
-                    vpc: &aws.vpc,
-                    nodes: &ResolvedNodes::new(known, &aws.instances),
-                },
-                Default::default(),
-            );
+            observed: &aws.balancers,
+            vpc: &aws.vpc,
+            nodes: &ResolvedNodes::new(&self.known, &aws.instances),
+        };
+        let desired = subject.desired_state(deleted, self.accepted.as_ref(), settings);
+        let (verdict, plan) = desired.plan(context, Default::default());
         let dry_run = DryRun::new(settings, &aws.vpc.groups, &aws.instances, &aws.balancers);
         let actions = dry_run
             .beside(memory.ingresses(&[]).into_iter(), BorrowedGroups::default())
@@ -224,11 +205,8 @@ impl Story {
         let plan = self.plan_routes();
         let actions: Vec<_> = plan.actions().cloned().collect();
         self.aws.run(&actions);
-        assert_eq!(
-            lines(self.plan_routes().actions()),
-            "",
-            "the second plan is not empty"
-        );
+        let again = lines(self.plan_routes().actions());
+        assert_eq!(again, "", "the second plan is not empty");
         let problems = plan.nodes.values().flat_map(|node| &node.problems);
         lines(actions) + &lines(problems.chain(&plan.warnings))
     }

@@ -24,10 +24,8 @@ use crate::model::names::Part;
 
 /// How many instances one load balancer may have, in all and in one zone.
 pub(super) fn capacity(settings: &Settings) -> (usize, usize) {
-    (
-        settings.quotas.classic_instances,
-        settings.quotas.classic_instances,
-    )
+    let most = settings.quotas.classic_instances;
+    (most, most)
 }
 
 pub(super) fn plan<'a>(
@@ -38,12 +36,8 @@ pub(super) fn plan<'a>(
     let settings = builder.context.settings;
     let attached: Vec<_> = found.iter().flat_map(|found| &found.subnets).collect();
     let subnets = subnets::choose(builder, &attached);
-    let open: Vec<_> = spec
-        .listeners
-        .iter()
-        .map(|listener| Traffic::Tcp(listener.port))
-        .collect();
-    let groups = security_groups::plan(builder, &open);
+    let ports = spec.listeners.iter().map(|listener| listener.port);
+    let groups = security_groups::plan(builder, &Vec::from_iter(ports.map(Traffic::Tcp)));
     security_groups::retire(builder, &groups);
 
     let current = &match found {
@@ -58,11 +52,8 @@ pub(super) fn plan<'a>(
         None => Cow::Owned(create(builder, spec, &subnets, &groups)),
     };
 
-    let wanted: Vec<_> = spec
-        .listeners
-        .iter()
-        .map(|listener| unless_held(builder, listener, current))
-        .collect();
+    let settle = |listener| unless_held(builder, listener, current);
+    let wanted: Vec<_> = spec.listeners.iter().map(settle).collect();
     let remade = listeners(builder, &wanted, current);
     if builder.behaviour.sets_policies {
         policies::proxy_protocol(builder, spec, current);
@@ -78,12 +69,9 @@ pub(super) fn plan<'a>(
     };
     let (capacity, zone_capacity) = capacity(settings);
 
+    let pool = BackendPool::Classic(builder.name.clone());
     ClassPlan {
-        pools: vec![(
-            BackendPool::Classic(builder.name.clone()),
-            current.members.clone(),
-            stage,
-        )],
+        pools: vec![(pool, current.members.clone(), stage)],
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,
@@ -130,19 +118,13 @@ fn configure(
 ) -> ClassicSpec {
     let health_check = health_check(builder, spec, &listeners, found);
     if found.health_check != health_check {
-        push(
-            builder,
-            Stage::Backends,
-            Change::SetHealthCheck(health_check.clone()),
-        );
+        let change = Change::SetHealthCheck(health_check.clone());
+        push(builder, Stage::Backends, change);
     }
     let attributes = attributes(builder, spec, found);
     if found.attributes != attributes {
-        push(
-            builder,
-            Stage::Last,
-            Change::SetAttributes(attributes.clone()),
-        );
+        let change = Change::SetAttributes(attributes.clone());
+        push(builder, Stage::Last, change);
     }
     ClassicSpec {
         listeners,
@@ -178,16 +160,9 @@ fn health_check(
     found: &Observed,
 ) -> HealthCheck {
     let (backends, live) = (&builder.desired.backends, &found.health_check.target);
-    let changes_protocol = |live: &Listener| {
-        listeners.iter().any(|wanted| {
-            wanted.instance_port == live.instance_port
-                && wanted.instance_protocol != live.instance_protocol
-        })
-    };
-    let is_dead = found
-        .health_check
-        .protocol_and_port()
-        .is_none_or(|(_, port)| backends.is_given_up(port));
+    let changes_protocol = |live: &Listener| clashes(live, listeners);
+    let checked = found.health_check.protocol_and_port();
+    let is_dead = checked.is_none_or(|(_, port)| backends.is_given_up(port));
     let wanted = spec.health_check.clone();
     if *live == wanted.target || is_dead || found.listeners.values().any(changes_protocol) {
         return wanted;
@@ -196,10 +171,8 @@ fn health_check(
         Some(Class::Classic(upstream)) => upstream.health_check.target == *live,
         _ => false,
     };
-    let difference = format!(
-        "this asks for the health check {}, but it is {live}",
-        wanted.target
-    );
+    let asked = &wanted.target;
+    let difference = format!("this asks for the health check {asked}, but it is {live}");
     if is_upstreams || builder.keeps_check(WHOLE, found.health.as_ref(), &difference) {
         return HealthCheck {
             target: live.clone(),
@@ -207,6 +180,13 @@ fn health_check(
         };
     }
     wanted
+}
+
+/// Listeners that share an instance port must agree on its encryption.
+fn clashes(old: &Listener, wanted: &[Listener]) -> bool {
+    wanted.iter().any(|new| {
+        new.instance_port == old.instance_port && new.instance_protocol != old.instance_protocol
+    })
 }
 
 fn action(builder: &PlanBuilder<'_>, change: Change) -> Action {
@@ -239,30 +219,19 @@ fn move_subnets<'a>(
 /// than its annotations say.
 fn unless_held(builder: &mut PlanBuilder<'_>, wanted: &Listener, found: &Observed) -> Listener {
     let protocols = |listener: &Listener| (listener.protocol, listener.instance_protocol);
-    let differing = found
-        .listeners
-        .get(&wanted.port)
-        .filter(|&live| protocols(live) != protocols(wanted));
-    match differing {
-        Some(live)
-            if builder.keeps_difference(
-                SpecField::Protocols,
-                &wanted.port.to_string(),
-                &format!("this asks for {wanted}, but the listener is {live}"),
-            ) =>
-        {
-            let certificate = live
-                .certificate
-                .as_ref()
-                .and(wanted.certificate.clone())
-                .or(live.certificate.clone());
-            Listener {
-                instance_port: wanted.instance_port,
-                certificate,
-                ..live.clone()
-            }
-        }
-        _ => wanted.clone(),
+    let live = found.listeners.get(&wanted.port);
+    let Some(live) = live.filter(|&live| protocols(live) != protocols(wanted)) else {
+        return wanted.clone();
+    };
+    let difference = format!("this asks for {wanted}, but the listener is {live}");
+    if !builder.keeps_difference(SpecField::Protocols, &wanted.port.to_string(), &difference) {
+        return wanted.clone();
+    }
+    let renewed = live.certificate.as_ref().and(wanted.certificate.clone());
+    Listener {
+        instance_port: wanted.instance_port,
+        certificate: renewed.or(live.certificate.clone()),
+        ..live.clone()
     }
 }
 
@@ -282,30 +251,19 @@ fn listeners(
             certificate: listener.certificate.clone(),
             ..live.clone()
         } == *listener;
-        match (&listener.certificate, &live.certificate) {
-            _ if !same_path => swapped.push((live.clone(), listener.clone())),
-            (Some(new), old)
-                if !old
-                    .as_ref()
-                    .is_some_and(|old| old.eq_ignore_ascii_case(new)) =>
-            {
-                push(
-                    builder,
-                    Stage::Listeners,
-                    Change::SetCertificate {
-                        port: listener.port,
-                        certificate: new.clone(),
-                    },
-                );
-            }
-            _ => {}
+        let old = live.certificate.as_ref();
+        if !same_path {
+            swapped.push((live.clone(), listener.clone()));
+        } else if let Some(new) = &listener.certificate
+            && !old.is_some_and(|old| old.eq_ignore_ascii_case(new))
+        {
+            let (port, certificate) = (listener.port, new.clone());
+            let change = Change::SetCertificate { port, certificate };
+            push(builder, Stage::Listeners, change);
         }
     }
-    let remade = added
-        .iter()
-        .chain(swapped.iter().map(|(_, new)| new))
-        .map(|listener| listener.port)
-        .collect();
+    let made = added.iter().chain(swapped.iter().map(|(_, new)| new));
+    let remade = made.map(|listener| listener.port).collect();
 
     let dropped: Vec<_> = found
         .listeners
@@ -313,25 +271,15 @@ fn listeners(
         .filter(|live| wanted.iter().all(|new| new.port != live.port))
         .collect();
     if !dropped.is_empty() {
-        // Listeners that share an instance port must agree on its encryption.
-        let clashes = |old: &Listener| {
-            wanted.iter().any(|new| {
-                new.instance_port == old.instance_port
-                    && new.instance_protocol != old.instance_protocol
-            })
-        };
         let full =
             found.listeners.len() + added.len() > builder.context.settings.quotas.classic_listeners;
-        let stage = if full || dropped.iter().any(|old| clashes(old)) {
+        let stage = if full || dropped.iter().any(|old| clashes(old, wanted)) {
             Stage::Attach
         } else {
             Stage::Tidy
         };
-        push(
-            builder,
-            stage,
-            Change::DeleteListeners(dropped.iter().map(|old| old.port).collect()),
-        );
+        let ports = dropped.iter().map(|old| old.port).collect();
+        push(builder, stage, Change::DeleteListeners(ports));
     }
     if !swapped.is_empty() {
         let step = swap(builder, swapped, added, found);
@@ -351,20 +299,15 @@ fn swap(
 ) -> Step {
     let (old, new): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
     let ports: Vec<_> = old.iter().map(|listener| listener.port).collect();
-    let mut undo = vec![Change::CreateListeners(old)];
-    for (&port, policies) in &found.listener_policies {
+    let mut undo = vec![action(builder, Change::CreateListeners(old))];
+    for (port, policies) in found.listener_policies.clone() {
         if ports.contains(&port) && !policies.is_empty() {
-            undo.push(Change::SetListenerPolicies {
-                port,
-                policies: policies.clone(),
-            });
+            let change = Change::SetListenerPolicies { port, policies };
+            undo.push(action(builder, change));
         }
     }
     Step::Swap {
-        undo: undo
-            .into_iter()
-            .map(|change| action(builder, change))
-            .collect(),
+        undo,
         remove: action(builder, Change::DeleteListeners(ports)).into(),
         // In the same call, because a new listener may take over a swapped one's instance port.
         make: action(builder, Change::CreateListeners([new, added].concat())).into(),
@@ -414,10 +357,9 @@ set the policies of a1:80: k8s-SSLNegotiationPolicy-ELBSecurityPolicy-TLS-1-2-20
     #[test]
     fn an_adopted_listener_keeps_its_protocol() {
         let mut story = Story::serving(service(&[]));
+        let http = service(&[("backend-protocol", "http")]);
         assert_data_eq!(
-            story
-                .forget()
-                .apply(service(&[("backend-protocol", "http")])),
+            story.forget().apply(http),
             str![[r#"
 Warning: this asks for HTTP:80 -> HTTP:30080, but the listener is TCP:80 -> TCP:30080. It was adopted like this and a change could break live traffic, so it stays until this setting is edited
 

@@ -30,10 +30,8 @@ pub(super) fn needs(
         && settings.elb_security_group.as_ref() != Some(group);
     if settings.guardrails.node_ports.is_some() {
         // The old rule stays only if those for each port do not fit.
-        return [by_port]
-            .into_iter()
-            .chain(is_live.then_some(everything))
-            .collect();
+        let old = is_live.then_some(everything);
+        return [by_port].into_iter().chain(old).collect();
     }
     if is_named && (!is_live || builder.desired.renews) {
         return vec![by_port];
@@ -48,10 +46,8 @@ pub(super) fn needs(
 }
 
 fn by_port(spec: &ClassicSpec, peer: &Peer) -> Vec<(Rule, Purpose)> {
-    let check = spec
-        .health_check
-        .protocol_and_port()
-        .map(|(_, port)| (port, Purpose::Health));
+    let checked = spec.health_check.protocol_and_port();
+    let check = checked.map(|(_, port)| (port, Purpose::Health));
     let traffic = spec
         .listeners
         .iter()
@@ -70,14 +66,8 @@ fn has_rule_for_all_traffic(builder: &PlanBuilder<'_>, rule: &Rule) -> bool {
     if let Some(earlier) = earlier.filter(|earlier| !earlier.dormant) {
         return earlier.needs.iter().any(|(need, _)| need == rule);
     }
-    let live = || {
-        builder
-            .context
-            .vpc
-            .groups
-            .values()
-            .flat_map(|group| &group.ingress)
-    };
+    let groups = &builder.context.vpc.groups;
+    let live = || groups.values().flat_map(|group| &group.ingress);
     let is_for_one_port = |(other, text): (&Rule, &String)| {
         other.peer == rule.peer && described(other, text) == Some((&builder.name, Purpose::Client))
     };
@@ -87,10 +77,8 @@ fn has_rule_for_all_traffic(builder: &PlanBuilder<'_>, rule: &Rule) -> bool {
 /// The group that the nodes admit: the first. Since 1.32 cloud-provider-aws has favoured one with
 /// the cluster's tag, and an adopted load balancer keeps that choice.
 fn source_group<'g>(builder: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<&'g GroupId> {
-    let (cluster, all) = (
-        &builder.context.settings.cluster,
-        &builder.context.vpc.groups,
-    );
+    let cluster = &builder.context.settings.cluster;
+    let all = &builder.context.vpc.groups;
     let admitted = |id: &&GroupId| {
         let rule = Rule::new(Traffic::All, &Peer::Group((*id).clone()));
         all.values()
@@ -102,9 +90,6 @@ fn source_group<'g>(builder: &PlanBuilder<'_>, groups: &'g [GroupId]) -> Option<
     let inherited = tagged.filter(|id| {
         builder.adopted() && !builder.desired.firewall.given.is_empty() && admitted(id)
     });
-    groups
-        .first()
-        .filter(admitted)
-        .or(inherited)
-        .or(groups.first())
+    let first = groups.first();
+    first.filter(admitted).or(inherited).or(first)
 }

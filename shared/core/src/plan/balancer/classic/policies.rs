@@ -27,17 +27,9 @@ pub(super) fn proxy_protocol(builder: &mut PlanBuilder<'_>, spec: &ClassicSpec, 
     if !spec.proxy_ports.is_empty() {
         define(builder, Policy::ProxyProtocol, found);
     }
-    for &port in found
-        .backend_policies
-        .keys()
-        .chain(&spec.proxy_ports)
-        .collect::<BTreeSet<_>>()
-    {
-        let mut policies = found
-            .backend_policies
-            .get(&port)
-            .cloned()
-            .unwrap_or_default();
+    let live = &found.backend_policies;
+    for &port in BTreeSet::from_iter(live.keys().chain(&spec.proxy_ports)) {
+        let mut policies = live.get(&port).cloned().unwrap_or_default();
         let changed = if spec.proxy_ports.contains(&port) {
             policies.insert(name.clone())
         } else {
@@ -49,11 +41,9 @@ pub(super) fn proxy_protocol(builder: &mut PlanBuilder<'_>, spec: &ClassicSpec, 
             .iter()
             .any(|listener| listener.instance_port == port);
         if changed {
-            push(
-                builder,
-                if in_use { Stage::Backends } else { Stage::Last },
-                Change::SetBackendPolicies { port, policies },
-            );
+            let stage = if in_use { Stage::Backends } else { Stage::Last };
+            let change = Change::SetBackendPolicies { port, policies };
+            push(builder, stage, change);
         }
     }
 }
@@ -70,11 +60,8 @@ pub(super) fn negotiation(
     let mut needed = None;
     for listener in wanted {
         let port = listener.port;
-        let before = found
-            .listener_policies
-            .get(&port)
-            .cloned()
-            .unwrap_or_default();
+        let before = found.listener_policies.get(&port);
+        let before = before.cloned().unwrap_or_default();
         // A listener has one negotiation policy. Any that is not about cookies is taken to be it.
         let (for_cookies, for_tls): (BTreeSet<_>, BTreeSet<_>) = before
             .iter()
@@ -86,10 +73,8 @@ pub(super) fn negotiation(
             BTreeSet::new()
         };
         if listener.protocol.is_encrypted() {
-            let has_tls = found
-                .listeners
-                .get(&port)
-                .is_some_and(|live| live.protocol.is_encrypted());
+            let live = found.listeners.get(&port);
+            let has_tls = live.is_some_and(|live| live.protocol.is_encrypted());
             let is_old = has_tls.then(|| for_tls.iter().all(|name| accepts_old_tls(name)));
             let name = spec.tls_policy.clone().or_else(|| {
                 let is_needed = builder.needs_default_tls(port, is_old, CLASSIC_TLS_POLICY);
@@ -106,11 +91,8 @@ pub(super) fn negotiation(
             before
         };
         if policies != current {
-            push(
-                builder,
-                Stage::Tidy,
-                Change::SetListenerPolicies { port, policies },
-            );
+            let change = Change::SetListenerPolicies { port, policies };
+            push(builder, Stage::Tidy, change);
         }
     }
     if let Some(policy) = needed {

@@ -76,6 +76,18 @@ struct Second {
     message: String,
 }
 
+impl Second {
+    fn new(side: &Side, plan: Plan, progress: Progress, message: String) -> Self {
+        Self {
+            plan,
+            kind: side.kind,
+            progress,
+            is_over: false,
+            message,
+        }
+    }
+}
+
 impl Planner<'_> {
     fn consent(&self) -> Consent {
         self.latest
@@ -100,16 +112,9 @@ impl Planner<'_> {
             naming: naming_beside(spec, &self.published),
             ..ManagedState::default()
         };
-        let new = self
-            .published
-            .beside(self.context, spec.class.kind(), memory);
-        Some(self.build(
-            spec,
-            &new,
-            Progress::Building {
-                since: self.moment.now,
-            },
-        ))
+        let (kind, since) = (spec.class.kind(), self.moment.now);
+        let new = self.published.beside(self.context, kind, memory);
+        Some(self.build(spec, &new, Progress::Building { since }))
     }
 
     fn go_on(&self, other: &Side, progress: Progress) -> (Verdict, Plan) {
@@ -119,7 +124,7 @@ impl Planner<'_> {
         let Some(spec) = self.latest else {
             // Nothing moves for a spec that is refused.
             let second = match progress {
-                Progress::Building { .. } => self.kept(other, progress, words::PAUSED.into()),
+                Progress::Building { .. } => self.paused(other, progress),
                 _ => self.retire(other, progress, None),
             };
             return join(self.published.plan(self.desired, self.context), second);
@@ -137,25 +142,22 @@ impl Planner<'_> {
         // A further replacement waits its turn, so that there are never more than two.
         let waits =
             !self.published.exists() || (spec.consent.replace && !self.fits(&self.published));
-        let mut first = if waits {
+        let (verdict, mut first) = if waits {
             (Verdict::Accepted, self.serve_on(&self.published))
         } else {
             self.published.plan(self.desired, self.context)
         };
-        let second = self.retire(other, progress, Some(&first.1));
+        let second = self.retire(other, progress, Some(&first));
         if waits {
-            first.1.waits.blockers.push(Blocker::Replacement);
-            first
-                .1
-                .status
-                .messages
-                .push(Message::warning("", words::ONE_AT_A_TIME));
-            first.1.waits.look_again_at =
+            first.waits.blockers.push(Blocker::Replacement);
+            let warning = Message::warning("", words::ONE_AT_A_TIME);
+            first.status.messages.push(warning);
+            first.waits.look_again_at =
                 (second.progress == Progress::Removing).then_some(self.moment.now + POLL);
         }
-        first.1.memory.keeps_accepted =
+        first.memory.keeps_accepted =
             waits || (!second.is_over && self.accepted_for(other).is_some());
-        join(first, second)
+        join((verdict, first), second)
     }
 
     /// Makes `new` match the spec, and publishes it once it can take over.
@@ -168,21 +170,16 @@ impl Planner<'_> {
             _ => new.plan(&self.only_latest(), self.context),
         };
         if verdict == Verdict::Refused {
-            old.status
-                .messages
-                .extend(next.status.messages.into_iter().filter(Message::is_error));
+            let errors = next.status.messages.into_iter().filter(Message::is_error);
+            old.status.messages.extend(errors);
             if self.context.memory.other.is_none() && !new.exists() {
                 return (verdict, old);
             }
-            return join(
-                (verdict, old),
-                self.kept(new, progress, words::PAUSED.into()),
-            );
+            return join((verdict, old), self.paused(new, progress));
         }
 
-        next.status
-            .messages
-            .extend(words::consequences(&self.published, new, spec));
+        let consequences = words::consequences(&self.published, new, spec);
+        next.status.messages.extend(consequences);
         // The time that was given for the opposite move is too long for one that closes the public way.
         let is_closing = self.published.is_public() && spec.scheme == Scheme::Internal;
         let given = progress.keep_seconds().filter(|_| !is_closing);
@@ -192,18 +189,11 @@ impl Planner<'_> {
         let Some(obstacle) = obstacle else {
             let progress = Progress::Published { keep_seconds };
             let message = words::serving_on(&self.published, new, progress);
-            old.status
-                .messages
-                .extend(words::still_public(&self.published, new));
+            let warning = words::still_public(&self.published, new);
+            old.status.messages.extend(warning);
             next.memory.keeps_accepted = true;
             next.waits.look_again_at = Some(self.moment.now + SECOND);
-            let second = Second {
-                plan: old,
-                kind: self.published.kind,
-                progress,
-                is_over: false,
-                message,
-            };
+            let second = Second::new(&self.published, old, progress, message);
             return join((verdict, next), second);
         };
 
@@ -222,49 +212,33 @@ impl Planner<'_> {
     ) -> (Verdict, Plan) {
         let is_young =
             matches!(progress, Progress::Building { since } if self.moment.now < since + ATTENTION);
-        let say = if is_young {
-            Message::info
+        let text = format!("the hostname stays where it is, because {obstacle}");
+        old.status.messages.push(if is_young {
+            Message::info(text)
         } else {
-            |text| Message::warning("", text)
-        };
-        old.status.messages.push(say(format!(
-            "the hostname stays where it is, because {obstacle}"
-        )));
+            Message::warning("", text)
+        });
         if !new.exists() {
             let removal = remove::plan(self.published.context(self.context), None);
-            old.status
-                .messages
-                .push(words::outlook(&removal, keep_seconds));
+            let outlook = words::outlook(&removal, keep_seconds);
+            old.status.messages.push(outlook);
         }
         old.waits.blockers.push(Blocker::Replacement);
         (old.memory.keeps_accepted, old.status.builds_other) = (true, !new.exists());
         old.waits.look_again_at = is_young.then_some(self.moment.now + POLL);
         let message = words::building(&self.published, spec);
-        join(
-            (Verdict::Accepted, old),
-            Second {
-                plan: next,
-                kind: new.kind,
-                progress,
-                is_over: false,
-                message,
-            },
-        )
+        let second = Second::new(new, next, progress, message);
+        join((Verdict::Accepted, old), second)
     }
 
     /// Keeps `old` for as long as clients may still use its hostname, and then removes it. `successor`
     /// is the plan of the published one, unless its spec is refused.
     fn retire(&self, old: &Side, progress: Progress, successor: Option<&Plan>) -> Second {
         let is_closing = old.is_public() && self.published.exists() && !self.published.is_public();
-        let (now, keep_seconds) = (
-            self.moment.now,
-            self.keep_seconds(progress.keep_seconds(), is_closing),
-        );
-        let is_still_shown = self
-            .moment
-            .shown
-            .zip(old.hostname())
-            .is_some_and(|(shown, own)| shown.eq_ignore_ascii_case(own));
+        let now = self.moment.now;
+        let keep_seconds = self.keep_seconds(progress.keep_seconds(), is_closing);
+        let hostnames = self.moment.shown.zip(old.hostname());
+        let is_still_shown = hostnames.is_some_and(|(shown, own)| shown.eq_ignore_ascii_case(own));
         let progress = match progress {
             // No client was ever sent to it.
             Progress::Building { .. } | Progress::Removing => return self.removed(old, None),
@@ -279,20 +253,12 @@ impl Planner<'_> {
                 keep_seconds,
             },
         };
-        let mut second = self.kept(
-            old,
-            progress,
-            words::serving_on(old, &self.published, progress),
-        );
-        second
-            .plan
-            .status
-            .messages
-            .extend(words::still_public(old, &self.published));
-        let is_named = self
-            .consent()
-            .remove
-            .is_some_and(|name| old.hostname() == Some(&name));
+        let message = words::serving_on(old, &self.published, progress);
+        let mut second = Second::new(old, self.serve_on(old), progress, message);
+        let warning = words::still_public(old, &self.published);
+        second.plan.status.messages.extend(warning);
+        let named = self.consent().remove;
+        let is_named = named.is_some_and(|name| old.hostname() == Some(&name));
         let is_due = is_named || progress.ends_at().is_some_and(|end| end <= now);
         let Some(successor) = successor.filter(|_| is_due) else {
             second.plan.waits.look_again_at = progress
@@ -300,67 +266,44 @@ impl Planner<'_> {
                 .filter(|&end| now < end && end <= now + ATTENTION);
             return second;
         };
-        match readiness::obstacle_to_removal(&second.plan, successor) {
-            None => self.removed(old, Some(progress)),
-            Some(obstacle) => {
-                second.plan.status.messages.push(Message::warning(
-                    "",
-                    format!("the old load balancer stays, because {obstacle}"),
-                ));
-                second
-            }
-        }
+        let Some(obstacle) = readiness::obstacle_to_removal(&second.plan, successor) else {
+            return self.removed(old, Some(progress));
+        };
+        let text = format!("the old load balancer stays, because {obstacle}");
+        second.plan.status.messages.push(Message::warning("", text));
+        second
     }
 
     /// `served` is the progress of one that has had clients, which `ProtectedServices` then covers.
     fn removed(&self, old: &Side, served: Option<Progress>) -> Second {
-        let message = words::removing(old);
         let (verdict, plan) = match served {
-            Some(_) => old.plan(
-                &DesiredState::Remove {
-                    last: self.accepted_for(old).cloned().map(Box::new),
-                },
-                self.context,
-            ),
+            Some(_) => {
+                let last = self.accepted_for(old).cloned().map(Box::new);
+                old.plan(&DesiredState::Remove { last }, self.context)
+            }
             None => (Verdict::Removed, old.remove(self.context)),
         };
         if let Some(progress) = served.filter(|_| verdict != Verdict::Removed) {
-            return Second {
-                message: words::serving_on(old, &self.published, progress),
-                plan,
-                kind: old.kind,
-                progress,
-                is_over: false,
-            };
+            let message = words::serving_on(old, &self.published, progress);
+            return Second::new(old, plan, progress, message);
         }
         let mut plan = self.published.spare(plan, self.context);
         // A second look finds whatever a lagging read hid from the first.
         let is_over = plan.writes.is_empty();
         plan.waits.look_again_at = (!is_over).then_some(self.moment.now + POLL);
         Second {
-            plan,
-            kind: old.kind,
-            progress: Progress::Removing,
             is_over,
-            message,
+            ..Second::new(old, plan, Progress::Removing, words::removing(old))
         }
     }
 
     fn remove_both(&self, other: &Side, progress: Progress) -> (Verdict, Plan) {
         let (verdict, first) = self.published.plan(self.desired, self.context);
         if verdict != Verdict::Removed {
-            return join(
-                (verdict, first),
-                self.kept(other, progress, words::PAUSED.into()),
-            );
+            return join((verdict, first), self.paused(other, progress));
         }
-        let second = Second {
-            plan: other.remove(self.context),
-            kind: other.kind,
-            progress: Progress::Removing,
-            is_over: false,
-            message: String::new(),
-        };
+        let removal = other.remove(self.context);
+        let second = Second::new(other, removal, Progress::Removing, String::new());
         let (verdict, mut plan) = join((verdict, first), second);
         // The second look needs only the names, and finds the parts of both by them.
         if let Some(other) = plan.memory.settled.other.take() {
@@ -370,24 +313,14 @@ impl Planner<'_> {
         (verdict, plan)
     }
 
-    fn kept(&self, side: &Side, progress: Progress, message: String) -> Second {
-        Second {
-            plan: self.serve_on(side),
-            kind: side.kind,
-            progress,
-            is_over: false,
-            message,
-        }
+    fn paused(&self, side: &Side, progress: Progress) -> Second {
+        Second::new(side, self.serve_on(side), progress, words::PAUSED.into())
     }
 
     /// Keeps a load balancer as it was, but for no more clients than the latest spec has.
     fn serve_on(&self, side: &Side) -> Plan {
-        side.serve_on(
-            self.desired,
-            self.accepted_for(side),
-            self.latest,
-            self.context,
-        )
+        let accepted = self.accepted_for(side);
+        side.serve_on(self.desired, accepted, self.latest, self.context)
     }
 
     /// The spec that was accepted before the replacement, if it is this load balancer's.

@@ -8,7 +8,6 @@ use crate::base::settings::Settings;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::Vpc;
 use crate::cloud::elb::{Kind, Scheme};
-
 use crate::cloud::observed::{Found, ObservedBalancers};
 use crate::cloud::rules::Peer;
 use crate::cloud::target::BackendPool;
@@ -17,9 +16,8 @@ use crate::model::desired::DesiredState;
 use crate::model::managed::{Grant, ManagedState, Other};
 use crate::model::names::Naming;
 use crate::model::replacement::Progress;
-use crate::plan::balancer::Plan;
 use crate::plan::balancer::{
-    Context, Moment, Verdict, admission, follow, identity, plan_fallback, protection, remove,
+    Context, Moment, Plan, Verdict, admission, follow, identity, plan_fallback, protection, remove,
     security_groups,
 };
 
@@ -73,15 +71,11 @@ impl Pair {
             moment.allows_replacement || latest.is_some_and(|spec| spec.consent.replace);
         let side = |found: Found<'_>, memory: &ManagedState| {
             let (kind, naming) = identity_of(found);
-            Side::new(
-                context,
-                kind,
-                ManagedState {
-                    naming,
-                    ..memory.clone()
-                },
-                Some(found),
-            )
+            let memory = ManagedState {
+                naming,
+                ..memory.clone()
+            };
+            Side::new(context, kind, memory, Some(found))
         };
         let (one, two) = match *context.existing() {
             [only] if is_allowed => {
@@ -102,16 +96,12 @@ impl Pair {
         let is_fitting =
             |found| spec.is_some_and(|spec| side(found, &blank).fits(spec, context.settings));
         let is_shown = |found: Found<'_>| {
-            moment
-                .shown
-                .is_some_and(|shown| shown.eq_ignore_ascii_case(found.hostname()))
+            let shown = moment.shown;
+            shown.is_some_and(|shown| shown.eq_ignore_ascii_case(found.hostname()))
         };
         let rank = |found| {
-            (
-                remembers(&memory, found, context),
-                is_shown(found),
-                !is_fitting(found),
-            )
+            let is_remembered = remembers(&memory, found, context);
+            (is_remembered, is_shown(found), !is_fitting(found))
         };
         let (first, second) = if rank(two) > rank(one) {
             (two, one)
@@ -123,12 +113,8 @@ impl Pair {
         } else {
             Progress::Published { keep_seconds: None }
         };
-        Some(Self::of(
-            context,
-            side(first, &memory),
-            side(second, &blank),
-            progress,
-        ))
+        let (first, second) = (side(first, &memory), side(second, &blank));
+        Some(Self::of(context, first, second, progress))
     }
 
     /// The two load balancers of a replacement that is under way.
@@ -143,12 +129,8 @@ impl Pair {
             None => other.kind(),
         };
         let first = Side::new(context, kind, memory, first.first().copied());
-        let second = Side::new(
-            context,
-            other.kind(),
-            other.memory.clone(),
-            second.first().copied(),
-        );
+        let found = second.first().copied();
+        let second = Side::new(context, other.kind(), other.memory.clone(), found);
         // One that is there is better than none.
         if !first.exists() && second.exists() && other.progress != Progress::Removing {
             return Self::of(context, second, first, Progress::Removing);
@@ -168,20 +150,16 @@ impl Pair {
 
 /// Whether the memory is of this load balancer.
 fn remembers(memory: &ManagedState, found: Found<'_>, context: Context<'_>) -> bool {
+    let groups = &context.observed.target_groups;
     let is_its = |pool: &BackendPool| match (pool, found) {
         (BackendPool::Classic(name), Found::Classic(found)) => *name == found.name,
-        (BackendPool::Group(arn), Found::V2(found)) => context
-            .observed
-            .target_groups
+        (BackendPool::Group(arn), Found::V2(found)) => groups
             .iter()
             .any(|group| group.arn == *arn && group.balancers.contains(&found.arn)),
         _ => false,
     };
-    memory
-        .targets
-        .iter()
-        .flat_map(|targets| &targets.pools)
-        .any(is_its)
+    let targets = memory.targets.iter();
+    targets.flat_map(|targets| &targets.pools).any(is_its)
 }
 
 impl Side {
@@ -218,16 +196,16 @@ impl Side {
         let is_other = |kind, name: &str| {
             other.kind == kind && other.found.as_ref().is_some_and(|found| found.name == name)
         };
-        self.observed
+        let observed = &mut self.observed;
+        observed
             .classic
             .retain(|found| !is_other(Kind::Classic, &found.name));
-        let hidden: Vec<_> = self
-            .observed
+        let hidden: Vec<_> = observed
             .network
             .extract_if(.., |found| is_other(Kind::Network, &found.name))
             .map(|found| found.arn)
             .collect();
-        self.observed
+        observed
             .target_groups
             .retain(|group| match group.balancers.first() {
                 Some(user) => !hidden.contains(user),
@@ -237,30 +215,20 @@ impl Side {
                         && Naming::of(&group.tags) == self.memory.naming
                 }
             });
-        let own_name = context
-            .ownership
-            .names(self.memory.naming)
-            .group(self.kind)
-            .name;
-        let others_name = context
-            .ownership
-            .names(other.memory.naming)
-            .group(other.kind)
-            .name;
-        let has = |side: &Self, id: &GroupId| {
-            side.found
-                .as_ref()
-                .is_some_and(|found| found.groups.contains(id))
+        let group_name = |side: &Self| {
+            let names = context.ownership.names(side.memory.naming);
+            names.group(side.kind).name
         };
+        let (own_name, others_name) = (group_name(self), group_name(other));
         let theirs = security_groups::own_groups(Context {
             memory: &other.memory,
             ..context
         })
         .filter(|group| {
             let is_theirs = group.name == others_name
-                || has(other, &group.id)
+                || other.has_group(&group.id)
                 || other.memory.security_groups.contains(&group.name);
-            is_theirs && group.name != own_name && !has(self, &group.id)
+            is_theirs && group.name != own_name && !self.has_group(&group.id)
         });
         for id in theirs.map(|group| group.id.clone()).collect::<Vec<_>>() {
             self.vpc.groups.remove(&id);
@@ -295,6 +263,11 @@ impl Side {
             .is_none_or(|found| !found.groups.is_empty())
     }
 
+    fn has_group(&self, id: &GroupId) -> bool {
+        let found = self.found.as_ref();
+        found.is_some_and(|found| found.groups.contains(id))
+    }
+
     /// Whether it has the class, the names and the scheme that a spec asks for.
     pub fn is_like(&self, spec: &LoadBalancer) -> bool {
         self.kind == spec.class.kind()
@@ -317,13 +290,12 @@ impl Side {
             && (names_groups
                 || (only_a_group_can_restrict && spec.firewall.is_restricted(network.dual_stack)));
         let forbids_groups = network.security_groups == GroupUse::Forbidden;
-        self.is_like(spec)
-            && !(self.exists()
-                && if self.has_groups() {
-                    forbids_groups
-                } else {
-                    needs_groups
-                })
+        let is_unfit = if self.has_groups() {
+            forbids_groups
+        } else {
+            needs_groups
+        };
+        self.is_like(spec) && !(self.exists() && is_unfit)
     }
 
     pub fn observed(&self) -> Option<Found<'_>> {
@@ -338,12 +310,9 @@ impl Side {
     }
 
     pub fn remove(&self, whole: Context<'_>) -> Plan {
-        identity::with_names(
-            &DesiredState::Remove { last: None },
-            self.context(whole),
-            |context| ((), remove::plan(context, None)),
-        )
-        .1
+        let desired = DesiredState::Remove { last: None };
+        let plan = |context: Context<'_>| ((), remove::plan(context, None));
+        identity::with_names(&desired, self.context(whole), plan).1
     }
 
     /// Keeps it in service by the spec that it was `accepted` with, or else as it was found.
@@ -387,20 +356,12 @@ impl Side {
 
     /// Takes out of the other's removal whatever this one uses too.
     pub fn spare(&self, mut removal: Plan, whole: Context<'_>) -> Plan {
-        let is_attached = |id: &GroupId| {
-            self.found
-                .as_ref()
-                .is_some_and(|found| found.groups.contains(id))
-        };
         let is_own = |id: &GroupId| {
-            whole
-                .vpc
-                .groups
-                .get(id)
-                .is_some_and(|group| self.memory.security_groups.contains(&group.name))
+            let group = whole.vpc.groups.get(id);
+            group.is_some_and(|group| self.memory.security_groups.contains(&group.name))
         };
         removal.writes.retain(|action| match action {
-            Action::DeleteGroup(id) => !is_attached(id) && !is_own(id),
+            Action::DeleteGroup(id) => !self.has_group(id) && !is_own(id),
             action => keep_grants(action, &self.memory),
         });
         removal
@@ -423,23 +384,18 @@ fn narrowed_to(clients: &BTreeSet<Peer>) -> Message {
 /// The API server's two load balancers can share a security group and its rules. Neither takes
 /// away what the other needs, and nothing is done twice.
 pub(super) fn share(first: &mut Plan, second: &mut Plan) {
-    let (needed_by_first, needed_by_second) =
-        (first.memory.settled.clone(), second.memory.settled.clone());
-    let is_leaving = |plan: &Plan| {
-        plan.memory.settled.origin.is_none() && !plan.memory.settled.follows_targets()
-    };
-    if !is_leaving(second) {
-        first
-            .writes
-            .retain(|action| keep_grants(action, &needed_by_second));
-    }
-    if !is_leaving(first) {
-        second
-            .writes
-            .retain(|action| keep_grants(action, &needed_by_first));
-    }
+    spare_grants(first, &second.memory.settled);
+    spare_grants(second, &first.memory.settled);
     let done: Vec<_> = first.writes.all().cloned().collect();
     second.writes.retain(|action| !done.contains(action));
+}
+
+/// Keeps `plan` from revoking the other's rules, unless the other is leaving.
+fn spare_grants(plan: &mut Plan, other: &ManagedState) {
+    let is_leaving = other.origin.is_none() && !other.follows_targets();
+    if !is_leaving {
+        plan.writes.retain(|action| keep_grants(action, other));
+    }
 }
 
 /// Takes the rules that `memory` has out of a call that revokes. Says whether any call is left.

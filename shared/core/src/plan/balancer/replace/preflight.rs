@@ -32,12 +32,8 @@ pub(super) fn with_scheme(
         return desired;
     }
     let scheme = |side: &Side| {
-        Some(
-            side.found
-                .as_ref()
-                .filter(|_| side.memory.naming.follows(spec.convention))?
-                .scheme,
-        )
+        let follows = side.memory.naming.follows(spec.convention);
+        follows.then_some(side.found.as_ref()?.scheme)
     };
     let retired = pair.other.as_ref().filter(|(_, progress)| {
         matches!(
@@ -46,11 +42,8 @@ pub(super) fn with_scheme(
         )
     });
     let named_none_before = fallback.as_ref().map(|old| old.keeps_scheme);
-    let kept = match (
-        scheme(&pair.published),
-        retired.and_then(|(old, _)| scheme(old)),
-        named_none_before,
-    ) {
+    let old_scheme = retired.and_then(|(old, _)| scheme(old));
+    let kept = match (scheme(&pair.published), old_scheme, named_none_before) {
         // The edit that named one has been undone.
         (_, Some(old), Some(true)) if has_moved => Some(old),
         (Some(_), Some(Scheme::Internal), None) => Some(Scheme::Internal),
@@ -79,32 +72,17 @@ pub(super) fn conflicts(
     if !new.exists() {
         errors.extend(losses(spec, old));
     }
-    let Some(found) = old
-        .observed()
-        .and_then(Found::v2)
-        .filter(|_| !new.exists() && new.kind == Kind::Network)
-    else {
+    let found = old.observed().and_then(Found::v2);
+    let Some(found) = found.filter(|_| !new.exists() && new.kind == Kind::Network) else {
         return errors;
     };
     let text = |address: &Address| {
-        address
-            .allocation
-            .clone()
-            .or(address.private.map(|own| own.to_string()))
+        let private = address.private.map(|own| own.to_string());
+        address.allocation.clone().or(private)
     };
-    let is_taken = |wanted: &&Address| {
-        found
-            .subnets
-            .values()
-            .any(|live| text(live).is_some() && text(live) == text(wanted))
-    };
-    let taken: Vec<_> = spec
-        .placement
-        .addresses
-        .iter()
-        .filter(is_taken)
-        .filter_map(text)
-        .collect();
+    let live: Vec<_> = found.subnets.values().filter_map(text).collect();
+    let wanted = spec.placement.addresses.iter().filter_map(text);
+    let taken: Vec<_> = wanted.filter(|address| live.contains(address)).collect();
     if !taken.is_empty() {
         let field = spec.field(SpecField::Subnets);
         let text = format!(
@@ -135,11 +113,8 @@ fn losses(spec: &LoadBalancer, old: &Side) -> Vec<Message> {
         ));
     }
     let named = spec.class.certificates();
-    let listeners = old
-        .observed()
-        .and_then(Found::v2)
-        .into_iter()
-        .flat_map(|found| &found.listeners);
+    let found = old.observed().and_then(Found::v2);
+    let listeners = found.into_iter().flat_map(|found| &found.listeners);
     let by_hand: BTreeSet<_> = listeners
         .flat_map(|listener| &listener.extra_certificates)
         .filter(|&arn| !named.contains(arn) && !old.memory.certificates.contains(arn))

@@ -16,23 +16,18 @@ pub(super) fn obstacle(old: &Plan, new: &Plan) -> Option<String> {
     }
     obstacle_to_removal(old, new).or_else(|| {
         let pools = pools(new)?;
-        let first = pools
-            .first()
-            .filter(|_| pools.iter().all(|pool| pool.healthy == 0))?;
+        let is_down = pools.iter().all(|pool| pool.healthy == 0);
+        let cause = health::cause(pools.first().filter(|_| is_down)?);
         Some(format!(
-            "the new load balancer has no healthy target: {}",
-            health::cause(first)
+            "the new load balancer has no healthy target: {cause}"
         ))
     })
 }
 
 /// Why `old` cannot be done without. A Service that has no pods at all needs neither.
 pub(super) fn obstacle_to_removal(old: &Plan, new: &Plan) -> Option<String> {
-    let state = new
-        .status
-        .inspection
-        .as_ref()
-        .and_then(|found| found.provisioning.as_ref());
+    let inspection = new.status.inspection.as_ref();
+    let state = inspection.and_then(|found| found.provisioning.as_ref());
     if let Some(state) = state.filter(|&state| state != "active") {
         return Some(format!("AWS says that the new load balancer is {state}"));
     }
@@ -49,12 +44,7 @@ pub(super) fn obstacle_to_removal(old: &Plan, new: &Plan) -> Option<String> {
         let lags = |(target, is_healthy): &(&String, &bool)| {
             !**is_healthy && old.targets.get(*target) == Some(&true)
         };
-        let lagging: Vec<_> = new
-            .targets
-            .iter()
-            .filter(lags)
-            .map(|(target, _)| target)
-            .collect();
+        let lagging = Vec::from_iter(new.targets.iter().filter(lags).map(|(target, _)| target));
         let problem = match new.healthy {
             0 => "has no healthy target".into(),
             _ if lagging.is_empty() => return None,

@@ -51,10 +51,8 @@ pub(super) fn serving_on(old: &Side, new: &Side, progress: Progress) -> String {
 }
 
 pub(super) fn removing(old: &Side) -> String {
-    format!(
-        "Removing the {} load balancer that is no longer used",
-        old.kind
-    )
+    let kind = old.kind;
+    format!("Removing the {kind} load balancer that is no longer used")
 }
 
 /// The rest of a replacement that is only beginning.
@@ -74,13 +72,9 @@ pub(super) fn still_public(old: &Side, new: &Side) -> Option<Message> {
 }
 
 fn public(old: &Side) -> Message {
-    Message::warning(
-        "",
-        format!(
-            "{} is still internet-facing, until it is removed",
-            hostname(old)
-        ),
-    )
+    let old = hostname(old);
+    let text = format!("{old} is still internet-facing, until it is removed");
+    Message::warning("", text)
 }
 
 /// What pods and people will find different about the new load balancer.

@@ -86,10 +86,8 @@ pub(super) fn changes(
     };
     let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {
-        attributes
-            .get(key)
-            .cloned()
-            .or_else(|| default(scope, key, scheme).map(Into::into))
+        let value = attributes.get(key).cloned();
+        value.or_else(|| default(scope, key, scheme).map(Into::into))
     };
     let mut wanted = Attributes::new();
     let managed = builder.context.memory.settings.iter();

@@ -48,13 +48,12 @@ pub(super) fn plan<'a>(
     let is_attached =
         |subnet: &&Subnet| found.is_some_and(|found| found.subnets.contains_key(&subnet.id));
     let old_subnets = builder.context.vpc.subnets.iter().filter(is_attached);
+    let live = found.map(|found| &found.attributes);
     let mut balancer = Balancer {
         arn: found.map_or_else(|| Arn::pending(&builder.name), |found| found.arn.clone()),
         dual_stack: dual_stack(builder, spec, found, &subnets, &groups),
         old_and_new_subnets: old_subnets.chain(subnets.clone()).collect(),
-        attributes: found
-            .map(|found| found.attributes.clone())
-            .unwrap_or_default(),
+        attributes: live.cloned().unwrap_or_default(),
         subnets,
         groups,
         shared_group,
@@ -75,19 +74,9 @@ pub(super) fn plan<'a>(
         };
         builder.push(Stage::Balancer, Action::Network(create));
     }
-    let (standard, extra, live) = (
-        &spec.attributes,
-        &spec.extra_attributes,
-        found.map(|found| &found.attributes),
-    );
-    let changes = attributes::changes(
-        builder,
-        Scope::Balancer,
-        standard,
-        extra,
-        &balancer.attributes,
-        live,
-    );
+    let (standard, extra) = (&spec.attributes, &spec.extra_attributes);
+    let current = &balancer.attributes;
+    let changes = attributes::changes(builder, Scope::Balancer, standard, extra, current, live);
     if !changes.is_empty() {
         balancer.attributes.extend(changes.clone());
         let change = Change::SetAttributes(balancer.arn.clone(), changes);
@@ -136,11 +125,8 @@ fn groups(builder: &mut PlanBuilder<'_>, spec: &V2Spec, found: Option<&Observed>
     }
     let finding = "has no security group, so clients can go round it to its targets";
     let outcome = "builds one that has a group, with a new hostname";
-    match (
-        found,
-        spec.security_groups,
-        builder.behaviour.advice.if_groupless,
-    ) {
+    let warning = builder.behaviour.advice.if_groupless;
+    match (found, spec.security_groups, warning) {
         (None, _, Some(warning)) => builder.warn(SpecField::Groups, warning),
         (Some(_), GroupUse::Wanted, _) => builder.keeps_old_access(finding, outcome),
         (Some(_), GroupUse::Unneeded, _) => {
@@ -188,13 +174,10 @@ fn dual_stack(
     if !spec.dual_stack {
         return false;
     }
-    if subnets.iter().any(|subnet| !subnet.has_ipv6) {
-        let lacking = listed(
-            subnets
-                .iter()
-                .filter(|subnet| !subnet.has_ipv6)
-                .map(|subnet| &subnet.id),
-        );
+    let lacking = subnets.iter().filter(|subnet| !subnet.has_ipv6);
+    let lacking = Vec::from_iter(lacking.map(|subnet| &subnet.id));
+    if !lacking.is_empty() {
+        let lacking = listed(lacking);
         let text =
             format!("dualstack needs an IPv6 range in {lacking}; add one, or name other subnets");
         builder.refuse(SpecField::AddressType, text);
@@ -211,11 +194,11 @@ fn dual_stack(
         return live == Some(true);
     }
     let fix = "use ipv4, or the annotation elbow/replace: \"true\" for a new load balancer, which gets one";
-    let say = if live == Some(true) {
-        PlanBuilder::warn
+    let text = format!("{problem}; {fix}");
+    if live == Some(true) {
+        builder.warn(SpecField::AddressType, text);
     } else {
-        PlanBuilder::refuse
-    };
-    say(builder, SpecField::AddressType, format!("{problem}; {fix}"));
+        builder.refuse(SpecField::AddressType, text);
+    }
     true
 }

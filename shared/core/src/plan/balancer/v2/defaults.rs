@@ -19,20 +19,15 @@ pub(super) fn allow_hairpins(
     if builder.desired.scheme != Scheme::Internal {
         return;
     }
-    let hides_clients = |group: &&TargetGroup| {
-        group
-            .attributes
-            .get(PRESERVE_CLIENT_IP)
-            .is_some_and(|value| value == "false")
+    let hides_clients = |group: &TargetGroup| {
+        let preserves = group.attributes.get(PRESERVE_CLIENT_IP);
+        preserves.is_some_and(|value| value == "false")
     };
-    let mut live = owned
-        .iter()
-        .copied()
-        .filter(|group| {
-            !group.balancers.is_empty() && !group.kind.is_ip && !group.protocol.has_udp()
-        })
-        .peekable();
-    let has_it = live.peek().is_some() && live.all(|group| hides_clients(&group));
+    let mut live = owned.to_vec();
+    live.retain(|group| {
+        !group.balancers.is_empty() && !group.kind.is_ip && !group.protocol.has_udp()
+    });
+    let has_it = !live.is_empty() && live.into_iter().all(hides_clients);
     let applies = builder.takes_default("hairpins", has_it);
     for backend in &mut spec.groups {
         // AWS always preserves the addresses of UDP.
@@ -84,9 +79,7 @@ pub(super) fn keep_plain_text(
     let finding =
         format!("sends the pods plain text on port {port}, though backend-protocol is https");
     let fix = "set that annotation to ssl if the pods speak TLS, and otherwise to tcp";
-    builder.warn(
-        SpecField::Protocols,
-        format!("the load balancer {finding}; {fix}"),
-    );
+    let text = format!("the load balancer {finding}; {fix}");
+    builder.warn(SpecField::Protocols, text);
     builder.keeps_old_default(finding, fix);
 }

@@ -41,11 +41,8 @@ impl Admitting {
             };
             return shared.cloned().map_or_else(own_rules, Self::SharedRule);
         }
-        let own = balancer
-            .groups
-            .first()
-            .filter(|_| firewall.given.is_empty());
-        match shared.or(own) {
+        let own = balancer.groups.first();
+        match shared.or(own.filter(|_| firewall.given.is_empty())) {
             _ if !builder.context.settings.node_rules => Self::Unmanaged,
             Some(group) => Self::SharedRule(group.clone()),
             None if balancer.groups.is_empty() && !firewall.leaves_target_rules => Self::Addresses,
@@ -75,12 +72,8 @@ impl Admitting {
         balancer: &Balancer<'_>,
         groups: &[&Planned],
     ) -> Vec<Needs> {
-        let of_nodes = Vec::from_iter(
-            groups
-                .iter()
-                .copied()
-                .filter(|group| !group.spec.kind.is_ip),
-        );
+        let mut of_nodes = groups.to_vec();
+        of_nodes.retain(|group| !group.spec.kind.is_ip);
         let [settled, moving] = [&balancer.subnets, &balancer.old_and_new_subnets].map(|subnets| {
             if let Self::OwnRules { keeps_ranges } = *self {
                 return own_rules::choices(builder, balancer, &of_nodes, subnets, keeps_ranges);
@@ -113,12 +106,8 @@ impl Admitting {
             is_idle: group.is_idle,
             admission: self.admission(builder, group, &balancer.old_and_new_subnets),
         };
-        let mut bindings = Vec::from_iter(
-            groups
-                .iter()
-                .filter(|group| group.spec.kind.is_ip)
-                .map(bind),
-        );
+        let of_pods = groups.iter().filter(|group| group.spec.kind.is_ip);
+        let mut bindings = Vec::from_iter(of_pods.map(bind));
         bindings.sort_by_key(|binding| binding.is_idle);
         bindings
     }

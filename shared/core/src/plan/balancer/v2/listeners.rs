@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::defaults;
 use super::target_groups::Planned;
 use crate::base::Port;
-use crate::base::ids::Arn;
-use crate::base::ids::short_arn;
+use crate::base::ids::{Arn, short_arn};
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::network::{
     Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup, listener_name,
@@ -31,11 +30,8 @@ pub(super) fn keep_what_serves<'a>(
 ) -> BTreeMap<GroupKey, &'a TargetGroup> {
     let mut serving = BTreeMap::new();
     for wanted in &mut spec.listeners {
-        let Some(backend) = spec
-            .groups
-            .iter_mut()
-            .find(|group| group.key == wanted.default)
-        else {
+        let key = wanted.default;
+        let Some(backend) = spec.groups.iter_mut().find(|group| group.key == key) else {
             continue;
         };
         let listener = found.iter().find(|listener| listener.port == wanted.port);
@@ -64,9 +60,8 @@ fn refuse_unknown_group(builder: &mut PlanBuilder<'_>, listener: &ObservedListen
         ),
         None => "several target groups by weight, which elbow cannot keep; leave only one".into(),
     };
-    builder
-        .findings
-        .error("", format!("port {} forwards to {problem}", listener.port));
+    let text = format!("port {} forwards to {problem}", listener.port);
+    builder.findings.error("", text);
 }
 
 /// cloud-provider-aws misread `443, 8443`, and could not turn TLS on or off for a live port, so
@@ -120,12 +115,8 @@ fn plan_one(
     found: Option<&ObservedListener>,
 ) {
     let port = wanted.port;
-    let mut front = front(
-        builder,
-        port,
-        &wanted.front,
-        found.map(|found| &found.front),
-    );
+    let live = found.map(|found| &found.front);
+    let mut front = front(builder, port, &wanted.front, live);
     let target_group = target_group.clone();
     let listener = if let Some(found) = found {
         if found.front != front || found.target_group.as_ref() != Some(&target_group) {
@@ -146,28 +137,19 @@ fn plan_one(
         }
         found.arn.clone()
     } else {
-        let (balancer, tags) = (balancer.clone(), builder.tags(Part::Listener(port)));
-        builder.push(
-            Stage::Listeners,
-            Action::Network(Change::CreateListener {
-                balancer,
-                port,
-                front,
-                target_group,
-                tags,
-            }),
-        );
+        let create = Change::CreateListener {
+            balancer: balancer.clone(),
+            port,
+            front,
+            target_group,
+            tags: builder.tags(Part::Listener(port)),
+        };
+        builder.push(Stage::Listeners, Action::Network(create));
         Arn::pending(&listener_name(port))
     };
     if wanted.front.protocol == Protocol::Tls {
-        certificates(
-            builder,
-            &listener,
-            wanted,
-            found
-                .map(|found| &found.extra_certificates)
-                .unwrap_or(&BTreeSet::new()),
-        );
+        let live = found.map(|found| &found.extra_certificates);
+        certificates(builder, &listener, wanted, live.unwrap_or(&BTreeSet::new()));
     }
 }
 
@@ -195,12 +177,8 @@ fn front(
     let asked = wanted.alpn.is_some();
     front.alpn.take_if(|alpn| alpn == NO_ALPN);
     let differs = asked && live.is_some_and(|live| live.alpn != front.alpn);
-    let held = differs
-        && builder.keeps_difference(
-            SpecField::Alpn,
-            WHOLE,
-            "the listeners have another ALPN policy than this",
-        );
+    let difference = "the listeners have another ALPN policy than this";
+    let held = differs && builder.keeps_difference(SpecField::Alpn, WHOLE, difference);
     if held || (!builder.manages("alpn", asked) && builder.adopted()) {
         front.alpn = live.and_then(|live| live.alpn.clone());
     }
@@ -233,29 +211,21 @@ fn certificates(
         port,
         certificates: [one].into(),
     });
-    builder.push(
-        Stage::Tidy,
-        Step::Chain(add.chain(remove).map(Action::Network).collect()),
-    );
+    let calls = add.chain(remove).map(Action::Network).collect();
+    builder.push(Stage::Tidy, Step::Chain(calls));
 }
 
 fn drop_others(builder: &mut PlanBuilder<'_>, wanted: &[V2Listener], found: &[ObservedListener]) {
-    let dropped: Vec<_> = found
-        .iter()
-        .filter(|live| wanted.iter().all(|listener| listener.port != live.port))
-        .collect();
+    let is_dropped = |live: &&ObservedListener| wanted.iter().all(|new| new.port != live.port);
+    let dropped: Vec<_> = found.iter().filter(is_dropped).collect();
     let stage = if wanted.len() + dropped.len() > MOST_LISTENERS {
         Stage::Attach
     } else {
         Stage::Tidy
     };
     for live in dropped {
-        builder.push(
-            stage,
-            Action::Network(Change::DeleteListener {
-                listener: live.arn.clone(),
-                port: live.port,
-            }),
-        );
+        let (listener, port) = (live.arn.clone(), live.port);
+        let delete = Change::DeleteListener { listener, port };
+        builder.push(stage, Action::Network(delete));
     }
 }

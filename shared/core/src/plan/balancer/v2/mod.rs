@@ -63,25 +63,16 @@ pub(super) fn plan<'a>(
     let in_use = Vec::from_iter(groups.iter().filter(|group| !group.is_idle));
     spec.groups = in_use.iter().map(|group| group.spec.clone()).collect();
     let distinct: BTreeMap<_, _> = in_use.iter().map(|&group| (&group.arn, group)).collect();
-    let (capacity, zone_capacity) = capacity(
-        builder.context.settings,
-        distinct.len(),
-        &balancer.attributes,
-    );
-    let drain_seconds = in_use
-        .iter()
-        .map(|group| drain_seconds(&group.attributes))
-        .max()
-        .unwrap_or(0);
+    let settings = builder.context.settings;
+    let (capacity, zone_capacity) = capacity(settings, distinct.len(), &balancer.attributes);
+    let drains = in_use.iter().map(|group| drain_seconds(&group.attributes));
+    let drain_seconds = drains.max().unwrap_or(0);
+    let zones = balancer.subnets.iter().map(|subnet| subnet.zone.clone());
     let of_nodes = distinct.values().filter(|group| !group.spec.kind.is_ip);
     let bindings = admitting.bindings(builder, &balancer, &groups);
     ClassPlan {
         pools: of_nodes.map(|group| group.pool()).collect(),
-        zones: balancer
-            .subnets
-            .iter()
-            .map(|subnet| subnet.zone.clone())
-            .collect(),
+        zones: zones.collect(),
         capacity,
         zone_capacity,
         drain_seconds,

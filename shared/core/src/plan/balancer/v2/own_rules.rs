@@ -56,17 +56,14 @@ fn traffic_of(group: &&Planned) -> impl Iterator<Item = Traffic> + use<> {
 
 /// A port that has both traffic and checks gets one rule, for its traffic.
 fn by_group(source: &Peer, groups: &[&Planned]) -> Choice {
-    let checks = groups
-        .iter()
-        .map(|group| (check_of(group), Purpose::Health));
-    let traffic = groups
-        .iter()
-        .flat_map(traffic_of)
-        .map(|traffic| (traffic, Purpose::Client));
-    checks
-        .chain(traffic)
-        .map(|(traffic, purpose)| (Rule::new(traffic, source), purpose))
-        .collect()
+    let mut rules = Choice::new();
+    for group in groups {
+        rules.insert(Rule::new(check_of(group), source), Purpose::Health);
+    }
+    for traffic in groups.iter().flat_map(traffic_of) {
+        rules.insert(Rule::new(traffic, source), Purpose::Client);
+    }
+    rules
 }
 
 fn by_range(
@@ -102,23 +99,19 @@ fn by_range(
         };
         let (check, traffic) = (check_of(group), Traffic::Tcp(group.spec.port));
         // Since 1.25 cloud-provider-aws leaves out the health rules that a client rule covers.
-        let is_covered = is_open(&check) && builder.adopted();
-        let mut needs = vec![(
-            check,
-            if is_covered {
-                Purpose::CoveredHealth
-            } else {
-                Purpose::Health
-            },
-        )];
+        let purpose = if is_open(&check) && builder.adopted() {
+            Purpose::CoveredHealth
+        } else {
+            Purpose::Health
+        };
+        let mut needs = vec![(check, purpose)];
         if (hides_clients || balancer.dual_stack) && !only_nodes_restrict && !is_open(&traffic) {
             needs.push((traffic, Purpose::Health));
         }
         for range in subnets.iter().filter_map(|subnet| subnet.cidr) {
             for (traffic, purpose) in needs.clone() {
-                rules
-                    .entry(Rule::new(traffic, &Peer::Cidr(range)))
-                    .or_insert(purpose);
+                let rule = Rule::new(traffic, &Peer::Cidr(range));
+                rules.entry(rule).or_insert(purpose);
             }
         }
     }

@@ -21,10 +21,7 @@ pub(super) fn plan<'a>(
     found: Option<&'a Observed>,
 ) -> Vec<(&'a Subnet, Address)> {
     let placement = &builder.desired.placement;
-    let attached: Vec<_> = found
-        .iter()
-        .flat_map(|found| found.subnets.keys())
-        .collect();
+    let attached = Vec::from_iter(found.iter().flat_map(|found| found.subnets.keys()));
     let mut chosen = subnets::choose(builder, &attached);
     let fixed = placement.addresses.len();
     if fixed > 0 && placement.subnets.is_empty() && chosen.len() > fixed && attached.len() == fixed
@@ -34,20 +31,14 @@ pub(super) fn plan<'a>(
     }
     let mut addresses = placement.addresses.clone();
     addresses.resize(chosen.len(), Address::default());
-    let miscounted = (fixed > 0 && fixed != chosen.len() && !chosen.is_empty()).then(|| {
-        format!(
-            "{fixed} fixed addresses are given for {} subnets ({})",
-            chosen.len(),
-            listed(chosen.iter().map(|subnet| &subnet.id))
-        )
-    });
+    let (count, asked) = (chosen.len(), listed(chosen.iter().map(|subnet| &subnet.id)));
+    let miscounted = (fixed > 0 && fixed != count && count > 0)
+        .then(|| format!("{fixed} fixed addresses are given for {count} subnets ({asked})"));
 
     let Some(found) = found else {
         if let Some(problem) = miscounted {
-            builder.refuse(
-                SpecField::Subnets,
-                format!("{problem}; give one for each subnet"),
-            );
+            let text = format!("{problem}; give one for each subnet");
+            builder.refuse(SpecField::Subnets, text);
         }
         // A private address can only be in the subnet that holds it, whatever the order.
         addresses.sort_by_key(|address| {
@@ -64,15 +55,10 @@ pub(super) fn plan<'a>(
     // cloud-provider-aws never changes these subnets. Discovering a new zone harms nothing.
     let is_news =
         |subnet: &&Subnet| !placement.subnets.is_empty() && !attached.contains(&&subnet.id);
-    let moves = chosen.iter().any(is_news)
-        || attached
-            .iter()
-            .any(|&id| chosen.iter().all(|subnet| subnet.id != *id));
+    let is_left = |id: &&SubnetId| chosen.iter().all(|subnet| subnet.id != **id);
+    let moves = chosen.iter().any(is_news) || attached.iter().any(is_left);
     let difference = paired.as_ref().err().cloned().or_else(|| {
-        let (asked, live) = (
-            listed(chosen.iter().map(|subnet| &subnet.id)),
-            listed(&attached),
-        );
+        let live = listed(&attached);
         moves.then(|| format!("this gives {asked}, but the load balancer is in {live}"))
     });
     let held = difference
@@ -111,12 +97,9 @@ fn pair<'a>(
         let Some(live) = found.subnets.get(&subnet.id) else {
             continue;
         };
-        let position = spare
-            .iter()
-            .position(|wanted| wanted == typed && fits(wanted, live));
-        let Some(position) =
-            position.or_else(|| spare.iter().position(|wanted| fits(wanted, live)))
-        else {
+        let any_fit = spare.iter().position(|wanted| fits(wanted, live));
+        let as_typed = |wanted: &Address| wanted == typed && fits(wanted, live);
+        let Some(position) = spare.iter().position(as_typed).or(any_fit) else {
             return Err(format!(
                 "this changes the fixed address in {}, which AWS cannot do in place; take that \
                  subnet out in one edit, and put it back in another",
@@ -152,14 +135,9 @@ fn relocate<'a>(
         .map(|(subnet, address)| (&subnet.id, address))
         .collect();
     let same_address = |old: &SubnetId, new: &SubnetId| {
-        let allocation = addresses
-            .get(new)
-            .and_then(|address| address.allocation.as_ref());
-        allocation.is_some()
-            && found
-                .subnets
-                .get(old)
-                .is_some_and(|live| live.allocation.as_ref() == allocation)
+        let allocation = addresses.get(new).and_then(|new| new.allocation.as_ref());
+        let live = found.subnets.get(old);
+        allocation.is_some() && live.is_some_and(|live| live.allocation.as_ref() == allocation)
     };
     let (mut subnets, mut calls) = (found.subnets.clone(), Vec::new());
     for step in subnets::moves(builder, &attached, &wanted, same_address) {
@@ -170,10 +148,8 @@ fn relocate<'a>(
             ),
             Move::Leave(ids) => subnets.retain(|id, _| !ids.contains(&id)),
         }
-        calls.push(Action::Network(Change::SetSubnets(
-            found.arn.clone(),
-            subnets.clone(),
-        )));
+        let change = Change::SetSubnets(found.arn.clone(), subnets.clone());
+        calls.push(Action::Network(change));
     }
     builder.push(Stage::Tidy, Step::Chain(calls));
 }

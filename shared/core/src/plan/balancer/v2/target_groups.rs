@@ -36,16 +36,14 @@ pub(super) struct Planned {
 
 impl Planned {
     fn new(spec: Backend, group: &TargetGroup) -> Self {
+        let is_registered = |health: &Health| *health != Health::Draining;
         Self {
             spec,
             arn: group.arn.clone(),
             name: group.name.clone(),
             attributes: group.attributes.clone(),
             is_idle: false,
-            is_filled: group
-                .health
-                .values()
-                .any(|health| *health != Health::Draining),
+            is_filled: group.health.values().any(is_registered),
             members: group.members.clone(),
             stage: if group.balancers.is_empty() {
                 Stage::Fill
@@ -56,11 +54,8 @@ impl Planned {
     }
 
     pub fn pool(&self) -> (BackendPool, InstanceIds, Stage) {
-        (
-            BackendPool::Group(self.arn.clone()),
-            self.members.clone(),
-            self.stage,
-        )
+        let pool = BackendPool::Group(self.arn.clone());
+        (pool, self.members.clone(), self.stage)
     }
 }
 
@@ -96,10 +91,8 @@ pub(super) fn plan(
         let mut next = plan_one(builder, wanted.clone(), live, owned);
         // Pods have a writer of their own, so their new group cannot be filled by this plan.
         let old = live.filter(|old| old.arn != next.arn && wanted.kind.is_ip && !next.is_filled);
-        if let Some(old) = old
-            .map(|old| as_it_is(&next.spec, old))
-            .filter(|old| old.is_filled)
-        {
+        let old = old.map(|old| as_it_is(&next.spec, old));
+        if let Some(old) = old.filter(|old| old.is_filled) {
             let text = format!(
                 "port {} stays on the target group {} until {} has a pod",
                 wanted.key, old.name, next.name
@@ -140,11 +133,8 @@ pub(super) fn retire(builder: &mut PlanBuilder<'_>, kept: &[Planned], owned: &[&
 /// A live group keeps the check that the other controller chose for it, or that it was adopted with:
 /// it may be passing. That ends when elbow changes what the check would meet.
 fn keep_live_check(builder: &mut PlanBuilder<'_>, wanted: &mut Backend, live: &TargetGroup) {
-    let (backends, port, found) = (
-        &builder.desired.backends,
-        wanted.key.to_string(),
-        &live.health_check,
-    );
+    let (backends, found) = (&builder.desired.backends, &live.health_check);
+    let port = wanted.key.to_string();
     let is_same = |check: &HealthCheck| (&check.probe, check.port) == (&found.probe, found.port);
     let gains_header = wanted.proxy_protocol
         && !is_on(&live.attributes, PROXY_PROTOCOL)
@@ -157,10 +147,8 @@ fn keep_live_check(builder: &mut PlanBuilder<'_>, wanted: &mut Backend, live: &T
     if is_same(&wanted.health_check) || is_outdated {
         return;
     }
-    let upstream = backends
-        .as_upstream
-        .as_deref()
-        .and_then(|class| class.v2()?.group(wanted.key));
+    let upstream = backends.as_upstream.as_deref();
+    let upstream = upstream.and_then(|class| class.v2()?.group(wanted.key));
     if let Some(upstream) = upstream.filter(|upstream| is_same(&upstream.health_check)) {
         wanted.health_check = upstream.health_check.clone();
         return;
@@ -208,17 +196,13 @@ fn plan_one(
     let proxy = sends_proxy_header(builder, &planned.spec, live);
     let standard = [(PROXY_PROTOCOL.into(), proxy.to_string())].into();
     let scope = Scope::TargetGroup(planned.spec.protocol, planned.spec.kind);
-    let (extra, live) = (
-        &planned.spec.attributes,
-        live.map(|group| &group.attributes),
-    );
+    let extra = &planned.spec.attributes;
+    let live = live.map(|group| &group.attributes);
     let changes = attributes::changes(builder, scope, &standard, extra, &planned.attributes, live);
     if !changes.is_empty() {
         planned.attributes.extend(changes.clone());
-        calls.push(Change::SetTargetGroupAttributes(
-            planned.arn.clone(),
-            changes,
-        ));
+        let arn = planned.arn.clone();
+        calls.push(Change::SetTargetGroupAttributes(arn, changes));
     }
     planned.spec.proxy_protocol = is_on(&planned.attributes, PROXY_PROTOCOL);
     // kube-proxy cannot read the PROXY header. So the check leaves it before the header goes on, and
@@ -286,15 +270,11 @@ fn health_check(
 ) -> HealthCheck {
     let (mut check, exists) = (wanted.clone(), found.is_some());
     let was_set = builder.manages("health-check-timeout", wanted.timeout.is_some()) && exists;
-    check.timeout = wanted
-        .timeout
-        .or_else(|| timeout(wanted, found.map(|group| &group.health_check), was_set));
+    let current = found.map(|group| &group.health_check);
+    check.timeout = wanted.timeout.or_else(|| timeout(wanted, current, was_set));
     let live = live.and_then(|group| group.health_check.success_codes.as_ref());
-    if let Some((wanted, live)) = wanted
-        .success_codes
-        .as_ref()
-        .zip(live)
-        .filter(|(wanted, live)| wanted != live)
+    if let (Some(wanted), Some(live)) = (&wanted.success_codes, live)
+        && wanted != live
         && builder.keeps_difference(
             SpecField::SuccessCodes,
             WHOLE,
@@ -316,22 +296,14 @@ fn health_check(
 /// The timeout to send though none is asked for. AWS refuses an interval that is shorter than the
 /// timeout in force, even if that is its own default.
 fn timeout(wanted: &HealthCheck, found: Option<&HealthCheck>, was_set: bool) -> Option<u32> {
-    let default = if matches!(wanted.probe, Probe::Http(_)) {
-        6
-    } else {
-        10
-    };
-    let in_force = found
-        .and_then(|found| found.timeout)
-        .filter(|_| !was_set)
-        .unwrap_or(default);
-    let interval = wanted
-        .interval
-        .or(found.and_then(|found| found.interval))
-        .unwrap_or(30);
+    let is_http = matches!(wanted.probe, Probe::Http(_));
+    let default = if is_http { 6 } else { 10 };
+    let (live_interval, live_timeout) =
+        found.map_or((None, None), |found| (found.interval, found.timeout));
+    let in_force = live_timeout.filter(|_| !was_set).unwrap_or(default);
+    let interval = wanted.interval.or(live_interval).unwrap_or(30);
     // Only 10 and 10 is known to be allowed of equal values, besides any that AWS already has.
-    let is_as_found = found
-        .is_some_and(|found| (found.interval, found.timeout) == (Some(interval), Some(in_force)));
+    let is_as_found = (live_interval, live_timeout) == (Some(interval), Some(in_force));
     if in_force < interval || (in_force, interval) == (10, 10) || is_as_found {
         return was_set.then_some(default);
     }
@@ -342,10 +314,7 @@ fn differs(wanted: &HealthCheck, found: &HealthCheck) -> bool {
     let filled = HealthCheck {
         interval: wanted.interval.or(found.interval),
         timeout: wanted.timeout.or(found.timeout),
-        success_codes: wanted
-            .success_codes
-            .clone()
-            .or_else(|| found.success_codes.clone()),
+        success_codes: wanted.success_codes.clone().or(found.success_codes.clone()),
         ..wanted.clone()
     };
     filled != *found
