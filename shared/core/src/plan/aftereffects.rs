@@ -97,40 +97,24 @@ mod tests {
         }
     }
 
+    fn is_excused(recent: Aftereffects, action: &Action, is_retry: bool, now: Millis) -> bool {
+        let excuse = recent.excuse(action, "UnauthorizedOperation", is_retry, now);
+        excuse.is_some()
+    }
+
     #[test]
     fn a_denial_is_believed_at_the_second_try_or_ten_minutes_after_a_creation() {
         let (mut recent, delete) = (Aftereffects::default(), Action::DeleteGroup("sg-1".into()));
-        assert!(
-            recent
-                .excuse(&delete, "UnauthorizedOperation", false, 0)
-                .is_some()
-        );
-        assert!(
-            recent
-                .excuse(&delete, "UnauthorizedOperation", true, 0)
-                .is_none()
-        );
+        assert!(is_excused(recent, &delete, false, 0));
+        assert!(!is_excused(recent, &delete, true, 0));
         recent = recent.after(&create(), 0);
-        assert!(
-            recent
-                .excuse(&delete, "UnauthorizedOperation", true, 9 * MINUTE)
-                .is_some()
-        );
-        assert!(
-            recent
-                .excuse(&delete, "UnauthorizedOperation", true, 10 * MINUTE)
-                .is_none()
-        );
+        assert!(is_excused(recent, &delete, true, 9 * MINUTE));
+        assert!(!is_excused(recent, &delete, true, 10 * MINUTE));
     }
 
     #[test]
     fn a_denied_creation_is_believed_at_once() {
-        let mut recent = Aftereffects::default();
-        recent = recent.after(&create(), 0);
-        assert!(
-            recent
-                .excuse(&create(), "UnauthorizedOperation", false, 0)
-                .is_none()
-        );
+        let recent = Aftereffects::default().after(&create(), 0);
+        assert!(!is_excused(recent, &create(), false, 0));
     }
 }

@@ -40,10 +40,8 @@ impl Attachments {
             ),
             Self::Unknown(reason) => format!("an Auto Scaling group may hold it: {reason}"),
         };
-        Some(Message::warning(
-            "",
-            format!("kept the target group {}, because {reason}", short_arn(arn)),
-        ))
+        let text = format!("kept the target group {}, because {reason}", short_arn(arn));
+        Some(Message::warning("", text))
     }
 
     /// Takes those calls out of a plan. The groups stay on record, so that a later plan finds them.
@@ -55,10 +53,8 @@ impl Attachments {
             objection.is_none()
         });
         if !objections.is_empty() {
-            plan.memory
-                .settled
-                .target_groups
-                .extend(plan.memory.closing.target_groups.clone());
+            let groups = plan.memory.closing.target_groups.clone();
+            plan.memory.settled.target_groups.extend(groups);
             plan.status.messages.extend(objections);
         }
     }

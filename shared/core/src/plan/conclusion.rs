@@ -10,8 +10,7 @@ use crate::event::Fact;
 use crate::event::report::{Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
-use crate::model::managed::Loss;
-use crate::model::managed::ManagedState;
+use crate::model::managed::{Loss, ManagedState};
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::failure::{Failure, FailureKind};
@@ -57,10 +56,9 @@ pub fn unchanged(state: &mut BalancerState, fact: &Fact<Subject>, settings: &Set
     if triage::desired_state(fact, state, settings).is_none() {
         let reason = triage::reason_to_ignore(fact, settings);
         state.spec.fingerprint = None;
-        state.spec.cleanup = state
-            .spec
-            .cleanup
-            .or(fact.deleted.then_some(Cleanup::Verified));
+        if fact.deleted {
+            state.spec.cleanup.get_or_insert(Cleanup::Verified);
+        }
         state.spec.report = Some(ignored.with_messages(reason.into_iter().collect()));
     } else if let Some(report) = &mut state.spec.report {
         (report.epoch, report.resource_version) = (ignored.epoch, ignored.resource_version);
@@ -126,19 +124,12 @@ impl<'a> Conclusions<'a> {
     ) {
         self.record_health(state, plan, execution);
         self.record_targets(state, plan, execution);
-        state.out_of_bounds = plan
-            .status
-            .out_of_bounds
-            .iter()
-            .take(VIOLATIONS)
-            .cloned()
-            .collect();
+        state.out_of_bounds = plan.status.out_of_bounds.clone();
+        state.out_of_bounds.truncate(VIOLATIONS);
         let known_as = known_hostname(state);
         let mut messages = plan.status.messages.clone();
-        let created = execution
-            .hostname
-            .clone()
-            .filter(|_| !plan.status.builds_other);
+        let hostname = execution.hostname.clone();
+        let created = hostname.filter(|_| !plan.status.builds_other);
         if let (Some(old), Some(new)) = (&known_as, &created)
             && old != new
         {
@@ -182,11 +173,8 @@ impl<'a> Conclusions<'a> {
             replacement: plan.status.replacement.clone(),
             ..blank_report(state, &look.fact, outcome)
         };
-        state.spec.report = Some(
-            report
-                .with_actions(execution.would_do.clone())
-                .with_messages(messages),
-        );
+        let report = report.with_actions(execution.would_do.clone());
+        state.spec.report = Some(report.with_messages(messages));
     }
 
     /// What was read describes the load balancer only if the plan has not changed it since.
@@ -217,15 +205,10 @@ impl<'a> Conclusions<'a> {
         let targets = &mut state.targets;
         targets.held = plan.waits_on(&Blocker::Approval);
         targets.awaits_listing = plan.waits_on(&Blocker::Listing);
-        targets.messages = [
-            plan.status.target_messages.clone(),
-            execution.unregistered.clone(),
-        ]
-        .concat();
-        targets
-            .messages
-            .extend(execution.rules_failure.iter().map(Failure::message));
-        targets.messages.truncate(TARGET_MESSAGES);
+        let planned = plan.status.target_messages.iter();
+        let messages = planned.chain(&execution.unregistered).cloned();
+        let messages = messages.chain(execution.rules_failure.iter().map(Failure::message));
+        targets.messages = messages.take(TARGET_MESSAGES).collect();
 
         if self.settings.mode == Mode::Observe {
             // Another controller is in charge, so what elbow last wrote says nothing any more.
@@ -238,11 +221,8 @@ impl<'a> Conclusions<'a> {
             && !plan.waits_on(&Blocker::AnyInstance)
         {
             let may_change = plan.waits.blockers.iter().any(Blocker::passes_unannounced);
-            targets.members = state
-                .memory
-                .other
-                .is_none()
-                .then(|| Digest::of(&plan.memory.members));
+            let is_alone = state.memory.other.is_none();
+            targets.members = is_alone.then(|| Digest::of(&plan.memory.members));
             targets.nodes = (!may_change).then(|| self.nodes.digest(&wanted.selector));
         }
     }
@@ -278,11 +258,8 @@ impl<'a> Conclusions<'a> {
     fn renew_rejection(&self, state: &mut BalancerState, look: &SpecLook, plan: &Plan) {
         if let Some((digest, message)) = &mut state.spec.rejected
             && plan.status.messages.contains(message)
-            && let Some(listeners) = look
-                .fact
-                .object
-                .desired_state(false, None, self.settings)
-                .listeners_digest()
+            && let desired = look.fact.object.desired_state(false, None, self.settings)
+            && let Some(listeners) = desired.listeners_digest()
         {
             *digest = listeners;
         }
@@ -328,11 +305,8 @@ impl<'a> Conclusions<'a> {
                 } else {
                     Cleanup::Done
                 });
-                (
-                    state.spec.accepted,
-                    state.spec.rejected,
-                    state.targets.members,
-                ) = (None, None, None);
+                (state.spec.accepted, state.spec.rejected) = (None, None);
+                state.targets.members = None;
                 Outcome::Deleted
             }
         }
@@ -350,19 +324,9 @@ fn keep_up(memory: &mut ManagedState, plan: &Plan) {
         targets.selector = planned.selector.clone();
     }
     // A target group that loses its listener can be found only by its name.
-    let unused = plan
-        .writes
-        .all()
-        .filter_map(attachments::at_stake)
-        .map(short_arn);
-    memory.target_groups = plan
-        .memory
-        .settled
-        .target_groups
-        .iter()
-        .cloned()
-        .chain(unused)
-        .collect();
+    let unused = plan.writes.all().filter_map(attachments::at_stake);
+    memory.target_groups = plan.memory.settled.target_groups.clone();
+    memory.target_groups.extend(unused.map(short_arn));
 }
 
 /// Whether a plan stands in for one that waits for an approval.
@@ -378,11 +342,8 @@ fn known_hostname(state: &BalancerState) -> Option<String> {
 
 /// It has the last result's time until it is sent.
 fn blank_report(state: &BalancerState, fact: &Fact<Subject>, outcome: Outcome) -> Report {
-    Report::for_subject(
-        fact,
-        state.spec.report.as_ref().map_or(0, |report| report.time),
-        outcome,
-    )
+    let time = state.spec.report.as_ref().map_or(0, |report| report.time);
+    Report::for_subject(fact, time, outcome)
 }
 
 /// The result to send now. It is later than any before it, whatever the clock says.
@@ -397,16 +358,19 @@ mod tests {
     use super::*;
     use crate::plan::testing::{known_nodes, service, settings};
 
-    fn conclude(state: &mut BalancerState, failure: Option<FailureKind>) -> Report {
-        let (settings, nodes) = (settings(), known_nodes(&[1]));
-        let fact = Fact {
+    fn fact() -> Fact<Subject> {
+        Fact {
             version: Default::default(),
             deleted: false,
             object: service(&[]).into(),
-        };
-        let desired = triage::desired_state(&fact, state, &settings).unwrap();
+        }
+    }
+
+    fn conclude(state: &mut BalancerState, failure: Option<FailureKind>) -> Report {
+        let (settings, nodes) = (settings(), known_nodes(&[1]));
+        let desired = triage::desired_state(&fact(), state, &settings).unwrap();
         let look = SpecLook {
-            fact,
+            fact: fact(),
             desired,
             is_recheck: false,
         };
@@ -419,13 +383,8 @@ mod tests {
             ..Execution::default()
         };
         let mut conclusions = Conclusions::new(&settings, TargetCheck::new(&nodes), 5);
-        conclusions.planned(
-            state,
-            &look,
-            Verdict::Accepted,
-            &Plan::default(),
-            &execution,
-        );
+        let plan = Plan::default();
+        conclusions.planned(state, &look, Verdict::Accepted, &plan, &execution);
         stamp(state, 5).unwrap()
     }
 
@@ -433,10 +392,8 @@ mod tests {
     fn only_a_success_leaves_a_fingerprint_and_ends_the_failing() {
         let mut state = BalancerState::default();
         let failed = conclude(&mut state, Some(FailureKind::Rejected));
-        assert_eq!(
-            (failed.outcome, state.failing_since),
-            (Outcome::Failed, Some(5))
-        );
+        assert_eq!(failed.outcome, Outcome::Failed);
+        assert_eq!(state.failing_since, Some(5));
         assert_eq!(state.spec.fingerprint, None);
 
         let ready = conclude(&mut state, None);
@@ -447,16 +404,9 @@ mod tests {
     #[test]
     fn a_spec_whose_listener_was_put_back_is_refused_from_then_on() {
         let mut state = BalancerState::default();
-        assert_eq!(
-            conclude(&mut state, Some(FailureKind::RolledBack)).outcome,
-            Outcome::Refused
-        );
-        let fact = Fact {
-            version: Default::default(),
-            deleted: false,
-            object: service(&[]).into(),
-        };
-        let desired = triage::desired_state(&fact, &state, &settings());
+        let report = conclude(&mut state, Some(FailureKind::RolledBack));
+        assert_eq!(report.outcome, Outcome::Refused);
+        let desired = triage::desired_state(&fact(), &state, &settings());
         assert!(matches!(
             desired,
             Some(DesiredState::Ensure { latest: Err(_), .. })

@@ -120,14 +120,9 @@ mod tests {
             deregistered_at: Some(HOUR + SECOND),
             ..spot(HOUR, None, HOUR).unwrap()
         };
-        assert_eq!(
-            notice.hook_waits_until(60, 300, HOUR + SECOND),
-            Some(HOUR + 61 * SECOND)
-        );
-        assert_eq!(
-            notice.hook_waits_until(600, 300, HOUR + SECOND),
-            Some(HOUR + 300 * SECOND)
-        );
-        assert_eq!(notice.hook_waits_until(600, 300, HOUR + 300 * SECOND), None);
+        let until = |drain_seconds, now| notice.hook_waits_until(drain_seconds, 300, now);
+        assert_eq!(until(60, HOUR + SECOND), Some(HOUR + 61 * SECOND));
+        assert_eq!(until(600, HOUR + SECOND), Some(HOUR + 300 * SECOND));
+        assert_eq!(until(600, HOUR + 300 * SECOND), None);
     }
 }

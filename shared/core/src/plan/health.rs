@@ -76,11 +76,8 @@ impl Inspection {
             }
         }
         listeners.sort_by_key(|listener| listener.port);
-        let worst = pools
-            .iter()
-            .min_by_key(|pool| pool.healthy)
-            .cloned()
-            .unwrap_or_default();
+        let worst = pools.iter().min_by_key(|pool| pool.healthy);
+        let worst = worst.cloned().unwrap_or_default();
         let (state, message) = verdict(pools, &worst, &down);
         Some(Checkup {
             summary: HealthSummary {
@@ -136,21 +133,12 @@ fn ailments(pools: &[PoolReading]) -> Vec<Ailment> {
     for (target, diagnosis) in pools.iter().flat_map(|pool| &pool.ill) {
         targets.entry(diagnosis).or_default().insert(target.clone());
     }
-    let ailment = |(
-        Diagnosis {
-            expected,
-            reason,
-            likely_cause,
-        },
-        targets,
-    ): (&Diagnosis, _)| {
-        Ailment::new(&targets, reason.clone(), likely_cause.clone(), *expected)
+    let ailment = |(diagnosis, targets): (&Diagnosis, _)| {
+        let (reason, cause) = (diagnosis.reason.clone(), diagnosis.likely_cause.clone());
+        Ailment::new(&targets, reason, cause, diagnosis.expected)
     };
-    targets
-        .into_iter()
-        .take(MOST_AILMENTS)
-        .map(ailment)
-        .collect()
+    let first = targets.into_iter().take(MOST_AILMENTS);
+    first.map(ailment).collect()
 }
 
 #[cfg(test)]
@@ -176,14 +164,9 @@ mod tests {
 
     #[test]
     fn a_new_load_balancer_gets_the_time_that_its_check_needs() {
-        assert_eq!(
-            checkup(0, None, HOUR + 5 * MINUTE).summary.state,
-            Flow::Unknown
-        );
-        assert_eq!(
-            checkup(0, None, HOUR + 6 * MINUTE).summary.state,
-            Flow::Unhealthy
-        );
+        let state_after = |age| checkup(0, None, HOUR + age).summary.state;
+        assert_eq!(state_after(5 * MINUTE), Flow::Unknown);
+        assert_eq!(state_after(6 * MINUTE), Flow::Unhealthy);
     }
 
     #[test]

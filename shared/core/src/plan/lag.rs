@@ -77,16 +77,9 @@ mod tests {
             state: Halted,
             time: 0,
         };
-        let until = |state| {
-            doubted_until(
-                Function::RouteNeeded,
-                &stopped,
-                true,
-                |_| Seen::As(state),
-                &settings(),
-                0,
-            )
-        };
+        let (function, settings) = (Function::RouteNeeded, settings());
+        let until =
+            |seen| doubted_until(function, &stopped, true, |_| Seen::As(seen), &settings, 0);
         assert_eq!([until(Running), until(Halted)], [Some(STATE_LAG), None]);
     }
 }

@@ -114,9 +114,8 @@ impl ClusterState {
             chosen.map(|(fact, _)| fact.object.clone()).collect()
         };
         let is_recorded = |uid: &Uid| {
-            records
-                .iter()
-                .any(|(fact, _)| fact.object.metadata.uid == *uid)
+            let mut records = records.iter();
+            records.any(|(fact, _)| fact.object.metadata.uid == *uid)
         };
         let is_partial = !is_all || !self.absent.nodes.iter().all(is_recorded);
         KnownNodes {
@@ -182,14 +181,11 @@ impl ClusterState {
 
     /// Whether a person has agreed to a Node's deletion, or to the snapshot that led to it.
     pub fn covers_deletion(&self, version: Version, recorded_at: Millis) -> bool {
-        let by_snapshot = |epoch| {
-            version
-                <= Version {
-                    epoch,
-                    resource_version: 0,
-                }
-        };
-        self.was_approved_after(recorded_at) || self.approved_epoch.is_some_and(by_snapshot)
+        let approved = self.approved_epoch.map(|epoch| Version {
+            epoch,
+            resource_version: 0,
+        });
+        self.was_approved_after(recorded_at) || approved.is_some_and(|approved| version <= approved)
     }
 
     /// The snapshot that an approval is about: the one that is held, or else the one that an
@@ -228,10 +224,8 @@ impl ClusterState {
 
     /// Keeps a hold, unless a later snapshot has been held or completed meanwhile.
     pub fn hold_snapshot(&mut self, hold: &Hold) {
-        let latest = self
-            .horizon
-            .max(self.hold.as_ref().map(|other| other.epoch));
-        if latest <= Some(hold.epoch) {
+        let held = self.hold.as_ref().map(|other| other.epoch);
+        if self.horizon.max(held) <= Some(hold.epoch) {
             self.hold = Some(hold.clone());
         }
     }
@@ -272,11 +266,8 @@ mod tests {
         assert_eq!(cluster.objection_to_digest(1, &settings), None);
         assert!(cluster.objection_to_digest(2, &settings).is_some());
         assert!(cluster.objection_to_digest(1, &rerouted).is_some());
-        assert!(
-            ClusterState::default()
-                .objection_to_digest(1, &settings)
-                .is_some()
-        );
+        let lost = ClusterState::default();
+        assert!(lost.objection_to_digest(1, &settings).is_some());
     }
 
     #[test]

@@ -93,11 +93,7 @@ impl KnownNodes {
 
     /// Whether this instance could be a Node's, as far as can be told without EC2.
     pub fn may_include(&self, instance: &InstanceId) -> bool {
-        self.nodes.iter().any(|node| match node.machine() {
-            Machine::Id(id) => id == *instance,
-            Machine::PrivateDnsName(_) => true,
-            Machine::NotEc2 => false,
-        })
+        self.nodes.iter().any(|node| may_be_on(node, instance))
     }
 
     /// The instances that Nodes name, by zone.
@@ -142,11 +138,18 @@ impl KnownNodes {
     }
 
     pub(crate) fn can_serve(&self, instance: &Instance) -> bool {
-        let is_back = self
-            .noticed_at
-            .get(&instance.id)
-            .is_some_and(|&time| time < instance.started_at);
+        let noticed_at = self.noticed_at.get(&instance.id);
+        let is_back = noticed_at.is_some_and(|&time| time < instance.started_at);
         instance.is_running() && (is_back || !self.draining.contains(&instance.id))
+    }
+}
+
+/// Whether a Node could be on this instance, as far as can be told without EC2.
+pub(super) fn may_be_on(node: &Node, instance: &InstanceId) -> bool {
+    match node.machine() {
+        Machine::Id(id) => id == *instance,
+        Machine::PrivateDnsName(_) => true,
+        Machine::NotEc2 => false,
     }
 }
 
@@ -193,10 +196,8 @@ impl<'a> ResolvedNodes<'a> {
         };
         let nodes: Vec<_> = known.nodes.iter().filter_map(matched).collect();
         let serving = |id: Option<&InstanceId>| {
-            instances
-                .get(id?)
-                .filter(|instance| known.can_serve(instance))
-                .map(|instance| &instance.id)
+            let instance = instances.get(id?)?;
+            known.can_serve(instance).then_some(&instance.id)
         };
         let departed = known.departed.iter().filter_map(matched);
         let left: BTreeSet<_> = departed
@@ -239,13 +240,9 @@ impl<'a> ResolvedNodes<'a> {
     }
 
     pub(crate) fn control_plane_groups(&self) -> BTreeSet<GroupId> {
-        let instances = self
-            .instances
-            .values()
-            .filter(|instance| self.is_control_plane(instance));
-        instances
-            .flat_map(|instance| instance.groups.clone())
-            .collect()
+        let all = self.instances.values();
+        let theirs = all.filter(|instance| self.is_control_plane(instance));
+        theirs.flat_map(|host| host.groups.clone()).collect()
     }
 
     /// Whether the cluster has any instance left.
@@ -256,11 +253,8 @@ impl<'a> ResolvedNodes<'a> {
 
     /// Whether an instance that no known Node names is sure to have no Node at all.
     pub(crate) fn is_sure_of(&self, instance: &InstanceId) -> bool {
-        self.removals != RemovalGuard::Locked
-            && self
-                .nodeless_if_partial
-                .as_ref()
-                .is_none_or(|nodeless| nodeless.contains(instance))
+        let nodeless = self.nodeless_if_partial.as_ref();
+        self.removals != RemovalGuard::Locked && nodeless.is_none_or(|ids| ids.contains(instance))
     }
 
     /// Whether removing `count` of `total` things for want of their Nodes has to wait for a person.

@@ -96,21 +96,15 @@ pub fn unused_backend_group(
     all: &ObservedBalancers,
     groups: &Groups,
 ) -> Vec<Orphan> {
+    if !settings.external.enabled && settings.external.backend_group != BackendGroupUse::All {
+        return Vec::new();
+    }
     let is_unused = |group: &&SecurityGroup| {
-        backend_group::is(group, settings)
-            && all
-                .network
-                .iter()
-                .all(|found| !found.groups.contains(&group.id))
+        let mut in_use = all.network.iter().flat_map(|found| &found.groups);
+        backend_group::is(group, settings) && in_use.all(|id| *id != group.id)
     };
-    let is_in_use_by_elbow =
-        settings.external.enabled || settings.external.backend_group == BackendGroupUse::All;
     let mut orphans = Vec::new();
-    for backend in groups
-        .values()
-        .filter(|_| is_in_use_by_elbow)
-        .filter(is_unused)
-    {
+    for backend in groups.values().filter(is_unused) {
         for group in groups.values() {
             let mut rules = group.ingress.clone();
             rules.retain(|rule, text| {
@@ -173,10 +167,8 @@ pub fn find(
     let unused_groups: Vec<_> = groups.values().filter(is_unused).collect();
     orphans.extend(node_rules(settings, groups, &unused_groups, &in_use));
     for group in &all.target_groups {
-        let is_used = group
-            .balancers
-            .iter()
-            .any(|arn| in_use.contains(arn.as_str()));
+        let mut balancers = group.balancers.iter();
+        let is_used = balancers.any(|arn| in_use.contains(arn.as_str()));
         let service = service(&group.name, &group.vpc, &group.tags);
         if !is_used && group.name.starts_with("k8s-") && service.is_some() {
             let removal = Action::Network(network::Change::DeleteTargetGroup(group.arn.clone()));

@@ -10,34 +10,26 @@ use crate::input::service::{Claim, Service};
 use crate::model::convention::Convention;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
-use crate::model::names::Ownership;
 use crate::plan::balancer::{Context, Moment, Plan, Verdict};
 
 /// Whether a later Service of the same name has the external load balancer now.
 pub fn is_succeeded(service: &Service, recorded: &[Fact<Service>], settings: &Settings) -> bool {
-    let Some(own) = recorded
-        .iter()
-        .find(|fact| fact.object.metadata.uid == service.metadata.uid)
-    else {
+    let uid = &service.metadata.uid;
+    let is_own = |fact: &&Fact<Service>| fact.object.metadata.uid == *uid;
+    let Some(own) = recorded.iter().find(is_own) else {
         return false;
     };
-    recorded.iter().any(
-        |Fact {
-             version,
-             deleted,
-             object,
-         }| {
-            object.metadata.name == service.metadata.name
-                && object.metadata.namespace == service.metadata.namespace
-                && object.metadata.uid != service.metadata.uid
-                && !deleted
-                && object.is_external()
-                && object.claim(settings.remit()) == Claim::Ours
-                && (own.deleted
-                    || own.object.metadata.deletion_timestamp.is_some()
-                    || *version > own.version)
-        },
-    )
+    let is_going = own.deleted || own.object.metadata.deletion_timestamp.is_some();
+    recorded.iter().any(|fact| {
+        let other = &fact.object;
+        other.metadata.name == service.metadata.name
+            && other.metadata.namespace == service.metadata.namespace
+            && other.metadata.uid != *uid
+            && !fact.deleted
+            && other.is_external()
+            && other.claim(settings.remit()) == Claim::Ours
+            && (is_going || fact.version > own.version)
+    })
 }
 
 /// Plans for a Service that has been succeeded. Nothing external is its own any more.
@@ -47,30 +39,16 @@ pub fn plan(
     context: Context<'_>,
     moment: Moment<'_>,
 ) -> (Verdict, Plan) {
-    let blank = ManagedState::default();
     if service.is_external() && matches!(desired, DesiredState::Ensure { .. }) {
         let text = "a later Service of the same name has taken over the load balancer";
-        return (
-            Verdict::Refused,
-            Plan::default().saying([Message::error("", text)]),
-        );
+        let plan = Plan::default().saying([Message::error("", text)]);
+        return (Verdict::Refused, plan);
     }
-    let ownership = Ownership {
-        with_external: false,
-        ..context.ownership
-    };
-    let is_taken_over = context.memory.follows(Convention::Controller);
-    let memory = if is_taken_over {
-        &blank
-    } else {
-        context.memory
-    };
-    desired.plan(
-        Context {
-            ownership,
-            memory,
-            ..context
-        },
-        moment,
-    )
+    let blank = ManagedState::default();
+    let mut context = context;
+    context.ownership.with_external = false;
+    if context.memory.follows(Convention::Controller) {
+        context.memory = &blank;
+    }
+    desired.plan(context, moment)
 }

@@ -36,6 +36,8 @@ pub enum Record {
 }
 
 pub type Records = BTreeMap<Uid, Record>;
+/// Picks the Services or the Nodes of a part.
+type OfKind = fn(&Snapshot) -> &Vec<Listed>;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Conclusion {
@@ -75,7 +77,7 @@ impl<'a> Sample<'a> {
         if cluster.horizon > Some(epoch) || has_waited(epoch, cluster, now) {
             return Self::default();
         }
-        let pick = |of_kind: fn(&Snapshot) -> &Vec<Listed>, absent: &BTreeSet<Uid>| {
+        let pick = |of_kind: OfKind, absent: &BTreeSet<Uid>| {
             let all = parts.iter().flat_map(of_kind);
             let all: Vec<_> = all.filter(|listed| !absent.contains(&listed.uid)).collect();
             all.rchunks_exact(SAMPLED)
@@ -102,12 +104,8 @@ pub fn conclude(
     if cluster.horizon > Some(epoch) {
         return Conclusion::Overtaken;
     }
-    let services = Comparison::new(
-        epoch,
-        parts.iter().flat_map(|part| &part.services),
-        services,
-    );
-    let nodes = Comparison::new(epoch, parts.iter().flat_map(|part| &part.nodes), nodes);
+    let services = Comparison::new(epoch, parts, |part| &part.services, services);
+    let nodes = Comparison::new(epoch, parts, |part| &part.nodes, nodes);
     let absent = Objects {
         services: services.awaited(),
         nodes: nodes.awaited(),
@@ -136,11 +134,8 @@ pub fn conclude(
         Some(held) => *held == missing,
         None => hold.epoch == epoch,
     };
-    let held_since = cluster
-        .hold
-        .as_ref()
-        .filter(is_the_same)
-        .map(|hold| hold.since);
+    let hold = cluster.hold.as_ref().filter(is_the_same);
+    let held_since = hold.map(|hold| hold.since);
     let is_approved = |since| now < cluster.approved_until && cluster.was_approved_after(since);
     if held_since.is_some_and(is_approved) {
         return Conclusion::Complete {
@@ -168,10 +163,8 @@ fn may_go_without(absent: &Objects, epoch: Millis, cluster: &ClusterState, now: 
 }
 
 fn has_waited(epoch: Millis, cluster: &ClusterState, now: Millis) -> bool {
-    cluster.horizon == Some(epoch)
-        || cluster
-            .incomplete_since
-            .is_some_and(|since| now >= since + WAIT_FOR_OBJECTS)
+    let since = cluster.incomplete_since;
+    cluster.horizon == Some(epoch) || since.is_some_and(|since| now >= since + WAIT_FOR_OBJECTS)
 }
 
 /// What would go, such as `4 of 4 Services`, if that is too much to go without a person's word.
@@ -179,22 +172,16 @@ fn mass_removal(services: &Comparison<'_>, nodes: &Comparison<'_>) -> Option<Str
     // Objects that came later than this say nothing about those that are missing. If they counted,
     // a rebuilt cluster's new UIDs would make the loss of all the old ones look like a loss of half.
     let last_seen_together = services.losses().chain(nodes.losses()).min()?;
-    let kinds = [("Services", services), ("Nodes", nodes)].map(|(kind, objects)| {
-        (
-            kind,
-            objects.losses().count(),
-            objects.survivors(last_seen_together),
-        )
-    });
-    let shares_nothing = kinds.iter().all(|&(_, _, survivors)| survivors == 0);
-    let excessive: Vec<_> = kinds
-        .into_iter()
-        .filter(|&(_, lost, _)| lost > 0)
-        .filter(|&(_, lost, survivors)| {
-            shares_nothing || RemovalGuard::Braked.brakes(lost, lost + survivors)
-        })
-        .map(|(kind, lost, survivors)| format!("{lost} of {} {kind}", lost + survivors))
-        .collect();
+    let survivors = |objects: &Comparison<'_>| objects.survivors(last_seen_together);
+    let shares_nothing = survivors(services) == 0 && survivors(nodes) == 0;
+    let mut excessive = Vec::new();
+    for (kind, objects) in [("Services", services), ("Nodes", nodes)] {
+        let lost = objects.losses().count();
+        let total = lost + survivors(objects);
+        if lost > 0 && (shares_nothing || RemovalGuard::Braked.brakes(lost, total)) {
+            excessive.push(format!("{lost} of {total} {kind}"));
+        }
+    }
     (!excessive.is_empty()).then(|| excessive.join(" and "))
 }
 
@@ -206,20 +193,18 @@ struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn new(epoch: Millis, listed: impl Iterator<Item = &'a Listed>, records: &'a Records) -> Self {
+    fn new(epoch: Millis, parts: &'a [Snapshot], of_kind: OfKind, records: &'a Records) -> Self {
         let entry = |listed: &'a Listed| {
             let resource_version = listed.resource_version.parse().unwrap_or(0);
-            (
-                &listed.uid,
-                Version {
-                    epoch,
-                    resource_version,
-                },
-            )
+            let version = Version {
+                epoch,
+                resource_version,
+            };
+            (&listed.uid, version)
         };
         Self {
             epoch,
-            listed: listed.map(entry).collect(),
+            listed: parts.iter().flat_map(of_kind).map(entry).collect(),
             records,
         }
     }
@@ -230,10 +215,8 @@ impl<'a> Comparison<'a> {
             Some(Record::Unreadable) => false,
             None => true,
         };
-        let awaited = self
-            .listed
-            .iter()
-            .filter(|(uid, version)| is_awaited(uid, **version));
+        let listed = self.listed.iter();
+        let awaited = listed.filter(|(uid, version)| is_awaited(uid, **version));
         awaited.map(|(&uid, _)| uid.clone()).collect()
     }
 
@@ -291,60 +274,50 @@ mod tests {
         now: Millis,
     }
 
+    fn listed(uid: impl ToString) -> Listed {
+        Listed {
+            uid: uid.to_string().as_str().into(),
+            resource_version: "1".into(),
+        }
+    }
+
+    /// Records the objects of one listing, and returns them as it names them.
+    fn record(records: &mut Records, uids: &str, epoch: Millis) -> Vec<Listed> {
+        let version = Version {
+            epoch,
+            resource_version: 1,
+        };
+        // The event of `?` never arrives.
+        for Listed { uid, .. } in uids.chars().filter(|&uid| uid != '?').map(listed) {
+            let known_since = match records.get(&uid) {
+                Some(Record::Present { known_since, .. }) => *known_since,
+                _ => epoch,
+            };
+            let present = Record::Present {
+                version,
+                known_since,
+                matters: true,
+            };
+            records.insert(uid, present);
+        }
+        uids.chars().map(listed).collect()
+    }
+
     impl Table {
         /// One listing, an hour after the last. Each letter is an object's UID.
         fn list(&mut self, services: &str, nodes: &str) -> String {
             self.now += HOUR;
             let epoch = self.now;
-            let record = |records: &mut Records, uids: &str| -> Vec<Listed> {
-                let uids = uids.chars().map(|uid| Uid::from(uid.to_string().as_str()));
-                uids.map(|uid| {
-                    let known_since = match records.get(&uid) {
-                        Some(Record::Present { known_since, .. }) => *known_since,
-                        _ => epoch,
-                    };
-                    let version = Version {
-                        epoch,
-                        resource_version: 1,
-                    };
-                    // The event of `?` never arrives.
-                    if uid.as_str() != "?" {
-                        records.insert(
-                            uid.clone(),
-                            Record::Present {
-                                version,
-                                known_since,
-                                matters: true,
-                            },
-                        );
-                    }
-                    Listed {
-                        uid,
-                        resource_version: "1".into(),
-                    }
-                })
-                .collect()
-            };
-            let (services, nodes) = (
-                record(&mut self.services, services),
-                record(&mut self.nodes, nodes),
-            );
             let parts = [Snapshot {
                 epoch,
                 part: 1,
                 parts: 1,
-                services,
-                nodes,
+                services: record(&mut self.services, services, epoch),
+                nodes: record(&mut self.nodes, nodes, epoch),
             }];
             self.cluster.hear_snapshot(epoch, self.now);
-            match conclude(
-                epoch,
-                &parts,
-                &self.services,
-                &self.nodes,
-                &self.cluster,
-                self.now,
-            ) {
+            let (services, nodes) = (&self.services, &self.nodes);
+            match conclude(epoch, &parts, services, nodes, &self.cluster, self.now) {
                 Conclusion::Held(hold) => {
                     self.cluster.hold_snapshot(&hold);
                     hold.reason.split(',').next().unwrap().into()
@@ -378,10 +351,6 @@ mod tests {
 
     #[test]
     fn a_sample_never_holds_up_a_snapshot_that_may_go_ahead() {
-        let listed = |number: usize| Listed {
-            uid: number.to_string().as_str().into(),
-            resource_version: "1".into(),
-        };
         let parts = [Snapshot {
             epoch: 1,
             part: 1,
@@ -396,33 +365,23 @@ mod tests {
         let sample = Sample::of(1, &parts, &cluster, HOUR);
         assert!(sample.services.is_empty());
         assert_eq!(sample.nodes, [&listed(99), &listed(49)]);
-        assert!(
-            Sample::of(1, &parts, &cluster, HOUR + WAIT_FOR_OBJECTS)
-                .nodes
-                .is_empty()
-        );
+        let late = Sample::of(1, &parts, &cluster, HOUR + WAIT_FOR_OBJECTS);
+        assert!(late.nodes.is_empty());
     }
 
     #[test]
     fn a_small_loss_is_buried() {
-        assert_eq!(
-            Table::knowing("abcd", "12").list("a", "12"),
-            "buried 3, without 0"
-        );
-        assert_eq!(
-            Table::knowing("a", "12").list("", "12"),
-            "buried 1, without 0"
-        );
+        let shrink = |before, after| Table::knowing(before, "12").list(after, "12");
+        assert_eq!(shrink("abcd", "a"), "buried 3, without 0");
+        assert_eq!(shrink("a", ""), "buried 1, without 0");
     }
 
     #[test]
     fn newcomers_neither_dilute_a_loss_nor_lift_a_hold() {
         let mut table = Table::knowing("abcd", "12");
         for newcomers in ["efgh", "efghijklmn", "fghijklmn"] {
-            assert!(
-                table.list(newcomers, "12").starts_with("a snapshot lacks"),
-                "{newcomers}"
-            );
+            let said = table.list(newcomers, "12");
+            assert!(said.starts_with("a snapshot lacks"), "{newcomers}");
         }
         assert_eq!(table.list("abcdfghijklmn", "12"), "buried 1, without 0");
     }

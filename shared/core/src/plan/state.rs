@@ -100,16 +100,14 @@ pub enum Cleanup {
 
 impl BalancerState {
     pub fn cache(&self) -> StateCache {
+        let checkup = self.checkup.as_ref();
         StateCache {
             nodes: self.targets.nodes.clone(),
             members: self.targets.members.clone(),
             retargeted_at: self.targets.retargeted_at,
             wrote_at: self.wrote_at,
             checked_at: self.spec.checked_at,
-            health_checked_at: self
-                .checkup
-                .as_ref()
-                .map_or(0, |checkup| checkup.summary.checked_at),
+            health_checked_at: checkup.map_or(0, |checkup| checkup.summary.checked_at),
             reported_at: self.spec.report.as_ref().map_or(0, |report| report.time),
         }
     }
@@ -126,11 +124,10 @@ impl BalancerState {
 
     /// When AWS was last read, when its health was, and when the last result was sent.
     fn times_of_looking(&mut self) -> [Option<&mut Millis>; 3] {
+        let checkup = self.checkup.as_mut();
         [
             Some(&mut self.spec.checked_at),
-            self.checkup
-                .as_mut()
-                .map(|checkup| &mut checkup.summary.checked_at),
+            checkup.map(|checkup| &mut checkup.summary.checked_at),
             self.spec.report.as_mut().map(|report| &mut report.time),
         ]
     }
@@ -237,13 +234,9 @@ impl BalancerState {
     /// Until the change is through, both follow the nodes.
     pub fn follow_both(&mut self, next: ManagedState) {
         if let Some(mut targets) = next.targets {
-            targets.pools.extend(
-                self.memory
-                    .targets
-                    .take()
-                    .into_iter()
-                    .flat_map(|old| old.pools),
-            );
+            if let Some(old) = self.memory.targets.take() {
+                targets.pools.extend(old.pools);
+            }
             self.memory.targets = Some(targets);
         }
     }

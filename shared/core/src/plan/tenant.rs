@@ -59,10 +59,8 @@ mod tests {
     fn only_a_table_that_has_built_nothing_passes_on_and_only_to_its_own_nodes() {
         let instances = Aws::with_instances(&[1, 2], &settings()).instances;
         let passes_on = |state: &BalancerState, nodes: &[u8]| {
-            is_correction(
-                [state].into_iter(),
-                &ResolvedNodes::new(&known_nodes(nodes), &instances),
-            )
+            let known = known_nodes(nodes);
+            is_correction([state].into_iter(), &ResolvedNodes::new(&known, &instances))
         };
         let mut state = BalancerState::default();
         assert!(passes_on(&state, &[]));

@@ -31,22 +31,16 @@ pub fn desired_state(
     if !state.is_engaged() && is_no_concern(fact, state, settings) {
         return None;
     }
-    let mut desired =
-        fact.object
-            .desired_state(fact.deleted, state.spec.accepted.as_ref(), settings);
-    let rejection = rejection(fact, state, &desired);
-    if let (
-        DesiredState::Ensure {
+    let accepted = state.spec.accepted.as_ref();
+    let mut desired = fact.object.desired_state(fact.deleted, accepted, settings);
+    if let Some(message) = rejection(fact, state, &desired)
+        && let DesiredState::Ensure {
             latest, fallback, ..
-        },
-        Some(message),
-    ) = (&mut desired, rejection)
+        } = &mut desired
     {
-        fallback.take_if(|fallback| {
-            latest
-                .as_ref()
-                .is_ok_and(|(latest, _)| *latest == **fallback)
-        });
+        if let Ok((rejected, _)) = latest {
+            fallback.take_if(|fallback| *rejected == **fallback);
+        }
         *latest = Err(vec![message.clone()]);
     }
     Some(desired)
@@ -181,12 +175,8 @@ impl<'a> TargetCheck<'a> {
         let Some(targets) = &state.memory.targets else {
             return false;
         };
-        let Some(members) = state
-            .targets
-            .members
-            .as_ref()
-            .and_then(|digest| sets.get(digest))
-        else {
+        let digest = state.targets.members.as_ref();
+        let Some(members) = digest.and_then(|digest| sets.get(digest)) else {
             return true;
         };
         let nodes = self.nodes;
@@ -232,12 +222,8 @@ mod tests {
     fn another_controllers_service_is_not_read_at_all() {
         let external = fact(&[("type", "external")]);
         assert!(desired_state(&external, &BalancerState::default(), &settings()).is_none());
-        assert!(
-            reason_to_ignore(&external, &settings())
-                .unwrap()
-                .text
-                .contains("another controller")
-        );
+        let reason = reason_to_ignore(&external, &settings()).unwrap();
+        assert!(reason.text.contains("another controller"));
     }
 
     #[test]

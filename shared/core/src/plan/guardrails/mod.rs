@@ -33,12 +33,8 @@ pub enum Violation {
 /// Where a load balancer of the Service called `name` is out of bounds.
 pub fn violations(settings: &Settings, name: &str, exposure: &Exposure) -> Vec<Violation> {
     let (guardrails, mut found) = (&settings.guardrails, Vec::new());
-    let is_listed = |id: &str| {
-        guardrails
-            .resources
-            .as_ref()
-            .is_some_and(|allowed| allowed.cover(id))
-    };
+    let resources = guardrails.resources.as_ref();
+    let is_listed = |id: &str| resources.is_some_and(|allowed| allowed.cover(id));
 
     if let Some(allowed) = &guardrails.public_services
         && exposure.is_public
@@ -51,14 +47,8 @@ pub fn violations(settings: &Settings, name: &str, exposure: &Exposure) -> Vec<V
             Peer::Cidr(range) => !guardrails.allow_range(range),
             Peer::Group(_) | Peer::PrefixList(_) => !is_listed(&client.to_string()),
         };
-        found.extend(
-            exposure
-                .clients
-                .iter()
-                .filter(is_outside)
-                .cloned()
-                .map(Violation::Client),
-        );
+        let outside = exposure.clients.iter().filter(is_outside);
+        found.extend(outside.cloned().map(Violation::Client));
     }
     if guardrails.resources.is_some() {
         let unlisted = exposure.resources.iter().filter(|id| !is_listed(id));
@@ -67,20 +57,13 @@ pub fn violations(settings: &Settings, name: &str, exposure: &Exposure) -> Vec<V
     if let Some(range) = guardrails.node_ports {
         let outside = limited_ports(settings, exposure).filter(|&port| !range.contains(port));
         found.extend(outside.map(|port| Violation::NodePort(port, range)));
-        found.extend(
-            exposure
-                .has_every_node_port
-                .then_some(Violation::EveryNodePort(range)),
-        );
+        if exposure.has_every_node_port {
+            found.push(Violation::EveryNodePort(range));
+        }
     }
     if guardrails.bars_control_plane {
-        found.extend(
-            exposure
-                .control_plane
-                .iter()
-                .cloned()
-                .map(Violation::ControlPlane),
-        );
+        let reached = exposure.control_plane.iter().cloned();
+        found.extend(reached.map(Violation::ControlPlane));
     }
     found
 }

@@ -59,23 +59,18 @@ pub fn beside(name: &str) -> String {
 }
 
 pub fn refusal(most: usize) -> Message {
-    Message::error(
-        "",
-        format!(
-            "the stack's MaxLoadBalancers is {most}, and that leaves no room for another; delete one, or have that parameter raised"
-        ),
-    )
+    let text = format!(
+        "the stack's MaxLoadBalancers is {most}, and that leaves no room for another; delete one, or have that parameter raised"
+    );
+    Message::error("", text)
 }
 
 /// What to report if the Services have more load balancers than they may.
 pub fn excess(settings: &Settings, count: usize) -> Option<String> {
-    let most = settings
-        .guardrails
-        .max_load_balancers
-        .filter(|&most| count > most)?;
-    Some(format!(
-        "Services have {count} load balancers, and the stack's MaxLoadBalancers is {most}"
-    ))
+    let most = settings.guardrails.max_load_balancers?;
+    (count > most).then(|| {
+        format!("Services have {count} load balancers, and the stack's MaxLoadBalancers is {most}")
+    })
 }
 
 #[cfg(test)]

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use super::limited_ports;
-use crate::base::guardrails::USUAL_NODE_PORTS;
-use crate::base::guardrails::{Guardrails, Patterns, PortRange};
+use crate::base::guardrails::{Guardrails, Patterns, PortRange, USUAL_NODE_PORTS};
 use crate::base::settings::Settings;
 use crate::cloud::rules::Peer;
 use crate::model::exposure::Exposure;
@@ -20,13 +19,9 @@ pub fn tightest(settings: &Settings, services: &BTreeMap<String, Exposure>) -> G
             Peer::Cidr(range) => Some(*range),
             Peer::Group(_) | Peer::PrefixList(_) => None,
         });
-    let resources: BTreeSet<_> = services
-        .values()
-        .flat_map(|exposure| exposure.resources.clone())
-        .collect();
-    let ports = services
-        .values()
-        .flat_map(|exposure| limited_ports(settings, exposure));
+    let all = || services.values();
+    let resources = BTreeSet::from_iter(all().flat_map(|exposure| exposure.resources.clone()));
+    let ports = all().flat_map(|exposure| limited_ports(settings, exposure));
     let widen = |range: PortRange, port| PortRange {
         lowest: range.lowest.min(port),
         highest: range.highest.max(port),
@@ -36,9 +31,7 @@ pub fn tightest(settings: &Settings, services: &BTreeMap<String, Exposure>) -> G
         source_ranges: Some(IpNet::aggregate(&ranges.collect())),
         resources: Some(Patterns(resources.into_iter().collect())),
         node_ports: Some(ports.fold(USUAL_NODE_PORTS, widen)),
-        bars_control_plane: services
-            .values()
-            .all(|exposure| exposure.control_plane.is_empty()),
+        bars_control_plane: all().all(|exposure| exposure.control_plane.is_empty()),
         max_load_balancers: Some(services.len()),
         protected_services: Patterns(services.keys().cloned().collect()),
     }

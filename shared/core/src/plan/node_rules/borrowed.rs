@@ -41,10 +41,8 @@ fn named<'a>(
     groups: &'a Groups,
     ingresses: &'a [&NodeIngress],
 ) -> impl Iterator<Item = &'a GroupId> {
-    ingresses
-        .iter()
-        .flat_map(|ingress| &ingress.sources)
-        .filter(|id| is_borrowed(id, groups))
+    let sources = ingresses.iter().flat_map(|ingress| &ingress.sources);
+    sources.filter(|id| is_borrowed(id, groups))
 }
 
 impl BorrowedGroups {
@@ -70,9 +68,7 @@ impl BorrowedGroups {
             self.0.entry(id.clone()).or_insert_with(|| {
                 let rule = Rule::new(Traffic::All, &Peer::Group(id.clone()));
                 let for_balancers = all.iter().any(|found| found.groups.contains(id))
-                    && instances
-                        .values()
-                        .all(|instance| !instance.groups.contains(id));
+                    && instances.values().all(|host| !host.groups.contains(id));
                 let admitting = groups
                     .values()
                     .filter(|group| !for_balancers && group.ingress.contains_key(&rule));

@@ -51,16 +51,15 @@ pub(crate) fn choose(
                 .filter(|(_, purpose)| *purpose == Purpose::Client);
             settled.inherited = for_clients.map(|(rule, _)| rule.clone()).collect();
         }
-        for moving in [moving, false] {
-            let needs = if moving {
-                &needs.moving
-            } else {
-                &needs.settled
-            }
-            .clone();
+        let wanted = if moving {
+            &needs.moving
+        } else {
+            &needs.settled
+        };
+        for (moving, needs) in [(moving, wanted), (false, &needs.settled)] {
             let opening = NodeIngress {
                 moving,
-                needs,
+                needs: needs.clone(),
                 ..settled.clone()
             }
             .after(earlier);
@@ -84,10 +83,8 @@ fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Opt
     let added = user
         .own_needs()
         .filter(|(_, purpose)| *purpose != Purpose::CoveredHealth);
-    let (count, quota) = (
-        quota_used(added.map(|(rule, _)| rule)),
-        settings.quotas.rules_per_group,
-    );
+    let count = quota_used(added.map(|(rule, _)| rule));
+    let quota = settings.quotas.rules_per_group;
     (count > quota).then(|| {
         format!(
             "each node security group would need {count} rules for this load balancer, and the \
@@ -101,26 +98,20 @@ fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Opt
 fn lack_of_room_for_lists(settings: &Settings, vpc: &Vpc, user: &NodeIngress) -> Option<String> {
     let needs = || user.needs.iter().map(|(rule, _)| rule);
     needs().find(|rule| rule.peer.is_prefix_list())?;
-    user.groups
-        .iter()
-        .filter_map(|id| vpc.groups.get(id))
-        .find_map(|group| {
-            let kept = group
-                .ingress
-                .iter()
-                .filter(|(rule, text)| !user.made(rule, text, group, &settings.cluster));
-            let rules: BTreeSet<_> = kept.map(|(rule, _)| rule).chain(needs()).collect();
-            let (total, quota) = (
-                quota_used_with(rules, &vpc.prefix_lists),
-                settings.quotas.rules_per_group,
-            );
-            (total > quota).then(|| {
-                format!(
-                    "the node security group {} would hold {total} rules, counting each prefix \
-                     list at its maximum size for each port, and the quota is {quota}; use \
-                     smaller lists, or raise the quota and QuotaRulesPerGroup",
-                    group.id,
-                )
-            })
+    let quota = settings.quotas.rules_per_group;
+    let mut groups = user.groups.iter().filter_map(|id| vpc.groups.get(id));
+    groups.find_map(|group| {
+        let present = group.ingress.iter();
+        let kept = present.filter(|(rule, text)| !user.made(rule, text, group, &settings.cluster));
+        let rules: BTreeSet<_> = kept.map(|(rule, _)| rule).chain(needs()).collect();
+        let total = quota_used_with(rules, &vpc.prefix_lists);
+        (total > quota).then(|| {
+            format!(
+                "the node security group {} would hold {total} rules, counting each prefix \
+                 list at its maximum size for each port, and the quota is {quota}; use \
+                 smaller lists, or raise the quota and QuotaRulesPerGroup",
+                group.id,
+            )
         })
+    })
 }

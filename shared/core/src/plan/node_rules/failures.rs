@@ -33,31 +33,22 @@ pub fn let_down<'a>(
     is_final: bool,
     ingresses: &[&'a NodeIngress],
 ) -> Vec<&'a NodeIngress> {
+    // Neither a path MTU rule nor a rule's new description says whose it was.
+    let is_relabelling = matches!(failed, Action::Relabel { .. });
     let is_let_down = |ingress: &&NodeIngress| match failed {
         Action::Authorize { group, rules, .. } => ingress.needs_in(group).any(|(need, _)| {
-            rules
-                .iter()
-                .any(|(rule, text)| rule == need || (text == FOLDED && rule.covers(need)))
+            let mut rules = rules.iter();
+            rules.any(|(rule, text)| rule == need || (text == FOLDED && rule.covers(need)))
         }),
         Action::Revoke { rules, .. } | Action::Relabel { rules, .. } => {
             rules.iter().any(|(rule, text)| {
-                ingress.is_named_by(rule, text)
-                    || (!is_final && may_be_the_maker(ingress, failed, rule, text))
+                let may_be_the_maker = || is_relabelling || ingress.depends_on(rule, text);
+                ingress.is_named_by(rule, text) || (!is_final && may_be_the_maker())
             })
         }
         _ => false,
     };
     ingresses.iter().copied().filter(is_let_down).collect()
-}
-
-/// Neither a path MTU rule nor a rule's new description says whose it was.
-fn may_be_the_maker(
-    ingress: &NodeIngress,
-    failed: &Action,
-    rule: &Rule,
-    description: &str,
-) -> bool {
-    matches!(failed, Action::Relabel { .. }) || ingress.depends_on(rule, description)
 }
 
 /// Splits a call that AWS rejected into one for each load balancer in it, the smallest first, so
@@ -79,11 +70,8 @@ pub fn one_call_each(rejected: &Action, ingresses: &[&NodeIngress]) -> Vec<Actio
             .map(|(need, purpose)| (need.clone(), purpose.description(&ingress.balancer)))
             .collect()
     };
-    let mut shares: Vec<_> = ingresses
-        .iter()
-        .map(share)
-        .filter(|rules| !rules.is_empty())
-        .collect();
+    let mut shares: Vec<_> = ingresses.iter().map(share).collect();
+    shares.retain(|rules| !rules.is_empty());
     if shares.len() < 2 {
         return Vec::new();
     }
@@ -100,11 +88,8 @@ pub fn one_call_each(rejected: &Action, ingresses: &[&NodeIngress]) -> Vec<Actio
 pub fn without_paths_of(stuck: &[&NodeIngress], dead: &Rules) -> Rules {
     let is_kept =
         |rule: &Rule, text: &str| stuck.iter().any(|ingress| ingress.is_named_by(rule, text));
-    let kept_peers: BTreeSet<_> = dead
-        .iter()
-        .filter(|(rule, text)| is_kept(rule, text))
-        .map(|(rule, _)| &rule.peer)
-        .collect();
+    let kept = dead.iter().filter(|(rule, text)| is_kept(rule, text));
+    let kept_peers: BTreeSet<_> = kept.map(|(rule, _)| &rule.peer).collect();
     let mut revoked = dead.clone();
     revoked.retain(|rule, text| {
         let serves_a_kept_rule = text.starts_with(MTU) && kept_peers.contains(&rule.peer);

@@ -26,11 +26,8 @@ pub fn fold<'a>(
         let is_inside = |&(_, first, last): &(_, _, _)| {
             node_ports.is_none_or(|range| range.contains(first) && range.contains(last))
         };
-        match rule
-            .source_group()
-            .and(rule.traffic.as_range())
-            .filter(is_inside)
-        {
+        let ports = rule.source_group().and(rule.traffic.as_range());
+        match ports.filter(is_inside) {
             Some((protocol, first, last)) => {
                 let span = spans.entry((&rule.peer, protocol)).or_insert((first, last));
                 *span = (span.0.min(first), span.1.max(last));
@@ -53,58 +50,38 @@ pub(super) fn plan(
     all: &[&NodeIngress],
     has_undeclared_users: impl Fn(&GroupId) -> bool,
 ) -> (Rules, Rules) {
-    let users = || {
-        all.iter()
-            .filter(|ingress| ingress.groups.contains(&group.id))
-    };
     let is_uncertain = |source: &GroupId| {
-        let uses_it = |ingress: &&&NodeIngress| {
-            ingress.sources.contains(source)
-                || ingress
-                    .folded_needs()
-                    .any(|need| need.source_group() == Some(source))
-        };
+        let mut unsettled = all
+            .iter()
+            .filter(|ingress| ingress.dormant || ingress.moving || ingress.partial);
         has_undeclared_users(source)
-            || all
-                .iter()
-                .filter(uses_it)
-                .any(|ingress| ingress.dormant || ingress.moving || ingress.partial)
+            || unsettled
+                .any(|ingress| ingress.sources.contains(source) || folds_from(ingress, source))
     };
     let described = |text: &'static str| {
-        group
-            .ingress
-            .iter()
-            .filter(move |(_, own)| *own == text)
-            .map(|(rule, _)| rule)
+        let rules = group.ingress.iter();
+        rules.filter_map(move |(rule, own)| (own == text).then_some(rule))
     };
     let (kept, open_to_change): (Vec<_>, Vec<_>) =
         described(FOLDED).partition(|rule| rule.source_group().is_none_or(is_uncertain));
 
-    let needs = users()
-        .filter(|ingress| !ingress.dormant)
-        .flat_map(|ingress| {
-            ingress
-                .folded_needs()
-                .filter(|need| !is_met_by_others(need, ingress, group))
-        });
-    let wanted = fold(
-        needs.chain(kept.iter().copied()),
-        settings.guardrails.node_ports,
-    );
+    let mut needs = kept.clone();
+    for user in all {
+        if !user.dormant && user.groups.contains(&group.id) {
+            let own = user.folded_needs();
+            needs.extend(own.filter(|need| !is_met_by_others(need, user, group)));
+        }
+    }
+    let wanted = fold(needs, settings.guardrails.node_ports);
     let is_superseded = |old: &&Rule| wanted.iter().any(|new| new.covers(old));
-    let dead = kept
-        .into_iter()
-        .filter(is_superseded)
-        .chain(open_to_change)
-        .filter(|old| !wanted.contains(old));
+    let superseded = kept.into_iter().filter(is_superseded);
+    let old = superseded.chain(open_to_change);
+    let dead = old.filter(|old| !wanted.contains(old));
     let mut dead: Rules = dead.map(|rule| (rule.clone(), FOLDED.into())).collect();
 
     // The other controller's rules are its own, unless they keep a group from being deleted.
     let is_obsolete = |source: &GroupId| {
-        let mut needs = all.iter().flat_map(|ingress| ingress.folded_needs());
-        let mut owners = all
-            .iter()
-            .filter(|ingress| ingress.sources.contains(source));
+        let mut owners = all.iter().filter(|user| user.sources.contains(source));
         let is_external = groups
             .get(source)
             .is_some_and(|group| group.tags.contains_key(EXTERNAL_PART));
@@ -112,7 +89,7 @@ pub(super) fn plan(
         is_external
             && owners.any(is_retired)
             && !is_uncertain(source)
-            && needs.all(|need| need.source_group() != Some(source))
+            && !all.iter().any(|ingress| folds_from(ingress, source))
     };
     let obsolete = described(INHERITED).filter(|rule| rule.source_group().is_some_and(is_obsolete));
     dead.extend(obsolete.map(|rule| (rule.clone(), INHERITED.into())));
@@ -123,14 +100,17 @@ pub(super) fn plan(
     (added.map(|rule| (rule, FOLDED.into())).collect(), dead)
 }
 
+fn folds_from(ingress: &NodeIngress, source: &GroupId) -> bool {
+    let mut needs = ingress.folded_needs();
+    needs.any(|need| need.source_group() == Some(source))
+}
+
 /// A load balancer that elbow made does not count on the other controller, which may still be
 /// running for Ingresses, and then narrows its rules to those.
 fn is_met_by_others(need: &Rule, ingress: &NodeIngress, group: &SecurityGroup) -> bool {
     let is_dependable = |text: &str| text != FOLDED && (text != INHERITED || ingress.inherits);
-    group
-        .ingress
-        .iter()
-        .any(|(rule, text)| rule.covers(need) && is_dependable(text))
+    let mut rules = group.ingress.iter();
+    rules.any(|(rule, text)| rule.covers(need) && is_dependable(text))
 }
 
 #[cfg(test)]
@@ -141,10 +121,8 @@ mod tests {
     use crate::plan::testing::settings;
 
     fn rule(first: Port, last: Port) -> Rule {
-        Rule::new(
-            Traffic::range("tcp", first, last),
-            &Peer::Group("sg-backend".into()),
-        )
+        let backend = Peer::Group("sg-backend".into());
+        Rule::new(Traffic::range("tcp", first, last), &backend)
     }
 
     fn user(port: Port) -> NodeIngress {
@@ -190,13 +168,9 @@ mod tests {
 
     #[test]
     fn only_an_adopted_load_balancer_counts_on_the_other_controller() {
-        let (live, adopted) = (
-            || (rule(80, 9000), INHERITED),
-            NodeIngress {
-                inherits: true,
-                ..user(443)
-            },
-        );
+        let live = || (rule(80, 9000), INHERITED);
+        let mut adopted = user(443);
+        adopted.inherits = true;
         assert_eq!(changes(live(), &[&adopted], false), [[], []]);
         assert_eq!(
             changes(live(), &[&user(443)], false),

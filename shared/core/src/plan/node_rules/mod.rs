@@ -26,10 +26,8 @@ use crate::base::settings::Settings;
 use crate::base::tags::Cluster;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, Instance, SecurityGroup};
-use crate::cloud::rules::Traffic;
-use crate::cloud::rules::{Direction, Peer, Rule, Rules, quota_used};
-use crate::model::node_ingress::described;
-use crate::model::node_ingress::{CLIENT, INHERITED, MTU, NodeIngress, Purpose};
+use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used};
+use crate::model::node_ingress::{CLIENT, INHERITED, MTU, NodeIngress, Purpose, described};
 
 /// Changes a view of the groups as a call on their ingress rules changes AWS.
 pub fn anticipate(groups: &mut Groups, action: &Action) {
@@ -82,13 +80,11 @@ pub fn groups_of(
     let [key, _] = cluster.tag_keys();
     let warning = (!unclear.is_empty()).then(|| {
         let hosts = listed(unclear);
-        Message::warning(
-            "",
-            format!(
-                "no rule admits traffic to {hosts}: tag one of each instance's security groups \
-                 with {key}"
-            ),
-        )
+        let text = format!(
+            "no rule admits traffic to {hosts}: tag one of each instance's security groups \
+             with {key}"
+        );
+        Message::warning("", text)
     });
     (chosen, warning)
 }
@@ -157,10 +153,9 @@ pub fn plan(
         let (mut widened, mut replaced) =
             folded::plan(settings, groups, group, ingresses, spares_all);
         let kept = |replaced: &Rules, widened: &Rules| -> Vec<Rule> {
-            let live = group
-                .ingress
-                .keys()
-                .filter(|&rule| !dead.contains_key(rule) && !replaced.contains_key(rule));
+            let present = group.ingress.keys();
+            let live =
+                present.filter(|&rule| !dead.contains_key(rule) && !replaced.contains_key(rule));
             live.chain(widened.keys()).cloned().collect()
         };
         let total = quota_used(&kept(&replaced, &widened));
@@ -191,15 +186,13 @@ pub fn plan(
 }
 
 fn lack_of_room(group: &SecurityGroup, total: usize, added: usize, quota: usize) -> Message {
-    Message::error(
-        "",
-        format!(
-            "the node security group {} would hold {total} rules with the {added} that this load \
-             balancer adds, and the quota is {quota}; use fewer ports or source ranges, or raise \
-             the quota and QuotaRulesPerGroup",
-            group.id
-        ),
-    )
+    let text = format!(
+        "the node security group {} would hold {total} rules with the {added} that this load \
+         balancer adds, and the quota is {quota}; use fewer ports or source ranges, or raise \
+         the quota and QuotaRulesPerGroup",
+        group.id
+    );
+    Message::error("", text)
 }
 
 /// Adds rules and then revokes others; the other way round if the group is `full`.
@@ -244,10 +237,8 @@ fn review(
     let mut wanted = BTreeMap::<&Rule, Vec<(&str, Purpose)>>::new();
     for ingress in users {
         for (rule, purpose) in ingress.own_needs() {
-            wanted
-                .entry(rule)
-                .or_default()
-                .push((&ingress.balancer, *purpose));
+            let wanted_by = wanted.entry(rule).or_default();
+            wanted_by.push((&ingress.balancer, *purpose));
         }
     }
     let (mut dead, mut relabelled) = (Rules::new(), Rules::new());
@@ -257,19 +248,17 @@ fn review(
             .filter(|ingress| ingress.made(rule, description, group, &settings.cluster))
             .collect();
         let wanted_by = wanted.get(rule).map(Vec::as_slice).unwrap_or_default();
+        let is_labelled_for =
+            |(balancer, purpose): &(&str, Purpose)| purpose.description(balancer) == *description;
         if makers.is_empty()
             || (description == INHERITED && !wanted_by.is_empty())
-            || wanted_by
-                .iter()
-                .any(|(balancer, purpose)| purpose.description(balancer) == *description)
+            || wanted_by.iter().any(is_labelled_for)
         {
             continue;
         }
         if let Some((heir, purpose)) = wanted_by.first() {
             relabelled.insert(rule.clone(), purpose.description(heir));
-        } else if !makers
-            .iter()
-            .any(|ingress| ingress.keeps(rule, description))
+        } else if !makers.iter().any(|maker| maker.keeps(rule, description))
             && (is_for_one_service(rule, description) || !spared(&group.id, rule))
         {
             dead.insert(rule.clone(), description.clone());
@@ -303,7 +292,6 @@ mod tests {
     use snapbox::{assert_data_eq, str};
 
     use super::*;
-    use crate::cloud::rules::Traffic;
     use crate::plan::testing::{Story, lines};
 
     #[test]
@@ -311,10 +299,8 @@ mod tests {
         let Story {
             settings, mut aws, ..
         } = Story::with_nodes(&[1]);
-        let check = (
-            Rule::new(Traffic::Tcp(10256), &Peer::anywhere_v4()),
-            Purpose::Health,
-        );
+        let rule = Rule::new(Traffic::Tcp(10256), &Peer::anywhere_v4());
+        let check = (rule, Purpose::Health);
         let mut converge = |in_use: [bool; 2]| {
             let user = |name: &str, is_in_use: bool| NodeIngress {
                 balancer: name.into(),
@@ -323,14 +309,10 @@ mod tests {
                 ..NodeIngress::default()
             };
             let users = [&user("a1", in_use[0]), &user("a2", in_use[1])];
-            let calls = |groups: &Groups| {
-                plan(&settings, groups, &users, |_, _| false)
-                    .groups
-                    .concat()
-            };
-            let actions = calls(&aws.vpc.groups);
+            let calls = |groups: &Groups| plan(&settings, groups, &users, |_, _| false).groups;
+            let actions = calls(&aws.vpc.groups).concat();
             aws.run(&actions);
-            assert_eq!(calls(&aws.vpc.groups), []);
+            assert_eq!(calls(&aws.vpc.groups).concat(), []);
             lines(actions)
         };
         assert_data_eq!(

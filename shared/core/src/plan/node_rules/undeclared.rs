@@ -13,19 +13,18 @@ use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network::TargetGroup;
 use crate::cloud::observed::ObservedBalancers;
-use crate::cloud::rules::Traffic;
+use crate::cloud::rules::{Rule, Traffic};
 use crate::model::backend_group;
 use crate::model::node_ingress::{FOLDED, NodeIngress, Purpose, described};
 
 fn undeclared_in<'a>(group: &'a SecurityGroup, ingresses: &[&NodeIngress]) -> BTreeSet<&'a str> {
-    let named = group
-        .ingress
-        .iter()
-        .filter_map(|(rule, text)| described(rule, text));
-    named
-        .map(|(balancer, _)| balancer)
-        .filter(|balancer| !is_declared(balancer, ingresses))
-        .collect()
+    let rules = group.ingress.iter();
+    let named = rules.filter_map(|(rule, text)| Some(described(rule, text)?.0));
+    named.filter(|name| !is_declared(name, ingresses)).collect()
+}
+
+fn is_health((rule, text): (&Rule, &String)) -> bool {
+    matches!(described(rule, text), Some((_, Purpose::Health)))
 }
 
 /// Whether an action revokes a health check rule that such a load balancer could be relying on.
@@ -37,12 +36,8 @@ pub fn may_close_to_undeclared(
     let Action::Revoke { group, rules, .. } = action else {
         return false;
     };
-    let is_health =
-        |(rule, text): (_, &String)| matches!(described(rule, text), Some((_, Purpose::Health)));
-    rules.iter().any(is_health)
-        && groups
-            .get(group)
-            .is_some_and(|group| !undeclared_in(group, ingresses).is_empty())
+    let has_undeclared = |group| !undeclared_in(group, ingresses).is_empty();
+    rules.iter().any(is_health) && groups.get(group).is_some_and(has_undeclared)
 }
 
 /// Whether an action takes away a rule that all the load balancers in a security group share.
@@ -60,10 +55,8 @@ pub fn plan_beside_undeclared(
 ) -> Plan {
     let stand_ins = stand_ins(groups, ingresses, &all.target_groups);
     let everyone: Vec<_> = ingresses.iter().copied().chain(&stand_ins).collect();
-    let undeclared = all
-        .network
-        .iter()
-        .filter(|found| !is_declared(&found.name, ingresses));
+    let network = all.network.iter();
+    let undeclared = network.filter(|found| !is_declared(&found.name, ingresses));
     let mut in_use: BTreeSet<_> = undeclared.flat_map(|found| &found.groups).collect();
     in_use.retain(|&id| {
         groups.get(id).is_some_and(|group| {
@@ -88,10 +81,8 @@ fn stand_ins(
     for group in target_groups {
         let check = Traffic::Tcp(group.health_check.port.unwrap_or(group.port));
         for balancer in &group.balancers {
-            checks
-                .entry(short_arn(balancer))
-                .or_default()
-                .insert(check.clone());
+            let its_own = checks.entry(short_arn(balancer)).or_default();
+            its_own.insert(check.clone());
         }
     }
     let mut stand_ins = Vec::new();
@@ -100,16 +91,13 @@ fn stand_ins(
             let Some(checks) = checks.get(balancer) else {
                 continue;
             };
-            let needs = group
-                .ingress
-                .iter()
+            let health = group.ingress.iter().filter(|&rule| is_health(rule));
+            let needs = health
                 .filter(|(rule, _)| checks.contains(&rule.traffic) && rule.source_group().is_none())
-                .filter(|(rule, text)| matches!(described(rule, text), Some((_, Purpose::Health))));
+                .map(|(rule, _)| (rule.clone(), Purpose::Health));
             stand_ins.push(NodeIngress {
                 balancer: balancer.into(),
-                needs: needs
-                    .map(|(rule, _)| (rule.clone(), Purpose::Health))
-                    .collect(),
+                needs: needs.collect(),
                 groups: [group.id.clone()].into(),
                 dormant: true,
                 ..NodeIngress::default()

@@ -45,21 +45,15 @@ impl Gates {
                 );
                 Some(Reason::new("NoTargetGroup", text))
             };
-            by_reason
-                .entry(self.0.get(uid).cloned().unwrap_or_else(unplaced))
-                .or_default()
-                .push(uid.clone());
+            let reason = self.0.get(uid).cloned().unwrap_or_else(unplaced);
+            by_reason.entry(reason).or_default().push(uid.clone());
         }
-        by_reason
-            .into_iter()
-            .map(|(shut, pods)| Gate { shut, pods })
-            .collect()
+        let gate = |(shut, pods)| Gate { shut, pods };
+        by_reason.into_iter().map(gate).collect()
     }
 }
 
 fn left_out(objection: Objection, group: &str) -> Reason {
-    Reason::new(
-        "NotRegistered",
-        format!("left out of {group}, because {}", objection.explain()),
-    )
+    let text = format!("left out of {group}, because {}", objection.explain());
+    Reason::new("NotRegistered", text)
 }

@@ -17,11 +17,9 @@ pub(super) fn needs(
     balancer: &Bindings,
     pools: &[Pool<'_>],
 ) -> (NodeIngress, Vec<Message>) {
-    let (settings, memory) = (context.settings, context.memory);
-    let earlier = memory
-        .ingresses
-        .iter()
-        .find(|ingress| ingress.balancer == balancer.balancer);
+    let settings = context.settings;
+    let mut ingresses = context.memory.ingresses.iter();
+    let earlier = ingresses.find(|ingress| ingress.balancer == balancer.balancer);
     let (mut needs, mut groups, mut unclear) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
     for pool in pools {
         let targets = pool.wanted.iter().chain(pool.found.keys());
@@ -41,10 +39,8 @@ pub(super) fn needs(
 
     let is_in_flux = |pool: &Pool<'_>| {
         let is_known = |target: &SocketAddr| {
-            pool.wanted.contains(target)
-                && context
-                    .place(target.ip())
-                    .is_some_and(|place| place.instance.is_some())
+            let host = || context.place(target.ip())?.instance;
+            pool.wanted.contains(target) && host().is_some()
         };
         pool.wanted.is_empty() || !pool.found.keys().all(is_known)
     };
@@ -53,11 +49,8 @@ pub(super) fn needs(
         let admissions = || pools.iter().map(|pool| &pool.binding.admission);
         let is_still_a_source = |peer| admissions().any(|one| one.checks_from.contains(peer));
         let earlier = earlier.needs.iter();
-        needs.extend(
-            earlier
-                .filter(|(rule, _)| is_still_a_source(&rule.peer))
-                .cloned(),
-        );
+        let kept = earlier.filter(|(rule, _)| is_still_a_source(&rule.peer));
+        needs.extend(kept.cloned());
     }
     let mut warnings = Vec::new();
     if !unclear.is_empty() && !needs.is_empty() {

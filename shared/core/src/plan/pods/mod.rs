@@ -105,17 +105,17 @@ struct Pool<'a> {
 
 impl Pool<'_> {
     fn registered(&self) -> BTreeSet<SocketAddr> {
-        let present = self
-            .found
-            .iter()
-            .filter(|(_, health)| ***health != Health::Draining);
+        let found = self.found.iter();
+        let present = found.filter(|(_, health)| ***health != Health::Draining);
         present.map(|(&target, _)| target).collect()
     }
 
-    fn has_healthy(&self) -> bool {
-        self.wanted
-            .iter()
-            .any(|target| self.found.get(target) == Some(&&Health::Healthy))
+    fn is_healthy(&self, target: &SocketAddr) -> bool {
+        self.found.get(target) == Some(&&Health::Healthy)
+    }
+
+    fn is_leaving(&self, target: &SocketAddr) -> bool {
+        self.left_out.get(target) == Some(&Objection::Leaving)
     }
 }
 
@@ -124,19 +124,15 @@ pub fn plan(context: Context<'_>) -> Plan {
     plan.memory.inherited = context.inherited();
     let mut gates = gates::Gates::default();
     for balancer in context.balancers {
-        let mut pools: Vec<_> = balancer
-            .groups
-            .iter()
-            .filter_map(|binding| context.pool(balancer, binding, &plan.memory.inherited))
-            .collect();
-        for missing in balancer
-            .groups
-            .iter()
-            .filter(|binding| !context.health.contains_key(&binding.group))
-        {
+        let mut pools = Vec::new();
+        for binding in &balancer.groups {
+            if let Some(pool) = context.pool(balancer, binding, &plan.memory.inherited) {
+                pools.push(pool);
+                continue;
+            }
             let text = format!(
                 "no pod is registered with the target group {}, because AWS does not show it; if it is gone, the next sweep makes it again",
-                missing.name
+                binding.name
             );
             plan.messages.push(Message::warning("", text));
             plan.may_be_stale = true;
@@ -147,13 +143,9 @@ pub fn plan(context: Context<'_>) -> Plan {
             plan.messages.extend(warnings(pool));
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
             gates.examine(context.set, pool);
-            let places = pool
-                .wanted
-                .iter()
-                .filter_map(|target| context.place(target.ip()));
-            plan.memory
-                .hosts
-                .extend(places.filter_map(|place| Some(place.instance?.id.clone())));
+            let host = |target: &SocketAddr| Some(context.place(target.ip())?.instance?.id.clone());
+            let hosts = pool.wanted.iter().filter_map(host);
+            plan.memory.hosts.extend(hosts);
         }
         let (ingress, about_rules) = ingress::needs(context, balancer, &pools);
         plan.memory.ingresses.push(ingress);
@@ -162,10 +154,8 @@ pub fn plan(context: Context<'_>) -> Plan {
     plan.gates = gates.conclude(context.set);
     plan.messages
         .extend(plan.is_held.then(|| Loss::Targets.warning()));
-    let held_since = context
-        .memory
-        .held_since
-        .unwrap_or(context.known.start_of_hold(context.now));
+    let now = context.known.start_of_hold(context.now);
+    let held_since = context.memory.held_since.unwrap_or(now);
     plan.memory.held_since = plan.is_held.then_some(held_since);
     if !plan.memory.inherited.is_empty() {
         let text = format!(
@@ -217,14 +207,8 @@ fn warnings(pool: &Pool<'_>) -> Vec<Message> {
     }
     by_reason.retain(|objection, _| ![Objection::Leaving, Objection::Stale].contains(objection));
     let warning = |(objection, targets): (Objection, _)| {
-        Message::warning(
-            "",
-            format!(
-                "left out {}, because {}",
-                listed(targets),
-                objection.explain()
-            ),
-        )
+        let (targets, reason) = (listed(targets), objection.explain());
+        Message::warning("", format!("left out {targets}, because {reason}"))
     };
     by_reason.into_iter().map(warning).collect()
 }
@@ -238,11 +222,8 @@ impl<'a> Context<'a> {
     fn inherited(self) -> BTreeSet<IpAddr> {
         let is_adopting = self.memory.ingresses.is_empty()
             && self.balancers.iter().any(|balancer| balancer.adopted);
-        let registered = self
-            .health
-            .values()
-            .flat_map(addresses)
-            .filter(|(_, health)| is_adopting && **health != Health::Draining);
+        let found = self.health.values().flat_map(addresses);
+        let registered = found.filter(|(_, health)| is_adopting && **health != Health::Draining);
         let earlier: BTreeSet<_> = registered
             .map(|(target, _)| target.ip())
             .chain(self.memory.inherited.iter().copied())
@@ -273,13 +254,9 @@ impl<'a> Context<'a> {
         let mut by_zone = BTreeMap::<Option<&str>, usize>::new();
         for &(target, _) in &running {
             let (place, is_registered) = (self.place(target.ip()), registered.contains(&target));
-            let in_zone = by_zone
-                .entry(
-                    place
-                        .as_ref()
-                        .and_then(|place| Some(place.instance?.zone.as_str())),
-                )
-                .or_default();
+            let host = place.as_ref().and_then(|place| place.instance);
+            let zone = host.map(|host| host.zone.as_str());
+            let in_zone = by_zone.entry(zone).or_default();
             let is_full =
                 pool.wanted.len() >= balancer.capacity || *in_zone >= balancer.zone_capacity;
             let objection = match place {
@@ -306,7 +283,7 @@ impl<'a> Context<'a> {
             self.place(target.ip())
                 .is_some_and(|place| !self.is_leaving(&place))
         };
-        if !pool.has_healthy() {
+        if !pool.wanted.iter().any(|target| pool.is_healthy(target)) {
             let last_resort = terminating.iter().map(|(target, _)| target);
             pool.wanted.extend(
                 last_resort.filter(|target| registered.contains(target) && is_in_service(target)),
@@ -316,19 +293,14 @@ impl<'a> Context<'a> {
         if running.is_empty() && terminating.is_empty() {
             let is_in_set =
                 |target: &&SocketAddr| self.set.pods().any(|pod| pod.address == target.ip());
-            pool.wanted.extend(
-                registered
-                    .iter()
-                    .filter(is_in_set)
-                    .filter(|target| is_in_service(target)),
-            );
+            let known = registered.iter().filter(is_in_set);
+            pool.wanted
+                .extend(known.filter(|target| is_in_service(target)));
         }
         if self.is_stale {
-            pool.wanted.extend(
-                registered
-                    .iter()
-                    .filter(|target| pool.left_out.get(target) != Some(&Objection::Leaving)),
-            );
+            let mut staying = registered;
+            staying.retain(|target| !pool.is_leaving(target));
+            pool.wanted.extend(staying);
         }
         Some(pool)
     }
@@ -346,18 +318,13 @@ impl<'a> Context<'a> {
         binding: &Binding,
     ) -> Option<Objection> {
         let guardrails = &self.settings.guardrails;
-        if guardrails.bars_control_plane
-            && place
-                .instance
-                .is_some_and(|instance| self.known.is_control_plane(instance))
-        {
+        let is_control_plane = |instance| self.known.is_control_plane(instance);
+        if guardrails.bars_control_plane && place.instance.is_some_and(is_control_plane) {
             return Some(Objection::ControlPlane);
         }
         let range = guardrails.node_ports.filter(|_| place.is_node)?;
-        let check = binding
-            .admission
-            .check_port
-            .filter(|&port| port != KUBE_PROXY_PORT);
+        let check_port = binding.admission.check_port;
+        let check = check_port.filter(|&port| port != KUBE_PROXY_PORT);
         let is_inside =
             range.contains(target.port()) && check.is_none_or(|port| range.contains(port));
         (!is_inside).then_some(Objection::NodePort)
@@ -371,10 +338,8 @@ impl<'a> Context<'a> {
         let mut has_kept = false;
         for pool in pools.iter_mut().filter(|pool| pool.wanted.is_empty()) {
             // A target that fails its checks is no longer running.
-            let is_serving = |target: &SocketAddr| {
-                pool.found.get(target) == Some(&&Health::Healthy)
-                    && pool.left_out.get(target) != Some(&Objection::Leaving)
-            };
+            let is_serving =
+                |target: &SocketAddr| pool.is_healthy(target) && !pool.is_leaving(target);
             pool.wanted = pool.registered().into_iter().filter(is_serving).collect();
             has_kept |= !pool.wanted.is_empty();
         }
@@ -391,11 +356,9 @@ impl<'a> Context<'a> {
                     whereabouts::is_routed(target.ip(), self.settings) == are_routed
                 });
                 for pods in Vec::from_iter(alike.copied()).chunks(PODS_PER_CALL) {
-                    let (group, pods) =
-                        (pool.binding.group.clone(), pods.iter().copied().collect());
                     calls.push(action(PodTargets {
-                        group,
-                        pods,
+                        group: pool.binding.group.clone(),
+                        pods: pods.iter().copied().collect(),
                         are_routed,
                     }));
                 }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde_json::{Value, from_value, json};
 use snapbox::{assert_data_eq, str};
@@ -20,20 +21,16 @@ struct Group {
     adopted: bool,
 }
 
+fn target(address: IpAddr, port: u16) -> Target {
+    Target::Ip { address, port }
+}
+
 impl Group {
     fn holding(healthy: &[&str]) -> Self {
-        let target = |address: &&str| {
-            (
-                Target::Ip {
-                    address: address.parse().unwrap(),
-                    port: 8080,
-                },
-                Health::Healthy,
-            )
-        };
+        let entry = |address: &&str| (target(address.parse().unwrap(), 8080), Health::Healthy);
         Self {
             story: Story::with_nodes(&[1]),
-            health: healthy.iter().map(target).collect(),
+            health: healthy.iter().map(entry).collect(),
             capacity: 10,
             adopted: false,
         }
@@ -42,29 +39,17 @@ impl Group {
     /// The plan. It is carried out, and a second one must be empty.
     fn converge(&mut self, port_name: &str, pods: Value) -> String {
         let service = json!({"uid": "1", "namespace": "shop", "name": "web"});
-        let set = from_value(
-            json!({"service": service, "subsets": [{"ports": {port_name: 8080}, "pods": pods}]}),
-        )
-        .unwrap();
+        let subset = json!({"ports": {port_name: 8080}, "pods": pods});
+        let set = from_value(json!({"service": service, "subsets": [subset]})).unwrap();
         let (actions, said) = self.plan(&set);
         for action in &actions {
-            let (Action::RegisterPods(targets) | Action::DeregisterPods(targets)) = action else {
-                panic!("{action}")
+            let (targets, health) = match action {
+                Action::RegisterPods(targets) => (targets, Health::Initial),
+                Action::DeregisterPods(targets) => (targets, Health::Draining),
+                _ => panic!("{action}"),
             };
-            let health = if matches!(action, Action::RegisterPods(_)) {
-                Health::Initial
-            } else {
-                Health::Draining
-            };
-            self.health.extend(targets.pods.iter().map(|pod| {
-                (
-                    Target::Ip {
-                        address: pod.ip(),
-                        port: pod.port(),
-                    },
-                    health.clone(),
-                )
-            }));
+            let pods = targets.pods.iter().map(|pod| target(pod.ip(), pod.port()));
+            self.health.extend(pods.map(|pod| (pod, health.clone())));
         }
         assert_eq!(self.plan(&set).0, []);
         lines(actions) + &said
@@ -113,16 +98,11 @@ impl Group {
             now: 0,
         });
         let gates = plan.gates.iter().map(|gate| {
-            format!(
-                "gate of {}: {}",
-                gate.pods[0],
-                gate.shut.as_ref().map_or("open", |reason| &reason.message)
-            )
+            let state = gate.shut.as_ref().map_or("open", |reason| &reason.message);
+            format!("gate of {}: {state}", gate.pods[0])
         });
-        (
-            plan.steps.iter().flat_map(Step::actions).cloned().collect(),
-            lines(&plan.messages) + &lines(gates),
-        )
+        let actions = plan.steps.iter().flat_map(Step::actions).cloned().collect();
+        (actions, lines(&plan.messages) + &lines(gates))
     }
 }
 
@@ -145,10 +125,8 @@ left out 10.0.9.9:8080, because the address is neither on a network interface of
 fn each_gate_has_its_reason() {
     let mut group = Group::holding(&["10.0.1.1"]);
     group.capacity = 2;
-    let pods =
-        Value::from_iter((1..=3).map(
-            |last| json!({"address": format!("10.0.1.{last}"), "gated": format!("pod-{last}")}),
-        ));
+    let pod = |last| json!({"address": format!("10.0.1.{last}"), "gated": format!("pod-{last}")});
+    let pods = Value::from_iter((1..=3).map(pod));
     assert_data_eq!(
         group.converge("http", pods),
         str![[r#"
@@ -178,11 +156,9 @@ deregister from group: 10.0.1.2:8080
 fn adoption_keeps_a_target_that_ec2_cannot_account_for() {
     let mut group = Group::holding(&["10.0.9.1"]);
     group.adopted = true;
+    let pods = json!([{"address": "10.0.9.1"}, {"address": "10.0.9.2"}]);
     assert_data_eq!(
-        group.converge(
-            "http",
-            json!([{"address": "10.0.9.1"}, {"address": "10.0.9.2"}])
-        ),
+        group.converge("http", pods),
         str![[r#"
 left out 10.0.9.2:8080, because the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs
 kept 10.0.9.1, because they were targets before elbow came, though the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs

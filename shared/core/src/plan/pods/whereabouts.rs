@@ -53,11 +53,9 @@ impl Whereabouts {
     }
 
     pub fn add_hosts(&mut self, hosts: impl IntoIterator<Item = Host>) {
-        self.hosts.extend(
-            hosts
-                .into_iter()
-                .map(|host| (host.instance.id.clone(), host)),
-        );
+        for host in hosts {
+            self.hosts.insert(host.instance.id.clone(), host);
+        }
     }
 
     pub fn add_branches(&mut self, branches: impl IntoIterator<Item = Branch>) {
@@ -74,18 +72,14 @@ impl Whereabouts {
 
     /// Whether the groups' tags are needed to tell which of an interface's gets the rules.
     pub fn has_several_groups(&self, settings: &Settings) -> bool {
-        let mut places = self
-            .claims
-            .keys()
-            .filter_map(|&address| self.place(address, settings));
+        let addresses = self.claims.keys();
+        let mut places = addresses.filter_map(|&address| self.place(address, settings));
         places.any(|place| place.groups.len() > 1)
     }
 
     pub(super) fn place(&self, address: IpAddr, settings: &Settings) -> Option<Place<'_>> {
-        let claimed = self
-            .claims
-            .get(&address)
-            .and_then(|id| self.hosts.get(id.as_ref()?));
+        let claim = self.claims.get(&address);
+        let claimed = claim.and_then(|id| self.hosts.get(id.as_ref()?));
         let is_ours = |instance: &Instance| settings.cluster.is_on(&instance.tags);
         if is_routed(address, settings) {
             let instance = claimed
@@ -117,20 +111,14 @@ impl Whereabouts {
         host: &'a Host,
         address: IpAddr,
     ) -> Option<(&'a Interface, bool)> {
-        if let Some(interface) = host
-            .interfaces
-            .iter()
-            .find(|interface| interface.has(address))
-        {
+        let mut interfaces = host.interfaces.iter();
+        if let Some(interface) = interfaces.find(|interface| interface.has(address)) {
             return Some((interface, interface.own.contains(&address)));
         }
         let hangs_off_it =
             |branch: &&Branch| host.interfaces.iter().any(|trunk| trunk.id == branch.trunk);
-        let branch = self
-            .branches
-            .iter()
-            .filter(hangs_off_it)
-            .find(|branch| branch.interface.has(address))?;
+        let mut branches = self.branches.iter().filter(hangs_off_it);
+        let branch = branches.find(|branch| branch.interface.has(address))?;
         Some((&branch.interface, false))
     }
 }

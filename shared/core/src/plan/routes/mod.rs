@@ -20,7 +20,7 @@ use crate::cloud::action::{Action, Hop};
 use crate::cloud::ec2::{Instance, Instances, Route, RouteTable};
 use crate::cloud::target::InstanceIds;
 use crate::input::node::{Machine, Node};
-use crate::plan::nodes::ResolvedNodes;
+use crate::plan::nodes::{ResolvedNodes, may_be_on};
 
 const FIELD: &str = "spec.podCIDRs";
 
@@ -64,9 +64,12 @@ impl Plan {
         }
     }
 
+    fn node(&mut self, node: &Node) -> &mut NodePlan {
+        self.nodes.entry(node.metadata.uid.clone()).or_default()
+    }
+
     fn refuse(&mut self, node: &Node, text: String) {
-        let plan = self.nodes.entry(node.metadata.uid.clone()).or_default();
-        plan.problems.push(Message::error(FIELD, text));
+        self.node(node).problems.push(Message::error(FIELD, text));
     }
 }
 
@@ -87,7 +90,7 @@ pub fn plan(
     };
     let claims = claims(settings, &tables, resolved, &mut plan);
     for (&destination, &(node, instance)) in &claims {
-        let node = plan.nodes.entry(node.metadata.uid.clone()).or_default();
+        let node = plan.node(node);
         node.routes.push(destination);
         if instance.is_running() && instance.checks_source && node.actions.is_empty() {
             node.actions.push(Action::StopCheckingSource(hop(instance)));
@@ -106,11 +109,8 @@ pub fn cluster_tables<'a>(
     all: &'a [RouteTable],
 ) -> Result<Vec<&'a RouteTable>, Message> {
     let fail = |text| Err(Message::error("", text));
-    if let Some(missing) = settings
-        .route_tables
-        .iter()
-        .find(|&id| all.iter().all(|table| table.id != *id))
-    {
+    let mut named = settings.route_tables.iter();
+    if let Some(missing) = named.find(|&id| all.iter().all(|table| table.id != *id)) {
         return fail(format!(
             "ELBOW_ROUTE_TABLE_IDS names {missing}, which is not in {}; correct it",
             settings.vpc
@@ -129,16 +129,10 @@ pub fn cluster_tables<'a>(
             settings.vpc
         ));
     }
-    let local = all
-        .iter()
-        .flat_map(|table| &table.routes)
-        .filter(|(_, route)| **route == Route::Local);
-    for (range, _) in local {
-        if let Some(pods) = settings
-            .pod_cidrs
-            .iter()
-            .find(|&pods| pods.contains(range) || range.contains(pods))
-        {
+    let routes = all.iter().flat_map(|table| &table.routes);
+    for (range, _) in routes.filter(|(_, route)| **route == Route::Local) {
+        let overlaps = |&pods: &&IpNet| pods.contains(range) || range.contains(pods);
+        if let Some(pods) = settings.pod_cidrs.iter().find(overlaps) {
             return fail(format!(
                 "ELBOW_POD_CIDRS has {pods}, which overlaps the VPC's {range}; use a range \
                  outside the VPC"
@@ -156,11 +150,8 @@ pub fn uncovered(
     instances: &Instances,
     nodes: &[Node],
 ) -> BTreeSet<IpNet> {
-    let ranges: BTreeSet<IpNet> = nodes
-        .iter()
-        .flat_map(Node::pod_cidrs)
-        .filter_map(|text| text.parse().ok())
-        .collect();
+    let texts = nodes.iter().flat_map(Node::pod_cidrs);
+    let ranges: BTreeSet<IpNet> = texts.filter_map(|text| text.parse().ok()).collect();
     let is_for_pods =
         |net: &IpNet| ranges.contains(net) || (nodes.is_empty() && net.prefix_len() > 0);
     let all = tables.iter().flat_map(|table| &table.routes);
@@ -173,22 +164,18 @@ pub fn uncovered(
 
 fn unlisted(tables: &[&RouteTable], resolved: &ResolvedNodes<'_>) -> InstanceIds {
     let nodes = || resolved.known.nodes.iter().chain(&resolved.known.departed);
-    let hops = tables
-        .iter()
-        .flat_map(|table| table.routes.values())
-        .filter_map(|route| match route {
-            Route::Instance(id) if !resolved.instances.contains_key(id) => Some(id.clone()),
-            _ => None,
-        });
+    let routes = tables.iter().flat_map(|table| table.routes.values());
+    let hops = routes.filter_map(|route| match route {
+        Route::Instance(id) if !resolved.instances.contains_key(id) => Some(id.clone()),
+        _ => None,
+    });
     hops.filter(|id| nodes().any(|node| matches!(node.machine(), Machine::Id(own) if own == *id)))
         .collect()
 }
 
 fn in_pod_range(settings: &Settings, destination: &IpNet) -> bool {
-    settings
-        .pod_cidrs
-        .iter()
-        .any(|pods| pods.contains(destination))
+    let mut ranges = settings.pod_cidrs.iter();
+    ranges.any(|pods| pods.contains(destination))
 }
 
 fn hop(instance: &Instance) -> Hop {
@@ -236,8 +223,7 @@ fn claims<'a>(
                 (Some(destination), None)
                     if is_still_routed(tables, &destination, node, resolved) =>
                 {
-                    let own = plan.nodes.entry(node.metadata.uid.clone()).or_default();
-                    own.routes.push(destination);
+                    plan.node(node).routes.push(destination);
                     untagged.insert(&node.metadata.name);
                     continue;
                 }
@@ -262,26 +248,22 @@ fn claims<'a>(
         }
     }
     if !passed_over.is_empty() {
-        plan.warnings.push(Message::warning(
-            FIELD,
-            format!(
-                "{} have ranges outside the cluster's pod CIDRs ({}), whose routes elbow does not \
-                 keep; add them to ELBOW_POD_CIDRS",
-                listed(passed_over),
-                listed(&settings.pod_cidrs),
-            ),
-        ));
+        let text = format!(
+            "{} have ranges outside the cluster's pod CIDRs ({}), whose routes elbow does not \
+             keep; add them to ELBOW_POD_CIDRS",
+            listed(passed_over),
+            listed(&settings.pod_cidrs),
+        );
+        plan.warnings.push(Message::warning(FIELD, text));
     }
     if !untagged.is_empty() {
         let [key, _] = settings.cluster.tag_keys();
-        plan.warnings.push(Message::warning(
-            "",
-            format!(
-                "the instances of {} lack the cluster's tag, so their routes are left as they \
-                 are; tag them with {key}",
-                listed(untagged),
-            ),
-        ));
+        let text = format!(
+            "the instances of {} lack the cluster's tag, so their routes are left as they \
+             are; tag them with {key}",
+            listed(untagged),
+        );
+        plan.warnings.push(Message::warning("", text));
     }
     claims
 }
@@ -294,13 +276,8 @@ fn is_still_routed(
     node: &Node,
     resolved: &ResolvedNodes<'_>,
 ) -> bool {
-    let may_be_its_own = |id: &InstanceId| match node.machine() {
-        Machine::Id(own) => own == *id,
-        Machine::PrivateDnsName(_) => true,
-        Machine::NotEc2 => false,
-    };
     tables.iter().all(|table| match table.routes.get(range) {
-        Some(Route::Instance(id)) => !resolved.instances.contains_key(id) && may_be_its_own(id),
+        Some(Route::Instance(id)) => !resolved.instances.contains_key(id) && may_be_on(node, id),
         _ => false,
     })
 }
@@ -319,10 +296,8 @@ fn can_do_without(
             table.routes.get(range) == Some(&Route::Instance(instance.id.clone()))
         })
     };
-    let family_is_off = settings
-        .pod_cidrs
-        .iter()
-        .all(|pods| is_v6(pods) != is_v6(range));
+    let mut ranges = settings.pod_cidrs.iter();
+    let family_is_off = ranges.all(|pods| is_v6(pods) != is_v6(range));
     !in_pod_range(settings, range)
         && (tables.iter().any(leads_there) || (family_is_off && node.pod_cidrs().len() > 1))
 }
@@ -346,11 +321,8 @@ fn awaits_untagged(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
     let Route::Blackhole(Some(id)) = route else {
         return false;
     };
-    !resolved.instances.contains_key(id)
-        && resolved
-            .matched
-            .iter()
-            .any(|(_, own)| own.as_ref() == Some(id))
+    let mut nodes = resolved.matched.iter();
+    !resolved.instances.contains_key(id) && nodes.any(|(_, own)| own.as_ref() == Some(id))
 }
 
 fn is_ours(route: &Route, resolved: &ResolvedNodes<'_>) -> bool {
@@ -387,16 +359,14 @@ fn prune(
     }
     if resolved.brakes(strays.len(), ours.len(), was_held) {
         plan.held = true;
-        plan.warnings.push(Message::warning(
-            "",
-            format!(
-                "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow \
-                 approve` to remove them",
-                strays.len(),
-                ours.len(),
-                table.id,
-            ),
-        ));
+        let text = format!(
+            "kept {} of {} pod routes in {}, because too many lost their Nodes; run `elbow \
+             approve` to remove them",
+            strays.len(),
+            ours.len(),
+            table.id,
+        );
+        plan.warnings.push(Message::warning("", text));
     } else {
         dead.append(&mut strays);
     }
@@ -419,19 +389,15 @@ fn fill(
 ) {
     let quota = settings.quotas.routes_per_table;
     let mut used = BTreeMap::<bool, usize>::new();
-    for (net, _) in table
-        .routes
-        .iter()
-        .filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))
+    let routes = table.routes.iter();
+    for (net, _) in
+        routes.filter(|&(net, route)| *route != Route::Propagated && !dead.contains(net))
     {
         *used.entry(is_v6(net)).or_default() += 1;
     }
     for (&destination, &(node, instance)) in claims {
-        let (id, hop, used) = (
-            table.id.clone(),
-            hop(instance),
-            used.entry(is_v6(&destination)).or_default(),
-        );
+        let (id, hop) = (table.id.clone(), hop(instance));
+        let used = used.entry(is_v6(&destination)).or_default();
         let outcome = match table.routes.get(&destination) {
             Some(Route::Instance(target)) if *target == instance.id => continue,
             _ if !instance.is_running() => Err(format!(
@@ -461,28 +427,18 @@ fn fill(
             }
         };
         match outcome {
-            Ok(action) => plan
-                .nodes
-                .entry(node.metadata.uid.clone())
-                .or_default()
-                .actions
-                .push(action),
+            Ok(action) => plan.node(node).actions.push(action),
             Err(problem) => plan.refuse(node, problem),
         }
     }
-    if let Some(used) = used
-        .into_values()
-        .max()
-        .filter(|used| used * 10 >= quota * 9)
-    {
-        plan.warnings.push(Message::warning(
-            "",
-            format!(
-                "{} holds {used} routes of a quota of {quota}; raise the quota and \
-                 QuotaRoutesPerTable before adding nodes",
-                table.id,
-            ),
-        ));
+    let most_used = used.into_values().max();
+    if let Some(used) = most_used.filter(|used| used * 10 >= quota * 9) {
+        let text = format!(
+            "{} holds {used} routes of a quota of {quota}; raise the quota and \
+             QuotaRoutesPerTable before adding nodes",
+            table.id,
+        );
+        plan.warnings.push(Message::warning("", text));
     }
 }
 

@@ -48,11 +48,8 @@ impl Unlisted {
         now: Millis,
     ) -> Option<Millis> {
         let since = |id: &InstanceId| self.0.get(id).copied().unwrap_or(now);
-        self.0 = plan
-            .unlisted
-            .iter()
-            .map(|id| (id.clone(), since(id)))
-            .collect();
+        let unlisted = plan.unlisted.iter();
+        self.0 = unlisted.map(|id| (id.clone(), since(id))).collect();
         let window = settings.settle_window();
         let until = self.0.values().max()? + window;
         (window > 0 && read_at < until).then_some(until)
@@ -61,10 +58,8 @@ impl Unlisted {
 
 /// Changes whenever the routes might, as far as can be told without EC2.
 pub fn fingerprint(known: &KnownNodes, settings: &Settings) -> Digest {
-    let claims = known
-        .nodes
-        .iter()
-        .map(|node| (&node.metadata.uid, node.machine(), node.pod_cidrs()));
+    let nodes = known.nodes.iter();
+    let claims = nodes.map(|node| (&node.metadata.uid, node.machine(), node.pod_cidrs()));
     Digest::of(&(claims.collect::<Vec<_>>(), known.removals, settings))
 }
 
@@ -98,13 +93,8 @@ impl Reporter<'_> {
         let is_observing = self.settings.mode == Mode::Observe;
         let would_delete = plan.deletions.iter().filter(|_| is_observing);
         let would_delete = would_delete.map(|action| Message::info(format!("would {action}")));
-        let warnings: Vec<_> = plan
-            .warnings
-            .iter()
-            .cloned()
-            .chain(would_delete)
-            .take(MESSAGES)
-            .collect();
+        let warnings = plan.warnings.iter().cloned().chain(would_delete);
+        let warnings: Vec<_> = warnings.take(MESSAGES).collect();
         let mut summary = RoutesSummary {
             held: plan.held,
             messages: warnings.clone(),
@@ -124,9 +114,8 @@ impl Reporter<'_> {
                 summary.routed += 1;
             } else {
                 summary.unrouted += 1;
-                summary
-                    .messages
-                    .extend(headline(&report).filter(|_| summary.unrouted <= MESSAGES));
+                let headline = headline(&report).filter(|_| summary.unrouted <= MESSAGES);
+                summary.messages.extend(headline);
             }
             if !is_routed || changes || asked.contains(uid) {
                 reports.push(report);
@@ -136,10 +125,8 @@ impl Reporter<'_> {
     }
 
     pub fn shortfall(self, plan: &Plan, failures: &BTreeMap<Uid, Failure>) -> Shortfall {
-        let unrouted = plan
-            .nodes
-            .iter()
-            .filter(|(uid, node)| !self.is_routed(node, failures.get(uid)));
+        let nodes = plan.nodes.iter();
+        let unrouted = nodes.filter(|(uid, node)| !self.is_routed(node, failures.get(uid)));
         unrouted.map(|(uid, _)| uid).collect()
     }
 
@@ -184,11 +171,6 @@ impl Reporter<'_> {
 
 fn headline(report: &Report) -> Option<Message> {
     let said = report.messages.first().map(|message| message.text.clone());
-    let text = said.or_else(|| {
-        report
-            .actions
-            .first()
-            .map(|action| format!("would {action}"))
-    })?;
+    let text = said.or_else(|| Some(format!("would {}", report.actions.first()?)))?;
     Some(Message::warning(format!("node {}", report.name), text))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::Millis;
 use crate::base::ids::InstanceId;
 use crate::base::message::{Message, listed, pairs, quoted};
 use crate::base::settings::Settings;
@@ -44,17 +45,17 @@ impl Caution {
         memory: &ManagedState,
         protected: bool,
     ) -> Self {
-        let held_since = memory
-            .awaiting_approval
-            .get(&Loss::Targets)
-            .copied()
-            .flatten();
         Self {
             was_held: memory.brake_on,
-            keeps_last_target: protected && !nodes.known.approves(held_since),
+            keeps_last_target: protected && !nodes.known.approves(held_since(memory)),
             bars_control_plane: settings.guardrails.bars_control_plane,
         }
     }
+}
+
+/// Since when a load balancer's last targets have waited for an approval.
+fn held_since(memory: &ManagedState) -> Option<Millis> {
+    *memory.awaiting_approval.get(&Loss::Targets)?
 }
 
 impl Membership<'_> {
@@ -64,19 +65,10 @@ impl Membership<'_> {
         next.awaiting_approval.remove(&Loss::Targets);
         // While the brake keeps the targets, this hold only rests. One approval then ends both.
         let rests = self.is_braked() && earlier.awaiting_approval.contains_key(&Loss::Targets);
-        if rests
-            || self
-                .waiting_on
-                .contains(&Blocker::Protection(Loss::Targets))
-        {
-            next.awaiting_approval.insert(
-                Loss::Targets,
-                earlier
-                    .awaiting_approval
-                    .get(&Loss::Targets)
-                    .copied()
-                    .flatten(),
-            );
+        let hold = Blocker::Protection(Loss::Targets);
+        if rests || self.waiting_on.contains(&hold) {
+            next.awaiting_approval
+                .insert(Loss::Targets, held_since(earlier));
         }
     }
 
@@ -115,10 +107,8 @@ pub fn plan<'a>(
     let registered = pools.values().flatten().chain(elsewhere).cloned().collect();
     let membership = nodes.membership(targets, &registered, caution);
     let step = |(pool, current): (&BackendPool, &InstanceIds)| {
-        Some((
-            pool.clone(),
-            nodes.retarget(pool, targets, current, &membership.members)?,
-        ))
+        let step = nodes.retarget(pool, targets, current, &membership.members)?;
+        Some((pool.clone(), step))
     };
     TargetPlan {
         steps: pools.iter().filter_map(step).collect(),
@@ -142,12 +132,8 @@ impl<'a> ResolvedNodes<'a> {
         if caution.keeps_last_target {
             self.keep_last_targets(&mut membership, current);
         }
-        let untagged: Vec<_> = membership
-            .members
-            .iter()
-            .filter(|&id| self.untagged.contains_key(id))
-            .cloned()
-            .collect();
+        let mut untagged = membership.members.clone();
+        untagged.retain(|id| self.untagged.contains_key(id));
         if !untagged.is_empty() {
             membership.warn(format!(
                 "kept targets that have lost the cluster's tag: {}; tag them again, or no other \
@@ -156,9 +142,8 @@ impl<'a> ResolvedNodes<'a> {
             ));
         }
         for instance in untagged {
-            membership.wait_for(Blocker::InstanceUnknown {
-                name: instance.to_string(),
-            });
+            let name = instance.to_string();
+            membership.wait_for(Blocker::InstanceUnknown { name });
         }
         if let Selector::Nodes(labels) = &targets.selector
             && membership.members.is_empty()
@@ -178,9 +163,8 @@ impl<'a> ResolvedNodes<'a> {
         };
         let last = serving(current);
         if !last.is_empty() && serving(&membership.members).is_empty() {
-            membership
-                .members
-                .extend(last.iter().map(|instance| instance.id.clone()));
+            let ids = last.iter().map(|instance| instance.id.clone());
+            membership.members.extend(ids);
             membership.hosts.extend(last);
             membership.wait_for(Blocker::Protection(Loss::Targets));
             membership.messages.push(Loss::Targets.warning());
@@ -213,8 +197,8 @@ impl<'a> ResolvedNodes<'a> {
 
     fn control_plane(&self, current: &InstanceIds) -> Membership<'a> {
         let has_role = |instance: &&Instance| instance.is_control_plane();
+        let mut membership = Membership::default();
         let mut hosts: Vec<_> = self.instances.values().filter(has_role).collect();
-        let mut messages = Vec::new();
         // With no instance to take their place, a lost role tag would leave the API server unreachable.
         if !hosts.iter().any(|host| host.is_running()) {
             let roleless = current.iter().filter_map(|id| self.instances.get(id));
@@ -225,16 +209,13 @@ impl<'a> ResolvedNodes<'a> {
                     "kept {ids}, though no instance is tagged k8s.io/role/control-plane; tag them \
                      again"
                 );
-                messages.push(Message::warning("", text));
+                membership.warn(text);
             }
             hosts.extend(roleless);
         }
         hosts.extend(current.iter().filter_map(|id| self.untagged.get(id)));
-        Membership {
-            hosts,
-            messages,
-            ..Membership::default()
-        }
+        membership.hosts = hosts;
+        membership
     }
 
     /// An instance without the cluster's tag counts only while it is registered.
@@ -264,7 +245,7 @@ impl<'a> ResolvedNodes<'a> {
                  the cluster: {}",
                 listed(names),
             );
-            membership.messages.push(Message::warning("", text));
+            membership.warn(text);
         }
     }
 
@@ -322,13 +303,10 @@ impl<'a> ResolvedNodes<'a> {
             .count();
         if self.brakes(alive, current.len(), caution.was_held) {
             membership.wait_for(Blocker::Approval);
-            membership.messages.push(Message::warning(
-                "",
-                format!(
-                    "kept {alive} of {} targets, because too many lost their Nodes; run `elbow \
-                     approve` to remove them",
-                    current.len(),
-                ),
+            membership.warn(format!(
+                "kept {alive} of {} targets, because too many lost their Nodes; run `elbow \
+                 approve` to remove them",
+                current.len(),
             ));
         }
         for id in strays {
@@ -344,10 +322,8 @@ impl<'a> ResolvedNodes<'a> {
 
     /// Makes members of the hosts that can serve, as far as the quotas allow.
     fn admit(&self, membership: &mut Membership<'a>, targets: &Targets, current: &InstanceIds) {
-        let serving = membership
-            .hosts
-            .iter()
-            .filter(|host| self.known.can_serve(host));
+        let hosts = membership.hosts.iter();
+        let serving = hosts.filter(|host| self.known.can_serve(host));
         let (present, new): (Vec<&Instance>, Vec<&Instance>) =
             serving.partition(|host| current.contains(&host.id));
         let (mut by_zone, mut turned_away) = (BTreeMap::<&str, usize>::new(), 0);
@@ -363,29 +339,20 @@ impl<'a> ResolvedNodes<'a> {
             }
         }
         if turned_away > 0 {
-            membership.messages.push(Message::warning(
-                "",
-                format!(
-                    "left out {turned_away} instances, because the target quotas leave room for \
-                     {} in all and {} in a zone; narrow target-node-labels, or raise the quota \
-                     and the stack's Quota parameter",
-                    targets.capacity,
-                    targets.zone_capacity.min(targets.capacity),
-                ),
+            membership.warn(format!(
+                "left out {turned_away} instances, because the target quotas leave room for \
+                 {} in all and {} in a zone; narrow target-node-labels, or raise the quota \
+                 and the stack's Quota parameter",
+                targets.capacity,
+                targets.zone_capacity.min(targets.capacity),
             ));
         }
-        let unreached: Vec<_> = by_zone
-            .into_keys()
-            .filter(|&zone| !targets.zones.contains(zone))
-            .collect();
-        if !unreached.is_empty() {
-            membership.messages.push(Message::warning(
-                "",
-                format!(
-                    "targets in {} get no traffic, because the load balancer has no subnet there; \
-                     add or tag one",
-                    listed(unreached),
-                ),
+        by_zone.retain(|&zone, _| !targets.zones.contains(zone));
+        if !by_zone.is_empty() {
+            membership.warn(format!(
+                "targets in {} get no traffic, because the load balancer has no subnet there; \
+                 add or tag one",
+                listed(by_zone.into_keys()),
             ));
         }
     }
@@ -403,24 +370,19 @@ impl<'a> ResolvedNodes<'a> {
             self.instances.get(*id).is_some_and(Instance::is_running)
                 || self.untagged.contains_key(*id)
         };
-        let add: Vec<_> = members
-            .difference(current)
-            .filter(usable)
-            .cloned()
-            .collect();
+        let missing = members.difference(current);
+        let add: Vec<_> = missing.filter(usable).cloned().collect();
         let remove: Vec<_> = current.difference(members).cloned().collect();
         let calls = |ids: &[InstanceId], action: fn(BackendPool, InstanceIds) -> Action| {
             ids.chunks(INSTANCES_PER_CALL)
                 .map(|ids| action(pool.clone(), ids.iter().cloned().collect()))
                 .collect()
         };
+        let deregister = |pool, instances| Action::Deregister { pool, instances };
         (!add.is_empty() || !remove.is_empty()).then(|| Step::Retarget {
             full: current.len() + add.len() > targets.capacity,
             add: calls(&add, |pool, instances| Action::Register { pool, instances }),
-            remove: calls(&remove, |pool, instances| Action::Deregister {
-                pool,
-                instances,
-            }),
+            remove: calls(&remove, deregister),
         })
     }
 }
