@@ -146,25 +146,18 @@ impl Bus {
     async fn put(&self, mut batch: Vec<Outgoing>) -> bool {
         let mut accepted = false;
         for attempt in 1..=4 {
-            let entry = |Outgoing {
-                             topic: (source, detail_type),
-                             detail,
-                             ..
-                         }: &Outgoing| {
+            let entry = |event: &Outgoing| {
+                let (source, detail_type) = event.topic;
                 PutEventsRequestEntry::builder()
                     .event_bus_name(&self.name)
-                    .source(*source)
-                    .detail_type(*detail_type)
-                    .detail(detail)
+                    .source(source)
+                    .detail_type(detail_type)
+                    .detail(&event.detail)
                     .build()
             };
-            let reply = match self
-                .events
-                .put_events()
-                .set_entries(Some(batch.iter().map(entry).collect()))
-                .send()
-                .await
-            {
+            let entries = batch.iter().map(entry).collect();
+            let request = self.events.put_events().set_entries(Some(entries));
+            let reply = match request.send().await {
                 Ok(reply) => reply,
                 // The SDK has retried.
                 Err(error) => {
@@ -175,30 +168,18 @@ impl Bus {
             };
             // HTTP 200 can carry failed entries, in the order of the request.
             let mut outcomes = reply.entries().iter().map(PutEventsResultEntry::error_code);
-            batch.retain(
-                |Outgoing {
-                     topic: (_, detail_type),
-                     name,
-                     ..
-                 }| match outcomes.next() {
-                    Some(None) => {
-                        accepted = true;
-                        self.telemetry.published.inc();
-                        false
-                    }
-                    failed => {
-                        let code = failed.flatten();
-                        tracing::warn!(
-                            object = name,
-                            detail_type,
-                            code,
-                            "the bus refused an event"
-                        );
-                        self.telemetry.errors.inc();
-                        matches!(code, None | Some("InternalFailure" | "ThrottlingException"))
-                    }
-                },
-            );
+            batch.retain(|event| {
+                let outcome = outcomes.next();
+                if outcome == Some(None) {
+                    accepted = true;
+                    self.telemetry.published.inc();
+                    return false;
+                }
+                let (object, detail_type, code) = (&event.name, event.topic.1, outcome.flatten());
+                tracing::warn!(object, detail_type, code, "the bus refused an event");
+                self.telemetry.errors.inc();
+                matches!(code, None | Some("InternalFailure" | "ThrottlingException"))
+            });
             if batch.is_empty() {
                 break;
             }
@@ -236,26 +217,18 @@ impl Bus {
                     .failed("understand a message in the status queue", &error),
             }
         }
-        let entries = messages
-            .into_iter()
-            .enumerate()
-            .filter_map(|(index, message)| {
-                DeleteMessageBatchRequestEntry::builder()
-                    .id(index.to_string())
-                    .set_receipt_handle(message.receipt_handle)
-                    .build()
-                    .ok()
-            });
-        let entries: Vec<_> = entries.collect();
+        let entry = |(index, message): (usize, Message)| {
+            let entry = DeleteMessageBatchRequestEntry::builder().id(index.to_string());
+            entry
+                .set_receipt_handle(message.receipt_handle)
+                .build()
+                .ok()
+        };
+        let entries: Vec<_> = messages.into_iter().enumerate().filter_map(entry).collect();
+        let request = self.sqs.delete_message_batch().queue_url(&self.queue);
         // A result that comes back is harmless, so single entries that fail need no attention.
         if !entries.is_empty()
-            && let Err(error) = self
-                .sqs
-                .delete_message_batch()
-                .queue_url(&self.queue)
-                .set_entries(Some(entries))
-                .send()
-                .await
+            && let Err(error) = request.set_entries(Some(entries)).send().await
         {
             self.telemetry
                 .failed("delete results from the status queue", &error);

@@ -93,20 +93,11 @@ pub fn service(mut object: api::Service) -> Result<Live, Error> {
 
 fn node(mut object: api::Node) -> Result<Live, Error> {
     object.metadata.managed_fields = None;
-    let conditions = object
-        .status
-        .take()
-        .and_then(|status| status.conditions)
-        .unwrap_or_default();
-    let condition = conditions
-        .into_iter()
-        .find(|condition| condition.type_ == CONDITION);
-    let unavailable = condition.map(|condition| {
-        (
-            condition.status != "False",
-            condition.message.unwrap_or_default(),
-        )
-    });
+    let conditions = object.status.take().and_then(|status| status.conditions);
+    let mut conditions = conditions.into_iter().flatten();
+    let unavailable = conditions
+        .find(|condition| condition.type_ == CONDITION)
+        .map(|found| (found.status != "False", found.message.unwrap_or_default()));
     Ok(Live::Node {
         node: reshape::<Node>(&object)?.trimmed().into(),
         unavailable,
@@ -129,11 +120,8 @@ pub fn watch_kind<K, T>(
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
-    let events = watcher(
-        Api::<K>::all(client.clone()),
-        watcher::Config::default().page_size(page),
-    )
-    .default_backoff();
+    let config = watcher::Config::default().page_size(page);
+    let events = watcher(Api::<K>::all(client.clone()), config).default_backoff();
     events.map(move |event| match event? {
         watcher::Event::Init => Ok(Sighting::Listing),
         watcher::Event::InitDone => Ok(Sighting::Listed),
@@ -227,21 +215,13 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
             let ingress = hostname.map(|hostname| [json!({"hostname": hostname})]);
             let patch =
                 json!({"metadata": unchanged, "status": {"loadBalancer": {"ingress": ingress}}});
-            service(
-                services
-                    .patch_status(name, &params, &Patch::Merge(patch))
-                    .await?,
-            )
-            .map(Patched::from)
+            let patch = Patch::Merge(patch);
+            service(services.patch_status(name, &params, &patch).await?).map(Patched::from)
         }
         Write::Health(health) => {
             let patch = json!({"metadata": unchanged, "status": {"conditions": [health_condition(health)]}});
-            service(
-                services
-                    .patch_status(name, &params, &Patch::Strategic(patch))
-                    .await?,
-            )
-            .map(Patched::from)
+            let patch = Patch::Strategic(patch);
+            service(services.patch_status(name, &params, &patch).await?).map(Patched::from)
         }
         Write::Network {
             unavailable,
@@ -259,12 +239,8 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
             });
             let patch =
                 json!({"metadata": {"uid": live.uid()}, "status": {"conditions": [condition]}});
-            node(
-                Api::<api::Node>::all(client)
-                    .patch_status(name, &params, &Patch::Strategic(patch))
-                    .await?,
-            )
-            .map(Patched::from)
+            let (nodes, patch) = (Api::<api::Node>::all(client), Patch::Strategic(patch));
+            node(nodes.patch_status(name, &params, &patch).await?).map(Patched::from)
         }
     }
 }

@@ -7,7 +7,7 @@ use elbow_core::base::Millis;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -42,12 +42,8 @@ pub struct Election {
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
-    lease
-        .spec
-        .as_ref()?
-        .holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty())
+    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
+    holder.filter(|holder| !holder.is_empty())
 }
 
 fn renewal(lease: &Lease) -> Option<Timestamp> {
@@ -94,13 +90,8 @@ impl Election {
 
     async fn campaign(&self, seen: &mut (Option<String>, Instant)) -> Result<bool, Error> {
         let Some(lease) = self.api.get_opt(&self.name).await? else {
-            let lease = Lease {
-                metadata: ObjectMeta {
-                    name: Some(self.name.clone()),
-                    ..Default::default()
-                },
-                spec: None,
-            };
+            let mut lease = Lease::default();
+            lease.metadata.name = Some(self.name.clone());
             self.api
                 .create(&PostParams::default(), &self.held(lease))
                 .await?;
@@ -144,11 +135,8 @@ impl Election {
     /// Renews the Lease with `change` applied, provided that it is still this replica's.
     async fn update(&self, change: impl FnOnce(&mut Lease, &mut Millis)) -> Result<Millis, Error> {
         let mut epoch = self.epoch.lock().await;
-        let lease = self
-            .api
-            .get_opt(&self.name)
-            .await?
-            .filter(|lease| holder(lease) == Some(&self.identity));
+        let lease = self.api.get_opt(&self.name).await?;
+        let lease = lease.filter(|lease| holder(lease) == Some(&self.identity));
         let lease = lease.ok_or(Error::Deposed)?;
         if renewal(&lease) < self.renewed.get() {
             self.restored.notify_waiters();
@@ -188,11 +176,8 @@ impl Election {
     /// Takes an epoch above every earlier one, and stores it before anything is sent under it.
     pub async fn next_epoch(&self) -> Result<Millis, Error> {
         self.update(|lease, epoch| {
-            let stored = lease
-                .annotations()
-                .get(EPOCH)
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(0);
+            let stored = lease.annotations().get(EPOCH);
+            let stored = stored.and_then(|text| text.parse().ok()).unwrap_or(0);
             let now = Timestamp::now().as_millisecond().try_into().unwrap_or(0);
             *epoch = Millis::max(*epoch, stored).saturating_add(1).max(now);
             lease

@@ -212,11 +212,8 @@ impl Watcher for Objects<'_> {
             let goes_on = !self.may_be_stale && self.ledger.list_again(Instant::now());
             return ControlFlow::Break(if goes_on { End::ListAgain } else { End::Gap });
         }
-        log_resends(
-            self.options,
-            self.telemetry,
-            &self.ledger.tick(Instant::now()),
-        );
+        let resent = self.ledger.tick(Instant::now());
+        log_resends(self.options, self.telemetry, &resent);
         ControlFlow::Continue(())
     }
 

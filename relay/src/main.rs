@@ -84,10 +84,8 @@ struct Options {
 
 impl Options {
     fn policy(&self) -> Policy<'_> {
-        let class = self
-            .load_balancer_class
-            .as_deref()
-            .filter(|class| !class.is_empty());
+        let class = self.load_balancer_class.as_deref();
+        let class = class.filter(|class| !class.is_empty());
         Policy {
             enforcing: self.mode == Mode::Enforce,
             remit: Remit {
@@ -125,10 +123,8 @@ async fn main() -> ExitCode {
 }
 
 async fn run(options: &Options) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let client = kube::Client::try_default()
         .await
         .context("cannot reach the cluster; set KUBECONFIG, or run in a pod")?;

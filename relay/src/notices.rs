@@ -28,6 +28,13 @@ impl Notice {
         }
     }
 
+    fn warning(reason: &'static str, text: impl Into<String>) -> Self {
+        Self {
+            warning: true,
+            ..Self::normal(reason, text)
+        }
+    }
+
     pub fn started(deleting: bool) -> Self {
         if deleting {
             Self::normal("DeletingLoadBalancer", "Deleting load balancer")
@@ -39,19 +46,13 @@ impl Notice {
     pub fn unanswered() -> Self {
         let text = "elbow has not answered; check the relay's log, its bus and status queue \
                     settings, and `elbow status`";
-        Self {
-            warning: true,
-            ..Self::normal("NoResult", text)
-        }
+        Self::warning("NoResult", text)
     }
 
     pub fn unwritable(reason: &str) -> Self {
         let text =
             format!("elbow's relay may not write to this object, and keeps trying: {reason:.800}");
-        Self {
-            warning: true,
-            ..Self::normal("WriteDenied", text)
-        }
+        Self::warning("WriteDenied", text)
     }
 
     pub fn update_denied(reason: &str) -> Self {
@@ -59,34 +60,22 @@ impl Notice {
             "an update to this Service was denied, so elbow set its finalizer through the status. \
              Your own edits may be denied too: {reason:.800}"
         );
-        Self {
-            warning: true,
-            ..Self::normal("UpdateDenied", text)
-        }
+        Self::warning("UpdateDenied", text)
     }
 
     /// For a Service that has been told that it is unhealthy.
     pub fn recovery(report: &Report) -> Option<Self> {
-        let health = report
-            .health
-            .as_ref()
-            .filter(|health| health.state == Flow::Healthy)?;
-        Some(Self::normal("HealthyLoadBalancer", &health.message))
+        let health = report.health.as_ref()?;
+        (health.state == Flow::Healthy)
+            .then(|| Self::normal("HealthyLoadBalancer", &health.message))
     }
 
     pub fn of(report: &Report, deleting: bool) -> Vec<Self> {
         let waiting = report.outcome == Outcome::Waiting;
+        let of_balancer = |failed| (failed, "LoadBalancerWarning", "WaitingForLoadBalancer");
         let (failed, warned, waits) = match report.kind {
-            Kind::Service if deleting => (
-                "DeleteLoadBalancerFailed",
-                "LoadBalancerWarning",
-                "WaitingForLoadBalancer",
-            ),
-            Kind::Service | Kind::Pods => (
-                "SyncLoadBalancerFailed",
-                "LoadBalancerWarning",
-                "WaitingForLoadBalancer",
-            ),
+            Kind::Service if deleting => of_balancer("DeleteLoadBalancerFailed"),
+            Kind::Service | Kind::Pods => of_balancer("SyncLoadBalancerFailed"),
             Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
             Kind::Node | Kind::Snapshot | Kind::Digest | Kind::ApiLoadBalancer => {
                 return Vec::new();
@@ -102,29 +91,16 @@ impl Notice {
             }
             _ => None,
         };
-        let detail = |message: &Message| {
-            let (warning, reason) = match message.severity {
-                Severity::Error => (true, failed),
-                Severity::Warning => (true, if waiting { waits } else { warned }),
-                Severity::Info => (false, "Note"),
-            };
-            Self {
-                warning,
-                reason,
-                text: message.to_string(),
-            }
+        let detail = |message: &Message| match message.severity {
+            Severity::Error => Self::warning(failed, message.to_string()),
+            Severity::Warning if waiting => Self::warning(waits, message.to_string()),
+            Severity::Warning => Self::warning(warned, message.to_string()),
+            Severity::Info => Self::normal("Note", message.to_string()),
         };
-        let illness = report
-            .health
-            .as_ref()
-            .filter(|health| health.state == Flow::Unhealthy);
-        let illness = illness.map(|health| Self {
-            warning: true,
-            ..Self::normal("UnhealthyLoadBalancer", &health.message)
-        });
-        let step = report
-            .replacement
-            .as_ref()
+        let illness = (report.health.as_ref())
+            .filter(|health| health.state == Flow::Unhealthy)
+            .map(|health| Self::warning("UnhealthyLoadBalancer", &health.message));
+        let step = (report.replacement.as_ref())
             .map(|step| Self::normal("ReplacingLoadBalancer", &step.message));
         headline
             .into_iter()
@@ -145,11 +121,8 @@ pub struct EventCache {
 impl EventCache {
     /// The warning for a denied write, unless the object has one that is still shown.
     pub fn denial(&mut self, uid: &Uid, reason: &str, now: Instant) -> Option<Notice> {
-        if self
-            .denials
-            .get(uid)
-            .is_some_and(|&time| now < time + REPEAT_AFTER)
-        {
+        let last = self.denials.get(uid);
+        if last.is_some_and(|&time| now < time + REPEAT_AFTER) {
             return None;
         }
         self.denials.insert(uid.clone(), now);

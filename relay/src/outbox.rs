@@ -92,22 +92,15 @@ mod tests {
             (Urgency::Change, "b", "b2"),
             (Urgency::Resend, "b", "b2"),
         ] {
-            let about = About::Object(uid.into());
-            outbox.push(
-                urgency,
-                Outgoing {
-                    topic: SERVICE_CHANGED,
-                    about,
-                    name: uid.into(),
-                    detail: detail.into(),
-                },
-            );
+            let event = Outgoing {
+                topic: SERVICE_CHANGED,
+                about: About::Object(uid.into()),
+                name: uid.into(),
+                detail: detail.into(),
+            };
+            outbox.push(urgency, event);
         }
-        let details: Vec<_> = outbox
-            .take()
-            .into_iter()
-            .map(|event| event.detail)
-            .collect();
+        let details = Vec::from_iter(outbox.take().into_iter().map(|event| event.detail));
         assert_eq!(details, ["b2", "c1", "a1"]);
         assert!(outbox.take().is_empty());
     }

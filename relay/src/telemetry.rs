@@ -50,32 +50,21 @@ impl Telemetry {
     fn metrics(&self) -> String {
         let mut registry = Registry::with_prefix("elbow_relay");
         registry.register("leader", "Whether this replica leads", self.leader.clone());
-        registry.register(
-            "unanswered",
-            "Events that have had no result yet",
-            self.unanswered.clone(),
-        );
-        registry.register(
-            "listings",
-            "Listings of the whole cluster",
-            self.listings.clone(),
-        );
-        registry.register(
-            "published",
-            "Events that the bus accepted",
-            self.published.clone(),
-        );
-        registry.register(
-            "resent",
-            "Events sent again for want of a result",
-            self.resent.clone(),
-        );
-        registry.register("results", "Results received", self.results.clone());
-        registry.register(
-            "errors",
-            "Failed calls to AWS or Kubernetes",
-            self.errors.clone(),
-        );
+        let help = "Events that have had no result yet";
+        registry.register("unanswered", help, self.unanswered.clone());
+        for (name, counter, help) in [
+            ("listings", &self.listings, "Listings of the whole cluster"),
+            ("published", &self.published, "Events that the bus accepted"),
+            (
+                "resent",
+                &self.resent,
+                "Events sent again for want of a result",
+            ),
+            ("results", &self.results, "Results received"),
+            ("errors", &self.errors, "Failed calls to AWS or Kubernetes"),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
         let mut text = String::new();
         encode(&mut text, &registry)
             .map(|()| text)
@@ -85,15 +74,10 @@ impl Telemetry {
     pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
         const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
         let (ready, refused, all) = (self.ready.clone(), self.refused.clone(), self.clone());
+        let unready = StatusCode::SERVICE_UNAVAILABLE;
         let readiness = async move || match (ready.get(), refused.get()) {
-            (_, 1) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "AWS keeps refusing the relay's calls\n",
-            ),
-            (0, _) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "cannot read the Lease, or list the cluster\n",
-            ),
+            (_, 1) => (unready, "AWS keeps refusing the relay's calls\n"),
+            (0, _) => (unready, "cannot read the Lease, or list the cluster\n"),
             _ => (StatusCode::OK, "ok\n"),
         };
         let router = Router::new()

@@ -51,45 +51,27 @@ pub fn all() -> Entries {
     let gauges = "StuckKeys HeldRemovals UnhealthyBalancers OutOfBounds RelayMismatch Orphans";
     let writes = "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, key, cause, action | sort @timestamp desc | limit 100";
     let writes = json!({"title": "Latest writes", "region": "${AWS::Region}", "view": "table", "query": writes});
+    let alarms = json!({"title": "Alarms", "alarms": alarms});
+    let calls = of_cluster("Reads Writes Throttles");
+    let undone = of_cluster("Deferrals Refusals Failures Malformed");
+    let silence = of_cluster("RelaySilenceSeconds");
+    let untaken = of_queues("ApproximateNumberOfMessagesVisible");
+    let throttles = of_functions("Throttles");
     let widgets = [
-        widget(
-            "alarm",
-            [24, 3],
-            json!({"title": "Alarms", "alarms": alarms}),
-        ),
-        graph(
-            8,
-            "Calls to EC2 and ELB",
-            "Sum",
-            of_cluster("Reads Writes Throttles"),
-        ),
-        graph(
-            8,
-            "Events not carried out",
-            "Sum",
-            of_cluster("Deferrals Refusals Failures Malformed"),
-        ),
+        widget("alarm", [24, 3], alarms),
+        graph(8, "Calls to EC2 and ELB", "Sum", calls),
+        graph(8, "Events not carried out", "Sum", undone),
         graph(8, "Needing attention", "Maximum", of_cluster(gauges)),
-        graph(
-            8,
-            "Seconds since the relay was heard",
-            "Maximum",
-            of_cluster("RelaySilenceSeconds"),
-        ),
+        graph(8, "Seconds since the relay was heard", "Maximum", silence),
         graph(8, "Oldest message, in seconds", "Maximum", ages),
         graph(8, "Crashes and timeouts", "Sum", of_functions("Errors")),
         graph(
             12,
             "Messages that no function has taken",
             "Minimum",
-            of_queues("ApproximateNumberOfMessagesVisible"),
+            untaken,
         ),
-        graph(
-            12,
-            "Invocations that Lambda throttled",
-            "Sum",
-            of_functions("Throttles"),
-        ),
+        graph(12, "Invocations that Lambda throttled", "Sum", throttles),
         graph_of_alarm("Sweeps", "MissingSweepAlarm"),
         graph_of_alarm("Events that EventBridge dropped", "FailedDeliveryAlarm"),
         widget("log", [24, 8], writes),
@@ -98,10 +80,6 @@ pub fn all() -> Entries {
         "DashboardName": "${AWS::StackName}-${AWS::Region}",
         "DashboardBody": as_text(&json!({"widgets": widgets})),
     });
-    vec![resource(
-        "Dashboard",
-        "AWS::CloudWatch::Dashboard",
-        None,
-        properties,
-    )]
+    let kind = "AWS::CloudWatch::Dashboard";
+    vec![resource("Dashboard", kind, None, properties)]
 }

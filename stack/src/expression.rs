@@ -39,15 +39,10 @@ pub fn resource(
 fn derived() -> [(&'static str, Value); 2] {
     let name = |parameter| json!({"Ref": parameter});
     let tables = json!({"Fn::Split": [",", name("RouteTableIds")]});
+    let (given, own) = (name("ExternalClusterName"), name("ClusterName"));
+    let cluster = either("NamingExternalCluster", given, own);
     [
-        (
-            "ExternalCluster",
-            either(
-                "NamingExternalCluster",
-                name("ExternalClusterName"),
-                name("ClusterName"),
-            ),
-        ),
+        ("ExternalCluster", cluster),
         // Between quotes in JSON text, this becomes one item for each table.
         ("NamedTables", json!({"Fn::Join": ["\",\"", tables]})),
     ]

@@ -34,14 +34,10 @@ pub fn shared() -> Entries {
         "DeletionProtectionEnabled": "${ProtectTable}",
     });
     let logs = json!({"LogGroupName": "/elbow/${AWS::StackName}", "RetentionInDays": "${LogRetentionDays}"});
+    let bus = json!({"Name": "${AWS::StackName}"});
     vec![
         resource("Table", "AWS::DynamoDB::Table", None, table),
-        resource(
-            "EventBus",
-            "AWS::Events::EventBus",
-            None,
-            json!({"Name": "${AWS::StackName}"}),
-        ),
+        resource("EventBus", "AWS::Events::EventBus", None, bus),
         resource("Logs", "AWS::Logs::LogGroup", None, logs),
     ]
 }
@@ -98,10 +94,8 @@ fn lambda(function: Function) -> (String, Value) {
         let url = further
             .condition
             .map_or(url.as_str().into(), |condition| either(condition, url, ""));
-        variables.push((
-            format!("ELBOW_{}_QUEUE_URL", further.name.to_uppercase()),
-            url,
-        ));
+        let name = format!("ELBOW_{}_QUEUE_URL", further.name.to_uppercase());
+        variables.push((name, url));
     }
     let source = json!({
         "Queue": arn(&queue),
@@ -134,28 +128,19 @@ fn mapping(queue: &Queue) -> (String, Value) {
         "FunctionResponseTypes": ["ReportBatchItemFailures"],
         "ScalingConfig": {"MaximumConcurrency": "${MaximumConcurrency}"},
     });
-    resource(
-        &(queue.id() + "Mapping"),
-        "AWS::Lambda::EventSourceMapping",
-        queue.condition,
-        properties,
-    )
+    let (id, kind) = (queue.id() + "Mapping", "AWS::Lambda::EventSourceMapping");
+    resource(&id, kind, queue.condition, properties)
 }
 
 /// A role's own policy holds only reads. Every write to EC2, ELB and Auto Scaling is in a managed
 /// policy, and none of those exists in observe mode.
 fn role(function: Function) -> (String, Value) {
-    let queues = Vec::from_iter(
-        [Queue::of(function)]
-            .into_iter()
-            .chain(further_queues(function)),
-    );
+    let mut queues = vec![Queue::of(function)];
+    queues.extend(further_queues(function));
     let on_its_queues = |statement: Statement| statement.on_each(queues.iter().map(Queue::arn));
+    let polling = "sqs:DeleteMessage sqs:GetQueueAttributes sqs:ReceiveMessage";
     let statements = [
-        on_its_queues(allow(
-            "CalledByLambdaToPoll",
-            "sqs:DeleteMessage sqs:GetQueueAttributes sqs:ReceiveMessage",
-        )),
+        on_its_queues(allow("CalledByLambdaToPoll", polling)),
         on_its_queues(allow("", "sqs:ChangeMessageVisibility")),
         reads(function),
     ];
@@ -166,12 +151,8 @@ fn role(function: Function) -> (String, Value) {
         "ManagedPolicyArns": policies::of(function),
         "Policies": [{"PolicyName": "read", "PolicyDocument": document(&statements)}],
     });
-    resource(
-        &(stem(function) + "Role"),
-        "AWS::IAM::Role",
-        None,
-        properties,
-    )
+    let id = stem(function) + "Role";
+    resource(&id, "AWS::IAM::Role", None, properties)
 }
 
 fn reads(function: Function) -> Statement {

@@ -87,11 +87,8 @@ pub fn all() -> Entries {
     let for_dead_letters =
         json!({"SqsManagedSseEnabled": true, "MessageRetentionPeriod": 14 * 86_400});
 
-    let mut entries = Vec::from_iter(
-        Queue::every()
-            .iter()
-            .map(|own| queue(&own.id(), own.condition, for_work.clone())),
-    );
+    let of_function = |own: &Queue| queue(&own.id(), own.condition, for_work.clone());
+    let mut entries = Vec::from_iter(Queue::every().iter().map(of_function));
     entries.extend([
         queue(STATUS, None, for_results),
         queue("DeadLetterQueue", None, for_dead_letters),
@@ -117,12 +114,8 @@ fn policies(queues: Vec<Queue>) -> Entries {
     for queue in others {
         let (id, ids) = (queue.id(), [queue.id()]);
         let statements = [admit_rules(&ids).on(&arn(&id)), keep_for_reader(&queue)];
-        entries.push(policy(
-            &format!("{id}Policy"),
-            queue.condition,
-            &ids,
-            &statements,
-        ));
+        let name = format!("{id}Policy");
+        entries.push(policy(&name, queue.condition, &ids, &statements));
     }
     let operators_only = [refuse_others("DeadLetterQueue", split("${OperatorArns}"))];
     entries.push(policy(
@@ -147,11 +140,8 @@ fn policy(
 
 fn admit_rules(queues: &[String]) -> Statement {
     let mut rules = routing::rules();
-    rules.retain(|rule| {
-        rule.targets
-            .iter()
-            .any(|name| queues.contains(&(stem(name) + "Queue")))
-    });
+    let is_listed = |name: &String| queues.contains(&(stem(name) + "Queue"));
+    rules.retain(|rule| rule.targets.iter().any(is_listed));
     let arns = Value::from_iter(rules.iter().map(|rule| arn(&rule.id())));
     allow("", "sqs:SendMessage")
         .by(json!({"Service": "events.amazonaws.com"}))
@@ -173,11 +163,8 @@ fn refuse_others(queue: &str, readers: Value) -> Statement {
 }
 
 fn or_operators(readers: &str, alone: Value) -> Value {
-    either(
-        "NamingOperators",
-        split(&format!("{readers},${{OperatorArns}}")),
-        alone,
-    )
+    let together = split(&format!("{readers},${{OperatorArns}}"));
+    either("NamingOperators", together, alone)
 }
 
 fn split(list: &str) -> Value {

@@ -78,10 +78,8 @@ fn pattern(topics: &[Topic]) -> Value {
 }
 
 pub fn rules() -> Vec<Rule> {
-    let (pods, notices) = (
-        Queue::of_pods(),
-        [event::SPOT_WARNING, event::TERMINATE_HOOK],
-    );
+    let pods = Queue::of_pods();
+    let notices = [event::SPOT_WARNING, event::TERMINATE_HOOK];
     let others = [
         Rule::on_own_bus("result", "status", &[event::RECONCILE_RESULT]),
         Rule::on_default_bus(
@@ -96,11 +94,8 @@ pub fn rules() -> Vec<Rule> {
             ..Rule::on_own_bus(&pods.name, &pods.name, &[event::PODS_CHANGED])
         },
     ];
-    Function::ALL
-        .into_iter()
-        .map(Rule::of)
-        .chain(others)
-        .collect()
+    let own = Function::ALL.into_iter().map(Rule::of);
+    own.chain(others).collect()
 }
 
 pub fn all() -> Entries {

@@ -79,6 +79,10 @@ impl Statement {
         self
     }
 
+    pub fn when_equal(self, key: &str, value: impl Into<Value>) -> Self {
+        self.when("StringEquals", key, value)
+    }
+
     pub fn when_set(self, key: &str) -> Self {
         self.when("Null", key, "false")
     }
@@ -101,11 +105,7 @@ impl Statement {
         };
         [
             self.when_set(&format!("aws:ResourceTag/{CLUSTER_TAG}")),
-            legacy.when(
-                "StringEquals",
-                "aws:ResourceTag/KubernetesCluster",
-                "${ClusterName}",
-            ),
+            legacy.when_equal("aws:ResourceTag/KubernetesCluster", "${ClusterName}"),
         ]
     }
 
@@ -121,30 +121,18 @@ impl Statement {
         };
         let of_operator = |operator| {
             let tests = self.tests.iter().filter(|(own, ..)| *own == operator);
-            (
-                operator,
-                Value::from_iter(tests.map(|(_, key, value)| (key.clone(), value.clone()))),
-            )
+            let pairs = tests.map(|(_, key, value)| (key.clone(), value.clone()));
+            (operator, Value::from_iter(pairs))
         };
-        let tests = Value::from_iter(
-            self.tests
-                .iter()
-                .map(|(operator, ..)| of_operator(*operator)),
-        );
+        let operators = self.tests.iter().map(|(operator, ..)| *operator);
+        let tests = (!self.tests.is_empty()).then(|| Value::from_iter(operators.map(of_operator)));
         let fields = [
             ("Sid", self.sid.clone().into()),
             ("Effect", self.effect.into()),
             ("Principal", self.principal.clone()),
             ("Action", one_or_all(&self.actions)),
             ("Resource", one_or_all(&self.resources)),
-            (
-                "Condition",
-                if self.tests.is_empty() {
-                    Value::Null
-                } else {
-                    tests
-                },
-            ),
+            ("Condition", tests.unwrap_or(Value::Null)),
         ];
         let given = fields.into_iter().filter(|(_, value)| !value.is_null());
         only_if(self.condition, Value::from_iter(given))

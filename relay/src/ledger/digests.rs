@@ -54,10 +54,8 @@ impl Ledger<'_> {
             return false;
         }
         let versions = self.objects.iter().map(|(uid, tracked)| {
-            (
-                uid.clone(),
-                tracked.live.version().filter(|_| !tracked.gone),
-            )
+            let version = tracked.live.version().filter(|_| !tracked.gone);
+            (uid.clone(), version)
         });
         self.digesting = Digesting::Listing(versions.collect());
         true
@@ -94,20 +92,13 @@ impl Ledger<'_> {
 
         let (mut versions, mut in_flux) = (Vec::new(), BTreeSet::new());
         for (uid, tracked) in present() {
-            match tracked
-                .published
-                .as_ref()
-                .map(|(version, _)| version.parse())
-            {
+            match tracked.published_version().map(str::parse) {
                 Some(Ok(resource_version)) => {
-                    let epoch = self.epoch;
-                    versions.push((
-                        uid,
-                        Version {
-                            epoch,
-                            resource_version,
-                        },
-                    ));
+                    let version = Version {
+                        epoch: self.epoch,
+                        resource_version,
+                    };
+                    versions.push((uid, version));
                 }
                 _ => in_flux.extend([bucket_of(uid)]),
             }
@@ -171,10 +162,8 @@ impl Ledger<'_> {
         for message in &report.messages {
             tracing::warn!("digest: {message}");
         }
-        let differs = report
-            .differing
-            .iter()
-            .any(|bucket| !in_flux.contains(bucket));
+        let mut differing = report.differing.iter();
+        let differs = differing.any(|bucket| !in_flux.contains(bucket));
         self.digesting = Digesting::Idle;
         if differs || report.outcome != Outcome::Ready {
             self.request_full_listing("the stack's table does not match the cluster");

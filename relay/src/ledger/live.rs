@@ -5,7 +5,7 @@ use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::node::Node;
-use elbow_core::input::service::{Claim, EXTERNAL_FINALIZER, FINALIZER, Ingress, Service};
+use elbow_core::input::service::{Claim, EXTERNAL_FINALIZER, FINALIZER, Service};
 use elbow_core::model::health::Flow;
 
 #[derive(Clone, Debug)]
@@ -184,14 +184,8 @@ impl Live {
                 finalizers,
                 health,
             } => {
-                let hostname = |ingress: &Ingress| ingress.hostname.clone();
-                let shown: Vec<_> = service
-                    .status
-                    .load_balancer
-                    .ingress
-                    .iter()
-                    .map(hostname)
-                    .collect();
+                let ingress = service.status.load_balancer.ingress.iter();
+                let shown: Vec<_> = ingress.map(|entry| entry.hostname.clone()).collect();
                 let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
                 let latest = report.health.clone().map(|health| Condition {
                     state: health.state,
@@ -236,9 +230,8 @@ impl Live {
                 }
                 // Only a route that is known to be missing takes a Node out of service.
                 Outcome::Refused => {
-                    let message = report
-                        .messages
-                        .first()
+                    let first = report.messages.first();
+                    let message = first
                         .map(|message| message.text.clone())
                         .unwrap_or_default();
                     (*unavailable != Some((true, message.clone()))).then_some(Write::Network {

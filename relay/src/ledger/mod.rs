@@ -97,6 +97,12 @@ struct Tracked {
     denied_once: bool,
 }
 
+impl Tracked {
+    fn published_version(&self) -> Option<&str> {
+        self.published.as_ref().map(|(version, _)| version.as_str())
+    }
+}
+
 pub struct Ledger<'a> {
     policy: Policy<'a>,
     memory: &'a mut Memory,
@@ -134,13 +140,9 @@ impl<'a> Ledger<'a> {
 
     /// How many events have had no result, or cannot even be sent yet.
     pub fn unanswered(&self) -> usize {
-        self.pending.len()
-            + usize::from(self.awaits_digest())
-            + self
-                .objects
-                .values()
-                .filter(|tracked| tracked.published.is_none())
-                .count()
+        let objects = self.objects.values();
+        let unsent = objects.filter(|tracked| tracked.published.is_none());
+        self.pending.len() + usize::from(self.awaits_digest()) + unsent.count()
     }
 
     pub fn saw(&mut self, live: Live, gone: bool, now: Instant) {
@@ -150,12 +152,10 @@ impl<'a> Ledger<'a> {
             // The answer to a patch can overtake the watch.
             Some(tracked) if tracked.gone || (live.is_older_than(&tracked.live) && !gone) => return,
             Some(tracked) => {
-                let live = if live.is_older_than(&tracked.live) {
-                    tracked.live.clone()
-                } else {
-                    live
-                };
-                (tracked.live, tracked.gone, tracked.retry_at) = (live, gone, None);
+                if !live.is_older_than(&tracked.live) {
+                    tracked.live = live;
+                }
+                (tracked.gone, tracked.retry_at) = (gone, None);
             }
             None if gone || !live.matters(self.policy.remit) => return,
             None => {
@@ -202,15 +202,10 @@ impl<'a> Ledger<'a> {
     /// It names even a Service that still waits for its finalizer: leaving it out would say that it
     /// is gone.
     fn send_snapshot(&mut self, now: Instant) {
-        self.memory
-            .events
-            .retain(|uid| self.objects.contains_key(uid));
-        self.memory
-            .denied
-            .retain(|uid, _| self.objects.contains_key(uid));
-        self.memory
-            .taken_over
-            .retain(|uid| self.objects.contains_key(uid));
+        let exists = |uid: &Uid| self.objects.contains_key(uid);
+        self.memory.events.retain(exists);
+        self.memory.denied.retain(|uid, _| exists(uid));
+        self.memory.taken_over.retain(exists);
         let present: Vec<_> = self
             .objects
             .values()
@@ -226,9 +221,8 @@ impl<'a> Ledger<'a> {
             let entry = |tracked: &&Tracked| Listed {
                 uid: tracked.live.uid().clone(),
                 resource_version: tracked
-                    .published
-                    .as_ref()
-                    .map_or(tracked.live.resource_version(), |(version, _)| version)
+                    .published_version()
+                    .unwrap_or(tracked.live.resource_version())
                     .into(),
             };
             let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) = chunk
@@ -275,19 +269,15 @@ impl<'a> Ledger<'a> {
             }
             self.snapshot_answered = self.snapshot_answered.max(Some(report.time));
             self.pending.remove(&key);
-            return report
-                .messages
-                .iter()
-                .for_each(|message| tracing::warn!("snapshot: {message}"));
+            for message in &report.messages {
+                tracing::warn!("snapshot: {message}");
+            }
+            return;
         }
         let Some(tracked) = self.objects.get_mut(&report.uid) else {
             return;
         };
-        if tracked
-            .published
-            .as_ref()
-            .is_none_or(|(version, _)| *version != report.resource_version)
-        {
+        if tracked.published_version() != Some(report.resource_version.as_str()) {
             return;
         }
         self.pending.remove(&key);
@@ -302,18 +292,12 @@ impl<'a> Ledger<'a> {
             if self.policy.enforcing && !routine {
                 let recovery =
                     Notice::recovery(&report).filter(|_| tracked.live.is_shown_unhealthy());
-                let mut notices = self.memory.events.filter(
-                    &report.uid,
-                    &tracked.live.substance(),
-                    Notice::of(&report, deleting),
-                    now,
-                );
-                notices.extend(recovery);
-                self.effects.extend(
-                    notices
-                        .into_iter()
-                        .map(|notice| Effect::Tell(tracked.live.clone(), notice)),
-                );
+                let (edit, notices) = (tracked.live.substance(), Notice::of(&report, deleting));
+                let news = self.memory.events.filter(&report.uid, &edit, notices, now);
+                for notice in news.into_iter().chain(recovery) {
+                    self.effects
+                        .push(Effect::Tell(tracked.live.clone(), notice));
+                }
             }
             tracked.last = Some(report.clone().into());
             tracked.unwritten = Some(report);
@@ -326,10 +310,8 @@ impl<'a> Ledger<'a> {
             return;
         };
         tracked.writing = false;
-        let denied_before = std::mem::replace(
-            &mut tracked.denied_once,
-            matches!(written, Written::Denied(_)),
-        );
+        let denied_before = tracked.denied_once;
+        tracked.denied_once = matches!(written, Written::Denied(_));
         match written {
             Written::Done(live) => {
                 if tracked.is_taking_over && live.takeover(self.policy.remit).is_none() {
@@ -350,12 +332,10 @@ impl<'a> Ledger<'a> {
             }
             Written::Denied(reason) if denied_before => {
                 tracked.retry_at = Some(now + RETRY_DENIED_WRITE_AFTER);
-                let notices = self.memory.events.denial(uid, &reason, now);
-                self.effects.extend(
-                    notices
-                        .into_iter()
-                        .map(|notice| Effect::Tell(tracked.live.clone(), notice)),
-                );
+                if let Some(notice) = self.memory.events.denial(uid, &reason, now) {
+                    self.effects
+                        .push(Effect::Tell(tracked.live.clone(), notice));
+                }
                 self.memory.denied.insert(uid.clone(), reason);
             }
             Written::Denied(_) | Written::Failed => {
@@ -369,10 +349,8 @@ impl<'a> Ledger<'a> {
     pub fn tick(&mut self, now: Instant) -> Vec<String> {
         self.time_out_digest(now);
         let due = self.objects.iter_mut().filter_map(|(uid, tracked)| {
-            tracked
-                .retry_at
-                .take_if(|time| *time <= now)
-                .map(|_| uid.clone())
+            tracked.retry_at.take_if(|time| *time <= now)?;
+            Some(uid.clone())
         });
         for uid in due.collect::<Vec<_>>() {
             self.advance(&uid, now);
@@ -384,21 +362,17 @@ impl<'a> Ledger<'a> {
             }
             (pending.sent, pending.resends) = (now, pending.resends + 1);
             resent.extend(pending.events.first().map(|event| event.name.clone()));
-            self.effects.extend(
-                pending
-                    .events
-                    .iter()
-                    .map(|event| Effect::Publish(Urgency::Resend, event.clone())),
-            );
+            let resend = |event: &Outgoing| Effect::Publish(Urgency::Resend, event.clone());
+            self.effects.extend(pending.events.iter().map(resend));
             let first_time =
                 *kind == Kind::Service && pending.resends == 1 && self.policy.enforcing;
-            let service = self
-                .objects
-                .get(uid)
-                .filter(|tracked| first_time && !tracked.gone);
-            self.effects.extend(
-                service.map(|tracked| Effect::Tell(tracked.live.clone(), Notice::unanswered())),
-            );
+            if first_time
+                && let Some(tracked) = self.objects.get(uid)
+                && !tracked.gone
+            {
+                self.effects
+                    .push(Effect::Tell(tracked.live.clone(), Notice::unanswered()));
+            }
         }
         resent
     }
@@ -423,11 +397,7 @@ impl<'a> Ledger<'a> {
             .filter(|_| matches!(tracked.live, Live::Service { .. }));
         let substance = Digest::of(&(tracked.live.substance(), tracked.gone, denial.is_some()));
         let mut events = Vec::new();
-        if tracked
-            .published
-            .as_ref()
-            .is_none_or(|(_, published)| *published != substance)
-        {
+        if tracked.published.as_ref().map(|(_, digest)| digest) != Some(&substance) {
             // No earlier result applies to what the object has become.
             (tracked.answered, tracked.unwritten, tracked.is_served) = (0, None, false);
             tracked.last = None;
@@ -439,17 +409,16 @@ impl<'a> Ledger<'a> {
             if protection.is_none() || denial.is_some() {
                 tracked.published = Some((tracked.live.resource_version().into(), substance));
                 events = changes(&tracked.live, change, denial, self.epoch);
-                let claim = tracked
-                    .live
-                    .claim(remit)
-                    .filter(|claim| !matches!(claim, Claim::Elsewhere(_)));
-                let started = claim
-                    .filter(|_| {
-                        enforcing && self.listed_at.is_some() && !tracked.gone && denial.is_none()
-                    })
-                    .map(|claim| Notice::started(claim == Claim::Unwanted));
-                self.effects
-                    .extend(started.map(|notice| Effect::Tell(tracked.live.clone(), notice)));
+                let is_news =
+                    enforcing && self.listed_at.is_some() && !tracked.gone && denial.is_none();
+                if is_news
+                    && let Some(claim) = tracked.live.claim(remit)
+                    && !matches!(claim, Claim::Elsewhere(_))
+                {
+                    let notice = Notice::started(claim == Claim::Unwanted);
+                    self.effects
+                        .push(Effect::Tell(tracked.live.clone(), notice));
+                }
             } else {
                 self.pending.remove(&(Kind::Service, uid.clone()));
             }
@@ -486,19 +455,14 @@ impl<'a> Ledger<'a> {
         } else {
             Urgency::Listing
         };
-        self.effects.extend(
-            events
-                .iter()
-                .map(|event| Effect::Publish(urgency, event.clone())),
-        );
-        self.pending.insert(
-            key,
-            Pending {
-                events,
-                sent: now,
-                resends: 0,
-            },
-        );
+        let publish = |event: &Outgoing| Effect::Publish(urgency, event.clone());
+        self.effects.extend(events.iter().map(publish));
+        let pending = Pending {
+            events,
+            sent: now,
+            resends: 0,
+        };
+        self.pending.insert(key, pending);
     }
 }
 
@@ -521,17 +485,12 @@ fn changes(
                 unwritable: denial.cloned(),
                 ..Service::clone(service)
             };
-            vec![(
-                Kind::Service,
-                outgoing(
-                    event::SERVICE_CHANGED,
-                    json(&Watch {
-                        change,
-                        object,
-                        epoch,
-                    }),
-                ),
-            )]
+            let detail = json(&Watch {
+                change,
+                object,
+                epoch,
+            });
+            vec![(Kind::Service, outgoing(event::SERVICE_CHANGED, detail))]
         }
         Live::Node { node, .. } => {
             let detail = json(&Watch {

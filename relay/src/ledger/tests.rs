@@ -37,14 +37,15 @@ fn node(version: u64) -> Live {
 }
 
 fn result(resource_version: u64, time: Millis, outcome: Outcome, hostname: Option<&str>) -> Report {
+    let version = Version {
+        epoch: 7,
+        resource_version,
+    };
     let report = Report::new(
         Kind::Service,
         &"u1".into(),
         "shop/web",
-        Version {
-            epoch: 7,
-            resource_version,
-        },
+        version,
         time,
         outcome,
     );
@@ -73,24 +74,13 @@ fn the_finalizer_goes_on_first_and_the_status_write_publishes_nothing() {
         steps(&mut ledger),
         [format!(r#"Finalizers(["other", "{FINALIZER}"])"#)]
     );
-    ledger.written(
-        &"u1".into(),
-        Written::Done(service(2, "LoadBalancer", &["other", FINALIZER], None)),
-        now,
-    );
+    let patched = service(2, "LoadBalancer", &["other", FINALIZER], None);
+    ledger.written(&"u1".into(), Written::Done(patched), now);
     assert_eq!(steps(&mut ledger), ["Service Changed"]);
     ledger.answered(result(2, 1, Outcome::Ready, Some("lb")), now);
     assert_eq!(steps(&mut ledger), [r#"Hostname(Some("lb"))"#]);
-    ledger.written(
-        &"u1".into(),
-        Written::Done(service(
-            3,
-            "LoadBalancer",
-            &["other", FINALIZER],
-            Some("lb"),
-        )),
-        now,
-    );
+    let patched = service(3, "LoadBalancer", &["other", FINALIZER], Some("lb"));
+    ledger.written(&"u1".into(), Written::Done(patched), now);
     assert_eq!((steps(&mut ledger).len(), ledger.unanswered()), (0, 0));
 }
 
@@ -99,22 +89,15 @@ fn a_late_result_undoes_nothing() {
     let (mut memory, now) = (Memory::default(), Instant::now());
     let mut ledger = Ledger::new(POLICY, &mut memory, 7);
     ledger.saw(service(1, "ClusterIP", &[FINALIZER], None), false, now);
-    ledger.saw(
-        service(2, "LoadBalancer", &[FINALIZER], Some("new")),
-        false,
-        now,
-    );
+    let converted = service(2, "LoadBalancer", &[FINALIZER], Some("new"));
+    ledger.saw(converted, false, now);
     assert_eq!(steps(&mut ledger), ["Service Changed"; 2]);
     ledger.answered(result(1, 9, Outcome::Deleted, None), now);
     ledger.answered(result(2, 5, Outcome::Ready, Some("new")), now);
     ledger.answered(result(2, 4, Outcome::Ready, Some("old")), now);
-    ledger.answered(
-        Report {
-            epoch: 6,
-            ..result(2, 6, Outcome::Ready, Some("old"))
-        },
-        now,
-    );
+    let mut stale = result(2, 6, Outcome::Ready, Some("old"));
+    stale.epoch = 6;
+    ledger.answered(stale, now);
     assert_eq!(steps(&mut ledger), [""; 0]);
 }
 
@@ -125,13 +108,9 @@ fn a_heartbeat_publishes_nothing_and_silence_is_met_with_a_resend() {
     ledger.saw(node(1), false, now);
     ledger.saw(node(2), false, now);
     assert_eq!(steps(&mut ledger), ["Node Changed", "Route Needed"]);
-    ledger.answered(
-        Report {
-            kind: Kind::Node,
-            ..result(1, 1, Outcome::Ready, None)
-        },
-        now,
-    );
+    let mut for_node = result(1, 1, Outcome::Ready, None);
+    for_node.kind = Kind::Node;
+    ledger.answered(for_node, now);
     assert_eq!(ledger.tick(now + POLICY.resend_after / 2), [""; 0]);
     assert_eq!(ledger.tick(now + POLICY.resend_after), ["Node n"]);
     assert_eq!(steps(&mut ledger), ["Route Needed"]);
@@ -143,41 +122,26 @@ fn the_snapshot_names_a_service_that_has_no_finalizer_yet() {
     let mut ledger = Ledger::new(POLICY, &mut memory, 7);
     ledger.saw(service(1, "LoadBalancer", &[], None), false, now);
     ledger.listed(now);
-    let Some(Effect::Publish(
-        _,
-        Outgoing {
-            topic: event::CLUSTER_SNAPSHOT,
-            detail,
-            ..
-        },
-    )) = ledger.effects.pop()
-    else {
+    let Some(Effect::Publish(_, event)) = ledger.effects.pop() else {
         panic!("no snapshot")
     };
-    assert_eq!(
-        serde_json::from_str::<Snapshot>(&detail).unwrap().services[0].uid,
-        "u1".into()
-    );
+    assert_eq!(event.topic, event::CLUSTER_SNAPSHOT);
+    let snapshot: Snapshot = serde_json::from_str(&event.detail).unwrap();
+    assert_eq!(snapshot.services[0].uid, "u1".into());
 }
 
 #[test]
 fn observing_writes_nothing() {
     let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(
-        Policy {
-            enforcing: false,
-            ..POLICY
-        },
-        &mut memory,
-        7,
-    );
+    let observing = Policy {
+        enforcing: false,
+        ..POLICY
+    };
+    let mut ledger = Ledger::new(observing, &mut memory, 7);
     ledger.saw(service(1, "LoadBalancer", &[], None), false, now);
     ledger.answered(result(1, 1, Outcome::Ready, Some("lb")), now);
-    assert!(
-        matches!(ledger.effects.as_slice(), [Effect::Publish(..)]),
-        "{:?}",
-        ledger.effects
-    );
+    let effects = ledger.effects.as_slice();
+    assert!(matches!(effects, [Effect::Publish(..)]), "{effects:?}");
 }
 
 #[test]
@@ -188,11 +152,8 @@ fn a_service_that_cannot_be_patched_is_warned_and_reported_until_it_can() {
     ledger.saw(service(1, "LoadBalancer", &[], None), false, now);
     ledger.written(&uid, Written::Denied("frozen".into()), now);
     ledger.tick(now + RETRY_WRITE_AFTER);
-    assert!(
-        steps(&mut ledger)
-            .iter()
-            .all(|step| step.starts_with("Finalizers"))
-    );
+    let tries = steps(&mut ledger);
+    assert!(tries.iter().all(|step| step.starts_with("Finalizers")));
 
     ledger.written(&uid, Written::Denied("frozen".into()), now);
     let [Effect::Tell(_, notice), Effect::Publish(_, event)] = ledger.effects.as_slice() else {
@@ -200,11 +161,8 @@ fn a_service_that_cannot_be_patched_is_warned_and_reported_until_it_can() {
     };
     assert!(notice.warning && event.detail.contains(r#""unwritable":"frozen""#));
 
-    ledger.written(
-        &uid,
-        Written::Done(service(2, "LoadBalancer", &[FINALIZER], None)),
-        now,
-    );
+    let patched = service(2, "LoadBalancer", &[FINALIZER], None);
+    ledger.written(&uid, Written::Done(patched), now);
     let Some(Effect::Publish(_, event)) = ledger.effects.pop() else {
         panic!("nothing is sent")
     };
@@ -221,13 +179,9 @@ fn the_stack_gets_a_listing_if_it_asks_for_one_after_it_took_the_last() {
     };
     ledger.listed(now);
     ledger.answered(asking(10), now);
-    ledger.answered(
-        Report {
-            kind: Kind::Snapshot,
-            ..result(0, 20, Outcome::Ready, None)
-        },
-        now,
-    );
+    let mut taken = result(0, 20, Outcome::Ready, None);
+    taken.kind = Kind::Snapshot;
+    ledger.answered(taken, now);
     ledger.answered(asking(15), now);
     assert!(!ledger.is_forgotten);
     ledger.answered(asking(25), now);

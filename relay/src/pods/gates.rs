@@ -50,11 +50,8 @@ impl Gating {
         let has_waited = self
             .ready_since
             .is_some_and(|since| now >= since + PATIENCE);
-        let shut = match opinions
-            .iter()
-            .map(|opinion| opinion.verdict)
-            .collect::<Option<Vec<_>>>()
-        {
+        let verdicts = opinions.iter().map(|opinion| opinion.verdict);
+        let shut = match verdicts.collect::<Option<Vec<_>>>() {
             Some(verdicts) if !verdicts.is_empty() => {
                 verdicts.into_iter().flatten().next().cloned()
             }
@@ -79,12 +76,8 @@ impl Gating {
                 *gate == GATE || is_of_its_groups(gate) || (shut.is_none() && shown.is_none());
             is_ours && (shut.is_none() || **shown != shut)
         };
-        let gates: Vec<_> = self
-            .shut
-            .iter()
-            .filter(is_due)
-            .map(|(gate, _)| gate.clone())
-            .collect();
+        let due = self.shut.iter().filter(is_due);
+        let gates: Vec<_> = due.map(|(gate, _)| gate.clone()).collect();
         (!gates.is_empty() && self.quiet_until.is_none_or(|until| now >= until)).then(|| {
             GateWrite {
                 uid: uid.clone(),

@@ -81,16 +81,11 @@ impl Watcher for Pods<'_> {
     }
 
     async fn write(outlets: &Outlets<'_>, write: GateWrite) -> (Uid, bool) {
-        let (telemetry, pod) = (
-            outlets.telemetry,
-            format!("Pod {}/{}", write.namespace, write.name),
-        );
-        match timeout(
-            WRITE_TIMEOUT,
-            objects::write(outlets.client.clone(), &write),
-        )
-        .await
-        {
+        let telemetry = outlets.telemetry;
+        let pod = format!("Pod {}/{}", write.namespace, write.name);
+        let call = objects::write(outlets.client.clone(), &write);
+        let outcome = timeout(WRITE_TIMEOUT, call).await;
+        match outcome {
             Ok(Ok(())) => return (write.uid, true),
             Ok(Err(error)) if error.is_overtaken() => {}
             Ok(Err(error)) => telemetry.failed_for("set a readiness gate", &pod, &error),

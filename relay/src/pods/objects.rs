@@ -101,13 +101,8 @@ fn node(mut object: api::Node) -> Result<Object, Error> {
 
 fn slice(object: discovery::EndpointSlice) -> Object {
     let service = object.labels().get("kubernetes.io/service-name").cloned();
-    let (service, name) = (
-        (
-            object.namespace().unwrap_or_default(),
-            service.unwrap_or_default(),
-        ),
-        object.name_any(),
-    );
+    let namespace = object.namespace().unwrap_or_default();
+    let (service, name) = ((namespace, service.unwrap_or_default()), object.name_any());
     let port = |port: discovery::EndpointPort| {
         let number = port.port?.try_into().ok().filter(|&number| number > 0)?;
         Some((port.name.unwrap_or_default(), number))
@@ -128,13 +123,9 @@ fn slice(object: discovery::EndpointSlice) -> Object {
             terminating: conditions.terminating.unwrap_or(false),
         })
     };
+    let ports = object.ports.into_iter().flatten();
     let slice = Slice {
-        ports: object
-            .ports
-            .into_iter()
-            .flatten()
-            .filter_map(port)
-            .collect(),
+        ports: ports.filter_map(port).collect(),
         entries: object.endpoints.into_iter().filter_map(entry).collect(),
     };
     Object::Slice(service, name, slice)
@@ -154,10 +145,8 @@ fn pod(object: api::Pod) -> Object {
     let gates = gates
         .map(|gate| &gate.condition_type)
         .filter(|&name| name == GATE || name.starts_with(EXTERNAL_GATE));
-    let (has_gate, shut) = (
-        gates.clone().next().is_some(),
-        gates.filter(|name| !is_true(name)),
-    );
+    let has_gate = gates.clone().next().is_some();
+    let shut = gates.filter(|name| !is_true(name));
     let with_reason = |name: &String| {
         let reason = condition(name).map(|condition| Reason {
             code: condition.reason.clone().unwrap_or_default(),
@@ -191,12 +180,8 @@ pub async fn write(client: Client, write: &GateWrite) -> Result<(), Error> {
     let condition = |gate| json!({"type": gate, "status": status, "reason": reason.code, "message": reason.message, "lastTransitionTime": now});
     let conditions: Vec<_> = write.gates.iter().map(condition).collect();
     let patch = json!({"metadata": {"uid": write.uid}, "status": {"conditions": conditions}});
-    Api::<api::Pod>::namespaced(client, &write.namespace)
-        .patch_status(
-            &write.name,
-            &PatchParams::default(),
-            &Patch::Strategic(patch),
-        )
-        .await?;
+    let pods = Api::<api::Pod>::namespaced(client, &write.namespace);
+    let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
+    pods.patch_status(&write.name, &params, &patch).await?;
     Ok(())
 }

@@ -212,11 +212,8 @@ impl<'a> PodSets<'a> {
 
     /// A result for an earlier set counts too, since each verdict names its pod.
     pub fn answered(&mut self, report: Report, now: Instant) {
-        let Some(served) = self
-            .services
-            .values_mut()
-            .find(|served| *served.live.uid() == report.uid)
-        else {
+        let mut services = self.services.values_mut();
+        let Some(served) = services.find(|served| *served.live.uid() == report.uid) else {
             return;
         };
         if let Some(sent) = &mut served.sent {
@@ -226,17 +223,10 @@ impl<'a> PodSets<'a> {
         if report.time <= served.answered_at || !self.policy.enforcing {
             return;
         }
-        let notices = self.events.filter(
-            &report.uid,
-            &Digest::of(&()),
-            Notice::of(&report, false),
-            now,
-        );
-        self.effects.extend(
-            notices
-                .into_iter()
-                .map(|notice| Effect::Tell(served.live.clone(), notice)),
-        );
+        let (edit, notices) = (Digest::of(&()), Notice::of(&report, false));
+        for notice in self.events.filter(&report.uid, &edit, notices, now) {
+            self.effects.push(Effect::Tell(served.live.clone(), notice));
+        }
         let verdicts = report
             .gates
             .iter()
@@ -256,10 +246,8 @@ impl<'a> PodSets<'a> {
     pub fn tick(&mut self, epoch: Millis, now: Instant) {
         for name in std::mem::take(&mut self.outdated) {
             let set = self.set_of(&name);
-            if let Some(served) = self
-                .services
-                .get_mut(&name)
-                .filter(|served| served.set != set)
+            if let Some(served) = self.services.get_mut(&name)
+                && served.set != set
             {
                 served.unsent = Some((served.unsent.map_or(now, |(first, _)| first), now));
                 served.set = set;
@@ -272,20 +260,16 @@ impl<'a> PodSets<'a> {
     }
 
     fn set_of(&self, name: &ServiceName) -> Option<PodSet> {
-        let (served, slices) = (
-            self.services.get(name)?,
-            self.slices.get(name).filter(|slices| !slices.is_empty())?,
-        );
+        let served = self.services.get(name)?;
+        let slices = self.slices.get(name).filter(|slices| !slices.is_empty())?;
         let entries = slices
             .values()
             .flat_map(|slice| slice.entries.iter().map(|entry| (&slice.ports, entry)));
         let endpoints = entries
             .filter(|(_, entry)| entry.address.is_ipv6() == served.is_v6)
             .map(|(ports, entry)| {
-                let (pod, node) = (
-                    self.pods.get(&entry.pod),
-                    entry.node.as_deref().and_then(|name| self.nodes.get(name)),
-                );
+                let pod = self.pods.get(&entry.pod);
+                let node = entry.node.as_deref().and_then(|name| self.nodes.get(name));
                 Endpoint {
                     address: entry.address,
                     ports,
@@ -336,17 +320,17 @@ impl<'a> PodSets<'a> {
                 (None, Some(_)) => continue,
             };
             let is_the_same = |sent: &Sent| sent.change.epoch == epoch && sent.change.set == *set;
-            let change = served.sent.take().filter(is_the_same).map_or_else(
-                || {
+            let change = match served.sent.take().filter(is_the_same) {
+                Some(sent) => sent.change,
+                None => {
                     *self.sequence += 1;
                     PodsChange {
                         epoch,
                         sequence: *self.sequence,
                         set: set.clone(),
                     }
-                },
-                |sent| sent.change,
-            );
+                }
+            };
             let event = Outgoing {
                 topic: PODS_CHANGED,
                 about: About::Object(set.service.uid.clone()),
@@ -354,14 +338,12 @@ impl<'a> PodSets<'a> {
                 detail: json(&change),
             };
             self.effects.push(Effect::Publish(urgency, event));
-            (served.unsent, served.sent) = (
-                None,
-                Some(Sent {
-                    change,
-                    at: now,
-                    is_answered: false,
-                }),
-            );
+            served.unsent = None;
+            served.sent = Some(Sent {
+                change,
+                at: now,
+                is_answered: false,
+            });
         }
     }
 

@@ -37,13 +37,11 @@ impl<'a> Cluster<'a> {
             sets: Vec::new(),
             writes: Vec::new(),
         };
-        cluster.see(Object::Node(
-            "node".into(),
-            NodeState {
-                ready: Some(true),
-                instance: Some("i-1".into()),
-            },
-        ));
+        let state = NodeState {
+            ready: Some(true),
+            instance: Some("i-1".into()),
+        };
+        cluster.see(Object::Node("node".into(), state));
         for name in names {
             let annotations =
                 json!({"service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip"});
@@ -72,14 +70,12 @@ impl<'a> Cluster<'a> {
             shut: [(gate.into(), shown)].into(),
             ..Gating::default()
         };
-        self.see(Object::Pod(
-            "1".into(),
-            Pod {
-                containers_ready: true,
-                has_gate: true,
-                gating: Some(gating.into()),
-            },
-        ))
+        let pod = Pod {
+            containers_ready: true,
+            has_gate: true,
+            gating: Some(gating.into()),
+        };
+        self.see(Object::Pod("1".into(), pod))
     }
 
     fn wait(&mut self, millis: u64) -> &mut Self {
@@ -105,20 +101,14 @@ impl<'a> Cluster<'a> {
     }
 
     fn answer(&mut self, service: &str, time: u64, shut: Option<&str>) -> &mut Self {
+        let (uid, version) = (service.into(), Version::default());
         let report = Report {
             gates: vec![Gate {
                 shut: shut.map(|code| Reason::new(code, "")),
                 pods: vec!["1".into()],
             }],
             target_groups: vec![format!("group-of-{service}")],
-            ..Report::new(
-                Kind::Pods,
-                &service.into(),
-                service,
-                Version::default(),
-                time,
-                Outcome::Ready,
-            )
+            ..Report::new(Kind::Pods, &uid, service, version, time, Outcome::Ready)
         };
         self.pod_sets.answered(report, self.now);
         self.wait(50)
@@ -138,11 +128,8 @@ fn slice(service: &str, pods: u8, ready: bool) -> Object {
         ports: [(String::new(), 8080)].into(),
         entries: (1..=pods).map(entry).collect(),
     };
-    Object::Slice(
-        ("shop".into(), service.into()),
-        format!("{service}-a"),
-        slice,
-    )
+    let owner = ("shop".into(), service.into());
+    Object::Slice(owner, format!("{service}-a"), slice)
 }
 
 #[test]
@@ -152,9 +139,8 @@ fn a_wave_of_pods_is_one_set() {
     for pods in 1..=25 {
         cluster.see(slice("web", pods, true)).wait(50);
     }
-    let sizes: Vec<_> = cluster
-        .wait(1000)
-        .sets
+    let sets = &cluster.wait(1000).sets;
+    let sizes: Vec<_> = sets
         .iter()
         .map(|change| change.set.pods().count())
         .collect();
@@ -166,13 +152,8 @@ fn other_services_pods_cost_no_event() {
     let mut sequence = 0;
     let mut cluster = Cluster::serving(&["web"], &mut sequence);
     cluster.see(slice("web", 1, true)).wait(1000).sets.clear();
-    assert!(
-        cluster
-            .see(slice("other", 9, true))
-            .wait(1000)
-            .sets
-            .is_empty()
-    );
+    cluster.see(slice("other", 9, true)).wait(1000);
+    assert!(cluster.sets.is_empty());
 }
 
 #[test]
@@ -182,13 +163,8 @@ fn a_service_that_has_lost_its_slices_is_not_said_to_have_no_pods() {
     cluster.see(slice("web", 2, true)).wait(1000).sets.clear();
     cluster.pod_sets.lost(slice("web", 2, true));
     assert!(cluster.wait(5000).sets.is_empty());
-    assert_eq!(
-        cluster.see(slice("web", 0, true)).wait(1000).sets[0]
-            .set
-            .pods()
-            .count(),
-        0
-    );
+    cluster.see(slice("web", 0, true)).wait(1000);
+    assert_eq!(cluster.sets[0].set.pods().count(), 0);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::classic::{Attributes, Observed};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
-use elbow_core::cloud::network::{ObservedListener, TargetGroup};
+use elbow_core::cloud::network::{self as nlb, ObservedListener, TargetGroup};
 use elbow_core::cloud::rules::PrefixList;
 use elbow_core::cloud::target::{BackendPool, PoolHealth};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
@@ -83,7 +83,7 @@ impl Cloud for Aws {
         Box::pin(classic::read::attributes(&self.classic, name)).await
     }
 
-    async fn network_balancers(&self, token: Token) -> Page<elbow_core::cloud::network::Observed> {
+    async fn network_balancers(&self, token: Token) -> Page<nlb::Observed> {
         Box::pin(network::read::balancers(&self.network, token)).await
     }
 
@@ -91,10 +91,7 @@ impl Cloud for Aws {
         Box::pin(network::read::tags(&self.network, arns)).await
     }
 
-    async fn network_attributes(
-        &self,
-        balancer: &Arn,
-    ) -> Reply<elbow_core::cloud::network::Attributes> {
+    async fn network_attributes(&self, balancer: &Arn) -> Reply<nlb::Attributes> {
         Box::pin(network::read::attributes(&self.network, balancer)).await
     }
 
@@ -110,10 +107,7 @@ impl Cloud for Aws {
         Box::pin(network::read::target_groups(&self.network, token)).await
     }
 
-    async fn target_group_attributes(
-        &self,
-        group: &Arn,
-    ) -> Reply<elbow_core::cloud::network::Attributes> {
+    async fn target_group_attributes(&self, group: &Arn) -> Reply<nlb::Attributes> {
         Box::pin(network::read::target_group_attributes(&self.network, group)).await
     }
 
@@ -160,46 +154,32 @@ impl Cloud for Aws {
                 rules,
             } => ec2::write::revoke(ec2, group, *direction, rules).boxed(),
             Action::Relabel { group, rules } => ec2::write::relabel(ec2, group, rules).boxed(),
-            Action::Tag {
-                resource: Resource::Group(group),
-                tags,
-            } => ec2::write::tag(ec2, group, tags).boxed(),
-            Action::Tag {
-                resource: Resource::Classic(name),
-                tags,
-            } => classic::write::tag(classic, name, tags).boxed(),
-            Action::Tag {
-                resource: Resource::Network(arn),
-                tags,
-            } => network::write::tag(network, arn, tags).boxed(),
-            Action::Untag {
-                resource: Resource::Group(group),
-                keys,
-            } => ec2::write::untag(ec2, group, keys).boxed(),
-            Action::Untag {
-                resource: Resource::Classic(name),
-                keys,
-            } => classic::write::untag(classic, name, keys).boxed(),
-            Action::Untag {
-                resource: Resource::Network(arn),
-                keys,
-            } => network::write::untag(network, arn, keys).boxed(),
-            Action::Register {
-                pool: BackendPool::Classic(name),
-                instances,
-            } => classic::write::register(classic, name, instances).boxed(),
-            Action::Register {
-                pool: BackendPool::Group(arn),
-                instances,
-            } => network::write::register(network, arn, instances).boxed(),
-            Action::Deregister {
-                pool: BackendPool::Classic(name),
-                instances,
-            } => classic::write::deregister(classic, name, instances).boxed(),
-            Action::Deregister {
-                pool: BackendPool::Group(arn),
-                instances,
-            } => network::write::deregister(network, arn, instances).boxed(),
+            Action::Tag { resource, tags } => match resource {
+                Resource::Group(group) => ec2::write::tag(ec2, group, tags).boxed(),
+                Resource::Classic(name) => classic::write::tag(classic, name, tags).boxed(),
+                Resource::Network(arn) => network::write::tag(network, arn, tags).boxed(),
+            },
+            Action::Untag { resource, keys } => match resource {
+                Resource::Group(group) => ec2::write::untag(ec2, group, keys).boxed(),
+                Resource::Classic(name) => classic::write::untag(classic, name, keys).boxed(),
+                Resource::Network(arn) => network::write::untag(network, arn, keys).boxed(),
+            },
+            Action::Register { pool, instances } => match pool {
+                BackendPool::Classic(name) => {
+                    classic::write::register(classic, name, instances).boxed()
+                }
+                BackendPool::Group(arn) => {
+                    network::write::register(network, arn, instances).boxed()
+                }
+            },
+            Action::Deregister { pool, instances } => match pool {
+                BackendPool::Classic(name) => {
+                    classic::write::deregister(classic, name, instances).boxed()
+                }
+                BackendPool::Group(arn) => {
+                    network::write::deregister(network, arn, instances).boxed()
+                }
+            },
             Action::RegisterPods(targets) => {
                 network::write::register_pods(network, targets).boxed()
             }

@@ -82,19 +82,12 @@ impl Bus for Aws {
                 .detail(detail)
                 .build()
         };
-        let reply = self
-            .events
-            .put_events()
-            .set_entries(Some(details.iter().map(entry).collect()))
-            .send()
-            .await
-            .or_fault()?;
+        let entries = details.iter().map(entry).collect();
+        let request = self.events.put_events().set_entries(Some(entries));
+        let reply = request.send().await.or_fault()?;
         // HTTP 200 can carry failed entries. Sending the others again is harmless.
-        match reply
-            .entries()
-            .iter()
-            .find_map(|entry| Some((entry.error_code()?, entry.error_message())))
-        {
+        let mut entries = reply.entries().iter();
+        match entries.find_map(|entry| Some((entry.error_code()?, entry.error_message()))) {
             Some((code, message)) => Err(ApiError {
                 code: code.into(),
                 message: message.unwrap_or_default().into(),
@@ -127,6 +120,11 @@ impl Clock for Aws {
 /// A field that AWS left out reads as empty.
 fn text(field: Option<&str>) -> String {
     field.unwrap_or_default().into()
+}
+
+/// Gives each of AWS's ids its type.
+fn ids<'a, T: From<&'a str>>(found: &'a [String]) -> Vec<T> {
+    found.iter().map(|id| T::from(id.as_str())).collect()
 }
 
 /// A number that AWS left out, or that is out of range, reads as zero.

@@ -80,15 +80,11 @@ impl Table for Aws {
 
     async fn query(&self, partition: &str, token: Token) -> Page<Item> {
         match &self.store {
-            Store::Memory(items) => Ok((
-                items
-                    .borrow()
-                    .values()
-                    .filter(|item| item.partition == partition)
-                    .cloned()
-                    .collect(),
-                None,
-            )),
+            Store::Memory(items) => {
+                let items = items.borrow();
+                let found = items.values().filter(|item| item.partition == partition);
+                Ok((found.cloned().collect(), None))
+            }
             Store::DynamoDb { client, name } => {
                 let request = (client.query().table_name(name).consistent_read(true))
                     .key_condition_expression("pk = :pk")

@@ -14,11 +14,7 @@ const GROUPS: &str = "ec2:security-group/*";
 /// with an account's first load balancer.
 pub fn create() -> Vec<Statement> {
     let tagged = |statement: Statement| {
-        statement.when(
-            "StringEquals",
-            &format!("aws:RequestTag/{CLUSTER_TAG}"),
-            "owned",
-        )
+        statement.when_equal(&format!("aws:RequestTag/{CLUSTER_TAG}"), "owned")
     };
     let creations = json!(["CreateListener", "CreateLoadBalancer", "CreateTargetGroup"]);
     let elb_role = "arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/elasticloadbalancing.amazonaws.com/*";
@@ -27,25 +23,15 @@ pub fn create() -> Vec<Statement> {
         allow("TagNewBalancers", "elb:AddTags")
             .on(BALANCERS)
             .on("elb:listener/net/*")
-            .when(
-                "StringEquals",
-                "elasticloadbalancing:CreateAction",
-                creations,
-            ),
+            .when_equal("elasticloadbalancing:CreateAction", creations),
         tagged(allow("Groups", "ec2:CreateSecurityGroup").on(GROUPS)),
         allow("GroupsInTheVpc", "ec2:CreateSecurityGroup").on("ec2:vpc/${VpcId}"),
-        allow("TagNewGroups", "ec2:CreateTags").on(GROUPS).when(
-            "StringEquals",
-            "ec2:CreateAction",
-            "CreateSecurityGroup",
-        ),
+        allow("TagNewGroups", "ec2:CreateTags")
+            .on(GROUPS)
+            .when_equal("ec2:CreateAction", "CreateSecurityGroup"),
         allow("CalledByElbToMakeItsRole", "iam:CreateServiceLinkedRole")
             .on(elb_role)
-            .when(
-                "StringEquals",
-                "iam:AWSServiceName",
-                "elasticloadbalancing.amazonaws.com",
-            ),
+            .when_equal("iam:AWSServiceName", "elasticloadbalancing.amazonaws.com"),
         allow(
             "CalledByElbToValidate",
             "ec2:DescribeAddresses ec2:DescribeAvailabilityZones ec2:GetSecurityGroupsForVpc",
@@ -100,21 +86,14 @@ pub fn of_services() -> Vec<Statement> {
     // IAM judges a listener by its own tags, and an adopted one may have none. So these go by their
     // load balancer's name, which is "a" or "b" and 31 characters of the Service's UID.
     let of_services = ["a", "b"].map(|first| full_arn(&format!("elb:listener/net/{first:?<32}/*")));
-    let mut statements = Vec::from(
-        allow("ClassicPolicies", policies)
-            .on("elb:loadbalancer/*")
-            .if_tagged(),
-    );
+    let classic = allow("ClassicPolicies", policies).on("elb:loadbalancer/*");
+    let mut statements = Vec::from(classic.if_tagged());
     statements.extend([
         allow("Listeners", listeners).on_each(of_services),
         // A scheme is set only at creation, so load balancers that are public already can be kept.
         deny("NothingPublic", "elb:CreateLoadBalancer")
             .on("*")
-            .when(
-                "StringEquals",
-                "elasticloadbalancing:Scheme",
-                "internet-facing",
-            )
+            .when_equal("elasticloadbalancing:Scheme", "internet-facing")
             .only_if(Some("ForbiddingPublic")),
         external::on_backend_group(
             "RequestTag",
@@ -130,10 +109,8 @@ pub fn cluster_facing() -> Vec<Statement> {
     let unless_external = network
         .clone()
         .map(|arn| either("ServingExternal", NO_VALUE, arn));
-    let (had, given) = (
-        "aws:ResourceTag/service.k8s.aws/stack",
-        "aws:RequestTag/service.k8s.aws/stack",
-    );
+    let had = "aws:ResourceTag/service.k8s.aws/stack";
+    let given = "aws:RequestTag/service.k8s.aws/stack";
     // An external Service may call its load balancer api-gateway, so then a tag has to tell the two
     // apart. The policy for external Services keeps that tag off whatever exists already.
     let by_tag = [
@@ -147,13 +124,9 @@ pub fn cluster_facing() -> Vec<Statement> {
         deny("NorANameLikeKops", "elb:CreateLoadBalancer")
             .on("elb:loadbalancer/net/api-*-??????/*"),
     ];
+    let relabel = "ec2:UpdateSecurityGroupRuleDescriptionsIngress";
     let mut statements = vec![
-        allow(
-            "Descriptions",
-            "ec2:UpdateSecurityGroupRuleDescriptionsIngress",
-        )
-        .on(GROUPS)
-        .in_the_vpc(),
+        allow("Descriptions", relabel).on(GROUPS).in_the_vpc(),
         deny("NeverTheApiServer", "elb:*")
             .on("elb:loadbalancer/api-*")
             .on_each(unless_external)
@@ -173,14 +146,9 @@ pub fn of_the_api_server() -> Vec<Statement> {
         allow("Listeners", listeners).on("elb:listener/net/api-*"),
         by_tag,
     ];
-    statements.extend(
-        allow(
-            "RestoreClassicPolicies",
-            "elb:SetLoadBalancerPoliciesOfListener",
-        )
-        .on("elb:loadbalancer/*")
-        .if_tagged(),
-    );
+    let policies = "elb:SetLoadBalancerPoliciesOfListener";
+    let restore = allow("RestoreClassicPolicies", policies).on("elb:loadbalancer/*");
+    statements.extend(restore.if_tagged());
     let rules = "ec2:AuthorizeSecurityGroupEgress ec2:RevokeSecurityGroupEgress";
     statements.push(allow("Egress", rules).on(GROUPS).in_the_vpc());
     statements

@@ -15,21 +15,15 @@ pub fn of_a_service(tags: &str, statement: Statement) -> Statement {
 }
 
 pub fn on_backend_group(tags: &str, statement: Statement) -> Statement {
+    let key = format!("aws:{tags}/elbv2.k8s.aws/resource");
     of_the_cluster(tags, statement.on("ec2:security-group/*"))
-        .when(
-            "StringEquals",
-            &format!("aws:{tags}/elbv2.k8s.aws/resource"),
-            "backend-sg",
-        )
+        .when_equal(&key, "backend-sg")
         .only_if(Some("SharingBackendGroup"))
 }
 
 fn of_the_cluster(tags: &str, statement: Statement) -> Statement {
-    statement.when(
-        "StringEquals",
-        &format!("aws:{tags}/elbv2.k8s.aws/cluster"),
-        "${ExternalCluster}",
-    )
+    let key = format!("aws:{tags}/elbv2.k8s.aws/cluster");
+    statement.when_equal(&key, "${ExternalCluster}")
 }
 
 /// Other policies allow rules in any group of the VPC, and changes to whatever has the cluster's tag.

@@ -13,28 +13,18 @@ pub fn routes() -> Vec<Statement> {
     // AWS documents both keys, but neither is known to be set for this attribute. With IfExists the
     // call passes either way, and each key that is set still confines it.
     let only_the_source_check = |statement: Statement| {
+        let operator = "StringEqualsIgnoreCaseIfExists";
         statement
-            .when(
-                "StringEqualsIgnoreCaseIfExists",
-                "ec2:Attribute",
-                "SourceDestCheck",
-            )
-            .when(
-                "StringEqualsIgnoreCaseIfExists",
-                "ec2:Attribute/SourceDestCheck",
-                "false",
-            )
+            .when(operator, "ec2:Attribute", "SourceDestCheck")
+            .when(operator, "ec2:Attribute/SourceDestCheck", "false")
     };
     let instances = allow("Instances", "ec2:ModifyInstanceAttribute").on("ec2:instance/*");
     let interfaces =
         allow("Interfaces", "ec2:ModifyNetworkInterfaceAttribute").on("ec2:network-interface/*");
 
     let mut statements = Vec::from(routes("Routes").if_tagged());
-    statements.push(routes("RoutesInNamedTables").when(
-        "StringEquals",
-        "ec2:RouteTableID",
-        json!(["${NamedTables}"]),
-    ));
+    let named = json!(["${NamedTables}"]);
+    statements.push(routes("RoutesInNamedTables").when_equal("ec2:RouteTableID", named));
     statements.extend(only_the_source_check(instances).if_tagged());
     statements.push(only_the_source_check(interfaces).in_the_vpc());
     statements

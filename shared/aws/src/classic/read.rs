@@ -12,7 +12,7 @@ use elbow_core::cloud::elb::Scheme;
 use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_engine::world::{Page, Reply, Token};
 
-use crate::{Faulty, number, strings, text};
+use crate::{Faulty, ids, number, strings, text};
 
 const LARGEST_PAGE: usize = 400;
 
@@ -21,28 +21,16 @@ pub async fn named(client: &Client, names: &[String]) -> Reply<Vec<Observed>> {
         .describe_load_balancers()
         .set_load_balancer_names(Some(names.into()));
     let reply = request.send().await.or_fault()?;
-    Ok(reply
-        .load_balancer_descriptions()
-        .iter()
-        .map(balancer)
-        .collect())
+    let found = reply.load_balancer_descriptions();
+    Ok(found.iter().map(balancer).collect())
 }
 
 pub async fn balancers(client: &Client, size: usize, token: Token) -> Page<Observed> {
-    let page = client
-        .describe_load_balancers()
-        .set_page_size(size.min(LARGEST_PAGE).try_into().ok())
-        .set_marker(token)
-        .send()
-        .await
-        .or_fault()?;
-    Ok((
-        page.load_balancer_descriptions()
-            .iter()
-            .map(balancer)
-            .collect(),
-        page.next_marker,
-    ))
+    let size = size.min(LARGEST_PAGE).try_into().ok();
+    let request = client.describe_load_balancers().set_page_size(size);
+    let page = request.set_marker(token).send().await.or_fault()?;
+    let balancers = page.load_balancer_descriptions().iter().map(balancer);
+    Ok((balancers.collect(), page.next_marker))
 }
 
 fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
@@ -52,14 +40,11 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
             .iter()
             .filter_map(|entry| Some((listener(entry.listener()?), entry.policy_names())))
     };
-    let by_app = found
-        .policies()
-        .into_iter()
+    let policies = || found.policies().into_iter();
+    let by_app = policies()
         .flat_map(sdk::Policies::app_cookie_stickiness_policies)
         .map(|policy| text(policy.policy_name()));
-    let by_balancer = found
-        .policies()
-        .into_iter()
+    let by_balancer = policies()
         .flat_map(sdk::Policies::lb_cookie_stickiness_policies)
         .map(|policy| text(policy.policy_name()));
     let stickiness: Vec<_> = by_app.chain(by_balancer).collect();
@@ -73,16 +58,8 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
         } else {
             Scheme::InternetFacing
         },
-        subnets: found
-            .subnets()
-            .iter()
-            .map(|id| id.as_str().into())
-            .collect(),
-        groups: found
-            .security_groups()
-            .iter()
-            .map(|id| id.as_str().into())
-            .collect(),
+        subnets: ids(found.subnets()),
+        groups: ids(found.security_groups()),
         listeners: listeners()
             .map(|(listener, _)| (listener.port, listener))
             .collect(),
@@ -91,15 +68,11 @@ fn balancer(found: &sdk::LoadBalancerDescription) -> Observed {
             .collect(),
         backend_policies: backends
             .map(|backend| {
-                (
-                    number(backend.instance_port()),
-                    backend.policy_names().iter().cloned().collect(),
-                )
+                let names = backend.policy_names().iter().cloned().collect();
+                (number(backend.instance_port()), names)
             })
             .collect(),
-        policies: found
-            .policies()
-            .into_iter()
+        policies: policies()
             .flat_map(sdk::Policies::other_policies)
             .chain(&stickiness)
             .cloned()
@@ -149,18 +122,13 @@ fn health_check(found: &sdk::HealthCheck) -> HealthCheck {
 }
 
 pub async fn tags(client: &Client, names: &[String]) -> Reply<BTreeMap<String, Tags>> {
-    let reply = client
+    let request = client
         .describe_tags()
-        .set_load_balancer_names(strings(names))
-        .send()
-        .await
-        .or_fault()?;
+        .set_load_balancer_names(strings(names));
+    let reply = request.send().await.or_fault()?;
     let tags = |found: &sdk::TagDescription| {
-        found
-            .tags()
-            .iter()
-            .map(|tag| (tag.key().into(), text(tag.value())))
-            .collect()
+        let pair = |tag: &sdk::Tag| (tag.key().into(), text(tag.value()));
+        found.tags().iter().map(pair).collect()
     };
     Ok(reply
         .tag_descriptions()
@@ -170,17 +138,11 @@ pub async fn tags(client: &Client, names: &[String]) -> Reply<BTreeMap<String, T
 }
 
 pub async fn health(client: &Client, name: &str) -> Reply<PoolHealth> {
-    let reply = client
-        .describe_instance_health()
-        .load_balancer_name(name)
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_instance_health().load_balancer_name(name);
+    let reply = request.send().await.or_fault()?;
     let entry = |found: &sdk::InstanceState| {
-        Some((
-            Target::Instance(found.instance_id()?.into()),
-            instance_health(found),
-        ))
+        let target = Target::Instance(found.instance_id()?.into());
+        Some((target, instance_health(found)))
     };
     Ok(reply.instance_states().iter().filter_map(entry).collect())
 }
@@ -201,12 +163,8 @@ fn instance_health(found: &sdk::InstanceState) -> Health {
 }
 
 pub async fn attributes(client: &Client, name: &str) -> Reply<Attributes> {
-    let reply = client
-        .describe_load_balancer_attributes()
-        .load_balancer_name(name)
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_load_balancer_attributes();
+    let reply = request.load_balancer_name(name).send().await.or_fault()?;
     let Some(found) = reply.load_balancer_attributes() else {
         return Ok(Attributes::default());
     };

@@ -108,12 +108,8 @@ pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Creat
                 .set_security_groups(strings(groups))
         ),
         Change::SetHealthCheck(check) => {
-            send!(
-                client
-                    .configure_health_check()
-                    .load_balancer_name(name)
-                    .health_check(health_check(check)?)
-            )
+            let request = client.configure_health_check().load_balancer_name(name);
+            send!(request.health_check(health_check(check)?))
         }
         Change::SetAttributes(new) => send!(
             client
@@ -137,63 +133,39 @@ pub async fn change(client: &Client, name: &str, change: &Change) -> Reply<Creat
 }
 
 pub async fn tag(client: &Client, name: &str, new: &Tags) -> Reply<Created> {
-    send!(
-        client
-            .add_tags()
-            .load_balancer_names(name)
-            .set_tags(tags(new)?)
-    )
+    let request = client.add_tags().load_balancer_names(name);
+    send!(request.set_tags(tags(new)?))
 }
 
 pub async fn untag(client: &Client, name: &str, keys: &BTreeSet<String>) -> Reply<Created> {
     let keys = keys
         .iter()
         .map(|key| sdk::TagKeyOnly::builder().key(key).build());
-    send!(
-        client
-            .remove_tags()
-            .load_balancer_names(name)
-            .set_tags(Some(keys.collect()))
-    )
+    let request = client.remove_tags().load_balancer_names(name);
+    send!(request.set_tags(Some(keys.collect())))
 }
 
 pub async fn register(client: &Client, name: &str, members: &InstanceIds) -> Reply<Created> {
-    send!(
-        client
-            .register_instances_with_load_balancer()
-            .load_balancer_name(name)
-            .set_instances(instances(members))
-    )
+    let request = client.register_instances_with_load_balancer();
+    let instances = instances(members);
+    send!(request.load_balancer_name(name).set_instances(instances))
 }
 
 pub async fn deregister(client: &Client, name: &str, members: &InstanceIds) -> Reply<Created> {
-    send!(
-        client
-            .deregister_instances_from_load_balancer()
-            .load_balancer_name(name)
-            .set_instances(instances(members))
-    )
+    let request = client.deregister_instances_from_load_balancer();
+    let instances = instances(members);
+    send!(request.load_balancer_name(name).set_instances(instances))
 }
 
 fn instances(members: &InstanceIds) -> Option<Vec<sdk::Instance>> {
-    Some(
-        members
-            .iter()
-            .map(|id| sdk::Instance::builder().instance_id(id).build())
-            .collect(),
-    )
+    let instance = |id| sdk::Instance::builder().instance_id(id).build();
+    Some(members.iter().map(instance).collect())
 }
 
 fn tags(tags: &Tags) -> Reply<Option<Vec<sdk::Tag>>> {
     tags.iter()
-        .map(|(key, value)| {
-            sdk::Tag::builder()
-                .key(key)
-                .value(value)
-                .build()
-                .or_fault()
-                .map(Some)
-        })
+        .map(|(key, value)| sdk::Tag::builder().key(key).value(value))
+        .map(|tag| tag.build().or_fault().map(Some))
         .collect()
 }
 
@@ -224,14 +196,13 @@ fn health_check(check: &HealthCheck) -> Reply<sdk::HealthCheck> {
         .or_fault()
 }
 
-fn attributes(
-    Attributes {
+fn attributes(new: &Attributes) -> Reply<sdk::LoadBalancerAttributes> {
+    let Attributes {
         cross_zone,
         idle_timeout,
         draining,
         access_log,
-    }: &Attributes,
-) -> Reply<sdk::LoadBalancerAttributes> {
+    } = new;
     let log = match access_log {
         Some(log) => sdk::AccessLog::builder()
             .enabled(true)
@@ -241,24 +212,13 @@ fn attributes(
         None => sdk::AccessLog::builder().enabled(false),
     };
     let timeout = draining.as_ref().map(|draining| int(draining.timeout));
+    let cross_zone = sdk::CrossZoneLoadBalancing::builder().enabled(*cross_zone);
+    let settings = sdk::ConnectionSettings::builder().idle_timeout(int(*idle_timeout));
+    let draining = sdk::ConnectionDraining::builder().enabled(timeout.is_some());
     Ok(sdk::LoadBalancerAttributes::builder()
-        .cross_zone_load_balancing(
-            sdk::CrossZoneLoadBalancing::builder()
-                .enabled(*cross_zone)
-                .build(),
-        )
-        .connection_settings(
-            sdk::ConnectionSettings::builder()
-                .idle_timeout(int(*idle_timeout))
-                .build()
-                .or_fault()?,
-        )
-        .connection_draining(
-            sdk::ConnectionDraining::builder()
-                .enabled(timeout.is_some())
-                .set_timeout(timeout)
-                .build(),
-        )
+        .cross_zone_load_balancing(cross_zone.build())
+        .connection_settings(settings.build().or_fault()?)
+        .connection_draining(draining.set_timeout(timeout).build())
         .access_log(log.build())
         .build())
 }

@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types as sdk;
-use elbow_core::base::ids::{GroupId, InstanceId};
+use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::Cluster;
 use elbow_core::cloud::host::{Branch, Host, Interface};
 use elbow_engine::world::{Page, Token};
 use ipnet::IpNet;
 
-use super::read::{cidr, filter, instance, instances_where, tags};
+use super::read::{cidr, filter, groups, instance, instances_where, tags};
 use crate::Faulty;
 
 /// The tag with which the VPC resource controller ties a branch interface to its trunk.
@@ -18,13 +18,6 @@ const TRUNK: &str = "vpcresources.k8s.aws/trunk-eni-id";
 
 fn address(text: Option<&str>) -> Option<IpAddr> {
     text?.parse().ok()
-}
-
-fn groups(found: &[sdk::GroupIdentifier]) -> Vec<GroupId> {
-    found
-        .iter()
-        .filter_map(|group| Some(group.group_id()?.into()))
-        .collect()
 }
 
 pub async fn hosts(
@@ -50,6 +43,7 @@ fn attached(found: &sdk::InstanceNetworkInterface) -> Interface {
         .private_ip_addresses()
         .iter()
         .filter_map(|entry| address(entry.private_ip_address()));
+    let primary = address(found.private_ip_address());
     let v6 = found
         .ipv6_addresses()
         .iter()
@@ -65,10 +59,7 @@ fn attached(found: &sdk::InstanceNetworkInterface) -> Interface {
     Interface {
         id: found.network_interface_id().unwrap_or_default().into(),
         groups: groups(found.groups()),
-        own: address(found.private_ip_address())
-            .into_iter()
-            .chain(v6)
-            .collect(),
+        own: primary.into_iter().chain(v6).collect(),
         delegated: secondary
             .map(IpNet::from)
             .chain(v4_prefixes)
@@ -92,14 +83,11 @@ pub async fn branches(
         .describe_network_interfaces()
         .filters(filter("vpc-id", [vpc]))
         .filters(filter("interface-type", ["branch"]))
-        .filters(filter(name, addresses.iter().map(IpAddr::to_string)));
-    let page = request
-        .max_results(1000)
-        .set_next_token(token)
-        .send()
-        .await
-        .or_fault()?;
+        .filters(filter(name, addresses.iter().map(IpAddr::to_string)))
+        .max_results(1000);
+    let page = request.set_next_token(token).send().await.or_fault()?;
     let branch = |found: &sdk::NetworkInterface| {
+        let primary = address(found.private_ip_address());
         let v6 = found
             .ipv6_addresses()
             .iter()
@@ -107,10 +95,7 @@ pub async fn branches(
         let interface = Interface {
             id: found.network_interface_id()?.into(),
             groups: groups(found.groups()),
-            own: address(found.private_ip_address())
-                .into_iter()
-                .chain(v6)
-                .collect(),
+            own: primary.into_iter().chain(v6).collect(),
             delegated: Vec::new(),
         };
         Some(Branch {
@@ -118,11 +103,6 @@ pub async fn branches(
             interface,
         })
     };
-    Ok((
-        page.network_interfaces()
-            .iter()
-            .filter_map(branch)
-            .collect(),
-        page.next_token,
-    ))
+    let branches = page.network_interfaces().iter().filter_map(branch);
+    Ok((branches.collect(), page.next_token))
 }

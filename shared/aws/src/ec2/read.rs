@@ -3,7 +3,7 @@
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self as sdk, Filter, InstanceStateName, RouteOrigin, RouteState};
 use elbow_core::base::SECOND;
-use elbow_core::base::ids::InstanceId;
+use elbow_core::base::ids::{GroupId, InstanceId};
 use elbow_core::base::tags::{Cluster, Tags, literal_filter};
 use elbow_core::cloud::ec2::{Instance, InstanceState, Route, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::rules::{Peer, PrefixList, Rule, Rules, Traffic};
@@ -16,14 +16,11 @@ use crate::{Faulty, number, strings, text};
 const INSTANCES_PER_PAGE: i32 = 250;
 
 pub(super) fn filter<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Filter {
+    let literal = |value: T| literal_filter(value.as_ref());
+    let values = values.into_iter().map(literal).collect();
     Filter::builder()
         .name(name)
-        .set_values(Some(
-            values
-                .into_iter()
-                .map(|value| literal_filter(value.as_ref()))
-                .collect(),
-        ))
+        .set_values(Some(values))
         .build()
 }
 
@@ -31,6 +28,11 @@ pub(super) fn tags(tags: &[sdk::Tag]) -> Tags {
     tags.iter()
         .map(|tag| (text(tag.key()), text(tag.value())))
         .collect()
+}
+
+pub(super) fn groups(found: &[sdk::GroupIdentifier]) -> Vec<GroupId> {
+    let ids = found.iter().filter_map(sdk::GroupIdentifier::group_id);
+    ids.map(GroupId::from).collect()
 }
 
 pub(super) fn cidr(text: Option<&str>) -> Option<IpNet> {
@@ -43,14 +45,8 @@ pub async fn instances(
     cluster: &Cluster,
     token: Token,
 ) -> Page<Instance> {
-    instances_where(
-        client,
-        vpc,
-        filter("tag-key", cluster.tag_keys()),
-        token,
-        instance,
-    )
-    .await
+    let only = filter("tag-key", cluster.tag_keys());
+    instances_where(client, vpc, only, token, instance).await
 }
 
 /// By a filter, because naming an instance that is gone would fail the whole call.
@@ -60,14 +56,8 @@ pub async fn instances_by_id(
     ids: &[InstanceId],
     token: Token,
 ) -> Page<Instance> {
-    instances_where(
-        client,
-        vpc,
-        filter("instance-id", ids.iter().map(InstanceId::as_str)),
-        token,
-        instance,
-    )
-    .await
+    let only = filter("instance-id", ids.iter().map(InstanceId::as_str));
+    instances_where(client, vpc, only, token, instance).await
 }
 
 pub async fn instances_named(
@@ -77,14 +67,12 @@ pub async fn instances_named(
 ) -> Reply<Vec<Instance>> {
     let request = client.describe_instances().set_instance_ids(strings(ids));
     let reply = request.send().await.or_fault()?;
-    let all = reply
-        .reservations()
-        .iter()
-        .flat_map(sdk::Reservation::instances);
-    Ok(all
-        .filter(|found| found.vpc_id() == Some(vpc))
-        .map(instance)
-        .collect())
+    let ours = launched(reply.reservations()).filter(|found| found.vpc_id() == Some(vpc));
+    Ok(ours.map(instance).collect())
+}
+
+fn launched(reservations: &[sdk::Reservation]) -> impl Iterator<Item = &sdk::Instance> {
+    reservations.iter().flat_map(sdk::Reservation::instances)
 }
 
 pub(super) async fn instances_where<T>(
@@ -97,21 +85,11 @@ pub(super) async fn instances_where<T>(
     let request = client
         .describe_instances()
         .filters(filter("vpc-id", [vpc]))
-        .filters(only);
-    let page = request
-        .max_results(INSTANCES_PER_PAGE)
-        .set_next_token(token)
-        .send()
-        .await
-        .or_fault()?;
-    Ok((
-        page.reservations()
-            .iter()
-            .flat_map(sdk::Reservation::instances)
-            .map(read)
-            .collect(),
-        page.next_token,
-    ))
+        .filters(only)
+        .max_results(INSTANCES_PER_PAGE);
+    let page = request.set_next_token(token).send().await.or_fault()?;
+    let found = launched(page.reservations()).map(read).collect();
+    Ok((found, page.next_token))
 }
 
 pub(super) fn instance(found: &sdk::Instance) -> Instance {
@@ -123,30 +101,16 @@ pub(super) fn instance(found: &sdk::Instance) -> Instance {
     let primary = interfaces
         .iter()
         .find(|interface| interface.attachment().is_some_and(is_first));
+    let state = found.state().and_then(sdk::InstanceState::name);
+    let seconds = found.launch_time().map_or(0, |time| time.secs());
+    let placement = found.placement();
     Instance {
         id: found.instance_id().unwrap_or_default().into(),
-        state: InstanceState::parse(
-            found
-                .state()
-                .and_then(sdk::InstanceState::name)
-                .map_or("", InstanceStateName::as_str),
-        ),
-        started_at: found
-            .launch_time()
-            .and_then(|time| time.secs().try_into().ok())
-            .unwrap_or(0)
-            * SECOND,
-        zone: text(
-            found
-                .placement()
-                .and_then(sdk::Placement::availability_zone),
-        ),
+        state: InstanceState::parse(state.map_or("", InstanceStateName::as_str)),
+        started_at: u64::try_from(seconds).unwrap_or(0) * SECOND,
+        zone: text(placement.and_then(sdk::Placement::availability_zone)),
         private_dns_name: text(found.private_dns_name()),
-        groups: found
-            .security_groups()
-            .iter()
-            .filter_map(|group| Some(group.group_id()?.into()))
-            .collect(),
+        groups: groups(found.security_groups()),
         checks_source: found.source_dest_check().unwrap_or(true),
         interface: primary
             .filter(|_| interfaces.len() > 1)
@@ -156,13 +120,9 @@ pub(super) fn instance(found: &sdk::Instance) -> Instance {
 }
 
 pub async fn subnets(client: &Client, vpc: &str, token: Token) -> Page<Subnet> {
-    let page = client
-        .describe_subnets()
-        .filters(filter("vpc-id", [vpc]))
-        .set_next_token(token)
-        .send()
-        .await
-        .or_fault()?;
+    let in_vpc = filter("vpc-id", [vpc]);
+    let request = client.describe_subnets().filters(in_vpc);
+    let page = request.set_next_token(token).send().await.or_fault()?;
     let is_associated = |range: &sdk::SubnetIpv6CidrBlockAssociation| {
         range
             .ipv6_cidr_block_state()
@@ -189,26 +149,18 @@ pub async fn subnets(client: &Client, vpc: &str, token: Token) -> Page<Subnet> {
 }
 
 pub async fn route_tables(client: &Client, vpc: &str, token: Token) -> Page<RouteTable> {
-    let page = client
-        .describe_route_tables()
-        .filters(filter("vpc-id", [vpc]))
-        .set_next_token(token)
-        .send()
-        .await
-        .or_fault()?;
+    let in_vpc = filter("vpc-id", [vpc]);
+    let request = client.describe_route_tables().filters(in_vpc);
+    let page = request.set_next_token(token).send().await.or_fault()?;
     let table = |found: &sdk::RouteTable| {
         let mut routes: Vec<_> = found.routes().iter().filter_map(route).collect();
         // A propagated route can share its destination with a static one, which wins.
         routes.sort_by_key(|(_, route)| *route != Route::Propagated);
+        let associations = || found.associations().iter();
         RouteTable {
             id: found.route_table_id().unwrap_or_default().into(),
-            main: found
-                .associations()
-                .iter()
-                .any(|association| association.main() == Some(true)),
-            subnets: found
-                .associations()
-                .iter()
+            main: associations().any(|association| association.main() == Some(true)),
+            subnets: associations()
                 .filter_map(|association| Some(association.subnet_id()?.into()))
                 .collect(),
             routes: routes.into_iter().collect(),
@@ -216,10 +168,8 @@ pub async fn route_tables(client: &Client, vpc: &str, token: Token) -> Page<Rout
             tags: tags(found.tags()),
         }
     };
-    Ok((
-        page.route_tables().iter().map(table).collect(),
-        page.next_token,
-    ))
+    let tables = page.route_tables().iter().map(table).collect();
+    Ok((tables, page.next_token))
 }
 
 fn is_default_to_endpoint(route: &sdk::Route) -> bool {
@@ -259,22 +209,15 @@ pub async fn security_groups(client: &Client, vpc: &str, token: Token) -> Page<S
         ingress: rules(found.ip_permissions()),
         egress: rules(found.ip_permissions_egress()),
     };
-    Ok((
-        page.security_groups().iter().map(group).collect(),
-        page.next_token,
-    ))
+    let groups = page.security_groups().iter().map(group).collect();
+    Ok((groups, page.next_token))
 }
 
 pub async fn prefix_lists(client: &Client, token: Token) -> Page<(String, PrefixList)> {
     /// AWS's own lists state no size. CloudFront's is documented to count as this many rules.
     const CLOUDFRONT_WEIGHT: usize = 55;
-    let page = client
-        .describe_managed_prefix_lists()
-        .max_results(100)
-        .set_next_token(token)
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_managed_prefix_lists().max_results(100);
+    let page = request.set_next_token(token).send().await.or_fault()?;
     let list = |found: &sdk::ManagedPrefixList| {
         let is_cloudfront = found
             .prefix_list_name()
@@ -286,10 +229,8 @@ pub async fn prefix_lists(client: &Client, token: Token) -> Page<(String, Prefix
         };
         (text(found.prefix_list_id()), list)
     };
-    Ok((
-        page.prefix_lists().iter().map(list).collect(),
-        page.next_token,
-    ))
+    let lists = page.prefix_lists().iter().map(list).collect();
+    Ok((lists, page.next_token))
 }
 
 /// EC2 gathers rules by their traffic. elbow takes them apart, so that it can revoke exactly one.
@@ -301,36 +242,26 @@ fn rules(permissions: &[sdk::IpPermission]) -> Rules {
             permission.from_port(),
             permission.to_port(),
         );
-        let v4 = permission
-            .ip_ranges()
-            .iter()
-            .map(|range| (cidr(range.cidr_ip()).map(Peer::Cidr), range.description()));
-        let v6 = permission
-            .ipv6_ranges()
-            .iter()
-            .map(|range| (cidr(range.cidr_ipv6()).map(Peer::Cidr), range.description()));
-        let groups = permission.user_id_group_pairs().iter().map(|pair| {
-            (
-                pair.group_id().map(|id| Peer::Group(id.into())),
-                pair.description(),
-            )
-        });
-        let lists = permission.prefix_list_ids().iter().map(|list| {
-            (
-                list.prefix_list_id().map(|id| Peer::PrefixList(id.into())),
-                list.description(),
-            )
-        });
-        let peers = v4.chain(v6).chain(groups).chain(lists);
-        rules.extend(peers.filter_map(|(peer, description)| {
-            Some((
-                Rule {
-                    traffic: traffic.clone(),
-                    peer: peer?,
-                },
-                text(description),
-            ))
-        }));
+        let mut add = |peer: Option<Peer>, description: Option<&str>| {
+            if let Some(peer) = peer {
+                let traffic = traffic.clone();
+                rules.insert(Rule { traffic, peer }, text(description));
+            }
+        };
+        for range in permission.ip_ranges() {
+            add(cidr(range.cidr_ip()).map(Peer::Cidr), range.description());
+        }
+        for range in permission.ipv6_ranges() {
+            add(cidr(range.cidr_ipv6()).map(Peer::Cidr), range.description());
+        }
+        for pair in permission.user_id_group_pairs() {
+            let peer = pair.group_id().map(|id| Peer::Group(id.into()));
+            add(peer, pair.description());
+        }
+        for list in permission.prefix_list_ids() {
+            let peer = list.prefix_list_id().map(|id| Peer::PrefixList(id.into()));
+            add(peer, list.description());
+        }
     }
     rules
 }

@@ -17,11 +17,8 @@ use crate::Faulty;
 use crate::fault::send;
 
 fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
-    Some(
-        tags.iter()
-            .map(|(key, value)| sdk::Tag::builder().key(key).value(value).build())
-            .collect(),
-    )
+    let tag = |(key, value): (&String, &String)| sdk::Tag::builder().key(key).value(value).build();
+    Some(tags.iter().map(tag).collect())
 }
 
 /// One permission for each rule, so that a revocation matches that rule and no other.
@@ -145,22 +142,14 @@ pub async fn relabel(client: &Client, group: &GroupId, rules: &Rules) -> Reply<C
 }
 
 pub async fn tag(client: &Client, group: &GroupId, new_tags: &Tags) -> Reply<Created> {
-    send!(
-        client
-            .create_tags()
-            .resources(group)
-            .set_tags(tags(new_tags))
-    )
+    let request = client.create_tags().resources(group);
+    send!(request.set_tags(tags(new_tags)))
 }
 
 pub async fn untag(client: &Client, group: &GroupId, keys: &BTreeSet<String>) -> Reply<Created> {
-    send!(
-        client.delete_tags().resources(group).set_tags(Some(
-            keys.iter()
-                .map(|key| sdk::Tag::builder().key(key).build())
-                .collect()
-        ))
-    )
+    let tag = |key: &String| sdk::Tag::builder().key(key).build();
+    let tags = keys.iter().map(tag).collect();
+    send!(client.delete_tags().resources(group).set_tags(Some(tags)))
 }
 
 pub async fn stop_checking_source(client: &Client, hop: &Hop) -> Reply<Created> {

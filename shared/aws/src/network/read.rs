@@ -18,7 +18,7 @@ use elbow_core::cloud::network::{
 use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_engine::world::{Page, Reply, Token};
 
-use crate::{Faulty, number, strings, text};
+use crate::{Faulty, ids, number, strings, text};
 
 /// The most that ELB allows. It is also far more than a listener's certificates.
 const PAGE: i32 = 400;
@@ -28,13 +28,8 @@ fn protocol(found: Option<&sdk::ProtocolEnum>) -> Protocol {
 }
 
 pub async fn balancers(client: &Client, token: Token) -> Page<Observed> {
-    let page = client
-        .describe_load_balancers()
-        .page_size(PAGE)
-        .set_marker(token)
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_load_balancers().page_size(PAGE);
+    let page = request.set_marker(token).send().await.or_fault()?;
     let network = page
         .load_balancers()
         .iter()
@@ -57,6 +52,7 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
         };
         Some((zone.subnet_id()?.into(), address))
     };
+    let state = found.state().and_then(sdk::LoadBalancerState::code);
     Observed {
         arn: found.load_balancer_arn().unwrap_or_default().into(),
         name: text(found.load_balancer_name()),
@@ -67,12 +63,7 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
         } else {
             Scheme::InternetFacing
         },
-        state: text(
-            found
-                .state()
-                .and_then(sdk::LoadBalancerState::code)
-                .map(LoadBalancerStateEnum::as_str),
-        ),
+        state: text(state.map(LoadBalancerStateEnum::as_str)),
         failure: found
             .state()
             .filter(|state| state.code() == Some(&LoadBalancerStateEnum::Failed))
@@ -85,28 +76,17 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
             .iter()
             .filter_map(subnet)
             .collect(),
-        groups: found
-            .security_groups()
-            .iter()
-            .map(|id| id.as_str().into())
-            .collect(),
+        groups: ids(found.security_groups()),
         ..Observed::default()
     }
 }
 
 pub async fn tags(client: &Client, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
-    let reply = client
-        .describe_tags()
-        .set_resource_arns(strings(arns))
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_tags().set_resource_arns(strings(arns));
+    let reply = request.send().await.or_fault()?;
     let tags = |found: &sdk::TagDescription| {
-        found
-            .tags()
-            .iter()
-            .map(|tag| (text(tag.key()), text(tag.value())))
-            .collect()
+        let pair = |tag: &sdk::Tag| (text(tag.key()), text(tag.value()));
+        found.tags().iter().map(pair).collect()
     };
     Ok(reply
         .tag_descriptions()
@@ -116,8 +96,8 @@ pub async fn tags(client: &Client, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>> {
 }
 
 pub async fn attributes(client: &Client, balancer: &Arn) -> Reply<Attributes> {
-    let reply = client
-        .describe_load_balancer_attributes()
+    let request = client.describe_load_balancer_attributes();
+    let reply = request
         .load_balancer_arn(balancer)
         .send()
         .await
@@ -130,17 +110,10 @@ pub async fn attributes(client: &Client, balancer: &Arn) -> Reply<Attributes> {
 }
 
 pub async fn listeners(client: &Client, balancer: &Arn, token: Token) -> Page<ObservedListener> {
-    let page = client
-        .describe_listeners()
-        .load_balancer_arn(balancer)
-        .set_marker(token)
-        .send()
-        .await
-        .or_fault()?;
-    Ok((
-        page.listeners().iter().map(listener).collect(),
-        page.next_marker,
-    ))
+    let request = client.describe_listeners().load_balancer_arn(balancer);
+    let page = request.set_marker(token).send().await.or_fault()?;
+    let listeners = page.listeners().iter().map(listener).collect();
+    Ok((listeners, page.next_marker))
 }
 
 fn listener(found: &sdk::Listener) -> ObservedListener {
@@ -184,13 +157,10 @@ fn listener(found: &sdk::Listener) -> ObservedListener {
 }
 
 pub async fn certificates(client: &Client, listener: &Arn) -> Reply<BTreeSet<String>> {
-    let reply = client
+    let request = client
         .describe_listener_certificates()
-        .listener_arn(listener)
-        .page_size(PAGE)
-        .send()
-        .await
-        .or_fault()?;
+        .listener_arn(listener);
+    let reply = request.page_size(PAGE).send().await.or_fault()?;
     let extra = reply
         .certificates()
         .iter()
@@ -201,17 +171,10 @@ pub async fn certificates(client: &Client, listener: &Arn) -> Reply<BTreeSet<Str
 }
 
 pub async fn target_groups(client: &Client, token: Token) -> Page<TargetGroup> {
-    let page = client
-        .describe_target_groups()
-        .page_size(PAGE)
-        .set_marker(token)
-        .send()
-        .await
-        .or_fault()?;
-    Ok((
-        page.target_groups().iter().map(target_group).collect(),
-        page.next_marker,
-    ))
+    let request = client.describe_target_groups().page_size(PAGE);
+    let page = request.set_marker(token).send().await.or_fault()?;
+    let groups = page.target_groups().iter().map(target_group).collect();
+    Ok((groups, page.next_marker))
 }
 
 fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
@@ -244,22 +207,14 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
                 .map(Into::into),
             probe,
         },
-        balancers: found
-            .load_balancer_arns()
-            .iter()
-            .map(|arn| arn.as_str().into())
-            .collect(),
+        balancers: ids(found.load_balancer_arns()),
         ..TargetGroup::default()
     }
 }
 
 pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attributes> {
-    let reply = client
-        .describe_target_group_attributes()
-        .target_group_arn(group)
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_target_group_attributes();
+    let reply = request.target_group_arn(group).send().await.or_fault()?;
     Ok(reply
         .attributes()
         .iter()
@@ -268,28 +223,19 @@ pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attr
 }
 
 pub async fn health(client: &Client, group: &Arn) -> Reply<PoolHealth> {
-    let reply = client
-        .describe_target_health()
-        .target_group_arn(group)
-        .send()
-        .await
-        .or_fault()?;
+    let request = client.describe_target_health().target_group_arn(group);
+    let reply = request.send().await.or_fault()?;
     let entry = |entry: &sdk::TargetHealthDescription| {
         let (id, port) = (entry.target()?.id()?, number(entry.target()?.port()));
         let target = id.parse().map_or_else(
             |_| Target::Instance(id.into()),
             |address| Target::Ip { address, port },
         );
-        Some((
-            target,
-            entry.target_health().map_or(Health::Unknown, target_health),
-        ))
+        let health = entry.target_health().map_or(Health::Unknown, target_health);
+        Some((target, health))
     };
-    let mut entries: Vec<_> = reply
-        .target_health_descriptions()
-        .iter()
-        .filter_map(entry)
-        .collect();
+    let found = reply.target_health_descriptions();
+    let mut entries: Vec<_> = found.iter().filter_map(entry).collect();
     // An instance can be there on several ports. One that it has left must not hide the others.
     entries.sort_by_key(|(_, health)| *health != Health::Draining);
     Ok(entries.into_iter().collect())

@@ -74,22 +74,15 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             dual_stack,
             tags: new_tags,
         } => {
-            let request = (client
-                .create_load_balancer()
-                .name(name)
-                .r#type(LoadBalancerTypeEnum::Network))
-            .scheme(scheme.as_str().into())
-            .ip_address_type(address_type(*dual_stack))
-            .set_subnet_mappings(mappings(subnets))
-            .set_security_groups(strings(groups).filter(|groups| !groups.is_empty()))
-            .set_tags(tags(new_tags));
-            let made = Box::pin(request.send())
-                .await
-                .or_fault()?
-                .load_balancers
-                .into_iter()
-                .flatten()
-                .next();
+            let request = (client.create_load_balancer().name(name))
+                .r#type(LoadBalancerTypeEnum::Network)
+                .scheme(scheme.as_str().into())
+                .ip_address_type(address_type(*dual_stack))
+                .set_subnet_mappings(mappings(subnets))
+                .set_security_groups(strings(groups).filter(|groups| !groups.is_empty()))
+                .set_tags(tags(new_tags));
+            let reply = Box::pin(request.send()).await.or_fault()?;
+            let made = reply.load_balancers.into_iter().flatten().next();
             Ok(made
                 .map(|made| Created {
                     id: made.load_balancer_arn,
@@ -99,28 +92,16 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
         }
         Change::Delete(arn) => send!(client.delete_load_balancer().load_balancer_arn(arn)),
         Change::SetSubnets(arn, subnets) => {
-            send!(
-                client
-                    .set_subnets()
-                    .load_balancer_arn(arn)
-                    .set_subnet_mappings(mappings(subnets))
-            )
+            let request = client.set_subnets().load_balancer_arn(arn);
+            send!(request.set_subnet_mappings(mappings(subnets)))
         }
         Change::SetGroups(arn, groups) => {
-            send!(
-                client
-                    .set_security_groups()
-                    .load_balancer_arn(arn)
-                    .set_security_groups(strings(groups))
-            )
+            let request = client.set_security_groups().load_balancer_arn(arn);
+            send!(request.set_security_groups(strings(groups)))
         }
         Change::SetDualStack(arn, on) => {
-            send!(
-                client
-                    .set_ip_address_type()
-                    .load_balancer_arn(arn)
-                    .ip_address_type(address_type(*on))
-            )
+            let request = client.set_ip_address_type().load_balancer_arn(arn);
+            send!(request.ip_address_type(address_type(*on)))
         }
         Change::SetAttributes(arn, attributes) => {
             let attributes = attributes.iter().map(|(key, value)| {
@@ -150,30 +131,20 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
                 .vpc_id(vpc)
                 .target_type(kind.target_type().into())
                 .set_ip_address_type(kind.is_v6.then_some(TargetGroupIpAddressTypeEnum::Ipv6))
-                .set_tags(tags(new_tags));
-            let request = with_health_check!(
-                request
-                    .protocol(protocol.as_str().into())
-                    .port((*port).into()),
-                health_check
-            );
-            let made = Box::pin(request.send())
-                .await
-                .or_fault()?
-                .target_groups
-                .into_iter()
-                .flatten()
-                .next();
+                .set_tags(tags(new_tags))
+                .protocol(protocol.as_str().into())
+                .port((*port).into());
+            let request = with_health_check!(request, health_check);
+            let reply = Box::pin(request.send()).await.or_fault()?;
+            let made = reply.target_groups.into_iter().flatten().next();
             Ok(Created {
                 id: made.and_then(|made| made.target_group_arn),
                 hostname: None,
             })
         }
         Change::SetHealthCheck(arn, check) => {
-            send!(with_health_check!(
-                client.modify_target_group().target_group_arn(arn),
-                check
-            ))
+            let request = client.modify_target_group().target_group_arn(arn);
+            send!(with_health_check!(request, check))
         }
         Change::SetTargetGroupAttributes(arn, attributes) => {
             let attributes = attributes.iter().map(|(key, value)| {
@@ -197,22 +168,10 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             target_group,
             tags: new_tags,
         } => {
-            let request = with_path!(
-                client
-                    .create_listener()
-                    .load_balancer_arn(balancer)
-                    .set_tags(tags(new_tags)),
-                port,
-                front,
-                target_group
-            );
-            let made = Box::pin(request.send())
-                .await
-                .or_fault()?
-                .listeners
-                .into_iter()
-                .flatten()
-                .next();
+            let request = client.create_listener().load_balancer_arn(balancer);
+            let request = with_path!(request, port, front, target_group).set_tags(tags(new_tags));
+            let reply = Box::pin(request.send()).await.or_fault()?;
+            let made = reply.listeners.into_iter().flatten().next();
             Ok(Created {
                 id: made.and_then(|made| made.listener_arn),
                 hostname: None,
@@ -224,12 +183,8 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             front,
             target_group,
         } => {
-            send!(with_path!(
-                client.modify_listener().listener_arn(listener),
-                port,
-                front,
-                target_group
-            ))
+            let request = client.modify_listener().listener_arn(listener);
+            send!(with_path!(request, port, front, target_group))
         }
         Change::DeleteListener { listener, .. } => {
             send!(client.delete_listener().listener_arn(listener))
@@ -239,24 +194,16 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             certificates: arns,
             ..
         } => {
-            send!(
-                client
-                    .add_listener_certificates()
-                    .listener_arn(listener)
-                    .set_certificates(certificates(arns))
-            )
+            let request = client.add_listener_certificates().listener_arn(listener);
+            send!(request.set_certificates(certificates(arns)))
         }
         Change::RemoveCertificates {
             listener,
             certificates: arns,
             ..
         } => {
-            send!(
-                client
-                    .remove_listener_certificates()
-                    .listener_arn(listener)
-                    .set_certificates(certificates(arns))
-            )
+            let request = client.remove_listener_certificates().listener_arn(listener);
+            send!(request.set_certificates(certificates(arns)))
         }
     }
 }
@@ -266,48 +213,28 @@ pub async fn tag(client: &Client, arn: &Arn, new: &Tags) -> Reply<Created> {
 }
 
 pub async fn untag(client: &Client, arn: &Arn, keys: &BTreeSet<String>) -> Reply<Created> {
-    send!(
-        client
-            .remove_tags()
-            .resource_arns(arn)
-            .set_tag_keys(strings(keys))
-    )
+    let request = client.remove_tags().resource_arns(arn);
+    send!(request.set_tag_keys(strings(keys)))
 }
 
 pub async fn register(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
-    send!(
-        client
-            .register_targets()
-            .target_group_arn(group)
-            .set_targets(targets(members))
-    )
+    let request = client.register_targets().target_group_arn(group);
+    send!(request.set_targets(targets(members)))
 }
 
 pub async fn deregister(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
-    send!(
-        client
-            .deregister_targets()
-            .target_group_arn(group)
-            .set_targets(targets(members))
-    )
+    let request = client.deregister_targets().target_group_arn(group);
+    send!(request.set_targets(targets(members)))
 }
 
 pub async fn register_pods(client: &Client, targets: &PodTargets) -> Reply<Created> {
-    send!(
-        client
-            .register_targets()
-            .target_group_arn(&targets.group)
-            .set_targets(pods(targets))
-    )
+    let request = client.register_targets().target_group_arn(&targets.group);
+    send!(request.set_targets(pods(targets)))
 }
 
 pub async fn deregister_pods(client: &Client, targets: &PodTargets) -> Reply<Created> {
-    send!(
-        client
-            .deregister_targets()
-            .target_group_arn(&targets.group)
-            .set_targets(pods(targets))
-    )
+    let request = client.deregister_targets().target_group_arn(&targets.group);
+    send!(request.set_targets(pods(targets)))
 }
 
 fn pods(targets: &PodTargets) -> Option<Vec<sdk::TargetDescription>> {
@@ -323,28 +250,18 @@ fn pods(targets: &PodTargets) -> Option<Vec<sdk::TargetDescription>> {
 
 /// Each on the target group's own port.
 fn targets(members: &InstanceIds) -> Option<Vec<sdk::TargetDescription>> {
-    Some(
-        members
-            .iter()
-            .map(|id| sdk::TargetDescription::builder().id(id).build())
-            .collect(),
-    )
+    let target = |id| sdk::TargetDescription::builder().id(id).build();
+    Some(members.iter().map(target).collect())
 }
 
 fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
-    Some(
-        tags.iter()
-            .map(|(key, value)| sdk::Tag::builder().key(key).value(value).build())
-            .collect(),
-    )
+    let tag = |(key, value): (&String, &String)| sdk::Tag::builder().key(key).value(value).build();
+    Some(tags.iter().map(tag).collect())
 }
 
 fn certificates<'a>(arns: impl IntoIterator<Item = &'a String>) -> Option<Vec<sdk::Certificate>> {
-    Some(
-        arns.into_iter()
-            .map(|arn| sdk::Certificate::builder().certificate_arn(arn).build())
-            .collect(),
-    )
+    let certificate = |arn: &String| sdk::Certificate::builder().certificate_arn(arn).build();
+    Some(arns.into_iter().map(certificate).collect())
 }
 
 fn address_type(dual_stack: bool) -> IpAddressType {
