@@ -77,6 +77,12 @@ impl ApiError {
 }
 
 impl Error {
+    /// A wait that is over at a known time.
+    pub(crate) fn not_before(until: Millis, reason: impl Into<String>) -> Self {
+        let (reason, until) = (reason.into(), Some(until));
+        Self::NotYet { reason, until }
+    }
+
     /// Whether someone has to change something before another try can succeed.
     pub fn is_rejection(&self) -> bool {
         match self {

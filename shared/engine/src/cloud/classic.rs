@@ -65,9 +65,8 @@ impl<W: World> Reader<'_, W> {
 
     async fn classic_named(&self, names: &[String]) -> Result<Option<Vec<Observed>>, Error> {
         let request = async || self.runtime.world.classic_named(names).await;
-        match self.runtime.read("Classic load balancers", request).await {
-            Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
-            found => found.map(Some),
-        }
+        self.runtime
+            .read_if_found("Classic load balancers", request)
+            .await
     }
 }

@@ -44,32 +44,21 @@ impl<W: World> Reader<'_, W> {
         listing: &ObservedBalancers,
         interests: &[Interest],
     ) -> Result<Vec<Result<ObservedBalancers, Error>>, Error> {
-        let mut all: Vec<_> = interests
-            .iter()
-            .map(|interest| self.select(listing, interest))
-            .collect();
+        let select = |interest| self.select(listing, interest);
+        let mut all: Vec<_> = interests.iter().map(select).collect();
         self.fill_tags(&mut all).await?;
         let gate = Semaphore::new(self.store.scale().await.health_reads_at_once());
-        let details = join_all(
-            all.iter_mut()
-                .zip(interests)
-                .map(|(observed, interest)| self.fill_details(observed, interest, &gate)),
-        )
-        .await;
+        let owners = all.iter_mut().zip(interests);
+        let fills = owners.map(|(observed, interest)| self.fill_details(observed, interest, &gate));
+        let details = join_all(fills).await;
 
         let mut listeners: Vec<_> = all
             .iter_mut()
             .flat_map(|observed| &mut observed.network)
             .flat_map(|found| &mut found.listeners)
             .collect();
-        let tags = self
-            .network_tags(
-                listeners
-                    .iter()
-                    .map(|listener| listener.arn.clone())
-                    .collect(),
-            )
-            .await?;
+        let arns = listeners.iter().map(|listener| listener.arn.clone());
+        let tags = self.network_tags(arns.collect()).await?;
         for listener in &mut listeners {
             listener.tags = tags.get(&listener.arn).cloned().unwrap_or_default();
         }
@@ -83,32 +72,17 @@ impl<W: World> Reader<'_, W> {
     fn select(&self, listing: &ObservedBalancers, interest: &Interest) -> ObservedBalancers {
         let candidate =
             |name: &str, vpc: &str| interest.search.includes(self.runtime.settings, name, vpc);
-        let network: Vec<_> = listing
-            .network
-            .iter()
-            .filter(|found| candidate(&found.name, &found.vpc))
-            .cloned()
-            .collect();
-        let relevant = |group: &&network::TargetGroup| {
+        let classic = those(&listing.classic, |found| candidate(&found.name, &found.vpc));
+        let network = those(&listing.network, |found| candidate(&found.name, &found.vpc));
+        let target_groups = those(&listing.target_groups, |group| {
+            let mut arns = network.iter().map(|found| &found.arn);
             interest.target_groups.contains(&group.name)
-                || network
-                    .iter()
-                    .any(|found| group.balancers.contains(&found.arn))
-        };
+                || arns.any(|arn| group.balancers.contains(arn))
+        });
         ObservedBalancers {
-            classic: listing
-                .classic
-                .iter()
-                .filter(|found| candidate(&found.name, &found.vpc))
-                .cloned()
-                .collect(),
-            target_groups: listing
-                .target_groups
-                .iter()
-                .filter(relevant)
-                .cloned()
-                .collect(),
+            classic,
             network,
+            target_groups,
         }
     }
 
@@ -142,12 +116,9 @@ impl<W: World> Reader<'_, W> {
             .iter_mut()
             .filter(|found| ownership.of_balancer(&found.name, &found.vpc, &found.tags))
             .map(async |found| {
-                found.attributes = self
-                    .runtime
-                    .read("a load balancer's attributes", async || {
-                        self.runtime.world.classic_attributes(&found.name).await
-                    })
-                    .await?;
+                let request = async || self.runtime.world.classic_attributes(&found.name).await;
+                let attributes = self.runtime.read("a load balancer's attributes", request);
+                found.attributes = attributes.await?;
                 // Health is only shown, so the work goes on without it.
                 if interest.health {
                     let health = health(BackendPool::Classic(found.name.clone())).await;
@@ -189,34 +160,29 @@ impl<W: World> Reader<'_, W> {
         found: &mut network::Observed,
         interest: &Interest,
     ) -> Result<(), Error> {
+        let world = self.runtime.world;
+        let attributes = async || world.network_attributes(&found.arn).await;
+        let listeners = async |token| world.listeners(&found.arn, token).await;
         (found.attributes, found.listeners) = try_join!(
             self.runtime
-                .read("a load balancer's attributes", async || self
-                    .runtime
-                    .world
-                    .network_attributes(&found.arn)
-                    .await),
-            self.runtime.read_all("the listeners", async |token| self
-                .runtime
-                .world
-                .listeners(&found.arn, token)
-                .await),
+                .read("a load balancer's attributes", attributes),
+            self.runtime.read_all("the listeners", listeners),
         )?;
         let encrypted = found
             .listeners
             .iter_mut()
             .filter(|listener| interest.certificates && listener.front.protocol == Protocol::Tls);
         try_join_all(encrypted.map(async |listener| {
-            let certificates = self.runtime.read("a listener's certificates", async || {
-                self.runtime
-                    .world
-                    .listener_certificates(&listener.arn)
-                    .await
-            });
+            let request = async || world.listener_certificates(&listener.arn).await;
+            let certificates = self.runtime.read("a listener's certificates", request);
             listener.extra_certificates = certificates.await?;
             Ok(())
         }))
         .await
         .map(drop)
     }
+}
+
+fn those<T: Clone>(all: &[T], is_chosen: impl Fn(&T) -> bool) -> Vec<T> {
+    all.iter().filter(|&one| is_chosen(one)).cloned().collect()
 }

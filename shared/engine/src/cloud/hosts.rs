@@ -21,10 +21,8 @@ impl<W: World> Reader<'_, W> {
         let hosts = try_join_all(claimed.chunks(IDS_PER_CALL).map(|ids| self.hosts(ids))).await?;
         found.add_hosts(hosts.into_iter().flatten());
 
-        let (v4, v6): (Vec<_>, Vec<_>) = found
-            .unplaced(settings)
-            .into_iter()
-            .partition(IpAddr::is_ipv4);
+        let unplaced = found.unplaced(settings).into_iter();
+        let (v4, v6): (Vec<_>, Vec<_>) = unplaced.partition(IpAddr::is_ipv4);
         let calls = v4.chunks(IDS_PER_CALL).chain(v6.chunks(IDS_PER_CALL));
         let branches = try_join_all(calls.map(|addresses| {
             let request = async |token| self.runtime.world.branches(addresses, token).await;

@@ -53,12 +53,8 @@ impl<'a, W: World> Reader<'a, W> {
     }
 
     pub async fn instances(&self) -> Result<Instances, Error> {
-        let all = self
-            .runtime
-            .read_all("the instances", async |token| {
-                self.runtime.world.instances(token).await
-            })
-            .await?;
+        let request = async |token| self.runtime.world.instances(token).await;
+        let all = self.runtime.read_all("the instances", request).await?;
         let instances = self.of_the_cluster(all);
         let seen =
             |instance: &Instance| (instance.id.clone(), (instance.state, instance.started_at));
@@ -87,11 +83,8 @@ impl<'a, W: World> Reader<'a, W> {
             return Ok(Attachments::Known(BTreeMap::new()));
         }
         let request = async |token| self.runtime.world.attached_target_groups(token).await;
-        match self
-            .runtime
-            .read_all("the Auto Scaling groups", request)
-            .await
-        {
+        let holders = self.runtime.read_all("the Auto Scaling groups", request);
+        match holders.await {
             Ok(holders) => Ok(Attachments::Known(holders.into_iter().collect())),
             Err(error) if error.is_rejection() => Ok(Attachments::Unknown(error.failure().text)),
             Err(error) => Err(error),
@@ -126,49 +119,33 @@ impl<'a, W: World> Reader<'a, W> {
     ) -> Result<Vec<Instance>, Error> {
         let ids: Vec<_> = ids.into_iter().cloned().collect();
         let reads = ids.chunks(IDS_PER_CALL).map(async |ids| {
-            self.runtime
-                .read_all("some instances", async |token| {
-                    self.runtime.world.instances_by_id(ids, token).await
-                })
-                .await
+            let request = async |token| self.runtime.world.instances_by_id(ids, token).await;
+            self.runtime.read_all("some instances", request).await
         });
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
     pub async fn target_groups(&self) -> Result<Vec<network::TargetGroup>, Error> {
-        self.runtime
-            .read_all("the target groups", async |token| {
-                self.runtime.world.target_groups(token).await
-            })
-            .await
+        let request = async |token| self.runtime.world.target_groups(token).await;
+        self.runtime.read_all("the target groups", request).await
     }
 
     pub async fn groups(&self) -> Result<Groups, Error> {
-        let all = self
-            .runtime
-            .read_all("the security groups", async |token| {
-                self.runtime.world.security_groups(token).await
-            })
-            .await?;
-        Ok(all
-            .into_iter()
-            .map(|group| (group.id.clone(), group))
-            .collect())
+        let request = async |token| self.runtime.world.security_groups(token).await;
+        let all = self.runtime.read_all("the security groups", request);
+        let groups = all.await?.into_iter();
+        Ok(groups.map(|group| (group.id.clone(), group)).collect())
     }
 
     pub async fn route_tables(&self) -> Result<Vec<RouteTable>, Error> {
-        self.runtime
-            .read_all("the route tables", async |token| {
-                self.runtime.world.route_tables(token).await
-            })
-            .await
+        let request = async |token| self.runtime.world.route_tables(token).await;
+        self.runtime.read_all("the route tables", request).await
     }
 
     /// Route tables serve only to tell public subnets from private ones, when `discovering`.
     pub async fn vpc(&self, discovering: bool) -> Result<Vpc, Error> {
-        let subnets = self.runtime.read_all("the subnets", async |token| {
-            self.runtime.world.subnets(token).await
-        });
+        let request = async |token| self.runtime.world.subnets(token).await;
+        let subnets = self.runtime.read_all("the subnets", request);
         let tables = async {
             if discovering {
                 self.route_tables().await
@@ -187,12 +164,8 @@ impl<'a, W: World> Reader<'a, W> {
 
     pub async fn prefix_lists(&self) -> Result<PrefixListSizes, Error> {
         let request = async |token| self.runtime.world.prefix_lists(token).await;
-        Ok(self
-            .runtime
-            .read_all("the prefix lists", request)
-            .await?
-            .into_iter()
-            .collect())
+        let lists = self.runtime.read_all("the prefix lists", request).await?;
+        Ok(lists.into_iter().collect())
     }
 
     pub async fn network_balancers(&self) -> Result<Vec<network::Observed>, Error> {
@@ -205,10 +178,9 @@ impl<'a, W: World> Reader<'a, W> {
     /// Nothing, if the pool is gone.
     pub async fn health(&self, pool: &BackendPool) -> Result<Option<PoolHealth>, Error> {
         let request = async || self.runtime.world.target_health(pool).await;
-        match self.runtime.read("the targets' health", request).await {
-            Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
-            health => health.map(Some),
-        }
+        self.runtime
+            .read_if_found("the targets' health", request)
+            .await
     }
 
     /// Every load balancer and target group in the region, though not every member.

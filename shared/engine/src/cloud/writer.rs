@@ -103,11 +103,9 @@ impl<'a, W: World> Writer<'a, W> {
 
     pub async fn run_chain(&self, run: &Run, actions: &[Action]) -> Result<(), Error> {
         for action in actions {
-            self.write_each(run, action)
-                .await
-                .into_iter()
-                .next()
-                .map_or(Ok(()), |(_, error)| Err(error))?;
+            if let Some((_, error)) = self.write_each(run, action).await.into_iter().next() {
+                return Err(error);
+            }
         }
         Ok(())
     }
@@ -160,30 +158,22 @@ impl<'a, W: World> Writer<'a, W> {
     async fn register(&self, run: &Run, calls: &[Action]) -> Result<(), Error> {
         for call in calls {
             for failure in self.write_each(run, call).await {
-                match failure {
+                let text = match failure {
                     (Action::Register { instances, .. }, Error::Call { fault, .. })
                         if is_about_one_item(&fault) =>
                     {
-                        let text = format!(
-                            "AWS would not register {} ({}); it may be shutting down",
-                            listed(instances),
-                            fault.code
-                        );
-                        run.unregistered
-                            .borrow_mut()
-                            .push(Message::warning("", text));
+                        let (ids, code) = (listed(instances), fault.code);
+                        format!("AWS would not register {ids} ({code}); it may be shutting down")
                     }
                     (Action::RegisterPods(targets), Error::Call { fault, .. })
                         if is_about_one_item(&fault) =>
                     {
-                        let text =
-                            format!("AWS would not register {} ({fault})", listed(targets.pods));
-                        run.unregistered
-                            .borrow_mut()
-                            .push(Message::warning("", text));
+                        format!("AWS would not register {} ({fault})", listed(targets.pods))
                     }
                     (_, error) => return Err(error),
-                }
+                };
+                let warning = Message::warning("", text);
+                run.unregistered.borrow_mut().push(warning);
             }
         }
         Ok(())
@@ -193,10 +183,8 @@ impl<'a, W: World> Writer<'a, W> {
     pub async fn write_each(&self, run: &Run, action: &Action) -> Failures {
         let (mut pending, mut failures) = (vec![action.clone()], Failures::new());
         while let Some(action) = pending.pop() {
-            match (
-                self.write(run, &action, retry_policy(&action)).await,
-                action.halves(),
-            ) {
+            let written = self.write(run, &action, retry_policy(&action)).await;
+            match (written, action.halves()) {
                 (Ok(()), _) => {}
                 (Err(Error::Call { fault, .. }), Some(halves)) if is_about_one_item(&fault) => {
                     pending.extend(halves)
@@ -228,11 +216,8 @@ impl<'a, W: World> Writer<'a, W> {
             reply
         };
         let (key, cause, call, text) = (&run.key, run.cause, action.call(), action.to_string());
-        match self
-            .runtime
-            .call(|| text.clone(), policy, lagging, request)
-            .await
-        {
+        let reply = self.runtime.call(|| text.clone(), policy, lagging, request);
+        match reply.await {
             Ok(created) => {
                 tracing::info!(key, cause, call, action = text, "write");
                 self.runtime.note_write(text);

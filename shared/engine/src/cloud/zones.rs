@@ -50,22 +50,14 @@ impl<W: World> Reader<'_, W> {
         }
         let by_zone = known.instances_by_zone();
         let calls = by_zone.values().flat_map(|ids| ids.chunks(IDS_PER_CALL));
-        let found = join_all(calls.map(|ids| self.named(ids)))
-            .await
-            .into_iter()
-            .flatten();
-        let instances = self.of_the_cluster(found);
+        let found = join_all(calls.map(|ids| self.named(ids))).await;
+        let instances = self.of_the_cluster(found.into_iter().flatten());
         if instances.is_empty() {
             return Err(error);
         }
-        let outage = Outage {
-            known: known.only_on(&instances),
-            error,
-        };
-        Ok(Survey {
-            instances,
-            outage: Some(outage),
-        })
+        let known = known.only_on(&instances);
+        let outage = Some(Outage { known, error });
+        Ok(Survey { instances, outage })
     }
 
     /// Those of these that EC2 can tell of. One that is gone fails a whole call, which is then halved.

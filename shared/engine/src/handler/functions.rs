@@ -93,6 +93,17 @@ fn since(event: &Event) -> Option<Millis> {
     }
 }
 
+fn has_request(events: &[&Event]) -> bool {
+    events
+        .iter()
+        .any(|event| matches!(event, Event::Reconcile(_)))
+}
+
+fn except<'a>(events: &[&'a Event], is_left_out: impl Fn(&Event) -> bool) -> Vec<&'a Event> {
+    let all = events.iter().copied();
+    all.filter(|event| !is_left_out(event)).collect()
+}
+
 async fn on_targets(
     cx: &Context<'_, impl World>,
     balancers: Balancers,
@@ -134,19 +145,10 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
         !fact.deleted && fact.object.eligibility(&BTreeMap::new()) == Eligibility::Yes
     };
     let started = cx.now();
-    on_targets(
-        cx,
-        Balancers::Services,
-        events,
-        hints.first_try && events.iter().all(joining),
-    )
-    .await?;
+    let can_wait = hints.first_try && events.iter().all(joining);
+    on_targets(cx, Balancers::Services, events, can_wait).await?;
     // Each snapshot ends with such a request, which is often enough.
-    if cx.settings.mode == Mode::Enforce
-        && events
-            .iter()
-            .any(|event| matches!(event, Event::Reconcile(_)))
-    {
+    if cx.settings.mode == Mode::Enforce && has_request(events) {
         cx.store
             .update_cluster(|cluster| {
                 cluster.targets_synced_at = cluster.targets_synced_at.max(started)
@@ -167,11 +169,7 @@ async fn on_targets_of_services(
         _ => None,
     };
     let uids: BTreeSet<_> = events.iter().filter_map(|event| service(event)).collect();
-    let others: Vec<_> = events
-        .iter()
-        .copied()
-        .filter(|event| service(event).is_none())
-        .collect();
+    let others = except(events, |event| service(event).is_some());
     let sets = join_all(
         uids.iter()
             .map(async |uid| (uid, pods::reconcile(cx, uid, PODS_CHANGED.1).await)),
@@ -190,15 +188,9 @@ async fn follow_hosts(cx: &Context<'_, impl World>, events: &[&Event]) -> Done {
     let Some(first) = events.first() else {
         return Ok(());
     };
-    let instances: InstanceIds = events
-        .iter()
-        .filter_map(|event| event.instance())
-        .cloned()
-        .collect();
-    let is_requested = events
-        .iter()
-        .any(|event| matches!(event, Event::Reconcile(_)));
-    pods::follow_hosts(cx, &instances, is_requested, first.cause()).await
+    let instances = events.iter().filter_map(|event| event.instance());
+    let instances: InstanceIds = instances.cloned().collect();
+    pods::follow_hosts(cx, &instances, has_request(events), first.cause()).await
 }
 
 async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Vec<Done> {
@@ -215,28 +207,16 @@ async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchH
             Ok(()) => Outcome::Ready,
         };
         let report = Report::for_node(Kind::Node, fact, cx.now(), outcome);
-        report.with_messages(
-            result
-                .as_ref()
-                .err()
-                .map(Error::message)
-                .into_iter()
-                .collect(),
-        )
+        report.with_messages(Vec::from_iter(result.as_ref().err().map(Error::message)))
     };
-    let reports = events.iter().filter_map(|event| {
-        if let Event::Node(fact) = event {
-            Some(report(fact))
-        } else {
-            None
-        }
+    let reports = events.iter().filter_map(|event| match event {
+        Event::Node(fact) => Some(report(fact)),
+        _ => None,
     });
     let sent = cx.runtime.report(reports.collect()).await;
     let finish = async |event: &&Event| {
-        if let Some(instance) = event
-            .instance()
-            .filter(|_| event.is_notice() && result.is_ok())
-        {
+        let is_drained = event.is_notice() && result.is_ok();
+        if is_drained && let Some(instance) = event.instance() {
             drain::note_drained(cx, instance).await;
         }
         match event {
@@ -252,11 +232,7 @@ async fn on_routes(
     events: &[&Event],
     hints: BatchHints,
 ) -> Vec<Done> {
-    let others = events
-        .iter()
-        .copied()
-        .filter(|event| since(event).is_none());
-    let others: Vec<_> = others.collect();
+    let others = except(events, |event| since(event).is_some());
     let followed = if others.is_empty() {
         Ok(())
     } else {
@@ -269,21 +245,16 @@ async fn on_routes(
         rechecks.insert(time, routes::recheck(cx, time).await);
     }
     let result = |event: &&Event| {
-        since(event)
-            .and_then(|time| rechecks.get(&time))
-            .unwrap_or(&followed)
-            .clone()
+        let rechecked = since(event).and_then(|time| rechecks.get(&time));
+        rechecked.unwrap_or(&followed).clone()
     };
     events.iter().map(result).collect()
 }
 
 async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Done {
-    let nodes = events.iter().filter_map(|event| {
-        if let Event::Route(fact) = event {
-            Some(&**fact)
-        } else {
-            None
-        }
+    let nodes = events.iter().filter_map(|event| match event {
+        Event::Route(fact) => Some(&**fact),
+        _ => None,
     });
     if let Some(time) = hints.none_after
         && routes::confirm(cx, &nodes.collect::<Vec<_>>(), time).await?
@@ -321,24 +292,14 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
 
 async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
     let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Reconcile(_));
-    let specs = on_specs(cx, events, false).await;
-    let others: Vec<_> = events
-        .iter()
-        .copied()
-        .filter(|event| !is_spec(event))
-        .collect();
-    let targets = on_targets(cx, Balancers::Api, &others, false).await;
-    events
-        .iter()
-        .zip(specs)
-        .map(|(event, spec)| {
-            if is_spec(event) {
-                spec
-            } else {
-                targets.clone()
-            }
-        })
-        .collect()
+    let mut results = on_specs(cx, events, false).await;
+    let targets = on_targets(cx, Balancers::Api, &except(events, is_spec), false).await;
+    for (event, result) in events.iter().zip(&mut results) {
+        if !is_spec(event) {
+            result.clone_from(&targets);
+        }
+    }
+    results
 }
 
 async fn on_sweep(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {

@@ -138,10 +138,8 @@ async fn remember_why(
     if let Disposition::Deferred(retry) = disposition
         && delivery.receives >= MAY_DIE
     {
-        cx.store
-            .record_deferral(delivery.body, &retry.reason)
-            .await
-            .ok();
+        let recorded = cx.store.record_deferral(delivery.body, &retry.reason);
+        recorded.await.ok();
     }
 }
 
@@ -153,11 +151,9 @@ fn parse(
     let envelope = Envelope::parse(body, cx.now())?;
     let event = &envelope.event;
     if !event.functions().contains(&function) {
-        return Err(Malformed(format!(
-            "{} is for {}, and this is {function}",
-            event.cause(),
-            listed(event.functions())
-        )));
+        let (cause, functions) = (event.cause(), listed(event.functions()));
+        let text = format!("{cause} is for {functions}, and this is {function}");
+        return Err(Malformed(text));
     }
     Ok(envelope)
 }
@@ -176,14 +172,10 @@ fn await_ec2(
     let each = readings
         .iter()
         .map(|reading| doubted_until(&|instance| reading.seen(instance)));
-    match each
-        .max()
-        .unwrap_or_else(|| doubted_until(&|_| Seen::Unread))
-    {
-        Some(until) if cx.runtime.started < until => Err(Error::NotYet {
-            reason: "EC2 may not show the instance's new state yet".into(),
-            until: Some(until),
-        }),
+    let unread = || doubted_until(&|_| Seen::Unread);
+    let reason = "EC2 may not show the instance's new state yet";
+    match each.max().unwrap_or_else(unread) {
+        Some(until) if cx.runtime.started < until => Err(Error::not_before(until, reason)),
         _ => Ok(()),
     }
 }
@@ -215,16 +207,10 @@ fn dispose(
 fn defer(cx: &Context<'_, impl World>, error: &Error, receives: u32) -> Disposition {
     cx.runtime.count("Deferrals", 1);
     let longest = error.backoff(receives, cx.now());
-    let after = if matches!(
-        error,
-        Error::NotYet { until: Some(_), .. } | Error::Later { .. }
-    ) {
-        longest
-    } else {
-        cx.runtime.jitter(longest)
+    let after = match error {
+        Error::NotYet { until: Some(_), .. } | Error::Later { .. } => longest,
+        _ => cx.runtime.jitter(longest),
     };
-    Disposition::Deferred(Retry {
-        after,
-        reason: error.to_string(),
-    })
+    let reason = error.to_string();
+    Disposition::Deferred(Retry { after, reason })
 }

@@ -38,12 +38,8 @@ pub(super) async fn record_all(
     } else {
         Ok(ClusterState::default())
     };
-    join_all(
-        envelopes
-            .iter()
-            .map(|envelope| record_one(cx, envelope, &cluster)),
-    )
-    .await
+    let record = |envelope| record_one(cx, envelope, &cluster);
+    join_all(envelopes.iter().copied().map(record)).await
 }
 
 async fn record_one(
@@ -51,25 +47,17 @@ async fn record_one(
     envelope: &Envelope,
     cluster: &Result<ClusterState, Error>,
 ) -> Result<Unchanged, Error> {
-    let Envelope {
-        event,
-        sent_at,
-        relay,
-    } = envelope;
-    let horizon = || {
-        cluster
-            .as_ref()
-            .map(|cluster| cluster.horizon)
-            .map_err(Clone::clone)
-    };
-    match event {
+    let (store, sent_at) = (&cx.store, envelope.sent_at);
+    let cluster = || cluster.as_ref().map_err(Clone::clone);
+    let horizon = || cluster().map(|cluster| cluster.horizon);
+    match &envelope.event {
         Event::Service(fact) => {
-            let horizon = cluster.as_ref().map_err(Clone::clone)?.horizon_for(fact);
+            let horizon = cluster()?.horizon_for(fact);
             return record_subject(cx, fact, horizon, envelope).await;
         }
         Event::Node(fact) | Event::Route(fact) => {
             if !fact.deleted {
-                cx.store.index(&fact.object).await?;
+                store.index(&fact.object).await?;
             }
             return record_since(cx, fact, horizon()?, envelope).await;
         }
@@ -77,34 +65,27 @@ async fn record_one(
             _ = record_since(cx, fact, horizon()?, envelope).await?
         }
         Event::Api(fact) => record_manifest(cx, fact, envelope).await?,
-        Event::SpotWarning(instance) => {
-            cx.store
-                .record_notice(instance, *sent_at, SPOT_NOTICE)
-                .await?
-        }
+        Event::SpotWarning(instance) => store.record_notice(instance, sent_at, SPOT_NOTICE).await?,
         Event::TerminateHook(hook) => {
-            cx.store
-                .record_notice(&hook.instance, *sent_at, HOOK_NOTICE)
+            store
+                .record_notice(&hook.instance, sent_at, HOOK_NOTICE)
                 .await?
         }
         Event::InstanceState {
             instance,
             state: InstanceState::Running,
             time,
-        } => cx.store.withdraw_notice(instance, *time).await?,
+        } => store.withdraw_notice(instance, *time).await?,
         Event::Approval => {
-            _ = cx
-                .store
-                .update_cluster(|cluster| cluster.approve(*sent_at, cx.now()))
-                .await?
+            let approve = |cluster: &mut ClusterState| cluster.approve(sent_at, cx.now());
+            store.update_cluster(approve).await?;
         }
         // A table that has had no listing must go on asking for one.
         Event::Digest(_) if horizon()?.is_none() => {}
         Event::Snapshot(_) | Event::Digest(_) => {
-            _ = cx
-                .store
-                .update_cluster(|cluster| cluster.hear_relay(relay.as_ref(), *sent_at))
-                .await?
+            let relay = envelope.relay.as_ref();
+            let hear = |cluster: &mut ClusterState| cluster.hear_relay(relay, sent_at);
+            store.update_cluster(hear).await?;
         }
         // This is served apart from the rest of its batch.
         Event::Reconcile(ReconcileRequest {
@@ -127,9 +108,7 @@ async fn record_manifest(
         // Another cluster's manifest must not displace this one's, let alone delete it.
         Err(messages) => {
             let report = Report::for_key(&Key::Api, API, fact.version, cx.now(), Outcome::Refused);
-            cx.runtime
-                .report(vec![report.with_messages(messages)])
-                .await
+            cx.runtime.report_one(report, messages).await
         }
     }
 }
@@ -160,9 +139,7 @@ async fn record_subject<T: Recorded + Into<Subject>>(
     let recorded = record_since(cx, fact, horizon, envelope).await;
     if let Err(error @ Error::Unreadable { .. }) = &recorded {
         let report = Report::for_subject(&subject, cx.now(), Outcome::Failed);
-        cx.runtime
-            .report(vec![report.with_messages(vec![error.message()])])
-            .await?;
+        cx.runtime.report_one(report, vec![error.message()]).await?;
     }
     recorded
 }
@@ -196,10 +173,8 @@ pub(super) async fn follow_up(cx: &Context<'_, impl World>, envelopes: &[&Envelo
     let mut asks_for_listing = false;
     for Envelope { event, sent_at, .. } in envelopes {
         if let Some(instance) = event.instance().filter(|_| event.is_notice())
-            && let Some(started) = cx
-                .reader
-                .started_at(instance)
-                .filter(|started| started > sent_at)
+            && let Some(started) = cx.reader.started_at(instance)
+            && started > *sent_at
         {
             cx.store.withdraw_notice(instance, started).await.ok();
         }
@@ -212,9 +187,6 @@ pub(super) async fn follow_up(cx: &Context<'_, impl World>, envelopes: &[&Envelo
     {
         let request = Message::info("the table needs a listing of the cluster");
         let report = Report::for_snapshot(0, cx.now(), Outcome::Waiting);
-        cx.runtime
-            .report(vec![report.with_messages(vec![request])])
-            .await
-            .ok();
+        cx.runtime.report_one(report, vec![request]).await.ok();
     }
 }

@@ -20,17 +20,10 @@ pub(super) async fn answer(
     tracing::error!("{refusal}");
     // A `refused` route would take its Node out of service. A failure changes nothing in the cluster.
     let (now, failed) = (cx.now(), Outcome::Failed);
+    let for_subject = |fact| Report::for_subject(&fact, now, failed);
     let report = |event: &&Event| match event {
-        Event::Service(fact) => Some(Report::for_subject(
-            &fact.clone().map(Subject::from),
-            now,
-            failed,
-        )),
-        Event::Api(fact) => Some(Report::for_subject(
-            &fact.clone().map(Subject::from),
-            now,
-            failed,
-        )),
+        Event::Service(fact) => Some(for_subject(fact.clone().map(Subject::from))),
+        Event::Api(fact) => Some(for_subject(fact.clone().map(Subject::from))),
         Event::Node(fact) => Some(Report::for_node(Kind::Node, fact, now, failed)),
         Event::Route(fact) => Some(Report::for_node(Kind::Route, fact, now, failed)),
         Event::Snapshot(part) => Some(Report::for_snapshot(part.epoch, now, failed)),

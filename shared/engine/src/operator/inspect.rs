@@ -32,11 +32,8 @@ pub(crate) async fn refresh(
         with_health: true,
     };
     let known = cx.store.known_nodes().await?;
-    let planned = planning::plan(cx, &[wanted], &known, planning::View::Own)
-        .await?
-        .plans
-        .pop()
-        .transpose()?;
+    let mut batch = planning::plan(cx, &[wanted], &known, planning::View::Own).await?;
+    let planned = batch.plans.pop().transpose()?;
     let found = planned.and_then(|(_, plan)| plan.status.inspection);
     row.health = found
         .as_ref()

@@ -23,7 +23,7 @@ use crate::reconcile::{self, Context};
 use crate::store::routes::RoutesState;
 use crate::world::World;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Preview {
     /// `namespace/name`, or `api`.
     pub name: String,
@@ -83,39 +83,28 @@ pub(crate) async fn balancers(
     let (mut plans, mut previews) = (plans.into_iter(), Vec::new());
     for (fact, desired) in facts.iter().zip(&desired) {
         let name = fact.object.name();
-        previews.push(
-            match desired.as_ref().and_then(|_| plans.next()).transpose()? {
-                Some((verdict, mut plan)) => Preview {
-                    name,
-                    verdict: Some(verdict),
-                    actions: dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?,
-                    hostname: plan.status.hostname,
-                    exposure: plan.status.exposure,
-                    old_defaults: plan.status.old_defaults,
-                    messages: [
-                        Vec::from_iter(
-                            plan.status
-                                .replacement
-                                .map(|step| Message::info(step.message)),
-                        ),
-                        plan.status.messages,
-                        plan.status.target_messages,
-                    ]
-                    .concat(),
-                },
-                None => Preview {
-                    name,
-                    verdict: None,
-                    actions: Vec::new(),
-                    hostname: None,
-                    exposure: None,
-                    old_defaults: BTreeSet::new(),
-                    messages: triage::reason_to_ignore(fact, cx.settings)
-                        .into_iter()
-                        .collect(),
-                },
-            },
-        );
+        let planned = desired.as_ref().and_then(|_| plans.next());
+        let Some((verdict, mut plan)) = planned.transpose()? else {
+            let messages = Vec::from_iter(triage::reason_to_ignore(fact, cx.settings));
+            previews.push(Preview {
+                name,
+                messages,
+                ..Preview::default()
+            });
+            continue;
+        };
+        let actions = dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?;
+        let status = plan.status;
+        let step = Vec::from_iter(status.replacement.map(|step| Message::info(step.message)));
+        previews.push(Preview {
+            name,
+            verdict: Some(verdict),
+            actions,
+            hostname: status.hostname,
+            exposure: status.exposure,
+            old_defaults: status.old_defaults,
+            messages: [step, status.messages, status.target_messages].concat(),
+        });
     }
     Ok(previews)
 }
@@ -146,11 +135,8 @@ pub(crate) async fn routes(
         }
     };
     let problems = known.nodes.iter().flat_map(|node| {
-        let problems = plan
-            .nodes
-            .get(&node.metadata.uid)
-            .into_iter()
-            .flat_map(|plan| &plan.problems);
+        let planned = plan.nodes.get(&node.metadata.uid);
+        let problems = planned.into_iter().flat_map(|plan| &plan.problems);
         problems.map(|problem| Message {
             field: format!("node {}", node.metadata.name),
             ..problem.clone()

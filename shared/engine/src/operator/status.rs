@@ -90,13 +90,8 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         store.known_nodes()
     )?;
 
-    let sets = store
-        .member_sets(
-            states
-                .all()
-                .filter_map(|state| state.targets.members.as_ref()),
-        )
-        .await?;
+    let members = states.all().flat_map(|state| &state.targets.members);
+    let sets = store.member_sets(members).await?;
     let mut balancers: Vec<_> = subjects
         .iter()
         .map(|fact| row(fact, &states, &sets, cx.now()))
@@ -105,11 +100,7 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         add_trouble(&mut balancers, &trouble, &states, cx.now());
     }
 
-    let mut held: Vec<_> = cluster
-        .hold
-        .iter()
-        .map(|hold| hold.reason.clone())
-        .collect();
+    let mut held = Vec::from_iter(cluster.hold.iter().map(|hold| hold.reason.clone()));
     if routes.as_ref().is_some_and(|routes| routes.held) {
         held.push("pod routes that lost their Nodes at once".into());
     }
@@ -121,18 +112,12 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         if state.targets.held {
             held.push(format!("targets of {name} that lost their Nodes at once"));
         }
-        held.extend(
-            states
-                .awaiting_approval(&object.key())
-                .iter()
-                .map(|loss| format!("{loss} of {name}, which is protected")),
-        );
-        out_of_bounds.extend(
-            state
-                .out_of_bounds
-                .iter()
-                .map(|text| format!("{name}: {text}")),
-        );
+        for loss in states.awaiting_approval(&object.key()) {
+            held.push(format!("{loss} of {name}, which is protected"));
+        }
+        for text in &state.out_of_bounds {
+            out_of_bounds.push(format!("{name}: {text}"));
+        }
     }
     Ok(Status {
         out_of_bounds,
@@ -168,6 +153,7 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
         let messages = [&report.messages, about_pods].concat();
         report.with_messages(messages)
     });
+    let members = state.targets.members.as_ref();
     BalancerStatus {
         origin: state.memory.origin,
         // A tombstone that is written again asks for nothing new.
@@ -177,12 +163,7 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
         layout: state.layout.clone(),
         health: state.checkup.clone(),
         result,
-        targets: state
-            .targets
-            .members
-            .as_ref()
-            .and_then(|digest| sets.get(digest))
-            .cloned(),
+        targets: members.and_then(|digest| sets.get(digest)).cloned(),
         target_groups: state.memory.target_groups.iter().cloned().collect(),
         security_groups: state.memory.security_groups.iter().cloned().collect(),
         checked_at: Some(state.spec.checked_at).filter(|&time| time > 0),
@@ -196,28 +177,20 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
 fn add_trouble(rows: &mut Vec<BalancerStatus>, trouble: &Trouble, states: &States, now: Millis) {
     let last = Key::parse(&trouble.key).and_then(|key| states.get(&key)?.last_report());
     if rows.iter().all(|row| row.key != trouble.key) {
-        let name = last
-            .as_ref()
-            .map_or(&trouble.key, |report| &report.name)
-            .clone();
+        let name = last.as_ref().map_or(&trouble.key, |report| &report.name);
         rows.push(BalancerStatus {
-            name,
+            name: name.clone(),
             key: trouble.key.clone(),
             ..BalancerStatus::default()
         });
     }
     for row in rows.iter_mut().filter(|row| row.key == trouble.key) {
-        let last = last
+        let mut report = last
             .clone()
             .unwrap_or_else(|| trouble.report(&row.name, now));
-        let messages = [last.messages.clone(), vec![trouble.message.clone()]].concat();
-        row.result = Some(
-            Report {
-                outcome: Outcome::Failed,
-                ..last
-            }
-            .with_messages(messages),
-        );
+        report.outcome = Outcome::Failed;
+        let messages = [report.messages.clone(), vec![trouble.message.clone()]].concat();
+        row.result = Some(report.with_messages(messages));
         row.current = true;
     }
 }

@@ -41,13 +41,10 @@ fn no_nodes() -> KnownNodes {
 async fn doomed(cx: &Context<'_, impl World>) -> Result<Vec<Fact<Subject>>, Error> {
     let (mut subjects, states) = try_join!(cx.store.subjects(), cx.store.balancer_states())?;
     subjects.retain(|fact| !states.is_finished(&fact.object.key()));
-    Ok(subjects
-        .into_iter()
-        .map(|fact| Fact {
-            deleted: true,
-            ..fact
-        })
-        .collect())
+    for fact in &mut subjects {
+        fact.deleted = true;
+    }
+    Ok(subjects)
 }
 
 pub(crate) async fn preview(cx: &Context<'_, impl World>) -> Result<Teardown, Error> {
@@ -66,10 +63,8 @@ async fn removable_orphans(
     cx: &Context<'_, impl World>,
 ) -> Result<(Vec<Orphan>, Vec<Message>), Error> {
     let mut orphans = orphans::find_for_teardown(cx).await?;
-    let attachments = cx
-        .reader
-        .attachments(orphans.iter().map(|orphan| &orphan.removal))
-        .await?;
+    let removals = orphans.iter().map(|orphan| &orphan.removal);
+    let attachments = cx.reader.attachments(removals).await?;
     let kept = orphans
         .iter()
         .filter_map(|orphan| attachments.objection(&orphan.removal))
@@ -108,11 +103,8 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
 /// With tombstones in the table, a stack that is still deployed puts nothing back.
 async fn bury_everything(cx: &Context<'_, impl World>) -> Result<(), Error> {
     fn later_than<T>(facts: &[Fact<T>]) -> Millis {
-        facts
-            .iter()
-            .map(|fact| fact.version.epoch + 1)
-            .max()
-            .unwrap_or(0)
+        let epochs = facts.iter().map(|fact| fact.version.epoch + 1);
+        epochs.max().unwrap_or(0)
     }
     let store = &cx.store;
     let (services, nodes, api) = try_join!(

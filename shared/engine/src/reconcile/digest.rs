@@ -30,27 +30,20 @@ pub(crate) async fn compare(
         .map(|fact| (&fact.object.metadata.uid, fact.version))
         .collect();
     let mut objection = cluster.objection_to_digest(digest.epoch, cx.settings);
-    if objection.is_none()
-        && damaged_pods(cx)
-            .await?
-            .iter()
-            .any(|uid| services.contains_key(uid))
-    {
+    let is_present = |uid: &Uid| services.contains_key(uid);
+    if objection.is_none() && damaged_pods(cx).await?.iter().any(is_present) {
         objection = Some("a set of pods in the table is damaged");
     }
     if let Some(reason) = objection {
         let report = Report::for_digest(digest.version(), cx.now(), Outcome::Waiting);
-        let report = report.with_messages(vec![Message::info(reason)]);
-        return cx.runtime.report(vec![report]).await;
+        let messages = vec![Message::info(reason)];
+        return cx.runtime.report_one(report, messages).await;
     }
 
     let nodes = || records.iter().filter(|(fact, _)| !fact.deleted);
-    let recorded = Buckets::of(
-        services
-            .iter()
-            .map(|(&uid, &version)| (uid, version))
-            .chain(nodes().map(|(fact, _)| (&fact.object.metadata.uid, fact.version))),
-    );
+    let of_services = services.iter().map(|(&uid, &version)| (uid, version));
+    let of_nodes = nodes().map(|(fact, _)| (&fact.object.metadata.uid, fact.version));
+    let recorded = Buckets::of(of_services.chain(of_nodes));
 
     // The result that told of a Node's new route may have been lost.
     let doubted: BTreeSet<_> = digest.unrouted.iter().collect();
@@ -66,10 +59,7 @@ pub(crate) async fn compare(
                 .update_cluster(|cluster| cluster.node_count = count)
                 .await?;
         }
-        let unsettled = digest
-            .unsettled
-            .iter()
-            .filter(|&uid| services.contains_key(uid));
+        let unsettled = digest.unsettled.iter().filter(|&uid| is_present(uid));
         let requests = [service_requests(unsettled.cloned(), None), node_requests()].concat();
         cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
     }
@@ -80,9 +70,7 @@ pub(crate) async fn compare(
         ..Report::for_digest(digest.version(), cx.now(), Outcome::Ready)
     };
     let warnings = Vec::from_iter(mismatch.map(|text| Message::warning("", text)));
-    cx.runtime
-        .report(vec![report.with_messages(warnings)])
-        .await
+    cx.runtime.report_one(report, warnings).await
 }
 
 /// The Services whose sets of pods cannot be read.

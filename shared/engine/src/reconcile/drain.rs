@@ -19,10 +19,8 @@ const YIELD: Millis = 5 * SECOND;
 /// only two minutes.
 pub(crate) async fn give_way(cx: &Context<'_, impl World>) -> Result<(), Error> {
     if cx.store.is_draining().await == Ok(true) {
-        return Err(Error::NotYet {
-            reason: "a node is being drained first".into(),
-            until: Some(cx.now() + YIELD),
-        });
+        let reason = "a node is being drained first";
+        return Err(Error::not_before(cx.now() + YIELD, reason));
     }
     Ok(())
 }
@@ -67,23 +65,15 @@ pub(crate) async fn complete_hook(
 
     let states = cx.store.balancer_states().await?;
     let longest = states.all().map(|state| state.memory.drain_seconds()).max();
-    let deadline = cx.settings.drain_deadline_seconds;
-    if let Some(until) = stored
-        .value
-        .hook_waits_until(longest.unwrap_or(0), deadline, cx.now())
-    {
+    let (longest, deadline) = (longest.unwrap_or(0), cx.settings.drain_deadline_seconds);
+    if let Some(until) = stored.value.hook_waits_until(longest, deadline, cx.now()) {
         let reason = match deregistering {
             Ok(()) => format!("{} is draining", hook.instance),
             Err(error) => error.to_string(),
         };
-        return Err(Error::NotYet {
-            reason,
-            until: Some(until),
-        });
+        return Err(Error::not_before(until, reason));
     }
     let run = Run::new(format!("draining/{}", hook.instance), TERMINATE_HOOK.1);
-    cx.writer
-        .run_chain(&run, &[Action::CompleteHook(hook.clone())])
-        .await
-        .and(deregistering)
+    let actions = [Action::CompleteHook(hook.clone())];
+    cx.writer.run_chain(&run, &actions).await.and(deregistering)
 }

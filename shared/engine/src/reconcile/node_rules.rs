@@ -46,12 +46,8 @@ async fn sync_leased(
     if let Some(askers) = askers {
         let ingresses: Vec<_> = askers.iter().collect();
         let NodeRulesState { recent, borrowed } = &mut lease.state;
-        let plan = node_rules::plan(
-            cx.settings,
-            &groups,
-            &ingresses,
-            borrowed.spared(&ingresses, &[]),
-        );
+        let spared = borrowed.spared(&ingresses, &[]);
+        let plan = node_rules::plan(cx.settings, &groups, &ingresses, spared);
         let will_do = plan.only_adds();
         // What is known of users' own groups is learnt and forgotten only with everyone in view.
         if will_do && borrowed.is_unused(&groups, &ingresses) {
@@ -70,10 +66,8 @@ async fn sync_leased(
             cx.reader.classic_balancers(|_| false),
             cx.reader.instances()
         )?;
-        lease
-            .state
-            .borrowed
-            .learn(&groups, &ingresses, &classic, &instances);
+        let borrowed = &mut lease.state.borrowed;
+        borrowed.learn(&groups, &ingresses, &classic, &instances);
         cx.store.save(lease).await?;
     }
     let NodeRulesState { recent, borrowed } = &mut lease.state;
@@ -92,12 +86,8 @@ async fn apply(
     cause: &'static str,
 ) -> Troubles {
     let run = Run::new(KEY, cause);
-    let outcomes = join_all(
-        plan.groups
-            .into_iter()
-            .map(|actions| edit_group(cx, &run, actions, ingresses)),
-    )
-    .await;
+    let edit = |actions| edit_group(cx, &run, actions, ingresses);
+    let outcomes = join_all(plan.groups.into_iter().map(edit)).await;
     let mut troubles: Troubles = plan
         .blocked
         .into_iter()
@@ -111,12 +101,9 @@ async fn apply(
         if !error.is_rejection() {
             recent.lose_track(cx.now());
         }
-        let let_down = node_rules::let_down(action, error.is_rejection(), ingresses);
-        troubles.extend(
-            let_down
-                .iter()
-                .map(|ingress| (ingress.balancer.clone(), error.clone())),
-        );
+        for ingress in node_rules::let_down(action, error.is_rejection(), ingresses) {
+            troubles.insert(ingress.balancer.clone(), error.clone());
+        }
     }
     troubles
 }
@@ -128,12 +115,8 @@ async fn plan(
     ingresses: &[&NodeIngress],
     borrowed: &BorrowedGroups,
 ) -> Result<Plan, Error> {
-    let plan = node_rules::plan(
-        cx.settings,
-        groups,
-        ingresses,
-        borrowed.spared(ingresses, &[]),
-    );
+    let spared = borrowed.spared(ingresses, &[]);
+    let plan = node_rules::plan(cx.settings, groups, ingresses, spared);
     let actions = || plan.groups.iter().flatten();
     let mut others = ObservedBalancers::default();
     if actions().any(|action| node_rules::closes_to_borrowed(action, groups)) {
@@ -148,13 +131,9 @@ async fn plan(
     if others.classic.is_empty() && others.network.is_empty() && others.target_groups.is_empty() {
         return Ok(plan);
     }
-    Ok(node_rules::plan_beside_undeclared(
-        cx.settings,
-        groups,
-        ingresses,
-        borrowed,
-        &others,
-    ))
+    let plan =
+        node_rules::plan_beside_undeclared(cx.settings, groups, ingresses, borrowed, &others);
+    Ok(plan)
 }
 
 /// Returns the parts of the calls that went through, and those that failed.

@@ -50,11 +50,8 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
     let names = |uid| orphans::names_by_uid(cx.settings, uid);
     let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).flat_map(names).collect();
     let services = facts.items.iter().map(|stored| &stored.value.object);
-    known.extend(
-        services
-            .filter(|service| !is_done(&service.metadata.uid))
-            .map(Service::qualified_name),
-    );
+    let open = services.filter(|service| !is_done(&service.metadata.uid));
+    known.extend(open.map(Service::qualified_name));
     let unfinished = states.all().filter(|state| !state.is_finished());
     for memory in unfinished.flat_map(|state| state.memory.each()) {
         known.extend(memory.name.clone());
@@ -71,11 +68,8 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
         .network
         .into_iter()
         .partition::<Vec<_>, _>(|found| suspect(&found.name, &found.vpc));
-    let target_groups = listing
-        .target_groups
-        .into_iter()
-        .filter(|group| suspect(&group.name, &group.vpc))
-        .collect();
+    let mut target_groups = listing.target_groups;
+    target_groups.retain(|group| suspect(&group.name, &group.vpc));
     let mut all = [ObservedBalancers {
         classic,
         network,

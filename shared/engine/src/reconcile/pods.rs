@@ -45,11 +45,8 @@ pub(crate) async fn reconcile(
     }
     let released = cx.store.release(lease).await;
     let (report, progress) = pass?;
-    cx.runtime
-        .report(Vec::from_iter(report))
-        .await
-        .and(released)
-        .and(progress)
+    let sent = cx.runtime.report(Vec::from_iter(report)).await;
+    sent.and(released).and(progress)
 }
 
 /// Looks again at the Services that have pods on these instances, and at those that wait for an
@@ -95,11 +92,7 @@ async fn latest_set(
     cx: &Context<'_, impl World>,
     uid: &Uid,
 ) -> Result<Option<Fact<PodSet>>, Error> {
-    let stored = cx
-        .store
-        .load_cached(PodSet::PARTITION, uid.as_str())
-        .await?;
-    Ok(stored.map(|stored| stored.value))
+    cx.store.load_cached(PodSet::PARTITION, uid.as_str()).await
 }
 
 async fn plan(
@@ -168,23 +161,13 @@ async fn pass(
     let Some(set) = set else {
         return Ok((None, Ok(())));
     };
-    let answer = |time, outcome| {
-        Report::new(
-            Kind::Pods,
-            uid,
-            &set.object.name(),
-            set.version,
-            time,
-            outcome,
-        )
-    };
+    let name = set.object.name();
+    let answer = |time, outcome| Report::new(Kind::Pods, uid, &name, set.version, time, outcome);
     if cx.settings.mode == Mode::Observe {
         return Ok((Some(answer(cx.now(), Outcome::Planned)), Ok(())));
     }
-    let memory = balancer
-        .unwrap_or_default()
-        .memory
-        .without_pending_bindings();
+    let balancer = balancer.unwrap_or_default();
+    let memory = balancer.memory.without_pending_bindings();
     lease.state.recent.catch_up(cx.runtime).await;
     let plan = plan(cx, &set, &memory, &lease.state).await?;
     let run = Run::new(&key, cause);
@@ -197,17 +180,10 @@ async fn pass(
     };
     let state = &mut lease.state.state;
     state.reported_at = cx.now().max(state.reported_at + 1);
-    let failure = progress.as_ref().err().map(Error::message);
-    let messages = [
-        plan.messages,
-        run.unregistered.take(),
-        Vec::from_iter(failure),
-    ]
-    .concat();
-    let bound = memory
-        .bindings()
-        .into_iter()
-        .flat_map(|balancer| balancer.groups);
+    let mut messages = [plan.messages, run.unregistered.take()].concat();
+    messages.extend(progress.as_ref().err().map(Error::message));
+    let balancers = memory.bindings().into_iter();
+    let bound = balancers.flat_map(|balancer| balancer.groups);
     let report = Report {
         gates: plan.gates,
         target_groups: bound.map(|binding| binding.name).collect(),
@@ -216,10 +192,9 @@ async fn pass(
     let has_news =
         std::mem::replace(&mut state.messages, report.messages.clone()) != report.messages;
     if plan.may_be_stale && has_news {
-        progress = progress.and(Err(Error::NotYet {
-            reason: "AWS may not show a new address or target group yet".into(),
-            until: Some(cx.now() + cx.settings.settle_window().max(SECOND)),
-        }));
+        let reason = "AWS may not show a new address or target group yet";
+        let until = cx.now() + cx.settings.settle_window().max(SECOND);
+        progress = progress.and(Err(Error::not_before(until, reason)));
     }
     Ok((Some(report), progress))
 }
@@ -246,18 +221,12 @@ async fn write(
             return Ok(());
         }
         let troubles = node_rules::sync(cx, cause, None).await?;
-        let mut own = plan
-            .memory
-            .ingresses
-            .iter()
-            .filter_map(|ingress| troubles.get(&ingress.balancer));
-        own.next().cloned().map_or(Ok(()), Err)
+        let mut ingresses = plan.memory.ingresses.iter();
+        let own = ingresses.find_map(|ingress| troubles.get(&ingress.balancer));
+        own.cloned().map_or(Ok(()), Err)
     };
-    let (targets, rules) = join!(
-        cx.writer
-            .run_stages(run, [plan.steps.as_slice()].into_iter()),
-        rules
-    );
+    let stages = [plan.steps.as_slice()].into_iter();
+    let (targets, rules) = join!(cx.writer.run_stages(run, stages), rules);
     let StoredPods { state, recent } = &mut lease.state;
     state.rules_pending = rules.is_err();
     if targets.is_ok() && run.unregistered.borrow().is_empty() {

@@ -64,10 +64,8 @@ pub(crate) async fn confirm(
         .iter()
         .partition(|fact| shortfall.has(&fact.object.metadata.uid));
     if !unrouted.is_empty() {
-        let request = sweep::request(
-            Function::RouteNeeded,
-            Some(cx.now().next_multiple_of(GATHERING)),
-        );
+        let since = cx.now().next_multiple_of(GATHERING);
+        let request = sweep::request(Function::RouteNeeded, Some(since));
         cx.runtime.publish(RECONCILE_REQUESTED, &[request]).await?;
     }
     let reports = routed
@@ -99,10 +97,8 @@ async fn routes_state(cx: &Context<'_, impl World>) -> Result<RoutesState, Error
 /// Reads AWS, unless a look that began after `since` has gone through.
 pub(crate) async fn recheck(cx: &Context<'_, impl World>, since: Millis) -> Result<(), Error> {
     if (cx.now() + 1..=cx.now() + GATHERING).contains(&since) {
-        return Err(Error::NotYet {
-            reason: "the Nodes without a route are looked at together".into(),
-            until: Some(since + 1),
-        });
+        let reason = "the Nodes without a route are looked at together";
+        return Err(Error::not_before(since + 1, reason));
     }
     if routes_state(cx).await?.shortfall_since(since).is_some() {
         return Ok(());
@@ -256,27 +252,16 @@ async fn write(
         cx.store.save(lease).await?;
     }
     let run = Run::new(KEY, cause);
-    let deleted = join_all(
-        plan.deletions
-            .chunks(1)
-            .map(|deletion| cx.writer.run_chain(&run, deletion)),
-    )
-    .await;
-    let made = join_all(
-        plan.nodes
-            .values()
-            .map(|node| cx.writer.run_chain(&run, &node.actions)),
-    )
-    .await;
+    let deletions = plan.deletions.chunks(1);
+    let deleted = join_all(deletions.map(|deletion| cx.writer.run_chain(&run, deletion))).await;
+    let nodes = plan.nodes.values();
+    let made = join_all(nodes.map(|node| cx.writer.run_chain(&run, &node.actions))).await;
     let written = all_of(deleted.iter().chain(&made));
     match written {
         Ok(()) => lease.state.recent.record_actions(cx.now(), plan.actions()),
         Err(_) => lease.state.recent.lose_track(cx.now()),
     }
-    let failures = plan
-        .nodes
-        .keys()
-        .zip(made)
-        .filter_map(|(uid, made)| Some((uid.clone(), made.err()?.failure())));
+    let made = plan.nodes.keys().zip(made);
+    let failures = made.filter_map(|(uid, made)| Some((uid.clone(), made.err()?.failure())));
     Ok((failures.collect(), written))
 }

@@ -17,7 +17,7 @@ use futures::try_join;
 
 use super::Context;
 use crate::error::Error;
-use crate::store::{Entry, NODES, Partition, Recorded, SERVICES, Stored};
+use crate::store::{Entry, NODES, Partition, Recorded, SERVICES};
 use crate::world::World;
 
 /// The objects travel through other queues, and are usually only a moment behind their snapshot.
@@ -26,30 +26,21 @@ const PAUSES: [Millis; 3] = [150, 300, 600];
 type Facts<T> = Partition<Entry<T>>;
 
 fn records<T>(facts: &Facts<T>, matters: impl Fn(&T) -> bool) -> Records {
-    let readable = facts.items.iter().map(
-        |Stored {
-             key,
-             value: Entry {
-                 fact, known_since, ..
-             },
-             ..
-         }| {
-            let record = if fact.deleted {
-                Record::Deleted(fact.version)
-            } else {
-                Record::Present {
-                    version: fact.version,
-                    known_since: *known_since,
-                    matters: matters(&fact.object),
-                }
-            };
-            (key.as_str().into(), record)
-        },
-    );
-    let unreadable = facts
-        .unreadable
-        .iter()
-        .map(|item| (item.key.as_str().into(), Record::Unreadable));
+    let readable = facts.items.iter().map(|stored| {
+        let fact = &stored.value.fact;
+        let record = if fact.deleted {
+            Record::Deleted(fact.version)
+        } else {
+            Record::Present {
+                version: fact.version,
+                known_since: stored.value.known_since,
+                matters: matters(&fact.object),
+            }
+        };
+        (stored.key.as_str().into(), record)
+    });
+    let unreadable = facts.unreadable.iter();
+    let unreadable = unreadable.map(|item| (item.key.as_str().into(), Record::Unreadable));
     readable.chain(unreadable).collect()
 }
 
@@ -77,17 +68,11 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
         conclude_snapshot(cx, epoch).await?;
     }
     let states = cx.store.balancer_states().await?.slots.into_iter();
-    let protected = states.filter_map(|(key, slot)| match key {
-        Key::Service(uid)
-            if slot
-                .state
-                .memory
-                .each()
-                .any(|memory| !memory.awaiting_approval.is_empty()) =>
-        {
-            Some(uid)
-        }
-        _ => None,
+    let protected = states.filter_map(|(key, slot)| {
+        let Key::Service(uid) = key else { return None };
+        let mut memories = slot.state.memory.each();
+        let is_waiting = memories.any(|memory| !memory.awaiting_approval.is_empty());
+        is_waiting.then_some(uid)
     });
     let requests = [service_requests(protected, Some(cx.now())), node_requests()].concat();
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
@@ -97,16 +82,13 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
 async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Result<(), Error> {
     let parts = cx.store.parts(epoch).await?;
     if !snapshot::is_whole(&parts) {
-        cx.runtime.note(format!(
-            "the snapshot of epoch {epoch} has more parts to come"
-        ));
+        let text = format!("the snapshot of epoch {epoch} has more parts to come");
+        cx.runtime.note(text);
         return Ok(());
     }
     // The Services of a first listing are worked on before it is complete.
-    let (mut cluster, nodes) = (
-        cx.store.cluster().await?,
-        parts.iter().map(|part| part.nodes.len()).sum(),
-    );
+    let mut cluster = cx.store.cluster().await?;
+    let nodes = parts.iter().map(|part| part.nodes.len()).sum();
     if cluster.horizon <= Some(epoch) && cluster.node_count != nodes {
         cluster = cx
             .store
@@ -186,8 +168,8 @@ async fn answer(
     // The relay logs what a snapshot's result says.
     let mismatch = cluster.relay_mismatch(cx.settings);
     let mismatch = mismatch.map(|text| Message::warning("", text));
-    let report = report.with_messages(message.into_iter().chain(mismatch).collect());
-    cx.runtime.report(vec![report]).await
+    let messages = message.into_iter().chain(mismatch).collect();
+    cx.runtime.report_one(report, messages).await
 }
 
 /// Whether each of these has been recorded in this epoch or a later one, or cannot be read.

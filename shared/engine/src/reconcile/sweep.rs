@@ -30,10 +30,8 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     let is_over = |fact: &Fact<Service>| {
         fact.deleted && states.is_finished(&Key::Service(fact.object.metadata.uid.clone()))
     };
-    let (over, open): (Vec<_>, Vec<_>) = services
-        .items
-        .iter()
-        .partition(|stored| is_over(&stored.value));
+    let services = services.items.iter();
+    let (over, open): (Vec<_>, Vec<_>) = services.partition(|stored| is_over(&stored.value));
     let since = Some(cx.now());
     let uids = open
         .iter()
@@ -42,10 +40,8 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     if !cx.settings.pod_cidrs.is_empty() {
         requests.push(sweep::request(Function::RouteNeeded, since));
     }
-    if api
-        .iter()
-        .any(|fact| !fact.deleted || !states.is_finished(&Key::Api))
-    {
+    let is_api_finished = states.is_finished(&Key::Api);
+    if api.iter().any(|fact| !fact.deleted || !is_api_finished) {
         requests.push(sweep::request(Function::ApiLoadBalancer, since));
     }
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
@@ -105,19 +101,15 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
     cx.runtime.count("UnhealthyBalancers", unhealthy as u64);
     let excess = slots::excess(cx.settings, states.count_for_services());
     let outside = states.all().filter(|state| !state.out_of_bounds.is_empty());
-    cx.runtime.count(
-        "OutOfBounds",
-        (outside.count() + usize::from(excess.is_some())) as u64,
-    );
+    let outside = outside.count() + usize::from(excess.is_some());
+    cx.runtime.count("OutOfBounds", outside as u64);
     let mismatch = cluster
         .relay_mismatch(cx.settings)
         .inspect(|text| tracing::warn!("{text}"));
     cx.runtime.count("RelayMismatch", mismatch.is_some().into());
     if let Some(heard_at) = cluster.heard_at.or(cluster.first_swept_at) {
-        cx.runtime.count(
-            "RelaySilenceSeconds",
-            cx.now().saturating_sub(heard_at) / SECOND,
-        );
+        let silence = cx.now().saturating_sub(heard_at);
+        cx.runtime.count("RelaySilenceSeconds", silence / SECOND);
     }
     // Until the list of Services is whole, anything could be an orphan.
     if cluster.horizon.is_some() {

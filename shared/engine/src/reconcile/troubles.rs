@@ -37,18 +37,12 @@ impl Trouble {
 
     /// A result for an object that has never had one.
     pub fn report(&self, name: &str, now: Millis) -> Report {
+        let (version, failed) = (Version::default(), Outcome::Failed);
         match Key::parse(&self.key) {
-            Some(key) => Report::for_key(&key, name, Version::default(), now, Outcome::Failed),
+            Some(key) => Report::for_key(&key, name, version, now, failed),
             None => {
                 let id = self.key.rsplit('/').next().unwrap_or_default();
-                Report::new(
-                    Kind::Node,
-                    &id.into(),
-                    name,
-                    Version::default(),
-                    now,
-                    Outcome::Failed,
-                )
+                Report::new(Kind::Node, &id.into(), name, version, now, failed)
             }
         }
     }
@@ -98,11 +92,8 @@ pub(crate) async fn find(
         troubles.push(Trouble::unreadable(item.key.clone(), item, false));
     }
     for item in &notices.unreadable {
-        troubles.push(Trouble::unreadable(
-            format!("{DRAINING}/{}", item.key),
-            item,
-            false,
-        ));
+        let key = format!("{DRAINING}/{}", item.key);
+        troubles.push(Trouble::unreadable(key, item, false));
     }
     for stored in services.items.iter().filter(|stored| !stored.value.deleted) {
         let key = format!("{SERVICES}/{}", stored.key);

@@ -83,13 +83,21 @@ impl<W: World> Runtime<'_, W> {
             self.count("Reads", 1);
             request().await
         };
-        self.call(
-            || format!("read {what}"),
-            RetryPolicy::Briefly,
-            |_| false,
-            counted,
-        )
-        .await
+        let doing = || format!("read {what}");
+        self.call(doing, RetryPolicy::Briefly, |_| false, counted)
+            .await
+    }
+
+    /// Nothing, if AWS does not find what the request names.
+    pub async fn read_if_found<T>(
+        &self,
+        what: &str,
+        request: impl AsyncFn() -> Reply<T>,
+    ) -> Result<Option<T>, Error> {
+        match self.read(what, request).await {
+            Err(Error::Call { fault, .. }) if fault.is_not_found() => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Reads every page. Any of them may be empty.

@@ -1,5 +1,6 @@
 //! Sends events to elbow's bus.
 
+use elbow_core::base::message::Message;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{RECONCILE_RESULT, Topic, one_call};
 use futures::future::join_all;
@@ -29,18 +30,17 @@ impl<W: World> Runtime<'_, W> {
         join_all(sent).await.into_iter().collect()
     }
 
+    pub async fn report_one(&self, report: Report, messages: Vec<Message>) -> Result<(), Error> {
+        self.report(vec![report.with_messages(messages)]).await
+    }
+
     pub async fn report(&self, mut reports: Vec<Report>) -> Result<(), Error> {
         for report in &mut reports {
             report.listing_wanted_at = self.listing_wanted_at.get();
             let (kind, name, outcome) = (report.kind, &report.name, report.outcome);
             let messages: Vec<_> = report.messages.iter().map(ToString::to_string).collect();
-            tracing::info!(
-                ?kind,
-                name,
-                ?outcome,
-                messages = messages.join("; "),
-                "result"
-            );
+            let messages = messages.join("; ");
+            tracing::info!(?kind, name, ?outcome, messages, "result");
             self.count("Refusals", (outcome == Outcome::Refused).into());
             self.count("Failures", (outcome == Outcome::Failed).into());
         }

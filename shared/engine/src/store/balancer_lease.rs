@@ -178,13 +178,9 @@ impl<W: World> Store<'_, W> {
             .expires
             .filter(|_| leased_until.is_none())
             .unwrap_or(self.runtime.now() + LIFE);
+        let key = lease_key(&lease.key);
         let revision = self
-            .swap_item(
-                (LEASES, &lease_key(&lease.key)),
-                expected,
-                &lease_item,
-                Some(expires),
-            )
+            .swap_item((LEASES, &key), expected, &lease_item, Some(expires))
             .await?;
         lease.lease_revision = Some(revision.ok_or_else(|| Error::Busy(lease.key.clone()))?);
         Ok(())

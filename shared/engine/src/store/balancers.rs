@@ -48,14 +48,10 @@ impl States {
         let own = self
             .get(key)
             .into_iter()
-            .flat_map(|state| state.memory.each())
-            .flat_map(|memory| memory.awaiting_approval.keys().copied());
-        own.chain(
-            self.pods(key)
-                .and_then(|pods| pods.memory.held_since)
-                .map(|_| Loss::Targets),
-        )
-        .collect()
+            .flat_map(|state| state.memory.each());
+        let own = own.flat_map(|memory| memory.awaiting_approval.keys().copied());
+        let pods_held_since = self.pods(key).and_then(|pods| pods.memory.held_since);
+        own.chain(pods_held_since.map(|_| Loss::Targets)).collect()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &BalancerState> {
@@ -137,12 +133,8 @@ impl<W: World> Store<'_, W> {
 
     pub async fn balancer_slot(&self, key: &Key) -> Result<Slot<BalancerState>, Error> {
         let key = key.to_string();
-        let lease_item = self
-            .load_cached::<LeaseItem>(LEASES, &lease_key(&key))
-            .await?;
-        let lease_item = lease_item
-            .map(|lease_item| lease_item.value)
-            .unwrap_or_default();
+        let lease_item: Option<LeaseItem> = self.load_cached(LEASES, &lease_key(&key)).await?;
+        let lease_item = lease_item.unwrap_or_default();
         Ok(lease_item.beside(self.load(BALANCERS, &key).await?))
     }
 
@@ -152,18 +144,10 @@ impl<W: World> Store<'_, W> {
         tombstone: &Stored<Fact<Service>>,
         time: Millis,
     ) -> Result<(), Error> {
-        let Stored {
-            key: uid,
-            revision,
-            value,
-            ..
-        } = tombstone;
+        let (uid, revision, value) = (&tombstone.key, &tombstone.revision, &tombstone.value);
         let key = Key::Service(uid.as_str().into());
-        if self
-            .balancer_slot(&key)
-            .await?
-            .is_leased(self.runtime.now())
-        {
+        let slot = self.balancer_slot(&key).await?;
+        if slot.is_leased(self.runtime.now()) {
             return Ok(());
         }
         let if_idle = |stored: Option<Stored<Slot<BalancerState>>>| {

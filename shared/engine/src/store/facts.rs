@@ -139,16 +139,12 @@ impl<W: World> Store<'_, W> {
         if T::PARTITION == NODES {
             self.stamp_nodes().await?;
         }
-        let (fact, expires) = match fact.clone() {
-            fact if fact.deleted => (
-                Fact {
-                    object: fact.object.remains(),
-                    ..fact
-                },
-                T::TOMBSTONE_LIFE.map(|life| self.runtime.now() + life),
-            ),
-            fact => (fact, T::LIFE.map(|life| self.runtime.now() + life)),
-        };
+        let (mut fact, mut life) = (fact.clone(), T::LIFE);
+        if fact.deleted {
+            fact.object = fact.object.remains();
+            life = T::TOMBSTONE_LIFE;
+        }
+        let expires = life.map(|life| self.runtime.now() + life);
         let unchanged_since = Cell::new(None);
         let newer = |stored: Option<Stored<Entry<T>>>| {
             let stored = stored.map(|stored| stored.value);
@@ -172,11 +168,8 @@ impl<W: World> Store<'_, W> {
                 })
                 .then_some((entry, expires))
         };
-        if self
-            .update((T::PARTITION, fact.object.key()), if_damaged, newer)
-            .await?
-            .is_none()
-        {
+        let written = self.update((T::PARTITION, fact.object.key()), if_damaged, newer);
+        if written.await?.is_none() {
             self.runtime.note(format!(
                 "{}/{} is already recorded at this version or a later one, or under another name",
                 T::PARTITION,
@@ -187,27 +180,19 @@ impl<W: World> Store<'_, W> {
     }
 
     pub async fn fact<T: Recorded>(&self, key: &str) -> Result<Option<Fact<T>>, Error> {
-        Ok(self
-            .load(T::PARTITION, key)
-            .await?
-            .map(|stored| stored.value))
+        let stored = self.load(T::PARTITION, key).await?;
+        Ok(stored.map(|stored| stored.value))
     }
 
     /// Those that can be read, tombstones included.
     pub async fn facts<T: Recorded>(&self) -> Result<Vec<Fact<T>>, Error> {
-        Ok(self
-            .load_all(T::PARTITION)
-            .await?
-            .items
-            .into_iter()
-            .map(|stored| stored.value)
-            .collect())
+        Ok(self.load_all(T::PARTITION).await?.into_values())
     }
 
     pub async fn cluster(&self) -> Result<ClusterState, Error> {
         let asked_at = self.runtime.now();
         let stored = self.load_cached(CLUSTER.0, CLUSTER.1).await?;
-        let cluster: ClusterState = stored.map(|stored| stored.value).unwrap_or_default();
+        let cluster: ClusterState = stored.unwrap_or_default();
         if cluster.needs_listing() {
             self.runtime.listing_wanted_at.set(Some(asked_at));
         }
@@ -228,16 +213,11 @@ impl<W: World> Store<'_, W> {
         &self,
         change: impl Fn(&mut ClusterState),
     ) -> Result<ClusterState, Error> {
-        let changed = |stored: Option<Stored<ClusterState>>| {
-            let mut cluster = stored.map(|stored| stored.value).unwrap_or_default();
+        let changed = |mut cluster: ClusterState| {
             change(&mut cluster);
-            Some((cluster, None))
+            cluster
         };
-        Ok(self
-            .update(CLUSTER, IfDamaged::Replace, changed)
-            .await?
-            .map(|stored| stored.value)
-            .unwrap_or_default())
+        self.modify(CLUSTER, changed).await
     }
 
     /// When the relay sent the newest Service or Node that is recorded.
@@ -247,10 +227,8 @@ impl<W: World> Store<'_, W> {
             self.load_all::<Entry<Node>>(NODES)
         )?;
         let services = services.items.iter().map(|stored| stored.value.sent_at);
-        Ok(services
-            .chain(nodes.items.iter().map(|stored| stored.value.sent_at))
-            .max()
-            .flatten())
+        let nodes = nodes.items.iter().map(|stored| stored.value.sent_at);
+        Ok(services.chain(nodes).max().flatten())
     }
 
     pub async fn subject(&self, key: &Key) -> Result<Option<Fact<Subject>>, Error> {

@@ -64,10 +64,8 @@ impl<W: World> Store<'_, W> {
 
     async fn keep_entry(&self, key: &str, node: &Node) -> Result<(), Error> {
         let renewed = |stored: Option<Stored<Entry>>| self.renewed(stored.as_ref(), node);
-        match self
-            .update((INSTANCES, key), IfDamaged::Replace, renewed)
-            .await
-        {
+        let written = self.update((INSTANCES, key), IfDamaged::Replace, renewed);
+        match written.await {
             // A later release's entry is an entry too.
             Ok(_) | Err(Error::Unreadable { .. }) => Ok(()),
             Err(error) => Err(error),

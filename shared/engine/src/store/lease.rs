@@ -61,18 +61,14 @@ impl<W: World> Store<'_, W> {
         let (started, mut interval) = (self.runtime.now(), 40);
         while self.runtime.now() < self.runtime.closing_time {
             let take = |stored: Option<super::Stored<Slot<S>>>| {
-                let (slot, expires) = stored
+                let (mut slot, expires) = stored
                     .map(|stored| (stored.value, stored.expires))
                     .unwrap_or_default();
-                (!slot.is_leased(self.runtime.now())).then(|| {
-                    (
-                        Slot {
-                            leased_until: Some(self.lease_end()),
-                            ..slot
-                        },
-                        expires,
-                    )
-                })
+                if slot.is_leased(self.runtime.now()) {
+                    return None;
+                }
+                slot.leased_until = Some(self.lease_end());
+                Some((slot, expires))
             };
             if let Some(stored) = self.update((partition, key), if_damaged, take).await? {
                 return Ok(Lease {
@@ -86,45 +82,35 @@ impl<W: World> Store<'_, W> {
             if self.runtime.now() >= started + wait {
                 return Err(Error::Busy(key.into()));
             }
-            self.runtime
-                .world
-                .sleep(self.runtime.jitter(interval))
-                .await;
+            let pause = self.runtime.jitter(interval);
+            self.runtime.world.sleep(pause).await;
             interval = Millis::min(interval * 5 / 4, SECOND / 2);
         }
         Err(Error::OutOfTime)
     }
 
     pub async fn save<S: Serialize>(&self, lease: &mut Lease<S>) -> Result<(), Error> {
+        self.write_slot(lease, Some(self.lease_end())).await
+    }
+
+    pub async fn release<S: Serialize>(&self, mut lease: Lease<S>) -> Result<(), Error> {
+        self.write_slot(&mut lease, None).await
+    }
+
+    async fn write_slot<S: Serialize>(
+        &self,
+        lease: &mut Lease<S>,
+        leased_until: Option<Millis>,
+    ) -> Result<(), Error> {
         let slot = Slot {
-            leased_until: Some(self.lease_end()),
+            leased_until,
             state: &lease.state,
         };
+        let item = (lease.partition, lease.key.as_str());
         let revision = self
-            .swap_item(
-                (lease.partition, &lease.key),
-                Some(&lease.revision),
-                &slot,
-                lease.expires,
-            )
+            .swap_item(item, Some(&lease.revision), &slot, lease.expires)
             .await?;
         lease.revision = revision.ok_or_else(|| Error::Busy(lease.key.clone()))?;
         Ok(())
-    }
-
-    pub async fn release<S: Serialize>(&self, lease: Lease<S>) -> Result<(), Error> {
-        let slot = Slot {
-            leased_until: None,
-            state: &lease.state,
-        };
-        let revision = self
-            .swap_item(
-                (lease.partition, &lease.key),
-                Some(&lease.revision),
-                &slot,
-                lease.expires,
-            )
-            .await?;
-        revision.map(drop).ok_or(Error::Busy(lease.key))
     }
 }

@@ -17,19 +17,12 @@ impl<W: World> Store<'_, W> {
             let is_new = stored.is_none_or(|stored| stored.value != reason);
             is_new.then(|| (reason.clone(), Some(self.runtime.now() + 15 * DAY)))
         };
-        self.update(
-            (LETTERS, Digest::of(&body).as_str()),
-            IfDamaged::Replace,
-            if_new,
-        )
-        .await
-        .map(drop)
+        let key = Digest::of(&body);
+        let written = self.update((LETTERS, key.as_str()), IfDamaged::Replace, if_new);
+        written.await.map(drop)
     }
 
     pub async fn last_deferral(&self, body: &str) -> Result<Option<String>, Error> {
-        let stored = self
-            .load_cached(LETTERS, Digest::of(&body).as_str())
-            .await?;
-        Ok(stored.map(|stored| stored.value))
+        self.load_cached(LETTERS, Digest::of(&body).as_str()).await
     }
 }

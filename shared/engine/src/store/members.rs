@@ -24,19 +24,12 @@ impl<W: World> Store<'_, W> {
         digests: impl Iterator<Item = &Digest>,
     ) -> Result<MemberSets, Error> {
         let load = async |digest: &Digest| {
-            let stored = self
-                .get::<InstanceIds>(MEMBERS, digest.as_str())
-                .await?
-                .and_then(Result::ok);
+            let item = self.get::<InstanceIds>(MEMBERS, digest.as_str()).await?;
+            let stored = item.and_then(Result::ok);
             Ok::<_, Error>(stored.map(|stored| (digest.clone(), stored.value)))
         };
-        Ok(
-            try_join_all(digests.collect::<BTreeSet<_>>().into_iter().map(load))
-                .await?
-                .into_iter()
-                .flatten()
-                .collect(),
-        )
+        let sets = try_join_all(BTreeSet::from_iter(digests).into_iter().map(load)).await?;
+        Ok(sets.into_iter().flatten().collect())
     }
 
     /// Makes sure that each set is there for another day at least.
@@ -48,12 +41,9 @@ impl<W: World> Store<'_, W> {
                     .is_some_and(|expires| expires > self.runtime.now() + DAY);
                 (!fresh).then(|| (members.clone(), Some(self.runtime.now() + 2 * DAY)))
             };
-            self.update(
-                (MEMBERS, Digest::of(members).as_str()),
-                IfDamaged::Replace,
-                renewed,
-            )
-            .await
+            let key = Digest::of(members);
+            self.update((MEMBERS, key.as_str()), IfDamaged::Replace, renewed)
+                .await
         };
         try_join_all(sets.into_iter().map(keep)).await.map(drop)
     }

@@ -96,6 +96,13 @@ pub(crate) struct Partition<T> {
     pub unreadable: Vec<Unreadable>,
 }
 
+impl<T> Partition<T> {
+    /// Those that can be read.
+    fn into_values(self) -> Vec<T> {
+        self.items.into_iter().map(|stored| stored.value).collect()
+    }
+}
+
 /// What a write does about a damaged item. One in an unknown format always fails it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IfDamaged {
@@ -107,16 +114,8 @@ pub(crate) enum IfDamaged {
 }
 
 fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>> {
-    let Item {
-        partition,
-        key,
-        format,
-        revision,
-        expires,
-        body,
-    } = item;
-    let value = match format {
-        FORMAT => serde_json::from_str(&body).map_err(|error| {
+    let value = match item.format {
+        FORMAT => serde_json::from_str(&item.body).map_err(|error| {
             format!(
                 "it is damaged ({error}); restore it from the table's backup, or run `elbow \
                  forget`"
@@ -129,24 +128,20 @@ fn decode<T: DeserializeOwned>(item: Item) -> Result<Stored<T>, Box<Unreadable>>
     };
     match value {
         Ok(value) => Ok(Stored {
-            key,
-            revision,
-            expires: expires.map(|seconds| seconds.saturating_mul(SECOND)),
+            key: item.key,
+            revision: item.revision,
+            expires: item.expires.map(|seconds| seconds.saturating_mul(SECOND)),
             value,
         }),
-        Err(problem) => {
-            let error = Error::Unreadable {
-                item: format!("{partition}/{key}"),
+        Err(problem) => Err(Box::new(Unreadable {
+            error: Error::Unreadable {
+                item: format!("{}/{}", item.partition, item.key),
                 problem,
-            };
-            Err(Unreadable {
-                key,
-                revision,
-                damaged: format == FORMAT,
-                error,
-            }
-            .into())
-        }
+            },
+            key: item.key,
+            revision: item.revision,
+            damaged: item.format == FORMAT,
+        })),
     }
 }
 
@@ -170,12 +165,8 @@ impl<'a, W: World> Store<'a, W> {
         partition: &str,
         key: &str,
     ) -> Result<Option<Result<Stored<T>, Box<Unreadable>>>, Error> {
-        let item = self
-            .runtime
-            .housekeep("read the table", async || {
-                self.runtime.world.get(partition, key).await
-            })
-            .await?;
+        let request = async || self.runtime.world.get(partition, key).await;
+        let item = self.runtime.housekeep("read the table", request).await?;
         Ok(item.map(decode))
     }
 
@@ -195,10 +186,12 @@ impl<'a, W: World> Store<'a, W> {
         &self,
         partition: &str,
         key: &str,
-    ) -> Result<Option<Stored<T>>, Error> {
-        match self.get(partition, key).await?.transpose() {
-            Err(unreadable) if unreadable.damaged => Ok(None),
-            stored => stored.map_err(|unreadable| unreadable.error),
+    ) -> Result<Option<T>, Error> {
+        match self.get::<T>(partition, key).await? {
+            None => Ok(None),
+            Some(Ok(stored)) => Ok(Some(stored.value)),
+            Some(Err(unreadable)) if unreadable.damaged => Ok(None),
+            Some(Err(unreadable)) => Err(unreadable.error),
         }
     }
 
@@ -223,12 +216,8 @@ impl<'a, W: World> Store<'a, W> {
         partition: &str,
     ) -> Result<Partition<T>, Error> {
         let decoded = all_pages(async |token: Token| {
-            let (items, next) = self
-                .runtime
-                .housekeep("read the table", async || {
-                    self.runtime.world.query(partition, token.clone()).await
-                })
-                .await?;
+            let request = async || self.runtime.world.query(partition, token.clone()).await;
+            let (items, next) = self.runtime.housekeep("read the table", request).await?;
             Ok((items.into_iter().map(decode).collect(), next))
         });
         let mut all = Partition {
@@ -256,34 +245,25 @@ impl<'a, W: World> Store<'a, W> {
             item: format!("{partition}/{key}"),
             problem: error.to_string(),
         };
+        let world = self.runtime.world;
         let item = Item {
             partition: partition.into(),
             key: key.into(),
             format: FORMAT,
-            revision: format!(
-                "{:016x}{:016x}",
-                self.runtime.world.random(),
-                self.runtime.world.random()
-            ),
+            revision: format!("{:016x}{:016x}", world.random(), world.random()),
             expires: expires.map(|time| time / SECOND),
             body: serde_json::to_string(value).map_err(unreadable)?,
         };
-        let written = self
-            .runtime
-            .housekeep("write to the table", async || {
-                self.runtime.world.put(&item, expected).await
-            })
-            .await?;
+        let put = async || world.put(&item, expected).await;
+        let written = self.runtime.housekeep("write to the table", put).await?;
         Ok(written.then_some(item.revision))
     }
 
     /// Deletes an item, even a damaged one. One in an unknown format stays.
     pub async fn remove(&self, partition: &str, key: &str) -> Result<(), Error> {
-        let revision = match self.get::<IgnoredAny>(partition, key).await? {
-            None => return Ok(()),
-            Some(Ok(stored)) => stored.revision,
-            Some(Err(unreadable)) if unreadable.damaged => unreadable.revision,
-            Some(Err(unreadable)) => return Err(unreadable.error),
+        let found = self.load_to_replace::<IgnoredAny>((partition, key), IfDamaged::Replace);
+        let (Some(revision), _) = found.await? else {
+            return Ok(());
         };
         if partition == NODES {
             self.stamp_nodes().await?;
@@ -293,13 +273,21 @@ impl<'a, W: World> Store<'a, W> {
 
     async fn delete(&self, partition: &str, key: &str, revision: &str) -> Result<(), Error> {
         let request = async || self.runtime.world.delete(partition, key, revision).await;
-        let is_gone = self
-            .runtime
-            .housekeep("delete from the table", request)
-            .await?;
-        is_gone
-            .then_some(())
-            .ok_or_else(|| Error::Busy(format!("{partition}/{key}")))
+        let deleted = self.runtime.housekeep("delete from the table", request);
+        let busy = || Error::Busy(format!("{partition}/{key}"));
+        deleted.await?.then_some(()).ok_or_else(busy)
+    }
+
+    /// Changes an item that never expires, and returns what was written. One that is absent or
+    /// damaged starts from its default.
+    async fn modify<T: Default + Serialize + DeserializeOwned>(
+        &self,
+        item: (&str, &str),
+        change: impl Fn(T) -> T,
+    ) -> Result<T, Error> {
+        let value = |stored: Option<Stored<T>>| stored.map_or_else(T::default, |found| found.value);
+        let changed = |stored: Option<Stored<T>>| Some((change(value(stored)), None));
+        Ok(value(self.update(item, IfDamaged::Replace, changed).await?))
     }
 
     /// Reads an item and writes what `change` makes of it, with its expiry, again if it changed

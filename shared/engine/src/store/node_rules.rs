@@ -33,11 +33,8 @@ impl Recent<RuleWrite> {
         };
         let is_present = !matches!(action, Action::Revoke { .. });
         let write = |(rule, text): (&Rule, &String)| {
-            RuleWrite(
-                group.clone(),
-                rule.clone(),
-                is_present.then(|| text.clone()),
-            )
+            let description = is_present.then(|| text.clone());
+            RuleWrite(group.clone(), rule.clone(), description)
         };
         self.record(now, rules.iter().map(write));
     }
@@ -62,11 +59,7 @@ impl<W: World> Store<'_, W> {
     }
 
     pub async fn borrowed_groups(&self) -> Result<BorrowedGroups, Error> {
-        let stored = self
-            .load_cached::<Slot<NodeRulesState>>(SHARED, KEY)
-            .await?;
-        Ok(stored
-            .map(|stored| stored.value.state.borrowed)
-            .unwrap_or_default())
+        let slot: Option<Slot<NodeRulesState>> = self.load_cached(SHARED, KEY).await?;
+        Ok(slot.unwrap_or_default().state.borrowed)
     }
 }

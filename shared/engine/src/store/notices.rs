@@ -18,22 +18,14 @@ impl<W: World> Store<'_, W> {
         life: Millis,
     ) -> Result<(), Error> {
         let noticed = |stored: Option<Stored<Notice>>| {
-            let notice = Notice::given(
-                time,
-                life,
-                stored.as_ref().map(|stored| &stored.value),
-                self.runtime.now(),
-            )?;
+            let earlier = stored.as_ref().map(|stored| &stored.value);
+            let notice = Notice::given(time, life, earlier, self.runtime.now())?;
             Some((notice.clone(), Some(notice.until)))
         };
-        if self
-            .update((DRAINING, instance.as_str()), IfDamaged::Replace, noticed)
-            .await?
-            .is_none()
-        {
-            self.runtime.note(format!(
-                "the notice for {instance} has lapsed, or is already recorded"
-            ));
+        let written = self.update((DRAINING, instance.as_str()), IfDamaged::Replace, noticed);
+        if written.await?.is_none() {
+            let text = format!("the notice for {instance} has lapsed, or is already recorded");
+            self.runtime.note(text);
         }
         Ok(())
     }
@@ -44,17 +36,11 @@ impl<W: World> Store<'_, W> {
         started: Millis,
     ) -> Result<(), Error> {
         let withdrawn = |stored: Option<Stored<Notice>>| {
-            let Stored {
-                value: notice,
-                expires,
-                ..
-            } = stored?;
-            Some((notice.withdrawn(started)?, expires))
+            let stored = stored?;
+            Some((stored.value.withdrawn(started)?, stored.expires))
         };
-        match self
-            .update((DRAINING, instance.as_str()), IfDamaged::Skip, withdrawn)
-            .await
-        {
+        let written = self.update((DRAINING, instance.as_str()), IfDamaged::Skip, withdrawn);
+        match written.await {
             // A notice that cannot be read drains nothing, so there is nothing to withdraw.
             Err(Error::Unreadable { .. }) => Ok(()),
             withdrawn => withdrawn.map(drop),
@@ -85,14 +71,8 @@ impl<W: World> Store<'_, W> {
 
     /// Stores a change to a notice, unless it has been replaced since it was read.
     pub async fn amend_notice(&self, notice: &Stored<Notice>) -> Result<(), Error> {
-        let Stored {
-            key,
-            revision,
-            expires,
-            value,
-        } = notice;
-        self.swap_item((DRAINING, key), Some(revision), value, *expires)
-            .await
-            .map(drop)
+        let item = (DRAINING, notice.key.as_str());
+        let swapped = self.swap_item(item, Some(&notice.revision), &notice.value, notice.expires);
+        swapped.await.map(drop)
     }
 }

@@ -80,9 +80,7 @@ impl<W: World> Store<'_, W> {
     }
 
     pub async fn pod_state(&self, uid: &Uid) -> Result<PodState, Error> {
-        let stored = self
-            .load_cached::<Slot<PodState>>(PODS, uid.as_str())
-            .await?;
-        Ok(stored.map(|stored| stored.value.state).unwrap_or_default())
+        let slot: Option<Slot<PodState>> = self.load_cached(PODS, uid.as_str()).await?;
+        Ok(slot.unwrap_or_default().state)
     }
 }

@@ -88,8 +88,8 @@ impl<W: World> Store<'_, W> {
     }
 
     pub async fn routes_state(&self) -> Result<Option<RoutesState>, Error> {
-        let stored = self.load_cached::<Slot<RoutesState>>(SHARED, KEY).await?;
-        Ok(stored.map(|stored| stored.value.state))
+        let slot = self.load_cached::<Slot<RoutesState>>(SHARED, KEY).await?;
+        Ok(slot.map(|slot| slot.state))
     }
 
     pub async fn routes_summary(&self) -> Result<Option<RoutesSummary>, Error> {

@@ -22,11 +22,6 @@ impl<W: World> Store<'_, W> {
     }
 
     pub async fn parts(&self, epoch: Millis) -> Result<Vec<Snapshot>, Error> {
-        let stored = self.load_all(&partition(epoch)).await?;
-        Ok(stored
-            .items
-            .into_iter()
-            .map(|stored| stored.value)
-            .collect())
+        Ok(self.load_all(&partition(epoch)).await?.into_values())
     }
 }

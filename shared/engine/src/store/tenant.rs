@@ -10,8 +10,7 @@ const TENANT: &str = "tenant";
 
 impl<W: World> Store<'_, W> {
     pub async fn tenant(&self) -> Result<Option<Tenant>, Error> {
-        let stored = self.load_cached(SHARED, TENANT).await?;
-        Ok(stored.map(|stored| stored.value))
+        self.load_cached(SHARED, TENANT).await
     }
 
     pub async fn set_tenant(&self, tenant: &Tenant) -> Result<(), Error> {

@@ -12,12 +12,7 @@ use crate::world::World;
 
 pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
     let mut batch: Vec<Applied> = planned.into_iter().map(Applied::from).collect();
-    join_all(
-        batch
-            .iter_mut()
-            .map(async |one| one.error = prepare(cx, one).await.err()),
-    )
-    .await;
+    join_all(going(&mut batch).map(async |one| one.error = prepare(cx, one).await.err())).await;
     // A look at the spec checks the rules even if they should be right. That is how they are repaired.
     let opening = going(&mut batch)
         .filter(|one| one.rules_pending() || matches!(one.scope, Scope::Spec { .. }));
@@ -138,28 +133,22 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
     for one in due {
         let state = &mut one.leased.lease.state;
         let ingresses = state.memory.node_ingresses();
-        let error = outcome
-            .as_ref()
-            .map_or_else(Some, |troubles| {
-                ingresses
-                    .iter()
-                    .find_map(|ingress| troubles.get(&ingress.balancer))
-            })
-            .cloned();
+        let error = match &outcome {
+            Ok(troubles) => ingresses
+                .iter()
+                .find_map(|ingress| troubles.get(&ingress.balancer))
+                .cloned(),
+            Err(error) => Some(error.clone()),
+        };
         state.rules_pending = error.is_some();
+        let is_blocked = matches!(error, Some(Error::Blocked(_)));
         // A plan that only keeps a load balancer in service goes on, so that a node can leave.
-        match (&one.scope, &error) {
-            (Scope::Targets, _)
-            | (
-                Scope::Spec {
-                    verdict: Verdict::Refused,
-                    ..
-                },
-                Some(Error::Blocked(_)),
-            ) => {
-                one.rules_error = error;
+        match &one.scope {
+            Scope::Targets => one.rules_error = error,
+            Scope::Spec { verdict, .. } if *verdict == Verdict::Refused && is_blocked => {
+                one.rules_error = error
             }
-            (Scope::Spec { .. }, _) => one.error = error,
+            Scope::Spec { .. } => one.error = error,
         }
     }
 }

@@ -98,26 +98,20 @@ fn conclude_one(
     let has_news = state.targets.messages != said_before;
     // The plan rested on a stale read, and may have opened rules for that instance alone.
     if has_news && !execution.unregistered.is_empty() {
-        rules_error.get_or_insert(Error::NotYet {
-            reason: "AWS refused an instance that EC2 showed as running".into(),
-            until: Some(cx.now() + cx.settings.settle_window()),
-        });
+        let reason = "AWS refused an instance that EC2 showed as running";
+        let until = cx.now() + cx.settings.settle_window();
+        rules_error.get_or_insert(Error::not_before(until, reason));
     }
     if plan.waits_on(&Blocker::Pods) && execution.wrote_at.is_some() {
-        rules_error.get_or_insert(Error::NotYet {
-            reason: "a listener moves once the pods are in its new target group".into(),
-            until: Some(cx.now() + cx.settings.settle_window() + SECOND),
-        });
+        let reason = "a listener moves once the pods are in its new target group";
+        let until = cx.now() + cx.settings.settle_window() + SECOND;
+        rules_error.get_or_insert(Error::not_before(until, reason));
     }
-    if let Some(until) = plan
-        .waits
-        .look_again_at
-        .filter(|_| cx.settings.mode == Mode::Enforce)
+    if cx.settings.mode == Mode::Enforce
+        && let Some(until) = plan.waits.look_again_at
     {
-        rules_error.get_or_insert(Error::Later {
-            reason: "a load balancer is being replaced".into(),
-            until,
-        });
+        let reason = "a load balancer is being replaced".into();
+        rules_error.get_or_insert(Error::Later { reason, until });
     }
     let owes_result = has_news || matches!(scope, Scope::Spec { .. });
     let report = if owes_result {
@@ -146,10 +140,8 @@ pub(super) async fn release(cx: &Context<'_, impl World>, batch: Vec<Concluded>)
     };
     let ends = join_all(batch.into_iter().map(release)).await;
     let (reports, released): (Vec<_>, Vec<_>) = ends.into_iter().unzip();
-    let sent = cx
-        .runtime
-        .report(reports.into_iter().flatten().collect())
-        .await;
+    let reports = reports.into_iter().flatten().collect();
+    let sent = cx.runtime.report(reports).await;
     released
         .into_iter()
         .map(|(key, result)| (key, result.and(sent.clone())))

@@ -82,18 +82,13 @@ struct Concluded {
 }
 
 impl From<Planned> for Applied {
-    fn from(
-        Planned {
-            leased,
-            scope,
-            plan,
-        }: Planned,
-    ) -> Self {
+    fn from(planned: Planned) -> Self {
+        let leased = planned.leased;
         Self {
             run: Run::for_balancer(&leased.key, leased.cause, &leased.lease.state),
             leased,
-            scope,
-            plan,
+            scope: planned.scope,
+            plan: planned.plan,
             error: None,
             rules_error: None,
             formerly_accepted: None,

@@ -73,14 +73,8 @@ impl Reads {
 
 impl Wanted<'_> {
     fn has_prefix_lists(&self) -> bool {
-        self.desired.has_prefix_lists()
-            || self
-                .state
-                .memory
-                .narrowed_to
-                .iter()
-                .flatten()
-                .any(Peer::is_prefix_list)
+        let mut peers = self.state.memory.narrowed_to.iter().flatten();
+        self.desired.has_prefix_lists() || peers.any(Peer::is_prefix_list)
     }
 
     fn interest(&self, settings: &Settings) -> Interest {
@@ -152,20 +146,10 @@ pub(crate) async fn plan(
     let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
         Some(plan) => Some(Ok((Verdict::Refused, plan))),
         None => {
-            let lists = lists_error
-                .clone()
-                .filter(|_| wanted.has_prefix_lists())
-                .map_or(Ok(()), Err);
-            Some(lists.and(observed.next()?).map(|observed| {
-                wanted.plan(
-                    cx.settings,
-                    &observed,
-                    &reads.vpc,
-                    &nodes,
-                    &services,
-                    cx.now(),
-                )
-            }))
+            let error = lists_error.clone().filter(|_| wanted.has_prefix_lists());
+            let found = error.map_or(Ok(()), Err).and(observed.next()?);
+            let (settings, vpc) = (cx.settings, &reads.vpc);
+            Some(found.map(|found| wanted.plan(settings, &found, vpc, &nodes, &services, cx.now())))
         }
     });
     let mut plans: Vec<_> = plans.collect();
@@ -191,33 +175,24 @@ async fn read(
     }
     let discovering = interests.iter().any(|interest| interest.discovers_subnets);
     let balancers = async {
-        let listing = cx
-            .reader
-            .listing_for(interests, view == View::Region)
-            .await?;
+        let with_others = view == View::Region;
+        let listing = cx.reader.listing_for(interests, with_others).await?;
         Ok((cx.reader.observe(&listing, interests).await?, listing))
     };
     let ((observed, listing), vpc, instances) =
         try_join!(balancers, cx.reader.vpc(discovering), cx.reader.instances())?;
     let registered = observed.iter().flatten().flat_map(|observed| {
-        let classic = observed
-            .classic
-            .iter()
-            .filter(|found| cx.settings.cluster.is_on(&found.tags));
-        let in_groups = observed
-            .target_groups
-            .iter()
-            .flat_map(|group| &group.members);
+        let (classic, groups) = (observed.classic.iter(), observed.target_groups.iter());
+        let classic = classic.filter(|found| cx.settings.cluster.is_on(&found.tags));
+        let in_groups = groups.flat_map(|group| &group.members);
         classic.flat_map(|found| &found.members).chain(in_groups)
     });
     let untagged = cx.reader.untagged(registered, &instances).await?;
-    Ok((
-        observed,
-        Reads {
-            vpc,
-            instances,
-            untagged,
-            listing,
-        },
-    ))
+    let reads = Reads {
+        vpc,
+        instances,
+        untagged,
+        listing,
+    };
+    Ok((observed, reads))
 }

@@ -137,9 +137,7 @@ async fn lease(
         }
         if let Err(error @ Error::Unreadable { .. }) = &lease {
             let report = Report::for_subject(&fact, cx.now(), Outcome::Failed);
-            cx.runtime
-                .report(vec![report.with_messages(vec![error.message()])])
-                .await?;
+            cx.runtime.report_one(report, vec![error.message()]).await?;
         }
     }
     Ok(Leased {
@@ -157,13 +155,9 @@ async fn work_on(
     started: Millis,
 ) -> Vec<Concluded> {
     let (mut due, mut concluded) = (Vec::new(), Vec::new());
-    for Opened {
-        leased,
-        request,
-        fact,
-    } in batch
-    {
-        match fact {
+    for opened in batch {
+        let (leased, request) = (opened.leased, opened.request);
+        match opened.fact {
             Err(error) => concluded.push(finish::unplanned(cx, leased, None, error, started)),
             Ok(None) => concluded.push(without_object(cx, leased)),
             Ok(Some(fact)) => {
@@ -253,10 +247,8 @@ async fn plan_and_apply(
     let (Plans { plans, reads }, known) = match read.await {
         Ok(read) => read,
         Err(error) => {
-            return due
-                .into_iter()
-                .map(|due| fail(due, error.clone()))
-                .collect();
+            let failed = due.into_iter().map(|due| fail(due, error.clone()));
+            return failed.collect();
         }
     };
 
