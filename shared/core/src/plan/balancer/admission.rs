@@ -34,59 +34,41 @@ pub(super) fn admit(
 
 /// Whether a spec's clients are themselves a reason to refuse it.
 pub(super) fn adds_forbidden_client(context: Context<'_>, spec: &LoadBalancer) -> bool {
-    let live = context
-        .found()
-        .map(|found| as_found(context, found))
-        .unwrap_or_default();
+    let live = context.found().map(|found| as_found(context, found));
+    let live = live.unwrap_or_default();
     let guardrails = &context.settings.guardrails;
     let is_forbidden =
         |client: &Peer| matches!(client, Peer::Cidr(range) if !guardrails.allow_range(range));
-    live.is_public
-        && spec
-            .firewall
-            .clients
-            .iter()
-            .any(|client| is_forbidden(client) && !live.admits(client))
+    let mut clients = spec.firewall.clients.iter();
+    live.is_public && clients.any(|client| is_forbidden(client) && !live.admits(client))
 }
 
 /// Says where the load balancer will be out of bounds once this plan has run.
 pub(super) fn report(context: Context<'_>, mut plan: Plan) -> Plan {
-    let exposure = plan
-        .status
-        .exposure
-        .take()
-        .or_else(|| Some(as_found(context, context.found()?)));
+    let planned = plan.status.exposure.take();
+    let exposure = planned.or_else(|| Some(as_found(context, context.found()?)));
     let (Some(name), Some(exposure)) = (context.owner.service_name(), exposure) else {
         return plan;
     };
     let exposure = with_nodes(context, &plan, exposure);
     let violations = guardrails::violations(context.settings, &name, &exposure);
-    plan.status
-        .messages
-        .extend(violations.iter().map(Violation::warning));
     plan.status.out_of_bounds = violations.iter().map(Violation::to_string).collect();
     plan.status.exposure = Some(exposure);
-    plan
+    plan.saying(violations.iter().map(Violation::warning))
 }
 
 /// Adds what the plan's targets and node rules reach.
 pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposure) -> Exposure {
-    let instances = plan
-        .memory
-        .members
-        .iter()
-        .filter_map(|id| context.nodes.instances.get(id));
+    let members = plan.memory.members.iter();
+    let instances = members.filter_map(|id| context.nodes.instances.get(id));
     let instances = instances.filter(|instance| context.nodes.is_control_plane(instance));
     exposure.control_plane = instances.map(|instance| instance.id.to_string()).collect();
     if let Some(ingress) = &plan.memory.settled.node_ingress {
         let groups = &ingress.groups & &context.nodes.control_plane_groups();
-        exposure
-            .control_plane
-            .extend(groups.iter().map(ToString::to_string));
-        exposure.has_every_node_port = ingress
-            .needs
-            .iter()
-            .any(|(_, purpose)| *purpose == Purpose::Classic);
+        let names = groups.iter().map(ToString::to_string);
+        exposure.control_plane.extend(names);
+        let mut needs = ingress.needs.iter();
+        exposure.has_every_node_port = needs.any(|(_, purpose)| *purpose == Purpose::Classic);
     }
     exposure
 }
@@ -96,13 +78,11 @@ pub(super) fn as_found(context: Context<'_>, found: Found<'_>) -> Exposure {
     let class = inspection::class(context, found);
     let clients = inspection::clients(context, found, None);
     let mut exposure = Exposure::new(context.settings, found.scheme(), &class, clients);
-    let addresses = found
-        .v2()
-        .into_iter()
-        .flat_map(|found| found.subnets.values());
-    exposure
-        .resources
-        .extend(addresses.filter_map(|address| address.allocation.clone()));
+    if let Some(found) = found.v2() {
+        let addresses = found.subnets.values();
+        let allocations = addresses.filter_map(|address| address.allocation.clone());
+        exposure.resources.extend(allocations);
+    }
     exposure
 }
 
@@ -111,11 +91,7 @@ fn baseline(context: Context<'_>, found: Found<'_>, accepted: Option<&LoadBalanc
     let mut live = as_found(context, found);
     live.resources
         .extend(found.subnets().iter().map(ToString::to_string));
-    let rules = context
-        .vpc
-        .groups
-        .values()
-        .flat_map(|group| group.ingress.keys());
+    let rules = context.all_ingress().map(|(rule, _)| rule);
     let wide_open = rules.filter(|rule| rule.traffic == Traffic::All);
     let sources: BTreeSet<_> = wide_open.filter_map(|rule| rule.source_group()).collect();
     live.has_every_node_port = found.groups().iter().any(|group| sources.contains(group));

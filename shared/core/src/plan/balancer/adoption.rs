@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::builder::PlanBuilder;
 use crate::base::digest::Digest;
 use crate::cloud::target::{Health, PoolHealth};
-use crate::model::balancer::{Class, LoadBalancer, SpecField, V2Listener};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
 
 /// The part of a field that cannot be divided by port or key.
 pub(super) const WHOLE: &str = "";
@@ -33,13 +33,11 @@ impl PlanBuilder<'_> {
             let parts = self.memory.adopted_parts.entry(field).or_default();
             parts.insert(part.into());
         }
-        self.warn(
-            field,
-            format!(
-                "{difference}. It was adopted like this and a change could break live traffic, so \
-                 it stays until this setting is edited"
-            ),
+        let text = format!(
+            "{difference}. It was adopted like this and a change could break live traffic, so \
+             it stays until this setting is edited"
         );
+        self.warn(field, text);
         true
     }
 
@@ -91,30 +89,18 @@ fn parts(spec: &LoadBalancer, field: SpecField) -> BTreeMap<String, Digest> {
     match (&spec.class, field) {
         (Class::Classic(spec), SpecField::Protocols) => {
             for listener in &spec.listeners {
-                let (port, protocols) = (
-                    listener.port,
-                    (listener.protocol, listener.instance_protocol),
-                );
+                let protocols = (listener.protocol, listener.instance_protocol);
+                let (port, certificate) = (listener.port, &listener.certificate);
                 parts.insert(port.to_string(), Digest::of(&protocols));
-                parts.insert(
-                    format!("certificate {port}"),
-                    Digest::of(&listener.certificate),
-                );
+                parts.insert(format!("certificate {port}"), Digest::of(certificate));
             }
         }
         (Class::Network(spec), SpecField::Protocols) => {
             for (listener, backend) in spec.paths() {
-                let V2Listener {
-                    port,
-                    front,
-                    extra_certificates,
-                    ..
-                } = listener;
-                parts.insert(
-                    port.to_string(),
-                    Digest::of(&(front.protocol, backend.protocol)),
-                );
-                let certificates = (&front.certificate, extra_certificates);
+                let (port, front) = (listener.port, &listener.front);
+                let protocols = (front.protocol, backend.protocol);
+                parts.insert(port.to_string(), Digest::of(&protocols));
+                let certificates = (&front.certificate, &listener.extra_certificates);
                 parts.insert(format!("certificate {port}"), Digest::of(&certificates));
             }
         }

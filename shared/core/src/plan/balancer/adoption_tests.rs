@@ -41,11 +41,8 @@ fn a_renewed_certificate_does_not_turn_tls_on() {
             let mut story = adopted(service(&[("type", class)]), portal(CERTIFICATE));
             story.memory.adopted_parts.retain(|_, _| has_parts);
             assert_eq!(writes(&story.apply(portal(&renewed))), "");
-            assert!(
-                story
-                    .apply(portal(&format!("{renewed},")))
-                    .contains("listener")
-            );
+            let plan = story.apply(portal(&format!("{renewed},")));
+            assert!(plan.contains("listener"));
         }
     }
 }
@@ -122,10 +119,8 @@ fn a_held_check_goes_with_its_node_port() {
     let mut moved = service(&[]);
     moved.spec.ports[0].node_port = 30090;
     story.apply(moved);
-    assert_eq!(
-        story.aws.balancers.classic[0].health_check.target,
-        "TCP:30090"
-    );
+    let check = &story.aws.balancers.classic[0].health_check;
+    assert_eq!(check.target, "TCP:30090");
 }
 
 #[test]

@@ -24,10 +24,8 @@ pub(super) fn plan_rules(
     attached: &[GroupId],
 ) {
     let context = builder.context;
-    let named = control_plane
-        .groups
-        .iter()
-        .chain(&control_plane.node_groups);
+    let (groups, node_groups) = (&control_plane.groups, &control_plane.node_groups);
+    let named = groups.iter().chain(node_groups);
     for group in named.filter(|group| find(context, group).is_none()) {
         let name = match group {
             Group::Id(id) => id.as_str(),
@@ -108,30 +106,19 @@ pub(super) fn plan_revocations(
     if let Some((desired, attached)) = live
         && let Some(control_plane) = &desired.firewall.control_plane
     {
-        let own = || {
-            security_groups::own_groups(context)
-                .map(|group| &group.id)
-                .find(|&id| attached.contains(id))
-        };
-        let main = desired
-            .firewall
-            .given
-            .first()
-            .filter(|&id| attached.contains(id))
-            .or_else(own);
+        let mut own_ids = security_groups::own_groups(context).map(|group| &group.id);
+        let own = own_ids.find(|&id| attached.contains(id));
+        let given = desired.firewall.given.first();
+        let main = given.filter(|&id| attached.contains(id)).or(own);
         if context.memory.origin.is_none() {
-            grants.extend(claimed(
-                context,
-                wanted(context, desired, control_plane, main),
-            ));
+            let wanted = wanted(context, desired, control_plane, main);
+            grants.extend(claimed(context, wanted));
         }
         // kops also admits its group on a port where nothing listens. That rule would keep the group.
-        if let Some(own) = own() {
+        if let Some(own) = own {
             let rule = Rule::new(Traffic::Tcp(PASS_THROUGH_PORT), &Peer::Group(own.clone()));
-            let groups = control_plane
-                .groups
-                .iter()
-                .filter_map(|group| find(context, group));
+            let named = control_plane.groups.iter();
+            let groups = named.filter_map(|group| find(context, group));
             let kops = groups.map(|group| Grant {
                 group: group.clone(),
                 direction: Direction::Ingress,

@@ -6,8 +6,7 @@ use super::Context;
 use super::stages::Stage;
 use crate::base::ids::GroupId;
 use crate::base::message::Findings;
-use crate::base::tags::MOST_TAGS;
-use crate::base::tags::Tags;
+use crate::base::tags::{MOST_TAGS, Tags};
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::target::{BackendPool, InstanceIds};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
@@ -120,9 +119,7 @@ impl<'a> PlanBuilder<'a> {
 
     /// Adds kops' cluster tag to those of a new resource, if this cluster uses it and there is room.
     pub fn with_kops_tag(&self, mut tags: Tags) -> Tags {
-        let Context {
-            settings, nodes, ..
-        } = self.context;
+        let (settings, nodes) = (self.context.settings, self.context.nodes);
         let instances = nodes.instances.values().map(|instance| &instance.tags);
         if tags.len() < MOST_TAGS && settings.cluster.uses_kops_tag(instances) {
             tags.extend([settings.cluster.kops_tag()]);
@@ -134,14 +131,8 @@ impl<'a> PlanBuilder<'a> {
     pub fn retag(&mut self, resource: Resource, found: &Tags) {
         let wanted = &self.desired.tags;
         let dropped = |key: &&String| found.contains_key(*key) && !wanted.contains_key(*key);
-        let keys: BTreeSet<_> = self
-            .context
-            .memory
-            .tag_keys
-            .iter()
-            .filter(dropped)
-            .cloned()
-            .collect();
+        let written = &self.context.memory.tag_keys;
+        let keys: BTreeSet<_> = written.iter().filter(dropped).cloned().collect();
         let differs = |(key, value): &(String, String)| found.get(key) != Some(value);
         let tags: Tags = wanted.clone().into_iter().filter(differs).collect();
         let untag = (!keys.is_empty()).then(|| Action::Untag {
@@ -149,9 +140,7 @@ impl<'a> PlanBuilder<'a> {
             keys,
         });
         let tag = (!tags.is_empty()).then_some(Action::Tag { resource, tags });
-        self.push(
-            Stage::Last,
-            Step::Chain(untag.into_iter().chain(tag).collect()),
-        );
+        let calls = untag.into_iter().chain(tag).collect();
+        self.push(Stage::Last, Step::Chain(calls));
     }
 }

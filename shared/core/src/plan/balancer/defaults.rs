@@ -6,7 +6,6 @@
 
 use super::builder::PlanBuilder;
 use crate::base::Port;
-use crate::model::convention::Advice;
 use crate::model::old_default::OldDefault;
 
 pub(super) const NETWORK_TLS_POLICY: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
@@ -15,10 +14,8 @@ pub(super) const CLASSIC_TLS_POLICY: &str = "ELBSecurityPolicy-TLS-1-2-2017-01";
 
 /// Whether this names one of AWS's policies that take TLS 1.0 or 1.1. Nothing is known of any other.
 pub(super) fn accepts_old_tls(policy: &str) -> bool {
-    let name = policy
-        .split_once("ELBSecurityPolicy-")
-        .map(|(_, name)| name);
-    name.is_some_and(|name| !name.contains("-1-2") && !name.contains("-1-3"))
+    let halves = policy.split_once("ELBSecurityPolicy-");
+    halves.is_some_and(|(_, name)| !name.contains("-1-2") && !name.contains("-1-3"))
 }
 
 impl PlanBuilder<'_> {
@@ -31,24 +28,17 @@ impl PlanBuilder<'_> {
 
     pub fn keeps_old_default(&mut self, finding: impl Into<String>, fix: impl Into<String>) {
         let (finding, fix) = (finding.into(), fix.into());
-        self.plan
-            .status
-            .old_defaults
-            .insert(OldDefault { finding, fix });
+        let kept = OldDefault { finding, fix };
+        self.plan.status.old_defaults.insert(kept);
     }
 
     /// Notes an old default that `elbow/replace` puts right, with what comes of adding that.
     pub fn keeps_old_access(&mut self, finding: impl Into<String>, outcome: &str) {
         // Consent that was there already asks for nothing. See `LoadBalancer::renews`.
-        let Advice {
-            allow_replacement,
-            allow_it_again,
-            ..
-        } = self.behaviour.advice;
         let edit = if self.desired.consent.replace {
-            allow_it_again
+            self.behaviour.advice.allow_it_again
         } else {
-            allow_replacement
+            self.behaviour.advice.allow_replacement
         };
         self.keeps_old_default(finding, format!("{edit}, which {outcome}"));
     }
@@ -57,10 +47,8 @@ impl PlanBuilder<'_> {
     /// `is_old` says whether it accepts old TLS now, and is absent if it has no TLS yet.
     pub fn needs_default_tls(&mut self, port: Port, is_old: Option<bool>, default: &str) -> bool {
         let was_named = self.manages(TLS_POLICY, false);
-        if self.takes_default(
-            &format!("tls-1.2:{port}"),
-            was_named || is_old != Some(true),
-        ) {
+        let has_it = was_named || is_old != Some(true);
+        if self.takes_default(&format!("tls-1.2:{port}"), has_it) {
             // A stricter policy that someone has set by hand stays.
             return was_named || is_old != Some(false);
         }

@@ -70,11 +70,8 @@ has no security group, so clients can go round it to its targets: add the annota
 
 "#]]
     );
-    assert!(
-        story
-            .apply(allowed.clone())
-            .contains("create security group")
-    );
+    let plan = story.apply(allowed.clone());
+    assert!(plan.contains("create security group"));
     assert_eq!(story.aws.balancers.network[1].groups.len(), 1);
 
     assert_data_eq!(
@@ -141,11 +138,8 @@ fn source_ranges_beside_a_named_group_that_admits_others_are_refused() {
     let mut story = Story::with_nodes(&[1]);
     story.aws.add_group("sg-open");
     let open = story.aws.vpc.groups.get_mut(&"sg-open".into()).unwrap();
-    open.ingress = [(
-        Rule::new(Traffic::Tcp(80), &Peer::anywhere_v4()),
-        String::new(),
-    )]
-    .into();
+    let anyone = Rule::new(Traffic::Tcp(80), &Peer::anywhere_v4());
+    open.ingress = [(anyone, String::new())].into();
     assert_data_eq!(
         story.apply(web),
         str![[r#"
@@ -213,11 +207,8 @@ accepts TLS 1.0 or 1.1 on port 80: set the annotation ssl-negotiation-policy to 
 "#]]
     );
     web.spec.ports[0].node_port = 30090;
-    assert!(
-        story
-            .apply(web)
-            .contains("a1:80: ELBSecurityPolicy-2016-08")
-    );
+    let plan = story.apply(web);
+    assert!(plan.contains("a1:80: ELBSecurityPolicy-2016-08"));
 }
 
 #[test]
@@ -254,10 +245,8 @@ fn clients_keep_their_addresses_where_pods_can_see_them() {
     };
     let web = service(&[NLB, INTERNAL]);
     let mut local = web.clone();
-    (
-        local.spec.external_traffic_policy,
-        local.spec.health_check_node_port,
-    ) = ("Local".into(), 32000);
+    local.spec.external_traffic_policy = "Local".into();
+    local.spec.health_check_node_port = 32000;
     assert!(preserves(&Story::serving(service(&[NLB]))));
     assert!(preserves(&Story::without_groups(web.clone())));
 
@@ -295,15 +284,11 @@ fn a_service_that_has_lost_its_class_is_never_public() {
             Story::with_nodes(&[1]).apply(service(&[&[(key, "a.b=c")], more].concat()))
         };
         assert!(plan(&[]).contains("Error: is written for"), "{key}");
-        assert!(
-            !plan(&[("scheme", "internet-facing")]).contains("create"),
-            "{key}"
-        );
+        let public = plan(&[("scheme", "internet-facing")]);
+        assert!(!public.contains("create"), "{key}");
         assert!(plan(&[INTERNAL]).contains("create internal"), "{key}");
-        assert!(
-            plan(&[("type", "clb")]).contains("create internet-facing"),
-            "{key}"
-        );
+        let classic = plan(&[("type", "clb")]);
+        assert!(classic.contains("create internet-facing"), "{key}");
     }
 }
 
@@ -316,11 +301,8 @@ fn an_internal_load_balancer_prefers_a_private_subnet() {
         subnets,
         ..RouteTable::default()
     });
-    assert!(
-        story
-            .apply(service(&[INTERNAL]))
-            .contains("in subnet-private")
-    );
+    let plan = story.apply(service(&[INTERNAL]));
+    assert!(plan.contains("in subnet-private"));
 }
 
 #[test]
@@ -333,16 +315,11 @@ fn new_resources_get_the_kops_tag_where_the_instances_have_it() {
     ] {
         for kind in ["nlb", "external"] {
             let mut story = Story::with_nodes(&[1]);
-            (
-                story.settings.cluster.legacy_tag,
-                story.settings.external.enabled,
-            ) = (setting, true);
+            story.settings.cluster.legacy_tag = setting;
+            story.settings.external.enabled = true;
             let (key, value) = story.settings.cluster.kops_tag();
-            story
-                .aws
-                .instance("i-1")
-                .tags
-                .extend(is_kops.then(|| (key.clone(), value)));
+            let tags = &mut story.aws.instance("i-1").tags;
+            tags.extend(is_kops.then(|| (key.clone(), value)));
             story.apply(service(&[("type", kind)]));
 
             let (all, groups) = (&story.aws.balancers, story.aws.vpc.groups.values());
@@ -366,10 +343,8 @@ fn the_api_is_never_open_to_every_ipv6_client() {
     dual_stack.instance_groups[0].spec.subnets = vec!["a".into()];
     let story = || {
         let mut story = Story::with_nodes(&[1]);
-        (
-            story.settings.nlb_security_groups,
-            story.aws.vpc.subnets[0].has_ipv6,
-        ) = (false, true);
+        story.settings.nlb_security_groups = false;
+        story.aws.vpc.subnets[0].has_ipv6 = true;
         story
     };
 
@@ -396,13 +371,8 @@ fn a_control_plane_is_known_by_its_label_too() {
     story.aws.add_group("sg-control-plane");
     story.aws.instance("i-2").groups = vec!["sg-control-plane".into()];
     let labels = &mut story.known.nodes[1].metadata.labels;
-    labels.insert(
-        "node-role.kubernetes.io/control-plane".into(),
-        String::new(),
-    );
-    assert!(
-        story
-            .apply(service(&[]))
-            .contains("register with a1: i-1\n")
-    );
+    let role = "node-role.kubernetes.io/control-plane";
+    labels.insert(role.into(), String::new());
+    let plan = story.apply(service(&[]));
+    assert!(plan.contains("register with a1: i-1\n"));
 }

@@ -14,7 +14,7 @@ use crate::cloud::observed::Found;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target;
 use crate::cloud::target::{BackendPool, Health, InstanceIds};
-use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Advice;
 use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
@@ -24,7 +24,7 @@ use crate::model::targets::Targets;
 use crate::plan::balancer::Plan;
 use crate::plan::balancer::existing::revision;
 use crate::plan::node_rules::Needs;
-use crate::plan::targets::{Caution, Membership, TargetPlan};
+use crate::plan::targets::{Caution, Membership};
 use crate::plan::{node_rules, targets};
 
 pub(super) fn plan(
@@ -50,10 +50,8 @@ pub(super) fn plan(
         Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(Found::classic)),
         Class::Network(spec) => v2::plan(&mut builder, spec, found.and_then(Found::v2)),
     };
-    builder
-        .findings
-        .0
-        .extend(desired.obstacles(&class_plan.as_built));
+    let obstacles = desired.obstacles(&class_plan.as_built);
+    builder.findings.0.extend(obstacles);
     if let Some(found) = found {
         admit_live_checks(context, found, &mut class_plan.needs);
     }
@@ -75,28 +73,18 @@ pub(super) fn plan(
             plan_node_ingress(&mut builder, &class_plan, &membership, moving).unzip();
     }
 
-    let PlanBuilder {
-        mut plan,
-        memory,
-        retired_groups,
-        findings,
-        ..
-    } = builder;
-    let ((), warnings) = findings.conclude(())?;
+    let ((), warnings) = builder.findings.conclude(())?;
+    let mut plan = builder.plan;
     let mut earlier = context.memory.clone();
-    earlier.target_groups.extend(retired_groups);
-    plan.memory.lead_to(memory, &earlier);
+    earlier.target_groups.extend(builder.retired_groups);
+    plan.memory.lead_to(builder.memory, &earlier);
     plan.memory.opening.node_ingress = opening;
     check_size(&plan)?;
     plan.status.layout = Some(layout(desired, &class_plan));
     let plan = plan.at(found.map(Found::hostname)).saying(warnings);
     let mut plan = plan.with_membership(membership);
-    let exposure = Exposure::of_spec(
-        context.settings,
-        desired,
-        &class_plan.as_built,
-        &context.vpc.subnets,
-    );
+    let (as_built, subnets) = (&class_plan.as_built, &context.vpc.subnets);
+    let exposure = Exposure::of_spec(context.settings, desired, as_built, subnets);
     plan.status.exposure = Some(admission::with_nodes(context, &plan, exposure));
     Ok(plan)
 }
@@ -106,19 +94,13 @@ pub(super) fn plan(
 fn admit_live_checks(context: Context<'_>, found: Found<'_>, choices: &mut [Needs]) {
     let ports = admission::as_found(context, found).check_ports;
     for needs in choices {
-        let by_port = needs
-            .settled
-            .iter()
-            .filter(|(rule, _)| rule.traffic != Traffic::All);
-        let mut sources: BTreeSet<_> = by_port
-            .filter_map(|(rule, _)| rule.source_group())
-            .collect();
+        let rules = needs.settled.iter().map(|(rule, _)| rule);
+        let by_port = rules.filter(|rule| rule.traffic != Traffic::All);
+        let mut sources: BTreeSet<_> = by_port.filter_map(|rule| rule.source_group()).collect();
         sources.retain(|source| !found.groups().contains(source));
         for source in sources.into_iter().cloned().map(Peer::Group) {
-            for rule in ports
-                .iter()
-                .map(|&port| Rule::new(Traffic::Tcp(port), &source))
-            {
+            for &port in &ports {
+                let rule = Rule::new(Traffic::Tcp(port), &source);
                 if needs.moving.iter().all(|(need, _)| *need != rule) {
                     needs.moving.push((rule, Purpose::Health));
                 }
@@ -128,17 +110,11 @@ fn admit_live_checks(context: Context<'_>, found: Found<'_>, choices: &mut [Need
 }
 
 fn layout(desired: &LoadBalancer, class_plan: &ClassPlan) -> Layout {
-    let Firewall {
-        clients,
-        given,
-        extra,
-        ..
-    } = &desired.firewall;
+    let firewall = &desired.firewall;
+    let (clients, given) = (&firewall.clients, &firewall.given);
     let ranges = clients.iter().filter(|_| given.is_empty()).cloned();
-    let named = given
-        .iter()
-        .chain(extra)
-        .filter(|&group| class_plan.groups.contains(group));
+    let named = given.iter().chain(&firewall.extra);
+    let named = named.filter(|&group| class_plan.groups.contains(group));
     let clients = ranges.chain(named.cloned().map(Peer::Group)).collect();
     Layout::of(&class_plan.as_built, desired.scheme, &clients)
 }
@@ -159,25 +135,19 @@ fn check_size(plan: &Plan) -> Result<(), Vec<Message>> {
 
 fn check_prefix_lists(builder: &mut PlanBuilder<'_>) {
     let (firewall, vpc) = (&builder.desired.firewall, builder.context.vpc);
-    let field = firewall
-        .lists
-        .as_ref()
-        .map(|lists| lists.source.field.as_str())
-        .unwrap_or_default();
-    for client in firewall
-        .clients
-        .iter()
-        .filter(|_| firewall.control_plane.is_none())
-    {
+    if firewall.control_plane.is_some() {
+        return;
+    }
+    let lists = firewall.lists.as_ref();
+    let field = lists.map_or("", |lists| lists.source.field.as_str());
+    for client in &firewall.clients {
         let Peer::PrefixList(id) = client else {
             continue;
         };
         builder.manages(restrictions::LISTS_APPLIED, true);
         if !vpc.prefix_lists.contains_key(id) {
-            builder.findings.error(
-                field,
-                format!("there is no prefix list {id} in this region; check its id"),
-            );
+            let text = format!("there is no prefix list {id} in this region; check its id");
+            builder.findings.error(field, text);
         }
     }
 }
@@ -204,10 +174,8 @@ fn check_identity(builder: &mut PlanBuilder<'_>, fitting: &[Found<'_>], others: 
                 }
                 other => format!("is a {other} load balancer, and AWS cannot change its class"),
             };
-            builder.refuse(
-                SpecField::Class,
-                format!("{} {problem}. {way_forward}", other.name()),
-            );
+            let text = format!("{} {problem}. {way_forward}", other.name());
+            builder.refuse(SpecField::Class, text);
         }
         ([first, second, ..], _) if revision(*first) == revision(*second) => {
             let (first, second) = (first.name(), second.name());
@@ -239,19 +207,12 @@ fn check_identity(builder: &mut PlanBuilder<'_>, fitting: &[Found<'_>], others: 
 }
 
 fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Membership<'a> {
-    let Context {
-        nodes,
-        observed,
-        memory,
-        ..
-    } = builder.context;
+    let context = builder.context;
+    let (nodes, memory) = (context.nodes, context.memory);
+    let pools = class_plan.pools.iter();
     let targets = Targets {
         selector: builder.desired.selector.clone(),
-        pools: class_plan
-            .pools
-            .iter()
-            .map(|(pool, ..)| pool.clone())
-            .collect(),
+        pools: pools.map(|(pool, ..)| pool.clone()).collect(),
         capacity: class_plan.capacity,
         zone_capacity: class_plan.zone_capacity,
         zones: class_plan.zones.clone(),
@@ -259,40 +220,27 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
         adopted: builder.adopted(),
     };
     let current = |(pool, members, _): &(BackendPool, InstanceIds, _)| {
-        (pool.clone(), members | &being_rolled(builder.context, pool))
+        (pool.clone(), members | &being_rolled(context, pool))
     };
     let pools = class_plan.pools.iter().map(current).collect();
-    let in_groups = observed
-        .target_groups
-        .iter()
-        .flat_map(|group| group.members.clone())
-        .collect();
-    let caution = Caution::new(
-        builder.context.settings,
-        nodes,
-        memory,
-        builder.memory.protected,
-    );
-    let TargetPlan {
-        membership,
-        mut steps,
-    } = targets::plan(nodes, &targets, &pools, &in_groups, caution);
+    let groups = context.observed.target_groups.iter();
+    let in_groups = groups.flat_map(|group| group.members.clone()).collect();
+    let caution = Caution::new(context.settings, nodes, memory, builder.memory.protected);
+    let mut planned = targets::plan(nodes, &targets, &pools, &in_groups, caution);
     for (pool, _, stage) in &class_plan.pools {
-        if let Some(step) = steps.remove(pool) {
+        if let Some(step) = planned.steps.remove(pool) {
             builder.push(*stage, step);
         }
     }
-    membership.note_waits(&mut builder.memory, memory);
+    planned.membership.note_waits(&mut builder.memory, memory);
     builder.memory.targets = Some(targets);
-    membership
+    planned.membership
 }
 
 /// The targets that another program has taken out on purpose. They count as registered while they
 /// drain, so that they are not put back, unless no other target could serve.
 fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
-    let Context {
-        observed, nodes, ..
-    } = context;
+    let (observed, nodes) = (context.observed, context.nodes);
     let is_pool =
         |group: &&TargetGroup| matches!(pool, BackendPool::Group(arn) if *arn == group.arn);
     let group = observed.target_groups.iter().find(is_pool);
@@ -300,10 +248,8 @@ fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
         return InstanceIds::new();
     };
     let can_serve = |id: &_| {
-        nodes
-            .instances
-            .get(id)
-            .is_some_and(|host| nodes.known.can_serve(host))
+        let host = nodes.instances.get(id);
+        host.is_some_and(|host| nodes.known.can_serve(host))
     };
     let mut draining = target::instances_where(&group.health, |health| *health == Health::Draining);
     draining.retain(|id| can_serve(id) && group.members.iter().any(can_serve));
@@ -317,13 +263,8 @@ fn plan_node_ingress(
     membership: &Membership<'_>,
     moving: bool,
 ) -> Option<(NodeIngress, NodeIngress)> {
-    let Context {
-        settings,
-        vpc,
-        nodes,
-        memory,
-        ..
-    } = builder.context;
+    let context = builder.context;
+    let (settings, vpc, nodes) = (context.settings, context.vpc, context.nodes);
     let (mut groups, unclear) =
         node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
     let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
@@ -333,33 +274,23 @@ fn plan_node_ingress(
         balancer: builder.name.clone(),
         groups,
         partial: !nodes.known.is_whole() || unclear.is_some(),
-        sources: sources_to_trace(builder.context, &class_plan.groups),
+        sources: sources_to_trace(context, &class_plan.groups),
         folds: class_plan.folds,
         inherits: builder.behaviour.shares_node_rules && builder.adopted(),
         ..NodeIngress::default()
     };
-    builder
-        .plan
-        .status
-        .target_messages
-        .extend(unclear.into_iter().chain(spared));
-    let choices = &class_plan.needs;
-    node_rules::choose(
-        settings,
-        vpc,
-        &user,
-        choices,
-        memory.node_ingress.as_ref(),
-        moving,
-    )
-    .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
-    .ok()
+    let messages = unclear.into_iter().chain(spared);
+    builder.plan.status.target_messages.extend(messages);
+    let earlier = context.memory.node_ingress.as_ref();
+    node_rules::choose(settings, vpc, &user, &class_plan.needs, earlier, moving)
+        .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
+        .ok()
 }
 
 /// Its own groups, if they are to be deleted or a rule names them without naming the load balancer.
 /// Any other would only be stored and dropped again by every sweep.
 fn sources_to_trace(context: Context<'_>, attached: &[GroupId]) -> BTreeSet<GroupId> {
-    let rules = context.vpc.groups.values().flat_map(|group| &group.ingress);
+    let rules = context.all_ingress();
     let nameless = rules.filter(|(rule, text)| described(rule, text).is_none());
     let named: BTreeSet<_> = nameless
         .filter_map(|(rule, _)| rule.source_group())
@@ -373,15 +304,10 @@ fn sources_to_trace(context: Context<'_>, attached: &[GroupId]) -> BTreeSet<Grou
 /// Whether a node group has rules for this load balancer already.
 fn is_admitted_by(builder: &PlanBuilder<'_>, class_plan: &ClassPlan, group: &GroupId) -> bool {
     let Context { memory, vpc, .. } = builder.context;
-    let is_remembered = memory
-        .node_ingress
-        .as_ref()
-        .is_some_and(|ingress| ingress.groups.contains(group));
-    let mut rules = vpc
-        .groups
-        .get(group)
-        .into_iter()
-        .flat_map(|group| &group.ingress);
+    let earlier = memory.node_ingress.as_ref();
+    let is_remembered = earlier.is_some_and(|ingress| ingress.groups.contains(group));
+    let live = vpc.groups.get(group);
+    let mut rules = live.into_iter().flat_map(|group| &group.ingress);
     let has_rule = rules.any(|(rule, text)| match described(rule, text) {
         Some((name, _)) => name == builder.name,
         None => rule

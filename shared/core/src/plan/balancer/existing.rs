@@ -1,8 +1,7 @@
 //! Finds an owner's load balancers among those that were read.
 
 use super::Context;
-use crate::base::message;
-use crate::base::message::Message;
+use crate::base::message::{self, Message};
 use crate::cloud::observed::Found;
 use crate::model::names::Part;
 
@@ -34,10 +33,8 @@ impl<'a> Context<'a> {
         let name = self.balancer_name();
         let is_taken =
             self.found().is_none() && self.observed.all().any(|found| found.name() == name);
-        let (vpc, tags) = (
-            &self.settings.vpc,
-            message::pairs(&self.names().tags(Part::Balancer)),
-        );
+        let vpc = &self.settings.vpc;
+        let tags = message::pairs(&self.names().tags(Part::Balancer));
         let text = format!(
             "a load balancer named {name} exists, but is not in {vpc} with the tags {tags}, so \
              elbow leaves it alone; if it is this cluster's, tag it"

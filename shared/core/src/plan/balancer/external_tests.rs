@@ -11,13 +11,8 @@ fn story() -> Story {
 }
 
 fn external(target_type: &str, more: &[(&str, &str)]) -> Service {
-    let mut service = service(
-        &[
-            &[("type", "external"), ("nlb-target-type", target_type)],
-            more,
-        ]
-        .concat(),
-    );
+    let class = [("type", "external"), ("nlb-target-type", target_type)];
+    let mut service = service(&[class.as_slice(), more].concat());
     service.spec.ports[0].target_port = Some(TargetPort::Name("http".into()));
     service
 }
@@ -65,25 +60,17 @@ create listener 80: TCP -> (new k8s-shop-web-29fc16b809)
 #[test]
 fn an_adopted_one_keeps_its_scheme_its_zones_and_what_is_not_named() {
     let mut story = story();
-    story.apply(external(
-        "instance",
-        &[
-            ("scheme", "internet-facing"),
-            ("cross-zone-load-balancing-enabled", "true"),
-        ],
-    ));
+    let public = ("scheme", "internet-facing");
+    let cross_zone = ("cross-zone-load-balancing-enabled", "true");
+    story.apply(external("instance", &[public, cross_zone]));
     story.aws.add_subnet("subnet-b", "r-1b");
     assert_eq!(story.forget().apply(external("instance", &[])), "");
 }
 
 #[test]
 fn an_annotation_that_is_not_applied_refuses_only_a_new_one() {
-    let large = || {
-        external(
-            "ip",
-            &[("minimum-load-balancer-capacity", "CapacityUnits=1")],
-        )
-    };
+    let capacity = ("minimum-load-balancer-capacity", "CapacityUnits=1");
+    let large = || external("ip", &[capacity]);
     let mut story = story();
     assert_data_eq!(
         story.apply(large()),
@@ -107,11 +94,9 @@ fn one_that_shares_its_targets_is_not_touched() {
     let mut story = story();
     story.apply(external("instance", &[]));
     story.known.nodes.pop();
+    let shared = external("instance", &[("multi-cluster-target-group", "true")]);
     assert_data_eq!(
-        story.forget().apply(external(
-            "instance",
-            &[("multi-cluster-target-group", "true")]
-        )),
+        story.forget().apply(shared),
         str![[r#"
 Warning: the load balancer stays as it was, and its targets do not follow the cluster until this is put right
 Error: true is not supported, because elbow would deregister the other clusters' targets; leave this Service to the AWS Load Balancer Controller
@@ -152,11 +137,8 @@ fn and_does_not_delete_it_either() {
     let mut story = story();
     story.apply(external("instance", &[]));
     story.settings.external.enabled = false;
-    assert!(
-        story
-            .delete(external("instance", &[]))
-            .starts_with("Warning: elbow has not deleted")
-    );
+    let plan = story.delete(external("instance", &[]));
+    assert!(plan.starts_with("Warning: elbow has not deleted"));
 }
 
 #[test]

@@ -53,14 +53,9 @@ fn retarget_one(
     };
     let mut current = current.clone();
     current.retain(|pool, _| targets.pools.contains(pool));
-    let current = &current;
-    let TargetPlan { membership, steps } = targets::plan(
-        nodes,
-        targets,
-        current,
-        &InstanceIds::new(),
-        Caution::new(settings, nodes, memory, memory.protected),
-    );
+    let caution = Caution::new(settings, nodes, memory, memory.protected);
+    let TargetPlan { membership, steps } =
+        targets::plan(nodes, targets, &current, &InstanceIds::new(), caution);
     let (mut next, mut shrinks) = (memory.clone(), false);
     membership.note_waits(&mut next, memory);
     let hosts = membership.hosts.clone();
@@ -121,13 +116,8 @@ pub(super) fn plan(
         if let (Some(ingress), Some(clients)) = (&mut memory.node_ingress, clients) {
             restrictions::narrow_node_rules(context, ingress, clients);
         }
-        retarget(
-            settings,
-            &memory,
-            &current,
-            context.nodes,
-            &context.vpc.groups,
-        )
+        let groups = &context.vpc.groups;
+        retarget(settings, &memory, &current, context.nodes, groups)
     };
     if let Some(clients) = clients {
         restrictions::narrow_group(context, clients, &mut plan);
@@ -145,14 +135,10 @@ fn adopt_targets(
     let mut current = BTreeMap::new();
     let ((capacity, zone_capacity), drain_seconds) = match found {
         Found::Classic(found) => {
-            current.insert(
-                BackendPool::Classic(found.name.clone()),
-                found.members.clone(),
-            );
-            (
-                super::classic::capacity(context.settings),
-                found.attributes.drain_seconds(),
-            )
+            let pool = BackendPool::Classic(found.name.clone());
+            current.insert(pool, found.members.clone());
+            let capacity = super::classic::capacity(context.settings);
+            (capacity, found.attributes.drain_seconds())
         }
         Found::V2(found) => {
             let mut longest_drain = 0;
@@ -166,17 +152,11 @@ fn adopt_targets(
                     longest_drain = longest_drain.max(network::drain_seconds(&group.attributes));
                 }
             }
-            (
-                super::v2::capacity(context.settings, current.len(), &found.attributes),
-                longest_drain,
-            )
+            let capacity = super::v2::capacity(context.settings, current.len(), &found.attributes);
+            (capacity, longest_drain)
         }
     };
-    let subnets = context
-        .vpc
-        .subnets
-        .iter()
-        .filter(|subnet| found.subnets().contains(&&subnet.id));
+    let subnets = context.subnets_of(found);
     let earlier = memory.targets.take().map(|targets| targets.selector);
     memory.targets = Some(Targets {
         selector: earlier.unwrap_or_else(|| selector.clone()),
@@ -193,17 +173,11 @@ fn adopt_targets(
 /// The node rules that a load balancer has now, so that new node groups get the same.
 fn node_ingress_as_found(context: Context<'_>, found: Found<'_>) -> NodeIngress {
     let mut needs = BTreeMap::new();
-    let node_groups = context
-        .vpc
-        .groups
-        .values()
-        .filter(|group| context.settings.cluster.is_on(&group.tags));
+    let groups = context.vpc.groups.values();
+    let node_groups = groups.filter(|group| context.settings.cluster.is_on(&group.tags));
+    let classic = found.classic();
     for (rule, description) in node_groups.flat_map(|group| &group.ingress) {
-        let from_its_group = |source| {
-            found
-                .classic()
-                .is_some_and(|found| found.groups.contains(source))
-        };
+        let from_its_group = |source| classic.is_some_and(|found| found.groups.contains(source));
         match (described(rule, description), &rule.peer) {
             (Some((balancer, purpose)), peer) if balancer == found.name() => {
                 needs.insert(rule.clone(), purpose);

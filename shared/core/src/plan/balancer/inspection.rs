@@ -32,31 +32,22 @@ struct Checked<'a> {
 impl DesiredState {
     /// Nothing, if AWS has no such load balancer.
     pub fn inspect(&self, context: Context<'_>) -> Option<Inspection> {
-        let Self::Ensure {
-            latest, fallback, ..
-        } = self
-        else {
+        if matches!(self, Self::Remove { .. }) {
             return None;
-        };
+        }
         let found = context.found()?;
         let (class, pools) = read(context, found);
-        let spec = latest
-            .as_ref()
-            .ok()
-            .map(|(spec, _)| spec)
-            .or(fallback.as_deref());
+        let spec = self.specs().next();
         let doctor = Doctor {
             context,
             found,
             spec,
             class: &class,
         };
+        let state = found.v2().map(|found| found.state.clone());
         Some(Inspection {
             layout: Layout::of(&class, found.scheme(), &clients(context, found, spec)),
-            provisioning: found
-                .v2()
-                .map(|found| found.state.clone())
-                .filter(|state| !state.is_empty()),
+            provisioning: state.filter(|state| !state.is_empty()),
             pools: pools.map(|pools| pools.iter().map(|pool| doctor.examine(pool)).collect()),
         })
     }
@@ -79,20 +70,13 @@ pub(super) fn clients(
     found: Found<'_>,
     spec: Option<&LoadBalancer>,
 ) -> BTreeSet<Peer> {
-    let own: Vec<_> = security_groups::own_groups(context)
-        .map(|group| &group.id)
-        .collect();
+    let own = Vec::from_iter(security_groups::own_groups(context).map(|group| &group.id));
     let is_shared = |id| {
-        context
-            .vpc
-            .groups
-            .get(id)
-            .is_some_and(|group| backend_group::is(group, context.settings))
+        let group = context.vpc.groups.get(id);
+        group.is_some_and(|group| backend_group::is(group, context.settings))
     };
-    let others = found
-        .groups()
-        .iter()
-        .filter(|&group| !own.contains(&group) && !is_shared(group));
+    let attached = found.groups().iter();
+    let others = attached.filter(|&group| !own.contains(&group) && !is_shared(group));
     let mut clients = restrictions::live_clients(context, found);
     // Rules that are not the shared writer's have no description to know them by.
     if let Some(spec) =
@@ -100,19 +84,15 @@ pub(super) fn clients(
     {
         clients.clone_from(&spec.firewall.clients);
     }
+    clients.extend(others.cloned().map(Peer::Group));
     clients
-        .into_iter()
-        .chain(others.cloned().map(Peer::Group))
-        .collect()
 }
 
 /// Its pools are absent if its health was not read.
 fn as_classic(found: &classic::Observed) -> (Class, Option<Vec<Checked<'_>>>) {
     let has_proxy = |policies: &BTreeSet<String>| policies.contains(&Policy::ProxyProtocol.name());
-    let proxied = found
-        .backend_policies
-        .iter()
-        .filter(|(_, policies)| has_proxy(policies));
+    let backends = found.backend_policies.iter();
+    let proxied = backends.filter(|(_, policies)| has_proxy(policies));
     let check = &found.health_check;
     let spec = ClassicSpec {
         listeners: found.listeners.values().cloned().collect(),
@@ -122,18 +102,14 @@ fn as_classic(found: &classic::Observed) -> (Class, Option<Vec<Checked<'_>>>) {
         health_check: check.clone(),
         attributes: found.attributes.clone(),
     };
-    let pool =
-        found
-            .health
-            .as_ref()
-            .zip(check.protocol_and_port())
-            .map(|(health, (protocol, port))| Checked {
-                listener_ports: found.listeners.keys().copied().collect(),
-                protocol,
-                port,
-                warm_up: Millis::from(check.interval.saturating_mul(check.healthy)) * SECOND,
-                health,
-            });
+    let checked = found.health.as_ref().zip(check.protocol_and_port());
+    let pool = checked.map(|(health, (protocol, port))| Checked {
+        listener_ports: found.listeners.keys().copied().collect(),
+        protocol,
+        port,
+        warm_up: Millis::from(check.interval.saturating_mul(check.healthy)) * SECOND,
+        health,
+    });
     (Class::Classic(spec), pool.map(|pool| vec![pool]))
 }
 
@@ -233,14 +209,12 @@ impl Doctor<'_> {
             };
             let (likely_cause, expected) =
                 self.cause(pool, target, code, obstacle.as_deref(), healthy > 0);
-            Some((
-                target.to_string(),
-                Diagnosis {
-                    expected,
-                    reason: format!("{reason:.200}"),
-                    likely_cause,
-                },
-            ))
+            let diagnosis = Diagnosis {
+                expected,
+                reason: format!("{reason:.200}"),
+                likely_cause,
+            };
+            Some((target.to_string(), diagnosis))
         });
         PoolReading {
             listener_ports: pool.listener_ports.clone(),
@@ -295,19 +269,14 @@ impl Doctor<'_> {
                 format!("nothing answers on port {port}; {advice}")
             }
             _ if asks_for_pods && has_healthy => {
-                return (
-                    "it has no ready pod of the Service, as is normal under \
-                     externalTrafficPolicy: Local"
-                        .into(),
-                    true,
-                );
+                let cause = "it has no ready pod of the Service, as is normal under \
+                             externalTrafficPolicy: Local";
+                return (cause.into(), true);
             }
             _ if asks_for_pods => "no node has a ready pod of the Service; check its selector and \
                                    its pods, and that kube-proxy runs"
                 .into(),
-            _ if code == "Target.ResponseCodeMismatch" => format!(
-                "the pods answer the {protocol} check with an error; check healthcheck-path"
-            ),
+            _ if code == "Target.ResponseCodeMismatch" => pod_cause(pool, code),
             _ => format!(
                 "nothing answers the {protocol} check on port {port} of the node; check that the \
                  Service has ready pods, that its targetPort is right, and that kube-proxy runs"
@@ -317,12 +286,7 @@ impl Doctor<'_> {
     }
 
     fn subnets(&self) -> impl Iterator<Item = &Subnet> {
-        let attached = self.found.subnets();
-        self.context
-            .vpc
-            .subnets
-            .iter()
-            .filter(move |subnet| attached.contains(&&subnet.id))
+        self.context.subnets_of(self.found)
     }
 
     /// A prefix list may hold anything, so it gets the benefit of the doubt.
@@ -335,12 +299,8 @@ impl Doctor<'_> {
                 .any(|own| range.contains(&own)),
             Peer::PrefixList(_) => true,
         };
-        let groups = instance
-            .groups
-            .iter()
-            .filter_map(|id| self.context.vpc.groups.get(id));
-        groups
-            .flat_map(|group| group.ingress.keys())
-            .any(|rule| rule.admits(&Traffic::Tcp(port)) && is_from_it(rule))
+        let groups = instance.groups.iter();
+        let mut rules = groups.flat_map(|id| self.context.ingress_of(id));
+        rules.any(|rule| rule.admits(&Traffic::Tcp(port)) && is_from_it(rule))
     }
 }

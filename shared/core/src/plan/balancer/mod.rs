@@ -37,13 +37,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::Millis;
 use crate::base::digest::Digest;
+use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
-use crate::cloud::ec2::Vpc;
-use crate::cloud::observed::ObservedBalancers;
-use crate::cloud::rules::Peer;
+use crate::cloud::ec2::{Subnet, Vpc};
+use crate::cloud::observed::{Found, ObservedBalancers};
+use crate::cloud::rules::{Peer, Rule};
 use crate::input::subject::Subject;
-use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
+use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Behaviour;
 use crate::model::desired::DesiredState;
 use crate::model::managed::ManagedState;
@@ -106,10 +107,24 @@ impl<'a> Context<'a> {
 
     /// The name that the load balancer has, or is to have.
     fn balancer_name(self) -> String {
-        self.memory
-            .name
-            .clone()
-            .unwrap_or_else(|| self.names().fixed_balancer())
+        let remembered = self.memory.name.clone();
+        remembered.unwrap_or_else(|| self.names().fixed_balancer())
+    }
+
+    /// The ingress rules of every security group, with their descriptions.
+    fn all_ingress(self) -> impl Iterator<Item = (&'a Rule, &'a String)> {
+        self.vpc.groups.values().flat_map(|group| &group.ingress)
+    }
+
+    /// The ingress rules of one security group, if it exists.
+    fn ingress_of(self, id: &GroupId) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        let group = self.vpc.groups.get(id);
+        group.into_iter().flat_map(|group| group.ingress.keys())
+    }
+
+    fn subnets_of(self, found: Found<'a>) -> impl Iterator<Item = &'a Subnet> {
+        let (all, attached) = (self.vpc.subnets.iter(), found.subnets());
+        all.filter(move |subnet| attached.contains(&&subnet.id))
     }
 }
 
@@ -146,29 +161,17 @@ impl DesiredState {
     /// Whether its listeners have certificates besides the default one, which take a call to read.
     pub fn has_extra_certificates(&self) -> bool {
         let spec = self.latest().and_then(|spec| spec.class.v2());
-        spec.is_some_and(|spec| {
-            spec.listeners
-                .iter()
-                .any(|listener| !listener.extra_certificates.is_empty())
-        })
+        let mut listeners = spec.into_iter().flat_map(|spec| &spec.listeners);
+        listeners.any(|listener| !listener.extra_certificates.is_empty())
     }
 
     /// Whether it names a prefix list whose size has to be read.
     pub fn has_prefix_lists(&self) -> bool {
-        let Self::Ensure {
-            latest, fallback, ..
-        } = self
-        else {
-            return false;
+        let names_one = |spec: &LoadBalancer| {
+            let firewall = &spec.firewall;
+            firewall.control_plane.is_none() && firewall.clients.iter().any(Peer::is_prefix_list)
         };
-        let specs = latest
-            .iter()
-            .map(|(spec, _)| spec)
-            .chain(fallback.as_deref());
-        let mut firewalls = specs
-            .map(|spec| &spec.firewall)
-            .filter(|firewall| firewall.control_plane.is_none());
-        firewalls.any(|firewall| firewall.clients.iter().any(Peer::is_prefix_list))
+        matches!(self, Self::Ensure { .. }) && self.specs().any(names_one)
     }
 
     /// The target groups that it could come to use, by name.
@@ -201,16 +204,11 @@ impl DesiredState {
 
     /// The specs that it could be planned from, the latest first.
     fn specs(&self) -> impl Iterator<Item = &LoadBalancer> {
-        let specs = match self {
-            Self::Ensure {
-                latest, fallback, ..
-            } => [
-                latest.as_ref().ok().map(|(spec, _)| spec),
-                fallback.as_deref(),
-            ],
-            Self::Remove { last } => [last.as_deref(), None],
+        let earlier = match self {
+            Self::Ensure { fallback, .. } => fallback,
+            Self::Remove { last } => last,
         };
-        specs.into_iter().flatten()
+        self.latest().into_iter().chain(earlier.as_deref())
     }
 
     /// Whether a replacement could be under way or begin, so that health has to be read.
@@ -288,52 +286,49 @@ impl DesiredState {
                 return (Verdict::Removed, remove::plan(context, last.as_deref()));
             }
         };
+        let fallback = fallback.as_deref();
         let refusal = match latest {
-            Ok((desired, warnings)) => match plan_spec(context, desired, fallback.as_deref()) {
-                Ok(mut plan) => {
-                    plan.status.messages.extend(warnings.iter().cloned());
-                    return (Verdict::Accepted, plan);
-                }
+            Ok((desired, warnings)) => match plan_spec(context, desired, fallback) {
+                Ok(plan) => return (Verdict::Accepted, plan.saying(warnings.clone())),
                 Err(errors) => [errors, warnings.clone()].concat(),
             },
             Err(messages) => messages.clone(),
         };
-        let selector = fallback
-            .as_ref()
-            .map_or(selector, |fallback| &fallback.selector);
-        let kept = fallback
-            .as_ref()
-            .and_then(|fallback| plan_fallback(context, fallback));
-        let clients = latest
-            .as_ref()
-            .ok()
-            .filter(|(desired, _)| !admission::adds_forbidden_client(context, desired))
-            .map(|(desired, _)| &desired.firewall)
-            .filter(|firewall| {
-                firewall.is_restricted(false)
-                    && firewall.lists.is_none()
-                    && firewall.control_plane.is_none()
-            });
-        let mut plan = kept.unwrap_or_else(|| {
-            follow::plan(context, selector, clients.map(|firewall| &firewall.clients))
-        });
-        if plan.status.hostname.is_some() && !plan.memory.settled.follows_targets() {
-            let text = "the load balancer stays as it was, and its targets do not follow the \
-                        cluster until this is put right";
-            plan.status.messages.push(Message::warning("", text));
-        } else if plan.status.hostname.is_some() {
-            let rest = if plan.memory.settled.narrowed_to.is_some() {
-                "otherwise, "
-            } else {
-                ""
-            };
-            let text =
-                format!("{rest}the load balancer stays as it was, and still follows the nodes");
-            plan.status.messages.push(Message::info(text));
-        }
-        plan.status.messages.extend(refusal);
-        (Verdict::Refused, plan)
+        let selector = fallback.map_or(selector, |fallback| &fallback.selector);
+        let kept = fallback.and_then(|fallback| plan_fallback(context, fallback));
+        let clients = self
+            .latest()
+            .and_then(|spec| clients_to_narrow_to(context, spec));
+        let plan = kept.unwrap_or_else(|| follow::plan(context, selector, clients));
+        let is_live = plan.status.hostname.is_some();
+        let note = is_live.then(|| stays_as_it_was(&plan.memory.settled));
+        (Verdict::Refused, plan.saying(note).saying(refusal))
     }
+}
+
+/// The source ranges of a refused spec, if they can take effect without the rest of it.
+fn clients_to_narrow_to<'a>(
+    context: Context<'_>,
+    spec: &'a LoadBalancer,
+) -> Option<&'a BTreeSet<Peer>> {
+    let firewall = &spec.firewall;
+    let can_apply = !admission::adds_forbidden_client(context, spec)
+        && firewall.is_restricted(false)
+        && firewall.lists.is_none()
+        && firewall.control_plane.is_none();
+    can_apply.then_some(&firewall.clients)
+}
+
+/// What becomes of a live load balancer whose spec is refused.
+fn stays_as_it_was(memory: &ManagedState) -> Message {
+    if !memory.follows_targets() {
+        let text = "the load balancer stays as it was, and its targets do not follow the cluster \
+                    until this is put right";
+        return Message::warning("", text);
+    }
+    let rest = memory.narrowed_to.as_ref().map_or("", |_| "otherwise, ");
+    let text = format!("{rest}the load balancer stays as it was, and still follows the nodes");
+    Message::info(text)
 }
 
 fn plan_spec(
@@ -346,9 +341,7 @@ fn plan_spec(
     let accepted = accepted.as_deref();
     let settled = restrictions::settle(context, spec, accepted)?;
     let plan = settled.approve(ensure::plan(context, &settled.spec, accepted)?)?;
-    let mut plan = admission::admit(context, plan, accepted)?;
-    plan.status.messages.extend(settled.warnings);
-    Ok(plan)
+    Ok(admission::admit(context, plan, accepted)?.saying(settled.warnings))
 }
 
 /// Keeps the last accepted spec in force, for no more clients than refused edits have left it.
@@ -358,12 +351,8 @@ fn plan_fallback(context: Context<'_>, fallback: &LoadBalancer) -> Option<Plan> 
         spec.firewall.narrow(clients);
     }
     let mut plan = plan_spec(context, &spec, Some(&spec)).ok()?;
-    let Firewall {
-        clients,
-        control_plane,
-        ..
-    } = &spec.firewall;
-    if control_plane.is_none() && spec.firewall.is_restricted(true) {
+    let clients = &spec.firewall.clients;
+    if spec.firewall.control_plane.is_none() && spec.firewall.is_restricted(true) {
         for memory in plan.memory.each() {
             memory.narrowed_to = Some(clients.clone());
         }

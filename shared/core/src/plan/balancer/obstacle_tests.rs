@@ -12,18 +12,14 @@ const PROXY: (&str, &str) = ("proxy-protocol", "*");
 
 fn local(annotations: &[(&str, &str)]) -> Service {
     let mut web = service(annotations);
-    (
-        web.spec.external_traffic_policy,
-        web.spec.health_check_node_port,
-    ) = ("Local".into(), 32000);
+    web.spec.external_traffic_policy = "Local".into();
+    web.spec.health_check_node_port = 32000;
     web
 }
 
 fn warnings(plan: &str) -> String {
-    plan.lines()
-        .filter(|line| line.starts_with("Warning"))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let lines = plan.lines().filter(|line| line.starts_with("Warning"));
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 #[test]
@@ -62,19 +58,14 @@ fn a_new_classic_check_works_and_an_adopted_one_stays_with_a_warning() {
 #[test]
 fn a_check_can_name_a_port() {
     let story = Story::serving(service(&[NLB, ("healthcheck-port", "http")]));
-    assert_eq!(
-        story.aws.balancers.target_groups[0].health_check.port,
-        Some(30080)
-    );
+    let check = &story.aws.balancers.target_groups[0].health_check;
+    assert_eq!(check.port, Some(30080));
 }
 
 #[test]
 fn the_proxy_header_takes_the_check_away_from_kube_proxy() {
     let mut story = Story::serving(local(&[NLB]));
-    assert_eq!(
-        warnings(&story.apply(local(&[NLB, ("proxy-protocol", "*")]))),
-        ""
-    );
+    assert_eq!(warnings(&story.apply(local(&[NLB, PROXY]))), "");
     let check = &story.aws.balancers.target_groups[0].health_check;
     assert_eq!((&check.probe, check.port), (&Probe::Tcp, None));
 }
@@ -83,7 +74,7 @@ fn the_proxy_header_takes_the_check_away_from_kube_proxy() {
 fn a_proxy_header_that_is_held_back_fails_no_check() {
     let mut story = Story::serving(local(&[NLB]));
     assert_data_eq!(
-        story.forget().apply(local(&[NLB, ("proxy-protocol", "*")])),
+        story.forget().apply(local(&[NLB, PROXY])),
         str![[r#"
 Warning: the Service asks for the PROXY protocol to be on for port 80, but on the load balancer it is off. It was adopted like this and a change could break live traffic, so it stays until this setting is edited
 
@@ -93,15 +84,11 @@ Warning: the Service asks for the PROXY protocol to be on for port 80, but on th
 
 #[test]
 fn what_has_no_working_default_gets_a_warning() {
-    let ranges = |text| {
-        service(&[(
-            "service.beta.kubernetes.io/load-balancer-source-ranges",
-            text,
-        )])
-    };
+    let key = "service.beta.kubernetes.io/load-balancer-source-ranges";
+    let ranges = |text| service(&[(key, text)]);
     let all = [
         service(&[
-            ("proxy-protocol", "*"),
+            PROXY,
             ("backend-protocol", "ssl"),
             ("ssl-cert", CERTIFICATE),
         ]),
@@ -173,10 +160,8 @@ fn a_new_check_can_pass_unless_the_service_names_another() {
         let mut story = Story::with_nodes(&[1]);
         story.settings.external.enabled = true;
         assert_eq!(warnings(&story.apply(web)), "");
-        assert_eq!(
-            story.aws.balancers.target_groups[0].health_check.target(),
-            check
-        );
+        let built = &story.aws.balancers.target_groups[0].health_check;
+        assert_eq!(built.target(), check);
     }
 }
 
@@ -228,13 +213,8 @@ fn a_live_check_that_cannot_pass_is_tolerated_but_not_passed_on() {
     (check.probe, check.port) = (Probe::Tcp, None);
     let mut moved = udp(service(&[NLB]));
     moved.spec.ports[0].node_port = 30090;
-    let rules = &mut story
-        .aws
-        .vpc
-        .groups
-        .get_mut(&"sg-nodes".into())
-        .unwrap()
-        .ingress;
+    let nodes = story.aws.vpc.groups.get_mut(&"sg-nodes".into()).unwrap();
+    let rules = &mut nodes.ingress;
     let (mut rule, text) = rules.pop_first().unwrap();
     rule.traffic = Traffic::Tcp(30080);
     rules.insert(rule, text);
@@ -304,12 +284,8 @@ fn an_error_that_upstream_lets_pass_blocks_no_migration() {
         .chain(on_network.map(|wrong| (vec![NLB], wrong)));
     for (sound, wrong) in cases {
         let web = service(&[sound.as_slice(), &[wrong]].concat());
-        assert!(
-            Story::with_nodes(&[1])
-                .apply(web.clone())
-                .starts_with("Error"),
-            "{wrong:?} is built"
-        );
+        let creation = Story::with_nodes(&[1]).apply(web.clone());
+        assert!(creation.starts_with("Error"), "{wrong:?} is built");
         let adoption = Story::serving(service(&sound)).forget().apply(web);
         assert_eq!(adoption, warnings(&adoption) + "\n", "{wrong:?}");
     }

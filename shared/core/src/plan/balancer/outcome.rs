@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::stages::{Phase, Writes};
 use crate::base::Millis;
 use crate::base::message::Message;
+use crate::cloud::action::Action;
 use crate::cloud::effect::Effect;
 use crate::cloud::target::InstanceIds;
 use crate::model::exposure::Exposure;
@@ -105,10 +106,9 @@ impl Plan {
     /// A plan that changes nothing.
     pub fn idle(memory: &ManagedState) -> Self {
         let mut plan = Self::default();
-        plan.memory
-            .each()
-            .into_iter()
-            .for_each(|next| next.clone_from(memory));
+        for next in plan.memory.each() {
+            next.clone_from(memory);
+        }
         plan
     }
 
@@ -123,16 +123,9 @@ impl Plan {
     }
 
     /// Adds the writes of another load balancer of the same owner, and what holds those back.
-    pub(super) fn absorb(
-        &mut self,
-        Self {
-            writes,
-            status,
-            waits,
-            ..
-        }: Self,
-    ) {
-        self.writes.append(writes);
+    pub(super) fn absorb(&mut self, other: Self) {
+        let (status, waits) = (other.status, other.waits);
+        self.writes.append(other.writes);
         self.status.messages.extend(status.messages);
         self.status.target_messages.extend(status.target_messages);
         self.status.if_in_use.extend(status.if_in_use);
@@ -157,11 +150,8 @@ impl Plan {
     /// What a sweep makes of this plan when the cluster has no instance left. Someone may be taking
     /// the cluster apart, so what is gone stays gone.
     pub fn without_rebuilding(self, memory: &ManagedState) -> Self {
-        if self
-            .writes
-            .all()
-            .all(|action| action.effect() != Effect::Add)
-        {
+        let adds = |action: &Action| action.effect() == Effect::Add;
+        if !self.writes.all().any(adds) {
             return self;
         }
         let text = "the load balancer, or a part of it, is gone. It is not made again while the \

@@ -15,12 +15,8 @@ pub(super) fn guard(
     let Some(loss) = loss(context, verdict, &plan) else {
         return (verdict, plan);
     };
-    let since = context
-        .memory
-        .awaiting_approval
-        .get(&loss)
-        .copied()
-        .flatten();
+    let awaiting = &context.memory.awaiting_approval;
+    let since = awaiting.get(&loss).copied().flatten();
     if context.nodes.known.approves(since) {
         // A deletion that fails is tried again. An edit may be another one by then.
         if loss == Loss::Balancer {
@@ -34,13 +30,8 @@ pub(super) fn guard(
     }
     held.waits.blockers.push(Blocker::Protection(loss));
     held.status.messages.push(loss.warning());
-    held.status.messages.extend(
-        plan.status
-            .messages
-            .into_iter()
-            .filter(|message| message.is_error()),
-    );
-    (Verdict::Refused, held)
+    plan.status.messages.retain(|message| message.is_error());
+    (Verdict::Refused, held.saying(plan.status.messages))
 }
 
 fn loss(context: Context<'_>, verdict: Verdict, plan: &Plan) -> Option<Loss> {
@@ -50,10 +41,8 @@ fn loss(context: Context<'_>, verdict: Verdict, plan: &Plan) -> Option<Loss> {
     if verdict == Verdict::Removed {
         return Some(Loss::Balancer);
     }
-    let (live, wanted) = (
-        admission::as_found(context, found),
-        plan.status.exposure.as_ref()?,
-    );
+    let live = admission::as_found(context, found);
+    let wanted = plan.status.exposure.as_ref()?;
     (!live.listeners.is_empty() && live.listeners.is_disjoint(&wanted.listeners))
         .then_some(Loss::Listeners)
 }

@@ -21,11 +21,8 @@ pub(super) fn resolve<'a>(
     }
     for name in &spec.firewall.named {
         let refusal = |text| vec![Message::error(spec.field(SpecField::Groups), text)];
-        resolved
-            .to_mut()
-            .firewall
-            .given
-            .push(group(context, name).map_err(refusal)?);
+        let id = group(context, name).map_err(refusal)?;
+        resolved.to_mut().firewall.given.push(id);
     }
     Ok(resolved)
 }

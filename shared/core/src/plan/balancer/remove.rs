@@ -37,9 +37,8 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
         ingress.sources.extend(given.filter(is_its_source).cloned());
     }
     let is_going = |user: &Arn| {
-        balancers
-            .iter()
-            .any(|found| found.v2().is_some_and(|found| found.arn == *user))
+        let mut going = balancers.iter().filter_map(|found| found.v2());
+        going.any(|found| found.arn == *user)
     };
     for group in &context.observed.target_groups {
         if context.ownership.of_part(&group.tags) && group.balancers.iter().all(is_going) {
@@ -61,12 +60,8 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
 
     // Until the load balancer is gone it may be serving, and AWS may refuse to delete it. So it keeps
     // the node rules that it has, but gets none that it lacks: those might never fit.
-    let as_found = plan
-        .memory
-        .closing
-        .node_ingress
-        .clone()
-        .filter(|_| !balancers.is_empty());
+    let closing = plan.memory.closing.node_ingress.clone();
+    let as_found = closing.filter(|_| !balancers.is_empty());
     let opening = ManagedState {
         node_ingress: earlier.node_ingress.clone().or(as_found),
         origin: earlier.origin,

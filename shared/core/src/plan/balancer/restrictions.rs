@@ -43,12 +43,8 @@ pub(super) fn settle(
         tolerated: Vec::new(),
     };
     let Some(found) = context.found() else {
-        let tolerated_errors = tolerable_errors(context, wanted, None);
-        return if tolerated_errors.is_empty() {
-            Ok(settled)
-        } else {
-            Err(tolerated_errors)
-        };
+        let errors = tolerable_errors(context, wanted, None);
+        return errors.is_empty().then_some(settled).ok_or(errors);
     };
     let live = live_clients(context, found);
     if let Some(lists) = &wanted.firewall.lists {
@@ -63,11 +59,8 @@ pub(super) fn settle(
         let are_in_force = context.memory.settings.contains(LISTS_APPLIED)
             || live.iter().any(Peer::is_prefix_list);
         if were_asked_for && !are_in_force {
-            settled
-                .spec
-                .firewall
-                .clients
-                .clone_from(&lists.clients_without);
+            let clients = &mut settled.spec.firewall.clients;
+            clients.clone_from(&lists.clients_without);
             settled.warnings.push(Message::warning(
                 &lists.source.field,
                 "is not in force. The load balancer has been serving without it, and applying it \
@@ -83,11 +76,8 @@ pub(super) fn settle(
             .is_none_or(|accepted| tolerable_errors(context, accepted, Some(found)).contains(error))
     };
     // With a restriction misspelt, the rest of the spec says too little to let anyone new in.
-    let (clients, admitted) = (
-        &settled.spec.firewall.clients,
-        if live.is_empty() { None } else { Some(&live) },
-    );
-    let widens = admitted.is_some_and(|admitted| common_clients(clients, admitted) != *clients);
+    let clients = &settled.spec.firewall.clients;
+    let widens = !live.is_empty() && common_clients(clients, &live) != *clients;
     let repairs =
         accepted.is_some_and(|accepted| accepted.firewall.clients == wanted.firewall.clients);
     if !settled.tolerated.is_empty()
@@ -95,18 +85,11 @@ pub(super) fn settle(
     {
         return Err(settled.tolerated);
     }
-    let report = |error: &Message| {
-        Message::warning(
-            &error.field,
-            format!(
-                "{}. The load balancer has been serving like this, so it stays as it is",
-                error.text
-            ),
-        )
-    };
-    settled
-        .warnings
-        .extend(settled.tolerated.iter().map(report));
+    for Message { field, text, .. } in &settled.tolerated {
+        let text =
+            format!("{text}. The load balancer has been serving like this, so it stays as it is");
+        settled.warnings.push(Message::warning(field, text));
+    }
     Ok(settled)
 }
 
@@ -148,7 +131,8 @@ fn tolerable_errors(
     };
     // Nodes that admit a load balancer's group do so whoever the client is.
     let live = found.and_then(Found::v2);
-    let is_by_range = live.is_some_and(|live| live.groups.is_empty())
+    let has_no_groups = live.is_some_and(|live| live.groups.is_empty());
+    let is_by_range = has_no_groups
         || (!spec.convention.behaviour().shares_node_rules && keeps_ranges(context, spec, live));
     let (nodes_restrict, is_dual_stack) = match &spec.class {
         Class::Network(v2) => (
@@ -157,37 +141,29 @@ fn tolerable_errors(
         ),
         Class::Classic(_) => (false, false),
     };
-    if live.is_some_and(|live| live.groups.is_empty()) {
+    let is_too_open = |id: &&GroupId| admits_others(context, id, firewall);
+    if has_no_groups {
         let reason = "this network load balancer was made without security groups, and AWS cannot \
                       add any; the annotation elbow/replace: \"true\" builds one that has them";
         if !firewall.given.is_empty() {
-            refuse_if_new(
-                SpecField::Groups,
-                format!("{} cannot be attached: {reason}", listed(&firewall.given)),
-            );
+            let text = format!("{} cannot be attached: {reason}", listed(&firewall.given));
+            refuse_if_new(SpecField::Groups, text);
         }
         if firewall.is_restricted(false) && !nodes_restrict {
-            refuse_if_new(
-                SpecField::Clients,
-                format!(
-                    "source ranges have no effect while preserve_client_ip.enabled is false or \
-                     DisableSecurityGroupIngress is on, nor for pod targets: {reason}"
-                ),
+            let text = format!(
+                "source ranges have no effect while preserve_client_ip.enabled is false or \
+                 DisableSecurityGroupIngress is on, nor for pod targets: {reason}"
             );
+            refuse_if_new(SpecField::Clients, text);
         }
     } else if (is_dual_stack || !nodes_restrict)
-        && let Some(group) = firewall
-            .given
-            .iter()
-            .find(|&id| admits_others(context, id, firewall))
+        && let Some(group) = firewall.given.iter().find(is_too_open)
     {
-        refuse_if_new(
-            SpecField::Clients,
-            format!(
-                "{group} decides who connects, and it admits clients outside these source ranges; \
-                 narrow its rules, or remove the ranges"
-            ),
+        let text = format!(
+            "{group} decides who connects, and it admits clients outside these source ranges; \
+             narrow its rules, or remove the ranges"
         );
+        refuse_if_new(SpecField::Clients, text);
     }
     tolerated_errors
 }
@@ -204,33 +180,24 @@ pub(super) fn keeps_ranges(
     };
     let rules: Vec<_> = match &context.memory.node_ingress {
         Some(earlier) => earlier.needs.iter().map(|(rule, _)| rule).collect(),
-        None => {
-            let live = context.vpc.groups.values().flat_map(|group| &group.ingress);
-            live.filter(|(rule, text)| {
+        None => context
+            .all_ingress()
+            .filter(|(rule, text)| {
                 described(rule, text).is_some_and(|(name, _)| name == found.name)
             })
             .map(|(rule, _)| rule)
-            .collect()
-        }
+            .collect(),
     };
     !rules.is_empty() && rules.iter().all(|rule| rule.source_group().is_none())
 }
 
 fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> bool {
-    let rules = context
-        .vpc
-        .groups
-        .get(group)
-        .into_iter()
-        .flat_map(|group| group.ingress.keys());
+    let rules = context.ingress_of(group);
     let mut for_clients =
         rules.filter(|rule| !matches!(rule.traffic, Traffic::Icmp(..) | Traffic::Icmpv6(..)));
     let is_outside = |rule: &Rule| {
-        rule.source_group().is_none()
-            && !firewall
-                .clients
-                .iter()
-                .any(|client| client.covers(&rule.peer))
+        let mut clients = firewall.clients.iter();
+        rule.source_group().is_none() && !clients.any(|client| client.covers(&rule.peer))
     };
     firewall.is_restricted(false) && for_clients.any(is_outside)
 }
@@ -238,16 +205,10 @@ fn admits_others(context: Context<'_>, group: &GroupId, firewall: &Firewall) -> 
 /// Whom a load balancer admits now, as far as rules that are its own show.
 pub(super) fn live_clients(context: Context<'_>, found: Found<'_>) -> BTreeSet<Peer> {
     let own = security_groups::own_groups(context).flat_map(|group| group.ingress.keys());
-    let on_nodes = context.vpc.groups.values().flat_map(|group| &group.ingress);
-    let on_nodes = on_nodes.filter(|(rule, text)| {
-        let is_inherited = || {
-            context
-                .memory
-                .node_ingress
-                .as_ref()
-                .is_some_and(|ingress| ingress.inherited.contains(rule))
-        };
-        described(rule, text) == Some((found.name(), Purpose::Client)) || is_inherited()
+    let earlier = context.memory.node_ingress.as_ref();
+    let on_nodes = context.all_ingress().filter(|(rule, text)| {
+        described(rule, text) == Some((found.name(), Purpose::Client))
+            || earlier.is_some_and(|ingress| ingress.inherited.contains(rule))
     });
     let rules = own.chain(on_nodes.map(|(rule, _)| rule));
     rules
@@ -273,11 +234,8 @@ fn narrowed(rule: &Rule, clients: &BTreeSet<Peer>) -> Vec<Rule> {
 pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan: &mut Plan) {
     let quota = context.settings.quotas.rules_per_group;
     for group in security_groups::own_groups(context) {
-        let wanted: BTreeSet<_> = group
-            .ingress
-            .keys()
-            .flat_map(|rule| narrowed(rule, clients))
-            .collect();
+        let live = group.ingress.keys();
+        let wanted: BTreeSet<_> = live.flat_map(|rule| narrowed(rule, clients)).collect();
         let new = wanted
             .iter()
             .filter(|rule| !group.ingress.contains_key(rule));
@@ -286,10 +244,8 @@ pub(super) fn narrow_group(context: Context<'_>, clients: &BTreeSet<Peer>, plan:
         dead.retain(|rule, _| !wanted.contains(rule));
         let is_full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
         if quota_used(&wanted) <= quota {
-            plan.writes.push(
-                Stage::Fill,
-                Step::Chain(edit(&group.id, Direction::Ingress, added, dead, is_full)),
-            );
+            let calls = edit(&group.id, Direction::Ingress, added, dead, is_full);
+            plan.writes.push(Stage::Fill, Step::Chain(calls));
         } else {
             let text = format!(
                 "the new source ranges are not in force, because {} has no room for them; merge \

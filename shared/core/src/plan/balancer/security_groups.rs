@@ -25,34 +25,23 @@ use crate::plan::node_rules::edit;
 
 /// The groups that were made for this owner's load balancers, of either class.
 pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &SecurityGroup> {
-    let Context {
-        settings,
-        owner,
-        memory,
-        observed,
-        vpc,
-        ..
-    } = context;
-    let ownership = context.ownership;
+    let (settings, owner, memory) = (context.settings, context.owner, context.memory);
     let names = [Kind::Classic, Kind::Network]
         .map(|kind| group_names(context, kind))
         .concat();
-    let balancers = observed
-        .network
-        .iter()
-        .filter(|found| owner.owns(&settings.cluster, &found.tags));
+    let network = context.observed.network.iter();
+    let balancers = network.filter(|found| owner.owns(&settings.cluster, &found.tags));
     let attached: Vec<_> = balancers.flat_map(|found| &found.groups).collect();
-    vpc.groups.values().filter(move |group| {
+    let ownership = context.ownership;
+    context.vpc.groups.values().filter(move |group| {
         let named = names.contains(&group.name) || memory.security_groups.contains(&group.name);
         // A lookalike may be another Service's, so it counts only if it was the first group found.
         let inherited = || {
             memory.origin.is_none() && attached.contains(&&group.id) && owner.had_group_made(group)
         };
-        let is_external = ownership.is_external(&group.tags)
-            && group
-                .tags
-                .get(EXTERNAL_PART)
-                .is_some_and(|part| part == OWN_GROUP);
+        let part = group.tags.get(EXTERNAL_PART);
+        let is_external =
+            ownership.is_external(&group.tags) && part.is_some_and(|part| part == OWN_GROUP);
         (is_external || ((named || inherited()) && settings.cluster.is_on(&group.tags)))
             && settings.elb_security_group.as_ref() != Some(&group.id)
     })
@@ -71,12 +60,9 @@ pub(super) fn backend(
     attached: Option<&[GroupId]>,
 ) -> Option<GroupId> {
     let (Context { settings, vpc, .. }, desired) = (builder.context, builder.desired);
-    let shared: Vec<_> = vpc
-        .groups
-        .values()
-        .filter(|group| backend_group::is(group, settings))
-        .map(|group| &group.id)
-        .collect();
+    let groups = vpc.groups.values();
+    let shared = groups.filter(|group| backend_group::is(group, settings));
+    let shared: Vec<_> = shared.map(|group| &group.id).collect();
     let live = shared
         .iter()
         .find(|id| attached.is_some_and(|attached| attached.contains(id)));
@@ -99,14 +85,12 @@ pub(super) fn backend(
     }
     let name = backend_group::name(settings);
     let id = GroupId::pending(&name);
-    builder.push(
-        Stage::Parts,
-        Action::CreateGroup {
-            name,
-            description: backend_group::DESCRIPTION.into(),
-            tags: builder.with_kops_tag(backend_group::tags(settings)),
-        },
-    );
+    let creation = Action::CreateGroup {
+        name,
+        description: backend_group::DESCRIPTION.into(),
+        tags: builder.with_kops_tag(backend_group::tags(settings)),
+    };
+    builder.push(Stage::Parts, creation);
     Some(id)
 }
 
@@ -114,24 +98,14 @@ pub(super) fn backend(
 pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId> {
     let (context, firewall) = (builder.context, &builder.desired.firewall);
     let kind = builder.desired.class.kind();
-    for id in firewall
-        .given
-        .iter()
-        .chain(&firewall.extra)
-        .filter(|&id| !context.vpc.groups.contains_key(id))
-    {
-        builder.refuse(
-            SpecField::Groups,
-            format!(
-                "there is no security group {id} in {}; name one that is",
-                context.settings.vpc
-            ),
-        );
+    let named = firewall.given.iter().chain(&firewall.extra);
+    for id in named.filter(|&id| !context.vpc.groups.contains_key(id)) {
+        let vpc = &context.settings.vpc;
+        let text = format!("there is no security group {id} in {vpc}; name one that is");
+        builder.refuse(SpecField::Groups, text);
     }
-    let (other_class, name) = (
-        group_names(context, kind.other()),
-        context.names().group(kind).name,
-    );
+    let other_class = group_names(context, kind.other());
+    let name = context.names().group(kind).name;
     let fits = |group: &&SecurityGroup| {
         group.name == name
             || (!other_class.contains(&group.name)
@@ -155,13 +129,8 @@ pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<Group
 
 /// elbow never edits a group that a Service names.
 fn warn_of_closed_ports(builder: &mut PlanBuilder<'_>, groups: &[GroupId], open: &[Traffic]) {
-    let vpc = builder.context.vpc;
-    let rules = || {
-        groups
-            .iter()
-            .filter_map(|id| vpc.groups.get(id))
-            .flat_map(|group| group.ingress.keys())
-    };
+    let context = builder.context;
+    let rules = || groups.iter().flat_map(move |id| context.ingress_of(id));
     let closed = open
         .iter()
         .filter(|traffic| !rules().any(|rule| rule.admits(traffic)));
@@ -186,17 +155,13 @@ pub(super) fn retire(builder: &mut PlanBuilder<'_>, attached: &[GroupId]) {
         found.kind() != kind || (kind == Kind::Network && found.name() != builder.name)
     };
     let on_spare = |id| {
-        observed
-            .all()
-            .filter(is_spare)
-            .any(|found| found.groups().contains(id))
+        let mut spares = observed.all().filter(is_spare);
+        spares.any(|found| found.groups().contains(id))
     };
     let (kept, unused): (Vec<_>, Vec<_>) = own_groups(builder.context)
         .partition(|group| attached.contains(&group.id) || on_spare(&group.id));
-    builder
-        .memory
-        .security_groups
-        .extend(kept.iter().map(|group| group.name.clone()));
+    let names = kept.iter().map(|group| group.name.clone());
+    builder.memory.security_groups.extend(names);
     // kops makes a group for every API load balancer, used or not. An adopted one may as well stay.
     let idle_by_design = builder.desired.firewall.control_plane.is_some() && attached.is_empty();
     for group in unused.into_iter().filter(|_| !idle_by_design) {
@@ -213,53 +178,34 @@ pub(super) fn delete(context: Context<'_>, group: &SecurityGroup, plan: &mut Pla
         ..NodeIngress::default()
     }
     .after(context.memory.node_ingress.as_ref());
-    let refers = |other: &&SecurityGroup| {
-        other
-            .ingress
-            .iter()
-            .chain(&other.egress)
-            .any(|(rule, description)| {
-                rule.source_group() == Some(&group.id)
-                    && !ingress.made(rule, description, other, &context.settings.cluster)
-                    && ![FOLDED, INHERITED].contains(&description.as_str())
-                    && !context
-                        .memory
-                        .grants
-                        .iter()
-                        .any(|grant| grant.group == other.id && grant.rule == *rule)
-            })
+    let is_foreign = |other: &SecurityGroup, rule: &Rule, description: &str| {
+        let mut grants = context.memory.grants.iter();
+        !ingress.made(rule, description, other, &context.settings.cluster)
+            && ![FOLDED, INHERITED].contains(&description)
+            && !grants.any(|grant| grant.group == other.id && grant.rule == *rule)
     };
-    let others = context
-        .vpc
-        .groups
-        .values()
-        .filter(|other| other.id != group.id)
-        .filter(refers)
-        .map(|other| other.id.as_str());
-    let instances = context
-        .nodes
-        .instances
-        .values()
-        .filter(|instance| instance.groups.contains(&group.id));
-    let users: Vec<_> = others
-        .chain(instances.map(|instance| instance.id.as_str()))
-        .collect();
-    plan.status.if_in_use.push(Message::warning(
-        "",
-        match users.as_slice() {
-            [] => format!(
-                "{0} is still on some network interface. Those of a deleted load balancer go \
-                 within minutes; to see others, run `aws ec2 describe-network-interfaces \
-                 --filters Name=group-id,Values={0}`",
-                group.id,
-            ),
-            users => format!(
-                "{} cannot be deleted while {} refers to it; remove that reference",
-                group.id,
-                listed(users)
-            ),
-        },
-    ));
+    let refers = |other: &&SecurityGroup| {
+        let rules = other.ingress.iter().chain(&other.egress);
+        let mut naming_it = rules.filter(|(rule, _)| rule.source_group() == Some(&group.id));
+        other.id != group.id && naming_it.any(|(rule, text)| is_foreign(other, rule, text))
+    };
+    let others = context.vpc.groups.values().filter(refers);
+    let mut users: Vec<_> = others.map(|other| other.id.as_str()).collect();
+    let instances = context.nodes.instances.values();
+    let members = instances.filter(|instance| instance.groups.contains(&group.id));
+    users.extend(members.map(|instance| instance.id.as_str()));
+    let id = &group.id;
+    let text = if users.is_empty() {
+        format!(
+            "{id} is still on some network interface. Those of a deleted load balancer go within \
+             minutes; to see others, run `aws ec2 describe-network-interfaces --filters \
+             Name=group-id,Values={id}`"
+        )
+    } else {
+        let users = listed(users);
+        format!("{id} cannot be deleted while {users} refers to it; remove that reference")
+    };
+    plan.status.if_in_use.push(Message::warning("", text));
 }
 
 fn keep_own(
@@ -273,43 +219,30 @@ fn keep_own(
         found.id.clone()
     } else {
         let new = builder.context.names().group(builder.desired.class.kind());
-        if let Some(foreign) = vpc
-            .groups
-            .values()
-            .find(|group| group.name.eq_ignore_ascii_case(&new.name))
-        {
-            builder.refuse(
-                SpecField::Groups,
-                format!(
-                    "a security group named {} exists ({}) without the cluster's tag; tag it or \
-                     delete it",
-                    new.name, foreign.id,
-                ),
+        let mut groups = vpc.groups.values();
+        if let Some(foreign) = groups.find(|group| group.name.eq_ignore_ascii_case(&new.name)) {
+            let text = format!(
+                "a security group named {} exists ({}) without the cluster's tag; tag it or \
+                 delete it",
+                new.name, foreign.id,
             );
+            builder.refuse(SpecField::Groups, text);
         }
-        let (id, tags) = (
-            GroupId::pending(&new.name),
-            builder.tags(Part::SecurityGroup(&new.name)),
-        );
+        let id = GroupId::pending(&new.name);
+        let tags = builder.tags(Part::SecurityGroup(&new.name));
         builder.memory.security_groups.insert(new.name.clone());
-        builder.push(
-            Stage::Parts,
-            Action::CreateGroup {
-                name: new.name,
-                description: new.description,
-                tags,
-            },
-        );
+        let creation = Action::CreateGroup {
+            name: new.name,
+            description: new.description,
+            tags,
+        };
+        builder.push(Stage::Parts, creation);
         id
     };
     // kops and people add rules to the API server's group, so there elbow keeps a ledger instead.
     if builder.desired.firewall.control_plane.is_none() {
-        converge_ingress(
-            builder,
-            &id,
-            found.map(|found| &found.ingress).unwrap_or(&Rules::new()),
-            open,
-        );
+        let live = found.map(|found| &found.ingress);
+        converge_ingress(builder, &id, live.unwrap_or(&Rules::new()), open);
     }
     id
 }
@@ -324,21 +257,14 @@ fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, 
             .chain(Rule::path_mtu_for(peer).filter(|_| path_mtu))
     };
     let lists = &builder.context.vpc.prefix_lists;
-    let wanted: Rules = clients
-        .iter()
-        .flat_map(for_client)
-        .map(|rule| (rule, String::new()))
-        .collect();
-    let (needed, quota) = (
-        quota_used_with(wanted.keys(), lists),
-        builder.context.settings.quotas.rules_per_group,
-    );
+    let rules = clients.iter().flat_map(for_client);
+    let wanted: Rules = rules.map(|rule| (rule, String::new())).collect();
+    let needed = quota_used_with(wanted.keys(), lists);
+    let quota = builder.context.settings.quotas.rules_per_group;
     let without = |rules: &Rules, others: &Rules| {
-        rules
-            .clone()
-            .into_iter()
-            .filter(|(rule, _)| !others.contains_key(rule))
-            .collect::<Rules>()
+        let mut rest = rules.clone();
+        rest.retain(|rule, _| !others.contains_key(rule));
+        rest
     };
     let (added, dead) = (without(&wanted, found), without(found, &wanted));
     if needed > quota && !added.is_empty() {
@@ -347,22 +273,18 @@ fn converge_ingress(builder: &mut PlanBuilder<'_>, id: &GroupId, found: &Rules, 
         } else {
             ""
         };
-        return builder.refuse(
-            SpecField::Clients,
-            format!(
-                "{} ports and the path MTU rule for each of {} source ranges make {needed} \
-                 rules{sizes}, and a security group's quota is {quota}; merge ranges, or raise \
-                 the quota and QuotaRulesPerGroup",
-                open.len(),
-                clients.len(),
-            ),
+        let text = format!(
+            "{} ports and the path MTU rule for each of {} source ranges make {needed} \
+             rules{sizes}, and a security group's quota is {quota}; merge ranges, or raise \
+             the quota and QuotaRulesPerGroup",
+            open.len(),
+            clients.len(),
         );
+        return builder.refuse(SpecField::Clients, text);
     }
     let full = quota_used_with(found.keys().chain(added.keys()), lists) > quota;
-    builder.push(
-        Stage::Fill,
-        Step::Chain(edit(id, Direction::Ingress, added, dead, full)),
-    );
+    let calls = edit(id, Direction::Ingress, added, dead, full);
+    builder.push(Stage::Fill, Step::Chain(calls));
 }
 
 #[cfg(test)]

@@ -25,22 +25,15 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
     let (vpc, vpc_id) = (builder.context.vpc, &builder.context.settings.vpc);
     let mut chosen: Vec<&Subnet> = Vec::new();
     for reference in references {
-        let (matching, what): (Vec<_>, _) = match reference {
-            Reference::Id(id) => (
-                vpc.subnets
-                    .iter()
-                    .filter(|subnet| subnet.id == *id)
-                    .collect(),
-                format!("id {}", quoted(id.as_str())),
-            ),
-            Reference::NameTag(name) => (
-                vpc.subnets
-                    .iter()
-                    .filter(|subnet| subnet.tags.get("Name") == Some(name))
-                    .collect(),
-                format!("Name tag {}", quoted(name)),
-            ),
+        let what = match reference {
+            Reference::Id(id) => format!("id {}", quoted(id.as_str())),
+            Reference::NameTag(name) => format!("Name tag {}", quoted(name)),
         };
+        let is_meant = |subnet: &&Subnet| match reference {
+            Reference::Id(id) => subnet.id == *id,
+            Reference::NameTag(name) => subnet.tags.get("Name") == Some(name),
+        };
+        let matching: Vec<_> = vpc.subnets.iter().filter(is_meant).collect();
         let problem = match *matching.as_slice() {
             [] => format!("no subnet in {vpc_id} has the {what}; name one that does"),
             [subnet] => match chosen.iter().find(|other| other.zone == subnet.zone) {
@@ -63,55 +56,39 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
     let is_private = |subnet: &&&Subnet| {
         table_of(subnet, vpc).is_some_and(|table| !table.inspected) && !has_gateway(subnet, vpc)
     };
-    let private: Vec<_> = chosen
-        .iter()
-        .filter(is_private)
-        .map(|subnet| &subnet.id)
-        .collect();
+    let private = chosen.iter().filter(is_private);
+    let private: Vec<_> = private.map(|subnet| &subnet.id).collect();
     if builder.desired.scheme == Scheme::InternetFacing && !private.is_empty() {
-        builder.warn(
-            SpecField::Subnets,
-            format!(
-                "clients cannot reach the load balancer's address in {}, which has no route to an \
-                 internet gateway; name a public subnet instead",
-                listed(private),
-            ),
+        let text = format!(
+            "clients cannot reach the load balancer's address in {}, which has no route to an \
+             internet gateway; name a public subnet instead",
+            listed(private),
         );
+        builder.warn(SpecField::Subnets, text);
     }
     chosen
 }
 
 fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
-    let (vpc, settings, scheme) = (
-        builder.context.vpc,
-        builder.context.settings,
-        builder.desired.scheme,
-    );
+    let (vpc, settings) = (builder.context.vpc, builder.context.settings);
+    let scheme = builder.desired.scheme;
     let role = role_tag(scheme);
     let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
 
     let may_grow = attached.is_empty() || builder.behaviour.adds_zones;
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
     // zone's connections, and nobody asked for that.
-    let mut ranked: Vec<_> = vpc
-        .subnets
-        .iter()
-        .filter(|subnet| attached.contains(&&subnet.id) || (may_grow && eligible(subnet)))
-        .collect();
-    let unfit: Vec<_> = ranked
-        .iter()
-        .filter(|subnet| !eligible(subnet))
-        .map(|subnet| &subnet.id)
-        .collect();
+    let mut ranked: Vec<_> = vpc.subnets.iter().collect();
+    ranked.retain(|subnet| attached.contains(&&subnet.id) || (may_grow && eligible(subnet)));
+    let unfit = ranked.iter().filter(|subnet| !eligible(subnet));
+    let unfit: Vec<_> = unfit.map(|subnet| &subnet.id).collect();
     if !unfit.is_empty() {
-        builder.warn(
-            SpecField::Subnets,
-            format!(
-                "the load balancer stays in {}, though a new one would not go there; check those \
-                 subnets' tags and routes, or name subnets here to move it",
-                listed(unfit),
-            ),
+        let text = format!(
+            "the load balancer stays in {}, though a new one would not go there; check those \
+             subnets' tags and routes, or name subnets here to move it",
+            listed(unfit),
         );
+        builder.warn(SpecField::Subnets, text);
     }
     ranked.sort_by_key(|subnet| {
         (
@@ -133,13 +110,11 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
         }
     }
     if !full.is_empty() {
-        builder.warn(
-            SpecField::Subnets,
-            format!(
-                "passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses",
-                listed(full)
-            ),
+        let text = format!(
+            "passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses",
+            listed(full)
         );
+        builder.warn(SpecField::Subnets, text);
     }
     if by_zone.is_empty() {
         let public = if scheme == Scheme::InternetFacing {
@@ -147,14 +122,12 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
         } else {
             ""
         };
-        builder.refuse(
-            SpecField::Subnets,
-            format!(
-                "{} has no usable subnet{public} that is free of other clusters' tags; tag one \
-                 with {role}, or name subnets here",
-                settings.vpc,
-            ),
+        let text = format!(
+            "{} has no usable subnet{public} that is free of other clusters' tags; tag one \
+             with {role}, or name subnets here",
+            settings.vpc,
         );
+        builder.refuse(SpecField::Subnets, text);
     }
     by_zone.into_values().collect()
 }
@@ -171,19 +144,15 @@ pub fn role_tag(scheme: Scheme) -> &'static str {
 /// and then for an internal load balancer a private one.
 pub fn rank(subnet: &Subnet, vpc: &Vpc, scheme: Scheme) -> impl Ord + Copy + use<> {
     let lacks_role = !subnet.tags.contains_key(role_tag(scheme));
-    (
-        lacks_role,
-        scheme == Scheme::Internal && has_gateway(subnet, vpc),
-    )
+    let is_needlessly_public = scheme == Scheme::Internal && has_gateway(subnet, vpc);
+    (lacks_role, is_needlessly_public)
 }
 
 /// Whether discovery may choose a subnet.
 pub fn is_eligible(subnet: &Subnet, vpc: &Vpc, cluster: &Cluster, scheme: Scheme) -> bool {
-    let claimed_by_another = !cluster.is_on(&subnet.tags)
-        && subnet
-            .tags
-            .keys()
-            .any(|key| key.starts_with(CLUSTER_PREFIX));
+    let mut keys = subnet.tags.keys();
+    let claimed_by_another =
+        !cluster.is_on(&subnet.tags) && keys.any(|key| key.starts_with(CLUSTER_PREFIX));
     !claimed_by_another
         && subnet.cidr.is_some()
         && is_availability_zone(&subnet.zone)
@@ -198,28 +167,19 @@ fn is_for_public_balancers(subnet: &Subnet, vpc: &Vpc) -> bool {
     }
     // Where there is a firewall, the subnets that see the gateway are its own. Traffic to a load
     // balancer in one of those would go round it.
-    has_gateway(subnet, vpc)
-        && !vpc
-            .subnets
-            .iter()
-            .any(|other| has_role(other) && is_inspected(other))
+    let mut all = vpc.subnets.iter();
+    has_gateway(subnet, vpc) && !all.any(|other| has_role(other) && is_inspected(other))
 }
 
 fn has_gateway(subnet: &Subnet, vpc: &Vpc) -> bool {
-    table_of(subnet, vpc).is_some_and(|table| {
-        table
-            .routes
-            .values()
-            .any(|route| *route == Route::InternetGateway)
-    })
+    let is_gateway = |route: &Route| *route == Route::InternetGateway;
+    table_of(subnet, vpc).is_some_and(|table| table.routes.values().any(is_gateway))
 }
 
 fn table_of<'a>(subnet: &Subnet, vpc: &'a Vpc) -> Option<&'a RouteTable> {
-    let explicit = vpc
-        .route_tables
-        .iter()
-        .find(|table| table.subnets.contains(&subnet.id));
-    explicit.or_else(|| vpc.route_tables.iter().find(|table| table.main))
+    let tables = || vpc.route_tables.iter();
+    let explicit = tables().find(|table| table.subnets.contains(&subnet.id));
+    explicit.or_else(|| tables().find(|table| table.main))
 }
 
 /// An ordinary zone is its region and a letter. Local and Wavelength zones add a numbered place
@@ -253,11 +213,8 @@ pub(super) fn moves<'a>(
                 .iter()
                 .any(|subnet| subnet.id == *old && subnet.zone == new.zone)
     };
-    let mut leaving: Vec<_> = attached
-        .iter()
-        .copied()
-        .filter(|&id| wanted.iter().all(|new| new.id != *id))
-        .collect();
+    let mut leaving = attached.to_vec();
+    leaving.retain(|&id| wanted.iter().all(|new| new.id != *id));
     let joining = wanted.iter().filter(|new| !attached.contains(&&new.id));
     let (late, early): (Vec<&Subnet>, Vec<&Subnet>) =
         joining.partition(|new| leaving.iter().any(|old| blocks(old, new)));
@@ -266,14 +223,12 @@ pub(super) fn moves<'a>(
     for new in late {
         let in_the_way: Vec<_> = leaving.extract_if(.., |old| blocks(old, new)).collect();
         if in_the_way.len() == count {
-            builder.refuse(
-                SpecField::Subnets,
-                format!(
-                    "replacing {} would leave the load balancer without a subnet for a moment; \
-                     add another zone's, and take that out again afterwards",
-                    listed(&in_the_way),
-                ),
+            let text = format!(
+                "replacing {} would leave the load balancer without a subnet for a moment; \
+                 add another zone's, and take that out again afterwards",
+                listed(&in_the_way),
             );
+            builder.refuse(SpecField::Subnets, text);
         }
         count = count + 1 - in_the_way.len();
         moves.extend([Move::Leave(in_the_way), Move::Join(vec![&new.id])]);
@@ -292,16 +247,10 @@ mod tests {
 
     #[test]
     fn local_and_wavelength_zones_are_not_availability_zones() {
-        assert!(
-            ["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"]
-                .into_iter()
-                .all(is_availability_zone)
-        );
-        assert!(
-            !["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"]
-                .into_iter()
-                .any(is_availability_zone)
-        );
+        let ordinary = ["us-east-1a", "us-gov-west-1b", "eusc-de-east-1a"];
+        assert!(ordinary.into_iter().all(is_availability_zone));
+        let others = ["us-west-2-lax-1a", "us-east-1-wl1-bos-wlz-1"];
+        assert!(!others.into_iter().any(is_availability_zone));
     }
 
     #[test]

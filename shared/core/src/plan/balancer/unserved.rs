@@ -7,18 +7,14 @@ use crate::model::desired::DesiredState;
 
 /// The AWS Load Balancer Controller may be back. So elbow writes nothing, and takes away no rule.
 pub(super) fn hands_off(desired: &DesiredState, context: Context<'_>) -> Option<(Verdict, Plan)> {
-    let mut conventions = context
-        .memory
-        .each()
-        .map(|memory| memory.naming.convention(context.owner));
+    let memories = context.memory.each();
+    let mut conventions = memories.map(|memory| memory.naming.convention(context.owner));
     conventions.find(|convention| !convention.is_served(context.settings))?;
     if let DesiredState::Remove { .. } = desired {
         let text = "elbow has not deleted the load balancer, because the stack's ExternalServices \
                     is false; if no other controller does, delete it by hand";
-        return Some((
-            Verdict::Removed,
-            Plan::default().saying([Message::warning("", text)]),
-        ));
+        let plan = Plan::default().saying([Message::warning("", text)]);
+        return Some((Verdict::Removed, plan));
     }
     let text = "elbow no longer keeps this load balancer, because the stack's ExternalServices is \
                 false; turn that on again, or run `elbow forget` once another controller has the \
