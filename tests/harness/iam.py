@@ -1,7 +1,7 @@
 """Reads back what a deployed stack's policies allow."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from harness import FUNCTIONS
@@ -20,15 +20,28 @@ def policy_statements(stack: Stack, arn: str) -> list[Json]:
     return read_policy(stack.site.client("iam"), arn)
 
 
-def read_role(client: Any, role: str) -> list[Json]:
+def read_role(client: Any, role: str, known: Mapping[str, list[Json]] | None = None) -> list[Json]:
+    """`known` has the statements of managed policies that need not be read, by ARN."""
     statements = []
     for name in client.list_role_policies(RoleName=role)["PolicyNames"]:
         statements += _statements(
             client.get_role_policy(RoleName=role, PolicyName=name)["PolicyDocument"]
         )
     for policy in client.list_attached_role_policies(RoleName=role)["AttachedPolicies"]:
-        statements += read_policy(client, policy["PolicyArn"])
+        arn = policy["PolicyArn"]
+        statements += (known or {}).get(arn) or read_policy(client, arn)
     return statements
+
+
+def read_policies(client: Any) -> dict[str, list[Json]]:
+    """The statements of the account's own managed policies, by ARN, in one call."""
+    details = client.get_account_authorization_details(Filter=["LocalManagedPolicy"])
+    return {
+        policy["Arn"]: _statements(version["Document"])
+        for policy in details["Policies"]
+        for version in policy["PolicyVersionList"]
+        if version["IsDefaultVersion"]
+    }
 
 
 def read_policy(client: Any, arn: str) -> list[Json]:

@@ -15,6 +15,7 @@ from botocore.exceptions import ClientError
 from harness import ACCOUNT, iam, iam_identity
 from harness.iam_evaluator import Role
 from harness.iam_requests import Request, requests
+from rig import Json
 from rig.host import REGION
 from rig.proxy import Call, Proxy, Reply, error_reply
 from rig.vpc import Aws
@@ -42,6 +43,7 @@ class Judge:
         )
         self._denials: list[str] = []
         self._roles: dict[str, Role] = {}
+        self._managed: dict[str, list[Json]] = {}
         self._queue_policies: dict[str, str | None] = {}
         self._reading = threading.Lock()
 
@@ -54,6 +56,7 @@ class Judge:
         """Policies are read once, so call this after changing one."""
         with self._reading:
             self._roles.clear()
+            self._managed.clear()
             self._queue_policies.clear()
 
     def take_denials(self) -> list[str]:
@@ -122,7 +125,8 @@ class Judge:
         role = self._iam.get_role(RoleName=name)["Role"]
         boundary = role.get("PermissionsBoundary", {}).get("PermissionsBoundaryArn")
         limit = iam.read_policy(self._iam, boundary) if boundary else None
-        return Role(role["Arn"], iam.read_role(self._iam, name), limit)
+        self._managed = self._managed or iam.read_policies(self._iam)
+        return Role(role["Arn"], iam.read_role(self._iam, name, self._managed), limit)
 
 
 class JudgedProxy(Proxy):

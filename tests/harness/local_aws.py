@@ -1,6 +1,7 @@
 """The local AWS: ministack, and moto for EC2 and ELB, each behind a recording proxy."""
 
 import json
+import os
 import zlib
 from collections import Counter
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from harness.faults import Fault, FaultyProxy, Interference
 from harness.iam_judge import Judge
 from harness.ministack import Ministack
 from harness.process import wait_for
-from harness.stack import Site
+from harness.stack import Site, Stack
 from rig import Json, RigError, snapshot
 from rig.moto import Moto
 from rig.proxy import Call
@@ -22,12 +23,15 @@ class LocalAws(Aws):
     """`ec2`, `elb`, `elbv2` and so on are clients of moto, neither recorded nor judged."""
 
     def __init__(self, scratch: Path, cleanup: ExitStack) -> None:
+        if os.environ.get("AWS_EC2_METADATA_DISABLED") != "true":
+            raise RigError("call scrub_environment first, or boto3 looks for real credentials")
         self.ministack = Ministack(scratch, cleanup, scratch / "ministack.log")
         self._moto = Moto(scratch, cleanup)
         super().__init__(self._moto.url)
         self.logs = scratch
         self.calls: list[Call] = []
         self.history: list[Call] = []  # like `calls`, but only `reset` clears it
+        self.kept: tuple[Json, Stack] | None = None  # a stack that tests share, by its parameters
         # Asked before each call that a program makes. It may also sleep, or kill the caller.
         self.interfere: Interference = lambda _call: None
         self.iam = Judge(self.ministack.url, self)
@@ -52,6 +56,7 @@ class LocalAws(Aws):
     def reset(self, logs: Path) -> None:
         """Start again with an empty account. Programs deployed from now on log to `logs`."""
         self.interfere = lambda _call: None
+        self.kept = None
         self.delay(0)
         self.ministack.reset()
         # The next stack's queues have the same names, so a long poll would take their messages.

@@ -111,8 +111,10 @@ def _deliver_on_time(_original: Function) -> None:
                 continue
         except Exception:  # as when a queue goes away with its stack
             traceback.print_exc()
-        waiting = any(queue["messages"] for _mapping, queue in mapped_queues())
-        lambda_svc._esm_wake.wait(_TICK if waiting else 1)
+        due = [m["visible_at"] for _mapping, queue in mapped_queues() for m in queue["messages"]]
+        # Nothing wakes this loop when a message's time is brought forward.
+        pause = min(max(min(due) - time.time(), _TICK), 10 * _TICK) if due else 1
+        lambda_svc._esm_wake.wait(pause)
 
 
 @_around(sqs, "_receive_messages_for_esm")

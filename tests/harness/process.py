@@ -38,10 +38,10 @@ def run(program: Callable[[Path, ExitStack], None]) -> NoReturn:
 
 
 def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 60) -> T:
-    """The first true value that `probe` gives."""
-    deadline = time.monotonic() + seconds
+    """The first true value that `probe` gives. The longer it takes, the less often it is asked."""
+    start = time.monotonic()
     while not (value := probe()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - start) > seconds:
             raise RigError(f"waited {seconds:g} s for {what}")
-        time.sleep(0.05)
+        time.sleep(min(0.05 + waited / 10, 0.25))
     return value

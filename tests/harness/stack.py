@@ -19,6 +19,7 @@ from harness.events import scheduled
 from harness.ministack import SENT_BY_AWS, Ministack
 from harness.process import wait_for
 from harness.template import POD_QUEUE, logical_id
+from harness.trust import one_root
 from rig import Json, RigError
 from rig.host import REGION
 
@@ -59,6 +60,7 @@ class Site:
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": self.stack_url,
             **{f"AWS_ENDPOINT_URL_{service}": self.cloud_url for service in _CLOUD_SERVICES},
+            **one_root(),
         }
 
 

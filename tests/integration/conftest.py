@@ -1,8 +1,10 @@
 """Fixtures. Each worker keeps its own servers; each test gets an empty account and a new stack."""
 
+import gc
 import os
 import socket
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -13,7 +15,8 @@ from harness.relay import Relay
 from harness.release import CURRENT
 from harness.sample_cluster import CLUSTER, ENFORCE, SampleCluster, stack_parameters
 from harness.story import Story
-from rig.host import TOOLS, scrub_environment
+from harness.trust import one_root
+from rig.host import GC_THRESHOLD, TOOLS, scrub_environment
 from rig.kube import Kube
 from rig.world import World
 
@@ -23,6 +26,19 @@ NO_WAITS = {"SettleSeconds": 0, "BatchWindowSeconds": 0}
 
 def pytest_configure():
     scrub_environment()
+    gc.set_threshold(GC_THRESHOLD)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Keep the users of an API server or a shared stack together, so that each is seldom made."""
+
+    def needs(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        server = parameters.get("world", "kube") if "world" in item.fixturenames else ""
+        return server, "shared" in item.fixturenames
+
+    items.sort(key=needs, reverse=True)
 
 
 @pytest.fixture(scope="session")
@@ -41,9 +57,20 @@ def aws(_servers, tmp_path):
     logs.mkdir()
     _servers.reset(logs)
     yield _servers
-    for log in sorted(logs.iterdir()):
+    _finish(_servers)
+
+
+def _finish(aws):
+    for log in sorted(aws.logs.glob("*")):
         print(f"--- {log}", *log.read_text().splitlines()[-30:], sep="\n")
-    _servers.expect_no_denials()
+    aws.expect_no_denials()
+
+
+def _deploy(aws, vpc, name="elbow", release=CURRENT, **parameters):
+    if parameters.get("LifecycleHook"):  # the group that `events.lifecycle_action` names
+        vpc.add_scaling_group("nodes", {vpc.cluster_tag: "owned"})
+    parameters = stack_parameters(vpc) | ENFORCE | NO_WAITS | parameters
+    return deployment.by_cloudformation(aws.site, parameters, name, release)
 
 
 @pytest.fixture
@@ -55,14 +82,27 @@ def cluster(aws):
 @pytest.fixture
 def deploy(aws):
     """deploy(vpc, Mode="observe") gives a stack for that VPC, with any further parameters."""
+    return partial(_deploy, aws)
 
-    def deploy(vpc, name="elbow", release=CURRENT, **parameters):
-        if parameters.get("LifecycleHook"):  # the group that `events.lifecycle_action` names
-            vpc.add_scaling_group("nodes", {vpc.cluster_tag: "owned"})
-        parameters = stack_parameters(vpc) | ENFORCE | NO_WAITS | parameters
-        return deployment.by_cloudformation(aws.site, parameters, name, release)
 
-    return deploy
+@pytest.fixture
+def shared(request, _servers, tmp_path_factory):
+    """shared(Mode="observe") gives a stack to a test that only asks about it.
+
+    It is the last test's stack, if that one asked for the same parameters.
+    """
+    assert "aws" not in request.fixturenames, "`aws` is for a test with an account of its own"
+
+    def shared(**parameters):
+        if not _servers.kept or _servers.kept[0] != parameters:
+            _servers.expect_no_denials()
+            _servers.reset(tmp_path_factory.mktemp("logs"))
+            _servers.kept = parameters, _deploy(_servers, SampleCluster(_servers), **parameters)
+        return _servers.kept[1]
+
+    yield shared
+    if _servers.kept:
+        _finish(_servers)
 
 
 @pytest.fixture
@@ -84,7 +124,7 @@ def offline_elbow(tmp_path):
         closed.bind(("127.0.0.1", 0))
         dummies = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        yield Cli(tmp_path, dummies | {"AWS_ENDPOINT_URL": url})
+        yield Cli(tmp_path, dummies | one_root() | {"AWS_ENDPOINT_URL": url})
 
 
 @pytest.fixture
@@ -109,18 +149,33 @@ def require():
 
 @pytest.fixture(scope="session")
 def api_servers(require, tmp_path_factory):
-    """api_servers("kube-current") starts that tool's API server, with RBAC, once in a run."""
+    """api_servers("kube-current") starts that tool's API server, with RBAC, unless it is running.
+
+    An API server is busy even when nobody calls it, so it runs only while tests ask for it.
+    """
     started = {}
+
+    def stop():
+        cleanup.close()
+        started.clear()
 
     def api_server(tool):
         require(tool)
         if tool not in started:
+            stop()
             directory = tmp_path_factory.mktemp(tool)
             started[tool] = Kube(directory, cleanup, tool, ["--authorization-mode=RBAC"])
         return started[tool]
 
+    api_server.stop = stop
     with ExitStack() as cleanup:
         yield api_server
+
+
+@pytest.fixture(autouse=True)
+def _no_idle_api_server(request, api_servers):
+    if "world" not in request.fixturenames:
+        api_servers.stop()
 
 
 @pytest.fixture

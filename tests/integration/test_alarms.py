@@ -4,6 +4,7 @@ Trouble starts in minute 0, just after a sweep, which is the worst time for it.
 """
 
 import json
+from functools import cache
 
 import pytest
 
@@ -19,10 +20,11 @@ RESOURCES = template.expanded()["Resources"]
 
 
 @pytest.fixture(params=[False, True], ids=["default", "external"])
-def either_stack(request, deploy, cluster):
-    return deploy(cluster, ExternalServices=request.param)
+def either_stack(request, shared):
+    return shared(ExternalServices=True) if request.param else shared()
 
 
+@cache
 def report(stack):
     """The line of metrics that a real sweep logs."""
     stack.invoke("sweep", events.scheduled())
@@ -67,7 +69,8 @@ def rule_dimensions(stack):
     ]
 
 
-def test_sweeps_that_stop_raise_an_alarm(stack):
+def test_sweeps_that_stop_raise_an_alarm(shared):
+    stack = shared()
     assert watch(stack, report(stack), [-10, 0]).fired(SOON).keys() == {"MissingSweepAlarm"}
 
 
@@ -83,15 +86,16 @@ def test_a_sweep_function_that_cannot_start_raises_an_alarm(stack):
     assert CloudWatch(stack).fired(SOON).keys() == {"MissingSweepAlarm"}
 
 
-def test_a_late_sweep_raises_none(stack):
+def test_a_late_sweep_raises_none(shared):
+    stack = shared()
     assert watch(stack, report(stack), [-10, 0, 13, 20, 30]).fired(range(40)) == {}
 
 
 @pytest.mark.parametrize(
     ("every", "noticed"), [(2, 15), (11, 26 * 60), (15, 32), (120, 242), (1440, 26 * 60)]
 )
-def test_the_wait_for_a_sweep_follows_the_schedule(deploy, cluster, every, noticed):
-    stack = deploy(cluster, SweepMinutes=every)
+def test_the_wait_for_a_sweep_follows_the_schedule(shared, every, noticed):
+    stack = shared(SweepMinutes=every)
     cloudwatch = watch(stack, report(stack), [-2 * every - 2, -every - 2, 0])
     assert cloudwatch.fired(range(-3, 3)) == {}
     assert cloudwatch.fired([noticed]).keys() == {"MissingSweepAlarm"}
@@ -104,7 +108,8 @@ def test_the_wait_for_a_sweep_follows_the_schedule(deploy, cluster, every, notic
     assert period * alarm["EvaluationPeriods"] <= 86400 * (7 if period >= 3600 else 1)
 
 
-def test_an_alarm_ignores_missing_data_only_if_another_notices(stack):
+def test_an_alarm_ignores_missing_data_only_if_another_notices(shared):
+    stack = shared()
     line, alarms = report(stack), CloudWatch(stack).alarms
     ignoring = {name for name, alarm in alarms.items() if alarm["TreatMissingData"] == "ignore"}
     # SQS stops reporting on an idle queue, whose letters are still there.
@@ -122,7 +127,8 @@ def test_an_alarm_ignores_missing_data_only_if_another_notices(stack):
         ("RelayMismatch", "RelayMismatchAlarm"),
     ],
 )
-def test_a_sweep_that_counts_any_trouble_raises_its_alarm(stack, metric, alarm):
+def test_a_sweep_that_counts_any_trouble_raises_its_alarm(shared, metric, alarm):
+    stack = shared()
     line = report(stack)
     cloudwatch = watch(stack, line)
     [directive] = line["_aws"]["CloudWatchMetrics"]
@@ -140,7 +146,8 @@ def test_only_a_sweep_counts_as_a_sweep(stack, story):
 
 
 @pytest.mark.parametrize("metric", ["Errors", "Throttles"])
-def test_any_function_that_keeps_failing_raises_an_alarm(stack, metric):
+def test_any_function_that_keeps_failing_raises_an_alarm(shared, metric):
+    stack = shared()
     line = report(stack)
     for function in FUNCTIONS:
         cloudwatch = watch(stack, line)
@@ -148,14 +155,16 @@ def test_any_function_that_keeps_failing_raises_an_alarm(stack, metric):
         assert cloudwatch.fired(SOON).keys() == {"FunctionErrorsAlarm"}, function
 
 
-def test_one_crash_raises_none(stack):
+def test_one_crash_raises_none(shared):
+    stack = shared()
     cloudwatch = watch(stack, report(stack))
     fail(cloudwatch, stack, "service-changed", "Errors", [0])
     keep_message(cloudwatch, stack, "service-changed", range(REDELIVERY + 1), [REDELIVERY])
     assert cloudwatch.fired(TWO_HOURS) == {}
 
 
-def test_any_queue_that_is_not_read_raises_an_alarm(stack):
+def test_any_queue_that_is_not_read_raises_an_alarm(shared):
+    stack = shared()
     line, waiting = report(stack), range(NEXT_SWEEP, 60)
     for function in FUNCTIONS:
         cloudwatch = watch(stack, line)
@@ -163,15 +172,16 @@ def test_any_queue_that_is_not_read_raises_an_alarm(stack):
         assert cloudwatch.fired(SOON).keys() == {"OldestMessageAlarm"}, function
 
 
-def test_the_longest_deferral_raises_none(stack):
+def test_the_longest_deferral_raises_none(shared):
+    stack = shared()
     cloudwatch = watch(stack, report(stack))
     for function in FUNCTIONS:  # now and then, SQS counts a message just before Lambda takes it
         keep_message(cloudwatch, stack, function, TWO_HOURS, visible=range(0, 120, 4))
     assert cloudwatch.fired(TWO_HOURS) == {}
 
 
-def test_the_pods_queue_raises_an_alarm_only_if_it_is_not_read(deploy, cluster):
-    stack, waiting = deploy(cluster, ExternalServices=True), range(NEXT_SWEEP, 60)
+def test_the_pods_queue_raises_an_alarm_only_if_it_is_not_read(shared):
+    stack, waiting = shared(ExternalServices=True), range(NEXT_SWEEP, 60)
     line = report(stack)
     for visible, alarms in ((waiting, {"OldestPodMessageAlarm"}), (waiting[::4], set())):
         cloudwatch = watch(stack, line)

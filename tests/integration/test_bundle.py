@@ -15,9 +15,12 @@ def test_the_bundle_deploys_from_elsewhere_and_makes_a_load_balancer(
 ):
     require("helm")
     built, bundle = tmp_path / "built", tmp_path / "downloads/elbow"
-    subprocess.run(
-        [ROOT / "scripts/dist", "--from", binary("elbow").parent, "--out", built], check=True
-    )
+    stripped = tmp_path / "stripped"  # as a release is, which leaves a third less to compress
+    stripped.mkdir()
+    for name in (*FUNCTIONS, "elbow", "elbow-relay"):
+        subprocess.run(["strip", "-o", stripped / name, binary(name)], check=True)
+    subprocess.run([ROOT / "scripts/dist", "--from", stripped, "--out", built], check=True)
+    shutil.rmtree(stripped)
     shutil.move(built, bundle)
     monkeypatch.chdir(bundle.parent)
     stack = sam_deploy(aws.site, stack_parameters(cluster) | ENFORCE, "elbow/template.yaml")

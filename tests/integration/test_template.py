@@ -125,7 +125,8 @@ def test_pods_have_a_queue_and_a_mapping_that_never_waits(deploy, cluster):
     assert resources["PodQueue"]["Properties"] == resources["InstanceLaunchedQueue"]["Properties"]
 
 
-def test_by_default_nothing_is_deployed_for_external_services(stack):
+def test_by_default_nothing_is_deployed_for_external_services(shared):
+    stack = shared()
     assert [name for name in stack.resources if re.search("Pod|External|Backend", name)] == []
     statements = [s for function in FUNCTIONS for s in iam.role_statements(stack, function)]
     for arn in (arn for arn in stack.resources.values() if ":policy/" in arn):
@@ -134,7 +135,8 @@ def test_by_default_nothing_is_deployed_for_external_services(stack):
     assert not re.search(r"k8s\.aws|DescribeNetworkInterfaces", text)
 
 
-def test_the_schedule_feeds_the_sweep(stack):
+def test_the_schedule_feeds_the_sweep(shared):
+    stack = shared()
     bridge, rule = stack.site.client("events"), stack.resources["ScheduleRule"]
     assert bridge.describe_rule(Name=rule)["ScheduleExpression"] == "rate(10 minutes)"
     [target] = bridge.list_targets_by_rule(Rule=rule)["Targets"]
@@ -243,8 +245,8 @@ def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, 
                 assert any(scope in json.dumps(statement) for scope in scopes), statement
 
 
-def test_every_condition_uses_a_key_that_each_of_its_actions_has(deploy, cluster):
-    stack = deploy(cluster, LifecycleHook="drain", PublicServices="none", ExternalServices=True)
+def test_every_condition_uses_a_key_that_each_of_its_actions_has(shared):
+    stack = shared(LifecycleHook="drain", PublicServices="none", ExternalServices=True)
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     conditions = {
         (action, key)
@@ -303,8 +305,8 @@ def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
         assert len(json.dumps(document, separators=(",", ":"))) <= 6144, arn
 
 
-def test_every_role_is_within_iams_default_quotas(deploy, cluster):
-    stack = deploy(cluster, LifecycleHook="drain", PublicServices="none", ExternalServices=True)
+def test_every_role_is_within_iams_default_quotas(shared):
+    stack = shared(LifecycleHook="drain", PublicServices="none", ExternalServices=True)
     client = stack.site.client("iam")
     for function in FUNCTIONS:
         role = {"RoleName": stack.resources[template.logical_id(function, "Role")]}
@@ -314,7 +316,8 @@ def test_every_role_is_within_iams_default_quotas(deploy, cluster):
         assert len(json.dumps(inline, separators=(",", ":"))) <= 10240
 
 
-def test_the_relay_may_only_publish_as_itself_and_read_results(stack):
+def test_the_relay_may_only_publish_as_itself_and_read_results(shared):
+    stack = shared()
     publish, read = iam.policy_statements(stack, stack.outputs["RelayPolicyArn"])
     assert publish["Action"] == ["events:PutEvents"]
     assert publish["Condition"] == {
@@ -339,7 +342,8 @@ def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics, extern
         assert alarm.get("AlarmActions", []) == alarm.get("OKActions", []) == topics
 
 
-def test_the_dashboard_shows_every_metric(stack):
+def test_the_dashboard_shows_every_metric(shared):
+    stack = shared()
     answer = stack.site.client("cloudwatch").get_dashboard(
         DashboardName=stack.resources["Dashboard"]
     )
