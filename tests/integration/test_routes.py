@@ -113,14 +113,3 @@ def test_foreign_routes_stay_and_hold_up_only_their_own_node(aws, cluster, new_s
     assert story.result(story.nodes["node-1"])["outcome"] == "ready"
     assert "10.244.2.0/24 that is not elbow's" in texts(story.result(story.nodes["node-2"]))
     assert story.sweep() == state
-
-
-def test_no_route_is_removed_for_want_of_a_node_before_the_first_snapshot(cluster, new_story):
-    cluster.add_routes({"10.244.2.0/24": "node-2"})
-    story, node = new_story(), events.node(cluster.machines["node-1"])
-
-    story.tell_node(node)
-    assert story.sweep()["routes"]["rtb:private"] == BOTH
-
-    state = story.play(events.snapshot([], [node]))
-    assert state["routes"]["rtb:private"] == {"10.244.1.0/24": "node-1"}

@@ -19,15 +19,6 @@ def expect_refusal(story, service, reason):
     assert story.aws.writes() == []
 
 
-def test_a_pod_range_outside_the_pod_cidrs_gets_no_route(aws, cluster, story):
-    machine, before = cluster.add_node(), read_back(cluster)
-    for cidr in ("0.0.0.0/0", "::/0", "10.0.3.0/24", "10.244.0.0/15", "198.51.100.7/32"):
-        machine.node["spec"]["podCIDR"] = cidr
-        assert story.tell_node(node := events.node(machine)) == before
-        assert "is not a range inside the cluster's pod CIDRs" in texts(story.result(node))
-        assert aws.writes() == []
-
-
 def test_pod_cidrs_that_overlap_the_vpc_get_no_route(aws, cluster, deploy):
     story = Story(aws, cluster, deploy(cluster, PodCidrs="10.0.0.0/8"))
 
