@@ -23,7 +23,9 @@ build: ## Build every binary (debug), and install the local AWS
 	scripts/tools harness ministack
 	cargo build --locked
 
-test: test-integration test-model ## Run the unit, property, model and integration tests
+# The integration tests spend much of their time waiting, so the model runs beside them.
+test: test-unit ## Run the unit, property, model and integration tests
+	$(MAKE) --no-print-directory -k -j2 -o test-unit test-integration test-model
 
 test-unit: build
 	cargo test --locked
