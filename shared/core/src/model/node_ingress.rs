@@ -173,9 +173,12 @@ impl NodeIngress {
     pub(crate) fn keeps(&self, rule: &Rule, description: &str) -> bool {
         let needed = self.needs.iter().any(|(need, _)| need == rule);
         let mut clients = self.needs_for(Purpose::Client);
+        // A rule that names a group admits no client by itself, and traffic may still come by it.
+        let is_range = |rule: &Rule| rule.source_group().is_none();
         let narrowed = (description.starts_with(CLIENT) || description == INHERITED)
             && !needed
-            && clients.any(|need| need.traffic == rule.traffic);
+            && is_range(rule)
+            && clients.any(|need| is_range(need) && need.traffic == rule.traffic);
         self.dormant || (self.moving && !narrowed) || (self.partial && needed)
     }
 }
