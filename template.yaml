@@ -18,7 +18,7 @@ Parameters:
 
   PodCidrs:
     Type: String
-    Description: Comma-separated ranges, without spaces, that hold every Node's pod CIDRs and do not overlap the VPC. Give none if pods need no VPC routes
+    Description: Comma-separated IPv4 and IPv6 ranges, without spaces, that hold every Node's pod CIDRs and do not overlap the VPC. none turns routes off. A Node whose range is outside them gets no route and NetworkUnavailable; but only a warning if that range is routed already, or is of a second address family that is not listed here
     AllowedPattern: none|((?![^,]*/0+(,|$))(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))(,(?=.)|$))*
     ConstraintDescription: must be none, or CIDRs other than /0, separated by commas
 

@@ -6,7 +6,7 @@ export interface ElbowParameters {
   readonly clusterName: string;
   /** The cluster's VPC. */
   readonly vpcId: string;
-  /** Comma-separated ranges, without spaces, that hold every Node's pod CIDRs and do not overlap the VPC. Give `none` if pods need no VPC routes. */
+  /** Comma-separated IPv4 and IPv6 ranges, without spaces, that hold every Node's pod CIDRs and do not overlap the VPC. `none` turns routes off. A Node whose range is outside them gets no route and `NetworkUnavailable`; but only a warning if that range is routed already, or is of a second address family that is not listed here. */
   readonly podCidrs: readonly string[] | "none";
   /** Use `observe` while another controller is at work. It only reports what `enforce` would change, and has no permission to change it. */
   readonly mode: "enforce" | "observe";

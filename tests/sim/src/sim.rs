@@ -227,6 +227,13 @@ impl Sim {
             .clone()
     }
 
+    pub fn forget_results_of_deleted_services(&self) {
+        let services = &self.cluster.etcd.services;
+        let is_live = |uid: &String| services.values().any(|(service, _)| service.uid == *uid);
+        let results = &mut self.state().results;
+        results.retain(|(kind, uid), _| *kind != Kind::Service || is_live(uid));
+    }
+
     pub fn run_for(&mut self, span: Millis) -> &mut Self {
         let until = self.now() + span;
         self.lambda.run(until);

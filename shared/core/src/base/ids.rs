@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::pending::{Assignment, HasIds, PendingId};
+use crate::base::ids::{Arn, GroupId, InstanceId, InterfaceId, SubnetId, TableId, Uid};
 
 macro_rules! id {
     ($($(#[$doc:meta])* $name:ident($text:ty);)*) => {$(
@@ -103,7 +104,7 @@ pub(crate) fn is_plain(text: &str, longest: usize) -> bool {
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
 }
 
-/// The part of an ARN that people recognise, such as `targetgroup/NAME`.
+/// The part of an ARN that people recognise, such as a target group's name.
 pub(crate) fn short_arn(arn: &Arn) -> String {
     let after_service = arn.as_str().split_once(":elasticloadbalancing:");
     let resource = after_service.and_then(|(_, rest)| rest.rsplit(':').next());

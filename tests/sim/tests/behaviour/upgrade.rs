@@ -33,6 +33,8 @@ fn open_fixture(sim: &mut Sim, fixture: &str) {
     };
     sim.with_old_defaults()
         .replace_items(fixture.lines().map(item));
+    // Their epochs are this run's, and may be later than those in the fixture.
+    sim.forget_results_of_deleted_services();
 }
 
 /// The model ends each id in a serial number, which depends on the order of earlier calls.

@@ -1,15 +1,19 @@
 //! The forms that a setting's value can take.
 //!
 //! Each has a parser, for the functions, and a pattern, with which CloudFormation refuses a
-//! deployment that the functions could not start with. A test checks that the two agree.
+//! deployment that the functions could not start with. A test checks that the parser takes all that
+//! the pattern does.
 
 use ipnet::IpNet;
 
 use crate::base::external::BackendGroupUse;
-use crate::base::guardrails::{self, Patterns, PortRange};
+use crate::base::guardrails::{Patterns, PortRange};
 use crate::base::ids::{GroupId, TableId, looks_like};
 use crate::base::mode::Mode;
 use crate::base::tags::LegacyTag;
+use crate::base::{Port, guardrails};
+use crate::cloud::ec2::Vpc;
+use crate::model::kops::Group;
 
 pub trait Form {
     type Value: Default;

@@ -16,13 +16,15 @@ use crate::model::convention::Convention;
 /// The start of the keys that forward a listener to several Services.
 pub(super) const ACTIONS: &str = "service.beta.kubernetes.io/actions.";
 
+const RULES_ON_PRIVATE_LINK: &str = "inbound-sg-rules-on-private-link-traffic";
+
 /// elbow neither writes nor undoes these. A live load balancer keeps them, and a new one is refused.
 const LEFT_AS_THEY_ARE: [&str; 6] = [
     "ipv6-addresses",
     "enable-prefix-for-ipv6-source-nat",
     "source-nat-ipv6-prefixes",
     "listener-attributes",
-    "inbound-sg-rules-on-private-link-traffic",
+    RULES_ON_PRIVATE_LINK,
     "minimum-load-balancer-capacity",
 ];
 
@@ -126,10 +128,13 @@ fn keep_only_named_attributes(reader: &Reader<'_>, spec: &mut V2Spec) {
 }
 
 fn refuse_unsupported_keys(reader: &mut Reader<'_>) {
-    for (field, (stem, _), _) in reader.dotted_keys() {
+    for (field, (stem, _), value) in reader.dotted_keys() {
         if field.contains(ACTIONS) || stem == "quic-enabled-ports" {
             let text = "is not supported; remove it, or leave this Service to the AWS Load Balancer Controller";
             reader.findings.error(field, text);
+        } else if (stem, value) == (RULES_ON_PRIVATE_LINK, "on") {
+            let text = "is not applied, but AWS makes a new load balancer so; remove it";
+            reader.findings.warn(field, text);
         } else if LEFT_AS_THEY_ARE.contains(&stem) {
             let text = "is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller";
             reader.refuse_if_new(field, text);

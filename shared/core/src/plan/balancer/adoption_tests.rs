@@ -145,7 +145,7 @@ fn a_replacement_loses_no_certificate() {
     assert_data_eq!(
         story.apply(service(&[NLB, cert, replace])),
         str![[r#"
-Error: a new load balancer would lack arn:by-hand, which someone added by hand; list them here, or remove them from the old one
+Error: a new load balancer would lack arn:by-hand, which someone added by hand; remove them from the old one, or list them in a Service's ssl-cert
 
 "#]]
     );

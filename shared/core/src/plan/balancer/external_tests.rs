@@ -111,7 +111,6 @@ fn a_manifest_that_relied_on_the_webhook_gets_no_public_classic_load_balancer() 
         story().apply(service(&[("nlb-target-type", "ip")])),
         str![[r#"
 Error: is written for the AWS Load Balancer Controller, but this Service has no class, and would get a Classic load balancer; set spec.loadBalancerClass to service.k8s.aws/nlb, or the type annotation to nlb or clb
-Warning: belongs to the AWS Load Balancer Controller, and has no effect in elbow; remove it
 
 "#]]
     );

@@ -121,8 +121,8 @@ fn losses(spec: &LoadBalancer, old: &Side) -> Vec<Message> {
         .collect();
     if !by_hand.is_empty() {
         let text = format!(
-            "a new load balancer would lack {}, which someone added by hand; list them here, or \
-             remove them from the old one",
+            "a new load balancer would lack {}, which someone added by hand; remove them from the \
+             old one, or list them in a Service's ssl-cert",
             listed(by_hand)
         );
         losses.push(Message::error(spec.field(SpecField::Certificates), text));
