@@ -13,7 +13,8 @@ pub fn indented(entries: Entries) -> Result<String, SerializeError> {
     let mut blocks = Vec::new();
     for (id, value) in entries {
         let entry = Value::from_iter([(id, resolve(value))]);
-        let text = serde_saphyr::to_string_with_options(&Block(&entry), options.clone())?;
+        let entry = Items(&entry, Layout::Block);
+        let text = serde_saphyr::to_string_with_options(&entry, options.clone())?;
         blocks.push(
             text.lines()
                 .map(|line| format!("  {line}\n"))
@@ -23,35 +24,47 @@ pub fn indented(entries: Entries) -> Result<String, SerializeError> {
     Ok(blocks.join("\n"))
 }
 
-/// A value in whichever style suits it.
-struct Styled<'a>(&'a Value);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    /// One line for each item.
+    Block,
+    OneLine,
+}
 
-/// A value with one line for each item, unless it is inside a single line.
-struct Block<'a>(&'a Value);
+/// A value in whichever style suits it, given the layout of what it is in.
+struct Styled<'a>(&'a Value, Layout);
+
+/// The items of a value whose layout has been chosen.
+struct Items<'a>(&'a Value, Layout);
 
 impl Serialize for Styled<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let is_short = self.0.to_string().len() <= 80;
-        match (function(self.0), self.0) {
+        let &Self(value, outer) = self;
+        let is_heading = |key| value.get(key).is_some();
+        let is_short =
+            value.to_string().len() <= 80 && !["Type", "BuildMethod"].into_iter().any(is_heading);
+        let line = Items(value, Layout::OneLine);
+        match (function(value), value) {
             (Some((name, argument)), _) => {
-                Tagged(Styled(argument), Some(format!("!{name}"))).serialize(serializer)
+                Tagged(Styled(argument, outer), Some(format!("!{name}"))).serialize(serializer)
             }
-            (None, Value::Array(_)) if is_short => FlowSeq(Block(self.0)).serialize(serializer),
-            (None, Value::Object(map)) if is_short && !map.contains_key("Type") => {
-                FlowMap(Block(self.0)).serialize(serializer)
-            }
-            (None, _) => Block(self.0).serialize(serializer),
+            // Asking for one line again would put the next value on one line too.
+            _ if outer == Layout::OneLine => line.serialize(serializer),
+            (None, Value::Array(_)) if is_short => FlowSeq(line).serialize(serializer),
+            (None, Value::Object(_)) if is_short => FlowMap(line).serialize(serializer),
+            (None, _) => Items(value, Layout::Block).serialize(serializer),
         }
     }
 }
 
-impl Serialize for Block<'_> {
+impl Serialize for Items<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let styled = |value| Styled(value, self.1);
         match self.0 {
-            Value::Array(items) => serializer.collect_seq(items.iter().map(Styled)),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(styled)),
             Value::Object(map) => {
                 let entries = in_reading_order(map).into_iter();
-                serializer.collect_map(entries.map(|(key, value)| (key, Styled(value))))
+                serializer.collect_map(entries.map(|(key, value)| (key, styled(value))))
             }
             scalar => scalar.serialize(serializer),
         }
