@@ -115,12 +115,9 @@ impl<'a, W: World> Engine<'a, W> {
 
     /// The last result for the API server's load balancer.
     pub async fn api_result(&self) -> Result<Option<Report>, Error> {
-        let state = self
-            .context()
-            .store
-            .balancer_state(&subject::Key::Api)
-            .await?;
-        Ok(state.and_then(|state| state.last_report()))
+        let cx = self.context();
+        let slot = cx.store.balancer_slot(&subject::Key::Api).await?;
+        Ok(slot.state.last_report())
     }
 
     /// What enforcing these facts would do, one after the other. It writes nothing, anywhere.

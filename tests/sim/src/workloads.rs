@@ -142,9 +142,17 @@ pub struct Drain {
 /// A Spot notice for a node in 200 load balancers, under AWS's rate limits, a second after `creations`
 /// new Services.
 pub fn spot_notice(creations: usize) -> Drain {
+    drain_beside(creations, |sim| sim)
+}
+
+pub fn spot_notice_during_a_sweep() -> Drain {
+    drain_beside(0, Sim::sweep)
+}
+
+fn drain_beside(creations: usize, other_work: fn(&mut Sim) -> &mut Sim) -> Drain {
     let mut sim = busy_cluster(3, 200);
     sim.weather().rate_limits = true;
-    let noticed = create(&mut sim, 200..200 + creations)
+    let noticed = create(other_work(&mut sim), 200..200 + creations)
         .run_for(SECOND)
         .spot_notice("i-2")
         .now();

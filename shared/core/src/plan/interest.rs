@@ -23,6 +23,8 @@ pub struct Interest {
     pub discovers_subnets: bool,
     /// The Classic load balancers that it is known to have.
     pub classic: BTreeSet<String>,
+    /// Whether to ask for the other names that it could have, where each name costs a call.
+    pub is_thorough: bool,
 }
 
 impl Interest {
@@ -49,6 +51,7 @@ impl Interest {
             // A kops manifest names its subnets.
             discovers_subnets: details && owner != Owner::ApiServer,
             classic: state.classic_names().cloned().collect(),
+            is_thorough: true,
             search: Search::new(settings, owner, desired, memory),
         }
     }

@@ -33,7 +33,9 @@ impl<W: World> Reader<'_, W> {
             let expected = interests
                 .iter()
                 .flat_map(|interest| interest.classic.clone());
-            self.classic_by_name(&expected.collect(), &wanted).await
+            let thorough = interests.iter().filter(|interest| interest.is_thorough);
+            let possible = thorough.filter_map(names).flatten().collect();
+            self.classic_by_name(&expected.collect(), &possible).await
         };
         self.listing_with(classic).await
     }

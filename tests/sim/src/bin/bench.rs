@@ -67,9 +67,13 @@ fn budgets() -> Vec<Target> {
             20.0,
         ),
     ];
-    for creations in [0, 50] {
-        let drain = workloads::spot_notice(creations);
-        let what = format!("a Spot drain of 200 load balancers beside {creations} creations");
+    let drains = [
+        ("alone", workloads::spot_notice(0)),
+        ("beside 50 creations", workloads::spot_notice(50)),
+        ("during a sweep", workloads::spot_notice_during_a_sweep()),
+    ];
+    for (beside, drain) in drains {
+        let what = format!("a Spot drain of 200 load balancers {beside}");
         let (took, floor) = (drain.took as f64 / 1000.0, drain.floor as f64 / 1000.0);
         targets.push(Target::new(format!("{what}: seconds"), took, floor * 1.2));
         targets.push(count(

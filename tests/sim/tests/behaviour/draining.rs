@@ -1,4 +1,5 @@
 use elbow_core::cloud::ec2::{InstanceState, Route};
+use elbow_core::event::report::Kind;
 use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING};
 use elbow_sim::cluster::{Api, Node, Service};
 use elbow_sim::{SECOND, Sim};
@@ -138,5 +139,18 @@ fn the_sweep_makes_up_for_an_ec2_event_that_never_came() {
     sim.weather().dropped = 1.0;
     sim.terminate("i-1").weather().dropped = 0.0;
     sim.sweep().converge();
+    assert_eq!(sim.members(&classic().balancer()), ["i-2"]);
+}
+
+#[test]
+fn a_sweep_gives_way_to_a_drain_and_spoils_no_result() {
+    let mut sim = serving(&classic());
+    sim.weather().refusals = [("elb:DeregisterInstancesFromLoadBalancer", "Throttling")].into();
+    sim.spot_notice("i-1").run_for(SECOND);
+    let checked = sim.result(Kind::Service, "web");
+    sim.sweep().run_for(4 * SECOND);
+    assert_eq!(sim.result(Kind::Service, "web"), checked);
+    sim.weather().refusals.clear();
+    sim.converge();
     assert_eq!(sim.members(&classic().balancer()), ["i-2"]);
 }

@@ -80,6 +80,8 @@ impl Wanted<'_> {
     fn interest(&self, settings: &Settings) -> Interest {
         let mut interest = Interest::new(settings, self.subject.owner(), self.desired, self.state);
         interest.health |= self.with_health;
+        // What was last left in order has no load balancer that is not remembered.
+        interest.is_thorough = !(self.only_repairs && self.state.spec.fingerprint.is_some());
         interest
     }
 

@@ -71,11 +71,20 @@ async fn look_at(
     batch: &[(Key, SpecRequest)],
     progress: &mut Progress,
 ) -> WithPods {
+    let mut batch = Vec::from_iter(batch);
+    // A sweep gives way before it takes a lease that the drain needs, and so leaves no trace.
+    let is_sweep = |(_, request): &(Key, SpecRequest)| request.sweeping && request.may_yield;
+    if batch.iter().copied().any(is_sweep)
+        && let Err(error) = drain::give_way(cx).await
+    {
+        let waiting = batch.extract_if(.., |one| is_sweep(one));
+        progress.extend(waiting.map(|(key, _)| (key.clone(), Err(error.clone()))));
+    }
     let leases = batch
         .iter()
         .map(|(key, request)| lease(cx, key, request.cause));
     let mut leased = Vec::new();
-    for ((key, request), lease) in batch.iter().zip(join_all(leases).await) {
+    for ((key, request), lease) in batch.iter().copied().zip(join_all(leases).await) {
         match lease {
             Ok(lease) => leased.push((lease, *request)),
             Err(error) => progress.extend([(key.clone(), Err(error))]),
