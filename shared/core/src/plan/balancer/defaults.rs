@@ -15,7 +15,7 @@ pub(super) const CLASSIC_TLS_POLICY: &str = "ELBSecurityPolicy-TLS-1-2-2017-01";
 /// Whether this names one of AWS's policies that take TLS 1.0 or 1.1. Nothing is known of any other.
 pub(super) fn accepts_old_tls(policy: &str) -> bool {
     let halves = policy.split_once("ELBSecurityPolicy-");
-    halves.is_some_and(|(_, name)| !name.contains("-1-2") && !name.contains("-1-3"))
+    halves.is_some_and(|(_, name)| !name.contains("-1-2-") && !name.contains("-1-3-"))
 }
 
 impl PlanBuilder<'_> {

@@ -376,3 +376,16 @@ fn a_control_plane_is_known_by_its_label_too() {
     let plan = story.apply(service(&[]));
     assert!(plan.contains("register with a1: i-1\n"));
 }
+
+#[test]
+fn a_policys_year_is_not_its_version() {
+    let is_old = |name| super::defaults::accepts_old_tls(&format!("ELBSecurityPolicy-{name}"));
+    let old = [
+        "2016-08",
+        "TLS-1-1-2017-01",
+        "TLS13-1-1-2021-06",
+        "FS-1-1-2019-08",
+    ];
+    let safe = ["TLS-1-2-2017-01", "TLS13-1-3-2021-06", "FS-1-2-Res-2020-10"];
+    assert_eq!((old.map(is_old), safe.map(is_old)), ([true; 4], [false; 3]));
+}
