@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::PlanBuilder;
+use crate::base::Port;
 use crate::base::digest::Digest;
 use crate::cloud::target::{Health, PoolHealth};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
@@ -73,14 +74,28 @@ impl PlanBuilder<'_> {
         health: Option<&PoolHealth>,
         difference: &str,
     ) -> bool {
-        let is_failing = health.is_some_and(|pool| {
-            let is_unhealthy = |health: &Health| matches!(health, Health::Unhealthy { .. });
-            pool.values().any(is_unhealthy)
-                && pool.values().all(|health| *health != Health::Healthy)
-        });
-        !(self.is_adopting() && is_failing)
+        !(self.is_adopting() && is_failing(health))
             && self.keeps_difference(SpecField::HealthCheck, part, difference)
     }
+
+    /// Whether a live check is of a node port that the Service has given up. Another Service's node
+    /// port looks the same, but that carries none of this one's traffic, and may well be passing.
+    pub fn checks_dead_port(
+        &self,
+        port: Port,
+        has_traffic: bool,
+        health: Option<&PoolHealth>,
+    ) -> bool {
+        let has_it = |spec: &LoadBalancer| !spec.backends.is_given_up(port);
+        let was_its_own = has_traffic || self.accepted.is_some_and(has_it);
+        !has_it(self.desired) && (was_its_own || is_failing(health))
+    }
+}
+
+fn is_failing(health: Option<&PoolHealth>) -> bool {
+    let all = || health.into_iter().flat_map(PoolHealth::values);
+    all().any(|health| matches!(health, Health::Unhealthy { .. }))
+        && all().all(|health| *health != Health::Healthy)
 }
 
 /// All that the annotations of a field ask for, by port or key.

@@ -150,3 +150,17 @@ Error: a new load balancer would lack arn:by-hand, which someone added by hand; 
 "#]]
     );
 }
+
+#[test]
+fn a_passing_check_of_another_services_node_port_is_adopted() {
+    for class in [&[][..], &[NLB]] {
+        let checked = [class, &[("healthcheck-port", "31999")]].concat();
+        let mut story = Story::serving(service(&checked));
+        let adoption = story.forget().apply(service(class));
+        assert!(
+            adoption.starts_with("Warning: this asks for the health check"),
+            "{adoption}"
+        );
+        assert_eq!(adoption.lines().count(), 1, "{adoption}");
+    }
+}

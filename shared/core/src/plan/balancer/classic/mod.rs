@@ -162,7 +162,13 @@ fn health_check(
     let (backends, live) = (&builder.desired.backends, &found.health_check.target);
     let changes_protocol = |live: &Listener| clashes(live, listeners);
     let checked = found.health_check.protocol_and_port();
-    let is_dead = checked.is_none_or(|(_, port)| backends.is_given_up(port));
+    let is_dead = checked.is_none_or(|(_, port)| {
+        let has_traffic = found
+            .listeners
+            .values()
+            .any(|live| live.instance_port == port);
+        builder.checks_dead_port(port, has_traffic, found.health.as_ref())
+    });
     let wanted = spec.health_check.clone();
     if *live == wanted.target || is_dead || found.listeners.values().any(changes_protocol) {
         return wanted;

@@ -142,7 +142,8 @@ fn keep_live_check(builder: &mut PlanBuilder<'_>, wanted: &mut Backend, live: &T
     // No check of a UDP port itself can pass, so a new group does not inherit one.
     let is_new_for_udp =
         wanted.protocol == Protocol::Udp && found.port.is_none() && !fits(live, wanted);
-    let is_dead = !live.kind.is_ip && found.port.is_some_and(|port| backends.is_given_up(port));
+    let is_dead = |port| builder.checks_dead_port(port, port == live.port, Some(&live.health));
+    let is_dead = !live.kind.is_ip && found.port.is_some_and(is_dead);
     let is_outdated = gains_header || is_new_for_udp || is_dead || wanted.kind != live.kind;
     if is_same(&wanted.health_check) || is_outdated {
         return;
