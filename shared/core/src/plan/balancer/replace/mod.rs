@@ -133,8 +133,10 @@ impl Planner<'_> {
         let may_take_over = progress != Progress::Removing
             && (spec.consent.replace || !is_building)
             && (other.exists() || is_building);
+        // The stack's default alone does not bring back one that has been given up.
         let is_closer = other.has_groups() == spec.class.wants_groups()
-            && self.published.has_groups() != other.has_groups();
+            && self.published.has_groups() != other.has_groups()
+            && (is_building || spec.renews || !other.has_groups());
         if may_take_over && self.fits(other) && (!self.fits(&self.published) || is_closer) {
             return self.build(spec, other, progress);
         }

@@ -124,7 +124,13 @@ fn groups(builder: &mut PlanBuilder<'_>, spec: &V2Spec, found: Option<&Observed>
         return security_groups::plan(builder, &Vec::from_iter(open));
     }
     let finding = "has no security group, so clients can go round it to its targets";
-    let outcome = "builds one that has a group, with a new hostname";
+    let is_pinned =
+        builder.desired.name.is_some() || !builder.desired.placement.addresses.is_empty();
+    let outcome = if is_pinned {
+        "builds one that has a group, if you also give that its own name or fixed addresses"
+    } else {
+        "builds one that has a group, with a new hostname"
+    };
     let warning = builder.behaviour.advice.if_groupless;
     match (found, spec.security_groups, warning) {
         (None, _, Some(warning)) => builder.warn(SpecField::Groups, warning),

@@ -29,6 +29,11 @@ pub(super) fn allow_hairpins(
     });
     let has_it = !live.is_empty() && live.into_iter().all(hides_clients);
     let applies = builder.takes_default("hairpins", has_it);
+    let mut fix =
+        format!("add {PRESERVE_CLIENT_IP}=false to the annotation target-group-attributes");
+    if spec.groups.iter().any(|backend| backend.protocol.has_udp()) {
+        fix = format!("move the UDP ports to a Service of their own, and {fix}");
+    }
     for backend in &mut spec.groups {
         // AWS always preserves the addresses of UDP.
         if !backend.is_masqueraded
@@ -44,7 +49,7 @@ pub(super) fn allow_hairpins(
         } else {
             builder.keeps_old_default(
                 "drops a pod's connection whenever that comes back to the pod's own node",
-                format!("add {PRESERVE_CLIENT_IP}=false to the annotation target-group-attributes"),
+                &fix,
             );
         }
     }
