@@ -2,7 +2,7 @@
 
 use elbow_core::base::message::Message;
 use elbow_core::plan::nodes::ResolvedNodes;
-use elbow_core::plan::tenant::{Tenant, is_correction};
+use elbow_core::plan::tenant::{Tenant, is_correction, refuse_unnamed};
 use futures::try_join;
 
 use super::Context;
@@ -30,14 +30,17 @@ async fn refusal(
     stored: Option<&Tenant>,
 ) -> Result<Option<Message>, Error> {
     let own = Tenant::of(cx.settings);
-    let Some(stored) = stored.filter(|&stored| *stored != own) else {
+    if stored == Some(&own) {
         return Ok(None);
-    };
-    let (states, known, instances) = try_join!(
-        cx.store.balancer_states(),
-        cx.store.known_nodes(),
-        cx.reader.instances()
-    )?;
-    let passes_on = is_correction(states.all(), &ResolvedNodes::new(&known, &instances));
-    Ok((!passes_on).then(|| stored.refusal(&own)))
+    }
+    let known = cx.store.known_nodes().await?;
+    if stored.is_none() && known.nodes.is_empty() {
+        return Ok(None);
+    }
+    let (states, instances) = try_join!(cx.store.balancer_states(), cx.reader.instances())?;
+    let nodes = ResolvedNodes::new(&known, &instances);
+    Ok(match stored {
+        Some(stored) => (!is_correction(states.all(), &nodes)).then(|| stored.refusal(&own)),
+        None => refuse_unnamed(states.all(), &nodes, &own),
+    })
 }
