@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::pending::{Assignment, HasIds, PendingId};
-use crate::base::ids::{Arn, GroupId, InstanceId, InterfaceId, SubnetId, TableId, Uid};
 
 macro_rules! id {
     ($($(#[$doc:meta])* $name:ident($text:ty);)*) => {$(

@@ -7,13 +7,10 @@
 use ipnet::IpNet;
 
 use crate::base::external::BackendGroupUse;
-use crate::base::guardrails::{Patterns, PortRange};
+use crate::base::guardrails::{self, Patterns, PortRange};
 use crate::base::ids::{GroupId, TableId, looks_like};
 use crate::base::mode::Mode;
 use crate::base::tags::LegacyTag;
-use crate::base::{Port, guardrails};
-use crate::cloud::ec2::Vpc;
-use crate::model::kops::Group;
 
 pub trait Form {
     type Value: Default;
