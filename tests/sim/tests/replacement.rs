@@ -568,3 +568,16 @@ fn the_api_s_old_one_goes_only_when_it_is_named() {
         }
     }
 }
+
+#[test]
+fn the_stacks_default_moves_no_hostname_back() {
+    let mut cluster = Cluster::serving(&network(), &[("NLB_SECURITY_GROUPS", "false")]);
+    let old = cluster.shown.clone();
+    cluster.sim.redeploy(&[("NLB_SECURITY_GROUPS", "true")]);
+    cluster.apply(&replacing(network(), "86400")).run(HOUR / 2);
+    let new = cluster.shown.clone();
+    assert_ne!(new, old);
+    cluster.sim.redeploy(&[("NLB_SECURITY_GROUPS", "false")]);
+    assert_eq!(cluster.run(HOUR / 2).shown, new);
+    assert_eq!(cluster.count(), 2);
+}

@@ -6,6 +6,7 @@
 
 use super::builder::PlanBuilder;
 use crate::base::Port;
+use crate::model::balancer::SpecField;
 use crate::model::old_default::OldDefault;
 
 pub(super) const NETWORK_TLS_POLICY: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
@@ -40,7 +41,12 @@ impl PlanBuilder<'_> {
         } else {
             self.behaviour.advice.allow_replacement
         };
-        self.keeps_old_default(finding, format!("{edit}, which {outcome}"));
+        let (finding, fix) = (finding.into(), format!("{edit}, which {outcome}"));
+        // A command that changes nothing must not seem to have worked.
+        if self.desired.consent.replace && self.behaviour.is_replaced_by_command {
+            self.warn(SpecField::Groups, format!("it still {finding}; {fix}"));
+        }
+        self.keeps_old_default(finding, fix);
     }
 
     /// Whether a listener with TLS is to be given the `default` policy, where the spec names none.

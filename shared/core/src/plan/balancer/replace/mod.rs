@@ -20,6 +20,7 @@ use crate::cloud::elb::{Kind, Scheme};
 use crate::model::balancer::LoadBalancer;
 use crate::model::desired::DesiredState;
 use crate::model::managed::{ManagedState, Other};
+use crate::model::old_default::OldDefault;
 use crate::model::replacement::{Consent, KEEP_SECONDS, PUBLIC_KEEP_SECONDS, Progress, Summary};
 use crate::plan::balancer::Plan;
 use crate::plan::blocker::Blocker;
@@ -133,10 +134,10 @@ impl Planner<'_> {
         let may_take_over = progress != Progress::Removing
             && (spec.consent.replace || !is_building)
             && (other.exists() || is_building);
-        // The stack's default alone does not bring back one that has been given up.
-        let is_closer = other.has_groups() == spec.class.wants_groups()
-            && self.published.has_groups() != other.has_groups()
-            && (is_building || spec.renews || !other.has_groups());
+        // Whether a group is wanted can be the stack's default, which must move no hostname back.
+        let is_closer = is_building
+            && other.has_groups() == spec.class.wants_groups()
+            && self.published.has_groups() != other.has_groups();
         if may_take_over && self.fits(other) && (!self.fits(&self.published) || is_closer) {
             return self.build(spec, other, progress);
         }
@@ -156,6 +157,15 @@ impl Planner<'_> {
             first.status.messages.push(warning);
             first.waits.look_again_at =
                 (second.progress == Progress::Removing).then_some(self.moment.now + POLL);
+        }
+        let is_groupless = other.kind == Kind::Network && other.exists() && !other.has_groups();
+        if is_groupless && self.published.has_groups() {
+            let finding = "still has its old load balancer, which clients can go round".into();
+            let fix = second.message.clone();
+            first
+                .status
+                .old_defaults
+                .insert(OldDefault { finding, fix });
         }
         first.memory.keeps_accepted =
             waits || (!second.is_over && self.accepted_for(other).is_some());
