@@ -18,7 +18,7 @@ use futures::join;
 use super::Done;
 use crate::error::{Error, all_of};
 use crate::reconcile::balancer::spec::{self, SpecRequest};
-use crate::reconcile::balancer::targets::{self, Balancers, TargetRequest};
+use crate::reconcile::balancer::targets::{self, Balancers, TargetRequest, Urgency};
 use crate::reconcile::routes::{self, RoutesRequest};
 use crate::reconcile::{Context, digest, drain, pods, snapshot, sweep};
 use crate::world::World;
@@ -108,7 +108,7 @@ async fn on_targets(
     cx: &Context<'_, impl World>,
     balancers: Balancers,
     events: &[&Event],
-    can_wait: bool,
+    urgency: Urgency,
 ) -> Done {
     let Some(first) = events.first() else {
         return Ok(());
@@ -127,7 +127,7 @@ async fn on_targets(
         cause: first.cause(),
         balancers,
         changes,
-        can_wait,
+        urgency,
     };
     all_of(targets::reconcile(cx, &request).await?.values())
 }
@@ -145,8 +145,13 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
         !fact.deleted && fact.object.eligibility(&BTreeMap::new()) == Eligibility::Yes
     };
     let started = cx.now();
-    let can_wait = hints.first_try && events.iter().all(joining);
-    on_targets(cx, Balancers::Services, events, can_wait).await?;
+    let is_request = |event: &&Event| matches!(event, Event::Reconcile(_));
+    let urgency = match hints.first_try {
+        true if events.iter().all(joining) => Urgency::Joining,
+        true if events.iter().all(is_request) => Urgency::Routine,
+        _ => Urgency::Now,
+    };
+    on_targets(cx, Balancers::Services, events, urgency).await?;
     // Each snapshot ends with such a request, which is often enough.
     if cx.settings.mode == Mode::Enforce && has_request(events) {
         cx.store
@@ -293,7 +298,7 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
 async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
     let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Reconcile(_));
     let mut results = on_specs(cx, events, false).await;
-    let targets = on_targets(cx, Balancers::Api, &except(events, is_spec), false).await;
+    let targets = on_targets(cx, Balancers::Api, &except(events, is_spec), Urgency::Now).await;
     for (event, result) in events.iter().zip(&mut results) {
         if !is_spec(event) {
             result.clone_from(&targets);

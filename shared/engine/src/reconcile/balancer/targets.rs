@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::settings::Mode;
+use elbow_core::base::{Millis, SECOND};
 use elbow_core::cloud::ec2::{Groups, Instances};
 use elbow_core::cloud::target::{BackendPool, InstanceIds};
 use elbow_core::cloud::{classic, target};
@@ -35,9 +36,21 @@ pub(crate) struct TargetRequest {
     pub cause: &'static str,
     pub balancers: Balancers,
     pub changes: InstanceChanges,
-    /// Nothing is leaving, and nothing has waited before.
-    pub can_wait: bool,
+    pub urgency: Urgency,
 }
+
+/// Whether a request can wait for a better moment. None waits twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    Now,
+    /// Nodes are joining, and none is leaving.
+    Joining,
+    /// It only follows a listing.
+    Routine,
+}
+
+/// About as long as a large cluster's sweep holds leases.
+const SWEEPING: Millis = 10 * SECOND;
 
 impl Balancers {
     fn include(self, key: &Key) -> bool {
@@ -107,11 +120,14 @@ async fn worth_leasing(
     let is_hot = |slot: &Slot<BalancerState>| {
         slot.is_leased(cx.now()) || cx.now() < slot.state.targets.retargeted_at + BURST
     };
-    if request.can_wait && slots.values().all(is_hot) {
-        return Err(Error::NotYet {
-            reason: "nodes are joining in a burst, and are registered together".into(),
-            until: Some(cx.now() + BURST),
-        });
+    if request.urgency == Urgency::Joining && slots.values().all(is_hot) {
+        let reason = "nodes are joining in a burst, and are registered together";
+        return Err(Error::not_before(cx.now() + BURST, reason));
+    }
+    // Each try beside a sweep would read every Node again, only to find more leases taken.
+    if request.urgency == Urgency::Routine && slots.values().any(|slot| slot.is_leased(cx.now())) {
+        let reason = "other work on the load balancers goes first";
+        return Err(Error::not_before(cx.now() + SWEEPING, reason));
     }
     let (known, sets) = read_table(cx, request, slots.values().map(|slot| &slot.state)).await?;
     let mut check = TargetCheck::new(&known);
