@@ -582,8 +582,28 @@ Resources:
 
   RouteNeededFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: route-needed}}
-    Properties: {Description: Keeps a VPC route to each Node's pods, CodeUri: '.', Environment: {Variables: {ELBOW_POD_CIDRS: !Ref PodCidrs, ELBOW_QUEUE_URL: !Ref RouteNeededQueue, ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable, ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds}}, Events: {Queue: {Type: SQS, Properties: {BatchSize: !If [Gathering, 100, 10], FunctionResponseTypes: [ReportBatchItemFailures], MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds, Queue: !GetAtt RouteNeededQueue.Arn, ScalingConfig: {MaximumConcurrency: !Ref MaximumConcurrency}}}}, Role: !GetAtt RouteNeededRole.Arn}
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: route-needed}
+    Properties:
+      Description: Keeps a VPC route to each Node's pods
+      CodeUri: '.'
+      Environment:
+        Variables:
+          ELBOW_POD_CIDRS: !Ref PodCidrs
+          ELBOW_QUEUE_URL: !Ref RouteNeededQueue
+          ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable
+          ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            BatchSize: !If [Gathering, 100, 10]
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            Queue: !GetAtt RouteNeededQueue.Arn
+            ScalingConfig: {MaximumConcurrency: !Ref MaximumConcurrency}
+      Role: !GetAtt RouteNeededRole.Arn
 
   RouteNeededRole:
     Type: AWS::IAM::Role
@@ -692,8 +712,55 @@ Resources:
 
   SweepFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: sweep}}
-    Properties: {Description: "Records snapshots, asks the other functions to repair drift, and reports orphans", CodeUri: '.', Environment: {Variables: {ELBOW_ALLOWED_RESOURCES: !Ref AllowedResources, ELBOW_ALLOWED_SOURCE_RANGES: !Ref AllowedSourceRanges, ELBOW_CONTROL_PLANE_TARGETS: !Ref ControlPlaneTargets, ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress, ELBOW_DRAIN_DEADLINE_SECONDS: !Ref DrainDeadlineSeconds, ELBOW_ELB_SECURITY_GROUP: !Ref ElbSecurityGroup, ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName, ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices, ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode, ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag, ELBOW_LIFECYCLE_HOOK: !Ref LifecycleHook, ELBOW_LOAD_BALANCER_CLASS: !Ref LoadBalancerClass, ELBOW_MAX_LOAD_BALANCERS: !Ref MaxLoadBalancers, ELBOW_NLB_SECURITY_GROUPS: !Ref NlbSecurityGroups, ELBOW_NODE_PORT_RANGE: !Ref NodePortRange, ELBOW_POD_CIDRS: !Ref PodCidrs, ELBOW_PROTECTED_SERVICES: !Ref ProtectedServices, ELBOW_PUBLIC_SERVICES: !Ref PublicServices, ELBOW_QUEUE_URL: !Ref SweepQueue, ELBOW_QUOTA_CLASSIC_INSTANCES: !Ref QuotaClassicInstances, ELBOW_QUOTA_CLASSIC_LISTENERS: !Ref QuotaClassicListeners, ELBOW_QUOTA_NETWORK_TARGETS: !Ref QuotaNetworkTargets, ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE: !Ref QuotaNetworkTargetsPerZone, ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable, ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup, ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup, ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds, ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup, ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath, ELBOW_SHARED_HEALTH_PROBE_PORT: !Ref SharedHealthProbePort, ELBOW_UPSTREAM_CLUSTER_NAME: !Ref UpstreamClusterName}}, Events: {Queue: {Type: SQS, Properties: {BatchSize: !If [Gathering, 100, 10], FunctionResponseTypes: [ReportBatchItemFailures], MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds, Queue: !GetAtt SweepQueue.Arn, ScalingConfig: {MaximumConcurrency: !Ref MaximumConcurrency}}}}, Role: !GetAtt SweepRole.Arn}
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: sweep}
+    Properties:
+      Description: Records snapshots, asks the other functions to repair drift, and reports orphans
+      CodeUri: '.'
+      Environment:
+        Variables:
+          ELBOW_ALLOWED_RESOURCES: !Ref AllowedResources
+          ELBOW_ALLOWED_SOURCE_RANGES: !Ref AllowedSourceRanges
+          ELBOW_CONTROL_PLANE_TARGETS: !Ref ControlPlaneTargets
+          ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress
+          ELBOW_DRAIN_DEADLINE_SECONDS: !Ref DrainDeadlineSeconds
+          ELBOW_ELB_SECURITY_GROUP: !Ref ElbSecurityGroup
+          ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
+          ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
+          ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode
+          ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag
+          ELBOW_LIFECYCLE_HOOK: !Ref LifecycleHook
+          ELBOW_LOAD_BALANCER_CLASS: !Ref LoadBalancerClass
+          ELBOW_MAX_LOAD_BALANCERS: !Ref MaxLoadBalancers
+          ELBOW_NLB_SECURITY_GROUPS: !Ref NlbSecurityGroups
+          ELBOW_NODE_PORT_RANGE: !Ref NodePortRange
+          ELBOW_POD_CIDRS: !Ref PodCidrs
+          ELBOW_PROTECTED_SERVICES: !Ref ProtectedServices
+          ELBOW_PUBLIC_SERVICES: !Ref PublicServices
+          ELBOW_QUEUE_URL: !Ref SweepQueue
+          ELBOW_QUOTA_CLASSIC_INSTANCES: !Ref QuotaClassicInstances
+          ELBOW_QUOTA_CLASSIC_LISTENERS: !Ref QuotaClassicListeners
+          ELBOW_QUOTA_NETWORK_TARGETS: !Ref QuotaNetworkTargets
+          ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE: !Ref QuotaNetworkTargetsPerZone
+          ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable
+          ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
+          ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
+          ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds
+          ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
+          ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
+          ELBOW_SHARED_HEALTH_PROBE_PORT: !Ref SharedHealthProbePort
+          ELBOW_UPSTREAM_CLUSTER_NAME: !Ref UpstreamClusterName
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            BatchSize: !If [Gathering, 100, 10]
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            Queue: !GetAtt SweepQueue.Arn
+            ScalingConfig: {MaximumConcurrency: !Ref MaximumConcurrency}
+      Role: !GetAtt SweepRole.Arn
 
   SweepRole:
     Type: AWS::IAM::Role
@@ -1950,7 +2017,10 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       EventPattern: {source: [aws.ec2], detail-type: [EC2 Instance State-change Notification]}
-      Targets: [{Id: instance-launched, Arn: !GetAtt InstanceLaunchedQueue.Arn}, {Id: route-needed, Arn: !GetAtt RouteNeededQueue.Arn}, {Id: api-load-balancer, Arn: !GetAtt ApiLoadBalancerQueue.Arn}]
+      Targets:
+        - {Id: instance-launched, Arn: !GetAtt InstanceLaunchedQueue.Arn}
+        - {Id: route-needed, Arn: !GetAtt RouteNeededQueue.Arn}
+        - {Id: api-load-balancer, Arn: !GetAtt ApiLoadBalancerQueue.Arn}
 
   DrainRule:
     Type: AWS::Events::Rule
@@ -1986,7 +2056,17 @@ Resources:
       AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       ComparisonOperator: LessThanThreshold
       EvaluationPeriods: !If [SweepingOften, 13, !If [SweepingHourlyOrSo, !Ref SweepMinutes, 25]]
-      Metrics: [{Id: sweeps, Expression: "FILL(reports, 0)", Label: Sweeps}, {Id: reports, MetricStat: {Metric: {Dimensions: [{Name: Cluster, Value: !Ref ClusterName}], MetricName: StuckKeys, Namespace: elbow}, Period: !If [SweepingOften, 60, !If [SweepingHourlyOrSo, 120, 3600]], Stat: SampleCount}, ReturnData: false}]
+      Metrics:
+        - {Id: sweeps, Expression: "FILL(reports, 0)", Label: Sweeps}
+        - Id: reports
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+              MetricName: StuckKeys
+              Namespace: elbow
+            Period: !If [SweepingOften, 60, !If [SweepingHourlyOrSo, 120, 3600]]
+            Stat: SampleCount
+          ReturnData: false
       OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Threshold: 1
       TreatMissingData: breaching
@@ -1999,7 +2079,98 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       DatapointsToAlarm: 2
       EvaluationPeriods: 10
-      Metrics: [{Id: failures, Expression: SUM(METRICS()), Label: Failed invocations}, {Id: serviceChangedErrors, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref ServiceChangedFunction}], MetricName: Errors, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: serviceChangedThrottles, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref ServiceChangedFunction}], MetricName: Throttles, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: instanceLaunchedErrors, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref InstanceLaunchedFunction}], MetricName: Errors, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: instanceLaunchedThrottles, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref InstanceLaunchedFunction}], MetricName: Throttles, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: routeNeededErrors, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref RouteNeededFunction}], MetricName: Errors, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: routeNeededThrottles, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref RouteNeededFunction}], MetricName: Throttles, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: apiLoadBalancerErrors, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref ApiLoadBalancerFunction}], MetricName: Errors, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: apiLoadBalancerThrottles, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref ApiLoadBalancerFunction}], MetricName: Throttles, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: sweepErrors, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}], MetricName: Errors, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: sweepThrottles, MetricStat: {Metric: {Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}], MetricName: Throttles, Namespace: AWS/Lambda}, Period: 60, Stat: Sum}, ReturnData: false}]
+      Metrics:
+        - {Id: failures, Expression: SUM(METRICS()), Label: Failed invocations}
+        - Id: serviceChangedErrors
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref ServiceChangedFunction}]
+              MetricName: Errors
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: serviceChangedThrottles
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref ServiceChangedFunction}]
+              MetricName: Throttles
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: instanceLaunchedErrors
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref InstanceLaunchedFunction}]
+              MetricName: Errors
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: instanceLaunchedThrottles
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref InstanceLaunchedFunction}]
+              MetricName: Throttles
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: routeNeededErrors
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref RouteNeededFunction}]
+              MetricName: Errors
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: routeNeededThrottles
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref RouteNeededFunction}]
+              MetricName: Throttles
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: apiLoadBalancerErrors
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref ApiLoadBalancerFunction}]
+              MetricName: Errors
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: apiLoadBalancerThrottles
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref ApiLoadBalancerFunction}]
+              MetricName: Throttles
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: sweepErrors
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+              MetricName: Errors
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: sweepThrottles
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+              MetricName: Throttles
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
       OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Threshold: 0
       TreatMissingData: notBreaching
@@ -2011,7 +2182,115 @@ Resources:
       AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       ComparisonOperator: GreaterThanOrEqualToThreshold
       EvaluationPeriods: 3
-      Metrics: [{Id: oldest, Expression: "MAX([serviceChanged, instanceLaunched, routeNeeded, apiLoadBalancer, sweep])", Label: Seconds waited}, {Id: serviceChanged, Expression: "IF(serviceChangedVisible > 0, serviceChangedAge, 0)", ReturnData: false}, {Id: serviceChangedAge, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt ServiceChangedQueue.QueueName}], MetricName: ApproximateAgeOfOldestMessage, Namespace: AWS/SQS}, Period: 60, Stat: Maximum}, ReturnData: false}, {Id: serviceChangedVisible, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt ServiceChangedQueue.QueueName}], MetricName: ApproximateNumberOfMessagesVisible, Namespace: AWS/SQS}, Period: 60, Stat: Minimum}, ReturnData: false}, {Id: instanceLaunched, Expression: "IF(instanceLaunchedVisible > 0, instanceLaunchedAge, 0)", ReturnData: false}, {Id: instanceLaunchedAge, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt InstanceLaunchedQueue.QueueName}], MetricName: ApproximateAgeOfOldestMessage, Namespace: AWS/SQS}, Period: 60, Stat: Maximum}, ReturnData: false}, {Id: instanceLaunchedVisible, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt InstanceLaunchedQueue.QueueName}], MetricName: ApproximateNumberOfMessagesVisible, Namespace: AWS/SQS}, Period: 60, Stat: Minimum}, ReturnData: false}, {Id: routeNeeded, Expression: "IF(routeNeededVisible > 0, routeNeededAge, 0)", ReturnData: false}, {Id: routeNeededAge, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt RouteNeededQueue.QueueName}], MetricName: ApproximateAgeOfOldestMessage, Namespace: AWS/SQS}, Period: 60, Stat: Maximum}, ReturnData: false}, {Id: routeNeededVisible, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt RouteNeededQueue.QueueName}], MetricName: ApproximateNumberOfMessagesVisible, Namespace: AWS/SQS}, Period: 60, Stat: Minimum}, ReturnData: false}, {Id: apiLoadBalancer, Expression: "IF(apiLoadBalancerVisible > 0, apiLoadBalancerAge, 0)", ReturnData: false}, {Id: apiLoadBalancerAge, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt ApiLoadBalancerQueue.QueueName}], MetricName: ApproximateAgeOfOldestMessage, Namespace: AWS/SQS}, Period: 60, Stat: Maximum}, ReturnData: false}, {Id: apiLoadBalancerVisible, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt ApiLoadBalancerQueue.QueueName}], MetricName: ApproximateNumberOfMessagesVisible, Namespace: AWS/SQS}, Period: 60, Stat: Minimum}, ReturnData: false}, {Id: sweep, Expression: "IF(sweepVisible > 0, sweepAge, 0)", ReturnData: false}, {Id: sweepAge, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt SweepQueue.QueueName}], MetricName: ApproximateAgeOfOldestMessage, Namespace: AWS/SQS}, Period: 60, Stat: Maximum}, ReturnData: false}, {Id: sweepVisible, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt SweepQueue.QueueName}], MetricName: ApproximateNumberOfMessagesVisible, Namespace: AWS/SQS}, Period: 60, Stat: Minimum}, ReturnData: false}]
+      Metrics:
+        - Id: oldest
+          Expression: MAX([serviceChanged, instanceLaunched, routeNeeded, apiLoadBalancer, sweep])
+          Label: Seconds waited
+        - Id: serviceChanged
+          Expression: IF(serviceChangedVisible > 0, serviceChangedAge, 0)
+          ReturnData: false
+        - Id: serviceChangedAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt ServiceChangedQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: serviceChangedVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt ServiceChangedQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
+        - Id: instanceLaunched
+          Expression: IF(instanceLaunchedVisible > 0, instanceLaunchedAge, 0)
+          ReturnData: false
+        - Id: instanceLaunchedAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt InstanceLaunchedQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: instanceLaunchedVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt InstanceLaunchedQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
+        - Id: routeNeeded
+          Expression: IF(routeNeededVisible > 0, routeNeededAge, 0)
+          ReturnData: false
+        - Id: routeNeededAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt RouteNeededQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: routeNeededVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt RouteNeededQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
+        - Id: apiLoadBalancer
+          Expression: IF(apiLoadBalancerVisible > 0, apiLoadBalancerAge, 0)
+          ReturnData: false
+        - Id: apiLoadBalancerAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt ApiLoadBalancerQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: apiLoadBalancerVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt ApiLoadBalancerQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
+        - Id: sweep
+          Expression: IF(sweepVisible > 0, sweepAge, 0)
+          ReturnData: false
+        - Id: sweepAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt SweepQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: sweepVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt SweepQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
       OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Threshold: 60
       TreatMissingData: notBreaching
@@ -2024,7 +2303,128 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       DatapointsToAlarm: 1
       EvaluationPeriods: 15
-      Metrics: [{Id: dropped, Expression: SUM(METRICS()), Label: Dropped events}, {Id: serviceChanged, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt ServiceChangedRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: instanceLaunched, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt InstanceLaunchedRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: routeNeeded, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt RouteNeededRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: apiLoadBalancer, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt ApiLoadBalancerRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: sweep, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt SweepRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: result, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt ResultRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: instanceState, MetricStat: {Metric: {Dimensions: [{Name: RuleName, Value: !Select [1, !Split [/, !GetAtt InstanceStateRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: drain, MetricStat: {Metric: {Dimensions: [{Name: RuleName, Value: !Select [1, !Split [/, !GetAtt DrainRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, {Id: schedule, MetricStat: {Metric: {Dimensions: [{Name: RuleName, Value: !Select [1, !Split [/, !GetAtt ScheduleRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, !If [ServingExternal, {Id: pod, MetricStat: {Metric: {Dimensions: [{Name: EventBusName, Value: !Ref EventBus}, {Name: RuleName, Value: !Select [2, !Split [/, !GetAtt PodRule.Arn]]}], MetricName: FailedInvocations, Namespace: AWS/Events}, Period: 60, Stat: Sum}, ReturnData: false}, !Ref AWS::NoValue]]
+      Metrics:
+        - {Id: dropped, Expression: SUM(METRICS()), Label: Dropped events}
+        - Id: serviceChanged
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt ServiceChangedRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: instanceLaunched
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt InstanceLaunchedRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: routeNeeded
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt RouteNeededRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: apiLoadBalancer
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt ApiLoadBalancerRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: sweep
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt SweepRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: result
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt ResultRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: instanceState
+          MetricStat:
+            Metric:
+              Dimensions:
+                - Name: RuleName
+                  Value: !Select [1, !Split [/, !GetAtt InstanceStateRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: drain
+          MetricStat:
+            Metric:
+              Dimensions:
+                - Name: RuleName
+                  Value: !Select [1, !Split [/, !GetAtt DrainRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: schedule
+          MetricStat:
+            Metric:
+              Dimensions:
+                - Name: RuleName
+                  Value: !Select [1, !Split [/, !GetAtt ScheduleRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - !If
+          - ServingExternal
+          - Id: pod
+            MetricStat:
+              Metric:
+                Dimensions:
+                  - {Name: EventBusName, Value: !Ref EventBus}
+                  - Name: RuleName
+                    Value: !Select [2, !Split [/, !GetAtt PodRule.Arn]]
+                MetricName: FailedInvocations
+                Namespace: AWS/Events
+              Period: 60
+              Stat: Sum
+            ReturnData: false
+          - !Ref AWS::NoValue
       OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Threshold: 0
       TreatMissingData: notBreaching
@@ -2133,7 +2533,27 @@ Resources:
       AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       ComparisonOperator: GreaterThanOrEqualToThreshold
       EvaluationPeriods: 3
-      Metrics: [{Id: oldest, Expression: "MAX([pod])", Label: Seconds waited}, {Id: pod, Expression: "IF(podVisible > 0, podAge, 0)", ReturnData: false}, {Id: podAge, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt PodQueue.QueueName}], MetricName: ApproximateAgeOfOldestMessage, Namespace: AWS/SQS}, Period: 60, Stat: Maximum}, ReturnData: false}, {Id: podVisible, MetricStat: {Metric: {Dimensions: [{Name: QueueName, Value: !GetAtt PodQueue.QueueName}], MetricName: ApproximateNumberOfMessagesVisible, Namespace: AWS/SQS}, Period: 60, Stat: Minimum}, ReturnData: false}]
+      Metrics:
+        - {Id: oldest, Expression: "MAX([pod])", Label: Seconds waited}
+        - {Id: pod, Expression: "IF(podVisible > 0, podAge, 0)", ReturnData: false}
+        - Id: podAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt PodQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: podVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt PodQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
       OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Threshold: 60
       TreatMissingData: notBreaching
