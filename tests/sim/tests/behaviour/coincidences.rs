@@ -77,3 +77,13 @@ fn the_old_check_passes_while_both_the_group_and_the_check_change() {
             .converge();
     }
 }
+
+#[test]
+fn the_old_node_port_serves_while_both_the_group_and_the_port_change() {
+    for mut service in [crate::classic(), crate::network()] {
+        let mut sim = crate::serving(&service);
+        service.ports[0].2 += 1;
+        sim.apply(&service.with("security-groups", "sg-user"))
+            .converge();
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
+use super::inspection;
 use super::stages::Phase;
 use super::{Context, admission, checks, classic, restrictions, security_groups, v2};
 use crate::base::ids::GroupId;
@@ -53,7 +54,7 @@ pub(super) fn plan(
     let obstacles = desired.obstacles(&class_plan.as_built);
     builder.findings.0.extend(obstacles);
     if let Some(found) = found {
-        admit_live_checks(context, found, &mut class_plan.needs);
+        admit_live_ports(context, found, &mut class_plan.needs);
     }
     checks::judge(&mut builder, &class_plan.as_built, found);
     check_prefix_lists(&mut builder);
@@ -89,20 +90,31 @@ pub(super) fn plan(
     Ok(plan)
 }
 
-/// A load balancer gets its new security group before its new health check. If the nodes admitted
-/// that group only on the new check's port, the old check would fail in between.
-fn admit_live_checks(context: Context<'_>, found: Found<'_>, choices: &mut [Needs]) {
-    let ports = admission::as_found(context, found).check_ports;
+/// A load balancer gets its new security group before its new listeners and health check. If the
+/// nodes admitted that group only on the new ports, the old ones would be cut off in between.
+fn admit_live_ports(context: Context<'_>, found: Found<'_>, choices: &mut [Needs]) {
+    let live = admission::as_found(context, found);
+    let mut ports = Vec::new();
+    match inspection::class(context, found) {
+        Class::Classic(_) => ports.extend(live.node_ports.into_iter().map(Traffic::Tcp)),
+        Class::Network(spec) => {
+            let of_nodes = spec.groups.iter().filter(|group| !group.kind.is_ip);
+            ports.extend(of_nodes.flat_map(|group| group.protocol.traffic(group.port)));
+        }
+    }
+    let checks = live.check_ports.into_iter().map(Traffic::Tcp);
+    let paths = ports.into_iter().map(|port| (port, Purpose::Client));
+    let paths = Vec::from_iter(paths.chain(checks.map(|port| (port, Purpose::Health))));
     for needs in choices {
         let rules = needs.settled.iter().map(|(rule, _)| rule);
         let by_port = rules.filter(|rule| rule.traffic != Traffic::All);
         let mut sources: BTreeSet<_> = by_port.filter_map(|rule| rule.source_group()).collect();
         sources.retain(|source| !found.groups().contains(source));
         for source in sources.into_iter().cloned().map(Peer::Group) {
-            for &port in &ports {
-                let rule = Rule::new(Traffic::Tcp(port), &source);
+            for (traffic, purpose) in &paths {
+                let rule = Rule::new(traffic.clone(), &source);
                 if needs.moving.iter().all(|(need, _)| *need != rule) {
-                    needs.moving.push((rule, Purpose::Health));
+                    needs.moving.push((rule, *purpose));
                 }
             }
         }
