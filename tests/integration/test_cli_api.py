@@ -82,7 +82,8 @@ def test_a_wrong_manifest_is_refused_by_its_field_and_nothing_is_sent(aws, clust
         "apply -f cluster.yaml other.yaml",
     ]
     assert_snapshot("apply-refused", *(elbow(line, status=1) for line in lines), vpc=cluster)
-    assert {call.action for call in aws.calls} == {"DescribeStacks", "GetItem"}  # whose table it is
+    whose_table = {"GetItem", "Query"}
+    assert {call.action for call in aws.calls} == {"DescribeStacks", *whose_table}
 
 
 def test_a_misplaced_type_never_gives_a_public_one(aws, stack, elbow):

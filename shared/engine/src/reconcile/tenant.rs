@@ -34,7 +34,8 @@ async fn refusal(
         return Ok(None);
     }
     let known = cx.store.known_nodes().await?;
-    if stored.is_none() && known.nodes.is_empty() {
+    // Damage is no sign of other settings, and the Nodes may be damaged too.
+    if stored.is_none() && (known.nodes.is_empty() || cx.store.has_had_tenant().await?) {
         return Ok(None);
     }
     let (states, instances) = try_join!(cx.store.balancer_states(), cx.reader.instances())?;

@@ -13,6 +13,11 @@ impl<W: World> Store<'_, W> {
         self.load_cached(SHARED, TENANT).await
     }
 
+    /// Whether the table has been given a tenant, even if that cannot be read any more.
+    pub async fn has_had_tenant(&self) -> Result<bool, Error> {
+        Ok(self.get::<Tenant>(SHARED, TENANT).await?.is_some())
+    }
+
     pub async fn set_tenant(&self, tenant: &Tenant) -> Result<(), Error> {
         let if_other = |stored: Option<Stored<Tenant>>| {
             let is_other = stored.is_none_or(|stored| stored.value != *tenant);
