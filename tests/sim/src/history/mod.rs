@@ -35,6 +35,7 @@ const ANNOTATIONS: [(&str, &[&str]); 10] = [
     ("healthcheck-interval", &["20"]),
     ("healthcheck-timeout", &["3"]),
 ];
+const PRIVATE_SUBNETS: &[&str] = &["subnet-2a,subnet-2b", "subnet-2c"];
 const CLASSIC_ONLY: [(&str, &[&str]); 3] = [
     ("connection-draining-enabled", &["false"]),
     ("security-groups", &["sg-user"]),
@@ -336,6 +337,12 @@ impl History {
                     CLASSIC_ONLY
                 };
                 let (key, values) = self.pick(&[&ANNOTATIONS[..], &own].concat());
+                // Attached subnets stay when the annotation goes. So that a clean run still ends
+                // alike, it names only subnets that would be discovered.
+                let values = match key {
+                    "subnets" if service.annotations.contains_key("internal") => PRIVATE_SUBNETS,
+                    _ => values,
+                };
                 match self.pick(values) {
                     value if service.annotations.get(key).is_some_and(|old| old == value) => {
                         service.without(key)

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use elbow_core::cloud::ec2::Route;
 use elbow_sim::cluster::{Api, Service};
-use elbow_sim::{Sim, Usage, stories, workloads};
+use elbow_sim::{MINUTE, Sim, Usage, stories, workloads};
 
 #[test]
 fn duplicate_and_stale_events_make_no_call() {
@@ -65,6 +66,16 @@ fn the_list_of_each_functions_calls_is_current() {
     }
 
     // What only a failure or a coincidence leads to.
+    let mut sim = Sim::with_nodes(2, &[]);
+    sim.tamper(|aws| {
+        let routes = &mut aws.tables.get_mut(&"rtb-public".into()).unwrap().routes;
+        routes.insert(
+            "100.96.1.0/24".parse().unwrap(),
+            Route::Instance("i-2".into()),
+        );
+    });
+    note(sim.run_for(MINUTE).sweep().rest());
+
     let listed = Service::classic("listed")
         .port(80, 30080)
         .with("security-group-prefix-lists", "pl-1");
