@@ -68,7 +68,8 @@ fn the_list_of_each_functions_calls_is_current() {
     // What only a failure or a coincidence leads to.
     let mut sim = Sim::with_nodes(2, &[]);
     sim.tamper(|aws| {
-        let routes = &mut aws.tables.get_mut(&"rtb-public".into()).unwrap().routes;
+        let table = aws.tables.get_mut(&"rtb-public".into()).unwrap();
+        let routes = &mut std::rc::Rc::make_mut(table).routes;
         routes.insert(
             "100.96.1.0/24".parse().unwrap(),
             Route::Instance("i-2".into()),
