@@ -21,7 +21,7 @@ use crate::world::World;
 const STAMP: (&str, &str) = (SHARED, "nodes");
 /// A stamp runs this much longer than it has to, so that a burst of writers shares one.
 const SLACK: Millis = 10 * SECOND;
-/// DynamoDB's expiry, people and the first release change items without a stamp.
+/// DynamoDB's expiry and people change items without a stamp.
 const READING_LIFE: Millis = MINUTE;
 
 #[derive(Debug, Serialize, Deserialize)]
