@@ -67,6 +67,8 @@ fn the_list_of_each_functions_calls_is_current() {
 
     // What only a failure or a coincidence leads to.
     let mut sim = Sim::with_nodes(2, &[]);
+    // The judge would blame elbow for the route that this takes away.
+    sim.unchecked();
     sim.tamper(|aws| {
         let table = aws.tables.get_mut(&"rtb-public".into()).unwrap();
         let routes = &mut std::rc::Rc::make_mut(table).routes;
