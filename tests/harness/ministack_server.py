@@ -6,6 +6,7 @@ group stands for stopping the cluster, which does not interrupt AWS.
 
 import asyncio
 import gc
+import http.server  # noqa: F401 - ministack imports this late, in threads that race each other
 import importlib
 import json
 import os
