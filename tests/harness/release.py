@@ -13,6 +13,13 @@ from rig import Json
 COMMIT = "81b840c"  # also in scripts/released
 # What docs/upgrading.md overrides, because a stack keeps that release's defaults as its own values.
 UPGRADE_PARAMETERS = {"NlbSecurityGroups": "true", "LegacyClusterTag": "auto"}
+# Their statements are now in other policies of the same roles, as CHANGELOG.md says.
+MERGED_POLICIES = {
+    "BackendGroupPolicy",
+    "NeverTheApiServerPolicy",
+    "NodeRulesPolicy",
+    "NothingPublicPolicy",
+}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pytest
 
 from harness import ROOT, events, template, tool
 from harness.deploy import lay_out, sam_deploy
-from harness.release import COMMIT, CURRENT, RELEASED, UPGRADE_PARAMETERS
+from harness.release import COMMIT, CURRENT, MERGED_POLICIES, RELEASED, UPGRADE_PARAMETERS
 from harness.sam import sam
 from harness.sample_cluster import ENFORCE, stack_parameters
 from harness.stack import Stack
@@ -59,7 +59,7 @@ def test_sam_upgrades_with_the_other_parameters_kept(aws, cluster, elbow, by_the
     new = upgrade()
 
     assert changed(settings, new.settings()) == UPGRADE_PARAMETERS
-    assert resources.items() <= new.resources.items()
+    assert {name for name, _ in resources.items() - new.resources.items()} <= MERGED_POLICIES
     new.sweep()
     assert aws.writes() == []
     elbow.use(new)

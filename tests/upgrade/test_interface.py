@@ -7,7 +7,7 @@ import re
 import pytest
 
 from harness import FUNCTIONS, template
-from harness.release import CURRENT, RELEASED
+from harness.release import CURRENT, MERGED_POLICIES, RELEASED
 from integration.test_parameters import PATTERNED, a_function_reads
 
 # The intended changes: each parameter's released default, and its present one.
@@ -80,4 +80,6 @@ def test_outputs_keep_their_values():
 
 def test_resources_keep_their_logical_ids():
     old, new = RELEASED.template()["Resources"], CURRENT.template()["Resources"]
-    assert {name: new[name]["Type"] for name in old} == {name: old[name]["Type"] for name in old}
+    assert old.keys() - new.keys() == MERGED_POLICIES
+    kept = old.keys() - MERGED_POLICIES
+    assert {name: new[name]["Type"] for name in kept} == {name: old[name]["Type"] for name in kept}
