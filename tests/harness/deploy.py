@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import zipfile
 from collections.abc import Mapping
@@ -62,7 +63,7 @@ def lay_out(site: Site, directory: Path, release: Release = CURRENT) -> Path:
     for function in FUNCTIONS:
         (directory / f"{function}.zip").write_bytes(_package(site, function, release))
         before, marker, after = text.partition(f"{template.logical_id(function, 'Function')}:\n")
-        text = before + marker + after.replace("CodeUri: '.'", f"CodeUri: {function}.zip", 1)
+        text = before + marker + re.sub("CodeUri: .*", f"CodeUri: {function}.zip", after, count=1)
     (directory / "template.yaml").write_text(text)
     return directory / "template.yaml"
 
