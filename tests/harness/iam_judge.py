@@ -9,14 +9,13 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-import boto3
 from botocore.exceptions import ClientError
 
 from harness import ACCOUNT, iam, iam_identity
 from harness.iam_evaluator import Role
 from harness.iam_requests import Request, requests
 from rig import Json
-from rig.host import REGION
+from rig.clients import client
 from rig.proxy import Call, Proxy, Reply, error_reply
 from rig.vpc import Aws
 
@@ -38,8 +37,7 @@ class Judge:
         self.deny_what_is_gone = DENY_WHAT_IS_GONE
         self._cloud = cloud
         self._cloudformation, self._iam, self._sqs = (
-            boto3.client(service, region_name=REGION, endpoint_url=stack_url)
-            for service in ("cloudformation", "iam", "sqs")
+            client(service, stack_url) for service in ("cloudformation", "iam", "sqs")
         )
         self._denials: list[str] = []
         self._roles: dict[str, Role] = {}

@@ -14,7 +14,7 @@ from harness.ministack import Ministack
 from harness.process import wait_for
 from harness.stack import Site, Stack
 from rig import Json, RigError, snapshot
-from rig.moto import Moto
+from rig.moto import SEED_HEADER, Moto
 from rig.proxy import Call
 from rig.vpc import Aws, Machine, Vpc
 
@@ -49,6 +49,7 @@ class LocalAws(Aws):
         self._requests: Counter[str] = Counter()
         for client in (self.ec2, self.acm):
             client.meta.events.register("provide-client-params", self._fix_ids)
+            client.meta.events.register("before-call", _send_seed)
         self._moto.wait_until_ready()
         self.ministack.wait_until_ready()
         self._open_account()
@@ -95,12 +96,17 @@ class LocalAws(Aws):
         self._requests.clear()
         self.ec2.describe_vpcs()  # moto makes its default VPC on first use, with random ids
 
-    def _fix_ids(self, params: Json, model: Any, **_: Any) -> None:
+    def _fix_ids(self, params: Json, model: Any, context: Json, **_: Any) -> None:
         """Make the id of what the harness creates depend only on the request, for events/."""
         if not model.name.startswith("Describe"):
             request = model.name + json.dumps(params, sort_keys=True)
             self._requests[request] += 1
-            self._moto.seed(zlib.crc32(f"{request}{self._requests[request]}".encode()))
+            context["seed"] = zlib.crc32(f"{request}{self._requests[request]}".encode())
+
+
+def _send_seed(params: Json, context: Json, **_: Any) -> None:
+    if "seed" in context:
+        params["headers"][SEED_HEADER] = str(context["seed"])
 
 
 def read_back(vpc: Vpc) -> Json:

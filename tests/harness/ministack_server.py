@@ -5,6 +5,7 @@ group stands for stopping the cluster, which does not interrupt AWS.
 """
 
 import asyncio
+import copy
 import gc
 import http.server  # noqa: F401 - ministack imports this late, in threads that race each other
 import importlib
@@ -14,15 +15,15 @@ import signal
 import sys
 import threading
 import time
+from functools import lru_cache
 from typing import Any
 
-from hypercorn.asyncio import serve
-from hypercorn.config import Config
+import yaml
 from ministack.app import app
 from ministack.core import lambda_runtime
-from ministack.services import lambda_svc
+from ministack.services import dynamodb, lambda_svc
 
-from harness import ministack_shims
+from harness import asgi, ministack_shims
 from harness.ministack import CONTROL
 from rig import Json
 from rig.host import GC_THRESHOLD
@@ -75,19 +76,28 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
+def _remember_parses() -> None:
+    """Every test brings the same templates and conditions."""
+    dynamodb._condition_syntax_error = lru_cache(dynamodb._condition_syntax_error)
+    load, remembered = yaml.load, lru_cache(8)(yaml.load)
+
+    def load_once(stream: Any, Loader: Any) -> Any:
+        if isinstance(stream, str):
+            return copy.deepcopy(remembered(stream, Loader))
+        return load(stream, Loader)
+
+    yaml.load = load_once
+
+
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     ministack_shims.install()
+    _remember_parses()
     importlib.import_module("ministack.services.cloudformation")  # while the client loads boto3
-    config = Config()
-    config.bind = [f"127.0.0.1:{os.environ['GATEWAY_PORT']}"]
-    config.keep_alive_timeout = 3600
-    config.loglevel = "WARNING"
-    # Without a trigger of ours, hypercorn would handle the signals itself.
-    asyncio.run(serve(_application, config, shutdown_trigger=asyncio.Event().wait))
+    asyncio.run(asgi.serve(_application, int(os.environ["GATEWAY_PORT"])))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def sam(*arguments: str, environment: Mapping[str, str] | None = None) -> str:
         Path(home, "metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
         quiet = {"SAM_CLI_TELEMETRY": "0", "__SAM_CLI_APP_DIR": home, "SAM_CLI_POLL_DELAY": "0.2"}
         done = subprocess.run(
-            [tool("sam", "sam"), *arguments],
+            [tool("sam", "python"), "-P", "-m", "harness.sam_main", *arguments],
             env={**os.environ, **quiet, **(environment or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -11,16 +11,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import boto3
-from botocore.config import Config
-
 from harness import ACCOUNT, FUNCTIONS
 from harness.events import scheduled
 from harness.ministack import SENT_BY_AWS, Ministack
 from harness.process import wait_for
 from harness.template import POD_QUEUE, logical_id
 from harness.trust import one_root
-from rig import Json, RigError
+from rig import Json, RigError, clients
 from rig.host import REGION
 
 _CLOUD_SERVICES = ("EC2", "ELASTIC_LOAD_BALANCING", "ELASTIC_LOAD_BALANCING_V2", "AUTO_SCALING")
@@ -31,10 +28,7 @@ class FunctionError(RigError):
     """An invocation ended in a Lambda error."""
 
 
-@cache
-def _client(service: str, url: str) -> Any:
-    config = Config(retries={"total_max_attempts": 1}, read_timeout=120, max_pool_connections=32)
-    return boto3.client(service, region_name=REGION, endpoint_url=url, config=config)
+_client = cache(clients.client)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from urllib.parse import urlencode
 
 from rig.host import Child, free_port
 
+SEED_HEADER = "x-rig-seed"  # a number, which fixes the ids that moto generates from this call on
+
 
 class Moto:
     """Starts at once, and is usable after `wait_until_ready`."""
@@ -19,7 +21,11 @@ class Moto:
         self._server = Child(
             [sys.executable, "-P", "-m", "rig.moto_server", str(self.port)],
             logs / "moto.log",
-            {"MOTO_EC2_LOAD_DEFAULT_AMIS": "false", "MOTO_PORT": str(self.port)},
+            {
+                "MOTO_DISABLE_GLOBAL_CORS": "true",
+                "MOTO_EC2_LOAD_DEFAULT_AMIS": "false",
+                "MOTO_PORT": str(self.port),
+            },
         )
         cleanup.callback(self._server.stop)
 
@@ -29,10 +35,6 @@ class Moto:
     def reset(self) -> None:
         """Empty the account."""
         self._control("reset")
-
-    def seed(self, seed: int) -> None:
-        """Fix the ids that moto generates next."""
-        self._control(f"seed?a={seed}")
 
     def silence(self, target: str, ports: Iterable[int]) -> None:
         silence(self.url, target, ports)

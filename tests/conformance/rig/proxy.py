@@ -1,28 +1,25 @@
 """The controller's only way to AWS: forwards each call to moto, logs it, and can delay it."""
 
-import http.client
 import json
 import re
-import select
-import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from functools import partial
 from urllib.parse import parse_qs, urlsplit
 from xml.sax.saxutils import escape
 
 from rig import Json
+from rig.wire import Answer, Connection, Request, Server
+from rig.wire import Reply as Reply
 
 _CLOUD_SERVICES = ("ec2", "elb", "elbv2")
 _READ = re.compile(r"Describe|Get|List|BatchGet|TransactGet|Query|Scan|Receive|GET|HEAD")
 _ERROR_CODE = re.compile(rb'<Code>([^<]+)</Code>|"__type":\s*"([^"]+)"')
-_NOT_FORWARDED = {"connection", "content-length", "expect", "keep-alive", "transfer-encoding"}
+_SCOPE = re.compile(r"=([^/]+)/\d+/[^/]+/([^/]+)/aws4_request")
 
 
 @dataclass
@@ -42,13 +39,6 @@ class Call:
     def cloud(self) -> bool:
         """True for EC2 and load balancing, false for a controller's own queues and tables."""
         return self.service in _CLOUD_SERVICES
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    headers: list[tuple[str, str]]
-    body: bytes
 
 
 def error_reply(call: Call, status: int, code: str, message: str) -> Reply:
@@ -73,11 +63,9 @@ def count(calls: Sequence[Call]) -> Json:
     }
 
 
-class Proxy(ThreadingHTTPServer):
-    request_queue_size = 512
-
+class Proxy(Server):
     def __init__(self, upstream_port: int) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(0, self._connect)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.upstream = upstream_port
         self.latency = 0.0
@@ -86,7 +74,8 @@ class Proxy(ThreadingHTTPServer):
 
     def exchange(self, call: Call, forward: Callable[[], Reply]) -> Reply | None:
         """The answer to a call, or None to hang up without one."""
-        time.sleep(self.latency)
+        if self.latency:
+            time.sleep(self.latency)
         return forward()
 
     def last_activity(self, *, writes_only: bool = False) -> float:
@@ -95,82 +84,39 @@ class Proxy(ThreadingHTTPServer):
         calls = (call for call in self.calls if call.cloud and (call.mutating or not writes_only))
         return max((call.end or now for call in calls), default=0.0)
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # controllers get stopped mid-call
-            super().handle_error(request, client_address)
+    @contextmanager
+    def _connect(self) -> Iterator[Answer]:
+        """Each connection to the proxy has one of its own upstream."""
+        with closing(Connection(self.upstream)) as upstream:
+            yield partial(self._forward, upstream)
 
-
-def _identify(method: str, path: str, headers: Message, body: bytes) -> Call:
-    scope = re.search(r"=([^/]+)/\S+/([^/]+)/aws4_request", headers.get("Authorization", ""))
-    caller, service = scope.groups() if scope else ("", "unsigned")
-    form = parse_qs(urlsplit(path).query)
-    if "x-www-form-urlencoded" in headers.get("Content-Type", ""):
-        form |= parse_qs(body.decode(errors="replace"))
-    if service == "elasticloadbalancing":
-        service = "elb" if form.get("Version") == ["2012-06-01"] else "elbv2"
-    target = headers.get("X-Amz-Target", "").rpartition(".")[2]
-    parameters = {name: values[0] for name, values in form.items()}
-    action = target or parameters.get("Action", method)
-    call = Call(service, action, not _READ.match(action), time.monotonic(), caller, parameters)
-    call.token = headers.get("X-Amz-Security-Token", "")
-    call.body = body.decode(errors="replace") if target else ""
-    return call
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: Proxy
-
-    def handle(self) -> None:
-        """Each connection to the proxy has one of its own upstream, which opens when needed."""
-        self._upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
-        with closing(self._upstream):
-            super().handle()
-
-    def _forward(self) -> None:
-        body = self._read_body()
-        call = _identify(self.command, self.path, self.headers, body)
-        self.server.calls.append(call)
+    def _forward(self, upstream: Connection, request: Request) -> Reply | None:
+        call = _identify(request)
+        self.calls.append(call)
         try:
-            reply = self.server.exchange(call, lambda: self._ask_upstream(body))
+            # Host is kept, so that the queue URLs that are handed out lead back through the proxy.
+            reply = self.exchange(call, lambda: upstream.ask(request))
             if reply and reply.status >= 400:
                 code = _ERROR_CODE.search(reply.body)
                 call.error = (code[1] or code[2]).decode() if code else str(reply.status)
+            return reply
         finally:
             call.end = time.monotonic()
-        if reply is None:
-            self.close_connection = True
-            return
-        self.send_response_only(reply.status)
-        length = str(len(reply.body))
-        for name, value in reply.headers:
-            if name.lower() == "content-length":
-                length = value  # the answer to HEAD has a length, but no body
-            elif name.lower() not in _NOT_FORWARDED:
-                self.send_header(name, value)
-        self.send_header("Content-Length", length)
-        self.end_headers()
-        self.wfile.write(reply.body)
 
-    def _ask_upstream(self, body: bytes) -> Reply:
-        # Host is kept, so that the queue URLs that are handed out lead back through the proxy.
-        headers = {k: v for k, v in self.headers.items() if k.lower() not in _NOT_FORWARDED}
-        upstream = self._upstream
-        if upstream.sock and select.select([upstream.sock], [], [], 0)[0]:
-            upstream.close()  # the other end has hung up since the last call
-        upstream.request(self.command, self.path, body, headers)
-        response = upstream.getresponse()
-        return Reply(response.status, response.getheaders(), response.read())
 
-    def _read_body(self) -> bytes:
-        if self.headers.get("Transfer-Encoding") != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while size := int(self.rfile.readline().split(b";")[0], 16):
-            body += self.rfile.read(size + 2)[:size]
-        while self.rfile.readline().strip():
-            pass
-        return body
-
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _forward
+def _identify(request: Request) -> Call:
+    headers, body = request.headers, request.body
+    scope = _SCOPE.search(headers.get("authorization", ""))
+    caller, service = scope.groups() if scope else ("", "unsigned")
+    form = parse_qs(urlsplit(request.target).query)
+    if "x-www-form-urlencoded" in headers.get("content-type", ""):
+        form |= parse_qs(body.decode(errors="replace"))
+    if service == "elasticloadbalancing":
+        service = "elb" if form.get("Version") == ["2012-06-01"] else "elbv2"
+    target = headers.get("x-amz-target", "").rpartition(".")[2]
+    parameters = {name: values[0] for name, values in form.items()}
+    action = target or parameters.get("Action", request.method)
+    call = Call(service, action, not _READ.match(action), time.monotonic(), caller, parameters)
+    call.token = headers.get("x-amz-security-token", "")
+    call.body = body.decode(errors="replace") if target else ""
+    return call

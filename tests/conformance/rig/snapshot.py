@@ -218,7 +218,11 @@ def _security_groups(world: Vpc, in_vpc: list[Json]) -> Json:
     found = {}
     for group in world.aws.ec2.describe_security_groups(Filters=in_vpc)["SecurityGroups"]:
         name = group["GroupName"]
-        world.names.setdefault(group["GroupId"], "sg:" + normalise(group, world.names)["GroupName"])
+        if group["GroupId"] not in world.names:
+            # A pattern of all the names would be compiled again for each new group.
+            named = {known: stable for known, stable in world.names.items() if known in name}
+            stable = normalise({"": name}, named)[""] if named else name
+            world.names[group["GroupId"]] = f"sg:{stable}"
         if name != "default" or group["IpPermissions"]:
             found[group["GroupId"]] = {
                 "ingress": _rules(group["IpPermissions"]),

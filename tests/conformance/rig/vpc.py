@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-import boto3
-from botocore.config import Config
-
 from rig import Json, RigError
+from rig.clients import client
 from rig.host import REGION
 
 POD_CIDR = "10.244.0.0/16"
@@ -17,10 +15,8 @@ class Aws:
     """The rig's own clients. They go straight to moto, so they are neither counted nor delayed."""
 
     def __init__(self, url: str) -> None:
-        config = Config(region_name=REGION, retries={"total_max_attempts": 1})
         self.ec2, self.elb, self.elbv2, self.autoscaling, self.acm, self.s3 = (
-            boto3.client(service, endpoint_url=url, config=config)
-            for service in ("ec2", "elb", "elbv2", "autoscaling", "acm", "s3")
+            client(service, url) for service in ("ec2", "elb", "elbv2", "autoscaling", "acm", "s3")
         )
 
 
