@@ -563,6 +563,7 @@ Resources:
                 Action:
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
+                  - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth

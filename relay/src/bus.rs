@@ -18,9 +18,9 @@ use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::outbox::{Outbox, Outgoing, Urgency};
 use crate::telemetry::Telemetry;
 use crate::{Options, seconds};
+use elbow_relay_core::outbox::{Outbox, Outgoing, Urgency};
 
 const CALLS_AT_ONCE: usize = 4;
 const LONG_POLL_SECONDS: i32 = 20;

@@ -1,7 +1,5 @@
 //! Reads and writes Kubernetes objects.
 
-use std::time::Duration;
-
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
 use elbow_core::model::health::Flow;
@@ -15,8 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::ledger::{Condition, Live, Write};
-use crate::notices::Notice;
+use elbow_relay_core::ledger::{Condition, Live, Write};
+use elbow_relay_core::notices::Notice;
 
 const CONDITION: &str = "NetworkUnavailable";
 const HEALTH_CONDITION: &str = "LoadBalancerHealthy";
@@ -26,7 +24,7 @@ const HEALTH_STATES: [(Flow, &str, &str); 3] = [
     (Flow::Unhealthy, "False", "NoHealthyTarget"),
     (Flow::Unknown, "Unknown", "NotKnownYet"),
 ];
-pub const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// A Node can be tens of kilobytes, and a page is held whole.
 pub const PAGE: u32 = 50;
 

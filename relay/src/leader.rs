@@ -13,14 +13,15 @@ use tokio::sync::watch::{Sender, channel};
 use tokio::time::{sleep, timeout};
 
 use crate::bus::Bus;
-use crate::cluster::{self, Error, Patched, Sighting, WRITE_TIMEOUT};
+use crate::cluster::{self, Error, Patched, Sighting};
 use crate::election::Election;
-use crate::ledger::{Effect, Ledger, Live, Memory, Write, Written};
-use crate::notices::Notice;
 use crate::pods;
 use crate::telemetry::{Telemetry, explain};
 use crate::watch::{self, End, Outlets, Watcher};
 use crate::{Options, seconds};
+use elbow_relay_core::WRITE_TIMEOUT;
+use elbow_relay_core::ledger::{Effect, Ledger, Live, Memory, Write, Written};
+use elbow_relay_core::notices::Notice;
 
 /// A listing that is called for early comes no sooner than this after the last.
 const LISTING_PAUSE: Duration = Duration::from_secs(5);
@@ -37,12 +38,11 @@ pub async fn lead(
     let (inbox, unsorted) = mpsc::unbounded::<Report>();
     let ((for_objects, results), (for_pods, pod_results)) = (mpsc::unbounded(), mpsc::unbounded());
     let sort = unsorted.for_each(async |report| {
-        let receiver = if report.kind == Kind::Pods {
-            &for_pods
-        } else {
-            &for_objects
-        };
-        drop(receiver.unbounded_send(report));
+        // A Service's result says which pods are needed, and any result can ask for a listing.
+        if options.external_services && matches!(report.kind, Kind::Service | Kind::Pods) {
+            drop(for_pods.unbounded_send(report.clone()));
+        }
+        drop(for_objects.unbounded_send(report));
     });
     let (notices, untold) = mpsc::unbounded::<(Live, Notice)>();
     let tell = untold.for_each_concurrent(2, async |(live, notice)| {
@@ -84,7 +84,7 @@ async fn follow(
             Err(error) => telemetry.failed("store the next epoch", &error),
             Ok(epoch) => {
                 listing.send_modify(|listing| listing.epoch = epoch);
-                let ledger = Ledger::new(options.policy(), &mut memory, epoch);
+                let ledger = Ledger::new(options.policy(), memory, epoch);
                 let mut objects = Objects {
                     options,
                     telemetry,
@@ -102,13 +102,16 @@ async fn follow(
                         }
                     }
                 };
+                let restored = async {
+                    election.restored().await;
+                    listing.send_modify(|listing| listing.restores += 1);
+                    tracing::warn!("etcd has gone back in time; listing the cluster again");
+                };
                 tokio::select! {
                     () = serve => {}
-                    () = election.restored() => {
-                        listing.send_modify(|listing| listing.restores += 1);
-                        tracing::warn!("etcd has gone back in time; listing the cluster again");
-                    }
+                    () = restored => {}
                 }
+                memory = objects.ledger.into_memory();
             }
         }
         sleep(Duration::from_millis(500)).await;

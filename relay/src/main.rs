@@ -7,9 +7,7 @@ mod bus;
 mod cluster;
 mod election;
 mod leader;
-mod ledger;
-mod notices;
-mod outbox;
+
 mod pods;
 mod telemetry;
 mod watch;
@@ -33,8 +31,8 @@ use tracing_subscriber::prelude::*;
 
 use self::bus::Bus;
 use self::election::Election;
-use self::ledger::Policy;
 use self::telemetry::Telemetry;
+use elbow_relay_core::ledger::Policy;
 
 /// A replica that AWS refused stays unready until it gets a result. A standby gets none, so it is
 /// taken to be well again after this long.

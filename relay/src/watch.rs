@@ -14,9 +14,9 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::bus::Link;
 use crate::cluster::{Error, Sighting};
-use crate::ledger::{Effect, Live};
-use crate::notices::Notice;
 use crate::telemetry::Telemetry;
+use elbow_relay_core::ledger::{Effect, Live};
+use elbow_relay_core::notices::Notice;
 
 const WRITES_AT_ONCE: usize = 8;
 

@@ -161,7 +161,7 @@ fn reads(function: Function) -> Statement {
         ServiceChanged => policies::read_everything(),
         ApiLoadBalancer => reading(policies::READ_BALANCERS),
         InstanceLaunched => reading(
-            "ec2:DescribeInstances ec2:DescribeSecurityGroups
+            "ec2:DescribeInstances ec2:DescribeSecurityGroups elb:DescribeInstanceHealth
              elb:DescribeLoadBalancers elb:DescribeTargetGroups elb:DescribeTargetHealth",
         )
         .and_if(SERVING_EXTERNAL, "ec2:DescribeNetworkInterfaces"),

@@ -77,6 +77,8 @@ def test_each_symptom_is_explained_by_its_commands(aws, cluster, stack, story, e
     [plan] = unrun.pop("An edit has no effect")
     assert "is unknown" in elbow(plan).out
 
+    for machine in cluster.machines.values():
+        aws.silence(machine, 30080)  # Last targets that serve would stay.
     apply({"target-node-labels": "pool=none"})
     [status] = unrun.pop("A load balancer serves nothing")
     assert "no target is registered" in elbow(status).out

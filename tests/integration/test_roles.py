@@ -96,7 +96,7 @@ def refuse_a_replacement_that_would_lose_a_certificate(aws, cluster, story):
     story.play(events.sample_manifest("Network", change="DELETED"))
 
 
-def hand_over_a_node_rule_and_edit_groups(cluster, story):
+def hand_over_a_node_rule_and_edit_groups(aws, cluster, story):
     """Two Services without groups need one rule, and the one that it names loses its only node."""
     nlb = {"type": "nlb", "healthcheck-port": "10256"}
     labels = cluster.machines["node-1"].node["metadata"]["labels"]
@@ -109,6 +109,7 @@ def hand_over_a_node_rule_and_edit_groups(cluster, story):
     other = {"extra-security-groups": cluster.resource("sg:edge")}
     story.apply(events.service("third", {80: 30082}, {"type": "nlb"} | other))
 
+    aws.silence(cluster.machines["node-1"], 10256)  # A last target that serves would stay.
     del labels["pool"]
     state = story.tell_node(events.node(cluster.machines["node-1"]))
     rules = state["security_groups"]["sg:nodes"]["ingress"]
@@ -124,7 +125,7 @@ def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, clust
     edit_and_repair_the_api_load_balancer(aws, cluster, story, "Network")
     refuse_a_replacement_that_would_lose_a_certificate(aws, cluster, story)
     story.stack = deployment.update(story.stack, NlbSecurityGroups=False)
-    hand_over_a_node_rule_and_edit_groups(cluster, story)
+    hand_over_a_node_rule_and_edit_groups(aws, cluster, story)
 
     needed = calls_in_the_model() | iam.used(aws.history) | TO_UNDO
     creators = {f for f, action in needed if action == "elasticloadbalancing:CreateLoadBalancer"}

@@ -1,13 +1,9 @@
 //! Follows the pods of the Services that have them as targets, and opens their readiness gates.
 //!
-//! [`sets`] makes every decision, without I/O. This task has watches of its own, which outlast the
+//! [`PodSets`] makes every decision. This task has watches of its own, which outlast the
 //! leader's listings: a cluster has far too many pods to list every few minutes.
 
-mod gates;
 mod objects;
-mod sets;
-#[cfg(test)]
-mod tests;
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -21,13 +17,12 @@ use kube::Client;
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
-use self::gates::GateWrite;
-use self::objects::Object;
-use self::sets::{Effect, PodSets};
-use crate::cluster::{Error, Sighting, WRITE_TIMEOUT};
-use crate::ledger::Policy;
+use crate::cluster::{Error, Sighting};
 use crate::telemetry::Telemetry;
 use crate::watch::{self, End, Outlets, Watcher};
+use elbow_relay_core::WRITE_TIMEOUT;
+use elbow_relay_core::ledger::Policy;
+use elbow_relay_core::pods::{Effect, GateWrite, Memory, Object, PodSets};
 
 /// What the leader has last learnt.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,17 +41,17 @@ pub async fn follow(
     mut results: UnboundedReceiver<Report>,
     listings: Receiver<Listing>,
 ) {
-    // That of the last set. It goes on rising when the watches start again.
-    let mut sequence = 0;
+    let mut memory = Memory::default();
     loop {
         let restores = listings.borrow().restores;
         let mut pods = Pods {
-            sets: PodSets::new(policy, &mut sequence),
+            sets: PodSets::new(policy, memory),
             telemetry: outlets.telemetry,
             listings: &listings,
             restores,
         };
         watch::run(&mut pods, outlets, &mut results).await;
+        memory = pods.sets.into_memory();
         sleep(Duration::from_secs(2)).await;
     }
 }

@@ -1,10 +1,7 @@
-//! Reads pods and what leads to them, and keeps a few bytes of each.
+//! Reads pods and what leads to them from the API server, and writes their readiness gates.
 
-use std::net::IpAddr;
-
-use elbow_core::base::ids::{InstanceId, Uid};
 use elbow_core::event::report::Reason;
-use elbow_core::input::endpoints::{EXTERNAL_GATE, GATE, Ports};
+use elbow_core::input::endpoints::{EXTERNAL_GATE, GATE};
 use elbow_core::input::node::{Machine, Node};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1 as api;
@@ -14,57 +11,13 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::gates::{GateWrite, Gating};
 use crate::cluster::{self, Error, PAGE, Sighting, watch_kind};
-use crate::ledger::Live;
+use elbow_relay_core::pods::{Entry, GateWrite, Gating, NodeState, Object, Pod, Slice};
 
 /// Services, Nodes, EndpointSlices and pods.
 pub const KINDS: usize = 4;
 /// A page is held whole, and 30,000 pods should not take many.
 const PODS_PER_PAGE: u32 = 250;
-
-/// A Service's namespace and name.
-pub type ServiceName = (String, String);
-
-pub enum Object {
-    Service(Live),
-    Node(String, NodeState),
-    /// With the Service that it is labelled for, and its own name.
-    Slice(ServiceName, String, Slice),
-    Pod(Uid, Pod),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NodeState {
-    /// Absent if the control plane has lost touch with it.
-    pub ready: Option<bool>,
-    pub instance: Option<InstanceId>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Slice {
-    pub ports: Ports,
-    pub entries: Vec<Entry>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub address: IpAddr,
-    pub pod: Uid,
-    pub node: Option<Box<str>>,
-    pub ready: bool,
-    pub serving: bool,
-    pub terminating: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Pod {
-    pub containers_ready: bool,
-    /// Whether it lists a gate that may be elbow's to open, be that open or shut.
-    pub has_gate: bool,
-    /// Set while it has a gate that is shut, and that may be elbow's to open.
-    pub gating: Option<Box<Gating>>,
-}
 
 pub fn watch(client: &Client) -> impl Stream<Item = Result<Sighting<Object>, Error>> + use<> {
     let kinds: [_; KINDS] = [
@@ -161,7 +114,13 @@ fn pod(object: api::Pod) -> Object {
         ..Gating::default()
     };
     let is_waiting = !gating.shut.is_empty() && object.metadata.deletion_timestamp.is_none();
+    let addresses = object
+        .status
+        .iter()
+        .flat_map(|status| status.pod_ips.iter().flatten());
+    let addresses = Vec::from_iter(addresses.filter_map(|address| address.ip.parse().ok()));
     let pod = Pod {
+        both_addresses: addresses.try_into().ok(),
         containers_ready: is_true("ContainersReady"),
         has_gate,
         gating: is_waiting.then(|| gating.into()),
@@ -171,7 +130,10 @@ fn pod(object: api::Pod) -> Object {
 
 /// Sets a pod's conditions, unless another pod has its name by now.
 pub async fn write(client: Client, write: &GateWrite) -> Result<(), Error> {
-    let healthy = Reason::new("TargetHealthy", "healthy in every target group that has it");
+    let healthy = Reason::new(
+        "TargetHealthy",
+        "healthy in every target group that sends it clients",
+    );
     let (status, reason) = write
         .shut
         .as_ref()

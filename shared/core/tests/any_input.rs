@@ -8,11 +8,11 @@ use elbow_core::cloud::ec2::{Instances, Route, RouteTable, Subnet, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Event;
 use elbow_core::input::service::annotations::ALL;
-use elbow_core::model::desired::DesiredState;
-use elbow_core::model::managed::ManagedState;
-use elbow_core::model::owner::Owner;
+use elbow_core::input::subject::Subject;
+
 use elbow_core::plan::balancer::Context;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::record::BalancerRecord;
 use elbow_core::plan::routes;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -106,25 +106,28 @@ fn handle(body: &str) -> Vec<String> {
         ..Vpc::default()
     };
     let instances = Instances::new();
-    let plan = |owner: Owner, wish: DesiredState| {
+    let plan = |subject: Subject, deleted: bool| {
+        let (owner, wish) = (
+            subject.owner(),
+            subject.desired_state(deleted, None, &settings),
+        );
         let (memory, observed, known) = (
-            &ManagedState::default(),
+            &BalancerRecord::default(),
             &ObservedBalancers::default(),
             KnownNodes::default(),
         );
         let nodes = &ResolvedNodes::new(&known, &instances);
-        let (_, plan) = wish.plan(
-            Context {
-                settings: &settings,
-                owner: &owner,
-                ownership: memory.ownership(&settings, &owner),
-                memory,
-                observed,
-                vpc: &vpc,
-                nodes,
-            },
-            Default::default(),
-        );
+        let (_, plan) = wish.plan(Context {
+            settings: &settings,
+            owner: &owner,
+            ownership: memory.ownership(&settings, &owner),
+            memory,
+            observed,
+            vpc: &vpc,
+            nodes,
+            subject: &subject,
+            now: NOW,
+        });
         let actions = plan.writes.all().map(ToString::to_string);
         plan.status
             .messages
@@ -135,14 +138,8 @@ fn handle(body: &str) -> Vec<String> {
     };
     match Event::parse(body, NOW) {
         Err(malformed) => vec![malformed.0],
-        Ok(Event::Service(fact)) => plan(
-            fact.object.owner(),
-            fact.object.desired_state(fact.deleted, None, &settings),
-        ),
-        Ok(Event::Api(fact)) => plan(
-            Owner::ApiServer,
-            fact.object.desired_state(fact.deleted, None, &settings),
-        ),
+        Ok(Event::Service(fact)) => plan(fact.object.into(), fact.deleted),
+        Ok(Event::Api(fact)) => plan(fact.object.into(), fact.deleted),
         Ok(Event::Node(fact) | Event::Route(fact)) => {
             let known = KnownNodes {
                 nodes: vec![fact.object],

@@ -38,6 +38,10 @@ pub use self::state::{Call, Usage};
 pub use self::table::Sabotage;
 pub use self::weather::{Mishap, Weather};
 
+/// A quarter of the time goes to allocating, with the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pub const SECOND: Millis = 1000;
 pub const MINUTE: Millis = 60 * SECOND;
 

@@ -12,7 +12,7 @@ use elbow_engine::world::Item;
 use serde_json::Value;
 
 use crate::aws::Account;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Relay};
 use crate::deployment::Deployment;
 use crate::lambda::Lambda;
 use crate::state::State;
@@ -21,10 +21,22 @@ use crate::{CLUSTER, MINUTE, Sabotage, Usage, VPC, Weather};
 /// Every message is done or dead by then.
 const PATIENCE: Millis = 1000 * MINUTE;
 
-#[derive(Clone)]
 pub struct Sim {
     pub cluster: Cluster,
     pub(crate) lambda: Lambda,
+    /// Only a history has one.
+    pub(crate) relay: Option<Box<Relay>>,
+}
+
+impl Clone for Sim {
+    fn clone(&self) -> Self {
+        assert!(self.relay.is_none());
+        Self {
+            cluster: self.cluster.clone(),
+            lambda: self.lambda.clone(),
+            relay: None,
+        }
+    }
 }
 
 impl Sim {
@@ -38,6 +50,7 @@ impl Sim {
         let deployment = Deployment::default().with(&[&defaults, settings].concat());
         Self {
             cluster: Cluster::default(),
+            relay: None,
             lambda: Lambda::new(State::new(seed, Account::landscape()), deployment),
         }
     }
@@ -75,6 +88,11 @@ impl Sim {
 
     pub fn weather(&self) -> RefMut<'_, Weather> {
         RefMut::map(self.state(), |state| &mut state.weather)
+    }
+
+    /// Keeps no account of what happens, which takes time.
+    pub fn untraced(&self) {
+        self.state().trace = None;
     }
 
     /// Has a copy meet other luck than the original.
@@ -129,7 +147,14 @@ impl Sim {
 
     /// Changes what is elbow's, behind its back.
     pub fn tamper(&mut self, change: impl FnOnce(&mut Account)) -> &mut Self {
-        change(self.state().change());
+        {
+            let state = &mut *self.state();
+            let before = state.judge.is_watching_traffic().then(|| state.aws.clone());
+            change(state.change());
+            if let Some(before) = before {
+                state.judge.note_disturbance(&before, &state.aws);
+            }
+        }
         self
     }
 
@@ -236,22 +261,36 @@ impl Sim {
 
     pub fn run_for(&mut self, span: Millis) -> &mut Self {
         let until = self.now() + span;
-        self.lambda.run(until);
+        self.run(until);
         self.state().now = until;
         self
+    }
+
+    /// Says whether there is nothing left to do.
+    fn run(&mut self, limit: Millis) -> bool {
+        if self.has_relay() {
+            self.run_with_relay(limit)
+        } else {
+            self.lambda.run(limit)
+        }
     }
 
     /// Runs until no message is left, and gives what was done since the last rest, or the first
     /// promise that was broken on the way.
     pub fn try_rest(&mut self) -> Result<Usage, String> {
-        if !self.lambda.run(self.now() + PATIENCE) {
+        self.rouse_relay();
+        if !self.run(self.now() + PATIENCE) {
             return Err("the stack never comes to rest".into());
         }
         // Reads catch up meanwhile.
         self.run_for(MINUTE / 4);
-        let steady = self.fit_instances();
+        // That may have brought a resend, or the end of a wait.
+        if self.has_relay() && !self.run(self.now() + PATIENCE) {
+            return Err("the relay never comes to rest".into());
+        }
+        let (steady, pods) = (self.fit_instances(), self.selected_pods());
         let mut state = self.state();
-        state.judge.steady = steady;
+        state.judge.rest(steady, pods);
         state.usage.dead_letters = state.queues.dead_letters.len();
         state
             .judge
@@ -271,7 +310,10 @@ impl Sim {
     pub fn or_fail<T>(&self, result: Result<T, String>) -> T {
         match result {
             Ok(value) => value,
-            Err(problem) => panic!("{}\n\n{problem}", self.state().trace.join("\n")),
+            Err(problem) => panic!(
+                "{}\n\n{problem}",
+                self.state().trace.as_deref().unwrap_or_default().join("\n")
+            ),
         }
     }
 }

@@ -29,6 +29,13 @@ pub struct Call {
 }
 
 impl Call {
+    /// A crash beside a read leaves just what a crash after the last write leaves.
+    pub fn is_read(&self) -> bool {
+        [":Describe", ":GetItem", ":Query"]
+            .iter()
+            .any(|verb| self.name.contains(verb))
+    }
+
     /// Whether it is to EC2 or ELB.
     pub fn is_network(&self) -> bool {
         self.name.starts_with("ec2:") || self.name.starts_with("elb")
@@ -96,7 +103,11 @@ pub(crate) struct State {
     pub listing_wanted_at: Option<Millis>,
     pub judge: Judge,
     pub usage: Usage,
-    pub trace: Vec<String>,
+    pub trace: Option<Vec<String>>,
+    /// The results that the relay has yet to take, if there is one.
+    pub inbox: Option<Vec<Report>>,
+    /// How many AWS has carried out, ever.
+    pub writes: usize,
 }
 
 impl State {
@@ -116,13 +127,16 @@ impl State {
             results: BTreeMap::new(),
             listing_wanted_at: None,
             usage: Usage::default(),
-            trace: Vec::new(),
+            trace: Some(Vec::new()),
+            inbox: None,
+            writes: 0,
         }
     }
 
     pub fn trace(&mut self, text: fmt::Arguments<'_>) {
-        self.trace
-            .push(format!("{:9.3} {text}", (self.now - START) as f64 / 1000.0));
+        if let Some(trace) = &mut self.trace {
+            trace.push(format!("{:9.3} {text}", (self.now - START) as f64 / 1000.0));
+        }
     }
 
     /// The account as a read may show it now.
@@ -147,7 +161,11 @@ impl State {
         // A new security group may be unknown to other calls for a moment.
         let unknown =
             |code: &str| ["InvalidGroup.NotFound", "InvalidSecurityGroup"].contains(&code);
-        let stale = (self.weather.lag > 0).then(|| self.view().clone().write(action));
+        let is_lagging = self
+            .past
+            .back()
+            .is_some_and(|(until, _)| until + self.weather.lag > self.now);
+        let stale = is_lagging.then(|| self.view().clone().write(action));
         let before = self.aws.clone();
         let reply = match stale {
             Some(Err(fault)) if unknown(&fault.code) => Err(fault),
@@ -157,6 +175,7 @@ impl State {
             Ok(_) => {
                 self.trace(format_args!("  {function}: {action}"));
                 self.usage.writes.push((self.now, action.clone()));
+                self.writes += 1;
                 if let Err(broken) = self.judge.review(action, &before, &self.aws) {
                     self.break_promise(broken);
                 }
@@ -203,16 +222,26 @@ impl State {
         self.usage.largest_event = self.usage.largest_event.max(detail.len());
         if topic == RECONCILE_RESULT {
             let report: Report = serde_json::from_str(detail).unwrap();
-            if matches!(report.kind, Kind::Service | Kind::ApiLoadBalancer) {
+            if matches!(
+                report.kind,
+                Kind::Service | Kind::ApiLoadBalancer | Kind::Pods
+            ) {
                 let Report {
+                    kind,
                     name,
                     outcome,
                     resource_version,
+                    messages,
                     ..
                 } = &report;
                 self.trace(format_args!(
-                    "  {name} at {resource_version} is {outcome:?}"
+                    "  {kind:?} {name} at {resource_version} is {outcome:?} {messages:?}"
                 ));
+            }
+            if let Some(inbox) = &mut self.inbox
+                && self.rng.f64() >= self.weather.dropped / 2.0
+            {
+                inbox.push(report.clone());
             }
             self.judge.hear(&report);
             self.usage.results += 1;

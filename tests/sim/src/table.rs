@@ -31,6 +31,18 @@ pub enum Sabotage {
     ItemIsolation,
     /// An instance that has lost its tag cannot be found.
     UntaggedLookup,
+    /// Both load balancers of a replacement go by the ports and clients of the one that is published.
+    OwnSpec,
+    /// The relay sends a Service's pods only while its latest annotations ask for pod targets.
+    FollowedPods,
+    /// Every registered target looks healthy.
+    Handover,
+    /// A shared rule that AWS would not add seems to have been added.
+    SharedRule,
+    /// A Service's namesakes cannot be seen.
+    Namesakes,
+    /// An instance with a notice is off the record of a Service's pods before they are deregistered.
+    EarlyRecord,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -145,6 +157,32 @@ impl Table {
                     tampered(item, |body| body["knownSince"] = 0.into()),
                     allowed,
                 )
+            }
+            (Some(Sabotage::OwnSpec), _) if item.partition == "balancer" => {
+                let share = |body: &mut Value| {
+                    let memory = &mut body["state"]["memory"];
+                    let published = memory["accepted"]["service"]["spec"].clone();
+                    if let Some(spec) = memory
+                        .pointer_mut("/other/memory/accepted/service/spec")
+                        .filter(|_| published.is_object())
+                    {
+                        *spec = published;
+                        memory["other"]["memory"]["narrowedTo"] = Value::Null;
+                    }
+                };
+                (tampered(item, share), allowed)
+            }
+            (Some(Sabotage::EarlyRecord), _) if item.partition == "pods" => {
+                let has_notice = |id: &Value| {
+                    self.items
+                        .contains_key(&("draining".into(), id.as_str().unwrap_or_default().into()))
+                };
+                let forget = |body: &mut Value| {
+                    if let Some(Value::Array(hosts)) = body.pointer_mut("/state/memory/hosts") {
+                        hosts.retain(|id| !has_notice(id));
+                    }
+                };
+                (tampered(item, forget), allowed)
             }
             (Some(Sabotage::Dormancy), _) => {
                 let body = item.body.replace(r#""dormant":true"#, r#""moving":true"#);

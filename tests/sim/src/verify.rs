@@ -1,14 +1,17 @@
 //! The promises that must hold at rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
+use elbow_core::base::Port;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::ec2::Route;
+use elbow_core::cloud::rules::Traffic;
+use elbow_core::cloud::target::Target;
 use elbow_core::event::report::{Kind, Outcome};
 
 use crate::aws::{CLIENTS, Path, Paths};
-use crate::cluster::{Api, CONTROL_PLANE, CONTROL_PLANE_TAG, Promise};
-use crate::judge::{admits, selects};
+use crate::cluster::{CONTROL_PLANE, CONTROL_PLANE_TAG, Node, Promise, Replica, Targets};
 use crate::lambda::Lambda;
 use crate::state::State;
 use crate::{Sim, Usage};
@@ -48,6 +51,68 @@ impl Sim {
             .collect()
     }
 
+    /// The pods that should be targets of a Service that selects them, with their labels.
+    pub(crate) fn fit_pods(&self) -> BTreeMap<IpAddr, usize> {
+        let pods = self
+            .cluster
+            .workloads
+            .values()
+            .flat_map(|workload| &workload.pods);
+        let is_fit = |pod: &&Replica| {
+            pod.is_ready() && !self.cluster.noticed.contains(&Node::new(pod.node).instance)
+        };
+        pods.filter(is_fit)
+            .map(|pod| (pod.address, pod.label))
+            .collect()
+    }
+
+    /// Those of them that their Services select, with the port that is wanted of each.
+    pub(crate) fn selected_pods(&self) -> BTreeMap<IpAddr, Option<Port>> {
+        let (fit, mut selected) = (self.fit_pods(), BTreeMap::new());
+        for (name, (service, _)) in &self.cluster.etcd.services {
+            let pods = self
+                .cluster
+                .workloads
+                .get(name)
+                .into_iter()
+                .flat_map(|workload| &workload.pods);
+            let addresses = pods.map(|pod| pod.address);
+            let own = addresses.filter(|address| fit.get(address) == Some(&service.selector));
+            selected.extend(own.map(|address| (address, service.target_port)));
+        }
+        selected
+    }
+
+    /// Those of them, or of the instances, that a spec selects for this traffic.
+    pub(crate) fn targets_of(
+        &self,
+        name: &str,
+        promise: &Promise,
+        traffic: &Traffic,
+    ) -> BTreeSet<Target> {
+        let Targets::Pods(label) = promise.targets else {
+            let selected = self
+                .fit_instances()
+                .into_iter()
+                .filter(|(_, pool)| promise.selects(pool));
+            return selected.map(|(id, _)| Target::Instance(id)).collect();
+        };
+        let (fit, port) = (self.fit_pods(), promise.ports[traffic]);
+        let pods = self
+            .cluster
+            .workloads
+            .get(name)
+            .into_iter()
+            .flat_map(|workload| &workload.pods);
+        let selected = pods.filter(|pod| fit.get(&pod.address) == Some(&label));
+        selected
+            .map(|pod| Target::Ip {
+                address: pod.address,
+                port,
+            })
+            .collect()
+    }
+
     /// Comes to rest. Then every client must have exactly the paths that the objects give it, AWS
     /// must be as a new stack would make it, and a sweep must write nothing.
     pub fn try_converge(&mut self) -> Result<Usage, String> {
@@ -58,7 +123,7 @@ impl Sim {
             let (extra, missing) = (&found - &clean, &clean - &found);
             format!("AWS differs from a clean run's.\nextra: {extra:#?}\nmissing: {missing:#?}")
         })?;
-        self.check_sweep().map(|()| usage)
+        self.check_sweep(false).map(|()| usage)
     }
 
     /// Comes to rest. Then every object but the `sufferer` must have its paths and routes, and every
@@ -73,13 +138,13 @@ impl Sim {
         self.check_deletions().map(|()| usage)
     }
 
-    pub(crate) fn check_sweep(&mut self) -> Result<(), String> {
+    pub(crate) fn check_sweep(&mut self, may_have_orphans: bool) -> Result<(), String> {
         let swept = self.sweep().try_rest()?;
         ensure(swept.writes.is_empty(), || {
             format!("a sweep at rest wrote: {:?}", swept.written())
         })?;
         ensure(
-            swept.metrics.get("Orphans").is_none_or(|&count| count == 0),
+            may_have_orphans || swept.metrics.get("Orphans").is_none_or(|&count| count == 0),
             || "a sweep found orphans".into(),
         )
     }
@@ -98,10 +163,22 @@ impl Sim {
             if *kind != Kind::Service || wanted.contains(&uid.as_str()) {
                 continue;
             }
-            let name = format!("a{uid:.31}");
+            let mut balancers = state.aws.balancers();
             let is_left =
-                state.aws.classic.contains_key(&name) || state.aws.network_named(&name).is_some();
-            ensure(!is_left && result.outcome == Outcome::Deleted, || {
+                balancers.any(|balancer| balancer.is_for(uid) && !balancer.identity().is_external);
+            // The relay says no more of a Service that has gone, and one that was never served has no cleanup.
+            let is_there = self
+                .cluster
+                .etcd
+                .services
+                .values()
+                .any(|(service, _)| service.uid == *uid);
+            let is_told = if self.has_relay() {
+                !is_there || !self.status(uid).has_finalizer
+            } else {
+                result.outcome == Outcome::Deleted
+            };
+            ensure(!is_left && is_told, || {
                 format!(
                     "the deletion of {} has not finished: {result:?}",
                     result.name
@@ -118,11 +195,12 @@ impl Sim {
     }
 
     pub(crate) fn check_paths(&self, sufferer: Option<&str>) -> Result<(), String> {
-        let services = (self.cluster.etcd.services.values()).filter_map(|(service, _)| {
+        let services = self.cluster.etcd.services.values();
+        let services = services.filter_map(|(service, _)| {
             Some((
                 Kind::Service,
                 &*service.name,
-                service.balancer(),
+                &*service.uid,
                 service.promise()?,
             ))
         });
@@ -130,44 +208,57 @@ impl Sim {
             .cluster
             .api
             .iter()
-            .map(|api| (Kind::ApiLoadBalancer, "api", Api::balancer(), api.promise()));
-        for (kind, name, balancer, promise) in services
+            .map(|api| (Kind::ApiLoadBalancer, "api", "api", api.promise()));
+        for (kind, name, uid, promise) in services
             .chain(api)
             .filter(|(_, name, ..)| Some(*name) != sufferer)
         {
-            let (found, wanted) = (self.aws().paths(&balancer), self.paths_of(&promise));
+            let (result, wanted, aws) = (
+                self.result(kind, name),
+                self.paths_of(name, &promise),
+                self.aws().clone(),
+            );
+            let own = aws
+                .balancers()
+                .filter(|balancer| balancer.owner() == Some(name) && balancer.is_for(uid));
+            let own = Vec::from_iter(own);
+            let found = own
+                .first()
+                .map(|balancer| balancer.paths())
+                .unwrap_or_default();
             ensure(found == wanted, || {
                 format!("{name} has the paths {found:?}\nand should have {wanted:?}")
             })?;
-            let (result, aws) = (self.result(kind, name), self.aws());
-            let classic = aws.classic.get(&balancer).map(|found| &found.hostname);
-            let hostname = classic.or(aws.network_named(&balancer).map(|found| &found.hostname));
+            let hostnames =
+                Vec::from_iter(own.iter().map(|balancer| Some(balancer.found.hostname())));
+            let is_shown = kind != Kind::Service
+                || !self.has_relay()
+                || self.status(uid).hostname == result.hostname;
             ensure(
-                result.outcome == Outcome::Ready && result.hostname.as_ref() == hostname,
-                || format!("{name} is {hostname:?}, and its last result is {result:?}"),
+                result.outcome == Outcome::Ready
+                    && hostnames == [result.hostname.as_deref()]
+                    && is_shown,
+                || format!("{name} is {hostnames:?}, and its last result is {result:?}"),
             )?;
         }
         Ok(())
     }
 
-    fn paths_of(&self, promise: &Promise) -> Paths {
+    fn paths_of(&self, name: &str, promise: &Promise) -> Paths {
         let mut paths = Paths::new();
-        for (instance, _) in self
-            .fit_instances()
-            .into_iter()
-            .filter(|(_, pool)| selects(promise, pool))
-        {
-            for (traffic, &port) in &promise.ports {
-                let all = CLIENTS.map(|client| Path {
-                    client,
-                    traffic: traffic.clone(),
-                    instance: instance.clone(),
-                });
-                paths.extend(
-                    all.into_iter()
-                        .filter(|path| admits(promise, path))
-                        .map(|path| (path, (port, true))),
-                );
+        for (traffic, &port) in &promise.ports {
+            for target in self.targets_of(name, promise, traffic) {
+                for client in CLIENTS.into_iter().filter(|&client| promise.admits(client)) {
+                    let (traffic, target) = (traffic.clone(), target.clone());
+                    paths.insert(
+                        Path {
+                            client,
+                            traffic,
+                            target,
+                        },
+                        (port, true),
+                    );
+                }
             }
         }
         paths
@@ -200,9 +291,10 @@ impl Sim {
     /// A new stack in fair weather, given only the objects as they are now.
     fn clean_run(&self) -> Result<Self, String> {
         let mut state = State::new(0, self.state().judge.theirs.clone());
-        (state.now, state.judge.asleep) = (self.now(), true);
+        (state.now, state.judge.asleep, state.trace) = (self.now(), true, None);
         let mut clean = Self {
             cluster: self.cluster.clone(),
+            relay: None,
             lambda: Lambda::new(state, self.lambda.deployment.clone()),
         };
         for id in &self.cluster.noticed {

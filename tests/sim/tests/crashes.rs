@@ -1,4 +1,4 @@
-//! Every story ends as a clean run would, whichever call it dies at or loses the reply to. No sweep
+//! Every story ends as a clean run would, whichever write it dies at or loses the reply to. No sweep
 //! helps it there: only the return of its own messages.
 
 use elbow_sim::cluster::Service;
@@ -20,16 +20,14 @@ fn survive_everything(stories: Vec<Story>) {
             .map_err(|problem| format!("{name}: {problem}"));
         let usage = undisturbed.or_fail(usage);
         assert!(!usage.writes.is_empty(), "{name} changes nothing");
-        for (call, made) in usage.calls.iter().enumerate() {
-            // A crash after a read leaves just what a crash before it leaves.
-            let is_read = [":Describe", ":GetItem", ":Query"]
-                .iter()
-                .any(|verb| made.name.contains(verb));
-            let after = (!is_read).then_some(Mishap::CrashAfter);
-            for mishap in [Mishap::CrashBefore, Mishap::LostReply]
-                .into_iter()
-                .chain(after)
-            {
+        // A read whose reply is lost is only made again, which the random histories show.
+        for (call, _) in usage
+            .calls
+            .iter()
+            .enumerate()
+            .filter(|(_, made)| !made.is_read())
+        {
+            for mishap in [Mishap::CrashBefore, Mishap::CrashAfter, Mishap::LostReply] {
                 let mut sim = start(Some((call, mishap)));
                 let ended = sim
                     .try_converge()

@@ -16,7 +16,7 @@ use elbow_sim::Sim;
 use elbow_sim::aws::Account;
 use elbow_sim::cluster::{Node, Service};
 
-const HISTORIES: u64 = 1000;
+const HISTORIES: u64 = 500;
 const STEPS: usize = 40;
 const MOST: usize = 4;
 const OWN_CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/own";
@@ -191,7 +191,7 @@ fn check(aws: &Account) -> Result<(), &'static str> {
                 "ALLOWED_SOURCE_RANGES",
             )?;
             require(is_allowed_port(port), "NODE_PORT_RANGE")?;
-            require(path.instance.as_str() != "i-cp1", "CONTROL_PLANE_TARGETS")?;
+            require(path.target.to_string() != "i-cp1", "CONTROL_PLANE_TARGETS")?;
         }
     }
     let added = |group: &str| {

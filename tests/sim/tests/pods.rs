@@ -7,6 +7,8 @@
 )]
 
 use elbow_core::base::settings::Mode;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::network::Change;
 
 use elbow_core::cloud::target::Health;
 use elbow_core::event::report::{Kind, Outcome};
@@ -361,17 +363,21 @@ fn a_restored_cluster_takes_over_its_load_balancer() {
 }
 
 #[test]
-fn a_listener_moves_from_nodes_to_pods_only_once_they_are_registered() {
+fn a_listener_moves_from_nodes_to_pods_only_once_they_are_healthy() {
     let mut sim = Sim::with_nodes(2, &[ON]);
     sim.apply(&Service::external("web", "instance").port(80, 30080))
         .rest();
-    sim.apply(&web()).rest();
+    let on_pods = Service {
+        target_port: Some(8080),
+        ..web().port(80, 30080)
+    };
+    sim.apply(&on_pods).rest();
     sim.assert_service("web", Outcome::Waiting, &["stays on the target group"]);
     let name = sim.aws().network.values().next().unwrap().name.clone();
     assert_eq!(sim.aws().paths(&name).len(), 3 * 2);
 
     sim.run_pods("web", &pods(1..3)).rest();
-    sim.sweep().rest();
+    sim.run_for(WARM_UP).sweep().rest();
     sim.assert_service("web", Outcome::Ready, &[]);
     assert_targets(&mut sim, &pods(1..3));
 }
@@ -457,4 +463,74 @@ fn the_same_rollout_without_gates_does() {
 fn replacing_100_pods_in_waves_of_25_takes_few_writes() {
     let writes = workloads::rollout_of_100();
     assert!((8..=20).contains(&writes), "{writes}");
+}
+
+#[test]
+fn a_new_check_port_is_admitted_before_it_is_used() {
+    let mut sim = serving(&[], &pods(1..3));
+    let written = sim
+        .apply(&web().with("healthcheck-port", "9090"))
+        .rest()
+        .written();
+    let place = |call| written.iter().position(|made| *made == call).unwrap();
+    assert!(place("ec2:AuthorizeSecurityGroupIngress") < place("elbv2:ModifyTargetGroup"));
+}
+
+#[test]
+fn ports_that_pods_have_given_up_are_not_remembered() {
+    let mut sim = serving(&[], &[]);
+    let mut size_after = |ports: std::ops::Range<u16>| {
+        for port in ports {
+            sim.run_pods(
+                "web",
+                &[Pod {
+                    port,
+                    ..Pod::new(1, 1)
+                }],
+            )
+            .rest();
+            sim.run_for(10 * MINUTE).sweep().rest();
+        }
+        sim.item("pods", &web().uid)
+            .unwrap()
+            .body
+            .matches("tcp")
+            .count()
+    };
+    assert_eq!(size_after(9001..9003), size_after(9003..9009));
+}
+
+#[test]
+fn a_stack_that_no_longer_serves_external_services_makes_no_classic_one_in_its_place() {
+    let mut sim = serving(&[], &pods(1..3));
+    sim.redeploy(&[("EXTERNAL_SERVICES", "false")]);
+    sim.tamper(|aws| {
+        let arn = aws.network.keys().next().unwrap().clone();
+        aws.write(&Action::Network(Change::Delete(arn))).unwrap();
+    });
+    assert_eq!(
+        sim.sweep().rest().written(),
+        ["ec2:RevokeSecurityGroupIngress"]
+    );
+}
+
+#[test]
+fn pods_whose_rule_does_not_fit_hold_up_no_edit_that_does_without_them() {
+    let on_nodes = Service::external("web", "instance").port(80, 30080);
+    let on_pods = Service {
+        target_port: Some(8080),
+        ..web().port(80, 30080)
+    };
+    let mut sim = Sim::with_nodes(2, &[ON]);
+    sim.apply(&on_nodes).rest();
+    let (before, rules) = (
+        sim.aws().shape(),
+        sim.aws().groups[&"sg-nodes".into()].ingress.len(),
+    );
+    sim.redeploy(&[("QUOTA_RULES_PER_GROUP", &rules.to_string())]);
+    sim.apply(&on_pods).run_pods("web", &pods(1..3)).rest();
+    sim.assert_service("web", Outcome::Waiting, &["stays on the target group"]);
+    sim.apply(&on_nodes).rest();
+    sim.assert_service("web", Outcome::Ready, &[]);
+    assert_eq!(sim.aws().shape(), before);
 }

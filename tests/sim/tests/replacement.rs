@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 
 use elbow_core::base::Millis;
 use elbow_core::cloud::rules::Traffic;
+use elbow_core::cloud::target::Target;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::model::replacement::{Consent, Progress};
 use elbow_sim::aws::{CLIENTS, Path};
@@ -190,14 +191,14 @@ fn each_kind_is_refused_without_the_annotation() {
 }
 
 #[test]
-fn each_kind_survives_a_crash_at_every_call() {
+fn each_kind_survives_a_crash_after_every_write() {
     for (old, new) in kinds() {
         let (before, like) = (Cluster::serving(&old, &[]), Cluster::serving(&new, &[]));
         let play = |trap| {
             let mut cluster = before.clone();
             (cluster.sim.weather().trap, cluster.sim.weather().lag) = (trap, SECOND);
             cluster.apply(&replacing(new.clone(), "0")).run(9 * MINUTE);
-            let calls = cluster.sim.rest().calls.len();
+            let calls = cluster.sim.rest().calls;
             cluster.sim.weather().trap = None;
             assert_ne!(cluster.run(11 * MINUTE).shown, before.shown);
             cluster.assert_settled(&like);
@@ -205,7 +206,7 @@ fn each_kind_survives_a_crash_at_every_call() {
         };
         let (calls, mut undisturbed) = play(None);
         undisturbed.assert_nothing_leaks();
-        for call in 0..calls {
+        for (call, _) in calls.iter().enumerate().filter(|(_, call)| !call.is_read()) {
             play(Some((call, Mishap::CrashAfter)));
         }
     }
@@ -330,7 +331,7 @@ fn both_follow_the_nodes_the_node_ports_and_the_source_ranges() {
             Path {
                 client: CLIENTS[0],
                 traffic: Traffic::Tcp(80),
-                instance: id.into(),
+                target: Target::Instance(id.into()),
             },
             (30081, true),
         )
@@ -580,4 +581,22 @@ fn the_stacks_default_moves_no_hostname_back() {
     cluster.sim.redeploy(&[("NLB_SECURITY_GROUPS", "false")]);
     assert_eq!(cluster.run(HOUR / 2).shown, new);
     assert_eq!(cluster.count(), 2);
+}
+
+#[test]
+fn the_old_one_still_follows_and_goes_when_external_services_are_turned_off() {
+    let external = Service::external("web", "instance")
+        .port(80, 30080)
+        .with("scheme", "internet-facing");
+    let mut cluster = Cluster::serving(&classic(), &[]);
+    cluster.apply(&replacing(external, "3600")).run(9 * MINUTE);
+    let sim = &mut cluster.sim;
+    sim.watch_hostnames([]);
+    sim.redeploy(&[("EXTERNAL_SERVICES", "false")])
+        .sweep()
+        .rest();
+    sim.join(3).rest();
+    assert_eq!(sim.members(&classic().balancer()), ["i-1", "i-2", "i-3"]);
+    sim.delete("web").rest();
+    assert!(!sim.aws().classic.contains_key(&classic().balancer()));
 }

@@ -66,7 +66,31 @@ pub enum Health {
     Unknown,
 }
 
+impl Health {
+    /// Whether traffic may be getting through to the target, or soon will.
+    pub fn may_serve(&self) -> bool {
+        matches!(self, Self::Initial | Self::Healthy | Self::Unknown)
+    }
+}
+
 pub type PoolHealth = BTreeMap<Target, Health>;
+
+/// The instances that a pool has now.
+#[derive(Clone, Debug, Default)]
+pub struct PoolState {
+    pub members: InstanceIds,
+    /// Absent if it has not been read.
+    pub health: Option<PoolHealth>,
+}
+
+impl From<PoolHealth> for PoolState {
+    fn from(health: PoolHealth) -> Self {
+        Self {
+            members: members(&health),
+            health: Some(health),
+        }
+    }
+}
 
 /// The instances of a pool whose health is `wanted`.
 pub fn instances_where(pool: &PoolHealth, wanted: impl Fn(&Health) -> bool) -> InstanceIds {

@@ -3,7 +3,7 @@
 //! Objects are shared out among buckets by their UIDs, and each bucket has a digest of its objects'
 //! versions. So a change that is on its way casts doubt on one bucket, and not on the whole cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -63,11 +63,25 @@ pub struct ClusterDigest {
     /// The Services that it has last heard to be refused, waiting or failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: Vec<Uid>,
+    /// For each Service, the sequence number of the last set of pods that the stack has answered.
+    #[serde(default, rename = "podSets", skip_serializing_if = "is_default")]
+    pub pod_sets: BTreeMap<Uid, u64>,
     #[serde(default, skip_serializing_if = "is_default", skip_deserializing)]
     pub relay: Option<Component>,
 }
 
 impl ClusterDigest {
+    /// Whether the table lacks a set of pods that it once had, as after a restore from a backup.
+    pub fn has_newer_pods(&self, stored: &BTreeMap<Uid, Version>) -> bool {
+        self.pod_sets.iter().any(|(uid, &resource_version)| {
+            let answered = Version {
+                epoch: self.epoch,
+                resource_version,
+            };
+            stored.get(uid) < Some(&answered)
+        })
+    }
+
     pub fn version(&self) -> Version {
         Version {
             epoch: self.epoch,

@@ -1,5 +1,7 @@
 //! The `Reconcile Result` event.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::digest::Bucket;
@@ -7,9 +9,11 @@ use super::{Fact, Version};
 use crate::base::ids::Uid;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default, limits};
+use crate::input::endpoints::ServiceRef;
 use crate::input::node::Node;
 use crate::input::subject::{API, Key, Subject};
 use crate::model::health::HealthSummary;
+use crate::model::pods::Family;
 use crate::model::replacement;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,6 +29,26 @@ pub enum Kind {
     Pods,
     /// It only ever answers `Cluster Digest`.
     Digest,
+}
+
+/// Pods that the relay is to send, for as long as results ask for them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Followed {
+    pub service: ServiceRef,
+    pub families: BTreeSet<Family>,
+}
+
+impl Followed {
+    /// The pods of the Service that a result is about, if any are needed.
+    pub fn own_pods(report: &Report, families: BTreeSet<Family>) -> Option<Self> {
+        let (namespace, name) = report.name.split_once('/')?;
+        let service = ServiceRef {
+            uid: report.uid.clone(),
+            namespace: namespace.into(),
+            name: name.into(),
+        };
+        (!families.is_empty()).then_some(Self { service, families })
+    }
 }
 
 /// What stands between some pods and their readiness.
@@ -101,6 +125,12 @@ pub struct Report {
     /// Set while one load balancer is being replaced by another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replacement: Option<replacement::Summary>,
+    /// The pods that its load balancers hold. Absent if this result knows nothing of that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<Vec<Followed>>,
+    /// For a set of pods: some targets stay until others are healthy, so the set is wanted again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_handing_over: bool,
     /// For the pods of the set that wait for a readiness gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gates: Vec<Gate>,
@@ -139,6 +169,8 @@ impl Report {
             listing_wanted_at: None,
             health: None,
             replacement: None,
+            follows: None,
+            is_handing_over: false,
             gates: Vec::new(),
             target_groups: Vec::new(),
             takes_digests: false,
@@ -186,6 +218,15 @@ impl Report {
     pub fn for_digest(version: Version, time: Millis, outcome: Outcome) -> Self {
         let uid = Uid::default();
         Self::new(Kind::Digest, &uid, "digest", version, time, outcome)
+    }
+
+    /// DNS records follow a Service's status, so a half-built load balancer is not shown there. One that
+    /// has taken over from another is, even while a further edit waits for that other to go.
+    pub fn is_fit_to_announce(&self) -> bool {
+        let has_taken_over = |summary: &replacement::Summary| summary.progress.has_clients();
+        matches!(self.outcome, Outcome::Ready | Outcome::Refused)
+            || (self.outcome == Outcome::Waiting
+                && self.replacement.as_ref().is_some_and(has_taken_over))
     }
 
     pub fn answers(&self, version: Version) -> bool {

@@ -49,7 +49,7 @@ pub struct Pod {
     /// Its UID, while it waits for a readiness gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gated: Option<Uid>,
-    /// It is shutting down, but still serves.
+    /// It still serves, but is shutting down, or is no longer selected by the Service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub terminating: bool,
 }
@@ -80,6 +80,11 @@ impl Endpoint<'_> {
         !self.terminating && (self.ready || waits_for_gate)
     }
 
+    /// A pod whose gate is shut has never been ready, but may be a healthy target all the same.
+    fn still_serves(&self) -> bool {
+        self.serving || (self.has_gate && self.containers_ready)
+    }
+
     /// Trouble in the control plane marks every pod unready at once, though they all go on serving.
     fn may_be_fit(&self) -> bool {
         self.containers_ready && self.node_ready.is_none()
@@ -93,7 +98,7 @@ impl PodSet {
             .any(|endpoint| endpoint.ready && !endpoint.terminating);
         let is_chosen = |endpoint: &&Endpoint<'_>| {
             endpoint.is_fit()
-                || (endpoint.terminating && endpoint.serving)
+                || (endpoint.terminating && endpoint.still_serves())
                 || (!has_ready && endpoint.may_be_fit())
         };
         let mut chosen: Vec<_> = endpoints.iter().filter(is_chosen).collect();

@@ -136,14 +136,19 @@ impl Node {
             own.get(key)
                 .is_some_and(|value| wanted.is_empty() || value == wanted)
         });
-        let leaving = self.metadata.deletion_timestamp.is_some()
-            || self.spec.taints.iter().any(Taint::says_leaving);
+
         match own.get(EXCLUSION_LABEL) {
-            _ if leaving || !selected => Eligibility::No,
+            _ if self.is_leaving() || !selected => Eligibility::No,
             None => Eligibility::Yes,
             Some(value) if boolean(value) == Some(false) => Eligibility::IfAdopted,
             Some(_) => Eligibility::No,
         }
+    }
+
+    /// Whether something has announced that the node is about to go.
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+            || self.spec.taints.iter().any(Taint::says_leaving)
     }
 
     pub fn is_control_plane(&self) -> bool {

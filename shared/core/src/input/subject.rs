@@ -82,6 +82,27 @@ impl Subject {
         }
     }
 
+    pub fn service(&self) -> Option<&Service> {
+        match self {
+            Self::Service(service) => Some(service),
+            Self::Api(_) => None,
+        }
+    }
+
+    /// Whether it allows a replacement, even if it is refused for something else.
+    pub fn allows_replacement(&self) -> bool {
+        match self {
+            Self::Service(service) => service.allows_replacement(),
+            Self::Api(manifest) => manifest.consent != Default::default(),
+        }
+    }
+
+    /// Whether its status shows this hostname, as the relay last sent it.
+    pub fn shows(&self, hostname: &str) -> bool {
+        let shown = self.service().and_then(Service::hostname);
+        shown.is_some_and(|shown| shown.eq_ignore_ascii_case(hostname))
+    }
+
     /// Whether it is still there, but no longer asks for a load balancer.
     pub fn is_unwanted(&self) -> bool {
         matches!(self, Self::Service(service) if service.is_unwanted())

@@ -30,8 +30,6 @@ pub struct Behaviour {
     /// Those rules are joined with other load balancers' into one range of ports. An adopted one may
     /// go on relying on such a rule of the other program's.
     pub shares_node_rules: bool,
-    /// Another cluster may have targets in its target groups, so it follows nothing without a spec.
-    pub may_share_targets: bool,
     /// A live load balancer gains a subnet when one appears in a new zone.
     pub adds_zones: bool,
     /// A Classic load balancer's policies are elbow's. If not, they are someone else's, and stay.
@@ -67,7 +65,6 @@ const PROVIDER: Behaviour = Behaviour {
     program: "cloud-provider-aws",
     declares_node_rules: true,
     shares_node_rules: false,
-    may_share_targets: false,
     adds_zones: true,
     sets_policies: true,
     keeps_address_type: false,
@@ -88,7 +85,6 @@ const PROVIDER: Behaviour = Behaviour {
 const CONTROLLER: Behaviour = Behaviour {
     program: "the AWS Load Balancer Controller",
     shares_node_rules: true,
-    may_share_targets: true,
     adds_zones: false,
     ..PROVIDER
 };

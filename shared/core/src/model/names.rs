@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::digest::sha256_hex;
 use crate::base::settings::Settings;
-use crate::base::tags::{EXTERNAL_CLUSTER, EXTERNAL_PART, EXTERNAL_STACK, SECOND_NAMES, Tags};
+use crate::base::tags::{
+    EXTERNAL_CLUSTER, EXTERNAL_PART, EXTERNAL_STACK, SECOND_NAMES, SERVICE_NAME, Tags,
+};
 use crate::base::{Port, is_default};
 use crate::cloud::elb::Kind;
 use crate::model::balancer::{Backend, GroupKey, LoadBalancer};
@@ -108,7 +110,15 @@ impl Names<'_> {
         }
     }
 
-    pub fn target_group(self, backend: &Backend) -> String {
+    /// The usual name, and a spare one. The usual one leaves out the address family, so the group that a
+    /// listener is leaving may have it.
+    pub fn target_groups(self, backend: &Backend) -> [String; 2] {
+        let usual = self.target_group(backend);
+        let spare = with_other_end(&usual, "spare");
+        [usual, spare]
+    }
+
+    fn target_group(self, backend: &Backend) -> String {
         let check = &backend.health_check;
         let external = self.external(|uid, _| {
             format!(
@@ -189,14 +199,19 @@ impl Names<'_> {
         is_external.then(|| hashed_name(namespace, name, &identity))
     }
 
-    /// A second name is as long as the first, so that it fits wherever that does.
     fn varied(self, first: String) -> String {
-        if !self.naming.is_second {
-            return first;
+        if self.naming.is_second {
+            with_other_end(&first, "")
+        } else {
+            first
         }
-        let kept = first.len().saturating_sub(6);
-        format!("{first:.kept$}{}", sha256_hex(&first, 6))
     }
+}
+
+/// The result is as long as the `name`, so that it fits wherever that does.
+fn with_other_end(name: &str, salt: &str) -> String {
+    let kept = name.len().saturating_sub(6);
+    format!("{name:.kept$}{}", sha256_hex(&format!("{name}{salt}"), 6))
 }
 
 /// Tells an owner's resources from all others, by their tags.
@@ -227,6 +242,12 @@ impl<'a> Ownership<'a> {
         self.with_external
             && cluster.is_some_and(|name| name == self.settings.external_cluster())
             && stack.is_some_and(|stack| self.owner.service_name().as_ref() == Some(stack))
+    }
+
+    /// Whether these tags name a Service, and it is not the owner.
+    pub fn is_for_another(self, tags: &Tags) -> bool {
+        let named = tags.get(EXTERNAL_STACK).or(tags.get(SERVICE_NAME));
+        named.is_some_and(|name| Some(name) != self.owner.service_name().as_ref())
     }
 
     /// The first and the second name of a load balancer that is not external.

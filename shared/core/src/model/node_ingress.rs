@@ -48,6 +48,9 @@ impl Purpose {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeIngress {
     pub balancer: String,
+    /// Of load balancers that it has taken the place of, and whose rules may still be there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_names: BTreeSet<String>,
     pub needs: Vec<(Rule, Purpose)>,
     /// The groups of its targets, each of which gets every need.
     pub groups: BTreeSet<GroupId>,
@@ -76,9 +79,29 @@ pub struct NodeIngress {
     /// Those of them that let in its own clients, and so go when it no longer needs them.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: BTreeSet<Rule>,
+    /// These are the needs of its pods. They are stored apart, which is how that is known.
+    #[serde(skip)]
+    pub is_for_pods: bool,
+}
+
+/// Whose needs some are. A load balancer and its pods each have their own, so that one's trouble need
+/// not hold up the other.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum User {
+    Balancer(String),
+    PodsOf(String),
 }
 
 impl NodeIngress {
+    pub fn user(&self) -> User {
+        let name = self.balancer.clone();
+        if self.is_for_pods {
+            User::PodsOf(name)
+        } else {
+            User::Balancer(name)
+        }
+    }
+
     /// Carries over what is needed to trace the rules that `earlier` caused.
     pub fn after(mut self, earlier: Option<&Self>) -> Self {
         if let Some(earlier) = earlier {
@@ -86,7 +109,15 @@ impl NodeIngress {
                 .extend(earlier.groups.union(&earlier.former_groups).cloned());
             self.sources.extend(earlier.sources.iter().cloned());
             self.inherited.extend(earlier.inherited.iter().cloned());
+            self.former_names.extend(
+                earlier
+                    .former_names
+                    .iter()
+                    .chain([&earlier.balancer])
+                    .cloned(),
+            );
         }
+        self.former_names.remove(&self.balancer);
         self.former_groups
             .retain(|group| !self.groups.contains(group));
         self
@@ -95,6 +126,7 @@ impl NodeIngress {
     /// Forgets the past, once the writer has removed its rules.
     pub fn settled(mut self) -> Self {
         if !self.moving {
+            self.former_names.clear();
             self.former_groups.retain(|_| self.partial);
             self.inherited
                 .retain(|rule| self.needs.iter().any(|(need, _)| need == rule));
@@ -154,10 +186,17 @@ impl NodeIngress {
                         || self.former_groups.contains(&group.id)
                         || cluster.is_on(&group.tags))
             }
-            _ => {
-                described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
-            }
+            _ => self.is_described_in(rule, description),
         }
+    }
+
+    /// Whether a rule's description names this load balancer.
+    pub(crate) fn is_described_in(&self, rule: &Rule, description: &str) -> bool {
+        described(rule, description).is_some_and(|(name, _)| self.goes_by(name))
+    }
+
+    pub(crate) fn goes_by(&self, name: &str) -> bool {
+        name == self.balancer || self.former_names.contains(name)
     }
 
     /// Whether it is let down if a change to this rule fails.
@@ -165,7 +204,7 @@ impl NodeIngress {
         let source = rule.source_group();
         self.needs.iter().any(|(need, _)| need == rule)
             || description.starts_with(MTU)
-            || described(rule, description).is_some_and(|(balancer, _)| balancer == self.balancer)
+            || self.is_described_in(rule, description)
             || source.is_some_and(|source| self.sources.contains(source))
     }
 

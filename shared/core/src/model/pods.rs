@@ -1,15 +1,37 @@
 //! What a load balancer whose targets are pods asks of whoever registers them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Port;
 use crate::base::ids::Arn;
 use crate::base::pending::CreatedIds;
+use crate::base::{Port, is_default};
 use crate::cloud::network::Protocol;
 use crate::cloud::rules::{Peer, Rule, Traffic};
-use crate::model::node_ingress::Purpose;
+use crate::model::node_ingress::{NodeIngress, Purpose};
+
+/// The port of a target group whose pods' port has a name. Each pod is registered with its own.
+pub(crate) const NAMED_TARGET_PORT: Port = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Family {
+    #[serde(rename = "IPv4")]
+    V4,
+    #[serde(rename = "IPv6")]
+    V6,
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv6() {
+            Self::V6
+        } else {
+            Self::V4
+        }
+    }
+}
 
 /// Everything needed to keep a load balancer's pods current without reading it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,12 +52,35 @@ pub struct Bindings {
 pub struct Binding {
     pub group: Arn,
     pub name: String,
-    /// Empty if the port has no name.
-    pub port_name: String,
+    /// Empty if the port has no name, and absent if the Service has never been seen with the port.
+    pub port_name: Option<String>,
+    /// The group's own port, which stands in while the pods' slices have no port of that name.
+    pub port: Option<Port>,
     pub is_v6: bool,
-    /// No listener leads to it yet, so AWS does not check it, and no gate waits for it.
+    /// No client can reach it, so no gate waits for it.
     pub is_idle: bool,
     pub admission: Admission,
+    /// While a change is under way, what its traffic and its checks needed before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_admissions: Vec<Admission>,
+}
+
+impl Binding {
+    pub fn family(&self) -> Family {
+        if self.is_v6 { Family::V6 } else { Family::V4 }
+    }
+
+    /// The port of pods that have these named ports.
+    pub fn port_among(&self, ports: &BTreeMap<String, Port>) -> Option<Port> {
+        let named = self.port_name.as_ref().and_then(|name| ports.get(name));
+        named
+            .copied()
+            .or(self.port.filter(|&port| port != NAMED_TARGET_PORT))
+    }
+
+    pub fn admissions(&self) -> impl Iterator<Item = &Admission> {
+        std::iter::once(&self.admission).chain(&self.former_admissions)
+    }
 }
 
 /// What a target's security group must let in.
@@ -70,15 +115,46 @@ impl Admission {
 }
 
 impl Bindings {
-    /// Until traffic has moved, the groups that it is leaving go on following the pods.
+    /// Until traffic has moved, the groups that it is leaving go on following the pods, and the pods go
+    /// on admitting what they did.
     pub(crate) fn during_change(next: Option<&Self>, earlier: Option<&Self>) -> Option<Self> {
         let mut both = next.or(earlier)?.clone();
         for old in earlier.iter().flat_map(|earlier| &earlier.groups) {
-            if both.groups.iter().all(|new| new.name != old.name) {
-                both.groups.push(old.clone());
+            match both.groups.iter_mut().find(|new| new.name == old.name) {
+                Some(new) => {
+                    let others = old.admissions().filter(|&former| *former != new.admission);
+                    new.former_admissions = others.cloned().collect();
+                }
+                None => both.groups.push(old.clone()),
             }
         }
         Some(both)
+    }
+
+    /// Keeps every rule that its pods may need, for as long as it is not known which they do.
+    pub(crate) fn stand_in(&self) -> NodeIngress {
+        let needs = |binding: &Binding| {
+            let port = binding.port.unwrap_or(NAMED_TARGET_PORT);
+            Vec::from_iter(
+                binding
+                    .admissions()
+                    .flat_map(|admission| admission.needs(port)),
+            )
+        };
+        NodeIngress {
+            balancer: self.balancer.clone(),
+            needs: self.groups.iter().flat_map(needs).collect(),
+            dormant: true,
+            folds: true,
+            ..NodeIngress::default()
+        }
+    }
+
+    /// Whether a target group is to be reached or checked in another way.
+    pub fn changes_admission(&self) -> bool {
+        self.groups
+            .iter()
+            .any(|binding| !binding.former_admissions.is_empty())
     }
 
     pub(crate) fn resolve(&mut self, created: &CreatedIds) {

@@ -49,6 +49,11 @@ pub enum Progress {
 }
 
 impl Progress {
+    /// Whether clients may be using the load balancer that is not published.
+    pub fn has_clients(self) -> bool {
+        matches!(self, Self::Published { .. } | Self::Retiring { .. })
+    }
+
     /// The time that the old one has been given, once the hostname has moved.
     pub fn keep_seconds(self) -> Option<u64> {
         match self {

@@ -1,6 +1,7 @@
 //! Why a plan cannot be the last.
 
 use crate::base::ids::InstanceId;
+
 use crate::model::managed::Loss;
 
 /// What a plan waits for.
@@ -21,22 +22,29 @@ pub enum Blocker {
     Listing,
     /// The cluster has no instance left, so nothing is made again.
     AnyInstance,
-    /// A listener stays on its old target group until the pods are in the new one.
-    Pods,
+    /// A listener stays on its old target group until the new one can take over.
+    TargetGroup,
+    /// Instances stay until another target is healthy.
+    Successor,
+    /// Instances stay until the targets' health has been read.
+    Health,
     /// The published load balancer stays as it is, until the one that replaces it can take over.
     Replacement,
 }
 
 impl Blocker {
-    /// Whether it can pass without any event from the cluster, so that EC2 has to be read again.
+    /// Whether it can pass without any event from the cluster, so that AWS has to be read again.
     pub fn passes_unannounced(&self) -> bool {
         match self {
-            Self::InstanceNotRunning(_) | Self::InstanceUnknown { .. } => true,
+            Self::InstanceNotRunning(_)
+            | Self::InstanceUnknown { .. }
+            | Self::Successor
+            | Self::Health => true,
             Self::Approval
             | Self::Protection(_)
             | Self::Listing
             | Self::AnyInstance
-            | Self::Pods
+            | Self::TargetGroup
             | Self::Replacement => false,
         }
     }

@@ -1,5 +1,7 @@
 //! What a look at a load balancer comes to: its new fingerprints, and the result that is sent.
 
+use std::sync::Arc;
+
 use super::attachments;
 use crate::base::Millis;
 use crate::base::digest::Digest;
@@ -7,15 +9,17 @@ use crate::base::ids::short_arn;
 use crate::base::message::Message;
 use crate::base::settings::{Mode, Settings};
 use crate::event::Fact;
-use crate::event::report::{Outcome, Report};
+use crate::event::report::{Followed, Kind, Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
-use crate::model::managed::{Loss, ManagedState};
+use crate::model::managed::Loss;
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::failure::{Failure, FailureKind};
+use crate::plan::record::BalancerRecord;
 use crate::plan::state::{BalancerState, Cleanup};
-use crate::plan::triage::{self, TargetCheck};
+use crate::plan::triage;
+use crate::plan::triage::TargetCheck;
 
 /// The most messages about targets that are kept.
 const TARGET_MESSAGES: usize = 10;
@@ -35,8 +39,8 @@ pub struct Execution {
     pub hostname: Option<String>,
     /// When its last write was answered, whatever the answer.
     pub wrote_at: Option<Millis>,
-    /// The spec to go back to if AWS has rejected this one.
-    pub formerly_accepted: Option<Subject>,
+    /// For each load balancer, the spec to go back to if AWS has rejected this one.
+    pub formerly_accepted: Vec<Option<Arc<Subject>>>,
     /// In observe mode, what it would have done.
     pub would_do: Vec<String>,
 }
@@ -126,6 +130,8 @@ impl<'a> Conclusions<'a> {
         self.record_targets(state, plan, execution);
         state.out_of_bounds = plan.status.out_of_bounds.clone();
         state.out_of_bounds.truncate(VIOLATIONS);
+        state.spec.planned_families =
+            (self.settings.mode == Mode::Observe).then(|| plan.memory.settled.pod_families());
         let known_as = known_hostname(state);
         let mut messages = plan.status.messages.clone();
         let hostname = execution.hostname.clone();
@@ -147,10 +153,11 @@ impl<'a> Conclusions<'a> {
         // Until another is made, the name that is gone is remembered, so that its loss can be announced.
         let is_unfinished = execution.failure.is_some()
             || plan.waits_on(&Blocker::AnyInstance)
-            || plan.waits_on(&Blocker::Pods)
+            || plan.waits_on(&Blocker::TargetGroup)
+            || plan.waits_on(&Blocker::Replacement)
             || is_held(plan)
             || plan.status.replacement.is_some()
-            || plan.memory.keeps_accepted;
+            || plan.waits.look_again_at.is_some();
         let hostname = created.or(plan.status.hostname.clone());
         let hostname = hostname
             .or(known_as.filter(|_| is_unfinished))
@@ -243,7 +250,10 @@ impl<'a> Conclusions<'a> {
                 let message = Message::error("", format!("{}. {advice}", failure.text));
                 let listeners = look.desired.listeners_digest();
                 state.spec.rejected = listeners.map(|digest| (digest, message.clone()));
-                state.spec.accepted.clone_from(&execution.formerly_accepted);
+                let mut earlier = execution.formerly_accepted.iter().cloned();
+                state
+                    .memory
+                    .change_each(&mut |memory| memory.accepted = earlier.next().flatten());
                 messages.push(message);
                 return Outcome::Refused;
             }
@@ -283,13 +293,13 @@ impl<'a> Conclusions<'a> {
             _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
             Verdict::Accepted
-                if plan.waits_on(&Blocker::Pods) || plan.waits_on(&Blocker::Replacement) =>
+                if plan.waits_on(&Blocker::TargetGroup) || plan.waits_on(&Blocker::Replacement) =>
             {
                 Outcome::Waiting
             }
-            Verdict::Accepted if plan.memory.keeps_accepted => Outcome::Ready,
+
             Verdict::Accepted => {
-                (state.spec.accepted, state.spec.rejected) = (Some(look.fact.object.clone()), None);
+                state.spec.rejected = None;
                 Outcome::Ready
             }
             Verdict::Removed if !execution.would_do.is_empty() => Outcome::Planned,
@@ -305,7 +315,7 @@ impl<'a> Conclusions<'a> {
                 } else {
                     Cleanup::Done
                 });
-                (state.spec.accepted, state.spec.rejected) = (None, None);
+                state.spec.rejected = None;
                 state.targets.members = None;
                 Outcome::Deleted
             }
@@ -315,7 +325,17 @@ impl<'a> Conclusions<'a> {
 
 /// Notes what the other controller has made of a load balancer. Once elbow enforces again, a Node's
 /// event or an edit can come before its first full look.
-fn keep_up(memory: &mut ManagedState, plan: &Plan) {
+fn keep_up(memory: &mut BalancerRecord, plan: &Plan) {
+    // To go back to an outdated spec would undo what the other controller has done since.
+    let is_current = |spec: &Arc<Subject>| {
+        plan.writes.is_empty()
+            && plan
+                .memory
+                .settled
+                .each()
+                .any(|next| next.accepted.as_ref() == Some(spec))
+    };
+    memory.change_each(&mut |memory| _ = memory.accepted.take_if(|spec| !is_current(spec)));
     if memory.other.is_some() || plan.memory.settled.other.is_some() {
         return;
     }
@@ -347,10 +367,16 @@ fn blank_report(state: &BalancerState, fact: &Fact<Subject>, outcome: Outcome) -
 }
 
 /// The result to send now. It is later than any before it, whatever the clock says.
-pub fn stamp(state: &mut BalancerState, now: Millis) -> Option<Report> {
+pub fn stamp(state: &mut BalancerState, settings: &Settings, now: Millis) -> Option<Report> {
     let report = state.spec.report.as_mut()?;
     report.time = now.max(report.time + 1);
-    state.last_report()
+    let mut report = state.last_report()?;
+    if settings.external.enabled && report.kind == Kind::Service {
+        report.follows = state
+            .pod_families()
+            .map(|families| Vec::from_iter(Followed::own_pods(&report, families)));
+    }
+    Some(report)
 }
 
 #[cfg(test)]
@@ -385,7 +411,7 @@ mod tests {
         let mut conclusions = Conclusions::new(&settings, TargetCheck::new(&nodes), 5);
         let plan = Plan::default();
         conclusions.planned(state, &look, Verdict::Accepted, &plan, &execution);
-        stamp(state, 5).unwrap()
+        stamp(state, &settings, 5).unwrap()
     }
 
     #[test]

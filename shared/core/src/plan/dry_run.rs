@@ -71,7 +71,7 @@ impl<'a> DryRun<'a> {
             return Vec::new();
         }
         self.declared
-            .retain(|old| ingresses.iter().all(|new| new.balancer != old.balancer));
+            .retain(|old| ingresses.iter().all(|new| !new.goes_by(&old.balancer)));
         self.declared.extend(ingresses);
         let declared: Vec<_> = self.declared.iter().collect();
         self.borrowed

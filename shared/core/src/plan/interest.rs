@@ -47,7 +47,9 @@ impl Interest {
                 || desired.has_extra_certificates()
                 || desired.may_replace(memory),
             // Adoption keeps a health check unless it is failing.
-            health: desired.may_replace(memory) || memory.origin.is_none(),
+            health: desired.may_replace(memory)
+                || memory.origin.is_none()
+                || desired.may_hand_over(memory),
             // A kops manifest names its subnets.
             discovers_subnets: details && owner != Owner::ApiServer,
             classic: state.classic_names().cloned().collect(),

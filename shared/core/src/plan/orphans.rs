@@ -14,12 +14,12 @@ use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network;
 use crate::cloud::observed::{Found, ObservedBalancers};
-use crate::cloud::rules::Direction;
+use crate::cloud::rules::{Direction, Rule, Traffic};
 use crate::model::backend_group;
-use crate::model::managed::ManagedState;
 use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress, described};
 use crate::model::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION, Owner};
 use crate::plan::node_rules;
+use crate::plan::record::BalancerRecord;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Orphan {
@@ -65,7 +65,7 @@ pub fn names_by_uid(settings: &Settings, uid: Uid) -> impl Iterator<Item = Strin
         name,
         uid,
     };
-    let memory = ManagedState::default();
+    let memory = BalancerRecord::default();
     memory.ownership(settings, &owner).fixed_names().into_iter()
 }
 
@@ -209,7 +209,14 @@ fn node_rules(
         ..NodeIngress::default()
     };
     let ingresses: Vec<_> = needing_nothing.chain([sources]).collect();
-    let plan = node_rules::plan(settings, groups, &Vec::from_iter(&ingresses), |_, _| false);
+    // Any other group may be on a load balancer, which then needs the rule that all its users share.
+    let is_spared = |_: &GroupId, rule: &Rule| {
+        rule.traffic == Traffic::All
+            && unused_groups
+                .iter()
+                .all(|group| rule.source_group() != Some(&group.id))
+    };
+    let plan = node_rules::plan(settings, groups, &Vec::from_iter(&ingresses), is_spared);
     plan.groups.into_iter().flatten().filter_map(Orphan::rules)
 }
 
@@ -219,6 +226,21 @@ mod tests {
 
     use super::*;
     use crate::plan::testing::{Story, lines, service};
+
+    #[test]
+    fn the_shared_rule_of_a_live_load_balancer_is_no_orphan() {
+        let mut story = Story::with_nodes(&[1]);
+        story.settings.external.enabled = true;
+        story.apply(service(&[
+            ("type", "external"),
+            ("nlb-target-type", "instance"),
+        ]));
+        let (aws, known) = (&story.aws, ["shop/web".into()].into());
+        assert_eq!(
+            find(&story.settings, &aws.balancers, &aws.vpc.groups, &known),
+            []
+        );
+    }
 
     #[test]
     fn orphans_come_in_an_order_in_which_they_can_be_removed() {

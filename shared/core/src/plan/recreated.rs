@@ -9,46 +9,150 @@ use crate::event::Fact;
 use crate::input::service::{Claim, Service};
 use crate::model::convention::Convention;
 use crate::model::desired::DesiredState;
-use crate::model::managed::ManagedState;
-use crate::plan::balancer::{Context, Moment, Plan, Verdict};
+use crate::plan::balancer::{Context, Plan, Verdict};
+use crate::plan::record::BalancerRecord;
+use crate::plan::state::BalancerState;
 
-/// Whether a later Service of the same name has the external load balancer now.
-pub fn is_succeeded(service: &Service, recorded: &[Fact<Service>], settings: &Settings) -> bool {
-    let uid = &service.metadata.uid;
-    let is_own = |fact: &&Fact<Service>| fact.object.metadata.uid == *uid;
-    let Some(own) = recorded.iter().find(is_own) else {
-        return false;
-    };
-    let is_going = own.deleted || own.object.metadata.deletion_timestamp.is_some();
-    recorded.iter().any(|fact| {
-        let other = &fact.object;
-        other.metadata.name == service.metadata.name
-            && other.metadata.namespace == service.metadata.namespace
-            && other.metadata.uid != *uid
-            && !fact.deleted
-            && other.is_external()
-            && other.claim(settings.remit()) == Claim::Ours
-            && (is_going || fact.version > own.version)
-    })
+/// A Service, and what elbow has for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Claimant<'a> {
+    fact: &'a Fact<Service>,
+    record: &'a BalancerRecord,
+}
+
+pub fn are_namesakes(one: &Service, other: &Service) -> bool {
+    let (one, other) = (&one.metadata, &other.metadata);
+    (&one.namespace, &one.name) == (&other.namespace, &other.name) && one.uid != other.uid
+}
+
+impl<'a> Claimant<'a> {
+    pub fn new(fact: &'a Fact<Service>, state: &'a BalancerState) -> Self {
+        Self {
+            fact,
+            record: &state.memory,
+        }
+    }
+
+    fn is_going(self) -> bool {
+        self.fact.deleted || self.fact.object.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether what is tagged with their common name is this Service's, and not the `other`'s.
+    pub fn succeeds(self, other: Self, settings: &Settings) -> bool {
+        let service = &self.fact.object;
+        let is_served = service.is_external() && service.claim(settings.remit()) == Claim::Ours;
+        // A snapshot that buries a Service says nothing of when it went.
+        let is_newer =
+            self.fact.version > other.fact.version && self.fact.version.resource_version > 0;
+        match (self.is_going(), other.is_going()) {
+            (false, true) => is_served || self.record.holds_external(),
+            (false, false) => is_newer && (is_served || self.record.holds_external()),
+            // The cluster never has two at once, so the other is on record only until a listing.
+            (true, false) => is_newer && service.is_external(),
+            (true, true) => self.record.holds_external() && !other.record.holds_external(),
+        }
+    }
+}
+
+impl BalancerState {
+    /// Takes from a namesake what AWS cannot tell: its target groups' names, and when it last wrote.
+    pub fn inherit(&mut self, earlier: &Self) {
+        self.wrote_at = self.wrote_at.max(earlier.wrote_at);
+        self.memory
+            .target_groups
+            .extend(earlier.memory.given_up().target_groups);
+    }
+
+    pub fn give_up_external(&mut self) {
+        if self.memory.holds_external() {
+            (self.memory, self.spec.fingerprint) = (self.memory.given_up(), None);
+        }
+    }
+}
+
+impl BalancerRecord {
+    /// Whether it has an external load balancer, whatever the Service asks for by now.
+    fn holds_external(&self) -> bool {
+        self.follows(Convention::Controller) && self.is_engaged()
+    }
+
+    /// What is left of a record once a namesake has taken over. That one takes over the target groups'
+    /// names too, because nothing else leads to a group that has no listener.
+    fn given_up(&self) -> Self {
+        Self {
+            target_groups: self
+                .each()
+                .flat_map(|record| record.target_groups.clone())
+                .collect(),
+            ..Self::default()
+        }
+    }
 }
 
 /// Plans for a Service that has been succeeded. Nothing external is its own any more.
-pub fn plan(
-    service: &Service,
-    desired: &DesiredState,
-    context: Context<'_>,
-    moment: Moment<'_>,
-) -> (Verdict, Plan) {
-    if service.is_external() && matches!(desired, DesiredState::Ensure { .. }) {
-        let text = "a later Service of the same name has taken over the load balancer";
-        let plan = Plan::default().saying([Message::error("", text)]);
-        return (Verdict::Refused, plan);
-    }
-    let blank = ManagedState::default();
+pub fn plan(desired: &DesiredState, context: Context<'_>) -> (Verdict, Plan) {
+    let given_up = context.memory.given_up();
     let mut context = context;
     context.ownership.with_external = false;
-    if context.memory.follows(Convention::Controller) {
-        context.memory = &blank;
+    let was_external = context.memory.follows(Convention::Controller);
+    if was_external {
+        context.memory = &given_up;
     }
-    desired.plan(context, moment)
+    let is_external = context.subject.service().is_some_and(Service::is_external);
+    if (is_external || was_external) && matches!(desired, DesiredState::Ensure { .. }) {
+        let text = "a later Service of the same name has taken over the load balancer";
+        return (
+            Verdict::Refused,
+            Plan::idle(&given_up).saying([Message::error("", text)]),
+        );
+    }
+    let (verdict, mut plan) = desired.plan(context);
+    plan.memory.settled.target_groups.extend(
+        given_up
+            .target_groups
+            .iter()
+            .filter(|_| was_external)
+            .cloned(),
+    );
+    (verdict, plan)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Version;
+    use crate::plan::testing::{Story, service};
+
+    #[test]
+    fn the_load_balancer_belongs_to_the_namesake_that_lives_on() {
+        let web = service(&[("type", "external"), ("nlb-target-type", "instance")]);
+        let mut story = Story::with_nodes(&[1]);
+        story.settings.external.enabled = true;
+        story.apply(web.clone());
+        let fact = |uid: &str, resource_version, deleted| {
+            let mut object = web.clone();
+            object.metadata.uid = uid.into();
+            Fact {
+                object,
+                deleted,
+                version: Version {
+                    epoch: 1,
+                    resource_version,
+                },
+            }
+        };
+        let (built, blank) = (&story.memory, &BalancerRecord::default());
+        let succeeds = |one: (&Fact<Service>, _), other: (&Fact<Service>, _)| {
+            let [one, other] = [one, other].map(|(fact, record)| Claimant { fact, record });
+            one.succeeds(other, &story.settings)
+        };
+        let later = fact("2", 5, false);
+        for earlier in [fact("1", 1, false), fact("1", 3, true)] {
+            assert!(succeeds((&later, blank), (&earlier, built)));
+            assert!(!succeeds((&earlier, built), (&later, blank)));
+        }
+        let (first, second) = (fact("1", 9, true), fact("2", 8, true));
+        assert!(succeeds((&second, built), (&first, blank)));
+        assert!(!succeeds((&first, blank), (&second, built)));
+    }
 }

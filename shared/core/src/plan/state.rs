@@ -1,5 +1,8 @@
 //! What is stored for each load balancer, and how that changes while its plan is carried out.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
@@ -9,14 +12,16 @@ use crate::cloud::target::BackendPool;
 use crate::event::report::{Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::health::{Checkup, Flow, Layout};
-use crate::model::managed::ManagedState;
+use crate::model::pods::Family;
 use crate::plan::aftereffects::Aftereffects;
 use crate::plan::balancer::{Plan, Verdict};
+use crate::plan::record::BalancerRecord;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+// The traits themselves are in `migration.rs`.
+#[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct BalancerState {
-    pub memory: ManagedState,
+    pub memory: BalancerRecord,
     #[serde(flatten)]
     pub spec: SpecState,
     #[serde(flatten)]
@@ -40,8 +45,9 @@ pub struct BalancerState {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SpecState {
-    /// The last spec that was not refused.
-    pub accepted: Option<Subject>,
+    /// Read from older items, and never written. See `migration.rs`.
+    #[serde(rename = "accepted", skip_serializing)]
+    pub(super) shared_accepted: Option<Arc<Subject>>,
     /// Classic listeners that AWS would not make. Each try would drop a port for a moment, so a spec
     /// that has them counts as refused.
     pub rejected: Option<(Digest, Message)>,
@@ -53,6 +59,9 @@ pub struct SpecState {
     pub checked_at: Millis,
     /// The last result, without its messages about targets.
     pub report: Option<Report>,
+    /// In observe mode, the address families of the pods that enforcing would register.
+    #[serde(skip_serializing_if = "is_default")]
+    pub planned_families: Option<BTreeSet<Family>>,
 }
 
 /// How far the targets are known to match the Nodes.
@@ -152,10 +161,17 @@ impl BalancerState {
 
     /// Whether elbow may have made or adopted something for this key.
     pub fn is_engaged(&self) -> bool {
-        self.memory.origin.is_some()
-            || self.memory.targets.is_some()
-            || self.memory.node_ingress.is_some()
-            || self.memory.other.is_some()
+        self.memory.is_engaged()
+    }
+
+    /// The address families of the pods that its load balancers need. Nothing is known of that until
+    /// AWS has been read, because a load balancer may be there already.
+    pub fn pod_families(&self) -> Option<BTreeSet<Family>> {
+        let outcome = self.spec.report.as_ref().map(|report| report.outcome);
+        let is_known =
+            self.is_engaged() || self.spec.checked_at > 0 || outcome == Some(Outcome::Ignored);
+        let served = is_known.then(|| self.memory.pod_families());
+        self.spec.planned_families.clone().or(served)
     }
 
     /// Whether it has been removed, and a second look has found nothing left.
@@ -195,33 +211,19 @@ impl BalancerState {
         Some(report.with_messages(messages))
     }
 
-    /// Notes that AWS is about to stop matching the old spec. Returns the spec to go back to if AWS
-    /// rejects the new one.
-    pub fn begin_spec(
-        &mut self,
-        subject: &Subject,
-        verdict: Verdict,
-        plan: &Plan,
-    ) -> Option<Subject> {
+    /// Notes that AWS is about to stop matching the old spec.
+    pub fn begin_spec(&mut self, verdict: Verdict) {
         self.spec.fingerprint = None;
         if verdict != Verdict::Removed {
             self.spec.cleanup = None;
         }
-        // A live load balancer that has had part of this spec must not go back to an older one.
-        if verdict == Verdict::Accepted
-            && plan.status.hostname.is_some()
-            && !plan.memory.keeps_accepted
-        {
-            return self.spec.accepted.replace(subject.clone());
-        }
-        None
     }
 
     /// Takes on what must be remembered before a plan's first write. Says whether that needs saving.
     pub fn open(&mut self, plan: &Plan) -> bool {
         let writes = !plan.writes.is_empty();
         let needs_saving = writes || plan.memory.opening != self.memory;
-        self.rules_pending |= plan.memory.opening.node_ingresses() != self.memory.node_ingresses();
+        self.rules_pending |= plan.memory.opening.ingresses(&[]) != self.memory.ingresses(&[]);
         self.memory = plan.memory.opening.clone();
         self.targets.nodes = None;
         if writes {
@@ -232,7 +234,7 @@ impl BalancerState {
 
     /// After a phase has failed, traffic may be on the old pools or on those of the `next` memory.
     /// Until the change is through, both follow the nodes.
-    pub fn follow_both(&mut self, next: ManagedState) {
+    pub fn follow_both(&mut self, next: BalancerRecord) {
         if let Some(mut targets) = next.targets {
             if let Some(old) = self.memory.targets.take() {
                 targets.pools.extend(old.pools);

@@ -8,7 +8,7 @@ use crate::base::settings::Settings;
 use crate::base::{Millis, SECOND};
 use crate::cloud::target::InstanceIds;
 use crate::event::Fact;
-use crate::input::service::Claim;
+use crate::input::service::{Claim, Service};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
 use crate::model::targets::Selector;
@@ -31,7 +31,7 @@ pub fn desired_state(
     if !state.is_engaged() && is_no_concern(fact, state, settings) {
         return None;
     }
-    let accepted = state.spec.accepted.as_ref();
+    let accepted = state.memory.accepted.as_deref();
     let mut desired = fact.object.desired_state(fact.deleted, accepted, settings);
     if let Some(message) = rejection(fact, state, &desired)
         && let DesiredState::Ensure {
@@ -109,7 +109,7 @@ pub fn spec_to_plan(
 /// Whether it asks for a load balancer whose hostname nobody has been given yet.
 pub fn is_first_creation(fact: &Fact<Subject>, state: &BalancerState) -> bool {
     let is_shown = matches!(&fact.object, Subject::Service(service) if service.has_ingress());
-    let has_served = state.spec.accepted.is_some() && state.spec.checked_at > 0;
+    let has_served = state.memory.accepted.is_some() && state.spec.checked_at > 0;
     !fact.is_removal() && !is_shown && !has_served
 }
 
@@ -127,8 +127,9 @@ pub fn refuse_outright(
     else {
         return None;
     };
-    let may_be_live =
-        state.is_engaged() || matches!(subject, Subject::Service(service) if service.has_ingress());
+    // An external Service has whatever an earlier one of its name has left.
+    let may_have_one = |service: &Service| service.has_ingress() || service.is_external();
+    let may_be_live = state.is_engaged() || subject.service().is_some_and(may_have_one);
     (!may_be_live).then(|| Plan::idle(&state.memory).saying(messages.clone()))
 }
 

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::host::Host;
-use elbow_core::input::endpoints::PodSet;
 use elbow_core::plan::pods::whereabouts::Whereabouts;
 use futures::future::try_join_all;
 
@@ -15,8 +14,8 @@ use crate::world::World;
 
 impl<W: World> Reader<'_, W> {
     /// One call is enough for pods that are where the cluster says. It looks further for the rest.
-    pub async fn whereabouts(&self, set: &PodSet) -> Result<Whereabouts, Error> {
-        let (settings, mut found) = (self.runtime.settings, Whereabouts::of(set));
+    pub async fn locate(&self, mut found: Whereabouts) -> Result<Whereabouts, Error> {
+        let settings = self.runtime.settings;
         let claimed = Vec::from_iter(found.claimed_instances());
         let hosts = try_join_all(claimed.chunks(IDS_PER_CALL).map(|ids| self.hosts(ids))).await?;
         found.add_hosts(hosts.into_iter().flatten());

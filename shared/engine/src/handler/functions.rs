@@ -93,10 +93,8 @@ fn since(event: &Event) -> Option<Millis> {
     }
 }
 
-fn has_request(events: &[&Event]) -> bool {
-    events
-        .iter()
-        .any(|event| matches!(event, Event::Reconcile(_)))
+fn is_request(event: &&Event) -> bool {
+    matches!(event, Event::Reconcile(_))
 }
 
 fn except<'a>(events: &[&'a Event], is_left_out: impl Fn(&Event) -> bool) -> Vec<&'a Event> {
@@ -145,7 +143,7 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
         !fact.deleted && fact.object.eligibility(&BTreeMap::new()) == Eligibility::Yes
     };
     let started = cx.now();
-    let is_request = |event: &&Event| matches!(event, Event::Reconcile(_));
+
     let urgency = match hints.first_try {
         true if events.iter().all(joining) => Urgency::Joining,
         true if events.iter().all(is_request) => Urgency::Routine,
@@ -153,7 +151,7 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
     };
     on_targets(cx, Balancers::Services, events, urgency).await?;
     // Each snapshot ends with such a request, which is often enough.
-    if cx.settings.mode == Mode::Enforce && has_request(events) {
+    if cx.settings.mode == Mode::Enforce && events.iter().any(is_request) {
         cx.store
             .update_cluster(|cluster| {
                 cluster.targets_synced_at = cluster.targets_synced_at.max(started)
@@ -195,7 +193,7 @@ async fn follow_hosts(cx: &Context<'_, impl World>, events: &[&Event]) -> Done {
     };
     let instances = events.iter().filter_map(|event| event.instance());
     let instances: InstanceIds = instances.cloned().collect();
-    pods::follow_hosts(cx, &instances, has_request(events), first.cause()).await
+    pods::follow_hosts(cx, &instances, events.iter().any(is_request), first.cause()).await
 }
 
 async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchHints) -> Vec<Done> {
@@ -204,15 +202,20 @@ async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchH
     }
     let (nodes, pods) = join!(follow_nodes(cx, events, hints), follow_hosts(cx, events));
     let result = all_of(&[nodes, pods]);
+    // A wait for some other instance's successor is no reason to call the work on these unfinished.
+    let through = result.clone().or_else(|error| match error {
+        Error::Later { .. } => Ok(()),
+        error => Err(error),
+    });
     let report = |fact: &Fact<Node>| {
-        let outcome = match &result {
+        let outcome = match &through {
             Err(error) => error.failure().outcome(),
             Ok(()) if cx.settings.mode == Mode::Observe => Outcome::Planned,
             Ok(()) if fact.deleted => Outcome::Deleted,
             Ok(()) => Outcome::Ready,
         };
         let report = Report::for_node(Kind::Node, fact, cx.now(), outcome);
-        report.with_messages(Vec::from_iter(result.as_ref().err().map(Error::message)))
+        report.with_messages(Vec::from_iter(through.as_ref().err().map(Error::message)))
     };
     let reports = events.iter().filter_map(|event| match event {
         Event::Node(fact) => Some(report(fact)),
@@ -220,13 +223,13 @@ async fn on_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: BatchH
     });
     let sent = cx.runtime.report(reports.collect()).await;
     let finish = async |event: &&Event| {
-        let is_drained = event.is_notice() && result.is_ok();
+        let is_drained = event.is_notice() && through.is_ok();
         if is_drained && let Some(instance) = event.instance() {
             drain::note_drained(cx, instance).await;
         }
         match event {
-            Event::TerminateHook(hook) => drain::complete_hook(cx, hook, result.clone()).await,
-            _ => result.clone().and(sent.clone()),
+            Event::TerminateHook(hook) => drain::complete_hook(cx, hook, through.clone()).await,
+            _ => all_of([&result, &sent]),
         }
     };
     join_all(events.iter().map(finish)).await

@@ -68,12 +68,13 @@ pub(crate) async fn balancers(
             desired: desired.as_ref()?,
             state: state(fact),
             only_repairs: false,
-            with_health: false,
+            // Whether a target may leave depends on it.
+            with_health: true,
         })
     });
     let wanted: Vec<_> = wanted.collect();
     let mut planned = planning::plan(cx, &wanted, known, planning::View::Region).await?;
-    slots::ration(cx, &wanted, &mut planned, Booking::DryRun).await;
+    slots::ration(cx, &wanted, known, &mut planned, Booking::DryRun).await;
     let Plans { plans, reads } = planned;
 
     let borrowed = cx.store.borrowed_groups().await?;

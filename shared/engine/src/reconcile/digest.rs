@@ -31,8 +31,8 @@ pub(crate) async fn compare(
         .collect();
     let mut objection = cluster.objection_to_digest(digest.epoch, cx.settings);
     let is_present = |uid: &Uid| services.contains_key(uid);
-    if objection.is_none() && damaged_pods(cx).await?.iter().any(is_present) {
-        objection = Some("a set of pods in the table is damaged");
+    if objection.is_none() && lacks_pods(cx, digest, is_present).await? {
+        objection = Some("a set of pods in the table is damaged or out of date");
     }
     if let Some(reason) = objection {
         let report = Report::for_digest(digest.version(), cx.now(), Outcome::Waiting);
@@ -73,12 +73,21 @@ pub(crate) async fn compare(
     cx.runtime.report_one(report, warnings).await
 }
 
-/// The Services whose sets of pods cannot be read.
-async fn damaged_pods(cx: &Context<'_, impl World>) -> Result<Vec<Uid>, Error> {
+/// Whether the table has lost a set of pods, or has an older one than it once had.
+async fn lacks_pods(
+    cx: &Context<'_, impl World>,
+    digest: &ClusterDigest,
+    is_present: impl Fn(&Uid) -> bool,
+) -> Result<bool, Error> {
     if !cx.settings.external.enabled {
-        return Ok(Vec::new());
+        return Ok(false);
     }
     let sets = cx.store.load_all::<Fact<PodSet>>(PodSet::PARTITION).await?;
-    let damaged = sets.unreadable.iter().filter(|item| item.damaged);
-    Ok(damaged.map(|item| item.key.as_str().into()).collect())
+    let mut unreadable = sets.unreadable.iter();
+    let is_damaged = unreadable.any(|item| item.damaged && is_present(&item.key.as_str().into()));
+    let stored = sets
+        .items
+        .iter()
+        .map(|set| (set.key.as_str().into(), set.value.version));
+    Ok(is_damaged || digest.has_newer_pods(&stored.collect()))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::Groups;
 use elbow_core::cloud::observed::ObservedBalancers;
-use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::model::node_ingress::{NodeIngress, User};
 use elbow_core::plan::node_rules::{self, BorrowedGroups, Plan};
 use futures::future::join_all;
 use futures::try_join;
@@ -17,8 +17,11 @@ use crate::store::node_rules::{KEY, NodeRulesState, RuleWrite};
 use crate::store::{Lease, Recent};
 use crate::world::World;
 
-/// The load balancers whose rules are not as they should be, by name.
-pub(crate) type Troubles = BTreeMap<String, Error>;
+/// Those whose rules are not as they should be.
+pub(crate) type Troubles = BTreeMap<User, Error>;
+
+/// What each load balancer needs, and the security groups as they were read.
+type Users<'a> = (&'a [&'a NodeIngress], &'a Groups);
 
 /// Brings the node rules in line with what each load balancer has saved that it needs.
 ///
@@ -51,7 +54,7 @@ async fn sync_leased(
         let will_do = plan.only_adds();
         // What is known of users' own groups is learnt and forgotten only with everyone in view.
         if will_do && borrowed.is_unused(&groups, &ingresses) {
-            return Ok(apply(cx, recent, plan, &ingresses, cause).await);
+            return Ok(apply(cx, recent, plan, (&ingresses, &groups), cause).await);
         }
     }
 
@@ -75,23 +78,23 @@ async fn sync_leased(
         borrowed.forget_unnamed(&ingresses);
     }
     let plan = plan(cx, &groups, &ingresses, borrowed).await?;
-    Ok(apply(cx, recent, plan, &ingresses, cause).await)
+    Ok(apply(cx, recent, plan, (&ingresses, &groups), cause).await)
 }
 
 async fn apply(
     cx: &Context<'_, impl World>,
     recent: &mut Recent<RuleWrite>,
     plan: Plan,
-    ingresses: &[&NodeIngress],
+    (ingresses, live): Users<'_>,
     cause: &'static str,
 ) -> Troubles {
     let run = Run::new(KEY, cause);
-    let edit = |actions| edit_group(cx, &run, actions, ingresses);
+    let edit = |actions| edit_group(cx, &run, actions, (ingresses, live));
     let outcomes = join_all(plan.groups.into_iter().map(edit)).await;
     let mut troubles: Troubles = plan
         .blocked
         .into_iter()
-        .map(|(name, message)| (name, Error::Blocked(message.text)))
+        .map(|(user, message)| (user, Error::Blocked(message.text)))
         .collect();
     let (done, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
     for action in done.iter().flatten() {
@@ -101,8 +104,8 @@ async fn apply(
         if !error.is_rejection() {
             recent.lose_track(cx.now());
         }
-        for ingress in node_rules::let_down(action, error.is_rejection(), ingresses) {
-            troubles.insert(ingress.balancer.clone(), error.clone());
+        for ingress in node_rules::let_down(action, error.is_rejection(), ingresses, live) {
+            troubles.insert(ingress.user(), error.clone());
         }
     }
     troubles
@@ -141,22 +144,19 @@ async fn edit_group(
     cx: &Context<'_, impl World>,
     run: &Run,
     actions: Vec<Action>,
-    ingresses: &[&NodeIngress],
+    (ingresses, live): Users<'_>,
 ) -> (Vec<Action>, Failures) {
     let (mut made, mut failures) = (Vec::new(), Failures::new());
     for mut action in actions {
         if let Action::Revoke { rules, .. } = &mut action {
-            let stuck: Vec<_> = failures
-                .iter()
-                .flat_map(|(failed, _)| node_rules::let_down(failed, true, ingresses))
-                .collect();
-            *rules = node_rules::without_paths_of(&stuck, rules);
+            let failed = Vec::from_iter(failures.iter().map(|(failed, _)| failed));
+            *rules = node_rules::still_to_revoke(rules, &failed, ingresses, live);
             if rules.is_empty() {
                 continue;
             }
         }
         for (failed, error) in write_rules(cx, run, action, &mut made).await {
-            let shares = node_rules::one_call_each(&failed, ingresses);
+            let shares = node_rules::one_call_each(&failed, ingresses, live);
             if shares.is_empty() || !error.is_rejection() {
                 failures.push((failed, error));
                 continue;
@@ -164,6 +164,7 @@ async fn edit_group(
             for share in shares {
                 failures.extend(write_rules(cx, run, share, &mut made).await);
             }
+            failures.extend(node_rules::left_unmade(failed, &made).map(|rest| (rest, error)));
         }
     }
     (made, failures)

@@ -15,16 +15,19 @@ use elbow_core::event::Fact;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::subject::Key;
-use elbow_core::model::managed::ManagedState;
-use elbow_core::plan::pods::{self, Plan};
+use elbow_core::model::node_ingress::User;
+use elbow_core::plan::pods;
+use elbow_core::plan::pods::Plan;
+use elbow_core::plan::pods::whereabouts::Whereabouts;
+use elbow_core::plan::record::BalancerRecord;
 use futures::future::{join_all, try_join_all};
 use futures::{join, try_join};
 
 use super::{Context, node_rules};
 use crate::cloud::Run;
 use crate::error::{Error, all_of};
+use crate::store::Lease;
 use crate::store::pods::StoredPods;
-use crate::store::{Lease, Recorded};
 use crate::world::World;
 
 pub(crate) async fn reconcile(
@@ -32,6 +35,14 @@ pub(crate) async fn reconcile(
     uid: &Uid,
     cause: &'static str,
 ) -> Result<(), Error> {
+    match look(cx, uid, cause).await {
+        // A full security group is reported, and waiting does not empty it.
+        Err(Error::Blocked(_)) => Ok(()),
+        progress => progress,
+    }
+}
+
+async fn look(cx: &Context<'_, impl World>, uid: &Uid, cause: &'static str) -> Result<(), Error> {
     if !cx.settings.external.enabled {
         return Ok(());
     }
@@ -49,6 +60,19 @@ pub(crate) async fn reconcile(
     sent.and(released).and(progress)
 }
 
+/// Has the pods' node rules follow their bindings. That other pods are left out does not matter here.
+pub(crate) async fn admit(
+    cx: &Context<'_, impl World>,
+    uid: &Uid,
+    cause: &'static str,
+) -> Result<(), Error> {
+    let Err(error) = look(cx, uid, cause).await else {
+        return Ok(());
+    };
+    let is_only_targets = matches!(error, Error::NotYet { until: Some(_), .. });
+    is_only_targets.then_some(()).ok_or(error)
+}
+
 /// Looks again at the Services that have pods on these instances, and at those that wait for an
 /// approval if one may have come.
 pub(crate) async fn follow_hosts(
@@ -63,8 +87,10 @@ pub(crate) async fn follow_hosts(
     let mut states = cx.store.pod_states().await?;
     states.retain(|_, slot| {
         let memory = &slot.state.memory;
-        // Whoever holds a lease may have read the notices before this batch recorded its own.
-        let may_be_there = slot.is_leased(cx.now()) && !instances.is_empty();
+        // Whoever holds a lease may have read the notices before this batch recorded its own. One who
+        // crashed with it, or has had no set yet, has not put every instance on record.
+        let is_unknown = slot.leased_until.is_some() || slot.state.lacks_set;
+        let may_be_there = is_unknown && !instances.is_empty();
         may_be_there
             || !memory.hosts.is_disjoint(instances)
             || (is_requested && memory.held_since.is_some())
@@ -76,31 +102,28 @@ pub(crate) async fn follow_hosts(
 pub(crate) async fn preview(
     cx: &Context<'_, impl World>,
     uid: &Uid,
-    memory: &ManagedState,
+    memory: &BalancerRecord,
 ) -> Result<Option<Plan>, Error> {
-    let (set, state) = try_join!(latest_set(cx, uid), cx.store.pod_state(uid))?;
+    let (set, state) = try_join!(cx.store.pod_set(uid), cx.store.pod_state(uid))?;
     let Some(set) = set else { return Ok(None) };
     let stored = StoredPods {
         state,
         ..StoredPods::default()
     };
-    plan(cx, &set, memory, &stored).await.map(Some)
+    plan(cx, Some(&set.value.fact), memory, &stored)
+        .await
+        .map(Some)
 }
 
-/// The relay sends it again every hour, so a damaged one is as good as none.
-async fn latest_set(
-    cx: &Context<'_, impl World>,
-    uid: &Uid,
-) -> Result<Option<Fact<PodSet>>, Error> {
-    cx.store.load_cached(PodSet::PARTITION, uid.as_str()).await
-}
-
+/// Without a set, the targets stay as they are, but for those that have a notice.
 async fn plan(
     cx: &Context<'_, impl World>,
-    set: &Fact<PodSet>,
-    memory: &ManagedState,
+    set: Option<&Fact<PodSet>>,
+    memory: &BalancerRecord,
     stored: &StoredPods,
 ) -> Result<Plan, Error> {
+    let (version, blank) = (set.map(|set| set.version), PodSet::default());
+    let set = set.map_or(&blank, |set| &set.object);
     let balancers = memory.bindings();
     let arns = balancers
         .iter()
@@ -119,34 +142,43 @@ async fn plan(
         if balancers.is_empty() {
             return Ok(Default::default());
         }
-        cx.reader.whereabouts(&set.object).await
+        cx.reader.locate(Whereabouts::of(set)).await
     };
-    let (health, whereabouts, cluster, notices) =
+    let (health, mut whereabouts, cluster, notices) =
         try_join!(health, whereabouts, cx.store.cluster(), cx.store.notices())?;
     let mut health: BTreeMap<_, _> = health.into_iter().flatten().collect();
     stored.recent.lay_over(&mut health);
-    let mut groups = Groups::new();
-    if whereabouts.has_several_groups(cx.settings) {
-        groups = cx.reader.groups().await?;
-    }
-    let known = if cx.settings.guardrails.bars_control_plane {
+    let mut known = if cx.settings.guardrails.bars_control_plane {
         cx.store.node_records().await?.known
     } else {
         cluster.known_nodes(&[], true, cx.now())
     };
-    Ok(pods::plan(pods::Context {
-        settings: cx.settings,
-        set: &set.object,
-        is_stale: Some(set.version.epoch) < cluster.horizon,
-        is_protected: memory.protected,
-        balancers: &balancers,
-        health: &health,
-        whereabouts: &whereabouts,
-        groups: &groups,
-        known: &known.with_notices(notices),
-        memory: &stored.state.memory,
-        now: cx.now(),
-    }))
+    known = known.with_notices(notices);
+    let plan = async |whereabouts: &Whereabouts| {
+        let mut groups = Groups::new();
+        if whereabouts.has_several_groups(cx.settings) {
+            groups = cx.reader.groups().await?;
+        }
+        Ok::<_, Error>(pods::plan(pods::Context {
+            settings: cx.settings,
+            set,
+            is_stale: version.is_none_or(|version| Some(version.epoch) < cluster.horizon),
+            is_protected: memory.protected,
+            balancers: &balancers,
+            health: &health,
+            whereabouts,
+            groups: &groups,
+            known: &known,
+            memory: &stored.state.memory,
+            now: cx.now(),
+        }))
+    };
+    let first = plan(&whereabouts).await?;
+    if first.strays.is_empty() {
+        return Ok(first);
+    }
+    whereabouts.add_strays(&first.strays, &cx.store.node_records().await?.known.nodes);
+    plan(&cx.reader.locate(whereabouts).await?).await
 }
 
 /// Returns the result to send, and whether all is done.
@@ -157,20 +189,30 @@ async fn pass(
     cause: &'static str,
 ) -> Result<(Option<Report>, Result<(), Error>), Error> {
     let key = Key::Service(uid.clone());
-    let (set, balancer) = try_join!(latest_set(cx, uid), cx.store.balancer_state(&key))?;
-    let Some(set) = set else {
-        return Ok((None, Ok(())));
+    let (stored, balancer) = try_join!(cx.store.pod_set(uid), cx.store.balancer_state(&key))?;
+    let memory = balancer
+        .unwrap_or_default()
+        .memory
+        .without_pending_bindings();
+    let run = Run::new(&key, cause);
+    if cx.settings.mode == Mode::Observe {
+        lease.state.state.memory.make_dormant();
+    }
+    lease.state.state.lacks_set = stored.is_none() && !memory.bindings().is_empty();
+    let Some(stored) = stored else {
+        return Ok((None, drain(cx, lease, &memory, &run).await));
     };
+    let set = &stored.value.fact;
     let name = set.object.name();
     let answer = |time, outcome| Report::new(Kind::Pods, uid, &name, set.version, time, outcome);
     if cx.settings.mode == Mode::Observe {
         return Ok((Some(answer(cx.now(), Outcome::Planned)), Ok(())));
     }
-    let balancer = balancer.unwrap_or_default();
-    let memory = balancer.memory.without_pending_bindings();
+    if !memory.bindings().is_empty() {
+        cx.store.renew_pod_set(&stored).await?;
+    }
     lease.state.recent.catch_up(cx.runtime).await;
-    let plan = plan(cx, &set, &memory, &lease.state).await?;
-    let run = Run::new(&key, cause);
+    let plan = plan(cx, Some(set), &memory, &lease.state).await?;
     let mut progress = write(cx, lease, &plan, &run, cause).await;
 
     let outcome = match &progress {
@@ -186,6 +228,7 @@ async fn pass(
     let bound = balancers.flat_map(|balancer| balancer.groups);
     let report = Report {
         gates: plan.gates,
+        is_handing_over: plan.is_handing_over,
         target_groups: bound.map(|binding| binding.name).collect(),
         ..answer(state.reported_at, outcome).with_messages(messages)
     };
@@ -199,6 +242,25 @@ async fn pass(
     Ok((Some(report), progress))
 }
 
+/// A notice does not wait for the relay to send a set that the table lacks.
+async fn drain(
+    cx: &Context<'_, impl World>,
+    lease: &mut Lease<StoredPods>,
+    memory: &BalancerRecord,
+    run: &Run,
+) -> Result<(), Error> {
+    let is_idle = cx.settings.mode == Mode::Observe || memory.bindings().is_empty();
+    if is_idle || cx.store.notices().await?.is_empty() {
+        return Ok(());
+    }
+    lease.state.recent.catch_up(cx.runtime).await;
+    let steps = plan(cx, None, memory, &lease.state).await?.steps;
+    lease.state.recent.lose_track(cx.now());
+    cx.writer
+        .run_stages(run, [steps.as_slice()].into_iter())
+        .await
+}
+
 /// Targets do not wait for their node rules: AWS sends a target nothing until its checks pass.
 async fn write(
     cx: &Context<'_, impl World>,
@@ -210,7 +272,7 @@ async fn write(
     let state = &mut lease.state.state;
     state.rules_pending |=
         cx.settings.node_rules && state.memory.ingresses != plan.memory.ingresses;
-    state.memory = plan.memory.clone();
+    state.memory = plan.memory.clone().beside(&state.memory);
     let rules_pending = state.rules_pending;
     if rules_pending {
         // The node rules' writer reads what every load balancer needs from the table.
@@ -222,13 +284,17 @@ async fn write(
         }
         let troubles = node_rules::sync(cx, cause, None).await?;
         let mut ingresses = plan.memory.ingresses.iter();
-        let own = ingresses.find_map(|ingress| troubles.get(&ingress.balancer));
+        let own =
+            ingresses.find_map(|ingress| troubles.get(&User::PodsOf(ingress.balancer.clone())));
         own.cloned().map_or(Ok(()), Err)
     };
     let stages = [plan.steps.as_slice()].into_iter();
     let (targets, rules) = join!(cx.writer.run_stages(run, stages), rules);
     let StoredPods { state, recent } = &mut lease.state;
     state.rules_pending = rules.is_err();
+    if targets.is_ok() {
+        state.memory = plan.memory.clone();
+    }
     if targets.is_ok() && run.unregistered.borrow().is_empty() {
         recent.record_actions(cx.now(), plan.steps.iter().flat_map(Step::actions));
     } else {

@@ -117,13 +117,22 @@ pub(crate) async fn reconcile(
 ) -> Result<(), Error> {
     let mut lease = cx.store.lease_routes().await?;
     let failing_since = lease.state.summary.failing_since;
-    let pass = pass(cx, &mut lease, cause, request).await;
-    let summary = &mut lease.state.summary;
-    let is_failing = summary.unrouted > 0 || !pass.as_ref().is_ok_and(|pass| pass.progress.is_ok());
-    summary.failing_since = is_failing.then(|| failing_since.unwrap_or(cx.now()));
+    let owed = lease.state.shortfall.clone();
+    let (reports, progress) = match pass(cx, &mut lease, cause, request).await {
+        Ok(Pass { reports, progress }) => (reports, progress),
+        Err(error) => (Vec::new(), Err(error)),
+    };
+    let state = &mut lease.state;
+    let is_failing = state.summary.unrouted > 0 || progress.is_err();
+    state.summary.failing_since = is_failing.then(|| failing_since.unwrap_or(cx.now()));
+    // A Node that had no route counts as told of its new one only once the result is sent.
+    let sent = cx.runtime.report(reports).await;
+    if sent.is_err() {
+        state.shortfall.join(owed);
+        (state.fingerprint, state.is_through) = (None, false);
+    }
     let released = cx.store.release(lease).await;
-    let Pass { reports, progress } = pass?;
-    cx.runtime.report(reports).await.and(released).and(progress)
+    sent.and(released).and(progress)
 }
 
 /// Plans from what AWS shows, as it will be once it shows the recent writes too.

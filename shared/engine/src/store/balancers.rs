@@ -66,8 +66,8 @@ impl States {
     pub fn count_for_services(&self) -> usize {
         self.slots
             .iter()
-            .filter(|(key, slot)| **key != Key::Api && slot.state.is_engaged())
-            .map(|(_, slot)| slot.state.memory.each().count())
+            .filter(|(key, _)| **key != Key::Api)
+            .map(|(_, slot)| slot.state.memory.count())
             .sum()
     }
 

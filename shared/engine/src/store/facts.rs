@@ -25,10 +25,13 @@ const CLUSTER: (&str, &str) = (SHARED, "cluster");
 /// keeping out late events, and until they expire they count towards a mass removal.
 const NODE_TOMBSTONE_LIFE: Millis = DAY;
 
+/// Sweeps renew a set of pods for as long as a target group holds them, so only an unused one expires.
+pub(super) const POD_SET_LIFE: Millis = 14 * DAY;
+
 /// An object that facts are kept about.
 pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
     const PARTITION: &'static str;
-    /// How long a fact is kept, if it is sent again for as long as it matters.
+    /// How long a fact is kept, if it is renewed for as long as it matters.
     const LIFE: Option<Millis> = None;
     /// How long a tombstone is kept. Without a limit, the sweep sets one once AWS is clean.
     const TOMBSTONE_LIFE: Option<Millis> = None;
@@ -96,7 +99,7 @@ impl Recorded for Node {
 
 impl Recorded for PodSet {
     const PARTITION: &'static str = "endpoints";
-    const LIFE: Option<Millis> = Some(DAY);
+    const LIFE: Option<Millis> = Some(POD_SET_LIFE);
 
     fn key(&self) -> &str {
         self.service.uid.as_str()

@@ -7,12 +7,17 @@ use elbow_core::base::ids::{Arn, Uid};
 use elbow_core::base::{DAY, Millis, SECOND};
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::target::{Health, PoolHealth, Target};
+use elbow_core::input::endpoints::PodSet;
 use elbow_core::plan::pods::PodState;
 use serde::{Deserialize, Serialize};
 
+use super::Entry;
+use super::Recorded;
+use super::facts::POD_SET_LIFE;
 use super::recent::Recent;
 use super::{IfDamaged, Lease, Slot, Store};
 use crate::error::Error;
+use crate::store::Stored;
 use crate::world::World;
 
 const PODS: &str = "pods";
@@ -69,6 +74,33 @@ impl<W: World> Store<'_, W> {
             .await?;
         lease.expires = Some(self.runtime.now() + LIFE);
         Ok(lease)
+    }
+
+    /// The latest set of a Service's pods. The relay sends a damaged one again, so that counts as none.
+    pub async fn pod_set(&self, uid: &Uid) -> Result<Option<Stored<Entry<PodSet>>>, Error> {
+        let (_, stored) = self
+            .load_to_replace((PodSet::PARTITION, uid.as_str()), IfDamaged::Replace)
+            .await?;
+        Ok(stored)
+    }
+
+    /// Keeps a set that is in use from expiring, however long the relay is silent.
+    pub async fn renew_pod_set(&self, set: &Stored<Entry<PodSet>>) -> Result<(), Error> {
+        let now = self.runtime.now();
+        if set
+            .expires
+            .is_some_and(|time| time < now + POD_SET_LIFE / 2)
+        {
+            let item = (PodSet::PARTITION, set.key.as_str());
+            self.swap_item(
+                item,
+                Some(&set.revision),
+                &set.value,
+                Some(now + POD_SET_LIFE),
+            )
+            .await?;
+        }
+        Ok(())
     }
 
     /// Those that can be read.

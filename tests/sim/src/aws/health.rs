@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 
-use elbow_core::base::Millis;
-use elbow_core::base::Port;
 use elbow_core::base::ids::{GroupId, InstanceId, SubnetId};
+use elbow_core::base::{Millis, Port};
 use elbow_core::cloud::rules::Traffic;
 use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
 use elbow_engine::world::Reply;
@@ -34,10 +33,41 @@ impl Account {
             return Ok(self.pod_health(group, now));
         }
         let check = self.check_of(pool)?;
-        let entry = |id: &InstanceId| (Target::Instance(id.clone()), self.health_of(id, &check));
+        let entry = |id: &InstanceId| {
+            let is_new = [None, Some(id)]
+                .into_iter()
+                .any(|id| self.is_warming_up(pool, id, now));
+            (
+                Target::Instance(id.clone()),
+                if is_new {
+                    Health::Initial
+                } else {
+                    self.health_of(id, &check)
+                },
+            )
+        };
         let draining = self.draining.iter().filter(|(from, _)| from == pool);
         let draining = draining.map(|(_, id)| (Target::Instance(id.clone()), Health::Draining));
         Ok(draining.chain(check.members.iter().map(entry)).collect())
+    }
+
+    /// AWS checks a target from when it is registered, and a group from when a listener leads to it.
+    pub(super) fn begin_checks(&mut self, pool: BackendPool, instance: Option<InstanceId>) {
+        let (now, warm_up) = (self.now, self.warm_up);
+        self.checked_since.insert((pool, instance), now);
+        self.checked_since.retain(|_, since| now < *since + warm_up);
+    }
+
+    pub(super) fn is_warming_up(
+        &self,
+        pool: &BackendPool,
+        instance: Option<&InstanceId>,
+        now: Millis,
+    ) -> bool {
+        let is_it = |((own, id), &since): (&(BackendPool, Option<InstanceId>), &Millis)| {
+            now < since + self.warm_up && own == pool && id.as_ref() == instance
+        };
+        self.checked_since.iter().any(is_it)
     }
 
     fn check_of(&self, pool: &BackendPool) -> Reply<Check<'_>> {
@@ -74,6 +104,14 @@ impl Account {
         })
     }
 
+    pub(crate) fn is_given_up(&self, port: Port) -> bool {
+        port >= 30000
+            && self
+                .node_ports
+                .as_ref()
+                .is_some_and(|held| !held.contains(&port))
+    }
+
     fn health_of(&self, id: &InstanceId, check: &Check<'_>) -> Health {
         let instance = &self.instances[id];
         let mut subnets = check.subnets.iter().map(|&id| &self.subnets[id]);
@@ -87,6 +125,7 @@ impl Account {
         if !instance.is_running() {
             unhealthy("Target.InvalidState", "Target is in the stopped state")
         } else if self.silent.contains(&(id.clone(), check.port))
+            || self.is_given_up(check.port)
             || !self.admits(
                 &instance.groups,
                 &Traffic::Tcp(check.port),

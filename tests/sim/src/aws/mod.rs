@@ -2,6 +2,7 @@
 //!
 //! Ids are made of the resource's name and `~N`, where N differs each time that it is made.
 
+mod balancers;
 mod buckets;
 mod classic;
 mod ec2;
@@ -27,6 +28,7 @@ use elbow_engine::world::{ApiError, Created, Reply};
 
 use ipnet::IpNet;
 
+pub(crate) use self::balancers::{Balancer, Identity, Leg};
 pub(crate) use self::buckets::Buckets;
 pub use self::landscape::{cluster_tag, instance, subnet};
 pub use self::pods::{Pods, WARM_UP, own_address};
@@ -54,6 +56,12 @@ pub struct Account {
     pub draining: BTreeSet<(BackendPool, InstanceId)>,
     /// Ports on which an instance fails every health check.
     pub silent: BTreeSet<(InstanceId, Port)>,
+    /// The node ports that some Service holds, if the others are to fail their checks.
+    pub(crate) node_ports: Option<BTreeSet<Port>>,
+    /// From an instance's registration until its checks can have passed.
+    pub warm_up: Millis,
+    /// When checks began for each instance that is still warming up, and for each target group.
+    checked_since: BTreeMap<(BackendPool, Option<InstanceId>), Millis>,
     /// DescribeInstances fails, unless it names only instances in other zones.
     pub impaired_zone: Option<String>,
     /// For this long IAM denies every write to a new Classic load balancer.
@@ -286,6 +294,9 @@ impl Account {
     }
 
     fn register(&mut self, pool: &BackendPool, instances: &InstanceIds) -> Reply<()> {
+        for id in instances - self.members(pool)? {
+            self.begin_checks(pool.clone(), Some(id));
+        }
         let members = self.members(pool)?;
         members.extend(instances.iter().cloned());
         let count = members.len();

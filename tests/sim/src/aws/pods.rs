@@ -10,7 +10,7 @@ use elbow_core::cloud::ec2::{Instance, Route};
 use elbow_core::cloud::host::{Branch, Host, Interface};
 use elbow_core::cloud::network::TargetGroup;
 use elbow_core::cloud::rules::Traffic;
-use elbow_core::cloud::target::{Health, PoolHealth, Target};
+use elbow_core::cloud::target::{BackendPool, Health, PoolHealth, Target};
 use elbow_engine::world::Reply;
 use ipnet::IpNet;
 
@@ -73,7 +73,7 @@ impl Account {
     }
 
     /// The instance at which packets for an address arrive, and the groups that they pass there.
-    fn arrival(&self, address: IpAddr) -> Option<(&Instance, Vec<GroupId>)> {
+    pub(super) fn arrival(&self, address: IpAddr) -> Option<(&Instance, Vec<GroupId>)> {
         if let Some((id, group)) = self.pods.branches.get(&address) {
             return Some((&self.instances[id], vec![group.clone()]));
         }
@@ -84,7 +84,10 @@ impl Account {
                 .any(|(net, route)| net.contains(&address) && *route == Route::Instance(id.clone()))
         };
         let holder = self.instances.values().find(|instance| {
-            self.host(instance).interfaces[0].has(address) || is_routed_to(&instance.id)
+            let mut delegated = self.pods.delegated.get(&instance.id).into_iter().flatten();
+            let has_it = delegated.any(|net| net.contains(&address))
+                || own_address(&instance.id) == Some(address);
+            has_it || is_routed_to(&instance.id)
         })?;
         Some((holder, holder.groups.clone()))
     }
@@ -147,10 +150,11 @@ impl Account {
             .registered
             .iter()
             .filter(|((arn, _), _)| *arn == group.arn);
+        let is_new = self.is_warming_up(&BackendPool::Group(group.arn.clone()), None, now);
         let checked = registered.map(|((_, pod), &since)| {
             (
                 target(pod),
-                if now < since + WARM_UP {
+                if (now < since + WARM_UP || is_new) && !group.balancers.is_empty() {
                     Health::Initial
                 } else {
                     self.check_pod(group, *pod)

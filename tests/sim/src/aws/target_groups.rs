@@ -10,6 +10,7 @@ use elbow_core::cloud::network::{
     Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, HealthCheck, PRESERVE_CLIENT_IP,
     PROXY_PROTOCOL, Probe, Protocol, TargetGroup, TargetKind,
 };
+use elbow_core::cloud::target::BackendPool;
 use elbow_engine::world::{Created, Reply};
 
 use super::network::{ARN, attributes, set_attributes};
@@ -140,16 +141,24 @@ impl Account {
                 users.entry(group).or_default().insert(&found.arn);
             }
         }
-        let mut freed = Vec::new();
+        let (mut freed, mut attached) = (Vec::new(), Vec::new());
         for (arn, group) in &mut self.target_groups {
             let now: Vec<_> = users.remove(arn).into_iter().flatten().cloned().collect();
             require(now.len() <= 1, "TargetGroupAssociationLimit")?;
             if now != group.balancers {
-                freed.extend(now.is_empty().then(|| arn.clone()));
+                if now.is_empty() {
+                    &mut freed
+                } else {
+                    &mut attached
+                }
+                .push(arn.clone());
                 Rc::make_mut(group).balancers = now;
             }
         }
         self.linger(freed, 2 * SECOND);
+        for arn in attached {
+            self.begin_checks(BackendPool::Group(arn), None);
+        }
         Ok(())
     }
 

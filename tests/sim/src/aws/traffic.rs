@@ -1,17 +1,14 @@
-//! Follows packets from clients through a load balancer to instances.
+//! Follows packets from clients through a load balancer to its targets.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
-use std::rc::Rc;
 
 use elbow_core::base::Port;
-use elbow_core::base::ids::{GroupId, InstanceId};
-use elbow_core::cloud::network::PRESERVE_CLIENT_IP;
+use elbow_core::base::ids::GroupId;
 use elbow_core::cloud::rules::{Peer, Traffic};
-use elbow_core::cloud::target::InstanceIds;
-use elbow_core::cloud::{classic, network};
+use elbow_core::cloud::target::Target;
 
-use super::Account;
+use super::{Account, Balancer};
 
 /// One client in each of the ranges that tests use.
 pub const CLIENTS: [IpAddr; 3] = [
@@ -25,21 +22,11 @@ pub struct Path {
     pub client: IpAddr,
     /// What the client sends to the load balancer.
     pub traffic: Traffic,
-    pub instance: InstanceId,
+    pub target: Target,
 }
 
 /// For each path, the port at which it arrives, and whether health checks get through too.
 pub type Paths = BTreeMap<Path, (Port, bool)>;
-
-/// A listener of either class.
-struct Leg<'a> {
-    front: Traffic,
-    back: Traffic,
-    port: Port,
-    check: Port,
-    keeps_client_address: bool,
-    members: &'a InstanceIds,
-}
 
 impl Account {
     /// Whether some of `groups` admits traffic from an address, or from a member of other groups.
@@ -74,101 +61,68 @@ impl Account {
 
     /// Every way through the load balancer of this name.
     pub fn paths(&self, name: &str) -> Paths {
-        self.paths_through(
-            self.classic.get(name).map(Rc::as_ref),
-            self.network_named(name),
-        )
+        let balancer = self
+            .balancers()
+            .find(|balancer| balancer.found.name() == name);
+        balancer.map(Balancer::paths).unwrap_or_default()
     }
 
     /// The same by its hostname, since one of each class can have the same name.
     pub fn paths_to(&self, hostname: &str) -> Paths {
-        self.paths_through(
-            self.classic
-                .values()
-                .map(Rc::as_ref)
-                .find(|found| found.hostname == hostname),
-            self.network
-                .values()
-                .map(Rc::as_ref)
-                .find(|found| found.hostname == hostname),
-        )
+        self.balancer_at(hostname)
+            .map(Balancer::paths)
+            .unwrap_or_default()
     }
+}
 
-    fn paths_through(
-        &self,
-        classic: Option<&classic::Observed>,
-        network: Option<&network::Observed>,
-    ) -> Paths {
-        let (mut legs, mut subnets, mut groups) = (Vec::new(), Vec::new(), &[][..]);
-        if let Some(found) = classic {
-            (subnets, groups) = (found.subnets.iter().collect(), &found.groups);
-            let check = found
-                .health_check
-                .target
-                .split([':', '/'])
-                .nth(1)
-                .unwrap()
-                .parse()
-                .unwrap();
-            legs.extend(found.listeners.values().map(|listener| Leg {
-                front: Traffic::Tcp(listener.port),
-                back: Traffic::Tcp(listener.instance_port),
-                port: listener.instance_port,
-                check,
-                keeps_client_address: false,
-                members: &found.members,
-            }));
-        } else if let Some(found) = network {
-            (subnets, groups) = (found.subnets.keys().collect(), &found.groups);
-            for listener in &found.listeners {
-                let Some(arn) = &listener.target_group else {
+impl Balancer<'_> {
+    pub fn paths(self) -> Paths {
+        let (aws, groups) = (self.aws, self.found.groups());
+        let own = Vec::from_iter(
+            self.found
+                .subnets()
+                .into_iter()
+                .map(|id| aws.subnets[id].cidr.unwrap().addr()),
+        );
+        let mut paths = Paths::new();
+        for leg in self.legs() {
+            let enters =
+                |&client: &IpAddr| groups.is_empty() || aws.admits(groups, &leg.front, client, &[]);
+            let clients = Vec::from_iter(CLIENTS.into_iter().filter(enters));
+            for target in &leg.targets {
+                let (arrival, port) = match *target {
+                    Target::Instance(ref id) => (
+                        Some((&*aws.instances[id], aws.instances[id].groups.clone())),
+                        leg.port,
+                    ),
+                    Target::Ip { address, port } => (aws.arrival(address), port),
+                };
+                let Some((_, passed)) = arrival.filter(|(instance, _)| instance.is_running())
+                else {
                     continue;
                 };
-                let group = &self.target_groups[arn];
-                let pairs = group
-                    .protocol
-                    .traffic(listener.port)
-                    .zip(group.protocol.traffic(group.port));
-                legs.extend(pairs.map(|(front, back)| Leg {
-                    front,
-                    back,
-                    port: group.port,
-                    check: group.health_check.port.unwrap_or(group.port),
-                    keeps_client_address: group.attributes[PRESERVE_CLIENT_IP] == "true",
-                    members: &group.members,
-                }));
-            }
-        }
-        let own: Vec<_> = subnets
-            .iter()
-            .map(|&id| self.subnets[id].cidr.unwrap().addr())
-            .collect();
-        let mut paths = Paths::new();
-        for leg in legs {
-            for instance in leg
-                .members
-                .iter()
-                .map(|id| &self.instances[id])
-                .filter(|found| found.is_running())
-            {
-                let reached =
-                    |traffic: &Traffic, from| self.admits(&instance.groups, traffic, from, groups);
+                let back = if matches!(leg.front, Traffic::Udp(_)) {
+                    Traffic::Udp(port)
+                } else {
+                    Traffic::Tcp(port)
+                };
+                let reached = |traffic: &Traffic, from| aws.admits(&passed, traffic, from, groups);
                 let from_every_zone =
                     |traffic: &Traffic| own.iter().all(|&from| reached(traffic, from));
-                let checked = from_every_zone(&Traffic::Tcp(leg.check));
-                for client in CLIENTS {
-                    let enters = groups.is_empty() || self.admits(groups, &leg.front, client, &[]);
-                    let arrives = if leg.keeps_client_address {
-                        reached(&leg.back, client)
-                    } else {
-                        from_every_zone(&leg.back)
-                    };
-                    let path = Path {
-                        client,
-                        traffic: leg.front.clone(),
-                        instance: instance.id.clone(),
-                    };
-                    paths.extend((enters && arrives).then_some((path, (leg.port, checked))));
+                let checked = from_every_zone(&Traffic::Tcp(leg.check.unwrap_or(port)));
+                let is_open_to_all = !leg.keeps_client_address && from_every_zone(&back);
+                for &client in &clients {
+                    if is_open_to_all || (leg.keeps_client_address && reached(&back, client)) {
+                        let (traffic, target) = (leg.front.clone(), target.clone());
+                        paths.insert(
+                            Path {
+                                client,
+                                traffic,
+                                target,
+                            },
+                            (port, checked),
+                        );
+                    }
                 }
             }
         }

@@ -37,6 +37,15 @@ impl Sim {
 
     pub fn join_in(&mut self, number: usize, group: &str) -> &mut Self {
         let (node, boot) = (Node::new(number), self.weather().lag);
+        if self.has_relay() {
+            let prefix = format!("10.0.{}.0/24", 100 + number).parse().unwrap();
+            self.tamper(|aws| {
+                _ = aws
+                    .pods
+                    .delegated
+                    .insert(node.instance.clone(), vec![prefix])
+            });
+        }
         self.launch(instance(node.instance.as_str(), node.zone(), group));
         self.run_for(boot).register(&node)
     }
@@ -50,7 +59,7 @@ impl Sim {
     pub fn set_state(&mut self, id: &str, state: InstanceState) -> &mut Self {
         self.trace(format_args!("{id} is {state:?}"));
         self.provision(|aws| aws.set_state(&id.into(), state));
-        self.state().judge.steady.remove(&InstanceId::from(id));
+        self.doubt(id);
         self.cluster
             .noticed
             .retain(|noticed| noticed.as_str() != id || state != InstanceState::Running);
@@ -100,7 +109,22 @@ impl Sim {
     fn notice(&mut self, id: &str) -> &mut Self {
         self.trace(format_args!("notice for {id}"));
         self.cluster.noticed.insert(id.into());
-        self.state().judge.steady.remove(&InstanceId::from(id));
+        self.doubt(id);
         self
+    }
+
+    /// From now on elbow may take the instance and its pods out of service.
+    fn doubt(&self, id: &str) {
+        let judge = &mut self.state().judge;
+        judge.steady.remove(&InstanceId::from(id));
+        judge.doubted_instances.insert(id.into());
+        let pods = self
+            .cluster
+            .workloads
+            .values()
+            .flat_map(|workload| &workload.pods);
+        for pod in pods.filter(|pod| Node::new(pod.node).instance.as_str() == id) {
+            judge.doubt_pod(pod.address);
+        }
     }
 }

@@ -1,8 +1,15 @@
-//! The cluster as it really is, and all that people, the relay and EC2 can do to it.
+//! The cluster as it really is, and all that people and EC2 can do to it.
+//!
+//! In a story, each step here also sends the events that tell of it, so that a test can lose or repeat
+//! any of them. In a history, [`relay`] decides what is sent.
 
 mod machines;
 mod objects;
 mod pods;
+mod promise;
+mod relay;
+mod watches;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,9 +24,12 @@ use elbow_core::event::{
 use serde_json::{Value, json};
 
 pub(crate) use self::machines::CONTROL_PLANE_TAG;
+pub(crate) use self::objects::NAMED_TARGET;
 pub use self::objects::{Api, CERTIFICATE, Node, Service};
-pub(crate) use self::objects::{CONTROL_PLANE, Promise};
 pub use self::pods::Pod;
+pub(crate) use self::promise::{CONTROL_PLANE, Promise, TYPO, Targets};
+pub(crate) use self::relay::{Relay, Status};
+pub(crate) use self::workloads::{POD_PORTS, Replica, Workload};
 use crate::{SECOND, Sim};
 
 /// What etcd holds. Each object has its resourceVersion.
@@ -38,8 +48,11 @@ pub struct Cluster {
     pub noticed: BTreeSet<InstanceId>,
     /// By the name of their Service.
     pub pods: BTreeMap<String, Vec<Pod>>,
+    /// In a history: the pods behind each name of a Service, and what the relay has written, by UID.
+    pub(crate) workloads: BTreeMap<String, Workload>,
+    pub(crate) statuses: BTreeMap<String, Status>,
     sets: u64,
-    epoch: Millis,
+    pub(crate) epoch: Millis,
     digests: u64,
     manifests: u64,
 }
@@ -63,7 +76,7 @@ impl Sim {
         };
         self.state()
             .judge
-            .expect(service.balancer(), version, promise);
+            .expect(&service.name, &service.uid, version, promise);
         self.publish(
             SERVICE_CHANGED,
             &self.watch_event(change, service.json(resource_version)),
@@ -83,7 +96,14 @@ impl Sim {
             .etcd
             .services
             .insert(service.name.clone(), (service.clone(), version));
-        self.publish_service("MODIFIED", service, version);
+        let selected = self.selected_pods();
+        self.state()
+            .judge
+            .steady_pods
+            .retain(|pod, port| selected.get(pod) == Some(port));
+        if !self.has_relay() {
+            self.publish_service("MODIFIED", service, version);
+        }
         self
     }
 
@@ -94,6 +114,9 @@ impl Sim {
 
     pub fn delete(&mut self, name: &str) -> &mut Self {
         self.trace(format_args!("delete {name}"));
+        if self.has_relay() {
+            return self.mark_deleted(name);
+        }
         let ((service, _), version) = (
             self.cluster.etcd.services.remove(name).unwrap(),
             self.next_revision(),
@@ -111,7 +134,9 @@ impl Sim {
             .nodes
             .insert(node.name.clone(), (node.clone(), version));
         self.state().judge.steady.remove(&node.instance);
-        self.publish_node("MODIFIED", node, version);
+        if !self.has_relay() {
+            self.publish_node("MODIFIED", node, version);
+        }
         self
     }
 
@@ -125,13 +150,18 @@ impl Sim {
             .unwrap();
         let version = self.next_revision();
         self.state().judge.steady.remove(&node.instance);
-        self.publish_node("DELETED", &node, version);
+        if !self.has_relay() {
+            self.publish_node("DELETED", &node, version);
+        }
         self
     }
 
     /// A listing in which the relay has noticed nothing amiss.
     pub fn digest(&mut self) -> &mut Self {
         self.trace(format_args!("digest"));
+        if self.has_relay() {
+            return self.list_for_digest();
+        }
         self.cluster.digests += 1;
         let Cluster {
             etcd,
@@ -172,6 +202,7 @@ impl Sim {
             buckets: Buckets::of(objects.iter().map(|(uid, version)| (uid, *version))),
             unrouted: refused(Kind::Route),
             unsettled: refused(Kind::Service),
+            pod_sets: BTreeMap::new(),
             relay: None,
         };
         self.publish(CLUSTER_DIGEST, &json!(digest));
@@ -192,6 +223,9 @@ impl Sim {
     pub fn relist(&mut self) -> &mut Self {
         self.cluster.epoch = self.now().max(self.cluster.epoch + 1);
         self.trace(format_args!("relist"));
+        if self.has_relay() {
+            return self.list_in_full();
+        }
         let (
             Etcd {
                 services, nodes, ..
@@ -234,7 +268,11 @@ impl Sim {
     pub fn restore(&mut self, backup: &Etcd) -> &mut Self {
         self.trace(format_args!("restore etcd"));
         let lost = std::mem::replace(&mut self.cluster.etcd, backup.clone());
-        self.relist();
+        self.cluster
+            .statuses
+            .values_mut()
+            .for_each(|status| status.is_deleting = false);
+        self.restart_relay().relist();
         let version = Version {
             epoch: self.cluster.epoch,
             resource_version: 0,
@@ -245,7 +283,9 @@ impl Sim {
                 .values()
                 .all(|(kept, _)| kept.uid != service.uid)
             {
-                self.state().judge.expect(service.balancer(), version, None);
+                self.state()
+                    .judge
+                    .expect(&service.name, &service.uid, version, None);
             }
         }
         for (name, entry) in lost.nodes.iter().chain(&backup.nodes) {
@@ -267,7 +307,7 @@ impl Sim {
         for (node, _) in self.cluster.etcd.nodes.values_mut() {
             node.uid = format!("{}-{now}", node.name);
         }
-        self.relist()
+        self.restart_relay().relist()
     }
 
     /// A person accepts that these Services are gone.
@@ -277,7 +317,9 @@ impl Sim {
             resource_version: 0,
         };
         for service in services {
-            self.state().judge.expect(service.balancer(), version, None);
+            self.state()
+                .judge
+                .expect(&service.name, &service.uid, version, None);
         }
         self
     }
@@ -307,7 +349,7 @@ impl Sim {
             epoch: self.now() / SECOND * SECOND,
             resource_version: self.cluster.manifests,
         };
-        self.state().judge.expect(Api::balancer(), version, promise);
+        self.state().judge.expect("api", "api", version, promise);
         self.publish(API_CHANGED, &api.json(change, self.cluster.manifests));
         self
     }
@@ -321,6 +363,7 @@ impl Sim {
     /// `elbow approve`.
     pub fn approve(&mut self) -> &mut Self {
         self.trace(format_args!("approve"));
+        self.state().judge.excuse_handovers();
         self.publish(REMOVAL_APPROVED, &json!({}));
         self
     }

@@ -1,4 +1,4 @@
-//! Services, Nodes and kops manifests as tests write them, and what each should give its clients.
+//! Services, Nodes and kops manifests as tests write them.
 
 use std::collections::BTreeMap;
 
@@ -6,36 +6,17 @@ use elbow_core::base::Port;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::Cluster;
-use elbow_core::cloud::rules::Traffic;
 use elbow_core::input::service;
 use elbow_core::input::service::annotations::PREFIX;
 use elbow_core::model::owner::Owner;
 use elbow_core::model::replacement::Consent;
-use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::CLUSTER;
 
+/// A Service whose ports have this prefix gives its `targetPort` as a name.
+pub(crate) const NAMED_TARGET: &str = "named";
 pub const CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/one";
-
-/// What an object asks for, worked out without elbow's parser.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Promise {
-    /// What clients send, and the port on the instances that it goes to.
-    pub ports: BTreeMap<Traffic, Port>,
-    pub clients: Vec<IpNet>,
-    /// The `pool` label of its targets, where `control-plane` stands for those instances.
-    pub pool: Option<String>,
-    /// The annotations that decide a listener's protocols.
-    pub protocols: Vec<Option<String>>,
-    pub refused: bool,
-}
-
-pub(crate) const CONTROL_PLANE: &str = "control-plane";
-
-fn ranges(texts: &[String]) -> Vec<IpNet> {
-    texts.iter().filter_map(|text| text.parse().ok()).collect()
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
@@ -51,6 +32,12 @@ pub struct Service {
     pub local: Option<Port>,
     /// The hostname in its status.
     pub shown: Option<String>,
+    /// Every port's target port. Without one, each has its node port's number.
+    pub target_port: Option<Port>,
+    /// Its ports' names are this and their numbers. If it is empty, they have none.
+    pub port_prefix: &'static str,
+    /// The value of the label by which it selects pods.
+    pub selector: usize,
     /// The test expects elbow not to carry it out.
     pub refused: bool,
 }
@@ -66,6 +53,9 @@ impl Service {
             ranges: Vec::new(),
             local: None,
             shown: None,
+            target_port: None,
+            port_prefix: "",
+            selector: 0,
             refused: false,
         }
     }
@@ -148,6 +138,20 @@ impl Service {
         format!("a{:.31}", self.uid)
     }
 
+    pub(crate) fn port_name(&self, port: Port) -> String {
+        if self.port_prefix.is_empty() {
+            String::new()
+        } else {
+            format!("{}{port}", self.port_prefix)
+        }
+    }
+
+    pub(crate) fn says(&self, annotation: &str, value: &str) -> bool {
+        self.annotations
+            .get(annotation)
+            .is_some_and(|own| own == value)
+    }
+
     pub fn json(&self, version: u64) -> Value {
         let annotations: BTreeMap<_, _> = self
             .annotations
@@ -163,9 +167,19 @@ impl Service {
                 )
             })
             .collect();
-        let ports = (self.ports.iter()).map(
-            |(protocol, port, node_port)| json!({"protocol": protocol, "port": port, "nodePort": node_port, "targetPort": node_port}),
-        );
+        let ports = self.ports.iter().map(|&(protocol, port, node_port)| {
+            let target = match self.port_prefix {
+                NAMED_TARGET => json!("web"),
+                _ => json!(self.target_port.unwrap_or(node_port)),
+            };
+            json!({
+                "name": self.port_name(port),
+                "protocol": protocol,
+                "port": port,
+                "nodePort": node_port,
+                "targetPort": target,
+            })
+        });
         json!({
             "metadata": {
                 "namespace": "default",
@@ -183,34 +197,6 @@ impl Service {
                 "healthCheckNodePort": self.local,
             },
             "status": {"loadBalancer": {"ingress": self.shown.as_ref().map(|hostname| [json!({"hostname": hostname})])}},
-        })
-    }
-
-    pub(crate) fn promise(&self) -> Option<Promise> {
-        let annotation = |key: &str| self.annotations.get(key).cloned();
-        let traffic = |&(protocol, port, node_port): &(&str, Port, Port)| {
-            (
-                if protocol == "TCP" {
-                    Traffic::Tcp(port)
-                } else {
-                    Traffic::Udp(port)
-                },
-                node_port,
-            )
-        };
-        let open = self.ranges.is_empty();
-        (self.kind == "LoadBalancer").then(|| Promise {
-            ports: self.ports.iter().map(traffic).collect(),
-            clients: if open {
-                vec![IpNet::default()]
-            } else {
-                ranges(&self.ranges)
-            },
-            pool: annotation("target-node-labels").map(|labels| labels.replace("pool=", "")),
-            protocols: ["ssl-cert", "ssl-ports", "backend-protocol"]
-                .map(annotation)
-                .into(),
-            refused: self.refused,
         })
     }
 }
@@ -235,10 +221,14 @@ impl Node {
         ['c', 'a', 'b'][self.number % 3]
     }
 
+    pub(crate) fn name_of(number: usize) -> String {
+        format!("node-{number}")
+    }
+
     /// `node-N`, on the instance `i-N`. Odd ones are in the pool `odd`.
     pub fn new(number: usize) -> Self {
         Self {
-            name: format!("node-{number}"),
+            name: Self::name_of(number),
             uid: format!("node-{number}"),
             instance: format!("i-{number}").as_str().into(),
             pod_cidrs: vec![format!("100.{}.{}.0/24", 96 + number / 256, number % 256)],
@@ -351,16 +341,5 @@ impl Api {
             },
             "instanceGroups": [{"metadata": {"name": "control-plane"}, "spec": {"role": "Master", "subnets": ["subnet-2b"]}}],
         })
-    }
-
-    pub(crate) fn promise(&self) -> Promise {
-        let ports = [443].into_iter().chain(self.certificate.then_some(8443));
-        Promise {
-            ports: ports.map(|port| (Traffic::Tcp(port), 443)).collect(),
-            clients: ranges(&self.access),
-            pool: Some(CONTROL_PLANE.into()),
-            protocols: Vec::new(),
-            refused: self.refused,
-        }
     }
 }

@@ -1,19 +1,55 @@
-//! What befalls a cluster only on a bad day. Each begins at rest, and lasts through a round of
-//! ordinary steps in bad weather, so that every write meanwhile is judged.
+//! What befalls a cluster only on a bad day. Each begins once the stack has nothing left to do, though
+//! edits may be refused and replacements under way. It lasts through a round of ordinary steps in bad weather, so that every write meanwhile is judged.
 
 use elbow_core::base::settings::Mode;
 use elbow_core::base::{DAY, MINUTE, SECOND};
 use elbow_core::cloud::ec2::{InstanceState, Route};
-use elbow_core::event::report::{Kind, Outcome};
+use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_engine::world::Item;
 
+use super::Theme;
 use super::{History, RANGES};
 use crate::Weather;
-use crate::cluster::Service;
+use crate::cluster::{Api, Service};
 use crate::verify::ensure;
 use crate::{CLUSTER, Sim};
 
 const SUFFERER: &str = "sufferer";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Calamity {
+    RejectedService,
+    UnreadableService,
+    TightQuota,
+    DamagedCaches,
+    LostTags,
+    RebuiltCluster,
+    LostTable,
+    OldEvents,
+    ObserveSpell,
+    OldDefaults,
+    WrongCluster,
+    RestoredTable,
+    ExternalServicesOff,
+}
+
+impl Calamity {
+    const ALL: [Self; 13] = [
+        Self::RejectedService,
+        Self::UnreadableService,
+        Self::TightQuota,
+        Self::DamagedCaches,
+        Self::LostTags,
+        Self::RebuiltCluster,
+        Self::LostTable,
+        Self::OldEvents,
+        Self::ObserveSpell,
+        Self::OldDefaults,
+        Self::WrongCluster,
+        Self::RestoredTable,
+        Self::ExternalServicesOff,
+    ];
+}
 
 /// So many ranges, of which one has a client in it.
 fn from_ranges(service: Service, second_octet: usize, count: usize) -> Service {
@@ -26,43 +62,36 @@ fn from_ranges(service: Service, second_octet: usize, count: usize) -> Service {
 
 impl History {
     pub(super) fn calamity(&mut self) -> Result<(), String> {
-        type Calamity = fn(&mut History) -> Result<(), String>;
-        let all: [Calamity; 11] = [
-            Self::rejected_service,
-            Self::unreadable_service,
-            Self::tight_quota,
-            Self::damaged_caches,
-            Self::lost_tags,
-            Self::rebuilt_cluster,
-            Self::lost_table,
-            Self::old_events,
-            Self::observe_spell,
-            Self::old_defaults,
-            Self::wrong_cluster,
-        ];
-        (self.finalizing, self.backup) = (Some(Vec::new()), None);
-        self.pick(&all)(self)?;
-        self.finalizing = None;
-        Ok(())
-    }
-
-    fn stormy_round(&mut self) -> Result<(), String> {
+        self.rest()?;
+        self.recover(false)?;
+        (self.is_stricken, self.backup) = (true, None);
+        let drawn = self.pick(&Calamity::ALL);
+        match self.focus.calamity.unwrap_or(drawn) {
+            Calamity::RejectedService => self.rejected_service(),
+            Calamity::UnreadableService => self.unreadable_service(),
+            Calamity::TightQuota => self.tight_quota(),
+            Calamity::DamagedCaches => self.damaged_caches(),
+            Calamity::LostTags => self.lost_tags(),
+            Calamity::RebuiltCluster => self.rebuilt_cluster(),
+            Calamity::LostTable => self.lost_table(),
+            Calamity::OldEvents => self.old_events(),
+            Calamity::ObserveSpell => self.observe_spell(),
+            Calamity::OldDefaults => self.old_defaults(),
+            Calamity::WrongCluster => self.wrong_cluster(),
+            Calamity::RestoredTable => self.restored_table(),
+            Calamity::ExternalServicesOff => self.external_services_off(),
+        }?;
+        self.is_stricken = false;
+        // A history has room for one, which may be followed by any other step.
+        self.themes.remove(&Theme::Calamities);
         *self.sim.weather() = self.storm();
-        self.round()
-    }
-
-    fn live_services(&self) -> Vec<Service> {
-        self.sim
-            .cluster
-            .etcd
-            .services
-            .values()
-            .map(|(service, _)| service.clone())
-            .collect()
+        self.needs_sweep |= self.has(Theme::Losses);
+        Ok(())
     }
 
     /// AWS rejects one Service's calls for good.
     fn rejected_service(&mut self) -> Result<(), String> {
+        self.lift_limits();
         let sound = self.new_service(SUFFERER, Service::network);
         if self.rng.bool() {
             self.sim.apply(&sound).try_rest()?;
@@ -83,6 +112,7 @@ impl History {
 
     /// One Service's item is damaged, or is of a later release.
     fn unreadable_service(&mut self) -> Result<(), String> {
+        self.lift_limits();
         let class = self.pick(&[Service::classic, Service::network]);
         let sufferer = self.new_service(SUFFERER, class);
         self.sim.apply(&sufferer).try_rest()?;
@@ -115,6 +145,7 @@ impl History {
     /// The others converge, and the sufferer is told and counts as stuck unless it is well or refused.
     fn check_isolation(&mut self) -> Result<(), String> {
         self.recover(true)?;
+        self.mend_all(Some(SUFFERER))?;
         self.sim.try_converge_beside(Some(SUFFERER))?;
         let swept = self.sim.run_for(16 * MINUTE).sweep().try_rest()?;
         let result = self.sim.result(Kind::Service, SUFFERER);
@@ -129,6 +160,7 @@ impl History {
 
     /// The rules of each of two Services fit the nodes' groups, and those of both do not.
     fn tight_quota(&mut self) -> Result<(), String> {
+        self.mend_all(None)?;
         *self.sim.weather() = Weather {
             dropped: 0.0,
             ..self.storm()
@@ -212,23 +244,98 @@ impl History {
                 }
             })
             .collect();
+        self.has_a_past = true;
         self.sim.approve().try_rest()?;
+        // An external one passes to its namesake, which may then do with it as it likes.
+        let wanted = old
+            .iter()
+            .filter(|old| old.promise().is_some())
+            .map(|old| self.sim.status(&old.uid));
+        let shown = wanted
+            .filter(|status| !status.is_deleting)
+            .filter_map(|status| status.hostname);
+        let held = shown
+            .filter(|hostname| !hostname.starts_with("k8s-"))
+            .collect();
+        self.sim.state().judge.held = held;
         self.sim
             .rebuild(|_| reborn.remove(0))
             .run_for(5 * SECOND)
             .resend_all("Removal Approved");
         self.stormy_round()?;
         *self.sim.weather() = Weather::default();
-        self.relist();
+        self.sim.relist();
         self.rest()?;
         self.sim.give_up(&old);
+        self.sim.state().judge.held.clear();
+        self.recover(true)
+    }
+
+    /// The table is replaced. What only it knew of, such as a part of an unfinished change, is an orphan.
+    fn forget(&mut self, table: Vec<Item>) {
+        let is_unfinished = |result: &Report| {
+            result.kind == Kind::Service
+                && (result.replacement.is_some()
+                    || ![Outcome::Ready, Outcome::Deleted].contains(&result.outcome))
+        };
+        self.may_have_orphans |= !table.is_empty()
+            || self.has(Theme::Namesakes)
+            || self.has(Theme::Losses)
+            || self.sim.state().results.values().any(is_unfinished);
+        self.has_forgotten = true;
+        self.sim.replace_items(table).state().sent.clear();
+    }
+
+    /// The table goes back to a backup from before a round, and the relay's next digest finds that out.
+    fn restored_table(&mut self) -> Result<(), String> {
+        let (table, done) = (self.sim.items(), self.sim.state().judge.specs.done.clone());
+        let api = self.sim.cluster.api.clone();
+        self.stormy_round()?;
+        self.recover(false)?;
+        self.sim.trace(format_args!("the table is restored"));
+        self.forget(table);
+        self.sim.state().judge.specs.done = done;
+        // Nothing tells an old record from a current one, so until the listing elbow acts on the past. The
+        // manual says to restore in observe mode, which is another calamity. This one has only to heal.
+        self.sim.state().judge.asleep = true;
+        self.apply_api_again(api);
+        self.sim.digest().try_rest()?;
+        // The backup may have none of today's objects, and then the snapshot is held.
+        self.sim.approve().try_rest()?;
+        self.needs_sweep = true;
+        self.recover(false)?;
+        self.sim.state().judge.asleep = false;
+        Ok(())
+    }
+
+    /// The relay knows nothing of the API server's load balancer, so a person has to repeat what they have
+    /// done since it was `earlier`.
+    fn apply_api_again(&mut self, earlier: Option<Api>) {
+        match (self.sim.cluster.api.clone(), earlier) {
+            (Some(api), _) => _ = self.sim.apply_api(&api),
+            (None, Some(deleted)) => {
+                self.sim.cluster.api = Some(deleted);
+                self.sim.delete_api();
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// For a round, the stack leaves external Services alone. What they have then lost is not deleted.
+    fn external_services_off(&mut self) -> Result<(), String> {
+        if !self.has(Theme::External) {
+            return Ok(());
+        }
+        self.may_have_orphans = true;
+        self.sim.redeploy(&[("EXTERNAL_SERVICES", "false")]);
+        self.stormy_round()?;
+        self.sim.redeploy(&[("EXTERNAL_SERVICES", "true")]);
         self.recover(true)
     }
 
     fn lost_table(&mut self) -> Result<(), String> {
         self.sim.trace(format_args!("the table is lost"));
-        self.sim.replace_items([]).state().sent.clear();
-        self.has_forgotten = true;
+        self.forget(Vec::new());
         if let Some(api) = self.sim.cluster.api.clone() {
             self.sim.apply_api(&api).try_rest()?;
         }
@@ -238,17 +345,13 @@ impl History {
 
     /// The load balancers are another controller's, from before the safe defaults.
     fn old_defaults(&mut self) -> Result<(), String> {
-        self.sim
-            .with_old_defaults()
-            .replace_items([])
-            .state()
-            .sent
-            .clear();
-        self.has_forgotten = true;
+        self.mend_all(None)?;
+        self.sim.with_old_defaults();
+        self.forget(Vec::new());
         if let Some(api) = self.sim.cluster.api.clone() {
             self.sim.apply_api(&api);
         }
-        self.relist();
+        self.sim.relist();
         let adoption = self.sim.try_rest()?;
         // Rules for address ranges take more room than those for groups, so they may have to change.
         let written = adoption.written();
@@ -306,7 +409,7 @@ impl History {
             self.sim.state().resend(function, &body);
         }
         self.stormy_round()?;
-        self.recover(self.lossy)
+        self.recover(false)
     }
 
     /// Another controller is in charge for a round, which leaves elbow's table as it was.
@@ -314,22 +417,9 @@ impl History {
         let (table, api) = (self.sim.items(), self.sim.cluster.api.clone());
         self.stormy_round()?;
         self.recover(true)?;
-        self.has_forgotten = true;
-
-        self.sim
-            .replace_items(table)
-            .set_mode(Mode::Observe)
-            .state()
-            .sent
-            .clear();
-        match (self.sim.cluster.api.clone(), api) {
-            (Some(api), _) => _ = self.sim.apply_api(&api),
-            (None, Some(deleted)) => {
-                self.sim.cluster.api = Some(deleted);
-                self.sim.delete_api();
-            }
-            (None, None) => {}
-        }
+        self.forget(table);
+        self.sim.set_mode(Mode::Observe);
+        self.apply_api_again(api);
         let before = self.sim.aws().shape();
         self.recover(true)?;
         ensure(self.sim.aws().shape() == before, || {

@@ -91,7 +91,7 @@ fn the_list_of_each_functions_calls_is_current() {
     sim.apply(&unknown).rest();
     note(
         sim.damage("balancer", &format!("service/{}", unknown.uid))
-            .delete_node(1)
+            .terminate("i-1")
             .rest(),
     );
 

@@ -1,4 +1,6 @@
 use elbow_core::cloud::network::{PROXY_PROTOCOL, Probe, Protocol};
+use std::collections::BTreeSet;
+
 use elbow_core::event::report::Outcome::{Failed, Ready, Refused};
 use elbow_sim::aws::by_hand;
 use elbow_sim::cluster::{CERTIFICATE, Service};
@@ -62,7 +64,7 @@ fn a_change_of_class_or_scheme_is_refused_with_the_way_forward() {
 }
 
 #[test]
-fn a_refused_edit_still_closes_the_node_port_that_it_gave_up() {
+fn a_refused_edit_still_leaves_the_node_port_that_it_gave_up() {
     for service in [classic(), network()] {
         let service = service.port(443, 30443);
         let mut sim = serving(&service);
@@ -74,8 +76,11 @@ fn a_refused_edit_still_closes_the_node_port_that_it_gave_up() {
                 .refused(),
         )
         .rest();
-        let ports: Vec<_> = sim.aws().paths(&service.balancer()).into_values().collect();
-        assert_eq!(ports, [(30080, true); 6]);
+        let ports =
+            |sim: &Sim| BTreeSet::from_iter(sim.aws().paths(&service.balancer()).into_values());
+        assert_eq!(ports(&sim), [(30080, true), (30444, true)].into());
+        sim.edit("web", |web| web.without_port(443)).rest();
+        assert_eq!(ports(&sim), [(30080, true)].into());
     }
 }
 
@@ -163,6 +168,15 @@ fn a_classic_listener_that_aws_rejects_is_put_back_and_not_tried_again() {
     );
     assert_eq!(sim.aws().paths(&classic().balancer()), paths);
     assert!(sim.sweep().rest().writes.is_empty());
+    assert!(
+        sim.redeploy(&[("QUOTA_TARGETS_PER_GROUP", "900")])
+            .sweep()
+            .rest()
+            .writes
+            .is_empty()
+    );
+    let unrelated = |web: Service| web.with("connection-idle-timeout", "90");
+    assert!(sim.edit("web", unrelated).rest().writes.is_empty());
     sim.apply(&classic().with("ssl-cert", CERTIFICATE))
         .converge();
 }

@@ -30,9 +30,12 @@ fn a_load_balancer_that_elbow_does_not_know_counts_as_a_user() {
     ] {
         let mut sim = Sim::with_nodes(2, &[("ELB_SECURITY_GROUP", shared)]);
         sim.apply(&service).converge();
-        sim.provision(|aws| aws.add_classic("by-hand", "sg-user", cluster_tag()))
-            .delete("web")
-            .rest();
+        sim.provision(|aws| {
+            aws.add_classic("by-hand", "sg-user", cluster_tag());
+            let by_hand = std::rc::Rc::make_mut(aws.classic.get_mut("by-hand").unwrap());
+            by_hand.health_check.target = "TCP:10256".into();
+        });
+        sim.delete("web").rest();
         assert_eq!(sim.added_rules("sg-nodes"), [kept]);
     }
 }
@@ -153,4 +156,22 @@ fn a_dual_stack_nlb_gets_a_group_if_either_family_is_restricted() {
         assert_eq!(sim.network(&web).groups.len(), groups, "{ranges:?}");
         sim.assert_service("web", Ready, &[]);
     }
+}
+
+#[test]
+fn a_check_s_rule_goes_though_another_load_balancer_in_its_group_is_being_deleted() {
+    let mut sim = Sim::with_nodes(2, &[("HEALTH_PROBE_MODE", "Shared")]);
+    for (name, port) in [("web", 30080), ("other", 30081)] {
+        sim.apply(
+            &Service::classic(name)
+                .port(80, port)
+                .with("security-groups", "sg-user"),
+        )
+        .rest();
+    }
+    sim.weather().refusals = [("elb:DeleteLoadBalancer", "OperationNotPermitted")].into();
+    sim.delete("other").rest();
+    sim.weather().refusals.clear();
+    sim.delete("web").rest();
+    sim.sweep().converge();
 }

@@ -203,6 +203,14 @@ impl Action {
         }
     }
 
+    pub fn changes_check(&self) -> bool {
+        match self {
+            Self::Classic { change, .. } => matches!(change, classic::Change::SetHealthCheck(_)),
+            Self::Network(change) => matches!(change, network::Change::SetHealthCheck(..)),
+            _ => false,
+        }
+    }
+
     /// The name by which later actions refer to what this one creates.
     pub fn creates(&self) -> Option<String> {
         match self {

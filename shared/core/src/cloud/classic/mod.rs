@@ -7,12 +7,13 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use self::change::Change;
 use crate::base::Port;
 use crate::base::ids::{GroupId, SubnetId};
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
-use crate::cloud::target::{InstanceIds, PoolHealth};
+use crate::cloud::target::{InstanceIds, PoolHealth, PoolState};
+
+pub use self::change::Change;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
@@ -164,6 +165,15 @@ impl Policy {
         match self {
             Self::ProxyProtocol => "k8s-proxyprotocol-enabled".into(),
             Self::Negotiation(policy) => format!("{}{policy}", Self::NEGOTIATION_PREFIX),
+        }
+    }
+}
+
+impl Observed {
+    pub fn pool(&self) -> PoolState {
+        PoolState {
+            members: self.members.clone(),
+            health: self.health.clone(),
         }
     }
 }

@@ -8,6 +8,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::Port;
+use crate::base::ids::{Arn, GroupId, SubnetId};
+use crate::base::tags::Tags;
+use crate::cloud::elb::{Address, Scheme};
+use crate::cloud::rules::Traffic;
+use crate::cloud::target::{InstanceIds, PoolHealth, PoolState};
+
 pub use self::attributes::{
     Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED,
     LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
@@ -17,12 +24,6 @@ pub(crate) use self::attributes::{
 };
 pub use self::change::Change;
 pub(crate) use self::change::listener_name;
-use crate::base::Port;
-use crate::base::ids::{Arn, GroupId, SubnetId};
-use crate::base::tags::Tags;
-use crate::cloud::elb::{Address, Scheme};
-use crate::cloud::rules::Traffic;
-use crate::cloud::target::{InstanceIds, PoolHealth};
 
 /// AWS does not raise this quota.
 pub const MOST_LISTENERS: usize = 50;
@@ -182,4 +183,13 @@ pub struct TargetGroup {
     pub health: PoolHealth,
     pub attributes: Attributes,
     pub tags: Tags,
+}
+
+impl TargetGroup {
+    pub fn pool(&self) -> PoolState {
+        PoolState {
+            members: self.members.clone(),
+            health: Some(self.health.clone()),
+        }
+    }
 }

@@ -306,7 +306,7 @@ fn path((port, front, target_port): (Port, Front, Port)) -> (V2Listener, Backend
         },
         proxy_protocol: false,
         attributes: BTreeMap::new(),
-        port_name: String::new(),
+        port_name: None,
         is_masqueraded: false,
     };
     let listener = V2Listener {

@@ -4,7 +4,7 @@ use super::annotations::{
     BACKEND_PROTOCOL, CHECK_CODES, CHECK_HEALTHY, CHECK_INTERVAL, CHECK_PATH, CHECK_PORT,
     CHECK_PROTOCOL, CHECK_TIMEOUT, CHECK_UNHEALTHY,
 };
-use super::ports::{NAMED_TARGET_PORT, Served};
+use super::ports::Served;
 use super::reader::Reader;
 use crate::base::digest::Digest;
 use crate::base::message::quoted;
@@ -13,6 +13,7 @@ use crate::base::{KUBE_PROXY_PORT, Port};
 use crate::cloud::network::{Probe, Protocol};
 use crate::cloud::{classic, network};
 use crate::model::balancer::{Backends, Source};
+use crate::model::pods::NAMED_TARGET_PORT;
 
 /// What is checked. No port means the one that traffic goes to.
 struct Target<'a> {

@@ -7,6 +7,7 @@ mod classic;
 mod clients;
 mod desired;
 mod external;
+mod fallback;
 mod health;
 mod network;
 mod ports;
@@ -17,14 +18,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use self::reader::Reader;
 use crate::base::external::Remit;
 use crate::base::ids::Uid;
 use crate::base::message::{Checked, Message, printable, quoted};
 use crate::base::settings::Settings;
 use crate::base::{Port, is_default, limits, nullable};
 use crate::input::values;
-use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
 use crate::model::owner::Owner;
 
@@ -289,7 +289,21 @@ impl Service {
         self.spec.kind == "LoadBalancer"
     }
 
-    fn has_node_port(&self, number: Port) -> bool {
+    /// The name of the port that has this number, if there is such a port.
+    pub fn port_name(&self, number: Port) -> Option<String> {
+        let port = self.spec.ports.iter().find(|port| port.port == number)?;
+        Some(port.name.clone())
+    }
+
+    /// Whether another cluster may have targets in its target groups.
+    pub fn may_share_targets(&self) -> bool {
+        let says_so = self
+            .keyword(&annotations::MULTI_CLUSTER)
+            .is_some_and(|text| values::boolean(&text) != Some(false));
+        self.is_external() && (says_so || self.over_limit.is_some())
+    }
+
+    pub fn has_node_port(&self, number: Port) -> bool {
         self.spec.ports.iter().any(|port| port.node_port == number)
     }
 
@@ -385,60 +399,12 @@ impl Service {
                 };
             }
         };
-        let mut fallback = accepted
-            .and_then(|accepted| self.fallback(accepted, settings))
-            .map(Box::new);
-        // The part of a refused edit that shuts clients out still takes effect.
-        if let Some(fallback) = &mut fallback
-            && let Some(clients) = clients::named(&mut Reader::new(self, false))
-        {
-            fallback.narrow_for_refused_edit(&clients, &settings.guardrails);
-        }
         DesiredState::Ensure {
             latest,
-            fallback,
+            fallback: accepted
+                .and_then(|accepted| self.fallback(accepted, settings))
+                .map(Box::new),
             selector: desired::selector(self),
         }
-    }
-
-    /// The accepted spec, without the ports whose node port has since been given up: another
-    /// Service may get that node port, and with it this one's traffic.
-    fn fallback(&self, accepted: &Self, settings: &Settings) -> Option<LoadBalancer> {
-        let mut accepted = accepted.clone();
-        // Nothing answers on a health check port that has been given up.
-        if ![0, self.spec.health_check_node_port].contains(&accepted.spec.health_check_node_port) {
-            accepted.spec.health_check_node_port = self.spec.health_check_node_port;
-        }
-        // A load balancer that is being replaced serves on, so it follows the node ports.
-        let old_ports = accepted.spec.ports.iter_mut();
-        for old in old_ports.filter(|_| self.allows_replacement()) {
-            let mut ports = self.spec.ports.iter();
-            if let Some(new) =
-                ports.find(|new| (new.port, &new.protocol) == (old.port, &old.protocol))
-            {
-                old.node_port = new.node_port;
-            }
-        }
-        let mut kept = accepted.clone();
-        let still_held =
-            |old: &ServicePort| old.node_port != 0 && self.has_node_port(old.node_port);
-        kept.spec.ports.retain(|old| {
-            self.over_limit.is_some() || accepted.has_pod_targets() || still_held(old)
-        });
-        if let Ok((desired, _)) = kept.parse(settings) {
-            return Some(desired);
-        }
-        // No port is left, or an annotation names one that is not.
-        let (mut desired, _) = accepted.parse(settings).ok()?;
-        let is_kept = |node_port: Port| kept.has_node_port(node_port);
-        match &mut desired.class {
-            Class::Classic(spec) => {
-                spec.listeners
-                    .retain(|listener| is_kept(listener.instance_port));
-                spec.proxy_ports.retain(|&port| is_kept(port));
-            }
-            Class::Network(spec) => spec.retain_groups(|group| is_kept(group.port)),
-        }
-        Some(desired)
     }
 }

@@ -69,7 +69,7 @@ pub(super) fn parse<'a>(
             health_check: checks.of(served.protocol, proxied.contains(&served.port)),
             proxy_protocol: proxied.contains(&served.port),
             attributes,
-            port_name: if kind.is_ip { served.name() } else { "" }.into(),
+            port_name: reader.external.then(|| served.name().into()),
             is_masqueraded: !kind.is_ip && reader.service.spec.external_traffic_policy != "Local",
         }
     };

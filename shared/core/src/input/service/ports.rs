@@ -10,9 +10,7 @@ use crate::base::ids::is_plain;
 use crate::base::message::{listed, quoted};
 use crate::cloud::network::Protocol;
 use crate::input::values;
-
-/// The port of a target group whose pods' port has a name. Each pod is registered with its own.
-pub(super) const NAMED_TARGET_PORT: Port = 1;
+use crate::model::pods::NAMED_TARGET_PORT;
 
 /// One listener's worth of Service ports: TCP and UDP on the same number share one.
 #[derive(Debug)]

@@ -82,7 +82,10 @@ pub(super) fn is_unsupported(key: &str) -> bool {
 /// Whether a key, known or not, seems meant to say who may connect.
 pub fn restricts(key: &str) -> bool {
     let typed = letters(key);
-    match nearest(key, ALL.iter()).filter(|known| is_near(&letters(&known.key()), &typed)) {
+    let near = ALL
+        .iter()
+        .filter(|known| is_near(&letters(&known.key()), &typed));
+    match nearest(key, near) {
         Some(known) => RESTRICTIONS.contains(&known),
         None => has_restricting_word(&typed) && !is_unsupported(key),
     }

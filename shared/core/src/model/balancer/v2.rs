@@ -109,8 +109,8 @@ pub struct Backend {
     pub health_check: HealthCheck,
     pub proxy_protocol: bool,
     pub attributes: Attributes,
-    /// For pods: the name by which EndpointSlices know the Service's port.
-    pub port_name: String,
+    /// The name by which EndpointSlices know the Service's port, if its targets can be pods.
+    pub port_name: Option<String>,
     /// kube-proxy replaces each client's address, so preserving it as far as the node gains nothing.
     pub is_masqueraded: bool,
 }

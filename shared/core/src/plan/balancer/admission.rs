@@ -32,15 +32,17 @@ pub(super) fn admit(
     }
 }
 
-/// Whether a spec's clients are themselves a reason to refuse it.
-pub(super) fn adds_forbidden_client(context: Context<'_>, spec: &LoadBalancer) -> bool {
+/// Whether these clients are themselves a reason to refuse a spec.
+pub(super) fn adds_forbidden_client(context: Context<'_>, clients: &BTreeSet<Peer>) -> bool {
     let live = context.found().map(|found| as_found(context, found));
     let live = live.unwrap_or_default();
     let guardrails = &context.settings.guardrails;
     let is_forbidden =
         |client: &Peer| matches!(client, Peer::Cidr(range) if !guardrails.allow_range(range));
-    let mut clients = spec.firewall.clients.iter();
-    live.is_public && clients.any(|client| is_forbidden(client) && !live.admits(client))
+    live.is_public
+        && clients
+            .iter()
+            .any(|client| is_forbidden(client) && !live.admits(client))
 }
 
 /// Says where the load balancer will be out of bounds once this plan has run.

@@ -8,14 +8,15 @@ use crate::base::ids::GroupId;
 use crate::base::message::Findings;
 use crate::base::tags::{MOST_TAGS, Tags};
 use crate::cloud::action::{Action, Resource, Step};
-use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::cloud::target::{BackendPool, PoolState};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Behaviour;
-use crate::model::managed::{ManagedState, Origin};
+use crate::model::managed::Origin;
 use crate::model::names::Part;
 use crate::model::pods::Bindings;
 use crate::plan::balancer::Plan;
 use crate::plan::node_rules::Needs;
+use crate::plan::record::BalancerRecord;
 
 pub(super) struct PlanBuilder<'a> {
     pub context: Context<'a>,
@@ -28,7 +29,7 @@ pub(super) struct PlanBuilder<'a> {
     /// The load balancer's name in AWS.
     pub name: String,
     /// What will be remembered once the plan has run.
-    pub memory: ManagedState,
+    pub memory: BalancerRecord,
     /// Target groups to remember only until they are deleted. No listener will lead to them.
     pub retired_groups: BTreeSet<String>,
     pub findings: Findings,
@@ -38,7 +39,7 @@ pub(super) struct PlanBuilder<'a> {
 /// What the planner of one class leaves to the common one: targets and node rules.
 pub(super) struct ClassPlan {
     /// Each pool, its members now, and the stage in which they may change.
-    pub pools: Vec<(BackendPool, InstanceIds, Stage)>,
+    pub pools: Vec<(BackendPool, PoolState, Stage)>,
     pub zones: BTreeSet<String>,
     pub capacity: usize,
     pub zone_capacity: usize,
@@ -73,11 +74,11 @@ impl<'a> PlanBuilder<'a> {
             accepted,
             is_new: existing.is_none(),
             name: existing.map_or_else(|| context.balancer_name(), Into::into),
-            memory: ManagedState {
+            memory: BalancerRecord {
                 origin: Some(origin),
                 protected: context.owner.is_protected(context.settings),
                 tag_keys: desired.tags.keys().cloned().collect(),
-                ..ManagedState::default()
+                ..BalancerRecord::default()
             },
             retired_groups: BTreeSet::new(),
             findings: Findings::default(),

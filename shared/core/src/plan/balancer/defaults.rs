@@ -67,5 +67,5 @@ impl PlanBuilder<'_> {
     }
 }
 
-/// In `ManagedState::settings` while the spec names a TLS policy.
+/// In `BalancerRecord::settings` while the spec names a TLS policy.
 pub(super) const TLS_POLICY: &str = "tls-policy";

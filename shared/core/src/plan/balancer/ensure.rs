@@ -1,32 +1,32 @@
 //! Plans a load balancer that should exist. Creating one is the difference from nothing.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
-use super::inspection;
+use super::node_ingress;
 use super::stages::Phase;
-use super::{Context, admission, checks, classic, restrictions, security_groups, v2};
-use crate::base::ids::GroupId;
+use super::{Context, admission, checks, classic, v2};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
+use crate::cloud::action::Action;
 use crate::cloud::network::TargetGroup;
 use crate::cloud::observed::Found;
-use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::cloud::rules::Peer;
 use crate::cloud::target;
-use crate::cloud::target::{BackendPool, Health, InstanceIds};
+use crate::cloud::target::{BackendPool, Health, InstanceIds, PoolState};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Advice;
 use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
+use crate::model::managed::LISTS_APPLIED;
 use crate::model::names::Naming;
-use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::targets::Targets;
-use crate::plan::balancer::Plan;
 use crate::plan::balancer::existing::revision;
-use crate::plan::node_rules::Needs;
+use crate::plan::balancer::{Plan, as_found};
+use crate::plan::record::BalancerRecord;
+use crate::plan::targets;
 use crate::plan::targets::{Caution, Membership};
-use crate::plan::{node_rules, targets};
 
 pub(super) fn plan(
     context: Context<'_>,
@@ -48,13 +48,17 @@ pub(super) fn plan(
     }
 
     let mut class_plan = match &desired.class {
-        Class::Classic(spec) => classic::plan(&mut builder, spec, found.and_then(Found::classic)),
+        Class::Classic(spec) => {
+            v2::retire_target_groups(&mut builder);
+            classic::plan(&mut builder, spec, found.and_then(Found::classic))
+        }
         Class::Network(spec) => v2::plan(&mut builder, spec, found.and_then(Found::v2)),
     };
+    remember_other_groups(&mut builder);
     let obstacles = desired.obstacles(&class_plan.as_built);
     builder.findings.0.extend(obstacles);
     if let Some(found) = found {
-        admit_live_ports(context, found, &mut class_plan.needs);
+        node_ingress::admit_live_ports(&builder, found, &mut class_plan.needs);
     }
     checks::judge(&mut builder, &class_plan.as_built, found);
     check_prefix_lists(&mut builder);
@@ -71,14 +75,15 @@ pub(super) fn plan(
         plan_rules(&mut builder, control_plane, &class_plan.groups);
     } else if context.settings.node_rules {
         (opening, builder.memory.node_ingress) =
-            plan_node_ingress(&mut builder, &class_plan, &membership, moving).unzip();
+            node_ingress::plan(&mut builder, &class_plan, &membership, moving).unzip();
     }
 
     let ((), warnings) = builder.findings.conclude(())?;
     let mut plan = builder.plan;
-    let mut earlier = context.memory.clone();
+    let mut earlier = following(context, found, desired);
     earlier.target_groups.extend(builder.retired_groups);
     plan.memory.lead_to(builder.memory, &earlier);
+    mark_unattached_idle(context, &mut plan.memory.opening);
     plan.memory.opening.node_ingress = opening;
     check_size(&plan)?;
     plan.status.layout = Some(layout(desired, &class_plan));
@@ -90,34 +95,45 @@ pub(super) fn plan(
     Ok(plan)
 }
 
-/// A load balancer gets its new security group before its new listeners and health check. If the
-/// nodes admitted that group only on the new ports, the old ones would be cut off in between.
-fn admit_live_ports(context: Context<'_>, found: Found<'_>, choices: &mut [Needs]) {
-    let live = admission::as_found(context, found);
-    let mut ports = Vec::new();
-    match inspection::class(context, found) {
-        Class::Classic(_) => ports.extend(live.node_ports.into_iter().map(Traffic::Tcp)),
-        Class::Network(spec) => {
-            let of_nodes = spec.groups.iter().filter(|group| !group.kind.is_ip);
-            ports.extend(of_nodes.flat_map(|group| group.protocol.traffic(group.port)));
-        }
+/// A target group that still seems to be on a load balancer that has gone cannot be deleted yet, and only
+/// its name will lead to it later.
+fn remember_other_groups(builder: &mut PlanBuilder<'_>) {
+    let context = builder.context;
+    let present = context
+        .observed
+        .target_groups
+        .iter()
+        .map(|group| &group.name);
+    let is_left = |name: &&String| {
+        context.memory.target_groups.contains(*name) && !builder.retired_groups.contains(*name)
+    };
+    let left = Vec::from_iter(present.filter(is_left).cloned());
+    builder.memory.target_groups.extend(left);
+}
+
+/// The record so far. A load balancer that is only being adopted follows its targets from the start,
+/// however long AWS may reject the rest of its plan.
+fn following(
+    context: Context<'_>,
+    found: Option<Found<'_>>,
+    desired: &LoadBalancer,
+) -> BalancerRecord {
+    let mut record = context.memory.clone();
+    if let Some(found) = found.filter(|_| !record.follows_targets()) {
+        let targets = as_found::targets(context, found, &desired.selector);
+        record.pods = as_found::pods(context, found, &targets);
+        record.targets = (!targets.pools.is_empty()).then_some(targets);
     }
-    let checks = live.check_ports.into_iter().map(Traffic::Tcp);
-    let paths = ports.into_iter().map(|port| (port, Purpose::Client));
-    let paths = Vec::from_iter(paths.chain(checks.map(|port| (port, Purpose::Health))));
-    for needs in choices {
-        let rules = needs.settled.iter().map(|(rule, _)| rule);
-        let by_port = rules.filter(|rule| rule.traffic != Traffic::All);
-        let mut sources: BTreeSet<_> = by_port.filter_map(|rule| rule.source_group()).collect();
-        sources.retain(|source| !found.groups().contains(source));
-        for source in sources.into_iter().cloned().map(Peer::Group) {
-            for (traffic, purpose) in &paths {
-                let rule = Rule::new(traffic.clone(), &source);
-                if needs.moving.iter().all(|(need, _)| *need != rule) {
-                    needs.moving.push((rule, *purpose));
-                }
-            }
-        }
+    record
+}
+
+/// AWS checks a target group only once a listener leads to it. A gate that waited for one sooner would
+/// stay shut for as long as AWS rejects that listener.
+fn mark_unattached_idle(context: Context<'_>, opening: &mut BalancerRecord) {
+    for binding in opening.pods.iter_mut().flat_map(|pods| &mut pods.groups) {
+        let mut groups = context.observed.target_groups.iter();
+        binding.is_idle |=
+            !groups.any(|group| group.arn == binding.group && !group.balancers.is_empty());
     }
 }
 
@@ -156,7 +172,7 @@ fn check_prefix_lists(builder: &mut PlanBuilder<'_>) {
         let Peer::PrefixList(id) = client else {
             continue;
         };
-        builder.manages(restrictions::LISTS_APPLIED, true);
+        builder.manages(LISTS_APPLIED, true);
         if !vpc.prefix_lists.contains_key(id) {
             let text = format!("there is no prefix list {id} in this region; check its id");
             builder.findings.error(field, text);
@@ -180,8 +196,8 @@ fn check_identity(builder: &mut PlanBuilder<'_>, fitting: &[Found<'_>], others: 
         ([], [other, ..]) => {
             let problem = match other.kind() {
                 same if same == kind => {
-                    "has another controller's names and tags than this type asks \
-                                         for, and AWS cannot rename it"
+                    "has another controller's names and tags than this type asks for, and AWS \
+                     cannot rename it"
                         .into()
                 }
                 other => format!("is a {other} load balancer, and AWS cannot change its class"),
@@ -231,14 +247,25 @@ fn plan_targets<'a>(builder: &mut PlanBuilder<'a>, class_plan: &ClassPlan) -> Me
         drain_seconds: class_plan.drain_seconds,
         adopted: builder.adopted(),
     };
-    let current = |(pool, members, _): &(BackendPool, InstanceIds, _)| {
-        (pool.clone(), members | &being_rolled(context, pool))
-    };
-    let pools = class_plan.pools.iter().map(current).collect();
+    // What the old check has found says nothing of which targets will pass a new one.
+    let keeps_checks = !builder.plan.writes.all().any(Action::changes_check);
+    let mut pools = BTreeMap::new();
+    for (pool, state, _) in &class_plan.pools {
+        let members = &state.members | &being_rolled(context, pool);
+        let health = state.health.clone().filter(|_| keeps_checks);
+        pools.insert(pool.clone(), PoolState { members, health });
+    }
     let groups = context.observed.target_groups.iter();
-    let in_groups = groups.flat_map(|group| group.members.clone()).collect();
-    let caution = Caution::new(context.settings, nodes, memory, builder.memory.protected);
-    let mut planned = targets::plan(nodes, &targets, &pools, &in_groups, caution);
+    let left = groups.filter(|group| !pools.contains_key(&BackendPool::Group(group.arn.clone())));
+    let left = Vec::from_iter(left.map(TargetGroup::pool));
+    let caution = Caution::new(
+        context.settings,
+        nodes,
+        memory,
+        builder.memory.protected,
+        context.now,
+    );
+    let mut planned = targets::plan(nodes, &targets, &pools, &left, caution);
     for (pool, _, stage) in &class_plan.pools {
         if let Some(step) = planned.steps.remove(pool) {
             builder.push(*stage, step);
@@ -266,67 +293,6 @@ fn being_rolled(context: Context<'_>, pool: &BackendPool) -> InstanceIds {
     let mut draining = target::instances_where(&group.health, |health| *health == Health::Draining);
     draining.retain(|id| can_serve(id) && group.members.iter().any(can_serve));
     draining
-}
-
-/// The node rules to open with, and those to end with.
-fn plan_node_ingress(
-    builder: &mut PlanBuilder<'_>,
-    class_plan: &ClassPlan,
-    membership: &Membership<'_>,
-    moving: bool,
-) -> Option<(NodeIngress, NodeIngress)> {
-    let context = builder.context;
-    let (settings, vpc, nodes) = (context.settings, context.vpc, context.nodes);
-    let (mut groups, unclear) =
-        node_rules::groups_of(&membership.hosts, &vpc.groups, &settings.cluster);
-    let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
-        is_admitted_by(builder, class_plan, group)
-    });
-    let user = NodeIngress {
-        balancer: builder.name.clone(),
-        groups,
-        partial: !nodes.known.is_whole() || unclear.is_some(),
-        sources: sources_to_trace(context, &class_plan.groups),
-        folds: class_plan.folds,
-        inherits: builder.behaviour.shares_node_rules && builder.adopted(),
-        ..NodeIngress::default()
-    };
-    let messages = unclear.into_iter().chain(spared);
-    builder.plan.status.target_messages.extend(messages);
-    let earlier = context.memory.node_ingress.as_ref();
-    node_rules::choose(settings, vpc, &user, &class_plan.needs, earlier, moving)
-        .map_err(|refusal| builder.refuse(SpecField::Clients, refusal))
-        .ok()
-}
-
-/// Its own groups, if they are to be deleted or a rule names them without naming the load balancer.
-/// Any other would only be stored and dropped again by every sweep.
-fn sources_to_trace(context: Context<'_>, attached: &[GroupId]) -> BTreeSet<GroupId> {
-    let rules = context.all_ingress();
-    let nameless = rules.filter(|(rule, text)| described(rule, text).is_none());
-    let named: BTreeSet<_> = nameless
-        .filter_map(|(rule, _)| rule.source_group())
-        .collect();
-    let own = security_groups::own_groups(context).map(|group| &group.id);
-    own.filter(|&id| named.contains(id) || !attached.contains(id))
-        .cloned()
-        .collect()
-}
-
-/// Whether a node group has rules for this load balancer already.
-fn is_admitted_by(builder: &PlanBuilder<'_>, class_plan: &ClassPlan, group: &GroupId) -> bool {
-    let Context { memory, vpc, .. } = builder.context;
-    let earlier = memory.node_ingress.as_ref();
-    let is_remembered = earlier.is_some_and(|ingress| ingress.groups.contains(group));
-    let live = vpc.groups.get(group);
-    let mut rules = live.into_iter().flat_map(|group| &group.ingress);
-    let has_rule = rules.any(|(rule, text)| match described(rule, text) {
-        Some((name, _)) => name == builder.name,
-        None => rule
-            .source_group()
-            .is_some_and(|source| class_plan.groups.contains(source)),
-    });
-    is_remembered || (builder.adopted() && has_rule)
 }
 
 #[cfg(test)]

@@ -28,6 +28,14 @@ impl<'a> Context<'a> {
         self.existing().first().copied()
     }
 
+    /// Whether the name that it has had is now that of another Service's load balancer.
+    pub(super) fn has_passed_name_on(self) -> bool {
+        let name = self.balancer_name();
+        self.observed
+            .all()
+            .any(|found| found.name() == name && self.ownership.is_for_another(found.tags()))
+    }
+
     /// Why the owner cannot have a load balancer, if someone else's has its name.
     pub(super) fn name_conflict(self) -> Option<Message> {
         let name = self.balancer_name();

@@ -2,85 +2,82 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::stages::Stage;
-use super::{Context, restrictions};
+use super::{Context, Plan, Stage, as_found, restrictions};
+use crate::base::Millis;
 use crate::base::settings::Settings;
 use crate::cloud::ec2::Groups;
-use crate::cloud::network;
-use crate::cloud::observed::Found;
-use crate::cloud::rules::{Peer, Rule, Traffic};
-use crate::cloud::target::{BackendPool, InstanceIds};
-use crate::model::managed::{Loss, ManagedState, Origin, Other};
-use crate::model::node_ingress::{NodeIngress, Purpose, described};
-use crate::model::targets::{Selector, Targets};
-use crate::plan::balancer::Plan;
+use crate::cloud::rules::Peer;
+use crate::cloud::target::{BackendPool, PoolState};
+use crate::input::service::Service;
+use crate::model::managed::Loss;
+use crate::model::targets::Selector;
+use crate::plan::node_rules;
 use crate::plan::nodes::ResolvedNodes;
-use crate::plan::targets::{Caution, TargetPlan};
-use crate::plan::{node_rules, targets};
+use crate::plan::record::{BalancerRecord, Other};
+use crate::plan::targets::{self, Caution, TargetPlan};
 
-/// Takes each pool from its `current` members to those it should have, and has the node rules
-/// follow. `groups` is needed only if some instance has several.
-pub fn retarget(
-    settings: &Settings,
-    memory: &ManagedState,
-    current: &BTreeMap<BackendPool, InstanceIds>,
-    nodes: &ResolvedNodes<'_>,
-    groups: &Groups,
-) -> Plan {
-    let mut plan = retarget_one(settings, memory, current, nodes, groups);
-    if let Some(other) = &memory.other {
-        let mut second = retarget_one(settings, &other.memory, current, nodes, groups);
-        for (next, memory) in plan.memory.each().into_iter().zip(second.memory.each()) {
-            next.other = Some(Box::new(Other {
-                memory: memory.clone(),
-                ..Other::clone(other)
-            }));
-        }
-        plan.absorb(second);
-    }
-    plan
+/// All that a change of targets depends on, besides the load balancer's record.
+#[derive(Clone, Copy, Debug)]
+pub struct Retargeting<'a> {
+    pub settings: &'a Settings,
+    pub pools: &'a BTreeMap<BackendPool, PoolState>,
+    pub nodes: &'a ResolvedNodes<'a>,
+    /// Needed only if some instance has several.
+    pub groups: &'a Groups,
+    pub now: Millis,
 }
 
-fn retarget_one(
-    settings: &Settings,
-    memory: &ManagedState,
-    current: &BTreeMap<BackendPool, InstanceIds>,
-    nodes: &ResolvedNodes<'_>,
-    groups: &Groups,
-) -> Plan {
-    let Some(targets) = &memory.targets else {
-        return Plan::idle(memory);
-    };
-    let mut current = current.clone();
-    current.retain(|pool, _| targets.pools.contains(pool));
-    let caution = Caution::new(settings, nodes, memory, memory.protected);
-    let TargetPlan { membership, steps } =
-        targets::plan(nodes, targets, &current, &InstanceIds::new(), caution);
-    let (mut next, mut shrinks) = (memory.clone(), false);
-    membership.note_waits(&mut next, memory);
-    let hosts = membership.hosts.clone();
-    let mut plan = Plan::default().with_membership(membership);
-    for step in steps.into_values() {
-        plan.writes.push(Stage::Backends, step);
+impl Retargeting<'_> {
+    /// Gives each pool the members that it should have, and has the node rules follow.
+    pub fn plan(self, memory: &BalancerRecord) -> Plan {
+        let mut plan = self.plan_one(memory);
+        if let Some(other) = &memory.other {
+            let mut second = self.plan_one(&other.memory);
+            for (next, memory) in plan.memory.each().into_iter().zip(second.memory.each()) {
+                next.other = Some(Other::new(other.kind(), other.progress, memory.clone()).into());
+            }
+            plan.absorb(second);
+        }
+        plan
     }
 
-    if let Some(ingress) = &mut next.node_ingress {
-        let (mut groups, unclear) = node_rules::groups_of(&hosts, groups, &settings.cluster);
-        let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
-            ingress.groups.contains(group)
-        });
-        ingress.partial = !nodes.known.is_whole() || unclear.is_some();
-        plan.status
-            .target_messages
-            .extend(unclear.into_iter().chain(spared));
-        shrinks = !ingress.groups.is_subset(&groups);
-        ingress.groups = groups;
+    fn plan_one(self, memory: &BalancerRecord) -> Plan {
+        let Self {
+            settings, nodes, ..
+        } = self;
+        let Some(targets) = &memory.targets else {
+            return Plan::idle(memory);
+        };
+        let mut pools = self.pools.clone();
+        pools.retain(|pool, _| targets.pools.contains(pool));
+        let caution = Caution::new(settings, nodes, memory, memory.protected, self.now);
+        let TargetPlan { membership, steps } = targets::plan(nodes, targets, &pools, &[], caution);
+        let (mut next, mut shrinks) = (memory.clone(), false);
+        membership.note_waits(&mut next, memory);
+        let hosts = membership.hosts.clone();
+        let mut plan = Plan::default().with_membership(membership);
+        for step in steps.into_values() {
+            plan.writes.push(Stage::Backends, step);
+        }
+        if let Some(ingress) = &mut next.node_ingress {
+            let (mut groups, unclear) =
+                node_rules::groups_of(&hosts, self.groups, &settings.cluster);
+            let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
+                ingress.groups.contains(group)
+            });
+            ingress.partial = !nodes.known.is_whole() || unclear.is_some();
+            plan.status
+                .target_messages
+                .extend(unclear.into_iter().chain(spared));
+            shrinks = !ingress.groups.is_subset(&groups);
+            ingress.groups = groups;
+        }
+        plan.memory.lead_to(next, memory);
+        if let Some(ingress) = &mut plan.memory.opening.node_ingress {
+            ingress.partial |= shrinks; // Their rules stay until the instances are out.
+        }
+        plan
     }
-    plan.memory.lead_to(next, memory);
-    if let Some(ingress) = &mut plan.memory.opening.node_ingress {
-        ingress.partial |= shrinks; // Their rules stay until the instances are out.
-    }
-    plan
 }
 
 /// For a live load balancer without a usable spec: it goes on as it was found, but admits nobody
@@ -90,34 +87,41 @@ pub(super) fn plan(
     selector: &Selector,
     clients: Option<&BTreeSet<Peer>>,
 ) -> Plan {
-    let (settings, behaviour) = (context.settings, context.behaviour());
-    let mut memory = context.memory.clone();
+    let Context {
+        settings,
+        nodes,
+        now,
+        ..
+    } = context;
     let Some(found) = context.found() else {
-        (memory.targets, memory.pods) = (None, None);
-        memory.awaiting_approval.clear();
-        return Plan::idle(&memory);
+        return Plan::idle(&without_balancer(context));
     };
+    let mut memory = context.memory.clone();
     memory.protected = context.owner.is_protected(settings);
-    let mut plan = if behaviour.may_share_targets && memory.targets.is_none() {
-        memory.awaiting_approval.clear();
+    memory
+        .awaiting_approval
+        .retain(|loss, _| *loss == Loss::Targets);
+    // Following would take another cluster's targets out.
+    let is_shared = context
+        .subject
+        .service()
+        .is_some_and(Service::may_share_targets);
+    let mut plan = if is_shared && !memory.follows_targets() {
         Plan::idle(&memory)
     } else {
-        memory
-            .awaiting_approval
-            .retain(|loss, _| *loss == Loss::Targets);
-        let current = adopt_targets(context, found, selector, &mut memory);
-        let declared = memory.node_ingress.as_ref();
-        if declared.is_none_or(|ingress| ingress.dormant)
-            && settings.node_rules
-            && behaviour.declares_node_rules
-        {
-            memory.node_ingress = Some(node_ingress_as_found(context, found).after(declared));
-        }
+        let pools = &as_found::take_on(context, found, selector, &mut memory);
         if let (Some(ingress), Some(clients)) = (&mut memory.node_ingress, clients) {
             restrictions::narrow_node_rules(context, ingress, clients);
         }
         let groups = &context.vpc.groups;
-        retarget(settings, &memory, &current, context.nodes, groups)
+        Retargeting {
+            settings,
+            pools,
+            nodes,
+            groups,
+            now,
+        }
+        .plan(&memory)
     };
     if let Some(clients) = clients {
         restrictions::narrow_group(context, clients, &mut plan);
@@ -125,81 +129,15 @@ pub(super) fn plan(
     plan.at(Some(found.hostname()))
 }
 
-/// Has the `memory` describe the pools that a load balancer has now, and returns their members.
-fn adopt_targets(
-    context: Context<'_>,
-    found: Found<'_>,
-    selector: &Selector,
-    memory: &mut ManagedState,
-) -> BTreeMap<BackendPool, InstanceIds> {
-    let mut current = BTreeMap::new();
-    let ((capacity, zone_capacity), drain_seconds) = match found {
-        Found::Classic(found) => {
-            let pool = BackendPool::Classic(found.name.clone());
-            current.insert(pool, found.members.clone());
-            let capacity = super::classic::capacity(context.settings);
-            (capacity, found.attributes.drain_seconds())
-        }
-        Found::V2(found) => {
-            let mut longest_drain = 0;
-            for group in &context.observed.target_groups {
-                if group.balancers.contains(&found.arn)
-                    && context.ownership.of_part(&group.tags)
-                    && !group.kind.is_ip
-                {
-                    current.insert(BackendPool::Group(group.arn.clone()), group.members.clone());
-                    memory.target_groups.insert(group.name.clone());
-                    longest_drain = longest_drain.max(network::drain_seconds(&group.attributes));
-                }
-            }
-            let capacity = super::v2::capacity(context.settings, current.len(), &found.attributes);
-            (capacity, longest_drain)
-        }
-    };
-    let subnets = context.subnets_of(found);
-    let earlier = memory.targets.take().map(|targets| targets.selector);
-    memory.targets = Some(Targets {
-        selector: earlier.unwrap_or_else(|| selector.clone()),
-        pools: current.keys().cloned().collect(),
-        capacity,
-        zone_capacity,
-        zones: subnets.map(|subnet| subnet.zone.clone()).collect(),
-        drain_seconds,
-        adopted: memory.origin != Some(Origin::Created),
-    });
-    current
-}
-
-/// The node rules that a load balancer has now, so that new node groups get the same.
-fn node_ingress_as_found(context: Context<'_>, found: Found<'_>) -> NodeIngress {
-    let mut needs = BTreeMap::new();
-    let groups = context.vpc.groups.values();
-    let node_groups = groups.filter(|group| context.settings.cluster.is_on(&group.tags));
-    let classic = found.classic();
-    for (rule, description) in node_groups.flat_map(|group| &group.ingress) {
-        let from_its_group = |source| classic.is_some_and(|found| found.groups.contains(source));
-        match (described(rule, description), &rule.peer) {
-            (Some((balancer, purpose)), peer) if balancer == found.name() => {
-                needs.insert(rule.clone(), purpose);
-                let path_mtu = Rule::path_mtu_for(peer)
-                    .filter(|_| purpose == Purpose::Client && rule.source_group().is_none());
-                needs.extend(path_mtu.map(|rule| (rule, Purpose::PathMtu)));
-            }
-            (None, Peer::Group(source))
-                if rule.traffic == Traffic::All && from_its_group(source) =>
-            {
-                needs.insert(rule.clone(), Purpose::Classic);
-            }
-            _ => {}
-        }
-    }
-    // `moving` keeps every rule: without a spec, none can be called dead.
-    NodeIngress {
-        balancer: found.name().into(),
-        needs: needs.into_iter().collect(),
-        moving: true,
-        ..NodeIngress::default()
-    }
+/// The record of a load balancer that was not found. One that has only lost a tag still serves, so it
+/// keeps its node rules, and goes on counting as a load balancer.
+fn without_balancer(context: Context<'_>) -> BalancerRecord {
+    let mut memory = context.memory.clone().dormant();
+    (memory.targets, memory.pods, memory.handover_since) = (None, None, None);
+    memory.awaiting_approval.clear();
+    let is_untagged = context.name_conflict().is_some() && !context.has_passed_name_on();
+    memory.origin.take_if(|_| !is_untagged);
+    memory
 }
 
 #[cfg(test)]
@@ -211,6 +149,7 @@ mod tests {
     #[test]
     fn a_load_balancer_that_never_had_a_usable_spec_still_follows_the_nodes() {
         let mut story = Story::serving(service(&[]));
+        story.aws.pass_checks();
         story.forget().known = known_nodes(&[1]);
         assert_data_eq!(
             story.apply(service(&[("healthcheck-interval", "often")])),

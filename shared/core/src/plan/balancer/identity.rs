@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::Context;
 use crate::base::settings::Settings;
 use crate::model::desired::DesiredState;
-use crate::model::managed::ManagedState;
 use crate::model::names::{Naming, Ownership};
 use crate::model::owner::Owner;
 use crate::plan::balancer::Plan;
+use crate::plan::record::BalancerRecord;
 
-/// Has `planner` work under the load balancer's names, and remembers those.
+/// Has `planner` work under the load balancer's names. Its record keeps those, and its accepted spec.
 pub(super) fn with_names<T>(
     desired: &DesiredState,
     context: Context<'_>,
@@ -20,12 +20,13 @@ pub(super) fn with_names<T>(
     let (verdict, mut plan) = planner(Context { memory, ..context });
     for next in plan.memory.each() {
         (next.naming, next.name) = (memory.naming, memory.name.clone());
+        next.accepted.clone_from(&memory.accepted);
     }
     (verdict, plan)
 }
 
 /// The memory, with the names of the load balancer that is there, or else of the one to be made.
-fn identify(desired: &DesiredState, context: Context<'_>) -> ManagedState {
+fn identify(desired: &DesiredState, context: Context<'_>) -> BalancerRecord {
     let (naming, name) = match (context.found(), desired.specs().next()) {
         (Some(found), _) => (Naming::of(found.tags()), found.name().to_owned()),
         (None, Some(spec)) if matches!(desired, DesiredState::Ensure { .. }) => {
@@ -35,7 +36,7 @@ fn identify(desired: &DesiredState, context: Context<'_>) -> ManagedState {
         }
         (None, _) => return context.memory.clone(),
     };
-    ManagedState {
+    BalancerRecord {
         naming,
         name: (!naming.is_fixed()).then_some(name),
         ..context.memory.clone()
@@ -58,7 +59,7 @@ impl Search {
         settings: &Settings,
         owner: Owner,
         desired: &DesiredState,
-        memory: &ManagedState,
+        memory: &BalancerRecord,
     ) -> Self {
         let ownership = memory.ownership(settings, &owner);
         let mut names = BTreeSet::from(ownership.fixed_names());

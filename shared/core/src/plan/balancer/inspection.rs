@@ -119,7 +119,12 @@ fn as_network<'a>(
 ) -> (Class, Option<Vec<Checked<'a>>>) {
     let (mut listeners, mut groups, mut pools) = (Vec::new(), Vec::new(), Vec::new());
     let mut is_whole = true;
-    for listener in &found.listeners {
+    let tests = &context.memory.test_listeners;
+    for listener in found
+        .listeners
+        .iter()
+        .filter(|listener| !tests.contains(&listener.port))
+    {
         let is_its_group =
             |group: &&network::TargetGroup| listener.target_group.as_ref() == Some(&group.arn);
         let group = context.observed.target_groups.iter().find(is_its_group);
@@ -137,7 +142,7 @@ fn as_network<'a>(
         groups.push(Backend {
             key: GroupKey(listener.port),
             kind: group.kind,
-            port_name: String::new(),
+            port_name: None,
             is_masqueraded: false,
             protocol: group.protocol,
             port: group.port,

@@ -5,6 +5,7 @@ mod adoption;
 #[cfg(test)]
 mod adoption_tests;
 mod api_rules;
+mod as_found;
 mod builder;
 mod checks;
 mod classic;
@@ -18,6 +19,7 @@ mod external_tests;
 mod follow;
 mod identity;
 mod inspection;
+mod node_ingress;
 #[cfg(test)]
 mod obstacle_tests;
 mod outcome;
@@ -27,6 +29,8 @@ mod remove;
 mod replace;
 mod restrictions;
 mod security_groups;
+#[cfg(test)]
+mod serving_tests;
 mod stages;
 pub mod subnets;
 mod unserved;
@@ -47,13 +51,13 @@ use crate::input::subject::Subject;
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Behaviour;
 use crate::model::desired::DesiredState;
-use crate::model::managed::ManagedState;
 use crate::model::names::{Names, Naming, Ownership};
 use crate::model::owner::Owner;
 use crate::model::targets::Selector;
 use crate::plan::nodes::ResolvedNodes;
+use crate::plan::record::BalancerRecord;
 
-pub use self::follow::retarget;
+pub use self::follow::Retargeting;
 pub use self::identity::Search;
 pub use self::outcome::Plan;
 pub use self::stages::{Phase, Stage};
@@ -62,37 +66,16 @@ pub use self::stages::{Phase, Stage};
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub settings: &'a Settings,
+    /// The latest version of the object.
+    pub subject: &'a Subject,
     pub owner: &'a Owner,
     /// Tells the owner's resources from all others.
     pub ownership: Ownership<'a>,
-    pub memory: &'a ManagedState,
+    pub memory: &'a BalancerRecord,
     pub observed: &'a ObservedBalancers,
     pub vpc: &'a Vpc,
     pub nodes: &'a ResolvedNodes<'a>,
-}
-
-/// What a replacement depends on, besides the [`Context`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Moment<'a> {
     pub now: Millis,
-    /// The hostname in the Service's status, as the relay last sent it.
-    pub shown: Option<&'a str>,
-    /// Whether the object allows a replacement, even if it is refused for something else.
-    pub allows_replacement: bool,
-}
-
-impl<'a> Moment<'a> {
-    pub fn of(subject: &'a Subject, now: Millis) -> Self {
-        let (shown, allows_replacement) = match subject {
-            Subject::Service(service) => (service.hostname(), service.allows_replacement()),
-            Subject::Api(manifest) => (None, manifest.consent != Default::default()),
-        };
-        Self {
-            now,
-            shown,
-            allows_replacement,
-        }
-    }
 }
 
 impl<'a> Context<'a> {
@@ -185,7 +168,7 @@ impl DesiredState {
                     naming,
                 };
                 let groups = spec.class.v2().into_iter().flat_map(|spec| &spec.groups);
-                names.extend(groups.map(|group| maker.target_group(group)));
+                names.extend(groups.flat_map(|group| maker.target_groups(group)));
             }
         }
         names
@@ -212,15 +195,27 @@ impl DesiredState {
     }
 
     /// Whether a replacement could be under way or begin, so that health has to be read.
-    pub fn may_replace(&self, memory: &ManagedState) -> bool {
+    pub fn may_replace(&self, memory: &BalancerRecord) -> bool {
         memory.other.is_some() || self.specs().any(|spec| spec.consent.replace)
     }
 
-    pub fn plan(&self, context: Context<'_>, moment: Moment<'_>) -> (Verdict, Plan) {
+    /// Whether instances may have to stay until others are healthy, so that health has to be read.
+    pub fn may_hand_over(&self, memory: &BalancerRecord) -> bool {
+        let selector = memory.targets.as_ref().map(|targets| &targets.selector);
+        memory.handover_since.is_some() || selector.is_some_and(|old| old != self.selector())
+    }
+
+    /// The same wish, refused for a reason that the spec itself does not show.
+    pub fn refused(mut self, reasons: Vec<Message>) -> Self {
+        if let Self::Ensure { latest, .. } = &mut self {
+            *latest = Err(reasons);
+        }
+        self
+    }
+
+    pub fn plan(&self, context: Context<'_>) -> (Verdict, Plan) {
         let desired = &*self.with_renewal(context);
-        unserved::hands_off(desired, context)
-            .or_else(|| replace::plan(desired, context, moment))
-            .unwrap_or_else(|| desired.plan_one(context))
+        replace::plan(desired, context).unwrap_or_else(|| desired.plan_one(context))
     }
 
     /// Sets [`LoadBalancer::renews`] if this very edit allows a replacement. Consent that was there
@@ -255,7 +250,14 @@ impl DesiredState {
 
     /// Plans as if the owner could have only one load balancer.
     fn plan_one(&self, context: Context<'_>) -> (Verdict, Plan) {
-        identity::with_names(self, context, |context| self.plan_named(context))
+        let (verdict, mut plan) =
+            identity::with_names(self, context, |context| self.plan_named(context));
+        match verdict {
+            Verdict::Accepted => plan.accept(context.subject),
+            Verdict::Refused => {}
+            Verdict::Removed => plan.memory.settled.accepted = None,
+        }
+        (verdict, plan)
     }
 
     fn selector(&self) -> &Selector {
@@ -267,6 +269,9 @@ impl DesiredState {
     }
 
     fn plan_named(&self, context: Context<'_>) -> (Verdict, Plan) {
+        if let Some(planned) = unserved::hands_off(self, context) {
+            return planned;
+        }
         let (verdict, mut plan) = protection::guard(context, self.selector(), self.decide(context));
         if verdict != Verdict::Removed {
             plan = admission::report(context, plan);
@@ -296,38 +301,38 @@ impl DesiredState {
         };
         let selector = fallback.map_or(selector, |fallback| &fallback.selector);
         let kept = fallback.and_then(|fallback| plan_fallback(context, fallback));
-        let clients = self
-            .latest()
-            .and_then(|spec| clients_to_narrow_to(context, spec));
-        let plan = kept.unwrap_or_else(|| follow::plan(context, selector, clients));
+        let plan = kept.unwrap_or_else(|| {
+            follow::plan(context, selector, clients_to_narrow_to(context).as_ref())
+        });
         let is_live = plan.status.hostname.is_some();
         let note = is_live.then(|| stays_as_it_was(&plan.memory.settled));
         (Verdict::Refused, plan.saying(note).saying(refusal))
     }
 }
 
-/// The source ranges of a refused spec, if they can take effect without the rest of it.
-fn clients_to_narrow_to<'a>(
-    context: Context<'_>,
-    spec: &'a LoadBalancer,
-) -> Option<&'a BTreeSet<Peer>> {
-    let firewall = &spec.firewall;
-    let can_apply = !admission::adds_forbidden_client(context, spec)
-        && firewall.is_restricted(false)
-        && firewall.lists.is_none()
-        && firewall.control_plane.is_none();
-    can_apply.then_some(&firewall.clients)
+/// The source ranges of a Service's latest version, if they can take effect without the rest of it.
+fn clients_to_narrow_to(context: Context<'_>) -> Option<BTreeSet<Peer>> {
+    let clients = context.subject.service()?.named_clients()?;
+    let can_apply = !clients.contains(&Peer::anywhere_v4())
+        && !clients.iter().any(Peer::is_prefix_list)
+        && !admission::adds_forbidden_client(context, &clients);
+    can_apply.then_some(clients)
 }
 
 /// What becomes of a live load balancer whose spec is refused.
-fn stays_as_it_was(memory: &ManagedState) -> Message {
+fn stays_as_it_was(memory: &BalancerRecord) -> Message {
     if !memory.follows_targets() {
         let text = "the load balancer stays as it was, and its targets do not follow the cluster \
                     until this is put right";
         return Message::warning("", text);
     }
+    let targets = if memory.targets.is_some() {
+        "nodes"
+    } else {
+        "pods"
+    };
     let rest = memory.narrowed_to.as_ref().map_or("", |_| "otherwise, ");
-    let text = format!("{rest}the load balancer stays as it was, and still follows the nodes");
+    let text = format!("{rest}the load balancer stays as it was, and still follows the {targets}");
     Message::info(text)
 }
 

@@ -1,6 +1,7 @@
 //! What planning one load balancer comes to.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::stages::{Phase, Writes};
 use crate::base::Millis;
@@ -8,15 +9,16 @@ use crate::base::message::Message;
 use crate::cloud::action::Action;
 use crate::cloud::effect::Effect;
 use crate::cloud::target::InstanceIds;
+use crate::input::subject::Subject;
 use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
-use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::old_default::OldDefault;
 use crate::model::pods::Bindings;
 use crate::model::replacement::Summary;
 use crate::plan::blocker::Blocker;
 use crate::plan::health::Inspection;
+use crate::plan::record::BalancerRecord;
 use crate::plan::targets::Membership;
 
 #[derive(Clone, Debug, Default)]
@@ -31,15 +33,13 @@ pub struct Plan {
 #[derive(Clone, Debug, Default)]
 pub struct Memories {
     /// From before the first write until traffic has moved.
-    pub opening: ManagedState,
+    pub opening: BalancerRecord,
     /// From then until the leftovers are gone.
-    pub closing: ManagedState,
+    pub closing: BalancerRecord,
     /// And from then on.
-    pub settled: ManagedState,
+    pub settled: BalancerRecord,
     /// The members of every pool once traffic has moved.
     pub members: InstanceIds,
-    /// The latest spec is not the only one in force, so the one accepted before it is still needed.
-    pub keeps_accepted: bool,
 }
 
 /// What to tell people. During a replacement, it is about the load balancer that is published.
@@ -71,14 +71,16 @@ pub struct Waits {
     pub blockers: Vec<Blocker>,
     /// When there will be more to do, if that is too soon to leave to a sweep.
     pub look_again_at: Option<Millis>,
+    /// It moves a listener to pods, and so must stop if their node rules cannot be written.
+    pub needs_pod_rules: bool,
 }
 
 impl Memories {
-    pub(super) fn each(&mut self) -> [&mut ManagedState; 3] {
+    pub(super) fn each(&mut self) -> [&mut BalancerRecord; 3] {
         [&mut self.opening, &mut self.closing, &mut self.settled]
     }
 
-    pub fn after(&self, phase: Phase) -> &ManagedState {
+    pub fn after(&self, phase: Phase) -> &BalancerRecord {
         match phase {
             Phase::Prepare => &self.opening,
             Phase::Switch => &self.closing,
@@ -87,15 +89,15 @@ impl Memories {
     }
 
     /// Derives all three from the `last` one and the one that the plan started from.
-    pub(super) fn lead_to(&mut self, mut last: ManagedState, earlier: &ManagedState) {
+    pub(super) fn lead_to(&mut self, mut last: BalancerRecord, earlier: &BalancerRecord) {
         last.node_ingress = last
             .node_ingress
             .map(|ingress| ingress.after(earlier.node_ingress.as_ref()));
         self.closing = last.clone().including(earlier);
-        self.opening = ManagedState {
+        self.opening = BalancerRecord {
             targets: earlier.targets.clone(),
             pods: Bindings::during_change(last.pods.as_ref(), earlier.pods.as_ref()),
-            ..self.closing.clone()
+            ..self.closing.clone().still_waiting(earlier)
         };
         last.node_ingress = last.node_ingress.map(NodeIngress::settled);
         self.settled = last;
@@ -104,7 +106,7 @@ impl Memories {
 
 impl Plan {
     /// A plan that changes nothing.
-    pub fn idle(memory: &ManagedState) -> Self {
+    pub fn idle(memory: &BalancerRecord) -> Self {
         let mut plan = Self::default();
         for next in plan.memory.each() {
             next.clone_from(memory);
@@ -122,6 +124,21 @@ impl Plan {
         self
     }
 
+    /// Makes `subject` the spec that the load balancer goes by. A live one takes it on before the first
+    /// write, because it must not go back to an older spec once it has had a part of this one.
+    pub(super) fn accept(&mut self, subject: &Subject) {
+        let accepted = Some(Arc::new(subject.clone()));
+        let is_new = self.status.hostname.is_none();
+        for next in self.memory.each().into_iter().skip(is_new.into()) {
+            next.accepted.clone_from(&accepted);
+        }
+    }
+
+    /// Asks for another look at this time, unless one is due sooner.
+    pub(super) fn look_again(&mut self, time: Option<Millis>) {
+        self.waits.look_again_at = self.waits.look_again_at.into_iter().chain(time).min();
+    }
+
     /// Adds the writes of another load balancer of the same owner, and what holds those back.
     pub(super) fn absorb(&mut self, other: Self) {
         let (status, waits) = (other.status, other.waits);
@@ -131,8 +148,8 @@ impl Plan {
         self.status.if_in_use.extend(status.if_in_use);
         self.status.out_of_bounds.extend(status.out_of_bounds);
         self.waits.blockers.extend(waits.blockers);
-        let times = [self.waits.look_again_at, waits.look_again_at];
-        self.waits.look_again_at = times.into_iter().flatten().min();
+        self.waits.needs_pod_rules |= waits.needs_pod_rules;
+        self.look_again(waits.look_again_at);
     }
 
     pub fn waits_on(&self, blocker: &Blocker) -> bool {
@@ -144,12 +161,13 @@ impl Plan {
         self.status.target_messages.extend(membership.messages);
         self.waits.blockers.extend(membership.waiting_on);
         self.memory.members = membership.members;
+        self.look_again(membership.look_again_at);
         self
     }
 
     /// What a sweep makes of this plan when the cluster has no instance left. Someone may be taking
     /// the cluster apart, so what is gone stays gone.
-    pub fn without_rebuilding(self, memory: &ManagedState) -> Self {
+    pub fn without_rebuilding(self, memory: &BalancerRecord) -> Self {
         let adds = |action: &Action| action.effect() == Effect::Add;
         if !self.writes.all().any(adds) {
             return self;

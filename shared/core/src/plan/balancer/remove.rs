@@ -10,13 +10,34 @@ use crate::cloud::action::Action;
 use crate::cloud::elb::Kind;
 use crate::cloud::network;
 use crate::model::balancer::LoadBalancer;
-use crate::model::managed::ManagedState;
 use crate::model::node_ingress::NodeIngress;
 use crate::plan::balancer::Plan;
+use crate::plan::record::BalancerRecord;
 
 pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     let mut plan = Plan::default();
-    // Its groups and rules stay too: they are what keeps it serving.
+    // Node rules are traced by a load balancer's name, so those of the next one to have it are its own.
+    if context.memory.name.is_some() && context.has_passed_name_on() {
+        let mut memory = context.memory.clone();
+        memory.name = None;
+        let balancer = Context {
+            memory: &memory,
+            ..context
+        }
+        .balancer_name();
+        memory.node_ingress = memory.node_ingress.map(|ingress| NodeIngress {
+            balancer,
+            ..ingress
+        });
+        return self::plan(
+            Context {
+                memory: &memory,
+                ..context
+            },
+            last,
+        );
+    }
+    // It may be the owner's own, without a tag. Its groups and rules stay too, to keep it serving.
     if let Some(conflict) = context.name_conflict() {
         return plan.saying([Message {
             severity: Severity::Warning,
@@ -24,7 +45,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
         }]);
     }
     let (balancers, earlier) = (context.existing(), context.memory);
-    let mut memory = ManagedState::default();
+    let mut memory = BalancerRecord::default();
     let mut ingress = NodeIngress {
         balancer: context.balancer_name(),
         ..NodeIngress::default()
@@ -62,7 +83,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     // the node rules that it has, but gets none that it lacks: those might never fit.
     let closing = plan.memory.closing.node_ingress.clone();
     let as_found = closing.filter(|_| !balancers.is_empty());
-    let opening = ManagedState {
+    let opening = BalancerRecord {
         node_ingress: earlier.node_ingress.clone().or(as_found),
         origin: earlier.origin,
         adopted_differences: earlier.adopted_differences.clone(),
@@ -71,7 +92,7 @@ pub(super) fn plan(context: Context<'_>, last: Option<&LoadBalancer>) -> Plan {
     };
     plan.memory.opening = opening.dormant();
     // The names stay, so that a second look finds whatever a lagging read hid from this one.
-    plan.memory.settled = ManagedState {
+    plan.memory.settled = BalancerRecord {
         node_ingress: None,
         ..plan.memory.closing.clone()
     };

@@ -14,14 +14,11 @@ use crate::cloud::observed::Found;
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, common_clients, quota_used};
 use crate::cloud::{classic, network};
 use crate::model::balancer::{Class, Firewall, LoadBalancer, SpecField};
-use crate::model::managed::Origin;
+use crate::model::managed::{LISTS_APPLIED, Origin};
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::plan::balancer::Plan;
 use crate::plan::node_rules;
 use crate::plan::node_rules::edit;
-
-/// In `ManagedState::settings` while a load balancer's rules come from prefix lists.
-pub(super) const LISTS_APPLIED: &str = "prefix-lists";
 
 /// A spec as it is to be built.
 pub(super) struct Settled {

@@ -29,7 +29,7 @@ pub(super) fn own_groups(context: Context<'_>) -> impl Iterator<Item = &Security
     let names = [Kind::Classic, Kind::Network]
         .map(|kind| group_names(context, kind))
         .concat();
-    let network = context.observed.network.iter();
+    let network = context.existing().into_iter().filter_map(Found::v2);
     let balancers = network.filter(|found| owner.owns(&settings.cluster, &found.tags));
     let attached: Vec<_> = balancers.flat_map(|found| &found.groups).collect();
     let ownership = context.ownership;

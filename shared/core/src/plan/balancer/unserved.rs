@@ -7,9 +7,14 @@ use crate::model::desired::DesiredState;
 
 /// The AWS Load Balancer Controller may be back. So elbow writes nothing, and takes away no rule.
 pub(super) fn hands_off(desired: &DesiredState, context: Context<'_>) -> Option<(Verdict, Plan)> {
-    let memories = context.memory.each();
-    let mut conventions = memories.map(|memory| memory.naming.convention(context.owner));
-    conventions.find(|convention| !convention.is_served(context.settings))?;
+    if context
+        .memory
+        .naming
+        .convention(context.owner)
+        .is_served(context.settings)
+    {
+        return None;
+    }
     if let DesiredState::Remove { .. } = desired {
         let text = "elbow has not deleted the load balancer, because the stack's ExternalServices \
                     is false; if no other controller does, delete it by hand";
@@ -20,7 +25,8 @@ pub(super) fn hands_off(desired: &DesiredState, context: Context<'_>) -> Option<
                 false; turn that on again, or run `elbow forget` once another controller has the \
                 Service";
     let mut memory = context.memory.clone();
-    memory.change_each(&mut |memory| (memory.targets, memory.pods) = (None, None));
-    let plan = Plan::idle(&memory.dormant()).at(context.found().map(Found::hostname));
+    (memory.targets, memory.pods) = (None, None);
+    let mut plan = Plan::idle(&memory.dormant()).at(context.found().map(Found::hostname));
+    plan.status.inspection = desired.inspect(context);
     Some((Verdict::Refused, plan.saying([Message::error("", text)])))
 }

@@ -82,7 +82,7 @@ impl BorrowedGroups {
             .retain(|id, _| ingresses.iter().any(|ingress| ingress.sources.contains(id)));
     }
 
-    /// Whether a group must keep a rule: it is there for another purpose, or its source is on
+    /// Whether a group must keep a rule for all traffic: it is there for another purpose, or its source is on
     /// one of `all` load balancers that has not declared what it needs.
     pub fn spared(
         &self,
@@ -96,11 +96,12 @@ impl BorrowedGroups {
         move |group, rule| {
             let was_there = |source| {
                 let admitting = self.0.get(source);
-                rule.traffic == Traffic::All
-                    && admitting.is_some_and(|groups| groups.contains(group))
+                admitting.is_some_and(|groups| groups.contains(group))
             };
-            rule.source_group()
-                .is_some_and(|source| in_use.contains(source) || was_there(source))
+            rule.traffic == Traffic::All
+                && rule
+                    .source_group()
+                    .is_some_and(|source| in_use.contains(source) || was_there(source))
         }
     }
 }

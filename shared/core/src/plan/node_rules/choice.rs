@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::plan;
+use crate::base::KUBE_PROXY_PORT;
+use crate::base::ids::GroupId;
 use crate::base::settings::Settings;
 use crate::cloud::ec2::{Groups, Vpc};
-use crate::cloud::rules::{Rule, quota_used, quota_used_with};
+use crate::cloud::rules::{Rule, Traffic, quota_used, quota_used_with};
 use crate::model::node_ingress::{NodeIngress, Purpose};
 
 /// One set of node rules that would let a load balancer's traffic and health checks in.
@@ -22,6 +24,20 @@ impl Needs {
             moving: rules.clone(),
             settled: rules,
         }
+    }
+
+    /// The least to open with. A port that stays in use stays open to wherever its traffic comes from now.
+    fn least(&self) -> Vec<(Rule, Purpose)> {
+        let settled = || self.settled.iter().map(|(rule, _)| rule);
+        let is_bridge = |(old, _): &&(Rule, Purpose)| {
+            let has_its_port = |new: &Rule| {
+                new.traffic == old.traffic || [&new.traffic, &old.traffic].contains(&&Traffic::All)
+            };
+            let still_answers = old.traffic == Traffic::Tcp(KUBE_PROXY_PORT);
+            (still_answers || settled().any(has_its_port)) && settled().all(|new| new != old)
+        };
+        let bridges = self.moving.iter().filter(is_bridge);
+        self.settled.iter().chain(bridges).cloned().collect()
     }
 }
 
@@ -51,15 +67,11 @@ pub(crate) fn choose(
                 .filter(|(_, purpose)| *purpose == Purpose::Client);
             settled.inherited = for_clients.map(|(rule, _)| rule.clone()).collect();
         }
-        let wanted = if moving {
-            &needs.moving
-        } else {
-            &needs.settled
-        };
-        for (moving, needs) in [(moving, wanted), (false, &needs.settled)] {
+        let with_old_path = moving.then(|| (true, needs.moving.clone()));
+        for (moving, needs) in with_old_path.into_iter().chain([(false, needs.least())]) {
             let opening = NodeIngress {
                 moving,
-                needs: needs.clone(),
+                needs,
                 ..settled.clone()
             }
             .after(earlier);
@@ -76,8 +88,10 @@ pub(crate) fn choose(
 
 fn lack_of_room(settings: &Settings, groups: &Groups, user: &NodeIngress) -> Option<String> {
     if !user.groups.is_empty() {
-        let mut blocked = plan(settings, groups, &[user], |_, _| false).blocked;
-        return blocked.remove(&user.balancer).map(|message| message.text);
+        // The other load balancers' needs are not known here, so no rule that they may share makes room.
+        let is_spared = |_: &GroupId, rule: &Rule| rule.traffic == Traffic::All;
+        let mut blocked = plan(settings, groups, &[user], is_spared).blocked;
+        return blocked.remove(&user.user()).map(|message| message.text);
     }
     // It has no node yet, but would need this much of any group that one brings.
     let added = user

@@ -1,8 +1,9 @@
 //! One rule for all the load balancers in a security group, from the lowest port that any of them
 //! needs to the highest. So the nodes' rules do not grow with the number of Services.
 //!
-//! Such a rule carries everyone's traffic. It is widened by adding the wider one first, and is
-//! narrowed only when the needs of all its users are known.
+//! Such a rule carries everyone's traffic. So it is only ever changed by adding its successor first,
+//! and stays as it is in a group that has no room for that. It is narrowed only when the needs of all
+//! its users are known.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +13,7 @@ use crate::base::ids::GroupId;
 use crate::base::settings::Settings;
 use crate::base::tags::EXTERNAL_PART;
 use crate::cloud::ec2::{Groups, SecurityGroup};
-use crate::cloud::rules::{Rule, Rules, Traffic};
+use crate::cloud::rules::{Rule, Rules, Traffic, quota_used};
 use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress};
 
 /// Joins the rules that name the same security group and protocol. With `node_ports`, a port outside
@@ -41,15 +42,24 @@ pub fn fold<'a>(
     folded
 }
 
-/// What one node group gains and loses. `has_undeclared_users` says whether a security group is on a load
-/// balancer that has not declared its needs.
-pub(super) fn plan(
+/// What one node group gains and loses.
+#[derive(Debug, Default)]
+pub(super) struct Change<'a> {
+    pub added: Rules,
+    pub dead: Rules,
+    /// The load balancers for which there is no room, each with the number of rules that it lacks.
+    pub blocked: Vec<(&'a NodeIngress, usize)>,
+}
+
+/// `staying` are the group's rules that nothing else revokes. `has_undeclared_users` says whether a
+/// security group is on a load balancer that has not declared its needs.
+pub(super) fn plan<'a>(
     settings: &Settings,
     groups: &Groups,
-    group: &SecurityGroup,
-    all: &[&NodeIngress],
+    (group, staying): (&SecurityGroup, &[&Rule]),
+    all: &[&'a NodeIngress],
     has_undeclared_users: impl Fn(&GroupId) -> bool,
-) -> (Rules, Rules) {
+) -> Change<'a> {
     let is_uncertain = |source: &GroupId| {
         let mut unsettled = all
             .iter()
@@ -65,14 +75,11 @@ pub(super) fn plan(
     let (kept, open_to_change): (Vec<_>, Vec<_>) =
         described(FOLDED).partition(|rule| rule.source_group().is_none_or(is_uncertain));
 
-    let mut needs = kept.clone();
-    for user in all {
-        if !user.dormant && user.groups.contains(&group.id) {
-            let own = user.folded_needs();
-            needs.extend(own.filter(|need| !is_met_by_others(need, user, group)));
-        }
-    }
-    let wanted = fold(needs, settings.guardrails.node_ports);
+    let users = all
+        .iter()
+        .copied()
+        .filter(|user| !user.dormant && user.groups.contains(&group.id));
+    let (wanted, blocked) = within_quota(settings, (group, staying), &kept, users);
     let is_superseded = |old: &&Rule| wanted.iter().any(|new| new.covers(old));
     let superseded = kept.into_iter().filter(is_superseded);
     let old = superseded.chain(open_to_change);
@@ -97,7 +104,62 @@ pub(super) fn plan(
     let added = wanted
         .into_iter()
         .filter(|rule| !group.ingress.contains_key(rule));
-    (added.map(|rule| (rule, FOLDED.into())).collect(), dead)
+    let added = added.map(|rule| (rule, FOLDED.into())).collect();
+    Change {
+        added,
+        dead,
+        blocked,
+    }
+}
+
+/// The shared rules for as many users as fit, the least demanding first. A user that does not fit keeps
+/// the ports that are open to it now.
+fn within_quota<'a>(
+    settings: &Settings,
+    (group, staying): (&SecurityGroup, &[&Rule]),
+    kept: &[&Rule],
+    users: impl Iterator<Item = &'a NodeIngress>,
+) -> (BTreeSet<Rule>, Vec<(&'a NodeIngress, usize)>) {
+    let shared = group.ingress.iter().filter(|(_, text)| *text == FOLDED);
+    let present: BTreeSet<_> = shared.map(|(rule, _)| rule.clone()).collect();
+    let joined = |old: &BTreeSet<Rule>, new: &[&Rule]| {
+        fold(
+            old.iter().chain(new.iter().copied()),
+            settings.guardrails.node_ports,
+        )
+    };
+    let fits = |wanted: &BTreeSet<Rule>| {
+        let new = Vec::from_iter(
+            wanted
+                .iter()
+                .filter(|rule| !group.ingress.contains_key(rule)),
+        );
+        new.is_empty()
+            || quota_used(staying.iter().copied().chain(new)) <= settings.quotas.rules_per_group
+    };
+    let (mut open, mut lacking) = (kept.to_vec(), Vec::new());
+    for user in users {
+        let needs = user
+            .folded_needs()
+            .filter(|need| !is_met_by_others(need, user, group));
+        let (met, unmet): (Vec<_>, Vec<_>) =
+            needs.partition(|need| present.iter().any(|rule| rule.covers(need)));
+        open.extend(met);
+        lacking.extend((!unmet.is_empty()).then_some((user, unmet)));
+    }
+    lacking.sort_by_key(|(_, unmet)| unmet.len());
+    let narrowest = joined(&BTreeSet::new(), &open);
+    let mut in_use = present;
+    in_use.retain(|rule| open.iter().any(|need| rule.covers(need)));
+    let mut wanted = if fits(&narrowest) { narrowest } else { in_use };
+    let mut blocked = Vec::new();
+    for (user, unmet) in lacking {
+        match joined(&wanted, &unmet) {
+            wider if fits(&wider) => wanted = wider,
+            wider => blocked.push((user, wider.difference(&wanted).count())),
+        }
+    }
+    (wanted, blocked)
 }
 
 fn folds_from(ingress: &NodeIngress, source: &GroupId) -> bool {
@@ -144,9 +206,14 @@ mod tests {
             ingress: [(live.0, live.1.into())].into(),
             ..SecurityGroup::default()
         };
-        let (added, dead) = plan(&settings(), &Groups::new(), &group, users, |_| {
-            has_undeclared_users
-        });
+        let staying = Vec::from_iter(group.ingress.keys());
+        let Change { added, dead, .. } = plan(
+            &settings(),
+            &Groups::new(),
+            (&group, &staying),
+            users,
+            |_| has_undeclared_users,
+        );
         [added, dead].map(|rules| rules.into_keys().collect())
     }
 
@@ -164,6 +231,50 @@ mod tests {
             changes(live(), &[&user(9090)], true),
             [[rule(80, 9090)], [rule(80, 9000)]]
         );
+    }
+
+    #[test]
+    fn it_stays_as_it_is_in_a_full_group() {
+        let mut settings = settings();
+        settings.quotas.rules_per_group = 1;
+        let group = SecurityGroup {
+            id: "sg-nodes".into(),
+            ingress: [(rule(80, 443), FOLDED.into())].into(),
+            ..SecurityGroup::default()
+        };
+        let (old, new, staying) = (user(443), user(9090), Vec::from_iter(group.ingress.keys()));
+        let change = plan(
+            &settings,
+            &Groups::new(),
+            (&group, &staying),
+            &[&old, &new],
+            |_| false,
+        );
+        assert_eq!((change.added.len(), change.dead.len()), (0, 0));
+        assert_eq!(change.blocked, [(&new, 1)]);
+    }
+
+    #[test]
+    fn a_rule_that_has_no_user_goes_even_from_a_full_group() {
+        let mut settings = settings();
+        settings.quotas.rules_per_group = 2;
+        let unused = Rule::new(Traffic::Tcp(80), &Peer::Group("sg-gone".into()));
+        let group = SecurityGroup {
+            id: "sg-nodes".into(),
+            ingress: [rule(80, 443), unused.clone()]
+                .map(|rule| (rule, FOLDED.into()))
+                .into(),
+            ..SecurityGroup::default()
+        };
+        let (user, staying) = (user(443), Vec::from_iter(group.ingress.keys()));
+        let change = plan(
+            &settings,
+            &Groups::new(),
+            (&group, &staying),
+            &[&user],
+            |_| false,
+        );
+        assert_eq!(Vec::from_iter(change.dead.into_keys()), [unused]);
     }
 
     #[test]

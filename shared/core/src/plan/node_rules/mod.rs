@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::borrowed::{BorrowedGroups, closes_to_borrowed, is_borrowed};
 pub(crate) use self::choice::{Needs, choose};
 pub(crate) use self::control_plane::spare_control_plane;
-pub use self::failures::{let_down, one_call_each, without_paths_of};
+pub use self::failures::{left_unmade, let_down, one_call_each, still_to_revoke};
 pub use self::folded::fold;
 pub use self::undeclared::{
     may_close_to_undeclared, may_narrow_for_undeclared, plan_beside_undeclared,
@@ -27,7 +27,7 @@ use crate::base::tags::Cluster;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, Instance, SecurityGroup};
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used};
-use crate::model::node_ingress::{CLIENT, INHERITED, MTU, NodeIngress, Purpose, described};
+use crate::model::node_ingress::{CLIENT, INHERITED, MTU, NodeIngress, Purpose, User, described};
 
 /// Changes a view of the groups as a call on their ingress rules changes AWS.
 pub fn anticipate(groups: &mut Groups, action: &Action) {
@@ -45,9 +45,12 @@ pub fn anticipate(groups: &mut Groups, action: &Action) {
 
 /// Whether what this load balancer needs is known.
 fn is_declared(balancer: &str, ingresses: &[&NodeIngress]) -> bool {
-    ingresses
-        .iter()
-        .any(|ingress| ingress.balancer == balancer && !ingress.dormant)
+    let its_own = || {
+        ingresses
+            .iter()
+            .filter(|ingress| ingress.balancer == balancer)
+    };
+    its_own().next().is_some() && its_own().all(|ingress| !ingress.dormant)
 }
 
 /// Which of an interface's groups gets the rules: its only one, or else its cluster-tagged one.
@@ -94,7 +97,7 @@ pub struct Plan {
     /// For each group that changes, its calls in order.
     pub groups: Vec<Vec<Action>>,
     /// The load balancers whose rules do not fit, with the numbers.
-    pub blocked: BTreeMap<String, Message>,
+    pub blocked: BTreeMap<User, Message>,
 }
 
 impl Plan {
@@ -126,7 +129,7 @@ impl Plan {
                 added.extend(missing);
             } else {
                 let message = lack_of_room(group, total, missing.len(), quota);
-                self.blocked.insert(ingress.balancer.clone(), message);
+                self.blocked.insert(ingress.user(), message);
             }
         }
         added
@@ -150,36 +153,42 @@ pub fn plan(
             let rule = Rule::new(Traffic::All, &Peer::Group(source.clone()));
             spared(&group.id, &rule)
         };
-        let (mut widened, mut replaced) =
-            folded::plan(settings, groups, group, ingresses, spares_all);
-        let kept = |replaced: &Rules, widened: &Rules| -> Vec<Rule> {
-            let present = group.ingress.keys();
-            let live =
-                present.filter(|&rule| !dead.contains_key(rule) && !replaced.contains_key(rule));
-            live.chain(widened.keys()).cloned().collect()
-        };
-        let total = quota_used(&kept(&replaced, &widened));
-        if total > quota && !widened.is_empty() {
-            let is_new = |need| widened.keys().any(|rule| rule.covers(need));
-            for ingress in users.iter().filter(|user| user.folded_needs().any(is_new)) {
-                let message = lack_of_room(group, total, widened.len(), quota);
-                plan.blocked.insert(ingress.balancer.clone(), message);
-            }
-            (widened, replaced) = Default::default();
+        let staying = Vec::from_iter(group.ingress.keys().filter(|rule| !dead.contains_key(rule)));
+        let shared = folded::plan(settings, groups, (group, &staying), ingresses, spares_all);
+        let at_most = quota_used(staying.iter().copied().chain(shared.added.keys()));
+        for &(user, lacking) in &shared.blocked {
+            plan.blocked.insert(
+                user.user(),
+                lack_of_room(group, at_most + lacking, lacking, quota),
+            );
         }
-        let kept = kept(&replaced, &widened);
+        let left = staying
+            .iter()
+            .copied()
+            .filter(|rule| !shared.dead.contains_key(rule));
+        let kept = Vec::from_iter(left.chain(shared.added.keys()).cloned());
         let added = plan.fit(group, &users, &kept, quota);
-        let full = quota_used(group.ingress.keys().chain(added.keys())) > quota;
-        let relabel = (!relabelled.is_empty()).then(|| Action::Relabel {
+        let all = group
+            .ingress
+            .keys()
+            .chain(added.keys())
+            .chain(shared.added.keys());
+        let edit = |added, dead| edit(&group.id, Direction::Ingress, added, dead, false);
+        let mut actions = if quota_used(all) <= quota {
+            [edit(added, dead), edit(shared.added, shared.dead)].concat()
+        } else {
+            // Only what nobody needs goes first, to make room.
+            [
+                edit(Rules::new(), dead),
+                edit(shared.added, shared.dead),
+                edit(added, Rules::new()),
+            ]
+            .concat()
+        };
+        actions.extend((!relabelled.is_empty()).then(|| Action::Relabel {
             group: group.id.clone(),
             rules: relabelled,
-        });
-        let is_full_afterwards =
-            quota_used(kept.iter().chain(added.keys()).chain(replaced.keys())) > quota;
-        let edit = |added, dead, full| edit(&group.id, Direction::Ingress, added, dead, full);
-        let mut actions = edit(added, dead, full);
-        actions.extend(edit(widened, replaced, is_full_afterwards));
-        actions.extend(relabel);
+        }));
         plan.groups.extend((!actions.is_empty()).then_some(actions));
     }
     plan
@@ -243,10 +252,18 @@ fn review(
     }
     let (mut dead, mut relabelled) = (Rules::new(), Rules::new());
     for (rule, description) in &group.ingress {
-        let makers: Vec<_> = all
+        let mut makers: Vec<_> = all
             .iter()
             .filter(|ingress| ingress.made(rule, description, group, &settings.cluster))
             .collect();
+        // Two load balancers of one Service can have the same name, but not the same security group.
+        let has_its_source = |maker: &&&NodeIngress| {
+            rule.source_group()
+                .is_some_and(|source| maker.sources.contains(source))
+        };
+        if makers.iter().any(has_its_source) {
+            makers.retain(has_its_source);
+        }
         let wanted_by = wanted.get(rule).map(Vec::as_slice).unwrap_or_default();
         let is_labelled_for =
             |(balancer, purpose): &(&str, Purpose)| purpose.description(balancer) == *description;

@@ -1,4 +1,4 @@
-//! Network load balancers that use the nodes' rules, but have not said which.
+//! Load balancers that use the nodes' rules, but have not said which.
 //!
 //! That is every one of them after the table is lost, or before adoption. Several can share the rule
 //! for one health check port, and it is described with the name of only one.
@@ -10,6 +10,7 @@ use crate::base::ids::short_arn;
 use crate::base::settings::Settings;
 use crate::base::tags::EXTERNAL_PART;
 use crate::cloud::action::Action;
+use crate::cloud::classic;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network::TargetGroup;
 use crate::cloud::observed::ObservedBalancers;
@@ -53,7 +54,12 @@ pub fn plan_beside_undeclared(
     borrowed: &BorrowedGroups,
     all: &ObservedBalancers,
 ) -> Plan {
-    let stand_ins = stand_ins(groups, ingresses, &all.target_groups);
+    let mut stand_ins = stand_ins(groups, ingresses, &all.target_groups);
+    let classic = all
+        .classic
+        .iter()
+        .filter(|found| !is_declared(&found.name, ingresses));
+    stand_ins.extend(classic.flat_map(|found| classic_stand_ins(groups, found)));
     let everyone: Vec<_> = ingresses.iter().copied().chain(&stand_ins).collect();
     let network = all.network.iter();
     let undeclared = network.filter(|found| !is_declared(&found.name, ingresses));
@@ -105,4 +111,43 @@ fn stand_ins(
         }
     }
     stand_ins
+}
+
+/// The same for a Classic load balancer, whose security group others may have too.
+fn classic_stand_ins<'a>(
+    groups: &'a Groups,
+    found: &'a classic::Observed,
+) -> impl Iterator<Item = NodeIngress> + 'a {
+    let check = found.health_check.protocol_and_port().map(|(_, port)| port);
+    let ports = found
+        .listeners
+        .values()
+        .map(|listener| listener.instance_port)
+        .chain(check);
+    let ports = BTreeSet::from_iter(ports.map(Traffic::Tcp));
+    groups.values().filter_map(move |group| {
+        let is_its_way = |rule: &&Rule| {
+            ports.contains(&rule.traffic)
+                && rule
+                    .source_group()
+                    .is_some_and(|source| found.groups.contains(source))
+        };
+        let health = group
+            .ingress
+            .iter()
+            .filter(|&rule| is_health(rule))
+            .map(|(rule, _)| rule);
+        let needs = Vec::from_iter(
+            health
+                .filter(is_its_way)
+                .map(|rule| (rule.clone(), Purpose::Health)),
+        );
+        (!needs.is_empty()).then(|| NodeIngress {
+            balancer: found.name.clone(),
+            needs,
+            groups: [group.id.clone()].into(),
+            dormant: true,
+            ..NodeIngress::default()
+        })
+    })
 }

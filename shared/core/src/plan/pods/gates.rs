@@ -35,7 +35,8 @@ impl Gates {
         }
     }
 
-    pub fn conclude(self, set: &PodSet) -> Vec<Gate> {
+    /// A pod that no target group has waits for nothing, if every group is known: `is_whole`.
+    pub fn conclude(self, set: &PodSet, is_whole: bool) -> Vec<Gate> {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for uid in set.pods().filter_map(|pod| pod.gated.as_ref()) {
             let unplaced = || {
@@ -43,7 +44,7 @@ impl Gates {
                     "no target group of {} is ready for this pod; see the Service's Events",
                     set.name()
                 );
-                Some(Reason::new("NoTargetGroup", text))
+                (!is_whole).then(|| Reason::new("NoTargetGroup", text))
             };
             let reason = self.0.get(uid).cloned().unwrap_or_else(unplaced);
             by_reason.entry(reason).or_default().push(uid.clone());

@@ -8,7 +8,7 @@ use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
 use crate::cloud::rules::Rule;
 use crate::model::node_ingress::{NodeIngress, Purpose};
-use crate::model::pods::Bindings;
+use crate::model::pods::{Binding, Bindings};
 use crate::plan::node_rules;
 
 /// Rules outlast the pods: they stay while targets drain, and while a Service has no pod at all.
@@ -24,7 +24,11 @@ pub(super) fn needs(
     for pool in pools {
         let targets = pool.wanted.iter().chain(pool.found.keys());
         for port in BTreeSet::from_iter(targets.map(SocketAddr::port)) {
-            needs.extend(pool.binding.admission.needs(port));
+            needs.extend(
+                pool.binding
+                    .admissions()
+                    .flat_map(|admission| admission.needs(port)),
+            );
         }
         for target in &pool.wanted {
             let Some(place) = context.place(target.ip()) else {
@@ -44,13 +48,31 @@ pub(super) fn needs(
         };
         pool.wanted.is_empty() || !pool.found.keys().all(is_known)
     };
-    if let Some(earlier) = earlier.filter(|_| pools.iter().any(is_in_flux)) {
+    let is_unseen = pools.len() < balancer.groups.len();
+    let is_unsure = is_unseen || pools.iter().any(is_in_flux);
+    // Targets that it was found with may be in security groups that nothing has recorded.
+    let has_targets = is_unseen || pools.iter().any(|pool| !pool.found.is_empty());
+    let is_unrecorded =
+        has_targets && earlier.is_none_or(|earlier| earlier.partial || earlier.dormant);
+    let mut wanted = pools.iter().flat_map(|pool| &pool.wanted);
+    let has_no_group =
+        !unclear.is_empty() || wanted.any(|target| context.place(target.ip()).is_none());
+    let partial = has_no_group || (is_unsure && is_unrecorded);
+    if let Some(earlier) = earlier.filter(|_| is_unsure) {
         groups.extend(earlier.groups.iter().cloned());
-        let admissions = || pools.iter().map(|pool| &pool.binding.admission);
+    }
+    // The ports of draining targets are among the needs already. To keep more would add up every port
+    // that the pods have ever had.
+    if let Some(earlier) = earlier.filter(|_| is_unseen || needs.is_empty()) {
+        let admissions = || balancer.groups.iter().flat_map(Binding::admissions);
         let is_still_a_source = |peer| admissions().any(|one| one.checks_from.contains(peer));
-        let earlier = earlier.needs.iter();
-        let kept = earlier.filter(|(rule, _)| is_still_a_source(&rule.peer));
-        needs.extend(kept.cloned());
+        needs.extend(
+            earlier
+                .needs
+                .iter()
+                .filter(|(rule, _)| is_still_a_source(&rule.peer))
+                .cloned(),
+        );
     }
     let mut warnings = Vec::new();
     if !unclear.is_empty() && !needs.is_empty() {
@@ -66,6 +88,7 @@ pub(super) fn needs(
         balancer: balancer.balancer.clone(),
         needs: needs.into_iter().collect(),
         groups,
+        partial,
         folds: true,
         inherits: balancer.adopted,
         ..NodeIngress::default()

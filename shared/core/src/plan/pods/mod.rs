@@ -59,6 +59,10 @@ pub struct Plan {
     pub may_be_stale: bool,
     /// The last targets of a protected load balancer wait for an approval.
     pub is_held: bool,
+    /// Some targets stay only until others, which are registered, are healthy.
+    pub is_handing_over: bool,
+    /// Targets that stay though the set lacks them. A notice takes one out only if its place is known.
+    pub strays: BTreeSet<IpAddr>,
 }
 
 /// Why a pod of the set is no target.
@@ -101,6 +105,7 @@ struct Pool<'a> {
     found: BTreeMap<SocketAddr, &'a Health>,
     wanted: BTreeSet<SocketAddr>,
     left_out: BTreeMap<SocketAddr, Objection>,
+    is_handing_over: bool,
 }
 
 impl Pool<'_> {
@@ -113,16 +118,14 @@ impl Pool<'_> {
     fn is_healthy(&self, target: &SocketAddr) -> bool {
         self.found.get(target) == Some(&&Health::Healthy)
     }
-
-    fn is_leaving(&self, target: &SocketAddr) -> bool {
-        self.left_out.get(target) == Some(&Objection::Leaving)
-    }
 }
 
 pub fn plan(context: Context<'_>) -> Plan {
     let mut plan = Plan::default();
     plan.memory.inherited = context.inherited();
     let mut gates = gates::Gates::default();
+    let in_set = BTreeSet::from_iter(context.set.pods().map(|pod| pod.address));
+    let mut is_whole = !context.balancers.is_empty();
     for balancer in context.balancers {
         let mut pools = Vec::new();
         for binding in &balancer.groups {
@@ -135,7 +138,7 @@ pub fn plan(context: Context<'_>) -> Plan {
                 binding.name
             );
             plan.messages.push(Message::warning("", text));
-            plan.may_be_stale = true;
+            (plan.may_be_stale, is_whole) = (true, false);
         }
         plan.is_held |= context.keep_last_targets(&mut pools);
         for pool in &pools {
@@ -143,15 +146,24 @@ pub fn plan(context: Context<'_>) -> Plan {
             plan.messages.extend(warnings(pool));
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
             gates.examine(context.set, pool);
-            let host = |target: &SocketAddr| Some(context.place(target.ip())?.instance?.id.clone());
-            let hosts = pool.wanted.iter().filter_map(host);
-            plan.memory.hosts.extend(hosts);
+            plan.is_handing_over |= pool.is_handing_over;
+            let addresses = pool.wanted.iter().map(SocketAddr::ip);
+            plan.strays
+                .extend(addresses.filter(|address| !in_set.contains(address)));
+            let host = |target: &SocketAddr| context.place(target.ip())?.instance;
+            let halted = pool
+                .left_out
+                .keys()
+                .filter_map(host)
+                .filter(|host| !host.is_running());
+            let hosts = pool.wanted.iter().filter_map(host).chain(halted);
+            plan.memory.hosts.extend(hosts.map(|host| host.id.clone()));
         }
         let (ingress, about_rules) = ingress::needs(context, balancer, &pools);
         plan.memory.ingresses.push(ingress);
         plan.messages.extend(about_rules);
     }
-    plan.gates = gates.conclude(context.set);
+    plan.gates = gates.conclude(context.set, is_whole);
     plan.messages
         .extend(plan.is_held.then(|| Loss::Targets.warning()));
     let now = context.known.start_of_hold(context.now);
@@ -184,7 +196,7 @@ fn candidates<'a>(
     let with_port = set
         .subsets
         .iter()
-        .filter_map(|subset| Some((*subset.ports.get(&binding.port_name)?, &subset.pods)));
+        .filter_map(|subset| Some((binding.port_among(&subset.ports)?, &subset.pods)));
     with_port
         .flat_map(|(port, pods)| {
             pods.iter()
@@ -245,10 +257,11 @@ impl<'a> Context<'a> {
             found: addresses(self.health.get(&binding.group)?).collect(),
             wanted: BTreeSet::new(),
             left_out: BTreeMap::new(),
+            is_handing_over: false,
         };
         let registered = pool.registered();
-        let (terminating, mut running): (Vec<_>, Vec<_>) =
-            candidates(self.set, binding).partition(|(_, pod)| pod.terminating);
+        let mut running =
+            Vec::from_iter(candidates(self.set, binding).filter(|(_, pod)| !pod.terminating));
         // Where there is no room for all, those that are registered keep their places.
         running.sort_by_key(|(target, _)| !registered.contains(target));
         let mut by_zone = BTreeMap::<Option<&str>, usize>::new();
@@ -279,30 +292,48 @@ impl<'a> Context<'a> {
             }
         }
 
-        let is_in_service = |target: &SocketAddr| {
-            self.place(target.ip())
-                .is_some_and(|place| !self.is_leaving(&place))
-        };
-        if !pool.wanted.iter().any(|target| pool.is_healthy(target)) {
-            let last_resort = terminating.iter().map(|(target, _)| target);
+        self.hand_over(&mut pool, balancer.capacity);
+        if self.is_stale {
             pool.wanted.extend(
-                last_resort.filter(|target| registered.contains(target) && is_in_service(target)),
+                registered
+                    .into_iter()
+                    .filter(|target| !self.must_leave(target)),
             );
         }
-        // The set and the Service are sent apart, so for a moment they can differ on a port's name.
-        if running.is_empty() && terminating.is_empty() {
-            let is_in_set =
-                |target: &&SocketAddr| self.set.pods().any(|pod| pod.address == target.ip());
-            let known = registered.iter().filter(is_in_set);
-            pool.wanted
-                .extend(known.filter(|target| is_in_service(target)));
-        }
-        if self.is_stale {
-            let mut staying = registered;
-            staying.retain(|target| !pool.is_leaving(target));
-            pool.wanted.extend(staying);
-        }
         Some(pool)
+    }
+
+    /// While none of the wanted targets is healthy, any other stays whose pod is still in the set: it is
+    /// shutting down, is no longer selected, or is to be reached on another port.
+    fn hand_over(self, pool: &mut Pool<'_>, capacity: usize) {
+        if pool.wanted.iter().any(|target| pool.is_healthy(target)) {
+            return;
+        }
+        let has_successor = !pool.wanted.is_empty();
+        let in_set = BTreeSet::from_iter(self.set.pods().map(|pod| pod.address));
+        let mut kept = &pool.registered() - &pool.wanted;
+        kept.retain(|target| {
+            // With no healthy target at all, AWS tries them all, so a last one stays even if it fails.
+            let is_of_use = !has_successor
+                || pool
+                    .found
+                    .get(target)
+                    .is_some_and(|health| health.may_serve());
+            let is_placed = self
+                .place(target.ip())
+                .is_some_and(|place| !self.is_leaving(&place));
+            in_set.contains(&target.ip()) && is_placed && is_of_use
+        });
+        pool.is_handing_over = has_successor && !kept.is_empty();
+        let room = capacity.saturating_sub(pool.wanted.len());
+        let mut kept = Vec::from_iter(kept);
+        kept.sort_by_key(|target| !pool.is_healthy(target));
+        pool.wanted.extend(kept.into_iter().take(room.max(1)));
+    }
+
+    fn must_leave(self, target: &SocketAddr) -> bool {
+        self.place(target.ip())
+            .is_some_and(|place| self.is_leaving(&place))
     }
 
     fn is_leaving(self, place: &Place<'_>) -> bool {
@@ -339,7 +370,7 @@ impl<'a> Context<'a> {
         for pool in pools.iter_mut().filter(|pool| pool.wanted.is_empty()) {
             // A target that fails its checks is no longer running.
             let is_serving =
-                |target: &SocketAddr| pool.is_healthy(target) && !pool.is_leaving(target);
+                |target: &SocketAddr| pool.is_healthy(target) && !self.must_leave(target);
             pool.wanted = pool.registered().into_iter().filter(is_serving).collect();
             has_kept |= !pool.wanted.is_empty();
         }
@@ -348,7 +379,15 @@ impl<'a> Context<'a> {
 
     fn step(self, pool: &Pool<'_>, capacity: usize) -> Option<Step> {
         let registered = pool.registered();
-        let (add, remove) = (&pool.wanted - &registered, &registered - &pool.wanted);
+        let remove = &registered - &pool.wanted;
+        // The targets that stay for a handover may leave no room for all their successors.
+        let room = capacity.saturating_sub(registered.len() - remove.len());
+        let add: BTreeSet<_> = pool
+            .wanted
+            .difference(&registered)
+            .take(room)
+            .copied()
+            .collect();
         let calls = |targets: &BTreeSet<SocketAddr>, action: fn(PodTargets) -> Action| {
             let mut calls = Vec::new();
             for are_routed in [false, true] {
@@ -365,7 +404,7 @@ impl<'a> Context<'a> {
             }
             calls
         };
-        (pool.wanted != registered).then(|| Step::Retarget {
+        (!add.is_empty() || !remove.is_empty()).then(|| Step::Retarget {
             full: registered.len() + add.len() > capacity,
             add: calls(&add, Action::RegisterPods),
             remove: calls(&remove, Action::DeregisterPods),

@@ -5,23 +5,40 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Millis;
 use crate::base::message::Message;
+use crate::base::{Millis, is_default};
 use crate::cloud::target::InstanceIds;
 use crate::model::node_ingress::NodeIngress;
 
-/// What one plan passes on to the next. It is stored before the writes that it describes.
+/// What one plan passes on to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodsMemory {
     /// One for each of the Service's load balancers.
     pub ingresses: Vec<NodeIngress>,
-    /// The instances that its targets are on.
+    /// The instances that its targets are on, and those whose start would make other pods targets.
     pub hosts: InstanceIds,
     /// Targets that were there at adoption, and that EC2 cannot account for.
     pub inherited: BTreeSet<IpAddr>,
     /// Since when its last targets have waited for an approval.
     pub held_since: Option<Millis>,
+}
+
+impl PodsMemory {
+    /// While another controller is in charge, the pods may come to need other rules.
+    pub fn make_dormant(&mut self) {
+        self.ingresses
+            .iter_mut()
+            .for_each(|ingress| ingress.dormant = true);
+    }
+
+    /// What holds until the plan's writes have succeeded. The targets that it takes out are still
+    /// there, so a notice must still find their instances, and their approval must still count.
+    pub fn beside(mut self, earlier: &Self) -> Self {
+        self.hosts.extend(earlier.hosts.iter().cloned());
+        self.held_since = self.held_since.or(earlier.held_since);
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,4 +51,7 @@ pub struct PodState {
     pub messages: Vec<Message>,
     pub reported_at: Millis,
     pub failing_since: Option<Millis>,
+    /// It has target groups, but no set of pods, so `memory` may not know of all their targets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_set: bool,
 }

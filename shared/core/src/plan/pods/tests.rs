@@ -75,7 +75,7 @@ impl Group {
         let binding = Binding {
             group: "group".into(),
             name: "group".into(),
-            port_name: "http".into(),
+            port_name: Some("http".into()),
             ..Binding::default()
         };
         let plan = plan(Context {

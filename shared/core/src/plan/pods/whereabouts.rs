@@ -1,7 +1,9 @@
 //! Where an address is, according to EC2. The cluster's word only says where to look first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use crate::base::ids::{GroupId, InstanceId};
 use crate::base::settings::Settings;
@@ -9,6 +11,7 @@ use crate::cloud::ec2::Instance;
 use crate::cloud::host::{Branch, Host, Interface};
 use crate::cloud::target::InstanceIds;
 use crate::input::endpoints::PodSet;
+use crate::input::node::{Machine, Node};
 
 /// What has been read about the addresses of one set.
 #[derive(Debug, Default)]
@@ -48,8 +51,32 @@ impl Whereabouts {
         }
     }
 
+    /// Adds addresses that the set lacks. A routed one is on the Node whose range has it.
+    pub fn add_strays(&mut self, addresses: &BTreeSet<IpAddr>, nodes: &[Node]) {
+        for &address in addresses {
+            let has_it = |range: &String| {
+                range
+                    .parse::<IpNet>()
+                    .is_ok_and(|range| range.contains(&address))
+            };
+            let node = nodes
+                .iter()
+                .find(|node| node.pod_cidrs().iter().any(has_it));
+            let instance = node.and_then(|node| match node.machine() {
+                Machine::Id(id) => Some(id),
+                Machine::PrivateDnsName(_) | Machine::NotEc2 => None,
+            });
+            self.claims.entry(address).or_insert(instance);
+        }
+    }
+
+    /// Those that have not been read yet.
     pub fn claimed_instances(&self) -> InstanceIds {
-        self.claims.values().flatten().cloned().collect()
+        let claimed = self.claims.values().flatten();
+        claimed
+            .filter(|&id| !self.hosts.contains_key(id))
+            .cloned()
+            .collect()
     }
 
     pub fn add_hosts(&mut self, hosts: impl IntoIterator<Item = Host>) {

@@ -1,5 +1,7 @@
 //! Which instances a load balancer sends traffic to.
 
+mod handover;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::Millis;
@@ -8,12 +10,15 @@ use crate::base::message::{Message, listed, pairs, quoted};
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Step};
 use crate::cloud::ec2::Instance;
-use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::cloud::target::{BackendPool, InstanceIds, PoolState};
 use crate::input::node::{Eligibility, Node};
-use crate::model::managed::{Loss, ManagedState};
+use crate::model::managed::Loss;
 use crate::model::targets::{Selector, Targets};
 use crate::plan::blocker::Blocker;
 use crate::plan::nodes::{RemovalGuard, ResolvedNodes};
+use crate::plan::record::BalancerRecord;
+
+pub use self::handover::HANDOVER;
 
 /// AWS states no limit. This is the most that other controllers send.
 const INSTANCES_PER_CALL: usize = 200;
@@ -27,6 +32,10 @@ pub struct Membership<'a> {
     pub hosts: Vec<&'a Instance>,
     pub messages: Vec<Message>,
     pub waiting_on: Vec<Blocker>,
+    /// Since when some members have stayed only because no other is healthy.
+    handover_since: Option<Millis>,
+    /// When another is likely to be.
+    pub look_again_at: Option<Millis>,
 }
 
 /// What holds a change of targets back.
@@ -36,32 +45,43 @@ pub struct Caution {
     was_held: bool,
     keeps_last_target: bool,
     bars_control_plane: bool,
+    /// A person has approved the loss of its last targets, so those go without waiting for a successor.
+    is_approved: bool,
+    /// Since when a removal has waited for a successor, if it has to now.
+    handover_since: Millis,
+    now: Millis,
 }
 
 impl Caution {
     pub fn new(
         settings: &Settings,
         nodes: &ResolvedNodes<'_>,
-        memory: &ManagedState,
+        memory: &BalancerRecord,
         protected: bool,
+        now: Millis,
     ) -> Self {
+        let is_loss_approved = nodes.known.approves(held_since(memory));
+
         Self {
             was_held: memory.brake_on,
-            keeps_last_target: protected && !nodes.known.approves(held_since(memory)),
+            keeps_last_target: protected && !is_loss_approved,
             bars_control_plane: settings.guardrails.bars_control_plane,
+            is_approved: is_loss_approved,
+            handover_since: memory.handover_since.unwrap_or(now),
+            now,
         }
     }
 }
 
 /// Since when a load balancer's last targets have waited for an approval.
-fn held_since(memory: &ManagedState) -> Option<Millis> {
+fn held_since(memory: &BalancerRecord) -> Option<Millis> {
     *memory.awaiting_approval.get(&Loss::Targets)?
 }
 
 impl Membership<'_> {
     /// Puts what it holds back into the `next` memory, with the time that an `earlier` one has.
-    pub(crate) fn note_waits(&self, next: &mut ManagedState, earlier: &ManagedState) {
-        next.brake_on = self.is_braked();
+    pub(crate) fn note_waits(&self, next: &mut BalancerRecord, earlier: &BalancerRecord) {
+        (next.brake_on, next.handover_since) = (self.is_braked(), self.handover_since);
         next.awaiting_approval.remove(&Loss::Targets);
         // While the brake keeps the targets, this hold only rests. One approval then ends both.
         let rests = self.is_braked() && earlier.awaiting_approval.contains_key(&Loss::Targets);
@@ -86,6 +106,18 @@ impl Membership<'_> {
     }
 }
 
+/// For a load balancer that no Node is eligible for.
+fn where_to_look(labels: &BTreeMap<String, String>) -> String {
+    let advice = "check the Nodes' exclusion labels and taints";
+    if labels.is_empty() {
+        return advice.into();
+    }
+    format!(
+        "{advice}, and target-node-labels, {}",
+        quoted(&pairs(labels))
+    )
+}
+
 /// The targets of one load balancer.
 #[derive(Debug)]
 pub struct TargetPlan<'a> {
@@ -96,18 +128,18 @@ pub struct TargetPlan<'a> {
 
 /// Plans the targets of a load balancer whose `pools` have these members now.
 ///
-/// `elsewhere` holds the members of pools that are being replaced, which would otherwise seem new.
+/// `left` are the pools that traffic is leaving. Their members would otherwise seem new.
 pub fn plan<'a>(
     nodes: &ResolvedNodes<'a>,
     targets: &Targets,
-    pools: &BTreeMap<BackendPool, InstanceIds>,
-    elsewhere: &InstanceIds,
+    pools: &BTreeMap<BackendPool, PoolState>,
+    left: &[PoolState],
     caution: Caution,
 ) -> TargetPlan<'a> {
-    let registered = pools.values().flatten().chain(elsewhere).cloned().collect();
-    let membership = nodes.membership(targets, &registered, caution);
-    let step = |(pool, current): (&BackendPool, &InstanceIds)| {
-        let step = nodes.retarget(pool, targets, current, &membership.members)?;
+    let all = Vec::from_iter(pools.values().chain(left));
+    let membership = nodes.membership(targets, &all, caution);
+    let step = |(pool, current): (&BackendPool, &PoolState)| {
+        let step = nodes.retarget(pool, targets, &current.members, &membership.members)?;
         Some((pool.clone(), step))
     };
     TargetPlan {
@@ -117,13 +149,14 @@ pub fn plan<'a>(
 }
 
 impl<'a> ResolvedNodes<'a> {
-    /// Decides the members of a load balancer that now has `current`.
+    /// Decides the members of a load balancer that now has these pools.
     fn membership(
         &self,
         targets: &Targets,
-        current: &InstanceIds,
+        pools: &[&PoolState],
         caution: Caution,
     ) -> Membership<'a> {
+        let current = &pools.iter().flat_map(|pool| pool.members.clone()).collect();
         let mut membership = match &targets.selector {
             Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, caution),
             Selector::ControlPlane => self.control_plane(current),
@@ -131,6 +164,9 @@ impl<'a> ResolvedNodes<'a> {
         self.admit(&mut membership, targets, current);
         if caution.keeps_last_target {
             self.keep_last_targets(&mut membership, current);
+        }
+        if !caution.is_approved {
+            self.hand_over(&mut membership, targets, pools, caution);
         }
         let mut untagged = membership.members.clone();
         untagged.retain(|id| self.untagged.contains_key(id));
@@ -184,15 +220,8 @@ impl<'a> ResolvedNodes<'a> {
             );
             return;
         }
-        let selector = if labels.is_empty() {
-            String::new()
-        } else {
-            format!(", and target-node-labels, {}", quoted(&pairs(labels)))
-        };
-        membership.warn(format!(
-            "the load balancer has no targets; check the Nodes' exclusion labels and \
-             taints{selector}"
-        ));
+        let advice = where_to_look(labels);
+        membership.warn(format!("the load balancer has no targets; {advice}"));
     }
 
     fn control_plane(&self, current: &InstanceIds) -> Membership<'a> {

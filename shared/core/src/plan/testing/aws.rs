@@ -1,7 +1,7 @@
 //! What reads would show after a plan's calls. It accepts any call: judging them is left to the
 //! strict model in `tests/sim`.
 
-use crate::base::ids::Arn;
+use crate::base::ids::{Arn, InstanceId};
 use crate::base::pending::CreatedIds;
 use crate::base::settings::Settings;
 use crate::cloud::action::Action;
@@ -10,7 +10,7 @@ use crate::cloud::ec2::{
 };
 use crate::cloud::observed::ObservedBalancers;
 use crate::cloud::rules::{Direction, Peer, Rule, Traffic};
-use crate::cloud::target::{BackendPool, InstanceIds};
+use crate::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
 use crate::cloud::{classic, network};
 use crate::plan::node_rules::anticipate;
 
@@ -100,7 +100,40 @@ impl Aws {
             self.write(action, &id);
             created.record(&name, id);
         }
+        for (members, health) in self.pools() {
+            let found = |id: &InstanceId| {
+                let target = Target::Instance(id.clone());
+                let state = health.get(&target).cloned();
+                (target, state.unwrap_or(Health::Initial))
+            };
+            *health = members.iter().map(found).collect();
+        }
         created
+    }
+
+    /// Every target that is registered by now passes its checks.
+    pub fn pass_checks(&mut self) {
+        for (_, health) in self.pools() {
+            health
+                .values_mut()
+                .for_each(|state| *state = Health::Healthy);
+        }
+    }
+
+    pub fn fail_checks(&mut self, id: &str) {
+        let (code, description) = ("Target.FailedHealthChecks".to_owned(), String::new());
+        for (_, health) in self.pools() {
+            let (code, description) = (code.clone(), description.clone());
+            let entry = health.entry(Target::Instance(id.into()));
+            entry.and_modify(|state| *state = Health::Unhealthy { code, description });
+        }
+    }
+
+    fn pools(&mut self) -> impl Iterator<Item = (&InstanceIds, &mut PoolHealth)> {
+        let classic = self.balancers.classic.iter_mut();
+        let groups = self.balancers.target_groups.iter_mut();
+        let classic = classic.map(|found| (&found.members, found.health.get_or_insert_default()));
+        classic.chain(groups.map(|group| (&group.members, &mut group.health)))
     }
 
     fn write(&mut self, action: Action, id: &str) {

@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 use serde_json::{Value, from_value, json};
 
-pub use self::aws::Aws;
+use crate::base::Millis;
 use crate::base::settings::Settings;
 use crate::cloud::action::Action;
 use crate::cloud::target::BackendPool;
@@ -18,13 +18,15 @@ use crate::input::node::Node;
 use crate::input::service::Service;
 use crate::input::service::annotations::PREFIX;
 use crate::input::subject::Subject;
-use crate::model::managed::ManagedState;
 use crate::model::targets::{Selector, Targets};
 use crate::plan::balancer::{Context, Plan, Verdict};
 use crate::plan::dry_run::DryRun;
 use crate::plan::node_rules::BorrowedGroups;
 use crate::plan::nodes::{KnownNodes, RemovalGuard, ResolvedNodes};
+use crate::plan::record::BalancerRecord;
 use crate::plan::routes;
+
+pub use self::aws::Aws;
 
 pub const CERTIFICATE: &str = "arn:aws:acm:r:1:certificate/c";
 
@@ -102,8 +104,8 @@ pub struct Story {
     pub settings: Settings,
     pub aws: Aws,
     pub known: KnownNodes,
-    pub memory: ManagedState,
-    accepted: Option<Subject>,
+    pub memory: BalancerRecord,
+    pub now: Millis,
 }
 
 impl Story {
@@ -114,8 +116,8 @@ impl Story {
             settings,
             aws,
             known: known_nodes(numbers),
-            memory: ManagedState::default(),
-            accepted: None,
+            memory: BalancerRecord::default(),
+            now: 0,
         }
     }
 
@@ -150,7 +152,7 @@ impl Story {
 
     /// As if another controller had made all that AWS has.
     pub fn forget(&mut self) -> &mut Self {
-        (self.memory, self.accepted) = Default::default();
+        self.memory = BalancerRecord::default();
         self
     }
 
@@ -166,11 +168,9 @@ impl Story {
 
     #[track_caller]
     fn converge(&mut self, subject: &Subject, deleted: bool) -> String {
-        let (verdict, plan, actions) = self.plan(subject, deleted);
+        let (_, plan, actions) = self.plan(subject, deleted);
         self.memory = plan.memory.settled.resolved(&self.aws.run(&actions));
-        if verdict == Verdict::Accepted && !plan.memory.keeps_accepted {
-            self.accepted = Some(subject.clone());
-        }
+
         let again = lines(self.plan(subject, deleted).2);
         assert_eq!(again, "", "the second plan is not empty");
         let status = &plan.status;
@@ -179,11 +179,13 @@ impl Story {
         lines(actions) + &lines(messages)
     }
 
-    fn plan(&self, subject: &Subject, deleted: bool) -> (Verdict, Plan, Vec<Action>) {
+    pub fn plan(&self, subject: &Subject, deleted: bool) -> (Verdict, Plan, Vec<Action>) {
         let (settings, aws, memory) = (&self.settings, &self.aws, &self.memory);
         let owner = &subject.owner();
         let context = Context {
             settings,
+            subject,
+            now: self.now,
             owner,
             ownership: memory.ownership(settings, owner),
             memory,
@@ -191,8 +193,8 @@ impl Story {
             vpc: &aws.vpc,
             nodes: &ResolvedNodes::new(&self.known, &aws.instances),
         };
-        let desired = subject.desired_state(deleted, self.accepted.as_ref(), settings);
-        let (verdict, plan) = desired.plan(context, Default::default());
+        let desired = subject.desired_state(deleted, memory.accepted.as_deref(), settings);
+        let (verdict, plan) = desired.plan(context);
         let dry_run = DryRun::new(settings, &aws.vpc.groups, &aws.instances, &aws.balancers);
         let actions = dry_run
             .beside(memory.ingresses(&[]).into_iter(), BorrowedGroups::default())

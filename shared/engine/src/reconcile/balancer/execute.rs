@@ -1,13 +1,15 @@
 //! Carries out a batch of plans phase by phase, saving what each write needs remembered before it.
 
 use elbow_core::cloud::action::{Action, Step};
+use elbow_core::input::subject::Key;
 use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::model::pods::Bindings;
 use elbow_core::plan::balancer::{Phase, Verdict};
 use futures::future::join_all;
 
 use super::{Applied, Planned, Scope};
 use crate::error::Error;
-use crate::reconcile::{Context, drain, node_rules};
+use crate::reconcile::{Context, drain, node_rules, pods};
 use crate::world::World;
 
 pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
@@ -50,8 +52,14 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
         ..
     } = one;
     let (can_wait, lease) = (leased.can_wait, &mut leased.lease);
-    if let Scope::Spec { look, verdict } = scope {
-        one.formerly_accepted = lease.state.begin_spec(&look.fact.object, *verdict, plan);
+    if let Scope::Spec { verdict, .. } = scope {
+        one.formerly_accepted = lease
+            .state
+            .memory
+            .each()
+            .map(|record| record.accepted.clone())
+            .collect();
+        lease.state.begin_spec(*verdict);
         if *verdict != Verdict::Removed {
             lease.expires = None;
         }
@@ -71,6 +79,17 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
             cx.store.save_balancer(lease).await?;
         }
     }
+    // The pods' node rules have a writer of their own, and must be open before a check or a group changes.
+    if let (Key::Service(uid), Scope::Spec { .. }) = (&leased.key, scope)
+        && lease
+            .state
+            .memory
+            .bindings()
+            .iter()
+            .any(Bindings::changes_admission)
+    {
+        pods::admit(cx, uid, leased.cause).await?;
+    }
     Ok(())
 }
 
@@ -81,7 +100,10 @@ async fn switch(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), E
     let opened_with = one.leased.lease.state.memory.clone();
     advance(cx, one, Phase::Switch).await?;
     let lease = &mut one.leased.lease;
-    if lease.state.memory.node_ingresses() != opened_with.node_ingresses() {
+    if one.rules_error.is_some() {
+        lease.state.memory.keep_ingresses_of(&opened_with);
+    }
+    if lease.state.memory.ingresses(&[]) != opened_with.ingresses(&[]) {
         // The node rules' writer reads what every load balancer needs from the table.
         lease.state.rules_pending = true;
         cx.store.save_balancer(lease).await?;
@@ -132,11 +154,12 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
     let outcome = node_rules::sync(cx, first.leased.cause, askers.as_deref()).await;
     for one in due {
         let state = &mut one.leased.lease.state;
-        let ingresses = state.memory.node_ingresses();
+        let mut ingresses = state.memory.ingresses(&[]);
+        ingresses.retain(|ingress| !ingress.is_for_pods || one.plan.waits.needs_pod_rules);
         let error = match &outcome {
             Ok(troubles) => ingresses
                 .iter()
-                .find_map(|ingress| troubles.get(&ingress.balancer))
+                .find_map(|ingress| troubles.get(&ingress.user()))
                 .cloned(),
             Err(error) => Some(error.clone()),
         };

@@ -1,11 +1,13 @@
 //! Ends the work on each key: stores its fingerprints and its result, frees it, and sends the result.
 
+use std::cell::RefCell;
+
+use elbow_core::base::Millis;
 use elbow_core::base::settings::Mode;
-use elbow_core::base::{Millis, SECOND};
 use elbow_core::event::Fact;
 use elbow_core::input::subject::Subject;
-use elbow_core::plan::blocker::Blocker;
-use elbow_core::plan::conclusion::{self, Conclusions, Execution};
+use elbow_core::plan::conclusion;
+use elbow_core::plan::conclusion::{Conclusions, Execution};
 use elbow_core::plan::failure::FailureKind;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::triage::TargetCheck;
@@ -26,7 +28,7 @@ pub(super) fn unplanned(
 ) -> Concluded {
     let state = &mut leased.lease.state;
     conclusion::unplanned(state, fact, &error.failure(), started);
-    let report = fact.and_then(|_| conclusion::stamp(state, cx.now()));
+    let report = fact.and_then(|_| conclusion::stamp(state, cx.settings, cx.now()));
     Concluded {
         leased,
         report,
@@ -51,16 +53,22 @@ pub(super) async fn conclude(
         // A set that is missing only costs a read later.
         cx.store.keep_member_sets(sets.collect()).await.ok();
     }
-    let mut conclusions = Conclusions::new(cx.settings, TargetCheck::new(known), started);
-    batch
-        .into_iter()
-        .map(|one| conclude_one(cx, &mut conclusions, one))
-        .collect()
+    let conclusions = RefCell::new(Conclusions::new(
+        cx.settings,
+        TargetCheck::new(known),
+        started,
+    ));
+    join_all(
+        batch
+            .into_iter()
+            .map(|one| conclude_one(cx, &conclusions, one)),
+    )
+    .await
 }
 
-fn conclude_one(
+async fn conclude_one(
     cx: &Context<'_, impl World>,
-    conclusions: &mut Conclusions<'_>,
+    conclusions: &RefCell<Conclusions<'_>>,
     one: Applied,
 ) -> Concluded {
     let Applied {
@@ -90,10 +98,12 @@ fn conclude_one(
     state.aftereffects = run.aftereffects.get().unwrap_or_default();
     let said_before = state.targets.messages.clone();
     match &scope {
-        Scope::Spec { look, verdict } => {
-            conclusions.planned(state, look, *verdict, &plan, &execution)
-        }
-        Scope::Targets => conclusions.retargeted(state, &plan, &execution),
+        Scope::Spec { look, verdict } => conclusions
+            .borrow_mut()
+            .planned(state, look, *verdict, &plan, &execution),
+        Scope::Targets => conclusions
+            .borrow_mut()
+            .retargeted(state, &plan, &execution),
     }
     let has_news = state.targets.messages != said_before;
     // The plan rested on a stale read, and may have opened rules for that instance alone.
@@ -102,23 +112,27 @@ fn conclude_one(
         let until = cx.now() + cx.settings.settle_window();
         rules_error.get_or_insert(Error::not_before(until, reason));
     }
-    if plan.waits_on(&Blocker::Pods) && execution.wrote_at.is_some() {
-        let reason = "a listener moves once the pods are in its new target group";
-        let until = cx.now() + cx.settings.settle_window() + SECOND;
-        rules_error.get_or_insert(Error::not_before(until, reason));
-    }
+
     if cx.settings.mode == Mode::Enforce
         && let Some(until) = plan.waits.look_again_at
     {
-        let reason = "a load balancer is being replaced".into();
+        let reason = "traffic moves once its new way is healthy".into();
         rules_error.get_or_insert(Error::Later { reason, until });
     }
-    let owes_result = has_news || matches!(scope, Scope::Spec { .. });
-    let report = if owes_result {
-        conclusion::stamp(state, cx.now())
-    } else {
-        None
-    };
+    let mut report = None;
+    match scope {
+        Scope::Spec { .. } => report = conclusion::stamp(state, cx.settings, cx.now()),
+        // A message that comes again gets a spec's result again, but finds no news about the targets. So
+        // those count as told only once they are sent.
+        Scope::Targets if has_news => {
+            let news = conclusion::stamp(state, cx.settings, cx.now());
+            if let Err(unsent) = cx.runtime.report(Vec::from_iter(news)).await {
+                (state.targets.messages, state.targets.nodes) = (said_before, None);
+                rules_error = Some(unsent);
+            }
+        }
+        Scope::Targets => {}
+    }
     // A full security group is reported, and waiting does not empty it.
     let error = error.or(rules_error.filter(|error| !matches!(error, Error::Blocked(_))));
     Concluded {

@@ -8,13 +8,14 @@
 pub(crate) mod dry_run;
 mod execute;
 mod finish;
-
 pub(crate) mod planning;
+mod recreated;
 pub(crate) mod slots;
 pub(crate) mod spec;
 pub(crate) mod targets;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use elbow_core::event::report::Report;
 use elbow_core::input::subject::{Key, Subject};
@@ -67,8 +68,8 @@ struct Applied {
     error: Option<Error>,
     /// Trouble with the node rules, which does not keep a node from leaving.
     rules_error: Option<Error>,
-    /// The spec to go back to if AWS rejects this one.
-    formerly_accepted: Option<Subject>,
+    /// For each load balancer, the spec to go back to if AWS rejects this one.
+    formerly_accepted: Vec<Option<Arc<Subject>>>,
     /// In observe mode, what enforcing would have done.
     would_do: Vec<String>,
 }
@@ -91,7 +92,7 @@ impl From<Planned> for Applied {
             plan: planned.plan,
             error: None,
             rules_error: None,
-            formerly_accepted: None,
+            formerly_accepted: Vec::new(),
             would_do: Vec::new(),
         }
     }

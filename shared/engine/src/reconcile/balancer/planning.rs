@@ -6,12 +6,9 @@ use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
 use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
-use elbow_core::cloud::rules::Peer;
-use elbow_core::event::Fact;
-use elbow_core::input::service::Service;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
-use elbow_core::plan::balancer::{Moment, Plan, Verdict};
+use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::dry_run::DryRun;
 use elbow_core::plan::interest::Interest;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
@@ -20,11 +17,13 @@ use elbow_core::plan::triage::refuse_outright;
 use elbow_core::plan::{balancer, recreated};
 use futures::try_join;
 
+use super::recreated::succeeded;
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::world::World;
 
 /// One load balancer to plan for.
+#[derive(Clone, Copy)]
 pub(crate) struct Wanted<'a> {
     pub subject: &'a Subject,
     pub desired: &'a DesiredState,
@@ -73,8 +72,7 @@ impl Reads {
 
 impl Wanted<'_> {
     fn has_prefix_lists(&self) -> bool {
-        let mut peers = self.state.memory.narrowed_to.iter().flatten();
-        self.desired.has_prefix_lists() || peers.any(Peer::is_prefix_list)
+        self.desired.has_prefix_lists() || self.state.memory.has_prefix_lists()
     }
 
     fn interest(&self, settings: &Settings) -> Interest {
@@ -91,13 +89,14 @@ impl Wanted<'_> {
         observed: &ObservedBalancers,
         vpc: &Vpc,
         nodes: &ResolvedNodes<'_>,
-        services: &[Fact<Service>],
+        is_succeeded: bool,
         now: Millis,
     ) -> (Verdict, Plan) {
-        let moment = Moment::of(self.subject, now);
         let (owner, memory) = (&self.subject.owner(), &self.state.memory);
         let context = balancer::Context {
             settings,
+            subject: self.subject,
+            now,
             owner,
             ownership: memory.ownership(settings, owner),
             memory,
@@ -105,11 +104,10 @@ impl Wanted<'_> {
             vpc,
             nodes,
         };
-        let (verdict, plan) = match self.subject {
-            Subject::Service(service) if recreated::is_succeeded(service, services, settings) => {
-                recreated::plan(service, self.desired, context, moment)
-            }
-            Subject::Service(_) | Subject::Api(_) => self.desired.plan(context, moment),
+        let (verdict, plan) = if is_succeeded {
+            recreated::plan(self.desired, context)
+        } else {
+            self.desired.plan(context)
         };
         if self.only_repairs && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
@@ -139,21 +137,30 @@ pub(crate) async fn plan(
     }
 
     // After AWS: whatever that showed of a namesake's was made after the namesake was recorded.
-    let mut services = Vec::new();
-    if cx.settings.external.enabled && !interests.is_empty() {
-        services = cx.store.facts().await?;
-    }
+    let succeeded = if interests.is_empty() {
+        BTreeSet::new()
+    } else {
+        succeeded(
+            cx,
+            wanted.iter().map(|wanted| (wanted.subject, wanted.state)),
+        )
+        .await?
+    };
     let nodes = ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
     let mut observed = observed.into_iter();
-    let plans = wanted.iter().filter_map(|wanted| match refusal(wanted) {
-        Some(plan) => Some(Ok((Verdict::Refused, plan))),
-        None => {
-            let error = lists_error.clone().filter(|_| wanted.has_prefix_lists());
-            let found = error.map_or(Ok(()), Err).and(observed.next()?);
-            let (settings, vpc) = (cx.settings, &reads.vpc);
-            Some(found.map(|found| wanted.plan(settings, &found, vpc, &nodes, &services, cx.now())))
-        }
-    });
+    let plans =
+        wanted.iter().filter_map(|wanted| match refusal(wanted) {
+            Some(plan) => Some(Ok((Verdict::Refused, plan))),
+            None => {
+                let error = lists_error.clone().filter(|_| wanted.has_prefix_lists());
+                let found = error.map_or(Ok(()), Err).and(observed.next()?);
+                let (settings, vpc) = (cx.settings, &reads.vpc);
+                let is_succeeded = succeeded.contains(&wanted.subject.key());
+                Some(found.map(|found| {
+                    wanted.plan(settings, &found, vpc, &nodes, is_succeeded, cx.now())
+                }))
+            }
+        });
     let mut plans: Vec<_> = plans.collect();
     let actions = plans
         .iter()

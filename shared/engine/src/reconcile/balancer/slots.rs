@@ -2,14 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use elbow_core::base::message::Message;
 use elbow_core::input::subject::Key;
+use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::service_balancer_name;
 use elbow_core::plan::balancer::{Plan, Verdict};
-use elbow_core::plan::guardrails::slots::{self, Demand, Slots};
+use elbow_core::plan::guardrails::slots;
+use elbow_core::plan::guardrails::slots::{Demand, Slots};
+use elbow_core::plan::nodes::KnownNodes;
 
 use super::planning::{Plans, Wanted};
 use crate::error::Error;
 use crate::reconcile::Context;
+use crate::reconcile::balancer::planning;
+use crate::reconcile::balancer::planning::View;
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +35,7 @@ fn name(key: &Key) -> Option<String> {
 pub(crate) async fn ration(
     cx: &Context<'_, impl World>,
     wanted: &[Wanted<'_>],
+    known: &KnownNodes,
     Plans { plans, reads }: &mut Plans,
     booking: Booking,
 ) {
@@ -67,18 +74,35 @@ pub(crate) async fn ration(
     for (name, wanted, planned) in creations {
         match &slots {
             Ok(slots) if slots.has(&name) => {}
-            Ok(_) => {
-                let hostname = planned
-                    .iter()
-                    .find_map(|(_, plan)| plan.status.hostname.clone());
-                let refusal = Plan::idle(&wanted.state.memory)
-                    .at(hostname)
-                    .saying([slots::refusal(most)]);
-                *planned = Ok((Verdict::Refused, refusal));
-            }
+            Ok(_) => *planned = refuse(cx, wanted, known, slots::refusal(most)).await,
             Err(error) => *planned = Err(error.clone()),
         }
     }
+}
+
+/// Plans again, as for any other refused edit. A live load balancer then goes on following its targets.
+async fn refuse(
+    cx: &Context<'_, impl World>,
+    wanted: &Wanted<'_>,
+    known: &KnownNodes,
+    reason: Message,
+) -> Result<(Verdict, Plan), Error> {
+    let mut desired = wanted.desired.clone().refused(vec![reason]);
+    // To make a load balancer again by its accepted spec would take the slot all the same.
+    if let DesiredState::Ensure { fallback, .. } = &mut desired
+        && wanted.state.memory.count() == 0
+    {
+        *fallback = None;
+    }
+    let refused = [Wanted {
+        desired: &desired,
+        ..*wanted
+    }];
+    let planned = planning::plan(cx, &refused, known, View::Own)
+        .await?
+        .plans
+        .pop();
+    planned.unwrap_or(Err(Error::OutOfTime))
 }
 
 async fn book(
@@ -100,7 +124,7 @@ async fn book(
         } else if slot.is_leased(cx.now()) && !batch.contains(&name) {
             demand.possible.insert(slots::beside(&name));
         }
-        if slot.state.is_engaged() {
+        if slot.state.memory.count() > 0 {
             demand.existing.insert(name);
         } else if slot.is_leased(cx.now()) && !batch.contains(&name) {
             demand.possible.insert(name);

@@ -6,7 +6,9 @@ use elbow_core::base::settings::Mode;
 use elbow_core::base::{DAY, Millis};
 use elbow_core::event::Fact;
 use elbow_core::event::report::{Outcome, Report};
+use elbow_core::input::service::Service;
 use elbow_core::input::subject::{Key, Subject};
+use elbow_core::model::convention::Convention;
 use elbow_core::plan::conclusion::SpecLook;
 use elbow_core::plan::{conclusion, triage};
 use futures::future::join_all;
@@ -15,7 +17,8 @@ use super::planning::{Plans, View, Wanted};
 use super::slots::Booking;
 use super::targets::Balancers;
 use super::{
-    Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, planning, slots,
+    Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, planning,
+    recreated, slots,
 };
 use crate::error::{Error, all_of};
 use crate::reconcile::{Context, drain, pods};
@@ -60,10 +63,30 @@ pub(crate) async fn reconcile(
     requests.sort_by_key(|(_, request)| request.since.is_some());
     let mut progress = Progress::new();
     for batch in requests.chunks(cx.store.scale().await.specs_at_once()) {
-        let with_pods = look_at(cx, batch, &mut progress).await;
+        let mut with_pods = look_at(cx, batch, &mut progress).await;
+        for one in held_up_by_each_other(batch, &progress) {
+            with_pods.extend(look_at(cx, &[one], &mut progress).await);
+        }
         fill_with_pods(cx, with_pods, &mut progress).await;
     }
     progress
+}
+
+/// A Service needs its namesake's lease to take over, which its own batch may have held.
+fn held_up_by_each_other(
+    batch: &[(Key, SpecRequest)],
+    progress: &Progress,
+) -> Vec<(Key, SpecRequest)> {
+    let is_held_up = |(key, _): &&(Key, SpecRequest)| {
+        let Some(Err(Error::Busy(leased))) = progress.get(key) else {
+            return false;
+        };
+        let leased = Key::parse(leased);
+        batch
+            .iter()
+            .any(|(other, _)| other != key && Some(other) == leased.as_ref())
+    };
+    batch.iter().filter(is_held_up).cloned().collect()
 }
 
 async fn look_at(
@@ -194,11 +217,55 @@ async fn work_on(
         let waiting = due.extract_if(.., |due| due.leased.can_wait);
         concluded.extend(waiting.map(|due| due.fail(cx, error.clone(), started)));
     }
+    let (due, stopped) = succeed_namesakes(cx, due).await;
+    concluded.extend(
+        stopped
+            .into_iter()
+            .map(|(due, error)| due.fail(cx, error, started)),
+    );
     // A duplicate stops here, before the Nodes are read.
     if !due.is_empty() {
         concluded.extend(plan_and_apply(cx, due, started).await);
     }
     concluded
+}
+
+/// Returns those that can go on, and the others with their errors.
+async fn succeed_namesakes(
+    cx: &Context<'_, impl World>,
+    batch: Vec<Due>,
+) -> (Vec<Due>, Vec<(Due, Error)>) {
+    let is_arriving = |due: &Due| {
+        let (fact, record) = (&due.look.fact, &due.leased.lease.state.memory);
+        let is_external = fact.object.service().is_some_and(Service::is_external);
+        is_external && !fact.is_removal() && !record.follows(Convention::Controller)
+    };
+    let is_writing = cx.settings.external.enabled && cx.settings.mode == Mode::Enforce;
+    if !is_writing || !batch.iter().any(is_arriving) {
+        return (batch, Vec::new());
+    }
+    let recorded = cx.store.facts().await;
+    let (mut going, mut stopped) = (Vec::new(), Vec::new());
+    for mut due in batch {
+        let taken = match &recorded {
+            _ if !is_arriving(&due) => Ok(()),
+            Ok(recorded) => {
+                recreated::take_over(
+                    cx,
+                    &due.look.fact.object,
+                    &mut due.leased.lease.state,
+                    recorded,
+                )
+                .await
+            }
+            Err(error) => Err(error.clone()),
+        };
+        match taken {
+            Ok(()) => going.push(due),
+            Err(error) => stopped.push((due, error)),
+        }
+    }
+    (going, stopped)
 }
 
 /// A key that has no object would otherwise keep its empty item for ever.
@@ -217,7 +284,7 @@ fn unchanged(cx: &Context<'_, impl World>, mut leased: Leased, fact: &Fact<Subje
     let state = &mut leased.lease.state;
     conclusion::unchanged(state, fact, cx.settings);
     Concluded {
-        report: conclusion::stamp(state, cx.now()),
+        report: conclusion::stamp(state, cx.settings, cx.now()),
         leased,
         error: None,
     }
@@ -250,7 +317,7 @@ async fn plan_and_apply(
             Mode::Enforce => Booking::Firm,
             Mode::Observe => Booking::DryRun,
         };
-        slots::ration(cx, &wanted, &mut plans, booking).await;
+        slots::ration(cx, &wanted, &known, &mut plans, booking).await;
         Ok::<_, Error>((plans, known))
     };
     let (Plans { plans, reads }, known) = match read.await {
@@ -308,7 +375,7 @@ impl Due {
             state,
             with_health: self.look.is_recheck,
 
-            only_repairs: self.sweeping && state.spec.accepted.is_some(),
+            only_repairs: self.sweeping && state.memory.accepted.is_some(),
         }
     }
 }

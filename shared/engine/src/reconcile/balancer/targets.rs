@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::settings::Mode;
 use elbow_core::base::{Millis, SECOND};
+use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Groups, Instances};
-use elbow_core::cloud::target::{BackendPool, InstanceIds};
-use elbow_core::cloud::{classic, target};
+use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolState};
 use elbow_core::input::subject::Key;
-use elbow_core::plan::balancer::Plan;
+use elbow_core::plan::balancer::{Plan, Retargeting};
+use elbow_core::plan::blocker::Blocker;
 use elbow_core::plan::conclusion::Conclusions;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::right_targets;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::{BURST, InstanceChanges, MemberSets, TargetCheck};
-use elbow_core::plan::{balancer, right_targets};
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -298,7 +299,7 @@ async fn plan(
         .iter()
         .flatten()
         .flat_map(BTreeMap::values)
-        .flatten();
+        .flat_map(|pool| &pool.members);
     let untagged = match survey.outage {
         None => cx.reader.untagged(registered, &survey.instances).await?,
         Some(_) => Instances::new(),
@@ -308,17 +309,48 @@ async fn plan(
     }
 
     let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances).with_untagged(&untagged);
-    let plans = states.iter().zip(members).map(|(state, members)| {
-        Ok(balancer::retarget(
-            cx.settings,
-            &state.memory,
-            &members?,
-            &nodes,
-            &groups,
-        ))
-    });
-    let plans = plans.collect();
+    let (nodes, groups) = (&nodes, &groups);
+    let plans = states
+        .iter()
+        .zip(members)
+        .map(async |(state, pools)| plan_one(cx, state, pools?, nodes, groups).await);
+    let plans = join_all(plans).await;
     Ok((survey, plans))
+}
+
+/// Health is read only if an instance that could go on serving is about to leave.
+async fn plan_one(
+    cx: &Context<'_, impl World>,
+    state: &BalancerState,
+    mut pools: BTreeMap<BackendPool, PoolState>,
+    nodes: &ResolvedNodes<'_>,
+    groups: &Groups,
+) -> Result<Plan, Error> {
+    let settings = cx.settings;
+    let plan = |pools: &_| {
+        Retargeting {
+            settings,
+            pools,
+            nodes,
+            groups,
+            now: cx.now(),
+        }
+        .plan(&state.memory)
+    };
+    let blind = plan(&pools);
+    if !blind.waits_on(&Blocker::Health) {
+        return Ok(blind);
+    }
+    cx.runtime.settle(state.wrote_at).await;
+    let unread = pools.iter_mut().filter(|(_, state)| state.health.is_none());
+    // A read that fails must not hold up an instance that has to leave. The others wait for the next.
+    join_all(unread.map(async |(pool, state)| {
+        let health = cx.reader.health(pool).await;
+        let health = health.inspect_err(|error| tracing::warn!(%error, "health is not known"));
+        state.health = health.ok().map(Option::unwrap_or_default);
+    }))
+    .await;
+    Ok(plan(&pools))
 }
 
 /// The members of each pool: as `stored`, or else as AWS has them. A pool that is gone is left out,
@@ -328,17 +360,18 @@ async fn members(
     state: &BalancerState,
     stored: Option<&InstanceIds>,
     classic: &[classic::Observed],
-) -> Result<BTreeMap<BackendPool, InstanceIds>, Error> {
+) -> Result<BTreeMap<BackendPool, PoolState>, Error> {
     let pools = state.pools().map(async |pool| {
         let members = match (stored, pool) {
-            (Some(members), _) => Some(members.clone()),
+            (Some(members), _) => Some(PoolState {
+                members: members.clone(),
+                health: None,
+            }),
             (None, BackendPool::Classic(name)) => classic
                 .iter()
                 .find(|found| found.name == *name)
-                .map(|found| found.members.clone()),
-            (None, BackendPool::Group(_)) => {
-                cx.reader.health(pool).await?.as_ref().map(target::members)
-            }
+                .map(classic::Observed::pool),
+            (None, BackendPool::Group(_)) => cx.reader.health(pool).await?.map(PoolState::from),
         };
         Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
     });

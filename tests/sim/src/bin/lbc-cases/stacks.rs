@@ -17,10 +17,10 @@ use elbow_core::cloud::rules::{Rule, Traffic};
 use elbow_core::input::service::{Claim, Service, annotations};
 use elbow_core::model::backend_group;
 use elbow_core::model::convention::Convention;
-use elbow_core::model::managed::ManagedState;
 use elbow_core::model::names::{Names, Naming, Part};
 use elbow_core::plan::balancer::{Context, Plan, Verdict};
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::record::BalancerRecord;
 use serde_json::{Value, json};
 
 use crate::parts::peer;
@@ -41,21 +41,20 @@ pub fn compare(input: &Value, expected: &Value) -> [Value; 2] {
         naming: Naming::first(Convention::Controller),
     };
     let (vpc, existing) = (vpc(input, &settings), existing(input, &service, names));
-    let (verdict, plan) = service.desired_state(false, None, &settings).plan(
-        Context {
-            settings: &settings,
-            owner: &owner,
-            ownership: ManagedState::default().ownership(&settings, &owner),
-            memory: &ManagedState::default(),
-            observed: &ObservedBalancers {
-                network: Vec::from_iter(existing.clone()),
-                ..ObservedBalancers::default()
-            },
-            vpc: &vpc,
-            nodes: &ResolvedNodes::new(&KnownNodes::default(), &BTreeMap::new()),
+    let (verdict, plan) = service.desired_state(false, None, &settings).plan(Context {
+        settings: &settings,
+        owner: &owner,
+        ownership: BalancerRecord::default().ownership(&settings, &owner),
+        memory: &BalancerRecord::default(),
+        observed: &ObservedBalancers {
+            network: Vec::from_iter(existing.clone()),
+            ..ObservedBalancers::default()
         },
-        Default::default(),
-    );
+        vpc: &vpc,
+        nodes: &ResolvedNodes::new(&KnownNodes::default(), &BTreeMap::new()),
+        subject: &service.clone().into(),
+        now: 0,
+    });
     match verdict {
         Verdict::Accepted => [built(&plan, existing), normalised(expected)],
         _ if expected["outcome"] == "refused" => [json!({"outcome": "refused"}), expected.clone()],

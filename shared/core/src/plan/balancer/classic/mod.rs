@@ -71,7 +71,7 @@ pub(super) fn plan<'a>(
 
     let pool = BackendPool::Classic(builder.name.clone());
     ClassPlan {
-        pools: vec![(pool, current.members.clone(), stage)],
+        pools: vec![(pool, current.pool(), stage)],
         zones: subnets.iter().map(|subnet| subnet.zone.clone()).collect(),
         capacity,
         zone_capacity,

@@ -1,9 +1,12 @@
 //! Replaces a load balancer: builds a second beside it, moves the hostname once that is healthy, and
 //! removes the first after a while.
 //!
-//! The usual planner runs once for each of the two, and sees only that one. Which is which follows
-//! from the latest spec alone, so undoing an edit is just another replacement.
+//! Each of the two has a record and an accepted spec of its own. The usual planner runs once for each,
+//! and sees only that one. The latest spec decides which is published, so undoing an edit is just
+//! another replacement.
 
+mod losses;
+mod overlap;
 mod pair;
 mod preflight;
 mod readiness;
@@ -13,57 +16,43 @@ mod words;
 
 use self::pair::{Pair, Side};
 use self::preflight::{conflicts, naming_beside, with_scheme};
-use super::{Context, Moment, Verdict, remove};
+use super::{Context, Verdict, remove};
 use crate::base::message::Message;
 use crate::base::{MINUTE, Millis, SECOND};
 use crate::cloud::elb::{Kind, Scheme};
 use crate::model::balancer::LoadBalancer;
 use crate::model::desired::DesiredState;
-use crate::model::managed::{ManagedState, Other};
 use crate::model::old_default::OldDefault;
 use crate::model::replacement::{Consent, KEEP_SECONDS, PUBLIC_KEEP_SECONDS, Progress, Summary};
 use crate::plan::balancer::Plan;
 use crate::plan::blocker::Blocker;
+use crate::plan::record::{BalancerRecord, Other};
 
 /// How often a new load balancer is looked at, and for how long. After that the sweep does it.
 const POLL: Millis = 25 * SECOND;
 const ATTENTION: Millis = 10 * MINUTE;
 
 /// Nothing, if the owner has one load balancer at most and is to get no other.
-pub(super) fn plan(
-    desired: &DesiredState,
-    context: Context<'_>,
-    moment: Moment<'_>,
-) -> Option<(Verdict, Plan)> {
-    let pair = Pair::find(desired, desired.latest(), context, moment)?;
-    let desired = &with_scheme(desired.clone(), &pair, context.memory);
+pub(super) fn plan(desired: &DesiredState, context: Context<'_>) -> Option<(Verdict, Plan)> {
+    let pair = Pair::find(desired, context)?;
+    let desired = &with_scheme(desired.clone(), &pair, context);
     let (Pair { published, other }, latest) = (pair, desired.latest());
     let planner = Planner {
         desired,
         latest,
         context,
-        moment,
         published,
     };
-    let (verdict, mut plan) = match other {
-        Some((other, progress)) => planner.go_on(&other, progress),
-        None => planner.begin()?,
-    };
-    for next in plan.memory.each() {
-        if let (Some(next), Some(earlier)) = (&mut next.other, &context.memory.other) {
-            let is_the_same =
-                (next.kind(), next.memory.naming) == (earlier.kind(), earlier.memory.naming);
-            next.is_original = earlier.is_original == is_the_same;
-        }
+    match other {
+        Some((other, progress)) => Some(planner.go_on(&other, progress)),
+        None => planner.begin(),
     }
-    Some((verdict, plan))
 }
 
 struct Planner<'a> {
     desired: &'a DesiredState,
     latest: Option<&'a LoadBalancer>,
     context: Context<'a>,
-    moment: Moment<'a>,
     published: Side,
 }
 
@@ -109,11 +98,11 @@ impl Planner<'_> {
                 && self.published.exists()
                 && (!self.fits(&self.published) || gains_groups)
         })?;
-        let memory = ManagedState {
+        let memory = BalancerRecord {
             naming: naming_beside(spec, &self.published),
-            ..ManagedState::default()
+            ..BalancerRecord::default()
         };
-        let (kind, since) = (spec.class.kind(), self.moment.now);
+        let (kind, since) = (spec.class.kind(), self.context.now);
         let new = self.published.beside(self.context, kind, memory);
         Some(self.build(spec, &new, Progress::Building { since }))
     }
@@ -148,15 +137,16 @@ impl Planner<'_> {
         let (verdict, mut first) = if waits {
             (Verdict::Accepted, self.serve_on(&self.published))
         } else {
-            self.published.plan(self.desired, self.context)
+            self.edit_published(other)
         };
         let second = self.retire(other, progress, Some(&first));
         if waits {
             first.waits.blockers.push(Blocker::Replacement);
             let warning = Message::warning("", words::ONE_AT_A_TIME);
             first.status.messages.push(warning);
-            first.waits.look_again_at =
-                (second.progress == Progress::Removing).then_some(self.moment.now + POLL);
+            first.look_again(
+                (second.progress == Progress::Removing).then_some(self.context.now + POLL),
+            );
         }
         let is_groupless = other.kind == Kind::Network && other.exists() && !other.has_groups();
         if is_groupless && self.published.has_groups() {
@@ -167,29 +157,68 @@ impl Planner<'_> {
                 .old_defaults
                 .insert(OldDefault { finding, fix });
         }
-        first.memory.keeps_accepted =
-            waits || (!second.is_over && self.accepted_for(other).is_some());
         join((verdict, first), second)
+    }
+
+    /// Makes the published load balancer match the spec, unless that would open the `other` one.
+    fn edit_published(&self, other: &Side) -> (Verdict, Plan) {
+        let planned = self.published.plan(self.desired, self.context);
+        if other.has_groups() {
+            return planned;
+        }
+        match overlap::objection(&planned.1, other, &self.serve_on(other), self.context) {
+            Some(objection) => self
+                .published
+                .plan(&self.desired.clone().refused(vec![objection]), self.context),
+            None => planned,
+        }
+    }
+
+    /// Makes `new` match the spec, in a way that leaves the published one, with its `old` plan, closed.
+    fn plan_beside(
+        &self,
+        spec: &LoadBalancer,
+        new: &Side,
+        old: &Plan,
+    ) -> Result<Plan, Vec<Message>> {
+        let errors = conflicts(spec, &self.published, new, self.context);
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        let attempt = |desired: &DesiredState| match new.plan(desired, self.context) {
+            (Verdict::Accepted, plan) => {
+                overlap::objection(&plan, &self.published, old, self.context)
+                    .map_or(Ok(plan), |objection| Err(vec![objection]))
+            }
+            (_, plan) => Err(plan
+                .status
+                .messages
+                .into_iter()
+                .filter(Message::is_error)
+                .collect()),
+        };
+        attempt(self.desired).or_else(|errors| {
+            let could_help = !new.exists() && !self.published.has_groups();
+            let with_group = overlap::with_group(self.desired).filter(|_| could_help);
+            with_group.map_or(Err(errors), |desired| attempt(&desired))
+        })
     }
 
     /// Makes `new` match the spec, and publishes it once it can take over.
     fn build(&self, spec: &LoadBalancer, new: &Side, progress: Progress) -> (Verdict, Plan) {
         let mut old = self.serve_on(&self.published);
-        let (verdict, mut next) = match conflicts(spec, &self.published, new, self.context) {
-            messages if !messages.is_empty() => {
-                (Verdict::Refused, Plan::default().saying(messages))
+        let mut next = match self.plan_beside(spec, new, &old) {
+            Ok(next) => next,
+            Err(errors) => {
+                let refused = (Verdict::Refused, old.saying(errors));
+                let has_begun = self.context.memory.other.is_some() || new.exists();
+                return if has_begun {
+                    join(refused, self.paused(new, progress))
+                } else {
+                    refused
+                };
             }
-            _ => new.plan(&self.only_latest(), self.context),
         };
-        if verdict == Verdict::Refused {
-            let errors = next.status.messages.into_iter().filter(Message::is_error);
-            old.status.messages.extend(errors);
-            if self.context.memory.other.is_none() && !new.exists() {
-                return (verdict, old);
-            }
-            return join((verdict, old), self.paused(new, progress));
-        }
-
         let consequences = words::consequences(&self.published, new, spec);
         next.status.messages.extend(consequences);
         // The time that was given for the opposite move is too long for one that closes the public way.
@@ -203,10 +232,9 @@ impl Planner<'_> {
             let message = words::serving_on(&self.published, new, progress);
             let warning = words::still_public(&self.published, new);
             old.status.messages.extend(warning);
-            next.memory.keeps_accepted = true;
-            next.waits.look_again_at = Some(self.moment.now + SECOND);
+            next.look_again(Some(self.context.now + SECOND));
             let second = Second::new(&self.published, old, progress, message);
-            return join((verdict, next), second);
+            return join((Verdict::Accepted, next), second);
         };
 
         self.await_health(spec, new, (old, next), progress, &obstacle, keep_seconds)
@@ -222,8 +250,7 @@ impl Planner<'_> {
         obstacle: &str,
         keep_seconds: Option<u64>,
     ) -> (Verdict, Plan) {
-        let is_young =
-            matches!(progress, Progress::Building { since } if self.moment.now < since + ATTENTION);
+        let is_young = matches!(progress, Progress::Building { since } if self.context.now < since + ATTENTION);
         let text = format!("the hostname stays where it is, because {obstacle}");
         old.status.messages.push(if is_young {
             Message::info(text)
@@ -236,8 +263,8 @@ impl Planner<'_> {
             old.status.messages.push(outlook);
         }
         old.waits.blockers.push(Blocker::Replacement);
-        (old.memory.keeps_accepted, old.status.builds_other) = (true, !new.exists());
-        old.waits.look_again_at = is_young.then_some(self.moment.now + POLL);
+        old.status.builds_other = !new.exists();
+        old.look_again(is_young.then_some(self.context.now + POLL));
         let message = words::building(&self.published, spec);
         let second = Second::new(new, next, progress, message);
         join((Verdict::Accepted, old), second)
@@ -247,15 +274,18 @@ impl Planner<'_> {
     /// is the plan of the published one, unless its spec is refused.
     fn retire(&self, old: &Side, progress: Progress, successor: Option<&Plan>) -> Second {
         let is_closing = old.is_public() && self.published.exists() && !self.published.is_public();
-        let now = self.moment.now;
+        let now = self.context.now;
         let keep_seconds = self.keep_seconds(progress.keep_seconds(), is_closing);
-        let hostnames = self.moment.shown.zip(old.hostname());
-        let is_still_shown = hostnames.is_some_and(|(shown, own)| shown.eq_ignore_ascii_case(own));
+        let is_still_shown = old
+            .hostname()
+            .is_some_and(|own| self.context.subject.shows(own));
         let progress = match progress {
-            // No client was ever sent to it.
-            Progress::Building { .. } | Progress::Removing => return self.removed(old, None),
+            Progress::Removing => return self.removed(old, None),
             _ if !old.exists() => return self.removed(old, None),
-            Progress::Published { .. } if is_still_shown => Progress::Published { keep_seconds },
+            // Whatever the record says, clients are being sent to it.
+            _ if is_still_shown => Progress::Published { keep_seconds },
+            // No client ever was.
+            Progress::Building { .. } => return self.removed(old, None),
             Progress::Published { .. } => Progress::Retiring {
                 since: now,
                 keep_seconds,
@@ -273,9 +303,8 @@ impl Planner<'_> {
         let is_named = named.is_some_and(|name| old.hostname() == Some(&name));
         let is_due = is_named || progress.ends_at().is_some_and(|end| end <= now);
         let Some(successor) = successor.filter(|_| is_due) else {
-            second.plan.waits.look_again_at = progress
-                .ends_at()
-                .filter(|&end| now < end && end <= now + ATTENTION);
+            let is_soon = |&end: &Millis| now < end && end <= now + ATTENTION;
+            second.plan.look_again(progress.ends_at().filter(is_soon));
             return second;
         };
         let Some(obstacle) = readiness::obstacle_to_removal(&second.plan, successor) else {
@@ -290,7 +319,7 @@ impl Planner<'_> {
     fn removed(&self, old: &Side, served: Option<Progress>) -> Second {
         let (verdict, plan) = match served {
             Some(_) => {
-                let last = self.accepted_for(old).cloned().map(Box::new);
+                let last = old.accepted(self.context).map(Box::new);
                 old.plan(&DesiredState::Remove { last }, self.context)
             }
             None => (Verdict::Removed, old.remove(self.context)),
@@ -302,7 +331,7 @@ impl Planner<'_> {
         let mut plan = self.published.spare(plan, self.context);
         // A second look finds whatever a lagging read hid from the first.
         let is_over = plan.writes.is_empty();
-        plan.waits.look_again_at = (!is_over).then_some(self.moment.now + POLL);
+        plan.waits.look_again_at = (!is_over).then_some(self.context.now + POLL);
         Second {
             is_over,
             ..Second::new(old, plan, Progress::Removing, words::removing(old))
@@ -331,26 +360,7 @@ impl Planner<'_> {
 
     /// Keeps a load balancer as it was, but for no more clients than the latest spec has.
     fn serve_on(&self, side: &Side) -> Plan {
-        let accepted = self.accepted_for(side);
-        side.serve_on(self.desired, accepted, self.latest, self.context)
-    }
-
-    /// The spec that was accepted before the replacement, if it is this load balancer's.
-    fn accepted_for(&self, side: &Side) -> Option<&LoadBalancer> {
-        let DesiredState::Ensure { fallback, .. } = self.desired else {
-            return None;
-        };
-        fallback
-            .as_deref()
-            .filter(|spec| side.exists() && side.is_like(spec))
-    }
-
-    fn only_latest(&self) -> DesiredState {
-        let mut desired = self.desired.clone();
-        if let DesiredState::Ensure { fallback, .. } = &mut desired {
-            *fallback = None;
-        }
-        desired
+        side.serve_on(self.desired, self.context)
     }
 
     /// Nothing, if the old load balancer goes only when a person says so.
@@ -375,12 +385,7 @@ fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan)
         message,
     } = second;
     for (next, memory) in plan.memory.each().into_iter().zip(other.memory.each()) {
-        next.other = Some(Box::new(Other {
-            is_classic: kind == Kind::Classic,
-            is_original: false,
-            progress,
-            memory: memory.clone(),
-        }));
+        next.other = Some(Other::new(kind, progress, memory.clone()).into());
     }
     pair::share(&mut plan, &mut other);
     if matches!(progress, Progress::Building { .. }) {

@@ -13,19 +13,20 @@ use crate::cloud::rules::Peer;
 use crate::cloud::target::BackendPool;
 use crate::model::balancer::{Class, GroupUse, LoadBalancer};
 use crate::model::desired::DesiredState;
-use crate::model::managed::{Grant, ManagedState, Other};
+use crate::model::managed::Grant;
 use crate::model::names::Naming;
 use crate::model::replacement::Progress;
 use crate::plan::balancer::{
-    Context, Moment, Plan, Verdict, admission, follow, identity, plan_fallback, protection, remove,
-    security_groups,
+    Context, Plan, Verdict, admission, clients_to_narrow_to, follow, identity, plan_fallback,
+    protection, remove, security_groups, unserved,
 };
+use crate::plan::record::{BalancerRecord, Other};
 
 /// One of the two.
 #[derive(Clone, Debug)]
 pub(super) struct Side {
     pub kind: Kind,
-    pub memory: ManagedState,
+    pub memory: BalancerRecord,
     /// Absent if it is yet to be made, or is gone.
     pub found: Option<Live>,
     observed: ObservedBalancers,
@@ -54,24 +55,18 @@ fn identity_of(found: Found<'_>) -> Identity {
 
 impl Pair {
     /// Nothing, if no replacement is under way and none is allowed.
-    pub fn find(
-        desired: &DesiredState,
-        latest: Option<&LoadBalancer>,
-        context: Context<'_>,
-        moment: Moment<'_>,
-    ) -> Option<Self> {
-        let memory = ManagedState {
+    pub fn find(desired: &DesiredState, context: Context<'_>) -> Option<Self> {
+        let memory = BalancerRecord {
             other: None,
             ..context.memory.clone()
         };
         if let Some(other) = &context.memory.other {
             return Some(Self::remembered(context, memory, other));
         }
-        let is_allowed =
-            moment.allows_replacement || latest.is_some_and(|spec| spec.consent.replace);
-        let side = |found: Found<'_>, memory: &ManagedState| {
+        let is_allowed = context.subject.allows_replacement();
+        let side = |found: Found<'_>, memory: &BalancerRecord| {
             let (kind, naming) = identity_of(found);
-            let memory = ManagedState {
+            let memory = BalancerRecord {
                 naming,
                 ..memory.clone()
             };
@@ -92,13 +87,10 @@ impl Pair {
         if !is_allowed && Naming::of(one.tags()) == Naming::of(two.tags()) {
             return None;
         }
-        let (blank, spec) = (ManagedState::default(), desired.specs().next());
+        let (blank, spec) = (BalancerRecord::default(), desired.specs().next());
         let is_fitting =
             |found| spec.is_some_and(|spec| side(found, &blank).fits(spec, context.settings));
-        let is_shown = |found: Found<'_>| {
-            let shown = moment.shown;
-            shown.is_some_and(|shown| shown.eq_ignore_ascii_case(found.hostname()))
-        };
+        let is_shown = |found: Found<'_>| context.subject.shows(found.hostname());
         let rank = |found| {
             let is_remembered = remembers(&memory, found, context);
             (is_remembered, is_shown(found), !is_fitting(found))
@@ -109,7 +101,7 @@ impl Pair {
             (one, two)
         };
         let progress = if is_fitting(second) && !is_fitting(first) {
-            Progress::Building { since: moment.now }
+            Progress::Building { since: context.now }
         } else {
             Progress::Published { keep_seconds: None }
         };
@@ -118,7 +110,7 @@ impl Pair {
     }
 
     /// The two load balancers of a replacement that is under way.
-    fn remembered(context: Context<'_>, memory: ManagedState, other: &Other) -> Self {
+    fn remembered(context: Context<'_>, memory: BalancerRecord, other: &Other) -> Self {
         let is_other =
             |found: &Found<'_>| identity_of(*found) == (other.kind(), other.memory.naming);
         let (second, first): (Vec<_>, Vec<_>) = context.existing().into_iter().partition(is_other);
@@ -149,7 +141,7 @@ impl Pair {
 }
 
 /// Whether the memory is of this load balancer.
-fn remembers(memory: &ManagedState, found: Found<'_>, context: Context<'_>) -> bool {
+fn remembers(memory: &BalancerRecord, found: Found<'_>, context: Context<'_>) -> bool {
     let groups = &context.observed.target_groups;
     let is_its = |pool: &BackendPool| match (pool, found) {
         (BackendPool::Classic(name), Found::Classic(found)) => *name == found.name,
@@ -158,15 +150,20 @@ fn remembers(memory: &ManagedState, found: Found<'_>, context: Context<'_>) -> b
             .any(|group| group.arn == *arn && group.balancers.contains(&found.arn)),
         _ => false,
     };
-    let targets = memory.targets.iter();
-    targets.flat_map(|targets| &targets.pools).any(is_its)
+    let of_nodes = memory
+        .targets
+        .iter()
+        .flat_map(|targets| targets.pools.clone());
+    let bindings = memory.pods.iter().flat_map(|pods| &pods.groups);
+    let of_pods = bindings.map(|binding| BackendPool::Group(binding.group.clone()));
+    of_nodes.chain(of_pods).any(|pool| is_its(&pool))
 }
 
 impl Side {
     fn new(
         context: Context<'_>,
         kind: Kind,
-        memory: ManagedState,
+        memory: BalancerRecord,
         found: Option<Found<'_>>,
     ) -> Self {
         let found = found.map(|found| Live {
@@ -185,7 +182,7 @@ impl Side {
     }
 
     /// The place for a load balancer that is to be built beside this one.
-    pub fn beside(&self, context: Context<'_>, kind: Kind, memory: ManagedState) -> Self {
+    pub fn beside(&self, context: Context<'_>, kind: Kind, memory: BalancerRecord) -> Self {
         let mut new = Self::new(context, kind, memory, None);
         new.hide(self, context);
         new
@@ -209,11 +206,15 @@ impl Side {
             .target_groups
             .retain(|group| match group.balancers.first() {
                 Some(user) => !hidden.contains(user),
-                None => {
-                    !other.memory.target_groups.contains(&group.name)
-                        && (self.kind == Kind::Network || other.kind == Kind::Classic)
-                        && Naming::of(&group.tags) == self.memory.naming
-                }
+                None => match [&self.memory, &other.memory]
+                    .map(|record| record.target_groups.contains(&group.name))
+                {
+                    [is_own, is_theirs] if is_own != is_theirs => is_own,
+                    _ => {
+                        (self.kind == Kind::Network || other.kind == Kind::Classic)
+                            && Naming::of(&group.tags) == self.memory.naming
+                    }
+                },
             });
         let group_name = |side: &Self| {
             let names = context.ownership.names(side.memory.naming);
@@ -305,32 +306,67 @@ impl Side {
             .find(|found| found.kind() == self.kind && found.name() == name)
     }
 
+    /// The spec that it was accepted with, as far as the latest version of the object leaves that.
+    pub fn accepted(&self, whole: Context<'_>) -> Option<LoadBalancer> {
+        let accepted = self.memory.accepted.as_deref()?;
+        let spec = match whole
+            .subject
+            .desired_state(false, Some(accepted), whole.settings)
+        {
+            DesiredState::Ensure { fallback, .. } => fallback,
+            DesiredState::Remove { last } => last,
+        };
+        spec.map(|spec| *spec).filter(|spec| self.is_like(spec))
+    }
+
+    /// What the object asks for, with this load balancer's own spec to fall back on.
+    fn own_wish(&self, desired: &DesiredState, whole: Context<'_>) -> DesiredState {
+        let mut own = desired.clone();
+        if let DesiredState::Ensure { fallback, .. } = &mut own
+            && self.memory.accepted != whole.memory.accepted
+        {
+            *fallback = self.accepted(whole).map(Box::new);
+        }
+        own
+    }
+
     pub fn plan(&self, desired: &DesiredState, whole: Context<'_>) -> (Verdict, Plan) {
-        desired.plan_one(self.context(whole))
+        self.own_wish(desired, whole).plan_one(self.context(whole))
     }
 
     pub fn remove(&self, whole: Context<'_>) -> Plan {
         let desired = DesiredState::Remove { last: None };
-        let plan = |context: Context<'_>| ((), remove::plan(context, None));
+        let plan = |context: Context<'_>| {
+            unserved::hands_off(&desired, context)
+                .unwrap_or_else(|| (Verdict::Removed, remove::plan(context, None)))
+        };
         identity::with_names(&desired, self.context(whole), plan).1
     }
 
-    /// Keeps it in service by the spec that it was `accepted` with, or else as it was found.
-    pub fn serve_on(
-        &self,
-        desired: &DesiredState,
-        accepted: Option<&LoadBalancer>,
-        latest: Option<&LoadBalancer>,
-        whole: Context<'_>,
-    ) -> Plan {
+    /// Keeps it in service by its own spec, or else as it was found.
+    pub fn serve_on(&self, desired: &DesiredState, whole: Context<'_>) -> Plan {
+        let (latest, accepted) = (
+            desired.latest(),
+            self.accepted(whole).filter(|_| self.exists()),
+        );
+        // To this load balancer, the latest version is as good as refused.
+        let desired = &DesiredState::Ensure {
+            latest: Err(Vec::new()),
+            fallback: accepted.clone().map(Box::new),
+            selector: desired.selector().clone(),
+        };
         let keep = |context: Context<'_>| {
-            let firewall = latest
-                .filter(|spec| !admission::adds_forbidden_client(context, spec))
-                .map(|spec| &spec.firewall);
-            let clients = firewall
-                .filter(|firewall| firewall.is_restricted(false) && firewall.lists.is_none())
-                .map(|firewall| &firewall.clients);
-            let narrowed = accepted.cloned().map(|mut spec| {
+            if let Some((_, plan)) = unserved::hands_off(desired, context) {
+                return ((), plan);
+            }
+            // The API server's manifest names its clients only in a spec that is whole.
+            let firewall = latest.map(|spec| &spec.firewall).filter(|firewall| {
+                firewall.control_plane.is_some() && firewall.is_restricted(false)
+            });
+            let clients =
+                clients_to_narrow_to(context).or(firewall.map(|firewall| firewall.clients.clone()));
+            let clients = clients.as_ref();
+            let narrowed = accepted.map(|mut spec| {
                 if let Some(clients) = clients {
                     spec.firewall.narrow(clients);
                 }
@@ -391,7 +427,7 @@ pub(super) fn share(first: &mut Plan, second: &mut Plan) {
 }
 
 /// Keeps `plan` from revoking the other's rules, unless the other is leaving.
-fn spare_grants(plan: &mut Plan, other: &ManagedState) {
+fn spare_grants(plan: &mut Plan, other: &BalancerRecord) {
     let is_leaving = other.origin.is_none() && !other.follows_targets();
     if !is_leaving {
         plan.writes.retain(|action| keep_grants(action, other));
@@ -399,7 +435,7 @@ fn spare_grants(plan: &mut Plan, other: &ManagedState) {
 }
 
 /// Takes the rules that `memory` has out of a call that revokes. Says whether any call is left.
-fn keep_grants(action: &mut Action, memory: &ManagedState) -> bool {
+fn keep_grants(action: &mut Action, memory: &BalancerRecord) -> bool {
     let Action::Revoke {
         group,
         direction,

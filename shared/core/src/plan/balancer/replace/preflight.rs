@@ -1,28 +1,23 @@
 //! What must be settled before a second load balancer is built beside the first.
 
-use std::collections::BTreeSet;
-
+use super::losses;
 use super::pair::{Pair, Side};
 use crate::base::message::{Message, listed};
 use crate::cloud::elb::{Address, Kind, Scheme};
 use crate::cloud::observed::Found;
 use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
-use crate::model::managed::ManagedState;
 use crate::model::names::Naming;
-use crate::model::replacement::Progress;
 use crate::plan::balancer::Context;
 
 /// A spec that names no scheme keeps that of its load balancer. This says which one's.
 pub(super) fn with_scheme(
     mut desired: DesiredState,
     pair: &Pair,
-    memory: &ManagedState,
+    context: Context<'_>,
 ) -> DesiredState {
-    let has_moved = memory.other.as_ref().is_some_and(|other| other.is_original);
     let DesiredState::Ensure {
         latest: Ok((spec, _)),
-        fallback,
         ..
     } = &mut desired
     else {
@@ -35,19 +30,18 @@ pub(super) fn with_scheme(
         let follows = side.memory.naming.follows(spec.convention);
         follows.then_some(side.found.as_ref()?.scheme)
     };
-    let retired = pair.other.as_ref().filter(|(_, progress)| {
-        matches!(
-            progress,
-            Progress::Published { .. } | Progress::Retiring { .. }
-        )
-    });
-    let named_none_before = fallback.as_ref().map(|old| old.keeps_scheme);
-    let old_scheme = retired.and_then(|(old, _)| scheme(old));
-    let kept = match (scheme(&pair.published), old_scheme, named_none_before) {
+    let names_none = |side: &Side| side.accepted(context).map(|spec| spec.keeps_scheme);
+    let retired = pair
+        .other
+        .as_ref()
+        .filter(|(_, progress)| progress.has_clients());
+    let old = retired.and_then(|(old, _)| Some((scheme(old)?, names_none(old))));
+    let kept = match (scheme(&pair.published), old) {
         // The edit that named one has been undone.
-        (_, Some(old), Some(true)) if has_moved => Some(old),
-        (Some(_), Some(Scheme::Internal), None) => Some(Scheme::Internal),
-        (published, ..) => published,
+        (_, Some((old, Some(true)))) if names_none(&pair.published) != Some(true) => Some(old),
+        // With nothing to go by, the closed one is the safer.
+        (Some(_), Some((Scheme::Internal, None))) => Some(Scheme::Internal),
+        (published, _) => published,
     };
     (spec.scheme, spec.keeps_scheme) = (kept.unwrap_or(spec.scheme), false);
     desired
@@ -70,7 +64,7 @@ pub(super) fn conflicts(
 ) -> Vec<Message> {
     let mut errors = spec.tolerated_errors.clone();
     if !new.exists() {
-        errors.extend(losses(spec, old));
+        errors.extend(losses::of(spec, old, context));
     }
     let found = old.observed().and_then(Found::v2);
     let Some(found) = found.filter(|_| !new.exists() && new.kind == Kind::Network) else {
@@ -99,33 +93,4 @@ pub(super) fn conflicts(
         errors.push(Message::error("", text));
     }
     errors
-}
-
-/// What the old load balancer serves with, and one that is built from the spec alone would lack. A TCP
-/// check passes without any of it, so nothing else would keep the hostname from moving.
-fn losses(spec: &LoadBalancer, old: &Side) -> Vec<Message> {
-    let mut losses = Vec::new();
-    if old.memory.differs_from_spec() {
-        losses.push(Message::error(
-            "",
-            "the load balancer serves otherwise than its spec says, and a new one would not; undo \
-             this edit, settle each difference that elbow warns of, and then make it again",
-        ));
-    }
-    let named = spec.class.certificates();
-    let found = old.observed().and_then(Found::v2);
-    let listeners = found.into_iter().flat_map(|found| &found.listeners);
-    let by_hand: BTreeSet<_> = listeners
-        .flat_map(|listener| &listener.extra_certificates)
-        .filter(|&arn| !named.contains(arn) && !old.memory.certificates.contains(arn))
-        .collect();
-    if !by_hand.is_empty() {
-        let text = format!(
-            "a new load balancer would lack {}, which someone added by hand; remove them from the \
-             old one, or list them in a Service's ssl-cert",
-            listed(by_hand)
-        );
-        losses.push(Message::error(spec.field(SpecField::Certificates), text));
-    }
-    losses
 }

@@ -1,18 +1,32 @@
 //! Plans the key-value attributes of network load balancers and target groups.
 
+use std::collections::BTreeSet;
+
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{
     Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET,
     LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Protocol, TargetKind,
 };
-use crate::model::balancer::SpecField;
+use crate::cloud::observed::Found;
+use crate::model::balancer::{Backend, LoadBalancer, SpecField, V2Spec};
 use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::balancer::{Context, as_found};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     Balancer,
     /// Its defaults depend on its protocol, and on what it holds.
     TargetGroup(Protocol, TargetKind),
+}
+
+impl Scope {
+    /// With a key, this is among a record's `settings` while elbow writes that attribute.
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Balancer => "attribute:",
+            Self::TargetGroup(..) => "target-group-attribute:",
+        }
+    }
 }
 
 /// AWS lets this go up, and never down.
@@ -80,9 +94,10 @@ pub(super) fn changes(
     found: &Attributes,
     live: Option<&Attributes>,
 ) -> Attributes {
-    let (prefix, spec_field) = match scope {
-        Scope::Balancer => ("attribute:", SpecField::Attributes),
-        Scope::TargetGroup(..) => ("target-group-attribute:", SpecField::TargetGroupAttributes),
+    let prefix = scope.prefix();
+    let spec_field = match scope {
+        Scope::Balancer => SpecField::Attributes,
+        Scope::TargetGroup(..) => SpecField::TargetGroupAttributes,
     };
     let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {
@@ -127,4 +142,44 @@ pub(super) fn changes(
         .any(|(key, value)| is_log(key) && differs(key, value));
     wanted.retain(|key, value| differs(key, value) || (log_changes && is_log(key)));
     wanted
+}
+
+/// The attributes of a live load balancer and its target groups that are not at their defaults, though
+/// neither elbow nor any of these specs has asked for that.
+pub fn set_by_hand(
+    context: Context<'_>,
+    found: Found<'_>,
+    specs: &[&LoadBalancer],
+) -> BTreeSet<String> {
+    let specs = || specs.iter().filter_map(|spec| spec.class.v2());
+    let is_asked_for = |scope: Scope, key: &str| {
+        let in_group = |group: &Backend| {
+            group.attributes.contains_key(key)
+                || (key == PRESERVE_CLIENT_IP && group.is_masqueraded)
+        };
+        let in_spec = |spec: &V2Spec| match scope {
+            Scope::Balancer => {
+                spec.attributes.contains_key(key) || spec.extra_attributes.contains_key(key)
+            }
+            Scope::TargetGroup(..) => spec.groups.iter().any(in_group),
+        };
+        let setting = format!("{}{key}", scope.prefix());
+        key == PROXY_PROTOCOL || context.memory.settings.contains(&setting) || specs().any(in_spec)
+    };
+    let own = found.v2().map(|found| (Scope::Balancer, &found.attributes));
+    let groups = as_found::groups(context, found).map(|group| {
+        (
+            Scope::TargetGroup(group.protocol, group.kind),
+            &group.attributes,
+        )
+    });
+    let mut changed = BTreeSet::new();
+    for (scope, attributes) in groups.chain(own) {
+        for (key, value) in attributes {
+            let differs = default(scope, key, found.scheme()).is_some_and(|usual| usual != value);
+            changed
+                .extend((differs && !is_asked_for(scope, key)).then(|| format!("{key}={value}")));
+        }
+    }
+    changed
 }

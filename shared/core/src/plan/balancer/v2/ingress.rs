@@ -103,7 +103,9 @@ impl Admitting {
             name: group.name.clone(),
             port_name: group.spec.port_name.clone(),
             is_v6: group.spec.kind.is_v6,
-            is_idle: group.is_idle,
+            port: Some(group.spec.port),
+            is_idle: group.standby.is_some(),
+            former_admissions: Vec::new(),
             admission: self.admission(builder, group, &balancer.old_and_new_subnets),
         };
         let of_pods = groups.iter().filter(|group| group.spec.kind.is_ip);

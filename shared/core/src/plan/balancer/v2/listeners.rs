@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::defaults;
+use super::standby::Standby;
 use super::target_groups::Planned;
 use crate::base::Port;
 use crate::base::ids::{Arn, short_arn};
@@ -34,7 +35,10 @@ pub(super) fn keep_what_serves<'a>(
         let Some(backend) = spec.groups.iter_mut().find(|group| group.key == key) else {
             continue;
         };
-        let listener = found.iter().find(|listener| listener.port == wanted.port);
+        let is_a_test = builder.context.memory.test_listeners.contains(&wanted.port);
+        let listener = found
+            .iter()
+            .find(|listener| listener.port == wanted.port && !is_a_test);
         let arn = listener.and_then(|listener| listener.target_group.as_ref());
         let group = owned.iter().copied().find(|group| Some(&group.arn) == arn);
         defaults::keep_plain_text(builder, backend, listener.zip(group));
@@ -94,17 +98,49 @@ pub(super) fn plan(
     groups: &[Planned],
     found: &[ObservedListener],
 ) {
+    let mut kept = BTreeSet::from_iter(wanted.iter().map(|listener| listener.port));
     for listener in wanted {
-        let live = found.iter().find(|live| live.port == listener.port);
-        // While its next group is idle, a listener stays as it is.
-        let group = groups
+        let Some(group) = groups
             .iter()
-            .rfind(|group| group.spec.key == listener.default);
-        if let Some(group) = group.filter(|group| !group.is_idle) {
-            plan_one(builder, balancer, listener, &group.arn, live);
-        }
+            .rfind(|group| group.spec.key == listener.default)
+        else {
+            continue;
+        };
+        // While its next group stands by, a listener stays as it is.
+        let listener = match group.standby {
+            None => listener,
+            Some(Standby::Targets) => continue,
+            Some(Standby::Health) => &test_listener(listener, &group.arn, &kept, found),
+        };
+        kept.insert(listener.port);
+        builder
+            .memory
+            .test_listeners
+            .extend(group.standby.map(|_| listener.port));
+        let live = found.iter().find(|live| live.port == listener.port);
+        plan_one(builder, balancer, listener, &group.arn, live);
     }
-    drop_others(builder, wanted, found);
+    drop_others(builder, &kept, found);
+}
+
+/// A copy of `listener` on a port that nothing else has. See [`Standby`].
+fn test_listener(
+    listener: &V2Listener,
+    group: &Arn,
+    taken: &BTreeSet<Port>,
+    found: &[ObservedListener],
+) -> V2Listener {
+    let is_for_another = |port: Port| {
+        let mut live = found.iter();
+        live.any(|live| live.port == port && live.target_group.as_ref() != Some(group))
+    };
+    let mut ports = (1..=Port::MAX).rev();
+    let free = ports.find(|&port| !taken.contains(&port) && !is_for_another(port));
+    V2Listener {
+        port: free.unwrap_or(Port::MAX),
+        extra_certificates: BTreeSet::new(),
+        ..listener.clone()
+    }
 }
 
 fn plan_one(
@@ -215,10 +251,10 @@ fn certificates(
     builder.push(Stage::Tidy, Step::Chain(calls));
 }
 
-fn drop_others(builder: &mut PlanBuilder<'_>, wanted: &[V2Listener], found: &[ObservedListener]) {
-    let is_dropped = |live: &&ObservedListener| wanted.iter().all(|new| new.port != live.port);
+fn drop_others(builder: &mut PlanBuilder<'_>, kept: &BTreeSet<Port>, found: &[ObservedListener]) {
+    let is_dropped = |live: &&ObservedListener| !kept.contains(&live.port);
     let dropped: Vec<_> = found.iter().filter(is_dropped).collect();
-    let stage = if wanted.len() + dropped.len() > MOST_LISTENERS {
+    let stage = if kept.len() + dropped.len() > MOST_LISTENERS {
         Stage::Attach
     } else {
         Stage::Tidy

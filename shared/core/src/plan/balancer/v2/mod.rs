@@ -7,16 +7,23 @@ mod ingress;
 mod listeners;
 mod own_rules;
 mod placement;
+mod standby;
 mod target_groups;
 
 use std::collections::BTreeMap;
 
 use self::ingress::Admitting;
+use self::standby::Standby;
 use super::builder::{ClassPlan, PlanBuilder};
+use crate::base::ids::Arn;
 use crate::base::settings::Settings;
-use crate::cloud::network::{Attributes, CROSS_ZONE, Observed, drain_seconds, is_on};
+use crate::cloud::network::{
+    Attributes, CROSS_ZONE, MOST_LISTENERS, Observed, drain_seconds, is_on,
+};
 use crate::model::balancer::{Class, GroupUse, V2Spec};
 use crate::model::pods::Bindings;
+
+pub(super) use self::attributes::set_by_hand;
 
 /// How many instances one load balancer may have, in all and in one zone. Each counts once for
 /// every target group.
@@ -35,6 +42,12 @@ pub(super) fn capacity(
         quotas.targets_per_group.min(total / groups),
         quotas.network_targets_per_zone / groups,
     )
+}
+
+/// For an owner whose network load balancer has gone, and that is to have a Classic one.
+pub(super) fn retire_target_groups(builder: &mut PlanBuilder<'_>) {
+    let unused = target_groups::owned(builder, &Arn::default());
+    target_groups::retire(builder, &[], &unused);
 }
 
 pub(super) fn plan<'a>(
@@ -56,12 +69,23 @@ pub(super) fn plan<'a>(
         defaults::allow_hairpins(builder, &mut spec, &owned);
     }
     let serving = listeners::keep_what_serves(builder, &mut spec, live, &owned);
-    let groups = target_groups::plan(builder, &spec.groups, &serving, &owned);
+    let firewall = &builder.desired.firewall;
+    // Only a security group that is elbow's own is known to keep clients from a test listener.
+    let can_test = !balancer.groups.is_empty()
+        && firewall.given.is_empty()
+        && firewall.extra.is_empty()
+        && 2 * spec.listeners.len() <= MOST_LISTENERS;
+    let groups = target_groups::plan(builder, &spec.groups, &serving, &owned, can_test);
     listeners::plan(builder, &balancer.arn, &spec.listeners, &groups, live);
     target_groups::retire(builder, &groups, &owned);
 
-    let in_use = Vec::from_iter(groups.iter().filter(|group| !group.is_idle));
-    spec.groups = in_use.iter().map(|group| group.spec.clone()).collect();
+    let with_clients = groups.iter().filter(|group| group.standby.is_none());
+    spec.groups = with_clients.map(|group| group.spec.clone()).collect();
+    let in_use = Vec::from_iter(
+        groups
+            .iter()
+            .filter(|group| !group.spec.kind.is_ip || group.standby != Some(Standby::Targets)),
+    );
     let distinct: BTreeMap<_, _> = in_use.iter().map(|&group| (&group.arn, group)).collect();
     let settings = builder.context.settings;
     let (capacity, zone_capacity) = capacity(settings, distinct.len(), &balancer.attributes);

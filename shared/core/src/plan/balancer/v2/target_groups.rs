@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use super::attributes;
 use super::attributes::Scope;
+use super::standby::Standby;
+use super::{attributes, standby};
 use crate::base::ids::Arn;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::network::{
     Attributes, Change, HealthCheck, PROXY_PROTOCOL, Probe, Protocol, TargetGroup, is_on,
 };
-use crate::cloud::target::{BackendPool, Health, InstanceIds};
+use crate::cloud::target::{BackendPool, PoolState};
 use crate::model::balancer::{Backend, GroupKey, SpecField};
 use crate::model::names::Part;
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::stages::Stage;
-use crate::plan::blocker::Blocker;
 
 const DEFAULT_SUCCESS_CODES: &str = "200-399";
 
@@ -25,26 +25,22 @@ pub(super) struct Planned {
     pub arn: Arn,
     pub name: String,
     pub attributes: Attributes,
-    /// No listener can move to it yet, because it has no pod.
-    pub is_idle: bool,
-    /// Whether any target is registered with it.
-    is_filled: bool,
-    members: InstanceIds,
+    /// Set while its listener stays on another group.
+    pub standby: Option<Standby>,
+    state: PoolState,
     /// When it may change: a group that has no traffic yet is filled before it gets any.
     stage: Stage,
 }
 
 impl Planned {
     fn new(spec: Backend, group: &TargetGroup) -> Self {
-        let is_registered = |health: &Health| *health != Health::Draining;
         Self {
             spec,
             arn: group.arn.clone(),
             name: group.name.clone(),
             attributes: group.attributes.clone(),
-            is_idle: false,
-            is_filled: group.health.values().any(is_registered),
-            members: group.members.clone(),
+            standby: None,
+            state: group.pool(),
             stage: if group.balancers.is_empty() {
                 Stage::Fill
             } else {
@@ -53,9 +49,9 @@ impl Planned {
         }
     }
 
-    pub fn pool(&self) -> (BackendPool, InstanceIds, Stage) {
+    pub fn pool(&self) -> (BackendPool, PoolState, Stage) {
         let pool = BackendPool::Group(self.arn.clone());
-        (pool, self.members.clone(), self.stage)
+        (pool, self.state.clone(), self.stage)
     }
 }
 
@@ -78,30 +74,27 @@ pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a Ta
 }
 
 /// `serving` has the group that now gets each key's traffic. One that cannot be left yet is among
-/// those returned, just before its idle successor.
+/// those returned, just before its successor.
 pub(super) fn plan(
     builder: &mut PlanBuilder<'_>,
     wanted: &[Backend],
     serving: &BTreeMap<GroupKey, &TargetGroup>,
     owned: &[&TargetGroup],
+    can_test: bool,
 ) -> Vec<Planned> {
     let mut all = Vec::new();
     for wanted in wanted {
         let live = serving.get(&wanted.key).copied();
         let mut next = plan_one(builder, wanted.clone(), live, owned);
-        // Pods have a writer of their own, so their new group cannot be filled by this plan.
-        let old = live.filter(|old| old.arn != next.arn && wanted.kind.is_ip && !next.is_filled);
-        let old = old.map(|old| as_it_is(&next.spec, old));
-        if let Some(old) = old.filter(|old| old.is_filled) {
-            let text = format!(
-                "port {} stays on the target group {} until {} has a pod",
-                wanted.key, old.name, next.name
-            );
-            builder.findings.warn("", text);
-            builder.plan.waits.blockers.push(Blocker::Pods);
-            builder.memory.target_groups.insert(old.name.clone());
-            next.is_idle = true;
-            all.push(old);
+        if let Some(old) = live.filter(|old| old.arn != next.arn) {
+            let found = owned.iter().copied().find(|group| group.arn == next.arn);
+            next.standby = standby::decide(builder, old, (&next.spec, &next.name, found), can_test);
+            if next.standby.is_some() {
+                builder.memory.target_groups.insert(old.name.clone());
+                all.push(as_it_is(&next.spec, old));
+            } else {
+                builder.plan.waits.needs_pod_rules |= next.spec.kind.is_ip;
+            }
         }
         all.push(next);
     }
@@ -173,8 +166,11 @@ fn plan_one(
     if let Some(live) = live {
         keep_live_check(builder, &mut wanted, live);
     }
-    let name = builder.context.names().target_group(&wanted);
-    let named = owned.iter().copied().filter(|group| group.name == name);
+    let names = builder.context.names().target_groups(&wanted);
+    let named = owned
+        .iter()
+        .copied()
+        .filter(|group| names.contains(&group.name));
     let found = live
         .into_iter()
         .chain(named)
@@ -189,7 +185,10 @@ fn plan_one(
         builder.retag(Resource::Network(group.arn.clone()), &group.tags);
         Planned::new(wanted, group)
     } else {
-        let group = create(builder, name, &wanted, check);
+        let [usual, spare] = &names;
+        let is_taken = owned.iter().any(|group| group.name == *usual);
+        let name = if is_taken { spare } else { usual };
+        let group = create(builder, name.clone(), &wanted, check);
         Planned::new(wanted, &group)
     };
     builder.memory.target_groups.insert(planned.name.clone());

@@ -4,21 +4,21 @@
 
 mod digests;
 mod live;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use elbow_core::base::Millis;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
-use elbow_core::base::settings::Mode;
-use elbow_core::base::{Millis, limits};
-use elbow_core::event::component::Component;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{self, Change, Listed, Snapshot, SnapshotDetail, Watch};
+use elbow_core::event::{self, Change, Watch};
 use elbow_core::input::service::{Claim, Service};
+use elbow_core::model::replacement::Progress;
 
 use self::digests::Digesting;
 pub use self::live::{Condition, Live, Write};
@@ -79,6 +79,8 @@ struct Tracked {
     gone: bool,
     /// The version that was last published, and its substance. Only a result for it counts.
     published: Option<(String, Digest)>,
+    /// The hostname that this version showed.
+    published_hostname: Option<String>,
     /// The time of the newest result for that version.
     answered: Millis,
     /// That result.
@@ -98,6 +100,17 @@ struct Tracked {
 }
 
 impl Tracked {
+    /// The old load balancer of a replacement has its time from when the Service shows the new one. So
+    /// that is the one write of the relay's own that the stack has to hear of.
+    fn shows_awaited_hostname(&self) -> bool {
+        let step = self
+            .last
+            .as_ref()
+            .and_then(|report| report.replacement.as_ref());
+        step.is_some_and(|step| matches!(step.progress, Progress::Published { .. }))
+            && self.live.hostname() != self.published_hostname.as_deref()
+    }
+
     fn published_version(&self) -> Option<&str> {
         self.published.as_ref().map(|(version, _)| version.as_str())
     }
@@ -105,7 +118,7 @@ impl Tracked {
 
 pub struct Ledger<'a> {
     policy: Policy<'a>,
-    memory: &'a mut Memory,
+    memory: Memory,
     epoch: Millis,
     objects: BTreeMap<Uid, Tracked>,
     pending: BTreeMap<(Kind, Uid), Pending>,
@@ -114,6 +127,8 @@ pub struct Ledger<'a> {
     digesting: Digesting,
     /// How many have been sent.
     digests: u64,
+    /// For each Service, the sequence number of the newest set of pods that the stack has answered.
+    pod_sets: BTreeMap<Uid, u64>,
     /// The time of the result for this listing's snapshot.
     snapshot_answered: Option<Millis>,
     /// The stack may not know the cluster as it is, so every object has to be sent again.
@@ -122,7 +137,7 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(policy: Policy<'a>, memory: &'a mut Memory, epoch: Millis) -> Self {
+    pub fn new(policy: Policy<'a>, memory: Memory, epoch: Millis) -> Self {
         Self {
             policy,
             memory,
@@ -134,8 +149,14 @@ impl<'a> Ledger<'a> {
             listed_at: None,
             digesting: Digesting::default(),
             digests: 0,
+            pod_sets: BTreeMap::new(),
             effects: Vec::new(),
         }
+    }
+
+    /// Ends its epoch.
+    pub fn into_memory(self) -> Memory {
+        self.memory
     }
 
     /// How many events have had no result, or cannot even be sent yet.
@@ -163,6 +184,7 @@ impl<'a> Ledger<'a> {
                     live,
                     gone,
                     published: None,
+                    published_hostname: None,
                     answered: 0,
                     last: None,
                     unwritten: None,
@@ -187,69 +209,6 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn component(&self) -> Component {
-        let mode = if self.policy.enforcing {
-            Mode::Enforce
-        } else {
-            Mode::Observe
-        };
-        Component {
-            external_services: self.policy.remit.external,
-            ..Component::running(mode, self.policy.remit.class)
-        }
-    }
-
-    /// It names even a Service that still waits for its finalizer: leaving it out would say that it
-    /// is gone.
-    fn send_snapshot(&mut self, now: Instant) {
-        let exists = |uid: &Uid| self.objects.contains_key(uid);
-        self.memory.events.retain(exists);
-        self.memory.denied.retain(|uid, _| exists(uid));
-        self.memory.taken_over.retain(exists);
-        let present: Vec<_> = self
-            .objects
-            .values()
-            .filter(|tracked| !tracked.gone)
-            .collect();
-        let chunks: Vec<&[&Tracked]> = if present.is_empty() {
-            vec![&[]]
-        } else {
-            present.chunks(limits::SNAPSHOT_PART).collect()
-        };
-        let relay = self.component();
-        let parts = (1..).zip(&chunks).map(|(part, chunk)| {
-            let entry = |tracked: &&Tracked| Listed {
-                uid: tracked.live.uid().clone(),
-                resource_version: tracked
-                    .published_version()
-                    .unwrap_or(tracked.live.resource_version())
-                    .into(),
-            };
-            let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) = chunk
-                .iter()
-                .partition(|tracked| matches!(tracked.live, Live::Service { .. }));
-            let snapshot = Snapshot {
-                epoch: self.epoch,
-                part,
-                parts: chunks.len().try_into().unwrap_or(u32::MAX),
-                services: services.iter().map(entry).collect(),
-                nodes: nodes.iter().map(entry).collect(),
-            };
-            Outgoing {
-                topic: event::CLUSTER_SNAPSHOT,
-                about: About::SnapshotPart(part),
-                name: "the snapshot".into(),
-                detail: json(&SnapshotDetail {
-                    snapshot,
-                    relay: &relay,
-                }),
-            }
-        });
-        let events = parts.collect();
-        self.send((Kind::Snapshot, Uid::default()), events, now);
-        self.listed_at = Some(now);
-    }
-
     pub fn answered(&mut self, report: Report, now: Instant) {
         let key = (report.kind, report.uid.clone());
         // What the stack lacked before it took this listing's snapshot, it has by now.
@@ -262,6 +221,11 @@ impl<'a> Ledger<'a> {
         }
         if report.kind == Kind::Digest {
             return self.digest_answered(&report);
+        }
+        if report.kind == Kind::Pods {
+            let newest = self.pod_sets.entry(report.uid).or_default();
+            *newest = report.resource_version.parse().unwrap_or(0).max(*newest);
+            return;
         }
         if report.kind == Kind::Snapshot {
             if report.takes_digests && matches!(self.digesting, Digesting::Unavailable) {
@@ -397,7 +361,8 @@ impl<'a> Ledger<'a> {
             .filter(|_| matches!(tracked.live, Live::Service { .. }));
         let substance = Digest::of(&(tracked.live.substance(), tracked.gone, denial.is_some()));
         let mut events = Vec::new();
-        if tracked.published.as_ref().map(|(_, digest)| digest) != Some(&substance) {
+        let is_edited = tracked.published.as_ref().map(|(_, digest)| digest) != Some(&substance);
+        if is_edited || tracked.shows_awaited_hostname() {
             // No earlier result applies to what the object has become.
             (tracked.answered, tracked.unwritten, tracked.is_served) = (0, None, false);
             tracked.last = None;
@@ -408,9 +373,13 @@ impl<'a> Ledger<'a> {
             };
             if protection.is_none() || denial.is_some() {
                 tracked.published = Some((tracked.live.resource_version().into(), substance));
+                tracked.published_hostname = tracked.live.hostname().map(Into::into);
                 events = changes(&tracked.live, change, denial, self.epoch);
-                let is_news =
-                    enforcing && self.listed_at.is_some() && !tracked.gone && denial.is_none();
+                let is_news = enforcing
+                    && is_edited
+                    && self.listed_at.is_some()
+                    && !tracked.gone
+                    && denial.is_none();
                 if is_news
                     && let Some(claim) = tracked.live.claim(remit)
                     && !matches!(claim, Claim::Elsewhere(_))

@@ -86,6 +86,13 @@ impl Live {
         }
     }
 
+    pub(super) fn hostname(&self) -> Option<&str> {
+        match self {
+            Self::Service { service, .. } => service.hostname(),
+            Self::Node { .. } => None,
+        }
+    }
+
     pub(super) fn version(&self) -> Option<u64> {
         self.resource_version().parse().ok()
     }
@@ -105,8 +112,6 @@ impl Live {
                     &service.spec,
                     &service.over_limit,
                     service.has_external_finalizer(),
-                    // The old load balancer's time starts once the Service shows the new one.
-                    service.hostname().filter(|_| service.allows_replacement()),
                 ))
             }
             Self::Node { node, .. } => Digest::of(&(
@@ -122,7 +127,7 @@ impl Live {
         matches!(self, Self::Service { health: Some(health), .. } if health.state == Flow::Unhealthy)
     }
 
-    pub(super) fn claim(&self, remit: Remit<'_>) -> Option<Claim> {
+    pub(crate) fn claim(&self, remit: Remit<'_>) -> Option<Claim> {
         let Self::Service { service, .. } = self else {
             return None;
         };
@@ -130,7 +135,7 @@ impl Live {
     }
 
     /// Whether elbow has to know of it. A finalizer means that there may be something to clean up.
-    pub(super) fn matters(&self, remit: Remit<'_>) -> bool {
+    pub(crate) fn matters(&self, remit: Remit<'_>) -> bool {
         match self {
             Self::Service { service, .. } => {
                 let is_abandoned = remit.external
@@ -193,8 +198,7 @@ impl Live {
                 });
                 let is_converted = !service.is_load_balancer();
                 match (service.claim(remit), report.outcome) {
-                    // A half-built load balancer is not announced: DNS records follow the status.
-                    (Claim::Ours, Outcome::Ready | Outcome::Refused) if !is_shown => {
+                    (Claim::Ours, _) if report.is_fit_to_announce() && !is_shown => {
                         Some(Write::Hostname(report.hostname.clone()))
                     }
                     (Claim::Ours, _) => {

@@ -15,7 +15,7 @@ use elbow_core::event::{CLUSTER_DIGEST, Version};
 use super::{Effect, Ledger, Live};
 use crate::outbox::{About, Outgoing, Urgency, json};
 
-/// A full listing renews what expires in the table, the soonest of it after a day.
+/// A full listing renews the index of instances, which is trusted for two days.
 const LONGEST_EPOCH: Duration = Duration::from_hours(12);
 
 #[derive(Debug, Default)]
@@ -119,6 +119,8 @@ impl Ledger<'_> {
                 .collect()
         };
         let (unrouted, unsettled) = (unsettled(Kind::Route), unsettled(Kind::Service));
+        let sets = present().filter_map(|(uid, _)| Some((uid.clone(), *self.pod_sets.get(uid)?)));
+        let pod_sets = sets.take(limits::DIGEST_OBJECTS).collect();
         self.digests += 1;
         let digest = ClusterDigest {
             epoch: self.epoch,
@@ -126,6 +128,7 @@ impl Ledger<'_> {
             buckets: Buckets::of(versions),
             unrouted,
             unsettled,
+            pod_sets,
             relay: Some(self.component()),
         };
         let event = Outgoing {

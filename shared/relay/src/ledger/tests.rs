@@ -1,5 +1,5 @@
-use elbow_core::event::Version;
 use elbow_core::event::digest::bucket_of;
+use elbow_core::event::{Snapshot, Version};
 use elbow_core::input::service::FINALIZER;
 use serde_json::{from_value, json};
 
@@ -67,8 +67,8 @@ fn steps(ledger: &mut Ledger<'_>) -> Vec<String> {
 
 #[test]
 fn the_finalizer_goes_on_first_and_the_status_write_publishes_nothing() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(service(1, "LoadBalancer", &["other"], None), false, now);
     assert_eq!(
         steps(&mut ledger),
@@ -86,8 +86,8 @@ fn the_finalizer_goes_on_first_and_the_status_write_publishes_nothing() {
 
 #[test]
 fn a_late_result_undoes_nothing() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(service(1, "ClusterIP", &[FINALIZER], None), false, now);
     let converted = service(2, "LoadBalancer", &[FINALIZER], Some("new"));
     ledger.saw(converted, false, now);
@@ -103,8 +103,8 @@ fn a_late_result_undoes_nothing() {
 
 #[test]
 fn a_heartbeat_publishes_nothing_and_silence_is_met_with_a_resend() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(node(1), false, now);
     ledger.saw(node(2), false, now);
     assert_eq!(steps(&mut ledger), ["Node Changed", "Route Needed"]);
@@ -118,8 +118,8 @@ fn a_heartbeat_publishes_nothing_and_silence_is_met_with_a_resend() {
 
 #[test]
 fn the_snapshot_names_a_service_that_has_no_finalizer_yet() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(service(1, "LoadBalancer", &[], None), false, now);
     ledger.listed(now);
     let Some(Effect::Publish(_, event)) = ledger.effects.pop() else {
@@ -132,12 +132,12 @@ fn the_snapshot_names_a_service_that_has_no_finalizer_yet() {
 
 #[test]
 fn observing_writes_nothing() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
+    let now = Instant::now();
     let observing = Policy {
         enforcing: false,
         ..POLICY
     };
-    let mut ledger = Ledger::new(observing, &mut memory, 7);
+    let mut ledger = Ledger::new(observing, Memory::default(), 7);
     ledger.saw(service(1, "LoadBalancer", &[], None), false, now);
     ledger.answered(result(1, 1, Outcome::Ready, Some("lb")), now);
     let effects = ledger.effects.as_slice();
@@ -146,8 +146,8 @@ fn observing_writes_nothing() {
 
 #[test]
 fn a_service_that_cannot_be_patched_is_warned_and_reported_until_it_can() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     let uid = "u1".into();
     ledger.saw(service(1, "LoadBalancer", &[], None), false, now);
     ledger.written(&uid, Written::Denied("frozen".into()), now);
@@ -171,8 +171,8 @@ fn a_service_that_cannot_be_patched_is_warned_and_reported_until_it_can() {
 
 #[test]
 fn the_stack_gets_a_listing_if_it_asks_for_one_after_it_took_the_last() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     let asking = |time| Report {
         listing_wanted_at: Some(time),
         ..result(1, time, Outcome::Waiting, None)
@@ -189,8 +189,8 @@ fn the_stack_gets_a_listing_if_it_asks_for_one_after_it_took_the_last() {
 }
 
 /// A ledger whose one Node is answered, and whose snapshot the stack has taken.
-fn settled(memory: &mut Memory, route: Outcome, takes_digests: bool, now: Instant) -> Ledger<'_> {
-    let mut ledger = Ledger::new(POLICY, memory, 7);
+fn settled(route: Outcome, takes_digests: bool, now: Instant) -> Ledger<'static> {
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(node(5), false, now);
     ledger.listed(now);
     for (kind, outcome) in [
@@ -236,8 +236,8 @@ fn verdict(outcome: Outcome, differing: &[&str]) -> Report {
 
 #[test]
 fn a_listing_that_finds_no_change_sends_one_event() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    let mut ledger = settled(&mut memory, Outcome::Refused, true, now);
+    let now = Instant::now();
+    let mut ledger = settled(Outcome::Refused, true, now);
     list(&mut ledger, [node(6)], now);
     let [Effect::Publish(_, event)] = ledger.effects.as_slice() else {
         panic!("{:?}", ledger.effects)
@@ -252,10 +252,10 @@ fn a_listing_that_finds_no_change_sends_one_event() {
 
 #[test]
 fn a_stack_that_knows_no_digests_gets_full_listings() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
-    assert!(!settled(&mut memory, Outcome::Ignored, false, now).list_again(now));
+    let now = Instant::now();
+    assert!(!settled(Outcome::Ignored, false, now).list_again(now));
 
-    let mut taken_back = settled(&mut memory, Outcome::Ignored, true, now);
+    let mut taken_back = settled(Outcome::Ignored, true, now);
     list(&mut taken_back, [node(5)], now);
     taken_back.tick(now + POLICY.resend_after);
     assert!(taken_back.is_forgotten);
@@ -268,8 +268,8 @@ fn an_object_that_is_older_missing_or_back_calls_for_a_full_listing() {
         (false, vec![]),
         (true, vec![node(5)]),
     ] {
-        let (mut memory, now) = (Memory::default(), Instant::now());
-        let mut ledger = settled(&mut memory, Outcome::Ignored, true, now);
+        let now = Instant::now();
+        let mut ledger = settled(Outcome::Ignored, true, now);
         ledger.saw(node(5), was_gone, now);
         ledger.effects.clear();
         list(&mut ledger, listed, now);
@@ -285,8 +285,8 @@ fn only_a_difference_that_no_event_explains_calls_for_a_full_listing() {
         (true, verdict(Outcome::Ready, &["u1"]), false),
         (true, verdict(Outcome::Ready, &["u1", "a"]), true),
     ] {
-        let (mut memory, now) = (Memory::default(), Instant::now());
-        let mut ledger = settled(&mut memory, Outcome::Ignored, true, now);
+        let now = Instant::now();
+        let mut ledger = settled(Outcome::Ignored, true, now);
         list(&mut ledger, [node(5)], now);
         ledger.saw(node(6), is_deleted_meanwhile, now);
         ledger.answered(answer, now);
@@ -295,10 +295,33 @@ fn only_a_difference_that_no_event_explains_calls_for_a_full_listing() {
 }
 
 #[test]
+fn a_waiting_service_shows_a_hostname_only_once_that_has_taken_over() {
+    for (step, is_shown) in [("building", false), ("published", true)] {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
+        ledger.saw(
+            service(1, "LoadBalancer", &[FINALIZER], Some("old")),
+            false,
+            now,
+        );
+        ledger.listed(now);
+        let waiting = Report {
+            replacement: from_value(json!({"step": step, "since": 1, "message": ""})).unwrap(),
+            ..result(1, 1, Outcome::Waiting, Some("new"))
+        };
+        ledger.answered(waiting, now);
+        assert_eq!(
+            steps(&mut ledger).contains(&r#"Hostname(Some("new"))"#.into()),
+            is_shown
+        );
+    }
+}
+
+#[test]
 fn a_listing_puts_back_a_hostname_that_someone_took_away() {
-    let (mut memory, now) = (Memory::default(), Instant::now());
+    let now = Instant::now();
     let web = |version, hostname| service(version, "LoadBalancer", &[FINALIZER], hostname);
-    let mut ledger = Ledger::new(POLICY, &mut memory, 7);
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(web(1, Some("lb")), false, now);
     ledger.listed(now);
     ledger.answered(result(1, 1, Outcome::Ready, Some("lb")), now);

@@ -1,14 +1,13 @@
 use std::time::{Duration, Instant};
 
 use elbow_core::base::external::Remit;
-use elbow_core::event::report::{Gate, Kind, Outcome, Reason, Report};
+use elbow_core::event::report::{Followed, Gate, Kind, Outcome, Reason, Report};
 use elbow_core::event::{PodsChange, Version};
 use elbow_core::input::endpoints::GATE;
+use elbow_core::model::pods::Family;
 use serde_json::json;
 
-use super::gates::Gating;
-use super::objects::{Entry, NodeState, Object, Pod, Slice};
-use super::sets::{Effect, PodSets};
+use super::{Effect, Entry, Gating, Memory, NodeState, Object, Pod, PodSets, Slice};
 use crate::ledger::{Live, Policy};
 
 const POLICY: Policy<'static> = Policy {
@@ -20,19 +19,19 @@ const POLICY: Policy<'static> = Policy {
     resend_after: Duration::from_secs(30),
 };
 
-/// A roster, and its clock.
-struct Cluster<'a> {
-    pod_sets: PodSets<'a>,
+/// The decisions, and their clock.
+struct Cluster {
+    pod_sets: PodSets<'static>,
     now: Instant,
     sets: Vec<PodsChange>,
     /// The gates, and the code of the reason why they stay shut.
     writes: Vec<(Vec<String>, Option<String>)>,
 }
 
-impl<'a> Cluster<'a> {
-    fn serving(names: &[&str], sequence: &'a mut u64) -> Self {
+impl Cluster {
+    fn serving(names: &[&str]) -> Self {
         let mut cluster = Self {
-            pod_sets: PodSets::new(POLICY, sequence),
+            pod_sets: PodSets::new(POLICY, Memory::default()),
             now: Instant::now(),
             sets: Vec::new(),
             writes: Vec::new(),
@@ -43,21 +42,68 @@ impl<'a> Cluster<'a> {
         };
         cluster.see(Object::Node("node".into(), state));
         for name in names {
-            let annotations =
-                json!({"service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip"});
-            let metadata =
-                json!({"namespace": "shop", "name": name, "uid": name, "annotations": annotations});
-            let service = serde_json::from_value(
-                json!({"metadata": metadata, "spec": {"type": "LoadBalancer"}}),
-            )
-            .unwrap();
-            cluster.see(Object::Service(Live::Service {
-                service,
-                finalizers: Vec::new(),
-                health: None,
-            }));
+            cluster.add_service(name).follow(name, 1, &[Family::V4]);
         }
         cluster
+    }
+
+    fn add_service(&mut self, name: &str) -> &mut Self {
+        let metadata = json!({"namespace": "shop", "name": name, "uid": name});
+        let service = json!({"metadata": metadata, "spec": {"type": "LoadBalancer"}});
+        let service = serde_json::from_value(service).unwrap();
+        self.see(Object::Service(Live::Service {
+            service,
+            finalizers: Vec::new(),
+            health: None,
+        }))
+    }
+
+    /// The stack says which of a Service's pods it needs.
+    fn follow(&mut self, name: &str, time: u64, families: &[Family]) -> &mut Self {
+        let (uid, name) = (name.into(), format!("shop/{name}"));
+        let mut report = Report::new(
+            Kind::Service,
+            &uid,
+            &name,
+            Version::default(),
+            time,
+            Outcome::Refused,
+        );
+        let followed = Followed::own_pods(&report, families.iter().copied().collect());
+        report.follows = Some(Vec::from_iter(followed));
+        self.pod_sets.answered(report, self.now);
+        self
+    }
+
+    /// Pod 1, whose gate is open if it has one.
+    fn run(&mut self, containers_ready: bool, has_gate: bool) -> &mut Self {
+        let both_addresses = Some(
+            ["10.0.0.1", "fd00::1"]
+                .map(|text| text.parse().unwrap())
+                .into(),
+        );
+        self.see(Object::Pod(
+            "1".into(),
+            Pod {
+                both_addresses,
+                containers_ready,
+                has_gate,
+                gating: None,
+            },
+        ))
+    }
+
+    /// The addresses in the last set. One that is on its way out is in brackets.
+    fn last_set(&self) -> Vec<String> {
+        let pods = self.sets.last().unwrap().set.pods();
+        let shown = pods.map(|pod| {
+            if pod.terminating {
+                format!("({})", pod.address)
+            } else {
+                pod.address.to_string()
+            }
+        });
+        shown.collect()
     }
 
     fn see(&mut self, object: Object) -> &mut Self {
@@ -74,6 +120,7 @@ impl<'a> Cluster<'a> {
             containers_ready: true,
             has_gate: true,
             gating: Some(gating.into()),
+            ..Pod::default()
         };
         self.see(Object::Pod("1".into(), pod))
     }
@@ -134,8 +181,7 @@ fn slice(service: &str, pods: u8, ready: bool) -> Object {
 
 #[test]
 fn a_wave_of_pods_is_one_set() {
-    let mut sequence = 0;
-    let mut cluster = Cluster::serving(&["web"], &mut sequence);
+    let mut cluster = Cluster::serving(&["web"]);
     for pods in 1..=25 {
         cluster.see(slice("web", pods, true)).wait(50);
     }
@@ -149,8 +195,7 @@ fn a_wave_of_pods_is_one_set() {
 
 #[test]
 fn other_services_pods_cost_no_event() {
-    let mut sequence = 0;
-    let mut cluster = Cluster::serving(&["web"], &mut sequence);
+    let mut cluster = Cluster::serving(&["web"]);
     cluster.see(slice("web", 1, true)).wait(1000).sets.clear();
     cluster.see(slice("other", 9, true)).wait(1000);
     assert!(cluster.sets.is_empty());
@@ -158,8 +203,7 @@ fn other_services_pods_cost_no_event() {
 
 #[test]
 fn a_service_that_has_lost_its_slices_is_not_said_to_have_no_pods() {
-    let mut sequence = 0;
-    let mut cluster = Cluster::serving(&["web"], &mut sequence);
+    let mut cluster = Cluster::serving(&["web"]);
     cluster.see(slice("web", 2, true)).wait(1000).sets.clear();
     cluster.pod_sets.lost(slice("web", 2, true));
     assert!(cluster.wait(5000).sets.is_empty());
@@ -169,8 +213,7 @@ fn a_service_that_has_lost_its_slices_is_not_said_to_have_no_pods() {
 
 #[test]
 fn a_gate_opens_when_every_service_agrees_and_the_polls_then_end() {
-    let mut sequence = 0;
-    let mut cluster = Cluster::serving(&["a", "b"], &mut sequence);
+    let mut cluster = Cluster::serving(&["a", "b"]);
     cluster
         .gate(GATE, None)
         .see(slice("a", 1, false))
@@ -191,13 +234,66 @@ fn a_gate_opens_when_every_service_agrees_and_the_polls_then_end() {
 }
 
 #[test]
-fn a_gate_that_no_service_can_open_says_so() {
-    let mut sequence = 0;
-    let mut cluster = Cluster::serving(&[], &mut sequence);
+fn a_gate_opens_once_it_is_known_that_no_load_balancer_needs_the_pod() {
+    let mut cluster = Cluster::serving(&[]);
+    cluster
+        .add_service("web")
+        .gate(GATE, None)
+        .see(slice("web", 1, false));
+    let shut = (vec![GATE.into()], Some("NoResult".into()));
+    assert_eq!(cluster.wait(11_000).writes, std::slice::from_ref(&shut));
     assert_eq!(
-        cluster.gate(GATE, None).wait(11_000).writes,
-        [(vec![GATE.into()], Some("NoTargetGroup".into()))]
+        cluster.follow("web", 1, &[]).wait(2000).writes,
+        [shut, (vec![GATE.into()], None)]
     );
+    assert!(cluster.sets.is_empty());
+}
+
+#[test]
+fn the_newest_result_says_which_addresses_are_sent() {
+    let mut cluster = Cluster::serving(&["web"]);
+    cluster.run(true, false).see(slice("web", 1, true));
+    assert_eq!(
+        cluster
+            .follow("web", 3, &[Family::V6])
+            .follow("web", 2, &[])
+            .wait(1000)
+            .last_set(),
+        ["fd00::1"]
+    );
+}
+
+#[test]
+fn a_pod_that_is_no_longer_selected_is_offered_for_a_while_and_only_while_it_runs() {
+    let deselected = || {
+        let mut cluster = Cluster::serving(&["web"]);
+        cluster
+            .run(true, false)
+            .see(slice("web", 1, true))
+            .wait(1000);
+        assert_eq!(
+            cluster.see(slice("web", 0, true)).wait(1000).last_set(),
+            ["(10.0.0.1)"]
+        );
+        cluster
+    };
+    assert_eq!(deselected().wait(15 * 60 * 1000).last_set(), [""; 0]);
+    let mut cluster = deselected();
+    cluster
+        .pod_sets
+        .lost(Object::Pod("1".into(), Pod::default()));
+    assert_eq!(cluster.wait(1000).last_set(), [""; 0]);
+}
+
+#[test]
+fn a_pod_with_an_open_gate_leaves_when_it_turns_unready_whichever_watch_says_so_first() {
+    let mut cluster = Cluster::serving(&["web"]);
+    cluster
+        .run(true, true)
+        .see(slice("web", 1, true))
+        .wait(1000);
+    cluster.see(slice("web", 1, false)).wait(1000);
+    assert_eq!(cluster.run(false, true).wait(1000).last_set(), [""; 0]);
 }
 
 #[test]
@@ -208,8 +304,8 @@ fn the_other_controllers_gate_is_opened_unless_it_is_an_ingresss() {
         ("gone", None, true),
         ("ingress", written(), false),
     ] {
-        let (mut sequence, gate) = (0, format!("target-health.elbv2.k8s.aws/{group}"));
-        let mut cluster = Cluster::serving(&["web"], &mut sequence);
+        let gate = format!("target-health.elbv2.k8s.aws/{group}");
+        let mut cluster = Cluster::serving(&["web"]);
         cluster
             .gate(&gate, shown)
             .see(slice("web", 1, false))

@@ -7,7 +7,8 @@ use elbow_core::base::ids::Uid;
 use elbow_core::event::report::Reason;
 use elbow_core::input::endpoints::{EXTERNAL_GATE, GATE};
 
-/// A pod that has been ready for this long, and of which nothing is known, is told why.
+/// A Service's slices show a pod well within this time of its containers being ready. After it, a pod
+/// that no load balancer needs has nothing to wait for, and one of which nothing is known is told why.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A pod that waits for gates.
@@ -34,6 +35,7 @@ pub struct GateWrite {
 }
 
 /// What one Service that has the pod knows of it.
+#[derive(Default)]
 pub struct Opinion<'a> {
     /// Absent until the stack has answered.
     pub verdict: Option<&'a Option<Reason>>,
@@ -56,13 +58,10 @@ impl Gating {
                 verdicts.into_iter().flatten().next().cloned()
             }
             _ if !has_waited => return None,
-            Some(_) => Some(Reason::new(
-                "NoTargetGroup",
-                "no Service that elbow serves with pod targets has this pod, or its Node is not ready",
-            )),
+            Some(_) => None,
             None => Some(Reason::new(
                 "NoResult",
-                "elbow has not answered; check the relay's log, and `elbow status`",
+                "elbow has not answered, or the pod's Node is not ready; check the relay's log, and `elbow status`",
             )),
         };
         let is_of_its_groups = |gate: &str| {
@@ -72,8 +71,9 @@ impl Gating {
         // A gate for some other target group is an Ingress's, which the AWS Load Balancer Controller
         // would have written to by now; or it is for a group that is gone.
         let is_due = |(gate, shown): &(&String, &Option<Reason>)| {
-            let is_ours =
-                *gate == GATE || is_of_its_groups(gate) || (shut.is_none() && shown.is_none());
+            let is_ours = *gate == GATE
+                || is_of_its_groups(gate)
+                || (shut.is_none() && shown.is_none() && !opinions.is_empty());
             is_ours && (shut.is_none() || **shown != shut)
         };
         let due = self.shut.iter().filter(is_due);

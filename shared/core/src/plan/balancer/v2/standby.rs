@@ -1,0 +1,75 @@
+//! A listener moves to a new target group only once that can take over.
+//!
+//! AWS checks a group's targets only while a listener leads to it. So the new group first gets a *test
+//! listener*, on a port that the load balancer's security group does not admit.
+
+use crate::base::message::Message;
+use crate::base::{Millis, SECOND};
+use crate::cloud::network::{Protocol, TargetGroup};
+use crate::cloud::target::Health;
+use crate::model::balancer::Backend;
+use crate::plan::balancer::builder::PlanBuilder;
+use crate::plan::blocker::Blocker;
+
+const POLL: Millis = 10 * SECOND;
+
+/// What a new target group waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standby {
+    /// Any target. Pods have a writer of their own, so the plan that makes a group cannot fill it, and
+    /// there may be no Node to take over from them.
+    Targets,
+    /// A healthy target, behind a test listener.
+    Health,
+}
+
+/// Nothing, if the listener is to leave the `old` group now. The next group comes with its name, and
+/// with what AWS has of it. `can_test` says whether a test listener would be out of clients' reach.
+pub(super) fn decide(
+    builder: &mut PlanBuilder<'_>,
+    old: &TargetGroup,
+    (next, name, found): (&Backend, &str, Option<&TargetGroup>),
+    can_test: bool,
+) -> Option<Standby> {
+    let has = |group: Option<&TargetGroup>, wanted: fn(&Health) -> bool| {
+        group.is_some_and(|group| group.health.values().any(wanted))
+    };
+    let is_healthy = |health: &Health| *health == Health::Healthy;
+    let is_registered = |health: &Health| *health != Health::Draining;
+    let is_worth_keeping = has(Some(old), Health::may_serve) && still_serves(builder, old, next);
+    let (standby, lack) = if can_test && is_worth_keeping {
+        (!has(found, is_healthy)).then_some((Standby::Health, "a healthy target"))?
+    } else {
+        let is_empty = (next.kind.is_ip || old.kind.is_ip) && !has(found, is_registered);
+        (is_empty && has(Some(old), is_registered) && is_its_own(builder, old))
+            .then_some((Standby::Targets, "a target"))?
+    };
+    let text = format!(
+        "port {} stays on the target group {} until {name} has {lack}",
+        next.key, old.name
+    );
+    let is_tested = found.is_some_and(|group| !group.balancers.is_empty());
+    let is_failing = is_tested && has(found, is_registered) && !has(found, Health::may_serve);
+    builder.findings.0.push(Message::warning("", text));
+    builder.plan.waits.blockers.push(Blocker::TargetGroup);
+    // Targets that have failed their checks may take long to recover, and the sweep sees to those.
+    builder
+        .plan
+        .look_again((!is_failing).then_some(builder.context.now + POLL));
+    Some(standby)
+}
+
+/// A node port that the Service has given up leads nowhere, or to another Service.
+fn is_its_own(builder: &PlanBuilder<'_>, old: &TargetGroup) -> bool {
+    let service = builder.context.subject.service();
+    old.kind.is_ip || service.is_some_and(|service| service.has_node_port(old.port))
+}
+
+/// Whether the old group is still a way to what the edit asks for. Its health check cannot tell that
+/// the pods have gone from TCP to UDP, or from plain text to TLS.
+fn still_serves(builder: &PlanBuilder<'_>, old: &TargetGroup, next: &Backend) -> bool {
+    let protocols = [old.protocol, next.protocol];
+    let overlap = protocols.contains(&Protocol::TcpUdp) && !protocols.contains(&Protocol::Tls);
+    let is_same_port = old.kind.is_ip || next.kind.is_ip || old.port == next.port;
+    (old.protocol == next.protocol || overlap) && is_same_port && is_its_own(builder, old)
+}

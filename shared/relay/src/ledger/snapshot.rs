@@ -1,0 +1,78 @@
+//! The list of every object that ends a full listing.
+
+use std::time::Instant;
+
+use elbow_core::base::ids::Uid;
+use elbow_core::base::limits;
+use elbow_core::base::settings::Mode;
+use elbow_core::event::component::Component;
+use elbow_core::event::report::Kind;
+use elbow_core::event::{self, Listed, Snapshot, SnapshotDetail};
+
+use super::{Ledger, Live, Tracked};
+use crate::outbox::{About, Outgoing, json};
+
+impl Ledger<'_> {
+    pub(super) fn component(&self) -> Component {
+        let mode = if self.policy.enforcing {
+            Mode::Enforce
+        } else {
+            Mode::Observe
+        };
+        Component {
+            external_services: self.policy.remit.external,
+            ..Component::running(mode, self.policy.remit.class)
+        }
+    }
+
+    /// It names even a Service that still waits for its finalizer: leaving it out would say that it
+    /// is gone.
+    pub(super) fn send_snapshot(&mut self, now: Instant) {
+        let exists = |uid: &Uid| self.objects.contains_key(uid);
+        self.memory.events.retain(exists);
+        self.memory.denied.retain(|uid, _| exists(uid));
+        self.memory.taken_over.retain(exists);
+        let present: Vec<_> = self
+            .objects
+            .values()
+            .filter(|tracked| !tracked.gone)
+            .collect();
+        let chunks: Vec<&[&Tracked]> = if present.is_empty() {
+            vec![&[]]
+        } else {
+            present.chunks(limits::SNAPSHOT_PART).collect()
+        };
+        let relay = self.component();
+        let parts = (1..).zip(&chunks).map(|(part, chunk)| {
+            let entry = |tracked: &&Tracked| Listed {
+                uid: tracked.live.uid().clone(),
+                resource_version: tracked
+                    .published_version()
+                    .unwrap_or(tracked.live.resource_version())
+                    .into(),
+            };
+            let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) = chunk
+                .iter()
+                .partition(|tracked| matches!(tracked.live, Live::Service { .. }));
+            let snapshot = Snapshot {
+                epoch: self.epoch,
+                part,
+                parts: chunks.len().try_into().unwrap_or(u32::MAX),
+                services: services.iter().map(entry).collect(),
+                nodes: nodes.iter().map(entry).collect(),
+            };
+            Outgoing {
+                topic: event::CLUSTER_SNAPSHOT,
+                about: About::SnapshotPart(part),
+                name: "the snapshot".into(),
+                detail: json(&SnapshotDetail {
+                    snapshot,
+                    relay: &relay,
+                }),
+            }
+        });
+        let events = parts.collect();
+        self.send((Kind::Snapshot, Uid::default()), events, now);
+        self.listed_at = Some(now);
+    }
+}

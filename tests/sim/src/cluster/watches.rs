@@ -1,0 +1,264 @@
+//! The cluster's objects as the relay's watches show them, and what follows from them for AWS's checks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use elbow_core::input::endpoints::GATE;
+use elbow_core::input::{node, service};
+use elbow_relay_core::ledger::Live;
+use elbow_relay_core::pods::{Entry, Gating, NodeState, Object, Pod, Slice};
+use serde_json::from_value;
+
+use super::{Node, Replica, Service, Status};
+use crate::Sim;
+use crate::judge::Offer;
+
+pub(super) enum Sighting {
+    Live(Live),
+    ForPods(Object),
+}
+
+/// What the watches have seen so far.
+#[derive(Default)]
+pub(super) struct Watched {
+    /// By UID, with their resourceVersions.
+    objects: BTreeMap<String, (u64, Live)>,
+    /// By the name of their Service.
+    pods: BTreeMap<String, Vec<Replica>>,
+    /// Each with whether the object is gone.
+    news: Vec<(Sighting, bool)>,
+}
+
+impl Watched {
+    pub fn take_news(&mut self) -> Vec<(Sighting, bool)> {
+        std::mem::take(&mut self.news)
+    }
+
+    fn tell(&mut self, live: &Live, is_gone: bool) {
+        let for_pods = match live {
+            Live::Service { .. } => Object::Service(live.clone()),
+            Live::Node { node, .. } => {
+                let instance = Some(node.spec.provider_id.rsplit('/').next().unwrap().into());
+                Object::Node(
+                    live.name().into(),
+                    NodeState {
+                        ready: Some(true),
+                        instance,
+                    },
+                )
+            }
+        };
+        self.news.extend([
+            (Sighting::Live(live.clone()), is_gone),
+            (Sighting::ForPods(for_pods), is_gone),
+        ]);
+    }
+
+    fn tell_of_pod(&mut self, pod: &Replica, is_gone: bool) {
+        let gating = pod
+            .shut
+            .clone()
+            .filter(|_| pod.ends_at.is_none())
+            .map(|shown| Gating {
+                shut: [(GATE.into(), shown)].into(),
+                ..Gating::default()
+            });
+        let seen = Pod {
+            both_addresses: None,
+            containers_ready: pod.containers_ready,
+            has_gate: pod.has_gate,
+            gating: gating.map(Into::into),
+        };
+        self.news.push((
+            Sighting::ForPods(Object::Pod(pod.uid.as_str().into(), seen)),
+            is_gone,
+        ));
+    }
+
+    fn tell_of_slice(&mut self, name: &str, service: Option<&Service>, pods: &[Replica]) {
+        let entry = |pod: &Replica| Entry {
+            address: pod.address,
+            pod: pod.uid.as_str().into(),
+            node: Some(Node::name_of(pod.node).into()),
+            ready: pod.is_ready(),
+            serving: pod.containers_ready && pod.shut.is_none(),
+            terminating: pod.ends_at.is_some(),
+        };
+        let slice = service.map(|service| Slice {
+            ports: service
+                .ports
+                .iter()
+                .map(|port| {
+                    (
+                        service.port_name(port.1),
+                        service.target_port.unwrap_or(port.2),
+                    )
+                })
+                .collect(),
+            entries: pods
+                .iter()
+                .filter(|pod| pod.label == service.selector)
+                .map(entry)
+                .collect(),
+        });
+        let is_gone = slice.is_none();
+        let object = Object::Slice(
+            ("default".into(), name.into()),
+            name.into(),
+            slice.unwrap_or_default(),
+        );
+        self.news.push((Sighting::ForPods(object), is_gone));
+    }
+}
+
+fn live_service(service: &Service, version: u64, status: Status) -> Live {
+    let shown = Service {
+        shown: status.hostname,
+        ..service.clone()
+    };
+    let mut service: service::Service = from_value(shown.json(version)).unwrap();
+    service.metadata.finalizers.retain(|_| status.has_finalizer);
+    service.metadata.deletion_timestamp = status.is_deleting.then(|| "2026-01-01T00:00:00Z".into());
+    Live::Service {
+        finalizers: service.metadata.finalizers.clone(),
+        service: service.trimmed().into(),
+        health: status.health,
+    }
+}
+
+impl Sim {
+    pub(crate) fn status(&self, uid: &str) -> Status {
+        self.cluster.statuses.get(uid).cloned().unwrap_or_default()
+    }
+
+    fn versions(&self) -> impl Iterator<Item = (&String, u64)> {
+        let etcd = &self.cluster.etcd;
+        let services = etcd
+            .services
+            .values()
+            .map(|(service, version)| (&service.uid, *version));
+        services.chain(
+            etcd.nodes
+                .values()
+                .map(|(node, version)| (&node.uid, *version)),
+        )
+    }
+
+    pub(super) fn live_object(&self, uid: &str) -> Option<Live> {
+        let etcd = &self.cluster.etcd;
+        if let Some((service, version)) = etcd
+            .services
+            .values()
+            .find(|(service, _)| service.uid == uid)
+        {
+            return Some(live_service(service, *version, self.status(uid)));
+        }
+        let (node, version) = etcd.nodes.values().find(|(node, _)| node.uid == uid)?;
+        let node: node::Node = from_value(node.json(*version)).unwrap();
+        Some(Live::Node {
+            node: node.trimmed().into(),
+            unavailable: self.status(uid).unavailable,
+        })
+    }
+
+    pub(super) fn live_objects(&self) -> Vec<Live> {
+        self.versions()
+            .filter_map(|(uid, _)| self.live_object(uid))
+            .collect()
+    }
+
+    /// Adds to the watches' news all that has changed since the last call. Says whether anything has.
+    pub(super) fn note_changes(&mut self, watched: &mut Watched) -> bool {
+        let told = watched.news.len();
+        let mut edited = BTreeSet::new();
+        let is_gone = |uid: &String, _: &mut _| self.versions().all(|(own, _)| own != uid);
+        for (_, (_, mut live)) in Vec::from_iter(watched.objects.extract_if(.., is_gone)) {
+            // A deletion has a resourceVersion of its own.
+            let version = self.next_revision().to_string();
+            match &mut live {
+                Live::Service { service, .. } => service.metadata.resource_version = version,
+                Live::Node { node, .. } => node.metadata.resource_version = version,
+            }
+            watched.tell(&live, true);
+            edited.insert(live.name().to_owned());
+        }
+        for (uid, version) in self.versions() {
+            if watched
+                .objects
+                .get(uid)
+                .is_none_or(|(seen, _)| *seen != version)
+            {
+                let live = self.live_object(uid).unwrap();
+                watched.tell(&live, false);
+                edited.insert(live.name().to_owned());
+                watched.objects.insert(uid.clone(), (version, live));
+            }
+        }
+        for (name, workload) in &self.cluster.workloads {
+            let is_same = watched.pods.get(name) == Some(&workload.pods);
+            if is_same && !edited.contains(name) {
+                continue;
+            }
+            let service = self
+                .cluster
+                .etcd
+                .services
+                .get(name)
+                .map(|(service, _)| service);
+            watched.tell_of_slice(name, service, &workload.pods);
+            let seen = watched
+                .pods
+                .insert(name.clone(), workload.pods.clone())
+                .unwrap_or_default();
+            for pod in seen
+                .iter()
+                .filter(|old| workload.pods.iter().all(|new| new.uid != old.uid))
+            {
+                watched.tell_of_pod(pod, true);
+            }
+            for pod in workload.pods.iter().filter(|new| !seen.contains(new)) {
+                watched.tell_of_pod(pod, false);
+            }
+        }
+        let has_changed = watched.news.len() > told;
+        if has_changed {
+            self.update_offer();
+        }
+        has_changed
+    }
+
+    /// Has kube-proxy answer as the Services and their pods now are, and tells the judge.
+    fn update_offer(&mut self) {
+        let (mut offer, mut silent) = (Offer::default(), BTreeSet::new());
+        let instances = Vec::from_iter(self.aws().instances.keys().cloned());
+        for (name, workload) in &self.cluster.workloads {
+            offer
+                .pods
+                .extend(workload.pods.iter().map(|pod| (pod.address, name.clone())));
+        }
+        for (name, (service, _)) in &self.cluster.etcd.services {
+            offer.shown.extend(self.status(&service.uid).hostname);
+            if service.kind != "LoadBalancer" {
+                continue;
+            }
+            let ports = service.ports.iter().map(|port| port.2).chain(service.local);
+            offer
+                .node_ports
+                .extend(ports.map(|port| (port, name.clone())));
+            let pods = self
+                .cluster
+                .workloads
+                .get(name)
+                .into_iter()
+                .flat_map(|workload| &workload.pods);
+            let ready = pods.filter(|pod| pod.is_ready() && pod.label == service.selector);
+            let hosts = Vec::from_iter(ready.map(|pod| Node::new(pod.node).instance));
+            let idle = instances.iter().filter(|id| !hosts.contains(id));
+            silent.extend(idle.filter_map(|id| Some((id.clone(), service.local?))));
+        }
+        let held = Some(offer.node_ports.keys().copied().collect());
+        if (&self.aws().silent, &self.aws().node_ports) != (&silent, &held) {
+            self.tamper(|aws| (aws.silent, aws.node_ports) = (silent, held));
+        }
+        self.state().judge.take_offer(offer);
+    }
+}
