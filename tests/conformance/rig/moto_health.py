@@ -87,15 +87,19 @@ def check_address(address: str, zone: str, port: int, balancer: Any) -> Finding:
     subnets = [each for each in balancer.subnets if zone in ("all", each.availability_zone)]
     if not subnets:
         return Finding.OTHER_ZONE
-    interface = _interface_for(address, subnets[0].vpc_id)
-    if interface is None:
-        return Finding.NO_ANSWER
-    version = ip_address(address).version
-    sources = [block for subnet in subnets for block in ranges_of(subnet, version)]
-    admitted = _admits(interface.group_set, port, sources, balancer.security_groups)
-    names = (address, interface.instance.id) if interface.instance else (address,)
-    answers = admitted and all(port not in _SILENT.get(name, ()) for name in names)
+    answers = all(_answers(address, port, each, balancer.security_groups) for each in subnets)
     return Finding.HEALTHY if answers else Finding.NO_ANSWER
+
+
+def _answers(address: str, port: int, subnet: Any, groups: Iterable[str]) -> bool:
+    """Whether a check from one of a load balancer's subnets is answered."""
+    interface = _interface_for(address, subnet)
+    if interface is None:
+        return False
+    sources = ranges_of(subnet, ip_address(address).version)
+    admitted = _admits(interface.group_set, port, sources, groups)
+    names = (address, interface.instance.id) if interface.instance else (address,)
+    return admitted and all(port not in _SILENT.get(name, ()) for name in names)
 
 
 def ranges_of(subnet: Any, version: int) -> list[str]:
@@ -109,20 +113,25 @@ def _ec2() -> Any:
     return ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
 
 
-def _interface_for(address: str, vpc_id: str) -> Any:
-    """The working interface that has the address, or else that the narrowest route leads to."""
+def _route_table(subnet: Any) -> Any:
+    """The table that is associated with a subnet, or else its VPC's main one."""
+    tables = [each for each in _ec2().route_tables.values() if each.vpc_id == subnet.vpc_id]
+    own = (each for each in tables if subnet.id in each._associations.values())
+    return next(own, None) or next(each for each in tables if each.main_association_id)
+
+
+def _interface_for(address: str, subnet: Any) -> Any:
+    """The working interface that has the address, or else the one that `subnet` routes it to."""
     wanted = ip_address(address)
     holders = [
         (ip_network(block), interface)
         for interface in _ec2().enis.values()
-        if interface.vpc_id == vpc_id
+        if interface.vpc_id == subnet.vpc_id
         for block in _blocks(interface)
     ]
     holders += [
         (ip_network(block), route.interface or route.instance.nics[0])
-        for table in _ec2().route_tables.values()
-        if table.vpc_id == vpc_id
-        for route in table.routes
+        for route in _route_table(subnet).routes
         if (route.interface or route.instance)
         and (block := route.destination_cidr_block or route.destination_ipv6_cidr_block)
     ]
