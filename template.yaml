@@ -19,7 +19,7 @@ Parameters:
   PodCidrs:
     Type: String
     Description: Comma-separated IPv4 and IPv6 ranges, without spaces, that hold every Node's pod CIDRs and do not overlap the VPC. none turns routes off. A Node whose range is outside them gets no route and NetworkUnavailable; but only a warning if that range is routed already, or is of a second address family that is not listed here
-    AllowedPattern: none|((?![^,]*/0+(,|$))(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))(,(?=.)|$))*
+    AllowedPattern: none|((?![^,]*/0+(,|$))(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))(,(?=.)|$))*+
     ConstraintDescription: must be none, or CIDRs other than /0, separated by commas
 
   Mode:
@@ -42,6 +42,12 @@ Parameters:
     Type: String
     Default: "false"
     Description: Also serve the AWS Load Balancer Controller's Services, with pods as targets
+    AllowedValues: ["true", "false"]
+
+  ExternalByDefault:
+    Type: String
+    Default: "false"
+    Description: With ExternalServices, treat each new Service that has no class as external, as that controller's webhook did
     AllowedValues: ["true", "false"]
 
   ExternalClusterName:
@@ -180,21 +186,21 @@ Parameters:
     Type: String
     Default: "*"
     Description: "A guardrail: the Services that may be internet-facing, as namespace/name with * as a wildcard, or none"
-    AllowedPattern: none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*
+    AllowedPattern: none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*+
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   AllowedSourceRanges:
     Type: String
     Default: ""
     Description: "A guardrail: CIDRs that must hold an internet-facing Service's clients, or none. Empty allows any"
-    AllowedPattern: any|none|((((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))([ ]*,[ ]*(?=.)|$))*
+    AllowedPattern: any|none|((((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))([ ]*,[ ]*(?=.)|$))*+
     ConstraintDescription: must be any, none, or CIDRs separated by commas
 
   AllowedResources:
     Type: String
     Default: ""
     Description: "A guardrail: the ids, ARNs and buckets that a Service may name, with * as a wildcard, or none. Empty allows any"
-    AllowedPattern: (any|none|(?!(.*[, ])?(any|none)([, ]|$))[A-Za-z0-9_.:/*+=@-]+( *, *[A-Za-z0-9_.:/*+=@-]+)*)?
+    AllowedPattern: (any|none|(?!(.*[, ])?(any|none)([, ]|$))[A-Za-z0-9_.:/*+=@-]+( *, *[A-Za-z0-9_.:/*+=@-]+)*+)?
     ConstraintDescription: must be any, none, or ids, ARNs and bucket names separated by commas
 
   NodePortRange:
@@ -221,7 +227,7 @@ Parameters:
     Type: String
     Default: ""
     Description: "A guardrail: the Services whose load balancers are deleted or emptied only after elbow approve"
-    AllowedPattern: (none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*)?
+    AllowedPattern: (none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*+)?
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   Architecture:
@@ -412,6 +418,7 @@ Resources:
           ELBOW_CONTROL_PLANE_TARGETS: !Ref ControlPlaneTargets
           ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress
           ELBOW_ELB_SECURITY_GROUP: !Ref ElbSecurityGroup
+          ELBOW_EXTERNAL_BY_DEFAULT: !Ref ExternalByDefault
           ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
           ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
           ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode
@@ -430,6 +437,7 @@ Resources:
           ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE: !Ref QuotaNetworkTargetsPerZone
           ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
           ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
+          ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds
           ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
           ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
           ELBOW_SHARED_HEALTH_PROBE_PORT: !Ref SharedHealthProbePort
@@ -481,7 +489,9 @@ Resources:
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeCapacityReservation
                   - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeListenerAttributes
                   - elasticloadbalancing:DescribeListenerCertificates
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
@@ -700,7 +710,9 @@ Resources:
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeCapacityReservation
                   - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeListenerAttributes
                   - elasticloadbalancing:DescribeListenerCertificates
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
@@ -727,6 +739,7 @@ Resources:
           ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress
           ELBOW_DRAIN_DEADLINE_SECONDS: !Ref DrainDeadlineSeconds
           ELBOW_ELB_SECURITY_GROUP: !Ref ElbSecurityGroup
+          ELBOW_EXTERNAL_BY_DEFAULT: !Ref ExternalByDefault
           ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
           ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
           ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode
@@ -1007,6 +1020,7 @@ Resources:
                 "ec2:DescribeInternetGateways",
                 "ec2:DescribeSubnets",
                 "ec2:DescribeVpcClassicLink",
+                "ec2:DescribeVpcPeeringConnections",
                 "ec2:DescribeVpcs"
               ],
               "Resource": "*"
@@ -1093,6 +1107,7 @@ Resources:
                   "elasticloadbalancing:AddTags",
                   "elasticloadbalancing:DeleteListener",
                   "elasticloadbalancing:ModifyListener",
+                  "elasticloadbalancing:ModifyListenerAttributes",
                   "elasticloadbalancing:RemoveListenerCertificates",
                   "elasticloadbalancing:RemoveTags"
                 ],
@@ -1278,7 +1293,9 @@ Resources:
               - elasticloadbalancing:DeleteLoadBalancer
               - elasticloadbalancing:DeleteTargetGroup
               - elasticloadbalancing:DeregisterTargets
+              - elasticloadbalancing:ModifyCapacityReservation
               - elasticloadbalancing:ModifyListener
+              - elasticloadbalancing:ModifyListenerAttributes
               - elasticloadbalancing:ModifyLoadBalancerAttributes
               - elasticloadbalancing:ModifyTargetGroup
               - elasticloadbalancing:ModifyTargetGroupAttributes
@@ -1584,7 +1601,9 @@ Resources:
               - ec2:DescribeInstances
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets
+              - elasticloadbalancing:DescribeCapacityReservation
               - elasticloadbalancing:DescribeInstanceHealth
+              - elasticloadbalancing:DescribeListenerAttributes
               - elasticloadbalancing:DescribeListenerCertificates
               - elasticloadbalancing:DescribeListeners
               - elasticloadbalancing:DescribeLoadBalancerAttributes

@@ -16,6 +16,8 @@ export interface ElbowParameters {
   readonly loadBalancerClass?: string;
   /** Also serve the AWS Load Balancer Controller's Services, with pods as targets. Default: `false`. */
   readonly externalServices?: boolean;
+  /** With `ExternalServices`, treat each new Service that has no class as external, as that controller's webhook did. Default: `false`. */
+  readonly externalByDefault?: boolean;
   /** That controller's `--cluster-name`, which goes into its names and tags. Empty means `ClusterName`. Default: empty. */
   readonly externalClusterName?: string;
   /** Which new Network Load Balancers get the shared backend group: `external`, `all` or `none`. Default: `external`. */

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use elbow_core::base::message::{Checked, Message, Severity, quoted};
 use elbow_core::base::settings::Settings;
+use elbow_core::input::service::Past;
 use elbow_core::input::service::{Claim, Service, annotations};
 use elbow_core::model::exposure::Exposure;
 use elbow_core::plan::guardrails::violations;
@@ -68,6 +69,7 @@ pub async fn run(
     } = Inputs::read(paths)?;
     let (mut checked, stack) = (0, settings(&variables, "", "")?);
     for mut file in services {
+        file.service = file.service.with_default_class(Past::default(), &stack);
         file.complete(None);
         let service = &file.service;
         let found = match service.claim(stack.remit()) {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use elbow_core::base::guardrails::{Guardrails, Patterns};
 use elbow_core::base::message::Message;
 use elbow_core::plan::balancer::Verdict;
-use elbow_core::plan::guardrails::tightest;
+use elbow_core::plan::guardrails::{ROOM, fit, tightest};
 use elbow_core::plan::nodes::KnownNodes;
 
 use super::plan::Wanted;
@@ -42,7 +42,14 @@ pub async fn run(
         }
         services.extend(preview.exposure.map(|exposure| (preview.name, exposure)));
     }
-    let parameters = parameters(&tightest(&site.settings, &services));
+    let mut guardrails = tightest(&site.settings, &services);
+    for parameter in fit(&mut guardrails) {
+        let text = format!(
+            "{parameter} covers more than is in use, because Lambda leaves only {ROOM} bytes for these lists; you can write a narrower one with wildcards"
+        );
+        aside(&finding(&Message::warning("", text)));
+    }
+    let parameters = parameters(&guardrails);
     screen.show(&BTreeMap::from(parameters.clone()), || {
         vec![
             parameters

@@ -77,9 +77,12 @@ fn slice(object: discovery::EndpointSlice) -> Object {
         })
     };
     let ports = object.ports.into_iter().flatten();
+    let count = object.endpoints.len();
+    let entries = Vec::from_iter(object.endpoints.into_iter().filter_map(entry));
     let slice = Slice {
         ports: ports.filter_map(port).collect(),
-        entries: object.endpoints.into_iter().filter_map(entry).collect(),
+        without_pod: count - entries.len(),
+        entries,
     };
     Object::Slice(service, name, slice)
 }

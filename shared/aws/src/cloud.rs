@@ -32,8 +32,8 @@ impl Cloud for Aws {
         Box::pin(ec2::read::instances_by_id(&self.ec2, &self.vpc, ids, token)).await
     }
 
-    async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
-        Box::pin(ec2::read::instances_named(&self.ec2, &self.vpc, ids)).await
+    async fn hosts_named(&self, ids: &[InstanceId]) -> Reply<Vec<Host>> {
+        Box::pin(ec2::hosts::named(&self.ec2, &self.vpc, ids)).await
     }
 
     async fn hosts(&self, ids: &[InstanceId], token: Token) -> Page<Host> {
@@ -93,6 +93,14 @@ impl Cloud for Aws {
 
     async fn network_attributes(&self, balancer: &Arn) -> Reply<nlb::Attributes> {
         Box::pin(network::read::attributes(&self.network, balancer)).await
+    }
+
+    async fn capacity(&self, balancer: &Arn) -> Reply<u32> {
+        Box::pin(network::read::capacity(&self.network, balancer)).await
+    }
+
+    async fn listener_attributes(&self, listener: &Arn) -> Reply<nlb::Attributes> {
+        Box::pin(network::read::listener_attributes(&self.network, listener)).await
     }
 
     async fn listeners(&self, balancer: &Arn, token: Token) -> Page<ObservedListener> {

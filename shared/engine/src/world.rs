@@ -65,16 +65,17 @@ pub struct Created {
 pub trait Cloud {
     /// Those in the VPC that have one of the cluster's tag keys.
     async fn instances(&self, token: Token) -> Page<Instance>;
-    /// Those of at most 200 that are in the VPC, whatever their tags.
+    /// Those of at most 150 that are in the VPC, whatever their tags.
     async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance>;
-    /// The same, but it names the instances in the request: that works while another zone is
-    /// impaired, and fails if any of them is gone.
-    async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>>;
-    /// Instances with their interfaces: at most 200 by id, whatever their tags, or with no id all of
+
+    /// Instances with their interfaces: at most 150 by id, whatever their tags, or with no id all of
     /// the cluster's.
     async fn hosts(&self, ids: &[InstanceId], token: Token) -> Page<Host>;
 
-    /// The branch interfaces in the VPC that have one of at most 200 addresses, all of one family.
+    /// The same, but it names the instances in the request: that works while another zone is
+    /// impaired, and fails if any of them is gone.
+    async fn hosts_named(&self, ids: &[InstanceId]) -> Reply<Vec<Host>>;
+    /// The branch interfaces in the VPC that have one of at most 150 addresses, all of one family.
     async fn branches(&self, addresses: &[IpAddr], token: Token) -> Page<Branch>;
 
     /// Those in the VPC, like the next two.
@@ -93,13 +94,16 @@ pub trait Cloud {
     async fn classic_tags(&self, names: &[String]) -> Reply<BTreeMap<String, Tags>>;
     async fn classic_attributes(&self, name: &str) -> Reply<classic::Attributes>;
 
-    /// All in the region, without listeners, tags and attributes.
+    /// All in the region, without listeners, tags, attributes and capacity.
     async fn network_balancers(&self, token: Token) -> Page<network::Observed>;
     /// Takes at most 20 ARNs of load balancers, listeners and target groups.
     async fn network_tags(&self, arns: &[Arn]) -> Reply<BTreeMap<Arn, Tags>>;
     async fn network_attributes(&self, balancer: &Arn) -> Reply<network::Attributes>;
-    /// Without tags and extra certificates.
+    /// The capacity units that it has reserved.
+    async fn capacity(&self, balancer: &Arn) -> Reply<u32>;
+    /// Without tags, attributes and extra certificates.
     async fn listeners(&self, balancer: &Arn, token: Token) -> Page<network::ObservedListener>;
+    async fn listener_attributes(&self, listener: &Arn) -> Reply<network::Attributes>;
     /// Those besides the default one.
     async fn listener_certificates(&self, listener: &Arn) -> Reply<BTreeSet<String>>;
     /// All in the region, without members, tags and attributes.

@@ -49,6 +49,11 @@ impl Notice {
         Self::warning("NoResult", text)
     }
 
+    pub fn without_slices() -> Self {
+        let text = "the Service has no EndpointSlice, so no pod can become a target; give it a selector, or set nlb-target-type to instance";
+        Self::warning("LoadBalancerWarning", text)
+    }
+
     pub fn unwritable(reason: &str) -> Self {
         let text =
             format!("elbow's relay may not write to this object, and keeps trying: {reason:.800}");

@@ -67,7 +67,8 @@ pub fn change() -> Vec<Statement> {
 
 pub fn members() -> Vec<Statement> {
     let checks = "ec2:DescribeAccountAttributes ec2:DescribeClassicLinkInstances ec2:DescribeInternetGateways
-        ec2:DescribeSubnets ec2:DescribeVpcClassicLink ec2:DescribeVpcs";
+        ec2:DescribeSubnets ec2:DescribeVpcClassicLink
+        ec2:DescribeVpcPeeringConnections ec2:DescribeVpcs";
     let actions = "elb:DeregisterInstancesFromLoadBalancer elb:DeregisterTargets
         elb:RegisterInstancesWithLoadBalancer elb:RegisterTargets";
     let mut statements = vec![allow("CalledByElbToValidateTargets", checks).on("*")];
@@ -82,7 +83,7 @@ pub fn of_services() -> Vec<Statement> {
     let policies = "elb:CreateLoadBalancerPolicy elb:SetLoadBalancerListenerSSLCertificate
         elb:SetLoadBalancerPoliciesForBackendServer elb:SetLoadBalancerPoliciesOfListener";
     let listeners = "elb:AddListenerCertificates elb:AddTags elb:DeleteListener elb:ModifyListener
-        elb:RemoveListenerCertificates elb:RemoveTags";
+        elb:ModifyListenerAttributes elb:RemoveListenerCertificates elb:RemoveTags";
     // IAM judges a listener by its own tags, and an adopted one may have none. So these go by their
     // load balancer's name, which is "a" or "b" and 31 characters of the Service's UID.
     let of_services = ["a", "b"].map(|first| full_arn(&format!("elb:listener/net/{first:?<32}/*")));

@@ -36,8 +36,10 @@ fn never_an_ingress() -> Statement {
 pub fn services() -> Vec<Statement> {
     let existing = |statement| of_a_service("ResourceTag", statement);
     let creations = "ec2:CreateSecurityGroup elb:CreateLoadBalancer elb:CreateTargetGroup";
-    let changes = "elb:AddListenerCertificates elb:CreateListener elb:DeleteListener elb:DeleteLoadBalancer
-        elb:DeleteTargetGroup elb:DeregisterTargets elb:ModifyListener elb:ModifyLoadBalancerAttributes
+    let changes =
+        "elb:AddListenerCertificates elb:CreateListener elb:DeleteListener elb:DeleteLoadBalancer
+        elb:DeleteTargetGroup elb:DeregisterTargets elb:ModifyCapacityReservation elb:ModifyListener
+        elb:ModifyListenerAttributes elb:ModifyLoadBalancerAttributes
         elb:ModifyTargetGroup elb:ModifyTargetGroupAttributes elb:RegisterTargets
         elb:RemoveListenerCertificates elb:SetIpAddressType elb:SetSecurityGroups elb:SetSubnets";
     let tagging = "ec2:CreateTags ec2:DeleteTags elb:AddTags elb:RemoveTags";

@@ -21,7 +21,8 @@ use crate::statement::{Statement, allow, document};
 /// What it takes to compare a load balancer with its spec.
 pub const READ_BALANCERS: &str = "autoscaling:DescribeAutoScalingGroups
     ec2:DescribeInstances ec2:DescribeSecurityGroups ec2:DescribeSubnets
-    elb:DescribeInstanceHealth elb:DescribeListenerCertificates elb:DescribeListeners
+    elb:DescribeCapacityReservation elb:DescribeInstanceHealth elb:DescribeListenerAttributes
+    elb:DescribeListenerCertificates elb:DescribeListeners
     elb:DescribeLoadBalancerAttributes elb:DescribeLoadBalancers elb:DescribeTags
     elb:DescribeTargetGroupAttributes elb:DescribeTargetGroups elb:DescribeTargetHealth";
 

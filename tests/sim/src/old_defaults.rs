@@ -96,7 +96,12 @@ fn old_rules(aws: &Account, group: &SecurityGroup) -> Rules {
             .flat_map(|listener| &listener.target_group);
         for checked in groups.map(|arn| &aws.target_groups[arn]) {
             let check = Traffic::Tcp(checked.health_check.port.unwrap_or(checked.port));
-            for range in network.subnets.keys().filter_map(|id| aws.subnets[id].cidr) {
+            for range in network
+                .addressing
+                .subnets
+                .keys()
+                .filter_map(|id| aws.subnets[id].cidr)
+            {
                 let text = format!("kubernetes.io/rule/nlb/health={balancer}");
                 rules
                     .entry(Rule::new(check.clone(), &Peer::Cidr(range)))

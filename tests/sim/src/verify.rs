@@ -109,6 +109,7 @@ impl Sim {
             .map(|pod| Target::Ip {
                 address: pod.address,
                 port,
+                zone: None,
             })
             .collect()
     }

@@ -7,10 +7,10 @@ use aws_sdk_ec2::types as sdk;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::Cluster;
 use elbow_core::cloud::host::{Branch, Host, Interface};
-use elbow_engine::world::{Page, Token};
+use elbow_engine::world::{Page, Reply, Token};
 use ipnet::IpNet;
 
-use super::read::{cidr, filter, groups, instance, instances_where, tags};
+use super::read::{cidr, filter, groups, instance, instances_named, instances_where, tags};
 use crate::Faulty;
 
 /// The tag with which the VPC resource controller ties a branch interface to its trunk.
@@ -31,11 +31,18 @@ pub async fn hosts(
         [] => filter("tag-key", cluster.tag_keys()),
         ids => filter("instance-id", ids.iter().map(InstanceId::as_str)),
     };
-    let host = |found: &sdk::Instance| Host {
+    instances_where(client, vpc, only, token, host).await
+}
+
+pub async fn named(client: &Client, vpc: &str, ids: &[InstanceId]) -> Reply<Vec<Host>> {
+    instances_named(client, vpc, ids, host).await
+}
+
+fn host(found: &sdk::Instance) -> Host {
+    Host {
         instance: instance(found),
         interfaces: found.network_interfaces().iter().map(attached).collect(),
-    };
-    instances_where(client, vpc, only, token, host).await
+    }
 }
 
 fn attached(found: &sdk::InstanceNetworkInterface) -> Interface {

@@ -60,15 +60,16 @@ pub async fn instances_by_id(
     instances_where(client, vpc, only, token, instance).await
 }
 
-pub async fn instances_named(
+pub(super) async fn instances_named<T>(
     client: &Client,
     vpc: &str,
     ids: &[InstanceId],
-) -> Reply<Vec<Instance>> {
+    read: fn(&sdk::Instance) -> T,
+) -> Reply<Vec<T>> {
     let request = client.describe_instances().set_instance_ids(strings(ids));
     let reply = request.send().await.or_fault()?;
     let ours = launched(reply.reservations()).filter(|found| found.vpc_id() == Some(vpc));
-    Ok(ours.map(instance).collect())
+    Ok(ours.map(read).collect())
 }
 
 fn launched(reservations: &[sdk::Reservation]) -> impl Iterator<Item = &sdk::Instance> {

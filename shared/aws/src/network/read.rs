@@ -12,8 +12,8 @@ use elbow_core::base::ids::Arn;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::elb::{Address, Scheme};
 use elbow_core::cloud::network::{
-    Attributes, Front, HealthCheck, Observed, ObservedListener, Probe, Protocol, TargetGroup,
-    TargetKind,
+    Addressing, Attributes, Front, HealthCheck, Observed, ObservedListener, Probe, Protocol,
+    TargetGroup, TargetKind,
 };
 use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_engine::world::{Page, Reply, Token};
@@ -49,6 +49,13 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
                 .iter()
                 .filter(|_| internal)
                 .find_map(|address| address.private_ipv4_address()?.parse().ok()),
+            ipv6: addresses
+                .iter()
+                .find_map(|address| address.ipv6_address()?.parse().ok()),
+            source_nat_prefix: zone
+                .source_nat_ipv6_prefixes()
+                .iter()
+                .find_map(|prefix| prefix.parse().ok()),
         };
         Some((zone.subnet_id()?.into(), address))
     };
@@ -68,15 +75,21 @@ fn balancer(found: &sdk::LoadBalancer) -> Observed {
             .state()
             .filter(|state| state.code() == Some(&LoadBalancerStateEnum::Failed))
             .map(|state| text(state.reason())),
-        dual_stack: found
-            .ip_address_type()
-            .is_some_and(|kind| *kind != IpAddressType::Ipv4),
-        subnets: found
-            .availability_zones()
-            .iter()
-            .filter_map(subnet)
-            .collect(),
+        addressing: Addressing {
+            subnets: found
+                .availability_zones()
+                .iter()
+                .filter_map(subnet)
+                .collect(),
+            dual_stack: found
+                .ip_address_type()
+                .is_some_and(|kind| *kind != IpAddressType::Ipv4),
+            source_nat: found.enable_prefix_for_ipv6_source_nat()
+                == Some(&sdk::EnablePrefixForIpv6SourceNatEnum::On),
+        },
         groups: ids(found.security_groups()),
+        exempts_private_link: found.enforce_security_group_inbound_rules_on_private_link_traffic()
+            == Some("off"),
         ..Observed::default()
     }
 }
@@ -107,6 +120,20 @@ pub async fn attributes(client: &Client, balancer: &Arn) -> Reply<Attributes> {
         .iter()
         .map(|attribute| (text(attribute.key()), text(attribute.value())))
         .collect())
+}
+
+pub async fn capacity(client: &Client, balancer: &Arn) -> Reply<u32> {
+    let request = client
+        .describe_capacity_reservation()
+        .load_balancer_arn(balancer);
+    let reserved = request
+        .send()
+        .await
+        .or_fault()?
+        .minimum_load_balancer_capacity;
+    Ok(number(
+        reserved.and_then(|reserved| reserved.capacity_units),
+    ))
 }
 
 pub async fn listeners(client: &Client, balancer: &Arn, token: Token) -> Page<ObservedListener> {
@@ -154,6 +181,16 @@ fn listener(found: &sdk::Listener) -> ObservedListener {
         target_group: found.default_actions().iter().find_map(forwards_to),
         ..ObservedListener::default()
     }
+}
+
+pub async fn listener_attributes(client: &Client, listener: &Arn) -> Reply<Attributes> {
+    let request = client.describe_listener_attributes().listener_arn(listener);
+    let reply = request.send().await.or_fault()?;
+    Ok(reply
+        .attributes()
+        .iter()
+        .map(|attribute| (text(attribute.key()), text(attribute.value())))
+        .collect())
 }
 
 pub async fn certificates(client: &Client, listener: &Arn) -> Reply<BTreeSet<String>> {
@@ -227,9 +264,14 @@ pub async fn health(client: &Client, group: &Arn) -> Reply<PoolHealth> {
     let reply = request.send().await.or_fault()?;
     let entry = |entry: &sdk::TargetHealthDescription| {
         let (id, port) = (entry.target()?.id()?, number(entry.target()?.port()));
+        let zone = entry.target()?.availability_zone().map(Into::into);
         let target = id.parse().map_or_else(
             |_| Target::Instance(id.into()),
-            |address| Target::Ip { address, port },
+            |address| Target::Ip {
+                address,
+                port,
+                zone,
+            },
         );
         let health = entry.target_health().map_or(Health::Unknown, target_health);
         Some((target, health))

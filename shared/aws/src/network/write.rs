@@ -69,16 +69,16 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
         Change::Create {
             name,
             scheme,
-            subnets,
+            addressing,
             groups,
-            dual_stack,
             tags: new_tags,
         } => {
             let request = (client.create_load_balancer().name(name))
                 .r#type(LoadBalancerTypeEnum::Network)
                 .scheme(scheme.as_str().into())
-                .ip_address_type(address_type(*dual_stack))
-                .set_subnet_mappings(mappings(subnets))
+                .ip_address_type(address_type(addressing.dual_stack))
+                .set_enable_prefix_for_ipv6_source_nat(addressing.source_nat.then(|| switch(true)))
+                .set_subnet_mappings(mappings(&addressing.subnets))
                 .set_security_groups(strings(groups).filter(|groups| !groups.is_empty()))
                 .set_tags(tags(new_tags));
             let reply = Box::pin(request.send()).await.or_fault()?;
@@ -91,13 +91,35 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
                 .unwrap_or_default())
         }
         Change::Delete(arn) => send!(client.delete_load_balancer().load_balancer_arn(arn)),
-        Change::SetSubnets(arn, subnets) => {
-            let request = client.set_subnets().load_balancer_arn(arn);
-            send!(request.set_subnet_mappings(mappings(subnets)))
+        Change::SetSubnets(arn, addressing) => {
+            let request = client
+                .set_subnets()
+                .load_balancer_arn(arn)
+                .ip_address_type(address_type(addressing.dual_stack))
+                .enable_prefix_for_ipv6_source_nat(switch(addressing.source_nat));
+            send!(request.set_subnet_mappings(mappings(&addressing.subnets)))
         }
-        Change::SetGroups(arn, groups) => {
-            let request = client.set_security_groups().load_balancer_arn(arn);
+        Change::SetGroups {
+            balancer,
+            groups,
+            exempts_private_link,
+        } => {
+            let request = client
+                .set_security_groups()
+                .load_balancer_arn(balancer)
+                .enforce_security_group_inbound_rules_on_private_link_traffic(switch(
+                    !exempts_private_link,
+                ));
             send!(request.set_security_groups(strings(groups)))
+        }
+        Change::SetCapacity(arn, 0) => {
+            let request = client.modify_capacity_reservation().load_balancer_arn(arn);
+            send!(request.reset_capacity_reservation(true))
+        }
+        Change::SetCapacity(arn, units) => {
+            let capacity = sdk::MinimumLoadBalancerCapacity::builder().capacity_units(int(*units));
+            let request = client.modify_capacity_reservation().load_balancer_arn(arn);
+            send!(request.minimum_load_balancer_capacity(capacity.build()))
         }
         Change::SetDualStack(arn, on) => {
             let request = client.set_ip_address_type().load_balancer_arn(arn);
@@ -186,6 +208,20 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             let request = client.modify_listener().listener_arn(listener);
             send!(with_path!(request, port, front, target_group))
         }
+        Change::SetListenerAttributes {
+            listener,
+            attributes,
+            ..
+        } => {
+            let attributes = attributes.iter().map(|(key, value)| {
+                sdk::ListenerAttribute::builder()
+                    .key(key)
+                    .value(value)
+                    .build()
+            });
+            let request = client.modify_listener_attributes().listener_arn(listener);
+            send!(request.set_attributes(Some(attributes.collect())))
+        }
         Change::DeleteListener { listener, .. } => {
             send!(client.delete_listener().listener_arn(listener))
         }
@@ -238,11 +274,11 @@ pub async fn deregister_pods(client: &Client, targets: &PodTargets) -> Reply<Cre
 }
 
 fn pods(targets: &PodTargets) -> Option<Vec<sdk::TargetDescription>> {
-    let target = |pod: &SocketAddr| {
+    let target = |(pod, zone): (&SocketAddr, &Option<String>)| {
         sdk::TargetDescription::builder()
             .id(pod.ip().to_string())
             .port(pod.port().into())
-            .set_availability_zone(targets.are_routed.then(|| "all".into()))
+            .set_availability_zone(zone.clone())
             .build()
     };
     Some(targets.pods.iter().map(target).collect())
@@ -264,6 +300,10 @@ fn certificates<'a>(arns: impl IntoIterator<Item = &'a String>) -> Option<Vec<sd
     Some(arns.into_iter().map(certificate).collect())
 }
 
+fn switch<T: From<&'static str>>(is_on: bool) -> T {
+    if is_on { "on" } else { "off" }.into()
+}
+
 fn address_type(dual_stack: bool) -> IpAddressType {
     if dual_stack {
         IpAddressType::Dualstack
@@ -276,7 +316,9 @@ fn mappings(subnets: &BTreeMap<SubnetId, Address>) -> Option<Vec<sdk::SubnetMapp
     let mapping = |(id, address): (&SubnetId, &Address)| {
         let mapping = sdk::SubnetMapping::builder()
             .subnet_id(id)
-            .set_allocation_id(address.allocation.clone());
+            .set_allocation_id(address.allocation.clone())
+            .set_ipv6_address(address.ipv6.map(|address| address.to_string()))
+            .set_source_nat_ipv6_prefix(address.source_nat_prefix.map(|prefix| prefix.to_string()));
         mapping
             .set_private_ipv4_address(address.private.map(|address| address.to_string()))
             .build()

@@ -8,6 +8,8 @@ use serde::Serialize;
 pub struct External {
     /// Whether elbow serves them.
     pub enabled: bool,
+    /// Whether a new Service without a class is one of them.
+    pub is_default: bool,
     /// LBC's `--cluster-name`, where that is not the cluster's own name.
     pub cluster_name: Option<String>,
     pub backend_group: BackendGroupUse,

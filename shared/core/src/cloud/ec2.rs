@@ -20,6 +20,13 @@ pub struct Vpc {
 }
 
 impl Vpc {
+    /// The table that traffic from a subnet follows.
+    pub fn table_of(&self, subnet: &Subnet) -> Option<&RouteTable> {
+        let tables = || self.route_tables.iter();
+        let explicit = tables().find(|table| table.subnets.contains(&subnet.id));
+        explicit.or_else(|| tables().find(|table| table.main))
+    }
+
     /// Its own ranges, if its route tables have been read.
     pub fn ranges(&self) -> impl Iterator<Item = IpNet> {
         let routes = self.route_tables.iter().flat_map(|table| &table.routes);

@@ -1,16 +1,20 @@
 //! What Classic and network load balancers have in common.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
+use ipnet::Ipv6Net;
 use serde::Serialize;
 
-/// A network load balancer's fixed address in one subnet.
+/// A network load balancer's fixed addresses in one subnet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Address {
     /// The allocation id of an Elastic IP.
     pub allocation: Option<String>,
     pub private: Option<Ipv4Addr>,
+    pub ipv6: Option<Ipv6Addr>,
+    /// Where its traffic to IPv6 targets comes from, while source NAT is on.
+    pub source_nat_prefix: Option<Ipv6Net>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

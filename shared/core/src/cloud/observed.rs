@@ -86,7 +86,7 @@ impl<'a> Found<'a> {
     pub fn subnets(self) -> Vec<&'a SubnetId> {
         match self {
             Self::Classic(found) => found.subnets.iter().collect(),
-            Self::V2(found) => found.subnets.keys().collect(),
+            Self::V2(found) => found.addressing.subnets.keys().collect(),
         }
     }
 

@@ -46,6 +46,8 @@ pub enum Target {
     Ip {
         address: IpAddr,
         port: Port,
+        /// As AWS gives it. An address outside the VPC has to be deregistered with its zone.
+        zone: Option<String>,
     },
 }
 
@@ -110,7 +112,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Instance(id) => id.fmt(f),
-            Self::Ip { address, port } => SocketAddr::new(*address, *port).fmt(f),
+            Self::Ip { address, port, .. } => SocketAddr::new(*address, *port).fmt(f),
         }
     }
 }

@@ -24,6 +24,12 @@ pub struct PodSet {
     /// How many more there are than an event has room for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omitted: usize,
+    /// How many entries of its slices name no Pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub without_pod: usize,
+    /// Some of its pods list no readiness gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lacks_gates: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,6 +152,10 @@ impl PodSet {
             service,
             subsets: by_ports.into_iter().map(subset).collect(),
             omitted: chosen.len().saturating_sub(room),
+            without_pod: 0,
+            lacks_gates: chosen
+                .iter()
+                .any(|endpoint| !endpoint.has_gate && !endpoint.terminating),
         }
     }
 

@@ -32,6 +32,11 @@ pub struct Behaviour {
     pub shares_node_rules: bool,
     /// A live load balancer gains a subnet when one appears in a new zone.
     pub adds_zones: bool,
+    /// Discovery takes only the best kind of subnet that the VPC has, and so may leave zones out.
+    /// Fixed addresses pair with those in the order of their ids, and not of their zones.
+    pub discovers_one_kind: bool,
+    /// A `Name` tag that fits more subnets than it is listed for means those with the lowest ids.
+    pub takes_lowest_of_a_name: bool,
     /// A Classic load balancer's policies are elbow's. If not, they are someone else's, and stay.
     pub sets_policies: bool,
     /// A live internal load balancer stays IPv4 only when its subnets gain IPv6.
@@ -66,6 +71,8 @@ const PROVIDER: Behaviour = Behaviour {
     declares_node_rules: true,
     shares_node_rules: false,
     adds_zones: true,
+    discovers_one_kind: false,
+    takes_lowest_of_a_name: false,
     sets_policies: true,
     keeps_address_type: false,
     keeps_check_of: None,
@@ -86,6 +93,8 @@ const CONTROLLER: Behaviour = Behaviour {
     program: "the AWS Load Balancer Controller",
     shares_node_rules: true,
     adds_zones: false,
+    discovers_one_kind: true,
+    takes_lowest_of_a_name: true,
     ..PROVIDER
 };
 

@@ -64,3 +64,9 @@ pub(crate) const PLAIN_HTTPS: &str = "plain-https";
 
 /// This is there while a load balancer's rules come from prefix lists.
 pub(crate) const LISTS_APPLIED: &str = "prefix-lists";
+
+/// With a port and a key, this is there while elbow writes that attribute of that listener.
+pub(crate) const LISTENER_ATTRIBUTE: &str = "listener-attribute:";
+
+/// And this while it keeps a reservation of capacity.
+pub(crate) const CAPACITY: &str = "capacity";

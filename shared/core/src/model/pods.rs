@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::ids::Arn;
+use crate::base::ids::{Arn, TableId};
 use crate::base::pending::CreatedIds;
 use crate::base::{Port, is_default};
 use crate::cloud::network::Protocol;
@@ -44,6 +44,12 @@ pub struct Bindings {
     pub zone_capacity: usize,
     pub drain_seconds: u64,
     pub adopted: bool,
+    /// The route tables of its subnets that get no pod routes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unrouted_tables: BTreeSet<TableId>,
+    /// Every one of its subnets has such a table.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_routes: bool,
 }
 
 /// One target group, and the Service's port whose pods it holds.
@@ -57,6 +63,9 @@ pub struct Binding {
     /// The group's own port, which stands in while the pods' slices have no port of that name.
     pub port: Option<Port>,
     pub is_v6: bool,
+    /// Its targets see the addresses of the clients.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preserves_clients: bool,
     /// No client can reach it, so no gate waits for it.
     pub is_idle: bool,
     pub admission: Admission,

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::base::settings::Settings;
+use crate::model::balancer::V2Spec;
 use crate::model::desired::DesiredState;
+use crate::model::managed::{CAPACITY, LISTENER_ATTRIBUTE};
 use crate::model::owner::Owner;
 use crate::plan::balancer::Search;
 use crate::plan::state::BalancerState;
@@ -17,6 +19,9 @@ pub struct Interest {
     pub details: bool,
     /// Whether listeners' extra certificates matter.
     pub certificates: bool,
+    /// The same for their attributes, and for reserved capacity. Each takes a call to read.
+    pub listener_attributes: bool,
+    pub capacity: bool,
     /// Whether to spend a call on a Classic load balancer's health.
     pub health: bool,
     /// Whether route tables matter, which tell public subnets from private ones.
@@ -40,11 +45,23 @@ impl Interest {
         // A deletion that is held goes on following the nodes.
         let details =
             matches!(desired, DesiredState::Ensure { .. }) || owner.is_protected(settings);
+        let manages = |start: &str| {
+            memory
+                .each()
+                .flat_map(|one| &one.settings)
+                .any(|name| name.starts_with(start))
+        };
         Self {
             target_groups: remembered.chain(wanted).collect(),
             details,
             certificates: memory.each().any(|memory| !memory.certificates.is_empty())
                 || desired.has_extra_certificates()
+                || desired.may_replace(memory),
+            listener_attributes: desired.asks_for(V2Spec::has_listener_attributes)
+                || manages(LISTENER_ATTRIBUTE)
+                || desired.may_replace(memory),
+            capacity: desired.asks_for(|spec| spec.capacity.is_some())
+                || manages(CAPACITY)
                 || desired.may_replace(memory),
             // Adoption keeps a health check unless it is failing.
             health: desired.may_replace(memory)

@@ -52,6 +52,9 @@ pub struct BalancerRecord {
     /// The ports of the listeners that are there only to have a new target group checked.
     #[serde(skip_serializing_if = "is_default")]
     pub test_listeners: BTreeSet<Port>,
+    /// The target groups that listeners have only just left, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub left_groups: BTreeMap<String, LeftGroup>,
     /// By name. Once the load balancer is gone, nothing else leads to them.
     #[serde(skip_serializing_if = "is_default")]
     pub target_groups: BTreeSet<String>,
@@ -88,6 +91,14 @@ pub struct BalancerRecord {
     /// During a replacement, all the above is of the load balancer whose hostname is published.
     #[serde(skip_serializing_if = "is_default")]
     pub other: Option<Box<Other>>,
+}
+
+/// A target group that may still be getting connections, though its listener has moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftGroup {
+    /// That of the listener.
+    pub port: Port,
+    pub until: Millis,
 }
 
 /// The second load balancer of an owner that is replacing one.

@@ -170,6 +170,27 @@ impl<W: World> Reader<'_, W> {
                 .read("a load balancer's attributes", attributes),
             self.runtime.read_all("the listeners", listeners),
         )?;
+        if interest.capacity {
+            found.capacity = self
+                .runtime
+                .read("a load balancer's capacity", async || {
+                    world.capacity(&found.arn).await
+                })
+                .await?;
+        }
+        let with_attributes = found.listeners.iter_mut().filter(|listener| {
+            interest.listener_attributes && listener.front.protocol.has_attributes()
+        });
+        try_join_all(with_attributes.map(async |listener| {
+            let request = async || world.listener_attributes(&listener.arn).await;
+            listener.attributes = self
+                .runtime
+                .read("a listener's attributes", request)
+                .await?;
+            Ok::<_, Error>(())
+        }))
+        .await?;
+
         let encrypted = found
             .listeners
             .iter_mut()

@@ -9,12 +9,36 @@ use futures::future::try_join_all;
 
 use super::Reader;
 use super::reader::IDS_PER_CALL;
+use super::zones::may_be_an_outage;
 use crate::error::Error;
 use crate::world::World;
 
 impl<W: World> Reader<'_, W> {
+    /// While a zone is impaired, it finds only the pods in the others, and says why with an error.
+    pub async fn locate(
+        &self,
+        mut found: Whereabouts,
+    ) -> Result<(Whereabouts, Option<Error>), Error> {
+        let error = match self.search(&mut found).await {
+            Ok(()) => return Ok((found, None)),
+            Err(error) if may_be_an_outage(&error) => error,
+            Err(error) => return Err(error),
+        };
+        let (claimed, known) = (
+            found.claimed_instances(),
+            self.store.node_records().await?.known,
+        );
+        let zones = known.instances_by_zone().into_values().map(|mut ids| {
+            ids.retain(|id| claimed.contains(id));
+            ids
+        });
+        found.add_hosts(self.zone_by_zone(zones).await);
+        found.is_partial = true;
+        Ok((found, Some(error)))
+    }
+
     /// One call is enough for pods that are where the cluster says. It looks further for the rest.
-    pub async fn locate(&self, mut found: Whereabouts) -> Result<Whereabouts, Error> {
+    async fn search(&self, found: &mut Whereabouts) -> Result<(), Error> {
         let settings = self.runtime.settings;
         let claimed = Vec::from_iter(found.claimed_instances());
         let hosts = try_join_all(claimed.chunks(IDS_PER_CALL).map(|ids| self.hosts(ids))).await?;
@@ -32,7 +56,7 @@ impl<W: World> Reader<'_, W> {
         if !found.unplaced(settings).is_empty() {
             found.add_hosts(self.hosts(&[]).await?);
         }
-        Ok(found)
+        Ok(())
     }
 
     async fn hosts(&self, ids: &[InstanceId]) -> Result<Vec<Host>, Error> {

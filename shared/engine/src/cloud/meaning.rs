@@ -24,7 +24,7 @@ pub(super) fn retry_policy(action: &Action) -> RetryPolicy {
 }
 
 /// Whether one item of a call can cause this fault, which then fails all the others too.
-pub(super) fn is_about_one_item(fault: &ApiError) -> bool {
+fn is_about_one_item(fault: &ApiError) -> bool {
     [
         "InvalidPermission.Duplicate",
         "InvalidPermission.NotFound",
@@ -33,6 +33,12 @@ pub(super) fn is_about_one_item(fault: &ApiError) -> bool {
         "InvalidTarget",
     ]
     .contains(&fault.code.as_str())
+}
+
+/// The same for this call. AWS has no code of its own for an address that it does not take as a target.
+pub(super) fn may_be_one_item(action: &Action, fault: &ApiError) -> bool {
+    let is_for_pods = matches!(action, Action::RegisterPods(_) | Action::DeregisterPods(_));
+    is_about_one_item(fault) || (is_for_pods && fault.code == "ValidationError")
 }
 
 /// Whether the fault says that AWS is already as the action would leave it.

@@ -21,8 +21,8 @@ use crate::runtime::Runtime;
 use crate::store::Store;
 use crate::world::World;
 
-/// The most values that an EC2 filter takes.
-pub(super) const IDS_PER_CALL: usize = 200;
+/// EC2 takes 200 values in all of a request's filters together, and ids are never the only filter.
+pub(super) const IDS_PER_CALL: usize = 150;
 
 /// The state of each of the cluster's instances, and when it had last started.
 #[derive(PartialEq, Eq)]

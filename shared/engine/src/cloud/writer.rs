@@ -11,7 +11,7 @@ use elbow_core::plan::aftereffects::Aftereffects;
 use elbow_core::plan::state::BalancerState;
 use futures::future::join_all;
 
-use super::meaning::{is_about_one_item, is_already_so, retry_policy};
+use super::meaning::{is_already_so, may_be_one_item, retry_policy};
 use crate::error::Error;
 use crate::runtime::{RetryPolicy, Runtime};
 use crate::world::{ApiError, World};
@@ -157,20 +157,17 @@ impl<'a, W: World> Writer<'a, W> {
 
     async fn register(&self, run: &Run, calls: &[Action]) -> Result<(), Error> {
         for call in calls {
-            for failure in self.write_each(run, call).await {
-                let text = match failure {
-                    (Action::Register { instances, .. }, Error::Call { fault, .. })
-                        if is_about_one_item(&fault) =>
-                    {
-                        let (ids, code) = (listed(instances), fault.code);
-                        format!("AWS would not register {ids} ({code}); it may be shutting down")
+            for (action, error) in self.write_each(run, call).await {
+                let targets = match &action {
+                    Action::Register { instances, .. } => listed(instances),
+                    Action::RegisterPods(targets) => listed(targets.pods.keys()),
+                    _ => return Err(error),
+                };
+                let text = match &error {
+                    Error::Call { fault, .. } if may_be_one_item(&action, fault) => {
+                        format!("AWS would not register {targets} ({fault})")
                     }
-                    (Action::RegisterPods(targets), Error::Call { fault, .. })
-                        if is_about_one_item(&fault) =>
-                    {
-                        format!("AWS would not register {} ({fault})", listed(targets.pods))
-                    }
-                    (_, error) => return Err(error),
+                    _ => return Err(error),
                 };
                 let warning = Message::warning("", text);
                 run.unregistered.borrow_mut().push(warning);
@@ -186,7 +183,9 @@ impl<'a, W: World> Writer<'a, W> {
             let written = self.write(run, &action, retry_policy(&action)).await;
             match (written, action.halves()) {
                 (Ok(()), _) => {}
-                (Err(Error::Call { fault, .. }), Some(halves)) if is_about_one_item(&fault) => {
+                (Err(Error::Call { fault, .. }), Some(halves))
+                    if may_be_one_item(&action, &fault) =>
+                {
                     pending.extend(halves)
                 }
                 (Err(error), _) => {

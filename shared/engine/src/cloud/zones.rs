@@ -4,7 +4,8 @@
 //! replacement nodes need their routes and their traffic.
 
 use elbow_core::base::ids::InstanceId;
-use elbow_core::cloud::ec2::{Instance, Instances};
+use elbow_core::cloud::ec2::Instances;
+use elbow_core::cloud::host::Host;
 use elbow_core::plan::nodes::KnownNodes;
 use futures::future::join_all;
 
@@ -34,6 +35,10 @@ impl Survey {
     }
 }
 
+pub(super) fn may_be_an_outage(error: &Error) -> bool {
+    matches!(error, Error::Call { fault, .. } if fault.uncertain)
+}
+
 impl<W: World> Reader<'_, W> {
     pub async fn survey(&self, known: &KnownNodes) -> Result<Survey, Error> {
         let error = match self.instances().await {
@@ -45,13 +50,13 @@ impl<W: World> Reader<'_, W> {
             }
             Err(error) => error,
         };
-        if !matches!(&error, Error::Call { fault, .. } if fault.uncertain) {
+        if !may_be_an_outage(&error) {
             return Err(error);
         }
-        let by_zone = known.instances_by_zone();
-        let calls = by_zone.values().flat_map(|ids| ids.chunks(IDS_PER_CALL));
-        let found = join_all(calls.map(|ids| self.named(ids))).await;
-        let instances = self.of_the_cluster(found.into_iter().flatten());
+        let found = self
+            .zone_by_zone(known.instances_by_zone().into_values())
+            .await;
+        let instances = self.of_the_cluster(found.into_iter().map(|host| host.instance));
         if instances.is_empty() {
             return Err(error);
         }
@@ -60,11 +65,21 @@ impl<W: World> Reader<'_, W> {
         Ok(Survey { instances, outage })
     }
 
+    /// Those that EC2 can tell of. Each list has the instances of one zone.
+    pub(super) async fn zone_by_zone(
+        &self,
+        zones: impl Iterator<Item = Vec<InstanceId>>,
+    ) -> Vec<Host> {
+        let zones = Vec::from_iter(zones);
+        let calls = zones.iter().flat_map(|ids| ids.chunks(IDS_PER_CALL));
+        join_all(calls.map(|ids| self.named(ids))).await.concat()
+    }
+
     /// Those of these that EC2 can tell of. One that is gone fails a whole call, which is then halved.
-    async fn named(&self, ids: &[InstanceId]) -> Vec<Instance> {
+    async fn named(&self, ids: &[InstanceId]) -> Vec<Host> {
         let (mut pending, mut found) = (vec![ids], Vec::new());
         while let Some(ids) = pending.pop() {
-            let request = async || self.runtime.world.instances_named(ids).await;
+            let request = async || self.runtime.world.hosts_named(ids).await;
             match self.runtime.read("a zone's instances", request).await {
                 Ok(instances) => found.extend(instances),
                 Err(Error::Call { fault, .. })

@@ -6,6 +6,7 @@ use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Envelope, Event, Fact, Function, ReconcileRequest};
 use elbow_core::input::kops::Manifest;
+use elbow_core::input::service::Service;
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::plan::drain::{HOOK_NOTICE, SPOT_NOTICE};
 use elbow_core::plan::listing::ClusterState;
@@ -53,7 +54,8 @@ async fn record_one(
     match &envelope.event {
         Event::Service(fact) => {
             let horizon = cluster()?.horizon_for(fact);
-            return record_subject(cx, fact, horizon, envelope).await;
+            let fact = with_default_class(cx, fact).await?;
+            return record_subject(cx, &fact, horizon, envelope).await;
         }
         Event::Node(fact) | Event::Route(fact) => {
             if !fact.deleted {
@@ -96,6 +98,15 @@ async fn record_one(
         Event::Pods(_) | Event::Reconcile(_) | Event::InstanceState { .. } | Event::Schedule => {}
     }
     Ok(None)
+}
+
+async fn with_default_class(
+    cx: &Context<'_, impl World>,
+    fact: &Fact<Service>,
+) -> Result<Fact<Service>, Error> {
+    let mut fact = fact.clone();
+    fact.object = cx.store.with_default_class(fact.object).await?;
+    Ok(fact)
 }
 
 async fn record_manifest(

@@ -15,6 +15,8 @@ use elbow_core::plan::triage;
 use futures::try_join;
 use std::collections::BTreeSet;
 
+use futures::future::try_join_all;
+
 use crate::error::Error;
 use crate::reconcile::balancer::dry_run;
 use crate::reconcile::balancer::planning::{self, Plans, Wanted};
@@ -58,6 +60,14 @@ pub(crate) async fn balancers(
 ) -> Result<Vec<Preview>, Error> {
     let (states, blank) = (cx.store.balancer_states().await?, BalancerState::default());
     let state = |fact: &Fact<Subject>| states.get(&fact.object.key()).unwrap_or(&blank);
+    let facts = &try_join_all(facts.iter().map(async |fact| {
+        let mut fact = fact.clone();
+        if let Subject::Service(service) = fact.object {
+            fact.object = cx.store.with_default_class(*service).await?.into();
+        }
+        Ok::<_, Error>(fact)
+    }))
+    .await?;
     let desired: Vec<_> = facts
         .iter()
         .map(|fact| triage::desired_state(fact, state(fact), cx.settings))

@@ -110,18 +110,19 @@ pub(crate) async fn preview(
         state,
         ..StoredPods::default()
     };
-    plan(cx, Some(&set.value.fact), memory, &stored)
-        .await
-        .map(Some)
+    let (plan, outage) = plan(cx, Some(&set.value.fact), memory, &stored).await?;
+    outage.map_or(Ok(Some(plan)), Err)
 }
 
 /// Without a set, the targets stay as they are, but for those that have a notice.
+///
+/// An error beside the plan means that EC2 told only of some zones, so the work is to be done again.
 async fn plan(
     cx: &Context<'_, impl World>,
     set: Option<&Fact<PodSet>>,
     memory: &BalancerRecord,
     stored: &StoredPods,
-) -> Result<Plan, Error> {
+) -> Result<(Plan, Option<Error>), Error> {
     let (version, blank) = (set.map(|set| set.version), PodSet::default());
     let set = set.map_or(&blank, |set| &set.object);
     let balancers = memory.bindings();
@@ -144,7 +145,7 @@ async fn plan(
         }
         cx.reader.locate(Whereabouts::of(set)).await
     };
-    let (health, mut whereabouts, cluster, notices) =
+    let (health, (mut whereabouts, outage), cluster, notices) =
         try_join!(health, whereabouts, cx.store.cluster(), cx.store.notices())?;
     let mut health: BTreeMap<_, _> = health.into_iter().flatten().collect();
     stored.recent.lay_over(&mut health);
@@ -175,10 +176,11 @@ async fn plan(
     };
     let first = plan(&whereabouts).await?;
     if first.strays.is_empty() {
-        return Ok(first);
+        return Ok((first, outage));
     }
     whereabouts.add_strays(&first.strays, &cx.store.node_records().await?.known.nodes);
-    plan(&cx.reader.locate(whereabouts).await?).await
+    let (whereabouts, later_outage) = cx.reader.locate(whereabouts).await?;
+    Ok((plan(&whereabouts).await?, outage.or(later_outage)))
 }
 
 /// Returns the result to send, and whether all is done.
@@ -212,8 +214,10 @@ async fn pass(
         cx.store.renew_pod_set(&stored).await?;
     }
     lease.state.recent.catch_up(cx.runtime).await;
-    let plan = plan(cx, Some(set), &memory, &lease.state).await?;
-    let mut progress = write(cx, lease, &plan, &run, cause).await;
+    let (plan, outage) = plan(cx, Some(set), &memory, &lease.state).await?;
+    let mut progress = write(cx, lease, &plan, &run, cause)
+        .await
+        .and(outage.map_or(Ok(()), Err));
 
     let outcome = match &progress {
         Err(error) => error.failure().outcome(),
@@ -254,11 +258,12 @@ async fn drain(
         return Ok(());
     }
     lease.state.recent.catch_up(cx.runtime).await;
-    let steps = plan(cx, None, memory, &lease.state).await?.steps;
+    let (Plan { steps, .. }, outage) = plan(cx, None, memory, &lease.state).await?;
     lease.state.recent.lose_track(cx.now());
     cx.writer
         .run_stages(run, [steps.as_slice()].into_iter())
-        .await
+        .await?;
+    outage.map_or(Ok(()), Err)
 }
 
 /// Targets do not wait for their node rules: AWS sends a target nothing until its checks pass.

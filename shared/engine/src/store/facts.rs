@@ -7,11 +7,12 @@ use elbow_core::event::{Fact, Version};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::{self, Node};
-use elbow_core::input::service::Service;
+use elbow_core::input::service::{Past, Service};
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::plan::listing::ClusterState;
 use elbow_core::plan::scale::Scale;
 use futures::future::try_join_all;
+use futures::join;
 use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -192,6 +193,25 @@ impl<W: World> Store<'_, W> {
         Ok(self.load_all(T::PARTITION).await?.into_values())
     }
 
+    /// See [`Service::with_default_class`]. An item that is damaged counts as absent.
+    pub async fn with_default_class(&self, service: Service) -> Result<Service, Error> {
+        let settings = self.runtime.settings;
+        if !settings.external.enabled || !service.takes_default_class() {
+            return Ok(service);
+        }
+        let key = Key::Service(service.metadata.uid.clone());
+        let (recorded, state) = join!(
+            self.fact::<Service>(service.key()),
+            self.balancer_state(&key)
+        );
+        let (recorded, state) = (unless_damaged(recorded)?, unless_damaged(state)?);
+        let past = Past {
+            recorded: recorded.as_ref().map(|fact| &fact.object),
+            is_engaged: state.is_some_and(|state| state.is_engaged()),
+        };
+        Ok(service.with_default_class(past, settings))
+    }
+
     pub async fn cluster(&self) -> Result<ClusterState, Error> {
         let asked_at = self.runtime.now();
         let stored = self.load_cached(CLUSTER.0, CLUSTER.1).await?;
@@ -269,4 +289,11 @@ impl<W: World> Store<'_, W> {
 
 fn as_subject<T: Into<Subject>>(fact: Fact<T>) -> Fact<Subject> {
     fact.map(T::into)
+}
+
+fn unless_damaged<T>(read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(Error::Unreadable { .. }) => Ok(None),
+        read => read,
+    }
 }

@@ -42,7 +42,7 @@ impl Recent<PodWrite> {
             if let Action::RegisterPods(targets) | Action::DeregisterPods(targets) = action {
                 let is_present = matches!(action, Action::RegisterPods(_));
                 let write = |&pod| PodWrite(targets.group.clone(), pod, is_present);
-                self.record(now, targets.pods.iter().map(write));
+                self.record(now, targets.pods.keys().map(write));
             }
         }
     }
@@ -52,10 +52,13 @@ impl Recent<PodWrite> {
             let Some(pool) = groups.get_mut(group) else {
                 continue;
             };
-            let target = Target::Ip {
+            let is_it = |target: &&Target| matches!(target, Target::Ip { address, port, .. } if (*address, *port) == (pod.ip(), pod.port()));
+            let unread = || Target::Ip {
                 address: pod.ip(),
                 port: pod.port(),
+                zone: None,
             };
+            let target = pool.keys().find(is_it).cloned().unwrap_or_else(unread);
             let health = pool.entry(target).or_insert(Health::Draining);
             match (is_present, &health) {
                 (true, Health::Draining) => *health = Health::Initial,

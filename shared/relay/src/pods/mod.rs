@@ -305,7 +305,23 @@ impl<'a> PodSets<'a> {
             namespace,
             name,
         };
-        sending.update(self.view.set_of(service, &families, members, now), now);
+        let set = self.view.set_of(service, &families, members, now);
+        if set.is_none()
+            && self.policy.enforcing
+            && served.live.claim(self.policy.remit) == Some(Claim::Ours)
+        {
+            let news = self.events.filter(
+                served.live.uid(),
+                &Digest::of(&()),
+                vec![Notice::without_slices()],
+                now,
+            );
+            self.effects.extend(
+                news.into_iter()
+                    .map(|notice| Effect::Tell(served.live.clone(), notice)),
+            );
+        }
+        sending.update(set, now);
     }
 
     fn publish(&mut self, epoch: Millis, now: Instant) {

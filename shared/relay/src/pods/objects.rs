@@ -30,6 +30,8 @@ pub struct NodeState {
 pub struct Slice {
     pub ports: Ports,
     pub entries: Vec<Entry>,
+    /// How many more entries it has, which name no Pod.
+    pub without_pod: usize,
 }
 
 #[derive(Clone, Debug)]

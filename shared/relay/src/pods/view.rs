@@ -135,7 +135,15 @@ impl View {
             };
             endpoints.extend(self.endpoints(ports, entry, families).map(leaving));
         }
-        Some(PodSet::of(service, &endpoints))
+        let slices = self
+            .slices
+            .get(&name)
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        Some(PodSet {
+            without_pod: slices.map(|slice| slice.without_pod).sum(),
+            ..PodSet::of(service, &endpoints)
+        })
     }
 
     /// One for each of the pod's addresses in these families. A load balancer can need a family that

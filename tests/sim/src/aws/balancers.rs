@@ -122,6 +122,7 @@ impl<'a> Balancer<'a> {
                     targets.extend(pods.map(|pod| Target::Ip {
                         address: pod.ip(),
                         port: pod.port(),
+                        zone: None,
                     }));
                     legs.extend(group.protocol.traffic(listener.port).map(|front| Leg {
                         front,

@@ -96,7 +96,10 @@ impl Account {
                     .and_then(|arn| self.network.get(arn));
                 Check {
                     port: group.health_check.port.unwrap_or(group.port),
-                    subnets: user.iter().flat_map(|user| user.subnets.keys()).collect(),
+                    subnets: user
+                        .iter()
+                        .flat_map(|user| user.addressing.subnets.keys())
+                        .collect(),
                     groups: user.map_or(&[], |user| &user.groups),
                     members: &group.members,
                 }

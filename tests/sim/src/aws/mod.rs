@@ -2,6 +2,7 @@
 //!
 //! Ids are made of the resource's name and `~N`, where N differs each time that it is made.
 
+mod addressing;
 mod balancers;
 mod buckets;
 mod classic;
@@ -314,10 +315,9 @@ impl Account {
                 )
             }
             BackendPool::Group(arn) => {
-                require(
-                    running && !self.target_groups[arn].kind.is_ip,
-                    "InvalidTarget",
-                )?;
+                // No instance here has the primary IPv6 address that an IPv6 group asks for.
+                let kind = self.target_groups[arn].kind;
+                require(running && !kind.is_ip && !kind.is_v6, "InvalidTarget")?;
                 require(count <= self.limits.group_targets, "TooManyTargets")?;
                 self.target_groups[arn]
                     .balancers

@@ -1,20 +1,19 @@
 //! Network load balancers and their listeners.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use elbow_core::base::Millis;
-use elbow_core::base::ids::{Arn, SubnetId};
-use elbow_core::cloud::elb::Address;
+use elbow_core::base::ids::Arn;
+
 use elbow_core::cloud::network::{
-    Attributes, CROSS_ZONE, Change, Front, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, Observed,
-    ObservedListener, Protocol,
+    Attributes, CROSS_ZONE, Change, Front, IDLE_TIMEOUT, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX,
+    Observed, ObservedListener, Protocol,
 };
 use elbow_engine::world::{Created, Reply};
 
 use super::classic::INTERFACES_LINGER;
 use super::{Account, check_name, check_tags, edit, exists, fault, find, require};
-use crate::{MINUTE, VPC};
+use crate::VPC;
 
 pub(super) const ARN: &str = "arn:aws:elasticloadbalancing:us-east-1:123456789012";
 const PROTECTED: &str = "deletion_protection.enabled";
@@ -36,6 +35,14 @@ pub(super) fn attributes(pairs: &[(&str, &str)]) -> Attributes {
         .collect()
 }
 
+fn listener_defaults(protocol: Protocol) -> Attributes {
+    attributes(if protocol.has_attributes() {
+        &[(IDLE_TIMEOUT, "350")]
+    } else {
+        &[]
+    })
+}
+
 /// Others keep their values. An unknown key is refused.
 pub(super) fn set_attributes(all: &mut Attributes, new: &Attributes) -> Reply<()> {
     require(
@@ -51,17 +58,15 @@ impl Account {
             Change::Create {
                 name,
                 scheme,
-                subnets,
+                addressing,
                 groups,
-                dual_stack,
                 tags,
             } => {
                 return self.create_network(Observed {
                     name: name.clone(),
                     scheme: *scheme,
-                    subnets: subnets.clone(),
+                    addressing: addressing.clone(),
                     groups: groups.clone(),
-                    dual_stack: *dual_stack,
                     tags: tags.clone(),
                     ..Observed::default()
                 });
@@ -102,8 +107,13 @@ impl Account {
                     self.linger(&found.groups, INTERFACES_LINGER);
                 }
             }
-            Change::SetSubnets(arn, subnets) => self.set_subnets(arn, subnets)?,
-            Change::SetGroups(arn, groups) => {
+            Change::SetSubnets(arn, addressing) => self.set_subnets(arn, addressing)?,
+            Change::SetGroups {
+                balancer: arn,
+                groups,
+                exempts_private_link,
+            } => {
+                self.balancer(arn)?.exempts_private_link = *exempts_private_link;
                 self.check_groups(groups)?;
                 let had = std::mem::replace(&mut self.balancer(arn)?.groups, groups.clone());
                 require(
@@ -112,8 +122,27 @@ impl Account {
                 )?;
             }
             Change::SetDualStack(arn, on) => {
-                self.balancer(arn)?.dual_stack = *on;
+                let addressing = &mut self.balancer(arn)?.addressing;
+                addressing.dual_stack = *on;
+                for address in addressing.subnets.values_mut() {
+                    address.ipv6.take_if(|_| !on);
+                }
                 self.check_placement(arn)?;
+            }
+            Change::SetCapacity(arn, units) => {
+                require(
+                    !self.is_provisioning(arn, self.now),
+                    "InvalidConfigurationRequest",
+                )?;
+                self.balancer(arn)?.capacity = *units;
+            }
+            Change::SetListenerAttributes {
+                listener,
+                attributes,
+                ..
+            } => {
+                let listener = self.listener(listener)?;
+                set_attributes(&mut listener.attributes, attributes)?;
             }
             Change::SetAttributes(arn, new) => {
                 let all = &mut self.balancer(arn)?.attributes;
@@ -180,10 +209,11 @@ impl Account {
                     .retain(|arn| !certificates.contains(arn));
             }
         }
-        self.relink().map(|()| Created::default())
+        self.relink()?;
+        self.check_families().map(|()| Created::default())
     }
 
-    fn balancer(&mut self, arn: &Arn) -> Reply<&mut Observed> {
+    pub(super) fn balancer(&mut self, arn: &Arn) -> Reply<&mut Observed> {
         edit(&mut self.network, arn, "LoadBalancerNotFound")
     }
 
@@ -202,8 +232,8 @@ impl Account {
 
     fn create_network(&mut self, mut new: Observed) -> Reply<Created> {
         if let Some(old) = self.network_named(&new.name) {
-            let same =
-                (old.scheme, &old.subnets, &old.groups) == (new.scheme, &new.subnets, &new.groups);
+            let same = (old.scheme, &old.addressing, &old.groups)
+                == (new.scheme, &new.addressing, &new.groups);
             require(same, "DuplicateLoadBalancerName")?;
             return Ok(Created {
                 id: Some(old.arn.to_string()),
@@ -213,7 +243,7 @@ impl Account {
         check_name(&new.name)?;
         check_tags(&new.tags)?;
         self.check_groups(&new.groups)?;
-        self.check_room(new.subnets.keys())?;
+        self.check_room(new.addressing.subnets.keys())?;
         require(
             self.network.len() < self.limits.network_balancers,
             "TooManyLoadBalancers",
@@ -232,57 +262,6 @@ impl Account {
             id: Some(arn.to_string()),
             hostname: Some(hostname),
         })
-    }
-
-    fn set_subnets(&mut self, arn: &Arn, new: &BTreeMap<SubnetId, Address>) -> Reply<()> {
-        let old = std::mem::replace(&mut self.balancer(arn)?.subnets, new.clone());
-        let joining = || new.keys().filter(|&id| !old.contains_key(id));
-        self.check_room(joining())?;
-        // A swap within a zone takes two calls, and an address stays with its subnet.
-        self.check_subnets(old.keys().chain(joining()))?;
-        let place = |id: &SubnetId| format!("{arn} in {}", self.subnets[id].zone);
-        require(
-            joining().all(|id| !self.lingers(&place(id))),
-            "InvalidConfigurationRequest",
-        )?;
-        let left: Vec<_> = old
-            .keys()
-            .filter(|&id| !new.contains_key(id))
-            .map(place)
-            .collect();
-        self.linger(left, 3 * MINUTE);
-        let kept =
-            |(id, address): (&SubnetId, &Address)| old.get(id).is_none_or(|old| old == address);
-        require(new.iter().all(kept), "InvalidConfigurationRequest")?;
-        self.check_placement(arn)
-    }
-
-    fn check_placement(&self, arn: &Arn) -> Reply<()> {
-        let found = &self.network[arn];
-        self.check_subnets(found.subnets.keys())?;
-        require(
-            !found.dual_stack || found.subnets.keys().all(|id| self.subnets[id].has_ipv6),
-            "ValidationError",
-        )?;
-        let addresses = || {
-            self.network
-                .values()
-                .flat_map(|found| found.subnets.values())
-        };
-        found
-            .subnets
-            .values()
-            .filter_map(|address| address.allocation.as_ref())
-            .try_for_each(|id| {
-                exists(id, "AllocationIdNotFound")?;
-                require(
-                    addresses()
-                        .filter(|other| other.allocation.as_ref() == Some(id))
-                        .count()
-                        == 1,
-                    "ResourceInUse",
-                )
-            })
     }
 
     fn owner_of(&self, listener: &Arn) -> Reply<Arn> {
@@ -321,11 +300,13 @@ impl Account {
         require(found.listeners.len() < 50, "TooManyListeners")?;
         let id = self.fresh(&format!("{ARN}:listener/net/{}/{}", found.name, new.port));
         new.arn = id.as_str().into();
+        new.attributes = listener_defaults(new.front.protocol);
         self.check_listener(&new)?;
         let listeners = &mut self.balancer(balancer)?.listeners;
         listeners.push(new);
         listeners.sort_by_key(|listener| listener.port);
         self.relink()?;
+        self.check_families()?;
         self.count_targets(balancer).map(|()| Created {
             id: Some(id),
             hostname: None,
@@ -337,6 +318,9 @@ impl Account {
         let listener = self.listener(arn)?;
         let old = std::mem::replace(&mut listener.front, front.clone());
         listener.target_group = Some(target_group.clone());
+        if front.protocol.has_attributes() != old.protocol.has_attributes() {
+            listener.attributes = listener_defaults(front.protocol);
+        }
         if front.protocol == Protocol::Tls {
             let Front {
                 certificate,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use elbow_core::base::Millis;
-use elbow_core::base::ids::{Arn, GroupId, InstanceId};
+use elbow_core::base::ids::{Arn, GroupId, InstanceId, SubnetId};
 use elbow_core::cloud::action::PodTargets;
 use elbow_core::cloud::ec2::{Instance, Route};
 use elbow_core::cloud::host::{Branch, Host, Interface};
@@ -30,6 +30,8 @@ pub struct Pods {
     pub branches: BTreeMap<IpAddr, (InstanceId, GroupId)>,
     /// Where something answers.
     pub listening: BTreeSet<SocketAddr>,
+    /// The zones of outside targets that someone else has registered. The rest have `all`.
+    pub zones: BTreeMap<IpAddr, String>,
     /// When each target was registered, and when others were deregistered.
     registered: BTreeMap<(Arn, SocketAddr), Millis>,
     deregistered: BTreeMap<(Arn, SocketAddr), Millis>,
@@ -38,6 +40,25 @@ pub struct Pods {
 /// The address of the instance `i-N` itself is `10.0.200.N`.
 pub fn own_address(id: &InstanceId) -> Option<IpAddr> {
     Some([10, 0, 200, id.as_str().strip_prefix("i-")?.parse().ok()?].into())
+}
+
+fn is_in_the_vpc(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => matches!(address.octets(), [10, 0, ..]),
+        IpAddr::V6(address) => matches!(address.segments(), [0x2001, 0xdb8, 0, ..]),
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    let ranges = [
+        "10.0.0.0/8",
+        "100.64.0.0/10",
+        "172.16.0.0/12",
+        "192.168.0.0/16",
+    ];
+    ranges
+        .iter()
+        .any(|range| range.parse::<IpNet>().unwrap().contains(&address))
 }
 
 impl Account {
@@ -99,10 +120,13 @@ impl Account {
 
     fn check_pods(&self, targets: &PodTargets) -> Reply<()> {
         let group = find(&self.target_groups, &targets.group, "TargetGroupNotFound")?;
-        let vpc: IpNet = "10.0.0.0/16".parse().unwrap();
-        let is_fit = |pod: &SocketAddr| {
+        let is_fit = |(pod, zone): (&SocketAddr, &Option<String>)| {
+            let own = self.zone_of(pod.ip());
+            let has_its_zone =
+                zone.as_deref() == Some(own) || (zone.is_none() && is_in_the_vpc(pod.ip()));
             pod.is_ipv6() == group.kind.is_v6
-                && (pod.is_ipv6() || vpc.contains(&pod.ip()) != targets.are_routed)
+                && has_its_zone
+                && (is_in_the_vpc(pod.ip()) || is_private(pod.ip()))
         };
         require(
             group.kind.is_ip && targets.pods.iter().all(is_fit),
@@ -110,9 +134,38 @@ impl Account {
         )
     }
 
+    pub(crate) fn zone_of(&self, address: IpAddr) -> &str {
+        let usual = if is_in_the_vpc(address) {
+            "us-east-1a"
+        } else {
+            "all"
+        };
+        self.pods.zones.get(&address).map_or(usual, String::as_str)
+    }
+
+    /// Someone else registers a target, in a zone of their choice.
+    pub fn register_by_hand(&mut self, group: &Arn, target: SocketAddr, zone: &str) {
+        self.pods.zones.insert(target.ip(), zone.into());
+        self.pods
+            .registered
+            .insert((group.clone(), target), self.now);
+    }
+
+    /// Traffic to an address outside the VPC follows the route table of the subnet that it starts in.
+    fn leads_to(&self, subnet: &SubnetId, address: IpAddr) -> bool {
+        let tables = || self.tables.values();
+        let table = tables()
+            .find(|table| table.subnets.contains(subnet))
+            .or_else(|| tables().find(|table| table.main));
+        let mut routes = table.into_iter().flat_map(|table| &table.routes);
+        is_in_the_vpc(address)
+            || routes
+                .any(|(net, route)| net.contains(&address) && matches!(route, Route::Instance(_)))
+    }
+
     pub(super) fn register_pods(&mut self, targets: &PodTargets) -> Reply<()> {
         self.check_pods(targets)?;
-        for &pod in &targets.pods {
+        for &pod in targets.pods.keys() {
             self.pods
                 .registered
                 .entry((targets.group.clone(), pod))
@@ -126,7 +179,7 @@ impl Account {
 
     pub(super) fn deregister_pods(&mut self, targets: &PodTargets) -> Reply<()> {
         self.check_pods(targets)?;
-        for &pod in &targets.pods {
+        for &pod in targets.pods.keys() {
             let key = (targets.group.clone(), pod);
             if self.pods.registered.remove(&key).is_some() {
                 self.pods.deregistered.insert(key, self.now);
@@ -139,6 +192,7 @@ impl Account {
         let target = |pod: &SocketAddr| Target::Ip {
             address: pod.ip(),
             port: pod.port(),
+            zone: None,
         };
         let draining = self
             .pods
@@ -177,6 +231,7 @@ impl Account {
         let checked = SocketAddr::new(pod.ip(), group.health_check.port.unwrap_or(pod.port()));
         let is_admitted = |groups: &[GroupId]| {
             let mut own = balancer
+                .addressing
                 .subnets
                 .keys()
                 .map(|id| self.subnets[id].cidr.unwrap().addr());
@@ -186,9 +241,15 @@ impl Account {
                     .all(|to| self.admits(groups, &Traffic::Tcp(to.port()), from, &balancer.groups))
             })
         };
+        let is_reached = balancer
+            .addressing
+            .subnets
+            .keys()
+            .all(|subnet| self.leads_to(subnet, pod.ip()));
         match self.arrival(pod.ip()) {
             Some((instance, groups))
                 if instance.is_running()
+                    && is_reached
                     && is_admitted(&groups)
                     && self.pods.listening.contains(&checked) =>
             {

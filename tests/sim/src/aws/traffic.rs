@@ -95,7 +95,7 @@ impl Balancer<'_> {
                         Some((&*aws.instances[id], aws.instances[id].groups.clone())),
                         leg.port,
                     ),
-                    Target::Ip { address, port } => (aws.arrival(address), port),
+                    Target::Ip { address, port, .. } => (aws.arrival(address), port),
                 };
                 let Some((_, passed)) = arrival.filter(|(instance, _)| instance.is_running())
                 else {

@@ -38,6 +38,7 @@ pub struct Service {
     pub port_prefix: &'static str,
     /// The value of the label by which it selects pods.
     pub selector: usize,
+    pub families: &'static [&'static str],
     /// The test expects elbow not to carry it out.
     pub refused: bool,
 }
@@ -56,6 +57,7 @@ impl Service {
             target_port: None,
             port_prefix: "",
             selector: 0,
+            families: &[],
             refused: false,
         }
     }
@@ -195,6 +197,7 @@ impl Service {
                 "loadBalancerSourceRanges": self.ranges,
                 "externalTrafficPolicy": if self.local.is_some() { "Local" } else { "Cluster" },
                 "healthCheckNodePort": self.local,
+                "ipFamilies": self.families,
             },
             "status": {"loadBalancer": {"ingress": self.shown.as_ref().map(|hostname| [json!({"hostname": hostname})])}},
         })

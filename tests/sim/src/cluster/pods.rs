@@ -128,7 +128,7 @@ impl Sim {
             .into_iter()
             .flat_map(|group| aws.pod_health(group, self.now()));
         let entry = |(target, health)| match target {
-            Target::Ip { address, port } if health != Health::Draining => {
+            Target::Ip { address, port, .. } if health != Health::Draining => {
                 Some((SocketAddr::new(address, port), health))
             }
             _ => None,

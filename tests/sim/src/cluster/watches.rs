@@ -84,6 +84,7 @@ impl Watched {
             terminating: pod.ends_at.is_some(),
         };
         let slice = service.map(|service| Slice {
+            without_pod: 0,
             ports: service
                 .ports
                 .iter()

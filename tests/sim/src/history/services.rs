@@ -30,7 +30,16 @@ const CLASSIC_ONLY: [(&str, &[&str]); 3] = [
     ("security-groups", &["sg-user"]),
     ("connection-idle-timeout", &["90"]),
 ];
-const NETWORK_ONLY: [(&str, &[&str]); 3] = [
+const NETWORK_ONLY: [(&str, &[&str]); 6] = [
+    (
+        "listener-attributes.TCP-80",
+        &[
+            "tcp.idle_timeout.seconds=600",
+            "tcp.idle_timeout.seconds=90",
+        ],
+    ),
+    ("inbound-sg-rules-on-private-link-traffic", &["off"]),
+    ("minimum-load-balancer-capacity", &["CapacityUnits=3000"]),
     ("healthcheck-healthy-threshold", &["4"]),
     ("target-group-attributes", &["stickiness.enabled=true"]),
     ("alpn-policy", &["HTTP2Only"]),
@@ -289,12 +298,12 @@ impl History {
 
     fn with_annotation_changed(&mut self, service: Service) -> Service {
         let identity = service.identity();
-        let own = if identity.is_classic {
-            CLASSIC_ONLY
+        let own: &[_] = if identity.is_classic {
+            &CLASSIC_ONLY
         } else {
-            NETWORK_ONLY
+            &NETWORK_ONLY
         };
-        let (key, values) = self.pick(&[&ANNOTATIONS[..], &own].concat());
+        let (key, values) = self.pick(&[&ANNOTATIONS[..], own].concat());
         // Attached subnets stay when the annotation goes. So that a clean run still ends alike, it names
         // only subnets that would be discovered.
         let values = match key {

@@ -154,7 +154,7 @@ impl Judge {
                 .steady
                 .get(id)
                 .is_some_and(|pool| promise.selects(pool)),
-            Target::Ip { address, port } => {
+            Target::Ip { address, port, .. } => {
                 let is_its_own = self
                     .offer
                     .as_ref()

@@ -12,7 +12,7 @@ use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup,
 use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::network::{self, ObservedListener, TargetGroup};
 use elbow_core::cloud::rules::PrefixList;
-use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth};
+use elbow_core::cloud::target::{BackendPool, Health, InstanceIds, PoolHealth, Target};
 use elbow_core::model::node_ingress::FOLDED;
 use elbow_engine::world::{ApiError, Clock, Cloud, Created, Page, Reply, Token};
 
@@ -48,6 +48,15 @@ fn require_sound(aws: &Account, touches: impl Fn(&str) -> bool) -> Reply<()> {
     }
 }
 
+/// EC2 counts the values of all of a request's filters together: the VPC's too.
+fn require_room(values: usize) -> Reply<()> {
+    if values > 200 {
+        Err(fault("FilterLimitExceeded"))
+    } else {
+        Ok(())
+    }
+}
+
 impl Cloud for Worker {
     async fn instances(&self, token: Token) -> Page<Instance> {
         let tagged = |aws: &Account| {
@@ -68,9 +77,7 @@ impl Cloud for Worker {
     async fn instances_by_id(&self, ids: &[InstanceId], token: Token) -> Page<Instance> {
         let is_blind = self.suffers(Sabotage::UntaggedLookup);
         let named = |aws: &Account| {
-            if !(1..=200).contains(&ids.len()) {
-                return Err(fault("FilterLimitExceeded"));
-            }
+            require_room(ids.len() + 1)?;
             require_sound(aws, |_| true)?;
             let mut all = keyed(&aws.instances);
             all.retain(|(_, found)| {
@@ -82,7 +89,7 @@ impl Cloud for Worker {
             .await
     }
 
-    async fn instances_named(&self, ids: &[InstanceId]) -> Reply<Vec<Instance>> {
+    async fn hosts_named(&self, ids: &[InstanceId]) -> Reply<Vec<Host>> {
         let read = |aws: &Account| {
             let found = ids
                 .iter()
@@ -91,16 +98,15 @@ impl Cloud for Worker {
             require_sound(aws, |zone| {
                 found.iter().any(|instance| instance.zone == zone)
             })
-            .map(|()| found)
+            .map(|()| found.iter().map(|instance| aws.host(instance)).collect())
         };
         self.read("ec2:DescribeInstances", read).await
     }
 
     async fn hosts(&self, ids: &[InstanceId], token: Token) -> Page<Host> {
         let list = |aws: &Account| {
-            if ids.len() > 200 {
-                return Err(fault("FilterLimitExceeded"));
-            }
+            require_room(ids.len() + 1)?;
+            require_sound(aws, |_| true)?;
             let is_tagged = |instance: &Instance| {
                 cluster_tag()
                     .keys()
@@ -119,6 +125,8 @@ impl Cloud for Worker {
 
     async fn branches(&self, addresses: &[IpAddr], token: Token) -> Page<Branch> {
         let list = |aws: &Account| {
+            require_room(addresses.len() + 2)?;
+            require_sound(aws, |_| true)?;
             let found =
                 |&address: &IpAddr| Some((address.to_string(), aws.branch(address)?.into()));
             Ok(addresses.iter().filter_map(found).collect())
@@ -217,6 +225,7 @@ impl Cloud for Worker {
             }
             .into(),
             listeners: Vec::new(),
+            capacity: 0,
             tags: Tags::new(),
             attributes: BTreeMap::new(),
             ..found.clone()
@@ -266,10 +275,28 @@ impl Cloud for Worker {
         let show = |listener: &ObservedListener| ObservedListener {
             tags: Tags::new(),
             extra_certificates: BTreeSet::new(),
+            attributes: BTreeMap::new(),
             ..listener.clone()
         };
         self.page("elbv2:DescribeListeners", token, list, show)
             .await
+    }
+
+    async fn capacity(&self, arn: &Arn) -> Reply<u32> {
+        let read = |aws: &Account| Ok(find(&aws.network, arn, "LoadBalancerNotFound")?.capacity);
+        self.read("elbv2:DescribeCapacityReservation", read).await
+    }
+
+    async fn listener_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {
+        let read = |aws: &Account| {
+            let mut listeners = aws.network.values().flat_map(|found| &found.listeners);
+            let listener = listeners.find(|listener| listener.arn == *arn);
+            Ok(listener
+                .ok_or_else(|| fault("ListenerNotFound"))?
+                .attributes
+                .clone())
+        };
+        self.read("elbv2:DescribeListenerAttributes", read).await
     }
 
     async fn listener_certificates(&self, arn: &Arn) -> Reply<BTreeSet<String>> {
@@ -308,7 +335,18 @@ impl Cloud for Worker {
             BackendPool::Classic(_) => "elb:DescribeInstanceHealth",
             BackendPool::Group(_) => "elbv2:DescribeTargetHealth",
         };
-        let mut health = self.read(name, |aws| aws.health(pool, now)).await?;
+        let read = |aws: &Account| {
+            let with_zone = |(mut target, health)| {
+                if let Target::Ip { address, zone, .. } = &mut target {
+                    *zone = Some(aws.zone_of(*address).into());
+                }
+                (target, health)
+            };
+            Ok(PoolHealth::from_iter(
+                aws.health(pool, now)?.into_iter().map(with_zone),
+            ))
+        };
+        let mut health = self.read(name, read).await?;
         if self.suffers(Sabotage::Handover) {
             let registered = health
                 .values_mut()

@@ -22,6 +22,7 @@ mod leaks;
 mod old_events;
 mod quotas;
 mod real_accounts;
+mod real_pods;
 mod restrictions;
 mod routes;
 mod security;

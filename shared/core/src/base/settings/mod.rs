@@ -113,6 +113,7 @@ impl Settings {
             guardrails: env.guardrails(),
             external: External {
                 enabled: env.get(table::EXTERNAL_SERVICES),
+                is_default: env.get(table::EXTERNAL_BY_DEFAULT),
                 cluster_name: env.get(table::EXTERNAL_CLUSTER_NAME),
                 backend_group: env.get(table::SHARED_BACKEND_GROUP),
             },

@@ -63,6 +63,7 @@ const RULES: &[Function] = &[ServiceChanged, InstanceLaunched, ApiLoadBalancer];
 const PODS: &[Function] = &[ServiceChanged, InstanceLaunched, RouteNeeded];
 const DRAINS: &[Function] = &[InstanceLaunched];
 const ROUTES: &[Function] = &[RouteNeeded];
+const TABLES: &[Function] = &[ServiceChanged, RouteNeeded];
 
 table! {
     CLUSTER_NAME "ClusterName" ClusterName required EVERY
@@ -79,6 +80,8 @@ table! {
         "A `spec.loadBalancerClass` to serve, besides Services that have none";
     EXTERNAL_SERVICES "ExternalServices" Flag "false" TARGETS
         "Also serve the AWS Load Balancer Controller's Services, with [pods as targets](pod-targets.md)";
+    EXTERNAL_BY_DEFAULT "ExternalByDefault" Flag "false" SERVICES
+        "With `ExternalServices`, treat each new Service [that has no class](pod-targets.md#services-without-a-class) as external, as that controller's webhook did";
     EXTERNAL_CLUSTER_NAME "ExternalClusterName" OtherClusterName "" TARGETS
         "That controller's `--cluster-name`, which goes into its names and tags. Empty means `ClusterName`";
     SHARED_BACKEND_GROUP "SharedBackendGroup" GroupUses "external" SERVICES
@@ -95,7 +98,7 @@ table! {
         "The port that is checked when `HealthProbeMode` is `Shared`";
     SHARED_HEALTH_PROBE_PATH "SharedHealthProbePath" Path "/healthz" SERVICES
         "The path that is checked when `HealthProbeMode` is `Shared`";
-    ROUTE_TABLE_IDS "RouteTableIds" RouteTables "" ROUTES
+    ROUTE_TABLE_IDS "RouteTableIds" RouteTables "" TABLES
         "Comma-separated tables for pod routes, in place of all that have the cluster's tag";
     UPSTREAM_CLUSTER_NAME "UpstreamClusterName" AnyText "kubernetes" SERVICES
         "cloud-provider-aws's `--cluster-name`, which goes into the name of a Network Load Balancer's group";

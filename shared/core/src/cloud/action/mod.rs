@@ -2,7 +2,7 @@
 
 mod step;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
 
@@ -39,9 +39,8 @@ pub struct Hop {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodTargets {
     pub group: Arn,
-    pub pods: BTreeSet<SocketAddr>,
-    /// They are outside the VPC's ranges, so AWS has to be told that any zone may reach them.
-    pub are_routed: bool,
+    /// Each with its zone, which AWS has to be told if the address is outside the VPC.
+    pub pods: BTreeMap<SocketAddr, Option<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -258,7 +257,7 @@ impl Action {
             | (Self::DeregisterPods(a), Self::DeregisterPods(b))
                 if a.pods.len() > 1 =>
             {
-                let middle = *a.pods.iter().nth(a.pods.len() / 2)?;
+                let middle = *a.pods.keys().nth(a.pods.len() / 2)?;
                 b.pods = a.pods.split_off(&middle);
             }
             _ => return None,
@@ -352,11 +351,21 @@ impl Action {
             Self::Deregister { pool, instances } => {
                 write!(f, "deregister from {pool}: {}", listed(instances))
             }
-            Self::RegisterPods(PodTargets { group, pods, .. }) => {
-                write!(f, "register with {}: {}", short_arn(group), listed(pods))
+            Self::RegisterPods(PodTargets { group, pods }) => {
+                write!(
+                    f,
+                    "register with {}: {}",
+                    short_arn(group),
+                    listed(pods.keys())
+                )
             }
-            Self::DeregisterPods(PodTargets { group, pods, .. }) => {
-                write!(f, "deregister from {}: {}", short_arn(group), listed(pods))
+            Self::DeregisterPods(PodTargets { group, pods }) => {
+                write!(
+                    f,
+                    "deregister from {}: {}",
+                    short_arn(group),
+                    listed(pods.keys())
+                )
             }
             Self::Classic { name, change } => change.describe(name, f),
             Self::Network(change) => change.fmt(f),

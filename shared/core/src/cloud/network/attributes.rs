@@ -1,4 +1,4 @@
-//! The key-value attributes of network load balancers and target groups.
+//! The key-value attributes of network load balancers, listeners and target groups.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,13 @@ pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
 pub const CLOSE_DEREGISTERED: &str = "deregistration_delay.connection_termination.enabled";
 pub const CLOSE_UNHEALTHY: &str = "target_health_state.unhealthy.connection_termination.enabled";
 pub(crate) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
+pub const IDLE_TIMEOUT: &str = "tcp.idle_timeout.seconds";
+
+pub(crate) const USUAL_IDLE_SECONDS: u32 = 350;
+
+/// A deregistered target goes on getting new connections for about two minutes, however short its
+/// group's delay is.
+const LEAST_DRAIN_SECONDS: u64 = 180;
 
 /// The attributes that every spec states.
 pub(crate) fn standard_attributes(cross_zone: bool, log: Option<(&str, &str)>) -> Attributes {
@@ -33,5 +40,6 @@ pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
 
 pub(crate) fn drain_seconds(attributes: &Attributes) -> u64 {
     let delay = attributes.get(DEREGISTRATION_DELAY);
-    delay.and_then(|text| text.parse().ok()).unwrap_or(300)
+    let delay = delay.and_then(|text| text.parse().ok()).unwrap_or(300);
+    LEAST_DRAIN_SECONDS.max(delay)
 }

@@ -1,34 +1,39 @@
 //! The calls that change a network load balancer, its listeners and its target groups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::attributes::Attributes;
-use super::{Front, HealthCheck, Protocol, TargetKind};
+use super::{Addressing, Front, HealthCheck, Protocol, TargetKind};
 use crate::base::Port;
-use crate::base::ids::{Arn, GroupId, SubnetId, short_arn};
+use crate::base::ids::{Arn, GroupId, short_arn};
 use crate::base::message::{listed, pairs};
 use crate::base::pending::{Assignment, HasIds};
 use crate::base::tags::Tags;
 use crate::cloud::effect::Effect;
-use crate::cloud::elb::{Address, Scheme};
+use crate::cloud::elb::Scheme;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Create {
         name: String,
         scheme: Scheme,
-        subnets: BTreeMap<SubnetId, Address>,
+        addressing: Addressing,
         groups: Vec<GroupId>,
-        dual_stack: bool,
         tags: Tags,
     },
     Delete(Arn),
     /// Replaces the whole set, as does the next.
-    SetSubnets(Arn, BTreeMap<SubnetId, Address>),
-    SetGroups(Arn, Vec<GroupId>),
+    SetSubnets(Arn, Addressing),
+    SetGroups {
+        balancer: Arn,
+        groups: Vec<GroupId>,
+        exempts_private_link: bool,
+    },
     SetDualStack(Arn, bool),
     SetAttributes(Arn, Attributes),
+    /// Reserves this many capacity units. Zero gives the reservation up.
+    SetCapacity(Arn, u32),
     CreateTargetGroup {
         name: String,
         kind: TargetKind,
@@ -52,6 +57,11 @@ pub enum Change {
         port: Port,
         front: Front,
         target_group: Arn,
+    },
+    SetListenerAttributes {
+        listener: Arn,
+        port: Port,
+        attributes: Attributes,
     },
     DeleteListener {
         listener: Arn,
@@ -80,15 +90,17 @@ impl Change {
             Self::Create { .. } => "elbv2:CreateLoadBalancer",
             Self::Delete(_) => "elbv2:DeleteLoadBalancer",
             Self::SetSubnets(..) => "elbv2:SetSubnets",
-            Self::SetGroups(..) => "elbv2:SetSecurityGroups",
+            Self::SetGroups { .. } => "elbv2:SetSecurityGroups",
             Self::SetDualStack(..) => "elbv2:SetIpAddressType",
             Self::SetAttributes(..) => "elbv2:ModifyLoadBalancerAttributes",
+            Self::SetCapacity(..) => "elbv2:ModifyCapacityReservation",
             Self::CreateTargetGroup { .. } => "elbv2:CreateTargetGroup",
             Self::SetHealthCheck(..) => "elbv2:ModifyTargetGroup",
             Self::SetTargetGroupAttributes(..) => "elbv2:ModifyTargetGroupAttributes",
             Self::DeleteTargetGroup(_) => "elbv2:DeleteTargetGroup",
             Self::CreateListener { .. } => "elbv2:CreateListener",
             Self::ModifyListener { .. } => "elbv2:ModifyListener",
+            Self::SetListenerAttributes { .. } => "elbv2:ModifyListenerAttributes",
             Self::DeleteListener { .. } => "elbv2:DeleteListener",
             Self::AddCertificates { .. } => "elbv2:AddListenerCertificates",
             Self::RemoveCertificates { .. } => "elbv2:RemoveListenerCertificates",
@@ -102,11 +114,13 @@ impl Change {
             | Self::CreateListener { .. }
             | Self::AddCertificates { .. } => Effect::Add,
             Self::SetSubnets(..)
-            | Self::SetGroups(..)
+            | Self::SetGroups { .. }
             | Self::SetDualStack(..)
             | Self::SetAttributes(..)
             | Self::SetHealthCheck(..)
             | Self::SetTargetGroupAttributes(..)
+            | Self::SetCapacity(..)
+            | Self::SetListenerAttributes { .. }
             | Self::ModifyListener { .. } => Effect::Change,
             Self::Delete(_)
             | Self::DeleteTargetGroup(_)
@@ -133,8 +147,10 @@ impl HasIds for Change {
     fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
         match self {
             Self::Create { groups, .. } => groups.visit_ids(visit),
-            Self::SetGroups(arn, groups) => {
-                arn.visit_ids(visit);
+            Self::SetGroups {
+                balancer, groups, ..
+            } => {
+                balancer.visit_ids(visit);
                 groups.visit_ids(visit);
             }
             Self::CreateListener {
@@ -157,11 +173,33 @@ impl HasIds for Change {
             | Self::SetHealthCheck(arn, _)
             | Self::SetTargetGroupAttributes(arn, _)
             | Self::DeleteTargetGroup(arn)
+            | Self::SetCapacity(arn, _)
+            | Self::SetListenerAttributes { listener: arn, .. }
             | Self::DeleteListener { listener: arn, .. }
             | Self::AddCertificates { listener: arn, .. }
             | Self::RemoveCertificates { listener: arn, .. } => arn.visit_ids(visit),
             Self::CreateTargetGroup { .. } => {}
         }
+    }
+}
+
+impl fmt::Display for Addressing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subnets = self.subnets.iter().map(|(id, address)| {
+            let ipv6 = address.ipv6.map(|own| format!(" at {own}"));
+            let prefix = address.source_nat_prefix.map(|own| format!(" from {own}"));
+            format!(
+                "{id}{}{}",
+                ipv6.unwrap_or_default(),
+                prefix.unwrap_or_default()
+            )
+        });
+        let source_nat = if self.source_nat {
+            ", with source NAT"
+        } else {
+            ""
+        };
+        write!(f, "{}{source_nat}", listed(subnets))
     }
 }
 
@@ -210,25 +248,47 @@ impl fmt::Display for Change {
             Self::Create {
                 name,
                 scheme,
-                subnets,
-                dual_stack,
+                addressing,
                 ..
             } => {
-                let stack = if *dual_stack { " dual-stack" } else { "" };
+                let stack = if addressing.dual_stack {
+                    " dual-stack"
+                } else {
+                    ""
+                };
                 write!(
                     f,
-                    "create {scheme}{stack} network load balancer {name} in {}",
-                    listed(subnets.keys())
+                    "create {scheme}{stack} network load balancer {name} in {addressing}"
                 )
             }
             Self::Delete(arn) => write!(f, "delete network load balancer {}", short_arn(arn)),
-            Self::SetSubnets(arn, subnets) => {
-                let subnets = listed(subnets.keys());
-                write!(f, "set the subnets of {}: {subnets}", short_arn(arn))
+            Self::SetSubnets(arn, addressing) => {
+                let stack = if addressing.dual_stack {
+                    "dual-stack "
+                } else {
+                    ""
+                };
+                write!(
+                    f,
+                    "set the subnets of {stack}{}: {addressing}",
+                    short_arn(arn)
+                )
             }
-            Self::SetGroups(arn, groups) => {
-                let groups = listed(groups);
-                write!(f, "set the security groups of {}: {groups}", short_arn(arn))
+            Self::SetGroups {
+                balancer,
+                groups,
+                exempts_private_link,
+            } => {
+                let (name, groups) = (short_arn(balancer), listed(groups));
+                let exemption = if *exempts_private_link {
+                    ", except for PrivateLink"
+                } else {
+                    ""
+                };
+                write!(f, "set the security groups of {name}: {groups}{exemption}")
+            }
+            Self::SetCapacity(arn, units) => {
+                write!(f, "reserve {units} capacity units for {}", short_arn(arn))
             }
             Self::SetDualStack(arn, on) => {
                 let stack = if *on { "dual-stack" } else { "IPv4 only" };
@@ -276,6 +336,13 @@ impl fmt::Display for Change {
                 let group = short_arn(target_group);
                 write!(f, "change listener {port}: {front} -> {group}")
             }
+            Self::SetListenerAttributes {
+                port, attributes, ..
+            } => write!(
+                f,
+                "set attributes of listener {port}: {}",
+                pairs(attributes)
+            ),
             Self::DeleteListener { port, .. } => write!(f, "delete listener {port}"),
             Self::AddCertificates {
                 port, certificates, ..

@@ -16,11 +16,11 @@ use crate::cloud::rules::Traffic;
 use crate::cloud::target::{InstanceIds, PoolHealth, PoolState};
 
 pub use self::attributes::{
-    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, LOG_BUCKET, LOG_ENABLED,
-    LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, IDLE_TIMEOUT, LOG_BUCKET,
+    LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
 };
 pub(crate) use self::attributes::{
-    DEREGISTRATION_DELAY, drain_seconds, is_on, standard_attributes,
+    DEREGISTRATION_DELAY, USUAL_IDLE_SECONDS, drain_seconds, is_on, standard_attributes,
 };
 pub use self::change::Change;
 pub(crate) use self::change::listener_name;
@@ -84,6 +84,11 @@ impl Protocol {
         matches!(self, Self::Udp | Self::TcpUdp)
     }
 
+    /// Whether a listener has attributes. One for TLS has a fixed idle timeout.
+    pub fn has_attributes(self) -> bool {
+        matches!(self, Self::Tcp | Self::TcpUdp)
+    }
+
     /// What a security group must admit for this protocol on `port`.
     pub fn traffic(self, port: Port) -> impl Iterator<Item = Traffic> {
         let tcp = (self != Self::Udp).then_some(Traffic::Tcp(port));
@@ -137,6 +142,17 @@ pub struct HealthCheck {
     pub success_codes: Option<String>,
 }
 
+/// Where a load balancer is, and with which addresses.
+///
+/// AWS does not say whether a call that leaves a part of this out resets it, so each sends the whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Addressing {
+    pub subnets: BTreeMap<SubnetId, Address>,
+    pub dual_stack: bool,
+    /// It has IPv6 prefixes to send from. A dual-stack load balancer needs those for UDP.
+    pub source_nat: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
     pub arn: Arn,
@@ -148,9 +164,12 @@ pub struct Observed {
     pub state: String,
     /// AWS could not provision it, and says why.
     pub failure: Option<String>,
-    pub dual_stack: bool,
-    pub subnets: BTreeMap<SubnetId, Address>,
+    pub addressing: Addressing,
     pub groups: Vec<GroupId>,
+    /// Clients that come by PrivateLink need not pass its security groups.
+    pub exempts_private_link: bool,
+    /// The capacity units that it has reserved, if those have been read.
+    pub capacity: u32,
     pub listeners: Vec<ObservedListener>,
     pub attributes: Attributes,
     pub tags: Tags,
@@ -164,6 +183,8 @@ pub struct ObservedListener {
     pub extra_certificates: BTreeSet<String>,
     /// Absent if it forwards to several, by weight.
     pub target_group: Option<Arn>,
+    /// Empty unless they have been read.
+    pub attributes: Attributes,
     pub tags: Tags,
 }
 

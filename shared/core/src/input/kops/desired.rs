@@ -286,7 +286,7 @@ fn network(
         dual_stack,
         security_groups: GroupUse::wanted_if(wants_groups),
         attributes: network::standard_attributes(balancer.cross_zone_load_balancing || no_dns, log),
-        extra_attributes: BTreeMap::new(),
+        ..V2Spec::default()
     }
 }
 
@@ -308,12 +308,14 @@ fn path((port, front, target_port): (Port, Front, Port)) -> (V2Listener, Backend
         attributes: BTreeMap::new(),
         port_name: None,
         is_masqueraded: false,
+        takes_either_family: false,
     };
     let listener = V2Listener {
         port,
         front,
         extra_certificates: BTreeSet::new(),
         default: group.key,
+        attributes: BTreeMap::new(),
     };
     (listener, group)
 }

@@ -52,7 +52,14 @@ pub(super) fn parse(
     // AWS refuses a dual-stack load balancer unless each of its own subnets has IPv6 too.
     let dual_stack = wants_ipv6 && subnets.iter().all(has_ipv6);
     let subnets = subnets.iter().map(reference).collect();
-    (Placement { subnets, addresses }, dual_stack)
+    (
+        Placement {
+            subnets,
+            addresses,
+            ..Placement::default()
+        },
+        dual_stack,
+    )
 }
 
 /// `network` holds the scheme of a network load balancer, and is absent for a Classic one.
@@ -107,6 +114,7 @@ fn explicit<'a>(
         Address {
             allocation: entry.allocation_id.clone(),
             private,
+            ..Address::default()
         },
     ))
 }

@@ -26,6 +26,13 @@ impl Annotation {
         }
     }
 
+    /// Its name, without any part that stands for a port.
+    pub(super) fn stem(&self) -> &'static str {
+        self.name
+            .strip_suffix(".PROTOCOL-PORT")
+            .unwrap_or(self.name)
+    }
+
     pub(super) fn form(&self, network: bool) -> Option<Form> {
         if network { self.network } else { self.classic }
     }
@@ -72,13 +79,13 @@ table! {
     SCHEME "scheme" (both: Keyword(&["internal", "internet-facing"])) "internet-facing"
         "Another way to say `internal`. If the two disagree, the result is never public.";
     SUBNETS "subnets" (both: List("subnet ids or Name tags")) "discovered"
-        "At most one in each zone.";
+        "At most one in each zone. List a name once for each subnet that has it.";
     EIP_ALLOCATIONS "eip-allocations" (network: List("allocation ids (eipalloc-...)")) "none"
-        "For an internet-facing load balancer: one for each subnet, in the order of `subnets`, or else of the zones.";
+        "For an internet-facing load balancer: one for each subnet, in the order of `subnets`, or else of the zones. For an external Service, discovered subnets are in the order of their ids.";
     PRIVATE_ADDRESSES "private-ipv4-addresses" (network: List("IPv4 addresses")) "none"
         "The same, for an internal one.";
     IP_ADDRESS_TYPE "ip-address-type" (network: Keyword(&["ipv4", "dualstack"])) "ipv4"
-        "`dualstack` needs IPv6 in every subnet, and excludes UDP.";
+        "`dualstack` needs subnets with IPv6. With UDP, it also needs [IPv6 targets](pod-targets.md#ipv6).";
     SOURCE_RANGES "service.beta.kubernetes.io/load-balancer-source-ranges" (both: List("IPv4 or IPv6 CIDRs")) "everyone"
         "Used when `spec.loadBalancerSourceRanges` is empty.";
     PREFIX_LISTS "security-group-prefix-lists" (both: List("prefix list ids (pl-...)")) "none"
@@ -119,12 +126,14 @@ table! {
         "Lets open connections finish when a node leaves.";
     DRAINING_TIMEOUT "connection-draining-timeout" (classic: Number(1, 3600)) "300"
         "Seconds.";
-    IDLE_TIMEOUT "connection-idle-timeout" (classic: Number(1, 4000)) "60"
-        "Seconds.";
+    IDLE_TIMEOUT "connection-idle-timeout" (classic: Number(1, 4000), network: Number(1, 6000)) "60, or 350 on a network load balancer"
+        "Seconds. A network load balancer takes only a value above 350, and only for its TCP listeners. An external Service ignores it.";
     ATTRIBUTES "attributes" (network: Pairs) "AWS's"
         "Any load balancer attribute. One that is dropped from here returns to its default.";
     TARGET_GROUP_ATTRIBUTES "target-group-attributes" (network: Pairs) "AWS's"
         "The same, for every target group.";
+    LISTENER_ATTRIBUTES "listener-attributes.PROTOCOL-PORT" (network: Pairs) "AWS's"
+        "The same, for one listener, such as `TCP-5432` or `TCP_UDP-53`. AWS has only `tcp.idle_timeout.seconds`, from 60 to 6000.";
     CHECK_PROTOCOL "healthcheck-protocol" (classic: Keyword(&["TCP", "SSL", "HTTP", "HTTPS"]), network: Keyword(&["TCP", "HTTP", "HTTPS"])) "see below"
         "The kind of health check.";
     CHECK_PORT "healthcheck-port" (both: PortOrTrafficPort) "see below"
@@ -160,7 +169,17 @@ table! {
     PATH_MTU "enable-icmp-for-path-mtu-discovery" (network: Keyword(&["on", "off"])) "off"
         "Adds the ICMP rules to the load balancer's own security group.";
     TCP_UDP "enable-tcp-udp-listener" (network: Boolean) "true"
-        "TCP and UDP on one port always share a listener.";
+        "AWS has one listener for each port, so TCP and UDP on one port always share it. `false` then gets a warning.";
+    IPV6_ADDRESSES "ipv6-addresses" (network: List("IPv6 addresses")) "AWS's choice"
+        "For a dual-stack load balancer: at most one in each subnet. They cannot change in place.";
+    SOURCE_NAT "enable-prefix-for-ipv6-source-nat" (network: Keyword(&["on", "off"])) "on with UDP, and otherwise off"
+        "For a dual-stack load balancer. AWS allows it no UDP listener without this.";
+    SOURCE_NAT_PREFIXES "source-nat-ipv6-prefixes" (network: List("IPv6 prefixes of length 80, or auto_assigned")) "auto_assigned"
+        "At most one in each subnet.";
+    PRIVATE_LINK "inbound-sg-rules-on-private-link-traffic" (network: Keyword(&["on", "off"])) "on"
+        "`off` lets PrivateLink's clients in whatever the source ranges and security groups say.";
+    CAPACITY "minimum-load-balancer-capacity" (network: Text("CapacityUnits= and a whole number")) "none"
+        "Reserves capacity, which AWS bills, once the load balancer is active. Zero gives it up.";
     MULTI_CLUSTER "multi-cluster-target-group" (network: Boolean) "false"
         "`true` is refused, because elbow would deregister the other clusters' targets.";
 }
@@ -172,7 +191,6 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "ipv6-addresses",
     "enable-prefix-for-ipv6-source-nat",
     "source-nat-ipv6-prefixes",
-    "listener-attributes",
     "manage-backend-security-group-rules",
     "disable-nlb-sg",
     "inbound-sg-rules-on-private-link-traffic",
@@ -184,7 +202,7 @@ pub(super) const UNSUPPORTED: &[&str] = &[
 ];
 
 impl Annotation {
-    /// Whether cloud-provider-aws can build a working load balancer though this has a wrong value.
+    /// Whether a load balancer may be serving though this has a wrong value, because its controller let that pass.
     pub(super) fn is_lax_upstream(&self, network: bool) -> bool {
         let on_either = [&TYPE, &SCHEME, &PREFIX_LISTS, &SSL_PORTS, &TAGS];
         let on_classic = [&LOG_INTERVAL, &DRAINING_TIMEOUT];
@@ -198,6 +216,13 @@ impl Annotation {
             &CHECK_TIMEOUT,
             &CHECK_CODES,
             &SECURITY_GROUPS,
+            &IDLE_TIMEOUT,
+            &LISTENER_ATTRIBUTES,
+            &IPV6_ADDRESSES,
+            &SOURCE_NAT,
+            &SOURCE_NAT_PREFIXES,
+            &PRIVATE_LINK,
+            &CAPACITY,
         ];
         let on_class: &[&Self] = if network { &on_network } else { &on_classic };
         on_either.contains(&self) || on_class.contains(&self)

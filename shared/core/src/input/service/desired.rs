@@ -6,7 +6,7 @@ use super::annotations::{self as a, Annotation};
 use super::clients::RANGES_FIELD;
 use super::ports::Served;
 use super::reader::Reader;
-use super::{Service, classic, clients, external, health, network, ports};
+use super::{Service, attributes, classic, clients, external, health, network, ports};
 use crate::base::ids::looks_like;
 use crate::base::message::{Checked, Message, quoted};
 use crate::base::settings::Settings;
@@ -52,6 +52,17 @@ const SOURCES: [(SpecField, &[&Annotation]); 13] = [
     ),
     (SpecField::SuccessCodes, &[&a::CHECK_CODES]),
     (SpecField::Certificates, &[&a::SSL_CERT]),
+];
+
+/// The same for fields that only an external Service has.
+const EXTERNAL_SOURCES: [(SpecField, &[&Annotation]); 4] = [
+    (
+        SpecField::Ipv6,
+        &[&a::IPV6_ADDRESSES, &a::SOURCE_NAT_PREFIXES, &a::SOURCE_NAT],
+    ),
+    (SpecField::PrivateLink, &[&a::PRIVATE_LINK]),
+    (SpecField::Capacity, &[&a::CAPACITY]),
+    (SpecField::TargetRules, &[&a::MANAGE_RULES]),
 ];
 
 pub(super) fn parse(service: &Service, settings: &Settings) -> Checked<LoadBalancer> {
@@ -158,6 +169,15 @@ fn sources(reader: &Reader<'_>) -> BTreeMap<SpecField, Source> {
         SOURCES.map(|(spec_field, annotations)| (spec_field, reader.source(annotations))),
     );
     sources.insert(SpecField::HealthCheck, health::source(reader));
+    // These have a source only while an annotation sets them.
+    for (spec_field, annotations) in EXTERNAL_SOURCES {
+        if annotations.iter().any(|annotation| reader.has(annotation)) {
+            sources.insert(spec_field, reader.source(annotations));
+        }
+    }
+    sources.extend(
+        attributes::listener_source(reader).map(|source| (SpecField::ListenerAttributes, source)),
+    );
     if !reader.has(&a::SOURCE_RANGES) || !reader.service.spec.load_balancer_source_ranges.is_empty()
     {
         sources
@@ -211,7 +231,7 @@ fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
     if written.is_some_and(|text| text.trim().is_empty()) {
         reader.reject(&a::SUBNETS, "");
     }
-    let subnets = reader.list(&a::SUBNETS, |item| {
+    let subnets = reader.list_with_repeats(&a::SUBNETS, |item| {
         Some(
             if looks_like("subnet-", item) && item.bytes().skip(7).all(|b| b.is_ascii_hexdigit()) {
                 Reference::Id(item.into())
@@ -223,13 +243,13 @@ fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
     let elastic = reader.list(&a::EIP_ALLOCATIONS, |item| {
         looks_like("eipalloc-", item).then(|| Address {
             allocation: Some(item.into()),
-            private: None,
+            ..Address::default()
         })
     });
     let private = reader.list(&a::PRIVATE_ADDRESSES, |item| {
         Some(Address {
-            allocation: None,
             private: Some(item.parse().ok()?),
+            ..Address::default()
         })
     });
     let (addresses, fitting, misfit) = match scheme {
@@ -241,13 +261,25 @@ fn placement(reader: &mut Reader<'_>, scheme: Scheme) -> Placement {
         let text = format!("is not possible on an {scheme} load balancer; use {fitting}");
         reader.refuse(misfit, text);
     }
-    if !addresses.is_empty() && !subnets.is_empty() && addresses.len() != subnets.len() {
+    // How many subnets a repeated name stands for is known only once the VPC has been read.
+    let is_countable = subnets
+        .iter()
+        .all(|one| subnets.iter().filter(|&other| other == one).count() == 1);
+    if !addresses.is_empty()
+        && !subnets.is_empty()
+        && addresses.len() != subnets.len()
+        && is_countable
+    {
         let (given, needed) = (addresses.len(), subnets.len());
         let text =
             format!("there are {given} distinct addresses for {needed} subnets; give one for each");
         reader.refuse(fitting, text);
     }
-    Placement { subnets, addresses }
+    Placement {
+        subnets,
+        addresses,
+        ..Placement::default()
+    }
 }
 
 fn user_tags(reader: &mut Reader<'_>, settings: &Settings) -> Tags {

@@ -1,32 +1,26 @@
 //! What is different for a Service that was written for the AWS Load Balancer Controller.
 
+use ipnet::Ipv6Net;
+
 use super::EXTERNAL_CLASS;
 use super::annotations::{self as a, PREFIX};
 use super::reader::Reader;
 use crate::base::external::BackendGroupUse;
 use crate::base::ids::is_plain;
+use crate::base::message::listed;
 use crate::base::settings::Settings;
 use crate::cloud::network;
 use crate::cloud::network::Protocol;
 use crate::model::balancer::{
-    Class, Firewall, GroupUse, LoadBalancer, SharedGroup, SpecField, V2Spec,
+    Class, Firewall, GroupUse, LoadBalancer, Placement, SharedGroup, SpecField, V2Spec,
 };
 use crate::model::convention::Convention;
 
 /// The start of the keys that forward a listener to several Services.
 pub(super) const ACTIONS: &str = "service.beta.kubernetes.io/actions.";
 
-const RULES_ON_PRIVATE_LINK: &str = "inbound-sg-rules-on-private-link-traffic";
-
-/// elbow neither writes nor undoes these. A live load balancer keeps them, and a new one is refused.
-const LEFT_AS_THEY_ARE: [&str; 6] = [
-    "ipv6-addresses",
-    "enable-prefix-for-ipv6-source-nat",
-    "source-nat-ipv6-prefixes",
-    "listener-attributes",
-    RULES_ON_PRIVATE_LINK,
-    "minimum-load-balancer-capacity",
-];
+/// The length of a source NAT prefix.
+const PREFIX_BITS: u8 = 80;
 
 /// Makes an external load balancer of one that was read by the common rules.
 pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &mut LoadBalancer) {
@@ -41,6 +35,10 @@ pub(super) fn complete(reader: &mut Reader<'_>, settings: &Settings, desired: &m
     keep_only_named_attributes(reader, spec);
     refuse_unsupported_keys(reader);
     check_families(reader, spec);
+    read_ipv6(reader, spec, &mut desired.placement);
+    spec.exempts_private_link = reader.switch(&a::PRIVATE_LINK).map(|applies| !applies);
+    spec.capacity = capacity(reader);
+    warn_of_shared_listeners(reader, spec);
     spec.security_groups = group_use(reader, settings, spec, firewall);
     if !spec.dual_stack
         && let Some(range) = firewall.clients.iter().find(|client| client.is_v6())
@@ -128,24 +126,84 @@ fn keep_only_named_attributes(reader: &Reader<'_>, spec: &mut V2Spec) {
 }
 
 fn refuse_unsupported_keys(reader: &mut Reader<'_>) {
-    for (field, (stem, _), value) in reader.dotted_keys() {
+    for (field, (stem, _), _) in reader.dotted_keys() {
         if field.contains(ACTIONS) || stem == "quic-enabled-ports" {
             let text = "is not supported; remove it, or leave this Service to the AWS Load Balancer Controller";
             reader.findings.error(field, text);
-        } else if (stem, value) == (RULES_ON_PRIVATE_LINK, "on") {
-            let text = "is not applied, but AWS makes a new load balancer so; remove it";
-            reader.findings.warn(field, text);
-        } else if LEFT_AS_THEY_ARE.contains(&stem) {
-            let text = "is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller";
-            reader.refuse_if_new(field, text);
         }
+    }
+}
+
+fn capacity(reader: &mut Reader<'_>) -> Option<u32> {
+    let units = |text: &str| {
+        let (key, value) = text.trim_end_matches(',').split_once('=')?;
+        let units: i32 = value.trim().parse().ok()?;
+        u32::try_from(units)
+            .ok()
+            .filter(|_| key.trim().eq_ignore_ascii_case("CapacityUnits"))
+    };
+    units(reader.valid_text(&a::CAPACITY, |text| units(text).is_some())?)
+}
+
+fn read_ipv6(reader: &mut Reader<'_>, spec: &mut V2Spec, placement: &mut Placement) {
+    let source_nat = reader.switch(&a::SOURCE_NAT);
+    if !spec.dual_stack {
+        let named = [&a::IPV6_ADDRESSES, &a::SOURCE_NAT_PREFIXES]
+            .into_iter()
+            .filter(|annotation| reader.has(annotation));
+        for annotation in
+            Vec::from_iter(named.chain((source_nat == Some(true)).then_some(&a::SOURCE_NAT)))
+        {
+            reader.refuse(
+                annotation,
+                "needs a dual-stack load balancer; set ip-address-type to dualstack, or remove it",
+            );
+        }
+        return;
+    }
+    if source_nat == Some(false) && spec.has_udp() {
+        reader.refuse(&a::SOURCE_NAT, "off is not possible, because AWS allows a dual-stack load balancer no UDP without source NAT; remove it");
+    } else {
+        spec.source_nat = source_nat;
+    }
+    if source_nat != Some(true) && !spec.has_udp() {
+        reader.needless(
+            &[&a::SOURCE_NAT_PREFIXES],
+            "enable-prefix-for-ipv6-source-nat is on",
+        );
+    }
+
+    placement.ipv6_addresses = reader.list(&a::IPV6_ADDRESSES, |item| item.parse().ok());
+    let prefixes = reader.list(&a::SOURCE_NAT_PREFIXES, |item| {
+        let prefix = item
+            .parse()
+            .ok()
+            .filter(|prefix: &Ipv6Net| prefix.prefix_len() == PREFIX_BITS);
+        (prefix.is_some() || item.eq_ignore_ascii_case("auto_assigned")).then_some(prefix)
+    });
+    placement.source_nat_prefixes = prefixes.iter().flatten().map(Ipv6Net::trunc).collect();
+}
+
+/// With `false`, the AWS Load Balancer Controller fails to build such a load balancer.
+fn warn_of_shared_listeners(reader: &mut Reader<'_>, spec: &V2Spec) {
+    let shared = spec
+        .listeners
+        .iter()
+        .filter(|listener| listener.front.protocol == Protocol::TcpUdp);
+    let ports = Vec::from_iter(shared.map(|listener| listener.port));
+    if reader.flag(&a::TCP_UDP) == Some(false) && !ports.is_empty() {
+        let text = format!(
+            "false has no effect: AWS has one listener for each port, so TCP and UDP share that of port {}; remove it, or take one of the two out of the Service",
+            listed(ports)
+        );
+        reader.warn(&a::TCP_UDP, text);
     }
 }
 
 fn check_families(reader: &mut Reader<'_>, spec: &V2Spec) {
     for (listener, backend) in spec.paths() {
         if backend.kind.is_v6 && !spec.dual_stack {
-            let text = "a Service with IPv6 has IPv6 targets, which need a dual-stack load balancer; set ip-address-type to dualstack";
+            let text = "a Service with only IPv6 has IPv6 targets, which need a dual-stack load balancer; set ip-address-type to dualstack";
             reader.findings.error("spec.ipFamilies", text);
         }
         if backend.kind.is_ip
@@ -190,7 +248,7 @@ fn is_only_for_the_controller(key: &str) -> bool {
     let name = key.strip_prefix(PREFIX).unwrap_or_default();
     let stem = name.split('.').next().unwrap_or_default();
     let is_for_network = |known: &a::Annotation| {
-        known.name == stem && known.classic.is_none() && *known != a::EIP_ALLOCATIONS
+        known.stem() == stem && known.classic.is_none() && *known != a::EIP_ALLOCATIONS
     };
     a::UNSUPPORTED.contains(&stem) || a::ALL.iter().any(is_for_network)
 }

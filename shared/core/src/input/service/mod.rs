@@ -5,6 +5,7 @@ pub mod annotations;
 mod attributes;
 mod classic;
 mod clients;
+mod default_class;
 mod desired;
 mod external;
 mod fallback;
@@ -27,6 +28,8 @@ use crate::input::values;
 use crate::model::balancer::{LoadBalancer, SpecField};
 use crate::model::desired::DesiredState;
 use crate::model::owner::Owner;
+
+pub use self::default_class::Past;
 
 /// Keeps a Service from disappearing before its load balancer has.
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
@@ -93,7 +96,7 @@ pub struct Spec {
         skip_serializing_if = "is_default"
     )]
     pub load_balancer_ip: String,
-    /// Kept only if it is IPv6 alone, or the Service is external.
+    /// Kept only where it can matter.
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
     pub ip_families: Vec<String>,
 }
@@ -161,7 +164,10 @@ impl Metadata {
 impl Service {
     /// Drops what elbow does not read, and whatever is over a limit.
     pub fn trimmed(mut self) -> Self {
-        let (is_external, has_pod_targets) = (self.is_external(), self.has_pod_targets());
+        // The stack may give a Service without a class the external one.
+        let is_external = self.is_external();
+        let may_be_external = is_external || self.takes_default_class();
+        let has_pod_targets = may_be_external && self.asks_for_pods();
         let Self {
             metadata,
             spec,
@@ -173,9 +179,12 @@ impl Service {
             .as_ref()
             .map(|reason| reason.chars().take(600).collect());
         metadata.annotations.retain(|key, _| {
-            unknown_keys::concerns_us(key) || (is_external && key.starts_with(external::ACTIONS))
+            unknown_keys::concerns_us(key)
+                || (may_be_external && key.starts_with(external::ACTIONS))
         });
-        if spec.ip_families != ["IPv6"] && !is_external {
+        if !may_be_external && spec.ip_families != ["IPv6"]
+            || !is_external && spec.ip_families == ["IPv4"]
+        {
             spec.ip_families.clear();
         }
         for port in &mut spec.ports {
@@ -275,14 +284,16 @@ impl Service {
     }
 
     pub fn has_pod_targets(&self) -> bool {
-        let is = |annotation, word| self.keyword(annotation).as_deref() == Some(word);
-        self.is_external()
-            && (is(&annotations::TYPE, "nlb-ip") || is(&annotations::TARGET_TYPE, "ip"))
+        self.is_external() && self.asks_for_pods()
     }
 
-    /// An external Service that has IPv6 at all has IPv6 targets.
-    pub fn has_ipv6(&self) -> bool {
-        self.spec.ip_families.iter().any(|family| family == "IPv6")
+    fn asks_for_pods(&self) -> bool {
+        let is = |annotation, word| self.keyword(annotation).as_deref() == Some(word);
+        is(&annotations::TYPE, "nlb-ip") || is(&annotations::TARGET_TYPE, "ip")
+    }
+
+    fn has_family(&self, wanted: &str) -> bool {
+        self.spec.ip_families.iter().any(|family| family == wanted)
     }
 
     pub fn is_load_balancer(&self) -> bool {

@@ -7,7 +7,7 @@ use super::annotations::{
     ALPN_POLICY, ATTRIBUTES, BACKEND_PROTOCOL, IP_ADDRESS_TYPE, PROXY_PER_TARGET_GROUP,
     TARGET_GROUP_ATTRIBUTES,
 };
-use super::attributes::{attributes, attributes_by_port};
+use super::attributes::{add_to_listeners, attributes, attributes_by_port, idle_seconds};
 use super::ports::{Served, Tls};
 use super::reader::Reader;
 use super::{annotations, clients, health, ports};
@@ -43,12 +43,10 @@ pub(super) fn parse<'a>(
     let mut group_attributes = attributes(reader, &TARGET_GROUP_ATTRIBUTES);
     let mut by_port = attributes_by_port(reader, served);
     let proxied = proxied(reader, served, &mut group_attributes, &mut by_port);
-    let kind = TargetKind {
-        is_ip: reader.is_for_pods(),
-        is_v6: reader.external && reader.service.has_ipv6(),
-    };
     let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
-    if let Some(udp) = served.iter().find(|served| served.protocol.has_udp()) {
+    let udp = served.iter().find(|served| served.protocol.has_udp());
+    let (kind, takes_either_family) = target_kind(reader, settings, dual_stack, udp.is_some());
+    if let Some(udp) = udp {
         let mixes_families = dual_stack && !kind.is_v6;
         dual_stack &= check_udp(reader, udp.port, &group_attributes, mixes_families);
     }
@@ -71,24 +69,49 @@ pub(super) fn parse<'a>(
             attributes,
             port_name: reader.external.then(|| served.name().into()),
             is_masqueraded: !kind.is_ip && reader.service.spec.external_traffic_policy != "Local",
+            takes_either_family,
         }
     };
     let groups = served.iter().map(group).collect();
-    let listeners = served
-        .iter()
-        .map(|served| listener(reader, served, &tls))
-        .collect();
+    let mut listeners = Vec::from_iter(served.iter().map(|served| listener(reader, served, &tls)));
+    add_to_listeners(reader, &mut listeners);
     let (attributes, extra_attributes) = balancer_attributes(reader);
     let mut spec = V2Spec {
+        idle_seconds: idle_seconds(reader, &listeners),
         groups,
         listeners,
         dual_stack,
-        security_groups: GroupUse::Unneeded,
         attributes,
         extra_attributes,
+        ..V2Spec::default()
     };
     spec.security_groups = GroupUse::wanted_if(wants_groups(reader, settings, &spec, firewall));
     spec
+}
+
+/// What the target groups hold, and whether the other address family would do as well.
+///
+/// A Service that has both is reached over IPv4 wherever IPv6 may not work: AWS takes an instance only
+/// if it has a primary IPv6 address, and a pod only if its IPv6 address is the VPC's.
+fn target_kind(
+    reader: &Reader<'_>,
+    settings: &Settings,
+    dual_stack: bool,
+    has_udp: bool,
+) -> (TargetKind, bool) {
+    let (is_ip, service) = (reader.is_for_pods(), reader.service);
+    let has_ipv6 = reader.external && service.has_family("IPv6");
+    let has_choice = has_ipv6 && service.has_family("IPv4");
+    let routes_ipv6 = settings
+        .pod_cidrs
+        .iter()
+        .any(|range| range.addr().is_ipv6());
+    let prefers_ipv6 = dual_stack && (has_udp || (is_ip && !routes_ipv6));
+    let is_v6 = has_ipv6 && (!has_choice || prefers_ipv6);
+    (
+        TargetKind { is_ip, is_v6 },
+        has_choice && dual_stack && !has_udp,
+    )
 }
 
 fn listener(reader: &Reader<'_>, served: &Served<'_>, tls: &Tls) -> V2Listener {
@@ -112,6 +135,7 @@ fn listener(reader: &Reader<'_>, served: &Served<'_>, tls: &Tls) -> V2Listener {
         front,
         extra_certificates,
         default: GroupKey(served.port),
+        attributes: Attributes::new(),
     }
 }
 
@@ -134,7 +158,7 @@ fn check_udp(
     }
     if mixes_families {
         let text = format!(
-            "dualstack with UDP (port {port}) needs IPv6 targets, which elbow lacks; use ipv4"
+            "dualstack with UDP (port {port}) needs IPv6 targets, and only an external Service with IPv6 in ipFamilies has those; use ipv4"
         );
         reader.refuse(&IP_ADDRESS_TYPE, text);
     }
@@ -178,9 +202,7 @@ fn balancer_attributes(reader: &mut Reader<'_>) -> (Attributes, Attributes) {
             && let (Some(here), Some(there)) = (extra.get(key), standard.get(key))
             && here != there
         {
-            let twin = twin.name;
-            let text = format!("{key} contradicts the annotation {twin}; keep one of them");
-            reader.refuse(&ATTRIBUTES, text);
+            reader.overridden(&ATTRIBUTES, key, &format!("the annotation {}", twin.name));
         }
     }
     (standard, extra)
@@ -208,8 +230,11 @@ fn proxied(
         && listed != by_attribute
     {
         let key = network::PROXY_PROTOCOL;
-        let text = format!("{key} contradicts the PROXY protocol annotation; keep one of them");
-        reader.refuse(&TARGET_GROUP_ATTRIBUTES, text);
+        reader.overridden(
+            &TARGET_GROUP_ATTRIBUTES,
+            key,
+            "the PROXY protocol annotation",
+        );
     }
     let mut proxied = listed.or(by_attribute).unwrap_or_default();
     for (port, own) in by_port {

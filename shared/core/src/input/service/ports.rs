@@ -97,7 +97,8 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 let text = format!("{port}/{protocol} is listed twice; remove one");
                 reader.findings.error(field("port"), text);
             }
-            Some(other) if other.node_port != *node_port => reader.findings.error(
+            // Only the pods know the number of a port that has a name.
+Some(other) if other.node_port != *node_port && !(is_for_pods && [other.node_port, *node_port].contains(&NAMED_TARGET_PORT)) => reader.findings.error(
                 field(back_field),
                 format!(
                     "TCP and UDP on port {port} share one listener, but have the {back_ports} {} \

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::annotations::{
-    self, ALL, Annotation, BACKEND_PROTOCOL, EXTERNAL, PREFIX, SSL_CERT, TYPE,
+    self, ALL, Annotation, BACKEND_PROTOCOL, EXTERNAL, LISTENER_ATTRIBUTES, PREFIX, SSL_CERT, TYPE,
 };
 use super::{Service, unknown_keys};
 use crate::base::digest::Digest;
@@ -51,11 +51,19 @@ impl<'a> Reader<'a> {
                     Some(known.name) == name
                 }
             }) {
-                Some(known) => reader.read(known, text.trim()),
                 // These are accounted for along with the ports that they name.
+                _ if reader.network
+                    && name.is_some_and(|name| name.starts_with(LISTENER_ATTRIBUTES.stem())) => {}
+                Some(known) => reader.read(known, text.trim()),
                 None if external && unknown_keys::is_unsupported(key) => {}
                 None if external
                     && name.is_some_and(|name| name.starts_with("target-group-attributes.")) => {}
+                None if name.is_some_and(|name| name.starts_with(LISTENER_ATTRIBUTES.stem())) => {
+                    let field = annotations::field(&format!("{key:.320}"));
+                    reader
+                        .findings
+                        .warn(field, "has no effect on a Classic load balancer; remove it");
+                }
                 None => reader.unknown(key, text.trim()),
             }
         }
@@ -124,6 +132,22 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// For an attribute that another annotation overrides. Only the AWS Load Balancer Controller has a rule
+    /// for which of the two counts.
+    pub fn overridden(&mut self, annotation: &Annotation, key: &str, by: &str) {
+        if self.external {
+            self.warn(
+                annotation,
+                format!("{key} has no effect, because {by} says otherwise; keep one of them"),
+            );
+        } else {
+            self.refuse(
+                annotation,
+                format!("{key} contradicts {by}; keep one of them"),
+            );
+        }
+    }
+
     pub fn warn(&mut self, annotation: &Annotation, text: impl Into<String>) {
         self.findings.warn(annotation.field(), text);
     }
@@ -181,18 +205,36 @@ impl<'a> Reader<'a> {
         annotation: &Annotation,
         parse: impl Fn(&'a str) -> Option<T>,
     ) -> Vec<T> {
+        let mut distinct = Vec::new();
+        for item in self.list_with_repeats(annotation, parse) {
+            if !distinct.contains(&item) {
+                distinct.push(item);
+            }
+        }
+        distinct
+    }
+
+    pub fn list_with_repeats<T>(
+        &mut self,
+        annotation: &Annotation,
+        parse: impl Fn(&'a str) -> Option<T>,
+    ) -> Vec<T> {
         let Some(Value::List(items)) = self.values.get(annotation.name).cloned() else {
             return Vec::new();
         };
         let mut parsed = Vec::new();
         for item in items {
             match parse(item) {
-                Some(value) if parsed.contains(&value) => {}
                 Some(value) => parsed.push(value),
                 None => self.reject(annotation, item),
             }
         }
         parsed
+    }
+
+    /// Whether an annotation that is `on` or `off` is on.
+    pub fn switch(&self, annotation: &Annotation) -> Option<bool> {
+        self.text(annotation).map(|word| word == "on")
     }
 
     pub fn pairs(&self, annotation: &Annotation) -> BTreeMap<String, String> {

@@ -204,6 +204,13 @@ pub enum SpecField {
     SuccessCodes,
     HealthCheck,
     Certificates,
+    ListenerAttributes,
+    /// Fixed IPv6 addresses, and source NAT.
+    Ipv6,
+    PrivateLink,
+    Capacity,
+    /// Whether elbow writes the targets' rules.
+    TargetRules,
 }
 
 /// Where in the user's object a [`SpecField`] is set, and a digest of what it says there.

@@ -11,7 +11,7 @@ use crate::cloud::network::{
     Attributes, Front, HealthCheck, PRESERVE_CLIENT_IP, Protocol, TargetKind,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct V2Spec {
     /// The target groups. Each has a key, by which listeners refer to it.
     pub groups: Vec<Backend>,
@@ -22,13 +22,20 @@ pub struct V2Spec {
     pub attributes: Attributes,
     /// Any others, which cloud-provider-aws would have ignored. They override the above.
     pub extra_attributes: Attributes,
+    /// For the listeners that have no attribute for it.
+    pub idle_seconds: Option<u32>,
+    /// Each of these three is absent unless it is asked for, and then one that was set by hand stays.
+    pub source_nat: Option<bool>,
+    pub exempts_private_link: Option<bool>,
+    pub capacity: Option<u32>,
 }
 
 /// Whether it has security groups. AWS settles that for good when it makes the load balancer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum GroupUse {
     Wanted,
     /// A new one gets none, and a live one keeps what it has.
+    #[default]
     Unneeded,
     Forbidden,
 }
@@ -53,6 +60,15 @@ impl V2Spec {
         self.listeners
             .iter()
             .filter_map(|listener| Some((listener, self.group(listener.default)?)))
+    }
+
+    pub fn has_udp(&self) -> bool {
+        self.groups.iter().any(|group| group.protocol.has_udp())
+    }
+
+    pub fn has_listener_attributes(&self) -> bool {
+        let mut listeners = self.listeners.iter();
+        self.idle_seconds.is_some() || listeners.any(|listener| !listener.attributes.is_empty())
     }
 
     /// Drops the other target groups, and the listeners that forward to them.
@@ -90,6 +106,7 @@ pub struct V2Listener {
     pub extra_certificates: BTreeSet<String>,
     /// The target group that it forwards to.
     pub default: GroupKey,
+    pub attributes: Attributes,
 }
 
 impl V2Listener {
@@ -113,6 +130,8 @@ pub struct Backend {
     pub port_name: Option<String>,
     /// kube-proxy replaces each client's address, so preserving it as far as the node gains nothing.
     pub is_masqueraded: bool,
+    /// The targets answer in both address families, so a group that serves keeps its own.
+    pub takes_either_family: bool,
 }
 
 impl Backend {

@@ -81,7 +81,7 @@ pub(super) fn as_found(context: Context<'_>, found: Found<'_>) -> Exposure {
     let clients = inspection::clients(context, found, None);
     let mut exposure = Exposure::new(context.settings, found.scheme(), &class, clients);
     if let Some(found) = found.v2() {
-        let addresses = found.subnets.values();
+        let addresses = found.addressing.subnets.values();
         let allocations = addresses.filter_map(|address| address.allocation.clone());
         exposure.resources.extend(allocations);
     }

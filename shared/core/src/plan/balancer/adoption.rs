@@ -4,6 +4,7 @@
 //! not as its Service describes it. Each such difference is held: it stays until an edit is about it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use super::builder::PlanBuilder;
 use crate::base::Port;
@@ -13,6 +14,28 @@ use crate::model::balancer::{Class, LoadBalancer, SpecField};
 
 /// The part of a field that cannot be divided by port or key.
 pub(super) const WHOLE: &str = "";
+
+/// elbow 0.1 did not apply these, so a load balancer that it made may differ from its spec too.
+const ONCE_IGNORED: [SpecField; 5] = [
+    SpecField::ListenerAttributes,
+    SpecField::Ipv6,
+    SpecField::PrivateLink,
+    SpecField::Capacity,
+    SpecField::TargetRules,
+];
+
+/// This is among a record's `settings` once such a field has been compared with AWS.
+fn compared(field: SpecField) -> String {
+    format!("compared:{field:?}")
+}
+
+/// Those entries, for a record that is about to be made from this spec.
+pub(super) fn compared_fields(spec: &LoadBalancer) -> impl Iterator<Item = String> {
+    let named = ONCE_IGNORED
+        .into_iter()
+        .filter(|field| spec.sources.contains_key(field));
+    named.map(compared)
+}
 
 impl PlanBuilder<'_> {
     /// This is elbow's first look at a load balancer that someone else has made.
@@ -34,8 +57,13 @@ impl PlanBuilder<'_> {
             let parts = self.memory.adopted_parts.entry(field).or_default();
             parts.insert(part.into());
         }
+        let past = if self.adopted() {
+            "was adopted"
+        } else {
+            "has been serving"
+        };
         let text = format!(
-            "{difference}. It was adopted like this and a change could break live traffic, so \
+            "{difference}. It {past} like this and a change could break live traffic, so \
              it stays until this setting is edited"
         );
         self.warn(field, text);
@@ -44,16 +72,27 @@ impl PlanBuilder<'_> {
 
     /// What [`Self::keeps_difference`] would answer.
     pub fn would_keep_difference(&self, field: SpecField, part: &str) -> bool {
-        let Some(source) = self.desired.sources.get(&field).filter(|_| self.adopted()) else {
+        let can_differ = self.adopted() || (!self.is_new && ONCE_IGNORED.contains(&field));
+        let Some(source) = self.desired.sources.get(&field).filter(|_| can_differ) else {
             return false;
         };
         let earlier = self.context.memory;
         let Some(digest) = earlier.adopted_differences.get(&field) else {
-            return self.is_adopting();
+            return self.is_adopting() || self.has_been_ignored(field);
         };
         let parts = earlier.adopted_parts.get(&field);
         parts.is_none_or(|parts| parts.contains(part))
             && (*digest == source.digest || self.is_edit_about_another(field, part))
+    }
+
+    /// Whether the spec has said this for some time, and nothing has compared it with AWS.
+    fn has_been_ignored(&self, field: SpecField) -> bool {
+        let says_the_same = |accepted: &LoadBalancer| {
+            accepted.sources.get(&field) == self.desired.sources.get(&field)
+        };
+        ONCE_IGNORED.contains(&field)
+            && !self.context.memory.settings.contains(&compared(field))
+            && self.accepted.is_some_and(says_the_same)
     }
 
     /// Whether an edit to a field's annotations asks for something new, but not of this part.
@@ -65,6 +104,27 @@ impl PlanBuilder<'_> {
             let (before, after) = (parts(accepted, field), parts(self.desired, field));
             before != after && before.get(part) == after.get(part)
         })
+    }
+
+    /// What an optional setting is to be, where a load balancer has one value for it.
+    ///
+    /// One that is no longer `asked` for goes back to its default, but one that never was stays as it
+    /// is `live`. `name` is its entry in the record, and what messages call it.
+    pub fn optional<T>(&mut self, (field, name): (SpecField, &str), asked: Option<T>, live: T) -> T
+    where
+        T: Copy + Default + PartialEq + Display,
+    {
+        if let Some(asked) = asked.filter(|&asked| asked != live) {
+            let difference = format!("this asks for {name} to be {asked}, but it is {live}");
+            if self.keeps_difference(field, WHOLE, &difference) {
+                return live;
+            }
+        }
+        if self.manages(name, asked.is_some()) {
+            asked.unwrap_or_default()
+        } else {
+            live
+        }
     }
 
     /// Whether a live health check stays, though the spec has another. One that fails is put right.
@@ -135,7 +195,21 @@ fn parts(spec: &LoadBalancer, field: SpecField) -> BTreeMap<String, Digest> {
             let values = spec.extra_attributes.iter();
             parts.extend(values.map(|(key, value)| (key.clone(), Digest::of(value))));
         }
+        (Class::Network(spec), SpecField::ListenerAttributes) => {
+            for listener in &spec.listeners {
+                let values = listener.attributes.iter();
+                parts
+                    .extend(values.map(|(key, value)| {
+                        (listener_part(listener.port, key), Digest::of(value))
+                    }));
+            }
+        }
         _ => {}
     }
     parts
+}
+
+/// The part of [`SpecField::ListenerAttributes`] that is one key of one listener.
+pub(super) fn listener_part(port: Port, key: &str) -> String {
+    format!("{port}:{key}")
 }

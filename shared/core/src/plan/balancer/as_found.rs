@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::security_groups::shared_source;
 use super::{Context, classic, v2};
 use crate::cloud::network::{self, ObservedListener, TargetGroup};
 use crate::cloud::observed::Found;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{BackendPool, PoolState};
 use crate::model::managed::Origin;
-use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress, Purpose, described};
+use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::pods::{Admission, Binding, Bindings};
 use crate::model::targets::{Selector, Targets};
 use crate::plan::record::BalancerRecord;
@@ -109,6 +110,7 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
             name: group.name.clone(),
             port: Some(group.port),
             is_v6: group.kind.is_v6,
+            preserves_clients: network::is_on(&group.attributes, network::PRESERVE_CLIENT_IP),
             admission: Admission {
                 protocol: group.protocol,
                 check_port: group.health_check.port,
@@ -128,7 +130,11 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
         })
     };
     let groups = Vec::from_iter(found.v2()?.listeners.iter().filter_map(bind));
+    let (unrouted_tables, lacks_routes) =
+        v2::without_pod_routes(context, context.subnets_of(found));
     (!groups.is_empty()).then(|| Bindings {
+        unrouted_tables,
+        lacks_routes,
         balancer: found.name().into(),
         groups,
         capacity: limits.capacity,
@@ -136,16 +142,6 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
         drain_seconds: limits.drain_seconds,
         adopted: limits.adopted,
     })
-}
-
-/// The one of its security groups by which the targets admit it, in a rule that others may share.
-fn shared_source(context: Context<'_>, found: Found<'_>) -> Option<Peer> {
-    let shared = context
-        .all_ingress()
-        .filter(|(_, text)| [FOLDED, INHERITED].contains(&text.as_str()));
-    let mut sources = shared.filter_map(|(rule, _)| rule.source_group());
-    let source = sources.find(|source| found.groups().contains(source))?;
-    Some(Peer::Group(source.clone()))
 }
 
 /// The node rules that it has now, so that new node groups get the same.

@@ -78,6 +78,7 @@ impl<'a> PlanBuilder<'a> {
                 origin: Some(origin),
                 protected: context.owner.is_protected(context.settings),
                 tag_keys: desired.tags.keys().cloned().collect(),
+
                 ..BalancerRecord::default()
             },
             retired_groups: BTreeSet::new(),

@@ -351,7 +351,7 @@ fn the_api_is_never_open_to_every_ipv6_client() {
     let mut new = story();
     new.apply(dual_stack.clone());
     let built = &new.aws.balancers.network[0];
-    assert!(built.dual_stack && !built.groups.is_empty());
+    assert!(built.addressing.dual_stack && !built.groups.is_empty());
 
     let mut live = story();
     live.apply(ipv4);

@@ -6,7 +6,7 @@ use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::node_ingress;
 use super::stages::Phase;
-use super::{Context, admission, checks, classic, v2};
+use super::{Context, admission, adoption, checks, classic, v2};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::cloud::action::Action;
@@ -42,6 +42,10 @@ pub(super) fn plan(
     let (fitting, others): (Vec<_>, Vec<_>) = context.existing().into_iter().partition(fits);
     let found = fitting.first().copied();
     let mut builder = PlanBuilder::new(context, desired, accepted, found.map(Found::name));
+    builder
+        .memory
+        .settings
+        .extend(adoption::compared_fields(desired));
     check_identity(&mut builder, &fitting, &others);
     if builder.findings.0.iter().any(Message::is_error) {
         return Err(builder.findings.0);

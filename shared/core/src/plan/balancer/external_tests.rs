@@ -4,13 +4,13 @@ use crate::input::service::annotations::{self, EXTERNAL};
 use crate::input::service::{Service, TargetPort};
 use crate::plan::testing::{Story, service};
 
-fn story() -> Story {
+pub(super) fn story() -> Story {
     let mut story = Story::with_nodes(&[1, 2]);
     story.settings.external.enabled = true;
     story
 }
 
-fn external(target_type: &str, more: &[(&str, &str)]) -> Service {
+pub(super) fn external(target_type: &str, more: &[(&str, &str)]) -> Service {
     let class = [("type", "external"), ("nlb-target-type", target_type)];
     let mut service = service(&[class.as_slice(), more].concat());
     service.spec.ports[0].target_port = Some(TargetPort::Name("http".into()));
@@ -65,28 +65,6 @@ fn an_adopted_one_keeps_its_scheme_its_zones_and_what_is_not_named() {
     story.apply(external("instance", &[public, cross_zone]));
     story.aws.add_subnet("subnet-b", "r-1b");
     assert_eq!(story.forget().apply(external("instance", &[])), "");
-}
-
-#[test]
-fn an_annotation_that_is_not_applied_refuses_only_a_new_one() {
-    let capacity = ("minimum-load-balancer-capacity", "CapacityUnits=1");
-    let large = || external("ip", &[capacity]);
-    let mut story = story();
-    assert_data_eq!(
-        story.apply(large()),
-        str![[r#"
-Error: is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller
-
-"#]]
-    );
-    story.apply(external("ip", &[]));
-    assert_data_eq!(
-        story.forget().apply(large()),
-        str![[r#"
-Warning: is not applied; remove it and set it in AWS by hand, or leave this Service to the AWS Load Balancer Controller. The load balancer has been serving like this, so it stays as it is
-
-"#]]
-    );
 }
 
 #[test]

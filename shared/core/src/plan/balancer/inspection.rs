@@ -138,12 +138,14 @@ fn as_network<'a>(
             front: listener.front.clone(),
             extra_certificates: listener.extra_certificates.clone(),
             default: GroupKey(listener.port),
+            attributes: listener.attributes.clone(),
         });
         groups.push(Backend {
             key: GroupKey(listener.port),
             kind: group.kind,
             port_name: None,
             is_masqueraded: false,
+            takes_either_family: false,
             protocol: group.protocol,
             port: group.port,
             health_check: check.clone(),
@@ -163,10 +165,10 @@ fn as_network<'a>(
     let spec = V2Spec {
         groups,
         listeners,
-        dual_stack: found.dual_stack,
+        dual_stack: found.addressing.dual_stack,
         security_groups: GroupUse::wanted_if(!found.groups.is_empty()),
         attributes: found.attributes.clone(),
-        extra_attributes: network::Attributes::new(),
+        ..V2Spec::default()
     };
     (Class::Network(spec), is_whole.then_some(pools))
 }

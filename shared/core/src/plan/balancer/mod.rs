@@ -1,5 +1,7 @@
 //! Plans one load balancer: the writes that lead from what AWS has to what an object asks for.
 
+#[cfg(test)]
+mod addressing_tests;
 mod admission;
 mod adoption;
 #[cfg(test)]
@@ -9,6 +11,8 @@ mod as_found;
 mod builder;
 mod checks;
 mod classic;
+#[cfg(test)]
+mod default_class_tests;
 mod defaults;
 #[cfg(test)]
 mod defaults_tests;
@@ -22,6 +26,8 @@ mod inspection;
 mod node_ingress;
 #[cfg(test)]
 mod obstacle_tests;
+#[cfg(test)]
+mod option_tests;
 mod outcome;
 mod protection;
 mod references;
@@ -48,7 +54,7 @@ use crate::cloud::ec2::{Subnet, Vpc};
 use crate::cloud::observed::{Found, ObservedBalancers};
 use crate::cloud::rules::{Peer, Rule};
 use crate::input::subject::Subject;
-use crate::model::balancer::{Class, LoadBalancer, SpecField};
+use crate::model::balancer::{Class, LoadBalancer, SpecField, V2Spec};
 use crate::model::convention::Behaviour;
 use crate::model::desired::DesiredState;
 use crate::model::names::{Names, Naming, Ownership};
@@ -146,6 +152,11 @@ impl DesiredState {
         let spec = self.latest().and_then(|spec| spec.class.v2());
         let mut listeners = spec.into_iter().flat_map(|spec| &spec.listeners);
         listeners.any(|listener| !listener.extra_certificates.is_empty())
+    }
+
+    /// Whether any of its specs describes a network load balancer of which this is true.
+    pub fn asks_for(&self, wish: impl Fn(&V2Spec) -> bool) -> bool {
+        self.specs().filter_map(|spec| spec.class.v2()).any(wish)
     }
 
     /// Whether it names a prefix list whose size has to be read.

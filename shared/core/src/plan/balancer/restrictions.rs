@@ -100,7 +100,7 @@ impl Settled {
                 Action::Classic {
                     change: classic::Change::SetGroups(_),
                     ..
-                } | Action::Network(network::Change::SetGroups(..))
+                } | Action::Network(network::Change::SetGroups { .. })
             )
         };
         if !self.tolerated.is_empty()

@@ -94,6 +94,16 @@ pub(super) fn backend(
     Some(id)
 }
 
+/// The one of its security groups by which the targets admit it, in a rule that others may share.
+pub(super) fn shared_source(context: Context<'_>, found: Found<'_>) -> Option<Peer> {
+    let shared = context
+        .all_ingress()
+        .filter(|(_, text)| [FOLDED, INHERITED].contains(&text.as_str()));
+    let mut sources = shared.filter_map(|(rule, _)| rule.source_group());
+    let source = sources.find(|source| found.groups().contains(source))?;
+    Some(Peer::Group(source.clone()))
+}
+
 /// Returns the groups to attach, the main one first. `open` is the traffic that clients send.
 pub(super) fn plan(builder: &mut PlanBuilder<'_>, open: &[Traffic]) -> Vec<GroupId> {
     let (context, firewall) = (builder.context, &builder.desired.firewall);

@@ -261,6 +261,7 @@ fn a_listener_that_cannot_be_tested_does_not_leave_its_pods_for_no_node() {
     story.aws.add_group("sg-office");
     story.apply(external("ip", &[office]));
     let pod = Target::Ip {
+        zone: None,
         address: [10, 0, 0, 9].into(),
         port: 80,
     };

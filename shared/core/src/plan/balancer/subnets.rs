@@ -6,7 +6,7 @@ use super::builder::PlanBuilder;
 use crate::base::ids::SubnetId;
 use crate::base::message::{listed, quoted};
 use crate::base::tags::{CLUSTER_PREFIX, Cluster};
-use crate::cloud::ec2::{Route, RouteTable, Subnet, Vpc};
+use crate::cloud::ec2::{Route, Subnet, Vpc};
 use crate::cloud::elb::Scheme;
 use crate::model::balancer::{Reference, SpecField};
 
@@ -17,14 +17,18 @@ pub const ADDRESSES_NEEDED: u32 = 8;
 pub(super) fn choose<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
     match builder.desired.placement.subnets.as_slice() {
         [] => discover(builder, attached),
-        references => resolve(builder, references),
+        references => resolve(builder, references, attached),
     }
 }
 
-fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&'a Subnet> {
+fn resolve<'a>(
+    builder: &mut PlanBuilder<'a>,
+    references: &[Reference],
+    attached: &[&SubnetId],
+) -> Vec<&'a Subnet> {
     let (vpc, vpc_id) = (builder.context.vpc, &builder.context.settings.vpc);
     let mut chosen: Vec<&Subnet> = Vec::new();
-    for reference in references {
+    for (index, reference) in references.iter().enumerate() {
         let what = match reference {
             Reference::Id(id) => format!("id {}", quoted(id.as_str())),
             Reference::NameTag(name) => format!("Name tag {}", quoted(name)),
@@ -33,10 +37,32 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
             Reference::Id(id) => subnet.id == *id,
             Reference::NameTag(name) => subnet.tags.get("Name") == Some(name),
         };
-        let matching: Vec<_> = vpc.subnets.iter().filter(is_meant).collect();
-        let problem = match *matching.as_slice() {
-            [] => format!("no subnet in {vpc_id} has the {what}; name one that does"),
-            [subnet] => match chosen.iter().find(|other| other.zone == subnet.zone) {
+        let mut matching: Vec<_> = vpc.subnets.iter().filter(is_meant).collect();
+        matching.sort_by_key(|subnet| &subnet.id);
+        let (count, mentions) = (
+            matching.len(),
+            references
+                .iter()
+                .filter(|&other| other == reference)
+                .count(),
+        );
+        if count > mentions && builder.behaviour.takes_lowest_of_a_name {
+            // A subnet that gains the name later must not move a live load balancer.
+            matching.sort_by_key(|subnet| !attached.contains(&&subnet.id));
+            matching.truncate(mentions);
+        }
+        let earlier = references
+            .iter()
+            .take(index)
+            .filter(|&other| other == reference)
+            .count();
+        let problem = match matching.get(earlier) {
+            None if count > 0 => continue,
+            None => format!("no subnet in {vpc_id} has the {what}; name one that does"),
+            Some(_) if matching.len() > mentions => {
+                format!("{count} subnets have the {what}; use the id of one")
+            }
+            Some(&subnet) => match chosen.iter().find(|other| other.zone == subnet.zone) {
                 Some(other) => format!(
                     "{} and {} are both in {}; name one subnet for each zone",
                     other.id, subnet.id, subnet.zone
@@ -46,15 +72,11 @@ fn resolve<'a>(builder: &mut PlanBuilder<'a>, references: &[Reference]) -> Vec<&
                     continue;
                 }
             },
-            _ => format!(
-                "{} subnets have the {what}; use the id of one",
-                matching.len()
-            ),
         };
         builder.refuse(SpecField::Subnets, problem);
     }
     let is_private = |subnet: &&&Subnet| {
-        table_of(subnet, vpc).is_some_and(|table| !table.inspected) && !has_gateway(subnet, vpc)
+        vpc.table_of(subnet).is_some_and(|table| !table.inspected) && !has_gateway(subnet, vpc)
     };
     let private = chosen.iter().filter(is_private);
     let private: Vec<_> = private.map(|subnet| &subnet.id).collect();
@@ -79,7 +101,23 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
     // zone's connections, and nobody asked for that.
     let mut ranked: Vec<_> = vpc.subnets.iter().collect();
-    ranked.retain(|subnet| attached.contains(&&subnet.id) || (may_grow && eligible(subnet)));
+    let needs_ipv6 = builder
+        .desired
+        .class
+        .v2()
+        .is_some_and(|spec| spec.dual_stack);
+    let can_join =
+        |subnet: &Subnet| may_grow && eligible(subnet) && (subnet.has_ipv6 || !needs_ipv6);
+    ranked.retain(|subnet| attached.contains(&&subnet.id) || can_join(subnet));
+    if builder.behaviour.discovers_one_kind && attached.is_empty() {
+        let best = vpc
+            .subnets
+            .iter()
+            .filter(|subnet| eligible(subnet))
+            .map(|subnet| kind(subnet, vpc, scheme))
+            .min();
+        ranked.retain(|subnet| Some(kind(subnet, vpc, scheme)) == best);
+    }
     let unfit = ranked.iter().filter(|subnet| !eligible(subnet));
     let unfit: Vec<_> = unfit.map(|subnet| &subnet.id).collect();
     if !unfit.is_empty() {
@@ -117,19 +155,40 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
         builder.warn(SpecField::Subnets, text);
     }
     if by_zone.is_empty() {
+        let family = if needs_ipv6 { " dual-stack" } else { "" };
         let public = if scheme == Scheme::InternetFacing {
             " with a route to an internet gateway"
         } else {
             ""
         };
         let text = format!(
-            "{} has no usable subnet{public} that is free of other clusters' tags; tag one \
+            "{} has no usable{family} subnet{public} that is free of other clusters' tags; tag one \
              with {role}, or name subnets here",
             settings.vpc,
         );
         builder.refuse(SpecField::Subnets, text);
     }
-    by_zone.into_values().collect()
+    let mut chosen = Vec::from_iter(by_zone.into_values());
+    if builder.behaviour.discovers_one_kind {
+        chosen.sort_by_key(|subnet| &subnet.id);
+    }
+    chosen
+}
+
+/// The kinds of subnet that a load balancer can be in, the best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Tagged,
+    Untagged,
+    NeedlesslyPublic,
+}
+
+fn kind(subnet: &Subnet, vpc: &Vpc, scheme: Scheme) -> Kind {
+    match subnet.tags.get(role_tag(scheme)).map(String::as_str) {
+        Some("" | "1") => Kind::Tagged,
+        _ if scheme == Scheme::Internal && has_gateway(subnet, vpc) => Kind::NeedlesslyPublic,
+        _ => Kind::Untagged,
+    }
 }
 
 /// The tag key that makes discovery prefer a subnet.
@@ -161,7 +220,7 @@ pub fn is_eligible(subnet: &Subnet, vpc: &Vpc, cluster: &Cluster, scheme: Scheme
 
 fn is_for_public_balancers(subnet: &Subnet, vpc: &Vpc) -> bool {
     let has_role = |subnet: &Subnet| subnet.tags.contains_key(role_tag(Scheme::InternetFacing));
-    let is_inspected = |subnet: &Subnet| table_of(subnet, vpc).is_some_and(|table| table.inspected);
+    let is_inspected = |subnet: &Subnet| vpc.table_of(subnet).is_some_and(|table| table.inspected);
     if has_role(subnet) {
         return has_gateway(subnet, vpc) || is_inspected(subnet);
     }
@@ -173,13 +232,8 @@ fn is_for_public_balancers(subnet: &Subnet, vpc: &Vpc) -> bool {
 
 fn has_gateway(subnet: &Subnet, vpc: &Vpc) -> bool {
     let is_gateway = |route: &Route| *route == Route::InternetGateway;
-    table_of(subnet, vpc).is_some_and(|table| table.routes.values().any(is_gateway))
-}
-
-fn table_of<'a>(subnet: &Subnet, vpc: &'a Vpc) -> Option<&'a RouteTable> {
-    let tables = || vpc.route_tables.iter();
-    let explicit = tables().find(|table| table.subnets.contains(&subnet.id));
-    explicit.or_else(|| tables().find(|table| table.main))
+    vpc.table_of(subnet)
+        .is_some_and(|table| table.routes.values().any(is_gateway))
 }
 
 /// An ordinary zone is its region and a letter. Local and Wavelength zones add a numbered place
@@ -201,7 +255,7 @@ pub(super) enum Move<'a> {
 /// empties one zone at a time. `clashes` says whether an old subnet is in a new one's way for some
 /// other reason than their zone.
 pub(super) fn moves<'a>(
-    builder: &mut PlanBuilder<'a>,
+    builder: &mut PlanBuilder<'_>,
     attached: &[&'a SubnetId],
     wanted: &[&'a Subnet],
     clashes: impl Fn(&SubnetId, &SubnetId) -> bool,

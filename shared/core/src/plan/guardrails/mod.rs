@@ -10,7 +10,7 @@ mod tightest;
 
 use std::fmt;
 
-pub use self::tightest::tightest;
+pub use self::tightest::{ROOM, fit, tightest};
 use crate::base::guardrails::PortRange;
 use crate::base::message::{Message, quoted};
 use crate::base::settings::Settings;

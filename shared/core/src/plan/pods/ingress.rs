@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use super::whereabouts::Place;
 use super::{Context, Pool};
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
@@ -31,7 +32,9 @@ pub(super) fn needs(
             );
         }
         for target in &pool.wanted {
-            let Some(place) = context.place(target.ip()) else {
+            let is_seen =
+                |place: &Place<'_>| place.instance.is_some() || !context.whereabouts.is_partial;
+            let Some(place) = context.place(target.ip()).filter(is_seen) else {
                 continue;
             };
             match node_rules::group_for_rules(place.groups, context.groups, &settings.cluster) {
@@ -55,8 +58,9 @@ pub(super) fn needs(
     let is_unrecorded =
         has_targets && earlier.is_none_or(|earlier| earlier.partial || earlier.dormant);
     let mut wanted = pools.iter().flat_map(|pool| &pool.wanted);
-    let has_no_group =
-        !unclear.is_empty() || wanted.any(|target| context.place(target.ip()).is_none());
+    let has_no_group = !unclear.is_empty()
+        || context.whereabouts.is_partial
+        || wanted.any(|target| context.place(target.ip()).is_none());
     let partial = has_no_group || (is_unsure && is_unrecorded);
     if let Some(earlier) = earlier.filter(|_| is_unsure) {
         groups.extend(earlier.groups.iter().cloned());

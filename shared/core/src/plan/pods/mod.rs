@@ -3,6 +3,7 @@
 
 mod gates;
 mod ingress;
+mod objections;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -11,12 +12,13 @@ pub mod whereabouts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
+use self::objections::Objection;
 pub use self::state::{PodState, PodsMemory};
 use self::whereabouts::{Place, Whereabouts};
 use crate::base::ids::Arn;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
-use crate::base::{KUBE_PROXY_PORT, Millis, limits};
+use crate::base::{KUBE_PROXY_PORT, Millis};
 use crate::cloud::action::{Action, PodTargets, Step};
 use crate::cloud::ec2::Groups;
 use crate::cloud::target::{Health, PoolHealth, Target};
@@ -25,6 +27,9 @@ use crate::input::endpoints::{Pod, PodSet};
 use crate::model::managed::Loss;
 use crate::model::pods::{Binding, Bindings};
 use crate::plan::nodes::KnownNodes;
+
+/// The zone of a target that is outside the VPC, and that every zone reaches.
+const ANY_ZONE: &str = "all";
 
 /// AWS states no limit. This is the most that other controllers send.
 const PODS_PER_CALL: usize = 200;
@@ -63,38 +68,6 @@ pub struct Plan {
     pub is_handing_over: bool,
     /// Targets that stay though the set lacks them. A notice takes one out only if its place is known.
     pub strays: BTreeSet<IpAddr>,
-}
-
-/// Why a pod of the set is no target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Objection {
-    Foreign,
-    ControlPlane,
-    NodePort,
-    Quota,
-    Leaving,
-    Stale,
-}
-
-impl Objection {
-    fn explain(self) -> &'static str {
-        match self {
-            Self::Foreign => {
-                "the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs"
-            }
-            Self::ControlPlane => {
-                "the address is the control plane's, and the stack's ControlPlaneTargets is false"
-            }
-            Self::NodePort => {
-                "the address is a node's own, and the port or its health check is outside the stack's NodePortRange"
-            }
-            Self::Quota => {
-                "the target quotas leave no room; raise the quota and the stack's Quota parameter"
-            }
-            Self::Leaving => "the node is draining, or is not running",
-            Self::Stale => "the relay has not sent the Service's pods since its last listing",
-        }
-    }
 }
 
 /// One target group, as it is and as it is to be.
@@ -143,7 +116,8 @@ pub fn plan(context: Context<'_>) -> Plan {
         plan.is_held |= context.keep_last_targets(&mut pools);
         for pool in &pools {
             plan.steps.extend(context.step(pool, balancer.capacity));
-            plan.messages.extend(warnings(pool));
+            plan.messages
+                .extend(objections::warnings(context, balancer, pool));
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
             gates.examine(context.set, pool);
             plan.is_handing_over |= pool.is_handing_over;
@@ -158,6 +132,11 @@ pub fn plan(context: Context<'_>) -> Plan {
                 .filter(|host| !host.is_running());
             let hosts = pool.wanted.iter().filter_map(host).chain(halted);
             plan.memory.hosts.extend(hosts.map(|host| host.id.clone()));
+        }
+        if context.whereabouts.is_partial {
+            plan.memory
+                .hosts
+                .extend(context.memory.hosts.iter().cloned());
         }
         let (ingress, about_rules) = ingress::needs(context, balancer, &pools);
         plan.memory.ingresses.push(ingress);
@@ -177,13 +156,8 @@ pub fn plan(context: Context<'_>) -> Plan {
         );
         plan.messages.push(Message::warning("", text));
     }
-    if context.set.omitted > 0 {
-        let text = format!(
-            "left out {} pods, because elbow takes at most {} for a Service; split it, or use instance targets",
-            context.set.omitted,
-            limits::PODS
-        );
-        plan.messages.push(Message::warning("", text));
+    if !context.balancers.is_empty() {
+        plan.messages.extend(objections::about_the_set(context.set));
     }
     plan
 }
@@ -207,27 +181,18 @@ fn candidates<'a>(
 
 fn addresses(health: &PoolHealth) -> impl Iterator<Item = (SocketAddr, &Health)> {
     health.iter().filter_map(|(target, health)| match *target {
-        Target::Ip { address, port } => Some((SocketAddr::new(address, port), health)),
+        Target::Ip { address, port, .. } => Some((SocketAddr::new(address, port), health)),
         Target::Instance(_) => None,
     })
-}
-
-fn warnings(pool: &Pool<'_>) -> Vec<Message> {
-    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    for (target, objection) in &pool.left_out {
-        by_reason.entry(*objection).or_default().push(target);
-    }
-    by_reason.retain(|objection, _| ![Objection::Leaving, Objection::Stale].contains(objection));
-    let warning = |(objection, targets): (Objection, _)| {
-        let (targets, reason) = (listed(targets), objection.explain());
-        Message::warning("", format!("left out {targets}, because {reason}"))
-    };
-    by_reason.into_iter().map(warning).collect()
 }
 
 impl<'a> Context<'a> {
     fn place(self, address: IpAddr) -> Option<Place<'a>> {
         self.whereabouts.place(address, self.settings)
+    }
+
+    fn is_routed(self, target: &SocketAddr) -> bool {
+        whereabouts::is_routed(target.ip(), self.settings)
     }
 
     /// Adoption loses no target: one that cannot be placed stays for as long as it is in the set.
@@ -264,21 +229,36 @@ impl<'a> Context<'a> {
             Vec::from_iter(candidates(self.set, binding).filter(|(_, pod)| !pod.terminating));
         // Where there is no room for all, those that are registered keep their places.
         running.sort_by_key(|(target, _)| !registered.contains(target));
-        let mut by_zone = BTreeMap::<Option<&str>, usize>::new();
+        // A pod that is healthy there shows that the load balancer has some other way to the routed ones.
+        let is_reached = |target: &SocketAddr| self.is_routed(target) && pool.is_healthy(target);
+        let lacks_routes = balancer.lacks_routes && !registered.iter().any(is_reached);
+        // A routed pod serves every zone, and so counts in each.
+        let (mut by_zone, mut everywhere) = (BTreeMap::<Option<&str>, usize>::new(), 0);
         for &(target, _) in &running {
             let (place, is_registered) = (self.place(target.ip()), registered.contains(&target));
             let host = place.as_ref().and_then(|place| place.instance);
             let zone = host.map(|host| host.zone.as_str());
-            let in_zone = by_zone.entry(zone).or_default();
-            let is_full =
-                pool.wanted.len() >= balancer.capacity || *in_zone >= balancer.zone_capacity;
+            let is_routed = self.is_routed(&target);
+            let neighbours = if is_routed {
+                by_zone.values().max()
+            } else {
+                by_zone.get(&zone)
+            };
+            let is_full = pool.wanted.len() >= balancer.capacity
+                || neighbours.unwrap_or(&0) + everywhere >= balancer.zone_capacity;
+            let is_unseen = self.whereabouts.is_partial && host.is_none();
             let objection = match place {
+                _ if is_unseen => (!is_registered).then_some(Objection::Unseen),
                 None if is_registered && inherited.contains(&target.ip()) => None,
                 None => Some(Objection::Foreign),
                 Some(place) if self.is_leaving(&place) => Some(Objection::Leaving),
                 Some(_) if is_registered => None,
                 Some(place) if !place.is_the_clusters => Some(Objection::Foreign),
                 Some(_) if self.is_stale => Some(Objection::Stale),
+                Some(_) if is_routed && !whereabouts::is_private(target.ip()) => {
+                    Some(Objection::Range)
+                }
+                Some(_) if is_routed && lacks_routes => Some(Objection::Unrouted),
                 Some(place) => self
                     .out_of_bounds(&place, target, binding)
                     .or(is_full.then_some(Objection::Quota)),
@@ -287,7 +267,11 @@ impl<'a> Context<'a> {
                 Some(objection) => pool.left_out.extend([(target, objection)]),
                 None => {
                     pool.wanted.insert(target);
-                    *in_zone += 1;
+                    *if is_routed {
+                        &mut everywhere
+                    } else {
+                        by_zone.entry(zone).or_default()
+                    } += 1;
                 }
             }
         }
@@ -321,7 +305,9 @@ impl<'a> Context<'a> {
                     .is_some_and(|health| health.may_serve());
             let is_placed = self
                 .place(target.ip())
-                .is_some_and(|place| !self.is_leaving(&place));
+                .map_or(self.whereabouts.is_partial, |place| {
+                    !self.is_leaving(&place)
+                });
             in_set.contains(&target.ip()) && is_placed && is_of_use
         });
         pool.is_handing_over = has_successor && !kept.is_empty();
@@ -388,26 +374,42 @@ impl<'a> Context<'a> {
             .take(room)
             .copied()
             .collect();
-        let calls = |targets: &BTreeSet<SocketAddr>, action: fn(PodTargets) -> Action| {
-            let mut calls = Vec::new();
-            for are_routed in [false, true] {
-                let alike = targets.iter().filter(|target| {
-                    whereabouts::is_routed(target.ip(), self.settings) == are_routed
-                });
-                for pods in Vec::from_iter(alike.copied()).chunks(PODS_PER_CALL) {
-                    calls.push(action(PodTargets {
-                        group: pool.binding.group.clone(),
-                        pods: pods.iter().copied().collect(),
-                        are_routed,
-                    }));
-                }
-            }
-            calls
+        let health = self.health.get(&pool.binding.group);
+        let read = BTreeMap::from_iter(health.into_iter().flat_map(PoolHealth::keys).filter_map(
+            |target| match target {
+                Target::Ip {
+                    address,
+                    port,
+                    zone,
+                } => Some((SocketAddr::new(*address, *port), zone.as_deref()?)),
+                Target::Instance(_) => None,
+            },
+        ));
+        let calls = |targets: &BTreeSet<SocketAddr>,
+                     zones: &BTreeMap<_, &str>,
+                     action: fn(PodTargets) -> Action| {
+            let with_zone = |&target: &SocketAddr| {
+                let zone = zones
+                    .get(&target)
+                    .copied()
+                    .or(self.is_routed(&target).then_some(ANY_ZONE));
+                (target, zone.map(Into::into))
+            };
+            let call = |pods: &[SocketAddr]| {
+                action(PodTargets {
+                    group: pool.binding.group.clone(),
+                    pods: pods.iter().map(with_zone).collect(),
+                })
+            };
+            Vec::from_iter(targets.iter().copied())
+                .chunks(PODS_PER_CALL)
+                .map(call)
+                .collect()
         };
         (!add.is_empty() || !remove.is_empty()).then(|| Step::Retarget {
             full: registered.len() + add.len() > capacity,
-            add: calls(&add, Action::RegisterPods),
-            remove: calls(&remove, Action::DeregisterPods),
+            add: calls(&add, &BTreeMap::new(), Action::RegisterPods),
+            remove: calls(&remove, &read, Action::DeregisterPods),
         })
     }
 }

@@ -22,7 +22,11 @@ struct Group {
 }
 
 fn target(address: IpAddr, port: u16) -> Target {
-    Target::Ip { address, port }
+    Target::Ip {
+        address,
+        port,
+        zone: None,
+    }
 }
 
 impl Group {
@@ -48,7 +52,7 @@ impl Group {
                 Action::DeregisterPods(targets) => (targets, Health::Draining),
                 _ => panic!("{action}"),
             };
-            let pods = targets.pods.iter().map(|pod| target(pod.ip(), pod.port()));
+            let pods = targets.pods.keys().map(|pod| target(pod.ip(), pod.port()));
             self.health.extend(pods.map(|pod| (pod, health.clone())));
         }
         assert_eq!(self.plan(&set).0, []);
@@ -112,8 +116,7 @@ fn new_pods_come_before_old_ones_go_and_a_stranger_never() {
     assert_data_eq!(
         Group::holding(&["10.0.1.1"]).converge("http", pods),
         str![[r#"
-register with group: 10.0.1.2:8080
-register with group: 10.244.1.9:8080
+register with group: 10.0.1.2:8080, 10.244.1.9:8080
 deregister from group: 10.0.1.1:8080
 left out 10.0.9.9:8080, because the address is neither on a network interface of the cluster's instances nor inside the stack's PodCidrs
 
@@ -147,6 +150,7 @@ fn a_renamed_port_does_not_empty_the_group() {
         group.converge("web", json!([{"address": "10.0.1.1"}])),
         str![[r#"
 deregister from group: 10.0.1.2:8080
+no pod can be a target of group, because none has both an IPv4 address and that port; check the Service's targetPort and ipFamilies
 
 "#]]
     );

@@ -20,6 +20,8 @@ pub struct Whereabouts {
     branches: Vec<Branch>,
     /// The instance that the cluster names for each address.
     claims: BTreeMap<IpAddr, Option<InstanceId>>,
+    /// EC2 has not answered for every zone, so an address without a place may yet be the cluster's.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,14 @@ pub(super) fn is_routed(address: IpAddr, settings: &Settings) -> bool {
         .pod_cidrs
         .iter()
         .any(|range| range.contains(&address))
+}
+
+/// Whether AWS takes this as a target, though it is outside the VPC: it must be of RFC 1918 or 6598.
+pub(super) fn is_private(address: IpAddr) -> bool {
+    let IpAddr::V4(address) = address else {
+        return false;
+    };
+    address.is_private() || matches!(address.octets(), [100, 64..=127, ..])
 }
 
 impl Whereabouts {

@@ -116,11 +116,10 @@ pub fn cluster_tables<'a>(
             settings.vpc
         ));
     }
-    let chosen = |table: &&RouteTable| match settings.route_tables.as_slice() {
-        [] => settings.cluster.is_on(&table.tags),
-        ids => ids.contains(&table.id),
-    };
-    let mut tables: Vec<_> = all.iter().filter(chosen).collect();
+    let mut tables: Vec<_> = all
+        .iter()
+        .filter(|table| is_chosen(settings, table))
+        .collect();
     tables.sort_by_key(|table| &table.id);
     if tables.is_empty() {
         let [key, _] = settings.cluster.tag_keys();
@@ -160,6 +159,27 @@ pub fn uncovered(
     ours.map(|(net, _)| *net)
         .filter(|net| is_for_pods(net) && !in_pod_range(settings, net))
         .collect()
+}
+
+fn is_chosen(settings: &Settings, table: &RouteTable) -> bool {
+    match settings.route_tables.as_slice() {
+        [] => settings.cluster.is_on(&table.tags),
+        ids => ids.contains(&table.id),
+    }
+}
+
+/// Whether pods are routed, but neither elbow nor anyone else has this table lead to them.
+pub fn passes_over(settings: &Settings, table: &RouteTable) -> bool {
+    let is_for_pods = |range: &IpNet| {
+        range.prefix_len() > 0
+            && settings
+                .pod_cidrs
+                .iter()
+                .any(|pods| pods.contains(range) || range.contains(pods))
+    };
+    !settings.pod_cidrs.is_empty()
+        && !is_chosen(settings, table)
+        && !table.routes.keys().any(is_for_pods)
 }
 
 fn unlisted(tables: &[&RouteTable], resolved: &ResolvedNodes<'_>) -> InstanceIds {

@@ -72,6 +72,14 @@ impl Aws {
         });
     }
 
+    /// The Nth subnet gets `2001:db8:0:N::/64`, counting from 1.
+    pub fn add_ipv6(&mut self) {
+        for (number, subnet) in (1..).zip(&mut self.vpc.subnets) {
+            (subnet.has_ipv6, subnet.ipv6_cidr) =
+                (true, format!("2001:db8:0:{number}::/64").parse().ok());
+        }
+    }
+
     pub fn add_group(&mut self, id: &str) {
         let group = SecurityGroup {
             id: id.into(),
@@ -260,9 +268,8 @@ impl Aws {
             Change::Create {
                 name,
                 scheme,
-                subnets,
+                addressing,
                 groups,
-                dual_stack,
                 tags,
             } => all.push(network::Observed {
                 hostname: format!("{name}.example"),
@@ -270,15 +277,30 @@ impl Aws {
                 name,
                 vpc: "vpc-1".into(),
                 scheme,
-                dual_stack,
-                subnets,
+                addressing,
                 groups,
                 tags,
                 ..network::Observed::default()
             }),
             Change::Delete(_) => all.clear(),
-            Change::SetSubnets(_, subnets) => all[0].subnets = subnets,
-            Change::SetGroups(_, groups) => all[0].groups = groups,
+            Change::SetSubnets(_, addressing) => all[0].addressing = addressing,
+            Change::SetDualStack(_, is_on) => all[0].addressing.dual_stack = is_on,
+            Change::SetGroups {
+                groups,
+                exempts_private_link,
+                ..
+            } => (all[0].groups, all[0].exempts_private_link) = (groups, exempts_private_link),
+            Change::SetCapacity(_, units) => all[0].capacity = units,
+            Change::SetListenerAttributes {
+                port, attributes, ..
+            } => {
+                let mut listeners = all.last_mut().unwrap().listeners.iter_mut();
+                listeners
+                    .find(|listener| listener.port == port)
+                    .unwrap()
+                    .attributes
+                    .extend(attributes);
+            }
             Change::SetAttributes(_, attributes) => all[0].attributes.extend(attributes),
             Change::CreateTargetGroup {
                 name,

@@ -217,22 +217,20 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
             Action::Network(Change::Create {
                 name,
                 scheme,
-                subnets,
+                addressing,
                 groups,
-                dual_stack,
                 tags,
             }) => {
                 balancer = network::Observed {
                     name,
                     scheme,
-                    subnets,
+                    addressing,
                     groups,
-                    dual_stack,
                     tags,
                     ..balancer
                 };
             }
-            Action::Network(Change::SetGroups(_, groups)) => balancer.groups = groups,
+            Action::Network(Change::SetGroups { groups, .. }) => balancer.groups = groups,
             Action::Network(Change::SetAttributes(_, attributes)) => {
                 balancer.attributes = attributes
             }
@@ -304,9 +302,9 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
     json!({
         "name": balancer.name,
         "scheme": balancer.scheme.as_str(),
-        "ipAddressType": if balancer.dual_stack { "dualstack" } else { "ipv4" },
+        "ipAddressType": if balancer.addressing.dual_stack { "dualstack" } else { "ipv4" },
         "securityGroups": Vec::from_iter(balancer.groups.iter().map(|id| shown(id.to_string()))),
-        "subnets": Vec::from_iter(balancer.subnets.keys()),
+        "subnets": Vec::from_iter(balancer.addressing.subnets.keys()),
         "attributes": balancer.attributes,
         "tags": users(&balancer.tags),
         "ownGroup": own_group,

@@ -35,6 +35,7 @@ pub(super) fn of(spec: &LoadBalancer, old: &Side, whole: Context<'_>) -> Vec<Mes
     let specs = Vec::from_iter(accepted.iter().chain([spec]));
     let mut by_hand = v2::set_by_hand(context, found, &specs);
     by_hand.extend(alpn_by_hand(found, &specs));
+    by_hand.extend(switches_by_hand(found, &specs));
     if !by_hand.is_empty() {
         let text = format!(
             "a new load balancer would lack {}, which someone set by hand; ask for the same here, \
@@ -74,6 +75,19 @@ fn alpn_by_hand(found: Found<'_>, specs: &[&LoadBalancer]) -> Option<String> {
         .find_map(|listener| listener.front.alpn.as_ref());
     live.filter(|_| !is_asked_for)
         .map(|policy| format!("the ALPN policy {policy}"))
+}
+
+fn switches_by_hand(found: Found<'_>, specs: &[&LoadBalancer]) -> Vec<String> {
+    let Some(live) = found.v2() else {
+        return Vec::new();
+    };
+    let specs = || specs.iter().filter_map(|spec| spec.class.v2());
+    let exemption =
+        live.exempts_private_link && specs().all(|spec| spec.exempts_private_link.is_none());
+    let capacity = live.capacity > 0 && specs().all(|spec| spec.capacity.is_none());
+    let exemption = exemption.then(|| "the exemption for PrivateLink".into());
+    let capacity = capacity.then(|| format!("a reservation of {} capacity units", live.capacity));
+    exemption.into_iter().chain(capacity).collect()
 }
 
 fn other_protocols(spec: &LoadBalancer, live: &Class) -> Option<Message> {

@@ -70,12 +70,30 @@ pub(super) fn conflicts(
     let Some(found) = found.filter(|_| !new.exists() && new.kind == Kind::Network) else {
         return errors;
     };
-    let text = |address: &Address| {
-        let private = address.private.map(|own| own.to_string());
-        address.allocation.clone().or(private)
+    let texts = |address: &Address| {
+        [
+            address.allocation.clone(),
+            address.private.map(|own| own.to_string()),
+            address.ipv6.map(|own| own.to_string()),
+            address.source_nat_prefix.map(|own| own.to_string()),
+        ]
     };
-    let live: Vec<_> = found.subnets.values().filter_map(text).collect();
-    let wanted = spec.placement.addresses.iter().filter_map(text);
+    let live: Vec<_> = found
+        .addressing
+        .subnets
+        .values()
+        .flat_map(texts)
+        .flatten()
+        .collect();
+    let placement = &spec.placement;
+    let wanted = (placement.addresses.iter().flat_map(texts).flatten())
+        .chain(placement.ipv6_addresses.iter().map(ToString::to_string))
+        .chain(
+            placement
+                .source_nat_prefixes
+                .iter()
+                .map(ToString::to_string),
+        );
     let taken: Vec<_> = wanted.filter(|address| live.contains(address)).collect();
     if !taken.is_empty() {
         let field = spec.field(SpecField::Subnets);

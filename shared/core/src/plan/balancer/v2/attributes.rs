@@ -1,30 +1,45 @@
-//! Plans the key-value attributes of network load balancers and target groups.
+//! Plans the key-value attributes of network load balancers, listeners and target groups.
 
 use std::collections::BTreeSet;
 
+use crate::base::Port;
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{
-    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, DEREGISTRATION_DELAY, LOG_BUCKET,
-    LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL, Protocol, TargetKind,
+    Attributes, CLOSE_DEREGISTERED, CLOSE_UNHEALTHY, CROSS_ZONE, DEREGISTRATION_DELAY,
+    IDLE_TIMEOUT, LOG_BUCKET, LOG_ENABLED, LOG_PREFIX, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+    Protocol, TargetKind,
 };
 use crate::cloud::observed::Found;
 use crate::model::balancer::{Backend, LoadBalancer, SpecField, V2Spec};
+use crate::model::managed::LISTENER_ATTRIBUTE;
+use crate::plan::balancer::adoption::{WHOLE, listener_part};
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::{Context, as_found};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     Balancer,
+    Listener(Port),
     /// Its defaults depend on its protocol, and on what it holds.
     TargetGroup(Protocol, TargetKind),
 }
 
 impl Scope {
     /// With a key, this is among a record's `settings` while elbow writes that attribute.
-    fn prefix(self) -> &'static str {
+    fn prefix(self) -> String {
         match self {
-            Self::Balancer => "attribute:",
-            Self::TargetGroup(..) => "target-group-attribute:",
+            Self::Balancer => "attribute:".into(),
+            Self::Listener(port) => format!("{LISTENER_ATTRIBUTE}{port}:"),
+            Self::TargetGroup(..) => "target-group-attribute:".into(),
+        }
+    }
+
+    /// The field of the spec that sets a key, and which part of that field it is.
+    fn origin(self, key: &str) -> (SpecField, String) {
+        match self {
+            Self::Balancer => (SpecField::Attributes, key.into()),
+            Self::Listener(port) => (SpecField::ListenerAttributes, listener_part(port, key)),
+            Self::TargetGroup(..) => (SpecField::TargetGroupAttributes, key.into()),
         }
     }
 }
@@ -44,7 +59,8 @@ fn default(scope: Scope, key: &str, scheme: Scheme) -> Option<&'static str> {
         (Scope::Balancer, "ipv6.deny_all_igw_traffic") => "false",
         (Scope::Balancer, "dns_record.client_routing_policy") => "any_availability_zone",
         (Scope::Balancer, SECONDARY_IPS) => "0",
-        (Scope::Balancer, _) => return None,
+        (Scope::Listener(_), IDLE_TIMEOUT) => "350",
+        (Scope::Balancer | Scope::Listener(_), _) => return None,
         (Scope::TargetGroup(protocol, _), CLOSE_DEREGISTERED) if protocol.has_udp() => "true",
         (Scope::TargetGroup(protocol, _), CLOSE_UNHEALTHY) if protocol.has_udp() => "false",
         (Scope::TargetGroup(protocol, kind), PRESERVE_CLIENT_IP)
@@ -95,10 +111,7 @@ pub(super) fn changes(
     live: Option<&Attributes>,
 ) -> Attributes {
     let prefix = scope.prefix();
-    let spec_field = match scope {
-        Scope::Balancer => SpecField::Attributes,
-        Scope::TargetGroup(..) => SpecField::TargetGroupAttributes,
-    };
+    let (spec_field, _) = scope.origin(WHOLE);
     let scheme = builder.desired.scheme;
     let value_in = |attributes: &Attributes, key: &str| {
         let value = attributes.get(key).cloned();
@@ -106,7 +119,7 @@ pub(super) fn changes(
     };
     let mut wanted = Attributes::new();
     let managed = builder.context.memory.settings.iter();
-    for key in managed.filter_map(|setting| setting.strip_prefix(prefix)) {
+    for key in managed.filter_map(|setting| setting.strip_prefix(&prefix)) {
         match default(scope, key, scheme) {
             _ if extra.contains_key(key) => {}
             Some(value) => wanted.extend([(key.into(), value.into())]),
@@ -123,7 +136,7 @@ pub(super) fn changes(
     for (key, value) in extra {
         let mut is_kept = |live: &String| {
             let difference = format!("this asks for {key}={value}, but it is {live}");
-            live != value && builder.keeps_difference(spec_field, key, &difference)
+            live != value && builder.keeps_difference(spec_field, &scope.origin(key).1, &difference)
         };
         let kept = live
             .and_then(|live| value_in(live, key))
@@ -144,7 +157,7 @@ pub(super) fn changes(
     wanted
 }
 
-/// The attributes of a live load balancer and its target groups that are not at their defaults, though
+/// The attributes of a live load balancer and its parts that are not at their defaults, though
 /// neither elbow nor any of these specs has asked for that.
 pub fn set_by_hand(
     context: Context<'_>,
@@ -161,12 +174,19 @@ pub fn set_by_hand(
             Scope::Balancer => {
                 spec.attributes.contains_key(key) || spec.extra_attributes.contains_key(key)
             }
+            Scope::Listener(port) => spec
+                .listeners
+                .iter()
+                .any(|listener| listener.port == port && listener.attributes.contains_key(key)),
             Scope::TargetGroup(..) => spec.groups.iter().any(in_group),
         };
         let setting = format!("{}{key}", scope.prefix());
         key == PROXY_PROTOCOL || context.memory.settings.contains(&setting) || specs().any(in_spec)
     };
     let own = found.v2().map(|found| (Scope::Balancer, &found.attributes));
+    let listeners = found.v2().into_iter().flat_map(|found| &found.listeners);
+    let listeners =
+        listeners.map(|listener| (Scope::Listener(listener.port), &listener.attributes));
     let groups = as_found::groups(context, found).map(|group| {
         (
             Scope::TargetGroup(group.protocol, group.kind),
@@ -174,7 +194,7 @@ pub fn set_by_hand(
         )
     });
     let mut changed = BTreeSet::new();
-    for (scope, attributes) in groups.chain(own) {
+    for (scope, attributes) in groups.chain(listeners).chain(own) {
         for (key, value) in attributes {
             let differs = default(scope, key, found.scheme()).is_some_and(|usual| usual != value);
             changed

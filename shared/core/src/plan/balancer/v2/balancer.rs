@@ -3,18 +3,22 @@
 use std::collections::BTreeSet;
 
 use super::attributes::Scope;
-use super::{attributes, placement};
+use super::{addressing, attributes, placement};
 use crate::base::ids::{Arn, GroupId};
-use crate::base::message::listed;
+use crate::base::message::{Message, listed};
+use crate::base::{Millis, SECOND};
 use crate::cloud::action::{Action, Resource};
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
-use crate::cloud::network::{Attributes, Change, Observed};
+use crate::cloud::network::{Addressing, Attributes, Change, Observed};
 use crate::model::balancer::{GroupUse, SpecField, V2Spec};
+use crate::model::managed::CAPACITY;
 use crate::model::names::Part;
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::{Stage, security_groups};
+
+const PROVISIONING_POLL: Millis = 30 * SECOND;
 
 /// A load balancer as it will be.
 pub(super) struct Balancer<'a> {
@@ -26,7 +30,7 @@ pub(super) struct Balancer<'a> {
     pub groups: Vec<GroupId>,
     /// The one of them that load balancers share.
     pub shared_group: Option<GroupId>,
-    pub dual_stack: bool,
+    pub addressing: Addressing,
     pub attributes: Attributes,
 }
 
@@ -45,13 +49,15 @@ pub(super) fn plan<'a>(
     groups.extend(shared_group.clone().filter(|group| !groups.contains(group)));
     security_groups::retire(builder, &groups);
 
-    let is_attached =
-        |subnet: &&Subnet| found.is_some_and(|found| found.subnets.contains_key(&subnet.id));
+    let is_attached = |subnet: &&Subnet| {
+        found.is_some_and(|found| found.addressing.subnets.contains_key(&subnet.id))
+    };
     let old_subnets = builder.context.vpc.subnets.iter().filter(is_attached);
     let live = found.map(|found| &found.attributes);
+    let dual_stack = dual_stack(builder, spec, found, &subnets, &groups);
     let mut balancer = Balancer {
         arn: found.map_or_else(|| Arn::pending(&builder.name), |found| found.arn.clone()),
-        dual_stack: dual_stack(builder, spec, found, &subnets, &groups),
+        addressing: addressing::wanted(builder, spec, &placed, dual_stack, found),
         old_and_new_subnets: old_subnets.chain(subnets.clone()).collect(),
         attributes: live.cloned().unwrap_or_default(),
         subnets,
@@ -59,21 +65,21 @@ pub(super) fn plan<'a>(
         shared_group,
     };
     if let Some(found) = found {
-        update(builder, &balancer, found);
+        check_and_retag(builder, found);
     } else {
         let create = Change::Create {
             name: builder.name.clone(),
             scheme: builder.desired.scheme,
-            subnets: placed
-                .into_iter()
-                .map(|(subnet, address)| (subnet.id.clone(), address))
-                .collect(),
+            addressing: balancer.addressing.clone(),
             groups: balancer.groups.clone(),
-            dual_stack: balancer.dual_stack,
+
             tags: builder.tags(Part::Balancer),
         };
         builder.push(Stage::Balancer, Action::Network(create));
     }
+    set_groups(builder, spec, &balancer, found);
+    reserve_capacity(builder, spec, &balancer.arn, found);
+
     let (standard, extra) = (&spec.attributes, &spec.extra_attributes);
     let current = &balancer.attributes;
     let changes = attributes::changes(builder, Scope::Balancer, standard, extra, current, live);
@@ -85,28 +91,67 @@ pub(super) fn plan<'a>(
     balancer
 }
 
-fn update(builder: &mut PlanBuilder<'_>, wanted: &Balancer<'_>, found: &Observed) {
+fn check_and_retag(builder: &mut PlanBuilder<'_>, found: &Observed) {
     let (name, arn) = (&found.name, &found.arn);
     if let Some(reason) = &found.failure {
         let text =
             format!("AWS could not provision {name}: {reason}; delete it, and elbow makes another");
         builder.findings.error("", text);
     }
-    if BTreeSet::from_iter(&found.groups) != BTreeSet::from_iter(&wanted.groups) {
-        let change = Change::SetGroups(arn.clone(), wanted.groups.clone());
+    builder.retag(Resource::Network(arn.clone()), &found.tags);
+}
+
+/// Only this call can exempt PrivateLink, so a new load balancer may need it too.
+fn set_groups(
+    builder: &mut PlanBuilder<'_>,
+    spec: &V2Spec,
+    wanted: &Balancer<'_>,
+    found: Option<&Observed>,
+) {
+    if wanted.groups.is_empty() {
+        return;
+    }
+    let is_exempt = found.is_some_and(|found| found.exempts_private_link);
+    let setting = (SpecField::PrivateLink, "PrivateLink's exemption");
+    let exempts_private_link = builder.optional(setting, spec.exempts_private_link, is_exempt);
+    let attached = found.map_or(&wanted.groups, |found| &found.groups);
+    if BTreeSet::from_iter(attached) != BTreeSet::from_iter(&wanted.groups)
+        || exempts_private_link != is_exempt
+    {
+        let change = Change::SetGroups {
+            balancer: wanted.arn.clone(),
+            groups: wanted.groups.clone(),
+            exempts_private_link,
+        };
         builder.push(Stage::Attach, Action::Network(change));
     }
-    if found.dual_stack != wanted.dual_stack {
-        // IPv6 goes before a subnet without it joins, and comes after such a subnet has left.
-        let stage = if wanted.dual_stack {
-            Stage::Last
-        } else {
-            Stage::Attach
-        };
-        let change = Change::SetDualStack(arn.clone(), wanted.dual_stack);
-        builder.push(stage, Action::Network(change));
+}
+
+/// AWS takes a reservation only once the load balancer is active.
+fn reserve_capacity(
+    builder: &mut PlanBuilder<'_>,
+    spec: &V2Spec,
+    arn: &Arn,
+    found: Option<&Observed>,
+) {
+    let live = found.map_or(0, |found| found.capacity);
+    let units = builder.optional((SpecField::Capacity, CAPACITY), spec.capacity, live);
+    if units == live {
+        return;
     }
-    builder.retag(Resource::Network(arn.clone()), &found.tags);
+    if found.is_none_or(|found| found.state == "provisioning") {
+        let text =
+            format!("{units} capacity units will be reserved once the load balancer is active");
+        builder.findings.0.push(Message::info(text));
+        builder
+            .plan
+            .look_again(Some(builder.context.now + PROVISIONING_POLL));
+    } else {
+        builder.push(
+            Stage::Last,
+            Action::Network(Change::SetCapacity(arn.clone(), units)),
+        );
+    }
 }
 
 fn groups(builder: &mut PlanBuilder<'_>, spec: &V2Spec, found: Option<&Observed>) -> Vec<GroupId> {
@@ -167,7 +212,10 @@ fn dual_stack(
     subnets: &[&Subnet],
     groups: &[GroupId],
 ) -> bool {
-    let (desired, live) = (builder.desired, found.map(|found| found.dual_stack));
+    let (desired, live) = (
+        builder.desired,
+        found.map(|found| found.addressing.dual_stack),
+    );
     if let Some(live) = live.filter(|&live| live != spec.dual_stack) {
         let stays_ipv4 =
             !live && builder.behaviour.keeps_address_type && desired.scheme == Scheme::Internal;

@@ -1,10 +1,14 @@
-//! The safe defaults of a network load balancer's target groups.
+//! The safe defaults of a network load balancer's target groups and listeners.
 
 use crate::cloud::elb::Scheme;
-use crate::cloud::network::{ObservedListener, PRESERVE_CLIENT_IP, Protocol, TargetGroup};
+use crate::cloud::network::{
+    IDLE_TIMEOUT, ObservedListener, PRESERVE_CLIENT_IP, Protocol, TargetGroup,
+};
 use crate::model::balancer::{Backend, SpecField, V2Spec};
 use crate::model::managed::PLAIN_HTTPS;
 use crate::plan::balancer::builder::PlanBuilder;
+
+pub(super) const HAIRPINS: &str = "hairpins";
 
 /// Lets pods reach an internal load balancer of their own cluster.
 ///
@@ -28,7 +32,7 @@ pub(super) fn allow_hairpins(
         !group.balancers.is_empty() && !group.kind.is_ip && !group.protocol.has_udp()
     });
     let has_it = !live.is_empty() && live.into_iter().all(hides_clients);
-    let applies = builder.takes_default("hairpins", has_it);
+    let applies = builder.takes_default(HAIRPINS, has_it);
     let mut fix =
         format!("add {PRESERVE_CLIENT_IP}=false to the annotation target-group-attributes");
     if spec.groups.iter().any(|backend| backend.protocol.has_udp()) {
@@ -87,4 +91,34 @@ pub(super) fn keep_plain_text(
     let text = format!("the load balancer {finding}; {fix}");
     builder.warn(SpecField::Protocols, text);
     builder.keeps_old_default(finding, fix);
+}
+
+/// Keeps idle connections for as long as the Service's Classic load balancer would.
+pub(super) fn keep_idle_timeout(builder: &mut PlanBuilder<'_>, spec: &mut V2Spec) {
+    let Some(seconds) = spec.idle_seconds else {
+        return;
+    };
+    let is_edit = builder
+        .accepted
+        .and_then(|accepted| accepted.class.v2())
+        .is_some_and(|accepted| accepted.idle_seconds != spec.idle_seconds);
+    let applies = builder.takes_default("idle-timeout", is_edit);
+    for listener in &mut spec.listeners {
+        if !listener.front.protocol.has_attributes()
+            || listener.attributes.contains_key(IDLE_TIMEOUT)
+        {
+            continue;
+        }
+        if applies {
+            listener
+                .attributes
+                .insert(IDLE_TIMEOUT.into(), seconds.to_string());
+        } else {
+            let (protocol, port) = (listener.front.protocol, listener.port);
+            builder.keeps_old_default(
+format!("does not go by connection-idle-timeout on port {port}"),
+format!("set the annotation listener-attributes.{protocol}-{port} to {IDLE_TIMEOUT}={seconds}"),
+);
+        }
+    }
 }

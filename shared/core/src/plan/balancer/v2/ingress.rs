@@ -9,10 +9,14 @@ use crate::base::ids::GroupId;
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::Observed;
+use crate::cloud::observed::Found;
 use crate::cloud::rules::Peer;
+use crate::model::balancer::SpecField;
 use crate::model::pods::{Admission, Binding};
+use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::restrictions::keeps_ranges;
+use crate::plan::balancer::security_groups;
 use crate::plan::node_rules::Needs;
 
 /// How the targets know traffic from the load balancer.
@@ -30,7 +34,7 @@ pub(super) enum Admitting {
 
 impl Admitting {
     pub fn of(
-        builder: &PlanBuilder<'_>,
+        builder: &mut PlanBuilder<'_>,
         balancer: &Balancer<'_>,
         found: Option<&Observed>,
     ) -> Self {
@@ -44,6 +48,9 @@ impl Admitting {
         let own = balancer.groups.first();
         match shared.or(own.filter(|_| firewall.given.is_empty())) {
             _ if !builder.context.settings.node_rules => Self::Unmanaged,
+            Some(_) if firewall.leaves_target_rules && !keeps_its_rule(builder, found) => {
+                Self::Unmanaged
+            }
             Some(group) => Self::SharedRule(group.clone()),
             None if balancer.groups.is_empty() && !firewall.leaves_target_rules => Self::Addresses,
             None => Self::Unmanaged,
@@ -103,6 +110,7 @@ impl Admitting {
             name: group.name.clone(),
             port_name: group.spec.port_name.clone(),
             is_v6: group.spec.kind.is_v6,
+            preserves_clients: !group.spec.hides_clients(&group.attributes),
             port: Some(group.spec.port),
             is_idle: group.standby.is_some(),
             former_admissions: Vec::new(),
@@ -135,6 +143,15 @@ impl Admitting {
             checks_from,
         }
     }
+}
+
+/// The AWS Load Balancer Controller writes rules for its own groups whatever the annotation says, so a
+/// live load balancer may depend on one.
+fn keeps_its_rule(builder: &mut PlanBuilder<'_>, found: Option<&Observed>) -> bool {
+    let source =
+        found.and_then(|found| security_groups::shared_source(builder.context, Found::V2(found)));
+    let difference = "this leaves the targets' rules to someone else, but the load balancer gets in by a controller's rule";
+    source.is_some() && builder.keeps_difference(SpecField::TargetRules, WHOLE, difference)
 }
 
 /// Where traffic comes from, and where health checks do.

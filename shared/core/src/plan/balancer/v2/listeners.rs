@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::attributes::{self, Scope};
 use super::defaults;
 use super::standby::Standby;
 use super::target_groups::Planned;
@@ -9,7 +10,8 @@ use crate::base::Port;
 use crate::base::ids::{Arn, short_arn};
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::network::{
-    Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup, listener_name,
+    Attributes, Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup,
+    listener_name,
 };
 use crate::model::balancer::{Backend, GroupKey, SpecField, V2Listener, V2Spec};
 use crate::model::names::Part;
@@ -45,6 +47,7 @@ pub(super) fn keep_what_serves<'a>(
         match (listener, group) {
             (Some(listener), Some(group)) => {
                 keep_protocols(builder, (wanted, backend), (listener, group));
+                keep_family(backend, group);
                 serving.insert(backend.key, group);
             }
             (Some(listener), None) if builder.is_adopting() => {
@@ -54,6 +57,14 @@ pub(super) fn keep_what_serves<'a>(
         }
     }
     serving
+}
+
+/// An IPv6 group that has no instance is no loss: its nodes may lack the address that AWS asks for.
+fn keep_family(wanted: &mut Backend, live: &TargetGroup) {
+    let works = live.kind.is_ip || !live.kind.is_v6 || !live.members.is_empty();
+    if wanted.takes_either_family && wanted.kind.is_ip == live.kind.is_ip && works {
+        wanted.kind = live.kind;
+    }
 }
 
 /// Nothing is known of such a group, so moving the listener could change what the pods are sent.
@@ -109,7 +120,7 @@ pub(super) fn plan(
         // While its next group stands by, a listener stays as it is.
         let listener = match group.standby {
             None => listener,
-            Some(Standby::Targets) => continue,
+            Some(Standby::Targets | Standby::Left) => continue,
             Some(Standby::Health) => &test_listener(listener, &group.arn, &kept, found),
         };
         kept.insert(listener.port);
@@ -139,6 +150,7 @@ fn test_listener(
     V2Listener {
         port: free.unwrap_or(Port::MAX),
         extra_certificates: BTreeSet::new(),
+        attributes: Attributes::new(),
         ..listener.clone()
     }
 }
@@ -183,9 +195,32 @@ fn plan_one(
         builder.push(Stage::Listeners, Action::Network(create));
         Arn::pending(&listener_name(port))
     };
+    if wanted.front.protocol.has_attributes() {
+        set_attributes(builder, listener.clone(), wanted, found);
+    }
     if wanted.front.protocol == Protocol::Tls {
         let live = found.map(|found| &found.extra_certificates);
         certificates(builder, &listener, wanted, live.unwrap_or(&BTreeSet::new()));
+    }
+}
+
+fn set_attributes(
+    builder: &mut PlanBuilder<'_>,
+    listener: Arn,
+    wanted: &V2Listener,
+    found: Option<&ObservedListener>,
+) {
+    let (port, none) = (wanted.port, Attributes::new());
+    let live = found.map(|found| &found.attributes);
+    let (scope, current) = (Scope::Listener(port), live.unwrap_or(&none));
+    let attributes = attributes::changes(builder, scope, &none, &wanted.attributes, current, live);
+    if !attributes.is_empty() {
+        let change = Change::SetListenerAttributes {
+            listener,
+            port,
+            attributes,
+        };
+        builder.push(Stage::Last, Action::Network(change));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Plans a network load balancer, part by part.
 
+mod addressing;
 mod attributes;
 mod balancer;
 mod defaults;
@@ -10,18 +11,21 @@ mod placement;
 mod standby;
 mod target_groups;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::ingress::Admitting;
 use self::standby::Standby;
+use super::Context;
 use super::builder::{ClassPlan, PlanBuilder};
-use crate::base::ids::Arn;
+use crate::base::ids::{Arn, TableId};
 use crate::base::settings::Settings;
+use crate::cloud::ec2::Subnet;
 use crate::cloud::network::{
     Attributes, CROSS_ZONE, MOST_LISTENERS, Observed, drain_seconds, is_on,
 };
 use crate::model::balancer::{Class, GroupUse, V2Spec};
 use crate::model::pods::Bindings;
+use crate::plan::routes;
 
 pub(super) use self::attributes::set_by_hand;
 
@@ -44,6 +48,20 @@ pub(super) fn capacity(
     )
 }
 
+/// The route tables of these subnets that get no pod routes, and whether every subnet has such a one.
+pub(super) fn without_pod_routes<'a>(
+    context: Context<'_>,
+    subnets: impl Iterator<Item = &'a Subnet>,
+) -> (BTreeSet<TableId>, bool) {
+    let tables = Vec::from_iter(subnets.filter_map(|subnet| context.vpc.table_of(subnet)));
+    let unrouted = tables
+        .iter()
+        .filter(|table| routes::passes_over(context.settings, table));
+    let unrouted = Vec::from_iter(unrouted.map(|table| table.id.clone()));
+    let are_all = !tables.is_empty() && unrouted.len() == tables.len();
+    (unrouted.into_iter().collect(), are_all)
+}
+
 /// For an owner whose network load balancer has gone, and that is to have a Classic one.
 pub(super) fn retire_target_groups(builder: &mut PlanBuilder<'_>) {
     let unused = target_groups::owned(builder, &Arn::default());
@@ -61,11 +79,23 @@ pub(super) fn plan<'a>(
     let live = found.map_or(&[][..], |found| &found.listeners);
 
     let mut spec = V2Spec {
-        dual_stack: balancer.dual_stack,
+        dual_stack: balancer.addressing.dual_stack,
         security_groups: GroupUse::wanted_if(!balancer.groups.is_empty()),
         ..spec.clone()
     };
-    if admitting.is_by_group(builder, &balancer) {
+    // A live load balancer may be staying IPv4 only, whatever its spec says.
+    for group in spec
+        .groups
+        .iter_mut()
+        .filter(|group| group.takes_either_family && !spec.dual_stack)
+    {
+        (group.kind.is_v6, group.takes_either_family) = (false, false);
+    }
+    defaults::keep_idle_timeout(builder, &mut spec);
+    // Whoever takes over its rules finds it sending traffic as it did.
+    let had_hairpins = matches!(admitting, Admitting::Unmanaged)
+        && builder.context.memory.settings.contains(defaults::HAIRPINS);
+    if had_hairpins || admitting.is_by_group(builder, &balancer) {
         defaults::allow_hairpins(builder, &mut spec, &owned);
     }
     let serving = listeners::keep_what_serves(builder, &mut spec, live, &owned);
@@ -76,6 +106,9 @@ pub(super) fn plan<'a>(
         && firewall.extra.is_empty()
         && 2 * spec.listeners.len() <= MOST_LISTENERS;
     let groups = target_groups::plan(builder, &spec.groups, &serving, &owned, can_test);
+    if let Some(found) = found {
+        addressing::change(builder, found, &balancer.addressing, &owned, &groups);
+    }
     listeners::plan(builder, &balancer.arn, &spec.listeners, &groups, live);
     target_groups::retire(builder, &groups, &owned);
 
@@ -94,6 +127,8 @@ pub(super) fn plan<'a>(
     let zones = balancer.subnets.iter().map(|subnet| subnet.zone.clone());
     let of_nodes = distinct.values().filter(|group| !group.spec.kind.is_ip);
     let bindings = admitting.bindings(builder, &balancer, &groups);
+    let (unrouted_tables, lacks_routes) =
+        without_pod_routes(builder.context, balancer.subnets.iter().copied());
     ClassPlan {
         pools: of_nodes.map(|group| group.pool()).collect(),
         zones: zones.collect(),
@@ -109,6 +144,8 @@ pub(super) fn plan<'a>(
             zone_capacity,
             drain_seconds,
             adopted: builder.adopted(),
+            unrouted_tables,
+            lacks_routes,
         }),
         as_built: Class::Network(spec),
         groups: balancer.groups,

@@ -80,7 +80,7 @@ fn by_range(
         }
     }
     let only_nodes_restrict =
-        balancer.groups.is_empty() && firewall.is_restricted(balancer.dual_stack);
+        balancer.groups.is_empty() && firewall.is_restricted(balancer.addressing.dual_stack);
     for group in groups {
         // Without their own addresses, clients arrive from the load balancer's subnets.
         let hides_clients = group.spec.hides_clients(&group.attributes);
@@ -105,7 +105,10 @@ fn by_range(
             Purpose::Health
         };
         let mut needs = vec![(check, purpose)];
-        if (hides_clients || balancer.dual_stack) && !only_nodes_restrict && !is_open(&traffic) {
+        if (hides_clients || balancer.addressing.dual_stack)
+            && !only_nodes_restrict
+            && !is_open(&traffic)
+        {
             needs.push((traffic, Purpose::Health));
         }
         for range in subnets.iter().filter_map(|subnet| subnet.cidr) {

@@ -1,19 +1,18 @@
-//! A network load balancer's subnets, and its fixed addresses in them.
+//! A network load balancer's subnets, and its fixed IPv4 addresses in them.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::base::ids::SubnetId;
 use crate::base::message::listed;
-use crate::cloud::action::{Action, Step};
+
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Address;
-use crate::cloud::network::{Change, Observed};
+use crate::cloud::network::Observed;
 use crate::model::balancer::SpecField;
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
-use crate::plan::balancer::stages::Stage;
-use crate::plan::balancer::subnets::{self, Move};
+
+use crate::plan::balancer::subnets;
 
 /// Returns each subnet that the load balancer will be in, with its address there.
 pub(super) fn plan<'a>(
@@ -21,7 +20,11 @@ pub(super) fn plan<'a>(
     found: Option<&'a Observed>,
 ) -> Vec<(&'a Subnet, Address)> {
     let placement = &builder.desired.placement;
-    let attached = Vec::from_iter(found.iter().flat_map(|found| found.subnets.keys()));
+    let attached = Vec::from_iter(
+        found
+            .iter()
+            .flat_map(|found| found.addressing.subnets.keys()),
+    );
     let mut chosen = subnets::choose(builder, &attached);
     let fixed = placement.addresses.len();
     if fixed > 0 && placement.subnets.is_empty() && chosen.len() > fixed && attached.len() == fixed
@@ -64,16 +67,13 @@ pub(super) fn plan<'a>(
     let held = difference
         .is_some_and(|difference| builder.keeps_difference(SpecField::Subnets, WHOLE, &difference));
     match paired {
-        Ok(paired) if !held => {
-            relocate(builder, found, &paired);
-            return paired;
-        }
+        Ok(paired) if !held => return paired,
         Err(problem) if !held => builder.refuse(SpecField::Subnets, problem),
         _ => {}
     }
     let subnets = builder.context.vpc.subnets.iter();
     subnets
-        .filter_map(|subnet| Some((subnet, found.subnets.get(&subnet.id)?.clone())))
+        .filter_map(|subnet| Some((subnet, found.addressing.subnets.get(&subnet.id)?.clone())))
         .collect()
 }
 
@@ -94,7 +94,7 @@ fn pair<'a>(
     let mut spare = addresses.clone();
     let mut paired = Vec::new();
     for (&subnet, typed) in chosen.iter().zip(&addresses) {
-        let Some(live) = found.subnets.get(&subnet.id) else {
+        let Some(live) = found.addressing.subnets.get(&subnet.id) else {
             continue;
         };
         let any_fit = spare.iter().position(|wanted| fits(wanted, live));
@@ -118,38 +118,7 @@ fn pair<'a>(
     let joining = chosen
         .iter()
         .copied()
-        .filter(|subnet| !found.subnets.contains_key(&subnet.id));
+        .filter(|subnet| !found.addressing.subnets.contains_key(&subnet.id));
     paired.extend(joining.zip(spare));
     Ok(paired)
-}
-
-fn relocate<'a>(
-    builder: &mut PlanBuilder<'a>,
-    found: &'a Observed,
-    paired: &[(&'a Subnet, Address)],
-) {
-    let attached: Vec<_> = found.subnets.keys().collect();
-    let wanted: Vec<_> = paired.iter().map(|(subnet, _)| *subnet).collect();
-    let addresses: BTreeMap<_, _> = paired
-        .iter()
-        .map(|(subnet, address)| (&subnet.id, address))
-        .collect();
-    let same_address = |old: &SubnetId, new: &SubnetId| {
-        let allocation = addresses.get(new).and_then(|new| new.allocation.as_ref());
-        let live = found.subnets.get(old);
-        allocation.is_some() && live.is_some_and(|live| live.allocation.as_ref() == allocation)
-    };
-    let (mut subnets, mut calls) = (found.subnets.clone(), Vec::new());
-    for step in subnets::moves(builder, &attached, &wanted, same_address) {
-        match step {
-            Move::Join(ids) => subnets.extend(
-                ids.into_iter()
-                    .filter_map(|id| Some((id.clone(), (*addresses.get(id)?).clone()))),
-            ),
-            Move::Leave(ids) => subnets.retain(|id, _| !ids.contains(&id)),
-        }
-        let change = Change::SetSubnets(found.arn.clone(), subnets.clone());
-        calls.push(Action::Network(change));
-    }
-    builder.push(Stage::Tidy, Step::Chain(calls));
 }

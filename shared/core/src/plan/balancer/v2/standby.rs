@@ -4,23 +4,30 @@
 //! listener*, on a port that the load balancer's security group does not admit.
 
 use crate::base::message::Message;
-use crate::base::{Millis, SECOND};
+use crate::base::{MINUTE, Millis, SECOND};
 use crate::cloud::network::{Protocol, TargetGroup};
 use crate::cloud::target::Health;
-use crate::model::balancer::Backend;
+use crate::model::balancer::{Backend, GroupKey};
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::blocker::Blocker;
+use crate::plan::record::LeftGroup;
 
 const POLL: Millis = 10 * SECOND;
 
-/// What a new target group waits for.
+/// How long a group is kept once its listener has left it. AWS has been seen to send it new connections
+/// for 75 seconds.
+const LINGER: Millis = 5 * MINUTE;
+
+/// Why a target group gets no clients from a listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standby {
-    /// Any target. Pods have a writer of their own, so the plan that makes a group cannot fill it, and
+    /// It waits for any target. Pods have a writer of their own, so the plan that makes a group cannot fill it, and
     /// there may be no Node to take over from them.
     Targets,
-    /// A healthy target, behind a test listener.
+    /// It waits for a healthy target, behind a test listener.
     Health,
+    /// Its listener has only just moved on. It keeps its targets and their rules for a while.
+    Left,
 }
 
 /// Nothing, if the listener is to leave the `old` group now. The next group comes with its name, and
@@ -57,6 +64,33 @@ pub(super) fn decide(
         .plan
         .look_again((!is_failing).then_some(builder.context.now + POLL));
     Some(standby)
+}
+
+/// Whether a group that is not the `next` one stays for the connections that it may still be getting.
+/// `is_serving` says that the listener leaves it in this very plan.
+pub(super) fn lingers(
+    builder: &mut PlanBuilder<'_>,
+    old: &TargetGroup,
+    next: &Backend,
+    is_serving: bool,
+) -> bool {
+    let (now, GroupKey(port)) = (builder.context.now, next.key);
+    let left = if is_serving && old.health.values().any(Health::may_serve) {
+        Some(LeftGroup {
+            port,
+            until: now + LINGER,
+        })
+    } else {
+        builder.context.memory.left_groups.get(&old.name).copied()
+    };
+    let Some(left) = left
+        .filter(|left| left.port == port && now < left.until && still_serves(builder, old, next))
+    else {
+        return false;
+    };
+    builder.memory.left_groups.insert(old.name.clone(), left);
+    builder.plan.look_again(Some(left.until));
+    true
 }
 
 /// A node port that the Service has given up leads nowhere, or to another Service.

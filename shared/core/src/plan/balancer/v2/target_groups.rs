@@ -25,7 +25,7 @@ pub(super) struct Planned {
     pub arn: Arn,
     pub name: String,
     pub attributes: Attributes,
-    /// Set while its listener stays on another group.
+    /// Set while its listener is on another group.
     pub standby: Option<Standby>,
     state: PoolState,
     /// When it may change: a group that has no traffic yet is filled before it gets any.
@@ -47,6 +47,11 @@ impl Planned {
                 Stage::Backends
             },
         }
+    }
+
+    /// Whether a listener will lead to it, be that only a test listener.
+    pub fn has_listener(&self) -> bool {
+        matches!(self.standby, None | Some(Standby::Health))
     }
 
     pub fn pool(&self) -> (BackendPool, PoolState, Stage) {
@@ -73,8 +78,8 @@ pub(super) fn owned<'a>(builder: &PlanBuilder<'a>, balancer: &Arn) -> Vec<&'a Ta
         .collect()
 }
 
-/// `serving` has the group that now gets each key's traffic. One that cannot be left yet is among
-/// those returned, just before its successor.
+/// `serving` has the group that now gets each key's traffic. One that cannot be left yet, or has
+/// only just been, is among those returned, before its successor.
 pub(super) fn plan(
     builder: &mut PlanBuilder<'_>,
     wanted: &[Backend],
@@ -98,7 +103,26 @@ pub(super) fn plan(
         }
         all.push(next);
     }
-    all
+
+    let mut left = Vec::new();
+    for old in owned
+        .iter()
+        .filter(|old| all.iter().all(|kept| kept.arn != old.arn))
+    {
+        let is_serving = |key| serving.get(&key).is_some_and(|live| live.arn == old.arn);
+        if let Some(next) = wanted
+            .iter()
+            .find(|next| standby::lingers(builder, old, next, is_serving(next.key)))
+        {
+            builder.memory.target_groups.insert(old.name.clone());
+            left.push(Planned {
+                standby: Some(Standby::Left),
+                ..as_it_is(next, old)
+            });
+        }
+    }
+    left.extend(all);
+    left
 }
 
 fn as_it_is(wanted: &Backend, group: &TargetGroup) -> Planned {

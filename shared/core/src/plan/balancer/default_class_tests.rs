@@ -1,0 +1,46 @@
+//! Which Services without a class the stack makes external.
+
+use crate::input::service::{EXTERNAL_CLASS, Ingress, Past, Service};
+use crate::plan::testing::{service, settings};
+
+fn is_external(service: &Service, past: Past<'_>, is_default: bool) -> bool {
+    let mut settings = settings();
+    (settings.external.enabled, settings.external.is_default) = (true, is_default);
+    service
+        .clone()
+        .with_default_class(past, &settings)
+        .is_external()
+}
+
+fn shown_at(hostname: &str) -> Service {
+    let mut web = service(&[]);
+    web.status.load_balancer.ingress.push(Ingress {
+        hostname: Some(hostname.into()),
+    });
+    web
+}
+
+#[test]
+fn a_new_service_gets_it_unless_it_asks_for_classic() {
+    let gets_it = |kind| is_external(&service(&[("type", kind)]), Past::default(), true);
+    assert_eq!(["", "nlb", "clb"].map(gets_it), [true, true, false]);
+    assert!(!is_external(&service(&[]), Past::default(), false));
+}
+
+#[test]
+fn one_that_has_a_load_balancer_stays_as_it_is() {
+    let (plain, mut given) = (service(&[]), service(&[]));
+    given.spec.load_balancer_class = Some(EXTERNAL_CLASS.into());
+    let after = |recorded| Past {
+        recorded: Some(recorded),
+        is_engaged: true,
+    };
+    assert!(!is_external(&plain, after(&plain), true));
+    assert!(is_external(&plain, after(&given), false));
+}
+
+#[test]
+fn without_a_record_its_hostname_tells() {
+    let is_given = |hostname| is_external(&shown_at(hostname), Past::default(), true);
+    assert!(!is_given("internal-a1-7.example") && is_given("k8s-shop-web-b0cda.example"));
+}
