@@ -98,4 +98,5 @@ def _check_target(self: Any, original: Method, target: Json, ec2: Any) -> Any:
 @around(v2.FakeTargetGroup, "deregister")
 def _deregister_targets(self: Any, original: Method, targets: list[Json]) -> None:
     """Deregistering a target that is not there succeeds. moto: InvalidTarget."""
-    original([target for target in targets if target["Id"] in self.targets])
+    by_id = self.target_type != "ip"  # ip_targets.py keeps addresses in another way
+    original([target for target in targets if target["Id"] in self.targets or not by_id])
