@@ -142,8 +142,11 @@ def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster
     assert status == 0
     assert (contents(aws), read_back(cluster)) == (before, neighbour)
     assert output.index("Cost: under US$1") < output.index("Type yes")
-    assert output.count("the local AWS carries no traffic") == 4
+    assert output.count("the local AWS carries no traffic") == 6
     assert output.endswith("It sent no traffic, and shows nothing about AWS.\n")
+
+    assert output.count("Elb.RegistrationInProgress") == 2
+    assert '"targets": ["routed-pod-1:8080", "vpc-pod-2:8080"]' in output
 
     # A denial of any of these calls fails the test.
     assert judged == {"ReceiveMessage", "DeleteMessage", "GetQueueAttributes"}
@@ -154,6 +157,21 @@ def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster
     assert not re.search("confirmed|refuted|broke|could not start", output)
     for fact in Fact:
         assert re.search(rf"could not tell +{re.escape(fact.value)}\n +only rehearsed", output)
+
+    # Where the local AWS has an answer, the experiments are built so as to get it.
+    assert "without a route in that table it was unhealthy, and with one healthy" in output
+    assert "it was off, the call gave success, and then it was on" in output
+    assert "it was on, the call gave success, and then it was off" in output
+
+    # The question named every load balancer, and which of them face the internet.
+    made = {
+        call.parameters.get("Name") or call.parameters["LoadBalancerName"]: call.parameters
+        for call in aws.history
+        if call.action == "CreateLoadBalancer"
+    }
+    public = [name for name, request in made.items() if request.get("Scheme") != "internal"]
+    assert "nine load balancers: four that admit only 192.0.2.7/32" in output
+    assert (len(made), len([name for name in public if not name.startswith("api-")])) == (9, 4)
 
     admitted = {
         value

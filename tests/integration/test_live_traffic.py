@@ -3,6 +3,7 @@
 import ast
 import itertools
 import json
+import re
 import socket
 import socketserver
 import ssl
@@ -19,7 +20,7 @@ import pytest
 from harness.process import wait_for
 from live import LiveError, echo, scratch
 from live.certificate import self_signed
-from live.traffic import Listener, connect, reach_all
+from live.traffic import Listener, connect, last_answers, reach_all
 from rig.host import free_port
 
 CLIENT = IPv4Network("192.0.2.7/32")
@@ -159,8 +160,15 @@ def test_the_client_waits_for_the_header_and_needs_every_node(balancer):
     assert next(attempts) == 3
 
     lopsided = Listener("127.0.0.1", balancer(version_2, ["node-1"]), 2)
-    with pytest.raises(LiveError, match="no right answer from node-2: only other nodes answered"):
+    with pytest.raises(LiveError, match="no right answer from node-2: only others answered"):
         reach_all(lopsided, CLIENT, nodes, range(2))
+
+
+def test_the_client_notes_when_each_server_last_answered_and_outlasts_a_failure(balancer):
+    headers = itertools.chain([version_2], itertools.repeat(no_header))
+    port = balancer(lambda port: next(headers)(port), ["wrong", "new", "old", *["new"] * 5])
+    last = last_answers(Listener("127.0.0.1", port, None), CLIENT, range(2))
+    assert sorted(last, key=last.get) == ["old", "new"]
 
 
 def test_a_port_that_takes_no_connection_suggests_the_fix():
@@ -169,6 +177,12 @@ def test_a_port_that_takes_no_connection_suggests_the_fix():
         listener = Listener("127.0.0.1", closed.getsockname()[1], 1)
         with pytest.raises(LiveError, match=r"refused.* 192\.0\.2\.7/32, set CLIENT"):
             reach_all(listener, CLIENT, ["node-1"], range(2))
+
+
+def test_an_instance_takes_the_address_of_each_of_its_pods_before_it_listens_there():
+    commands = scratch.user_data("node-1").split("END_OF_ECHO")[2]
+    started = re.findall(r"ip address add (\S+)/32 dev lo\n.*echo.py (\S+) \1 8080\n", commands)
+    assert started == [("10.0.0.11", "vpc-pod-1"), ("10.244.1.11", "routed-pod-1")]
 
 
 def test_the_program_in_the_user_data_runs_alone_and_passes_a_health_check():

@@ -132,8 +132,9 @@ def _test(
     scratch = Scratch(run, placement)
     say(f"\n== The bundle is deployed as {run.name}")
     parameters = {"ClusterName": run.cluster, "VpcId": scratch.vpc_id, "PodCidrs": POD_CIDR}
+    parameters |= {"Mode": "enforce", "ExternalServices": "true"}
     # No sweep may cover for an event that never arrives.
-    bundle.deploy(run, parameters | {"Mode": "enforce", "SweepMinutes": "1440"})
+    bundle.deploy(run, parameters | {"SweepMinutes": "1440"})
     stack, failure = Stack(run), None
     try:
         Story(run, scratch, stack, client).play()
@@ -144,7 +145,8 @@ def _test(
     finally:
         if stack.has_answered:
             findings[Fact.EVENT_SOURCE] = Finding(Verdict.CONFIRMED, "results reached the queue")
-    experiments.conduct(run, scratch, findings)  # After a failure too: they may explain it.
+    # After a failure too: they may explain it.
+    experiments.conduct(run, scratch, client, findings)
     if failure:
         raise failure
 

@@ -45,14 +45,14 @@ def ask(run: Run, bundle: Bundle, client: IPv4Network) -> bool:
 Account {account.id}, region {account.region}, as {account.caller}
 
 This makes, under the name {run.name}:
-  - a VPC with two {INSTANCE_TYPE} instances, which have no public address
+  - a VPC with an IPv6 range, and two {INSTANCE_TYPE} instances that have no public address
   - the stack in {bundle.directory}, with its roles, and a bucket for its code
   - a self-signed certificate, and one role for experiments
-  - six load balancers: two that admit only {client}, and four that admit no one from outside
+  - nine load balancers: four that admit only {client}, and five that admit no one from outside
 
-Cost: under US$1, by an estimate from us-east-1's list prices, for about 45 minutes.
+Cost: under US$1, by an estimate from us-east-1's list prices, for about 80 minutes.
 All of it is removed at the end, also after a failure or Ctrl-C. Whatever cannot be removed is
-listed, and costs up to US$0.20 an hour until it is.
+listed, and costs up to US$0.25 an hour until it is.
 """)
     try:
         return input("Type yes to go on: ").strip().lower() == "yes"

@@ -3,20 +3,19 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-from botocore.exceptions import ClientError
+from ipaddress import IPv4Network
 
 from live import LiveError, facts, say, view
-from live.account import AWS_ERRORS, error_code
-from live.facts import Answer, Fact, Finding, Verdict
+from live.account import AWS_ERRORS
+from live.facts import Answer, Fact, Finding, Verdict, ask
+from live.network_experiments import NetworkLab
 from live.role import assume_new_role
 from live.run import Run
 from live.scratch import Scratch
 from rig import Json
 
 
-def conduct(run: Run, scratch: Scratch, findings: dict[Fact, Finding]) -> None:
+def conduct(run: Run, scratch: Scratch, client: IPv4Network, findings: dict[Fact, Finding]) -> None:
     """Adds to `findings` as it goes. An experiment that breaks settles nothing, and stops none."""
     say("\n== Experiments on AWS itself")
     try:
@@ -25,6 +24,7 @@ def conduct(run: Run, scratch: Scratch, findings: dict[Fact, Finding]) -> None:
         for fact in set(Fact) - {Fact.EVENT_SOURCE}:
             findings[fact] = Finding(Verdict.UNKNOWN, f"the experiments could not start: {error}")
         return
+    network = NetworkLab(run, scratch, client)
     # In this order: the deletions wait until the role's policy counts, which the others rely on.
     for fact, experiment in (
         (Fact.GONE_GROUP, lab.delete_a_security_group_twice),
@@ -34,20 +34,17 @@ def conduct(run: Run, scratch: Scratch, findings: dict[Fact, Finding]) -> None:
         (Fact.ZONES, lab.create_balancers),
         (Fact.SLOW_TAGS, lab.write_to_a_new_balancer),
         (Fact.MIXED_TAGS, lab.describe_mixed_tags),
+        (Fact.OUTSIDE_ZONE, network.deregister_an_outside_target),
+        (Fact.OWN_TABLE, network.route_from_each_table),
+        (Fact.OLD_GROUP, network.move_a_listener),
+        (Fact.PRIVATE_LINK, network.omit_the_private_link_switch),
+        (Fact.SOURCE_NAT, network.omit_source_nat),
     ):
         say(f"   test  {fact.value}")
         try:
             findings[fact] = experiment()
         except (LiveError, *AWS_ERRORS) as error:
             findings[fact] = Finding(Verdict.UNKNOWN, f"the experiment broke: {error}")
-
-
-def _ask(call: Callable[..., object], **request: Any) -> Answer:
-    try:
-        call(**request)
-    except ClientError as error:
-        return Answer(error_code(error), error.response.get("Error", {}).get("Message", ""))
-    return Answer()
 
 
 class _Lab:
@@ -57,8 +54,7 @@ class _Lab:
         self._run, self._scratch = run, scratch
         self._ec2, self._elb, self._elbv2 = map(run.account.client, ("ec2", "elb", "elbv2"))
         self._instance = scratch.machines["node-2"].instance_id  # The story ends the other.
-        [found] = self._ec2.describe_instances(InstanceIds=[self._instance])["Reservations"]
-        self._interface = found["Instances"][0]["NetworkInterfaces"][0]["NetworkInterfaceId"]
+        self._interface = scratch.interface("node-2")
         self._ec2.create_tags(Resources=[self._interface], Tags=run.tags())
         credentials = assume_new_role(run)
         self._role = {s: run.account.client_as(s, credentials) for s in ("ec2", "elb", "elbv2")}
@@ -84,8 +80,8 @@ class _Lab:
         return self._switch(partial(modify, NetworkInterfaceId=self._interface))
 
     def create_balancers(self) -> Finding:
-        classic = _ask(self._role["elb"].create_load_balancer, **self._classic("zones"))
-        network = _ask(self._role["elbv2"].create_load_balancer, **self._network())
+        classic = ask(self._role["elb"].create_load_balancer, **self._classic("zones"))
+        network = ask(self._role["elbv2"].create_load_balancer, **self._network())
         return facts.judge_zones(classic, network)
 
     def write_to_a_new_balancer(self) -> Finding:
@@ -95,7 +91,7 @@ class _Lab:
         check = {"Target": "TCP:80", "Interval": 30, "Timeout": 5}
         check |= {"HealthyThreshold": 2, "UnhealthyThreshold": 2}
         for _ in self._run.attempts(minutes=8):
-            answer = _ask(
+            answer = ask(
                 self._role["elb"].configure_health_check,
                 LoadBalancerName=request["LoadBalancerName"],
                 HealthCheck=check,
@@ -113,22 +109,22 @@ class _Lab:
         [balancer] = balancers or self._elbv2.create_load_balancer(**request)["LoadBalancers"]
         arns = [balancer["LoadBalancerArn"], self._add_target_group("mixed")]
         self._run.pause(15)
-        apart = [_ask(self._elbv2.describe_tags, ResourceArns=[arn]) for arn in arns]
-        return facts.judge_mixed_tags(apart, _ask(self._elbv2.describe_tags, ResourceArns=arns))
+        apart = [ask(self._elbv2.describe_tags, ResourceArns=[arn]) for arn in arns]
+        return facts.judge_mixed_tags(apart, ask(self._elbv2.describe_tags, ResourceArns=arns))
 
     def _twice(self, delete: Callable[[], object]) -> tuple[Answer, Answer]:
         for _ in self._run.attempts(minutes=5):  # until the policy and the new tag count
-            first = _ask(delete)
+            first = ask(delete)
             if not first.denied and not first.code.endswith("NotFound"):
                 break
         self._run.pause(60)  # for AWS to forget the tag
-        return first, _ask(delete)
+        return first, ask(delete)
 
     def _switch(self, modify: Callable[..., object]) -> Finding:
         if not self._ec2_policy_counts:
             raise LiveError("EC2 let the role do nothing, so a denial would prove nothing")
-        off = _ask(modify, SourceDestCheck={"Value": False})
-        return facts.judge_source_check(off, _ask(modify, SourceDestCheck={"Value": True}))
+        off = ask(modify, SourceDestCheck={"Value": False})
+        return facts.judge_source_check(off, ask(modify, SourceDestCheck={"Value": True}))
 
     def _add_target_group(self, suffix: str) -> str:
         [group] = self._elbv2.create_target_group(

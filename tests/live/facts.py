@@ -1,8 +1,13 @@
 """What no emulator can show about AWS, and how an experiment's answers settle each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from live.account import error_code
 
 
 class Fact(Enum):
@@ -13,6 +18,11 @@ class Fact(Enum):
     INSTANCE_CHECK = "IAM can let a role turn an instance's source/destination check off, not on"
     INTERFACE_CHECK = "IAM can let a role turn an interface's source/destination check off, not on"
     MIXED_TAGS = "One DescribeTags call takes a load balancer and a target group together"
+    OUTSIDE_ZONE = "Deregistering an address outside the VPC needs its zone"
+    OWN_TABLE = "A routed pod is reached only by the route table of the load balancer's subnet"
+    OLD_GROUP = "After ModifyListener returns, the old target group still gets new connections"
+    PRIVATE_LINK = "SetSecurityGroups resets the PrivateLink switch if the call omits it"
+    SOURCE_NAT = "SetSubnets turns source NAT off if the call omits it"
     EVENT_SOURCE = "The functions' condition on events:source lets them send their results"
 
 
@@ -45,6 +55,14 @@ class Answer:
 
     def __str__(self) -> str:
         return "success" if self.allowed else f"{self.code} ({self.message[:300]})"
+
+
+def ask(call: Callable[..., object], **request: Any) -> Answer:
+    try:
+        call(**request)
+    except ClientError as error:
+        return Answer(error_code(error), error.response.get("Error", {}).get("Message", ""))
+    return Answer()
 
 
 def report(findings: Mapping[Fact, Finding], rehearsal: bool) -> list[str]:
@@ -102,3 +120,39 @@ def judge_mixed_tags(apart: list[Answer], together: Answer) -> Finding:
         return Finding(Verdict.CONFIRMED, evidence)
     invalid = together.code in ("ValidationError", "InvalidConfigurationRequest")
     return Finding(Verdict.REFUTED if invalid else Verdict.UNKNOWN, evidence)
+
+
+def judge_outside_zone(listed: list[str | None], without: Answer, with_zone: Answer) -> Finding:
+    """The zones that AWS listed for one target, and the answers to deregistering it."""
+    evidence = f"it was listed in {listed}; without a zone gave {without}, and with it {with_zone}"
+    if not listed:
+        return Finding(Verdict.UNKNOWN, evidence)
+    if without.code == "ValidationError" and with_zone.allowed:
+        return Finding(Verdict.CONFIRMED, evidence)
+    return Finding(Verdict.REFUTED if without.allowed else Verdict.UNKNOWN, evidence)
+
+
+def judge_own_table(before: str, after: str) -> Finding:
+    """A target's state while only its node's table had a route to it, and once both had."""
+    evidence = f"without a route in that table it was {before}, and with one {after}"
+    if (before, after) == ("unhealthy", "healthy"):
+        return Finding(Verdict.CONFIRMED, evidence)
+    return Finding(Verdict.REFUTED if before == "healthy" else Verdict.UNKNOWN, evidence)
+
+
+def judge_old_group(old: float | None, new: float | None) -> Finding:
+    """The seconds from the call's return until each group's last answer, if it gave any."""
+    if old is not None and old >= 10:
+        ending = "" if new is not None and new > old else ", when the test stopped asking"
+        return Finding(Verdict.CONFIRMED, f"the old group last answered after {old:.0f} s{ending}")
+    if new is None:
+        return Finding(Verdict.UNKNOWN, "the new group never answered")
+    return Finding(Verdict.REFUTED, "after 10 s only the new group answered")
+
+
+def judge_omission(chosen: str, before: str, answer: Answer, after: str) -> Finding:
+    """A setting's value before and after a call that omits it. `chosen` is not its default."""
+    evidence = f"it was {before}, the call gave {answer}, and then it was {after}"
+    if before != chosen or not answer.allowed:
+        return Finding(Verdict.UNKNOWN, evidence)
+    return Finding(Verdict.REFUTED if after == chosen else Verdict.CONFIRMED, evidence)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ipaddress import IPv4Network
 
 from harness import events
+from live.pods import POD_PORT
 from live.run import Run
 from live.scratch import PLAIN_PORT, PROXIED_PORT, VPC_CIDR, Scratch
 from rig import Json
@@ -39,6 +40,23 @@ def network(run: Run, client: IPv4Network) -> Json:
     ports = {80: PROXIED_PORT, 443: PLAIN_PORT}
     return events.service(
         f"{run.name}/network", ports, annotations, loadBalancerSourceRanges=[str(client)]
+    )
+
+
+def external(run: Run, client: IPv4Network) -> Json:
+    """A Service written for the AWS Load Balancer Controller, with PROXY to its pods."""
+    annotations = {
+        "nlb-target-type": "ip",
+        "scheme": "internet-facing",
+        "proxy-protocol": "*",
+        "cross-zone-load-balancing-enabled": "true",
+    }
+    return events.service(
+        f"{run.name}/pods",
+        [{"name": "http", "protocol": "TCP", "port": 80, "targetPort": POD_PORT}],
+        annotations,
+        loadBalancerClass="service.k8s.aws/nlb",
+        loadBalancerSourceRanges=[str(client)],
     )
 
 

@@ -1,4 +1,4 @@
-"""The role that the experiments act as. It can change only what has the run's tag."""
+"""The role that the experiments on IAM act as. It can change only what has the run's tag."""
 
 import json
 

@@ -1,10 +1,12 @@
-"""The scratch VPC: two subnets, and in each an instance that runs the echo server."""
+"""The scratch VPC: two subnets, and in each an instance that runs the echo servers."""
 
 from dataclasses import dataclass
+from ipaddress import IPv4Network
 from pathlib import Path
 
 from live import LiveError, say
 from live.account import Account
+from live.pods import IN_VPC, POD_PORT, PODS
 from live.run import Run
 from rig.vpc import Machine
 
@@ -53,15 +55,22 @@ def find_placement(account: Account) -> Placement:
 
 
 def user_data(node: str) -> str:
-    """Starts the echo server. The instance ends itself after three hours, should it be left."""
+    """Starts the echo servers. The instance ends itself after three hours, should it be left."""
     ports = " ".join(map(str, (HTTP_PORT, HTTPS_PORT, HEALTH_PORT, PROXIED_PORT, PLAIN_PORT)))
+    start = "systemd-run --uid=nobody /usr/bin/python3 /opt/echo.py"
+    pods = "".join(
+        f"ip address add {pod.address}/32 dev lo\n{start} {pod.name} {pod.address} {POD_PORT}\n"
+        for pod in PODS
+        if pod.node == node
+    )
     return (
         "#!/bin/sh\n"
         "cat >/opt/echo.py <<'END_OF_ECHO'\n"
         f"{Path(__file__).with_name('echo.py').read_text()}"
         "END_OF_ECHO\n"
         "chmod 644 /opt/echo.py\n"
-        f"systemd-run --uid=nobody /usr/bin/python3 /opt/echo.py {node} 0.0.0.0 {ports}\n"
+        f"{start} {node} 0.0.0.0 {ports}\n"
+        f"{pods}"
         "shutdown -h +180\n"
     )
 
@@ -74,8 +83,12 @@ class Scratch:
         self._owned = {f"kubernetes.io/cluster/{run.cluster}": "owned"}
         vpc = self._ec2.create_vpc(CidrBlock=VPC_CIDR, TagSpecifications=run.tagged("vpc"))
         self.vpc_id: str = vpc["Vpc"]["VpcId"]
-        self.route_table = self._add_route_table()
-        self.subnets = [self._add_subnet(i, zone) for i, zone in enumerate(placement.zones)]
+        self._gateway = self._add_gateway()
+        self.route_table = self.add_route_table(self._owned)
+        self.subnets = [
+            self.add_subnet(index, zone, self.route_table, self._owned)
+            for index, zone in enumerate(placement.zones)
+        ]
         self.nodes_group = self.add_group(f"nodes.{run.cluster}", self._owned)
         self.masters_group = self.add_group(f"masters.{run.cluster}", self._owned)
         self.machines = {
@@ -84,10 +97,19 @@ class Scratch:
         }
         say(f"   made  {self.vpc_id}, with {' and '.join(self.instance_ids)}")
         run.expect("instances", self._states, ["running", "running"], minutes=5)
+        for pod in IN_VPC.values():  # now, before a load balancer can take the address
+            self._ec2.assign_private_ip_addresses(
+                NetworkInterfaceId=self.interface(pod.node), PrivateIpAddresses=[pod.address]
+            )
 
     @property
     def instance_ids(self) -> list[str]:
         return [machine.instance_id for machine in self.machines.values()]
+
+    def interface(self, node: str) -> str:
+        instance = self.machines[node].instance_id
+        [found] = self._ec2.describe_instances(InstanceIds=[instance])["Reservations"]
+        return str(found["Instances"][0]["NetworkInterfaces"][0]["NetworkInterfaceId"])
 
     def add_group(self, name: str, tags: dict[str, str]) -> str:
         group = self._run.once_visible(
@@ -99,37 +121,40 @@ class Scratch:
         )
         return str(group["GroupId"])
 
-    def _add_route_table(self) -> str:
+    def add_route_table(self, tags: dict[str, str]) -> str:
+        """It leads to the internet gateway."""
         ec2, run = self._ec2, self._run
-        made = ec2.create_internet_gateway(TagSpecifications=run.tagged("internet-gateway"))
-        gateway = made["InternetGateway"]["InternetGatewayId"]
-        run.once_visible(ec2.attach_internet_gateway, InternetGatewayId=gateway, VpcId=self.vpc_id)
         table: str = run.once_visible(
             ec2.create_route_table,
             VpcId=self.vpc_id,
-            TagSpecifications=run.tagged("route-table", self._owned),
+            TagSpecifications=run.tagged("route-table", tags),
         )["RouteTable"]["RouteTableId"]
         run.once_visible(
             ec2.create_route,
             RouteTableId=table,
             DestinationCidrBlock="0.0.0.0/0",
-            GatewayId=gateway,
+            GatewayId=self._gateway,
         )
         return table
 
-    def _add_subnet(self, index: int, zone: str) -> Subnet:
+    def add_subnet(self, index: int, zone: str, table: str, tags: dict[str, str]) -> Subnet:
         cidr = f"10.0.{index}.0/24"
         subnet = self._run.once_visible(
             self._ec2.create_subnet,
             VpcId=self.vpc_id,
             AvailabilityZone=zone,
             CidrBlock=cidr,
-            TagSpecifications=self._run.tagged("subnet", self._owned),
+            TagSpecifications=self._run.tagged("subnet", tags),
         )["Subnet"]["SubnetId"]
-        self._run.once_visible(
-            self._ec2.associate_route_table, RouteTableId=self.route_table, SubnetId=subnet
-        )
+        self._run.once_visible(self._ec2.associate_route_table, RouteTableId=table, SubnetId=subnet)
         return Subnet(subnet, zone, cidr)
+
+    def _add_gateway(self) -> str:
+        ec2, run = self._ec2, self._run
+        made = ec2.create_internet_gateway(TagSpecifications=run.tagged("internet-gateway"))
+        gateway: str = made["InternetGateway"]["InternetGatewayId"]
+        run.once_visible(ec2.attach_internet_gateway, InternetGatewayId=gateway, VpcId=self.vpc_id)
+        return gateway
 
     def _launch(self, number: int, subnet: Subnet, image: str) -> Machine:
         run, name = self._run, f"node-{number}"
@@ -141,6 +166,7 @@ class Scratch:
             MinCount=1,
             MaxCount=1,
             SubnetId=subnet.id,
+            PrivateIpAddress=str(IPv4Network(subnet.cidr)[10]),  # AWS might choose a pod's.
             SecurityGroupIds=[self.nodes_group],
             UserData=user_data(name),
             MetadataOptions={"HttpTokens": "required"},

@@ -17,6 +17,7 @@ _RESULT_KINDS = {
     "Service Changed": "Service",
     "Node Changed": "Node",
     "Route Needed": "Route",
+    "Pod Targets Changed": "Pods",
     "Cluster Snapshot": "Snapshot",
     "API Load Balancer Changed": "ApiLoadBalancer",
 }
@@ -37,7 +38,8 @@ class _Question:
         kind, detail = _RESULT_KINDS[event["detail-type"]], event["detail"]
         if metadata := detail.get("object", {}).get("metadata"):
             return _Question(kind, metadata["uid"], metadata["resourceVersion"])
-        return _Question(kind, None, str(detail["sequence"]) if "sequence" in detail else None)
+        uid = detail.get("service", {}).get("uid")
+        return _Question(kind, uid, str(detail["sequence"]) if "sequence" in detail else None)
 
     def is_answered_by(self, result: Json) -> bool:
         return (

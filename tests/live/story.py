@@ -3,8 +3,10 @@
 from ipaddress import IPv4Network
 
 from harness import events
-from live import LiveError, objects, say, traffic
+from live import objects, say
 from live.certificate import self_signed
+from live.checks import Checks
+from live.pod_story import PodStory, backend_group
 from live.run import Run
 from live.scratch import (
     HEALTH_PORT,
@@ -17,7 +19,6 @@ from live.scratch import (
 from live.stack import Stack
 from live.traffic import Listener
 from live.view import View
-from rig import Json
 
 # Ranges for documentation, so the API's load balancer is open to no one.
 _OFFICE, _VPN = "203.0.113.0/24", "198.51.100.0/24"
@@ -27,6 +28,7 @@ class Story:
     def __init__(self, run: Run, scratch: Scratch, stack: Stack, client: IPv4Network) -> None:
         self._run, self._scratch, self._stack, self._client = run, scratch, stack, client
         self._view, self._expect = View(run.account, scratch), run.expect
+        self._checks = Checks(run, self._view, stack, client)
         self._nodes = {name: events.node(machine) for name, machine in scratch.machines.items()}
         self._nodes_group, self._masters_group = f"nodes.{run.cluster}", f"masters.{run.cluster}"
         self._certificate = self_signed(run.cluster)
@@ -45,6 +47,7 @@ class Story:
         self._connect(classic, network)
         self._repeat_events()
         self._delete_services()
+        PodStory(self._run, self._scratch, self._stack, self._client).play()
         api = self._apply_manifest()
         self._narrow_access()
         self._replace_control_plane(api)
@@ -63,7 +66,7 @@ class Story:
         self._expect_classic("node-1")
         group = f"k8s-elb-{self._classic}"
         self._expect_open_to_the_client(group)
-        self._expect_rules(self._nodes_group, [f"all {group}"])
+        self._checks.rules(self._nodes_group, [f"all {group}"])
         return str(result["hostname"])
 
     def _add_network_service(self) -> str:
@@ -73,7 +76,7 @@ class Story:
         group = self._view.network_group(hostname)
         self._expect_open_to_the_client(group)
         rules = [f"tcp {port}-{port} {group}" for port in (PROXIED_PORT, PLAIN_PORT)]
-        self._expect_rules(self._nodes_group, [*rules, f"all k8s-elb-{self._classic}"])
+        self._checks.rules(self._nodes_group, [*rules, f"all k8s-elb-{self._classic}"])
         return str(hostname)
 
     def _join_a_node(self, network: str) -> None:
@@ -99,11 +102,7 @@ class Story:
             Listener(network, 80, proxy_version=2),
             Listener(network, 443, proxy_version=None),
         ):
-            if self._run.account.rehearsal:
-                say(f"   skip  {listener} ({listener.promise}): the local AWS carries no traffic")
-            else:
-                traffic.reach_all(listener, self._client, nodes, self._run.attempts(minutes=10))
-                say(f"   sent  {listener} ({listener.promise}): both nodes answered rightly")
+            self._checks.answers(listener, nodes)
 
     def _repeat_events(self) -> None:
         say("\n== A duplicate and a stale event arrive, and elbow looks for drift")
@@ -112,16 +111,14 @@ class Story:
             ("the stale event", events.service_changed(self._stale_ingress, "ADDED")),
             ("the look for drift", objects.drift_check([self._ingress, self._network])),
         ):
-            if writes := self._stack.writes_for("service-changed", event):
-                raise LiveError(f"{what} should change nothing, but elbow wrote: {writes}")
-            say(f"   read  writes for {what}: []")
+            self._checks.no_writes(what, event)
         self._expect_classic("node-1", "node-2")
 
     def _delete_services(self) -> None:
         say("\n== The Services are deleted")
         for service in (self._ingress, self._network):
             self._stack.publish(objects.deletion(service), "deleted")
-        self._expect_no_leftovers()
+        self._checks.no_leftovers()
 
     def _apply_manifest(self) -> str:
         say("\n== A kops manifest asks for the API's load balancer")
@@ -149,7 +146,7 @@ class Story:
         say("\n== The API's load balancer is deleted")
         deletion = objects.manifest(self._run, self._scratch, [_OFFICE], "DELETED")
         self._stack.publish(deletion, "deleted")
-        self._expect_no_leftovers()
+        self._checks.no_leftovers(backend_group(self._run.cluster))
 
     def _announce(self, node: str) -> None:
         for event in (events.node_changed, events.route_needed):
@@ -189,17 +186,9 @@ class Story:
             return [f"{each} {peer}" for peer in peers for each in ("icmp 3-4", "tcp 443-443")]
 
         group = f"api-elb.{self._run.cluster}"
-        self._expect_rules(group, [*admitting(*clients), f"icmp 3-4 {self._masters_group}"])
-        self._expect_rules(self._masters_group, admitting(group))
+        self._checks.rules(group, [*admitting(*clients), f"icmp 3-4 {self._masters_group}"])
+        self._checks.rules(self._masters_group, admitting(group))
 
     def _expect_open_to_the_client(self, group: str) -> None:
         opened = [f"{each} {self._client}" for each in ("icmp 3-4", "tcp 443-443", "tcp 80-80")]
-        self._expect_rules(group, opened)
-
-    def _expect_rules(self, group: str, rules: list[str]) -> None:
-        self._expect(f"{group} admits", lambda: self._view.rules().get(group), sorted(rules))
-
-    def _expect_no_leftovers(self) -> None:
-        self._expect("load balancers and target groups", self._view.balancers_and_target_groups, [])
-        as_made: Json = {self._nodes_group: [], self._masters_group: []}
-        self._expect("security groups and their rules", self._view.rules, as_made)
+        self._checks.rules(group, opened)

@@ -4,8 +4,9 @@ import json
 import secrets
 import socket
 import ssl
+import time
 from collections.abc import Collection, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 
@@ -34,7 +35,7 @@ def reach_all(
     listener: Listener, client: IPv4Network, nodes: Collection[str], attempts: Iterable[object]
 ) -> None:
     """Connect until every node has answered rightly. A new load balancer takes minutes to work."""
-    silent, problem = set(nodes), "only other nodes answered"
+    silent, problem = set(nodes), "only others answered"
     for _ in attempts:
         try:
             for _ in range(2 * len(nodes)):
@@ -47,6 +48,19 @@ def reach_all(
         f"{listener} gave no right answer from {', '.join(sorted(silent))}: {problem}."
         f" If this machine's connections do not come from {client}, set CLIENT"
     )
+
+
+def last_answers(
+    listener: Listener, client: IPv4Network, attempts: Iterable[object]
+) -> dict[str, float]:
+    """Keep connecting. Gives each server that answered, with the seconds until it last did."""
+    start, last = time.monotonic(), {}
+    for _ in attempts:
+        for _ in range(4):
+            asked = time.monotonic() - start
+            with suppress(OSError, LiveError):
+                last[connect(listener, client)] = asked
+    return last
 
 
 def connect(listener: Listener, client: IPv4Network) -> str:

@@ -1,9 +1,12 @@
-"""Reads what is in the scratch VPC, with the nodes' names in place of their instance ids."""
+"""Reads what is in the scratch VPC, with the names of nodes and pods in place of their ids."""
 
 from live import LiveError
 from live.account import Account
+from live.pods import PODS
 from live.scratch import Scratch
 from rig import Json
+
+_CONTROLLER = ("elbv2.k8s.aws/", "service.k8s.aws/")
 
 
 def classic_balancers(account: Account, vpc: str) -> list[Json]:
@@ -33,6 +36,7 @@ class View:
         self._account, self._scratch, self._vpc = account, scratch, scratch.vpc_id
         self._ec2, self._elb, self._elbv2 = map(account.client, ("ec2", "elb", "elbv2"))
         self._names = {machine.instance_id: name for name, machine in scratch.machines.items()}
+        self._names |= {pod.address: pod.name for pod in PODS}
 
     def routes(self) -> Json:
         """The routes that do not lead to a gateway."""
@@ -97,28 +101,55 @@ class View:
             for listener, group in self._listeners(hostname).items()
         }
 
-    def network_group(self, hostname: str) -> str:
-        """The name of its security group. It must have just one."""
-        groups = security_groups(self._account, self._vpc)
-        names = [
-            group["GroupName"]
-            for balancer in network_balancers(self._account, self._vpc)
-            for group in groups
-            if balancer["DNSName"] == hostname
-            and group["GroupId"] in balancer.get("SecurityGroups", [])
-        ]
-        if len(names) != 1:
-            raise LiveError(f"{hostname} should have one security group, but has {names}")
-        return str(names[0])
+    def network_group(self, hostname: str, beside: str | None = None) -> str:
+        """The name of its own security group. It must have just that one, and `beside`."""
+        names = [str(group["GroupName"]) for group in self._groups(hostname)]
+        own = [name for name in names if name != beside]
+        if len(own) != 1 or (beside and beside not in names):
+            wanted = f"one security group beside {beside}" if beside else "one security group"
+            raise LiveError(f"{hostname} should have {wanted}, but has {names}")
+        return own[0]
+
+    def controller_tags(self, hostname: str) -> Json:
+        """The AWS Load Balancer Controller's tags on each part of one that has one listener."""
+        tags = {group["GroupName"]: group.get("Tags", []) for group in self._groups(hostname)}
+        for listener in self._described_listeners(hostname):
+            for part, arn in (
+                ("load balancer", listener["LoadBalancerArn"]),
+                ("listener", listener["ListenerArn"]),
+                ("target group", _forwards_to(listener)),
+            ):
+                [found] = self._elbv2.describe_tags(ResourceArns=[arn])["TagDescriptions"]
+                tags[part] = found["Tags"]
+        return {
+            part: {tag["Key"]: tag["Value"] for tag in pairs if tag["Key"].startswith(_CONTROLLER)}
+            for part, pairs in tags.items()
+        }
 
     def network_health(self, hostname: str) -> Json:
         groups = self._listeners(hostname).values()
         return {target: state for g in groups for target, state in self._targets(g).items()}
 
+    def _groups(self, hostname: str) -> list[Json]:
+        groups = security_groups(self._account, self._vpc)
+        return [
+            group
+            for balancer in network_balancers(self._account, self._vpc)
+            for group in groups
+            if balancer["DNSName"] == hostname
+            and group["GroupId"] in balancer.get("SecurityGroups", [])
+        ]
+
     def _listeners(self, hostname: str) -> dict[str, str]:
         """Each listener, with the ARN of its target group."""
         return {
             "{Protocol}:{Port}".format(**listener): _forwards_to(listener)
+            for listener in self._described_listeners(hostname)
+        }
+
+    def _described_listeners(self, hostname: str) -> list[Json]:
+        return [
+            listener
             for balancer in network_balancers(self._account, self._vpc)
             if balancer["DNSName"] == hostname
             for listener in self._account.listing(
@@ -127,7 +158,7 @@ class View:
                 "Listeners",
                 LoadBalancerArn=balancer["LoadBalancerArn"],
             )
-        }
+        ]
 
     def _targets(self, group: str) -> dict[str, str]:
         """The targets that are not on their way out, with their health."""
@@ -142,8 +173,8 @@ class View:
         found = self._elbv2.describe_target_group_attributes(TargetGroupArn=group)["Attributes"]
         return {"Key": "proxy_protocol_v2.enabled", "Value": "true"} in found
 
-    def _name(self, instance: str) -> str:
-        return self._names.get(instance, instance)
+    def _name(self, target: str) -> str:
+        return self._names.get(target, target)
 
 
 def _forwards_to(listener: Json) -> str:
