@@ -186,7 +186,7 @@ Parameters:
     Type: String
     Default: "*"
     Description: "A guardrail: the Services that may be internet-facing, as namespace/name with * as a wildcard, or none"
-    AllowedPattern: none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*+
+    AllowedPattern: none|([a-z0-9*-]+/[a-z0-9*-]+|[*])( *, *([a-z0-9*-]+/[a-z0-9*-]+|[*]))*+
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   AllowedSourceRanges:
@@ -227,7 +227,7 @@ Parameters:
     Type: String
     Default: ""
     Description: "A guardrail: the Services whose load balancers are deleted or emptied only after elbow approve"
-    AllowedPattern: (none|([*]|[a-z0-9*-]+/[a-z0-9*-]+)( *, *([*]|[a-z0-9*-]+/[a-z0-9*-]+))*+)?
+    AllowedPattern: (none|([a-z0-9*-]+/[a-z0-9*-]+|[*])( *, *([a-z0-9*-]+/[a-z0-9*-]+|[*]))*+)?
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   Architecture:

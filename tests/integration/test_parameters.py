@@ -56,6 +56,7 @@ VALUES = {
 }
 SERVICES = [
     *("none", "*", "*/*", "shop/web", "shop/*,*/web-*", "shop/web , ingress/*", "shop/web,*"),
+    *("shop/web,*/web", "shop/web,*-prod/*"),
     *("any", "None", "none,shop/web", "web", "shop/", "/web", "Shop/web", "a/b/c", "a/b c/d"),
 ]
 PORTS = [0, 1, 9, 10, 80, 443, 9999, 30000, 30001, 32767, 65535, 65536]

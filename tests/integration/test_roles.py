@@ -26,6 +26,7 @@ TO_REGISTER = {
     "ec2:DescribeInternetGateways",
     "ec2:DescribeSubnets",
     "ec2:DescribeVpcClassicLink",
+    "ec2:DescribeVpcPeeringConnections",
     "ec2:DescribeVpcs",
 }
 TO_CREATE_A_LOAD_BALANCER = {

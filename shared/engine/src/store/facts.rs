@@ -205,9 +205,12 @@ impl<W: World> Store<'_, W> {
             self.balancer_state(&key)
         );
         let (recorded, state) = (unless_damaged(recorded)?, unless_damaged(state)?);
+        let records = state.iter().flat_map(|state| state.memory.each());
+        let accepted = records.filter_map(|record| record.accepted.as_deref()?.service());
+        let versions = &Vec::from_iter(accepted.chain(recorded.as_ref().map(|fact| &fact.object)));
         let past = Past {
-            recorded: recorded.as_ref().map(|fact| &fact.object),
-            is_engaged: state.is_some_and(|state| state.is_engaged()),
+            versions,
+            is_engaged: state.as_ref().is_some_and(|state| state.is_engaged()),
         };
         Ok(service.with_default_class(past, settings))
     }

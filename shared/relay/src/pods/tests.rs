@@ -172,6 +172,7 @@ fn slice(service: &str, pods: u8, ready: bool) -> Object {
         terminating: false,
     };
     let slice = Slice {
+        without_pod: 0,
         ports: [(String::new(), 8080)].into(),
         entries: (1..=pods).map(entry).collect(),
     };

@@ -1,7 +1,7 @@
 //! EC2, ELB and Auto Scaling as one invocation reads and writes them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use elbow_core::base::ids::{Arn, InstanceId};
@@ -371,6 +371,12 @@ impl Cloud for Worker {
     }
 
     async fn write(&self, action: &Action) -> Reply<Created> {
+        // ELB asks this with its caller's permissions, so a role that lacks it gets no IPv6 target.
+        if matches!(action, Action::RegisterPods(targets) if targets.pods.keys().any(SocketAddr::is_ipv6))
+        {
+            self.read("ec2:DescribeVpcPeeringConnections", |_| Ok(()))
+                .await?;
+        }
         let reply = self
             .call(action.call(), |state| state.write(self.function, action))
             .await;

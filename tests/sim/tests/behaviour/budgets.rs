@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use elbow_core::cloud::ec2::Route;
-use elbow_sim::cluster::{Api, Service};
+use elbow_sim::cluster::{Api, Pod, Service};
 use elbow_sim::{MINUTE, Sim, Usage, stories, workloads};
 
 #[test]
@@ -115,6 +115,33 @@ fn the_list_of_each_functions_calls_is_current() {
     note(sim.terminate("i-1").terminate("i-cp1").rest());
     let mut sim = Sim::with_nodes(1, &[]);
     note(sim.redeploy(&[("CLUSTER_NAME", "staging")]).sweep().rest());
+
+    let patient = Service::network("patient")
+        .port(80, 30080)
+        .with("listener-attributes.TCP-80", "tcp.idle_timeout.seconds=600")
+        .with("elbow/replace", "true");
+    let mut sim = Sim::with_nodes(1, &[]);
+    note(sim.apply(&patient).rest());
+    note(sim.sweep().rest());
+
+    let mut sim = Sim::with_nodes(1, &[("EXTERNAL_SERVICES", "true")]);
+    let pod = Pod {
+        address: "2001:db8::7".parse().unwrap(),
+        ..Pod::new(0, 1)
+    };
+    let ipv6 = Service {
+        families: &["IPv6"],
+        ..Service::external("ipv6", "ip")
+    };
+    sim.provision(|aws| {
+        _ = aws
+            .pods
+            .delegated
+            .insert("i-1".into(), vec![pod.address.into()])
+    });
+    sim.apply(&ipv6.port(80, 8080).with("ip-address-type", "dualstack"))
+        .rest();
+    note(sim.run_pods("ipv6", &[pod]).rest());
     let calls: String = calls.into_iter().collect();
     snapbox::assert_data_eq!(calls, snapbox::file!["../../calls.txt"].raw());
 }

@@ -74,7 +74,8 @@ fn a_termination_handlers_taint_takes_a_node_out() {
 #[test]
 fn its_own_hook_is_completed_once_connections_have_had_their_time() {
     let mut sim = hooked();
-    sim.lifecycle_action("i-1", "drain").run_for(59 * SECOND);
+    // The delay is 60 seconds, but a network load balancer sends new connections for longer.
+    sim.lifecycle_action("i-1", "drain").run_for(179 * SECOND);
     assert_eq!(
         (
             sim.members(&network().balancer()),

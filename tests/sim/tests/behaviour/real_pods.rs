@@ -237,7 +237,9 @@ fn only_new_services_without_a_class_become_external() {
         .rest();
     sim.unchecked();
     sim.apply(&plain("new").port(80, 30081)).rest();
-    assert_eq!((sim.aws().classic.len(), sim.aws().network.len()), (1, 1));
+    let is_classic = |name| sim.aws().classic.contains_key(&plain(name).balancer());
+    assert_eq!(["old", "new"].map(is_classic), [true, false]);
+    assert_eq!(sim.aws().network.len(), 1);
 
     let usage = sim
         .redeploy(&[ON, ("EXTERNAL_BY_DEFAULT", "false")])

@@ -93,7 +93,7 @@ fn elastic_addresses_pair_with_subnets_in_the_order_typed() {
     let web = network()
         .with("subnets", "subnet-1b, subnet-1a")
         .with("eip-allocations", "eipalloc-1, eipalloc-2");
-    let addresses = serving(&web).network(&web).subnets;
+    let addresses = serving(&web).network(&web).addressing.subnets;
     assert_eq!(
         addresses[&"subnet-1b".into()].allocation.as_deref(),
         Some("eipalloc-1")

@@ -9,39 +9,38 @@ use crate::base::settings::Settings;
 /// What is known of a Service, besides what it says of itself.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Past<'a> {
-    /// The version of it that is on record.
-    pub recorded: Option<&'a Service>,
+    /// The version of it that is on record, and those that its load balancers were built from.
+    pub versions: &'a [&'a Service],
     /// elbow may have made or adopted a load balancer for it.
     pub is_engaged: bool,
 }
 
 impl Service {
-    /// Whether it has no class, and asks neither for a Classic load balancer nor to be external.
+    /// Whether it has no class, and does not ask for a Classic load balancer.
     pub fn takes_default_class(&self) -> bool {
         self.spec.load_balancer_class.is_none()
-            && matches!(
+            && !matches!(
                 self.keyword(&annotations::TYPE).as_deref(),
-                None | Some("" | "nlb")
+                Some("clb" | "classic" | "elb")
             )
     }
 
     /// Gives it the external class if it is new, or has been given that before. No change of the setting
     /// alters a Service that has a load balancer.
     pub fn with_default_class(mut self, past: Past<'_>, settings: &Settings) -> Self {
-        let is_new = !past.is_engaged && !self.has_ingress() && self.is_load_balancer();
-        let was_given = match past.recorded {
-            Some(recorded) => {
-                recorded.spec.load_balancer_class.as_deref() == Some(EXTERNAL_CLASS) && !is_new
-            }
-            // The table has been lost. Only an external load balancer has a name that is not made of the UID.
-            None => {
-                settings.external.is_default
-                    && self.has_ingress()
-                    && !self.shows_name_of_its_uid(settings)
-            }
+        let is_default = settings.external.enabled && settings.external.is_default;
+        let had_it = past
+            .versions
+            .iter()
+            .any(|earlier| earlier.spec.load_balancer_class.as_deref() == Some(EXTERNAL_CLASS));
+        let gets_it = match (past.is_engaged, self.has_ingress()) {
+            (true, _) => had_it,
+            (false, false) => is_default && self.is_load_balancer(),
+            // Another controller has served it, or the table has been lost. Only an external load balancer has a
+            // name that is not made of the UID.
+            (false, true) => (is_default || had_it) && !self.shows_name_of_its_uid(settings),
         };
-        let gets_it = settings.external.enabled && settings.external.is_default && is_new;
-        if self.takes_default_class() && (was_given || gets_it) {
+        if gets_it && self.takes_default_class() {
             self.spec.load_balancer_class = Some(EXTERNAL_CLASS.into());
         }
         self

@@ -45,14 +45,20 @@ pub(super) fn parse<'a>(
     let proxied = proxied(reader, served, &mut group_attributes, &mut by_port);
     let mut dual_stack = reader.text(&IP_ADDRESS_TYPE) == Some("dualstack");
     let udp = served.iter().find(|served| served.protocol.has_udp());
-    let (kind, takes_either_family) = target_kind(reader, settings, dual_stack, udp.is_some());
+    let [for_tcp, for_udp] =
+        [false, true].map(|has_udp| target_kind(reader, settings, dual_stack, has_udp));
     if let Some(udp) = udp {
-        let mixes_families = dual_stack && !kind.is_v6;
+        let mixes_families = dual_stack && !for_udp.0.is_v6;
         dual_stack &= check_udp(reader, udp.port, &group_attributes, mixes_families);
     }
     let group = |served: &Served<'_>| {
         let speaks_tls =
             tls.ports.contains(&served.port) && matches!(backend, Some("ssl" | "tls" | "https"));
+        let (kind, takes_either_family) = if served.protocol.has_udp() {
+            for_udp
+        } else {
+            for_tcp
+        };
         let mut attributes = group_attributes.clone();
         attributes.extend(by_port.get(&served.port).cloned().unwrap_or_default());
         Backend {
@@ -89,7 +95,7 @@ pub(super) fn parse<'a>(
     spec
 }
 
-/// What the target groups hold, and whether the other address family would do as well.
+/// What a target group holds, and whether the other address family would do as well.
 ///
 /// A Service that has both is reached over IPv4 wherever IPv6 may not work: AWS takes an instance only
 /// if it has a primary IPv6 address, and a pod only if its IPv6 address is the VPC's.

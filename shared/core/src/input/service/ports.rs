@@ -97,16 +97,22 @@ pub(super) fn served<'a>(reader: &mut Reader<'a>) -> Vec<Served<'a>> {
                 let text = format!("{port}/{protocol} is listed twice; remove one");
                 reader.findings.error(field("port"), text);
             }
-            // Only the pods know the number of a port that has a name.
-Some(other) if other.node_port != *node_port && !(is_for_pods && [other.node_port, *node_port].contains(&NAMED_TARGET_PORT)) => reader.findings.error(
-                field(back_field),
-                format!(
-                    "TCP and UDP on port {port} share one listener, but have the {back_ports} {} \
-                     and {node_port}; give them the same",
-                    other.node_port,
-                ),
-            ),
             Some(other) => {
+                // Only the pods know the number of a port that has a name.
+                let is_named =
+                    is_for_pods && [other.node_port, *node_port].contains(&NAMED_TARGET_PORT);
+                if other.node_port != *node_port && !is_named {
+                    let text = format!(
+                        "TCP and UDP on port {port} share one listener, but have the {back_ports} {} and {node_port}; give them the same",
+                        other.node_port
+                    );
+                    // The AWS Load Balancer Controller sends both to the first.
+                    if reader.external {
+                        reader.refuse_if_new(field(back_field), text);
+                    } else {
+                        reader.findings.error(field(back_field), text);
+                    }
+                }
                 other.protocol = Protocol::TcpUdp;
                 other.names.push(name);
             }

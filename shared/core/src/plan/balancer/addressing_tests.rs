@@ -5,7 +5,7 @@ use snapbox::{assert_data_eq, str};
 use super::external_tests::{external, story};
 use crate::base::MINUTE;
 use crate::cloud::network::TargetKind;
-use crate::input::service::Service;
+use crate::input::service::{Service, ServicePort};
 use crate::plan::testing::Story;
 
 const DUAL_STACK: (&str, &str) = ("ip-address-type", "dualstack");
@@ -249,9 +249,41 @@ set the subnets of dual-stack k8s-shop-web-b0cda3303b: subnet-a at 2001:db8:0:1:
         )),
         str![[r#"
 Info: the load balancer stays as it was, and still follows the pods
-Error: 2001:db8:0:9::10 is in none of the load balancer's subnets (subnet-a, subnet-c); choose one that is
-Error: this asks for the address 2001:db8:0:1::11, but it has 2001:db8:0:1::10 in that subnet. AWS cannot change that in place; take the subnet out in one edit, and put it back in another
+Error: 2001:db8:0:9::10 is in none of the load balancer's subnets (subnet-a, subnet-c); give at most one in each of its subnets
+Error: this asks for the address 2001:db8:0:1::11, but the load balancer has another in subnet-a. AWS cannot change that in place; take the subnet out in one edit, and put it back in another
 
 "#]]
+    );
+}
+
+#[test]
+fn a_udp_port_takes_no_other_port_to_ipv6() {
+    let mut both = with_families(external("instance", &[DUAL_STACK]), &["IPv4", "IPv6"]);
+    let mut story = with_ipv6();
+    story.apply(both.clone());
+    both.spec.ports.push(ServicePort {
+        protocol: "UDP".into(),
+        port: 53,
+        node_port: 30053,
+        ..ServicePort::default()
+    });
+    story.apply(both);
+    let groups = story.aws.balancers.target_groups.iter();
+    assert_eq!(
+        Vec::from_iter(groups.map(|group| (group.port, group.kind.is_v6))),
+        [(30080, false), (30053, true)]
+    );
+}
+
+#[test]
+fn adoption_gives_no_fixed_address_to_one_that_is_dual_stack_already() {
+    let mut story = with_ipv6();
+    story.apply(external("ip", &[DUAL_STACK]));
+    let fixed = external("ip", &[DUAL_STACK, ("ipv6-addresses", "2001:db8:0:1::10")]);
+    assert!(
+        story
+            .forget()
+            .apply(fixed)
+            .starts_with("Warning: this asks for the address")
     );
 }

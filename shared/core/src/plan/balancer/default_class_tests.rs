@@ -31,12 +31,18 @@ fn a_new_service_gets_it_unless_it_asks_for_classic() {
 fn one_that_has_a_load_balancer_stays_as_it_is() {
     let (plain, mut given) = (service(&[]), service(&[]));
     given.spec.load_balancer_class = Some(EXTERNAL_CLASS.into());
-    let after = |recorded| Past {
-        recorded: Some(recorded),
-        is_engaged: true,
+    let after = |versions, is_default| {
+        is_external(
+            &plain,
+            Past {
+                versions,
+                is_engaged: true,
+            },
+            is_default,
+        )
     };
-    assert!(!is_external(&plain, after(&plain), true));
-    assert!(is_external(&plain, after(&given), false));
+    let (never, once) = ([&plain], [&plain, &given]);
+    assert!(!after(&never, true) && after(&once, false));
 }
 
 #[test]

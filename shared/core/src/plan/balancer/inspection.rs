@@ -1,8 +1,10 @@
 //! Describes a load balancer as it was found, with the likely cause of each target's ill health.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::{Context, restrictions, security_groups};
+use crate::base::message::listed;
 use crate::base::{Millis, Port, SECOND};
 use crate::cloud::classic::Policy;
 use crate::cloud::ec2::{Instance, Subnet};
@@ -250,7 +252,13 @@ impl Doctor<'_> {
     ) -> (String, bool) {
         let instance = match target {
             Target::Instance(id) => self.context.nodes.instances.get(id),
-            Target::Ip { .. } => return (pod_cause(pool, code), false),
+            Target::Ip { address, .. } => {
+                return (
+                    self.lack_of_routes(*address)
+                        .unwrap_or_else(|| pod_cause(pool, code)),
+                    false,
+                );
+            }
         };
         let (protocol, port) = (pool.protocol, pool.port);
         let asks_for_pods = self
@@ -290,6 +298,15 @@ impl Doctor<'_> {
             ),
         };
         (cause, false)
+    }
+
+    fn lack_of_routes(&self, pod: IpAddr) -> Option<String> {
+        let Context {
+            settings, memory, ..
+        } = self.context;
+        let tables = &memory.pods.as_ref()?.unrouted_tables;
+        let is_routed = settings.pod_cidrs.iter().any(|range| range.contains(&pod));
+        (is_routed && !tables.is_empty()).then(|| format!("the load balancer's traffic follows {}, where pods have no routes; see the Service's Events", listed(tables)))
     }
 
     fn subnets(&self) -> impl Iterator<Item = &Subnet> {

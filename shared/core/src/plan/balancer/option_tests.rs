@@ -125,10 +125,13 @@ fn a_new_load_balancer_keeps_a_classic_ones_idle_timeout() {
         .attributes
         .clear();
     assert_eq!(story.upgrade().apply(long()), "");
-    assert_data_eq!(story.old_defaults(long()), str![[r#"
+    assert_data_eq!(
+        story.old_defaults(long()),
+        str![[r#"
 does not go by connection-idle-timeout on port 80: set the annotation listener-attributes.TCP-80 to tcp.idle_timeout.seconds=3600
 
-"#]]);
+"#]]
+    );
 }
 
 #[test]

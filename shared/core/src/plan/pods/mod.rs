@@ -248,6 +248,14 @@ impl<'a> Context<'a> {
                 || neighbours.unwrap_or(&0) + everywhere >= balancer.zone_capacity;
             let is_unseen = self.whereabouts.is_partial && host.is_none();
             let objection = match place {
+                _ if is_unseen
+                    && self
+                        .whereabouts
+                        .claim(target.ip())
+                        .is_some_and(|id| self.known.draining.contains(id)) =>
+                {
+                    Some(Objection::Leaving)
+                }
                 _ if is_unseen => (!is_registered).then_some(Objection::Unseen),
                 None if is_registered && inherited.contains(&target.ip()) => None,
                 None => Some(Objection::Foreign),
@@ -303,11 +311,10 @@ impl<'a> Context<'a> {
                     .found
                     .get(target)
                     .is_some_and(|health| health.may_serve());
-            let is_placed = self
-                .place(target.ip())
-                .map_or(self.whereabouts.is_partial, |place| {
-                    !self.is_leaving(&place)
-                });
+            let is_placed = self.place(target.ip()).map_or(
+                self.whereabouts.is_partial && !pool.left_out.contains_key(target),
+                |place| !self.is_leaving(&place),
+            );
             in_set.contains(&target.ip()) && is_placed && is_of_use
         });
         pool.is_handing_over = has_successor && !kept.is_empty();

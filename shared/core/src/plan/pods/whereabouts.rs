@@ -80,6 +80,11 @@ impl Whereabouts {
         }
     }
 
+    /// The instance that the cluster names for an address.
+    pub(super) fn claim(&self, address: IpAddr) -> Option<&InstanceId> {
+        self.claims.get(&address)?.as_ref()
+    }
+
     /// Those that have not been read yet.
     pub fn claimed_instances(&self) -> InstanceIds {
         let claimed = self.claims.values().flatten();

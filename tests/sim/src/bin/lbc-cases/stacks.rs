@@ -163,7 +163,10 @@ fn existing(input: &Value, service: &Service, names: Names<'_>) -> Option<networ
         groups: items(&found["securityGroups"])
             .map(|id| id.as_str().unwrap().into())
             .collect(),
-        subnets: subnets.collect(),
+        addressing: network::Addressing {
+            subnets: subnets.collect(),
+            ..Default::default()
+        },
         tags: names.tags(Part::Balancer),
         ..network::Observed::default()
     })

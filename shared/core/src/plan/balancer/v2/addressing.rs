@@ -1,7 +1,10 @@
 //! A network load balancer's IPv6 side, and the calls that take it from one [`Addressing`] to another.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::fmt::Display;
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::Ipv6Net;
 
 use super::target_groups::Planned;
 use crate::base::ids::SubnetId;
@@ -15,6 +18,8 @@ use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::stages::Stage;
 use crate::plan::balancer::subnets::{self, Move};
+
+const SOURCE_NAT: &str = "source NAT";
 
 /// Adds the IPv6 side to the subnets that have been `placed`.
 pub(super) fn wanted(
@@ -38,70 +43,95 @@ pub(super) fn wanted(
         return without_ipv6(wanted);
     }
 
-    let asked = spec.source_nat.or(spec.has_udp().then_some(true));
     let is_on = live.is_some_and(|live| live.source_nat);
-    wanted.source_nat = builder.optional((SpecField::Ipv6, "source NAT"), asked, is_on);
+    // No UDP listener can be serving without it, so there is nothing to hold back.
+    wanted.source_nat = if spec.has_udp() {
+        builder.manages(SOURCE_NAT, true)
+    } else {
+        builder.optional((SpecField::Ipv6, SOURCE_NAT), spec.source_nat, is_on)
+    };
 
     let placement = &builder.desired.placement;
-    for &address in &placement.ipv6_addresses {
-        let Some(own) = place_of(builder, placed, &mut wanted, address.into()) else {
-            continue;
-        };
-        match own.ipv6.filter(|&live| live != address) {
-            None => own.ipv6 = Some(address),
-            Some(live) => {
-                let difference = format!(
-                    "this asks for the address {address}, but it has {live} in that subnet"
-                );
-                if !builder.keeps_difference(SpecField::Ipv6, WHOLE, &difference) {
-                    let fix = "AWS cannot change that in place; take the subnet out in one edit, and put it back in another";
-                    builder.refuse(SpecField::Ipv6, format!("{difference}. {fix}"));
-                }
+    for (id, address) in by_subnet(builder, placed, &placement.ipv6_addresses, |&address| {
+        address
+    }) {
+        // What AWS has chosen itself, it may not report.
+        let current = live
+            .filter(|live| live.dual_stack)
+            .and_then(|live| live.subnets.get(id))
+            .map(|live| live.ipv6);
+        let difference = format!(
+            "this asks for the address {address}, but the load balancer has another in {id}"
+        );
+        match current {
+            Some(current)
+                if current == Some(address)
+                    || builder.keeps_difference(SpecField::Ipv6, WHOLE, &difference) => {}
+            Some(Some(_)) => {
+                let fix = "AWS cannot change that in place; take the subnet out in one edit, and put it back in another";
+                builder.refuse(SpecField::Ipv6, format!("{difference}. {fix}"));
             }
+            _ => wanted.subnets.entry(id.clone()).or_default().ipv6 = Some(address),
         }
     }
     if !wanted.source_nat {
         return without_source_nat(wanted);
     }
-    for &prefix in &placement.source_nat_prefixes {
-        let Some(own) = place_of(builder, placed, &mut wanted, prefix.addr().into()) else {
-            continue;
-        };
-        let is_kept = own.source_nat_prefix.is_some_and(|live| {
-            let difference =
-                format!("this asks for the prefix {prefix}, but it has {live} in that subnet");
-            live != prefix && builder.keeps_difference(SpecField::Ipv6, WHOLE, &difference)
-        });
-        if !is_kept {
-            own.source_nat_prefix = Some(prefix);
+    for (id, prefix) in by_subnet(
+        builder,
+        placed,
+        &placement.source_nat_prefixes,
+        Ipv6Net::addr,
+    ) {
+        let own = &mut wanted
+            .subnets
+            .entry(id.clone())
+            .or_default()
+            .source_nat_prefix;
+        let difference =
+            format!("this asks for the prefix {prefix}, but the load balancer has another in {id}");
+        if own.is_none_or(|live| {
+            live == prefix || !builder.keeps_difference(SpecField::Ipv6, WHOLE, &difference)
+        }) {
+            *own = Some(prefix);
         }
     }
     wanted
 }
 
-/// Its addresses in the subnet whose range holds this one.
-fn place_of<'a>(
+/// Each of some addresses or prefixes, under the subnet whose range holds it.
+fn by_subnet<'a, T: Copy + Display>(
     builder: &mut PlanBuilder<'_>,
-    placed: &[(&Subnet, Address)],
-    wanted: &'a mut Addressing,
-    address: IpAddr,
-) -> Option<&'a mut Address> {
-    let mut subnets = placed.iter().map(|(subnet, _)| subnet);
-    let holder = subnets.find(|subnet| {
-        subnet
-            .ipv6_cidr
-            .is_some_and(|range| range.contains(&address))
-    });
-    if holder.is_none() {
-        let difference = format!(
-            "{address} is in none of the load balancer's subnets ({})",
-            listed(wanted.subnets.keys())
-        );
-        if !builder.keeps_difference(SpecField::Ipv6, WHOLE, &difference) {
-            builder.refuse(SpecField::Ipv6, format!("{difference}; choose one that is"));
+    placed: &[(&'a Subnet, Address)],
+    items: &[T],
+    start: fn(&T) -> Ipv6Addr,
+) -> BTreeMap<&'a SubnetId, T> {
+    let (mut paired, subnets) = (BTreeMap::new(), placed.iter().map(|(subnet, _)| *subnet));
+    for item in items {
+        let holds_it = |subnet: &&Subnet| {
+            subnet
+                .ipv6_cidr
+                .is_some_and(|range| range.contains(&IpAddr::V6(start(item))))
+        };
+        let problem = match subnets.clone().find(holds_it).map(|subnet| &subnet.id) {
+            None => format!(
+                "{item} is in none of the load balancer's subnets ({})",
+                listed(subnets.clone().map(|subnet| &subnet.id))
+            ),
+            Some(id) if paired.contains_key(id) => format!("{item} is the second in {id}"),
+            Some(id) => {
+                paired.insert(id, *item);
+                continue;
+            }
+        };
+        if !builder.keeps_difference(SpecField::Ipv6, WHOLE, &problem) {
+            builder.refuse(
+                SpecField::Ipv6,
+                format!("{problem}; give at most one in each of its subnets"),
+            );
         }
     }
-    wanted.subnets.get_mut(&holder?.id)
+    paired
 }
 
 /// UDP needs IPv6 targets on a dual-stack load balancer, and IPv4 ones on any other. So neither the

@@ -94,7 +94,11 @@ pub(super) fn keep_plain_text(
 }
 
 /// Keeps idle connections for as long as the Service's Classic load balancer would.
-pub(super) fn keep_idle_timeout(builder: &mut PlanBuilder<'_>, spec: &mut V2Spec) {
+pub(super) fn keep_idle_timeout(
+    builder: &mut PlanBuilder<'_>,
+    spec: &mut V2Spec,
+    live: &[ObservedListener],
+) {
     let Some(seconds) = spec.idle_seconds else {
         return;
     };
@@ -102,7 +106,10 @@ pub(super) fn keep_idle_timeout(builder: &mut PlanBuilder<'_>, spec: &mut V2Spec
         .accepted
         .and_then(|accepted| accepted.class.v2())
         .is_some_and(|accepted| accepted.idle_seconds != spec.idle_seconds);
-    let applies = builder.takes_default("idle-timeout", is_edit);
+    let has_it = live
+        .iter()
+        .any(|live| live.attributes.get(IDLE_TIMEOUT) == Some(&seconds.to_string()));
+    let applies = builder.takes_default("idle-timeout", is_edit || has_it);
     for listener in &mut spec.listeners {
         if !listener.front.protocol.has_attributes()
             || listener.attributes.contains_key(IDLE_TIMEOUT)

@@ -151,7 +151,13 @@ fn keeps_its_rule(builder: &mut PlanBuilder<'_>, found: Option<&Observed>) -> bo
     let source =
         found.and_then(|found| security_groups::shared_source(builder.context, Found::V2(found)));
     let difference = "this leaves the targets' rules to someone else, but the load balancer gets in by a controller's rule";
-    source.is_some() && builder.keeps_difference(SpecField::TargetRules, WHOLE, difference)
+    let was_kept = builder
+        .context
+        .memory
+        .adopted_differences
+        .contains_key(&SpecField::TargetRules);
+    (source.is_some() || was_kept)
+        && builder.keeps_difference(SpecField::TargetRules, WHOLE, difference)
 }
 
 /// Where traffic comes from, and where health checks do.

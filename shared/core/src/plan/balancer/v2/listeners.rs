@@ -59,9 +59,9 @@ pub(super) fn keep_what_serves<'a>(
     serving
 }
 
-/// An IPv6 group that has no instance is no loss: its nodes may lack the address that AWS asks for.
+/// An empty IPv6 group is no loss, and may be one whose targets AWS will never take.
 fn keep_family(wanted: &mut Backend, live: &TargetGroup) {
-    let works = live.kind.is_ip || !live.kind.is_v6 || !live.members.is_empty();
+    let works = !live.kind.is_v6 || !live.health.is_empty();
     if wanted.takes_either_family && wanted.kind.is_ip == live.kind.is_ip && works {
         wanted.kind = live.kind;
     }

@@ -91,7 +91,7 @@ pub(super) fn plan<'a>(
     {
         (group.kind.is_v6, group.takes_either_family) = (false, false);
     }
-    defaults::keep_idle_timeout(builder, &mut spec);
+    defaults::keep_idle_timeout(builder, &mut spec, live);
     // Whoever takes over its rules finds it sending traffic as it did.
     let had_hairpins = matches!(admitting, Admitting::Unmanaged)
         && builder.context.memory.settings.contains(defaults::HAIRPINS);

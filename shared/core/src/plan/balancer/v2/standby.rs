@@ -22,7 +22,7 @@ const LINGER: Millis = 5 * MINUTE;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standby {
     /// It waits for any target. Pods have a writer of their own, so the plan that makes a group cannot fill it, and
-    /// there may be no Node to take over from them.
+    /// AWS may take no Node in their place, or in another address family.
     Targets,
     /// It waits for a healthy target, behind a test listener.
     Health,
@@ -47,7 +47,7 @@ pub(super) fn decide(
     let (standby, lack) = if can_test && is_worth_keeping {
         (!has(found, is_healthy)).then_some((Standby::Health, "a healthy target"))?
     } else {
-        let is_empty = (next.kind.is_ip || old.kind.is_ip) && !has(found, is_registered);
+        let is_empty = (next.kind.is_ip || next.kind != old.kind) && !has(found, is_registered);
         (is_empty && has(Some(old), is_registered) && is_its_own(builder, old))
             .then_some((Standby::Targets, "a target"))?
     };
