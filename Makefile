@@ -86,13 +86,14 @@ lint-packaging:
 	scripts/lint-packaging
 
 # Each half has its own API server and AWS, and spends most of its time waiting.
-conformance: build ## Compare with recordings of Kubernetes' own controller (Linux, micromamba)
+conformance: build ## Compare with recordings of Kubernetes' controller and LBC (Linux, micromamba)
 	scripts/tools kube
 	$(MAKE) --no-print-directory -k -j2 conformance-1 conformance-2
 	$(RIG) --dir tests/conformance/reports
 
 conformance-1 conformance-2: conformance-%:
 	$(RIG) --shard $*/2
+	$(RIG) --shard $*/2 --dir tests/conformance/lbc
 
 kops-cases: build ## Compare API load balancers with what kops makes (CASES=DIR)
 	$(PYTHON) -m harness.kops_cases '$(CASES)'
@@ -103,8 +104,8 @@ lbc-cases: ## Compare with the AWS Load Balancer Controller's expected values (C
 soak: ## Run many random histories against the strict model of AWS (HISTORIES=100000)
 	ELBOW_HISTORIES=$(HISTORIES) cargo test -p elbow-sim --profile model --locked --test histories -- --nocapture
 
-bench: ## Measure release builds against Kubernetes' own controller (Linux, micromamba)
-	scripts/tools harness ministack kube cargo-lambda
+bench: ## Measure release builds, beside PEER_LBC and PEER_PROVIDER if set (Linux, micromamba)
+	scripts/tools harness ministack kube kube-current cargo-lambda
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \
 		cargo lambda build --release --locked
 	PATH='$(TOOLS)/cargo-lambda/bin':"$$PATH" CARGO_TARGET_DIR='$(RELEASE)' \

@@ -1,81 +1,123 @@
-"""The rig's six workloads: elbow's targets for them, and elbow beside the peer."""
+"""The rig's workloads: elbow's targets for them, and elbow beside LBC and cloud-provider-aws."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import ROOT
 from harness.bench_verdict import Verdict
-from harness.peer import PEER
 from rig import RigError
 from rig.bench import Measurement, UnfinishedError, measure
+from rig.bench_workloads import WORKLOADS
 from rig.lab import Lab
+from rig.peers import LBC, PROVIDER
 
 LATENCY = 0.1  # seconds added to each EC2 and ELB call
 TIMEOUT = 300
+_MANY = 20  # from this many objects, elbow is to be twice as good as a peer
+_WORKERS = 20  # of a tuned peer
 CONTROLLERS = {
     "elbow": f"exec {shlex.quote(str(ROOT / 'tests/controller'))}",
-    "peer": f"exec {shlex.quote(str(PEER))}",
-    "tuned peer": f"exec {shlex.quote(str(PEER))} --concurrent-service-syncs=10",
+    PROVIDER.name: PROVIDER.command(),
+    f"tuned {PROVIDER.name}": PROVIDER.command(
+        f"--concurrent-service-syncs={_WORKERS}", "--kube-api-qps=500", "--kube-api-burst=1000"
+    ),
+    LBC.name: LBC.command(),
+    f"tuned {LBC.name}": LBC.command(
+        f"--service-max-concurrent-reconciles={_WORKERS}",
+        f"--targetgroupbinding-max-concurrent-reconciles={_WORKERS}",
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Target:
-    calls: int  # the most that may go to EC2 and ELB
-    seconds: dict[str, float]  # the most, as a multiple of another controller's
+    calls: int  # the most that may go to EC2 and ELB, with built-in Services where there are any
 
 
 TARGETS = {
-    "create-clb": Target(15, {"tuned peer": 1}),
-    "create-nlb-3-ports": Target(22, {"tuned peer": 1}),
-    "restart-20-services": Target(0, {}),
-    "node-joins-20-services": Target(30, {"tuned peer": 1, "peer": 0.2}),
-    "create-50-services": Target(450, {"tuned peer": 1, "peer": 0.2}),
-    "routes-20-nodes": Target(55, {"peer": 0.5}),
+    "create-clb": Target(15),
+    "create-nlb-3-ports": Target(22),
+    "restart-20-services": Target(0),
+    "node-joins-20-services": Target(30),
+    "create-50-services": Target(450),
+    "routes-20-nodes": Target(55),
+    "create-50-pod-services": Target(650),
+    "rollout-100-pods": Target(40),
 }
 
 
 def compare(names: Sequence[str], scratch: Path, logs: Path) -> Iterator[Verdict]:
     print(f"Workloads, with {LATENCY * 1000:.0f} ms added to each EC2 and ELB call.")
     print("`moto` is the time for which the emulator itself was working on one of those calls.")
+    rivals: dict[bool, list[str]] = {}  # by whether they take external Services
+    for external, peer in ((False, PROVIDER), (True, LBC)):
+        if obstacle := peer.obstacle():
+            print(f"Skipping {peer.name}: {obstacle}.")
+        rivals[external] = [] if obstacle else [peer.name, f"tuned {peer.name}"]
     with ExitStack() as cleanup:
-        lab = Lab(CONTROLLERS["elbow"], scratch, logs, cleanup)
+        lab = Lab(CONTROLLERS["elbow"], scratch, logs, cleanup, "kube-current")
         for name in names:
-            print(
-                f"\n{name:24}{'reads':>6}{'writes':>7}{'calls':>6}{'seconds':>8}{'moto':>13}"
-                f"{'elbow/this: calls':>19}{'seconds':>8}"
-            )
-            found: dict[str, Measurement] = {}
-            for who, command in CONTROLLERS.items():
-                # Judging calls takes time, and only elbow's would be judged.
-                lab.controller = f"export ELBOW_SKIP_IAM=1; {command}"
-                lab.logs = logs / who.replace(" ", "-")
-                lab.logs.mkdir(exist_ok=True)
-                try:
-                    found[who] = measure(lab, name, LATENCY, TIMEOUT)
-                except UnfinishedError as error:
-                    raise RigError(f"{who} did not finish {name}: {error}") from None
-                print(_row(who, found[who], found["elbow"]))
-            yield from _verdicts(name, found)
+            forms = [each for each in rivals if WORKLOADS[name].has_form(external=each)]
+            for external in forms:
+                title = f"{name}, external" if external != forms[0] else name
+                elbow, *peers = _table(lab, name, title, external, rivals[external], logs)
+                if external == forms[0]:
+                    yield Verdict(f"{title}: calls", elbow.calls, TARGETS[name].calls)
+                if peers:
+                    peer_name = rivals[external][0]
+                    yield from _verdicts(name, peer_name, elbow, peers)
+
+
+def _table(
+    lab: Lab, name: str, title: str, external: bool, rivals: Sequence[str], logs: Path
+) -> list[Measurement]:
+    """Measure and print one form of a workload: elbow first, and then each rival."""
+    print(
+        f"\n{title:34}{'reads':>6}{'writes':>7}{'calls':>6}{'seconds':>8}{'moto':>13}"
+        f"{'elbow/this: reads':>19}{'writes':>7}{'seconds':>8}"
+    )
+    found: list[Measurement] = []
+    for who in ("elbow", *rivals):
+        # Judging calls takes time, and only elbow's would be judged.
+        lab.controller = f"export ELBOW_SKIP_IAM=1; {CONTROLLERS[who]}"
+        lab.logs = logs / ("external" if external else "built-in") / who.replace(" ", "-")
+        lab.logs.mkdir(parents=True, exist_ok=True)
+        try:
+            found.append(measure(lab, name, LATENCY, TIMEOUT, external=external))
+        except UnfinishedError as error:
+            raise RigError(f"{who} did not finish {title}: {error}") from None
+        print(_row(who, found[-1], found[0]))
+    return found
 
 
 def _row(who: str, own: Measurement, elbow: Measurement) -> str:
     share = f"({own.seconds_in_moto / own.seconds:.0%})" if own.seconds else ""
     row = (
-        f"  {who:22}{own.reads:6}{own.writes:7}{own.calls:6}{own.seconds:8.2f}"
+        f"  {who:32}{own.reads:6}{own.writes:7}{own.calls:6}{own.seconds:8.2f}"
         f"{own.seconds_in_moto:6.2f}{share:>7}"
     )
     if own is elbow:
         return row
-    return f"{row}{elbow.calls / own.calls:19.2f}{elbow.seconds / own.seconds:8.2f}"
+    return (
+        f"{row}{_ratio(elbow.reads, own.reads):>19}{_ratio(elbow.writes, own.writes):>7}"
+        f"{_ratio(elbow.seconds, own.seconds):>8}"
+    )
 
 
-def _verdicts(name: str, found: dict[str, Measurement]) -> Iterator[Verdict]:
-    elbow, target = found["elbow"], TARGETS[name]
-    yield Verdict(f"{name}: calls", elbow.calls, target.calls)
-    for who, factor in target.seconds.items():
-        what = f"{name}: seconds, against {factor:g} x the {who}'s"
-        yield Verdict(what, elbow.seconds, factor * found[who].seconds)
+def _ratio(ours: float, theirs: float) -> str:
+    return f"{ours / theirs:.2f}" if theirs else "-"
+
+
+def _verdicts(
+    name: str, peer: str, elbow: Measurement, runs: Collection[Measurement]
+) -> Iterator[Verdict]:
+    """Each figure is held against the peer's best, whether that was tuned or not."""
+    many = WORKLOADS[name].objects >= _MANY
+    shares = {"seconds": 0.5, "reads": 0.5, "writes": 1} if many else {"seconds": 1}
+    for figure, share in shares.items():
+        best = min(getattr(run, figure) for run in runs)
+        what = f"{name}: {figure}, against {share:g} x {peer}"
+        yield Verdict(what, getattr(elbow, figure), share * best)

@@ -1,25 +1,28 @@
 """Plays the kubelet and the EndpointSlice controller, which the rig's cluster lacks."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from harness.process import wait_for
 from harness.sample_cluster import add_pod_address
 from rig import Json
-from rig.kube import ApiError, Kube
+from rig.pods import GATE as GATE
+from rig.pods import PODS as PODS
+from rig.pods import PORT as PORT
+from rig.pods import SLICES as SLICES
+from rig.pods import allow_pods as allow_pods
+from rig.pods import clear as clear
+from rig.pods import endpoint as endpoint
+from rig.pods import endpoint_slice as endpoint_slice
+from rig.pods import pod as pod
+from rig.pods import status as status
 from rig.world import World
 
-GATE = "elbow/target-health"
-PORT = 8080
-PODS = "/api/v1/namespaces/default/pods"
-SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 # The fields of `World.apply` for a Service whose targets are a workload's pods.
 SERVICE: Json = {
     "annotations": {"type": "nlb-ip"},
     "ports": [{"name": "web", "port": 80, "targetPort": "http"}],
 }
-_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 
 
 @dataclass
@@ -83,56 +86,3 @@ class Workload:
         ]
         self.published_at = time.monotonic()
         self._kube.call("PATCH", f"{SLICES}/{self._name}", {"endpoints": endpoints})
-
-
-def allow_pods(kube: Kube) -> None:
-    """A pod needs its namespace's service account, which a controller would have made."""
-    if not kube.exists(f"{_ACCOUNTS}/default"):
-        kube.call("POST", _ACCOUNTS, {"metadata": {"name": "default"}})
-
-
-def clear(kube: Kube) -> None:
-    """Remove what workloads have made, which `Kube.clear` leaves."""
-    kube.call("DELETE", SLICES)
-    for each in kube.call("GET", PODS)["items"]:
-        with suppress(ApiError):
-            kube.call("DELETE", f"{PODS}/{each['metadata']['name']}?gracePeriodSeconds=0")
-
-
-def pod(name: str, service: str, node: str, gated: bool) -> Json:
-    ports = [{"name": "http", "containerPort": PORT}]
-    spec = {
-        "nodeName": node,
-        "containers": [{"name": "main", "image": "example.com/web", "ports": ports}],
-        "readinessGates": [{"conditionType": GATE}] if gated else [],
-    }
-    return {"metadata": {"name": name, "labels": {"app": service}}, "spec": spec}
-
-
-def status(address: str, ready: bool) -> Json:
-    conditions = [
-        {"type": "ContainersReady", "status": "True"},
-        {"type": "Ready", "status": str(ready)},
-    ]
-    return {"phase": "Running", "podIP": address, "conditions": conditions}
-
-
-def endpoint(
-    name: str, uid: str, address: str, node: str, ready: bool = True, terminating: bool = False
-) -> Json:
-    conditions = {"ready": ready and not terminating, "serving": ready, "terminating": terminating}
-    return {
-        "addresses": [address],
-        "nodeName": node,
-        "conditions": conditions,
-        "targetRef": {"kind": "Pod", "namespace": "default", "name": name, "uid": uid},
-    }
-
-
-def endpoint_slice(name: str, service: str, endpoints: list[Json]) -> Json:
-    return {
-        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": service}},
-        "addressType": "IPv4",
-        "ports": [{"name": "web", "port": PORT}],
-        "endpoints": endpoints,
-    }

@@ -1,14 +1,13 @@
 """The command line."""
 
 import argparse
-import shlex
 import signal
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from rig import RigError, host
+from rig import RigError, host, peers
 
 _HOME = Path(__file__).resolve().parent.parent
 
@@ -22,7 +21,7 @@ def _shard(text: str) -> slice:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="run", description="Check or measure a controller against Kubernetes' AWS provider."
+        prog="run", description="Check or measure a controller against its peers."
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="[bench] NAME", help="scenarios or workloads; * is a wildcard")
@@ -31,6 +30,8 @@ def _arguments() -> argparse.Namespace:
     who.add_argument("--record", action="store_true", help="rewrite expected/ from the peer")
     add("--as-peer", action="store_true", help="expect the peer's defaults of COMMAND, not elbow's")
     add("--dir", type=Path, default=_HOME, help="a directory with scenarios/ and expected/")
+    add("--kube", choices=("kube", "kube-current"), default="kube", help="1.25, or 1.34")
+    add("--external", action="store_true", help="bench: with Services as LBC takes them")
     add("--shard", type=_shard, default=slice(None), metavar="I/N", help="run one share of N")
     add("--latency-ms", type=float, help="added to each AWS call (default: 0; bench: 100)")
     add("--timeout", type=float, help="seconds allowed for each step (default: 30; bench: 300)")
@@ -53,11 +54,15 @@ def _run(arguments: argparse.Namespace) -> bool:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="elbow-rig-")))
         logs = arguments.logs or scratch
         logs.mkdir(parents=True, exist_ok=True)
-        controller = arguments.controller or f"exec {shlex.quote(str(_HOME / 'peer'))}"
-        lab = Lab(controller, scratch, logs, cleanup)
+        of_lbc = arguments.external or any(each.peer == "lbc" for each in scenarios)
+        if of_lbc and not arguments.controller and (obstacle := peers.LBC.obstacle()):
+            raise RigError(obstacle)
+        controller = arguments.controller or (peers.LBC if of_lbc else peers.BUILT_IN).command()
+        lab = Lab(controller, scratch, logs, cleanup, arguments.kube)
         if arguments.bench:
             latency_ms = 100 if arguments.latency_ms is None else arguments.latency_ms
-            return bench.bench(lab, arguments.names[1:], latency_ms / 1e3, arguments.timeout or 300)
+            names, timeout = arguments.names[1:], arguments.timeout or 300
+            return bench.bench(lab, names, latency_ms / 1e3, timeout, external=arguments.external)
         lab.proxy.latency = (arguments.latency_ms or 0) / 1e3
         if arguments.record:
             check.record(lab, scenarios, arguments.timeout or 30)

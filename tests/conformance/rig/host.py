@@ -34,6 +34,11 @@ def isolate() -> None:
     print("warning: no network namespace allowed here; running on loopback", file=sys.stderr)
 
 
+def is_isolated() -> bool:
+    """Whether loopback is the only network interface that this process has."""
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
 def scrub_environment() -> None:
     """Hide real credentials, profiles and HTTP proxies from the rig and all that it starts."""
     for name in list(os.environ):

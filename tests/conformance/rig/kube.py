@@ -6,7 +6,7 @@ import secrets
 import ssl
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from http.client import HTTPSConnection
 from pathlib import Path
@@ -17,7 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from rig import Json
 from rig.host import TOOLS, Child, free_port
 
-_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"
+_BINDINGS = "/apis/elbv2.k8s.aws/v1beta1/{}targetgroupbindings"
 _COORDINATION = "/apis/coordination.k8s.io/v1"
 _NODE_PORTS_KEY = base64.b64encode(b"/registry/ranges/servicenodeports").decode()
 _IDLE_SECONDS = 30  # well before the API server would close an unused connection
@@ -29,7 +30,58 @@ class ApiError(OSError):
         self.status = status
 
 
-class Kube:
+class Api:
+    """A client of an API server on loopback."""
+
+    def __init__(self, port: int, token: str, read_authority: Callable[[], str]) -> None:
+        self._port, self._token, self._read_authority = port, token, read_authority
+        self._connection: HTTPSConnection | None = None  # needs the server's certificate to exist
+        self._last_sent = 0.0
+
+    @staticmethod
+    def of(kubeconfig: Path) -> "Api":
+        """From a file that `Kube.write_kubeconfig` wrote."""
+        config = json.loads(kubeconfig.read_text())
+        cluster, token = config["clusters"][0]["cluster"], config["users"][0]["user"]["token"]
+        authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
+        return Api(int(cluster["server"].rpartition(":")[2]), token, lambda: authority)
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        answer: Json = json.loads(self._send(method, path, body))
+        return answer
+
+    def exists(self, path: str) -> bool:
+        try:
+            self.call("GET", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
+    def _send(self, method: str, path: str, body: Json | None = None) -> bytes:
+        if self._connection is None:
+            tls = ssl.create_default_context(cadata=self._read_authority())
+            self._connection = HTTPSConnection("127.0.0.1", self._port, context=tls, timeout=60)
+        if time.monotonic() - self._last_sent > _IDLE_SECONDS:
+            self._connection.close()  # it reopens by itself
+        self._last_sent = time.monotonic()
+        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": media_type}
+        content = None if body is None else json.dumps(body).encode()
+        try:
+            self._connection.request(method, path, content, headers)
+            response = self._connection.getresponse()
+            answer = response.read()
+        except OSError:
+            self._connection.close()
+            raise
+        if response.status >= 400:
+            raise ApiError(response.status, answer.decode())
+        return answer
+
+
+class Kube(Api):
     def __init__(
         self, directory: Path, cleanup: ExitStack, tool: str = "kube", flags: Sequence[str] = ()
     ) -> None:
@@ -40,11 +92,8 @@ class Kube:
         self.kubeconfig = directory / "kubeconfig"
         self._etcd_url = etcd_url
         self._url = f"https://127.0.0.1:{port}"
-        self._token = secrets.token_hex(16)
         self._authority = directory / "certificates" / "apiserver.crt"
-        self._port = port
-        self._connection: HTTPSConnection | None = None  # needs the server's certificate to exist
-        self._last_sent = 0.0
+        super().__init__(port, secrets.token_hex(16), self._authority.read_text)
 
         tokens, signing_key = directory / "tokens.csv", directory / "signing.key"
         tokens.write_text(f"{self._token},rig,rig,system:masters\n")
@@ -92,19 +141,6 @@ class Kube:
         self.write_kubeconfig(self.kubeconfig, self._token)
         self._no_node_ports = self._etcd("range", key=_NODE_PORTS_KEY)["kvs"][0]["value"]
 
-    def call(self, method: str, path: str, body: Json | None = None) -> Json:
-        answer: Json = json.loads(self._send(method, path, body))
-        return answer
-
-    def exists(self, path: str) -> bool:
-        try:
-            self.call("GET", path)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return False
-        return True
-
     def items(self, plural: str) -> list[Json]:
         return list(self.call("GET", f"/api/v1/{plural}")["items"])
 
@@ -117,12 +153,22 @@ class Kube:
         found.pop("default/kubernetes", None)
         return found
 
+    def bindings(self) -> list[str]:
+        """The paths of LBC's TargetGroupBindings. Their kind is unknown unless LBC has run."""
+        if not self.exists(_BINDINGS.format("")):
+            return []
+        found = (each["metadata"] for each in self.call("GET", _BINDINGS.format(""))["items"])
+        return [
+            (_BINDINGS.format("namespaces/{namespace}/") + "/{name}").format(**m) for m in found
+        ]
+
     def clear(self) -> None:
         """Remove what a scenario left behind. No controller may be running."""
         for kind in ("mutating", "validating"):
-            self.call("DELETE", _WEBHOOKS.format(kind))
+            self.call("DELETE", WEBHOOKS.format(kind))
         paths = [service_path(name) for name in self.services()]
         paths += [f"/api/v1/nodes/{node['metadata']['name']}" for node in self.items("nodes")]
+        paths += self.bindings()
         for path in paths:
             self.call("DELETE", path)
             if self.exists(path):
@@ -140,27 +186,6 @@ class Kube:
         url = f"{self._etcd_url}/v3/kv/{operation}"
         with urllib.request.urlopen(url, json.dumps(request).encode()) as response:
             return dict(json.load(response))
-
-    def _send(self, method: str, path: str, body: Json | None = None) -> bytes:
-        if self._connection is None:
-            tls = ssl.create_default_context(cafile=self._authority)
-            self._connection = HTTPSConnection("127.0.0.1", self._port, context=tls, timeout=60)
-        if time.monotonic() - self._last_sent > _IDLE_SECONDS:
-            self._connection.close()  # it reopens by itself
-        self._last_sent = time.monotonic()
-        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": media_type}
-        content = None if body is None else json.dumps(body).encode()
-        try:
-            self._connection.request(method, path, content, headers)
-            response = self._connection.getresponse()
-            answer = response.read()
-        except OSError:
-            self._connection.close()
-            raise
-        if response.status >= 400:
-            raise ApiError(response.status, answer.decode())
-        return answer
 
     def write_kubeconfig(self, path: Path, token: str) -> None:
         authority = base64.b64encode(self._authority.read_bytes()).decode()

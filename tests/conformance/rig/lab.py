@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from rig import Json, RigError, snapshot
+from rig import Json, RigError, pods, snapshot
 from rig.host import Child
 from rig.kube import Kube
 from rig.moto import Moto
@@ -17,27 +17,42 @@ from rig.proxy import Proxy
 from rig.vpc import POD_CIDR, Aws
 from rig.world import CLUSTER, World
 
+_BOTH_FAMILIES = "--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112"
+
 
 class Lab:
-    def __init__(self, controller: str, scratch: Path, logs: Path, cleanup: ExitStack) -> None:
+    def __init__(
+        self, controller: str, scratch: Path, logs: Path, cleanup: ExitStack, kube: str = "kube"
+    ) -> None:
+        """`kube` is the name by which scripts/tools installs the API server."""
         self.controller, self.logs = controller, logs
         self._moto = Moto(logs, cleanup)
-        self.kube = Kube(scratch, cleanup)
+        self.kube = Kube(scratch, cleanup, kube, [_BOTH_FAMILIES])
         self.aws = Aws(self._moto.url)
         self.proxy = Proxy(self._moto.port)
         self._moto.wait_until_ready()
 
     @contextmanager
     def trial(
-        self, name: str, nodes: int, routes: bool, settings: Mapping[str, str] | None = None
+        self,
+        name: str,
+        nodes: int,
+        routes: bool,
+        settings: Mapping[str, str] | None = None,
+        *,
+        ipv6: bool = False,
+        read_aws: Callable[[World], Json] = snapshot.read_aws,
     ) -> Iterator["Trial"]:
         """An empty account and cluster, a new world in them, and a newly started controller."""
         self.kube.clear()
+        pods.clear(self.kube)
         self._moto.reset()
         self.proxy.calls = []
         world = World(self.aws, self.kube)
+        if ipv6:
+            world.add_ipv6_ranges()
         world.add_nodes({f"node-{number + 1}": {} for number in range(nodes)})
-        trial = Trial(self, world, self.logs / f"{name}.log", routes, settings or {})
+        trial = Trial(self, world, self.logs / f"{name}.log", routes, settings or {}, read_aws)
         try:
             trial.wait_until_ready()
             yield trial
@@ -51,9 +66,15 @@ class Lab:
 
 class Trial:
     def __init__(
-        self, lab: Lab, world: World, log: Path, routes: bool, settings: Mapping[str, str]
+        self,
+        lab: Lab,
+        world: World,
+        log: Path,
+        routes: bool,
+        settings: Mapping[str, str],
+        read_aws: Callable[[World], Json],
     ) -> None:
-        self.world, self.proxy = world, lab.proxy
+        self.world, self.proxy, self._read_aws = world, lab.proxy, read_aws
         self._command, self._log = lab.controller, log
         self._starting = lab.kube.kubeconfig.with_name("starting")
         self._environment = {
@@ -109,7 +130,7 @@ class Trial:
 
         if self._aws is None or written_since(self._aws_read_at):
             try:
-                self._aws, self._aws_read_at = snapshot.read_aws(self.world), started
+                self._aws, self._aws_read_at = self._read_aws(self.world), started
             except (ClientError, KeyError):
                 if not written_since(started):
                     raise

@@ -2,16 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rig import Json
 from rig.vpc import Vpc
 from rig.world import World
 
+# Describes a Network load balancer, given every target group by its ARN.
+Describer = Callable[[Vpc, Json, Mapping[str, Json]], Json]
 
-def read_aws(world: Vpc) -> Json:
+
+def read_aws(world: Vpc, describer: Describer | None = None) -> Json:
     """The AWS half of a snapshot. Also teaches `world.names` the ids a controller caused."""
+    describe = describer or _network
     groups = _target_groups(world)
     classic = _pages(world.aws.elb, "describe_load_balancers", "LoadBalancerDescriptions")
     network = _pages(world.aws.elbv2, "describe_load_balancers", "LoadBalancers")
@@ -23,7 +27,7 @@ def read_aws(world: Vpc) -> Json:
     reservations = world.aws.ec2.describe_instances(Filters=in_vpc)["Reservations"]
     return {
         "classic": {found["LoadBalancerName"]: _classic(world, found) for found in classic},
-        "network": {found["LoadBalancerName"]: _network(world, found, groups) for found in network},
+        "network": {found["LoadBalancerName"]: describe(world, found, groups) for found in network},
         "unused_target_groups": sorted(
             f"{group['Protocol']}:{group['Port']}"
             for group in groups.values()
@@ -87,7 +91,7 @@ def _tags(tags: Iterable[Json]) -> Json:
     return {tag["Key"]: tag.get("Value", "") for tag in tags if not tag["Key"].startswith("elbow")}
 
 
-def _present(**fields: Any) -> Json:
+def present(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
@@ -112,7 +116,7 @@ def _classic(world: Vpc, balancer: Json) -> Json:
         "security_groups": balancer["SecurityGroups"],
         "instances": [instance["InstanceId"] for instance in balancer["Instances"]],
         "listeners": {
-            str(listener["Listener"]["LoadBalancerPort"]): _present(
+            str(listener["Listener"]["LoadBalancerPort"]): present(
                 protocol=listener["Listener"]["Protocol"],
                 backend="{InstanceProtocol}:{InstancePort}".format(**listener["Listener"]),
                 certificate=listener["Listener"].get("SSLCertificateId"),
@@ -129,7 +133,7 @@ def _classic(world: Vpc, balancer: Json) -> Json:
             "idle_timeout": attributes["ConnectionSettings"]["IdleTimeout"],
             "draining": draining["Enabled"] and draining["Timeout"],
             "access_log": log["Enabled"]
-            and _present(
+            and present(
                 bucket=log.get("S3BucketName"),
                 prefix=log.get("S3BucketPrefix"),
                 interval=log.get("EmitInterval", 60),
@@ -141,40 +145,34 @@ def _classic(world: Vpc, balancer: Json) -> Json:
 
 def _network(world: Vpc, balancer: Json, groups: Mapping[str, Json]) -> Json:
     elbv2, arn = world.aws.elbv2, balancer["LoadBalancerArn"]
-    attributes = _attributes(elbv2.describe_load_balancer_attributes(LoadBalancerArn=arn))
+    attributes = attributes_of(elbv2.describe_load_balancer_attributes(LoadBalancerArn=arn))
     return {
         "type": balancer["Type"],
         "scheme": balancer["Scheme"],
-        "subnets": {
-            zone["SubnetId"]: [
-                address.get("AllocationId") or address["PrivateIPv4Address"]
-                for address in zone["LoadBalancerAddresses"]
-            ]
-            for zone in balancer["AvailabilityZones"]
-        },
+        "subnets": fixed_addresses(balancer),
         "security_groups": balancer.get("SecurityGroups", []),
         "listeners": {
-            str(listener["Port"]): _present(
+            str(listener["Port"]): present(
                 protocol=listener["Protocol"],
                 certificates=[c["CertificateArn"] for c in listener.get("Certificates", [])],
                 security_policy=listener.get("SslPolicy"),
-                target_group=_target_group(world, groups[_forwards_to(listener)]),
+                target_group=_target_group(world, groups[forwards_to(listener)]),
             )
             for listener in elbv2.describe_listeners(LoadBalancerArn=arn)["Listeners"]
         },
         "attributes": {
             "cross_zone": attributes["load_balancing.cross_zone.enabled"] == "true",
             "access_log": attributes["access_logs.s3.enabled"] == "true"
-            and _present(
+            and present(
                 bucket=attributes["access_logs.s3.bucket"],
                 prefix=attributes["access_logs.s3.prefix"],
             ),
         },
-        "tags": _v2_tags(world, arn),
+        "tags": v2_tags(world, arn),
     }
 
 
-def _forwards_to(listener: Json) -> str:
+def forwards_to(listener: Json) -> str:
     action = listener["DefaultActions"][0]
     target = action if "TargetGroupArn" in action else action["ForwardConfig"]["TargetGroups"][0]
     return str(target["TargetGroupArn"])
@@ -188,29 +186,45 @@ def _target_groups(world: Vpc) -> dict[str, Json]:
 def _target_group(world: Vpc, group: Json) -> Json:
     elbv2, arn = world.aws.elbv2, group["TargetGroupArn"]
     health = elbv2.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]
-    attributes = _attributes(elbv2.describe_target_group_attributes(TargetGroupArn=arn))
+    attributes = attributes_of(elbv2.describe_target_group_attributes(TargetGroupArn=arn))
     return {
         "backend": "{TargetType} {Protocol}:{Port}".format(**group),
         "targets": ["{Id}:{Port}".format(**entry["Target"]) for entry in health],
         "proxy_protocol_v2": attributes.get("proxy_protocol_v2.enabled") == "true",
-        "health_check": _present(
-            protocol=group["HealthCheckProtocol"],
-            port=group["HealthCheckPort"],
-            path=group["HealthCheckProtocol"] != "TCP" and group.get("HealthCheckPath", "/"),
-            interval=group["HealthCheckIntervalSeconds"],
-            timeout=group["HealthCheckTimeoutSeconds"],
-            healthy=group["HealthyThresholdCount"],
-            unhealthy=group["UnhealthyThresholdCount"],
-        ),
-        "tags": _v2_tags(world, arn),
+        "health_check": health_check(group),
+        "tags": v2_tags(world, arn),
     }
 
 
-def _attributes(answer: Json) -> Json:
+def health_check(group: Json) -> Json:
+    return present(
+        protocol=group["HealthCheckProtocol"],
+        port=group["HealthCheckPort"],
+        path=group["HealthCheckProtocol"] != "TCP" and group.get("HealthCheckPath", "/"),
+        interval=group["HealthCheckIntervalSeconds"],
+        timeout=group["HealthCheckTimeoutSeconds"],
+        healthy=group["HealthyThresholdCount"],
+        unhealthy=group["UnhealthyThresholdCount"],
+    )
+
+
+def fixed_addresses(balancer: Json) -> Json:
+    return {
+        zone["SubnetId"]: [
+            address[key]
+            for address in zone["LoadBalancerAddresses"]
+            for key in ("AllocationId", "PrivateIPv4Address", "IPv6Address")
+            if key in address
+        ]
+        for zone in balancer["AvailabilityZones"]
+    }
+
+
+def attributes_of(answer: Json) -> Json:
     return {attribute["Key"]: attribute.get("Value") for attribute in answer["Attributes"]}
 
 
-def _v2_tags(world: Vpc, arn: str) -> Json:
+def v2_tags(world: Vpc, arn: str) -> Json:
     return _tags(world.aws.elbv2.describe_tags(ResourceArns=[arn])["TagDescriptions"][0]["Tags"])
 
 

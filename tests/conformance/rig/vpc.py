@@ -1,7 +1,9 @@
 """A cluster's VPC, with its subnets and instances."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from ipaddress import ip_network
 
 from rig import Json, RigError
 from rig.clients import client
@@ -9,6 +11,8 @@ from rig.host import REGION
 
 POD_CIDR = "10.244.0.0/16"
 _ZONES = "abc"
+_IPV6_PREFIX = "2001:db8:0"
+_FIRST_POD = 101  # machines take their addresses from below this
 
 
 class Aws:
@@ -45,6 +49,9 @@ class Vpc:
         self.machines: dict[str, Machine] = {}
         self._ids: dict[str, str] = {}
         self._subnet_count = 0
+        self._has_ipv6 = False
+        self._pod_counts: Counter[str] = Counter()  # by subnet
+        self._interfaces: dict[str, str] = {}  # each machine's first
 
         ec2 = aws.ec2
         self.vpc_id: str = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
@@ -72,6 +79,28 @@ class Vpc:
     def add_subnets(self, subnets: Mapping[str, Json]) -> None:
         for name, options in subnets.items():
             self._add_subnet(name, **options)
+
+    def add_ipv6_ranges(self) -> None:
+        """Give the VPC a range, and subnet 10.0.N.0/24 the range 2001:db8:0:N::/64."""
+        ec2, filters = self.aws.ec2, [{"Name": "vpc-id", "Values": [self.vpc_id]}]
+        ec2.associate_vpc_cidr_block(VpcId=self.vpc_id, Ipv6CidrBlock=f"{_IPV6_PREFIX}::/56")
+        for subnet in ec2.describe_subnets(Filters=filters)["Subnets"]:
+            block = ip_network(f"{_IPV6_PREFIX}:{subnet['CidrBlock'].split('.')[2]}::/64")
+            ec2.associate_subnet_cidr_block(SubnetId=subnet["SubnetId"], Ipv6CidrBlock=str(block))
+        self._has_ipv6 = True
+
+    def add_pod_addresses(self, machine: str) -> dict[str, str]:
+        """Give a machine its subnet's next address of each family, as the VPC CNI does."""
+        subnet = self.machines[machine].node["status"]["addresses"][0]["address"].split(".")[2]
+        host = _FIRST_POD + self._pod_counts[subnet]
+        self._pod_counts[subnet] += 1
+        named = {"NetworkInterfaceId": self._interfaces[machine]}
+        addresses = {"IPv4": f"10.0.{subnet}.{host}"}
+        self.aws.ec2.assign_private_ip_addresses(**named, PrivateIpAddresses=[addresses["IPv4"]])
+        if self._has_ipv6:
+            addresses["IPv6"] = f"{_IPV6_PREFIX}:{subnet}::{host}"
+            self.aws.ec2.assign_ipv6_addresses(**named, Ipv6Addresses=[addresses["IPv6"]])
+        return addresses
 
     def add_routes(self, routes: Mapping[str, str]) -> None:
         for destination, machine in routes.items():
@@ -131,6 +160,7 @@ class Vpc:
         )["Instances"]
         instance_id, hostname = self.name(name, instance["InstanceId"]), instance["PrivateDnsName"]
         self.names[hostname] = name
+        self._interfaces[name] = instance["NetworkInterfaces"][0]["NetworkInterfaceId"]
         node = {
             "metadata": {
                 "name": hostname,

@@ -6,6 +6,7 @@ from typing import Any
 
 from rig import Json, RigError
 from rig.kube import Kube, qualified, service_path
+from rig.pods import Pods
 from rig.vpc import Aws, Vpc
 
 CLUSTER = "conformance"
@@ -18,6 +19,7 @@ class World(Vpc):
     def __init__(self, aws: Aws, kube: Kube, cluster: str = CLUSTER) -> None:
         super().__init__(aws, cluster)
         self.kube = kube
+        self.workloads = Pods(self, kube)
 
     def apply(self, services: Mapping[str, Json]) -> None:
         for name, fields in services.items():
@@ -30,6 +32,7 @@ class World(Vpc):
             if self.kube.exists(path):
                 patch = {"metadata": {"annotations": annotations}, "spec": spec}
                 self.kube.call("PATCH", path, patch)
+                self.workloads.publish(name)
                 continue
             namespace, short_name = qualified(name).split("/")
             if not self.kube.exists(f"/api/v1/namespaces/{namespace}"):
@@ -41,6 +44,10 @@ class World(Vpc):
             uid = self.kube.call("POST", path.rpartition("/")[0], service)["metadata"]["uid"]
             # Kubernetes derives a balancer's name from the Service's uid.
             self.name(f"lb:{qualified(name)}", ("a" + uid.replace("-", ""))[:32])
+            self.workloads.publish(name)
+
+    def pods(self, pods: Mapping[str, Json]) -> None:
+        self.workloads.change(pods)
 
     def delete(self, services: Iterable[str]) -> None:
         for name in services:

@@ -7,8 +7,10 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+from moto.core.responses import ActionResult
 from moto.core.utils import utcnow
 from moto.ec2.exceptions import DependencyViolationError
+from moto.ec2.models import vpcs
 from moto.ec2.models.elastic_network_interfaces import NetworkInterface, NetworkInterfaceBackend
 from moto.ec2.models.instances import Instance
 from moto.ec2.models.route_tables import Route
@@ -17,6 +19,7 @@ from moto.ec2.models.subnets import Subnet
 from moto.ec2.models.vpcs import VPC
 from moto.ec2.responses.elastic_network_interfaces import ElasticNetworkInterfaces
 from moto.ec2.responses.security_groups import SecurityGroups
+from moto.ec2.responses.vpcs import VPCs
 from moto.elb import models as elb
 from moto.elbv2 import models as v2
 
@@ -39,6 +42,17 @@ def _route_state(route: Any) -> str:
 def _ipv6_ranges(subnet: Any) -> list[Json]:
     """The state of a subnet's IPv6 range is a word. moto: a Python dict, printed."""
     return list(subnet.ipv6_cidr_block_associations.values())
+
+
+@around(VPCs, "associate_vpc_cidr_block")
+def _associate_own_ipv6_range(self: Any, original: Method) -> Any:
+    """A VPC may be given an IPv6 range of one's own. moto: only a random one of Amazon's."""
+    if not (block := self._get_param("Ipv6CidrBlock")):
+        return original()
+    vpc_id = self._get_param("VpcId")
+    with patch.object(vpcs, "random_ipv6_cidr", return_value=block):
+        self.ec2_backend.associate_vpc_cidr_block(vpc_id, None, True)
+    return ActionResult({"VpcId": vpc_id, "Ipv6CidrBlockAssociation": {"Ipv6CidrBlock": block}})
 
 
 def _route_instance(route: Any) -> str | None:

@@ -51,6 +51,15 @@ def _create_target_group(self: Any, original: Method, name: str, **request: Any)
     return group
 
 
+@around(v2.FakeTargetGroup, "__init__")
+def _default_success_codes(self: Any, original: Method, *settings: Any, **more: Any) -> None:
+    """A Network Load Balancer's HTTP check takes 200-399 by default. moto: only 200."""
+    original(*settings, **more)
+    is_network = self.protocol in ("TCP", "TLS", "UDP", "TCP_UDP")
+    if is_network and hasattr(self, "matcher") and not more.get("matcher"):
+        self.matcher = {"HttpCode": "200-399"}
+
+
 def _balancers_using(group: Any) -> list[str]:
     """A target group belongs to the balancers that forward to it now. moto: to the first one."""
     backend = v2.elbv2_backends[group.account_id][group.region_name]
