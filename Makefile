@@ -13,7 +13,7 @@ PYTHON := scripts/python
 RIG := tests/conformance/run --controller '$(CURDIR)/tests/controller'
 
 .PHONY: help build test test-unit test-model test-integration quick demo local lint lint-rust
-.PHONY: lint-python lint-template lint-shell test-upgrade lint-packaging conformance conformance-1
+.PHONY: lint-python lint-template lint-shell test-upgrade test-peers lint-packaging conformance conformance-1
 .PHONY: conformance-2 kops-cases lbc-cases soak bench dist live-test stack
 
 help: ## List the targets
@@ -45,6 +45,10 @@ test-upgrade: build ## Upgrade the last release's stack and relay to this one (L
 	scripts/tools kube helm sam
 	scripts/released
 	$(PYTHON) -m pytest tests/upgrade $(ARGS)
+
+test-peers: build ## Follow both migrations with PEER_LBC and PEER_PROVIDER (Linux, micromamba)
+	scripts/tools kube-current
+	tests/conformance/isolated $(PYTHON) -m pytest tests/peers $(ARGS)
 
 demo: build ## Deploy to a local AWS with sam, and play the story in events/
 	scripts/tools sam

@@ -67,7 +67,9 @@ def test_fixed_ipv6_addresses_and_source_nat_outlast_a_new_subnet(aws, cluster, 
     first = zones[cluster.resource("subnet:public-a")]
     assert (len(zones), balancer["EnablePrefixForIpv6SourceNat"]) == (2, "on")
     assert first["SourceNatIpv6Prefixes"] == ["2001:db8:1:a:1::/80"]
-    assert "2001:db8:1:a::10" in [each.get("IPv6Address") for each in first["LoadBalancerAddresses"]]
+    assert "2001:db8:1:a::10" in [
+        each.get("IPv6Address") for each in first["LoadBalancerAddresses"]
+    ]
 
 
 def test_a_service_without_a_class_is_served_and_told_why_it_has_no_target(

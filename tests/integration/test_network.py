@@ -134,9 +134,10 @@ def test_certificates_and_alpn_change_on_the_same_listener(aws, cluster, story):
 
     arns_seen = set()
     http2, http1 = {"alpn-policy": "HTTP2Preferred"}, {"alpn-policy": "http1only"}
-    assert tls("abc", http2) == ("TLS", ["cert:a", "cert:b", "cert:c"], ["HTTP2Preferred"])
-    assert tls("dc", http1) == ("TLS", ["cert:d", "cert:c"], ["HTTP1Only"])
-    assert tls("d", {}) == ("TLS", ["cert:d"], [])
+    # The default comes first, and beside others it is in the list for SNI as well.
+    assert tls("abc", http2) == ("TLS", [f"cert:{n}" for n in "aabc"], ["HTTP2Preferred"])
+    assert tls("dc", http1) == ("TLS", ["cert:d", "cert:c", "cert:d"], ["HTTP1Only"])
+    assert tls("e", {}) == ("TLS", ["cert:e"], [])
     assert tls("", {}) == ("TCP", [], [])
     assert len(arns_seen) == 1
 

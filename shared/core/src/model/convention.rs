@@ -37,6 +37,8 @@ pub struct Behaviour {
     pub discovers_one_kind: bool,
     /// A `Name` tag that fits more subnets than it is listed for means those with the lowest ids.
     pub takes_lowest_of_a_name: bool,
+    /// The program puts even a lone certificate in a listener's list. It has to leave that when it is renewed.
+    pub lists_default_certificate: bool,
     /// A Classic load balancer's policies are elbow's. If not, they are someone else's, and stay.
     pub sets_policies: bool,
     /// A live internal load balancer stays IPv4 only when its subnets gain IPv6.
@@ -73,6 +75,7 @@ const PROVIDER: Behaviour = Behaviour {
     adds_zones: true,
     discovers_one_kind: false,
     takes_lowest_of_a_name: false,
+    lists_default_certificate: false,
     sets_policies: true,
     keeps_address_type: false,
     keeps_check_of: None,
@@ -95,6 +98,7 @@ const CONTROLLER: Behaviour = Behaviour {
     adds_zones: false,
     discovers_one_kind: true,
     takes_lowest_of_a_name: true,
+    lists_default_certificate: true,
     ..PROVIDER
 };
 

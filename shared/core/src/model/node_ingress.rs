@@ -76,12 +76,22 @@ pub struct NodeIngress {
     /// It was adopted, so it may go on relying on the AWS Load Balancer Controller's rules.
     #[serde(skip_serializing_if = "is_default")]
     pub inherits: bool,
+    /// What it needed of those at that time. That controller may stay for Ingresses, and then takes away
+    /// any later rule as soon as they can do without it. Absent until all its targets are known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inheritance: Option<Inheritance>,
     /// Those of them that let in its own clients, and so go when it no longer needs them.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: BTreeSet<Rule>,
     /// These are the needs of its pods. They are stored apart, which is how that is known.
     #[serde(skip)]
     pub is_for_pods: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inheritance {
+    pub groups: BTreeSet<GroupId>,
+    pub traffic: BTreeSet<Traffic>,
 }
 
 /// Whose needs some are. A load balancer and its pods each have their own, so that one's trouble need
@@ -102,8 +112,33 @@ impl NodeIngress {
         }
     }
 
+    /// Notes what it relies on, the first time that all of that is known.
+    pub fn keep_inheritance(&mut self, earlier: Option<&Self>) {
+        let noted = earlier
+            .filter(|earlier| !earlier.dormant)
+            .and_then(|earlier| earlier.inheritance.clone());
+        let present = || Inheritance {
+            groups: self.groups.clone(),
+            traffic: self
+                .folded_needs()
+                .map(|need| need.traffic.clone())
+                .collect(),
+        };
+        self.inheritance = noted
+            .or_else(|| (!self.partial && !self.moving).then(present))
+            .filter(|_| self.inherits);
+    }
+
+    /// Whether it may count on a rule of the AWS Load Balancer Controller's for this need.
+    pub fn may_inherit(&self, group: &GroupId, need: &Rule) -> bool {
+        let had_it =
+            |had: &Inheritance| had.groups.contains(group) && had.traffic.contains(&need.traffic);
+        self.inherits && self.inheritance.as_ref().is_none_or(had_it)
+    }
+
     /// Carries over what is needed to trace the rules that `earlier` caused.
     pub fn after(mut self, earlier: Option<&Self>) -> Self {
+        self.keep_inheritance(earlier);
         if let Some(earlier) = earlier {
             self.former_groups
                 .extend(earlier.groups.union(&earlier.former_groups).cloned());

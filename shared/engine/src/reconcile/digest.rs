@@ -31,7 +31,7 @@ pub(crate) async fn compare(
         .collect();
     let mut objection = cluster.objection_to_digest(digest.epoch, cx.settings);
     let is_present = |uid: &Uid| services.contains_key(uid);
-    if objection.is_none() && lacks_pods(cx, digest, is_present).await? {
+    if objection.is_none() && lacks_pods(cx, digest).await? {
         objection = Some("a set of pods in the table is damaged or out of date");
     }
     if let Some(reason) = objection {
@@ -74,20 +74,15 @@ pub(crate) async fn compare(
 }
 
 /// Whether the table has lost a set of pods, or has an older one than it once had.
-async fn lacks_pods(
-    cx: &Context<'_, impl World>,
-    digest: &ClusterDigest,
-    is_present: impl Fn(&Uid) -> bool,
-) -> Result<bool, Error> {
+async fn lacks_pods(cx: &Context<'_, impl World>, digest: &ClusterDigest) -> Result<bool, Error> {
     if !cx.settings.external.enabled {
         return Ok(false);
     }
     let sets = cx.store.load_all::<Fact<PodSet>>(PodSet::PARTITION).await?;
-    let mut unreadable = sets.unreadable.iter();
-    let is_damaged = unreadable.any(|item| item.damaged && is_present(&item.key.as_str().into()));
+    // A damaged one counts as lost. That matters only while the relay has pods to send for its Service.
     let stored = sets
         .items
         .iter()
         .map(|set| (set.key.as_str().into(), set.value.version));
-    Ok(is_damaged || digest.has_newer_pods(&stored.collect()))
+    Ok(digest.has_newer_pods(&stored.collect()))
 }

@@ -101,14 +101,19 @@ struct Tracked {
 
 impl Tracked {
     /// The old load balancer of a replacement has its time from when the Service shows the new one. So
-    /// that is the one write of the relay's own that the stack has to hear of.
+    /// that is the one write of the relay's own that the stack has to hear of. It must also know that the
+    /// Service shows the old one, or it would not wait at all.
     fn shows_awaited_hostname(&self) -> bool {
         let step = self
             .last
             .as_ref()
             .and_then(|report| report.replacement.as_ref());
-        step.is_some_and(|step| matches!(step.progress, Progress::Published { .. }))
-            && self.live.hostname() != self.published_hostname.as_deref()
+        step.is_some_and(|step| {
+            matches!(
+                step.progress,
+                Progress::Building { .. } | Progress::Published { .. }
+            )
+        }) && self.live.hostname() != self.published_hostname.as_deref()
     }
 
     fn published_version(&self) -> Option<&str> {

@@ -85,6 +85,27 @@ fn the_finalizer_goes_on_first_and_the_status_write_publishes_nothing() {
 }
 
 #[test]
+fn the_stack_hears_of_the_first_hostname_once_a_replacement_has_begun() {
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
+    ledger.saw(service(1, "LoadBalancer", &[FINALIZER], None), false, now);
+    ledger.answered(result(1, 1, Outcome::Ready, Some("old")), now);
+    let shown = service(2, "LoadBalancer", &[FINALIZER], Some("old"));
+    ledger.written(&"u1".into(), Written::Done(shown), now);
+    ledger.effects.clear();
+
+    let replacement = from_value(json!({"step": "building", "since": 0, "message": ""})).unwrap();
+    ledger.answered(
+        Report {
+            replacement,
+            ..result(1, 2, Outcome::Waiting, Some("old"))
+        },
+        now,
+    );
+    assert_eq!(steps(&mut ledger), ["Service Changed"]);
+}
+
+#[test]
 fn a_late_result_undoes_nothing() {
     let now = Instant::now();
     let mut ledger = Ledger::new(POLICY, Memory::default(), 7);

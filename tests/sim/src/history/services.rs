@@ -266,7 +266,11 @@ impl History {
                 kind: "LoadBalancer",
                 ..service
             },
-            0 => service.cluster_ip(),
+            0 => {
+                // What a namesake has left to it, and it never looked at, goes when that one's deletion is verified.
+                self.needs_sweep |= self.has(Theme::Namesakes);
+                service.cluster_ip()
+            }
             1 | 2 => service.port(port, self.node_port()),
             3 if port != 80 => service.without_port(port),
             4 | 5 => self.with_other_ranges(service),

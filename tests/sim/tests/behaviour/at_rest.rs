@@ -191,3 +191,12 @@ fn in_a_large_cluster_classic_load_balancers_are_found_by_name() {
     assert!(sim.replace_items(adopted).sweep().rest().writes.is_empty());
     sim.delete("web").converge();
 }
+
+#[test]
+fn a_damaged_set_of_pods_that_nothing_needs_calls_for_no_listing() {
+    let mut sim = Sim::with_nodes(2, &[("EXTERNAL_SERVICES", "true")]);
+    let web = Service::external("web", "instance").port(80, 30080);
+    sim.apply(&web).run_pods("web", &[]).relist().rest();
+    sim.damage("endpoints", &web.uid).digest().rest();
+    assert!(sim.is_digest_enough());
+}

@@ -5,7 +5,7 @@ use snapbox::{assert_data_eq, str};
 
 use super::external_tests::{external, story};
 use crate::input::service::{ServicePort, TargetPort};
-use crate::plan::testing::{Story, service};
+use crate::plan::testing::{CERTIFICATE, Story, service};
 
 const IDLE: (&str, &str) = (
     "listener-attributes.TCP-80",
@@ -189,6 +189,38 @@ allow into (new k8s-shop-web-94e6701733): tcp 80 0.0.0.0/0, udp 80 0.0.0.0/0
 create internal network load balancer k8s-shop-web-b0cda3303b in subnet-a
 create listener 80: TCP_UDP -> (new k8s-shop-web-7d401bfde5)
 Warning: false has no effect: AWS has one listener for each port, so TCP and UDP share that of port 80; remove it, or take one of the two out of the Service
+
+"#]]
+    );
+}
+
+#[test]
+fn the_default_certificate_is_listed_beside_others_but_not_by_an_upgrade() {
+    let both = format!("{CERTIFICATE},{CERTIFICATE}2");
+    let two = || service(&[("type", "nlb"), ("ssl-cert", &both)]);
+    let mut story = Story::serving(two());
+    assert!(
+        story.aws.balancers.network[0].listeners[0]
+            .extra_certificates
+            .remove(CERTIFICATE)
+    );
+    assert_eq!(story.upgrade().apply(two()), "");
+}
+
+#[test]
+fn a_renewed_certificate_leaves_the_list_that_the_other_controller_put_it_in() {
+    let with = |arn| external("ip", &[("ssl-cert", arn)]);
+    let mut story = story();
+    story.apply(with(CERTIFICATE));
+    story.aws.balancers.network[0].listeners[0]
+        .extra_certificates
+        .insert(CERTIFICATE.into());
+    assert_eq!(story.forget().apply(with(CERTIFICATE)), "");
+    assert_data_eq!(
+        story.apply(with("arn:aws:acm:r:1:certificate/renewed")),
+        str![[r#"
+change listener 80: TLS (arn:aws:acm:r:1:certificate/renewed, ELBSecurityPolicy-TLS13-1-2-2021-06) -> k8s-shop-web-29fc16b809
+remove certificates from listener 80: arn:aws:acm:r:1:certificate/c
 
 "#]]
     );

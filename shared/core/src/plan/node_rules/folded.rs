@@ -80,6 +80,11 @@ pub(super) fn plan<'a>(
         .copied()
         .filter(|user| !user.dormant && user.groups.contains(&group.id));
     let (wanted, blocked) = within_quota(settings, (group, staying), &kept, users);
+    let wanted = BTreeSet::from_iter(
+        wanted
+            .into_iter()
+            .map(|rule| apart_from_inherited(rule, group, settings)),
+    );
     let is_superseded = |old: &&Rule| wanted.iter().any(|new| new.covers(old));
     let superseded = kept.into_iter().filter(is_superseded);
     let old = superseded.chain(open_to_change);
@@ -162,6 +167,30 @@ fn within_quota<'a>(
     (wanted, blocked)
 }
 
+/// EC2 holds a rule only once, and the other controller revokes its own when it pleases. So where that has
+/// the very rule that is wanted, elbow's takes in one more port, if the guardrail allows that.
+fn apart_from_inherited(rule: Rule, group: &SecurityGroup, settings: &Settings) -> Rule {
+    let is_taken = group
+        .ingress
+        .get(&rule)
+        .is_some_and(|text| text == INHERITED);
+    let Some((protocol, first, last)) = rule.traffic.as_range().filter(|_| is_taken) else {
+        return rule;
+    };
+    let (first, last) = last
+        .checked_add(1)
+        .map_or((first.saturating_sub(1), last), |next| (first, next));
+    let is_allowed = settings
+        .guardrails
+        .node_ports
+        .is_none_or(|range| range.contains(first) && range.contains(last));
+    if is_allowed {
+        Rule::new(Traffic::range(protocol, first, last), &rule.peer)
+    } else {
+        rule
+    }
+}
+
 fn folds_from(ingress: &NodeIngress, source: &GroupId) -> bool {
     let mut needs = ingress.folded_needs();
     needs.any(|need| need.source_group() == Some(source))
@@ -170,7 +199,8 @@ fn folds_from(ingress: &NodeIngress, source: &GroupId) -> bool {
 /// A load balancer that elbow made does not count on the other controller, which may still be
 /// running for Ingresses, and then narrows its rules to those.
 fn is_met_by_others(need: &Rule, ingress: &NodeIngress, group: &SecurityGroup) -> bool {
-    let is_dependable = |text: &str| text != FOLDED && (text != INHERITED || ingress.inherits);
+    let is_dependable =
+        |text: &str| text != FOLDED && (text != INHERITED || ingress.may_inherit(&group.id, need));
     let mut rules = group.ingress.iter();
     rules.any(|(rule, text)| rule.covers(need) && is_dependable(text))
 }
@@ -286,6 +316,32 @@ mod tests {
         assert_eq!(
             changes(live(), &[&user(443)], false),
             [vec![rule(443, 443)], vec![]]
+        );
+    }
+
+    #[test]
+    fn and_only_for_what_it_needed_when_it_was_adopted() {
+        let adopted = |port| NodeIngress {
+            inherits: true,
+            ..user(port)
+        };
+        let first = adopted(443).after(None);
+        let adds = |port| {
+            changes(
+                (rule(80, 9000), INHERITED),
+                &[&adopted(port).after(Some(&first))],
+                false,
+            )[0]
+            .clone()
+        };
+        assert_eq!([443, 3000].map(adds), [vec![], vec![rule(3000, 3000)]]);
+    }
+
+    #[test]
+    fn a_rule_that_the_other_controller_has_is_not_taken_for_elbows() {
+        assert_eq!(
+            changes((rule(3000, 3000), INHERITED), &[&user(3000)], false),
+            [vec![rule(3000, 3001)], vec![]]
         );
     }
 

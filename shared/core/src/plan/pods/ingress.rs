@@ -88,7 +88,7 @@ pub(super) fn needs(
         warnings.push(Message::warning("", text));
     }
     warnings.extend(keep_to_node_ports(settings, earlier, &mut needs));
-    let ingress = NodeIngress {
+    let mut ingress = NodeIngress {
         balancer: balancer.balancer.clone(),
         needs: needs.into_iter().collect(),
         groups,
@@ -97,6 +97,7 @@ pub(super) fn needs(
         inherits: balancer.adopted,
         ..NodeIngress::default()
     };
+    ingress.keep_inheritance(earlier);
     (ingress, warnings)
 }
 

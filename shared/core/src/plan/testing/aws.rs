@@ -355,10 +355,15 @@ impl Aws {
                 let listener = listeners.find(|listener| listener.port == port).unwrap();
                 (listener.front, listener.target_group) = (front, Some(target_group));
             }
+            Change::AddCertificates { certificates, .. } => {
+                all[0].listeners[0].extra_certificates.extend(certificates)
+            }
+            Change::RemoveCertificates { certificates, .. } => all[0].listeners[0]
+                .extra_certificates
+                .retain(|arn| !certificates.contains(arn)),
             Change::DeleteListener { port, .. } => {
                 all[0].listeners.retain(|listener| listener.port != port)
             }
-            other => panic!("no story has needed this yet: {other}"),
         }
         for group in &mut self.balancers.target_groups {
             let uses = |balancer: &&network::Observed| {

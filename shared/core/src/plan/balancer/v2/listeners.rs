@@ -13,7 +13,7 @@ use crate::cloud::network::{
     Attributes, Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup,
     listener_name,
 };
-use crate::model::balancer::{Backend, GroupKey, SpecField, V2Listener, V2Spec};
+use crate::model::balancer::{Backend, GroupKey, LoadBalancer, SpecField, V2Listener, V2Spec};
 use crate::model::names::Part;
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
@@ -256,6 +256,32 @@ fn front(
     front
 }
 
+/// AWS chooses by SNI only from the list, so beside others the default certificate has to be there too.
+fn certificate_list(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &V2Listener,
+    found: &BTreeSet<String>,
+) -> BTreeSet<String> {
+    let mut list = wanted.extra_certificates.clone();
+    let Some(default) = &wanted.front.certificate else {
+        return list;
+    };
+    let is_listed = found.contains(default);
+    let source = |spec: &LoadBalancer| spec.sources.get(&SpecField::Certificates).cloned();
+    let is_edit = builder
+        .accepted
+        .is_some_and(|accepted| source(accepted) != source(builder.desired));
+    if !list.is_empty() && builder.takes_default("default-certificate-listed", is_listed || is_edit)
+    {
+        list.insert(default.clone());
+    }
+    // If it stayed there after its renewal, clients would go on getting it until it expired.
+    if is_listed || (builder.adopted() && builder.behaviour.lists_default_certificate) {
+        builder.memory.certificates.insert(default.clone());
+    }
+    list
+}
+
 /// People add certificates by hand, as cloud-provider-aws takes only one. Those stay.
 fn certificates(
     builder: &mut PlanBuilder<'_>,
@@ -263,7 +289,7 @@ fn certificates(
     wanted: &V2Listener,
     found: &BTreeSet<String>,
 ) {
-    let (port, extra) = (wanted.port, &wanted.extra_certificates);
+    let (port, extra) = (wanted.port, &certificate_list(builder, wanted, found));
     builder.memory.certificates.extend(extra.iter().cloned());
     let add: BTreeSet<_> = extra - found;
     let remove: BTreeSet<_> = &(found & &builder.context.memory.certificates) - extra;
