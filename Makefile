@@ -34,6 +34,7 @@ test-model: test-unit
 	cargo test -p elbow-sim --profile model --locked -- --show-output
 
 test-integration: test-unit ## Only those against the local AWS (WORKERS=4; ARGS go to pytest)
+	scripts/tools sam
 	@if [ "$$(uname)" = Linux ] && command -v micromamba >/dev/null; then \
 		scripts/tools kube kube-current helm; \
 	else \

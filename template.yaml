@@ -19,7 +19,7 @@ Parameters:
   PodCidrs:
     Type: String
     Description: Comma-separated IPv4 and IPv6 ranges, without spaces, that hold every Node's pod CIDRs and do not overlap the VPC. none turns routes off. A Node whose range is outside them gets no route and NetworkUnavailable; but only a warning if that range is routed already, or is of a second address family that is not listed here
-    AllowedPattern: none|((?![^,]*/0+(,|$))(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))(,(?=.)|$))*+
+    AllowedPattern: none|((?!(|.*,)(?!(?![^,]*/0+(,|$))(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))(,|$))).+)?
     ConstraintDescription: must be none, or CIDRs other than /0, separated by commas
 
   Mode:
@@ -186,21 +186,21 @@ Parameters:
     Type: String
     Default: "*"
     Description: "A guardrail: the Services that may be internet-facing, as namespace/name with * as a wildcard, or none"
-    AllowedPattern: none|([a-z0-9*-]+/[a-z0-9*-]+|[*])( *, *([a-z0-9*-]+/[a-z0-9*-]+|[*]))*+
+    AllowedPattern: none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9*-]+|[*]) *(,|$))).+
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   AllowedSourceRanges:
     Type: String
     Default: ""
     Description: "A guardrail: CIDRs that must hold an internet-facing Service's clients, or none. Empty allows any"
-    AllowedPattern: any|none|((((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8]))([ ]*,[ ]*(?=.)|$))*+
+    AllowedPattern: any|none|((?!(|.*,)(?! *(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}/([012]?[0-9]|3[0-2])|(([0-9a-fA-F]{1,4}:){6}([0-9a-fA-F]{1,4}:[0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4})|(?!:*([0-9a-fA-F]{1,4}:+){6}([0-9a-fA-F]{1,4}:+[0-9a-fA-F]|[0-9]+[.]))([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4})*)?::(([0-9a-fA-F]{1,4}:)*([0-9a-fA-F]{1,4}|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}))?)/(0?[0-9]{1,2}|1[01][0-9]|12[0-8])) *(,|$))).+)?
     ConstraintDescription: must be any, none, or CIDRs separated by commas
 
   AllowedResources:
     Type: String
     Default: ""
     Description: "A guardrail: the ids, ARNs and buckets that a Service may name, with * as a wildcard, or none. Empty allows any"
-    AllowedPattern: (any|none|(?!(.*[, ])?(any|none)([, ]|$))[A-Za-z0-9_.:/*+=@-]+( *, *[A-Za-z0-9_.:/*+=@-]+)*+)?
+    AllowedPattern: (any|none|(?!(.*[, ])?(any|none)([, ]|$))(?!(|.*,)(?! *[A-Za-z0-9_.:/*+=@-]+ *(,|$))).+)?
     ConstraintDescription: must be any, none, or ids, ARNs and bucket names separated by commas
 
   NodePortRange:
@@ -227,7 +227,7 @@ Parameters:
     Type: String
     Default: ""
     Description: "A guardrail: the Services whose load balancers are deleted or emptied only after elbow approve"
-    AllowedPattern: (none|([a-z0-9*-]+/[a-z0-9*-]+|[*])( *, *([a-z0-9*-]+/[a-z0-9*-]+|[*]))*+)?
+    AllowedPattern: (none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9*-]+|[*]) *(,|$))).+)?
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   Architecture:

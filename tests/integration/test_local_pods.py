@@ -78,6 +78,13 @@ def test_an_address_is_healthy_only_where_something_holds_it(cluster):
         group.register(address)
     for address in ("10.244.1.5", "10.244.2.5"):
         group.register(address, AvailabilityZone="all")
+    assert group.states()[4] == "unhealthy"  # The load balancer's subnets have no such route yet.
+
+    cluster.aws.ec2.create_route(
+        RouteTableId=cluster.resource("rtb:public"),
+        DestinationCidrBlock="10.244.1.0/24",
+        InstanceId=cluster.machines["node-1"].instance_id,
+    )
     assert group.states() == ["healthy", "healthy", "unhealthy", "unused", "healthy", "unhealthy"]
 
 

@@ -70,7 +70,8 @@ def test_tcp_and_udp_share_a_service_and_a_port(aws, cluster, deploy, grouped):
         public = {rule for rule in admitted if "0.0.0.0/0" in rule}
         assert public == {f"{each} 0.0.0.0/0" for each in (*traffic, "icmp 3-4")}
 
-    found = story.apply(nlb({}, [port(53, "UDP")]))["listeners"]
+    # On the same node port, the old target group would stay for five minutes.
+    found = story.apply(nlb({}, [port(53, "UDP") | {"nodePort": 30054}]))["listeners"]
     assert {p: found[p]["protocol"] for p in found} == {"53": "UDP"}
     assert read_back(cluster)["unused_target_groups"] == []
 

@@ -123,7 +123,10 @@ impl History {
                 .as_range()
                 .is_some_and(|(_, own, _)| own == port.1)
         });
+        // A listener can be stuck on a node port that the Service has given up. No node could serve there.
+        let leads_nowhere = !leg.has_pods && service.ports.iter().all(|port| port.2 != leg.port);
         if !has_port
+            || leads_nowhere
             || promises
                 .iter()
                 .any(|promise| !promise.ports.contains_key(&leg.front))

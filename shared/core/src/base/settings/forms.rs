@@ -52,8 +52,8 @@ macro_rules! forms {
     )*};
 }
 
-/// A list's repeat is possessive (`*+`), or Java's matcher, which CloudFormation uses, would recurse
-/// for each item and overflow its stack at about a hundred.
+/// A `list` is a text in which no item is wrong. If it were written as a repeat of its item, Java's
+/// matcher, which CloudFormation uses, would recurse for each and overflow its stack at about a hundred.
 ///
 /// Parts that several patterns share. This is a macro because `concat!` takes only literals.
 #[rustfmt::skip]
@@ -61,7 +61,8 @@ macro_rules! pattern {
     (name) => { "[A-Za-z0-9][A-Za-z0-9._-]{0,99}" };
     (port) => { "(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])" };
     (service) => { "([a-z0-9*-]+/[a-z0-9*-]+|[*])" };
-    (services) => { concat!("none|", pattern!(service), "( *, *", pattern!(service), ")*+") };
+    (services) => { concat!("none|", pattern!(list " *", pattern!(service), " *")) };
+    (list $($item:expr),+) => { concat!("(?!(|.*,)(?!", $($item),+, "(,|$))).+") };
     (ipv4) => { "((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])([.](?=[0-9])|(?=/))){4}" };
     (group) => { "[0-9a-fA-F]{1,4}" };
     // Eight groups, or "::" with fewer. Either may end as an IPv4 address does.
@@ -120,14 +121,14 @@ forms! {
         |text| guardrails::list(text, |item| id("rtb-", item));
     /// Empty means the same as `none`, because a stack may have that value stored.
     PodRanges: Vec<IpNet>, "none, or CIDRs other than /0, separated by commas",
-        Syntax::List(concat!("none|((?![^,]*/0+(,|$))", pattern!(cidr), "(,(?=.)|$))*+")),
+        Syntax::List(concat!("none|(", pattern!(list "(?![^,]*/0+(,|$))", pattern!(cidr)), ")?")),
         |text| guardrails::list(&text.to_ascii_lowercase(), pod_range);
 
     AllowedRanges: Option<Vec<IpNet>>, "any, none, or CIDRs separated by commas",
-        Syntax::AllowList(concat!("any|none|(", pattern!(cidr), "([ ]*,[ ]*(?=.)|$))*+")),
+        Syntax::AllowList(concat!("any|none|(", pattern!(list " *", pattern!(cidr), " *"), ")?")),
         |text| unless_any(text, guardrails::ranges);
     AllowedResources: Option<Patterns>, "any, none, or ids, ARNs and bucket names separated by commas",
-        Syntax::AllowList("(any|none|(?!(.*[, ])?(any|none)([, ]|$))[A-Za-z0-9_.:/*+=@-]+( *, *[A-Za-z0-9_.:/*+=@-]+)*+)?"),
+        Syntax::AllowList(concat!("(any|none|(?!(.*[, ])?(any|none)([, ]|$))", pattern!(list " *[A-Za-z0-9_.:/*+=@-]+ *"), ")?")),
         |text| unless_any(text, Patterns::of_resources);
     AllowedServices: Option<Patterns>, "none, or a list of namespace/name in which * is a wildcard",
         Syntax::AllowList(pattern!(services)),

@@ -47,7 +47,7 @@ pub(super) fn plan(
         settings,
         vpc,
         &user,
-        &class_plan.needs,
+        (&class_plan.needs, builder.desired.backends.local_check),
         earlier,
         moving || has_spare,
     )

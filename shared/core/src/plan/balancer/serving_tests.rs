@@ -9,7 +9,7 @@ use crate::cloud::network::Change;
 use crate::cloud::target::{Health, Target};
 use crate::input::service::Service;
 use crate::plan::blocker::Blocker;
-use crate::plan::testing::{Story, known_nodes, lines, service};
+use crate::plan::testing::{CERTIFICATE, Story, known_nodes, lines, service};
 
 const NLB: (&str, &str) = ("type", "nlb");
 const TYPO: (&str, &str) = ("healthcheck-interval", "often");
@@ -416,4 +416,76 @@ fn rules_under_an_earlier_name_go_when_the_load_balancer_is_made_again() {
     ]));
     let rules = &story.aws.vpc.groups[&"sg-nodes".into()].ingress;
     assert_eq!(Vec::from_iter(rules.values()), ["elbow/shared"]);
+}
+
+#[test]
+fn a_check_keeps_its_rule_in_a_full_group_while_its_port_still_answers() {
+    let local = |annotations| {
+        let mut web = service(annotations);
+        (
+            web.spec.external_traffic_policy,
+            web.spec.health_check_node_port,
+        ) = ("Local".into(), 30099);
+        web
+    };
+    let mut story = Story::without_groups(local(&[("type", "nlb")]));
+    story.settings.quotas.rules_per_group = story.aws.vpc.groups[&"sg-nodes".into()].ingress.len();
+    let plan = story.apply(local(&[("type", "nlb"), ("proxy-protocol", "*")]));
+    assert!(
+        plan.contains("the quota is") && !plan.contains("stop allowing"),
+        "{plan}"
+    );
+}
+
+#[test]
+fn a_listener_does_not_move_to_a_group_whose_only_healthy_node_has_a_notice() {
+    let mut story = Story::with_nodes(&[1]);
+    story.settings.external.enabled = true;
+    story.apply(external("ip", &[]));
+    let pod = Target::Ip {
+        address: [10, 0, 0, 9].into(),
+        port: 80,
+        zone: None,
+    };
+    let plan_beside_a_pod = |story: &mut Story| {
+        story.aws.balancers.target_groups[0]
+            .health
+            .insert(pod.clone(), Health::Healthy);
+        story.plan(&external("instance", &[]).into(), false)
+    };
+    let (_, plan, actions) = plan_beside_a_pod(&mut story);
+    story.memory = plan.memory.settled.resolved(&story.aws.run(&actions));
+    story.aws.pass_checks();
+    assert!(
+        !plan_beside_a_pod(&mut story)
+            .1
+            .waits_on(&Blocker::TargetGroup)
+    );
+
+    story.known.draining.insert("i-1".into());
+    assert!(
+        plan_beside_a_pod(&mut story)
+            .1
+            .waits_on(&Blocker::TargetGroup)
+    );
+}
+
+#[test]
+fn a_check_that_has_to_move_follows_a_listener_that_adoption_keeps_plain() {
+    let certificate = ("ssl-cert", CERTIFICATE);
+    let mut local = service(&[certificate]);
+    (
+        local.spec.external_traffic_policy,
+        local.spec.health_check_node_port,
+    ) = ("Local".into(), 30099);
+    let mut story = Story::serving(local);
+    story.aws.fail_checks("i-1");
+    story.aws.fail_checks("i-2");
+    let plan = story
+        .forget()
+        .apply(service(&[certificate, ("backend-protocol", "ssl")]));
+    assert!(
+        plan.starts_with("set the health check of a1: TCP:30080"),
+        "{plan}"
+    );
 }

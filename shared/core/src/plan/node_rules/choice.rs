@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::plan;
-use crate::base::KUBE_PROXY_PORT;
 use crate::base::ids::GroupId;
 use crate::base::settings::Settings;
+use crate::base::{KUBE_PROXY_PORT, Port};
 use crate::cloud::ec2::{Groups, Vpc};
 use crate::cloud::rules::{Rule, Traffic, quota_used, quota_used_with};
 use crate::model::node_ingress::{NodeIngress, Purpose};
@@ -27,13 +27,15 @@ impl Needs {
     }
 
     /// The least to open with. A port that stays in use stays open to wherever its traffic comes from now.
-    fn least(&self) -> Vec<(Rule, Purpose)> {
+    /// So does one that a check is leaving, if kube-proxy goes on answering there: on its own port, or on
+    /// the Service's `local_check`.
+    fn least(&self, local_check: Option<Port>) -> Vec<(Rule, Purpose)> {
         let settled = || self.settled.iter().map(|(rule, _)| rule);
         let is_bridge = |(old, _): &&(Rule, Purpose)| {
             let has_its_port = |new: &Rule| {
                 new.traffic == old.traffic || [&new.traffic, &old.traffic].contains(&&Traffic::All)
             };
-            let still_answers = old.traffic == Traffic::Tcp(KUBE_PROXY_PORT);
+            let still_answers = matches!(old.traffic, Traffic::Tcp(port) if port == KUBE_PROXY_PORT || Some(port) == local_check);
             (still_answers || settled().any(has_its_port)) && settled().all(|new| new != old)
         };
         let bridges = self.moving.iter().filter(is_bridge);
@@ -49,7 +51,7 @@ pub(crate) fn choose(
     settings: &Settings,
     vpc: &Vpc,
     user: &NodeIngress,
-    choices: &[Needs],
+    (choices, local_check): (&[Needs], Option<Port>),
     earlier: Option<&NodeIngress>,
     moving: bool,
 ) -> Result<(NodeIngress, NodeIngress), String> {
@@ -68,7 +70,10 @@ pub(crate) fn choose(
             settled.inherited = for_clients.map(|(rule, _)| rule.clone()).collect();
         }
         let with_old_path = moving.then(|| (true, needs.moving.clone()));
-        for (moving, needs) in with_old_path.into_iter().chain([(false, needs.least())]) {
+        for (moving, needs) in with_old_path
+            .into_iter()
+            .chain([(false, needs.least(local_check))])
+        {
             let opening = NodeIngress {
                 moving,
                 needs,

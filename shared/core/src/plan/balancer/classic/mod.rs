@@ -169,7 +169,18 @@ fn health_check(
             .any(|live| live.instance_port == port);
         builder.checks_dead_port(port, has_traffic, found.health.as_ref())
     });
-    let wanted = spec.health_check.clone();
+    let mut wanted = spec.health_check.clone();
+    // The check follows a listener that adoption keeps in plain text.
+    let is_encrypted = |all: &[Listener], port| {
+        all.iter()
+            .any(|one| one.instance_port == port && one.instance_protocol.is_encrypted())
+    };
+    if let Some(("SSL", port)) = spec.health_check.protocol_and_port()
+        && is_encrypted(&spec.listeners, port)
+        && !is_encrypted(listeners, port)
+    {
+        wanted.target = format!("TCP:{port}");
+    }
     if *live == wanted.target || is_dead || found.listeners.values().any(changes_protocol) {
         return wanted;
     }

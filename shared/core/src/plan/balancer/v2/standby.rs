@@ -6,7 +6,7 @@
 use crate::base::message::Message;
 use crate::base::{MINUTE, Millis, SECOND};
 use crate::cloud::network::{Protocol, TargetGroup};
-use crate::cloud::target::Health;
+use crate::cloud::target::{Health, Target};
 use crate::model::balancer::{Backend, GroupKey};
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::blocker::Blocker;
@@ -43,11 +43,28 @@ pub(super) fn decide(
     };
     let is_healthy = |health: &Health| *health == Health::Healthy;
     let is_registered = |health: &Health| *health != Health::Draining;
+    // An instance that has a notice leaves in this very plan, so it cannot be the one to take over.
+    let nodes = builder.context.nodes;
+    let stays = |target: &Target| match target {
+        Target::Instance(id) => nodes
+            .instances
+            .get(id)
+            .is_some_and(|host| nodes.known.can_serve(host)),
+        Target::Ip { .. } => true,
+    };
+    let will_have = |wanted: fn(&Health) -> bool| {
+        found.is_some_and(|group| {
+            group
+                .health
+                .iter()
+                .any(|(target, health)| stays(target) && wanted(health))
+        })
+    };
     let is_worth_keeping = has(Some(old), Health::may_serve) && still_serves(builder, old, next);
     let (standby, lack) = if can_test && is_worth_keeping {
-        (!has(found, is_healthy)).then_some((Standby::Health, "a healthy target"))?
+        (!will_have(is_healthy)).then_some((Standby::Health, "a healthy target"))?
     } else {
-        let is_empty = (next.kind.is_ip || next.kind != old.kind) && !has(found, is_registered);
+        let is_empty = (next.kind.is_ip || next.kind != old.kind) && !will_have(is_registered);
         (is_empty && has(Some(old), is_registered) && is_its_own(builder, old))
             .then_some((Standby::Targets, "a target"))?
     };
