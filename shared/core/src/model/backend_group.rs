@@ -6,6 +6,7 @@
 use crate::base::digest::sha256_hex;
 use crate::base::settings::Settings;
 use crate::base::tags::{EXTERNAL_CLUSTER, Tags};
+use crate::cloud::action::Action;
 use crate::cloud::ec2::SecurityGroup;
 
 pub const DESCRIPTION: &str = "[k8s] Shared Backend SecurityGroup for LoadBalancer";
@@ -27,4 +28,8 @@ pub fn is(group: &SecurityGroup, settings: &Settings) -> bool {
     tags(settings)
         .iter()
         .all(|(key, value)| group.tags.get(key) == Some(value))
+}
+
+pub fn is_made_by(action: &Action, settings: &Settings) -> bool {
+    matches!(action, Action::CreateGroup { name: new, .. } if *new == name(settings))
 }

@@ -7,14 +7,16 @@ use elbow_core::base::message::{Message, listed};
 use elbow_core::base::pending::CreatedIds;
 use elbow_core::cloud::action::{Action, Step};
 use elbow_core::input::subject::Key;
+use elbow_core::model::backend_group;
 use elbow_core::plan::aftereffects::Aftereffects;
 use elbow_core::plan::state::BalancerState;
 use futures::future::join_all;
+use futures::lock::Mutex;
 
 use super::meaning::{is_already_so, may_be_one_item, retry_policy};
 use crate::error::Error;
 use crate::runtime::{RetryPolicy, Runtime};
-use crate::world::{ApiError, World};
+use crate::world::{ApiError, Created, World};
 
 /// The writes made for one key, and what came of them.
 #[derive(Debug, Default)]
@@ -71,11 +73,16 @@ pub(crate) type Failures = Vec<(Action, Error)>;
 
 pub(crate) struct Writer<'a, W> {
     runtime: &'a Runtime<'a, W>,
+    /// What came of creating the shared backend group, once that has been tried.
+    backend_group: Mutex<Option<Result<Created, Error>>>,
 }
 
 impl<'a, W: World> Writer<'a, W> {
     pub fn new(runtime: &'a Runtime<'a, W>) -> Self {
-        Self { runtime }
+        Self {
+            runtime,
+            backend_group: Mutex::default(),
+        }
     }
 
     /// Runs stages one after the other, and the steps of each at once. A failure lets its own
@@ -215,11 +222,17 @@ impl<'a, W: World> Writer<'a, W> {
             reply
         };
         let (key, cause, call, text) = (&run.key, run.cause, action.call(), action.to_string());
-        let reply = self.runtime.call(|| text.clone(), policy, lagging, request);
-        match reply.await {
+        let reply = async {
+            let created = self
+                .runtime
+                .call(|| text.clone(), policy, lagging, request)
+                .await?;
+            tracing::info!(key, cause, call, action = text, "write");
+            self.runtime.note_write(text);
+            Ok(created)
+        };
+        match self.once_if_shared(&action, reply).await {
             Ok(created) => {
-                tracing::info!(key, cause, call, action = text, "write");
-                self.runtime.note_write(text);
                 run.aftereffects.update(|recent| {
                     recent.map(|recent| recent.after(&action, self.runtime.now()))
                 });
@@ -236,6 +249,22 @@ impl<'a, W: World> Writer<'a, W> {
                 tracing::warn!(key, cause, call, %error, "write failed");
                 Err(error)
             }
+        }
+    }
+
+    /// Every plan that lacks the shared backend group asks for it, and one call answers them all.
+    async fn once_if_shared(
+        &self,
+        action: &Action,
+        call: impl Future<Output = Result<Created, Error>>,
+    ) -> Result<Created, Error> {
+        if !backend_group::is_made_by(action, self.runtime.settings) {
+            return call.await;
+        }
+        let mut reply = self.backend_group.lock().await;
+        match &*reply {
+            Some(reply) => reply.clone(),
+            None => reply.insert(call.await).clone(),
         }
     }
 }

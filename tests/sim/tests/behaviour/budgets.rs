@@ -30,6 +30,21 @@ fn a_burst_of_100_nodes_takes_3_registrations_for_each_pool_at_most() {
 }
 
 #[test]
+fn services_that_come_together_ask_for_the_backend_group_once_in_each_batch() {
+    let mut sim = Sim::with_nodes(2, &[("EXTERNAL_SERVICES", "true")]);
+    for number in 0..20 {
+        let name = format!("web-{number}");
+        sim.apply(&Service::external(&name, "instance").port(80, 30000 + number));
+    }
+    let calls = sim.rest().calls.into_iter();
+    let groups = calls
+        .filter(|call| call.name == "ec2:CreateSecurityGroup")
+        .count();
+    // Each has a group of its own, and two batches run at a time.
+    assert!((20 + 1..=20 + 2).contains(&groups), "{groups}");
+}
+
+#[test]
 fn a_spot_notice_is_nearly_as_fast_as_the_rate_limits_allow() {
     for creations in [0, 50] {
         let drain = workloads::spot_notice(creations);
