@@ -43,6 +43,7 @@ const everything: Required<ElbowParameters> = {
   nlbSecurityGroups: true,
   loadBalancerClass: "example.com/elbow",
   externalServices: true,
+  externalByDefault: true,
   externalClusterName: "prod-eks",
   sharedBackendGroup: "all",
   legacyClusterTag: false,

@@ -6,7 +6,7 @@ use elbow_core::base::ids::Arn;
 use elbow_core::cloud::ec2::Route;
 use elbow_core::cloud::target::Health;
 use elbow_core::event::report::Kind::Pods;
-use elbow_core::event::report::Outcome::Ready;
+use elbow_core::event::report::Outcome::{Ready, Refused};
 use elbow_sim::aws::{WARM_UP, by_hand};
 use elbow_sim::cluster::{Pod, Service};
 use elbow_sim::{MINUTE, SECOND, Sim};
@@ -104,6 +104,23 @@ fn a_target_outside_the_vpc_is_deregistered_with_the_zone_that_it_has() {
     });
     sim.run_pods("web", std::slice::from_ref(&new)).rest();
     assert_eq!(healthy(&mut sim), [new.target()]);
+}
+
+#[test]
+fn a_load_balancer_does_not_move_to_subnets_that_have_no_routes_to_its_pods() {
+    let pod = Pod::routed(7, 1);
+    let mut sim = serving(2, &[], &web(), std::slice::from_ref(&pod));
+    sim.provision(|aws| {
+        let public = by_hand(&mut aws.tables, "rtb-public");
+        public.tags.clear();
+        public
+            .routes
+            .retain(|_, route| !matches!(route, Route::Instance(_)));
+    });
+    sim.apply(&web().with("subnets", "subnet-1a,subnet-1b"))
+        .rest();
+    sim.assert_service("web", Refused, &["would follow rtb-public"]);
+    assert_eq!(healthy(&mut sim), [pod.target()]);
 }
 
 #[test]

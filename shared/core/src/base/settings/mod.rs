@@ -3,6 +3,8 @@
 pub mod forms;
 pub mod table;
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -66,6 +68,11 @@ impl Settings {
     /// How long AWS's reads are taken to lag its writes.
     pub fn settle_window(&self) -> Millis {
         self.settle_seconds * SECOND
+    }
+
+    /// Whether this is the address of a pod that VPC routes lead to, and that no network interface has.
+    pub fn is_routed(&self, address: IpAddr) -> bool {
+        self.pod_cidrs.iter().any(|range| range.contains(&address))
     }
 
     pub fn remit(&self) -> Remit<'_> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::reader::Reader;
-use super::{Claim, Service, ServicePort, clients};
+use super::{Claim, Service, ServicePort, annotations, clients};
 use crate::base::Port;
 use crate::base::settings::Settings;
 use crate::cloud::rules::Peer;
@@ -29,6 +29,11 @@ impl Service {
                 // If the number has gone, the name may live on with another.
                 group.port_name = self.port_name(group.key.0).or(group.port_name.take());
             }
+        }
+        if let Class::Network(network) = &mut spec.class
+            && self.keyword(&annotations::PRIVATE_LINK).as_deref() == Some("on")
+        {
+            network.exempts_private_link = network.exempts_private_link.and(Some(false));
         }
         if let Some(clients) = self.named_clients() {
             spec.narrow_for_refused_edit(&clients, &settings.guardrails);

@@ -283,6 +283,11 @@ impl Service {
         }
     }
 
+    pub fn names_scheme(&self) -> bool {
+        let keys = [&annotations::SCHEME, &annotations::INTERNAL];
+        keys.iter().any(|key| self.annotation(key).is_some())
+    }
+
     pub fn has_pod_targets(&self) -> bool {
         self.is_external() && self.asks_for_pods()
     }

@@ -1,5 +1,8 @@
 //! Which Services without a class the stack makes external.
 
+use snapbox::{assert_data_eq, str};
+
+use super::external_tests::story;
 use crate::input::service::{EXTERNAL_CLASS, Ingress, Past, Service};
 use crate::plan::testing::{service, settings};
 
@@ -49,4 +52,22 @@ fn one_that_has_a_load_balancer_stays_as_it_is() {
 fn without_a_record_its_hostname_tells() {
     let is_given = |hostname| is_external(&shown_at(hostname), Past::default(), true);
     assert!(!is_given("internal-a1-7.example") && is_given("k8s-shop-web-b0cda.example"));
+}
+
+#[test]
+fn an_internal_one_does_not_go_public_when_its_class_is_lost() {
+    let mut plain = service(&[("elbow/replace", "true")]);
+    plain.spec.external_traffic_policy = "Local".into();
+    plain.spec.health_check_node_port = 32000;
+    let mut given = plain.clone();
+    given.spec.load_balancer_class = Some(EXTERNAL_CLASS.into());
+    let mut story = story();
+    story.apply(given);
+    assert_data_eq!(
+        story.forget().apply(plain),
+        str![[r#"
+Error: k8s-shop-web-b0cda3303b is internal, and a new load balancer would be public though no annotation asks for that; to keep it, set type to external and name the nlb-target-type, or else name the scheme
+
+"#]]
+    );
 }

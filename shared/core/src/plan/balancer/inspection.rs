@@ -305,8 +305,13 @@ impl Doctor<'_> {
             settings, memory, ..
         } = self.context;
         let tables = &memory.pods.as_ref()?.unrouted_tables;
-        let is_routed = settings.pod_cidrs.iter().any(|range| range.contains(&pod));
-        (is_routed && !tables.is_empty()).then(|| format!("the load balancer's traffic follows {}, where pods have no routes; see the Service's Events", listed(tables)))
+        (settings.is_routed(pod) && !tables.is_empty()).then(|| {
+            let tables = listed(tables);
+            format!(
+                "the load balancer's traffic follows {tables}, where pods have no routes; see the \
+                 Service's Events"
+            )
+        })
     }
 
     fn subnets(&self) -> impl Iterator<Item = &Subnet> {

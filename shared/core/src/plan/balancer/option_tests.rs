@@ -45,6 +45,50 @@ set attributes of listener 80: tcp.idle_timeout.seconds=350
 }
 
 #[test]
+fn a_refused_edit_ends_the_exemption_for_private_link_and_never_begins_it() {
+    let refused = |switch| {
+        let edit = [(PRIVATE_LINK.0, switch), ("scheme", "internet-facing")];
+        external("instance", &edit)
+    };
+    assert!(!serving().apply(refused("off")).contains("PrivateLink"));
+    let mut story = story();
+    story.apply(external("instance", &[PRIVATE_LINK]));
+    assert_data_eq!(
+        story.apply(refused("on")),
+        str![[r#"
+set the security groups of k8s-shop-web-b0cda3303b: sg-own, sg-shared
+Info: the load balancer stays as it was, and still follows the nodes
+Error: this asks for internet-facing, but k8s-shop-web-b0cda3303b is internal and AWS cannot change a scheme. Undo the edit; or add the annotation elbow/replace: "true", which builds a new load balancer beside this one and moves the hostname to it
+
+"#]]
+    );
+}
+
+#[test]
+fn an_attribute_that_is_removed_while_its_listener_waits_goes_afterwards() {
+    let mut story = story();
+    story.apply(external("instance", &[IDLE]));
+    assert_data_eq!(
+        story.apply(external("ip", &[])),
+        str![[r#"
+create target group k8s-shop-web-29fc16b809 for pods on TCP:1, checked by TCP:traffic-port every 10 s, timeout 10 s, thresholds 3 and 3
+create listener 65535: TCP -> (new k8s-shop-web-29fc16b809)
+Warning: port 80 stays on the target group k8s-shop-web-7818d54a93 until k8s-shop-web-29fc16b809 has a healthy target
+
+"#]]
+    );
+    assert_data_eq!(
+        story.apply(external("instance", &[])),
+        str![[r#"
+delete listener 65535
+set attributes of listener 80: tcp.idle_timeout.seconds=350
+delete target group k8s-shop-web-29fc16b809
+
+"#]]
+    );
+}
+
+#[test]
 fn what_was_set_by_hand_stays_and_is_sent_back() {
     let mut story = serving();
     let live = &mut story.aws.balancers.network[0];

@@ -192,7 +192,7 @@ impl<'a> Context<'a> {
     }
 
     fn is_routed(self, target: &SocketAddr) -> bool {
-        whereabouts::is_routed(target.ip(), self.settings)
+        self.settings.is_routed(target.ip())
     }
 
     /// Adoption loses no target: one that cannot be placed stays for as long as it is in the set.

@@ -36,14 +36,6 @@ pub(super) struct Place<'a> {
     pub is_the_clusters: bool,
 }
 
-/// Whether VPC routes lead to an address, and no network interface has it.
-pub(super) fn is_routed(address: IpAddr, settings: &Settings) -> bool {
-    settings
-        .pod_cidrs
-        .iter()
-        .any(|range| range.contains(&address))
-}
-
 /// Whether AWS takes this as a target, though it is outside the VPC: it must be of RFC 1918 or 6598.
 pub(super) fn is_private(address: IpAddr) -> bool {
     let IpAddr::V4(address) = address else {
@@ -123,7 +115,7 @@ impl Whereabouts {
         let claim = self.claims.get(&address);
         let claimed = claim.and_then(|id| self.hosts.get(id.as_ref()?));
         let is_ours = |instance: &Instance| settings.cluster.is_on(&instance.tags);
-        if is_routed(address, settings) {
+        if settings.is_routed(address) {
             let instance = claimed
                 .map(|host| &host.instance)
                 .filter(|instance| is_ours(instance));

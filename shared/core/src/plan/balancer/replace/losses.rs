@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::pair::Side;
 use crate::base::Port;
 use crate::base::message::{Message, listed};
+use crate::cloud::elb::Scheme;
 use crate::cloud::network::Protocol;
 use crate::cloud::observed::Found;
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
@@ -30,6 +31,7 @@ pub(super) fn of(spec: &LoadBalancer, old: &Side, whole: Context<'_>) -> Vec<Mes
     // Without an earlier spec, an edit cannot be told from an annotation that was never in force.
     if accepted.is_none() {
         losses.extend(other_protocols(spec, &inspection::class(context, found)));
+        losses.extend(privacy(spec, old, found, context));
     }
     losses.extend(certificates(spec, old, found));
     let specs = Vec::from_iter(accepted.iter().chain([spec]));
@@ -45,6 +47,25 @@ pub(super) fn of(spec: &LoadBalancer, old: &Side, whole: Context<'_>) -> Vec<Mes
         losses.push(Message::error("", text));
     }
     losses
+}
+
+/// An external load balancer is internal by default, and any other public. So a Service may seem to ask
+/// for a public one only because the class that the stack gave it was lost with the table.
+fn privacy(
+    spec: &LoadBalancer,
+    old: &Side,
+    found: Found<'_>,
+    context: Context<'_>,
+) -> Option<Message> {
+    let goes_public = found.scheme() == Scheme::Internal && spec.scheme != Scheme::Internal;
+    let has_lost_class = !old.memory.naming.follows(spec.convention);
+    let text = format!(
+        "{} is internal, and a new load balancer would be public though no annotation asks for \
+         that; to keep it, set type to external and name the nlb-target-type, or else name the scheme",
+        found.name()
+    );
+    (goes_public && has_lost_class && !context.subject.service()?.names_scheme())
+        .then(|| Message::error(spec.field(SpecField::Scheme), text))
 }
 
 fn certificates(spec: &LoadBalancer, old: &Side, found: Found<'_>) -> Option<Message> {

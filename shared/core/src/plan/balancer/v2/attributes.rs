@@ -26,7 +26,7 @@ pub(super) enum Scope {
 
 impl Scope {
     /// With a key, this is among a record's `settings` while elbow writes that attribute.
-    fn prefix(self) -> String {
+    pub fn prefix(self) -> String {
         match self {
             Self::Balancer => "attribute:".into(),
             Self::Listener(port) => format!("{LISTENER_ATTRIBUTE}{port}:"),

@@ -22,6 +22,8 @@ use crate::plan::balancer::stages::Stage;
 
 /// A call that leaves ALPN out keeps it. This value turns it off.
 const NO_ALPN: &str = "None";
+/// In a record's `settings` while the spec names an ALPN policy.
+const ALPN: &str = "alpn";
 
 /// Changes the spec wherever a live port is to go on as it is. Returns the target group that each
 /// listener forwards to now, under the key of the group that it is to forward to.
@@ -118,6 +120,9 @@ pub(super) fn plan(
             continue;
         };
         // While its next group stands by, a listener stays as it is.
+        if group.standby.is_some() {
+            keep_record(builder, listener.port);
+        }
         let listener = match group.standby {
             None => listener,
             Some(Standby::Targets | Standby::Left) => continue,
@@ -132,6 +137,18 @@ pub(super) fn plan(
         plan_one(builder, balancer, listener, &group.arn, live);
     }
     drop_others(builder, &kept, found);
+}
+
+/// Goes on remembering what elbow has set on a listener, so that it can be taken back later.
+fn keep_record(builder: &mut PlanBuilder<'_>, port: Port) {
+    let (earlier, attribute) = (builder.context.memory, Scope::Listener(port).prefix());
+    let is_the_listeners = |setting: &&String| {
+        setting.starts_with(&attribute) || [TLS_POLICY, ALPN].contains(&setting.as_str())
+    };
+    let settings = earlier.settings.iter().filter(is_the_listeners);
+    builder.memory.settings.extend(settings.cloned());
+    let certificates = earlier.certificates.iter();
+    builder.memory.certificates.extend(certificates.cloned());
 }
 
 /// A copy of `listener` on a port that nothing else has. See [`Standby`].
@@ -250,7 +267,7 @@ fn front(
     let differs = asked && live.is_some_and(|live| live.alpn != front.alpn);
     let difference = "the listeners have another ALPN policy than this";
     let held = differs && builder.keeps_difference(SpecField::Alpn, WHOLE, difference);
-    if held || (!builder.manages("alpn", asked) && builder.adopted()) {
+    if held || (!builder.manages(ALPN, asked) && builder.adopted()) {
         front.alpn = live.and_then(|live| live.alpn.clone());
     }
     front

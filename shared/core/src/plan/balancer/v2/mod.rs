@@ -8,26 +8,25 @@ mod ingress;
 mod listeners;
 mod own_rules;
 mod placement;
+mod pod_routes;
 mod standby;
 mod target_groups;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use self::ingress::Admitting;
 use self::standby::Standby;
-use super::Context;
 use super::builder::{ClassPlan, PlanBuilder};
-use crate::base::ids::{Arn, TableId};
+use crate::base::ids::Arn;
 use crate::base::settings::Settings;
-use crate::cloud::ec2::Subnet;
 use crate::cloud::network::{
     Attributes, CROSS_ZONE, MOST_LISTENERS, Observed, drain_seconds, is_on,
 };
 use crate::model::balancer::{Class, GroupUse, V2Spec};
 use crate::model::pods::Bindings;
-use crate::plan::routes;
 
 pub(super) use self::attributes::set_by_hand;
+pub(super) use self::pod_routes::without_pod_routes;
 
 /// How many instances one load balancer may have, in all and in one zone. Each counts once for
 /// every target group.
@@ -46,20 +45,6 @@ pub(super) fn capacity(
         quotas.targets_per_group.min(total / groups),
         quotas.network_targets_per_zone / groups,
     )
-}
-
-/// The route tables of these subnets that get no pod routes, and whether every subnet has such a one.
-pub(super) fn without_pod_routes<'a>(
-    context: Context<'_>,
-    subnets: impl Iterator<Item = &'a Subnet>,
-) -> (BTreeSet<TableId>, bool) {
-    let tables = Vec::from_iter(subnets.filter_map(|subnet| context.vpc.table_of(subnet)));
-    let unrouted = tables
-        .iter()
-        .filter(|table| routes::passes_over(context.settings, table));
-    let unrouted = Vec::from_iter(unrouted.map(|table| table.id.clone()));
-    let are_all = !tables.is_empty() && unrouted.len() == tables.len();
-    (unrouted.into_iter().collect(), are_all)
 }
 
 /// For an owner whose network load balancer has gone, and that is to have a Classic one.
@@ -129,6 +114,9 @@ pub(super) fn plan<'a>(
     let bindings = admitting.bindings(builder, &balancer, &groups);
     let (unrouted_tables, lacks_routes) =
         without_pod_routes(builder.context, balancer.subnets.iter().copied());
+    if let Some(found) = found.filter(|_| !bindings.is_empty()) {
+        pod_routes::refuse_move(builder, found, &owned, &unrouted_tables);
+    }
     ClassPlan {
         pools: of_nodes.map(|group| group.pool()).collect(),
         zones: zones.collect(),
