@@ -130,7 +130,7 @@ pub struct Backend {
     pub port_name: Option<String>,
     /// kube-proxy replaces each client's address, so preserving it as far as the node gains nothing.
     pub is_masqueraded: bool,
-    /// The targets answer in both address families, so a group that serves keeps its own.
+    /// The targets answer in both address families, so a group that serves may keep its own.
     pub takes_either_family: bool,
 }
 

@@ -100,6 +100,26 @@ fn a_service_with_both_families_is_reached_over_the_one_that_works() {
 }
 
 #[test]
+fn pods_follow_an_edit_to_ipv6_but_an_adoption_does_not_move_them() {
+    let both = || with_families(external("ip", &[DUAL_STACK]), &["IPv4", "IPv6"]);
+    let serving = || {
+        let mut story = with_ipv6();
+        story.apply(with_families(external("ip", &[DUAL_STACK]), &["IPv4"]));
+        story
+    };
+    assert_eq!(serving().forget().apply(both()), "");
+    assert_data_eq!(
+        serving().apply(both()),
+        str![[r#"
+create IPv6 target group k8s-shop-web-29fc42f5f6 for pods on TCP:1, checked by TCP:traffic-port every 10 s, timeout 10 s, thresholds 3 and 3
+change listener 80: TCP -> (new k8s-shop-web-29fc42f5f6)
+delete target group k8s-shop-web-29fc16b809
+
+"#]]
+    );
+}
+
+#[test]
 fn an_ipv6_group_of_instances_stays_only_if_it_has_some() {
     let both = || with_families(external("instance", &[DUAL_STACK]), &["IPv4", "IPv6"]);
     let mut story = with_ipv6();

@@ -32,6 +32,7 @@ pub(super) fn keep_what_serves<'a>(
     spec: &mut V2Spec,
     found: &[ObservedListener],
     owned: &[&'a TargetGroup],
+    can_test: bool,
 ) -> BTreeMap<GroupKey, &'a TargetGroup> {
     let mut serving = BTreeMap::new();
     for wanted in &mut spec.listeners {
@@ -46,10 +47,10 @@ pub(super) fn keep_what_serves<'a>(
         let arn = listener.and_then(|listener| listener.target_group.as_ref());
         let group = owned.iter().copied().find(|group| Some(&group.arn) == arn);
         defaults::keep_plain_text(builder, backend, listener.zip(group));
+        keep_family(builder, backend, group, can_test);
         match (listener, group) {
             (Some(listener), Some(group)) => {
                 keep_protocols(builder, (wanted, backend), (listener, group));
-                keep_family(backend, group);
                 serving.insert(backend.key, group);
             }
             (Some(listener), None) if builder.is_adopting() => {
@@ -61,10 +62,22 @@ pub(super) fn keep_what_serves<'a>(
     serving
 }
 
-/// An empty IPv6 group is no loss, and may be one whose targets AWS will never take.
-fn keep_family(wanted: &mut Backend, live: &TargetGroup) {
-    let works = !live.kind.is_v6 || !live.health.is_empty();
-    if wanted.takes_either_family && wanted.kind.is_ip == live.kind.is_ip && works {
+/// Where either family would do, a group that works keeps its own. Only pods that were in the spec's
+/// family follow an edit to the other, and only if a test listener can show that they answer there.
+fn keep_family(
+    builder: &mut PlanBuilder<'_>,
+    wanted: &mut Backend,
+    live: Option<&TargetGroup>,
+    can_test: bool,
+) {
+    let live = live.filter(|live| live.kind.is_ip == wanted.kind.is_ip);
+    let other = live.filter(|live| live.kind != wanted.kind);
+    let follows = wanted.kind.is_ip
+        && builder.takes_default(&format!("family:{}", wanted.key), other.is_none())
+        && can_test;
+    // An empty IPv6 group is no loss, and may be one whose targets AWS will never take.
+    let working = other.filter(|live| !live.kind.is_v6 || !live.health.is_empty());
+    if let Some(live) = working.filter(|_| wanted.takes_either_family && !follows) {
         wanted.kind = live.kind;
     }
 }

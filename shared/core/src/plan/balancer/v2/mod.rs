@@ -83,13 +83,13 @@ pub(super) fn plan<'a>(
     if had_hairpins || admitting.is_by_group(builder, &balancer) {
         defaults::allow_hairpins(builder, &mut spec, &owned);
     }
-    let serving = listeners::keep_what_serves(builder, &mut spec, live, &owned);
     let firewall = &builder.desired.firewall;
     // Only a security group that is elbow's own is known to keep clients from a test listener.
     let can_test = !balancer.groups.is_empty()
         && firewall.given.is_empty()
         && firewall.extra.is_empty()
         && 2 * spec.listeners.len() <= MOST_LISTENERS;
+    let serving = listeners::keep_what_serves(builder, &mut spec, live, &owned, can_test);
     let groups = target_groups::plan(builder, &spec.groups, &serving, &owned, can_test);
     if let Some(found) = found {
         addressing::change(builder, found, &balancer.addressing, &owned, &groups);
