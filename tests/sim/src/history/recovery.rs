@@ -105,6 +105,8 @@ impl History {
                 uid,
                 ..service.clone()
             }
+        } else if says("or else name the scheme") {
+            service.clone().with("scheme", "internet-facing")
         } else if says(REPLACE) || says(SPARE) || result.replacement.is_some() {
             service.clone().with(REPLACE, "true").with(KEEP, "0")
         } else {
