@@ -27,6 +27,7 @@ pub(crate) struct Context<'a, W> {
     pub store: Store<'a, W>,
     pub reader: Reader<'a, W>,
     pub writer: Writer<'a, W>,
+    node_rule_turns: node_rules::Turns,
 }
 
 impl<'a, W: World> Context<'a, W> {
@@ -37,6 +38,7 @@ impl<'a, W: World> Context<'a, W> {
             store: Store::new(runtime),
             reader: Reader::new(runtime),
             writer: Writer::new(runtime),
+            node_rule_turns: node_rules::Turns::default(),
         }
     }
 

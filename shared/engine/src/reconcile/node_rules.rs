@@ -1,5 +1,6 @@
 //! The one writer of the nodes' security groups.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use elbow_core::cloud::action::Action;
@@ -8,6 +9,7 @@ use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::model::node_ingress::{NodeIngress, User};
 use elbow_core::plan::node_rules::{self, BorrowedGroups, Plan};
 use futures::future::join_all;
+use futures::lock::Mutex;
 use futures::try_join;
 
 use super::Context;
@@ -35,6 +37,31 @@ pub(crate) async fn sync(
     let mut lease = cx.store.lease_node_rules().await?;
     let troubles = sync_leased(cx, &mut lease, cause, askers).await;
     cx.store.release(lease).await.and(troubles)
+}
+
+/// The turns that one invocation has taken in [`sync_together`].
+#[derive(Default)]
+pub(crate) struct Turns {
+    begun: Cell<usize>,
+    /// What came of the latest. It is locked while a turn is under way.
+    outcome: Mutex<Option<Result<Troubles, Error>>>,
+}
+
+/// The same for work that runs side by side. A turn reads all that was saved before it began, so
+/// those who have waited for one turn share the next.
+pub(crate) async fn sync_together(
+    cx: &Context<'_, impl World>,
+    cause: &'static str,
+) -> Result<Troubles, Error> {
+    let Turns { begun, outcome } = &cx.node_rule_turns;
+    let begun_before = begun.get();
+    let mut outcome = outcome.lock().await;
+    if let Some(outcome) = outcome.as_ref().filter(|_| begun.get() > begun_before) {
+        return outcome.clone();
+    }
+    *outcome = None;
+    begun.set(begun.get() + 1);
+    outcome.insert(sync(cx, cause, None).await).clone()
 }
 
 async fn sync_leased(

@@ -287,7 +287,7 @@ async fn write(
         if !rules_pending {
             return Ok(());
         }
-        let troubles = node_rules::sync(cx, cause, None).await?;
+        let troubles = node_rules::sync_together(cx, cause).await?;
         let mut ingresses = plan.memory.ingresses.iter();
         let own =
             ingresses.find_map(|ingress| troubles.get(&User::PodsOf(ingress.balancer.clone())));

@@ -45,6 +45,24 @@ fn services_that_come_together_ask_for_the_backend_group_once_in_each_batch() {
 }
 
 #[test]
+fn the_pods_of_several_services_share_their_turns_at_the_node_rules() {
+    let mut sim = Sim::with_nodes(2, &[("EXTERNAL_SERVICES", "true")]);
+    let names = Vec::from_iter((1..=20).map(|number| (number, format!("web-{number}"))));
+    for (_, name) in &names {
+        sim.apply(&Service::external(name, "ip").port(80, 8080));
+    }
+    sim.rest();
+    for (number, name) in &names {
+        sim.run_pods(name, &[Pod::new(*number, 1)]);
+    }
+    let calls = sim.rest().calls.into_iter();
+    let reads = calls
+        .filter(|call| call.name == "ec2:DescribeSecurityGroups")
+        .count();
+    assert!((1..=10).contains(&reads), "{reads}");
+}
+
+#[test]
 fn a_spot_notice_is_nearly_as_fast_as_the_rate_limits_allow() {
     for creations in [0, 50] {
         let drain = workloads::spot_notice(creations);
