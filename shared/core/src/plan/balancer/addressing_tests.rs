@@ -100,7 +100,7 @@ fn a_service_with_both_families_is_reached_over_the_one_that_works() {
 }
 
 #[test]
-fn pods_follow_an_edit_to_ipv6_but_an_adoption_does_not_move_them() {
+fn pods_follow_an_edit_to_ipv6_once_tested_but_an_adoption_does_not_move_them() {
     let both = || with_families(external("ip", &[DUAL_STACK]), &["IPv4", "IPv6"]);
     let serving = || {
         let mut story = with_ipv6();
@@ -112,8 +112,8 @@ fn pods_follow_an_edit_to_ipv6_but_an_adoption_does_not_move_them() {
         serving().apply(both()),
         str![[r#"
 create IPv6 target group k8s-shop-web-29fc42f5f6 for pods on TCP:1, checked by TCP:traffic-port every 10 s, timeout 10 s, thresholds 3 and 3
-change listener 80: TCP -> (new k8s-shop-web-29fc42f5f6)
-delete target group k8s-shop-web-29fc16b809
+create listener 65535: TCP -> (new k8s-shop-web-29fc42f5f6)
+Warning: port 80 stays on the target group k8s-shop-web-29fc16b809 until k8s-shop-web-29fc42f5f6 has a healthy target
 
 "#]]
     );

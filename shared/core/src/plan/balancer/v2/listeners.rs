@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::attributes::{self, Scope};
 use super::defaults;
-use super::standby::Standby;
+use super::standby::{Standby, still_serves};
 use super::target_groups::Planned;
 use crate::base::Port;
 use crate::base::ids::{Arn, short_arn};
@@ -74,7 +74,8 @@ fn keep_family(
     let other = live.filter(|live| live.kind != wanted.kind);
     let follows = wanted.kind.is_ip
         && builder.takes_default(&format!("family:{}", wanted.key), other.is_none())
-        && can_test;
+        && can_test
+        && other.is_none_or(|live| still_serves(builder, live, wanted));
     // An empty IPv6 group is no loss, and may be one whose targets AWS will never take.
     let working = other.filter(|live| !live.kind.is_v6 || !live.health.is_empty());
     if let Some(live) = working.filter(|_| wanted.takes_either_family && !follows) {

@@ -60,7 +60,11 @@ pub(super) fn decide(
                 .any(|(target, health)| stays(target) && wanted(health))
         })
     };
-    let is_worth_keeping = has(Some(old), Health::may_serve) && still_serves(builder, old, next);
+    // Pods that are yet to come may answer only in the old family, so that group is kept even while empty.
+    let is_optional =
+        next.takes_either_family && old.kind.is_ip && next.kind.is_ip && next.kind != old.kind;
+    let is_worth_keeping =
+        (is_optional || has(Some(old), Health::may_serve)) && still_serves(builder, old, next);
     let (standby, lack) = if can_test && is_worth_keeping {
         (!will_have(is_healthy)).then_some((Standby::Health, "a healthy target"))?
     } else {
@@ -118,7 +122,7 @@ fn is_its_own(builder: &PlanBuilder<'_>, old: &TargetGroup) -> bool {
 
 /// Whether the old group is still a way to what the edit asks for. Its health check cannot tell that
 /// the pods have gone from TCP to UDP, or from plain text to TLS.
-fn still_serves(builder: &PlanBuilder<'_>, old: &TargetGroup, next: &Backend) -> bool {
+pub(super) fn still_serves(builder: &PlanBuilder<'_>, old: &TargetGroup, next: &Backend) -> bool {
     let protocols = [old.protocol, next.protocol];
     let overlap = protocols.contains(&Protocol::TcpUdp) && !protocols.contains(&Protocol::Tls);
     let is_same_port = old.kind.is_ip || next.kind.is_ip || old.port == next.port;
