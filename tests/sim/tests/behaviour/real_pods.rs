@@ -32,6 +32,17 @@ fn healthy(sim: &mut Sim) -> Vec<SocketAddr> {
     all.into_iter().map(|(target, _)| target).collect()
 }
 
+/// Their table loses its pod routes, and the tag that would bring those back.
+fn unroute_public_subnets(sim: &mut Sim) {
+    sim.provision(|aws| {
+        let public = by_hand(&mut aws.tables, "rtb-public");
+        public.tags.clear();
+        public
+            .routes
+            .retain(|_, route| !matches!(route, Route::Instance(_)));
+    });
+}
+
 fn only_group(sim: &Sim) -> Arn {
     sim.aws().target_groups.keys().next().unwrap().clone()
 }
@@ -66,13 +77,7 @@ fn pods_come_and_go_while_another_zone_is_impaired() {
 fn routed_pods_are_refused_until_the_load_balancers_subnets_have_routes() {
     let mut sim = Sim::with_nodes(2, &[ON]);
     let tags = sim.aws().tables[&"rtb-public".into()].tags.clone();
-    sim.provision(|aws| {
-        let public = by_hand(&mut aws.tables, "rtb-public");
-        public.tags.clear();
-        public
-            .routes
-            .retain(|_, route| !matches!(route, Route::Instance(_)));
-    });
+    unroute_public_subnets(&mut sim);
     let pod = Pod::routed(7, 1);
     sim.apply(&web().with("scheme", "internet-facing"))
         .run_pods("web", std::slice::from_ref(&pod))
@@ -110,13 +115,7 @@ fn a_target_outside_the_vpc_is_deregistered_with_the_zone_that_it_has() {
 fn a_load_balancer_does_not_move_to_subnets_that_have_no_routes_to_its_pods() {
     let pod = Pod::routed(7, 1);
     let mut sim = serving(2, &[], &web(), std::slice::from_ref(&pod));
-    sim.provision(|aws| {
-        let public = by_hand(&mut aws.tables, "rtb-public");
-        public.tags.clear();
-        public
-            .routes
-            .retain(|_, route| !matches!(route, Route::Instance(_)));
-    });
+    unroute_public_subnets(&mut sim);
     sim.apply(&web().with("subnets", "subnet-1a,subnet-1b"))
         .rest();
     sim.assert_service("web", Refused, &["would follow rtb-public"]);
