@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use super::Millis;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -120,6 +122,12 @@ pub fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// Shows a map as `key=value, ...`.
 pub(crate) fn pairs(map: &BTreeMap<String, String>) -> String {
     listed(map.iter().map(|(key, value)| format!("{key}={value}")))
+}
+
+/// Such as `2026-01-01T09:30:00Z`.
+pub fn timestamp(time: Millis) -> String {
+    let time = jiff::Timestamp::from_millisecond(time.try_into().unwrap_or(0));
+    format!("{:.0}", time.unwrap_or_default())
 }
 
 #[cfg(test)]

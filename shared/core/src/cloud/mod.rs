@@ -9,5 +9,6 @@ pub mod hook;
 pub mod host;
 pub mod network;
 pub mod observed;
+pub mod resource;
 pub mod rules;
 pub mod target;

@@ -15,6 +15,9 @@ pub struct Component {
     pub load_balancer_class: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub external_services: bool,
+    /// The relay's Lease, as `namespace/name`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lease: Option<String>,
 }
 
 impl Component {
@@ -25,6 +28,7 @@ impl Component {
             mode: mode.to_string(),
             load_balancer_class: class.map(Into::into),
             external_services: false,
+            lease: None,
         }
     }
 

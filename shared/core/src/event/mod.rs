@@ -4,16 +4,22 @@ pub mod component;
 pub mod digest;
 mod parse;
 pub mod report;
+pub mod request;
+pub mod trail;
 
 use serde::{Deserialize, Serialize};
 
 use self::component::Component;
 use self::digest::ClusterDigest;
+pub use self::request::ReconcileRequest;
 pub use crate::base::function::Function;
 use crate::base::ids::{InstanceId, Uid};
+use crate::base::message::printable;
 use crate::base::{MINUTE, Millis, is_default};
 use crate::cloud::ec2::InstanceState;
 use crate::cloud::hook::Hook;
+use crate::event::request::{Purpose, ROUTES, SNAPSHOT};
+use crate::event::trail::ApiCall;
 use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
@@ -29,13 +35,17 @@ pub const ROUTE_NEEDED: Topic = ("elbow.relay", "Route Needed");
 pub const PODS_CHANGED: Topic = ("elbow.relay", "Pod Targets Changed");
 pub const CLUSTER_SNAPSHOT: Topic = ("elbow.relay", "Cluster Snapshot");
 pub const CLUSTER_DIGEST: Topic = ("elbow.relay", "Cluster Digest");
+pub const RELAY_HEARTBEAT: Topic = ("elbow.relay", "Relay Heartbeat");
 pub const API_CHANGED: Topic = ("elbow.admin", "API Load Balancer Changed");
 pub const REMOVAL_APPROVED: Topic = ("elbow.admin", "Removal Approved");
 pub const RECONCILE_REQUESTED: Topic = ("elbow", "Reconcile Requested");
+pub const WATCH_REQUESTED: Topic = ("elbow", "Watch Requested");
 pub const RECONCILE_RESULT: Topic = ("elbow", "Reconcile Result");
 pub const INSTANCE_STATE: Topic = ("aws.ec2", "EC2 Instance State-change Notification");
 pub const SPOT_WARNING: Topic = ("aws.ec2", "EC2 Spot Instance Interruption Warning");
 pub const TERMINATE_HOOK: Topic = ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action");
+pub const EC2_CALL: Topic = ("aws.ec2", "AWS API Call via CloudTrail");
+pub const ELB_CALL: Topic = ("aws.elasticloadbalancing", EC2_CALL.1);
 pub const SCHEDULE: Topic = ("aws.events", "Scheduled Event");
 
 /// How many of these details, from the first on, go in one call of PutEvents. At least one does.
@@ -166,15 +176,12 @@ pub struct ApiChange {
     pub sequence: u64,
 }
 
-/// The sweep's request that another function look at what it is responsible for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReconcileRequest {
-    pub function: Function,
+/// The detail of `Removal Approved`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    /// Whose holds it releases. Without one, it releases all.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub services: Vec<Uid>,
-    /// Read AWS even if nothing changed, unless that has been done since this time.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub since: Option<Millis>,
+    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -186,7 +193,8 @@ pub enum Event {
     Snapshot(Snapshot),
     Digest(ClusterDigest),
     Api(Box<Fact<Manifest>>),
-    Approval,
+    Heartbeat,
+    Approval(Approval),
     Reconcile(ReconcileRequest),
     /// `state` is only a hint: the one that counts is the one EC2 describes.
     InstanceState {
@@ -196,7 +204,10 @@ pub enum Event {
     },
     SpotWarning(InstanceId),
     TerminateHook(Hook),
+    Call(Box<ApiCall>),
     Schedule,
+    /// With the time for which it was scheduled.
+    Watch(Millis),
 }
 
 /// An event, and when it was sent. A queue can deliver it days later.
@@ -207,9 +218,30 @@ pub struct Envelope {
     pub sent_at: Millis,
     /// What the relay says of itself in a snapshot or a digest.
     pub relay: Option<Component>,
+    /// Whom the command line has named as its user.
+    pub by: Option<String>,
 }
 
 impl Envelope {
+    /// Whose act has led to it, for the history.
+    pub fn who(&self) -> &str {
+        let kind_of_sender = match &self.event {
+            Event::Service(_)
+            | Event::Node(_)
+            | Event::Route(_)
+            | Event::Pods(_)
+            | Event::Snapshot(_)
+            | Event::Digest(_)
+            | Event::Heartbeat => "the cluster",
+            Event::Api(_) | Event::Approval(_) => "an operator",
+            Event::InstanceState { .. } | Event::SpotWarning(_) | Event::TerminateHook(_) => "AWS",
+            Event::Call(call) => &call.caller.name,
+            Event::Reconcile(request) => request.repair().map_or("elbow", |repair| &repair.caller),
+            Event::Schedule | Event::Watch(_) => "elbow",
+        };
+        self.by.as_deref().unwrap_or(kind_of_sender)
+    }
+
     /// Whether it has been a dead letter, so that the cluster may have moved on since.
     pub fn is_old(&self, now: Millis) -> bool {
         self.sent_at + 15 * MINUTE < now
@@ -230,7 +262,13 @@ impl Event {
             Self::Node(_) | Self::Pods(_) => &[InstanceLaunched],
             Self::Route(_) => &[RouteNeeded],
             Self::Api(_) => &[ApiLoadBalancer],
-            Self::Snapshot(_) | Self::Digest(_) | Self::Approval | Self::Schedule => &[Sweep],
+            Self::Snapshot(_)
+            | Self::Digest(_)
+            | Self::Heartbeat
+            | Self::Approval(_)
+            | Self::Call(_)
+            | Self::Schedule
+            | Self::Watch(_) => &[Sweep],
             Self::Reconcile(request) => std::slice::from_ref(&request.function),
             Self::InstanceState { .. } => &[InstanceLaunched, RouteNeeded, ApiLoadBalancer],
             Self::SpotWarning(_) | Self::TerminateHook(_) => &[InstanceLaunched, ApiLoadBalancer],
@@ -261,12 +299,15 @@ impl Event {
             | Self::SpotWarning(instance)
             | Self::TerminateHook(Hook { instance, .. }) => Some(instance.to_string()),
             Self::Pods(fact) => Some(fact.object.name()),
+            Self::Call(call) => Some(printable(&call.to_string())),
             Self::Snapshot(_)
             | Self::Digest(_)
+            | Self::Heartbeat
             | Self::Api(_)
-            | Self::Approval
+            | Self::Approval(_)
             | Self::Reconcile(_)
-            | Self::Schedule => None,
+            | Self::Schedule
+            | Self::Watch(_) => None,
         }
     }
 
@@ -276,23 +317,18 @@ impl Event {
         match self {
             Self::Service(fact) => vec![service(&fact.object.metadata.uid)],
             Self::Pods(fact) => vec![service(&fact.object.service.uid)],
-            Self::Reconcile(request) if !request.services.is_empty() => {
-                request.services.iter().map(service).collect()
-            }
-            Self::Reconcile(request) => match request.function {
-                Function::ApiLoadBalancer => vec![Key::Api.to_string()],
-                Function::RouteNeeded => vec!["routes".into()],
-                _ => vec!["targets".into()],
-            },
+            Self::Reconcile(request) => request.keys(),
             Self::Api(_) => vec![Key::Api.to_string()],
             Self::Node(fact) => vec![format!("node/{}", fact.object.metadata.uid)],
-            Self::Route(_) => vec!["routes".into()],
+            Self::Route(_) => vec![ROUTES.into()],
             Self::InstanceState { instance, .. } => vec![format!("instance/{instance}")],
             Self::SpotWarning(instance) | Self::TerminateHook(Hook { instance, .. }) => {
                 vec![format!("draining/{instance}")]
             }
-            Self::Snapshot(_) | Self::Digest(_) | Self::Approval => vec!["snapshot".into()],
-            Self::Schedule => vec!["sweep".into()],
+            Self::Snapshot(_) | Self::Digest(_) | Self::Approval(_) => vec![SNAPSHOT.into()],
+            Self::Heartbeat | Self::Call(_) | Self::Schedule | Self::Watch(_) => {
+                vec!["sweep".into()]
+            }
         }
     }
 
@@ -306,8 +342,15 @@ impl Event {
             Self::Snapshot(_) => CLUSTER_SNAPSHOT.1,
             Self::Digest(_) => CLUSTER_DIGEST.1,
             Self::Api(_) => API_CHANGED.1,
-            Self::Approval => REMOVAL_APPROVED.1,
-            Self::Reconcile(_) => RECONCILE_REQUESTED.1,
+            Self::Heartbeat => RELAY_HEARTBEAT.1,
+            Self::Approval(_) => REMOVAL_APPROVED.1,
+            Self::Reconcile(request) => match request.purpose {
+                Some(Purpose::Repair(_)) => "Repair Requested",
+                Some(Purpose::Sync(_)) => "Sync Requested",
+                None => RECONCILE_REQUESTED.1,
+            },
+            Self::Call(_) => EC2_CALL.1,
+            Self::Watch(_) => WATCH_REQUESTED.1,
             Self::InstanceState { .. } => INSTANCE_STATE.1,
             Self::SpotWarning(_) => SPOT_WARNING.1,
             Self::TerminateHook(_) => TERMINATE_HOOK.1,

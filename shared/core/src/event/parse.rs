@@ -8,12 +8,14 @@ use serde_json::Value;
 
 use super::component::Component;
 use super::digest::{BUCKETS, ClusterDigest};
+use super::trail::ApiCall;
 use super::{
     API_CHANGED, ApiChange, CLUSTER_DIGEST, CLUSTER_SNAPSHOT, Change, Envelope, Event, Fact,
     INSTANCE_STATE, Malformed, NODE_CHANGED, PODS_CHANGED, PodsChange, RECONCILE_REQUESTED,
     REMOVAL_APPROVED, ROUTE_NEEDED, SCHEDULE, SERVICE_CHANGED, SPOT_WARNING, Snapshot,
     TERMINATE_HOOK, Version, Watch,
 };
+use super::{EC2_CALL, ELB_CALL, RELAY_HEARTBEAT, WATCH_REQUESTED};
 use crate::base::ids::{InstanceId, Uid, is_plain, looks_like};
 use crate::base::message::{printable, quoted};
 use crate::base::{Millis, limits};
@@ -62,10 +64,16 @@ impl Envelope {
             .get("relay")
             .filter(|relay| limits::size(relay) <= 1024);
         let relay = relay.and_then(|relay| Component::deserialize(relay).ok());
+        // The cluster is not believed about who it is.
+        let by = detail.get("by").filter(|_| source != SERVICE_CHANGED.0);
+        let by = by
+            .and_then(Value::as_str)
+            .map(|by| printable(&format!("{by:.256}")));
         let event = Event::of_topic((&source, &detail_type), detail, time, now)?;
         Ok(Self {
             event,
             relay,
+            by,
             sent_at: time.map_or(now, |time| time.min(now)),
         })
     }
@@ -83,6 +91,8 @@ impl Event {
         time: Option<Millis>,
         now: Millis,
     ) -> Result<Self, Malformed> {
+        let sent_at = time.map_or(now, |time| time.min(now));
+
         Ok(match topic {
             SERVICE_CHANGED => Self::Service(service(decode(detail)?, now)?.into()),
             NODE_CHANGED => Self::Node(node(decode(detail)?, now)?.into()),
@@ -91,7 +101,8 @@ impl Event {
             CLUSTER_SNAPSHOT => Self::Snapshot(snapshot(decode(detail)?, now)?),
             CLUSTER_DIGEST => Self::Digest(digest(decode(detail)?, now)?),
             API_CHANGED => Self::Api(api(detail, time, now)?.into()),
-            REMOVAL_APPROVED => Self::Approval,
+            RELAY_HEARTBEAT => Self::Heartbeat,
+            REMOVAL_APPROVED => Self::Approval(decode::<Option<_>>(detail)?.unwrap_or_default()),
             RECONCILE_REQUESTED => Self::Reconcile(decode(detail)?),
             INSTANCE_STATE => {
                 let InstanceDetail { instance, state } = decode(detail)?;
@@ -110,7 +121,9 @@ impl Event {
                     ..hook
                 })
             }
+            EC2_CALL | ELB_CALL => Self::Call(ApiCall::read(&detail, sent_at).into()),
             SCHEDULE => Self::Schedule,
+            WATCH_REQUESTED => Self::Watch(sent_at),
             (source, kind) => {
                 let (source, kind) = (quoted(source), quoted(kind));
                 return Err(Malformed(format!(

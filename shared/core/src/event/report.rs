@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::digest::Bucket;
+use super::request::Affected;
 use super::{Fact, Version};
 use crate::base::ids::Uid;
 use crate::base::message::Message;
+use crate::base::message::Severity;
 use crate::base::{Millis, is_default, limits};
 use crate::input::endpoints::ServiceRef;
 use crate::input::node::Node;
@@ -29,6 +31,8 @@ pub enum Kind {
     Pods,
     /// It only ever answers `Cluster Digest`.
     Digest,
+    /// Someone else has changed a Service's load balancer or a Node's route. It answers no event.
+    Drift,
 }
 
 /// Pods that the relay is to send, for as long as results ask for them.
@@ -93,6 +97,20 @@ pub enum Outcome {
     Ignored,
     /// Observe mode: `actions` holds what enforcing would do.
     Planned,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Deleted => "deleted",
+            Self::Refused => "refused",
+            Self::Waiting => "waiting",
+            Self::Failed => "failed",
+            Self::Ignored => "ignored",
+            Self::Planned => "planned",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,6 +236,16 @@ impl Report {
     pub fn for_digest(version: Version, time: Millis, outcome: Outcome) -> Self {
         let uid = Uid::default();
         Self::new(Kind::Digest, &uid, "digest", version, time, outcome)
+    }
+
+    pub fn of_drift(affected: &Affected, time: Millis, message: Message) -> Self {
+        let outcome = match message.severity {
+            Severity::Info => Outcome::Ready,
+            Severity::Warning | Severity::Error => Outcome::Waiting,
+        };
+        let (uid, name) = (&affected.uid, &affected.name);
+        Self::new(Kind::Drift, uid, name, Version::default(), time, outcome)
+            .with_messages(vec![message])
     }
 
     /// DNS records follow a Service's status, so a half-built load balancer is not shown there. One that

@@ -20,6 +20,8 @@ pub struct Exposure {
     pub resources: BTreeSet<String>,
     pub node_ports: BTreeSet<Port>,
     pub check_ports: BTreeSet<Port>,
+    /// Those of these two that are not known yet, so that no guardrail can judge them.
+    pub unassigned_ports: BTreeSet<Port>,
     /// A node rule admits it to every port.
     pub has_every_node_port: bool,
     /// The control plane's instances that are its targets, and its groups that admit it.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Millis, Port, is_default};
 use crate::cloud::elb::Scheme;
 use crate::cloud::rules::Peer;
+use crate::cloud::target::BackendPool;
 use crate::model::balancer::{Backend, Class, ClassicSpec, V2Listener};
 
 /// The most source ranges, and the most certificates, that are kept for showing.
@@ -139,6 +140,9 @@ pub struct Checkup {
     /// The targets that are not healthy, gathered by what is wrong with them.
     #[serde(skip_serializing_if = "is_default")]
     pub ailments: Vec<Ailment>,
+    /// AWS does not have the load balancer any more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_gone: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,6 +154,15 @@ pub struct ListenerHealth {
     /// Since when it is known to have had no healthy target.
     #[serde(skip_serializing_if = "is_default")]
     pub down_since: Option<Millis>,
+    /// It has been seen with a healthy target, so a lack of them is no slow start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_served: bool,
+    /// Where to ask about it again. Absent if the load balancer has been changed since it was read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<BackendPool>,
+    /// How long its check takes to call a sound target healthy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warm_up: Millis,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

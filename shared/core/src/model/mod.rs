@@ -6,6 +6,7 @@ pub mod convention;
 pub mod desired;
 pub mod exposure;
 pub mod health;
+pub mod history;
 pub mod kops;
 pub mod managed;
 pub mod names;

@@ -189,6 +189,11 @@ impl Owner {
     }
 }
 
+/// Whether two UIDs give a Service's load balancer the same name.
+pub fn name_alike(one: &Uid, other: &Uid) -> bool {
+    service_balancer_name(one) == service_balancer_name(other)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

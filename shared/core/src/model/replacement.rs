@@ -85,3 +85,22 @@ pub struct Summary {
     /// This step, in words. It changes only when the step does.
     pub message: String,
 }
+
+impl Summary {
+    /// The same step, for a plan that has not been carried out.
+    pub fn in_prospect(&self) -> String {
+        let other = self
+            .hostname
+            .as_deref()
+            .unwrap_or("the other load balancer");
+        match self.progress {
+            Progress::Building { .. } => {
+                "a new load balancer will be prepared, while this one serves as before".into()
+            }
+            Progress::Published { .. } | Progress::Retiring { .. } => {
+                format!("{other} will serve on, until its time is up")
+            }
+            Progress::Removing => "the load balancer that is no longer used will be removed".into(),
+        }
+    }
+}

@@ -22,6 +22,8 @@ pub enum Blocker {
     Listing,
     /// The cluster has no instance left, so nothing is made again.
     AnyInstance,
+    /// A load balancer has only just been deleted, so it is left to the sweep to make it again.
+    Sweep,
     /// A listener stays on its old target group until the new one can take over.
     TargetGroup,
     /// Instances stay until another target is healthy.
@@ -44,6 +46,7 @@ impl Blocker {
             | Self::Protection(_)
             | Self::Listing
             | Self::AnyInstance
+            | Self::Sweep
             | Self::TargetGroup
             | Self::Replacement => false,
         }

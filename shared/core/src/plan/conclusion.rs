@@ -8,10 +8,12 @@ use crate::base::digest::Digest;
 use crate::base::ids::short_arn;
 use crate::base::message::Message;
 use crate::base::settings::{Mode, Settings};
+use crate::cloud::action::Action;
 use crate::event::Fact;
 use crate::event::report::{Followed, Kind, Outcome, Report};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
+use crate::model::health::Checkup;
 use crate::model::managed::Loss;
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
@@ -152,7 +154,7 @@ impl<'a> Conclusions<'a> {
         };
         // Until another is made, the name that is gone is remembered, so that its loss can be announced.
         let is_unfinished = execution.failure.is_some()
-            || plan.waits_on(&Blocker::AnyInstance)
+            || plan.is_withheld()
             || plan.waits_on(&Blocker::TargetGroup)
             || plan.waits_on(&Blocker::Replacement)
             || is_held(plan)
@@ -190,11 +192,24 @@ impl<'a> Conclusions<'a> {
         let found = plan.status.inspection.as_ref();
         let as_built = plan.status.layout.clone().filter(|_| is_changed);
         state.layout = as_built.or(found.map(|found| found.layout.clone()));
-        let earlier = state.checkup.take();
+        let earlier = state.checkup.take().filter(|earlier| !earlier.is_gone);
         state.checkup = found.and_then(|found| {
             let latest = found.checkup(earlier.as_ref(), state.wrote_at, self.started);
             latest.filter(|_| !is_changed).or(earlier)
         });
+        if plan.status.is_gone && execution.hostname.is_none() {
+            state.checkup = Some(Checkup::gone(self.started));
+        }
+        // Its listeners may lead to other pools now.
+        let is_reshaping =
+            |action: &Action| matches!(action, Action::Classic { .. } | Action::Network(_));
+        if execution.wrote_at.is_some() && plan.writes.all().any(is_reshaping) {
+            let listeners = state
+                .checkup
+                .iter_mut()
+                .flat_map(|checkup| &mut checkup.listeners);
+            listeners.for_each(|listener| listener.pool = None);
+        }
     }
 
     fn record_targets(&mut self, state: &mut BalancerState, plan: &Plan, execution: &Execution) {
@@ -225,7 +240,7 @@ impl<'a> Conclusions<'a> {
         } else if let Some(wanted) = &state.memory.targets
             && execution.failure.is_none()
             && execution.unregistered.is_empty()
-            && !plan.waits_on(&Blocker::AnyInstance)
+            && !plan.is_withheld()
         {
             let may_change = plan.waits.blockers.iter().any(Blocker::passes_unannounced);
             let is_alone = state.memory.other.is_none();
@@ -290,7 +305,7 @@ impl<'a> Conclusions<'a> {
                 self.renew_rejection(state, look, plan);
                 Outcome::Refused
             }
-            _ if plan.waits_on(&Blocker::AnyInstance) => Outcome::Waiting,
+            _ if plan.is_withheld() => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
             Verdict::Accepted
                 if plan.waits_on(&Blocker::TargetGroup) || plan.waits_on(&Blocker::Replacement) =>
@@ -364,6 +379,14 @@ fn known_hostname(state: &BalancerState) -> Option<String> {
 fn blank_report(state: &BalancerState, fact: &Fact<Subject>, outcome: Outcome) -> Report {
     let time = state.spec.report.as_ref().map_or(0, |report| report.time);
     Report::for_subject(fact, time, outcome)
+}
+
+/// Why the last result is `refused` or `failed`, if it is.
+pub fn refusal(state: &BalancerState) -> Option<String> {
+    let report = state.spec.report.as_ref()?;
+    let errors = report.messages.iter().filter(|message| message.is_error());
+    matches!(report.outcome, Outcome::Refused | Outcome::Failed)
+        .then(|| Vec::from_iter(errors.map(Message::to_string)).join("; "))
 }
 
 /// The result to send now. It is later than any before it, whatever the clock says.

@@ -2,12 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::SECOND;
 use crate::base::message::listed;
 use crate::base::{MINUTE, Millis, Port};
+use crate::cloud::rules::Peer;
+use crate::cloud::target::{BackendPool, Health, PoolHealth, Target};
 use crate::model::health::{Ailment, Checkup, Flow, HealthSummary, Layout, ListenerHealth};
 
 /// AWS can take this long to provision a load balancer, or to begin checking a new target.
 const REGISTRATION: Millis = 4 * MINUTE;
+/// A listener that has served is down once two watches in a row find it without a healthy target. One
+/// alone may have met a pod that was being restarted.
+const CONFIRMATION: Millis = 30 * SECOND;
 const MOST_AILMENTS: usize = 8;
 
 /// A load balancer as it was found.
@@ -15,12 +21,15 @@ const MOST_AILMENTS: usize = 8;
 pub struct Inspection {
     pub layout: Layout,
     pub provisioning: Option<String>,
+    /// For each listener, the clients that security groups really let through.
+    pub admitted: BTreeMap<Port, BTreeSet<Peer>>,
     /// Absent if its health was not read.
     pub pools: Option<Vec<PoolReading>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolReading {
+    pub pool: Option<BackendPool>,
     pub listener_ports: Vec<Port>,
     /// How long its check takes to call a sound target healthy.
     pub warm_up: Millis,
@@ -41,6 +50,138 @@ pub struct Diagnosis {
     pub likely_cause: String,
 }
 
+impl PoolReading {
+    /// `diagnose` is given a failing target, AWS's code and its words, and whether any target is healthy.
+    pub(super) fn of(
+        health: &PoolHealth,
+        diagnose: impl Fn(&Target, &str, String, bool) -> Diagnosis,
+    ) -> Self {
+        let count = |wanted: &Health| health.values().filter(|&health| health == wanted).count();
+        let healthy = count(&Health::Healthy);
+
+        let ill = health.iter().filter_map(|(target, health)| {
+            let Health::Unhealthy { code, description } = health else {
+                return None;
+            };
+            let reason = if description.is_empty() {
+                code
+            } else {
+                description
+            };
+            Some((
+                target.to_string(),
+                diagnose(target, code, format!("{reason:.200}"), healthy > 0),
+            ))
+        });
+        let registered = health
+            .iter()
+            .filter(|(_, health)| **health != Health::Draining);
+
+        Self {
+            healthy,
+            registered: registered.clone().count(),
+            unknown: count(&Health::Unknown),
+            ill: ill.collect(),
+            targets: registered
+                .map(|(target, health)| (target.to_string(), *health == Health::Healthy))
+                .collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Checkup {
+    /// For a load balancer that someone else has deleted.
+    pub fn gone(now: Millis) -> Self {
+        let summary = HealthSummary {
+            state: Flow::Unhealthy,
+            checked_at: now,
+            message: "the load balancer is gone from AWS".into(),
+            ..HealthSummary::default()
+        };
+        Self {
+            summary,
+            is_gone: true,
+            ..Self::default()
+        }
+    }
+
+    /// The pools to ask for a new checkup. Nothing, if it takes an inspection to find those.
+    pub fn pools(&self) -> Option<BTreeSet<&BackendPool>> {
+        self.listeners
+            .iter()
+            .map(|listener| listener.pool.as_ref())
+            .collect()
+    }
+
+    /// The next checkup, from nothing but the pools' health. Only an inspection can find a likely cause,
+    /// so one that was found holds for as long as AWS gives the same reason.
+    pub fn repeated(
+        &self,
+        health: &BTreeMap<BackendPool, PoolHealth>,
+        now: Millis,
+    ) -> Option<Self> {
+        let diagnose = |_: &Target, _: &str, reason: String, has_healthy: bool| {
+            let mut known = self
+                .ailments
+                .iter()
+                .filter(|known| has_healthy || !known.expected);
+            let known = known.find(|known| known.reason == reason);
+            Diagnosis {
+                expected: known.is_some_and(|known| known.expected),
+                likely_cause: known.map_or(&reason, |known| &known.likely_cause).clone(),
+                reason,
+            }
+        };
+
+        let mut pools = Vec::new();
+        for pool in self.pools()? {
+            let own = self
+                .listeners
+                .iter()
+                .filter(|listener| listener.pool.as_ref() == Some(pool));
+            pools.push(PoolReading {
+                pool: Some(pool.clone()),
+                listener_ports: own.clone().map(|listener| listener.port).collect(),
+                warm_up: own.map(|listener| listener.warm_up).max().unwrap_or(0),
+                ..PoolReading::of(health.get(pool)?, diagnose)
+            });
+        }
+
+        let has_healthy = pools.iter().any(|pool| pool.healthy > 0);
+        let inspection = Inspection {
+            provisioning: self
+                .provisioning
+                .clone()
+                .filter(|state| state == "active" || !has_healthy),
+            pools: Some(pools),
+            ..Inspection::default()
+        };
+        inspection.checkup(Some(self), 0, now)
+    }
+
+    /// Whether some listener has no healthy target.
+    pub fn is_down(&self) -> bool {
+        self.listeners
+            .iter()
+            .any(|listener| listener.down_since.is_some())
+    }
+
+    /// Whether the likely cause of some failure is no more than AWS's own words.
+    pub fn is_undiagnosed(&self) -> bool {
+        self.ailments
+            .iter()
+            .any(|ailment| ailment.likely_cause == ailment.reason)
+    }
+
+    /// Whether the two differ in more than their times.
+    pub fn differs_from(&self, earlier: &Self) -> bool {
+        let mut timeless = self.clone();
+        timeless.summary.checked_at = earlier.summary.checked_at;
+        timeless != *earlier
+    }
+}
+
 impl Inspection {
     /// `built_at` is when elbow last wrote to the load balancer, or zero. A listener that has never
     /// been seen healthy has been down since then.
@@ -51,20 +192,28 @@ impl Inspection {
         now: Millis,
     ) -> Option<Checkup> {
         let pools = self.pools.as_ref()?;
-        let since = |port: Port| {
+        let before = |port: Port| {
             let mut listeners = earlier.into_iter().flat_map(|earlier| &earlier.listeners);
-            match listeners.find(|listener| listener.port == port) {
-                Some(before) => before.down_since.unwrap_or(now),
-                None if built_at > 0 && earlier.is_none() => built_at,
-                None => now,
-            }
+            listeners.find(|listener| listener.port == port)
+        };
+        let since = |port: Port| match before(port) {
+            Some(before) => before.down_since.unwrap_or(now),
+            None if built_at > 0 && earlier.is_none() => built_at,
+            None => now,
         };
         let (mut listeners, mut down) = (Vec::new(), BTreeSet::new());
         for pool in pools {
             let is_down = pool.healthy == 0 && pool.unknown == 0;
             for &port in &pool.listener_ports {
                 let down_since = is_down.then(|| since(port));
-                if down_since.is_some_and(|since| now > since + REGISTRATION + pool.warm_up) {
+                let has_served =
+                    pool.healthy > 0 || before(port).is_some_and(|before| before.has_served);
+                let grace = if has_served {
+                    CONFIRMATION
+                } else {
+                    REGISTRATION + pool.warm_up
+                };
+                if down_since.is_some_and(|since| now > since + grace) {
                     down.insert(port);
                 }
                 listeners.push(ListenerHealth {
@@ -72,6 +221,9 @@ impl Inspection {
                     healthy: pool.healthy,
                     registered: pool.registered,
                     down_since,
+                    has_served,
+                    pool: pool.pool.clone(),
+                    warm_up: pool.warm_up,
                 });
             }
         }
@@ -90,6 +242,7 @@ impl Inspection {
             provisioning: self.provisioning.clone(),
             listeners,
             ailments: ailments(pools),
+            is_gone: false,
         })
     }
 }

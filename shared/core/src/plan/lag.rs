@@ -53,6 +53,10 @@ pub fn doubted_until(
             }
             _ => None,
         },
+        // The repair itself must not wait for that.
+        Event::Reconcile(request) if reads_lag => {
+            Some(settled_after(request.repair()?.time, settings))
+        }
         // A Node's event says nothing of when its instance started, so it comes back once.
         Event::Node(fact) | Event::Route(fact) if reads_lag && !fact.deleted && is_first_try => {
             let Machine::Id(id) = fact.object.machine() else {

@@ -1,17 +1,21 @@
 //! What is remembered of the relay's listings, and of the approvals that people give.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::DAY;
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
 use crate::base::settings::Settings;
 use crate::base::{MINUTE, Millis, SECOND, is_default};
 use crate::event::component::Component;
+use crate::event::request::SNAPSHOT;
 use crate::event::{Fact, Version};
 use crate::input::node::Node;
 use crate::input::service::Service;
+use crate::plan::nodes::KeyApproval;
 use crate::plan::nodes::{KnownNodes, RemovalGuard};
 
 /// Long enough for every function to act on an approval.
@@ -32,6 +36,9 @@ pub struct ClusterState {
     pub hold: Option<Hold>,
     /// When the last approval lapses.
     pub approved_until: Millis,
+    /// When the holds of a single key were last approved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approvals: BTreeMap<String, Millis>,
     /// The last snapshot whose removals a person approved.
     #[serde(skip_serializing_if = "is_default")]
     pub approved_epoch: Option<Millis>,
@@ -118,11 +125,21 @@ impl ClusterState {
             records.any(|(fact, _)| fact.object.metadata.uid == *uid)
         };
         let is_partial = !is_all || !self.absent.nodes.iter().all(is_recorded);
+        let is_departed =
+            |fact: &Fact<Node>, time| fact.deleted && !self.covers_deletion(fact.version, time);
+        let approval = |(key, &given): (&String, &Millis)| {
+            let approval = KeyApproval {
+                given,
+                is_in_force: now < given + APPROVAL_LIFE,
+                departed: nodes(&|fact, time| is_departed(fact, time) && time >= given + SECOND),
+            };
+            (key.clone(), approval)
+        };
+
         KnownNodes {
             nodes: nodes(&|fact, _| !fact.deleted),
-            departed: nodes(&|fact, time| {
-                fact.deleted && !self.covers_deletion(fact.version, time)
-            }),
+            approvals: self.approvals.iter().map(approval).collect(),
+            departed: nodes(&is_departed),
             removals: self.removals(now),
             approved_at: self.approved_until.checked_sub(APPROVAL_LIFE),
             deleted_if_partial: is_partial.then(|| nodes(&|fact, _| fact.deleted)),
@@ -166,11 +183,36 @@ impl ClusterState {
     }
 
     /// Takes an approval, which counts from when it was `given` however late it arrives.
-    pub fn approve(&mut self, given: Millis, now: Millis) {
+    pub fn approve(&mut self, key: Option<&str>, given: Millis, now: Millis) {
         let may_hold_something = self.horizon.is_some() || self.hold.is_some();
-        if may_hold_something && now < given + APPROVAL_LIFE {
-            self.approved_until = self.approved_until.max(given + APPROVAL_LIFE);
+        if !may_hold_something || now >= given + APPROVAL_LIFE {
+            return;
         }
+
+        // A removal that AWS rejects is tried again for longer than an approval is in force.
+        self.approvals.retain(|_, earlier| now < *earlier + DAY);
+        match key {
+            Some(key) => {
+                let latest = self.approvals.entry(key.into()).or_default();
+                *latest = given.max(*latest);
+            }
+            None => self.approved_until = self.approved_until.max(given + APPROVAL_LIFE),
+        }
+    }
+
+    pub fn approves_more_than(&self, earlier: &Self) -> bool {
+        self.approved_until > earlier.approved_until
+            || self
+                .approvals
+                .iter()
+                .any(|(key, given)| earlier.approvals.get(key) < Some(given))
+    }
+
+    /// Whether an approval is in force for a snapshot that has been held since this time.
+    pub fn approves_snapshot(&self, held_since: Millis, now: Millis) -> bool {
+        let general = self.approved_until.checked_sub(APPROVAL_LIFE);
+        let given = general.max(self.approvals.get(SNAPSHOT).copied());
+        given.is_some_and(|given| now < given + APPROVAL_LIFE && held_since < given + SECOND)
     }
 
     /// Whether the last approval was given after this time. Events are stamped in whole seconds.
@@ -273,7 +315,7 @@ mod tests {
     #[test]
     fn an_approval_lapses_five_minutes_after_it_was_given() {
         let mut cluster = listed();
-        cluster.approve(HOUR, HOUR + 4 * MINUTE);
+        cluster.approve(None, HOUR, HOUR + 4 * MINUTE);
         assert_eq!(cluster.removals(HOUR + 4 * MINUTE), RemovalGuard::Approved);
         assert_eq!(cluster.removals(HOUR + 5 * MINUTE), RemovalGuard::Braked);
     }
@@ -281,14 +323,14 @@ mod tests {
     #[test]
     fn an_approval_that_arrives_too_late_covers_nothing() {
         let mut cluster = listed();
-        cluster.approve(HOUR, 2 * HOUR);
+        cluster.approve(None, HOUR, 2 * HOUR);
         assert_eq!(cluster, listed());
     }
 
     #[test]
     fn an_approval_covers_only_what_came_before_it() {
         let mut cluster = listed();
-        cluster.approve(HOUR, HOUR);
+        cluster.approve(None, HOUR, HOUR);
         let version = Version {
             epoch: 1,
             resource_version: 9,

@@ -47,12 +47,39 @@ pub struct KnownNodes {
     pub deleted_if_partial: Option<Vec<Node>>,
     /// When the last approval was given.
     pub approved_at: Option<Millis>,
+    /// Those for single keys. Each counts only in [`Self::for_key`].
+    pub approvals: BTreeMap<String, KeyApproval>,
+}
+
+/// `elbow approve NAME`.
+#[derive(Clone, Debug)]
+pub struct KeyApproval {
+    pub given: Millis,
+    pub is_in_force: bool,
+    /// The Nodes that have been deleted since.
+    pub departed: Vec<Node>,
 }
 
 impl KnownNodes {
+    /// The same Nodes, as the work on one key has to see them, if that has an approval of its own.
+    pub fn for_key(&self, key: &str) -> Option<Self> {
+        let approval = self.approvals.get(key)?;
+        let mut known = self.clone();
+        known.approved_at = self.approved_at.max(Some(approval.given));
+        if approval.is_in_force && self.removals != RemovalGuard::Locked {
+            (known.removals, known.departed) = (RemovalGuard::Approved, approval.departed.clone());
+        }
+        Some(known)
+    }
+
     /// When a hold that a look has just found counts as begun: after every approval so far.
     pub(crate) fn start_of_hold(&self, now: Millis) -> Millis {
-        now.max(self.approved_at.map_or(0, |given| given + SECOND))
+        let given = self
+            .approvals
+            .values()
+            .map(|approval| approval.given)
+            .chain(self.approved_at);
+        now.max(given.max().map_or(0, |given| given + SECOND))
     }
 
     /// Whether a hold has been approved since it began. Events are stamped in whole seconds.

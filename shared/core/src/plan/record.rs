@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
+use crate::base::ids::GroupId;
 use crate::base::pending::CreatedIds;
 use crate::base::settings::Settings;
 use crate::base::{Millis, Port, is_default};
@@ -60,6 +61,9 @@ pub struct BalancerRecord {
     pub target_groups: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub security_groups: BTreeSet<String>,
+    /// The one of those that is attached. Other people's calls name it by this id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub own_group: Option<GroupId>,
     #[serde(skip_serializing_if = "is_default")]
     pub grants: BTreeSet<Grant>,
     #[serde(rename = "access", skip_serializing_if = "is_default")]
@@ -315,6 +319,9 @@ impl BalancerRecord {
     pub fn resolved(&self, created: &CreatedIds) -> Self {
         let mut memory = self.clone();
         created.fill(&mut memory.grants);
+        if let Some(group) = &mut memory.own_group {
+            created.fill(group);
+        }
         if let Some(ingress) = &mut memory.node_ingress {
             ingress.resolve(created);
         }

@@ -9,6 +9,7 @@ use crate::event::Fact;
 use crate::input::service::{Claim, Service};
 use crate::model::convention::Convention;
 use crate::model::desired::DesiredState;
+use crate::model::owner::name_alike;
 use crate::plan::balancer::{Context, Plan, Verdict};
 use crate::plan::record::BalancerRecord;
 use crate::plan::state::BalancerState;
@@ -18,6 +19,15 @@ use crate::plan::state::BalancerState;
 pub struct Claimant<'a> {
     fact: &'a Fact<Service>,
     record: &'a BalancerRecord,
+}
+
+/// What gives a later Service its claim to an earlier one's load balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Succession {
+    /// An external load balancer's tags.
+    ByTags,
+    /// It is an heir, as `heirs` explains.
+    ByNames,
 }
 
 pub fn are_namesakes(one: &Service, other: &Service) -> bool {
@@ -37,19 +47,41 @@ impl<'a> Claimant<'a> {
         self.fact.deleted || self.fact.object.metadata.deletion_timestamp.is_some()
     }
 
-    /// Whether what is tagged with their common name is this Service's, and not the `other`'s.
-    pub fn succeeds(self, other: Self, settings: &Settings) -> bool {
-        let service = &self.fact.object;
-        let is_served = service.is_external() && service.claim(settings.remit()) == Claim::Ours;
+    /// Whether one of the two is the other's heir, or both are a third's.
+    fn shares_names_with(self, other: Self) -> bool {
+        name_alike(
+            self.fact.object.naming_uid(),
+            other.fact.object.naming_uid(),
+        )
+    }
+
+    /// By what right this Service has the `other`'s load balancer, if it has.
+    pub fn succession(self, other: Self, settings: &Settings) -> Option<Succession> {
+        let way = match self.shares_names_with(other) {
+            true => Succession::ByNames,
+            false if settings.external.enabled => Succession::ByTags,
+            false => return None,
+        };
+        self.succeeds(other, settings).then_some(way)
+    }
+
+    /// Whether what the two could both lay claim to is this Service's, and not the `other`'s.
+    fn succeeds(self, other: Self, settings: &Settings) -> bool {
+        let (service, shares_names) = (&self.fact.object, self.shares_names_with(other));
+        let holds =
+            |one: Self| one.record.holds_external() || (shares_names && one.record.is_engaged());
+        let could_have_it = shares_names || service.is_external();
+        let is_served = could_have_it && service.claim(settings.remit()) == Claim::Ours;
         // A snapshot that buries a Service says nothing of when it went.
         let is_newer =
             self.fact.version > other.fact.version && self.fact.version.resource_version > 0;
+
         match (self.is_going(), other.is_going()) {
-            (false, true) => is_served || self.record.holds_external(),
-            (false, false) => is_newer && (is_served || self.record.holds_external()),
+            (false, true) => is_served || holds(self),
+            (false, false) => is_newer && (is_served || holds(self)),
             // The cluster never has two at once, so the other is on record only until a listing.
-            (true, false) => is_newer && service.is_external(),
-            (true, true) => self.record.holds_external() && !other.record.holds_external(),
+            (true, false) => is_newer && could_have_it,
+            (true, true) => holds(self) && !holds(other),
         }
     }
 }

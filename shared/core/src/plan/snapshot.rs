@@ -136,7 +136,7 @@ pub fn conclude(
     };
     let hold = cluster.hold.as_ref().filter(is_the_same);
     let held_since = hold.map(|hold| hold.since);
-    let is_approved = |since| now < cluster.approved_until && cluster.was_approved_after(since);
+    let is_approved = |since| cluster.approves_snapshot(since, now);
     if held_since.is_some_and(is_approved) {
         return Conclusion::Complete {
             bury,
@@ -345,7 +345,7 @@ mod tests {
         /// An approval that is a minute old when the next listing comes.
         fn approve(&mut self) {
             let given = self.now + HOUR - MINUTE;
-            self.cluster.approve(given, given);
+            self.cluster.approve(None, given, given);
         }
     }
 

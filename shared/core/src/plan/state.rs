@@ -39,6 +39,9 @@ pub struct BalancerState {
     /// The guardrails that it is past.
     #[serde(skip_serializing_if = "is_default")]
     pub out_of_bounds: Vec<String>,
+    /// Its load balancer has passed to another Service. See `heirs.rs`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_heir: bool,
 }
 
 /// How far AWS is known to match the object.
@@ -183,6 +186,17 @@ impl BalancerState {
         self.checkup
             .as_ref()
             .is_some_and(|checkup| checkup.summary.state == Flow::Unhealthy)
+    }
+
+    /// What an inspection outside its lease makes of its health and its layout.
+    pub fn inspected(&self, plan: &Plan, now: Millis) -> (Option<Checkup>, Option<Layout>) {
+        let found = plan.status.inspection.as_ref();
+        let earlier = self.checkup.as_ref().filter(|earlier| !earlier.is_gone);
+        let checkup = found.and_then(|found| found.checkup(earlier, self.wrote_at, now));
+        (
+            checkup.or(plan.status.is_gone.then(|| Checkup::gone(now))),
+            found.map(|found| found.layout.clone()),
+        )
     }
 
     /// The pools whose members follow the Nodes.

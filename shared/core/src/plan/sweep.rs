@@ -2,7 +2,9 @@
 
 use crate::base::ids::Uid;
 use crate::base::{DAY, MINUTE, Millis};
+use crate::event::request::{Purpose, ROUTES};
 use crate::event::{Function, ReconcileRequest};
+use crate::input::subject::Key;
 
 /// The Services in one request share their reads. ELB describes the tags of this many in one call.
 const SERVICES_PER_REQUEST: usize = 20;
@@ -16,6 +18,7 @@ pub fn request(function: Function, since: Option<Millis>) -> ReconcileRequest {
         function,
         services: Vec::new(),
         since,
+        purpose: None,
     }
 }
 
@@ -29,6 +32,33 @@ pub fn service_requests(
         ..request(Function::ServiceChanged, since)
     };
     uids.chunks(SERVICES_PER_REQUEST).map(batch).collect()
+}
+
+/// Asks each function about those of these keys that are its own.
+pub fn requests_for<'a>(
+    keys: impl IntoIterator<Item = &'a str>,
+    purpose: &Purpose,
+) -> Vec<ReconcileRequest> {
+    let (mut uids, mut requests) = (Vec::new(), Vec::new());
+    for key in keys {
+        match Key::parse(key) {
+            Some(Key::Service(uid)) => uids.push(uid),
+            Some(Key::Api) => requests.push(request(Function::ApiLoadBalancer, None)),
+            None => requests.extend((key == ROUTES).then(|| request(Function::RouteNeeded, None))),
+        }
+    }
+
+    requests.extend(service_requests(uids, None));
+    for request in &mut requests {
+        let (keys, mut purpose) = (request.keys(), purpose.clone());
+        if let Purpose::Repair(repair) = &mut purpose {
+            repair
+                .affected
+                .retain(|affected| keys.contains(&affected.key));
+        }
+        request.purpose = Some(purpose);
+    }
+    requests
 }
 
 /// Has targets and routes follow the Nodes. Fingerprints make these free unless something has changed.

@@ -7,7 +7,9 @@ use crate::base::message::Message;
 use crate::base::settings::Settings;
 use crate::base::{Millis, SECOND};
 use crate::cloud::target::InstanceIds;
+use crate::event::Event;
 use crate::event::Fact;
+use crate::event::request::Purpose;
 use crate::input::service::{Claim, Service};
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
@@ -18,6 +20,30 @@ use crate::plan::state::{BalancerState, Cleanup};
 
 /// A node that joins this soon after the last change of targets waits as long for others.
 pub const BURST: Millis = SECOND;
+
+/// Why a load balancer is looked at. Each allows all that those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Occasion {
+    /// Someone else has just changed it.
+    Repair,
+    /// Only elbow itself has asked.
+    Sweep,
+    /// The cluster has, or a person.
+    Demand,
+}
+
+impl Occasion {
+    pub fn of(event: &Event) -> Self {
+        let Event::Reconcile(request) = event else {
+            return Self::Demand;
+        };
+        match request.purpose {
+            Some(Purpose::Repair(_)) => Self::Repair,
+            None => Self::Sweep,
+            Some(Purpose::Sync(_)) => Self::Demand,
+        }
+    }
+}
 
 /// Sets of members, by the digests that load balancers' states hold.
 pub type MemberSets = BTreeMap<Digest, InstanceIds>;

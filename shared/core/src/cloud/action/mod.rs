@@ -202,6 +202,16 @@ impl Action {
         }
     }
 
+    pub fn creates_balancer(&self) -> bool {
+        matches!(
+            self,
+            Self::Classic {
+                change: classic::Change::Create { .. },
+                ..
+            } | Self::Network(network::Change::Create { .. })
+        )
+    }
+
     pub fn changes_check(&self) -> bool {
         match self {
             Self::Classic { change, .. } => matches!(change, classic::Change::SetHealthCheck(_)),

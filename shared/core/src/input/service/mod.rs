@@ -55,6 +55,12 @@ pub struct Service {
     /// Why the API server will not let the relay write to it, in the API server's words.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unwritable: Option<String>,
+    /// The UID that its load balancer is named after, if that is an earlier Service's. The stack sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub predecessor: Option<Uid>,
+    /// Those of its node ports that only stand in for ones which Kubernetes has yet to assign.
+    #[serde(skip)]
+    pub unassigned_ports: BTreeSet<Port>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,7 +180,10 @@ impl Service {
             status,
             over_limit,
             unwritable,
+            predecessor,
+            ..
         } = &mut self;
+        *predecessor = None;
         *unwritable = unwritable
             .as_ref()
             .map(|reason| reason.chars().take(600).collect());
@@ -233,11 +242,16 @@ impl Service {
         format!("{}/{}", self.metadata.namespace, self.metadata.name)
     }
 
+    /// The UID that goes into its load balancer's names.
+    pub fn naming_uid(&self) -> &Uid {
+        self.predecessor.as_ref().unwrap_or(&self.metadata.uid)
+    }
+
     pub fn owner(&self) -> Owner {
         Owner::Service {
             namespace: self.metadata.namespace.clone(),
             name: self.metadata.name.clone(),
-            uid: self.metadata.uid.clone(),
+            uid: self.naming_uid().clone(),
         }
     }
 

@@ -61,6 +61,12 @@ pub(super) fn report(context: Context<'_>, mut plan: Plan) -> Plan {
 
 /// Adds what the plan's targets and node rules reach.
 pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposure) -> Exposure {
+    if let Some(service) = context.subject.service() {
+        exposure
+            .unassigned_ports
+            .clone_from(&service.unassigned_ports);
+    }
+
     let members = plan.memory.members.iter();
     let instances = members.filter_map(|id| context.nodes.instances.get(id));
     let instances = instances.filter(|instance| context.nodes.is_control_plane(instance));

@@ -3,6 +3,7 @@
 use super::Context;
 use crate::base::message::{self, Message};
 use crate::cloud::observed::Found;
+use crate::model::managed::Origin;
 use crate::model::names::Part;
 
 /// kops replaces a network load balancer by making another with a higher revision.
@@ -26,6 +27,14 @@ impl<'a> Context<'a> {
     /// The one of them that counts.
     pub(super) fn found(self) -> Option<Found<'a>> {
         self.existing().first().copied()
+    }
+
+    /// Whether AWS lacks a load balancer that elbow has seen there. A creation that has failed is no such one.
+    pub(super) fn is_gone(self) -> bool {
+        let record = self.memory;
+        let was_there = record.accepted.is_some()
+            || (record.count() > 0 && record.origin != Some(Origin::Created));
+        was_there && self.found().is_none() && self.name_conflict().is_none()
     }
 
     /// Whether the name that it has had is now that of another Service's load balancer.

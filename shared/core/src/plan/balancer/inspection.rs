@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use super::admitted;
 use super::{Context, restrictions, security_groups};
 use crate::base::message::listed;
 use crate::base::{Millis, Port, SECOND};
@@ -11,7 +12,8 @@ use crate::cloud::ec2::{Instance, Subnet};
 use crate::cloud::network::{PROXY_PROTOCOL, is_on};
 use crate::cloud::observed::Found;
 use crate::cloud::rules::{Peer, Rule, Traffic};
-use crate::cloud::target::{Health, PoolHealth, Target};
+use crate::cloud::target::BackendPool;
+use crate::cloud::target::{PoolHealth, Target};
 use crate::cloud::{classic, network};
 use crate::model::backend_group;
 use crate::model::balancer::{
@@ -23,6 +25,7 @@ use crate::plan::health::{Diagnosis, Inspection, PoolReading};
 
 /// How one pool is checked, and what came of that.
 struct Checked<'a> {
+    pool: BackendPool,
     listener_ports: Vec<Port>,
     protocol: &'a str,
     port: Port,
@@ -50,6 +53,7 @@ impl DesiredState {
         Some(Inspection {
             layout: Layout::of(&class, found.scheme(), &clients(context, found, spec)),
             provisioning: state.filter(|state| !state.is_empty()),
+            admitted: admitted::by_listener(context, found),
             pools: pools.map(|pools| pools.iter().map(|pool| doctor.examine(pool)).collect()),
         })
     }
@@ -106,6 +110,7 @@ fn as_classic(found: &classic::Observed) -> (Class, Option<Vec<Checked<'_>>>) {
     };
     let checked = found.health.as_ref().zip(check.protocol_and_port());
     let pool = checked.map(|(health, (protocol, port))| Checked {
+        pool: BackendPool::Classic(found.name.clone()),
         listener_ports: found.listeners.keys().copied().collect(),
         protocol,
         port,
@@ -155,6 +160,7 @@ fn as_network<'a>(
             attributes: group.attributes.clone(),
         });
         pools.push(Checked {
+            pool: BackendPool::Group(group.arn.clone()),
             listener_ports: vec![listener.port],
             protocol: check.probe.protocol(),
             port: check.port.unwrap_or(group.port),
@@ -200,44 +206,24 @@ struct Doctor<'a> {
 
 impl Doctor<'_> {
     fn examine(&self, pool: &Checked<'_>) -> PoolReading {
-        let count = |wanted: fn(&Health) -> bool| {
-            pool.health.values().filter(|health| wanted(health)).count()
-        };
-        let healthy = count(|health| *health == Health::Healthy);
         let obstacle = self
             .spec
             .and_then(|spec| spec.backends.obstacle_to_check(self.class, pool.port));
-        let ill = pool.health.iter().filter_map(|(target, health)| {
-            let Health::Unhealthy { code, description } = health else {
-                return None;
-            };
-            let reason = if description.is_empty() {
-                code
-            } else {
-                description
-            };
+        let diagnose = |target: &Target, code: &str, reason, has_healthy| {
             let (likely_cause, expected) =
-                self.cause(pool, target, code, obstacle.as_deref(), healthy > 0);
-            let diagnosis = Diagnosis {
+                self.cause(pool, target, code, obstacle.as_deref(), has_healthy);
+            Diagnosis {
                 expected,
-                reason: format!("{reason:.200}"),
+                reason,
                 likely_cause,
-            };
-            Some((target.to_string(), diagnosis))
-        });
+            }
+        };
+
         PoolReading {
+            pool: Some(pool.pool.clone()),
             listener_ports: pool.listener_ports.clone(),
             warm_up: pool.warm_up,
-            healthy,
-            registered: count(|health| *health != Health::Draining),
-            unknown: count(|health| *health == Health::Unknown),
-            ill: ill.collect(),
-            targets: pool
-                .health
-                .iter()
-                .filter(|(_, health)| **health != Health::Draining)
-                .map(|(target, health)| (target.to_string(), *health == Health::Healthy))
-                .collect(),
+            ..PoolReading::of(pool.health, diagnose)
         }
     }
 

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod addressing_tests;
 mod admission;
+mod admitted;
 mod adoption;
 #[cfg(test)]
 mod adoption_tests;
@@ -16,6 +17,7 @@ mod default_class_tests;
 mod defaults;
 #[cfg(test)]
 mod defaults_tests;
+mod disturbance;
 mod ensure;
 mod existing;
 #[cfg(test)]
@@ -288,6 +290,8 @@ impl DesiredState {
             plan = admission::report(context, plan);
         }
         plan.status.inspection = self.inspect(context);
+        plan.status.harmless = disturbance::harmless(context, &plan);
+        plan.status.is_gone = matches!(self, Self::Ensure { .. }) && context.is_gone();
         (verdict, plan)
     }
 

@@ -63,6 +63,10 @@ pub struct Status {
     pub replacement: Option<Summary>,
     /// The plan makes a second load balancer.
     pub builds_other: bool,
+    /// It has had a load balancer, which someone else has deleted.
+    pub is_gone: bool,
+    /// The calls that are of a kind to disturb traffic, but touch nothing that carries any.
+    pub harmless: Vec<Action>,
 }
 
 /// Why this plan cannot be the last.
@@ -147,6 +151,7 @@ impl Plan {
         self.status.target_messages.extend(status.target_messages);
         self.status.if_in_use.extend(status.if_in_use);
         self.status.out_of_bounds.extend(status.out_of_bounds);
+        self.status.harmless.extend(status.harmless);
         self.waits.blockers.extend(waits.blockers);
         self.waits.needs_pod_rules |= waits.needs_pod_rules;
         self.look_again(waits.look_again_at);
@@ -174,9 +179,31 @@ impl Plan {
         }
         let text = "the load balancer, or a part of it, is gone. It is not made again while the \
                     cluster has no instance; if the cluster is gone, run `elbow teardown`";
+        self.withheld(memory, Blocker::AnyInstance, text)
+    }
+
+    /// What a repair makes of this plan. A load balancer that someone has only just deleted may be the first
+    /// of all that `kops delete cluster` removes, and a new one would be in its way. Nor would that have
+    /// the old name, so there is no hurry.
+    pub fn without_creating(self, memory: &BalancerRecord) -> Self {
+        if !self.writes.all().any(Action::creates_balancer) {
+            return self;
+        }
+        let text = "a load balancer is missing from AWS. The next sweep makes it, under a new DNS name; \
+                    `elbow sync` does that now";
+        self.withheld(memory, Blocker::Sweep, text)
+    }
+
+    fn withheld(self, memory: &BalancerRecord, blocker: Blocker, reason: &str) -> Self {
         let mut idle = Self::idle(&memory.clone().dormant()).at(self.status.hostname);
-        idle.status.inspection = self.status.inspection;
-        idle.waits.blockers.push(Blocker::AnyInstance);
-        idle.saying([Message::warning("", text)])
+        (idle.status.is_gone, idle.status.inspection) =
+            (self.status.is_gone, self.status.inspection);
+        idle.waits.blockers.push(blocker);
+        idle.saying([Message::warning("", reason)])
+    }
+
+    /// Whether it stands in for one that would make again what someone has deleted.
+    pub fn is_withheld(&self) -> bool {
+        self.waits_on(&Blocker::AnyInstance) || self.waits_on(&Blocker::Sweep)
     }
 }

@@ -1,6 +1,7 @@
 //! `ProtectedServices`: a plan that would end such a load balancer's service waits for a person.
 
 use super::{Context, Verdict, admission, follow};
+use crate::base::message::Message;
 use crate::model::managed::Loss;
 use crate::model::targets::Selector;
 use crate::plan::balancer::Plan;
@@ -30,6 +31,15 @@ pub(super) fn guard(
     }
     held.waits.blockers.push(Blocker::Protection(loss));
     held.status.messages.push(loss.warning());
+    if context
+        .subject
+        .service()
+        .is_some_and(|service| service.metadata.deletion_timestamp.is_some())
+    {
+        held.status.messages.push(Message::info(
+            "if the Service was deleted by mistake, remove its finalizers and apply it again; it then gets this load balancer back",
+        ));
+    }
     plan.status.messages.retain(|message| message.is_error());
     (Verdict::Refused, held.saying(plan.status.messages))
 }

@@ -249,6 +249,8 @@ fn keep_own(
         builder.push(Stage::Parts, creation);
         id
     };
+    builder.memory.own_group = Some(id.clone());
+
     // kops and people add rules to the API server's group, so there elbow keeps a ledger instead.
     if builder.desired.firewall.control_plane.is_none() {
         let live = found.map(|found| &found.ingress);

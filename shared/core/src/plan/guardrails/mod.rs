@@ -73,7 +73,8 @@ fn limited_ports<'a>(settings: &'a Settings, exposure: &'a Exposure) -> impl Ite
     let probe = settings.shared_probe.as_ref().map(|(port, _)| *port);
     let checked = exposure.check_ports.difference(&exposure.node_ports);
     let checked = checked.filter(move |&&port| port != KUBE_PROXY_PORT && Some(port) != probe);
-    exposure.node_ports.iter().chain(checked).copied()
+    let all = exposure.node_ports.iter().chain(checked).copied();
+    all.filter(|port| !exposure.unassigned_ports.contains(port))
 }
 
 /// Those of the violations of `wanted` that are new, or wider than in what is `live`.

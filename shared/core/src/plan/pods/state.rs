@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::InstanceIds;
+use crate::event::report::{Outcome, Report};
 use crate::model::node_ingress::NodeIngress;
 
 /// What one plan passes on to the next.
@@ -54,4 +55,20 @@ pub struct PodState {
     /// It has target groups, but no set of pods, so `memory` may not know of all their targets.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_set: bool,
+}
+
+impl PodState {
+    /// A load balancer's result, as far as it holds for its pods too.
+    pub fn qualify(&self, mut report: Report) -> Report {
+        if report.outcome == Outcome::Ready && self.failing_since.is_some() {
+            let has_failed = self.messages.iter().any(Message::is_error);
+            report.outcome = if has_failed {
+                Outcome::Failed
+            } else {
+                Outcome::Waiting
+            };
+        }
+        let messages = [report.messages.as_slice(), &self.messages].concat();
+        report.with_messages(messages)
+    }
 }

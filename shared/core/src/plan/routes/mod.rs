@@ -13,6 +13,7 @@ use ipnet::IpNet;
 pub use self::outcome::{Reporter, RoutesSummary, Unlisted, fingerprint};
 pub use self::shortfall::Shortfall;
 
+use crate::base::ids::TableId;
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::message::{Message, listed, quoted};
 use crate::base::settings::Settings;
@@ -37,6 +38,10 @@ pub struct Plan {
     /// Nodes' instances that routes lead to, but that EC2 does not list. Such a route is someone
     /// else's, unless the instance has only just ended and the route is yet to show as a blackhole.
     pub unlisted: InstanceIds,
+    /// The tables that get pod routes.
+    pub tables: BTreeSet<TableId>,
+    /// The calls about routes that lead nowhere at present.
+    pub harmless: Vec<Action>,
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +91,7 @@ pub fn plan(
     let tables = cluster_tables(settings, tables)?;
     let mut plan = Plan {
         unlisted: unlisted(&tables, resolved),
+        tables: tables.iter().map(|table| table.id.clone()).collect(),
         ..Plan::default()
     };
     let claims = claims(settings, &tables, resolved, &mut plan);
@@ -96,11 +102,36 @@ pub fn plan(
             node.actions.push(Action::StopCheckingSource(hop(instance)));
         }
     }
-    for table in tables {
+    for table in &tables {
         let dead = prune(settings, table, resolved, &claims, was_held, &mut plan);
         fill(settings, table, resolved, &claims, &dead, &mut plan);
     }
+    plan.harmless = plan
+        .actions()
+        .filter(|action| is_about_blackhole(action, &tables))
+        .cloned()
+        .collect();
     Ok(plan)
+}
+
+fn is_about_blackhole(action: &Action, tables: &[&RouteTable]) -> bool {
+    let (Action::DeleteRoute {
+        table: id,
+        destination,
+    }
+    | Action::ReplaceRoute {
+        table: id,
+        destination,
+        ..
+    }) = action
+    else {
+        return false;
+    };
+    let table = tables.iter().find(|table| table.id == *id);
+    matches!(
+        table.and_then(|table| table.routes.get(destination)),
+        Some(Route::Blackhole(_))
+    )
 }
 
 /// The tables that get pod routes.

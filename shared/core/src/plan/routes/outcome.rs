@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{NodePlan, Plan, Shortfall};
 use crate::base::Millis;
 use crate::base::digest::Digest;
+use crate::base::ids::TableId;
 use crate::base::ids::{InstanceId, Uid};
+use crate::base::is_default;
 use crate::base::message::Message;
 use crate::base::settings::{Mode, Settings};
 use crate::event::Fact;
@@ -30,6 +32,8 @@ pub struct RoutesSummary {
     pub messages: Vec<Message>,
     pub failing_since: Option<Millis>,
     pub held: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: BTreeSet<TableId>,
 }
 
 /// When each of the last plan's unlisted instances was first seen so.
@@ -97,6 +101,7 @@ impl Reporter<'_> {
         let warnings: Vec<_> = warnings.take(MESSAGES).collect();
         let mut summary = RoutesSummary {
             held: plan.held,
+            tables: plan.tables.clone(),
             messages: warnings.clone(),
             ..Default::default()
         };

@@ -16,6 +16,7 @@ mod words;
 
 use self::pair::{Pair, Side};
 use self::preflight::{conflicts, naming_beside, with_scheme};
+use super::disturbance;
 use super::{Context, Verdict, remove};
 use crate::base::message::Message;
 use crate::base::{MINUTE, Millis, SECOND};
@@ -390,6 +391,7 @@ fn join((verdict, mut plan): (Verdict, Plan), second: Second) -> (Verdict, Plan)
     pair::share(&mut plan, &mut other);
     if matches!(progress, Progress::Building { .. }) {
         plan.status.old_defaults.clear(); // They are on their way out.
+        other.status.harmless = disturbance::without_clients(&other);
     }
     if is_over {
         plan.memory.settled.other = None;

@@ -1,6 +1,7 @@
 //! What a replacement tells the Service's owner.
 
 use super::pair::Side;
+use crate::base::message::timestamp;
 use crate::base::message::{Message, listed};
 use crate::cloud::classic::{Policy, Protocol};
 use crate::cloud::elb::Scheme;
@@ -31,12 +32,10 @@ pub(super) fn building(old: &Side, spec: &LoadBalancer) -> String {
 
 /// Results can overtake each other, so each of these steps also tells of the move.
 pub(super) fn serving_on(old: &Side, new: &Side, progress: Progress) -> String {
-    let end = progress
-        .ends_at()
-        .and_then(|end| jiff::Timestamp::from_millisecond(end.try_into().ok()?).ok());
+    let end = progress.ends_at().map(timestamp);
     let (old, new) = (hostname(old), hostname(new));
     let end = match (end, progress) {
-        (Some(end), _) => format!(" until {end:.0}"),
+        (Some(end), _) => format!(" until {end}"),
         (
             None,
             Progress::Published {
