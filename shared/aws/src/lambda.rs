@@ -63,6 +63,7 @@ struct Host {
     /// The URLs of the queues that it reads.
     queues: Vec<String>,
     cache: Cache,
+    own_roles: Vec<String>,
 }
 
 impl Host {
@@ -89,6 +90,11 @@ impl Host {
             aws,
             sqs,
             cache: Cache::default(),
+            own_roles: variable("ELBOW_ROLE_IDS")
+                .iter()
+                .flat_map(|ids| ids.split(','))
+                .map(Into::into)
+                .collect(),
             queues: ["ELBOW_QUEUE_URL", "ELBOW_POD_QUEUE_URL"]
                 .into_iter()
                 .filter_map(variable)
@@ -125,7 +131,9 @@ impl Host {
         deliveries: &[Delivery<'_>],
         deadline: Millis,
     ) -> (Vec<Disposition>, InvocationSummary) {
-        let engine = Engine::new(&self.aws, &self.settings, deadline).with_cache(&self.cache);
+        let engine = Engine::new(&self.aws, &self.settings, deadline)
+            .with_cache(&self.cache)
+            .with_own_roles(&self.own_roles);
         let dispositions = Box::pin(engine.handle(self.function, deliveries)).await;
         let account = engine.into_summary();
         self.emit_metrics(&account);

@@ -32,13 +32,14 @@ use elbow_core::base::settings::Settings;
 use elbow_core::event::report::Report;
 use elbow_core::event::{Fact, Function};
 use elbow_core::input::subject;
+use elbow_core::model::history::{Entry, Receipt};
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::orphans::Orphan;
 
 pub use self::error::{Error, Retry};
 pub use self::handler::{Delivery, Disposition};
 pub use self::operator::preview::{Inventory, Preview, RoutesPreview};
-pub use self::operator::status::{BalancerStatus, Status};
+pub use self::operator::status::{BalancerStatus, Comparison, Status, is_called};
 pub use self::operator::teardown::Teardown;
 use self::reconcile::Context;
 use self::runtime::Runtime;
@@ -62,6 +63,13 @@ impl<'a, W: World> Engine<'a, W> {
     #[must_use]
     pub fn with_cache(mut self, cache: &'a Cache) -> Self {
         self.runtime.shared_cache = Some(cache);
+        self
+    }
+
+    /// Tells it IAM's ids for the stack's roles, whose calls are its own.
+    #[must_use]
+    pub fn with_own_roles(mut self, ids: &'a [String]) -> Self {
+        self.runtime.own_roles = ids;
         self
     }
 
@@ -103,9 +111,23 @@ impl<'a, W: World> Engine<'a, W> {
         operator::status::status(&self.context()).await
     }
 
-    /// Brings one row of [`Self::status`] up to date with what AWS says of its health now.
-    pub async fn refresh(&self, row: &mut BalancerStatus) -> Result<(), Error> {
-        operator::inspect::refresh(&self.context(), row).await
+    /// Compares rows of [`Self::status`] with AWS, and brings their health up to date.
+    pub async fn refresh(&self, rows: &mut [BalancerStatus]) -> Result<(), Error> {
+        operator::inspect::refresh(&self.context(), rows).await
+    }
+
+    /// The latest entries of the history that are wanted, the oldest of them first.
+    pub async fn history(
+        &self,
+        most: usize,
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Vec<Entry>, Error> {
+        operator::history::latest(&self.context(), most, is_wanted).await
+    }
+
+    /// What has been done so far for the `elbow sync` with this id.
+    pub async fn receipts(&self, id: &str) -> Result<Vec<Receipt>, Error> {
+        self.context().store.receipts(id).await
     }
 
     /// Why the message with this body was last deferred, if it kept coming back.

@@ -8,11 +8,7 @@ use crate::world::ApiError;
 
 pub(super) fn retry_policy(action: &Action) -> RetryPolicy {
     match action {
-        Action::Classic {
-            change: classic::Change::Create { .. },
-            ..
-        }
-        | Action::Network(network::Change::Create { .. }) => RetryPolicy::Once,
+        _ if action.creates_balancer() => RetryPolicy::Once,
         Action::Register { .. }
         | Action::Deregister { .. }
         | Action::RegisterPods(_)

@@ -8,6 +8,7 @@ use elbow_core::base::pending::CreatedIds;
 use elbow_core::cloud::action::{Action, Step};
 use elbow_core::input::subject::Key;
 use elbow_core::model::backend_group;
+use elbow_core::model::history::Act;
 use elbow_core::plan::aftereffects::Aftereffects;
 use elbow_core::plan::state::BalancerState;
 use futures::future::join_all;
@@ -15,6 +16,7 @@ use futures::lock::Mutex;
 
 use super::meaning::{is_already_so, may_be_one_item, retry_policy};
 use crate::error::Error;
+use crate::runtime::Named;
 use crate::runtime::{RetryPolicy, Runtime};
 use crate::world::{ApiError, Created, World};
 
@@ -22,6 +24,8 @@ use crate::world::{ApiError, Created, World};
 #[derive(Debug, Default)]
 pub(crate) struct Run {
     key: String,
+    /// The Services whose sake they are for, or else the key itself.
+    pub about: Vec<Named>,
     cause: &'static str,
     pub created: RefCell<CreatedIds>,
     pub hostname: RefCell<Option<String>>,
@@ -40,9 +44,17 @@ impl Run {
     pub fn new(key: impl ToString, cause: &'static str) -> Self {
         Self {
             key: key.to_string(),
+            about: vec![Named::key(key)],
             cause,
             ..Self::default()
         }
+    }
+
+    pub fn on_behalf_of(mut self, about: Vec<Named>) -> Self {
+        if !about.is_empty() {
+            self.about = about;
+        }
+        self
     }
 
     pub fn for_balancer(key: &Key, cause: &'static str, state: &BalancerState) -> Self {
@@ -222,12 +234,15 @@ impl<'a, W: World> Writer<'a, W> {
             reply
         };
         let (key, cause, call, text) = (&run.key, run.cause, action.call(), action.to_string());
+        let name = listed(run.about.iter().map(|one| &one.name));
         let reply = async {
             let created = self
                 .runtime
                 .call(|| text.clone(), policy, lagging, request)
                 .await?;
-            tracing::info!(key, cause, call, action = text, "write");
+            tracing::info!(key, name, cause, call, action = text, "write");
+            self.runtime
+                .chronicle(Act::Write, &run.about, cause, None, &text);
             self.runtime.note_write(text);
             Ok(created)
         };
@@ -246,7 +261,7 @@ impl<'a, W: World> Writer<'a, W> {
             }
             Err(Error::Call { fault, .. }) if is_already_so(&action, &fault) => Ok(()),
             Err(error) => {
-                tracing::warn!(key, cause, call, %error, "write failed");
+                tracing::warn!(key, name, cause, call, %error, "write failed");
                 Err(error)
             }
         }

@@ -12,6 +12,7 @@ use elbow_core::input::node::{Eligibility, Node};
 use elbow_core::input::subject::Key;
 use elbow_core::plan::lag;
 use elbow_core::plan::triage::InstanceChanges;
+use elbow_core::plan::triage::Occasion;
 use futures::future::join_all;
 use futures::join;
 
@@ -21,6 +22,7 @@ use crate::reconcile::balancer::spec::{self, SpecRequest};
 use crate::reconcile::balancer::targets::{self, Balancers, TargetRequest, Urgency};
 use crate::reconcile::routes::{self, RoutesRequest};
 use crate::reconcile::{Context, digest, drain, pods, snapshot, sweep};
+use crate::reconcile::{drift, watch};
 use crate::world::World;
 
 /// What a batch has to tell. A full listing sends every Node again, and were each such batch to read
@@ -69,12 +71,14 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
             let blank = SpecRequest {
                 cause: event.cause(),
                 since: None,
-                sweeping: true,
+                occasion: Occasion::of(event),
                 may_yield,
             };
             let request = requests.entry(key).or_insert(blank);
-            request.sweeping &= matches!(event, Event::Reconcile(_));
-            request.since = request.since.max(since(event));
+            if Occasion::of(event) > request.occasion {
+                (request.occasion, request.cause) = (blank.occasion, blank.cause);
+            }
+            request.since = request.since.max(since(cx, event));
         }
     }
     let progress = spec::reconcile(cx, requests).await;
@@ -84,8 +88,9 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
         .collect()
 }
 
-fn since(event: &Event) -> Option<Millis> {
+fn since(cx: &Context<'_, impl World>, event: &Event) -> Option<Millis> {
     match event {
+        Event::Reconcile(request) if request.purpose.is_some() => Some(cx.runtime.started),
         Event::Reconcile(request) => request.since,
         // A person who applies a manifest again expects AWS to be checked against it.
         Event::Api(fact) => Some(fact.version.epoch),
@@ -240,20 +245,24 @@ async fn on_routes(
     events: &[&Event],
     hints: BatchHints,
 ) -> Vec<Done> {
-    let others = except(events, |event| since(event).is_some());
+    let others = except(events, |event| since(cx, event).is_some());
     let followed = if others.is_empty() {
         Ok(())
     } else {
         follow_routes(cx, &others, hints).await
     };
     // The latest first, because its look does for the earlier ones.
-    let times: BTreeSet<_> = events.iter().filter_map(|event| since(event)).collect();
+    let times = BTreeMap::from_iter(
+        events
+            .iter()
+            .filter_map(|event| Some((since(cx, event)?, event.cause()))),
+    );
     let mut rechecks = BTreeMap::new();
-    for time in times.into_iter().rev() {
-        rechecks.insert(time, routes::recheck(cx, time).await);
+    for (time, cause) in times.into_iter().rev() {
+        rechecks.insert(time, routes::recheck(cx, cause, time).await);
     }
     let result = |event: &&Event| {
-        let rechecked = since(event).and_then(|time| rechecks.get(&time));
+        let rechecked = since(cx, event).and_then(|time| rechecks.get(&time));
         rechecked.unwrap_or(&followed).clone()
     };
     events.iter().map(result).collect()
@@ -311,12 +320,25 @@ async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
 }
 
 async fn on_sweep(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
+    // Repairs go first. Nothing else here is in a hurry.
+    let calls = events.iter().filter_map(|event| match event {
+        Event::Call(call) => Some(&**call),
+        _ => None,
+    });
+    let mut heard = drift::hear(cx, &Vec::from_iter(calls)).await.into_iter();
+
     let (mut results, mut swept) = (Vec::new(), None);
     for event in events {
         results.push(match event {
             Event::Snapshot(part) => snapshot::take_snapshot(cx, part).await,
             Event::Digest(digest) => digest::compare(cx, digest).await,
-            Event::Approval => snapshot::act_on_approval(cx).await,
+            Event::Approval(_) => snapshot::act_on_approval(cx).await,
+            Event::Call(_) => heard.next().unwrap_or(Ok(())),
+            Event::Heartbeat => Ok(()),
+            Event::Watch(time) => {
+                watch::watch(cx, *time).await;
+                Ok(())
+            }
             _ => match &swept {
                 Some(result) => Done::clone(result),
                 None => swept.insert(sweep::sweep(cx).await).clone(),

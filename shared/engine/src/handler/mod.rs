@@ -4,6 +4,7 @@
 //! An event is never a command. It tells a fact, and names something to compare with AWS. That is
 //! compared even if the fact was known, so duplicates, reordering and a crash need no special case.
 
+mod accounts;
 mod foreign_instances;
 mod functions;
 mod record;
@@ -78,12 +79,13 @@ pub(crate) async fn handle(
     let mut envelopes: Vec<_> = parsed.iter().flatten().collect();
     envelopes.retain(|envelope| !sorting.is_foreign(&envelope.event));
     let recorded = record::record_all(cx, &envelopes).await;
-    let ready: Vec<_> = envelopes
+    let ready = envelopes
         .iter()
         .zip(&recorded)
-        .filter(|(_, recorded)| recorded.is_ok())
-        .map(|(envelope, _)| &envelope.event)
-        .collect();
+        .filter(|(_, recorded)| recorded.is_ok());
+    let (ready, events): (Vec<_>, Vec<_>) = ready
+        .map(|(&envelope, _)| (envelope, &envelope.event))
+        .unzip();
     let unchanged_since = recorded
         .iter()
         .flatten()
@@ -96,11 +98,10 @@ pub(crate) async fn handle(
             .all(|delivery| (1..=YIELDS).contains(&delivery.receives)),
     };
     let warned = foreign_instances::warn_api(cx, &sorting).await;
-    let mut results = functions::work(cx, function, &ready, hints)
-        .await
-        .into_iter();
+    let results = functions::work(cx, function, &events, hints).await;
+    accounts::give(cx, &Vec::from_iter(ready.into_iter().zip(&results))).await;
     record::follow_up(cx, &envelopes).await;
-    let mut recorded = recorded.into_iter();
+    let (mut recorded, mut results) = (recorded.into_iter(), results.into_iter());
     let dispose = |(envelope, delivery): Parsed<'_>| match envelope {
         Ok(Envelope { event, .. }) if sorting.is_ruled_out(event) => Disposition::Done,
         // It may become elbow's concern at any moment, in an invocation whose read of EC2 lags.
@@ -173,7 +174,7 @@ fn await_ec2(
         .iter()
         .map(|reading| doubted_until(&|instance| reading.seen(instance)));
     let unread = || doubted_until(&|_| Seen::Unread);
-    let reason = "EC2 may not show the instance's new state yet";
+    let reason = "AWS may not show the change yet";
     match each.max().unwrap_or_else(unread) {
         Some(until) if cx.runtime.started < until => Err(Error::not_before(until, reason)),
         _ => Ok(()),

@@ -4,16 +4,21 @@ use elbow_core::base::Millis;
 use elbow_core::base::message::Message;
 use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::event::report::{Outcome, Report};
+use elbow_core::event::{Approval, REMOVAL_APPROVED};
 use elbow_core::event::{Envelope, Event, Fact, Function, ReconcileRequest};
 use elbow_core::input::kops::Manifest;
-use elbow_core::input::service::Service;
 use elbow_core::input::subject::{API, Key, Subject};
+use elbow_core::model::history::Act;
 use elbow_core::plan::drain::{HOOK_NOTICE, SPOT_NOTICE};
 use elbow_core::plan::listing::ClusterState;
+use elbow_core::plan::pulse::Pulse;
 use futures::future::join_all;
+use futures::try_join;
 
 use crate::error::Error;
 use crate::reconcile::Context;
+use crate::reconcile::holds;
+use crate::runtime::Named;
 use crate::store::{IfDamaged, Recorded};
 use crate::world::World;
 
@@ -54,7 +59,8 @@ async fn record_one(
     match &envelope.event {
         Event::Service(fact) => {
             let horizon = cluster()?.horizon_for(fact);
-            let fact = with_default_class(cx, fact).await?;
+            let mut fact = Fact::clone(fact);
+            fact.object = store.completed(fact.object).await?;
             return record_subject(cx, &fact, horizon, envelope).await;
         }
         Event::Node(fact) | Event::Route(fact) => {
@@ -78,9 +84,11 @@ async fn record_one(
             state: InstanceState::Running,
             time,
         } => store.withdraw_notice(instance, *time).await?,
-        Event::Approval => {
-            let approve = |cluster: &mut ClusterState| cluster.approve(sent_at, cx.now());
-            store.update_cluster(approve).await?;
+        Event::Approval(approval) => record_approval(cx, approval, envelope).await?,
+        Event::Heartbeat => {
+            let hear =
+                |pulse: &mut Pulse| pulse.heartbeat_at = pulse.heartbeat_at.max(Some(sent_at));
+            store.update_pulse(hear).await?;
         }
         // A table that has had no listing must go on asking for one.
         Event::Digest(_) if horizon()?.is_none() => {}
@@ -95,18 +103,45 @@ async fn record_one(
             since: Some(_),
             ..
         }) => return Ok(Some(0)),
-        Event::Pods(_) | Event::Reconcile(_) | Event::InstanceState { .. } | Event::Schedule => {}
+        Event::Pods(_)
+        | Event::Reconcile(_)
+        | Event::InstanceState { .. }
+        | Event::Call(_)
+        | Event::Schedule
+        | Event::Watch(_) => {}
     }
     Ok(None)
 }
 
-async fn with_default_class(
+async fn record_approval(
     cx: &Context<'_, impl World>,
-    fact: &Fact<Service>,
-) -> Result<Fact<Service>, Error> {
-    let mut fact = fact.clone();
-    fact.object = cx.store.with_default_class(fact.object).await?;
-    Ok(fact)
+    approval: &Approval,
+    envelope: &Envelope,
+) -> Result<(), Error> {
+    let (key, sent_at) = (approval.key.as_deref(), envelope.sent_at);
+    // Before the approval, or other functions might carry it out first.
+    let (cluster, held) = try_join!(cx.store.cluster(), holds::all(cx))?;
+    let approve = |cluster: &mut ClusterState| cluster.approve(key, sent_at, cx.now());
+    let is_news = cx
+        .store
+        .update_cluster(approve)
+        .await?
+        .approves_more_than(&cluster);
+
+    for held in held
+        .iter()
+        .filter(|held| is_news && key.is_none_or(|key| key == held.key))
+    {
+        let about = [Named::new(&held.key, &held.name)];
+        cx.runtime.chronicle(
+            Act::Approval,
+            &about,
+            REMOVAL_APPROVED.1,
+            Some(envelope.who()),
+            &held.text,
+        );
+    }
+    Ok(())
 }
 
 async fn record_manifest(

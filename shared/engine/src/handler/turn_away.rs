@@ -33,7 +33,10 @@ pub(super) async fn answer(
             None
         }
         Event::Pods(_)
-        | Event::Approval
+        | Event::Approval(_)
+        | Event::Heartbeat
+        | Event::Call(_)
+        | Event::Watch(_)
         | Event::Reconcile(_)
         | Event::InstanceState { .. }
         | Event::SpotWarning(_)

@@ -1,43 +1,62 @@
-//! Reads one load balancer's health now, for a person who cannot wait for the next sweep.
+//! Compares load balancers with AWS now, for a person who will not take the table's word.
 
-use elbow_core::input::subject::Key;
-use elbow_core::plan::triage;
+use std::collections::BTreeSet;
 
-use super::status::BalancerStatus;
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::rules::Peer;
+
+use super::preview::{self, Preview};
+use super::status::{BalancerStatus, Comparison};
 use crate::error::Error;
 use crate::reconcile::Context;
-use crate::reconcile::balancer::planning::{self, Wanted};
 use crate::world::World;
 
 /// Puts what AWS says now in place of what is stored. It writes nothing, anywhere.
 pub(crate) async fn refresh(
     cx: &Context<'_, impl World>,
-    row: &mut BalancerStatus,
+    rows: &mut [BalancerStatus],
 ) -> Result<(), Error> {
-    let Some(key) = Key::parse(&row.key) else {
-        return Ok(());
-    };
-    let Some(fact) = cx.store.subject(&key).await? else {
-        return Ok(());
-    };
-    let state = cx.store.balancer_state(&key).await?.unwrap_or_default();
-    let Some(desired) = triage::desired_state(&fact, &state, cx.settings) else {
-        return Ok(());
-    };
-    let wanted = Wanted {
-        subject: &fact.object,
-        desired: &desired,
-        state: &state,
-        only_repairs: false,
-        with_health: true,
-    };
-    let known = cx.store.known_nodes().await?;
-    let mut batch = planning::plan(cx, &[wanted], &known, planning::View::Own).await?;
-    let planned = batch.plans.pop().transpose()?;
-    let found = planned.and_then(|(_, plan)| plan.status.inspection);
-    row.health = found
-        .as_ref()
-        .and_then(|found| found.checkup(state.checkup.as_ref(), state.wrote_at, cx.now()));
-    row.layout = found.map(|found| found.layout);
+    let (mut facts, known) = futures::try_join!(cx.store.subjects(), cx.store.known_nodes())?;
+    facts.retain(|fact| {
+        !fact.is_removal()
+            && rows
+                .iter()
+                .any(|row| row.key == fact.object.key().to_string())
+    });
+
+    for (fact, preview) in facts
+        .iter()
+        .zip(preview::balancers(cx, &facts, &known).await?)
+    {
+        let key = fact.object.key().to_string();
+        if let Some(row) = rows
+            .iter_mut()
+            .find(|row| row.key == key && preview.verdict.is_some())
+        {
+            compare(row, preview);
+        }
+    }
     Ok(())
+}
+
+fn compare(row: &mut BalancerStatus, preview: Preview) {
+    let is_about_targets = |action: &Action| {
+        matches!(
+            action,
+            Action::Register { .. }
+                | Action::Deregister { .. }
+                | Action::RegisterPods(_)
+                | Action::DeregisterPods(_)
+        )
+    };
+    let clients =
+        |(port, peers): (_, BTreeSet<_>)| (port, peers.iter().map(Peer::to_string).collect());
+
+    row.live = Some(Comparison {
+        differences: preview.actions.iter().map(Action::to_string).collect(),
+        is_only_targets: preview.actions.iter().all(is_about_targets),
+        admitted: preview.admitted.into_iter().map(clients).collect(),
+        old_defaults: preview.old_defaults,
+    });
+    (row.health, row.layout) = (preview.health, preview.layout);
 }

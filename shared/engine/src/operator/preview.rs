@@ -1,18 +1,23 @@
 //! The writes that enforcing would make, worked out by the same planners from reads alone.
 
+use elbow_core::base::Port;
 use elbow_core::base::message::Message;
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
+use elbow_core::cloud::rules::Peer;
 use elbow_core::event::Fact;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::exposure::Exposure;
+use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::old_default::OldDefault;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage;
+use elbow_core::plan::triage::Occasion;
 use futures::try_join;
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
@@ -36,12 +41,21 @@ pub struct Preview {
     pub exposure: Option<Exposure>,
     pub old_defaults: BTreeSet<OldDefault>,
     pub actions: Vec<Action>,
+    /// Those of them that are of a kind to disturb traffic, but touch nothing that carries any.
+    pub harmless: Vec<Action>,
+    /// The hostname that it has now, if that is to give way to another.
+    pub moves_from: Option<String>,
+    /// As AWS has it now.
+    pub health: Option<Checkup>,
+    pub layout: Option<Layout>,
+    pub admitted: BTreeMap<Port, BTreeSet<Peer>>,
     pub messages: Vec<Message>,
 }
 
 #[derive(Debug, Default)]
 pub struct RoutesPreview {
     pub actions: Vec<Action>,
+    pub harmless: Vec<Action>,
     pub messages: Vec<Message>,
 }
 
@@ -63,7 +77,7 @@ pub(crate) async fn balancers(
     let facts = &try_join_all(facts.iter().map(async |fact| {
         let mut fact = fact.clone();
         if let Subject::Service(service) = fact.object {
-            fact.object = cx.store.with_default_class(*service).await?.into();
+            fact.object = cx.store.completed(*service).await?.into();
         }
         Ok::<_, Error>(fact)
     }))
@@ -77,7 +91,7 @@ pub(crate) async fn balancers(
             subject: &fact.object,
             desired: desired.as_ref()?,
             state: state(fact),
-            only_repairs: false,
+            occasion: Occasion::Demand,
             // Whether a target may leave depends on it.
             with_health: true,
         })
@@ -105,12 +119,27 @@ pub(crate) async fn balancers(
             continue;
         };
         let actions = dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?;
+        let (health, layout) = state(fact).inspected(&plan, cx.now());
         let status = plan.status;
-        let step = Vec::from_iter(status.replacement.map(|step| Message::info(step.message)));
+        let step = Vec::from_iter(
+            status
+                .replacement
+                .map(|step| Message::info(step.in_prospect())),
+        );
+        let announced = state(fact).last_report().and_then(|report| report.hostname);
         previews.push(Preview {
             name,
             verdict: Some(verdict),
             actions,
+            harmless: status.harmless,
+            moves_from: announced
+                .filter(|old| status.hostname.as_ref().is_some_and(|new| new != old)),
+            health,
+            layout,
+            admitted: status
+                .inspection
+                .map(|found| found.admitted)
+                .unwrap_or_default(),
             hostname: status.hostname,
             exposure: status.exposure,
             old_defaults: status.old_defaults,
@@ -140,8 +169,8 @@ pub(crate) async fn routes(
         Ok(plan) => plan,
         Err(problem) => {
             return Ok(RoutesPreview {
-                actions: Vec::new(),
                 messages: vec![problem],
+                ..RoutesPreview::default()
             });
         }
     };
@@ -156,6 +185,7 @@ pub(crate) async fn routes(
     Ok(RoutesPreview {
         messages: problems.chain(plan.warnings.clone()).collect(),
         actions: plan.actions().cloned().collect(),
+        harmless: plan.harmless.clone(),
     })
 }
 

@@ -1,14 +1,22 @@
 //! The state of every load balancer, from the table alone.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use elbow_core::base::Millis;
+use elbow_core::base::Port;
+use elbow_core::base::message::Message;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::Fact;
 use elbow_core::event::component::Component;
 use elbow_core::event::report::{Outcome, Report};
+use elbow_core::event::request::{ROUTES, SNAPSHOT};
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::managed::Origin;
+use elbow_core::model::old_default::OldDefault;
 use elbow_core::plan::guardrails::slots;
+use elbow_core::plan::holds::HeldRemoval;
+use elbow_core::plan::pulse::Trail;
 use elbow_core::plan::routes::RoutesSummary;
 use elbow_core::plan::triage::MemberSets;
 use futures::try_join;
@@ -16,6 +24,7 @@ use serde::Serialize;
 
 use crate::error::Error;
 use crate::reconcile::Context;
+use crate::reconcile::holds;
 use crate::reconcile::troubles::{self, Trouble};
 use crate::store::States;
 use crate::world::World;
@@ -26,6 +35,9 @@ use crate::world::World;
 pub struct Status {
     pub balancers: Vec<BalancerStatus>,
     pub routes: Option<RoutesSummary>,
+    /// About the principals whose changes to the routes elbow has backed off from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub contested_routes: Vec<Message>,
     pub nodes: usize,
     pub draining: InstanceIds,
     pub relay_heard_at: Option<Millis>,
@@ -35,6 +47,8 @@ pub struct Status {
     pub snapshot_incomplete_since: Option<Millis>,
     /// The mass removals that wait for approval.
     pub held: Vec<String>,
+    /// The same, each with the name that `elbow approve` takes.
+    pub holds: Vec<HeldRemoval>,
     /// Where live load balancers are past a guardrail.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub out_of_bounds: Vec<String>,
@@ -43,6 +57,11 @@ pub struct Status {
     /// As it was at its last sweep, and when that was.
     pub stack: Option<Component>,
     pub swept_at: Option<Millis>,
+    pub watched_at: Option<Millis>,
+    #[serde(skip)]
+    pub first_swept_at: Option<Millis>,
+    #[serde(skip)]
+    pub trail: Trail,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -69,19 +88,59 @@ pub struct BalancerStatus {
     /// Its Service has the AWS Load Balancer Controller's finalizer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_rival: bool,
+    /// Its object has been deleted, or no longer asks for a load balancer.
+    #[serde(skip)]
+    pub is_going: bool,
+    /// About the principals that elbow has backed off from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub contests: Vec<Message>,
+    /// Absent unless AWS has just been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live: Option<Comparison>,
+}
+
+/// How a load balancer in AWS compares with what its object asks for.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    /// The writes that would make them match.
+    pub differences: Vec<String>,
+    /// Targets come and go all the time, so such a difference may be only a moment old.
+    #[serde(skip)]
+    pub is_only_targets: bool,
+    /// The clients that can really connect to each listener.
+    pub admitted: BTreeMap<Port, Vec<String>>,
+    #[serde(skip)]
+    pub old_defaults: BTreeSet<OldDefault>,
 }
 
 impl BalancerStatus {
+    /// Whether AWS was last seen without its load balancer.
+    pub fn is_gone(&self) -> bool {
+        self.health.as_ref().is_some_and(|health| health.is_gone)
+    }
+
+    /// The writes that AWS has just been found to need.
+    pub fn differences(&self) -> &[String] {
+        self.live.as_ref().map_or(&[], |live| &live.differences)
+    }
+
     /// Whether a person who types this means it: its name, with or without `default/`, or its key.
     pub fn is_called(&self, name: &str) -> bool {
-        self.name == name
-            || self.key == name
-            || (self.name.strip_prefix("default/") == Some(name) && name != API)
+        self.key == name || is_called(&self.name, name)
     }
+}
+
+/// Whether a person who has `typed` this means what has this name. `default/` can be left out.
+pub fn is_called(name: &str, typed: &str) -> bool {
+    name == typed
+        || (name.strip_prefix("default/") == Some(typed)
+            && ![API, ROUTES, SNAPSHOT].contains(&typed))
 }
 
 pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error> {
     let store = &cx.store;
+    let (holds, pulse, mut contests) = try_join!(holds::all(cx), store.pulse(), store.contests())?;
     let (subjects, states, routes, cluster, known) = try_join!(
         store.subjects(),
         store.balancer_states(),
@@ -96,25 +155,20 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         .iter()
         .map(|fact| row(fact, &states, &sets, cx.now()))
         .collect();
-    for trouble in troubles::find(cx, &cluster).await? {
+    for trouble in troubles::find(cx, &cluster, &states).await? {
         add_trouble(&mut balancers, &trouble, &states, cx.now());
     }
 
-    let mut held = Vec::from_iter(cluster.hold.iter().map(|hold| hold.reason.clone()));
-    if routes.as_ref().is_some_and(|routes| routes.held) {
-        held.push("pod routes that lost their Nodes at once".into());
+    for row in &mut balancers {
+        row.contests = contests.remove(&row.key).unwrap_or_default();
     }
+
     let mut out_of_bounds = Vec::from_iter(slots::excess(cx.settings, states.count_for_services()));
     for Fact { object, .. } in &subjects {
         let (Some(state), name) = (states.get(&object.key()), object.name()) else {
             continue;
         };
-        if state.targets.held {
-            held.push(format!("targets of {name} that lost their Nodes at once"));
-        }
-        for loss in states.awaiting_approval(&object.key()) {
-            held.push(format!("{loss} of {name}, which is protected"));
-        }
+
         for text in &state.out_of_bounds {
             out_of_bounds.push(format!("{name}: {text}"));
         }
@@ -123,15 +177,22 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         out_of_bounds,
         balancers,
         routes,
+        contested_routes: contests.remove(ROUTES).unwrap_or_default(),
         nodes: known.nodes.len(),
         draining: known.draining,
-        relay_heard_at: cluster.heard_at.max(store.last_fact_sent_at().await?),
+        watched_at: pulse.watched_at,
+        first_swept_at: cluster.first_swept_at,
+        trail: pulse.trail(states.all().map(|state| state.wrote_at), cx.now()),
+        relay_heard_at: pulse
+            .relay_heard_at(&cluster)
+            .max(store.last_fact_sent_at().await?),
         relay: cluster.relay,
         stack: cluster.stack,
         swept_at: cluster.swept_at,
         snapshot_complete: cluster.horizon.is_some(),
         snapshot_incomplete_since: cluster.incomplete_since,
-        held,
+        held: holds.iter().map(|hold| hold.text.clone()).collect(),
+        holds,
     })
 }
 
@@ -140,6 +201,7 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
     let blank = BalancerStatus {
         name: fact.object.name(),
         key: key.to_string(),
+        is_going: fact.is_removal(),
         has_rival: !fact.is_removal()
             && matches!(&fact.object, Subject::Service(service) if service.has_external_finalizer()),
         ..BalancerStatus::default()
@@ -148,10 +210,9 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
         return blank;
     };
     let state = &slot.state;
-    let result = state.last_report().map(|report| {
-        let about_pods = states.pods(&key).map_or(&[][..], |pods| &pods.messages);
-        let messages = [&report.messages, about_pods].concat();
-        report.with_messages(messages)
+    let result = state.last_report().map(|report| match states.pods(&key) {
+        Some(pods) => pods.qualify(report),
+        None => report,
     });
     let members = state.targets.members.as_ref();
     BalancerStatus {

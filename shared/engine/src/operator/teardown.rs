@@ -9,6 +9,7 @@ use elbow_core::input::service::Service;
 use elbow_core::input::subject::Subject;
 use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
 use elbow_core::plan::orphans::Orphan;
+use elbow_core::plan::triage::Occasion;
 use futures::try_join;
 
 use super::preview::{self, Preview, RoutesPreview};
@@ -78,7 +79,7 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
     let request = SpecRequest {
         cause: CAUSE,
         since: Some(cx.now()),
-        sweeping: false,
+        occasion: Occasion::Demand,
         may_yield: false,
     };
     let requests = doomed(cx)

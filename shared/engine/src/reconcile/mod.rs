@@ -3,6 +3,8 @@
 pub(crate) mod balancer;
 pub(crate) mod digest;
 pub(crate) mod drain;
+pub(crate) mod drift;
+pub(crate) mod holds;
 mod node_rules;
 pub(crate) mod orphans;
 pub(crate) mod pods;
@@ -11,6 +13,7 @@ pub(crate) mod snapshot;
 pub(crate) mod sweep;
 pub(crate) mod tenant;
 pub(crate) mod troubles;
+pub(crate) mod watch;
 
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
@@ -28,6 +31,7 @@ pub(crate) struct Context<'a, W> {
     pub reader: Reader<'a, W>,
     pub writer: Writer<'a, W>,
     node_rule_turns: node_rules::Turns,
+    node_rule_users: node_rules::Users,
 }
 
 impl<'a, W: World> Context<'a, W> {
@@ -39,6 +43,7 @@ impl<'a, W: World> Context<'a, W> {
             reader: Reader::new(runtime),
             writer: Writer::new(runtime),
             node_rule_turns: node_rules::Turns::default(),
+            node_rule_users: node_rules::Users::default(),
         }
     }
 

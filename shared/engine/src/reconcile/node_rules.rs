@@ -1,7 +1,9 @@
 //! The one writer of the nodes' security groups.
 
 use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::Groups;
@@ -15,6 +17,7 @@ use futures::try_join;
 use super::Context;
 use crate::cloud::{Failures, Run};
 use crate::error::Error;
+use crate::runtime::Named;
 use crate::store::node_rules::{KEY, NodeRulesState, RuleWrite};
 use crate::store::{Lease, Recent};
 use crate::world::World;
@@ -23,7 +26,7 @@ use crate::world::World;
 pub(crate) type Troubles = BTreeMap<User, Error>;
 
 /// What each load balancer needs, and the security groups as they were read.
-type Users<'a> = (&'a [&'a NodeIngress], &'a Groups);
+type Needs<'a> = (&'a [&'a NodeIngress], &'a Groups);
 
 /// Brings the node rules in line with what each load balancer has saved that it needs.
 ///
@@ -37,6 +40,31 @@ pub(crate) async fn sync(
     let mut lease = cx.store.lease_node_rules().await?;
     let troubles = sync_leased(cx, &mut lease, cause, askers).await;
     cx.store.release(lease).await.and(troubles)
+}
+
+/// The Services that this invocation works for, by the names of their load balancers.
+#[derive(Default)]
+pub(crate) struct Users(RefCell<BTreeMap<String, Named>>);
+
+impl Users {
+    pub fn add<'a>(&self, ingresses: impl IntoIterator<Item = &'a NodeIngress>, about: &[Named]) {
+        let entry =
+            |ingress: &NodeIngress| Some((ingress.balancer.clone(), about.first()?.clone()));
+        self.0
+            .borrow_mut()
+            .extend(ingresses.into_iter().filter_map(entry));
+    }
+
+    fn served_by(&self, action: &Action, (ingresses, live): Needs<'_>) -> Vec<Named> {
+        let (users, known) = (
+            node_rules::let_down(action, false, ingresses, live),
+            self.0.borrow(),
+        );
+        let named = users
+            .iter()
+            .filter_map(|ingress| known.get(&ingress.balancer));
+        Vec::from_iter(BTreeSet::from_iter(named.cloned()))
+    }
 }
 
 /// The turns that one invocation has taken in [`sync_together`].
@@ -112,11 +140,10 @@ async fn apply(
     cx: &Context<'_, impl World>,
     recent: &mut Recent<RuleWrite>,
     plan: Plan,
-    (ingresses, live): Users<'_>,
+    (ingresses, live): Needs<'_>,
     cause: &'static str,
 ) -> Troubles {
-    let run = Run::new(KEY, cause);
-    let edit = |actions| edit_group(cx, &run, actions, (ingresses, live));
+    let edit = |actions| edit_group(cx, cause, actions, (ingresses, live));
     let outcomes = join_all(plan.groups.into_iter().map(edit)).await;
     let mut troubles: Troubles = plan
         .blocked
@@ -169,9 +196,9 @@ async fn plan(
 /// Returns the parts of the calls that went through, and those that failed.
 async fn edit_group(
     cx: &Context<'_, impl World>,
-    run: &Run,
+    cause: &'static str,
     actions: Vec<Action>,
-    (ingresses, live): Users<'_>,
+    (ingresses, live): Needs<'_>,
 ) -> (Vec<Action>, Failures) {
     let (mut made, mut failures) = (Vec::new(), Failures::new());
     for mut action in actions {
@@ -182,6 +209,8 @@ async fn edit_group(
                 continue;
             }
         }
+        let users = cx.node_rule_users.served_by(&action, (ingresses, live));
+        let run = &Run::new(KEY, cause).on_behalf_of(users);
         for (failed, error) in write_rules(cx, run, action, &mut made).await {
             let shares = node_rules::one_call_each(&failed, ingresses, live);
             if shares.is_empty() || !error.is_rejection() {

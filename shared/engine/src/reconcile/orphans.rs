@@ -43,12 +43,22 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
     let is_done = |uid: &Uid| states.is_finished(&Key::Service(uid.clone()));
     let recorded = facts.items.iter().map(|stored| stored.key.as_str());
     let unreadable = facts.unreadable.iter().map(|item| item.key.as_str());
+    let inherited = facts
+        .items
+        .iter()
+        .map(|stored| &stored.value.object)
+        .filter(|service| !is_done(&service.metadata.uid));
+    let inherited = inherited.filter_map(|service| service.predecessor.clone());
     let uids = recorded
         .chain(unreadable)
         .map(Uid::from)
         .chain(cluster.absent.services);
     let names = |uid| orphans::names_by_uid(cx.settings, uid);
-    let mut known: BTreeSet<_> = uids.filter(|uid| !is_done(uid)).flat_map(names).collect();
+    let mut known: BTreeSet<_> = uids
+        .filter(|uid| !is_done(uid))
+        .chain(inherited)
+        .flat_map(names)
+        .collect();
     let services = facts.items.iter().map(|stored| &stored.value.object);
     let open = services.filter(|service| !is_done(&service.metadata.uid));
     known.extend(open.map(Service::qualified_name));

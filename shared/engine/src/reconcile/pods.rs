@@ -10,6 +10,7 @@ use elbow_core::base::ids::Uid;
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::action::Step;
 use elbow_core::cloud::ec2::Groups;
+use elbow_core::cloud::resource::ResourceId;
 use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolHealth};
 use elbow_core::event::Fact;
 use elbow_core::event::report::{Kind, Outcome, Report};
@@ -26,6 +27,7 @@ use futures::{join, try_join};
 use super::{Context, node_rules};
 use crate::cloud::Run;
 use crate::error::{Error, all_of};
+use crate::runtime::Named;
 use crate::store::Lease;
 use crate::store::pods::StoredPods;
 use crate::world::World;
@@ -154,7 +156,8 @@ async fn plan(
     } else {
         cluster.known_nodes(&[], true, cx.now())
     };
-    known = known.with_notices(notices);
+    let key = Key::Service(set.service.uid.clone()).to_string();
+    known = known.for_key(&key).unwrap_or(known).with_notices(notices);
     let plan = async |whereabouts: &Whereabouts| {
         let mut groups = Groups::new();
         if whereabouts.has_several_groups(cx.settings) {
@@ -196,7 +199,12 @@ async fn pass(
         .unwrap_or_default()
         .memory
         .without_pending_bindings();
-    let run = Run::new(&key, cause);
+    let name = stored
+        .as_ref()
+        .map(|stored| stored.value.fact.object.name());
+    let name = name.or(memory.accepted.as_ref().map(|accepted| accepted.name()));
+    let run =
+        Run::new(&key, cause).on_behalf_of(Vec::from_iter(name.map(|name| Named::new(&key, name))));
     if cx.settings.mode == Mode::Observe {
         lease.state.state.memory.make_dormant();
     }
@@ -287,7 +295,17 @@ async fn write(
         if !rules_pending {
             return Ok(());
         }
-        let troubles = node_rules::sync_together(cx, cause).await?;
+        cx.node_rule_users.add(&plan.memory.ingresses, &run.about);
+        let groups = plan
+            .memory
+            .ingresses
+            .iter()
+            .flat_map(|ingress| &ingress.groups);
+        let indexed = cx
+            .store
+            .keep(groups.cloned().map(ResourceId::SecurityGroup).collect());
+        let (troubles, ()) = join!(node_rules::sync_together(cx, cause), indexed);
+        let troubles = troubles?;
         let mut ingresses = plan.memory.ingresses.iter();
         let own =
             ingresses.find_map(|ingress| troubles.get(&User::PodsOf(ingress.balancer.clone())));

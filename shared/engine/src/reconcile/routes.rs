@@ -6,7 +6,9 @@ use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
 use elbow_core::base::settings::Mode;
 use elbow_core::base::{Millis, SECOND};
+use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::report::Report;
+use elbow_core::event::request::ROUTES;
 use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
 use elbow_core::input::node::Node;
 use elbow_core::plan::failure::Failure;
@@ -19,7 +21,7 @@ use futures::try_join;
 use super::Context;
 use crate::cloud::{Run, Survey};
 use crate::error::{Error, all_of};
-use crate::store::routes::{KEY, RoutesState};
+use crate::store::routes::RoutesState;
 use crate::store::{Lease, NodeRecords, RECORDING};
 use crate::world::World;
 
@@ -95,7 +97,11 @@ async fn routes_state(cx: &Context<'_, impl World>) -> Result<RoutesState, Error
 }
 
 /// Reads AWS, unless a look that began after `since` has gone through.
-pub(crate) async fn recheck(cx: &Context<'_, impl World>, since: Millis) -> Result<(), Error> {
+pub(crate) async fn recheck(
+    cx: &Context<'_, impl World>,
+    cause: &'static str,
+    since: Millis,
+) -> Result<(), Error> {
     if (cx.now() + 1..=cx.now() + GATHERING).contains(&since) {
         let reason = "the Nodes without a route are looked at together";
         return Err(Error::not_before(since + 1, reason));
@@ -107,7 +113,7 @@ pub(crate) async fn recheck(cx: &Context<'_, impl World>, since: Millis) -> Resu
         since: Some(since),
         ..RoutesRequest::default()
     };
-    reconcile(cx, RECONCILE_REQUESTED.1, &request).await
+    reconcile(cx, cause, &request).await
 }
 
 pub(crate) async fn reconcile(
@@ -178,6 +184,7 @@ async fn pass(
 ) -> Result<Pass, Error> {
     // A draining instance keeps its route, so notices play no part here.
     let NodeRecords { records, known } = cx.store.node_records().await?;
+    let known = known.for_key(ROUTES).unwrap_or(known);
     let mut facts: Vec<_> = records.into_iter().map(|(fact, _)| fact).collect();
     let asked = facts
         .iter()
@@ -210,7 +217,7 @@ async fn pass(
                 routed: 0,
                 unrouted: known.nodes.len(),
                 messages: vec![problem],
-                ..state.summary
+                ..state.summary.clone()
             };
             return Ok(Pass::done(reports));
         }
@@ -219,6 +226,18 @@ async fn pass(
         Mode::Enforce => write(cx, lease, &plan, cause).await?,
         Mode::Observe => (BTreeMap::new(), Ok(())),
     };
+
+    if cx.settings.mode == Mode::Enforce && plan.tables != lease.state.summary.tables {
+        cx.store
+            .keep(
+                plan.tables
+                    .iter()
+                    .cloned()
+                    .map(ResourceId::RouteTable)
+                    .collect(),
+            )
+            .await;
+    }
 
     let state = &mut lease.state;
     let mut progress = written.and(await_ec2(cx, state, &plan, checked_at));
@@ -260,7 +279,7 @@ async fn write(
         lease.state.fingerprint = None;
         cx.store.save(lease).await?;
     }
-    let run = Run::new(KEY, cause);
+    let run = Run::new(ROUTES, cause);
     let deletions = plan.deletions.chunks(1);
     let deleted = join_all(deletions.map(|deletion| cx.writer.run_chain(&run, deletion))).await;
     let nodes = plan.nodes.values();

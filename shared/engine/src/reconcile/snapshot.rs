@@ -68,13 +68,14 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
         conclude_snapshot(cx, epoch).await?;
     }
     let states = cx.store.balancer_states().await?.slots.into_iter();
-    let protected = states.filter_map(|(key, slot)| {
+    let waiting = states.filter_map(|(key, slot)| {
         let Key::Service(uid) = key else { return None };
         let mut memories = slot.state.memory.each();
-        let is_waiting = memories.any(|memory| !memory.awaiting_approval.is_empty());
+        let is_waiting =
+            slot.state.targets.held || memories.any(|memory| !memory.awaiting_approval.is_empty());
         is_waiting.then_some(uid)
     });
-    let requests = [service_requests(protected, Some(cx.now())), node_requests()].concat();
+    let requests = [service_requests(waiting, Some(cx.now())), node_requests()].concat();
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
 }
 

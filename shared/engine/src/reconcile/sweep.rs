@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use elbow_core::base::SECOND;
+use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::service::Service;
@@ -14,12 +14,15 @@ use elbow_core::plan::sweep::{self, TOMBSTONE_LIFE};
 use futures::try_join;
 
 use super::Context;
+use super::watch;
 use super::{orphans, troubles};
 use crate::error::Error;
+use crate::store::KeptVersion;
 use crate::store::{SERVICES, States};
 use crate::world::World;
 
 pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
+    let kept = cx.store.kept_version().await?;
     let (services, api, states) = try_join!(
         cx.store.load_all::<Fact<Service>>(SERVICES),
         cx.store.facts::<Manifest>(),
@@ -50,7 +53,7 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
 
     // From here on a failure must not bring the message back, or every Service would be read
     // again. The next sweep makes up for it.
-    let mut chores = vec![take_stock(cx, &states).await];
+    let mut chores = vec![take_stock(cx, &states, kept).await];
     for tombstone in over.into_iter().filter(|stored| stored.expires.is_none()) {
         chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
     }
@@ -60,11 +63,15 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     Ok(())
 }
 
-async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(), Error> {
+async fn take_stock(
+    cx: &Context<'_, impl World>,
+    states: &States,
+    kept: KeptVersion,
+) -> Result<(), Error> {
     let swept = cx
         .store
         .update_cluster(|cluster| cluster.note_sweep(cx.settings, cx.now()));
-    let (cluster, routes) = try_join!(swept, cx.store.routes_summary())?;
+    let (cluster, routes, pulse) = try_join!(swept, cx.store.routes_summary(), cx.store.pulse())?;
     let routes = routes.unwrap_or_default();
     let failing = states
         .slots
@@ -73,13 +80,14 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
         .chain([
             ("routes".into(), routes.failing_since),
             ("snapshot".into(), cluster.incomplete_since),
+            ("watch".into(), pulse.watched_at.or(pulse.watching_since)),
         ]);
     let mut stuck: BTreeSet<_> = failing
         .filter(|(_, since)| sweep::is_stuck(*since, cx.now()))
         .map(|(key, _)| key)
         .collect();
     let asked_at = cx.now();
-    for trouble in troubles::find(cx, &cluster).await? {
+    for trouble in troubles::find(cx, &cluster, states).await? {
         if trouble.wants_listing {
             cx.runtime.listing_wanted_at.set(Some(asked_at));
         }
@@ -98,7 +106,7 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
     cx.runtime.count("StuckKeys", stuck.len() as u64);
     cx.runtime.count("HeldRemovals", held as u64);
     let unhealthy = states.all().filter(|state| state.is_unhealthy()).count();
-    cx.runtime.count("UnhealthyBalancers", unhealthy as u64);
+    cx.runtime.gauge("UnhealthyBalancers", unhealthy as u64);
     let excess = slots::excess(cx.settings, states.count_for_services());
     let outside = states.all().filter(|state| !state.out_of_bounds.is_empty());
     let outside = outside.count() + usize::from(excess.is_some());
@@ -107,10 +115,11 @@ async fn take_stock(cx: &Context<'_, impl World>, states: &States) -> Result<(),
         .relay_mismatch(cx.settings)
         .inspect(|text| tracing::warn!("{text}"));
     cx.runtime.count("RelayMismatch", mismatch.is_some().into());
-    if let Some(heard_at) = cluster.heard_at.or(cluster.first_swept_at) {
-        let silence = cx.now().saturating_sub(heard_at);
-        cx.runtime.count("RelaySilenceSeconds", silence / SECOND);
-    }
+    watch::count_silence(cx, &pulse, &cluster);
+
+    let mut resources = states.resources(cx.settings);
+    resources.extend(routes.tables.into_iter().map(ResourceId::RouteTable));
+    cx.store.keep_only(&resources, kept).await?;
     // Until the list of Services is whole, anything could be an orphan.
     if cluster.horizon.is_some() {
         let orphans = orphans::find(cx).await?;

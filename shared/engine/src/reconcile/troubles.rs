@@ -14,6 +14,7 @@ use futures::try_join;
 
 use super::Context;
 use crate::error::Error;
+use crate::store::States;
 use crate::store::{DRAINING, NODES, Partition, Recorded, SERVICES, Unreadable};
 use crate::world::World;
 
@@ -78,12 +79,12 @@ fn of_facts<'a, T: Recorded>(
 pub(crate) async fn find(
     cx: &Context<'_, impl World>,
     cluster: &ClusterState,
+    states: &States,
 ) -> Result<Vec<Trouble>, Error> {
-    let (services, nodes, api, states, notices) = try_join!(
+    let (services, nodes, api, notices) = try_join!(
         cx.store.load_all::<Fact<Service>>(SERVICES),
         cx.store.load_all::<Fact<Node>>(NODES),
         cx.store.load_all::<Fact<Manifest>>(API),
-        cx.store.balancer_states(),
         cx.store.load_all::<Notice>(DRAINING),
     )?;
     let mut troubles = of_facts(&services, &cluster.absent.services, cluster.horizon);

@@ -1,5 +1,6 @@
 //! What a process keeps from one invocation to the next. Nothing depends on its being there.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use elbow_core::base::Millis;
@@ -22,9 +23,21 @@ pub(crate) struct NodeReading {
 #[derive(Debug, Default)]
 pub struct Cache {
     nodes: Mutex<Option<Arc<NodeReading>>>,
+    /// When the latest call was made that CloudTrail has told this process of.
+    last_call_at: AtomicU64,
 }
 
 impl Cache {
+    /// Most such calls are no business of elbow's, and must cost no write. So this waits here for a write
+    /// that is made anyway.
+    pub(crate) fn note_call(&self, time: Millis) {
+        self.last_call_at.fetch_max(time, Relaxed);
+    }
+
+    pub(crate) fn last_call_at(&self) -> Option<Millis> {
+        Some(self.last_call_at.load(Relaxed)).filter(|&time| time > 0)
+    }
+
     /// Taking it out frees a stale reading before the next is made.
     pub(crate) fn take_nodes(&self) -> Option<Arc<NodeReading>> {
         self.nodes.lock().ok()?.take()

@@ -2,6 +2,7 @@
 
 mod cache;
 mod calls;
+mod journal;
 mod publish;
 
 use std::cell::{Cell, RefCell};
@@ -18,6 +19,7 @@ use tokio::sync::Semaphore;
 pub use self::cache::Cache;
 pub(crate) use self::cache::NodeReading;
 pub(crate) use self::calls::{RetryPolicy, all_pages};
+pub(crate) use self::journal::{Named, Noted};
 use crate::world::World;
 
 /// No EC2 or ELB call starts this close to the deadline. It is longer than such a call may take,
@@ -50,7 +52,10 @@ pub(crate) struct Runtime<'a, W> {
     pub scale: Cell<Option<Scale>>,
     /// The process's cache, or else one for this invocation alone.
     pub shared_cache: Option<&'a Cache>,
+    /// IAM's ids for the roles of the stack's functions.
+    pub own_roles: &'a [String],
     own_cache: Cache,
+    journal: RefCell<Vec<Noted>>,
     cloud_gate: Semaphore,
     table_gate: Semaphore,
     summary: RefCell<InvocationSummary>,
@@ -68,7 +73,9 @@ impl<'a, W: World> Runtime<'a, W> {
             listing_wanted_at: Cell::new(None),
             scale: Cell::new(None),
             shared_cache: None,
+            own_roles: &[],
             own_cache: Cache::default(),
+            journal: RefCell::default(),
             cloud_gate: Semaphore::new(CONCURRENCY),
             table_gate: Semaphore::new(CONCURRENCY),
             summary: RefCell::default(),
@@ -89,6 +96,13 @@ impl<'a, W: World> Runtime<'a, W> {
 
     pub fn count(&self, metric: &'static str, amount: u64) {
         *self.summary.borrow_mut().metrics.entry(metric).or_default() += amount;
+    }
+
+    /// For a figure that is a state, and that one invocation may come to more than once.
+    pub fn gauge(&self, metric: &'static str, value: u64) {
+        let metrics = &mut self.summary.borrow_mut().metrics;
+        let highest = metrics.entry(metric).or_default();
+        *highest = value.max(*highest);
     }
 
     pub fn note(&self, text: String) {

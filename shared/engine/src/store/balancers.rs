@@ -1,14 +1,18 @@
 //! Reads the load balancers' states.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
+use elbow_core::base::settings::Settings;
+use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
 use elbow_core::model::managed::Loss;
 use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::drift;
 use elbow_core::plan::pods::PodState;
 use elbow_core::plan::state::BalancerState;
 
@@ -41,6 +45,15 @@ impl States {
         own.into_iter()
             .chain(self.pods(key).and_then(|pods| pods.failing_since))
             .min()
+    }
+
+    /// Everything in AWS that the load balancers have a part in.
+    pub fn resources(&self, settings: &Settings) -> BTreeSet<ResourceId> {
+        let of_nodes = self.node_ingress().flat_map(|ingress| ingress.groups);
+        let own = self
+            .all()
+            .flat_map(|state| drift::resources_of(&state.memory, settings));
+        own.chain(of_nodes.map(ResourceId::SecurityGroup)).collect()
     }
 
     /// What waits for an approval because the Service is protected.
@@ -121,6 +134,18 @@ impl<W: World> Store<'_, W> {
             pods,
             unreadable: all.unreadable,
         })
+    }
+
+    /// Without their leases and caches, and without those that cannot be read.
+    pub async fn plain_balancer_states(&self) -> Result<BTreeMap<Key, BalancerState>, Error> {
+        let all = self
+            .load_all::<Slot<BalancerState>>(BALANCERS)
+            .await?
+            .items
+            .into_iter();
+        Ok(all
+            .filter_map(|stored| Some((Key::parse(&stored.key)?, stored.value.state)))
+            .collect())
     }
 
     /// Without its cache.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use elbow_core::base::ids::Uid;
 use elbow_core::base::{DAY, Millis};
 use elbow_core::event::{Fact, Version};
 use elbow_core::input::endpoints::PodSet;
@@ -9,10 +10,12 @@ use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::{self, Node};
 use elbow_core::input::service::{Past, Service};
 use elbow_core::input::subject::{API, Key, Subject};
+use elbow_core::plan::heirs;
 use elbow_core::plan::listing::ClusterState;
+use elbow_core::plan::recreated::are_namesakes;
 use elbow_core::plan::scale::Scale;
+use elbow_core::plan::state::BalancerState;
 use futures::future::try_join_all;
-use futures::join;
 use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -193,18 +196,24 @@ impl<W: World> Store<'_, W> {
         Ok(self.load_all(T::PARTITION).await?.into_values())
     }
 
-    /// See [`Service::with_default_class`]. An item that is damaged counts as absent.
-    pub async fn with_default_class(&self, service: Service) -> Result<Service, Error> {
+    /// Adds what only the stack knows of a Service: its predecessor, or else its default class. An item that
+    /// is damaged counts as absent.
+    pub async fn completed(&self, mut service: Service) -> Result<Service, Error> {
         let settings = self.runtime.settings;
-        if !settings.external.enabled || !service.takes_default_class() {
+        let recorded = unless_damaged(self.fact::<Service>(service.key()).await)?;
+        service.predecessor = match &recorded {
+            Some(recorded) => recorded.object.predecessor.clone(),
+            None if heirs::may_inherit(&service, settings) => self.predecessor(&service).await?,
+            None => None,
+        };
+        if service.predecessor.is_some()
+            || !settings.external.enabled
+            || !service.takes_default_class()
+        {
             return Ok(service);
         }
-        let key = Key::Service(service.metadata.uid.clone());
-        let (recorded, state) = join!(
-            self.fact::<Service>(service.key()),
-            self.balancer_state(&key)
-        );
-        let (recorded, state) = (unless_damaged(recorded)?, unless_damaged(state)?);
+
+        let state = self.state_of(&service).await?;
         let records = state.iter().flat_map(|state| state.memory.each());
         let accepted = records.filter_map(|record| record.accepted.as_deref()?.service());
         let versions = &Vec::from_iter(accepted.chain(recorded.as_ref().map(|fact| &fact.object)));
@@ -213,6 +222,26 @@ impl<W: World> Store<'_, W> {
             is_engaged: state.as_ref().is_some_and(|state| state.is_engaged()),
         };
         Ok(service.with_default_class(past, settings))
+    }
+
+    async fn state_of(&self, service: &Service) -> Result<Option<BalancerState>, Error> {
+        let key = Key::Service(service.metadata.uid.clone());
+        unless_damaged(self.balancer_state(&key).await)
+    }
+
+    async fn predecessor(&self, service: &Service) -> Result<Option<Uid>, Error> {
+        let mut earlier = self.facts::<Service>().await?;
+        earlier.retain(|fact| are_namesakes(service, &fact.object));
+        let states = try_join_all(earlier.iter().map(|fact| self.state_of(&fact.object))).await?;
+
+        let namesakes = earlier.iter().zip(&states);
+        let namesakes =
+            namesakes.filter_map(|(fact, state)| Some((&fact.object, &state.as_ref()?.memory)));
+        Ok(heirs::predecessor(
+            service,
+            namesakes,
+            self.runtime.settings,
+        ))
     }
 
     pub async fn cluster(&self) -> Result<ClusterState, Error> {

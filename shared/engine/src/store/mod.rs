@@ -15,6 +15,11 @@
 //! | `shared` | `cluster` | the last complete snapshot, and any held removal |
 //! | `shared` | `tenant` | the cluster and VPC that the table belongs to |
 //! | `shared` | `slots` | the load balancers that count towards `MaxLoadBalancers` |
+//! | `shared` | `pulse` | when the relay, the watch and CloudTrail last gave a sign of life |
+//! | `shared` | `kept` | hashes of the resources that elbow keeps |
+//! | `drift` | a load balancer's key, `routes` | what others have lately done to it |
+//! | `history/DAY` | time | what one invocation has done |
+//! | `sync/ID` | time | the same, for one `elbow sync` |
 //! | `members` | digest | a set of instances, shared by all load balancers that have it |
 //! | `endpoints` | UID | the latest set of a Service's pods |
 //! | `pods` | UID | a lease, and the state of that Service's pod targets |
@@ -25,7 +30,9 @@
 mod balancer_lease;
 mod balancers;
 
+mod drift;
 mod facts;
+mod history;
 mod instances;
 mod lease;
 mod letters;
@@ -34,6 +41,7 @@ mod node_records;
 pub(crate) mod node_rules;
 mod notices;
 pub(crate) mod pods;
+mod pulse;
 mod recent;
 pub(crate) mod routes;
 mod slots;
@@ -48,6 +56,7 @@ use tokio::sync::OnceCell;
 pub(crate) use self::balancer_lease::BalancerLease;
 pub(crate) use self::balancers::States;
 
+pub(crate) use self::drift::KeptVersion;
 pub(crate) use self::facts::{Entry, Recorded};
 pub(crate) use self::lease::{Lease, Slot};
 pub(crate) use self::node_records::NodeRecords;

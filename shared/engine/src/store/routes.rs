@@ -5,6 +5,7 @@ use elbow_core::base::ids::{InstanceId, TableId};
 use elbow_core::base::{Millis, SECOND};
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::{Route, RouteTable};
+use elbow_core::event::request::ROUTES;
 use elbow_core::plan::routes::{RoutesSummary, Shortfall, Unlisted};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,6 @@ use super::recent::Recent;
 use super::{IfDamaged, Lease, SHARED, Slot, Store};
 use crate::error::Error;
 use crate::world::World;
-
-pub(crate) const KEY: &str = "routes";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -83,12 +82,14 @@ impl Recent<RouteWrite> {
 
 impl<W: World> Store<'_, W> {
     pub async fn lease_routes(&self) -> Result<Lease<RoutesState>, Error> {
-        self.acquire(SHARED, KEY, 5 * SECOND, IfDamaged::Replace)
+        self.acquire(SHARED, ROUTES, 5 * SECOND, IfDamaged::Replace)
             .await
     }
 
     pub async fn routes_state(&self) -> Result<Option<RoutesState>, Error> {
-        let slot = self.load_cached::<Slot<RoutesState>>(SHARED, KEY).await?;
+        let slot = self
+            .load_cached::<Slot<RoutesState>>(SHARED, ROUTES)
+            .await?;
         Ok(slot.map(|slot| slot.state))
     }
 

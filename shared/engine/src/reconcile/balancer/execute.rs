@@ -14,6 +14,11 @@ use crate::world::World;
 
 pub(super) async fn execute(cx: &Context<'_, impl World>, planned: Vec<Planned>) -> Vec<Applied> {
     let mut batch: Vec<Applied> = planned.into_iter().map(Applied::from).collect();
+    for one in &batch {
+        cx.node_rule_users
+            .add(one.plan.memory.opening.node_ingresses(), &one.run.about);
+    }
+
     join_all(going(&mut batch).map(async |one| one.error = prepare(cx, one).await.err())).await;
     // A look at the spec checks the rules even if they should be right. That is how they are repaired.
     let opening = going(&mut batch)

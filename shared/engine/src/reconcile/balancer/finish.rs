@@ -6,12 +6,15 @@ use elbow_core::base::Millis;
 use elbow_core::base::settings::Mode;
 use elbow_core::event::Fact;
 use elbow_core::input::subject::Subject;
+use elbow_core::model::history::Act;
 use elbow_core::plan::conclusion;
 use elbow_core::plan::conclusion::{Conclusions, Execution};
+use elbow_core::plan::drift;
 use elbow_core::plan::failure::FailureKind;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::triage::TargetCheck;
 use futures::future::join_all;
+use futures::join;
 
 use super::{Applied, Concluded, Leased, Progress, Scope};
 use crate::error::Error;
@@ -50,8 +53,15 @@ pub(super) async fn conclude(
             .iter()
             .filter(has_members)
             .map(|one| &one.plan.memory.members);
-        // A set that is missing only costs a read later.
-        cx.store.keep_member_sets(sets.collect()).await.ok();
+
+        let kept = batch
+            .iter()
+            .flat_map(|one| drift::resources_of(&one.leased.lease.state.memory, cx.settings));
+        let (sets, ()) = join!(
+            cx.store.keep_member_sets(sets.collect()),
+            cx.store.keep(kept.collect())
+        );
+        sets.ok(); // One that is missing only costs a read later.
     }
     let conclusions = RefCell::new(Conclusions::new(
         cx.settings,
@@ -97,6 +107,7 @@ async fn conclude_one(
     let state = &mut leased.lease.state;
     state.aftereffects = run.aftereffects.get().unwrap_or_default();
     let said_before = state.targets.messages.clone();
+    let (refusal, was_unhealthy) = (conclusion::refusal(state), state.is_unhealthy());
     match &scope {
         Scope::Spec { look, verdict } => conclusions
             .borrow_mut()
@@ -105,6 +116,17 @@ async fn conclude_one(
             .borrow_mut()
             .retargeted(state, &plan, &execution),
     }
+    if let Some(reason) =
+        conclusion::refusal(state).filter(|reason| refusal.as_ref() != Some(reason))
+    {
+        cx.runtime
+            .chronicle(Act::Refusal, &run.about, leased.cause, None, &reason);
+    }
+    // The alarm need not wait for the next watch, which has the whole count.
+    if state.is_unhealthy() && !was_unhealthy {
+        cx.runtime.count("UnhealthyBalancers", 1);
+    }
+
     let has_news = state.targets.messages != said_before;
     // The plan rested on a stale read, and may have opened rules for that instance alone.
     if has_news && !execution.unregistered.is_empty() {

@@ -24,6 +24,7 @@ use elbow_core::plan::conclusion::SpecLook;
 
 use crate::cloud::Run;
 use crate::error::Error;
+use crate::runtime::Named;
 use crate::store::BalancerLease;
 
 /// How far each key got.
@@ -84,10 +85,16 @@ struct Concluded {
 
 impl From<Planned> for Applied {
     fn from(planned: Planned) -> Self {
-        let leased = planned.leased;
+        let (leased, state) = (&planned.leased, &planned.leased.lease.state);
+        let name = match &planned.scope {
+            Scope::Spec { look, .. } => Some(look.fact.object.name()),
+            Scope::Targets => state.spec.report.as_ref().map(|report| report.name.clone()),
+        };
+        let about = Vec::from_iter(name.map(|name| Named::new(&leased.key, name)));
+
         Self {
-            run: Run::for_balancer(&leased.key, leased.cause, &leased.lease.state),
-            leased,
+            run: Run::for_balancer(&leased.key, leased.cause, state).on_behalf_of(about),
+            leased: planned.leased,
             scope: planned.scope,
             plan: planned.plan,
             error: None,

@@ -1,5 +1,6 @@
 //! Reads what a batch of specs needs from AWS, and has a plan made for each.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use elbow_core::base::Millis;
@@ -10,9 +11,12 @@ use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::dry_run::DryRun;
+use elbow_core::plan::heirs;
 use elbow_core::plan::interest::Interest;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
+use elbow_core::plan::recreated::Succession;
 use elbow_core::plan::state::BalancerState;
+use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::triage::refuse_outright;
 use elbow_core::plan::{balancer, recreated};
 use futures::try_join;
@@ -28,8 +32,7 @@ pub(crate) struct Wanted<'a> {
     pub subject: &'a Subject,
     pub desired: &'a DesiredState,
     pub state: &'a BalancerState,
-    /// It has been built before, and nobody has asked for it now.
-    pub only_repairs: bool,
+    pub occasion: Occasion,
     /// Its health is worth a call.
     pub with_health: bool,
 }
@@ -71,6 +74,11 @@ impl Reads {
 }
 
 impl Wanted<'_> {
+    /// It has been built before, and nobody has asked for it now.
+    fn only_repairs(&self) -> bool {
+        self.occasion < Occasion::Demand && self.state.memory.accepted.is_some()
+    }
+
     fn has_prefix_lists(&self) -> bool {
         self.desired.has_prefix_lists() || self.state.memory.has_prefix_lists()
     }
@@ -79,7 +87,7 @@ impl Wanted<'_> {
         let mut interest = Interest::new(settings, self.subject.owner(), self.desired, self.state);
         interest.health |= self.with_health;
         // What was last left in order has no load balancer that is not remembered.
-        interest.is_thorough = !(self.only_repairs && self.state.spec.fingerprint.is_some());
+        interest.is_thorough = !(self.only_repairs() && self.state.spec.fingerprint.is_some());
         interest
     }
 
@@ -89,7 +97,7 @@ impl Wanted<'_> {
         observed: &ObservedBalancers,
         vpc: &Vpc,
         nodes: &ResolvedNodes<'_>,
-        is_succeeded: bool,
+        successor: Option<Succession>,
         now: Millis,
     ) -> (Verdict, Plan) {
         let (owner, memory) = (&self.subject.owner(), &self.state.memory);
@@ -104,13 +112,16 @@ impl Wanted<'_> {
             vpc,
             nodes,
         };
-        let (verdict, plan) = if is_succeeded {
-            recreated::plan(self.desired, context)
-        } else {
-            self.desired.plan(context)
+        let (verdict, plan) = match successor {
+            Some(Succession::ByTags) => recreated::plan(self.desired, context),
+            Some(Succession::ByNames) => heirs::plan(self.desired, memory),
+            None => self.desired.plan(context),
         };
-        if self.only_repairs && !nodes.has_instances() {
+        if self.only_repairs() && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
+        }
+        if self.occasion == Occasion::Repair {
+            return (verdict, plan.without_creating(memory));
         }
         (verdict, plan)
     }
@@ -138,29 +149,43 @@ pub(crate) async fn plan(
 
     // After AWS: whatever that showed of a namesake's was made after the namesake was recorded.
     let succeeded = if interests.is_empty() {
-        BTreeSet::new()
+        BTreeMap::new()
     } else {
         succeeded(
             cx,
-            wanted.iter().map(|wanted| (wanted.subject, wanted.state)),
+            wanted
+                .iter()
+                .map(|wanted| (wanted.subject, wanted.desired, wanted.state)),
         )
         .await?
     };
-    let nodes = ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
+    let resolve =
+        |known| ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
+    let approved = Vec::from_iter(
+        wanted
+            .iter()
+            .map(|wanted| known.for_key(&wanted.subject.key().to_string())),
+    );
+    let nodes = resolve(known);
     let mut observed = observed.into_iter();
     let plans =
-        wanted.iter().filter_map(|wanted| match refusal(wanted) {
-            Some(plan) => Some(Ok((Verdict::Refused, plan))),
-            None => {
-                let error = lists_error.clone().filter(|_| wanted.has_prefix_lists());
-                let found = error.map_or(Ok(()), Err).and(observed.next()?);
-                let (settings, vpc) = (cx.settings, &reads.vpc);
-                let is_succeeded = succeeded.contains(&wanted.subject.key());
-                Some(found.map(|found| {
-                    wanted.plan(settings, &found, vpc, &nodes, is_succeeded, cx.now())
-                }))
-            }
-        });
+        wanted
+            .iter()
+            .zip(&approved)
+            .filter_map(|(wanted, approved)| match refusal(wanted) {
+                Some(plan) => Some(Ok((Verdict::Refused, plan))),
+                None => {
+                    let error = lists_error.clone().filter(|_| wanted.has_prefix_lists());
+                    let found = error.map_or(Ok(()), Err).and(observed.next()?);
+                    let (settings, vpc) = (cx.settings, &reads.vpc);
+                    let successor = succeeded.get(&wanted.subject.key()).copied();
+                    let approved = approved.as_ref().map(resolve);
+                    let nodes = approved.as_ref().unwrap_or(&nodes);
+                    Some(found.map(|found| {
+                        wanted.plan(settings, &found, vpc, nodes, successor, cx.now())
+                    }))
+                }
+            });
     let mut plans: Vec<_> = plans.collect();
     let actions = plans
         .iter()

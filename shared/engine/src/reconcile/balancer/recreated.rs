@@ -1,15 +1,18 @@
-//! Settles which of the Services that have had one name owns the external load balancer with that name.
+//! Settles which of the Services that have had one name owns the load balancer that they both lay claim to.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::{Key, Subject};
+use elbow_core::model::desired::DesiredState;
+use elbow_core::plan::recreated::Succession;
 use elbow_core::plan::recreated::{Claimant, are_namesakes};
 use elbow_core::plan::state::BalancerState;
 
 use crate::error::Error;
 use crate::reconcile::Context;
+use crate::store::BalancerLease;
 use crate::store::IfDamaged;
 use crate::world::World;
 
@@ -52,28 +55,40 @@ async fn namesakes_of<'a>(
     Ok(namesakes)
 }
 
-/// Those of these whose external load balancer is a later Service's now.
+/// Whether a Service is an heir, or has one.
+pub(super) fn has_lineage(subject: &Subject, state: &BalancerState) -> bool {
+    state.has_heir
+        || subject
+            .service()
+            .is_some_and(|service| service.predecessor.is_some())
+}
+
+/// Those of these whose load balancer is a later Service's now.
 pub(super) async fn succeeded<'a>(
     cx: &Context<'_, impl World>,
-    batch: impl Iterator<Item = (&'a Subject, &'a BalancerState)>,
-) -> Result<BTreeSet<Key>, Error> {
-    let mut succeeded = BTreeSet::new();
-    if !cx.settings.external.enabled {
+    batch: impl Iterator<Item = (&'a Subject, &'a DesiredState, &'a BalancerState)> + Clone,
+) -> Result<BTreeMap<Key, Succession>, Error> {
+    // An heir may be on record that has yet to take over, and a removal would leave it nothing.
+    let is_at_stake = |(subject, desired, state): (&Subject, &DesiredState, _)| {
+        has_lineage(subject, state)
+            || (subject.service().is_some() && matches!(desired, DesiredState::Remove { .. }))
+    };
+    let mut succeeded = BTreeMap::new();
+    if !cx.settings.external.enabled && !batch.clone().any(is_at_stake) {
         return Ok(succeeded);
     }
+
     let recorded = cx.store.facts().await?;
-    for (subject, state) in batch {
+    for (subject, _, state) in batch {
         let Some(fact) = fact_of(subject, &recorded) else {
             continue;
         };
         let own = Claimant::new(fact, state);
         let others = namesakes_of(cx, fact, &recorded).await?;
-        if others
+        let claims = others
             .iter()
-            .any(|other| other.claimant().succeeds(own, cx.settings))
-        {
-            succeeded.insert(subject.key());
-        }
+            .filter_map(|other| other.claimant().succession(own, cx.settings));
+        succeeded.extend(claims.max().map(|claim| (subject.key(), claim)));
     }
     Ok(succeeded)
 }
@@ -83,20 +98,20 @@ pub(super) async fn succeeded<'a>(
 pub(super) async fn take_over(
     cx: &Context<'_, impl World>,
     subject: &Subject,
-    state: &mut BalancerState,
+    lease: &mut BalancerLease,
     recorded: &[Fact<Service>],
 ) -> Result<(), Error> {
     let Some(fact) = fact_of(subject, recorded) else {
         return Ok(());
     };
     for earlier in namesakes_of(cx, fact, recorded).await? {
-        if !Claimant::new(fact, state).succeeds(earlier.claimant(), cx.settings) {
-            continue;
-        }
-        if earlier.state.spec.cleanup.is_some() && !earlier.state.is_engaged() {
-            state.inherit(&earlier.state);
-        } else {
-            make_let_go(cx, earlier.fact, state).await?;
+        let is_clean = earlier.state.spec.cleanup.is_some() && !earlier.state.is_engaged();
+        match Claimant::new(fact, &lease.state).succession(earlier.claimant(), cx.settings) {
+            None => {}
+            Some(Succession::ByTags) if is_clean => lease.state.inherit(&earlier.state),
+            Some(Succession::ByTags) => make_let_go(cx, earlier.fact, &mut lease.state).await?,
+            Some(Succession::ByNames) if earlier.state.has_heir && !earlier.state.is_engaged() => {}
+            Some(Succession::ByNames) => take_record(cx, earlier.fact, lease).await?,
         }
     }
     Ok(())
@@ -134,4 +149,27 @@ async fn make_let_go(
         cx.store.release(pods).await?;
     }
     released
+}
+
+/// The heir has stored the record before its predecessor drops it, so that a crash cannot lose it.
+async fn take_record(
+    cx: &Context<'_, impl World>,
+    earlier: &Fact<Service>,
+    heir: &mut BalancerLease,
+) -> Result<(), Error> {
+    let mut lease = match cx
+        .store
+        .lease_balancer(&key_of(earlier), IfDamaged::Fail)
+        .await
+    {
+        Err(Error::Unreadable { .. }) => return Ok(()),
+        lease => lease?,
+    };
+
+    heir.state.succeed(&lease.state);
+    let saved = cx.store.save_balancer(heir).await;
+    if saved.is_ok() {
+        lease.state.bequeath();
+    }
+    cx.store.release_balancer(lease).await.and(saved)
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use elbow_core::base::message::Message;
 use elbow_core::input::subject::Key;
+use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::service_balancer_name;
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::guardrails::slots;
 use elbow_core::plan::guardrails::slots::{Demand, Slots};
 use elbow_core::plan::nodes::KnownNodes;
+use elbow_core::plan::state::BalancerState;
 
 use super::planning::{Plans, Wanted};
 use crate::error::Error;
@@ -25,10 +27,16 @@ pub(crate) enum Booking {
     DryRun,
 }
 
-fn name(key: &Key) -> Option<String> {
-    match key {
-        Key::Service(uid) => Some(service_balancer_name(uid)),
-        Key::Api => None,
+/// An heir has its predecessor's slot.
+fn name(subject: &Subject) -> Option<String> {
+    Some(service_balancer_name(subject.service()?.naming_uid()))
+}
+
+fn stored_name(key: &Key, state: &BalancerState) -> Option<String> {
+    match (state.memory.accepted.as_deref(), key) {
+        (Some(accepted), _) => name(accepted),
+        (None, Key::Service(uid)) => Some(service_balancer_name(uid)),
+        (None, Key::Api) => None,
     }
 }
 
@@ -48,7 +56,7 @@ pub(crate) async fn ration(
     };
     let (mut batch, mut creations) = (BTreeSet::new(), Vec::new());
     for (wanted, planned) in wanted.iter().zip(plans) {
-        let Some(name) = name(&wanted.subject.key()) else {
+        let Some(name) = name(wanted.subject) else {
             continue;
         };
         batch.insert(name.clone());
@@ -118,7 +126,9 @@ async fn book(
         return Ok(demand.earlier);
     }
     for (key, slot) in cx.store.balancer_states().await?.slots {
-        let Some(name) = name(&key) else { continue };
+        let Some(name) = stored_name(&key, &slot.state) else {
+            continue;
+        };
         if slot.state.memory.other.is_some() {
             demand.existing.insert(slots::beside(&name));
         } else if slot.is_leased(cx.now()) && !batch.contains(&name) {

@@ -10,6 +10,7 @@ use elbow_core::input::service::Service;
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::model::convention::Convention;
 use elbow_core::plan::conclusion::SpecLook;
+use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::{conclusion, triage};
 use futures::future::join_all;
 
@@ -31,8 +32,7 @@ pub(crate) struct SpecRequest {
     pub cause: &'static str,
     /// Read all of it even if nothing changed, unless that has been done since this time.
     pub since: Option<Millis>,
-    /// Only elbow itself has asked, and neither the cluster nor a person.
-    pub sweeping: bool,
+    pub occasion: Occasion,
     /// It can be put off for the sake of a drain.
     pub may_yield: bool,
 }
@@ -51,7 +51,7 @@ struct Opened {
 struct Due {
     leased: Leased,
     look: SpecLook,
-    sweeping: bool,
+    occasion: Occasion,
 }
 
 pub(crate) async fn reconcile(
@@ -60,7 +60,8 @@ pub(crate) async fn reconcile(
 ) -> Progress {
     let mut requests: Vec<_> = requests.into_iter().collect();
     // Users' edits go before the sweep.
-    requests.sort_by_key(|(_, request)| request.since.is_some());
+    requests
+        .sort_by_key(|(_, request)| request.since.is_some() && request.occasion == Occasion::Sweep);
     let mut progress = Progress::new();
     for batch in requests.chunks(cx.store.scale().await.specs_at_once()) {
         let mut with_pods = look_at(cx, batch, &mut progress).await;
@@ -96,7 +97,9 @@ async fn look_at(
 ) -> WithPods {
     let mut batch = Vec::from_iter(batch);
     // A sweep gives way before it takes a lease that the drain needs, and so leaves no trace.
-    let is_sweep = |(_, request): &(Key, SpecRequest)| request.sweeping && request.may_yield;
+    let is_sweep = |(_, request): &(Key, SpecRequest)| {
+        request.occasion == Occasion::Sweep && request.may_yield
+    };
     if batch.iter().copied().any(is_sweep)
         && let Err(error) = drain::give_way(cx).await
     {
@@ -204,7 +207,7 @@ async fn work_on(
                         due.push(Due {
                             leased,
                             look,
-                            sweeping: request.sweeping,
+                            occasion: request.occasion,
                         });
                     }
                 }
@@ -236,12 +239,13 @@ async fn succeed_namesakes(
     batch: Vec<Due>,
 ) -> (Vec<Due>, Vec<(Due, Error)>) {
     let is_arriving = |due: &Due| {
-        let (fact, record) = (&due.look.fact, &due.leased.lease.state.memory);
-        let is_external = fact.object.service().is_some_and(Service::is_external);
-        is_external && !fact.is_removal() && !record.follows(Convention::Controller)
+        let (fact, state) = (&due.look.fact, &due.leased.lease.state);
+        let is_external =
+            cx.settings.external.enabled && fact.object.service().is_some_and(Service::is_external);
+        let takes_by_tags = is_external && !state.memory.follows(Convention::Controller);
+        !fact.is_removal() && (takes_by_tags || recreated::has_lineage(&fact.object, state))
     };
-    let is_writing = cx.settings.external.enabled && cx.settings.mode == Mode::Enforce;
-    if !is_writing || !batch.iter().any(is_arriving) {
+    if cx.settings.mode == Mode::Observe || !batch.iter().any(is_arriving) {
         return (batch, Vec::new());
     }
     let recorded = cx.store.facts().await;
@@ -250,13 +254,8 @@ async fn succeed_namesakes(
         let taken = match &recorded {
             _ if !is_arriving(&due) => Ok(()),
             Ok(recorded) => {
-                recreated::take_over(
-                    cx,
-                    &due.look.fact.object,
-                    &mut due.leased.lease.state,
-                    recorded,
-                )
-                .await
+                recreated::take_over(cx, &due.look.fact.object, &mut due.leased.lease, recorded)
+                    .await
             }
             Err(error) => Err(error.clone()),
         };
@@ -375,7 +374,7 @@ impl Due {
             state,
             with_health: self.look.is_recheck,
 
-            only_repairs: self.sweeping && state.memory.accepted.is_some(),
+            occasion: self.occasion,
         }
     }
 }

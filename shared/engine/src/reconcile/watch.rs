@@ -1,0 +1,227 @@
+//! The watch: reads health once a minute, and reports the figures of the alarms that cannot wait for a
+//! sweep. It writes nothing to EC2 or ELB.
+
+use std::collections::BTreeMap;
+
+use elbow_core::base::{Millis, SECOND};
+use elbow_core::event::report::Report;
+use elbow_core::input::subject::Key;
+use elbow_core::model::health::{Checkup, Flow, Layout};
+use elbow_core::plan::conclusion;
+use elbow_core::plan::listing::ClusterState;
+use elbow_core::plan::pulse::Pulse;
+use elbow_core::plan::state::BalancerState;
+use elbow_core::plan::triage::{self, Occasion};
+use elbow_core::plan::watch::{PERIOD, Round};
+use futures::future::{join_all, try_join_all};
+use futures::try_join;
+
+use super::Context;
+use super::balancer::planning::{self, View, Wanted};
+use crate::error::{Error, all_of};
+use crate::store::IfDamaged;
+use crate::world::World;
+
+/// ELB allows a burst of 40 calls, which others need too. It has made up for these after the pause.
+const PROBES_AT_ONCE: usize = 25;
+const PAUSE: Millis = 2 * SECOND;
+
+type States = BTreeMap<Key, BalancerState>;
+
+/// What has been found of one load balancer. Only an inspection finds the layout.
+struct Finding {
+    checkup: Checkup,
+    layout: Option<Layout>,
+}
+
+/// A watch that fails is not tried again, because the next is a minute away.
+pub(crate) async fn watch(cx: &Context<'_, impl World>, scheduled_at: Millis) {
+    if let Err(error) = try_watch(cx, scheduled_at).await {
+        tracing::warn!(%error, "left to the next watch");
+    }
+}
+
+pub(super) fn count_silence(cx: &Context<'_, impl World>, pulse: &Pulse, cluster: &ClusterState) {
+    if let Some(silence) = pulse.relay_silence(cluster, cx.now()) {
+        cx.runtime.gauge("RelaySilenceSeconds", silence / SECOND);
+    }
+}
+
+async fn try_watch(cx: &Context<'_, impl World>, scheduled_at: Millis) -> Result<(), Error> {
+    let (started, pulse) = (cx.now(), cx.store.pulse().await?);
+    if pulse.watched_at >= Some(scheduled_at + SECOND) || scheduled_at + PERIOD < started {
+        return Ok(());
+    }
+    let store = &cx.store;
+    let (states, cluster, contests) = try_join!(
+        store.plain_balancer_states(),
+        store.cluster(),
+        store.contests()
+    )?;
+    count_silence(cx, &pulse, &cluster);
+    if !contests.is_empty() {
+        cx.runtime.gauge("Contested", contests.len() as u64);
+    }
+
+    let round = Round::after(
+        pulse.cursor.as_deref().and_then(Key::parse).as_ref(),
+        &states,
+    );
+    let (findings, mut results) = examine(cx, &round, &states).await;
+
+    let is_unhealthy = |(key, state): &(&Key, &BalancerState)| match findings.get(key) {
+        Some(finding) => finding.checkup.summary.state == Flow::Unhealthy,
+        None => state.is_unhealthy(),
+    };
+    cx.runtime.gauge(
+        "UnhealthyBalancers",
+        states.iter().filter(is_unhealthy).count() as u64,
+    );
+
+    let found = findings
+        .into_iter()
+        .filter_map(|(key, finding)| Some((key, states.get(key)?, finding)));
+    let reports =
+        join_all(found.map(|(key, state, finding)| record(cx, key, state, finding))).await;
+    let sent = cx
+        .runtime
+        .report(reports.iter().flatten().flatten().cloned().collect())
+        .await;
+    results.extend(
+        reports
+            .into_iter()
+            .map(|report| report.map(drop))
+            .chain([sent]),
+    );
+
+    let result = all_of(&results);
+    let note = |pulse: &mut Pulse| {
+        pulse.watching_since.get_or_insert(started);
+        pulse.watched_at = pulse.watched_at.max(result.is_ok().then_some(started));
+        pulse.cursor = round.cursor.map(Key::to_string);
+    };
+    store.update_pulse(note).await.and(result)
+}
+
+/// One load balancer's trouble keeps nothing from being found of the others.
+async fn examine<'a>(
+    cx: &Context<'_, impl World>,
+    round: &Round<'a>,
+    states: &'a States,
+) -> (BTreeMap<&'a Key, Finding>, Vec<Result<(), Error>>) {
+    let (mut checkups, mut results) = (BTreeMap::new(), Vec::new());
+    for (index, wave) in round.probes.chunks(PROBES_AT_ONCE).enumerate() {
+        if index > 0 {
+            cx.runtime.world.sleep(PAUSE).await;
+        }
+        for (key, probed) in join_all(
+            wave.iter()
+                .map(async |&(key, last)| (key, probe(cx, last).await)),
+        )
+        .await
+        {
+            results.push(probed.map(|checkup| _ = checkups.insert(key, checkup)));
+        }
+    }
+
+    let inspected = inspect(cx, round.inspections(states, &checkups, cx.now()), states).await;
+    let probed = checkups.into_iter().filter_map(|(key, checkup)| {
+        Some((
+            key,
+            Finding {
+                checkup: checkup?,
+                layout: None,
+            },
+        ))
+    });
+    let mut findings = BTreeMap::from_iter(probed);
+    results.push(inspected.map(|inspected| findings.extend(inspected)));
+    (findings, results)
+}
+
+/// Nothing, if a pool is gone.
+async fn probe(cx: &Context<'_, impl World>, last: &Checkup) -> Result<Option<Checkup>, Error> {
+    let pools = last.pools().into_iter().flatten();
+    let read = try_join_all(pools.map(async |pool| {
+        Ok::<_, Error>(
+            cx.reader
+                .health(pool)
+                .await?
+                .map(|health| (pool.clone(), health)),
+        )
+    }));
+    Ok(last.repeated(&read.await?.into_iter().flatten().collect(), cx.now()))
+}
+
+async fn inspect<'a>(
+    cx: &Context<'_, impl World>,
+    keys: Vec<&'a Key>,
+    states: &States,
+) -> Result<Vec<(&'a Key, Finding)>, Error> {
+    let facts = try_join_all(keys.iter().map(|key| cx.store.subject(key))).await?;
+    let due = keys.into_iter().zip(&facts).filter_map(|(key, fact)| {
+        let (fact, state) = (
+            fact.as_ref().filter(|fact| !fact.is_removal())?,
+            states.get(key)?,
+        );
+        Some((
+            key,
+            &fact.object,
+            triage::desired_state(fact, state, cx.settings)?,
+            state,
+        ))
+    });
+    let due = Vec::from_iter(due);
+    let Some(wrote_at) = due.iter().map(|(.., state)| state.wrote_at).max() else {
+        return Ok(Vec::new());
+    };
+
+    let wanted = due.iter().map(|(_, subject, desired, state)| Wanted {
+        subject,
+        desired,
+        state,
+        occasion: Occasion::Demand,
+        with_health: true,
+    });
+    let known = cx.store.known_nodes_reused().await?;
+    cx.runtime.settle(wrote_at).await;
+    let plans = planning::plan(cx, &Vec::from_iter(wanted), &known, View::Own)
+        .await?
+        .plans;
+
+    let mut findings = Vec::new();
+    for (&(key, .., state), planned) in due.iter().zip(plans) {
+        let (checkup, layout) = state.inspected(&planned?.1, cx.now());
+        findings.extend(checkup.map(|checkup| (key, Finding { checkup, layout })));
+    }
+    Ok(findings)
+}
+
+/// Stores a finding that is news, and gives the result that tells of it. Whoever has the lease, or has had
+/// it since the state was `read`, may have changed the load balancer. The next watch then looks again.
+async fn record(
+    cx: &Context<'_, impl World>,
+    key: &Key,
+    read: &BalancerState,
+    Finding { checkup, layout }: Finding,
+) -> Result<Option<Report>, Error> {
+    if read
+        .checkup
+        .as_ref()
+        .is_some_and(|earlier| !checkup.differs_from(earlier))
+    {
+        return Ok(None);
+    }
+    let mut lease = match cx.store.lease_balancer(key, IfDamaged::Fail).await {
+        Err(Error::Busy(_)) => return Ok(None),
+        lease => lease?,
+    };
+
+    let (state, mut report) = (&mut lease.state, None);
+    if state.lasting().gist() == read.lasting().gist() {
+        state.layout = layout.or(state.layout.take());
+        state.checkup = Some(checkup);
+        report = conclusion::stamp(state, cx.settings, cx.now());
+    }
+    cx.store.release_balancer(lease).await.map(|()| report)
+}
