@@ -2,9 +2,10 @@
 
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
-use elbow_core::model::health::Flow;
+use elbow_relay_core::ledger::CONDITIONS;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -17,13 +18,6 @@ use elbow_relay_core::ledger::{Condition, Live, Write};
 use elbow_relay_core::notices::Notice;
 
 const CONDITION: &str = "NetworkUnavailable";
-const HEALTH_CONDITION: &str = "LoadBalancerHealthy";
-/// For each state of health, the condition's status and its reason.
-const HEALTH_STATES: [(Flow, &str, &str); 3] = [
-    (Flow::Healthy, "True", "TargetsHealthy"),
-    (Flow::Unhealthy, "False", "NoHealthyTarget"),
-    (Flow::Unknown, "Unknown", "NotKnownYet"),
-];
 
 /// A Node can be tens of kilobytes, and a page is held whole.
 pub const PAGE: u32 = 50;
@@ -69,21 +63,23 @@ pub fn service(mut object: api::Service) -> Result<Live, Error> {
         .as_mut()
         .and_then(|status| status.conditions.take())
         .unwrap_or_default();
-    let health = conditions
-        .into_iter()
-        .find(|condition| condition.type_ == HEALTH_CONDITION)
-        .map(|condition| {
-            let state = HEALTH_STATES
-                .iter()
-                .find(|(_, status, _)| *status == condition.status);
-            Condition {
-                state: state.map_or(Flow::Unknown, |(state, ..)| *state),
-                message: condition.message,
-            }
-        });
+    let own = |condition: meta::Condition| {
+        let kind = CONDITIONS
+            .into_iter()
+            .find(|&kind| kind == condition.type_)?;
+        let condition = Condition {
+            status: condition.status.to_lowercase().parse().ok(),
+            reason: condition.reason,
+            message: condition.message,
+            observed_generation: condition.observed_generation,
+        };
+        Some((kind, condition))
+    };
+
     let service: Service = reshape(&object)?;
     Ok(Live::Service {
-        health,
+        conditions: conditions.into_iter().filter_map(own).collect(),
+        generation: object.metadata.generation,
         finalizers: service.metadata.finalizers.clone(),
         service: service.trimmed().into(),
     })
@@ -184,20 +180,31 @@ async fn set_finalizers(
     })
 }
 
-/// The entry of a strategic merge patch that sets the condition, or removes it.
-fn health_condition(health: Option<Condition>) -> serde_json::Value {
-    let words = |health: &Condition| {
-        HEALTH_STATES
-            .iter()
-            .find(|(state, ..)| *state == health.state)
+/// The entry of a strategic merge patch that sets a condition, or removes it.
+fn condition_entry(live: &Live, (kind, condition): (&str, Option<Condition>)) -> serde_json::Value {
+    let Some(condition) = condition else {
+        return json!({"type": kind, "$patch": "delete"});
     };
-    match health.as_ref().zip(health.as_ref().and_then(words)) {
-        Some((health, (_, status, reason))) => json!({
-            "type": HEALTH_CONDITION, "status": status, "reason": reason, "message": health.message,
-            "lastTransitionTime": format!("{:.0}", Timestamp::now()),
-        }),
-        None => json!({"type": HEALTH_CONDITION, "$patch": "delete"}),
+    let status = match condition.status {
+        Some(true) => "True",
+        Some(false) => "False",
+        None => "Unknown",
+    };
+
+    let mut entry = json!({
+        "type": kind, "status": status, "reason": condition.reason, "message": condition.message,
+        "observedGeneration": condition.observed_generation,
+    });
+    let is_transition = live
+        .condition(kind)
+        .is_none_or(|shown| shown.status != condition.status);
+    if let Some(fields) = entry.as_object_mut().filter(|_| is_transition) {
+        fields.insert(
+            "lastTransitionTime".into(),
+            format!("{:.0}", Timestamp::now()).into(),
+        );
     }
+    entry
 }
 
 /// Patches an object. A Service is patched only if it is still at
@@ -216,8 +223,13 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
             let patch = Patch::Merge(patch);
             service(services.patch_status(name, &params, &patch).await?).map(Patched::from)
         }
-        Write::Health(health) => {
-            let patch = json!({"metadata": unchanged, "status": {"conditions": [health_condition(health)]}});
+        Write::Conditions(conditions) => {
+            let entries = Vec::from_iter(
+                conditions
+                    .into_iter()
+                    .map(|one| condition_entry(&live, one)),
+            );
+            let patch = json!({"metadata": unchanged, "status": {"conditions": entries}});
             let patch = Patch::Strategic(patch);
             service(services.patch_status(name, &params, &patch).await?).map(Patched::from)
         }
@@ -243,12 +255,30 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
     }
 }
 
+pub fn reference(live: &Live) -> api::ObjectReference {
+    api::ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some(live.kind().into()),
+        namespace: live.namespace().map(Into::into),
+        name: Some(live.name().into()),
+        uid: Some(live.uid().into()),
+        ..api::ObjectReference::default()
+    }
+}
+
 /// Creates an Event, which `kubectl describe` shows under the object.
-pub async fn tell(client: Client, live: Live, notice: Notice) -> Result<(), Error> {
-    let (kind, now) = (live.kind(), format!("{:.0}", Timestamp::now()));
+pub async fn tell(
+    client: Client,
+    object: api::ObjectReference,
+    notice: Notice,
+) -> Result<(), Error> {
+    let (name, now) = (
+        object.name.as_deref().unwrap_or_default(),
+        format!("{:.0}", Timestamp::now()),
+    );
     let event: api::Event = serde_json::from_value(json!({
-        "metadata": {"name": format!("{:.200}.{:016x}", live.name(), fastrand::u64(..))},
-        "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": live.namespace(), "name": live.name(), "uid": live.uid()},
+        "metadata": {"name": format!("{name:.200}.{:016x}", fastrand::u64(..))},
+        "involvedObject": object,
         "type": if notice.warning { "Warning" } else { "Normal" },
         "reason": notice.reason,
         "message": notice.text,
@@ -257,7 +287,7 @@ pub async fn tell(client: Client, live: Live, notice: Notice) -> Result<(), Erro
         "firstTimestamp": now,
         "lastTimestamp": now,
     }))?;
-    Api::namespaced(client, live.namespace().unwrap_or("default"))
+    Api::namespaced(client, object.namespace.as_deref().unwrap_or("default"))
         .create(&PostParams::default(), &event)
         .await?;
     Ok(())

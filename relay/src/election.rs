@@ -4,14 +4,17 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use elbow_core::base::Millis;
+use elbow_relay_core::notices::Notice;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::cluster;
 use crate::telemetry::{Telemetry, explain};
 use crate::{Options, seconds};
 
@@ -33,6 +36,8 @@ pub struct Election {
     name: String,
     identity: String,
     term: u16,
+    /// In observe mode, the relay creates no Event.
+    is_enforcing: bool,
     /// Keeps this replica's own updates from colliding, and holds the last epoch that it took, in
     /// case a restore takes the Lease back.
     epoch: Mutex<Millis>,
@@ -61,6 +66,7 @@ impl Election {
                 .clone()
                 .unwrap_or_else(|| format!("{}-{:08x}", host(), fastrand::u32(..))),
             term: options.lease_seconds,
+            is_enforcing: options.policy().enforcing,
             epoch: Mutex::new(0),
             renewed: Cell::new(None),
             restored: Notify::new(),
@@ -110,10 +116,35 @@ impl Election {
         {
             return Ok(false);
         }
+        // A leader that is stopped in good order frees the Lease.
+        let lost = holder(&lease)
+            .zip(renewal(&lease))
+            .filter(|&(holder, _)| holder != self.identity);
+        let lost = lost.map(|(leader, time)| Notice::relay_was_down(leader, &format!("{time:.0}")));
         self.api
             .replace(&self.name, &PostParams::default(), &self.held(lease))
             .await?;
+        if let Some(notice) = lost {
+            self.tell(notice).await;
+        }
         Ok(true)
+    }
+
+    /// Creates an Event about the Lease. The alarm does not depend on it, so it gets one short try.
+    pub async fn tell(&self, notice: Notice) {
+        let told = async {
+            let lease = self.api.get(&self.name).await.ok()?;
+            cluster::tell(
+                self.api.clone().into_client(),
+                lease.object_ref(&()),
+                notice,
+            )
+            .await
+            .ok()
+        };
+        if self.is_enforcing {
+            timeout(POLL, told).await.ok();
+        }
     }
 
     fn held(&self, mut lease: Lease) -> Lease {

@@ -47,8 +47,11 @@ pub async fn lead(
     let (notices, untold) = mpsc::unbounded::<(Live, Notice)>();
     let tell = untold.for_each_concurrent(2, async |(live, notice)| {
         let object = live.title();
-        if let Ok(Err(error)) =
-            timeout(WRITE_TIMEOUT, cluster::tell(client.clone(), live, notice)).await
+        if let Ok(Err(error)) = timeout(
+            WRITE_TIMEOUT,
+            cluster::tell(client.clone(), cluster::reference(&live), notice),
+        )
+        .await
         {
             telemetry.failed_for("create an Event", &object, &error);
         }
@@ -92,6 +95,7 @@ async fn follow(
                     epoch,
                     listed_at: None,
                     may_be_stale: false,
+                    beaten_at: Instant::now(),
                 };
                 let serve = async {
                     loop {
@@ -125,6 +129,7 @@ struct Objects<'a> {
     ledger: Ledger<'a>,
     epoch: u64,
     listed_at: Option<Instant>,
+    beaten_at: Instant,
     /// A watch has failed. The API server may come back on a restored etcd, where a resumed watch
     /// would wait in silence for a version that is yet to be reached.
     may_be_stale: bool,
@@ -217,6 +222,12 @@ impl Watcher for Objects<'_> {
         }
         let resent = self.ledger.tick(Instant::now());
         log_resends(self.options, self.telemetry, &resent);
+        self.telemetry.show_services(self.ledger.services());
+        if !self.may_be_stale && self.beaten_at.elapsed() >= seconds(self.options.heartbeat_seconds)
+        {
+            self.ledger.beat();
+            self.beaten_at = Instant::now();
+        }
         ControlFlow::Continue(())
     }
 

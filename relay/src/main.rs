@@ -23,6 +23,7 @@ use clap::{Parser, value_parser};
 use elbow_core::base::external::Remit;
 use elbow_core::base::settings::Mode;
 use elbow_features as _;
+use elbow_relay_core::notices::Notice;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::Level;
@@ -75,6 +76,9 @@ struct Options {
     /// The time between listings of the whole cluster
     #[arg(long, env = "ELBOW_SNAPSHOT_SECONDS", default_value_t = 600, value_parser = value_parser!(u16).range(1..))]
     snapshot_seconds: u16,
+    /// The time between heartbeats. The stack's RelaySilenceAlarmSeconds should be over twice that
+    #[arg(long, env = "ELBOW_HEARTBEAT_SECONDS", default_value_t = 50, value_parser = value_parser!(u16).range(1..))]
+    heartbeat_seconds: u16,
     /// How long a result is waited for before its event is sent again
     #[arg(long, env = "ELBOW_RESEND_SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
     resend_seconds: u16,
@@ -91,6 +95,7 @@ impl Options {
                 external: self.external_services,
             },
             resend_after: seconds(self.resend_seconds),
+            lease: (&self.lease_namespace, &self.lease_name),
         }
     }
 }
@@ -148,6 +153,7 @@ async fn run(options: &Options) -> anyhow::Result<()> {
                      credentials and policy"
                 );
                 telemetry.refused.set(1);
+                election.tell(Notice::relay_cut_off()).await;
                 election.resign().await;
                 sleep(seconds(options.lease_seconds)).await; // Another replica's turn.
             } else {

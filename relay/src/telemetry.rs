@@ -3,14 +3,18 @@
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 
 use aws_sdk_sqs::error::ErrorMetadata;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use elbow_core::event::report::{Outcome, Report};
+use elbow_relay_core::ledger::Live;
 use kube::core::Status;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
@@ -27,12 +31,90 @@ pub struct Telemetry {
     pub resent: Counter,
     pub results: Counter,
     pub errors: Counter,
+    services: Arc<Mutex<Vec<ServiceFigures>>>,
 }
+
+/// What the last result said of one Service.
+#[derive(Clone, Debug)]
+struct ServiceFigures {
+    namespace: String,
+    name: String,
+    outcome: Option<Outcome>,
+    /// The healthy and the registered targets of the listener that is worst off.
+    targets: Option<(usize, usize)>,
+}
+
+type PerService = Family<Vec<(&'static str, String)>, Gauge>;
 
 impl Telemetry {
     pub fn stand_by(&self) {
         self.leader.set(0);
         self.unanswered.set(0);
+        self.show_services(std::iter::empty());
+    }
+
+    pub fn show_services<'a>(
+        &self,
+        services: impl Iterator<Item = (&'a Live, Option<&'a Report>)>,
+    ) {
+        let figures = |(live, report): (&Live, Option<&Report>)| ServiceFigures {
+            namespace: live.namespace().unwrap_or_default().into(),
+            name: live.name().into(),
+            outcome: report.map(|report| report.outcome),
+            targets: report
+                .and_then(|report| report.health.as_ref())
+                .map(|health| (health.healthy, health.registered)),
+        };
+        if let Ok(mut shown) = self.services.lock() {
+            *shown = services.map(figures).collect();
+        }
+    }
+
+    /// Prometheus gives the labels `namespace` and `service` to the relay's own pod, so these have other names.
+    fn register_services(&self, registry: &mut Registry) {
+        let [results, healthy, registered] = std::array::from_fn(|_| PerService::default());
+        for service in self
+            .services
+            .lock()
+            .iter()
+            .flat_map(|services| services.iter())
+        {
+            let mut labels = vec![
+                ("service_namespace", service.namespace.clone()),
+                ("service_name", service.name.clone()),
+            ];
+            for (family, count) in service
+                .targets
+                .into_iter()
+                .flat_map(|(up, all)| [(&healthy, up), (&registered, all)])
+            {
+                family
+                    .get_or_create(&labels)
+                    .set(count.try_into().unwrap_or(i64::MAX));
+            }
+
+            labels.push((
+                "result",
+                service.outcome.map_or("pending", Outcome::as_str).into(),
+            ));
+            results.get_or_create(&labels).set(1);
+        }
+
+        registry.register(
+            "service_result",
+            "1 for the result of a Service's latest version",
+            results,
+        );
+        registry.register(
+            "service_healthy_targets",
+            "Healthy targets of a Service's worst listener",
+            healthy,
+        );
+        registry.register(
+            "service_registered_targets",
+            "Registered targets of that listener",
+            registered,
+        );
     }
 
     /// Logs and counts a failure that is going to be retried.
@@ -65,6 +147,8 @@ impl Telemetry {
         ] {
             registry.register(name, help, counter.clone());
         }
+        self.register_services(&mut registry);
+
         let mut text = String::new();
         encode(&mut text, &registry)
             .map(|()| text)

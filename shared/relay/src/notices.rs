@@ -1,6 +1,7 @@
 //! Turns results into Kubernetes Events, under cloud-provider-aws's reasons where it has one.
 
 use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use elbow_core::base::digest::Digest;
@@ -75,6 +76,27 @@ impl Notice {
             .then(|| Self::normal("HealthyLoadBalancer", &health.message))
     }
 
+    /// For the Lease: no relay could say so at the time.
+    pub fn relay_was_down(leader: &str, since: &str) -> Self {
+        let text = format!(
+            "the leader {leader} stopped at {since}, and changes in the cluster have not reached AWS since; another replica leads now"
+        );
+        Self::warning("RelayWasDown", text)
+    }
+
+    pub fn relay_cut_off() -> Self {
+        let text = "AWS keeps refusing the relay's calls, so changes in the cluster are not reaching it; check the relay's credentials and policy";
+        Self::warning("RelayCutOff", text)
+    }
+
+    fn of_drift(message: &Message) -> Self {
+        match message.severity {
+            Severity::Warning => Self::warning("ChangedOutsideElbow", &message.text),
+            Severity::Info => Self::normal("DriftRepaired", &message.text),
+            Severity::Error => Self::warning("RepairContested", &message.text),
+        }
+    }
+
     pub fn of(report: &Report, deleting: bool) -> Vec<Self> {
         let waiting = report.outcome == Outcome::Waiting;
         let of_balancer = |failed| (failed, "LoadBalancerWarning", "WaitingForLoadBalancer");
@@ -82,6 +104,7 @@ impl Notice {
             Kind::Service if deleting => of_balancer("DeleteLoadBalancerFailed"),
             Kind::Service | Kind::Pods => of_balancer("SyncLoadBalancerFailed"),
             Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
+            Kind::Drift => return report.messages.iter().map(Self::of_drift).collect(),
             Kind::Node | Kind::Snapshot | Kind::Digest | Kind::ApiLoadBalancer => {
                 return Vec::new();
             }
@@ -121,6 +144,8 @@ impl Notice {
 pub struct EventCache {
     results: HashMap<Uid, (Digest, Instant)>,
     denials: HashMap<Uid, Instant>,
+    /// The latest few of those that are said only once.
+    said_once: HashMap<Uid, VecDeque<Digest>>,
 }
 
 impl EventCache {
@@ -154,8 +179,24 @@ impl EventCache {
         notices
     }
 
+    /// Whether a notice that tells of one event is not a mere copy.
+    pub fn is_first(&mut self, uid: &Uid, notice: &Notice) -> bool {
+        const REMEMBERED: usize = 4;
+        let (said, digest) = (
+            self.said_once.entry(uid.clone()).or_default(),
+            Digest::of(notice),
+        );
+        if said.contains(&digest) {
+            return false;
+        }
+        said.push_front(digest);
+        said.truncate(REMEMBERED);
+        true
+    }
+
     pub fn retain(&mut self, exists: impl Fn(&Uid) -> bool) {
         self.results.retain(|uid, _| exists(uid));
         self.denials.retain(|uid, _| exists(uid));
+        self.said_once.retain(|uid, _| exists(uid));
     }
 }

@@ -14,6 +14,7 @@ pub enum About {
     Object(Uid),
     SnapshotPart(u32),
     Digest,
+    Heartbeat,
 }
 
 /// The first is the most urgent.

@@ -6,15 +6,17 @@ use elbow_core::base::ids::Uid;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Claim, EXTERNAL_FINALIZER, FINALIZER, Service};
-use elbow_core::model::health::Flow;
+
+use super::conditions::{self, Condition, Conditions, HEALTHY};
 
 #[derive(Clone, Debug)]
 pub enum Live {
-    /// With all its finalizers, because a patch replaces the list, and with its health condition.
+    /// With all its finalizers, because a patch replaces the list, and with the relay's own conditions.
     Service {
         service: Box<Service>,
         finalizers: Vec<String>,
-        health: Option<Condition>,
+        conditions: Conditions,
+        generation: Option<i64>,
     },
     /// With its `NetworkUnavailable` condition and that condition's message.
     Node {
@@ -23,17 +25,10 @@ pub enum Live {
     },
 }
 
-/// A Service's `LoadBalancerHealthy` condition.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    pub state: Flow,
-    pub message: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-    /// Sets the condition, or removes it.
-    Health(Option<Condition>),
+    /// Sets each of these, or removes it.
+    Conditions(Vec<(&'static str, Option<Condition>)>),
     Finalizers(Vec<String>),
     Hostname(Option<String>),
     Network {
@@ -124,7 +119,22 @@ impl Live {
 
     /// Whether its condition says that it is unhealthy.
     pub(super) fn is_shown_unhealthy(&self) -> bool {
-        matches!(self, Self::Service { health: Some(health), .. } if health.state == Flow::Unhealthy)
+        self.condition(HEALTHY)
+            .is_some_and(|health| health.status == Some(false))
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        match self {
+            Self::Service { conditions, .. } => conditions.get(kind),
+            Self::Node { .. } => None,
+        }
+    }
+
+    pub(super) fn generation(&self) -> Option<i64> {
+        match self {
+            Self::Service { generation, .. } => *generation,
+            Self::Node { .. } => None,
+        }
     }
 
     pub(crate) fn claim(&self, remit: Remit<'_>) -> Option<Claim> {
@@ -187,30 +197,35 @@ impl Live {
             Self::Service {
                 service,
                 finalizers,
-                health,
+                conditions,
+                generation,
             } => {
                 let ingress = service.status.load_balancer.ingress.iter();
                 let shown: Vec<_> = ingress.map(|entry| entry.hostname.clone()).collect();
                 let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
-                let latest = report.health.clone().map(|health| Condition {
-                    state: health.state,
-                    message: health.message,
-                });
+
                 let is_converted = !service.is_load_balancer();
                 match (service.claim(remit), report.outcome) {
                     (Claim::Ours, _) if report.is_fit_to_announce() && !is_shown => {
                         Some(Write::Hostname(report.hostname.clone()))
                     }
                     (Claim::Ours, _) => {
-                        (latest.is_some() && latest != *health).then_some(Write::Health(latest))
+                        let latest = conditions::of(report, *generation).into_iter();
+                        let news = latest.filter(|(kind, new)| conditions.get(kind) != Some(new));
+                        let news = Vec::from_iter(news.map(|(kind, new)| (kind, Some(new))));
+                        (!news.is_empty()).then_some(Write::Conditions(news))
                     }
                     (Claim::Unwanted, Outcome::Deleted)
                         if is_converted && service.has_ingress() =>
                     {
                         Some(Write::Hostname(None))
                     }
-                    (Claim::Unwanted, Outcome::Deleted) if is_converted && health.is_some() => {
-                        Some(Write::Health(None))
+                    (Claim::Unwanted, Outcome::Deleted)
+                        if is_converted && !conditions.is_empty() =>
+                    {
+                        Some(Write::Conditions(
+                            conditions.keys().map(|&kind| (kind, None)).collect(),
+                        ))
                     }
                     (Claim::Unwanted, Outcome::Deleted) => {
                         let mut others = finalizers.clone();

@@ -2,6 +2,7 @@
 //!
 //! It does no I/O. Each method takes one piece of news, and leaves its consequences in `effects`.
 
+mod conditions;
 mod digests;
 mod live;
 mod snapshot;
@@ -15,13 +16,15 @@ use elbow_core::base::Millis;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
+use elbow_core::event::Version;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{self, Change, Watch};
 use elbow_core::input::service::{Claim, Service};
 use elbow_core::model::replacement::Progress;
 
+pub use self::conditions::{APPLIED, CONDITIONS, Condition, Conditions, HEALTHY};
 use self::digests::Digesting;
-pub use self::live::{Condition, Live, Write};
+pub use self::live::{Live, Write};
 use crate::notices::{EventCache, Notice};
 
 use crate::outbox::{About, Outgoing, Urgency, json};
@@ -55,6 +58,8 @@ pub struct Policy<'a> {
     pub enforcing: bool,
     pub remit: Remit<'a>,
     pub resend_after: Duration,
+    /// The relay's Lease, as its namespace and its name.
+    pub lease: (&'a str, &'a str),
 }
 
 #[derive(Debug)]
@@ -178,6 +183,10 @@ impl<'a> Ledger<'a> {
             // The answer to a patch can overtake the watch.
             Some(tracked) if tracked.gone || (live.is_older_than(&tracked.live) && !gone) => return,
             Some(tracked) => {
+                // An edit that elbow does not act on has the last result too.
+                if live.generation() > tracked.live.generation() {
+                    tracked.unwritten = tracked.last.as_deref().cloned();
+                }
                 if !live.is_older_than(&tracked.live) {
                     tracked.live = live;
                 }
@@ -220,6 +229,9 @@ impl<'a> Ledger<'a> {
         let is_asked = |time| report.listing_wanted_at > Some(time);
         if !self.is_forgotten && self.snapshot_answered.is_some_and(is_asked) {
             self.request_full_listing("the stack has asked for a listing");
+        }
+        if report.kind == Kind::Drift {
+            return self.tell_of_drift(&report);
         }
         if report.epoch != self.epoch {
             return;
@@ -272,6 +284,30 @@ impl<'a> Ledger<'a> {
             tracked.unwritten = Some(report);
         }
         self.advance(&key.1, now);
+    }
+
+    /// It holds whichever version of the object there is by now.
+    fn tell_of_drift(&mut self, report: &Report) {
+        let Some(tracked) = self
+            .objects
+            .get(&report.uid)
+            .filter(|_| self.policy.enforcing)
+        else {
+            return;
+        };
+        for notice in Notice::of(report, false) {
+            if self.memory.events.is_first(&report.uid, &notice) {
+                self.effects
+                    .push(Effect::Tell(tracked.live.clone(), notice));
+            }
+        }
+    }
+
+    /// Each Service that elbow serves, with the result for its latest version if that has come.
+    pub fn services(&self) -> impl Iterator<Item = (&Live, Option<&Report>)> {
+        let present = self.objects.values().filter(|tracked| !tracked.gone);
+        let services = present.filter(|tracked| matches!(tracked.live, Live::Service { .. }));
+        services.map(|tracked| (&tracked.live, tracked.last.as_deref()))
     }
 
     pub fn written(&mut self, uid: &Uid, written: Written, now: Instant) {
@@ -376,6 +412,12 @@ impl<'a> Ledger<'a> {
                 Some(_) => Change::Modified,
                 None => Change::Added,
             };
+            // `kubectl wait` must not take what was said of the last version for news of this one.
+            if is_edited && change == Change::Modified && tracked.live.condition(APPLIED).is_some()
+            {
+                let (version, waiting) = (Version::default(), Outcome::Waiting);
+                tracked.unwritten = Some(Report::new(Kind::Service, uid, "", version, 0, waiting));
+            }
             if protection.is_none() || denial.is_some() {
                 tracked.published = Some((tracked.live.resource_version().into(), substance));
                 tracked.published_hostname = tracked.live.hostname().map(Into::into);

@@ -1,4 +1,4 @@
-//! The list of every object that ends a full listing.
+//! What the relay says of the cluster as a whole: the list that ends a full listing, and its heartbeat.
 
 use std::time::Instant;
 
@@ -9,7 +9,9 @@ use elbow_core::event::component::Component;
 use elbow_core::event::report::Kind;
 use elbow_core::event::{self, Listed, Snapshot, SnapshotDetail};
 
+use super::Effect;
 use super::{Ledger, Live, Tracked};
+use crate::outbox::Urgency;
 use crate::outbox::{About, Outgoing, json};
 
 impl Ledger<'_> {
@@ -21,7 +23,21 @@ impl Ledger<'_> {
         };
         Component {
             external_services: self.policy.remit.external,
+            lease: Some(format!("{}/{}", self.policy.lease.0, self.policy.lease.1)),
             ..Component::running(mode, self.policy.remit.class)
+        }
+    }
+
+    /// Tells the stack that changes in the cluster are reaching it, though there may have been none.
+    pub fn beat(&mut self) {
+        let event = Outgoing {
+            topic: event::RELAY_HEARTBEAT,
+            about: About::Heartbeat,
+            name: "the heartbeat".into(),
+            detail: "{}".into(),
+        };
+        if self.listed_at.is_some() {
+            self.effects.push(Effect::Publish(Urgency::Change, event));
         }
     }
 

@@ -1,9 +1,13 @@
+use elbow_core::base::message::Message;
 use elbow_core::event::digest::bucket_of;
+use elbow_core::event::request::Affected;
 use elbow_core::event::{Snapshot, Version};
 use elbow_core::input::service::FINALIZER;
 use serde_json::{from_value, json};
 
 use super::*;
+
+const IS_APPLIED: &str = r#"[("LoadBalancerApplied", Some(("Applied", None)))]"#;
 
 const POLICY: Policy<'static> = Policy {
     enforcing: true,
@@ -12,6 +16,7 @@ const POLICY: Policy<'static> = Policy {
         external: false,
     },
     resend_after: Duration::from_secs(30),
+    lease: ("kube-system", "elbow-relay"),
 };
 
 fn service(version: u64, kind: &str, finalizers: &[&str], hostname: Option<&str>) -> Live {
@@ -23,7 +28,8 @@ fn service(version: u64, kind: &str, finalizers: &[&str], hostname: Option<&str>
     Live::Service {
         service: from_value(service).unwrap(),
         finalizers: finalizers.iter().map(|&name| name.into()).collect(),
-        health: None,
+        conditions: Default::default(),
+        generation: None,
     }
 }
 
@@ -55,10 +61,32 @@ fn result(resource_version: u64, time: Millis, outcome: Outcome, hostname: Optio
     }
 }
 
+/// The same Service, once it has been told that it is applied.
+fn applied(mut live: Live) -> Live {
+    if let Live::Service {
+        conditions,
+        generation,
+        ..
+    } = &mut live
+    {
+        *conditions = conditions::of(&result(0, 0, Outcome::Ready, None), *generation);
+    }
+    live
+}
+
 /// The effects since the last call, without Events.
 fn steps(ledger: &mut Ledger<'_>) -> Vec<String> {
     let step = |effect| match effect {
         Effect::Publish(_, event) => Some(event.topic.1.to_owned()),
+        Effect::Write((_, Write::Conditions(conditions))) => {
+            let shown = conditions.into_iter().map(|(kind, condition)| {
+                (
+                    kind,
+                    condition.map(|one| (one.reason, one.observed_generation)),
+                )
+            });
+            Some(format!("{:?}", Vec::from_iter(shown)))
+        }
         Effect::Write((_, write)) => Some(format!("{write:?}")),
         Effect::Tell(..) => None,
     };
@@ -81,7 +109,80 @@ fn the_finalizer_goes_on_first_and_the_status_write_publishes_nothing() {
     assert_eq!(steps(&mut ledger), [r#"Hostname(Some("lb"))"#]);
     let patched = service(3, "LoadBalancer", &["other", FINALIZER], Some("lb"));
     ledger.written(&"u1".into(), Written::Done(patched), now);
+    assert_eq!(steps(&mut ledger), [IS_APPLIED]);
+    let patched = applied(service(
+        4,
+        "LoadBalancer",
+        &["other", FINALIZER],
+        Some("lb"),
+    ));
+    ledger.written(&"u1".into(), Written::Done(patched), now);
     assert_eq!((steps(&mut ledger).len(), ledger.unanswered()), (0, 0));
+}
+
+#[test]
+fn an_edit_is_not_applied_until_its_own_result_says_so() {
+    let (now, uid) = (Instant::now(), Uid::from("u1"));
+    let version = |number: u64, affinity: &str| {
+        let mut live = applied(service(number, "LoadBalancer", &[FINALIZER], Some("lb")));
+        if let Live::Service {
+            service,
+            generation,
+            ..
+        } = &mut live
+        {
+            (service.spec.session_affinity, *generation) =
+                (affinity.into(), number.try_into().ok());
+        }
+        live
+    };
+    let said = |reason, number| {
+        format!(r#"[("LoadBalancerApplied", Some(("{reason}", Some({number}))))]"#)
+    };
+
+    // A relay that starts has seen no edit.
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
+    ledger.saw(version(1, "None"), false, now);
+    assert_eq!(steps(&mut ledger), ["Service Changed"]);
+
+    ledger.saw(version(2, "ClientIP"), false, now);
+    assert_eq!(
+        steps(&mut ledger),
+        [said("Waiting", 2), "Service Changed".into()]
+    );
+    ledger.answered(result(2, 1, Outcome::Refused, Some("lb")), now);
+    ledger.written(&uid, Written::Done(version(3, "ClientIP")), now);
+    assert_eq!(steps(&mut ledger), [said("Refused", 3)]);
+}
+
+#[test]
+fn a_change_by_hand_is_told_once_whatever_the_version() {
+    let now = Instant::now();
+    let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
+    ledger.saw(service(1, "LoadBalancer", &[FINALIZER], None), false, now);
+    ledger.effects.clear();
+
+    let affected = Affected {
+        key: "service/u1".into(),
+        uid: "u1".into(),
+        name: "shop/web".into(),
+    };
+    for message in [
+        Message::warning("", "changed"),
+        Message::info("repaired"),
+        Message::warning("", "changed"),
+    ] {
+        ledger.answered(Report::of_drift(&affected, 1, message), now);
+    }
+    let reason = |effect: &Effect| match effect {
+        Effect::Tell(_, notice) => notice.reason,
+        Effect::Publish(..) | Effect::Write(_) => "something else",
+    };
+    assert_eq!(
+        Vec::from_iter(ledger.effects.iter().map(reason)),
+        ["ChangedOutsideElbow", "DriftRepaired"]
+    );
+    assert_eq!(ledger.unanswered(), 1);
 }
 
 #[test]
@@ -119,7 +220,7 @@ fn a_late_result_undoes_nothing() {
     let mut stale = result(2, 6, Outcome::Ready, Some("old"));
     stale.epoch = 6;
     ledger.answered(stale, now);
-    assert_eq!(steps(&mut ledger), [""; 0]);
+    assert_eq!(steps(&mut ledger), [IS_APPLIED]);
 }
 
 #[test]
@@ -341,7 +442,7 @@ fn a_waiting_service_shows_a_hostname_only_once_that_has_taken_over() {
 #[test]
 fn a_listing_puts_back_a_hostname_that_someone_took_away() {
     let now = Instant::now();
-    let web = |version, hostname| service(version, "LoadBalancer", &[FINALIZER], hostname);
+    let web = |version, hostname| applied(service(version, "LoadBalancer", &[FINALIZER], hostname));
     let mut ledger = Ledger::new(POLICY, Memory::default(), 7);
     ledger.saw(web(1, Some("lb")), false, now);
     ledger.listed(now);

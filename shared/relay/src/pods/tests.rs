@@ -17,6 +17,7 @@ const POLICY: Policy<'static> = Policy {
         external: true,
     },
     resend_after: Duration::from_secs(30),
+    lease: ("kube-system", "elbow-relay"),
 };
 
 /// The decisions, and their clock.
@@ -54,7 +55,8 @@ impl Cluster {
         self.see(Object::Service(Live::Service {
             service,
             finalizers: Vec::new(),
-            health: None,
+            conditions: Default::default(),
+            generation: None,
         }))
     }
 
