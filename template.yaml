@@ -259,8 +259,8 @@ Parameters:
 
   RelaySilenceAlarmSeconds:
     Type: Number
-    Default: 1800
-    Description: How long the relay may go unheard before its alarm fires; at least 60
+    Default: 120
+    Description: How long the relay may go unheard before its alarm fires; at least 60. It sends a heartbeat every 50
     MinValue: 60
 
   AlarmTopicArn:
@@ -729,7 +729,7 @@ Resources:
       BuildMethod: rust-cargolambda
       BuildProperties: {Binary: sweep}
     Properties:
-      Description: Records snapshots, asks the other functions to repair drift, and reports orphans
+      Description: Records snapshots, watches health, and asks the other functions to repair drift
       CodeUri: '.'
       Environment:
         Variables:
@@ -760,6 +760,7 @@ Resources:
           ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable
           ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
           ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
+          ELBOW_ROLE_IDS: !Sub ${ServiceChangedRole.RoleId},${InstanceLaunchedRole.RoleId},${RouteNeededRole.RoleId},${ApiLoadBalancerRole.RoleId}
           ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds
           ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
           ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
@@ -801,11 +802,24 @@ Resources:
                 Resource: !GetAtt SweepQueue.Arn
               - Effect: Allow
                 Action:
+                  - autoscaling:DescribeAutoScalingGroups
                   - ec2:DescribeInstances
                   - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeCapacityReservation
+                  - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeListenerAttributes
+                  - elasticloadbalancing:DescribeListenerCertificates
+                  - elasticloadbalancing:DescribeListeners
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
                   - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                  - ec2:DescribeManagedPrefixLists
+                  - ec2:DescribeRouteTables
+                  - !If [ServingExternal, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                 Resource: "*"
 
   # ---------- The functions' permissions to write
@@ -1595,6 +1609,12 @@ Resources:
           - Effect: Allow
             Action: sqs:GetQueueAttributes
             Resource: !GetAtt DeadLetterQueue.Arn
+          - !If
+            - Notifying
+            - Effect: Allow
+              Action: sns:GetTopicAttributes
+              Resource: !Ref AlarmTopicArn
+            - !Ref AWS::NoValue
           - Effect: Allow
             Action:
               - autoscaling:DescribeAutoScalingGroups
@@ -1823,6 +1843,8 @@ Resources:
                   - !GetAtt InstanceStateRule.Arn
                   - !GetAtt DrainRule.Arn
                   - !GetAtt ScheduleRule.Arn
+                  - !GetAtt WatchRule.Arn
+                  - !GetAtt TrailRule.Arn
           - Effect: Deny
             Principal: "*"
             Action:
@@ -2019,7 +2041,8 @@ Resources:
       EventBusName: !Ref EventBus
       EventPattern:
         $or:
-          - {source: [elbow.relay], detail-type: [Cluster Snapshot, Cluster Digest]}
+          - source: [elbow.relay]
+            detail-type: [Cluster Snapshot, Cluster Digest, Relay Heartbeat]
           - {source: [elbow.admin], detail-type: [Removal Approved]}
           - source: [elbow]
             detail-type: [Reconcile Requested]
@@ -2060,6 +2083,46 @@ Resources:
       ScheduleExpression: !Sub rate(${SweepMinutes} minutes)
       Targets: [{Id: sweep, Arn: !GetAtt SweepQueue.Arn}]
 
+  WatchRule:
+    Type: AWS::Events::Rule
+    Properties:
+      ScheduleExpression: rate(1 minute)
+      Targets:
+        - Id: sweep
+          Arn: !GetAtt SweepQueue.Arn
+          InputTransformer:
+            InputPathsMap: {time: $.time}
+            InputTemplate: "{\"source\": \"elbow\", \"detail-type\": \"Watch Requested\", \"time\": \"<time>\"}"
+
+  TrailRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventPattern:
+        $or:
+          - source: [aws.ec2]
+            detail-type: [AWS API Call via CloudTrail]
+            account: [!Ref AWS::AccountId]
+            detail:
+              errorCode: [{exists: false}]
+              eventName:
+                - AuthorizeSecurityGroupIngress
+                - CreateRoute
+                - DeleteRoute
+                - DeleteSecurityGroup
+                - ModifySecurityGroupRules
+                - ReplaceRoute
+                - RevokeSecurityGroupEgress
+                - RevokeSecurityGroupIngress
+                - UpdateSecurityGroupRuleDescriptionsEgress
+                - UpdateSecurityGroupRuleDescriptionsIngress
+            region: [!Ref AWS::Region]
+          - source: [aws.elasticloadbalancing]
+            detail-type: [AWS API Call via CloudTrail]
+            account: [!Ref AWS::AccountId]
+            detail: {errorCode: [{exists: false}]}
+            region: [!Ref AWS::Region]
+      Targets: [{Id: sweep, Arn: !GetAtt SweepQueue.Arn}]
+
   PodRule:
     Type: AWS::Events::Rule
     Condition: ServingExternal
@@ -2069,6 +2132,23 @@ Resources:
       Targets: [{Id: pod, Arn: !GetAtt PodQueue.Arn}]
 
   # ---------- Alarms and the dashboard
+  ContestedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Someone keeps undoing elbow's repairs, perhaps another controller. `elbow doctor` says who
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      DatapointsToAlarm: 1
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      EvaluationPeriods: 5
+      MetricName: Contested
+      Namespace: elbow
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Period: 60
+      Statistic: Maximum
+      Threshold: 0
+      TreatMissingData: notBreaching
+
   MissingSweepAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -2516,7 +2596,7 @@ Resources:
   UnhealthyBalancerAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A load balancer has a listener with no healthy target. `elbow status` says which
+      AlarmDescription: A load balancer is gone, or has a listener with no healthy target. `elbow status` says which
       AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       ComparisonOperator: GreaterThanThreshold
       Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
@@ -2591,6 +2671,7 @@ Resources:
                 "properties": {
                   "title": "Alarms",
                   "alarms": [
+                    "${ContestedAlarm.Arn}",
                     "${MissingSweepAlarm.Arn}",
                     "${FunctionErrorsAlarm.Arn}",
                     "${OldestMessageAlarm.Arn}",
@@ -2645,6 +2726,7 @@ Resources:
                     ["elbow","StuckKeys","Cluster","${ClusterName}"],
                     ["elbow","HeldRemovals","Cluster","${ClusterName}"],
                     ["elbow","UnhealthyBalancers","Cluster","${ClusterName}"],
+                    ["elbow","Contested","Cluster","${ClusterName}"],
                     ["elbow","OutOfBounds","Cluster","${ClusterName}"],
                     ["elbow","RelayMismatch","Cluster","${ClusterName}"],
                     ["elbow","Orphans","Cluster","${ClusterName}"]
@@ -2785,7 +2867,7 @@ Resources:
                 "height": 8,
                 "properties": {
                   "title": "Latest writes",
-                  "query": "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, key, cause, action | sort @timestamp desc | limit 100",
+                  "query": "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, name, cause, action | sort @timestamp desc | limit 100",
                   "region": "${AWS::Region}",
                   "view": "table"
                 },
@@ -2820,7 +2902,7 @@ Outputs:
     Value: !Ref ClusterDenyPolicy
 
   CliReadPolicyArn:
-    Description: The policy for elbow check, plan, guardrails, doctor, status and orphans
+    Description: The policy for elbow check, plan, guardrails, doctor, status, history and orphans
     Value: !Ref CliReadPolicy
 
   CliWritePolicyArn:

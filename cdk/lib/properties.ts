@@ -80,7 +80,7 @@ export interface ElbowParameters {
   readonly batchWindowSeconds?: number;
   /** Minutes between sweeps; 2 to 1440. Above 10, a dead stack is noticed later. Default: `10`. */
   readonly sweepMinutes?: number;
-  /** How long the relay may go unheard before its alarm fires; at least 60. Default: `1800`. */
+  /** How long the relay may go unheard before its alarm fires; at least 60. It sends a heartbeat every 50. Default: `120`. */
   readonly relaySilenceAlarmSeconds?: number;
   /** An SNS topic that is told when an alarm fires or clears. Default: empty. */
   readonly alarmTopicArn?: string;

@@ -14,7 +14,7 @@ const GAUGES: [(&str, &str, Option<&str>, &str); 5] = [
     ("StuckKey", "StuckKeys", None, "A load balancer or the routes keep failing. `elbow status` says which"),
     ("SilentRelay", "RelaySilenceSeconds", Some("${RelaySilenceAlarmSeconds}"), "The relay is silent, so changes in the cluster are not reaching AWS"),
     ("HeldRemoval", "HeldRemovals", None, "Most Services or Nodes vanished at once. If that is so, run `elbow approve`"),
-    ("UnhealthyBalancer", "UnhealthyBalancers", None, "A load balancer has a listener with no healthy target. `elbow status` says which"),
+    ("UnhealthyBalancer", "UnhealthyBalancers", None, "A load balancer is gone, or has a listener with no healthy target. `elbow status` says which"),
     ("RelayMismatch", "RelayMismatch", None, "The relay's mode or class differs from the stack's. `elbow doctor` says how"),
 ];
 
@@ -24,6 +24,7 @@ pub fn all() -> Entries {
         .partition(|queue| queue.condition.is_none());
     let waiting = "A function is not taking the messages on its queue. The dashboard says which";
     let mut alarms = vec![
+        contested(),
         missing_sweep(),
         function_errors(),
         oldest_message("", &always, waiting),
@@ -117,7 +118,7 @@ fn term_id(name: &str) -> String {
     format!("{first}{}", stem(rest))
 }
 
-/// Each sweep reports a gauge once, so the alarm keeps its state while there is no data.
+/// A sweep reports some gauges, and a watch others, so the alarm keeps its state while there is no data.
 fn above(name: &str, metric: Value, most: Option<&str>, description: &str) -> (String, Value) {
     let rule = json!({
         "Statistic": "Maximum",
@@ -127,6 +128,18 @@ fn above(name: &str, metric: Value, most: Option<&str>, description: &str) -> (S
         "TreatMissingData": "ignore",
     });
     alarm(name, None, description, &[metric, rule])
+}
+
+/// Its metric is reported only while it is above zero, because a metric is billed for each hour that has any.
+fn contested() -> (String, Value) {
+    let rule = json!({"Statistic": "Maximum", "Period": 60, "EvaluationPeriods": 5, "DatapointsToAlarm": 1});
+    let description = "Someone keeps undoing elbow's repairs, perhaps another controller. `elbow doctor` says who";
+    alarm(
+        "Contested",
+        None,
+        description,
+        &[of_cluster("Contested"), rule],
+    )
 }
 
 /// A template cannot add to `SweepMinutes`, so the wait is 13 minutes, two sweeps' time, or 25 hours.
@@ -227,7 +240,10 @@ fn failed_delivery() -> (String, Value) {
         "dropped",
         "Dropped events",
         "SUM(METRICS())",
-        routing::rules().into_iter().map(failures),
+        routing::rules()
+            .into_iter()
+            .filter(|rule| !rule.is_covered)
+            .map(failures),
     );
     let rule = json!({"EvaluationPeriods": 15, "DatapointsToAlarm": 1});
     let description =

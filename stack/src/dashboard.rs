@@ -48,8 +48,9 @@ pub fn all() -> Entries {
     let alarms = Value::from_iter(alarms::all().iter().map(alarm));
     let age = "ApproximateAgeOfOldestMessage";
     let ages = [of_queues(age), vec![of_queue(age, STATUS, "status")]].concat();
-    let gauges = "StuckKeys HeldRemovals UnhealthyBalancers OutOfBounds RelayMismatch Orphans";
-    let writes = "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, key, cause, action | sort @timestamp desc | limit 100";
+    let gauges =
+        "StuckKeys HeldRemovals UnhealthyBalancers Contested OutOfBounds RelayMismatch Orphans";
+    let writes = "SOURCE '${Logs}' | filter message = 'write' | fields @timestamp, name, cause, action | sort @timestamp desc | limit 100";
     let writes = json!({"title": "Latest writes", "region": "${AWS::Region}", "view": "table", "query": writes});
     let alarms = json!({"title": "Alarms", "alarms": alarms});
     let calls = of_cluster("Reads Writes Throttles");

@@ -19,7 +19,7 @@ fn purpose(function: Function) -> &'static str {
         InstanceLaunched => "Keeps load balancers' targets in step with Nodes and instances",
         RouteNeeded => "Keeps a VPC route to each Node's pods",
         ApiLoadBalancer => "Keeps the API server's load balancer",
-        Sweep => "Records snapshots, asks the other functions to repair drift, and reports orphans",
+        Sweep => "Records snapshots, watches health, and asks the other functions to repair drift",
     }
 }
 
@@ -97,6 +97,13 @@ fn lambda(function: Function) -> (String, Value) {
         let name = format!("ELBOW_{}_QUEUE_URL", further.name.to_uppercase());
         variables.push((name, url));
     }
+    if function == Sweep {
+        let writers = Function::ALL.into_iter().filter(|&other| other != Sweep);
+        let ids =
+            Vec::from_iter(writers.map(|other| refer(&format!("{}Role.RoleId", stem(other)))));
+        variables.push(("ELBOW_ROLE_IDS".into(), ids.join(",").into()));
+    }
+
     let source = json!({
         "Queue": arn(&queue),
         "BatchSize": either("Gathering", 100, 10),
@@ -158,7 +165,7 @@ fn role(function: Function) -> (String, Value) {
 fn reads(function: Function) -> Statement {
     let reading = |actions| allow("", actions).on("*");
     match function {
-        ServiceChanged => policies::read_everything(),
+        ServiceChanged | Sweep => policies::read_everything(),
         ApiLoadBalancer => reading(policies::READ_BALANCERS),
         InstanceLaunched => reading(
             "ec2:DescribeInstances ec2:DescribeSecurityGroups elb:DescribeInstanceHealth
@@ -166,9 +173,5 @@ fn reads(function: Function) -> Statement {
         )
         .and_if(SERVING_EXTERNAL, "ec2:DescribeNetworkInterfaces"),
         RouteNeeded => reading("ec2:DescribeInstances ec2:DescribeRouteTables"),
-        Sweep => reading(
-            "ec2:DescribeInstances ec2:DescribeSecurityGroups
-             elb:DescribeLoadBalancers elb:DescribeTags elb:DescribeTargetGroups",
-        ),
     }
 }

@@ -13,7 +13,7 @@ const OUTPUTS: [(&str, &str, &str); 9] = [
     ("StatusQueueUrl", "StatusQueue", "The relay's ELBOW_STATUS_QUEUE_URL"),
     ("RelayPolicyArn", "RelayPolicy", "The policy to attach to the relay's role"),
     ("ClusterDenyPolicyArn", "ClusterDenyPolicy", "The policy that keeps the cluster's roles from changing load balancers, rules and routes"),
-    ("CliReadPolicyArn", "CliReadPolicy", "The policy for elbow check, plan, guardrails, doctor, status and orphans"),
+    ("CliReadPolicyArn", "CliReadPolicy", "The policy for elbow check, plan, guardrails, doctor, status, history and orphans"),
     ("CliWritePolicyArn", "CliWritePolicy", "The policy that the other elbow commands need as well"),
     ("TableName", "Table", "Facts, leases and results"),
     ("LogGroupName", "Logs", "The logs of every function"),

@@ -3,6 +3,7 @@
 use elbow_core::event::Function::{
     self, ApiLoadBalancer, InstanceLaunched, RouteNeeded, ServiceChanged, Sweep,
 };
+use elbow_core::event::trail;
 use elbow_core::event::{self, Topic};
 use serde_json::{Value, json};
 
@@ -17,8 +18,18 @@ pub struct Rule {
     pub condition: Option<&'static str>,
     /// The names of queues.
     pub targets: Vec<String>,
-    /// Any of them will do. The schedule has none.
+    /// Any of them will do. A schedule has none.
     patterns: Vec<Value>,
+    schedule: Option<Schedule>,
+    /// It shares the sweep's queue and that queue's policy, so the sweep's own rule would fail with it.
+    /// Each metric that an alarm looks at is billed.
+    pub is_covered: bool,
+}
+
+struct Schedule {
+    rate: &'static str,
+    /// What it sends, if not EventBridge's own `Scheduled Event`.
+    topic: Option<Topic>,
 }
 
 impl Rule {
@@ -36,6 +47,8 @@ impl Rule {
                 .chunk_by(|one, next| one.0 == next.0)
                 .map(pattern)
                 .collect(),
+            schedule: None,
+            is_covered: false,
         }
     }
 
@@ -45,6 +58,29 @@ impl Rule {
             is_on_own_bus: false,
             targets,
             ..Self::on_own_bus(name, "", topics)
+        }
+    }
+
+    fn scheduled(name: &str, rate: &'static str, topic: Option<Topic>) -> Self {
+        Self {
+            schedule: Some(Schedule { rate, topic }),
+            ..Self::on_default_bus(name, &[Sweep], &[])
+        }
+    }
+
+    /// The changes that anyone makes in EC2 and ELB. A bus can be sent other accounts' events too.
+    fn of_calls() -> Self {
+        let calls = |topic: Topic, names: Option<&[&str]>| {
+            let detail = json!({"eventName": names, "errorCode": [{"exists": false}]});
+            json!({"source": [topic.0], "detail-type": [topic.1], "account": ["${AWS::AccountId}"], "region": ["${AWS::Region}"], "detail": detail})
+        };
+        Self {
+            patterns: vec![
+                calls(event::EC2_CALL, Some(&trail::EC2_CALLS)),
+                calls(event::ELB_CALL, None),
+            ],
+            is_covered: true,
+            ..Self::on_default_bus("trail", &[Sweep], &[])
         }
     }
 
@@ -58,6 +94,7 @@ impl Rule {
             Sweep => &[
                 event::CLUSTER_SNAPSHOT,
                 event::CLUSTER_DIGEST,
+                event::RELAY_HEARTBEAT,
                 event::REMOVAL_APPROVED,
             ],
         };
@@ -88,7 +125,12 @@ pub fn rules() -> Vec<Rule> {
             &[event::INSTANCE_STATE],
         ),
         Rule::on_default_bus("drain", &[InstanceLaunched, ApiLoadBalancer], &notices),
-        Rule::on_default_bus("schedule", &[Sweep], &[]),
+        Rule::scheduled("schedule", "rate(${SweepMinutes} minutes)", None),
+        Rule {
+            is_covered: true,
+            ..Rule::scheduled("watch", "rate(1 minute)", Some(event::WATCH_REQUESTED))
+        },
+        Rule::of_calls(),
         Rule {
             condition: pods.condition,
             ..Rule::on_own_bus(&pods.name, &pods.name, &[event::PODS_CHANGED])
@@ -100,7 +142,13 @@ pub fn rules() -> Vec<Rule> {
 
 pub fn all() -> Entries {
     let entry = |rule: Rule| {
-        let target = |name: &String| json!({"Id": name, "Arn": arn(&(stem(name) + "Queue"))});
+        let topic = rule.schedule.as_ref().and_then(|schedule| schedule.topic);
+        let transformer = topic.map(|(source, kind)| {
+            let template =
+                format!(r#"{{"source": "{source}", "detail-type": "{kind}", "time": "<time>"}}"#);
+            json!({"InputPathsMap": {"time": "$.time"}, "InputTemplate": template})
+        });
+        let target = |name: &String| json!({"Id": name, "Arn": arn(&(stem(name) + "Queue")), "InputTransformer": transformer});
         let pattern = match rule.patterns.as_slice() {
             [] => Value::Null,
             [only] => only.clone(),
@@ -108,7 +156,7 @@ pub fn all() -> Entries {
         };
         let properties = json!({
             "EventBusName": rule.is_on_own_bus.then_some("${EventBus}"),
-            "ScheduleExpression": pattern.is_null().then_some("rate(${SweepMinutes} minutes)"),
+            "ScheduleExpression": rule.schedule.as_ref().map(|schedule| schedule.rate),
             "EventPattern": pattern,
             "Targets": Value::from_iter(rule.targets.iter().map(target)),
         });

@@ -41,6 +41,9 @@ pub fn cli_reads() -> Vec<Statement> {
         allow("", "cloudformation:DescribeStacks").on(stack),
         allow("", "dynamodb:GetItem dynamodb:Query").on("${Table.Arn}"),
         allow("", "sqs:GetQueueAttributes").on("${DeadLetterQueue.Arn}"),
+        allow("", "sns:GetTopicAttributes")
+            .on("${AlarmTopicArn}")
+            .only_if(Some("Notifying")),
         read_everything(),
     ]
 }
