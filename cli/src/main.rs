@@ -104,9 +104,25 @@ enum Command {
     Status {
         /// NAMESPACE/NAME of a Service, or api
         name: Option<String>,
-        /// Read its health from AWS now, instead of showing what the last sweep read
-        #[arg(long, requires = "name")]
+        /// Compare with AWS now, instead of showing what the stack last saw
+        #[arg(long)]
         live: bool,
+    },
+    /// Show recent writes, repairs, refusals and approvals, and who was behind each
+    History {
+        /// NAMESPACE/NAME of a Service, api or routes [default: all]
+        name: Option<String>,
+        /// How many of the latest entries to show
+        #[arg(long, value_name = "COUNT", default_value_t = 50)]
+        limit: usize,
+    },
+    /// Have the stack compare with AWS and repair now, and wait for the result
+    Sync {
+        /// NAMESPACE/NAME of a Service, api or routes [default: all]
+        name: Option<String>,
+        /// How long to wait
+        #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+        timeout: u32,
     },
     /// Check the account, the stack and its load balancers, and look for a second controller
     Doctor {
@@ -149,7 +165,12 @@ enum Command {
         consent: Consent,
     },
     /// Release a removal that is being held
-    Approve(Consent),
+    Approve {
+        /// NAMESPACE/NAME of a Service, routes or snapshot [default: all that is held]
+        name: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Send dead letters back to their functions
     Redrive(commands::redrive::Choice),
     /// List resources that were made for the cluster and belong to no known Service
@@ -243,8 +264,14 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
         Command::Forget { name, consent } => {
             commands::forget::run(&site().await?, &name, consent.yes, screen).await
         }
-        Command::Approve(consent) => {
-            commands::approve::run(&site().await?, consent.yes, screen).await
+        Command::Approve { name, consent } => {
+            commands::approve::run(&site().await?, name.as_deref(), consent.yes, screen).await
+        }
+        Command::History { name, limit } => {
+            commands::history::run(&site().await?, name.as_deref(), limit, screen).await
+        }
+        Command::Sync { name, timeout } => {
+            commands::sync::run(&site().await?, name.as_deref(), timeout, screen).await
         }
         Command::Redrive(choice) => commands::redrive::run(&site().await?, &choice, screen).await,
         Command::Orphans => commands::orphans::run(&site().await?, screen).await,

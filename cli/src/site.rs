@@ -13,6 +13,7 @@ use elbow_core::base::settings::Settings;
 use elbow_core::event::Topic;
 use elbow_engine::Engine;
 use elbow_engine::Error;
+use elbow_engine::world::ApiError;
 use elbow_engine::world::{Bus, Clock};
 use serde::Serialize;
 
@@ -34,6 +35,7 @@ pub struct Site {
     pub is_from_stack: bool,
     pub sqs: aws_sdk_sqs::Client,
     aws: Aws,
+    config: SdkConfig,
     variables: Variables,
 }
 
@@ -186,12 +188,17 @@ impl Site {
             sqs: aws_sdk_sqs::Client::new(&config),
             is_from_stack: place.stack.is_some(),
             settings,
+            config,
             variables,
         })
     }
 
     pub fn now(&self) -> Millis {
         self.aws.now()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.aws.random()
     }
 
     pub fn engine(&self) -> Engine<'_, Aws> {
@@ -214,12 +221,47 @@ impl Site {
         })
     }
 
-    pub async fn send(&self, topic: Topic, detail: &impl Serialize) -> anyhow::Result<()> {
-        let bus = self.variable(BUS)?;
-        self.aws
-            .publish(topic, &[serde_json::to_string(detail)?])
+    /// Each event names the caller, for the history.
+    pub async fn send(&self, topic: Topic, details: &[impl Serialize]) -> anyhow::Result<()> {
+        #[derive(Serialize)]
+        struct Signed<'a, T> {
+            #[serde(flatten)]
+            detail: &'a T,
+            by: Option<&'a str>,
+        }
+
+        let (bus, caller) = (self.variable(BUS)?, self.caller().await);
+        for detail in details {
+            let signed = serde_json::to_string(&Signed {
+                detail,
+                by: caller.as_deref(),
+            })?;
+            let sent = self.aws.publish(topic, &[signed]).await;
+            sent.with_context(|| format!("cannot put the event on {bus}"))?;
+        }
+        Ok(())
+    }
+
+    /// An approval in an emergency must not fail for want of this.
+    async fn caller(&self) -> Option<String> {
+        let request = aws_sdk_sts::Client::new(&self.config).get_caller_identity();
+        Box::pin(request.send()).await.ok()?.arn
+    }
+
+    /// How many confirmed subscriptions an SNS topic has.
+    pub async fn subscribers(&self, topic: &str) -> Result<usize, ApiError> {
+        let request = aws_sdk_sns::Client::new(&self.config)
+            .get_topic_attributes()
+            .topic_arn(topic);
+        let attributes = Box::pin(request.send())
             .await
-            .with_context(|| format!("cannot put the event on {bus}"))
+            .or_fault()?
+            .attributes
+            .unwrap_or_default();
+        Ok(attributes
+            .get("SubscriptionsConfirmed")
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(0))
     }
 }
 

@@ -144,11 +144,11 @@ async fn send(
     let (sequence, in_certificate) = (site.now(), manifest.needs_name_in_certificate());
     site.send(
         API_CHANGED,
-        &ApiChange {
+        &[ApiChange {
             change,
             manifest,
             sequence,
-        },
+        }],
     )
     .await?;
     if !waiting.wait {

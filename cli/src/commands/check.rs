@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::Place;
 use crate::input::Inputs;
+use crate::input::node_ports;
 use crate::screen::{Screen, count};
 use crate::site::{self, Variables};
 
@@ -25,13 +26,23 @@ fn messages<T>(checked: Checked<T>) -> Vec<Message> {
 /// Offline, every load balancer counts as new, so none may be past a guardrail.
 fn check_service(service: &Service, settings: &Settings) -> Vec<Message> {
     let checked = service.desired(settings);
-    let exposures = checked
-        .iter()
-        .map(|(spec, _)| Exposure::of_spec(settings, spec, &spec.class, &[]));
+    let exposures = checked.iter().map(|(spec, _)| Exposure {
+        unassigned_ports: service.unassigned_ports.clone(),
+        ..Exposure::of_spec(settings, spec, &spec.class, &[])
+    });
     let violations =
         exposures.flat_map(|exposure| violations(settings, &service.qualified_name(), &exposure));
     let refusals = violations.map(|violation| violation.refusal()).collect();
-    [refusals, messages(checked)].concat()
+    let mut all = [
+        refusals,
+        messages(checked),
+        Vec::from_iter(node_ports::doubt(service, settings)),
+    ]
+    .concat();
+    for message in &mut all {
+        message.text = node_ports::mask(service, &message.text);
+    }
+    all
 }
 
 /// The settings that are given, with stand-ins for the two that have no default.

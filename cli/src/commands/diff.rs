@@ -34,14 +34,18 @@ pub struct Step {
 }
 
 impl Section {
-    /// `live` says whether it has any traffic to disturb. A rule may carry other traffic too.
-    pub fn new(name: &str, actions: &[Action], messages: Vec<Message>, live: bool) -> Self {
+    /// The `harmless` ones among the actions touch nothing that carries traffic.
+    pub fn new(
+        name: &str,
+        actions: &[Action],
+        harmless: &[Action],
+        messages: Vec<Message>,
+    ) -> Self {
         let step = |action: &Action| Step {
             effect: action.effect(),
             call: action.call(),
             action: action.to_string(),
-            may_disturb_traffic: action.may_disturb_traffic()
-                && (live || matches!(action, Action::Revoke { .. })),
+            may_disturb_traffic: action.may_disturb_traffic() && !harmless.contains(action),
         };
         Self {
             name: name.into(),
@@ -49,6 +53,14 @@ impl Section {
             refused: false,
             steps: actions.iter().map(step).collect(),
             messages,
+        }
+    }
+
+    /// Rewrites all that it says.
+    pub fn reword(&mut self, change: impl Fn(&str) -> String) {
+        let actions = self.steps.iter_mut().map(|step| &mut step.action);
+        for text in actions.chain(self.messages.iter_mut().map(|message| &mut message.text)) {
+            *text = change(text);
         }
     }
 }
@@ -60,13 +72,23 @@ impl From<Preview> for Section {
             verdict,
             hostname,
             actions,
+            harmless,
+            moves_from,
             mut messages,
             ..
         }: Preview,
     ) -> Self {
         messages.sort();
         messages.dedup();
-        let section = Self::new(&name, &actions, messages, hostname.is_some());
+        let mut section = Self::new(&name, &actions, &harmless, messages);
+        section
+            .steps
+            .extend(moves_from.zip(hostname.as_ref()).map(|(old, new)| Step {
+                effect: Effect::Change,
+                call: "kubernetes:PatchStatus",
+                action: format!("move the hostname from {old} to {new}"),
+                may_disturb_traffic: true,
+            }));
         Self {
             hostname,
             refused: verdict == Some(Verdict::Refused),
@@ -76,10 +98,16 @@ impl From<Preview> for Section {
 }
 
 impl From<RoutesPreview> for Section {
-    fn from(RoutesPreview { actions, messages }: RoutesPreview) -> Self {
+    fn from(
+        RoutesPreview {
+            actions,
+            harmless,
+            messages,
+        }: RoutesPreview,
+    ) -> Self {
         Self {
             refused: messages.iter().any(Message::is_error),
-            ..Self::new("routes", &actions, messages, true)
+            ..Self::new("routes", &actions, &harmless, messages)
         }
     }
 }

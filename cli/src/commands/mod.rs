@@ -7,10 +7,12 @@ mod diff;
 pub mod doctor;
 pub mod forget;
 pub mod guardrails;
+pub mod history;
 pub mod orphans;
 pub mod plan;
 pub mod redrive;
 pub mod status;
+pub mod sync;
 pub mod teardown;
 
 use std::process::ExitCode;
@@ -24,14 +26,14 @@ use crate::site::Site;
 
 const SNAPSHOT_GRACE: Millis = MINUTE;
 
-/// How long the relay may go unheard: two listings of ten minutes, or longer if its alarm is set
-/// to allow that.
+/// The default of `RelaySilenceAlarmSeconds`.
+const RELAY_SILENCE: Millis = 2 * MINUTE;
+
+/// How long the relay may go unheard before its alarm fires.
 fn relay_silence(site: &Site) -> Millis {
     let seconds = site.variable("ELBOW_RELAY_SILENCE_ALARM_SECONDS").ok();
-    let seconds = seconds
-        .and_then(|text| text.parse::<Millis>().ok())
-        .unwrap_or_default();
-    seconds.saturating_mul(SECOND).max(30 * MINUTE) - 5 * MINUTE
+    let seconds = seconds.and_then(|text| text.parse::<Millis>().ok());
+    seconds.map_or(RELAY_SILENCE, |seconds| seconds.saturating_mul(SECOND))
 }
 
 /// What is wrong with the snapshots of a relay that has been heard.

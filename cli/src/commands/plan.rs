@@ -16,6 +16,7 @@ use elbow_engine::Preview;
 use futures::try_join;
 
 use super::diff::{Diff, Section};
+use crate::input::node_ports;
 use crate::input::{Inputs, ServiceFile, live};
 use crate::screen::{Screen, aside, finding};
 use crate::site::Site;
@@ -45,6 +46,9 @@ impl Item {
     fn section(self, preview: Preview) -> Option<Section> {
         let mut section = Section::from(preview);
         section.messages.extend(self.note);
+        if let Some(service) = self.fact.object.service() {
+            section.reword(|text| node_ports::mask(service, text));
+        }
         section.refused &= !self.bystander;
         Some(section).filter(|section| !self.bystander || !section.steps.is_empty())
     }
@@ -237,12 +241,8 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
         .collect();
     for (name, mut file) in files {
         let live = live.get(&name);
-        let note = (file.complete(live)
-            && file.service.is_load_balancer()
-            && !file.service.has_pod_targets())
-        .then(|| {
-            Message::info("node ports that the manifest leaves open are shown as 65535 and below")
-        });
+        file.complete(live);
+        let note = node_ports::doubt(&file.service, &site.settings);
         let mut service = file.service;
         if service.metadata.uid.as_str().is_empty() {
             service.metadata.uid = live.map_or_else(

@@ -157,7 +157,7 @@ async fn handle(site: &Site, message: &Message, choice: &Choice) -> anyhow::Resu
     let (fate, event) = match Event::parse(body, site.now()) {
         Ok(event) if choice.dry_run => (Fate::Kept, describe(&event)),
         // It would release whatever is held now, which nobody has looked at.
-        Ok(event @ Event::Approval) => (Fate::Discarded, describe(&event)),
+        Ok(event @ Event::Approval(_)) => (Fate::Discarded, describe(&event)),
         Ok(event) => send(site, &event, body)
             .await
             .map(|()| (Fate::Sent, describe(&event)))?,
@@ -208,7 +208,7 @@ async fn send(site: &Site, event: &Event, body: &str) -> anyhow::Result<()> {
 
 fn describe(event: &Event) -> String {
     let about = match event {
-        Event::Approval => Some("never sent again; run `elbow approve` instead".into()),
+        Event::Approval(_) => Some("never sent again; run `elbow approve` instead".into()),
         _ => event.about(),
     };
     about.map_or_else(

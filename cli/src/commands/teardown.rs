@@ -50,7 +50,7 @@ pub async fn run(
         .await?;
     let orphans: Vec<_> = orphans.into_iter().map(|orphan| orphan.removal).collect();
     let others = [
-        Section::new("found by their tags", &orphans, kept, true),
+        Section::new("found by their tags", &orphans, &[], kept),
         routes.into(),
     ];
     let diff = Diff {

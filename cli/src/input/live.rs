@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
+use elbow_core::base::Millis;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as api;
 use kube::api::ListParams;
 use kube::config::KubeConfigOptions;
@@ -13,6 +15,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub struct Cluster(Client);
+
+/// Whoever holds a Lease.
+pub struct Leader {
+    pub identity: String,
+    pub expires_at: Millis,
+}
 
 impl Cluster {
     pub async fn connect(context: Option<String>) -> anyhow::Result<Self> {
@@ -68,6 +76,28 @@ impl Cluster {
             .into_iter()
             .map(Node::trimmed)
             .collect())
+    }
+
+    /// `lease` is `namespace/name`.
+    pub async fn leader(&self, lease: &str) -> anyhow::Result<Option<Leader>> {
+        let (namespace, name) = lease.split_once('/').unwrap_or_default();
+        let found = Api::<Lease>::namespaced(self.0.clone(), namespace)
+            .get_opt(name)
+            .await;
+        let found = found.with_context(|| format!("cannot read the relay's Lease, {lease}"))?;
+
+        Ok(found.and_then(|lease| {
+            let spec = lease.spec?;
+            let term = i64::from(spec.lease_duration_seconds?) * 1000;
+            Some(Leader {
+                identity: spec
+                    .holder_identity
+                    .filter(|identity| !identity.is_empty())?,
+                expires_at: (spec.renew_time?.0.as_millisecond() + term)
+                    .try_into()
+                    .ok()?,
+            })
+        }))
     }
 
     /// Which of Kubernetes' own controllers have left Events, which last about an hour.

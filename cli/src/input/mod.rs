@@ -2,17 +2,16 @@
 
 mod documents;
 pub mod live;
+pub mod node_ports;
 mod origin;
 mod slips;
 mod tree;
 mod yaml;
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use elbow_core::base::Port;
 use elbow_core::base::message::{Message, quoted};
 use elbow_core::input::kops::slips::misplaced_types;
 use elbow_core::input::kops::{Cluster, InstanceGroup, Manifest};
@@ -22,9 +21,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::origin::{Diagnostic, Origin};
-
-/// Stand-ins for node ports that the API server has yet to assign count down from here.
-const PLACEHOLDER_PORT: Port = 65535;
 
 const OTHER_KOPS_KINDS: [&str; 3] = ["SSHCredential", "Keyset", "Secret"];
 
@@ -36,34 +32,9 @@ pub struct ServiceFile {
 }
 
 impl ServiceFile {
-    /// Fills in what the API server would: from the `live` Service where it has it, and otherwise
-    /// with placeholders. Says whether any node port is a placeholder.
-    pub fn complete(&mut self, live: Option<&Service>) -> bool {
-        let (spec, live) = (&mut self.service.spec, live.map(|live| &live.spec));
-        let mut placeholders = BTreeMap::new();
-        let mut placeholder = |port| {
-            let next = PLACEHOLDER_PORT.saturating_sub(placeholders.len().try_into().unwrap_or(0));
-            *placeholders.entry(port).or_insert(next)
-        };
-        let given = spec.ports.clone();
-        for port in spec.ports.iter_mut().filter(|port| port.node_port == 0) {
-            let assigned = live
-                .iter()
-                .flat_map(|live| &live.ports)
-                .chain(&given)
-                .find(|other| other.port == port.port && other.node_port != 0);
-            let assigned = assigned.map(|other| other.node_port);
-            port.node_port = assigned
-                .or_else(|| self.allocates_node_ports.then(|| placeholder(port.port)))
-                .unwrap_or(0);
-        }
-        if spec.external_traffic_policy == "Local" && spec.health_check_node_port == 0 {
-            spec.health_check_node_port = live
-                .map(|live| live.health_check_node_port)
-                .filter(|&port| port != 0)
-                .unwrap_or_else(|| placeholder(0));
-        }
-        !placeholders.is_empty()
+    /// Fills in the node ports that the API server would, if the manifest were applied to this `live` Service.
+    pub fn complete(&mut self, live: Option<&Service>) {
+        node_ports::assign(&mut self.service, live, self.allocates_node_ports);
     }
 }
 

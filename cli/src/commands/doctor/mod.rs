@@ -2,6 +2,7 @@
 
 mod account;
 mod defaults;
+mod signals;
 mod stack;
 
 use elbow_engine::Error;
@@ -117,14 +118,15 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         checked => checked?,
     }
     let (inventory, known) = futures::try_join!(engine.inventory(), engine.known_nodes())?;
-    let (nodes, rivals) = match live {
-        Some(context) => {
-            let cluster = live::Cluster::connect(context).await?;
-            (
-                cluster.nodes().await?,
-                Some(cluster.rival_controllers().await?),
-            )
-        }
+    let cluster = match live {
+        Some(context) => Some(live::Cluster::connect(context).await?),
+        None => None,
+    };
+    let (nodes, rivals) = match &cluster {
+        Some(cluster) => (
+            cluster.nodes().await?,
+            Some(cluster.rival_controllers().await?),
+        ),
         None => (known.nodes, None),
     };
     account::check(settings, &inventory, &nodes, &mut checks);
@@ -158,9 +160,16 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
             "",
         ),
     }
+    let mut balancers = Vec::new();
     if site.has_table() {
-        stack::check(site, switch_off, &mut checks).await?;
+        let mut status = engine.status().await?;
+        engine.refresh(&mut status.balancers).await?;
+        if let Some(cluster) = &cluster {
+            signals::check_lease(site, &status, cluster, &mut checks).await?;
+        }
+        stack::check(site, &status, switch_off, &mut checks).await?;
+        balancers = status.balancers;
     }
-    defaults::check(site, &mut checks).await?;
+    defaults::check(site, &balancers, &mut checks);
     Ok(checks)
 }

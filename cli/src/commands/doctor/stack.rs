@@ -1,26 +1,29 @@
 //! The checks of a deployed stack: its relay, its sweep, its load balancers and its routes.
 
+use elbow_core::base::Millis;
 use elbow_core::base::message::{Message, listed};
 use elbow_core::base::settings::Mode;
-use elbow_core::base::{MINUTE, Millis};
+use elbow_core::cloud::effect::Effect;
 use elbow_core::event::report::Outcome;
+use elbow_core::event::request::ROUTES;
 use elbow_core::model::health::Flow;
 use elbow_core::plan::sweep::is_stuck;
 use elbow_engine::{BalancerStatus, Status};
 
+use super::signals;
 use super::{Checks, Level};
+use crate::commands::relay_mismatch;
 use crate::commands::status::dead_letters;
-use crate::commands::{relay_mismatch, relay_silence, snapshot_trouble};
-use crate::screen::{ago, count};
+use crate::screen::count;
 use crate::site::Site;
 
 pub(super) async fn check(
     site: &Site,
+    status: &Status,
     switch_off: &str,
     checks: &mut Checks,
 ) -> anyhow::Result<()> {
-    let (engine, now) = (site.engine(), site.now());
-    let status = engine.status().await?;
+    let engine = site.engine();
     if status.snapshot_complete {
         let orphans = engine.orphans().await?;
         let strangers: Vec<_> = orphans
@@ -41,7 +44,7 @@ pub(super) async fn check(
             );
         }
     }
-    check_relay(site, &status, checks);
+    signals::check_relay(site, status, checks);
     if let Some(letters) = dead_letters(site).await?.filter(|&letters| letters > 0) {
         checks.add(
             "stack",
@@ -50,15 +53,18 @@ pub(super) async fn check(
             "see `elbow redrive --dry-run`",
         );
     }
-    check_sweep(site, &status, checks);
-    if let Some(mismatch) = relay_mismatch(&status, site) {
+    signals::check_sweep(site, status, checks);
+    signals::check_watch(site, status, checks);
+    signals::check_trail(site, status, checks);
+    signals::check_topic(site, checks).await;
+    if let Some(mismatch) = relay_mismatch(status, site) {
         let fix = "give the chart's mode and loadBalancerClass the values of the stack's Mode and \
                    LoadBalancerClass";
         checks.add("stack", Level::Error, mismatch, fix);
     }
-    check_balancers(&status, now, checks);
-    check_rival(site, &status, checks);
-    check_routes(site, &status, checks);
+    check_balancers(site, status, checks);
+    check_rival(site, status, checks);
+    check_routes(site, status, checks).await?;
     for violation in &status.out_of_bounds {
         let fix = "bring the Service within the guardrail, or widen that parameter";
         checks.add(
@@ -68,52 +74,25 @@ pub(super) async fn check(
             fix,
         );
     }
-    for held in status.held {
-        checks.add(
-            "stack",
-            Level::Error,
-            format!("held: {held}"),
-            "if that is right, run `elbow approve`",
-        );
+    for hold in &status.holds {
+        let fix = format!("if that is right, run `elbow approve {}`", hold.name);
+        checks.add("stack", Level::Error, format!("held: {}", hold.text), fix);
     }
     Ok(())
 }
 
-fn check_relay(site: &Site, status: &Status, checks: &mut Checks) {
-    let now = site.now();
-    let (level, finding) = match status.relay_heard_at {
-        None => (Level::Warning, "the relay has never been heard".into()),
-        Some(time) => (
-            if now.saturating_sub(time) > relay_silence(site) {
-                Level::Error
-            } else {
-                Level::Ok
-            },
-            format!("the relay was last heard {}", ago(time, now)),
-        ),
-    };
-    checks.add(
-        "stack",
-        level,
-        finding,
-        "install the relay, or read its log",
-    );
-    if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(status, now)) {
-        let fix = "look in the relay's log for an object that it cannot send, and in `elbow \
-                   redrive --dry-run`";
-        checks.add("stack", Level::Warning, trouble, fix);
-    }
-}
-
-fn check_balancers(status: &Status, now: Millis, checks: &mut Checks) {
+fn check_balancers(site: &Site, status: &Status, checks: &mut Checks) {
     for balancer in &status.balancers {
-        if let Some((level, finding)) = trouble(balancer, now) {
+        for contest in &balancer.contests {
+            add_contest(&balancer.name, contest, checks);
+        }
+        if let Some((level, finding)) = trouble(balancer, site.now()) {
             let name = &balancer.name;
             checks.add(
                 "balancers",
                 level,
                 format!("{name} {finding}"),
-                format!("see `elbow status {name}`"),
+                format!("see `elbow status {name} --live`"),
             );
         }
     }
@@ -129,13 +108,20 @@ fn check_balancers(status: &Status, now: Millis, checks: &mut Checks) {
         checks.add(
             "balancers",
             Level::Skipped,
-            format!(
-                "the health of {} is not known until the next sweep",
-                listed(unread)
-            ),
+            format!("the health of {} could not be read", listed(unread)),
             "",
         );
     }
+}
+
+fn add_contest(name: &str, contest: &Message, checks: &mut Checks) {
+    let (finding, fix) = contest.text.split_once("; ").unwrap_or((&contest.text, ""));
+    checks.add(
+        "controllers",
+        Level::Error,
+        format!("{name}: {finding}"),
+        fix,
+    );
 }
 
 /// When enforcing, the relay takes the other controller's finalizer off. So one that is there has
@@ -166,49 +152,17 @@ fn check_rival(site: &Site, status: &Status, checks: &mut Checks) {
     );
 }
 
-/// A stack whose functions cannot start answers nothing, so its last results look fine for ever.
-fn check_sweep(site: &Site, status: &Status, checks: &mut Checks) {
-    let minutes = site
-        .variable("ELBOW_SWEEP_MINUTES")
-        .ok()
-        .and_then(|text| text.parse::<Millis>().ok());
-    let silence = minutes
-        .unwrap_or(10)
-        .saturating_mul(2 * MINUTE)
-        .saturating_add(5 * MINUTE);
-    let Some(time) = status.swept_at else {
-        let fix = "wait for the first; if none comes within SweepMinutes, read the log group \
-                   /elbow/STACK";
-        return checks.add(
-            "stack",
-            Level::Warning,
-            "no sweep has run yet, so the functions may not be starting",
-            fix,
-        );
-    };
-    let level = if site.now().saturating_sub(time) > silence {
-        Level::Error
-    } else {
-        Level::Ok
-    };
-    let fix =
-        "read the log group /elbow/STACK; until a sweep runs, these findings may be out of date";
-    checks.add(
-        "stack",
-        level,
-        format!("the last sweep was {}", ago(time, site.now())),
-        fix,
-    );
-}
-
-fn check_routes(site: &Site, status: &Status, checks: &mut Checks) {
+async fn check_routes(site: &Site, status: &Status, checks: &mut Checks) -> anyhow::Result<()> {
     let Some(routes) = status
         .routes
         .as_ref()
         .filter(|_| !site.settings.pod_cidrs.is_empty())
     else {
-        return;
+        return Ok(());
     };
+    for contest in &status.contested_routes {
+        add_contest(ROUTES, contest, checks);
+    }
     let fix = "see `elbow status`";
     if routes.unrouted > 0 {
         // While elbow only observes, another controller may be about to make them.
@@ -230,7 +184,24 @@ fn check_routes(site: &Site, status: &Status, checks: &mut Checks) {
             "the routes have been failing for over 15 minutes",
             fix,
         );
+    } else if site.settings.mode == Mode::Enforce {
+        let engine = site.engine();
+        let preview = engine.preview_routes(&engine.known_nodes().await?).await?;
+        if let Some(first) = preview
+            .actions
+            .iter()
+            .find(|action| action.effect() != Effect::Remove)
+        {
+            let finding = format!("the routes differ from the Nodes; elbow would {first}");
+            checks.add(
+                "routes",
+                Level::Error,
+                finding,
+                "unless that Node has only just joined, run `elbow sync routes`",
+            );
+        }
     }
+    Ok(())
 }
 
 /// The worst that can be said of one load balancer.
@@ -242,9 +213,26 @@ fn trouble(balancer: &BalancerStatus, now: Millis) -> Option<(Level, String)> {
         .unwrap_or_default();
     let health = balancer.health.as_ref().map(|health| &health.summary);
     Some(match (result.map(|result| result.outcome), health) {
+        _ if balancer.is_gone() => (Level::Error, "is gone from AWS".into()),
         (Some(Outcome::Failed), _) => (Level::Error, format!("has failed: {reason}")),
         (Some(Outcome::Refused), _) => (Level::Error, format!("is refused: {reason}")),
         _ if is_stuck(balancer.failing_since, now) => (Level::Error, format!("is stuck: {reason}")),
+        (Some(Outcome::Ready), _)
+            if balancer.current
+                && let Some(live) = &balancer.live
+                && let [first, ..] = live.differences.as_slice() =>
+        {
+            let is_passing = live.is_only_targets || balancer.in_progress;
+            let level = if is_passing {
+                Level::Warning
+            } else {
+                Level::Error
+            };
+            (
+                level,
+                format!("differs from what it asks for; elbow would {first}"),
+            )
+        }
         (_, Some(health)) if health.state == Flow::Unhealthy => {
             (Level::Error, format!("is unhealthy: {}", health.message))
         }

@@ -1,5 +1,6 @@
 //! `elbow status NAME`: all that is known about one load balancer.
 
+use elbow_core::base::message::listed;
 use elbow_core::model::replacement::{Progress, Summary};
 
 use anstyle::Style;
@@ -26,21 +27,34 @@ pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         lines.push(String::new());
         lines.extend(listeners(layout, balancer.health.as_ref()));
         lines.push(String::new());
+        lines.extend(admitted(layout, balancer));
         lines.extend(health(balancer, now));
     }
+    if balancer.is_gone() {
+        let text = "The load balancer is not in AWS. The next sweep makes it again under a new DNS name, and \
+                    `elbow sync` does that now.";
+        lines.push(paint(BAD, text));
+    }
+    lines.extend(balancer.contests.iter().map(finding));
     lines.extend(
         result
             .iter()
             .flat_map(|result| &result.messages)
             .map(finding),
     );
-    let actions = result.iter().flat_map(|result| &result.actions);
+    let planned = result.map_or(&[][..], |result| &result.actions);
+    let actions = if balancer.live.is_some() {
+        balancer.differences()
+    } else {
+        planned
+    };
+    let actions = actions.iter().filter(|_| !balancer.is_gone());
     lines.extend(actions.map(|action| paint(PLAIN, format_args!("would {action}"))));
     let is_unhealthy = balancer
         .health
         .as_ref()
         .is_some_and(|health| health.summary.state == Flow::Unhealthy);
-    let state = if is_unhealthy {
+    let state = if is_unhealthy && !balancer.is_gone() {
         paint(BAD, format_args!("{word}, and unhealthy"))
     } else {
         paint(style, word)
@@ -172,10 +186,37 @@ fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
     table(["LISTENER", "TO NODES", "PROXY", "CHECK", "HEALTHY"], &rows)
 }
 
+/// Who can really connect, if AWS has just been asked.
+fn admitted(layout: &Layout, balancer: &BalancerStatus) -> Vec<String> {
+    let Some(live) = &balancer.live else {
+        return Vec::new();
+    };
+    let row = |listener: &ListenerLayout| {
+        let clients = match live
+            .admitted
+            .get(&listener.port)
+            .map_or(&[][..], Vec::as_slice)
+        {
+            [] => (BAD, "nobody".into()),
+            clients => (PLAIN, listed(clients)),
+        };
+        [
+            (PLAIN, format!("{}:{}", listener.protocol, listener.port)),
+            clients,
+        ]
+    };
+    let rows = Vec::from_iter(layout.listeners.iter().map(row));
+    [
+        table(["LISTENER", "AWS ADMITS"], &rows),
+        vec![String::new()],
+    ]
+    .concat()
+}
+
 fn health(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     let Some(health) = &balancer.health else {
         let text = format!(
-            "Health is not known until the next sweep. `elbow status {} --live` reads it now.",
+            "Health is not known until the next watch. `elbow status {} --live` reads it now.",
             balancer.name
         );
         return vec![paint(WARN, text)];

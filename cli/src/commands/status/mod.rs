@@ -1,4 +1,4 @@
-//! `elbow status`: what the stack knows, without a call to EC2 or ELB.
+//! `elbow status`: what the stack knows, and with `--live` how AWS compares with that.
 
 mod detail;
 
@@ -39,39 +39,40 @@ pub async fn run(
     let engine = site.deployed()?;
     let (mut status, dead_letters) =
         futures::try_join!(engine.status().err_into(), dead_letters(site))?;
-    let is_over = |balancer: &BalancerStatus| {
-        balancer.current && matches!(outcome(balancer), Some(Outcome::Deleted | Outcome::Ignored))
-    };
-    if let Some(name) = name {
-        let known = listed(
-            status
-                .balancers
-                .iter()
-                .filter(|balancer| !is_over(balancer))
-                .map(|balancer| &balancer.name),
-        );
-        let matching = status
-            .balancers
-            .iter_mut()
-            .filter(|balancer| balancer.is_called(name));
-        let balancer = matching
-            .min_by_key(|balancer| is_over(balancer))
-            .with_context(|| format!("elbow has no load balancer called {name}; it has {known}"))?;
-        if live {
-            screen
-                .during("Reading AWS", engine.refresh(balancer))
-                .await?;
+    match name {
+        Some(name) => status.balancers = vec![take(&mut status.balancers, name)?],
+        None => status.balancers.retain(|balancer| !is_over(balancer)),
+    }
+    if live {
+        screen
+            .during("Reading AWS", engine.refresh(&mut status.balancers))
+            .await?;
+    }
+
+    match status.balancers.first().filter(|_| name.is_some()) {
+        Some(balancer) => screen.show(balancer, || detail::lines(balancer, site.now())),
+        None => {
+            let overview = Overview {
+                status,
+                dead_letters,
+            };
+            screen.show(&overview, || summary(&overview, site));
         }
-        screen.show(balancer, || detail::lines(balancer, site.now()));
-    } else {
-        status.balancers.retain(|balancer| !is_over(balancer));
-        let overview = Overview {
-            status,
-            dead_letters,
-        };
-        screen.show(&overview, || summary(&overview, site));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether there is nothing more to say of it.
+pub(super) fn is_over(balancer: &BalancerStatus) -> bool {
+    balancer.current && matches!(outcome(balancer), Some(Outcome::Deleted | Outcome::Ignored))
+}
+
+/// Takes out the row that a person means by this name. Of namesakes, that is the one that is still there.
+pub(super) fn take(rows: &mut Vec<BalancerStatus>, name: &str) -> anyhow::Result<BalancerStatus> {
+    let known = listed(rows.iter().filter(|row| !is_over(row)).map(|row| &row.name));
+    let matching = rows.extract_if(.., |row| row.is_called(name));
+    let row = matching.min_by_key(|row| (is_over(row), row.is_going));
+    row.with_context(|| format!("elbow has no load balancer called {name}; it has {known}"))
 }
 
 pub async fn dead_letters(site: &Site) -> anyhow::Result<Option<usize>> {
@@ -105,16 +106,23 @@ fn outcome(balancer: &BalancerStatus) -> Option<Outcome> {
     balancer.result.as_ref().map(|result| result.outcome)
 }
 
+pub(super) fn describe(outcome: Option<Outcome>) -> (Style, &'static str) {
+    let style = match outcome {
+        Some(Outcome::Ready) => GOOD,
+        None | Some(Outcome::Waiting) => WARN,
+        Some(Outcome::Refused | Outcome::Failed) => BAD,
+        Some(Outcome::Deleted | Outcome::Ignored | Outcome::Planned) => PLAIN,
+    };
+    (style, outcome.map_or("pending", Outcome::as_str))
+}
+
+/// What AWS has shown since overrules the last result.
 fn verdict(balancer: &BalancerStatus) -> (Style, String) {
     let (style, word) = match outcome(balancer).filter(|_| balancer.current) {
-        None => (WARN, "pending"),
-        Some(Outcome::Ready) => (GOOD, "ready"),
-        Some(Outcome::Waiting) => (WARN, "waiting"),
-        Some(Outcome::Refused) => (BAD, "refused"),
-        Some(Outcome::Failed) => (BAD, "failed"),
-        Some(Outcome::Deleted) => (PLAIN, "deleted"),
-        Some(Outcome::Ignored) => (PLAIN, "ignored"),
-        Some(Outcome::Planned) => (PLAIN, "planned"),
+        _ if balancer.is_gone() => (BAD, "gone"),
+        Some(Outcome::Ready) if !balancer.differences().is_empty() => (BAD, "drifted"),
+        Some(Outcome::Ready) if !balancer.contests.is_empty() => (BAD, "contested"),
+        outcome => describe(outcome),
     };
     (style, word.into())
 }
@@ -135,6 +143,13 @@ fn headline(balancer: &BalancerStatus, now: Millis) -> String {
         .iter()
         .find(|message| message.severity != Severity::Info);
     let text = match message {
+        _ if let Some(contest) = balancer.contests.first() => contest.text.clone(),
+        _ if let [first, ..] = balancer.differences()
+            && !balancer.is_gone()
+            && !message.is_some_and(Message::is_error) =>
+        {
+            format!("would {first}")
+        }
         _ if let Some(illness) = illness.filter(|_| !message.is_some_and(Message::is_error)) => {
             illness.message.clone()
         }
@@ -202,11 +217,16 @@ fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
         .balancers
         .iter()
         .filter_map(|balancer| Some(balancer.health.as_ref()?.summary.checked_at));
-    lines.extend(
-        readings
-            .min()
-            .map(|oldest| format!("Health:        oldest reading {}", ago(oldest, site.now()))),
-    );
+    lines.extend(readings.min().map(|oldest| {
+        let watch = status
+            .watched_at
+            .map(|time| format!(", last watch {}", ago(time, site.now())));
+        format!(
+            "Health:        oldest full reading {}{}",
+            ago(oldest, site.now()),
+            watch.unwrap_or_default()
+        )
+    }));
     lines
 }
 
@@ -274,7 +294,11 @@ fn summary(overview: &Overview, site: &Site) -> Vec<String> {
     lines.push(String::new());
     lines.extend(about_the_stack(status, site));
     lines.push(format!("Routes:        {routes}"));
-    let messages = status.routes.iter().flat_map(|routes| &routes.messages);
+    let messages = status
+        .routes
+        .iter()
+        .flat_map(|routes| &routes.messages)
+        .chain(&status.contested_routes);
     lines.extend(messages.map(|message| format!("  {}", finding(message))));
     lines.extend([
         format!("Relay:         {relay}"),
