@@ -3,6 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use elbow_core::base::Millis;
+use elbow_core::plan::watch;
+
+use crate::Sim;
 use crate::Usage;
 use crate::workloads::{self, Size};
 
@@ -22,6 +26,15 @@ const DAYS: f64 = 730.0 / 24.0;
 /// Listings and sweeps in a month, at one every ten minutes. Two listings a day are full ones.
 const PERIODS: f64 = DAYS * 24.0 * 6.0;
 const FULL_LISTINGS: f64 = DAYS * 2.0;
+const WATCHES: f64 = DAYS * 24.0 * 60.0;
+const HEARTBEATS: f64 = WATCHES * 60.0 / 50.0;
+/// For each metric that an alarm looks at. Only `ContestedAlarm` is there for the watch's sake.
+const ALARM: f64 = 0.10;
+
+/// A month's heartbeats and watches, with their alarm.
+fn vigil(watch: &Usage, heartbeat: &Usage) -> f64 {
+    WATCHES * dollars(watch) + HEARTBEATS * dollars(heartbeat) + ALARM
+}
 
 /// USD in us-east-1, on arm64 with 256 MB. A message is sent, received and deleted.
 pub fn dollars(usage: &Usage) -> f64 {
@@ -58,6 +71,10 @@ impl Life {
         (PERIODS - FULL_LISTINGS) * self.cost("a listing")
             + FULL_LISTINGS * self.cost("a full listing")
             + PERIODS * self.cost("a sweep")
+    }
+
+    pub fn vigil(&self) -> f64 {
+        vigil(&self.steps["a watch"], &self.steps["a heartbeat"])
     }
 
     /// Each day a tenth of the nodes are replaced, and a tenth of the Services edited.
@@ -140,6 +157,20 @@ pub fn in_proportion(small: &Life, large: &Life) -> Vec<Target> {
             reads(small) + 2,
         ),
     ];
+    let call = |life: &Life| life.steps["a stranger changes its load balancer"].clone();
+    targets.extend([
+        Target::new(
+            format!("{SMALL}: dollars a month for watches and heartbeats"),
+            small.vigil(),
+            1.0,
+        ),
+        Target::count("a stranger's call: write units", call(large).write_units, 0),
+        Target::count(
+            "a stranger's call: reads, against the small cluster's",
+            call(large).calls.len(),
+            call(small).calls.len(),
+        ),
+    ]);
     for (name, usage) in &large.steps {
         let growth = usage.read_units as f64 / small.steps[name].read_units as f64;
         targets.push(Target::new(
@@ -147,6 +178,46 @@ pub fn in_proportion(small: &Life, large: &Life) -> Vec<Target> {
             growth,
             12.0,
         ));
+    }
+    targets
+}
+
+/// How soon elbow knows of damage, and what that takes.
+pub fn promptness() -> Vec<Target> {
+    let seconds = |time: Millis| time as f64 / 1000.0;
+    let repair = |(what, took)| {
+        Target::new(
+            format!("{what} is removed by hand: seconds from the event to the repair"),
+            seconds(took),
+            2.0,
+        )
+    };
+    let mut targets = Vec::from_iter(workloads::repairs().into_iter().map(repair));
+
+    let heartbeat = Sim::with_nodes(1, &[]).heartbeat().rest();
+    // CloudWatch is allowed two minutes to take the figure in, and to raise the alarm.
+    for (groups, most) in [(50, 180.0), (200, 360.0)] {
+        let (took, watch) = workloads::outage(groups);
+        let named = |what| format!("{groups} target groups: {what}");
+        targets.extend([
+            Target::new(
+                named("seconds from an outage to its alarm's figure"),
+                seconds(took),
+                most,
+            ),
+            Target::count(
+                named("a watch's calls to ELB"),
+                watch.network_calls(),
+                watch::ALLOWANCE,
+            ),
+            Target::count(named("a watch's throttled calls"), watch.throttles, 0),
+        ]);
+        let cost = Target::new(
+            named("dollars a month for watches and heartbeats"),
+            vigil(&watch, &heartbeat),
+            1.0,
+        );
+        targets.extend((groups == 50).then_some(cost));
     }
     targets
 }

@@ -4,6 +4,7 @@ use elbow_core::base::Port;
 use elbow_core::cloud::classic;
 use elbow_core::cloud::network::{self, TargetGroup};
 use elbow_core::event::report::{Kind, Outcome};
+use elbow_core::model::history::Entry;
 
 use crate::Sim;
 use crate::cluster::Service;
@@ -44,6 +45,25 @@ impl Sim {
             |found| &found.members,
         );
         members.iter().map(Into::into).collect()
+    }
+
+    /// What `elbow history` would show, without the times.
+    pub fn history(&self) -> Vec<String> {
+        let mut items = self.items();
+        items.retain(|item| item.partition.starts_with("history/"));
+        let entries = items
+            .iter()
+            .flat_map(|item| serde_json::from_str::<Vec<Entry>>(&item.body).unwrap());
+        let line =
+            |Entry {
+                 act,
+                 names,
+                 cause,
+                 who,
+                 text,
+                 ..
+             }| format!("{act:?} {} ({cause}, {who}): {text}", names.join(" "));
+        entries.map(line).collect()
     }
 
     /// Whether some result has asked the relay for a listing since the last one.

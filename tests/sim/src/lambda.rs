@@ -17,6 +17,7 @@ use crate::SECOND;
 use crate::deployment::Deployment;
 use crate::queues::Receipt;
 use crate::state::State;
+use crate::trail::OWN_ROLE;
 use crate::worker::Worker;
 
 const TIMEOUT: Millis = 90 * SECOND;
@@ -156,7 +157,10 @@ impl Lambda {
                     receives: message.receives,
                 })
                 .collect();
-            let engine = Engine::new(&*world, &settings, started + TIMEOUT).with_cache(&cache);
+            let roles = [OWN_ROLE.into()];
+            let engine = Engine::new(&*world, &settings, started + TIMEOUT)
+                .with_cache(&cache)
+                .with_own_roles(&roles);
             (
                 engine.handle(function, &deliveries).await,
                 engine.into_summary(),

@@ -26,6 +26,7 @@ mod sim;
 mod state;
 pub mod stories;
 mod table;
+mod trail;
 mod verify;
 mod weather;
 mod worker;

@@ -7,14 +7,17 @@ use std::task::Waker;
 
 use elbow_core::base::Millis;
 use elbow_core::cloud::action::Action;
+use elbow_core::event::WATCH_REQUESTED;
 use elbow_core::event::report::{Kind, Report};
 use elbow_core::event::{Event, Function, RECONCILE_RESULT, Topic};
+use elbow_engine::world::Item;
 use elbow_engine::world::{Created, Reply};
 
 use crate::aws::{Account, Buckets};
 use crate::judge::{Judge, version_of};
 use crate::queues::{Message, Queues};
 use crate::table::Table;
+use crate::trail::OWN_ROLE;
 use crate::{SECOND, Sabotage, Weather};
 
 /// 2026-01-01.
@@ -108,6 +111,8 @@ pub(crate) struct State {
     pub inbox: Option<Vec<Report>>,
     /// How many AWS has carried out, ever.
     pub writes: usize,
+    pub logs_own_calls: bool,
+    pub drift_notices: Vec<String>,
 }
 
 impl State {
@@ -130,6 +135,8 @@ impl State {
             trace: Some(Vec::new()),
             inbox: None,
             writes: 0,
+            logs_own_calls: false,
+            drift_notices: Vec::new(),
         }
     }
 
@@ -176,6 +183,9 @@ impl State {
                 self.trace(format_args!("  {function}: {action}"));
                 self.usage.writes.push((self.now, action.clone()));
                 self.writes += 1;
+                if self.logs_own_calls {
+                    self.log_call(OWN_ROLE, action);
+                }
                 if let Err(broken) = self.judge.review(action, &before, &self.aws) {
                     self.break_promise(broken);
                 }
@@ -183,6 +193,17 @@ impl State {
             Err(fault) => self.trace(format_args!("  {function}: {action}: {}", fault.code)),
         }
         reply
+    }
+
+    /// Histories take elbow's word for who is an heir, and then hold it to that. Stories say who should be.
+    pub fn note_heir(&mut self, fact: &Item) {
+        if fact.body.contains("predecessor") {
+            let body: serde_json::Value = serde_json::from_str(&fact.body).unwrap();
+            let predecessor = body["object"]["predecessor"].as_str().unwrap();
+            Rc::make_mut(&mut self.aws.heirs).insert(fact.key.clone(), predecessor.into());
+        } else if self.aws.heirs.contains_key(&fact.key) {
+            Rc::make_mut(&mut self.aws.heirs).remove(&fact.key);
+        }
     }
 
     pub fn break_promise(&mut self, text: String) {
@@ -217,14 +238,15 @@ impl State {
 
     /// EventBridge, with the template's rules.
     pub fn publish(&mut self, topic: Topic, detail: &str) {
-        self.usage.events += usize::from(!topic.0.starts_with("aws."));
+        // AWS charges nothing for its own events, or for those of a schedule.
+        self.usage.events += usize::from(!topic.0.starts_with("aws.") && topic != WATCH_REQUESTED);
         self.usage.relay_events += usize::from(topic.0 == "elbow.relay");
         self.usage.largest_event = self.usage.largest_event.max(detail.len());
         if topic == RECONCILE_RESULT {
             let report: Report = serde_json::from_str(detail).unwrap();
             if matches!(
                 report.kind,
-                Kind::Service | Kind::ApiLoadBalancer | Kind::Pods
+                Kind::Service | Kind::ApiLoadBalancer | Kind::Pods | Kind::Drift
             ) {
                 let Report {
                     kind,
@@ -242,6 +264,13 @@ impl State {
                 && self.rng.f64() >= self.weather.dropped / 2.0
             {
                 inbox.push(report.clone());
+            }
+            if report.kind == Kind::Drift {
+                let notices = report
+                    .messages
+                    .iter()
+                    .map(|message| format!("{}: {message}", report.name));
+                self.drift_notices.extend(notices);
             }
             self.judge.hear(&report);
             self.usage.results += 1;

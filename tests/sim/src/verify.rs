@@ -165,8 +165,11 @@ impl Sim {
                 continue;
             }
             let mut balancers = state.aws.balancers();
-            let is_left =
-                balancers.any(|balancer| balancer.is_for(uid) && !balancer.identity().is_external);
+            let is_left = balancers.any(|balancer| {
+                balancer.is_for(uid)
+                    && !balancer.identity().is_external
+                    && wanted.iter().all(|heir| !balancer.is_for(heir))
+            });
             // The relay says no more of a Service that has gone, and one that was never served has no cleanup.
             let is_there = self
                 .cluster

@@ -3,9 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use elbow_core::base::ids::GroupId;
 use elbow_core::base::{Millis, Port};
 use elbow_core::cloud::action::Action;
+use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::InstanceState;
+use elbow_core::cloud::network::Change;
+use elbow_core::cloud::rules::{Direction, Rule};
+use elbow_core::cloud::target::BackendPool;
 use elbow_core::event::{INSTANCE_STATE, SPOT_WARNING};
 use serde_json::json;
 
@@ -130,6 +135,87 @@ pub fn rollout_of_100() -> usize {
     sim.rest().writes.len()
 }
 
+/// How long each kind of change by hand takes from its event to the write that repairs it.
+pub fn repairs() -> Vec<(&'static str, Millis)> {
+    let mut sim = busy_cluster(3, 20);
+    let aws = sim.aws().clone();
+    let (classic, network) = (sim.classic(&service(0)), sim.network(&service(1)));
+    let revocation = |group: &GroupId, is_chosen: &dyn Fn(&Rule) -> bool| {
+        let mut rules = aws.groups[group].ingress.clone();
+        rules.retain(|rule, _| is_chosen(rule));
+        Action::Revoke {
+            group: group.clone(),
+            direction: Direction::Ingress,
+            rules,
+        }
+    };
+    let (listener, table) = (&network.listeners[0], aws.tables.keys().next().unwrap());
+
+    let damages = [
+        (
+            "a load balancer's rule",
+            revocation(&classic.groups[0], &|_| true),
+        ),
+        (
+            "a node rule",
+            revocation(&"sg-nodes".into(), &|rule| {
+                rule.source_group() == network.groups.first()
+            }),
+        ),
+        (
+            "a listener",
+            Action::Network(Change::DeleteListener {
+                listener: listener.arn.clone(),
+                port: 80,
+            }),
+        ),
+        (
+            "a target",
+            Action::Deregister {
+                pool: BackendPool::Classic(classic.name.clone()),
+                instances: ["i-1".into()].into(),
+            },
+        ),
+        (
+            "a route",
+            Action::DeleteRoute {
+                table: table.clone(),
+                destination: Node::new(1).pod_cidrs[0].parse().unwrap(),
+            },
+        ),
+    ];
+    let took = |(what, action)| {
+        let called_at = sim.run_for(MINUTE).call_as("console", &action).now();
+        (what, sim.rest().writes[0].0 - called_at)
+    };
+    damages.into_iter().map(took).collect()
+}
+
+/// With this many target groups, all the targets of one begin to fail. Gives the worst time from then to the
+/// figure that raises the alarm, and what the last quiet watch before that has used.
+pub fn outage(target_groups: usize) -> (Millis, Usage) {
+    let mut sim = busy_cluster(3, target_groups);
+    sim.run_for(MINUTE).sweep().rest();
+    sim.weather().rate_limits = true;
+    let quiet = sim.run_for(MINUTE).watch().rest();
+
+    // The first in line has had its turn, and only just.
+    let began = sim.now() - MINUTE / 4;
+    let first = (0..target_groups)
+        .min_by_key(|&number| service(number).uid)
+        .unwrap();
+    let port = service(first).ports[0].2;
+    sim.provision(|aws| aws.silent = ["i-1", "i-2", "i-3"].map(|id| (id.into(), port)).into());
+    for minute in 1..60 {
+        let wait = began + minute * MINUTE - sim.now();
+        let usage = sim.run_for(wait).watch().rest();
+        if usage.metrics["UnhealthyBalancers"] > 0 {
+            return (minute * MINUTE + usage.longest, quiet);
+        }
+    }
+    panic!("the outage is never reported")
+}
+
 pub struct Drain {
     /// From the notice to the last deregistration.
     pub took: Millis,
@@ -230,6 +316,17 @@ pub fn life(size: Size, mut measure: impl FnMut(&'static str, Usage)) {
         sim.digest()
     });
     step("a sweep", &Sim::sweep);
+    step("a watch", &Sim::watch);
+    step("a heartbeat", &Sim::heartbeat);
+    step("a stranger changes its load balancer", &|sim| {
+        let change = classic::Change::DeleteListeners(vec![1]);
+        let action = Action::Classic {
+            name: "theirs".into(),
+            change,
+        };
+        sim.state().log_call("stranger", &action);
+        sim
+    });
     step("one Service is edited", &|sim| {
         sim.edit("web-1", |web| web.port(443, 31000))
     });

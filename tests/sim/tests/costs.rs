@@ -24,3 +24,8 @@ fn a_large_cluster_costs_little_at_rest_and_ten_times_a_small_one_when_it_change
 fn unrouted_nodes_and_refused_services_cost_no_more_at_rest() {
     assert_met(costs::at_rest(&life(costs::TROUBLED)));
 }
+
+#[test]
+fn damage_is_known_soon_and_at_little_cost() {
+    assert_met(costs::promptness());
+}

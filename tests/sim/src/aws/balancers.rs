@@ -72,13 +72,15 @@ impl<'a> Balancer<'a> {
 
     /// Whether it is for the object with this UID, or else for a namesake of that.
     pub fn is_for(self, uid: &str) -> bool {
-        self.identity().is_external
-            || uid == "api"
-            || self
-                .found
-                .name()
-                .get(1..)
-                .is_some_and(|digits| uid.starts_with(digits))
+        let naming_uid = self.aws.heirs.get(uid).map_or(uid, String::as_str);
+        self.identity().is_external || uid == "api" || self.is_named_after(naming_uid)
+    }
+
+    fn is_named_after(self, uid: &str) -> bool {
+        self.found
+            .name()
+            .get(1..)
+            .is_some_and(|digits| uid.starts_with(digits))
     }
 
     pub fn identity(self) -> Identity {

@@ -74,6 +74,8 @@ pub struct Account {
     /// How long a new network load balancer is provisioning, and carries nothing.
     pub provisioning: Millis,
     pub(crate) now: Millis,
+    /// For each Service that has been given a predecessor, the UID that its load balancer is named after.
+    pub(crate) heirs: Rc<BTreeMap<String, String>>,
     /// What stays as it was for a while: groups and target groups whose last user has gone, zones that
     /// a load balancer has left, and new load balancers that IAM cannot see.
     lingering: BTreeMap<String, Millis>,

@@ -40,8 +40,10 @@ fn row(name: &str, usage: &Usage) {
 fn live(size: Size) -> Life {
     heading(&size);
     let life = Life::of(size, row);
-    let (upkeep, churn) = (life.upkeep(), life.churn());
-    println!("a month: ${upkeep:.2} for listings and sweeps, ${churn:.2} for changes");
+    let (upkeep, vigil, churn) = (life.upkeep(), life.vigil(), life.churn());
+    println!(
+        "a month: ${upkeep:.2} for listings and sweeps, ${vigil:.2} for watches and heartbeats, ${churn:.2} for changes"
+    );
     life
 }
 
@@ -91,6 +93,7 @@ fn main() {
          simulated clock"
     );
     let mut targets = budgets();
+    targets.extend(costs::promptness());
     live(Size::sound(10, 5));
     let [small, large, troubled] = [costs::SMALL, costs::LARGE, costs::TROUBLED].map(live);
     targets.extend([&large, &troubled].into_iter().flat_map(costs::at_rest));
@@ -106,6 +109,6 @@ fn main() {
     for target in &targets {
         let verdict = if target.is_met() { "met" } else { "MISSED" };
         let Target { what, found, most } = target;
-        println!("{found:9.1}{most:9.1}  {verdict:6}  {what}");
+        println!("{found:9.2}{most:9.2}  {verdict:6}  {what}");
     }
 }

@@ -17,10 +17,13 @@ use elbow_core::base::ids::{InstanceId, Uid};
 use elbow_core::base::{Millis, limits};
 use elbow_core::event::digest::{Buckets, ClusterDigest};
 use elbow_core::event::report::{Kind, Outcome};
+use elbow_core::event::request::Purpose;
 use elbow_core::event::{
     API_CHANGED, CLUSTER_DIGEST, CLUSTER_SNAPSHOT, NODE_CHANGED, REMOVAL_APPROVED, ROUTE_NEEDED,
     SCHEDULE, SERVICE_CHANGED, Version,
 };
+use elbow_core::event::{RECONCILE_REQUESTED, RELAY_HEARTBEAT, WATCH_REQUESTED};
+use elbow_core::plan::sweep;
 use serde_json::{Value, json};
 
 pub(crate) use self::machines::CONTROL_PLANE_TAG;
@@ -360,11 +363,40 @@ impl Sim {
         self
     }
 
+    pub fn watch(&mut self) -> &mut Self {
+        self.trace(format_args!("watch"));
+        self.publish(WATCH_REQUESTED, &json!({}));
+        self
+    }
+
+    pub fn heartbeat(&mut self) -> &mut Self {
+        self.publish(RELAY_HEARTBEAT, &json!({}));
+        self
+    }
+
+    /// `elbow sync`.
+    pub fn sync(&mut self, key: &str) -> &mut Self {
+        self.trace(format_args!("sync {key}"));
+        for request in sweep::requests_for([key], &Purpose::Sync("1".into())) {
+            self.publish(RECONCILE_REQUESTED, &json!(request));
+        }
+        self
+    }
+
     /// `elbow approve`.
     pub fn approve(&mut self) -> &mut Self {
-        self.trace(format_args!("approve"));
+        self.send_approval(None)
+    }
+
+    /// `elbow approve NAME`.
+    pub fn approve_only(&mut self, key: &str) -> &mut Self {
+        self.send_approval(Some(key))
+    }
+
+    fn send_approval(&mut self, key: Option<&str>) -> &mut Self {
+        self.trace(format_args!("approve {}", key.unwrap_or("all")));
         self.state().judge.excuse_handovers();
-        self.publish(REMOVAL_APPROVED, &json!({}));
+        self.publish(REMOVAL_APPROVED, &json!({"key": key, "by": "operator"}));
         self
     }
 }

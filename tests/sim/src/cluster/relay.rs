@@ -9,7 +9,8 @@ use elbow_core::base::external::Remit;
 use elbow_core::event::report::{Kind, Report};
 use elbow_core::event::{SERVICE_CHANGED, Version};
 use elbow_core::input::service::FINALIZER;
-use elbow_relay_core::ledger::{Condition, Effect, Ledger, Live, Policy, Write, Written};
+use elbow_relay_core::ledger::Conditions;
+use elbow_relay_core::ledger::{Effect, Ledger, Live, Policy, Write, Written};
 use elbow_relay_core::outbox::Outgoing;
 use elbow_relay_core::pods::{GateWrite, PodSets};
 use serde_json::Value;
@@ -24,6 +25,7 @@ const POLICY: Policy<'static> = Policy {
         external: true,
     },
     resend_after: Duration::from_secs(30),
+    lease: ("kube-system", "elbow-relay"),
 };
 /// A listing that is called for early comes no sooner than this after the last.
 const LISTING_PAUSE: Millis = 5 * SECOND;
@@ -38,7 +40,7 @@ pub(crate) struct Status {
     pub has_finalizer: bool,
     pub is_deleting: bool,
     pub hostname: Option<String>,
-    pub health: Option<Condition>,
+    pub conditions: Conditions,
     pub unavailable: Option<(bool, String)>,
 }
 
@@ -384,7 +386,14 @@ impl Sim {
                 status.hostname.clone_from(&hostname);
                 self.trace(format_args!("{} shows {hostname:?}", live.name()));
             }
-            Write::Health(health) => status.health = health,
+            Write::Conditions(conditions) => {
+                for (kind, condition) in conditions {
+                    status.conditions.remove(kind);
+                    status
+                        .conditions
+                        .extend(condition.map(|condition| (kind, condition)));
+                }
+            }
             Write::Network {
                 unavailable,
                 message,

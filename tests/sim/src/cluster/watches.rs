@@ -122,7 +122,8 @@ fn live_service(service: &Service, version: u64, status: Status) -> Live {
     Live::Service {
         finalizers: service.metadata.finalizers.clone(),
         service: service.trimmed().into(),
-        health: status.health,
+        conditions: status.conditions,
+        generation: None,
     }
 }
 

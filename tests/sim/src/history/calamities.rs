@@ -147,7 +147,9 @@ impl History {
         self.recover(true)?;
         self.mend_all(Some(SUFFERER))?;
         self.sim.try_converge_beside(Some(SUFFERER))?;
-        let swept = self.sim.run_for(16 * MINUTE).sweep().try_rest()?;
+        // A watch that has stopped would count as stuck too.
+        self.sim.run_for(16 * MINUTE).watch().try_rest()?;
+        let swept = self.sim.sweep().try_rest()?;
         let result = self.sim.result(Kind::Service, SUFFERER);
         if self.sim.check_paths(None).is_ok() || result.outcome == Outcome::Refused {
             return Ok(());
@@ -178,8 +180,10 @@ impl History {
     }
 
     fn damaged_caches(&mut self) -> Result<(), String> {
-        let is_cache =
-            |item: &Item| !["service", "balancer", "api"].contains(&item.partition.as_str());
+        let is_cache = |item: &Item| {
+            !["service", "balancer", "api"].contains(&item.partition.as_str())
+                && !item.partition.starts_with("history")
+        };
         let caches = self.sim.items().into_iter().filter(is_cache);
         for item in self.rng.choose_multiple(caches, 4) {
             self.sim.damage(&item.partition, &item.key);

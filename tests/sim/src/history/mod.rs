@@ -6,6 +6,7 @@
 mod calamities;
 mod following;
 mod machines;
+mod meddling;
 mod recovery;
 mod services;
 mod troubles;
@@ -129,6 +130,9 @@ impl History {
         let mut sim = Sim::empty(seed, &settings);
         sim.provision(|aws| (aws.limits.rules, aws.warm_up) = (RULES, 20 * SECOND));
         sim.install_relay();
+        if rng.u32(0..4) == 0 {
+            sim.start_trail();
+        }
 
         sim.set_concurrency(rng.usize(2..=4));
         Self {
@@ -177,7 +181,8 @@ impl History {
         match self.rng.u32(0..4) {
             0 => self.check_digest()?,
             1 => self.check_for_leaks()?,
-            _ => {}
+            2 => self.check_repair()?,
+            _ => self.check_watch()?,
         }
         Ok(self.tally)
     }
@@ -242,17 +247,18 @@ impl History {
     }
 
     fn step(&mut self) -> Result<(), String> {
-        match self.rng.u32(0..36) {
+        match self.rng.u32(0..37) {
             0..=4 => self.change_node(),
             5 => self.change_api(),
             6 if self.rng.bool() => _ = self.sim.digest(),
             6 => _ = self.sim.relist(),
             7 => _ = self.sim.sweep(),
+            33 => _ = self.sim.watch(),
             8..=12 if self.has(Theme::Rollouts) => self.change_workload(),
             13..=16 if self.has(Theme::Replacements) => self.change_identity(),
             17 | 18 if self.has(Theme::Guardrails) => self.change_guardrail(),
             19 | 20 if self.has(Theme::Quotas) => self.change_quota(),
-            21 | 22 if self.has(Theme::Losses) => self.drift(),
+            21 | 22 if self.has(Theme::Losses) => self.meddle(),
             23 if self.has(Theme::Losses) && !self.is_stricken => self.back_up_or_restore(),
             24 if self.has(Theme::Losses) => _ = self.sim.restart_relay(),
             25 | 26 if self.has(Theme::Namesakes) => self.recreate_service(),

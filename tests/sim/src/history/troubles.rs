@@ -1,12 +1,9 @@
-//! What stands in elbow's way: guardrails, quotas, rejections, and changes by hand.
+//! What stands in elbow's way: guardrails, quotas and rejections.
 
 use std::rc::Rc;
 
 use elbow_core::base::ids::GroupId;
-use elbow_core::cloud::action::Action;
-use elbow_core::cloud::ec2::Route;
 use elbow_core::cloud::rules::{Peer, Rule, Traffic};
-use elbow_core::cloud::{classic, network, rules};
 
 use super::{History, RULES, Theme};
 use crate::{SECOND, Sim};
@@ -146,62 +143,6 @@ impl History {
                 backup.services.retain(|name, _| name.starts_with("web-"));
                 self.backup = Some(backup);
             }
-        }
-    }
-
-    /// Someone deletes one of elbow's things in the console.
-    pub(super) fn drift(&mut self) {
-        let (mut actions, aws) = (Vec::new(), self.sim.aws().clone());
-        for name in aws.classic.keys().filter(|&name| name != "theirs") {
-            let changes = [
-                classic::Change::Delete,
-                classic::Change::DeleteListeners(vec![80]),
-            ];
-            actions.extend(changes.map(|change| Action::Classic {
-                name: name.clone(),
-                change,
-            }));
-        }
-        for found in aws.network.values() {
-            actions.push(Action::Network(network::Change::Delete(found.arn.clone())));
-            actions.extend(found.listeners.iter().map(|listener| {
-                Action::Network(network::Change::DeleteListener {
-                    listener: listener.arn.clone(),
-                    port: listener.port,
-                })
-            }));
-        }
-        let theirs = self.sim.state().judge.theirs.clone();
-        for group in aws.groups.values() {
-            let mut rules = group.ingress.clone();
-            rules.retain(|rule, _| {
-                theirs
-                    .groups
-                    .get(&group.id)
-                    .is_none_or(|old| !old.ingress.contains_key(rule))
-            });
-            let direction = rules::Direction::Ingress;
-            actions.extend((!rules.is_empty()).then(|| Action::Revoke {
-                group: group.id.clone(),
-                direction,
-                rules,
-            }));
-        }
-        for table in aws.tables.values().map(Rc::as_ref) {
-            let ours = table
-                .routes
-                .iter()
-                .find(|(_, route)| matches!(route, Route::Instance(id) if id.as_str() != "i-vpn"));
-            actions.extend(ours.map(|(&destination, _)| Action::DeleteRoute {
-                table: table.id.clone(),
-                destination,
-            }));
-        }
-        if let Some(action) = self.rng.choice(actions) {
-            self.sim.trace(format_args!("by hand: {action}"));
-            (self.is_hampered, self.needs_sweep) = (true, true);
-            self.may_have_orphans |= self.has_forgotten;
-            self.sim.tamper(|aws| _ = aws.write(&action).unwrap());
         }
     }
 }

@@ -208,7 +208,11 @@ impl Table for Worker {
 
     async fn put(&self, item: &Item, expected: Option<&str>) -> Reply<bool> {
         self.call("dynamodb:PutItem", |state| {
-            state.table.put(item, expected, &mut state.usage)
+            let is_written = state.table.put(item, expected, &mut state.usage)?;
+            if is_written && item.partition == "service" {
+                state.note_heir(item);
+            }
+            Ok(is_written)
         })
         .await
     }
