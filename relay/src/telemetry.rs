@@ -53,16 +53,13 @@ impl Telemetry {
         self.show_services(std::iter::empty());
     }
 
-    pub fn show_services<'a>(
-        &self,
-        services: impl Iterator<Item = (&'a Live, Option<&'a Report>)>,
-    ) {
-        let figures = |(live, report): (&Live, Option<&Report>)| ServiceFigures {
+    pub fn show_services<'a>(&self, services: impl Iterator<Item = (&'a Live, Option<Report>)>) {
+        let figures = |(live, report): (&Live, Option<Report>)| ServiceFigures {
             namespace: live.namespace().unwrap_or_default().into(),
             name: live.name().into(),
-            outcome: report.map(|report| report.outcome),
+            outcome: report.as_ref().map(|report| report.outcome),
             targets: report
-                .and_then(|report| report.health.as_ref())
+                .and_then(|report| report.health)
                 .map(|health| (health.healthy, health.registered)),
         };
         if let Ok(mut shown) = self.services.lock() {

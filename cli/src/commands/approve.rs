@@ -19,7 +19,11 @@ pub async fn run(
     yes: bool,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
-    let mut holds = site.deployed()?.status().await?.holds;
+    let status = site.deployed()?.status().await?;
+    if name.is_some() {
+        super::ensure_current(&status, "would release every hold, and not only this one")?;
+    }
+    let mut holds = status.holds;
     let key = name.map(|name| key_of(name, &holds)).transpose()?;
     holds.retain(|hold| key.as_ref().is_none_or(|key| *key == hold.key));
 
@@ -36,7 +40,7 @@ pub async fn run(
     if names.len() > 1 {
         screen.say(&format!("To release only one, name it: {}.", listed(names)));
     }
-    screen.say("`elbow plan --approved` shows what would be removed.");
+    screen.say("`elbow plan --approved` shows what releasing every hold would remove.");
     screen.confirm(yes, "approve")?;
 
     site.send(REMOVAL_APPROVED, &[Approval { key }]).await?;

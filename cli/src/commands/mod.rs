@@ -25,6 +25,7 @@ use crate::screen::ago;
 use crate::site::Site;
 
 const SNAPSHOT_GRACE: Millis = MINUTE;
+const WATCH_SILENCE: Millis = 5 * MINUTE;
 
 /// The default of `RelaySilenceAlarmSeconds`.
 const RELAY_SILENCE: Millis = 2 * MINUTE;
@@ -64,6 +65,25 @@ fn stack(status: &Status, site: &Site) -> Component {
             ..deployed
         },
     }
+}
+
+/// Fails if the stack is of a release that has no watch, and so knows no request by name.
+fn ensure_current(status: &Status, consequence: &str) -> anyhow::Result<()> {
+    let is_watching = status
+        .watched_at
+        .is_some_and(|time| Some(time + 2 * MINUTE) > status.swept_at);
+    let versions =
+        [&status.stack, &status.relay].map(|one| one.as_ref().map(|one| one.version.as_str()));
+    let version = versions
+        .into_iter()
+        .flatten()
+        .next()
+        .unwrap_or(env!("CARGO_PKG_VERSION"));
+    anyhow::ensure!(
+        is_watching || version == env!("CARGO_PKG_VERSION"),
+        "the stack has version {version:.20}, and {consequence}; upgrade it first, and wait a minute"
+    );
+    Ok(())
 }
 
 fn relay_mismatch(status: &Status, site: &Site) -> Option<String> {

@@ -39,7 +39,9 @@ pub async fn run(
     timeout: u32,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
-    let names = choose(site, &mut site.deployed()?.status().await?, name)?;
+    let mut status = site.deployed()?.status().await?;
+    super::ensure_current(&status, "would never answer")?;
+    let names = choose(site, &mut status, name)?;
     let id = format!("{:016x}", site.random());
     let requests =
         sweep::requests_for(names.keys().map(String::as_str), &Purpose::Sync(id.clone()));

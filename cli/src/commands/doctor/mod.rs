@@ -165,7 +165,7 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         let mut status = engine.status().await?;
         engine.refresh(&mut status.balancers).await?;
         if let Some(cluster) = &cluster {
-            signals::check_lease(site, &status, cluster, &mut checks).await?;
+            signals::check_lease(site, &status, cluster, &mut checks).await;
         }
         stack::check(site, &status, switch_off, &mut checks).await?;
         balancers = status.balancers;

@@ -6,6 +6,7 @@ use elbow_core::plan::pulse::Trail;
 use elbow_engine::Status;
 
 use super::{Checks, Level};
+use crate::commands::WATCH_SILENCE;
 use crate::commands::{RELAY_SILENCE, relay_silence, snapshot_trouble};
 use crate::input::live::Cluster;
 use crate::screen::{ago, count};
@@ -15,7 +16,6 @@ use crate::site::Site;
 const USUAL_LEASE: &str = "kube-system/elbow-relay";
 /// This machine's clock is not the relay's.
 const CLOCK_SKEW: Millis = 30 * SECOND;
-const WATCH_SILENCE: Millis = 5 * MINUTE;
 
 pub(super) fn check_relay(site: &Site, status: &Status, checks: &mut Checks) {
     let now = site.now();
@@ -49,15 +49,16 @@ pub(super) async fn check_lease(
     status: &Status,
     cluster: &Cluster,
     checks: &mut Checks,
-) -> anyhow::Result<()> {
+) {
     let name = status
         .relay
         .as_ref()
         .and_then(|relay| relay.lease.as_deref())
         .unwrap_or(USUAL_LEASE);
-    let (level, finding) = match cluster.leader(name).await? {
-        None => (Level::Error, format!("no relay holds the Lease {name}")),
-        Some(leader) if leader.expires_at + CLOCK_SKEW < site.now() => {
+    let (level, finding) = match cluster.leader(name).await {
+        Err(error) => (Level::Skipped, format!("{error:#}")),
+        Ok(None) => (Level::Error, format!("no relay holds the Lease {name}")),
+        Ok(Some(leader)) if leader.expires_at + CLOCK_SKEW < site.now() => {
             let when = ago(leader.expires_at, site.now());
             (
                 Level::Error,
@@ -67,7 +68,7 @@ pub(super) async fn check_lease(
                 ),
             )
         }
-        Some(leader) => (
+        Ok(Some(leader)) => (
             Level::Ok,
             format!("the relay {} holds the Lease {name}", leader.identity),
         ),
@@ -81,7 +82,6 @@ pub(super) async fn check_lease(
         finding,
         "start the relay, or read the logs of its pods",
     );
-    Ok(())
 }
 
 /// A stack whose functions cannot start answers nothing, so its last results look fine for ever.

@@ -17,6 +17,7 @@ use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
 
+use super::WATCH_SILENCE;
 use super::{relay_mismatch, relay_silence, snapshot_trouble};
 use crate::screen::{BAD, GOOD, PLAIN, Screen, WARN, ago, count, finding, paint, table};
 use crate::site::{DEAD_LETTERS, Site};
@@ -217,6 +218,14 @@ fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
         .balancers
         .iter()
         .filter_map(|balancer| Some(balancer.health.as_ref()?.summary.checked_at));
+    let has_stopped = |time: &Millis| site.now() > time + WATCH_SILENCE;
+    lines.extend(status.watched_at.filter(has_stopped).map(|time| {
+        let text = format!(
+            "the last watch of health was {}; see `elbow doctor`",
+            ago(time, site.now())
+        );
+        format!("  {}", finding(&Message::error("", text)))
+    }));
     lines.extend(readings.min().map(|oldest| {
         let watch = status
             .watched_at

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::digest::Digest;
 use crate::base::function::Function;
 use crate::base::ids::Uid;
 use crate::base::{Millis, is_default};
@@ -38,7 +39,8 @@ pub struct Repair {
     pub time: Millis,
     pub call: String,
     pub caller: String,
-    pub principal: String,
+    /// Tells whether a later call does the same again.
+    pub deed: Digest,
     pub affected: Vec<Affected>,
 }
 

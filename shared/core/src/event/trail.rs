@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::base::Millis;
+use crate::base::digest::Digest;
 use crate::base::message::{listed, printable};
 use crate::cloud::resource::ResourceId;
 use crate::cloud::rules::{Peer, Rule, Traffic};
@@ -76,6 +77,18 @@ impl ApiCall {
                 .iter()
                 .find_map(|path| text(request, path)?.parse().ok()),
         }
+    }
+
+    /// The same for two calls by which one principal makes one change.
+    pub fn deed(&self) -> Digest {
+        let resources = Vec::from_iter(self.resources.iter().map(ResourceId::to_string));
+        Digest::of(&(
+            &self.caller.principal,
+            &self.name,
+            resources,
+            &self.rules,
+            self.destination,
+        ))
     }
 
     pub fn deregisters(&self) -> bool {

@@ -172,7 +172,9 @@ impl<'a> Conclusions<'a> {
         // A refusal that rests on what is in AWS can lapse without any edit.
         let may_lapse = verdict == Verdict::Refused
             && matches!(look.desired, DesiredState::Ensure { latest: Ok(_), .. });
-        if !is_unfinished && !may_lapse && execution.unregistered.is_empty() {
+        // The same object, sent again, must not have a load balancer made that is left to the sweep.
+        let is_left_to_sweep = execution.failure.is_none() && plan.waits_on(&Blocker::Sweep);
+        if is_left_to_sweep || (!is_unfinished && !may_lapse && execution.unregistered.is_empty()) {
             // The outcome may have changed what is accepted, and with it what is desired.
             let desired = triage::desired_state(&look.fact, state, self.settings);
             state.spec.fingerprint = desired.map(|desired| desired.digest(self.settings));

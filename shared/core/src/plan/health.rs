@@ -25,6 +25,8 @@ pub struct Inspection {
     pub admitted: BTreeMap<Port, BTreeSet<Peer>>,
     /// Absent if its health was not read.
     pub pools: Option<Vec<PoolReading>>,
+    /// The ports that its spec has, and that it has no listener for.
+    pub missing_ports: BTreeSet<Port>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +53,19 @@ pub struct Diagnosis {
 }
 
 impl PoolReading {
+    fn of_lost_listener(port: Port) -> Self {
+        let diagnosis = Diagnosis {
+            expected: false,
+            reason: "there is no such listener".into(),
+            likely_cause: "someone has deleted the listener; `elbow sync` makes it again".into(),
+        };
+        Self {
+            listener_ports: vec![port],
+            ill: vec![(format!("port {port}"), diagnosis)],
+            ..Self::default()
+        }
+    }
+
     /// `diagnose` is given a failing target, AWS's code and its words, and whether any target is healthy.
     pub(super) fn of(
         health: &PoolHealth,
@@ -191,7 +206,6 @@ impl Inspection {
         built_at: Millis,
         now: Millis,
     ) -> Option<Checkup> {
-        let pools = self.pools.as_ref()?;
         let before = |port: Port| {
             let mut listeners = earlier.into_iter().flat_map(|earlier| &earlier.listeners);
             listeners.find(|listener| listener.port == port)
@@ -201,7 +215,13 @@ impl Inspection {
             None if built_at > 0 && earlier.is_none() => built_at,
             None => now,
         };
-        let (mut listeners, mut down) = (Vec::new(), BTreeSet::new());
+        // A listener that is yet to be made is no outage. One that has served and is gone needs no second look.
+        let mut down = self.missing_ports.clone();
+        down.retain(|&port| before(port).is_some_and(|before| before.has_served));
+        let lost = down.iter().map(|&port| PoolReading::of_lost_listener(port));
+        let pools = &Vec::from_iter(self.pools.clone()?.into_iter().chain(lost));
+
+        let mut listeners = Vec::new();
         for pool in pools {
             let is_down = pool.healthy == 0 && pool.unknown == 0;
             for &port in &pool.listener_ports {

@@ -17,9 +17,11 @@ use crate::plan::orphans::is_service_balancer;
 use crate::plan::record::BalancerRecord;
 use crate::plan::state::BalancerState;
 
-/// Whether a Service that is not on record yet could have a predecessor.
+/// Whether a Service that is not on record yet could have a predecessor. An heir stays one when its protection ends.
 pub fn may_inherit(service: &Service, settings: &Settings) -> bool {
-    service.owner().is_protected(settings) && !service.is_external()
+    let shows_another =
+        shown_uid(service).is_some_and(|shown| !name_alike(&shown, &service.metadata.uid));
+    (service.owner().is_protected(settings) || shows_another) && !service.is_external()
 }
 
 /// The UID to name such a Service's load balancer after, given the earlier Services of its name.

@@ -86,11 +86,10 @@ impl<'a> Round<'a> {
             None => false,
         };
         let is_unread = |state: &BalancerState| {
-            state.layout.is_some()
-                && state
-                    .checkup
-                    .as_ref()
-                    .is_none_or(|checkup| checkup.pools().is_none())
+            state
+                .checkup
+                .as_ref()
+                .map_or(state.layout.is_some(), |checkup| cost(checkup).is_none())
         };
 
         let (mut queue, others): (Vec<_>, Vec<_>) = states

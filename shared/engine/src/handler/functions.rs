@@ -74,13 +74,20 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
                 occasion: Occasion::of(event),
                 may_yield,
             };
-            let request = requests.entry(key).or_insert(blank);
-            if Occasion::of(event) > request.occasion {
-                (request.occasion, request.cause) = (blank.occasion, blank.cause);
+            let (request, reason) = requests.entry(key).or_insert((blank, blank.occasion));
+            // What a sweep writes beside a repair is that repair.
+            let rank = |occasion| (occasion == Occasion::Demand, occasion == Occasion::Repair);
+            if rank(blank.occasion) > rank(*reason) {
+                (request.cause, *reason) = (blank.cause, blank.occasion);
             }
+            request.occasion = request.occasion.max(blank.occasion);
             request.since = request.since.max(since(cx, event));
         }
     }
+    let requests = requests
+        .into_iter()
+        .map(|(key, (request, _))| (key, request))
+        .collect();
     let progress = spec::reconcile(cx, requests).await;
     events
         .iter()
@@ -327,18 +334,20 @@ async fn on_sweep(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> 
     });
     let mut heard = drift::hear(cx, &Vec::from_iter(calls)).await.into_iter();
 
-    let (mut results, mut swept) = (Vec::new(), None);
+    let (mut results, mut swept, mut has_watched) = (Vec::new(), None, false);
     for event in events {
         results.push(match event {
             Event::Snapshot(part) => snapshot::take_snapshot(cx, part).await,
             Event::Digest(digest) => digest::compare(cx, digest).await,
             Event::Approval(_) => snapshot::act_on_approval(cx).await,
             Event::Call(_) => heard.next().unwrap_or(Ok(())),
-            Event::Heartbeat => Ok(()),
-            Event::Watch(time) => {
+
+            // One watch does for all of a backlog.
+            Event::Watch(time) if !std::mem::replace(&mut has_watched, true) => {
                 watch::watch(cx, *time).await;
                 Ok(())
             }
+            Event::Heartbeat | Event::Watch(_) => Ok(()),
             _ => match &swept {
                 Some(result) => Done::clone(result),
                 None => swept.insert(sweep::sweep(cx).await).clone(),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::rules::Peer;
+use elbow_core::plan::balancer::Verdict;
 
 use super::preview::{self, Preview};
 use super::status::{BalancerStatus, Comparison};
@@ -17,11 +18,11 @@ pub(crate) async fn refresh(
     rows: &mut [BalancerStatus],
 ) -> Result<(), Error> {
     let (mut facts, known) = futures::try_join!(cx.store.subjects(), cx.store.known_nodes())?;
+    // A load balancer whose deletion is held still serves.
+    let is_there = |row: &BalancerStatus| !row.is_going || row.layout.is_some();
     facts.retain(|fact| {
-        !fact.is_removal()
-            && rows
-                .iter()
-                .any(|row| row.key == fact.object.key().to_string())
+        rows.iter()
+            .any(|row| row.key == fact.object.key().to_string() && is_there(row))
     });
 
     for (fact, preview) in facts
@@ -29,10 +30,12 @@ pub(crate) async fn refresh(
         .zip(preview::balancers(cx, &facts, &known).await?)
     {
         let key = fact.object.key().to_string();
-        if let Some(row) = rows
-            .iter_mut()
-            .find(|row| row.key == key && preview.verdict.is_some())
-        {
+        if let Some(row) = rows.iter_mut().find(|row| {
+            row.key == key
+                && preview
+                    .verdict
+                    .is_some_and(|verdict| verdict != Verdict::Removed)
+        }) {
             compare(row, preview);
         }
     }

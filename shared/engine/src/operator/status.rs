@@ -173,6 +173,11 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
             out_of_bounds.push(format!("{name}: {text}"));
         }
     }
+    // The stack's rule lets no failed call through.
+    let accepted_writes = states
+        .all()
+        .filter(|state| state.failing_since.is_none())
+        .map(|state| state.wrote_at);
     Ok(Status {
         out_of_bounds,
         balancers,
@@ -182,7 +187,7 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         draining: known.draining,
         watched_at: pulse.watched_at,
         first_swept_at: cluster.first_swept_at,
-        trail: pulse.trail(states.all().map(|state| state.wrote_at), cx.now()),
+        trail: pulse.trail(accepted_writes, cx.now()),
         relay_heard_at: pulse
             .relay_heard_at(&cluster)
             .max(store.last_fact_sent_at().await?),

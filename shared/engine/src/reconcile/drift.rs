@@ -1,8 +1,10 @@
 //! Hears of other people's calls, says who has changed what, and asks for the repair.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use elbow_core::base::mode::Mode;
+use elbow_core::cloud::ec2::Groups;
 use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::report::Report;
 use elbow_core::event::request::{Affected, Purpose, ROUTES, Repair};
@@ -12,8 +14,11 @@ use elbow_core::input::node::Node;
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::model::history::Act;
 use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::drift::KeptResources;
 use elbow_core::plan::drift::{self, Response};
+use elbow_core::plan::node_rules::BorrowedGroups;
 use elbow_core::plan::{lag, sweep};
+use futures::future::try_join;
 use futures::future::try_join_all;
 use futures::try_join;
 use ipnet::IpNet;
@@ -21,14 +26,39 @@ use ipnet::IpNet;
 use super::Context;
 use crate::error::Error;
 use crate::runtime::Named;
+use crate::store::States;
 use crate::world::World;
+
+type Read<T> = OnceCell<Result<T, Error>>;
+
+/// What the calls of one batch share. They were all made before any of this is read.
+#[derive(Default)]
+struct Reads {
+    kept: Read<KeptResources>,
+    table: Read<(Vec<Fact<Subject>>, States)>,
+    rules: Read<(Groups, BorrowedGroups)>,
+}
+
+async fn once<T>(
+    cell: &Read<T>,
+    read: impl Future<Output = Result<T, Error>>,
+) -> Result<&T, Error> {
+    let result = match cell.get() {
+        Some(result) => result,
+        None => {
+            let result = read.await;
+            cell.get_or_init(|| result)
+        }
+    };
+    result.as_ref().map_err(Clone::clone)
+}
 
 /// Returns one result for each call, in order.
 pub(crate) async fn hear(
     cx: &Context<'_, impl World>,
     calls: &[&ApiCall],
 ) -> Vec<Result<(), Error>> {
-    let (mut results, mut kept) = (Vec::new(), None);
+    let (mut results, reads) = (Vec::new(), Reads::default());
     for call in calls {
         cx.runtime.cache().note_call(call.time);
         // While elbow only observes, the changes are the business of whoever is in charge.
@@ -37,30 +67,26 @@ pub(crate) async fn hear(
             continue;
         }
 
-        let kept = match &kept {
-            Some(kept) => kept,
-            None => kept.insert(cx.store.kept().await),
-        };
-        results.push(match kept {
+        results.push(match once(&reads.kept, cx.store.kept()).await {
             Ok(kept)
                 if call
                     .resources
                     .iter()
                     .any(|resource| kept.may_have(resource)) =>
             {
-                answer(cx, call).await
+                answer(cx, call, &reads).await
             }
             Ok(_) => Ok(()),
-            Err(error) => Err(error.clone()),
+            Err(error) => Err(error),
         });
     }
     results
 }
 
-async fn answer(cx: &Context<'_, impl World>, call: &ApiCall) -> Result<(), Error> {
+async fn answer(cx: &Context<'_, impl World>, call: &ApiCall, reads: &Reads) -> Result<(), Error> {
     let affected = match call.destination {
         Some(destination) => nodes_at(cx, destination).await?,
-        None => balancers(cx, call).await?,
+        None => balancers(cx, call, reads).await?,
     };
     let responses = try_join_all(affected.iter().map(async |one| {
         let mut record = cx.store.drift(&one.key).await?;
@@ -93,7 +119,7 @@ async fn answer(cx: &Context<'_, impl World>, call: &ApiCall) -> Result<(), Erro
         time: call.time,
         call: call.name.clone(),
         caller: call.caller.name.clone(),
-        principal: call.caller.principal.clone(),
+        deed: call.deed(),
         affected: to_repair,
     });
     let requests = sweep::requests_for(keys.iter().map(String::as_str), &purpose);
@@ -152,8 +178,17 @@ async fn nodes_at(
     Ok(nodes.into_iter().map(affected).collect())
 }
 
-async fn balancers(cx: &Context<'_, impl World>, call: &ApiCall) -> Result<Vec<Affected>, Error> {
-    let (mut subjects, states) = try_join!(cx.store.subjects(), cx.store.balancer_states())?;
+async fn balancers(
+    cx: &Context<'_, impl World>,
+    call: &ApiCall,
+    reads: &Reads,
+) -> Result<Vec<Affected>, Error> {
+    let (subjects, states) = once(
+        &reads.table,
+        try_join(cx.store.subjects(), cx.store.balancer_states()),
+    )
+    .await?;
+    let mut subjects = Vec::from_iter(subjects);
     // Whatever is being taken apart, by elbow or by `elbow teardown`, is nobody's to put back.
     let is_kept = |fact: &Fact<Subject>| {
         !fact.is_removal() || !states.awaiting_approval(&fact.object.key()).is_empty()
@@ -170,14 +205,18 @@ async fn balancers(cx: &Context<'_, impl World>, call: &ApiCall) -> Result<Vec<A
 
     if let (true, Some(ResourceId::SecurityGroup(id))) = (found.is_empty(), call.resources.first())
     {
-        let (groups, borrowed) = try_join!(cx.reader.groups(), cx.store.borrowed_groups())?;
+        let (groups, borrowed) = once(
+            &reads.rules,
+            try_join(cx.reader.groups(), cx.store.borrowed_groups()),
+        )
+        .await?;
         let ingresses = Vec::from_iter(states.node_ingress().map(NodeIngress::without_pending));
         let losers = drift::loses_node_rules(
             call,
             cx.settings,
-            &groups,
+            groups,
             &Vec::from_iter(&ingresses),
-            &borrowed,
+            borrowed,
         );
 
         found = records;

@@ -7,12 +7,13 @@ use elbow_core::base::{Millis, SECOND};
 use elbow_core::event::report::Report;
 use elbow_core::input::subject::Key;
 use elbow_core::model::health::{Checkup, Flow, Layout};
+use elbow_core::plan::balancer::Plan;
 use elbow_core::plan::conclusion;
 use elbow_core::plan::listing::ClusterState;
 use elbow_core::plan::pulse::Pulse;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::{self, Occasion};
-use elbow_core::plan::watch::{PERIOD, Round};
+use elbow_core::plan::watch::Round;
 use futures::future::{join_all, try_join_all};
 use futures::try_join;
 
@@ -49,7 +50,7 @@ pub(super) fn count_silence(cx: &Context<'_, impl World>, pulse: &Pulse, cluster
 
 async fn try_watch(cx: &Context<'_, impl World>, scheduled_at: Millis) -> Result<(), Error> {
     let (started, pulse) = (cx.now(), cx.store.pulse().await?);
-    if pulse.watched_at >= Some(scheduled_at + SECOND) || scheduled_at + PERIOD < started {
+    if pulse.watched_at >= Some(scheduled_at + SECOND) {
         return Ok(());
     }
     let store = &cx.store;
@@ -135,7 +136,9 @@ async fn examine<'a>(
         ))
     });
     let mut findings = BTreeMap::from_iter(probed);
-    results.push(inspected.map(|inspected| findings.extend(inspected)));
+    for found in inspected.unwrap_or_else(|error| vec![Err(error)]) {
+        results.push(found.map(|finding| findings.extend([finding])));
+    }
     (findings, results)
 }
 
@@ -157,13 +160,11 @@ async fn inspect<'a>(
     cx: &Context<'_, impl World>,
     keys: Vec<&'a Key>,
     states: &States,
-) -> Result<Vec<(&'a Key, Finding)>, Error> {
-    let facts = try_join_all(keys.iter().map(|key| cx.store.subject(key))).await?;
+) -> Result<Vec<Result<(&'a Key, Finding), Error>>, Error> {
+    // An item that cannot be read has a row of its own in `elbow status`.
+    let facts = join_all(keys.iter().map(|key| cx.store.subject(key))).await;
     let due = keys.into_iter().zip(&facts).filter_map(|(key, fact)| {
-        let (fact, state) = (
-            fact.as_ref().filter(|fact| !fact.is_removal())?,
-            states.get(key)?,
-        );
+        let (fact, state) = (fact.as_ref().ok()?.as_ref()?, states.get(key)?);
         Some((
             key,
             &fact.object,
@@ -189,12 +190,22 @@ async fn inspect<'a>(
         .await?
         .plans;
 
-    let mut findings = Vec::new();
-    for (&(key, .., state), planned) in due.iter().zip(plans) {
-        let (checkup, layout) = state.inspected(&planned?.1, cx.now());
-        findings.extend(checkup.map(|checkup| (key, Finding { checkup, layout })));
-    }
-    Ok(findings)
+    let finding =
+        |(&(key, .., state), planned): (&(_, _, _, &BalancerState), Result<(_, Plan), Error>)| {
+            let found = planned.map(|(_, plan)| state.inspected(&plan, cx.now()));
+            found
+                .map(|(checkup, layout)| {
+                    Some((
+                        key,
+                        Finding {
+                            checkup: checkup?,
+                            layout,
+                        },
+                    ))
+                })
+                .transpose()
+        };
+    Ok(due.iter().zip(plans).filter_map(finding).collect())
 }
 
 /// Stores a finding that is news, and gives the result that tells of it. Whoever has the lease, or has had

@@ -145,9 +145,9 @@ impl Ledger<'_> {
     /// Once in each listing, what someone else has overwritten is written again.
     fn restore_statuses(&mut self, now: Instant) {
         let overwritten = self.objects.iter_mut().filter_map(|(uid, tracked)| {
-            let last = tracked.last.as_deref().filter(|_| !tracked.gone)?;
-            tracked.live.reaction(last, self.policy.remit)?;
-            tracked.unwritten = Some(last.clone());
+            let last = tracked.result().filter(|_| !tracked.gone)?;
+            tracked.live.reaction(&last, self.policy.remit)?;
+            tracked.unwritten = Some(last);
             Some(uid.clone())
         });
         for uid in overwritten.collect::<Vec<_>>() {

@@ -204,17 +204,24 @@ impl Live {
                 let shown: Vec<_> = ingress.map(|entry| entry.hostname.clone()).collect();
                 let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
 
+                let news = || {
+                    let latest = conditions::of(report, *generation).into_iter();
+                    let news = latest.filter(|(kind, new)| conditions.get(kind) != Some(new));
+                    let news = Vec::from_iter(news.map(|(kind, new)| (kind, Some(new))));
+                    (!news.is_empty()).then_some(Write::Conditions(news))
+                };
+                let withdrawal = || {
+                    (!conditions.is_empty()).then(|| {
+                        Write::Conditions(conditions.keys().map(|&kind| (kind, None)).collect())
+                    })
+                };
+
                 let is_converted = !service.is_load_balancer();
                 match (service.claim(remit), report.outcome) {
                     (Claim::Ours, _) if report.is_fit_to_announce() && !is_shown => {
                         Some(Write::Hostname(report.hostname.clone()))
                     }
-                    (Claim::Ours, _) => {
-                        let latest = conditions::of(report, *generation).into_iter();
-                        let news = latest.filter(|(kind, new)| conditions.get(kind) != Some(new));
-                        let news = Vec::from_iter(news.map(|(kind, new)| (kind, Some(new))));
-                        (!news.is_empty()).then_some(Write::Conditions(news))
-                    }
+                    (Claim::Ours, _) => news(),
                     (Claim::Unwanted, Outcome::Deleted)
                         if is_converted && service.has_ingress() =>
                     {
@@ -223,9 +230,7 @@ impl Live {
                     (Claim::Unwanted, Outcome::Deleted)
                         if is_converted && !conditions.is_empty() =>
                     {
-                        Some(Write::Conditions(
-                            conditions.keys().map(|&kind| (kind, None)).collect(),
-                        ))
+                        withdrawal()
                     }
                     (Claim::Unwanted, Outcome::Deleted) => {
                         let mut others = finalizers.clone();
@@ -235,7 +240,12 @@ impl Live {
                         });
                         (others != *finalizers).then_some(Write::Finalizers(others))
                     }
-                    (Claim::Unwanted | Claim::Elsewhere(_), _) => None,
+                    (Claim::Elsewhere(_), Outcome::Ignored) => withdrawal(),
+                    // What was once said of it must not stand while it is refused or held.
+                    (Claim::Elsewhere(_), _) => news().filter(|_| !conditions.is_empty()),
+                    (Claim::Unwanted, _) => {
+                        news().filter(|_| is_converted && !conditions.is_empty())
+                    }
                 }
             }
             Self::Node { unavailable, .. } => match report.outcome {

@@ -16,6 +16,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
+use elbow_core::base::message::Message;
 use elbow_core::event::Version;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{self, Change, Watch};
@@ -90,6 +91,8 @@ struct Tracked {
     answered: Millis,
     /// That result.
     last: Option<Box<Report>>,
+    /// The newest result for its pods.
+    pods: Option<PodsOutcome>,
     /// A result that has yet to be written. Afterwards it is forgotten, so that the relay never
     /// fights another writer.
     unwritten: Option<Report>,
@@ -104,7 +107,31 @@ struct Tracked {
     denied_once: bool,
 }
 
+#[derive(Debug)]
+struct PodsOutcome {
+    time: Millis,
+    errors: Vec<Message>,
+}
+
 impl Tracked {
+    /// The last result, as far as it holds for the pods too. A hostname does not wait for those.
+    fn result(&self) -> Option<Report> {
+        let mut report = self.last.as_deref()?.clone();
+        let has_pods = report
+            .follows
+            .as_ref()
+            .is_some_and(|follows| !follows.is_empty());
+        let is_announced = report.hostname.as_deref() == self.live.hostname();
+        if let Some(pods) = self.pods.as_ref().filter(|pods| !pods.errors.is_empty())
+            && report.outcome == Outcome::Ready
+            && has_pods
+            && is_announced
+        {
+            (report.outcome, report.messages) = (Outcome::Failed, pods.errors.clone());
+        }
+        Some(report)
+    }
+
     /// The old load balancer of a replacement has its time from when the Service shows the new one. So
     /// that is the one write of the relay's own that the stack has to hear of. It must also know that the
     /// Service shows the old one, or it would not wait at all.
@@ -185,7 +212,7 @@ impl<'a> Ledger<'a> {
             Some(tracked) => {
                 // An edit that elbow does not act on has the last result too.
                 if live.generation() > tracked.live.generation() {
-                    tracked.unwritten = tracked.last.as_deref().cloned();
+                    tracked.unwritten = tracked.result();
                 }
                 if !live.is_older_than(&tracked.live) {
                     tracked.live = live;
@@ -201,6 +228,7 @@ impl<'a> Ledger<'a> {
                     published_hostname: None,
                     answered: 0,
                     last: None,
+                    pods: None,
                     unwritten: None,
                     writing: false,
                     retry_at: None,
@@ -240,9 +268,7 @@ impl<'a> Ledger<'a> {
             return self.digest_answered(&report);
         }
         if report.kind == Kind::Pods {
-            let newest = self.pod_sets.entry(report.uid).or_default();
-            *newest = report.resource_version.parse().unwrap_or(0).max(*newest);
-            return;
+            return self.pods_answered(report, now);
         }
         if report.kind == Kind::Snapshot {
             if report.takes_digests && matches!(self.digesting, Digesting::Unavailable) {
@@ -280,10 +306,37 @@ impl<'a> Ledger<'a> {
                         .push(Effect::Tell(tracked.live.clone(), notice));
                 }
             }
-            tracked.last = Some(report.clone().into());
-            tracked.unwritten = Some(report);
+            tracked.last = Some(report.into());
+            tracked.unwritten = tracked.result();
         }
         self.advance(&key.1, now);
+    }
+
+    fn pods_answered(&mut self, report: Report, now: Instant) {
+        let newest = self.pod_sets.entry(report.uid.clone()).or_default();
+        *newest = report.resource_version.parse().unwrap_or(0).max(*newest);
+
+        let Some(tracked) = self.objects.get_mut(&report.uid) else {
+            return;
+        };
+        if tracked
+            .pods
+            .as_ref()
+            .is_some_and(|pods| pods.time >= report.time)
+        {
+            return;
+        }
+        let (before, mut errors) = (tracked.result(), report.messages);
+        errors.retain(|message| report.outcome == Outcome::Failed && message.is_error());
+        let has_failed = !errors.is_empty();
+        tracked.pods = Some(PodsOutcome {
+            time: report.time,
+            errors,
+        });
+        if has_failed || tracked.result() != before {
+            tracked.unwritten = tracked.result();
+            self.advance(&report.uid, now);
+        }
     }
 
     /// It holds whichever version of the object there is by now.
@@ -304,10 +357,10 @@ impl<'a> Ledger<'a> {
     }
 
     /// Each Service that elbow serves, with the result for its latest version if that has come.
-    pub fn services(&self) -> impl Iterator<Item = (&Live, Option<&Report>)> {
+    pub fn services(&self) -> impl Iterator<Item = (&Live, Option<Report>)> {
         let present = self.objects.values().filter(|tracked| !tracked.gone);
         let services = present.filter(|tracked| matches!(tracked.live, Live::Service { .. }));
-        services.map(|tracked| (&tracked.live, tracked.last.as_deref()))
+        services.map(|tracked| (&tracked.live, tracked.result()))
     }
 
     pub fn written(&mut self, uid: &Uid, written: Written, now: Instant) {

@@ -1,8 +1,10 @@
 use elbow_core::base::message::Message;
 use elbow_core::event::digest::bucket_of;
+use elbow_core::event::report::Followed;
 use elbow_core::event::request::Affected;
 use elbow_core::event::{Snapshot, Version};
 use elbow_core::input::service::FINALIZER;
+use elbow_core::model::pods::Family;
 use serde_json::{from_value, json};
 
 use super::*;
@@ -459,5 +461,35 @@ fn a_listing_puts_back_a_hostname_that_someone_took_away() {
     assert_eq!(
         steps(&mut ledger),
         ["Cluster Digest", r#"Hostname(Some("lb"))"#]
+    );
+}
+
+#[test]
+fn a_service_whose_pods_cannot_be_registered_is_not_applied() {
+    let (now, mut ledger) = (Instant::now(), Ledger::new(POLICY, Memory::default(), 7));
+    ledger.saw(
+        applied(service(1, "LoadBalancer", &[FINALIZER], Some("lb"))),
+        false,
+        now,
+    );
+    let mut ready = result(1, 1, Outcome::Ready, Some("lb"));
+    ready.follows = Some(Vec::from_iter(Followed::own_pods(
+        &ready,
+        [Family::V4].into(),
+    )));
+    ledger.answered(ready, now);
+    assert_eq!(steps(&mut ledger), ["Service Changed"]);
+
+    let failed = Report {
+        kind: Kind::Pods,
+        ..result(9, 2, Outcome::Failed, None)
+    };
+    ledger.answered(
+        failed.with_messages(vec![Message::error("", "denied")]),
+        now,
+    );
+    assert_eq!(
+        steps(&mut ledger),
+        [IS_APPLIED.replace("\"Applied", "\"Failed")]
     );
 }

@@ -109,7 +109,7 @@ fn only_the_load_balancer_that_has_lost_a_node_rule_is_read() {
 fn someone_elses_rule_among_the_nodes_concerns_no_service() {
     let mut sim = serving(&network());
     let rules = [(
-        Rule::new(Traffic::Tcp(22), &Peer::anywhere_v4()),
+        Rule::new(Traffic::Tcp(9100), &Peer::anywhere_v4()),
         String::new(),
     )]
     .into();
@@ -239,6 +239,10 @@ fn a_deleted_load_balancer_is_reported_at_once_and_made_again_only_by_the_sweep(
         });
         let usage = sim.call_as("kops", &rules).run_for(MINUTE).watch().rest();
         assert!(usage.writes.is_empty() && usage.metrics["UnhealthyBalancers"] == 1);
+
+        // It ends the control plane too, so the relay starts afresh.
+        assert!(sim.relist().rest().writes.is_empty());
+        assert!(sim.digest().rest().writes.is_empty());
 
         sim.sweep().converge();
         sim.assert_service("web", Outcome::Ready, &[]);

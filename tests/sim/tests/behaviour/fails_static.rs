@@ -104,10 +104,12 @@ fn approved_deletions_do_not_count_towards_the_next_hold() {
 }
 
 #[test]
-fn a_relay_that_was_never_heard_counts_as_silent() {
+fn a_relay_that_was_never_heard_counts_as_silent_after_half_an_hour() {
     let mut sim = Sim::empty(0, &[]);
     sim.sweep().rest();
-    assert!(sim.run_for(30 * MINUTE).sweep().rest().metrics["RelaySilenceSeconds"] >= 1800);
+    let mut silence_after = |time| sim.run_for(time).sweep().rest().metrics["RelaySilenceSeconds"];
+    assert_eq!(silence_after(25 * MINUTE), 0);
+    assert!(silence_after(10 * MINUTE) >= 300);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The watch finds an outage or a dead relay within minutes, and without a sweep.
 
+use elbow_core::cloud::action::Action;
+use elbow_core::cloud::network::Change;
 use elbow_core::cloud::observed::Found;
 use elbow_core::event::report::Kind;
 use elbow_core::model::health::{Flow, HealthSummary};
@@ -128,4 +130,29 @@ fn a_watch_that_keeps_failing_counts_as_stuck() {
     assert_eq!(sim.sweep().rest().metrics["StuckKeys"], 0);
     next_watch(sim.run_for(15 * MINUTE));
     assert_eq!(sim.sweep().rest().metrics["StuckKeys"], 1);
+}
+
+#[test]
+fn a_deleted_listener_is_an_outage_until_it_is_back() {
+    for service in [network(), network().port(443, 30443)] {
+        let mut sim = serving(&service);
+        let listener = sim.network(&service).listeners[0].clone();
+        let deletion = Change::DeleteListener {
+            listener: listener.arn,
+            port: listener.port,
+        };
+        sim.unheard(|sim| sim.call_as("admin", &Action::Network(deletion.clone())));
+        for _ in 0..2 {
+            assert_eq!(next_watch(&mut sim).metrics["UnhealthyBalancers"], 1);
+            assert!(
+                health(&sim).message.contains("deleted the listener"),
+                "{:?}",
+                health(&sim)
+            );
+        }
+
+        sim.sweep().rest();
+        assert_eq!(next_watch(&mut sim).metrics["UnhealthyBalancers"], 0);
+        assert_eq!(health(&sim).state, Flow::Healthy);
+    }
 }

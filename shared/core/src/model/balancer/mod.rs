@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::Port;
 use crate::base::digest::Digest;
 use crate::base::guardrails::Guardrails;
 use crate::base::ids::GroupId;
@@ -107,6 +108,22 @@ impl Class {
     pub fn wants_groups(&self) -> bool {
         self.v2()
             .is_none_or(|spec| spec.security_groups == GroupUse::Wanted)
+    }
+
+    /// Those of its listeners.
+    pub fn ports(&self) -> BTreeSet<Port> {
+        match self {
+            Self::Classic(spec) => spec
+                .listeners
+                .iter()
+                .map(|listener| listener.port)
+                .collect(),
+            Self::Network(spec) => spec
+                .listeners
+                .iter()
+                .map(|listener| listener.port)
+                .collect(),
+        }
     }
 
     pub fn certificates(&self) -> BTreeSet<&String> {

@@ -37,9 +37,6 @@ struct Checked<'a> {
 impl DesiredState {
     /// Nothing, if AWS has no such load balancer.
     pub fn inspect(&self, context: Context<'_>) -> Option<Inspection> {
-        if matches!(self, Self::Remove { .. }) {
-            return None;
-        }
         let found = context.found()?;
         let (class, pools) = read(context, found);
         let spec = self.specs().next();
@@ -50,8 +47,11 @@ impl DesiredState {
             class: &class,
         };
         let state = found.v2().map(|found| found.state.clone());
+        let mut missing_ports = spec.map(|spec| spec.class.ports()).unwrap_or_default();
+        missing_ports.retain(|port| !class.ports().contains(port));
         Some(Inspection {
             layout: Layout::of(&class, found.scheme(), &clients(context, found, spec)),
+            missing_ports,
             provisioning: state.filter(|state| !state.is_empty()),
             admitted: admitted::by_listener(context, found),
             pools: pools.map(|pools| pools.iter().map(|pool| doctor.examine(pool)).collect()),

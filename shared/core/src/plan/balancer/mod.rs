@@ -288,8 +288,8 @@ impl DesiredState {
         let (verdict, mut plan) = protection::guard(context, self.selector(), self.decide(context));
         if verdict != Verdict::Removed {
             plan = admission::report(context, plan);
+            plan.status.inspection = self.inspect(context);
         }
-        plan.status.inspection = self.inspect(context);
         plan.status.harmless = disturbance::harmless(context, &plan);
         plan.status.is_gone = matches!(self, Self::Ensure { .. }) && context.is_gone();
         (verdict, plan)

@@ -7,18 +7,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::digest::Digest;
 use crate::base::message::timestamp;
 use crate::base::message::{Message, listed};
 use crate::base::{MINUTE, Millis, SECOND};
 use crate::event::request::Repair;
 use crate::event::trail::ApiCall;
 
-/// elbow backs off from a principal that makes the same call again after so many repairs...
+/// elbow backs off from a principal that makes the same change again after so many repairs...
 const MOST_REPAIRS: usize = 3;
 /// ...within this time, and until it has left things alone for as long.
 const PATIENCE: Millis = 30 * MINUTE;
 /// The calls that are remembered, to tell a repeated event from a new one.
 const REMEMBERED: usize = 20;
+/// All the routes share one record.
+const REMEMBERED_REPAIRS: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,8 +35,7 @@ pub struct DriftRecord {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct PastRepair {
     time: Millis,
-    principal: String,
-    call: String,
+    deed: Digest,
 }
 
 /// A principal that elbow has backed off from.
@@ -74,8 +76,9 @@ impl DriftRecord {
 
         // A call from before a repair has not undone it, however late its event is. Events are stamped in
         // whole seconds.
+        let deed = call.deed();
         let is_undone = |repair: &&PastRepair| {
-            (&repair.principal, &repair.call) == (principal, &call.name)
+            repair.deed == deed
                 && (repair.time..repair.time + PATIENCE).contains(&(call.time + SECOND))
         };
         if self.repairs.iter().filter(is_undone).count() < MOST_REPAIRS || until <= now {
@@ -95,12 +98,13 @@ impl DriftRecord {
     pub fn note_repair(&mut self, repair: &Repair, time: Millis) {
         let past = PastRepair {
             time,
-            principal: repair.principal.clone(),
-            call: repair.call.clone(),
+            deed: repair.deed.clone(),
         };
         if !self.repairs.contains(&past) {
             self.repairs.insert(0, past);
-            self.repairs.truncate(REMEMBERED);
+            self.repairs
+                .retain(|earlier| time < earlier.time + PATIENCE);
+            self.repairs.truncate(REMEMBERED_REPAIRS);
         }
     }
 
@@ -170,7 +174,7 @@ mod tests {
             time: call.time,
             call: call.name.clone(),
             caller: String::new(),
-            principal: call.caller.principal.clone(),
+            deed: call.deed(),
             affected: Vec::new(),
         };
         if response == Response::Repair {
@@ -224,6 +228,19 @@ mod tests {
                 ),
                 Response::Repair
             );
+        }
+    }
+
+    #[test]
+    fn different_changes_have_undone_no_repair() {
+        let record = &mut DriftRecord::default();
+        for minute in 0..9 {
+            let destination = format!("10.244.{minute}.0/24").parse().ok();
+            let call = ApiCall {
+                destination,
+                ..call("script", minute * MINUTE)
+            };
+            assert_eq!(meet(record, &call, call.time), Response::Repair);
         }
     }
 }

@@ -120,7 +120,8 @@ impl Wanted<'_> {
         if self.only_repairs() && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
         }
-        if self.occasion == Occasion::Repair {
+        // A creation that has been failing is no sign of a deletion.
+        if self.occasion == Occasion::Repair && self.state.failing_since.is_none() {
             return (verdict, plan.without_creating(memory));
         }
         (verdict, plan)
