@@ -38,6 +38,14 @@ class CloudWatch:
         """`samples` has a value for each minute that has one, and `where` the dimensions."""
         self._samples[namespace, name, frozenset(where.items())].update(samples)
 
+    def take(self, line: Json, minutes: Iterable[int]) -> None:
+        """As if a function had logged this line of embedded metrics in each of these minutes."""
+        [directive] = line["_aws"]["CloudWatchMetrics"]
+        [dimensions] = directive["Dimensions"]
+        where, when = {dimension: line[dimension] for dimension in dimensions}, list(minutes)
+        for name in (metric["Name"] for metric in directive["Metrics"]):
+            self.put(directive["Namespace"], name, dict.fromkeys(when, float(line[name])), **where)
+
     def fired(self, minutes: Iterable[int]) -> dict[str, int]:
         """Each alarm that is on at the start of any of these minutes, with the first of them."""
         first: dict[str, int] = {}

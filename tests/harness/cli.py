@@ -22,7 +22,7 @@ from rig.vpc import POD_CIDR, Vpc
 
 SNAPSHOTS = ROOT / "tests/integration/snapshots"
 _SECONDS = 180
-_READING = {"check", "plan", "guardrails", "doctor", "status", "orphans"}
+_READING = {"check", "plan", "guardrails", "doctor", "status", "history", "orphans"}
 
 # What differs between runs. The ids of what the harness makes do not, and are kept.
 _ID = re.compile(r"\b(sg|subnet|rtb|vpc|i)-[0-9a-f]{8,17}\b")

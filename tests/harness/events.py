@@ -133,6 +133,10 @@ def snapshot(services: Sequence[Json], nodes: Sequence[Json], epoch: int = EPOCH
     return envelope("elbow.relay", "Cluster Snapshot", detail | listed)
 
 
+def heartbeat() -> Json:
+    return envelope("elbow.relay", "Relay Heartbeat", {})
+
+
 def listing(services: Sequence[Json], nodes: Sequence[Json], epoch: int = EPOCH) -> list[Json]:
     """All that the relay sends when it lists a cluster."""
     return [
@@ -195,6 +199,11 @@ def lifecycle_action(instance_id: str, hook: str, group: str = "nodes") -> Json:
 
 def scheduled() -> Json:
     return envelope("aws.events", "Scheduled Event", {})
+
+
+def watch() -> Json:
+    """What WatchRule sends to the sweep's queue. `Stack.watch` fires the rule itself."""
+    return {"source": "elbow", "detail-type": "Watch Requested", "time": _now()}
 
 
 def envelope(source: str, detail_type: str, detail: Json) -> Json:

@@ -27,7 +27,9 @@ _CODES = {
     "ec2": "UnauthorizedOperation",
     "dynamodb": "AccessDeniedException",
     "events": "AccessDeniedException",
+    "sns": "AuthorizationError",
 }
+_WHO_AM_I = "GetCallerIdentity"  # needs no permission
 
 
 class Judge:
@@ -70,7 +72,7 @@ class Judge:
 
     def objection(self, call: Call) -> str | None:
         """Why the call is denied, if it is."""
-        if not iam_identity.is_judged(call.token):
+        if not iam_identity.is_judged(call.token) or call.action == _WHO_AM_I:
             return None
         try:
             return self._objection(call)
@@ -135,4 +137,14 @@ class JudgedProxy(Proxy):
     def exchange(self, call: Call, forward: Callable[[], Reply]) -> Reply | None:
         if objection := self._judge.objection(call):
             return error_reply(call, 403, _CODES.get(call.service, "AccessDenied"), objection)
+        if call.action == _WHO_AM_I and iam_identity.is_judged(call.token):
+            return _identity(self._judge.role(call.token), call.caller)
         return super().exchange(call, forward)
+
+
+def _identity(role: Role, session: str) -> Reply:
+    """STS names the role's session. ministack knows nothing of the token, and would say root."""
+    arn = f"arn:aws:sts::{ACCOUNT}:assumed-role/{role.arn.rpartition('/')[2]}/{session}"
+    result = f"<{_WHO_AM_I}Result><Arn>{arn}</Arn></{_WHO_AM_I}Result>"
+    body = f"<{_WHO_AM_I}Response>{result}</{_WHO_AM_I}Response>"
+    return Reply(200, [("Content-Type", "text/xml")], body.encode())

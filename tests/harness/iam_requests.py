@@ -101,6 +101,8 @@ def requests(call: Call, aws: Aws) -> list[Request]:
             found = [Request(action, arn("dynamodb", f"table/{table}"))]
         case "events":
             found = list(_put_events(action, json.loads(call.body)["Entries"]))
+        case "sns":
+            found = [Request(action, call.parameters["TopicArn"])]
         case "sqs":
             found = [Request(action, queue_arn(json.loads(call.body)["QueueUrl"]))]
         case _:

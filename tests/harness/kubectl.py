@@ -21,6 +21,14 @@ def wait_for_hostname(kube: Kube, name: str) -> str:
     return wait_for(f"the hostname of {name}", lambda: hostname(kube, name))
 
 
+def wait_for_condition(kube: Kube, name: str, kind: str, status: str) -> Json:
+    def condition() -> Json | None:
+        conditions = service(kube, name)["status"].get("conditions", [])
+        return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
+
+    return wait_for(f"{kind}={status} on {name}", condition)
+
+
 def wait_until_gone(kube: Kube, name: str) -> None:
     wait_for(f"{name} to go", lambda: not kube.exists(service_path(name)))
 

@@ -30,6 +30,7 @@ def _serve(scratch: Path, cleanup: ExitStack) -> None:
     cluster.add_scaling_group("nodes", {cluster.cluster_tag: "owned"})
     parameters = stack_parameters(cluster) | ENFORCE | {"LifecycleHook": LIFECYCLE_HOOK}
     stack = deploy.by_cloudformation(aws.site, parameters)
+    aws.ministack.keep_watch()
 
     variables = {
         **aws.site.environment("dummy"),

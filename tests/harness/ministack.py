@@ -92,6 +92,14 @@ class Ministack:
         """Make every message for a function visible now, as if its time had passed."""
         self._control("hurry")
 
+    def watch(self) -> None:
+        """Fire each stack's rule for every minute now. By itself it does not fire."""
+        self._control("watch")
+
+    def keep_watch(self) -> None:
+        """From now on that rule fires by the clock, as it does on AWS."""
+        self._control("keep-watch")
+
     def _control(self, command: str) -> Json:
         with urllib.request.urlopen(self.url + CONTROL + command, data=b"") as response:
             return dict(json.load(response))

@@ -48,6 +48,10 @@ def _control(command: str) -> Json:
     if command == "hurry":
         for message in _messages():
             message["visible_at"] = min(message["visible_at"], time.time())
+    if command == "watch":
+        ministack_shims.watch()
+    if command == "keep-watch":
+        ministack_shims.keeps_watch.set()
     batches = sum(lambda_svc._esm_inflight.values())
     return {"running": len(_running()), "batches": batches, "queued": len(_messages())}
 

@@ -193,6 +193,28 @@ def _event_time(original: Function) -> float:
     return float(_entry_time.get() or original())
 
 
+keeps_watch = threading.Event()
+
+
+def _watch_rules() -> list[Any]:
+    rules = list(eventbridge._rules._data.items())
+    return [key for key, rule in rules if rule.get("ScheduleExpression") == "rate(1 minute)"]
+
+
+@_around(eventbridge, "_tick_scheduled_rules")
+def _watch_when_asked(original: Function, asked: bool = False) -> None:
+    """Unlike on AWS, the rule for every minute waits to be asked: it would add to any count."""
+    if asked or not keeps_watch.is_set():
+        eventbridge._rule_last_fired.update(
+            dict.fromkeys(_watch_rules(), 0 if asked else time.time())
+        )
+    original()
+
+
+def watch() -> None:
+    eventbridge._tick_scheduled_rules(asked=True)
+
+
 # Execution environments
 
 

@@ -34,6 +34,7 @@ class Relay:
             **{k: v for k, v in stack.settings().items() if k in shared and v},
             "ELBOW_STATUS_QUEUE_URL": stack.outputs["StatusQueueUrl"],
             "ELBOW_LISTEN": self.address,
+            "ELBOW_HEARTBEAT_SECONDS": "65535",  # or a stack would never be at rest for long
             "KUBECONFIG": str(kubeconfig),
             **settings,
         }

@@ -99,6 +99,12 @@ class Stack:
         self.send("sweep", scheduled())
         return self.play()
 
+    def watch(self) -> Json:
+        """Fire WatchRule, wait for rest, and give the watch's line of metrics. Results stay."""
+        self.site.ministack.watch()
+        self.rest()
+        return self.last_metrics("sweep")
+
     def rest(self, seconds: float = 60) -> None:
         """Wait until no function runs and none has a message, even a deferred one."""
         self.site.ministack.wait_until_at_rest(seconds)
@@ -196,6 +202,10 @@ class Stack:
                 totals.update({m["Name"]: line[m["Name"]] for m in directive["Metrics"]})
         return totals
 
+    def last_metrics(self, function: str) -> Json:
+        """The last line of embedded metrics in a function's log."""
+        return [line for line in self.logs(function) if "_aws" in line][-1]
+
     def items(self) -> list[Json]:
         """The whole table, in DynamoDB's JSON."""
         scan = self.site.client("dynamodb").get_paginator("scan")
@@ -220,7 +230,8 @@ class Stack:
         """The ELBOW_* variables that the stack gives to every function."""
         name = self.resources[logical_id("sweep", "Function")]
         variables = self._lambda.get_function_configuration(FunctionName=name)["Environment"]
-        return {k: v for k, v in variables["Variables"].items() if k != "ELBOW_QUEUE_URL"}
+        own = ("ELBOW_QUEUE_URL", "ELBOW_ROLE_IDS")
+        return {k: v for k, v in variables["Variables"].items() if k not in own}
 
     @cached_property
     def _sqs(self) -> Any:
