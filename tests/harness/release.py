@@ -11,7 +11,7 @@ from harness import CACHE, ROOT, binary, installed, template
 from rig import Json
 
 COMMIT = "81b840c"  # also in scripts/released
-# What docs/upgrading.md overrides, because a stack keeps that release's defaults as its own values.
+# The functions' settings that docs/upgrading.md overrides, as a stack keeps its old defaults.
 UPGRADE_PARAMETERS = {"NlbSecurityGroups": "true", "LegacyClusterTag": "auto"}
 # Their statements are now in other policies of the same roles, as CHANGELOG.md says.
 MERGED_POLICIES = {

@@ -28,17 +28,13 @@ def either_stack(request, shared):
 def report(stack):
     """The line of metrics that a real sweep logs."""
     stack.invoke("sweep", events.scheduled())
-    return [line for line in stack.logs("sweep") if "_aws" in line][-1]
+    return stack.last_metrics("sweep")
 
 
 def watch(stack, line, sweeps=range(-20, 120, 10)):
     """CloudWatch, given that line in each of these minutes."""
     cloudwatch = CloudWatch(stack)
-    [directive] = line["_aws"]["CloudWatchMetrics"]
-    [dimensions] = directive["Dimensions"]
-    for name in (metric["Name"] for metric in directive["Metrics"]):
-        where = {dimension: line[dimension] for dimension in dimensions}
-        cloudwatch.put(directive["Namespace"], name, dict.fromkeys(sweeps, line[name]), **where)
+    cloudwatch.take(line, sweeps)
     return cloudwatch
 
 
@@ -195,7 +191,16 @@ def test_one_dropped_event_of_any_rule_raises_an_alarm(either_stack):
     assert len(rules) == sum(
         RESOURCES[name]["Type"] == "AWS::Events::Rule" for name in stack.resources
     )
-    for rule in rules:
+    # These two feed only the sweep's queue, so what makes them fail makes the schedule fail too.
+    bridge = stack.site.client("events")
+    covered = [{"RuleName": stack.resources[name]} for name in ("WatchRule", "TrailRule")]
+    queues = {
+        target["Arn"]
+        for name in ("ScheduleRule", "WatchRule", "TrailRule")
+        for target in bridge.list_targets_by_rule(Rule=stack.resources[name])["Targets"]
+    }
+    assert len(queues) == 1
+    for rule in (each for each in rules if each not in covered):
         cloudwatch = watch(stack, line)
         cloudwatch.put("AWS/Events", "FailedInvocations", {NEXT_SWEEP: 1}, **rule)
         assert cloudwatch.fired(SOON).keys() == {"FailedDeliveryAlarm"}, rule

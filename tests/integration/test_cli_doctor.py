@@ -6,6 +6,8 @@ from harness.cli import assert_snapshot
 from harness.process import wait_for
 from harness.story import Story
 
+NO_TOPIC = ("alarms", "warning")  # the tests' stacks have no AlarmTopicArn
+
 
 def problems(run):
     return [(c["topic"], c["level"]) for c in run.json()["checks"] if "fix" in c]
@@ -42,12 +44,12 @@ def test_each_fault_comes_with_its_fix(aws, cluster, elbow):
 def test_it_looks_at_the_stack(aws, cluster, deploy, elbow):
     elbow.use(stack := deploy(cluster))
     # Neither the relay nor the sweep has been heard.
-    assert problems(elbow("doctor -o json")) == [("stack", "warning")] * 2
+    assert problems(elbow("doctor -o json")) == [("stack", "warning")] * 2 + [NO_TOPIC]
 
     nodes = [events.node(cluster.machines[name]) for name in ("node-1", "node-2")]
     stack.play(*events.listing([], nodes))
     stack.sweep()
-    assert problems(elbow("doctor -o json")) == []
+    assert problems(elbow("doctor -o json")) == [NO_TOPIC]
 
     untagged = cluster.machines["node-2"].instance_id
     aws.ec2.delete_tags(Resources=[untagged], Tags=[{"Key": cluster.cluster_tag}])
@@ -143,4 +145,4 @@ def test_all_sides_notice_a_relay_that_differs_from_the_stack(world, deploy, sta
 
     start_relay(stack).wait_until_answered()
     stack.rest()
-    assert problems(elbow("doctor -o json")) == []
+    assert problems(elbow("doctor -o json")) == [NO_TOPIC]

@@ -161,9 +161,12 @@ def test_metrics_have_the_namespace_and_dimension_that_the_alarms_watch(stack, s
     emitted = [{"Name": name, "Value": line[name]} for name in dimensions]
     alarms = stack.site.client("cloudwatch").describe_alarms()["MetricAlarms"]
     ours = [alarm for alarm in alarms if alarm["Namespace"] == directive["Namespace"]]
-    assert len(ours) == 5
+    assert len(ours) == 6
     for alarm in ours:
         assert alarm["Dimensions"] == emitted
+        if alarm["MetricName"] == "Contested":  # logged only during a contest: see test_drift.py
+            assert alarm["TreatMissingData"] == "notBreaching"
+            continue
         assert alarm["MetricName"] in [metric["Name"] for metric in directive["Metrics"]]
         assert line[alarm["MetricName"]] <= alarm["Threshold"]
 

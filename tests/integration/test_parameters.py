@@ -132,7 +132,7 @@ def test_the_pattern_of_a_port_range_compares_its_ends():
 
 def test_every_other_setting_is_a_choice_or_any_text():
     function = template.expanded()["Resources"]["SweepFunction"]["Properties"]
-    made_by_the_stack = {"ELBOW_TABLE", "ELBOW_EVENT_BUS", "ELBOW_QUEUE_URL"}
+    made_by_the_stack = {"ELBOW_TABLE", "ELBOW_EVENT_BUS", "ELBOW_QUEUE_URL", "ELBOW_ROLE_IDS"}
     settings = function["Environment"]["Variables"].keys() - made_by_the_stack
     for variable in settings - PATTERNED.keys():
         for value in parameter(variable).get("AllowedValues", ["any text, 0.5"]):

@@ -533,7 +533,8 @@ def test_interfaces_can_be_read_only_for_external_services(aws, cluster, deploy,
     callers = {name: Caller.function(aws, stack, name) for name in FUNCTIONS}
     callers["cli"] = Caller.with_policies(aws, stack, "CliReadPolicy")
     readers = {name for name, c in callers.items() if c.may("ec2.describe_network_interfaces")}
-    assert readers == ({"service-changed", "instance-launched", "cli"} if external else set())
+    expected = {"service-changed", "instance-launched", "sweep", "cli"}  # sweep, for the watch
+    assert readers == (expected if external else set())
 
 
 def test_the_cluster_reaches_the_pods_queue_only_through_the_bus(aws, cluster, deploy):

@@ -6,6 +6,7 @@ every test, with their resources and conditions.
 
 from harness import FUNCTIONS, ROOT, events, iam
 from harness import deploy as deployment
+from harness.faults import Fault
 from harness.story import Story, texts
 
 # Grants that no call shows, and why each is needed all the same.
@@ -117,6 +118,30 @@ def hand_over_a_node_rule_and_edit_groups(aws, cluster, story):
     assert rules["tcp 10256-10256 10.0.0.0/24"] == "kubernetes.io/rule/nlb/health=second"
 
 
+def watch_a_new_load_balancer(aws, cluster, story):
+    """The first watch inspects it as its own function would. One target group is yet to go."""
+    entries = [{"Cidr": "203.0.113.0/24"}]
+    office = aws.ec2.create_managed_prefix_list(
+        PrefixListName="office", AddressFamily="IPv4", MaxEntries=1, Entries=entries
+    )
+    annotations = {
+        "type": "external",
+        "nlb-target-type": "instance",
+        "ssl-cert": f"{cluster.resource('cert:demo')},{cluster.resource('cert:other')}",
+        "ssl-ports": "443",
+        "listener-attributes.TCP-80": "tcp.idle_timeout.seconds=600",
+        "minimum-load-balancer-capacity": "CapacityUnits=3000",
+        "security-group-prefix-lists": office["PrefixList"]["PrefixListId"],
+    }
+    ports = {80: 31080, 443: 31443}
+    story.play(events.service_changed(events.service("watched", ports | {81: 31081}, annotations)))
+    story.play(events.service_changed(events.service("classic", {80: 30090})))
+    aws.interfere = lambda c: Fault.SERVER_ERROR if c.action == "DeleteTargetGroup" else None
+    edit = events.service_changed(events.service("watched", ports, annotations))
+    story.stack.invoke("service-changed", edit)
+    story.stack.watch()
+
+
 def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, cluster, deploy):
     story = Story(aws, cluster, deploy(cluster, LifecycleHook="drain", ClusterName="demo"))
     cluster.add_ipv6()
@@ -135,5 +160,9 @@ def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, clust
     registrars = {f for f, action in needed if action == "elasticloadbalancing:RegisterTargets"}
     needed |= {(function, action) for function in registrars for action in TO_REGISTER}
     granted = iam.granted(story.stack)
+    # Only an external Service reserves capacity. What the others then may do is not judged here.
+    story.stack = deployment.update(story.stack, ExternalServices=True)
+    watch_a_new_load_balancer(aws, cluster, story)
+    needed |= iam.used(call for call in aws.history if call.caller == "sweep")
     assert needed - granted == set(), "missing"
     assert granted - needed == set(), "never used"

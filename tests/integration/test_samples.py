@@ -20,7 +20,7 @@ def whole_cluster(cluster):
 
 def test_the_local_aws_holds_all_that_they_name(whole_cluster):
     text = "".join(path.read_text() for path in events.SAMPLES.glob("*.json"))
-    named = set(re.findall(r'\b(?:i|vpc|subnet)-[0-9a-f]{8,}|arn:aws:acm:[^"]+', text))
+    named = set(re.findall(r'\b(?:i|vpc|subnet|rtb)-[0-9a-f]{8,}|arn:aws:acm:[^"]+', text))
     assert named
     assert named <= whole_cluster.names.keys()
 

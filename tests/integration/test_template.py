@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import FUNCTIONS, events, iam, iam_requests, iam_targets, template
+from harness import ACCOUNT, FUNCTIONS, ROOT, events, iam, iam_requests, iam_targets, template
 from harness.iam_caller import Caller, document
 from harness.iam_targets import pairs
 from harness.process import wait_for
@@ -50,6 +50,10 @@ def test_each_setting_comes_from_the_parameter_of_its_name():
         if function == "instance-launched":
             only_if_on = {"Fn::If": ["ServingExternal", {"Ref": "PodQueue"}, ""]}
             assert variables.pop("ELBOW_POD_QUEUE_URL") == only_if_on
+        if function == "sweep":
+            writers = (template.logical_id(f, "Role") for f in FUNCTIONS if f != "sweep")
+            ids = ",".join(f"${{{role}.RoleId}}" for role in writers)
+            assert variables.pop("ELBOW_ROLE_IDS") == {"Fn::Sub": ids}
         assert variables == {name: {"Ref": template.parameter_name(name)} for name in variables}
 
 
@@ -70,6 +74,7 @@ def test_a_function_starts_with_the_extremes_that_the_template_allows(
 @either_way
 def test_each_event_reaches_the_queues_of_its_functions(deploy, cluster, external):
     stack = deploy(cluster, ExternalServices=external)
+    call = events.sample("sweep.route-deleted")
     routes = [
         (events.pod_targets(events.service()), {"pod"} if external else set()),
         (events.pod_targets(events.service()) | {"source": "elbow.admin"}, set()),
@@ -80,6 +85,12 @@ def test_each_event_reaches_the_queues_of_its_functions(deploy, cluster, externa
         (events.sample("api-load-balancer.applied"), {"api-load-balancer"}),
         (events.sample("sweep.snapshot"), {"sweep"}),
         (events.sample("sweep.removal-approved"), {"sweep"}),
+        (events.sample("sweep.heartbeat"), {"sweep"}),
+        (call, {"sweep"}),
+        (call | {"source": "aws.elasticloadbalancing"}, {"sweep"}),
+        (call | {"source": "elbow.relay"}, set()),
+        (call | {"detail": call["detail"] | {"errorCode": "Client.UnauthorizedOperation"}}, set()),
+        (call | {"detail": call["detail"] | {"eventName": "RunInstances"}}, set()),
         (events.sample("instance-launched.ec2-running"), EC2_WATCHERS),
         (events.sample("instance-launched.spot-notice"), DRAINERS),
         (events.sample("instance-launched.lifecycle-action"), DRAINERS),
@@ -101,6 +112,7 @@ def test_each_event_reaches_the_queues_of_its_functions(deploy, cluster, externa
         "Removal Approved",
         "Reconcile Requested",
         "Reconcile Result",
+        "Watch Requested",
         "EC2 Spot Instance Interruption Warning",
     ],
 )
@@ -305,6 +317,29 @@ def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
         assert len(json.dumps(document, separators=(",", ":"))) <= 6144, arn
 
 
+def test_the_variables_leave_room_for_the_guardrails(shared):
+    """Lambda allows 4,096 bytes, as JSON. `elbow guardrails` fills its lists up to `ROOM`."""
+    source = (ROOT / "shared/core/src/plan/guardrails/tightest.rs").read_text()
+    room = int(re.search(r"const ROOM: usize = (\d+)", source)[1])
+    stack, name = shared(ExternalServices=True), "s" * 30
+    url = f"https://sqs.ap-southeast-2.amazonaws.com/{ACCOUNT}/{'q' * 80}"
+    long = {
+        "ELBOW_CLUSTER_NAME": LONGEST_NAME,
+        "ELBOW_EVENT_BUS": name,
+        "ELBOW_TABLE": f"{name}-Table-{'x' * 13}",
+        "ELBOW_QUEUE_URL": url,
+        "ELBOW_POD_QUEUE_URL": url,
+        "ELBOW_NODE_PORT_RANGE": "30000-32767",
+        "ELBOW_MAX_LOAD_BALANCERS": "100",
+    }
+    for function in FUNCTIONS:
+        deployed = stack.resources[template.logical_id(function, "Function")]
+        found = stack.site.client("lambda").get_function_configuration(FunctionName=deployed)
+        variables = {k: long.get(k, v) for k, v in found["Environment"]["Variables"].items()}
+        size = len(json.dumps(variables, separators=(",", ":")))
+        assert size + room <= 4096, function
+
+
 def test_every_role_is_within_iams_default_quotas(shared):
     stack = shared(LifecycleHook="drain", PublicServices="none", ExternalServices=True)
     client = stack.site.client("iam")
@@ -337,7 +372,7 @@ def test_the_relay_may_only_publish_as_itself_and_read_results(shared):
 def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics, external):
     stack = deploy(cluster, AlarmTopicArn="".join(topics), ExternalServices=external)
     alarms = stack.site.client("cloudwatch").describe_alarms()["MetricAlarms"]
-    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == 10 + external
+    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == 11 + external
     for alarm in alarms:
         assert alarm.get("AlarmActions", []) == alarm.get("OKActions", []) == topics
 
@@ -351,5 +386,5 @@ def test_the_dashboard_shows_every_metric(shared):
     metrics = [metric for widget in widgets for metric in widget["properties"].get("metrics", [])]
     counts = {"Writes", "Reads", "Throttles", "Refusals", "Failures", "Deferrals", "Malformed"}
     gauges = {"StuckKeys", "HeldRemovals", "Orphans", "RelaySilenceSeconds"}
-    gauges |= {"UnhealthyBalancers", "OutOfBounds", "RelayMismatch"}
+    gauges |= {"UnhealthyBalancers", "OutOfBounds", "RelayMismatch", "Contested"}
     assert {metric[1] for metric in metrics if metric[0] == "elbow"} == counts | gauges

@@ -16,6 +16,7 @@ NEW_DEFAULTS = {
     "PodCidrs": ("", "required"),
     "NlbSecurityGroups": ("false", "true"),
     "LegacyClusterTag": ("false", "auto"),
+    "RelaySilenceAlarmSeconds": ("1800", "120"),
 }
 NEW_CHOICES = {"LegacyClusterTag": ["auto", "true", "false"]}
 
