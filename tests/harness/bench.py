@@ -8,7 +8,15 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from harness import bench_memory, bench_pods, bench_release, bench_workloads, binary, process
+from harness import (
+    bench_drift,
+    bench_memory,
+    bench_pods,
+    bench_release,
+    bench_workloads,
+    binary,
+    process,
+)
 from harness.bench_verdict import Verdict
 from rig import host
 from rig.bench import workloads
@@ -20,6 +28,7 @@ _PARTS: dict[str, Part] = {
     "start": lambda a, *_places: bench_release.starts(a.rounds),
     "function-memory": lambda a, *places: bench_memory.functions(a.nodes, a.services, *places),
     "relay-memory": lambda a, *places: bench_memory.relay(a.nodes, *places),
+    "drift": lambda _a, *places: bench_drift.repairs(*places),
     "pod-changes": lambda _a, *places: bench_pods.changes(*places),
     "pod-memory": lambda a, *places: bench_pods.memory(a.pods, a.nodes, *places),
 }

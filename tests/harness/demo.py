@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from harness import FUNCTIONS, deploy, events, process
+from harness import FUNCTIONS, deploy, events, process, trail
 from harness.cli import Cli
 from harness.local_aws import LocalAws, read_back
 from harness.sample_cluster import (
@@ -30,9 +30,10 @@ class Demo:
         self.results: list[Json] = []  # of the last step
         elbow.use(stack)
 
-    def sweep(self, title: str) -> None:
+    def watch(self, title: str) -> None:
         print(f"\n== {title}")
-        self.stack.sweep()
+        self.stack.watch()
+        self.stack.results()
         self.aws.expect_no_denials()
 
     def show(self, line: str, *expected: str) -> None:
@@ -57,7 +58,7 @@ class Demo:
         self.results = results = sorted(self.stack.play(), key=lambda result: int(result["time"]))
         self.aws.expect_no_denials()
         _print_steps(results)
-        for result in {(r["kind"], r["uid"]): r for r in results}.values():
+        for result in _latest(results):
             said = (result.get(key) for key in ("kind", "name", "outcome", "hostname"))
             print(f"   said  {' '.join(filter(None, said))}")
             for message in result.get("messages", []):
@@ -65,6 +66,12 @@ class Demo:
         if letters := self.stack.dead_letters():
             raise RigError(f"dead letters: {letters}")
         return read_back(self.cluster)
+
+
+def _latest(results: list[Json]) -> list[Json]:
+    """The last result about each thing. Those about drift each tell of something else."""
+    latest = {(r["kind"], r["uid"], r["kind"] == "Drift" and n): r for n, r in enumerate(results)}
+    return list(latest.values())
 
 
 def _print_steps(results: list[Json]) -> None:
@@ -130,6 +137,7 @@ def _service_story(demo: Demo) -> None:
     _expect("the nodes admit", _ingress(state, "sg:nodes"), node_ports)
 
     _guardrail_story(demo)
+    _drift_story(demo)
 
     demo.cluster.add_node()
     state = demo.step(
@@ -164,19 +172,35 @@ def _guardrail_story(demo: Demo) -> None:
     demo.stack.play(events.service_changed(events.service("kube-system/backdoor"), "DELETED"))
 
 
+def _drift_story(demo: Demo) -> None:
+    before, group, admin = read_back(demo.cluster), "sg:k8s-elb-ingress", trail.session_arn("admin")
+    [balancer] = demo.aws.elb.describe_load_balancers()["LoadBalancerDescriptions"]
+
+    print("\n== Someone removes the rule for port 443 by hand")
+    event = trail.close_port(demo.aws, "admin", balancer["SecurityGroups"][0], 443)
+    left = [rule for rule in _ingress(before, group) if "443" not in rule]
+    _expect("its group admits", _ingress(read_back(demo.cluster), group), left)
+
+    print("\n== CloudTrail's event arrives")
+    state = demo.play(event)
+    _expect("writes", demo.aws.writes(), ["ec2:AuthorizeSecurityGroupIngress"])
+    _expect("its group admits", _ingress(state, group), _ingress(before, group))
+    demo.show("history --limit 2", "drift", "repair", admin)
+
+
 def _health_story(demo: Demo) -> None:
     service = events.sample("service-changed.added")["detail"]["object"]
     name = "{namespace}/{name}".format(**service["metadata"])
     nodes = [demo.cluster.machines[f"node-{number}"] for number in (1, 2, 3)]
 
-    demo.sweep("A sweep reads what the health checks say")
+    demo.watch("The watch of every minute reads what the health checks say")
     demo.show(f"status {name}", "3/3")
 
     for node in nodes:
         demo.aws.silence(node, service["spec"]["healthCheckNodePort"])
-    demo.sweep("The ingress controller's pods crash, and every target fails its check")
-    demo.stack.prolong_outages(minutes=10)
-    demo.sweep("The next sweep finds the same (the demo skips the ten minutes between them)")
+    demo.watch("The ingress controller's pods crash, and every target fails its check")
+    demo.stack.prolong_outages(minutes=1)
+    demo.watch("The next watch finds the same (the demo skips the minute between them)")
     demo.show(f"status {name}", "0/3", "health checks consecutively", "no node has a ready pod")
 
     demo.aws.silence(nodes[0])
