@@ -35,6 +35,14 @@ listen:
   address: 127.0.0.1
   port: 10270
 
+# A PodMonitor, for the Prometheus Operator. It needs a listen.address other than 127.0.0.1.
+podMonitor:
+  enabled: false
+  # Those that your Prometheus selects by, e.g. release: kube-prometheus-stack
+  labels: {}
+  # Prometheus's own if empty, e.g. 30s
+  interval: ""
+
 # One leads and the others stand by. Each needs a node of its own.
 replicas: 2
 

@@ -212,6 +212,21 @@ def test_probes_go_where_the_relay_listens(address, listens, host):
     assert relay["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http", **host}
 
 
+def test_a_pod_monitor_is_made_only_if_asked_for(default):
+    assert "PodMonitor" not in default
+    assert "PodMonitor" not in render(podMonitor=None)
+    wanted = {"enabled": True, "labels": {"release": "prometheus"}, "interval": "30s"}
+    objects = render(podMonitor=wanted, listen={"address": "0.0.0.0"})
+    monitor, deployment = objects["PodMonitor"], objects["Deployment"]
+    labels = deployment["metadata"]["labels"] | wanted["labels"]
+    assert monitor["metadata"] == deployment["metadata"] | {"labels": labels}
+    [port] = container(objects)["ports"]
+    assert monitor["spec"] == {
+        "selector": deployment["spec"]["selector"],
+        "podMetricsEndpoints": [{"port": port["name"], "path": "/metrics", "interval": "30s"}],
+    }
+
+
 def test_credentials_can_be_supplied():
     role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::123456789012:role/relay"}
     variable = {"name": "AWS_WEB_IDENTITY_TOKEN_FILE", "value": "/aws/token"}
@@ -262,6 +277,8 @@ def test_the_chart_has_the_workspaces_version():
         ({"mode": ""}, "/mode"),
         ({"externalServices": "false"}, "/externalServices"),
         ({"listen": {"port": 80}}, "/listen/port"),
+        ({"podMonitor": {"enabled": True}}, "needs listen.address"),
+        ({"podMonitor": {"interval": "30"}}, "/podMonitor/interval"),
         ({"replicaCount": 3}, "replicaCount"),
     ],
 )
