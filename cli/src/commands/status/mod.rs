@@ -29,6 +29,9 @@ struct Overview {
     status: Status,
     /// Absent if the queue's URL is not known.
     dead_letters: Option<usize>,
+    /// The writes that the routes have just been found to need.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    route_differences: Vec<String>,
 }
 
 pub async fn run(
@@ -53,9 +56,15 @@ pub async fn run(
     match status.balancers.first().filter(|_| name.is_some()) {
         Some(balancer) => screen.show(balancer, || detail::lines(balancer, site.now())),
         None => {
+            let mut route_differences = Vec::new();
+            if live {
+                let preview = engine.preview_routes(&engine.known_nodes().await?).await?;
+                route_differences.extend(preview.actions.iter().map(ToString::to_string));
+            }
             let overview = Overview {
                 status,
                 dead_letters,
+                route_differences,
             };
             screen.show(&overview, || summary(&overview, site));
         }
@@ -267,6 +276,13 @@ fn summary(overview: &Overview, site: &Site) -> Vec<String> {
     let mut lines = balancer_table(status, now);
     let routes = match &status.routes {
         _ if site.settings.pod_cidrs.is_empty() => paint(PLAIN, "off"),
+        _ if !overview.route_differences.is_empty() => paint(
+            BAD,
+            format_args!(
+                "drifted; elbow would {}",
+                listed(&overview.route_differences)
+            ),
+        ),
         Some(routes) if routes.checked_at > 0 => {
             let text = format!(
                 "{} routed, {} not, checked {}",
