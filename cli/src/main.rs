@@ -5,6 +5,7 @@ mod input;
 mod screen;
 mod site;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -113,8 +114,8 @@ enum Command {
         /// NAMESPACE/NAME of a Service, api or routes [default: all]
         name: Option<String>,
         /// How many of the latest entries to show
-        #[arg(long, value_name = "COUNT", default_value_t = 50)]
-        limit: usize,
+        #[arg(long, value_name = "COUNT", default_value = "50")]
+        limit: NonZeroUsize,
     },
     /// Have the stack compare with AWS and repair now, and wait for the result
     Sync {
@@ -268,7 +269,7 @@ async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result
             commands::approve::run(&site().await?, name.as_deref(), consent.yes, screen).await
         }
         Command::History { name, limit } => {
-            commands::history::run(&site().await?, name.as_deref(), limit, screen).await
+            commands::history::run(&site().await?, name.as_deref(), limit.get(), screen).await
         }
         Command::Sync { name, timeout } => {
             commands::sync::run(&site().await?, name.as_deref(), timeout, screen).await

@@ -57,16 +57,16 @@ fn key_of(name: &str, holds: &[HeldRemoval]) -> anyhow::Result<String> {
     let matching = holds
         .iter()
         .filter(|hold| hold.key == name || is_called(&hold.name, name));
-    match Vec::from_iter(BTreeSet::from_iter(matching.map(|hold| &hold.key))).as_slice() {
+    match Vec::from_iter(BTreeSet::from_iter(matching.clone().map(|hold| &hold.key))).as_slice() {
         [key] => Ok(key.to_string()),
         [] if holds.is_empty() => bail!("nothing is held, for {name} or any other"),
         [] => {
             let names = BTreeSet::from_iter(holds.iter().map(|hold| &hold.name));
             bail!("nothing is held for {name}; name one of {}", listed(names))
         }
-        keys => bail!(
+        _ => bail!(
             "several Services have been called {name}; name one of {}",
-            listed(keys)
+            listed(matching.map(|hold| format!("{} ({})", hold.key, hold.text)))
         ),
     }
 }

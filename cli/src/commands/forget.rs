@@ -7,17 +7,18 @@ use elbow_core::base::message::listed;
 use elbow_core::input::subject::Key;
 use serde_json::json;
 
+use super::status::is_over;
 use crate::screen::{PLAIN, Screen, paint};
 use crate::site::Site;
 
 pub async fn run(site: &Site, name: &str, yes: bool, screen: &Screen) -> anyhow::Result<ExitCode> {
     let engine = site.deployed()?;
     let rows = engine.status().await?.balancers;
-    let keys: Vec<_> = rows
-        .iter()
-        .filter(|row| row.is_called(name))
-        .map(|row| &row.key)
-        .collect();
+    let mut called = Vec::from_iter(rows.iter().filter(|row| row.is_called(name)));
+    if !called.iter().all(|row| is_over(row)) {
+        called.retain(|row| !is_over(row));
+    }
+    let keys = Vec::from_iter(called.iter().map(|row| &row.key));
     let key = match keys.as_slice() {
         [key] => key,
         [] => bail!(

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anstyle::Style;
 use elbow_core::base::DAY;
 use elbow_core::base::message::{listed, timestamp};
+use elbow_core::input::subject::Key;
 use elbow_core::model::history::{Act, Entry, HISTORY_LIFE};
 use elbow_engine::is_called;
 use serde_json::json;
@@ -18,9 +19,16 @@ pub async fn run(
     most: usize,
     screen: &Screen,
 ) -> anyhow::Result<ExitCode> {
+    let engine = site.deployed()?;
+    // Entries have names, and no keys.
+    let rows = match name.and_then(Key::parse) {
+        Some(_) => engine.status().await?.balancers,
+        None => Vec::new(),
+    };
+    let row_of_key = rows.iter().find(|row| name == Some(&row.key));
+    let name = row_of_key.map(|row| row.name.as_str()).or(name);
     let is_wanted =
         |entry: &Entry| name.is_none_or(|name| entry.names.iter().any(|own| is_called(own, name)));
-    let engine = site.deployed()?;
     let entries = screen
         .during("Reading the history", engine.history(most, is_wanted))
         .await?;

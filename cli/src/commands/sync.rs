@@ -30,6 +30,9 @@ struct Synced {
     name: String,
     outcome: Outcome,
     writes: Vec<String>,
+    /// In observe mode, the writes that enforcing would make.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    actions: Vec<String>,
     messages: Vec<Message>,
 }
 
@@ -41,6 +44,11 @@ pub async fn run(
 ) -> anyhow::Result<ExitCode> {
     let mut status = site.deployed()?.status().await?;
     super::ensure_current(&status, "would never answer")?;
+    if !status.snapshot_complete && name.is_none_or(|name| name == ROUTES) {
+        bail!(
+            "the relay has not listed the cluster yet, so elbow cannot tell what AWS should have; see `elbow doctor`"
+        );
+    }
     let names = choose(site, &mut status, name)?;
     let id = format!("{:016x}", site.random());
     let requests =
@@ -188,6 +196,11 @@ fn synced(
             outcome
         },
         writes: writes.map(|write| write.text.clone()).collect(),
+        actions: row
+            .iter()
+            .flat_map(|row| &row.result)
+            .flat_map(|result| result.actions.clone())
+            .collect(),
         messages: messages.into_iter().chain(error).collect(),
     }
 }
@@ -206,7 +219,12 @@ fn lines(synced: &Synced) -> Vec<String> {
         .messages
         .iter()
         .filter(|message| message.severity != Severity::Info);
+    let actions = synced
+        .actions
+        .iter()
+        .map(|action| paint(PLAIN, format_args!("would {action}")));
     let details = writes
+        .chain(actions)
         .chain(messages.map(finding))
         .map(|line| format!("  {line}"));
     [title].into_iter().chain(details).collect()

@@ -161,6 +161,10 @@ pub(super) fn check_trail(site: &Site, status: &Status, checks: &mut Checks) {
                 ),
             )
         }
+        Trail::Unknown if status.watched_at.is_none() => (
+            Level::Skipped,
+            "the first watch will tell whether CloudTrail's events arrive".into(),
+        ),
         Trail::Unknown if site.settings.mode == Mode::Observe => {
             (Level::Skipped, "no CloudTrail event has arrived yet".into())
         }

@@ -84,7 +84,10 @@ pub(super) async fn check(
 fn check_balancers(site: &Site, status: &Status, checks: &mut Checks) {
     for balancer in &status.balancers {
         for contest in &balancer.contests {
-            add_contest(&balancer.name, contest, checks);
+            add_error("controllers", &balancer.name, contest, checks);
+        }
+        if let Some(hazard) = balancer.hazard() {
+            add_error("balancers", &balancer.name, hazard, checks);
         }
         if let Some((level, finding)) = trouble(balancer, site.now()) {
             let name = &balancer.name;
@@ -114,14 +117,10 @@ fn check_balancers(site: &Site, status: &Status, checks: &mut Checks) {
     }
 }
 
-fn add_contest(name: &str, contest: &Message, checks: &mut Checks) {
-    let (finding, fix) = contest.text.split_once("; ").unwrap_or((&contest.text, ""));
-    checks.add(
-        "controllers",
-        Level::Error,
-        format!("{name}: {finding}"),
-        fix,
-    );
+/// The message ends in its fix.
+fn add_error(topic: &'static str, name: &str, message: &Message, checks: &mut Checks) {
+    let (finding, fix) = message.text.split_once("; ").unwrap_or((&message.text, ""));
+    checks.add(topic, Level::Error, format!("{name}: {finding}"), fix);
 }
 
 /// When enforcing, the relay takes the other controller's finalizer off. So one that is there has
@@ -161,7 +160,7 @@ async fn check_routes(site: &Site, status: &Status, checks: &mut Checks) -> anyh
         return Ok(());
     };
     for contest in &status.contested_routes {
-        add_contest(ROUTES, contest, checks);
+        add_error("controllers", ROUTES, contest, checks);
     }
     let fix = "see `elbow status`";
     if routes.unrouted > 0 {
@@ -222,7 +221,8 @@ fn trouble(balancer: &BalancerStatus, now: Millis) -> Option<(Level, String)> {
                 && let Some(live) = &balancer.live
                 && let [first, ..] = live.differences.as_slice() =>
         {
-            let is_passing = live.is_only_targets || balancer.in_progress;
+            let is_empty = health.is_some_and(|health| health.registered == 0);
+            let is_passing = (live.is_only_targets && !is_empty) || balancer.in_progress;
             let level = if is_passing {
                 Level::Warning
             } else {

@@ -36,12 +36,9 @@ pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         lines.push(paint(BAD, text));
     }
     lines.extend(balancer.contests.iter().map(finding));
-    lines.extend(
-        result
-            .iter()
-            .flat_map(|result| &result.messages)
-            .map(finding),
-    );
+    let said = result.map_or(&[][..], |result| &result.messages);
+    let news = balancer.hazard().filter(|&hazard| !said.contains(hazard));
+    lines.extend(said.iter().chain(news).map(finding));
     let planned = result.map_or(&[][..], |result| &result.actions);
     let actions = if balancer.live.is_some() {
         balancer.differences()

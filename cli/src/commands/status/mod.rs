@@ -130,7 +130,11 @@ pub(super) fn describe(outcome: Option<Outcome>) -> (Style, &'static str) {
 fn verdict(balancer: &BalancerStatus) -> (Style, String) {
     let (style, word) = match outcome(balancer).filter(|_| balancer.current) {
         _ if balancer.is_gone() => (BAD, "gone"),
-        Some(Outcome::Ready) if !balancer.differences().is_empty() => (BAD, "drifted"),
+        Some(Outcome::Ready)
+            if !balancer.differences().is_empty() || balancer.hazard().is_some() =>
+        {
+            (BAD, "drifted")
+        }
         Some(Outcome::Ready) if !balancer.contests.is_empty() => (BAD, "contested"),
         outcome => describe(outcome),
     };
@@ -154,6 +158,7 @@ fn headline(balancer: &BalancerStatus, now: Millis) -> String {
         .find(|message| message.severity != Severity::Info);
     let text = match message {
         _ if let Some(contest) = balancer.contests.first() => contest.text.clone(),
+        _ if let Some(hazard) = balancer.hazard() => hazard.text.clone(),
         _ if let [first, ..] = balancer.differences()
             && !balancer.is_gone()
             && !message.is_some_and(Message::is_error) =>
@@ -283,6 +288,9 @@ fn summary(overview: &Overview, site: &Site) -> Vec<String> {
                 listed(&overview.route_differences)
             ),
         ),
+        _ if !status.contested_routes.is_empty() => {
+            paint(BAD, "contested; `--live` shows which are missing")
+        }
         Some(routes) if routes.checked_at > 0 => {
             let text = format!(
                 "{} routed, {} not, checked {}",

@@ -389,6 +389,7 @@ pub fn refusal(state: &BalancerState) -> Option<String> {
     let errors = report.messages.iter().filter(|message| message.is_error());
     matches!(report.outcome, Outcome::Refused | Outcome::Failed)
         .then(|| Vec::from_iter(errors.map(Message::to_string)).join("; "))
+        .filter(|reason| !reason.is_empty())
 }
 
 /// The result to send now. It is later than any before it, whatever the clock says.

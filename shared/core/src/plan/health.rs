@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::SECOND;
-use crate::base::message::listed;
+use crate::base::message::{Message, listed};
 use crate::base::{MINUTE, Millis, Port};
 use crate::cloud::rules::Peer;
 use crate::cloud::target::{BackendPool, Health, PoolHealth, Target};
@@ -23,6 +23,8 @@ pub struct Inspection {
     pub provisioning: Option<String>,
     /// For each listener, the clients that security groups really let through.
     pub admitted: BTreeMap<Port, BTreeSet<Peer>>,
+    /// A harmful rule, or lack of one, that elbow does not repair.
+    pub hazard: Option<Message>,
     /// Absent if its health was not read.
     pub pools: Option<Vec<PoolReading>>,
     /// The ports that its spec has, and that it has no listener for.

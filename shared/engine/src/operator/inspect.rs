@@ -60,6 +60,7 @@ fn compare(row: &mut BalancerStatus, preview: Preview) {
         is_only_targets: preview.actions.iter().all(is_about_targets),
         admitted: preview.admitted.into_iter().map(clients).collect(),
         old_defaults: preview.old_defaults,
+        hazard: preview.hazard,
     });
     (row.health, row.layout) = (preview.health, preview.layout);
 }

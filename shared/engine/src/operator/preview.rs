@@ -49,6 +49,7 @@ pub struct Preview {
     pub health: Option<Checkup>,
     pub layout: Option<Layout>,
     pub admitted: BTreeMap<Port, BTreeSet<Peer>>,
+    pub hazard: Option<Message>,
     pub messages: Vec<Message>,
 }
 
@@ -121,6 +122,7 @@ pub(crate) async fn balancers(
         let actions = dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?;
         let (health, layout) = state(fact).inspected(&plan, cx.now());
         let status = plan.status;
+        let found = status.inspection.unwrap_or_default();
         let step = Vec::from_iter(
             status
                 .replacement
@@ -136,10 +138,8 @@ pub(crate) async fn balancers(
                 .filter(|old| status.hostname.as_ref().is_some_and(|new| new != old)),
             health,
             layout,
-            admitted: status
-                .inspection
-                .map(|found| found.admitted)
-                .unwrap_or_default(),
+            admitted: found.admitted,
+            hazard: found.hazard,
             hostname: status.hostname,
             exposure: status.exposure,
             old_defaults: status.old_defaults,

@@ -110,6 +110,9 @@ pub struct Comparison {
     pub is_only_targets: bool,
     /// The clients that can really connect to each listener.
     pub admitted: BTreeMap<Port, Vec<String>>,
+    /// A harmful rule, or lack of one, that elbow does not repair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hazard: Option<Message>,
     #[serde(skip)]
     pub old_defaults: BTreeSet<OldDefault>,
 }
@@ -123,6 +126,10 @@ impl BalancerStatus {
     /// The writes that AWS has just been found to need.
     pub fn differences(&self) -> &[String] {
         self.live.as_ref().map_or(&[], |live| &live.differences)
+    }
+
+    pub fn hazard(&self) -> Option<&Message> {
+        self.live.as_ref()?.hazard.as_ref()
     }
 
     /// Whether a person who types this means it: its name, with or without `default/`, or its key.

@@ -110,6 +110,15 @@ async fn answer(cx: &Context<'_, impl World>, call: &ApiCall, reads: &Reads) -> 
         to_repair.extend((response == Response::Repair).then(|| one.clone()));
         if response == Response::BackOff {
             cx.runtime.count("Contested", 1);
+            for contest in record.contests(cx.now()) {
+                cx.runtime.chronicle(
+                    Act::Refusal,
+                    &[named(one)],
+                    EC2_CALL.1,
+                    Some(&call.caller.name),
+                    &contest.text,
+                );
+            }
         }
         news.push(named(one));
     }

@@ -11,6 +11,8 @@ pub const APPLIED: &str = "LoadBalancerApplied";
 pub const HEALTHY: &str = "LoadBalancerHealthy";
 pub const CONDITIONS: [&str; 2] = [APPLIED, HEALTHY];
 
+const NOT_KNOWN: &str = "NotKnownYet";
+
 /// By their types.
 pub type Conditions = BTreeMap<&'static str, Condition>;
 
@@ -24,15 +26,23 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
 }
 
-/// Those that a result has something to say about.
-pub(super) fn of(report: &Report, generation: Option<i64>) -> Conditions {
+/// Those that a result has something to say about, or has outdated among the `shown`.
+pub(super) fn of(report: &Report, shown: &Conditions, generation: Option<i64>) -> Conditions {
     let condition = |(status, reason, message): (_, &str, String)| Condition {
         status,
         reason: reason.into(),
         message,
         observed_generation: generation,
     };
-    let known = [(APPLIED, applied(report)), (HEALTHY, healthy(report))].into_iter();
+    // A load balancer that has been made again has no reading yet.
+    let is_outdated = report.outcome == Outcome::Ready && shown.contains_key(HEALTHY);
+    let unread =
+        || is_outdated.then(|| (None, NOT_KNOWN, "its health has not been read yet".into()));
+    let known = [
+        (APPLIED, applied(report)),
+        (HEALTHY, healthy(report).or_else(unread)),
+    ]
+    .into_iter();
     known
         .filter_map(|(kind, said)| Some((kind, condition(said?))))
         .collect()
@@ -64,7 +74,7 @@ fn healthy(report: &Report) -> Option<(Option<bool>, &'static str, String)> {
     let (status, reason) = match health.state {
         Flow::Healthy => (Some(true), "TargetsHealthy"),
         Flow::Unhealthy => (Some(false), "NoHealthyTarget"),
-        Flow::Unknown => (None, "NotKnownYet"),
+        Flow::Unknown => (None, NOT_KNOWN),
     };
     Some((status, reason, health.message.clone()))
 }

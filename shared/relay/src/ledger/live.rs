@@ -205,7 +205,7 @@ impl Live {
                 let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
 
                 let news = || {
-                    let latest = conditions::of(report, *generation).into_iter();
+                    let latest = conditions::of(report, conditions, *generation).into_iter();
                     let news = latest.filter(|(kind, new)| conditions.get(kind) != Some(new));
                     let news = Vec::from_iter(news.map(|(kind, new)| (kind, Some(new))));
                     (!news.is_empty()).then_some(Write::Conditions(news))
@@ -242,9 +242,8 @@ impl Live {
                     }
                     (Claim::Elsewhere(_), Outcome::Ignored) => withdrawal(),
                     // What was once said of it must not stand while it is refused or held.
-                    (Claim::Elsewhere(_), _) => news().filter(|_| !conditions.is_empty()),
-                    (Claim::Unwanted, _) => {
-                        news().filter(|_| is_converted && !conditions.is_empty())
+                    (Claim::Elsewhere(_) | Claim::Unwanted, _) => {
+                        news().filter(|_| !conditions.is_empty())
                     }
                 }
             }

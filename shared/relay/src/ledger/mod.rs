@@ -360,7 +360,11 @@ impl<'a> Ledger<'a> {
     pub fn services(&self) -> impl Iterator<Item = (&Live, Option<Report>)> {
         let present = self.objects.values().filter(|tracked| !tracked.gone);
         let services = present.filter(|tracked| matches!(tracked.live, Live::Service { .. }));
-        services.map(|tracked| (&tracked.live, tracked.result()))
+        let is_over =
+            |report: &Report| matches!(report.outcome, Outcome::Deleted | Outcome::Ignored);
+        services
+            .map(|tracked| (&tracked.live, tracked.result()))
+            .filter(move |(_, result)| !result.as_ref().is_some_and(is_over))
     }
 
     pub fn written(&mut self, uid: &Uid, written: Written, now: Instant) {

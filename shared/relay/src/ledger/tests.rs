@@ -71,7 +71,7 @@ fn applied(mut live: Live) -> Live {
         ..
     } = &mut live
     {
-        *conditions = conditions::of(&result(0, 0, Outcome::Ready, None), *generation);
+        *conditions = conditions::of(&result(0, 0, Outcome::Ready, None), conditions, *generation);
     }
     live
 }
@@ -491,5 +491,36 @@ fn a_service_whose_pods_cannot_be_registered_is_not_applied() {
     assert_eq!(
         steps(&mut ledger),
         [IS_APPLIED.replace("\"Applied", "\"Failed")]
+    );
+}
+
+#[test]
+fn no_condition_outlives_what_it_was_said_of() {
+    let reasons = |live: &Live, outcome| {
+        let Some(Write::Conditions(news)) =
+            live.reaction(&result(1, 1, outcome, None), POLICY.remit)
+        else {
+            return Vec::new();
+        };
+        Vec::from_iter(
+            news.into_iter()
+                .map(|(kind, new)| (kind, new.unwrap().reason)),
+        )
+    };
+    let mut live = applied(service(1, "LoadBalancer", &[FINALIZER], None));
+    if let Live::Service { conditions, .. } = &mut live {
+        conditions.insert(HEALTHY, conditions[APPLIED].clone());
+    }
+    assert_eq!(
+        reasons(&live, Outcome::Ready),
+        [(HEALTHY, "NotKnownYet".into())]
+    );
+
+    if let Live::Service { service, .. } = &mut live {
+        service.metadata.deletion_timestamp = Some("2026-01-01T00:00:00Z".into());
+    }
+    assert_eq!(
+        reasons(&live, Outcome::Waiting),
+        [(APPLIED, "Waiting".into())]
     );
 }

@@ -6,7 +6,7 @@ use super::api_rules::plan_rules;
 use super::builder::{ClassPlan, PlanBuilder};
 use super::node_ingress;
 use super::stages::Phase;
-use super::{Context, admission, adoption, checks, classic, v2};
+use super::{Context, admission, adoption, checks, classic, hazards, v2};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::cloud::action::Action;
@@ -63,6 +63,10 @@ pub(super) fn plan(
     builder.findings.0.extend(obstacles);
     if let Some(found) = found {
         node_ingress::admit_live_ports(&builder, found, &mut class_plan.needs);
+        builder
+            .findings
+            .0
+            .extend(hazards::find(context, desired, found));
     }
     checks::judge(&mut builder, &class_plan.as_built, found);
     check_prefix_lists(&mut builder);

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::admitted;
 use super::{Context, restrictions, security_groups};
+use super::{admitted, hazards};
 use crate::base::message::listed;
 use crate::base::{Millis, Port, SECOND};
 use crate::cloud::classic::Policy;
@@ -54,6 +54,7 @@ impl DesiredState {
             missing_ports,
             provisioning: state.filter(|state| !state.is_empty()),
             admitted: admitted::by_listener(context, found),
+            hazard: spec.and_then(|spec| hazards::find(context, spec, found)),
             pools: pools.map(|pools| pools.iter().map(|pool| doctor.examine(pool)).collect()),
         })
     }

@@ -23,6 +23,7 @@ mod existing;
 #[cfg(test)]
 mod external_tests;
 mod follow;
+mod hazards;
 mod identity;
 mod inspection;
 mod node_ingress;

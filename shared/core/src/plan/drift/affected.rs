@@ -7,8 +7,9 @@ use crate::base::settings::Settings;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::resource::ResourceId;
-use crate::cloud::rules::Rule;
+use crate::cloud::rules::{Rule, Traffic};
 use crate::event::trail::ApiCall;
+use crate::model::kops::API_PORT;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
 use crate::plan::node_rules::{self, BorrowedGroups};
@@ -24,7 +25,19 @@ pub fn is_routine(call: &ApiCall, owner: &Owner) -> bool {
 
 /// Whether the call is about something that is this load balancer's alone.
 pub fn owns(call: &ApiCall, record: &BalancerRecord, settings: &Settings) -> bool {
-    !record.own_resources(settings).is_disjoint(&call.resources)
+    !record.own_resources(settings).is_disjoint(&call.resources) || opens_own_group(call, record)
+}
+
+/// The API server's group holds other people's rules too. One that lets more clients in is still news.
+fn opens_own_group(call: &ApiCall, record: &BalancerRecord) -> bool {
+    let mut groups = record.each().filter_map(|record| record.own_group.clone());
+
+    call.name == "AuthorizeSecurityGroupIngress"
+        && call
+            .rules
+            .iter()
+            .any(|rule| rule.source_group().is_none() && rule.admits(&Traffic::Tcp(API_PORT)))
+        && groups.any(|group| call.resources.contains(&ResourceId::SecurityGroup(group)))
 }
 
 /// Whether the call has left the API server's load balancer without one of its rules in this group.
@@ -88,7 +101,7 @@ pub fn loses_node_rules(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloud::rules::{Peer, Traffic};
+    use crate::cloud::rules::Peer;
     use crate::plan::testing::{Story, service};
 
     fn revocation(group: &GroupId, rules: &[Rule]) -> ApiCall {
