@@ -123,6 +123,7 @@ def test_a_late_or_repeated_result_undoes_nothing(world, stack, start_relay, sen
     first, unwanted, current = versions
     answer(stack, current, "ready", hostname="current.example.com")
     assert kubectl.wait_for_hostname(kube, "web") == "current.example.com"
+    kubectl.wait_for_condition(kube, "web", "LoadBalancerApplied", "True")
     before = kubectl.service(kube, "web")
 
     answer(stack, unwanted, "deleted")
