@@ -11,7 +11,7 @@ use crate::base::ids::Uid;
 use crate::base::message::Message;
 use crate::base::message::Severity;
 use crate::base::{Millis, is_default, limits};
-use crate::input::endpoints::ServiceRef;
+use crate::input::endpoints::ObjectRef;
 use crate::input::node::Node;
 use crate::input::subject::{API, Key, Subject};
 use crate::model::health::HealthSummary;
@@ -38,7 +38,7 @@ pub enum Kind {
 /// Pods that the relay is to send, for as long as results ask for them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Followed {
-    pub service: ServiceRef,
+    pub service: ObjectRef,
     pub families: BTreeSet<Family>,
 }
 
@@ -46,7 +46,7 @@ impl Followed {
     /// The pods of the Service that a result is about, if any are needed.
     pub fn own_pods(report: &Report, families: BTreeSet<Family>) -> Option<Self> {
         let (namespace, name) = report.name.split_once('/')?;
-        let service = ServiceRef {
+        let service = ObjectRef {
             uid: report.uid.clone(),
             namespace: namespace.into(),
             name: name.into(),

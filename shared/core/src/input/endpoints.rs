@@ -19,7 +19,7 @@ pub type Ports = BTreeMap<String, Port>;
 /// All the pods of one Service that should be targets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodSet {
-    pub service: ServiceRef,
+    pub service: ObjectRef,
     pub subsets: Vec<Subset>,
     /// How many more there are than an event has room for.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -33,7 +33,7 @@ pub struct PodSet {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServiceRef {
+pub struct ObjectRef {
     pub uid: Uid,
     pub namespace: String,
     pub name: String,
@@ -98,7 +98,7 @@ impl Endpoint<'_> {
 }
 
 impl PodSet {
-    pub fn of(service: ServiceRef, endpoints: &[Endpoint<'_>]) -> Self {
+    pub fn of(service: ObjectRef, endpoints: &[Endpoint<'_>]) -> Self {
         let has_ready = endpoints
             .iter()
             .any(|endpoint| endpoint.ready && !endpoint.terminating);
@@ -131,7 +131,7 @@ impl PodSet {
         }
     }
 
-    fn gather(service: ServiceRef, chosen: &[&Endpoint<'_>], room: usize) -> Self {
+    fn gather(service: ObjectRef, chosen: &[&Endpoint<'_>], room: usize) -> Self {
         let mut by_ports = BTreeMap::<_, Vec<_>>::new();
         for endpoint in chosen.iter().take(room) {
             by_ports.entry(endpoint.ports).or_default().push(Pod {
@@ -200,7 +200,7 @@ mod tests {
     }
 
     fn chosen(endpoints: &[Endpoint<'_>]) -> Vec<String> {
-        let set = PodSet::of(ServiceRef::default(), endpoints);
+        let set = PodSet::of(ObjectRef::default(), endpoints);
         set.pods().map(|pod| pod.address.to_string()).collect()
     }
 
@@ -236,7 +236,7 @@ mod tests {
             terminating: true,
             ..ready(1)
         };
-        let set = PodSet::of(ServiceRef::default(), &[old, ready(1)]);
+        let set = PodSet::of(ObjectRef::default(), &[old, ready(1)]);
         assert_eq!(
             Vec::from_iter(set.pods().map(|pod| pod.terminating)),
             [false]
@@ -245,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_set_past_the_limit_says_how_many_it_lacks() {
-        let set = PodSet::of(ServiceRef::default(), &Vec::from_iter((0..1250).map(ready)));
+        let set = PodSet::of(ObjectRef::default(), &Vec::from_iter((0..1250).map(ready)));
         assert_eq!((set.pods().count(), set.omitted), (limits::PODS, 50));
     }
 }

@@ -36,9 +36,9 @@ impl Family {
 /// Everything needed to keep a load balancer's pods current without reading it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Bindings {
+pub struct PodGroups {
     pub balancer: String,
-    pub groups: Vec<Binding>,
+    pub groups: Vec<PodGroup>,
     /// How many pods the quotas leave room for in each group, in all and in one zone.
     pub capacity: usize,
     pub zone_capacity: usize,
@@ -55,7 +55,7 @@ pub struct Bindings {
 /// One target group, and the Service's port whose pods it holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Binding {
+pub struct PodGroup {
     pub group: Arn,
     pub name: String,
     /// Empty if the port has no name, and absent if the Service has never been seen with the port.
@@ -74,7 +74,7 @@ pub struct Binding {
     pub former_admissions: Vec<Admission>,
 }
 
-impl Binding {
+impl PodGroup {
     pub fn family(&self) -> Family {
         if self.is_v6 { Family::V6 } else { Family::V4 }
     }
@@ -123,7 +123,7 @@ impl Admission {
     }
 }
 
-impl Bindings {
+impl PodGroups {
     /// Until traffic has moved, the groups that it is leaving go on following the pods, and the pods go
     /// on admitting what they did.
     pub(crate) fn during_change(next: Option<&Self>, earlier: Option<&Self>) -> Option<Self> {
@@ -142,10 +142,10 @@ impl Bindings {
 
     /// Keeps every rule that its pods may need, for as long as it is not known which they do.
     pub(crate) fn stand_in(&self) -> NodeIngress {
-        let needs = |binding: &Binding| {
-            let port = binding.port.unwrap_or(NAMED_TARGET_PORT);
+        let needs = |pod_group: &PodGroup| {
+            let port = pod_group.port.unwrap_or(NAMED_TARGET_PORT);
             Vec::from_iter(
-                binding
+                pod_group
                     .admissions()
                     .flat_map(|admission| admission.needs(port)),
             )
@@ -163,14 +163,14 @@ impl Bindings {
     pub fn changes_admission(&self) -> bool {
         self.groups
             .iter()
-            .any(|binding| !binding.former_admissions.is_empty())
+            .any(|pod_group| !pod_group.former_admissions.is_empty())
     }
 
     pub(crate) fn resolve(&mut self, created: &CreatedIds) {
-        for binding in &mut self.groups {
-            created.fill(&mut binding.group);
-            created.fill(&mut binding.admission.traffic_from);
-            created.fill(&mut binding.admission.checks_from);
+        for pod_group in &mut self.groups {
+            created.fill(&mut pod_group.group);
+            created.fill(&mut pod_group.admission.traffic_from);
+            created.fill(&mut pod_group.admission.checks_from);
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::model::managed::{Grant, LISTS_APPLIED, Loss, Origin, PLAIN_HTTPS};
 use crate::model::names::{Naming, Ownership};
 use crate::model::node_ingress::NodeIngress;
 use crate::model::owner::Owner;
-use crate::model::pods::{Binding, Bindings, Family};
+use crate::model::pods::{Family, PodGroup, PodGroups};
 use crate::model::replacement::Progress;
 use crate::model::targets::Targets;
 
@@ -91,7 +91,7 @@ pub struct BalancerRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub pods: Option<Bindings>,
+    pub pods: Option<PodGroups>,
     /// During a replacement, all the above is of the load balancer whose hostname is published.
     #[serde(skip_serializing_if = "is_default")]
     pub other: Option<Box<Other>>,
@@ -194,13 +194,13 @@ impl BalancerRecord {
     }
 
     /// What its pods' writer is to keep filled. No gate waits for a load balancer that has no clients.
-    pub fn bindings(&self) -> Vec<Bindings> {
+    pub fn pod_groups(&self) -> Vec<PodGroups> {
         let mut all = Vec::from_iter(self.pods.clone());
         if let Some(other) = &self.other
             && let Some(mut pods) = other.memory.pods.clone()
         {
-            for binding in &mut pods.groups {
-                binding.is_idle |= !other.progress.has_clients();
+            for pod_group in &mut pods.groups {
+                pod_group.is_idle |= !other.progress.has_clients();
             }
             all.push(pods);
         }
@@ -209,11 +209,11 @@ impl BalancerRecord {
 
     /// The address families in which its target groups hold pods.
     pub fn pod_families(&self) -> BTreeSet<Family> {
-        let bindings = self
+        let pod_groups = self
             .each()
             .flat_map(|memory| &memory.pods)
             .flat_map(|pods| &pods.groups);
-        bindings.map(Binding::family).collect()
+        pod_groups.map(PodGroup::family).collect()
     }
 
     /// How many load balancers AWS has for it, or may have since a creation was begun.
@@ -228,10 +228,11 @@ impl BalancerRecord {
     }
 
     /// Without the target groups that are still to be created.
-    pub fn without_pending_bindings(mut self) -> Self {
+    pub fn without_pending_groups(mut self) -> Self {
         self.change_each(&mut |memory| {
             if let Some(pods) = &mut memory.pods {
-                pods.groups.retain(|binding| !binding.group.is_pending());
+                pods.groups
+                    .retain(|pod_group| !pod_group.group.is_pending());
             }
         });
         self
@@ -241,7 +242,7 @@ impl BalancerRecord {
     pub fn drain_seconds(&self) -> u64 {
         let targets = self.each().filter_map(|memory| memory.targets.as_ref());
         let nodes = targets.map(|targets| targets.drain_seconds);
-        let pods = self.bindings().into_iter().map(|pods| pods.drain_seconds);
+        let pods = self.pod_groups().into_iter().map(|pods| pods.drain_seconds);
         nodes.chain(pods).max().unwrap_or(0)
     }
 
@@ -303,13 +304,13 @@ impl BalancerRecord {
         let Some(own) = self.node_ingress.clone() else {
             return Vec::new();
         };
-        let Some(bindings) = &self.pods else {
+        let Some(pod_groups) = &self.pods else {
             return vec![own];
         };
         let known = for_pods
             .iter()
-            .find(|pods| pods.balancer == bindings.balancer);
-        let mut pods = known.cloned().unwrap_or_else(|| bindings.stand_in());
+            .find(|pods| pods.balancer == pod_groups.balancer);
+        let mut pods = known.cloned().unwrap_or_else(|| pod_groups.stand_in());
         pods.dormant |= own.dormant;
         pods.is_for_pods = true;
         vec![pods, own]

@@ -127,11 +127,11 @@ async fn plan(
 ) -> Result<(Plan, Option<Error>), Error> {
     let (version, blank) = (set.map(|set| set.version), PodSet::default());
     let set = set.map_or(&blank, |set| &set.object);
-    let balancers = memory.bindings();
+    let balancers = memory.pod_groups();
     let arns = balancers
         .iter()
         .flat_map(|balancer| &balancer.groups)
-        .map(|binding| &binding.group);
+        .map(|pod_group| &pod_group.group);
     let health = try_join_all(arns.map(async |arn| {
         // A group that is yet to be made has no target.
         let health = if arn.is_pending() {
@@ -195,10 +195,7 @@ async fn pass(
 ) -> Result<(Option<Report>, Result<(), Error>), Error> {
     let key = Key::Service(uid.clone());
     let (stored, balancer) = try_join!(cx.store.pod_set(uid), cx.store.balancer_state(&key))?;
-    let memory = balancer
-        .unwrap_or_default()
-        .memory
-        .without_pending_bindings();
+    let memory = balancer.unwrap_or_default().memory.without_pending_groups();
     let name = stored
         .as_ref()
         .map(|stored| stored.value.fact.object.name());
@@ -208,7 +205,7 @@ async fn pass(
     if cx.settings.mode == Mode::Observe {
         lease.state.state.memory.make_dormant();
     }
-    lease.state.state.lacks_set = stored.is_none() && !memory.bindings().is_empty();
+    lease.state.state.lacks_set = stored.is_none() && !memory.pod_groups().is_empty();
     let Some(stored) = stored else {
         return Ok((None, drain(cx, lease, &memory, &run).await));
     };
@@ -218,7 +215,7 @@ async fn pass(
     if cx.settings.mode == Mode::Observe {
         return Ok((Some(answer(cx.now(), Outcome::Planned)), Ok(())));
     }
-    if !memory.bindings().is_empty() {
+    if !memory.pod_groups().is_empty() {
         cx.store.renew_pod_set(&stored).await?;
     }
     lease.state.recent.catch_up(cx.runtime).await;
@@ -229,19 +226,19 @@ async fn pass(
 
     let outcome = match &progress {
         Err(error) => error.failure().outcome(),
-        Ok(()) if memory.bindings().is_empty() || plan.is_held => Outcome::Waiting,
+        Ok(()) if memory.pod_groups().is_empty() || plan.is_held => Outcome::Waiting,
         Ok(()) => Outcome::Ready,
     };
     let state = &mut lease.state.state;
     state.reported_at = cx.now().max(state.reported_at + 1);
     let mut messages = [plan.messages, run.unregistered.take()].concat();
     messages.extend(progress.as_ref().err().map(Error::message));
-    let balancers = memory.bindings().into_iter();
+    let balancers = memory.pod_groups().into_iter();
     let bound = balancers.flat_map(|balancer| balancer.groups);
     let report = Report {
         gates: plan.gates,
         is_handing_over: plan.is_handing_over,
-        target_groups: bound.map(|binding| binding.name).collect(),
+        target_groups: bound.map(|pod_group| pod_group.name).collect(),
         ..answer(state.reported_at, outcome).with_messages(messages)
     };
     let has_news =
@@ -261,7 +258,7 @@ async fn drain(
     memory: &BalancerRecord,
     run: &Run,
 ) -> Result<(), Error> {
-    let is_idle = cx.settings.mode == Mode::Observe || memory.bindings().is_empty();
+    let is_idle = cx.settings.mode == Mode::Observe || memory.pod_groups().is_empty();
     if is_idle || cx.store.notices().await?.is_empty() {
         return Ok(());
     }

@@ -123,7 +123,7 @@ impl<W: World> Store<'_, W> {
                 Some(lease_item.beside(None)).filter(|slot| slot.is_leased(self.runtime.now()));
             slots.extend(Key::parse(&key).zip(slot));
         }
-        let has_pods = |slot: &Slot<BalancerState>| !slot.state.memory.bindings().is_empty();
+        let has_pods = |slot: &Slot<BalancerState>| !slot.state.memory.pod_groups().is_empty();
         let mut pods = BTreeMap::new();
         if slots.values().any(has_pods) {
             pods = self.pod_states().await?;

@@ -17,7 +17,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::{Followed, Kind, Report};
-use elbow_core::input::endpoints::ServiceRef;
+use elbow_core::input::endpoints::ObjectRef;
 use elbow_core::input::service::Claim;
 use elbow_core::model::pods::Family;
 
@@ -300,7 +300,7 @@ impl<'a> PodSets<'a> {
         let sending = served.sending.get_or_insert_default();
         let members = self.members.entry(name.clone()).or_default();
         let (namespace, name) = name;
-        let service = ServiceRef {
+        let service = ObjectRef {
             uid,
             namespace,
             name,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use elbow_core::base::ids::Uid;
-use elbow_core::input::endpoints::{Endpoint, PodSet, Ports, ServiceRef};
+use elbow_core::input::endpoints::{Endpoint, ObjectRef, PodSet, Ports};
 use elbow_core::model::pods::Family;
 use elbow_core::plan::targets::HANDOVER;
 
@@ -111,7 +111,7 @@ impl View {
     /// Nothing, if the Service has no slice at all, which says nothing of its pods.
     pub fn set_of(
         &self,
-        service: ServiceRef,
+        service: ObjectRef,
         families: &BTreeSet<Family>,
         members: &mut Members,
         now: Instant,

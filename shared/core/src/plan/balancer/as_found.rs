@@ -13,7 +13,7 @@ use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::cloud::target::{BackendPool, PoolState};
 use crate::model::managed::Origin;
 use crate::model::node_ingress::{NodeIngress, Purpose, described};
-use crate::model::pods::{Admission, Binding, Bindings};
+use crate::model::pods::{Admission, PodGroup, PodGroups};
 use crate::model::targets::{Selector, Targets};
 use crate::plan::record::BalancerRecord;
 
@@ -98,14 +98,14 @@ pub(super) fn targets(context: Context<'_>, found: Found<'_>, selector: &Selecto
 }
 
 /// Each listener that forwards to pods gets those of the Service's port with its number.
-pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> Option<Bindings> {
+pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> Option<PodGroups> {
     let service = context.subject.service()?;
     let source = BTreeSet::from_iter(shared_source(context, found));
     let bind = |listener: &ObservedListener| {
         let group = groups(context, found)
             .find(|group| group.kind.is_ip && listener.target_group.as_ref() == Some(&group.arn))?;
         let mut earlier = context.memory.pods.iter().flat_map(|pods| &pods.groups);
-        let blank = Binding {
+        let blank = PodGroup {
             group: group.arn.clone(),
             name: group.name.clone(),
             port: Some(group.port),
@@ -117,22 +117,22 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
                 traffic_from: source.clone(),
                 checks_from: source.clone(),
             },
-            ..Binding::default()
+            ..PodGroup::default()
         };
-        let binding = earlier
-            .find(|binding| binding.group == group.arn)
+        let pod_group = earlier
+            .find(|pod_group| pod_group.group == group.arn)
             .cloned()
             .unwrap_or(blank);
-        Some(Binding {
-            port_name: service.port_name(listener.port).or(binding.port_name),
+        Some(PodGroup {
+            port_name: service.port_name(listener.port).or(pod_group.port_name),
             is_idle: false,
-            ..binding
+            ..pod_group
         })
     };
     let groups = Vec::from_iter(found.v2()?.listeners.iter().filter_map(bind));
     let (unrouted_tables, lacks_routes) =
         v2::without_pod_routes(context, context.subnets_of(found));
-    (!groups.is_empty()).then(|| Bindings {
+    (!groups.is_empty()).then(|| PodGroups {
         unrouted_tables,
         lacks_routes,
         balancer: found.name().into(),

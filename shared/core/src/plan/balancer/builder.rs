@@ -13,7 +13,7 @@ use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Behaviour;
 use crate::model::managed::Origin;
 use crate::model::names::Part;
-use crate::model::pods::Bindings;
+use crate::model::pods::PodGroups;
 use crate::plan::balancer::Plan;
 use crate::plan::node_rules::Needs;
 use crate::plan::record::BalancerRecord;
@@ -53,7 +53,7 @@ pub(super) struct ClassPlan {
     /// Whether those rules are shared with the other load balancers in the same security group.
     pub folds: bool,
     /// The target groups that hold pods.
-    pub pods: Option<Bindings>,
+    pub pods: Option<PodGroups>,
 }
 
 impl<'a> PlanBuilder<'a> {

@@ -138,10 +138,10 @@ fn following(
 /// AWS checks a target group only once a listener leads to it. A gate that waited for one sooner would
 /// stay shut for as long as AWS rejects that listener.
 fn mark_unattached_idle(context: Context<'_>, opening: &mut BalancerRecord) {
-    for binding in opening.pods.iter_mut().flat_map(|pods| &mut pods.groups) {
+    for pod_group in opening.pods.iter_mut().flat_map(|pods| &mut pods.groups) {
         let mut groups = context.observed.target_groups.iter();
-        binding.is_idle |=
-            !groups.any(|group| group.arn == binding.group && !group.balancers.is_empty());
+        pod_group.is_idle |=
+            !groups.any(|group| group.arn == pod_group.group && !group.balancers.is_empty());
     }
 }
 

@@ -14,7 +14,7 @@ use crate::model::exposure::Exposure;
 use crate::model::health::Layout;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::old_default::OldDefault;
-use crate::model::pods::Bindings;
+use crate::model::pods::PodGroups;
 use crate::model::replacement::Summary;
 use crate::plan::blocker::Blocker;
 use crate::plan::health::Inspection;
@@ -100,7 +100,7 @@ impl Memories {
         self.closing = last.clone().including(earlier);
         self.opening = BalancerRecord {
             targets: earlier.targets.clone(),
-            pods: Bindings::during_change(last.pods.as_ref(), earlier.pods.as_ref()),
+            pods: PodGroups::during_change(last.pods.as_ref(), earlier.pods.as_ref()),
             ..self.closing.clone().still_waiting(earlier)
         };
         last.node_ingress = last.node_ingress.map(NodeIngress::settled);

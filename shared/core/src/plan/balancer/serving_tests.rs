@@ -164,7 +164,7 @@ fn a_refused_change_of_a_port_s_number_keeps_its_pods() {
     edited.spec.ports[0].port = 8080;
     story.apply(edited);
     assert_eq!(
-        story.memory.bindings()[0].groups[0].port_name.as_deref(),
+        story.memory.pod_groups()[0].groups[0].port_name.as_deref(),
         Some("http")
     );
 }

@@ -15,9 +15,9 @@ pub(super) struct Gates(BTreeMap<Uid, Option<Reason>>);
 
 impl Gates {
     pub fn examine(&mut self, set: &PodSet, pool: &Pool<'_>) {
-        for (target, pod) in candidates(set, pool.binding).filter(|_| !pool.binding.is_idle) {
+        for (target, pod) in candidates(set, pool.pod_group).filter(|_| !pool.pod_group.is_idle) {
             let Some(uid) = &pod.gated else { continue };
-            let group = &pool.binding.name;
+            let group = &pool.pod_group.name;
             let reason = match (pool.left_out.get(&target), pool.found.get(&target)) {
                 (Some(objection), _) => Some(left_out(*objection, group)),
                 (None, Some(Health::Healthy)) => None,

@@ -9,13 +9,13 @@ use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
 use crate::cloud::rules::Rule;
 use crate::model::node_ingress::{NodeIngress, Purpose};
-use crate::model::pods::{Binding, Bindings};
+use crate::model::pods::{PodGroup, PodGroups};
 use crate::plan::node_rules;
 
 /// Rules outlast the pods: they stay while targets drain, and while a Service has no pod at all.
 pub(super) fn needs(
     context: Context<'_>,
-    balancer: &Bindings,
+    balancer: &PodGroups,
     pools: &[Pool<'_>],
 ) -> (NodeIngress, Vec<Message>) {
     let settings = context.settings;
@@ -26,7 +26,7 @@ pub(super) fn needs(
         let targets = pool.wanted.iter().chain(pool.found.keys());
         for port in BTreeSet::from_iter(targets.map(SocketAddr::port)) {
             needs.extend(
-                pool.binding
+                pool.pod_group
                     .admissions()
                     .flat_map(|admission| admission.needs(port)),
             );
@@ -68,7 +68,7 @@ pub(super) fn needs(
     // The ports of draining targets are among the needs already. To keep more would add up every port
     // that the pods have ever had.
     if let Some(earlier) = earlier.filter(|_| is_unseen || needs.is_empty()) {
-        let admissions = || balancer.groups.iter().flat_map(Binding::admissions);
+        let admissions = || balancer.groups.iter().flat_map(PodGroup::admissions);
         let is_still_a_source = |peer| admissions().any(|one| one.checks_from.contains(peer));
         needs.extend(
             earlier

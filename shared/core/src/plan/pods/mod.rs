@@ -25,7 +25,7 @@ use crate::cloud::target::{Health, PoolHealth, Target};
 use crate::event::report::Gate;
 use crate::input::endpoints::{Pod, PodSet};
 use crate::model::managed::Loss;
-use crate::model::pods::{Binding, Bindings};
+use crate::model::pods::{PodGroup, PodGroups};
 use crate::plan::nodes::KnownNodes;
 
 /// The zone of a target that is outside the VPC, and that every zone reaches.
@@ -42,7 +42,7 @@ pub struct Context<'a> {
     /// The cluster has been listed since the set was sent, so the set may be out of date.
     pub is_stale: bool,
     pub is_protected: bool,
-    pub balancers: &'a [Bindings],
+    pub balancers: &'a [PodGroups],
     /// Without the groups that are gone.
     pub health: &'a BTreeMap<Arn, PoolHealth>,
     pub whereabouts: &'a Whereabouts,
@@ -73,7 +73,7 @@ pub struct Plan {
 /// One target group, as it is and as it is to be.
 #[derive(Debug)]
 struct Pool<'a> {
-    binding: &'a Binding,
+    pod_group: &'a PodGroup,
     /// With those that are draining.
     found: BTreeMap<SocketAddr, &'a Health>,
     wanted: BTreeSet<SocketAddr>,
@@ -101,14 +101,14 @@ pub fn plan(context: Context<'_>) -> Plan {
     let mut is_whole = !context.balancers.is_empty();
     for balancer in context.balancers {
         let mut pools = Vec::new();
-        for binding in &balancer.groups {
-            if let Some(pool) = context.pool(balancer, binding, &plan.memory.inherited) {
+        for pod_group in &balancer.groups {
+            if let Some(pool) = context.pool(balancer, pod_group, &plan.memory.inherited) {
                 pools.push(pool);
                 continue;
             }
             let text = format!(
                 "no pod is registered with the target group {}, because AWS does not show it; if it is gone, the next sweep makes it again",
-                binding.name
+                pod_group.name
             );
             plan.messages.push(Message::warning("", text));
             (plan.may_be_stale, is_whole) = (true, false);
@@ -165,18 +165,18 @@ pub fn plan(context: Context<'_>) -> Plan {
 /// The pods of the set, each as the target that it would be in one group.
 fn candidates<'a>(
     set: &'a PodSet,
-    binding: &'a Binding,
+    pod_group: &'a PodGroup,
 ) -> impl Iterator<Item = (SocketAddr, &'a Pod)> {
     let with_port = set
         .subsets
         .iter()
-        .filter_map(|subset| Some((binding.port_among(&subset.ports)?, &subset.pods)));
+        .filter_map(|subset| Some((pod_group.port_among(&subset.ports)?, &subset.pods)));
     with_port
         .flat_map(|(port, pods)| {
             pods.iter()
                 .map(move |pod| (SocketAddr::new(pod.address, port), pod))
         })
-        .filter(|(target, _)| target.is_ipv6() == binding.is_v6)
+        .filter(|(target, _)| target.is_ipv6() == pod_group.is_v6)
 }
 
 fn addresses(health: &PoolHealth) -> impl Iterator<Item = (SocketAddr, &Health)> {
@@ -213,20 +213,20 @@ impl<'a> Context<'a> {
 
     fn pool(
         self,
-        balancer: &Bindings,
-        binding: &'a Binding,
+        balancer: &PodGroups,
+        pod_group: &'a PodGroup,
         inherited: &BTreeSet<IpAddr>,
     ) -> Option<Pool<'a>> {
         let mut pool = Pool {
-            binding,
-            found: addresses(self.health.get(&binding.group)?).collect(),
+            pod_group,
+            found: addresses(self.health.get(&pod_group.group)?).collect(),
             wanted: BTreeSet::new(),
             left_out: BTreeMap::new(),
             is_handing_over: false,
         };
         let registered = pool.registered();
         let mut running =
-            Vec::from_iter(candidates(self.set, binding).filter(|(_, pod)| !pod.terminating));
+            Vec::from_iter(candidates(self.set, pod_group).filter(|(_, pod)| !pod.terminating));
         // Where there is no room for all, those that are registered keep their places.
         running.sort_by_key(|(target, _)| !registered.contains(target));
         // A pod that is healthy there shows that the load balancer has some other way to the routed ones.
@@ -268,7 +268,7 @@ impl<'a> Context<'a> {
                 }
                 Some(_) if is_routed && lacks_routes => Some(Objection::Unrouted),
                 Some(place) => self
-                    .out_of_bounds(&place, target, binding)
+                    .out_of_bounds(&place, target, pod_group)
                     .or(is_full.then_some(Objection::Quota)),
             };
             match objection {
@@ -339,7 +339,7 @@ impl<'a> Context<'a> {
         self,
         place: &Place<'_>,
         target: SocketAddr,
-        binding: &Binding,
+        pod_group: &PodGroup,
     ) -> Option<Objection> {
         let guardrails = &self.settings.guardrails;
         let is_control_plane = |instance| self.known.is_control_plane(instance);
@@ -347,7 +347,7 @@ impl<'a> Context<'a> {
             return Some(Objection::ControlPlane);
         }
         let range = guardrails.node_ports.filter(|_| place.is_node)?;
-        let check_port = binding.admission.check_port;
+        let check_port = pod_group.admission.check_port;
         let check = check_port.filter(|&port| port != KUBE_PROXY_PORT);
         let is_inside =
             range.contains(target.port()) && check.is_none_or(|port| range.contains(port));
@@ -381,7 +381,7 @@ impl<'a> Context<'a> {
             .take(room)
             .copied()
             .collect();
-        let health = self.health.get(&pool.binding.group);
+        let health = self.health.get(&pool.pod_group.group);
         let read = BTreeMap::from_iter(health.into_iter().flat_map(PoolHealth::keys).filter_map(
             |target| match target {
                 Target::Ip {
@@ -404,7 +404,7 @@ impl<'a> Context<'a> {
             };
             let call = |pods: &[SocketAddr]| {
                 action(PodTargets {
-                    group: pool.binding.group.clone(),
+                    group: pool.pod_group.group.clone(),
                     pods: pods.iter().map(with_zone).collect(),
                 })
             };

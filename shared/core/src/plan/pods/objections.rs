@@ -6,7 +6,7 @@ use super::{Context, Pool, candidates};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::input::endpoints::{GATE, PodSet};
-use crate::model::pods::Bindings;
+use crate::model::pods::PodGroups;
 
 /// Why a pod of the set is no target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +54,11 @@ impl Objection {
 }
 
 /// All that is amiss with one target group's pods.
-pub(super) fn warnings(context: Context<'_>, balancer: &Bindings, pool: &Pool<'_>) -> Vec<Message> {
+pub(super) fn warnings(
+    context: Context<'_>,
+    balancer: &PodGroups,
+    pool: &Pool<'_>,
+) -> Vec<Message> {
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for (target, objection) in pool
         .left_out
@@ -72,12 +76,12 @@ pub(super) fn warnings(context: Context<'_>, balancer: &Bindings, pool: &Pool<'_
     };
     let mut texts = Vec::from_iter(by_reason.into_iter().map(left_out));
 
-    let (binding, name) = (pool.binding, &pool.binding.name);
-    let mut fitting = candidates(context.set, binding)
+    let (pod_group, name) = (pool.pod_group, &pool.pod_group.name);
+    let mut fitting = candidates(context.set, pod_group)
         .map(|(target, _)| target)
         .peekable();
-    if fitting.peek().is_none() && context.set.pods().next().is_some() && !binding.is_idle {
-        let family = if binding.is_v6 { "IPv6" } else { "IPv4" };
+    if fitting.peek().is_none() && context.set.pods().next().is_some() && !pod_group.is_idle {
+        let family = if pod_group.is_v6 { "IPv6" } else { "IPv4" };
         texts.push(format!("no pod can be a target of {name}, because none has both an {family} address and that port; check the Service's targetPort and ipFamilies"));
     }
     if fitting.any(|target| context.is_routed(&target)) {
@@ -85,7 +89,7 @@ pub(super) fn warnings(context: Context<'_>, balancer: &Bindings, pool: &Pool<'_
             let [key, _] = context.settings.cluster.tag_keys();
             texts.push(format!("the load balancer's traffic follows {}, where pods have no routes; give that the tag {key}, or add it to the stack's RouteTableIds if that is set", listed(&balancer.unrouted_tables)));
         }
-        if binding.preserves_clients {
+        if pod_group.preserves_clients {
             texts.push(format!("replies from the pods of {name} may be lost, because AWS supports UDP and preserved client addresses only for targets inside the VPC; set nlb-target-type to instance"));
         }
     }

@@ -10,7 +10,7 @@ use crate::cloud::action::{Action, Step};
 use crate::cloud::host::{Host, Interface};
 use crate::cloud::target::{Health, PoolHealth, Target};
 use crate::input::endpoints::PodSet;
-use crate::model::pods::{Binding, Bindings};
+use crate::model::pods::{PodGroup, PodGroups};
 use crate::plan::testing::{Story, lines};
 
 /// One target group for the port `http`, on a node that has 10.0.1.0/28.
@@ -76,23 +76,23 @@ impl Group {
             instance: instance.clone(),
             interfaces: vec![interface.clone()],
         }));
-        let binding = Binding {
+        let pod_group = PodGroup {
             group: "group".into(),
             name: "group".into(),
             port_name: Some("http".into()),
-            ..Binding::default()
+            ..PodGroup::default()
         };
         let plan = plan(Context {
             settings,
             set,
             is_stale: false,
             is_protected: false,
-            balancers: &[Bindings {
-                groups: vec![binding],
+            balancers: &[PodGroups {
+                groups: vec![pod_group],
                 capacity: self.capacity,
                 zone_capacity: self.capacity,
                 adopted: self.adopted,
-                ..Bindings::default()
+                ..PodGroups::default()
             }],
             health: &BTreeMap::from([("group".into(), self.health.clone())]),
             whereabouts: &whereabouts,

@@ -18,7 +18,7 @@ pub(crate) async fn play(
     plan: &mut Plan,
 ) -> Result<Vec<Action>, Error> {
     let uid = match key {
-        Key::Service(uid) if !plan.memory.settled.bindings().is_empty() => uid,
+        Key::Service(uid) if !plan.memory.settled.pod_groups().is_empty() => uid,
         _ => return Ok(dry_run.play(plan)),
     };
     let Some(pods) = pods::preview(cx, uid, &plan.memory.settled).await? else {

@@ -3,7 +3,7 @@
 use elbow_core::cloud::action::{Action, Step};
 use elbow_core::input::subject::Key;
 use elbow_core::model::node_ingress::NodeIngress;
-use elbow_core::model::pods::Bindings;
+use elbow_core::model::pods::PodGroups;
 use elbow_core::plan::balancer::{Phase, Verdict};
 use futures::future::join_all;
 
@@ -89,9 +89,9 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
         && lease
             .state
             .memory
-            .bindings()
+            .pod_groups()
             .iter()
-            .any(Bindings::changes_admission)
+            .any(PodGroups::changes_admission)
     {
         pods::admit(cx, uid, leased.cause).await?;
     }

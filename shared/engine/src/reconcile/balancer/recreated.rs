@@ -134,7 +134,7 @@ async fn make_let_go(
     heir.inherit(&lease.state);
     // Whoever is writing its pods just now has read the old record, and has to finish first.
     let mut pods = Ok(None);
-    if !lease.state.memory.bindings().is_empty() {
+    if !lease.state.memory.pod_groups().is_empty() {
         pods = cx
             .store
             .lease_pods(&earlier.object.metadata.uid)

@@ -138,7 +138,7 @@ async fn look_at(
 
 fn with_pods(batch: &[Concluded]) -> WithPods {
     let all = batch.iter().map(|one| &one.leased);
-    all.filter(|leased| !leased.lease.state.memory.bindings().is_empty())
+    all.filter(|leased| !leased.lease.state.memory.pod_groups().is_empty())
         .map(|leased| (leased.key.clone(), leased.cause))
         .collect()
 }

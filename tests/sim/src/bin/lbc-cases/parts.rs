@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::base::tags::EXTERNAL_PART;
 use elbow_core::cloud::rules::{Peer, Rule, Traffic};
-use elbow_core::input::endpoints::{Endpoint, PodSet, Ports, ServiceRef};
+use elbow_core::input::endpoints::{Endpoint, ObjectRef, PodSet, Ports};
 use elbow_core::input::service::annotations::{SCHEME, TYPE};
 use elbow_core::input::service::{Claim, ServicePort};
 use elbow_core::model::backend_group;
@@ -93,7 +93,7 @@ pub fn pod_targets(input: &Value, expected: &Value) -> [Value; 2] {
     }
     let has_ready = endpoints.iter().any(|endpoint| endpoint.ready);
     let mut found = BTreeSet::new();
-    for subset in PodSet::of(ServiceRef::default(), &endpoints).subsets {
+    for subset in PodSet::of(ObjectRef::default(), &endpoints).subsets {
         let port = subset.ports[input["servicePortName"].as_str().unwrap()];
         let pods = subset
             .pods

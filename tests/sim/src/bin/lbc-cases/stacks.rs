@@ -245,16 +245,16 @@ fn built(plan: &Plan, existing: Option<network::Observed>) -> Value {
                 health_check,
                 tags,
             }) => {
-                let bindings = plan
+                let pod_groups = plan
                     .memory
                     .settled
-                    .bindings()
+                    .pod_groups()
                     .into_iter()
-                    .flat_map(|bindings| bindings.groups);
+                    .flat_map(|pod_groups| pod_groups.groups);
                 needs.extend(
-                    bindings
-                        .filter(|binding| binding.name == name)
-                        .flat_map(|binding| binding.admission.needs(port).into_keys()),
+                    pod_groups
+                        .filter(|pod_group| pod_group.name == name)
+                        .flat_map(|pod_group| pod_group.admission.needs(port).into_keys()),
                 );
                 keys.insert(format!("(new {name})"), tags[EXTERNAL_PART].clone());
                 let group = json!({

@@ -11,7 +11,7 @@ use crate::cloud::rules::{Peer, Rule};
 use crate::model::balancer::{Class, GroupUse};
 use crate::model::desired::DesiredState;
 use crate::model::node_ingress::Purpose;
-use crate::model::pods::Bindings;
+use crate::model::pods::PodGroups;
 use crate::plan::balancer::{Context, Plan};
 
 /// Why `edit` cannot be carried out while `other` serves on by its `own` plan.
@@ -41,7 +41,7 @@ pub(super) fn objection(
         .pods
         .as_ref()
         .filter(|_| has_pods)
-        .map(Bindings::stand_in);
+        .map(PodGroups::stand_in);
     let lets_strangers_in = |(rule, purpose): &&(Rule, Purpose)| {
         let is_new = context.all_ingress().all(|(live, _)| live != rule);
         let is_for_clients = *purpose == Purpose::Client && rule.source_group().is_none();

@@ -154,8 +154,8 @@ fn remembers(memory: &BalancerRecord, found: Found<'_>, context: Context<'_>) ->
         .targets
         .iter()
         .flat_map(|targets| targets.pools.clone());
-    let bindings = memory.pods.iter().flat_map(|pods| &pods.groups);
-    let of_pods = bindings.map(|binding| BackendPool::Group(binding.group.clone()));
+    let pod_groups = memory.pods.iter().flat_map(|pods| &pods.groups);
+    let of_pods = pod_groups.map(|pod_group| BackendPool::Group(pod_group.group.clone()));
     of_nodes.chain(of_pods).any(|pool| is_its(&pool))
 }
 

@@ -12,7 +12,7 @@ use crate::cloud::network::Observed;
 use crate::cloud::observed::Found;
 use crate::cloud::rules::Peer;
 use crate::model::balancer::SpecField;
-use crate::model::pods::{Admission, Binding};
+use crate::model::pods::{Admission, PodGroup};
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::balancer::restrictions::keeps_ranges;
@@ -99,13 +99,13 @@ impl Admitting {
     }
 
     /// What the pods' writer needs to know of the groups that hold pods. Idle ones come last.
-    pub fn bindings(
+    pub fn pod_groups(
         &self,
         builder: &PlanBuilder<'_>,
         balancer: &Balancer<'_>,
         groups: &[Planned],
-    ) -> Vec<Binding> {
-        let bind = |group: &Planned| Binding {
+    ) -> Vec<PodGroup> {
+        let bind = |group: &Planned| PodGroup {
             group: group.arn.clone(),
             name: group.name.clone(),
             port_name: group.spec.port_name.clone(),
@@ -117,9 +117,9 @@ impl Admitting {
             admission: self.admission(builder, group, &balancer.old_and_new_subnets),
         };
         let of_pods = groups.iter().filter(|group| group.spec.kind.is_ip);
-        let mut bindings = Vec::from_iter(of_pods.map(bind));
-        bindings.sort_by_key(|binding| binding.is_idle);
-        bindings
+        let mut pod_groups = Vec::from_iter(of_pods.map(bind));
+        pod_groups.sort_by_key(|pod_group| pod_group.is_idle);
+        pod_groups
     }
 
     fn admission(

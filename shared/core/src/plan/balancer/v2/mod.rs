@@ -23,7 +23,7 @@ use crate::cloud::network::{
     Attributes, CROSS_ZONE, MOST_LISTENERS, Observed, drain_seconds, is_on,
 };
 use crate::model::balancer::{Class, GroupUse, V2Spec};
-use crate::model::pods::Bindings;
+use crate::model::pods::PodGroups;
 
 pub(super) use self::attributes::set_by_hand;
 pub(super) use self::pod_routes::without_pod_routes;
@@ -111,10 +111,10 @@ pub(super) fn plan<'a>(
     let drain_seconds = drains.max().unwrap_or(0);
     let zones = balancer.subnets.iter().map(|subnet| subnet.zone.clone());
     let of_nodes = distinct.values().filter(|group| !group.spec.kind.is_ip);
-    let bindings = admitting.bindings(builder, &balancer, &groups);
+    let pod_groups = admitting.pod_groups(builder, &balancer, &groups);
     let (unrouted_tables, lacks_routes) =
         without_pod_routes(builder.context, balancer.subnets.iter().copied());
-    if let Some(found) = found.filter(|_| !bindings.is_empty()) {
+    if let Some(found) = found.filter(|_| !pod_groups.is_empty()) {
         pod_routes::refuse_move(builder, found, &owned, &unrouted_tables);
     }
     ClassPlan {
@@ -125,9 +125,9 @@ pub(super) fn plan<'a>(
         drain_seconds,
         folds: admitting.folds(),
         needs: admitting.needs(builder, &balancer, &in_use),
-        pods: (!bindings.is_empty()).then(|| Bindings {
+        pods: (!pod_groups.is_empty()).then(|| PodGroups {
             balancer: builder.name.clone(),
-            groups: bindings,
+            groups: pod_groups,
             capacity,
             zone_capacity,
             drain_seconds,
