@@ -63,6 +63,12 @@ Parameters:
     Description: "Which new Network Load Balancers get the shared backend group: external, all or none"
     AllowedValues: [external, all, none]
 
+  TargetGroupBindings:
+    Type: String
+    Default: "false"
+    Description: Also serve TargetGroupBindings, which fill target groups that were made elsewhere
+    AllowedValues: ["true", "false"]
+
   LegacyClusterTag:
     Type: String
     Default: auto
@@ -323,6 +329,12 @@ Conditions:
 
   ChangingExternal: !And [!Condition Enforcing, !Condition ServingExternal]
 
+  ServingBindings: !Equals [!Ref TargetGroupBindings, "true"]
+
+  FillingBoundGroups: !And [!Condition Enforcing, !Condition ServingBindings]
+
+  FollowingPods: !Or [!Condition ServingExternal, !Condition ServingBindings]
+
   SharingBackendGroup: !Or
     - !Condition ServingExternal
     - !Equals [!Ref SharedBackendGroup, all]
@@ -441,6 +453,7 @@ Resources:
           ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
           ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
           ELBOW_SHARED_HEALTH_PROBE_PORT: !Ref SharedHealthProbePort
+          ELBOW_TARGET_GROUP_BINDINGS: !Ref TargetGroupBindings
           ELBOW_UPSTREAM_CLUSTER_NAME: !Ref UpstreamClusterName
       Events:
         Queue:
@@ -470,6 +483,7 @@ Resources:
         - !If [Enforcing, !Ref ServicesPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref ClusterFacingPolicy, !Ref AWS::NoValue]
         - !If [ChangingExternal, !Ref ExternalServicesPolicy, !Ref AWS::NoValue]
+        - !If [FillingBoundGroups, !Ref BindingsPolicy, !Ref AWS::NoValue]
       PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       Policies:
         - PolicyName: read
@@ -502,7 +516,7 @@ Resources:
                   - elasticloadbalancing:DescribeTargetHealth
                   - ec2:DescribeManagedPrefixLists
                   - ec2:DescribeRouteTables
-                  - !If [ServingExternal, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+                  - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                 Resource: "*"
 
   InstanceLaunchedFunction:
@@ -523,9 +537,10 @@ Resources:
           ELBOW_LIFECYCLE_HOOK: !Ref LifecycleHook
           ELBOW_NODE_PORT_RANGE: !Ref NodePortRange
           ELBOW_POD_CIDRS: !Ref PodCidrs
-          ELBOW_POD_QUEUE_URL: !If [ServingExternal, !Ref PodQueue, ""]
+          ELBOW_POD_QUEUE_URL: !If [FollowingPods, !Ref PodQueue, ""]
           ELBOW_QUEUE_URL: !Ref InstanceLaunchedQueue
           ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
+          ELBOW_TARGET_GROUP_BINDINGS: !Ref TargetGroupBindings
       Events:
         Queue:
           Type: SQS
@@ -551,6 +566,7 @@ Resources:
         - !If [Enforcing, !Ref MembersPolicy, !Ref AWS::NoValue]
         - !If [Enforcing, !Ref ClusterFacingPolicy, !Ref AWS::NoValue]
         - !If [ChangingExternal, !Ref ExternalTargetsPolicy, !Ref AWS::NoValue]
+        - !If [FillingBoundGroups, !Ref BindingsPolicy, !Ref AWS::NoValue]
         - !If [CompletingHook, !Ref LifecycleHookPolicy, !Ref AWS::NoValue]
       PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       Policies:
@@ -563,12 +579,12 @@ Resources:
                 Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource:
                   - !GetAtt InstanceLaunchedQueue.Arn
-                  - !If [ServingExternal, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
+                  - !If [FollowingPods, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
               - Effect: Allow
                 Action: sqs:ChangeMessageVisibility
                 Resource:
                   - !GetAtt InstanceLaunchedQueue.Arn
-                  - !If [ServingExternal, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
+                  - !If [FollowingPods, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
               - Effect: Allow
                 Action:
                   - ec2:DescribeInstances
@@ -577,12 +593,12 @@ Resources:
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
-                  - !If [ServingExternal, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+                  - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                 Resource: "*"
 
   PodQueueMapping:
     Type: AWS::Lambda::EventSourceMapping
-    Condition: ServingExternal
+    Condition: FollowingPods
     Properties:
       BatchSize: 10
       EventSourceArn: !GetAtt PodQueue.Arn
@@ -765,6 +781,7 @@ Resources:
           ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
           ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
           ELBOW_SHARED_HEALTH_PROBE_PORT: !Ref SharedHealthProbePort
+          ELBOW_TARGET_GROUP_BINDINGS: !Ref TargetGroupBindings
           ELBOW_UPSTREAM_CLUSTER_NAME: !Ref UpstreamClusterName
       Events:
         Queue:
@@ -819,7 +836,7 @@ Resources:
                   - elasticloadbalancing:DescribeTargetHealth
                   - ec2:DescribeManagedPrefixLists
                   - ec2:DescribeRouteTables
-                  - !If [ServingExternal, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+                  - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                 Resource: "*"
 
   # ---------- The functions' permissions to write
@@ -906,6 +923,20 @@ Resources:
               "Effect": "Allow",
               "Action": ["ec2:DescribeAddresses","ec2:DescribeAvailabilityZones","ec2:GetSecurityGroupsForVpc"],
               "Resource": "*"
+            },
+            {
+              "Sid": "NeverConsent",
+              "Effect": "Deny",
+              "Action": ["elasticloadbalancing:AddTags","elasticloadbalancing:CreateTargetGroup","elasticloadbalancing:RemoveTags"],
+              "Resource": "*",
+              "Condition": {"ForAnyValue:StringEqualsIgnoreCase":{"aws:TagKeys":"elbow/cluster/${ClusterName}"}}
+            },
+            {
+              "Sid": "NorForAnotherCluster",
+              "Effect": "Deny",
+              "Action": ["elasticloadbalancing:AddTags","elasticloadbalancing:CreateTargetGroup","elasticloadbalancing:RemoveTags"],
+              "Resource": "*",
+              "Condition": {"ForAnyValue:StringLike":{"aws:TagKeys":"elbow/cluster/*"}}
             }
           ]
         }
@@ -1187,10 +1218,22 @@ Resources:
                 - ServingExternal
                 - !Ref AWS::NoValue
                 - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/api-*
-              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tcp-*
-              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*
-              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*
-              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*
+              - !If
+                - ServingBindings
+                - !Ref AWS::NoValue
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tcp-*
+              - !If
+                - ServingBindings
+                - !Ref AWS::NoValue
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*
+              - !If
+                - ServingBindings
+                - !Ref AWS::NoValue
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*
+              - !If
+                - ServingBindings
+                - !Ref AWS::NoValue
+                - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*
           - !If
             - ServingExternal
             - Sid: UnlessOfAService
@@ -1419,6 +1462,55 @@ Resources:
             Resource: "*"
             Condition: {"Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false"}}
 
+  BindingsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: FillingBoundGroups
+    Properties:
+      Description: Register with target groups whose owners have given them the cluster's consent tag
+      PolicyDocument: !Sub |-
+        {
+          "Version": "2012-10-17",
+          "Statement": [
+            {
+              "Sid": "Targets",
+              "Effect": "Allow",
+              "Action": ["elasticloadbalancing:DeregisterTargets","elasticloadbalancing:RegisterTargets"],
+              "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*",
+              "Condition": {"Null":{"aws:ResourceTag/elbow/cluster/${ClusterName}":"false"}}
+            },
+            {
+              "Sid": "NeverTheApiServersTargets",
+              "Effect": "Deny",
+              "Action": ["elasticloadbalancing:DeregisterTargets","elasticloadbalancing:RegisterTargets"],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tcp-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*"
+              ],
+              "Condition": {"Null":{"aws:ResourceTag/elbow/cluster/${ClusterName}":"true"}}
+            },
+            {
+              "Sid": "NorItsGroups",
+              "Effect": "Deny",
+              "Action": [
+                "elasticloadbalancing:AddTags",
+                "elasticloadbalancing:CreateTargetGroup",
+                "elasticloadbalancing:DeleteTargetGroup",
+                "elasticloadbalancing:ModifyTargetGroup",
+                "elasticloadbalancing:ModifyTargetGroupAttributes",
+                "elasticloadbalancing:RemoveTags"
+              ],
+              "Resource": [
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tcp-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/tls-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/kops-controller-*",
+                "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/etcd-cilium-*"
+              ]
+            }
+          ]
+        }
+
   RoutesPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: ChangingRoutes
@@ -1591,7 +1683,7 @@ Resources:
               - !GetAtt RouteNeededQueue.Arn
               - !GetAtt ApiLoadBalancerQueue.Arn
               - !GetAtt SweepQueue.Arn
-              - !If [ServingExternal, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
+              - !If [FollowingPods, !GetAtt PodQueue.Arn, !Ref AWS::NoValue]
 
   CliReadPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1634,7 +1726,7 @@ Resources:
               - elasticloadbalancing:DescribeTargetHealth
               - ec2:DescribeManagedPrefixLists
               - ec2:DescribeRouteTables
-              - !If [ServingExternal, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+              - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
             Resource: "*"
 
   CliWritePolicy:
@@ -1674,7 +1766,7 @@ Resources:
                   "${InstanceLaunchedQueue.Arn}",
                   "${RouteNeededQueue.Arn}",
                   "${ApiLoadBalancerQueue.Arn}",
-                  "${SweepQueue.Arn}"${ServingExternal1}
+                  "${SweepQueue.Arn}"${FollowingPods1}
                 ]
               },
               {
@@ -1713,10 +1805,21 @@ Resources:
                   "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
                 ],
                 "Condition": {"ArnLike":{"ec2:Vpc":"arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}"}}
-              }${ServingExternal2}${SharingBackendGroup3}
+              }${ServingExternal2}${ServingBindings3}${SharingBackendGroup4}
             ]
           }
-        - ServingExternal1: !If [ServingExternal, !Sub ", \"${PodQueue.Arn}\"", ""]
+        - FollowingPods1: !If [FollowingPods, !Sub ", \"${PodQueue.Arn}\"", ""]
+          ServingBindings3: !If
+            - ServingBindings
+            - !Sub |-
+              , {
+                "Sid": "TearDownBindings",
+                "Effect": "Allow",
+                "Action": "elasticloadbalancing:DeregisterTargets",
+                "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*",
+                "Condition": {"Null":{"aws:ResourceTag/elbow/cluster/${ClusterName}":"false"}}
+              }
+            - ""
           ServingExternal2: !If
             - ServingExternal
             - !Sub
@@ -1737,7 +1840,7 @@ Resources:
                 }
               - ExternalCluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
             - ""
-          SharingBackendGroup3: !If
+          SharingBackendGroup4: !If
             - SharingBackendGroup
             - !Sub
               - |-
@@ -1802,7 +1905,7 @@ Resources:
 
   PodQueue:
     Type: AWS::SQS::Queue
-    Condition: ServingExternal
+    Condition: FollowingPods
     Properties:
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
@@ -1942,7 +2045,7 @@ Resources:
 
   PodQueuePolicy:
     Type: AWS::SQS::QueuePolicy
-    Condition: ServingExternal
+    Condition: FollowingPods
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -1993,7 +2096,8 @@ Resources:
       EventBusName: !Ref EventBus
       EventPattern:
         $or:
-          - {source: [elbow.relay], detail-type: [Service Changed]}
+          - source: [elbow.relay]
+            detail-type: [Service Changed, Target Group Binding Changed]
           - source: [elbow]
             detail-type: [Reconcile Requested]
             detail: {function: [service-changed]}
@@ -2125,7 +2229,7 @@ Resources:
 
   PodRule:
     Type: AWS::Events::Rule
-    Condition: ServingExternal
+    Condition: FollowingPods
     Properties:
       EventBusName: !Ref EventBus
       EventPattern: {source: [elbow.relay], detail-type: [Pod Targets Changed]}
@@ -2511,7 +2615,7 @@ Resources:
             Stat: Sum
           ReturnData: false
         - !If
-          - ServingExternal
+          - FollowingPods
           - Id: pod
             MetricStat:
               Metric:
@@ -2627,7 +2731,7 @@ Resources:
 
   OldestPodMessageAlarm:
     Type: AWS::CloudWatch::Alarm
-    Condition: ServingExternal
+    Condition: FollowingPods
     Properties:
       AlarmDescription: instance-launched is not taking the messages on the pods' queue
       AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
@@ -2681,7 +2785,7 @@ Resources:
                     "${SilentRelayAlarm.Arn}",
                     "${HeldRemovalAlarm.Arn}",
                     "${UnhealthyBalancerAlarm.Arn}",
-                    "${RelayMismatchAlarm.Arn}"${ServingExternal1}
+                    "${RelayMismatchAlarm.Arn}"${FollowingPods1}
                   ]
                 },
                 "width": 24
@@ -2769,7 +2873,7 @@ Resources:
                       "${ApiLoadBalancerQueue.QueueName}",
                       {"label":"api-load-balancer"}
                     ],
-                    ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${ServingExternal2},
+                    ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${FollowingPods2},
                     ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${StatusQueue.QueueName}",{"label":"status"}]
                   ],
                   "region": "${AWS::Region}",
@@ -2822,7 +2926,7 @@ Resources:
                       "${ApiLoadBalancerQueue.QueueName}",
                       {"label":"api-load-balancer"}
                     ],
-                    ["AWS/SQS","ApproximateNumberOfMessagesVisible","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${ServingExternal3}
+                    ["AWS/SQS","ApproximateNumberOfMessagesVisible","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${FollowingPods3}
                   ],
                   "region": "${AWS::Region}",
                   "stat": "Minimum"
@@ -2875,13 +2979,13 @@ Resources:
               }
             ]
           }
-        - ServingExternal1: !If [ServingExternal, !Sub ", \"${OldestPodMessageAlarm.Arn}\"", ""]
-          ServingExternal2: !If
-            - ServingExternal
+        - FollowingPods1: !If [FollowingPods, !Sub ", \"${OldestPodMessageAlarm.Arn}\"", ""]
+          FollowingPods2: !If
+            - FollowingPods
             - !Sub ", [\"AWS/SQS\",\"ApproximateAgeOfOldestMessage\",\"QueueName\",\"${PodQueue.QueueName}\",{\"label\":\"pod\"}]"
             - ""
-          ServingExternal3: !If
-            - ServingExternal
+          FollowingPods3: !If
+            - FollowingPods
             - !Sub ", [\"AWS/SQS\",\"ApproximateNumberOfMessagesVisible\",\"QueueName\",\"${PodQueue.QueueName}\",{\"label\":\"pod\"}]"
             - ""
       DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
@@ -2935,5 +3039,5 @@ Outputs:
 
   PodQueueUrl:
     Description: Events for instance-launched
-    Condition: ServingExternal
+    Condition: FollowingPods
     Value: !Ref PodQueue

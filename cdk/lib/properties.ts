@@ -22,6 +22,8 @@ export interface ElbowParameters {
   readonly externalClusterName?: string;
   /** Which new Network Load Balancers get the shared backend group: `external`, `all` or `none`. Default: `external`. */
   readonly sharedBackendGroup?: "external" | "all" | "none";
+  /** Also serve TargetGroupBindings, which fill target groups that were made elsewhere. Default: `false`. */
+  readonly targetGroupBindings?: boolean;
   /** Whether new resources also get kops' tag, `KubernetesCluster`. With `auto`, they do if the cluster's instances have it. Default: `auto`. */
   readonly legacyClusterTag?: "auto" | boolean;
   /** Write no rules for Services in the nodes' security groups. Default: `false`. */

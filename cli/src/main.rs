@@ -69,7 +69,7 @@ struct Consent {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// List every error and warning in Service and kops manifests, offline
+    /// List every error and warning in manifests of Services, bindings and kops, offline
     Check {
         #[command(flatten)]
         files: Files,
@@ -79,7 +79,7 @@ enum Command {
     },
     /// Show what elbow would change in AWS, using only read calls
     Plan {
-        /// Manifests of Services, Nodes or a kops cluster [default: the live cluster]
+        /// Manifests of Services, bindings, Nodes or a kops cluster [default: the live cluster]
         #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
         paths: Vec<PathBuf>,
         /// The kubeconfig context of the live cluster
@@ -103,7 +103,7 @@ enum Command {
     },
     /// Show every load balancer and the routes, or one load balancer in detail
     Status {
-        /// NAMESPACE/NAME of a Service, or api
+        /// NAMESPACE/NAME of a Service or a binding, or api
         name: Option<String>,
         /// Compare with AWS now, instead of showing what the stack last saw
         #[arg(long)]
@@ -111,7 +111,7 @@ enum Command {
     },
     /// Show recent writes, repairs, refusals and approvals, and who was behind each
     History {
-        /// NAMESPACE/NAME of a Service, api or routes [default: all]
+        /// NAMESPACE/NAME of a Service or a binding, api or routes [default: all]
         name: Option<String>,
         /// How many of the latest entries to show
         #[arg(long, value_name = "COUNT", default_value = "50")]
@@ -119,7 +119,7 @@ enum Command {
     },
     /// Have the stack compare with AWS and repair now, and wait for the result
     Sync {
-        /// NAMESPACE/NAME of a Service, api or routes [default: all]
+        /// NAMESPACE/NAME of a Service or a binding, api or routes [default: all]
         name: Option<String>,
         /// How long to wait
         #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -160,14 +160,14 @@ enum Command {
     },
     /// Let go of a load balancer, and leave it in AWS as it is
     Forget {
-        /// api, NAMESPACE/NAME of a Service, or a key that `status` shows
+        /// api, NAMESPACE/NAME of a Service or a binding, or a key that `status` shows
         name: String,
         #[command(flatten)]
         consent: Consent,
     },
     /// Release a removal that is being held
     Approve {
-        /// NAMESPACE/NAME of a Service, routes or snapshot [default: all that is held]
+        /// NAMESPACE/NAME of a Service or a binding, routes or snapshot [default: all that is held]
         name: Option<String>,
         #[command(flatten)]
         consent: Consent,

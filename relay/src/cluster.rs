@@ -1,9 +1,11 @@
 //! Reads and writes Kubernetes objects.
 
+use elbow_core::input::binding::{GROUP, VERSION};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
 use elbow_relay_core::ledger::CONDITIONS;
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
+use futures::stream::LocalBoxStream;
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use k8s_openapi::jiff::Timestamp;
@@ -16,6 +18,8 @@ use serde_json::json;
 
 use elbow_relay_core::ledger::{Condition, Live, Write};
 use elbow_relay_core::notices::Notice;
+
+use crate::bindings;
 
 const CONDITION: &str = "NetworkUnavailable";
 
@@ -56,6 +60,23 @@ pub fn reshape<T: DeserializeOwned>(object: &impl Serialize) -> Result<T, Error>
     Ok(serde_json::from_value(serde_json::to_value(object)?)?)
 }
 
+/// Nothing, if it is another controller's.
+pub fn own_condition(condition: meta::Condition) -> Option<(&'static str, Condition)> {
+    let kind = CONDITIONS
+        .into_iter()
+        .find(|&kind| kind == condition.type_)?;
+    let status = condition.status.to_lowercase().parse().ok();
+    Some((
+        kind,
+        Condition {
+            status,
+            reason: condition.reason,
+            message: condition.message,
+            observed_generation: condition.observed_generation,
+        },
+    ))
+}
+
 pub fn service(mut object: api::Service) -> Result<Live, Error> {
     object.metadata.managed_fields = None;
     let conditions = object
@@ -63,22 +84,10 @@ pub fn service(mut object: api::Service) -> Result<Live, Error> {
         .as_mut()
         .and_then(|status| status.conditions.take())
         .unwrap_or_default();
-    let own = |condition: meta::Condition| {
-        let kind = CONDITIONS
-            .into_iter()
-            .find(|&kind| kind == condition.type_)?;
-        let condition = Condition {
-            status: condition.status.to_lowercase().parse().ok(),
-            reason: condition.reason,
-            message: condition.message,
-            observed_generation: condition.observed_generation,
-        };
-        Some((kind, condition))
-    };
 
     let service: Service = reshape(&object)?;
     Ok(Live::Service {
-        conditions: conditions.into_iter().filter_map(own).collect(),
+        conditions: conditions.into_iter().filter_map(own_condition).collect(),
         generation: object.metadata.generation,
         finalizers: service.metadata.finalizers.clone(),
         service: service.trimmed().into(),
@@ -98,32 +107,38 @@ fn node(mut object: api::Node) -> Result<Live, Error> {
     })
 }
 
-/// A consistent listing of every Service and Node, and then their changes.
-pub fn watch(client: &Client) -> impl Stream<Item = Result<Sighting, Error>> + use<> {
-    futures::stream::select(
-        watch_kind(client, PAGE, service).boxed_local(),
-        watch_kind(client, PAGE, node).boxed_local(),
-    )
+/// A consistent listing of one kind, and then its changes.
+pub type Sightings<T> = LocalBoxStream<'static, Result<Sighting<T>, Error>>;
+
+pub fn watch(client: &Client, with_bindings: bool) -> Vec<Sightings<Live>> {
+    let mut kinds = vec![
+        watch_kind(Api::all(client.clone()), PAGE, service),
+        watch_kind(Api::all(client.clone()), PAGE, node),
+    ];
+    kinds.extend(with_bindings.then(|| watch_kind(bindings::all(client), PAGE, bindings::live)));
+    kinds
 }
 
-pub fn watch_kind<K, T>(
-    client: &Client,
+pub fn watch_kind<K, T: 'static>(
+    objects: Api<K>,
     page: u32,
     trim: fn(K) -> Result<T, Error>,
-) -> impl Stream<Item = Result<Sighting<T>, Error>> + use<K, T>
+) -> Sightings<T>
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+    K: Resource + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
     let config = watcher::Config::default().page_size(page);
-    let events = watcher(Api::<K>::all(client.clone()), config).default_backoff();
-    events.map(move |event| match event? {
-        watcher::Event::Init => Ok(Sighting::Listing),
-        watcher::Event::InitDone => Ok(Sighting::Listed),
-        watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
-            trim(object).map(Sighting::Present)
-        }
-        watcher::Event::Delete(object) => trim(object).map(Sighting::Gone),
-    })
+    let events = watcher(objects, config).default_backoff();
+    events
+        .map(move |event| match event? {
+            watcher::Event::Init => Ok(Sighting::Listing),
+            watcher::Event::InitDone => Ok(Sighting::Listed),
+            watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
+                trim(object).map(Sighting::Present)
+            }
+            watcher::Event::Delete(object) => trim(object).map(Sighting::Gone),
+        })
+        .boxed_local()
 }
 
 pub struct Patched {
@@ -181,7 +196,10 @@ async fn set_finalizers(
 }
 
 /// The entry of a strategic merge patch that sets a condition, or removes it.
-fn condition_entry(live: &Live, (kind, condition): (&str, Option<Condition>)) -> serde_json::Value {
+pub fn condition_entry(
+    live: &Live,
+    (kind, condition): (&str, Option<Condition>),
+) -> serde_json::Value {
     let Some(condition) = condition else {
         return json!({"type": kind, "$patch": "delete"});
     };
@@ -215,6 +233,16 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
         Api::<api::Service>::namespaced(client.clone(), live.namespace().unwrap_or_default());
     let unchanged = json!({"uid": live.uid(), "resourceVersion": live.resource_version()});
     match write {
+        Write::Finalizers(finalizers) if matches!(live, Live::Binding { .. }) => {
+            bindings::set_finalizers(client, &live, &finalizers)
+                .await
+                .map(Patched::from)
+        }
+        Write::Conditions(news) if let Live::Binding { shown, .. } = &live => {
+            bindings::set_conditions(client, &live, shown, news)
+                .await
+                .map(Patched::from)
+        }
         Write::Finalizers(finalizers) => set_finalizers(&services, &live, &finalizers).await,
         Write::Hostname(hostname) => {
             let ingress = hostname.map(|hostname| [json!({"hostname": hostname})]);
@@ -257,7 +285,11 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
 
 pub fn reference(live: &Live) -> api::ObjectReference {
     api::ObjectReference {
-        api_version: Some("v1".into()),
+        api_version: Some(if matches!(live, Live::Binding { .. }) {
+            format!("{GROUP}/{VERSION}")
+        } else {
+            "v1".into()
+        }),
         kind: Some(live.kind().into()),
         namespace: live.namespace().map(Into::into),
         name: Some(live.name().into()),

@@ -66,7 +66,7 @@ impl Election {
                 .clone()
                 .unwrap_or_else(|| format!("{}-{:08x}", host(), fastrand::u32(..))),
             term: options.lease_seconds,
-            is_enforcing: options.policy().enforcing,
+            is_enforcing: options.policy(false).enforcing,
             epoch: Mutex::new(0),
             renewed: Cell::new(None),
             restored: Notify::new(),

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::listed;
 use elbow_core::event::report::{Kind, Report};
+use futures::StreamExt;
 use futures::channel::mpsc::{self, UnboundedReceiver};
-use futures::{Stream, StreamExt};
 use kube::Client;
 use tokio::sync::watch::{Sender, channel};
 use tokio::time::{sleep, timeout};
 
+use crate::bindings;
 use crate::bus::Bus;
-use crate::cluster::{self, Error, Patched, Sighting};
+use crate::cluster::Sightings;
+use crate::cluster::{self, Error, Patched};
 use crate::election::Election;
 use crate::pods;
 use crate::telemetry::{Telemetry, explain};
@@ -39,7 +41,9 @@ pub async fn lead(
     let ((for_objects, results), (for_pods, pod_results)) = (mpsc::unbounded(), mpsc::unbounded());
     let sort = unsorted.for_each(async |report| {
         // A Service's result says which pods are needed, and any result can ask for a listing.
-        if options.external_services && matches!(report.kind, Kind::Service | Kind::Pods) {
+        if options.follows_pods()
+            && matches!(report.kind, Kind::Service | Kind::Binding | Kind::Pods)
+        {
             drop(for_pods.unbounded_send(report.clone()));
         }
         drop(for_objects.unbounded_send(report));
@@ -63,12 +67,12 @@ pub async fn lead(
         notices,
     };
     let (listing, listings) = channel(pods::Listing::default());
-    let pods = pods::follow(options.policy(), outlets, pod_results, listings);
+    let pods = pods::follow(options.policy(false), outlets, pod_results, listings);
     tokio::select! {
         () = link.run(inbox) => {}
         () = tell => {}
         () = sort => {}
-        () = pods, if options.external_services => {}
+        () = pods, if options.follows_pods() => {}
         () = follow(options, election, outlets, results, listing) => {}
     }
 }
@@ -86,13 +90,17 @@ async fn follow(
         match election.next_epoch().await {
             Err(error) => telemetry.failed("store the next epoch", &error),
             Ok(epoch) => {
-                listing.send_modify(|listing| listing.epoch = epoch);
-                let ledger = Ledger::new(options.policy(), memory, epoch);
+                let has_bindings = can_serve_bindings(options, outlets).await;
+                listing.send_modify(|listing| {
+                    (listing.epoch, listing.has_bindings) = (epoch, has_bindings)
+                });
+                let ledger = Ledger::new(options.policy(has_bindings), memory, epoch);
                 let mut objects = Objects {
                     options,
                     telemetry,
                     ledger,
                     epoch,
+                    has_bindings,
                     listed_at: None,
                     may_be_stale: false,
                     beaten_at: Instant::now(),
@@ -100,6 +108,11 @@ async fn follow(
                 let serve = async {
                     loop {
                         match watch::run(&mut objects, outlets, &mut results).await {
+                            End::ListAgain
+                                if can_serve_bindings(options, outlets).await != has_bindings =>
+                            {
+                                return;
+                            }
                             End::ListAgain => objects.listed_at = None,
                             End::Gap => return,
                             End::Failed => return sleep(Duration::from_secs(2)).await,
@@ -122,12 +135,24 @@ async fn follow(
     }
 }
 
+/// Services and Nodes must not wait for a kind that the cluster lacks. The stack is told, and raises an alarm.
+async fn can_serve_bindings(options: &Options, outlets: &Outlets<'_>) -> bool {
+    if !options.target_group_bindings {
+        return false;
+    }
+    let access = timeout(WRITE_TIMEOUT, bindings::check_access(outlets.client))
+        .await
+        .unwrap_or(Ok(()));
+    access.inspect_err(|error| outlets.telemetry.failed("list the TargetGroupBindings, so none is served until the chart's CRD and role are installed", error)).is_ok()
+}
+
 /// The Services and the Nodes, for one epoch.
 struct Objects<'a> {
     options: &'a Options,
     telemetry: &'a Telemetry,
     ledger: Ledger<'a>,
     epoch: u64,
+    has_bindings: bool,
     listed_at: Option<Instant>,
     beaten_at: Instant,
     /// A watch has failed. The API server may come back on a restored etcd, where a resumed watch
@@ -139,11 +164,11 @@ impl Watcher for Objects<'_> {
     type Object = Live;
     type Write = (Live, Write);
     type Written = (Uid, Written);
-    const KINDS: usize = 2;
+
     const TICK: Duration = Duration::from_millis(500);
 
-    fn watch(client: &Client) -> impl Stream<Item = Result<Sighting, Error>> {
-        cluster::watch(client)
+    fn watch(&self, client: &Client) -> Vec<Sightings<Live>> {
+        cluster::watch(client, self.has_bindings)
     }
 
     async fn write(outlets: &Outlets<'_>, (live, write): Self::Write) -> Self::Written {

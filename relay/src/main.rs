@@ -3,6 +3,7 @@
 //! It holds no permission to change the network. [`ledger`] makes every decision, without I/O, and
 //! [`leader`] carries them out for as long as [`election`] says that this replica leads.
 
+mod bindings;
 mod bus;
 mod cluster;
 mod election;
@@ -58,6 +59,9 @@ struct Options {
     /// Also serve the AWS Load Balancer Controller's Services, and send their pods
     #[arg(long, env = "ELBOW_EXTERNAL_SERVICES", default_value_t = false, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), action = clap::ArgAction::Set)]
     external_services: bool,
+    /// Also serve TargetGroupBindings, and send their pods
+    #[arg(long, env = "ELBOW_TARGET_GROUP_BINDINGS", default_value_t = false, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    target_group_bindings: bool,
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, env = "ELBOW_LISTEN", default_value = "127.0.0.1:10270")]
     listen: SocketAddr,
@@ -85,7 +89,12 @@ struct Options {
 }
 
 impl Options {
-    fn policy(&self) -> Policy<'_> {
+    fn follows_pods(&self) -> bool {
+        self.external_services || self.target_group_bindings
+    }
+
+    /// `bindings` says whether those can be served at present.
+    fn policy(&self, bindings: bool) -> Policy<'_> {
         let class = self.load_balancer_class.as_deref();
         let class = class.filter(|class| !class.is_empty());
         Policy {
@@ -94,6 +103,7 @@ impl Options {
                 class,
                 external: self.external_services,
             },
+            bindings,
             resend_after: seconds(self.resend_seconds),
             lease: (&self.lease_namespace, &self.lease_name),
         }

@@ -2,17 +2,18 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
-use std::pin::pin;
 use std::time::Duration;
 
 use elbow_core::event::report::Report;
+use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender};
 use futures::stream::FuturesUnordered;
-use futures::{Stream, StreamExt};
+use futures::stream::select_all;
 use kube::Client;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::bus::Link;
+use crate::cluster::Sightings;
 use crate::cluster::{Error, Sighting};
 use crate::telemetry::Telemetry;
 use elbow_relay_core::ledger::{Effect, Live};
@@ -51,11 +52,11 @@ pub trait Watcher {
     type Object;
     type Write;
     type Written;
-    /// How many kinds it lists.
-    const KINDS: usize;
+
     const TICK: Duration;
 
-    fn watch(client: &Client) -> impl Stream<Item = Result<Sighting<Self::Object>, Error>>;
+    /// One stream for each kind.
+    fn watch(&self, client: &Client) -> Vec<Sightings<Self::Object>>;
     async fn write(outlets: &Outlets<'_>, write: Self::Write) -> Self::Written;
 
     fn saw(&mut self, object: Self::Object, is_gone: bool);
@@ -73,7 +74,8 @@ pub async fn run<W: Watcher>(
     outlets: &Outlets<'_>,
     results: &mut UnboundedReceiver<Report>,
 ) -> End {
-    let mut sightings = pin!(W::watch(outlets.client));
+    let mut sightings = select_all(watcher.watch(outlets.client));
+    let kinds = sightings.len();
     let mut ticks = interval(W::TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut waiting, mut writes) = (VecDeque::new(), FuturesUnordered::new());
@@ -83,21 +85,21 @@ pub async fn run<W: Watcher>(
         tokio::select! {
             Some(sighting) = sightings.next() => match sighting {
                 // A watch that has to list again has missed things.
-                Ok(Sighting::Listing) if begun == W::KINDS => return End::Gap,
+                Ok(Sighting::Listing) if begun == kinds => return End::Gap,
                 Ok(Sighting::Listing) => begun += 1,
                 Ok(Sighting::Listed) => {
                     listed += 1;
-                    if listed == W::KINDS {
+                    if listed == kinds {
                         watcher.listed();
                     }
                 }
                 Ok(Sighting::Present(object)) => watcher.saw(object, false),
                 Ok(Sighting::Gone(object)) => watcher.saw(object, true),
-                Err(error) => flow = watcher.failed(&error, listed == W::KINDS),
+                Err(error) => flow = watcher.failed(&error, listed == kinds),
             },
             Some(report) = results.next() => watcher.answered(report),
             Some(written) = writes.next() => watcher.written(written),
-            _ = ticks.tick() => flow = watcher.tick(listed == W::KINDS, !writes.is_empty()),
+            _ = ticks.tick() => flow = watcher.tick(listed == kinds, !writes.is_empty()),
         }
         if let ControlFlow::Break(end) = flow {
             return end;

@@ -8,6 +8,9 @@ use crate::expression::refer;
 pub const ENFORCING: Option<&str> = Some("Enforcing");
 pub const SERVING_EXTERNAL: Option<&str> = Some("ServingExternal");
 
+pub const SERVING_BINDINGS: Option<&str> = Some("ServingBindings");
+pub const FOLLOWING_PODS: Option<&str> = Some("FollowingPods");
+
 fn is(parameter: &str, value: &str) -> Value {
     json!({"Fn::Equals": [refer(parameter), value]})
 }
@@ -42,6 +45,15 @@ pub fn all() -> Entries {
         (
             "ChangingExternal",
             enforcing_and(&[holds("ServingExternal")]),
+        ),
+        ("ServingBindings", is("TargetGroupBindings", "true")),
+        (
+            "FillingBoundGroups",
+            enforcing_and(&[holds("ServingBindings")]),
+        ),
+        (
+            "FollowingPods",
+            json!({"Fn::Or": [holds("ServingExternal"), holds("ServingBindings")]}),
         ),
         (
             "SharingBackendGroup",

@@ -7,7 +7,7 @@ use elbow_core::event::Function::{
 use serde_json::{Value, json};
 
 use crate::Entries;
-use crate::conditions::SERVING_EXTERNAL;
+use crate::conditions::FOLLOWING_PODS;
 use crate::expression::{arn, either, only_if, refer, resource};
 use crate::policies;
 use crate::queues::{Queue, stem};
@@ -171,7 +171,7 @@ fn reads(function: Function) -> Statement {
             "ec2:DescribeInstances ec2:DescribeSecurityGroups elb:DescribeInstanceHealth
              elb:DescribeLoadBalancers elb:DescribeTargetGroups elb:DescribeTargetHealth",
         )
-        .and_if(SERVING_EXTERNAL, "ec2:DescribeNetworkInterfaces"),
+        .and_if(FOLLOWING_PODS, "ec2:DescribeNetworkInterfaces"),
         RouteNeeded => reading("ec2:DescribeInstances ec2:DescribeRouteTables"),
     }
 }

@@ -4,7 +4,7 @@ use elbow_core::event::Function;
 use serde_json::{Value, json};
 
 use crate::Entries;
-use crate::conditions::SERVING_EXTERNAL;
+use crate::conditions::FOLLOWING_PODS;
 use crate::expression::{arn, either, only_if, refer, resource};
 use crate::routing;
 use crate::statement::{Statement, allow, deny, document};
@@ -42,7 +42,7 @@ impl Queue {
         Self {
             name: "pod".into(),
             reader: Function::InstanceLaunched,
-            condition: SERVING_EXTERNAL,
+            condition: FOLLOWING_PODS,
         }
     }
 

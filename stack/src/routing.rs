@@ -87,7 +87,7 @@ impl Rule {
     /// A function gets its own events, and the other functions' requests to it.
     fn of(function: Function) -> Self {
         let topics: &[Topic] = match function {
-            ServiceChanged => &[event::SERVICE_CHANGED],
+            ServiceChanged => &[event::SERVICE_CHANGED, event::BINDING_CHANGED],
             InstanceLaunched => &[event::NODE_CHANGED],
             RouteNeeded => &[event::ROUTE_NEEDED],
             ApiLoadBalancer => &[event::API_CHANGED],

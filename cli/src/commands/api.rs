@@ -72,6 +72,7 @@ async fn may_disturb(site: &Site, manifest: &Manifest, screen: &Screen) -> bool 
     match screen.during("Reading AWS", previews).await {
         Ok(previews) => {
             let diff = Diff {
+                tags: Vec::new(),
                 sections: previews.into_iter().map(Section::from).collect(),
             };
             diff.lines().iter().for_each(|line| screen.say(line));

@@ -8,10 +8,12 @@ use elbow_core::base::settings::Settings;
 use elbow_core::input::service::Past;
 use elbow_core::input::service::{Claim, Service, annotations};
 use elbow_core::model::exposure::Exposure;
+use elbow_core::plan;
 use elbow_core::plan::guardrails::violations;
 use serde_json::json;
 
 use crate::Place;
+use crate::input::BindingFile;
 use crate::input::Inputs;
 use crate::input::node_ports;
 use crate::screen::{Screen, count};
@@ -45,6 +47,24 @@ fn check_service(service: &Service, settings: &Settings) -> Vec<Message> {
     all
 }
 
+/// Its target group and the VPC are in AWS, so `elbow plan` has more to say.
+fn check_binding(
+    file: &BindingFile,
+    service: Option<&Service>,
+    settings: &Settings,
+) -> Vec<Message> {
+    if !settings.bindings {
+        return vec![Message::info(super::BINDINGS_ARE_OFF)];
+    }
+    let mut binding = file.binding.clone();
+    binding.join(service.map(|service| service.spec.ports.as_slice()));
+    [
+        file.slips.clone(),
+        plan::binding::check_offline(&binding, settings),
+    ]
+    .concat()
+}
+
 /// The settings that are given, with stand-ins for the two that have no default.
 fn settings(variables: &Variables, cluster: &str, vpc: &str) -> anyhow::Result<Settings> {
     let stand_in = |name: &str| match name {
@@ -74,11 +94,19 @@ pub async fn run(
     let variables = site::variables(place).await?;
     let Inputs {
         services,
+        bindings,
         clusters,
         problems: mut all,
         ..
     } = Inputs::read(paths)?;
     let (mut checked, stack) = (0, settings(&variables, "", "")?);
+    for file in &bindings {
+        let service = services
+            .iter()
+            .rfind(|service| file.binding.refers_to(&service.service));
+        let found = check_binding(file, service.map(|file| &file.service), &stack);
+        all.extend(found.into_iter().map(|message| file.origin.locate(message)));
+    }
     for mut file in services {
         file.service = file.service.with_default_class(Past::default(), &stack);
         file.complete(None);
@@ -136,8 +164,9 @@ pub async fn run(
             .count()
     };
     let (errors, warnings) = (of(Severity::Error), of(Severity::Warning));
-    screen.show(&json!({"services": checked, "clusters": clusters.len(), "errors": errors, "warnings": warnings, "diagnostics": all}), || {
-        let objects = format!("{} and {}", count(checked, "Service"), count(clusters.len(), "kops cluster"));
+    screen.show(&json!({"services": checked, "bindings": bindings.len(), "clusters": clusters.len(), "errors": errors, "warnings": warnings, "diagnostics": all}), || {
+        let bound = if bindings.is_empty() { String::new() } else { format!(", {}", count(bindings.len(), "binding")) };
+        let objects = format!("{}{bound} and {}", count(checked, "Service"), count(clusters.len(), "kops cluster"));
         let summary = format!("Checked {objects}: {}, {}.", count(errors, "error"), count(warnings, "warning"));
         all.iter().map(|diagnostic| diagnostic.line()).chain([summary]).collect()
     });

@@ -11,6 +11,9 @@ use crate::screen::{BAD, BOLD, GOOD, PLAIN, WARN, count, finding, paint};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
+    /// The commands by which target groups' owners would let their bindings in.
+    #[serde(rename = "tagsToAdd", skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
     pub sections: Vec<Section>,
 }
 
@@ -19,6 +22,8 @@ pub struct Diff {
 pub struct Section {
     pub name: String,
     pub hostname: Option<String>,
+    #[serde(rename = "targetGroup", skip_serializing_if = "Option::is_none")]
+    target_group: Option<String>,
     pub refused: bool,
     pub steps: Vec<Step>,
     pub messages: Vec<Message>,
@@ -50,10 +55,15 @@ impl Section {
         Self {
             name: name.into(),
             hostname: None,
+            target_group: None,
             refused: false,
             steps: actions.iter().map(step).collect(),
             messages,
         }
+    }
+
+    fn place(&self) -> Option<&String> {
+        self.hostname.as_ref().or(self.target_group.as_ref())
     }
 
     /// Rewrites all that it says.
@@ -71,6 +81,7 @@ impl From<Preview> for Section {
             name,
             verdict,
             hostname,
+            target_group,
             actions,
             harmless,
             moves_from,
@@ -91,6 +102,7 @@ impl From<Preview> for Section {
             }));
         Self {
             hostname,
+            target_group,
             refused: verdict == Some(Verdict::Refused),
             ..section
         }
@@ -135,14 +147,19 @@ impl Diff {
         let line = |section: &Section| {
             Some(paint(
                 PLAIN,
-                format_args!(
-                    "= {} ({}) matches",
-                    section.name,
-                    section.hostname.as_ref()?
-                ),
+                format_args!("= {} ({}) matches", section.name, section.place()?),
             ))
         };
-        let mut lines: Vec<_> = quiet.filter_map(line).collect();
+        let mut lines = Vec::new();
+        if !self.tags.is_empty() {
+            lines.push(paint(BOLD, "First have the target groups' owners add these tags, here or wherever they keep the groups:"));
+            lines.extend(
+                self.tags
+                    .iter()
+                    .map(|command| format!("  {}", paint(PLAIN, command))),
+            );
+        }
+        lines.extend(quiet.filter_map(line));
         lines.extend((!lines.is_empty()).then(String::new));
         lines
     }
@@ -162,8 +179,7 @@ impl Diff {
             .filter(|section| !section.steps.is_empty() || !section.messages.is_empty())
         {
             let hostname = section
-                .hostname
-                .as_ref()
+                .place()
                 .map(|hostname| format!(" ({hostname})"))
                 .unwrap_or_default();
             lines.push(paint(BOLD, format_args!("{}{hostname}", section.name)));

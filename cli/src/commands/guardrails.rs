@@ -6,6 +6,10 @@ use std::process::ExitCode;
 
 use elbow_core::base::guardrails::{Guardrails, Patterns};
 use elbow_core::base::message::Message;
+use elbow_core::event::Fact;
+use elbow_core::input::binding::Binding;
+use elbow_core::input::subject::Subject;
+use elbow_core::model::exposure::Exposure;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::guardrails::{ROOM, fit, tightest};
 use elbow_core::plan::nodes::KnownNodes;
@@ -22,27 +26,19 @@ pub async fn run(
 ) -> anyhow::Result<ExitCode> {
     site.settings.guardrails = Guardrails::default();
     let wanted = Wanted::read(&site, paths, context, screen).await?;
-    let (engine, facts) = (site.engine(), wanted.facts());
-    let recorded = engine.known_nodes().await?;
+    let (facts, recorded) = (wanted.facts(), site.engine().known_nodes().await?);
     let known = match wanted.nodes {
         Some(nodes) => KnownNodes { nodes, ..recorded },
         None => recorded,
     };
-    let mut services = BTreeMap::new();
-    for preview in screen
-        .during("Reading AWS", engine.preview(&facts, &known))
-        .await?
-    {
-        if preview.verdict == Some(Verdict::Refused) {
-            let text = format!(
-                "{} is refused, so only what it has now is allowed for; see `elbow plan`",
-                preview.name
-            );
-            aside(&finding(&Message::warning("", text)));
-        }
-        services.extend(preview.exposure.map(|exposure| (preview.name, exposure)));
-    }
-    let mut guardrails = tightest(&site.settings, &services);
+    let (bindings, services): (Vec<_>, Vec<_>) = facts
+        .into_iter()
+        .partition(|fact| fact.object.binding().is_some());
+    let services = exposures(&site, &services, &known, screen).await?;
+    site.settings.guardrails = Guardrails::widest();
+    let bindings = exposures(&site, &bindings, &known, screen).await?;
+
+    let mut guardrails = tightest(&site.settings, &services, &bindings);
     for parameter in fit(&mut guardrails) {
         let text = format!(
             "{parameter} covers more than is in use, because Lambda leaves only {ROOM} bytes for these lists; you can write a narrower one with wildcards"
@@ -60,6 +56,34 @@ pub async fn run(
         ]
     });
     Ok(ExitCode::SUCCESS)
+}
+
+/// What each opens up, by its namespace and its name.
+async fn exposures(
+    site: &Site,
+    facts: &[Fact<Subject>],
+    known: &KnownNodes,
+    screen: &Screen,
+) -> anyhow::Result<BTreeMap<String, Exposure>> {
+    let previews = screen
+        .during("Reading AWS", site.engine().preview(facts, known))
+        .await?;
+    let mut exposures = BTreeMap::new();
+    for (fact, preview) in facts.iter().zip(previews) {
+        if preview.verdict == Some(Verdict::Refused) {
+            let text = format!(
+                "{} is refused, so only what it has now is allowed for; see `elbow plan`",
+                preview.name
+            );
+            aside(&finding(&Message::warning("", text)));
+        }
+        let name = fact
+            .object
+            .binding()
+            .map_or(preview.name, Binding::qualified_name);
+        exposures.extend(preview.exposure.map(|exposure| (name, exposure)));
+    }
+    Ok(exposures)
 }
 
 fn parameters(guardrails: &Guardrails) -> [(&'static str, String); 7] {

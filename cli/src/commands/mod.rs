@@ -24,6 +24,8 @@ use elbow_engine::Status;
 use crate::screen::ago;
 use crate::site::Site;
 
+const BINDINGS_ARE_OFF: &str =
+    "TargetGroupBindings is false, so this binding is left to another controller";
 const SNAPSHOT_GRACE: Millis = MINUTE;
 const WATCH_SILENCE: Millis = 5 * MINUTE;
 

@@ -54,6 +54,7 @@ pub async fn run(
         routes.into(),
     ];
     let diff = Diff {
+        tags: Vec::new(),
         sections: balancers
             .into_iter()
             .map(Section::from)

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use elbow_core::base::Millis;
+use elbow_core::input::binding::{self, Binding};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as api;
 use kube::api::ListParams;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config, Resource};
 use serde::Serialize;
@@ -41,12 +43,24 @@ impl Cluster {
         K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + Serialize + DeserializeOwned,
         T: DeserializeOwned,
     {
+        self.list_kind::<K, T>(&(), params).await
+    }
+
+    async fn list_kind<K, T>(
+        &self,
+        kind: &K::DynamicType,
+        params: ListParams,
+    ) -> anyhow::Result<Vec<T>>
+    where
+        K: Resource + Clone + std::fmt::Debug + Serialize + DeserializeOwned,
+        T: DeserializeOwned,
+    {
         let (mut all, mut params) = (Vec::new(), params.limit(200));
         loop {
-            let page = Api::<K>::all(self.0.clone())
+            let page = Api::<K>::all_with(self.0.clone(), kind)
                 .list(&params)
                 .await
-                .with_context(|| format!("cannot list the cluster's {}", K::plural(&())))?;
+                .with_context(|| format!("cannot list the cluster's {}", K::plural(kind)))?;
             for object in &page.items {
                 all.push(serde_json::from_value(serde_json::to_value(object)?)?);
             }
@@ -57,16 +71,34 @@ impl Cluster {
         }
     }
 
-    /// Those that are load balancers, or may have left one behind.
+    /// Those of every type.
     pub async fn services(&self) -> anyhow::Result<Vec<Service>> {
         let all = self
             .list::<api::Service, Service>(ListParams::default())
             .await?;
-        Ok(all
-            .into_iter()
-            .filter(|service| service.is_load_balancer() || service.has_finalizer())
-            .map(Service::trimmed)
-            .collect())
+        Ok(all.into_iter().map(Service::trimmed).collect())
+    }
+
+    /// Those that users have written. A cluster that lacks the kind has none.
+    pub async fn bindings(&self) -> anyhow::Result<Vec<Binding>> {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+            binding::GROUP,
+            binding::VERSION,
+            binding::KIND,
+        ));
+        match self
+            .list_kind::<DynamicObject, serde_json::Value>(&kind, ListParams::default())
+            .await
+        {
+            Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404) => {
+                Ok(Vec::new())
+            }
+            all => Ok(all?
+                .iter()
+                .map(Binding::from_api)
+                .filter(|binding| !binding.is_generated())
+                .collect()),
+        }
     }
 
     pub async fn nodes(&self) -> anyhow::Result<Vec<Node>> {

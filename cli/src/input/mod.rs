@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use elbow_core::base::message::{Message, quoted};
+use elbow_core::input::binding::{self, Binding};
 use elbow_core::input::kops::slips::misplaced_types;
 use elbow_core::input::kops::{Cluster, InstanceGroup, Manifest};
 use elbow_core::input::node::Node;
@@ -36,6 +37,14 @@ impl ServiceFile {
     pub fn complete(&mut self, live: Option<&Service>) {
         node_ports::assign(&mut self.service, live, self.allocates_node_ports);
     }
+}
+
+#[derive(Debug)]
+pub struct BindingFile {
+    pub binding: Binding,
+    /// They matter only to a stack that serves bindings.
+    pub slips: Vec<Message>,
+    pub origin: Origin,
 }
 
 #[derive(Debug)]
@@ -66,6 +75,7 @@ impl KopsFile {
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub services: Vec<ServiceFile>,
+    pub bindings: Vec<BindingFile>,
     pub nodes: Vec<Node>,
     pub clusters: Vec<KopsFile>,
     /// What could not be read. The rest is read all the same.
@@ -146,8 +156,8 @@ impl Inputs {
             .unwrap_or_else(|| "default".into());
         let seems_a_service = kind.eq_ignore_ascii_case("Service")
             || text("/spec/type").as_deref() == Some("LoadBalancer");
-        origin.object = if kind == "Service" {
-            format!("Service {namespace}/{name}")
+        origin.object = if ["Service", binding::KIND].contains(&kind.as_str()) {
+            format!("{kind} {namespace}/{name}")
         } else {
             format!("{kind} {name}").trim().into()
         };
@@ -173,6 +183,9 @@ impl Inputs {
                 self.take_items(items, kind.strip_suffix("List"), &origin, prefix);
             }
             ("Service", "v1", _) => self.take_service(value, namespace, origin),
+            _ if kind.eq_ignore_ascii_case(binding::KIND) => {
+                self.take_binding(&value, (&kind, &version), namespace, origin)
+            }
             ("Node", "v1", _) => {
                 let node = self.decode(value, &origin).map(Node::trimmed);
                 self.nodes.extend(node);
@@ -213,8 +226,11 @@ impl Inputs {
         self.quote_annotations(&mut value, &origin);
         let slips = slips::of_service(&value).into_iter();
         self.problems.extend(slips.map(|slip| origin.locate(slip)));
-        let allocates_node_ports =
-            value.pointer("/spec/allocateLoadBalancerNodePorts") != Some(&Value::Bool(false));
+        let allocates_node_ports = value.pointer("/spec/allocateLoadBalancerNodePorts")
+            != Some(&Value::Bool(false))
+            && value
+                .pointer("/spec/type")
+                .is_some_and(|kind| kind != "ClusterIP");
         if let Some(mut service) = self.decode::<Service>(value, &origin) {
             service.metadata.namespace = namespace;
             self.services.push(ServiceFile {
@@ -223,6 +239,34 @@ impl Inputs {
                 origin,
             });
         }
+    }
+
+    fn take_binding(
+        &mut self,
+        value: &Value,
+        (kind, version): (&str, &str),
+        namespace: String,
+        origin: Origin,
+    ) {
+        let (own_version, mut slips) = (
+            format!("{}/{}", binding::GROUP, binding::VERSION),
+            slips::of_binding(value),
+        );
+        if (kind, version) != (binding::KIND, &own_version) {
+            let fix = format!(
+                "elbow serves only `apiVersion: {own_version}` with `kind: {}`, in just those letters",
+                binding::KIND
+            );
+            slips.push(Message::error("apiVersion", fix));
+        }
+        self.note_repeats(&origin);
+        let mut binding = Binding::from_api(value);
+        binding.metadata.namespace = namespace;
+        self.bindings.push(BindingFile {
+            binding,
+            slips,
+            origin,
+        });
     }
 
     fn take_cluster(&mut self, value: Value, origin: Origin) {
@@ -314,12 +358,16 @@ impl Inputs {
         }
     }
 
-    fn decode<T: DeserializeOwned>(&mut self, value: Value, origin: &Origin) -> Option<T> {
+    fn note_repeats(&mut self, origin: &Origin) {
         for field in origin.tree().repeated() {
             let text = "is given more than once, and only this one counts; remove the others";
             self.problems
                 .push(origin.locate(Message::warning(field, text)));
         }
+    }
+
+    fn decode<T: DeserializeOwned>(&mut self, value: Value, origin: &Origin) -> Option<T> {
+        self.note_repeats(origin);
         let report = |error: serde_path_to_error::Error<serde_json::Error>| {
             let text = error
                 .inner()

@@ -48,6 +48,18 @@ pub fn assign(service: &mut Service, live: Option<&Service>, allocates: bool) {
     }
 }
 
+/// Puts the node ports that are `live` in the place of their stand-ins.
+pub fn keep_assigned(service: &mut Service, live: &[ServicePort]) {
+    for port in service
+        .spec
+        .ports
+        .iter_mut()
+        .filter(|port| service.unassigned_ports.contains(&port.node_port))
+    {
+        port.node_port = kept(port, live).unwrap_or(port.node_port);
+    }
+}
+
 /// `kubectl apply` finds a port by its number and protocol, and the API server by its name.
 fn kept(port: &ServicePort, live: &[ServicePort]) -> Option<Port> {
     let is_udp = |port: &ServicePort| port.protocol.eq_ignore_ascii_case("UDP");

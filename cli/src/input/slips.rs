@@ -1,4 +1,4 @@
-//! Slips in a Service's manifest that Kubernetes would pass over, or read another way.
+//! Slips in a manifest that Kubernetes would pass over, or read another way.
 
 use elbow_core::base::message::{Message, quoted};
 use elbow_core::input::service::unknown_keys::{concerns_us, restricts};
@@ -30,6 +30,24 @@ const FIELDS: [(&str, &[&str]); 3] = [
     ("/spec/ports", &["protocol", "nodePort"]),
 ];
 
+const BINDING_FIELDS: [(&str, &[&str]); 4] = [
+    (
+        "/spec",
+        &[
+            "targetGroupARN",
+            "targetGroupName",
+            "targetType",
+            "serviceRef",
+            "nodeSelector",
+            "networking",
+            "iamRoleArnToAssume",
+        ],
+    ),
+    ("/spec/nodeSelector", &["matchLabels", "matchExpressions"]),
+    ("/spec/networking", &["ingress"]),
+    ("/spec/networking/ingress", &["from", "ports"]),
+];
+
 /// Fields whose value the API server takes only in these very letters.
 const KEYWORDS: [(&str, &[&str]); 3] = [
     ("protocol", &["TCP", "UDP", "SCTP"]),
@@ -40,9 +58,34 @@ const KEYWORDS: [(&str, &[&str]); 3] = [
 pub fn of_service(service: &Value) -> Vec<Message> {
     let mut found = Vec::new();
     misplaced(service, "", &mut found);
-    for (pointer, known) in FIELDS {
+    found.extend(misspelt_fields(service, &FIELDS));
+    found
+}
+
+pub fn of_binding(binding: &Value) -> Vec<Message> {
+    let mut found = misspelt_fields(binding, &BINDING_FIELDS);
+    // A pod's nodeSelector has this form. Here Kubernetes would drop the labels, and so select every Node.
+    let selector = binding
+        .pointer("/spec/nodeSelector")
+        .and_then(Value::as_object);
+    let labels = selector
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| value.is_string());
+    found.extend(labels.map(|(key, _)| {
+        Message::error(
+            child_path("spec.nodeSelector", key),
+            "is not a field, so Kubernetes drops or refuses it; move it under matchLabels",
+        )
+    }));
+    found
+}
+
+fn misspelt_fields(object: &Value, fields: &[(&str, &[&str])]) -> Vec<Message> {
+    let mut found = Vec::new();
+    for (pointer, known) in fields {
         let path = pointer.trim_start_matches('/').replace('/', ".");
-        match service.pointer(pointer) {
+        match object.pointer(pointer) {
             Some(Value::Array(items)) => {
                 for (index, item) in items.iter().enumerate() {
                     misspelt(item, &format!("{path}[{index}]"), known, &mut found);

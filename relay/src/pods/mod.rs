@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::Report;
-use futures::Stream;
 use futures::channel::mpsc::UnboundedReceiver;
 use kube::Client;
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::{Error, Sighting};
+use crate::cluster::Error;
+use crate::cluster::Sightings;
 use crate::telemetry::Telemetry;
 use crate::watch::{self, End, Outlets, Watcher};
 use elbow_relay_core::WRITE_TIMEOUT;
@@ -31,6 +31,7 @@ pub struct Listing {
     pub epoch: Millis,
     /// How often etcd has gone back in time.
     pub restores: u32,
+    pub has_bindings: bool,
 }
 
 /// Never returns. It starts afresh whenever the watches may have missed something, so that no set
@@ -39,16 +40,23 @@ pub async fn follow(
     policy: Policy<'_>,
     outlets: &Outlets<'_>,
     mut results: UnboundedReceiver<Report>,
-    listings: Receiver<Listing>,
+    mut listings: Receiver<Listing>,
 ) {
     let mut memory = Memory::default();
+    drop(listings.wait_for(|listing| listing.epoch > 0).await);
     loop {
-        let restores = listings.borrow().restores;
+        let began = *listings.borrow();
         let mut pods = Pods {
-            sets: PodSets::new(policy, memory),
+            sets: PodSets::new(
+                Policy {
+                    bindings: began.has_bindings,
+                    ..policy
+                },
+                memory,
+            ),
             telemetry: outlets.telemetry,
             listings: &listings,
-            restores,
+            began,
         };
         watch::run(&mut pods, outlets, &mut results).await;
         memory = pods.sets.into_memory();
@@ -61,18 +69,18 @@ struct Pods<'a> {
     telemetry: &'a Telemetry,
     listings: &'a Receiver<Listing>,
     /// As it was when the watches began.
-    restores: u32,
+    began: Listing,
 }
 
 impl Watcher for Pods<'_> {
     type Object = Object;
     type Write = GateWrite;
     type Written = (Uid, bool);
-    const KINDS: usize = objects::KINDS;
+
     const TICK: Duration = Duration::from_millis(50);
 
-    fn watch(client: &Client) -> impl Stream<Item = Result<Sighting<Object>, Error>> {
-        objects::watch(client)
+    fn watch(&self, client: &Client) -> Vec<Sightings<Object>> {
+        objects::watch(client, self.began.has_bindings)
     }
 
     async fn write(outlets: &Outlets<'_>, write: GateWrite) -> (Uid, bool) {
@@ -113,10 +121,12 @@ impl Watcher for Pods<'_> {
 
     fn tick(&mut self, is_listed: bool, _: bool) -> ControlFlow<End> {
         let listing = *self.listings.borrow();
-        if listing.restores != self.restores {
+        if (listing.restores, listing.has_bindings)
+            != (self.began.restores, self.began.has_bindings)
+        {
             return ControlFlow::Break(End::Gap);
         }
-        if is_listed && listing.epoch > 0 {
+        if is_listed {
             self.sets.tick(listing.epoch, Instant::now());
         }
         ControlFlow::Continue(())

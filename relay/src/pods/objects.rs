@@ -3,7 +3,7 @@
 use elbow_core::event::report::Reason;
 use elbow_core::input::endpoints::{EXTERNAL_GATE, GATE};
 use elbow_core::input::node::{Machine, Node};
-use futures::{Stream, StreamExt, stream};
+
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::api::discovery::v1 as discovery;
 use k8s_openapi::jiff::Timestamp;
@@ -11,25 +11,31 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use crate::cluster::{self, Error, PAGE, Sighting, watch_kind};
+use crate::bindings;
+use crate::cluster::Sightings;
+use crate::cluster::{self, Error, PAGE, watch_kind};
 use elbow_relay_core::pods::{Entry, GateWrite, Gating, NodeState, Object, Pod, Slice};
 
-/// Services, Nodes, EndpointSlices and pods.
-pub const KINDS: usize = 4;
 /// A page is held whole, and 30,000 pods should not take many.
 const PODS_PER_PAGE: u32 = 250;
 
-pub fn watch(client: &Client) -> impl Stream<Item = Result<Sighting<Object>, Error>> + use<> {
-    let kinds: [_; KINDS] = [
-        watch_kind(client, PAGE, |object| {
-            cluster::service(object).map(Object::Service)
-        })
-        .boxed_local(),
-        watch_kind(client, PAGE, node).boxed_local(),
-        watch_kind(client, PAGE, |object| Ok(slice(object))).boxed_local(),
-        watch_kind(client, PODS_PER_PAGE, |object| Ok(pod(object))).boxed_local(),
+pub fn watch(client: &Client, with_bindings: bool) -> Vec<Sightings<Object>> {
+    let mut kinds = vec![
+        watch_kind(Api::all(client.clone()), PAGE, |object| {
+            cluster::service(object).map(Object::User)
+        }),
+        watch_kind(Api::all(client.clone()), PAGE, node),
+        watch_kind(Api::all(client.clone()), PAGE, |object| Ok(slice(object))),
+        watch_kind(Api::all(client.clone()), PODS_PER_PAGE, |object| {
+            Ok(pod(object))
+        }),
     ];
-    stream::select_all(kinds)
+    kinds.extend(with_bindings.then(|| {
+        watch_kind(bindings::all(client), PAGE, |object| {
+            bindings::live(object).map(Object::User)
+        })
+    }));
+    kinds
 }
 
 fn node(mut object: api::Node) -> Result<Object, Error> {

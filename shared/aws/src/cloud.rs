@@ -11,6 +11,7 @@ use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::network::{self as nlb, ObservedListener, TargetGroup};
 use elbow_core::cloud::rules::PrefixList;
+use elbow_core::cloud::target::Target;
 use elbow_core::cloud::target::{BackendPool, PoolHealth};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
 use futures::FutureExt;
@@ -124,7 +125,15 @@ impl Cloud for Aws {
             BackendPool::Classic(name) => {
                 Box::pin(classic::read::health(&self.classic, name)).await
             }
-            BackendPool::Group(arn) => Box::pin(network::read::health(&self.network, arn)).await,
+            BackendPool::Group(arn) => {
+                Box::pin(network::read::health(&self.network, arn, |id, _| {
+                    Target::Instance(id)
+                }))
+                .await
+            }
+            BackendPool::Shared(arn, _) => {
+                Box::pin(network::read::health(&self.network, arn, Target::NodePort)).await
+            }
         }
     }
 
@@ -176,16 +185,17 @@ impl Cloud for Aws {
                 BackendPool::Classic(name) => {
                     classic::write::register(classic, name, instances).boxed()
                 }
-                BackendPool::Group(arn) => {
-                    network::write::register(network, arn, instances).boxed()
+                BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
+                    network::write::register(network, (arn, pool.shared_port()), instances).boxed()
                 }
             },
             Action::Deregister { pool, instances } => match pool {
                 BackendPool::Classic(name) => {
                     classic::write::deregister(classic, name, instances).boxed()
                 }
-                BackendPool::Group(arn) => {
-                    network::write::deregister(network, arn, instances).boxed()
+                BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
+                    network::write::deregister(network, (arn, pool.shared_port()), instances)
+                        .boxed()
                 }
             },
             Action::RegisterPods(targets) => {

@@ -13,7 +13,7 @@ use elbow_core::input::subject::Subject;
 use elbow_core::plan::balancer::Context;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::record::BalancerRecord;
-use elbow_core::plan::routes;
+use elbow_core::plan::{binding, routes};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
@@ -108,8 +108,11 @@ fn handle(body: &str) -> Vec<String> {
     let instances = Instances::new();
     let plan = |subject: Subject, deleted: bool| {
         let (owner, wish) = (
-            subject.owner(),
-            subject.desired_state(deleted, None, &settings),
+            subject.owner().unwrap(),
+            subject
+                .intent(deleted, None, &settings)
+                .into_balancer()
+                .unwrap(),
         );
         let (memory, observed, known) = (
             &BalancerRecord::default(),
@@ -139,6 +142,11 @@ fn handle(body: &str) -> Vec<String> {
     match Event::parse(body, NOW) {
         Err(malformed) => vec![malformed.0],
         Ok(Event::Service(fact)) => plan(fact.object.into(), fact.deleted),
+        Ok(Event::Binding(fact)) => Vec::from_iter(
+            binding::check_offline(&fact.object, &settings)
+                .iter()
+                .map(ToString::to_string),
+        ),
         Ok(Event::Api(fact)) => plan(fact.object.into(), fact.deleted),
         Ok(Event::Node(fact) | Event::Route(fact)) => {
             let known = KnownNodes {

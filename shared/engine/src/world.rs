@@ -110,7 +110,7 @@ pub trait Cloud {
     async fn target_groups(&self, token: Token) -> Page<network::TargetGroup>;
     async fn target_group_attributes(&self, group: &Arn) -> Reply<network::Attributes>;
 
-    /// Every target of a pool, those that are draining too.
+    /// Every target of a pool, those that are draining too. For a shared one, that is all that its group has.
     async fn target_health(&self, pool: &BackendPool) -> Reply<PoolHealth>;
     /// Each target group that an Auto Scaling group holds, with that group's name.
     async fn attached_target_groups(&self, token: Token) -> Page<(Arn, String)>;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::Uid;
+use elbow_core::base::message::listed;
 use elbow_core::base::message::{Message, Severity};
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::model::health::Flow;
@@ -51,7 +52,7 @@ impl Notice {
     }
 
     pub fn without_slices() -> Self {
-        let text = "the Service has no EndpointSlice, so no pod can become a target; give it a selector, or set nlb-target-type to instance";
+        let text = "the Service has no EndpointSlice, so no pod can become a target; give it a selector, or use instance targets";
         Self::warning("LoadBalancerWarning", text)
     }
 
@@ -101,8 +102,11 @@ impl Notice {
         let waiting = report.outcome == Outcome::Waiting;
         let of_balancer = |failed| (failed, "LoadBalancerWarning", "WaitingForLoadBalancer");
         let (failed, warned, waits) = match report.kind {
+            Kind::Binding | Kind::Pods if report.is_about_binding() => {
+                ("BindingFailed", "BindingWarning", "WaitingForTargets")
+            }
             Kind::Service if deleting => of_balancer("DeleteLoadBalancerFailed"),
-            Kind::Service | Kind::Pods => of_balancer("SyncLoadBalancerFailed"),
+            Kind::Service | Kind::Binding | Kind::Pods => of_balancer("SyncLoadBalancerFailed"),
             Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
             Kind::Drift => return report.messages.iter().map(Self::of_drift).collect(),
             Kind::Node | Kind::Snapshot | Kind::Digest | Kind::ApiLoadBalancer => {
@@ -114,6 +118,13 @@ impl Notice {
                 "EnsuredLoadBalancer",
                 format!("Ensured load balancer {hostname}"),
             )),
+            (Kind::Binding, Outcome::Ready, _) => Some(Self::normal(
+                "Bound",
+                format!("Keeping its targets in {}", listed(&report.target_groups)),
+            )),
+            (Kind::Binding, Outcome::Deleted, _) => {
+                Some(Self::normal("Unbound", "Left the target group"))
+            }
             (Kind::Service, Outcome::Deleted, _) => {
                 Some(Self::normal("DeletedLoadBalancer", "Deleted load balancer"))
             }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::bindings;
 use crate::conditions::SERVING_EXTERNAL;
 use crate::expression::{NO_VALUE, either};
 use crate::policies::external;
@@ -18,7 +19,7 @@ pub fn create() -> Vec<Statement> {
     };
     let creations = json!(["CreateListener", "CreateLoadBalancer", "CreateTargetGroup"]);
     let elb_role = "arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/elasticloadbalancing.amazonaws.com/*";
-    vec![
+    let mut statements = vec![
         tagged(allow("Balancers", "elb:CreateLoadBalancer elb:CreateTargetGroup").on(BALANCERS)),
         allow("TagNewBalancers", "elb:AddTags")
             .on(BALANCERS)
@@ -37,7 +38,9 @@ pub fn create() -> Vec<Statement> {
             "ec2:DescribeAddresses ec2:DescribeAvailabilityZones ec2:GetSecurityGroupsForVpc",
         )
         .on("*"),
-    ]
+    ];
+    statements.extend(bindings::never_consent());
+    statements
 }
 
 pub fn change() -> Vec<Statement> {
@@ -110,6 +113,8 @@ pub fn cluster_facing() -> Vec<Statement> {
     let unless_external = network
         .clone()
         .map(|arn| either("ServingExternal", NO_VALUE, arn));
+    let unless_binding =
+        bindings::KOPS_GROUPS.map(|arn| either("ServingBindings", NO_VALUE, full_arn(arn)));
     let had = "aws:ResourceTag/service.k8s.aws/stack";
     let given = "aws:RequestTag/service.k8s.aws/stack";
     // An external Service may call its load balancer api-gateway, so then a tag has to tell the two
@@ -131,8 +136,7 @@ pub fn cluster_facing() -> Vec<Statement> {
         deny("NeverTheApiServer", "elb:*")
             .on("elb:loadbalancer/api-*")
             .on_each(unless_external)
-            .on("elb:targetgroup/tcp-* elb:targetgroup/tls-*
-             elb:targetgroup/kops-controller-* elb:targetgroup/etcd-cilium-*"),
+            .on_each(unless_binding),
     ];
     statements.extend(by_tag.map(|statement| statement.only_if(SERVING_EXTERNAL)));
     statements

@@ -4,6 +4,7 @@
 //! to a role outside the stack. So the descriptions in [`for_others`] must stay as they are.
 
 mod balancers;
+mod bindings;
 mod external;
 mod machines;
 mod others;
@@ -14,7 +15,7 @@ use elbow_core::event::Function::{
 use serde_json::{Value, json};
 
 use crate::Entries;
-use crate::conditions::{ENFORCING, SERVING_EXTERNAL};
+use crate::conditions::{ENFORCING, FOLLOWING_PODS};
 use crate::expression::{only_if, refer, resource};
 use crate::statement::{Statement, allow, document};
 
@@ -32,7 +33,7 @@ pub fn read_everything() -> Statement {
             None,
             "ec2:DescribeManagedPrefixLists ec2:DescribeRouteTables",
         )
-        .and_if(SERVING_EXTERNAL, "ec2:DescribeNetworkInterfaces")
+        .and_if(FOLLOWING_PODS, "ec2:DescribeNetworkInterfaces")
         .on("*")
 }
 
@@ -53,7 +54,7 @@ struct Policy {
 }
 
 #[rustfmt::skip]
-fn of_functions() -> [Policy; 11] {
+fn of_functions() -> [Policy; 12] {
     let policy = |id, condition, functions, statements, description| Policy { id, condition, functions, statements, description };
     let changing_external = Some("ChangingExternal");
     let common = vec![
@@ -80,6 +81,8 @@ fn of_functions() -> [Policy; 11] {
             "Make, change and delete what has the AWS Load Balancer Controller's tags for a Service"),
         policy("ExternalTargetsPolicy", changing_external, &[InstanceLaunched], external::targets(),
             "Register with target groups that have the AWS Load Balancer Controller's tags for a Service"),
+        policy("BindingsPolicy", Some("FillingBoundGroups"), &[ServiceChanged, InstanceLaunched], bindings::fill(),
+            "Register with target groups whose owners have given them the cluster's consent tag"),
         policy("RoutesPolicy", Some("ChangingRoutes"), &[RouteNeeded], machines::routes(),
             "Change the cluster's route tables, and let its instances forward traffic"),
         policy("LifecycleHookPolicy", Some("CompletingHook"), &[InstanceLaunched], machines::lifecycle_hook(),

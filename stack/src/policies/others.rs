@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use super::bindings;
+use crate::conditions::SERVING_BINDINGS;
 use crate::conditions::SERVING_EXTERNAL;
 use crate::policies::{external, publish_as, read_everything};
 use crate::queues::Queue;
@@ -77,6 +79,7 @@ pub fn cli_writes() -> Vec<Statement> {
             allow("TearDownExternal", deletions).on(external::RESOURCES),
         )
         .only_if(SERVING_EXTERNAL),
+        bindings::empty().only_if(SERVING_BINDINGS),
         external::on_backend_group(
             "ResourceTag",
             allow("TearDownBackendGroup", "ec2:DeleteSecurityGroup"),

@@ -58,8 +58,7 @@ pub(super) async fn check(
     signals::check_trail(site, status, checks);
     signals::check_topic(site, checks).await;
     if let Some(mismatch) = relay_mismatch(status, site) {
-        let fix = "give the chart's mode and loadBalancerClass the values of the stack's Mode and \
-                   LoadBalancerClass";
+        let fix = "give the chart the same values as the stack's parameters";
         checks.add("stack", Level::Error, mismatch, fix);
     }
     check_balancers(site, status, checks);
@@ -212,6 +211,9 @@ fn trouble(balancer: &BalancerStatus, now: Millis) -> Option<(Level, String)> {
         .unwrap_or_default();
     let health = balancer.health.as_ref().map(|health| &health.summary);
     Some(match (result.map(|result| result.outcome), health) {
+        _ if balancer.is_gone() && balancer.is_binding() => {
+            (Level::Error, "has lost its target group".into())
+        }
         _ if balancer.is_gone() => (Level::Error, "is gone from AWS".into()),
         (Some(Outcome::Failed), _) => (Level::Error, format!("has failed: {reason}")),
         (Some(Outcome::Refused), _) => (Level::Error, format!("is refused: {reason}")),

@@ -27,10 +27,12 @@ pub(super) fn lines(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         lines.push(String::new());
         lines.extend(listeners(layout, balancer.health.as_ref()));
         lines.push(String::new());
-        lines.extend(admitted(layout, balancer));
+        if !balancer.is_binding() {
+            lines.extend(admitted(layout, balancer));
+        }
         lines.extend(health(balancer, now));
     }
-    if balancer.is_gone() {
+    if balancer.is_gone() && !balancer.is_binding() {
         let text = "The load balancer is not in AWS. The next sweep makes it again under a new DNS name, and \
                     `elbow sync` does that now.";
         lines.push(paint(BAD, text));
@@ -101,7 +103,13 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
         ),
         (
             "Class",
-            layout.map(|layout| format!("{}, {}", layout.class, layout.scheme)),
+            layout.map(|layout| {
+                listed(
+                    [&layout.class, &layout.scheme]
+                        .into_iter()
+                        .filter(|word| !word.is_empty()),
+                )
+            }),
         ),
         (
             "AWS's state",
@@ -117,7 +125,11 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
                 .map(|origin| format!("{origin:?}").to_lowercase()),
         ),
         (
-            "Clients",
+            if balancer.is_binding() {
+                "Sources"
+            } else {
+                "Clients"
+            },
             layout
                 .filter(|_| !is_gone)
                 .map(|layout| all(&layout.clients).unwrap_or("none".into())),
@@ -180,7 +192,12 @@ fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
         ]
     };
     let rows: Vec<_> = layout.listeners.iter().map(row).collect();
-    table(["LISTENER", "TO NODES", "PROXY", "CHECK", "HEALTHY"], &rows)
+    let first = if layout.class == Layout::BINDING {
+        "GROUP"
+    } else {
+        "LISTENER"
+    };
+    table([first, "TO NODES", "PROXY", "CHECK", "HEALTHY"], &rows)
 }
 
 /// Who can really connect, if AWS has just been asked.

@@ -81,7 +81,7 @@ pub(super) fn is_over(balancer: &BalancerStatus) -> bool {
 pub(super) fn take(rows: &mut Vec<BalancerStatus>, name: &str) -> anyhow::Result<BalancerStatus> {
     let known = listed(rows.iter().filter(|row| !is_over(row)).map(|row| &row.name));
     let matching = rows.extract_if(.., |row| row.is_called(name));
-    let row = matching.min_by_key(|row| (is_over(row), row.is_going));
+    let row = matching.min_by_key(|row| (is_over(row), row.is_going, row.is_binding()));
     row.with_context(|| format!("elbow has no load balancer called {name}; it has {known}"))
 }
 
@@ -267,9 +267,15 @@ fn balancer_table(status: &Status, now: Millis) -> Vec<String> {
             (PLAIN, balancer.name.clone()),
             verdict(balancer),
             cell(layout.map(|layout| &layout.class)),
-            cell(layout.map(|layout| &layout.scheme)),
+            cell(
+                layout
+                    .map(|layout| &layout.scheme)
+                    .filter(|scheme| !scheme.is_empty()),
+            ),
             healthy(balancer),
-            cell(result.and_then(|result| result.hostname.as_ref())),
+            cell(
+                result.and_then(|result| result.hostname.as_ref().or(result.target_groups.first())),
+            ),
             (PLAIN, headline(balancer, now)),
         ]
     };

@@ -8,7 +8,9 @@ use aws_sdk_elasticloadbalancingv2::types::{
     TargetHealthStateEnum,
 };
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
+use elbow_core::base::Port;
 use elbow_core::base::ids::Arn;
+use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::elb::{Address, Scheme};
 use elbow_core::cloud::network::{
@@ -229,6 +231,11 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
             is_ip: found.target_type() == Some(&sdk::TargetTypeEnum::Ip),
             is_v6: found.ip_address_type() == Some(&sdk::TargetGroupIpAddressTypeEnum::Ipv6),
         },
+        other_type: found
+            .target_type()
+            .map(sdk::TargetTypeEnum::as_str)
+            .filter(|kind| !["ip", "instance"].contains(kind))
+            .map(Into::into),
         protocol: protocol(found.protocol()),
         port: number(found.port()),
         health_check: HealthCheck {
@@ -259,14 +266,18 @@ pub async fn target_group_attributes(client: &Client, group: &Arn) -> Reply<Attr
         .collect())
 }
 
-pub async fn health(client: &Client, group: &Arn) -> Reply<PoolHealth> {
+pub async fn health(
+    client: &Client,
+    group: &Arn,
+    instance: fn(InstanceId, Port) -> Target,
+) -> Reply<PoolHealth> {
     let request = client.describe_target_health().target_group_arn(group);
     let reply = request.send().await.or_fault()?;
     let entry = |entry: &sdk::TargetHealthDescription| {
         let (id, port) = (entry.target()?.id()?, number(entry.target()?.port()));
         let zone = entry.target()?.availability_zone().map(Into::into);
         let target = id.parse().map_or_else(
-            |_| Target::Instance(id.into()),
+            |_| instance(id.into(), port),
             |address| Target::Ip {
                 address,
                 port,

@@ -7,6 +7,7 @@ use aws_sdk_elasticloadbalancingv2::types::{
     ActionTypeEnum, IpAddressType, LoadBalancerTypeEnum, TargetGroupIpAddressTypeEnum,
 };
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
+use elbow_core::base::Port;
 use elbow_core::base::ids::{Arn, SubnetId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::PodTargets;
@@ -253,14 +254,22 @@ pub async fn untag(client: &Client, arn: &Arn, keys: &BTreeSet<String>) -> Reply
     send!(request.set_tag_keys(strings(keys)))
 }
 
-pub async fn register(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
+pub async fn register(
+    client: &Client,
+    (group, port): (&Arn, Option<Port>),
+    members: &InstanceIds,
+) -> Reply<Created> {
     let request = client.register_targets().target_group_arn(group);
-    send!(request.set_targets(targets(members)))
+    send!(request.set_targets(targets(members, port)))
 }
 
-pub async fn deregister(client: &Client, group: &Arn, members: &InstanceIds) -> Reply<Created> {
+pub async fn deregister(
+    client: &Client,
+    (group, port): (&Arn, Option<Port>),
+    members: &InstanceIds,
+) -> Reply<Created> {
     let request = client.deregister_targets().target_group_arn(group);
-    send!(request.set_targets(targets(members)))
+    send!(request.set_targets(targets(members, port)))
 }
 
 pub async fn register_pods(client: &Client, targets: &PodTargets) -> Reply<Created> {
@@ -285,8 +294,14 @@ fn pods(targets: &PodTargets) -> Option<Vec<sdk::TargetDescription>> {
 }
 
 /// Each on the target group's own port.
-fn targets(members: &InstanceIds) -> Option<Vec<sdk::TargetDescription>> {
-    let target = |id| sdk::TargetDescription::builder().id(id).build();
+/// Without a port, they get the group's own.
+fn targets(members: &InstanceIds, port: Option<Port>) -> Option<Vec<sdk::TargetDescription>> {
+    let target = |id| {
+        sdk::TargetDescription::builder()
+            .id(id)
+            .set_port(port.map(Into::into))
+            .build()
+    };
     Some(members.iter().map(target).collect())
 }
 

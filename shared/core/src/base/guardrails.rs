@@ -24,6 +24,15 @@ pub struct Guardrails {
 }
 
 impl Guardrails {
+    /// Unlike the default, these let a binding name any range.
+    pub fn widest() -> Self {
+        let ranges = vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())];
+        Self {
+            source_ranges: Some(ranges),
+            ..Self::default()
+        }
+    }
+
     /// Whether an internet-facing load balancer may admit this range.
     pub fn allow_range(&self, range: &IpNet) -> bool {
         self.source_ranges

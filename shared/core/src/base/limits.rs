@@ -13,6 +13,10 @@ pub const SOURCE_RANGES: usize = 1000;
 pub const ANNOTATION_BYTES: usize = 32 * 1024;
 /// Bytes in the fields that elbow keeps of one object.
 pub const OBJECT_BYTES: usize = 128 * 1024;
+/// Bytes in the spec of a TargetGroupBinding.
+pub const BINDING_BYTES: usize = 16 * 1024;
+/// Pairs of a source and a port in its `networking`.
+pub const OPENINGS: usize = 200;
 /// Objects named by one part of a snapshot.
 pub const SNAPSHOT_PART: usize = 1000;
 /// Parts in one snapshot.

@@ -21,6 +21,9 @@ pub const EXTERNAL_PART: &str = "service.k8s.aws/resource";
 /// Marks what has second names, because a load balancer that it replaced had the first.
 pub const SECOND_NAMES: &str = "elbow/names";
 
+/// With a cluster's name, this is the tag by which a target group's owner lets that cluster fill it.
+pub const CONSENT_PREFIX: &str = "elbow/cluster/";
+
 /// AWS's limit for one resource.
 pub(crate) const MOST_TAGS: usize = 50;
 /// Ownership needs up to three.
@@ -74,6 +77,11 @@ impl Cluster {
         [(current, "owned".into())].into()
     }
 
+    /// The key of the tag that lists the namespaces whose bindings may fill a target group.
+    pub fn consent_key(&self) -> String {
+        format!("{CONSENT_PREFIX}{}", self.name)
+    }
+
     /// The tag without which `kops delete cluster` leaves a resource behind.
     pub fn kops_tag(&self) -> (String, String) {
         (LEGACY_CLUSTER.into(), self.name.clone())
@@ -106,6 +114,8 @@ pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
         .any(|own| own.eq_ignore_ascii_case(key));
     let reason = if shows_ownership {
         "records who owns a resource, so only elbow sets it; remove it"
+    } else if lower.starts_with(CONSENT_PREFIX) {
+        "lets TargetGroupBindings fill a target group, so nothing in the cluster may set it; remove it"
     } else if lower.starts_with("aws:") {
         "uses the prefix aws:, which AWS reserves; rename it"
     } else if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {

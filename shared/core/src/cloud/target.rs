@@ -18,12 +18,44 @@ pub type InstanceIds = BTreeSet<InstanceId>;
 pub enum BackendPool {
     Classic(String),
     Group(Arn),
+    /// One port of a target group that someone else owns, and that can have other people's targets too.
+    Shared(Arn, Port),
+}
+
+impl BackendPool {
+    pub fn shared_port(&self) -> Option<Port> {
+        let Self::Shared(_, port) = self else {
+            return None;
+        };
+        Some(*port)
+    }
+
+    /// Leaves out the instances that its target group has on other ports.
+    pub fn own_part(&self, mut health: PoolHealth) -> PoolHealth {
+        let Self::Shared(_, own_port) = self else {
+            return health;
+        };
+        let on_ports = Vec::from_iter(
+            health.extract_if(.., |target, _| matches!(target, Target::NodePort(..))),
+        );
+        health.extend(
+            on_ports
+                .into_iter()
+                .filter_map(|(target, health)| match target {
+                    Target::NodePort(id, port) if port == *own_port => {
+                        Some((Target::Instance(id), health))
+                    }
+                    _ => None,
+                }),
+        );
+        health
+    }
 }
 
 impl HasIds for BackendPool {
     fn visit_ids(&mut self, visit: &mut dyn FnMut(&mut Assignment)) {
         match self {
-            Self::Group(arn) => arn.visit_ids(visit),
+            Self::Group(arn) | Self::Shared(arn, _) => arn.visit_ids(visit),
             Self::Classic(_) => {}
         }
     }
@@ -34,6 +66,7 @@ impl fmt::Display for BackendPool {
         match self {
             Self::Classic(name) => name.fmt(f),
             Self::Group(arn) => short_arn(arn).fmt(f),
+            Self::Shared(arn, port) => write!(f, "{} on port {port}", short_arn(arn)),
         }
     }
 }
@@ -42,6 +75,8 @@ impl fmt::Display for BackendPool {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     Instance(InstanceId),
+    /// In a [`BackendPool::Shared`], as AWS lists it.
+    NodePort(InstanceId, Port),
     /// In a target group of the type `ip`, where one address can be there on several ports.
     Ip {
         address: IpAddr,
@@ -98,7 +133,7 @@ impl From<PoolHealth> for PoolState {
 pub fn instances_where(pool: &PoolHealth, wanted: impl Fn(&Health) -> bool) -> InstanceIds {
     let instance = |(target, health): (&Target, &Health)| match target {
         Target::Instance(id) => wanted(health).then(|| id.clone()),
-        Target::Ip { .. } => None,
+        Target::NodePort(..) | Target::Ip { .. } => None,
     };
     pool.iter().filter_map(instance).collect()
 }
@@ -108,10 +143,20 @@ pub fn members(pool: &PoolHealth) -> InstanceIds {
     instances_where(pool, |health| *health != Health::Draining)
 }
 
+impl Target {
+    pub fn socket(&self) -> Option<SocketAddr> {
+        let Self::Ip { address, port, .. } = *self else {
+            return None;
+        };
+        Some(SocketAddr::new(address, port))
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Instance(id) => id.fmt(f),
+            Self::NodePort(id, port) => write!(f, "{id}:{port}"),
             Self::Ip { address, port, .. } => SocketAddr::new(*address, *port).fmt(f),
         }
     }

@@ -15,6 +15,8 @@ pub struct Component {
     pub load_balancer_class: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub external_services: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_group_bindings: bool,
     /// The relay's Lease, as `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub lease: Option<String>,
@@ -28,6 +30,7 @@ impl Component {
             mode: mode.to_string(),
             load_balancer_class: class.map(Into::into),
             external_services: false,
+            target_group_bindings: false,
             lease: None,
         }
     }
@@ -35,6 +38,7 @@ impl Component {
     pub fn of_stack(settings: &Settings) -> Self {
         Self {
             external_services: settings.external.enabled,
+            target_group_bindings: settings.bindings,
             ..Self::running(settings.mode, settings.load_balancer_class.as_deref())
         }
     }
@@ -70,6 +74,13 @@ impl Component {
                 "the relay's externalServices is {} and the stack's ExternalServices is {}, so the AWS Load Balancer Controller's Services are not served",
                 self.external_services, stack.external_services
             ))
+        } else if self.target_group_bindings != stack.target_group_bindings {
+            let cause = if stack.target_group_bindings {
+                "the relay's targetGroupBindings is false, or it cannot list that kind"
+            } else {
+                "the stack's TargetGroupBindings is false, and the relay's is true"
+            };
+            Some(format!("{cause}, so TargetGroupBindings are not served"))
         } else {
             None
         }

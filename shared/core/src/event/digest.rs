@@ -57,13 +57,16 @@ pub struct ClusterDigest {
     /// Counts the digests of one epoch.
     pub sequence: u64,
     pub buckets: Buckets,
+    /// The buckets take in the TargetGroupBindings.
+    #[serde(default, rename = "hasBindings", skip_serializing_if = "is_default")]
+    pub has_bindings: bool,
     /// The Nodes that the relay has last heard to lack a route.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unrouted: Vec<Uid>,
-    /// The Services that it has last heard to be refused, waiting or failed.
+    /// The Services and bindings that it has last heard to be refused, waiting or failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: Vec<Uid>,
-    /// For each Service, the sequence number of the last set of pods that the stack has answered.
+    /// For each of those, the sequence number of the last set of pods that the stack has answered.
     #[serde(default, rename = "podSets", skip_serializing_if = "is_default")]
     pub pod_sets: BTreeMap<Uid, u64>,
     #[serde(default, skip_serializing_if = "is_default", skip_deserializing)]

@@ -20,6 +20,7 @@ use crate::cloud::ec2::InstanceState;
 use crate::cloud::hook::Hook;
 use crate::event::request::{Purpose, ROUTES, SNAPSHOT};
 use crate::event::trail::ApiCall;
+use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
@@ -30,6 +31,7 @@ use crate::input::subject::{Key, Subject};
 pub type Topic = (&'static str, &'static str);
 
 pub const SERVICE_CHANGED: Topic = ("elbow.relay", "Service Changed");
+pub const BINDING_CHANGED: Topic = ("elbow.relay", "Target Group Binding Changed");
 pub const NODE_CHANGED: Topic = ("elbow.relay", "Node Changed");
 pub const ROUTE_NEEDED: Topic = ("elbow.relay", "Route Needed");
 pub const PODS_CHANGED: Topic = ("elbow.relay", "Pod Targets Changed");
@@ -143,6 +145,9 @@ pub struct Snapshot {
     pub parts: u32,
     pub services: Vec<Listed>,
     pub nodes: Vec<Listed>,
+    /// Absent if the relay does not list those, which says nothing of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bindings: Option<Vec<Listed>>,
 }
 
 /// The detail of `Cluster Snapshot`.
@@ -187,6 +192,7 @@ pub struct Approval {
 #[derive(Clone, Debug)]
 pub enum Event {
     Service(Box<Fact<Service>>),
+    Binding(Box<Fact<Binding>>),
     Node(Box<Fact<Node>>),
     Route(Box<Fact<Node>>),
     Pods(Box<Fact<PodSet>>),
@@ -227,6 +233,7 @@ impl Envelope {
     pub fn who(&self) -> &str {
         let kind_of_sender = match &self.event {
             Event::Service(_)
+            | Event::Binding(_)
             | Event::Node(_)
             | Event::Route(_)
             | Event::Pods(_)
@@ -258,7 +265,7 @@ impl Event {
     pub fn functions(&self) -> &[Function] {
         use Function::{ApiLoadBalancer, InstanceLaunched, RouteNeeded, ServiceChanged, Sweep};
         match self {
-            Self::Service(_) => &[ServiceChanged],
+            Self::Service(_) | Self::Binding(_) => &[ServiceChanged],
             Self::Node(_) | Self::Pods(_) => &[InstanceLaunched],
             Self::Route(_) => &[RouteNeeded],
             Self::Api(_) => &[ApiLoadBalancer],
@@ -294,6 +301,7 @@ impl Event {
     pub fn about(&self) -> Option<String> {
         match self {
             Self::Service(fact) => Some(fact.object.qualified_name()),
+            Self::Binding(fact) => Some(fact.object.title()),
             Self::Node(fact) | Self::Route(fact) => Some(fact.object.metadata.name.clone()),
             Self::InstanceState { instance, .. }
             | Self::SpotWarning(instance)
@@ -311,14 +319,25 @@ impl Event {
         }
     }
 
+    /// The load balancers and bindings at which it asks for a full look.
+    pub fn subjects(&self) -> Vec<Key> {
+        match self {
+            Self::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
+            Self::Binding(fact) => vec![Key::Binding(fact.object.metadata.uid.clone())],
+            Self::Api(_) => vec![Key::Api],
+            Self::Reconcile(request) => request.subjects(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The keys that it has worked on, as `elbow status` and the log of writes name them.
     pub fn keys(&self) -> Vec<String> {
-        let service = |uid: &Uid| Key::Service(uid.clone()).to_string();
         match self {
-            Self::Service(fact) => vec![service(&fact.object.metadata.uid)],
-            Self::Pods(fact) => vec![service(&fact.object.service.uid)],
+            Self::Service(_) | Self::Binding(_) | Self::Api(_) => {
+                self.subjects().iter().map(Key::to_string).collect()
+            }
+            Self::Pods(fact) => vec![fact.object.key().to_string()],
             Self::Reconcile(request) => request.keys(),
-            Self::Api(_) => vec![Key::Api.to_string()],
             Self::Node(fact) => vec![format!("node/{}", fact.object.metadata.uid)],
             Self::Route(_) => vec![ROUTES.into()],
             Self::InstanceState { instance, .. } => vec![format!("instance/{instance}")],
@@ -336,6 +355,7 @@ impl Event {
     pub fn cause(&self) -> &'static str {
         match self {
             Self::Service(_) => SERVICE_CHANGED.1,
+            Self::Binding(_) => BINDING_CHANGED.1,
             Self::Node(_) => NODE_CHANGED.1,
             Self::Route(_) => ROUTE_NEEDED.1,
             Self::Pods(_) => PODS_CHANGED.1,

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::BINDING_CHANGED;
 use super::component::Component;
 use super::digest::{BUCKETS, ClusterDigest};
 use super::trail::ApiCall;
@@ -21,6 +22,7 @@ use crate::base::message::{printable, quoted};
 use crate::base::{Millis, limits};
 use crate::cloud::ec2::InstanceState;
 use crate::cloud::hook::Hook;
+use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
 use crate::input::kops::Manifest;
 use crate::input::kops::slips;
@@ -95,6 +97,7 @@ impl Event {
 
         Ok(match topic {
             SERVICE_CHANGED => Self::Service(service(decode(detail)?, now)?.into()),
+            BINDING_CHANGED => Self::Binding(binding(decode(detail)?, now)?.into()),
             NODE_CHANGED => Self::Node(node(decode(detail)?, now)?.into()),
             ROUTE_NEEDED => Self::Route(node(decode(detail)?, now)?.into()),
             PODS_CHANGED => Self::Pods(pods(decode(detail)?, now)?.into()),
@@ -222,6 +225,14 @@ fn service(watch: Watch<Service>, now: Millis) -> Result<Fact<Service>, Malforme
     fact(version, watch.change, watch.object.trimmed())
 }
 
+fn binding(watch: Watch<Binding>, now: Millis) -> Result<Fact<Binding>, Malformed> {
+    let metadata = &watch.object.metadata;
+    check_name("name", &metadata.name)?;
+    check_name("namespace", &metadata.namespace)?;
+    let version = version(watch.epoch, &metadata.uid, &metadata.resource_version, now)?;
+    fact(version, watch.change, watch.object.trimmed())
+}
+
 fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
     let metadata = &watch.object.metadata;
     check_name("name", &metadata.name)?;
@@ -231,9 +242,11 @@ fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
 
 fn pods(change: PodsChange, now: Millis) -> Result<Fact<PodSet>, Malformed> {
     let (epoch, sequence, set) = (change.epoch, change.sequence, change.set);
-    check_name("name", &set.service.name)?;
-    check_name("namespace", &set.service.namespace)?;
-    let version = version(epoch, &set.service.uid, &sequence.to_string(), now)?;
+    for object in [&set.service, set.user()] {
+        check_name("name", &object.name)?;
+        check_name("namespace", &object.namespace)?;
+    }
+    let version = version(epoch, &set.user().uid, &sequence.to_string(), now)?;
     let (count, size) = (set.pods().count(), limits::size(&set));
     let (pods, bytes) = (limits::PODS, limits::POD_SET_BYTES);
     ensure(count <= pods && size <= bytes, || {
@@ -259,11 +272,16 @@ fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
     ensure((1..=parts).contains(&part) && parts <= most, || {
         format!("part {part} of {parts}: parts count from 1, and there are at most {most}")
     })?;
-    let (services, nodes, most) = (&snapshot.services, &snapshot.nodes, limits::SNAPSHOT_PART);
-    ensure(services.len() + nodes.len() <= most, || {
+    let listed = snapshot
+        .services
+        .iter()
+        .chain(&snapshot.nodes)
+        .chain(snapshot.bindings.iter().flatten());
+    let most = limits::SNAPSHOT_PART;
+    ensure(listed.clone().count() <= most, || {
         format!("a part names at most {most} objects; send more parts")
     })?;
-    for listed in services.iter().chain(nodes) {
+    for listed in listed {
         version(snapshot.epoch, &listed.uid, &listed.resource_version, now)?;
     }
     Ok(snapshot)

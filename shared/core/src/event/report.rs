@@ -11,6 +11,7 @@ use crate::base::ids::Uid;
 use crate::base::message::Message;
 use crate::base::message::Severity;
 use crate::base::{Millis, is_default, limits};
+use crate::input::binding::NAME_PREFIX;
 use crate::input::endpoints::ObjectRef;
 use crate::input::node::Node;
 use crate::input::subject::{API, Key, Subject};
@@ -21,13 +22,15 @@ use crate::model::replacement;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
     Service,
+    /// A TargetGroupBinding.
+    Binding,
     /// A Node's place among the load balancers' targets.
     Node,
     /// A Node's routes.
     Route,
     Snapshot,
     ApiLoadBalancer,
-    /// A Service's pods. It only ever answers `Pod Targets Changed`.
+    /// The pods of a Service or a binding. It only ever answers `Pod Targets Changed`.
     Pods,
     /// It only ever answers `Cluster Digest`.
     Digest,
@@ -152,7 +155,8 @@ pub struct Report {
     /// For the pods of the set that wait for a readiness gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gates: Vec<Gate>,
-    /// The names of the target groups that hold those pods.
+    /// The names of the target groups that hold those pods, and of their binding. For a binding: its target
+    /// group, if elbow may fill that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target_groups: Vec<String>,
     /// For a snapshot: the listings that follow it may be digests.
@@ -210,6 +214,7 @@ impl Report {
                 Self::new(Kind::ApiLoadBalancer, &uid, name, version, time, outcome)
             }
             Key::Service(uid) => Self::new(Kind::Service, uid, name, version, time, outcome),
+            Key::Binding(uid) => Self::new(Kind::Binding, uid, name, version, time, outcome),
         }
     }
 
@@ -255,6 +260,12 @@ impl Report {
         matches!(self.outcome, Outcome::Ready | Outcome::Refused)
             || (self.outcome == Outcome::Waiting
                 && self.replacement.as_ref().is_some_and(has_taken_over))
+    }
+
+    pub fn is_about_binding(&self) -> bool {
+        self.name
+            .strip_prefix(NAME_PREFIX)
+            .is_some_and(|rest| rest.contains('/'))
     }
 
     pub fn answers(&self, version: Version) -> bool {

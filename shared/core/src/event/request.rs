@@ -6,7 +6,7 @@ use crate::base::digest::Digest;
 use crate::base::function::Function;
 use crate::base::ids::Uid;
 use crate::base::{Millis, is_default};
-use crate::input::subject::{API, Key, Subject};
+use crate::input::subject::{Key, Subject};
 
 /// The key of the pod routes, and of a snapshot that is held. Load balancers have a [`Key`].
 pub const ROUTES: &str = "routes";
@@ -17,6 +17,8 @@ pub struct ReconcileRequest {
     pub function: Function,
     #[serde(default, skip_serializing_if = "is_default")]
     pub services: Vec<Uid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bindings: Vec<Uid>,
     /// Read AWS even if nothing changed, unless that has been done since this time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: Option<Millis>,
@@ -55,26 +57,32 @@ pub struct Affected {
 
 impl Affected {
     pub fn of(subject: &Subject) -> Self {
-        let uid = subject
-            .service()
-            .map_or(API.into(), |service| service.metadata.uid.clone());
         Self {
             key: subject.key().to_string(),
-            uid,
+            uid: subject.key().uid(),
             name: subject.name(),
         }
     }
 }
 
 impl ReconcileRequest {
+    /// The load balancers and bindings that it asks about.
+    pub fn subjects(&self) -> Vec<Key> {
+        if self.function == Function::ApiLoadBalancer {
+            return vec![Key::Api];
+        }
+        let services = self.services.iter().cloned().map(Key::Service);
+        services
+            .chain(self.bindings.iter().cloned().map(Key::Binding))
+            .collect()
+    }
+
     /// What it asks about, as `elbow status` and the log of writes name that.
     pub fn keys(&self) -> Vec<String> {
         match self.function {
-            Function::ServiceChanged => {
-                let uids = self.services.iter().cloned();
-                uids.map(|uid| Key::Service(uid).to_string()).collect()
+            Function::ServiceChanged | Function::ApiLoadBalancer => {
+                self.subjects().iter().map(Key::to_string).collect()
             }
-            Function::ApiLoadBalancer => vec![Key::Api.to_string()],
             Function::RouteNeeded => vec![ROUTES.into()],
             Function::InstanceLaunched | Function::Sweep => vec!["targets".into()],
         }

@@ -44,6 +44,8 @@ pub struct ApiCall {
     pub resources: BTreeSet<ResourceId>,
     /// The security group rules that it spells out. A call can also name them by their ids.
     pub rules: BTreeSet<Rule>,
+    /// The instances and addresses that it registers or deregisters.
+    pub targets: BTreeSet<String>,
     /// That of a route.
     pub destination: Option<IpNet>,
 }
@@ -64,6 +66,10 @@ impl ApiCall {
     pub(super) fn read(detail: &Value, time: Millis) -> Self {
         let request = at(detail, "/requestParameters");
         let has_failed = text(detail, "/errorCode").is_some();
+        let is_new_group = text(detail, "/eventName") == Some("CreateTargetGroup");
+        let new_group = name(request, &["/name"])
+            .filter(|_| is_new_group)
+            .map(ResourceId::TargetGroup);
         let destinations = ["/destinationCidrBlock", "/destinationIpv6CidrBlock"];
 
         Self {
@@ -71,8 +77,14 @@ impl ApiCall {
             time,
             name: name(detail, &["/eventName"]).unwrap_or_default(),
             caller: Caller::read(at(detail, "/userIdentity")),
-            resources: resources(request).filter(|_| !has_failed).collect(),
+            resources: resources(request)
+                .chain(new_group)
+                .filter(|_| !has_failed)
+                .collect(),
             rules: rules(detail).collect(),
+            targets: items(request, "/targets")
+                .filter_map(|target| name(target, &["/id"]))
+                .collect(),
             destination: destinations
                 .iter()
                 .find_map(|path| text(request, path)?.parse().ok()),

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{Port, is_default, limits};
+use crate::input::binding::NAME_PREFIX;
+use crate::input::subject::Key;
+use crate::model::pods::{PodGroup, PodGroups};
 
 /// The readiness gate that opens once a pod is healthy in every target group that has it.
 pub const GATE: &str = "elbow/target-health";
@@ -20,6 +24,9 @@ pub type Ports = BTreeMap<String, Port>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodSet {
     pub service: ObjectRef,
+    /// Set if they are sent for a TargetGroupBinding, and not for the Service's own load balancer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub binding: Option<ObjectRef>,
     pub subsets: Vec<Subset>,
     /// How many more there are than an event has room for.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -34,6 +41,8 @@ pub struct PodSet {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ObjectRef {
+    /// A binding knows its Service by name alone.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub uid: Uid,
     pub namespace: String,
     pub name: String,
@@ -150,6 +159,7 @@ impl PodSet {
         };
         Self {
             service,
+            binding: None,
             subsets: by_ports.into_iter().map(subset).collect(),
             omitted: chosen.len().saturating_sub(room),
             without_pod: 0,
@@ -163,9 +173,53 @@ impl PodSet {
         self.subsets.iter().flat_map(|subset| &subset.pods)
     }
 
-    /// `namespace/name`.
+    /// Its pods, each as the target that it would be in one group.
+    pub fn targets_in<'a>(
+        &'a self,
+        group: &'a PodGroup,
+    ) -> impl Iterator<Item = (SocketAddr, &'a Pod)> {
+        let with_port = self
+            .subsets
+            .iter()
+            .filter_map(|subset| Some((group.port_among(&subset.ports)?, &subset.pods)));
+        with_port
+            .flat_map(|(port, pods)| {
+                pods.iter()
+                    .map(move |pod| (SocketAddr::new(pod.address, port), pod))
+            })
+            .filter(|(target, _)| target.is_ipv6() == group.is_v6)
+    }
+
+    /// The object that they are sent for.
+    pub fn user(&self) -> &ObjectRef {
+        self.binding.as_ref().unwrap_or(&self.service)
+    }
+
+    pub fn key(&self) -> Key {
+        let key = if self.binding.is_some() {
+            Key::Binding
+        } else {
+            Key::Service
+        };
+        key(self.user().uid.clone())
+    }
+
+    /// That object's, as [`Subject::name`](crate::input::subject::Subject::name) has it.
     pub fn name(&self) -> String {
-        format!("{}/{}", self.service.namespace, self.service.name)
+        let (prefix, user) = (
+            self.binding.as_ref().map_or("", |_| NAME_PREFIX),
+            self.user(),
+        );
+        format!("{prefix}{}/{}", user.namespace, user.name)
+    }
+}
+
+impl PodGroups {
+    /// Whether a set is of the right Service. For a moment after a binding has turned to another, it is not.
+    pub fn is_fed_by(&self, set: &PodSet) -> bool {
+        self.guest.as_ref().is_none_or(|guest| {
+            (&guest.namespace, &guest.service) == (&set.service.namespace, &set.service.name)
+        })
     }
 }
 

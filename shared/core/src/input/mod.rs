@@ -1,5 +1,6 @@
 //! The objects that users write, and the load balancer that each asks for.
 
+pub mod binding;
 pub mod endpoints;
 pub mod kops;
 pub mod node;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::ids::{InstanceId, Uid, looks_like};
 use crate::base::{is_default, nullable};
 use crate::input::values::boolean;
+use crate::model::targets::Selector;
 
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -130,15 +131,10 @@ impl Node {
 
     /// Readiness and cordons play no part: trouble in the control plane can change them on every
     /// Node at once while the pods are fine. Health checks decide instead.
-    pub fn eligibility(&self, labels: &BTreeMap<String, String>) -> Eligibility {
+    pub fn eligibility(&self, selector: &Selector) -> Eligibility {
         let own = &self.metadata.labels;
-        let selected = labels.iter().all(|(key, wanted)| {
-            own.get(key)
-                .is_some_and(|value| wanted.is_empty() || value == wanted)
-        });
-
         match own.get(EXCLUSION_LABEL) {
-            _ if self.is_leaving() || !selected => Eligibility::No,
+            _ if self.is_leaving() || !selector.selects(own) => Eligibility::No,
             None => Eligibility::Yes,
             Some(value) if boolean(value) == Some(false) => Eligibility::IfAdopted,
             Some(_) => Eligibility::No,
@@ -203,7 +199,7 @@ mod tests {
             let node = json!({"metadata": {"labels": labels}, "spec": {"unschedulable": true, "taints": [{"key": taint}]}});
             from_value::<Node>(node)
                 .unwrap()
-                .eligibility(&BTreeMap::new())
+                .eligibility(&Selector::Nodes(BTreeMap::new()))
         };
         assert_eq!(
             eligibility(json!({}), "node.kubernetes.io/not-ready"),

@@ -1,4 +1,4 @@
-//! A Service or a kops manifest: either thing that asks for a load balancer.
+//! Whatever asks for a load balancer or for its targets: a Service, a kops manifest or a TargetGroupBinding.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::ids::Uid;
 use crate::base::settings::Settings;
+use crate::input::binding::Binding;
 use crate::input::kops::Manifest;
 use crate::input::service::Service;
 use crate::model::desired::DesiredState;
@@ -19,15 +20,40 @@ pub const API: &str = "api";
 pub enum Key {
     Api,
     Service(Uid),
+    Binding(Uid),
 }
 
 impl Key {
     /// The reverse of `to_string`.
     pub fn parse(text: &str) -> Option<Self> {
-        match text.strip_prefix("service/") {
-            Some(uid) => Some(Self::Service(uid.into())),
-            None => (text == API).then_some(Self::Api),
+        match text.split_once('/') {
+            Some(("service", uid)) => Some(Self::Service(uid.into())),
+            Some(("binding", uid)) => Some(Self::Binding(uid.into())),
+            _ => (text == API).then_some(Self::Api),
         }
+    }
+
+    /// That of its object.
+    pub fn uid(&self) -> Uid {
+        match self {
+            Self::Api => API.into(),
+            Self::Service(uid) | Self::Binding(uid) => uid.clone(),
+        }
+    }
+
+    /// What its pods are stored under. A Service's go by its UID alone.
+    pub fn of_pods(&self) -> String {
+        match self {
+            Self::Service(uid) => uid.into(),
+            other => other.to_string(),
+        }
+    }
+
+    /// The reverse of that.
+    pub fn with_pods_at(text: &str) -> Self {
+        Self::parse(text)
+            .filter(|key| *key != Self::Api)
+            .unwrap_or_else(|| Self::Service(text.into()))
     }
 }
 
@@ -36,6 +62,7 @@ impl fmt::Display for Key {
         match self {
             Self::Api => f.write_str(API),
             Self::Service(uid) => write!(f, "service/{uid}"),
+            Self::Binding(uid) => write!(f, "binding/{uid}"),
         }
     }
 }
@@ -45,6 +72,13 @@ impl fmt::Display for Key {
 pub enum Subject {
     Service(Box<Service>),
     Api(Box<Manifest>),
+    Binding(Box<Binding>),
+}
+
+impl From<Binding> for Subject {
+    fn from(binding: Binding) -> Self {
+        Self::Binding(binding.into())
+    }
 }
 
 impl From<Service> for Subject {
@@ -64,28 +98,39 @@ impl Subject {
         match self {
             Self::Service(service) => Key::Service(service.metadata.uid.clone()),
             Self::Api(_) => Key::Api,
+            Self::Binding(binding) => Key::Binding(binding.metadata.uid.clone()),
         }
     }
 
-    /// `namespace/name`, or `api`.
+    /// `namespace/name`, `binding/namespace/name` or `api`.
     pub fn name(&self) -> String {
         match self {
             Self::Service(service) => service.qualified_name(),
             Self::Api(_) => API.into(),
+            Self::Binding(binding) => binding.title(),
         }
     }
 
-    pub fn owner(&self) -> Owner {
+    /// A binding owns no load balancer.
+    pub fn owner(&self) -> Option<Owner> {
         match self {
-            Self::Service(service) => service.owner(),
-            Self::Api(_) => Owner::ApiServer,
+            Self::Service(service) => Some(service.owner()),
+            Self::Api(_) => Some(Owner::ApiServer),
+            Self::Binding(_) => None,
         }
+    }
+
+    pub fn binding(&self) -> Option<&Binding> {
+        let Self::Binding(binding) = self else {
+            return None;
+        };
+        Some(binding)
     }
 
     pub fn service(&self) -> Option<&Service> {
         match self {
             Self::Service(service) => Some(service),
-            Self::Api(_) => None,
+            Self::Api(_) | Self::Binding(_) => None,
         }
     }
 
@@ -94,6 +139,7 @@ impl Subject {
         match self {
             Self::Service(service) => service.allows_replacement(),
             Self::Api(manifest) => manifest.consent != Default::default(),
+            Self::Binding(_) => false,
         }
     }
 
@@ -105,25 +151,56 @@ impl Subject {
 
     /// Whether it is still there, but no longer asks for a load balancer.
     pub fn is_unwanted(&self) -> bool {
-        matches!(self, Self::Service(service) if service.is_unwanted())
+        self.service().is_some_and(Service::is_unwanted)
+            || self.binding().is_some_and(Binding::is_unwanted)
     }
 
     /// What it asks for, given the last version of it that was `accepted`.
-    pub fn desired_state(
-        &self,
-        deleted: bool,
-        accepted: Option<&Self>,
-        settings: &Settings,
-    ) -> DesiredState {
+    pub fn intent(&self, deleted: bool, accepted: Option<&Self>, settings: &Settings) -> Intent {
+        let of_balancer = |owner, desired: DesiredState| Intent::Balancer(owner, desired.into());
         match (self, accepted) {
-            (Self::Service(service), Some(Self::Service(accepted))) => {
-                service.desired_state(deleted, Some(accepted), settings)
-            }
-            (Self::Service(service), _) => service.desired_state(deleted, None, settings),
-            (Self::Api(manifest), Some(Self::Api(accepted))) => {
-                manifest.desired_state(deleted, Some(accepted), settings)
-            }
-            (Self::Api(manifest), _) => manifest.desired_state(deleted, None, settings),
+            (Self::Service(service), _) => of_balancer(
+                service.owner(),
+                service.desired_state(deleted, accepted.and_then(Self::service), settings),
+            ),
+            (Self::Api(manifest), Some(Self::Api(accepted))) => of_balancer(
+                Owner::ApiServer,
+                manifest.desired_state(deleted, Some(accepted), settings),
+            ),
+            (Self::Api(manifest), _) => of_balancer(
+                Owner::ApiServer,
+                manifest.desired_state(deleted, None, settings),
+            ),
+            (Self::Binding(binding), _) => Intent::Binding {
+                binding: binding.clone(),
+                is_removal: deleted || binding.is_unwanted(),
+            },
         }
+    }
+}
+
+/// What an object asks for. Each kind has a planner of its own.
+#[derive(Clone, Debug)]
+pub enum Intent {
+    Balancer(Owner, Box<DesiredState>),
+    Binding {
+        binding: Box<Binding>,
+        is_removal: bool,
+    },
+}
+
+impl Intent {
+    pub fn into_balancer(self) -> Option<DesiredState> {
+        let Self::Balancer(_, desired) = self else {
+            return None;
+        };
+        Some(*desired)
+    }
+
+    pub fn of_balancer(&self) -> Option<&DesiredState> {
+        let Self::Balancer(_, desired) = self else {
+            return None;
+        };
+        Some(desired)
     }
 }

@@ -41,6 +41,9 @@ pub struct ListenerLayout {
 }
 
 impl Layout {
+    /// The class of a TargetGroupBinding, whose one listener stands for its target group.
+    pub const BINDING: &str = "Binding";
+
     pub fn of(class: &Class, scheme: Scheme, clients: &BTreeSet<Peer>) -> Self {
         let (name, listeners) = match class {
             Class::Classic(spec) => ("Classic", classic_listeners(spec)),

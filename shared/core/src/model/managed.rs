@@ -38,6 +38,8 @@ pub enum Loss {
     Balancer,
     Listeners,
     Targets,
+    /// All that a TargetGroupBinding has in its target group.
+    Binding,
 }
 
 impl Loss {
@@ -54,6 +56,7 @@ impl fmt::Display for Loss {
             Self::Balancer => "deleting the load balancer",
             Self::Listeners => "removing the last listener",
             Self::Targets => "removing the last running target",
+            Self::Binding => "taking every target out",
         })
     }
 }

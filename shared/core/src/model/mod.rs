@@ -2,6 +2,7 @@
 
 pub mod backend_group;
 pub mod balancer;
+pub mod binding;
 pub mod convention;
 pub mod desired;
 pub mod exposure;

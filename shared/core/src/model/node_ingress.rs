@@ -117,12 +117,25 @@ impl NodeIngress {
         let noted = earlier
             .filter(|earlier| !earlier.dormant)
             .and_then(|earlier| earlier.inheritance.clone());
+        let needs = Vec::from_iter(
+            self.needs
+                .iter()
+                .map(|(rule, _)| rule.clone())
+                .filter(|need| !self.folds || self.is_folded(need)),
+        );
+        // A binding's rules are its own from the start, so they go when it no longer needs them.
+        if self.inherits && !self.folds {
+            self.inherited.extend(
+                earlier
+                    .into_iter()
+                    .flat_map(|earlier| earlier.inherited.clone()),
+            );
+            self.inherited
+                .extend(needs.iter().filter(|_| noted.is_none()).cloned());
+        }
         let present = || Inheritance {
             groups: self.groups.clone(),
-            traffic: self
-                .folded_needs()
-                .map(|need| need.traffic.clone())
-                .collect(),
+            traffic: needs.iter().map(|need| need.traffic.clone()).collect(),
         };
         self.inheritance = noted
             .or_else(|| (!self.partial && !self.moving).then(present))
@@ -134,6 +147,12 @@ impl NodeIngress {
         let had_it =
             |had: &Inheritance| had.groups.contains(group) && had.traffic.contains(&need.traffic);
         self.inherits && self.inheritance.as_ref().is_none_or(had_it)
+    }
+
+    /// Whether one of those, though it is wider, does for a need that would otherwise get a rule of its own.
+    pub(crate) fn is_covered(&self, group: &SecurityGroup, need: &Rule) -> bool {
+        let covers_it = |(rule, text): (&Rule, &String)| text == INHERITED && rule.covers(need);
+        !self.folds && self.may_inherit(&group.id, need) && group.ingress.iter().any(covers_it)
     }
 
     /// Carries over what is needed to trace the rules that `earlier` caused.
@@ -212,14 +231,14 @@ impl NodeIngress {
         group: &SecurityGroup,
         cluster: &Cluster,
     ) -> bool {
+        let has_used_it = self.groups.contains(&group.id) || self.former_groups.contains(&group.id);
         match (&rule.traffic, rule.source_group()) {
-            _ if description == INHERITED => self.inherited.contains(rule),
+            // Another cluster's nodes can have the very same rule.
+            _ if description == INHERITED => self.inherited.contains(rule) && has_used_it,
             (Traffic::All, Some(source)) => {
                 description.is_empty()
                     && self.sources.contains(source)
-                    && (self.groups.contains(&group.id)
-                        || self.former_groups.contains(&group.id)
-                        || cluster.is_on(&group.tags))
+                    && (has_used_it || cluster.is_on(&group.tags))
             }
             _ => self.is_described_in(rule, description),
         }

@@ -10,6 +10,7 @@ use crate::base::pending::CreatedIds;
 use crate::base::{Port, is_default};
 use crate::cloud::network::Protocol;
 use crate::cloud::rules::{Peer, Rule, Traffic};
+use crate::model::binding::{Guest, Opening, Standing};
 use crate::model::node_ingress::{NodeIngress, Purpose};
 
 /// The port of a target group whose pods' port has a name. Each pod is registered with its own.
@@ -50,6 +51,9 @@ pub struct PodGroups {
     /// Every one of its subnets has such a table.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_routes: bool,
+    /// Set if someone else owns the target group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub guest: Option<Guest>,
 }
 
 /// One target group, and the Service's port whose pods it holds.
@@ -101,12 +105,29 @@ pub struct Admission {
     pub check_port: Option<Port>,
     pub traffic_from: BTreeSet<Peer>,
     pub checks_from: BTreeSet<Peer>,
+    /// What a TargetGroupBinding names, in place of those two.
+    #[serde(skip_serializing_if = "is_default")]
+    pub openings: BTreeSet<Opening>,
 }
 
 impl Admission {
+    /// Whether a rule that it once needed is still one that it would ask for, if the port came back.
+    pub fn could_need(&self, rule: &Rule) -> bool {
+        let port = rule.traffic.as_range().map_or(0, |(_, port, _)| port);
+        self.checks_from.contains(&rule.peer)
+            || self
+                .openings
+                .iter()
+                .any(|opening| opening.needs(port, None).any(|(own, _)| own == *rule))
+    }
+
     /// The rules for a target on `port`.
     pub fn needs(&self, port: Port) -> BTreeMap<Rule, Purpose> {
-        let mut needs = BTreeMap::new();
+        let mut needs = BTreeMap::from_iter(
+            self.openings
+                .iter()
+                .flat_map(|opening| opening.needs(port, self.check_port)),
+        );
         for traffic in self.protocol.traffic(port) {
             for peer in &self.traffic_from {
                 needs.insert(Rule::new(traffic.clone(), peer), Purpose::Client);
@@ -154,16 +175,25 @@ impl PodGroups {
             balancer: self.balancer.clone(),
             needs: self.groups.iter().flat_map(needs).collect(),
             dormant: true,
-            folds: true,
+            folds: self.guest.is_none(),
             ..NodeIngress::default()
         }
     }
 
-    /// Whether a target group is to be reached or checked in another way.
-    pub fn changes_admission(&self) -> bool {
-        self.groups
-            .iter()
-            .any(|pod_group| !pod_group.former_admissions.is_empty())
+    pub fn standing(&self) -> Standing {
+        self.guest
+            .as_ref()
+            .map_or(Standing::Following, |guest| guest.standing)
+    }
+
+    /// Whether the pods' writer has to go before any other write: a target group is to be reached or checked in
+    /// another way, or is being left.
+    pub fn go_first(&self) -> bool {
+        self.standing() == Standing::Leaving
+            || self
+                .groups
+                .iter()
+                .any(|pod_group| !pod_group.former_admissions.is_empty())
     }
 
     pub(crate) fn resolve(&mut self, created: &CreatedIds) {

@@ -32,6 +32,8 @@ pub enum Blocker {
     Health,
     /// The published load balancer stays as it is, until the one that replaces it can take over.
     Replacement,
+    /// A binding lacks its Service or its port, or cannot yet tell its targets from its neighbours'.
+    Binding,
 }
 
 impl Blocker {
@@ -48,7 +50,8 @@ impl Blocker {
             | Self::AnyInstance
             | Self::Sweep
             | Self::TargetGroup
-            | Self::Replacement => false,
+            | Self::Replacement
+            | Self::Binding => false,
         }
     }
 }

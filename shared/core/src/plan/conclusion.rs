@@ -1,5 +1,6 @@
 //! What a look at a load balancer comes to: its new fingerprints, and the result that is sent.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::attachments;
@@ -11,6 +12,8 @@ use crate::base::settings::{Mode, Settings};
 use crate::cloud::action::Action;
 use crate::event::Fact;
 use crate::event::report::{Followed, Kind, Outcome, Report};
+use crate::input::endpoints::ObjectRef;
+use crate::input::subject::Intent;
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
 use crate::model::health::Checkup;
@@ -18,6 +21,7 @@ use crate::model::managed::Loss;
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::failure::{Failure, FailureKind};
+use crate::plan::health::Inspection;
 use crate::plan::record::BalancerRecord;
 use crate::plan::state::{BalancerState, Cleanup};
 use crate::plan::triage;
@@ -51,7 +55,7 @@ pub struct Execution {
 #[derive(Debug)]
 pub struct SpecLook {
     pub fact: Fact<Subject>,
-    pub desired: DesiredState,
+    pub desired: Intent,
     /// AWS was read although nothing had changed, as a sweep does.
     pub is_recheck: bool,
 }
@@ -59,7 +63,7 @@ pub struct SpecLook {
 /// Nothing had to be read. The last result answers this version too.
 pub fn unchanged(state: &mut BalancerState, fact: &Fact<Subject>, settings: &Settings) {
     let ignored = blank_report(state, fact, Outcome::Ignored);
-    if triage::desired_state(fact, state, settings).is_none() {
+    if triage::intent(fact, state, settings).is_none() {
         let reason = triage::reason_to_ignore(fact, settings);
         state.spec.fingerprint = None;
         if fact.deleted {
@@ -134,6 +138,18 @@ impl<'a> Conclusions<'a> {
         state.out_of_bounds.truncate(VIOLATIONS);
         state.spec.planned_families =
             (self.settings.mode == Mode::Observe).then(|| plan.memory.settled.pod_families());
+        let guest = plan
+            .memory
+            .settled
+            .pods
+            .as_ref()
+            .and_then(|pods| pods.guest.as_ref());
+        state.spec.followed_service = guest.map(|guest| ObjectRef {
+            namespace: guest.namespace.clone(),
+            name: guest.service.clone(),
+            ..ObjectRef::default()
+        });
+
         let known_as = known_hostname(state);
         let mut messages = plan.status.messages.clone();
         let hostname = execution.hostname.clone();
@@ -170,18 +186,23 @@ impl<'a> Conclusions<'a> {
             state.spec.checked_at = self.started;
         }
         // A refusal that rests on what is in AWS can lapse without any edit.
-        let may_lapse = verdict == Verdict::Refused
-            && matches!(look.desired, DesiredState::Ensure { latest: Ok(_), .. });
+        let may_lapse = verdict == Verdict::Refused && look.desired.may_come_right();
         // The same object, sent again, must not have a load balancer made that is left to the sweep.
         let is_left_to_sweep = execution.failure.is_none() && plan.waits_on(&Blocker::Sweep);
         if is_left_to_sweep || (!is_unfinished && !may_lapse && execution.unregistered.is_empty()) {
             // The outcome may have changed what is accepted, and with it what is desired.
-            let desired = triage::desired_state(&look.fact, state, self.settings);
+            let desired = triage::intent(&look.fact, state, self.settings);
             state.spec.fingerprint = desired.map(|desired| desired.digest(self.settings));
         }
         let report = Report {
             hostname,
             replacement: plan.status.replacement.clone(),
+            target_groups: Vec::from_iter(
+                plan.status
+                    .layout
+                    .as_ref()
+                    .and(plan.memory.settled.bound_group.clone()),
+            ),
             ..blank_report(state, &look.fact, outcome)
         };
         let report = report.with_actions(execution.would_do.clone());
@@ -199,13 +220,33 @@ impl<'a> Conclusions<'a> {
             let latest = found.checkup(earlier.as_ref(), state.wrote_at, self.started);
             latest.filter(|_| !is_changed).or(earlier)
         });
-        if plan.status.is_gone && execution.hostname.is_none() {
-            state.checkup = Some(Checkup::gone(self.started));
+        if let Some(gone) = plan
+            .checkup_if_gone(self.started)
+            .filter(|_| execution.hostname.is_none())
+        {
+            state.checkup = Some(gone);
         }
         // Its listeners may lead to other pools now.
         let is_reshaping =
             |action: &Action| matches!(action, Action::Classic { .. } | Action::Network(_));
-        if execution.wrote_at.is_some() && plan.writes.all().any(is_reshaping) {
+        let pools = |inspection: &Inspection| {
+            BTreeSet::from_iter(
+                inspection
+                    .pools
+                    .iter()
+                    .flatten()
+                    .filter_map(|reading| reading.pool.clone()),
+            )
+        };
+        let is_elsewhere = |checkup: &Checkup| {
+            checkup
+                .pools()
+                .zip(found.map(pools))
+                .is_some_and(|(old, new)| !new.is_empty() && !old.into_iter().eq(&new))
+        };
+        if (execution.wrote_at.is_some() && plan.writes.all().any(is_reshaping))
+            || state.checkup.as_ref().is_some_and(is_elsewhere)
+        {
             let listeners = state
                 .checkup
                 .iter_mut()
@@ -265,7 +306,10 @@ impl<'a> Conclusions<'a> {
                 let advice = "The old listener is back. To try again, edit ssl-cert in any way, \
                               such as by adding a comma at its end";
                 let message = Message::error("", format!("{}. {advice}", failure.text));
-                let listeners = look.desired.listeners_digest();
+                let listeners = look
+                    .desired
+                    .of_balancer()
+                    .and_then(DesiredState::listeners_digest);
                 state.spec.rejected = listeners.map(|digest| (digest, message.clone()));
                 let mut earlier = execution.formerly_accepted.iter().cloned();
                 state
@@ -285,7 +329,11 @@ impl<'a> Conclusions<'a> {
     fn renew_rejection(&self, state: &mut BalancerState, look: &SpecLook, plan: &Plan) {
         if let Some((digest, message)) = &mut state.spec.rejected
             && plan.status.messages.contains(message)
-            && let desired = look.fact.object.desired_state(false, None, self.settings)
+            && let Some(desired) = look
+                .fact
+                .object
+                .intent(false, None, self.settings)
+                .of_balancer()
             && let Some(listeners) = desired.listeners_digest()
         {
             *digest = listeners;
@@ -310,7 +358,9 @@ impl<'a> Conclusions<'a> {
             _ if plan.is_withheld() => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
             Verdict::Accepted
-                if plan.waits_on(&Blocker::TargetGroup) || plan.waits_on(&Blocker::Replacement) =>
+                if [Blocker::TargetGroup, Blocker::Replacement, Blocker::Binding]
+                    .iter()
+                    .any(|blocker| plan.waits_on(blocker)) =>
             {
                 Outcome::Waiting
             }
@@ -368,7 +418,7 @@ fn keep_up(memory: &mut BalancerRecord, plan: &Plan) {
 
 /// Whether a plan stands in for one that waits for an approval.
 fn is_held(plan: &Plan) -> bool {
-    [Loss::Balancer, Loss::Listeners]
+    [Loss::Balancer, Loss::Listeners, Loss::Binding]
         .into_iter()
         .any(|loss| plan.waits_on(&Blocker::Protection(loss)))
 }
@@ -402,6 +452,17 @@ pub fn stamp(state: &mut BalancerState, settings: &Settings, now: Millis) -> Opt
             .pod_families()
             .map(|families| Vec::from_iter(Followed::own_pods(&report, families)));
     }
+    if report.kind == Kind::Binding {
+        let followed = |families: BTreeSet<_>| {
+            state
+                .spec
+                .followed_service
+                .clone()
+                .filter(|_| !families.is_empty())
+                .map(|service| Followed { service, families })
+        };
+        report.follows = Some(Vec::from_iter(state.pod_families().and_then(followed)));
+    }
     Some(report)
 }
 
@@ -420,7 +481,7 @@ mod tests {
 
     fn conclude(state: &mut BalancerState, failure: Option<FailureKind>) -> Report {
         let (settings, nodes) = (settings(), known_nodes(&[1]));
-        let desired = triage::desired_state(&fact(), state, &settings).unwrap();
+        let desired = triage::intent(&fact(), state, &settings).unwrap();
         let look = SpecLook {
             fact: fact(),
             desired,
@@ -458,7 +519,9 @@ mod tests {
         let mut state = BalancerState::default();
         let report = conclude(&mut state, Some(FailureKind::RolledBack));
         assert_eq!(report.outcome, Outcome::Refused);
-        let desired = triage::desired_state(&fact(), &state, &settings());
+        let desired = triage::intent(&fact(), &state, &settings())
+            .unwrap()
+            .into_balancer();
         assert!(matches!(
             desired,
             Some(DesiredState::Ensure { latest: Err(_), .. })

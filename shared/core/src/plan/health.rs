@@ -69,7 +69,7 @@ impl PoolReading {
     }
 
     /// `diagnose` is given a failing target, AWS's code and its words, and whether any target is healthy.
-    pub(super) fn of(
+    pub(crate) fn of(
         health: &PoolHealth,
         diagnose: impl Fn(&Target, &str, String, bool) -> Diagnosis,
     ) -> Self {
@@ -108,12 +108,12 @@ impl PoolReading {
 }
 
 impl Checkup {
-    /// For a load balancer that someone else has deleted.
-    pub fn gone(now: Millis) -> Self {
+    /// For a load balancer or a target group that someone else has deleted.
+    pub fn gone(what: &str, now: Millis) -> Self {
         let summary = HealthSummary {
             state: Flow::Unhealthy,
             checked_at: now,
-            message: "the load balancer is gone from AWS".into(),
+            message: format!("the {what} is gone from AWS"),
             ..HealthSummary::default()
         };
         Self {

@@ -22,10 +22,13 @@ impl BalancerState {
         let at = |hostname: Option<&String>| {
             hostname.map_or(String::new(), |hostname| format!(" {hostname}"))
         };
-        let own = format!(
-            "the load balancer{}",
-            at(report.and_then(|report| report.hostname.as_ref()))
-        );
+        let own = match &self.memory.bound_group {
+            Some(group) => format!("the target group {group}"),
+            None => format!(
+                "the load balancer{}",
+                at(report.and_then(|report| report.hostname.as_ref()))
+            ),
+        };
 
         let mut losses = Vec::from_iter(
             self.memory
@@ -52,6 +55,9 @@ impl BalancerState {
 
         let say = |(loss, balancer)| match loss {
             Loss::Balancer => format!("deleting {balancer} of {name}, which is protected"),
+            Loss::Binding => {
+                format!("taking all the targets of {name}, which is protected, out of {balancer}")
+            }
             Loss::Listeners | Loss::Targets => {
                 format!("{loss} from {balancer} of {name}, which is protected")
             }

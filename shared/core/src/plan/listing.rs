@@ -14,7 +14,6 @@ use crate::event::component::Component;
 use crate::event::request::SNAPSHOT;
 use crate::event::{Fact, Version};
 use crate::input::node::Node;
-use crate::input::service::Service;
 use crate::plan::nodes::KeyApproval;
 use crate::plan::nodes::{KnownNodes, RemovalGuard};
 
@@ -64,19 +63,24 @@ pub struct ClusterState {
     /// How many Nodes the last listing had.
     #[serde(skip_serializing_if = "is_default")]
     pub node_count: usize,
+    /// The last complete snapshot took in the TargetGroupBindings.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_listed_bindings: bool,
 }
 
-/// Some Services and Nodes.
+/// Some Services, Nodes and bindings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Objects {
     pub services: BTreeSet<Uid>,
     pub nodes: BTreeSet<Uid>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub bindings: BTreeSet<Uid>,
 }
 
 impl Objects {
     pub fn count(&self) -> usize {
-        self.services.len() + self.nodes.len()
+        self.services.len() + self.nodes.len() + self.bindings.len()
     }
 }
 
@@ -151,11 +155,16 @@ impl ClusterState {
     ///
     /// A deletion is taken from any. The snapshot may have been concluded just before the Service was
     /// first recorded, and then has not buried it. One that the snapshot names has a later record.
-    pub fn horizon_for(&self, fact: &Fact<Service>) -> Option<Millis> {
-        let is_awaited = self.absent.services.contains(&fact.object.metadata.uid);
-        let is_exempt = fact.deleted && !is_awaited;
+    pub fn horizon_for(&self, uid: &Uid, is_deletion: bool) -> Option<Millis> {
+        let is_awaited = self.absent.services.contains(uid) || self.absent.bindings.contains(uid);
+        let is_exempt = is_deletion && !is_awaited;
         self.horizon
             .map(|horizon| if is_exempt { 0 } else { horizon })
+    }
+
+    /// Whether every binding of the cluster is known to be on record.
+    pub fn knows_all_bindings(&self) -> bool {
+        self.has_listed_bindings && self.absent.bindings.is_empty()
     }
 
     /// Whether no snapshot has ever reached this table, as when it has been lost and made anew.

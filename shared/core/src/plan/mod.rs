@@ -4,6 +4,7 @@
 pub mod aftereffects;
 pub mod attachments;
 pub mod balancer;
+pub mod binding;
 pub mod blocker;
 pub mod conclusion;
 pub mod drain;
@@ -19,6 +20,7 @@ pub mod interest;
 pub mod lag;
 pub mod listing;
 mod migration;
+pub mod neighbours;
 pub mod node_rules;
 pub mod nodes;
 pub mod orphans;

@@ -100,13 +100,13 @@ impl KnownNodes {
 
     /// Changes whenever the targets for `selector` might, as far as can be told without EC2.
     pub fn digest(&self, selector: &Selector) -> Digest {
-        let Selector::Nodes(labels) = selector else {
+        if *selector == Selector::ControlPlane {
             return Digest::of(&());
-        };
+        }
         let entry = |node| {
             let machine = Node::machine(node);
             let draining = matches!(&machine, Machine::Id(id) if self.draining.contains(id));
-            (machine, node.eligibility(labels), draining)
+            (machine, node.eligibility(selector), draining)
         };
         let whole = (
             self.nodes.iter().map(entry).collect::<BTreeSet<_>>(),

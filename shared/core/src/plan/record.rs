@@ -12,6 +12,7 @@ use crate::base::settings::Settings;
 use crate::base::{Millis, Port, is_default};
 use crate::cloud::elb::Kind;
 use crate::cloud::rules::Peer;
+use crate::cloud::target::BackendPool;
 use crate::input::subject::Subject;
 use crate::model::balancer::SpecField;
 use crate::model::convention::Convention;
@@ -92,6 +93,12 @@ pub struct BalancerRecord {
     pub name: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub pods: Option<PodGroups>,
+    /// The name of the target group that a binding fills, or waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bound_group: Option<String>,
+    /// Since when a binding that is deleted has waited for its neighbours.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leaving_since: Option<Millis>,
     /// During a replacement, all the above is of the load balancer whose hostname is published.
     #[serde(skip_serializing_if = "is_default")]
     pub other: Option<Box<Other>>,
@@ -244,6 +251,24 @@ impl BalancerRecord {
         let nodes = targets.map(|targets| targets.drain_seconds);
         let pods = self.pod_groups().into_iter().map(|pods| pods.drain_seconds);
         nodes.chain(pods).max().unwrap_or(0)
+    }
+
+    /// What a binding fills, each with whether a load balancer uses it.
+    pub fn bound_pools(&self) -> Vec<(BackendPool, bool)> {
+        let of_nodes = self
+            .targets
+            .iter()
+            .flat_map(|targets| &targets.pools)
+            .map(|pool| (pool.clone(), true));
+        let of_pods = self
+            .pods
+            .iter()
+            .flat_map(|pods| &pods.groups)
+            .map(|pods| (BackendPool::Group(pods.group.clone()), !pods.is_idle));
+        of_nodes
+            .chain(of_pods)
+            .filter(|_| self.bound_group.is_some())
+            .collect()
     }
 
     pub fn follows_targets(&self) -> bool {

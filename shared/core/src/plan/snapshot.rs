@@ -36,8 +36,17 @@ pub enum Record {
 }
 
 pub type Records = BTreeMap<Uid, Record>;
-/// Picks the Services or the Nodes of a part.
-type OfKind = fn(&Snapshot) -> &Vec<Listed>;
+/// What the table holds of each kind.
+#[derive(Debug, Default)]
+pub struct Holdings {
+    pub services: Records,
+    pub nodes: Records,
+    /// Empty unless the snapshot lists those.
+    pub bindings: Records,
+}
+
+/// Picks one kind out of a part.
+type OfKind = fn(&Snapshot) -> &[Listed];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Conclusion {
@@ -61,6 +70,11 @@ pub enum Conclusion {
 /// Whether every part of one snapshot is here.
 pub fn is_whole(parts: &[Snapshot]) -> bool {
     !parts.is_empty() && parts.iter().all(|part| part.parts as usize == parts.len())
+}
+
+/// Whether a whole snapshot says which bindings there are.
+pub fn lists_bindings(parts: &[Snapshot]) -> bool {
+    parts.iter().all(|part| part.bindings.is_some())
 }
 
 /// A few of a snapshot's objects, from all over it. While one of them is not recorded, the snapshot
@@ -96,19 +110,25 @@ impl<'a> Sample<'a> {
 pub fn conclude(
     epoch: Millis,
     parts: &[Snapshot],
-    services: &Records,
-    nodes: &Records,
+    holdings: &Holdings,
     cluster: &ClusterState,
     now: Millis,
 ) -> Conclusion {
     if cluster.horizon > Some(epoch) {
         return Conclusion::Overtaken;
     }
-    let services = Comparison::new(epoch, parts, |part| &part.services, services);
-    let nodes = Comparison::new(epoch, parts, |part| &part.nodes, nodes);
+    let services = Comparison::new(epoch, parts, |part| &part.services, &holdings.services);
+    let nodes = Comparison::new(epoch, parts, |part| &part.nodes, &holdings.nodes);
+    let bindings = Comparison::new(
+        epoch,
+        parts,
+        |part| part.bindings.as_deref().unwrap_or_default(),
+        &holdings.bindings,
+    );
     let absent = Objects {
         services: services.awaited(),
         nodes: nodes.awaited(),
+        bindings: bindings.awaited(),
     };
     if absent.count() > 0 && !may_go_without(&absent, epoch, cluster, now) {
         return Conclusion::Incomplete {
@@ -119,10 +139,16 @@ pub fn conclude(
     let bury = Objects {
         services: services.missing(),
         nodes: nodes.missing(),
+        bindings: bindings.missing(),
     };
     // An earlier attempt passed the brake, and was interrupted.
     let has_passed = cluster.horizon == Some(epoch);
-    let Some(loss) = mass_removal(&services, &nodes).filter(|_| !has_passed) else {
+    let Some(loss) = mass_removal([
+        ("Services", &services),
+        ("Nodes", &nodes),
+        ("bindings", &bindings),
+    ])
+    .filter(|_| !has_passed) else {
         return Conclusion::Complete {
             bury,
             absent,
@@ -157,8 +183,9 @@ pub fn conclude(
 
 fn may_go_without(absent: &Objects, epoch: Millis, cluster: &ClusterState, now: Millis) -> bool {
     let known = &cluster.absent;
-    let were_absent_before =
-        absent.services.is_subset(&known.services) && absent.nodes.is_subset(&known.nodes);
+    let were_absent_before = absent.services.is_subset(&known.services)
+        && absent.nodes.is_subset(&known.nodes)
+        && absent.bindings.is_subset(&known.bindings);
     absent.count() <= MOST_ABSENT && (has_waited(epoch, cluster, now) || were_absent_before)
 }
 
@@ -168,14 +195,17 @@ fn has_waited(epoch: Millis, cluster: &ClusterState, now: Millis) -> bool {
 }
 
 /// What would go, such as `4 of 4 Services`, if that is too much to go without a person's word.
-fn mass_removal(services: &Comparison<'_>, nodes: &Comparison<'_>) -> Option<String> {
+fn mass_removal(kinds: [(&str, &Comparison<'_>); 3]) -> Option<String> {
     // Objects that came later than this say nothing about those that are missing. If they counted,
     // a rebuilt cluster's new UIDs would make the loss of all the old ones look like a loss of half.
-    let last_seen_together = services.losses().chain(nodes.losses()).min()?;
+    let last_seen_together = kinds
+        .iter()
+        .flat_map(|(_, objects)| objects.losses())
+        .min()?;
     let survivors = |objects: &Comparison<'_>| objects.survivors(last_seen_together);
-    let shares_nothing = survivors(services) == 0 && survivors(nodes) == 0;
+    let shares_nothing = kinds.iter().all(|(_, objects)| survivors(objects) == 0);
     let mut excessive = Vec::new();
-    for (kind, objects) in [("Services", services), ("Nodes", nodes)] {
+    for (kind, objects) in kinds {
         let lost = objects.losses().count();
         let total = lost + survivors(objects);
         if lost > 0 && (shares_nothing || RemovalGuard::Braked.brakes(lost, total)) {
@@ -268,8 +298,7 @@ mod tests {
     /// A table that knows of objects as the relay's listings would have left it.
     #[derive(Default)]
     struct Table {
-        services: Records,
-        nodes: Records,
+        holdings: Holdings,
         cluster: ClusterState,
         now: Millis,
     }
@@ -312,12 +341,13 @@ mod tests {
                 epoch,
                 part: 1,
                 parts: 1,
-                services: record(&mut self.services, services, epoch),
-                nodes: record(&mut self.nodes, nodes, epoch),
+                services: record(&mut self.holdings.services, services, epoch),
+                nodes: record(&mut self.holdings.nodes, nodes, epoch),
+                bindings: None,
             }];
             self.cluster.hear_snapshot(epoch, self.now);
-            let (services, nodes) = (&self.services, &self.nodes);
-            match conclude(epoch, &parts, services, nodes, &self.cluster, self.now) {
+
+            match conclude(epoch, &parts, &self.holdings, &self.cluster, self.now) {
                 Conclusion::Held(hold) => {
                     self.cluster.hold_snapshot(&hold);
                     hold.reason.split(',').next().unwrap().into()
@@ -328,8 +358,12 @@ mod tests {
                     approved,
                 } => {
                     self.cluster.complete_snapshot(epoch, approved, &absent);
-                    self.services.retain(|uid, _| !bury.services.contains(uid));
-                    self.nodes.retain(|uid, _| !bury.nodes.contains(uid));
+                    self.holdings
+                        .services
+                        .retain(|uid, _| !bury.services.contains(uid));
+                    self.holdings
+                        .nodes
+                        .retain(|uid, _| !bury.nodes.contains(uid));
                     format!("buried {}, without {}", bury.count(), absent.count())
                 }
                 other => format!("{other:?}"),
@@ -356,6 +390,7 @@ mod tests {
             part: 1,
             parts: 1,
             services: (0..49).map(listed).collect(),
+            bindings: None,
             nodes: (0..101).map(listed).collect(),
         }];
         let mut cluster = ClusterState::default();

@@ -10,6 +10,7 @@ use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::BackendPool;
 use crate::event::report::{Outcome, Report};
+use crate::input::endpoints::ObjectRef;
 use crate::input::subject::Subject;
 use crate::model::health::{Checkup, Flow, Layout};
 use crate::model::pods::Family;
@@ -65,6 +66,9 @@ pub struct SpecState {
     /// In observe mode, the address families of the pods that enforcing would register.
     #[serde(skip_serializing_if = "is_default")]
     pub planned_families: Option<BTreeSet<Family>>,
+    /// The Service whose pods a binding holds, or would.
+    #[serde(skip_serializing_if = "is_default")]
+    pub followed_service: Option<ObjectRef>,
 }
 
 /// How far the targets are known to match the Nodes.
@@ -194,7 +198,7 @@ impl BalancerState {
         let earlier = self.checkup.as_ref().filter(|earlier| !earlier.is_gone);
         let checkup = found.and_then(|found| found.checkup(earlier, self.wrote_at, now));
         (
-            checkup.or(plan.status.is_gone.then(|| Checkup::gone(now))),
+            checkup.or(plan.checkup_if_gone(now)),
             found.map(|found| found.layout.clone()),
         )
     }
@@ -211,7 +215,7 @@ impl BalancerState {
     pub fn classic_names(&self) -> impl Iterator<Item = &String> {
         self.pools().filter_map(|pool| match pool {
             BackendPool::Classic(name) => Some(name),
-            BackendPool::Group(_) => None,
+            BackendPool::Group(_) | BackendPool::Shared(..) => None,
         })
     }
 

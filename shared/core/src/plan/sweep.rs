@@ -1,6 +1,5 @@
 //! What a sweep asks the other functions to look at, and what it counts as stuck.
 
-use crate::base::ids::Uid;
 use crate::base::{DAY, MINUTE, Millis};
 use crate::event::request::{Purpose, ROUTES};
 use crate::event::{Function, ReconcileRequest};
@@ -17,38 +16,57 @@ pub fn request(function: Function, since: Option<Millis>) -> ReconcileRequest {
     ReconcileRequest {
         function,
         services: Vec::new(),
+        bindings: Vec::new(),
         since,
         purpose: None,
     }
 }
 
-pub fn service_requests(
-    uids: impl IntoIterator<Item = Uid>,
+/// Asks each function about those of these that are its own.
+pub fn requests(
+    keys: impl IntoIterator<Item = Key>,
     since: Option<Millis>,
 ) -> Vec<ReconcileRequest> {
-    let uids: Vec<_> = uids.into_iter().collect();
-    let batch = |uids: &[Uid]| ReconcileRequest {
-        services: uids.to_vec(),
-        ..request(Function::ServiceChanged, since)
-    };
-    uids.chunks(SERVICES_PER_REQUEST).map(batch).collect()
+    let (mut services, mut bindings, mut requests) = (Vec::new(), Vec::new(), Vec::new());
+    for key in keys {
+        match key {
+            Key::Service(uid) => services.push(uid),
+            Key::Binding(uid) => bindings.push(uid),
+            Key::Api => requests.push(request(Function::ApiLoadBalancer, since)),
+        }
+    }
+
+    let blank = request(Function::ServiceChanged, since);
+    requests.extend(
+        services
+            .chunks(SERVICES_PER_REQUEST)
+            .map(|uids| ReconcileRequest {
+                services: uids.into(),
+                ..blank.clone()
+            }),
+    );
+    requests.extend(
+        bindings
+            .chunks(SERVICES_PER_REQUEST)
+            .map(|uids| ReconcileRequest {
+                bindings: uids.into(),
+                ..blank.clone()
+            }),
+    );
+    requests
 }
 
-/// Asks each function about those of these keys that are its own.
+/// The same for a purpose. The routes can be among these keys.
 pub fn requests_for<'a>(
     keys: impl IntoIterator<Item = &'a str>,
     purpose: &Purpose,
 ) -> Vec<ReconcileRequest> {
-    let (mut uids, mut requests) = (Vec::new(), Vec::new());
-    for key in keys {
-        match Key::parse(key) {
-            Some(Key::Service(uid)) => uids.push(uid),
-            Some(Key::Api) => requests.push(request(Function::ApiLoadBalancer, None)),
-            None => requests.extend((key == ROUTES).then(|| request(Function::RouteNeeded, None))),
-        }
-    }
-
-    requests.extend(service_requests(uids, None));
+    let keys = Vec::from_iter(keys);
+    let mut requests = requests(keys.iter().filter_map(|key| Key::parse(key)), None);
+    requests.extend(
+        keys.contains(&ROUTES)
+            .then(|| request(Function::RouteNeeded, None)),
+    );
     for request in &mut requests {
         let (keys, mut purpose) = (request.keys(), purpose.clone());
         if let Purpose::Repair(repair) = &mut purpose {
@@ -79,8 +97,8 @@ mod tests {
 
     #[test]
     fn services_are_looked_at_twenty_at_a_time() {
-        let uids = (0..45).map(|number| number.to_string().as_str().into());
-        let sizes: Vec<_> = service_requests(uids, None)
+        let keys = (0..45).map(|number| Key::Service(number.to_string().as_str().into()));
+        let sizes: Vec<_> = requests(keys, None)
             .iter()
             .map(|request| request.services.len())
             .collect();

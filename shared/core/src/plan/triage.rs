@@ -11,10 +11,12 @@ use crate::event::Event;
 use crate::event::Fact;
 use crate::event::request::Purpose;
 use crate::input::service::{Claim, Service};
+use crate::input::subject::Intent;
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
 use crate::model::targets::Selector;
 use crate::plan::balancer::Plan;
+use crate::plan::binding;
 use crate::plan::nodes::KnownNodes;
 use crate::plan::state::{BalancerState, Cleanup};
 
@@ -49,27 +51,49 @@ impl Occasion {
 pub type MemberSets = BTreeMap<Digest, InstanceIds>;
 
 /// What an object asks for, or nothing if it is no business of elbow's.
-pub fn desired_state(
-    fact: &Fact<Subject>,
-    state: &BalancerState,
-    settings: &Settings,
-) -> Option<DesiredState> {
+pub fn intent(fact: &Fact<Subject>, state: &BalancerState, settings: &Settings) -> Option<Intent> {
     if !state.is_engaged() && is_no_concern(fact, state, settings) {
         return None;
     }
     let accepted = state.memory.accepted.as_deref();
-    let mut desired = fact.object.desired_state(fact.deleted, accepted, settings);
-    if let Some(message) = rejection(fact, state, &desired)
+    let mut intent = fact.object.intent(fact.deleted, accepted, settings);
+    if let Intent::Balancer(_, desired) = &mut intent
+        && let Some(message) = rejection(fact, state, desired)
         && let DesiredState::Ensure {
             latest, fallback, ..
-        } = &mut desired
+        } = &mut **desired
     {
         if let Ok((rejected, _)) = latest {
             fallback.take_if(|fallback| *rejected == **fallback);
         }
         *latest = Err(vec![message.clone()]);
     }
-    Some(desired)
+    Some(intent)
+}
+
+impl Intent {
+    /// Differs between two that could lead to different plans or messages.
+    pub fn digest(&self, settings: &Settings) -> Digest {
+        match self {
+            Self::Balancer(_, desired) => desired.digest(settings),
+            Self::Binding {
+                is_removal: true, ..
+            } => Digest::of(settings),
+            Self::Binding { binding, .. } => Digest::of(&(
+                &binding.spec,
+                &binding.service_ports,
+                &binding.defect,
+                binding.is_generated(),
+                settings,
+            )),
+        }
+    }
+
+    /// Whether a refusal of it rests on what is in AWS, and so can lapse without any edit.
+    pub(crate) fn may_come_right(&self) -> bool {
+        self.of_balancer()
+            .is_none_or(|desired| matches!(desired, DesiredState::Ensure { latest: Ok(_), .. }))
+    }
 }
 
 /// What AWS said of these very Classic listeners, if it has rejected them.
@@ -89,8 +113,12 @@ fn rejection<'a>(
 }
 
 fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Settings) -> bool {
-    let Subject::Service(service) = &fact.object else {
-        return false;
+    let service = match &fact.object {
+        Subject::Service(service) => service,
+        Subject::Api(_) => return false,
+        Subject::Binding(binding) => {
+            return binding.is_generated() || (fact.deleted && !settings.bindings);
+        }
     };
     match service.claim(settings.remit()) {
         Claim::Ours => false,
@@ -125,8 +153,8 @@ pub fn spec_to_plan(
     state: &BalancerState,
     since: Option<Millis>,
     settings: &Settings,
-) -> Option<DesiredState> {
-    let desired = desired_state(fact, state, settings)?;
+) -> Option<Intent> {
+    let desired = intent(fact, state, settings)?;
     let is_fresh = since.is_none_or(|since| state.spec.checked_at > since || state.is_finished());
     let matches = state.spec.fingerprint == Some(desired.digest(settings));
     (!(is_fresh && matches)).then_some(desired)
@@ -134,7 +162,9 @@ pub fn spec_to_plan(
 
 /// Whether it asks for a load balancer whose hostname nobody has been given yet.
 pub fn is_first_creation(fact: &Fact<Subject>, state: &BalancerState) -> bool {
-    let is_shown = matches!(&fact.object, Subject::Service(service) if service.has_ingress());
+    // A binding may be for a load balancer that serves already.
+    let is_shown =
+        fact.object.service().is_some_and(Service::has_ingress) || fact.object.binding().is_some();
     let has_served = state.memory.accepted.is_some() && state.spec.checked_at > 0;
     !fact.is_removal() && !is_shown && !has_served
 }
@@ -142,9 +172,13 @@ pub fn is_first_creation(fact: &Fact<Subject>, state: &BalancerState) -> bool {
 /// The plan for a wrong spec that can have nothing in AWS. Refusing it costs no call.
 pub fn refuse_outright(
     subject: &Subject,
-    desired: &DesiredState,
+    intent: &Intent,
     state: &BalancerState,
+    settings: &Settings,
 ) -> Option<Plan> {
+    let Some(desired) = intent.of_balancer() else {
+        return (!settings.bindings).then(|| binding::unserved(&state.memory));
+    };
     let DesiredState::Ensure {
         latest: Err(messages),
         fallback: None,
@@ -248,7 +282,7 @@ mod tests {
     #[test]
     fn another_controllers_service_is_not_read_at_all() {
         let external = fact(&[("type", "external")]);
-        assert!(desired_state(&external, &BalancerState::default(), &settings()).is_none());
+        assert!(intent(&external, &BalancerState::default(), &settings()).is_none());
         let reason = reason_to_ignore(&external, &settings()).unwrap();
         assert!(reason.text.contains("another controller"));
     }

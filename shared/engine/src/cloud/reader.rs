@@ -177,6 +177,17 @@ impl<'a, W: World> Reader<'a, W> {
 
     /// Nothing, if the pool is gone.
     pub async fn health(&self, pool: &BackendPool) -> Result<Option<PoolHealth>, Error> {
+        Ok(self
+            .whole_health(pool)
+            .await?
+            .map(|health| pool.own_part(health)))
+    }
+
+    /// With the instances on all the ports of a shared pool's target group.
+    pub(super) async fn whole_health(
+        &self,
+        pool: &BackendPool,
+    ) -> Result<Option<PoolHealth>, Error> {
         let request = async || self.runtime.world.target_health(pool).await;
         self.runtime
             .read_if_found("the targets' health", request)

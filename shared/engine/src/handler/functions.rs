@@ -7,9 +7,9 @@ use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{Event, Fact, Function, PODS_CHANGED, ReconcileRequest};
+use elbow_core::event::{Event, Fact, Function, PODS_CHANGED};
 use elbow_core::input::node::{Eligibility, Node};
-use elbow_core::input::subject::Key;
+use elbow_core::model::targets::Selector;
 use elbow_core::plan::lag;
 use elbow_core::plan::triage::InstanceChanges;
 use elbow_core::plan::triage::Occasion;
@@ -56,14 +56,8 @@ pub(super) async fn work(
 /// Gives a full look to the load balancers that the events name.
 async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bool) -> Vec<Done> {
     let keys = |event: &Event| match event {
-        Event::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
-        Event::Api(fact) if fact.object.check_cluster(cx.settings).is_ok() => vec![Key::Api],
-        Event::Reconcile(ReconcileRequest {
-            function: Function::ApiLoadBalancer,
-            ..
-        }) => vec![Key::Api],
-        Event::Reconcile(request) => request.services.iter().cloned().map(Key::Service).collect(),
-        _ => Vec::new(),
+        Event::Api(fact) if fact.object.check_cluster(cx.settings).is_err() => Vec::new(),
+        event => event.subjects(),
     };
     let mut requests = BTreeMap::new();
     for event in events {
@@ -152,7 +146,7 @@ async fn follow_nodes(cx: &Context<'_, impl World>, events: &[&Event], hints: Ba
         let Event::Node(fact) = event else {
             return false;
         };
-        !fact.deleted && fact.object.eligibility(&BTreeMap::new()) == Eligibility::Yes
+        !fact.deleted && fact.object.eligibility(&Selector::EVERY_NODE) == Eligibility::Yes
     };
     let started = cx.now();
 
@@ -179,20 +173,20 @@ async fn on_targets_of_services(
     events: &[&Event],
     hints: BatchHints,
 ) -> Vec<Done> {
-    let service = |event: &Event| match event {
-        Event::Pods(fact) => Some(fact.object.service.uid.clone()),
+    let user = |event: &Event| match event {
+        Event::Pods(fact) => Some(fact.object.key()),
         _ => None,
     };
-    let uids: BTreeSet<_> = events.iter().filter_map(|event| service(event)).collect();
-    let others = except(events, |event| service(event).is_some());
+    let keys: BTreeSet<_> = events.iter().filter_map(|event| user(event)).collect();
+    let others = except(events, |event| user(event).is_some());
     let sets = join_all(
-        uids.iter()
-            .map(async |uid| (uid, pods::reconcile(cx, uid, PODS_CHANGED.1).await)),
+        keys.iter()
+            .map(async |key| (key, pods::reconcile(cx, key, PODS_CHANGED.1).await)),
     );
     let (sets, others) = join!(sets, on_nodes(cx, &others, hints));
     let (sets, mut others) = (BTreeMap::from_iter(sets), others.into_iter());
-    let result = |event: &&Event| match service(event) {
-        Some(uid) => sets.get(&uid).cloned(),
+    let result = |event: &&Event| match user(event) {
+        Some(key) => sets.get(&key).cloned(),
         None => others.next(),
     };
     events.iter().filter_map(result).collect()

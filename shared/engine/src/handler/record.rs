@@ -33,6 +33,7 @@ pub(super) async fn record_all(
         matches!(
             envelope.event,
             Event::Service(_)
+                | Event::Binding(_)
                 | Event::Node(_)
                 | Event::Route(_)
                 | Event::Pods(_)
@@ -58,9 +59,15 @@ async fn record_one(
     let horizon = || cluster().map(|cluster| cluster.horizon);
     match &envelope.event {
         Event::Service(fact) => {
-            let horizon = cluster()?.horizon_for(fact);
+            let horizon = cluster()?.horizon_for(&fact.object.metadata.uid, fact.deleted);
             let mut fact = Fact::clone(fact);
             fact.object = store.completed(fact.object).await?;
+            return record_subject(cx, &fact, horizon, envelope).await;
+        }
+        Event::Binding(fact) => {
+            let horizon = cluster()?.horizon_for(&fact.object.metadata.uid, fact.deleted);
+            let mut fact = Fact::clone(fact);
+            fact.object = store.with_past(fact.object).await?;
             return record_subject(cx, &fact, horizon, envelope).await;
         }
         Event::Node(fact) | Event::Route(fact) => {
@@ -69,7 +76,7 @@ async fn record_one(
             }
             return record_since(cx, fact, horizon()?, envelope).await;
         }
-        Event::Pods(fact) if cx.settings.external.enabled => {
+        Event::Pods(fact) if cx.settings.follows_pods() => {
             _ = record_since(cx, fact, horizon()?, envelope).await?
         }
         Event::Api(fact) => record_manifest(cx, fact, envelope).await?,
@@ -172,7 +179,7 @@ async fn record_subject<T: Recorded + Into<Subject>>(
         && horizon.is_none()
         && cx
             .store
-            .load_cached::<Fact<T>>(T::PARTITION, fact.object.key())
+            .load_cached::<Fact<T>>(T::PARTITION, &fact.object.key())
             .await?
             .is_none()
     {

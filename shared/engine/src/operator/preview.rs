@@ -11,6 +11,7 @@ use elbow_core::input::subject::Subject;
 use elbow_core::model::exposure::Exposure;
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::old_default::OldDefault;
+use elbow_core::plan::balancer::Consent;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::state::BalancerState;
@@ -51,6 +52,9 @@ pub struct Preview {
     pub admitted: BTreeMap<Port, BTreeSet<Peer>>,
     pub hazard: Option<Message>,
     pub messages: Vec<Message>,
+    /// For a binding: the target group that it would fill, or else the tag which that lacks.
+    pub target_group: Option<String>,
+    pub lacking_consent: Option<Consent>,
 }
 
 #[derive(Debug, Default)]
@@ -85,7 +89,7 @@ pub(crate) async fn balancers(
     .await?;
     let desired: Vec<_> = facts
         .iter()
-        .map(|fact| triage::desired_state(fact, state(fact), cx.settings))
+        .map(|fact| triage::intent(fact, state(fact), cx.settings))
         .collect();
     let wanted = facts.iter().zip(&desired).filter_map(|(fact, desired)| {
         Some(Wanted {
@@ -141,6 +145,8 @@ pub(crate) async fn balancers(
             admitted: found.admitted,
             hazard: found.hazard,
             hostname: status.hostname,
+            target_group: plan.memory.settled.bound_group,
+            lacking_consent: status.lacking_consent,
             exposure: status.exposure,
             old_defaults: status.old_defaults,
             messages: [step, status.messages, status.target_messages].concat(),

@@ -10,6 +10,7 @@ use elbow_core::event::Fact;
 use elbow_core::event::component::Component;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::request::{ROUTES, SNAPSHOT};
+use elbow_core::input::binding::NAME_PREFIX;
 use elbow_core::input::subject::{API, Key, Subject};
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::managed::Origin;
@@ -118,6 +119,10 @@ pub struct Comparison {
 }
 
 impl BalancerStatus {
+    pub fn is_binding(&self) -> bool {
+        matches!(Key::parse(&self.key), Some(Key::Binding(_)))
+    }
+
     /// Whether AWS was last seen without its load balancer.
     pub fn is_gone(&self) -> bool {
         self.health.as_ref().is_some_and(|health| health.is_gone)
@@ -138,9 +143,14 @@ impl BalancerStatus {
     }
 }
 
-/// Whether a person who has `typed` this means what has this name. `default/` can be left out.
+/// Whether a person who has `typed` this means what has this name. `default/` and `binding/` can be left out.
 pub fn is_called(name: &str, typed: &str) -> bool {
+    let of_binding = name
+        .strip_prefix(NAME_PREFIX)
+        .filter(|rest| rest.contains('/'));
     name == typed
+        || of_binding
+            .is_some_and(|name| is_called(name, typed.strip_prefix(NAME_PREFIX).unwrap_or(typed)))
         || (name.strip_prefix("default/") == Some(typed)
             && ![API, ROUTES, SNAPSHOT].contains(&typed))
 }
@@ -237,7 +247,13 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
         health: state.checkup.clone(),
         result,
         targets: members.and_then(|digest| sets.get(digest)).cloned(),
-        target_groups: state.memory.target_groups.iter().cloned().collect(),
+        target_groups: state
+            .memory
+            .target_groups
+            .iter()
+            .chain(&state.memory.bound_group)
+            .cloned()
+            .collect(),
         security_groups: state.memory.security_groups.iter().cloned().collect(),
         checked_at: Some(state.spec.checked_at).filter(|&time| time > 0),
         failing_since: states.failing_since(&key),

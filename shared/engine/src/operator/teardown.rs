@@ -3,6 +3,7 @@
 use elbow_core::base::Millis;
 use elbow_core::base::message::Message;
 use elbow_core::event::{Fact, Version};
+use elbow_core::input::binding::Binding;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
@@ -108,17 +109,24 @@ async fn bury_everything(cx: &Context<'_, impl World>) -> Result<(), Error> {
         epochs.max().unwrap_or(0)
     }
     let store = &cx.store;
-    let (services, nodes, api) = try_join!(
+    let (bindings, services, nodes, api) = try_join!(
+        store.facts::<Binding>(),
         store.facts::<Service>(),
         store.facts::<Node>(),
         store.facts::<Manifest>()
     )?;
-    let epochs = [later_than(&services), later_than(&nodes), later_than(&api)];
+    let epochs = [
+        later_than(&bindings),
+        later_than(&services),
+        later_than(&nodes),
+        later_than(&api),
+    ];
     let version = Version {
         epoch: epochs.into_iter().fold(cx.now(), Millis::max),
         resource_version: 0,
     };
     try_join!(
+        store.bury(&bindings, version),
         store.bury(&services, version),
         store.bury(&nodes, version),
         store.bury(&api, version)

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
 use elbow_core::event::digest::{Buckets, ClusterDigest};
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, RECONCILE_REQUESTED};
+use elbow_core::input::binding::Binding;
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::service::Service;
-use elbow_core::plan::sweep::{node_requests, service_requests};
+use elbow_core::input::subject::Key;
+use elbow_core::plan::sweep::{self, node_requests};
 use futures::try_join;
 
 use super::{Context, routes};
@@ -24,13 +25,26 @@ pub(crate) async fn compare(
     let cluster = cx.store.cluster().await?;
     let (services, NodeRecords { records, .. }) =
         try_join!(cx.store.facts::<Service>(), cx.store.node_records())?;
-    let services: BTreeMap<_, _> = services
-        .iter()
-        .filter(|fact| !fact.deleted)
-        .map(|fact| (&fact.object.metadata.uid, fact.version))
-        .collect();
+    let bindings = if digest.has_bindings {
+        cx.store.facts::<Binding>().await?
+    } else {
+        Vec::new()
+    };
+    let services = services.iter().filter(|fact| !fact.deleted).map(|fact| {
+        (
+            &fact.object.metadata.uid,
+            (Key::Service as fn(_) -> _, fact.version),
+        )
+    });
+    let bindings = bindings.iter().filter(|fact| !fact.deleted).map(|fact| {
+        (
+            &fact.object.metadata.uid,
+            (Key::Binding as fn(_) -> _, fact.version),
+        )
+    });
+    let subjects = BTreeMap::from_iter(services.chain(bindings));
     let mut objection = cluster.objection_to_digest(digest.epoch, cx.settings);
-    let is_present = |uid: &Uid| services.contains_key(uid);
+
     if objection.is_none() && lacks_pods(cx, digest).await? {
         objection = Some("a set of pods in the table is damaged or out of date");
     }
@@ -41,9 +55,9 @@ pub(crate) async fn compare(
     }
 
     let nodes = || records.iter().filter(|(fact, _)| !fact.deleted);
-    let of_services = services.iter().map(|(&uid, &version)| (uid, version));
+    let of_subjects = subjects.iter().map(|(&uid, &(_, version))| (uid, version));
     let of_nodes = nodes().map(|(fact, _)| (&fact.object.metadata.uid, fact.version));
-    let recorded = Buckets::of(of_services.chain(of_nodes));
+    let recorded = Buckets::of(of_subjects.chain(of_nodes));
 
     // The result that told of a Node's new route may have been lost.
     let doubted: BTreeSet<_> = digest.unrouted.iter().collect();
@@ -59,8 +73,11 @@ pub(crate) async fn compare(
                 .update_cluster(|cluster| cluster.node_count = count)
                 .await?;
         }
-        let unsettled = digest.unsettled.iter().filter(|&uid| is_present(uid));
-        let requests = [service_requests(unsettled.cloned(), None), node_requests()].concat();
+        let unsettled = digest
+            .unsettled
+            .iter()
+            .filter_map(|uid| Some(subjects.get(uid)?.0(uid.clone())));
+        let requests = [sweep::requests(unsettled, None), node_requests()].concat();
         cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
     }
 
@@ -75,7 +92,7 @@ pub(crate) async fn compare(
 
 /// Whether the table has lost a set of pods, or has an older one than it once had.
 async fn lacks_pods(cx: &Context<'_, impl World>, digest: &ClusterDigest) -> Result<bool, Error> {
-    if !cx.settings.external.enabled {
+    if !cx.settings.follows_pods() {
         return Ok(false);
     }
     let sets = cx.store.load_all::<Fact<PodSet>>(PodSet::PARTITION).await?;
@@ -83,6 +100,6 @@ async fn lacks_pods(cx: &Context<'_, impl World>, digest: &ClusterDigest) -> Res
     let stored = sets
         .items
         .iter()
-        .map(|set| (set.key.as_str().into(), set.value.version));
+        .map(|set| (Key::with_pods_at(&set.key).uid(), set.value.version));
     Ok(digest.has_newer_pods(&stored.collect()))
 }

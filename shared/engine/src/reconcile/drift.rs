@@ -14,6 +14,7 @@ use elbow_core::input::node::Node;
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::model::history::Act;
 use elbow_core::model::node_ingress::NodeIngress;
+use elbow_core::plan::drift::Bearing;
 use elbow_core::plan::drift::KeptResources;
 use elbow_core::plan::drift::{self, Response};
 use elbow_core::plan::node_rules::BorrowedGroups;
@@ -62,7 +63,10 @@ pub(crate) async fn hear(
     for call in calls {
         cx.runtime.cache().note_call(call.time);
         // While elbow only observes, the changes are the business of whoever is in charge.
-        if cx.settings.mode == Mode::Observe || cx.runtime.own_roles.contains(&call.caller.id) {
+        if cx.settings.mode == Mode::Observe
+            || cx.runtime.own_roles.contains(&call.caller.id)
+            || drift::is_by_a_scheduler(call)
+        {
             results.push(Ok(()));
             continue;
         }
@@ -202,7 +206,7 @@ async fn balancers(
     let is_kept = |fact: &Fact<Subject>| {
         !fact.is_removal() || !states.awaiting_approval(&fact.object.key()).is_empty()
     };
-    subjects.retain(|fact| is_kept(fact) && !drift::is_routine(call, &fact.object.owner()));
+    subjects.retain(|fact| is_kept(fact) && !drift::is_routine(call, &fact.object.key()));
     let records = Vec::from_iter(
         subjects
             .iter()
@@ -211,6 +215,24 @@ async fn balancers(
 
     let mut found = records.clone();
     found.retain(|(_, record)| drift::owns(call, record, cx.settings));
+
+    let (bound, mut found): (Vec<_>, Vec<_>) = found
+        .into_iter()
+        .partition(|(subject, _)| subject.binding().is_some());
+    let mut edited = Vec::new();
+    for (subject, record) in bound {
+        match drift::bearing(call, &own_targets(cx, states, &subject.key()).await?) {
+            Bearing::None => {}
+            Bearing::Edit => edited.push(subject.key()),
+            Bearing::Drift => found.push((subject, record)),
+        }
+    }
+    cx.runtime
+        .publish(
+            RECONCILE_REQUESTED,
+            &sweep::requests(edited, Some(cx.now())),
+        )
+        .await?;
 
     if let (true, Some(ResourceId::SecurityGroup(id))) = (found.is_empty(), call.resources.first())
     {
@@ -250,5 +272,30 @@ async fn balancers(
     Ok(found
         .into_iter()
         .map(|(subject, _)| Affected::of(subject))
+        .collect())
+}
+
+/// A binding's instances and addresses.
+async fn own_targets(
+    cx: &Context<'_, impl World>,
+    states: &States,
+    key: &Key,
+) -> Result<BTreeSet<String>, Error> {
+    let digest = states
+        .get(key)
+        .and_then(|state| state.targets.members.as_ref());
+    let instances = cx
+        .store
+        .member_sets(digest.into_iter())
+        .await?
+        .into_values()
+        .flatten();
+    let pods = states
+        .pods(key)
+        .into_iter()
+        .flat_map(|pods| &pods.memory.shares.own);
+    Ok(instances
+        .map(|id| id.to_string())
+        .chain(pods.map(|pod| pod.ip().to_string()))
         .collect())
 }

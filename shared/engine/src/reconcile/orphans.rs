@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use elbow_core::base::ids::Uid;
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Fact;
+use elbow_core::input::binding::{Binding, NAME_PREFIX};
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::model::binding::rule_name;
 use elbow_core::plan::orphans;
 use elbow_core::plan::orphans::Orphan;
 use futures::try_join;
@@ -62,6 +64,22 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
     let services = facts.items.iter().map(|stored| &stored.value.object);
     let open = services.filter(|service| !is_done(&service.metadata.uid));
     known.extend(open.map(Service::qualified_name));
+    let bindings = cx
+        .store
+        .facts::<Binding>()
+        .await?
+        .into_iter()
+        .map(|fact| fact.object);
+    let bindings =
+        bindings.filter(|binding| !states.is_finished(&Key::Binding(binding.metadata.uid.clone())));
+    known
+        .extend(bindings.map(|binding| rule_name(&cx.settings.cluster, &binding.qualified_name())));
+    known.extend(
+        states
+            .node_ingress()
+            .map(|ingress| ingress.balancer)
+            .filter(|name| name.starts_with(NAME_PREFIX)),
+    );
     let unfinished = states.all().filter(|state| !state.is_finished());
     for memory in unfinished.flat_map(|state| state.memory.each()) {
         known.extend(memory.name.clone());

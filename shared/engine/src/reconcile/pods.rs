@@ -1,12 +1,13 @@
-//! The one writer of a Service's pod targets.
+//! The one writer of a Service's pod targets, or a binding's.
 //!
-//! It has a lease of its own, and works from the bindings that the load balancer has stored. So it
+//! It has a lease of its own, and works from the target groups that are on record. So it
 //! reads no load balancer, and does not wait for work on one.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use elbow_core::base::SECOND;
-use elbow_core::base::ids::Uid;
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::action::Step;
 use elbow_core::cloud::ec2::Groups;
@@ -16,7 +17,9 @@ use elbow_core::event::Fact;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::subject::Key;
+use elbow_core::model::binding::Standing;
 use elbow_core::model::node_ingress::User;
+use elbow_core::plan::neighbours::Neighbours;
 use elbow_core::plan::pods;
 use elbow_core::plan::pods::Plan;
 use elbow_core::plan::pods::whereabouts::Whereabouts;
@@ -34,22 +37,27 @@ use crate::world::World;
 
 pub(crate) async fn reconcile(
     cx: &Context<'_, impl World>,
-    uid: &Uid,
+    key: &Key,
     cause: &'static str,
 ) -> Result<(), Error> {
-    match look(cx, uid, cause).await {
+    match look(cx, key, cause).await {
         // A full security group is reported, and waiting does not empty it.
         Err(Error::Blocked(_)) => Ok(()),
         progress => progress,
     }
 }
 
-async fn look(cx: &Context<'_, impl World>, uid: &Uid, cause: &'static str) -> Result<(), Error> {
-    if !cx.settings.external.enabled {
+async fn look(cx: &Context<'_, impl World>, key: &Key, cause: &'static str) -> Result<(), Error> {
+    let is_served = if matches!(key, Key::Binding(_)) {
+        cx.settings.bindings
+    } else {
+        cx.settings.external.enabled
+    };
+    if !is_served {
         return Ok(());
     }
-    let mut lease = cx.store.lease_pods(uid).await?;
-    let pass = pass(cx, &mut lease, uid, cause).await;
+    let mut lease = cx.store.lease_pods(key).await?;
+    let pass = pass(cx, &mut lease, key, cause).await;
     let state = &mut lease.state.state;
     let is_failing = !matches!(pass, Ok((_, Ok(()))));
     state.failing_since = is_failing.then(|| state.failing_since.unwrap_or(cx.now()));
@@ -62,13 +70,13 @@ async fn look(cx: &Context<'_, impl World>, uid: &Uid, cause: &'static str) -> R
     sent.and(released).and(progress)
 }
 
-/// Has the pods' node rules follow their bindings. That other pods are left out does not matter here.
+/// Has the pods' node rules follow their target groups. That other pods are left out does not matter here.
 pub(crate) async fn admit(
     cx: &Context<'_, impl World>,
-    uid: &Uid,
+    key: &Key,
     cause: &'static str,
 ) -> Result<(), Error> {
-    let Err(error) = look(cx, uid, cause).await else {
+    let Err(error) = look(cx, key, cause).await else {
         return Ok(());
     };
     let is_only_targets = matches!(error, Error::NotYet { until: Some(_), .. });
@@ -83,7 +91,7 @@ pub(crate) async fn follow_hosts(
     is_requested: bool,
     cause: &'static str,
 ) -> Result<(), Error> {
-    if !cx.settings.external.enabled || (instances.is_empty() && !is_requested) {
+    if !cx.settings.follows_pods() || (instances.is_empty() && !is_requested) {
         return Ok(());
     }
     let mut states = cx.store.pod_states().await?;
@@ -97,23 +105,39 @@ pub(crate) async fn follow_hosts(
             || !memory.hosts.is_disjoint(instances)
             || (is_requested && memory.held_since.is_some())
     });
-    all_of(&join_all(states.keys().map(|uid| reconcile(cx, uid, cause))).await)
+    all_of(&join_all(states.keys().map(|key| reconcile(cx, key, cause))).await)
 }
 
 /// What enforcing would do to the pods of a load balancer that has this `memory`, if they are known.
 pub(crate) async fn preview(
     cx: &Context<'_, impl World>,
-    uid: &Uid,
+    key: &Key,
     memory: &BalancerRecord,
 ) -> Result<Option<Plan>, Error> {
-    let (set, state) = try_join!(cx.store.pod_set(uid), cx.store.pod_state(uid))?;
-    let Some(set) = set else { return Ok(None) };
+    let (set, state) = try_join!(cx.store.pod_set(key), cx.store.pod_state(key))?;
+    if set.is_none() && !needs_no_set(memory) {
+        return Ok(None);
+    }
     let stored = StoredPods {
         state,
         ..StoredPods::default()
     };
-    let (plan, outage) = plan(cx, Some(&set.value.fact), memory, &stored).await?;
+    let (plan, outage) = plan(
+        cx,
+        key,
+        set.as_ref().map(|set| &set.value.fact),
+        memory,
+        &stored,
+    )
+    .await?;
     outage.map_or(Ok(Some(plan)), Err)
+}
+
+fn needs_no_set(memory: &BalancerRecord) -> bool {
+    memory
+        .pods
+        .as_ref()
+        .is_some_and(|pods| pods.standing() != Standing::Following)
 }
 
 /// Without a set, the targets stay as they are, but for those that have a notice.
@@ -121,10 +145,17 @@ pub(crate) async fn preview(
 /// An error beside the plan means that EC2 told only of some zones, so the work is to be done again.
 async fn plan(
     cx: &Context<'_, impl World>,
+    key: &Key,
     set: Option<&Fact<PodSet>>,
     memory: &BalancerRecord,
     stored: &StoredPods,
 ) -> Result<(Plan, Option<Error>), Error> {
+    let set = set.filter(|set| {
+        memory
+            .pods
+            .as_ref()
+            .is_none_or(|pods| pods.is_fed_by(&set.object))
+    });
     let (version, blank) = (set.map(|set| set.version), PodSet::default());
     let set = set.map_or(&blank, |set| &set.object);
     let balancers = memory.pod_groups();
@@ -147,7 +178,7 @@ async fn plan(
         }
         cx.reader.locate(Whereabouts::of(set)).await
     };
-    let (health, (mut whereabouts, outage), cluster, notices) =
+    let (health, (mut whereabouts, mut outage), cluster, notices) =
         try_join!(health, whereabouts, cx.store.cluster(), cx.store.notices())?;
     let mut health: BTreeMap<_, _> = health.into_iter().flatten().collect();
     stored.recent.lay_over(&mut health);
@@ -156,8 +187,30 @@ async fn plan(
     } else {
         cluster.known_nodes(&[], true, cx.now())
     };
-    let key = Key::Service(set.service.uid.clone()).to_string();
-    known = known.for_key(&key).unwrap_or(known).with_notices(notices);
+    let (shares, mut neighbours) = (&stored.state.memory.shares, Neighbours::default());
+    if let Some((group, standing)) = memory
+        .pods
+        .as_ref()
+        .filter(|pods| pods.guest.is_some())
+        .and_then(|pods| Some((pods.groups.first()?, pods.standing())))
+        && let Some(health) = health.get(&group.group)
+        && let doubts = shares.doubts(set, (group, standing), health, cx.now())
+        && doubts.needs_neighbours
+    {
+        neighbours = cx
+            .store
+            .neighbours(&cx.store.bindings().await?, &key.uid(), &group.name)
+            .await?;
+        if !doubts.addresses.is_empty() {
+            (whereabouts, outage) =
+                locate_more(cx, (whereabouts, outage), &doubts.addresses).await?;
+        }
+    }
+
+    known = known
+        .for_key(&key.to_string())
+        .unwrap_or(known)
+        .with_notices(notices);
     let plan = async |whereabouts: &Whereabouts| {
         let mut groups = Groups::new();
         if whereabouts.has_several_groups(cx.settings) {
@@ -174,6 +227,7 @@ async fn plan(
             groups: &groups,
             known: &known,
             memory: &stored.state.memory,
+            neighbours: &neighbours,
             now: cx.now(),
         }))
     };
@@ -181,37 +235,50 @@ async fn plan(
     if first.strays.is_empty() {
         return Ok((first, outage));
     }
-    whereabouts.add_strays(&first.strays, &cx.store.node_records().await?.known.nodes);
+    let (whereabouts, outage) = locate_more(cx, (whereabouts, outage), &first.strays).await?;
+    Ok((plan(&whereabouts).await?, outage))
+}
+
+/// Adds the places of targets that the set lacks.
+async fn locate_more(
+    cx: &Context<'_, impl World>,
+    (mut whereabouts, outage): (Whereabouts, Option<Error>),
+    addresses: &BTreeSet<IpAddr>,
+) -> Result<(Whereabouts, Option<Error>), Error> {
+    whereabouts.add_strays(addresses, &cx.store.node_records().await?.known.nodes);
     let (whereabouts, later_outage) = cx.reader.locate(whereabouts).await?;
-    Ok((plan(&whereabouts).await?, outage.or(later_outage)))
+    Ok((whereabouts, outage.or(later_outage)))
 }
 
 /// Returns the result to send, and whether all is done.
 async fn pass(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<StoredPods>,
-    uid: &Uid,
+    key: &Key,
     cause: &'static str,
 ) -> Result<(Option<Report>, Result<(), Error>), Error> {
-    let key = Key::Service(uid.clone());
-    let (stored, balancer) = try_join!(cx.store.pod_set(uid), cx.store.balancer_state(&key))?;
+    let (stored, balancer) = try_join!(cx.store.pod_set(key), cx.store.balancer_state(key))?;
     let memory = balancer.unwrap_or_default().memory.without_pending_groups();
     let name = stored
         .as_ref()
         .map(|stored| stored.value.fact.object.name());
     let name = name.or(memory.accepted.as_ref().map(|accepted| accepted.name()));
     let run =
-        Run::new(&key, cause).on_behalf_of(Vec::from_iter(name.map(|name| Named::new(&key, name))));
+        Run::new(key, cause).on_behalf_of(Vec::from_iter(name.map(|name| Named::new(key, name))));
     if cx.settings.mode == Mode::Observe {
         lease.state.state.memory.make_dormant();
     }
     lease.state.state.lacks_set = stored.is_none() && !memory.pod_groups().is_empty();
     let Some(stored) = stored else {
-        return Ok((None, drain(cx, lease, &memory, &run).await));
+        return Ok((
+            None,
+            go_on_without_set(cx, lease, (key, &memory), (&run, cause)).await,
+        ));
     };
     let set = &stored.value.fact;
     let name = set.object.name();
-    let answer = |time, outcome| Report::new(Kind::Pods, uid, &name, set.version, time, outcome);
+    let answer =
+        |time, outcome| Report::new(Kind::Pods, &key.uid(), &name, set.version, time, outcome);
     if cx.settings.mode == Mode::Observe {
         return Ok((Some(answer(cx.now(), Outcome::Planned)), Ok(())));
     }
@@ -219,7 +286,7 @@ async fn pass(
         cx.store.renew_pod_set(&stored).await?;
     }
     lease.state.recent.catch_up(cx.runtime).await;
-    let (plan, outage) = plan(cx, Some(set), &memory, &lease.state).await?;
+    let (plan, outage) = plan(cx, key, Some(set), &memory, &lease.state).await?;
     let mut progress = write(cx, lease, &plan, &run, cause)
         .await
         .and(outage.map_or(Ok(()), Err));
@@ -233,12 +300,19 @@ async fn pass(
     state.reported_at = cx.now().max(state.reported_at + 1);
     let mut messages = [plan.messages, run.unregistered.take()].concat();
     messages.extend(progress.as_ref().err().map(Error::message));
-    let balancers = memory.pod_groups().into_iter();
-    let bound = balancers.flat_map(|balancer| balancer.groups);
+    let balancers = memory.pod_groups();
+    let groups = balancers
+        .iter()
+        .flat_map(|balancer| &balancer.groups)
+        .map(|group| &group.name);
+    let binding = balancers
+        .iter()
+        .flat_map(|balancer| &balancer.guest)
+        .map(|guest| &guest.binding);
     let report = Report {
         gates: plan.gates,
         is_handing_over: plan.is_handing_over,
-        target_groups: bound.map(|pod_group| pod_group.name).collect(),
+        target_groups: groups.chain(binding).cloned().collect(),
         ..answer(state.reported_at, outcome).with_messages(messages)
     };
     let has_news =
@@ -251,23 +325,29 @@ async fn pass(
     Ok((Some(report), progress))
 }
 
-/// A notice does not wait for the relay to send a set that the table lacks.
-async fn drain(
+/// A notice does not wait for the relay to send a set that the table lacks. Nor does a binding that is leaving,
+/// or whose Service is missing.
+async fn go_on_without_set(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<StoredPods>,
-    memory: &BalancerRecord,
-    run: &Run,
+    (key, memory): (&Key, &BalancerRecord),
+    (run, cause): (&Run, &'static str),
 ) -> Result<(), Error> {
     let is_idle = cx.settings.mode == Mode::Observe || memory.pod_groups().is_empty();
-    if is_idle || cx.store.notices().await?.is_empty() {
+    if is_idle || (!needs_no_set(memory) && cx.store.notices().await?.is_empty()) {
         return Ok(());
     }
+
     lease.state.recent.catch_up(cx.runtime).await;
-    let (Plan { steps, .. }, outage) = plan(cx, None, memory, &lease.state).await?;
-    lease.state.recent.lose_track(cx.now());
-    cx.writer
-        .run_stages(run, [steps.as_slice()].into_iter())
-        .await?;
+    let (plan, outage) = plan(cx, key, None, memory, &lease.state).await?;
+    if needs_no_set(memory) {
+        write(cx, lease, &plan, run, cause).await?;
+    } else {
+        lease.state.recent.lose_track(cx.now());
+        cx.writer
+            .run_stages(run, [plan.steps.as_slice()].into_iter())
+            .await?;
+    }
     outage.map_or(Ok(()), Err)
 }
 
@@ -280,11 +360,12 @@ async fn write(
     cause: &'static str,
 ) -> Result<(), Error> {
     let state = &mut lease.state.state;
-    state.rules_pending |=
-        cx.settings.node_rules && state.memory.ingresses != plan.memory.ingresses;
+    state.rules_pending |= cx.settings.node_rules && plan.memory.changes_rules(&state.memory);
+    // Once its node has ended, only the table shows that a target in a shared group is the cluster's.
+    let has_new_targets = !plan.memory.shares.own.is_subset(&state.memory.shares.own);
     state.memory = plan.memory.clone().beside(&state.memory);
     let rules_pending = state.rules_pending;
-    if rules_pending {
+    if rules_pending || has_new_targets {
         // The node rules' writer reads what every load balancer needs from the table.
         cx.store.save(lease).await?;
     }

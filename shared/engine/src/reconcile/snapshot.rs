@@ -5,18 +5,21 @@ use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, Listed, RECONCILE_REQUESTED, Snapshot, Version};
+use elbow_core::input::binding::Binding;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
 use elbow_core::plan::listing::{ClusterState, Objects};
 use elbow_core::plan::snapshot;
+use elbow_core::plan::snapshot::Holdings;
 use elbow_core::plan::snapshot::{Conclusion, Record, Records, Sample};
-use elbow_core::plan::sweep::{node_requests, service_requests};
+use elbow_core::plan::sweep::{self, node_requests};
 use futures::future::try_join_all;
 use futures::try_join;
 
 use super::Context;
 use crate::error::Error;
+use crate::store::BINDINGS;
 use crate::store::{Entry, NODES, Partition, Recorded, SERVICES};
 use crate::world::World;
 
@@ -46,7 +49,7 @@ fn records<T>(facts: &Facts<T>, matters: impl Fn(&T) -> bool) -> Records {
 
 fn those<T: Recorded>(facts: Facts<T>, is_chosen: impl Fn(&Uid, &Fact<T>) -> bool) -> Vec<Fact<T>> {
     let all = facts.items.into_iter().map(|stored| stored.value.fact);
-    all.filter(|fact| is_chosen(&fact.object.key().into(), fact))
+    all.filter(|fact| is_chosen(&fact.object.key().as_str().into(), fact))
         .collect()
 }
 
@@ -69,13 +72,12 @@ pub(crate) async fn act_on_approval(cx: &Context<'_, impl World>) -> Result<(), 
     }
     let states = cx.store.balancer_states().await?.slots.into_iter();
     let waiting = states.filter_map(|(key, slot)| {
-        let Key::Service(uid) = key else { return None };
         let mut memories = slot.state.memory.each();
         let is_waiting =
             slot.state.targets.held || memories.any(|memory| !memory.awaiting_approval.is_empty());
-        is_waiting.then_some(uid)
+        (is_waiting && key != Key::Api).then_some(key)
     });
-    let requests = [service_requests(waiting, Some(cx.now())), node_requests()].concat();
+    let requests = [sweep::requests(waiting, Some(cx.now())), node_requests()].concat();
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
 }
 
@@ -111,12 +113,24 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
     {
         wait("some objects in the snapshot are not recorded yet".into()).await?;
     }
+    let lists_bindings = snapshot::lists_bindings(&parts);
     let (outcome, message) = loop {
         let (services, nodes): (Facts<Service>, Facts<Node>) =
             try_join!(cx.store.load_all(SERVICES), cx.store.load_all(NODES))?;
-        let is_wanted = |service: &Service| !service.is_unwanted();
-        let known = (records(&services, is_wanted), records(&nodes, |_| true));
-        match snapshot::conclude(epoch, &parts, &known.0, &known.1, &cluster, cx.now()) {
+        let bindings: Facts<Binding> = if lists_bindings {
+            cx.store.load_all(BINDINGS).await?
+        } else {
+            Partition {
+                items: Vec::new(),
+                unreadable: Vec::new(),
+            }
+        };
+        let holdings = Holdings {
+            services: records(&services, |service| !service.is_unwanted()),
+            nodes: records(&nodes, |_| true),
+            bindings: records(&bindings, |binding| !binding.is_unwanted()),
+        };
+        match snapshot::conclude(epoch, &parts, &holdings, &cluster, cx.now()) {
             Conclusion::Incomplete { awaited } => {
                 let reason = format!("{awaited} objects in the snapshot are not recorded yet");
                 wait(reason).await?;
@@ -145,9 +159,12 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
                     .update_cluster(|cluster| {
                         cluster.complete_snapshot(epoch, approved, &absent);
                         cluster.note_listing(cx.settings, cx.now());
+                        if cluster.horizon == Some(epoch) {
+                            cluster.has_listed_bindings = lists_bindings;
+                        }
                     })
                     .await?;
-                remove_missing(cx, epoch, &bury, services, nodes).await?;
+                remove_missing(cx, epoch, &bury, (services, bindings), nodes).await?;
                 break (Outcome::Ready, None);
             }
         }
@@ -191,7 +208,7 @@ async fn remove_missing(
     cx: &Context<'_, impl World>,
     epoch: Millis,
     missing: &Objects,
-    services: Facts<Service>,
+    (services, bindings): (Facts<Service>, Facts<Binding>),
     nodes: Facts<Node>,
 ) -> Result<(), Error> {
     let version = Version {
@@ -202,12 +219,25 @@ async fn remove_missing(
     let services = those(services, |uid, fact| {
         missing.services.contains(uid) || (fact.deleted && fact.version == version)
     });
+    let bindings = those(bindings, |uid, fact| {
+        missing.bindings.contains(uid) || (fact.deleted && fact.version == version)
+    });
     let nodes = those(nodes, |uid, _| missing.nodes.contains(uid));
     try_join!(
         cx.store.bury(&services, version),
+        cx.store.bury(&bindings, version),
         cx.store.bury(&nodes, version)
     )?;
-    let uids = services.into_iter().map(|fact| fact.object.metadata.uid);
-    let requests = [service_requests(uids, None), node_requests()].concat();
+    let services = services
+        .into_iter()
+        .map(|fact| Key::Service(fact.object.metadata.uid));
+    let bindings = bindings
+        .into_iter()
+        .map(|fact| Key::Binding(fact.object.metadata.uid));
+    let requests = [
+        sweep::requests(services.chain(bindings), None),
+        node_requests(),
+    ]
+    .concat();
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
 }

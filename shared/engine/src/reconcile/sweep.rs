@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use elbow_core::base::ids::Uid;
 use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
+use elbow_core::input::binding::Binding;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
@@ -18,28 +20,24 @@ use super::watch;
 use super::{orphans, troubles};
 use crate::error::Error;
 use crate::store::KeptVersion;
+use crate::store::{BINDINGS, Partition, Stored};
 use crate::store::{SERVICES, States};
 use crate::world::World;
 
 pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     let kept = cx.store.kept_version().await?;
-    let (services, api, states) = try_join!(
+    let (services, bindings, api, states) = try_join!(
         cx.store.load_all::<Fact<Service>>(SERVICES),
+        cx.store.load_all::<Fact<Binding>>(BINDINGS),
         cx.store.facts::<Manifest>(),
         cx.store.balancer_states()
     )?;
 
-    // A Service that has come back is no longer finished, even if its event was lost.
-    let is_over = |fact: &Fact<Service>| {
-        fact.deleted && states.is_finished(&Key::Service(fact.object.metadata.uid.clone()))
-    };
-    let services = services.items.iter();
-    let (over, open): (Vec<_>, Vec<_>) = services.partition(|stored| is_over(&stored.value));
-    let since = Some(cx.now());
-    let uids = open
-        .iter()
-        .map(|stored| stored.value.object.metadata.uid.clone());
-    let mut requests = sweep::service_requests(uids, since);
+    let (over_services, mut open) = sort(&services, Key::Service, &states);
+    let (over_bindings, open_bindings) = sort(&bindings, Key::Binding, &states);
+    let (since, count) = (Some(cx.now()), open.len());
+    open.extend(open_bindings);
+    let mut requests = sweep::requests(open, since);
     if !cx.settings.pod_cidrs.is_empty() {
         requests.push(sweep::request(Function::RouteNeeded, since));
     }
@@ -49,18 +47,37 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     }
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
     cx.runtime
-        .note(format!("asked for a look at {} Services", open.len()));
+        .note(format!("asked for a look at {count} Services"));
 
     // From here on a failure must not bring the message back, or every Service would be read
     // again. The next sweep makes up for it.
     let mut chores = vec![take_stock(cx, &states, kept).await];
-    for tombstone in over.into_iter().filter(|stored| stored.expires.is_none()) {
+    for tombstone in over_services {
+        chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
+    }
+    for tombstone in over_bindings {
         chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
     }
     for error in chores.into_iter().filter_map(Result::err) {
         tracing::warn!(%error, "left to the next sweep");
     }
     Ok(())
+}
+
+/// The tombstones that are yet to be given an end, and the keys that are to be looked at. An object that has come
+/// back is no longer finished, even if its event was lost.
+fn sort<'a, T>(
+    facts: &'a Partition<Fact<T>>,
+    key: fn(Uid) -> Key,
+    states: &States,
+) -> (Vec<&'a Stored<Fact<T>>>, Vec<Key>) {
+    let key = |stored: &Stored<_>| key(stored.key.as_str().into());
+    let (mut over, open): (Vec<_>, Vec<_>) = facts
+        .items
+        .iter()
+        .partition(|stored| stored.value.deleted && states.is_finished(&key(stored)));
+    over.retain(|stored| stored.expires.is_none());
+    (over, open.into_iter().map(key).collect())
 }
 
 async fn take_stock(

@@ -4,6 +4,7 @@ use elbow_core::base::message::Message;
 use elbow_core::base::{Millis, ids};
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{Fact, Version};
+use elbow_core::input::binding::Binding;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
@@ -14,6 +15,7 @@ use futures::try_join;
 
 use super::Context;
 use crate::error::Error;
+use crate::store::BINDINGS;
 use crate::store::States;
 use crate::store::{DRAINING, NODES, Partition, Recorded, SERVICES, Unreadable};
 use crate::world::World;
@@ -81,7 +83,8 @@ pub(crate) async fn find(
     cluster: &ClusterState,
     states: &States,
 ) -> Result<Vec<Trouble>, Error> {
-    let (services, nodes, api, notices) = try_join!(
+    let (bindings, services, nodes, api, notices) = try_join!(
+        cx.store.load_all::<Fact<Binding>>(BINDINGS),
         cx.store.load_all::<Fact<Service>>(SERVICES),
         cx.store.load_all::<Fact<Node>>(NODES),
         cx.store.load_all::<Fact<Manifest>>(API),
@@ -89,6 +92,11 @@ pub(crate) async fn find(
     )?;
     let mut troubles = of_facts(&services, &cluster.absent.services, cluster.horizon);
     troubles.extend(of_facts(&nodes, &cluster.absent.nodes, cluster.horizon));
+    troubles.extend(of_facts(
+        &bindings,
+        &cluster.absent.bindings,
+        cluster.horizon,
+    ));
     for item in api.unreadable.iter().chain(&states.unreadable) {
         troubles.push(Trouble::unreadable(item.key.clone(), item, false));
     }

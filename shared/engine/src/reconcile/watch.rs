@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use elbow_core::base::settings::Mode;
 use elbow_core::base::{Millis, SECOND};
+use elbow_core::cloud::target::{BackendPool, PoolHealth, Target};
+use elbow_core::event::RECONCILE_REQUESTED;
 use elbow_core::event::report::Report;
 use elbow_core::input::subject::Key;
 use elbow_core::model::health::{Checkup, Flow, Layout};
@@ -12,6 +15,7 @@ use elbow_core::plan::conclusion;
 use elbow_core::plan::listing::ClusterState;
 use elbow_core::plan::pulse::Pulse;
 use elbow_core::plan::state::BalancerState;
+use elbow_core::plan::sweep;
 use elbow_core::plan::triage::{self, Occasion};
 use elbow_core::plan::watch::Round;
 use futures::future::{join_all, try_join_all};
@@ -117,7 +121,7 @@ async fn examine<'a>(
         }
         for (key, probed) in join_all(
             wave.iter()
-                .map(async |&(key, last)| (key, probe(cx, last).await)),
+                .map(async |&(key, last)| (key, probe(cx, key, last).await)),
         )
         .await
         {
@@ -142,18 +146,52 @@ async fn examine<'a>(
     (findings, results)
 }
 
-/// Nothing, if a pool is gone.
-async fn probe(cx: &Context<'_, impl World>, last: &Checkup) -> Result<Option<Checkup>, Error> {
+/// Nothing, if a pool is gone, or if it is not known which of its targets count.
+async fn probe(
+    cx: &Context<'_, impl World>,
+    key: &Key,
+    last: &Checkup,
+) -> Result<Option<Checkup>, Error> {
     let pools = last.pools().into_iter().flatten();
     let read = try_join_all(pools.map(async |pool| {
-        Ok::<_, Error>(
-            cx.reader
-                .health(pool)
-                .await?
-                .map(|health| (pool.clone(), health)),
-        )
+        let health = match cx.reader.health(pool).await? {
+            Some(health) if matches!(key, Key::Binding(_)) => {
+                own_part(cx, key, pool, health).await?
+            }
+            health => health,
+        };
+        Ok::<_, Error>(health.map(|health| (pool.clone(), health)))
     }));
     Ok(last.repeated(&read.await?.into_iter().flatten().collect(), cx.now()))
+}
+
+/// A binding's own targets, among all that its group has.
+async fn own_part(
+    cx: &Context<'_, impl World>,
+    key: &Key,
+    pool: &BackendPool,
+    mut health: PoolHealth,
+) -> Result<Option<PoolHealth>, Error> {
+    if pool.shared_port().is_none() {
+        return Ok(cx
+            .store
+            .pod_state(key)
+            .await?
+            .memory
+            .shares
+            .own_part(health));
+    }
+    let digest = cx.store.balancer_slot(key).await?.state.targets.members;
+    let members = cx
+        .store
+        .member_sets(digest.iter())
+        .await?
+        .into_values()
+        .next();
+    Ok(members.map(|members| {
+        health.retain(|target, _| matches!(target, Target::Instance(id) if members.contains(id)));
+        health
+    }))
 }
 
 async fn inspect<'a>(
@@ -168,7 +206,7 @@ async fn inspect<'a>(
         Some((
             key,
             &fact.object,
-            triage::desired_state(fact, state, cx.settings)?,
+            triage::intent(fact, state, cx.settings)?,
             state,
         ))
     });
@@ -189,6 +227,26 @@ async fn inspect<'a>(
     let plans = planning::plan(cx, &Vec::from_iter(wanted), &known, View::Own)
         .await?
         .plans;
+
+    // A binding's target group is not elbow's, so nothing else may tell that it has been made again.
+    let is_outdated = |state: &BalancerState, plan: &Plan| {
+        plan.memory.settled.bound_pools() != state.memory.bound_pools()
+    };
+    let outdated = due.iter().zip(&plans).filter(|((.., state), planned)| {
+        cx.settings.mode == Mode::Enforce
+            && planned
+                .as_ref()
+                .is_ok_and(|(_, plan)| is_outdated(state, plan))
+    });
+    cx.runtime
+        .publish(
+            RECONCILE_REQUESTED,
+            &sweep::requests(
+                outdated.map(|((key, ..), _)| Key::clone(key)),
+                Some(cx.now()),
+            ),
+        )
+        .await?;
 
     let finding =
         |(&(key, .., state), planned): (&(_, _, _, &BalancerState), Result<(_, Plan), Error>)| {

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use elbow_core::base::Millis;
-use elbow_core::base::ids::Uid;
 use elbow_core::base::settings::Settings;
 use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::Fact;
-use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::input::subject::Subject;
 use elbow_core::model::managed::Loss;
 use elbow_core::model::node_ingress::NodeIngress;
 use elbow_core::plan::drift;
 use elbow_core::plan::pods::PodState;
 use elbow_core::plan::state::BalancerState;
 
+use super::Recorded;
 use super::balancer_lease::{LEASES, LeaseItem, lease_key};
-use super::{BALANCERS, IfDamaged, SERVICES, Slot, Store, Stored, Unreadable};
+use super::{BALANCERS, IfDamaged, Slot, Store, Stored, Unreadable};
 use crate::error::Error;
 use crate::world::World;
 
@@ -25,8 +25,8 @@ use crate::world::World;
 pub(crate) struct States {
     pub slots: BTreeMap<Key, Slot<BalancerState>>,
     pub unreadable: Vec<Unreadable>,
-    /// Of the Services that have pod targets.
-    pods: BTreeMap<Uid, Slot<PodState>>,
+    /// Of those that have pod targets.
+    pods: BTreeMap<Key, Slot<PodState>>,
 }
 
 impl States {
@@ -35,8 +35,7 @@ impl States {
     }
 
     pub fn pods(&self, key: &Key) -> Option<&PodState> {
-        let Key::Service(uid) = key else { return None };
-        self.pods.get(uid).map(|slot| &slot.state)
+        self.pods.get(key).map(|slot| &slot.state)
     }
 
     /// Since when a load balancer or its pod targets have been failing.
@@ -79,7 +78,7 @@ impl States {
     pub fn count_for_services(&self) -> usize {
         self.slots
             .iter()
-            .filter(|(key, _)| **key != Key::Api)
+            .filter(|(key, _)| matches!(key, Key::Service(_)))
             .map(|(_, slot)| slot.state.memory.count())
             .sum()
     }
@@ -127,7 +126,7 @@ impl<W: World> Store<'_, W> {
         let mut pods = BTreeMap::new();
         if slots.values().any(has_pods) {
             pods = self.pod_states().await?;
-            pods.retain(|uid, _| slots.get(&Key::Service(uid.clone())).is_some_and(has_pods));
+            pods.retain(|key, _| slots.get(key).is_some_and(has_pods));
         }
         Ok(States {
             slots,
@@ -163,14 +162,14 @@ impl<W: World> Store<'_, W> {
         Ok(lease_item.beside(self.load(BALANCERS, &key).await?))
     }
 
-    /// Has DynamoDB drop a deleted Service's two items, unless either has come back into use.
-    pub async fn expire(
+    /// Has DynamoDB drop a deleted object's two items, unless either has come back into use.
+    pub async fn expire<T: Recorded + Into<Subject>>(
         &self,
-        tombstone: &Stored<Fact<Service>>,
+        tombstone: &Stored<Fact<T>>,
         time: Millis,
     ) -> Result<(), Error> {
         let (uid, revision, value) = (&tombstone.key, &tombstone.revision, &tombstone.value);
-        let key = Key::Service(uid.as_str().into());
+        let key = value.object.clone().into().key();
         let slot = self.balancer_slot(&key).await?;
         if slot.is_leased(self.runtime.now()) {
             return Ok(());
@@ -181,7 +180,7 @@ impl<W: World> Store<'_, W> {
         };
         self.update((BALANCERS, &key.to_string()), IfDamaged::Skip, if_idle)
             .await?;
-        self.swap_item((SERVICES, uid), Some(revision), value, Some(time))
+        self.swap_item((T::PARTITION, uid), Some(revision), value, Some(time))
             .await
             .map(drop)
     }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::{DAY, Millis};
 use elbow_core::event::{Fact, Version};
+use elbow_core::input::binding::Binding;
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::{self, Node};
@@ -20,6 +21,7 @@ use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::BINDINGS;
 use super::{IfDamaged, NODES, SERVICES, SHARED, Store, Stored};
 use crate::error::Error;
 use crate::world::World;
@@ -40,7 +42,7 @@ pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
     /// How long a tombstone is kept. Without a limit, the sweep sets one once AWS is clean.
     const TOMBSTONE_LIFE: Option<Millis> = None;
 
-    fn key(&self) -> &str;
+    fn key(&self) -> String;
 
     /// Whether two versions differ in nothing else. It is safe to answer no.
     fn says_the_same(&self, _other: &Self) -> bool {
@@ -61,11 +63,24 @@ pub(crate) trait Recorded: Clone + Serialize + DeserializeOwned {
 impl Recorded for Service {
     const PARTITION: &'static str = SERVICES;
 
-    fn key(&self) -> &str {
-        self.metadata.uid.as_str()
+    fn key(&self) -> String {
+        self.metadata.uid.to_string()
     }
 
     /// Kubernetes renames nothing, and a forged name would lift the guardrails that go by names.
+    fn can_follow(&self, earlier: &Self) -> bool {
+        self.qualified_name() == earlier.qualified_name()
+    }
+}
+
+impl Recorded for Binding {
+    const PARTITION: &'static str = BINDINGS;
+
+    fn key(&self) -> String {
+        self.metadata.uid.to_string()
+    }
+
+    /// A forged namespace would borrow another's consent.
     fn can_follow(&self, earlier: &Self) -> bool {
         self.qualified_name() == earlier.qualified_name()
     }
@@ -75,8 +90,8 @@ impl Recorded for Node {
     const PARTITION: &'static str = NODES;
     const TOMBSTONE_LIFE: Option<Millis> = Some(NODE_TOMBSTONE_LIFE);
 
-    fn key(&self) -> &str {
-        self.metadata.uid.as_str()
+    fn key(&self) -> String {
+        self.metadata.uid.to_string()
     }
 
     fn says_the_same(&self, other: &Self) -> bool {
@@ -105,16 +120,16 @@ impl Recorded for PodSet {
     const PARTITION: &'static str = "endpoints";
     const LIFE: Option<Millis> = Some(POD_SET_LIFE);
 
-    fn key(&self) -> &str {
-        self.service.uid.as_str()
+    fn key(&self) -> String {
+        self.key().of_pods()
     }
 }
 
 impl Recorded for Manifest {
     const PARTITION: &'static str = API;
 
-    fn key(&self) -> &str {
-        API
+    fn key(&self) -> String {
+        API.into()
     }
 }
 
@@ -175,7 +190,8 @@ impl<W: World> Store<'_, W> {
                 })
                 .then_some((entry, expires))
         };
-        let written = self.update((T::PARTITION, fact.object.key()), if_damaged, newer);
+        let key = fact.object.key();
+        let written = self.update((T::PARTITION, &key), if_damaged, newer);
         if written.await?.is_none() {
             self.runtime.note(format!(
                 "{}/{} is already recorded at this version or a later one, or under another name",
@@ -200,7 +216,7 @@ impl<W: World> Store<'_, W> {
     /// is damaged counts as absent.
     pub async fn completed(&self, mut service: Service) -> Result<Service, Error> {
         let settings = self.runtime.settings;
-        let recorded = unless_damaged(self.fact::<Service>(service.key()).await)?;
+        let recorded = unless_damaged(self.fact::<Service>(&service.key()).await)?;
         service.predecessor = match &recorded {
             Some(recorded) => recorded.object.predecessor.clone(),
             None if heirs::may_inherit(&service, settings) => self.predecessor(&service).await?,
@@ -222,6 +238,14 @@ impl<W: World> Store<'_, W> {
             is_engaged: state.as_ref().is_some_and(|state| state.is_engaged()),
         };
         Ok(service.with_default_class(past, settings))
+    }
+
+    /// Adds the target groups that a binding has named before.
+    pub async fn with_past(&self, binding: Binding) -> Result<Binding, Error> {
+        let recorded = unless_damaged(self.fact::<Binding>(&binding.key()).await)?;
+        Ok(recorded
+            .iter()
+            .fold(binding, |binding, recorded| binding.after(&recorded.object)))
     }
 
     async fn state_of(&self, service: &Service) -> Result<Option<BalancerState>, Error> {
@@ -290,15 +314,25 @@ impl<W: World> Store<'_, W> {
         Ok(match key {
             Key::Api => self.fact::<Manifest>(API).await?.map(as_subject),
             Key::Service(uid) => self.fact::<Service>(uid.as_str()).await?.map(as_subject),
+            Key::Binding(uid) => self.fact::<Binding>(uid.as_str()).await?.map(as_subject),
         })
     }
 
-    /// The manifest and then the Services by name, tombstones included.
+    /// The manifest then the Services and then the bindings by name, tombstones included.
     pub async fn subjects(&self) -> Result<Vec<Fact<Subject>>, Error> {
-        let (services, api) = try_join!(self.facts::<Service>(), self.facts::<Manifest>())?;
-        let mut services: Vec<_> = services.into_iter().map(as_subject).collect();
-        services.sort_by_cached_key(|fact| fact.object.name());
-        Ok(api.into_iter().map(as_subject).chain(services).collect())
+        let (services, bindings, api) = try_join!(
+            self.facts::<Service>(),
+            self.facts::<Binding>(),
+            self.facts::<Manifest>()
+        )?;
+        let mut others = Vec::from_iter(
+            services
+                .into_iter()
+                .map(as_subject)
+                .chain(bindings.into_iter().map(as_subject)),
+        );
+        others.sort_by_cached_key(|fact| (fact.object.binding().is_some(), fact.object.name()));
+        Ok(api.into_iter().map(as_subject).chain(others).collect())
     }
 
     /// Records that these objects are gone as of `version`.

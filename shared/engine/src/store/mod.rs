@@ -5,9 +5,9 @@
 //!
 //! | Partition | Key | Body |
 //! |---|---|---|
-//! | `service`, `node` | UID | the latest fact, or a tombstone |
+//! | `service`, `node`, `binding` | UID | the latest fact, or a tombstone |
 //! | `api` | `api` | the same, for the kops manifest |
-//! | `balancer` | `service/UID`, `api` | the load balancer's state |
+//! | `balancer` | `service/UID`, `binding/UID`, `api` | the load balancer's state |
 //! | `turn` | digest of that key | its lease, what its targets are known to match, and when it was last checked |
 //! | `instance` | instance id | the last Nodes that named it |
 //! | `shared` | `nodes` | until when someone may be writing a Node |
@@ -21,8 +21,8 @@
 //! | `history/DAY` | time | what one invocation has done |
 //! | `sync/ID` | time | the same, for one `elbow sync` |
 //! | `members` | digest | a set of instances, shared by all load balancers that have it |
-//! | `endpoints` | UID | the latest set of a Service's pods |
-//! | `pods` | UID | a lease, and the state of that Service's pod targets |
+//! | `endpoints` | UID, `binding/UID` | the latest set of a Service's pods, or a binding's |
+//! | `pods` | the same | a lease, and the state of those pod targets |
 //! | `draining` | instance id | a Spot or scale-in notice |
 //! | `snapshot/EPOCH` | part | one part of a snapshot |
 //! | `letter` | digest | why the message with that body was last deferred |
@@ -37,6 +37,7 @@ mod instances;
 mod lease;
 mod letters;
 mod members;
+mod neighbours;
 mod node_records;
 pub(crate) mod node_rules;
 mod notices;
@@ -69,6 +70,7 @@ use crate::world::{Item, Token, World};
 pub const FORMAT: u32 = 1;
 
 pub(crate) const SERVICES: &str = "service";
+pub(crate) const BINDINGS: &str = "binding";
 pub(crate) const NODES: &str = "node";
 const BALANCERS: &str = "balancer";
 const SHARED: &str = "shared";

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use elbow_core::base::ids::{Arn, Uid};
+use elbow_core::base::ids::Arn;
 use elbow_core::base::{DAY, Millis, SECOND};
 use elbow_core::cloud::action::Action;
 use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_core::input::endpoints::PodSet;
+use elbow_core::input::subject::Key;
 use elbow_core::plan::pods::PodState;
 use serde::{Deserialize, Serialize};
 
@@ -71,18 +72,18 @@ impl Recent<PodWrite> {
 
 impl<W: World> Store<'_, W> {
     /// Its holders are quick, so it is waited for.
-    pub async fn lease_pods(&self, uid: &Uid) -> Result<Lease<StoredPods>, Error> {
+    pub async fn lease_pods(&self, key: &Key) -> Result<Lease<StoredPods>, Error> {
         let mut lease = self
-            .acquire(PODS, uid.as_str(), 3 * SECOND, IfDamaged::Replace)
+            .acquire(PODS, &key.of_pods(), 3 * SECOND, IfDamaged::Replace)
             .await?;
         lease.expires = Some(self.runtime.now() + LIFE);
         Ok(lease)
     }
 
     /// The latest set of a Service's pods. The relay sends a damaged one again, so that counts as none.
-    pub async fn pod_set(&self, uid: &Uid) -> Result<Option<Stored<Entry<PodSet>>>, Error> {
+    pub async fn pod_set(&self, key: &Key) -> Result<Option<Stored<Entry<PodSet>>>, Error> {
         let (_, stored) = self
-            .load_to_replace((PodSet::PARTITION, uid.as_str()), IfDamaged::Replace)
+            .load_to_replace((PodSet::PARTITION, &key.of_pods()), IfDamaged::Replace)
             .await?;
         Ok(stored)
     }
@@ -107,15 +108,15 @@ impl<W: World> Store<'_, W> {
     }
 
     /// Those that can be read.
-    pub async fn pod_states(&self) -> Result<BTreeMap<Uid, Slot<PodState>>, Error> {
+    pub async fn pod_states(&self) -> Result<BTreeMap<Key, Slot<PodState>>, Error> {
         let all = self.load_all(PODS).await?.items.into_iter();
         Ok(all
-            .map(|stored| (stored.key.as_str().into(), stored.value))
+            .map(|stored| (Key::with_pods_at(&stored.key), stored.value))
             .collect())
     }
 
-    pub async fn pod_state(&self, uid: &Uid) -> Result<PodState, Error> {
-        let slot: Option<Slot<PodState>> = self.load_cached(PODS, uid.as_str()).await?;
+    pub async fn pod_state(&self, key: &Key) -> Result<PodState, Error> {
+        let slot: Option<Slot<PodState>> = self.load_cached(PODS, &key.of_pods()).await?;
         Ok(slot.unwrap_or_default().state)
     }
 }

@@ -1,4 +1,4 @@
-//! The conditions that the relay keeps on a Service.
+//! The conditions that the relay keeps on a Service or a binding.
 
 use std::collections::BTreeMap;
 
@@ -26,8 +26,8 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
 }
 
-/// Those that a result has something to say about, or has outdated among the `shown`.
-pub(super) fn of(report: &Report, shown: &Conditions, generation: Option<i64>) -> Conditions {
+/// Those that a result has something to say about, or has outdated.
+pub(super) fn of(report: &Report, shows_health: bool, generation: Option<i64>) -> Conditions {
     let condition = |(status, reason, message): (_, &str, String)| Condition {
         status,
         reason: reason.into(),
@@ -35,7 +35,7 @@ pub(super) fn of(report: &Report, shown: &Conditions, generation: Option<i64>) -
         observed_generation: generation,
     };
     // A load balancer that has been made again has no reading yet.
-    let is_outdated = report.outcome == Outcome::Ready && shown.contains_key(HEALTHY);
+    let is_outdated = report.outcome == Outcome::Ready && shows_health;
     let unread =
         || is_outdated.then(|| (None, NOT_KNOWN, "its health has not been read yet".into()));
     let known = [
@@ -60,6 +60,9 @@ fn applied(report: &Report) -> Option<(Option<bool>, &'static str, String)> {
     let why = why.unwrap_or_else(|| "elbow is at work on the latest version".into());
 
     Some(match report.outcome {
+        Outcome::Ready if report.is_about_binding() => {
+            (Some(true), "Applied", "elbow keeps its targets".into())
+        }
         Outcome::Ready => (Some(true), "Applied", "AWS matches the Service".into()),
         Outcome::Refused => (Some(false), "Refused", why),
         Outcome::Failed => (Some(false), "Failed", why),

@@ -58,6 +58,7 @@ impl Ledger<'_> {
             (uid.clone(), version)
         });
         self.digesting = Digesting::Listing(versions.collect());
+        self.backends.expect_listing();
         true
     }
 
@@ -110,15 +111,19 @@ impl Ledger<'_> {
                 Outcome::Refused | Outcome::Waiting | Outcome::Failed
             )
         };
-        let unsettled = |kind: Kind| {
+        let unsettled = |kinds: &[Kind]| {
             let reports = present().filter_map(|(_, tracked)| tracked.last.as_deref());
-            let chosen = reports.filter(|report| report.kind == kind && is_unsettled(report));
+            let chosen =
+                reports.filter(|report| kinds.contains(&report.kind) && is_unsettled(report));
             chosen
                 .map(|report| report.uid.clone())
                 .take(limits::DIGEST_OBJECTS)
                 .collect()
         };
-        let (unrouted, unsettled) = (unsettled(Kind::Route), unsettled(Kind::Service));
+        let (unrouted, unsettled) = (
+            unsettled(&[Kind::Route]),
+            unsettled(&[Kind::Service, Kind::Binding]),
+        );
         let sets = present().filter_map(|(uid, _)| Some((uid.clone(), *self.pod_sets.get(uid)?)));
         let pod_sets = sets.take(limits::DIGEST_OBJECTS).collect();
         self.digests += 1;
@@ -126,6 +131,7 @@ impl Ledger<'_> {
             epoch: self.epoch,
             sequence: self.digests,
             buckets: Buckets::of(versions),
+            has_bindings: self.policy.bindings,
             unrouted,
             unsettled,
             pod_sets,

@@ -3,7 +3,9 @@
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
+use elbow_core::event::report::Kind;
 use elbow_core::event::report::{Outcome, Report};
+use elbow_core::input::binding::{self, Binding};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Claim, EXTERNAL_FINALIZER, FINALIZER, Service};
 
@@ -16,6 +18,14 @@ pub enum Live {
         service: Box<Service>,
         finalizers: Vec<String>,
         conditions: Conditions,
+        generation: Option<i64>,
+    },
+    /// A TargetGroupBinding, likewise. Its conditions can only be written all together, so `shown` has everyone's.
+    Binding {
+        binding: Box<Binding>,
+        finalizers: Vec<String>,
+        conditions: Conditions,
+        shown: Vec<serde_json::Value>,
         generation: Option<i64>,
     },
     /// With its `NetworkUnavailable` condition and that condition's message.
@@ -42,6 +52,7 @@ impl Live {
         match self {
             Self::Service { .. } => "Service",
             Self::Node { .. } => "Node",
+            Self::Binding { .. } => binding::KIND,
         }
     }
 
@@ -50,6 +61,9 @@ impl Live {
         match self {
             Self::Service { service, .. } => format!("Service {}", service.qualified_name()),
             Self::Node { node, .. } => format!("Node {}", node.metadata.name),
+            Self::Binding { binding, .. } => {
+                format!("{} {}", self.kind(), binding.qualified_name())
+            }
         }
     }
 
@@ -57,6 +71,7 @@ impl Live {
         match self {
             Self::Service { service, .. } => &service.metadata.uid,
             Self::Node { node, .. } => &node.metadata.uid,
+            Self::Binding { binding, .. } => &binding.metadata.uid,
         }
     }
 
@@ -64,12 +79,14 @@ impl Live {
         match self {
             Self::Service { service, .. } => &service.metadata.name,
             Self::Node { node, .. } => &node.metadata.name,
+            Self::Binding { binding, .. } => &binding.metadata.name,
         }
     }
 
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Service { service, .. } => Some(&service.metadata.namespace),
+            Self::Binding { binding, .. } => Some(&binding.metadata.namespace),
             Self::Node { .. } => None,
         }
     }
@@ -78,13 +95,14 @@ impl Live {
         match self {
             Self::Service { service, .. } => &service.metadata.resource_version,
             Self::Node { node, .. } => &node.metadata.resource_version,
+            Self::Binding { binding, .. } => &binding.metadata.resource_version,
         }
     }
 
     pub(super) fn hostname(&self) -> Option<&str> {
         match self {
             Self::Service { service, .. } => service.hostname(),
-            Self::Node { .. } => None,
+            Self::Node { .. } | Self::Binding { .. } => None,
         }
     }
 
@@ -109,6 +127,13 @@ impl Live {
                     service.has_external_finalizer(),
                 ))
             }
+            Self::Binding { binding, .. } => Digest::of(&(
+                &binding.spec,
+                &binding.service_ports,
+                &binding.defect,
+                binding.is_unwanted(),
+                binding.is_generated(),
+            )),
             Self::Node { node, .. } => Digest::of(&(
                 &node.metadata.labels,
                 node.metadata.deletion_timestamp.is_some(),
@@ -125,15 +150,38 @@ impl Live {
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         match self {
-            Self::Service { conditions, .. } => conditions.get(kind),
+            Self::Service { conditions, .. } | Self::Binding { conditions, .. } => {
+                conditions.get(kind)
+            }
             Self::Node { .. } => None,
         }
     }
 
-    pub(super) fn generation(&self) -> Option<i64> {
+    pub fn generation(&self) -> Option<i64> {
         match self {
-            Self::Service { generation, .. } => *generation,
+            Self::Service { generation, .. } | Self::Binding { generation, .. } => *generation,
             Self::Node { .. } => None,
+        }
+    }
+
+    pub(crate) fn binding(&self) -> Option<&Binding> {
+        let Self::Binding { binding, .. } = self else {
+            return None;
+        };
+        Some(binding)
+    }
+
+    /// Whether a write to a binding that was as `before` has left it without any condition.
+    pub(super) fn keeps_no_conditions(&self, before: &Self) -> bool {
+        matches!((self, before), (Self::Binding { shown, finalizers, .. }, Self::Binding { finalizers: earlier, .. }) if shown.is_empty() && finalizers == earlier)
+    }
+
+    /// What answers the event that tells of it.
+    pub(super) fn result_kind(&self) -> Kind {
+        match self {
+            Self::Service { .. } => Kind::Service,
+            Self::Binding { .. } => Kind::Binding,
+            Self::Node { .. } => Kind::Node,
         }
     }
 
@@ -154,23 +202,28 @@ impl Live {
                     && service.has_external_finalizer();
                 service.has_finalizer() || service.claim(remit) == Claim::Ours || is_abandoned
             }
+            Self::Binding { binding, .. } => !binding.is_generated(),
             Self::Node { .. } => true,
         }
     }
 
     /// The write that must come before anything is published, or a quick delete would leak.
     pub(super) fn protection(&self, remit: Remit<'_>) -> Option<Write> {
-        let Self::Service {
-            service,
-            finalizers,
-            ..
-        } = self
-        else {
-            return None;
+        let (finalizers, own, is_wanted) = match self {
+            Self::Service {
+                service,
+                finalizers,
+                ..
+            } => (finalizers, FINALIZER, service.claim(remit) == Claim::Ours),
+            Self::Binding {
+                binding,
+                finalizers,
+                ..
+            } => (finalizers, binding::FINALIZER, !binding.is_unwanted()),
+            Self::Node { .. } => return None,
         };
-        let unprotected = service.claim(remit) == Claim::Ours && !service.has_finalizer();
-        unprotected
-            .then(|| Write::Finalizers([finalizers.as_slice(), &[FINALIZER.into()]].concat()))
+        let is_unprotected = is_wanted && finalizers.iter().all(|finalizer| finalizer != own);
+        is_unprotected.then(|| Write::Finalizers([finalizers.as_slice(), &[own.into()]].concat()))
     }
 
     /// The write that takes the AWS Load Balancer Controller's finalizer off a Service that elbow
@@ -191,6 +244,14 @@ impl Live {
             .then(|| Write::Finalizers(others.cloned().collect()))
     }
 
+    fn new_conditions(&self, report: &Report) -> Option<Write> {
+        let shows_health = self.condition(HEALTHY).is_some();
+        let latest = conditions::of(report, shows_health, self.generation()).into_iter();
+        let news = latest.filter(|(kind, new)| self.condition(kind) != Some(new));
+        let news = Vec::from_iter(news.map(|(kind, new)| (kind, Some(new))));
+        (!news.is_empty()).then_some(Write::Conditions(news))
+    }
+
     /// The next write that brings it in line with a result for its current substance.
     pub(super) fn reaction(&self, report: &Report, remit: Remit<'_>) -> Option<Write> {
         match self {
@@ -198,18 +259,13 @@ impl Live {
                 service,
                 finalizers,
                 conditions,
-                generation,
+                ..
             } => {
                 let ingress = service.status.load_balancer.ingress.iter();
                 let shown: Vec<_> = ingress.map(|entry| entry.hostname.clone()).collect();
                 let is_shown = report.hostname.is_none() || shown == [report.hostname.clone()];
 
-                let news = || {
-                    let latest = conditions::of(report, conditions, *generation).into_iter();
-                    let news = latest.filter(|(kind, new)| conditions.get(kind) != Some(new));
-                    let news = Vec::from_iter(news.map(|(kind, new)| (kind, Some(new))));
-                    (!news.is_empty()).then_some(Write::Conditions(news))
-                };
+                let news = || self.new_conditions(report);
                 let withdrawal = || {
                     (!conditions.is_empty()).then(|| {
                         Write::Conditions(conditions.keys().map(|&kind| (kind, None)).collect())
@@ -247,6 +303,20 @@ impl Live {
                     }
                 }
             }
+            Self::Binding {
+                binding,
+                finalizers,
+                ..
+            } if binding.is_unwanted() && report.outcome == Outcome::Deleted => {
+                let others = Vec::from_iter(
+                    finalizers
+                        .iter()
+                        .filter(|&finalizer| finalizer != binding::FINALIZER)
+                        .cloned(),
+                );
+                (others != *finalizers).then_some(Write::Finalizers(others))
+            }
+            Self::Binding { .. } => self.new_conditions(report),
             Self::Node { unavailable, .. } => match report.outcome {
                 Outcome::Ready => {
                     let message =

@@ -2,12 +2,14 @@
 //!
 //! It does no I/O. Each method takes one piece of news, and leaves its consequences in `effects`.
 
+mod backends;
 mod conditions;
 mod digests;
 mod live;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -16,19 +18,19 @@ use elbow_core::base::Millis;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
-use elbow_core::base::message::Message;
+use elbow_core::event::Change;
 use elbow_core::event::Version;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{self, Change, Watch};
-use elbow_core::input::service::{Claim, Service};
-use elbow_core::model::replacement::Progress;
+use elbow_core::input::service::Claim;
 
+use self::backends::Backends;
 pub use self::conditions::{APPLIED, CONDITIONS, Condition, Conditions, HEALTHY};
 use self::digests::Digesting;
 pub use self::live::{Live, Write};
+use self::tracked::{PodsOutcome, Tracked, changes};
 use crate::notices::{EventCache, Notice};
 
-use crate::outbox::{About, Outgoing, Urgency, json};
+use crate::outbox::{Outgoing, Urgency};
 
 const RETRY_WRITE_AFTER: Duration = Duration::from_secs(2);
 const RETRY_DENIED_WRITE_AFTER: Duration = Duration::from_secs(20);
@@ -58,6 +60,8 @@ pub enum Written {
 pub struct Policy<'a> {
     pub enforcing: bool,
     pub remit: Remit<'a>,
+    /// Whether TargetGroupBindings are listed and watched.
+    pub bindings: bool,
     pub resend_after: Duration,
     /// The relay's Lease, as its namespace and its name.
     pub lease: (&'a str, &'a str),
@@ -79,85 +83,12 @@ struct Pending {
     resends: u32,
 }
 
-#[derive(Debug)]
-struct Tracked {
-    live: Live,
-    gone: bool,
-    /// The version that was last published, and its substance. Only a result for it counts.
-    published: Option<(String, Digest)>,
-    /// The hostname that this version showed.
-    published_hostname: Option<String>,
-    /// The time of the newest result for that version.
-    answered: Millis,
-    /// That result.
-    last: Option<Box<Report>>,
-    /// The newest result for its pods.
-    pods: Option<PodsOutcome>,
-    /// A result that has yet to be written. Afterwards it is forgotten, so that the relay never
-    /// fights another writer.
-    unwritten: Option<Report>,
-    writing: bool,
-    /// A write failed, and is not tried again before this unless the object changes.
-    retry_at: Option<Instant>,
-    /// The stack has said that this version's load balancer is as it should be.
-    is_served: bool,
-    /// The write that is under way takes the AWS Load Balancer Controller's finalizer off.
-    is_taking_over: bool,
-    /// Its last write was denied. One denial can be an API server's passing trouble.
-    denied_once: bool,
-}
-
-#[derive(Debug)]
-struct PodsOutcome {
-    time: Millis,
-    errors: Vec<Message>,
-}
-
-impl Tracked {
-    /// The last result, as far as it holds for the pods too. A hostname does not wait for those.
-    fn result(&self) -> Option<Report> {
-        let mut report = self.last.as_deref()?.clone();
-        let has_pods = report
-            .follows
-            .as_ref()
-            .is_some_and(|follows| !follows.is_empty());
-        let is_announced = report.hostname.as_deref() == self.live.hostname();
-        if let Some(pods) = self.pods.as_ref().filter(|pods| !pods.errors.is_empty())
-            && report.outcome == Outcome::Ready
-            && has_pods
-            && is_announced
-        {
-            (report.outcome, report.messages) = (Outcome::Failed, pods.errors.clone());
-        }
-        Some(report)
-    }
-
-    /// The old load balancer of a replacement has its time from when the Service shows the new one. So
-    /// that is the one write of the relay's own that the stack has to hear of. It must also know that the
-    /// Service shows the old one, or it would not wait at all.
-    fn shows_awaited_hostname(&self) -> bool {
-        let step = self
-            .last
-            .as_ref()
-            .and_then(|report| report.replacement.as_ref());
-        step.is_some_and(|step| {
-            matches!(
-                step.progress,
-                Progress::Building { .. } | Progress::Published { .. }
-            )
-        }) && self.live.hostname() != self.published_hostname.as_deref()
-    }
-
-    fn published_version(&self) -> Option<&str> {
-        self.published.as_ref().map(|(version, _)| version.as_str())
-    }
-}
-
 pub struct Ledger<'a> {
     policy: Policy<'a>,
     memory: Memory,
     epoch: Millis,
     objects: BTreeMap<Uid, Tracked>,
+    backends: Backends,
     pending: BTreeMap<(Kind, Uid), Pending>,
     /// When the epoch's first listing ended.
     listed_at: Option<Instant>,
@@ -182,6 +113,7 @@ impl<'a> Ledger<'a> {
             is_forgotten: false,
             epoch,
             objects: BTreeMap::new(),
+            backends: Backends::default(),
             pending: BTreeMap::new(),
             listed_at: None,
             digesting: Digesting::default(),
@@ -203,8 +135,10 @@ impl<'a> Ledger<'a> {
         self.pending.len() + usize::from(self.awaits_digest()) + unsent.count()
     }
 
-    pub fn saw(&mut self, live: Live, gone: bool, now: Instant) {
+    pub fn saw(&mut self, mut live: Live, gone: bool, now: Instant) {
         self.tick_off(&live);
+        self.note_backend(&live, gone, now);
+        self.backends.join(&mut live);
         let uid = live.uid().clone();
         match self.objects.get_mut(&uid) {
             // The answer to a patch can overtake the watch.
@@ -221,29 +155,16 @@ impl<'a> Ledger<'a> {
             }
             None if gone || !live.matters(self.policy.remit) => return,
             None => {
-                let tracked = Tracked {
-                    live,
-                    gone,
-                    published: None,
-                    published_hostname: None,
-                    answered: 0,
-                    last: None,
-                    pods: None,
-                    unwritten: None,
-                    writing: false,
-                    retry_at: None,
-                    denied_once: false,
-                    is_served: false,
-                    is_taking_over: false,
-                };
+                let tracked = Tracked::new(live);
                 self.objects.insert(uid.clone(), tracked);
             }
         }
         self.advance(&uid, now);
     }
 
-    /// Both kinds have been listed.
+    /// Every kind has been listed.
     pub fn listed(&mut self, now: Instant) {
+        self.backends_listed(now);
         if self.listed_at.is_some() {
             self.send_digest(now);
         } else {
@@ -375,15 +296,20 @@ impl<'a> Ledger<'a> {
         let denied_before = tracked.denied_once;
         tracked.denied_once = matches!(written, Written::Denied(_));
         match written {
-            Written::Done(live) => {
+            Written::Done(mut live) => {
+                self.backends.join(&mut live);
                 if tracked.is_taking_over && live.takeover(self.policy.remit).is_none() {
                     self.memory.taken_over.insert(uid.clone());
                 }
                 self.memory.denied.remove(uid);
                 // Whatever others have done since, this result has had its say.
-                tracked
-                    .unwritten
-                    .take_if(|report| live.reaction(report, self.policy.remit).is_none());
+                tracked.unwritten.take_if(|report| {
+                    match live.reaction(report, self.policy.remit) {
+                        // An older definition of a binding has no place for conditions.
+                        Some(Write::Conditions(_)) => live.keeps_no_conditions(&tracked.live),
+                        reaction => reaction.is_none(),
+                    }
+                });
                 // A webhook can undo a patch. That must not become a tight loop.
                 let undone = live.protection(self.policy.remit).is_some()
                     || (tracked.unwritten.is_some() && !tracked.live.is_older_than(&live));
@@ -426,8 +352,9 @@ impl<'a> Ledger<'a> {
             resent.extend(pending.events.first().map(|event| event.name.clone()));
             let resend = |event: &Outgoing| Effect::Publish(Urgency::Resend, event.clone());
             self.effects.extend(pending.events.iter().map(resend));
-            let first_time =
-                *kind == Kind::Service && pending.resends == 1 && self.policy.enforcing;
+            let first_time = matches!(kind, Kind::Service | Kind::Binding)
+                && pending.resends == 1
+                && self.policy.enforcing;
             if first_time
                 && let Some(tracked) = self.objects.get(uid)
                 && !tracked.gone
@@ -447,6 +374,10 @@ impl<'a> Ledger<'a> {
         let Some(tracked) = self.objects.get_mut(uid) else {
             return;
         };
+        // Until every Service has been listed, a binding would seem to lack its own.
+        if tracked.live.binding().is_some() && !self.backends.is_whole {
+            return;
+        }
         let protection = tracked
             .live
             .protection(remit)
@@ -456,7 +387,7 @@ impl<'a> Ledger<'a> {
             .memory
             .denied
             .get(uid)
-            .filter(|_| matches!(tracked.live, Live::Service { .. }));
+            .filter(|_| !matches!(tracked.live, Live::Node { .. }));
         let substance = Digest::of(&(tracked.live.substance(), tracked.gone, denial.is_some()));
         let mut events = Vec::new();
         let is_edited = tracked.published.as_ref().map(|(_, digest)| digest) != Some(&substance);
@@ -476,9 +407,10 @@ impl<'a> Ledger<'a> {
                 tracked.unwritten = Some(Report::new(Kind::Service, uid, "", version, 0, waiting));
             }
             if protection.is_none() || denial.is_some() {
-                tracked.published = Some((tracked.live.resource_version().into(), substance));
+                let version = tracked.next_version();
                 tracked.published_hostname = tracked.live.hostname().map(Into::into);
-                events = changes(&tracked.live, change, denial, self.epoch);
+                events = changes(&tracked.live, (change, &version), denial, self.epoch);
+                tracked.published = Some((version, substance));
                 let is_news = enforcing
                     && is_edited
                     && self.listed_at.is_some()
@@ -493,7 +425,8 @@ impl<'a> Ledger<'a> {
                         .push(Effect::Tell(tracked.live.clone(), notice));
                 }
             } else {
-                self.pending.remove(&(Kind::Service, uid.clone()));
+                self.pending
+                    .remove(&(tracked.live.result_kind(), uid.clone()));
             }
         }
         if enforcing && !tracked.gone && !tracked.writing && tracked.retry_at.is_none() {
@@ -536,45 +469,5 @@ impl<'a> Ledger<'a> {
             resends: 0,
         };
         self.pending.insert(key, pending);
-    }
-}
-
-/// The events that announce a change, each with the kind of result that answers it.
-fn changes(
-    live: &Live,
-    change: Change,
-    denial: Option<&String>,
-    epoch: Millis,
-) -> Vec<(Kind, Outgoing)> {
-    let outgoing = |topic, detail| Outgoing {
-        topic,
-        about: About::Object(live.uid().clone()),
-        name: live.title(),
-        detail,
-    };
-    match live {
-        Live::Service { service, .. } => {
-            let object = Service {
-                unwritable: denial.cloned(),
-                ..Service::clone(service)
-            };
-            let detail = json(&Watch {
-                change,
-                object,
-                epoch,
-            });
-            vec![(Kind::Service, outgoing(event::SERVICE_CHANGED, detail))]
-        }
-        Live::Node { node, .. } => {
-            let detail = json(&Watch {
-                change,
-                object: node,
-                epoch,
-            });
-            vec![
-                (Kind::Node, outgoing(event::NODE_CHANGED, detail.clone())),
-                (Kind::Route, outgoing(event::ROUTE_NEEDED, detail)),
-            ]
-        }
     }
 }

@@ -10,7 +10,7 @@ use elbow_core::event::report::Kind;
 use elbow_core::event::{self, Listed, Snapshot, SnapshotDetail};
 
 use super::Effect;
-use super::{Ledger, Live, Tracked};
+use super::{Ledger, Tracked};
 use crate::outbox::Urgency;
 use crate::outbox::{About, Outgoing, json};
 
@@ -23,6 +23,7 @@ impl Ledger<'_> {
         };
         Component {
             external_services: self.policy.remit.external,
+            target_group_bindings: self.policy.bindings,
             lease: Some(format!("{}/{}", self.policy.lease.0, self.policy.lease.1)),
             ..Component::running(mode, self.policy.remit.class)
         }
@@ -67,15 +68,20 @@ impl Ledger<'_> {
                     .unwrap_or(tracked.live.resource_version())
                     .into(),
             };
-            let (services, nodes): (Vec<&Tracked>, Vec<&Tracked>) = chunk
-                .iter()
-                .partition(|tracked| matches!(tracked.live, Live::Service { .. }));
+            let of_kind = |kind| {
+                chunk
+                    .iter()
+                    .filter(|tracked| tracked.live.result_kind() == kind)
+                    .map(entry)
+                    .collect()
+            };
             let snapshot = Snapshot {
                 epoch: self.epoch,
                 part,
                 parts: chunks.len().try_into().unwrap_or(u32::MAX),
-                services: services.iter().map(entry).collect(),
-                nodes: nodes.iter().map(entry).collect(),
+                services: of_kind(Kind::Service),
+                nodes: of_kind(Kind::Node),
+                bindings: self.policy.bindings.then(|| of_kind(Kind::Binding)),
             };
             Outgoing {
                 topic: event::CLUSTER_SNAPSHOT,

@@ -2,7 +2,7 @@ use elbow_core::base::message::Message;
 use elbow_core::event::digest::bucket_of;
 use elbow_core::event::report::Followed;
 use elbow_core::event::request::Affected;
-use elbow_core::event::{Snapshot, Version};
+use elbow_core::event::{self, Snapshot, Version};
 use elbow_core::input::service::FINALIZER;
 use elbow_core::model::pods::Family;
 use serde_json::{from_value, json};
@@ -17,6 +17,7 @@ const POLICY: Policy<'static> = Policy {
         class: None,
         external: false,
     },
+    bindings: false,
     resend_after: Duration::from_secs(30),
     lease: ("kube-system", "elbow-relay"),
 };
@@ -71,7 +72,7 @@ fn applied(mut live: Live) -> Live {
         ..
     } = &mut live
     {
-        *conditions = conditions::of(&result(0, 0, Outcome::Ready, None), conditions, *generation);
+        *conditions = conditions::of(&result(0, 0, Outcome::Ready, None), false, *generation);
     }
     live
 }

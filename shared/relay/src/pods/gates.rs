@@ -34,7 +34,7 @@ pub struct GateWrite {
     pub shut: Option<Reason>,
 }
 
-/// What one Service that has the pod knows of it.
+/// What one Service or binding that has the pod knows of it.
 #[derive(Default)]
 pub struct Opinion<'a> {
     /// Absent until the stack has answered.
@@ -43,10 +43,12 @@ pub struct Opinion<'a> {
 }
 
 impl Gating {
+    /// `is_abandoned` says whether a name in a gate is known to be no binding's.
     pub fn next_write(
         &self,
         uid: &Uid,
         opinions: &[Opinion<'_>],
+        is_abandoned: impl Fn(&str) -> bool,
         now: Instant,
     ) -> Option<GateWrite> {
         let has_waited = self
@@ -61,7 +63,7 @@ impl Gating {
             Some(_) => None,
             None => Some(Reason::new(
                 "NoResult",
-                "elbow has not answered, or the pod's Node is not ready; check the relay's log, and `elbow status`",
+                "elbow has not answered, has refused a binding of the pod's Service, or the pod's Node is not ready; check the relay's log, and `elbow status`",
             )),
         };
         let is_of_its_groups = |gate: &str| {
@@ -73,6 +75,9 @@ impl Gating {
         let is_due = |(gate, shown): &(&String, &Option<Reason>)| {
             let is_ours = *gate == GATE
                 || is_of_its_groups(gate)
+                || (shut.is_none()
+                    && has_waited
+                    && gate.strip_prefix(EXTERNAL_GATE).is_some_and(&is_abandoned))
                 || (shut.is_none() && shown.is_none() && !opinions.is_empty());
             is_ours && (shut.is_none() || **shown != shut)
         };

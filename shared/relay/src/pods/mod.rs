@@ -18,8 +18,8 @@ use elbow_core::base::digest::Digest;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::{Followed, Kind, Report};
 use elbow_core::input::endpoints::ObjectRef;
+use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::service::Claim;
-use elbow_core::model::pods::Family;
 
 use self::gates::Opinion;
 pub use self::gates::{GateWrite, Gating};
@@ -42,21 +42,22 @@ pub struct Memory {
     /// That of the last set.
     sequence: u64,
     epoch: Millis,
-    /// The pods that each object's newest result asks for, and the time of that result.
-    follows: BTreeMap<Uid, (Millis, Vec<Followed>)>,
+    needs: BTreeMap<Uid, Need>,
 }
 
-impl Memory {
-    fn families_of(&self, service: &Uid) -> BTreeSet<Family> {
-        let all = self.follows.values().flat_map(|(_, follows)| follows);
-        let its_own = all.filter(|followed| followed.service.uid == *service);
-        its_own
-            .flat_map(|followed| followed.families.clone())
-            .collect()
-    }
+/// What an object's newest result says of pods.
+#[derive(Debug, Default)]
+struct Need {
+    time: Millis,
+    follows: Option<Followed>,
+    /// It is a binding whose target group elbow may not fill, and that may have targets all the same.
+    is_refused: bool,
 }
 
-/// A Service that elbow serves, or has yet to clean up after.
+/// A Service or a binding, by name: a Service that is made again takes over its namesake's targets.
+type UserName = (&'static str, ServiceName);
+
+/// One that elbow serves, or has yet to clean up after.
 struct Served {
     live: Live,
     /// Absent unless the stack needs its pods.
@@ -66,23 +67,45 @@ struct Served {
 pub struct PodSets<'a> {
     policy: Policy<'a>,
     memory: Memory,
-    services: BTreeMap<ServiceName, Served>,
+    users: BTreeMap<UserName, Served>,
+    /// Every binding, those of the AWS Load Balancer Controller's own making too.
+    bindings: BTreeSet<ServiceName>,
     view: View,
-    /// By name, because a Service that is made again takes over its namesake's targets.
-    members: BTreeMap<ServiceName, Members>,
+    members: BTreeMap<UserName, Members>,
     /// The pods that wait for a gate.
     waiting: BTreeSet<Uid>,
-    /// The Services whose sets have to be worked out again.
-    outdated: BTreeSet<ServiceName>,
+    /// Those whose sets have to be worked out again.
+    outdated: BTreeSet<UserName>,
     events: EventCache,
     pub effects: Vec<Effect>,
 }
 
-fn name_of(live: &Live) -> ServiceName {
+fn name_of(live: &Live) -> UserName {
     (
-        live.namespace().unwrap_or_default().into(),
-        live.name().into(),
+        live.kind(),
+        (
+            live.namespace().unwrap_or_default().into(),
+            live.name().into(),
+        ),
     )
+}
+
+impl Served {
+    /// The namespace and the name of the Service whose pods it has, or would have.
+    fn service<'a>(&'a self, memory: &'a Memory) -> (&'a str, &'a str) {
+        let followed = memory
+            .needs
+            .get(self.live.uid())
+            .and_then(|need| need.follows.as_ref());
+        let named = self
+            .live
+            .binding()
+            .map_or(self.live.name(), |binding| &binding.spec.service_ref.name);
+        (
+            self.live.namespace().unwrap_or_default(),
+            followed.map_or(named, |followed| &followed.service.name),
+        )
+    }
 }
 
 impl<'a> PodSets<'a> {
@@ -90,7 +113,8 @@ impl<'a> PodSets<'a> {
         Self {
             policy,
             memory,
-            services: BTreeMap::new(),
+            users: BTreeMap::new(),
+            bindings: BTreeSet::new(),
             view: View::default(),
             members: BTreeMap::new(),
             waiting: BTreeSet::new(),
@@ -106,16 +130,16 @@ impl<'a> PodSets<'a> {
 
     /// Whether every set has been sent and answered, and nothing waits for a pod or for time to pass.
     pub fn is_settled(&self) -> bool {
-        let mut sendings = self.services.values().flat_map(|served| &served.sending);
+        let mut sendings = self.users.values().flat_map(|served| &served.sending);
         self.outdated.is_empty()
             && self.waiting.is_empty()
             && sendings.all(Sending::is_settled)
             && self.followed().all(|(_, members)| !members.has_former())
     }
 
-    fn followed(&self) -> impl Iterator<Item = (&ServiceName, &Members)> {
+    fn followed(&self) -> impl Iterator<Item = (&UserName, &Members)> {
         let is_followed = |name| {
-            self.services
+            self.users
                 .get(name)
                 .is_some_and(|served| served.sending.is_some())
         };
@@ -126,26 +150,34 @@ impl<'a> PodSets<'a> {
 
     pub fn saw(&mut self, object: Object, now: Instant) {
         match object {
-            Object::Service(live) => self.saw_service(live),
+            Object::User(live) => self.saw_user(live),
             Object::Slice(service, name, slice) => {
-                self.outdated
-                    .extend(self.view.put_slice(service, name, slice));
+                for service in self.view.put_slice(service, name, slice) {
+                    self.outdate_users_of(&service);
+                }
             }
             Object::Node(name, state) => {
                 if self.view.nodes.insert(name, state.clone()) != Some(state) {
-                    self.outdate_all();
+                    self.outdate(|served, _| served.sending.is_some());
                 }
             }
             Object::Pod(uid, pod) => self.saw_pod(uid, pod, now),
         }
     }
 
-    fn outdate_all(&mut self) {
-        let followed = self
-            .services
+    fn outdate(&mut self, is_concerned: impl Fn(&Served, &Memory) -> bool) {
+        let concerned = self
+            .users
             .iter()
-            .filter(|(_, served)| served.sending.is_some());
-        self.outdated.extend(followed.map(|(name, _)| name.clone()));
+            .filter(|(_, served)| is_concerned(served, &self.memory));
+        self.outdated
+            .extend(concerned.map(|(name, _)| name.clone()));
+    }
+
+    fn outdate_users_of(&mut self, (namespace, name): &ServiceName) {
+        self.outdate(|served, memory| {
+            served.sending.is_some() && served.service(memory) == (namespace, name)
+        });
     }
 
     fn outdate_those_with(&mut self, pod: &Uid) {
@@ -154,16 +186,17 @@ impl<'a> PodSets<'a> {
             .extend(concerned.map(|(name, _)| name.clone()));
     }
 
-    fn saw_service(&mut self, live: Live) {
-        let name = name_of(&live);
+    fn saw_user(&mut self, live: Live) {
+        let (name, is_binding) = (name_of(&live), live.binding().is_some());
+        self.bindings.extend(is_binding.then(|| name.1.clone()));
         let earlier = self
-            .services
+            .users
             .remove(&name)
             .filter(|served| served.live.uid() == live.uid());
-        if live.matters(self.policy.remit) {
+        if live.matters(self.policy.remit) && (is_binding || self.policy.remit.external) {
             let sending = earlier.and_then(|served| served.sending);
             self.outdated.insert(name.clone());
-            self.services.insert(name, Served { live, sending });
+            self.users.insert(name, Served { live, sending });
         }
     }
 
@@ -196,14 +229,18 @@ impl<'a> PodSets<'a> {
 
     pub fn lost(&mut self, object: Object) {
         match object {
-            Object::Service(live) => {
-                self.services.remove(&name_of(&live));
-                self.memory.follows.remove(live.uid());
+            Object::User(live) => {
+                let name = name_of(&live);
+                self.users.remove(&name);
+                if live.binding().is_some() {
+                    self.bindings.remove(&name.1);
+                }
+                self.memory.needs.remove(live.uid());
                 self.events.retain(|uid| uid != live.uid());
             }
             Object::Slice(service, name, _) => {
                 self.view.remove_slice(&service, &name);
-                self.outdated.insert(service);
+                self.outdate_users_of(&service);
             }
             Object::Node(name, _) => _ = self.view.nodes.remove(&name),
             Object::Pod(uid, _) => {
@@ -222,24 +259,24 @@ impl<'a> PodSets<'a> {
         let Some(follows) = report.follows else {
             return;
         };
-        let (time, known) = self.memory.follows.entry(report.uid).or_default();
-        if report.time > *time {
-            let named = known
-                .iter()
-                .chain(&follows)
-                .map(|followed| &followed.service);
-            self.outdated
-                .extend(named.map(|service| (service.namespace.clone(), service.name.clone())));
-            (*time, *known) = (report.time, follows);
+        let need = self.memory.needs.entry(report.uid.clone()).or_default();
+        if report.time > need.time {
+            let is_refused = report.kind == Kind::Binding && report.target_groups.is_empty();
+            *need = Need {
+                time: report.time,
+                follows: follows.into_iter().next(),
+                is_refused,
+            };
+            self.outdate(|served, _| *served.live.uid() == report.uid);
         }
     }
 
     fn set_answered(&mut self, report: Report, now: Instant) {
-        let mut services = self.services.values_mut();
+        let mut users = self.users.values_mut();
         let Some(Served {
             live,
             sending: Some(sending),
-        }) = services.find(|served| *served.live.uid() == report.uid)
+        }) = users.find(|served| *served.live.uid() == report.uid)
         else {
             return;
         };
@@ -269,9 +306,8 @@ impl<'a> PodSets<'a> {
     pub fn tick(&mut self, epoch: Millis, now: Instant) {
         if std::mem::replace(&mut self.memory.epoch, epoch) != epoch {
             // A result can come after its Service has gone.
-            let present =
-                BTreeSet::from_iter(self.services.values().map(|served| served.live.uid()));
-            self.memory.follows.retain(|uid, _| present.contains(uid));
+            let present = BTreeSet::from_iter(self.users.values().map(|served| served.live.uid()));
+            self.memory.needs.retain(|uid, _| present.contains(uid));
         }
         let lapsed = self
             .followed()
@@ -287,25 +323,35 @@ impl<'a> PodSets<'a> {
         }
     }
 
-    fn update(&mut self, name: ServiceName, now: Instant) {
-        let Some(served) = self.services.get_mut(&name) else {
+    fn update(&mut self, name: UserName, now: Instant) {
+        let Some(served) = self.users.get_mut(&name) else {
             return;
         };
-        let uid = served.live.uid().clone();
-        let families = self.memory.families_of(&uid);
-        if families.is_empty() {
+        let Some(Followed { service, families }) = self
+            .memory
+            .needs
+            .get(served.live.uid())
+            .and_then(|need| need.follows.as_ref())
+        else {
             served.sending = None;
             return;
-        }
-        let sending = served.sending.get_or_insert_default();
-        let members = self.members.entry(name.clone()).or_default();
-        let (namespace, name) = name;
-        let service = ObjectRef {
-            uid,
-            namespace,
-            name,
         };
-        let set = self.view.set_of(service, &families, members, now);
+
+        let (sending, (_, (namespace, own_name))) =
+            (served.sending.get_or_insert_default(), name.clone());
+        let binding = served.live.binding().map(|_| ObjectRef {
+            uid: served.live.uid().clone(),
+            namespace,
+            name: own_name,
+        });
+        let members = (
+            self.members.entry(name).or_default(),
+            binding.is_some() && sending.has_set(),
+        );
+        let set = self
+            .view
+            .set_of(service.clone(), families, members, now)
+            .map(|set| PodSet { binding, ..set });
         if set.is_none()
             && self.policy.enforcing
             && served.live.claim(self.policy.remit) == Some(Claim::Ours)
@@ -325,9 +371,9 @@ impl<'a> PodSets<'a> {
     }
 
     fn publish(&mut self, epoch: Millis, now: Instant) {
-        let all = self.services.values().flat_map(|served| &served.sending);
+        let all = self.users.values().flat_map(|served| &served.sending);
         let timing = Timing::new(self.policy, all, epoch, now);
-        for served in self.services.values_mut() {
+        for served in self.users.values_mut() {
             let Some(sending) = &mut served.sending else {
                 continue;
             };
@@ -337,16 +383,29 @@ impl<'a> PodSets<'a> {
         }
     }
 
-    /// What each Service that may hold up a waiting pod knows of it.
+    /// What each Service or binding that may hold up a waiting pod knows of it.
     fn opinions(&self) -> HashMap<&Uid, Vec<Opinion<'_>>> {
         let mut opinions = HashMap::<_, Vec<_>>::new();
-        for (name, served) in &self.services {
-            let is_unanswered = served.live.claim(self.policy.remit) == Some(Claim::Ours)
-                && !self.memory.follows.contains_key(served.live.uid());
+        for served in self.users.values() {
+            let need = self.memory.needs.get(served.live.uid());
+            let is_unanswered = match served.live.binding() {
+                // To open the gates would let a rollout stop the last pods that are registered.
+                Some(binding) => {
+                    !binding.is_unwanted()
+                        && binding.spec.target_type != "instance"
+                        && need.is_none_or(|need| need.is_refused)
+                }
+                None => served.live.claim(self.policy.remit) == Some(Claim::Ours) && need.is_none(),
+            };
             if served.sending.is_none() && !is_unanswered {
                 continue;
             }
-            let selected = self.view.entries(name).map(|(_, entry)| &entry.pod);
+
+            let (namespace, name) = served.service(&self.memory);
+            let selected = self
+                .view
+                .entries(&(namespace.into(), name.into()))
+                .map(|(_, entry)| &entry.pod);
             for uid in selected.filter(|&uid| self.waiting.contains(uid)) {
                 let opinion = served.sending.as_ref().map(|sending| sending.opinion(uid));
                 opinions
@@ -365,7 +424,18 @@ impl<'a> PodSets<'a> {
         let opinions = self.opinions();
         let due = self.waiting.iter().filter_map(|uid| {
             let gating = self.view.pods.get(uid)?.gating.as_ref()?;
-            gating.next_write(uid, opinions.get(uid).map_or(&[], Vec::as_slice), now)
+            let is_abandoned = |name: &str| {
+                self.policy.bindings
+                    && !self
+                        .bindings
+                        .contains(&(gating.namespace.clone(), name.into()))
+            };
+            gating.next_write(
+                uid,
+                opinions.get(uid).map_or(&[], Vec::as_slice),
+                is_abandoned,
+                now,
+            )
         });
         for write in Vec::from_iter(due) {
             if let Some(gating) = self

@@ -12,7 +12,8 @@ use crate::ledger::Live;
 pub type ServiceName = (String, String);
 
 pub enum Object {
-    Service(Live),
+    /// A Service or a binding.
+    User(Live),
     Node(String, NodeState),
     /// With the Service that it is labelled for, and its own name.
     Slice(ServiceName, String, Slice),

@@ -84,6 +84,10 @@ impl Sending {
         }
     }
 
+    pub fn has_set(&self) -> bool {
+        self.set.is_some()
+    }
+
     pub fn is_settled(&self) -> bool {
         let is_answered = self.sent.as_ref().is_some_and(|sent| sent.is_answered);
         self.set.is_none() || (self.unsent.is_none() && is_answered && !self.is_handing_over)
@@ -173,8 +177,8 @@ impl Sending {
         };
         let event = Outgoing {
             topic: PODS_CHANGED,
-            about: About::Object(set.service.uid.clone()),
-            name: format!("the pods of Service {}", set.name()),
+            about: About::Object(set.user().uid.clone()),
+            name: format!("the pods of {}", set.name()),
             detail: json(&change),
         };
         self.unsent = None;

@@ -16,6 +16,7 @@ const POLICY: Policy<'static> = Policy {
         class: None,
         external: true,
     },
+    bindings: false,
     resend_after: Duration::from_secs(30),
     lease: ("kube-system", "elbow-relay"),
 };
@@ -52,7 +53,7 @@ impl Cluster {
         let metadata = json!({"namespace": "shop", "name": name, "uid": name});
         let service = json!({"metadata": metadata, "spec": {"type": "LoadBalancer"}});
         let service = serde_json::from_value(service).unwrap();
-        self.see(Object::Service(Live::Service {
+        self.see(Object::User(Live::Service {
             service,
             finalizers: Vec::new(),
             conditions: Default::default(),

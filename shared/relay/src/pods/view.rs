@@ -108,18 +108,25 @@ impl View {
         slices.flat_map(|slice| slice.entries.iter().map(|entry| (&slice.ports, entry)))
     }
 
-    /// Nothing, if the Service has no slice at all, which says nothing of its pods.
+    /// Nothing, if the Service has no slice at all, which says nothing of its pods. A set that `may_be_stranded` then
+    /// goes on with the pods that it had, for as long as they run.
     pub fn set_of(
         &self,
         service: ObjectRef,
         families: &BTreeSet<Family>,
-        members: &mut Members,
+        (members, may_be_stranded): (&mut Members, bool),
         now: Instant,
     ) -> Option<PodSet> {
         let name = (service.namespace.clone(), service.name.clone());
         if self.slices.get(&name).is_none_or(BTreeMap::is_empty) {
-            members.former.retain(|_, (until, _)| now < *until);
-            return None;
+            if !may_be_stranded {
+                members.former.retain(|_, (until, _)| now < *until);
+                return None;
+            }
+            members
+                .former
+                .values_mut()
+                .for_each(|(until, _)| *until = now + Duration::from_millis(HANDOVER));
         }
         members.update(self, &name, now);
         let mut endpoints = Vec::new();

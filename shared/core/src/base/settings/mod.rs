@@ -13,6 +13,7 @@ use self::table::Setting;
 use crate::base::external::{External, Remit};
 use crate::base::guardrails::Guardrails;
 use crate::base::ids::{GroupId, TableId};
+use crate::base::is_default;
 use crate::base::message::quoted;
 pub use crate::base::mode::Mode;
 use crate::base::tags::Cluster;
@@ -58,6 +59,9 @@ pub struct Settings {
     pub quotas: Quotas,
     pub guardrails: Guardrails,
     pub external: External,
+    /// Whether TargetGroupBindings are served.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bindings: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +77,11 @@ impl Settings {
     /// Whether this is the address of a pod that VPC routes lead to, and that no network interface has.
     pub fn is_routed(&self, address: IpAddr) -> bool {
         self.pod_cidrs.iter().any(|range| range.contains(&address))
+    }
+
+    /// Whether anything that it serves can have pods as targets.
+    pub fn follows_pods(&self) -> bool {
+        self.external.enabled || self.bindings
     }
 
     pub fn remit(&self) -> Remit<'_> {
@@ -124,6 +133,7 @@ impl Settings {
                 cluster_name: env.get(table::EXTERNAL_CLUSTER_NAME),
                 backend_group: env.get(table::SHARED_BACKEND_GROUP),
             },
+            bindings: env.get(table::TARGET_GROUP_BINDINGS),
         };
         if env.problems.is_empty() {
             Ok(settings)

@@ -86,6 +86,8 @@ table! {
         "That controller's `--cluster-name`, which goes into its names and tags. Empty means `ClusterName`";
     SHARED_BACKEND_GROUP "SharedBackendGroup" GroupUses "external" SERVICES
         "Which new Network Load Balancers get [the shared backend group](pod-targets.md#the-shared-backend-group): `external`, `all` or `none`";
+    TARGET_GROUP_BINDINGS "TargetGroupBindings" Flag "false" TARGETS
+        "Also serve [TargetGroupBindings](bindings.md), which fill target groups that were made elsewhere";
     LEGACY_CLUSTER_TAG "LegacyClusterTag" TagUses "auto" BALANCERS
         "Whether new resources also get kops' tag, `KubernetesCluster`. With `auto`, they do if the cluster's instances have it";
     DISABLE_SECURITY_GROUP_INGRESS "DisableSecurityGroupIngress" Flag "false" TARGETS

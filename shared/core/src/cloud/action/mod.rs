@@ -134,11 +134,11 @@ impl Action {
             },
             Self::Register { pool, .. } => match pool {
                 BackendPool::Classic(_) => "elb:RegisterInstancesWithLoadBalancer",
-                BackendPool::Group(_) => "elbv2:RegisterTargets",
+                BackendPool::Group(_) | BackendPool::Shared(..) => "elbv2:RegisterTargets",
             },
             Self::Deregister { pool, .. } => match pool {
                 BackendPool::Classic(_) => "elb:DeregisterInstancesFromLoadBalancer",
-                BackendPool::Group(_) => "elbv2:DeregisterTargets",
+                BackendPool::Group(_) | BackendPool::Shared(..) => "elbv2:DeregisterTargets",
             },
             Self::RegisterPods(_) => "elbv2:RegisterTargets",
             Self::DeregisterPods(_) => "elbv2:DeregisterTargets",

@@ -57,6 +57,8 @@ pub enum Protocol {
     Tls,
     Udp,
     TcpUdp,
+    Http,
+    Https,
     /// One that elbow never asks for, found on something made by hand.
     Other,
 }
@@ -68,12 +70,21 @@ impl Protocol {
             Self::Tls => "TLS",
             Self::Udp => "UDP",
             Self::TcpUdp => "TCP_UDP",
+            Self::Http => "HTTP",
+            Self::Https => "HTTPS",
             Self::Other => "OTHER",
         }
     }
 
     pub fn parse(text: &str) -> Self {
-        let known = [Self::Tcp, Self::Tls, Self::Udp, Self::TcpUdp];
+        let known = [
+            Self::Tcp,
+            Self::Tls,
+            Self::Udp,
+            Self::TcpUdp,
+            Self::Http,
+            Self::Https,
+        ];
         known
             .into_iter()
             .find(|known| known.as_str().eq_ignore_ascii_case(text))
@@ -194,6 +205,8 @@ pub struct TargetGroup {
     pub name: String,
     pub vpc: String,
     pub kind: TargetKind,
+    /// Set if it holds neither instances nor addresses: `lambda` or `alb`.
+    pub other_type: Option<String>,
     pub protocol: Protocol,
     pub port: Port,
     pub health_check: HealthCheck,

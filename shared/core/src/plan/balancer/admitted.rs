@@ -63,7 +63,7 @@ fn by_the_nodes(context: Context<'_>, listener: &ObservedListener) -> BTreeSet<P
 
     let port_of = |target: &Target| match target {
         Target::Instance(_) => group.port,
-        Target::Ip { port, .. } => *port,
+        Target::NodePort(_, port) | Target::Ip { port, .. } => *port,
     };
     let ports = BTreeSet::from_iter(group.health.keys().map(port_of));
     let traffic = ports

@@ -112,6 +112,7 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
             is_v6: group.kind.is_v6,
             preserves_clients: network::is_on(&group.attributes, network::PRESERVE_CLIENT_IP),
             admission: Admission {
+                openings: BTreeSet::new(),
                 protocol: group.protocol,
                 check_port: group.health_check.port,
                 traffic_from: source.clone(),
@@ -133,6 +134,7 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
     let (unrouted_tables, lacks_routes) =
         v2::without_pod_routes(context, context.subnets_of(found));
     (!groups.is_empty()).then(|| PodGroups {
+        guest: None,
         unrouted_tables,
         lacks_routes,
         balancer: found.name().into(),

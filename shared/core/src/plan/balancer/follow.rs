@@ -11,6 +11,8 @@ use crate::cloud::target::{BackendPool, PoolState};
 use crate::input::service::Service;
 use crate::model::managed::Loss;
 use crate::model::targets::Selector;
+use crate::plan::blocker::Blocker;
+use crate::plan::neighbours::Neighbours;
 use crate::plan::node_rules;
 use crate::plan::nodes::ResolvedNodes;
 use crate::plan::record::{BalancerRecord, Other};
@@ -24,6 +26,8 @@ pub struct Retargeting<'a> {
     pub nodes: &'a ResolvedNodes<'a>,
     /// Needed only if some instance has several.
     pub groups: &'a Groups,
+    /// Needed only for a pool that others share.
+    pub neighbours: &'a Neighbours,
     pub now: Millis,
 }
 
@@ -50,6 +54,16 @@ impl Retargeting<'_> {
         };
         let mut pools = self.pools.clone();
         pools.retain(|pool, _| targets.pools.contains(pool));
+        for (pool, state) in &mut pools {
+            if let Some(port) = pool.shared_port() {
+                *state = self.neighbours.own_instances(
+                    (port, true),
+                    std::mem::take(state),
+                    Some(&targets.selector),
+                    nodes,
+                );
+            }
+        }
         let caution = Caution::new(settings, nodes, memory, memory.protected, self.now);
         let TargetPlan { membership, steps } = targets::plan(nodes, targets, &pools, &[], caution);
         let (mut next, mut shrinks) = (memory.clone(), false);
@@ -65,7 +79,11 @@ impl Retargeting<'_> {
             let spared = node_rules::spare_control_plane(settings, nodes, &mut groups, |group| {
                 ingress.groups.contains(group)
             });
-            ingress.partial = !nodes.known.is_whole() || unclear.is_some();
+            // In a shared pool, an instance that has lost the cluster's tag serves on unseen.
+            let is_unknown = |blocker: &Blocker| matches!(blocker, Blocker::InstanceUnknown { .. });
+            let may_have_others =
+                memory.bound_group.is_some() && plan.waits.blockers.iter().any(is_unknown);
+            ingress.partial = !nodes.known.is_whole() || unclear.is_some() || may_have_others;
             plan.status
                 .target_messages
                 .extend(unclear.into_iter().chain(spared));
@@ -119,6 +137,7 @@ pub(super) fn plan(
             pools,
             nodes,
             groups,
+            neighbours: &Neighbours::default(),
             now,
         }
         .plan(&memory)

@@ -238,7 +238,7 @@ impl Doctor<'_> {
         has_healthy: bool,
     ) -> (String, bool) {
         let instance = match target {
-            Target::Instance(id) => self.context.nodes.instances.get(id),
+            Target::Instance(id) | Target::NodePort(id, _) => self.context.nodes.instances.get(id),
             Target::Ip { address, .. } => {
                 return (
                     self.lack_of_routes(*address)

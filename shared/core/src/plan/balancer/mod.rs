@@ -46,7 +46,7 @@ mod unserved;
 mod v2;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::base::Millis;
 use crate::base::digest::Digest;
@@ -68,7 +68,7 @@ use crate::plan::record::BalancerRecord;
 
 pub use self::follow::Retargeting;
 pub use self::identity::Search;
-pub use self::outcome::Plan;
+pub use self::outcome::{Consent, Plan};
 pub use self::stages::{Phase, Stage};
 
 /// Everything that a plan depends on, besides the desired state itself.
@@ -275,7 +275,7 @@ impl DesiredState {
     }
 
     fn selector(&self) -> &Selector {
-        static EVERY_NODE: Selector = Selector::Nodes(BTreeMap::new());
+        static EVERY_NODE: Selector = Selector::EVERY_NODE;
         match self {
             Self::Ensure { selector, .. } => selector,
             Self::Remove { .. } => &EVERY_NODE,

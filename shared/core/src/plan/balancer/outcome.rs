@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::stages::{Phase, Writes};
 use crate::base::Millis;
+use crate::base::ids::Arn;
 use crate::base::message::Message;
 use crate::cloud::action::Action;
 use crate::cloud::effect::Effect;
 use crate::cloud::target::InstanceIds;
 use crate::input::subject::Subject;
 use crate::model::exposure::Exposure;
+use crate::model::health::Checkup;
 use crate::model::health::Layout;
 use crate::model::node_ingress::NodeIngress;
 use crate::model::old_default::OldDefault;
@@ -67,6 +69,27 @@ pub struct Status {
     pub is_gone: bool,
     /// The calls that are of a kind to disturb traffic, but touch nothing that carries any.
     pub harmless: Vec<Action>,
+    /// The tag that a binding's target group lacks.
+    pub lacking_consent: Option<Consent>,
+}
+
+/// The consent tag of one target group, with the namespaces that it has to list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Consent {
+    pub group: Arn,
+    pub key: String,
+    pub namespaces: BTreeSet<String>,
+}
+
+impl Consent {
+    /// The command that sets it.
+    pub fn command(&self) -> String {
+        let value = Vec::from_iter(self.namespaces.iter().map(String::as_str)).join(" ");
+        format!(
+            "aws elbv2 add-tags --resource-arns {} --tags 'Key={},Value={value}'",
+            self.group, self.key
+        )
+    }
 }
 
 /// Why this plan cannot be the last.
@@ -80,7 +103,7 @@ pub struct Waits {
 }
 
 impl Memories {
-    pub(super) fn each(&mut self) -> [&mut BalancerRecord; 3] {
+    pub(crate) fn each(&mut self) -> [&mut BalancerRecord; 3] {
         [&mut self.opening, &mut self.closing, &mut self.settled]
     }
 
@@ -93,7 +116,7 @@ impl Memories {
     }
 
     /// Derives all three from the `last` one and the one that the plan started from.
-    pub(super) fn lead_to(&mut self, mut last: BalancerRecord, earlier: &BalancerRecord) {
+    pub(crate) fn lead_to(&mut self, mut last: BalancerRecord, earlier: &BalancerRecord) {
         last.node_ingress = last
             .node_ingress
             .map(|ingress| ingress.after(earlier.node_ingress.as_ref()));
@@ -139,7 +162,7 @@ impl Plan {
     }
 
     /// Asks for another look at this time, unless one is due sooner.
-    pub(super) fn look_again(&mut self, time: Option<Millis>) {
+    pub(crate) fn look_again(&mut self, time: Option<Millis>) {
         self.waits.look_again_at = self.waits.look_again_at.into_iter().chain(time).min();
     }
 
@@ -157,12 +180,22 @@ impl Plan {
         self.look_again(waits.look_again_at);
     }
 
+    pub fn checkup_if_gone(&self, now: Millis) -> Option<Checkup> {
+        let what = self
+            .memory
+            .settled
+            .bound_group
+            .as_ref()
+            .map_or("load balancer", |_| "target group");
+        self.status.is_gone.then(|| Checkup::gone(what, now))
+    }
+
     pub fn waits_on(&self, blocker: &Blocker) -> bool {
         self.waits.blockers.contains(blocker)
     }
 
     /// Takes over what was decided about the targets.
-    pub(super) fn with_membership(mut self, membership: Membership<'_>) -> Self {
+    pub(crate) fn with_membership(mut self, membership: Membership<'_>) -> Self {
         self.status.target_messages.extend(membership.messages);
         self.waits.blockers.extend(membership.waiting_on);
         self.memory.members = membership.members;

@@ -9,18 +9,43 @@ use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::resource::ResourceId;
 use crate::cloud::rules::{Rule, Traffic};
 use crate::event::trail::ApiCall;
+use crate::input::subject::Key;
 use crate::model::kops::API_PORT;
 use crate::model::node_ingress::NodeIngress;
-use crate::model::owner::Owner;
 use crate::plan::node_rules::{self, BorrowedGroups};
 use crate::plan::record::BalancerRecord;
 
 /// Whether it is part of taking an instance out of service. To undo that at once would send traffic to a
-/// machine that is about to stop. Auto Scaling does it for the groups that it holds, and `kops
-/// rolling-update` for the API server's load balancer.
-pub fn is_routine(call: &ApiCall, owner: &Owner) -> bool {
-    call.caller.service.as_deref() == Some("autoscaling.amazonaws.com")
-        || (call.deregisters() && *owner == Owner::ApiServer)
+/// machine that is about to stop. `kops rolling-update` does it for the API server's load balancer.
+pub fn is_routine(call: &ApiCall, key: &Key) -> bool {
+    call.deregisters() && *key == Key::Api
+}
+
+/// Auto Scaling and ECS register and deregister targets all the time, and know best when.
+pub fn is_by_a_scheduler(call: &ApiCall) -> bool {
+    matches!(
+        call.caller.service.as_deref(),
+        Some("autoscaling.amazonaws.com" | "ecs.amazonaws.com")
+    )
+}
+
+/// What a call on a binding's target group is to that binding. The group is not elbow's, so little of it is drift.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bearing {
+    /// It is about other people's targets.
+    None,
+    /// The owner has made, changed, tagged or deleted the group.
+    Edit,
+    Drift,
+}
+
+/// `own` has the binding's instances and addresses.
+pub fn bearing(call: &ApiCall, own: &BTreeSet<String>) -> Bearing {
+    match call.name.as_str() {
+        "DeregisterTargets" if !call.targets.is_disjoint(own) => Bearing::Drift,
+        "DeregisterTargets" | "RegisterTargets" => Bearing::None,
+        _ => Bearing::Edit,
+    }
 }
 
 /// Whether the call is about something that is this load balancer's alone.

@@ -34,9 +34,16 @@ impl KeptResources {
 impl BalancerRecord {
     /// What nobody else has any business changing.
     pub(super) fn own_resources(&self, settings: &Settings) -> BTreeSet<ResourceId> {
+        if let Some(group) = &self.bound_group {
+            return [ResourceId::TargetGroup(group.clone())].into();
+        }
+
         let mut own = BTreeSet::new();
         for record in self.each().filter(|record| record.count() > 0) {
-            let owner = record.accepted.as_ref().map(|accepted| accepted.owner());
+            let owner = record
+                .accepted
+                .as_ref()
+                .and_then(|accepted| accepted.owner());
             let fixed_name = |owner| {
                 record
                     .ownership(settings, owner)

@@ -7,6 +7,8 @@ mod affected;
 mod kept;
 mod record;
 
-pub use self::affected::{is_routine, loses_node_rules, loses_shared_rules, owns};
+pub use self::affected::{
+    Bearing, bearing, is_by_a_scheduler, is_routine, loses_node_rules, loses_shared_rules, owns,
+};
 pub use self::kept::{KeptResources, resources_of};
 pub use self::record::{DriftRecord, Response, changed, repaired};

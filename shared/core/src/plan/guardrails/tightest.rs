@@ -10,16 +10,21 @@ use crate::base::settings::Settings;
 use crate::cloud::rules::Peer;
 use crate::model::exposure::Exposure;
 
-/// `services` has each one's load balancer, by the Service's name.
-pub fn tightest(settings: &Settings, services: &BTreeMap<String, Exposure>) -> Guardrails {
+/// `services` has each one's load balancer by the Service's name, and `bindings` what each of those opens.
+pub fn tightest(
+    settings: &Settings,
+    services: &BTreeMap<String, Exposure>,
+    bindings: &BTreeMap<String, Exposure>,
+) -> Guardrails {
     let public = || services.iter().filter(|(_, exposure)| exposure.is_public);
     let ranges = public()
+        .chain(bindings)
         .flat_map(|(_, exposure)| &exposure.clients)
         .filter_map(|client| match client {
             Peer::Cidr(range) => Some(*range),
             Peer::Group(_) | Peer::PrefixList(_) => None,
         });
-    let all = || services.values();
+    let all = || services.values().chain(bindings.values());
     let resources = BTreeSet::from_iter(all().flat_map(|exposure| exposure.resources.clone()));
     let ports = all().flat_map(|exposure| limited_ports(settings, exposure));
     let widen = |range: PortRange, port| PortRange {
@@ -33,7 +38,9 @@ pub fn tightest(settings: &Settings, services: &BTreeMap<String, Exposure>) -> G
         node_ports: Some(ports.fold(USUAL_NODE_PORTS, widen)),
         bars_control_plane: all().all(|exposure| exposure.control_plane.is_empty()),
         max_load_balancers: Some(services.len()),
-        protected_services: Patterns(services.keys().cloned().collect()),
+        protected_services: Patterns(Vec::from_iter(BTreeSet::from_iter(
+            services.keys().chain(bindings.keys()).cloned(),
+        ))),
     }
 }
 
@@ -116,7 +123,11 @@ mod tests {
                 public.clone(),
             )
         };
-        let mut guardrails = tightest(&settings(), &(0..count).map(service).collect());
+        let mut guardrails = tightest(
+            &settings(),
+            &(0..count).map(service).collect(),
+            &BTreeMap::new(),
+        );
         let loosened = Vec::from_iter(fit(&mut guardrails));
         (guardrails, loosened)
     }

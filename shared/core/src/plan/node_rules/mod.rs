@@ -24,6 +24,7 @@ use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
 use crate::base::tags::Cluster;
+use crate::base::tags::EXTERNAL_CLUSTER;
 use crate::cloud::action::Action;
 use crate::cloud::ec2::{Groups, Instance, SecurityGroup};
 use crate::cloud::rules::{Direction, Peer, Rule, Rules, Traffic, quota_used};
@@ -121,7 +122,11 @@ impl Plan {
             let is_there = |rule| group.ingress.contains_key(rule) || added.contains_key(rule);
             let missing: Rules = ingress
                 .own_needs()
-                .filter(|(rule, purpose)| *purpose != Purpose::CoveredHealth && !is_there(rule))
+                .filter(|(rule, purpose)| {
+                    *purpose != Purpose::CoveredHealth
+                        && !is_there(rule)
+                        && !ingress.is_covered(group, rule)
+                })
                 .map(|(rule, purpose)| (rule.clone(), purpose.description(&ingress.balancer)))
                 .collect();
             let total = quota_used(kept.iter().chain(added.keys()).chain(missing.keys()));
@@ -147,7 +152,15 @@ pub fn plan(
     for group in groups.values() {
         let is_user = |ingress: &&NodeIngress| ingress.groups.contains(&group.id);
         let users: Vec<_> = ingresses.iter().copied().filter(is_user).collect();
-        let (dead, relabelled) = review(settings, group, ingresses, &users, &spared);
+        let (mut dead, relabelled) = review(settings, group, ingresses, &users, &spared);
+        // Load balancers that elbow does not know of share the rules that name that controller's own groups.
+        dead.retain(|rule, text| {
+            text != INHERITED
+                || rule
+                    .source_group()
+                    .and_then(|id| groups.get(id))
+                    .is_none_or(|source| !source.tags.contains_key(EXTERNAL_CLUSTER))
+        });
         let quota = settings.quotas.rules_per_group;
         let spares_all = |source: &GroupId| {
             let rule = Rule::new(Traffic::All, &Peer::Group(source.clone()));

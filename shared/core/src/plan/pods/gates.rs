@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Objection, Pool, candidates};
+use super::{Objection, Pool};
 use crate::base::ids::Uid;
 use crate::base::message::printable;
 use crate::cloud::target::Health;
@@ -15,7 +15,10 @@ pub(super) struct Gates(BTreeMap<Uid, Option<Reason>>);
 
 impl Gates {
     pub fn examine(&mut self, set: &PodSet, pool: &Pool<'_>) {
-        for (target, pod) in candidates(set, pool.pod_group).filter(|_| !pool.pod_group.is_idle) {
+        for (target, pod) in set
+            .targets_in(pool.pod_group)
+            .filter(|_| !pool.pod_group.is_idle)
+        {
             let Some(uid) = &pod.gated else { continue };
             let group = &pool.pod_group.name;
             let reason = match (pool.left_out.get(&target), pool.found.get(&target)) {
@@ -41,7 +44,7 @@ impl Gates {
         for uid in set.pods().filter_map(|pod| pod.gated.as_ref()) {
             let unplaced = || {
                 let text = format!(
-                    "no target group of {} is ready for this pod; see the Service's Events",
+                    "no target group of {} is ready for this pod; see its Events",
                     set.name()
                 );
                 (!is_whole).then(|| Reason::new("NoTargetGroup", text))

@@ -8,6 +8,7 @@ use super::{Context, Pool};
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
 use crate::cloud::rules::Rule;
+use crate::model::binding::opens_the_nodes;
 use crate::model::node_ingress::{NodeIngress, Purpose};
 use crate::model::pods::{PodGroup, PodGroups};
 use crate::plan::node_rules;
@@ -69,12 +70,12 @@ pub(super) fn needs(
     // that the pods have ever had.
     if let Some(earlier) = earlier.filter(|_| is_unseen || needs.is_empty()) {
         let admissions = || balancer.groups.iter().flat_map(PodGroup::admissions);
-        let is_still_a_source = |peer| admissions().any(|one| one.checks_from.contains(peer));
+
         needs.extend(
             earlier
                 .needs
                 .iter()
-                .filter(|(rule, _)| is_still_a_source(&rule.peer))
+                .filter(|(rule, _)| admissions().any(|one| one.could_need(rule)))
                 .cloned(),
         );
     }
@@ -87,13 +88,17 @@ pub(super) fn needs(
         );
         warnings.push(Message::warning("", text));
     }
+    if balancer.guest.is_some() {
+        warnings.extend(spare_the_nodes(context, pools, &mut needs));
+    }
     warnings.extend(keep_to_node_ports(settings, earlier, &mut needs));
     let mut ingress = NodeIngress {
         balancer: balancer.balancer.clone(),
         needs: needs.into_iter().collect(),
         groups,
         partial,
-        folds: true,
+        // A binding is given only the ports that are its own.
+        folds: balancer.guest.is_none(),
         inherits: balancer.adopted,
         ..NodeIngress::default()
     };
@@ -118,8 +123,34 @@ fn keep_to_node_ports(
     let barred = Vec::from_iter(needs.extract_if(.., is_barred).map(|(rule, _)| rule));
     let text = format!(
         "elbow does not write the rules {}, which would open the nodes outside the stack's \
-         NodePortRange; use a load balancer that has security groups",
+         NodePortRange; have the traffic come from a load balancer that has security groups",
         listed(&barred)
     );
     (!barred.is_empty()).then(|| Message::warning("", text))
+}
+
+/// Whoever writes a binding chooses its pods' port, and its sources too. The group's owner chooses the check's.
+fn spare_the_nodes(
+    context: Context<'_>,
+    pools: &[Pool<'_>],
+    needs: &mut BTreeMap<Rule, Purpose>,
+) -> Option<Message> {
+    let mut hosts = pools
+        .iter()
+        .flat_map(|pool| &pool.wanted)
+        .filter_map(|target| context.place(target.ip())?.instance);
+    let has_api_server = hosts.any(|host| context.known.is_control_plane(host));
+    let is_barred = |rule: &Rule, purpose: &mut Purpose| {
+        *purpose == Purpose::Client
+            && rule
+                .traffic
+                .as_range()
+                .is_some_and(|(_, port, _)| opens_the_nodes(port, has_api_server))
+    };
+    let barred = Vec::from_iter(needs.extract_if(.., is_barred).map(|(rule, _)| rule));
+    let text = format!(
+        "elbow does not write the rules {}, because the nodes themselves may listen on that port; give the pods another port, or write the rule where the target group is made",
+        listed(&barred)
+    );
+    (!barred.is_empty()).then(|| Message::warning("spec.networking", text))
 }

@@ -2,6 +2,7 @@
 //! readiness gates.
 
 mod gates;
+mod guest;
 mod ingress;
 mod objections;
 mod state;
@@ -12,6 +13,7 @@ pub mod whereabouts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
+pub use self::guest::{Doubts, Shares};
 use self::objections::Objection;
 pub use self::state::{PodState, PodsMemory};
 use self::whereabouts::{Place, Whereabouts};
@@ -23,9 +25,11 @@ use crate::cloud::action::{Action, PodTargets, Step};
 use crate::cloud::ec2::Groups;
 use crate::cloud::target::{Health, PoolHealth, Target};
 use crate::event::report::Gate;
-use crate::input::endpoints::{Pod, PodSet};
+use crate::input::endpoints::PodSet;
+use crate::model::binding::Standing;
 use crate::model::managed::Loss;
 use crate::model::pods::{PodGroup, PodGroups};
+use crate::plan::neighbours::Neighbours;
 use crate::plan::nodes::KnownNodes;
 
 /// The zone of a target that is outside the VPC, and that every zone reaches.
@@ -51,6 +55,8 @@ pub struct Context<'a> {
     /// Its Nodes are needed only to tell the control plane's, if those are barred.
     pub known: &'a KnownNodes,
     pub memory: &'a PodsMemory,
+    /// Needed only in a target group that someone else owns, and if there are [`Doubts`].
+    pub neighbours: &'a Neighbours,
     pub now: Millis,
 }
 
@@ -76,6 +82,8 @@ struct Pool<'a> {
     pod_group: &'a PodGroup,
     /// With those that are draining.
     found: BTreeMap<SocketAddr, &'a Health>,
+    /// How many other targets take up its quota. They are other people's, and no part of `found`.
+    others: usize,
     wanted: BTreeSet<SocketAddr>,
     left_out: BTreeMap<SocketAddr, Objection>,
     is_handing_over: bool,
@@ -106,16 +114,25 @@ pub fn plan(context: Context<'_>) -> Plan {
                 pools.push(pool);
                 continue;
             }
+            let remedy = if balancer.guest.is_some() {
+                "elbow goes on once there is one of that name"
+            } else {
+                "the next sweep makes it again"
+            };
             let text = format!(
-                "no pod is registered with the target group {}, because AWS does not show it; if it is gone, the next sweep makes it again",
+                "no pod is registered with the target group {}, because AWS does not show it; if it is gone, {remedy}",
                 pod_group.name
             );
             plan.messages.push(Message::warning("", text));
             (plan.may_be_stale, is_whole) = (true, false);
         }
-        plan.is_held |= context.keep_last_targets(&mut pools);
+        plan.is_held |=
+            balancer.standing() != Standing::Leaving && context.keep_last_targets(&mut pools);
         for pool in &pools {
-            plan.steps.extend(context.step(pool, balancer.capacity));
+            plan.steps.extend(context.step(pool, balancer));
+            if balancer.guest.is_some() {
+                plan.memory.shares = context.shares_after(pool);
+            }
             plan.messages
                 .extend(objections::warnings(context, balancer, pool));
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
@@ -162,27 +179,10 @@ pub fn plan(context: Context<'_>) -> Plan {
     plan
 }
 
-/// The pods of the set, each as the target that it would be in one group.
-fn candidates<'a>(
-    set: &'a PodSet,
-    pod_group: &'a PodGroup,
-) -> impl Iterator<Item = (SocketAddr, &'a Pod)> {
-    let with_port = set
-        .subsets
-        .iter()
-        .filter_map(|subset| Some((pod_group.port_among(&subset.ports)?, &subset.pods)));
-    with_port
-        .flat_map(|(port, pods)| {
-            pods.iter()
-                .map(move |pod| (SocketAddr::new(pod.address, port), pod))
-        })
-        .filter(|(target, _)| target.is_ipv6() == pod_group.is_v6)
-}
-
 fn addresses(health: &PoolHealth) -> impl Iterator<Item = (SocketAddr, &Health)> {
     health.iter().filter_map(|(target, health)| match *target {
         Target::Ip { address, port, .. } => Some((SocketAddr::new(address, port), health)),
-        Target::Instance(_) => None,
+        Target::Instance(_) | Target::NodePort(..) => None,
     })
 }
 
@@ -198,7 +198,10 @@ impl<'a> Context<'a> {
     /// Adoption loses no target: one that cannot be placed stays for as long as it is in the set.
     fn inherited(self) -> BTreeSet<IpAddr> {
         let is_adopting = self.memory.ingresses.is_empty()
-            && self.balancers.iter().any(|balancer| balancer.adopted);
+            && self
+                .balancers
+                .iter()
+                .any(|balancer| balancer.adopted && balancer.guest.is_none());
         let found = self.health.values().flat_map(addresses);
         let registered = found.filter(|(_, health)| is_adopting && **health != Health::Draining);
         let earlier: BTreeSet<_> = registered
@@ -217,16 +220,29 @@ impl<'a> Context<'a> {
         pod_group: &'a PodGroup,
         inherited: &BTreeSet<IpAddr>,
     ) -> Option<Pool<'a>> {
+        let mut found = BTreeMap::from_iter(addresses(self.health.get(&pod_group.group)?));
+        let others = balancer.guest.as_ref().map_or(0, |_| {
+            self.leave_out_others(pod_group, balancer.standing(), &mut found)
+        });
         let mut pool = Pool {
             pod_group,
-            found: addresses(self.health.get(&pod_group.group)?).collect(),
+            found,
+            others,
             wanted: BTreeSet::new(),
             left_out: BTreeMap::new(),
             is_handing_over: false,
         };
+        if balancer.standing() == Standing::Leaving {
+            return Some(pool);
+        }
+
+        let capacity = balancer.capacity.saturating_sub(others);
         let registered = pool.registered();
-        let mut running =
-            Vec::from_iter(candidates(self.set, pod_group).filter(|(_, pod)| !pod.terminating));
+        let mut running = Vec::from_iter(
+            self.set
+                .targets_in(pod_group)
+                .filter(|(_, pod)| !pod.terminating),
+        );
         // Where there is no room for all, those that are registered keep their places.
         running.sort_by_key(|(target, _)| !registered.contains(target));
         // A pod that is healthy there shows that the load balancer has some other way to the routed ones.
@@ -244,7 +260,7 @@ impl<'a> Context<'a> {
             } else {
                 by_zone.get(&zone)
             };
-            let is_full = pool.wanted.len() >= balancer.capacity
+            let is_full = pool.wanted.len() >= capacity
                 || neighbours.unwrap_or(&0) + everywhere >= balancer.zone_capacity;
             let is_unseen = self.whereabouts.is_partial && host.is_none();
             let objection = match place {
@@ -284,13 +300,21 @@ impl<'a> Context<'a> {
             }
         }
 
-        self.hand_over(&mut pool, balancer.capacity);
+        self.hand_over(&mut pool, capacity);
         if self.is_stale {
-            pool.wanted.extend(
+            let is_dead = |target: &SocketAddr| {
+                balancer.standing() == Standing::Stranded
+                    && pool
+                        .found
+                        .get(target)
+                        .is_some_and(|health| !health.may_serve())
+            };
+            let kept = Vec::from_iter(
                 registered
                     .into_iter()
-                    .filter(|target| !self.must_leave(target)),
+                    .filter(|target| !self.must_leave(target) && !is_dead(target)),
             );
+            pool.wanted.extend(kept);
         }
         Some(pool)
     }
@@ -370,7 +394,9 @@ impl<'a> Context<'a> {
         has_kept
     }
 
-    fn step(self, pool: &Pool<'_>, capacity: usize) -> Option<Step> {
+    fn step(self, pool: &Pool<'_>, balancer: &PodGroups) -> Option<Step> {
+        let capacity = balancer.capacity.saturating_sub(pool.others);
+        let is_remote = balancer.guest.as_ref().is_some_and(|guest| guest.is_remote);
         let registered = pool.registered();
         let remove = &registered - &pool.wanted;
         // The targets that stay for a handover may leave no room for all their successors.
@@ -389,7 +415,7 @@ impl<'a> Context<'a> {
                     port,
                     zone,
                 } => Some((SocketAddr::new(*address, *port), zone.as_deref()?)),
-                Target::Instance(_) => None,
+                Target::Instance(_) | Target::NodePort(..) => None,
             },
         ));
         let calls = |targets: &BTreeSet<SocketAddr>,
@@ -399,7 +425,7 @@ impl<'a> Context<'a> {
                 let zone = zones
                     .get(&target)
                     .copied()
-                    .or(self.is_routed(&target).then_some(ANY_ZONE));
+                    .or((is_remote || self.is_routed(&target)).then_some(ANY_ZONE));
                 (target, zone.map(Into::into))
             };
             let call = |pods: &[SocketAddr]| {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Pool, candidates};
+use super::{Context, Pool};
 use crate::base::limits;
 use crate::base::message::{Message, listed};
 use crate::input::endpoints::{GATE, PodSet};
+use crate::model::binding::Standing;
 use crate::model::pods::PodGroups;
 
 /// Why a pod of the set is no target.
@@ -38,7 +39,7 @@ impl Objection {
                 "the target quotas leave no room; raise the quota and the stack's Quota parameter"
             }
             Self::Range => {
-                "outside the VPC, AWS takes only addresses in 10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12 and 192.168.0.0/16; set nlb-target-type to instance"
+                "outside the VPC, AWS takes only addresses in 10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12 and 192.168.0.0/16; use instance targets"
             }
             Self::Unrouted => "the route tables of the load balancer's subnets have no pod routes",
             Self::Leaving => "the node is draining, or is not running",
@@ -77,10 +78,16 @@ pub(super) fn warnings(
     let mut texts = Vec::from_iter(by_reason.into_iter().map(left_out));
 
     let (pod_group, name) = (pool.pod_group, &pool.pod_group.name);
-    let mut fitting = candidates(context.set, pod_group)
+    let mut fitting = context
+        .set
+        .targets_in(pod_group)
         .map(|(target, _)| target)
         .peekable();
-    if fitting.peek().is_none() && context.set.pods().next().is_some() && !pod_group.is_idle {
+    if fitting.peek().is_none()
+        && balancer.standing() == Standing::Following
+        && context.set.pods().next().is_some()
+        && !pod_group.is_idle
+    {
         let family = if pod_group.is_v6 { "IPv6" } else { "IPv4" };
         texts.push(format!("no pod can be a target of {name}, because none has both an {family} address and that port; check the Service's targetPort and ipFamilies"));
     }
@@ -90,7 +97,7 @@ pub(super) fn warnings(
             texts.push(format!("the load balancer's traffic follows {}, where pods have no routes; give that the tag {key}, or add it to the stack's RouteTableIds if that is set", listed(&balancer.unrouted_tables)));
         }
         if pod_group.preserves_clients {
-            texts.push(format!("replies from the pods of {name} may be lost, because AWS supports UDP and preserved client addresses only for targets inside the VPC; set nlb-target-type to instance"));
+            texts.push(format!("replies from the pods of {name} may be lost, because AWS supports UDP and preserved client addresses only for targets inside the VPC; use instance targets"));
         }
     }
     texts
@@ -106,7 +113,7 @@ pub(super) fn about_the_set(set: &PodSet) -> Vec<Message> {
         texts.push(format!("left out {} pods, because elbow takes at most {} for a Service; split it, or use instance targets", set.omitted, limits::PODS));
     }
     if set.without_pod > 0 {
-        texts.push(format!("left out {} of the Service's endpoints, because they name no Pod; to reach those, set nlb-target-type to instance", set.without_pod));
+        texts.push(format!("left out {} of the Service's endpoints, because they name no Pod; to reach those, use instance targets", set.without_pod));
     }
     if set.lacks_gates {
         texts.push(format!("some pods have no readiness gate, so a rollout can stop every old pod before AWS finds a new one healthy; add {GATE} to the readinessGates of the pod template"));

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::Shares;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::InstanceIds;
@@ -23,6 +24,9 @@ pub struct PodsMemory {
     pub inherited: BTreeSet<IpAddr>,
     /// Since when its last targets have waited for an approval.
     pub held_since: Option<Millis>,
+    /// In a target group that someone else owns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shares: Shares,
 }
 
 impl PodsMemory {
@@ -33,10 +37,18 @@ impl PodsMemory {
             .for_each(|ingress| ingress.dormant = true);
     }
 
+    /// Whether the node rules have to follow a change from an `earlier` memory.
+    pub fn changes_rules(&self, earlier: &Self) -> bool {
+        let mut both = self.ingresses.iter().chain(&earlier.ingresses);
+        self.ingresses != earlier.ingresses
+            && both.any(|ingress| ingress.folds || !ingress.needs.is_empty())
+    }
+
     /// What holds until the plan's writes have succeeded. The targets that it takes out are still
     /// there, so a notice must still find their instances, and their approval must still count.
     pub fn beside(mut self, earlier: &Self) -> Self {
         self.hosts.extend(earlier.hosts.iter().cloned());
+        self.shares.own.extend(&earlier.shares.own);
         self.held_since = self.held_since.or(earlier.held_since);
         self
     }

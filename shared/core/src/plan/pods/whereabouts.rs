@@ -104,6 +104,13 @@ impl Whereabouts {
             .collect()
     }
 
+    /// Whether an address has been looked for all over the cluster, and is not there.
+    pub(super) fn lacks(&self, address: IpAddr, settings: &Settings) -> bool {
+        !self.is_partial
+            && self.claims.get(&address) == Some(&None)
+            && self.place(address, settings).is_none()
+    }
+
     /// Whether the groups' tags are needed to tell which of an interface's gets the rules.
     pub fn has_several_groups(&self, settings: &Settings) -> bool {
         let addresses = self.claims.keys();

@@ -93,7 +93,7 @@ impl<'a> ResolvedNodes<'a> {
     /// Whether its Node is gone, and a person has just approved of such removals.
     fn is_released(&self, id: &InstanceId, targets: &Targets) -> bool {
         self.known.removals == RemovalGuard::Approved
-            && matches!(targets.selector, Selector::Nodes(_))
+            && targets.selector != Selector::ControlPlane
             && self.matched.iter().all(|(_, own)| own.as_ref() != Some(id))
     }
 
@@ -123,9 +123,10 @@ fn explain(membership: &Membership<'_>, targets: &Targets, kept: String, is_near
     if is_near {
         return Message::info(format!("kept {kept} until another target is healthy"));
     }
-    let advice = match &targets.selector {
-        Selector::Nodes(labels) if membership.members.is_empty() => where_to_look(labels),
-        _ => "`elbow status --live` says why".into(),
+    let advice = if targets.selector != Selector::ControlPlane && membership.members.is_empty() {
+        where_to_look(&targets.selector)
+    } else {
+        "`elbow status --live` says why".into()
     };
     let minutes = HANDOVER / MINUTE;
     let text = format!(

@@ -107,15 +107,18 @@ impl Membership<'_> {
 }
 
 /// For a load balancer that no Node is eligible for.
-fn where_to_look(labels: &BTreeMap<String, String>) -> String {
+fn where_to_look(selector: &Selector) -> String {
     let advice = "check the Nodes' exclusion labels and taints";
-    if labels.is_empty() {
-        return advice.into();
+    match selector {
+        Selector::Nodes(labels) if !labels.is_empty() => format!(
+            "{advice}, and target-node-labels, {}",
+            quoted(&pairs(labels))
+        ),
+        Selector::Matching(terms) if !terms.is_empty() => {
+            format!("{advice}, and spec.nodeSelector")
+        }
+        _ => advice.into(),
     }
-    format!(
-        "{advice}, and target-node-labels, {}",
-        quoted(&pairs(labels))
-    )
 }
 
 /// The targets of one load balancer.
@@ -158,8 +161,8 @@ impl<'a> ResolvedNodes<'a> {
     ) -> Membership<'a> {
         let current = &pools.iter().flat_map(|pool| pool.members.clone()).collect();
         let mut membership = match &targets.selector {
-            Selector::Nodes(labels) => self.nodes_for(labels, targets.adopted, current, caution),
             Selector::ControlPlane => self.control_plane(current),
+            selector => self.nodes_for(selector, targets.adopted, current, caution),
         };
         self.admit(&mut membership, targets, current);
         if caution.keeps_last_target {
@@ -181,10 +184,8 @@ impl<'a> ResolvedNodes<'a> {
             let name = instance.to_string();
             membership.wait_for(Blocker::InstanceUnknown { name });
         }
-        if let Selector::Nodes(labels) = &targets.selector
-            && membership.members.is_empty()
-        {
-            self.explain_emptiness(&mut membership, labels);
+        if targets.selector != Selector::ControlPlane && membership.members.is_empty() {
+            self.explain_emptiness(&mut membership, &targets.selector);
         }
         membership
     }
@@ -207,11 +208,7 @@ impl<'a> ResolvedNodes<'a> {
         }
     }
 
-    fn explain_emptiness(
-        &self,
-        membership: &mut Membership<'_>,
-        labels: &BTreeMap<String, String>,
-    ) {
+    fn explain_emptiness(&self, membership: &mut Membership<'_>, selector: &Selector) {
         if !self.known.is_whole() {
             membership.wait_for(Blocker::Listing);
             membership.warn(
@@ -220,7 +217,7 @@ impl<'a> ResolvedNodes<'a> {
             );
             return;
         }
-        let advice = where_to_look(labels);
+        let advice = where_to_look(selector);
         membership.warn(format!("the load balancer has no targets; {advice}"));
     }
 
@@ -280,7 +277,7 @@ impl<'a> ResolvedNodes<'a> {
 
     fn nodes_for(
         &self,
-        labels: &BTreeMap<String, String>,
+        selector: &Selector,
         adopted: bool,
         current: &InstanceIds,
         caution: Caution,
@@ -295,7 +292,7 @@ impl<'a> ResolvedNodes<'a> {
         let (mut hosts, mut excluded, mut unusable) =
             (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for (node, id) in &self.matched {
-            let eligible = match node.eligibility(labels) {
+            let eligible = match node.eligibility(selector) {
                 Eligibility::Yes => true,
                 Eligibility::IfAdopted => {
                     adopted && id.as_ref().is_some_and(|id| current.contains(id))

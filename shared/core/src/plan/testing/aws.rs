@@ -204,7 +204,9 @@ impl Aws {
     fn members(&mut self, pool: &BackendPool) -> &mut InstanceIds {
         match pool {
             BackendPool::Classic(_) => &mut self.balancers.classic[0].members,
-            BackendPool::Group(arn) => &mut self.target_group(arn).members,
+            BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
+                &mut self.target_group(arn).members
+            }
         }
     }
 

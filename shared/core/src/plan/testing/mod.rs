@@ -181,7 +181,7 @@ impl Story {
 
     pub fn plan(&self, subject: &Subject, deleted: bool) -> (Verdict, Plan, Vec<Action>) {
         let (settings, aws, memory) = (&self.settings, &self.aws, &self.memory);
-        let owner = &subject.owner();
+        let owner = &subject.owner().unwrap();
         let context = Context {
             settings,
             subject,
@@ -193,7 +193,10 @@ impl Story {
             vpc: &aws.vpc,
             nodes: &ResolvedNodes::new(&self.known, &aws.instances),
         };
-        let desired = subject.desired_state(deleted, memory.accepted.as_deref(), settings);
+        let desired = subject
+            .intent(deleted, memory.accepted.as_deref(), settings)
+            .into_balancer()
+            .unwrap();
         let (verdict, plan) = desired.plan(context);
         let dry_run = DryRun::new(settings, &aws.vpc.groups, &aws.instances, &aws.balancers);
         let actions = dry_run

@@ -3,6 +3,7 @@
 use elbow_core::base::message::Message;
 use elbow_core::cloud::action::{Action, Step};
 use elbow_core::input::subject::Key;
+use elbow_core::model::binding::Standing;
 use elbow_core::plan::balancer::Plan;
 use elbow_core::plan::dry_run::DryRun;
 
@@ -17,11 +18,23 @@ pub(crate) async fn play(
     key: &Key,
     plan: &mut Plan,
 ) -> Result<Vec<Action>, Error> {
-    let uid = match key {
-        Key::Service(uid) if !plan.memory.settled.pod_groups().is_empty() => uid,
-        _ => return Ok(dry_run.play(plan)),
+    // A binding that is leaving has its pods taken out first.
+    let is_leaving = plan
+        .memory
+        .opening
+        .pods
+        .as_ref()
+        .is_some_and(|pods| pods.standing() == Standing::Leaving);
+    let memory = if is_leaving {
+        &plan.memory.opening
+    } else {
+        &plan.memory.settled
     };
-    let Some(pods) = pods::preview(cx, uid, &plan.memory.settled).await? else {
+    if memory.pod_groups().is_empty() {
+        return Ok(dry_run.play(plan));
+    }
+
+    let Some(pods) = pods::preview(cx, key, memory).await? else {
         let text =
             "its pods and their node rules are not compared, because the relay has not sent them";
         plan.status.target_messages.push(Message::warning("", text));

@@ -1,7 +1,6 @@
 //! Carries out a batch of plans phase by phase, saving what each write needs remembered before it.
 
 use elbow_core::cloud::action::{Action, Step};
-use elbow_core::input::subject::Key;
 use elbow_core::model::node_ingress::NodeIngress;
 use elbow_core::model::pods::PodGroups;
 use elbow_core::plan::balancer::{Phase, Verdict};
@@ -85,15 +84,15 @@ async fn prepare(cx: &Context<'_, impl World>, one: &mut Applied) -> Result<(), 
         }
     }
     // The pods' node rules have a writer of their own, and must be open before a check or a group changes.
-    if let (Key::Service(uid), Scope::Spec { .. }) = (&leased.key, scope)
+    if matches!(scope, Scope::Spec { .. })
         && lease
             .state
             .memory
             .pod_groups()
             .iter()
-            .any(PodGroups::changes_admission)
+            .any(PodGroups::go_first)
     {
-        pods::admit(cx, uid, leased.cause).await?;
+        pods::admit(cx, &leased.key, leased.cause).await?;
     }
     Ok(())
 }
@@ -150,7 +149,7 @@ async fn sync_node_rules(cx: &Context<'_, impl World>, mut due: Vec<&mut Applied
     });
     let Some(first) = due.first() else { return };
     // Pods' needs are stored elsewhere, and share their rules with every other Service's.
-    let askers = (!cx.settings.external.enabled).then(|| {
+    let askers = (!cx.settings.follows_pods()).then(|| {
         let ingresses = due
             .iter()
             .flat_map(|one| one.leased.lease.state.memory.ingresses(&[]));

@@ -5,10 +5,12 @@
 //! members. Either takes each key through the same steps: [`Leased`], [`Planned`], [`Applied`] and
 //! [`Concluded`]. A key that needs nothing, or whose reads fail, goes straight to the last.
 
+mod bindings;
 pub(crate) mod dry_run;
 mod execute;
 mod finish;
 pub(crate) mod planning;
+mod reads;
 mod recreated;
 pub(crate) mod slots;
 pub(crate) mod spec;

@@ -1,77 +1,34 @@
 //! Reads what a batch of specs needs from AWS, and has a plan made for each.
 
 use std::collections::BTreeMap;
-use std::collections::BTreeSet;
 
 use elbow_core::base::Millis;
 use elbow_core::base::settings::Settings;
-use elbow_core::cloud::ec2::{Instances, Vpc};
+use elbow_core::cloud::ec2::Vpc;
 use elbow_core::cloud::observed::ObservedBalancers;
-use elbow_core::input::subject::Subject;
+use elbow_core::input::subject::Intent;
 use elbow_core::model::desired::DesiredState;
+use elbow_core::model::owner::Owner;
 use elbow_core::plan::balancer::{Plan, Verdict};
-use elbow_core::plan::dry_run::DryRun;
 use elbow_core::plan::heirs;
 use elbow_core::plan::interest::Interest;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::recreated::Succession;
-use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::triage::refuse_outright;
 use elbow_core::plan::{balancer, recreated};
 use futures::try_join;
 
+use super::bindings;
+use super::reads::Reads;
+pub(crate) use super::reads::{Plans, View, Wanted};
 use super::recreated::succeeded;
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::world::World;
 
-/// One load balancer to plan for.
-#[derive(Clone, Copy)]
-pub(crate) struct Wanted<'a> {
-    pub subject: &'a Subject,
-    pub desired: &'a DesiredState,
-    pub state: &'a BalancerState,
-    pub occasion: Occasion,
-    /// Its health is worth a call.
-    pub with_health: bool,
-}
-
-/// Whose load balancers the [`Reads`] must list.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum View {
-    Own,
-    Region,
-}
-
-pub(crate) struct Plans {
-    /// One for each that was wanted, in order.
-    pub plans: Vec<Result<(Verdict, Plan), Error>>,
-    pub reads: Reads,
-}
-
-/// What was read for the whole batch.
-#[derive(Default)]
-pub(crate) struct Reads {
-    vpc: Vpc,
-    instances: Instances,
-    untagged: Instances,
-    /// The load balancers in view, without details.
-    listing: ObservedBalancers,
-}
-
-impl Reads {
-    pub fn balancer_names(&self) -> BTreeSet<String> {
-        self.listing
-            .all()
-            .map(|found| found.name().into())
-            .collect()
-    }
-
-    pub fn dry_run<'a>(&'a self, settings: &'a Settings) -> DryRun<'a> {
-        DryRun::new(settings, &self.vpc.groups, &self.instances, &self.listing)
-    }
-}
+/// A load balancer's owner, and what that asks for.
+type Wish<'a> = (&'a Owner, &'a DesiredState);
 
 impl Wanted<'_> {
     /// It has been built before, and nobody has asked for it now.
@@ -80,11 +37,14 @@ impl Wanted<'_> {
     }
 
     fn has_prefix_lists(&self) -> bool {
-        self.desired.has_prefix_lists() || self.state.memory.has_prefix_lists()
+        self.desired
+            .of_balancer()
+            .is_some_and(DesiredState::has_prefix_lists)
+            || self.state.memory.has_prefix_lists()
     }
 
-    fn interest(&self, settings: &Settings) -> Interest {
-        let mut interest = Interest::new(settings, self.subject.owner(), self.desired, self.state);
+    fn interest(&self, settings: &Settings, (owner, desired): Wish<'_>) -> Interest {
+        let mut interest = Interest::new(settings, owner.clone(), desired, self.state);
         interest.health |= self.with_health;
         // What was last left in order has no load balancer that is not remembered.
         interest.is_thorough = !(self.only_repairs() && self.state.spec.fingerprint.is_some());
@@ -94,13 +54,13 @@ impl Wanted<'_> {
     fn plan(
         &self,
         settings: &Settings,
-        observed: &ObservedBalancers,
-        vpc: &Vpc,
+        (owner, desired): Wish<'_>,
+        (observed, vpc): (&ObservedBalancers, &Vpc),
         nodes: &ResolvedNodes<'_>,
         successor: Option<Succession>,
         now: Millis,
     ) -> (Verdict, Plan) {
-        let (owner, memory) = (&self.subject.owner(), &self.state.memory);
+        let memory = &self.state.memory;
         let context = balancer::Context {
             settings,
             subject: self.subject,
@@ -113,9 +73,9 @@ impl Wanted<'_> {
             nodes,
         };
         let (verdict, plan) = match successor {
-            Some(Succession::ByTags) => recreated::plan(self.desired, context),
-            Some(Succession::ByNames) => heirs::plan(self.desired, memory),
-            None => self.desired.plan(context),
+            Some(Succession::ByTags) => recreated::plan(desired, context),
+            Some(Succession::ByNames) => heirs::plan(desired, memory),
+            None => desired.plan(context),
         };
         if self.only_repairs() && !nodes.has_instances() {
             return (verdict, plan.without_rebuilding(memory));
@@ -134,14 +94,65 @@ pub(crate) async fn plan(
     known: &KnownNodes,
     view: View,
 ) -> Result<Plans, Error> {
-    let refusal =
-        |wanted: &Wanted<'_>| refuse_outright(wanted.subject, wanted.desired, wanted.state);
-    let to_read = wanted.iter().filter(|wanted| refusal(wanted).is_none());
-    let interests: Vec<_> = to_read.map(|wanted| wanted.interest(cx.settings)).collect();
+    let (mut plans, mut balancers, mut bindings) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for (place, one) in wanted.iter().enumerate() {
+        match (
+            refuse_outright(one.subject, one.desired, one.state, cx.settings),
+            one.desired,
+        ) {
+            (Some(plan), _) => plans.extend([(place, Ok((Verdict::Refused, plan)))]),
+            (None, Intent::Balancer(owner, desired)) => {
+                balancers.push((place, (one, (owner, &**desired))))
+            }
+            (
+                None,
+                Intent::Binding {
+                    binding,
+                    is_removal,
+                },
+            ) => bindings.push((place, (one, &**binding, *is_removal))),
+        }
+    }
+
+    let ((balancer_places, balancers), (binding_places, bindings)): (
+        (Vec<_>, Vec<_>),
+        (Vec<_>, Vec<_>),
+    ) = (balancers.into_iter().unzip(), bindings.into_iter().unzip());
+    let (of_balancers, of_bindings) = try_join!(
+        plan_balancers(cx, &balancers, known, view),
+        bindings::plan(cx, &bindings, known)
+    )?;
+    plans.extend(balancer_places.into_iter().zip(of_balancers.plans));
+    plans.extend(binding_places.into_iter().zip(of_bindings.plans));
+    let reads = if balancers.is_empty() {
+        of_bindings.reads
+    } else {
+        of_balancers.reads
+    };
+    Ok(Plans {
+        plans: plans.into_values().collect(),
+        reads,
+    })
+}
+
+async fn plan_balancers(
+    cx: &Context<'_, impl World>,
+    wanted: &[(&Wanted<'_>, Wish<'_>)],
+    known: &KnownNodes,
+    view: View,
+) -> Result<Plans, Error> {
+    if wanted.is_empty() {
+        return Ok(Plans::default());
+    }
+    let interests = Vec::from_iter(
+        wanted
+            .iter()
+            .map(|(wanted, wish)| wanted.interest(cx.settings, *wish)),
+    );
     let (observed, mut reads) = read(cx, &interests, view).await?;
     // If these cannot be read, that is the trouble only of those who name one.
     let mut lists_error = None;
-    if wanted.iter().any(Wanted::has_prefix_lists) {
+    if wanted.iter().any(|(wanted, _)| wanted.has_prefix_lists()) {
         match cx.reader.prefix_lists().await {
             Ok(lists) => reads.vpc.prefix_lists = lists,
             Err(error) => lists_error = Some(error),
@@ -149,45 +160,33 @@ pub(crate) async fn plan(
     }
 
     // After AWS: whatever that showed of a namesake's was made after the namesake was recorded.
-    let succeeded = if interests.is_empty() {
-        BTreeMap::new()
-    } else {
-        succeeded(
-            cx,
-            wanted
-                .iter()
-                .map(|wanted| (wanted.subject, wanted.desired, wanted.state)),
-        )
-        .await?
+    let succeeded = succeeded(
+        cx,
+        wanted
+            .iter()
+            .map(|(wanted, (_, desired))| (wanted.subject, *desired, wanted.state)),
+    )
+    .await?;
+    let nodes = reads.resolve(known);
+    let plan = |(&(wanted, wish), observed): (&(&Wanted<'_>, Wish<'_>), Result<_, Error>)| {
+        lists_error
+            .clone()
+            .filter(|_| wanted.has_prefix_lists())
+            .map_or(Ok(()), Err)?;
+        let key = wanted.subject.key();
+        let approved = known.for_key(&key.to_string());
+        let approved = approved.as_ref().map(|known| reads.resolve(known));
+        let nodes = approved.as_ref().unwrap_or(&nodes);
+        Ok(wanted.plan(
+            cx.settings,
+            wish,
+            (&observed?, &reads.vpc),
+            nodes,
+            succeeded.get(&key).copied(),
+            cx.now(),
+        ))
     };
-    let resolve =
-        |known| ResolvedNodes::new(known, &reads.instances).with_untagged(&reads.untagged);
-    let approved = Vec::from_iter(
-        wanted
-            .iter()
-            .map(|wanted| known.for_key(&wanted.subject.key().to_string())),
-    );
-    let nodes = resolve(known);
-    let mut observed = observed.into_iter();
-    let plans =
-        wanted
-            .iter()
-            .zip(&approved)
-            .filter_map(|(wanted, approved)| match refusal(wanted) {
-                Some(plan) => Some(Ok((Verdict::Refused, plan))),
-                None => {
-                    let error = lists_error.clone().filter(|_| wanted.has_prefix_lists());
-                    let found = error.map_or(Ok(()), Err).and(observed.next()?);
-                    let (settings, vpc) = (cx.settings, &reads.vpc);
-                    let successor = succeeded.get(&wanted.subject.key()).copied();
-                    let approved = approved.as_ref().map(resolve);
-                    let nodes = approved.as_ref().unwrap_or(&nodes);
-                    Some(found.map(|found| {
-                        wanted.plan(settings, &found, vpc, nodes, successor, cx.now())
-                    }))
-                }
-            });
-    let mut plans: Vec<_> = plans.collect();
+    let mut plans = Vec::from_iter(wanted.iter().zip(observed).map(plan));
     let actions = plans
         .iter()
         .flatten()
@@ -205,9 +204,6 @@ async fn read(
     interests: &[Interest],
     view: View,
 ) -> Result<(Vec<Result<ObservedBalancers, Error>>, Reads), Error> {
-    if interests.is_empty() {
-        return Ok(Default::default());
-    }
     let discovering = interests.iter().any(|interest| interest.discovers_subnets);
     let balancers = async {
         let with_others = view == View::Region;

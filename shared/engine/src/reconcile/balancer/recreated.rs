@@ -135,11 +135,7 @@ async fn make_let_go(
     // Whoever is writing its pods just now has read the old record, and has to finish first.
     let mut pods = Ok(None);
     if !lease.state.memory.pod_groups().is_empty() {
-        pods = cx
-            .store
-            .lease_pods(&earlier.object.metadata.uid)
-            .await
-            .map(Some);
+        pods = cx.store.lease_pods(&key_of(earlier)).await.map(Some);
     }
     if pods.is_ok() {
         lease.state.give_up_external();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use elbow_core::base::message::Message;
+use elbow_core::input::subject::Intent;
 use elbow_core::input::subject::Key;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
@@ -36,7 +37,7 @@ fn stored_name(key: &Key, state: &BalancerState) -> Option<String> {
     match (state.memory.accepted.as_deref(), key) {
         (Some(accepted), _) => name(accepted),
         (None, Key::Service(uid)) => Some(service_balancer_name(uid)),
-        (None, Key::Api) => None,
+        (None, Key::Api | Key::Binding(_)) => None,
     }
 }
 
@@ -95,7 +96,10 @@ async fn refuse(
     known: &KnownNodes,
     reason: Message,
 ) -> Result<(Verdict, Plan), Error> {
-    let mut desired = wanted.desired.clone().refused(vec![reason]);
+    let Intent::Balancer(owner, desired) = wanted.desired else {
+        return Err(Error::Blocked(reason.text));
+    };
+    let mut desired = desired.clone().refused(vec![reason]);
     // To make a load balancer again by its accepted spec would take the slot all the same.
     if let DesiredState::Ensure { fallback, .. } = &mut desired
         && wanted.state.memory.count() == 0
@@ -103,7 +107,7 @@ async fn refuse(
         *fallback = None;
     }
     let refused = [Wanted {
-        desired: &desired,
+        desired: &Intent::Balancer(owner.clone(), desired.into()),
         ..*wanted
     }];
     let planned = planning::plan(cx, &refused, known, View::Own)

@@ -145,10 +145,7 @@ fn with_pods(batch: &[Concluded]) -> WithPods {
 
 /// Pods that came before their target groups are registered now, and a sweep checks the others.
 async fn fill_with_pods(cx: &Context<'_, impl World>, keys: WithPods, progress: &mut Progress) {
-    let fill = async |(key, cause): &(Key, &'static str)| match key {
-        Key::Service(uid) => pods::reconcile(cx, uid, cause).await,
-        Key::Api => Ok(()),
-    };
+    let fill = async |(key, cause): &(Key, &'static str)| pods::reconcile(cx, key, cause).await;
     for ((key, _), filled) in keys.iter().zip(join_all(keys.iter().map(fill)).await) {
         progress
             .entry(key.clone())

@@ -11,6 +11,7 @@ use elbow_core::input::subject::Key;
 use elbow_core::plan::balancer::{Plan, Retargeting};
 use elbow_core::plan::blocker::Blocker;
 use elbow_core::plan::conclusion::Conclusions;
+use elbow_core::plan::neighbours::Neighbours;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::right_targets;
 use elbow_core::plan::state::BalancerState;
@@ -113,6 +114,7 @@ async fn worth_leasing(
     let mut slots = cx.store.balancer_states().await?.slots;
     slots.retain(|key, slot| {
         request.balancers.include(key)
+            && (cx.settings.bindings || !matches!(key, Key::Binding(_)))
             && (slot.state.memory.follows_nodes() || slot.is_leased(cx.now()))
     });
     if slots.is_empty() {
@@ -309,11 +311,26 @@ async fn plan(
     }
 
     let nodes = ResolvedNodes::new(survey.nodes(known), &survey.instances).with_untagged(&untagged);
-    let (nodes, groups) = (&nodes, &groups);
-    let plans = states
+    let bindings = if states
         .iter()
-        .zip(members)
-        .map(async |(state, pools)| plan_one(cx, state, pools?, nodes, groups).await);
+        .any(|state| state.memory.bound_group.is_some())
+    {
+        Some(cx.store.bindings().await?)
+    } else {
+        None
+    };
+    let plans = states.iter().zip(members).map(async |(state, pools)| {
+        let own = state
+            .memory
+            .accepted
+            .as_ref()
+            .map(|accepted| accepted.key().uid());
+        let neighbours = match (&bindings, own, &state.memory.bound_group) {
+            (Some(all), Some(own), Some(group)) => cx.store.neighbours(all, &own, group).await?,
+            _ => Neighbours::default(),
+        };
+        plan_one(cx, state, pools?, &nodes, (&groups, &neighbours)).await
+    });
     let plans = join_all(plans).await;
     Ok((survey, plans))
 }
@@ -324,7 +341,7 @@ async fn plan_one(
     state: &BalancerState,
     mut pools: BTreeMap<BackendPool, PoolState>,
     nodes: &ResolvedNodes<'_>,
-    groups: &Groups,
+    (groups, neighbours): (&Groups, &Neighbours),
 ) -> Result<Plan, Error> {
     let settings = cx.settings;
     let plan = |pools: &_| {
@@ -333,6 +350,7 @@ async fn plan_one(
             pools,
             nodes,
             groups,
+            neighbours,
             now: cx.now(),
         }
         .plan(&state.memory)
@@ -371,7 +389,9 @@ async fn members(
                 .iter()
                 .find(|found| found.name == *name)
                 .map(classic::Observed::pool),
-            (None, BackendPool::Group(_)) => cx.reader.health(pool).await?.map(PoolState::from),
+            (None, BackendPool::Group(_) | BackendPool::Shared(..)) => {
+                cx.reader.health(pool).await?.map(PoolState::from)
+            }
         };
         Ok::<_, Error>(members.map(|members| (pool.clone(), members)))
     });

@@ -311,7 +311,8 @@ impl Side {
         let accepted = self.memory.accepted.as_deref()?;
         let spec = match whole
             .subject
-            .desired_state(false, Some(accepted), whole.settings)
+            .intent(false, Some(accepted), whole.settings)
+            .into_balancer()?
         {
             DesiredState::Ensure { fallback, .. } => fallback,
             DesiredState::Remove { last } => last,

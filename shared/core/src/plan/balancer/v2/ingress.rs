@@ -137,6 +137,7 @@ impl Admitting {
             Self::Addresses => by_address(builder, group, subnets),
         };
         Admission {
+            openings: BTreeSet::new(),
             protocol: group.spec.protocol,
             check_port: group.spec.health_check.port,
             traffic_from,

@@ -126,6 +126,7 @@ pub(super) fn plan<'a>(
         folds: admitting.folds(),
         needs: admitting.needs(builder, &balancer, &in_use),
         pods: (!pod_groups.is_empty()).then(|| PodGroups {
+            guest: None,
             balancer: builder.name.clone(),
             groups: pod_groups,
             capacity,

@@ -46,7 +46,7 @@ pub(super) fn decide(
     // An instance that has a notice leaves in this very plan, so it cannot be the one to take over.
     let nodes = builder.context.nodes;
     let stays = |target: &Target| match target {
-        Target::Instance(id) => nodes
+        Target::Instance(id) | Target::NodePort(id, _) => nodes
             .instances
             .get(id)
             .is_some_and(|host| nodes.known.can_serve(host)),
