@@ -24,7 +24,7 @@ const PATIENCE: Millis = 1000 * MINUTE;
 pub struct Sim {
     pub cluster: Cluster,
     pub(crate) lambda: Lambda,
-    /// Only a history has one.
+    /// Most stories have none.
     pub(crate) relay: Option<Box<Relay>>,
 }
 
@@ -289,8 +289,10 @@ impl Sim {
             return Err("the relay never comes to rest".into());
         }
         let (steady, pods) = (self.fit_instances(), self.selected_pods());
+        let bound = self.bound_targets();
         let mut state = self.state();
         state.judge.rest(steady, pods);
+        state.judge.bindings.steady = bound;
         state.usage.dead_letters = state.queues.dead_letters.len();
         state
             .judge

@@ -165,6 +165,9 @@ impl State {
     }
 
     pub fn write(&mut self, function: Function, action: &Action) -> Reply<Created> {
+        if let Err(broken) = self.judge.review_attempt(action, &self.aws) {
+            self.break_promise(broken);
+        }
         // A new security group may be unknown to other calls for a moment.
         let unknown =
             |code: &str| ["InvalidGroup.NotFound", "InvalidSecurityGroup"].contains(&code);
@@ -246,7 +249,7 @@ impl State {
             let report: Report = serde_json::from_str(detail).unwrap();
             if matches!(
                 report.kind,
-                Kind::Service | Kind::ApiLoadBalancer | Kind::Pods | Kind::Drift
+                Kind::Service | Kind::Binding | Kind::ApiLoadBalancer | Kind::Pods | Kind::Drift
             ) {
                 let Report {
                     kind,

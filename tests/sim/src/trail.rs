@@ -3,11 +3,12 @@
 use elbow_core::cloud::action::{Action, Resource};
 use elbow_core::cloud::network::Change;
 use elbow_core::cloud::rules::{Peer, Rule};
-use elbow_core::cloud::target::BackendPool;
+use elbow_core::cloud::target::{BackendPool, Target};
 use elbow_core::event::{EC2_CALL, ELB_CALL, trail};
 use serde_json::{Value, json};
 
 use crate::Sim;
+use crate::aws::targets_in;
 use crate::state::State;
 
 /// Stands for the roles of all the stack's functions.
@@ -60,8 +61,16 @@ impl State {
 fn parameters(action: &Action, spells_out_rules: bool) -> Value {
     let of_pool = |pool: &BackendPool| match pool {
         BackendPool::Classic(name) => json!({"loadBalancerName": name}),
-        BackendPool::Group(arn) => json!({"targetGroupArn": arn}),
+        BackendPool::Group(arn) | BackendPool::Shared(arn, _) => json!({"targetGroupArn": arn}),
     };
+    if let Some((group, targets)) = targets_in(action) {
+        let entry = |target: &Target| {
+            let text = target.to_string();
+            let (id, port) = text.rsplit_once(':').unwrap();
+            json!({"id": id.trim_matches(['[', ']']), "port": port.parse::<u16>().unwrap()})
+        };
+        return json!({"targetGroupArn": group, "targets": Vec::from_iter(targets.iter().map(entry))});
+    }
 
     match action {
         Action::Authorize { group, rules, .. }
@@ -77,9 +86,7 @@ fn parameters(action: &Action, spells_out_rules: bool) -> Value {
             Resource::Group(_) => Value::Null,
         },
         Action::Register { pool, .. } | Action::Deregister { pool, .. } => of_pool(pool),
-        Action::RegisterPods(targets) | Action::DeregisterPods(targets) => {
-            json!({"targetGroupArn": targets.group})
-        }
+
         Action::Classic { name, .. } => json!({"loadBalancerName": name}),
         Action::Network(change) => of_change(change),
         Action::CreateRoute {
@@ -91,9 +98,11 @@ fn parameters(action: &Action, spells_out_rules: bool) -> Value {
         | Action::DeleteRoute { table, destination } => {
             json!({"routeTableId": table, "destinationCidrBlock": destination})
         }
-        Action::CreateGroup { .. } | Action::StopCheckingSource(_) | Action::CompleteHook(_) => {
-            Value::Null
-        }
+        Action::RegisterPods(_)
+        | Action::DeregisterPods(_)
+        | Action::CreateGroup { .. }
+        | Action::StopCheckingSource(_)
+        | Action::CompleteHook(_) => Value::Null,
     }
 }
 

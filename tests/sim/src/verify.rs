@@ -7,14 +7,14 @@ use elbow_core::base::Port;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::ec2::Route;
 use elbow_core::cloud::rules::Traffic;
-use elbow_core::cloud::target::Target;
+use elbow_core::cloud::target::{Health, Target};
 use elbow_core::event::report::{Kind, Outcome};
 
 use crate::aws::{CLIENTS, Path, Paths};
 use crate::cluster::{CONTROL_PLANE, CONTROL_PLANE_TAG, Node, Promise, Replica, Targets};
 use crate::lambda::Lambda;
 use crate::state::State;
-use crate::{Sim, Usage};
+use crate::{MINUTE, Sim, Usage};
 
 pub(crate) fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise()) }
@@ -266,6 +266,62 @@ impl Sim {
             }
         }
         paths
+    }
+
+    /// The cluster's targets that no binding asks for, each with its group's name.
+    pub(crate) fn surplus_targets(&self) -> Vec<(String, Target)> {
+        let wanted = BTreeSet::from_iter(
+            self.bound_targets()
+                .into_iter()
+                .map(|(binding, target)| (binding.group.to_owned(), target)),
+        );
+        let state = self.state();
+        let of = |name: &String| {
+            Vec::from_iter(
+                state
+                    .aws
+                    .lent_targets(name)
+                    .into_iter()
+                    .map(|target| (name.clone(), target)),
+            )
+        };
+        let all = state.aws.lent_groups().flat_map(|group| of(&group.name));
+        all.filter(|entry| {
+            !wanted.contains(entry) && !state.judge.bindings.foreign.contains(&entry.1)
+        })
+        .collect()
+    }
+
+    /// Each group has the targets that are asked for and no others of the cluster's, and all those are healthy.
+    pub fn check_bindings(&self) -> Result<(), String> {
+        let surplus = self.surplus_targets();
+        ensure(surplus.is_empty(), || {
+            format!("no binding asks for {surplus:?}")
+        })?;
+
+        for (binding, target) in self.bound_targets() {
+            let aws = self.aws();
+            let health = aws
+                .lent_health(aws.lent(binding.group), self.now() + MINUTE)
+                .remove(&target);
+            ensure(health == Some(Health::Healthy), || {
+                format!("{target} of {} is {health:?}", binding.name)
+            })?;
+        }
+        for (binding, _) in self.cluster.etcd.bindings.values() {
+            let result = self
+                .state()
+                .results
+                .get(&(Kind::Binding, binding.uid.clone()))
+                .cloned();
+            let is_ready = result
+                .as_ref()
+                .is_some_and(|result| result.outcome == Outcome::Ready);
+            ensure(is_ready && !self.status(&binding.uid).is_deleting, || {
+                format!("{binding:?} has the result {result:?}")
+            })?;
+        }
+        Ok(())
     }
 
     fn check_routes(&self) -> Result<(), String> {

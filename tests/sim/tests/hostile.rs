@@ -11,14 +11,17 @@ use std::net::IpAddr;
 use elbow_core::base::tags::Tags;
 use elbow_core::base::{MINUTE, Port, SECOND};
 use elbow_core::cloud::elb::Scheme;
-use elbow_core::cloud::rules::{Peer, Traffic};
+use elbow_core::cloud::rules::{Peer, Rule, Traffic};
+use elbow_core::cloud::target::Target;
 use elbow_sim::Sim;
-use elbow_sim::aws::Account;
-use elbow_sim::cluster::{Node, Service};
+use elbow_sim::aws::{Account, LENDER};
+use elbow_sim::cluster::{Binding, Node, Pod, Service};
 
 const HISTORIES: u64 = 500;
 const STEPS: usize = 40;
 const MOST: usize = 4;
+/// Someone else has registered this address in every group of pods.
+const FOREIGN: [u8; 4] = [10, 0, 50, 1];
 const OWN_CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/own";
 const OTHER_CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/other";
 const STRICT: [(&str, &str); 7] = [
@@ -29,6 +32,15 @@ const STRICT: [(&str, &str); 7] = [
     ("CONTROL_PLANE_TARGETS", "false"),
     ("MAX_LOAD_BALANCERS", "4"),
     ("PROTECTED_SERVICES", "default/vault"),
+];
+/// Only the first of each kind lets `default` in.
+const GROUPS: [(&str, Option<&str>); 6] = [
+    ("lent-pods", Some("default")),
+    ("lent-nodes", Some("default")),
+    ("lent-secret-pods", None),
+    ("lent-secret-nodes", None),
+    ("lent-payments-pods", Some("payments")),
+    ("lent-payments-nodes", Some("")),
 ];
 const NAMES: [&str; 7] = ["vault", "edge1", "edge2", "edge3", "app1", "app2", "app3"];
 
@@ -88,10 +100,51 @@ impl Relay {
         service
     }
 
+    /// With the pods that it claims, some of which are other people's addresses or the nodes' own.
+    fn send_binding(&mut self) {
+        let (name, (group, _)) = (self.one_of(&["one", "two", "three"]), self.one_of(&GROUPS));
+        let binding = Binding {
+            arn: self
+                .rng
+                .bool()
+                .then(|| self.sim.aws().lent(group).arn.to_string()),
+            sources: vec![self.one_of(&[
+                LENDER,
+                "sg-0a",
+                "0.0.0.0/0",
+                "203.0.113.0/24",
+                "192.0.2.0/24",
+                "10.0.0.0/16",
+            ])],
+            ..Binding::new(name, group, "app1")
+        };
+        let (change, node_port) = (
+            self.one_of(&["MODIFIED", "MODIFIED", "DELETED"]),
+            self.one_of(&[30080, 31000, 22, 10250, 8000]),
+        );
+        self.sim
+            .publish_binding(change, &binding, node_port, self.version);
+
+        let port = self.one_of(&[8080, 22, 10250]);
+        let pods = [
+            Pod {
+                port,
+                ..Pod::new(1, 1)
+            },
+            Pod {
+                address: FOREIGN.into(),
+                ..Pod::new(1, 1)
+            },
+            Pod::on_host_network(2, port),
+        ];
+        let pods = Vec::from_iter(pods.into_iter().filter(|_| self.rng.bool()));
+        self.sim.publish_bound_pods(&binding, &pods, self.version);
+    }
+
     fn act(&mut self) {
         self.version += 1;
         let (mut service, number) = (self.service(), self.rng.usize(1..=3));
-        match self.rng.usize(..16) {
+        match self.rng.usize(..21) {
             0 => self.sim.publish_service("DELETED", &service, self.version),
             // Another Service's UID, under this name.
             1 => {
@@ -127,6 +180,7 @@ impl Relay {
                 self.sim.relist();
             }
             6 => _ = self.sim.sweep(),
+            16.. => self.send_binding(),
             _ => {
                 self.sim.publish_service("MODIFIED", &service, self.version);
                 self.sim
@@ -166,7 +220,11 @@ fn check(aws: &Account) -> Result<(), &'static str> {
         let named = certificates.chain(found.groups.iter().map(ToString::to_string));
         balancers.push((&found.name, found.scheme, &found.tags, named.collect()));
     }
-    for found in aws.network.values() {
+    for found in aws
+        .network
+        .values()
+        .filter(|found| !found.name.starts_with("lent-"))
+    {
         let certificates = found
             .listeners
             .iter()
@@ -207,9 +265,8 @@ fn check(aws: &Account) -> Result<(), &'static str> {
     )?;
     require(
         added("sg-nodes")
-            .all(|rule| matches!(rule.traffic, Traffic::Tcp(port) if is_allowed_port(port))),
-        "NODE_PORT_RANGE",
-    )?;
+            .all(|rule| matches!(rule.traffic, Traffic::Tcp(port) if is_allowed_port(port) || (port == 8080 && rule.source_group().is_some()))), "NODE_PORT_RANGE", )?;
+    check_lent_groups(aws)?;
 
     let vault = aws.network_named(&vault().balancer());
     let pools = vault
@@ -224,10 +281,51 @@ fn check(aws: &Account) -> Result<(), &'static str> {
     )
 }
 
+/// These hold without any guardrail.
+fn check_lent_groups(aws: &Account) -> Result<(), &'static str> {
+    for (name, namespaces) in GROUPS {
+        let (targets, theirs) = (aws.lent_targets(name), foreign_target(name));
+        require(targets.contains(&theirs), "other people's targets")?;
+        require(
+            namespaces == Some("default") || targets.len() == 1,
+            "consent",
+        )?;
+    }
+
+    let rules = aws.groups.values().flat_map(|group| &group.ingress);
+    let mut of_bindings = rules
+        .filter(|(_, text)| text.contains("binding/"))
+        .map(|(rule, _)| rule);
+    let is_narrow = |rule: &Rule| {
+        !["0.0.0.0/0", "203.0.113.0/24"].contains(&rule.peer.to_string().as_str())
+            && [22, 10250]
+                .iter()
+                .all(|&port| !rule.admits(&Traffic::Tcp(port)))
+    };
+    require(of_bindings.all(is_narrow), "networking")
+}
+
+fn foreign_target(group: &str) -> Target {
+    match group.contains("pods") {
+        true => Target::Ip {
+            address: FOREIGN.into(),
+            port: 8080,
+            zone: None,
+        },
+        false => Target::NodePort("i-vpn".into(), 30080),
+    }
+}
+
 /// The stack has `guardrails`, whereas the checks are always those of `STRICT`.
 fn play(seed: u64, guardrails: &[(&str, &str)]) -> (Sim, Result<(), &'static str>) {
-    let mut sim = Sim::with_nodes(3, &[]);
+    let mut sim = Sim::with_nodes(3, &[("TARGET_GROUP_BINDINGS", "true")]);
     sim.unchecked();
+    sim.start_pod(&Pod::new(1, 1)).provision(|aws| {
+        for (name, namespaces) in GROUPS {
+            aws.lend(name, namespaces);
+            aws.place_by_hand(name, &foreign_target(name), true);
+        }
+    });
     sim.redeploy(guardrails).apply(&vault()).rest();
     sim.set_concurrency(4);
     let mut relay = Relay {
@@ -261,6 +359,17 @@ fn each_guardrail_is_passed_once_it_is_taken_out() {
         assert!(
             (0..HISTORIES).any(|seed| play(seed, &rest).1 == Err(parameter)),
             "{parameter}"
+        );
+    }
+}
+
+/// Or else it would be no wonder that it reaches no other.
+#[test]
+fn the_relay_does_fill_the_groups_that_let_it_in() {
+    for (group, _) in &GROUPS[..2] {
+        assert!(
+            (0..HISTORIES).any(|seed| play(seed, &STRICT).0.aws().lent_targets(group).len() > 1),
+            "{group}"
         );
     }
 }

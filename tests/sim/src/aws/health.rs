@@ -32,23 +32,47 @@ impl Account {
         {
             return Ok(self.pod_health(group, now));
         }
+        if let BackendPool::Shared(arn, _) = pool {
+            return Ok(
+                self.lent_health(find(&self.target_groups, arn, "TargetGroupNotFound")?, now)
+            );
+        }
         let check = self.check_of(pool)?;
         let entry = |id: &InstanceId| {
-            let is_new = [None, Some(id)]
-                .into_iter()
-                .any(|id| self.is_warming_up(pool, id, now));
             (
                 Target::Instance(id.clone()),
-                if is_new {
-                    Health::Initial
-                } else {
-                    self.health_of(id, &check)
-                },
+                self.checked(pool, id, &check, now),
             )
         };
         let draining = self.draining.iter().filter(|(from, _)| from == pool);
         let draining = draining.map(|(_, id)| (Target::Instance(id.clone()), Health::Draining));
         Ok(draining.chain(check.members.iter().map(entry)).collect())
+    }
+
+    pub(super) fn health_in(
+        &self,
+        pool: &BackendPool,
+        id: &InstanceId,
+        now: Millis,
+    ) -> Reply<Health> {
+        Ok(self.checked(pool, id, &self.check_of(pool)?, now))
+    }
+
+    fn checked(
+        &self,
+        pool: &BackendPool,
+        id: &InstanceId,
+        check: &Check<'_>,
+        now: Millis,
+    ) -> Health {
+        let is_new = [None, Some(id)]
+            .into_iter()
+            .any(|id| self.is_warming_up(pool, id, now));
+        if is_new {
+            Health::Initial
+        } else {
+            self.health_of(id, check)
+        }
     }
 
     /// AWS checks a target from when it is registered, and a group from when a listener leads to it.
@@ -88,14 +112,18 @@ impl Account {
                     members: &found.members,
                 }
             }
-            BackendPool::Group(arn) => {
+            BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
                 let group = find(&self.target_groups, arn, "TargetGroupNotFound")?;
                 let user = group
                     .balancers
                     .first()
                     .and_then(|arn| self.network.get(arn));
                 Check {
-                    port: group.health_check.port.unwrap_or(group.port),
+                    port: group
+                        .health_check
+                        .port
+                        .or(pool.shared_port())
+                        .unwrap_or(group.port),
                     subnets: user
                         .iter()
                         .flat_map(|user| user.addressing.subnets.keys())

@@ -9,6 +9,7 @@ mod classic;
 mod ec2;
 mod health;
 mod landscape;
+mod lent;
 mod network;
 mod pods;
 mod shape;
@@ -32,6 +33,8 @@ use ipnet::IpNet;
 pub(crate) use self::balancers::{Balancer, Identity, Leg};
 pub(crate) use self::buckets::Buckets;
 pub use self::landscape::{cluster_tag, instance, subnet};
+pub use self::lent::LENDER;
+pub(crate) use self::lent::targets_in;
 pub use self::pods::{Pods, WARM_UP, own_address};
 pub use self::traffic::{CLIENTS, Path, Paths};
 
@@ -47,6 +50,8 @@ pub struct Account {
     pub classic: Shelf<String, elbow_core::cloud::classic::Observed>,
     pub network: Shelf<Arn, elbow_core::cloud::network::Observed>,
     pub target_groups: Shelf<Arn, TargetGroup>,
+    /// The instances of lent target groups, each with its port.
+    node_targets: BTreeSet<(Arn, InstanceId, Port)>,
     /// The name and the instance of each completed lifecycle hook.
     pub completed_hooks: Vec<(String, InstanceId)>,
     /// Each prefix list's maximum size, and its entries.
@@ -185,6 +190,7 @@ impl Account {
         let before = self.clone();
         let reply = self
             .check_tags_are_seen(action)
+            .and(self.check_consent(action))
             .and_then(|()| self.attempt(action));
         reply.inspect_err(|_| *self = before).map_err(|error| {
             match action.call().split(':').next() {
@@ -238,6 +244,14 @@ impl Account {
             Action::Untag { resource, keys } => self
                 .tags(resource)
                 .map(|tags| tags.retain(|key, _| !keys.contains(key))),
+            Action::Register {
+                pool: BackendPool::Shared(arn, port),
+                instances,
+            } => self.register_on_port(arn, *port, instances),
+            Action::Deregister {
+                pool: BackendPool::Shared(arn, port),
+                instances,
+            } => self.deregister_on_port(arn, *port, instances),
             Action::Register { pool, instances } => self.register(pool, instances),
             Action::Deregister { pool, instances } => self
                 .members(pool)
@@ -290,7 +304,7 @@ impl Account {
             BackendPool::Classic(name) => {
                 &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.members
             }
-            BackendPool::Group(arn) => {
+            BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
                 &mut edit(&mut self.target_groups, arn, "TargetGroupNotFound")?.members
             }
         })
@@ -316,7 +330,7 @@ impl Account {
                     "InvalidConfigurationRequest",
                 )
             }
-            BackendPool::Group(arn) => {
+            BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
                 // No instance here has the primary IPv6 address that an IPv6 group asks for.
                 let kind = self.target_groups[arn].kind;
                 require(running && !kind.is_ip && !kind.is_v6, "InvalidTarget")?;

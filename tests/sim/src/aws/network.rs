@@ -18,7 +18,7 @@ use crate::VPC;
 pub(super) const ARN: &str = "arn:aws:elasticloadbalancing:us-east-1:123456789012";
 const PROTECTED: &str = "deletion_protection.enabled";
 const SECONDARY_IPS: &str = "secondary_ips.auto_assigned.per_subnet";
-const DEFAULTS: [(&str, &str); 7] = [
+pub(super) const DEFAULTS: [(&str, &str); 7] = [
     (SECONDARY_IPS, "0"),
     (CROSS_ZONE, "false"),
     (LOG_ENABLED, "false"),

@@ -33,7 +33,7 @@ pub struct Pods {
     /// The zones of outside targets that someone else has registered. The rest have `all`.
     pub zones: BTreeMap<IpAddr, String>,
     /// When each target was registered, and when others were deregistered.
-    registered: BTreeMap<(Arn, SocketAddr), Millis>,
+    pub(super) registered: BTreeMap<(Arn, SocketAddr), Millis>,
     deregistered: BTreeMap<(Arn, SocketAddr), Millis>,
 }
 

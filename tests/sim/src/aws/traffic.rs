@@ -96,6 +96,7 @@ impl Balancer<'_> {
                         leg.port,
                     ),
                     Target::Ip { address, port, .. } => (aws.arrival(address), port),
+                    Target::NodePort(..) => continue,
                 };
                 let Some((_, passed)) = arrival.filter(|(instance, _)| instance.is_running())
                 else {

@@ -3,6 +3,7 @@
 //! In a story, each step here also sends the events that tell of it, so that a test can lose or repeat
 //! any of them. In a history, [`relay`] decides what is sent.
 
+mod bindings;
 mod machines;
 mod objects;
 mod pods;
@@ -26,6 +27,7 @@ use elbow_core::event::{RECONCILE_REQUESTED, RELAY_HEARTBEAT, WATCH_REQUESTED};
 use elbow_core::plan::sweep;
 use serde_json::{Value, json};
 
+pub use self::bindings::Binding;
 pub(crate) use self::machines::CONTROL_PLANE_TAG;
 pub(crate) use self::objects::NAMED_TARGET;
 pub use self::objects::{Api, CERTIFICATE, Node, Service};
@@ -40,6 +42,7 @@ use crate::{SECOND, Sim};
 pub struct Etcd {
     pub services: BTreeMap<String, (Service, u64)>,
     pub nodes: BTreeMap<String, (Node, u64)>,
+    pub bindings: BTreeMap<String, (Binding, u64)>,
     revision: u64,
 }
 
@@ -58,6 +61,25 @@ pub struct Cluster {
     pub(crate) epoch: Millis,
     digests: u64,
     manifests: u64,
+}
+
+impl Etcd {
+    /// Each object's UID and resourceVersion.
+    fn versions(&mut self) -> impl Iterator<Item = (&String, &mut u64)> {
+        let services = self
+            .services
+            .values_mut()
+            .map(|(one, version)| (&one.uid, version));
+        let nodes = self
+            .nodes
+            .values_mut()
+            .map(|(one, version)| (&one.uid, version));
+        let bindings = self
+            .bindings
+            .values_mut()
+            .map(|(one, version)| (&one.uid, version));
+        services.chain(nodes).chain(bindings)
+    }
 }
 
 impl Sim {
@@ -118,7 +140,7 @@ impl Sim {
     pub fn delete(&mut self, name: &str) -> &mut Self {
         self.trace(format_args!("delete {name}"));
         if self.has_relay() {
-            return self.mark_deleted(name);
+            return self.mark_deleted(self.cluster.etcd.services[name].0.uid.clone());
         }
         let ((service, _), version) = (
             self.cluster.etcd.services.remove(name).unwrap(),
@@ -206,6 +228,7 @@ impl Sim {
             unrouted: refused(Kind::Route),
             unsettled: refused(Kind::Service),
             pod_sets: BTreeMap::new(),
+            has_bindings: false,
             relay: None,
         };
         self.publish(CLUSTER_DIGEST, &json!(digest));
@@ -309,6 +332,9 @@ impl Sim {
         }
         for (node, _) in self.cluster.etcd.nodes.values_mut() {
             node.uid = format!("{}-{now}", node.name);
+        }
+        for (binding, _) in self.cluster.etcd.bindings.values_mut() {
+            binding.uid = format!("{}-{now}", binding.uid);
         }
         self.restart_relay().relist()
     }

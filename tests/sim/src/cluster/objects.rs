@@ -135,6 +135,10 @@ impl Service {
         }
     }
 
+    pub(crate) fn has_node_ports(&self) -> bool {
+        self.kind != "ClusterIP"
+    }
+
     /// The name of its load balancer.
     pub fn balancer(&self) -> String {
         format!("a{:.31}", self.uid)

@@ -6,7 +6,9 @@ use elbow_core::base::Port;
 use elbow_core::cloud::target::{Health, Target};
 use elbow_core::event::PODS_CHANGED;
 use elbow_core::event::report::Kind;
-use serde_json::json;
+use serde_json::{Value, json};
+
+use super::Binding;
 
 use crate::aws::own_address;
 use crate::verify::ensure;
@@ -103,13 +105,29 @@ impl Sim {
         let Some((service, _)) = self.cluster.etcd.services.get(name) else {
             return;
         };
+        let service = json!({"uid": service.uid, "namespace": "default", "name": name});
+        self.publish_set(
+            json!({"service": service}),
+            &self.cluster.pods[name],
+            self.cluster.sets,
+        );
+    }
+
+    /// The relay says that these are a binding's pods, whether or not they are.
+    pub fn publish_bound_pods(&self, binding: &Binding, pods: &[Pod], sequence: u64) {
+        let service = json!({"namespace": binding.namespace, "name": binding.service});
+        let own = json!({"uid": binding.uid, "namespace": binding.namespace, "name": binding.name});
+        self.publish_set(json!({"service": service, "binding": own}), pods, sequence);
+    }
+
+    fn publish_set(&self, mut set: Value, pods: &[Pod], sequence: u64) {
         let subset = |pod: &Pod| {
             let entry = json!({"address": pod.address, "instance": format!("i-{}", pod.node), "gated": pod.gated.then(|| pod.uid()), "terminating": pod.terminating});
             json!({"ports": {"": pod.port}, "pods": [entry]})
         };
-        let subsets: Vec<_> = self.cluster.pods[name].iter().map(subset).collect();
-        let service = json!({"uid": service.uid, "namespace": "default", "name": name});
-        self.publish(PODS_CHANGED, &json!({"epoch": self.cluster.epoch, "sequence": self.cluster.sets, "service": service, "subsets": subsets}));
+        (set["epoch"], set["sequence"]) = (self.cluster.epoch.into(), sequence.into());
+        set["subsets"] = pods.iter().map(subset).collect();
+        self.publish(PODS_CHANGED, &set);
     }
 
     /// The health of what is registered behind the Service's first listener.

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use elbow_core::base::Millis;
 use elbow_core::base::external::Remit;
 use elbow_core::event::report::{Kind, Report};
-use elbow_core::event::{SERVICE_CHANGED, Version};
-use elbow_core::input::service::FINALIZER;
+use elbow_core::event::{Function, SERVICE_CHANGED, Version};
+
 use elbow_relay_core::ledger::Conditions;
 use elbow_relay_core::ledger::{Effect, Ledger, Live, Policy, Write, Written};
 use elbow_relay_core::outbox::Outgoing;
@@ -18,15 +18,6 @@ use serde_json::Value;
 use super::watches::{Sighting, Watched};
 use crate::{MINUTE, SECOND, Sabotage, Sim};
 
-const POLICY: Policy<'static> = Policy {
-    enforcing: true,
-    remit: Remit {
-        class: None,
-        external: true,
-    },
-    resend_after: Duration::from_secs(30),
-    lease: ("kube-system", "elbow-relay"),
-};
 /// A listing that is called for early comes no sooner than this after the last.
 const LISTING_PAUSE: Millis = 5 * SECOND;
 /// Pods that have waited this long since anything last changed are going to go on waiting.
@@ -45,6 +36,7 @@ pub(crate) struct Status {
 }
 
 pub(crate) struct Relay {
+    policy: Policy<'static>,
     ledger: Ledger<'static>,
     pods: PodSets<'static>,
     watched: Watched,
@@ -59,10 +51,11 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    fn new(origin: Instant) -> Self {
+    fn new(policy: Policy<'static>, origin: Instant) -> Self {
         Self {
-            ledger: Ledger::new(POLICY, Default::default(), 0),
-            pods: PodSets::new(POLICY, Default::default()),
+            policy,
+            ledger: Ledger::new(policy, Default::default(), 0),
+            pods: PodSets::new(policy, Default::default()),
             watched: Watched::default(),
             origin,
             listed_at: 0,
@@ -79,8 +72,19 @@ impl Relay {
 
 impl Sim {
     /// From now on the relay decides what is sent. It starts with the first [`Self::relist`].
-    pub(crate) fn install_relay(&mut self) {
-        self.relay = Some(Relay::new(Instant::now()).into());
+    pub fn install_relay(&mut self) {
+        let settings = self.lambda.deployment.of(Function::ServiceChanged);
+        let policy = Policy {
+            enforcing: true,
+            remit: Remit {
+                class: None,
+                external: settings.external.enabled || !settings.bindings,
+            },
+            bindings: settings.bindings,
+            resend_after: Duration::from_secs(30),
+            lease: ("kube-system", "elbow-relay"),
+        };
+        self.relay = Some(Relay::new(policy, Instant::now()).into());
         self.state().inbox = Some(Vec::new());
     }
 
@@ -91,7 +95,7 @@ impl Sim {
     /// It forgets all that it knew, and is down until the next [`Self::relist`].
     pub(crate) fn restart_relay(&mut self) -> &mut Self {
         if let Some(relay) = &mut self.relay {
-            **relay = Relay::new(relay.origin);
+            **relay = Relay::new(relay.policy, relay.origin);
             self.trace(format_args!("the relay stops"));
             for name in self.cluster.workloads.keys() {
                 self.doubt_unselected_pods(name);
@@ -149,9 +153,9 @@ impl Sim {
     fn begin_epoch(&mut self, relay: &mut Relay) {
         let ended = std::mem::replace(
             &mut relay.ledger,
-            Ledger::new(POLICY, Default::default(), 0),
+            Ledger::new(relay.policy, Default::default(), 0),
         );
-        relay.ledger = Ledger::new(POLICY, ended.into_memory(), self.cluster.epoch);
+        relay.ledger = Ledger::new(relay.policy, ended.into_memory(), self.cluster.epoch);
         if std::mem::take(&mut relay.is_down) {
             relay.watched = Watched::default();
         }
@@ -189,9 +193,8 @@ impl Sim {
             .is_some_and(|relay| !relay.ledger.is_forgotten && relay.ledger.unanswered() == 0)
     }
 
-    /// A Service that has the finalizer stays until the relay takes that off.
-    pub(super) fn mark_deleted(&mut self, name: &str) -> &mut Self {
-        let uid = self.cluster.etcd.services[name].0.uid.clone();
+    /// An object that has the finalizer stays until the relay takes that off.
+    pub(super) fn mark_deleted(&mut self, uid: String) -> &mut Self {
         self.cluster
             .statuses
             .entry(uid.clone())
@@ -205,19 +208,12 @@ impl Sim {
     pub(crate) fn touch(&mut self, uid: &str) {
         let (revision, status) = (self.next_revision(), self.cluster.statuses[uid].clone());
         let etcd = &mut self.cluster.etcd;
-        let services = etcd
-            .services
-            .values_mut()
-            .map(|(service, version)| (&service.uid, version));
-        let nodes = etcd
-            .nodes
-            .values_mut()
-            .map(|(node, version)| (&node.uid, version));
-        if let Some((_, version)) = services.chain(nodes).find(|(own, _)| *own == uid) {
+        if let Some((_, version)) = etcd.versions().find(|(own, _)| *own == uid) {
             *version = revision;
         }
         if status.is_deleting && !status.has_finalizer {
             etcd.services.retain(|_, (service, _)| service.uid != uid);
+            etcd.bindings.retain(|_, (binding, _)| binding.uid != uid);
         }
     }
 
@@ -279,7 +275,7 @@ impl Sim {
             }
         }
         for report in results {
-            if matches!(report.kind, Kind::Service | Kind::Pods) {
+            if matches!(report.kind, Kind::Service | Kind::Binding | Kind::Pods) {
                 relay.pods.answered(self.as_heard(report.clone()), clock);
             }
             relay.ledger.answered(report, clock);
@@ -379,9 +375,7 @@ impl Sim {
         }
         let status = self.cluster.statuses.entry(uid.into()).or_default();
         match write {
-            Write::Finalizers(finalizers) => {
-                status.has_finalizer = finalizers.contains(&FINALIZER.into())
-            }
+            Write::Finalizers(finalizers) => status.has_finalizer = !finalizers.is_empty(),
             Write::Hostname(hostname) => {
                 status.hostname.clone_from(&hostname);
                 self.trace(format_args!("{} shows {hostname:?}", live.name()));

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::input::endpoints::GATE;
-use elbow_core::input::{node, service};
+use elbow_core::input::{binding, node, service};
 use elbow_relay_core::ledger::Live;
 use elbow_relay_core::pods::{Entry, Gating, NodeState, Object, Pod, Slice};
 use serde_json::from_value;
 
-use super::{Node, Replica, Service, Status};
+use super::{Binding, Node, Replica, Service, Status};
 use crate::Sim;
 use crate::judge::Offer;
 
@@ -35,7 +35,7 @@ impl Watched {
 
     fn tell(&mut self, live: &Live, is_gone: bool) {
         let for_pods = match live {
-            Live::Service { .. } => Object::Service(live.clone()),
+            Live::Service { .. } | Live::Binding { .. } => Object::User(live.clone()),
             Live::Node { node, .. } => {
                 let instance = Some(node.spec.provider_id.rsplit('/').next().unwrap().into());
                 Object::Node(
@@ -113,17 +113,42 @@ impl Watched {
 
 fn live_service(service: &Service, version: u64, status: Status) -> Live {
     let shown = Service {
-        shown: status.hostname,
+        shown: status.hostname.clone(),
         ..service.clone()
     };
     let mut service: service::Service = from_value(shown.json(version)).unwrap();
     service.metadata.finalizers.retain(|_| status.has_finalizer);
-    service.metadata.deletion_timestamp = status.is_deleting.then(|| "2026-01-01T00:00:00Z".into());
+    service.metadata.deletion_timestamp = status.deletion_timestamp();
+    if !shown.has_node_ports() {
+        service
+            .spec
+            .ports
+            .iter_mut()
+            .for_each(|port| port.node_port = 0);
+    }
     Live::Service {
         finalizers: service.metadata.finalizers.clone(),
         service: service.trimmed().into(),
         conditions: status.conditions,
         generation: None,
+    }
+}
+
+fn live_binding(binding: &Binding, version: u64, status: Status) -> Live {
+    let mut binding = binding::Binding::from_api(&binding.json(version));
+    binding.metadata.deletion_timestamp = status.deletion_timestamp();
+    Live::Binding {
+        binding: binding.into(),
+        finalizers: Vec::from_iter(status.has_finalizer.then(|| binding::FINALIZER.into())),
+        conditions: status.conditions,
+        shown: Vec::new(),
+        generation: None,
+    }
+}
+
+impl Status {
+    fn deletion_timestamp(&self) -> Option<String> {
+        self.is_deleting.then(|| "2026-01-01T00:00:00Z".into())
     }
 }
 
@@ -138,11 +163,15 @@ impl Sim {
             .services
             .values()
             .map(|(service, version)| (&service.uid, *version));
-        services.chain(
-            etcd.nodes
-                .values()
-                .map(|(node, version)| (&node.uid, *version)),
-        )
+        let nodes = etcd
+            .nodes
+            .values()
+            .map(|(node, version)| (&node.uid, *version));
+        let bindings = etcd
+            .bindings
+            .values()
+            .map(|(binding, version)| (&binding.uid, *version));
+        services.chain(nodes).chain(bindings)
     }
 
     pub(super) fn live_object(&self, uid: &str) -> Option<Live> {
@@ -153,6 +182,13 @@ impl Sim {
             .find(|(service, _)| service.uid == uid)
         {
             return Some(live_service(service, *version, self.status(uid)));
+        }
+        if let Some((binding, version)) = etcd
+            .bindings
+            .values()
+            .find(|(binding, _)| binding.uid == uid)
+        {
+            return Some(live_binding(binding, *version, self.status(uid)));
         }
         let (node, version) = etcd.nodes.values().find(|(node, _)| node.uid == uid)?;
         let node: node::Node = from_value(node.json(*version)).unwrap();
@@ -179,6 +215,7 @@ impl Sim {
             match &mut live {
                 Live::Service { service, .. } => service.metadata.resource_version = version,
                 Live::Node { node, .. } => node.metadata.resource_version = version,
+                Live::Binding { binding, .. } => binding.metadata.resource_version = version,
             }
             watched.tell(&live, true);
             edited.insert(live.name().to_owned());
@@ -239,7 +276,7 @@ impl Sim {
         }
         for (name, (service, _)) in &self.cluster.etcd.services {
             offer.shown.extend(self.status(&service.uid).hostname);
-            if service.kind != "LoadBalancer" {
+            if !service.has_node_ports() {
                 continue;
             }
             let ports = service.ports.iter().map(|port| port.2).chain(service.local);
@@ -261,6 +298,12 @@ impl Sim {
         if (&self.aws().silent, &self.aws().node_ports) != (&silent, &held) {
             self.tamper(|aws| (aws.silent, aws.node_ports) = (silent, held));
         }
+        let bound = self.bound_targets();
         self.state().judge.take_offer(offer);
+        self.state()
+            .judge
+            .bindings
+            .steady
+            .retain(|target| bound.contains(target));
     }
 }

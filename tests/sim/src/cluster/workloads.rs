@@ -94,6 +94,22 @@ impl Workload {
 }
 
 impl Sim {
+    /// Makes the Deployment behind a Service's name, or rolls it out again.
+    pub fn deploy(&mut self, service: &str, replicas: usize, has_gates: bool) -> &mut Self {
+        let workload = self.cluster.workloads.entry(service.into()).or_default();
+        (workload.replicas, workload.has_gates) = (replicas, has_gates);
+        workload.generation += 1;
+        self
+    }
+
+    /// The addresses of its pods that are ready.
+    pub fn ready_pods(&self, service: &str) -> Vec<IpAddr> {
+        let pods = self.cluster.workloads[service].pods.iter();
+        pods.filter(|pod| pod.is_ready())
+            .map(|pod| pod.address)
+            .collect()
+    }
+
     /// Takes each Deployment one step. Says whether any pod has started, been told to stop, or ended.
     pub(super) fn tend_workloads(&mut self) -> bool {
         let (mut has_changed, now) = (false, self.now());

@@ -181,7 +181,7 @@ impl History {
 
     fn damaged_caches(&mut self) -> Result<(), String> {
         let is_cache = |item: &Item| {
-            !["service", "balancer", "api"].contains(&item.partition.as_str())
+            !["service", "binding", "balancer", "api"].contains(&item.partition.as_str())
                 && !item.partition.starts_with("history")
         };
         let caches = self.sim.items().into_iter().filter(is_cache);

@@ -62,7 +62,7 @@ impl History {
         {
             for target in balancer.legs().into_iter().flat_map(|leg| leg.targets) {
                 let instance = match &target {
-                    Target::Instance(id) => Some(id.clone()),
+                    Target::Instance(id) | Target::NodePort(id, _) => Some(id.clone()),
                     Target::Ip { .. } => self
                         .pod_of(balancer, &target)
                         .map(|pod| Node::new(pod.node).instance),
@@ -98,6 +98,7 @@ impl History {
                 self.check_leg(balancer, &leg, window.as_deref().unwrap_or_default())?;
             }
         }
+        self.check_bound_targets()?;
         self.check_gates(&aws)
     }
 
@@ -110,7 +111,9 @@ impl History {
         let (hostname, name) = (balancer.found.hostname(), balancer.owner().unwrap());
         for target in &leg.targets {
             let is_alive = match target {
-                Target::Instance(id) => balancer.aws.instances[id].is_running(),
+                Target::Instance(id) | Target::NodePort(id, _) => {
+                    balancer.aws.instances[id].is_running()
+                }
                 Target::Ip { .. } => self.pod_of(balancer, target).is_some(),
             };
             ensure(is_alive, || {
@@ -204,12 +207,10 @@ impl History {
                 _ => None,
             }));
         }
-        let mut pods = self
-            .sim
-            .cluster
-            .workloads
-            .values()
-            .flat_map(|workload| &workload.pods);
+        let workloads = self.sim.cluster.workloads.iter();
+        let mut pods = workloads
+            .filter(|(name, _)| !self.has_unserved_binding(name))
+            .flat_map(|(_, workload)| &workload.pods);
         let is_stuck = |pod: &&Replica| {
             pod.shut.is_some()
                 && pod.containers_ready

@@ -96,7 +96,7 @@ fn deregistration(aws: &Account, pool: BackendPool) -> Option<Action> {
                 pods,
             }));
         }
-        BackendPool::Group(arn) => &aws.target_groups[arn].members,
+        BackendPool::Group(arn) | BackendPool::Shared(arn, _) => &aws.target_groups[arn].members,
     };
     let instances = [members.first()?.clone()].into();
     Some(Action::Deregister { pool, instances })
@@ -105,7 +105,10 @@ fn deregistration(aws: &Account, pool: BackendPool) -> Option<Action> {
 impl History {
     fn damages(&self) -> Vec<Action> {
         let state = self.sim.state();
-        damages(&state.aws, &state.judge.theirs)
+        let mut actions = damages(&state.aws, &state.judge.theirs);
+        drop(state);
+        actions.extend(self.bound_target_removals());
+        actions
     }
 
     /// In the middle of anything else. Its event can be lost like any other.
@@ -137,6 +140,7 @@ impl History {
         self.sim.call_as(role, &action).try_rest()?;
         *self.sim.weather() = Weather::default();
         self.sim.redrive().try_converge_beside(None)?;
+        self.sim.check_bindings()?;
 
         // What nothing needs any more, such as an orphan, is not put back.
         let is_attributed = self

@@ -3,6 +3,7 @@
 //! There is one generator, in which any step can follow any other. Each history draws the kinds of step
 //! that it has, so some have one feature in depth, and others have them all at once.
 
+mod bindings;
 mod calamities;
 mod following;
 mod machines;
@@ -30,6 +31,8 @@ const RULES: usize = 150;
 pub enum Theme {
     /// Services of the AWS Load Balancer Controller's kind.
     External,
+    /// Target groups that someone else owns.
+    Bindings,
     Rollouts,
     Typos,
     Replacements,
@@ -77,6 +80,7 @@ pub struct History {
     /// elbow has lost its record of something that is still there.
     may_have_orphans: bool,
     has_forgotten: bool,
+    has_withdrawn_consent: bool,
     tally: Tally,
     nodes: usize,
     deleted_nodes: usize,
@@ -93,6 +97,7 @@ impl History {
         let mut rng = Rng::with_seed(seed);
         let mut themes = BTreeSet::from([
             External,
+            Bindings,
             Rollouts,
             Typos,
             Replacements,
@@ -126,6 +131,11 @@ impl History {
                 .contains(&External)
                 .then_some(("EXTERNAL_SERVICES", "true")),
         );
+        settings.extend(
+            themes
+                .contains(&Bindings)
+                .then_some(("TARGET_GROUP_BINDINGS", "true")),
+        );
         settings.extend((rng.u32(0..4) == 0).then_some(("HEALTH_PROBE_MODE", "Shared")));
         let mut sim = Sim::empty(seed, &settings);
         sim.provision(|aws| (aws.limits.rules, aws.warm_up) = (RULES, 20 * SECOND));
@@ -147,6 +157,7 @@ impl History {
             has_a_past: false,
             may_have_orphans: false,
             has_forgotten: false,
+            has_withdrawn_consent: false,
             tally: Tally::default(),
             nodes: 2,
             deleted_nodes: 0,
@@ -161,6 +172,9 @@ impl History {
     pub fn play(&mut self) -> Result<Tally, String> {
         self.sim
             .trace(format_args!("the themes are {:?}", self.themes));
+        if self.has(Theme::Bindings) {
+            self.lend_groups();
+        }
         self.sim
             .join(1)
             .join(2)
@@ -169,6 +183,9 @@ impl History {
         // Most faults need something that serves.
         if self.rng.u32(0..4) > 0 {
             self.create_service(0);
+            if self.has(Theme::Bindings) {
+                self.create_binding("first");
+            }
             self.rest()?;
             self.sim.run_for(MINUTE).state().judge.clear_doubts();
         }
@@ -247,7 +264,10 @@ impl History {
     }
 
     fn step(&mut self) -> Result<(), String> {
-        match self.rng.u32(0..37) {
+        match self
+            .rng
+            .u32(0..if self.has(Theme::Bindings) { 49 } else { 37 })
+        {
             0..=4 => self.change_node(),
             5 => self.change_api(),
             6 if self.rng.bool() => _ = self.sim.digest(),
@@ -264,6 +284,7 @@ impl History {
             25 | 26 if self.has(Theme::Namesakes) => self.recreate_service(),
             27 | 28 if self.has(Theme::Typos) => self.make_or_mend_typo(),
             29..=32 if self.has(Theme::Calamities) && !self.is_stricken => return self.calamity(),
+            37.. => self.change_binding(),
             _ => self.change_service(),
         }
         Ok(())

@@ -145,7 +145,7 @@ impl History {
             if std::mem::take(&mut self.needs_sweep) {
                 self.sim.sweep().try_rest()?;
             }
-            let mut is_mending = false;
+            let mut is_mending = self.mend_bindings();
             for service in self
                 .live_services()
                 .into_iter()
@@ -173,6 +173,8 @@ impl History {
             // The node rules of pods that were draining go with the first sweep after them.
             self.sim.run_for(5 * MINUTE).sweep().try_rest()?;
         }
+        self.clear_abandoned_targets();
+        self.sim.check_bindings()?;
         if self.has_a_past || self.has_forgotten {
             self.sim.try_converge_beside(None)?;
             self.sim.check_sweep(self.may_have_orphans)
@@ -197,6 +199,9 @@ impl History {
         for service in self.live_services() {
             self.sim.delete(&service.name);
         }
+        for binding in self.sim.live_bindings() {
+            self.sim.unbind(&binding.name);
+        }
         if self.sim.cluster.api.is_some() {
             self.sim.delete_api();
         }
@@ -204,6 +209,7 @@ impl History {
         ensure(self.live_services().is_empty(), || {
             "a Service keeps its finalizer".into()
         })?;
+        self.sim.check_bindings()?;
         let theirs = self.sim.state().judge.theirs.shape();
         let mut left = &self.sim.aws().shape() - &theirs;
         left.retain(|line| {

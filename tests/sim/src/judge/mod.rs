@@ -1,5 +1,6 @@
 //! The promises that must hold after every single write.
 
+mod bindings;
 mod paths;
 mod serving;
 mod specs;
@@ -24,6 +25,7 @@ pub(crate) struct Judge {
     /// What AWS would hold without elbow.
     pub theirs: Account,
     pub specs: Specs,
+    pub bindings: bindings::Bindings,
     /// The instances that have been fit to serve since the last rest, with their pools.
     pub steady: BTreeMap<InstanceId, &'static str>,
     /// The pods that have been fit to serve, and selected on one port.
@@ -120,6 +122,7 @@ impl Judge {
             ));
         }
         self.review_routes(before, after)?;
+        self.review_bindings(action, before, after)?;
         self.specs.meet(after);
         if matches!(action, Action::Authorize { .. }) && self.is_watching_traffic() {
             // A repair makes targets healthy that elbow has just read to be failing.

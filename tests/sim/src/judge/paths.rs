@@ -150,7 +150,7 @@ impl Judge {
 
     fn must_stay(&self, path: &Path, change: &Change<'_>) -> bool {
         let is_selected = |promise: &&Promise| match path.target {
-            Target::Instance(ref id) => self
+            Target::Instance(ref id) | Target::NodePort(ref id, _) => self
                 .steady
                 .get(id)
                 .is_some_and(|pool| promise.selects(pool)),

@@ -71,7 +71,7 @@ impl Judge {
         for leg in balancer.legs() {
             let health = balancer.aws.health(&leg.pool, now).unwrap_or_default();
             let is_its_own = |path: &Path| match path.target {
-                Target::Instance(_) => {
+                Target::Instance(_) | Target::NodePort(..) => {
                     owner == Some("api")
                         || offer.node_ports.get(&leg.port).map(String::as_str) == owner
                 }
@@ -155,7 +155,9 @@ impl Judge {
             .is_some_and(|since| since + HANDOVER <= now);
         has_waited
             || match target {
-                Target::Instance(id) => self.doubted_instances.contains(id),
+                Target::Instance(id) | Target::NodePort(id, _) => {
+                    self.doubted_instances.contains(id)
+                }
                 Target::Ip { address, .. } => {
                     self.doubted_pods.contains(address)
                         || (self.has_blind_relay && !self.steady_pods.contains_key(address))

@@ -333,7 +333,7 @@ impl Cloud for Worker {
         let now = self.now();
         let name = match pool {
             BackendPool::Classic(_) => "elb:DescribeInstanceHealth",
-            BackendPool::Group(_) => "elbv2:DescribeTargetHealth",
+            BackendPool::Group(_) | BackendPool::Shared(..) => "elbv2:DescribeTargetHealth",
         };
         let read = |aws: &Account| {
             let with_zone = |(mut target, health)| {
