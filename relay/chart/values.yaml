@@ -14,13 +14,18 @@ eventBusName: ""
 statusQueueUrl: ""
 
 # Required: the stack's parameter Mode, which is `enforce` or `observe`.
-# With `observe`, the relay is not permitted to patch Services, Nodes or Pods.
+# With `observe`, the relay is not permitted to patch Services, Nodes, Pods or bindings.
 # mode:
 
-# These two must equal the stack's parameters LoadBalancerClass and ExternalServices.
+# These three must equal the stack's parameters LoadBalancerClass, ExternalServices and
+# TargetGroupBindings.
 loadBalancerClass: ""
 # Also lets the relay read every Pod and EndpointSlice, and patch the status of Pods.
 externalServices: false
+# Gives those rights too, and lets the relay read and patch TargetGroupBindings. Whatever this says,
+# `helm install` adds their CRD if the cluster lacks it, unless given --skip-crds. `helm upgrade`
+# never does: run `helm show crds CHART | kubectl create -f -`.
+targetGroupBindings: false
 
 # The API server as a node reaches it; its certificate must be valid for this name or address.
 # The relay starts before the pod network, so it cannot count on the `kubernetes` Service.
@@ -57,7 +62,8 @@ extraEnvFrom: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# With externalServices, memory grows with the cluster's pods: for 30,000, request 128Mi.
+# With externalServices or targetGroupBindings, memory grows with the cluster's pods: for 30,000,
+# request 128Mi.
 resources:
   requests:
     cpu: 10m

@@ -87,6 +87,7 @@ def test_the_chart_is_packaged_without_its_tests(bundle):
     with tarfile.open(bundle / CHART) as archive:
         names = archive.getnames()
     assert "elbow-relay/templates/deployment.yaml" in names
+    assert "elbow-relay/crds/targetgroupbindings.yaml" in names
     assert not [name for name in names if "/tests/" in name]
 
 

@@ -13,6 +13,8 @@ from rig.kube import Kube
 NAMESPACE = "kube-system"
 _CHART = ROOT / "relay/chart"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_BINDINGS_CRD = f"{_CRDS}/targetgroupbindings.elbv2.k8s.aws"
 _COLLECTIONS = {
     "ServiceAccount": f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts",
     "Role": f"{_RBAC}/namespaces/{NAMESPACE}/roles",
@@ -22,19 +24,20 @@ _COLLECTIONS = {
 }
 
 
-def release_name(mode: str, external_services: bool = False) -> str:
+def release_name(mode: str, external_services: bool = False, bindings: bool = False) -> str:
     """Also the name of the release's service account and Lease."""
-    return f"elbow-relay-{mode}" + ("-external" if external_services else "")
+    return f"elbow-relay-{mode}" + "-external" * external_services + "-bindings" * bindings
 
 
 def install(
-    kube: Kube, mode: str, kubeconfig: Path, external_services: bool = False
+    kube: Kube, mode: str, kubeconfig: Path, external_services: bool = False, bindings: bool = False
 ) -> dict[str, str]:
     """Install the chart's RBAC, write `kubeconfig`, and give the relay's settings for its Lease."""
-    name = release_name(mode, external_services)
+    name = release_name(mode, external_services, bindings)
     command = [str(tool("helm", "helm")), "template", name, str(_CHART), f"--namespace={NAMESPACE}"]
     command += [f"--values={_CHART / 'tests/values.yaml'}", f"--set=mode={mode}"]
     command += ["--set=externalServices=true"] if external_services else []
+    command += ["--set=targetGroupBindings=true"] if bindings else []
     objects = {each["kind"]: each for each in yaml.safe_load_all(subprocess.check_output(command))}
     for kind, collection in _COLLECTIONS.items():
         if not kube.exists(f"{collection}/{name}"):
@@ -48,6 +51,22 @@ def install(
     kube.write_kubeconfig(kubeconfig, issued["status"]["token"])
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     return {v["name"]: v["value"] for v in container["env"] if v["name"].startswith("ELBOW_LEASE_")}
+
+
+def install_crd(kube: Kube) -> None:
+    """Define TargetGroupBindings. As Helm does, this leaves an installed definition alone."""
+    if not kube.exists(_BINDINGS_CRD):
+        crd = yaml.safe_load((_CHART / "crds/targetgroupbindings.yaml").read_text())
+        kube.call("POST", _CRDS, crd)
+    served = "/apis/elbv2.k8s.aws/v1beta1/targetgroupbindings"
+    wait_for("bindings to be served", lambda: kube.exists(served))
+
+
+def remove_crd(kube: Kube) -> None:
+    """No binding may have a finalizer."""
+    if kube.exists(_BINDINGS_CRD):
+        kube.call("DELETE", _BINDINGS_CRD)
+    wait_for("the definition to go", lambda: not kube.exists(_BINDINGS_CRD))
 
 
 def _wait_until_allowed(kube: Kube, account: str, request: Json) -> None:

@@ -26,6 +26,7 @@ class Relay:
             "ELBOW_MODE",
             "ELBOW_LOAD_BALANCER_CLASS",
             "ELBOW_EXTERNAL_SERVICES",
+            "ELBOW_TARGET_GROUP_BINDINGS",
         }
         environment = {
             **os.environ,

@@ -84,6 +84,10 @@ spec:
             - name: ELBOW_EXTERNAL_SERVICES
               value: "true"
             {{- end }}
+            {{- if .Values.targetGroupBindings }}
+            - name: ELBOW_TARGET_GROUP_BINDINGS
+              value: "true"
+            {{- end }}
             - name: ELBOW_LISTEN
               value: {{ include "elbow-relay.listen" .Values.listen | quote }}
             - name: ELBOW_LEASE_NAMESPACE

@@ -16,7 +16,18 @@ rules:
     resources: [services, services/status, nodes/status]
     verbs: [patch]
   {{- end }}
-  {{- if .Values.externalServices }}
+  {{- if .Values.targetGroupBindings }}
+  - apiGroups: [elbv2.k8s.aws]
+    resources: [targetgroupbindings]
+    verbs: [list, watch]
+  {{- if $enforcing }}
+  # The finalizer and the conditions.
+  - apiGroups: [elbv2.k8s.aws]
+    resources: [targetgroupbindings, targetgroupbindings/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
+  {{- if or .Values.externalServices .Values.targetGroupBindings }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

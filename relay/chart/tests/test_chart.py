@@ -110,6 +110,26 @@ def test_external_services_add_only_what_following_pods_needs(mode, writes):
     assert environment(on) == environment(off) | {"ELBOW_EXTERNAL_SERVICES": "true"}
 
 
+@pytest.mark.parametrize(
+    ("mode", "patched"),
+    [("enforce", ["targetgroupbindings", "targetgroupbindings/status"]), ("observe", [])],
+)
+def test_bindings_add_only_their_own_kind_to_what_following_pods_needs(mode, patched):
+    on = render(mode=mode, targetGroupBindings=True)
+    pods = permissions(render(mode=mode, externalServices=True)["ClusterRole"])
+    own = {("elbv2.k8s.aws", "targetgroupbindings", verb, None) for verb in ("list", "watch")}
+    own |= {("elbv2.k8s.aws", resource, "patch", None) for resource in patched}
+    assert permissions(on["ClusterRole"]) == pods | own
+    added = {"ELBOW_TARGET_GROUP_BINDINGS": "true"}
+    assert environment(on) == environment(render(mode=mode)) | added
+
+
+def test_the_crd_is_no_template_so_helm_leaves_an_installed_one_alone():
+    assert "CustomResourceDefinition" not in render(targetGroupBindings=True)
+    [crd] = yaml.safe_load_all(subprocess.check_output(["helm", "show", "crds", CHART]))
+    assert crd["metadata"]["name"] == "targetgroupbindings.elbv2.k8s.aws"
+
+
 @pytest.mark.parametrize("release", ["elbow-relay", "prod", "r" * 53])
 def test_the_relay_may_hold_only_its_own_lease(release):
     objects = render(release)
@@ -276,6 +296,7 @@ def test_the_chart_has_the_workspaces_version():
         ({"mode": "dry-run"}, "/mode"),
         ({"mode": ""}, "/mode"),
         ({"externalServices": "false"}, "/externalServices"),
+        ({"targetGroupBindings": "false"}, "/targetGroupBindings"),
         ({"listen": {"port": 80}}, "/listen/port"),
         ({"podMonitor": {"enabled": True}}, "needs listen.address"),
         ({"podMonitor": {"interval": "30"}}, "/podMonitor/interval"),
