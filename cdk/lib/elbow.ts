@@ -46,7 +46,7 @@ export class Elbow extends Construct {
   readonly deadLetterQueueUrl: string;
   readonly serviceChangedQueueUrl: string;
   readonly instanceLaunchedQueueUrl: string;
-  /** Only with `externalServices`: without it, a stack that uses this fails to deploy. */
+  /** Only with `externalServices` or `targetGroupBindings`: otherwise, a stack that uses this fails to deploy. */
   readonly podQueueUrl: string;
   readonly routeNeededQueueUrl: string;
   readonly apiLoadBalancerQueueUrl: string;

@@ -46,6 +46,7 @@ const everything: Required<ElbowParameters> = {
   externalByDefault: true,
   externalClusterName: "prod-eks",
   sharedBackendGroup: "all",
+  targetGroupBindings: true,
   legacyClusterTag: false,
   disableSecurityGroupIngress: true,
   elbSecurityGroup: "sg-0abc",
