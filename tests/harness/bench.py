@@ -30,6 +30,7 @@ _PARTS: dict[str, Part] = {
     "relay-memory": lambda a, *places: bench_memory.relay(a.nodes, *places),
     "drift": lambda _a, *places: bench_drift.repairs(*places),
     "pod-changes": lambda _a, *places: bench_pods.changes(*places),
+    "bound-pod-changes": lambda _a, *places: bench_pods.changes(*places, bound=True),
     "pod-memory": lambda a, *places: bench_pods.memory(a.pods, a.nodes, *places),
 }
 

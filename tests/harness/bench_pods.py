@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import bench_fleet, deploy, kubectl, workload
+from harness import bench_fleet, chart, deploy, kubectl, workload
 from harness.bench_memory import PATIENCE, peak_bytes
 from harness.bench_verdict import MB, Verdict
 from harness.bench_workloads import LATENCY
@@ -16,7 +16,7 @@ from harness.process import wait_for
 from harness.relay import Relay
 from harness.sample_cluster import CLUSTER, ENFORCE, add_pod_address, stack_parameters
 from harness.workload import PODS, SLICES, Workload
-from rig import Json, RigError
+from rig import Json, RigError, bindings
 from rig.kube import Kube
 from rig.proxy import Call
 from rig.world import World
@@ -29,19 +29,24 @@ _PER_SERVICE = 100  # as many as an EndpointSlice holds by default
 _SERVED = 10
 
 
-def changes(scratch: Path, logs: Path) -> Iterator[Verdict]:
-    """From the write of an EndpointSlice to ELB's answer, with the stack's default waits."""
+def changes(scratch: Path, logs: Path, *, bound: bool = False) -> Iterator[Verdict]:
+    """From the write of an EndpointSlice to ELB's answer, with the stack's default waits.
+
+    If `bound`, the pods are targets through a TargetGroupBinding.
+    """
+    kind, others = ("bound pod", "an unbound") if bound else ("pod", "another")
     with ExitStack() as cleanup:
         aws, world = _start(scratch, logs, cleanup)
         world.add_nodes({"node-1": {}, "node-2": {}})
-        parameters = stack_parameters(world) | ENFORCE | {"ExternalServices": True}
+        feature = "TargetGroupBindings" if bound else "ExternalServices"
+        parameters = stack_parameters(world) | ENFORCE | {feature: True}
         stack = deploy.by_cloudformation(aws.site, parameters)
+        if bound:
+            chart.install_crd(world.kube)
         relay = Relay(stack, world.kube.kubeconfig)
         cleanup.callback(relay.stop)
         web, other = Workload(world, "web"), Workload(world, "other")
-        world.apply({"web": workload.SERVICE, "other": {"ports": [{"port": 80}]}})
-        for name in ("web", "other"):
-            kubectl.wait_for_hostname(world.kube, name)
+        (_bind if bound else _expose)(world)
 
         def settle() -> None:
             time.sleep(_QUIET_SECONDS)
@@ -64,7 +69,7 @@ def changes(scratch: Path, logs: Path) -> Iterator[Verdict]:
         seconds_to_register("first")  # it also needs a node rule, and a function's cold start
         aws.delay(LATENCY)
         seconds = [seconds_to_register(f"web-{number}") for number in range(_CHANGES)]
-        print("\nSeconds until a new pod is registered:", *(f"{each:.2f}" for each in seconds))
+        print(f"\nSeconds until a new {kind} is registered:", *(f"{each:.2f}" for each in seconds))
 
         settle()
         aws.calls.clear()
@@ -76,9 +81,9 @@ def changes(scratch: Path, logs: Path) -> Iterator[Verdict]:
         settle()
         sent = len(_sent(aws))
         seconds_to_register("last")  # so the relay was watching all along
-    what = f"a pod's change reaches ELB: seconds, median of {_CHANGES}"
+    what = f"a {kind}'s change reaches ELB: seconds, median of {_CHANGES}"
     yield Verdict(what, statistics.median(seconds), SECONDS)
-    yield Verdict(f"{_OTHER_PODS} pods of another Service come and go: events", sent, 0)
+    yield Verdict(f"{_OTHER_PODS} pods of {others} Service come and go: events", sent, 0)
 
 
 def memory(pod_count: int, node_count: int, scratch: Path, logs: Path) -> Iterator[Verdict]:
@@ -121,6 +126,21 @@ def _start(scratch: Path, logs: Path, cleanup: ExitStack) -> tuple[LocalAws, Wor
     aws = LocalAws(scratch, cleanup)
     aws.logs = logs
     return aws, World(aws, Kube(scratch, cleanup), CLUSTER)
+
+
+def _expose(world: World) -> None:
+    world.apply({"web": workload.SERVICE, "other": {"ports": [{"port": 80}]}})
+    for name in ("web", "other"):
+        kubectl.wait_for_hostname(world.kube, name)
+
+
+def _bind(world: World) -> None:
+    world.apply(dict.fromkeys(("web", "other"), bindings.SERVICE))
+    balancer = bindings.OutsideBalancer(world, "outside")
+    group = balancer.add_group("web")
+    bindings.consent(world, group)
+    wanted = bindings.binding("web", targetGroupARN=group, networking=balancer.networking())
+    world.kube.call("POST", bindings.BINDINGS, wanted)
 
 
 def _sent(aws: LocalAws) -> list[Json]:

@@ -46,6 +46,7 @@ TARGETS = {
     "routes-20-nodes": Target(55),
     "create-50-pod-services": Target(650),
     "rollout-100-pods": Target(40),
+    "rollout-100-bindings": Target(700),
 }
 
 
@@ -90,6 +91,10 @@ def _table(
         except UnfinishedError as error:
             raise RigError(f"{who} did not finish {title}: {error}") from None
         print(_row(who, found[-1], found[0]))
+    if laps := [each.earlier for each in found if each.earlier]:
+        print(f"and before that, {laps[0][0]}")
+        for who, (_, lap) in zip(("elbow", *rivals), laps, strict=True):
+            print(_row(who, lap, laps[0][1]))
     return found
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness import FUNCTIONS, process, template
+from harness import FUNCTIONS, ROOT, process, template
 from harness.ministack import Ministack
 from rig import RigError
 
@@ -19,10 +19,13 @@ _GRACE = 4  # seconds for running functions to finish; the rig allows ten in all
 def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
     ministack = Ministack(scratch, cleanup)
     # Imported late, so that boto3 loads while ministack starts.
+    import yaml
+
     from harness import deploy
     from harness.iam_judge import Judge, JudgedProxy
     from harness.relay import Relay
     from harness.stack import Site
+    from rig.kube import Api
     from rig.vpc import Aws
 
     judge = Judge(ministack.url, Aws(os.environ["ELBOW_UNCOUNTED_URL"]))
@@ -51,7 +54,11 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
             process.wait_for("the functions", lambda: not ministack.running(), _GRACE)
         table.write_text(json.dumps(stack.items()))
 
-    relay = Relay(stack, Path(os.environ["KUBECONFIG"]))
+    kubeconfig = Path(os.environ["KUBECONFIG"])
+    if parameters.get("TargetGroupBindings") == "true":
+        for crd in (ROOT / "relay/chart/crds").glob("*.yaml"):
+            Api.of(kubeconfig).define(yaml.safe_load(crd.read_text()))
+    relay = Relay(stack, kubeconfig)
     cleanup.callback(relay.stop)
     with ThreadPoolExecutor() as threads:
         list(threads.map(stack.invoke_batch, FUNCTIONS))  # an empty batch warms a function

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rig import Json
 from rig.lab import Trial
+from rig.proxy import Call
 from rig.snapshot import read_kubernetes
 
 _QUIET = 2.0  # a controller has finished when it has made no EC2 or ELB call for this long
@@ -13,6 +14,13 @@ _QUIET = 2.0  # a controller has finished when it has made no EC2 or ELB call fo
 
 class UnfinishedError(Exception):
     """The controller did not do what a workload asked of it."""
+
+
+@dataclass(frozen=True)
+class Lap:
+    title: str
+    calls: list[Call]
+    seconds: float
 
 
 @dataclass
@@ -25,10 +33,17 @@ class Run:
     external: bool  # the Services are as LBC takes them
     first_call: int = 0
     started: float = 0.0
+    earlier: Lap | None = None  # a part before the measured one, which is also worth showing
 
     def start(self) -> None:
         self.trial.proxy.latency = self.latency
         self.first_call, self.started = len(self.trial.proxy.calls), time.monotonic()
+
+    def lap(self, title: str) -> None:
+        """Set aside all since `start`, which ended with its last write, and start again."""
+        calls = self.trial.proxy.calls[self.first_call :]
+        self.earlier = Lap(title, calls, self.seconds_to_last_call(writes_only=True))
+        self.start()
 
     def wait(self, what: str, done: Callable[[], bool]) -> float:
         """Seconds from `start` until `done`."""
@@ -46,9 +61,12 @@ class Run:
 
         return self.wait("a status on every Service", done)
 
-    def wait_for_quiet(self) -> Json:
+    def wait_for_last_call(self) -> None:
         since, proxy = time.monotonic(), self.trial.proxy
         self.wait("quiet", lambda: time.monotonic() - max(since, proxy.last_activity()) > _QUIET)
+
+    def wait_for_quiet(self) -> Json:
+        self.wait_for_last_call()
         return self.trial.observe() or {}
 
     def wait_for_balancers(self, balancers: int, targets: int) -> None:

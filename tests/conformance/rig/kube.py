@@ -14,11 +14,12 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from rig import Json
+from rig import Json, RigError
 from rig.host import TOOLS, Child, free_port
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"
 _BINDINGS = "/apis/elbv2.k8s.aws/v1beta1/{}targetgroupbindings"
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _COORDINATION = "/apis/coordination.k8s.io/v1"
 _NODE_PORTS_KEY = base64.b64encode(b"/registry/ranges/servicenodeports").decode()
 _IDLE_SECONDS = 30  # well before the API server would close an unused connection
@@ -58,6 +59,20 @@ class Api:
                 raise
             return False
         return True
+
+    def define(self, crd: Json) -> None:
+        """Install a CRD, in the place of any other of its name, and wait until it is served."""
+        path, spec = f"{_CRDS}/{crd['metadata']['name']}", crd["spec"]
+        if self.exists(path):
+            self.call("PATCH", path, {"spec": spec})
+        else:
+            self.call("POST", _CRDS, crd)
+        listing = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
+        deadline = time.monotonic() + 60
+        while not self.exists(listing):
+            if time.monotonic() > deadline:
+                raise RigError(f"the API server never served {listing}")
+            time.sleep(0.05)
 
     def _send(self, method: str, path: str, body: Json | None = None) -> bytes:
         if self._connection is None:
@@ -154,7 +169,7 @@ class Kube(Api):
         return found
 
     def bindings(self) -> list[str]:
-        """The paths of LBC's TargetGroupBindings. Their kind is unknown unless LBC has run."""
+        """The paths of the TargetGroupBindings. Their kind is unknown until it is defined."""
         if not self.exists(_BINDINGS.format("")):
             return []
         found = (each["metadata"] for each in self.call("GET", _BINDINGS.format(""))["items"])

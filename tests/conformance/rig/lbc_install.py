@@ -1,7 +1,6 @@
 """Puts LBC's CRDs and webhooks into a cluster, from a source tree of LBC's."""
 
 import base64
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -16,26 +15,16 @@ from rig import Json, RigError
 from rig.kube import WEBHOOKS, Api
 
 WEBHOOK_CONFIGURATION = "aws-load-balancer-webhook"  # the name in LBC's chart, for both kinds
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def install_crds(api: Api, source: Path) -> None:
-    """Those that are missing. Gateway API's are left out, so LBC turns its Gateway support off."""
+    """Gateway API's are left out, so LBC turns its Gateway support off."""
     paths = sorted((source / "config/crd/bases").glob("*.yaml"))
     if not paths:
         raise RigError(f"{source} is not LBC's source tree: it has no config/crd/bases")
     for path in paths:
-        group, _, plural = path.stem.partition("_")
-        if api.exists(f"{_CRDS}/{plural}.{group}"):
-            continue
         [crd] = _documents(path)
-        api.call("POST", _CRDS, crd)
-        listing = f"/apis/{group}/{crd['spec']['versions'][0]['name']}/{plural}"
-        deadline = time.monotonic() + 60
-        while not api.exists(listing):
-            if time.monotonic() > deadline:
-                raise RigError(f"the API server never served {listing}")
-            time.sleep(0.05)
+        api.define(crd)
 
 
 def install_webhooks(api: Api, source: Path, port: int, certificate: bytes) -> None:
