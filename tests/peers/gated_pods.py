@@ -15,11 +15,12 @@ class GatedPods:
         ports = {"ports": [{"name": "web", "port": port}]}
         self._kube.call("POST", pods.SLICES, pods.endpoint_slice(self._slice, name, []) | ports)
 
-    def start(self, name, node="node-1", address=None, own_gate=False):
-        """Run a pod whose containers are ready, and give its address."""
+    def start(self, name, node="node-1", address=None, gate=None):
+        """Run a pod whose containers are ready, and give its address. Its template has `gate`."""
         address = address or self._world.add_pod_addresses(node)["IPv4"]
         node = self._world.machines[node].node["metadata"]["name"]
-        wanted = pods.pod(name, self._name, node, own_gate, self._port)
+        wanted = pods.pod(name, self._name, node, gated=False, port=self._port)
+        wanted["spec"]["readinessGates"] = [{"conditionType": gate}] if gate else []
         made = self._kube.call("POST", pods.PODS, wanted)
         ready = not made["spec"].get("readinessGates")
         self._kube.call(

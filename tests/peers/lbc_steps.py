@@ -16,6 +16,7 @@ CLASS = "service.k8s.aws/nlb"
 FINALIZER = "service.k8s.aws/resources"
 LBC_RULE = "elbv2.k8s.aws/targetGroupBinding=shared"
 KEEPING, BACK = "Keeping LBC for Ingress", "The way back"
+OWN_BINDINGS = "Your own TargetGroupBindings"
 _DEPLOYMENTS = "/apis/apps/v1/namespaces/kube-system/deployments"
 _NAME = "aws-load-balancer-controller"
 
@@ -66,15 +67,15 @@ class Steps:
     def finalizers(self, name):
         return kubectl.service(self._kube, name)["metadata"].get("finalizers", [])
 
-    def plan(self):
+    def plan(self, status=0):
         self._elbow.cli.environment["ELBOW_EXTERNAL_SERVICES"] = "true"
-        del self._elbow.cli.environment["ELBOW_POD_CIDRS"]
+        self._elbow.cli.environment.pop("ELBOW_POD_CIDRS", None)
         [plan] = GUIDE.commands("1. Plan")
-        return self._elbow.run(plan)
+        return self._elbow.run(plan, status)
 
-    def observe(self):
+    def observe(self, **parameters):
         """Gives the plan."""
-        self._elbow.install(Mode="observe", ExternalServices=True, PodCidrs="")
+        self._elbow.install(Mode="observe", ExternalServices=True, PodCidrs="", **parameters)
         plan, doctor = map(self._elbow.run, GUIDE.commands("2. Observe"))
         assert re.search(r"^warning .*finalizer is on", doctor, re.MULTILINE)
         return plan
@@ -110,10 +111,14 @@ class Steps:
         rules = node_rules.described(self._ec2, kept, GUIDE.quotes(BACK, "elbow/shared"))
         node_rules.describe(self._ec2, rules, GUIDE.quotes(BACK, LBC_RULE))
 
-    def release(self):
+    def release(self, bindings=False):
         """The relay first, and then the stack."""
-        self._elbow.restart_relay(ELBOW_EXTERNAL_SERVICES="false")
-        self._elbow.update(ExternalServices=False)
+        settings, parameters = {"ELBOW_EXTERNAL_SERVICES": "false"}, {"ExternalServices": False}
+        if bindings:
+            settings["ELBOW_TARGET_GROUP_BINDINGS"] = "false"
+            parameters["TargetGroupBindings"] = False
+        self._elbow.restart_relay(**settings)
+        self._elbow.update(**parameters)
 
     def forget(self, name):
         self._elbow.run(f"forget default/{name} --yes --stack elbow")

@@ -10,6 +10,7 @@ from harness.sample_cluster import silence_address
 from peers.gated_pods import GatedPods
 from peers.lbc_steps import CLASS, FINALIZER, to_pods
 from peers.watch import disruptive
+from rig.pods import GATE
 
 pytestmark = pytest.mark.skipif(bool(LBC.obstacle()), reason=LBC.obstacle() or "")
 
@@ -69,7 +70,7 @@ def test_there_and_back(world, steps, installation, watch):
     assert read_back(world) == built
 
     # elbow follows a rollout, and makes a load balancer of its own.
-    second = web.start("web-3", own_gate=True)
+    second = web.start("web-3", gate=GATE)
     web.wait_until_ready("web-3")
     watch.may_leave(first)
     web.end("web-1")
