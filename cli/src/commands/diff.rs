@@ -62,8 +62,11 @@ impl Section {
         }
     }
 
-    fn place(&self) -> Option<&String> {
-        self.hostname.as_ref().or(self.target_group.as_ref())
+    fn place(&self) -> Option<String> {
+        let group = self.target_group.as_ref();
+        self.hostname
+            .clone()
+            .or(group.map(|name| format!("target group {name}")))
     }
 
     /// Rewrites all that it says.
@@ -158,6 +161,7 @@ impl Diff {
                     .iter()
                     .map(|command| format!("  {}", paint(PLAIN, command))),
             );
+            lines.extend(quiet.clone().find_map(line).map(|_| String::new()));
         }
         lines.extend(quiet.filter_map(line));
         lines.extend((!lines.is_empty()).then(String::new));

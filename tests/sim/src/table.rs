@@ -43,6 +43,10 @@ pub enum Sabotage {
     Namesakes,
     /// An instance with a notice is off the record of a Service's pods before they are deregistered.
     EarlyRecord,
+    /// A binding cannot see the other bindings of its target group.
+    Neighbours,
+    /// Every lent target group seems to let the cluster in.
+    Consent,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -125,6 +125,8 @@ fn the_loss_of_any_safeguard_is_caught() {
         (Sabotage::SharedRule, about(&[External, Quotas])),
         (Sabotage::Namesakes, about(&[External, Namesakes])),
         (Sabotage::EarlyRecord, about(&[External, Quotas])),
+        (Sabotage::Neighbours, about(&[Bindings])),
+        (Sabotage::Consent, about(&[Bindings])),
     ];
     let mut unnoticed = Vec::new();
     for (sabotage, focus) in all {

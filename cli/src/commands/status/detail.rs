@@ -94,6 +94,7 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
     });
     let fields = [
         ("Key", Some(balancer.key.clone())),
+        ("Service", balancer.service.clone()),
         (
             "Hostname",
             balancer
@@ -192,12 +193,14 @@ fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
         ]
     };
     let rows: Vec<_> = layout.listeners.iter().map(row).collect();
-    let first = if layout.class == Layout::BINDING {
-        "GROUP"
-    } else {
-        "LISTENER"
-    };
-    table([first, "TO NODES", "PROXY", "CHECK", "HEALTHY"], &rows)
+    if layout.class == Layout::BINDING {
+        let rows = Vec::from_iter(
+            rows.into_iter()
+                .map(|[_, backend, _, check, healthy]| [backend, check, healthy]),
+        );
+        return table(["TO", "CHECK", "HEALTHY"], &rows);
+    }
+    table(["LISTENER", "TO NODES", "PROXY", "CHECK", "HEALTHY"], &rows)
 }
 
 /// Who can really connect, if AWS has just been asked.

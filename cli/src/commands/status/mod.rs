@@ -10,7 +10,7 @@ use aws_sdk_sqs::types::QueueAttributeName;
 use elbow_aws::Faulty;
 use elbow_core::base::Millis;
 use elbow_core::base::message::{Message, Severity, listed};
-use elbow_core::event::report::Outcome;
+use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::service::annotations::PREFIX;
 use elbow_core::model::health::Flow;
 use elbow_engine::{BalancerStatus, Status};
@@ -253,6 +253,15 @@ fn about_the_stack(status: &Status, site: &Site) -> Vec<String> {
     lines
 }
 
+/// A binding has no hostname of its own.
+fn place(result: &Report) -> Option<String> {
+    let group = result.target_groups.first();
+    result
+        .hostname
+        .clone()
+        .or(group.map(|name| format!("(target group {name})")))
+}
+
 fn balancer_table(status: &Status, now: Millis) -> Vec<String> {
     const HEADINGS: [&str; 7] = [
         "NAME", "RESULT", "CLASS", "SCHEME", "HEALTHY", "HOSTNAME", "DETAIL",
@@ -273,9 +282,7 @@ fn balancer_table(status: &Status, now: Millis) -> Vec<String> {
                     .filter(|scheme| !scheme.is_empty()),
             ),
             healthy(balancer),
-            cell(
-                result.and_then(|result| result.hostname.as_ref().or(result.target_groups.first())),
-            ),
+            cell(result.and_then(place).as_ref()),
             (PLAIN, headline(balancer, now)),
         ]
     };

@@ -152,6 +152,9 @@ pub struct Report {
     /// For a set of pods: some targets stay until others are healthy, so the set is wanted again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_handing_over: bool,
+    /// The set has terminating pods, and none of them is a target any more. So their end is no news.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terminating_are_out: bool,
     /// For the pods of the set that wait for a readiness gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gates: Vec<Gate>,
@@ -193,6 +196,7 @@ impl Report {
             replacement: None,
             follows: None,
             is_handing_over: false,
+            terminating_are_out: false,
             gates: Vec::new(),
             target_groups: Vec::new(),
             takes_digests: false,

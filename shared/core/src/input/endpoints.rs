@@ -107,6 +107,16 @@ impl Endpoint<'_> {
 }
 
 impl PodSet {
+    /// The same without the pods that are terminating.
+    pub fn running(&self) -> Self {
+        let mut set = self.clone();
+        set.subsets
+            .iter_mut()
+            .for_each(|subset| subset.pods.retain(|pod| !pod.terminating));
+        set.subsets.retain(|subset| !subset.pods.is_empty());
+        set
+    }
+
     pub fn of(service: ObjectRef, endpoints: &[Endpoint<'_>]) -> Self {
         let has_ready = endpoints
             .iter()

@@ -146,6 +146,9 @@ pub struct Checkup {
     /// AWS does not have the load balancer any more.
     #[serde(skip_serializing_if = "is_default")]
     pub is_gone: bool,
+    /// It is of a binding's targets, whose listeners elbow does not know.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_of_binding: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

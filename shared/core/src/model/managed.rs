@@ -44,7 +44,12 @@ pub enum Loss {
 
 impl Loss {
     pub(crate) fn warning(self) -> Message {
-        let reason = "the Service is in the stack's ProtectedServices";
+        let reason = match self {
+            Self::Binding => "the binding or its Service is in the stack's ProtectedServices",
+            Self::Balancer | Self::Listeners | Self::Targets => {
+                "the Service is in the stack's ProtectedServices"
+            }
+        };
         let text = format!("{self} waits for `elbow approve`, because {reason}");
         Message::warning("", text)
     }

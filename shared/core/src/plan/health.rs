@@ -252,8 +252,16 @@ impl Inspection {
         listeners.sort_by_key(|listener| listener.port);
         let worst = pools.iter().min_by_key(|pool| pool.healthy);
         let worst = worst.cloned().unwrap_or_default();
+        let is_of_binding = self.layout.class == Layout::BINDING
+            || earlier.is_some_and(|earlier| earlier.is_of_binding);
         let (state, message) = verdict(pools, &worst, &down);
+        let message = if is_of_binding {
+            about_binding(state, &worst)
+        } else {
+            message
+        };
         Some(Checkup {
+            is_of_binding,
             summary: HealthSummary {
                 state,
                 healthy: worst.healthy,
@@ -287,6 +295,17 @@ fn verdict(pools: &[PoolReading], worst: &PoolReading, down: &BTreeSet<Port>) ->
         let (ports, cause) = (listed(&worst.listener_ports), cause(worst));
         let text = format!("no healthy target on port {ports} at present: {cause}");
         (Flow::Unknown, text)
+    }
+}
+
+fn about_binding(state: Flow, pool: &PoolReading) -> String {
+    match state {
+        Flow::Healthy => "the binding has a healthy target".into(),
+        Flow::Unhealthy => format!("the binding has no healthy target: {}", cause(pool)),
+        Flow::Unknown => format!(
+            "the binding has no healthy target at present: {}",
+            cause(pool)
+        ),
     }
 }
 

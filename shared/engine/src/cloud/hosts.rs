@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::host::Host;
+use elbow_core::cloud::target::InstanceIds;
 use elbow_core::plan::pods::whereabouts::Whereabouts;
 use futures::future::try_join_all;
 
@@ -14,6 +15,10 @@ use crate::error::Error;
 use crate::world::World;
 
 impl<W: World> Reader<'_, W> {
+    pub fn expect_searches(&self, count: usize) {
+        self.searches.expect(count);
+    }
+
     /// While a zone is impaired, it finds only the pods in the others, and says why with an error.
     pub async fn locate(
         &self,
@@ -40,9 +45,7 @@ impl<W: World> Reader<'_, W> {
     /// One call is enough for pods that are where the cluster says. It looks further for the rest.
     async fn search(&self, found: &mut Whereabouts) -> Result<(), Error> {
         let settings = self.runtime.settings;
-        let claimed = Vec::from_iter(found.claimed_instances());
-        let hosts = try_join_all(claimed.chunks(IDS_PER_CALL).map(|ids| self.hosts(ids))).await?;
-        found.add_hosts(hosts.into_iter().flatten());
+        found.add_hosts(self.claimed_hosts(found.claimed_instances()).await?);
 
         let unplaced = found.unplaced(settings).into_iter();
         let (v4, v6): (Vec<_>, Vec<_>) = unplaced.partition(IpAddr::is_ipv4);
@@ -57,6 +60,18 @@ impl<W: World> Reader<'_, W> {
             found.add_hosts(self.hosts(&[]).await?);
         }
         Ok(())
+    }
+
+    async fn claimed_hosts(&self, own: InstanceIds) -> Result<Vec<Host>, Error> {
+        let read = async |ids: InstanceIds| {
+            let ids = Vec::from_iter(ids);
+            Ok(
+                try_join_all(ids.chunks(IDS_PER_CALL).map(|ids| self.hosts(ids)))
+                    .await?
+                    .concat(),
+            )
+        };
+        self.searches.share(self.runtime.world, own, read).await
     }
 
     async fn hosts(&self, ids: &[InstanceId]) -> Result<Vec<Host>, Error> {

@@ -7,6 +7,7 @@ mod details;
 mod hosts;
 mod meaning;
 mod reader;
+mod searches;
 mod tags;
 mod writer;
 mod zones;

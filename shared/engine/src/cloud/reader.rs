@@ -16,6 +16,7 @@ use elbow_core::plan::lag::Seen;
 use futures::future::try_join_all;
 use futures::try_join;
 
+use super::searches::Searches;
 use crate::error::Error;
 use crate::runtime::Runtime;
 use crate::store::Store;
@@ -41,6 +42,7 @@ pub(crate) struct Reader<'a, W> {
     pub(super) store: Store<'a, W>,
     /// One for each time that EC2 has said something else. A later read can be the staler one.
     readings: RefCell<Vec<Reading>>,
+    pub(super) searches: Searches,
 }
 
 impl<'a, W: World> Reader<'a, W> {
@@ -49,6 +51,7 @@ impl<'a, W: World> Reader<'a, W> {
             runtime,
             store: Store::new(runtime),
             readings: RefCell::default(),
+            searches: Searches::default(),
         }
     }
 

@@ -179,12 +179,12 @@ async fn on_targets_of_services(
     };
     let keys: BTreeSet<_> = events.iter().filter_map(|event| user(event)).collect();
     let others = except(events, |event| user(event).is_some());
-    let sets = join_all(
-        keys.iter()
-            .map(async |key| (key, pods::reconcile(cx, key, PODS_CHANGED.1).await)),
-    );
+    let sets = pods::reconcile_all(cx, keys.iter().map(|key| (key, PODS_CHANGED.1)));
     let (sets, others) = join!(sets, on_nodes(cx, &others, hints));
-    let (sets, mut others) = (BTreeMap::from_iter(sets), others.into_iter());
+    let (sets, mut others) = (
+        BTreeMap::from_iter(keys.iter().zip(sets)),
+        others.into_iter(),
+    );
     let result = |event: &&Event| match user(event) {
         Some(key) => sets.get(&key).cloned(),
         None => others.next(),

@@ -71,6 +71,9 @@ pub struct BalancerStatus {
     pub name: String,
     pub key: String,
     pub origin: Option<Origin>,
+    /// The Service and the port that a binding names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
     /// Absent until the first reconcile has ended.
     pub result: Option<Report>,
     /// Whether that result answers the latest version of the object.
@@ -224,6 +227,10 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
         name: fact.object.name(),
         key: key.to_string(),
         is_going: fact.is_removal(),
+        service: fact
+            .object
+            .binding()
+            .map(|binding| binding.spec.service_ref.to_string()),
         has_rival: !fact.is_removal()
             && matches!(&fact.object, Subject::Service(service) if service.has_external_finalizer()),
         ..BalancerStatus::default()
@@ -238,7 +245,7 @@ fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) ->
     });
     let members = state.targets.members.as_ref();
     BalancerStatus {
-        origin: state.memory.origin,
+        origin: state.memory.origin.filter(|_| blank.service.is_none()),
         // A tombstone that is written again asks for nothing new.
         current: result.as_ref().is_some_and(|report| {
             report.answers(fact.version) || (fact.deleted && state.is_finished())

@@ -13,8 +13,8 @@ use elbow_core::cloud::action::Step;
 use elbow_core::cloud::ec2::Groups;
 use elbow_core::cloud::resource::ResourceId;
 use elbow_core::cloud::target::{BackendPool, InstanceIds, PoolHealth};
-use elbow_core::event::Fact;
 use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::event::{Fact, PODS_CHANGED};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::subject::Key;
 use elbow_core::model::binding::Standing;
@@ -35,7 +35,16 @@ use crate::store::Lease;
 use crate::store::pods::StoredPods;
 use crate::world::World;
 
-pub(crate) async fn reconcile(
+/// Returns one result for each, in order.
+pub(crate) async fn reconcile_all<'a>(
+    cx: &Context<'_, impl World>,
+    keys: impl ExactSizeIterator<Item = (&'a Key, &'static str)>,
+) -> Vec<Result<(), Error>> {
+    cx.reader.expect_searches(keys.len());
+    join_all(keys.map(|(key, cause)| reconcile(cx, key, cause))).await
+}
+
+async fn reconcile(
     cx: &Context<'_, impl World>,
     key: &Key,
     cause: &'static str,
@@ -105,7 +114,7 @@ pub(crate) async fn follow_hosts(
             || !memory.hosts.is_disjoint(instances)
             || (is_requested && memory.held_since.is_some())
     });
-    all_of(&join_all(states.keys().map(|key| reconcile(cx, key, cause))).await)
+    all_of(&reconcile_all(cx, states.keys().map(|key| (key, cause))).await)
 }
 
 /// What enforcing would do to the pods of a load balancer that has this `memory`, if they are known.
@@ -128,6 +137,7 @@ pub(crate) async fn preview(
         set.as_ref().map(|set| &set.value.fact),
         memory,
         &stored,
+        None,
     )
     .await?;
     outage.map_or(Ok(Some(plan)), Err)
@@ -142,6 +152,8 @@ fn needs_no_set(memory: &BalancerRecord) -> bool {
 
 /// Without a set, the targets stay as they are, but for those that have a notice.
 ///
+/// A group is not read if its health is `presumed`.
+///
 /// An error beside the plan means that EC2 told only of some zones, so the work is to be done again.
 async fn plan(
     cx: &Context<'_, impl World>,
@@ -149,6 +161,7 @@ async fn plan(
     set: Option<&Fact<PodSet>>,
     memory: &BalancerRecord,
     stored: &StoredPods,
+    presumed: Option<PoolHealth>,
 ) -> Result<(Plan, Option<Error>), Error> {
     let set = set.filter(|set| {
         memory
@@ -165,8 +178,8 @@ async fn plan(
         .map(|pod_group| &pod_group.group);
     let health = try_join_all(arns.map(async |arn| {
         // A group that is yet to be made has no target.
-        let health = if arn.is_pending() {
-            Some(PoolHealth::new())
+        let health = if arn.is_pending() || presumed.is_some() {
+            Some(presumed.clone().unwrap_or_default())
         } else {
             cx.reader.health(&BackendPool::Group(arn.clone())).await?
         };
@@ -223,6 +236,7 @@ async fn plan(
             is_protected: memory.protected,
             balancers: &balancers,
             health: &health,
+            is_presumed: presumed.is_some(),
             whereabouts,
             groups: &groups,
             known: &known,
@@ -237,6 +251,39 @@ async fn plan(
     }
     let (whereabouts, outage) = locate_more(cx, (whereabouts, outage), &first.strays).await?;
     Ok((plan(&whereabouts).await?, outage))
+}
+
+/// Anything but news of the pods is a reason to see what AWS really has, and so is any removal.
+async fn plan_for(
+    cx: &Context<'_, impl World>,
+    (key, cause): (&Key, &'static str),
+    set: &Fact<PodSet>,
+    memory: &BalancerRecord,
+    stored: &StoredPods,
+) -> Result<(Plan, Option<Error>), Error> {
+    let shared = memory.pods.as_ref().filter(|pods| {
+        pods.guest.is_some() && pods.standing() == Standing::Following && cause == PODS_CHANGED.1
+    });
+    let presumed = shared.and_then(|pods| {
+        stored
+            .state
+            .memory
+            .shares
+            .presumed(&set.object, pods.groups.first()?, cx.now())
+    });
+    if presumed.is_some() {
+        let (plan, outage) = plan(cx, key, Some(set), memory, stored, presumed).await?;
+        if plan
+            .memory
+            .shares
+            .own
+            .is_superset(&stored.state.memory.shares.own)
+            && !plan.is_held
+        {
+            return Ok((plan, outage));
+        }
+    }
+    plan(cx, key, Some(set), memory, stored, None).await
 }
 
 /// Adds the places of targets that the set lacks.
@@ -286,7 +333,7 @@ async fn pass(
         cx.store.renew_pod_set(&stored).await?;
     }
     lease.state.recent.catch_up(cx.runtime).await;
-    let (plan, outage) = plan(cx, key, Some(set), &memory, &lease.state).await?;
+    let (plan, outage) = plan_for(cx, (key, cause), set, &memory, &lease.state).await?;
     let mut progress = write(cx, lease, &plan, &run, cause)
         .await
         .and(outage.map_or(Ok(()), Err));
@@ -312,6 +359,7 @@ async fn pass(
     let report = Report {
         gates: plan.gates,
         is_handing_over: plan.is_handing_over,
+        terminating_are_out: plan.terminating_are_out && progress.is_ok(),
         target_groups: groups.chain(binding).cloned().collect(),
         ..answer(state.reported_at, outcome).with_messages(messages)
     };
@@ -339,11 +387,12 @@ async fn go_on_without_set(
     }
 
     lease.state.recent.catch_up(cx.runtime).await;
-    let (plan, outage) = plan(cx, key, None, memory, &lease.state).await?;
+    let (plan, outage) = plan(cx, key, None, memory, &lease.state, None).await?;
     if needs_no_set(memory) {
         write(cx, lease, &plan, run, cause).await?;
     } else {
         lease.state.recent.lose_track(cx.now());
+        lease.state.state.memory.shares.doubt();
         cx.writer
             .run_stages(run, [plan.steps.as_slice()].into_iter())
             .await?;
@@ -400,6 +449,7 @@ async fn write(
         recent.record_actions(cx.now(), plan.steps.iter().flat_map(Step::actions));
     } else {
         recent.lose_track(cx.now());
+        state.memory.shares.doubt();
     }
     all_of(&[targets, rules])
 }

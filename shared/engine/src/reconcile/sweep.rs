@@ -35,7 +35,10 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
 
     let (over_services, mut open) = sort(&services, Key::Service, &states);
     let (over_bindings, open_bindings) = sort(&bindings, Key::Binding, &states);
-    let (since, count) = (Some(cx.now()), open.len());
+    let (since, mut asked) = (Some(cx.now()), format!("{} Services", open.len()));
+    if !open_bindings.is_empty() {
+        asked = format!("{asked} and {} bindings", open_bindings.len());
+    }
     open.extend(open_bindings);
     let mut requests = sweep::requests(open, since);
     if !cx.settings.pod_cidrs.is_empty() {
@@ -46,8 +49,7 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
         requests.push(sweep::request(Function::ApiLoadBalancer, since));
     }
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
-    cx.runtime
-        .note(format!("asked for a look at {count} Services"));
+    cx.runtime.note(format!("asked for a look at {asked}"));
 
     // From here on a failure must not bring the message back, or every Service would be read
     // again. The next sweep makes up for it.

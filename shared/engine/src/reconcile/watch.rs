@@ -173,13 +173,8 @@ async fn own_part(
     mut health: PoolHealth,
 ) -> Result<Option<PoolHealth>, Error> {
     if pool.shared_port().is_none() {
-        return Ok(cx
-            .store
-            .pod_state(key)
-            .await?
-            .memory
-            .shares
-            .own_part(health));
+        let (shares, set) = cx.store.own_pods(key).await?;
+        return Ok(shares.own_part(health, set.as_ref()));
     }
     let digest = cx.store.balancer_slot(key).await?.state.targets.members;
     let members = cx

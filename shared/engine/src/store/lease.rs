@@ -3,6 +3,8 @@
 //! A lease outlasts its invocation's deadline, so it needs no heartbeat. It shares an item with the
 //! key's state, and taking it changes that item's revision, so a former holder can write nothing.
 
+use std::cell::Cell;
+
 use elbow_core::base::{Millis, SECOND};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,8 @@ pub(crate) struct Lease<S> {
     revision: String,
     /// When the item expires. Taking the lease leaves that as it was.
     pub expires: Option<Millis>,
+    /// Its last holder has stopped half-way, and may have done things that `state` does not tell of.
+    pub was_abandoned: bool,
     pub state: S,
 }
 
@@ -60,6 +64,7 @@ impl<W: World> Store<'_, W> {
     {
         let (started, mut interval) = (self.runtime.now(), 40);
         while self.runtime.now() < self.runtime.closing_time {
+            let was_abandoned = Cell::new(false);
             let take = |stored: Option<super::Stored<Slot<S>>>| {
                 let (mut slot, expires) = stored
                     .map(|stored| (stored.value, stored.expires))
@@ -67,7 +72,7 @@ impl<W: World> Store<'_, W> {
                 if slot.is_leased(self.runtime.now()) {
                     return None;
                 }
-                slot.leased_until = Some(self.lease_end());
+                was_abandoned.set(slot.leased_until.replace(self.lease_end()).is_some());
                 Some((slot, expires))
             };
             if let Some(stored) = self.update((partition, key), if_damaged, take).await? {
@@ -76,6 +81,7 @@ impl<W: World> Store<'_, W> {
                     key: stored.key,
                     revision: stored.revision,
                     expires: stored.expires,
+                    was_abandoned: was_abandoned.get(),
                     state: stored.value.state,
                 });
             }

@@ -10,6 +10,7 @@ use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::subject::Key;
 use elbow_core::plan::pods::PodState;
+use elbow_core::plan::pods::Shares;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
@@ -73,10 +74,13 @@ impl Recent<PodWrite> {
 impl<W: World> Store<'_, W> {
     /// Its holders are quick, so it is waited for.
     pub async fn lease_pods(&self, key: &Key) -> Result<Lease<StoredPods>, Error> {
-        let mut lease = self
+        let mut lease: Lease<StoredPods> = self
             .acquire(PODS, &key.of_pods(), 3 * SECOND, IfDamaged::Replace)
             .await?;
         lease.expires = Some(self.runtime.now() + LIFE);
+        if lease.was_abandoned {
+            lease.state.state.memory.shares.doubt();
+        }
         Ok(lease)
     }
 
@@ -86,6 +90,16 @@ impl<W: World> Store<'_, W> {
             .load_to_replace((PodSet::PARTITION, &key.of_pods()), IfDamaged::Replace)
             .await?;
         Ok(stored)
+    }
+
+    /// What tells a binding's pods from its group's other targets.
+    pub async fn own_pods(&self, key: &Key) -> Result<(Shares, Option<PodSet>), Error> {
+        let shares = self.pod_state(key).await?.memory.shares;
+        let set = match shares.registered() {
+            Some(_) => None,
+            None => self.pod_set(key).await?,
+        };
+        Ok((shares, set.map(|set| set.value.fact.object)))
     }
 
     /// Keeps a set that is in use from expiring, however long the relay is silent.

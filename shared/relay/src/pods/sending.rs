@@ -43,6 +43,7 @@ struct Sent {
     first_at: Instant,
     last_at: Instant,
     is_answered: bool,
+    terminating_are_out: bool,
 }
 
 /// What is the same for every set, at one moment.
@@ -76,12 +77,20 @@ impl Timing {
 
 impl Sending {
     pub fn update(&mut self, set: Option<PodSet>, now: Instant) {
-        if self.set != set {
-            self.unsent = set
-                .as_ref()
-                .map(|_| (self.unsent.map_or(now, |(first, _)| first), now));
-            self.set = set;
+        if self.set == set {
+            return;
         }
+
+        let is_known = |set: &PodSet| {
+            self.sent.as_ref().is_some_and(|sent| {
+                sent.terminating_are_out && sent.change.set.running() == set.running()
+            })
+        };
+        let news = set
+            .as_ref()
+            .filter(|&set| self.unsent.is_some() || !is_known(set));
+        self.unsent = news.map(|_| (self.unsent.map_or(now, |(first, _)| first), now));
+        self.set = set;
     }
 
     pub fn has_set(&self) -> bool {
@@ -98,10 +107,12 @@ impl Sending {
     pub fn hear(&mut self, report: &Report) -> bool {
         if let Some(sent) = &mut self.sent {
             let (epoch, resource_version) = (sent.change.epoch, sent.change.sequence);
-            sent.is_answered |= report.answers(Version {
+            if report.answers(Version {
                 epoch,
                 resource_version,
-            });
+            }) {
+                (sent.is_answered, sent.terminating_are_out) = (true, report.terminating_are_out);
+            }
         }
         if report.time <= self.answered_at {
             return false;
@@ -187,6 +198,7 @@ impl Sending {
             first_at,
             last_at: timing.now,
             is_answered: false,
+            terminating_are_out: false,
         });
         Some((urgency, event))
     }

@@ -322,3 +322,28 @@ fn the_other_controllers_gate_is_opened_unless_it_is_an_ingresss() {
         );
     }
 }
+
+#[test]
+fn the_end_of_a_pod_that_is_no_target_any_more_costs_no_event() {
+    for (terminating_are_out, events) in [(true, 0), (false, 1)] {
+        let (mut cluster, mut leaving) = (Cluster::serving(&["web"]), slice("web", 2, true));
+        if let Object::Slice(.., slice) = &mut leaving {
+            (slice.entries[1].ready, slice.entries[1].terminating) = (false, true);
+        }
+        let sent = cluster.see(leaving).wait(1000).sets.remove(0);
+        let version = Version {
+            epoch: sent.epoch,
+            resource_version: sent.sequence,
+        };
+        let report = Report {
+            terminating_are_out,
+            ..Report::new(Kind::Pods, &"web".into(), "web", version, 1, Outcome::Ready)
+        };
+        cluster.pod_sets.answered(report, cluster.now);
+
+        assert_eq!(
+            cluster.see(slice("web", 1, true)).wait(1000).sets.len(),
+            events
+        );
+    }
+}

@@ -102,6 +102,11 @@ impl Sim {
         self
     }
 
+    pub fn scale(&mut self, service: &str, replicas: usize) -> &mut Self {
+        self.cluster.workloads.get_mut(service).unwrap().replicas = replicas;
+        self
+    }
+
     /// The addresses of its pods that are ready.
     pub fn ready_pods(&self, service: &str) -> Vec<IpAddr> {
         let pods = self.cluster.workloads[service].pods.iter();

@@ -163,11 +163,19 @@ impl Worker {
         keys: &[K],
         resource: fn(K) -> Resource,
     ) -> Reply<BTreeMap<K, Tags>> {
+        let is_trusting = self.suffers(Sabotage::Consent);
         self.read(name, |aws| {
             if !(1..=20).contains(&keys.len()) {
                 return Err(fault("ValidationError"));
             }
             let mut aws = aws.clone();
+            for name in Vec::from_iter(
+                aws.lent_groups()
+                    .filter(|_| is_trusting)
+                    .map(|group| group.name.clone()),
+            ) {
+                aws.consent(&name, Some("default"));
+            }
             keys.iter()
                 .map(|key| Ok((key.clone(), aws.tags(&resource(key.clone()))?.clone())))
                 .collect()
@@ -189,10 +197,13 @@ impl Table for Worker {
     }
 
     async fn query(&self, partition: &str, token: Token) -> Page<Item> {
-        if partition == "service"
+        let hides_namesakes = partition == "service"
             && self.function == Function::ServiceChanged
-            && self.suffers(Sabotage::Namesakes)
-        {
+            && self.suffers(Sabotage::Namesakes);
+        let hides_neighbours = partition == "binding"
+            && self.function != Function::Sweep
+            && self.suffers(Sabotage::Neighbours);
+        if hides_namesakes || hides_neighbours {
             return Ok((Vec::new(), None));
         }
         let query = |state: &mut State| {

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use elbow_core::base::mode::Mode;
 use elbow_core::cloud::action::{Action, PodTargets};
 use elbow_core::cloud::target::{Health, Target};
+use elbow_core::event::Function;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::model::health::Flow;
 use elbow_sim::cluster::{Binding, Service};
-use elbow_sim::{MINUTE, Sim};
+use elbow_sim::{MINUTE, Sim, Usage};
 
 const PODS: &str = "lent-pods";
 const NODES: &str = "lent-nodes";
@@ -105,7 +106,7 @@ fn a_binding_writes_only_targets_and_its_own_rule_and_leaves_nothing_behind() {
 #[test]
 fn a_rollout_waits_for_each_pod_to_be_healthy() {
     let mut sim = bound(PODS);
-    let old = sim.ready_pods("web");
+    let old = sim.run_for(MINUTE).ready_pods("web");
     sim.deploy("web", 2, true);
     for _ in 0..180 {
         let now = sim.run_for(1000).now();
@@ -115,7 +116,11 @@ fn a_rollout_waits_for_each_pod_to_be_healthy() {
                 target.socket().unwrap().ip() == pod && *health == Health::Healthy
             })
         };
-        assert!(sim.ready_pods("web").into_iter().all(is_healthy));
+        let early = sim
+            .ready_pods("web")
+            .into_iter()
+            .find(|&pod| !is_healthy(pod));
+        sim.or_fail(early.map_or(Ok(()), |pod| Err(format!("{pod} is ready in {health:?}"))));
     }
     assert_ne!(sim.ready_pods("web"), old);
     check(&mut sim);
@@ -348,4 +353,38 @@ fn a_stack_that_stops_serving_bindings_leaves_their_targets_and_rules() {
     assert_binding(&sim, Outcome::Refused, &["TargetGroupBindings is false"]);
 
     check(sim.redeploy(&[("TARGET_GROUP_BINDINGS", "true")]).sweep());
+}
+
+#[test]
+fn a_new_pod_costs_no_read_of_its_group_and_a_batch_asks_ec2_once() {
+    let mut sim = cluster(&[]);
+    let names = ["web", "wiki", "shop"];
+    for (name, node_port) in names.into_iter().zip(30080..) {
+        sim.apply(&service(name, node_port))
+            .deploy(name, 1, false)
+            .bind(&Binding::new(name, PODS, name));
+    }
+    sim.rest();
+    let count = |usage: &Usage, name| usage.calls.iter().filter(|call| call.name == name).count();
+    // One is for the bindings, and one for all their pods.
+    let sweep = sim.sweep().rest();
+    let own = sweep
+        .calls
+        .iter()
+        .filter(|call| call.function == Function::ServiceChanged);
+    assert_eq!(
+        own.filter(|call| call.name == "ec2:DescribeInstances")
+            .count(),
+        2
+    );
+
+    let growth = sim.scale("web", 2).rest();
+    assert_eq!(
+        (
+            count(&growth, "elbv2:DescribeTargetHealth"),
+            growth.written()
+        ),
+        (0, vec!["elbv2:RegisterTargets"])
+    );
+    check(&mut sim);
 }

@@ -3,6 +3,7 @@
 mod spec;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -96,6 +97,16 @@ pub struct Spec {
 pub struct ServiceRef {
     pub name: String,
     pub port: Option<NumberOrName>,
+}
+
+impl fmt::Display for ServiceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.port {
+            Some(NumberOrName::Number(port)) => write!(f, "{}:{port}", self.name),
+            Some(NumberOrName::Name(port)) => write!(f, "{}:{port}", self.name),
+            None => self.name.fmt(f),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,6 +21,7 @@ use crate::base::settings::Settings;
 use crate::cloud::ec2::Vpc;
 use crate::cloud::network::TargetGroup;
 use crate::input::binding::Binding;
+use crate::input::endpoints::PodSet;
 use crate::model::binding::rule_name;
 use crate::model::managed::Origin;
 use crate::model::node_ingress::NodeIngress;
@@ -43,6 +44,8 @@ pub struct Context<'a> {
     /// In the group that is on record, or else in the one that it names.
     pub neighbours: &'a Neighbours,
     pub shares: &'a Shares,
+    /// Needed only while those are not known.
+    pub set: Option<&'a PodSet>,
     pub vpc: &'a Vpc,
     pub nodes: &'a ResolvedNodes<'a>,
     pub now: Millis,

@@ -80,6 +80,7 @@ impl Lent {
             groups: std::slice::from_ref(&self.group),
             neighbours: &self.neighbours,
             shares: &Shares::default(),
+            set: None,
             vpc: &aws.vpc,
             nodes: &ResolvedNodes::new(known, &aws.instances),
             now: *now,

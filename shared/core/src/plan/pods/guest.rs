@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, Pool, addresses};
 use crate::base::{MINUTE, Millis, is_default};
-use crate::cloud::target::{Health, PoolHealth};
+use crate::cloud::target::{Health, PoolHealth, Target};
 use crate::input::endpoints::PodSet;
 use crate::model::binding::Standing;
 use crate::model::pods::PodGroup;
@@ -29,6 +29,9 @@ pub struct Shares {
     foreign: BTreeSet<SocketAddr>,
     /// Zero if they have never been read.
     at: Millis,
+    /// `own` is exactly what the last plan asked for, and AWS has carried all of that out.
+    #[serde(skip_serializing_if = "is_default")]
+    is_exact: bool,
 }
 
 /// What has to be found out before the targets that a set lacks can be judged.
@@ -46,14 +49,67 @@ impl Shares {
         (self.at > 0).then_some(&self.own)
     }
 
+    /// The target group may not be as it is remembered.
+    pub fn doubt(&mut self) {
+        self.is_exact = false;
+    }
+
+    /// The target group as it must be, if a set only adds pods to it. Nobody's health matters for that, so
+    /// the group need not be read.
+    pub fn presumed(&self, set: &PodSet, group: &PodGroup, now: Millis) -> Option<PoolHealth> {
+        let running = running(set, group, Standing::Following);
+        let only_adds = self.own.is_subset(&running)
+            && self.own != running
+            && self.foreign.is_disjoint(&running);
+        let is_awaited = set
+            .targets_in(group)
+            .any(|(target, pod)| pod.gated.is_some() && self.own.contains(&target));
+
+        let entry = |health: Health| {
+            move |target: &SocketAddr| {
+                (
+                    Target::Ip {
+                        address: target.ip(),
+                        port: target.port(),
+                        zone: None,
+                    },
+                    health.clone(),
+                )
+            }
+        };
+        let registered = self
+            .own
+            .iter()
+            .chain(&self.foreign)
+            .map(entry(Health::Unknown));
+        (self.is_exact && now < self.at + TRUSTED_FOR && only_adds && !is_awaited).then(|| {
+            self.left
+                .iter()
+                .map(entry(Health::Draining))
+                .chain(registered)
+                .collect()
+        })
+    }
+
     fn remembers(&self, target: &SocketAddr, health: &Health, now: Millis) -> bool {
         self.own.contains(target) && (now < self.at + TRUSTED_FOR || *health != Health::Healthy)
     }
 
-    /// Keeps only the binding's own targets. Nothing, if it is not known which those are.
-    pub fn own_part(&self, mut health: PoolHealth) -> Option<PoolHealth> {
-        let own = self.registered()?;
-        health.retain(|target, _| target.socket().is_some_and(|target| own.contains(&target)));
+    /// Keeps only the binding's own targets. Until the pods' writer has run, as in observe mode, those are the
+    /// pods of its `set`. Nothing, if it has none either.
+    pub fn own_part(&self, mut health: PoolHealth, set: Option<&PodSet>) -> Option<PoolHealth> {
+        match self.registered() {
+            Some(own) => health
+                .retain(|target, _| target.socket().is_some_and(|target| own.contains(&target))),
+            None => {
+                let pods = BTreeSet::from_iter(set?.pods().map(|pod| pod.address));
+                health.retain(|target, _| {
+                    target
+                        .socket()
+                        .is_some_and(|target| pods.contains(&target.ip()))
+                });
+            }
+        }
         Some(health)
     }
 
@@ -135,7 +191,12 @@ impl Context<'_> {
             own: pool.wanted.clone(),
             left: left.copied().collect(),
             foreign: BTreeSet::new(),
-            at: self.now,
+            at: if self.is_presumed {
+                earlier.at
+            } else {
+                self.now
+            },
+            is_exact: true,
         };
 
         let all = self
@@ -151,6 +212,7 @@ impl Context<'_> {
             // One that stays for a neighbour's sake is removed by whichever of the two is the last to want it.
             if earlier.remembers(&target, health, self.now) {
                 shares.own.insert(target);
+                shares.doubt();
             } else if earlier.foreign.contains(&target)
                 || self.whereabouts.lacks(target.ip(), self.settings)
             {

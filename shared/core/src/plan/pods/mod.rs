@@ -49,6 +49,8 @@ pub struct Context<'a> {
     pub balancers: &'a [PodGroups],
     /// Without the groups that are gone.
     pub health: &'a BTreeMap<Arn, PoolHealth>,
+    /// That is only what [`Shares::presumed`] gives.
+    pub is_presumed: bool,
     pub whereabouts: &'a Whereabouts,
     /// Needed only if some interface has several.
     pub groups: &'a Groups,
@@ -72,6 +74,8 @@ pub struct Plan {
     pub is_held: bool,
     /// Some targets stay only until others, which are registered, are healthy.
     pub is_handing_over: bool,
+    /// The set has terminating pods, and none of them stays a target.
+    pub terminating_are_out: bool,
     /// Targets that stay though the set lacks them. A notice takes one out only if its place is known.
     pub strays: BTreeSet<IpAddr>,
 }
@@ -106,7 +110,14 @@ pub fn plan(context: Context<'_>) -> Plan {
     plan.memory.inherited = context.inherited();
     let mut gates = gates::Gates::default();
     let in_set = BTreeSet::from_iter(context.set.pods().map(|pod| pod.address));
-    let mut is_whole = !context.balancers.is_empty();
+    let leavers = BTreeSet::from_iter(
+        context
+            .set
+            .pods()
+            .filter(|pod| pod.terminating)
+            .map(|pod| pod.address),
+    );
+    let (mut is_whole, mut keeps_leaver) = (!context.balancers.is_empty(), false);
     for balancer in context.balancers {
         let mut pools = Vec::new();
         for pod_group in &balancer.groups {
@@ -138,6 +149,10 @@ pub fn plan(context: Context<'_>) -> Plan {
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
             gates.examine(context.set, pool);
             plan.is_handing_over |= pool.is_handing_over;
+            keeps_leaver |= pool
+                .wanted
+                .iter()
+                .any(|target| leavers.contains(&target.ip()));
             let addresses = pool.wanted.iter().map(SocketAddr::ip);
             plan.strays
                 .extend(addresses.filter(|address| !in_set.contains(address)));
@@ -160,6 +175,7 @@ pub fn plan(context: Context<'_>) -> Plan {
         plan.messages.extend(about_rules);
     }
     plan.gates = gates.conclude(context.set, is_whole);
+    plan.terminating_are_out = is_whole && !leavers.is_empty() && !keeps_leaver;
     plan.messages
         .extend(plan.is_held.then(|| Loss::Targets.warning()));
     let now = context.known.start_of_hold(context.now);

@@ -35,6 +35,7 @@ impl PodsMemory {
         self.ingresses
             .iter_mut()
             .for_each(|ingress| ingress.dormant = true);
+        self.shares.doubt();
     }
 
     /// Whether the node rules have to follow a change from an `earlier` memory.
@@ -49,6 +50,7 @@ impl PodsMemory {
     pub fn beside(mut self, earlier: &Self) -> Self {
         self.hosts.extend(earlier.hosts.iter().cloned());
         self.shares.own.extend(&earlier.shares.own);
+        self.shares.doubt();
         self.held_since = self.held_since.or(earlier.held_since);
         self
     }

@@ -87,6 +87,7 @@ impl Group {
             set,
             is_stale: false,
             is_protected: false,
+            is_presumed: false,
             neighbours: &Default::default(),
             balancers: &[PodGroups {
                 groups: vec![pod_group],

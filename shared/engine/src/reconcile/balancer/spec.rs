@@ -145,8 +145,8 @@ fn with_pods(batch: &[Concluded]) -> WithPods {
 
 /// Pods that came before their target groups are registered now, and a sweep checks the others.
 async fn fill_with_pods(cx: &Context<'_, impl World>, keys: WithPods, progress: &mut Progress) {
-    let fill = async |(key, cause): &(Key, &'static str)| pods::reconcile(cx, key, cause).await;
-    for ((key, _), filled) in keys.iter().zip(join_all(keys.iter().map(fill)).await) {
+    let results = pods::reconcile_all(cx, keys.iter().map(|(key, cause)| (key, *cause))).await;
+    for ((key, _), filled) in keys.iter().zip(results) {
         progress
             .entry(key.clone())
             .and_modify(|result| *result = all_of([&*result, &filled]));
