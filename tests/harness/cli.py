@@ -28,6 +28,7 @@ _READING = {"check", "plan", "guardrails", "doctor", "status", "history", "orpha
 _ID = re.compile(r"\b(sg|subnet|rtb|vpc|i)-[0-9a-f]{8,17}\b")
 _VOLATILE = {
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}": "<uuid>",
+    r"(targetgroup/[\w-]+)/[0-9a-f]+": r"\1/<id>",
     r"\b\d+ (s|min) ago": "<time> ago",
     r"\b(ago|SENT) {2,}": r"\1  ",  # a column of times is as wide as the longest
     r"\b1\d{12}\b": "<millis>",

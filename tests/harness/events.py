@@ -63,6 +63,33 @@ def service(
     return _stored("Service", {"metadata": metadata, "spec": {**defaults, "ports": ports, **spec}})
 
 
+def binding(name: str = "web", group: str = "web", port: int | str = 80, **spec: object) -> Json:
+    """A TargetGroupBinding `[namespace/]name`, of the Service with that name.
+
+    `group` is a target group's name or its ARN.
+    """
+    namespace, short_name = qualified(name).split("/")
+    defaults = {
+        "targetGroupARN" if group.startswith("arn:") else "targetGroupName": group,
+        "serviceRef": {"name": short_name, "port": port},
+    }
+    document = {
+        "apiVersion": "elbv2.k8s.aws/v1beta1",
+        "metadata": {"namespace": namespace, "name": short_name},
+        "spec": defaults | spec,
+    }
+    return _stored("TargetGroupBinding", document)
+
+
+def networking(*sources: str, ports: Sequence[Json] = ({},)) -> Json:
+    """A binding's `networking`, from security groups and ranges. By default, to any TCP port."""
+    peers = [
+        {"ipBlock": {"cidr": each}} if "/" in each else {"securityGroup": {"groupID": each}}
+        for each in sources
+    ]
+    return {"ingress": [{"from": peers, "ports": list(ports)}]}
+
+
 def node(machine: Machine) -> Json:
     return _stored("Node", machine.node)
 
@@ -86,6 +113,17 @@ def _stored(kind: str, document: Json) -> Json:
 
 def service_changed(service: Json, kind: str = "MODIFIED", epoch: int = EPOCH) -> Json:
     return _watched("Service Changed", service, kind, epoch)
+
+
+def binding_changed(
+    binding: Json, service: Json | None, kind: str = "MODIFIED", epoch: int = EPOCH
+) -> Json:
+    """The relay adds the ports that the binding names, if there is such a Service."""
+    if service:
+        asked = binding["spec"]["serviceRef"]["port"]
+        named = [each for each in service["spec"]["ports"] if asked in (each["port"], each["name"])]
+        binding = binding | {"servicePorts": named}
+    return _watched("Target Group Binding Changed", binding, kind, epoch)
 
 
 def node_changed(node: Json, kind: str = "MODIFIED", epoch: int = EPOCH) -> Json:
@@ -112,24 +150,36 @@ def subset(pods: Sequence[Json], ports: Mapping[str, int] | None = None) -> Json
 
 
 def pod_targets(
-    service: Json, *subsets: Json, sequence: int | None = None, epoch: int = EPOCH
+    user: Json, *subsets: Json, sequence: int | None = None, epoch: int = EPOCH
 ) -> Json:
-    """All the pods of a Service. By default its sequence is higher than any before it."""
+    """All the pods of a Service or a binding. By default its sequence is the highest so far."""
+    own = {key: user["metadata"][key] for key in ("uid", "namespace", "name")}
     detail = {
         "epoch": epoch,
         "sequence": next(_versions) if sequence is None else sequence,
-        "service": {key: service["metadata"][key] for key in ("uid", "namespace", "name")},
+        "service": own,
         "subsets": list(subsets),
     }
+    if user["kind"] == "TargetGroupBinding":
+        service = {"namespace": own["namespace"], "name": user["spec"]["serviceRef"]["name"]}
+        detail |= {"service": service, "binding": own}
     return envelope("elbow.relay", "Pod Targets Changed", detail)
 
 
-def snapshot(services: Sequence[Json], nodes: Sequence[Json], epoch: int = EPOCH) -> Json:
+def snapshot(
+    services: Sequence[Json],
+    nodes: Sequence[Json],
+    epoch: int = EPOCH,
+    bindings: Sequence[Json] | None = None,
+) -> Json:
+    """Without `bindings`, it is from a relay that does not list those."""
+
     def versions(objects: Sequence[Json]) -> list[Json]:
         return [{key: o["metadata"][key] for key in ("uid", "resourceVersion")} for o in objects]
 
     detail = {"epoch": epoch, "part": 1, "parts": 1}
     listed = {"services": versions(services), "nodes": versions(nodes)}
+    listed |= {} if bindings is None else {"bindings": versions(bindings)}
     return envelope("elbow.relay", "Cluster Snapshot", detail | listed)
 
 
@@ -137,12 +187,18 @@ def heartbeat() -> Json:
     return envelope("elbow.relay", "Relay Heartbeat", {})
 
 
-def listing(services: Sequence[Json], nodes: Sequence[Json], epoch: int = EPOCH) -> list[Json]:
-    """All that the relay sends when it lists a cluster."""
+def listing(
+    services: Sequence[Json],
+    nodes: Sequence[Json],
+    epoch: int = EPOCH,
+    bindings: Sequence[tuple[Json, Json | None]] | None = None,
+) -> list[Json]:
+    """All that the relay sends when it lists a cluster. Each binding comes with its Service."""
     return [
         *(event(node, "ADDED", epoch) for node in nodes for event in (node_changed, route_needed)),
         *(service_changed(service, "ADDED", epoch) for service in services),
-        snapshot(services, nodes, epoch),
+        *(binding_changed(*pair, "ADDED", epoch) for pair in bindings or ()),
+        snapshot(services, nodes, epoch, None if bindings is None else [b for b, _ in bindings]),
     ]
 
 

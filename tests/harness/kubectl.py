@@ -6,6 +6,7 @@ from rig.kube import Kube, service_path
 from rig.world import World
 
 FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
+BINDINGS = "/apis/elbv2.k8s.aws/v1beta1/namespaces/default/targetgroupbindings"
 
 
 def service(kube: Kube, name: str) -> Json:
@@ -21,9 +22,19 @@ def wait_for_hostname(kube: Kube, name: str) -> str:
     return wait_for(f"the hostname of {name}", lambda: hostname(kube, name))
 
 
+def create_binding(kube: Kube, binding: Json) -> str:
+    """Make one from `events.binding`, in the namespace `default`, and give its path."""
+    name = binding["metadata"]["name"]
+    kube.call("POST", BINDINGS, binding | {"metadata": {"name": name}})
+    return f"{BINDINGS}/{name}"
+
+
 def wait_for_condition(kube: Kube, name: str, kind: str, status: str) -> Json:
+    """`name` is a Service's name, or any object's path."""
+
     def condition() -> Json | None:
-        conditions = service(kube, name)["status"].get("conditions", [])
+        found = kube.call("GET", name) if name.startswith("/") else service(kube, name)
+        conditions = found.get("status", {}).get("conditions", [])
         return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
 
     return wait_for(f"{kind}={status} on {name}", condition)

@@ -35,8 +35,9 @@ class Story:
         return read_back(self.cluster)
 
     def result(self, subject: Json) -> Json:
-        """The last step's last result for a Service, a Node's routes or a kops Cluster."""
-        kind = {"Node": "Route", "Cluster": "ApiLoadBalancer"}.get(subject["kind"], "Service")
+        """The last step's last result for a Service, binding, Node's routes or kops Cluster."""
+        kinds = {"Node": "Route", "Cluster": "ApiLoadBalancer", "TargetGroupBinding": "Binding"}
+        kind = kinds.get(subject["kind"], "Service")
         about = (kind, subject["metadata"].get("uid", "api"))
         found = [result for result in self.results if (result["kind"], result["uid"]) == about]
         if not found:

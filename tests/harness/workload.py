@@ -37,8 +37,8 @@ class _Pod:
 class Workload:
     """The pods of the Service `default/NAME`. Each step ends by writing its EndpointSlice."""
 
-    def __init__(self, world: World, name: str) -> None:
-        self._world, self._kube, self._name = world, world.kube, name
+    def __init__(self, world: World, name: str, gate: str = GATE) -> None:
+        self._world, self._kube, self._name, self._gate = world, world.kube, name, gate
         self._pods: dict[str, _Pod] = {}
         self.published_at = 0.0  # when the last such write began, by the clock of `Call`
         allow_pods(world.kube)
@@ -48,7 +48,9 @@ class Workload:
         """Run a pod whose containers are ready, and give its address: by default, a new one."""
         address = address or add_pod_address(self._world, node)
         node = self._world.machines[node].node["metadata"]["name"]
-        made = self._kube.call("POST", PODS, pod(name, self._name, node, gated))
+        wanted = pod(name, self._name, node, gated=False)
+        wanted["spec"]["readinessGates"] = [{"conditionType": self._gate}] if gated else []
+        made = self._kube.call("POST", PODS, wanted)
         self._kube.call("PATCH", f"{PODS}/{name}/status", {"status": status(address, not gated)})
         self._pods[name] = _Pod(made["metadata"]["uid"], address, node, ready=not gated)
         self._publish()
@@ -57,7 +59,7 @@ class Workload:
     def gate(self, name: str) -> Json:
         """The condition of a pod's gate, which is empty until someone writes it."""
         conditions = self._kube.call("GET", f"{PODS}/{name}")["status"]["conditions"]
-        return next((each for each in conditions if each["type"] == GATE), {})
+        return next((each for each in conditions if each["type"] == self._gate), {})
 
     def wait_until_ready(self, name: str) -> None:
         """Wait for a pod's gate to open, and then call the pod ready."""
