@@ -48,7 +48,7 @@ def test_each_setting_comes_from_the_parameter_of_its_name():
         assert variables.pop("ELBOW_EVENT_BUS") == {"Ref": "EventBus"}
         assert variables.pop("ELBOW_QUEUE_URL") == {"Ref": template.logical_id(function, "Queue")}
         if function == "instance-launched":
-            only_if_on = {"Fn::If": ["ServingExternal", {"Ref": "PodQueue"}, ""]}
+            only_if_on = {"Fn::If": ["FollowingPods", {"Ref": "PodQueue"}, ""]}
             assert variables.pop("ELBOW_POD_QUEUE_URL") == only_if_on
         if function == "sweep":
             writers = (template.logical_id(f, "Role") for f in FUNCTIONS if f != "sweep")
