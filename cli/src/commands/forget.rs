@@ -41,8 +41,11 @@ pub async fn run(site: &Site, name: &str, yes: bool, screen: &Screen) -> anyhow:
             "Its targets will no longer follow the control plane, until kops keeps it or you run \
              `elbow apply`."
         }
-        Some(Key::Binding(_)) => "Its targets and its rules stay in AWS. If the binding is still in the cluster, elbow takes it on again at the next listing.",
-Some(Key::Service(_)) => {
+        Some(Key::Binding(_)) => {
+            "Its targets and its rules stay in AWS. If the binding is still in the cluster, elbow \
+             takes it on again at the next listing."
+        }
+        Some(Key::Service(_)) => {
             "If the relay still lists the Service, elbow adopts its load balancer again. If not, \
              that becomes an orphan."
         }

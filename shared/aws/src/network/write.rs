@@ -293,7 +293,6 @@ fn pods(targets: &PodTargets) -> Option<Vec<sdk::TargetDescription>> {
     Some(targets.pods.iter().map(target).collect())
 }
 
-/// Each on the target group's own port.
 /// Without a port, they get the group's own.
 fn targets(members: &InstanceIds, port: Option<Port>) -> Option<Vec<sdk::TargetDescription>> {
     let target = |id| {

@@ -1,6 +1,7 @@
 //! What a TargetGroupBinding asks for: targets in a target group that someone else owns.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,9 +14,20 @@ use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::model::node_ingress::Purpose;
 use crate::model::targets::Requirement;
 
-/// SSH, the port mapper, etcd, the API server, and the other programs of Kubernetes itself.
-const MACHINE_PORTS: [Port; 14] = [
-    22, 111, 179, 2379, 2380, 4001, 4002, 6443, 10248, 10249, 10250, 10255, 10257, 10259,
+/// SSH, the port mapper, BGP, etcd, kops' own programs, the overlays' tunnels, and Kubernetes' own programs.
+const MACHINE_PORTS: [RangeInclusive<Port>; 12] = [
+    22..=22,
+    111..=111,
+    179..=179,
+    2379..=2382,
+    3988..=3999,
+    4001..=4003,
+    4789..=4789,
+    6081..=6081,
+    6443..=6443,
+    8472..=8472,
+    10248..=10259,
+    51820..=51821,
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -94,7 +106,7 @@ pub enum Standing {
 
 /// Whether a node's own programs may listen on this port.
 pub fn is_machine_port(port: Port) -> bool {
-    MACHINE_PORTS.contains(&port)
+    MACHINE_PORTS.iter().any(|range| range.contains(&port))
 }
 
 /// Pods share their security group with their node, so a rule for such a port would open more than pods.

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use crate::base::Port;
 use crate::base::ids::InstanceId;
-use crate::cloud::target::{BackendPool, PoolState, Target};
+use crate::cloud::target::{BackendPool, Health, PoolState, Target};
 use crate::event::Fact;
 use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
@@ -39,6 +39,9 @@ pub struct Neighbours {
     wanted_pods: BTreeSet<SocketAddr>,
     registered_pods: BTreeSet<SocketAddr>,
     lacks_a_set: bool,
+    /// One of them is not served, and may have targets from its last controller. Anyone can make such a
+    /// binding, so it keeps only targets that pass their checks.
+    has_stranger: bool,
     /// One of them is new, and has yet to take on its targets and its rules.
     has_newcomer: bool,
 }
@@ -83,7 +86,8 @@ impl Neighbours {
     fn add_pods(&mut self, one: &Neighbour) {
         self.has_newcomer |= one.state.spec.report.is_none();
         let Some(pods) = &one.state.memory.pods else {
-            self.lacks_a_set = true;
+            self.lacks_a_set |= one.state.spec.report.is_none();
+            self.has_stranger = true;
             return;
         };
 
@@ -109,8 +113,12 @@ impl Neighbours {
     }
 
     /// Whether a pod that this binding has not registered could be one of theirs.
-    pub(crate) fn may_have(&self, pod: &SocketAddr) -> bool {
-        !self.is_whole || self.lacks_a_set || self.want(pod) || self.registered_pods.contains(pod)
+    pub(crate) fn may_have(&self, pod: &SocketAddr, health: &Health) -> bool {
+        !self.is_whole
+            || self.lacks_a_set
+            || (self.has_stranger && health.may_serve())
+            || self.want(pod)
+            || self.registered_pods.contains(pod)
     }
 
     /// The part of one port's instances that is a binding's own. `wanted` is absent once it wants none there,

@@ -99,6 +99,9 @@ pub struct BalancerRecord {
     /// Since when a binding that is deleted has waited for its neighbours.
     #[serde(skip_serializing_if = "is_default")]
     pub leaving_since: Option<Millis>,
+    /// The name by which `ProtectedServices` has covered a binding. An edit must not be a way out of that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protected_as: Option<String>,
     /// During a replacement, all the above is of the load balancer whose hostname is published.
     #[serde(skip_serializing_if = "is_default")]
     pub other: Option<Box<Other>>,

@@ -214,9 +214,9 @@ async fn plan(
             .store
             .neighbours(&cx.store.bindings().await?, &key.uid(), &group.name)
             .await?;
-        if !doubts.addresses.is_empty() {
-            (whereabouts, outage) =
-                locate_more(cx, (whereabouts, outage), &doubts.addresses).await?;
+        let addresses = doubts.addresses(&neighbours);
+        if !addresses.is_empty() {
+            (whereabouts, outage) = locate_more(cx, (whereabouts, outage), &addresses).await?;
         }
     }
 

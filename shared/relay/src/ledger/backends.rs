@@ -26,6 +26,15 @@ impl Backends {
                 binding.spec.service_ref.name.clone(),
             );
             binding.join(self.ports.get(&name).map(Vec::as_slice));
+
+            let others = self
+                .ports
+                .iter()
+                .filter(|((namespace, _), _)| *namespace != name.0 && binding.lacks_node_port());
+            let taken = others
+                .flat_map(|(_, ports)| ports)
+                .map(|port| port.node_port);
+            binding.taken_node_ports = taken.filter(|&port| port != 0).collect();
         }
     }
 
@@ -52,8 +61,9 @@ impl Ledger<'_> {
             self.backends.ports.extend(ports.map(|ports| (name, ports)));
             self.rejoin(
                 |live| {
-                    live.binding()
-                        .is_some_and(|binding| binding.refers_to(service))
+                    live.binding().is_some_and(|binding| {
+                        binding.refers_to(service) || binding.lacks_node_port()
+                    })
                 },
                 now,
             );

@@ -130,6 +130,7 @@ impl Live {
             Self::Binding { binding, .. } => Digest::of(&(
                 &binding.spec,
                 &binding.service_ports,
+                &binding.taken_node_ports,
                 &binding.defect,
                 binding.is_unwanted(),
                 binding.is_generated(),

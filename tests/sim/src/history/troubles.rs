@@ -6,6 +6,7 @@ use elbow_core::base::ids::GroupId;
 use elbow_core::cloud::rules::{Peer, Rule, Traffic};
 
 use super::{History, RULES, Theme};
+use crate::cluster::CONTROL_PLANE;
 use crate::{SECOND, Sim};
 
 const GUARDRAILS: [(&str, &str); 5] = [
@@ -50,7 +51,7 @@ impl History {
     pub(super) fn change_quota(&mut self) {
         (self.is_hampered, self.needs_sweep, self.has_a_past) = (true, true, true);
         let balancers = self.sim.aws().network.len();
-        match self.rng.u32(0..6) {
+        match self.rng.u32(0..7) {
             0 | 1 => {
                 let rules = self.crowd_the_nodes();
                 // The nodes' group is full. The stack may or may not have been told of so low a quota.
@@ -72,6 +73,20 @@ impl History {
                 self.limits.insert(ACCOUNT);
             }
             3 if self.has(Theme::External) => self.toggle("QUOTA_TARGETS_PER_GROUP", "3"),
+            4 if let Some(id) = self.rng.choice(Vec::from_iter(
+                self.sim
+                    .fit_instances()
+                    .into_iter()
+                    .filter(|(_, pool)| *pool != CONTROL_PLANE)
+                    .map(|(id, _)| id),
+            )) =>
+            {
+                self.sim
+                    .weather()
+                    .refusals
+                    .insert("elbv2:DeregisterTargets", "Throttling");
+                self.sim.spot_notice(id.as_str());
+            }
             _ => {
                 let call = self.pick(&[
                     "ec2:AuthorizeSecurityGroupIngress",

@@ -8,7 +8,7 @@ use elbow_core::cloud::target::{Health, Target};
 use elbow_core::event::Function;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::model::health::Flow;
-use elbow_sim::cluster::{Binding, Service};
+use elbow_sim::cluster::{Binding, Pod, Service};
 use elbow_sim::{MINUTE, Sim, Usage};
 
 const PODS: &str = "lent-pods";
@@ -387,4 +387,67 @@ fn a_new_pod_costs_no_read_of_its_group_and_a_batch_asks_ec2_once() {
         (0, vec!["elbv2:RegisterTargets"])
     );
     check(&mut sim);
+}
+
+#[test]
+fn a_pod_whose_address_ec2_has_forgotten_goes_however_long_all_has_been_quiet() {
+    let mut sim = bound(PODS);
+    sim.run_for(60 * MINUTE)
+        .tamper(|aws| aws.pods.answers_anyway = true);
+    sim.tamper(|aws| aws.pods.delegated.clear())
+        .scale("web", 0)
+        .rest();
+    sim.tamper(|aws| aws.pods.answers_anyway = false)
+        .sweep()
+        .rest();
+    assert!(targets(&sim, PODS).is_empty());
+}
+
+#[test]
+fn a_binding_that_is_not_let_in_keeps_only_targets_that_pass_their_checks() {
+    let mut sim = bound(PODS);
+    let before = targets(&sim, PODS);
+    sim.bind(&Binding {
+        namespace: "intruder",
+        ..Binding::new("theirs", PODS, "web")
+    })
+    .rest();
+    let dead = Target::Ip {
+        address: [10, 0, 101, 99].into(),
+        port: 8080,
+        zone: None,
+    };
+    sim.tamper(|aws| aws.place_by_hand(PODS, &dead, true))
+        .run_for(MINUTE)
+        .sweep()
+        .rest();
+    assert_eq!(targets(&sim, PODS), before);
+}
+
+#[test]
+fn a_pod_on_the_control_plane_never_opens_the_api_servers_port() {
+    let mut sim = Sim::with_nodes(1, &[("TARGET_GROUP_BINDINGS", "true")]);
+    let (binding, pod) = (
+        Binding::new("web", PODS, "web"),
+        Pod {
+            port: 443,
+            ..Pod::new(1, 1)
+        },
+    );
+    sim.provision(|aws| {
+        aws.lend(PODS, Some("default"));
+        aws.pods
+            .delegated
+            .insert("i-cp1".into(), vec![pod.address.into()]);
+    });
+    sim.publish_binding("ADDED", &binding, 0, 100);
+
+    for (sequence, pods) in (1..).zip([&[pod][..], &[]]) {
+        sim.publish_bound_pods(&binding, pods, sequence);
+        sim.rest();
+        assert_eq!(
+            (targets(&sim, PODS).len(), sim.added_rules("sg-masters")),
+            (pods.len(), Vec::new())
+        );
+    }
 }

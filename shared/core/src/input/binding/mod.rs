@@ -2,7 +2,7 @@
 
 mod spec;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::base::ids::Uid;
 use crate::base::message::{Message, printable};
-use crate::base::{is_default, limits, nullable};
+use crate::base::{Port, is_default, limits, nullable};
 use crate::input::service::{Service, ServicePort};
 
 pub const GROUP: &str = "elbv2.k8s.aws";
@@ -37,6 +37,9 @@ pub struct Binding {
     /// Those of its Service's ports that `serviceRef` names. Absent if there is no such Service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_ports: Option<Vec<ServicePort>>,
+    /// While it has no node port: those of other namespaces' Services. One of them may have been its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taken_node_ports: BTreeSet<Port>,
     /// Why it cannot be served at all. It can still be deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub defect: Option<Message>,
@@ -241,6 +244,12 @@ impl Binding {
         };
         self.service_ports =
             ports.map(|ports| ports.iter().filter(is_named).map(trimmed).collect());
+    }
+
+    /// Whether a group of instances would have no port to send to.
+    pub fn lacks_node_port(&self) -> bool {
+        let mut ports = self.service_ports.iter().flatten();
+        self.spec.target_type != "ip" && ports.all(|port| port.node_port == 0)
     }
 
     pub fn refers_to(&self, service: &Service) -> bool {

@@ -62,12 +62,24 @@ impl Binding {
         }
 
         let is_named = self.group_name().is_some_and(|name| is_plain(name, 32));
-        match (spec.target_group_arn.trim(), spec.target_group_name.trim()) {
-            ("", "") => findings.error("spec", "it names no target group; set targetGroupARN or targetGroupName"),
-            ("", name) if !is_named => findings.error("spec.targetGroupName", format!("{} is not a target group's name; use up to 32 letters, digits and hyphens", quoted(name))),
-            ("", _) => {}
-(arn, _) if !(is_named && arn.starts_with("arn:")) => findings.error("spec.targetGroupARN", format!("{} is not a target group's ARN; copy it from AWS, or set targetGroupName in its place", quoted(arn))),
-            _ => {}
+        let (arn, name) = (spec.target_group_arn.trim(), spec.target_group_name.trim());
+        if arn.is_empty() && name.is_empty() {
+            findings.error(
+                "spec",
+                "it names no target group; set targetGroupARN or targetGroupName",
+            );
+        } else if arn.is_empty() && !is_named {
+            let text = format!(
+                "{} is not a target group's name; use up to 32 letters, digits and hyphens",
+                quoted(name)
+            );
+            findings.error("spec.targetGroupName", text);
+        } else if !(arn.is_empty() || (is_named && arn.starts_with("arn:"))) {
+            let text = format!(
+                "{} is not a target group's ARN; copy it from AWS, or set targetGroupName in its place",
+                quoted(arn)
+            );
+            findings.error("spec.targetGroupARN", text);
         }
 
         let service = &spec.service_ref;

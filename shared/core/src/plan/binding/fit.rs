@@ -83,7 +83,9 @@ impl<'a> Context<'a> {
         }
         let is_usable = !findings.0.iter().any(Message::is_error);
 
-        let (openings, out_of_bounds) = networking::allowed(self, &spec.openings, &mut findings);
+        let mut asked = spec.openings;
+        asked.retain(|(_, opening)| !opening.is_udp || group.protocol.has_udp());
+        let (openings, out_of_bounds) = networking::allowed(self, &asked, &mut findings);
         let selector = Selector::Matching(spec.nodes.unwrap_or_default());
         judgement.fit = is_usable.then_some(Fit {
             binding,

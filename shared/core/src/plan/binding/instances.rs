@@ -41,7 +41,12 @@ pub(super) fn plan(context: Context<'_>, fit: &Fit<'_>, mut record: BalancerReco
             .left_groups
             .get(&port.to_string())
             .map_or(now + HANDOVER, |left| left.until);
-        if has_successor || !has(&own, Health::may_serve) || (wanted.is_some() && until <= now) {
+        let is_taken = context.binding.taken_node_ports.contains(&port);
+        if has_successor
+            || is_taken
+            || !has(&own, Health::may_serve)
+            || (wanted.is_some() && until <= now)
+        {
             removals.extend(context.removal(group, port, &own));
             continue;
         }

@@ -29,7 +29,7 @@ pub(super) fn plan(context: Context<'_>) -> (Verdict, Plan) {
         .get(&Loss::Binding)
         .copied()
         .flatten();
-    let is_protected = context.is_protected(binding) && !group.health.is_empty();
+    let is_protected = context.protected_as(binding).is_some() && !group.health.is_empty();
     if is_protected && !context.nodes.known.approves(since) {
         let (_, mut held) = follow(Context { binding, ..context });
         held.memory

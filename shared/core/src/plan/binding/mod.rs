@@ -164,14 +164,18 @@ impl<'a> Context<'a> {
         Some(binding)
     }
 
-    fn is_protected(self, binding: &Binding) -> bool {
+    fn protected_as(self, binding: &Binding) -> Option<String> {
         let service = format!(
             "{}/{}",
             binding.metadata.namespace, binding.spec.service_ref.name
         );
-        [binding.qualified_name(), service]
-            .iter()
-            .any(|name| self.settings.guardrails.protected_services.cover(name))
+        let mut names = self
+            .memory
+            .protected_as
+            .clone()
+            .into_iter()
+            .chain([binding.qualified_name(), service]);
+        names.find(|name| self.settings.guardrails.protected_services.cover(name))
     }
 
     /// One that needs nothing, but by which its rules can be traced.
@@ -184,7 +188,8 @@ impl<'a> Context<'a> {
 
     /// Has the group follow one version of the binding. While its `networking` is `is_doubted`, no rule goes.
     fn keep(self, fit: &Fit<'_>, is_doubted: bool) -> Plan {
-        let has_targets = !fit.group.health.is_empty();
+        let (has_targets, protected_as) =
+            (!fit.group.health.is_empty(), self.protected_as(fit.binding));
         let ingress = NodeIngress {
             moving: is_doubted,
             ..self.blank_ingress()
@@ -196,7 +201,8 @@ impl<'a> Context<'a> {
             } else {
                 Origin::Created
             })),
-            protected: self.is_protected(fit.binding),
+            protected: protected_as.is_some(),
+            protected_as,
             bound_group: Some(fit.group.name.clone()),
             node_ingress: self.settings.node_rules.then_some(ingress),
             ..BalancerRecord::default()

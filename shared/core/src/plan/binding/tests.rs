@@ -2,6 +2,7 @@ use serde_json::{Value, from_value, json};
 use snapbox::{assert_data_eq, str};
 
 use super::*;
+use crate::base::guardrails::Patterns;
 use crate::cloud::ec2::{Route, SecurityGroup};
 use crate::cloud::target::{Health, Target};
 use crate::event::{Fact, Version};
@@ -254,5 +255,44 @@ deregister from web on port 30080: i-1, i-2
 spec.serviceRef.name: there is no Service shop/web; make it, or correct the name. Until then, targets stay only for as long as they pass their checks
 
 "#]]
+    );
+}
+
+#[test]
+fn a_node_port_that_has_passed_to_another_namespace_is_left_at_once() {
+    let mut lent = Lent::with(&[("i-1", 30080), ("i-2", 30080)]);
+    lent.plan(&binding(json!({})), false);
+    let stranded = Binding {
+        service_ports: None,
+        taken_node_ports: [30080].into(),
+        ..binding(json!({}))
+    };
+    assert!(
+        lent.plan(&stranded, false)
+            .contains("deregister from web on port 30080: i-1, i-2")
+    );
+}
+
+#[test]
+fn a_tcp_group_gets_no_udp_rule() {
+    let rule =
+        json!({"from": [{"securityGroup": {"groupID": "sg-0a"}}], "ports": [{"protocol": "UDP"}]});
+    let plan = Lent::with(&[]).plan(&binding(json!({"networking": {"ingress": [rule]}})), false);
+    assert_eq!(
+        plan,
+        "Accepted\nregister with web on port 30080: i-1, i-2\n"
+    );
+}
+
+#[test]
+fn an_edit_is_no_way_out_of_protection() {
+    let mut lent = Lent::with(&[("i-1", 30080)]);
+    lent.story.settings.guardrails.protected_services = Patterns(vec!["shop/front".into()]);
+    let of = |service| binding(json!({"serviceRef": {"name": service, "port": 80}}));
+    lent.plan(&of("front"), false);
+    lent.plan(&of("other"), false);
+    assert!(
+        lent.plan(&of("other"), true)
+            .contains("waits for `elbow approve`")
     );
 }

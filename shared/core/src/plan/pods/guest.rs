@@ -11,6 +11,7 @@ use crate::cloud::target::{Health, PoolHealth, Target};
 use crate::input::endpoints::PodSet;
 use crate::model::binding::Standing;
 use crate::model::pods::PodGroup;
+use crate::plan::neighbours::Neighbours;
 
 /// An older memory may be from a backup, and its addresses may have passed to others since.
 const TRUSTED_FOR: Millis = 15 * MINUTE;
@@ -27,6 +28,9 @@ pub struct Shares {
     /// Those that EC2 has been asked about, and that are not the cluster's.
     #[serde(skip_serializing_if = "is_default")]
     foreign: BTreeSet<SocketAddr>,
+    /// Those that were its own long ago, and still pass their checks. One that stops passing is taken out.
+    #[serde(skip_serializing_if = "is_default")]
+    former: BTreeSet<SocketAddr>,
     /// Zero if they have never been read.
     at: Millis,
     /// `own` is exactly what the last plan asked for, and AWS has carried all of that out.
@@ -39,8 +43,19 @@ pub struct Shares {
 pub struct Doubts {
     /// Another binding may want one of them.
     pub needs_neighbours: bool,
-    /// EC2 has to say whether these are the cluster's.
-    pub addresses: BTreeSet<IpAddr>,
+    /// It does not remember these.
+    unknown: BTreeMap<SocketAddr, Health>,
+}
+
+impl Doubts {
+    /// Those of which EC2 has to say whether they are the cluster's.
+    pub fn addresses(&self, neighbours: &Neighbours) -> BTreeSet<IpAddr> {
+        let unclaimed = self
+            .unknown
+            .iter()
+            .filter(|(target, health)| !neighbours.may_have(target, health));
+        unclaimed.map(|(target, _)| target.ip()).collect()
+    }
 }
 
 impl Shares {
@@ -60,7 +75,8 @@ impl Shares {
         let running = running(set, group, Standing::Following);
         let only_adds = self.own.is_subset(&running)
             && self.own != running
-            && self.foreign.is_disjoint(&running);
+            && self.foreign.is_disjoint(&running)
+            && self.former.is_disjoint(&running);
         let is_awaited = set
             .targets_in(group)
             .any(|(target, pod)| pod.gated.is_some() && self.own.contains(&target));
@@ -81,6 +97,7 @@ impl Shares {
             .own
             .iter()
             .chain(&self.foreign)
+            .chain(&self.former)
             .map(entry(Health::Unknown));
         (self.is_exact && now < self.at + TRUSTED_FOR && only_adds && !is_awaited).then(|| {
             self.left
@@ -92,7 +109,9 @@ impl Shares {
     }
 
     fn remembers(&self, target: &SocketAddr, health: &Health, now: Millis) -> bool {
-        self.own.contains(target) && (now < self.at + TRUSTED_FOR || *health != Health::Healthy)
+        let is_trusted = now < self.at + TRUSTED_FOR || *health != Health::Healthy;
+        (self.own.contains(target) && is_trusted)
+            || (self.former.contains(target) && !health.may_serve())
     }
 
     /// Keeps only the binding's own targets. Until the pods' writer has run, as in observe mode, those are the
@@ -124,12 +143,12 @@ impl Shares {
         for (target, health) in addresses(health) {
             if *health != Health::Draining
                 && !running.contains(&target)
-                && !self.foreign.contains(&target)
+                && (!self.foreign.contains(&target) || self.remembers(&target, health, now))
             {
                 doubts.needs_neighbours = true;
-                doubts
-                    .addresses
-                    .extend((!self.remembers(&target, health, now)).then(|| target.ip()));
+                doubts.unknown.extend(
+                    (!self.remembers(&target, health, now)).then(|| (target, health.clone())),
+                );
             }
         }
         doubts
@@ -169,7 +188,8 @@ impl Context<'_> {
                 _ => {
                     is_remembered
                         || (self.is_the_clusters(target)
-                            && (in_set.contains(target) || !self.neighbours.may_have(target)))
+                            && (in_set.contains(target)
+                                || !self.neighbours.may_have(target, health)))
                 }
             }
         };
@@ -191,6 +211,7 @@ impl Context<'_> {
             own: pool.wanted.clone(),
             left: left.copied().collect(),
             foreign: BTreeSet::new(),
+            former: BTreeSet::new(),
             at: if self.is_presumed {
                 earlier.at
             } else {
@@ -213,7 +234,12 @@ impl Context<'_> {
             if earlier.remembers(&target, health, self.now) {
                 shares.own.insert(target);
                 shares.doubt();
-            } else if earlier.foreign.contains(&target)
+                continue;
+            }
+            if earlier.own.contains(&target) || earlier.former.contains(&target) {
+                shares.former.insert(target);
+            }
+            if earlier.foreign.contains(&target)
                 || self.whereabouts.lacks(target.ip(), self.settings)
             {
                 shares.foreign.insert(target);

@@ -18,6 +18,7 @@ pub(super) fn needs(
     context: Context<'_>,
     balancer: &PodGroups,
     pools: &[Pool<'_>],
+    reaches_api_server: &mut bool,
 ) -> (NodeIngress, Vec<Message>) {
     let settings = context.settings;
     let mut ingresses = context.memory.ingresses.iter();
@@ -89,7 +90,14 @@ pub(super) fn needs(
         warnings.push(Message::warning("", text));
     }
     if balancer.guest.is_some() {
-        warnings.extend(spare_the_nodes(context, pools, &mut needs));
+        let mut hosts = pools
+            .iter()
+            .flat_map(|pool| &pool.wanted)
+            .filter_map(|target| context.place(target.ip())?.instance);
+        // While it is unsure, it keeps the groups of pods that have gone.
+        *reaches_api_server = hosts.any(|host| context.known.is_control_plane(host))
+            || (is_unsure && context.memory.reaches_api_server);
+        warnings.extend(spare_the_nodes(*reaches_api_server, &mut needs));
     }
     warnings.extend(keep_to_node_ports(settings, earlier, &mut needs));
     let mut ingress = NodeIngress {
@@ -130,16 +138,7 @@ fn keep_to_node_ports(
 }
 
 /// Whoever writes a binding chooses its pods' port, and its sources too. The group's owner chooses the check's.
-fn spare_the_nodes(
-    context: Context<'_>,
-    pools: &[Pool<'_>],
-    needs: &mut BTreeMap<Rule, Purpose>,
-) -> Option<Message> {
-    let mut hosts = pools
-        .iter()
-        .flat_map(|pool| &pool.wanted)
-        .filter_map(|target| context.place(target.ip())?.instance);
-    let has_api_server = hosts.any(|host| context.known.is_control_plane(host));
+fn spare_the_nodes(has_api_server: bool, needs: &mut BTreeMap<Rule, Purpose>) -> Option<Message> {
     let is_barred = |rule: &Rule, purpose: &mut Purpose| {
         *purpose == Purpose::Client
             && rule

@@ -170,7 +170,12 @@ pub fn plan(context: Context<'_>) -> Plan {
                 .hosts
                 .extend(context.memory.hosts.iter().cloned());
         }
-        let (ingress, about_rules) = ingress::needs(context, balancer, &pools);
+        let (ingress, about_rules) = ingress::needs(
+            context,
+            balancer,
+            &pools,
+            &mut plan.memory.reaches_api_server,
+        );
         plan.memory.ingresses.push(ingress);
         plan.messages.extend(about_rules);
     }

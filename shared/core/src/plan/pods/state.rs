@@ -27,6 +27,9 @@ pub struct PodsMemory {
     /// In a target group that someone else owns.
     #[serde(skip_serializing_if = "is_default")]
     pub shares: Shares,
+    /// One of the security groups that get a binding's rules is the control plane's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reaches_api_server: bool,
 }
 
 impl PodsMemory {

@@ -41,7 +41,11 @@ pub(crate) async fn play(
         return Ok(dry_run.play(plan));
     };
     let mut actions = dry_run.play_with_pods(plan, &pods.memory.ingresses);
-    actions.extend(pods.steps.iter().flat_map(Step::actions).cloned());
+    let place = if is_leaving { 0 } else { actions.len() };
+    actions.splice(
+        place..place,
+        pods.steps.iter().flat_map(Step::actions).cloned(),
+    );
     plan.status.target_messages.extend(pods.messages);
     Ok(actions)
 }
