@@ -56,11 +56,9 @@ fn check_binding(
     if !settings.bindings {
         return vec![Message::info(super::BINDINGS_ARE_OFF)];
     }
-    let mut binding = file.binding.clone();
-    binding.join(service.map(|service| service.spec.ports.as_slice()));
     [
         file.slips.clone(),
-        plan::binding::check_offline(&binding, settings),
+        plan::binding::check_offline(&file.binding, service, settings),
     ]
     .concat()
 }

@@ -64,6 +64,37 @@ pub fn of_service(service: &Value) -> Vec<Message> {
 
 pub fn of_binding(binding: &Value) -> Vec<Message> {
     let mut found = misspelt_fields(binding, &BINDING_FIELDS);
+    let own = || {
+        BINDING_FIELDS
+            .iter()
+            .flat_map(|(pointer, known)| known.iter().map(move |name| (*pointer, *name)))
+    };
+    for pointer in ["", "/spec", "/spec/serviceRef", "/spec/networking"] {
+        let keys = binding
+            .pointer(pointer)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flat_map(|parent| parent.keys());
+        for key in keys {
+            let advice = match own().find(|&(parent, name)| name == key && parent != pointer) {
+                Some((parent, _)) => format!(
+                    "move it under {}, and check the indentation",
+                    dotted(parent)
+                ),
+                None if pointer == "/spec/serviceRef"
+                    && !["name", "port"].contains(&key.as_str()) =>
+                {
+                    "name only a Service of the binding's own namespace, and its port".into()
+                }
+                None => continue,
+            };
+            found.push(Message::error(
+                child_path(&dotted(pointer), key),
+                format!("is not a field here, so Kubernetes drops or refuses it; {advice}"),
+            ));
+        }
+    }
+
     // A pod's nodeSelector has this form. Here Kubernetes would drop the labels, and so select every Node.
     let selector = binding
         .pointer("/spec/nodeSelector")
@@ -81,10 +112,14 @@ pub fn of_binding(binding: &Value) -> Vec<Message> {
     found
 }
 
+fn dotted(pointer: &str) -> String {
+    pointer.trim_start_matches('/').replace('/', ".")
+}
+
 fn misspelt_fields(object: &Value, fields: &[(&str, &[&str])]) -> Vec<Message> {
     let mut found = Vec::new();
     for (pointer, known) in fields {
-        let path = pointer.trim_start_matches('/').replace('/', ".");
+        let path = dotted(pointer);
         match object.pointer(pointer) {
             Some(Value::Array(items)) => {
                 for (index, item) in items.iter().enumerate() {
@@ -208,5 +243,19 @@ mod tests {
     fn a_keyword_must_have_the_api_servers_letters() {
         let service = json!({"spec": {"ports": [{"protocol": "tcp"}]}});
         assert_eq!(fields(&service), [(true, "spec.ports[0].protocol".into())]);
+    }
+
+    #[test]
+    fn a_bindings_field_in_the_wrong_place_is_an_error() {
+        let binding = json!({"networking": {}, "spec": {"ingress": [], "serviceRef": {"name": "web", "namespace": "other"}}});
+        let fields = Vec::from_iter(
+            of_binding(&binding)
+                .into_iter()
+                .map(|message| message.field),
+        );
+        assert_eq!(
+            fields,
+            ["networking", "spec.ingress", "spec.serviceRef.namespace"]
+        );
     }
 }

@@ -143,7 +143,7 @@ fn handle(body: &str) -> Vec<String> {
         Err(malformed) => vec![malformed.0],
         Ok(Event::Service(fact)) => plan(fact.object.into(), fact.deleted),
         Ok(Event::Binding(fact)) => Vec::from_iter(
-            binding::check_offline(&fact.object, &settings)
+            binding::check_offline(&fact.object, None, &settings)
                 .iter()
                 .map(ToString::to_string),
         ),

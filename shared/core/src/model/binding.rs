@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::base::Port;
 use crate::base::digest::sha256_hex;
 use crate::base::guardrails::USUAL_NODE_PORTS;
+use crate::base::message::Message;
 use crate::base::tags::Cluster;
 use crate::cloud::network::Protocol;
 use crate::cloud::rules::{Peer, Rule, Traffic};
-use crate::model::node_ingress::Purpose;
+use crate::model::node_ingress::{NodeIngress, Purpose};
 use crate::model::targets::Requirement;
 
 /// SSH, the port mapper, BGP, etcd, kops' own programs, the overlays' tunnels, and Kubernetes' own programs.
@@ -81,6 +82,58 @@ impl Opening {
     }
 }
 
+/// What these openings leave shut, though a target on `port` needs it. Without any opening, the rules are
+/// someone else's business.
+pub fn gap(
+    openings: &BTreeSet<Opening>,
+    protocol: Protocol,
+    port: Port,
+    check_port: Option<Port>,
+) -> Option<Message> {
+    let given = BTreeSet::from_iter(
+        openings
+            .iter()
+            .flat_map(|opening| opening.needs(port, check_port))
+            .map(|(rule, _)| rule.traffic),
+    );
+    let check = (Traffic::Tcp(check_port.unwrap_or(port)), "are checked");
+    let mut needed = protocol
+        .traffic(port)
+        .map(|traffic| (traffic, "get their traffic"))
+        .chain([check]);
+    let (traffic, purpose) =
+        needed.find(|(traffic, _)| !openings.is_empty() && !given.contains(traffic))?;
+
+    let (protocol, port, _) = traffic.as_range()?;
+    let text = format!(
+        "admits nothing to {} port {port}, where the targets {purpose}; list that port, or that protocol without a port",
+        protocol.to_uppercase()
+    );
+    Some(Message::warning("spec.networking", text))
+}
+
+/// What a target on `port` has had from sources that are still named. A slip in the ports does not take that away.
+pub fn kept_needs(
+    earlier: Option<&NodeIngress>,
+    openings: &BTreeSet<Opening>,
+    port: Port,
+) -> Vec<(Rule, Purpose)> {
+    let is_kept = |(rule, purpose): &&(Rule, Purpose)| {
+        let is_for_it = *purpose != Purpose::Client
+            || rule
+                .traffic
+                .as_range()
+                .is_some_and(|(_, own, _)| own == port);
+        is_for_it && openings.iter().any(|opening| opening.source == rule.peer)
+    };
+    earlier
+        .iter()
+        .flat_map(|earlier| &earlier.needs)
+        .filter(is_kept)
+        .cloned()
+        .collect()
+}
+
 /// elbow as one of the users of a target group that holds pods.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -90,6 +143,7 @@ pub struct Guest {
     pub binding: String,
     pub service: String,
     pub standing: Standing,
+    pub protocol: Protocol,
     /// The group is in another VPC.
     pub is_remote: bool,
 }
@@ -148,5 +202,29 @@ mod tests {
         assert_eq!(rules(true, None), ["udp 8080 sg-1"]);
         assert_eq!(rules(false, Some(9090)), ["tcp 9090 sg-1"]);
         assert!(rules(false, Some(22)).is_empty());
+    }
+
+    #[test]
+    fn a_port_that_no_opening_admits_is_named() {
+        let gap = |port, protocol, check_port| {
+            let opening = Opening {
+                source: Peer::Group("sg-1".into()),
+                is_udp: false,
+                port,
+            };
+            gap(&[opening].into(), protocol, 8080, check_port)
+                .map(|message| message.text)
+                .unwrap_or_default()
+        };
+        assert_eq!(gap(None, Protocol::Http, Some(9090)), "");
+        assert!(
+            gap(Some(80), Protocol::Http, None)
+                .contains("TCP port 8080, where the targets get their traffic")
+        );
+        assert!(
+            gap(Some(8080), Protocol::Http, Some(9090))
+                .contains("TCP port 9090, where the targets are checked")
+        );
+        assert!(gap(None, Protocol::Udp, None).contains("UDP port 8080"));
     }
 }

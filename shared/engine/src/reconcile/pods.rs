@@ -360,7 +360,9 @@ async fn pass(
         gates: plan.gates,
         is_handing_over: plan.is_handing_over,
         terminating_are_out: plan.terminating_are_out && progress.is_ok(),
-        target_groups: groups.chain(binding).cloned().collect(),
+        target_groups: BTreeSet::from_iter(groups.chain(binding).cloned())
+            .into_iter()
+            .collect(),
         ..answer(state.reported_at, outcome).with_messages(messages)
     };
     let has_news =

@@ -26,6 +26,8 @@ pub struct Binding {
     pub pool: Option<&'static str>,
     /// The security groups and ranges of its `networking`.
     pub sources: Vec<&'static str>,
+    /// The port that it lists for those, if any.
+    pub open_port: Option<Port>,
 }
 
 impl Binding {
@@ -41,6 +43,7 @@ impl Binding {
             port: 80,
             pool: None,
             sources: vec![LENDER],
+            open_port: None,
         }
     }
 
@@ -49,7 +52,7 @@ impl Binding {
             true => json!({"securityGroup": {"groupID": source}}),
             false => json!({"ipBlock": {"cidr": source}}),
         };
-        let rule = json!({"from": Vec::from_iter(self.sources.iter().map(source)), "ports": [{"protocol": "TCP"}]});
+        let rule = json!({"from": Vec::from_iter(self.sources.iter().map(source)), "ports": [{"protocol": "TCP", "port": self.open_port}]});
         json!({
             "metadata": {"namespace": self.namespace, "name": self.name, "uid": self.uid, "resourceVersion": version.to_string()},
             "spec": {

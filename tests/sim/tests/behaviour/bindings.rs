@@ -451,3 +451,19 @@ fn a_pod_on_the_control_plane_never_opens_the_api_servers_port() {
         );
     }
 }
+
+#[test]
+fn the_services_port_in_place_of_the_pods_cuts_no_traffic() {
+    let mut sim = bound(PODS);
+    let slip = Binding {
+        open_port: Some(80),
+        ..Binding::new("web", PODS, "web")
+    };
+    assert!(sim.bind(&slip).rest().writes.is_empty());
+    sim.assert_result(
+        Kind::Pods,
+        "binding/default/web",
+        Outcome::Ready,
+        &["admits nothing to TCP port 8080"],
+    );
+}

@@ -11,6 +11,7 @@ use crate::base::{MINUTE, Millis, Port, SECOND};
 use crate::cloud::action::Step;
 use crate::cloud::network::{self, TargetGroup};
 use crate::cloud::target::{BackendPool, Health, InstanceIds, PoolState, Target};
+use crate::model::binding;
 use crate::model::managed::Origin;
 use crate::model::targets::{Selector, Targets};
 use crate::plan::balancer::{Plan, Retargeting, Stage};
@@ -97,18 +98,29 @@ fn follow(
     record
         .awaiting_approval
         .clone_from(&memory.awaiting_approval);
+    let (group, port) = (fit.group, fit.port.as_ref().ok().map(|port| port.node_port));
+    let gap = port.and_then(|port| {
+        binding::gap(&fit.openings, group.protocol, port, group.health_check.port)
+    });
     if let Some(ingress) = &mut record.node_ingress {
         let needs = |port| {
             fit.openings
                 .iter()
                 .flat_map(move |opening| opening.needs(port, fit.group.health_check.port))
         };
-        let needs = BTreeMap::from_iter(
+        let mut needs = BTreeMap::from_iter(
             pools
                 .keys()
                 .filter_map(BackendPool::shared_port)
                 .flat_map(needs),
         );
+        if let Some(port) = port.filter(|_| gap.is_some()) {
+            needs.extend(binding::kept_needs(
+                memory.node_ingress.as_ref(),
+                &fit.openings,
+                port,
+            ));
+        }
         (ingress.needs, ingress.inherits) = (Vec::from_iter(needs), adopted);
         // A new node has to have the rule before it is registered, so the groups are worked out with the targets.
         ingress.groups = memory
@@ -132,7 +144,7 @@ fn follow(
     }
     .plan(&record);
     plan.memory.lead_to(plan.memory.settled.clone(), memory);
-    plan
+    plan.saying(gap)
 }
 
 fn has(pool: &PoolState, is_so: impl Fn(&Health) -> bool) -> bool {

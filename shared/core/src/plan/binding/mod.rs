@@ -22,6 +22,7 @@ use crate::cloud::ec2::Vpc;
 use crate::cloud::network::TargetGroup;
 use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
+use crate::input::service::Service;
 use crate::model::binding::rule_name;
 use crate::model::managed::Origin;
 use crate::model::node_ingress::NodeIngress;
@@ -76,11 +77,26 @@ pub fn unserved(memory: &BalancerRecord) -> Plan {
 }
 
 /// All that can be said without AWS. Its Service need not be known.
-pub fn check_offline(binding: &Binding, settings: &Settings) -> Vec<Message> {
+pub fn check_offline(
+    binding: &Binding,
+    service: Option<&Service>,
+    settings: &Settings,
+) -> Vec<Message> {
     let (spec, mut messages) = binding.parse();
     let Some(spec) = spec else { return messages };
-    if binding.service_ports.as_ref().is_some_and(Vec::is_empty) {
-        messages.extend(fit::service_port(binding, false, false).err());
+    if let Some(service) = service {
+        let mut binding = binding.clone();
+        binding.join(Some(&service.spec.ports));
+        // Kubernetes has yet to give any other type its node ports.
+        let gets_none = ["", "ClusterIP"].contains(&service.spec.kind.as_str());
+        messages.extend(
+            fit::service_port(
+                &binding,
+                false,
+                gets_none && spec.expected.is_ip == Some(false),
+            )
+            .err(),
+        );
     }
     messages.extend(
         spec.openings

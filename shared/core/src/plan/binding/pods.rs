@@ -67,6 +67,7 @@ pub(super) fn groups(
         binding: binding.metadata.name.clone(),
         service: service.clone(),
         standing,
+        protocol: group.protocol,
         is_remote: group.vpc != context.settings.vpc,
     };
 

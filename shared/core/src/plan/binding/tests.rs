@@ -296,3 +296,23 @@ fn an_edit_is_no_way_out_of_protection() {
             .contains("waits for `elbow approve`")
     );
 }
+
+#[test]
+fn a_slip_in_the_ports_is_named_and_takes_no_rule_away() {
+    let mut lent = Lent::with(&[("i-1", 30080), ("i-2", 30080)]);
+    let on = |port: u16| {
+        let rule =
+            json!({"from": [{"securityGroup": {"groupID": "sg-0a"}}], "ports": [{"port": port}]});
+        binding(json!({"networking": {"ingress": [rule]}}))
+    };
+    let mut needs = |port| {
+        (
+            lent.plan(&on(port), false),
+            lent.story.memory.node_ingress.clone().unwrap().needs,
+        )
+    };
+
+    let ((_, before), (plan, after)) = (needs(30080), needs(80));
+    assert!(plan.contains("admits nothing to TCP port 30080"));
+    assert_eq!((after.len(), after), (1, before));
+}

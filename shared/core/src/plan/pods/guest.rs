@@ -127,6 +127,10 @@ impl Shares {
                         .socket()
                         .is_some_and(|target| pods.contains(&target.ip()))
                 });
+                // They may be about to be registered.
+                if health.is_empty() {
+                    return None;
+                }
             }
         }
         Some(health)

@@ -8,9 +8,9 @@ use super::{Context, Pool};
 use crate::base::message::{Message, listed};
 use crate::base::settings::Settings;
 use crate::cloud::rules::Rule;
-use crate::model::binding::opens_the_nodes;
+use crate::model::binding::{self, opens_the_nodes};
 use crate::model::node_ingress::{NodeIngress, Purpose};
-use crate::model::pods::{PodGroup, PodGroups};
+use crate::model::pods::{Admission, PodGroup, PodGroups};
 use crate::plan::node_rules;
 
 /// Rules outlast the pods: they stay while targets drain, and while a Service has no pod at all.
@@ -89,7 +89,21 @@ pub(super) fn needs(
         );
         warnings.push(Message::warning("", text));
     }
-    if balancer.guest.is_some() {
+    if let Some(guest) = &balancer.guest {
+        for pool in pools {
+            let Admission {
+                openings,
+                check_port,
+                ..
+            } = &pool.pod_group.admission;
+            for port in BTreeSet::from_iter(pool.wanted.iter().map(SocketAddr::port)) {
+                if let Some(warning) = binding::gap(openings, guest.protocol, port, *check_port) {
+                    needs.extend(binding::kept_needs(earlier, openings, port));
+                    warnings.push(warning);
+                }
+            }
+        }
+
         let mut hosts = pools
             .iter()
             .flat_map(|pool| &pool.wanted)
