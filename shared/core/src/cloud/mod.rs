@@ -7,6 +7,7 @@ pub mod effect;
 pub mod elb;
 pub mod hook;
 pub mod host;
+pub mod http;
 pub mod network;
 pub mod observed;
 pub mod resource;

@@ -1,5 +1,6 @@
 //! What is wanted of a load balancer, and what is remembered about it.
 
+pub mod application;
 pub mod backend_group;
 pub mod balancer;
 pub mod binding;

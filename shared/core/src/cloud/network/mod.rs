@@ -28,6 +28,9 @@ pub(crate) use self::change::listener_name;
 /// AWS does not raise this quota.
 pub const MOST_LISTENERS: usize = 50;
 
+/// That of a new listener: TLS 1.2 or later.
+pub const MODERN_TLS: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
+
 /// What a listener shows to clients. All but the protocol is for TLS.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Front {

@@ -9,7 +9,6 @@ use crate::base::Port;
 use crate::model::balancer::SpecField;
 use crate::model::old_default::OldDefault;
 
-pub(super) const NETWORK_TLS_POLICY: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
 /// A Classic load balancer has no TLS 1.3.
 pub(super) const CLASSIC_TLS_POLICY: &str = "ELBSecurityPolicy-TLS-1-2-2017-01";
 

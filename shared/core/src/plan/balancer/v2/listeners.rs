@@ -9,6 +9,7 @@ use super::target_groups::Planned;
 use crate::base::Port;
 use crate::base::ids::{Arn, short_arn};
 use crate::cloud::action::{Action, Resource, Step};
+use crate::cloud::network::MODERN_TLS;
 use crate::cloud::network::{
     Attributes, Change, Front, MOST_LISTENERS, ObservedListener, Protocol, TargetGroup,
     listener_name,
@@ -17,7 +18,7 @@ use crate::model::balancer::{Backend, GroupKey, LoadBalancer, SpecField, V2Liste
 use crate::model::names::Part;
 use crate::plan::balancer::adoption::WHOLE;
 use crate::plan::balancer::builder::PlanBuilder;
-use crate::plan::balancer::defaults::{NETWORK_TLS_POLICY, TLS_POLICY, accepts_old_tls};
+use crate::plan::balancer::defaults::{TLS_POLICY, accepts_old_tls};
 use crate::plan::balancer::stages::Stage;
 
 /// A call that leaves ALPN out keeps it. This value turns it off.
@@ -271,8 +272,8 @@ fn front(
     if front.policy.is_none() {
         front.policy = live.and_then(|live| live.policy.clone());
         let is_old = front.policy.as_deref().map(accepts_old_tls);
-        if builder.needs_default_tls(port, is_old, NETWORK_TLS_POLICY) {
-            front.policy = Some(NETWORK_TLS_POLICY.into());
+        if builder.needs_default_tls(port, is_old, MODERN_TLS) {
+            front.policy = Some(MODERN_TLS.into());
         }
     }
 
