@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::base::ids::Uid;
 use crate::base::message::{Message, printable};
 use crate::base::{Port, is_default, limits, nullable};
+use crate::input::selector::LabelSelector;
 use crate::input::service::{Service, ServicePort};
 
 pub const GROUP: &str = "elbv2.k8s.aws";
@@ -120,24 +121,6 @@ impl fmt::Display for ServiceRef {
 pub enum NumberOrName {
     Number(i64),
     Name(String),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct LabelSelector {
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
-    pub match_labels: BTreeMap<String, String>,
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
-    pub match_expressions: Vec<Expression>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Expression {
-    pub key: String,
-    pub operator: String,
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
-    pub values: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

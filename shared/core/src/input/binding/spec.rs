@@ -1,17 +1,14 @@
 //! Reads what a TargetGroupBinding asks for, without regard to what is in AWS.
 
-use std::collections::BTreeSet;
-
 use ipnet::IpNet;
 
-use super::{Binding, Expression, LabelSelector, NetworkingPort, NumberOrName, Source};
+use super::{Binding, NetworkingPort, NumberOrName, Source};
 use crate::base::ids::{is_plain, looks_like};
 use crate::base::message::{Findings, Message, quoted};
 use crate::base::{Port, limits};
 use crate::cloud::network::Protocol;
 use crate::cloud::rules::Peer;
 use crate::model::binding::{BindingSpec, Expectations, Opening};
-use crate::model::targets::Requirement;
 
 impl Binding {
     /// The spec, and all that is amiss. An error in `networking` leaves a spec without that entry, since the
@@ -28,7 +25,7 @@ impl Binding {
             .spec
             .node_selector
             .as_ref()
-            .map(|selector| requirements(selector, &mut findings));
+            .map(|selector| selector.requirements("spec.nodeSelector", &mut findings));
         if nodes.is_some() && expected.is_ip == Some(true) {
             findings.error(
                 "spec.nodeSelector",
@@ -232,44 +229,6 @@ fn peer(source: &Source, field: &str, findings: &mut Findings) -> Option<Peer> {
     };
     findings.error(field, text);
     None
-}
-
-fn requirements(selector: &LabelSelector, findings: &mut Findings) -> Vec<Requirement> {
-    let label = |(key, value): (&String, &String)| Requirement {
-        key: key.clone(),
-        values: [value.clone()].into(),
-        is_negated: false,
-    };
-    let mut all = Vec::from_iter(selector.match_labels.iter().map(label));
-    for (
-        index,
-        Expression {
-            key,
-            operator,
-            values,
-        },
-    ) in selector.match_expressions.iter().enumerate()
-    {
-        let is_negated = match (operator.as_str(), values.is_empty()) {
-            ("In", false) | ("Exists", true) => false,
-            ("NotIn", false) | ("DoesNotExist", true) => true,
-            _ => {
-                let text = format!(
-                    "{} with {} values is no requirement; use In or NotIn with some, or Exists or DoesNotExist with none",
-                    quoted(operator),
-                    values.len()
-                );
-                findings.error(format!("spec.nodeSelector.matchExpressions[{index}]"), text);
-                continue;
-            }
-        };
-        all.push(Requirement {
-            key: key.clone(),
-            values: BTreeSet::from_iter(values.clone()),
-            is_negated,
-        });
-    }
-    all
 }
 
 #[cfg(test)]
