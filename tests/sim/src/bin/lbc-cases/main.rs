@@ -9,6 +9,7 @@
 )]
 
 mod differences;
+mod ingress;
 mod parts;
 mod stacks;
 
@@ -21,15 +22,31 @@ use serde_json::{Value, json};
 
 use crate::differences::Differences;
 
-/// What elbow makes of a case's input, and the expected value in the same form.
+/// What elbow makes of one of a file's cases, and the expected value in the same form.
 type Comparison = fn(&Value, &Value) -> [Value; 2];
 
-const FILES: [(&str, Comparison); 5] = [
-    ("lbc-stacks", stacks::compare),
-    ("lbc-claims", parts::claim),
-    ("lbc-names", parts::name),
-    ("lbc-pod-targets", parts::pod_targets),
-    ("lbc-backend-rules", parts::backend_rules),
+const FILES: [(&str, Comparison); 11] = [
+    ("lbc-stacks", |_, case| {
+        stacks::compare(&case["input"], &case["expected"])
+    }),
+    ("lbc-claims", |_, case| {
+        parts::claim(&case["input"], &case["expected"])
+    }),
+    ("lbc-names", |_, case| {
+        parts::name(&case["input"], &case["expected"])
+    }),
+    ("lbc-pod-targets", |_, case| {
+        parts::pod_targets(&case["input"], &case["expected"])
+    }),
+    ("lbc-backend-rules", |_, case| {
+        parts::backend_rules(&case["input"], &case["expected"])
+    }),
+    ("lbc-ingress-stacks", ingress::compare),
+    ("lbc-ingress-groups", ingress::compare),
+    ("lbc-ingress-rules", ingress::compare),
+    ("lbc-ingress-backends", ingress::compare),
+    ("lbc-ingress-names", ingress::compare),
+    ("ingress-conformance", ingress::conformance),
 ];
 
 /// The cases leave out what an API server would fill in, and their certificates are placeholders.
@@ -80,16 +97,16 @@ fn main() -> ExitCode {
     for (file, compare) in FILES {
         let path = Path::new(&folder).join(format!("{file}.json"));
         let Ok(text) = std::fs::read_to_string(&path) else {
-            eprintln!(
-                "error: cannot read {}; set CASES to the folder of the cases",
-                path.display()
-            );
-            return ExitCode::FAILURE;
+            continue;
         };
         let document: Value = serde_json::from_str(&text).unwrap();
         for (place, case) in (1..).zip(items(&document["cases"])) {
-            let title = format!("{file} {}", case["upstreamIndex"].as_u64().unwrap_or(place));
-            let [found, expected] = compare(&case["input"], &case["expected"]);
+            // These files are each made of several tables.
+            let index = case["upstreamIndex"]
+                .as_u64()
+                .filter(|_| case.get("check").is_none_or(|check| check == "stack"));
+            let title = format!("{file} {}", index.unwrap_or(place));
+            let [found, expected] = compare(&document, case);
             let actual = differences::between(&found, &expected);
             match intended.of(&title) {
                 None if actual.is_empty() => passed += 1,
@@ -105,6 +122,10 @@ fn main() -> ExitCode {
                 }
             }
         }
+    }
+    if passed + failed + differ == 0 {
+        eprintln!("error: {folder} has no cases; set CASES to their folder");
+        return ExitCode::FAILURE;
     }
     println!("{passed} passed, {failed} failed, {differ} differ on purpose");
     ExitCode::from(u8::from(failed > 0))
