@@ -18,7 +18,7 @@ from rig import Json, clients
 from rig.host import REGION
 from rig.proxy import Call
 
-_SESSION = "alice"
+_SESSION = "laptop"
 _PEER_LISTS = ("groups", "ipRanges", "ipv6Ranges", "prefixListIds")
 _client = cache(clients.client)
 
