@@ -9,6 +9,7 @@ use elbow_core::model::node_ingress::{Purpose, described};
 
 use crate::Sim;
 use crate::aws::Account;
+use crate::aws::LENDER;
 
 const OLD_TLS: &str = "ELBSecurityPolicy-2016-08";
 
@@ -72,9 +73,10 @@ impl Sim {
 fn old_rules(aws: &Account, group: &SecurityGroup) -> Rules {
     let mut rules = Rules::new();
     for (rule, text) in &group.ingress {
-        let (Some((balancer, purpose)), Some(source)) =
-            (described(rule, text), rule.source_group())
-        else {
+        let (Some((balancer, purpose)), Some(source)) = (
+            described(rule, text),
+            rule.source_group().filter(|id| id.as_str() != LENDER),
+        ) else {
             rules.insert(rule.clone(), text.clone());
             continue;
         };

@@ -247,6 +247,11 @@ impl<'a> Ledger<'a> {
         {
             return;
         }
+        // An attempt that has had to wait does not show that a failure is over.
+        if report.outcome == Outcome::Waiting {
+            return;
+        }
+
         let (before, mut errors) = (tracked.result(), report.messages);
         errors.retain(|message| report.outcome == Outcome::Failed && message.is_error());
         let has_failed = !errors.is_empty();

@@ -493,6 +493,16 @@ fn a_service_whose_pods_cannot_be_registered_is_not_applied() {
         steps(&mut ledger),
         [IS_APPLIED.replace("\"Applied", "\"Failed")]
     );
+
+    let failing = ledger.objects[&"u1".into()].result();
+    ledger.answered(
+        Report {
+            kind: Kind::Pods,
+            ..result(9, 3, Outcome::Waiting, None)
+        },
+        now,
+    );
+    assert_eq!(ledger.objects[&"u1".into()].result(), failing);
 }
 
 #[test]
