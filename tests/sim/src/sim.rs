@@ -290,9 +290,15 @@ impl Sim {
         }
         let (steady, pods) = (self.fit_instances(), self.selected_pods());
         let bound = self.bound_targets();
+        let let_in = self
+            .live_bindings()
+            .into_iter()
+            .filter(|binding| self.aws().lets_in(binding.group, binding.namespace));
+        let admitted = Vec::from_iter(let_in.map(|binding| binding.uid));
         let mut state = self.state();
         state.judge.rest(steady, pods);
         state.judge.bindings.steady = bound;
+        state.judge.bindings.admitted.extend(admitted);
         state.usage.dead_letters = state.queues.dead_letters.len();
         state
             .judge

@@ -11,6 +11,7 @@ use crate::base::guardrails::USUAL_NODE_PORTS;
 use crate::base::message::Message;
 use crate::base::tags::Cluster;
 use crate::cloud::network::Protocol;
+use crate::cloud::network::TargetGroup;
 use crate::cloud::rules::{Peer, Rule, Traffic};
 use crate::model::node_ingress::{NodeIngress, Purpose};
 use crate::model::targets::Requirement;
@@ -175,9 +176,14 @@ pub fn rule_name(cluster: &Cluster, qualified_name: &str) -> String {
     format!("binding/{qualified_name:.150}@{hash}")
 }
 
-/// The namespaces that the value of a consent tag lists.
-pub fn namespaces(consent: &str) -> BTreeSet<&str> {
-    consent.split_whitespace().collect()
+/// The namespaces that a target group's owner lets use it.
+pub fn consenting<'a>(cluster: &Cluster, group: &'a TargetGroup) -> BTreeSet<&'a str> {
+    group
+        .tags
+        .get(&cluster.consent_key())
+        .into_iter()
+        .flat_map(|value| value.split_whitespace())
+        .collect()
 }
 
 #[cfg(test)]

@@ -44,6 +44,8 @@ pub struct Neighbours {
     has_stranger: bool,
     /// One of them is new, and has yet to take on its targets and its rules.
     has_newcomer: bool,
+    /// The namespaces of those that the group did not let in, when they were last looked at.
+    shut_out: BTreeSet<String>,
 }
 
 impl Neighbours {
@@ -85,6 +87,12 @@ impl Neighbours {
 
     fn add_pods(&mut self, one: &Neighbour) {
         self.has_newcomer |= one.state.spec.report.is_none();
+        self.shut_out.extend(
+            one.state
+                .memory
+                .awaits_consent
+                .then(|| one.fact.object.metadata.namespace.clone()),
+        );
         let Some(pods) = &one.state.memory.pods else {
             self.lacks_a_set |= one.state.spec.report.is_none();
             self.has_stranger = true;
@@ -106,6 +114,13 @@ impl Neighbours {
     /// Whether a binding that is to leave knows all that it has to leave behind.
     pub(crate) fn are_settled(&self) -> bool {
         self.is_whole && !self.has_newcomer
+    }
+
+    /// Whether one of them is still refused, though the group now lets in these `namespaces`. Its next look ends that.
+    pub(crate) fn has_one_let_in(&self, namespaces: &BTreeSet<&str>) -> bool {
+        self.shut_out
+            .iter()
+            .any(|namespace| namespaces.contains(namespace.as_str()))
     }
 
     pub(crate) fn want(&self, pod: &SocketAddr) -> bool {

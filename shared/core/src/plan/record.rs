@@ -96,6 +96,9 @@ pub struct BalancerRecord {
     /// The name of the target group that a binding fills, or waits for.
     #[serde(skip_serializing_if = "is_default")]
     pub bound_group: Option<String>,
+    /// That group did not let the binding's namespace in, when it was last read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits_consent: bool,
     /// Since when a binding that is deleted has waited for its neighbours.
     #[serde(skip_serializing_if = "is_default")]
     pub leaving_since: Option<Millis>,

@@ -173,8 +173,8 @@ async fn own_part(
     mut health: PoolHealth,
 ) -> Result<Option<PoolHealth>, Error> {
     if pool.shared_port().is_none() {
-        let (shares, set) = cx.store.own_pods(key).await?;
-        return Ok(shares.own_part(health, set.as_ref()));
+        let (pods, set) = cx.store.own_pods(key).await?;
+        return Ok(pods.shares.own_part(health, set.as_ref()));
     }
     let digest = cx.store.balancer_slot(key).await?.state.targets.members;
     let members = cx

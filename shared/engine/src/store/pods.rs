@@ -10,7 +10,7 @@ use elbow_core::cloud::target::{Health, PoolHealth, Target};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::subject::Key;
 use elbow_core::plan::pods::PodState;
-use elbow_core::plan::pods::Shares;
+use elbow_core::plan::pods::PodsMemory;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
@@ -93,13 +93,13 @@ impl<W: World> Store<'_, W> {
     }
 
     /// What tells a binding's pods from its group's other targets.
-    pub async fn own_pods(&self, key: &Key) -> Result<(Shares, Option<PodSet>), Error> {
-        let shares = self.pod_state(key).await?.memory.shares;
-        let set = match shares.registered() {
+    pub async fn own_pods(&self, key: &Key) -> Result<(PodsMemory, Option<PodSet>), Error> {
+        let memory = self.pod_state(key).await?.memory;
+        let set = match memory.shares.registered() {
             Some(_) => None,
             None => self.pod_set(key).await?,
         };
-        Ok((shares, set.map(|set| set.value.fact.object)))
+        Ok((memory, set.map(|set| set.value.fact.object)))
     }
 
     /// Keeps a set that is in use from expiring, however long the relay is silent.

@@ -15,6 +15,8 @@ use crate::verify::ensure;
 pub(crate) struct Bindings {
     /// The targets that a binding has asked for ever since the last rest, without being edited.
     pub steady: BTreeSet<(Binding, Target)>,
+    /// The UIDs of the bindings that have been let in at some rest. No rule is owed to any other.
+    pub admitted: BTreeSet<String>,
     /// The names of the groups that have never let the cluster in.
     pub closed: BTreeSet<&'static str>,
     /// Other people's.
@@ -75,8 +77,10 @@ impl Judge {
                     .as_ref()
                     .is_some_and(|health| *health != Health::Draining)
             };
-            let is_cut_off =
-                binding.sources.contains(&LENDER) && was == Some(Health::Healthy) && is != was;
+            let is_cut_off = binding.sources.contains(&LENDER)
+                && self.bindings.admitted.contains(&binding.uid)
+                && was == Some(Health::Healthy)
+                && is != was;
             ensure(!is_cut_off && (is_there(&is) || !is_there(&was)), || {
                 format!(
                     "{} still asks for {target}, which is now {is:?}",

@@ -467,3 +467,44 @@ fn the_services_port_in_place_of_the_pods_cuts_no_traffic() {
         &["admits nothing to TCP port 8080"],
     );
 }
+
+#[test]
+fn a_binding_that_leaves_waits_for_one_that_has_just_been_let_in() {
+    let mut sim = bound(PODS);
+    let before = targets(&sim, PODS);
+    sim.provision(|aws| aws.consent(PODS, None)).sweep().rest();
+    sim.bind(&Binding::new("twin", PODS, "web")).rest();
+
+    sim.provision(|aws| aws.consent(PODS, Some("default")))
+        .unbind("web")
+        .run_for(5 * MINUTE);
+    assert_eq!(targets(&sim, PODS), before);
+    assert!(
+        !sim.sweep()
+            .rest()
+            .written()
+            .contains(&"elbv2:DeregisterTargets")
+    );
+    check(sim.sweep());
+    assert_eq!(sim.cluster.etcd.bindings.len(), 1);
+}
+
+#[test]
+fn a_frozen_binding_keeps_a_rule_that_its_neighbour_has_written() {
+    let mut sim = bound(PODS);
+    sim.bind(&Binding::new("twin", PODS, "web")).rest();
+    sim.provision(|aws| aws.consent(PODS, None)).sweep().rest();
+
+    assert!(
+        !sim.unbind("web")
+            .rest()
+            .written()
+            .contains(&"ec2:RevokeSecurityGroupIngress")
+    );
+    assert!(
+        sim.unbind("twin")
+            .rest()
+            .written()
+            .contains(&"ec2:RevokeSecurityGroupIngress")
+    );
+}

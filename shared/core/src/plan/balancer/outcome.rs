@@ -7,10 +7,13 @@ use super::stages::{Phase, Writes};
 use crate::base::Millis;
 use crate::base::ids::Arn;
 use crate::base::message::Message;
+use crate::base::tags::Cluster;
 use crate::cloud::action::Action;
 use crate::cloud::effect::Effect;
+use crate::cloud::network::TargetGroup;
 use crate::cloud::target::InstanceIds;
 use crate::input::subject::Subject;
+use crate::model::binding::consenting;
 use crate::model::exposure::Exposure;
 use crate::model::health::Checkup;
 use crate::model::health::Layout;
@@ -82,6 +85,16 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// What a group lacks, unless it lets this namespace in.
+    pub(crate) fn lacking(cluster: &Cluster, group: &TargetGroup, namespace: &str) -> Option<Self> {
+        let mut listed = consenting(cluster, group);
+        listed.insert(namespace).then(|| Self {
+            group: group.arn.clone(),
+            key: cluster.consent_key(),
+            namespaces: listed.into_iter().map(Into::into).collect(),
+        })
+    }
+
     /// The command that sets it.
     pub fn command(&self) -> String {
         let value = Vec::from_iter(self.namespaces.iter().map(String::as_str)).join(" ");

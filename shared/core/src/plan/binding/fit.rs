@@ -8,7 +8,7 @@ use crate::base::tags::{EXTERNAL_CLUSTER, SERVICE_NAME};
 use crate::cloud::network::{Protocol, TargetGroup};
 use crate::input::binding::{Binding, NumberOrName};
 use crate::input::service::ServicePort;
-use crate::model::binding::{BindingSpec, Opening, is_machine_port, namespaces};
+use crate::model::binding::{BindingSpec, Opening, is_machine_port};
 use crate::model::targets::Selector;
 use crate::plan::balancer::Consent;
 
@@ -136,20 +136,11 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn lacking_consent(self, group: &TargetGroup) -> Option<Consent> {
-        let (key, own) = (
-            self.settings.cluster.consent_key(),
-            self.binding.metadata.namespace.as_str(),
-        );
-        let mut listed = group
-            .tags
-            .get(&key)
-            .map(|value| namespaces(value))
-            .unwrap_or_default();
-        listed.insert(own).then(|| Consent {
-            group: group.arn.clone(),
-            key,
-            namespaces: listed.into_iter().map(Into::into).collect(),
-        })
+        Consent::lacking(
+            &self.settings.cluster,
+            group,
+            &self.binding.metadata.namespace,
+        )
     }
 
     fn compare(self, spec: &BindingSpec, group: &TargetGroup, findings: &mut Findings) {

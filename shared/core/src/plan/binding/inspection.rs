@@ -23,7 +23,10 @@ pub(super) fn of(context: Context<'_>, fit: &Fit<'_>, record: &BalancerRecord) -
     let (pool, health, backend) = if group.kind.is_ip {
         (
             BackendPool::Group(group.arn.clone()),
-            context.shares.own_part(group.health.clone(), context.set),
+            context
+                .pods
+                .shares
+                .own_part(group.health.clone(), context.set),
             "pods".into(),
         )
     } else {

@@ -5,6 +5,7 @@ use crate::base::message::Message;
 use crate::base::{MINUTE, Millis, SECOND};
 use crate::cloud::network::TargetGroup;
 use crate::model::binding::Standing;
+use crate::model::binding::consenting;
 use crate::model::managed::Loss;
 use crate::plan::balancer::{Plan, Stage, Verdict};
 use crate::plan::blocker::Blocker;
@@ -41,7 +42,12 @@ pub(super) fn plan(context: Context<'_>) -> (Verdict, Plan) {
     }
 
     let waiting_since = memory.leaving_since.unwrap_or(now);
-    if !context.neighbours.are_settled() && now < waiting_since + PATIENCE {
+    let is_unsettled = !context.neighbours.are_settled() && now < waiting_since + PATIENCE;
+    if is_unsettled
+        || context
+            .neighbours
+            .has_one_let_in(&consenting(&context.settings.cluster, group))
+    {
         let mut plan = Plan::idle(&BalancerRecord {
             leaving_since: Some(waiting_since),
             ..memory.clone()

@@ -30,7 +30,8 @@ use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::neighbours::Neighbours;
 use crate::plan::nodes::ResolvedNodes;
-use crate::plan::pods::Shares;
+use crate::plan::pods::PodsMemory;
+
 use crate::plan::record::BalancerRecord;
 
 /// Everything that the plan for one binding depends on.
@@ -44,8 +45,9 @@ pub struct Context<'a> {
     pub groups: &'a [TargetGroup],
     /// In the group that is on record, or else in the one that it names.
     pub neighbours: &'a Neighbours,
-    pub shares: &'a Shares,
-    /// Needed only while those are not known.
+    /// What its pods' writer has stored.
+    pub pods: &'a PodsMemory,
+    /// Needed only until that has told its targets from the others.
     pub set: Option<&'a PodSet>,
     pub vpc: &'a Vpc,
     pub nodes: &'a ResolvedNodes<'a>,
@@ -157,6 +159,11 @@ fn follow(context: Context<'_>) -> (Verdict, Plan) {
         )]),
         (_, None) => context.stop(),
     };
+    let awaits_consent = lacking_consent.is_some();
+    plan.memory
+        .each()
+        .into_iter()
+        .for_each(|memory| memory.awaits_consent = awaits_consent);
     plan.status.lacking_consent = lacking_consent;
     (
         if is_refused {
@@ -206,8 +213,10 @@ impl<'a> Context<'a> {
     fn keep(self, fit: &Fit<'_>, is_doubted: bool) -> Plan {
         let (has_targets, protected_as) =
             (!fit.group.health.is_empty(), self.protected_as(fit.binding));
+        // After a time without elbow, what its pods' writer has stored is out of date.
+        let is_resuming = self.memory.bound_group.is_some() && !self.memory.follows_targets();
         let ingress = NodeIngress {
-            moving: is_doubted,
+            moving: is_doubted || is_resuming,
             ..self.blank_ingress()
         };
         let record = BalancerRecord {
@@ -247,6 +256,14 @@ impl<'a> Context<'a> {
     /// No version of it can be followed.
     fn stop(self) -> Plan {
         let mut memory = hands_off(self.memory);
+        // Its pods' writer forgets them now, and a rule that a neighbour has written may be one of them.
+        if let (Some(ingress), Some(of_pods), Some(_)) = (
+            &mut memory.node_ingress,
+            self.pods.ingresses.first(),
+            &self.memory.pods,
+        ) {
+            (ingress.needs, ingress.groups) = (of_pods.needs.clone(), of_pods.groups.clone());
+        }
         memory.bound_group = self.binding.group_name().map(Into::into);
         let mut plan = Plan::idle(&memory);
 

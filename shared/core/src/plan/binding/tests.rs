@@ -80,7 +80,7 @@ impl Lent {
             memory,
             groups: std::slice::from_ref(&self.group),
             neighbours: &self.neighbours,
-            shares: &Shares::default(),
+            pods: &PodsMemory::default(),
             set: None,
             vpc: &aws.vpc,
             nodes: &ResolvedNodes::new(known, &aws.instances),

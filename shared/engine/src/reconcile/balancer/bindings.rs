@@ -70,7 +70,7 @@ pub(super) async fn plan(
         let neighbours = cx
             .store
             .neighbours(&all, &binding.metadata.uid, group.unwrap_or(&""));
-        let (neighbours, (shares, set)) = try_join!(neighbours, cx.store.own_pods(&key))?;
+        let (neighbours, (pods, set)) = try_join!(neighbours, cx.store.own_pods(&key))?;
         let approved = known.for_key(&key.to_string());
         let approved = approved.as_ref().map(|known| reads.resolve(known));
         let context = binding::Context {
@@ -79,7 +79,7 @@ pub(super) async fn plan(
             memory,
             groups: &groups,
             neighbours: &neighbours,
-            shares: &shares,
+            pods: &pods,
             set: set.as_ref(),
             vpc: &reads.vpc,
             nodes: approved.as_ref().unwrap_or(&nodes),

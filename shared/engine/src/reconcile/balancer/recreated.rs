@@ -117,19 +117,28 @@ pub(super) async fn take_over(
     Ok(())
 }
 
+/// Nothing is written for a state that cannot be read.
+async fn lease_of(
+    cx: &Context<'_, impl World>,
+    earlier: &Fact<Service>,
+) -> Result<Option<BalancerLease>, Error> {
+    match cx
+        .store
+        .lease_balancer(&key_of(earlier), IfDamaged::Fail)
+        .await
+    {
+        Err(Error::Unreadable { .. }) => Ok(None),
+        lease => lease.map(Some),
+    }
+}
+
 async fn make_let_go(
     cx: &Context<'_, impl World>,
     earlier: &Fact<Service>,
     heir: &mut BalancerState,
 ) -> Result<(), Error> {
-    let mut lease = match cx
-        .store
-        .lease_balancer(&key_of(earlier), IfDamaged::Fail)
-        .await
-    {
-        // Nothing is written for a state that cannot be read.
-        Err(Error::Unreadable { .. }) => return Ok(()),
-        lease => lease?,
+    let Some(mut lease) = lease_of(cx, earlier).await? else {
+        return Ok(());
     };
     heir.inherit(&lease.state);
     // Whoever is writing its pods just now has read the old record, and has to finish first.
@@ -153,13 +162,8 @@ async fn take_record(
     earlier: &Fact<Service>,
     heir: &mut BalancerLease,
 ) -> Result<(), Error> {
-    let mut lease = match cx
-        .store
-        .lease_balancer(&key_of(earlier), IfDamaged::Fail)
-        .await
-    {
-        Err(Error::Unreadable { .. }) => return Ok(()),
-        lease => lease?,
+    let Some(mut lease) = lease_of(cx, earlier).await? else {
+        return Ok(());
     };
 
     heir.state.succeed(&lease.state);
