@@ -22,6 +22,7 @@ class Moto:
             [sys.executable, "-P", "-m", "rig.moto_server", str(self.port)],
             logs / "moto.log",
             {
+                "MOTO_ACM_VALIDATION_WAIT": "0",
                 "MOTO_DISABLE_GLOBAL_CORS": "true",
                 "MOTO_EC2_LOAD_DEFAULT_AMIS": "false",
                 "MOTO_PORT": str(self.port),

@@ -1,15 +1,17 @@
-"""A Network Load Balancer's listeners."""
+"""The listeners of Network and Application Load Balancers."""
 
+from copy import deepcopy
 from typing import Any
 
 from moto.elbv2 import exceptions as v2_errors
 from moto.elbv2 import models as v2
 from moto.elbv2.responses import ELBV2Response
 
-from rig import Json
+from rig import Json, alb_defaults
 from rig.shims import Method, around
 
-_WITH_IDLE_TIMEOUT = ("TCP", "TCP_UDP")
+_IDLE_TIMEOUT = "tcp.idle_timeout.seconds"
+_ATTRIBUTES = alb_defaults.LISTENER | {each: {_IDLE_TIMEOUT: "350"} for each in ("TCP", "TCP_UDP")}
 
 
 @around(v2.ELBv2Backend, "create_listener")
@@ -20,7 +22,7 @@ def _create_listener(self: Any, original: Method, **request: Any) -> Any:
             if listener.request != {**request, "tags": None}:
                 raise v2_errors.DuplicateListenerError
             return listener
-    listener = original(**request)
+    listener = original(**deepcopy(request))  # moto writes in the actions
     listener.request = {**request, "tags": None}
     _drop_unused_tls_settings(listener)
     return listener
@@ -37,14 +39,16 @@ def _modify_listener(
     certificates: list[Json],
     actions: list[Json],
 ) -> Any:
-    """TLS and UDP listeners can be changed too. moto: UnsupportedProtocol."""
+    """TLS and UDP listeners can be changed too, and a new default certificate leaves the list for
+    SNI alone. moto: UnsupportedProtocol, and empties an HTTPS listener's list."""
+    for_sni = self.describe_listeners(None, [arn])[0].certificates[1:]
     listener = original(arn, port, None, policy, certificates, actions)
     listener.request = None
     listener.protocol = protocol or listener.protocol
     listener.ssl_policy = listener.ssl_policy or "ELBSecurityPolicy-2016-08"
     if certificates:
         listener.certificate = certificates[0]["CertificateArn"]
-        listener.certificates = [listener.certificate, *listener.certificates[1:]]
+        listener.certificates = [listener.certificate, *for_sni]
     _drop_unused_tls_settings(listener)
     return listener
 
@@ -67,18 +71,20 @@ def _drop_unused_tls_settings(listener: Any) -> None:
 
 @around(v2.ELBv2Backend, "describe_listener_attributes")
 def _describe_attributes(self: Any, original: Method, listener_arn: str) -> Any:
-    """Only a listener that passes TCP through has an idle timeout. moto: every one."""
+    """A listener has the attributes of its protocol. moto: every one has TCP's idle timeout."""
     [listener] = self.describe_listeners(None, [listener_arn])
-    return original(listener_arn) if listener.protocol in _WITH_IDLE_TIMEOUT else {}
+    written, defaults = original(listener_arn), _ATTRIBUTES.get(listener.protocol, {})
+    return {key: written.get(key, default) for key, default in defaults.items()}
 
 
 @around(v2.ELBv2Backend, "modify_listener_attributes")
 def _modify_attributes(self: Any, original: Method, listener_arn: str, attrs: list[Json]) -> Any:
     """The key must be one that the listener has, and the timeout in range. moto: takes anything."""
     known = self.describe_listener_attributes(listener_arn)
-    for key, value in ((each["Key"], each["Value"]) for each in attrs):
+    for key, value in ((each["Key"], each.get("Value", "")) for each in attrs):
         if key not in known:
             raise v2_errors.ValidationError(f"Listener attribute key '{key}' is not recognized")
-        if not (value.isdecimal() and 60 <= int(value) <= 6000):
+        if key == _IDLE_TIMEOUT and not (value.isdecimal() and 60 <= int(value) <= 6000):
             raise v2_errors.ValidationError(f"'{key}' must be between '60-6000' inclusive")
-    return original(listener_arn, attrs)
+    original(listener_arn, [{"Value": ""} | each for each in attrs])
+    return self.describe_listener_attributes(listener_arn)

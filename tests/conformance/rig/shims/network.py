@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 from moto.core.responses import ActionResult
 from moto.elbv2 import exceptions as v2_errors
@@ -14,7 +15,6 @@ _PRIVATE_LINK = "EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic"
 
 
 def install() -> None:
-    v2.make_arn_for_load_balancer = partial(_network_arn, v2.make_arn_for_load_balancer)
     v2.FakeLoadBalancer.capacity_units = None
     ELBV2Response.modify_capacity_reservation = _modify_capacity
     ELBV2Response.describe_capacity_reservation = _describe_capacity
@@ -35,7 +35,11 @@ def _create_network(self: Any, original: Method, **request: Any) -> Any:
             if balancer.request != request:
                 raise v2_errors.DuplicateLoadBalancerName
             return balancer
-    balancer = original(**request)
+    make_arn = v2.make_arn_for_load_balancer
+    if request["loadbalancer_type"] == "network":
+        make_arn = partial(_network_arn, make_arn)
+    with patch.object(v2, "make_arn_for_load_balancer", make_arn):
+        balancer = original(**request)
     balancer.request = request
     balancer.attrs["access_logs.s3.enabled"] = "false"
     return balancer

@@ -69,7 +69,8 @@ def _balancers_using(group: Any) -> list[str]:
         if any(
             group.arn in backend._get_target_group_arns_from(action.data)
             for listener in balancer.listeners.values()
-            for action in listener.default_actions
+            for rule in listener.rules.values()  # the default is one of them
+            for action in rule.actions
         )
     ]
 
