@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from harness import ROOT
@@ -27,6 +27,7 @@ CONTROLLERS = {
     LBC.name: LBC.command(),
     f"tuned {LBC.name}": LBC.command(
         f"--service-max-concurrent-reconciles={_WORKERS}",
+        f"--ingress-max-concurrent-reconciles={_WORKERS}",
         f"--targetgroupbinding-max-concurrent-reconciles={_WORKERS}",
     ),
 }
@@ -35,6 +36,8 @@ CONTROLLERS = {
 @dataclass(frozen=True)
 class Target:
     calls: int  # the most that may go to EC2 and ELB, with built-in Services where there are any
+    writes: int | None = None
+    rule_writes: int | None = None
 
 
 TARGETS = {
@@ -47,6 +50,9 @@ TARGETS = {
     "create-50-pod-services": Target(650),
     "rollout-100-pods": Target(40),
     "rollout-100-bindings": Target(700),
+    "add-path-90-rules": Target(30, rule_writes=1),
+    "create-80-ingresses": Target(600),
+    "idle-group": Target(30, writes=0),
 }
 
 
@@ -66,7 +72,7 @@ def compare(names: Sequence[str], scratch: Path, logs: Path) -> Iterator[Verdict
                 title = f"{name}, external" if external != forms[0] else name
                 elbow, *peers = _table(lab, name, title, external, rivals[external], logs)
                 if external == forms[0]:
-                    yield Verdict(f"{title}: calls", elbow.calls, TARGETS[name].calls)
+                    yield from _own_verdicts(title, elbow, TARGETS[name])
                 if peers:
                     peer_name = rivals[external][0]
                     yield from _verdicts(name, peer_name, elbow, peers)
@@ -91,6 +97,8 @@ def _table(
         except UnfinishedError as error:
             raise RigError(f"{who} did not finish {title}: {error}") from None
         print(_row(who, found[-1], found[0]))
+        if WORKLOADS[name].ingresses:
+            print(f"    {found[-1].details()}")
     if laps := [each.earlier for each in found if each.earlier]:
         print(f"and before that, {laps[0][0]}")
         for who, (_, lap) in zip(("elbow", *rivals), laps, strict=True):
@@ -114,6 +122,12 @@ def _row(who: str, own: Measurement, elbow: Measurement) -> str:
 
 def _ratio(ours: float, theirs: float) -> str:
     return f"{ours / theirs:.2f}" if theirs else "-"
+
+
+def _own_verdicts(title: str, elbow: Measurement, target: Target) -> Iterator[Verdict]:
+    for figure, limit in asdict(target).items():
+        if limit is not None:
+            yield Verdict(f"{title}: {figure.replace('_', ' ')}", getattr(elbow, figure), limit)
 
 
 def _verdicts(

@@ -23,8 +23,9 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
 
     from harness import deploy
     from harness.iam_judge import Judge, JudgedProxy
+    from harness.local_aws import LocalSite
     from harness.relay import Relay
-    from harness.stack import Site
+    from rig import ingresses
     from rig.kube import Api
     from rig.vpc import Aws
 
@@ -34,7 +35,7 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
         urls = [JudgedProxy(urlsplit(url).port or 80, judge).url for url in urls]
 
     output = Path(f"/proc/{os.getpid()}/fd/1")
-    site = Site(ministack, urls[0], urls[1], lambda _program: output)
+    site = LocalSite(ministack, urls[0], urls[1], lambda _program: output)
     for service in ("s3", "cloudformation", "lambda"):
         site.client(service)
     parameters = _parameters()
@@ -58,7 +59,9 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
     if parameters.get("TargetGroupBindings") == "true":
         for crd in (ROOT / "relay/chart/crds").glob("*.yaml"):
             Api.of(kubeconfig).define(yaml.safe_load(crd.read_text()))
-    relay = Relay(stack, kubeconfig)
+    if parameters.get("Ingresses") == "true":
+        ingresses.define_params(Api.of(kubeconfig))
+    relay = Relay(stack, kubeconfig)  # it inherits ELBOW_INGRESSES
     cleanup.callback(relay.stop)
     with ThreadPoolExecutor() as threads:
         list(threads.map(stack.invoke_batch, FUNCTIONS))  # an empty batch warms a function
@@ -79,7 +82,10 @@ def _parameters() -> dict[str, str]:
     given = {template.parameter_name(k): v for k, v in os.environ.items() if k.startswith("ELBOW_")}
     given["Mode"] = given.get("Mode") or "enforce"
     given["PodCidrs"] = given.get("PodCidrs") or "none"
-    return {k: v for k, v in given.items() if k in template.expanded()["Parameters"]}
+    known = template.expanded()["Parameters"]
+    if "Ingresses" in given and "Ingresses" not in known:
+        raise RigError("ELBOW_INGRESSES is set, but the template has no parameter Ingresses")
+    return {k: v for k, v in given.items() if k in known}
 
 
 if __name__ == "__main__":

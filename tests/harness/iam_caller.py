@@ -51,7 +51,8 @@ class Caller:
         return cls(aws, iam_identity.of_role(name))
 
     def client(self, service: str) -> Any:
-        site, cloud = self._aws.site, service in ("ec2", "elb", "elbv2", "autoscaling")
+        site = self._aws.site
+        cloud = service in ("ec2", "elb", "elbv2", "autoscaling", "acm", "wafv2")
         return _client(service, site.cloud_url if cloud else site.stack_url, self._token)
 
     def may(self, operation: str, **request: Any) -> bool:

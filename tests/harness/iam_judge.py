@@ -25,9 +25,11 @@ DENY_WHAT_IS_GONE = True
 
 _CODES = {
     "ec2": "UnauthorizedOperation",
+    "acm": "AccessDeniedException",
     "dynamodb": "AccessDeniedException",
     "events": "AccessDeniedException",
     "sns": "AuthorizationError",
+    "wafv2": "AccessDeniedException",
 }
 _WHO_AM_I = "GetCallerIdentity"  # needs no permission
 

@@ -22,9 +22,10 @@ _EC2_ID_PARAMETER = re.compile(
     r"(Group|Instance|NetworkInterface|RouteTable|Vpc)Id|ResourceId\.\d+"
 )
 _ELB_PARAMETER = re.compile(
-    r"(Listener|LoadBalancer|TargetGroup)Arn|LoadBalancerName"
-    r"|(LoadBalancerNames|ResourceArns)\.member\.\d+"
+    r"(Listener|LoadBalancer|Rule|TargetGroup)Arn|LoadBalancerName"
+    r"|(LoadBalancerNames|ResourceArns)\.member\.\d+|RulePriorities\.member\.\d+\.RuleArn"
 )
+_OF_ASSOCIATIONS = ("AssociateWebACL", "DisassociateWebACL", "GetWebACLForResource")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ def requests(call: Call, aws: Aws) -> list[Request]:
             found = list(_ec2(action, call.parameters, aws))
         case "elb" | "elbv2":
             found = list(_load_balancing(action, call.parameters, aws))
+        case "acm" if call.action == "DescribeCertificate":
+            found = [Request(action, json.loads(call.body)["CertificateArn"])]
         case "autoscaling":
             found = [_request(action, _scaling_group(call.parameters["AutoScalingGroupName"], aws))]
         case "cloudformation":
@@ -105,6 +108,8 @@ def requests(call: Call, aws: Aws) -> list[Request]:
             found = [Request(action, call.parameters["TopicArn"])]
         case "sqs":
             found = [Request(action, queue_arn(json.loads(call.body)["QueueUrl"]))]
+        case "wafv2" if call.action in _OF_ASSOCIATIONS:
+            found = list(_web_acl(action, json.loads(call.body)))
         case _:
             found = []
     # A call whose resources are unknown here passes only a statement for all resources.
@@ -216,15 +221,33 @@ def _load_balancing(action: str, parameters: Mapping[str, str], aws: Aws) -> Ite
     tags = _request_tags(parameters)
     service, _, operation = action.partition(":")
     new = _new_in_load_balancing(operation, parameters)
-    if new and operation != "CreateListener":  # which is judged by its load balancer
-        scheme = {f"{service}:Scheme": parameters["Scheme"]} if "Scheme" in parameters else {}
-        yield _request(action, new, {**tags, **scheme})
+    given = tags | {f"{service}:{key}": value for key, value in _settings(parameters).items()}
+    if new and operation not in ("CreateListener", "CreateRule"):  # judged by what they are put on
+        yield _request(action, new, given)
     else:
         for name, value in parameters.items():
             if _ELB_PARAMETER.fullmatch(name):
-                yield _request(action, _load_balancing_resource(value, aws), tags)
+                yield _request(action, _load_balancing_resource(value, aws), given)
     if new and tags:
         yield _request(f"{service}:AddTags", new, tags | {f"{service}:CreateAction": operation})
+
+
+def _settings(parameters: Mapping[str, str]) -> Keys:
+    """The condition keys that repeat a call's parameters, without the service's prefix."""
+    patterns = {
+        "ListenerProtocol": r"Protocol",
+        "SecurityGroup": r"SecurityGroups\.member\.\d+",
+        "SecurityPolicy": r"SslPolicy",
+        "Subnet": r"Subnets\.member\.\d+|SubnetMappings\.member\.\d+\.SubnetId",
+    }
+    keys: dict[str, str | list[str]] = {
+        key: values
+        for key, pattern in patterns.items()
+        if (values := [v for name, v in parameters.items() if re.fullmatch(pattern, name)])
+    }
+    if "Scheme" in parameters:
+        keys["Scheme"] = parameters["Scheme"]
+    return keys
 
 
 def _new_in_load_balancing(operation: str, parameters: Mapping[str, str]) -> _Resource | None:
@@ -239,6 +262,8 @@ def _new_in_load_balancing(operation: str, parameters: Mapping[str, str]) -> _Re
             path = f"targetgroup/{parameters['Name']}/*"
         case "CreateListener":
             path = f"listener/{parameters['LoadBalancerArn'].partition('/')[2]}/*"
+        case "CreateRule":
+            path = f"listener-rule/{parameters['ListenerArn'].partition('/')[2]}/*"
         case _:
             return None
     return _Resource(path.partition("/")[0], arn("elasticloadbalancing", path), {})
@@ -256,6 +281,15 @@ def _load_balancing_resource(name_or_arn: str, aws: Aws) -> _Resource:
 
 
 # Other services
+
+
+def _web_acl(action: str, body: Json) -> Iterator[Request]:
+    """The load balancer, and the web ACL if the action has one. A write also needs ELB's leave."""
+    yield Request(action, body["ResourceArn"])
+    if any(kind["name"] == "webacl" for kind in _row(action)["resourceTypes"]):
+        yield Request(action, body.get("WebACLArn", arn("wafv2", "regional/webacl/*/*")))
+    if action != "wafv2:GetWebACLForResource":
+        yield Request("elasticloadbalancing:SetWebAcl")
 
 
 def _scaling_group(name: str, aws: Aws) -> _Resource:

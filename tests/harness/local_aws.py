@@ -1,4 +1,4 @@
-"""The local AWS: ministack, and moto for EC2 and ELB, each behind a recording proxy."""
+"""The local AWS: ministack, and moto for EC2, ELB, ACM and WAF, each behind a recording proxy."""
 
 import json
 import os
@@ -13,10 +13,18 @@ from harness.iam_judge import Judge
 from harness.ministack import Ministack
 from harness.process import wait_for
 from harness.stack import Site, Stack
-from rig import Json, RigError, snapshot
+from rig import Json, RigError, alb_snapshot, snapshot
 from rig.moto import SEED_HEADER, Moto
 from rig.proxy import Call
 from rig.vpc import Aws, Machine, Vpc
+
+
+class LocalSite(Site):
+    """ACM and WAF are moto's too, because its load balancers know only its certificates."""
+
+    def environment(self, caller: str) -> dict[str, str]:
+        urls = {f"AWS_ENDPOINT_URL_{service}": self.cloud_url for service in ("ACM", "WAFV2")}
+        return super().environment(caller) | urls
 
 
 class LocalAws(Aws):
@@ -43,7 +51,7 @@ class LocalAws(Aws):
             proxy.calls = self.calls
             cleanup.callback(proxy.server_close)
             cleanup.callback(proxy.shutdown)
-        self.site = Site(
+        self.site = LocalSite(
             self.ministack, self._cloud.url, stack.url, self._log, self.iam.forget_policies
         )
         self._requests: Counter[str] = Counter()
@@ -70,7 +78,7 @@ class LocalAws(Aws):
         self.logs = logs
 
     def writes(self) -> list[str]:
-        """The EC2 and ELB writes since `calls` was last cleared, such as `ec2:CreateRoute`."""
+        """The EC2, ELB and WAF writes since `calls` was cleared, such as `ec2:CreateRoute`."""
         return [f"{c.service}:{c.action}" for c in self.calls if c.cloud and c.mutating]
 
     def silence(self, machine: Machine, *ports: int) -> None:
@@ -111,4 +119,5 @@ def _send_seed(params: Json, context: Json, **_: Any) -> None:
 
 def read_back(vpc: Vpc) -> Json:
     """The load balancers, security groups and routes in AWS, with names in place of ids."""
-    return snapshot.normalise(snapshot.read_aws(vpc), vpc.names)
+    found = snapshot.read_aws(vpc) | snapshot.present(application=alb_snapshot.balancers(vpc))
+    return snapshot.normalise(found, vpc.names)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rig import Json
 from rig.lab import Trial
@@ -34,6 +34,7 @@ class Run:
     first_call: int = 0
     started: float = 0.0
     earlier: Lap | None = None  # a part before the measured one, which is also worth showing
+    milestones: dict[str, float] = field(default_factory=dict)  # seconds from `start`
 
     def start(self) -> None:
         self.trial.proxy.latency = self.latency

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rig import Json, bindings
+from rig import Json, bench_ingresses, bindings
 from rig.bench_run import Run, UnfinishedError
 
 _TO_NODES = {"type": "external", "nlb-target-type": "instance", "scheme": "internet-facing"}
@@ -171,6 +171,7 @@ class Workload:
     built_in: bool = True  # it has a form that cloud-provider-aws can do
     external: bool = True  # and one that LBC can
     bindings: bool = False  # it has TargetGroupBindings, and no Service with a load balancer
+    ingresses: bool = False  # the same for Ingresses
 
     def has_form(self, *, external: bool) -> bool:
         return self.external if external else self.built_in
@@ -187,5 +188,14 @@ WORKLOADS = {
     "rollout-100-pods": Workload(_rollout, "each wave", 100, built_in=False),
     "rollout-100-bindings": Workload(
         _rollout_bindings, "each step", 100, built_in=False, bindings=True
+    ),
+    "add-path-90-rules": Workload(
+        bench_ingresses.add_path, "last write", 90, built_in=False, ingresses=True
+    ),
+    "create-80-ingresses": Workload(
+        bench_ingresses.create_80, "all serving", 80, built_in=False, ingresses=True
+    ),
+    "idle-group": Workload(
+        bench_ingresses.idle_group, "last call", 90, built_in=False, ingresses=True
     ),
 }

@@ -18,6 +18,9 @@ from rig import Json, RigError
 from rig.host import TOOLS, Child, free_port
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"
+INGRESS_CLASSES = "/apis/networking.k8s.io/v1/ingressclasses"
+CLASS_PARAMS = "/apis/elbv2.k8s.aws/v1beta1/ingressclassparams"
+_INGRESSES = "/apis/networking.k8s.io/v1/{}ingresses"
 _BINDINGS = "/apis/elbv2.k8s.aws/v1beta1/{}targetgroupbindings"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _COORDINATION = "/apis/coordination.k8s.io/v1"
@@ -168,6 +171,11 @@ class Kube(Api):
         found.pop("default/kubernetes", None)
         return found
 
+    def ingresses(self) -> dict[str, Json]:
+        """Every Ingress, by namespace/name."""
+        found = self.call("GET", _INGRESSES.format(""))["items"]
+        return {"{namespace}/{name}".format(**each["metadata"]): each for each in found}
+
     def bindings(self) -> list[str]:
         """The paths of the TargetGroupBindings. Their kind is unknown until it is defined."""
         if not self.exists(_BINDINGS.format("")):
@@ -183,7 +191,9 @@ class Kube(Api):
             self.call("DELETE", WEBHOOKS.format(kind))
         paths = [service_path(name) for name in self.services()]
         paths += [f"/api/v1/nodes/{node['metadata']['name']}" for node in self.items("nodes")]
-        paths += self.bindings()
+        paths += [*self.bindings(), *map(ingress_path, self.ingresses())]
+        for collection in filter(self.exists, (INGRESS_CLASSES, CLASS_PARAMS)):
+            self.call("DELETE", collection)
         for path in paths:
             self.call("DELETE", path)
             if self.exists(path):
@@ -222,3 +232,8 @@ def qualified(service: str) -> str:
 
 def service_path(service: str) -> str:
     return "/api/v1/namespaces/{}/services/{}".format(*qualified(service).split("/"))
+
+
+def ingress_path(ingress: str) -> str:
+    namespace, name = qualified(ingress).split("/")
+    return f"{_INGRESSES.format(f'namespaces/{namespace}/')}/{name}"

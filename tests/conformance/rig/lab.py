@@ -9,7 +9,7 @@ from pathlib import Path
 
 from botocore.exceptions import ClientError
 
-from rig import Json, RigError, pods, snapshot
+from rig import Json, RigError, ingresses, pods, snapshot
 from rig.host import Child
 from rig.kube import Kube
 from rig.moto import Moto
@@ -52,6 +52,8 @@ class Lab:
         if ipv6:
             world.add_ipv6_ranges()
         world.add_nodes({f"node-{number + 1}": {} for number in range(nodes)})
+        if settings and settings.get(ingresses.SETTING) == "true":
+            world.ingress_classes({ingresses.CLASS: {}})
         trial = Trial(self, world, self.logs / f"{name}.log", routes, settings or {}, read_aws)
         try:
             trial.wait_until_ready()
@@ -139,12 +141,13 @@ class Trial:
         return None if written_since(started) else snapshot.normalise(whole, self.world.names)
 
     def warnings(self) -> dict[str, tuple[str, str]]:
-        """Warning events on Services, as (service, message), by a key that each repeat changes."""
+        """Warning events, as (object, message), by a key that each repeat changes."""
+        forms = {"Service": "{namespace}/{name}", "Ingress": "Ingress {namespace}/{name}"}
         return {
             event["metadata"]["resourceVersion"]: (
-                "{namespace}/{name}".format(**event["involvedObject"]),
+                forms[event["involvedObject"]["kind"]].format(**event["involvedObject"]),
                 event.get("message", ""),
             )
             for event in self.world.kube.items("events")
-            if event.get("type") == "Warning" and event["involvedObject"].get("kind") == "Service"
+            if event.get("type") == "Warning" and event["involvedObject"].get("kind") in forms
         }

@@ -7,7 +7,7 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-from rig import RigError, lbc_install
+from rig import RigError, ingresses, lbc_install
 from rig.host import free_port
 from rig.kube import Api
 from rig.peers import LBC
@@ -47,7 +47,8 @@ def main() -> None:
         f"--webhook-bind-port={webhook_port}",
         f"--webhook-cert-dir={certificates}",
         # They serve only Application Load Balancers, and would cost calls for every Service.
-        *(f"--enable-{addon}=false" for addon in ("shield", "waf", "wafv2")),
+        *(f"--enable-{addon}=false" for addon in ("shield", "waf")),
+        f"--enable-wafv2={os.environ.get(ingresses.SETTING, 'false')}",
         *(flag for flag in sys.argv[1:] if flag != _NO_WEBHOOKS),
     ]
     own = os.getpid()

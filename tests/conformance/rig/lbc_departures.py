@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from rig import Json
 from rig.world import ANNOTATION_PREFIX
 
-_BACKEND_GROUP = "sg:k8s-traffic-"
-_LBC_RULE = "elbv2.k8s.aws/targetGroupBinding=shared"
-_SHARED_RULE = "elbow/shared"
+BACKEND_GROUP = "sg:k8s-traffic-"
+LBC_RULE = "elbv2.k8s.aws/targetGroupBinding=shared"
+SHARED_RULE = "elbow/shared"
 _CLIENT_RULE = "kubernetes.io/rule/nlb/client="
 _PRESERVE = "preserve_client_ip.enabled"
 
@@ -80,7 +80,7 @@ class _State:
         for rule in list(self.node_rules):
             if rule.startswith("tcp ") and rule.endswith(group):
                 del self.node_rules[rule]
-        self.node_rules[f"tcp {min(ports)}-{max(ports)} {group}"] = _SHARED_RULE
+        self.node_rules[f"tcp {min(ports)}-{max(ports)} {group}"] = SHARED_RULE
 
 
 def amended(recorded: Json, services: Mapping[str, Json], earlier: Sequence[Json]) -> Json:
@@ -121,8 +121,8 @@ def _status_ports(state: _State) -> None:
 def _shared_rules(state: _State) -> None:
     """An LBC that stays for Ingress would revoke any rule with its own description."""
     for rule, text in state.node_rules.items():
-        if text == _LBC_RULE and _BACKEND_GROUP in rule:
-            state.node_rules[rule] = _SHARED_RULE
+        if text == LBC_RULE and BACKEND_GROUP in rule:
+            state.node_rules[rule] = SHARED_RULE
 
 
 def _backend_group(state: _State) -> None:
@@ -183,7 +183,7 @@ def _own_rules(state: _State, listener: _Listener) -> None:
     if not listener.balancer_fields["security_groups"]:
         traffic = tuple(f"tcp {port}-{port} " for port in listener.tcp_ports())
         for rule, text in state.node_rules.items():
-            if text == _LBC_RULE and rule.startswith(traffic):
+            if text == LBC_RULE and rule.startswith(traffic):
                 state.node_rules[rule] = _CLIENT_RULE + listener.balancer
 
 
@@ -209,7 +209,7 @@ def _former_group(state: _State, listener: _Listener) -> None:
 
 
 def _backend_groups(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name.startswith(_BACKEND_GROUP)]
+    return [name for name in names if name.startswith(BACKEND_GROUP)]
 
 
 def _target_ports(group: Json) -> set[int]:

@@ -66,7 +66,7 @@ def _network(world: Vpc, balancer: Json, groups: Mapping[str, Json]) -> Json:
             str(listener["Port"]): _listener(world, listener, groups)
             for listener in elbv2.describe_listeners(LoadBalancerArn=arn)["Listeners"]
         },
-        "attributes": _unusual(elbv2.describe_load_balancer_attributes(LoadBalancerArn=arn), {}),
+        "attributes": unusual(elbv2.describe_load_balancer_attributes(LoadBalancerArn=arn), {}),
         "tags": v2_tags(world, arn),
     }
 
@@ -82,7 +82,7 @@ def _listener(world: Vpc, listener: Json, groups: Mapping[str, Json]) -> Json:
         more_certificates=[c["CertificateArn"] for c in certificates if not c["IsDefault"]],
         security_policy=listener.get("SslPolicy"),
         alpn=[policy for policy in listener.get("AlpnPolicy", []) if policy != "None"],
-        attributes=_unusual(elbv2.describe_listener_attributes(ListenerArn=arn), {}),
+        attributes=unusual(elbv2.describe_listener_attributes(ListenerArn=arn), {}),
         target_group=_target_group(world, groups[snapshot.forwards_to(listener)]),
         tags=v2_tags(world, arn),
     )
@@ -90,7 +90,6 @@ def _listener(world: Vpc, listener: Json, groups: Mapping[str, Json]) -> Json:
 
 def _target_group(world: Vpc, group: Json) -> Json:
     elbv2, arn = world.aws.elbv2, group["TargetGroupArn"]
-    health = elbv2.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]
     preserves = group["TargetType"] == "instance" or "UDP" in group["Protocol"]
     defaults = {
         "load_balancing.cross_zone.enabled": "use_load_balancer_configuration",
@@ -100,19 +99,22 @@ def _target_group(world: Vpc, group: Json) -> Json:
     return {
         "backend": "{TargetType} {Protocol}:{Port}".format(**group),
         "address_type": group["IpAddressType"],
-        # A target is healthy only if the security groups let the load balancer's check through.
-        "targets": {
-            "{Id} port {Port}".format(**entry["Target"]): entry["TargetHealth"]["State"]
-            for entry in health
-        },
+        "targets": targets(world, arn),
         "health_check": snapshot.health_check(group) | present(codes=codes),
-        "attributes": _unusual(
-            elbv2.describe_target_group_attributes(TargetGroupArn=arn), defaults
-        ),
+        "attributes": unusual(elbv2.describe_target_group_attributes(TargetGroupArn=arn), defaults),
         "tags": v2_tags(world, arn),
     }
 
 
-def _unusual(answer: Json, own_defaults: Mapping[str, str]) -> Json:
+def targets(world: Vpc, group: str) -> Json:
+    """A target is healthy only if the security groups let the load balancer's check through."""
+    health = world.aws.elbv2.describe_target_health(TargetGroupArn=group)
+    return {
+        "{Id} port {Port}".format(**entry["Target"]): entry["TargetHealth"]["State"]
+        for entry in health["TargetHealthDescriptions"]
+    }
+
+
+def unusual(answer: Json, own_defaults: Mapping[str, str]) -> Json:
     defaults = {**_DEFAULTS, **own_defaults}
     return {k: v for k, v in attributes_of(answer).items() if (v or "") != defaults.get(k)}

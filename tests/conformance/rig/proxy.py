@@ -16,7 +16,7 @@ from rig import Json
 from rig.wire import Answer, Connection, Request, Server
 from rig.wire import Reply as Reply
 
-_CLOUD_SERVICES = ("ec2", "elb", "elbv2")
+_CLOUD_SERVICES = ("ec2", "elb", "elbv2", "acm", "wafv2")
 _READ = re.compile(r"Describe|Get|List|BatchGet|TransactGet|Query|Scan|Receive|GET|HEAD")
 _ERROR_CODE = re.compile(rb'<Code>([^<]+)</Code>|"__type":\s*"([^"]+)"')
 _SCOPE = re.compile(r"=([^/]+)/\d+/[^/]+/([^/]+)/aws4_request")
@@ -37,7 +37,7 @@ class Call:
 
     @property
     def cloud(self) -> bool:
-        """True for EC2 and load balancing, false for a controller's own queues and tables."""
+        """True for EC2, ELB, ACM and WAF, false for a controller's own queues and tables."""
         return self.service in _CLOUD_SERVICES
 
 

@@ -17,9 +17,12 @@ def read_aws(world: Vpc, describer: Describer | None = None) -> Json:
     """The AWS half of a snapshot. Also teaches `world.names` the ids a controller caused."""
     describe = describer or _network
     groups = _target_groups(world)
-    classic = _pages(world.aws.elb, "describe_load_balancers", "LoadBalancerDescriptions")
-    network = _pages(world.aws.elbv2, "describe_load_balancers", "LoadBalancers")
-    for kind, balancers in (("classic", classic), ("network", network)):
+    classic = pages(world.aws.elb, "describe_load_balancers", "LoadBalancerDescriptions")
+    v2 = pages(world.aws.elbv2, "describe_load_balancers", "LoadBalancers")
+    network = [each for each in v2 if each["Type"] != "application"]
+    application = [each for each in v2 if each["Type"] == "application"]  # see alb_snapshot.py
+    kinds = {"classic": classic, "network": network, "application": application}
+    for kind, balancers in kinds.items():
         for balancer in balancers:
             name = balancer["LoadBalancerName"]
             world.names[balancer["DNSName"]] = f"{kind} {world.names.get(name, name)}"
@@ -50,19 +53,25 @@ def read_aws(world: Vpc, describer: Describer | None = None) -> Json:
 
 def read_kubernetes(world: World) -> Json:
     return {
-        "services": {
-            name: {
-                "finalizers": service["metadata"].get("finalizers", []),
-                "ingress": service["status"]["loadBalancer"].get("ingress", []),
-            }
-            for name, service in world.kube.services().items()
-        },
+        "services": _held(world.kube.services()),
+        **present(ingresses=_held(world.kube.ingresses())),
         "network_unavailable": {
             node["metadata"]["name"]: condition["status"]
             for node in world.kube.items("nodes")
             for condition in node["status"]["conditions"]
             if condition["type"] == "NetworkUnavailable"
         },
+    }
+
+
+def _held(objects: Mapping[str, Json]) -> Json:
+    """What a controller writes on Services or Ingresses."""
+    return {
+        name: {
+            "finalizers": each["metadata"].get("finalizers", []),
+            "ingress": each["status"]["loadBalancer"].get("ingress", []),
+        }
+        for name, each in objects.items()
     }
 
 
@@ -82,7 +91,7 @@ def normalise(snapshot: Json, names: Mapping[str, str]) -> Json:
     return dict(visit(snapshot))
 
 
-def _pages(client: Any, operation: str, key: str) -> list[Json]:
+def pages(client: Any, operation: str, key: str) -> list[Json]:
     return [item for page in client.get_paginator(operation).paginate() for item in page[key]]
 
 
@@ -179,7 +188,7 @@ def forwards_to(listener: Json) -> str:
 
 
 def _target_groups(world: Vpc) -> dict[str, Json]:
-    found = _pages(world.aws.elbv2, "describe_target_groups", "TargetGroups")
+    found = pages(world.aws.elbv2, "describe_target_groups", "TargetGroups")
     return {group["TargetGroupArn"]: group for group in found}
 
 

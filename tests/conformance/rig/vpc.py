@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import ip_network
+from typing import Any
 
 from rig import Json, RigError
 from rig.clients import client
@@ -22,6 +24,11 @@ class Aws:
         self.ec2, self.elb, self.elbv2, self.autoscaling, self.acm, self.s3 = (
             client(service, url) for service in ("ec2", "elb", "elbv2", "autoscaling", "acm", "s3")
         )
+        self._url = url
+
+    @cached_property
+    def wafv2(self) -> Any:
+        return client("wafv2", self._url)
 
 
 @dataclass(frozen=True)
@@ -122,6 +129,12 @@ class Vpc:
         )
         return self.name(f"sg:{name}", group["GroupId"])
 
+    def add_certificate(self, name: str, domain: str, *more: str) -> str:
+        """Issue the certificate that `cert:NAME` stands for. A domain may be a wildcard."""
+        others = {"SubjectAlternativeNames": list(more)} if more else {}
+        made = self.aws.acm.request_certificate(DomainName=domain, **others)
+        return self.name(f"cert:{name}", made["CertificateArn"])
+
     def add_scaling_group(self, name: str, tags: Mapping[str, str]) -> None:
         """An Auto Scaling group without instances."""
         self.aws.autoscaling.create_launch_configuration(
@@ -203,8 +216,15 @@ class Vpc:
                 tags = {self.cluster_tag: "owned"} if name.startswith("nodes") else {"Name": name}
                 return self.add_group(name, name, tags)
             case ["cert", name]:
-                certificate = self.aws.acm.request_certificate(DomainName=f"{name}.example.com")
-                made = certificate["CertificateArn"]
+                return self.add_certificate(name, f"{name}.example.com")
+            case ["acl", name]:
+                unseen = {"SampledRequestsEnabled": False, "CloudWatchMetricsEnabled": False}
+                made = self.aws.wafv2.create_web_acl(
+                    Name=name,
+                    Scope="REGIONAL",
+                    DefaultAction={"Allow": {}},
+                    VisibilityConfig={"MetricName": name, **unseen},
+                )["Summary"]["ARN"]
             case ["eip", _]:
                 made = self.aws.ec2.allocate_address(Domain="vpc")["AllocationId"]
             case ["bucket", name]:

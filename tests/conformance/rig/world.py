@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rig import Json, RigError
-from rig.kube import Kube, qualified, service_path
+from rig import Json, RigError, ingresses
+from rig.kube import CLASS_PARAMS, INGRESS_CLASSES, Kube, ingress_path, qualified, service_path
 from rig.pods import Pods
 from rig.vpc import Aws, Vpc
 
@@ -34,9 +34,8 @@ class World(Vpc):
                 self.kube.call("PATCH", path, patch)
                 self.workloads.publish(name)
                 continue
-            namespace, short_name = qualified(name).split("/")
-            if not self.kube.exists(f"/api/v1/namespaces/{namespace}"):
-                self.kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+            self._add_namespace_of(name)
+            short_name = name.rpartition("/")[2]
             service = {
                 "metadata": {"name": short_name, "annotations": annotations},
                 "spec": {"type": "LoadBalancer", "selector": {"app": short_name}, **spec},
@@ -53,6 +52,32 @@ class World(Vpc):
         for name in services:
             self.kube.call("DELETE", service_path(name))
 
+    def ingresses(self, wanted: Mapping[str, Json | None]) -> None:
+        for name, fields in wanted.items():
+            if fields is None:
+                self.kube.call("DELETE", ingress_path(name))
+            else:
+                self._add_namespace_of(name)
+                ingresses.apply(self.kube, name, fields, self._expand)
+
+    def ingress_classes(self, wanted: Mapping[str, Json | None]) -> None:
+        for name, options in wanted.items():
+            if options is None:
+                self.kube.call("DELETE", f"{INGRESS_CLASSES}/{name}")
+            else:
+                ingresses.apply_class(self.kube, name, **options)
+
+    def class_params(self, wanted: Mapping[str, Json | None]) -> None:
+        for name, spec in wanted.items():
+            if spec is None:
+                self.kube.call("DELETE", f"{CLASS_PARAMS}/{name}")
+            else:
+                ingresses.apply_params(self.kube, name, spec, self._expand)
+
+    def certificates(self, domains: Mapping[str, Iterable[str]]) -> None:
+        for name, own in domains.items():
+            self.add_certificate(name, *own)
+
     def add_nodes(self, nodes: Mapping[str, Json]) -> None:
         for name, options in nodes.items():
             self.launch(name, **options)
@@ -68,6 +93,11 @@ class World(Vpc):
 
     def join(self, name: str) -> None:
         self.kube.call("POST", "/api/v1/nodes", self.machines[name].node)
+
+    def _add_namespace_of(self, name: str) -> None:
+        namespace = qualified(name).partition("/")[0]
+        if not self.kube.exists(f"/api/v1/namespaces/{namespace}"):
+            self.kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
 
     def _expand(self, text: Any) -> str:
         if not isinstance(text, str):
