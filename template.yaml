@@ -69,6 +69,12 @@ Parameters:
     Description: Also serve TargetGroupBindings, which fill target groups that were made elsewhere
     AllowedValues: ["true", "false"]
 
+  Ingresses:
+    Type: String
+    Default: "false"
+    Description: Also serve Ingresses, on Application Load Balancers
+    AllowedValues: ["true", "false"]
+
   LegacyClusterTag:
     Type: String
     Default: auto
@@ -188,11 +194,32 @@ Parameters:
     AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
     ConstraintDescription: must be a whole number above 0
 
+  QuotaApplicationRules:
+    Type: String
+    Default: "100"
+    Description: The account's quota of rules on an Application Load Balancer
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
+
+  QuotaApplicationCertificates:
+    Type: String
+    Default: "25"
+    Description: The account's quota of certificates on one, besides each listener's default
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
+
+  QuotaApplicationTargets:
+    Type: String
+    Default: "1000"
+    Description: The account's quota of targets on one. An instance counts once for each target group
+    AllowedPattern: \+?0*([1-9]|1[0-8])[0-9]{0,18}
+    ConstraintDescription: must be a whole number above 0
+
   PublicServices:
     Type: String
     Default: "*"
-    Description: "A guardrail: the Services that may be internet-facing, as namespace/name with * as a wildcard, or none"
-    AllowedPattern: none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9*-]+|[*]) *(,|$))).+
+    Description: "A guardrail: the Services and Ingresses that may be internet-facing, as namespace/name with * as a wildcard, or none"
+    AllowedPattern: none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9.*-]+|[*]) *(,|$))).+
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   AllowedSourceRanges:
@@ -208,6 +235,20 @@ Parameters:
     Description: "A guardrail: the ids, ARNs and buckets that a Service may name, with * as a wildcard, or none. Empty allows any"
     AllowedPattern: (any|none|(?!(.*[, ])?(any|none)([, ]|$))(?!(|.*,)(?! *[A-Za-z0-9_.:/*+=@-]+ *(,|$))).+)?
     ConstraintDescription: must be any, none, or ids, ARNs and bucket names separated by commas
+
+  IngressGroups:
+    Type: String
+    Default: "*"
+    Description: "A guardrail: the groups that each namespace's Ingresses may join, as namespace/group with * as a wildcard, or none"
+    AllowedPattern: none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9.*-]+|[*]) *(,|$))).+
+    ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
+
+  IngressHosts:
+    Type: String
+    Default: "*"
+    Description: "A guardrail: the hosts that each namespace's Ingresses may serve, as namespace/host with * as a wildcard, or none"
+    AllowedPattern: none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9.*-]+|[*]) *(,|$))).+
+    ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   NodePortRange:
     Type: String
@@ -225,15 +266,15 @@ Parameters:
   MaxLoadBalancers:
     Type: String
     Default: ""
-    Description: "A guardrail: how many load balancers the Services may have. Empty sets no limit"
+    Description: "A guardrail: how many load balancers the Services and Ingresses may have. Empty sets no limit"
     AllowedPattern: "[0-9]{0,9}"
     ConstraintDescription: must be a whole number, or empty
 
   ProtectedServices:
     Type: String
     Default: ""
-    Description: "A guardrail: the Services whose load balancers are deleted or emptied only after elbow approve"
-    AllowedPattern: (none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9*-]+|[*]) *(,|$))).+)?
+    Description: "A guardrail: the Services, bindings and Ingresses whose load balancers are deleted or emptied only after elbow approve"
+    AllowedPattern: (none|(?!(|.*,)(?! *([a-z0-9*-]+/[a-z0-9.*-]+|[*]) *(,|$))).+)?
     ConstraintDescription: must be none, or a list of namespace/name in which * is a wildcard
 
   Architecture:
@@ -295,6 +336,13 @@ Parameters:
     Description: Turn on the table's deletion protection, so that it survives deleting the stack
     AllowedValues: ["true", "false"]
 
+  AttachRelayPolicyTo:
+    Type: String
+    Default: ""
+    Description: Comma-separated names of roles to which the stack attaches the relay's policy
+    AllowedPattern: "[A-Za-z0-9_+=.@,-]*"
+    ConstraintDescription: must be names of roles separated by commas, without spaces
+
   RelayRoleArns:
     Type: String
     Default: ""
@@ -333,10 +381,20 @@ Conditions:
 
   FillingBoundGroups: !And [!Condition Enforcing, !Condition ServingBindings]
 
-  FollowingPods: !Or [!Condition ServingExternal, !Condition ServingBindings]
+  ServingIngresses: !Equals [!Ref Ingresses, "true"]
+
+  WithoutIngresses: !Not [!Equals [!Ref Ingresses, "true"]]
+
+  ChangingIngresses: !And [!Condition Enforcing, !Condition ServingIngresses]
+
+  FollowingPods: !Or
+    - !Condition ServingExternal
+    - !Condition ServingBindings
+    - !Condition ServingIngresses
 
   SharingBackendGroup: !Or
     - !Condition ServingExternal
+    - !Condition ServingIngresses
     - !Equals [!Ref SharedBackendGroup, all]
 
   NamingExternalCluster: !Not [!Equals [!Ref ExternalClusterName, ""]]
@@ -367,6 +425,8 @@ Conditions:
   Notifying: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
   Bounded: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+
+  AttachingRelayPolicy: !Not [!Equals [!Ref AttachRelayPolicyTo, ""]]
 
   NamingRelay: !Not [!Equals [!Ref RelayRoleArns, ""]]
 
@@ -434,6 +494,7 @@ Resources:
           ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
           ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
           ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode
+          ELBOW_INGRESSES: !Ref Ingresses
           ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag
           ELBOW_LOAD_BALANCER_CLASS: !Ref LoadBalancerClass
           ELBOW_MAX_LOAD_BALANCERS: !Ref MaxLoadBalancers
@@ -517,6 +578,105 @@ Resources:
                   - ec2:DescribeManagedPrefixLists
                   - ec2:DescribeRouteTables
                   - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
+                Resource: "*"
+
+  IngressChangedFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: ingress-changed}
+    Properties:
+      Description: Keeps the Application Load Balancers of Ingresses
+      CodeUri: '.'
+      Environment:
+        Variables:
+          ELBOW_ALLOWED_RESOURCES: !Ref AllowedResources
+          ELBOW_ALLOWED_SOURCE_RANGES: !Ref AllowedSourceRanges
+          ELBOW_CONTROL_PLANE_TARGETS: !Ref ControlPlaneTargets
+          ELBOW_DISABLE_SECURITY_GROUP_INGRESS: !Ref DisableSecurityGroupIngress
+          ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
+          ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
+          ELBOW_INGRESSES: !Ref Ingresses
+          ELBOW_INGRESS_GROUPS: !Ref IngressGroups
+          ELBOW_INGRESS_HOSTS: !Ref IngressHosts
+          ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag
+          ELBOW_MAX_LOAD_BALANCERS: !Ref MaxLoadBalancers
+          ELBOW_NODE_PORT_RANGE: !Ref NodePortRange
+          ELBOW_POD_CIDRS: !Ref PodCidrs
+          ELBOW_PROTECTED_SERVICES: !Ref ProtectedServices
+          ELBOW_PUBLIC_SERVICES: !Ref PublicServices
+          ELBOW_QUEUE_URL: !Ref IngressChangedQueue
+          ELBOW_QUOTA_APPLICATION_CERTIFICATES: !Ref QuotaApplicationCertificates
+          ELBOW_QUOTA_APPLICATION_RULES: !Ref QuotaApplicationRules
+          ELBOW_QUOTA_APPLICATION_TARGETS: !Ref QuotaApplicationTargets
+          ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
+          ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
+          ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
+          ELBOW_TARGET_GROUP_BINDINGS: !Ref TargetGroupBindings
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            BatchSize: !If [Gathering, 100, 10]
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            Queue: !GetAtt IngressChangedQueue.Arn
+            ScalingConfig: {MaximumConcurrency: !Ref MaximumConcurrency}
+      Role: !GetAtt IngressChangedRole.Arn
+
+  IngressChangedRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      ManagedPolicyArns:
+        - !Ref FunctionPolicy
+        - !If [ChangingIngresses, !Ref IngressesPolicy, !Ref AWS::NoValue]
+        - !If [ChangingIngresses, !Ref IngressGroupsPolicy, !Ref AWS::NoValue]
+        - !If [ChangingIngresses, !Ref IngressTargetsPolicy, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: CalledByLambdaToPoll
+                Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt IngressChangedQueue.Arn
+              - Effect: Allow
+                Action: sqs:ChangeMessageVisibility
+                Resource: !GetAtt IngressChangedQueue.Arn
+              - Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - elasticloadbalancing:DescribeCapacityReservation
+                  - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeListenerAttributes
+                  - elasticloadbalancing:DescribeListenerCertificates
+                  - elasticloadbalancing:DescribeListeners
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                  - ec2:DescribeManagedPrefixLists
+                  - ec2:DescribeRouteTables
+                  - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
                 Resource: "*"
 
   InstanceLaunchedFunction:
@@ -534,6 +694,7 @@ Resources:
           ELBOW_DRAIN_DEADLINE_SECONDS: !Ref DrainDeadlineSeconds
           ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
           ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
+          ELBOW_INGRESSES: !Ref Ingresses
           ELBOW_LIFECYCLE_HOOK: !Ref LifecycleHook
           ELBOW_NODE_PORT_RANGE: !Ref NodePortRange
           ELBOW_POD_CIDRS: !Ref PodCidrs
@@ -567,6 +728,7 @@ Resources:
         - !If [Enforcing, !Ref ClusterFacingPolicy, !Ref AWS::NoValue]
         - !If [ChangingExternal, !Ref ExternalTargetsPolicy, !Ref AWS::NoValue]
         - !If [FillingBoundGroups, !Ref BindingsPolicy, !Ref AWS::NoValue]
+        - !If [ChangingIngresses, !Ref IngressTargetsPolicy, !Ref AWS::NoValue]
         - !If [CompletingHook, !Ref LifecycleHookPolicy, !Ref AWS::NoValue]
       PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       Policies:
@@ -759,6 +921,9 @@ Resources:
           ELBOW_EXTERNAL_CLUSTER_NAME: !Ref ExternalClusterName
           ELBOW_EXTERNAL_SERVICES: !Ref ExternalServices
           ELBOW_HEALTH_PROBE_MODE: !Ref HealthProbeMode
+          ELBOW_INGRESSES: !Ref Ingresses
+          ELBOW_INGRESS_GROUPS: !Ref IngressGroups
+          ELBOW_INGRESS_HOSTS: !Ref IngressHosts
           ELBOW_LEGACY_CLUSTER_TAG: !Ref LegacyClusterTag
           ELBOW_LIFECYCLE_HOOK: !Ref LifecycleHook
           ELBOW_LOAD_BALANCER_CLASS: !Ref LoadBalancerClass
@@ -769,6 +934,9 @@ Resources:
           ELBOW_PROTECTED_SERVICES: !Ref ProtectedServices
           ELBOW_PUBLIC_SERVICES: !Ref PublicServices
           ELBOW_QUEUE_URL: !Ref SweepQueue
+          ELBOW_QUOTA_APPLICATION_CERTIFICATES: !Ref QuotaApplicationCertificates
+          ELBOW_QUOTA_APPLICATION_RULES: !Ref QuotaApplicationRules
+          ELBOW_QUOTA_APPLICATION_TARGETS: !Ref QuotaApplicationTargets
           ELBOW_QUOTA_CLASSIC_INSTANCES: !Ref QuotaClassicInstances
           ELBOW_QUOTA_CLASSIC_LISTENERS: !Ref QuotaClassicListeners
           ELBOW_QUOTA_NETWORK_TARGETS: !Ref QuotaNetworkTargets
@@ -776,7 +944,7 @@ Resources:
           ELBOW_QUOTA_ROUTES_PER_TABLE: !Ref QuotaRoutesPerTable
           ELBOW_QUOTA_RULES_PER_GROUP: !Ref QuotaRulesPerGroup
           ELBOW_QUOTA_TARGETS_PER_GROUP: !Ref QuotaTargetsPerGroup
-          ELBOW_ROLE_IDS: !Sub ${ServiceChangedRole.RoleId},${InstanceLaunchedRole.RoleId},${RouteNeededRole.RoleId},${ApiLoadBalancerRole.RoleId}
+          ELBOW_ROLE_IDS: !Sub ${ServiceChangedRole.RoleId},${IngressChangedRole.RoleId},${InstanceLaunchedRole.RoleId},${RouteNeededRole.RoleId},${ApiLoadBalancerRole.RoleId}
           ELBOW_ROUTE_TABLE_IDS: !Ref RouteTableIds
           ELBOW_SHARED_BACKEND_GROUP: !Ref SharedBackendGroup
           ELBOW_SHARED_HEALTH_PROBE_PATH: !Ref SharedHealthProbePath
@@ -837,6 +1005,9 @@ Resources:
                   - ec2:DescribeManagedPrefixLists
                   - ec2:DescribeRouteTables
                   - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+                  - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
                 Resource: "*"
 
   # ---------- The functions' permissions to write
@@ -1160,7 +1331,7 @@ Resources:
                   "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/a???????????????????????????????/*",
                   "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/net/b???????????????????????????????/*"
                 ]
-              }${ForbiddingPublic1}${SharingBackendGroup2}
+              }${ForbiddingPublic1}${SharingBackendGroup2}${ServingIngresses3}
             ]
           }
         - ForbiddingPublic1: !If
@@ -1172,6 +1343,17 @@ Resources:
                 "Action": "elasticloadbalancing:CreateLoadBalancer",
                 "Resource": "*",
                 "Condition": {"StringEquals":{"elasticloadbalancing:Scheme":"internet-facing"}}
+              }
+            - ""
+          ServingIngresses3: !If
+            - ServingIngresses
+            - |-
+              , {
+                "Sid": "NeverAnIngress",
+                "Effect": "Deny",
+                "Action": ["ec2:*","elasticloadbalancing:*"],
+                "Resource": "*",
+                "Condition": {"Null":{"aws:ResourceTag/ingress.k8s.aws/stack":"false"}}
               }
             - ""
           SharingBackendGroup2: !If
@@ -1456,11 +1638,14 @@ Resources:
               "Null": {"aws:ResourceTag/service.k8s.aws/stack": "false"}
               StringEquals:
                 "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
-          - Sid: NeverAnIngress
-            Effect: Deny
-            Action: [ec2:*, elasticloadbalancing:*]
-            Resource: "*"
-            Condition: {"Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false"}}
+          - !If
+            - WithoutIngresses
+            - Sid: NeverAnIngress
+              Effect: Deny
+              Action: [ec2:*, elasticloadbalancing:*]
+              Resource: "*"
+              Condition: {"Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false"}}
+            - !Ref AWS::NoValue
 
   BindingsPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1510,6 +1695,257 @@ Resources:
             }
           ]
         }
+
+  IngressesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ChangingIngresses
+    Properties:
+      Description: Make, change and delete the Application Load Balancers of the cluster's Ingresses
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Create
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:CreateLoadBalancer
+              - elasticloadbalancing:CreateTargetGroup
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              "Null": {"aws:RequestTag/ingress.k8s.aws/stack": "false"}
+              StringEquals:
+                "aws:RequestTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+          - Sid: TagWhatIsNew
+            Effect: Allow
+            Action: elasticloadbalancing:AddTags
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              StringEquals:
+                "elasticloadbalancing:CreateAction": [CreateListener, CreateLoadBalancer, CreateRule, CreateTargetGroup]
+          - Sid: Change
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:AddListenerCertificates
+              - elasticloadbalancing:CreateListener
+              - elasticloadbalancing:CreateRule
+              - elasticloadbalancing:DeleteListener
+              - elasticloadbalancing:DeleteLoadBalancer
+              - elasticloadbalancing:DeleteRule
+              - elasticloadbalancing:DeleteTargetGroup
+              - elasticloadbalancing:ModifyListener
+              - elasticloadbalancing:ModifyListenerAttributes
+              - elasticloadbalancing:ModifyLoadBalancerAttributes
+              - elasticloadbalancing:ModifyRule
+              - elasticloadbalancing:ModifyTargetGroup
+              - elasticloadbalancing:ModifyTargetGroupAttributes
+              - elasticloadbalancing:RemoveListenerCertificates
+              - elasticloadbalancing:SetIpAddressType
+              - elasticloadbalancing:SetSecurityGroups
+              - elasticloadbalancing:SetSubnets
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              "Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false"}
+              StringEquals:
+                "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+          - Sid: Tags
+            Effect: Allow
+            Action: [elasticloadbalancing:AddTags, elasticloadbalancing:RemoveTags]
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              "ForAllValues:StringNotLike":
+                "aws:TagKeys":
+                  - elbv2.k8s.aws/*
+                  - ingress.k8s.aws/*
+                  - service.k8s.aws/*
+                  - kubernetes.io/cluster/*
+                  - kubernetes.io/service-name
+                  - KubernetesCluster
+              "Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false", "aws:TagKeys": "false"}
+              StringEquals:
+                "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+          - Sid: MadeByHand
+            Effect: Allow
+            Action: [elasticloadbalancing:DeleteListener, elasticloadbalancing:DeleteRule]
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/app/k8s-*
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/k8s-*
+            Condition: {"Null": {"aws:ResourceTag/elbv2.k8s.aws/cluster": "true"}}
+          - Sid: Priorities
+            Effect: Allow
+            Action: elasticloadbalancing:SetRulePriorities
+            Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/*
+          - Sid: WebAcls
+            Effect: Allow
+            Action: [wafv2:AssociateWebACL, wafv2:DisassociateWebACL]
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
+              - !Sub arn:${AWS::Partition}:wafv2:${AWS::Region}:${AWS::AccountId}:regional/webacl/*
+          - Sid: CalledByWaf
+            Effect: Allow
+            Action: elasticloadbalancing:SetWebAcl
+            Resource: "*"
+          - Sid: CalledByElbForLogins
+            Effect: Allow
+            Action: cognito-idp:DescribeUserPoolClient
+            Resource: "*"
+          - !If
+            - ForbiddingPublic
+            - Sid: NothingPublic
+              Effect: Deny
+              Action: elasticloadbalancing:CreateLoadBalancer
+              Resource: "*"
+              Condition: {StringEquals: {"elasticloadbalancing:Scheme": internet-facing}}
+            - !Ref AWS::NoValue
+          - Sid: CalledByElbToMakeItsRole
+            Effect: Allow
+            Action: iam:CreateServiceLinkedRole
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/elasticloadbalancing.amazonaws.com/*
+            Condition: {StringEquals: {"iam:AWSServiceName": elasticloadbalancing.amazonaws.com}}
+          - Sid: CalledByElbToValidate
+            Effect: Allow
+            Action:
+              - ec2:DescribeAddresses
+              - ec2:DescribeAvailabilityZones
+              - ec2:GetSecurityGroupsForVpc
+            Resource: "*"
+          - Sid: NeverConsent
+            Effect: Deny
+            Action:
+              - elasticloadbalancing:AddTags
+              - elasticloadbalancing:CreateTargetGroup
+              - elasticloadbalancing:RemoveTags
+            Resource: "*"
+            Condition:
+              "ForAnyValue:StringEqualsIgnoreCase": {"aws:TagKeys": !Sub "elbow/cluster/${ClusterName}"}
+          - Sid: NorForAnotherCluster
+            Effect: Deny
+            Action:
+              - elasticloadbalancing:AddTags
+              - elasticloadbalancing:CreateTargetGroup
+              - elasticloadbalancing:RemoveTags
+            Resource: "*"
+            Condition: {"ForAnyValue:StringLike": {"aws:TagKeys": elbow/cluster/*}}
+
+  IngressGroupsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ChangingIngresses
+    Properties:
+      Description: Keep the security groups of those load balancers, and let them reach their targets
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Create
+            Effect: Allow
+            Action: ec2:CreateSecurityGroup
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              "Null": {"aws:RequestTag/ingress.k8s.aws/stack": "false"}
+              StringEquals:
+                "aws:RequestTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+          - !If
+            - SharingBackendGroup
+            - Sid: BackendGroup
+              Effect: Allow
+              Action: ec2:CreateSecurityGroup
+              Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+              Condition:
+                StringEquals:
+                  "aws:RequestTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+                  "aws:RequestTag/elbv2.k8s.aws/resource": backend-sg
+            - !Ref AWS::NoValue
+          - Sid: InTheVpc
+            Effect: Allow
+            Action: ec2:CreateSecurityGroup
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}
+          - Sid: TagWhatIsNew
+            Effect: Allow
+            Action: ec2:CreateTags
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition: {StringEquals: {"ec2:CreateAction": CreateSecurityGroup}}
+          - Sid: Delete
+            Effect: Allow
+            Action: ec2:DeleteSecurityGroup
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              ArnLike:
+                "ec2:Vpc": !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}
+              "Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false"}
+              StringEquals:
+                "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+          - Sid: Tags
+            Effect: Allow
+            Action: [ec2:CreateTags, ec2:DeleteTags]
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              "ForAllValues:StringNotLike":
+                "aws:TagKeys":
+                  - elbv2.k8s.aws/*
+                  - ingress.k8s.aws/*
+                  - service.k8s.aws/*
+                  - kubernetes.io/cluster/*
+                  - kubernetes.io/service-name
+                  - KubernetesCluster
+              "Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false", "aws:TagKeys": "false"}
+              StringEquals:
+                "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+          - Sid: Rules
+            Effect: Allow
+            Action:
+              - ec2:AuthorizeSecurityGroupIngress
+              - ec2:RevokeSecurityGroupIngress
+              - ec2:UpdateSecurityGroupRuleDescriptionsIngress
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              ArnLike:
+                "ec2:Vpc": !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}
+          - Sid: NeverAServicesOwnGroup
+            Effect: Deny
+            Action: ec2:*
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition: {"Null": {"aws:ResourceTag/service.k8s.aws/stack": "false"}}
+          - Sid: CalledByElbToValidateTargets
+            Effect: Allow
+            Action:
+              - ec2:DescribeAccountAttributes
+              - ec2:DescribeClassicLinkInstances
+              - ec2:DescribeInternetGateways
+              - ec2:DescribeSubnets
+              - ec2:DescribeVpcClassicLink
+              - ec2:DescribeVpcPeeringConnections
+              - ec2:DescribeVpcs
+            Resource: "*"
+
+  IngressTargetsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: ChangingIngresses
+    Properties:
+      Description: Register with the target groups of the cluster's Ingresses
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Targets
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:DeregisterTargets
+              - elasticloadbalancing:RegisterTargets
+            Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+            Condition:
+              "Null": {"aws:ResourceTag/ingress.k8s.aws/stack": "false"}
+              StringEquals:
+                "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
 
   RoutesPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1628,6 +2064,10 @@ Resources:
           - Effect: Allow
             Action: [sqs:DeleteMessage, sqs:ReceiveMessage]
             Resource: !GetAtt StatusQueue.Arn
+      Roles: !If
+        - AttachingRelayPolicy
+        - !Split [",", !Ref AttachRelayPolicyTo]
+        - !Ref AWS::NoValue
 
   ClusterDenyPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1679,6 +2119,7 @@ Resources:
             Resource:
               - !GetAtt DeadLetterQueue.Arn
               - !GetAtt ServiceChangedQueue.Arn
+              - !GetAtt IngressChangedQueue.Arn
               - !GetAtt InstanceLaunchedQueue.Arn
               - !GetAtt RouteNeededQueue.Arn
               - !GetAtt ApiLoadBalancerQueue.Arn
@@ -1727,6 +2168,9 @@ Resources:
               - ec2:DescribeManagedPrefixLists
               - ec2:DescribeRouteTables
               - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
+              - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
+              - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+              - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
             Resource: "*"
 
   CliWritePolicy:
@@ -1763,6 +2207,7 @@ Resources:
                 "Action": "sqs:SendMessage",
                 "Resource": [
                   "${ServiceChangedQueue.Arn}",
+                  "${IngressChangedQueue.Arn}",
                   "${InstanceLaunchedQueue.Arn}",
                   "${RouteNeededQueue.Arn}",
                   "${ApiLoadBalancerQueue.Arn}",
@@ -1805,11 +2250,11 @@ Resources:
                   "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
                 ],
                 "Condition": {"ArnLike":{"ec2:Vpc":"arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}"}}
-              }${ServingExternal2}${ServingBindings3}${SharingBackendGroup4}
+              }${ServingExternal2}${ServingIngresses3}${ServingBindings4}${SharingBackendGroup5}
             ]
           }
         - FollowingPods1: !If [FollowingPods, !Sub ", \"${PodQueue.Arn}\"", ""]
-          ServingBindings3: !If
+          ServingBindings4: !If
             - ServingBindings
             - !Sub |-
               , {
@@ -1840,7 +2285,27 @@ Resources:
                 }
               - ExternalCluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
             - ""
-          SharingBackendGroup4: !If
+          ServingIngresses3: !If
+            - ServingIngresses
+            - !Sub
+              - |-
+                , {
+                  "Sid": "TearDownIngresses",
+                  "Effect": "Allow",
+                  "Action": ["ec2:DeleteSecurityGroup","elasticloadbalancing:DeleteLoadBalancer","elasticloadbalancing:DeleteTargetGroup"],
+                  "Resource": [
+                    "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
+                    "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*",
+                    "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*"
+                  ],
+                  "Condition": {
+                    "Null": {"aws:ResourceTag/ingress.k8s.aws/stack":"false"},
+                    "StringEquals": {"aws:ResourceTag/elbv2.k8s.aws/cluster":"${ExternalCluster}"}
+                  }
+                }
+              - ExternalCluster: !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+            - ""
+          SharingBackendGroup5: !If
             - SharingBackendGroup
             - !Sub
               - |-
@@ -1859,6 +2324,15 @@ Resources:
 
   # ---------- Queues
   ServiceChangedQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 50
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+
+  IngressChangedQueue:
     Type: AWS::SQS::Queue
     Properties:
       RedrivePolicy:
@@ -2043,6 +2517,33 @@ Resources:
         - !Ref SweepQueue
         - !Ref StatusQueue
 
+  IngressChangedQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt IngressChangedQueue.Arn
+            Condition: {ArnEquals: {"aws:SourceArn": [!GetAtt IngressChangedRule.Arn]}}
+          - Effect: Deny
+            Principal: "*"
+            Action:
+              - sqs:ChangeMessageVisibility
+              - sqs:DeleteMessage
+              - sqs:PurgeQueue
+              - sqs:ReceiveMessage
+            Resource: !GetAtt IngressChangedQueue.Arn
+            Condition:
+              ArnNotLike:
+                "aws:PrincipalArn": !If
+                  - NamingOperators
+                  - !Split [",", !Sub "${IngressChangedRole.Arn},${OperatorArns}"]
+                  - !GetAtt IngressChangedRole.Arn
+      Queues: [!Ref IngressChangedQueue]
+
   PodQueuePolicy:
     Type: AWS::SQS::QueuePolicy
     Condition: FollowingPods
@@ -2102,6 +2603,18 @@ Resources:
             detail-type: [Reconcile Requested]
             detail: {function: [service-changed]}
       Targets: [{Id: service-changed, Arn: !GetAtt ServiceChangedQueue.Arn}]
+
+  IngressChangedRule:
+    Type: AWS::Events::Rule
+    Properties:
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - {source: [elbow.relay], detail-type: [Ingress Changed]}
+          - source: [elbow]
+            detail-type: [Reconcile Requested]
+            detail: {function: [ingress-changed]}
+      Targets: [{Id: ingress-changed, Arn: !GetAtt IngressChangedQueue.Arn}]
 
   InstanceLaunchedRule:
     Type: AWS::Events::Rule
@@ -2633,6 +3146,101 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
 
+  IngressFunctionErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: ServingIngresses
+    Properties:
+      AlarmDescription: A function keeps exiting, timing out or being throttled. See the dashboard and the logs
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      DatapointsToAlarm: 2
+      EvaluationPeriods: 10
+      Metrics:
+        - {Id: failures, Expression: SUM(METRICS()), Label: Failed invocations}
+        - Id: ingressChangedErrors
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref IngressChangedFunction}]
+              MetricName: Errors
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+        - Id: ingressChangedThrottles
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: FunctionName, Value: !Ref IngressChangedFunction}]
+              MetricName: Throttles
+              Namespace: AWS/Lambda
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  OldestIngressMessageAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: ServingIngresses
+    Properties:
+      AlarmDescription: A function is not taking the messages on its queue. The dashboard says which
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      EvaluationPeriods: 3
+      Metrics:
+        - {Id: oldest, Expression: "MAX([ingressChanged])", Label: Seconds waited}
+        - Id: ingressChanged
+          Expression: IF(ingressChangedVisible > 0, ingressChangedAge, 0)
+          ReturnData: false
+        - Id: ingressChangedAge
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt IngressChangedQueue.QueueName}]
+              MetricName: ApproximateAgeOfOldestMessage
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Maximum
+          ReturnData: false
+        - Id: ingressChangedVisible
+          MetricStat:
+            Metric:
+              Dimensions: [{Name: QueueName, Value: !GetAtt IngressChangedQueue.QueueName}]
+              MetricName: ApproximateNumberOfMessagesVisible
+              Namespace: AWS/SQS
+            Period: 60
+            Stat: Minimum
+          ReturnData: false
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Threshold: 60
+      TreatMissingData: notBreaching
+
+  FailedIngressDeliveryAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: ServingIngresses
+    Properties:
+      AlarmDescription: EventBridge could not put an event on a queue, and dropped it. Check the queue's policy
+      AlarmActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      DatapointsToAlarm: 1
+      EvaluationPeriods: 15
+      Metrics:
+        - {Id: dropped, Expression: SUM(METRICS()), Label: Dropped events}
+        - Id: ingressChanged
+          MetricStat:
+            Metric:
+              Dimensions:
+                - {Name: EventBusName, Value: !Ref EventBus}
+                - Name: RuleName
+                  Value: !Select [2, !Split [/, !GetAtt IngressChangedRule.Arn]]
+              MetricName: FailedInvocations
+              Namespace: AWS/Events
+            Period: 60
+            Stat: Sum
+          ReturnData: false
+      OKActions: !If [Notifying, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Threshold: 0
+      TreatMissingData: notBreaching
+
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -2779,13 +3387,13 @@ Resources:
                     "${MissingSweepAlarm.Arn}",
                     "${FunctionErrorsAlarm.Arn}",
                     "${OldestMessageAlarm.Arn}",
-                    "${FailedDeliveryAlarm.Arn}",
+                    "${FailedDeliveryAlarm.Arn}"${ServingIngresses1}${ServingIngresses2}${ServingIngresses3},
                     "${DeadLettersAlarm.Arn}",
                     "${StuckKeyAlarm.Arn}",
                     "${SilentRelayAlarm.Arn}",
                     "${HeldRemovalAlarm.Arn}",
                     "${UnhealthyBalancerAlarm.Arn}",
-                    "${RelayMismatchAlarm.Arn}"${FollowingPods1}
+                    "${RelayMismatchAlarm.Arn}"${FollowingPods4}
                   ]
                 },
                 "width": 24
@@ -2858,6 +3466,7 @@ Resources:
                   "title": "Oldest message, in seconds",
                   "metrics": [
                     ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${ServiceChangedQueue.QueueName}",{"label":"service-changed"}],
+                    ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${IngressChangedQueue.QueueName}",{"label":"ingress-changed"}],
                     [
                       "AWS/SQS",
                       "ApproximateAgeOfOldestMessage",
@@ -2873,7 +3482,7 @@ Resources:
                       "${ApiLoadBalancerQueue.QueueName}",
                       {"label":"api-load-balancer"}
                     ],
-                    ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${FollowingPods2},
+                    ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${FollowingPods5},
                     ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${StatusQueue.QueueName}",{"label":"status"}]
                   ],
                   "region": "${AWS::Region}",
@@ -2888,6 +3497,7 @@ Resources:
                   "title": "Crashes and timeouts",
                   "metrics": [
                     ["AWS/Lambda","Errors","FunctionName","${ServiceChangedFunction}",{"label":"service-changed"}],
+                    ["AWS/Lambda","Errors","FunctionName","${IngressChangedFunction}",{"label":"ingress-changed"}],
                     ["AWS/Lambda","Errors","FunctionName","${InstanceLaunchedFunction}",{"label":"instance-launched"}],
                     ["AWS/Lambda","Errors","FunctionName","${RouteNeededFunction}",{"label":"route-needed"}],
                     ["AWS/Lambda","Errors","FunctionName","${ApiLoadBalancerFunction}",{"label":"api-load-balancer"}],
@@ -2915,6 +3525,13 @@ Resources:
                       "AWS/SQS",
                       "ApproximateNumberOfMessagesVisible",
                       "QueueName",
+                      "${IngressChangedQueue.QueueName}",
+                      {"label":"ingress-changed"}
+                    ],
+                    [
+                      "AWS/SQS",
+                      "ApproximateNumberOfMessagesVisible",
+                      "QueueName",
                       "${InstanceLaunchedQueue.QueueName}",
                       {"label":"instance-launched"}
                     ],
@@ -2926,7 +3543,7 @@ Resources:
                       "${ApiLoadBalancerQueue.QueueName}",
                       {"label":"api-load-balancer"}
                     ],
-                    ["AWS/SQS","ApproximateNumberOfMessagesVisible","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${FollowingPods3}
+                    ["AWS/SQS","ApproximateNumberOfMessagesVisible","QueueName","${SweepQueue.QueueName}",{"label":"sweep"}]${FollowingPods6}
                   ],
                   "region": "${AWS::Region}",
                   "stat": "Minimum"
@@ -2940,6 +3557,7 @@ Resources:
                   "title": "Invocations that Lambda throttled",
                   "metrics": [
                     ["AWS/Lambda","Throttles","FunctionName","${ServiceChangedFunction}",{"label":"service-changed"}],
+                    ["AWS/Lambda","Throttles","FunctionName","${IngressChangedFunction}",{"label":"ingress-changed"}],
                     ["AWS/Lambda","Throttles","FunctionName","${InstanceLaunchedFunction}",{"label":"instance-launched"}],
                     ["AWS/Lambda","Throttles","FunctionName","${RouteNeededFunction}",{"label":"route-needed"}],
                     ["AWS/Lambda","Throttles","FunctionName","${ApiLoadBalancerFunction}",{"label":"api-load-balancer"}],
@@ -2979,15 +3597,18 @@ Resources:
               }
             ]
           }
-        - FollowingPods1: !If [FollowingPods, !Sub ", \"${OldestPodMessageAlarm.Arn}\"", ""]
-          FollowingPods2: !If
+        - FollowingPods4: !If [FollowingPods, !Sub ", \"${OldestPodMessageAlarm.Arn}\"", ""]
+          FollowingPods5: !If
             - FollowingPods
             - !Sub ", [\"AWS/SQS\",\"ApproximateAgeOfOldestMessage\",\"QueueName\",\"${PodQueue.QueueName}\",{\"label\":\"pod\"}]"
             - ""
-          FollowingPods3: !If
+          FollowingPods6: !If
             - FollowingPods
             - !Sub ", [\"AWS/SQS\",\"ApproximateNumberOfMessagesVisible\",\"QueueName\",\"${PodQueue.QueueName}\",{\"label\":\"pod\"}]"
             - ""
+          ServingIngresses1: !If [ServingIngresses, !Sub ", \"${IngressFunctionErrorsAlarm.Arn}\"", ""]
+          ServingIngresses2: !If [ServingIngresses, !Sub ", \"${OldestIngressMessageAlarm.Arn}\"", ""]
+          ServingIngresses3: !If [ServingIngresses, !Sub ", \"${FailedIngressDeliveryAlarm.Arn}\"", ""]
       DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
 
 Outputs:
@@ -3024,6 +3645,10 @@ Outputs:
   ServiceChangedQueueUrl:
     Description: Events for service-changed
     Value: !Ref ServiceChangedQueue
+
+  IngressChangedQueueUrl:
+    Description: Events for ingress-changed
+    Value: !Ref IngressChangedQueue
 
   InstanceLaunchedQueueUrl:
     Description: Events for instance-launched

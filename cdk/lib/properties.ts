@@ -24,6 +24,8 @@ export interface ElbowParameters {
   readonly sharedBackendGroup?: "external" | "all" | "none";
   /** Also serve TargetGroupBindings, which fill target groups that were made elsewhere. Default: `false`. */
   readonly targetGroupBindings?: boolean;
+  /** Also serve Ingresses, on Application Load Balancers. Default: `false`. */
+  readonly ingresses?: boolean;
   /** Whether new resources also get kops' tag, `KubernetesCluster`. With `auto`, they do if the cluster's instances have it. Default: `auto`. */
   readonly legacyClusterTag?: "auto" | boolean;
   /** Write no rules for Services in the nodes' security groups. Default: `false`. */
@@ -60,19 +62,29 @@ export interface ElbowParameters {
   readonly quotaNetworkTargetsPerZone?: number;
   /** The account's quota of targets in one target group. Default: `1000`. */
   readonly quotaTargetsPerGroup?: number;
-  /** A guardrail: the Services that may be internet-facing, as `namespace/name` with `*` as a wildcard, or `none`. Default: `*`. */
+  /** The account's quota of rules on an Application Load Balancer. Default: `100`. */
+  readonly quotaApplicationRules?: number;
+  /** The account's quota of certificates on one, besides each listener's default. Default: `25`. */
+  readonly quotaApplicationCertificates?: number;
+  /** The account's quota of targets on one. An instance counts once for each target group. Default: `1000`. */
+  readonly quotaApplicationTargets?: number;
+  /** A guardrail: the Services and Ingresses that may be internet-facing, as `namespace/name` with `*` as a wildcard, or `none`. Default: `*`. */
   readonly publicServices?: readonly string[];
   /** A guardrail: CIDRs that must hold an internet-facing Service's clients, or `none`. Empty allows any. Default: empty. */
   readonly allowedSourceRanges?: readonly string[];
   /** A guardrail: the ids, ARNs and buckets that a Service may name, with `*` as a wildcard, or `none`. Empty allows any. Default: empty. */
   readonly allowedResources?: readonly string[];
+  /** A guardrail: the groups that each namespace's Ingresses may join, as `namespace/group` with `*` as a wildcard, or `none`. Default: `*`. */
+  readonly ingressGroups?: readonly string[];
+  /** A guardrail: the hosts that each namespace's Ingresses may serve, as `namespace/host` with `*` as a wildcard, or `none`. Default: `*`. */
+  readonly ingressHosts?: readonly string[];
   /** A guardrail: the ports of a node that a Service may reach, such as `30000-32767`. Empty allows any. Default: empty. */
   readonly nodePortRange?: string;
   /** A guardrail: whether an instance of the control plane, by its tag or its Node's role label, may be a Service's target. Default: `true`. */
   readonly controlPlaneTargets?: boolean;
-  /** A guardrail: how many load balancers the Services may have. Empty sets no limit. Default: empty. */
+  /** A guardrail: how many load balancers the Services and Ingresses may have. Empty sets no limit. Default: empty. */
   readonly maxLoadBalancers?: number;
-  /** A guardrail: the Services whose load balancers are deleted or emptied only after `elbow approve`. Default: empty. */
+  /** A guardrail: the Services, bindings and Ingresses whose load balancers are deleted or emptied only after `elbow approve`. Default: empty. */
   readonly protectedServices?: readonly string[];
   /** What the functions were built for: `x86_64` or `arm64`. A bundle allows only its own. Default: `x86_64`. */
   readonly architecture?: "x86_64" | "arm64";
@@ -92,6 +104,8 @@ export interface ElbowParameters {
   readonly permissionsBoundaryArn?: string;
   /** Turn on the table's deletion protection, so that it survives deleting the stack. Default: `false`. */
   readonly protectTable?: boolean;
+  /** Comma-separated names of roles to which the stack attaches the relay's policy. Default: empty. */
+  readonly attachRelayPolicyTo?: readonly string[];
   /** Comma-separated roles that the relay runs as; up to 300 characters. If set, the status queue refuses other readers. Default: empty. */
   readonly relayRoleArns?: readonly string[];
   /** Comma-separated roles and users that may read every queue; up to 300 characters. If set, the dead-letter queue refuses other readers. Default: empty. */
@@ -99,4 +113,4 @@ export interface ElbowParameters {
 }
 
 /** For these, an empty array allows nothing. It must reach the stack as `none`. */
-export const ALLOW_LISTS = ["publicServices", "allowedSourceRanges", "allowedResources"];
+export const ALLOW_LISTS = ["publicServices", "allowedSourceRanges", "allowedResources", "ingressGroups", "ingressHosts"];

@@ -2,6 +2,7 @@
 
 mod commands;
 mod input;
+mod samconfig;
 mod screen;
 mod site;
 
@@ -30,9 +31,9 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 struct Place {
-    /// The CloudFormation stack to take settings from [default: the ELBOW_* variables]
+    /// The CloudFormation stack to take settings from [default: the ELBOW_* variables, or else the stack in samconfig.toml]
     #[arg(long, global = true, env = "ELBOW_STACK", value_name = "NAME", help_heading = GLOBAL)]
     stack: Option<String>,
     /// The AWS profile [default: the SDK's]
@@ -69,7 +70,11 @@ struct Consent {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// List every error and warning in manifests of Services, bindings and kops, offline
+    /// Look at the cluster and its VPC, and write a samconfig.toml that deploys an observing stack
+    Init(commands::init::Options),
+    /// Print the relay's Helm values for a deployed stack
+    HelmValues(commands::helm_values::Options),
+    /// List every error and warning in manifests of Services, Ingresses, bindings and kops, offline
     Check {
         #[command(flatten)]
         files: Files,
@@ -79,7 +84,7 @@ enum Command {
     },
     /// Show what elbow would change in AWS, using only read calls
     Plan {
-        /// Manifests of Services, bindings, Nodes or a kops cluster [default: the live cluster]
+        /// Manifests of Services, Ingresses, bindings, Nodes or a kops cluster [default: the live cluster]
         #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
         paths: Vec<PathBuf>,
         /// The kubeconfig context of the live cluster
@@ -92,9 +97,9 @@ enum Command {
         #[arg(long)]
         detailed_exitcode: bool,
     },
-    /// Print the tightest guardrails that the cluster satisfies, as parameters for `sam deploy`
+    /// Print guardrails that the cluster satisfies, with room to grow, as parameters for `sam deploy`
     Guardrails {
-        /// Manifests of all the Services and Nodes [default: the live cluster]
+        /// Manifests of all the Services, Ingresses, bindings and Nodes [default: the live cluster]
         #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
         paths: Vec<PathBuf>,
         /// The kubeconfig context of the live cluster
@@ -103,7 +108,7 @@ enum Command {
     },
     /// Show every load balancer and the routes, or one load balancer in detail
     Status {
-        /// NAMESPACE/NAME of a Service or a binding, or api
+        /// NAMESPACE/NAME, api, or a URL, to see which Ingress and Service it reaches
         name: Option<String>,
         /// Compare with AWS now, instead of showing what the stack last saw
         #[arg(long)]
@@ -111,7 +116,7 @@ enum Command {
     },
     /// Show recent writes, repairs, refusals and approvals, and who was behind each
     History {
-        /// NAMESPACE/NAME of a Service or a binding, api or routes [default: all]
+        /// NAMESPACE/NAME, api or routes [default: all]
         name: Option<String>,
         /// How many of the latest entries to show
         #[arg(long, value_name = "COUNT", default_value = "50")]
@@ -119,7 +124,7 @@ enum Command {
     },
     /// Have the stack compare with AWS and repair now, and wait for the result
     Sync {
-        /// NAMESPACE/NAME of a Service or a binding, api or routes [default: all]
+        /// NAMESPACE/NAME, api or routes [default: all]
         name: Option<String>,
         /// How long to wait
         #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -160,21 +165,21 @@ enum Command {
     },
     /// Let go of a load balancer, and leave it in AWS as it is
     Forget {
-        /// api, NAMESPACE/NAME of a Service or a binding, or a key that `status` shows
+        /// api, NAMESPACE/NAME, or a key that `status` shows
         name: String,
         #[command(flatten)]
         consent: Consent,
     },
     /// Release a removal that is being held
     Approve {
-        /// NAMESPACE/NAME of a Service or a binding, routes or snapshot [default: all that is held]
+        /// NAMESPACE/NAME, routes or snapshot [default: all that is held]
         name: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },
     /// Send dead letters back to their functions
     Redrive(commands::redrive::Choice),
-    /// List resources that were made for the cluster and belong to no known Service
+    /// List resources that were made for the cluster and belong to no known Service or Ingress
     Orphans,
     /// Remove everything that elbow owns, once the cluster is gone
     Teardown {
@@ -218,6 +223,10 @@ async fn main() -> ExitCode {
 async fn run(Cli { place, command, .. }: Cli, screen: &Screen) -> anyhow::Result<ExitCode> {
     let site = async || Site::open(&place).await;
     match command {
+        Command::Init(options) => commands::init::run(place, options, screen).await,
+        Command::HelmValues(options) => {
+            commands::helm_values::run(&site().await?, options, screen).await
+        }
         Command::Check { files, strict } => {
             commands::check::run(&place, &files.paths, strict, screen).await
         }

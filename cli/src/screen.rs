@@ -176,17 +176,21 @@ impl Screen {
         if yes {
             return Ok(());
         }
-        write!(anstream::stderr(), "Type {} to go on: ", paint(BOLD, word))?;
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        if !std::io::stdin().is_terminal() {
-            aside("");
-        }
-        if answer.trim() != word {
+        if ask(&format!("Type {} to go on:", paint(BOLD, word)))?.as_deref() != Some(word) {
             bail!("not confirmed, so nothing was changed; type {word}, or pass --yes");
         }
         Ok(())
     }
+}
+
+/// One line of an answer. Nothing, if the input has ended.
+pub fn ask(question: &str) -> anyhow::Result<Option<String>> {
+    write!(anstream::stderr(), "{question} ")?;
+    let answer = std::io::stdin().lines().next().transpose()?;
+    if !std::io::stdin().is_terminal() {
+        aside("");
+    }
+    Ok(answer.map(|answer| answer.trim().into()))
 }
 
 pub fn aside(line: &str) {

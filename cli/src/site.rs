@@ -18,6 +18,7 @@ use elbow_engine::world::{Bus, Clock};
 use serde::Serialize;
 
 use crate::Place;
+use crate::samconfig;
 
 const TABLE: &str = "ELBOW_TABLE";
 const BUS: &str = "ELBOW_EVENT_BUS";
@@ -39,7 +40,7 @@ pub struct Site {
     variables: Variables,
 }
 
-async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
+pub async fn connect(place: &Place) -> anyhow::Result<SdkConfig> {
     let mut loader = elbow_aws::loader();
     if let Some(profile) = &place.profile {
         loader = loader.profile_name(profile);
@@ -95,7 +96,7 @@ fn only_profile(config: SdkConfig, name: &str) -> SdkConfig {
 }
 
 /// `VpcId` is `ELBOW_VPC_ID`.
-fn variable_name(stack_name: &str) -> String {
+pub fn variable_name(stack_name: &str) -> String {
     match stack_name {
         "TableName" => TABLE.into(),
         "EventBusName" => BUS.into(),
@@ -154,6 +155,26 @@ pub async fn variables(place: &Place) -> anyhow::Result<Variables> {
     }
 }
 
+fn settings(variables: &Variables) -> anyhow::Result<Settings> {
+    Settings::read(|name| variables.get(name).cloned())
+        .map_err(|error| anyhow!("{error}; or name a deployed stack with --stack"))
+}
+
+impl Place {
+    /// With nothing else to go by, it is where `sam deploy` would deploy from this directory.
+    fn or_deployed_from_here(self) -> anyhow::Result<Self> {
+        if self.stack.is_some() || of_environment().contains_key("ELBOW_CLUSTER_NAME") {
+            return Ok(self);
+        }
+        let target = samconfig::read()?;
+        Ok(Self {
+            stack: target.stack_name,
+            profile: self.profile.or(target.profile),
+            region: self.region.or(target.region),
+        })
+    }
+}
+
 impl Site {
     /// Fails if the table is another cluster's, since nothing in it could then be believed.
     pub async fn open(place: &Place) -> anyhow::Result<Self> {
@@ -166,19 +187,23 @@ impl Site {
     }
 
     pub async fn open_unchecked(place: &Place) -> anyhow::Result<Self> {
-        let read = |variables: &Variables| {
-            Settings::read(|name| variables.get(name).cloned())
-                .map_err(|error| anyhow!("{error}; or name a deployed stack with --stack"))
-        };
+        let place = &place.clone().or_deployed_from_here()?;
         if place.stack.is_none() {
-            read(&of_environment())?; // Before the SDK goes looking for a region.
+            settings(&of_environment())?; // Before the SDK goes looking for a region.
         }
         let config = connect(place).await?;
         let variables = match &place.stack {
             Some(name) => of_stack(&config, name).await?,
             None => of_environment(),
         };
-        let settings = read(&variables)?;
+        Ok(Self {
+            is_from_stack: place.stack.is_some(),
+            ..Self::new(config, variables)?
+        })
+    }
+
+    pub fn new(config: SdkConfig, variables: Variables) -> anyhow::Result<Self> {
+        let settings = settings(&variables)?;
         let stack = Stack {
             table: variables.get(TABLE).cloned(),
             bus: variables.get(BUS).cloned(),
@@ -186,11 +211,15 @@ impl Site {
         Ok(Self {
             aws: Aws::new(&config, &settings, stack),
             sqs: aws_sdk_sqs::Client::new(&config),
-            is_from_stack: place.stack.is_some(),
+            is_from_stack: false,
             settings,
             config,
             variables,
         })
+    }
+
+    pub fn region(&self) -> Option<&str> {
+        self.config.region().map(AsRef::as_ref)
     }
 
     pub fn now(&self) -> Millis {

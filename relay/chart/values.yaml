@@ -14,11 +14,11 @@ eventBusName: ""
 statusQueueUrl: ""
 
 # Required: the stack's parameter Mode, which is `enforce` or `observe`.
-# With `observe`, the relay is not permitted to patch Services, Nodes, Pods or bindings.
+# With `observe`, the relay is not permitted to patch Services, Nodes, Pods, bindings or Ingresses.
 # mode:
 
-# These three must equal the stack's parameters LoadBalancerClass, ExternalServices and
-# TargetGroupBindings.
+# These four must equal the stack's parameters LoadBalancerClass, ExternalServices,
+# TargetGroupBindings and Ingresses.
 loadBalancerClass: ""
 # Also lets the relay read every Pod and EndpointSlice, and patch the status of Pods.
 externalServices: false
@@ -26,6 +26,9 @@ externalServices: false
 # `helm install` adds their CRD if the cluster lacks it, unless given --skip-crds. `helm upgrade`
 # never does: run `helm show crds CHART | kubectl create -f -`.
 targetGroupBindings: false
+# Gives the rights over Pods too, and lets the relay read and patch Ingresses, and read their classes
+# and the namespaces. The CRD of IngressClassParams is added in the same way.
+ingresses: false
 
 # The API server as a node reaches it; its certificate must be valid for this name or address.
 # The relay starts before the pod network, so it cannot count on the `kubernetes` Service.
@@ -62,8 +65,8 @@ extraEnvFrom: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# With externalServices or targetGroupBindings, memory grows with the cluster's pods: for 30,000,
-# request 128Mi.
+# With externalServices, targetGroupBindings or ingresses, memory grows with the cluster's pods: for
+# 30,000, request 128Mi.
 resources:
   requests:
     cpu: 10m

@@ -2,7 +2,7 @@
 
 use elbow_core::input::binding::{Binding, GROUP, KIND, VERSION};
 use elbow_relay_core::ledger::{Condition, Live};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,19 +15,6 @@ fn resource() -> ApiResource {
 
 pub fn all(client: &Client) -> Api<DynamicObject> {
     Api::all_with(client.clone(), &resource())
-}
-
-/// Fails if the kind is not installed, or the relay may not list it. Any other trouble is the watch's to meet.
-pub async fn check_access(client: &Client) -> Result<(), Error> {
-    match all(client)
-        .list_metadata(&ListParams::default().limit(1))
-        .await
-    {
-        Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => {
-            Err(kube::Error::Api(status).into())
-        }
-        _ => Ok(()),
-    }
 }
 
 pub fn live(mut object: DynamicObject) -> Result<Live, Error> {

@@ -1,14 +1,17 @@
 //! Reads and writes Kubernetes objects.
 
 use elbow_core::input::binding::{GROUP, VERSION};
+use elbow_core::input::ingress::backend_annotations;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
 use elbow_relay_core::ledger::CONDITIONS;
+use elbow_relay_core::ledger::Classing;
 use futures::StreamExt;
 use futures::stream::LocalBoxStream;
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use k8s_openapi::jiff::Timestamp;
+use kube::api::ListParams;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -20,6 +23,7 @@ use elbow_relay_core::ledger::{Condition, Live, Write};
 use elbow_relay_core::notices::Notice;
 
 use crate::bindings;
+use crate::ingresses;
 
 const CONDITION: &str = "NetworkUnavailable";
 
@@ -90,6 +94,7 @@ pub fn service(mut object: api::Service) -> Result<Live, Error> {
         conditions: conditions.into_iter().filter_map(own_condition).collect(),
         generation: object.metadata.generation,
         finalizers: service.metadata.finalizers.clone(),
+        for_ingresses: backend_annotations(&service),
         service: service.trimmed().into(),
     })
 }
@@ -110,13 +115,59 @@ fn node(mut object: api::Node) -> Result<Live, Error> {
 /// A consistent listing of one kind, and then its changes.
 pub type Sightings<T> = LocalBoxStream<'static, Result<Sighting<T>, Error>>;
 
-pub fn watch(client: &Client, with_bindings: bool) -> Vec<Sightings<Live>> {
-    let mut kinds = vec![
-        watch_kind(Api::all(client.clone()), PAGE, service),
-        watch_kind(Api::all(client.clone()), PAGE, node),
+/// The kinds that are optional, and whether each can be served at present.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Kinds {
+    pub bindings: bool,
+    pub ingresses: bool,
+    pub class_params: bool,
+}
+
+/// What the ledger is told of.
+pub enum Object {
+    Live(Live),
+    Classing(Classing),
+}
+
+impl From<Classing> for Object {
+    fn from(classing: Classing) -> Self {
+        Self::Classing(classing)
+    }
+}
+
+/// Fails if a kind is not installed, or the relay may not list it. Any other trouble is the watch's to meet.
+pub async fn check_access<K: Resource + Clone + DeserializeOwned + std::fmt::Debug>(
+    objects: Api<K>,
+) -> Result<(), Error> {
+    match objects.list_metadata(&ListParams::default().limit(1)).await {
+        Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => {
+            Err(kube::Error::Api(status).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn watch(client: &Client, kinds: Kinds) -> Vec<Sightings<Object>> {
+    let mut all = vec![
+        watch_kind(Api::all(client.clone()), PAGE, |object| {
+            service(object).map(Object::Live)
+        }),
+        watch_kind(Api::all(client.clone()), PAGE, |object| {
+            node(object).map(Object::Live)
+        }),
     ];
-    kinds.extend(with_bindings.then(|| watch_kind(bindings::all(client), PAGE, bindings::live)));
-    kinds
+    all.extend(kinds.bindings.then(|| {
+        watch_kind(bindings::all(client), PAGE, |object| {
+            bindings::live(object).map(Object::Live)
+        })
+    }));
+    if kinds.ingresses {
+        all.push(watch_kind(Api::all(client.clone()), PAGE, |object| {
+            ingresses::live(object).map(Object::Live)
+        }));
+        all.extend(ingresses::watch_classing(client, kinds.class_params));
+    }
+    all
 }
 
 pub fn watch_kind<K, T: 'static>(
@@ -233,6 +284,9 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
         Api::<api::Service>::namespaced(client.clone(), live.namespace().unwrap_or_default());
     let unchanged = json!({"uid": live.uid(), "resourceVersion": live.resource_version()});
     match write {
+        _ if matches!(live, Live::Ingress { .. }) => ingresses::write(client, live, write)
+            .await
+            .map(Patched::from),
         Write::Finalizers(finalizers) if matches!(live, Live::Binding { .. }) => {
             bindings::set_finalizers(client, &live, &finalizers)
                 .await
@@ -285,10 +339,10 @@ pub async fn write(client: Client, live: Live, write: Write) -> Result<Patched, 
 
 pub fn reference(live: &Live) -> api::ObjectReference {
     api::ObjectReference {
-        api_version: Some(if matches!(live, Live::Binding { .. }) {
-            format!("{GROUP}/{VERSION}")
-        } else {
-            "v1".into()
+        api_version: Some(match live {
+            Live::Binding { .. } => format!("{GROUP}/{VERSION}"),
+            Live::Ingress { .. } => "networking.k8s.io/v1".into(),
+            Live::Service { .. } | Live::Node { .. } => "v1".into(),
         }),
         kind: Some(live.kind().into()),
         namespace: live.namespace().map(Into::into),

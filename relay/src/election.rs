@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::cluster;
+use crate::cluster::Kinds;
 use crate::telemetry::{Telemetry, explain};
 use crate::{Options, seconds};
 
@@ -66,7 +67,7 @@ impl Election {
                 .clone()
                 .unwrap_or_else(|| format!("{}-{:08x}", host(), fastrand::u32(..))),
             term: options.lease_seconds,
-            is_enforcing: options.policy(false).enforcing,
+            is_enforcing: options.policy(Kinds::default()).enforcing,
             epoch: Mutex::new(0),
             renewed: Cell::new(None),
             restored: Notify::new(),

@@ -16,7 +16,9 @@ use crate::bindings;
 use crate::bus::Bus;
 use crate::cluster::Sightings;
 use crate::cluster::{self, Error, Patched};
+use crate::cluster::{Kinds, Object};
 use crate::election::Election;
+use crate::ingresses;
 use crate::pods;
 use crate::telemetry::{Telemetry, explain};
 use crate::watch::{self, End, Outlets, Watcher};
@@ -42,7 +44,10 @@ pub async fn lead(
     let sort = unsorted.for_each(async |report| {
         // A Service's result says which pods are needed, and any result can ask for a listing.
         if options.follows_pods()
-            && matches!(report.kind, Kind::Service | Kind::Binding | Kind::Pods)
+            && matches!(
+                report.kind,
+                Kind::Service | Kind::Binding | Kind::Ingress | Kind::Pods
+            )
         {
             drop(for_pods.unbounded_send(report.clone()));
         }
@@ -67,7 +72,12 @@ pub async fn lead(
         notices,
     };
     let (listing, listings) = channel(pods::Listing::default());
-    let pods = pods::follow(options.policy(false), outlets, pod_results, listings);
+    let pods = pods::follow(
+        options.policy(Kinds::default()),
+        outlets,
+        pod_results,
+        listings,
+    );
     tokio::select! {
         () = link.run(inbox) => {}
         () = tell => {}
@@ -90,17 +100,15 @@ async fn follow(
         match election.next_epoch().await {
             Err(error) => telemetry.failed("store the next epoch", &error),
             Ok(epoch) => {
-                let has_bindings = can_serve_bindings(options, outlets).await;
-                listing.send_modify(|listing| {
-                    (listing.epoch, listing.has_bindings) = (epoch, has_bindings)
-                });
-                let ledger = Ledger::new(options.policy(has_bindings), memory, epoch);
+                let kinds = servable(options, outlets).await;
+                listing.send_modify(|listing| (listing.epoch, listing.kinds) = (epoch, kinds));
+                let ledger = Ledger::new(options.policy(kinds), memory, epoch);
                 let mut objects = Objects {
                     options,
                     telemetry,
                     ledger,
                     epoch,
-                    has_bindings,
+                    kinds,
                     listed_at: None,
                     may_be_stale: false,
                     beaten_at: Instant::now(),
@@ -108,9 +116,7 @@ async fn follow(
                 let serve = async {
                     loop {
                         match watch::run(&mut objects, outlets, &mut results).await {
-                            End::ListAgain
-                                if can_serve_bindings(options, outlets).await != has_bindings =>
-                            {
+                            End::ListAgain if servable(options, outlets).await != kinds => {
                                 return;
                             }
                             End::ListAgain => objects.listed_at = None,
@@ -136,14 +142,21 @@ async fn follow(
 }
 
 /// Services and Nodes must not wait for a kind that the cluster lacks. The stack is told, and raises an alarm.
-async fn can_serve_bindings(options: &Options, outlets: &Outlets<'_>) -> bool {
-    if !options.target_group_bindings {
-        return false;
+async fn servable(options: &Options, outlets: &Outlets<'_>) -> Kinds {
+    let (client, telemetry, mut kinds) = (outlets.client, outlets.telemetry, Kinds::default());
+    if options.target_group_bindings {
+        let access = timeout(WRITE_TIMEOUT, cluster::check_access(bindings::all(client)))
+            .await
+            .unwrap_or(Ok(()));
+        kinds.bindings = access.inspect_err(|error| telemetry.failed("list the TargetGroupBindings, so none is served until the chart's CRD and role are installed", error)).is_ok();
     }
-    let access = timeout(WRITE_TIMEOUT, bindings::check_access(outlets.client))
-        .await
-        .unwrap_or(Ok(()));
-    access.inspect_err(|error| outlets.telemetry.failed("list the TargetGroupBindings, so none is served until the chart's CRD and role are installed", error)).is_ok()
+    if options.ingresses {
+        match timeout(WRITE_TIMEOUT, ingresses::survey(client)).await.unwrap_or(Ok(true)) {
+     Ok(class_params) => (kinds.ingresses, kinds.class_params) = (true, class_params),
+     Err(error) => telemetry.failed("list the Ingresses and their classes, so none is served until the chart's role is installed", &error),
+   }
+    }
+    kinds
 }
 
 /// The Services and the Nodes, for one epoch.
@@ -152,7 +165,7 @@ struct Objects<'a> {
     telemetry: &'a Telemetry,
     ledger: Ledger<'a>,
     epoch: u64,
-    has_bindings: bool,
+    kinds: Kinds,
     listed_at: Option<Instant>,
     beaten_at: Instant,
     /// A watch has failed. The API server may come back on a restored etcd, where a resumed watch
@@ -161,14 +174,14 @@ struct Objects<'a> {
 }
 
 impl Watcher for Objects<'_> {
-    type Object = Live;
+    type Object = Object;
     type Write = (Live, Write);
     type Written = (Uid, Written);
 
     const TICK: Duration = Duration::from_millis(500);
 
-    fn watch(&self, client: &Client) -> Vec<Sightings<Live>> {
-        cluster::watch(client, self.has_bindings)
+    fn watch(&self, client: &Client) -> Vec<Sightings<Object>> {
+        cluster::watch(client, self.kinds)
     }
 
     async fn write(outlets: &Outlets<'_>, (live, write): Self::Write) -> Self::Written {
@@ -203,8 +216,13 @@ impl Watcher for Objects<'_> {
         (uid, written)
     }
 
-    fn saw(&mut self, live: Live, is_gone: bool) {
-        self.ledger.saw(live, is_gone, Instant::now());
+    fn saw(&mut self, object: Object, is_gone: bool) {
+        match object {
+            Object::Live(live) => self.ledger.saw(live, is_gone, Instant::now()),
+            Object::Classing(classing) => {
+                self.ledger.saw_classing(classing, is_gone, Instant::now())
+            }
+        }
     }
 
     fn listed(&mut self) {

@@ -7,6 +7,7 @@ mod bindings;
 mod bus;
 mod cluster;
 mod election;
+mod ingresses;
 mod leader;
 
 mod pods;
@@ -34,6 +35,7 @@ use tracing_subscriber::prelude::*;
 use self::bus::Bus;
 use self::election::Election;
 use self::telemetry::Telemetry;
+use crate::cluster::Kinds;
 use elbow_relay_core::ledger::Policy;
 
 /// A replica that AWS refused stays unready until it gets a result. A standby gets none, so it is
@@ -62,6 +64,9 @@ struct Options {
     /// Also serve TargetGroupBindings, and send their pods
     #[arg(long, env = "ELBOW_TARGET_GROUP_BINDINGS", default_value_t = false, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), action = clap::ArgAction::Set)]
     target_group_bindings: bool,
+    /// Also serve Ingresses, and send their pods
+    #[arg(long, env = "ELBOW_INGRESSES", default_value_t = false, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    ingresses: bool,
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, env = "ELBOW_LISTEN", default_value = "127.0.0.1:10270")]
     listen: SocketAddr,
@@ -90,11 +95,17 @@ struct Options {
 
 impl Options {
     fn follows_pods(&self) -> bool {
-        self.external_services || self.target_group_bindings
+        self.external_services || self.target_group_bindings || self.ingresses
     }
 
-    /// `bindings` says whether those can be served at present.
-    fn policy(&self, bindings: bool) -> Policy<'_> {
+    fn policy(
+        &self,
+        Kinds {
+            bindings,
+            ingresses,
+            ..
+        }: Kinds,
+    ) -> Policy<'_> {
         let class = self.load_balancer_class.as_deref();
         let class = class.filter(|class| !class.is_empty());
         Policy {
@@ -104,6 +115,7 @@ impl Options {
                 external: self.external_services,
             },
             bindings,
+            ingresses,
             resend_after: seconds(self.resend_seconds),
             lease: (&self.lease_namespace, &self.lease_name),
         }

@@ -4,6 +4,7 @@ use elbow_core::event::Function;
 use serde_json::{Map, Value, json};
 
 use crate::Entries;
+use crate::conditions::SERVING_INGRESSES;
 use crate::expression::{arn, either, only_if, refer, resource};
 use crate::queues::{Queue, stem};
 use crate::routing::{self, Rule};
@@ -18,18 +19,51 @@ const GAUGES: [(&str, &str, Option<&str>, &str); 5] = [
     ("RelayMismatch", "RelayMismatch", None, "The relay's mode or class differs from the stack's. `elbow doctor` says how"),
 ];
 
+/// Functions that share their alarms. Five fill one, and each metric that an alarm looks at is billed.
+struct Watched {
+    name: &'static str,
+    condition: Option<&'static str>,
+    functions: Vec<Function>,
+    rules: Vec<Rule>,
+}
+
+impl Watched {
+    fn both() -> [Self; 2] {
+        let optional = Function::IngressChanged;
+        let functions = Function::ALL
+            .into_iter()
+            .filter(|&function| function != optional);
+        let rules = routing::rules().into_iter().filter(|rule| !rule.is_covered);
+        let (own, others) = rules.partition(|rule| rule.name == optional.to_string());
+        [
+            Self {
+                name: "",
+                condition: None,
+                functions: functions.collect(),
+                rules: others,
+            },
+            Self {
+                name: "Ingress",
+                condition: SERVING_INGRESSES,
+                functions: vec![optional],
+                rules: own,
+            },
+        ]
+    }
+}
+
 pub fn all() -> Entries {
-    let (always, optional): (Vec<_>, Vec<_>) = Queue::every()
-        .into_iter()
-        .partition(|queue| queue.condition.is_none());
-    let waiting = "A function is not taking the messages on its queue. The dashboard says which";
-    let mut alarms = vec![
-        contested(),
-        missing_sweep(),
-        function_errors(),
-        oldest_message("", &always, waiting),
-        failed_delivery(),
-    ];
+    let mut alarms = vec![contested(), missing_sweep()];
+    for watched in Watched::both() {
+        let waiting =
+            "A function is not taking the messages on its queue. The dashboard says which";
+        let queues = Vec::from_iter(watched.functions.iter().copied().map(Queue::of));
+        alarms.extend([
+            function_errors(&watched),
+            oldest_message(watched.name, watched.condition, &queues, waiting),
+            failed_delivery(&watched),
+        ]);
+    }
 
     let dead_letters = of_queue("DeadLetterQueue", "ApproximateNumberOfMessagesVisible");
     let advice = "elbow gave up on an event. Its logs say why; `elbow redrive` replays it";
@@ -37,13 +71,12 @@ pub fn all() -> Entries {
     alarms.extend(
         GAUGES.map(|(name, gauge, most, advice)| above(name, of_cluster(gauge), most, advice)),
     );
-    for queue in optional {
-        let waiting = format!(
-            "{} is not taking the messages on the {}s' queue",
-            queue.reader, queue.name
-        );
-        alarms.push(oldest_message(&stem(&queue.name), &[queue], &waiting));
-    }
+    let pods = Queue::of_pods();
+    let waiting = format!(
+        "{} is not taking the messages on the pods' queue",
+        pods.reader
+    );
+    alarms.push(oldest_message("Pod", pods.condition, &[pods], &waiting));
     alarms
 }
 
@@ -172,8 +205,8 @@ fn missing_sweep() -> (String, Value) {
 }
 
 /// One crash is retried after three minutes, and raises this only if that fails too.
-fn function_errors() -> (String, Value) {
-    let terms = Function::ALL.into_iter().flat_map(|function| {
+fn function_errors(watched: &Watched) -> (String, Value) {
+    let terms = watched.functions.iter().flat_map(|function| {
         let dimensions = [("FunctionName", refer(&(stem(function) + "Function")).into())];
         let id = term_id(&function.to_string());
         ["Errors", "Throttles"].map(|name| {
@@ -185,16 +218,26 @@ fn function_errors() -> (String, Value) {
             )
         })
     });
-    let watched = metrics("failures", "Failed invocations", "SUM(METRICS())", terms);
+    let failures = metrics("failures", "Failed invocations", "SUM(METRICS())", terms);
     let rule = json!({"EvaluationPeriods": 10, "DatapointsToAlarm": 2});
     let description =
         "A function keeps exiting, timing out or being throttled. See the dashboard and the logs";
-    alarm("FunctionErrors", None, description, &[rule, watched])
+    alarm(
+        &format!("{}FunctionErrors", watched.name),
+        watched.condition,
+        description,
+        &[rule, failures],
+    )
 }
 
 /// A deferred message is hidden: for most of an hour of retries, or for `DrainDeadlineSeconds`. So a
 /// queue's age counts only while it also has a visible message, which Lambda should have taken.
-fn oldest_message(name: &str, queues: &[Queue], description: &str) -> (String, Value) {
+fn oldest_message(
+    name: &str,
+    condition: Option<&str>,
+    queues: &[Queue],
+    description: &str,
+) -> (String, Value) {
     let ids = Vec::from_iter(queues.iter().map(|queue| term_id(&queue.name)));
     let terms = queues.iter().zip(&ids).flat_map(|(queue, id)| {
         let age = of_queue(&queue.id(), "ApproximateAgeOfOldestMessage");
@@ -212,7 +255,7 @@ fn oldest_message(name: &str, queues: &[Queue], description: &str) -> (String, V
         terms,
     );
     let rule = json!({"EvaluationPeriods": 3, "ComparisonOperator": "GreaterThanOrEqualToThreshold", "Threshold": 60});
-    let condition = queues.iter().find_map(|queue| queue.condition);
+
     alarm(
         &format!("Oldest{name}Message"),
         condition,
@@ -221,8 +264,8 @@ fn oldest_message(name: &str, queues: &[Queue], description: &str) -> (String, V
     )
 }
 
-fn failed_delivery() -> (String, Value) {
-    let failures = |rule: Rule| {
+fn failed_delivery(watched: &Watched) -> (String, Value) {
+    let failures = |rule: &Rule| {
         // A rule's ARN ends in rule/BUS/NAME, or on the default bus in rule/NAME.
         let position = if rule.is_on_own_bus { 2 } else { 1 };
         let name = json!({"Fn::Select": [position, {"Fn::Split": ["/", arn(&rule.id())]}]});
@@ -236,17 +279,19 @@ fn failed_delivery() -> (String, Value) {
             term(&term_id(&rule.name), "Sum", 60, failures),
         )
     };
-    let watched = metrics(
+    let dropped = metrics(
         "dropped",
         "Dropped events",
         "SUM(METRICS())",
-        routing::rules()
-            .into_iter()
-            .filter(|rule| !rule.is_covered)
-            .map(failures),
+        watched.rules.iter().map(failures),
     );
     let rule = json!({"EvaluationPeriods": 15, "DatapointsToAlarm": 1});
     let description =
         "EventBridge could not put an event on a queue, and dropped it. Check the queue's policy";
-    alarm("FailedDelivery", None, description, &[rule, watched])
+    alarm(
+        &format!("Failed{}Delivery", watched.name),
+        watched.condition,
+        description,
+        &[rule, dropped],
+    )
 }

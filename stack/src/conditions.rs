@@ -9,6 +9,7 @@ pub const ENFORCING: Option<&str> = Some("Enforcing");
 pub const SERVING_EXTERNAL: Option<&str> = Some("ServingExternal");
 
 pub const SERVING_BINDINGS: Option<&str> = Some("ServingBindings");
+pub const SERVING_INGRESSES: Option<&str> = Some("ServingIngresses");
 pub const FOLLOWING_PODS: Option<&str> = Some("FollowingPods");
 
 fn is(parameter: &str, value: &str) -> Value {
@@ -51,13 +52,19 @@ pub fn all() -> Entries {
             "FillingBoundGroups",
             enforcing_and(&[holds("ServingBindings")]),
         ),
+        ("ServingIngresses", is("Ingresses", "true")),
+        ("WithoutIngresses", is_not("Ingresses", "true")),
+        (
+            "ChangingIngresses",
+            enforcing_and(&[holds("ServingIngresses")]),
+        ),
         (
             "FollowingPods",
-            json!({"Fn::Or": [holds("ServingExternal"), holds("ServingBindings")]}),
+            json!({"Fn::Or": [holds("ServingExternal"), holds("ServingBindings"), holds("ServingIngresses")]}),
         ),
         (
             "SharingBackendGroup",
-            json!({"Fn::Or": [holds("ServingExternal"), is("SharedBackendGroup", "all")]}),
+            json!({"Fn::Or": [holds("ServingExternal"), holds("ServingIngresses"), is("SharedBackendGroup", "all")]}),
         ),
         ("NamingExternalCluster", is_not("ExternalClusterName", "")),
         ("Gathering", is_not("BatchWindowSeconds", "0")),
@@ -68,6 +75,7 @@ pub fn all() -> Entries {
         ),
         ("Notifying", is_not("AlarmTopicArn", "")),
         ("Bounded", is_not("PermissionsBoundaryArn", "")),
+        ("AttachingRelayPolicy", is_not("AttachRelayPolicyTo", "")),
         ("NamingRelay", is_not("RelayRoleArns", "")),
         ("NamingOperators", is_not("OperatorArns", "")),
     ];

@@ -16,6 +16,7 @@ use crate::statement::{Statement, allow, document};
 fn purpose(function: Function) -> &'static str {
     match function {
         ServiceChanged => "Keeps the load balancer of each Service",
+        Function::IngressChanged => "Keeps the Application Load Balancers of Ingresses",
         InstanceLaunched => "Keeps load balancers' targets in step with Nodes and instances",
         RouteNeeded => "Keeps a VPC route to each Node's pods",
         ApiLoadBalancer => "Keeps the API server's load balancer",
@@ -165,7 +166,7 @@ fn role(function: Function) -> (String, Value) {
 fn reads(function: Function) -> Statement {
     let reading = |actions| allow("", actions).on("*");
     match function {
-        ServiceChanged | Sweep => policies::read_everything(),
+        ServiceChanged | Function::IngressChanged | Sweep => policies::read_everything(),
         ApiLoadBalancer => reading(policies::READ_BALANCERS),
         InstanceLaunched => reading(
             "ec2:DescribeInstances ec2:DescribeSecurityGroups elb:DescribeInstanceHealth

@@ -91,10 +91,11 @@ fn setting(row: &Row) -> Parameter {
 }
 
 #[rustfmt::skip]
-fn of_the_stack() -> [Parameter; 11] {
+fn of_the_stack() -> [Parameter; 12] {
     let row = |name, default, form, meaning| Parameter { name, default, meaning, form };
     let retention = [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653];
     let topic = text("string", Some("(arn:[a-z-]+:sns:.+)?"), "the ARN of an SNS topic");
+    let roles = text(LIST, Some("[A-Za-z0-9_+=.@,-]*"), "names of roles separated by commas, without spaces");
     let policy = text("string", Some("(arn:[a-z-]+:iam::[0-9a-z]+:policy/.+)?"), "the ARN of a managed policy");
     [
         row("Architecture", json!("x86_64"), choice(&["x86_64", "arm64"]),
@@ -115,6 +116,8 @@ fn of_the_stack() -> [Parameter; 11] {
             "A managed policy to set as the permissions boundary of every role. It must allow [all that the roles do](security.md#iam)"),
         row("ProtectTable", json!("false"), choice(&["true", "false"]),
             "Turn on the table's deletion protection, so that it [survives deleting the stack](#removing-elbow)"),
+        row("AttachRelayPolicyTo", json!(""), roles,
+            "Comma-separated names of roles to which the stack attaches the relay's policy"),
         row("RelayRoleArns", json!(""), principals(),
             "Comma-separated roles that the relay runs as; up to 300 characters. If set, [the status queue](security.md#the-queues) refuses other readers"),
         row("OperatorArns", json!(""), principals(),

@@ -88,6 +88,7 @@ impl Rule {
     fn of(function: Function) -> Self {
         let topics: &[Topic] = match function {
             ServiceChanged => &[event::SERVICE_CHANGED, event::BINDING_CHANGED],
+            Function::IngressChanged => &[event::INGRESS_CHANGED],
             InstanceLaunched => &[event::NODE_CHANGED],
             RouteNeeded => &[event::ROUTE_NEEDED],
             ApiLoadBalancer => &[event::API_CHANGED],

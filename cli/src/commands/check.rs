@@ -15,6 +15,8 @@ use serde_json::json;
 use crate::Place;
 use crate::input::BindingFile;
 use crate::input::Inputs;
+use crate::input::ServiceFile;
+use crate::input::ingresses::{IngressFile, IngressFiles};
 use crate::input::node_ports;
 use crate::screen::{Screen, count};
 use crate::site::{self, Variables};
@@ -63,6 +65,47 @@ fn check_binding(
     .concat()
 }
 
+/// The other members of its group may be in other files, so `elbow plan` has more to say.
+fn check_ingress(
+    file: &IngressFile,
+    all: &IngressFiles,
+    services: &[ServiceFile],
+    settings: &Settings,
+) -> Vec<Message> {
+    let mut backends = Vec::new();
+    for backend in services
+        .iter()
+        .filter(|backend| backend.service.metadata.namespace == file.ingress.metadata.namespace)
+    {
+        let mut backend = backend.clone();
+        backend.complete(None);
+        backends.push(backend.service);
+    }
+    let ingress = all.join(file, |name| {
+        Some(
+            all.as_backend(
+                backends
+                    .iter()
+                    .rfind(|backend| backend.metadata.name == name)?,
+            ),
+        )
+    });
+    if ingress.is_elsewhere {
+        return vec![Message::info("its class is another controller's")];
+    }
+    if !settings.ingresses {
+        return vec![Message::info(super::INGRESSES_ARE_OFF)];
+    }
+    let unassigned = backends
+        .iter()
+        .flat_map(|backend| backend.unassigned_ports.clone());
+    [
+        file.slips.clone(),
+        plan::application::check_offline(&ingress, unassigned.collect(), settings),
+    ]
+    .concat()
+}
+
 /// The settings that are given, with stand-ins for the two that have no default.
 fn settings(variables: &Variables, cluster: &str, vpc: &str) -> anyhow::Result<Settings> {
     let stand_in = |name: &str| match name {
@@ -93,6 +136,7 @@ pub async fn run(
     let Inputs {
         services,
         bindings,
+        ingresses,
         clusters,
         problems: mut all,
         ..
@@ -103,6 +147,10 @@ pub async fn run(
             .iter()
             .rfind(|service| file.binding.refers_to(&service.service));
         let found = check_binding(file, service.map(|file| &file.service), &stack);
+        all.extend(found.into_iter().map(|message| file.origin.locate(message)));
+    }
+    for file in &ingresses.files {
+        let found = check_ingress(file, &ingresses, &services, &stack);
         all.extend(found.into_iter().map(|message| file.origin.locate(message)));
     }
     for mut file in services {
@@ -162,9 +210,10 @@ pub async fn run(
             .count()
     };
     let (errors, warnings) = (of(Severity::Error), of(Severity::Warning));
-    screen.show(&json!({"services": checked, "bindings": bindings.len(), "clusters": clusters.len(), "errors": errors, "warnings": warnings, "diagnostics": all}), || {
+    screen.show(&json!({"services": checked, "bindings": bindings.len(), "ingresses": ingresses.files.len(), "clusters": clusters.len(), "errors": errors, "warnings": warnings, "diagnostics": all}), || {
         let bound = if bindings.is_empty() { String::new() } else { format!(", {}", count(bindings.len(), "binding")) };
-        let objects = format!("{}{bound} and {}", count(checked, "Service"), count(clusters.len(), "kops cluster"));
+        let routed = match ingresses.files.len() { 0 => String::new(), 1 => ", 1 Ingress".into(), number => format!(", {number} Ingresses") };
+        let objects = format!("{}{routed}{bound} and {}", count(checked, "Service"), count(clusters.len(), "kops cluster"));
         let summary = format!("Checked {objects}: {}, {}.", count(errors, "error"), count(warnings, "warning"));
         all.iter().map(|diagnostic| diagnostic.line()).chain([summary]).collect()
     });

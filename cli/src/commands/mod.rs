@@ -7,7 +7,9 @@ mod diff;
 pub mod doctor;
 pub mod forget;
 pub mod guardrails;
+pub mod helm_values;
 pub mod history;
+pub mod init;
 pub mod orphans;
 pub mod plan;
 pub mod redrive;
@@ -24,7 +26,9 @@ use elbow_engine::Status;
 use crate::screen::ago;
 use crate::site::Site;
 
-const BINDINGS_ARE_OFF: &str =
+pub const INGRESSES_ARE_OFF: &str =
+    "Ingresses is false, so this Ingress is left to another controller";
+pub const BINDINGS_ARE_OFF: &str =
     "TargetGroupBindings is false, so this binding is left to another controller";
 const SNAPSHOT_GRACE: Millis = MINUTE;
 const WATCH_SILENCE: Millis = 5 * MINUTE;

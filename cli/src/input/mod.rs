@@ -1,11 +1,13 @@
 //! Manifests, as people have them: in many files and documents, in Lists, and not yet applied.
 
 mod documents;
+pub mod ingresses;
 pub mod live;
 pub mod node_ports;
 mod origin;
 mod slips;
 mod tree;
+pub mod wanted;
 mod yaml;
 
 use std::io::Read;
@@ -14,6 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use elbow_core::base::message::{Message, quoted};
 use elbow_core::input::binding::{self, Binding};
+use elbow_core::input::ingress;
 use elbow_core::input::kops::slips::misplaced_types;
 use elbow_core::input::kops::{Cluster, InstanceGroup, Manifest};
 use elbow_core::input::node::Node;
@@ -21,11 +24,14 @@ use elbow_core::input::service::{Service, annotations};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::ingresses::IngressFiles;
 pub use self::origin::{Diagnostic, Origin};
 
+/// Other groups, such as OpenShift's, have a kind of that name too.
+const INGRESS_GROUPS: [&str; 3] = ["networking.k8s.io", "extensions", "v1"];
 const OTHER_KOPS_KINDS: [&str; 3] = ["SSHCredential", "Keyset", "Secret"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ServiceFile {
     pub service: Service,
     allocates_node_ports: bool,
@@ -76,6 +82,7 @@ impl KopsFile {
 pub struct Inputs {
     pub services: Vec<ServiceFile>,
     pub bindings: Vec<BindingFile>,
+    pub ingresses: IngressFiles,
     pub nodes: Vec<Node>,
     pub clusters: Vec<KopsFile>,
     /// What could not be read. The rest is read all the same.
@@ -156,7 +163,7 @@ impl Inputs {
             .unwrap_or_else(|| "default".into());
         let seems_a_service = kind.eq_ignore_ascii_case("Service")
             || text("/spec/type").as_deref() == Some("LoadBalancer");
-        origin.object = if ["Service", binding::KIND].contains(&kind.as_str()) {
+        origin.object = if ["Service", "Ingress", binding::KIND].contains(&kind.as_str()) {
             format!("{kind} {namespace}/{name}")
         } else {
             format!("{kind} {name}").trim().into()
@@ -186,6 +193,14 @@ impl Inputs {
             _ if kind.eq_ignore_ascii_case(binding::KIND) => {
                 self.take_binding(&value, (&kind, &version), namespace, origin)
             }
+            _ if kind.eq_ignore_ascii_case("Ingress")
+                && INGRESS_GROUPS.contains(&version.split('/').next().unwrap_or_default()) =>
+            {
+                self.take_ingress(value, (&kind, &version), namespace, origin)
+            }
+            ("IngressClass", _, _) => self.take_class(value, &origin),
+            ("IngressClassParams", _, _) => self.take_class_params(value, &origin),
+            ("Namespace", "v1", _) => self.take_namespace(&value, name),
             ("Node", "v1", _) => {
                 let node = self.decode(value, &origin).map(Node::trimmed);
                 self.nodes.extend(node);
@@ -233,6 +248,10 @@ impl Inputs {
                 .is_some_and(|kind| kind != "ClusterIP");
         if let Some(mut service) = self.decode::<Service>(value, &origin) {
             service.metadata.namespace = namespace;
+            self.ingresses.annotations.insert(
+                service.qualified_name(),
+                ingress::backend_annotations(&service),
+            );
             self.services.push(ServiceFile {
                 service: service.trimmed(),
                 allocates_node_ports,

@@ -1,6 +1,8 @@
 //! Slips in a manifest that Kubernetes would pass over, or read another way.
 
+use elbow_core::base::message::Severity;
 use elbow_core::base::message::{Message, quoted};
+use elbow_core::input::ingress;
 use elbow_core::input::service::unknown_keys::{concerns_us, restricts};
 use serde_json::Value;
 
@@ -48,6 +50,16 @@ const BINDING_FIELDS: [(&str, &[&str]); 4] = [
     ("/spec/networking/ingress", &["from", "ports"]),
 ];
 
+const INGRESS_FIELDS: [(&str, &[&str]); 4] = [
+    ("/metadata", &["annotations", "namespace"]),
+    (
+        "/spec",
+        &["ingressClassName", "defaultBackend", "rules", "tls"],
+    ),
+    ("/spec/rules", &["host", "http"]),
+    ("/spec/tls", &["hosts", "secretName"]),
+];
+
 /// Fields whose value the API server takes only in these very letters.
 const KEYWORDS: [(&str, &[&str]); 3] = [
     ("protocol", &["TCP", "UDP", "SCTP"]),
@@ -57,8 +69,31 @@ const KEYWORDS: [(&str, &[&str]); 3] = [
 
 pub fn of_service(service: &Value) -> Vec<Message> {
     let mut found = Vec::new();
-    misplaced(service, "", &mut found);
+    let gravity = |key: &str| {
+        concerns_us(key).then(|| {
+            if restricts(key) {
+                Severity::Error
+            } else {
+                Severity::Warning
+            }
+        })
+    };
+    misplaced(service, "", gravity, &mut found);
     found.extend(misspelt_fields(service, &FIELDS));
+    found
+}
+
+pub fn of_ingress(ingress: &Value) -> Vec<Message> {
+    let mut found = misspelt_fields(ingress, &INGRESS_FIELDS);
+    misplaced(
+        ingress,
+        "",
+        |key| {
+            key.starts_with(ingress::annotations::PREFIX)
+                .then_some(Severity::Error)
+        },
+        &mut found,
+    );
     found
 }
 
@@ -134,7 +169,12 @@ fn misspelt_fields(object: &Value, fields: &[(&str, &[&str])]) -> Vec<Message> {
 }
 
 /// Finds elbow's annotations anywhere but under `metadata.annotations`.
-fn misplaced(value: &Value, path: &str, found: &mut Vec<Message>) {
+fn misplaced(
+    value: &Value,
+    path: &str,
+    gravity: fn(&str) -> Option<Severity>,
+    found: &mut Vec<Message>,
+) {
     const LONGEST_PATH: usize = 200;
     if ["metadata.annotations", "metadata.managedFields", "status"].contains(&path)
         || path.len() > LONGEST_PATH
@@ -142,13 +182,15 @@ fn misplaced(value: &Value, path: &str, found: &mut Vec<Message>) {
         return;
     }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-        misplaced(item, &format!("{path}[{index}]"), found);
+        misplaced(item, &format!("{path}[{index}]"), gravity, found);
     }
     for (key, child) in value.as_object().into_iter().flatten() {
         let field = child_path(path, key);
         let is_anchor_holder =
             path.is_empty() && !["metadata", "spec", "annotations"].contains(&key.as_str());
-        if concerns_us(key) && (key.contains(['/', '-']) || path != "spec") {
+        if let Some(severity) = gravity(key)
+            && (key.contains(['/', '-']) || path != "spec")
+        {
             let place = if key == RANGES {
                 "spec"
             } else {
@@ -156,13 +198,12 @@ fn misplaced(value: &Value, path: &str, found: &mut Vec<Message>) {
             };
             let text =
                 format!("has no effect here; move it under {place}, and check the indentation");
-            found.push(if restricts(key) {
-                Message::error(field, text)
-            } else {
-                Message::warning(field, text)
+            found.push(Message {
+                severity,
+                ..Message::error(field, text)
             });
         } else if !is_anchor_holder {
-            misplaced(child, &field, found);
+            misplaced(child, &field, gravity, found);
         }
     }
 }

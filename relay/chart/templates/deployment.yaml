@@ -84,6 +84,10 @@ spec:
             - name: ELBOW_EXTERNAL_SERVICES
               value: "true"
             {{- end }}
+            {{- if .Values.ingresses }}
+            - name: ELBOW_INGRESSES
+              value: "true"
+            {{- end }}
             {{- if .Values.targetGroupBindings }}
             - name: ELBOW_TARGET_GROUP_BINDINGS
               value: "true"

@@ -27,7 +27,25 @@ rules:
     verbs: [patch]
   {{- end }}
   {{- end }}
-  {{- if or .Values.externalServices .Values.targetGroupBindings }}
+  {{- if .Values.ingresses }}
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, ingressclasses]
+    verbs: [list, watch]
+  - apiGroups: [elbv2.k8s.aws]
+    resources: [ingressclassparams]
+    verbs: [list, watch]
+  # A class can be for namespaces with certain labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- if $enforcing }}
+  # The finalizer and the load balancer's address.
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, ingresses/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
+  {{- if or .Values.externalServices .Values.targetGroupBindings .Values.ingresses }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

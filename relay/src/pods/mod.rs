@@ -17,6 +17,7 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Error;
+use crate::cluster::Kinds;
 use crate::cluster::Sightings;
 use crate::telemetry::Telemetry;
 use crate::watch::{self, End, Outlets, Watcher};
@@ -31,7 +32,7 @@ pub struct Listing {
     pub epoch: Millis,
     /// How often etcd has gone back in time.
     pub restores: u32,
-    pub has_bindings: bool,
+    pub kinds: Kinds,
 }
 
 /// Never returns. It starts afresh whenever the watches may have missed something, so that no set
@@ -49,7 +50,8 @@ pub async fn follow(
         let mut pods = Pods {
             sets: PodSets::new(
                 Policy {
-                    bindings: began.has_bindings,
+                    bindings: began.kinds.bindings,
+                    ingresses: began.kinds.ingresses,
                     ..policy
                 },
                 memory,
@@ -80,7 +82,7 @@ impl Watcher for Pods<'_> {
     const TICK: Duration = Duration::from_millis(50);
 
     fn watch(&self, client: &Client) -> Vec<Sightings<Object>> {
-        objects::watch(client, self.began.has_bindings)
+        objects::watch(client, self.began.kinds)
     }
 
     async fn write(outlets: &Outlets<'_>, write: GateWrite) -> (Uid, bool) {
@@ -121,9 +123,7 @@ impl Watcher for Pods<'_> {
 
     fn tick(&mut self, is_listed: bool, _: bool) -> ControlFlow<End> {
         let listing = *self.listings.borrow();
-        if (listing.restores, listing.has_bindings)
-            != (self.began.restores, self.began.has_bindings)
-        {
+        if (listing.restores, listing.kinds) != (self.began.restores, self.began.kinds) {
             return ControlFlow::Break(End::Gap);
         }
         if is_listed {

@@ -12,14 +12,16 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::bindings;
+use crate::cluster::Kinds;
 use crate::cluster::Sightings;
 use crate::cluster::{self, Error, PAGE, watch_kind};
+use crate::ingresses;
 use elbow_relay_core::pods::{Entry, GateWrite, Gating, NodeState, Object, Pod, Slice};
 
 /// A page is held whole, and 30,000 pods should not take many.
 const PODS_PER_PAGE: u32 = 250;
 
-pub fn watch(client: &Client, with_bindings: bool) -> Vec<Sightings<Object>> {
+pub fn watch(client: &Client, served: Kinds) -> Vec<Sightings<Object>> {
     let mut kinds = vec![
         watch_kind(Api::all(client.clone()), PAGE, |object| {
             cluster::service(object).map(Object::User)
@@ -30,9 +32,14 @@ pub fn watch(client: &Client, with_bindings: bool) -> Vec<Sightings<Object>> {
             Ok(pod(object))
         }),
     ];
-    kinds.extend(with_bindings.then(|| {
+    kinds.extend(served.bindings.then(|| {
         watch_kind(bindings::all(client), PAGE, |object| {
             bindings::live(object).map(Object::User)
+        })
+    }));
+    kinds.extend(served.ingresses.then(|| {
+        watch_kind(Api::all(client.clone()), PAGE, |object| {
+            ingresses::live(object).map(Object::User)
         })
     }));
     kinds

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::{Action, Resource};
+use elbow_core::cloud::application as alb;
+use elbow_core::cloud::certificate::Certificate;
 use elbow_core::cloud::classic::{Attributes, Observed};
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
@@ -16,6 +18,7 @@ use elbow_core::cloud::target::{BackendPool, PoolHealth};
 use elbow_engine::world::{Cloud, Created, Page, Reply, Token};
 use futures::FutureExt;
 
+use crate::application;
 use crate::{Aws, auto_scaling, classic, ec2, network};
 
 impl Cloud for Aws {
@@ -110,6 +113,26 @@ impl Cloud for Aws {
 
     async fn listener_certificates(&self, listener: &Arn) -> Reply<BTreeSet<String>> {
         Box::pin(network::read::certificates(&self.network, listener)).await
+    }
+
+    async fn application_balancers(&self, token: Token) -> Page<alb::Observed> {
+        Box::pin(application::read::balancers(&self.network, token)).await
+    }
+
+    async fn application_listeners(&self, balancer: &Arn, token: Token) -> Page<alb::Listener> {
+        Box::pin(application::read::listeners(&self.network, balancer, token)).await
+    }
+
+    async fn rules(&self, listener: &Arn, token: Token) -> Page<alb::Rule> {
+        Box::pin(application::read::rules(&self.network, listener, token)).await
+    }
+
+    async fn web_acl(&self, balancer: &Arn) -> Reply<Option<String>> {
+        Box::pin(application::read::web_acl(&self.waf, balancer)).await
+    }
+
+    async fn certificates(&self, token: Token) -> Page<Certificate> {
+        Box::pin(application::read::certificates(&self.acm, token)).await
     }
 
     async fn target_groups(&self, token: Token) -> Page<TargetGroup> {
@@ -208,6 +231,9 @@ impl Cloud for Aws {
                 classic::write::change(classic, name, change).boxed()
             }
             Action::Network(change) => network::write::change(network, vpc, change).boxed(),
+            Action::Application(change) => {
+                application::write::change(network, &self.waf, vpc, change).boxed()
+            }
             Action::StopCheckingSource(hop) => ec2::write::stop_checking_source(ec2, hop).boxed(),
             Action::CreateRoute {
                 table,

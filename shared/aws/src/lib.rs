@@ -1,6 +1,7 @@
 //! elbow's loop on the AWS SDK. Each module turns one service's calls into the loop's types and
 //! back, and makes no decision of its own.
 
+mod application;
 mod auto_scaling;
 mod classic;
 mod cloud;
@@ -25,6 +26,7 @@ use elbow_features as _;
 pub use event::Function;
 
 pub use self::config::loader;
+pub use self::ec2::survey::survey;
 pub use self::fault::Faulty;
 use self::table::Store;
 
@@ -43,6 +45,8 @@ pub struct Aws {
     classic: aws_sdk_elasticloadbalancing::Client,
     network: aws_sdk_elasticloadbalancingv2::Client,
     auto_scaling: aws_sdk_autoscaling::Client,
+    acm: aws_sdk_acm::Client,
+    waf: aws_sdk_wafv2::Client,
     events: aws_sdk_eventbridge::Client,
     store: Store,
     bus: Option<String>,
@@ -62,6 +66,8 @@ impl Aws {
             classic: aws_sdk_elasticloadbalancing::Client::new(config),
             network: aws_sdk_elasticloadbalancingv2::Client::new(config),
             auto_scaling: aws_sdk_autoscaling::Client::new(config),
+            acm: aws_sdk_acm::Client::new(config),
+            waf: aws_sdk_wafv2::Client::new(config),
             events: aws_sdk_eventbridge::Client::new(config),
             store: Store::new(config, stack.table),
             bus: stack.bus,

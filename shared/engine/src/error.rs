@@ -43,7 +43,9 @@ pub struct Retry {
 }
 
 /// Codes that mean AWS is not as it was read, or not as it soon will be.
-const PASSING: [&str; 12] = [
+const PASSING: [&str; 14] = [
+    "PriorityInUse",
+    "WAFUnavailableEntityException",
     "DependencyViolation",
     "ResourceInUse",
     "InvalidGroup.Duplicate",

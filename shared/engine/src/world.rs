@@ -10,6 +10,8 @@ use elbow_core::base::Millis;
 use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::Action;
+use elbow_core::cloud::application;
+use elbow_core::cloud::certificate::Certificate;
 use elbow_core::cloud::ec2::{Instance, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
 use elbow_core::cloud::rules::PrefixList;
@@ -61,7 +63,7 @@ pub struct Created {
     pub hostname: Option<String>,
 }
 
-/// EC2, both generations of ELB, and Auto Scaling. Implementations neither retry nor page.
+/// EC2, both generations of ELB, Auto Scaling, ACM and WAF. Implementations neither retry nor page.
 pub trait Cloud {
     /// Those in the VPC that have one of the cluster's tag keys.
     async fn instances(&self, token: Token) -> Page<Instance>;
@@ -106,6 +108,19 @@ pub trait Cloud {
     async fn listener_attributes(&self, listener: &Arn) -> Reply<network::Attributes>;
     /// Those besides the default one.
     async fn listener_certificates(&self, listener: &Arn) -> Reply<BTreeSet<String>>;
+    /// All in the region, without their details.
+    async fn application_balancers(&self, token: Token) -> Page<application::Observed>;
+    /// Without rules, tags, attributes and extra certificates.
+    async fn application_listeners(
+        &self,
+        balancer: &Arn,
+        token: Token,
+    ) -> Page<application::Listener>;
+    /// All but the default one.
+    async fn rules(&self, listener: &Arn, token: Token) -> Page<application::Rule>;
+    async fn web_acl(&self, balancer: &Arn) -> Reply<Option<String>>;
+    /// Those that ACM has issued, and that are still valid.
+    async fn certificates(&self, token: Token) -> Page<Certificate>;
     /// All in the region, without members, tags and attributes.
     async fn target_groups(&self, token: Token) -> Page<network::TargetGroup>;
     async fn target_group_attributes(&self, group: &Arn) -> Reply<network::Attributes>;

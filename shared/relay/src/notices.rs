@@ -105,8 +105,18 @@ impl Notice {
             Kind::Binding | Kind::Pods if report.is_about_binding() => {
                 ("BindingFailed", "BindingWarning", "WaitingForTargets")
             }
+            Kind::Ingress | Kind::Pods if report.is_about_ingress() => {
+                let failed = if report.outcome == Outcome::Refused {
+                    "FailedBuildModel"
+                } else {
+                    "FailedDeployModel"
+                };
+                of_balancer(failed)
+            }
             Kind::Service if deleting => of_balancer("DeleteLoadBalancerFailed"),
-            Kind::Service | Kind::Binding | Kind::Pods => of_balancer("SyncLoadBalancerFailed"),
+            Kind::Service | Kind::Binding | Kind::Ingress | Kind::Pods => {
+                of_balancer("SyncLoadBalancerFailed")
+            }
             Kind::Route => ("FailedToCreateRoute", "RouteWarning", "WaitingForRoute"),
             Kind::Drift => return report.messages.iter().map(Self::of_drift).collect(),
             Kind::Node | Kind::Snapshot | Kind::Digest | Kind::ApiLoadBalancer => {
@@ -118,6 +128,13 @@ impl Notice {
                 "EnsuredLoadBalancer",
                 format!("Ensured load balancer {hostname}"),
             )),
+            (Kind::Ingress, Outcome::Ready, Some(hostname)) => Some(Self::normal(
+                "SuccessfullyReconciled",
+                format!("Its rules are on {hostname}"),
+            )),
+            (Kind::Ingress, Outcome::Deleted, _) => {
+                Some(Self::normal("LeftLoadBalancer", "Left its load balancer"))
+            }
             (Kind::Binding, Outcome::Ready, _) => Some(Self::normal(
                 "Bound",
                 format!("Keeping its targets in {}", listed(&report.target_groups)),

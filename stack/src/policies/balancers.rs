@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::bindings;
 use crate::conditions::SERVING_EXTERNAL;
+use crate::conditions::SERVING_INGRESSES;
 use crate::expression::{NO_VALUE, either};
 use crate::policies::external;
 use crate::statement::{CLUSTER_TAG, Statement, allow, deny, full_arn};
@@ -11,14 +12,12 @@ use crate::statement::{CLUSTER_TAG, Statement, allow, deny, full_arn};
 const BALANCERS: &str = "elb:loadbalancer/* elb:targetgroup/*";
 const GROUPS: &str = "ec2:security-group/*";
 
-/// ELB makes the `CalledByElb` calls with its caller's permissions. It makes its role only along
-/// with an account's first load balancer.
 pub fn create() -> Vec<Statement> {
     let tagged = |statement: Statement| {
         statement.when_equal(&format!("aws:RequestTag/{CLUSTER_TAG}"), "owned")
     };
     let creations = json!(["CreateListener", "CreateLoadBalancer", "CreateTargetGroup"]);
-    let elb_role = "arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/elasticloadbalancing.amazonaws.com/*";
+
     let mut statements = vec![
         tagged(allow("Balancers", "elb:CreateLoadBalancer elb:CreateTargetGroup").on(BALANCERS)),
         allow("TagNewBalancers", "elb:AddTags")
@@ -30,6 +29,16 @@ pub fn create() -> Vec<Statement> {
         allow("TagNewGroups", "ec2:CreateTags")
             .on(GROUPS)
             .when_equal("ec2:CreateAction", "CreateSecurityGroup"),
+    ];
+    statements.extend(called_by_elb());
+    statements.extend(bindings::never_consent());
+    statements
+}
+
+/// ELB makes these calls with its caller's permissions. It makes its role only along with an account's first load balancer.
+pub fn called_by_elb() -> [Statement; 2] {
+    let elb_role = "arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/elasticloadbalancing.amazonaws.com/*";
+    [
         allow("CalledByElbToMakeItsRole", "iam:CreateServiceLinkedRole")
             .on(elb_role)
             .when_equal("iam:AWSServiceName", "elasticloadbalancing.amazonaws.com"),
@@ -38,9 +47,21 @@ pub fn create() -> Vec<Statement> {
             "ec2:DescribeAddresses ec2:DescribeAvailabilityZones ec2:GetSecurityGroupsForVpc",
         )
         .on("*"),
-    ];
-    statements.extend(bindings::never_consent());
-    statements
+    ]
+}
+
+/// A scheme is set only at creation, so load balancers that are public already can be kept.
+pub fn nothing_public() -> Statement {
+    deny("NothingPublic", "elb:CreateLoadBalancer")
+        .on("*")
+        .when_equal("elasticloadbalancing:Scheme", "internet-facing")
+        .only_if(Some("ForbiddingPublic"))
+}
+
+pub fn called_for_targets() -> Statement {
+    let checks = "ec2:DescribeAccountAttributes ec2:DescribeClassicLinkInstances ec2:DescribeInternetGateways
+        ec2:DescribeSubnets ec2:DescribeVpcClassicLink ec2:DescribeVpcPeeringConnections ec2:DescribeVpcs";
+    allow("CalledByElbToValidateTargets", checks).on("*")
 }
 
 pub fn change() -> Vec<Statement> {
@@ -69,12 +90,9 @@ pub fn change() -> Vec<Statement> {
 }
 
 pub fn members() -> Vec<Statement> {
-    let checks = "ec2:DescribeAccountAttributes ec2:DescribeClassicLinkInstances ec2:DescribeInternetGateways
-        ec2:DescribeSubnets ec2:DescribeVpcClassicLink
-        ec2:DescribeVpcPeeringConnections ec2:DescribeVpcs";
     let actions = "elb:DeregisterInstancesFromLoadBalancer elb:DeregisterTargets
         elb:RegisterInstancesWithLoadBalancer elb:RegisterTargets";
-    let mut statements = vec![allow("CalledByElbToValidateTargets", checks).on("*")];
+    let mut statements = vec![called_for_targets()];
     statements.extend(allow("Targets", actions).on(BALANCERS).if_tagged());
     // The nodes' groups, and groups that a manifest names, need not have the cluster's tag.
     let rules = "ec2:AuthorizeSecurityGroupIngress ec2:RevokeSecurityGroupIngress";
@@ -94,15 +112,12 @@ pub fn of_services() -> Vec<Statement> {
     let mut statements = Vec::from(classic.if_tagged());
     statements.extend([
         allow("Listeners", listeners).on_each(of_services),
-        // A scheme is set only at creation, so load balancers that are public already can be kept.
-        deny("NothingPublic", "elb:CreateLoadBalancer")
-            .on("*")
-            .when_equal("elasticloadbalancing:Scheme", "internet-facing")
-            .only_if(Some("ForbiddingPublic")),
+        nothing_public(),
         external::on_backend_group(
             "RequestTag",
             allow("BackendGroup", "ec2:CreateSecurityGroup"),
         ),
+        external::never_an_ingress().only_if(SERVING_INGRESSES),
     ]);
     statements
 }

@@ -21,13 +21,13 @@ pub fn on_backend_group(tags: &str, statement: Statement) -> Statement {
         .only_if(Some("SharingBackendGroup"))
 }
 
-fn of_the_cluster(tags: &str, statement: Statement) -> Statement {
+pub fn of_the_cluster(tags: &str, statement: Statement) -> Statement {
     let key = format!("aws:{tags}/elbv2.k8s.aws/cluster");
     statement.when_equal(&key, "${ExternalCluster}")
 }
 
 /// Other policies allow rules in any group of the VPC, and changes to whatever has the cluster's tag.
-fn never_an_ingress() -> Statement {
+pub fn never_an_ingress() -> Statement {
     deny("NeverAnIngress", "ec2:* elb:*")
         .on("*")
         .when_set("aws:ResourceTag/ingress.k8s.aws/stack")
@@ -86,5 +86,8 @@ pub fn services() -> Vec<Statement> {
 pub fn targets() -> Vec<Statement> {
     let register =
         allow("Targets", "elb:DeregisterTargets elb:RegisterTargets").on("elb:targetgroup/*");
-    vec![of_a_service("ResourceTag", register), never_an_ingress()]
+    vec![
+        of_a_service("ResourceTag", register),
+        never_an_ingress().only_if(Some("WithoutIngresses")),
+    ]
 }

@@ -6,6 +6,7 @@
 mod balancers;
 mod bindings;
 mod external;
+mod ingresses;
 mod machines;
 mod others;
 
@@ -15,6 +16,7 @@ use elbow_core::event::Function::{
 use serde_json::{Value, json};
 
 use crate::Entries;
+use crate::conditions::SERVING_INGRESSES;
 use crate::conditions::{ENFORCING, FOLLOWING_PODS};
 use crate::expression::{only_if, refer, resource};
 use crate::statement::{Statement, allow, document};
@@ -34,6 +36,10 @@ pub fn read_everything() -> Statement {
             "ec2:DescribeManagedPrefixLists ec2:DescribeRouteTables",
         )
         .and_if(FOLLOWING_PODS, "ec2:DescribeNetworkInterfaces")
+        .and_if(
+            SERVING_INGRESSES,
+            "acm:ListCertificates elb:DescribeRules wafv2:GetWebACLForResource",
+        )
         .on("*")
 }
 
@@ -54,7 +60,7 @@ struct Policy {
 }
 
 #[rustfmt::skip]
-fn of_functions() -> [Policy; 12] {
+fn of_functions() -> [Policy; 15] {
     let policy = |id, condition, functions, statements, description| Policy { id, condition, functions, statements, description };
     let changing_external = Some("ChangingExternal");
     let common = vec![
@@ -83,6 +89,12 @@ fn of_functions() -> [Policy; 12] {
             "Register with target groups that have the AWS Load Balancer Controller's tags for a Service"),
         policy("BindingsPolicy", Some("FillingBoundGroups"), &[ServiceChanged, InstanceLaunched], bindings::fill(),
             "Register with target groups whose owners have given them the cluster's consent tag"),
+        policy("IngressesPolicy", Some("ChangingIngresses"), &[Function::IngressChanged], ingresses::balancers(),
+            "Make, change and delete the Application Load Balancers of the cluster's Ingresses"),
+        policy("IngressGroupsPolicy", Some("ChangingIngresses"), &[Function::IngressChanged], ingresses::security_groups(),
+            "Keep the security groups of those load balancers, and let them reach their targets"),
+        policy("IngressTargetsPolicy", Some("ChangingIngresses"), &[Function::IngressChanged, InstanceLaunched], ingresses::targets(),
+            "Register with the target groups of the cluster's Ingresses"),
         policy("RoutesPolicy", Some("ChangingRoutes"), &[RouteNeeded], machines::routes(),
             "Change the cluster's route tables, and let its instances forward traffic"),
         policy("LifecycleHookPolicy", Some("CompletingHook"), &[InstanceLaunched], machines::lifecycle_hook(),
@@ -98,6 +110,16 @@ fn entry(
 ) -> (String, Value) {
     let properties = json!({"Description": description, "PolicyDocument": document(statements)});
     resource(id, "AWS::IAM::ManagedPolicy", condition, properties)
+}
+
+fn relay() -> (String, Value) {
+    let roles = json!({"Fn::Split": [",", "${AttachRelayPolicyTo}"]});
+    let properties = json!({
+        "Description": "All that the cluster may do. Attach it to the role that elbow-relay runs as",
+        "PolicyDocument": document(&others::relay()),
+        "Roles": only_if(Some("AttachingRelayPolicy"), roles),
+    });
+    resource("RelayPolicy", "AWS::IAM::ManagedPolicy", None, properties)
 }
 
 pub fn for_functions() -> Entries {
@@ -124,8 +146,7 @@ pub fn of(function: Function) -> Vec<Value> {
 #[rustfmt::skip]
 pub fn for_others() -> Entries {
     vec![
-        entry("RelayPolicy", None, &others::relay(),
-            "All that the cluster may do. Attach it to the role that elbow-relay runs as"),
+        relay(),
         entry("ClusterDenyPolicy", None, &others::deny_the_cluster(),
             "Attach it to the cluster's roles, once its service and route controllers are off"),
         entry("CliReadPolicy", None, &others::cli_reads(),

@@ -3,8 +3,10 @@
 use serde_json::json;
 
 use super::bindings;
+use super::ingresses;
 use crate::conditions::SERVING_BINDINGS;
 use crate::conditions::SERVING_EXTERNAL;
+use crate::conditions::SERVING_INGRESSES;
 use crate::policies::{external, publish_as, read_everything};
 use crate::queues::Queue;
 use crate::statement::{Statement, allow, deny};
@@ -79,6 +81,11 @@ pub fn cli_writes() -> Vec<Statement> {
             allow("TearDownExternal", deletions).on(external::RESOURCES),
         )
         .only_if(SERVING_EXTERNAL),
+        ingresses::of_an_ingress(
+            "ResourceTag",
+            allow("TearDownIngresses", deletions).on(ingresses::RESOURCES),
+        )
+        .only_if(SERVING_INGRESSES),
         bindings::empty().only_if(SERVING_BINDINGS),
         external::on_backend_group(
             "ResourceTag",

@@ -1,6 +1,8 @@
 //! `elbow status NAME`: all that is known about one load balancer.
 
+use elbow_core::base::Port;
 use elbow_core::base::message::listed;
+use elbow_core::model::health::ListenerHealth;
 use elbow_core::model::replacement::{Progress, Summary};
 
 use anstyle::Style;
@@ -169,12 +171,14 @@ fn fields(balancer: &BalancerStatus, now: Millis) -> Vec<String> {
 
 fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
     let row = |listener: &ListenerLayout| {
-        let counts = health.and_then(|health| {
-            health
-                .listeners
-                .iter()
-                .find(|counts| counts.port == listener.port)
-        });
+        let is_its = |counts: &&ListenerHealth| {
+            counts.port == listener.port
+                && counts
+                    .backend
+                    .as_ref()
+                    .is_none_or(|backend| *backend == listener.backend)
+        };
+        let counts = health.and_then(|health| health.listeners.iter().find(is_its));
         let healthy = counts.map_or((PLAIN, "?".into()), |counts| {
             (
                 if counts.healthy > 0 { GOOD } else { BAD },
@@ -193,7 +197,7 @@ fn listeners(layout: &Layout, health: Option<&Checkup>) -> Vec<String> {
         ]
     };
     let rows: Vec<_> = layout.listeners.iter().map(row).collect();
-    if layout.class == Layout::BINDING {
+    if [Layout::BINDING, Layout::APPLICATION].contains(&layout.class.as_str()) {
         let rows = Vec::from_iter(
             rows.into_iter()
                 .map(|[_, backend, _, check, healthy]| [backend, check, healthy]),
@@ -222,7 +226,18 @@ fn admitted(layout: &Layout, balancer: &BalancerStatus) -> Vec<String> {
             clients,
         ]
     };
-    let rows = Vec::from_iter(layout.listeners.iter().map(row));
+    // An Ingress's layout has a row for each backend, and none for a port.
+    let of_port = |&port: &Port| ListenerLayout {
+        port,
+        protocol: "TCP".into(),
+        ..ListenerLayout::default()
+    };
+    let ports = if balancer.is_ingress() {
+        &live.admitted.keys().map(of_port).collect()
+    } else {
+        &layout.listeners
+    };
+    let rows = Vec::from_iter(ports.iter().map(row));
     [
         table(["LISTENER", "AWS ADMITS"], &rows),
         vec![String::new()],

@@ -1,6 +1,7 @@
 //! `elbow status`: what the stack knows, and with `--live` how AWS compares with that.
 
 mod detail;
+mod rules;
 
 use std::process::ExitCode;
 
@@ -11,8 +12,10 @@ use elbow_aws::Faulty;
 use elbow_core::base::Millis;
 use elbow_core::base::message::{Message, Severity, listed};
 use elbow_core::event::report::{Outcome, Report};
+use elbow_core::input::ingress;
 use elbow_core::input::service::annotations::PREFIX;
 use elbow_core::model::health::Flow;
+use elbow_core::plan::application;
 use elbow_engine::{BalancerStatus, Status};
 use futures::TryFutureExt;
 use serde::Serialize;
@@ -34,6 +37,15 @@ struct Overview {
     route_differences: Vec<String>,
 }
 
+#[derive(Serialize)]
+struct Detail<'a> {
+    #[serde(flatten)]
+    balancer: &'a BalancerStatus,
+    /// The load balancer that an Ingress shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<&'a application::Overview>,
+}
+
 pub async fn run(
     site: &Site,
     name: Option<&str>,
@@ -43,6 +55,9 @@ pub async fn run(
     let engine = site.deployed()?;
     let (mut status, dead_letters) =
         futures::try_join!(engine.status().err_into(), dead_letters(site))?;
+    if let Some(url) = name.filter(|name| name.contains("://")) {
+        return rules::trace(&status, url, screen);
+    }
     match name {
         Some(name) => status.balancers = vec![take(&mut status.balancers, name)?],
         None => status.balancers.retain(|balancer| !is_over(balancer)),
@@ -54,7 +69,19 @@ pub async fn run(
     }
 
     match status.balancers.first().filter(|_| name.is_some()) {
-        Some(balancer) => screen.show(balancer, || detail::lines(balancer, site.now())),
+        Some(balancer) => {
+            let group = status
+                .groups
+                .iter()
+                .find(|group| group.members.contains(&balancer.name));
+            screen.show(&Detail { balancer, group }, || {
+                [
+                    detail::lines(balancer, site.now()),
+                    group.map(rules::lines).unwrap_or_default(),
+                ]
+                .concat()
+            });
+        }
         None => {
             let mut route_differences = Vec::new();
             if live {
@@ -81,7 +108,14 @@ pub(super) fn is_over(balancer: &BalancerStatus) -> bool {
 pub(super) fn take(rows: &mut Vec<BalancerStatus>, name: &str) -> anyhow::Result<BalancerStatus> {
     let known = listed(rows.iter().filter(|row| !is_over(row)).map(|row| &row.name));
     let matching = rows.extract_if(.., |row| row.is_called(name));
-    let row = matching.min_by_key(|row| (is_over(row), row.is_going, row.is_binding()));
+    let row = matching.min_by_key(|row| {
+        (
+            is_over(row),
+            row.is_going,
+            row.is_binding(),
+            row.is_ingress(),
+        )
+    });
     row.with_context(|| format!("elbow has no load balancer called {name}; it has {known}"))
 }
 
@@ -178,7 +212,11 @@ fn headline(balancer: &BalancerStatus, now: Millis) -> String {
         {
             format!("replacing: {}", detail::replacement(step, now))
         }
-        Some(message) => match message.field.split_once(PREFIX) {
+        Some(message) => match message
+            .field
+            .split_once(PREFIX)
+            .or(message.field.split_once(ingress::annotations::PREFIX))
+        {
             Some((_, annotation)) => {
                 format!("{}: {}", annotation.trim_end_matches(']'), message.text)
             }

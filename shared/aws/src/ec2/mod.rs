@@ -2,4 +2,5 @@
 
 pub mod hosts;
 pub mod read;
+pub mod survey;
 pub mod write;

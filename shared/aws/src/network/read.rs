@@ -13,6 +13,7 @@ use elbow_core::base::ids::Arn;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::elb::{Address, Scheme};
+use elbow_core::cloud::http::Version;
 use elbow_core::cloud::network::{
     Addressing, Attributes, Front, HealthCheck, Observed, ObservedListener, Probe, Protocol,
     TargetGroup, TargetKind,
@@ -23,9 +24,9 @@ use elbow_engine::world::{Page, Reply, Token};
 use crate::{Faulty, ids, number, strings, text};
 
 /// The most that ELB allows. It is also far more than a listener's certificates.
-const PAGE: i32 = 400;
+pub const PAGE: i32 = 400;
 
-fn protocol(found: Option<&sdk::ProtocolEnum>) -> Protocol {
+pub fn protocol(found: Option<&sdk::ProtocolEnum>) -> Protocol {
     Protocol::parse(found.map_or("", sdk::ProtocolEnum::as_str))
 }
 
@@ -236,6 +237,11 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
             .map(sdk::TargetTypeEnum::as_str)
             .filter(|kind| !["ip", "instance"].contains(kind))
             .map(Into::into),
+        version: match found.protocol_version() {
+            Some("GRPC") => Version::Grpc,
+            Some("HTTP2") => Version::Http2,
+            _ => Version::Http1,
+        },
         protocol: protocol(found.protocol()),
         port: number(found.port()),
         health_check: HealthCheck {
@@ -246,7 +252,7 @@ fn target_group(found: &sdk::TargetGroup) -> TargetGroup {
             unhealthy: number(found.unhealthy_threshold_count()),
             success_codes: found
                 .matcher()
-                .and_then(sdk::Matcher::http_code)
+                .and_then(|codes| codes.grpc_code().or(codes.http_code()))
                 .filter(|_| probe != Probe::Tcp)
                 .map(Into::into),
             probe,

@@ -43,6 +43,8 @@ macro_rules! with_health_check {
     };
 }
 
+pub(crate) use with_health_check;
+
 macro_rules! with_path {
     ($request:expr, $port:expr, $front:expr, $target_group:expr) => {
         $request
@@ -304,12 +306,14 @@ fn targets(members: &InstanceIds, port: Option<Port>) -> Option<Vec<sdk::TargetD
     Some(members.iter().map(target).collect())
 }
 
-fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
+pub fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
     let tag = |(key, value): (&String, &String)| sdk::Tag::builder().key(key).value(value).build();
     Some(tags.iter().map(tag).collect())
 }
 
-fn certificates<'a>(arns: impl IntoIterator<Item = &'a String>) -> Option<Vec<sdk::Certificate>> {
+pub fn certificates<'a>(
+    arns: impl IntoIterator<Item = &'a String>,
+) -> Option<Vec<sdk::Certificate>> {
     let certificate = |arn: &String| sdk::Certificate::builder().certificate_arn(arn).build();
     Some(arns.into_iter().map(certificate).collect())
 }

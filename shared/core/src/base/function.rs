@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum Function {
     ServiceChanged,
+    IngressChanged,
     InstanceLaunched,
     RouteNeeded,
     ApiLoadBalancer,
@@ -15,8 +16,9 @@ pub enum Function {
 }
 
 impl Function {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::ServiceChanged,
+        Self::IngressChanged,
         Self::InstanceLaunched,
         Self::RouteNeeded,
         Self::ApiLoadBalancer,
@@ -28,6 +30,7 @@ impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::ServiceChanged => "service-changed",
+            Self::IngressChanged => "ingress-changed",
             Self::InstanceLaunched => "instance-launched",
             Self::RouteNeeded => "route-needed",
             Self::ApiLoadBalancer => "api-load-balancer",

@@ -9,6 +9,7 @@ use serde::Serialize;
 use wildmatch::WildMatch;
 
 use crate::base::Port;
+use crate::base::is_default;
 
 /// The default limits nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -21,6 +22,12 @@ pub struct Guardrails {
     pub bars_control_plane: bool,
     pub max_load_balancers: Option<usize>,
     pub protected_services: Patterns,
+    /// As `namespace/group`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingress_groups: Option<Patterns>,
+    /// As `namespace/host`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingress_hosts: Option<Patterns>,
 }
 
 impl Guardrails {
@@ -59,7 +66,7 @@ impl Patterns {
 
     /// Reads `none`, or a list of `namespace/name`.
     pub(super) fn of_services(text: &str) -> Option<Self> {
-        let is_legal = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '*');
+        let is_legal = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*');
         let is_label = |part: &str| !part.is_empty() && part.chars().all(is_legal);
         let is_valid = |item: &str| match item.split_once('/') {
             Some((namespace, name)) => is_label(namespace) && is_label(name),

@@ -110,6 +110,7 @@ pub(crate) fn short_arn(arn: &Arn) -> String {
     let parts = resource.unwrap_or_default().split('/');
     let mut parts = parts.filter(|part| !["net", "app"].contains(part));
     match (parts.next(), parts.next()) {
+        (Some("listener-rule"), Some(name)) => format!("a rule of {name}"),
         (Some("listener"), Some(name)) => format!("a listener of {name}"),
         (Some(_), Some(name)) => name.into(),
         _ => arn.to_string(),

@@ -15,6 +15,8 @@ pub const ANNOTATION_BYTES: usize = 32 * 1024;
 pub const OBJECT_BYTES: usize = 128 * 1024;
 /// Bytes in the spec of a TargetGroupBinding.
 pub const BINDING_BYTES: usize = 16 * 1024;
+/// Bytes in an Ingress, with its class and its Services.
+pub const INGRESS_BYTES: usize = 96 * 1024;
 /// Pairs of a source and a port in its `networking`.
 pub const OPENINGS: usize = 200;
 /// Objects named by one part of a snapshot.

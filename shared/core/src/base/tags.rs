@@ -18,6 +18,9 @@ pub(crate) const LEGACY_CLUSTER: &str = "KubernetesCluster";
 pub const EXTERNAL_CLUSTER: &str = "elbv2.k8s.aws/cluster";
 pub const EXTERNAL_STACK: &str = "service.k8s.aws/stack";
 pub const EXTERNAL_PART: &str = "service.k8s.aws/resource";
+/// The same two for an Ingress. Its stack is its group's name, or else its own.
+pub const INGRESS_STACK: &str = "ingress.k8s.aws/stack";
+pub const INGRESS_PART: &str = "ingress.k8s.aws/resource";
 /// Marks what has second names, because a load balancer that it replaced had the first.
 pub const SECOND_NAMES: &str = "elbow/names";
 
@@ -87,6 +90,18 @@ impl Cluster {
         (LEGACY_CLUSTER.into(), self.name.clone())
     }
 
+    /// Adds that to the tags of a new resource, if this cluster uses it and there is room.
+    pub(crate) fn with_kops_tag<'a>(
+        &self,
+        mut tags: Tags,
+        instances: impl Iterator<Item = &'a Tags>,
+    ) -> Tags {
+        if tags.len() < MOST_TAGS && self.uses_kops_tag(instances) {
+            tags.extend([self.kops_tag()]);
+        }
+        tags
+    }
+
     /// Whether new resources get [`Self::kops_tag`], given the tags of each of the cluster's instances.
     pub fn uses_kops_tag<'a>(&self, mut instances: impl Iterator<Item = &'a Tags>) -> bool {
         match self.legacy_tag {
@@ -95,6 +110,11 @@ impl Cluster {
             LegacyTag::Never => false,
         }
     }
+}
+
+/// Whether these are the tags that the AWS Load Balancer Controller gives a part of one load balancer.
+pub(crate) fn is_of_one_balancer(tags: &Tags) -> bool {
+    tags.contains_key(EXTERNAL_PART) || tags.contains_key(INGRESS_PART)
 }
 
 /// Why a user may not set this tag, if there is a reason.
@@ -108,6 +128,8 @@ pub(crate) fn objection(key: &str, value: &str) -> Option<String> {
             EXTERNAL_CLUSTER,
             EXTERNAL_STACK,
             EXTERNAL_PART,
+            INGRESS_STACK,
+            INGRESS_PART,
             SECOND_NAMES,
         ]
         .iter()

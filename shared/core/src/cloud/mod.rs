@@ -1,6 +1,8 @@
 //! What AWS has, and the calls that change it, as plain data.
 
 pub mod action;
+pub mod application;
+pub mod certificate;
 pub mod classic;
 pub mod ec2;
 pub mod effect;

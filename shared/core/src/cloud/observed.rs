@@ -3,6 +3,7 @@
 use crate::base::ids::{GroupId, SubnetId};
 use crate::base::tags::Tags;
 use crate::cloud::action::Action;
+use crate::cloud::application;
 use crate::cloud::elb::{Kind, Scheme};
 use crate::cloud::{classic, network};
 
@@ -13,6 +14,8 @@ pub struct ObservedBalancers {
     pub classic: Vec<classic::Observed>,
     pub network: Vec<network::Observed>,
     pub target_groups: Vec<network::TargetGroup>,
+    /// Read only where Ingresses are served.
+    pub application: Vec<application::Observed>,
 }
 
 impl ObservedBalancers {

@@ -21,7 +21,9 @@ impl ResourceId {
 
         match (parts.next()?, parts.next()?) {
             ("targetgroup", name) => Some(Self::TargetGroup(name.into())),
-            ("loadbalancer" | "listener", _) => Some(Self::Balancer(parts.next()?.into())),
+            ("loadbalancer" | "listener" | "listener-rule", _) => {
+                Some(Self::Balancer(parts.next()?.into()))
+            }
             _ => None,
         }
     }

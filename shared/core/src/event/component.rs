@@ -17,6 +17,8 @@ pub struct Component {
     pub external_services: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub target_group_bindings: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingresses: bool,
     /// The relay's Lease, as `namespace/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub lease: Option<String>,
@@ -31,6 +33,7 @@ impl Component {
             load_balancer_class: class.map(Into::into),
             external_services: false,
             target_group_bindings: false,
+            ingresses: false,
             lease: None,
         }
     }
@@ -39,6 +42,7 @@ impl Component {
         Self {
             external_services: settings.external.enabled,
             target_group_bindings: settings.bindings,
+            ingresses: settings.ingresses,
             ..Self::running(settings.mode, settings.load_balancer_class.as_deref())
         }
     }
@@ -81,6 +85,13 @@ impl Component {
                 "the stack's TargetGroupBindings is false, and the relay's is true"
             };
             Some(format!("{cause}, so TargetGroupBindings are not served"))
+        } else if self.ingresses != stack.ingresses {
+            let cause = if stack.ingresses {
+                "the relay's ingresses is false, or it cannot list them"
+            } else {
+                "the stack's Ingresses is false, and the relay's is true"
+            };
+            Some(format!("{cause}, so Ingresses are not served"))
         } else {
             None
         }

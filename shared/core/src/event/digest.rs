@@ -60,6 +60,9 @@ pub struct ClusterDigest {
     /// The buckets take in the TargetGroupBindings.
     #[serde(default, rename = "hasBindings", skip_serializing_if = "is_default")]
     pub has_bindings: bool,
+    /// And the Ingresses.
+    #[serde(default, rename = "hasIngresses", skip_serializing_if = "is_default")]
+    pub has_ingresses: bool,
     /// The Nodes that the relay has last heard to lack a route.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unrouted: Vec<Uid>,

@@ -22,6 +22,7 @@ use crate::event::request::{Purpose, ROUTES, SNAPSHOT};
 use crate::event::trail::ApiCall;
 use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
+use crate::input::ingress::Ingress;
 use crate::input::kops::Manifest;
 use crate::input::node::Node;
 use crate::input::service::Service;
@@ -32,6 +33,7 @@ pub type Topic = (&'static str, &'static str);
 
 pub const SERVICE_CHANGED: Topic = ("elbow.relay", "Service Changed");
 pub const BINDING_CHANGED: Topic = ("elbow.relay", "Target Group Binding Changed");
+pub const INGRESS_CHANGED: Topic = ("elbow.relay", "Ingress Changed");
 pub const NODE_CHANGED: Topic = ("elbow.relay", "Node Changed");
 pub const ROUTE_NEEDED: Topic = ("elbow.relay", "Route Needed");
 pub const PODS_CHANGED: Topic = ("elbow.relay", "Pod Targets Changed");
@@ -148,6 +150,9 @@ pub struct Snapshot {
     /// Absent if the relay does not list those, which says nothing of them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bindings: Option<Vec<Listed>>,
+    /// The same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ingresses: Option<Vec<Listed>>,
 }
 
 /// The detail of `Cluster Snapshot`.
@@ -193,6 +198,7 @@ pub struct Approval {
 pub enum Event {
     Service(Box<Fact<Service>>),
     Binding(Box<Fact<Binding>>),
+    Ingress(Box<Fact<Ingress>>),
     Node(Box<Fact<Node>>),
     Route(Box<Fact<Node>>),
     Pods(Box<Fact<PodSet>>),
@@ -234,6 +240,7 @@ impl Envelope {
         let kind_of_sender = match &self.event {
             Event::Service(_)
             | Event::Binding(_)
+            | Event::Ingress(_)
             | Event::Node(_)
             | Event::Route(_)
             | Event::Pods(_)
@@ -266,6 +273,7 @@ impl Event {
         use Function::{ApiLoadBalancer, InstanceLaunched, RouteNeeded, ServiceChanged, Sweep};
         match self {
             Self::Service(_) | Self::Binding(_) => &[ServiceChanged],
+            Self::Ingress(_) => &[Function::IngressChanged],
             Self::Node(_) | Self::Pods(_) => &[InstanceLaunched],
             Self::Route(_) => &[RouteNeeded],
             Self::Api(_) => &[ApiLoadBalancer],
@@ -302,6 +310,7 @@ impl Event {
         match self {
             Self::Service(fact) => Some(fact.object.qualified_name()),
             Self::Binding(fact) => Some(fact.object.title()),
+            Self::Ingress(fact) => Some(fact.object.title()),
             Self::Node(fact) | Self::Route(fact) => Some(fact.object.metadata.name.clone()),
             Self::InstanceState { instance, .. }
             | Self::SpotWarning(instance)
@@ -324,6 +333,7 @@ impl Event {
         match self {
             Self::Service(fact) => vec![Key::Service(fact.object.metadata.uid.clone())],
             Self::Binding(fact) => vec![Key::Binding(fact.object.metadata.uid.clone())],
+            Self::Ingress(fact) => vec![Key::Ingress(fact.object.metadata.uid.clone())],
             Self::Api(_) => vec![Key::Api],
             Self::Reconcile(request) => request.subjects(),
             _ => Vec::new(),
@@ -333,7 +343,7 @@ impl Event {
     /// The keys that it has worked on, as `elbow status` and the log of writes name them.
     pub fn keys(&self) -> Vec<String> {
         match self {
-            Self::Service(_) | Self::Binding(_) | Self::Api(_) => {
+            Self::Service(_) | Self::Binding(_) | Self::Ingress(_) | Self::Api(_) => {
                 self.subjects().iter().map(Key::to_string).collect()
             }
             Self::Pods(fact) => vec![fact.object.key().to_string()],
@@ -356,6 +366,7 @@ impl Event {
         match self {
             Self::Service(_) => SERVICE_CHANGED.1,
             Self::Binding(_) => BINDING_CHANGED.1,
+            Self::Ingress(_) => INGRESS_CHANGED.1,
             Self::Node(_) => NODE_CHANGED.1,
             Self::Route(_) => ROUTE_NEEDED.1,
             Self::Pods(_) => PODS_CHANGED.1,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::BINDING_CHANGED;
+use super::INGRESS_CHANGED;
 use super::component::Component;
 use super::digest::{BUCKETS, ClusterDigest};
 use super::trail::ApiCall;
@@ -24,6 +25,7 @@ use crate::cloud::ec2::InstanceState;
 use crate::cloud::hook::Hook;
 use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
+use crate::input::ingress::Ingress;
 use crate::input::kops::Manifest;
 use crate::input::kops::slips;
 use crate::input::node::Node;
@@ -98,6 +100,7 @@ impl Event {
         Ok(match topic {
             SERVICE_CHANGED => Self::Service(service(decode(detail)?, now)?.into()),
             BINDING_CHANGED => Self::Binding(binding(decode(detail)?, now)?.into()),
+            INGRESS_CHANGED => Self::Ingress(ingress(decode(detail)?, now)?.into()),
             NODE_CHANGED => Self::Node(node(decode(detail)?, now)?.into()),
             ROUTE_NEEDED => Self::Route(node(decode(detail)?, now)?.into()),
             PODS_CHANGED => Self::Pods(pods(decode(detail)?, now)?.into()),
@@ -233,6 +236,14 @@ fn binding(watch: Watch<Binding>, now: Millis) -> Result<Fact<Binding>, Malforme
     fact(version, watch.change, watch.object.trimmed())
 }
 
+fn ingress(watch: Watch<Ingress>, now: Millis) -> Result<Fact<Ingress>, Malformed> {
+    let metadata = &watch.object.metadata;
+    check_name("name", &metadata.name)?;
+    check_name("namespace", &metadata.namespace)?;
+    let version = version(watch.epoch, &metadata.uid, &metadata.resource_version, now)?;
+    fact(version, watch.change, watch.object.trimmed())
+}
+
 fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
     let metadata = &watch.object.metadata;
     check_name("name", &metadata.name)?;
@@ -242,7 +253,10 @@ fn node(watch: Watch<Node>, now: Millis) -> Result<Fact<Node>, Malformed> {
 
 fn pods(change: PodsChange, now: Millis) -> Result<Fact<PodSet>, Malformed> {
     let (epoch, sequence, set) = (change.epoch, change.sequence, change.set);
-    for object in [&set.service, set.user()] {
+    for object in [set.user()]
+        .into_iter()
+        .chain(set.ingress.is_none().then_some(&set.service))
+    {
         check_name("name", &object.name)?;
         check_name("namespace", &object.namespace)?;
     }
@@ -276,7 +290,8 @@ fn snapshot(snapshot: Snapshot, now: Millis) -> Result<Snapshot, Malformed> {
         .services
         .iter()
         .chain(&snapshot.nodes)
-        .chain(snapshot.bindings.iter().flatten());
+        .chain(snapshot.bindings.iter().flatten())
+        .chain(snapshot.ingresses.iter().flatten());
     let most = limits::SNAPSHOT_PART;
     ensure(listed.clone().count() <= most, || {
         format!("a part names at most {most} objects; send more parts")

@@ -13,6 +13,7 @@ use crate::base::message::Severity;
 use crate::base::{Millis, is_default, limits};
 use crate::input::binding::NAME_PREFIX;
 use crate::input::endpoints::ObjectRef;
+use crate::input::ingress;
 use crate::input::node::Node;
 use crate::input::subject::{API, Key, Subject};
 use crate::model::health::HealthSummary;
@@ -24,6 +25,7 @@ pub enum Kind {
     Service,
     /// A TargetGroupBinding.
     Binding,
+    Ingress,
     /// A Node's place among the load balancers' targets.
     Node,
     /// A Node's routes.
@@ -219,6 +221,7 @@ impl Report {
             }
             Key::Service(uid) => Self::new(Kind::Service, uid, name, version, time, outcome),
             Key::Binding(uid) => Self::new(Kind::Binding, uid, name, version, time, outcome),
+            Key::Ingress(uid) => Self::new(Kind::Ingress, uid, name, version, time, outcome),
         }
     }
 
@@ -269,6 +272,12 @@ impl Report {
     pub fn is_about_binding(&self) -> bool {
         self.name
             .strip_prefix(NAME_PREFIX)
+            .is_some_and(|rest| rest.contains('/'))
+    }
+
+    pub fn is_about_ingress(&self) -> bool {
+        self.name
+            .strip_prefix(ingress::NAME_PREFIX)
             .is_some_and(|rest| rest.contains('/'))
     }
 

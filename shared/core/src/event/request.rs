@@ -19,6 +19,8 @@ pub struct ReconcileRequest {
     pub services: Vec<Uid>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bindings: Vec<Uid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ingresses: Vec<Uid>,
     /// Read AWS even if nothing changed, unless that has been done since this time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: Option<Millis>,
@@ -71,6 +73,9 @@ impl ReconcileRequest {
         if self.function == Function::ApiLoadBalancer {
             return vec![Key::Api];
         }
+        if self.function == Function::IngressChanged {
+            return self.ingresses.iter().cloned().map(Key::Ingress).collect();
+        }
         let services = self.services.iter().cloned().map(Key::Service);
         services
             .chain(self.bindings.iter().cloned().map(Key::Binding))
@@ -80,7 +85,7 @@ impl ReconcileRequest {
     /// What it asks about, as `elbow status` and the log of writes name that.
     pub fn keys(&self) -> Vec<String> {
         match self.function {
-            Function::ServiceChanged | Function::ApiLoadBalancer => {
+            Function::ServiceChanged | Function::IngressChanged | Function::ApiLoadBalancer => {
                 self.subjects().iter().map(Key::to_string).collect()
             }
             Function::RouteNeeded => vec![ROUTES.into()],

@@ -161,7 +161,14 @@ fn resources(request: &Value) -> impl Iterator<Item = ResourceId> {
     let classic = one("/loadBalancerName")
         .into_iter()
         .chain(several("/loadBalancerNames"));
-    let arns = ["/loadBalancerArn", "/listenerArn", "/targetGroupArn"].map(one);
+    let arns = [
+        "/loadBalancerArn",
+        "/listenerArn",
+        "/targetGroupArn",
+        "/ruleArn",
+        "/rulePriorities/0/ruleArn",
+    ]
+    .map(one);
     let arns = arns.into_iter().flatten().chain(several("/resourceArns"));
     let group = one("/groupId").or(one("/ModifySecurityGroupRulesRequest/GroupId"));
 

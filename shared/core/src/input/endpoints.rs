@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{InstanceId, Uid};
 use crate::base::{Port, is_default, limits};
-use crate::input::binding::NAME_PREFIX;
 use crate::input::subject::Key;
 use crate::model::pods::{PodGroup, PodGroups};
 
@@ -23,7 +22,14 @@ pub type Ports = BTreeMap<String, Port>;
 /// All the pods of one Service that should be targets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodSet {
+    /// Absent if they are sent for an Ingress.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub service: ObjectRef,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ingress: Option<ObjectRef>,
+    /// That Ingress's Services, each with whether it has any slice. One that has none says nothing of its pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub services: BTreeMap<String, bool>,
     /// Set if they are sent for a TargetGroupBinding, and not for the Service's own load balancer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub binding: Option<ObjectRef>,
@@ -51,6 +57,9 @@ pub struct ObjectRef {
 /// Pods that have the same ports. A named `targetPort` can differ from one pod to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subset {
+    /// Which of an Ingress's Services.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: Option<String>,
     pub ports: Ports,
     pub pods: Vec<Pod>,
 }
@@ -150,6 +159,44 @@ impl PodSet {
         }
     }
 
+    /// Joins the sets of an Ingress's Services, as far as an event has room for them.
+    pub fn of_ingress(ingress: ObjectRef, sets: BTreeMap<String, Option<Self>>) -> Self {
+        let mut all = Self {
+            ingress: Some(ingress),
+            ..Self::default()
+        };
+        for (name, set) in sets {
+            all.services.insert(name.clone(), set.is_some());
+            let set = set.unwrap_or_default();
+            all.subsets
+                .extend(set.subsets.into_iter().map(|subset| Subset {
+                    service: Some(name.clone()),
+                    ..subset
+                }));
+            all.omitted += set.omitted;
+            all.without_pod += set.without_pod;
+            all.lacks_gates |= set.lacks_gates;
+        }
+        while (all.pods().count() > limits::PODS || limits::size(&all) > limits::POD_SET_BYTES)
+            && let Some(largest) = all
+                .subsets
+                .iter_mut()
+                .max_by_key(|subset| subset.pods.len())
+        {
+            all.omitted += largest.pods.split_off(largest.pods.len() * 9 / 10).len();
+            all.subsets.retain(|subset| !subset.pods.is_empty());
+        }
+        all
+    }
+
+    /// Whether the pods of this group's Service are in it, if there are any.
+    pub fn tells_of(&self, group: &PodGroup) -> bool {
+        group
+            .service
+            .as_ref()
+            .is_none_or(|service| self.services.get(service) == Some(&true))
+    }
+
     fn gather(service: ObjectRef, chosen: &[&Endpoint<'_>], room: usize) -> Self {
         let mut by_ports = BTreeMap::<_, Vec<_>>::new();
         for endpoint in chosen.iter().take(room) {
@@ -163,6 +210,7 @@ impl PodSet {
         let subset = |(ports, mut pods): (&Ports, Vec<Pod>)| {
             pods.sort();
             Subset {
+                service: None,
                 ports: ports.clone(),
                 pods,
             }
@@ -170,6 +218,8 @@ impl PodSet {
         Self {
             service,
             binding: None,
+            ingress: None,
+            services: BTreeMap::new(),
             subsets: by_ports.into_iter().map(subset).collect(),
             omitted: chosen.len().saturating_sub(room),
             without_pod: 0,
@@ -191,6 +241,7 @@ impl PodSet {
         let with_port = self
             .subsets
             .iter()
+            .filter(|subset| subset.service == group.service)
             .filter_map(|subset| Some((group.port_among(&subset.ports)?, &subset.pods)));
         with_port
             .flat_map(|(port, pods)| {
@@ -202,24 +253,24 @@ impl PodSet {
 
     /// The object that they are sent for.
     pub fn user(&self) -> &ObjectRef {
-        self.binding.as_ref().unwrap_or(&self.service)
+        self.binding
+            .as_ref()
+            .or(self.ingress.as_ref())
+            .unwrap_or(&self.service)
     }
 
     pub fn key(&self) -> Key {
-        let key = if self.binding.is_some() {
-            Key::Binding
-        } else {
-            Key::Service
+        let key = match (&self.binding, &self.ingress) {
+            (Some(_), _) => Key::Binding,
+            (None, Some(_)) => Key::Ingress,
+            (None, None) => Key::Service,
         };
         key(self.user().uid.clone())
     }
 
     /// That object's, as [`Subject::name`](crate::input::subject::Subject::name) has it.
     pub fn name(&self) -> String {
-        let (prefix, user) = (
-            self.binding.as_ref().map_or("", |_| NAME_PREFIX),
-            self.user(),
-        );
+        let (prefix, user) = (self.key().name_prefix(), self.user());
         format!("{prefix}{}/{}", user.namespace, user.name)
     }
 }

@@ -12,7 +12,7 @@ use crate::model::targets::Selector;
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// kubeadm and kops put one of these on each Node of the control plane.
-const CONTROL_PLANE_LABELS: [&str; 2] = [
+pub(crate) const CONTROL_PLANE_LABELS: [&str; 2] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
 ];

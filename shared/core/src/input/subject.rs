@@ -1,4 +1,4 @@
-//! Whatever asks for a load balancer or for its targets: a Service, a kops manifest or a TargetGroupBinding.
+//! Whatever asks for a load balancer or for its targets: a Service, a kops manifest, a TargetGroupBinding or an Ingress.
 
 use std::fmt;
 
@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::ids::Uid;
 use crate::base::settings::Settings;
+use crate::input::binding;
 use crate::input::binding::Binding;
+use crate::input::ingress::{self, Ingress};
 use crate::input::kops::Manifest;
 use crate::input::service::Service;
 use crate::model::desired::DesiredState;
@@ -21,6 +23,7 @@ pub enum Key {
     Api,
     Service(Uid),
     Binding(Uid),
+    Ingress(Uid),
 }
 
 impl Key {
@@ -29,6 +32,7 @@ impl Key {
         match text.split_once('/') {
             Some(("service", uid)) => Some(Self::Service(uid.into())),
             Some(("binding", uid)) => Some(Self::Binding(uid.into())),
+            Some(("ingress", uid)) => Some(Self::Ingress(uid.into())),
             _ => (text == API).then_some(Self::Api),
         }
     }
@@ -37,7 +41,25 @@ impl Key {
     pub fn uid(&self) -> Uid {
         match self {
             Self::Api => API.into(),
-            Self::Service(uid) | Self::Binding(uid) => uid.clone(),
+            Self::Service(uid) | Self::Binding(uid) | Self::Ingress(uid) => uid.clone(),
+        }
+    }
+
+    /// What goes before `namespace/name`, wherever people see its object.
+    pub fn name_prefix(&self) -> &'static str {
+        match self {
+            Self::Api | Self::Service(_) => "",
+            Self::Binding(_) => binding::NAME_PREFIX,
+            Self::Ingress(_) => ingress::NAME_PREFIX,
+        }
+    }
+
+    /// Whether this stack keeps the targets of its kind.
+    pub fn is_served(&self, settings: &Settings) -> bool {
+        match self {
+            Self::Api | Self::Service(_) => true,
+            Self::Binding(_) => settings.bindings,
+            Self::Ingress(_) => settings.ingresses,
         }
     }
 
@@ -63,6 +85,7 @@ impl fmt::Display for Key {
             Self::Api => f.write_str(API),
             Self::Service(uid) => write!(f, "service/{uid}"),
             Self::Binding(uid) => write!(f, "binding/{uid}"),
+            Self::Ingress(uid) => write!(f, "ingress/{uid}"),
         }
     }
 }
@@ -73,6 +96,13 @@ pub enum Subject {
     Service(Box<Service>),
     Api(Box<Manifest>),
     Binding(Box<Binding>),
+    Ingress(Box<Ingress>),
+}
+
+impl From<Ingress> for Subject {
+    fn from(ingress: Ingress) -> Self {
+        Self::Ingress(ingress.into())
+    }
 }
 
 impl From<Binding> for Subject {
@@ -99,24 +129,26 @@ impl Subject {
             Self::Service(service) => Key::Service(service.metadata.uid.clone()),
             Self::Api(_) => Key::Api,
             Self::Binding(binding) => Key::Binding(binding.metadata.uid.clone()),
+            Self::Ingress(ingress) => Key::Ingress(ingress.metadata.uid.clone()),
         }
     }
 
-    /// `namespace/name`, `binding/namespace/name` or `api`.
+    /// `namespace/name`, after its [`Key::name_prefix`]; or else `api`.
     pub fn name(&self) -> String {
         match self {
             Self::Service(service) => service.qualified_name(),
             Self::Api(_) => API.into(),
             Self::Binding(binding) => binding.title(),
+            Self::Ingress(ingress) => ingress.title(),
         }
     }
 
-    /// A binding owns no load balancer.
+    /// A binding has no load balancer, and an Ingress only a share of one.
     pub fn owner(&self) -> Option<Owner> {
         match self {
             Self::Service(service) => Some(service.owner()),
             Self::Api(_) => Some(Owner::ApiServer),
-            Self::Binding(_) => None,
+            Self::Binding(_) | Self::Ingress(_) => None,
         }
     }
 
@@ -127,10 +159,17 @@ impl Subject {
         Some(binding)
     }
 
+    pub fn ingress(&self) -> Option<&Ingress> {
+        let Self::Ingress(ingress) = self else {
+            return None;
+        };
+        Some(ingress)
+    }
+
     pub fn service(&self) -> Option<&Service> {
         match self {
             Self::Service(service) => Some(service),
-            Self::Api(_) | Self::Binding(_) => None,
+            Self::Api(_) | Self::Binding(_) | Self::Ingress(_) => None,
         }
     }
 
@@ -139,7 +178,7 @@ impl Subject {
         match self {
             Self::Service(service) => service.allows_replacement(),
             Self::Api(manifest) => manifest.consent != Default::default(),
-            Self::Binding(_) => false,
+            Self::Binding(_) | Self::Ingress(_) => false,
         }
     }
 
@@ -153,6 +192,7 @@ impl Subject {
     pub fn is_unwanted(&self) -> bool {
         self.service().is_some_and(Service::is_unwanted)
             || self.binding().is_some_and(Binding::is_unwanted)
+            || self.ingress().is_some_and(Ingress::is_unwanted)
     }
 
     /// What it asks for, given the last version of it that was `accepted`.
@@ -171,6 +211,10 @@ impl Subject {
                 Owner::ApiServer,
                 manifest.desired_state(deleted, None, settings),
             ),
+            (Self::Ingress(ingress), _) => Intent::Ingress {
+                ingress: ingress.clone(),
+                is_removal: deleted || ingress.is_unwanted(),
+            },
             (Self::Binding(binding), _) => Intent::Binding {
                 binding: binding.clone(),
                 is_removal: deleted || binding.is_unwanted(),
@@ -185,6 +229,10 @@ pub enum Intent {
     Balancer(Owner, Box<DesiredState>),
     Binding {
         binding: Box<Binding>,
+        is_removal: bool,
+    },
+    Ingress {
+        ingress: Box<Ingress>,
         is_removal: bool,
     },
 }

@@ -26,6 +26,10 @@ pub struct Exposure {
     pub has_every_node_port: bool,
     /// The control plane's instances that are its targets, and its groups that admit it.
     pub control_plane: BTreeSet<String>,
+    /// The group that an Ingress joins.
+    pub group: Option<String>,
+    /// The hosts that it serves. `*` is any.
+    pub hosts: BTreeSet<String>,
 }
 
 impl Exposure {

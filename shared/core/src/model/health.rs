@@ -43,6 +43,13 @@ pub struct ListenerLayout {
 impl Layout {
     /// The class of a TargetGroupBinding, whose one listener stands for its target group.
     pub const BINDING: &str = "Binding";
+    /// That of an Ingress, which has a listener here for each of its target groups.
+    pub const APPLICATION: &str = "Application";
+
+    /// An Ingress that only redirects has none.
+    pub fn may_have_targets(&self) -> bool {
+        self.class != Self::APPLICATION || !self.listeners.is_empty()
+    }
 
     pub fn of(class: &Class, scheme: Scheme, clients: &BTreeSet<Peer>) -> Self {
         let (name, listeners) = match class {
@@ -59,7 +66,7 @@ impl Layout {
     }
 }
 
-fn first_of(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+pub(crate) fn first_of(all: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     let mut all = all.into_iter();
     let shown = all.by_ref().take(MOST_SHOWN);
     let mut first: Vec<_> = shown.map(|item| item.to_string()).collect();
@@ -155,6 +162,9 @@ pub struct Checkup {
 #[serde(default, rename_all = "camelCase")]
 pub struct ListenerHealth {
     pub port: Port,
+    /// For an Ingress, whose listeners lead to many: the Service and the port that this is about.
+    #[serde(skip_serializing_if = "is_default")]
+    pub backend: Option<String>,
     pub healthy: usize,
     pub registered: usize,
     /// Since when it is known to have had no healthy target.

@@ -40,12 +40,15 @@ pub enum Loss {
     Targets,
     /// All that a TargetGroupBinding has in its target group.
     Binding,
+    /// All that an Ingress has on its load balancer.
+    Rules,
 }
 
 impl Loss {
     pub(crate) fn warning(self) -> Message {
         let reason = match self {
             Self::Binding => "the binding or its Service is in the stack's ProtectedServices",
+            Self::Rules => "the Ingress is in the stack's ProtectedServices",
             Self::Balancer | Self::Listeners | Self::Targets => {
                 "the Service is in the stack's ProtectedServices"
             }
@@ -62,6 +65,7 @@ impl fmt::Display for Loss {
             Self::Listeners => "removing the last listener",
             Self::Targets => "removing the last running target",
             Self::Binding => "taking every target out",
+            Self::Rules => "removing every rule",
         })
     }
 }

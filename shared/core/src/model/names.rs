@@ -209,7 +209,7 @@ impl Names<'_> {
 }
 
 /// The result is as long as the `name`, so that it fits wherever that does.
-fn with_other_end(name: &str, salt: &str) -> String {
+pub(crate) fn with_other_end(name: &str, salt: &str) -> String {
     let kept = name.len().saturating_sub(6);
     format!("{name:.kept$}{}", sha256_hex(&format!("{name}{salt}"), 6))
 }

@@ -83,6 +83,9 @@ pub struct NodeIngress {
     /// Those of them that let in its own clients, and so go when it no longer needs them.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: BTreeSet<Rule>,
+    /// For a member of an Application Load Balancer, the names of the target groups that it answers for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target_groups: BTreeSet<String>,
     /// These are the needs of its pods. They are stored apart, which is how that is known.
     #[serde(skip)]
     pub is_for_pods: bool,

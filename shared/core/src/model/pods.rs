@@ -62,6 +62,9 @@ pub struct PodGroups {
 pub struct PodGroup {
     pub group: Arn,
     pub name: String,
+    /// For an Ingress, whose set has the pods of several Services.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service: Option<String>,
     /// Empty if the port has no name, and absent if the Service has never been seen with the port.
     pub port_name: Option<String>,
     /// The group's own port, which stands in while the pods' slices have no port of that name.

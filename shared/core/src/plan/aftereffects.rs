@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{MINUTE, Millis};
 use crate::cloud::action::Action;
+use crate::cloud::application;
 use crate::cloud::{classic, network};
 
 /// IAM has been seen to take five minutes.
@@ -33,6 +34,9 @@ fn is_creation(action: &Action) -> bool {
             }
             | Action::Network(
                 network::Change::Create { .. } | network::Change::CreateTargetGroup { .. }
+            )
+            | Action::Application(
+                application::Change::Create { .. } | application::Change::CreateTargetGroup { .. }
             )
     )
 }

@@ -32,6 +32,8 @@ pub enum Blocker {
     Health,
     /// The published load balancer stays as it is, until the one that replaces it can take over.
     Replacement,
+    /// It is not known which Ingresses the rules of a load balancer belong to.
+    Members,
     /// A binding lacks its Service or its port, or cannot yet tell its targets from its neighbours'.
     Binding,
 }
@@ -51,6 +53,7 @@ impl Blocker {
             | Self::Sweep
             | Self::TargetGroup
             | Self::Replacement
+            | Self::Members
             | Self::Binding => false,
         }
     }

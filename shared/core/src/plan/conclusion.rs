@@ -18,6 +18,7 @@ use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
 use crate::model::health::Checkup;
 use crate::model::managed::Loss;
+use crate::plan::application;
 use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::failure::{Failure, FailureKind};
@@ -150,6 +151,9 @@ impl<'a> Conclusions<'a> {
             ..ObjectRef::default()
         });
 
+        if let Some(ingress) = look.fact.object.ingress() {
+            state.spec.followed_services = application::followed(ingress, &state.memory, plan);
+        }
         let known_as = known_hostname(state);
         let mut messages = plan.status.messages.clone();
         let hostname = execution.hostname.clone();
@@ -173,6 +177,7 @@ impl<'a> Conclusions<'a> {
             || plan.is_withheld()
             || plan.waits_on(&Blocker::TargetGroup)
             || plan.waits_on(&Blocker::Replacement)
+            || plan.waits_on(&Blocker::Members)
             || is_held(plan)
             || plan.status.replacement.is_some()
             || plan.waits.look_again_at.is_some();
@@ -227,8 +232,12 @@ impl<'a> Conclusions<'a> {
             state.checkup = Some(gone);
         }
         // Its listeners may lead to other pools now.
-        let is_reshaping =
-            |action: &Action| matches!(action, Action::Classic { .. } | Action::Network(_));
+        let is_reshaping = |action: &Action| {
+            matches!(
+                action,
+                Action::Classic { .. } | Action::Network(_) | Action::Application(_)
+            )
+        };
         let pools = |inspection: &Inspection| {
             BTreeSet::from_iter(
                 inspection
@@ -358,9 +367,14 @@ impl<'a> Conclusions<'a> {
             _ if plan.is_withheld() => Outcome::Waiting,
             Verdict::Accepted if is_observing => Outcome::Planned,
             Verdict::Accepted
-                if [Blocker::TargetGroup, Blocker::Replacement, Blocker::Binding]
-                    .iter()
-                    .any(|blocker| plan.waits_on(blocker)) =>
+                if [
+                    Blocker::TargetGroup,
+                    Blocker::Replacement,
+                    Blocker::Binding,
+                    Blocker::Members,
+                ]
+                .iter()
+                .any(|blocker| plan.waits_on(blocker)) =>
             {
                 Outcome::Waiting
             }
@@ -418,7 +432,7 @@ fn keep_up(memory: &mut BalancerRecord, plan: &Plan) {
 
 /// Whether a plan stands in for one that waits for an approval.
 fn is_held(plan: &Plan) -> bool {
-    [Loss::Balancer, Loss::Listeners, Loss::Binding]
+    [Loss::Balancer, Loss::Listeners, Loss::Binding, Loss::Rules]
         .into_iter()
         .any(|loss| plan.waits_on(&Blocker::Protection(loss)))
 }
@@ -451,6 +465,14 @@ pub fn stamp(state: &mut BalancerState, settings: &Settings, now: Millis) -> Opt
         report.follows = state
             .pod_families()
             .map(|families| Vec::from_iter(Followed::own_pods(&report, families)));
+    }
+    if report.kind == Kind::Ingress {
+        let is_ignored = report.outcome == Outcome::Ignored;
+        report.follows = state
+            .spec
+            .followed_services
+            .clone()
+            .or(is_ignored.then(Vec::new));
     }
     if report.kind == Kind::Binding {
         let followed = |families: BTreeSet<_>| {

@@ -35,6 +35,8 @@ pub struct Inspection {
 pub struct PoolReading {
     pub pool: Option<BackendPool>,
     pub listener_ports: Vec<Port>,
+    /// See [`ListenerHealth::backend`].
+    pub backend: Option<String>,
     /// How long its check takes to call a sound target healthy.
     pub warm_up: Millis,
     pub healthy: usize,
@@ -160,6 +162,7 @@ impl Checkup {
             pools.push(PoolReading {
                 pool: Some(pool.clone()),
                 listener_ports: own.clone().map(|listener| listener.port).collect(),
+                backend: own.clone().find_map(|listener| listener.backend.clone()),
                 warm_up: own.map(|listener| listener.warm_up).max().unwrap_or(0),
                 ..PoolReading::of(health.get(pool)?, diagnose)
             });
@@ -208,28 +211,28 @@ impl Inspection {
         built_at: Millis,
         now: Millis,
     ) -> Option<Checkup> {
-        let before = |port: Port| {
+        let before = |port: Port, backend: &Option<String>| {
             let mut listeners = earlier.into_iter().flat_map(|earlier| &earlier.listeners);
-            listeners.find(|listener| listener.port == port)
+            listeners.find(|listener| listener.port == port && listener.backend == *backend)
         };
-        let since = |port: Port| match before(port) {
+        let since = |before: Option<&ListenerHealth>| match before {
             Some(before) => before.down_since.unwrap_or(now),
             None if built_at > 0 && earlier.is_none() => built_at,
             None => now,
         };
         // A listener that is yet to be made is no outage. One that has served and is gone needs no second look.
         let mut down = self.missing_ports.clone();
-        down.retain(|&port| before(port).is_some_and(|before| before.has_served));
+        down.retain(|&port| before(port, &None).is_some_and(|before| before.has_served));
         let lost = down.iter().map(|&port| PoolReading::of_lost_listener(port));
         let pools = &Vec::from_iter(self.pools.clone()?.into_iter().chain(lost));
 
-        let mut listeners = Vec::new();
+        let (mut listeners, mut down_backends) = (Vec::new(), BTreeSet::new());
         for pool in pools {
             let is_down = pool.healthy == 0 && pool.unknown == 0;
             for &port in &pool.listener_ports {
-                let down_since = is_down.then(|| since(port));
-                let has_served =
-                    pool.healthy > 0 || before(port).is_some_and(|before| before.has_served);
+                let before = before(port, &pool.backend);
+                let down_since = is_down.then(|| since(before));
+                let has_served = pool.healthy > 0 || before.is_some_and(|before| before.has_served);
                 let grace = if has_served {
                     CONFIRMATION
                 } else {
@@ -237,9 +240,11 @@ impl Inspection {
                 };
                 if down_since.is_some_and(|since| now > since + grace) {
                     down.insert(port);
+                    down_backends.extend(pool.backend.as_ref());
                 }
                 listeners.push(ListenerHealth {
                     port,
+                    backend: pool.backend.clone(),
                     healthy: pool.healthy,
                     registered: pool.registered,
                     down_since,
@@ -255,10 +260,10 @@ impl Inspection {
         let is_of_binding = self.layout.class == Layout::BINDING
             || earlier.is_some_and(|earlier| earlier.is_of_binding);
         let (state, message) = verdict(pools, &worst, &down);
-        let message = if is_of_binding {
-            about_binding(state, &worst)
-        } else {
-            message
+        let message = match &worst.backend {
+            _ if is_of_binding => about_binding(state, &worst),
+            Some(_) => about_backends(state, pools, &down_backends),
+            None => message,
         };
         Some(Checkup {
             is_of_binding,
@@ -307,6 +312,23 @@ fn about_binding(state: Flow, pool: &PoolReading) -> String {
             cause(pool)
         ),
     }
+}
+
+fn about_backends(state: Flow, pools: &[PoolReading], down: &BTreeSet<&String>) -> String {
+    let is_told = |pool: &&PoolReading| {
+        pool.healthy == 0
+            && (down.is_empty() || pool.backend.iter().any(|backend| down.contains(backend)))
+    };
+    let Some(first) = pools.iter().find(is_told) else {
+        return "every backend has a healthy target".into();
+    };
+    let backends = listed(pools.iter().filter(is_told).flat_map(|pool| &pool.backend));
+    let when = if state == Flow::Unhealthy {
+        ""
+    } else {
+        " at present"
+    };
+    format!("no healthy target for {backends}{when}: {}", cause(first))
 }
 
 /// What is wrong with most of a pool's targets.

@@ -58,7 +58,7 @@ impl BalancerState {
             Loss::Binding => {
                 format!("taking all the targets of {name}, which is protected, out of {balancer}")
             }
-            Loss::Listeners | Loss::Targets => {
+            Loss::Listeners | Loss::Targets | Loss::Rules => {
                 format!("{loss} from {balancer} of {name}, which is protected")
             }
         };

@@ -66,9 +66,12 @@ pub struct ClusterState {
     /// The last complete snapshot took in the TargetGroupBindings.
     #[serde(skip_serializing_if = "is_default")]
     pub has_listed_bindings: bool,
+    /// When it was completed, if it took in the Ingresses.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingresses_listed_at: Option<Millis>,
 }
 
-/// Some Services, Nodes and bindings.
+/// Some objects of each kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Objects {
@@ -76,11 +79,13 @@ pub struct Objects {
     pub nodes: BTreeSet<Uid>,
     #[serde(skip_serializing_if = "is_default")]
     pub bindings: BTreeSet<Uid>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingresses: BTreeSet<Uid>,
 }
 
 impl Objects {
     pub fn count(&self) -> usize {
-        self.services.len() + self.nodes.len() + self.bindings.len()
+        self.services.len() + self.nodes.len() + self.bindings.len() + self.ingresses.len()
     }
 }
 
@@ -156,7 +161,13 @@ impl ClusterState {
     /// A deletion is taken from any. The snapshot may have been concluded just before the Service was
     /// first recorded, and then has not buried it. One that the snapshot names has a later record.
     pub fn horizon_for(&self, uid: &Uid, is_deletion: bool) -> Option<Millis> {
-        let is_awaited = self.absent.services.contains(uid) || self.absent.bindings.contains(uid);
+        let is_awaited = [
+            &self.absent.services,
+            &self.absent.bindings,
+            &self.absent.ingresses,
+        ]
+        .iter()
+        .any(|absent| absent.contains(uid));
         let is_exempt = is_deletion && !is_awaited;
         self.horizon
             .map(|horizon| if is_exempt { 0 } else { horizon })
@@ -165,6 +176,13 @@ impl ClusterState {
     /// Whether every binding of the cluster is known to be on record.
     pub fn knows_all_bindings(&self) -> bool {
         self.has_listed_bindings && self.absent.bindings.is_empty()
+    }
+
+    /// When every Ingress of the cluster was last known to be on record, or else zero.
+    pub fn knew_all_ingresses_at(&self) -> Millis {
+        self.ingresses_listed_at
+            .filter(|_| self.absent.ingresses.is_empty())
+            .unwrap_or(0)
     }
 
     /// Whether no snapshot has ever reached this table, as when it has been lost and made anew.

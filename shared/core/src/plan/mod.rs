@@ -2,6 +2,7 @@
 //! should be done.
 
 pub mod aftereffects;
+pub mod application;
 pub mod attachments;
 pub mod balancer;
 pub mod binding;
@@ -31,6 +32,7 @@ pub mod recreated;
 pub mod right_targets;
 pub mod routes;
 pub mod scale;
+pub mod setup;
 pub mod snapshot;
 pub mod state;
 pub mod sweep;

@@ -9,12 +9,16 @@ use serde::Serialize;
 use crate::base::external::BackendGroupUse;
 use crate::base::ids::{GroupId, Uid};
 use crate::base::settings::Settings;
+use crate::base::tags::INGRESS_STACK;
 use crate::base::tags::{EXTERNAL_CLUSTER, EXTERNAL_STACK, SERVICE_NAME, Tags};
 use crate::cloud::action::Action;
+use crate::cloud::application;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::network;
 use crate::cloud::observed::{Found, ObservedBalancers};
 use crate::cloud::rules::{Direction, Rule, Traffic};
+use crate::input::ingress::NAME_PREFIX;
+use crate::model::application::StackId;
 use crate::model::backend_group;
 use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress, described};
 use crate::model::owner::{CLASSIC_GROUP_PREFIX, NLB_GROUP_DESCRIPTION, Owner};
@@ -96,28 +100,23 @@ pub fn unused_backend_group(
     all: &ObservedBalancers,
     groups: &Groups,
 ) -> Vec<Orphan> {
-    if !settings.external.enabled && settings.external.backend_group != BackendGroupUse::All {
+    if !settings.external.enabled
+        && !settings.ingresses
+        && settings.external.backend_group != BackendGroupUse::All
+    {
         return Vec::new();
     }
     let is_unused = |group: &&SecurityGroup| {
-        let mut in_use = all.network.iter().flat_map(|found| &found.groups);
+        let mut in_use = all
+            .network
+            .iter()
+            .flat_map(|found| &found.groups)
+            .chain(all.application.iter().flat_map(|found| &found.groups));
         backend_group::is(group, settings) && in_use.all(|id| *id != group.id)
     };
     let mut orphans = Vec::new();
     for backend in groups.values().filter(is_unused) {
-        for group in groups.values() {
-            let mut rules = group.ingress.clone();
-            rules.retain(|rule, text| {
-                rule.source_group() == Some(&backend.id)
-                    && [FOLDED, INHERITED].contains(&text.as_str())
-            });
-            let (group, direction) = (group.id.clone(), Direction::Ingress);
-            orphans.extend(Orphan::rules(Action::Revoke {
-                group,
-                direction,
-                rules,
-            }));
-        }
+        orphans.extend(shared_rules_from(backend, groups));
         orphans.push(Orphan::group(backend));
     }
     orphans
@@ -162,7 +161,10 @@ pub fn find(
             || external_service(settings, &group.tags, known).is_some();
         let is_named =
             known.contains(&group.name) || settings.elb_security_group.as_ref() == Some(&group.id);
-        is_ours && !is_named && was_made_for_another(group, &in_use)
+        is_ours
+            && !is_named
+            && !group.tags.contains_key(INGRESS_STACK)
+            && was_made_for_another(group, &in_use)
     };
     let unused_groups: Vec<_> = groups.values().filter(is_unused).collect();
     orphans.extend(node_rules(settings, groups, &unused_groups, &in_use));
@@ -177,6 +179,70 @@ pub fn find(
     }
     orphans.extend(unused_groups.into_iter().map(Orphan::group));
     orphans
+}
+
+/// What is tagged for this cluster's Ingresses, and for none of the `known` stacks. It is in an order in which it can
+/// be removed.
+pub fn of_ingresses(
+    settings: &Settings,
+    all: &ObservedBalancers,
+    groups: &Groups,
+    known: &BTreeSet<String>,
+) -> Vec<Orphan> {
+    let stack = |tags: &Tags| {
+        let unknown = StackId::named_in(settings.external_cluster(), tags)
+            .filter(|&stack| !known.contains(stack));
+        unknown.map(|stack| format!("{NAME_PREFIX}{stack}"))
+    };
+    let balancers = all
+        .application
+        .iter()
+        .filter(|found| found.vpc == settings.vpc)
+        .filter_map(|found| {
+            let removal = Action::Application(application::Change::Delete(found.arn.clone()));
+            Some(Orphan::new(
+                "application load balancer",
+                &found.name,
+                Some(stack(&found.tags)?),
+                removal,
+            ))
+        });
+    let target_groups = all.target_groups.iter().filter_map(|group| {
+        let removal = Action::Network(network::Change::DeleteTargetGroup(group.arn.clone()));
+        Some(Orphan::new(
+            "target group",
+            &group.name,
+            Some(stack(&group.tags)?),
+            removal,
+        ))
+    });
+    let own_groups = Vec::from_iter(groups.values().filter(|group| stack(&group.tags).is_some()));
+    let rules = own_groups
+        .iter()
+        .flat_map(|own| shared_rules_from(own, groups));
+    balancers
+        .chain(rules)
+        .chain(target_groups)
+        .chain(own_groups.iter().map(|group| Orphan::group(group)))
+        .collect()
+}
+
+/// The rules by which targets admit the load balancers in one security group.
+fn shared_rules_from<'a>(
+    source: &'a SecurityGroup,
+    groups: &'a Groups,
+) -> impl Iterator<Item = Orphan> + 'a {
+    groups.values().filter_map(|group| {
+        let mut rules = group.ingress.clone();
+        rules.retain(|rule, text| {
+            rule.source_group() == Some(&source.id) && [FOLDED, INHERITED].contains(&text.as_str())
+        });
+        Orphan::rules(Action::Revoke {
+            group: group.id.clone(),
+            direction: Direction::Ingress,
+            rules,
+        })
+    })
 }
 
 /// Whether a group was made for a load balancer, and none that is in use has it.

@@ -14,6 +14,7 @@ use crate::cloud::elb::Kind;
 use crate::cloud::rules::Peer;
 use crate::cloud::target::BackendPool;
 use crate::input::subject::Subject;
+use crate::model::application::Share;
 use crate::model::balancer::SpecField;
 use crate::model::convention::Convention;
 use crate::model::managed::{Grant, LISTS_APPLIED, Loss, Origin, PLAIN_HTTPS};
@@ -99,12 +100,15 @@ pub struct BalancerRecord {
     /// That group did not let the binding's namespace in, when it was last read.
     #[serde(skip_serializing_if = "is_default")]
     pub awaits_consent: bool,
-    /// Since when a binding that is deleted has waited for its neighbours.
+    /// Since when a binding that is deleted has waited for its neighbours, or an Ingress for its drain.
     #[serde(skip_serializing_if = "is_default")]
     pub leaving_since: Option<Millis>,
     /// The name by which `ProtectedServices` has covered a binding. An edit must not be a way out of that.
     #[serde(skip_serializing_if = "is_default")]
     pub protected_as: Option<String>,
+    /// What ties an Ingress to the load balancer that it shares.
+    #[serde(skip_serializing_if = "is_default")]
+    pub share: Option<Share>,
     /// During a replacement, all the above is of the load balancer whose hostname is published.
     #[serde(skip_serializing_if = "is_default")]
     pub other: Option<Box<Other>>,

@@ -43,6 +43,7 @@ pub struct Holdings {
     pub nodes: Records,
     /// Empty unless the snapshot lists those.
     pub bindings: Records,
+    pub ingresses: Records,
 }
 
 /// Picks one kind out of a part.
@@ -75,6 +76,10 @@ pub fn is_whole(parts: &[Snapshot]) -> bool {
 /// Whether a whole snapshot says which bindings there are.
 pub fn lists_bindings(parts: &[Snapshot]) -> bool {
     parts.iter().all(|part| part.bindings.is_some())
+}
+
+pub fn lists_ingresses(parts: &[Snapshot]) -> bool {
+    parts.iter().all(|part| part.ingresses.is_some())
 }
 
 /// A few of a snapshot's objects, from all over it. While one of them is not recorded, the snapshot
@@ -125,10 +130,17 @@ pub fn conclude(
         |part| part.bindings.as_deref().unwrap_or_default(),
         &holdings.bindings,
     );
+    let ingresses = Comparison::new(
+        epoch,
+        parts,
+        |part| part.ingresses.as_deref().unwrap_or_default(),
+        &holdings.ingresses,
+    );
     let absent = Objects {
         services: services.awaited(),
         nodes: nodes.awaited(),
         bindings: bindings.awaited(),
+        ingresses: ingresses.awaited(),
     };
     if absent.count() > 0 && !may_go_without(&absent, epoch, cluster, now) {
         return Conclusion::Incomplete {
@@ -140,6 +152,7 @@ pub fn conclude(
         services: services.missing(),
         nodes: nodes.missing(),
         bindings: bindings.missing(),
+        ingresses: ingresses.missing(),
     };
     // An earlier attempt passed the brake, and was interrupted.
     let has_passed = cluster.horizon == Some(epoch);
@@ -147,6 +160,7 @@ pub fn conclude(
         ("Services", &services),
         ("Nodes", &nodes),
         ("bindings", &bindings),
+        ("Ingresses", &ingresses),
     ])
     .filter(|_| !has_passed) else {
         return Conclusion::Complete {
@@ -185,7 +199,8 @@ fn may_go_without(absent: &Objects, epoch: Millis, cluster: &ClusterState, now: 
     let known = &cluster.absent;
     let were_absent_before = absent.services.is_subset(&known.services)
         && absent.nodes.is_subset(&known.nodes)
-        && absent.bindings.is_subset(&known.bindings);
+        && absent.bindings.is_subset(&known.bindings)
+        && absent.ingresses.is_subset(&known.ingresses);
     absent.count() <= MOST_ABSENT && (has_waited(epoch, cluster, now) || were_absent_before)
 }
 
@@ -195,7 +210,7 @@ fn has_waited(epoch: Millis, cluster: &ClusterState, now: Millis) -> bool {
 }
 
 /// What would go, such as `4 of 4 Services`, if that is too much to go without a person's word.
-fn mass_removal(kinds: [(&str, &Comparison<'_>); 3]) -> Option<String> {
+fn mass_removal(kinds: [(&str, &Comparison<'_>); 4]) -> Option<String> {
     // Objects that came later than this say nothing about those that are missing. If they counted,
     // a rebuilt cluster's new UIDs would make the loss of all the old ones look like a loss of half.
     let last_seen_together = kinds
@@ -338,6 +353,7 @@ mod tests {
             self.now += HOUR;
             let epoch = self.now;
             let parts = [Snapshot {
+                ingresses: None,
                 epoch,
                 part: 1,
                 parts: 1,
@@ -386,6 +402,7 @@ mod tests {
     #[test]
     fn a_sample_never_holds_up_a_snapshot_that_may_go_ahead() {
         let parts = [Snapshot {
+            ingresses: None,
             epoch: 1,
             part: 1,
             parts: 1,

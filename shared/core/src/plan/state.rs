@@ -9,6 +9,7 @@ use crate::base::digest::Digest;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::BackendPool;
+use crate::event::report::Followed;
 use crate::event::report::{Outcome, Report};
 use crate::input::endpoints::ObjectRef;
 use crate::input::subject::Subject;
@@ -69,6 +70,9 @@ pub struct SpecState {
     /// The Service whose pods a binding holds, or would.
     #[serde(skip_serializing_if = "is_default")]
     pub followed_service: Option<ObjectRef>,
+    /// The same for an Ingress. Absent for as long as it may have target groups that are not known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub followed_services: Option<Vec<Followed>>,
 }
 
 /// How far the targets are known to match the Nodes.
@@ -184,6 +188,11 @@ impl BalancerState {
     /// Whether it has been removed, and a second look has found nothing left.
     pub fn is_finished(&self) -> bool {
         self.spec.cleanup == Some(Cleanup::Verified)
+    }
+
+    /// Whether an Ingress's rules have been taken away, so that all that is left is to tidy up.
+    pub(crate) fn has_left(&self) -> bool {
+        self.memory.accepted.is_none() && self.memory.leaving_since.is_some()
     }
 
     pub fn is_unhealthy(&self) -> bool {

@@ -17,6 +17,7 @@ pub fn request(function: Function, since: Option<Millis>) -> ReconcileRequest {
         function,
         services: Vec::new(),
         bindings: Vec::new(),
+        ingresses: Vec::new(),
         since,
         purpose: None,
     }
@@ -28,8 +29,10 @@ pub fn requests(
     since: Option<Millis>,
 ) -> Vec<ReconcileRequest> {
     let (mut services, mut bindings, mut requests) = (Vec::new(), Vec::new(), Vec::new());
+    let mut ingresses = Vec::new();
     for key in keys {
         match key {
+            Key::Ingress(uid) => ingresses.push(uid),
             Key::Service(uid) => services.push(uid),
             Key::Binding(uid) => bindings.push(uid),
             Key::Api => requests.push(request(Function::ApiLoadBalancer, since)),
@@ -51,6 +54,14 @@ pub fn requests(
             .map(|uids| ReconcileRequest {
                 bindings: uids.into(),
                 ..blank.clone()
+            }),
+    );
+    requests.extend(
+        ingresses
+            .chunks(SERVICES_PER_REQUEST)
+            .map(|uids| ReconcileRequest {
+                ingresses: uids.into(),
+                ..request(Function::IngressChanged, since)
             }),
     );
     requests

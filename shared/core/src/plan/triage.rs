@@ -15,6 +15,7 @@ use crate::input::subject::Intent;
 use crate::input::subject::Subject;
 use crate::model::desired::DesiredState;
 use crate::model::targets::Selector;
+use crate::plan::application;
 use crate::plan::balancer::Plan;
 use crate::plan::binding;
 use crate::plan::nodes::KnownNodes;
@@ -78,7 +79,13 @@ impl Intent {
             Self::Balancer(_, desired) => desired.digest(settings),
             Self::Binding {
                 is_removal: true, ..
+            }
+            | Self::Ingress {
+                is_removal: true, ..
             } => Digest::of(settings),
+            Self::Ingress { ingress, .. } => {
+                Digest::of(&(ingress.substance(), settings, settings.quotas.application))
+            }
             Self::Binding { binding, .. } => Digest::of(&(
                 &binding.spec,
                 &binding.service_ports,
@@ -116,6 +123,9 @@ fn is_no_concern(fact: &Fact<Subject>, state: &BalancerState, settings: &Setting
     let service = match &fact.object {
         Subject::Service(service) => service,
         Subject::Api(_) => return false,
+        Subject::Ingress(ingress) => {
+            return ingress.is_never_served() || (fact.deleted && !settings.ingresses);
+        }
         Subject::Binding(binding) => {
             return binding.is_generated() || (fact.deleted && !settings.bindings);
         }
@@ -162,9 +172,9 @@ pub fn spec_to_plan(
 
 /// Whether it asks for a load balancer whose hostname nobody has been given yet.
 pub fn is_first_creation(fact: &Fact<Subject>, state: &BalancerState) -> bool {
-    // A binding may be for a load balancer that serves already.
+    // A binding or an Ingress may be for a load balancer that serves already.
     let is_shown =
-        fact.object.service().is_some_and(Service::has_ingress) || fact.object.binding().is_some();
+        fact.object.service().is_some_and(Service::has_ingress) || fact.object.owner().is_none();
     let has_served = state.memory.accepted.is_some() && state.spec.checked_at > 0;
     !fact.is_removal() && !is_shown && !has_served
 }
@@ -177,7 +187,12 @@ pub fn refuse_outright(
     settings: &Settings,
 ) -> Option<Plan> {
     let Some(desired) = intent.of_balancer() else {
-        return (!settings.bindings).then(|| binding::unserved(&state.memory));
+        let unserved = if subject.ingress().is_some() {
+            application::unserved
+        } else {
+            binding::unserved
+        };
+        return (!subject.key().is_served(settings)).then(|| unserved(&state.memory));
     };
     let DesiredState::Ensure {
         latest: Err(messages),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::base::{MINUTE, Millis};
 use crate::input::subject::Key;
+use crate::model::health::Layout;
 use crate::model::health::{Checkup, Flow};
 use crate::plan::state::BalancerState;
 
@@ -86,10 +87,10 @@ impl<'a> Round<'a> {
             None => false,
         };
         let is_unread = |state: &BalancerState| {
-            state
-                .checkup
-                .as_ref()
-                .map_or(state.layout.is_some(), |checkup| cost(checkup).is_none())
+            state.checkup.as_ref().map_or(
+                state.layout.as_ref().is_some_and(Layout::may_have_targets),
+                |checkup| cost(checkup).is_none(),
+            )
         };
 
         let (mut queue, others): (Vec<_>, Vec<_>) = states

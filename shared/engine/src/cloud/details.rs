@@ -85,6 +85,7 @@ impl<W: World> Reader<'_, W> {
             classic,
             network,
             target_groups,
+            application: Vec::new(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What AWS's errors mean for each kind of write.
 
 use elbow_core::cloud::action::Action;
+use elbow_core::cloud::application;
 use elbow_core::cloud::{classic, network};
 
 use crate::runtime::RetryPolicy;
@@ -62,6 +63,9 @@ pub(super) fn is_already_so(action: &Action, fault: &ApiError) -> bool {
         }
         | Action::Revoke { .. }
         | Action::DeleteRoute { .. }
+        | Action::Application(
+            application::Change::Delete(_) | application::Change::DeleteRule { .. },
+        )
         | Action::Network(
             Delete(_) | DeleteListener { .. } | DeleteTargetGroup(_) | RemoveCertificates { .. },
         ) => fault.is_not_found(),

@@ -1,6 +1,7 @@
 //! EC2, ELB and Auto Scaling: a [`Reader`] that fills in what planners need, and a [`Writer`] that
 //! carries out what they decide.
 
+mod application;
 mod bound_groups;
 mod classic;
 mod details;

@@ -214,6 +214,7 @@ impl<'a, W: World> Reader<'a, W> {
             classic,
             network,
             target_groups,
+            application: Vec::new(),
         })
     }
 

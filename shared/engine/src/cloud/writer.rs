@@ -7,9 +7,11 @@ use elbow_core::base::message::{Message, listed};
 use elbow_core::base::pending::CreatedIds;
 use elbow_core::cloud::action::{Action, Step};
 use elbow_core::input::subject::Key;
+use elbow_core::model::application::StackId;
 use elbow_core::model::backend_group;
 use elbow_core::model::history::Act;
 use elbow_core::plan::aftereffects::Aftereffects;
+use elbow_core::plan::application::StackRecord;
 use elbow_core::plan::state::BalancerState;
 use futures::future::join_all;
 use futures::lock::Mutex;
@@ -35,6 +37,8 @@ pub(crate) struct Run {
     pub unregistered: RefCell<Vec<Message>>,
     /// AWS rejected a new Classic listener, and the old one was put back.
     pub rolled_back: Cell<bool>,
+    /// The calls that AWS has said no to, each with its reason.
+    pub rejected: RefCell<Vec<(Action, String)>>,
     /// Only a load balancer's run has them.
     pub aftereffects: Cell<Option<Aftereffects>>,
     has_failed_before: bool,
@@ -62,6 +66,14 @@ impl Run {
             aftereffects: Some(state.aftereffects).into(),
             has_failed_before: state.failing_since.is_some(),
             ..Self::new(key, cause)
+        }
+    }
+
+    pub fn for_stack(stack: &StackId, cause: &'static str, record: &StackRecord) -> Self {
+        Self {
+            aftereffects: Some(record.aftereffects).into(),
+            has_failed_before: record.has_failed,
+            ..Self::new(format!("stack/{stack}"), cause)
         }
     }
 
@@ -209,6 +221,11 @@ impl<'a, W: World> Writer<'a, W> {
                 }
                 (Err(error), _) => {
                     let error = run.excused(&action, error, self.runtime.now());
+                    run.rejected.borrow_mut().extend(
+                        error
+                            .is_rejection()
+                            .then(|| (action.clone(), error.failure().text)),
+                    );
                     failures.push((action, error));
                 }
             }

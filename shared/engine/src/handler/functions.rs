@@ -45,7 +45,9 @@ pub(super) async fn work(
 ) -> Vec<Done> {
     match function {
         _ if events.is_empty() => Vec::new(),
-        Function::ServiceChanged => on_specs(cx, events, hints.may_yield).await,
+        Function::ServiceChanged | Function::IngressChanged => {
+            on_specs(cx, events, hints.may_yield).await
+        }
         Function::InstanceLaunched => on_targets_of_services(cx, events, hints).await,
         Function::RouteNeeded => on_routes(cx, events, hints).await,
         Function::ApiLoadBalancer => on_api(cx, events).await,

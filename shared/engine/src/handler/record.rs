@@ -34,6 +34,7 @@ pub(super) async fn record_all(
             envelope.event,
             Event::Service(_)
                 | Event::Binding(_)
+                | Event::Ingress(_)
                 | Event::Node(_)
                 | Event::Route(_)
                 | Event::Pods(_)
@@ -69,6 +70,10 @@ async fn record_one(
             let mut fact = Fact::clone(fact);
             fact.object = store.with_past(fact.object).await?;
             return record_subject(cx, &fact, horizon, envelope).await;
+        }
+        Event::Ingress(fact) => {
+            let horizon = cluster()?.horizon_for(&fact.object.metadata.uid, fact.deleted);
+            return record_subject(cx, fact, horizon, envelope).await;
         }
         Event::Node(fact) | Event::Route(fact) => {
             if !fact.deleted {

@@ -24,6 +24,7 @@ pub(super) async fn answer(
     let report = |event: &&Event| match event {
         Event::Service(fact) => Some(for_subject(fact.clone().map(Subject::from))),
         Event::Binding(fact) => Some(for_subject(fact.clone().map(Subject::from))),
+        Event::Ingress(fact) => Some(for_subject(fact.clone().map(Subject::from))),
         Event::Api(fact) => Some(for_subject(fact.clone().map(Subject::from))),
         Event::Node(fact) => Some(Report::for_node(Kind::Node, fact, now, failed)),
         Event::Route(fact) => Some(Report::for_node(Kind::Route, fact, now, failed)),

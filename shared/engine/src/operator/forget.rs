@@ -5,6 +5,7 @@ use elbow_core::input::subject::{API, Key};
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::store::BINDINGS;
+use crate::store::INGRESSES;
 use crate::store::{DRAINING, IfDamaged, NODES, SERVICES};
 use crate::world::World;
 
@@ -26,6 +27,7 @@ async fn forget_balancer(cx: &Context<'_, impl World>, key: &Key) -> Result<(), 
         Key::Api => cx.store.remove(API, API).await,
         Key::Service(uid) => cx.store.remove(SERVICES, uid.as_str()).await,
         Key::Binding(uid) => cx.store.remove(BINDINGS, uid.as_str()).await,
+        Key::Ingress(uid) => cx.store.remove(INGRESSES, uid.as_str()).await,
     };
     match removed {
         Ok(()) => cx.store.discard_balancer(lease).await,

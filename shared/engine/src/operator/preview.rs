@@ -11,6 +11,7 @@ use elbow_core::input::subject::Subject;
 use elbow_core::model::exposure::Exposure;
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::old_default::OldDefault;
+use elbow_core::plan::application::Pace;
 use elbow_core::plan::balancer::Consent;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::nodes::KnownNodes;
@@ -102,9 +103,10 @@ pub(crate) async fn balancers(
         })
     });
     let wanted: Vec<_> = wanted.collect();
-    let mut planned = planning::plan(cx, &wanted, known, planning::View::Region).await?;
+    let mut planned =
+        planning::plan(cx, &wanted, known, planning::View::Region, Pace::Rehearsal).await?;
     slots::ration(cx, &wanted, known, &mut planned, Booking::DryRun).await;
-    let Plans { plans, reads } = planned;
+    let Plans { plans, reads, .. } = planned;
 
     let borrowed = cx.store.borrowed_groups().await?;
     let mut dry_run = reads

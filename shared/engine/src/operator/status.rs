@@ -10,16 +10,18 @@ use elbow_core::event::Fact;
 use elbow_core::event::component::Component;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::request::{ROUTES, SNAPSHOT};
-use elbow_core::input::binding::NAME_PREFIX;
 use elbow_core::input::subject::{API, Key, Subject};
+use elbow_core::input::{binding, ingress};
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::managed::Origin;
 use elbow_core::model::old_default::OldDefault;
+use elbow_core::plan::application::Overview;
 use elbow_core::plan::guardrails::slots;
 use elbow_core::plan::holds::HeldRemoval;
 use elbow_core::plan::pulse::Trail;
 use elbow_core::plan::routes::RoutesSummary;
 use elbow_core::plan::triage::MemberSets;
+use futures::future::try_join_all;
 use futures::try_join;
 use serde::Serialize;
 
@@ -35,6 +37,9 @@ use crate::world::World;
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub balancers: Vec<BalancerStatus>,
+    /// The load balancers that Ingresses share, with their rules.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Overview>,
     pub routes: Option<RoutesSummary>,
     /// About the principals whose changes to the routes elbow has backed off from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -126,6 +131,10 @@ impl BalancerStatus {
         matches!(Key::parse(&self.key), Some(Key::Binding(_)))
     }
 
+    pub fn is_ingress(&self) -> bool {
+        matches!(Key::parse(&self.key), Some(Key::Ingress(_)))
+    }
+
     /// Whether AWS was last seen without its load balancer.
     pub fn is_gone(&self) -> bool {
         self.health.as_ref().is_some_and(|health| health.is_gone)
@@ -146,14 +155,18 @@ impl BalancerStatus {
     }
 }
 
-/// Whether a person who has `typed` this means what has this name. `default/` and `binding/` can be left out.
+/// Whether a person who has `typed` this means what has this name. `default/` and the kind can be left out.
 pub fn is_called(name: &str, typed: &str) -> bool {
-    let of_binding = name
-        .strip_prefix(NAME_PREFIX)
-        .filter(|rest| rest.contains('/'));
+    let without_kind = [binding::NAME_PREFIX, ingress::NAME_PREFIX]
+        .into_iter()
+        .find_map(|kind| {
+            Some((
+                name.strip_prefix(kind).filter(|rest| rest.contains('/'))?,
+                typed.strip_prefix(kind).unwrap_or(typed),
+            ))
+        });
     name == typed
-        || of_binding
-            .is_some_and(|name| is_called(name, typed.strip_prefix(NAME_PREFIX).unwrap_or(typed)))
+        || without_kind.is_some_and(|(name, typed)| is_called(name, typed))
         || (name.strip_prefix("default/") == Some(typed)
             && ![API, ROUTES, SNAPSHOT].contains(&typed))
 }
@@ -183,7 +196,7 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         row.contests = contests.remove(&row.key).unwrap_or_default();
     }
 
-    let mut out_of_bounds = Vec::from_iter(slots::excess(cx.settings, states.count_for_services()));
+    let mut out_of_bounds = Vec::from_iter(slots::excess(cx.settings, states.count_for_cluster()));
     for Fact { object, .. } in &subjects {
         let (Some(state), name) = (states.get(&object.key()), object.name()) else {
             continue;
@@ -200,6 +213,7 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         .map(|state| state.wrote_at);
     Ok(Status {
         out_of_bounds,
+        groups: overviews(cx, &states).await?,
         balancers,
         routes,
         contested_routes: contests.remove(ROUTES).unwrap_or_default(),
@@ -219,6 +233,28 @@ pub(crate) async fn status(cx: &Context<'_, impl World>) -> Result<Status, Error
         held: holds.iter().map(|hold| hold.text.clone()).collect(),
         holds,
     })
+}
+
+async fn overviews(cx: &Context<'_, impl World>, states: &States) -> Result<Vec<Overview>, Error> {
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for memory in states.all().map(|state| &state.memory) {
+        if let Some((share, ingress)) = memory
+            .share
+            .as_ref()
+            .zip(memory.accepted.as_deref().and_then(Subject::ingress))
+        {
+            members.entry(&share.stack).or_default().push(ingress);
+        }
+    }
+    try_join_all(members.into_iter().map(async |(stack, members)| {
+        Ok(Overview::of(
+            cx.settings,
+            stack,
+            &cx.store.stack_record(stack).await?,
+            &members,
+        ))
+    }))
+    .await
 }
 
 fn row(fact: &Fact<Subject>, states: &States, sets: &MemberSets, now: Millis) -> BalancerStatus {

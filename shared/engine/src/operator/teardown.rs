@@ -4,6 +4,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::message::Message;
 use elbow_core::event::{Fact, Version};
 use elbow_core::input::binding::Binding;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
@@ -109,13 +110,15 @@ async fn bury_everything(cx: &Context<'_, impl World>) -> Result<(), Error> {
         epochs.max().unwrap_or(0)
     }
     let store = &cx.store;
-    let (bindings, services, nodes, api) = try_join!(
+    let (ingresses, bindings, services, nodes, api) = try_join!(
+        store.facts::<Ingress>(),
         store.facts::<Binding>(),
         store.facts::<Service>(),
         store.facts::<Node>(),
         store.facts::<Manifest>()
     )?;
     let epochs = [
+        later_than(&ingresses),
         later_than(&bindings),
         later_than(&services),
         later_than(&nodes),
@@ -125,7 +128,16 @@ async fn bury_everything(cx: &Context<'_, impl World>) -> Result<(), Error> {
         epoch: epochs.into_iter().fold(cx.now(), Millis::max),
         resource_version: 0,
     };
+    // No relay is left to list the cluster, and it has nothing that these do not account for.
+    let listed = store.update_cluster(|cluster| {
+        cluster.ingresses_listed_at = Some(cx.now());
+        cluster.absent.ingresses.clear();
+    });
+    if !ingresses.is_empty() {
+        listed.await?;
+    }
     try_join!(
+        store.bury(&ingresses, version),
         store.bury(&bindings, version),
         store.bury(&services, version),
         store.bury(&nodes, version),

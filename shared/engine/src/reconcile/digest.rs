@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
+use elbow_core::event::Version;
 use elbow_core::event::digest::{Buckets, ClusterDigest};
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, RECONCILE_REQUESTED};
 use elbow_core::input::binding::Binding;
 use elbow_core::input::endpoints::PodSet;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::input::subject::Subject;
 use elbow_core::plan::sweep::{self, node_requests};
 use futures::try_join;
 
@@ -25,24 +29,15 @@ pub(crate) async fn compare(
     let cluster = cx.store.cluster().await?;
     let (services, NodeRecords { records, .. }) =
         try_join!(cx.store.facts::<Service>(), cx.store.node_records())?;
-    let bindings = if digest.has_bindings {
-        cx.store.facts::<Binding>().await?
-    } else {
-        Vec::new()
-    };
-    let services = services.iter().filter(|fact| !fact.deleted).map(|fact| {
-        (
-            &fact.object.metadata.uid,
-            (Key::Service as fn(_) -> _, fact.version),
-        )
-    });
-    let bindings = bindings.iter().filter(|fact| !fact.deleted).map(|fact| {
-        (
-            &fact.object.metadata.uid,
-            (Key::Binding as fn(_) -> _, fact.version),
-        )
-    });
-    let subjects = BTreeMap::from_iter(services.chain(bindings));
+    let (bindings, ingresses) = try_join!(
+        listed::<Binding>(cx, digest.has_bindings),
+        listed::<Ingress>(cx, digest.has_ingresses)
+    )?;
+    let subjects = BTreeMap::from_iter(
+        present(services)
+            .chain(present(bindings))
+            .chain(present(ingresses)),
+    );
     let mut objection = cluster.objection_to_digest(digest.epoch, cx.settings);
 
     if objection.is_none() && lacks_pods(cx, digest).await? {
@@ -55,7 +50,7 @@ pub(crate) async fn compare(
     }
 
     let nodes = || records.iter().filter(|(fact, _)| !fact.deleted);
-    let of_subjects = subjects.iter().map(|(&uid, &(_, version))| (uid, version));
+    let of_subjects = subjects.iter().map(|(uid, &(_, version))| (uid, version));
     let of_nodes = nodes().map(|(fact, _)| (&fact.object.metadata.uid, fact.version));
     let recorded = Buckets::of(of_subjects.chain(of_nodes));
 
@@ -76,7 +71,7 @@ pub(crate) async fn compare(
         let unsettled = digest
             .unsettled
             .iter()
-            .filter_map(|uid| Some(subjects.get(uid)?.0(uid.clone())));
+            .filter_map(|uid| Some(subjects.get(uid)?.0.clone()));
         let requests = [sweep::requests(unsettled, None), node_requests()].concat();
         cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
     }
@@ -88,6 +83,24 @@ pub(crate) async fn compare(
     };
     let warnings = Vec::from_iter(mismatch.map(|text| Message::warning("", text)));
     cx.runtime.report_one(report, warnings).await
+}
+
+async fn listed<T: Recorded>(
+    cx: &Context<'_, impl World>,
+    is_listed: bool,
+) -> Result<Vec<Fact<T>>, Error> {
+    if is_listed {
+        cx.store.facts().await
+    } else {
+        Ok(Vec::new())
+    }
+}
+
+fn present<T: Into<Subject>>(facts: Vec<Fact<T>>) -> impl Iterator<Item = (Uid, (Key, Version))> {
+    facts.into_iter().filter(|fact| !fact.deleted).map(|fact| {
+        let key = fact.object.into().key();
+        (key.uid(), (key, fact.version))
+    })
 }
 
 /// Whether the table has lost a set of pods, or has an older one than it once had.

@@ -184,6 +184,10 @@ async fn plan(
     }
     if actions().any(node_rules::may_narrow_for_undeclared) {
         others.network = cx.reader.network_balancers().await?;
+        if cx.settings.ingresses {
+            (others.application, others.target_groups) =
+                try_join!(cx.reader.application_balancers(), cx.reader.target_groups())?;
+        }
     }
     if others.classic.is_empty() && others.network.is_empty() && others.target_groups.is_empty() {
         return Ok(plan);

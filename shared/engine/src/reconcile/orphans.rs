@@ -6,6 +6,7 @@ use elbow_core::base::ids::Uid;
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::event::Fact;
 use elbow_core::input::binding::{Binding, NAME_PREFIX};
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
 use elbow_core::model::binding::rule_name;
@@ -16,6 +17,7 @@ use futures::try_join;
 use super::Context;
 use crate::error::Error;
 use crate::store::SERVICES;
+use crate::store::States;
 use crate::world::World;
 
 /// What was made for this cluster's Services, and belongs to none that elbow knows.
@@ -36,7 +38,15 @@ enum Reach {
 
 async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan>, Error> {
     // AWS first: whatever it shows was recorded before it was made.
-    let (listing, groups) = try_join!(cx.reader.listing(), cx.reader.groups())?;
+    let application = async {
+        if cx.settings.ingresses {
+            cx.reader.tagged_application_balancers().await
+        } else {
+            Ok(Vec::new())
+        }
+    };
+    let (listing, groups, application) =
+        try_join!(cx.reader.listing(), cx.reader.groups(), application)?;
     let (facts, states, cluster) = try_join!(
         cx.store.load_all::<Fact<Service>>(SERVICES),
         cx.store.balancer_states(),
@@ -102,14 +112,45 @@ async fn search(cx: &Context<'_, impl World>, reach: Reach) -> Result<Vec<Orphan
         classic,
         network,
         target_groups,
+        application,
     }];
     cx.reader.fill_tags(&mut all).await?;
     let [mut all] = all;
     all.classic.extend(other_classic);
     all.network.extend(other_network);
     let mut found = orphans::find(cx.settings, &all, &groups, &known);
+    if cx.settings.ingresses && (reach == Reach::Teardown || cluster.ingresses_listed_at.is_some())
+    {
+        found.extend(orphans::of_ingresses(
+            cx.settings,
+            &all,
+            &groups,
+            &known_stacks(cx, &states).await?,
+        ));
+    }
     if reach == Reach::Teardown {
         found.extend(orphans::unused_backend_group(cx.settings, &all, &groups));
     }
     Ok(found)
+}
+
+/// Those that some Ingress has, or is to have.
+async fn known_stacks(
+    cx: &Context<'_, impl World>,
+    states: &States,
+) -> Result<BTreeSet<String>, Error> {
+    let facts = cx.store.facts::<Ingress>().await?;
+    let open = facts
+        .iter()
+        .map(|fact| &fact.object)
+        .filter(|ingress| !states.is_finished(&Key::Ingress(ingress.metadata.uid.clone())));
+    let recorded = states
+        .all()
+        .filter(|state| !state.is_finished())
+        .filter_map(|state| Some(state.memory.share.as_ref()?.stack.clone()));
+    Ok(open
+        .map(Ingress::home)
+        .chain(recorded)
+        .map(|stack| stack.to_string())
+        .collect())
 }

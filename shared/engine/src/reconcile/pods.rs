@@ -57,12 +57,9 @@ async fn reconcile(
 }
 
 async fn look(cx: &Context<'_, impl World>, key: &Key, cause: &'static str) -> Result<(), Error> {
-    let is_served = if matches!(key, Key::Binding(_)) {
-        cx.settings.bindings
-    } else {
-        cx.settings.external.enabled
-    };
-    if !is_served {
+    if !key.is_served(cx.settings)
+        || (matches!(key, Key::Service(_)) && !cx.settings.external.enabled)
+    {
         return Ok(());
     }
     let mut lease = cx.store.lease_pods(key).await?;

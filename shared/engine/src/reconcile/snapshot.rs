@@ -1,14 +1,19 @@
 //! Stores a snapshot's parts, and carries out what is decided once it is whole.
 
+use std::collections::BTreeSet;
+
 use elbow_core::base::Millis;
 use elbow_core::base::ids::Uid;
 use elbow_core::base::message::Message;
+use elbow_core::base::mode::Mode;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::event::{Fact, Listed, RECONCILE_REQUESTED, Snapshot, Version};
 use elbow_core::input::binding::Binding;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
+use elbow_core::input::subject::Subject;
 use elbow_core::plan::listing::{ClusterState, Objects};
 use elbow_core::plan::snapshot;
 use elbow_core::plan::snapshot::Holdings;
@@ -19,7 +24,6 @@ use futures::try_join;
 
 use super::Context;
 use crate::error::Error;
-use crate::store::BINDINGS;
 use crate::store::{Entry, NODES, Partition, Recorded, SERVICES};
 use crate::world::World;
 
@@ -113,22 +117,22 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
     {
         wait("some objects in the snapshot are not recorded yet".into()).await?;
     }
-    let lists_bindings = snapshot::lists_bindings(&parts);
+    let (lists_bindings, lists_ingresses) = (
+        snapshot::lists_bindings(&parts),
+        snapshot::lists_ingresses(&parts),
+    );
     let (outcome, message) = loop {
         let (services, nodes): (Facts<Service>, Facts<Node>) =
             try_join!(cx.store.load_all(SERVICES), cx.store.load_all(NODES))?;
-        let bindings: Facts<Binding> = if lists_bindings {
-            cx.store.load_all(BINDINGS).await?
-        } else {
-            Partition {
-                items: Vec::new(),
-                unreadable: Vec::new(),
-            }
-        };
+        let (bindings, ingresses): (Facts<Binding>, Facts<Ingress>) = try_join!(
+            if_listed(cx, lists_bindings),
+            if_listed(cx, lists_ingresses)
+        )?;
         let holdings = Holdings {
             services: records(&services, |service| !service.is_unwanted()),
             nodes: records(&nodes, |_| true),
             bindings: records(&bindings, |binding| !binding.is_unwanted()),
+            ingresses: records(&ingresses, |ingress| !ingress.is_unwanted()),
         };
         match snapshot::conclude(epoch, &parts, &holdings, &cluster, cx.now()) {
             Conclusion::Incomplete { awaited } => {
@@ -161,15 +165,45 @@ async fn conclude_snapshot(cx: &Context<'_, impl World>, epoch: Millis) -> Resul
                         cluster.note_listing(cx.settings, cx.now());
                         if cluster.horizon == Some(epoch) {
                             cluster.has_listed_bindings = lists_bindings;
+                            cluster.ingresses_listed_at = lists_ingresses.then(|| cx.now());
                         }
                     })
                     .await?;
-                remove_missing(cx, epoch, &bury, (services, bindings), nodes).await?;
+                // Each was planned without those that came after it. If elbow only observes, nothing else puts that right.
+                let is_first =
+                    cluster.ingresses_listed_at.is_none() && cx.settings.mode == Mode::Observe;
+                let unsure = ingresses
+                    .items
+                    .iter()
+                    .filter(|_| is_first)
+                    .map(|stored| Key::Ingress(stored.key.as_str().into()));
+                cx.runtime
+                    .publish(
+                        RECONCILE_REQUESTED,
+                        &sweep::requests(unsure, Some(cx.now())),
+                    )
+                    .await?;
+                remove_missing(cx, epoch, &bury, (services, bindings, ingresses), nodes).await?;
                 break (Outcome::Ready, None);
             }
         }
     };
     answer(cx, epoch, &cluster, outcome, message).await
+}
+
+/// A snapshot says nothing of a kind that the relay does not list.
+async fn if_listed<T: Recorded>(
+    cx: &Context<'_, impl World>,
+    is_listed: bool,
+) -> Result<Facts<T>, Error> {
+    if is_listed {
+        cx.store.load_all(T::PARTITION).await
+    } else {
+        Ok(Partition {
+            items: Vec::new(),
+            unreadable: Vec::new(),
+        })
+    }
 }
 
 async fn answer(
@@ -208,36 +242,41 @@ async fn remove_missing(
     cx: &Context<'_, impl World>,
     epoch: Millis,
     missing: &Objects,
-    (services, bindings): (Facts<Service>, Facts<Binding>),
+    (services, bindings, ingresses): (Facts<Service>, Facts<Binding>, Facts<Ingress>),
     nodes: Facts<Node>,
 ) -> Result<(), Error> {
     let version = Version {
         epoch,
         resource_version: 0,
     };
-    // An earlier attempt may have buried some, and stopped before it could say so.
-    let services = those(services, |uid, fact| {
-        missing.services.contains(uid) || (fact.deleted && fact.version == version)
-    });
-    let bindings = those(bindings, |uid, fact| {
-        missing.bindings.contains(uid) || (fact.deleted && fact.version == version)
-    });
     let nodes = those(nodes, |uid, _| missing.nodes.contains(uid));
-    try_join!(
-        cx.store.bury(&services, version),
-        cx.store.bury(&bindings, version),
+    let (services, bindings, ingresses, ()) = try_join!(
+        bury(cx, services, &missing.services, version),
+        bury(cx, bindings, &missing.bindings, version),
+        bury(cx, ingresses, &missing.ingresses, version),
         cx.store.bury(&nodes, version)
     )?;
-    let services = services
-        .into_iter()
-        .map(|fact| Key::Service(fact.object.metadata.uid));
-    let bindings = bindings
-        .into_iter()
-        .map(|fact| Key::Binding(fact.object.metadata.uid));
     let requests = [
-        sweep::requests(services.chain(bindings), None),
+        sweep::requests([services, bindings, ingresses].concat(), None),
         node_requests(),
     ]
     .concat();
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
+}
+
+/// An earlier attempt may have buried some, and stopped before it could say so. Their keys are returned too.
+async fn bury<T: Recorded + Into<Subject>>(
+    cx: &Context<'_, impl World>,
+    facts: Facts<T>,
+    missing: &BTreeSet<Uid>,
+    version: Version,
+) -> Result<Vec<Key>, Error> {
+    let gone = those(facts, |uid, fact| {
+        missing.contains(uid) || (fact.deleted && fact.version == version)
+    });
+    cx.store.bury(&gone, version).await?;
+    Ok(gone
+        .into_iter()
+        .map(|fact| fact.object.into().key())
+        .collect())
 }

@@ -7,6 +7,7 @@ use elbow_core::base::ids::Uid;
 use elbow_core::cloud::resource::ResourceId;
 use elbow_core::event::{Fact, Function, RECONCILE_REQUESTED};
 use elbow_core::input::binding::Binding;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Key;
@@ -19,6 +20,7 @@ use super::Context;
 use super::watch;
 use super::{orphans, troubles};
 use crate::error::Error;
+use crate::store::INGRESSES;
 use crate::store::KeptVersion;
 use crate::store::{BINDINGS, Partition, Stored};
 use crate::store::{SERVICES, States};
@@ -26,7 +28,8 @@ use crate::world::World;
 
 pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     let kept = cx.store.kept_version().await?;
-    let (services, bindings, api, states) = try_join!(
+    let (ingresses, services, bindings, api, states) = try_join!(
+        cx.store.load_all::<Fact<Ingress>>(INGRESSES),
         cx.store.load_all::<Fact<Service>>(SERVICES),
         cx.store.load_all::<Fact<Binding>>(BINDINGS),
         cx.store.facts::<Manifest>(),
@@ -39,7 +42,11 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
     if !open_bindings.is_empty() {
         asked = format!("{asked} and {} bindings", open_bindings.len());
     }
-    open.extend(open_bindings);
+    let (over_ingresses, open_ingresses) = sort(&ingresses, Key::Ingress, &states);
+    if !open_ingresses.is_empty() {
+        asked = format!("{asked} and {} Ingresses", open_ingresses.len());
+    }
+    open.extend(open_bindings.into_iter().chain(open_ingresses));
     let mut requests = sweep::requests(open, since);
     if !cx.settings.pod_cidrs.is_empty() {
         requests.push(sweep::request(Function::RouteNeeded, since));
@@ -58,6 +65,9 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
         chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
     }
     for tombstone in over_bindings {
+        chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
+    }
+    for tombstone in over_ingresses {
         chores.push(cx.store.expire(tombstone, cx.now() + TOMBSTONE_LIFE).await);
     }
     for error in chores.into_iter().filter_map(Result::err) {
@@ -126,7 +136,7 @@ async fn take_stock(
     cx.runtime.count("HeldRemovals", held as u64);
     let unhealthy = states.all().filter(|state| state.is_unhealthy()).count();
     cx.runtime.gauge("UnhealthyBalancers", unhealthy as u64);
-    let excess = slots::excess(cx.settings, states.count_for_services());
+    let excess = slots::excess(cx.settings, states.count_for_cluster());
     let outside = states.all().filter(|state| !state.out_of_bounds.is_empty());
     let outside = outside.count() + usize::from(excess.is_some());
     cx.runtime.count("OutOfBounds", outside as u64);

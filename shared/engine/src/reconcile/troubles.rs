@@ -5,6 +5,7 @@ use elbow_core::base::{Millis, ids};
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{Fact, Version};
 use elbow_core::input::binding::Binding;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
@@ -16,6 +17,7 @@ use futures::try_join;
 use super::Context;
 use crate::error::Error;
 use crate::store::BINDINGS;
+use crate::store::INGRESSES;
 use crate::store::States;
 use crate::store::{DRAINING, NODES, Partition, Recorded, SERVICES, Unreadable};
 use crate::world::World;
@@ -83,7 +85,8 @@ pub(crate) async fn find(
     cluster: &ClusterState,
     states: &States,
 ) -> Result<Vec<Trouble>, Error> {
-    let (bindings, services, nodes, api, notices) = try_join!(
+    let (ingresses, bindings, services, nodes, api, notices) = try_join!(
+        cx.store.load_all::<Fact<Ingress>>(INGRESSES),
         cx.store.load_all::<Fact<Binding>>(BINDINGS),
         cx.store.load_all::<Fact<Service>>(SERVICES),
         cx.store.load_all::<Fact<Node>>(NODES),
@@ -95,6 +98,11 @@ pub(crate) async fn find(
     troubles.extend(of_facts(
         &bindings,
         &cluster.absent.bindings,
+        cluster.horizon,
+    ));
+    troubles.extend(of_facts(
+        &ingresses,
+        &cluster.absent.ingresses,
         cluster.horizon,
     ));
     for item in api.unreadable.iter().chain(&states.unreadable) {

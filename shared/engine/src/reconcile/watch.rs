@@ -10,6 +10,7 @@ use elbow_core::event::RECONCILE_REQUESTED;
 use elbow_core::event::report::Report;
 use elbow_core::input::subject::Key;
 use elbow_core::model::health::{Checkup, Flow, Layout};
+use elbow_core::plan::application::Pace;
 use elbow_core::plan::balancer::Plan;
 use elbow_core::plan::conclusion;
 use elbow_core::plan::listing::ClusterState;
@@ -219,9 +220,15 @@ async fn inspect<'a>(
     });
     let known = cx.store.known_nodes_reused().await?;
     cx.runtime.settle(wrote_at).await;
-    let plans = planning::plan(cx, &Vec::from_iter(wanted), &known, View::Own)
-        .await?
-        .plans;
+    let plans = planning::plan(
+        cx,
+        &Vec::from_iter(wanted),
+        &known,
+        View::Own,
+        Pace::Stepwise,
+    )
+    .await?
+    .plans;
 
     // A binding's target group is not elbow's, so nothing else may tell that it has been made again.
     let is_outdated = |state: &BalancerState, plan: &Plan| {

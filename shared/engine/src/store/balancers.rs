@@ -74,13 +74,21 @@ impl States {
         self.get(key).is_some_and(BalancerState::is_finished)
     }
 
-    /// How many load balancers the Services have.
-    pub fn count_for_services(&self) -> usize {
-        self.slots
+    /// How many load balancers the Services and the Ingresses have.
+    pub fn count_for_cluster(&self) -> usize {
+        let services = self
+            .slots
             .iter()
-            .filter(|(key, _)| matches!(key, Key::Service(_)))
-            .map(|(_, slot)| slot.state.memory.count())
-            .sum()
+            .filter(|(key, _)| matches!(key, Key::Service(_)));
+        let shared = BTreeSet::from_iter(
+            self.all()
+                .filter(|state| state.memory.share.is_some())
+                .flat_map(|state| &state.memory.name),
+        );
+        shared.len()
+            + services
+                .map(|(_, slot)| slot.state.memory.count())
+                .sum::<usize>()
     }
 
     /// What each load balancer needs from the nodes' security groups.

@@ -7,6 +7,7 @@ use elbow_core::base::{DAY, Millis};
 use elbow_core::event::{Fact, Version};
 use elbow_core::input::binding::Binding;
 use elbow_core::input::endpoints::PodSet;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::{self, Node};
 use elbow_core::input::service::{Past, Service};
@@ -22,6 +23,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::BINDINGS;
+use super::INGRESSES;
 use super::{IfDamaged, NODES, SERVICES, SHARED, Store, Stored};
 use crate::error::Error;
 use crate::world::World;
@@ -83,6 +85,19 @@ impl Recorded for Binding {
     /// A forged namespace would borrow another's consent.
     fn can_follow(&self, earlier: &Self) -> bool {
         self.qualified_name() == earlier.qualified_name()
+    }
+}
+
+impl Recorded for Ingress {
+    const PARTITION: &'static str = INGRESSES;
+
+    fn key(&self) -> String {
+        self.metadata.uid.to_string()
+    }
+
+    /// A forged namespace would borrow another's guardrails and rules.
+    fn can_follow(&self, earlier: &Self) -> bool {
+        self.source() == earlier.source()
     }
 }
 
@@ -315,23 +330,26 @@ impl<W: World> Store<'_, W> {
             Key::Api => self.fact::<Manifest>(API).await?.map(as_subject),
             Key::Service(uid) => self.fact::<Service>(uid.as_str()).await?.map(as_subject),
             Key::Binding(uid) => self.fact::<Binding>(uid.as_str()).await?.map(as_subject),
+            Key::Ingress(uid) => self.fact::<Ingress>(uid.as_str()).await?.map(as_subject),
         })
     }
 
-    /// The manifest then the Services and then the bindings by name, tombstones included.
+    /// The manifest, and then by name the Services, the bindings and the Ingresses, tombstones included.
     pub async fn subjects(&self) -> Result<Vec<Fact<Subject>>, Error> {
-        let (services, bindings, api) = try_join!(
+        let (services, bindings, ingresses, api) = try_join!(
             self.facts::<Service>(),
             self.facts::<Binding>(),
+            self.facts::<Ingress>(),
             self.facts::<Manifest>()
         )?;
         let mut others = Vec::from_iter(
             services
                 .into_iter()
                 .map(as_subject)
-                .chain(bindings.into_iter().map(as_subject)),
+                .chain(bindings.into_iter().map(as_subject))
+                .chain(ingresses.into_iter().map(as_subject)),
         );
-        others.sort_by_cached_key(|fact| (fact.object.binding().is_some(), fact.object.name()));
+        others.sort_by_cached_key(|fact| (fact.object.key().name_prefix(), fact.object.name()));
         Ok(api.into_iter().map(as_subject).chain(others).collect())
     }
 

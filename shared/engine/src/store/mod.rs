@@ -47,6 +47,7 @@ mod recent;
 pub(crate) mod routes;
 mod slots;
 mod snapshots;
+mod stacks;
 mod tenant;
 
 use elbow_core::base::{MINUTE, Millis, SECOND};
@@ -71,6 +72,7 @@ pub const FORMAT: u32 = 1;
 
 pub(crate) const SERVICES: &str = "service";
 pub(crate) const BINDINGS: &str = "binding";
+pub(crate) const INGRESSES: &str = "ingress";
 pub(crate) const NODES: &str = "node";
 const BALANCERS: &str = "balancer";
 const SHARED: &str = "shared";
@@ -109,7 +111,7 @@ pub(crate) struct Partition<T> {
 
 impl<T> Partition<T> {
     /// Those that can be read.
-    fn into_values(self) -> Vec<T> {
+    pub fn into_values(self) -> Vec<T> {
         self.items.into_iter().map(|stored| stored.value).collect()
     }
 }

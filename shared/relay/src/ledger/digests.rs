@@ -122,7 +122,7 @@ impl Ledger<'_> {
         };
         let (unrouted, unsettled) = (
             unsettled(&[Kind::Route]),
-            unsettled(&[Kind::Service, Kind::Binding]),
+            unsettled(&[Kind::Service, Kind::Binding, Kind::Ingress]),
         );
         let sets = present().filter_map(|(uid, _)| Some((uid.clone(), *self.pod_sets.get(uid)?)));
         let pod_sets = sets.take(limits::DIGEST_OBJECTS).collect();
@@ -132,6 +132,7 @@ impl Ledger<'_> {
             sequence: self.digests,
             buckets: Buckets::of(versions),
             has_bindings: self.policy.bindings,
+            has_ingresses: self.policy.ingresses,
             unrouted,
             unsettled,
             pod_sets,

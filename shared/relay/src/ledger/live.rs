@@ -1,11 +1,14 @@
 //! An object as the API server last showed it, and what a result asks to have written to it.
 
+use std::collections::BTreeMap;
+
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
 use elbow_core::event::report::Kind;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::binding::{self, Binding};
+use elbow_core::input::ingress::{self, Ingress};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{Claim, EXTERNAL_FINALIZER, FINALIZER, Service};
 
@@ -19,6 +22,8 @@ pub enum Live {
         finalizers: Vec<String>,
         conditions: Conditions,
         generation: Option<i64>,
+        /// Its annotations that only an Ingress reads.
+        for_ingresses: BTreeMap<String, String>,
     },
     /// A TargetGroupBinding, likewise. Its conditions can only be written all together, so `shown` has everyone's.
     Binding {
@@ -27,6 +32,12 @@ pub enum Live {
         conditions: Conditions,
         shown: Vec<serde_json::Value>,
         generation: Option<i64>,
+    },
+    /// As it was `written`, and as it is once joined with its class and its Services.
+    Ingress {
+        written: Box<Ingress>,
+        ingress: Box<Ingress>,
+        finalizers: Vec<String>,
     },
     /// With its `NetworkUnavailable` condition and that condition's message.
     Node {
@@ -48,11 +59,23 @@ pub enum Write {
 }
 
 impl Live {
+    /// Of one as the API server has it.
+    pub fn of_ingress(ingress: Ingress) -> Self {
+        let finalizers = ingress.metadata.finalizers.clone();
+        let written = Box::new(ingress.trimmed());
+        Self::Ingress {
+            ingress: written.clone(),
+            written,
+            finalizers,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Service { .. } => "Service",
             Self::Node { .. } => "Node",
             Self::Binding { .. } => binding::KIND,
+            Self::Ingress { .. } => "Ingress",
         }
     }
 
@@ -61,6 +84,7 @@ impl Live {
         match self {
             Self::Service { service, .. } => format!("Service {}", service.qualified_name()),
             Self::Node { node, .. } => format!("Node {}", node.metadata.name),
+            Self::Ingress { ingress, .. } => format!("Ingress {}", ingress.source()),
             Self::Binding { binding, .. } => {
                 format!("{} {}", self.kind(), binding.qualified_name())
             }
@@ -72,6 +96,7 @@ impl Live {
             Self::Service { service, .. } => &service.metadata.uid,
             Self::Node { node, .. } => &node.metadata.uid,
             Self::Binding { binding, .. } => &binding.metadata.uid,
+            Self::Ingress { ingress, .. } => &ingress.metadata.uid,
         }
     }
 
@@ -80,6 +105,7 @@ impl Live {
             Self::Service { service, .. } => &service.metadata.name,
             Self::Node { node, .. } => &node.metadata.name,
             Self::Binding { binding, .. } => &binding.metadata.name,
+            Self::Ingress { ingress, .. } => &ingress.metadata.name,
         }
     }
 
@@ -87,6 +113,7 @@ impl Live {
         match self {
             Self::Service { service, .. } => Some(&service.metadata.namespace),
             Self::Binding { binding, .. } => Some(&binding.metadata.namespace),
+            Self::Ingress { ingress, .. } => Some(&ingress.metadata.namespace),
             Self::Node { .. } => None,
         }
     }
@@ -96,12 +123,14 @@ impl Live {
             Self::Service { service, .. } => &service.metadata.resource_version,
             Self::Node { node, .. } => &node.metadata.resource_version,
             Self::Binding { binding, .. } => &binding.metadata.resource_version,
+            Self::Ingress { ingress, .. } => &ingress.metadata.resource_version,
         }
     }
 
     pub(super) fn hostname(&self) -> Option<&str> {
         match self {
             Self::Service { service, .. } => service.hostname(),
+            Self::Ingress { ingress, .. } => ingress.hostname(),
             Self::Node { .. } | Self::Binding { .. } => None,
         }
     }
@@ -135,6 +164,7 @@ impl Live {
                 binding.is_unwanted(),
                 binding.is_generated(),
             )),
+            Self::Ingress { ingress, .. } => ingress.substance(),
             Self::Node { node, .. } => Digest::of(&(
                 &node.metadata.labels,
                 node.metadata.deletion_timestamp.is_some(),
@@ -154,14 +184,14 @@ impl Live {
             Self::Service { conditions, .. } | Self::Binding { conditions, .. } => {
                 conditions.get(kind)
             }
-            Self::Node { .. } => None,
+            Self::Node { .. } | Self::Ingress { .. } => None,
         }
     }
 
     pub fn generation(&self) -> Option<i64> {
         match self {
             Self::Service { generation, .. } | Self::Binding { generation, .. } => *generation,
-            Self::Node { .. } => None,
+            Self::Node { .. } | Self::Ingress { .. } => None,
         }
     }
 
@@ -170,6 +200,18 @@ impl Live {
             return None;
         };
         Some(binding)
+    }
+
+    pub(crate) fn ingress(&self) -> Option<&Ingress> {
+        let Self::Ingress { ingress, .. } = self else {
+            return None;
+        };
+        Some(ingress)
+    }
+
+    /// Whether what is published of it depends on other objects too.
+    pub(crate) fn is_joined(&self) -> bool {
+        matches!(self, Self::Binding { .. } | Self::Ingress { .. })
     }
 
     /// Whether a write to a binding that was as `before` has left it without any condition.
@@ -182,6 +224,7 @@ impl Live {
         match self {
             Self::Service { .. } => Kind::Service,
             Self::Binding { .. } => Kind::Binding,
+            Self::Ingress { .. } => Kind::Ingress,
             Self::Node { .. } => Kind::Node,
         }
     }
@@ -204,6 +247,7 @@ impl Live {
                 service.has_finalizer() || service.claim(remit) == Claim::Ours || is_abandoned
             }
             Self::Binding { binding, .. } => !binding.is_generated(),
+            Self::Ingress { ingress, .. } => !ingress.is_never_served(),
             Self::Node { .. } => true,
         }
     }
@@ -221,6 +265,11 @@ impl Live {
                 finalizers,
                 ..
             } => (finalizers, binding::FINALIZER, !binding.is_unwanted()),
+            Self::Ingress {
+                ingress,
+                finalizers,
+                ..
+            } => return ingress_protection(ingress, finalizers),
             Self::Node { .. } => return None,
         };
         let is_unprotected = is_wanted && finalizers.iter().all(|finalizer| finalizer != own);
@@ -318,6 +367,11 @@ impl Live {
                 (others != *finalizers).then_some(Write::Finalizers(others))
             }
             Self::Binding { .. } => self.new_conditions(report),
+            Self::Ingress {
+                ingress,
+                finalizers,
+                ..
+            } => ingress_reaction(ingress, finalizers, report),
             Self::Node { unavailable, .. } => match report.outcome {
                 Outcome::Ready => {
                     let message =
@@ -346,4 +400,40 @@ impl Live {
             },
         }
     }
+}
+
+fn other_finalizers(finalizers: &[String]) -> Vec<String> {
+    finalizers
+        .iter()
+        .filter(|finalizer| !ingress::is_finalizer(finalizer))
+        .cloned()
+        .collect()
+}
+
+/// The finalizer names its load balancer, and so can change until it has been given a hostname.
+fn ingress_protection(ingress: &Ingress, finalizers: &[String]) -> Option<Write> {
+    let own = ingress::finalizer(&ingress.home());
+    (!ingress.is_unwanted() && !finalizers.contains(&own))
+        .then(|| Write::Finalizers([other_finalizers(finalizers), vec![own]].concat()))
+}
+
+fn ingress_reaction(ingress: &Ingress, finalizers: &[String], report: &Report) -> Option<Write> {
+    if !ingress.is_unwanted() {
+        let is_news = report.is_fit_to_announce()
+            && report.hostname.is_some()
+            && report.hostname.as_deref() != ingress.hostname();
+        return is_news.then(|| Write::Hostname(report.hostname.clone()));
+    }
+    let others = Some(other_finalizers(finalizers))
+        .filter(|others| others != finalizers && report.outcome == Outcome::Deleted)?;
+    // One that has only turned to another class must not go on showing a load balancer that it has left.
+    let is_stale = ingress.metadata.deletion_timestamp.is_none()
+        && ingress
+            .hostname()
+            .is_some_and(|hostname| hostname.contains(".elb."));
+    Some(if is_stale {
+        Write::Hostname(None)
+    } else {
+        Write::Finalizers(others)
+    })
 }

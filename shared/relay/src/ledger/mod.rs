@@ -24,6 +24,7 @@ use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::input::service::Claim;
 
 use self::backends::Backends;
+pub use self::backends::Classing;
 pub use self::conditions::{APPLIED, CONDITIONS, Condition, Conditions, HEALTHY};
 use self::digests::Digesting;
 pub use self::live::{Live, Write};
@@ -62,6 +63,8 @@ pub struct Policy<'a> {
     pub remit: Remit<'a>,
     /// Whether TargetGroupBindings are listed and watched.
     pub bindings: bool,
+    /// The same for Ingresses.
+    pub ingresses: bool,
     pub resend_after: Duration,
     /// The relay's Lease, as its namespace and its name.
     pub lease: (&'a str, &'a str),
@@ -140,6 +143,7 @@ impl<'a> Ledger<'a> {
         self.note_backend(&live, gone, now);
         self.backends.join(&mut live);
         let uid = live.uid().clone();
+        self.backends.bystanders.remove(&uid);
         match self.objects.get_mut(&uid) {
             // The answer to a patch can overtake the watch.
             Some(tracked) if tracked.gone || (live.is_older_than(&tracked.live) && !gone) => return,
@@ -153,7 +157,12 @@ impl<'a> Ledger<'a> {
                 }
                 (tracked.gone, tracked.retry_at) = (gone, None);
             }
-            None if gone || !live.matters(self.policy.remit) => return,
+            None if gone || !live.matters(self.policy.remit) => {
+                self.backends
+                    .bystanders
+                    .extend((!gone && live.ingress().is_some()).then_some((uid, live)));
+                return;
+            }
             None => {
                 let tracked = Tracked::new(live);
                 self.objects.insert(uid.clone(), tracked);
@@ -357,7 +366,7 @@ impl<'a> Ledger<'a> {
             resent.extend(pending.events.first().map(|event| event.name.clone()));
             let resend = |event: &Outgoing| Effect::Publish(Urgency::Resend, event.clone());
             self.effects.extend(pending.events.iter().map(resend));
-            let first_time = matches!(kind, Kind::Service | Kind::Binding)
+            let first_time = matches!(kind, Kind::Service | Kind::Binding | Kind::Ingress)
                 && pending.resends == 1
                 && self.policy.enforcing;
             if first_time
@@ -379,8 +388,8 @@ impl<'a> Ledger<'a> {
         let Some(tracked) = self.objects.get_mut(uid) else {
             return;
         };
-        // Until every Service has been listed, a binding would seem to lack its own.
-        if tracked.live.binding().is_some() && !self.backends.is_whole {
+        // Until every Service has been listed, a binding or an Ingress would seem to lack its own.
+        if tracked.live.is_joined() && !self.backends.is_whole {
             return;
         }
         let protection = tracked

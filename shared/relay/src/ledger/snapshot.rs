@@ -24,6 +24,7 @@ impl Ledger<'_> {
         Component {
             external_services: self.policy.remit.external,
             target_group_bindings: self.policy.bindings,
+            ingresses: self.policy.ingresses,
             lease: Some(format!("{}/{}", self.policy.lease.0, self.policy.lease.1)),
             ..Component::running(mode, self.policy.remit.class)
         }
@@ -82,6 +83,7 @@ impl Ledger<'_> {
                 services: of_kind(Kind::Service),
                 nodes: of_kind(Kind::Node),
                 bindings: self.policy.bindings.then(|| of_kind(Kind::Binding)),
+                ingresses: self.policy.ingresses.then(|| of_kind(Kind::Ingress)),
             };
             Outgoing {
                 topic: event::CLUSTER_SNAPSHOT,

@@ -18,6 +18,7 @@ const POLICY: Policy<'static> = Policy {
         external: false,
     },
     bindings: false,
+    ingresses: false,
     resend_after: Duration::from_secs(30),
     lease: ("kube-system", "elbow-relay"),
 };
@@ -33,6 +34,7 @@ fn service(version: u64, kind: &str, finalizers: &[&str], hostname: Option<&str>
         finalizers: finalizers.iter().map(|&name| name.into()).collect(),
         conditions: Default::default(),
         generation: None,
+        for_ingresses: Default::default(),
     }
 }
 

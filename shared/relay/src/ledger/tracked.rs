@@ -8,6 +8,7 @@ use elbow_core::base::message::Message;
 use elbow_core::event::report::{Kind, Outcome, Report};
 use elbow_core::event::{self, Change, Watch};
 use elbow_core::input::binding::{self, Binding};
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::service::Service;
 use elbow_core::model::replacement::Progress;
 
@@ -22,7 +23,7 @@ pub(super) struct Tracked {
     pub published: Option<(String, Digest)>,
     /// The hostname that this version showed.
     pub published_hostname: Option<String>,
-    /// A binding's last published version, as a number.
+    /// A joined object's last published version, as a number.
     revision: u64,
     /// The time of the newest result for that version.
     pub answered: Millis,
@@ -70,9 +71,9 @@ impl Tracked {
         }
     }
 
-    /// The version to publish. A binding changes with its Service too, and its `resourceVersion` does not show that.
+    /// The version to publish. A joined object changes with its Services too, and its `resourceVersion` does not show that.
     pub fn next_version(&mut self) -> String {
-        if self.live.binding().is_none() {
+        if !self.live.is_joined() {
             return self.live.resource_version().into();
         }
         self.revision = self.live.version().unwrap_or(0).max(self.revision + 1);
@@ -162,6 +163,29 @@ pub(super) fn changes(
                 Kind::Binding,
                 outgoing(
                     event::BINDING_CHANGED,
+                    json(&Watch {
+                        change,
+                        object,
+                        epoch,
+                    }),
+                ),
+            )]
+        }
+        Live::Ingress { ingress, .. } => {
+            let mut object = Ingress::clone(ingress);
+            object.metadata.resource_version = version.into();
+            if let Some(reason) = denial.filter(|_| object.metadata.finalizers.is_empty()) {
+                object.defect = Some(Message::error(
+                    "",
+                    format!(
+                        "the relay cannot write this Ingress's finalizer ({reason:.600}); let it patch ingresses"
+                    ),
+                ));
+            }
+            vec![(
+                Kind::Ingress,
+                outgoing(
+                    event::INGRESS_CHANGED,
                     json(&Watch {
                         change,
                         object,

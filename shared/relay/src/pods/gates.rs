@@ -63,7 +63,7 @@ impl Gating {
             Some(_) => None,
             None => Some(Reason::new(
                 "NoResult",
-                "elbow has not answered, has refused a binding of the pod's Service, or the pod's Node is not ready; check the relay's log, and `elbow status`",
+                "elbow has not answered, has refused a binding or an Ingress of the pod's Service, or the pod's Node is not ready; check the relay's log, and `elbow status`",
             )),
         };
         let is_of_its_groups = |gate: &str| {

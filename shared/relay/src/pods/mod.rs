@@ -49,12 +49,12 @@ pub struct Memory {
 #[derive(Debug, Default)]
 struct Need {
     time: Millis,
-    follows: Option<Followed>,
+    follows: Vec<Followed>,
     /// It is a binding whose target group elbow may not fill, and that may have targets all the same.
     is_refused: bool,
 }
 
-/// A Service or a binding, by name: a Service that is made again takes over its namesake's targets.
+/// A Service, a binding or an Ingress, by name: a Service that is made again takes over its namesake's targets.
 type UserName = (&'static str, ServiceName);
 
 /// One that elbow serves, or has yet to clean up after.
@@ -71,7 +71,8 @@ pub struct PodSets<'a> {
     /// Every binding, those of the AWS Load Balancer Controller's own making too.
     bindings: BTreeSet<ServiceName>,
     view: View,
-    members: BTreeMap<UserName, Members>,
+    /// Only an Ingress has several, which are told apart by their Services.
+    members: BTreeMap<(UserName, Option<String>), Members>,
     /// The pods that wait for a gate.
     waiting: BTreeSet<Uid>,
     /// Those whose sets have to be worked out again.
@@ -91,20 +92,42 @@ fn name_of(live: &Live) -> UserName {
 }
 
 impl Served {
-    /// The namespace and the name of the Service whose pods it has, or would have.
-    fn service<'a>(&'a self, memory: &'a Memory) -> (&'a str, &'a str) {
+    /// The Services whose pods it has, or would have.
+    fn services(&self, memory: &Memory) -> Vec<ServiceName> {
         let followed = memory
             .needs
             .get(self.live.uid())
-            .and_then(|need| need.follows.as_ref());
-        let named = self
-            .live
-            .binding()
-            .map_or(self.live.name(), |binding| &binding.spec.service_ref.name);
-        (
-            self.live.namespace().unwrap_or_default(),
-            followed.map_or(named, |followed| &followed.service.name),
-        )
+            .into_iter()
+            .flat_map(|need| &need.follows);
+        let mut names = Vec::from_iter(followed.map(|followed| followed.service.name.clone()));
+        if names.is_empty() {
+            names = match &self.live {
+                Live::Binding { binding, .. } => vec![binding.spec.service_ref.name.clone()],
+                Live::Ingress { written, .. } => Vec::from_iter(written.service_names()),
+                other => vec![other.name().into()],
+            };
+        }
+        names
+            .into_iter()
+            .map(|name| (self.live.namespace().unwrap_or_default().into(), name))
+            .collect()
+    }
+
+    /// Whether it may have targets of which the stack has told nothing. To open the gates would then let a rollout stop
+    /// the last pods that are registered.
+    fn is_unanswered(&self, memory: &Memory, policy: Policy<'_>) -> bool {
+        let need = memory.needs.get(self.live.uid());
+        match &self.live {
+            Live::Binding { binding, .. } => {
+                !binding.is_unwanted()
+                    && binding.spec.target_type != "instance"
+                    && need.is_none_or(|need| need.is_refused)
+            }
+            Live::Ingress { written, .. } => {
+                !written.is_unwanted() && !written.metadata.finalizers.is_empty() && need.is_none()
+            }
+            other => other.claim(policy.remit) == Some(Claim::Ours) && need.is_none(),
+        }
     }
 }
 
@@ -145,6 +168,7 @@ impl<'a> PodSets<'a> {
         };
         self.members
             .iter()
+            .map(|((name, _), members)| (name, members))
             .filter(move |(name, _)| is_followed(*name))
     }
 
@@ -174,16 +198,18 @@ impl<'a> PodSets<'a> {
             .extend(concerned.map(|(name, _)| name.clone()));
     }
 
-    fn outdate_users_of(&mut self, (namespace, name): &ServiceName) {
+    fn outdate_users_of(&mut self, service: &ServiceName) {
         self.outdate(|served, memory| {
-            served.sending.is_some() && served.service(memory) == (namespace, name)
+            served.sending.is_some()
+                && served.live.namespace() == Some(&service.0)
+                && served.services(memory).contains(service)
         });
     }
 
     fn outdate_those_with(&mut self, pod: &Uid) {
         let concerned = self.members.iter().filter(|(_, members)| members.has(pod));
         self.outdated
-            .extend(concerned.map(|(name, _)| name.clone()));
+            .extend(concerned.map(|((name, _), _)| name.clone()));
     }
 
     fn saw_user(&mut self, live: Live) {
@@ -193,7 +219,7 @@ impl<'a> PodSets<'a> {
             .users
             .remove(&name)
             .filter(|served| served.live.uid() == live.uid());
-        if live.matters(self.policy.remit) && (is_binding || self.policy.remit.external) {
+        if live.matters(self.policy.remit) && (live.is_joined() || self.policy.remit.external) {
             let sending = earlier.and_then(|served| served.sending);
             self.outdated.insert(name.clone());
             self.users.insert(name, Served { live, sending });
@@ -264,7 +290,7 @@ impl<'a> PodSets<'a> {
             let is_refused = report.kind == Kind::Binding && report.target_groups.is_empty();
             *need = Need {
                 time: report.time,
-                follows: follows.into_iter().next(),
+                follows,
                 is_refused,
             };
             self.outdate(|served, _| *served.live.uid() == report.uid);
@@ -327,31 +353,62 @@ impl<'a> PodSets<'a> {
         let Some(served) = self.users.get_mut(&name) else {
             return;
         };
-        let Some(Followed { service, families }) = self
+        let follows = self
             .memory
             .needs
             .get(served.live.uid())
-            .and_then(|need| need.follows.as_ref())
-        else {
+            .map_or(&[][..], |need| &need.follows);
+        let Some(first) = follows.first() else {
             served.sending = None;
             return;
         };
-
         let (sending, (_, (namespace, own_name))) =
             (served.sending.get_or_insert_default(), name.clone());
-        let binding = served.live.binding().map(|_| ObjectRef {
-            uid: served.live.uid().clone(),
-            namespace,
-            name: own_name,
-        });
-        let members = (
-            self.members.entry(name).or_default(),
-            binding.is_some() && sending.has_set(),
+        let (user, has_set) = (
+            ObjectRef {
+                uid: served.live.uid().clone(),
+                namespace,
+                name: own_name,
+            },
+            sending.has_set(),
         );
-        let set = self
-            .view
-            .set_of(service.clone(), families, members, now)
-            .map(|set| PodSet { binding, ..set });
+        let mut set_of =
+            |Followed { service, families }: &Followed, apart: Option<String>, may_be_stranded| {
+                self.view.set_of(
+                    service.clone(),
+                    families,
+                    (
+                        self.members.entry((name.clone(), apart)).or_default(),
+                        may_be_stranded,
+                    ),
+                    now,
+                )
+            };
+        let set = match served.live {
+            Live::Ingress { .. } => {
+                let sets = follows.iter().map(|one| {
+                    (
+                        one.service.name.clone(),
+                        set_of(one, Some(one.service.name.clone()), false),
+                    )
+                });
+                Some(PodSet::of_ingress(user, sets.collect()))
+            }
+            Live::Binding { .. } => set_of(first, None, has_set).map(|set| PodSet {
+                binding: Some(user),
+                ..set
+            }),
+            Live::Service { .. } | Live::Node { .. } => set_of(first, None, false),
+        };
+        // What is kept of a Service that an Ingress has stopped naming would never lapse.
+        let own = (name.clone(), Some(String::new()))..(name.clone(), Some(char::MAX.into()));
+        self.members
+            .extract_if(own, |(_, apart), _| {
+                follows
+                    .iter()
+                    .all(|one| Some(&one.service.name) != apart.as_ref())
+            })
+            .for_each(drop);
         if set.is_none()
             && self.policy.enforcing
             && served.live.claim(self.policy.remit) == Some(Claim::Ours)
@@ -383,28 +440,17 @@ impl<'a> PodSets<'a> {
         }
     }
 
-    /// What each Service or binding that may hold up a waiting pod knows of it.
+    /// What each Service, binding or Ingress that may hold up a waiting pod knows of it.
     fn opinions(&self) -> HashMap<&Uid, Vec<Opinion<'_>>> {
         let mut opinions = HashMap::<_, Vec<_>>::new();
         for served in self.users.values() {
-            let need = self.memory.needs.get(served.live.uid());
-            let is_unanswered = match served.live.binding() {
-                // To open the gates would let a rollout stop the last pods that are registered.
-                Some(binding) => {
-                    !binding.is_unwanted()
-                        && binding.spec.target_type != "instance"
-                        && need.is_none_or(|need| need.is_refused)
-                }
-                None => served.live.claim(self.policy.remit) == Some(Claim::Ours) && need.is_none(),
-            };
-            if served.sending.is_none() && !is_unanswered {
+            if served.sending.is_none() && !served.is_unanswered(&self.memory, self.policy) {
                 continue;
             }
-
-            let (namespace, name) = served.service(&self.memory);
-            let selected = self
-                .view
-                .entries(&(namespace.into(), name.into()))
+            let services = served.services(&self.memory);
+            let selected = services
+                .iter()
+                .flat_map(|service| self.view.entries(service))
                 .map(|(_, entry)| &entry.pod);
             for uid in selected.filter(|&uid| self.waiting.contains(uid)) {
                 let opinion = served.sending.as_ref().map(|sending| sending.opinion(uid));

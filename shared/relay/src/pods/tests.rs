@@ -17,6 +17,7 @@ const POLICY: Policy<'static> = Policy {
         external: true,
     },
     bindings: false,
+    ingresses: false,
     resend_after: Duration::from_secs(30),
     lease: ("kube-system", "elbow-relay"),
 };
@@ -58,6 +59,7 @@ impl Cluster {
             finalizers: Vec::new(),
             conditions: Default::default(),
             generation: None,
+            for_ingresses: Default::default(),
         }))
     }
 

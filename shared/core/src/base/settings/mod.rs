@@ -19,6 +19,24 @@ pub use crate::base::mode::Mode;
 use crate::base::tags::Cluster;
 use crate::base::{Millis, Port, SECOND};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct ApplicationQuotas {
+    pub rules: usize,
+    /// Besides each listener's default.
+    pub certificates: usize,
+    pub targets: usize,
+}
+
+impl Default for ApplicationQuotas {
+    fn default() -> Self {
+        Self {
+            rules: 100,
+            certificates: 25,
+            targets: 1000,
+        }
+    }
+}
+
 /// The account's quotas, which elbow counts against before it writes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Quotas {
@@ -30,6 +48,9 @@ pub struct Quotas {
     /// Also the limit for all zones together when cross-zone balancing is on.
     pub network_targets_per_zone: usize,
     pub targets_per_group: usize,
+    /// Of one Application Load Balancer. No other kind's fingerprint depends on them.
+    #[serde(skip)]
+    pub application: ApplicationQuotas,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -62,6 +83,8 @@ pub struct Settings {
     /// Whether TargetGroupBindings are served.
     #[serde(skip_serializing_if = "is_default")]
     pub bindings: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingresses: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +104,7 @@ impl Settings {
 
     /// Whether anything that it serves can have pods as targets.
     pub fn follows_pods(&self) -> bool {
-        self.external.enabled || self.bindings
+        self.external.enabled || self.bindings || self.ingresses
     }
 
     pub fn remit(&self) -> Remit<'_> {
@@ -134,6 +157,7 @@ impl Settings {
                 backend_group: env.get(table::SHARED_BACKEND_GROUP),
             },
             bindings: env.get(table::TARGET_GROUP_BINDINGS),
+            ingresses: env.get(table::INGRESSES),
         };
         if env.problems.is_empty() {
             Ok(settings)
@@ -173,6 +197,11 @@ impl Reader<'_> {
             network_targets: self.get(table::QUOTA_NETWORK_TARGETS),
             network_targets_per_zone: self.get(table::QUOTA_NETWORK_TARGETS_PER_ZONE),
             targets_per_group: self.get(table::QUOTA_TARGETS_PER_GROUP),
+            application: ApplicationQuotas {
+                rules: self.get(table::QUOTA_APPLICATION_RULES),
+                certificates: self.get(table::QUOTA_APPLICATION_CERTIFICATES),
+                targets: self.get(table::QUOTA_APPLICATION_TARGETS),
+            },
         }
     }
 
@@ -185,6 +214,8 @@ impl Reader<'_> {
             bars_control_plane: !self.get(table::CONTROL_PLANE_TARGETS),
             max_load_balancers: self.get(table::MAX_LOAD_BALANCERS),
             protected_services: self.get(table::PROTECTED_SERVICES),
+            ingress_groups: self.get(table::INGRESS_GROUPS),
+            ingress_hosts: self.get(table::INGRESS_HOSTS),
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use crate::base::function::Function::{
-    self, ApiLoadBalancer, InstanceLaunched, RouteNeeded, ServiceChanged,
+    self, ApiLoadBalancer, IngressChanged, InstanceLaunched, RouteNeeded, ServiceChanged,
 };
 use crate::base::settings::forms::{self, Form, Syntax};
 
@@ -58,9 +58,22 @@ macro_rules! table {
 const EVERY: &[Function] = &Function::ALL;
 const SERVICES: &[Function] = &[ServiceChanged];
 const BALANCERS: &[Function] = &[ServiceChanged, ApiLoadBalancer];
-const TARGETS: &[Function] = &[ServiceChanged, InstanceLaunched];
-const RULES: &[Function] = &[ServiceChanged, InstanceLaunched, ApiLoadBalancer];
-const PODS: &[Function] = &[ServiceChanged, InstanceLaunched, RouteNeeded];
+const TARGETS: &[Function] = &[ServiceChanged, IngressChanged, InstanceLaunched];
+const RULES: &[Function] = &[
+    ServiceChanged,
+    IngressChanged,
+    InstanceLaunched,
+    ApiLoadBalancer,
+];
+const PODS: &[Function] = &[
+    ServiceChanged,
+    IngressChanged,
+    InstanceLaunched,
+    RouteNeeded,
+];
+const INGRESS: &[Function] = &[IngressChanged];
+const CLUSTER_FACING: &[Function] = &[ServiceChanged, IngressChanged];
+const MAKERS: &[Function] = &[ServiceChanged, IngressChanged, ApiLoadBalancer];
 const DRAINS: &[Function] = &[InstanceLaunched];
 const ROUTES: &[Function] = &[RouteNeeded];
 const TABLES: &[Function] = &[ServiceChanged, RouteNeeded];
@@ -84,11 +97,13 @@ table! {
         "With `ExternalServices`, treat each new Service [that has no class](pod-targets.md#services-without-a-class) as external, as that controller's webhook did";
     EXTERNAL_CLUSTER_NAME "ExternalClusterName" OtherClusterName "" TARGETS
         "That controller's `--cluster-name`, which goes into its names and tags. Empty means `ClusterName`";
-    SHARED_BACKEND_GROUP "SharedBackendGroup" GroupUses "external" SERVICES
+    SHARED_BACKEND_GROUP "SharedBackendGroup" GroupUses "external" CLUSTER_FACING
         "Which new Network Load Balancers get [the shared backend group](pod-targets.md#the-shared-backend-group): `external`, `all` or `none`";
     TARGET_GROUP_BINDINGS "TargetGroupBindings" Flag "false" TARGETS
         "Also serve [TargetGroupBindings](bindings.md), which fill target groups that were made elsewhere";
-    LEGACY_CLUSTER_TAG "LegacyClusterTag" TagUses "auto" BALANCERS
+    INGRESSES "Ingresses" Flag "false" TARGETS
+        "Also serve [Ingresses](ingress.md), on Application Load Balancers";
+    LEGACY_CLUSTER_TAG "LegacyClusterTag" TagUses "auto" MAKERS
         "Whether new resources also get kops' tag, `KubernetesCluster`. With `auto`, they do if the cluster's instances have it";
     DISABLE_SECURITY_GROUP_INGRESS "DisableSecurityGroupIngress" Flag "false" TARGETS
         "Write no rules for Services in the nodes' security groups";
@@ -123,21 +138,31 @@ table! {
         "The account's quota of targets on a Network Load Balancer. An instance counts once for each target group";
     QUOTA_NETWORK_TARGETS_PER_ZONE "QuotaNetworkTargetsPerZone" Count "500" BALANCERS
         "The account's quota of such targets in one zone, and in all zones together when cross-zone balancing is on";
-    QUOTA_TARGETS_PER_GROUP "QuotaTargetsPerGroup" Count "1000" BALANCERS
+    QUOTA_TARGETS_PER_GROUP "QuotaTargetsPerGroup" Count "1000" MAKERS
         "The account's quota of targets in one target group";
 
-    PUBLIC_SERVICES "PublicServices" AllowedServices "*" SERVICES
-        "A [guardrail](guardrails.md): the Services that may be internet-facing, as `namespace/name` with `*` as a wildcard, or `none`";
-    ALLOWED_SOURCE_RANGES "AllowedSourceRanges" AllowedRanges "" SERVICES
+    QUOTA_APPLICATION_RULES "QuotaApplicationRules" Count "100" INGRESS
+        "The account's quota of rules on an Application Load Balancer";
+    QUOTA_APPLICATION_CERTIFICATES "QuotaApplicationCertificates" Count "25" INGRESS
+        "The account's quota of certificates on one, besides each listener's default";
+    QUOTA_APPLICATION_TARGETS "QuotaApplicationTargets" Count "1000" INGRESS
+        "The account's quota of targets on one. An instance counts once for each target group";
+    PUBLIC_SERVICES "PublicServices" AllowedServices "*" CLUSTER_FACING
+        "A [guardrail](guardrails.md): the Services and Ingresses that may be internet-facing, as `namespace/name` with `*` as a wildcard, or `none`";
+    ALLOWED_SOURCE_RANGES "AllowedSourceRanges" AllowedRanges "" CLUSTER_FACING
         "A guardrail: CIDRs that must hold an internet-facing Service's clients, or `none`. Empty allows any";
-    ALLOWED_RESOURCES "AllowedResources" AllowedResources "" SERVICES
+    ALLOWED_RESOURCES "AllowedResources" AllowedResources "" CLUSTER_FACING
         "A guardrail: the ids, ARNs and buckets that a Service may name, with `*` as a wildcard, or `none`. Empty allows any";
+    INGRESS_GROUPS "IngressGroups" AllowedServices "*" INGRESS
+        "A guardrail: the groups that each namespace's Ingresses may join, as `namespace/group` with `*` as a wildcard, or `none`";
+    INGRESS_HOSTS "IngressHosts" AllowedServices "*" INGRESS
+        "A guardrail: the hosts that each namespace's Ingresses may serve, as `namespace/host` with `*` as a wildcard, or `none`";
     NODE_PORT_RANGE "NodePortRange" Ports "" TARGETS
         "A guardrail: the ports of a node that a Service may reach, such as `30000-32767`. Empty allows any";
     CONTROL_PLANE_TARGETS "ControlPlaneTargets" Flag "true" TARGETS
         "A guardrail: whether an instance of the control plane, by its tag or its Node's role label, may be a Service's target";
-    MAX_LOAD_BALANCERS "MaxLoadBalancers" Limit "" SERVICES
-        "A guardrail: how many load balancers the Services may have. Empty sets no limit";
-    PROTECTED_SERVICES "ProtectedServices" Services "" SERVICES
-        "A guardrail: the Services whose load balancers are deleted or emptied only after `elbow approve`";
+    MAX_LOAD_BALANCERS "MaxLoadBalancers" Limit "" CLUSTER_FACING
+        "A guardrail: how many load balancers the Services and Ingresses may have. Empty sets no limit";
+    PROTECTED_SERVICES "ProtectedServices" Services "" CLUSTER_FACING
+        "A guardrail: the Services, bindings and Ingresses whose load balancers are deleted or emptied only after `elbow approve`";
 }

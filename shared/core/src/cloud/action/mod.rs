@@ -13,6 +13,7 @@ use crate::base::ids::{Arn, GroupId, InstanceId, InterfaceId, TableId, short_arn
 use crate::base::message::{listed, pairs, printable};
 use crate::base::pending::{Assignment, CreatedIds, HasIds, PendingId};
 use crate::base::tags::Tags;
+use crate::cloud::application;
 use crate::cloud::effect::Effect;
 use crate::cloud::hook::Hook;
 use crate::cloud::rules::{Direction, Rules};
@@ -89,6 +90,7 @@ pub enum Action {
         change: classic::Change,
     },
     Network(network::Change),
+    Application(application::Change),
     StopCheckingSource(Hop),
     CreateRoute {
         table: TableId,
@@ -144,6 +146,7 @@ impl Action {
             Self::DeregisterPods(_) => "elbv2:DeregisterTargets",
             Self::Classic { change, .. } => change.call(),
             Self::Network(change) => change.call(),
+            Self::Application(change) => change.call(),
             Self::StopCheckingSource(hop) => match hop.interface {
                 None => "ec2:ModifyInstanceAttribute",
                 Some(_) => "ec2:ModifyNetworkInterfaceAttribute",
@@ -175,6 +178,7 @@ impl Action {
             | Self::DeleteRoute { .. } => Effect::Remove,
             Self::Classic { change, .. } => change.effect(),
             Self::Network(change) => change.effect(),
+            Self::Application(change) => change.effect(),
         }
     }
 
@@ -188,6 +192,7 @@ impl Action {
             | Self::DeleteRoute { .. } => true,
             Self::Classic { change, .. } => change.may_disturb_traffic(),
             Self::Network(change) => change.may_disturb_traffic(),
+            Self::Application(change) => change.effect() != Effect::Add,
             Self::CreateGroup { .. }
             | Self::DeleteGroup(_)
             | Self::Authorize { .. }
@@ -209,6 +214,7 @@ impl Action {
                 change: classic::Change::Create { .. },
                 ..
             } | Self::Network(network::Change::Create { .. })
+                | Self::Application(application::Change::Create { .. })
         )
     }
 
@@ -216,6 +222,7 @@ impl Action {
         match self {
             Self::Classic { change, .. } => matches!(change, classic::Change::SetHealthCheck(_)),
             Self::Network(change) => matches!(change, network::Change::SetHealthCheck(..)),
+            Self::Application(change) => matches!(change, application::Change::SetHealthCheck(..)),
             _ => false,
         }
     }
@@ -225,6 +232,7 @@ impl Action {
         match self {
             Self::CreateGroup { name, .. } => Some(name.clone()),
             Self::Network(change) => change.creates(),
+            Self::Application(change) => change.creates(),
             _ => None,
         }
     }
@@ -297,6 +305,7 @@ impl HasIds for Action {
             }
             Self::Classic { change, .. } => change.visit_ids(visit),
             Self::Network(change) => change.visit_ids(visit),
+            Self::Application(change) => change.visit_ids(visit),
             Self::CreateGroup { .. }
             | Self::StopCheckingSource(_)
             | Self::CreateRoute { .. }
@@ -379,6 +388,7 @@ impl Action {
             }
             Self::Classic { name, change } => change.describe(name, f),
             Self::Network(change) => change.fmt(f),
+            Self::Application(change) => change.fmt(f),
             Self::StopCheckingSource(Hop { instance, .. }) => {
                 write!(f, "turn off the source/destination check of {instance}")
             }

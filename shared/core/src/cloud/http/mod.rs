@@ -1,18 +1,18 @@
 //! The rules of an Application Load Balancer's listener. `G` stands for a target group.
 
+mod canonical;
+mod describe;
 mod limits;
 mod matching;
 mod patterns;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Serialize;
 
 pub use self::limits::{MOST_GROUPS, MOST_GROUPS_IN_A_RULE};
 pub use self::matching::Request;
 use crate::base::Port;
-use crate::base::message::listed;
 
 /// A request must meet all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -38,7 +38,7 @@ pub enum Part {
 }
 
 /// In its text, `*` stands for any characters and `?` for one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Pattern {
     /// Only for [`Part::Query`], where none means any key.
     pub key: Option<String>,
@@ -88,8 +88,40 @@ impl Conditions {
 /// What is done with a request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Handling<G> {
-    pub login: Option<Login>,
+    pub login: Option<Box<Login>>,
     pub reply: Reply<G>,
+}
+
+impl<G> Handling<G> {
+    /// The same with other names for its target groups. Nothing, if one of them has none.
+    pub fn resolved<H>(&self, resolve: impl Fn(&G) -> Option<H>) -> Option<Handling<H>> {
+        let reply = match &self.reply {
+            Reply::Forward {
+                groups,
+                sticky_seconds,
+            } => Reply::Forward {
+                groups: groups
+                    .iter()
+                    .map(|(group, weight)| Some((resolve(group)?, *weight)))
+                    .collect::<Option<_>>()?,
+                sticky_seconds: *sticky_seconds,
+            },
+            Reply::Redirect(redirect) => Reply::Redirect(redirect.clone()),
+            Reply::Fixed {
+                status,
+                content_type,
+                body,
+            } => Reply::Fixed {
+                status: *status,
+                content_type: content_type.clone(),
+                body: body.clone(),
+            },
+        };
+        Some(Handling {
+            login: self.login.clone(),
+            reply,
+        })
+    }
 }
 
 impl<G> From<Reply<G>> for Handling<G> {
@@ -130,6 +162,14 @@ impl<G> Reply<G> {
         }
     }
 
+    pub fn groups_mut(&mut self) -> impl Iterator<Item = &mut G> {
+        let groups = match self {
+            Self::Forward { groups, .. } => groups.as_mut_slice(),
+            Self::Redirect(_) | Self::Fixed { .. } => &mut [],
+        };
+        groups.iter_mut().map(|(group, _)| group)
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = &G> {
         let groups = match self {
             Self::Forward { groups, .. } => groups.as_slice(),
@@ -161,6 +201,25 @@ impl Redirect {
     }
 }
 
+/// What the targets speak.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Version {
+    #[default]
+    Http1,
+    Http2,
+    Grpc,
+}
+
+impl Version {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http1 => "HTTP1",
+            Self::Http2 => "HTTP2",
+            Self::Grpc => "GRPC",
+        }
+    }
+}
+
 /// Through a Cognito user pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Login {
@@ -173,36 +232,4 @@ pub struct Login {
     pub scope: String,
     pub cookie: String,
     pub session_seconds: u32,
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host => f.write_str("host"),
-            Self::Path => f.write_str("path"),
-            Self::Method => f.write_str("method"),
-            Self::Source => f.write_str("source"),
-            Self::Header(name) => write!(f, "header {name}"),
-            Self::Query => f.write_str("query"),
-        }
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.key {
-            Some(key) => write!(f, "{key}={}", self.text),
-            None => self.text.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Conditions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self
-            .0
-            .iter()
-            .map(|condition| format!("{} {}", condition.part, listed(&condition.patterns)));
-        Vec::from_iter(each).join(" and ").fmt(f)
-    }
 }

@@ -12,6 +12,7 @@ use crate::base::Port;
 use crate::base::ids::{Arn, GroupId, SubnetId};
 use crate::base::tags::Tags;
 use crate::cloud::elb::{Address, Scheme};
+use crate::cloud::http::Version;
 use crate::cloud::rules::Traffic;
 use crate::cloud::target::{InstanceIds, PoolHealth, PoolState};
 
@@ -211,6 +212,7 @@ pub struct TargetGroup {
     /// Set if it holds neither instances nor addresses: `lambda` or `alb`.
     pub other_type: Option<String>,
     pub protocol: Protocol,
+    pub version: Version,
     pub port: Port,
     pub health_check: HealthCheck,
     /// The load balancers that forward to it.

@@ -12,7 +12,7 @@ use crate::input::values;
 use crate::model::targets::Selector;
 
 const CONTROLLER: &str = "ingress.k8s.aws/alb";
-const OLD_CLASS_KEY: &str = "kubernetes.io/ingress.class";
+pub(super) const OLD_CLASS_KEY: &str = "kubernetes.io/ingress.class";
 const OLD_CLASS: &str = "alb";
 const DEFAULT_KEY: &str = "ingressclass.kubernetes.io/is-default-class";
 
@@ -90,6 +90,12 @@ pub enum Claim {
     Unclear(Message),
 }
 
+impl<T> Named<T> {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+}
+
 impl Catalog {
     /// `labels` are those of its namespace.
     pub fn claim(&self, ingress: &Ingress, labels: &BTreeMap<String, String>) -> Claim {
@@ -107,6 +113,48 @@ impl Catalog {
             Ok(None) => Claim::Elsewhere,
             Err(text) => Claim::Unclear(Message::error("spec.ingressClassName", text)),
         }
+    }
+
+    /// Whether it has the class that an Ingress goes by.
+    pub fn has_class_of(&self, ingress: &Ingress) -> bool {
+        self.class_of(ingress).is_ok_and(|class| class.is_some())
+    }
+
+    /// For manifests that come without their class. It is taken to be elbow's if it has the usual name, or if the
+    /// Ingress has elbow's annotations.
+    #[must_use]
+    pub fn with_class_assumed_for(mut self, ingress: &Ingress) -> Self {
+        let named = ingress.spec.ingress_class_name.as_deref();
+        let has_annotations = ingress
+            .metadata
+            .annotations
+            .keys()
+            .any(|key| key.starts_with(super::annotations::PREFIX));
+        if !self.has_class_of(ingress) && (named == Some(OLD_CLASS) || has_annotations) {
+            let metadata = super::Metadata {
+                name: named.unwrap_or_default().into(),
+                annotations: BTreeMap::from_iter(
+                    named.is_none().then(|| (DEFAULT_KEY.into(), "true".into())),
+                ),
+                ..Default::default()
+            };
+            self.classes.push(Named {
+                metadata,
+                spec: ClassSpec {
+                    controller: CONTROLLER.into(),
+                    parameters: None,
+                },
+            });
+        }
+        self
+    }
+
+    /// Whether an Ingress names a class of elbow's, or else the usual name for one.
+    pub(super) fn names_own_class(&self, ingress: &Ingress) -> bool {
+        ingress.spec.ingress_class_name.as_deref() == Some(OLD_CLASS)
+            || self
+                .class_of(ingress)
+                .is_ok_and(|class| class.is_some_and(|class| class.spec.controller == CONTROLLER))
     }
 
     fn class_of(&self, ingress: &Ingress) -> Result<Option<&Named<ClassSpec>>, String> {

@@ -38,6 +38,9 @@ impl Ingress {
     }
 
     pub fn member(&self) -> Checked<Member> {
+        if let Some(defect) = &self.defect {
+            return Err(vec![defect.clone()]);
+        }
         let findings = &mut Findings(self.stack().err().unwrap_or_default());
         let reader = &Reader::new(self, findings);
         let mut router = Router {
@@ -191,13 +194,6 @@ impl Ingress {
 
     fn check_tls(&self, member: &Member, reader: &Reader, findings: &mut Findings) {
         let has = |protocol| member.ports.values().any(|own| *own == protocol);
-        let handlings = || {
-            member
-                .routes
-                .iter()
-                .map(|route| &route.handling)
-                .chain(&member.default)
-        };
         let is_downgrade =
             |reply: &Reply<_>| matches!(reply, Reply::Redirect(to) if to.to_https == Some(false));
 
@@ -205,10 +201,14 @@ impl Ingress {
         if has_https && member.certificates.is_empty() && member.hosts.is_empty() {
             findings.error(reader.field(&key::CERTIFICATES), "is missing, and the Ingress has no host to find a certificate by; name one of the two");
         }
-        if has_https && handlings().any(|handling| is_downgrade(&handling.reply)) {
+        if has_https
+            && member
+                .handlings()
+                .any(|handling| is_downgrade(&handling.reply))
+        {
             findings.error(&ports, "AWS does not redirect from HTTPS to HTTP; move that action to an Ingress without HTTPS");
         }
-        if !has_https && handlings().any(|handling| handling.login.is_some()) {
+        if !has_https && member.handlings().any(|handling| handling.login.is_some()) {
             findings.error(
                 &ports,
                 "a login needs HTTPS; add such a port, or name a certificate in certificate-arn",

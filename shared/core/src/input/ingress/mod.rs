@@ -5,6 +5,7 @@ pub mod annotations;
 mod backends;
 mod class;
 mod conditions;
+mod joining;
 mod json;
 mod member;
 mod reader;
@@ -16,10 +17,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::class::{Catalog, Claim, Params};
+pub use self::class::{Catalog, Claim, ClassSpec, Named, Params};
+pub use self::joining::{as_backend, backend_annotations};
+use crate::base::digest::Digest;
 use crate::base::ids::Uid;
+use crate::base::message::Message;
 use crate::base::{Port, is_default, nullable};
 use crate::input::service::Service;
+use crate::input::service::Status;
 use crate::model::application::{Source, StackId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +39,14 @@ pub struct Ingress {
     /// The Services of its namespace that it names.
     #[serde(skip_serializing_if = "is_default")]
     pub services: Vec<Service>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    pub status: Status,
+    /// Its class is another controller's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_elsewhere: bool,
+    /// Why it cannot be served as it is. It can still be deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub defect: Option<Message>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +56,10 @@ pub struct Metadata {
     #[serde(deserialize_with = "nullable")]
     pub namespace: String,
     pub uid: Uid,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub creation_timestamp: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
@@ -131,12 +148,22 @@ pub struct PortRef {
     pub number: Port,
 }
 
-/// The AWS Load Balancer Controller's, so that either can take over from the other.
+/// What sets an Ingress's name apart from a Service's, wherever people see it.
+pub const NAME_PREFIX: &str = "ingress/";
+
+// The AWS Load Balancer Controller's, so that either can take over from the other.
+const GROUP_FINALIZER: &str = "group.ingress.k8s.aws/";
+const OWN_FINALIZER: &str = "ingress.k8s.aws/resources";
+
 pub fn finalizer(stack: &StackId) -> String {
     match stack {
-        StackId::Shared(name) => format!("group.ingress.k8s.aws/{name}"),
-        StackId::Own(_) => "ingress.k8s.aws/resources".into(),
+        StackId::Shared(name) => format!("{GROUP_FINALIZER}{name}"),
+        StackId::Own(_) => OWN_FINALIZER.into(),
     }
+}
+
+pub fn is_finalizer(text: &str) -> bool {
+    text == OWN_FINALIZER || text.starts_with(GROUP_FINALIZER)
 }
 
 impl Ingress {
@@ -144,6 +171,67 @@ impl Ingress {
         Source {
             namespace: self.metadata.namespace.clone(),
             name: self.metadata.name.clone(),
+        }
+    }
+
+    /// `ingress/namespace/name`.
+    pub fn title(&self) -> String {
+        format!("{NAME_PREFIX}{}", self.source())
+    }
+
+    pub fn hostname(&self) -> Option<&str> {
+        self.status
+            .load_balancer
+            .ingress
+            .iter()
+            .find_map(|entry| entry.hostname.as_deref())
+    }
+
+    /// Whether it is still there, but is to leave its load balancer.
+    pub fn is_unwanted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || self.is_elsewhere
+    }
+
+    /// Whether it is another controller's, and has no finalizer to show that it was not always.
+    pub fn is_never_served(&self) -> bool {
+        self.is_elsewhere && self.metadata.finalizers.is_empty()
+    }
+
+    /// Changes with what it asks for, and not with what the relay writes to it.
+    pub fn substance(&self) -> Digest {
+        Digest::of(&(
+            &self.metadata.annotations,
+            &self.spec,
+            &self.params,
+            &self.services,
+            &self.defect,
+            self.is_unwanted(),
+        ))
+    }
+
+    /// The load balancer that its own fields tie it to. One that has served stays where its finalizer says,
+    /// whatever it asks for by now.
+    pub fn home(&self) -> StackId {
+        let asked = self
+            .stack()
+            .ok()
+            .filter(|_| self.defect.is_none() && !self.is_elsewhere);
+        let mut bound = Vec::from_iter(self.metadata.finalizers.iter().filter_map(|text| {
+            match text.strip_prefix(GROUP_FINALIZER) {
+                Some(name) => Some(StackId::Shared(format!("{name:.63}"))),
+                None => (text == OWN_FINALIZER).then(|| StackId::Own(self.source())),
+            }
+        }));
+        match asked {
+            Some(asked)
+                if bound.is_empty() || bound.contains(&asked) || self.hostname().is_none() =>
+            {
+                asked
+            }
+            _ => bound
+                .pop()
+                .or(self.stack().ok())
+                .unwrap_or(StackId::Own(self.source())),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::input::service::Service;
 use crate::model::application::{Backend, BackendKey, Destination, Route};
 
 /// In place of a port, this says that the name is that of an action.
-const USE_ANNOTATION: &str = "use-annotation";
+pub(super) const USE_ANNOTATION: &str = "use-annotation";
 
 pub(super) struct Router<'a> {
     pub ingress: &'a Ingress,
@@ -133,7 +133,7 @@ impl<'a> Router<'a> {
             .pop()
             .unwrap_or_else(|| backends::login(self.reader, self.findings));
         Some(Handling {
-            login,
+            login: login.map(Box::new),
             reply: self.resolve(field, reply)?,
         })
     }

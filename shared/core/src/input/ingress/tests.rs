@@ -69,7 +69,11 @@ impl Group {
             });
         let merged = merge(
             &Vec::from_iter(candidates),
-            self.application.as_ref(),
+            &self
+                .application
+                .as_ref()
+                .map(Application::client_limits)
+                .unwrap_or_default(),
             self.quotas,
         );
 

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::Port;
 use crate::base::ids::Uid;
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
+use crate::cloud::http::Version;
 use crate::cloud::http::{Conditions, Handling};
 use crate::cloud::network::{Attributes, HealthCheck, Protocol, TargetKind};
 use crate::cloud::rules::Peer;
@@ -16,7 +17,7 @@ use crate::model::balancer::Reference;
 use crate::model::targets::Selector;
 
 /// The object that a member comes from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Source {
     pub namespace: String,
     pub name: String,
@@ -144,25 +145,6 @@ pub struct Backend {
     pub tags: Tags,
 }
 
-/// What the targets speak.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum Version {
-    #[default]
-    Http1,
-    Http2,
-    Grpc,
-}
-
-impl Version {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Http1 => "HTTP1",
-            Self::Http2 => "HTTP2",
-            Self::Grpc => "GRPC",
-        }
-    }
-}
-
 impl Backend {
     /// AWS wants one, though each target is registered with its own.
     pub fn group_port(&self) -> Port {
@@ -197,11 +179,11 @@ impl Options {
 }
 
 impl Member {
-    pub(super) fn field(&self, aspect: Aspect) -> &str {
+    pub(crate) fn field(&self, aspect: Aspect) -> &str {
         self.fields.get(&aspect).map_or("", String::as_str)
     }
 
-    pub(super) fn https_ports(&self) -> impl Iterator<Item = Port> {
+    pub(crate) fn https_ports(&self) -> impl Iterator<Item = Port> {
         let https = self
             .ports
             .iter()
@@ -216,8 +198,35 @@ impl Member {
             .find(|port| other.ports.contains_key(port))
     }
 
+    /// What it does with a request, by each of its routes and then by default.
+    pub(crate) fn handlings(&self) -> impl Iterator<Item = &Handling<Destination>> {
+        self.routes
+            .iter()
+            .map(|route| &route.handling)
+            .chain(&self.default)
+    }
+
+    /// The target groups that it names, and that were made elsewhere.
+    pub(crate) fn lent_groups(&self) -> impl Iterator<Item = &str> {
+        self.handlings()
+            .flat_map(|handling| handling.reply.groups())
+            .filter_map(|destination| match destination {
+                Destination::Lent(group) => Some(group.as_str()),
+                Destination::Own(_) => None,
+            })
+    }
+
     /// Where its rules go among the others'.
     pub(super) fn rank(&self) -> (i32, String) {
         (self.order, self.source.to_string())
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own(key) => write!(f, "Service {}:{}", key.service, key.port),
+            Self::Lent(group) => write!(f, "target group {group}"),
+        }
     }
 }

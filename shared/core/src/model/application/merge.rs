@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Application, Aspect, Member, Options, Route, Source, conflicts, listeners};
+use super::{ClientLimits, Quotas, limits};
 use crate::base::Port;
 use crate::base::message::Message;
 use crate::cloud::http::MOST_GROUPS;
@@ -14,23 +15,6 @@ pub struct Candidate<'a> {
     /// Absent if that is refused for what it says by itself.
     pub latest: Option<&'a Member>,
     pub accepted: Option<&'a Member>,
-}
-
-/// Those of one load balancer that AWS can raise.
-#[derive(Clone, Copy, Debug)]
-pub struct Quotas {
-    pub rules: usize,
-    /// Besides each listener's default.
-    pub certificates: usize,
-}
-
-impl Default for Quotas {
-    fn default() -> Self {
-        Self {
-            rules: 100,
-            certificates: 25,
-        }
-    }
 }
 
 #[derive(Debug, Default)]
@@ -73,10 +57,10 @@ impl Seat<'_> {
     }
 }
 
-/// `candidates` has the oldest first. `earlier` is what the last merge gave.
+/// `candidates` has the oldest first. `earlier` is what the load balancer has had so far.
 pub fn merge<'a>(
     candidates: &[Candidate<'a>],
-    earlier: Option<&Application>,
+    earlier: &ClientLimits,
     quotas: Quotas,
 ) -> Merged<'a> {
     let seat = |(age, one): (usize, &Candidate<'a>)| {
@@ -90,7 +74,7 @@ pub fn merge<'a>(
     let mut messages = BTreeMap::<_, Vec<_>>::new();
 
     // All the edits are tried together, so that members can change what they have to agree on.
-    while let Some((misfit, error)) = misfit(&seats, quotas) {
+    while let Some((misfit, error)) = misfit(&seats, earlier, quotas) {
         messages
             .entry(misfit.member.source.clone())
             .or_default()
@@ -101,11 +85,8 @@ pub fn merge<'a>(
     }
 
     let (mut application, members, mut warnings) = assemble(&seats);
-    warnings.extend(
-        earlier
-            .into_iter()
-            .flat_map(|earlier| stay_closed(&mut application, earlier, &seats)),
-    );
+    let versions = Vec::from_iter(seats.iter().map(|seat| (seat.member, seat.accepted)));
+    warnings.extend(limits::stay_closed(&mut application, earlier, &versions));
     for (source, warning) in warnings {
         let said = messages.entry(source).or_default();
         if !said.contains(&warning) {
@@ -120,7 +101,11 @@ pub fn merge<'a>(
 }
 
 /// The edit to refuse next. One that is at odds with an unchanged member goes first, since nothing could save it.
-fn misfit<'a>(seats: &[Seat<'a>], quotas: Quotas) -> Option<(Seat<'a>, Message)> {
+fn misfit<'a>(
+    seats: &[Seat<'a>],
+    earlier: &ClientLimits,
+    quotas: Quotas,
+) -> Option<(Seat<'a>, Message)> {
     let edits = || seats.iter().copied().rev().filter(|seat| seat.is_changed());
     let against = |is_changed: bool| {
         edits().find_map(|edit| {
@@ -130,10 +115,17 @@ fn misfit<'a>(seats: &[Seat<'a>], quotas: Quotas) -> Option<(Seat<'a>, Message)>
             Some((edit, others.find_map(|&other| objection(edit, other))?))
         })
     };
-    against(false).or_else(|| against(true)).or_else(|| {
-        let (application, ..) = assemble(seats);
-        edits().find_map(|edit| Some((edit, shortcoming(edit, &application, quotas)?)))
-    })
+    let versions = Vec::from_iter(seats.iter().map(|seat| (seat.member, seat.accepted)));
+    let loosening = || {
+        edits().find_map(|edit| Some((edit, limits::loosening(edit.member, earlier, &versions)?)))
+    };
+    against(false)
+        .or_else(|| against(true))
+        .or_else(loosening)
+        .or_else(|| {
+            let (application, ..) = assemble(seats);
+            edits().find_map(|edit| Some((edit, shortcoming(edit, &application, quotas)?)))
+        })
 }
 
 fn objection(edit: Seat<'_>, other: Seat<'_>) -> Option<Message> {
@@ -278,57 +270,4 @@ fn assemble<'a>(seats: &[Seat<'a>]) -> (Application, Vec<&'a Member>, Vec<(Sourc
         warnings.extend(said);
     }
     (application, members, warnings)
-}
-
-/// A member that names no clients has relied on whoever did. That limit stays when its author takes it away.
-fn stay_closed(
-    application: &mut Application,
-    earlier: &Application,
-    seats: &[Seat<'_>],
-) -> Vec<(Source, Message)> {
-    let has_relied =
-        |member: &Member| member.clients.is_none() && member.options.security_groups.is_none();
-    let reliant = Vec::from_iter(
-        seats
-            .iter()
-            .filter(|seat| has_relied(seat.member) && seat.accepted.is_some_and(has_relied))
-            .map(|seat| seat.member),
-    );
-    let mut warnings = Vec::new();
-
-    for (port, listener) in application
-        .listeners
-        .iter_mut()
-        .filter(|(_, listener)| listener.clients.is_none())
-    {
-        let Some(old) = earlier.listeners.get(port) else {
-            continue;
-        };
-        let is_here = |member: &&&Member| {
-            old.members.contains(&member.source) && listener.members.contains(&member.source)
-        };
-        let concerned = Vec::from_iter(reliant.iter().filter(is_here));
-        let loses_groups = application.options.security_groups.is_none()
-            && earlier.options.security_groups.is_some();
-        if concerned.is_empty() || (old.clients.is_none() && !loses_groups) {
-            continue;
-        }
-
-        listener.clients.clone_from(&old.clients);
-        if loses_groups {
-            application
-                .options
-                .security_groups
-                .clone_from(&earlier.options.security_groups);
-            application.options.opens_targets = earlier.options.opens_targets;
-        }
-        let text = "the load balancer keeps a limit on its clients that no member names any more; name the clients here, if need be as 0.0.0.0/0";
-        warnings.extend(concerned.iter().map(|member| {
-            (
-                member.source.clone(),
-                Message::warning(member.field(Aspect::Clients), text),
-            )
-        }));
-    }
-    warnings
 }

@@ -4,23 +4,29 @@
 //! comes from, and [`merge`] makes one [`Application`] of those that get on with each other.
 
 mod conflicts;
+mod limits;
 mod listeners;
 mod member;
 mod merge;
 mod names;
+mod share;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+pub use self::limits::{ClientLimit, ClientLimits};
 pub use self::member::{
-    Aspect, Backend, BackendKey, Destination, Member, Options, Route, Source, Subnets, Version,
+    Aspect, Backend, BackendKey, Destination, Member, Options, Route, Source, Subnets,
 };
-pub use self::merge::{Candidate, Merged, Quotas, merge};
+pub use self::merge::{Candidate, Merged, merge};
 pub use self::names::StackId;
+pub use self::share::Share;
 use crate::base::Port;
+pub use crate::base::settings::ApplicationQuotas as Quotas;
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
+pub use crate::cloud::http::Version;
 use crate::cloud::http::{Conditions, Handling, Request};
 use crate::cloud::network::{Attributes, MODERN_TLS};
 use crate::cloud::rules::Peer;
@@ -99,13 +105,5 @@ impl Tls {
     /// That of a new listener.
     pub fn policy(&self) -> &str {
         self.policy.as_deref().unwrap_or(MODERN_TLS)
-    }
-
-    /// Whether a certificate for this domain is good for a host. Its wildcard stands for one label.
-    pub fn certifies(domain: &str, host: &str) -> bool {
-        match (domain.strip_prefix("*."), host.split_once('.')) {
-            (Some(parent), Some((_, own_parent))) => parent.eq_ignore_ascii_case(own_parent),
-            _ => domain.eq_ignore_ascii_case(host),
-        }
     }
 }

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Application, Backend, BackendKey, Source};
 use crate::base::digest::sha256_hex;
+use crate::base::tags::{EXTERNAL_CLUSTER, INGRESS_PART, INGRESS_STACK, Tags};
 use crate::model::owner::hashed_name;
 
 /// Whose a load balancer is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum StackId {
     /// Any member that gives this name.
     Shared(String),
@@ -24,6 +28,27 @@ impl fmt::Display for StackId {
 }
 
 impl StackId {
+    /// The tags that show whose a new resource is, and which `part`.
+    pub fn tags(&self, cluster: &str, part: impl ToString) -> Tags {
+        Tags::from([
+            (EXTERNAL_CLUSTER.into(), cluster.into()),
+            (INGRESS_STACK.into(), self.to_string()),
+            (INGRESS_PART.into(), part.to_string()),
+        ])
+    }
+
+    pub fn is_on(&self, cluster: &str, tags: &Tags) -> bool {
+        Self::named_in(cluster, tags) == Some(&self.to_string())
+    }
+
+    /// The stack of this cluster's that a resource is tagged for.
+    pub fn named_in<'a>(cluster: &str, tags: &'a Tags) -> Option<&'a String> {
+        tags.get(INGRESS_STACK).filter(|_| {
+            tags.get(EXTERNAL_CLUSTER)
+                .is_some_and(|name| name == cluster)
+        })
+    }
+
     pub fn balancer_name(&self, cluster: &str, spec: &Application) -> String {
         let made_up = || self.name(&format!("{cluster}{self}{}", spec.scheme()));
         spec.options.name.clone().unwrap_or_else(made_up)

@@ -16,6 +16,7 @@ use crate::model::node_ingress::{NodeIngress, Purpose, described};
 use crate::model::pods::{Admission, PodGroup, PodGroups};
 use crate::model::targets::{Selector, Targets};
 use crate::plan::record::BalancerRecord;
+use crate::plan::routes;
 
 /// Has the `memory` describe the load balancer as it is now. Returns the pools that hold nodes.
 pub(super) fn take_on(
@@ -132,7 +133,7 @@ pub(super) fn pods(context: Context<'_>, found: Found<'_>, limits: &Targets) -> 
     };
     let groups = Vec::from_iter(found.v2()?.listeners.iter().filter_map(bind));
     let (unrouted_tables, lacks_routes) =
-        v2::without_pod_routes(context, context.subnets_of(found));
+        routes::without_pod_routes(context.settings, context.vpc, context.subnets_of(found));
     (!groups.is_empty()).then(|| PodGroups {
         guest: None,
         unrouted_tables,

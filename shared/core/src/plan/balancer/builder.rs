@@ -6,8 +6,8 @@ use super::Context;
 use super::stages::Stage;
 use crate::base::ids::GroupId;
 use crate::base::message::Findings;
-use crate::base::tags::{MOST_TAGS, Tags};
-use crate::cloud::action::{Action, Resource, Step};
+use crate::base::tags::Tags;
+use crate::cloud::action::{Resource, Step};
 use crate::cloud::target::{BackendPool, PoolState};
 use crate::model::balancer::{Class, LoadBalancer, SpecField};
 use crate::model::convention::Behaviour;
@@ -120,29 +120,24 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// Adds kops' cluster tag to those of a new resource, if this cluster uses it and there is room.
-    pub fn with_kops_tag(&self, mut tags: Tags) -> Tags {
-        let (settings, nodes) = (self.context.settings, self.context.nodes);
-        let instances = nodes.instances.values().map(|instance| &instance.tags);
-        if tags.len() < MOST_TAGS && settings.cluster.uses_kops_tag(instances) {
-            tags.extend([settings.cluster.kops_tag()]);
-        }
-        tags
+    pub fn with_kops_tag(&self, tags: Tags) -> Tags {
+        let instances = self
+            .context
+            .nodes
+            .instances
+            .values()
+            .map(|instance| &instance.tags);
+        self.context.settings.cluster.with_kops_tag(tags, instances)
     }
 
     /// Converges the user's tags on an owned resource. Tags that elbow did not write stay.
     pub fn retag(&mut self, resource: Resource, found: &Tags) {
-        let wanted = &self.desired.tags;
-        let dropped = |key: &&String| found.contains_key(*key) && !wanted.contains_key(*key);
-        let written = &self.context.memory.tag_keys;
-        let keys: BTreeSet<_> = written.iter().filter(dropped).cloned().collect();
-        let differs = |(key, value): &(String, String)| found.get(key) != Some(value);
-        let tags: Tags = wanted.clone().into_iter().filter(differs).collect();
-        let untag = (!keys.is_empty()).then(|| Action::Untag {
-            resource: resource.clone(),
-            keys,
-        });
-        let tag = (!tags.is_empty()).then_some(Action::Tag { resource, tags });
-        let calls = untag.into_iter().chain(tag).collect();
-        self.push(Stage::Last, Step::Chain(calls));
+        let step = Step::retag(
+            resource,
+            found,
+            &self.desired.tags,
+            &self.context.memory.tag_keys,
+        );
+        self.push(Stage::Last, step);
     }
 }

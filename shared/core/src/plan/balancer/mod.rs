@@ -68,8 +68,8 @@ use crate::plan::record::BalancerRecord;
 
 pub use self::follow::Retargeting;
 pub use self::identity::Search;
-pub use self::outcome::{Consent, Plan};
-pub use self::stages::{Phase, Stage};
+pub use self::outcome::{Consent, Plan, Status};
+pub use self::stages::{Phase, Stage, Writes};
 
 /// Everything that a plan depends on, besides the desired state itself.
 #[derive(Clone, Copy, Debug)]

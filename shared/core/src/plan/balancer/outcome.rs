@@ -240,7 +240,7 @@ impl Plan {
         self.withheld(memory, Blocker::Sweep, text)
     }
 
-    fn withheld(self, memory: &BalancerRecord, blocker: Blocker, reason: &str) -> Self {
+    pub(crate) fn withheld(self, memory: &BalancerRecord, blocker: Blocker, reason: &str) -> Self {
         let mut idle = Self::idle(&memory.clone().dormant()).at(self.status.hostname);
         (idle.status.is_gone, idle.status.inspection) =
             (self.status.is_gone, self.status.inspection);

@@ -64,7 +64,7 @@ impl Writes {
         }
     }
 
-    pub(super) fn append(&mut self, other: Self) {
+    pub(crate) fn append(&mut self, other: Self) {
         for (stage, steps) in other.0 {
             self.0.entry(stage).or_default().extend(steps);
         }

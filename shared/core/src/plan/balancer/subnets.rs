@@ -4,29 +4,62 @@ use std::collections::BTreeMap;
 
 use super::builder::PlanBuilder;
 use crate::base::ids::SubnetId;
+use crate::base::message::Findings;
 use crate::base::message::{listed, quoted};
+use crate::base::settings::Settings;
 use crate::base::tags::{CLUSTER_PREFIX, Cluster};
 use crate::cloud::ec2::{Route, Subnet, Vpc};
 use crate::cloud::elb::Scheme;
 use crate::model::balancer::{Reference, SpecField};
+use crate::model::convention::Behaviour;
 
 /// AWS wants this many free addresses in a subnet before it puts a load balancer there.
 pub const ADDRESSES_NEEDED: u32 = 8;
 
-/// One subnet for each zone, in the order that addresses pair with.
-pub(super) fn choose<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
-    match builder.desired.placement.subnets.as_slice() {
-        [] => discover(builder, attached),
-        references => resolve(builder, references, attached),
+/// What the choice depends on, for any class of load balancer.
+pub(crate) struct Wish<'a> {
+    pub settings: &'a Settings,
+    pub vpc: &'a Vpc,
+    pub behaviour: &'static Behaviour,
+    pub scheme: Scheme,
+    pub needs_ipv6: bool,
+    /// Where the object names subnets, or would.
+    pub field: &'a str,
+    pub findings: Findings,
+}
+
+impl<'a> Wish<'a> {
+    /// One subnet for each zone, in the order that addresses pair with.
+    pub fn choose(&mut self, references: &[Reference], attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+        match references {
+            [] => discover(self, attached),
+            references => resolve(self, references, attached),
+        }
     }
 }
 
+pub(super) fn choose<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    let desired = builder.desired;
+    let mut wish = Wish {
+        settings: builder.context.settings,
+        vpc: builder.context.vpc,
+        behaviour: builder.behaviour,
+        scheme: desired.scheme,
+        needs_ipv6: desired.class.v2().is_some_and(|spec| spec.dual_stack),
+        field: desired.field(SpecField::Subnets),
+        findings: Findings::default(),
+    };
+    let chosen = wish.choose(&desired.placement.subnets, attached);
+    builder.findings.0.extend(wish.findings.0);
+    chosen
+}
+
 fn resolve<'a>(
-    builder: &mut PlanBuilder<'a>,
+    wish: &mut Wish<'a>,
     references: &[Reference],
     attached: &[&SubnetId],
 ) -> Vec<&'a Subnet> {
-    let (vpc, vpc_id) = (builder.context.vpc, &builder.context.settings.vpc);
+    let (vpc, vpc_id) = (wish.vpc, &wish.settings.vpc);
     let mut chosen: Vec<&Subnet> = Vec::new();
     for (index, reference) in references.iter().enumerate() {
         let what = match reference {
@@ -46,7 +79,7 @@ fn resolve<'a>(
                 .filter(|&other| other == reference)
                 .count(),
         );
-        if count > mentions && builder.behaviour.takes_lowest_of_a_name {
+        if count > mentions && wish.behaviour.takes_lowest_of_a_name {
             // A subnet that gains the name later must not move a live load balancer.
             matching.sort_by_key(|subnet| !attached.contains(&&subnet.id));
             matching.truncate(mentions);
@@ -73,43 +106,39 @@ fn resolve<'a>(
                 }
             },
         };
-        builder.refuse(SpecField::Subnets, problem);
+        wish.findings.error(wish.field, problem);
     }
     let is_private = |subnet: &&&Subnet| {
         vpc.table_of(subnet).is_some_and(|table| !table.inspected) && !has_gateway(subnet, vpc)
     };
     let private = chosen.iter().filter(is_private);
     let private: Vec<_> = private.map(|subnet| &subnet.id).collect();
-    if builder.desired.scheme == Scheme::InternetFacing && !private.is_empty() {
+    if wish.scheme == Scheme::InternetFacing && !private.is_empty() {
         let text = format!(
             "clients cannot reach the load balancer's address in {}, which has no route to an \
              internet gateway; name a public subnet instead",
             listed(private),
         );
-        builder.warn(SpecField::Subnets, text);
+        wish.findings.warn(wish.field, text);
     }
     chosen
 }
 
-fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
-    let (vpc, settings) = (builder.context.vpc, builder.context.settings);
-    let scheme = builder.desired.scheme;
+fn discover<'a>(wish: &mut Wish<'a>, attached: &[&SubnetId]) -> Vec<&'a Subnet> {
+    let (vpc, settings) = (wish.vpc, wish.settings);
+    let scheme = wish.scheme;
     let role = role_tag(scheme);
     let eligible = |subnet: &Subnet| is_eligible(subnet, vpc, &settings.cluster, scheme);
 
-    let may_grow = attached.is_empty() || builder.behaviour.adds_zones;
+    let may_grow = attached.is_empty() || wish.behaviour.adds_zones;
     // An attached subnet stays, whatever has become of its tags and routes: leaving it would cut its
     // zone's connections, and nobody asked for that.
     let mut ranked: Vec<_> = vpc.subnets.iter().collect();
-    let needs_ipv6 = builder
-        .desired
-        .class
-        .v2()
-        .is_some_and(|spec| spec.dual_stack);
+    let needs_ipv6 = wish.needs_ipv6;
     let can_join =
         |subnet: &Subnet| may_grow && eligible(subnet) && (subnet.has_ipv6 || !needs_ipv6);
     ranked.retain(|subnet| attached.contains(&&subnet.id) || can_join(subnet));
-    if builder.behaviour.discovers_one_kind && attached.is_empty() {
+    if wish.behaviour.discovers_one_kind && attached.is_empty() {
         let best = vpc
             .subnets
             .iter()
@@ -126,7 +155,7 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
              subnets' tags and routes, or name subnets here to move it",
             listed(unfit),
         );
-        builder.warn(SpecField::Subnets, text);
+        wish.findings.warn(wish.field, text);
     }
     ranked.sort_by_key(|subnet| {
         (
@@ -152,7 +181,7 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
             "passed over {}: a load balancer needs {ADDRESSES_NEEDED} free addresses",
             listed(full)
         );
-        builder.warn(SpecField::Subnets, text);
+        wish.findings.warn(wish.field, text);
     }
     if by_zone.is_empty() {
         let family = if needs_ipv6 { " dual-stack" } else { "" };
@@ -166,10 +195,10 @@ fn discover<'a>(builder: &mut PlanBuilder<'a>, attached: &[&SubnetId]) -> Vec<&'
              with {role}, or name subnets here",
             settings.vpc,
         );
-        builder.refuse(SpecField::Subnets, text);
+        wish.findings.error(wish.field, text);
     }
     let mut chosen = Vec::from_iter(by_zone.into_values());
-    if builder.behaviour.discovers_one_kind {
+    if wish.behaviour.discovers_one_kind {
         chosen.sort_by_key(|subnet| &subnet.id);
     }
     chosen

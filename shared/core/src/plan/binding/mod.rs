@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use self::fit::{Fit, Judgement};
 use crate::base::Millis;
+use crate::base::SECOND;
 use crate::base::message::Message;
 use crate::base::settings::Settings;
 use crate::cloud::ec2::Vpc;
@@ -214,7 +215,8 @@ impl<'a> Context<'a> {
         let (has_targets, protected_as) =
             (!fit.group.health.is_empty(), self.protected_as(fit.binding));
         // After a time without elbow, what its pods' writer has stored is out of date.
-        let is_resuming = self.memory.bound_group.is_some() && !self.memory.follows_targets();
+        let is_resuming =
+            fit.group.kind.is_ip && self.memory.accepted.is_some() && self.memory.pods.is_none();
         let ingress = NodeIngress {
             moving: is_doubted || is_resuming,
             ..self.blank_ingress()
@@ -238,6 +240,7 @@ impl<'a> Context<'a> {
         } else {
             instances::plan(self, fit, record)
         };
+        plan.look_again(is_resuming.then_some(self.now + 30 * SECOND));
         plan.status.inspection = Some(inspection::of(self, fit, &plan.memory.settled));
         plan.status.layout = plan
             .status

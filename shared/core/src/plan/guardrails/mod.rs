@@ -4,13 +4,14 @@
 //! reported; [`widening`] says which edits it may not take.
 
 pub mod slots;
+mod suggestion;
 #[cfg(test)]
 mod tests;
-mod tightest;
 
 use std::fmt;
 
-pub use self::tightest::{ROOM, fit, tightest};
+pub use self::suggestion::{InUse, ROOM, fit, parameters, suggest};
+use crate::base::guardrails::Patterns;
 use crate::base::guardrails::PortRange;
 use crate::base::message::{Message, quoted};
 use crate::base::settings::Settings;
@@ -28,6 +29,9 @@ pub enum Violation {
     EveryNodePort(PortRange),
     /// With the id of an instance or a group.
     ControlPlane(String),
+    /// Each of these two as `namespace/name`.
+    Group(String),
+    Host(String),
 }
 
 /// Where a load balancer of the Service called `name` is out of bounds.
@@ -65,6 +69,25 @@ pub fn violations(settings: &Settings, name: &str, exposure: &Exposure) -> Vec<V
         let reached = exposure.control_plane.iter().cloned();
         found.extend(reached.map(Violation::ControlPlane));
     }
+    let namespace = name.split('/').next().unwrap_or_default();
+    let barred = |allowed: &Option<Patterns>, name: &String| {
+        Some(format!("{namespace}/{name}"))
+            .filter(|name| allowed.as_ref().is_some_and(|allowed| !allowed.cover(name)))
+    };
+    found.extend(
+        exposure
+            .group
+            .iter()
+            .filter_map(|group| barred(&guardrails.ingress_groups, group))
+            .map(Violation::Group),
+    );
+    found.extend(
+        exposure
+            .hosts
+            .iter()
+            .filter_map(|host| barred(&guardrails.ingress_hosts, host))
+            .map(Violation::Host),
+    );
     found
 }
 
@@ -97,6 +120,12 @@ pub fn widening(
         Violation::NodePort(port, _) => live.check_ports.contains(port),
         Violation::EveryNodePort(_) => live.has_every_node_port,
         Violation::ControlPlane(_) => same_node_ports,
+        Violation::Group(_) => {
+            live.group == wanted.group && wanted.hosts.is_subset(&live.hosts) && same_listeners
+        }
+        Violation::Host(host) => host
+            .split_once('/')
+            .is_some_and(|(_, host)| live.hosts.contains(host)),
     };
     let mut found = violations(settings, name, wanted);
     found.retain(|violation| !is_as_it_was(violation));
@@ -106,6 +135,20 @@ pub fn widening(
 impl Violation {
     pub fn refusal(&self) -> Message {
         Message::error("", format!("{self}; {}", self.fix()))
+    }
+
+    /// The same for an Ingress, which has other fields.
+    pub(crate) fn in_an_ingress(&self, is_live: bool) -> Message {
+        let mut message = if is_live {
+            self.warning()
+        } else {
+            self.refusal()
+        };
+        message.text = message
+            .text
+            .replace("spec.loadBalancerSourceRanges", "inbound-cidrs")
+            .replace("the Service", "the Ingress");
+        message
     }
 
     pub fn warning(&self) -> Message {
@@ -124,7 +167,7 @@ impl Violation {
             Self::Client(Peer::Cidr(_)) => {
                 "set spec.loadBalancerSourceRanges to ranges inside that parameter, or have it widened"
             }
-            Self::Client(_) | Self::Resource(_) => {
+            Self::Client(_) | Self::Resource(_) | Self::Group(_) | Self::Host(_) => {
                 "name one that is listed, or have this one added"
             }
             Self::NodePort(..) => "use a port in that range",
@@ -156,6 +199,10 @@ impl fmt::Display for Violation {
             Self::Resource(id) => {
                 write!(f, "{} is not in the stack's AllowedResources", quoted(id))
             }
+            Self::Group(group) => {
+                write!(f, "{} is not in the stack's IngressGroups", quoted(group))
+            }
+            Self::Host(host) => write!(f, "{} is not in the stack's IngressHosts", quoted(host)),
             Self::NodePort(port, range) => write!(
                 f,
                 "port {port} of the nodes is outside the stack's NodePortRange, {range}"

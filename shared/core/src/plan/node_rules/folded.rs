@@ -11,7 +11,7 @@ use crate::base::Port;
 use crate::base::guardrails::PortRange;
 use crate::base::ids::GroupId;
 use crate::base::settings::Settings;
-use crate::base::tags::EXTERNAL_PART;
+use crate::base::tags::is_of_one_balancer;
 use crate::cloud::ec2::{Groups, SecurityGroup};
 use crate::cloud::rules::{Rule, Rules, Traffic, quota_used};
 use crate::model::node_ingress::{FOLDED, INHERITED, NodeIngress};
@@ -96,7 +96,7 @@ pub(super) fn plan<'a>(
         let mut owners = all.iter().filter(|user| user.sources.contains(source));
         let is_external = groups
             .get(source)
-            .is_some_and(|group| group.tags.contains_key(EXTERNAL_PART));
+            .is_some_and(|group| is_of_one_balancer(&group.tags));
         let is_retired = |ingress: &&NodeIngress| !ingress.folds || !ingress.needs.is_empty();
         is_external
             && owners.any(is_retired)

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{BorrowedGroups, Plan, is_declared, plan};
 use crate::base::ids::short_arn;
 use crate::base::settings::Settings;
-use crate::base::tags::EXTERNAL_PART;
+use crate::base::tags::is_of_one_balancer;
 use crate::cloud::action::Action;
 use crate::cloud::classic;
 use crate::cloud::ec2::{Groups, SecurityGroup};
@@ -64,9 +64,26 @@ pub fn plan_beside_undeclared(
     let network = all.network.iter();
     let undeclared = network.filter(|found| !is_declared(&found.name, ingresses));
     let mut in_use: BTreeSet<_> = undeclared.flat_map(|found| &found.groups).collect();
+    let is_unanswered = |group: &&TargetGroup| {
+        ingresses
+            .iter()
+            .all(|ingress| !ingress.target_groups.contains(&group.name))
+    };
+    let with_strangers = BTreeSet::from_iter(
+        all.target_groups
+            .iter()
+            .filter(is_unanswered)
+            .flat_map(|group| &group.balancers),
+    );
+    in_use.extend(
+        all.application
+            .iter()
+            .filter(|found| with_strangers.contains(&found.arn))
+            .flat_map(|found| &found.groups),
+    );
     in_use.retain(|&id| {
         groups.get(id).is_some_and(|group| {
-            backend_group::is(group, settings) || group.tags.contains_key(EXTERNAL_PART)
+            backend_group::is(group, settings) || is_of_one_balancer(&group.tags)
         })
     });
     let spared = borrowed.spared(ingresses, &all.classic);

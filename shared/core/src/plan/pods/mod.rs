@@ -148,6 +148,7 @@ pub fn plan(context: Context<'_>) -> Plan {
                 .extend(objections::warnings(context, balancer, pool));
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
             gates.examine(context.set, pool);
+            plan.memory.filled.extend(context.filling(pool));
             plan.is_handing_over |= pool.is_handing_over;
             keeps_leaver |= pool
                 .wanted
@@ -258,6 +259,7 @@ impl<'a> Context<'a> {
         }
 
         let capacity = balancer.capacity.saturating_sub(others);
+        let is_stale = self.is_stale || !self.set.tells_of(pod_group);
         let registered = pool.registered();
         let mut running = Vec::from_iter(
             self.set
@@ -299,7 +301,7 @@ impl<'a> Context<'a> {
                 Some(place) if self.is_leaving(&place) => Some(Objection::Leaving),
                 Some(_) if is_registered => None,
                 Some(place) if !place.is_the_clusters => Some(Objection::Foreign),
-                Some(_) if self.is_stale => Some(Objection::Stale),
+                Some(_) if is_stale => Some(Objection::Stale),
                 Some(_) if is_routed && !whereabouts::is_private(target.ip()) => {
                     Some(Objection::Range)
                 }
@@ -322,7 +324,7 @@ impl<'a> Context<'a> {
         }
 
         self.hand_over(&mut pool, capacity);
-        if self.is_stale {
+        if is_stale {
             let is_dead = |target: &SocketAddr| {
                 balancer.standing() == Standing::Stranded
                     && pool
@@ -338,6 +340,14 @@ impl<'a> Context<'a> {
             pool.wanted.extend(kept);
         }
         Some(pool)
+    }
+
+    /// What an Ingress's rules wait for: that a group has been given its Service's pods, and whether there are any.
+    fn filling(self, pool: &Pool<'_>) -> Option<(Arn, bool)> {
+        let (service, has_targets) = (pool.pod_group.service.as_ref()?, !pool.wanted.is_empty());
+        let is_known = !self.is_stale && self.set.services.contains_key(service);
+        (is_known && (has_targets || pool.left_out.is_empty()))
+            .then(|| (pool.pod_group.group.clone(), has_targets))
     }
 
     /// While none of the wanted targets is healthy, any other stays whose pod is still in the set: it is

@@ -1,11 +1,13 @@
 //! What is stored about one Service's pods.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use super::Shares;
+use crate::base::ids::Arn;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::InstanceIds;
@@ -30,6 +32,9 @@ pub struct PodsMemory {
     /// One of the security groups that get a binding's rules is the control plane's.
     #[serde(skip_serializing_if = "is_default")]
     pub reaches_api_server: bool,
+    /// Those of an Ingress's target groups that have been given their pods, each with whether there were any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub filled: BTreeMap<Arn, bool>,
 }
 
 impl PodsMemory {
@@ -53,6 +58,7 @@ impl PodsMemory {
     pub fn beside(mut self, earlier: &Self) -> Self {
         self.hosts.extend(earlier.hosts.iter().cloned());
         self.shares.own.extend(&earlier.shares.own);
+        self.filled.clone_from(&earlier.filled);
         self.shares.doubt();
         self.held_since = self.held_since.or(earlier.held_since);
         self

@@ -19,6 +19,7 @@ use crate::base::message::{Message, listed, quoted};
 use crate::base::settings::Settings;
 use crate::cloud::action::{Action, Hop};
 use crate::cloud::ec2::{Instance, Instances, Route, RouteTable};
+use crate::cloud::ec2::{Subnet, Vpc};
 use crate::cloud::target::InstanceIds;
 use crate::input::node::{Machine, Node};
 use crate::plan::nodes::{ResolvedNodes, may_be_on};
@@ -491,6 +492,23 @@ fn fill(
         );
         plan.warnings.push(Message::warning("", text));
     }
+}
+
+/// The route tables of these subnets that get no pod routes, and whether every subnet has such a one.
+pub(crate) fn without_pod_routes<'a>(
+    settings: &Settings,
+    vpc: &Vpc,
+    subnets: impl Iterator<Item = &'a Subnet>,
+) -> (BTreeSet<TableId>, bool) {
+    let tables = Vec::from_iter(subnets.filter_map(|subnet| vpc.table_of(subnet)));
+    let unrouted = Vec::from_iter(
+        tables
+            .iter()
+            .filter(|table| passes_over(settings, table))
+            .map(|table| table.id.clone()),
+    );
+    let are_all = !tables.is_empty() && unrouted.len() == tables.len();
+    (unrouted.into_iter().collect(), are_all)
 }
 
 #[cfg(test)]

@@ -90,5 +90,6 @@ pub(super) async fn plan(
     Ok(Plans {
         plans: join_all(plans).await,
         reads,
+        stacks: Vec::new(),
     })
 }

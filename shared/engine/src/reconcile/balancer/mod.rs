@@ -9,11 +9,13 @@ mod bindings;
 pub(crate) mod dry_run;
 mod execute;
 mod finish;
+mod ingresses;
 pub(crate) mod planning;
 mod reads;
 mod recreated;
 pub(crate) mod slots;
 pub(crate) mod spec;
+mod stacks;
 pub(crate) mod targets;
 
 use std::collections::BTreeMap;

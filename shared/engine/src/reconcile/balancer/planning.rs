@@ -9,6 +9,7 @@ use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::input::subject::Intent;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::Owner;
+use elbow_core::plan::application::Pace;
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::heirs;
 use elbow_core::plan::interest::Interest;
@@ -20,6 +21,7 @@ use elbow_core::plan::{balancer, recreated};
 use futures::try_join;
 
 use super::bindings;
+use super::ingresses;
 use super::reads::Reads;
 pub(crate) use super::reads::{Plans, View, Wanted};
 use super::recreated::succeeded;
@@ -93,7 +95,9 @@ pub(crate) async fn plan(
     wanted: &[Wanted<'_>],
     known: &KnownNodes,
     view: View,
+    pace: Pace,
 ) -> Result<Plans, Error> {
+    let mut members = BTreeMap::new();
     let (mut plans, mut balancers, mut bindings) = (BTreeMap::new(), Vec::new(), Vec::new());
     for (place, one) in wanted.iter().enumerate() {
         match (
@@ -111,6 +115,13 @@ pub(crate) async fn plan(
                     is_removal,
                 },
             ) => bindings.push((place, (one, &**binding, *is_removal))),
+            (
+                None,
+                Intent::Ingress {
+                    ingress,
+                    is_removal,
+                },
+            ) => members.extend([(place, (one, &**ingress, *is_removal))]),
         }
     }
 
@@ -118,20 +129,24 @@ pub(crate) async fn plan(
         (Vec<_>, Vec<_>),
         (Vec<_>, Vec<_>),
     ) = (balancers.into_iter().unzip(), bindings.into_iter().unzip());
-    let (of_balancers, of_bindings) = try_join!(
+    let (member_places, members): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    let (of_members, of_balancers, of_bindings) = try_join!(
+        ingresses::plan(cx, &members, known, pace),
         plan_balancers(cx, &balancers, known, view),
         bindings::plan(cx, &bindings, known)
     )?;
     plans.extend(balancer_places.into_iter().zip(of_balancers.plans));
     plans.extend(binding_places.into_iter().zip(of_bindings.plans));
-    let reads = if balancers.is_empty() {
-        of_bindings.reads
-    } else {
-        of_balancers.reads
+    plans.extend(member_places.into_iter().zip(of_members.plans));
+    let reads = match () {
+        () if !balancers.is_empty() => of_balancers.reads,
+        () if !bindings.is_empty() => of_bindings.reads,
+        () => of_members.reads,
     };
     Ok(Plans {
         plans: plans.into_values().collect(),
         reads,
+        stacks: of_members.stacks,
     })
 }
 
@@ -195,7 +210,11 @@ async fn plan_balancers(
     for (_, plan) in plans.iter_mut().flatten() {
         attachments.spare(plan);
     }
-    Ok(Plans { plans, reads })
+    Ok(Plans {
+        plans,
+        reads,
+        stacks: Vec::new(),
+    })
 }
 
 /// What each owner has, and what they share.

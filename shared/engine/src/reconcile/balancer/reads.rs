@@ -7,6 +7,7 @@ use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::input::subject::Intent;
 use elbow_core::input::subject::Subject;
+use elbow_core::plan::application::StackPlan;
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::dry_run::DryRun;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
@@ -38,6 +39,8 @@ pub(crate) struct Plans {
     /// One for each that was wanted, in order.
     pub plans: Vec<Result<(Verdict, Plan), Error>>,
     pub reads: Reads,
+    /// For what the Ingresses among them share.
+    pub stacks: Vec<StackPlan>,
 }
 
 /// What was read for the whole batch.

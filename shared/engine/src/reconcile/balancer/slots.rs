@@ -8,6 +8,8 @@ use elbow_core::input::subject::Key;
 use elbow_core::input::subject::Subject;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::model::owner::service_balancer_name;
+use elbow_core::plan::application;
+use elbow_core::plan::application::{Pace, slot_name};
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::guardrails::slots;
 use elbow_core::plan::guardrails::slots::{Demand, Slots};
@@ -37,7 +39,7 @@ fn stored_name(key: &Key, state: &BalancerState) -> Option<String> {
     match (state.memory.accepted.as_deref(), key) {
         (Some(accepted), _) => name(accepted),
         (None, Key::Service(uid)) => Some(service_balancer_name(uid)),
-        (None, Key::Api | Key::Binding(_)) => None,
+        (None, Key::Api | Key::Binding(_) | Key::Ingress(_)) => None,
     }
 }
 
@@ -45,7 +47,11 @@ pub(crate) async fn ration(
     cx: &Context<'_, impl World>,
     wanted: &[Wanted<'_>],
     known: &KnownNodes,
-    Plans { plans, reads }: &mut Plans,
+    Plans {
+        plans,
+        reads,
+        stacks,
+    }: &mut Plans,
     booking: Booking,
 ) {
     let Some(most) = cx.settings.guardrails.max_load_balancers else {
@@ -56,7 +62,26 @@ pub(crate) async fn ration(
         ..Demand::default()
     };
     let (mut batch, mut creations) = (BTreeSet::new(), Vec::new());
+    for stack in stacks.iter() {
+        batch.insert(slot_name(&stack.stack));
+        demand
+            .existing
+            .extend(stack.exists.then(|| slot_name(&stack.stack)));
+        demand
+            .new
+            .extend(stack.creates.then(|| slot_name(&stack.stack)));
+    }
     for (wanted, planned) in wanted.iter().zip(plans) {
+        if let Some(ingress) = wanted.subject.ingress() {
+            let name = slot_name(&application::home(ingress, &wanted.state.memory));
+            creations.extend(
+                demand
+                    .new
+                    .contains(&name)
+                    .then_some((name, wanted, planned)),
+            );
+            continue;
+        }
         let Some(name) = name(wanted.subject) else {
             continue;
         };
@@ -80,6 +105,12 @@ pub(crate) async fn ration(
         return;
     }
     let slots = book(cx, demand, &batch, most, booking).await;
+    stacks.retain(|stack| {
+        !stack.creates
+            || slots
+                .as_ref()
+                .is_ok_and(|slots| slots.has(&slot_name(&stack.stack)))
+    });
     for (name, wanted, planned) in creations {
         match &slots {
             Ok(slots) if slots.has(&name) => {}
@@ -97,7 +128,10 @@ async fn refuse(
     reason: Message,
 ) -> Result<(Verdict, Plan), Error> {
     let Intent::Balancer(owner, desired) = wanted.desired else {
-        return Err(Error::Blocked(reason.text));
+        return Ok((
+            Verdict::Refused,
+            Plan::idle(&wanted.state.memory).saying([reason]),
+        ));
     };
     let mut desired = desired.clone().refused(vec![reason]);
     // To make a load balancer again by its accepted spec would take the slot all the same.
@@ -110,7 +144,7 @@ async fn refuse(
         desired: &Intent::Balancer(owner.clone(), desired.into()),
         ..*wanted
     }];
-    let planned = planning::plan(cx, &refused, known, View::Own)
+    let planned = planning::plan(cx, &refused, known, View::Own, Pace::Stepwise)
         .await?
         .plans
         .pop();
@@ -142,6 +176,16 @@ async fn book(
             demand.existing.insert(name);
         } else if slot.is_leased(cx.now()) && !batch.contains(&name) {
             demand.possible.insert(name);
+        }
+    }
+    if cx.settings.ingresses {
+        for (stack, slot) in cx.store.stacks().await? {
+            let name = slot_name(&stack);
+            if slot.state.origin.is_some() && !demand.new.contains(&name) {
+                demand.existing.insert(name);
+            } else if slot.is_leased(cx.now()) && !batch.contains(&name) {
+                demand.possible.insert(name);
+            }
         }
     }
     let meet = |slots: Slots| slots.meet(&demand, most, cx.now());

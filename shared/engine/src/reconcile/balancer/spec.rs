@@ -1,6 +1,7 @@
 //! Looks at all of a load balancer: after an edit of its object, or for the sweep.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use elbow_core::base::settings::Mode;
 use elbow_core::base::{DAY, Millis};
@@ -9,6 +10,7 @@ use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::model::convention::Convention;
+use elbow_core::plan::application::{self, Pace};
 use elbow_core::plan::conclusion::SpecLook;
 use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::{conclusion, triage};
@@ -16,6 +18,7 @@ use futures::future::join_all;
 
 use super::planning::{Plans, View, Wanted};
 use super::slots::Booking;
+use super::stacks::Stacks;
 use super::targets::Balancers;
 use super::{
     Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, planning,
@@ -130,9 +133,12 @@ async fn look_at(
         }
     };
     let opened = join_all(leased.into_iter().map(open)).await;
-    let concluded = work_on(cx, opened, started).await;
+    let mut stacks = Stacks::default();
+    let concluded = work_on(cx, opened, &mut stacks, started).await;
     let with_pods = with_pods(&concluded);
     progress.extend(finish::release(cx, concluded).await);
+    // After its members' states, so that the next holder finds what they have accepted.
+    stacks.release(cx).await;
     with_pods
 }
 
@@ -184,6 +190,7 @@ async fn lease(
 async fn work_on(
     cx: &Context<'_, impl World>,
     batch: Vec<Opened>,
+    stacks: &mut Stacks,
     started: Millis,
 ) -> Vec<Concluded> {
     let (mut due, mut concluded) = (Vec::new(), Vec::new());
@@ -223,9 +230,15 @@ async fn work_on(
             .into_iter()
             .map(|(due, error)| due.fail(cx, error, started)),
     );
+    let (due, stopped) = gather_members(cx, due, stacks, &mut concluded).await;
+    concluded.extend(
+        stopped
+            .into_iter()
+            .map(|(due, error)| due.fail(cx, error, started)),
+    );
     // A duplicate stops here, before the Nodes are read.
     if !due.is_empty() {
-        concluded.extend(plan_and_apply(cx, due, started).await);
+        concluded.extend(plan_and_apply(cx, due, stacks, started).await);
     }
     concluded
 }
@@ -264,6 +277,88 @@ async fn succeed_namesakes(
     (going, stopped)
 }
 
+/// Leases the load balancers of the batch's Ingresses, and draws in their other members that are unsettled.
+async fn gather_members(
+    cx: &Context<'_, impl World>,
+    mut batch: Vec<Due>,
+    stacks: &mut Stacks,
+    concluded: &mut Vec<Concluded>,
+) -> (Vec<Due>, Vec<(Due, Error)>) {
+    let home = |due: &Due| {
+        Some(application::home(
+            due.look.fact.object.ingress()?,
+            &due.leased.lease.state.memory,
+        ))
+    };
+    if cx.settings.mode == Mode::Observe || !cx.settings.ingresses {
+        return (batch, Vec::new());
+    }
+    let refused = stacks
+        .lease(cx, batch.iter().filter_map(home).collect())
+        .await;
+    let mut stopped = Vec::new();
+    for (stack, error) in refused {
+        stopped.extend(
+            batch
+                .extract_if(.., |due| home(due).as_ref() == Some(&stack))
+                .map(|due| (due, error.clone())),
+        );
+    }
+    let Some((cause, occasion)) = batch
+        .iter()
+        .map(|due| (due.leased.cause, due.occasion))
+        .min_by_key(|&(_, occasion)| occasion)
+    else {
+        return (batch, stopped);
+    };
+    let (homes, mut others) = (
+        BTreeSet::from_iter(batch.iter().filter_map(home)),
+        stacks.unsettled(cx).await.unwrap_or_default(),
+    );
+    others.retain(|key| batch.iter().all(|due| due.leased.key != *key));
+    // One that cannot be had stays as it was accepted, and has a message of its own.
+    let open = async |key| {
+        Some((
+            lease(cx, key, cause).await.ok()?,
+            cx.store.subject(key).await.ok().flatten(),
+        ))
+    };
+    for (leased, fact) in join_all(others.iter().map(open))
+        .await
+        .into_iter()
+        .flatten()
+    {
+        let look = fact.and_then(|fact| {
+            Some(SpecLook {
+                desired: triage::spec_to_plan(&fact, &leased.lease.state, None, cx.settings)?,
+                fact,
+                is_recheck: false,
+            })
+        });
+        let is_here = |look: &SpecLook| {
+            look.fact.object.ingress().is_some_and(|ingress| {
+                homes.contains(&application::home(ingress, &leased.lease.state.memory))
+            })
+        };
+        match look.filter(is_here) {
+            Some(look) => {
+                stacks.drawn_in.insert(leased.key.clone());
+                batch.push(Due {
+                    leased,
+                    look,
+                    occasion,
+                });
+            }
+            None => concluded.push(Concluded {
+                leased,
+                report: None,
+                error: None,
+            }),
+        }
+    }
+    (batch, stopped)
+}
+
 /// A key that has no object would otherwise keep its empty item for ever.
 fn without_object(cx: &Context<'_, impl World>, mut leased: Leased) -> Concluded {
     if !leased.lease.state.is_engaged() {
@@ -289,6 +384,7 @@ fn unchanged(cx: &Context<'_, impl World>, mut leased: Leased, fact: &Fact<Subje
 async fn plan_and_apply(
     cx: &Context<'_, impl World>,
     due: Vec<Due>,
+    stacks: &mut Stacks,
     started: Millis,
 ) -> Vec<Concluded> {
     let fail = |due: Due, error| due.fail(cx, error, started);
@@ -307,16 +403,22 @@ async fn plan_and_apply(
             Mode::Enforce if !is_limited => View::Own,
             Mode::Enforce | Mode::Observe => View::Region,
         };
-        let mut plans = planning::plan(cx, &wanted, &known, view).await?;
-
-        let booking = match cx.settings.mode {
-            Mode::Enforce => Booking::Firm,
-            Mode::Observe => Booking::DryRun,
+        let (pace, booking) = match cx.settings.mode {
+            Mode::Enforce => (Pace::Stepwise, Booking::Firm),
+            Mode::Observe => (Pace::Rehearsal, Booking::DryRun),
         };
+        let mut plans = planning::plan(cx, &wanted, &known, view, pace).await?;
         slots::ration(cx, &wanted, &known, &mut plans, booking).await;
         Ok::<_, Error>((plans, known))
     };
-    let (Plans { plans, reads }, known) = match read.await {
+    let (
+        Plans {
+            plans,
+            reads,
+            stacks: shared,
+        },
+        known,
+    ) = match read.await {
         Ok(read) => read,
         Err(error) => {
             let failed = due.into_iter().map(|due| fail(due, error.clone()));
@@ -351,7 +453,12 @@ async fn plan_and_apply(
         }
     };
     let applied = match cx.settings.mode {
-        Mode::Enforce => execute::execute(cx, planned).await,
+        Mode::Enforce => {
+            stacks.carry_out(cx, shared, &mut planned).await;
+            let mut applied = execute::execute(cx, planned).await;
+            stacks.tell(&mut applied);
+            applied
+        }
         Mode::Observe => join_all(planned.into_iter().map(rehearse)).await,
     };
     concluded.extend(finish::conclude(cx, applied, &known, started).await);

@@ -114,7 +114,7 @@ async fn worth_leasing(
     let mut slots = cx.store.balancer_states().await?.slots;
     slots.retain(|key, slot| {
         request.balancers.include(key)
-            && (cx.settings.bindings || !matches!(key, Key::Binding(_)))
+            && key.is_served(cx.settings)
             && (slot.state.memory.follows_nodes() || slot.is_leased(cx.now()))
     });
     if slots.is_empty() {

@@ -108,6 +108,7 @@ impl Admitting {
         let bind = |group: &Planned| PodGroup {
             group: group.arn.clone(),
             name: group.name.clone(),
+            service: None,
             port_name: group.spec.port_name.clone(),
             is_v6: group.spec.kind.is_v6,
             preserves_clients: !group.spec.hides_clients(&group.attributes),

@@ -24,9 +24,9 @@ use crate::cloud::network::{
 };
 use crate::model::balancer::{Class, GroupUse, V2Spec};
 use crate::model::pods::PodGroups;
+use crate::plan::routes;
 
 pub(super) use self::attributes::set_by_hand;
-pub(super) use self::pod_routes::without_pod_routes;
 
 /// How many instances one load balancer may have, in all and in one zone. Each counts once for
 /// every target group.
@@ -112,8 +112,11 @@ pub(super) fn plan<'a>(
     let zones = balancer.subnets.iter().map(|subnet| subnet.zone.clone());
     let of_nodes = distinct.values().filter(|group| !group.spec.kind.is_ip);
     let pod_groups = admitting.pod_groups(builder, &balancer, &groups);
-    let (unrouted_tables, lacks_routes) =
-        without_pod_routes(builder.context, balancer.subnets.iter().copied());
+    let (unrouted_tables, lacks_routes) = routes::without_pod_routes(
+        builder.context.settings,
+        builder.context.vpc,
+        balancer.subnets.iter().copied(),
+    );
     if let Some(found) = found.filter(|_| !pod_groups.is_empty()) {
         pod_routes::refuse_move(builder, found, &owned, &unrouted_tables);
     }

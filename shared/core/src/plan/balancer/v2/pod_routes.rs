@@ -4,28 +4,12 @@ use std::collections::BTreeSet;
 
 use crate::base::ids::TableId;
 use crate::base::message::listed;
-use crate::cloud::ec2::Subnet;
 use crate::cloud::network::{Observed, TargetGroup};
 use crate::cloud::observed::Found;
 use crate::cloud::target::Target;
 use crate::model::balancer::SpecField;
-use crate::plan::balancer::Context;
 use crate::plan::balancer::builder::PlanBuilder;
 use crate::plan::routes;
-
-/// The route tables of these subnets that get no pod routes, and whether every subnet has such a one.
-pub fn without_pod_routes<'a>(
-    context: Context<'_>,
-    subnets: impl Iterator<Item = &'a Subnet>,
-) -> (BTreeSet<TableId>, bool) {
-    let tables = Vec::from_iter(subnets.filter_map(|subnet| context.vpc.table_of(subnet)));
-    let unrouted = tables
-        .iter()
-        .filter(|table| routes::passes_over(context.settings, table));
-    let unrouted = Vec::from_iter(unrouted.map(|table| table.id.clone()));
-    let are_all = !tables.is_empty() && unrouted.len() == tables.len();
-    (unrouted.into_iter().collect(), are_all)
-}
 
 /// Refuses to take a live load balancer into subnets from which it could not reach the pods in its
 /// `groups`. `unrouted` are the tables without pod routes that it would follow.
@@ -41,7 +25,11 @@ pub(super) fn refuse_move(
         matches!(target, Target::Ip { address, .. } if context.settings.is_routed(*address))
             && health.may_serve()
     });
-    let (followed, _) = without_pod_routes(context, context.subnets_of(Found::V2(found)));
+    let (followed, _) = routes::without_pod_routes(
+        context.settings,
+        context.vpc,
+        context.subnets_of(Found::V2(found)),
+    );
     let joining = unrouted - &followed;
     if serves_routed_pods && !joining.is_empty() {
         let text = format!(

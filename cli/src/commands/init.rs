@@ -1,0 +1,165 @@
+//! `elbow init`: finds the stack's parameters, and writes them down for `sam deploy`.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use elbow_core::base::message::{Message, printable};
+use elbow_core::plan::guardrails::parameters;
+use elbow_core::plan::setup::{self, Answers, Choice, Question, Survey};
+use futures::try_join;
+use serde_json::json;
+
+use crate::Place;
+use crate::input::live::Cluster;
+use crate::samconfig::{self, FILE, Target};
+use crate::screen::{BOLD, PLAIN, Screen, aside, ask, finding, paint, table};
+use crate::site::{self, Site, variable_name};
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// The kubeconfig context of the cluster
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The template that `make dist` built
+    #[arg(long, value_name = "FILE", default_value = "dist/template.yaml")]
+    template: String,
+    /// The SNS topic for alarms, or none [default: ask]
+    #[arg(long, value_name = "ARN")]
+    alarm_topic: Option<String>,
+    /// The IAM role that the relay will run as, or none [default: ask]
+    #[arg(long, value_name = "NAME")]
+    relay_role: Option<String>,
+    /// The NAME in the instances' kubernetes.io/cluster/NAME tag [default: find it]
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// The cluster's pod ranges, or none if pods need no VPC routes [default: find them]
+    #[arg(long, value_name = "CIDRS")]
+    pod_cidrs: Option<String>,
+    /// Overwrite samconfig.toml
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow::Result<ExitCode> {
+    ensure!(
+        options.force || !Path::new(FILE).exists(),
+        "{FILE} exists, and was left alone; edit it, or pass --force to write it afresh"
+    );
+    let cluster = Cluster::connect(options.context.clone()).await?;
+    let listing = async {
+        try_join!(
+            cluster.nodes(),
+            cluster.services(),
+            cluster.bindings(),
+            cluster.ingresses(),
+            cluster.programs()
+        )
+    };
+    let (nodes, services, bindings, ingresses, programs) =
+        screen.during("Reading the cluster", listing).await?;
+
+    place.region = place.region.or(setup::region(&nodes));
+    let config = site::connect(&place).await?;
+    let account = screen
+        .during("Reading AWS", elbow_aws::survey(&config, &nodes))
+        .await;
+    let (machines, vpc) = account.context("cannot read the cluster's instances")?;
+    let survey = Survey {
+        nodes,
+        services,
+        has_bindings: !bindings.is_empty(),
+        has_ingresses: !ingresses.is_empty(),
+        programs,
+        machines,
+        vpc,
+    };
+
+    let given = Answers {
+        alarm_topic: options.alarm_topic,
+        relay_role: options.relay_role,
+        cluster_name: options.cluster_name,
+        pod_cidrs: options.pod_cidrs,
+    };
+    let mut choices = survey
+        .choices(given, &mut |question| {
+            answer(question).map_err(|error| error.to_string())
+        })
+        .map_err(|text| anyhow!(text))?;
+    let variables = choices
+        .iter()
+        .filter(|choice| !choice.value.is_empty())
+        .map(|choice| (variable_name(choice.parameter), choice.value.clone()));
+    let target = Target {
+        stack_name: place.stack.or(Some("elbow".into())),
+        region: config.region().map(ToString::to_string),
+        profile: place.profile,
+    };
+    let guardrails = super::guardrails::suggested(
+        Site::new(config, variables.collect())?,
+        &[],
+        options.context,
+        screen,
+    )
+    .await?;
+    choices.extend(parameters(&guardrails).map(Choice::of_guardrail));
+
+    std::fs::write(FILE, samconfig::text(&target, &options.template, &choices))
+        .with_context(|| format!("cannot write {FILE}"))?;
+    let mut warnings = survey.warnings();
+    warnings.extend((!Path::new(&options.template).exists()).then(|| {
+        Message::warning(
+            "",
+            format!(
+                "there is no {} yet; run `make dist` before you deploy",
+                options.template
+            ),
+        )
+    }));
+    warnings.iter().for_each(|warning| aside(&finding(warning)));
+    screen.show(
+        &json!({"file": FILE, "parameters": choices, "warnings": warnings}),
+        || summary(&choices),
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn answer(question: &Question) -> anyhow::Result<String> {
+    let usual = question
+        .usual
+        .as_ref()
+        .map(|usual| format!(" [{usual}]"))
+        .unwrap_or_default();
+    let typed = ask(&printable(&format!("{}{usual}", question.text)))?;
+    let answer = typed.and_then(|typed| {
+        if typed.is_empty() {
+            question.usual.clone()
+        } else {
+            Some(typed)
+        }
+    });
+    answer.with_context(|| {
+        format!(
+            "that needs an answer, so nothing was written; give one, or pass {}",
+            question.flag
+        )
+    })
+}
+
+fn summary(choices: &[Choice]) -> Vec<String> {
+    let set = choices.iter().filter(|choice| !choice.value.is_empty());
+    let rows = Vec::from_iter(set.map(|choice| {
+        [
+            (PLAIN, choice.parameter.into()),
+            (PLAIN, choice.value.clone()),
+        ]
+    }));
+    let mut lines = table(["PARAMETER", "VALUE"], &rows);
+    lines.extend([
+        String::new(),
+        format!("Wrote {FILE}, which gives the reason for each value. Next, run:"),
+        format!("  {}", paint(BOLD, "sam deploy")),
+    ]);
+    lines
+}

@@ -1,0 +1,110 @@
+//! Ingresses in manifests, with what they refer to. A chart seldom has their class, so that can be left out.
+
+use std::collections::BTreeMap;
+
+use elbow_core::base::message::Message;
+use elbow_core::input::ingress::{self, Catalog, Ingress};
+use elbow_core::input::service::Service;
+use serde_json::Value;
+
+use super::{Inputs, Origin, slips};
+
+const VERSION: &str = "networking.k8s.io/v1";
+
+type Pairs = BTreeMap<String, String>;
+
+#[derive(Debug)]
+pub struct IngressFile {
+    pub ingress: Ingress,
+    /// They matter only to a stack that serves Ingresses.
+    pub slips: Vec<Message>,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Default)]
+pub struct IngressFiles {
+    pub files: Vec<IngressFile>,
+    catalog: Catalog,
+    /// The labels of each namespace.
+    labels: BTreeMap<String, Pairs>,
+    /// Each Service's annotations that are for Ingresses, by `namespace/name`.
+    pub(super) annotations: BTreeMap<String, Pairs>,
+}
+
+impl IngressFiles {
+    pub fn as_backend(&self, service: &Service) -> Service {
+        let annotations = self.annotations.get(&service.qualified_name());
+        ingress::as_backend(service, annotations.unwrap_or(&Pairs::new()))
+    }
+
+    pub fn has_class_of(&self, file: &IngressFile) -> bool {
+        self.catalog.has_class_of(&file.ingress)
+    }
+
+    /// `find` gives [`Self::as_backend`] of a Service in its namespace.
+    pub fn join(&self, file: &IngressFile, find: impl Fn(&str) -> Option<Service>) -> Ingress {
+        let labels = self.labels.get(&file.ingress.metadata.namespace);
+        let catalog = self.catalog.clone().with_class_assumed_for(&file.ingress);
+        file.ingress
+            .clone()
+            .joined(&catalog, labels.unwrap_or(&Pairs::new()), find)
+    }
+}
+
+impl Inputs {
+    pub(super) fn take_ingress(
+        &mut self,
+        mut value: Value,
+        (kind, version): (&str, &str),
+        namespace: String,
+        origin: Origin,
+    ) {
+        self.quote_annotations(&mut value, &origin);
+        let mut slips = slips::of_ingress(&value);
+        if (kind, version) != ("Ingress", VERSION) {
+            let fix = format!(
+                "an Ingress has `apiVersion: {VERSION}` and `kind: Ingress`, in just those letters"
+            );
+            slips.push(Message::error("apiVersion", fix));
+        }
+        if let Some(mut ingress) = self.decode::<Ingress>(value, &origin) {
+            ingress.metadata.namespace = namespace;
+            let ingress = Ingress {
+                metadata: ingress.metadata,
+                spec: ingress.spec,
+                status: ingress.status,
+                ..Ingress::default()
+            };
+            self.ingresses.files.push(IngressFile {
+                ingress,
+                slips,
+                origin,
+            });
+        }
+    }
+
+    pub(super) fn take_class(&mut self, value: Value, origin: &Origin) {
+        let class = self.decode(value, origin);
+        self.ingresses.catalog.classes.extend(class);
+    }
+
+    pub(super) fn take_class_params(&mut self, value: Value, origin: &Origin) {
+        let params = self.decode(value, origin);
+        self.ingresses.catalog.params.extend(params);
+    }
+
+    pub(super) fn take_namespace(&mut self, value: &Value, name: String) {
+        let labels = value
+            .pointer("/metadata/labels")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        let labels =
+            labels.filter_map(|(key, text)| Some((key.clone(), text.as_str()?.to_owned())));
+        // The API server adds this one.
+        let own = ("kubernetes.io/metadata.name".to_owned(), name.clone());
+        self.ingresses
+            .labels
+            .insert(name, labels.chain([own]).collect());
+    }
+}

@@ -1,0 +1,71 @@
+//! The file from which `sam deploy` takes the stack's name and its parameters.
+
+use std::io::ErrorKind;
+
+use anyhow::Context;
+use elbow_core::plan::setup::Choice;
+use serde::Deserialize;
+use toml::Value;
+
+pub const FILE: &str = "samconfig.toml";
+
+/// Where `sam deploy` deploys.
+#[derive(Debug, Default, Deserialize)]
+pub struct Target {
+    pub stack_name: Option<String>,
+    pub region: Option<String>,
+    pub profile: Option<String>,
+}
+
+/// Empty if the current directory has no such file.
+pub fn read() -> anyhow::Result<Target> {
+    let text = match std::fs::read_to_string(FILE) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Target::default()),
+        text => text.with_context(|| format!("cannot read {FILE}"))?,
+    };
+    let fix = || format!("cannot read {FILE}; correct it, or pass --stack");
+    let file: toml::Table = text.parse().with_context(fix)?;
+    let sections = ["global", "deploy"].map(|command| {
+        file.get("default")?
+            .get(command)?
+            .get("parameters")?
+            .as_table()
+    });
+    toml::Table::from_iter(sections.into_iter().flatten().flat_map(Clone::clone))
+        .try_into()
+        .with_context(fix)
+}
+
+pub fn text(target: &Target, template: &str, choices: &[Choice]) -> String {
+    let named = [
+        ("stack_name", target.stack_name.as_deref()),
+        ("region", target.region.as_deref()),
+        ("profile", target.profile.as_deref()),
+        ("template_file", Some(template)),
+    ];
+    let named = named
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key} = {}\n", Value::from(value?))));
+    let parameters = choices.iter().map(|choice| {
+        let pair = Value::from(format!("{}={}", choice.parameter, choice.value));
+        // SAM takes no empty value.
+        format!(
+            "  # {}\n  {}{pair},\n",
+            choice.reason,
+            if choice.value.is_empty() { "# " } else { "" }
+        )
+    });
+    format!(
+        "# To change a parameter, edit it here and run `sam deploy`. A line that you remove keeps its\n\
+         # deployed value. The elbow command finds the stack through this file too.\n\
+         version = 0.1\n\n\
+         [default.deploy.parameters]\n\
+         {}\
+         capabilities = \"CAPABILITY_IAM\"\n\
+         resolve_s3 = true\n\
+         fail_on_empty_changeset = false\n\
+         parameter_overrides = [\n{}]\n",
+        String::from_iter(named),
+        String::from_iter(parameters),
+    )
+}

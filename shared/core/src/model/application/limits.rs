@@ -1,0 +1,144 @@
+//! A member that names no clients relies on whoever does. That limit outlasts its author, so that nobody opens
+//! another's routes by leaving or by joining.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Application, Aspect, Member, Source};
+use crate::base::Port;
+use crate::base::message::Message;
+use crate::cloud::rules::Peer;
+
+/// Who may connect to a load balancer, and who relies on that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClientLimits {
+    pub ports: BTreeMap<Port, ClientLimit>,
+    pub security_groups: Option<Vec<String>>,
+    pub opens_targets: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClientLimit {
+    pub members: BTreeSet<Source>,
+    /// Absent if the port has no limit of its own.
+    pub clients: Option<BTreeSet<Peer>>,
+}
+
+/// The version of a member that is being tried, and the one that it has had.
+type Versions<'a> = (&'a Member, Option<&'a Member>);
+
+impl Application {
+    pub fn client_limits(&self) -> ClientLimits {
+        let limit = |listener: &super::Listener| ClientLimit {
+            members: listener.members.clone(),
+            clients: listener.clients.clone(),
+        };
+        ClientLimits {
+            ports: self
+                .listeners
+                .iter()
+                .map(|(&port, listener)| (port, limit(listener)))
+                .collect(),
+            security_groups: self.options.security_groups.clone(),
+            opens_targets: self.options.opens_targets,
+        }
+    }
+}
+
+impl ClientLimits {
+    /// The `next` limits, and those of these that a member which is `still_awaited` may be relying on.
+    pub(crate) fn followed_by(
+        self,
+        mut next: Self,
+        still_awaited: impl Fn(&Source) -> bool,
+    ) -> Self {
+        for (port, mut old) in self.ports {
+            old.members.retain(&still_awaited);
+            if old.members.is_empty() {
+                continue;
+            }
+            let new = next.ports.entry(port).or_default();
+            new.members.extend(old.members);
+            new.clients = new.clients.take().or(old.clients);
+            if next.security_groups.is_none() {
+                (next.security_groups, next.opens_targets) =
+                    (self.security_groups.clone(), self.opens_targets);
+            }
+        }
+        next
+    }
+
+    /// The members that count on someone else's limit on this port.
+    fn reliant<'a>(&self, port: Port, all: &[Versions<'a>]) -> Vec<&'a Member> {
+        let names_none =
+            |member: &Member| member.clients.is_none() && member.options.security_groups.is_none();
+        let is_limited =
+            |old: &&ClientLimit| old.clients.is_some() || self.security_groups.is_some();
+        let old = self.ports.get(&port).filter(is_limited);
+        let is_reliant = |&&(member, accepted): &&Versions<'_>| {
+            old.is_some_and(|old| old.members.contains(&member.source))
+                && member.ports.contains_key(&port)
+                && names_none(member)
+                && accepted.is_none_or(names_none)
+        };
+        all.iter()
+            .filter(is_reliant)
+            .map(|&(member, _)| member)
+            .collect()
+    }
+}
+
+/// Why a member that is new on a port may not have the clients that it names.
+pub(super) fn loosening(
+    member: &Member,
+    earlier: &ClientLimits,
+    all: &[Versions<'_>],
+) -> Option<Message> {
+    member.ports.keys().find_map(|&port| {
+        let old = earlier.ports.get(&port).filter(|old| !old.members.contains(&member.source))?;
+        let is_new = |client: &Peer| old.clients.iter().flatten().all(|admitted| !admitted.covers(client));
+        let has_other_groups = member.options.security_groups.is_some() && member.options.security_groups != earlier.security_groups;
+        let reliant = earlier.reliant(port, all).pop().filter(|_| has_other_groups || member.clients.iter().flatten().any(is_new))?;
+        let text = format!("this would let more clients reach {}, which relies on the present limit on port {port}; have that one name its clients first, or use another group", reliant.source);
+        Some(Message::error(member.field(Aspect::Clients), text))
+    })
+}
+
+/// Keeps each limit that no member names any more, for as long as one relies on it.
+pub(super) fn stay_closed(
+    application: &mut Application,
+    earlier: &ClientLimits,
+    all: &[Versions<'_>],
+) -> Vec<(Source, Message)> {
+    let mut warnings = Vec::new();
+    let has_groups = application.options.security_groups.is_some();
+    for (&port, listener) in application
+        .listeners
+        .iter_mut()
+        .filter(|(_, listener)| listener.clients.is_none() && !has_groups)
+    {
+        let reliant = earlier.reliant(port, all);
+        let Some(old) = earlier.ports.get(&port).filter(|_| !reliant.is_empty()) else {
+            continue;
+        };
+        listener.clients.clone_from(&old.clients);
+        if earlier.security_groups.is_some() {
+            application
+                .options
+                .security_groups
+                .clone_from(&earlier.security_groups);
+            application.options.opens_targets = earlier.opens_targets;
+        }
+        let text = "the load balancer keeps a limit on its clients that no member names any more; name the clients here, if need be as 0.0.0.0/0";
+        warnings.extend(reliant.iter().map(|member| {
+            (
+                member.source.clone(),
+                Message::warning(member.field(Aspect::Clients), text),
+            )
+        }));
+    }
+    warnings
+}

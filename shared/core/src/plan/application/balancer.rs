@@ -1,0 +1,494 @@
+//! The plan for what the members share: the load balancer itself, and through other files its firewall and listeners.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::context::{Context, Pace};
+use super::firewall::{self, Firewall};
+use super::listeners;
+use super::record::StackRecord;
+use super::roll::{Lineup, Roll};
+use super::strays::Strays;
+use crate::base::ids::{Arn, GroupId, SubnetId};
+use crate::base::message::{Findings, Message, listed, pairs};
+use crate::cloud::action::{Action, Resource, Step};
+use crate::cloud::application::{Change, DELETION_PROTECTION, IPV4, Observed};
+use crate::cloud::ec2::Subnet;
+use crate::cloud::elb::Scheme;
+use crate::cloud::network::{self, Attributes, is_on};
+use crate::model::application::{Application, ClientLimits, Options, Source, Subnets};
+use crate::model::balancer::Reference;
+use crate::model::convention::Convention;
+use crate::model::managed::Origin;
+use crate::plan::balancer::subnets::Wish;
+use crate::plan::balancer::{Plan, Stage, Verdict, Writes};
+use crate::plan::blocker::Blocker;
+use crate::plan::record::BalancerRecord;
+use crate::plan::triage::Occasion;
+
+/// An edit that turns out not to fit, and why.
+pub(super) type Refusal = (Source, Message);
+
+#[derive(Default)]
+pub(super) struct Shared {
+    pub writes: Writes,
+    pub in_force: Lineup,
+    /// Absent if there is to be no load balancer.
+    pub name: Option<String>,
+    pub subnets: BTreeSet<SubnetId>,
+    /// The group that the targets are to admit, once every edit that is admitted is in force.
+    pub way_in: Option<GroupId>,
+    /// For every member.
+    pub messages: Vec<Message>,
+    pub rules: listeners::Ledger,
+    pub limits: ClientLimits,
+}
+
+/// What each member gets while the load balancer must be left alone.
+pub(super) fn hands_off(
+    context: Context<'_>,
+) -> Option<impl Fn(&BalancerRecord) -> (Verdict, Plan)> {
+    let name = context
+        .record
+        .name
+        .as_ref()
+        .filter(|_| context.balancer().is_none())?;
+    let is_untagged = context
+        .aws
+        .balancers
+        .iter()
+        .any(|found| found.name == *name && found.vpc == context.settings.vpc);
+    let occasions = context
+        .entries
+        .iter()
+        .filter(|entry| !entry.is_removal)
+        .filter_map(|entry| Some(entry.look?.occasion));
+    let (blocker, text) = match occasions.max().filter(|_| context.entries.iter().all(|entry| !entry.is_removal || entry.look.is_none())) {
+        _ if is_untagged => {
+            let tags = context.stack.tags(context.cluster(), "LoadBalancer");
+            (Blocker::Members, format!("the load balancer {name} has lost a tag, so elbow leaves it alone; tag it with {}", pairs(&tags)))
+        }
+        Some(Occasion::Repair) => (Blocker::Sweep, "its load balancer is missing from AWS. The next sweep makes it, under a new DNS name; `elbow sync` does that now".into()),
+        Some(Occasion::Sweep) if !context.nodes.has_instances() => {
+            (Blocker::AnyInstance, "its load balancer is gone. It is not made again while the cluster has no instance; if the cluster is gone, run `elbow teardown`".into())
+        }
+        _ => return None,
+    };
+    Some(move |memory: &BalancerRecord| {
+        let mut plan = Plan::idle(memory).saying([Message::warning("", &text)]);
+        plan.status.is_gone = !is_untagged;
+        plan.waits.blockers.push(blocker.clone());
+        (Verdict::Accepted, plan)
+    })
+}
+
+pub(super) fn scheme(context: Context<'_>, application: &Application) -> Scheme {
+    context
+        .balancer()
+        .map_or(application.scheme(), |found| found.scheme)
+}
+
+pub(super) fn name_conflict(context: Context<'_>, application: &Application) -> Option<String> {
+    let name = context.stack.balancer_name(context.cluster(), application);
+    let is_taken = context.balancer().is_none()
+        && context.aws.balancers.iter().any(|found| found.name == name);
+    is_taken.then(|| format!("a load balancer named {name} exists, and lacks the tags of this Ingress; delete it, or choose another name"))
+}
+
+/// Subnets that are chosen by their tags give one for each zone.
+fn references(context: Context<'_>, options: &Options) -> Option<Vec<Reference>> {
+    Some(match options.subnets.as_ref()? {
+        Subnets::Named(references) => references.clone(),
+        Subnets::Tagged(tags) => {
+            let is_meant = |subnet: &&Subnet| {
+                tags.iter().all(|(key, values)| {
+                    subnet
+                        .tags
+                        .get(key)
+                        .is_some_and(|value| values.is_empty() || values.contains(value))
+                })
+            };
+            let mut matching = Vec::from_iter(context.vpc.subnets.iter().filter(is_meant));
+            matching.sort_by_key(|subnet| {
+                (
+                    context
+                        .balancer()
+                        .is_none_or(|found| !found.subnets.contains(&subnet.id)),
+                    &subnet.id,
+                )
+            });
+            let by_zone = BTreeMap::from_iter(
+                matching
+                    .into_iter()
+                    .rev()
+                    .map(|subnet| (&subnet.zone, Reference::Id(subnet.id.clone()))),
+            );
+            by_zone.into_values().collect()
+        }
+    })
+}
+
+fn wish<'a>(context: Context<'a>, scheme: Scheme, options: &Options, field: &'a str) -> Wish<'a> {
+    let behaviour = Convention::Controller.behaviour();
+    Wish {
+        settings: context.settings,
+        vpc: context.vpc,
+        behaviour,
+        scheme,
+        needs_ipv6: options.is_dual_stack(),
+        field,
+        findings: Findings::default(),
+    }
+}
+
+/// The ids of those that a member names.
+pub(super) fn named_subnets(context: Context<'_>, options: &Options) -> Vec<String> {
+    let attached = Vec::from_iter(
+        context
+            .balancer()
+            .into_iter()
+            .flat_map(|found| &found.subnets),
+    );
+    let named = references(context, options).filter(|named| !named.is_empty());
+    let chosen =
+        named.map(|named| wish(context, Scheme::Internal, options, "").choose(&named, &attached));
+    chosen
+        .into_iter()
+        .flatten()
+        .map(|subnet| subnet.id.to_string())
+        .collect()
+}
+
+/// With any warnings.
+pub(super) fn subnets(
+    context: Context<'_>,
+    application: &Application,
+    field: &str,
+) -> Result<(BTreeSet<SubnetId>, Vec<Message>), Vec<Message>> {
+    let options = &application.options;
+    let attached = Vec::from_iter(
+        context
+            .balancer()
+            .into_iter()
+            .flat_map(|found| &found.subnets),
+    );
+    let mut wish = wish(context, scheme(context, application), options, field);
+    let chosen = match references(context, options) {
+        Some(named) if named.is_empty() => Vec::new(),
+        named => wish.choose(&named.unwrap_or_default(), &attached),
+    };
+    let without_ipv6 = Vec::from_iter(
+        chosen
+            .iter()
+            .filter(|subnet| options.is_dual_stack() && !subnet.has_ipv6)
+            .map(|subnet| &subnet.id),
+    );
+    if !without_ipv6.is_empty() {
+        wish.findings.error(
+            field,
+            format!(
+                "a dual-stack load balancer needs IPv6 in {}; add it, or name other subnets",
+                listed(without_ipv6)
+            ),
+        );
+    } else if chosen.len() < 2 && !wish.findings.0.iter().any(Message::is_error) {
+        wish.findings.error(field, format!("an Application Load Balancer needs subnets in two zones, and there are {}; tag or name more", chosen.len()));
+    }
+    wish.findings
+        .conclude(chosen.iter().map(|subnet| subnet.id.clone()).collect())
+}
+
+pub(super) fn plan(
+    context: Context<'_>,
+    roll: &Roll<'_>,
+    admitted: &Lineup,
+    in_force: Lineup,
+) -> Result<(Shared, Strays), Refusal> {
+    let found = context.balancer();
+    // A new one is made as all that is admitted needs it, though no rule may be ready yet.
+    let is_begun = found.is_none() && context.pace == Pace::Stepwise;
+    let wanted = listeners::wanted(context, &in_force, is_begun);
+    let strays = Strays::find(context, roll, &in_force, &wanted);
+    let mut shared = Shared {
+        limits: roll.limits.clone(),
+        way_in: firewall::way_in(context, &admitted.application.options),
+        ..Shared::default()
+    };
+    if roll.members().next().is_none() {
+        remove(context, &mut shared.writes);
+        return Ok((shared, strays));
+    }
+    let application = match found {
+        None if admitted.members.is_empty() => return Ok((shared, strays)),
+        None if is_begun => &Application {
+            listeners: BTreeMap::new(),
+            ..admitted.application.clone()
+        },
+        Some(_) if in_force.members.is_empty() => &Application {
+            options: options_as_found(context, roll, admitted),
+            ..Application::default()
+        },
+        _ => &in_force.application,
+    };
+    let subnets = subnets(context, application, "");
+    shared.messages = subnets
+        .as_ref()
+        .map_or_else(Clone::clone, |(_, warnings)| warnings.clone());
+    shared
+        .messages
+        .iter_mut()
+        .for_each(|message| *message = Message::warning("", &message.text));
+    let Some(subnets) = subnets
+        .ok()
+        .map(|(subnets, _)| subnets)
+        .or(found.map(|found| found.subnets.clone()))
+    else {
+        return Ok((shared, strays));
+    };
+
+    let kept = strays.kept_ports();
+    let mut writes = Writes::default();
+    let firewall = firewall::plan(context, roll, application, &kept, &mut writes);
+    let live = match found {
+        Some(found) => found,
+        None => &create(context, application, &subnets, &firewall, &mut writes),
+    };
+    converge(
+        context,
+        roll,
+        (application, &subnets),
+        live,
+        !kept.is_empty(),
+        &mut writes,
+    );
+    shared.rules = listeners::plan(
+        context,
+        (roll, &in_force),
+        (live, &firewall.closed),
+        wanted,
+        &strays,
+        &mut writes,
+    )?;
+    shared.limits = roll
+        .limits
+        .clone()
+        .followed_by(application.client_limits(), |source| {
+            roll.is_unserved(&in_force, source)
+        });
+    shared.messages.extend(strays.warning());
+    if live.state == "failed" {
+        shared.messages.push(Message::error("", format!("AWS could not provision the load balancer {}; delete it there, and the next sweep makes another", live.name)));
+    }
+    Ok((
+        Shared {
+            writes,
+            name: Some(live.name.clone()),
+            subnets,
+            in_force,
+            ..shared
+        },
+        strays,
+    ))
+}
+
+/// While no member is in force, the load balancer keeps its groups, or gets those that the first will need.
+fn options_as_found(context: Context<'_>, roll: &Roll<'_>, admitted: &Lineup) -> Options {
+    let address_type = ["dualstack", "dualstack-without-public-ipv4"]
+        .into_iter()
+        .find(|&kind| {
+            context
+                .balancer()
+                .is_some_and(|found| found.address_type == kind)
+        });
+    let (security_groups, opens_targets) = match &admitted.application.options {
+        _ if admitted.members.is_empty() => (
+            roll.limits.security_groups.clone(),
+            roll.limits.opens_targets,
+        ),
+        options => (options.security_groups.clone(), options.opens_targets),
+    };
+    Options {
+        address_type,
+        security_groups,
+        opens_targets,
+        ..Options::default()
+    }
+}
+
+/// Returns the load balancer as AWS will make it.
+fn create(
+    context: Context<'_>,
+    application: &Application,
+    subnets: &BTreeSet<SubnetId>,
+    firewall: &Firewall,
+    writes: &mut Writes,
+) -> Observed {
+    let name = context.stack.balancer_name(context.cluster(), application);
+    let (tags, address_type) = (
+        context.tags("LoadBalancer", &application.tags),
+        application.options.address_type.unwrap_or(IPV4).to_owned(),
+    );
+    let creation = Change::Create {
+        name: name.clone(),
+        scheme: application.scheme(),
+        subnets: subnets.clone(),
+        address_type: address_type.clone(),
+        groups: firewall.groups.clone(),
+        tags: tags.clone(),
+    };
+    writes.push(Stage::Balancer, Action::Application(creation));
+    Observed {
+        arn: Arn::pending(&name),
+        name,
+        subnets: subnets.clone(),
+        address_type,
+        tags,
+        ..Observed::default()
+    }
+}
+
+/// What an edit asks for goes before the rules, which may count on it. A repair goes last, so that it holds up nobody.
+fn converge(
+    context: Context<'_>,
+    roll: &Roll<'_>,
+    (application, subnets): (&Application, &BTreeSet<SubnetId>),
+    live: &Observed,
+    is_cautious: bool,
+    writes: &mut Writes,
+) {
+    let (arn, options) = (&live.arn, &application.options);
+    let edits = || roll.members().filter_map(|one| one.edit());
+    let stage = |is_asked_now: bool| {
+        if is_asked_now {
+            Stage::Attach
+        } else {
+            Stage::Last
+        }
+    };
+
+    let address_type = options.address_type.unwrap_or(if is_cautious {
+        &live.address_type
+    } else {
+        IPV4
+    });
+    let moving =
+        (*subnets != live.subnets).then(|| Change::SetSubnets(arn.clone(), subnets.clone()));
+    let mut calls = Vec::from_iter(
+        moving.into_iter().chain(
+            (address_type != live.address_type)
+                .then(|| Change::SetAddressType(arn.clone(), address_type.into())),
+        ),
+    );
+    // A dual-stack load balancer can be only in subnets that have IPv6.
+    if address_type == IPV4 {
+        calls.reverse();
+    }
+    let is_asked_now =
+        edits().any(|edit| edit.options.subnets.is_some() || edit.options.address_type.is_some());
+    writes.push(
+        stage(is_asked_now),
+        Step::Chain(calls.into_iter().map(Action::Application).collect()),
+    );
+
+    // Until AWS shows the load balancer, nothing is known of it that a later look would not find.
+    if arn.is_pending() && context.pace == Pace::Stepwise {
+        return;
+    }
+    let changed = application
+        .attributes
+        .iter()
+        .filter(|&(key, value)| live.attributes.get(key) != Some(value))
+        .map(|(key, value)| (key.clone(), value.clone()));
+    let (asked, drifted): (Attributes, Attributes) =
+        changed.partition(|(key, _)| edits().any(|edit| edit.attributes.contains_key(key)));
+    for (is_asked_now, attributes) in [(true, asked), (false, drifted)]
+        .into_iter()
+        .filter(|(_, attributes)| !attributes.is_empty())
+    {
+        writes.push(
+            stage(is_asked_now),
+            Action::Network(network::Change::SetAttributes(arn.clone(), attributes)),
+        );
+    }
+    if let Some(acl) = options.web_acl.as_ref().filter(|&acl| *acl != live.web_acl) {
+        let has_new_rules = edits().next().is_some()
+            || application
+                .listeners
+                .keys()
+                .any(|&port| live.listener(port).is_none());
+        writes.push(
+            stage(acl.is_some() && has_new_rules),
+            Action::Application(Change::SetWebAcl(arn.clone(), acl.clone())),
+        );
+    }
+    writes.push(
+        Stage::Last,
+        Step::retag(
+            Resource::Network(arn.clone()),
+            &live.tags,
+            &application.tags,
+            &context.record.tag_keys,
+        ),
+    );
+}
+
+fn remove(context: Context<'_>, writes: &mut Writes) {
+    if let Some(found) = context.balancer() {
+        let unprotect = network::Change::SetAttributes(
+            found.arn.clone(),
+            [(DELETION_PROTECTION.into(), "false".into())].into(),
+        );
+        let unprotect =
+            is_on(&found.attributes, DELETION_PROTECTION).then_some(Action::Network(unprotect));
+        writes.push(
+            Stage::Balancer,
+            Step::Chain(
+                unprotect
+                    .into_iter()
+                    .chain([Action::Application(Change::Delete(found.arn.clone()))])
+                    .collect(),
+            ),
+        );
+    }
+    if let Some(own) = context.own_security_group() {
+        writes.push(Stage::Last, Action::DeleteGroup(own.id.clone()));
+    }
+}
+
+impl Shared {
+    pub fn record(&self, context: Context<'_>, strays: &Strays) -> StackRecord {
+        let (earlier, found) = (context.record, context.balancer());
+        let has_more_to_do = !self.writes.is_empty();
+        let mut record = StackRecord {
+            wrote_at: earlier.wrote_at,
+            aftereffects: earlier.aftereffects,
+            has_failed: earlier.has_failed,
+            ..StackRecord::default()
+        };
+        if found.is_none() && self.name.is_none() {
+            return record;
+        }
+        let application = &self.in_force.application;
+        record.origin = Some(found.map_or(Origin::Created, |_| {
+            earlier.origin.unwrap_or(Origin::Adopted)
+        }));
+        record.name = found.map(|found| found.name.clone());
+        record.rules = strays
+            .known
+            .clone()
+            .into_iter()
+            .chain(self.rules.clone())
+            .collect();
+        (record.doubted, record.doubted_since) = (
+            &earlier.doubted & &strays.unknown,
+            earlier.doubted_since.filter(|_| !strays.unknown.is_empty()),
+        );
+        record.limits = self.limits.clone();
+        record.tag_keys = application
+            .tags
+            .keys()
+            .chain(earlier.tag_keys.iter().filter(|_| has_more_to_do))
+            .cloned()
+            .collect();
+        record
+    }
+}

@@ -1,0 +1,132 @@
+//! When AWS rejects a call on what the members share, the edit that asked for it is refused, and the others go on.
+
+use std::collections::BTreeMap;
+
+use super::MemberPlans;
+use super::balancer::Shared;
+use super::roll::Applicant;
+use crate::base::digest::Digest;
+use crate::base::ids::Uid;
+use crate::base::message::{Message, Severity};
+use crate::cloud::action::Action;
+use crate::cloud::application::Change;
+use crate::cloud::network;
+use crate::model::application::{Member, Share, StackId};
+use crate::plan::balancer::Verdict;
+use crate::plan::blocker::Blocker;
+
+/// What the members get if the shared plan stops before traffic has moved.
+#[derive(Debug, Default)]
+pub struct Setback {
+    plans: MemberPlans,
+    edits: BTreeMap<Uid, (Digest, Member)>,
+}
+
+impl Setback {
+    pub(super) fn new(plans: MemberPlans, due: &[&Applicant<'_>], shared: &Shared) -> Self {
+        let tried = due.iter().filter(|one| {
+            shared.in_force.has_latest_of(one) || shared.writes.all().any(Action::creates_balancer)
+        });
+        let edits = tried
+            .filter_map(|one| Some((one.entry.uid().clone(), (one.digest(), one.edit()?.clone()))));
+        Self {
+            plans,
+            edits: edits.collect(),
+        }
+    }
+
+    /// Each of the `rejected` calls comes with AWS's reason. Says too whether any edit is to blame.
+    pub fn plans(mut self, stack: &StackId, rejected: &[(Action, String)]) -> (MemberPlans, bool) {
+        let mut culprits = BTreeMap::new();
+        for (action, reason) in rejected {
+            let authors = Vec::from_iter(
+                self.edits
+                    .iter()
+                    .filter(|(_, (_, edit))| asks_for(edit, action)),
+            );
+            culprits.extend(
+                authors
+                    .into_iter()
+                    .map(|(uid, (digest, _))| (uid, (digest, reason))),
+            );
+        }
+        for (uid, &(digest, reason)) in &culprits {
+            let Some((verdict, plan)) = self.plans.get_mut(uid) else {
+                continue;
+            };
+            let message = Message::error(
+                "",
+                format!("{reason}. The next sweep tries again, and so does any edit"),
+            );
+            for next in plan.memory.each() {
+                next.share
+                    .get_or_insert_with(|| Share::of(stack.clone()))
+                    .rejected = Some((digest.clone(), message.clone()));
+            }
+            plan.status
+                .messages
+                .retain(|message| message.severity != Severity::Info);
+            plan.status.messages.push(message);
+            plan.waits
+                .blockers
+                .retain(|blocker| *blocker != Blocker::TargetGroup);
+            *verdict = Verdict::Refused;
+        }
+        let is_explained = !culprits.is_empty();
+        (self.plans, is_explained)
+    }
+}
+
+fn asks_for(edit: &Member, action: &Action) -> bool {
+    let names = |certificate: &String| {
+        edit.certificates.contains(certificate)
+            || (edit.certificates.is_empty() && certificate.contains(":acm:"))
+    };
+    match action {
+        Action::Application(change) => match change {
+            Change::CreateRule { conditions, .. } | Change::ModifyRule { conditions, .. } => edit
+                .routes
+                .iter()
+                .any(|route| route.pieces.contains(conditions)),
+            Change::CreateListener { port, front, .. } | Change::SetFront { port, front, .. } => {
+                edit.ports.contains_key(port)
+                    && (edit.default.is_some()
+                        || edit.tls_policy.is_some()
+                        || front
+                            .certificate
+                            .iter()
+                            .any(|arn| edit.certificates.contains(arn)))
+            }
+            Change::SetDefault { port, .. } => {
+                edit.ports.contains_key(port)
+                    && (edit.default.is_some() || edit.options.https_redirect.is_some())
+            }
+            Change::SetWebAcl(..) => edit.options.web_acl.is_some(),
+            Change::SetSubnets(..) => edit.options.subnets.is_some(),
+            Change::SetAddressType(..) => edit.options.address_type.is_some(),
+            Change::SetGroups(..) => edit.options.security_groups.is_some(),
+            Change::Create { .. } => {
+                edit.options.name.is_some()
+                    || edit.options.subnets.is_some()
+                    || edit.options.security_groups.is_some()
+                    || edit.options.is_dual_stack()
+            }
+            Change::Delete(_)
+            | Change::CreateTargetGroup { .. }
+            | Change::SetHealthCheck(..)
+            | Change::SetPriorities { .. }
+            | Change::DeleteRule { .. } => false,
+        },
+        Action::Network(network::Change::AddCertificates {
+            port, certificates, ..
+        }) => edit.ports.contains_key(port) && certificates.iter().any(names),
+        Action::Network(network::Change::SetAttributes(_, attributes)) => attributes
+            .keys()
+            .any(|key| edit.attributes.contains_key(key)),
+        Action::Network(network::Change::SetListenerAttributes { port, .. }) => {
+            edit.listener_attributes.contains_key(port)
+        }
+        Action::Authorize { .. } => edit.clients.is_some(),
+        _ => false,
+    }
+}
