@@ -10,7 +10,14 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = TOOLS.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or CACHE / "target").resolve()
 ACCOUNT = "123456789012"
-FUNCTIONS = ("service-changed", "instance-launched", "route-needed", "api-load-balancer", "sweep")
+FUNCTIONS = (
+    "service-changed",
+    "ingress-changed",
+    "instance-launched",
+    "route-needed",
+    "api-load-balancer",
+    "sweep",
+)
 
 
 def binary(name: str) -> Path:

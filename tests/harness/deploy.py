@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import FUNCTIONS, template
+from harness import template
 from harness.process import wait_for
 from harness.release import CURRENT, Release
 from harness.sam import sam
@@ -60,7 +60,7 @@ def by_sam(site: Site, parameters: Parameters, scratch: Path, name: str = "elbow
 def lay_out(site: Site, directory: Path, release: Release = CURRENT) -> Path:
     """Fills the directory as `sam build` would, and gives the template in it."""
     text = release.source().decode()
-    for function in FUNCTIONS:
+    for function in release.functions():
         (directory / f"{function}.zip").write_bytes(_package(site, function, release))
         before, marker, after = text.partition(f"{template.logical_id(function, 'Function')}:\n")
         text = before + marker + re.sub("CodeUri: .*", f"CodeUri: {function}.zip", after, count=1)
@@ -87,7 +87,7 @@ def sam_deploy(site: Site, parameters: Parameters, path: str, name: str = "elbow
 def _upload(site: Site, release: Release) -> str:
     """Gives the template's URL. CloudFormation sees new code only under a new key."""
     s3, text = site.client("s3"), json.dumps(release.template())
-    for function in FUNCTIONS:
+    for function in release.functions():
         key = f"{release.name}/{function}.zip"
         s3.put_object(Bucket=template.CODE_BUCKET, Key=key, Body=_package(site, function, release))
         text = text.replace(f'"{function}.zip"', f'"{key}"')

@@ -16,6 +16,7 @@ from rig.world import ANNOTATION_PREFIX
 
 SAMPLES = ROOT / "events"
 EPOCH = 1767225600000  # that of every sample
+INGRESS_PREFIX = "alb.ingress.kubernetes.io/"
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
 _versions = itertools.count(100_000)  # above every sample's
 
@@ -81,6 +82,42 @@ def binding(name: str = "web", group: str = "web", port: int | str = 80, **spec:
     return _stored("TargetGroupBinding", document)
 
 
+def ingress(
+    name: str = "web",
+    routes: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    **spec: object,
+) -> Json:
+    """An Ingress `[namespace/]name` of the class `alb`, with the finalizer that the relay gives it.
+
+    `routes` maps `[host]/prefix` to `service:port`. By default all goes to port 80 of the Service
+    with that name. An annotation's key without a slash gets `INGRESS_PREFIX`.
+    """
+    namespace, short_name = qualified(name).split("/")
+    paths: dict[str, list[Json]] = {}
+    for route, target in ({"/": f"{short_name}:80"} if routes is None else routes).items():
+        (host, _, path), (service, port) = route.partition("/"), target.split(":")
+        named = {"number": int(port)} if port.isdigit() else {"name": port}
+        backend = {"service": {"name": service, "port": named}}
+        entry = {"path": f"/{path}", "pathType": "Prefix", "backend": backend}
+        paths.setdefault(host, []).append(entry)
+    rules = [({"host": host} if host else {}) | {"http": {"paths": paths[host]}} for host in paths]
+    prefixed = {k if "/" in k else INGRESS_PREFIX + k: v for k, v in (annotations or {}).items()}
+    group = prefixed.get(f"{INGRESS_PREFIX}group.name")
+    finalizer = f"group.ingress.k8s.aws/{group}" if group else "ingress.k8s.aws/resources"
+    document = {
+        "apiVersion": "networking.k8s.io/v1",
+        "metadata": {
+            "namespace": namespace,
+            "name": short_name,
+            "annotations": prefixed,
+            "finalizers": [finalizer],
+        },
+        "spec": {"ingressClassName": "alb", "rules": rules, **spec},
+    }
+    return _stored("Ingress", document)
+
+
 def networking(*sources: str, ports: Sequence[Json] = ({},)) -> Json:
     """A binding's `networking`, from security groups and ranges. By default, to any TCP port."""
     peers = [
@@ -124,6 +161,27 @@ def binding_changed(
         named = [each for each in service["spec"]["ports"] if asked in (each["port"], each["name"])]
         binding = binding | {"servicePorts": named}
     return _watched("Target Group Binding Changed", binding, kind, epoch)
+
+
+def ingress_changed(
+    ingress: Json,
+    services: Sequence[Json],
+    kind: str = "MODIFIED",
+    epoch: int = EPOCH,
+    params: Json | None = None,
+) -> Json:
+    """The relay adds the Services that the Ingress names, and its IngressClassParams' spec."""
+
+    def backend(service: Json) -> Json:
+        metadata = service["metadata"]
+        read = {k: v for k, v in metadata["annotations"].items() if k.startswith(INGRESS_PREFIX)}
+        return {
+            "metadata": {"name": metadata["name"], "uid": metadata["uid"], "annotations": read},
+            "spec": {k: v for k, v in service["spec"].items() if k in ("ports", "ipFamilies")},
+        }
+
+    joined = {"services": list(map(backend, services))} | ({"params": params} if params else {})
+    return _watched("Ingress Changed", ingress | joined, kind, epoch)
 
 
 def node_changed(node: Json, kind: str = "MODIFIED", epoch: int = EPOCH) -> Json:
@@ -171,8 +229,9 @@ def snapshot(
     nodes: Sequence[Json],
     epoch: int = EPOCH,
     bindings: Sequence[Json] | None = None,
+    ingresses: Sequence[Json] | None = None,
 ) -> Json:
-    """Without `bindings`, it is from a relay that does not list those."""
+    """Without `bindings` or `ingresses`, it is from a relay that does not list those."""
 
     def versions(objects: Sequence[Json]) -> list[Json]:
         return [{key: o["metadata"][key] for key in ("uid", "resourceVersion")} for o in objects]
@@ -180,6 +239,7 @@ def snapshot(
     detail = {"epoch": epoch, "part": 1, "parts": 1}
     listed = {"services": versions(services), "nodes": versions(nodes)}
     listed |= {} if bindings is None else {"bindings": versions(bindings)}
+    listed |= {} if ingresses is None else {"ingresses": versions(ingresses)}
     return envelope("elbow.relay", "Cluster Snapshot", detail | listed)
 
 
@@ -192,13 +252,24 @@ def listing(
     nodes: Sequence[Json],
     epoch: int = EPOCH,
     bindings: Sequence[tuple[Json, Json | None]] | None = None,
+    ingresses: Sequence[tuple[Json, Sequence[Json]]] | None = None,
 ) -> list[Json]:
-    """All that the relay sends when it lists a cluster. Each binding comes with its Service."""
+    """All that the relay sends when it lists a cluster.
+
+    Each binding comes with its Service, and each Ingress with its Services.
+    """
     return [
         *(event(node, "ADDED", epoch) for node in nodes for event in (node_changed, route_needed)),
         *(service_changed(service, "ADDED", epoch) for service in services),
         *(binding_changed(*pair, "ADDED", epoch) for pair in bindings or ()),
-        snapshot(services, nodes, epoch, None if bindings is None else [b for b, _ in bindings]),
+        *(ingress_changed(*pair, "ADDED", epoch) for pair in ingresses or ()),
+        snapshot(
+            services,
+            nodes,
+            epoch,
+            None if bindings is None else [each for each, _ in bindings],
+            None if ingresses is None else [each for each, _ in ingresses],
+        ),
     ]
 
 

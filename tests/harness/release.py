@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harness import CACHE, ROOT, binary, installed, template
+from harness import CACHE, FUNCTIONS, ROOT, binary, installed, template
 from rig import Json
 
 COMMIT = "81b840c"  # also in scripts/released
@@ -28,6 +28,10 @@ class Release:
     binary: Callable[[str], Path]
     source: Callable[[], bytes]  # of template.yaml
     template: Callable[[], Json]  # after the SAM transform
+
+    def functions(self) -> list[str]:
+        resources = self.template()["Resources"]
+        return [each for each in FUNCTIONS if template.logical_id(each, "Function") in resources]
 
 
 def _released_binary(name: str) -> Path:

@@ -14,8 +14,9 @@ from harness.template import CODE_BUCKET, logical_id
 def main() -> None:
     template = yaml_parse(sys.stdin.read())
     for function in FUNCTIONS:
-        properties = template["Resources"][logical_id(function, "Function")]["Properties"]
-        properties["CodeUri"] = f"s3://{CODE_BUCKET}/{function}.zip"
+        # An earlier release may lack it.
+        if resource := template["Resources"].get(logical_id(function, "Function")):
+            resource["Properties"]["CodeUri"] = f"s3://{CODE_BUCKET}/{function}.zip"
     json.dump(transform(template, {}, SimpleNamespace(load=dict)), sys.stdout)
 
 

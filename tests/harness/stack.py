@@ -70,8 +70,9 @@ class Stack:
                 "StackResources"
             ]
         }
-        has_pods = logical_id(POD_QUEUE, "QueueUrl") in self.outputs
-        self.queues: tuple[str, ...] = (*FUNCTIONS, POD_QUEUE) if has_pods else FUNCTIONS
+        self.queues: tuple[str, ...] = tuple(
+            each for each in (*FUNCTIONS, POD_QUEUE) if logical_id(each, "QueueUrl") in self.outputs
+        )
         self._lambda = site.client("lambda")  # made now, because threads may call `invoke`
 
     # Through the bus and the queues

@@ -35,9 +35,9 @@ class Story:
         return read_back(self.cluster)
 
     def result(self, subject: Json) -> Json:
-        """The last step's last result for a Service, binding, Node's routes or kops Cluster."""
+        """The last step's last result for an object or a kops Cluster. A Node's is of its routes."""
         kinds = {"Node": "Route", "Cluster": "ApiLoadBalancer", "TargetGroupBinding": "Binding"}
-        kind = kinds.get(subject["kind"], "Service")
+        kind = kinds.get(subject["kind"], subject["kind"])
         about = (kind, subject["metadata"].get("uid", "api"))
         found = [result for result in self.results if (result["kind"], result["uid"]) == about]
         if not found:
