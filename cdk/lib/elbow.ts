@@ -45,8 +45,9 @@ export class Elbow extends Construct {
   readonly logGroupName: string;
   readonly deadLetterQueueUrl: string;
   readonly serviceChangedQueueUrl: string;
+  readonly ingressChangedQueueUrl: string;
   readonly instanceLaunchedQueueUrl: string;
-  /** Only with `externalServices` or `targetGroupBindings`: otherwise, a stack that uses this fails to deploy. */
+  /** Only with `externalServices`, `targetGroupBindings` or `ingresses`: otherwise, a stack that uses this fails to deploy. */
   readonly podQueueUrl: string;
   readonly routeNeededQueueUrl: string;
   readonly apiLoadBalancerQueueUrl: string;
@@ -81,6 +82,7 @@ export class Elbow extends Construct {
     this.logGroupName = output("LogGroupName");
     this.deadLetterQueueUrl = output("DeadLetterQueueUrl");
     this.serviceChangedQueueUrl = output("ServiceChangedQueueUrl");
+    this.ingressChangedQueueUrl = output("IngressChangedQueueUrl");
     this.instanceLaunchedQueueUrl = output("InstanceLaunchedQueueUrl");
     this.podQueueUrl = output("PodQueueUrl");
     this.routeNeededQueueUrl = output("RouteNeededQueueUrl");

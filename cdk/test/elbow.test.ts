@@ -47,6 +47,7 @@ const everything: Required<ElbowParameters> = {
   externalClusterName: "prod-eks",
   sharedBackendGroup: "all",
   targetGroupBindings: true,
+  ingresses: true,
   legacyClusterTag: false,
   disableSecurityGroupIngress: true,
   elbSecurityGroup: "sg-0abc",
@@ -65,9 +66,14 @@ const everything: Required<ElbowParameters> = {
   quotaNetworkTargets: 4000,
   quotaNetworkTargetsPerZone: 600,
   quotaTargetsPerGroup: 2000,
+  quotaApplicationRules: 200,
+  quotaApplicationCertificates: 50,
+  quotaApplicationTargets: 2000,
   publicServices: ["ingress/*", "shop/web"],
   allowedSourceRanges: ["192.0.2.0/24", "::/0"],
   allowedResources: ["arn:aws:acm:us-east-1:123456789012:certificate/*", "sg-0abc"],
+  ingressGroups: ["shop/edge", "*/internal"],
+  ingressHosts: ["shop/*.example.com", "blog/blog.example.com"],
   nodePortRange: "30000-32767",
   controlPlaneTargets: false,
   maxLoadBalancers: 0,
@@ -81,6 +87,7 @@ const everything: Required<ElbowParameters> = {
   logRetentionDays: 90,
   permissionsBoundaryArn: "arn:aws:iam::123456789012:policy/boundary",
   protectTable: true,
+  attachRelayPolicyTo: ["masters.prod", "relay"],
   relayRoleArns: ["arn:aws:iam::123456789012:role/masters.prod"],
   operatorArns: ["arn:aws:iam::123456789012:role/admin", "arn:aws:iam::123456789012:user/ops-*"],
 };
@@ -103,9 +110,11 @@ test("every prop reaches its parameter", () => {
 });
 
 test("an empty list of what is allowed allows nothing", () => {
-  const { stack } = build({ publicServices: [], allowedSourceRanges: [], allowedResources: [] });
-  const { PublicServices, AllowedSourceRanges, AllowedResources } = passed(stack);
-  assert.deepEqual([PublicServices, AllowedSourceRanges, AllowedResources], ["none", "none", "none"]);
+  const lists = ["PublicServices", "AllowedSourceRanges", "AllowedResources", "IngressGroups", "IngressHosts"];
+  const parameters = passed(build(Object.fromEntries(lists.map((name) => [propFor(name), []]))).stack);
+  for (const name of lists) {
+    assert.equal(parameters[name], "none", name);
+  }
 });
 
 test("only the parameters without a default are passed unasked", () => {
@@ -171,7 +180,7 @@ test("the nested stack is the bundle's template, with each function's zip upload
   const functions = Object.keys(source.Resources).filter(
     (id) => source.Resources[id].Type === "AWS::Serverless::Function",
   );
-  assert.equal(functions.length, 5);
+  assert.equal(functions.length, 6);
   for (const id of functions) {
     const zip = source.Resources[id].Properties.CodeUri;
     const staged = join(App.of(stack)!.outdir, `asset.${actual.Resources[id].Properties.CodeUri.Key}`);
