@@ -88,6 +88,7 @@ def test_the_chart_is_packaged_without_its_tests(bundle):
         names = archive.getnames()
     assert "elbow-relay/templates/deployment.yaml" in names
     assert "elbow-relay/crds/targetgroupbindings.yaml" in names
+    assert "elbow-relay/crds/ingressclassparams.yaml" in names
     assert not [name for name in names if "/tests/" in name]
 
 

@@ -24,20 +24,29 @@ _COLLECTIONS = {
 }
 
 
-def release_name(mode: str, external_services: bool = False, bindings: bool = False) -> str:
+def release_name(
+    mode: str, external_services: bool = False, bindings: bool = False, ingresses: bool = False
+) -> str:
     """Also the name of the release's service account and Lease."""
-    return f"elbow-relay-{mode}" + "-external" * external_services + "-bindings" * bindings
+    kinds = "-external" * external_services + "-bindings" * bindings + "-ingresses" * ingresses
+    return f"elbow-relay-{mode}{kinds}"
 
 
 def install(
-    kube: Kube, mode: str, kubeconfig: Path, external_services: bool = False, bindings: bool = False
+    kube: Kube,
+    mode: str,
+    kubeconfig: Path,
+    external_services: bool = False,
+    bindings: bool = False,
+    ingresses: bool = False,
 ) -> dict[str, str]:
     """Install the chart's RBAC, write `kubeconfig`, and give the relay's settings for its Lease."""
-    name = release_name(mode, external_services, bindings)
+    name = release_name(mode, external_services, bindings, ingresses)
     command = [str(tool("helm", "helm")), "template", name, str(_CHART), f"--namespace={NAMESPACE}"]
     command += [f"--values={_CHART / 'tests/values.yaml'}", f"--set=mode={mode}"]
     command += ["--set=externalServices=true"] if external_services else []
     command += ["--set=targetGroupBindings=true"] if bindings else []
+    command += ["--set=ingresses=true"] if ingresses else []
     objects = {each["kind"]: each for each in yaml.safe_load_all(subprocess.check_output(command))}
     for kind, collection in _COLLECTIONS.items():
         if not kube.exists(f"{collection}/{name}"):
@@ -60,6 +69,15 @@ def install_crd(kube: Kube) -> None:
         kube.call("POST", _CRDS, crd)
     served = "/apis/elbv2.k8s.aws/v1beta1/targetgroupbindings"
     wait_for("bindings to be served", lambda: kube.exists(served))
+
+
+def install_params_crd(kube: Kube) -> None:
+    """The same for IngressClassParams."""
+    if not kube.exists(f"{_CRDS}/ingressclassparams.elbv2.k8s.aws"):
+        crd = yaml.safe_load((_CHART / "crds/ingressclassparams.yaml").read_text())
+        kube.call("POST", _CRDS, crd)
+    served = "/apis/elbv2.k8s.aws/v1beta1/ingressclassparams"
+    wait_for("the parameters of classes to be served", lambda: kube.exists(served))
 
 
 def remove_crd(kube: Kube) -> None:

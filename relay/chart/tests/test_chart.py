@@ -124,10 +124,32 @@ def test_bindings_add_only_their_own_kind_to_what_following_pods_needs(mode, pat
     assert environment(on) == environment(render(mode=mode)) | added
 
 
-def test_the_crd_is_no_template_so_helm_leaves_an_installed_one_alone():
-    assert "CustomResourceDefinition" not in render(targetGroupBindings=True)
-    [crd] = yaml.safe_load_all(subprocess.check_output(["helm", "show", "crds", CHART]))
-    assert crd["metadata"]["name"] == "targetgroupbindings.elbv2.k8s.aws"
+@pytest.mark.parametrize(
+    ("mode", "patched"), [("enforce", ["ingresses", "ingresses/status"]), ("observe", [])]
+)
+def test_ingresses_add_only_their_kind_and_its_classes_to_what_following_pods_needs(mode, patched):
+    on, off = render(mode=mode, ingresses=True), render(mode=mode)
+    pods = permissions(render(mode=mode, externalServices=True)["ClusterRole"])
+    read = (
+        ("networking.k8s.io", "ingresses"),
+        ("networking.k8s.io", "ingressclasses"),
+        ("elbv2.k8s.aws", "ingressclassparams"),
+        ("", "namespaces"),
+    )
+    own = {(*kind, verb, None) for kind in read for verb in ("list", "watch")}
+    own |= {("networking.k8s.io", resource, "patch", None) for resource in patched}
+    assert permissions(on["ClusterRole"]) == pods | own
+    assert environment(on) == environment(off) | {"ELBOW_INGRESSES": "true"}
+    assert on.keys() == off.keys()  # so no IngressClass, which the cluster may have already
+
+
+def test_the_crds_are_no_templates_so_helm_leaves_installed_ones_alone():
+    assert "CustomResourceDefinition" not in render(targetGroupBindings=True, ingresses=True)
+    crds = yaml.safe_load_all(subprocess.check_output(["helm", "show", "crds", CHART]))
+    assert {crd["metadata"]["name"]: crd["spec"]["scope"] for crd in crds} == {
+        "ingressclassparams.elbv2.k8s.aws": "Cluster",
+        "targetgroupbindings.elbv2.k8s.aws": "Namespaced",
+    }
 
 
 @pytest.mark.parametrize("release", ["elbow-relay", "prod", "r" * 53])
@@ -297,6 +319,7 @@ def test_the_chart_has_the_workspaces_version():
         ({"mode": ""}, "/mode"),
         ({"externalServices": "false"}, "/externalServices"),
         ({"targetGroupBindings": "false"}, "/targetGroupBindings"),
+        ({"ingresses": "false"}, "/ingresses"),
         ({"listen": {"port": 80}}, "/listen/port"),
         ({"podMonitor": {"enabled": True}}, "needs listen.address"),
         ({"podMonitor": {"interval": "30"}}, "/podMonitor/interval"),
