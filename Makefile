@@ -99,6 +99,7 @@ conformance: build ## Compare with recordings of Kubernetes' controller and LBC 
 conformance-1 conformance-2: conformance-%:
 	$(RIG) --shard $*/2
 	$(RIG) --shard $*/2 --dir tests/conformance/lbc
+	$(RIG) --shard $*/2 --dir tests/conformance/ingress
 
 kops-cases: build ## Compare API load balancers with what kops makes (CASES=DIR)
 	$(PYTHON) -m harness.kops_cases '$(CASES)'
