@@ -224,6 +224,18 @@ def pod_targets(
     return envelope("elbow.relay", "Pod Targets Changed", detail)
 
 
+def ingress_pods(ingress: Json, subsets: Mapping[str, Json], epoch: int = EPOCH) -> Json:
+    """All the pods of an Ingress: a `subset` for each of its Services, by name."""
+    detail = {
+        "epoch": epoch,
+        "sequence": next(_versions),
+        "ingress": {key: ingress["metadata"][key] for key in ("uid", "namespace", "name")},
+        "services": dict.fromkeys(subsets, True),
+        "subsets": [each | {"service": name} for name, each in subsets.items()],
+    }
+    return envelope("elbow.relay", "Pod Targets Changed", detail)
+
+
 def snapshot(
     services: Sequence[Json],
     nodes: Sequence[Json],

@@ -28,7 +28,8 @@ def _serve(scratch: Path, cleanup: ExitStack) -> None:
     cluster.add_node()
     cluster.add_control_plane()
     cluster.add_scaling_group("nodes", {cluster.cluster_tag: "owned"})
-    parameters = stack_parameters(cluster) | ENFORCE | {"LifecycleHook": LIFECYCLE_HOOK}
+    features = {"LifecycleHook": LIFECYCLE_HOOK, "Ingresses": True}
+    parameters = stack_parameters(cluster) | ENFORCE | features
     stack = deploy.by_cloudformation(aws.site, parameters)
     aws.ministack.keep_watch()
 
