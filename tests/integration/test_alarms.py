@@ -19,9 +19,9 @@ REDELIVERY = 3  # minutes until a message comes back after a crash
 RESOURCES = template.expanded()["Resources"]
 
 
-@pytest.fixture(params=[False, True], ids=["default", "external"])
-def either_stack(request, shared):
-    return shared(ExternalServices=True) if request.param else shared()
+@pytest.fixture(params=[{}, {"ExternalServices": True}, {"Ingresses": True}], ids=str)
+def any_stack(request, shared):
+    return shared(**request.param)
 
 
 @cache
@@ -143,33 +143,36 @@ def test_only_a_sweep_counts_as_a_sweep(stack, story):
 
 @pytest.mark.parametrize("metric", ["Errors", "Throttles"])
 def test_any_function_that_keeps_failing_raises_an_alarm(shared, metric):
-    stack = shared()
+    stack = shared(Ingresses=True)
     line = report(stack)
     for function in FUNCTIONS:
         cloudwatch = watch(stack, line)
         fail(cloudwatch, stack, function, metric, range(NEXT_SWEEP, 60, REDELIVERY))
-        assert cloudwatch.fired(SOON).keys() == {"FunctionErrorsAlarm"}, function
+        own = "Ingress" * (function == "ingress-changed")
+        assert cloudwatch.fired(SOON).keys() == {f"{own}FunctionErrorsAlarm"}, function
 
 
-def test_one_crash_raises_none(shared):
-    stack = shared()
+@pytest.mark.parametrize("function", ["service-changed", "ingress-changed"])
+def test_one_crash_raises_none(shared, function):
+    stack = shared(Ingresses=True)
     cloudwatch = watch(stack, report(stack))
-    fail(cloudwatch, stack, "service-changed", "Errors", [0])
-    keep_message(cloudwatch, stack, "service-changed", range(REDELIVERY + 1), [REDELIVERY])
+    fail(cloudwatch, stack, function, "Errors", [0])
+    keep_message(cloudwatch, stack, function, range(REDELIVERY + 1), [REDELIVERY])
     assert cloudwatch.fired(TWO_HOURS) == {}
 
 
 def test_any_queue_that_is_not_read_raises_an_alarm(shared):
-    stack = shared()
+    stack = shared(Ingresses=True)
     line, waiting = report(stack), range(NEXT_SWEEP, 60)
     for function in FUNCTIONS:
         cloudwatch = watch(stack, line)
         keep_message(cloudwatch, stack, function, waiting, visible=waiting)
-        assert cloudwatch.fired(SOON).keys() == {"OldestMessageAlarm"}, function
+        own = "Ingress" * (function == "ingress-changed")
+        assert cloudwatch.fired(SOON).keys() == {f"Oldest{own}MessageAlarm"}, function
 
 
 def test_the_longest_deferral_raises_none(shared):
-    stack = shared()
+    stack = shared(Ingresses=True)
     cloudwatch = watch(stack, report(stack))
     for function in FUNCTIONS:  # now and then, SQS counts a message just before Lambda takes it
         keep_message(cloudwatch, stack, function, TWO_HOURS, visible=range(0, 120, 4))
@@ -185,8 +188,8 @@ def test_the_pods_queue_raises_an_alarm_only_if_it_is_not_read(shared):
         assert cloudwatch.fired(SOON).keys() == alarms
 
 
-def test_one_dropped_event_of_any_rule_raises_an_alarm(either_stack):
-    stack = either_stack
+def test_one_dropped_event_of_any_rule_raises_an_alarm(any_stack):
+    stack = any_stack
     line, rules = report(stack), rule_dimensions(stack)
     assert len(rules) == sum(
         RESOURCES[name]["Type"] == "AWS::Events::Rule" for name in stack.resources
@@ -200,20 +203,25 @@ def test_one_dropped_event_of_any_rule_raises_an_alarm(either_stack):
         for target in bridge.list_targets_by_rule(Rule=stack.resources[name])["Targets"]
     }
     assert len(queues) == 1
+    [of_ingresses] = (each for each in rules if "IngressChangedRule" in each["RuleName"])
+    serving = stack.settings()["ELBOW_INGRESSES"] == "true"
     for rule in (each for each in rules if each not in covered):
         cloudwatch = watch(stack, line)
         cloudwatch.put("AWS/Events", "FailedInvocations", {NEXT_SWEEP: 1}, **rule)
-        assert cloudwatch.fired(SOON).keys() == {"FailedDeliveryAlarm"}, rule
+        expected = {"FailedDeliveryAlarm"}
+        if rule == of_ingresses:  # unless they are served, its events would only be refused
+            expected = {"FailedIngressDeliveryAlarm"} if serving else set()
+        assert cloudwatch.fired(SOON).keys() == expected, rule
 
 
-def test_no_alarm_has_more_metrics_than_cloudwatch_allows(either_stack):
-    for name, alarm in CloudWatch(either_stack).alarms.items():
+def test_no_alarm_has_more_metrics_than_cloudwatch_allows(any_stack):
+    for name, alarm in CloudWatch(any_stack).alarms.items():
         for kind in ("MetricStat", "Expression"):
             assert sum(kind in query for query in alarm.get("Metrics", [])) <= 10, name
 
 
-def test_the_dashboard_shows_every_alarm(either_stack):
-    stack = either_stack
+def test_the_dashboard_shows_every_alarm(any_stack):
+    stack = any_stack
     name = stack.resources["Dashboard"]
     body = stack.site.client("cloudwatch").get_dashboard(DashboardName=name)["DashboardBody"]
     [shown] = (each for each in json.loads(body)["widgets"] if each["type"] == "alarm")

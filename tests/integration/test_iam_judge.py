@@ -17,7 +17,7 @@ def role_with(aws, statement):
 
 def test_every_call_of_a_function_is_judged_by_its_own_role(aws, stack, story):
     story.apply(events.service("web"))
-    story.play(events.sample("api-load-balancer.applied"))
+    story.play(events.sample("api-load-balancer.applied"), events.sample("ingress-changed.added"))
     roles = {f: stack.resources[template.logical_id(f, "Role")] for f in FUNCTIONS}
     assert {(call.caller, call.token) for call in aws.history} == {
         (function, iam_identity.of_role(role)) for function, role in roles.items()

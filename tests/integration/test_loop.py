@@ -188,7 +188,7 @@ def test_observe_mode_plans_everything_and_writes_nothing(aws, cluster, deploy):
     )
     assert story.sweep() == before
     assert {call.service for call in aws.history if call.mutating} <= {"dynamodb", "events", "sqs"}
-    assert [story.stack.metrics(function)["Writes"] for function in FUNCTIONS] == [0] * 5
+    assert [story.stack.metrics(function)["Writes"] for function in FUNCTIONS] == [0] * 6
 
 
 def test_an_item_of_a_later_format_is_left_as_it_is(aws, stack, story):

@@ -53,10 +53,14 @@ VALUES = {
     "ELBOW_QUOTA_NETWORK_TARGETS": QUOTAS,
     "ELBOW_QUOTA_NETWORK_TARGETS_PER_ZONE": QUOTAS,
     "ELBOW_QUOTA_TARGETS_PER_GROUP": QUOTAS,
+    "ELBOW_QUOTA_APPLICATION_RULES": QUOTAS,
+    "ELBOW_QUOTA_APPLICATION_CERTIFICATES": QUOTAS,
+    "ELBOW_QUOTA_APPLICATION_TARGETS": QUOTAS,
 }
 SERVICES = [
     *("none", "*", "*/*", "shop/web", "shop/*,*/web-*", "shop/web , ingress/*", "shop/web,*"),
     *("shop/web,*/web", "shop/web,*-prod/*"),
+    *("shop/www.example.com", "shop/*.example.com", "shop.example/web", "shop/web_1"),
     *("any", "None", "none,shop/web", "web", "shop/", "/web", "Shop/web", "a/b/c", "a/b c/d"),
 ]
 PORTS = [0, 1, 9, 10, 80, 443, 9999, 30000, 30001, 32767, 65535, 65536]
@@ -76,6 +80,8 @@ GUARDRAILS = {
     ],
     "ELBOW_MAX_LOAD_BALANCERS": ["", "0", "1", "020", "9" * 9, "-1", "1.5", "ten", "9" * 20],
     "ELBOW_PROTECTED_SERVICES": ["", *SERVICES],
+    "ELBOW_INGRESS_GROUPS": SERVICES,
+    "ELBOW_INGRESS_HOSTS": SERVICES,
 }
 EXTERNAL = {
     "ELBOW_EXTERNAL_CLUSTER_NAME": ["", "prod_1.example.com", "c" * 100, "c" * 101, "prod/a"],
@@ -113,9 +119,10 @@ def test_none_has_one_spelling():
         assert not re.fullmatch(parameter("ELBOW_POD_CIDRS")["AllowedPattern"], spelling)
 
 
-def test_public_services_cannot_be_empty():
+@pytest.mark.parametrize("name", ["PUBLIC_SERVICES", "INGRESS_GROUPS", "INGRESS_HOSTS"])
+def test_a_list_of_allowed_names_cannot_be_empty(name):
     """It could be taken for "none" as well as for the default."""
-    assert not re.fullmatch(parameter("ELBOW_PUBLIC_SERVICES")["AllowedPattern"], "")
+    assert not re.fullmatch(parameter(f"ELBOW_{name}")["AllowedPattern"], "")
 
 
 @pytest.mark.parametrize("value", ["any,sg-0a", "sg-0a, none"])

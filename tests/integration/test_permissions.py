@@ -19,6 +19,7 @@ EXTERNAL = CONTROLLERS | {"service.k8s.aws/stack": "shop/web", "service.k8s.aws/
 INGRESS = CONTROLLERS | {"ingress.k8s.aws/stack": "shop/web"}
 BACKEND = CONTROLLERS | {"elbv2.k8s.aws/resource": "backend-sg"}
 ELSEWHERE = {"elbv2.k8s.aws/cluster": "other"}
+ANY_PATH = [{"Field": "path-pattern", "PathPatternConfig": {"Values": ["/*"]}}]
 
 either_tag = pytest.mark.parametrize("ours", [OURS, {"KubernetesCluster": CLUSTER}], ids=str)
 
@@ -58,7 +59,7 @@ def test_the_relay_publishes_only_as_itself_and_only_on_the_stacks_bus(stack, re
 
 def test_the_relay_cannot_put_a_message_on_any_queue(stack, relay):
     queues = [url for name, url in stack.outputs.items() if name.endswith("QueueUrl")]
-    assert len(queues) == 7
+    assert len(queues) == 8
     for url in queues:
         assert not relay.may("sqs.send_message", QueueUrl=url, MessageBody="{}")
 
@@ -533,7 +534,8 @@ def test_interfaces_can_be_read_only_for_external_services(aws, cluster, deploy,
     callers = {name: Caller.function(aws, stack, name) for name in FUNCTIONS}
     callers["cli"] = Caller.with_policies(aws, stack, "CliReadPolicy")
     readers = {name for name, c in callers.items() if c.may("ec2.describe_network_interfaces")}
-    expected = {"service-changed", "instance-launched", "sweep", "cli"}  # sweep, for the watch
+    # sweep needs them for the watch.
+    expected = {"service-changed", "ingress-changed", "instance-launched", "sweep", "cli"}
     assert readers == (expected if external else set())
 
 
@@ -550,6 +552,133 @@ def test_the_cluster_reaches_the_pods_queue_only_through_the_bus(aws, cluster, d
     entry["EventBusName"] = stack.outputs["EventBusName"]
     assert relay.may("events.put_events", Entries=[entry])
     assert Caller.with_policies(aws, stack, "CliWritePolicy").may("sqs.send_message", **message)
+
+
+# Ingresses
+
+
+def application(cluster, name, tags):
+    """The ARNs of a new Application Load Balancer, and of its listener, rule and target group."""
+    elbv2, tagged = cluster.aws.elbv2, {"Tags": pairs(tags)}
+    port = {"Protocol": "HTTP", "Port": 80, **tagged}
+    subnets = [cluster.resource(f"subnet:public-{zone}") for zone in "ab"]
+    made = elbv2.create_load_balancer(Name=name, Subnets=subnets, **tagged)
+    balancer = {"LoadBalancerArn": made["LoadBalancers"][0]["LoadBalancerArn"]}
+    made = elbv2.create_target_group(Name=name, VpcId=cluster.vpc_id, **port)
+    group = {"TargetGroupArn": made["TargetGroups"][0]["TargetGroupArn"]}
+    forward = [{"Type": "forward", **group}]
+    made = elbv2.create_listener(**balancer, **port, DefaultActions=forward)
+    listener = {"ListenerArn": made["Listeners"][0]["ListenerArn"]}
+    made = elbv2.create_rule(**listener, Priority=1, Conditions=ANY_PATH, Actions=forward, **tagged)
+    return balancer, listener, {"RuleArn": made["Rules"][0]["RuleArn"]}, group
+
+
+def changing_an_ingress(caller, cluster, name, tags):
+    """The verdicts on making another like it, and on changing and deleting each of its parts."""
+    balancer, listener, first, group = application(cluster, name, tags)
+    own, team = cluster.add_group(name, name, tags), pairs({"team": "shop"})
+    subnets = [cluster.resource(f"subnet:public-{zone}") for zone in "ab"]
+    new = {"Name": f"{name}-2", "Tags": pairs(tags)}
+    second = {"Priority": 2, "Conditions": ANY_PATH, "Actions": [{"Type": "forward", **group}]}
+    node = [{"Id": cluster.machines["node-1"].instance_id}]
+    return {
+        may_make_group(caller, cluster, f"{name}-2", tags),
+        caller.may("elbv2.create_load_balancer", **new, Subnets=subnets),
+        caller.may(
+            "elbv2.create_target_group", **new, VpcId=cluster.vpc_id, Protocol="HTTP", Port=80
+        ),
+        caller.may("elbv2.create_rule", **listener, **second, Tags=pairs(tags)),
+        caller.may("elbv2.register_targets", **group, Targets=node),
+        caller.may("elbv2.add_tags", ResourceArns=[*balancer.values()], Tags=team),
+        caller.may("ec2.create_tags", Resources=[own], Tags=team),
+        caller.may("elbv2.modify_rule", **first, Conditions=ANY_PATH),
+        caller.may("elbv2.modify_listener", **listener, Port=81),
+        caller.may("elbv2.delete_rule", **first),
+        caller.may("elbv2.delete_listener", **listener),
+        caller.may("elbv2.delete_load_balancer", **balancer),
+        caller.may("elbv2.delete_target_group", **group),
+        caller.may("ec2.delete_security_group", GroupId=own),
+    }
+
+
+@pytest.mark.parametrize(
+    ("parameters", "allowed"),
+    [
+        ({}, None),
+        ({"Ingresses": True, "Mode": "observe"}, None),
+        ({"Ingresses": True}, "ingress"),
+        ({"Ingresses": True, "ExternalClusterName": "other"}, "elsewhere"),
+    ],
+    ids=str,
+)
+def test_only_what_is_tagged_for_an_ingress_can_be_made_and_changed(
+    aws, cluster, deploy, parameters, allowed
+):
+    caller = Caller.function(aws, deploy(cluster, **parameters), "ingress-changed")
+    for name, tags in (
+        ("ingress", INGRESS),
+        ("service", EXTERNAL),
+        ("elsewhere", INGRESS | ELSEWHERE),
+    ):
+        assert changing_an_ingress(caller, cluster, f"k8s-{name}", tags) == {name == allowed}, name
+
+
+def test_services_and_ingresses_cannot_change_each_others(aws, cluster, deploy):
+    stack = deploy(cluster, ExternalServices=True, Ingresses=True)
+    services, ingresses, targets = (
+        Caller.function(aws, stack, each)
+        for each in ("service-changed", "ingress-changed", "instance-launched")
+    )
+    balancer, listener, first, group = application(cluster, "k8s-shop", INGRESS | OURS)
+    node = [{"Id": cluster.machines["node-1"].instance_id}]
+    assert not services.may("elbv2.register_targets", **group, Targets=node)
+    assert not services.may("elbv2.delete_rule", **first)
+    assert not services.may("elbv2.delete_listener", **listener)
+    assert not services.may("elbv2.delete_load_balancer", **balancer)
+    assert targets.may("elbv2.register_targets", **group, Targets=node)
+
+    for name, tags in (("k8s-external", EXTERNAL), ("a" + "0" * 31, OURS), ("api-prod", OURS)):
+        balancer, listener, group = network(cluster, name, f"k8s-{name[:8]}", tags)
+        assert not ingresses.may("elbv2.register_targets", **group, Targets=node)
+        assert not ingresses.may("elbv2.delete_listener", **listener)
+        assert not ingresses.may("elbv2.delete_load_balancer", **balancer)
+
+    for name, tags, owner in (("ingress", INGRESS, ingresses), ("service", EXTERNAL, services)):
+        opening = rule(cluster.add_group(name, name, tags))
+        for caller in (services, ingresses):
+            may = caller.may("ec2.authorize_security_group_ingress", **opening)
+            assert may == (caller is owner), name
+
+
+def test_an_untagged_rule_is_judged_by_its_load_balancers_name(aws, cluster, deploy):
+    caller = Caller.function(aws, deploy(cluster, Ingresses=True), "ingress-changed")
+    for name, allowed in (("k8s-shop", True), ("shop", False)):
+        _, listener, first, _ = application(cluster, name, {"team": "shop"})
+        assert caller.may("elbv2.delete_rule", **first) == allowed
+        assert caller.may("elbv2.delete_listener", **listener) == allowed
+
+
+@pytest.mark.parametrize("public", ["none", "shop/*"])
+def test_with_no_public_services_no_ingress_can_be_made_public(aws, cluster, deploy, public):
+    stack = deploy(cluster, Ingresses=True, PublicServices=public)
+    caller = Caller.function(aws, stack, "ingress-changed")
+    subnets = [cluster.resource(f"subnet:public-{zone}") for zone in "ab"]
+    for name, scheme in (("outer", "internet-facing"), ("inner", "internal")):
+        new = {"Name": name, "Scheme": scheme, "Subnets": subnets, "Tags": pairs(INGRESS)}
+        allowed = scheme == "internal" or public != "none"
+        assert caller.may("elbv2.create_load_balancer", **new) == allowed
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_teardown_removes_what_ingresses_have_only_if_they_are_served(aws, cluster, deploy, served):
+    stack = deploy(cluster, Ingresses=served)
+    writer = Caller.with_policies(aws, stack, "CliReadPolicy", "CliWritePolicy")
+    for name, tags, allowed in (("ours", INGRESS, served), ("theirs", INGRESS | ELSEWHERE, False)):
+        balancer, _listener, _rule, group = application(cluster, name, tags)
+        assert writer.may("elbv2.delete_load_balancer", **balancer) == allowed
+        assert writer.may("elbv2.delete_target_group", **group) == allowed
+        own = cluster.add_group(name, name, tags)
+        assert writer.may("ec2.delete_security_group", GroupId=own) == allowed
 
 
 # The CLI. `Cli.use` holds every command in the other tests to these two policies.

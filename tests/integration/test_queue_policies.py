@@ -80,15 +80,16 @@ def test_the_pods_queue_is_for_instance_launched_and_operators(aws, deploy, clus
         assert callers["instance-launched"].role.allows(request, policy(stack, url))
 
 
-def test_the_longest_names_fit_in_the_queues_policy(deploy, cluster):
+def test_the_longest_names_fit_in_each_queues_policy(deploy, cluster):
     parameters = template.expanded()["Parameters"]
     longest = {
         name: ROLE.ljust(parameters[name]["MaxLength"], "r")
         for name in ("RelayRoleArns", "OperatorArns")
     }
-    stack = deploy(cluster, "s" * 128, **longest)
-    document = json.loads(policy(stack, stack.queue_url("sweep")))
-    assert len(json.dumps(document, separators=(",", ":"))) <= 8192
+    stack = deploy(cluster, "s" * 128, Ingresses=True, **longest)
+    for queue in stack.queues:
+        document = json.loads(policy(stack, stack.queue_url(queue)))
+        assert len(json.dumps(document, separators=(",", ":"))) <= 8192, queue
 
 
 def policy(stack, url):

@@ -11,8 +11,11 @@ from harness.iam_targets import pairs
 from harness.process import wait_for
 from harness.sample_cluster import CLUSTER
 from integration.test_permissions import BACKEND, EXTERNAL, OURS, making, may_make_group
+from rig.host import REGION
 
-CLOUD_WRITE = re.compile(r"(ec2|elasticloadbalancing|autoscaling|iam):(?!Describe|Get)")
+CLOUD_WRITE = re.compile(
+    r"(ec2|elasticloadbalancing|autoscaling|iam|acm|wafv2|cognito-idp):(?!Describe|Get|List)"
+)
 EC2_WATCHERS = {"instance-launched", "route-needed", "api-load-balancer"}
 LONGEST_NAME = "c" * 100
 LEAST = {"SharedHealthProbePort": 1, "DrainDeadlineSeconds": 0, "SettleSeconds": 0}
@@ -20,6 +23,34 @@ MOST = {"SharedHealthProbePort": 65535, "DrainDeadlineSeconds": 7200, "SettleSec
 DRAINERS = {"instance-launched", "api-load-balancer"}
 NOT_THE_BACKEND_GROUP = '"Null": {"aws:ResourceTag/elbv2.k8s.aws/resource": "true"}'
 KOPS = {"KubernetesCluster": CLUSTER}
+# What adds to the policies, but for `PublicServices=none`.
+EVERYTHING = {
+    "LifecycleHook": "drain",
+    "ExternalServices": True,
+    "TargetGroupBindings": True,
+    "Ingresses": True,
+}
+UNSCOPED = {
+    # IAM shows no tag to these.
+    "elasticloadbalancing:SetRulePriorities",
+    "elasticloadbalancing:SetWebAcl",
+    "wafv2:AssociateWebACL",
+    "wafv2:DisassociateWebACL",
+    # A listener or a rule that was made by hand has no tag, so these go by the prefix `k8s-`.
+    "elasticloadbalancing:DeleteListener",
+    "elasticloadbalancing:DeleteRule",
+}
+GUARDRAILS = (
+    "PublicServices",
+    "AllowedSourceRanges",
+    "AllowedResources",
+    "NodePortRange",
+    "ControlPlaneTargets",
+    "MaxLoadBalancers",
+    "ProtectedServices",
+    "IngressGroups",
+    "IngressHosts",
+)
 
 either_way = pytest.mark.parametrize("external", [False, True])
 
@@ -31,6 +62,10 @@ def writes(stack, function):
         for action in statement["Action"]
         if statement["Effect"] == "Allow" and CLOUD_WRITE.match(action)
     }
+
+
+def compact(document):
+    return json.dumps(document, separators=(",", ":"))
 
 
 def destinations(stack, event):
@@ -80,6 +115,8 @@ def test_each_event_reaches_the_queues_of_its_functions(deploy, cluster, externa
         (events.pod_targets(events.service()) | {"source": "elbow.admin"}, set()),
         (events.envelope("elbow", "Reconcile Result", {"kind": "Pods"}), {"status"}),
         (events.sample("service-changed.added"), {"service-changed"}),
+        (events.sample("ingress-changed.added"), {"ingress-changed"}),
+        (events.sample("ingress-changed.added") | {"source": "elbow.admin"}, set()),
         (events.sample("instance-launched.node-1"), {"instance-launched"}),
         (events.sample("route-needed.node-1"), {"route-needed"}),
         (events.sample("api-load-balancer.applied"), {"api-load-balancer"}),
@@ -144,7 +181,13 @@ def test_by_default_nothing_is_deployed_for_external_services(shared):
     for arn in (arn for arn in stack.resources.values() if ":policy/" in arn):
         statements += iam.policy_statements(stack, arn)
     text = json.dumps(statements).replace(NOT_THE_BACKEND_GROUP, "")
-    assert not re.search(r"k8s\.aws|DescribeNetworkInterfaces", text)
+    assert not re.search(r"k8s\.aws|DescribeNetworkInterfaces|DescribeRules|acm:|wafv2:", text)
+
+
+def test_by_default_ingress_changed_can_only_read(shared):
+    stack = shared()
+    assert writes(stack, "ingress-changed") == set()
+    assert [name for name in stack.resources if re.search("Ingress(?!Changed)", name)] == []
 
 
 def test_the_schedule_feeds_the_sweep(shared):
@@ -159,7 +202,7 @@ def test_every_rule_may_send_to_its_queues():
     # ministack delivers without a queue policy, so no other test would notice one missing.
     resources = template.expanded()["Resources"]
     rules = {n: r["Properties"] for n, r in resources.items() if r["Type"] == "AWS::Events::Rule"}
-    for name in ("QueuePolicy", "PodQueuePolicy"):
+    for name in ("QueuePolicy", "IngressChangedQueuePolicy", "PodQueuePolicy"):
         policy = resources[name]["Properties"]
         [allow] = (s for s in policy["PolicyDocument"]["Statement"] if s.get("Effect") == "Allow")
         senders = [arn["Fn::GetAtt"][0] for arn in allow["Condition"]["ArnEquals"]["aws:SourceArn"]]
@@ -171,7 +214,7 @@ def test_every_rule_may_send_to_its_queues():
 
 
 def test_observe_mode_may_change_nothing(deploy, cluster):
-    stack = deploy(cluster, Mode="observe", LifecycleHook="drain", ExternalServices=True)
+    stack = deploy(cluster, Mode="observe", **EVERYTHING)
     assert {f: writes(stack, f) for f in FUNCTIONS} == {f: set() for f in FUNCTIONS}
 
 
@@ -229,7 +272,9 @@ def test_what_an_external_service_needs_can_be_made_with_kops_tag(aws, cluster, 
 
 
 @pytest.mark.parametrize(
-    "parameters", [{}, {"SharedBackendGroup": "all"}, {"ExternalServices": True}], ids=str
+    "parameters",
+    [{}, {"SharedBackendGroup": "all"}, {"ExternalServices": True}, {"Ingresses": True}],
+    ids=str,
 )
 def test_kops_tag_lets_no_function_delete_or_retag_the_backend_group(
     aws, cluster, deploy, parameters
@@ -246,19 +291,22 @@ def test_kops_tag_lets_no_function_delete_or_retag_the_backend_group(
 
 
 def test_every_write_is_scoped_to_the_cluster_its_vpc_or_a_derived_name(deploy, cluster):
-    stack = deploy(cluster, LifecycleHook="drain", ExternalServices=True)
+    stack = deploy(cluster, **EVERYTHING)
     scopes = (cluster.cluster, cluster.vpc_id, ":CreateAction", "listener/net/a", "AWSServiceName")
+    unscoped = set()
     for function in set(FUNCTIONS) - {"sweep"}:
         assert writes(stack, function)
         for statement in iam.role_statements(stack, function):
             if statement["Effect"] == "Allow" and any(map(CLOUD_WRITE.match, statement["Action"])):
-                assert "*" not in statement["Resource"]
                 assert "*" not in "".join(statement["Action"])
-                assert any(scope in json.dumps(statement) for scope in scopes), statement
+                scoped = any(scope in json.dumps(statement) for scope in scopes)
+                if "*" in statement["Resource"] or not scoped:
+                    unscoped |= {(function, action) for action in statement["Action"]}
+    assert unscoped == {("ingress-changed", action) for action in UNSCOPED}
 
 
 def test_every_condition_uses_a_key_that_each_of_its_actions_has(shared):
-    stack = shared(LifecycleHook="drain", PublicServices="none", ExternalServices=True)
+    stack = shared(PublicServices="none", **EVERYTHING)
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     conditions = {
         (action, key)
@@ -309,46 +357,72 @@ def test_named_route_tables_need_no_tag(deploy, cluster):
 
 
 def test_the_longest_cluster_name_fits_in_every_policy(deploy, cluster):
-    stack = deploy(cluster, ClusterName=LONGEST_NAME, LifecycleHook="drain", ExternalServices=True)
+    """IAM allows 6,144 characters. The local AWS has the shortest region and partition."""
+    names = {"ClusterName": LONGEST_NAME, "ExternalClusterName": "e" * 100}
+    stack = deploy(cluster, PublicServices="none", **names, **EVERYTHING)
     policies = [arn for arn in stack.resources.values() if ":policy/" in arn]
     assert policies
     for arn in policies:
         document = {"Version": "2012-10-17", "Statement": iam.policy_statements(stack, arn)}
-        assert len(json.dumps(document, separators=(",", ":"))) <= 6144, arn
+        text = compact(document).replace("arn:aws:", "arn:aws-us-gov:")
+        assert len(text.replace(REGION, "ap-southeast-2")) <= 6144, arn
 
 
 def test_the_variables_leave_room_for_the_guardrails(shared):
-    """Lambda allows 4,096 bytes, as JSON. `elbow guardrails` fills its lists up to `ROOM`."""
-    source = (ROOT / "shared/core/src/plan/guardrails/tightest.rs").read_text()
+    """Lambda allows 4,096 bytes, as JSON. `elbow guardrails` fills its values up to `ROOM`."""
+    source = (ROOT / "shared/core/src/plan/guardrails/suggestion.rs").read_text()
     room = int(re.search(r"const ROOM: usize = (\d+)", source)[1])
-    stack, name = shared(ExternalServices=True), "s" * 30
+    stack, name = shared(PublicServices="none", **EVERYTHING), "s" * 30
     url = f"https://sqs.ap-southeast-2.amazonaws.com/{ACCOUNT}/{'q' * 80}"
-    long = {
-        "ELBOW_CLUSTER_NAME": LONGEST_NAME,
-        "ELBOW_EVENT_BUS": name,
-        "ELBOW_TABLE": f"{name}-Table-{'x' * 13}",
-        "ELBOW_QUEUE_URL": url,
-        "ELBOW_POD_QUEUE_URL": url,
-        "ELBOW_NODE_PORT_RANGE": "30000-32767",
-        "ELBOW_MAX_LOAD_BALANCERS": "100",
+    parameters = template.expanded()["Parameters"]
+    long = {n: max(map(str, p.get("AllowedValues", [""])), key=len) for n, p in parameters.items()}
+    long |= {name: "10000" for name in parameters if name.startswith("Quota")}
+    long |= {name: str(value) for name, value in MOST.items()} | dict.fromkeys(GUARDRAILS, "")
+    long |= {
+        "ClusterName": LONGEST_NAME,
+        "ExternalClusterName": "e" * 63,
+        "UpstreamClusterName": "u" * 63,
+        "VpcId": f"vpc-{'0' * 17}",
+        "PodCidrs": "100.128.0.0/11,2001:db8:1234:5600::/56",
+        "RouteTableIds": ",".join([f"rtb-{'0' * 17}"] * 4),
+        "ElbSecurityGroup": f"sg-{'0' * 17}",
+        "LoadBalancerClass": "networking.example.com/elbow",
+        "LifecycleHook": "h" * 30,
+        "SharedHealthProbePath": "/healthz/ready",
+        "EventBus": name,
+        "Table": f"{name}-Table-{'x' * 13}",
+        "QueueUrl": url,
+        "PodQueueUrl": url,
+        "RoleIds": ",".join(["A" * 21] * (len(FUNCTIONS) - 1)),
     }
+    sizes = {}
     for function in FUNCTIONS:
         deployed = stack.resources[template.logical_id(function, "Function")]
         found = stack.site.client("lambda").get_function_configuration(FunctionName=deployed)
-        variables = {k: long.get(k, v) for k, v in found["Environment"]["Variables"].items()}
-        size = len(json.dumps(variables, separators=(",", ":")))
-        assert size + room <= 4096, function
+        variables = {k: long[template.parameter_name(k)] for k in found["Environment"]["Variables"]}
+        sizes[function] = len(compact(variables)) + room
+    assert max(sizes.values()) <= 4096, sizes
 
 
 def test_every_role_is_within_iams_default_quotas(shared):
-    stack = shared(LifecycleHook="drain", PublicServices="none", ExternalServices=True)
+    stack = shared(PublicServices="none", **EVERYTHING)
     client = stack.site.client("iam")
     for function in FUNCTIONS:
         role = {"RoleName": stack.resources[template.logical_id(function, "Role")]}
         assert len(client.list_attached_role_policies(**role)["AttachedPolicies"]) <= 10
         names = client.list_role_policies(**role)["PolicyNames"]
         inline = [client.get_role_policy(**role, PolicyName=n)["PolicyDocument"] for n in names]
-        assert len(json.dumps(inline, separators=(",", ":"))) <= 10240
+        assert len(compact(inline)) <= 10240
+
+
+def test_the_relays_policy_is_attached_to_the_named_roles_and_no_other(aws, deploy, cluster):
+    client, roles = aws.site.client("iam"), ("masters.prod", "relay", "nodes.prod")
+    for role in roles:
+        Caller.new_role(aws, role, [{"Effect": "Allow", "Action": "ec2:*", "Resource": "*"}])
+    stack = deploy(cluster, AttachRelayPolicyTo="masters.prod,relay")
+    found = (client.list_attached_role_policies(RoleName=r)["AttachedPolicies"] for r in roles)
+    relays = [stack.outputs["RelayPolicyArn"]]
+    assert [[each["PolicyArn"] for each in attached] for attached in found] == [relays, relays, []]
 
 
 def test_the_relay_may_only_publish_as_itself_and_read_results(shared):
@@ -368,11 +442,15 @@ def test_the_relay_may_only_publish_as_itself_and_read_results(shared):
 
 
 @pytest.mark.parametrize("topics", [[], ["arn:aws:sns:us-east-1:123456789012:pager"]])
-@either_way
-def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics, external):
-    stack = deploy(cluster, AlarmTopicArn="".join(topics), ExternalServices=external)
+@pytest.mark.parametrize(
+    ("parameters", "count"),
+    [({}, 11), ({"ExternalServices": True}, 12), ({"Ingresses": True}, 15)],
+    ids=str,
+)
+def test_alarms_notify_the_topic_if_there_is_one(deploy, cluster, topics, parameters, count):
+    stack = deploy(cluster, AlarmTopicArn="".join(topics), **parameters)
     alarms = stack.site.client("cloudwatch").describe_alarms()["MetricAlarms"]
-    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == 11 + external
+    assert len(alarms) == sum(name.endswith("Alarm") for name in stack.resources) == count
     for alarm in alarms:
         assert alarm.get("AlarmActions", []) == alarm.get("OKActions", []) == topics
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness import FUNCTIONS, template
+from harness import template
 from harness.release import CURRENT, MERGED_POLICIES, RELEASED
 from integration.test_parameters import PATTERNED, a_function_reads
 
@@ -32,7 +32,7 @@ def accepts(parameter, value):
 
 
 def test_the_released_binaries_are_not_this_checkouts():
-    names = (*FUNCTIONS, "elbow-relay")
+    names = (*RELEASED.functions(), "elbow-relay")
     assert not all(filecmp.cmp(RELEASED.binary(name), CURRENT.binary(name)) for name in names)
 
 
