@@ -136,13 +136,15 @@ def test_the_printed_guardrails_deploy_and_leave_nothing_out_of_bounds(cluster, 
 
     printed = dict(w.split("=", 1) for w in elbow("guardrails -f services.yaml").out.split())
     assert printed == {
-        "PublicServices": "shop/web",
+        "PublicServices": "shop/*",
         "AllowedSourceRanges": OFFICE,
-        "AllowedResources": certificate,
+        "AllowedResources": "arn:*:acm:*:certificate/*",
         "NodePortRange": "5432-32767",
         "ControlPlaneTargets": "false",
-        "MaxLoadBalancers": "2",
+        "MaxLoadBalancers": "7",
         "ProtectedServices": "shop/db,shop/web",
+        "IngressGroups": "none",
+        "IngressHosts": "*",
     }
     assert elbow("guardrails -f services.yaml -o json").json() == printed
     for name, value in printed.items():
@@ -153,3 +155,59 @@ def test_the_printed_guardrails_deploy_and_leave_nothing_out_of_bounds(cluster, 
     story.sweep()
     story.expect_no_drift()
     assert "Out of bounds" not in elbow("status").out
+
+    renewed = {"ssl-cert": cluster.resource("cert:renewed")}
+    story.apply(service("shop/next", {443: 30444}, renewed))
+    stranger = service("lab/web", {80: 30445})
+    story.play(events.service_changed(stranger))
+    assert "PublicServices" in texts(story.result(stranger))
+
+
+@pytest.mark.parametrize("served", [False, True])
+@pytest.mark.parametrize(("count", "most"), [(3, "8"), (12, "18")])
+def test_external_services_are_counted_whether_or_not_they_are_served(
+    bounded, elbow, served, count, most
+):
+    bounded(ExternalServices=served)
+    external = {"type": "external", "nlb-target-type": "instance", "scheme": "internet-facing"}
+    services = (service(f"shop/web-{n}", {80: 30000 + n}, external) for n in range(count))
+    elbow.write("services.yaml", *services)
+
+    run = elbow("guardrails -f services.yaml -o json")
+
+    assert (run.json()["MaxLoadBalancers"], run.json()["PublicServices"]) == (most, "shop/*")
+    assert run.err == ""
+
+
+def test_the_printed_guardrails_keep_each_namespace_to_its_group_and_domain(bounded, elbow):
+    def member(name, host, group="edge"):
+        annotations = {"group.name": group, "scheme": "internet-facing", "inbound-cidrs": OFFICE}
+        return events.ingress(name, {f"{host}/": "web:80"}, annotations)
+
+    def said(ingress, status):
+        elbow.write("next.yaml", ingress, backends[0])
+        return elbow("check -f next.yaml", status=status).out
+
+    story = bounded()
+    backends = [
+        events.service(f"{namespace}/web", {80: port}, type="NodePort")
+        for namespace, port in (("shop", 30080), ("blog", 30081))
+    ]
+    members = [member("shop/web", "www.shop.example"), member("blog/web", "www.blog.example")]
+    elbow.write("all.yaml", *members, *backends)
+
+    printed = elbow("guardrails -f all.yaml -o json").json()
+
+    assert printed == printed | {
+        "PublicServices": "blog/*,shop/*",
+        "AllowedSourceRanges": OFFICE,
+        "MaxLoadBalancers": "6",
+        "ProtectedServices": "blog/web,shop/web",
+        "IngressGroups": "blog/edge,shop/edge",
+        "IngressHosts": "blog/*.blog.example,shop/*.shop.example",
+    }
+    deployment.update(story.stack, Ingresses=True, **printed)
+    elbow("check -f all.yaml")
+    said(member("shop/api", "api.shop.example"), 0)
+    assert "IngressHosts" in said(member("shop/api", "api.blog.example"), 1)
+    assert "IngressGroups" in said(member("shop/api", "api.shop.example", "other"), 1)
