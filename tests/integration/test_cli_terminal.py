@@ -10,8 +10,8 @@ from harness import binary, events
 from harness.cli import assert_snapshot
 
 COMMANDS = (
-    "check plan guardrails status history sync doctor apply delete forget approve redrive orphans"
-    " teardown completions"
+    "init helm-values check plan guardrails status history sync doctor apply delete forget approve"
+    " redrive orphans teardown completions"
 )
 COLOUR = re.compile(r"\x1b\[\d+m")
 # Clears the screen, sets the title, overwrites the line, starts a new one, and reverses text.
