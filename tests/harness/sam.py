@@ -9,18 +9,24 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import process, tool
+from harness import ROOT, process, tool
 from rig import RigError
+
+
+def command(home: Path) -> list[str]:
+    """What to run in the place of `sam`. It keeps its own files in `home`."""
+    # It asks PyPI for a newer version unless it did so within the week.
+    (home / "metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
+    quiet = ["SAM_CLI_TELEMETRY=0", f"__SAM_CLI_APP_DIR={home}", "SAM_CLI_POLL_DELAY=0.2"]
+    path = f"PYTHONPATH={ROOT / 'tests'}:{ROOT / 'tests/conformance'}"
+    return ["env", *quiet, path, str(tool("sam", "python")), "-P", "-m", "harness.sam_main"]
 
 
 def sam(*arguments: str, environment: Mapping[str, str] | None = None) -> str:
     with tempfile.TemporaryDirectory(prefix="elbow-sam-") as home:
-        # It asks PyPI for a newer version unless it did so within the week.
-        Path(home, "metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
-        quiet = {"SAM_CLI_TELEMETRY": "0", "__SAM_CLI_APP_DIR": home, "SAM_CLI_POLL_DELAY": "0.2"}
         done = subprocess.run(
-            [tool("sam", "python"), "-P", "-m", "harness.sam_main", *arguments],
-            env={**os.environ, **quiet, **(environment or {})},
+            [*command(Path(home)), *arguments],
+            env={**os.environ, **(environment or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
