@@ -1,13 +1,17 @@
-"""The commands and the manifest of docs/ingress-nginx.md and docs/troubleshooting.md."""
+"""The commands and manifests of the manual's guides, its list of annotations, and its links."""
 
 import re
+import shlex
+import subprocess
 
 import yaml
 
 from harness import ROOT, events
 from harness.story import texts
 
-NGINX = (ROOT / "docs/ingress-nginx.md").read_text()
+TRAEFIK = (ROOT / "docs/traefik.md").read_text()
+INGRESS = (ROOT / "docs/ingress.md").read_text()
+RECIPES = (ROOT / "docs/recipes.md").read_text()
 TROUBLE = (ROOT / "docs/troubleshooting.md").read_text()
 
 
@@ -30,18 +34,34 @@ def as_stored(manifest):
     return events.service(name, ports, metadata["annotations"], healthCheckNodePort=32000, **spec)
 
 
-def test_ingress_nginx_gets_tls_proxy_and_a_check_that_can_pass(cluster, stack, story, elbow):
+def as_traefiks_chart_makes_it(values):
+    metadata = {"name": "traefik", "namespace": "traefik"}
+    ports = [
+        {"name": name, "port": port, "targetPort": name}
+        for name, port in (("web", 80), ("websecure", 443))
+    ]
+    spec = {"type": "LoadBalancer", "selector": {"app.kubernetes.io/name": "traefik"}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": metadata | {"annotations": values["service"]["annotations"]},
+        "spec": spec | values["service"]["spec"] | {"ports": ports},
+    }
+
+
+def test_traefik_gets_tls_proxy_and_a_check_that_can_pass(cluster, stack, story, elbow):
     elbow.use(stack)
-    _, text = blocks(NGINX, "yaml")
+    [text] = blocks(TRAEFIK, "yaml")
     text = re.sub(r"arn:aws:acm:\S+", cluster.resource("cert:demo"), text)
-    (elbow.directory / "service.yaml").write_text(text)
-    check, plan, status = commands(NGINX)
+    manifest = as_traefiks_chart_makes_it(yaml.safe_load(text))
+    elbow.write("rendered.yaml", manifest)
+    check, plan, status = commands(TRAEFIK)
 
     elbow(check)
     planned = elbow(plan).out
     assert (planned.count("+ create target group"), planned.count("+ create listener")) == (2, 2)
 
-    service = as_stored(yaml.safe_load(text))
+    service = as_stored(manifest)
     story.play(events.service_changed(service))
     assert story.result(service)["outcome"] == "ready"
     assert texts(story.result(service), "warning") == ""
@@ -52,6 +72,65 @@ def test_ingress_nginx_gets_tls_proxy_and_a_check_that_can_pass(cluster, stack, 
 
     story.sweep()
     assert story.result(service)["health"]["state"] == "healthy"
+
+
+def test_the_check_for_ci_passes_the_ingress_guide_and_applies_the_guardrail(elbow):
+    offline, _ = blocks(RECIPES, "sh")
+    _export, *pairs = shlex.split(offline.splitlines()[0])
+    elbow.environment |= dict(pair.split("=") for pair in pairs)
+    check = commands(RECIPES)[0]
+    [text] = blocks(INGRESS, "yaml")
+    backend = {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "web", "namespace": "shop"},
+        "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]},
+    }
+    text += "---\n" + yaml.safe_dump(backend)
+    rendered = elbow.directory / "rendered.yaml"
+
+    rendered.write_text(text)
+    assert "1 Ingress" in elbow(check).out
+
+    rendered.write_text(text.replace("namespace: shop", "namespace: blog"))
+    assert "PublicServices" in elbow(check, status=1).out
+
+
+def test_each_annotation_of_an_ingress_is_named_under_its_treatment():
+    source = (ROOT / "shared/core/src/input/ingress/annotations.rs").read_text()
+    rows = re.findall(r'^ +(ingress|backend) \w+ "([^"]+)" (\w+)', source, re.MULTILINE)
+    constants = dict(re.findall(r"const (\w+): Treatment =\s+(\w+)", source))
+    page = (ROOT / "docs/ingress-annotations.md").read_text()
+    sections = dict(text.split("\n", 1) for text in page.split("\n## "))
+    headings = {
+        "Refused": "Refused",
+        "Ignored": "Ignored, with a warning",
+        "ingress": "On an Ingress",
+        "backend": "On an Ingress or a backend's Service",
+    }
+
+    assert f"all {len(rows)} annotations" in page
+    for scope, name, treatment in rows:
+        heading = headings.get(constants.get(treatment, treatment), headings[scope])
+        assert (f"`{name}" if name.endswith(".") else f"`{name}`") in sections[heading], name
+
+
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)$", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    listed = subprocess.check_output(["git", "ls-files", "*.md"], cwd=ROOT, text=True)
+    broken = []
+    for name in listed.split():
+        page = ROOT / name
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{name}: {path}#{anchor}")
+    assert broken == []
 
 
 def test_each_symptom_is_explained_by_its_commands(aws, cluster, stack, story, elbow):
