@@ -7,7 +7,14 @@ every test, with their resources and conditions.
 from harness import FUNCTIONS, ROOT, events, iam
 from harness import deploy as deployment
 from harness.faults import Fault
+from harness.sample_cluster import add_branch_address, add_pod_address
 from harness.story import Story, texts
+
+TO_READ_AN_INGRESS = {
+    "acm:ListCertificates",
+    "elasticloadbalancing:DescribeRules",
+    "wafv2:GetWebACLForResource",
+}
 
 # Grants that no call shows, and why each is needed all the same.
 TO_RUN = {
@@ -37,6 +44,12 @@ TO_CREATE_A_LOAD_BALANCER = {
     "ec2:GetSecurityGroupsForVpc",
     # ELB makes its own role along with an account's first load balancer.
     "iam:CreateServiceLinkedRole",
+}
+TO_SERVE_AN_INGRESS = {
+    # ELB checks a login's client with its caller's permissions.
+    "cognito-idp:DescribeUserPoolClient",
+    # Whichever function writes the nodes' rules writes them all, and so hands over a Service's.
+    "ec2:UpdateSecurityGroupRuleDescriptionsIngress",
 }
 # Undoing a failed swap of a Classic listener gives it the policies that it had.
 TO_UNDO = {("api-load-balancer", "elasticloadbalancing:SetLoadBalancerPoliciesOfListener")}
@@ -142,6 +155,87 @@ def watch_a_new_load_balancer(aws, cluster, story):
     story.stack.watch()
 
 
+def make_edit_and_delete_an_ingress(aws, cluster, story):
+    """Every part of its load balancer is made, changed and removed. Pods are behind one path."""
+
+    def apply(routes, annotations, kind="MODIFIED"):
+        ingress = events.ingress("web", routes, annotations)
+        pods = events.ingress_pods(ingress, {"pods": events.subset([pod])})
+        stack.put(events.ingress_changed(ingress, services, kind), pods)
+        stack.hurry()
+        story.results = stack.results()
+        result = story.result(ingress)
+        assert result["outcome"] == ("deleted" if kind == "DELETED" else "ready"), str(result)
+
+    stack, by_pod = story.stack, {f"{events.INGRESS_PREFIX}target-type": "ip"}
+    services = [
+        events.service("web", {80: 30080}, type="NodePort"),
+        events.service("api", {80: 30081}, type="NodePort"),
+        events.service("pods", {80: 30082}, by_pod, type="NodePort"),
+    ]
+    pod = events.pod(add_branch_address(cluster, "node-1", "pods"), cluster.machines["node-1"])
+    control_plane = cluster.machines["control-plane-1"]
+    for name in ("one", "two"):
+        cluster.resource(f"cert:{name}")
+    entries = [{"Cidr": "203.0.113.0/24"}]
+    office = aws.ec2.create_managed_prefix_list(
+        PrefixListName="office", AddressFamily="IPv4", MaxEntries=1, Entries=entries
+    )
+    first = {
+        "scheme": "internet-facing",
+        "listen-ports": '[{"HTTP": 80}, {"HTTP": 81}, {"HTTPS": 443}]',
+        "wafv2-acl-arn": cluster.resource("acl:one"),
+        "tags": "team=shop",
+        "target-group-attributes": "deregistration_delay.timeout_seconds=0",
+    }
+    second = first | {
+        "listen-ports": '[{"HTTP": 80}, {"HTTPS": 443}]',
+        "wafv2-acl-arn": "none",
+        "tags": "owner=shop",
+        "ssl-policy": "ELBSecurityPolicy-2016-08",
+        "subnets": ",".join(cluster.resource(f"subnet:public-{zone}") for zone in "ab"),
+        "ip-address-type": "dualstack",
+        "security-group-prefix-lists": office["PrefixList"]["PrefixListId"],
+        "load-balancer-attributes": "idle_timeout.timeout_seconds=120",
+        "listener-attributes.HTTPS-443": "routing.http.response.server.enabled=false",
+        "healthcheck-path": "/healthz",
+    }
+    one, two = "one.example.com", "two.example.com"
+    apply({f"{one}/": "web:80", f"{one}/api": "api:80", f"{two}/": "pods:80"}, first)
+    [balancer] = aws.elbv2.describe_load_balancers()["LoadBalancers"]
+    aws.elbv2.set_security_groups(
+        LoadBalancerArn=balancer["LoadBalancerArn"], SecurityGroups=[cluster.resource("sg:vpn")]
+    )
+    for group in aws.elbv2.describe_target_groups()["TargetGroups"]:
+        stray = {"ip": add_pod_address(cluster, "node-2"), "instance": control_plane.instance_id}
+        targets = [{"Id": stray[group["TargetType"]]}]
+        aws.elbv2.register_targets(TargetGroupArn=group["TargetGroupArn"], Targets=targets)
+    stack.watch()
+    stack.send("sweep", events.scheduled())
+    stack.hurry()
+    apply({f"{two}/": "pods:80", f"{one}/": "web:80", f"{one}/api": "api:80"}, first)
+    apply({f"{two}/": "web:80", f"{one}/": "api:80", f"{one}/api": "api:80"}, second)
+    stack.watch()
+    apply({f"{one}/": "web:80"}, second)
+    apply({f"{one}/": "web:80"}, second, "DELETED")
+
+
+def test_what_ingresses_add_to_the_roles_is_all_used(aws, cluster, deploy):
+    stack = deploy(cluster, ExternalServices=True, LifecycleHook="drain")
+    before = {pair for pair in iam.granted(stack) if pair[0] != "ingress-changed"}
+    story = Story(aws, cluster, deployment.update(stack, Ingresses=True))
+    cluster.add_ipv6()
+    story.list_nodes("node-1", "node-2")
+    make_edit_and_delete_an_ingress(aws, cluster, story)
+
+    unshown = TO_RUN | TO_REGISTER | TO_CREATE_A_LOAD_BALANCER | TO_SERVE_AN_INGRESS
+    needed = calls_in_the_model() | iam.used(aws.history)
+    needed |= {("ingress-changed", action) for action in unshown}
+    granted = iam.granted(story.stack)
+    assert sorted(needed - granted) == [], "missing"
+    assert sorted(granted - before - needed) == [], "never used"
+
+
 def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, cluster, deploy):
     story = Story(aws, cluster, deploy(cluster, LifecycleHook="drain", ClusterName="demo"))
     cluster.add_ipv6()
@@ -164,5 +258,8 @@ def test_each_role_allows_all_that_its_function_does_and_nothing_else(aws, clust
     story.stack = deployment.update(story.stack, ExternalServices=True)
     watch_a_new_load_balancer(aws, cluster, story)
     needed |= iam.used(call for call in aws.history if call.caller == "sweep")
-    assert needed - granted == set(), "missing"
-    assert granted - needed == set(), "never used"
+    # The test above judges what is only for Ingresses.
+    missing = {(f, action) for f, action in needed - granted if f != "ingress-changed"}
+    assert {pair for pair in missing if pair[1] not in TO_READ_AN_INGRESS} == set(), "missing"
+    unused = {(f, action) for f, action in granted - needed if f != "ingress-changed"}
+    assert unused == set(), "never used"
