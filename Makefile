@@ -51,9 +51,11 @@ test-peers: build ## Follow both migrations with PEER_LBC and PEER_PROVIDER (Lin
 	scripts/tools kube-current
 	tests/conformance/isolated $(PYTHON) -m pytest tests/peers $(ARGS)
 
-demo: build ## Deploy to a local AWS with sam, and play the story in events/
-	scripts/tools sam
-	$(PYTHON) -m harness.demo
+demo: ## See elbow at work on a local AWS
+	@echo "Building elbow. The first time, that takes up to 20 minutes on two cores, and prints little."
+	@scripts/tools harness ministack sam
+	@cargo build --locked --quiet
+	@$(PYTHON) -m harness.demo
 
 local: build ## Keep a local AWS up, for `cargo lambda watch` and the CLI
 	scripts/tools cargo-lambda

@@ -1,378 +1,254 @@
-"""Deploys elbow to a local AWS, plays stories to it, and checks AWS after each step."""
+"""`make demo`: shows elbow on a local AWS to someone new to it, and checks AWS after each step."""
 
 import json
+import re
+import sys
 import textwrap
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from harness import FUNCTIONS, deploy, events, process, trail
-from harness.cli import Cli
+from harness.cli import Cli, planned_calls
 from harness.local_aws import LocalAws, read_back
-from harness.sample_cluster import (
-    ENFORCE,
-    SampleCluster,
-    add_pod_address,
-    silence_address,
-    stack_parameters,
-)
+from harness.sample_cluster import ENFORCE, SampleCluster, stack_parameters
 from harness.stack import Stack
+from harness.story import Story, ingress
 from rig import Json, RigError
 
-_PROXY = "k8s-proxyprotocol-enabled"
-_OFFICE, _VPN = "203.0.113.0/24", "198.51.100.0/24"
-_PARAMETERS = {"NodePortRange": "30000-32767", "ExternalServices": "true"}
+_WIDTH = 96
+_NODES = ("node-1", "node-2")
+_PARAMETERS = {"Ingresses": "true", "PublicServices": "shop/*", "NodePortRange": "30000-32767"}
+_LONG_ID = re.compile(r"\b([0-9a-f]{6})(?:[0-9a-f]{11}|[0-9a-f]{26})\b")
+
+_OPENING = """\
+elbow gives a Kubernetes cluster its AWS load balancers and pod routes from Lambda. A relay in the
+cluster only reports what is there, so the cluster needs no permission to change the network.
+
+Here the functions and the elbow command are real, AWS is emulated on this machine, and the demo
+stands in for the cluster and its relay. Lines marked "In AWS" are read back from the emulator.
+It takes about a minute.
+
+Deploying the stack with sam. Its guardrail PublicServices=shop/* keeps other namespaces private."""
+_CLOSING = """\
+AWS was as expected after every step, and the stack's IAM policies allowed every call.
+To run elbow on a cluster of your own, see "Get started" in README.md."""
+
+_SERVICE = """\
+apiVersion: v1
+kind: Service
+metadata: {name: web, namespace: shop}
+spec:
+  type: LoadBalancer
+  ports: [{port: 80, nodePort: 30080}]
+"""
+_INGRESS = """\
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: store, namespace: shop}
+spec:
+  ingressClassName: alb
+  rules:
+    - host: shop.example.com
+      http:
+        paths:
+          - {path: /cart, pathType: Prefix, backend: {service: {name: cart, port: {number: 80}}}}
+          - {path: /, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}
+"""
 
 
 class Demo:
+    """The steps of the story, in order. Each ends by comparing AWS with what it has said."""
+
     def __init__(self, aws: LocalAws, cluster: SampleCluster, stack: Stack, elbow: Cli) -> None:
-        self.aws, self.cluster, self.stack, self._elbow = aws, cluster, stack, elbow
-        self.results: list[Json] = []  # of the last step
+        self._aws, self._cluster, self._stack, self._elbow = aws, cluster, stack, elbow
+        self._story = Story(aws, cluster, stack)
+        self._web = events.service("shop/web", yaml.safe_load(_SERVICE)["spec"]["ports"])
+        self._cart = events.service("shop/cart", {80: 30081}, type="NodePort")
+        self._store = events.ingress("shop/store", **yaml.safe_load(_INGRESS)["spec"])
+        self._steps = 0
+        self._was_fact = False
         elbow.use(stack)
 
-    def watch(self, title: str) -> None:
-        print(f"\n== {title}")
-        self.stack.watch()
-        self.stack.results()
-        self.aws.expect_no_denials()
+    def play(self) -> None:
+        before = self._route_pods()
+        self._apply_service(self._plan_service())
+        self._apply_ingress()
+        self._meet_a_guardrail()
+        self._break_and_repair()
+        self._ask_doctor()
+        self._delete_all(before)
 
-    def show(self, line: str, *expected: str) -> None:
-        """Run `elbow LINE`, whose output must hold each of these."""
+    def _route_pods(self) -> Json:
+        self._step("The relay reports two Nodes, and elbow routes their pods' addresses")
+        state = self._story.list_nodes(*_NODES)
+        routes = [f"{pods} -> {node}" for pods, node in state["routes"]["rtb:private"].items()]
+        self._has("routes", sorted(routes), ["10.244.1.0/24 -> node-1", "10.244.2.0/24 -> node-2"])
+        return state
+
+    def _plan_service(self) -> list[str]:
+        self._step("You write a Service, and ask what elbow would do")
+        self._cat("web.yaml", _SERVICE)
+        self._aws.calls.clear()
+        plan = self._run("plan -f web.yaml", "create internet-facing Classic load balancer")
+        self._show(_wrapped(_LONG_ID.sub(r"\1..", plan), indent=4))
+        self._has("load balancers", list(read_back(self._cluster)["classic"]), [])
+        _expect("the writes of a plan", self._aws.writes(), [])
+        return planned_calls(self._elbow("plan -f web.yaml -o json").json())
+
+    def _apply_service(self, planned: list[str]) -> None:
+        self._step("You apply it, and a function makes exactly the calls that were planned")
+        state = self._send(events.service_changed(self._web, "ADDED"))
+        _expect("the calls", sorted(self._aws.writes()), planned)
+        [balancer] = state["classic"].values()
+        listeners = [f"{port} -> {to['backend']}" for port, to in balancer["listeners"].items()]
+        self._has("load balancer", [f"{balancer['scheme']} Classic"], ["internet-facing Classic"])
+        self._has("listener", listeners, ["80 -> TCP:30080"])
+        self._has("targets", balancer["instances"], list(_NODES))
+        self._has("open ports", self._open_ports(), ["80 to 0.0.0.0/0"])
+
+    def _apply_ingress(self) -> None:
+        self._step("You add an Ingress, which gets an Application Load Balancer")
+        self._cat("store.yaml", _INGRESS)
+        state = self._send(events.ingress_changed(self._store, [self._cart, self._web], "ADDED"))
+        [balancer] = state["application"].values()
+        self._has("load balancer", [f"{balancer['scheme']} Application"], ["internal Application"])
+        rules = balancer["listeners"]["80"]["rules"].values()
+        expected = [("/cart | /cart/*", 30081), ("/*", 30080)]
+        for rule, (paths, port) in zip(rules, expected, strict=True):
+            host, path = (condition.partition(" ")[2] for condition in rule["when"])
+            [group] = (balancer["target_groups"][name] for name in rule["forward"]["weights"])
+            found = f"{host} {path} -> {', '.join(sorted(group['targets']))}"
+            targets = ", ".join(f"{node} port {port}" for node in _NODES)
+            self._has("rule", [found], [f"shop.example.com {paths} -> {targets}"])
+
+        self._step("You ask where a request would go")
+        url = "http://shop.example.com/cart/42"
+        self._show(self._run(f"status {url}", "Service cart:80", "shop/store"))
+
+    def _meet_a_guardrail(self) -> None:
+        self._step(
+            "Someone makes batch/db public. The stack refuses, and the cluster cannot overrule it"
+        )
+        before, database = read_back(self._cluster), events.service("batch/db", {5432: 30432})
+        _expect("AWS", self._send(events.service_changed(database, "ADDED")), before)
+        result = self._story.result(database)
+        _expect("its outcome", result["outcome"], "refused")
+        self._show(_wrapped(f"Event on batch/db: {result['messages'][0]['text']}"))
+        self._has("changes", self._aws.writes(), [])
+        self._send(events.service_changed(database, "DELETED"))
+
+    def _break_and_repair(self) -> None:
+        self._step("Someone closes port 80 of shop/web by hand, in AWS")
+        before = read_back(self._cluster)
+        [balancer] = self._aws.elb.describe_load_balancers()["LoadBalancerDescriptions"]
+        event = trail.close_port(self._aws, "ann", balancer["SecurityGroups"][0], 80)
+        self._has("open ports", self._open_ports(), [])
+
+        self._step("CloudTrail reports the call. elbow repairs the damage, and names who did it")
+        _expect("AWS", self._send(event), before)
+        _expect("the calls", self._aws.writes(), ["ec2:AuthorizeSecurityGroupIngress"])
+        drift = max(
+            (result for result in self._story.results if result["kind"] == "Drift"),
+            key=lambda result: int(result["time"]),
+        )
+        self._show(_wrapped(f"Event on shop/web: {drift['messages'][0]['text']}"))
+        self._run("history --limit 2", "drift", "repair", trail.session_arn("ann"))
+        self._has("open ports", self._open_ports(), ["80 to 0.0.0.0/0"])
+
+    def _ask_doctor(self) -> None:
+        self._step("You ask whether all is well, and learn what is left to set up")
+        self._story.expect_no_drift()
+        self._stack.watch()
+        self._show(self._run("doctor", "0 errors, 1 warning", "AlarmTopicArn"))
+
+    def _delete_all(self, before: Json) -> None:
+        self._step("You delete the Ingress and the Service, and elbow clears up")
+        state = self._send(
+            events.ingress_changed(events.ingress("shop/store"), [], "DELETED"),
+            events.service_changed(events.service("shop/web"), "DELETED"),
+        )
+        self._has("load balancers", [*state["classic"], *state.get("application", {})], [])
+        self._has("target groups", state["unused_target_groups"], [])
+        [shared] = state["security_groups"].keys() - before["security_groups"].keys()
+        _expect("the group that is left", shared.startswith("sg:k8s-traffic-"), True)
+        _expect("its rules", state["security_groups"].pop(shared)["ingress"], {})
+        _expect("AWS", state, before)
+        self._show("One empty security group stays, for the next load balancers to share.")
+
+    def _step(self, title: str) -> None:
+        self._aws.expect_no_denials()
+        self._steps += 1
+        bold, plain = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("", "")
+        print(f"\n{bold}{self._steps}. {title}{plain}")
+        self._was_fact = False
+
+    def _send(self, *sent: Json) -> Json:
+        """Put events on the bus as the relay does, and read AWS once the functions are done."""
+        self._aws.calls.clear()
+        self._stack.put(*sent)
+        self._stack.hurry()
+        self._story.results = self._stack.results()
+        _expect("the dead letters", self._stack.dead_letters(), [])
+        return read_back(self._cluster)
+
+    def _open_ports(self) -> list[str]:
+        """Those of the Service's load balancer."""
+        state = read_back(self._cluster)
+        [balancer] = state["classic"].values()
+        rules = (rule.split() for rule in sorted(ingress(state, balancer["security_groups"][0])))
+        return [f"{ports.split('-')[0]} to {peer}" for kind, ports, peer in rules if kind == "tcp"]
+
+    def _cat(self, name: str, manifest: str) -> None:
+        (self._elbow.directory / name).write_text(manifest)
+        self._show(f"$ cat {name}\n{manifest}")
+
+    def _run(self, line: str, *expected: str) -> str:
+        """`elbow LINE` and its output, which must hold each of these."""
         run = self._elbow(line)
-        print(textwrap.indent(str(run), "   "), end="")
         if missing := [text for text in expected if text not in run.out]:
-            raise RigError(f"elbow {line} should say {missing}")
+            raise RigError(f"this should say {missing}:\n{run}")
+        return str(run)
 
-    def step(self, title: str, *samples: str) -> Json:
-        """Put the samples on the bus, and read AWS back once the functions have finished."""
-        print(f"\n== {title}")
-        for name in samples:
-            print(f"   put   events/{name}.json")
-        return self.play(*map(events.sample, samples))
+    def _has(self, what: str, found: list[str], expected: list[str]) -> None:
+        if not self._was_fact:
+            print()
+        self._was_fact = True
+        print(f"   In AWS  {what + ':':16}{', '.join(found) or 'none'}")
+        _expect(what, found, expected)
 
-    def play(self, *sent: Json, hurried: bool = False) -> Json:
-        self.aws.calls.clear()
-        self.stack.put(*sent)
-        if hurried:
-            self.stack.hurry()
-        self.results = results = sorted(self.stack.play(), key=lambda result: int(result["time"]))
-        self.aws.expect_no_denials()
-        _print_steps(results)
-        for result in _latest(results):
-            said = (result.get(key) for key in ("kind", "name", "outcome", "hostname"))
-            print(f"   said  {' '.join(filter(None, said))}")
-            for message in result.get("messages", []):
-                print(f"           {message['severity']}: {message['text']}")
-        if letters := self.stack.dead_letters():
-            raise RigError(f"dead letters: {letters}")
-        return read_back(self.cluster)
+    def _show(self, text: str) -> None:
+        print("", textwrap.indent(text.rstrip("\n"), "   "), sep="\n")
+        self._was_fact = False
 
 
-def _latest(results: list[Json]) -> list[Json]:
-    """The last result about each thing. Those about drift each tell of something else."""
-    latest = {(r["kind"], r["uid"], r["kind"] == "Drift" and n): r for n, r in enumerate(results)}
-    return list(latest.values())
-
-
-def _print_steps(results: list[Json]) -> None:
-    """Each step of a replacement, with the warnings that it began with."""
-    firsts: dict[str, Json] = {}
-    for result in results:
-        if "replacement" in result:
-            firsts.setdefault(result["replacement"]["message"], result)
-    seen = set()
-    for step, result in firsts.items():
-        print(f"   step  {step}")
-        for message in result["messages"]:
-            if message["severity"] == "warning" and message["text"] not in seen:
-                seen.add(message["text"])
-                print(f"           warning: {message['text']}")
+def _wrapped(text: str, indent: int = 2) -> str:
+    wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.splitlines()))
 
 
 def _expect(what: str, found: Any, expected: Any) -> None:
-    print(f"   read  {what}: {json.dumps(found)}")
     if found != expected:
-        raise RigError(f"{what} should be {json.dumps(expected)}")
-
-
-def _ingress(state: Json, group: str) -> list[str]:
-    return sorted(state["security_groups"].get(group, {}).get("ingress", {}))
-
-
-def _service_story(demo: Demo) -> None:
-    name = events.balancer_name(events.sample("service-changed.added")["detail"]["object"])
-    demo.cluster.names[name] = "ingress"
-    routes = {"10.244.1.0/24": "node-1", "10.244.2.0/24": "node-2"}
-
-    state = before = demo.step(
-        "The relay lists a cluster of two nodes",
-        "instance-launched.node-1",
-        "instance-launched.node-2",
-        "route-needed.node-1",
-        "route-needed.node-2",
-        "sweep.snapshot",
-    )
-    _expect("routes", state["routes"].get("rtb:private"), routes)
-
-    state = demo.step("An ingress controller asks for TLS and PROXY", "service-changed.added")
-    _expect("load balancers", list(state["classic"]), ["ingress"])
-    balancer = state["classic"]["ingress"]
-    _expect("subnets", balancer["subnets"], [f"subnet:public-{zone}" for zone in "abc"])
-    listeners = {
-        "80": {"protocol": "TCP", "backend": "TCP:30080"},
-        "443": {
-            "protocol": "SSL",
-            "backend": "TCP:30443",
-            "certificate": "cert:demo",
-            "policies": ["k8s-SSLNegotiationPolicy-ELBSecurityPolicy-TLS-1-2-2017-01"],
-        },
-    }
-    _expect("listeners", balancer["listeners"], listeners)
-    _expect("PROXY", balancer["backend_policies"], {"30080": [_PROXY], "30443": [_PROXY]})
-    _expect("health check", balancer["health_check"]["Target"], "HTTP:32254/healthz")
-    _expect("instances", balancer["instances"], ["node-1", "node-2"])
-    open_to_all = [f"{traffic} 0.0.0.0/0" for traffic in ("icmp 3-4", "tcp 443-443", "tcp 80-80")]
-    _expect("its group admits", _ingress(state, "sg:k8s-elb-ingress"), open_to_all)
-    node_ports = [f"tcp {port}-{port} sg:k8s-elb-ingress" for port in (30080, 30443, 32254)]
-    _expect("the nodes admit", _ingress(state, "sg:nodes"), node_ports)
-
-    _guardrail_story(demo)
-    _drift_story(demo)
-
-    demo.cluster.add_node()
-    state = demo.step(
-        "A node launches",
-        "instance-launched.ec2-running",
-        "instance-launched.node-3",
-        "route-needed.node-3",
-    )
-    _expect("routes", state["routes"]["rtb:private"], routes | {"10.244.3.0/24": "node-3"})
-    _expect("its source/destination check", state["source_dest_check"]["node-3"], False)
-    _expect("instances", state["classic"]["ingress"]["instances"], ["node-1", "node-2", "node-3"])
-
-    title = "A duplicate and a stale event arrive"
-    state = demo.step(title, "service-changed.added", "service-changed.stale")
-    _expect("writes", demo.aws.writes(), [])
-    _expect("listeners", state["classic"]["ingress"]["listeners"], listeners)
-
-    _health_story(demo)
-
-    state = demo.step("The Service is deleted", "service-changed.deleted")
-    _expect("load balancers", list(state["classic"]), [])
-    _expect_no_leftovers(state, before)
-
-
-def _guardrail_story(demo: Demo) -> None:
-    print("\n== Someone with the relay's credentials asks for the nodes' port 22, open to all")
-    forged = events.service("kube-system/backdoor", {22: 22})
-    state = demo.play(events.service_changed(forged))
-    _expect("outcome", sorted({result["outcome"] for result in demo.results}), ["refused"])
-    _expect("writes", demo.aws.writes(), [])
-    _expect("load balancers", list(state["classic"]), ["ingress"])
-    demo.stack.play(events.service_changed(events.service("kube-system/backdoor"), "DELETED"))
-
-
-def _drift_story(demo: Demo) -> None:
-    before, group, admin = read_back(demo.cluster), "sg:k8s-elb-ingress", trail.session_arn("admin")
-    [balancer] = demo.aws.elb.describe_load_balancers()["LoadBalancerDescriptions"]
-
-    print("\n== Someone removes the rule for port 443 by hand")
-    event = trail.close_port(demo.aws, "admin", balancer["SecurityGroups"][0], 443)
-    left = [rule for rule in _ingress(before, group) if "443" not in rule]
-    _expect("its group admits", _ingress(read_back(demo.cluster), group), left)
-
-    print("\n== CloudTrail's event arrives")
-    state = demo.play(event)
-    _expect("writes", demo.aws.writes(), ["ec2:AuthorizeSecurityGroupIngress"])
-    _expect("its group admits", _ingress(state, group), _ingress(before, group))
-    demo.show("history --limit 2", "drift", "repair", admin)
-
-
-def _health_story(demo: Demo) -> None:
-    service = events.sample("service-changed.added")["detail"]["object"]
-    name = "{namespace}/{name}".format(**service["metadata"])
-    nodes = [demo.cluster.machines[f"node-{number}"] for number in (1, 2, 3)]
-
-    demo.watch("The watch of every minute reads what the health checks say")
-    demo.show(f"status {name}", "3/3")
-
-    for node in nodes:
-        demo.aws.silence(node, service["spec"]["healthCheckNodePort"])
-    demo.watch("The ingress controller's pods crash, and every target fails its check")
-    demo.stack.prolong_outages(minutes=1)
-    demo.watch("The next watch finds the same (the demo skips the minute between them)")
-    demo.show(f"status {name}", "0/3", "health checks consecutively", "no node has a ready pod")
-
-    demo.aws.silence(nodes[0])
-    print("\n== A pod comes back on one node")
-    demo.show(f"status {name} --live", "1/3", "every listener has a healthy target", "as is normal")
-
-
-def _replacement_story(demo: Demo) -> None:
-    before = read_back(demo.cluster)
-
-    def edit(title: str, annotations: dict[str, str], shown: str | None = None) -> list[str]:
-        """Send the Service, whose status has the hostname `shown`. Gives the classes in AWS."""
-        print(f"\n== {title}")
-        service = events.service("shop/web", annotations=annotations)
-        service["status"] = {"loadBalancer": {"ingress": [{"hostname": shown}] if shown else []}}
-        state = demo.play(events.service_changed(service), hurried=True)
-        return [kind for kind in ("classic", "network") for _ in state[kind]]
-
-    def hostname() -> str:
-        return str(demo.results[-1]["hostname"])
-
-    _expect("load balancers", edit("A Service has a Classic load balancer", {}), ["classic"])
-    old, annotations = hostname(), {"type": "nlb"}
-    edit("It asks for a Network Load Balancer, which AWS cannot turn that into", annotations, old)
-    _expect("outcome", demo.results[-1]["outcome"], "refused")
-    _expect("writes", demo.aws.writes(), [])
-
-    annotations["elbow/replace"] = "true"
-    title = "It allows a replacement (the demo skips the 25 seconds between elbow's looks)"
-    _expect("load balancers", edit(title, annotations, old), ["classic", "network"])
-    [balancer] = demo.aws.elbv2.describe_load_balancers()["LoadBalancers"]
-    _expect("hostname", new := hostname(), balancer["DNSName"])
-
-    title = "The Service shows the new hostname, and the old one serves on for a day"
-    _expect("load balancers", edit(title, annotations, new), ["classic", "network"])
-    demo.show("status shop/web", "retiring the old one")
-
-    annotations["elbow/replace-keep-seconds"] = "0"
-    title = "DNS has moved, so elbow/replace-keep-seconds is set to 0"
-    _expect("load balancers", edit(title, annotations, new), ["network"])
-
-    print("\n== The Service is deleted")
-    state = demo.play(events.service_changed(events.service("shop/web"), "DELETED"))
-    _expect("load balancers", list(state["network"]), [])
-    _expect_no_leftovers(state, before)
-
-
-def _rollout_story(demo: Demo) -> None:
-    cluster, before = demo.cluster, read_back(demo.cluster)
-    ports = [{"name": "port-80", "protocol": "TCP", "port": 80, "targetPort": 8080}]
-    service = events.service("shop/cart", ports, {"type": "nlb-ip"})
-    nodes = [cluster.machines[name] for name in ("node-1", "node-2")]
-    old, new = (add_pod_address(cluster, name) for name in ("node-1", "node-2"))
-    serving, waiting = events.pod(old, nodes[0]), events.pod(new, nodes[1], gated="new-pod")
-
-    def tell(title: str, *pods: Json) -> list[str]:
-        """Send the Service's pods as the relay does, and give the targets."""
-        print(f"\n== {title}")
-        state = demo.play(events.pod_targets(service, events.subset(pods)))
-        [balancer] = state["network"].values()
-        return sorted(balancer["listeners"]["80"]["target_group"]["targets"])
-
-    def gate() -> str:
-        answers = (result for result in demo.results if result["kind"] == "Pods")
-        [only] = max(answers, key=lambda result: int(result["time"]))["gates"]
-        return f"shut: {only['shut']['code']}" if only.get("shut") else "open"
-
-    def ask_until(title: str, expected: str) -> None:
-        """The relay sends the set again for as long as a gate is shut."""
-
-        def has_changed() -> bool:
-            demo.results = demo.stack.play(
-                events.pod_targets(service, events.subset([serving, waiting]))
-            )
-            return gate() != earlier
-
-        print(f"\n== {title}")
-        earlier = gate()
-        process.wait_for("news of the gate", has_changed)
-        _expect("its gate", gate(), expected)
-
-    print("\n== A Service written for the AWS Load Balancer Controller asks for pods as targets")
-    state = demo.play(events.service_changed(service, "ADDED"))
-    _expect("schemes", [balancer["scheme"] for balancer in state["network"].values()], ["internal"])
-    _expect("targets", tell("Its pod is ready", serving), [f"{old}:8080"])
-
-    silence_address(cluster, new, 8080)
-    title = "A rollout starts a pod with the readiness gate elbow/target-health"
-    _expect("targets", tell(title, serving, waiting), sorted([f"{old}:8080", f"{new}:8080"]))
-    _expect("its gate", gate(), "shut: Elb.RegistrationInProgress")
-    ask_until("It fails AWS's checks, so the rollout waits", "shut: Target.FailedHealthChecks")
-    silence_address(cluster, new)
-    ask_until("It passes them", "open")
-
-    pods = events.pod(old, nodes[0], terminating=True), events.pod(new, nodes[1])
-    _expect("targets", tell("Only now does Kubernetes stop the old pod", *pods), [f"{new}:8080"])
-
-    print("\n== The Service is deleted")
-    state = demo.play(events.service_changed(events.service("shop/cart"), "DELETED"))
-    _expect("load balancers", list(state["network"]), [])
-    _expect("the nodes admit", _ingress(state, "sg:nodes"), _ingress(before, "sg:nodes"))
-
-
-def _api_story(demo: Demo) -> None:
-    def targets(state: Json) -> Any:
-        [balancer] = state["network"].values()
-        return balancer["listeners"]["443"]["target_group"]["targets"]
-
-    def admitted(*clients: str) -> list[str]:
-        return sorted(f"{each} {peer}" for peer in clients for each in ("icmp 3-4", "tcp 443-443"))
-
-    def expect_access(state: Json, *clients: str) -> None:
-        group = f"sg:api-elb.{demo.cluster.cluster}"
-        rules = sorted([*admitted(*clients), "icmp 3-4 sg:masters"])
-        _expect("its group admits", _ingress(state, group), rules)
-        _expect("the control plane admits", _ingress(state, "sg:masters"), admitted(group))
-
-    before = read_back(demo.cluster)
-    state = demo.step(
-        "A kops manifest asks for the API's load balancer", "api-load-balancer.applied"
-    )
-    _expect("load balancers", list(state["network"]), ["api-demo-example-com-e58mr3"])
-    [balancer] = state["network"].values()
-    _expect("subnets", sorted(balancer["subnets"]), [f"subnet:public-{zone}" for zone in "abc"])
-    _expect(
-        "listeners", {k: v["protocol"] for k, v in balancer["listeners"].items()}, {"443": "TCP"}
-    )
-    _expect("targets", targets(state), ["control-plane-1:443"])
-    expect_access(state, _OFFICE, _VPN)
-
-    state = demo.step("A range is dropped from kubernetesApiAccess", "api-load-balancer.narrowed")
-    expect_access(state, _OFFICE)
-
-    demo.cluster.terminate(["control-plane-1"])
-    demo.cluster.add_control_plane()
-    state = demo.step(
-        "The control-plane instance is replaced, with no help from the cluster",
-        "api-load-balancer.ec2-terminated",
-        "api-load-balancer.ec2-running",
-    )
-    _expect("targets", targets(state), ["control-plane-2:443"])
-
-    state = demo.step("The API's load balancer is deleted", "api-load-balancer.deleted")
-    _expect("load balancers", list(state["network"]), [])
-    _expect("target groups", state["unused_target_groups"], [])
-    _expect_no_leftovers(state, before)
-
-
-def _expect_no_leftovers(state: Json, before: Json) -> None:
-    found, expected = ({g: _ingress(s, g) for g in s["security_groups"]} for s in (state, before))
-    _expect("security groups and their rules", found, expected)
+        raise RigError(f"{what} should be {json.dumps(expected)}, not {json.dumps(found)}")
 
 
 def _play(scratch: Path, cleanup: ExitStack) -> None:
-    print("Starting a local AWS, with a VPC, two nodes and a control-plane instance")
+    print(_OPENING)
     aws = LocalAws(scratch, cleanup)
     cluster = SampleCluster(aws)
-    print(f"Running sam deploy, with a guardrail and pods as targets: {json.dumps(_PARAMETERS)}")
     stack = deploy.by_sam(aws.site, stack_parameters(cluster) | ENFORCE | _PARAMETERS, scratch)
-    demo = Demo(aws, cluster, stack, Cli(scratch, aws.site.environment("cli")))
     try:
-        _service_story(demo)
-        _replacement_story(demo)
-        _rollout_story(demo)
-        _api_story(demo)
+        Demo(aws, cluster, stack, Cli(scratch, aws.site.environment("cli"))).play()
+        aws.expect_no_denials()
     except RigError:
         print(*aws.iam.take_denials(), sep="\n")
         for function in FUNCTIONS:
             for line in stack.logs(function)[-10:]:
                 print(f"{function}: {json.dumps(line)}")
         raise
-    print("\nAWS was as it should be after every step, and IAM allowed every call.")
+    print(f"\n{_CLOSING}")
 
 
 if __name__ == "__main__":
