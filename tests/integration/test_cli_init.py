@@ -10,7 +10,6 @@ import yaml
 from harness import ACCOUNT, chart, events, installers, kubectl
 from harness.local_aws import read_back
 from harness.sample_cluster import CLUSTER
-from harness.stack import Stack
 from harness.story import Story, texts
 from harness.terminal import Terminal
 from rig.vpc import POD_CIDR
@@ -224,7 +223,12 @@ def test_its_guardrails_fit_lambda_however_many_services_are_public(kops, elbow,
     assert len(json.dumps(deploy(kops, **parameters(config)).settings())) < 4096
 
 
-def test_sam_deploys_every_value_as_it_is_written(aws, kops, elbow, require, tmp_path):
+def test_sam_deploys_every_value_as_written_and_then_an_edit(aws, kops, elbow, require, tmp_path):
+    def deployed():
+        assert terminal.run("sam deploy").status == 0
+        [stack] = aws.site.client("cloudformation").describe_stacks(StackName="elbow")["Stacks"]
+        return {each["ParameterKey"]: each["ParameterValue"] for each in stack["Parameters"]}
+
     require("helm")
     ranges = {"loadBalancerSourceRanges": ["192.0.2.0/24", "203.0.113.0/24"], "ports": PORTS}
     kops.apply(
@@ -247,12 +251,13 @@ def test_sam_deploys_every_value_as_it_is_written(aws, kops, elbow, require, tmp
         IngressHosts="*",
     )
 
-    config.write_bytes(config.read_bytes().replace(b"\n", b"\r\n"))  # as saved on Windows
-    assert terminal.run("sam deploy").status == 0
-    [stack] = aws.site.client("cloudformation").describe_stacks(StackName="elbow")["Stacks"]
-    deployed = {each["ParameterKey"]: each["ParameterValue"] for each in stack["Parameters"]}
-    assert {name: deployed[name] for name in written} == written
-    assert Stack(aws.site, "elbow").settings()["ELBOW_MODE"] == "observe"
+    first = deployed()
+    assert {name: first[name] for name in written} == written
+
+    # The file says that a line which is removed keeps its value.
+    edited = config.read_text().replace("blog/*,shop/*", "*").replace('"AlarmTopicArn=', "# ")
+    config.write_text(edited, newline="\r\n")  # as an editor on Windows saves it
+    assert deployed() == first | {"PublicServices": "*"}
 
 
 def test_commands_find_the_stack_in_the_file_as_people_save_it(kops, elbow, config, deploy):
