@@ -7,7 +7,8 @@ import subprocess
 import yaml
 
 from harness import ROOT, events
-from harness.story import texts
+from harness.sample_cluster import add_branch_address
+from harness.story import Story, texts
 
 TRAEFIK = (ROOT / "docs/traefik.md").read_text()
 INGRESS = (ROOT / "docs/ingress.md").read_text()
@@ -21,7 +22,7 @@ def blocks(text, language):
 
 def commands(text):
     """The `elbow` commands in a page's shell blocks."""
-    return re.findall(r"^elbow (.+)$", "".join(blocks(text, "sh")), re.MULTILINE)
+    return re.findall(r"^elbow ([^#\n]+?) *(?:#.*)?$", "".join(blocks(text, "sh")), re.MULTILINE)
 
 
 def as_stored(manifest):
@@ -74,19 +75,40 @@ def test_traefik_gets_tls_proxy_and_a_check_that_can_pass(cluster, stack, story,
     assert story.result(service)["health"]["state"] == "healthy"
 
 
-def test_the_check_for_ci_passes_the_ingress_guide_and_applies_the_guardrail(elbow):
+def test_the_ingress_guide_leads_to_a_served_url(aws, cluster, deploy, elbow):
+    stack = deploy(cluster, Ingresses=True)
+    story = Story(aws, cluster, stack)
+    story.list_nodes("node-1", "node-2")
+    elbow.use(stack)
+    cluster.resource("cert:shop")
+    [text] = blocks(INGRESS, "yaml")
+    (elbow.directory / "ingress.yaml").write_text(text)
+    plan, status, request = commands(INGRESS)
+
+    planned = elbow(plan).out
+    assert (planned.count("+ create target group"), planned.count("+ create listener")) == (1, 2)
+
+    _class, service, written = yaml.safe_load_all(text)
+    annotations = written["metadata"]["annotations"]
+    ingress = events.ingress("shop/web", {}, annotations, **written["spec"])
+    backend = events.service("shop/web", service["spec"]["ports"], type="ClusterIP")
+    pod = events.pod(add_branch_address(cluster, "node-1", "pods"), cluster.machines["node-1"])
+    pods = events.ingress_pods(ingress, {"web": events.subset([pod], {"": 8080})})
+    stack.put(events.ingress_changed(ingress, [backend]), pods)
+    stack.hurry()
+    story.results = stack.results()
+    assert story.result(ingress)["outcome"] == "ready"
+    assert story.result(ingress)["hostname"] in elbow(status).out
+    assert re.search(r"Service web:80 +shop/web", elbow(request).out)
+
+
+def test_the_check_for_ci_passes_the_ingress_guide_and_applies_the_guardrail(offline_elbow):
+    elbow = offline_elbow
     offline, _ = blocks(RECIPES, "sh")
     _export, *pairs = shlex.split(offline.splitlines()[0])
     elbow.environment |= dict(pair.split("=") for pair in pairs)
     check = commands(RECIPES)[0]
     [text] = blocks(INGRESS, "yaml")
-    backend = {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": "web", "namespace": "shop"},
-        "spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]},
-    }
-    text += "---\n" + yaml.safe_dump(backend)
     rendered = elbow.directory / "rendered.yaml"
 
     rendered.write_text(text)
