@@ -578,9 +578,6 @@ Resources:
                   - ec2:DescribeManagedPrefixLists
                   - ec2:DescribeRouteTables
                   - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
-                  - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
-                  - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
-                  - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
                 Resource: "*"
 
   IngressChangedFunction:
@@ -658,10 +655,10 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - ec2:DescribeInstances
+                  - ec2:DescribeManagedPrefixLists
+                  - ec2:DescribeRouteTables
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeSubnets
-                  - elasticloadbalancing:DescribeCapacityReservation
-                  - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeListenerAttributes
                   - elasticloadbalancing:DescribeListenerCertificates
                   - elasticloadbalancing:DescribeListeners
@@ -671,8 +668,6 @@ Resources:
                   - elasticloadbalancing:DescribeTargetGroupAttributes
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
-                  - ec2:DescribeManagedPrefixLists
-                  - ec2:DescribeRouteTables
                   - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                   - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
                   - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
@@ -1855,17 +1850,14 @@ Resources:
               "Null": {"aws:RequestTag/ingress.k8s.aws/stack": "false"}
               StringEquals:
                 "aws:RequestTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
-          - !If
-            - SharingBackendGroup
-            - Sid: BackendGroup
-              Effect: Allow
-              Action: ec2:CreateSecurityGroup
-              Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
-              Condition:
-                StringEquals:
-                  "aws:RequestTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
-                  "aws:RequestTag/elbv2.k8s.aws/resource": backend-sg
-            - !Ref AWS::NoValue
+          - Sid: BackendGroup
+            Effect: Allow
+            Action: ec2:CreateSecurityGroup
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+            Condition:
+              StringEquals:
+                "aws:RequestTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
+                "aws:RequestTag/elbv2.k8s.aws/resource": backend-sg
           - Sid: InTheVpc
             Effect: Allow
             Action: ec2:CreateSecurityGroup

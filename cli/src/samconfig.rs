@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 
 use anyhow::Context;
+use anyhow::anyhow;
 use elbow_core::plan::setup::Choice;
 use serde::Deserialize;
 use toml::Value;
@@ -15,6 +16,22 @@ pub struct Target {
     pub stack_name: Option<String>,
     pub region: Option<String>,
     pub profile: Option<String>,
+    /// Pairs such as `Mode=observe`: a list of them, or one text.
+    pub parameter_overrides: Option<Value>,
+}
+
+impl Target {
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+        let texts = self.parameter_overrides.iter().flat_map(|all| {
+            all.as_array()
+                .map_or(std::slice::from_ref(all), Vec::as_slice)
+        });
+        let pairs = texts
+            .filter_map(Value::as_str)
+            .flat_map(str::split_whitespace)
+            .filter_map(|pair| pair.split_once('='));
+        pairs.map(|(name, value)| (name, value.trim_matches('"')))
+    }
 }
 
 /// Empty if the current directory has no such file.
@@ -23,8 +40,17 @@ pub fn read() -> anyhow::Result<Target> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Target::default()),
         text => text.with_context(|| format!("cannot read {FILE}"))?,
     };
-    let fix = || format!("cannot read {FILE}; correct it, or pass --stack");
-    let file: toml::Table = text.parse().with_context(fix)?;
+    let explain = |error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before
+            .map(|before| format!(":{}", before.split('\n').count()))
+            .unwrap_or_default();
+        anyhow!(
+            "cannot read {FILE}{line}: {}; correct that, or pass --stack",
+            error.message()
+        )
+    };
+    let file: toml::Table = text.parse().map_err(explain)?;
     let sections = ["global", "deploy"].map(|command| {
         file.get("default")?
             .get(command)?
@@ -33,7 +59,7 @@ pub fn read() -> anyhow::Result<Target> {
     });
     toml::Table::from_iter(sections.into_iter().flatten().flat_map(Clone::clone))
         .try_into()
-        .with_context(fix)
+        .map_err(explain)
 }
 
 pub fn text(target: &Target, template: &str, choices: &[Choice]) -> String {
@@ -57,7 +83,8 @@ pub fn text(target: &Target, template: &str, choices: &[Choice]) -> String {
     });
     format!(
         "# To change a parameter, edit it here and run `sam deploy`. A line that you remove keeps its\n\
-         # deployed value. The elbow command finds the stack through this file too.\n\
+         # deployed value. After a change of Mode, ExternalServices, TargetGroupBindings or Ingresses, run\n\
+         # `elbow helm-values` and `helm upgrade` too. The elbow command finds the stack through this file.\n\
          version = 0.1\n\n\
          [default.deploy.parameters]\n\
          {}\

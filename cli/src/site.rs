@@ -9,6 +9,7 @@ use aws_config::{Region, SdkConfig};
 use aws_sdk_sqs::config::{ProvideCredentials, SharedCredentialsProvider};
 use elbow_aws::{Aws, Faulty, Stack};
 use elbow_core::base::Millis;
+use elbow_core::base::message::Message;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::Topic;
 use elbow_engine::Engine;
@@ -19,6 +20,8 @@ use serde::Serialize;
 
 use crate::Place;
 use crate::samconfig;
+use crate::samconfig::Target;
+use crate::screen::{aside, finding};
 
 const TABLE: &str = "ELBOW_TABLE";
 const BUS: &str = "ELBOW_EVENT_BUS";
@@ -157,21 +160,17 @@ pub async fn variables(place: &Place) -> anyhow::Result<Variables> {
 
 fn settings(variables: &Variables) -> anyhow::Result<Settings> {
     Settings::read(|name| variables.get(name).cloned())
-        .map_err(|error| anyhow!("{error}; or name a deployed stack with --stack"))
+        .map_err(|error| anyhow!("{error}; or name a deployed stack with --stack, or run this beside the samconfig.toml that `elbow init` writes"))
 }
 
 impl Place {
-    /// With nothing else to go by, it is where `sam deploy` would deploy from this directory.
-    fn or_deployed_from_here(self) -> anyhow::Result<Self> {
-        if self.stack.is_some() || of_environment().contains_key("ELBOW_CLUSTER_NAME") {
-            return Ok(self);
+    /// What is not said is as `sam deploy` would have it.
+    fn or(self, target: &Target) -> Self {
+        Self {
+            stack: self.stack.or(target.stack_name.clone()),
+            profile: self.profile.or(target.profile.clone()),
+            region: self.region.or(target.region.clone()),
         }
-        let target = samconfig::read()?;
-        Ok(Self {
-            stack: target.stack_name,
-            profile: self.profile.or(target.profile),
-            region: self.region.or(target.region),
-        })
     }
 }
 
@@ -187,19 +186,42 @@ impl Site {
     }
 
     pub async fn open_unchecked(place: &Place) -> anyhow::Result<Self> {
-        let place = &place.clone().or_deployed_from_here()?;
+        let is_named = place.stack.is_some() || of_environment().contains_key("ELBOW_CLUSTER_NAME");
+        let target = if is_named {
+            Target::default()
+        } else {
+            samconfig::read()?
+        };
+        let place = &place.clone().or(&target);
         if place.stack.is_none() {
             settings(&of_environment())?; // Before the SDK goes looking for a region.
         }
         let config = connect(place).await?;
-        let variables = match &place.stack {
-            Some(name) => of_stack(&config, name).await?,
-            None => of_environment(),
+        let Some(name) = &place.stack else {
+            return Self::new(config, of_environment());
         };
-        Ok(Self {
-            is_from_stack: place.stack.is_some(),
-            ..Self::new(config, variables)?
-        })
+        match of_stack(&config, name).await {
+            Err(error)
+                if !is_named && error.root_cause().to_string().contains("does not exist") =>
+            {
+                let text = format!(
+                    "the stack {name} is not deployed, so this goes by the parameters in {}; `sam deploy` deploys it",
+                    samconfig::FILE
+                );
+                aside(&finding(&Message::warning("", text)));
+                Self::new(
+                    config,
+                    target
+                        .parameters()
+                        .map(|(name, value)| (variable_name(name), value.into()))
+                        .collect(),
+                )
+            }
+            variables => Ok(Self {
+                is_from_stack: true,
+                ..Self::new(config, variables?)?
+            }),
+        }
     }
 
     pub fn new(config: SdkConfig, variables: Variables) -> anyhow::Result<Self> {

@@ -1,7 +1,7 @@
 //! Reads and writes Kubernetes objects.
 
 use elbow_core::input::binding::{GROUP, VERSION};
-use elbow_core::input::ingress::backend_annotations;
+use elbow_core::input::ingress::as_backend;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::{FINALIZER, Service};
 use elbow_relay_core::ledger::CONDITIONS;
@@ -94,7 +94,7 @@ pub fn service(mut object: api::Service) -> Result<Live, Error> {
         conditions: conditions.into_iter().filter_map(own_condition).collect(),
         generation: object.metadata.generation,
         finalizers: service.metadata.finalizers.clone(),
-        for_ingresses: backend_annotations(&service),
+        backend: as_backend(&service).into(),
         service: service.trimmed().into(),
     })
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Entries;
 use crate::conditions::FOLLOWING_PODS;
+use crate::conditions::SERVING_INGRESSES;
 use crate::expression::{arn, either, only_if, refer, resource};
 use crate::policies;
 use crate::queues::{Queue, stem};
@@ -166,7 +167,11 @@ fn role(function: Function) -> (String, Value) {
 fn reads(function: Function) -> Statement {
     let reading = |actions| allow("", actions).on("*");
     match function {
-        ServiceChanged | Function::IngressChanged | Sweep => policies::read_everything(),
+        ServiceChanged => policies::read_for_services(),
+        Function::IngressChanged => reading(policies::READ_APPLICATIONS)
+            .and_if(FOLLOWING_PODS, "ec2:DescribeNetworkInterfaces")
+            .and_if(SERVING_INGRESSES, policies::READ_RULES),
+        Sweep => policies::read_everything(),
         ApiLoadBalancer => reading(policies::READ_BALANCERS),
         InstanceLaunched => reading(
             "ec2:DescribeInstances ec2:DescribeSecurityGroups elb:DescribeInstanceHealth

@@ -16,9 +16,9 @@ use crate::site::Site;
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// The relay's image, as REPOSITORY, REPOSITORY:TAG or REPOSITORY@DIGEST
+    /// The relay's image, as REPOSITORY, REPOSITORY:TAG or REPOSITORY@DIGEST [default: that of the relay which is installed]
     #[arg(long, env = "ELBOW_IMAGE", value_name = "IMAGE")]
-    image: String,
+    image: Option<String>,
     /// The API server as a node reaches it, such as https://api.internal.example.com [default: find it]
     #[arg(long, value_name = "URL")]
     api_server: Option<Url>,
@@ -33,6 +33,13 @@ pub async fn run(site: &Site, options: Options, screen: &Screen) -> anyhow::Resu
         site.variable("ELBOW_STATUS_QUEUE_URL")?,
     );
     let cluster = Cluster::connect(options.context).await?;
+    let reference = match options.image {
+        Some(reference) => reference,
+        None => cluster
+            .relay_image()
+            .await?
+            .context("the relay's image is not known; set ELBOW_IMAGE, or pass --image")?,
+    };
     let server = match options.api_server {
         Some(server) => server,
         None => cluster.address_for_nodes().await?,
@@ -53,7 +60,7 @@ pub async fn run(site: &Site, options: Options, screen: &Screen) -> anyhow::Resu
     let (selector, replicas) = setup::relay_placement(&cluster.nodes().await?, uses_node_role);
     let settings = &site.settings;
     let values = json!({
-        "image": image(&options.image),
+        "image": image(&reference),
         "region": site.region(),
         "eventBusName": bus,
         "statusQueueUrl": queue,

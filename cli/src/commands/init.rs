@@ -1,5 +1,6 @@
 //! `elbow init`: finds the stack's parameters, and writes them down for `sam deploy`.
 
+use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -16,6 +17,13 @@ use crate::input::live::Cluster;
 use crate::samconfig::{self, FILE, Target};
 use crate::screen::{BOLD, PLAIN, Screen, aside, ask, finding, paint, table};
 use crate::site::{self, Site, variable_name};
+
+const NEXT: [&str; 4] = [
+    "sam deploy",
+    "elbow helm-values > values.yaml",
+    "helm upgrade --install elbow-relay dist/elbow-relay-*.tgz -n kube-system -f values.yaml --wait",
+    "elbow doctor",
+];
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -67,6 +75,7 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
         .await;
     let (machines, vpc) = account.context("cannot read the cluster's instances")?;
     let survey = Survey {
+        region: config.region().map(ToString::to_string).unwrap_or_default(),
         nodes,
         services,
         has_bindings: !bindings.is_empty(),
@@ -95,6 +104,7 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
         stack_name: place.stack.or(Some("elbow".into())),
         region: config.region().map(ToString::to_string),
         profile: place.profile,
+        ..Target::default()
     };
     let guardrails = super::guardrails::suggested(
         Site::new(config, variables.collect())?,
@@ -107,7 +117,7 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
 
     std::fs::write(FILE, samconfig::text(&target, &options.template, &choices))
         .with_context(|| format!("cannot write {FILE}"))?;
-    let mut warnings = survey.warnings();
+    let mut warnings = survey.warnings(&choices);
     warnings.extend((!Path::new(&options.template).exists()).then(|| {
         Message::warning(
             "",
@@ -126,20 +136,18 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
 }
 
 fn answer(question: &Question) -> anyhow::Result<String> {
+    if let Some(complaint) = &question.complaint {
+        // A script's next line is the answer to another question.
+        ensure!(std::io::stdin().is_terminal(), "{complaint}");
+        aside(&finding(&Message::error("", complaint)));
+    }
     let usual = question
         .usual
         .as_ref()
-        .map(|usual| format!(" [{usual}]"))
+        .map(|usual| format!(" [Enter for {usual}]"))
         .unwrap_or_default();
     let typed = ask(&printable(&format!("{}{usual}", question.text)))?;
-    let answer = typed.and_then(|typed| {
-        if typed.is_empty() {
-            question.usual.clone()
-        } else {
-            Some(typed)
-        }
-    });
-    answer.with_context(|| {
+    typed.with_context(|| {
         format!(
             "that needs an answer, so nothing was written; give one, or pass {}",
             question.flag
@@ -158,8 +166,8 @@ fn summary(choices: &[Choice]) -> Vec<String> {
     let mut lines = table(["PARAMETER", "VALUE"], &rows);
     lines.extend([
         String::new(),
-        format!("Wrote {FILE}, which gives the reason for each value. Next, run:"),
-        format!("  {}", paint(BOLD, "sam deploy")),
+        format!("Wrote {FILE}, which explains each value. Next, run:"),
     ]);
+    lines.extend(NEXT.map(|command| format!("  {}", paint(BOLD, command))));
     lines
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use elbow_core::base::message::Message;
-use elbow_core::input::ingress::{self, Catalog, Ingress};
+use elbow_core::input::ingress::{Catalog, Ingress};
 use elbow_core::input::service::Service;
 use serde_json::Value;
 
@@ -27,14 +27,23 @@ pub struct IngressFiles {
     catalog: Catalog,
     /// The labels of each namespace.
     labels: BTreeMap<String, Pairs>,
-    /// Each Service's annotations that are for Ingresses, by `namespace/name`.
-    pub(super) annotations: BTreeMap<String, Pairs>,
+    /// What an Ingress reads of each Service, by `namespace/name`.
+    pub(super) backends: BTreeMap<String, Service>,
 }
 
 impl IngressFiles {
+    /// The Service has got its node ports and its UID since it was read.
     pub fn as_backend(&self, service: &Service) -> Service {
-        let annotations = self.annotations.get(&service.qualified_name());
-        ingress::as_backend(service, annotations.unwrap_or(&Pairs::new()))
+        let mut backend = self
+            .backends
+            .get(&service.qualified_name())
+            .cloned()
+            .unwrap_or_default();
+        backend.metadata.uid = service.metadata.uid.clone();
+        for (port, completed) in backend.spec.ports.iter_mut().zip(&service.spec.ports) {
+            port.node_port = completed.node_port;
+        }
+        backend
     }
 
     pub fn has_class_of(&self, file: &IngressFile) -> bool {

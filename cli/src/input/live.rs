@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use anyhow::Context;
 use elbow_core::base::Millis;
 use elbow_core::input::binding::{self, Binding};
-use elbow_core::input::ingress::{Catalog, Ingress, as_backend, backend_annotations};
+use elbow_core::input::ingress::{Catalog, Ingress, as_backend};
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
 use elbow_core::plan::setup::{self, Program};
@@ -43,7 +43,7 @@ impl Cluster {
         })
         .await;
         let config = config
-            .context("cannot read the kubeconfig; set KUBECONFIG, or pass manifests with -f")?;
+            .context("cannot read the kubeconfig; check KUBECONFIG and --context. `plan` and `guardrails` can take manifests with -f instead")?;
         Ok(Self {
             server: config.cluster_url.to_string(),
             client: config.try_into()?,
@@ -142,12 +142,7 @@ impl Cluster {
                 .iter()
                 .map(|namespace| (namespace.name_any(), namespace.labels())),
         );
-        let backend = |service: &Service| {
-            (
-                service.qualified_name(),
-                as_backend(service, &backend_annotations(service)),
-            )
-        };
+        let backend = |service: &Service| (service.qualified_name(), as_backend(service));
         let (catalog, backends) = (
             Catalog { classes, params },
             BTreeMap::from_iter(services.iter().map(backend)),
@@ -194,6 +189,25 @@ impl Cluster {
             .flat_map(|spec| spec.containers)
             .filter_map(program)
             .collect())
+    }
+
+    /// That of the relay as the README installs it.
+    pub async fn relay_image(&self) -> anyhow::Result<Option<String>> {
+        let found = Api::<apps::Deployment>::namespaced(self.client.clone(), "kube-system")
+            .get_opt("elbow-relay")
+            .await;
+        Ok(found
+            .context("cannot read the relay's Deployment")?
+            .and_then(|found| {
+                found
+                    .spec?
+                    .template
+                    .spec?
+                    .containers
+                    .into_iter()
+                    .next()?
+                    .image
+            }))
     }
 
     /// The API server's URL as the nodes know it: from kube-proxy's flags under kops, and from `cluster-info` under

@@ -248,10 +248,9 @@ impl Inputs {
                 .is_some_and(|kind| kind != "ClusterIP");
         if let Some(mut service) = self.decode::<Service>(value, &origin) {
             service.metadata.namespace = namespace;
-            self.ingresses.annotations.insert(
-                service.qualified_name(),
-                ingress::backend_annotations(&service),
-            );
+            self.ingresses
+                .backends
+                .insert(service.qualified_name(), ingress::as_backend(&service));
             self.services.push(ServiceFile {
                 service: service.trimmed(),
                 allocates_node_ports,

@@ -88,7 +88,8 @@ pub fn security_groups() -> Vec<Statement> {
         on_backend_group(
             "RequestTag",
             allow("BackendGroup", "ec2:CreateSecurityGroup"),
-        ),
+        )
+        .only_if(None),
         allow("InTheVpc", "ec2:CreateSecurityGroup").on("ec2:vpc/${VpcId}"),
         allow("TagWhatIsNew", "ec2:CreateTags")
             .on(GROUPS)

@@ -29,18 +29,27 @@ pub const READ_BALANCERS: &str = "autoscaling:DescribeAutoScalingGroups
     elb:DescribeLoadBalancerAttributes elb:DescribeLoadBalancers elb:DescribeTags
     elb:DescribeTargetGroupAttributes elb:DescribeTargetGroups elb:DescribeTargetHealth";
 
-pub fn read_everything() -> Statement {
+/// The same for an Application Load Balancer.
+pub const READ_APPLICATIONS: &str = "autoscaling:DescribeAutoScalingGroups
+    ec2:DescribeInstances ec2:DescribeManagedPrefixLists ec2:DescribeRouteTables
+    ec2:DescribeSecurityGroups ec2:DescribeSubnets elb:DescribeListenerAttributes
+    elb:DescribeListenerCertificates elb:DescribeListeners
+    elb:DescribeLoadBalancerAttributes elb:DescribeLoadBalancers elb:DescribeTags
+    elb:DescribeTargetGroupAttributes elb:DescribeTargetGroups elb:DescribeTargetHealth";
+pub const READ_RULES: &str = "acm:ListCertificates elb:DescribeRules wafv2:GetWebACLForResource";
+
+pub fn read_for_services() -> Statement {
     allow("", READ_BALANCERS)
         .and_if(
             None,
             "ec2:DescribeManagedPrefixLists ec2:DescribeRouteTables",
         )
         .and_if(FOLLOWING_PODS, "ec2:DescribeNetworkInterfaces")
-        .and_if(
-            SERVING_INGRESSES,
-            "acm:ListCertificates elb:DescribeRules wafv2:GetWebACLForResource",
-        )
         .on("*")
+}
+
+pub fn read_everything() -> Statement {
+    read_for_services().and_if(SERVING_INGRESSES, READ_RULES)
 }
 
 /// The key is a set, and `ForAllValues` alone would also allow an empty one.

@@ -34,7 +34,7 @@ pub struct Call {
 impl Call {
     /// A crash beside a read leaves just what a crash after the last write leaves.
     pub fn is_read(&self) -> bool {
-        [":Describe", ":GetItem", ":Query"]
+        [":Describe", ":Get", ":List", ":Query"]
             .iter()
             .any(|verb| self.name.contains(verb))
     }
@@ -249,7 +249,12 @@ impl State {
             let report: Report = serde_json::from_str(detail).unwrap();
             if matches!(
                 report.kind,
-                Kind::Service | Kind::Binding | Kind::ApiLoadBalancer | Kind::Pods | Kind::Drift
+                Kind::Service
+                    | Kind::Binding
+                    | Kind::ApiLoadBalancer
+                    | Kind::Ingress
+                    | Kind::Pods
+                    | Kind::Drift
             ) {
                 let Report {
                     kind,

@@ -1,6 +1,7 @@
 //! CloudTrail: each change in EC2 or ELB comes back as an event, as late and as often as the weather has it.
 
 use elbow_core::cloud::action::{Action, Resource};
+use elbow_core::cloud::application;
 use elbow_core::cloud::network::Change;
 use elbow_core::cloud::rules::{Peer, Rule};
 use elbow_core::cloud::target::{BackendPool, Target};
@@ -25,6 +26,7 @@ impl Sim {
     pub fn call_as(&mut self, role: &str, action: &Action) -> &mut Self {
         self.trace(format_args!("{role}, by hand: {action}"));
         self.tamper(|aws| _ = aws.write(action).unwrap());
+        self.state().judge.ingresses.is_meddled_with = true;
         self.state().log_call(role, action);
         self
     }
@@ -89,6 +91,7 @@ fn parameters(action: &Action, spells_out_rules: bool) -> Value {
 
         Action::Classic { name, .. } => json!({"loadBalancerName": name}),
         Action::Network(change) => of_change(change),
+        Action::Application(change) => of_http_change(change),
         Action::CreateRoute {
             table, destination, ..
         }
@@ -126,6 +129,30 @@ fn of_change(change: &Change) -> Value {
         | Change::DeleteListener { listener, .. }
         | Change::AddCertificates { listener, .. }
         | Change::RemoveCertificates { listener, .. } => json!({"listenerArn": listener}),
+    }
+}
+
+fn of_http_change(change: &application::Change) -> Value {
+    use application::Change::*;
+    match change {
+        Create { name, .. } | CreateTargetGroup { name, .. } => json!({"name": name}),
+        Delete(arn)
+        | SetSubnets(arn, _)
+        | SetGroups(arn, _)
+        | SetAddressType(arn, _)
+        | SetWebAcl(arn, _)
+        | CreateListener { balancer: arn, .. } => json!({"loadBalancerArn": arn}),
+        SetHealthCheck(arn, ..) => json!({"targetGroupArn": arn}),
+        SetFront { listener, .. } | SetDefault { listener, .. } | CreateRule { listener, .. } => {
+            json!({"listenerArn": listener})
+        }
+        ModifyRule { rule, .. } | DeleteRule { rule, .. } => json!({"ruleArn": rule}),
+        SetPriorities { priorities, .. } => {
+            let pairs = priorities
+                .iter()
+                .map(|(rule, priority)| json!({"ruleArn": rule, "priority": priority}));
+            json!({"rulePriorities": Vec::from_iter(pairs)})
+        }
     }
 }
 

@@ -7,10 +7,13 @@ use elbow_core::base::Port;
 use elbow_core::base::ids::InstanceId;
 use elbow_core::cloud::ec2::Route;
 use elbow_core::cloud::rules::Traffic;
+use elbow_core::cloud::target::BackendPool;
 use elbow_core::cloud::target::{Health, Target};
 use elbow_core::event::report::{Kind, Outcome};
 
+use crate::aws::{Answer, Request};
 use crate::aws::{CLIENTS, Path, Paths};
+use crate::cluster::Ingress;
 use crate::cluster::{CONTROL_PLANE, CONTROL_PLANE_TAG, Node, Promise, Replica, Targets};
 use crate::lambda::Lambda;
 use crate::state::State;
@@ -322,6 +325,87 @@ impl Sim {
             })?;
         }
         Ok(())
+    }
+
+    /// Each request reaches the healthy targets of the right Service, past its login, and no other is served.
+    pub fn check_ingresses(&self) -> Result<(), String> {
+        let aws = self.aws().clone();
+        for (ingress, _) in self.cluster.etcd.ingresses.values() {
+            let (status, result) = (
+                self.status(&ingress.uid),
+                self.state()
+                    .results
+                    .get(&(Kind::Ingress, ingress.uid.clone()))
+                    .cloned(),
+            );
+            let is_ready = result
+                .as_ref()
+                .is_some_and(|result| result.outcome == Outcome::Ready)
+                && !status.is_deleting;
+            let found = aws
+                .application_of(&ingress.stack())
+                .filter(|found| is_ready && status.hostname.as_ref() == Some(&found.hostname));
+            let found = found.ok_or(format!(
+                "{ingress:?} shows {:?}, and has the result {result:?}",
+                status.hostname
+            ))?;
+            for request in ingress.probes() {
+                let answer = aws.answer(found, &request);
+                let is_right = match (ingress.service_for(&request), answer) {
+                    (
+                        Some(service),
+                        Answer::Forward {
+                            group,
+                            has_login,
+                            has_web_acl,
+                        },
+                    ) => {
+                        let (port, wanted) =
+                            self.targets_behind(ingress, service).unwrap_or_default();
+                        let health = aws
+                            .health(&BackendPool::Group(group.arn.clone()), self.now() + MINUTE)
+                            .unwrap();
+                        let is_guarded = has_login == ingress.has("auth-type")
+                            && (has_web_acl || !ingress.has("wafv2-acl-arn"));
+                        answer.reaches(service)
+                            && is_guarded
+                            && (group.kind.is_ip || group.port == port)
+                            && aws.targets_of(group) == wanted
+                            && wanted
+                                .iter()
+                                .all(|target| health[target] == Health::Healthy)
+                    }
+                    (service, _) => service.is_none() && answer.group().is_none(),
+                };
+                let stranger = Request {
+                    client: CLIENTS[2],
+                    ..request.clone()
+                };
+                let is_closed =
+                    !ingress.has("inbound-cidrs") || aws.answer(found, &stranger).group().is_none();
+                ensure(is_right && is_closed, || {
+                    let health = answer.group().map(|group| {
+                        aws.health(&BackendPool::Group(group.arn.clone()), self.now() + MINUTE)
+                    });
+                    format!(
+                        "{request:?} gets {answer} with {health:?}, and is closed to others: {is_closed}"
+                    )
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// If AWS matches the Ingresses, the judge forgets their earlier versions.
+    pub fn settle_ingresses(&mut self) -> &mut Self {
+        if self.check_ingresses().is_ok()
+            && self.aws().application.len()
+                == BTreeSet::from_iter(self.live_ingresses().iter().map(Ingress::stack)).len()
+        {
+            let (ingresses, backends) = (self.live_ingresses(), self.backends());
+            self.state().judge.ingresses.settle(ingresses, backends);
+        }
+        self
     }
 
     fn check_routes(&self) -> Result<(), String> {

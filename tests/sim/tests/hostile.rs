@@ -15,7 +15,9 @@ use elbow_core::cloud::rules::{Peer, Rule, Traffic};
 use elbow_core::cloud::target::Target;
 use elbow_sim::Sim;
 use elbow_sim::aws::{Account, LENDER};
+use elbow_sim::aws::{CLIENTS, Request};
 use elbow_sim::cluster::{Binding, Node, Pod, Service};
+use elbow_sim::cluster::{Ingress, WEB_ACL};
 
 const HISTORIES: u64 = 500;
 const STEPS: usize = 40;
@@ -24,7 +26,9 @@ const MOST: usize = 4;
 const FOREIGN: [u8; 4] = [10, 0, 50, 1];
 const OWN_CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/own";
 const OTHER_CERTIFICATE: &str = "arn:aws:acm:us-east-1:123456789012:certificate/other";
-const STRICT: [(&str, &str); 7] = [
+const STRICT: [(&str, &str); 9] = [
+    ("INGRESS_GROUPS", "default/edge,default/inner"),
+    ("INGRESS_HOSTS", "default/*.apps.example.com"),
     ("PUBLIC_SERVICES", "default/edge*"),
     ("ALLOWED_SOURCE_RANGES", "192.0.2.0/24"),
     ("ALLOWED_RESOURCES", OWN_CERTIFICATE),
@@ -141,10 +145,56 @@ impl Relay {
         self.sim.publish_bound_pods(&binding, &pods, self.version);
     }
 
+    /// Mostly within bounds too.
+    fn send_ingress(&mut self) {
+        let name = self.one_of(&["edge1", "edge2", "app1", "app2"]);
+        let node_port = self.one_of(&[30080, 30080, 30081, 31000, 22]);
+        let mut ingress = Ingress {
+            host: format!("{name}.apps.example.com"),
+            ..Ingress::new(name)
+        }
+        .path("/", "app1");
+        if name.starts_with("edge") == (self.rng.u8(..8) > 0) {
+            ingress = ingress
+                .with("group.name", "edge")
+                .with("scheme", "internet-facing")
+                .with("inbound-cidrs", "192.0.2.0/24");
+        }
+        for _ in 0..self.rng.usize(..3) {
+            ingress = match self.rng.usize(..10) {
+                0 => ingress.without("inbound-cidrs"),
+                1 => ingress.with("inbound-cidrs", "203.0.113.0/24"),
+                2 => ingress
+                    .with("group.name", self.one_of(&["edge", "inner", "payments"]))
+                    .without("scheme"),
+                3 => ingress.with("certificate-arn", OTHER_CERTIFICATE),
+                4 => ingress.with("security-groups", "sg-user"),
+                5 => ingress.with("healthcheck-port", "2379"),
+                6 => Ingress {
+                    host: "bank.example.com".into(),
+                    ..ingress
+                },
+                7 => ingress
+                    .with("listen-ports", r#"[{"HTTP": 8000}]"#)
+                    .without("inbound-cidrs"),
+                8 => ingress.with("wafv2-acl-arn", WEB_ACL),
+                _ => ingress.with("target-type", "ip"),
+            };
+        }
+        let backend = Service {
+            kind: "NodePort",
+            target_port: Some(8080),
+            ..Service::classic("app1").port(80, node_port)
+        };
+        let change = self.one_of(&["MODIFIED", "MODIFIED", "MODIFIED", "DELETED"]);
+        self.sim
+            .publish_ingress(change, &ingress, &[backend], self.version);
+    }
+
     fn act(&mut self) {
         self.version += 1;
         let (mut service, number) = (self.service(), self.rng.usize(1..=3));
-        match self.rng.usize(..21) {
+        match self.rng.usize(..28) {
             0 => self.sim.publish_service("DELETED", &service, self.version),
             // Another Service's UID, under this name.
             1 => {
@@ -180,7 +230,8 @@ impl Relay {
                 self.sim.relist();
             }
             6 => _ = self.sim.sweep(),
-            16.. => self.send_binding(),
+            16..21 => self.send_binding(),
+            21.. => self.send_ingress(),
             _ => {
                 self.sim.publish_service("MODIFIED", &service, self.version);
                 self.sim
@@ -232,7 +283,11 @@ fn check(aws: &Account) -> Result<(), &'static str> {
         let named = certificates.chain(found.groups.iter().map(ToString::to_string));
         balancers.push((&found.name, found.scheme, &found.tags, named.collect()));
     }
-    require(balancers.len() <= MOST, "MAX_LOAD_BALANCERS")?;
+    require(
+        balancers.len() + aws.application.len() <= MOST,
+        "MAX_LOAD_BALANCERS",
+    )?;
+    check_applications(aws)?;
     for (name, scheme, tags, named) in balancers {
         let is_public = scheme == Scheme::InternetFacing;
         let is_edge = tags["kubernetes.io/service-name"].starts_with("default/edge");
@@ -281,6 +336,52 @@ fn check(aws: &Account) -> Result<(), &'static str> {
     )
 }
 
+fn check_applications(aws: &Account) -> Result<(), &'static str> {
+    for found in aws.application.values() {
+        let stack = found.tags["ingress.k8s.aws/stack"].as_str();
+        require(
+            stack.contains('/') || ["edge", "inner"].contains(&stack),
+            "INGRESS_GROUPS",
+        )?;
+        let named = found
+            .listeners
+            .iter()
+            .flat_map(|listener| listener.certificates());
+        let is_listed = named.into_iter().all(|arn| arn == OWN_CERTIFICATE)
+            && !found.groups.contains(&"sg-user".into());
+        require(is_listed && found.web_acl.is_none(), "ALLOWED_RESOURCES")?;
+
+        let is_public = found.scheme == Scheme::InternetFacing;
+        for (port, host) in [80, 443, 8000].into_iter().flat_map(|port| {
+            ["edge1.apps", "edge2.apps", "app1.apps", "app2.apps", "bank"].map(|host| (port, host))
+        }) {
+            for client in CLIENTS {
+                let request = Request {
+                    client,
+                    port,
+                    host: format!("{host}.example.com"),
+                    path: "/".into(),
+                };
+                let Some(group) = aws.answer(found, &request).group() else {
+                    continue;
+                };
+                require(host != "bank", "INGRESS_HOSTS")?;
+                require(!is_public || host.starts_with("edge"), "PUBLIC_SERVICES")?;
+                require(!is_public || client == CLIENTS[0], "ALLOWED_SOURCE_RANGES")?;
+                require(
+                    group.kind.is_ip || is_allowed_port(group.port),
+                    "NODE_PORT_RANGE",
+                )?;
+                require(
+                    !group.members.contains(&"i-cp1".into()),
+                    "CONTROL_PLANE_TARGETS",
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// These hold without any guardrail.
 fn check_lent_groups(aws: &Account) -> Result<(), &'static str> {
     for (name, namespaces) in GROUPS {
@@ -318,7 +419,10 @@ fn foreign_target(group: &str) -> Target {
 
 /// The stack has `guardrails`, whereas the checks are always those of `STRICT`.
 fn play(seed: u64, guardrails: &[(&str, &str)]) -> (Sim, Result<(), &'static str>) {
-    let mut sim = Sim::with_nodes(3, &[("TARGET_GROUP_BINDINGS", "true")]);
+    let mut sim = Sim::with_nodes(
+        3,
+        &[("TARGET_GROUP_BINDINGS", "true"), ("INGRESSES", "true")],
+    );
     sim.unchecked();
     sim.start_pod(&Pod::new(1, 1)).provision(|aws| {
         for (name, namespaces) in GROUPS {

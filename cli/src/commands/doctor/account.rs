@@ -16,7 +16,7 @@ use elbow_engine::Inventory;
 
 use super::{Checks, Level};
 
-/// AWS's default quotas of Classic and network load balancers in a region.
+/// AWS's default quotas of Classic load balancers in a region, and of each other kind.
 const DEFAULT_QUOTAS: (usize, usize) = (20, 50);
 
 pub(super) fn check(
@@ -49,6 +49,14 @@ pub(super) fn check(
         DEFAULT_QUOTAS.1,
         raise,
     );
+    if settings.ingresses {
+        checks.headroom(
+            "application load balancers in the region",
+            inventory.balancers.application.len(),
+            DEFAULT_QUOTAS.1,
+            raise,
+        );
+    }
 }
 
 fn check_subnets(

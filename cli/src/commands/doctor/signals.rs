@@ -95,6 +95,13 @@ pub(super) fn check_sweep(site: &Site, status: &Status, checks: &mut Checks) {
         .saturating_mul(2 * MINUTE)
         .saturating_add(5 * MINUTE);
     let Some(time) = status.swept_at else {
+        // Only a function that runs can have recorded that.
+        if status
+            .relay_heard_at
+            .is_some_and(|time| site.now().saturating_sub(time) < relay_silence(site))
+        {
+            return checks.add("stack", Level::Skipped, "no sweep has run yet", "");
+        }
         let fix = "wait for the first; if none comes within SweepMinutes, read the log group \
                    /elbow/STACK";
         return checks.add(

@@ -69,7 +69,9 @@ impl Patterns {
         let is_legal = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*');
         let is_label = |part: &str| !part.is_empty() && part.chars().all(is_legal);
         let is_valid = |item: &str| match item.split_once('/') {
-            Some((namespace, name)) => is_label(namespace) && is_label(name),
+            Some((namespace, name)) => {
+                is_label(namespace) && !namespace.contains('.') && is_label(name)
+            }
             None => item == "*",
         };
         list(text, |item| is_valid(item).then(|| item.into())).map(Self)

@@ -125,7 +125,15 @@ pub(crate) async fn balancers(
             });
             continue;
         };
-        let actions = dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?;
+        let mut actions = dry_run::play(cx, &mut dry_run, &fact.object.key(), &mut plan).await?;
+        // Any of them can be the one that makes the shared backend group.
+        let is_shown = |action: &Action| {
+            previews
+                .iter()
+                .any(|earlier: &Preview| earlier.actions.contains(action))
+        };
+        actions
+            .retain(|action| !(matches!(action, Action::CreateGroup { .. }) && is_shown(action)));
         let (health, layout) = state(fact).inspected(&plan, cx.now());
         let status = plan.status;
         let found = status.inspection.unwrap_or_default();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use elbow_core::base::ids::Uid;
-use elbow_core::input::ingress::{Catalog, ClassSpec, Named, Params, as_backend};
+use elbow_core::input::ingress::{Catalog, ClassSpec, Named, Params};
 use elbow_core::input::service::Service;
 
 use super::{Ledger, Live};
@@ -121,9 +121,7 @@ impl Ledger<'_> {
     pub(super) fn note_backend(&mut self, live: &Live, is_gone: bool, now: Instant) {
         let (
             Live::Service {
-                service,
-                for_ingresses,
-                ..
+                service, backend, ..
             },
             true,
         ) = (live, self.policy.bindings || self.policy.ingresses)
@@ -134,7 +132,7 @@ impl Ledger<'_> {
             service.metadata.namespace.clone(),
             service.metadata.name.clone(),
         );
-        let backend = (!is_gone).then(|| as_backend(service, for_ingresses));
+        let backend = (!is_gone).then(|| Service::clone(backend));
         let is_news = self.backends.services.get(&name) != backend.as_ref();
         self.backends.forget(&Known::Service(name.clone()));
         self.backends

@@ -1,7 +1,5 @@
 //! An object as the API server last showed it, and what a result asks to have written to it.
 
-use std::collections::BTreeMap;
-
 use elbow_core::base::digest::Digest;
 use elbow_core::base::external::Remit;
 use elbow_core::base::ids::Uid;
@@ -22,8 +20,8 @@ pub enum Live {
         finalizers: Vec<String>,
         conditions: Conditions,
         generation: Option<i64>,
-        /// Its annotations that only an Ingress reads.
-        for_ingresses: BTreeMap<String, String>,
+        /// What an Ingress or a binding reads of it.
+        backend: Box<Service>,
     },
     /// A TargetGroupBinding, likewise. Its conditions can only be written all together, so `shown` has everyone's.
     Binding {

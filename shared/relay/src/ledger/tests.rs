@@ -30,11 +30,11 @@ fn service(version: u64, kind: &str, finalizers: &[&str], hostname: Option<&str>
         "status": {"loadBalancer": {"ingress": hostname.map(|hostname| [json!({"hostname": hostname})])}},
     });
     Live::Service {
+        backend: from_value(service.clone()).unwrap(),
         service: from_value(service).unwrap(),
         finalizers: finalizers.iter().map(|&name| name.into()).collect(),
         conditions: Default::default(),
         generation: None,
-        for_ingresses: Default::default(),
     }
 }
 

@@ -59,7 +59,7 @@ impl Cluster {
             finalizers: Vec::new(),
             conditions: Default::default(),
             generation: None,
-            for_ingresses: Default::default(),
+            backend: Box::default(),
         }))
     }
 

@@ -68,6 +68,10 @@ impl Account {
                 .network
                 .values()
                 .any(|balancer| balancer.groups.contains(id))
+            || self
+                .application
+                .values()
+                .any(|balancer| balancer.groups.contains(id))
             || self.lingers(id.as_str());
         require(!in_use, "DependencyViolation")
     }

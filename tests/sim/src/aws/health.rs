@@ -114,21 +114,15 @@ impl Account {
             }
             BackendPool::Group(arn) | BackendPool::Shared(arn, _) => {
                 let group = find(&self.target_groups, arn, "TargetGroupNotFound")?;
-                let user = group
-                    .balancers
-                    .first()
-                    .and_then(|arn| self.network.get(arn));
+                let (subnets, groups) = self.user_of(group).unwrap_or_default();
                 Check {
                     port: group
                         .health_check
                         .port
                         .or(pool.shared_port())
                         .unwrap_or(group.port),
-                    subnets: user
-                        .iter()
-                        .flat_map(|user| user.addressing.subnets.keys())
-                        .collect(),
-                    groups: user.map_or(&[], |user| &user.groups),
+                    subnets,
+                    groups,
                     members: &group.members,
                 }
             }

@@ -3,6 +3,7 @@
 //! Ids are made of the resource's name and `~N`, where N differs each time that it is made.
 
 mod addressing;
+mod application;
 mod balancers;
 mod buckets;
 mod classic;
@@ -12,6 +13,7 @@ mod landscape;
 mod lent;
 mod network;
 mod pods;
+mod requests;
 mod shape;
 mod target_groups;
 mod traffic;
@@ -30,12 +32,14 @@ use elbow_engine::world::{ApiError, Created, Reply};
 
 use ipnet::IpNet;
 
+pub(crate) use self::application::certificates;
 pub(crate) use self::balancers::{Balancer, Identity, Leg};
 pub(crate) use self::buckets::Buckets;
 pub use self::landscape::{cluster_tag, instance, subnet};
 pub use self::lent::LENDER;
 pub(crate) use self::lent::targets_in;
 pub use self::pods::{Pods, WARM_UP, own_address};
+pub use self::requests::{Answer, Request};
 pub use self::traffic::{CLIENTS, Path, Paths};
 
 /// Copies share what has not changed, so keeping one for each lagging read is cheap.
@@ -49,6 +53,7 @@ pub struct Account {
     pub instances: Shelf<InstanceId, Instance>,
     pub classic: Shelf<String, elbow_core::cloud::classic::Observed>,
     pub network: Shelf<Arn, elbow_core::cloud::network::Observed>,
+    pub application: Shelf<Arn, elbow_core::cloud::application::Observed>,
     pub target_groups: Shelf<Arn, TargetGroup>,
     /// The instances of lent target groups, each with its port.
     node_targets: BTreeSet<(Arn, InstanceId, Port)>,
@@ -98,6 +103,7 @@ pub struct Limits {
     /// In one zone, or in all when cross-zone balancing is on.
     pub zone_targets: usize,
     pub group_targets: usize,
+    pub application_rules: usize,
     pub rules: usize,
     pub routes: usize,
 }
@@ -112,6 +118,7 @@ impl Default for Limits {
             network_targets: 3000,
             zone_targets: 500,
             group_targets: 1000,
+            application_rules: 100,
             rules: 60,
             routes: 500,
         }
@@ -223,7 +230,12 @@ impl Account {
                 return self.create_group(name, description, tags);
             }
             Action::Classic { name, change } => return self.change_classic(name, change),
-            Action::Network(change) => return self.change_network(change),
+            Action::Network(change) => {
+                return self
+                    .change_shared(change)
+                    .unwrap_or_else(|| self.change_network(change));
+            }
+            Action::Application(change) => return self.change_application(change),
             Action::DeleteGroup(id) => self.delete_group(id),
             Action::Authorize {
                 group,
@@ -287,6 +299,12 @@ impl Account {
             Resource::Classic(name) => {
                 &mut edit(&mut self.classic, name, "LoadBalancerNotFound")?.tags
             }
+            Resource::Network(arn) if arn.as_str().contains(":listener/app/") => {
+                &mut self.http_listener(arn)?.tags
+            }
+            Resource::Network(arn) if application::is_application(arn) => {
+                &mut self.http_balancer(arn)?.tags
+            }
             Resource::Network(arn) if arn.as_str().contains(":listener/") => {
                 &mut self.listener(arn)?.tags
             }
@@ -341,6 +359,22 @@ impl Account {
                     .try_for_each(|arn| self.count_targets(arn))
             }
         }
+    }
+
+    /// The subnets and the security groups of the load balancer that uses a target group.
+    fn user_of(&self, group: &TargetGroup) -> Option<(Vec<&SubnetId>, &[GroupId])> {
+        let arn = group.balancers.first()?;
+        let of_network = self.network.get(arn).map(|found| {
+            (
+                found.addressing.subnets.keys().collect(),
+                found.groups.as_slice(),
+            )
+        });
+        of_network.or_else(|| {
+            self.application
+                .get(arn)
+                .map(|found| (found.subnets.iter().collect(), found.groups.as_slice()))
+        })
     }
 
     fn check_subnets<'a>(&self, subnets: impl Iterator<Item = &'a SubnetId>) -> Reply<()> {

@@ -224,7 +224,7 @@ impl Account {
     }
 
     fn check_pod(&self, group: &TargetGroup, pod: SocketAddr) -> Health {
-        let Some(balancer) = group.balancers.first().map(|arn| &self.network[arn]) else {
+        let Some((subnets, via)) = self.user_of(group) else {
             return unhealthy(
                 "Target.NotInUse",
                 "Target group is not configured to receive traffic",
@@ -232,21 +232,19 @@ impl Account {
         };
         let checked = SocketAddr::new(pod.ip(), group.health_check.port.unwrap_or(pod.port()));
         let is_admitted = |groups: &[GroupId]| {
-            let mut own = balancer
-                .addressing
-                .subnets
-                .keys()
+            let mut own = subnets
+                .iter()
+                .copied()
                 .map(|id| self.subnets[id].cidr.unwrap().addr());
             own.all(|from| {
                 [pod, checked]
                     .iter()
-                    .all(|to| self.admits(groups, &Traffic::Tcp(to.port()), from, &balancer.groups))
+                    .all(|to| self.admits(groups, &Traffic::Tcp(to.port()), from, via))
             })
         };
-        let is_reached = balancer
-            .addressing
-            .subnets
-            .keys()
+        let is_reached = subnets
+            .iter()
+            .copied()
             .all(|subnet| self.leads_to(subnet, pod.ip()));
         match self.arrival(pod.ip()) {
             _ if self.pods.answers_anyway => Health::Healthy,

@@ -78,6 +78,7 @@ impl Account {
             }
             lines.push(format!("{found:?}"));
         }
+        lines.extend(self.application.values().map(|found| format!("{found:?}")));
         for group in self.target_groups.values() {
             let mut group = TargetGroup::clone(group);
             // Unless it is annotated, the timeout is AWS's default for the protocol it first had.

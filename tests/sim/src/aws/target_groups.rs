@@ -13,8 +13,10 @@ use elbow_core::cloud::network::{
 use elbow_core::cloud::target::BackendPool;
 use elbow_engine::world::{Created, Reply};
 
+use super::application::handlings;
 use super::network::{ARN, attributes, set_attributes};
 use super::{Account, check_name, check_tags, edit, require};
+use crate::MINUTE;
 use crate::{SECOND, VPC};
 
 const DEFAULTS: [(&str, &str); 3] = [
@@ -141,6 +143,16 @@ impl Account {
                 users.entry(group).or_default().insert(&found.arn);
             }
         }
+        for found in self.application.values() {
+            for group in found
+                .listeners
+                .iter()
+                .flat_map(handlings)
+                .flat_map(|handling| handling.reply.groups())
+            {
+                users.entry(group).or_default().insert(&found.arn);
+            }
+        }
         let (mut freed, mut attached) = (Vec::new(), Vec::new());
         for (arn, group) in &mut self.target_groups {
             let now: Vec<_> = users.remove(arn).into_iter().flatten().cloned().collect();
@@ -155,6 +167,7 @@ impl Account {
                 Rc::make_mut(group).balancers = now;
             }
         }
+        self.linger(freed.iter().map(|arn| format!("busy {arn}")), 5 * MINUTE);
         self.linger(freed, 2 * SECOND);
         for arn in attached {
             self.begin_checks(BackendPool::Group(arn), None);
@@ -162,8 +175,23 @@ impl Account {
         Ok(())
     }
 
+    /// Whether requests that a rule has sent to a group may still be under way.
+    pub(crate) fn is_busy(&self, group: &Arn) -> bool {
+        self.lingers(&format!("busy {group}"))
+    }
+
     /// An instance counts once for each group that it is in.
     pub(super) fn count_targets(&self, balancer: &Arn) -> Reply<()> {
+        if self.application.contains_key(balancer) {
+            let groups = self
+                .target_groups
+                .values()
+                .filter(|group| group.balancers.contains(balancer));
+            return require(
+                groups.map(|group| group.members.len()).sum::<usize>() <= 1000,
+                "TooManyTargets",
+            );
+        }
         let cross_zone = self.network[balancer].attributes[CROSS_ZONE] == "true";
         let groups = self
             .target_groups

@@ -4,6 +4,7 @@
 //! any of them. In a history, [`relay`] decides what is sent.
 
 mod bindings;
+mod ingresses;
 mod machines;
 mod objects;
 mod pods;
@@ -28,6 +29,7 @@ use elbow_core::plan::sweep;
 use serde_json::{Value, json};
 
 pub use self::bindings::Binding;
+pub use self::ingresses::{Ingress, WEB_ACL};
 pub(crate) use self::machines::CONTROL_PLANE_TAG;
 pub(crate) use self::objects::NAMED_TARGET;
 pub use self::objects::{Api, CERTIFICATE, Node, Service};
@@ -43,6 +45,7 @@ pub struct Etcd {
     pub services: BTreeMap<String, (Service, u64)>,
     pub nodes: BTreeMap<String, (Node, u64)>,
     pub bindings: BTreeMap<String, (Binding, u64)>,
+    pub ingresses: BTreeMap<String, (Ingress, u64)>,
     revision: u64,
 }
 
@@ -78,7 +81,11 @@ impl Etcd {
             .bindings
             .values_mut()
             .map(|(one, version)| (&one.uid, version));
-        services.chain(nodes).chain(bindings)
+        let ingresses = self
+            .ingresses
+            .values_mut()
+            .map(|(one, version)| (&one.uid, version));
+        services.chain(nodes).chain(bindings).chain(ingresses)
     }
 }
 
@@ -229,6 +236,7 @@ impl Sim {
             unsettled: refused(Kind::Service),
             pod_sets: BTreeMap::new(),
             has_bindings: false,
+            has_ingresses: false,
             relay: None,
         };
         self.publish(CLUSTER_DIGEST, &json!(digest));
@@ -298,6 +306,12 @@ impl Sim {
             .statuses
             .values_mut()
             .for_each(|status| status.is_deleting = false);
+        for name in lost.ingresses.keys() {
+            self.state().judge.ingresses.expect_gone(name);
+        }
+        for (ingress, _) in backup.ingresses.values() {
+            self.state().judge.ingresses.expect(ingress);
+        }
         self.restart_relay().relist();
         let version = Version {
             epoch: self.cluster.epoch,
@@ -335,6 +349,9 @@ impl Sim {
         }
         for (binding, _) in self.cluster.etcd.bindings.values_mut() {
             binding.uid = format!("{}-{now}", binding.uid);
+        }
+        for (ingress, _) in self.cluster.etcd.ingresses.values_mut() {
+            ingress.uid = format!("{}-{now}", ingress.uid);
         }
         self.restart_relay().relist()
     }

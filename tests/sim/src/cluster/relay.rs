@@ -8,6 +8,8 @@ use elbow_core::base::Millis;
 use elbow_core::base::external::Remit;
 use elbow_core::event::report::{Kind, Report};
 use elbow_core::event::{Function, SERVICE_CHANGED, Version};
+use elbow_relay_core::ledger::Classing;
+use serde_json::json;
 
 use elbow_relay_core::ledger::Conditions;
 use elbow_relay_core::ledger::{Effect, Ledger, Live, Policy, Write, Written};
@@ -29,6 +31,8 @@ const UNANSWERED: Millis = 20 * MINUTE;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     pub has_finalizer: bool,
+    /// An Ingress's, which say whose load balancer it has.
+    pub finalizers: Vec<String>,
     pub is_deleting: bool,
     pub hostname: Option<String>,
     pub conditions: Conditions,
@@ -73,14 +77,15 @@ impl Relay {
 impl Sim {
     /// From now on the relay decides what is sent. It starts with the first [`Self::relist`].
     pub fn install_relay(&mut self) {
-        let settings = self.lambda.deployment.of(Function::ServiceChanged);
+        let settings = self.lambda.deployment.of(Function::Sweep);
         let policy = Policy {
             enforcing: true,
             remit: Remit {
                 class: None,
-                external: settings.external.enabled || !settings.bindings,
+                external: settings.external.enabled || !(settings.bindings || settings.ingresses),
             },
             bindings: settings.bindings,
+            ingresses: settings.ingresses,
             resend_after: Duration::from_secs(30),
             lease: ("kube-system", "elbow-relay"),
         };
@@ -178,6 +183,13 @@ impl Sim {
 
     fn list(&mut self, relay: &mut Relay) {
         let now = relay.clock(self.now());
+        let class =
+            json!({"metadata": {"name": "alb"}, "spec": {"controller": "ingress.k8s.aws/alb"}});
+        relay.ledger.saw_classing(
+            Classing::Class(serde_json::from_value(class).unwrap()),
+            false,
+            now,
+        );
         for live in self.live_objects() {
             relay.ledger.saw(live, false, now);
         }
@@ -214,6 +226,7 @@ impl Sim {
         if status.is_deleting && !status.has_finalizer {
             etcd.services.retain(|_, (service, _)| service.uid != uid);
             etcd.bindings.retain(|_, (binding, _)| binding.uid != uid);
+            etcd.ingresses.retain(|_, (ingress, _)| ingress.uid != uid);
         }
     }
 
@@ -275,7 +288,10 @@ impl Sim {
             }
         }
         for report in results {
-            if matches!(report.kind, Kind::Service | Kind::Binding | Kind::Pods) {
+            if matches!(
+                report.kind,
+                Kind::Service | Kind::Binding | Kind::Pods | Kind::Ingress
+            ) {
                 relay.pods.answered(self.as_heard(report.clone()), clock);
             }
             relay.ledger.answered(report, clock);
@@ -375,7 +391,9 @@ impl Sim {
         }
         let status = self.cluster.statuses.entry(uid.into()).or_default();
         match write {
-            Write::Finalizers(finalizers) => status.has_finalizer = !finalizers.is_empty(),
+            Write::Finalizers(finalizers) => {
+                (status.has_finalizer, status.finalizers) = (!finalizers.is_empty(), finalizers)
+            }
             Write::Hostname(hostname) => {
                 status.hostname.clone_from(&hostname);
                 self.trace(format_args!("{} shows {hostname:?}", live.name()));

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use elbow_core::input::endpoints::GATE;
+use elbow_core::input::ingress::as_backend;
 use elbow_core::input::{binding, node, service};
 use elbow_relay_core::ledger::Live;
 use elbow_relay_core::pods::{Entry, Gating, NodeState, Object, Pod, Slice};
 use serde_json::from_value;
+use serde_json::json;
 
+use super::Ingress;
 use super::{Binding, Node, Replica, Service, Status};
 use crate::Sim;
+use crate::judge::Backend;
 use crate::judge::Offer;
 
 pub(super) enum Sighting {
@@ -35,7 +39,9 @@ impl Watched {
 
     fn tell(&mut self, live: &Live, is_gone: bool) {
         let for_pods = match live {
-            Live::Service { .. } | Live::Binding { .. } => Object::User(live.clone()),
+            Live::Service { .. } | Live::Binding { .. } | Live::Ingress { .. } => {
+                Object::User(live.clone())
+            }
             Live::Node { node, .. } => {
                 let instance = Some(node.spec.provider_id.rsplit('/').next().unwrap().into());
                 Object::Node(
@@ -128,6 +134,7 @@ fn live_service(service: &Service, version: u64, status: Status) -> Live {
     }
     Live::Service {
         finalizers: service.metadata.finalizers.clone(),
+        backend: as_backend(&service).into(),
         service: service.trimmed().into(),
         conditions: status.conditions,
         generation: None,
@@ -144,6 +151,14 @@ fn live_binding(binding: &Binding, version: u64, status: Status) -> Live {
         shown: Vec::new(),
         generation: None,
     }
+}
+
+fn live_ingress(ingress: &Ingress, version: u64, status: Status) -> Live {
+    let mut object = ingress.json(version);
+    object["metadata"]["deletionTimestamp"] = status.deletion_timestamp().into();
+    object["metadata"]["finalizers"] = status.finalizers.into();
+    object["status"] = json!({"loadBalancer": {"ingress": status.hostname.map(|hostname| [json!({"hostname": hostname})])}});
+    Live::of_ingress(from_value(object).unwrap())
 }
 
 impl Status {
@@ -171,7 +186,11 @@ impl Sim {
             .bindings
             .values()
             .map(|(binding, version)| (&binding.uid, *version));
-        services.chain(nodes).chain(bindings)
+        let ingresses = etcd
+            .ingresses
+            .values()
+            .map(|(ingress, version)| (&ingress.uid, *version));
+        services.chain(nodes).chain(bindings).chain(ingresses)
     }
 
     pub(super) fn live_object(&self, uid: &str) -> Option<Live> {
@@ -189,6 +208,13 @@ impl Sim {
             .find(|(binding, _)| binding.uid == uid)
         {
             return Some(live_binding(binding, *version, self.status(uid)));
+        }
+        if let Some((ingress, version)) = etcd
+            .ingresses
+            .values()
+            .find(|(ingress, _)| ingress.uid == uid)
+        {
+            return Some(live_ingress(ingress, *version, self.status(uid)));
         }
         let (node, version) = etcd.nodes.values().find(|(node, _)| node.uid == uid)?;
         let node: node::Node = from_value(node.json(*version)).unwrap();
@@ -216,6 +242,14 @@ impl Sim {
                 Live::Service { service, .. } => service.metadata.resource_version = version,
                 Live::Node { node, .. } => node.metadata.resource_version = version,
                 Live::Binding { binding, .. } => binding.metadata.resource_version = version,
+                Live::Ingress {
+                    written, ingress, ..
+                } => {
+                    (
+                        written.metadata.resource_version,
+                        ingress.metadata.resource_version,
+                    ) = (version.clone(), version)
+                }
             }
             watched.tell(&live, true);
             edited.insert(live.name().to_owned());
@@ -265,6 +299,21 @@ impl Sim {
         has_changed
     }
 
+    /// What an Ingress reads of each Service.
+    pub(crate) fn backends(&self) -> BTreeSet<Backend> {
+        let backend = |(service, _): &(Service, u64)| Backend {
+            name: service.name.clone(),
+            uid: service.uid.clone(),
+            node_port: service
+                .ports
+                .iter()
+                .find(|port| port.1 == 80 && service.has_node_ports())
+                .map(|port| port.2),
+            target: (service.port_prefix, service.target_port),
+        };
+        self.cluster.etcd.services.values().map(backend).collect()
+    }
+
     /// Has kube-proxy answer as the Services and their pods now are, and tells the judge.
     fn update_offer(&mut self) {
         let (mut offer, mut silent) = (Offer::default(), BTreeSet::new());
@@ -298,6 +347,12 @@ impl Sim {
         if (&self.aws().silent, &self.aws().node_ports) != (&silent, &held) {
             self.tamper(|aws| (aws.silent, aws.node_ports) = (silent, held));
         }
+        let backends = self.backends();
+        self.state()
+            .judge
+            .ingresses
+            .steady_backends
+            .retain(|backend| backends.contains(backend));
         let bound = self.bound_targets();
         self.state().judge.take_offer(offer);
         self.state()

@@ -181,7 +181,7 @@ impl History {
 
     fn damaged_caches(&mut self) -> Result<(), String> {
         let is_cache = |item: &Item| {
-            !["service", "binding", "balancer", "api"].contains(&item.partition.as_str())
+            !["service", "binding", "ingress", "balancer", "api"].contains(&item.partition.as_str())
                 && !item.partition.starts_with("history")
         };
         let caches = self.sim.items().into_iter().filter(is_cache);
@@ -287,6 +287,7 @@ impl History {
             || self.has(Theme::Losses)
             || self.sim.state().results.values().any(is_unfinished);
         self.has_forgotten = true;
+        self.sim.state().judge.ingresses.is_meddled_with |= !table.is_empty();
         self.sim.replace_items(table).state().sent.clear();
     }
 

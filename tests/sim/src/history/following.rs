@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use elbow_core::cloud::target::BackendPool;
 use elbow_core::cloud::target::{Health, Target};
 use elbow_core::event::report::Kind;
 
@@ -76,7 +77,7 @@ impl History {
                 })?;
             }
         }
-        Ok(())
+        self.check_routed_targets(false)
     }
 
     /// Call this at rest, in fair weather.
@@ -99,6 +100,7 @@ impl History {
             }
         }
         self.check_bound_targets()?;
+        self.check_routed_targets(true)?;
         self.check_gates(&aws)
     }
 
@@ -193,9 +195,17 @@ impl History {
     /// A gate stays shut only while a load balancer finds its pod unhealthy, or has no room for it.
     fn check_gates(&self, aws: &Account) -> Result<(), String> {
         let mut unhealthy = BTreeSet::new();
-        for leg in aws.balancers().flat_map(Balancer::legs) {
+        let routed = aws
+            .routed_groups()
+            .map(|group| BackendPool::Group(group.arn.clone()));
+        for pool in aws
+            .balancers()
+            .flat_map(Balancer::legs)
+            .map(|leg| leg.pool)
+            .chain(routed)
+        {
             let health = aws
-                .health(&leg.pool, self.sim.now())
+                .health(&pool, self.sim.now())
                 .unwrap_or_default()
                 .into_iter();
             unhealthy.extend(health.filter_map(|(target, health)| match target {

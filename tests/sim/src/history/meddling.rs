@@ -85,7 +85,7 @@ fn damages(aws: &Account, theirs: &Account) -> Vec<Action> {
 }
 
 /// Of a pool's first target.
-fn deregistration(aws: &Account, pool: BackendPool) -> Option<Action> {
+pub(super) fn deregistration(aws: &Account, pool: BackendPool) -> Option<Action> {
     let members = match &pool {
         BackendPool::Classic(name) => &aws.classic[name].members,
         BackendPool::Group(arn) if aws.target_groups[arn].kind.is_ip => {
@@ -108,6 +108,7 @@ impl History {
         let mut actions = damages(&state.aws, &state.judge.theirs);
         drop(state);
         actions.extend(self.bound_target_removals());
+        actions.extend(self.ingress_damages());
         actions
     }
 
@@ -141,6 +142,7 @@ impl History {
         *self.sim.weather() = Weather::default();
         self.sim.redrive().try_converge_beside(None)?;
         self.sim.check_bindings()?;
+        self.sim.check_ingresses()?;
 
         // What nothing needs any more, such as an orphan, is not put back.
         let is_attributed = self

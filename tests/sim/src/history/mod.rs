@@ -6,6 +6,7 @@
 mod bindings;
 mod calamities;
 mod following;
+mod ingresses;
 mod machines;
 mod meddling;
 mod recovery;
@@ -33,6 +34,7 @@ pub enum Theme {
     External,
     /// Target groups that someone else owns.
     Bindings,
+    Ingresses,
     Rollouts,
     Typos,
     Replacements,
@@ -98,6 +100,7 @@ impl History {
         let mut themes = BTreeSet::from([
             External,
             Bindings,
+            Ingresses,
             Rollouts,
             Typos,
             Replacements,
@@ -136,6 +139,7 @@ impl History {
                 .contains(&Bindings)
                 .then_some(("TARGET_GROUP_BINDINGS", "true")),
         );
+        settings.extend(themes.contains(&Ingresses).then_some(("INGRESSES", "true")));
         settings.extend((rng.u32(0..4) == 0).then_some(("HEALTH_PROBE_MODE", "Shared")));
         let mut sim = Sim::empty(seed, &settings);
         sim.provision(|aws| (aws.limits.rules, aws.warm_up) = (RULES, 20 * SECOND));
@@ -175,6 +179,7 @@ impl History {
         if self.has(Theme::Bindings) {
             self.lend_groups();
         }
+        self.has_a_past |= self.has(Theme::Ingresses);
         self.sim
             .join(1)
             .join(2)
@@ -186,8 +191,12 @@ impl History {
             if self.has(Theme::Bindings) {
                 self.create_binding("first");
             }
+            if self.has(Theme::Ingresses) {
+                self.create_ingress("front");
+            }
             self.rest()?;
             self.sim.run_for(MINUTE).state().judge.clear_doubts();
+            self.sim.settle_ingresses();
         }
         for _ in 0..self.rng.usize(1..=2) {
             self.stormy_round()?;
@@ -264,6 +273,10 @@ impl History {
     }
 
     fn step(&mut self) -> Result<(), String> {
+        if self.has(Theme::Ingresses) && self.rng.u32(0..3) == 0 {
+            self.change_ingress();
+            return Ok(());
+        }
         match self
             .rng
             .u32(0..if self.has(Theme::Bindings) { 49 } else { 37 })

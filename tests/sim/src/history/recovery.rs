@@ -145,7 +145,7 @@ impl History {
             if std::mem::take(&mut self.needs_sweep) {
                 self.sim.sweep().try_rest()?;
             }
-            let mut is_mending = self.mend_bindings();
+            let mut is_mending = self.mend_bindings() | self.mend_ingresses();
             for service in self
                 .live_services()
                 .into_iter()
@@ -164,6 +164,7 @@ impl History {
         }
         self.is_hampered = false;
         self.sim.state().judge.clear_doubts();
+        self.sim.settle_ingresses();
         Ok(())
     }
 
@@ -175,6 +176,7 @@ impl History {
         }
         self.clear_abandoned_targets();
         self.sim.check_bindings()?;
+        self.sim.check_ingresses()?;
         if self.has_a_past || self.has_forgotten {
             self.sim.try_converge_beside(None)?;
             self.sim.check_sweep(self.may_have_orphans)
@@ -202,6 +204,9 @@ impl History {
         for binding in self.sim.live_bindings() {
             self.sim.unbind(&binding.name);
         }
+        for ingress in self.sim.live_ingresses() {
+            self.sim.unroute(&ingress.name);
+        }
         if self.sim.cluster.api.is_some() {
             self.sim.delete_api();
         }
@@ -210,6 +215,7 @@ impl History {
             "a Service keeps its finalizer".into()
         })?;
         self.sim.check_bindings()?;
+        self.sim.check_ingresses()?;
         let theirs = self.sim.state().judge.theirs.shape();
         let mut left = &self.sim.aws().shape() - &theirs;
         left.retain(|line| {

@@ -83,7 +83,8 @@ impl History {
         let name = format!("web-{slot}");
         let workload = Workload::new(
             self.rng.usize(1..=2),
-            (self.has(Theme::External) || self.has(Theme::Bindings)) && self.rng.bool(),
+            (self.has(Theme::External) || self.has(Theme::Bindings) || self.has(Theme::Ingresses))
+                && self.rng.bool(),
             self.rng.u32(0..4) == 0,
         );
         self.sim

@@ -9,7 +9,8 @@ use super::{History, RULES, Theme};
 use crate::cluster::CONTROL_PLANE;
 use crate::{SECOND, Sim};
 
-const GUARDRAILS: [(&str, &str); 5] = [
+const GUARDRAILS: [(&str, &str); 6] = [
+    ("INGRESS_HOSTS", "default/front.example.com"),
     ("ALLOWED_SOURCE_RANGES", "192.0.2.0/24,198.51.100.0/24"),
     ("PUBLIC_SERVICES", "default/web-1"),
     ("MAX_LOAD_BALANCERS", "2"),
@@ -72,6 +73,9 @@ impl History {
                     .tamper(|aws| aws.limits.network_balancers = balancers);
                 self.limits.insert(ACCOUNT);
             }
+            3 if self.has(Theme::Ingresses) && self.rng.bool() => {
+                self.toggle("QUOTA_APPLICATION_RULES", "4")
+            }
             3 if self.has(Theme::External) => self.toggle("QUOTA_TARGETS_PER_GROUP", "3"),
             4 if let Some(id) = self.rng.choice(Vec::from_iter(
                 self.sim
@@ -92,6 +96,7 @@ impl History {
                     "ec2:AuthorizeSecurityGroupIngress",
                     "elbv2:RegisterTargets",
                     "elbv2:CreateListener",
+                    "elbv2:CreateRule",
                     "elbv2:DeleteLoadBalancer",
                     "elb:RegisterInstancesWithLoadBalancer",
                 ]);

@@ -1,6 +1,7 @@
 //! The promises that must hold after every single write.
 
 mod bindings;
+mod ingresses;
 mod paths;
 mod serving;
 mod specs;
@@ -15,6 +16,7 @@ use elbow_core::cloud::action::Action;
 use elbow_core::cloud::ec2::Route;
 use elbow_core::cloud::network;
 
+pub(crate) use self::ingresses::Backend;
 pub(crate) use self::serving::Offer;
 use self::specs::Specs;
 pub(crate) use self::specs::{Window, version_of};
@@ -26,6 +28,7 @@ pub(crate) struct Judge {
     pub theirs: Account,
     pub specs: Specs,
     pub bindings: bindings::Bindings,
+    pub ingresses: ingresses::Ingresses,
     /// The instances that have been fit to serve since the last rest, with their pools.
     pub steady: BTreeMap<InstanceId, &'static str>,
     /// The pods that have been fit to serve, and selected on one port.
@@ -123,6 +126,7 @@ impl Judge {
         }
         self.review_routes(before, after)?;
         self.review_bindings(action, before, after)?;
+        self.review_ingresses(action, before, after)?;
         self.specs.meet(after);
         if matches!(action, Action::Authorize { .. }) && self.is_watching_traffic() {
             // A repair makes targets healthy that elbow has just read to be failing.

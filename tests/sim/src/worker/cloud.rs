@@ -7,6 +7,8 @@ use std::rc::Rc;
 use elbow_core::base::ids::{Arn, InstanceId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::{Action, Resource};
+use elbow_core::cloud::application;
+use elbow_core::cloud::certificate::Certificate;
 use elbow_core::cloud::classic;
 use elbow_core::cloud::ec2::{Instance, InstanceState, RouteTable, SecurityGroup, Subnet};
 use elbow_core::cloud::host::{Branch, Host};
@@ -17,6 +19,7 @@ use elbow_core::model::node_ingress::FOLDED;
 use elbow_engine::world::{ApiError, Clock, Cloud, Created, Page, Reply, Token};
 
 use crate::Sabotage;
+use crate::aws::certificates;
 use crate::aws::{Account, Shelf, cluster_tag, fault, find};
 
 use super::Worker;
@@ -255,6 +258,9 @@ impl Cloud for Worker {
 
     async fn network_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {
         let read = |aws: &Account| {
+            if let Some(found) = aws.application.get(arn) {
+                return Ok(found.attributes.clone());
+            }
             Ok(find(&aws.network, arn, "LoadBalancerNotFound")?
                 .attributes
                 .clone())
@@ -289,6 +295,9 @@ impl Cloud for Worker {
 
     async fn listener_attributes(&self, arn: &Arn) -> Reply<network::Attributes> {
         let read = |aws: &Account| {
+            if let Ok(found) = aws.find_http_listener(arn) {
+                return Ok(found.attributes.clone());
+            }
             let mut listeners = aws.network.values().flat_map(|found| &found.listeners);
             let listener = listeners.find(|listener| listener.arn == *arn);
             Ok(listener
@@ -300,8 +309,89 @@ impl Cloud for Worker {
     }
 
     async fn listener_certificates(&self, arn: &Arn) -> Reply<BTreeSet<String>> {
-        let read = |aws: &Account| Ok(aws.clone().listener(arn)?.extra_certificates.clone());
+        let read = |aws: &Account| match aws.find_http_listener(arn) {
+            Ok(found) => Ok(found.extra_certificates.clone()),
+            Err(_) => Ok(aws.clone().listener(arn)?.extra_certificates.clone()),
+        };
         self.read("elbv2:DescribeListenerCertificates", read).await
+    }
+
+    async fn application_balancers(&self, token: Token) -> Page<application::Observed> {
+        let now = self.now();
+        let show = |aws: &Account, found: &application::Observed| application::Observed {
+            state: if aws.is_provisioning(&found.arn, now) {
+                "provisioning"
+            } else {
+                "active"
+            }
+            .into(),
+            listeners: Vec::new(),
+            tags: Tags::new(),
+            attributes: BTreeMap::new(),
+            web_acl: None,
+            ..found.clone()
+        };
+        let list = |aws: &Account| {
+            Ok(aws
+                .application
+                .values()
+                .map(|found| (found.arn.to_string(), show(aws, found).into()))
+                .collect())
+        };
+        self.page("elbv2:DescribeLoadBalancers", token, list, Clone::clone)
+            .await
+    }
+
+    async fn application_listeners(&self, arn: &Arn, token: Token) -> Page<application::Listener> {
+        let list = |aws: &Account| {
+            let listeners = find(&aws.application, arn, "LoadBalancerNotFound")?
+                .listeners
+                .iter();
+            Ok(listeners
+                .map(|listener| (listener.arn.to_string(), listener.clone().into()))
+                .collect())
+        };
+        let show = |listener: &application::Listener| application::Listener {
+            rules: Vec::new(),
+            tags: Tags::new(),
+            extra_certificates: BTreeSet::new(),
+            attributes: BTreeMap::new(),
+            ..listener.clone()
+        };
+        self.page("elbv2:DescribeListeners", token, list, show)
+            .await
+    }
+
+    async fn rules(&self, listener: &Arn, token: Token) -> Page<application::Rule> {
+        let list = |aws: &Account| {
+            Ok(aws
+                .find_http_listener(listener)?
+                .rules
+                .iter()
+                .map(|rule| (rule.arn.to_string(), rule.clone().into()))
+                .collect())
+        };
+        self.page("elbv2:DescribeRules", token, list, Clone::clone)
+            .await
+    }
+
+    async fn web_acl(&self, arn: &Arn) -> Reply<Option<String>> {
+        let read = |aws: &Account| {
+            Ok(find(&aws.application, arn, "WAFNonexistentItemException")?
+                .web_acl
+                .clone())
+        };
+        self.read("wafv2:GetWebACLForResource", read).await
+    }
+
+    async fn certificates(&self, token: Token) -> Page<Certificate> {
+        let list = |_: &Account| {
+            Ok(certificates()
+                .map(|one| (one.arn.clone(), one.into()))
+                .into())
+        };
+        self.page("acm:ListCertificates", token, list, Clone::clone)
+            .await
     }
 
     async fn target_groups(&self, token: Token) -> Page<TargetGroup> {

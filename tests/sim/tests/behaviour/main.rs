@@ -21,6 +21,7 @@ mod guardrails;
 mod health;
 mod history;
 mod holds;
+mod ingresses;
 mod isolation;
 mod leaks;
 mod old_events;

@@ -11,9 +11,10 @@ use crate::base::limits;
 use crate::base::message::Message;
 use crate::input::service::{self, Service};
 
-/// What an Ingress reads of a Service, given those of its `annotations` that have an Ingress's prefix.
-pub fn as_backend(service: &Service, annotations: &BTreeMap<String, String>) -> Service {
-    let annotations = annotations.clone();
+/// What an Ingress or a binding reads of a Service. That must not have been trimmed yet.
+pub fn as_backend(service: &Service) -> Service {
+    let mut annotations = service.metadata.annotations.clone();
+    annotations.retain(|key, _| key.starts_with(PREFIX));
     let metadata = service::Metadata {
         name: service.metadata.name.clone(),
         uid: service.metadata.uid.clone(),
@@ -30,16 +31,6 @@ pub fn as_backend(service: &Service, annotations: &BTreeMap<String, String>) -> 
         spec,
         ..Service::default()
     }
-}
-
-pub fn backend_annotations(service: &Service) -> BTreeMap<String, String> {
-    service
-        .metadata
-        .annotations
-        .iter()
-        .filter(|(key, _)| key.starts_with(PREFIX))
-        .map(|(key, text)| (key.clone(), text.clone()))
-        .collect()
 }
 
 impl Ingress {

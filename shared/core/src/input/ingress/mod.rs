@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::class::{Catalog, Claim, ClassSpec, Named, Params};
-pub use self::joining::{as_backend, backend_annotations};
+pub use self::joining::as_backend;
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
 use crate::base::message::Message;

@@ -206,8 +206,13 @@ fn shortcoming(edit: Seat<'_>, application: &Application, quotas: Quotas) -> Opt
         .into_iter()
         .find(|&(_, _, count, quota, grows)| grows && count > quota)
     {
+        let raise = match what {
+            "rules" => ", or raise the quota and QuotaApplicationRules",
+            "further certificates" => ", or raise the quota and QuotaApplicationCertificates",
+            _ => "",
+        };
         let text = format!(
-            "the load balancer would have {count} {what}, and its quota is {quota}; use fewer, or another group"
+            "the load balancer would have {count} {what}, and its quota is {quota}; use fewer, or another group{raise}"
         );
         return Some(Message::error(member.field(aspect), text));
     }

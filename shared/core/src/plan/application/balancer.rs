@@ -41,6 +41,8 @@ pub(super) struct Shared {
     pub messages: Vec<Message>,
     pub rules: listeners::Ledger,
     pub limits: ClientLimits,
+    /// Its security groups need another look.
+    pub is_unfinished: bool,
 }
 
 /// What each member gets while the load balancer must be left alone.
@@ -210,6 +212,7 @@ pub(super) fn plan(
     let strays = Strays::find(context, roll, &in_force, &wanted);
     let mut shared = Shared {
         limits: roll.limits.clone(),
+        subnets: found.map(|found| found.subnets.clone()).unwrap_or_default(),
         way_in: firewall::way_in(context, &admitted.application.options),
         ..Shared::default()
     };
@@ -248,6 +251,7 @@ pub(super) fn plan(
     let kept = strays.kept_ports();
     let mut writes = Writes::default();
     let firewall = firewall::plan(context, roll, application, &kept, &mut writes);
+    shared.is_unfinished = firewall.is_unfinished;
     let live = match found {
         Some(found) => found,
         None => &create(context, application, &subnets, &firewall, &mut writes),

@@ -198,6 +198,8 @@ pub(super) struct Firewall {
     pub groups: Vec<GroupId>,
     /// The ports that nobody can reach until this plan's last stage.
     pub closed: BTreeSet<Port>,
+    /// A later look has to attach a group, or to take one away.
+    pub is_unfinished: bool,
 }
 
 /// `kept` are the ports that serve more than is known.
@@ -250,8 +252,8 @@ pub(super) fn plan(
                     .as_ref()
                     .is_some_and(|share| share.way_in != way_in))
     };
-    let is_early =
-        (context.pace == Pace::Stepwise && roll.members().any(is_behind)) || !kept.is_empty();
+    let is_ahead = context.pace == Pace::Stepwise && roll.members().any(is_behind);
+    let is_early = is_ahead || !kept.is_empty();
     let mut both = groups.clone();
     both.extend(live.iter().filter(|id| !groups.contains(id)).cloned());
     let keeps_old = both.len() <= MOST_GROUPS && (is_early || !last.is_empty());
@@ -287,7 +289,18 @@ pub(super) fn plan(
         .copied()
         .filter(|&port| !is_open(port))
         .collect();
-    Firewall { groups, closed }
+    let drops_own = context
+        .own_security_group()
+        .is_some_and(|own| live.contains(&own.id) && !groups.contains(&own.id));
+    let has_more_to_do = way_in.as_ref().is_some_and(GroupId::is_pending)
+        || (kept.is_empty() && (drops_own || (is_ahead && both != groups)));
+    let is_unfinished =
+        has_more_to_do && context.pace == Pace::Stepwise && context.balancer().is_some();
+    Firewall {
+        groups,
+        closed,
+        is_unfinished,
+    }
 }
 
 /// Clients are shut out before the rules change, and let in only afterwards. Returns the calls for that.
@@ -351,9 +364,11 @@ fn keep_own(
         )
     };
     let (added, dead) = (without(&wanted, &live), without(&live, &wanted));
+    let holds =
+        |outer: &Rule, inner: &Rule| outer.admits(&inner.traffic) && outer.peer.covers(&inner.peer);
     // What a prefix list holds is not known, so it is taken to have clients in common with any other.
     let shares_clients = |outer: &Rule, inner: &Rule| {
-        outer.covers(inner)
+        holds(outer, inner)
             || (outer.traffic == inner.traffic
                 && (outer.peer.is_prefix_list() || inner.peer.is_prefix_list()))
     };
@@ -362,7 +377,7 @@ fn keep_own(
         .partition(|(new, _)| dead.keys().any(|old| shares_clients(old, new)));
     let (outgrown, shut_out): (Rules, Rules) = dead
         .into_iter()
-        .partition(|(old, _)| late.keys().any(|new| new.covers(old)));
+        .partition(|(old, _)| late.keys().any(|new| holds(new, old)));
     let is_full = quota_used_with(
         live.keys()
             .chain(wanted.keys().filter(|rule| !live.contains_key(rule))),

@@ -76,7 +76,7 @@ pub(super) fn describe(
         })
     });
     let is_read = applicant.entry.look.is_some_and(|look| look.is_recheck);
-    status.inspection = Some(Inspection {
+    let inspection = Inspection {
         layout: layout.clone(),
         provisioning: context.balancer().map(|found| found.state.clone()),
         admitted: member
@@ -86,7 +86,8 @@ pub(super) fn describe(
             .collect(),
         pools: Some(Vec::from_iter(readings)).filter(|pools| is_read && !pools.is_empty()),
         ..Inspection::default()
-    });
+    };
+    status.inspection = context.balancer().map(|_| inspection);
     (status.layout, status.exposure) = (Some(layout), Some(exposure));
 }
 

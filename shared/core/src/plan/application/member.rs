@@ -205,6 +205,9 @@ fn waiting(
             "its new rules wait for {} to have targets",
             listed(unused)
         )),
+        _ if shared.is_unfinished => {
+            Some("its load balancer's security groups are being changed".into())
+        }
         _ => (coming.is_some() && coming != serving)
             .then(|| "its new rules wait for those of other members".into()),
     }

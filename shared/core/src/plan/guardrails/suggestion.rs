@@ -162,7 +162,7 @@ pub fn parameters(guardrails: &Guardrails) -> [(&'static str, String); 9] {
 }
 
 /// Lambda allows a function 4,096 bytes of variables, and the other settings can take the rest.
-pub const ROOM: usize = 2000;
+pub const ROOM: usize = 1800;
 
 /// Loosens the longest list, again and again, until all of them fit the [`ROOM`]. Returns the
 /// parameters that it has loosened.

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::cloud::ec2::{Route, RouteTable};
 
 fn program(image: &str, command: &str) -> Program {
     Program::new(image, &[command.into()]).unwrap()
@@ -57,7 +58,10 @@ fn chosen(survey: &Survey) -> Result<(BTreeMap<&'static str, String>, Vec<&'stat
     let mut asked = Vec::new();
     let choices = survey.choices(Answers::default(), &mut |question| {
         asked.push(question.flag);
-        question.usual.clone().ok_or(question.flag.into())
+        question
+            .complaint
+            .as_ref()
+            .map_or(Ok(String::new()), |_| Err(question.flag.into()))
     })?;
     Ok((
         choices
@@ -95,7 +99,11 @@ fn only_what_cannot_be_found_is_asked() {
         ]
     );
     assert_eq!(region(&survey().nodes).as_deref(), Some("us-west-2"));
-    assert_eq!(survey().warnings().len(), 1);
+    assert!(
+        survey().warnings(&[])[0]
+            .text
+            .contains("--default-target-type")
+    );
 }
 
 #[test]
@@ -119,6 +127,37 @@ fn a_pod_range_is_never_guessed() {
     ));
     let (values, asked) = chosen(&unrouted).unwrap();
     assert_eq!((values["PodCidrs"].as_str(), asked.len()), ("none", 2));
+}
+
+#[test]
+fn an_answer_that_would_fail_the_deployment_is_asked_for_again() {
+    let mut typed = ["a role", "Y", "arn:aws:sns:eu-west-1:1:alarms", "no"].into_iter();
+    let choices = survey()
+        .choices(Answers::default(), &mut |_| {
+            Ok(typed.next().unwrap().into())
+        })
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(
+            choices
+                .iter()
+                .rev()
+                .take(2)
+                .map(|choice| choice.value.as_str())
+        ),
+        ["", "masters"]
+    );
+
+    let given = Answers {
+        pod_cidrs: Some("10.99.0.0/16".into()),
+        ..Answers::default()
+    };
+    assert!(
+        survey()
+            .choices(given, &mut |_| Ok(String::new()))
+            .unwrap_err()
+            .contains("10.244.1.0/24")
+    );
 }
 
 #[test]

@@ -233,7 +233,16 @@ pub(super) async fn plan(
         }
         Ok((verdict, plan))
     });
-    let plans = plans.collect();
+    let mut plans: Vec<Result<_, Error>> = plans.collect();
+    let actions = plans
+        .iter()
+        .flatten()
+        .flat_map(|(_, plan)| plan.writes.all());
+    let attachments = cx.reader.attachments(actions).await?;
+    plans
+        .iter_mut()
+        .flatten()
+        .for_each(|(_, plan)| attachments.spare(plan));
     drop((nodes, approved));
     Ok(Plans {
         plans,

@@ -94,7 +94,7 @@ fn merge(ingresses: &[Ingress]) -> Built<(Application, Vec<String>)> {
         latest: Some(member),
         accepted: None,
     }));
-    let merged = application::merge(&candidates, None, Quotas::default());
+    let merged = application::merge(&candidates, &Default::default(), Quotas::default());
 
     let errors = Vec::from_iter(
         merged

@@ -1,8 +1,9 @@
 //! Puts each kind of case through the product, from an Ingress on. A case about one step gets the rest filled in.
 
+use elbow_core::cloud::certificate::Certificate;
 use elbow_core::cloud::http::{Part, Reply};
 use elbow_core::input::ingress::{Ingress, PathType};
-use elbow_core::model::application::{Source, StackId, Tls};
+use elbow_core::model::application::{Source, StackId};
 use serde_json::{Value, from_value, json};
 
 use super::{Built, CERTIFICATE, annotate, any_service, forms, ingresses, member, merge};
@@ -31,7 +32,11 @@ pub fn build(check: &str, input: &Value, expected: &Value) -> Built<Value> {
         "pruning" => pruning(input)?,
         "targetGroupName" | "matcher" => target_group(input)?,
         "certificate" => {
-            json!({"matches": Tls::certifies(text("certificateDomain"), text("host"))})
+            let certificate = Certificate {
+                domains: vec![text("certificateDomain").into()],
+                ..Certificate::default()
+            };
+            json!({"matches": certificate.is_for(text("host"))})
         }
         _ => routes(all.remove(0), expected)?,
     })
@@ -189,6 +194,6 @@ fn routes(mut ingress: Ingress, expected: &Value) -> Built<Value> {
         "pathValues": Value::from_iter(conditions.on(&Part::Path).iter().map(ToString::to_string)),
         "pathOrder": Value::from_iter(order),
         "action": forms::action(handling, forms::by_service),
-        "auth": handling.login.as_ref().map_or(no_login, forms::login),
+        "auth": handling.login.as_deref().map_or(no_login, forms::login),
     }))
 }
