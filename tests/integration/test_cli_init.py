@@ -147,6 +147,7 @@ def test_it_carries_over_the_old_controllers_flags_and_objects(kubeadm, elbow, c
         IngressGroups="default/all",
     )
     assert "--default-target-type" in warnings
+    assert "ExternalByDefault" in warnings
     assert "--ingress-class" not in warnings
 
 
@@ -171,15 +172,37 @@ def test_a_missing_or_wrong_answer_writes_nothing(kops, elbow, config):
         ("init", ENTER, "--alarm-topic"),
         ("init", "my role\n", "is not the name of a role"),
         ("init", f"{ENTER}alarms\n", "is not the ARN of a topic"),
-        (f"{UNASKED} --pod-cidrs banana", "", "banana"),
-        (f"{UNASKED} --cluster-name typo", "", "typo"),
+        ("init", "roles/\n", "is not the name of a role"),
+        ("init", f"{ENTER}{TOPIC.replace('us-east-1', 'eu-west-1')}\n", "us-east-1"),
+        (f"{UNASKED} --pod-cidrs banana", "", "--pod-cidrs"),
+        (f"{UNASKED} --pod-cidrs ''", "", "--pod-cidrs"),
+        (f"{UNASKED} --pod-cidrs 10.99.0.0/16", "", "10.244."),  # no Node's range is in it
+        (f"{UNASKED} --pod-cidrs 10.0.0.0/8", "", "VPC"),
+        (f"{UNASKED} --cluster-name typo", "", CLUSTER),
     ):
         assert advice in elbow(line, typed, status=1).err.splitlines()[-1]
         assert not config.exists()
 
 
+def test_a_terminal_gets_a_second_try_and_yes_takes_what_is_offered(kops, elbow, config):
+    shown = elbow.on_terminal("init", f"my role\ny\nalarms\n{TOPIC}\n")
+    assert "is not the name of a role" in shown
+    assert "is not the ARN of a topic" in shown
+    assert_has(config, AttachRelayPolicyTo=f"masters.{CLUSTER}", AlarmTopicArn=TOPIC)
+
+
+def test_plan_and_doctor_go_by_the_file_until_it_is_deployed(kops, elbow):
+    assert "elbow init" in elbow("plan", status=1).err
+    assert "PublicServices=none" in elbow(UNASKED).err
+    kops.apply({"web": {"ports": PORTS}})
+    plan = elbow("plan", status=1)
+    assert "PublicServices" in plan.out
+    assert "sam deploy" in plan.err
+    assert "0 errors" in elbow("doctor").out
+
+
 def test_the_nodes_region_wins_over_the_environments_but_not_over_the_flag(kops, elbow, config):
-    assert "--region" in elbow(f"{UNASKED} --region eu-west-1", status=1).err
+    assert "us-east-1" in elbow(f"{UNASKED} --region eu-west-1", status=1).err
     assert not config.exists()
     elbow(UNASKED, AWS_REGION="eu-west-1")
     assert deployment(config)["region"] == "us-east-1"
@@ -274,7 +297,9 @@ def test_commands_find_the_stack_in_the_file_as_people_save_it(kops, elbow, conf
 
     for broken in (text.replace(b'"prod"', b"prod"), text.decode().encode("utf-16")):
         config.write_bytes(broken)
-        assert "samconfig.toml" in elbow("status", status=1).err
+        error = elbow("status", status=1).err
+        assert "samconfig.toml" in error
+        assert "\\n" not in error
         assert bus("--stack prod --region us-east-1") == prod
 
 
@@ -314,4 +339,4 @@ def test_helm_values_find_kubeadms_api_server_and_pin_no_relay_that_has_its_own_
     assert (found["nodeSelector"], found["replicas"]) == ({}, 2)
     given = values("--api-server https://[2001:db8::1]:8443")
     assert given["apiServer"] == {"host": "2001:db8::1", "port": 8443}
-    assert "--image" in elbow("helm-values", status=1).err
+    assert "ELBOW_IMAGE" in elbow("helm-values", status=1).err

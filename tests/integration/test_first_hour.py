@@ -82,21 +82,24 @@ def test_from_nothing_to_enforce(aws, own_world, kubelet, tmp_path):
             assert ran.status == 0, line
         return ran.shown
 
+    def image():
+        return kube.call("GET", DEPLOYMENT)["spec"]["template"]["spec"]["containers"][0]["image"]
+
     def wait_until_all_are(result):
         def reached():
-            rows = follow("elbow status").partition("\n\n")[0].splitlines()[1:]
+            rows = terminal.run("elbow status").shown.partition("\n\n")[0].splitlines()[1:]
             return [row.split()[:2] for row in rows] == [[name, result] for name in SERVED]
 
         wait_for(f"all to be {result}", reached, 120)
         aws.ministack.wait_until_at_rest(120)
 
     before = read_back(world)
-    follow(*observe)
+    assert [line.strip() for line in follow(observe[0]).splitlines()[-4:]] == observe[1:]
+    follow(*observe[1:])
     stack = Stack(aws.site, "elbow")
     assert attached_policies(aws, "control-plane") == [stack.outputs["RelayPolicyArn"]]
     assert attached_policies(aws, "workers") == []
-    [container] = kube.call("GET", DEPLOYMENT)["spec"]["template"]["spec"]["containers"]
-    assert container["image"] == IMAGE
+    assert image() == IMAGE
     wait_until_all_are("planned")
     # IAM judged the relay by its instance's role, which has that policy and no other.
     assert {c.token for c in aws.history if c.caller == "relay"} == {of_role("control-plane")}
@@ -110,7 +113,9 @@ def test_from_nothing_to_enforce(aws, own_world, kubelet, tmp_path):
     config = terminal.directory / "samconfig.toml"
     assert config.read_text().count(old) == 1
     config.write_text(config.read_text().replace(old, new))
+    del terminal.environment["ELBOW_IMAGE"]  # days later, in a new shell
     follow(*enforce[:-1])
+    assert image() == IMAGE
     wait_until_all_are("ready")
     follow(enforce[-1])
 
