@@ -311,6 +311,8 @@ def test_a_gated_rollout_from_the_tag_to_the_deletion(world, kube, serve, gate):
     assert web.gate("old").get("status") != "True"
 
     group.consent("default")
+    for node in NODES:  # or their routes may come after this reading
+        kubectl.wait_for_network(world, node, unavailable=False)
     before = read_back(world)
     stack.send("sweep", events.scheduled())
     kubectl.wait_for_condition(kube, path, "LoadBalancerApplied", "True")
