@@ -35,7 +35,7 @@ class Story:
         return read_back(self.cluster)
 
     def result(self, subject: Json) -> Json:
-        """The last step's last result for an object or a kops Cluster. A Node's is of its routes."""
+        """The last step's last result for an object or a kops Cluster, or a Node's routes."""
         kinds = {"Node": "Route", "Cluster": "ApiLoadBalancer", "TargetGroupBinding": "Binding"}
         kind = kinds.get(subject["kind"], subject["kind"])
         about = (kind, subject["metadata"].get("uid", "api"))
