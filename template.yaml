@@ -617,9 +617,9 @@ Resources:
         Queue:
           Type: SQS
           Properties:
-            BatchSize: !If [Gathering, 100, 10]
+            BatchSize: 100
             FunctionResponseTypes: [ReportBatchItemFailures]
-            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            MaximumBatchingWindowInSeconds: !If [Gathering, !Ref BatchWindowSeconds, 1]
             Queue: !GetAtt IngressChangedQueue.Arn
             ScalingConfig: {MaximumConcurrency: !Ref MaximumConcurrency}
       Role: !GetAtt IngressChangedRole.Arn

@@ -82,9 +82,10 @@ pub fn text(target: &Target, template: &str, choices: &[Choice]) -> String {
         )
     });
     format!(
-        "# To change a parameter, edit it here and run `sam deploy`. A line that you remove keeps its\n\
-         # deployed value. After a change of Mode, ExternalServices, TargetGroupBindings or Ingresses, run\n\
-         # `elbow helm-values` and `helm upgrade` too. The elbow command finds the stack through this file.\n\
+        "# To change a parameter, edit it here and run `sam deploy`. Write lists with commas and no spaces.\n\
+         # A line that you remove keeps its deployed value. After a change of Mode, ExternalServices,\n\
+         # TargetGroupBindings or Ingresses, run `elbow helm-values` and `helm upgrade` too.\n\
+         # The elbow command finds the stack through this file.\n\
          version = 0.1\n\n\
          [default.deploy.parameters]\n\
          {}\

@@ -106,10 +106,17 @@ fn lambda(function: Function) -> (String, Value) {
         variables.push(("ELBOW_ROLE_IDS".into(), ids.join(",").into()));
     }
 
+    let (size, window) = match function {
+        // The members of a group share their reads only within one batch, and a second is little beside what ELB takes.
+        Function::IngressChanged => (100.into(), either("Gathering", "${BatchWindowSeconds}", 1)),
+        _ => (
+            either("Gathering", 100, 10),
+            Value::from("${BatchWindowSeconds}"),
+        ),
+    };
     let source = json!({
         "Queue": arn(&queue),
-        "BatchSize": either("Gathering", 100, 10),
-        "MaximumBatchingWindowInSeconds": "${BatchWindowSeconds}",
+        "BatchSize": size, "MaximumBatchingWindowInSeconds": window,
         "FunctionResponseTypes": ["ReportBatchItemFailures"],
         "ScalingConfig": {"MaximumConcurrency": "${MaximumConcurrency}"},
     });

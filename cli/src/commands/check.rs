@@ -1,22 +1,26 @@
 //! `elbow check`: everything that can be said about manifests without AWS.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use elbow_core::base::message::{Checked, Message, Severity, quoted};
 use elbow_core::base::settings::Settings;
+use elbow_core::input::ingress::Ingress;
 use elbow_core::input::service::Past;
 use elbow_core::input::service::{Claim, Service, annotations};
 use elbow_core::model::exposure::Exposure;
 use elbow_core::plan;
+use elbow_core::plan::application::{check_offline, check_together};
 use elbow_core::plan::guardrails::violations;
 use serde_json::json;
 
 use crate::Place;
 use crate::input::BindingFile;
+use crate::input::Diagnostic;
 use crate::input::Inputs;
 use crate::input::ServiceFile;
-use crate::input::ingresses::{IngressFile, IngressFiles};
+use crate::input::ingresses::IngressFiles;
 use crate::input::node_ports;
 use crate::screen::{Screen, count};
 use crate::site::{self, Variables};
@@ -65,45 +69,64 @@ fn check_binding(
     .concat()
 }
 
-/// The other members of its group may be in other files, so `elbow plan` has more to say.
-fn check_ingress(
-    file: &IngressFile,
+/// Other members of their groups may be in the cluster, so `elbow plan` has more to say.
+fn check_ingresses(
     all: &IngressFiles,
     services: &[ServiceFile],
     settings: &Settings,
-) -> Vec<Message> {
-    let mut backends = Vec::new();
-    for backend in services
+) -> Vec<Diagnostic> {
+    let mut services = services.to_vec();
+    services.iter_mut().for_each(|file| file.complete(None));
+    let unassigned = BTreeSet::from_iter(
+        services
+            .iter()
+            .flat_map(|file| file.service.unassigned_ports.clone()),
+    );
+    let joined = Vec::from_iter(all.files.iter().map(|file| {
+        let named = |name: &str| {
+            services.iter().rfind(|backend| {
+                backend.service.qualified_name()
+                    == format!("{}/{name}", file.ingress.metadata.namespace)
+            })
+        };
+        all.join(file, |name| Some(all.as_backend(&named(name)?.service)))
+    }));
+    // As with kubectl, the last manifest of a name is the one that counts.
+    let is_last = |index: usize, ingress: &Ingress| {
+        joined
+            .iter()
+            .rposition(|other| other.source() == ingress.source())
+            == Some(index)
+    };
+    let members = joined
         .iter()
-        .filter(|backend| backend.service.metadata.namespace == file.ingress.metadata.namespace)
-    {
-        let mut backend = backend.clone();
-        backend.complete(None);
-        backends.push(backend.service);
+        .enumerate()
+        .filter(|&(index, ingress)| !ingress.is_elsewhere && is_last(index, ingress));
+    let together = check_together(
+        &Vec::from_iter(members.map(|(_, ingress)| ingress.clone())),
+        settings,
+    );
+
+    let mut diagnostics = Vec::new();
+    for (index, (file, ingress)) in all.files.iter().zip(&joined).enumerate() {
+        let found = if ingress.is_elsewhere {
+            vec![Message::info("its class is another controller's")]
+        } else if !settings.ingresses {
+            vec![Message::info(super::INGRESSES_ARE_OFF)]
+        } else {
+            let beside_others = together
+                .get(&ingress.source())
+                .filter(|_| is_last(index, ingress));
+            [
+                file.slips.clone(),
+                check_offline(ingress, unassigned.clone(), settings),
+                beside_others.cloned().unwrap_or_default(),
+            ]
+            .concat()
+        };
+        diagnostics.extend(found.into_iter().map(|message| file.origin.locate(message)));
     }
-    let ingress = all.join(file, |name| {
-        Some(
-            all.as_backend(
-                backends
-                    .iter()
-                    .rfind(|backend| backend.metadata.name == name)?,
-            ),
-        )
-    });
-    if ingress.is_elsewhere {
-        return vec![Message::info("its class is another controller's")];
-    }
-    if !settings.ingresses {
-        return vec![Message::info(super::INGRESSES_ARE_OFF)];
-    }
-    let unassigned = backends
-        .iter()
-        .flat_map(|backend| backend.unassigned_ports.clone());
-    [
-        file.slips.clone(),
-        plan::application::check_offline(&ingress, unassigned.collect(), settings),
-    ]
-    .concat()
+    diagnostics
 }
 
 /// The settings that are given, with stand-ins for the two that have no default.
@@ -149,10 +172,7 @@ pub async fn run(
         let found = check_binding(file, service.map(|file| &file.service), &stack);
         all.extend(found.into_iter().map(|message| file.origin.locate(message)));
     }
-    for file in &ingresses.files {
-        let found = check_ingress(file, &ingresses, &services, &stack);
-        all.extend(found.into_iter().map(|message| file.origin.locate(message)));
-    }
+    all.extend(check_ingresses(&ingresses, &services, &stack));
     for mut file in services {
         file.service = file.service.with_default_class(Past::default(), &stack);
         file.complete(None);

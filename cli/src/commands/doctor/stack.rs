@@ -58,7 +58,7 @@ pub(super) async fn check(
     signals::check_trail(site, status, checks);
     signals::check_topic(site, checks).await;
     if let Some(mismatch) = relay_mismatch(status, site) {
-        let fix = "give the chart the same values as the stack's parameters";
+        let fix = "give the chart the same values as the stack's parameters, which `elbow helm-values` prints; a relay that has just been upgraded needs a moment";
         checks.add("stack", Level::Error, mismatch, fix);
     }
     check_balancers(site, status, checks);

@@ -223,7 +223,10 @@ pub fn of_ingresses(
     balancers
         .chain(rules)
         .chain(target_groups)
-        .chain(own_groups.iter().map(|group| Orphan::group(group)))
+        .chain(own_groups.iter().map(|group| Orphan {
+            service: stack(&group.tags),
+            ..Orphan::group(group)
+        }))
         .collect()
 }
 

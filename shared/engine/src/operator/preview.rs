@@ -162,7 +162,38 @@ pub(crate) async fn balancers(
             messages: [step, status.messages, status.target_messages].concat(),
         });
     }
+    drop_passing_rules(&mut previews);
     Ok(previews)
+}
+
+/// The plans are played one by one, so one can add a node rule that a later one folds into its own. Together they
+/// would write neither call.
+fn drop_passing_rules(previews: &mut [Preview]) {
+    let mut actions = Vec::from_iter(previews.iter_mut().flat_map(|preview| &mut preview.actions));
+    while let Some(later) = actions.pop() {
+        let Action::Revoke {
+            group,
+            direction,
+            rules,
+        } = later
+        else {
+            continue;
+        };
+        for earlier in &mut actions {
+            if let Action::Authorize {
+                group: own,
+                direction: way,
+                rules: added,
+            } = earlier
+                && (&*own, &*way) == (&*group, &*direction)
+            {
+                rules.retain(|rule, _| added.remove(rule).is_none());
+            }
+        }
+    }
+    for preview in previews {
+        preview.actions.retain(|action| !matches!(action, Action::Authorize { rules, .. } | Action::Revoke { rules, .. } if rules.is_empty()));
+    }
 }
 
 pub(crate) async fn routes(

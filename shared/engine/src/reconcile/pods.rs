@@ -22,6 +22,7 @@ use elbow_core::model::node_ingress::User;
 use elbow_core::plan::neighbours::Neighbours;
 use elbow_core::plan::pods;
 use elbow_core::plan::pods::Plan;
+use elbow_core::plan::pods::PodState;
 use elbow_core::plan::pods::whereabouts::Whereabouts;
 use elbow_core::plan::record::BalancerRecord;
 use futures::future::{join_all, try_join_all};
@@ -67,6 +68,9 @@ async fn look(cx: &Context<'_, impl World>, key: &Key, cause: &'static str) -> R
     let state = &mut lease.state.state;
     let is_failing = !matches!(pass, Ok((_, Ok(()))));
     state.failing_since = is_failing.then(|| state.failing_since.unwrap_or(cx.now()));
+    if is_failing {
+        state.settled_for = None;
+    }
     if let Err(error) = &pass {
         state.messages = vec![error.message()];
     }
@@ -74,6 +78,17 @@ async fn look(cx: &Context<'_, impl World>, key: &Key, cause: &'static str) -> R
     let (report, progress) = pass?;
     let sent = cx.runtime.report(Vec::from_iter(report)).await;
     sent.and(released).and(progress)
+}
+
+/// Whether the last pass went through, and went by the set and the target groups that are on record now.
+pub(crate) async fn are_settled(cx: &Context<'_, impl World>, key: &Key) -> Result<bool, Error> {
+    let (set, balancer, state) = try_join!(
+        cx.store.pod_set(key),
+        cx.store.balancer_state(key),
+        cx.store.pod_state(key)
+    )?;
+    let memory = balancer.unwrap_or_default().memory.without_pending_groups();
+    Ok(set.is_some_and(|set| state.is_settled_for(&set.value.fact, &memory)))
 }
 
 /// Has the pods' node rules follow their target groups. That other pods are left out does not matter here.
@@ -268,6 +283,9 @@ async fn plan_for(
             .shares
             .presumed(&set.object, pods.groups.first()?, cx.now())
     });
+    if stored.state.finds_groups_empty(memory, cx.now()) {
+        return plan(cx, key, Some(set), memory, stored, Some(PoolHealth::new())).await;
+    }
     if presumed.is_some() {
         let (plan, outage) = plan(cx, key, Some(set), memory, stored, presumed).await?;
         if plan
@@ -312,6 +330,7 @@ async fn pass(
     if cx.settings.mode == Mode::Observe {
         lease.state.state.memory.make_dormant();
     }
+    lease.state.state.settled_for = None;
     lease.state.state.lacks_set = stored.is_none() && !memory.pod_groups().is_empty();
     let Some(stored) = stored else {
         return Ok((
@@ -369,6 +388,7 @@ async fn pass(
         let until = cx.now() + cx.settings.settle_window().max(SECOND);
         progress = progress.and(Err(Error::not_before(until, reason)));
     }
+    state.settled_for = matches!(key, Key::Ingress(_)).then(|| PodState::inputs(set, &memory));
     Ok((Some(report), progress))
 }
 

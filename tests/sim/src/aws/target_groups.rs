@@ -153,7 +153,7 @@ impl Account {
                 users.entry(group).or_default().insert(&found.arn);
             }
         }
-        let (mut freed, mut attached) = (Vec::new(), Vec::new());
+        let (mut freed, mut attached, mut left) = (Vec::new(), Vec::new(), Vec::new());
         for (arn, group) in &mut self.target_groups {
             let now: Vec<_> = users.remove(arn).into_iter().flatten().cloned().collect();
             require(now.len() <= 1, "TargetGroupAssociationLimit")?;
@@ -164,10 +164,16 @@ impl Account {
                     &mut attached
                 }
                 .push(arn.clone());
+                left.extend(
+                    group
+                        .balancers
+                        .iter()
+                        .map(|balancer| format!("{balancer} {arn}")),
+                );
                 Rc::make_mut(group).balancers = now;
             }
         }
-        self.linger(freed.iter().map(|arn| format!("busy {arn}")), 5 * MINUTE);
+        self.linger(left, 5 * MINUTE);
         self.linger(freed, 2 * SECOND);
         for arn in attached {
             self.begin_checks(BackendPool::Group(arn), None);
@@ -177,7 +183,9 @@ impl Account {
 
     /// Whether requests that a rule has sent to a group may still be under way.
     pub(crate) fn is_busy(&self, group: &Arn) -> bool {
-        self.lingers(&format!("busy {group}"))
+        self.application
+            .keys()
+            .any(|balancer| self.lingers(&format!("{balancer} {group}")))
     }
 
     /// An instance counts once for each group that it is in.

@@ -263,7 +263,9 @@ impl History {
             .collect();
         self.sim.state().judge.held = held;
         self.sim
-            .rebuild(|_| reborn.remove(0))
+            .rebuild(|old| {
+                reborn.remove(reborn.iter().position(|new| new.name == old.name).unwrap())
+            })
             .run_for(5 * SECOND)
             .resend_all("Removal Approved");
         self.stormy_round()?;

@@ -84,11 +84,7 @@ impl Judge {
                 .get(arn)
                 .filter(|_| after.is_busy(arn) && !self.ingresses.is_meddled_with)
         {
-            let has_balancer = group
-                .tags
-                .get("ingress.k8s.aws/stack")
-                .is_some_and(|stack| before.application_of(stack).is_some());
-            ensure(!has_balancer || before.targets_of(group).is_empty(), || {
+            ensure(before.targets_of(group).is_empty(), || {
                 format!("{} went before it had drained", group.name)
             })?;
         }

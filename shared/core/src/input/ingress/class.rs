@@ -184,7 +184,11 @@ impl Catalog {
                     listed(all.iter().map(|class| &class.metadata.name))
                 ))
             }
-            all => Ok(all.first().copied()),
+            // A class that is deleted by mistake, as by `helm uninstall`, must not take the rules with it.
+[] if ingress.metadata.finalizers.iter().any(|text| super::is_finalizer(text)) => {
+    Err("is not set, and no IngressClass is the default any more; name a class, or delete the Ingress".into())
+}
+all => Ok(all.first().copied()),
         }
     }
 

@@ -365,3 +365,19 @@ fn a_class_is_only_for_the_namespaces_that_its_parameters_select() {
     }
     assert_eq!(web.stack(), Ok(StackId::Shared("edge".into())));
 }
+
+#[test]
+fn a_default_class_that_goes_takes_no_rules_with_it() {
+    let (mut web, catalog) = (ingress("a", "shop.io/", &[]), Catalog::default());
+    assert!(matches!(
+        catalog.claim(&web, &BTreeMap::new()),
+        Claim::Elsewhere
+    ));
+    web.metadata
+        .finalizers
+        .push("ingress.k8s.aws/resources".into());
+    assert!(matches!(
+        catalog.claim(&web, &BTreeMap::new()),
+        Claim::Unclear(_)
+    ));
+}

@@ -216,7 +216,7 @@ pub(super) fn plan(
         way_in: firewall::way_in(context, &admitted.application.options),
         ..Shared::default()
     };
-    if roll.members().next().is_none() {
+    if roll.members().all(|one| one.is_turning_away(context)) {
         remove(context, &mut shared.writes);
         return Ok((shared, strays));
     }

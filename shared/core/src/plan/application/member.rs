@@ -115,7 +115,10 @@ pub(super) fn plan(
         memory.accepted.clone().filter(|_| !has_left)
     };
     record.leaving_since = has_left.then(|| memory.leaving_since.unwrap_or(context.now));
-    let is_over = serving.is_none() && coming.is_none() && groups.kept.is_empty();
+    // Nothing else would come back for a load balancer that was begun for it alone.
+    let is_turning_away = applicant.is_turning_away(context);
+    let is_clearing = is_turning_away && shared.name.is_none() && !shared.writes.is_empty();
+    let is_over = serving.is_none() && coming.is_none() && groups.kept.is_empty() && !is_clearing;
     let mut plan = if is_over {
         end(shared, applicant, record)
     } else {
@@ -135,7 +138,11 @@ pub(super) fn plan(
         .filter(|_| serving.is_some())
         .map(|found| found.hostname.clone());
 
-    if let Some(waiting) = waiting(context, shared, &groups, (serving, coming), has_left) {
+    let turning =
+        is_turning_away.then(|| "it is leaving the load balancer that it first asked for".into());
+    if let Some(waiting) =
+        turning.or_else(|| waiting(context, shared, &groups, (serving, coming), has_left))
+    {
         plan.waits.blockers.push(Blocker::TargetGroup);
         let since = memory
             .share
@@ -189,7 +196,7 @@ fn waiting(
         groups
             .kept
             .iter()
-            .filter(|kept| kept.backend.is_some() && !kept.is_used)
+            .filter(|kept| kept.backend.is_some() && !kept.is_used && !kept.is_ready)
             .map(|kept| &kept.group.name),
     );
     let is_begun = context.balancer().is_none() && shared.name.is_some();
@@ -205,6 +212,15 @@ fn waiting(
             "its new rules wait for {} to have targets",
             listed(unused)
         )),
+        _ if groups
+            .kept
+            .iter()
+            .any(|kept| kept.backend.is_some() && !kept.is_used)
+            && serving.is_some()
+            && coming.is_none() =>
+        {
+            Some("its rules are being put back".into())
+        }
         _ if shared.is_unfinished => {
             Some("its load balancer's security groups are being changed".into())
         }
@@ -267,7 +283,7 @@ fn conclude(
             );
             (Verdict::Refused, plan.saying([Message::error("", text)]))
         }
-        Standing::Staying if applicant.latest.is_none() => {
+        Standing::Staying if applicant.latest.is_none() && !applicant.is_turning_away(context) => {
             let note = applicant.accepted.as_ref().map(|_| Message::info("its rules stay as they were last accepted, and their targets still follow the cluster"));
             let rejected = memory
                 .share
@@ -421,7 +437,7 @@ fn record(
             ..PodGroup::default()
         });
         Some(PodGroup {
-            is_idle: !kept.is_used,
+            is_idle: kept.backend.is_none(),
             admission: admission(kept),
             former_admissions: Vec::new(),
             ..wanted.or_else(|| earlier(kept))?

@@ -33,7 +33,7 @@ pub use self::record::{StackRecord, slot_name};
 use self::roll::Roll;
 pub use self::roll::home;
 use self::strays::Strays;
-pub use self::vetting::check_offline;
+pub use self::vetting::{check_offline, check_together};
 use crate::base::SECOND;
 use crate::base::ids::Uid;
 use crate::base::message::Message;

@@ -150,6 +150,13 @@ impl<'a> Applicant<'a> {
         !matches!(self.standing, Standing::Leaving | Standing::Superseded)
     }
 
+    /// Whether it has turned to another load balancer before this one has served it.
+    pub fn is_turning_away(&self, context: Context<'_>) -> bool {
+        self.standing == Standing::Staying
+            && self.accepted.is_none()
+            && self.entry.ingress.home() != *context.stack
+    }
+
     /// Its latest version, if that asks for something new.
     pub fn edit(&self) -> Option<&Member> {
         self.latest

@@ -25,6 +25,8 @@ pub(super) struct Kept<'a> {
     pub backend: Option<&'a Backend>,
     /// A rule leads to it, or is about to.
     pub is_used: bool,
+    /// A rule may lead to it.
+    pub is_ready: bool,
 }
 
 #[derive(Default)]
@@ -138,10 +140,20 @@ pub(super) fn plan<'a>(
             let group = groups.converge(context, applicant, backend, found.cloned().ok_or(name));
             let is_used = context.is_in_use(&group)
                 || (is_used && (found.is_some() || context.pace == Pace::Rehearsal));
+            let way_in = applicant
+                .entry
+                .state
+                .memory
+                .share
+                .as_ref()
+                .and_then(|share| share.way_in.as_ref());
+            let is_ready = coming
+                .is_some_and(|coming| is_ready(context, applicant, (coming, backend), way_in));
             groups.kept.push(Kept {
                 group,
                 backend: Some(backend),
                 is_used,
+                is_ready,
             });
         }
     }
@@ -265,6 +277,7 @@ impl Groups<'_> {
                 group: group.clone(),
                 backend: None,
                 is_used: false,
+                is_ready: false,
             });
         } else {
             self.deleted.insert(group.name.clone());

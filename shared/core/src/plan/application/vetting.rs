@@ -1,5 +1,6 @@
 //! Holds each edit against AWS and the guardrails, before anything is written for it.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use super::context::{Context, lent_name};
@@ -14,6 +15,7 @@ use crate::input::ingress::Ingress;
 use crate::input::ingress::annotations::{GROUP_NAME, PREFIX};
 use crate::input::node::Eligibility;
 use crate::model::application::{Application, Aspect, Member, StackId};
+use crate::model::application::{Candidate, ClientLimits, Source, merge};
 use crate::model::exposure::Exposure;
 use crate::plan::balancer::Consent;
 use crate::plan::guardrails;
@@ -51,9 +53,39 @@ pub fn check_offline(
     messages
 }
 
+/// What the members of each group have to be told about each other. The oldest comes first.
+pub fn check_together(
+    ingresses: &[Ingress],
+    settings: &Settings,
+) -> BTreeMap<Source, Vec<Message>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for ingress in ingresses {
+        groups
+            .entry(ingress.home())
+            .or_default()
+            .extend(ingress.member().map(|(member, _)| member));
+    }
+    let messages = groups.values().flat_map(|members| {
+        let candidates = Vec::from_iter(members.iter().map(|member| Candidate {
+            latest: Some(member),
+            accepted: None,
+        }));
+        merge(
+            &candidates,
+            &ClientLimits::default(),
+            settings.quotas.application,
+        )
+        .messages
+    });
+    messages.collect()
+}
+
 /// Refuses the edits that cannot be made, and gives the load balancer that the others lead to.
 pub(super) fn admit(context: Context<'_>, roll: &mut Roll<'_>) -> Lineup {
     for applicant in &mut roll.applicants {
+        if applicant.is_turning_away(context) {
+            applicant.refuse([]);
+        }
         let errors = applicant
             .latest
             .as_ref()

@@ -89,7 +89,8 @@ fn source_ranges(all: &[InUse]) -> Option<Vec<IpNet>> {
     Some(IpNet::aggregate(&ranges.collect())).filter(|ranges| !ranges.is_empty())
 }
 
-/// Hosts need bounds only where namespaces share a group. Each then gets its hosts, and their siblings.
+/// Hosts need bounds only where namespaces share a group. Each then gets its hosts, and their siblings
+/// if no other namespace has any of those.
 fn hosts(all: &[InUse]) -> Option<Patterns> {
     let mut namespaces = BTreeMap::<_, BTreeSet<_>>::new();
     for (one, group) in all
@@ -101,15 +102,29 @@ fn hosts(all: &[InUse]) -> Option<Patterns> {
             .or_default()
             .insert(one.in_its_namespace(""));
     }
-    let with_siblings = |host: &String| match host.split_once('.') {
-        Some((_, parent)) if parent.contains('.') => format!("*.{parent}"),
+    let is_anothers = |one: &InUse, parent: &str| {
+        let mut others = all
+            .iter()
+            .filter(|other| other.in_its_namespace("") != one.in_its_namespace(""));
+        others.any(|other| {
+            other
+                .exposure
+                .hosts
+                .iter()
+                .any(|host| host.ends_with(&format!(".{parent}")))
+        })
+    };
+    let with_siblings = |one: &InUse, host: &String| match host.split_once('.') {
+        Some((_, parent)) if parent.contains('.') && !is_anothers(one, parent) => {
+            format!("*.{parent}")
+        }
         _ => host.clone(),
     };
     let hosts = all.iter().flat_map(|one| {
         one.exposure
             .hosts
             .iter()
-            .map(|host| one.in_its_namespace(&with_siblings(host)))
+            .map(|host| one.in_its_namespace(&with_siblings(one, host)))
     });
     namespaces
         .values()
@@ -280,6 +295,15 @@ mod tests {
         ));
         assert_eq!(guardrails.max_load_balancers, Some(6));
         assert_eq!(suggest(&settings(), &members[..1]).ingress_hosts, None);
+
+        let neighbours = [
+            member("shop/web", "edge", "shop.example.com"),
+            member("blog/web", "edge", "blog.example.com"),
+        ];
+        assert!(!allows(
+            &suggest(&settings(), &neighbours),
+            &member("shop/api", "edge", "blog.example.com")
+        ));
     }
 
     #[test]
@@ -309,7 +333,7 @@ mod tests {
             );
             loosened
         };
-        assert!(fitted(54, 2).is_empty());
+        assert!(fitted(40, 2).is_empty());
         assert_eq!(fitted(200, 2), ["ProtectedServices"]);
         assert_eq!(
             fitted(400, 400),

@@ -7,12 +7,18 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Shares;
+use crate::base::MINUTE;
+use crate::base::digest::Digest;
 use crate::base::ids::Arn;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::InstanceIds;
+use crate::event::Fact;
 use crate::event::report::{Outcome, Report};
+use crate::input::endpoints::PodSet;
+use crate::model::managed::Origin;
 use crate::model::node_ingress::NodeIngress;
+use crate::plan::record::BalancerRecord;
 
 /// What one plan passes on to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,9 +84,32 @@ pub struct PodState {
     /// It has target groups, but no set of pods, so `memory` may not know of all their targets.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_set: bool,
+    /// For an Ingress: what the last pass went by, if that went through.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settled_for: Option<Digest>,
 }
 
 impl PodState {
+    pub fn inputs(set: &Fact<PodSet>, memory: &BalancerRecord) -> Digest {
+        Digest::of(&(set.version, &memory.pods, memory.protected))
+    }
+
+    pub fn is_settled_for(&self, set: &Fact<PodSet>, memory: &BalancerRecord) -> bool {
+        self.settled_for == Some(Self::inputs(set, memory))
+    }
+
+    /// Whether an Ingress's target groups have all just been made, and no pass has written to them. They need not be read.
+    pub fn finds_groups_empty(&self, memory: &BalancerRecord, now: Millis) -> bool {
+        let made_at = memory
+            .share
+            .as_ref()
+            .and_then(|share| share.waiting_since)
+            .filter(|_| memory.accepted.is_none());
+        let is_new = memory.origin == Some(Origin::Created)
+            && made_at.is_some_and(|time| now < time + MINUTE);
+        is_new && self.memory == PodsMemory::default() && self.failing_since.is_none()
+    }
+
     /// A load balancer's result, as far as it holds for its pods too.
     pub fn qualify(&self, mut report: Report) -> Report {
         if report.outcome == Outcome::Ready && self.failing_since.is_some() {

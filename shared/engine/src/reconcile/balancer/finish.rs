@@ -138,7 +138,7 @@ async fn conclude_one(
     if cx.settings.mode == Mode::Enforce
         && let Some(until) = plan.waits.look_again_at
     {
-        let reason = "traffic moves once its new way is healthy".into();
+        let reason = "its next step waits for targets to be ready, or to drain".into();
         rules_error.get_or_insert(Error::Later { reason, until });
     }
     let mut report = None;

@@ -71,7 +71,12 @@ pub(crate) async fn reconcile(
         for one in held_up_by_each_other(batch, &progress) {
             with_pods.extend(look_at(cx, &[one], &mut progress).await);
         }
-        fill_with_pods(cx, with_pods, &mut progress).await;
+        fill_with_pods(
+            cx,
+            without_settled(cx, with_pods, batch).await,
+            &mut progress,
+        )
+        .await;
     }
     progress
 }
@@ -146,6 +151,28 @@ fn with_pods(batch: &[Concluded]) -> WithPods {
     let all = batch.iter().map(|one| &one.leased);
     all.filter(|leased| !leased.lease.state.memory.pod_groups().is_empty())
         .map(|leased| (leased.key.clone(), leased.cause))
+        .collect()
+}
+
+/// An Ingress is looked at several times for one edit, and with all the others of its group. Its pods are looked at
+/// again only if that has changed what they go by, or for a recheck.
+async fn without_settled(
+    cx: &Context<'_, impl World>,
+    keys: WithPods,
+    batch: &[(Key, SpecRequest)],
+) -> WithPods {
+    let is_due = async |key: &Key| {
+        let is_recheck = batch
+            .iter()
+            .any(|(own, request)| own == key && request.since.is_some());
+        is_recheck
+            || !matches!(key, Key::Ingress(_))
+            || !pods::are_settled(cx, key).await.unwrap_or(false)
+    };
+    let due = join_all(keys.iter().map(|(key, _)| is_due(key))).await;
+    keys.into_iter()
+        .zip(due)
+        .filter_map(|(one, is_due)| is_due.then_some(one))
         .collect()
 }
 
