@@ -25,7 +25,6 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
     from harness.iam_judge import Judge, JudgedProxy
     from harness.local_aws import LocalSite
     from harness.relay import Relay
-    from rig import ingresses
     from rig.kube import Api
     from rig.vpc import Aws
 
@@ -56,12 +55,10 @@ def _control(cloud_url: str, scratch: Path, cleanup: ExitStack) -> None:
         table.write_text(json.dumps(stack.items()))
 
     kubeconfig = Path(os.environ["KUBECONFIG"])
-    if parameters.get("TargetGroupBindings") == "true":
+    if "true" in (parameters.get("TargetGroupBindings"), parameters.get("Ingresses")):
         for crd in (ROOT / "relay/chart/crds").glob("*.yaml"):
             Api.of(kubeconfig).define(yaml.safe_load(crd.read_text()))
-    if parameters.get("Ingresses") == "true":
-        ingresses.define_params(Api.of(kubeconfig))
-    relay = Relay(stack, kubeconfig)  # it inherits ELBOW_INGRESSES
+    relay = Relay(stack, kubeconfig)
     cleanup.callback(relay.stop)
     with ThreadPoolExecutor() as threads:
         list(threads.map(stack.invoke_batch, FUNCTIONS))  # an empty batch warms a function
@@ -83,8 +80,6 @@ def _parameters() -> dict[str, str]:
     given["Mode"] = given.get("Mode") or "enforce"
     given["PodCidrs"] = given.get("PodCidrs") or "none"
     known = template.expanded()["Parameters"]
-    if "Ingresses" in given and "Ingresses" not in known:
-        raise RigError("ELBOW_INGRESSES is set, but the template has no parameter Ingresses")
     return {k: v for k, v in given.items() if k in known}
 
 

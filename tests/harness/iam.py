@@ -10,6 +10,8 @@ from harness.template import logical_id
 from rig import Json
 from rig.proxy import Call
 
+SET_WEB_ACL = "elasticloadbalancing:SetWebAcl"  # WAF calls it in its own caller's name
+
 
 def role_statements(stack: Stack, function: str) -> list[Json]:
     """The statements of a function's role, inline and attached."""
@@ -72,7 +74,9 @@ def granted(stack: Stack) -> set[tuple[str, str]]:
 
 def used(calls: Iterable[Call]) -> set[tuple[str, str]]:
     """Each function, with each action that it needed for these calls."""
-    return {(call.caller, action(call)) for call in calls if call.caller in FUNCTIONS}
+    own = [call for call in calls if call.caller in FUNCTIONS]
+    through_waf = {(c.caller, SET_WEB_ACL) for c in own if c.service == "wafv2" and c.mutating}
+    return {(call.caller, action(call)) for call in own} | through_waf
 
 
 def _statements(document: Any) -> list[Json]:

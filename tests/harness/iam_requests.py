@@ -289,7 +289,7 @@ def _web_acl(action: str, body: Json) -> Iterator[Request]:
     if any(kind["name"] == "webacl" for kind in _row(action)["resourceTypes"]):
         yield Request(action, body.get("WebACLArn", arn("wafv2", "regional/webacl/*/*")))
     if action != "wafv2:GetWebACLForResource":
-        yield Request("elasticloadbalancing:SetWebAcl")
+        yield Request(iam.SET_WEB_ACL)
 
 
 def _scaling_group(name: str, aws: Aws) -> _Resource:

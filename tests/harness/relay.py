@@ -27,6 +27,7 @@ class Relay:
             "ELBOW_LOAD_BALANCER_CLASS",
             "ELBOW_EXTERNAL_SERVICES",
             "ELBOW_TARGET_GROUP_BINDINGS",
+            "ELBOW_INGRESSES",
         }
         environment = {
             **os.environ,

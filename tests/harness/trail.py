@@ -1,16 +1,17 @@
-"""CloudTrail for the local AWS, which has none: the event that tells of a call to EC2 or ELB.
+"""CloudTrail for the local AWS, which has none: the event that tells of a call to EC2, ELB or WAF.
 
 Nothing is put on the bus unasked, so a test decides whether an event is prompt, late, repeated or
 lost. An event has the call's parameters, and none of its answer.
 """
 
 import base64
+import json
 import uuid
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from harness import ACCOUNT, FUNCTIONS, events
+from harness import ACCOUNT, FUNCTIONS, events, iam
 from harness.local_aws import LocalAws
 from harness.stack import Stack
 from harness.template import logical_id
@@ -76,7 +77,7 @@ def _identity(role: str, role_id: str, session: str) -> Json:
 
 def _event(call: Call, identity: Json) -> Json:
     is_ec2, request_id = call.service == "ec2", str(uuid.uuid4())
-    service = "ec2" if is_ec2 else "elasticloadbalancing"
+    service = iam.action(call).partition(":")[0]
     event = events.envelope(f"aws.{service}", "AWS API Call via CloudTrail", {})
     answer = {"requestId": request_id, "_return": True} if is_ec2 and not call.error else None
     event["detail"] = {
@@ -88,7 +89,7 @@ def _event(call: Call, identity: Json) -> Json:
         "awsRegion": REGION,
         "sourceIPAddress": "203.0.113.10",
         **({"errorCode": call.error} if call.error else {}),
-        "requestParameters": _parameters(call.parameters, is_ec2),
+        "requestParameters": _parameters(call.parameters or json.loads(call.body), is_ec2),
         "responseElements": answer,
         "requestID": request_id,
         "eventID": str(uuid.uuid4()),
