@@ -28,7 +28,6 @@ class Rehearsal:
         self.environment = {
             **os.environ,
             **aws.site.environment(CALLER),
-            "AWS_ENDPOINT_URL_ACM": aws.site.cloud_url,  # moto's ELB knows only moto's certificates
             "AWS_MAX_ATTEMPTS": "1",
         }
         self._assemble()
@@ -142,11 +141,12 @@ def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster
     assert status == 0
     assert (contents(aws), read_back(cluster)) == (before, neighbour)
     assert output.index("Cost: under US$1") < output.index("Type yes")
-    assert output.count("the local AWS carries no traffic") == 6
+    assert output.count("the local AWS carries no traffic") == 12
     assert output.endswith("It sent no traffic, and shows nothing about AWS.\n")
 
     assert output.count("Elb.RegistrationInProgress") == 2
     assert '"targets": ["routed-pod-1:8080", "vpc-pod-2:8080"]' in output
+    assert output.count('read  Application: {"HTTP:80": [{"path": "/nodes/') == 2
 
     # A denial of any of these calls fails the test.
     assert judged == {"ReceiveMessage", "DeleteMessage", "GetQueueAttributes"}
@@ -170,8 +170,8 @@ def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster
         if call.action == "CreateLoadBalancer"
     }
     public = [name for name, request in made.items() if request.get("Scheme") != "internal"]
-    assert "nine load balancers: four that admit only 192.0.2.7/32" in output
-    assert (len(made), len([name for name in public if not name.startswith("api-")])) == (9, 4)
+    assert "ten load balancers: five that admit only 192.0.2.7/32" in output
+    assert (len(made), len([name for name in public if not name.startswith("api-")])) == (10, 5)
 
     admitted = {
         value
@@ -242,6 +242,18 @@ def test_a_failure_half_way_leaves_nothing(aws, live):
     assert "gone  Classic load balancer a" in output
     assert re.search("The test FAILED: .*InternalFailure.*DescribeTargetHealth", output)
     assert '"message":"write"' in output  # the functions' log, which is gone now
+
+
+def test_a_failure_while_the_ingress_serves_leaves_nothing(aws, live):
+    before = contents(aws)
+    failing = (CALLER, "DescribeRules")
+    aws.interfere = lambda c: Fault.SERVER_ERROR if (c.caller, c.action) == failing else None
+
+    status, output = live.run()
+
+    assert status == 1
+    assert "gone  Application load balancer k8s-" in output
+    assert contents(aws) == before
 
 
 def test_a_load_balancer_that_does_not_read_back_as_written_fails_the_run(aws, live):

@@ -20,7 +20,7 @@ import pytest
 from harness.process import wait_for
 from live import LiveError, echo, scratch
 from live.certificate import self_signed
-from live.traffic import Listener, connect, last_answers, reach_all
+from live.traffic import Listener, Page, connect, last_answers, reach_all
 from rig.host import free_port
 
 CLIENT = IPv4Network("192.0.2.7/32")
@@ -149,6 +149,27 @@ def test_over_tls_the_client_trusts_only_the_runs_certificate(balancer, tmp_path
     assert connect(Listener("127.0.0.1", port, 1, ours), CLIENT) == "node-1"
     with pytest.raises(ssl.SSLCertVerificationError):
         connect(Listener("127.0.0.1", port, 1, another), CLIENT)
+
+
+def test_the_client_asks_for_a_page_and_takes_only_the_echo_servers_answer(serve):
+    heard = []
+
+    class NoRule(socketserver.StreamRequestHandler):
+        def handle(self):
+            heard.extend(iter(self.rfile.readline, b"\r\n"))
+            self.wfile.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+
+    def get(server):
+        page = Page("run.example.com", "/nodes/1")
+        return connect(Listener("127.0.0.1", serve(server), None, page=page), CLIENT)
+
+    assert get(echo.Server("pod", "127.0.0.1", 0)) == "pod"
+    with pytest.raises(LiveError, match="the answer is 404 Not Found"):
+        get(socketserver.TCPServer(("127.0.0.1", 0), NoRule))
+    assert (heard[0].partition(b"?")[0], heard[1]) == (
+        b"GET /nodes/1",
+        b"Host: run.example.com\r\n",
+    )
 
 
 def test_the_client_waits_for_the_header_and_needs_every_node(balancer):

@@ -132,7 +132,7 @@ def _test(
     scratch = Scratch(run, placement)
     say(f"\n== The bundle is deployed as {run.name}")
     parameters = {"ClusterName": run.cluster, "VpcId": scratch.vpc_id, "PodCidrs": POD_CIDR}
-    parameters |= {"Mode": "enforce", "ExternalServices": "true"}
+    parameters |= {"Mode": "enforce", "ExternalServices": "true", "Ingresses": "true"}
     # No sweep may cover for an event that never arrives.
     bundle.deploy(run, parameters | {"SweepMinutes": "1440"})
     stack, failure = Stack(run), None

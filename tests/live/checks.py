@@ -26,8 +26,8 @@ class Checks:
             traffic.reach_all(listener, self._client, servers, run.attempts(minutes=10))
             say(f"   sent  {what}: {' and '.join(servers)} answered rightly")
 
-    def no_writes(self, what: str, event: Json) -> None:
-        if writes := self._stack.writes_for("service-changed", event):
+    def no_writes(self, what: str, event: Json, function: str = "service-changed") -> None:
+        if writes := self._stack.writes_for(function, event):
             raise LiveError(f"{what} should change nothing, but elbow wrote: {writes}")
         say(f"   read  writes for {what}: []")
 

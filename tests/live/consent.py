@@ -48,9 +48,9 @@ This makes, under the name {run.name}:
   - a VPC with an IPv6 range, and two {INSTANCE_TYPE} instances that have no public address
   - the stack in {bundle.directory}, with its roles, and a bucket for its code
   - a self-signed certificate, and one role for experiments
-  - nine load balancers: four that admit only {client}, and five that admit no one from outside
+  - ten load balancers: five that admit only {client}, and five that admit no one from outside
 
-Cost: under US$1, by an estimate from us-east-1's list prices, for about 80 minutes.
+Cost: under US$1, by an estimate from us-east-1's list prices, for about 90 minutes.
 All of it is removed at the end, also after a failure or Ctrl-C. Whatever cannot be removed is
 listed, and costs up to US$0.25 an hour until it is.
 """)

@@ -1,5 +1,6 @@
 """The server on each instance. It answers a line with that line and the PROXY header before it.
 
+It answers a GET in HTTP, and takes the query for the line.
 This one file is the instance's program, so it needs only Amazon Linux 2023's Python 3.9.
 """
 
@@ -73,10 +74,13 @@ class _Handler(socketserver.StreamRequestHandler):
             header, line = read_request(self.rfile)
         except ValueError as error:
             return _json_line(node=self.server.node, error=str(error))
-        if line.startswith(b"GET "):  # kube-proxy's health check
+        if line.startswith(b"GET "):  # a health check, or a request through an Ingress
             while self.rfile.readline(_LONGEST_LINE).strip():
                 pass
-            return b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+            target = line.split(b" ")[1].decode(errors="replace")
+            body = _json_line(node=self.server.node, header=header, line=target.partition("?")[2])
+            head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+            return head.encode() + body
         if not line:
             return b""
         text = line.decode(errors="replace").strip()

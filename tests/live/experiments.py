@@ -104,7 +104,7 @@ class _Lab:
 
     def describe_mixed_tags(self) -> Finding:
         request = self._network()
-        existing = view.network_balancers(self._run.account, self._scratch.vpc_id)
+        existing = view.v2_balancers(self._run.account, self._scratch.vpc_id)
         balancers = [each for each in existing if each["LoadBalancerName"] == request["Name"]]
         [balancer] = balancers or self._elbv2.create_load_balancer(**request)["LoadBalancers"]
         arns = [balancer["LoadBalancerArn"], self._add_target_group("mixed")]

@@ -26,7 +26,7 @@ def find(run: Run) -> list[Leftover]:
         *_list("the stack", finder.stack),  # first, or its functions would repair the rest
         *_list("instances", finder.instances),
         *_list("Classic load balancers", finder.classic_balancers),
-        *_list("Network load balancers", finder.network_balancers),
+        *_list("Network and Application load balancers", finder.v2_balancers),
         *_list("target groups", finder.target_groups),
         *_list("security groups", finder.security_groups),
         *_list("subnets", finder.subnets),
@@ -99,12 +99,13 @@ class _Finder:
                 delete = partial(self._elb.delete_load_balancer, LoadBalancerName=name)
                 yield Leftover(f"Classic load balancer {name}", delete)
 
-    def network_balancers(self) -> Iterator[Leftover]:
+    def v2_balancers(self) -> Iterator[Leftover]:
         for vpc in self._vpc_ids():
-            for balancer in view.network_balancers(self._account, vpc):
+            for balancer in view.v2_balancers(self._account, vpc):
                 arn = balancer["LoadBalancerArn"]
                 delete = partial(self._elbv2.delete_load_balancer, LoadBalancerArn=arn)
-                yield Leftover(f"Network load balancer {balancer['LoadBalancerName']}", delete)
+                kind = balancer["Type"].capitalize()
+                yield Leftover(f"{kind} load balancer {balancer['LoadBalancerName']}", delete)
 
     def target_groups(self) -> Iterator[Leftover]:
         for vpc in self._vpc_ids():

@@ -1,9 +1,9 @@
-"""The demo's Services and kops manifest, fitted to the scratch VPC."""
+"""The story's Services, Ingress and kops manifest, fitted to the scratch VPC."""
 
 import copy
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Network
 
 from harness import events
@@ -60,17 +60,40 @@ def external(run: Run, client: IPv4Network) -> Json:
     )
 
 
+def backends(run: Run) -> list[Json]:
+    """The Services of `site`."""
+    pods = [{"name": "http", "protocol": "TCP", "port": 80, "targetPort": POD_PORT}]
+    to_pods = {f"{events.INGRESS_PREFIX}target-type": "ip"}
+    return [
+        events.service(f"{run.name}/pods", pods, to_pods, type="ClusterIP"),
+        events.service(f"{run.name}/nodes", {80: PLAIN_PORT}, type="NodePort"),
+    ]
+
+
+def site(run: Run, client: IPv4Network, certificate_arn: str, paths: Mapping[str, str]) -> Json:
+    """An Ingress for the certificate's domain. `paths` has each prefix with its Service."""
+    annotations = {
+        "scheme": "internet-facing",
+        "inbound-cidrs": str(client),
+        "listen-ports": '[{"HTTP": 80}, {"HTTPS": 443}]',
+        "certificate-arn": certificate_arn,
+    }
+    routes = {f"{run.cluster}{prefix}": f"{service}:80" for prefix, service in paths.items()}
+    return events.ingress(f"{run.name}/site", routes, annotations)
+
+
 def deletion(service: Json) -> Json:
     last = copy.deepcopy(service)
     last["metadata"]["resourceVersion"] = str(int(service["metadata"]["resourceVersion"]) + 1)
     return events.service_changed(last, "DELETED")
 
 
-def drift_check(services: Sequence[Json]) -> Json:
-    """What a sweep asks of service-changed: to read these load balancers in full."""
-    uids = [service["metadata"]["uid"] for service in services]
+def drift_check(subjects: Sequence[Json], function: str = "service-changed") -> Json:
+    """What a sweep asks of a function: to read these objects' load balancers in full."""
+    kind = "ingresses" if function == "ingress-changed" else "services"
+    uids = [each["metadata"]["uid"] for each in subjects]
     # A day ahead, so that no reading counts as recent enough, whatever this machine's clock says.
-    detail = {"function": "service-changed", "services": uids, "since": _now() + 86_400_000}
+    detail = {"function": function, kind: uids, "since": _now() + 86_400_000}
     return events.envelope("elbow", "Reconcile Requested", detail)
 
 

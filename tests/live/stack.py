@@ -15,6 +15,7 @@ from rig import Json
 
 _RESULT_KINDS = {
     "Service Changed": "Service",
+    "Ingress Changed": "Ingress",
     "Node Changed": "Node",
     "Route Needed": "Route",
     "Pod Targets Changed": "Pods",
@@ -38,7 +39,7 @@ class _Question:
         kind, detail = _RESULT_KINDS[event["detail-type"]], event["detail"]
         if metadata := detail.get("object", {}).get("metadata"):
             return _Question(kind, metadata["uid"], metadata["resourceVersion"])
-        uid = detail.get("service", {}).get("uid")
+        uid = detail.get("ingress", detail.get("service", {})).get("uid")
         return _Question(kind, uid, str(detail["sequence"]) if "sequence" in detail else None)
 
     def is_answered_by(self, result: Json) -> bool:

@@ -1,4 +1,4 @@
-"""The demo's story, told with two instances, and checked against AWS after each step."""
+"""A cluster's story, told with two instances, and checked against AWS after each step."""
 
 from ipaddress import IPv4Network
 
@@ -6,6 +6,7 @@ from harness import events
 from live import objects, say
 from live.certificate import self_signed
 from live.checks import Checks
+from live.ingress_story import IngressStory
 from live.pod_story import PodStory, backend_group
 from live.run import Run
 from live.scratch import (
@@ -32,7 +33,7 @@ class Story:
         self._nodes = {name: events.node(machine) for name, machine in scratch.machines.items()}
         self._nodes_group, self._masters_group = f"nodes.{run.cluster}", f"masters.{run.cluster}"
         self._certificate = self_signed(run.cluster)
-        arn = run.account.client("acm").import_certificate(
+        self._certificate_arn = arn = run.account.client("acm").import_certificate(
             Certificate=self._certificate.pem, PrivateKey=self._certificate.key, Tags=run.tags()
         )["CertificateArn"]
         self._stale_ingress, self._ingress = objects.ingress(run, client, arn)
@@ -48,6 +49,8 @@ class Story:
         self._repeat_events()
         self._delete_services()
         PodStory(self._run, self._scratch, self._stack, self._client).play()
+        certificate = self._certificate, self._certificate_arn
+        IngressStory(self._run, self._scratch, self._stack, self._client, certificate).play()
         api = self._apply_manifest()
         self._narrow_access()
         self._replace_control_plane(api)

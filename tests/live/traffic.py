@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from http.client import HTTPException, HTTPResponse
 from ipaddress import IPv4Address, IPv4Network
 
 from live import LiveError
@@ -16,17 +17,26 @@ from rig import Json
 
 
 @dataclass(frozen=True)
+class Page:
+    host: str
+    path: str
+
+
+@dataclass(frozen=True)
 class Listener:
     host: str
     port: int
     proxy_version: int | None  # None if the nodes should get no header
     certificate: Certificate | None = None
+    page: Page | None = None  # what to ask for, if it speaks HTTP
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
     @property
     def promise(self) -> str:
+        if self.page:
+            return f"{'https' if self.certificate else 'http'}://{self.page.host}{self.page.path}"
         header = f"PROXY v{self.proxy_version}" if self.proxy_version else "no PROXY header"
         return f"{'TLS' if self.certificate else 'TCP'}, {header}"
 
@@ -91,8 +101,24 @@ def _exchange(listener: Listener, line: str) -> Json:
             context.load_verify_locations(cadata=certificate.pem.decode())
             stream = context.wrap_socket(stream, server_hostname=certificate.domain)
             opened.enter_context(stream)
-        stream.sendall(f"{line}\n".encode())
-        reply = opened.enter_context(stream.makefile("rb")).readline(4096)
+        if listener.page:
+            reply = _get(stream, listener.page, line)
+        else:
+            stream.sendall(f"{line}\n".encode())
+            reply = opened.enter_context(stream.makefile("rb")).readline(4096)
     if not reply.startswith(b'{"node"') or not reply.endswith(b"}\n"):
         raise LiveError(f"the answer {reply[:80]!r} is not the echo server's")
     return dict(json.loads(reply))
+
+
+def _get(stream: socket.socket, page: Page, query: str) -> bytes:
+    stream.sendall(f"GET {page.path}?{query} HTTP/1.1\r\nHost: {page.host}\r\n\r\n".encode())
+    with HTTPResponse(stream) as response:
+        try:
+            response.begin()
+            body = response.read(4096)
+        except HTTPException as error:
+            raise LiveError(f"the answer is not HTTP: {error!r}") from error
+        if response.status != 200:
+            raise LiveError(f"the answer is {response.status} {response.reason}")
+        return body

@@ -14,7 +14,8 @@ def classic_balancers(account: Account, vpc: str) -> list[Json]:
     return [balancer for balancer in found if balancer.get("VPCId") == vpc]
 
 
-def network_balancers(account: Account, vpc: str) -> list[Json]:
+def v2_balancers(account: Account, vpc: str) -> list[Json]:
+    """The Network and the Application ones."""
     found = account.listing("elbv2", "describe_load_balancers", "LoadBalancers")
     return [balancer for balancer in found if balancer.get("VpcId") == vpc]
 
@@ -54,7 +55,7 @@ class View:
 
     def balancers_and_target_groups(self) -> list[str]:
         account, vpc = self._account, self._vpc
-        balancers = classic_balancers(account, vpc) + network_balancers(account, vpc)
+        balancers = classic_balancers(account, vpc) + v2_balancers(account, vpc)
         return sorted(
             [balancer["LoadBalancerName"] for balancer in balancers]
             + [group["TargetGroupName"] for group in target_groups(account, vpc)]
@@ -101,6 +102,16 @@ class View:
             for listener, group in self._listeners(hostname).items()
         }
 
+    def application(self, hostname: str) -> Json:
+        """Each listener's rules in order, with their paths and their targets' health."""
+        return {
+            "{Protocol}:{Port}".format(**listener): [
+                {"path": _path(rule), "targets": self._targets(_group_of(rule["Actions"][0]))}
+                for rule in self._rules(listener)
+            ]
+            for listener in self._described_listeners(hostname)
+        }
+
     def network_group(self, hostname: str, beside: str | None = None) -> str:
         """The name of its own security group. It must have just that one, and `beside`."""
         names = [str(group["GroupName"]) for group in self._groups(hostname)]
@@ -134,7 +145,7 @@ class View:
         groups = security_groups(self._account, self._vpc)
         return [
             group
-            for balancer in network_balancers(self._account, self._vpc)
+            for balancer in v2_balancers(self._account, self._vpc)
             for group in groups
             if balancer["DNSName"] == hostname
             and group["GroupId"] in balancer.get("SecurityGroups", [])
@@ -150,7 +161,7 @@ class View:
     def _described_listeners(self, hostname: str) -> list[Json]:
         return [
             listener
-            for balancer in network_balancers(self._account, self._vpc)
+            for balancer in v2_balancers(self._account, self._vpc)
             if balancer["DNSName"] == hostname
             for listener in self._account.listing(
                 "elbv2",
@@ -159,6 +170,11 @@ class View:
                 LoadBalancerArn=balancer["LoadBalancerArn"],
             )
         ]
+
+    def _rules(self, listener: Json) -> list[Json]:
+        named = {"ListenerArn": listener["ListenerArn"]}
+        found = self._account.listing("elbv2", "describe_rules", "Rules", **named)
+        return sorted((r for r in found if not r["IsDefault"]), key=lambda r: int(r["Priority"]))
 
     def _targets(self, group: str) -> dict[str, str]:
         """The targets that are not on their way out, with their health."""
@@ -178,9 +194,18 @@ class View:
 
 
 def _forwards_to(listener: Json) -> str:
-    action = listener["DefaultActions"][0]
+    return _group_of(listener["DefaultActions"][0])
+
+
+def _group_of(action: Json) -> str:
     target = action if "TargetGroupArn" in action else action["ForwardConfig"]["TargetGroups"][0]
     return str(target["TargetGroupArn"])
+
+
+def _path(rule: Json) -> str:
+    """Of a prefix's two patterns, the one with the wildcard."""
+    [paths] = (each for each in rule["Conditions"] if each["Field"] == "path-pattern")
+    return str(max(paths["PathPatternConfig"]["Values"], key=len))
 
 
 def _rules(permission: Json, group_names: dict[str, str]) -> list[str]:
