@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from harness import kubectl
+from harness import chart, kubectl
 from harness.peer import running_lbc
 from harness.process import wait_for
 from peers import node_rules
 from peers.guide import Guide
-from rig.kube import ApiError, service_path
+from rig.kube import CLASS_PARAMS, INGRESS_CLASSES, ApiError, service_path
 
 GUIDE = Guide("migrating-from-lbc.md")
 CLASS = "service.k8s.aws/nlb"
@@ -17,6 +17,7 @@ FINALIZER = "service.k8s.aws/resources"
 LBC_RULE = "elbv2.k8s.aws/targetGroupBinding=shared"
 KEEPING, BACK = "Keeping LBC for Ingress", "The way back"
 OWN_BINDINGS = "Your own TargetGroupBindings"
+INGRESSES, UNINSTALLING = "Ingresses", "Uninstalling LBC"
 _DEPLOYMENTS = "/apis/apps/v1/namespaces/kube-system/deployments"
 _NAME = "aws-load-balancer-controller"
 
@@ -101,6 +102,17 @@ class Steps:
     def remove_bindings(self):
         self._shell(GUIDE.script("5. Remove the bindings"))
 
+    def uninstall(self, meanwhile):
+        """Deletes what Helm would, and then calls `meanwhile`. No binding may be left."""
+        save, uninstall, restore = GUIDE.script(UNINSTALLING).splitlines()
+        assert uninstall.startswith(f"helm uninstall {_NAME} ")
+        self._shell(save)
+        for path in (f"{_DEPLOYMENTS}/{_NAME}", INGRESS_CLASSES, CLASS_PARAMS):
+            self._kube.call("DELETE", path)
+        meanwhile()
+        self._shell(restore)
+        chart.remove_crd(self._kube)
+
     def protect_rules(self):
         """The first step of keeping LBC for Ingress. Gives the rules' new description."""
         description = node_rules.rename(self._ec2, GUIDE.script(KEEPING))
@@ -111,12 +123,15 @@ class Steps:
         rules = node_rules.described(self._ec2, kept, GUIDE.quotes(BACK, "elbow/shared"))
         node_rules.describe(self._ec2, rules, GUIDE.quotes(BACK, LBC_RULE))
 
-    def release(self, bindings=False):
+    def release(self, bindings=False, ingresses=False):
         """The relay first, and then the stack."""
         settings, parameters = {"ELBOW_EXTERNAL_SERVICES": "false"}, {"ExternalServices": False}
         if bindings:
             settings["ELBOW_TARGET_GROUP_BINDINGS"] = "false"
             parameters["TargetGroupBindings"] = False
+        if ingresses:
+            settings["ELBOW_INGRESSES"] = "false"
+            parameters["Ingresses"] = False
         self._elbow.restart_relay(**settings)
         self._elbow.update(**parameters)
 

@@ -11,6 +11,7 @@ class Shell:
     def __init__(self, kube, home):
         if not shutil.which("kubectl"):
             pytest.skip("needs kubectl on PATH")
+        self._home = home
         self._environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(home),
@@ -20,6 +21,7 @@ class Shell:
     def __call__(self, script):
         done = subprocess.run(
             ["sh", "-ec", script],
+            cwd=self._home,
             env=self._environment,
             capture_output=True,
             text=True,

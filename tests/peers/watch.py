@@ -1,4 +1,4 @@
-"""Sees every state that AWS and the Services pass through, and not only the last."""
+"""Sees every state that AWS, the Services and the Ingresses pass through, and not only the last."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import threading
 from harness.process import wait_for
 from rig.snapshot import forwards_to
 
-_SERVICES = "/api/v1/services"
+_WITH_HOSTNAMES = ("/api/v1/services", "/apis/networking.k8s.io/v1/ingresses")
 _DISRUPTIVE = re.compile(r":(Create(LoadBalancer|TargetGroup|Listener|Route)$|Delete|Deregister)")
 
 
@@ -25,15 +25,16 @@ class Watch:
         self._healthy = set()  # of (load balancer, listener's port, target)
         self._leaving = set()
         self._hostnames = {}
-        self._version = ""
+        self._versions = {}
         self._faults = []
         self._writes = []
 
     def start(self):
-        listing = self._world.kube.call("GET", _SERVICES)
-        self._version = listing["metadata"]["resourceVersion"]
-        for service in listing["items"]:
-            self._see(service)
+        for path in _WITH_HOSTNAMES:
+            listing = self._world.kube.call("GET", path)
+            self._versions[path] = listing["metadata"]["resourceVersion"]
+            for each in listing["items"]:
+                self._see(each)
         self._healthy = self.healthy()
         self._aws.interfere = self._before
 
@@ -48,13 +49,14 @@ class Watch:
         """What was lost or changed since this was last asked."""
         with self._lock:
             self._look()
-        # The API server replays each version of each Service.
-        query = f"watch=1&timeoutSeconds=1&resourceVersion={self._version}"
-        for line in self._shell(f"kubectl get --raw '{_SERVICES}?{query}'").splitlines():
-            event = json.loads(line)
-            assert event["type"] != "ERROR", event
-            self._version = event["object"]["metadata"]["resourceVersion"]
-            self._see(event["object"])
+        # The API server replays each version of each object.
+        for path in _WITH_HOSTNAMES:
+            query = f"watch=1&timeoutSeconds=1&resourceVersion={self._versions[path]}"
+            for line in self._shell(f"kubectl get --raw '{path}?{query}'").splitlines():
+                event = json.loads(line)
+                assert event["type"] != "ERROR", event
+                self._versions[path] = event["object"]["metadata"]["resourceVersion"]
+                self._see(event["object"])
         faults, self._faults = self._faults, []
         return faults
 
@@ -80,17 +82,29 @@ class Watch:
         for balancer in elbv2.describe_load_balancers()["LoadBalancers"]:
             listeners = elbv2.describe_listeners(LoadBalancerArn=balancer["LoadBalancerArn"])
             for listener in listeners["Listeners"]:
-                health = elbv2.describe_target_health(TargetGroupArn=forwards_to(listener))
-                found |= {
-                    (balancer["LoadBalancerName"], listener["Port"], each["Target"]["Id"])
-                    for each in health["TargetHealthDescriptions"]
-                    if each["TargetHealth"]["State"] == "healthy"
-                }
+                for group in self._groups(balancer, listener):
+                    health = elbv2.describe_target_health(TargetGroupArn=group)
+                    found |= {
+                        (balancer["LoadBalancerName"], listener["Port"], each["Target"]["Id"])
+                        for each in health["TargetHealthDescriptions"]
+                        if each["TargetHealth"]["State"] == "healthy"
+                    }
         return found
 
     def wait_until_serving(self, count):
         """Until there are this many healthy targets, counting each once for each listener."""
         wait_for(f"{count} healthy targets", lambda: len(self.healthy()) == count, 180)
+
+    def _groups(self, balancer, listener):
+        if balancer["Type"] != "application":
+            return {forwards_to(listener)}
+        rules = self._aws.elbv2.describe_rules(ListenerArn=listener["ListenerArn"])["Rules"]
+        return {
+            group["TargetGroupArn"]
+            for rule in rules
+            for action in rule["Actions"]
+            for group in action.get("ForwardConfig", {}).get("TargetGroups", [])
+        }
 
     def _before(self, call):
         if call.cloud and call.mutating:
@@ -112,13 +126,13 @@ class Watch:
                 self._faults.append(f"{balancer}:{port} lost {target} after {cause}")
         self._healthy = now
 
-    def _see(self, service):
-        name = service["metadata"]["name"]
-        shown = [each["hostname"] for each in service["status"]["loadBalancer"].get("ingress", [])]
-        before = self._hostnames.get(name)
-        if before and shown != before and "deletionTimestamp" not in service["metadata"]:
-            self._faults.append(f"the hostname of {name} went from {before} to {shown}")
-        self._hostnames[name] = shown
+    def _see(self, found):
+        metadata = found["metadata"]
+        shown = [each["hostname"] for each in found["status"]["loadBalancer"].get("ingress", [])]
+        before = self._hostnames.get(metadata["uid"])
+        if before and shown != before and "deletionTimestamp" not in metadata:
+            self._faults.append(f"the hostname of {metadata['name']} went from {before} to {shown}")
+        self._hostnames[metadata["uid"]] = shown
 
 
 def disruptive(writes):
