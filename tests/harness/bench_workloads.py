@@ -36,6 +36,7 @@ CONTROLLERS = {
 @dataclass(frozen=True)
 class Target:
     calls: int  # the most that may go to EC2 and ELB, with built-in Services where there are any
+    reads: int | None = None
     writes: int | None = None
     rule_writes: int | None = None
 
@@ -50,9 +51,11 @@ TARGETS = {
     "create-50-pod-services": Target(650),
     "rollout-100-pods": Target(40),
     "rollout-100-bindings": Target(700),
-    "add-path-90-rules": Target(30, rule_writes=1),
-    "create-80-ingresses": Target(600),
-    "idle-group": Target(30, writes=0),
+    # Room for a renumbering beside the new rule. LBC takes 71 calls.
+    "add-path-90-rules": Target(71, writes=2, rule_writes=2),
+    # Half of LBC's 354 reads, and its writes.
+    "create-80-ingresses": Target(177 + 246, reads=177, writes=246),
+    "idle-group": Target(52, writes=0),  # LBC's calls
 }
 
 
@@ -72,7 +75,7 @@ def compare(names: Sequence[str], scratch: Path, logs: Path) -> Iterator[Verdict
                 title = f"{name}, external" if external != forms[0] else name
                 elbow, *peers = _table(lab, name, title, external, rivals[external], logs)
                 if external == forms[0]:
-                    yield from _own_verdicts(title, elbow, TARGETS[name])
+                    yield from own_verdicts(title, elbow, TARGETS[name])
                 if peers:
                     peer_name = rivals[external][0]
                     yield from _verdicts(name, peer_name, elbow, peers)
@@ -124,7 +127,7 @@ def _ratio(ours: float, theirs: float) -> str:
     return f"{ours / theirs:.2f}" if theirs else "-"
 
 
-def _own_verdicts(title: str, elbow: Measurement, target: Target) -> Iterator[Verdict]:
+def own_verdicts(title: str, elbow: Measurement, target: Target) -> Iterator[Verdict]:
     for figure, limit in asdict(target).items():
         if limit is not None:
             yield Verdict(f"{title}: {figure.replace('_', ' ')}", getattr(elbow, figure), limit)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.bench_workloads import CONTROLLERS, LATENCY, TARGETS, TIMEOUT
+from harness.bench_workloads import CONTROLLERS, LATENCY, TARGETS, TIMEOUT, own_verdicts
 from rig.bench import measure, workloads
 from rig.lab import Lab
 
@@ -21,4 +21,4 @@ def lab(require, tmp_path_factory):
 def test_calls_stay_within_the_budget(lab, workload):
     found = measure(lab, workload, LATENCY, TIMEOUT)
     print(f"{found.calls} calls: {found.actions}; the logs are in {lab.logs}")
-    assert found.calls <= TARGETS[workload].calls
+    assert [str(v) for v in own_verdicts(workload, found, TARGETS[workload]) if not v.met] == []
