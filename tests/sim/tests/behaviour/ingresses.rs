@@ -7,7 +7,7 @@ use elbow_core::cloud::application::Change;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_sim::aws::{Answer, CLIENTS, Request};
 use elbow_sim::cluster::{Ingress, Service, WEB_ACL};
-use elbow_sim::{MINUTE, Sim, Usage};
+use elbow_sim::{MINUTE, SECOND, Sim, Usage};
 
 const GROUP: &str = "edge";
 
@@ -275,4 +275,57 @@ fn a_protected_ingress_keeps_its_rules_until_an_approval() {
     sim.approve();
     serve(&mut sim);
     assert!(!reaches(&sim, &front.request(80, "/"), "web"));
+}
+
+#[test]
+fn a_member_is_not_refused_for_disagreeing_with_one_that_is() {
+    let mut sim = cluster(&[]);
+    for (number, (name, scheme)) in [
+        ("front", "internet-facing"),
+        ("admin", "internal"),
+        ("blog", "internet-facing"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        sim.route(&member(name, number).with("scheme", scheme));
+    }
+    sim.rest();
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/admin",
+        Outcome::Refused,
+        &[],
+    );
+    sim.assert_result(Kind::Ingress, "ingress/default/blog", Outcome::Ready, &[]);
+}
+
+#[test]
+fn clients_that_stay_are_never_shut_out_while_ranges_narrow() {
+    let front = member("front", 1);
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.route(&front.with("inbound-cidrs", "192.0.2.0/24"));
+    assert_eq!(
+        serve(&mut sim).written(),
+        [
+            "ec2:AuthorizeSecurityGroupIngress",
+            "ec2:RevokeSecurityGroupIngress"
+        ]
+    );
+}
+
+#[test]
+fn a_load_balancer_that_was_only_begun_goes_when_its_ingress_turns_to_another() {
+    let (mut sim, front) = (cluster(&[]), member("front", 1));
+    sim.route(&front).run_for(2 * SECOND);
+    assert!(sim.aws().application_of(GROUP).is_some());
+    sim.route(&front.without("group.name"));
+    serve(&mut sim);
+    assert!(sim.aws().application_of(GROUP).is_none());
+    assert!(
+        sim.aws()
+            .groups
+            .values()
+            .all(|group| !group.name.starts_with("k8s-edge"))
+    );
 }

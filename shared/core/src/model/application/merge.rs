@@ -119,7 +119,20 @@ fn misfit<'a>(
     let loosening = || {
         edits().find_map(|edit| Some((edit, limits::loosening(edit.member, earlier, &versions)?)))
     };
+    // One that is refused cannot be a reason to refuse another, so the older edits are settled first.
+    let against_elders = || {
+        edits().rev().find_map(|edit| {
+            Some((
+                edit,
+                seats
+                    .iter()
+                    .filter(|other| other.age < edit.age)
+                    .find_map(|&other| objection(edit, other))?,
+            ))
+        })
+    };
     against(false)
+        .or_else(against_elders)
         .or_else(|| against(true))
         .or_else(loosening)
         .or_else(|| {

@@ -426,6 +426,9 @@ fn record(
             .find(|group| group.group == kept.group.arn)
             .cloned()
     };
+    // A new group gets its pods once it is known where their traffic will come from.
+    let is_reachable =
+        |kept: &&&Kept<'_>| way_in == shared.way_in || kept.is_used || earlier(kept).is_some();
     let pod_group = |kept: &&Kept<'_>| {
         let wanted = kept.backend.map(|backend| PodGroup {
             group: kept.group.arn.clone(),
@@ -448,7 +451,11 @@ fn record(
     let balancer = applicant.entry.ingress.title();
     let pods = PodGroups {
         balancer: balancer.clone(),
-        groups: of_pods.iter().filter_map(pod_group).collect(),
+        groups: of_pods
+            .iter()
+            .filter(is_reachable)
+            .filter_map(pod_group)
+            .collect(),
         capacity,
         zone_capacity: capacity,
         drain_seconds: drain_seconds(&of_pods),

@@ -244,7 +244,7 @@ impl Groups<'_> {
         group
     }
 
-    /// Its time begins with the first look that finds no rule for it. One that has never served needs none.
+    /// Its time begins with the first look that finds no rule for it. After a crash, nothing shows whether it ever had one.
     fn retire(&mut self, context: Context<'_>, applicant: &Applicant<'_>, group: &TargetGroup) {
         let memory = &applicant.entry.state.memory;
         let delay: Millis = group
@@ -254,18 +254,16 @@ impl Groups<'_> {
             .unwrap_or(300);
         let is_used = !group.balancers.is_empty();
         // That is zero for as long as it is in use.
-        let left = memory.left_groups.get(&group.name).map(|left| {
-            if left.until == 0 {
-                context.now + delay.min(3600) * SECOND
-            } else {
-                left.until
-            }
-        });
-        let is_draining = context.balancer().is_some()
-            && !group.health.is_empty()
-            && left.is_some_and(|until| context.now < until);
+        let recorded = memory
+            .left_groups
+            .get(&group.name)
+            .map(|left| left.until)
+            .filter(|&until| until > 0);
+        let until = recorded.unwrap_or(context.now + delay.min(3600) * SECOND);
+        let is_draining =
+            context.balancer().is_some() && !group.health.is_empty() && context.now < until;
         if context.pace == Pace::Stepwise && (is_used || is_draining) {
-            let until = left.filter(|_| !is_used).unwrap_or(0);
+            let until = if is_used { 0 } else { until };
             self.left.insert(
                 group.name.clone(),
                 LeftGroup {

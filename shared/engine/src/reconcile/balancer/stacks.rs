@@ -29,8 +29,10 @@ pub(super) struct Stacks {
     leases: BTreeMap<StackId, Lease<StackRecord>>,
     /// What has stopped the shared plan of each member.
     errors: BTreeMap<Key, Error>,
-    /// The members that need another look, and may have no message that would bring one.
-    to_wake: Vec<Key>,
+    /// The members to which a shared plan is news.
+    concerned: Vec<Key>,
+    /// Those that have begun to wait, and may have no message that would bring another look.
+    waiting: Vec<Key>,
     /// Those that are looked at only because another member is.
     pub drawn_in: BTreeSet<Key>,
 }
@@ -103,7 +105,8 @@ impl Stacks {
             )
         }));
         for (ended, concerned, members) in ends.await {
-            self.to_wake.extend(concerned.into_iter().map(Key::Ingress));
+            self.concerned
+                .extend(concerned.into_iter().map(Key::Ingress));
             for Planned { leased, plan, .. } in members {
                 self.errors
                     .extend(ended.clone().err().map(|error| (leased.key.clone(), error)));
@@ -114,7 +117,7 @@ impl Stacks {
                     .is_some_and(|share| share.waiting_since.is_some())
                     || !memory.left_groups.is_empty();
                 let is_new_wait = plan.waits.look_again_at.is_some() && !was_waiting;
-                self.to_wake.extend(
+                self.waiting.extend(
                     (is_new_wait && self.drawn_in.contains(&leased.key))
                         .then(|| leased.key.clone()),
                 );
@@ -141,7 +144,11 @@ impl Stacks {
             .runtime
             .publish(
                 RECONCILE_REQUESTED,
-                &sweep::requests(self.to_wake, Some(cx.now())),
+                &[
+                    sweep::requests(self.concerned, Some(cx.now())),
+                    sweep::requests(self.waiting, None),
+                ]
+                .concat(),
             )
             .await;
         for error in released.into_iter().chain([woken]).filter_map(Result::err) {
