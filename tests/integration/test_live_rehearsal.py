@@ -146,7 +146,7 @@ def test_the_whole_run_passes_claims_nothing_and_spares_a_neighbour(aws, cluster
 
     assert output.count("Elb.RegistrationInProgress") == 2
     assert '"targets": ["routed-pod-1:8080", "vpc-pod-2:8080"]' in output
-    assert output.count('read  Application: {"HTTP:80": [{"path": "/nodes/') == 2
+    assert output.count('"HTTPS:443": [{"path": "/nodes/') == 2
 
     # A denial of any of these calls fails the test.
     assert judged == {"ReceiveMessage", "DeleteMessage", "GetQueueAttributes"}
