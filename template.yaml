@@ -293,7 +293,7 @@ Parameters:
   BatchWindowSeconds:
     Type: Number
     Default: 0
-    Description: With 1 to 20, events gather that long into batches of up to 100. With 0, up to 10 go at once
+    Description: With 1 to 20, events gather that long into batches of up to 100. With 0, up to 10 go at once, but Ingresses gather for a second
     MaxValue: 20
     MinValue: 0
 
@@ -671,6 +671,11 @@ Resources:
                   - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                   - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
                   - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+                  - !If
+                    - ServingIngresses
+                    - elasticloadbalancing:GetLoadBalancerWebACL
+                    - !Ref AWS::NoValue
+                  - !If [ServingIngresses, wafv2:GetWebACL, !Ref AWS::NoValue]
                   - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
                 Resource: "*"
 
@@ -1002,6 +1007,11 @@ Resources:
                   - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
                   - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
                   - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+                  - !If
+                    - ServingIngresses
+                    - elasticloadbalancing:GetLoadBalancerWebACL
+                    - !Ref AWS::NoValue
+                  - !If [ServingIngresses, wafv2:GetWebACL, !Ref AWS::NoValue]
                   - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
                 Resource: "*"
 
@@ -1773,7 +1783,10 @@ Resources:
                 "aws:ResourceTag/elbv2.k8s.aws/cluster": !If [NamingExternalCluster, !Ref ExternalClusterName, !Ref ClusterName]
           - Sid: MadeByHand
             Effect: Allow
-            Action: [elasticloadbalancing:DeleteListener, elasticloadbalancing:DeleteRule]
+            Action:
+              - elasticloadbalancing:DeleteListener
+              - elasticloadbalancing:DeleteRule
+              - elasticloadbalancing:ModifyRule
             Resource:
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener/app/k8s-*
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/k8s-*
@@ -1784,10 +1797,20 @@ Resources:
             Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:listener-rule/app/*
           - Sid: WebAcls
             Effect: Allow
-            Action: [wafv2:AssociateWebACL, wafv2:DisassociateWebACL]
+            Action: wafv2:AssociateWebACL
             Resource:
               - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
               - !Sub arn:${AWS::Partition}:wafv2:${AWS::Region}:${AWS::AccountId}:regional/webacl/*
+          - Sid: NoWebAcl
+            Effect: Allow
+            Action: wafv2:DisassociateWebACL
+            Resource: "*"
+          - Sid: CalledByWafToAssociate
+            Effect: Allow
+            Action:
+              - elasticloadbalancing:CreateWebACLAssociation
+              - elasticloadbalancing:DeleteWebACLAssociation
+            Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/app/*
           - Sid: CalledByWaf
             Effect: Allow
             Action: elasticloadbalancing:SetWebAcl
@@ -2162,6 +2185,11 @@ Resources:
               - !If [FollowingPods, ec2:DescribeNetworkInterfaces, !Ref AWS::NoValue]
               - !If [ServingIngresses, acm:ListCertificates, !Ref AWS::NoValue]
               - !If [ServingIngresses, elasticloadbalancing:DescribeRules, !Ref AWS::NoValue]
+              - !If
+                - ServingIngresses
+                - elasticloadbalancing:GetLoadBalancerWebACL
+                - !Ref AWS::NoValue
+              - !If [ServingIngresses, wafv2:GetWebACL, !Ref AWS::NoValue]
               - !If [ServingIngresses, wafv2:GetWebACLForResource, !Ref AWS::NoValue]
             Resource: "*"
 

@@ -90,7 +90,7 @@ export interface ElbowParameters {
   readonly architecture?: "x86_64" | "arm64";
   /** Batches that each function handles at once; 2 to 1000. ELB allows about ten calls a second. Default: `2`. */
   readonly maximumConcurrency?: number;
-  /** With 1 to 20, events gather that long into batches of up to 100. With 0, up to 10 go at once. Default: `0`. */
+  /** With 1 to 20, events gather that long into batches of up to 100. With 0, up to 10 go at once, but Ingresses gather for a second. Default: `0`. */
   readonly batchWindowSeconds?: number;
   /** Minutes between sweeps; 2 to 1440. Above 10, a dead stack is noticed later. Default: `10`. */
   readonly sweepMinutes?: number;

@@ -103,7 +103,7 @@ fn of_the_stack() -> [Parameter; 12] {
         row("MaximumConcurrency", json!(2), number(json!({"MinValue": 2, "MaxValue": 1000})),
             "Batches that each function handles at once; 2 to 1000. ELB allows about ten calls a second"),
         row("BatchWindowSeconds", json!(0), number(json!({"MinValue": 0, "MaxValue": 20})),
-            "With 1 to 20, events gather that long into batches of up to 100. With 0, up to 10 go at once"),
+            "With 1 to 20, events gather that long into batches of up to 100. With 0, up to 10 go at once, but Ingresses gather for a second"),
         row("SweepMinutes", json!(10), number(json!({"MinValue": 2, "MaxValue": 1440})),
             "Minutes between [sweeps](operations.md#the-sweep); 2 to 1440. Above 10, [a dead stack is noticed later](alarms.md#missing-sweep)"),
         row("RelaySilenceAlarmSeconds", json!(120), number(json!({"MinValue": 60})),

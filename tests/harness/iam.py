@@ -11,6 +11,12 @@ from rig import Json
 from rig.proxy import Call
 
 SET_WEB_ACL = "elasticloadbalancing:SetWebAcl"  # WAF calls it in its own caller's name
+# What AWS says that each of WAF's calls may need besides.
+_CHECKED_BY_WAF = {
+    "wafv2:AssociateWebACL": (SET_WEB_ACL, "elasticloadbalancing:CreateWebACLAssociation"),
+    "wafv2:DisassociateWebACL": (SET_WEB_ACL, "elasticloadbalancing:DeleteWebACLAssociation"),
+    "wafv2:GetWebACLForResource": ("wafv2:GetWebACL", "elasticloadbalancing:GetLoadBalancerWebACL"),
+}
 
 
 def role_statements(stack: Stack, function: str) -> list[Json]:
@@ -75,7 +81,7 @@ def granted(stack: Stack) -> set[tuple[str, str]]:
 def used(calls: Iterable[Call]) -> set[tuple[str, str]]:
     """Each function, with each action that it needed for these calls."""
     own = [call for call in calls if call.caller in FUNCTIONS]
-    through_waf = {(c.caller, SET_WEB_ACL) for c in own if c.service == "wafv2" and c.mutating}
+    through_waf = {(c.caller, more) for c in own for more in _CHECKED_BY_WAF.get(action(c), ())}
     return {(call.caller, action(call)) for call in own} | through_waf
 
 

@@ -13,6 +13,8 @@ from harness.story import Story, texts
 TO_READ_AN_INGRESS = {
     "acm:ListCertificates",
     "elasticloadbalancing:DescribeRules",
+    "elasticloadbalancing:GetLoadBalancerWebACL",
+    "wafv2:GetWebACL",
     "wafv2:GetWebACLForResource",
 }
 

@@ -34,11 +34,14 @@ UNSCOPED = {
     # IAM shows no tag to these.
     "elasticloadbalancing:SetRulePriorities",
     "elasticloadbalancing:SetWebAcl",
+    "elasticloadbalancing:CreateWebACLAssociation",
+    "elasticloadbalancing:DeleteWebACLAssociation",
     "wafv2:AssociateWebACL",
     "wafv2:DisassociateWebACL",
     # A listener or a rule that was made by hand has no tag, so these go by the prefix `k8s-`.
     "elasticloadbalancing:DeleteListener",
     "elasticloadbalancing:DeleteRule",
+    "elasticloadbalancing:ModifyRule",
 }
 GUARDRAILS = (
     "PublicServices",

@@ -45,8 +45,11 @@ pub async fn run(site: &Site, name: &str, yes: bool, screen: &Screen) -> anyhow:
             "Its targets and its rules stay in AWS. If the binding is still in the cluster, elbow \
              takes it on again at the next listing."
         }
-        Some(Key::Ingress(_)) => "If the relay still lists the Ingress, elbow adopts its rules again. If not, the other members of its group remove them, and its target groups become orphans.",
-Some(Key::Service(_)) => {
+        Some(Key::Ingress(_)) => {
+            "If the relay still lists the Ingress, elbow adopts its rules again. If not, the other \
+             members of its group remove them, and its target groups become orphans."
+        }
+        Some(Key::Service(_)) => {
             "If the relay still lists the Service, elbow adopts its load balancer again. If not, \
              that becomes an orphan."
         }

@@ -61,14 +61,23 @@ pub fn balancers() -> Vec<Statement> {
         existing(allow("Change", changes).on(PARTS)),
         retagging(allow("Tags", "elb:AddTags elb:RemoveTags").on(PARTS)),
         // IAM judges a listener or a rule by its own tags, and one that was made by hand has none.
-        allow("MadeByHand", "elb:DeleteListener elb:DeleteRule")
-            .on("elb:listener/app/k8s-* elb:listener-rule/app/k8s-*")
-            .unless_set("aws:ResourceTag/elbv2.k8s.aws/cluster"),
+        allow(
+            "MadeByHand",
+            "elb:DeleteListener elb:DeleteRule elb:ModifyRule",
+        )
+        .on("elb:listener/app/k8s-* elb:listener-rule/app/k8s-*")
+        .unless_set("aws:ResourceTag/elbv2.k8s.aws/cluster"),
         // IAM shows no tag to any of these.
         allow("Priorities", "elb:SetRulePriorities").on("elb:listener-rule/app/*"),
-        allow("WebAcls", "wafv2:AssociateWebACL wafv2:DisassociateWebACL")
+        allow("WebAcls", "wafv2:AssociateWebACL")
             .on("elb:loadbalancer/app/*")
             .on(web_acls),
+        allow("NoWebAcl", "wafv2:DisassociateWebACL").on("*"),
+        allow(
+            "CalledByWafToAssociate",
+            "elb:CreateWebACLAssociation elb:DeleteWebACLAssociation",
+        )
+        .on("elb:loadbalancer/app/*"),
         allow("CalledByWaf", "elb:SetWebAcl").on("*"),
         allow("CalledByElbForLogins", "cognito-idp:DescribeUserPoolClient").on("*"),
         balancers::nothing_public(),

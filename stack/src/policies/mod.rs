@@ -36,7 +36,8 @@ pub const READ_APPLICATIONS: &str = "autoscaling:DescribeAutoScalingGroups
     elb:DescribeListenerCertificates elb:DescribeListeners
     elb:DescribeLoadBalancerAttributes elb:DescribeLoadBalancers elb:DescribeTags
     elb:DescribeTargetGroupAttributes elb:DescribeTargetGroups elb:DescribeTargetHealth";
-pub const READ_RULES: &str = "acm:ListCertificates elb:DescribeRules wafv2:GetWebACLForResource";
+pub const READ_RULES: &str = "acm:ListCertificates elb:DescribeRules elb:GetLoadBalancerWebACL
+    wafv2:GetWebACL wafv2:GetWebACLForResource";
 
 pub fn read_for_services() -> Statement {
     allow("", READ_BALANCERS)

@@ -318,9 +318,17 @@ fn check(aws: &Account) -> Result<(), &'static str> {
         added("sg-masters").next().is_none(),
         "CONTROL_PLANE_TARGETS",
     )?;
-    require(
-        added("sg-nodes")
-            .all(|rule| matches!(rule.traffic, Traffic::Tcp(port) if is_allowed_port(port) || (port == 8080 && rule.source_group().is_some()))), "NODE_PORT_RANGE", )?;
+    let is_allowed = |rule: &Rule| {
+        let is_for_pods = rule.traffic == Traffic::Tcp(8080) && rule.source_group().is_some();
+        is_for_pods
+            || rule
+                .traffic
+                .as_range()
+                .is_some_and(|(protocol, first, last)| {
+                    protocol == "tcp" && (first..=last).all(is_allowed_port)
+                })
+    };
+    require(added("sg-nodes").all(is_allowed), "NODE_PORT_RANGE")?;
     check_lent_groups(aws)?;
 
     let vault = aws.network_named(&vault().balancer());

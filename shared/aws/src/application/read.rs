@@ -152,6 +152,7 @@ pub async fn certificates(client: &aws_sdk_acm::Client, token: Token) -> Page<Ce
             .cloned()
             .chain(found.domain_name.clone())
             .collect(),
+        is_public: found.r#type() == Some(&aws_sdk_acm::types::CertificateType::AmazonIssued),
         expires: found
             .not_after()
             .and_then(|time| time.to_millis().ok()?.try_into().ok())

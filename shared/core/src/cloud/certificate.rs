@@ -7,6 +7,8 @@ pub struct Certificate {
     pub arn: String,
     pub domains: Vec<String>,
     pub expires: Millis,
+    /// It is ACM's own, and not imported or private. So every client trusts it.
+    pub is_public: bool,
 }
 
 impl Certificate {

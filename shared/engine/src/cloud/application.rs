@@ -74,7 +74,10 @@ impl<W: World> Reader<'_, W> {
             else {
                 return Ok(());
             };
-            self.fill_application(found, interest).await
+            // WAF does not know a load balancer until that is active.
+            let with_web_acl =
+                (interest.web_acl || record.web_acl.is_some()) && !found.is_provisioning();
+            self.fill_application(found, interest, with_web_acl).await
         };
         let certificates = async {
             if !interest.certificates {
@@ -131,10 +134,11 @@ impl<W: World> Reader<'_, W> {
         &self,
         found: &mut Observed,
         interest: &Interest,
+        with_web_acl: bool,
     ) -> Result<(), Error> {
         let (runtime, world, arn) = (self.runtime, self.runtime.world, &found.arn);
         let web_acl = async {
-            if !interest.web_acl {
+            if !with_web_acl {
                 return Ok(None);
             }
             runtime

@@ -40,6 +40,7 @@ pub(crate) fn certificates() -> [Certificate; 1] {
         arn: CERTIFICATE.into(),
         domains: vec!["*.example.com".into()],
         expires: u64::MAX,
+        is_public: true,
     }]
 }
 

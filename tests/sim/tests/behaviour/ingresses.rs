@@ -329,3 +329,136 @@ fn a_load_balancer_that_was_only_begun_goes_when_its_ingress_turns_to_another() 
             .all(|group| !group.name.starts_with("k8s-edge"))
     );
 }
+
+#[test]
+fn a_newcomer_cannot_cut_a_member_off() {
+    let mut sim = serving(&[member("front", 1)], &[]);
+    for newcomer in [
+        member("admin", 2).with_tls().with("ssl-redirect", "443"),
+        member("admin", 2).with("security-groups", "sg-user"),
+    ] {
+        assert_eq!(sim.route(&newcomer).rest().written(), [""; 0]);
+        sim.assert_result(
+            Kind::Ingress,
+            "ingress/default/admin",
+            Outcome::Refused,
+            &["default/front"],
+        );
+    }
+}
+
+#[test]
+fn a_load_balancer_that_is_deleted_by_hand_comes_back_as_closed_as_it_was() {
+    let mut sim = serving(
+        &[
+            member("front", 1),
+            member("admin", 2).with("wafv2-acl-arn", WEB_ACL),
+        ],
+        &[],
+    );
+    sim.unroute("admin")
+        .route(&member("blog", 3).with("scheme", "internet-facing"))
+        .rest();
+    let old = sim.aws().application_of(GROUP).unwrap().clone();
+    sim.call_as(
+        "console",
+        &Action::Application(Change::Delete(old.arn.clone())),
+    )
+    .rest();
+    sim.sweep().rest();
+
+    let new = sim.aws().application_of(GROUP).unwrap().clone();
+    assert_ne!(new.arn, old.arn);
+    assert_eq!(
+        (new.scheme, new.web_acl),
+        (old.scheme, Some(WEB_ACL.into()))
+    );
+}
+
+#[test]
+fn a_refused_ingress_follows_its_service_to_another_node_port() {
+    let front = member("front", 1);
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.route(&front.clone().with("auth-type", "oidc"))
+        .edit("web", |web| web.port(80, 30090))
+        .rest();
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/front",
+        Outcome::Refused,
+        &["still follow"],
+    );
+    let aws = sim.aws();
+    assert_eq!(
+        aws.answer(aws.application_of(GROUP).unwrap(), &front.request(80, "/"))
+            .group()
+            .unwrap()
+            .port,
+        30090
+    );
+}
+
+#[test]
+fn another_members_plain_port_does_not_pass_a_login() {
+    let front = member("front", 2).with_tls();
+    let admin = Ingress {
+        host: front.host.clone(),
+        paths: [("/admin".into(), "web".into())].into(),
+        ..member("admin", 1)
+    };
+    let mut sim = cluster(&[]);
+    sim.unchecked();
+    sim.route(
+        &admin
+            .with_login()
+            .with("listen-ports", r#"[{"HTTPS": 443}]"#),
+    )
+    .route(&front)
+    .rest();
+    assert!(reaches(&sim, &front.request(80, "/"), "web"));
+    let aws = sim.aws();
+    assert_eq!(
+        aws.answer(
+            aws.application_of(GROUP).unwrap(),
+            &front.request(80, "/admin")
+        ),
+        Answer::Redirect
+    );
+}
+
+#[test]
+fn a_protected_ingress_keeps_its_last_port_until_an_approval() {
+    let front = member("front", 1);
+    let mut sim = serving(
+        std::slice::from_ref(&front),
+        &[("PROTECTED_SERVICES", "default/front")],
+    );
+    sim.unchecked();
+    assert_eq!(
+        sim.route(
+            &front
+                .clone()
+                .with("listen-ports", r#"[{"HTTP": 81}]"#)
+                .path("/", "api")
+        )
+        .rest()
+        .written(),
+        [""; 0]
+    );
+    sim.approve().rest();
+    assert!(reaches(&sim, &front.request(81, "/"), "api"));
+}
+
+#[test]
+fn rules_wait_until_a_new_load_balancer_can_take_its_web_acl() {
+    let mut sim = cluster(&[]);
+    sim.tamper(|aws| aws.provisioning = 3 * MINUTE)
+        .route(&member("front", 1).with("wafv2-acl-arn", WEB_ACL));
+    sim.run_for(2 * MINUTE).assert_result(
+        Kind::Ingress,
+        "ingress/default/front",
+        Outcome::Waiting,
+        &["new load balancer"],
+    );
+    serve(&mut sim);
+}

@@ -67,6 +67,10 @@ pub struct Rule {
 }
 
 impl Observed {
+    pub fn is_provisioning(&self) -> bool {
+        self.state == "provisioning"
+    }
+
     pub fn listener(&self, port: Port) -> Option<&Listener> {
         self.listeners.iter().find(|listener| listener.port == port)
     }

@@ -23,6 +23,16 @@ pub enum Treatment {
     Ignored(&'static str),
 }
 
+/// Whether a key is one by which ingress-nginx keeps clients out. An Ingress that has moved from there may still
+/// count on it.
+pub(super) fn protects_in_nginx(key: &str) -> bool {
+    let name = key
+        .strip_prefix("nginx.ingress.kubernetes.io/")
+        .unwrap_or_default();
+    ["auth-url", "auth-type", "auth-tls-secret"].contains(&name)
+        || name.ends_with("list-source-range")
+}
+
 macro_rules! table {
     ($($scope:ident $constant:ident $name:literal $treatment:expr;)*) => {
         $(pub const $constant: Annotation = Annotation { name: $name, is_for_backends: table!(@ $scope), treatment: $treatment };)*

@@ -14,6 +14,8 @@ use crate::model::targets::Selector;
 const CONTROLLER: &str = "ingress.k8s.aws/alb";
 pub(super) const OLD_CLASS_KEY: &str = "kubernetes.io/ingress.class";
 const OLD_CLASS: &str = "alb";
+const NO_DEFAULT: &str =
+    "is not set, and the default class is no longer elbow's; name a class, or delete the Ingress";
 const DEFAULT_KEY: &str = "ingressclass.kubernetes.io/is-default-class";
 
 /// The cluster's IngressClasses and IngressClassParams.
@@ -100,7 +102,24 @@ impl Catalog {
     /// `labels` are those of its namespace.
     pub fn claim(&self, ingress: &Ingress, labels: &BTreeMap<String, String>) -> Claim {
         match ingress.metadata.annotations.get(OLD_CLASS_KEY) {
+            // Many charts write both, and that must not be a way round what the class lays down.
+            Some(class)
+                if class.trim() == OLD_CLASS
+                    && ingress.spec.ingress_class_name.is_some()
+                    && self.has_class_of(ingress)
+                    && self.names_own_class(ingress) => {}
             Some(class) if class.trim() == OLD_CLASS => return Claim::Ours(Box::default()),
+            // The AWS Load Balancer Controller may have been told to serve this name.
+            Some(class) if class.contains(OLD_CLASS) && ingress.has_finalizer() => {
+                let text = format!(
+                    "is {}, and elbow serves only {OLD_CLASS}; write that, or use spec.ingressClassName",
+                    quoted(class)
+                );
+                return Claim::Unclear(Message::error(
+                    format!("metadata.annotations[{OLD_CLASS_KEY}]"),
+                    text,
+                ));
+            }
             Some(_) => return Claim::Elsewhere,
             None => {}
         }
@@ -184,11 +203,13 @@ impl Catalog {
                     listed(all.iter().map(|class| &class.metadata.name))
                 ))
             }
-            // A class that is deleted by mistake, as by `helm uninstall`, must not take the rules with it.
-[] if ingress.metadata.finalizers.iter().any(|text| super::is_finalizer(text)) => {
-    Err("is not set, and no IngressClass is the default any more; name a class, or delete the Ingress".into())
-}
-all => Ok(all.first().copied()),
+            // A default that changes, or that `helm uninstall` deletes, must not take the rules with it.
+            all if ingress.has_finalizer()
+                && all.iter().all(|class| class.spec.controller != CONTROLLER) =>
+            {
+                Err(NO_DEFAULT.into())
+            }
+            all => Ok(all.first().copied()),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::actions::{self, Target};
+use super::annotations::protects_in_nginx;
 use super::annotations::{ACTIONS, DRY_RUN, GROUP_NAME, PREFIX};
 use super::class::OLD_CLASS_KEY;
 use super::routes::USE_ANNOTATION;
@@ -36,8 +37,14 @@ pub fn as_backend(service: &Service) -> Service {
 impl Ingress {
     /// Drops what elbow does not read, and whatever is over a limit.
     pub fn trimmed(mut self) -> Self {
-        let is_read = |key: &str| key == OLD_CLASS_KEY || key.starts_with(PREFIX);
+        let is_read =
+            |key: &str| key == OLD_CLASS_KEY || key.starts_with(PREFIX) || protects_in_nginx(key);
         self.metadata.annotations.retain(|key, _| is_read(key));
+        self.metadata
+            .annotations
+            .iter_mut()
+            .filter(|(key, _)| protects_in_nginx(key))
+            .for_each(|(_, text)| text.clear());
         // It can be very long, and is only warned of.
         self.metadata
             .annotations
@@ -104,26 +111,46 @@ impl Ingress {
         find: impl Fn(&str) -> Option<Service>,
     ) -> Self {
         match catalog.claim(&self, labels) {
-            Claim::Ours(params) => {
-                self.params = *params;
-                self.services = self
-                    .service_names()
-                    .iter()
-                    .filter_map(|name| find(name))
-                    .collect();
-            }
+            Claim::Ours(params) => self.params = *params,
             Claim::Elsewhere => self.is_elsewhere = true,
             Claim::Unclear(reason) => {
                 // Without a finalizer it has never been served. It may be another controller's, unless its class says otherwise.
-                self.is_elsewhere = !catalog.names_own_class(&self)
-                    && !self
-                        .metadata
-                        .finalizers
-                        .iter()
-                        .any(|text| is_finalizer(text));
+                self.is_elsewhere = !catalog.names_own_class(&self) && !self.has_finalizer();
                 self.defect = Some(reason);
             }
         }
+        if !self.is_elsewhere {
+            self.services = self
+                .service_names()
+                .iter()
+                .filter_map(|name| find(name))
+                .collect();
+        }
         self.trimmed()
+    }
+
+    /// This version, with its Services as a `later` one has found them. Nothing, if those are the same.
+    pub(crate) fn with_services_of(&self, later: &Self) -> Option<Self> {
+        let looked_for = if later.is_elsewhere {
+            BTreeSet::new()
+        } else {
+            later.service_names()
+        };
+        let find = |name: &String| {
+            let known = if looked_for.contains(name) {
+                &later.services
+            } else {
+                &self.services
+            };
+            known
+                .iter()
+                .find(|service| service.metadata.name == *name)
+                .cloned()
+        };
+        let services = Vec::from_iter(self.service_names().iter().filter_map(find));
+        (services != self.services).then(|| Self {
+            services,
+            ..self.clone()
+        })
     }
 }

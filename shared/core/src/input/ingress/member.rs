@@ -88,11 +88,7 @@ impl Ingress {
                 })
                 .unwrap_or(0),
             options: self.options(reader, findings),
-            attributes: reader
-                .pairs(&key::ATTRIBUTES)
-                .into_iter()
-                .chain(pairs(&self.params.load_balancer_attributes))
-                .collect(),
+            attributes: self.attributes(),
             tags: tags.into_iter().chain(class_tags).collect(),
             listener_attributes: self.listener_attributes(reader, &ports, findings),
             ports,
@@ -105,9 +101,19 @@ impl Ingress {
             backends,
             fields: fields(reader),
         };
+        self.check_protection(findings);
         self.check_tls(&member, reader, findings);
         check_the_rest(&member, reader, findings);
         std::mem::take(findings).conclude(member)
+    }
+
+    /// Those of its load balancer, whatever else is wrong with it.
+    pub(crate) fn attributes(&self) -> Attributes {
+        let written = Reader::new(self, &mut Findings::default()).pairs(&key::ATTRIBUTES);
+        written
+            .into_iter()
+            .chain(pairs(&self.params.load_balancer_attributes))
+            .collect()
     }
 
     fn options(&self, reader: &Reader, findings: &mut Findings) -> Options {
@@ -190,6 +196,20 @@ impl Ingress {
             }
         }
         all
+    }
+
+    /// Finds what looks as if it kept clients out, and does not.
+    fn check_protection(&self, findings: &mut Findings) {
+        for (name, text) in &self.metadata.annotations {
+            let field = format!("metadata.annotations[{name:.100}]");
+            if key::protects_in_nginx(name) {
+                findings.error(field, "is for ingress-nginx, and protects nothing here; use inbound-cidrs or a Cognito login, and remove this");
+            } else if name.strip_prefix(key::PREFIX) == Some(key::RANGES.name)
+                && text.trim().is_empty()
+            {
+                findings.error(field, "is empty, which would let everyone in; name the ranges, if need be as 0.0.0.0/0");
+            }
+        }
     }
 
     fn check_tls(&self, member: &Member, reader: &Reader, findings: &mut Findings) {

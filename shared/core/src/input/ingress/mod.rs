@@ -187,6 +187,13 @@ impl Ingress {
             .find_map(|entry| entry.hostname.as_deref())
     }
 
+    pub(crate) fn has_finalizer(&self) -> bool {
+        self.metadata
+            .finalizers
+            .iter()
+            .any(|text| is_finalizer(text))
+    }
+
     /// Whether it is still there, but is to leave its load balancer.
     pub fn is_unwanted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() || self.is_elsewhere

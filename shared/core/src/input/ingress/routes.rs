@@ -164,7 +164,7 @@ impl<'a> Router<'a> {
     }
 
     fn resolve(&mut self, field: &str, reply: Reply<Target>) -> Option<Reply<Destination>> {
-        let (groups, sticky_seconds) = match reply {
+        let (mut groups, sticky_seconds) = match reply {
             Reply::Forward {
                 groups,
                 sticky_seconds,
@@ -182,6 +182,15 @@ impl<'a> Router<'a> {
                 });
             }
         };
+        // A canary's Service is often deleted once it has no share.
+        let is_retired = |(target, weight): &(Target, Option<u16>)| {
+            matches!(target, Target::Service(..))
+                && *weight == Some(0)
+                && self.service_of(target).is_none()
+        };
+        if !groups.iter().all(is_retired) {
+            groups.retain(|group| !is_retired(group));
+        }
         if let [(target @ Target::Service(name, _), _)] = groups.as_slice()
             && self.service_of(target).is_none()
         {

@@ -381,3 +381,15 @@ fn a_default_class_that_goes_takes_no_rules_with_it() {
         Claim::Unclear(_)
     ));
 }
+
+#[test]
+fn what_only_looks_like_protection_is_refused() {
+    for (key, text) in [
+        ("nginx.ingress.kubernetes.io/auth-url", "http://login"),
+        ("alb.ingress.kubernetes.io/inbound-cidrs", " "),
+    ] {
+        let mut web = ingress("a", "shop.io/", &[]);
+        web.metadata.annotations.insert(key.into(), text.into());
+        assert!(web.trimmed().member().unwrap_err()[0].field.contains(key));
+    }
+}

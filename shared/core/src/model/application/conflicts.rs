@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Aspect, Member, Route};
 use crate::base::message::{Message, quoted};
+use crate::cloud::http::{Conditions, Part};
 
 /// Why `member` cannot be as it is while the `other` is.
 pub(super) fn disagreement(member: &Member, other: &Member) -> Option<Message> {
@@ -30,6 +31,14 @@ fn in_options(member: &Member, other: &Member) -> Option<(Aspect, String)> {
             && other.clients.is_some()
     };
 
+    // A redirect takes the place of every rule on the HTTP ports.
+    let cuts_off = |one: &Member, other: &Member| {
+        let is_lost = one
+            .options
+            .https_redirect
+            .is_some_and(|port| !other.ports.contains_key(&port));
+        is_lost && !other.backends.is_empty() && other.https_ports().count() < other.ports.len()
+    };
     let all = [
         (
             Aspect::Name,
@@ -80,6 +89,16 @@ fn in_options(member: &Member, other: &Member) -> Option<(Aspect, String)> {
             Aspect::HttpsRedirect,
             differ(&own.https_redirect, &theirs.https_redirect),
             "redirects to another port",
+        ),
+        (
+            Aspect::HttpsRedirect,
+            cuts_off(member, other),
+            "lacks the port that this redirects to, and so would get no plain request",
+        ),
+        (
+            Aspect::Ports,
+            cuts_off(other, member),
+            "redirects plain HTTP to a port that this lacks",
         ),
     ];
     all.into_iter()
@@ -147,4 +166,17 @@ pub(super) fn takings<'a>(
         };
         own.conditions.overlap(&theirs.conditions) && !is_invited()
     })
+}
+
+/// A route of `taker` that leaves no request to the default backend of another namespace's `owner`.
+pub(super) fn taking_of_default<'a>(taker: &'a Member, owner: &Member) -> Option<&'a Route> {
+    let is_at_stake = owner.default.is_some()
+        && taker.source.namespace != owner.source.namespace
+        && taker.shared_port(owner).is_some();
+    let mut everything = Conditions::default();
+    everything.add(Part::Path, ["/*".into()]);
+    taker
+        .routes
+        .iter()
+        .find(|route| is_at_stake && route.conditions.cover(&everything))
 }

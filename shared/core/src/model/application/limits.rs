@@ -107,6 +107,31 @@ pub(super) fn loosening(
     })
 }
 
+/// Why a member may not be the first to name security groups: elbow would stop letting the load balancer through to
+/// another's targets.
+pub(super) fn severing(
+    member: &Member,
+    earlier: &ClientLimits,
+    all: &[Versions<'_>],
+) -> Option<Message> {
+    let is_first = member.options.security_groups.is_some() && earlier.security_groups.is_none();
+    let stays_open = all
+        .iter()
+        .any(|(one, _)| one.options.opens_targets == Some(true));
+    let is_reliant = |(one, accepted): &&Versions<'_>| {
+        accepted.is_some() && !one.backends.is_empty() && one.options.security_groups.is_none()
+    };
+    let (reliant, _) = all
+        .iter()
+        .find(is_reliant)
+        .filter(|_| is_first && !stays_open)?;
+    let text = format!(
+        "this would remove the rules by which requests reach the targets of {}; set manage-backend-security-group-rules to true, or name the groups in every member",
+        reliant.source
+    );
+    Some(Message::error(member.field(Aspect::SecurityGroups), text))
+}
+
 /// Keeps each limit that no member names any more, for as long as one relies on it.
 pub(super) fn stay_closed(
     application: &mut Application,

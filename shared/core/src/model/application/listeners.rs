@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use super::Aspect;
 use super::{Destination, Listener, Member, Route, Rule, Source, Tls};
 use crate::base::Port;
 use crate::base::message::Message;
 use crate::cloud::http::{Conditions, Handling, Part, Pattern, Redirect, Reply};
 
-/// `members` are those that have this port, by their rank. It comes with what they are to be told.
+/// `members` are those of `all` that have this port, by their rank. It comes with what they are to be told.
 pub(super) fn build(
     port: Port,
-    members: &[&Member],
+    (members, all): (&[&Member], &[&Member]),
     https_redirect: Option<Port>,
 ) -> (Listener, Vec<(Source, Message)>) {
     let is_https = members
@@ -36,14 +37,32 @@ pub(super) fn build(
     };
     if let Some(port) = https_redirect.filter(|_| !is_https) {
         listener.default = (None, Reply::Redirect(Redirect::to_https(port)).into());
-        return (listener, Vec::new());
+        let lost = members
+            .iter()
+            .filter(|member| !member.ports.contains_key(&port) && !member.backends.is_empty());
+        let text = format!(
+            "plain HTTP is redirected to port {port}, where this has no rules; add that port"
+        );
+        return (
+            listener,
+            lost.map(|member| {
+                (
+                    member.source.clone(),
+                    Message::warning(member.field(Aspect::Ports), &text),
+                )
+            })
+            .collect(),
+        );
     }
 
     let (mut placed, mut warnings) = (Vec::<(&Member, &Route)>::new(), Vec::new());
-    for (member, route) in members
+    let routes = all
         .iter()
-        .flat_map(|&member| member.routes.iter().map(move |route| (member, route)))
-    {
+        .flat_map(|&member| member.routes.iter().map(move |route| (member, route)));
+    let is_here = |&(member, route): &(&Member, &Route)| {
+        member.ports.contains_key(&port) || (!is_https && is_bypassed(route, members))
+    };
+    for (member, route) in routes.filter(is_here) {
         if loops(route, port, is_https) {
             continue;
         }
@@ -74,6 +93,32 @@ pub(super) fn build(
         listener.rules.extend(route.pieces.iter().map(rule));
     }
     (listener, warnings)
+}
+
+/// Whether a route has a login, and one of these would take its requests to the same Service without that.
+fn is_bypassed(route: &Route, members: &[&Member]) -> bool {
+    let services = |handling: &Handling<Destination>| {
+        BTreeSet::from_iter(
+            handling
+                .reply
+                .groups()
+                .map(|destination| match destination {
+                    Destination::Own(key) => format!("{}/{}", key.source.namespace, key.service),
+                    Destination::Lent(group) => group.clone(),
+                }),
+        )
+    };
+    let routes = members
+        .iter()
+        .flat_map(|member| &member.routes)
+        .filter(|other| other.conditions.overlap(&route.conditions));
+    let mut others = routes
+        .map(|other| &other.handling)
+        .chain(members.iter().flat_map(|member| &member.default));
+    route.handling.login.is_some()
+        && others.any(|other| {
+            other.login.is_none() && !services(other).is_disjoint(&services(&route.handling))
+        })
 }
 
 fn tls(members: &[&Member]) -> Tls {

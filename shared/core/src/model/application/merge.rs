@@ -117,7 +117,13 @@ fn misfit<'a>(
     };
     let versions = Vec::from_iter(seats.iter().map(|seat| (seat.member, seat.accepted)));
     let loosening = || {
-        edits().find_map(|edit| Some((edit, limits::loosening(edit.member, earlier, &versions)?)))
+        edits().find_map(|edit| {
+            Some((
+                edit,
+                limits::loosening(edit.member, earlier, &versions)
+                    .or_else(|| limits::severing(edit.member, earlier, &versions))?,
+            ))
+        })
     };
     // One that is refused cannot be a reason to refuse another, so the older edits are settled first.
     let against_elders = || {
@@ -153,8 +159,18 @@ fn objection(edit: Seat<'_>, other: Seat<'_>) -> Option<Message> {
     let disagreement =
         conflicts::disagreement(edit.member, other.member).filter(|error| !is_old(error));
 
-    disagreement.or_else(|| {
-        let mut takings = conflicts::takings(edit.member, other.member);
+    let of_default = || {
+        let had_default =
+            other.age < edit.age || other.accepted.is_some_and(|old| old.default.is_some());
+        let own = conflicts::taking_of_default(edit.member, other.member)
+            .filter(|own| had_default && !edit.holds(own))?;
+        let text = format!(
+            "this would take every request from the default backend of {}, in another namespace; name a host or a path",
+            other.member.source
+        );
+        Some(Message::error(&own.field, text))
+    };
+    disagreement.or_else(of_default).or_else(|| { let mut takings = conflicts::takings(edit.member, other.member);
         let (own, theirs) = takings.find(|(own, theirs)| !edit.holds(own) && (other.holds(theirs) || other.age < edit.age))?;
         let text = format!(
             "this would take requests from {}, in another namespace, which has {}; use another host or path, or have that one put last by an order above zero",
@@ -283,7 +299,8 @@ fn assemble<'a>(seats: &[Seat<'a>]) -> (Application, Vec<&'a Member>, Vec<(Sourc
                 .copied()
                 .filter(|member| member.ports.contains_key(&port)),
         );
-        let (listener, said) = listeners::build(port, &own, application.options.https_redirect);
+        let (listener, said) =
+            listeners::build(port, (&own, &members), application.options.https_redirect);
         application.listeners.insert(port, listener);
         warnings.extend(said);
     }

@@ -84,9 +84,7 @@ pub(super) fn hands_off(
 }
 
 pub(super) fn scheme(context: Context<'_>, application: &Application) -> Scheme {
-    context
-        .balancer()
-        .map_or(application.scheme(), |found| found.scheme)
+    context.live_scheme().unwrap_or(application.scheme())
 }
 
 pub(super) fn name_conflict(context: Context<'_>, application: &Application) -> Option<String> {
@@ -333,7 +331,7 @@ fn create(
     );
     let creation = Change::Create {
         name: name.clone(),
-        scheme: application.scheme(),
+        scheme: scheme(context, application),
         subnets: subnets.clone(),
         address_type: address_type.clone(),
         groups: firewall.groups.clone(),
@@ -369,11 +367,18 @@ fn converge(
         }
     };
 
-    let address_type = options.address_type.unwrap_or(if is_cautious {
-        &live.address_type
-    } else {
-        IPV4
-    });
+    let address_type = options.address_type.unwrap_or(
+        if is_cautious
+            || application
+                .backends
+                .iter()
+                .any(|backend| backend.kind.is_v6)
+        {
+            &live.address_type
+        } else {
+            IPV4
+        },
+    );
     let moving =
         (*subnets != live.subnets).then(|| Change::SetSubnets(arn.clone(), subnets.clone()));
     let mut calls = Vec::from_iter(
@@ -413,7 +418,16 @@ fn converge(
             Action::Network(network::Change::SetAttributes(arn.clone(), attributes)),
         );
     }
-    if let Some(acl) = options.web_acl.as_ref().filter(|&acl| *acl != live.web_acl) {
+    let lost = context
+        .past()
+        .and_then(|record| record.web_acl.clone())
+        .filter(|_| live.web_acl.is_none());
+    if let Some(acl) = options
+        .web_acl
+        .clone()
+        .or(lost.map(Some))
+        .filter(|acl| *acl != live.web_acl)
+    {
         let has_new_rules = edits().next().is_some()
             || application
                 .listeners
@@ -421,7 +435,7 @@ fn converge(
                 .any(|&port| live.listener(port).is_none());
         writes.push(
             stage(acl.is_some() && has_new_rules),
-            Action::Application(Change::SetWebAcl(arn.clone(), acl.clone())),
+            Action::Application(Change::SetWebAcl(arn.clone(), acl)),
         );
     }
     writes.push(
@@ -487,6 +501,12 @@ impl Shared {
             earlier.doubted_since.filter(|_| !strays.unknown.is_empty()),
         );
         record.limits = self.limits.clone();
+        record.scheme = context.live_scheme();
+        record.web_acl = application
+            .options
+            .web_acl
+            .clone()
+            .unwrap_or(context.past().and_then(|record| record.web_acl.clone()));
         record.tag_keys = application
             .tags
             .keys()

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::context::Context;
+use super::roll::Applicant;
 use crate::base::message::{Message, quoted};
 use crate::cloud::application::Listener;
 use crate::cloud::certificate::Certificate;
+use crate::model::application::Application;
 use crate::model::application::{Aspect, Member, Tls};
 
 /// Whether the load balancer has it now.
@@ -29,7 +31,7 @@ fn is_usable(context: Context<'_>, arn: &str) -> bool {
         || is_attached(context, arn)
 }
 
-/// Those for a host that are attached already, and the one that lasts longest. Any more would only let one member
+/// Those for a host that are attached already, and the public one that lasts longest. Any more would only let one member
 /// change what the others' clients are shown.
 fn for_host<'a>(context: Context<'a>, host: &str) -> Vec<&'a Certificate> {
     let is_allowed = |one: &Certificate| {
@@ -50,6 +52,7 @@ fn for_host<'a>(context: Context<'a>, host: &str) -> Vec<&'a Certificate> {
     let best = matching.iter().copied().max_by_key(|one| {
         (
             is_allowed(one) || is_attached(context, &one.arn),
+            one.is_public,
             one.expires,
             is_attached(context, &one.arn),
             std::cmp::Reverse(&one.arn),
@@ -99,6 +102,30 @@ pub(super) fn objections(context: Context<'_>, member: &Member) -> Vec<Message> 
         .collect()
 }
 
+/// Whether an edit could bring certificates that its member has not had.
+pub(super) fn are_new(applicant: &Applicant<'_>, edit: &Member) -> bool {
+    applicant.accepted.as_ref().is_none_or(|old| {
+        (&old.certificates, &old.hosts, &old.ports)
+            != (&edit.certificates, &edit.hosts, &edit.ports)
+    })
+}
+
+pub(super) fn lack_of_room(context: Context<'_>, application: &Application) -> Option<String> {
+    let further = |tls: &Tls| {
+        of_listener(context, tls, None, false)
+            .len()
+            .saturating_sub(1)
+    };
+    let count: usize = application
+        .listeners
+        .values()
+        .flat_map(|listener| &listener.tls)
+        .map(further)
+        .sum();
+    let quota = context.settings.quotas.application.certificates;
+    (count > quota).then(|| format!("the load balancer would have {count} further certificates, and its quota is {quota}; use fewer, or raise the quota and QuotaApplicationCertificates"))
+}
+
 /// The default comes first. `keeps_live` says that the listener serves more than is known.
 pub(super) fn of_listener(
     context: Context<'_>,
@@ -106,12 +133,24 @@ pub(super) fn of_listener(
     live: Option<&Listener>,
     mut keeps_live: bool,
 ) -> Vec<String> {
-    let mut discovered = BTreeSet::new();
+    let (mut discovered, mut one_each) = (BTreeSet::new(), BTreeSet::new());
     for host in &tls.hosts {
         let found = for_host(context, host);
         // Its certificate has expired, and that is still better than another host's.
         keeps_live |= found.is_empty();
+        one_each.extend(
+            found
+                .iter()
+                .max_by_key(|one| (one.is_public, one.expires))
+                .map(|one| one.arn.clone()),
+        );
         discovered.extend(found.into_iter().map(|one| one.arn.clone()));
+    }
+    // Without room for both, a certificate gives way to its successor.
+    if discovered.len() + tls.certificates.len()
+        > context.settings.quotas.application.certificates + 1
+    {
+        discovered = one_each;
     }
     let named = Vec::from_iter(
         tls.certificates

@@ -11,6 +11,7 @@ use crate::base::{Millis, SECOND};
 use crate::cloud::application::Observed;
 use crate::cloud::certificate::Certificate;
 use crate::cloud::ec2::{SecurityGroup, Vpc};
+use crate::cloud::elb::Scheme;
 use crate::cloud::network::TargetGroup;
 use crate::event::Version;
 use crate::input::ingress::Ingress;
@@ -83,6 +84,13 @@ impl<'a> Entry<'a> {
         self.state.memory.accepted.as_deref()?.ingress()
     }
 
+    /// The version that was last accepted, if its Services have changed since.
+    pub(super) fn refreshed(&self) -> Option<Ingress> {
+        self.accepted()
+            .filter(|_| self.look.is_some())?
+            .with_services_of(self.ingress)
+    }
+
     /// How the tags of its target groups begin. One member's can be the beginning of another's.
     pub(super) fn part_prefix(&self) -> String {
         format!("{}-", self.ingress.source())
@@ -108,9 +116,14 @@ impl Interest {
     pub fn new(settings: &Settings, stack: &StackId, entries: &[Entry<'_>]) -> Self {
         let mut interest = Self::default();
         for entry in entries {
-            let versions = [entry.look.map(|_| entry.ingress), entry.accepted()]
-                .into_iter()
-                .flatten();
+            let refreshed = entry.refreshed();
+            let versions = [
+                entry.look.map(|_| entry.ingress),
+                entry.accepted(),
+                refreshed.as_ref(),
+            ]
+            .into_iter()
+            .flatten();
             for (member, _) in versions.filter_map(|version| version.member().ok()) {
                 interest.add(
                     &member,
@@ -237,6 +250,17 @@ impl<'a> Context<'a> {
 
     pub(super) fn balancer(self) -> Option<&'a Observed> {
         self.aws.balancer_of(self.settings, self.stack, self.record)
+    }
+
+    /// What its members have been served with, even if the load balancer has been deleted since.
+    pub(super) fn past(self) -> Option<&'a StackRecord> {
+        Some(self.record).filter(|_| self.entries.iter().any(|entry| entry.accepted().is_some()))
+    }
+
+    pub(super) fn live_scheme(self) -> Option<Scheme> {
+        self.balancer()
+            .map(|found| found.scheme)
+            .or(self.past().and_then(|record| record.scheme))
     }
 
     pub(super) fn own_security_group(self) -> Option<&'a SecurityGroup> {

@@ -325,13 +325,33 @@ fn converge<'a>(
             .filter(|&arn| !live.extra_certificates.contains(arn))
             .cloned(),
     );
-    first.extend((!added.is_empty()).then(|| {
+    let unwanted = BTreeSet::from_iter(
+        live.extra_certificates
+            .iter()
+            .filter(|&arn| !all.contains(arn))
+            .cloned(),
+    );
+    let attached: usize = balancer
+        .listeners
+        .iter()
+        .map(|listener| listener.extra_certificates.len())
+        .sum();
+    let is_full = attached + added.len() > context.settings.quotas.application.certificates;
+    let mut addition = (!added.is_empty()).then(|| {
         Action::Network(network::Change::AddCertificates {
             listener: listener(),
             port,
             certificates: added,
         })
-    }));
+    });
+    let removal = (!unwanted.is_empty()).then(|| {
+        Action::Network(network::Change::RemoveCertificates {
+            listener: listener(),
+            port,
+            certificates: unwanted,
+        })
+    });
+    first.extend(addition.take_if(|_| !is_full));
     first.extend((front != live.front).then(|| {
         Action::Application(Change::SetFront {
             listener: listener(),
@@ -349,21 +369,9 @@ fn converge<'a>(
         })
     }));
 
-    let unwanted = BTreeSet::from_iter(
-        live.extra_certificates
-            .iter()
-            .filter(|&arn| !all.contains(arn))
-            .cloned(),
-    );
-    if !unwanted.is_empty() {
-        writes.push(
-            Stage::Last,
-            Action::Network(network::Change::RemoveCertificates {
-                listener: listener(),
-                port,
-                certificates: unwanted,
-            }),
-        );
+    match addition {
+        Some(addition) => first.extend(removal.into_iter().chain([addition])),
+        None => writes.push(Stage::Last, Step::Chain(Vec::from_iter(removal))),
     }
     writes.push(
         Stage::Last,

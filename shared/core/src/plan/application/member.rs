@@ -31,6 +31,8 @@ use crate::plan::neighbours::Neighbours;
 use crate::plan::record::BalancerRecord;
 use crate::plan::routes;
 
+const OUTDATED: &str = "its rules stay as they were last accepted, and cannot follow what has changed in its Services since; until it is accepted again, requests may not reach their pods";
+
 /// The pods that the relay is to send for an Ingress whose record is `memory`, once it has had this plan.
 pub fn followed(ingress: &Ingress, memory: &BalancerRecord, plan: &Plan) -> Option<Vec<Followed>> {
     let mut families = BTreeMap::<_, BTreeSet<_>>::new();
@@ -110,7 +112,13 @@ pub(super) fn plan(
     let groups = target_groups::plan(context, roll, applicant, serving, coming);
     let mut record = record(context, shared, applicant, (serving, coming), &groups);
     record.accepted = if takes_latest {
-        Some(Arc::new(entry.ingress.clone().into()))
+        Some(Arc::new(
+            entry
+                .refreshed()
+                .filter(|_| applicant.is_refused)
+                .unwrap_or_else(|| entry.ingress.clone())
+                .into(),
+        ))
     } else {
         memory.accepted.clone().filter(|_| !has_left)
     };
@@ -208,6 +216,14 @@ fn waiting(
             timestamp(until)
         )),
         _ if is_begun && !has_left => Some("its rules wait for the new load balancer".into()),
+        _ if coming.is_some()
+            && unused.is_empty()
+            && context
+                .balancer()
+                .is_some_and(|found| found.is_provisioning()) =>
+        {
+            Some("its rules wait for the new load balancer".into())
+        }
         _ if !unused.is_empty() => Some(format!(
             "its new rules wait for {} to have targets",
             listed(unused)
@@ -283,8 +299,15 @@ fn conclude(
             );
             (Verdict::Refused, plan.saying([Message::error("", text)]))
         }
-        Standing::Staying if applicant.latest.is_none() && !applicant.is_turning_away(context) => {
-            let note = applicant.accepted.as_ref().map(|_| Message::info("its rules stay as they were last accepted, and their targets still follow the cluster"));
+        Standing::Staying if applicant.is_refused && !applicant.is_turning_away(context) => {
+            let is_outdated = applicant.latest.is_none()
+                && applicant.entry.refreshed().is_some_and(|refreshed| {
+                    refreshed.member().ok().map(|(member, _)| member) != applicant.accepted
+                });
+            let note = applicant.accepted.as_ref().map(|_| match is_outdated {
+    true => Message::warning("", OUTDATED),
+    false => Message::info("its rules stay as they were last accepted, and their targets still follow the cluster"),
+});
             let rejected = memory
                 .share
                 .as_ref()
@@ -303,7 +326,12 @@ fn conclude(
                 .awaiting_approval
                 .get(&Loss::Rules)
                 .copied()
-                .filter(|_| plan.memory.settled.accepted.is_some() && applicant.entry.is_removal);
+                .filter(|_| {
+                    plan.memory.settled.accepted.is_some()
+                        && (applicant.entry.is_removal
+                            || (applicant.edit().is_some()
+                                && plan.memory.settled.accepted == memory.accepted))
+                });
             plan.memory.each().into_iter().for_each(|next| {
                 next.awaiting_approval
                     .extend(approved.map(|since| (Loss::Rules, since)))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Millis;
 use crate::base::digest::Digest;
+use crate::cloud::elb::Scheme;
 use crate::model::application::{ClientLimits, Source};
 use crate::model::managed::Origin;
 use crate::plan::aftereffects::Aftereffects;
@@ -24,6 +25,9 @@ pub struct StackRecord {
     pub doubted: BTreeSet<Digest>,
     pub doubted_since: Option<Millis>,
     pub limits: ClientLimits,
+    /// These two outlast the members that asked for them, and a load balancer that is deleted by hand.
+    pub scheme: Option<Scheme>,
+    pub web_acl: Option<String>,
     /// The users' tags that elbow wrote, and so may remove.
     pub tag_keys: BTreeSet<String>,
     pub wrote_at: Millis,

@@ -44,6 +44,9 @@ pub(super) struct Applicant<'a> {
     /// Absent if that is refused, or is not being looked at.
     pub latest: Option<Member>,
     pub accepted: Option<Member>,
+    pub is_refused: bool,
+    /// What it goes by if it is refused: the accepted version, with its Services as they are now.
+    fallback: Option<Member>,
     pub messages: Vec<Message>,
 }
 
@@ -59,6 +62,23 @@ pub(super) struct Roll<'a> {
     /// The oldest first.
     pub applicants: Vec<Applicant<'a>>,
     pub limits: ClientLimits,
+}
+
+/// Whether it is protected, and no approval covers the loss of its rules.
+fn needs_approval(context: Context<'_>, entry: &Entry<'_>) -> bool {
+    let since = entry
+        .state
+        .memory
+        .awaiting_approval
+        .get(&Loss::Rules)
+        .copied()
+        .flatten();
+    let is_protected = context
+        .settings
+        .guardrails
+        .protected_services
+        .cover(&entry.ingress.source().to_string());
+    is_protected && context.balancer().is_some() && !context.nodes_for(entry).known.approves(since)
 }
 
 impl<'a> Applicant<'a> {
@@ -80,22 +100,9 @@ impl<'a> Applicant<'a> {
             None if accepted.is_some() => Standing::Staying,
             None => Standing::Leaving,
             Some(_) => {
-                let since = entry
-                    .state
-                    .memory
-                    .awaiting_approval
-                    .get(&Loss::Rules)
-                    .copied()
-                    .flatten();
-                let is_protected = context
-                    .settings
-                    .guardrails
-                    .protected_services
-                    .cover(&source.to_string());
-                let may_serve = context.balancer().is_some()
-                    && (accepted.is_some() || entry.ingress.hostname().is_some())
+                let may_serve = (accepted.is_some() || entry.ingress.hostname().is_some())
                     && !entry.state.has_left();
-                if is_protected && may_serve && !context.nodes_for(entry).known.approves(since) {
+                if may_serve && needs_approval(context, entry) {
                     Standing::AwaitingApproval
                 } else {
                     Standing::Leaving
@@ -108,20 +115,40 @@ impl<'a> Applicant<'a> {
             standing,
             latest: None,
             accepted,
+            is_refused: false,
+            fallback: None,
             messages: Vec::new(),
         };
         if standing == Standing::Staying && entry.look.is_some() {
-            applicant.read_latest();
+            applicant.read_latest(context);
         }
         applicant
     }
 
-    fn read_latest(&mut self) {
-        let (latest, messages) = self.entry.ingress.member().map_or_else(
-            |errors| (None, errors),
-            |(member, warnings)| (Some(member), warnings),
+    fn read_latest(&mut self, context: Context<'_>) {
+        let is_held = |new: &Member| {
+            let loses_all = |old: &Member| {
+                !old.backends.is_empty()
+                    && (new.backends.is_empty()
+                        || old.ports.keys().all(|port| !new.ports.contains_key(port)))
+            };
+            self.accepted.as_ref().is_some_and(loses_all) && needs_approval(context, self.entry)
+        };
+        let (fallback, latest) = (
+            self.entry
+                .refreshed()
+                .and_then(|refreshed| refreshed.member().ok()),
+            self.entry.ingress.member(),
         );
-        (self.latest, self.messages) = (latest, messages);
+        let is_latest_held = latest.as_ref().is_ok_and(|(latest, _)| is_held(latest));
+        self.fallback = fallback
+            .map(|(member, _)| member)
+            .filter(|member| !is_held(member));
+        match latest {
+            Ok(_) if is_latest_held => return self.standing = Standing::AwaitingApproval,
+            Ok((latest, warnings)) => (self.latest, self.messages) = (Some(latest), warnings),
+            Err(errors) => self.refuse(errors),
+        }
         let rejected = self
             .entry
             .state
@@ -133,6 +160,8 @@ impl<'a> Applicant<'a> {
         if let Some((digest, message)) = rejected.filter(|_| !is_tried_again)
             && *digest == self.digest()
         {
+            // It may be the fallback that AWS has rejected.
+            self.fallback = None;
             self.refuse([message.clone()]);
         }
     }
@@ -143,11 +172,15 @@ impl<'a> Applicant<'a> {
 
     pub fn refuse(&mut self, errors: impl IntoIterator<Item = Message>) {
         self.messages.extend(errors);
-        self.latest = None;
+        (self.latest, self.is_refused) = (self.fallback.take(), true);
     }
 
     pub fn is_member(&self) -> bool {
         !matches!(self.standing, Standing::Leaving | Standing::Superseded)
+    }
+
+    fn may_serve(&self) -> bool {
+        self.accepted.is_some() || self.entry.ingress.hostname().is_some()
     }
 
     /// Whether it has turned to another load balancer before this one has served it.
@@ -166,12 +199,11 @@ impl<'a> Applicant<'a> {
 
     /// Whether it asks for deletion protection to be off. An Ingress that is being deleted can still be annotated.
     fn lifts_protection(&self) -> bool {
-        self.entry.ingress.member().is_ok_and(|(member, _)| {
-            member
-                .attributes
-                .get(DELETION_PROTECTION)
-                .is_some_and(|value| value == "false")
-        })
+        self.entry
+            .ingress
+            .attributes()
+            .get(DELETION_PROTECTION)
+            .is_some_and(|value| value == "false")
     }
 }
 
@@ -202,9 +234,9 @@ impl<'a> Roll<'a> {
         let is_due =
             |one: &Applicant<'_>| one.standing == Standing::Leaving && one.entry.look.is_some();
         if is_locked
-            && !applicants
-                .iter()
-                .any(|one| one.is_member() || (is_due(one) && one.lifts_protection()))
+            && !applicants.iter().any(|one| {
+                (one.is_member() && one.may_serve()) || (is_due(one) && one.lifts_protection())
+            })
         {
             applicants
                 .iter_mut()
@@ -271,7 +303,10 @@ impl<'a> Roll<'a> {
         let way_in = super::firewall::way_in(context, &admitted.application.options);
         self.lineup(context, |one, latest| {
             let is_prepared = || {
-                context.balancer().is_some()
+                let has_web_acl = matches!(admitted.application.options.web_acl, Some(Some(_)));
+                context
+                    .balancer()
+                    .is_some_and(|found| !(has_web_acl && found.is_provisioning()))
                     && latest.backends.iter().all(|backend| {
                         target_groups::is_ready(context, one, (latest, backend), way_in.as_ref())
                     })

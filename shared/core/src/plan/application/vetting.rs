@@ -86,12 +86,12 @@ pub(super) fn admit(context: Context<'_>, roll: &mut Roll<'_>) -> Lineup {
         if applicant.is_turning_away(context) {
             applicant.refuse([]);
         }
-        let errors = applicant
+        while let Some(errors) = applicant
             .latest
             .as_ref()
             .map(|latest| alone(context, applicant, latest))
-            .unwrap_or_default();
-        if !errors.is_empty() {
+            .filter(|errors| !errors.is_empty())
+        {
             applicant.refuse(errors);
         }
     }
@@ -127,10 +127,20 @@ pub(super) fn admit(context: Context<'_>, roll: &mut Roll<'_>) -> Lineup {
         match misfit {
             Some((source, error)) => roll.refuse(&source, error),
             None => {
+                let mut errors = BTreeMap::<_, Vec<_>>::new();
                 refusals
                     .into_iter()
-                    .for_each(|(source, error)| roll.refuse(&source, error));
-                return lineup;
+                    .for_each(|(source, error)| errors.entry(source).or_default().push(error));
+                let mut has_fallback = false;
+                for applicant in roll.applicants.iter_mut().filter(|one| one.is_member()) {
+                    if let Some(errors) = errors.remove(&applicant.source) {
+                        applicant.refuse(errors);
+                        has_fallback |= applicant.latest.is_some();
+                    }
+                }
+                if !has_fallback {
+                    return lineup;
+                }
             }
         }
     }
@@ -140,6 +150,7 @@ fn alone(context: Context<'_>, applicant: &Applicant<'_>, latest: &Member) -> Ve
     let mut findings = Findings::default();
     if let Ok(asked) = applicant.entry.ingress.stack()
         && asked != *context.stack
+        && !applicant.is_refused
     {
         let name = |stack: &StackId| match stack {
             StackId::Shared(name) => format!("the group {name}"),
@@ -164,7 +175,7 @@ fn alone(context: Context<'_>, applicant: &Applicant<'_>, latest: &Member) -> Ve
     if applicant.edit().is_none() {
         return findings.0;
     }
-    let live = context.balancer().map(|found| found.scheme);
+    let live = context.live_scheme();
     if let Some((live, asked)) = live
         .zip(latest.options.scheme)
         .filter(|(live, asked)| live != asked)
@@ -230,8 +241,14 @@ fn together(
             .filter(|_| has_more_rules)
             .map(|text| error(Aspect::Clients, text))
     };
+    let certificates = || {
+        certificates::lack_of_room(context, application)
+            .filter(|_| certificates::are_new(applicant, edit))
+            .map(|text| error(Aspect::Certificates, text))
+    };
     exposure::widening(context, applicant, edit, &whole)
         .pop()
+        .or_else(certificates)
         .or_else(subnets)
         .or_else(name)
         .or_else(room)
