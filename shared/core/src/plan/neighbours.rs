@@ -12,7 +12,6 @@ use crate::cloud::target::{BackendPool, Health, PoolState, Target};
 use crate::event::Fact;
 use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
-use crate::input::node::Node;
 use crate::input::node::{Eligibility, Machine};
 use crate::model::binding::Standing;
 use crate::model::targets::Selector;
@@ -181,18 +180,11 @@ impl Neighbours {
 
 /// An instance that has ended has no tags any more. It is then known by the stored members, or by its Node.
 fn is_the_clusters(id: &InstanceId, is_stored: bool, nodes: &ResolvedNodes<'_>) -> bool {
-    let names_it = |node: &Node| matches!(node.machine(), Machine::Id(own) if own == *id);
-    let is_a_node = nodes.known.nodes.iter().any(names_it);
-    match nodes.untagged.contains_key(id) {
-        // It may have passed to another cluster, unless it is still a Node of this one.
-        true => is_stored && is_a_node,
-        false => {
-            nodes.instances.contains_key(id)
-                || is_stored
-                || is_a_node
-                || nodes.known.departed.iter().any(names_it)
-        }
-    }
+    let mut known = nodes.known.nodes.iter().chain(&nodes.known.departed);
+    nodes.instances.contains_key(id)
+        || (!nodes.untagged.contains_key(id)
+            && (is_stored
+                || known.any(|node| matches!(node.machine(), Machine::Id(own) if own == *id))))
 }
 
 impl Neighbour {

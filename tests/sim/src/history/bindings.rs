@@ -241,14 +241,15 @@ impl History {
     }
 
     /// elbow cannot take a target out of a group that has stopped letting it in, or one of a binding that it has
-    /// never heard of. The group's owner does.
+    /// never heard of. Nor does it take out an instance without the cluster's tag. The group's owner does.
     pub(super) fn clear_abandoned_targets(&mut self) {
-        if !self.has_withdrawn_consent && !self.has_forgotten {
-            return;
-        }
         for (group, target) in self.sim.surplus_targets() {
-            self.sim
-                .tamper(|aws| aws.place_by_hand(&group, &target, false));
+            let was_untagged =
+                matches!(&target, Target::NodePort(id, _) if self.untagged.contains(id));
+            if was_untagged || self.has_withdrawn_consent || self.has_forgotten {
+                self.sim
+                    .tamper(|aws| aws.place_by_hand(&group, &target, false));
+            }
         }
     }
 }

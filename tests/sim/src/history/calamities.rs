@@ -206,6 +206,7 @@ impl History {
         let all = self.rng.bool();
         let mut untagged: Vec<_> = self.sim.fit_instances().into_keys().collect();
         untagged.retain(|_| all || self.rng.bool());
+        self.untagged.clone_from(&untagged);
         for id in &untagged {
             self.sim.set_tagged(id.as_str(), false);
         }

@@ -15,6 +15,7 @@ mod troubles;
 
 use std::collections::BTreeSet;
 
+use elbow_core::base::ids::InstanceId;
 use elbow_core::base::{Millis, Port};
 use fastrand::Rng;
 
@@ -83,6 +84,8 @@ pub struct History {
     may_have_orphans: bool,
     has_forgotten: bool,
     has_withdrawn_consent: bool,
+    /// The instances that have been without the cluster's tag.
+    untagged: Vec<InstanceId>,
     tally: Tally,
     nodes: usize,
     deleted_nodes: usize,
@@ -162,6 +165,7 @@ impl History {
             may_have_orphans: false,
             has_forgotten: false,
             has_withdrawn_consent: false,
+            untagged: Vec::new(),
             tally: Tally::default(),
             nodes: 2,
             deleted_nodes: 0,

@@ -462,3 +462,21 @@ fn rules_wait_until_a_new_load_balancer_can_take_its_web_acl() {
     );
     serve(&mut sim);
 }
+
+#[test]
+fn a_member_waits_for_the_ranges_that_it_was_admitted_with() {
+    let (mut sim, admin) = (cluster(&[]), member("admin", 2));
+    sim.route(
+        &member("front", 1)
+            .with("target-type", "ip")
+            .with("inbound-cidrs", "192.0.2.0/24"),
+    )
+    .route(&admin);
+    let written = serve(&mut sim).writes;
+    assert!(
+        written
+            .iter()
+            .all(|(_, action)| !action.to_string().contains("0.0.0.0/0")),
+        "{written:?}"
+    );
+}
