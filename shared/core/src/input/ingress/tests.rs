@@ -332,7 +332,7 @@ fn a_full_quota_stops_only_growth() {
 80 from 0.0.0.0/0
   host a.io and path /*: a/web-web:80
   host b.io and path /*: b/web-web:80
-c/web: Error: the load balancer would have 3 rules, and its quota is 2; use fewer, or another group
+c/web: Error: the load balancer would have 3 rules, and its quota is 2; use fewer, or another group, or raise the quota and QuotaApplicationRules
 
 "#]]
     );
