@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::context::{Context, Pace};
 use super::firewall::{self, Firewall};
 use super::listeners;
+use super::record::Ledger;
 use super::record::StackRecord;
+use super::roll::Refusal;
 use super::roll::{Lineup, Roll};
 use super::strays::Strays;
 use crate::base::ids::{Arn, GroupId, SubnetId};
@@ -15,7 +17,7 @@ use crate::cloud::application::{Change, DELETION_PROTECTION, IPV4, Observed};
 use crate::cloud::ec2::Subnet;
 use crate::cloud::elb::Scheme;
 use crate::cloud::network::{self, Attributes, is_on};
-use crate::model::application::{Application, ClientLimits, Options, Source, Subnets};
+use crate::model::application::{Application, ClientLimits, Options, Subnets};
 use crate::model::balancer::Reference;
 use crate::model::convention::Convention;
 use crate::model::managed::Origin;
@@ -24,9 +26,6 @@ use crate::plan::balancer::{Plan, Stage, Verdict, Writes};
 use crate::plan::blocker::Blocker;
 use crate::plan::record::BalancerRecord;
 use crate::plan::triage::Occasion;
-
-/// An edit that turns out not to fit, and why.
-pub(super) type Refusal = (Source, Message);
 
 #[derive(Default)]
 pub(super) struct Shared {
@@ -39,7 +38,7 @@ pub(super) struct Shared {
     pub way_in: Option<GroupId>,
     /// For every member.
     pub messages: Vec<Message>,
-    pub rules: listeners::Ledger,
+    pub rules: Ledger,
     pub limits: ClientLimits,
     /// Its security groups need another look.
     pub is_unfinished: bool,
@@ -207,7 +206,7 @@ pub(super) fn plan(
     // A new one is made as all that is admitted needs it, though no rule may be ready yet.
     let is_begun = found.is_none() && context.pace == Pace::Stepwise;
     let wanted = listeners::wanted(context, &in_force, is_begun);
-    let strays = Strays::find(context, roll, &in_force, &wanted);
+    let strays = Strays::find(context, roll, &in_force, &listeners::ledger(&wanted));
     let mut shared = Shared {
         limits: roll.limits.clone(),
         subnets: found.map(|found| found.subnets.clone()).unwrap_or_default(),

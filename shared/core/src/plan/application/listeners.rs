@@ -2,26 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::balancer::Refusal;
 use super::certificates;
 use super::context::{Context, Pace, lent_name};
+use super::record::{Ledger, digest};
+use super::roll::Refusal;
 use super::roll::{Lineup, Roll};
 use super::rules::{self, Room, WantedRule};
 use super::strays::Strays;
 use crate::base::Port;
-use crate::base::digest::Digest;
 use crate::base::ids::Arn;
 use crate::base::message::Message;
 use crate::base::tags::Tags;
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::application::{Change, Listener, Observed};
-use crate::cloud::http::{Conditions, Handling, Reply};
+use crate::cloud::http::{Handling, Reply};
 use crate::cloud::network::{self, Attributes, Front, Protocol, listener_name};
 use crate::model::application::{Aspect, Destination, Source, Tls};
 use crate::plan::balancer::{Stage, Writes};
 
-/// Rules and default actions by their [`digest`], each with the member that it is for.
-pub(super) type Ledger = BTreeMap<Digest, Option<Source>>;
 pub(super) type WantedListeners = BTreeMap<Port, WantedListener>;
 
 pub(super) struct WantedListener {
@@ -30,19 +28,6 @@ pub(super) struct WantedListener {
     tags: Tags,
     rules: Vec<WantedRule>,
     default: (Option<Source>, Handling<Arn>),
-}
-
-/// A default action has no conditions.
-pub(super) fn digest(
-    port: Port,
-    conditions: Option<&Conditions>,
-    handling: Option<&Handling<Arn>>,
-) -> Digest {
-    Digest::of(&(
-        port,
-        conditions.cloned().map(Conditions::canonical),
-        handling.cloned().map(Handling::canonical),
-    ))
 }
 
 pub(super) fn ledger(wanted: &WantedListeners) -> Ledger {

@@ -14,6 +14,7 @@ mod inspection;
 mod listeners;
 mod member;
 mod overview;
+mod readiness;
 mod record;
 mod roll;
 mod rules;
@@ -120,10 +121,10 @@ pub fn plan(context: Context<'_>) -> StackPlan {
     if let Some(plan) = balancer::hands_off(context) {
         return StackPlan::idle(context, plan);
     }
-    let mut roll = Roll::call(context);
+    let mut roll = Roll::call(context, |members| firewall::limits(context, members));
     let admitted = vetting::admit(context, &mut roll);
     let (shared, strays) = loop {
-        let in_force = roll.in_force(context, &admitted);
+        let in_force = readiness::in_force(context, &roll, &admitted);
         match balancer::plan(context, &roll, &admitted, in_force) {
             Ok(planned) => break planned,
             Err((source, refusal)) => roll.refuse(&source, refusal),

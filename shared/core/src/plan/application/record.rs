@@ -6,8 +6,11 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Millis;
+use crate::base::Port;
 use crate::base::digest::Digest;
+use crate::base::ids::Arn;
 use crate::cloud::elb::Scheme;
+use crate::cloud::http::{Conditions, Handling};
 use crate::model::application::{ClientLimits, Source};
 use crate::model::managed::Origin;
 use crate::plan::aftereffects::Aftereffects;
@@ -38,4 +41,19 @@ pub struct StackRecord {
 /// What it is counted under, towards `MaxLoadBalancers`.
 pub fn slot_name(stack: &impl Display) -> String {
     format!("ingress:{stack}")
+}
+
+/// Rules and default actions by their [`digest`], each with the member that it is for.
+pub(super) type Ledger = BTreeMap<Digest, Option<Source>>;
+/// A default action has no conditions.
+pub(super) fn digest(
+    port: Port,
+    conditions: Option<&Conditions>,
+    handling: Option<&Handling<Arn>>,
+) -> Digest {
+    Digest::of(&(
+        port,
+        conditions.cloned().map(Conditions::canonical),
+        handling.cloned().map(Handling::canonical),
+    ))
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
-use super::context::{Context, Entry, Pace};
-use super::target_groups;
+use super::context::{Context, Entry};
 use crate::base::digest::Digest;
 use crate::base::message::Message;
 use crate::base::tags::INGRESS_PART;
@@ -180,32 +179,6 @@ impl<'a> Applicant<'a> {
         !matches!(self.standing, Standing::Leaving | Standing::Superseded)
     }
 
-    /// Whether its edit would open a port with other limits `now` than it was `admitted` with.
-    fn would_be_barer(&self, now: &Application, admitted: &Application) -> bool {
-        let limits = |application: &Application, port| {
-            let clients = application
-                .listeners
-                .get(port)
-                .map(|listener| listener.clients.clone());
-            (
-                clients,
-                application.options.security_groups.clone(),
-                application.options.web_acl.clone(),
-            )
-        };
-        self.edit().is_some_and(|edit| {
-            let is_as_it_was = |port| {
-                self.accepted.as_ref().is_some_and(|old| {
-                    old.ports.contains_key(port)
-                        && (&old.clients, &old.options) == (&edit.clients, &edit.options)
-                })
-            };
-            edit.ports
-                .keys()
-                .any(|port| !is_as_it_was(port) && limits(now, port) != limits(admitted, port))
-        })
-    }
-
     fn may_serve(&self) -> bool {
         self.accepted.is_some() || self.entry.ingress.hostname().is_some()
     }
@@ -242,7 +215,11 @@ impl Lineup {
 }
 
 impl<'a> Roll<'a> {
-    pub fn call(context: Context<'a>) -> Self {
+    /// `limits` gives those that hold for these members.
+    pub fn call(
+        context: Context<'a>,
+        limits: impl FnOnce(BTreeSet<Source>) -> ClientLimits,
+    ) -> Self {
         let mut applicants = Vec::from_iter(
             context
                 .entries
@@ -270,12 +247,15 @@ impl<'a> Roll<'a> {
                 .filter(|one| is_due(one))
                 .for_each(|one| one.standing = Standing::Locked);
         }
-        let members = applicants
-            .iter()
-            .filter(|one| one.is_member())
-            .map(|one| one.source.clone());
+
         Self {
-            limits: super::firewall::limits(context, members.collect()),
+            limits: limits(
+                applicants
+                    .iter()
+                    .filter(|one| one.is_member())
+                    .map(|one| one.source.clone())
+                    .collect(),
+            ),
             applicants,
         }
     }
@@ -325,38 +305,6 @@ impl<'a> Roll<'a> {
         }
     }
 
-    /// An edit that is `admitted` goes into the rules once the load balancer is there, and its targets are too.
-    pub fn in_force(&self, context: Context<'_>, admitted: &Lineup) -> Lineup {
-        let way_in = super::firewall::way_in(context, &admitted.application.options);
-        let is_ready = |one: &Applicant<'_>, latest: &Member| {
-            let is_prepared = || {
-                let has_web_acl = matches!(admitted.application.options.web_acl, Some(Some(_)));
-                context
-                    .balancer()
-                    .is_some_and(|found| !(has_web_acl && found.is_provisioning()))
-                    && latest.backends.iter().all(|backend| {
-                        target_groups::is_ready(context, one, (latest, backend), way_in.as_ref())
-                    })
-            };
-            context.pace == Pace::Rehearsal || one.edit().is_none() || is_prepared()
-        };
-        // An edit was admitted with the limits that others bring, so it has to wait for those.
-        let mut held = BTreeSet::new();
-        loop {
-            let lineup = self.lineup(context, |one, latest| {
-                is_ready(one, latest) && !held.contains(&one.source)
-            });
-            let mut edited = self
-                .members()
-                .filter(|one| lineup.has_latest_of(one) && !held.contains(&one.source));
-            match edited.find(|one| one.would_be_barer(&lineup.application, &admitted.application))
-            {
-                Some(one) => held.insert(one.source.clone()),
-                None => return lineup,
-            };
-        }
-    }
-
     /// The member that a target group of this load balancer was made for.
     pub fn owner_of(&self, context: Context<'_>, group: &TargetGroup) -> Option<&Applicant<'a>> {
         let part = group.tags.get(INGRESS_PART)?;
@@ -389,3 +337,6 @@ impl<'a> Roll<'a> {
         })
     }
 }
+
+/// An edit that turns out not to fit, and why.
+pub(super) type Refusal = (Source, Message);

@@ -7,8 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::context::{Context, Pace};
-use super::listeners::{Ledger, WantedListeners, digest, ledger};
 use super::record::StackRecord;
+use super::record::{Ledger, digest};
 use super::roll::{Lineup, Roll};
 use crate::base::Port;
 use crate::base::digest::Digest;
@@ -34,7 +34,7 @@ impl Strays {
         context: Context<'_>,
         roll: &Roll<'_>,
         in_force: &Lineup,
-        wanted: &WantedListeners,
+        asked_for: &Ledger,
     ) -> Self {
         let unserved = roll
             .members()
@@ -43,7 +43,7 @@ impl Strays {
             unserved: unserved.map(|one| one.source.clone()).collect(),
             ..Self::default()
         };
-        let asked_for = ledger(wanted);
+
         for listener in context.balancer().iter().flat_map(|found| &found.listeners) {
             let rules = listener
                 .rules
