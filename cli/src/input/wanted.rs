@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::bail;
+use elbow_core::base::Millis;
 use elbow_core::base::digest::Digest;
 use elbow_core::base::message::Message;
 use elbow_core::base::message::timestamp;
@@ -91,30 +92,21 @@ impl Wanted {
     }
 }
 
-/// The Services that the stack knows, if there is one.
-async fn recorded(site: &Site) -> anyhow::Result<Vec<Service>> {
+/// The objects that the stack knows, if there is one.
+async fn recorded(site: &Site) -> anyhow::Result<Vec<Subject>> {
     let live = site
         .engine()
         .subjects()
         .await?
         .into_iter()
         .filter(|fact| !fact.deleted);
-    let service = |fact: Fact<Subject>| match fact.object {
-        Subject::Service(service) => Some(*service),
-        Subject::Api(_) | Subject::Binding(_) | Subject::Ingress(_) => None,
-    };
-    Ok(live.filter_map(service).collect())
+    Ok(live.map(|fact| fact.object).collect())
 }
 
 async fn from_cluster(site: &Site, context: Option<String>) -> anyhow::Result<Wanted> {
     let cluster = live::Cluster::connect(context).await?;
     // First, so that a Service that is being created does not seem to be gone.
-    let recorded = site
-        .engine()
-        .subjects()
-        .await?
-        .into_iter()
-        .filter(|fact| !fact.deleted);
+    let recorded = recorded(site).await?;
     let (services, nodes) = try_join!(cluster.services(), cluster.nodes())?;
     let mut bindings = if site.settings.bindings {
         cluster.bindings().await?
@@ -139,7 +131,7 @@ async fn from_cluster(site: &Site, context: Option<String>) -> anyhow::Result<Wa
             .chain(bindings.into_iter().map(Item::new)),
     );
     items.extend(ingresses.into_iter().map(Item::new));
-    for Fact { object, .. } in recorded {
+    for object in recorded {
         let is_listed = items
             .iter()
             .any(|item| item.fact.object.key() == object.key());
@@ -165,29 +157,32 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
         mut problems,
         ..
     } = Inputs::read(paths)?;
-    for file in &bindings {
-        let off = [Message::info(BINDINGS_ARE_OFF)];
-        let said = if site.settings.bindings {
-            file.slips.as_slice()
-        } else {
-            &off
-        };
-        problems.extend(
-            said.iter()
-                .map(|message| file.origin.locate(message.clone())),
-        );
-    }
-    for file in &ingresses.files {
-        let off = [Message::info(INGRESSES_ARE_OFF)];
-        let said = if site.settings.ingresses {
-            file.slips.as_slice()
-        } else {
-            &off
-        };
-        problems.extend(
-            said.iter()
-                .map(|message| file.origin.locate(message.clone())),
-        );
+    let (bindings_off, ingresses_off) = (
+        [Message::info(BINDINGS_ARE_OFF)],
+        [Message::info(INGRESSES_ARE_OFF)],
+    );
+    let of_bindings = bindings.iter().map(|file| {
+        (
+            &file.origin,
+            if site.settings.bindings {
+                &file.slips[..]
+            } else {
+                &bindings_off
+            },
+        )
+    });
+    let of_ingresses = ingresses.files.iter().map(|file| {
+        (
+            &file.origin,
+            if site.settings.ingresses {
+                &file.slips[..]
+            } else {
+                &ingresses_off
+            },
+        )
+    });
+    for (origin, said) in of_bindings.chain(of_ingresses) {
+        problems.extend(said.iter().map(|message| origin.locate(message.clone())));
     }
     problems.iter().for_each(|problem| aside(&problem.line()));
     if problems.iter().any(|problem| problem.message.is_error()) {
@@ -219,11 +214,12 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
     let recorded = recorded(site).await?;
     let live = live_services(site, &recorded, &files).await?;
     let bystanders: Vec<_> = recorded
-        .into_iter()
+        .iter()
+        .filter_map(Subject::service)
         .filter(|service| !nodes.is_empty() && !files.contains_key(&service.qualified_name()))
         .map(|service| Item {
             bystander: true,
-            ..Item::new(service)
+            ..Item::new(service.clone())
         })
         .collect();
     for (name, mut file) in files {
@@ -244,11 +240,11 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
         });
     }
     if site.settings.bindings {
-        let of_bindings = bound(site, bindings, &items).await?;
+        let of_bindings = bound(bindings, &items, &recorded);
         items.extend(of_bindings);
     }
     if site.settings.ingresses {
-        let of_ingresses = joined(site, &ingresses, &items).await?;
+        let of_ingresses = joined(&ingresses, &items, &recorded, site.now());
         items.extend(of_ingresses);
     }
     items.extend(bystanders);
@@ -262,11 +258,12 @@ async fn from_files(site: &Site, paths: &[PathBuf]) -> anyhow::Result<Wanted> {
 /// record, or else just enough to lead to the load balancer that has their name in its tag.
 async fn live_services(
     site: &Site,
-    recorded: &[Service],
+    recorded: &[Subject],
     files: &BTreeMap<String, ServiceFile>,
 ) -> anyhow::Result<BTreeMap<String, Service>> {
     let mut live: BTreeMap<_, _> = recorded
         .iter()
+        .filter_map(Subject::service)
         .map(|service| (service.qualified_name(), service.clone()))
         .collect();
     let is_unknown = |file: &ServiceFile| {
@@ -293,14 +290,8 @@ async fn live_services(
 }
 
 /// Each binding goes by its Service in the files, or else by what the stack has of that.
-async fn bound(site: &Site, files: Vec<BindingFile>, others: &[Item]) -> anyhow::Result<Vec<Item>> {
-    let recorded = site.engine().subjects().await?;
-    let recorded = Vec::from_iter(
-        recorded
-            .iter()
-            .filter(|fact| !fact.deleted)
-            .filter_map(|fact| fact.object.binding()),
-    );
+fn bound(files: Vec<BindingFile>, others: &[Item], recorded: &[Subject]) -> Vec<Item> {
+    let recorded = Vec::from_iter(recorded.iter().filter_map(Subject::binding));
     let by_name = BTreeMap::from_iter(
         files
             .into_iter()
@@ -348,22 +339,17 @@ async fn bound(site: &Site, files: Vec<BindingFile>, others: &[Item]) -> anyhow:
             ..Item::new(binding)
         }
     };
-    Ok(by_name.into_iter().map(item).collect())
+    by_name.into_iter().map(item).collect()
 }
 
 /// Each Ingress goes by its Services in the files, or else by what the stack has of those.
-async fn joined(
-    site: &Site,
+fn joined(
     ingresses: &IngressFiles,
     others: &[Item],
-) -> anyhow::Result<Vec<Item>> {
-    let recorded = site.engine().subjects().await?;
-    let recorded = Vec::from_iter(
-        recorded
-            .iter()
-            .filter(|fact| !fact.deleted)
-            .filter_map(|fact| fact.object.ingress()),
-    );
+    recorded: &[Subject],
+    now: Millis,
+) -> Vec<Item> {
+    let recorded = Vec::from_iter(recorded.iter().filter_map(Subject::ingress));
     let known = |namespace: &str, name: &str| {
         let neighbours = recorded
             .iter()
@@ -416,7 +402,7 @@ async fn joined(
         if ingress.metadata.uid.as_str().is_empty() {
             ingress.metadata.uid = Digest::of(&ingress.title()).as_str().into();
             // The members that are there already are older.
-            ingress.metadata.creation_timestamp = Some(timestamp(site.now()));
+            ingress.metadata.creation_timestamp = Some(timestamp(now));
         }
         let backends = ingress
             .service_names()
@@ -431,5 +417,5 @@ async fn joined(
             },
         );
     }
-    Ok(items.into_values().collect())
+    items.into_values().collect()
 }

@@ -37,8 +37,8 @@ pub(super) fn check_relay(site: &Site, status: &Status, checks: &mut Checks) {
         "install the relay, or read its log",
     );
     if let Some(trouble) = status.relay_heard_at.and(snapshot_trouble(status, now)) {
-        let fix = "look in the relay's log for an object that it cannot send, and in `elbow \
-                   redrive --dry-run`";
+        let fix = "if the relay has just started, try again in a minute; otherwise look in its log \
+                   for an object that it cannot send, and in `elbow redrive --dry-run`";
         checks.add("stack", Level::Warning, trouble, fix);
     }
 }

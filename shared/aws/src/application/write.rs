@@ -8,7 +8,9 @@ use elbow_engine::world::{Created, Reply};
 
 use super::{actions, conditions};
 use crate::fault::send;
-use crate::network::write::{certificates, tags, with_health_check};
+use crate::network::write::{
+    certificates, create_target_group, new_target_group, tags, with_health_check,
+};
 use crate::{Faulty, int, strings};
 
 fn matcher(version: Version, check: &HealthCheck) -> Option<sdk::Matcher> {
@@ -97,30 +99,12 @@ pub async fn change(
             health_check,
             tags: new_tags,
         } => {
-            let request = client
-                .create_target_group()
-                .name(name)
-                .vpc_id(vpc)
-                .target_type(kind.target_type().into())
-                .set_ip_address_type(
-                    kind.is_v6
-                        .then_some(sdk::TargetGroupIpAddressTypeEnum::Ipv6),
-                )
-                .protocol(protocol.as_str().into())
-                .protocol_version(version.as_str())
-                .port((*port).into())
-                .set_tags(tags(new_tags));
-            let request = with_health_check!(request, health_check)
-                .set_matcher(matcher(*version, health_check));
-            created(
-                Box::pin(request.send())
-                    .await
-                    .or_fault()?
-                    .target_groups
-                    .into_iter()
-                    .flatten()
-                    .find_map(|made| made.target_group_arn),
-            )
+            let request =
+                new_target_group(client, vpc, name, (*kind, *protocol, *port), health_check)
+                    .protocol_version(version.as_str())
+                    .set_matcher(matcher(*version, health_check))
+                    .set_tags(tags(new_tags));
+            create_target_group(request).await
         }
         Change::SetHealthCheck(arn, version, check) => {
             send!(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use aws_sdk_elasticloadbalancingv2::operation::create_target_group::builders::CreateTargetGroupFluentBuilder;
 use aws_sdk_elasticloadbalancingv2::types::{
     ActionTypeEnum, IpAddressType, LoadBalancerTypeEnum, TargetGroupIpAddressTypeEnum,
 };
@@ -12,7 +13,7 @@ use elbow_core::base::ids::{Arn, SubnetId};
 use elbow_core::base::tags::Tags;
 use elbow_core::cloud::action::PodTargets;
 use elbow_core::cloud::elb::Address;
-use elbow_core::cloud::network::Change;
+use elbow_core::cloud::network::{Change, HealthCheck, Protocol, TargetKind};
 use elbow_core::cloud::target::InstanceIds;
 use elbow_engine::world::{Created, Reply};
 
@@ -150,22 +151,11 @@ pub async fn change(client: &Client, vpc: &str, change: &Change) -> Reply<Create
             health_check,
             tags: new_tags,
         } => {
-            let request = client
-                .create_target_group()
-                .name(name)
-                .vpc_id(vpc)
-                .target_type(kind.target_type().into())
-                .set_ip_address_type(kind.is_v6.then_some(TargetGroupIpAddressTypeEnum::Ipv6))
-                .set_tags(tags(new_tags))
-                .protocol(protocol.as_str().into())
-                .port((*port).into());
-            let request = with_health_check!(request, health_check);
-            let reply = Box::pin(request.send()).await.or_fault()?;
-            let made = reply.target_groups.into_iter().flatten().next();
-            Ok(Created {
-                id: made.and_then(|made| made.target_group_arn),
-                hostname: None,
-            })
+            create_target_group(
+                new_target_group(client, vpc, name, (*kind, *protocol, *port), health_check)
+                    .set_tags(tags(new_tags)),
+            )
+            .await
         }
         Change::SetHealthCheck(arn, check) => {
             let request = client.modify_target_group().target_group_arn(arn);
@@ -342,4 +332,32 @@ fn mappings(subnets: &BTreeMap<SubnetId, Address>) -> Option<Vec<sdk::SubnetMapp
             .build()
     };
     Some(subnets.iter().map(mapping).collect())
+}
+
+pub(crate) fn new_target_group(
+    client: &Client,
+    vpc: &str,
+    name: &str,
+    (kind, protocol, port): (TargetKind, Protocol, Port),
+    check: &HealthCheck,
+) -> CreateTargetGroupFluentBuilder {
+    let request = client
+        .create_target_group()
+        .name(name)
+        .vpc_id(vpc)
+        .target_type(kind.target_type().into())
+        .set_ip_address_type(kind.is_v6.then_some(TargetGroupIpAddressTypeEnum::Ipv6))
+        .protocol(protocol.as_str().into())
+        .port(port.into());
+    with_health_check!(request, check)
+}
+
+pub(crate) async fn create_target_group(request: CreateTargetGroupFluentBuilder) -> Reply<Created> {
+    let reply = Box::pin(request.send()).await.or_fault()?;
+    let id = reply
+        .target_groups
+        .into_iter()
+        .flatten()
+        .find_map(|made| made.target_group_arn);
+    Ok(Created { id, hostname: None })
 }

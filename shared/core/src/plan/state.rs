@@ -13,6 +13,7 @@ use crate::event::report::Followed;
 use crate::event::report::{Outcome, Report};
 use crate::input::endpoints::ObjectRef;
 use crate::input::subject::Subject;
+use crate::model::application::{Share, StackId};
 use crate::model::health::{Checkup, Flow, Layout};
 use crate::model::pods::Family;
 use crate::plan::aftereffects::Aftereffects;
@@ -244,6 +245,18 @@ impl BalancerState {
         if verdict != Verdict::Removed {
             self.spec.cleanup = None;
         }
+    }
+
+    /// Ties a new member to the load balancer that is about to be changed for it, so that after a crash it leads there
+    /// whatever it asks for by then. Says whether that needs saving.
+    pub fn enlist(&mut self, stack: &StackId, plan: &Plan) -> bool {
+        let is_new = !self.is_engaged() && plan.memory.settled.is_engaged();
+        if is_new {
+            self.begin_spec(Verdict::Accepted);
+            self.memory.origin = plan.memory.settled.origin;
+            self.memory.share = Some(Share::of(stack.clone()));
+        }
+        is_new
     }
 
     /// Takes on what must be remembered before a plan's first write. Says whether that needs saving.

@@ -97,32 +97,16 @@ impl<W: World> Reader<'_, W> {
 
     async fn with_details(
         &self,
-        mut groups: Vec<TargetGroup>,
+        groups: Vec<TargetGroup>,
         interest: &Interest,
     ) -> Result<Vec<TargetGroup>, Error> {
-        let mut tags = self
-            .network_tags(groups.iter().map(|group| group.arn.clone()).collect())
-            .await?;
-        groups.retain_mut(|group| {
-            tags.remove(&group.arn)
-                .map(|tags| group.tags = tags)
-                .is_some()
-        });
+        let mut groups = self.with_tags(groups).await?;
         let details = groups
             .iter_mut()
             .filter(|group| interest.needs_details(group))
             .map(async |group| {
-                let (attributes, pool) = (
-                    async || self.runtime.world.target_group_attributes(&group.arn).await,
-                    BackendPool::Group(group.arn.clone()),
-                );
-                let (attributes, health) = try_join!(
-                    self.runtime
-                        .read_if_found("a target group's attributes", attributes),
-                    self.health(&pool)
-                )?;
-                (group.attributes, group.health) =
-                    (attributes.unwrap_or_default(), health.unwrap_or_default());
+                let pool = BackendPool::Group(group.arn.clone());
+                self.fill_target_group(group, &pool).await?;
                 group.members = target::members(&group.health);
                 Ok::<_, Error>(())
             });

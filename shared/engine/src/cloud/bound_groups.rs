@@ -19,20 +19,14 @@ impl<W: World> Reader<'_, W> {
     ) -> Result<Vec<(TargetGroup, Option<Error>)>, Error> {
         let mut groups = self.target_groups().await?;
         groups.retain(|group| names.contains(group.name.as_str()));
-        let mut tags = self
-            .network_tags(groups.iter().map(|group| group.arn.clone()).collect())
-            .await?;
-        groups.retain_mut(|group| {
-            tags.remove(&group.arn)
-                .map(|tags| group.tags = tags)
-                .is_some()
-        });
+        let groups = self.with_tags(groups).await?;
 
         let key = self.runtime.settings.cluster.consent_key();
         let with_details = async |mut group: TargetGroup| {
             let is_open = group.tags.contains_key(&key) && group.other_type.is_none();
             let error = if is_open {
-                self.fill_bound_group(&mut group).await.err()
+                let pool = BackendPool::Shared(group.arn.clone(), group.port);
+                self.fill_target_group(&mut group, &pool).await.err()
             } else {
                 None
             };
@@ -41,13 +35,33 @@ impl<W: World> Reader<'_, W> {
         Ok(join_all(groups.into_iter().map(with_details)).await)
     }
 
-    async fn fill_bound_group(&self, group: &mut TargetGroup) -> Result<(), Error> {
+    /// Without those that have gone since they were listed.
+    pub(super) async fn with_tags(
+        &self,
+        mut groups: Vec<TargetGroup>,
+    ) -> Result<Vec<TargetGroup>, Error> {
+        let mut tags = self
+            .network_tags(groups.iter().map(|group| group.arn.clone()).collect())
+            .await?;
+        groups.retain_mut(|group| {
+            tags.remove(&group.arn)
+                .map(|tags| group.tags = tags)
+                .is_some()
+        });
+        Ok(groups)
+    }
+
+    /// Reads its attributes, and the health of all its targets.
+    pub(super) async fn fill_target_group(
+        &self,
+        group: &mut TargetGroup,
+        pool: &BackendPool,
+    ) -> Result<(), Error> {
         let request = async || self.runtime.world.target_group_attributes(&group.arn).await;
-        let pool = BackendPool::Shared(group.arn.clone(), group.port);
         let (attributes, health) = try_join!(
             self.runtime
                 .read_if_found("a target group's attributes", request),
-            self.whole_health(&pool)
+            self.whole_health(pool)
         )?;
         (group.attributes, group.health) =
             (attributes.unwrap_or_default(), health.unwrap_or_default());

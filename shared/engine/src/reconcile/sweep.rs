@@ -38,14 +38,14 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
 
     let (over_services, mut open) = sort(&services, Key::Service, &states);
     let (over_bindings, open_bindings) = sort(&bindings, Key::Binding, &states);
-    let (since, mut asked) = (Some(cx.now()), format!("{} Services", open.len()));
-    if !open_bindings.is_empty() {
-        asked = format!("{asked} and {} bindings", open_bindings.len());
-    }
     let (over_ingresses, open_ingresses) = sort(&ingresses, Key::Ingress, &states);
-    if !open_ingresses.is_empty() {
-        asked = format!("{asked} and {} Ingresses", open_ingresses.len());
-    }
+    let asked = format!(
+        "Services: {}, bindings: {}, Ingresses: {}",
+        open.len(),
+        open_bindings.len(),
+        open_ingresses.len()
+    );
+    let since = Some(cx.now());
     open.extend(open_bindings.into_iter().chain(open_ingresses));
     let mut requests = sweep::requests(open, since);
     if !cx.settings.pod_cidrs.is_empty() {
@@ -56,7 +56,8 @@ pub(crate) async fn sweep(cx: &Context<'_, impl World>) -> Result<(), Error> {
         requests.push(sweep::request(Function::ApiLoadBalancer, since));
     }
     cx.runtime.publish(RECONCILE_REQUESTED, &requests).await?;
-    cx.runtime.note(format!("asked for a look at {asked}"));
+    cx.runtime
+        .note(format!("asked for a look at every object ({asked})"));
 
     // From here on a failure must not bring the message back, or every Service would be read
     // again. The next sweep makes up for it.

@@ -39,6 +39,7 @@ pub use self::landscape::{cluster_tag, instance, subnet};
 pub use self::lent::LENDER;
 pub(crate) use self::lent::targets_in;
 pub use self::pods::{Pods, WARM_UP, own_address};
+pub(crate) use self::requests::leads_to;
 pub use self::requests::{Answer, Request};
 pub use self::traffic::{CLIENTS, Path, Paths};
 
@@ -55,6 +56,8 @@ pub struct Account {
     pub network: Shelf<Arn, elbow_core::cloud::network::Observed>,
     pub application: Shelf<Arn, elbow_core::cloud::application::Observed>,
     pub target_groups: Shelf<Arn, TargetGroup>,
+    /// What ACM has issued, besides the certificate for `*.example.com`.
+    pub issued: Vec<elbow_core::cloud::certificate::Certificate>,
     /// The instances of lent target groups, each with its port.
     node_targets: BTreeSet<(Arn, InstanceId, Port)>,
     /// The name and the instance of each completed lifecycle hook.

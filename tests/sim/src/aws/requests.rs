@@ -45,12 +45,8 @@ impl<'a> Answer<'a> {
         Some(group)
     }
 
-    /// As in `web:80`, going by the tag of its target group.
     pub fn reaches(self, service: &str) -> bool {
-        let part = self
-            .group()
-            .and_then(|group| group.tags.get("ingress.k8s.aws/resource"));
-        part.is_some_and(|part| part.ends_with(&format!("-{service}:80")))
+        self.group().is_some_and(|group| leads_to(group, service))
     }
 }
 
@@ -69,6 +65,12 @@ impl std::fmt::Display for Answer<'_> {
             other => write!(f, "{other:?}"),
         }
     }
+}
+
+/// Whether an Ingress's target group is for port 80 of this Service, going by its tag.
+pub(crate) fn leads_to(group: &TargetGroup, service: &str) -> bool {
+    let part = group.tags.get("ingress.k8s.aws/resource");
+    part.is_some_and(|part| part.ends_with(&format!("-{service}:80")))
 }
 
 fn fits(pattern: &[u8], text: &[u8]) -> bool {

@@ -101,6 +101,7 @@ impl History {
         }
         self.check_bound_targets()?;
         self.check_routed_targets(true)?;
+        self.check_routed_ports()?;
         self.check_gates(&aws)
     }
 

@@ -8,6 +8,7 @@ use elbow_core::event::report::Kind;
 
 use super::meddling::deregistration;
 use super::{History, RANGES, Theme};
+use crate::aws::leads_to;
 use crate::cluster::{Ingress, Node, WEB_ACL};
 use crate::verify::ensure;
 
@@ -180,6 +181,35 @@ impl History {
                     )
                 })?;
             }
+        }
+        Ok(())
+    }
+
+    /// Whatever has been refused, no rule leads to a node port that its Service has given up.
+    pub(super) fn check_routed_ports(&self) -> Result<(), String> {
+        if self.has_forgotten || self.is_hampered || !self.limits.is_empty() {
+            return Ok(());
+        }
+        let aws = self.sim.aws();
+        for group in aws.routed_groups().filter(|group| !group.kind.is_ip) {
+            let mut services = self
+                .sim
+                .cluster
+                .etcd
+                .services
+                .values()
+                .map(|(service, _)| service);
+            let is_held = services.any(|service| {
+                leads_to(group, &service.name)
+                    && service.has_node_ports()
+                    && service.ports.iter().any(|port| port.2 == group.port)
+            });
+            ensure(is_held, || {
+                format!(
+                    "{} leads to the node port {}, which its Service has given up",
+                    group.name, group.port
+                )
+            })?;
         }
         Ok(())
     }

@@ -385,10 +385,9 @@ impl Cloud for Worker {
     }
 
     async fn certificates(&self, token: Token) -> Page<Certificate> {
-        let list = |_: &Account| {
-            Ok(certificates()
-                .map(|one| (one.arn.clone(), one.into()))
-                .into())
+        let list = |aws: &Account| {
+            let all = certificates().into_iter().chain(aws.issued.clone());
+            Ok(all.map(|one| (one.arn.clone(), one.into())).collect())
         };
         self.page("acm:ListCertificates", token, list, Clone::clone)
             .await

@@ -87,3 +87,46 @@ fn the_old_node_port_serves_while_both_the_group_and_the_port_change() {
             .converge();
     }
 }
+
+#[test]
+fn a_notice_is_obeyed_while_a_service_that_was_made_again_waits_for_room_for_its_node_rules() {
+    let first = Service::external("web", "instance").port(80, 30080);
+    let again = Service {
+        uid: Service::classic("again").uid,
+        ..first.clone().port(80, 31000)
+    };
+    let mut before = Sim::with_nodes(2, &[("EXTERNAL_SERVICES", "true")]);
+    before.apply(&first).converge();
+    before.unchecked();
+    before.weather().refusals.insert(
+        "ec2:AuthorizeSecurityGroupIngress",
+        "RulesPerSecurityGroupLimitExceeded",
+    );
+    before.apply(&again);
+
+    let calls = before.clone().rest().calls;
+    let writes = calls.iter().enumerate().filter(|(_, call)| !call.is_read());
+    for trap in writes
+        .map(|(index, _)| Some((index, Mishap::CrashAfter)))
+        .chain([None])
+    {
+        let mut sim = before.clone();
+        sim.weather().trap = trap;
+        sim.rest();
+        sim.spot_notice("i-1").rest();
+        let aws = sim.aws();
+        let in_use = aws
+            .target_groups
+            .values()
+            .filter(|group| !group.balancers.is_empty());
+        assert_eq!(
+            Vec::from_iter(
+                in_use
+                    .flat_map(|group| &group.members)
+                    .map(ToString::to_string)
+            ),
+            ["i-2"],
+            "{trap:?}"
+        );
+    }
+}

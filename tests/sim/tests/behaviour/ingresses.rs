@@ -7,11 +7,11 @@ use elbow_core::cloud::application::Change;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_sim::aws::{Answer, CLIENTS, Request};
 use elbow_sim::cluster::{Ingress, Service, WEB_ACL};
-use elbow_sim::{MINUTE, SECOND, Sim, Usage};
+use elbow_sim::{MINUTE, Mishap, SECOND, Sim, Usage};
 
-const GROUP: &str = "edge";
+pub const GROUP: &str = "edge";
 
-fn member(name: &str, number: usize) -> Ingress {
+pub fn member(name: &str, number: usize) -> Ingress {
     Ingress {
         number,
         ..Ingress::new(name)
@@ -21,7 +21,7 @@ fn member(name: &str, number: usize) -> Ingress {
 }
 
 /// Two Nodes, and the Services `web` and `api`, each with two gated pods.
-fn cluster(settings: &[(&str, &str)]) -> Sim {
+pub fn cluster(settings: &[(&str, &str)]) -> Sim {
     let mut sim = Sim::empty(0, &[&[("INGRESSES", "true")], settings].concat());
     sim.install_relay();
     sim.join(1).join(2).relist();
@@ -39,14 +39,14 @@ fn cluster(settings: &[(&str, &str)]) -> Sim {
 
 /// Comes to rest with every Ingress served.
 #[track_caller]
-fn serve(sim: &mut Sim) -> Usage {
+pub fn serve(sim: &mut Sim) -> Usage {
     let usage = sim.rest();
     sim.or_fail(sim.check_ingresses());
     sim.settle_ingresses();
     usage
 }
 
-fn serving(ingresses: &[Ingress], settings: &[(&str, &str)]) -> Sim {
+pub fn serving(ingresses: &[Ingress], settings: &[(&str, &str)]) -> Sim {
     let mut sim = cluster(settings);
     for ingress in ingresses {
         sim.route(ingress);
@@ -55,7 +55,7 @@ fn serving(ingresses: &[Ingress], settings: &[(&str, &str)]) -> Sim {
     sim
 }
 
-fn reaches(sim: &Sim, request: &Request, service: &str) -> bool {
+pub fn reaches(sim: &Sim, request: &Request, service: &str) -> bool {
     let aws = sim.aws();
     aws.answer(aws.application_of(GROUP).unwrap(), request)
         .reaches(service)
@@ -104,28 +104,6 @@ fn a_path_that_is_added_to_ninety_rules_takes_one_rule_write() {
     let mut sim = serving(std::slice::from_ref(&large), &[]);
     sim.route(&large.path("/page-45/more", "web"));
     assert_eq!(serve(&mut sim).written(), ["elbv2:CreateRule"]);
-}
-
-#[test]
-fn a_bad_member_keeps_its_rules_and_holds_up_nobody() {
-    for (key, value) in [("auth-type", "oidc"), ("ssl-policy", "missing")] {
-        let (front, admin) = (member("front", 1).with_tls(), member("admin", 2));
-        let mut sim = serving(&[front.clone(), admin.clone()], &[]);
-        sim.route(&front.clone().path("/", "api").with(key, value))
-            .route(&admin.clone().path("/api", "api"))
-            .rest();
-
-        sim.assert_result(
-            Kind::Ingress,
-            "ingress/default/front",
-            Outcome::Refused,
-            &[],
-        );
-        assert!(reaches(&sim, &front.request(443, "/"), "web"));
-        assert!(reaches(&sim, &admin.request(80, "/api"), "api"));
-        sim.unroute("front");
-        serve(&mut sim);
-    }
 }
 
 #[test]
@@ -199,24 +177,6 @@ fn ranges_outlast_the_member_that_set_them() {
 }
 
 #[test]
-fn a_change_of_group_or_scheme_is_refused() {
-    let front = member("front", 1);
-    let mut sim = serving(std::slice::from_ref(&front), &[]);
-    for edit in [
-        front.clone().with("group.name", "other"),
-        front.clone().with("scheme", "internet-facing"),
-    ] {
-        assert_eq!(sim.route(&edit).rest().written(), [""; 0]);
-        sim.assert_result(
-            Kind::Ingress,
-            "ingress/default/front",
-            Outcome::Refused,
-            &["make a second Ingress"],
-        );
-    }
-}
-
-#[test]
 fn a_lost_table_and_a_spell_of_observing_change_nothing() {
     let mut sim = serving(
         &[
@@ -253,17 +213,6 @@ fn a_rule_that_is_deleted_by_hand_comes_back_without_a_sweep() {
 }
 
 #[test]
-fn an_instance_with_a_notice_leaves_though_its_ingress_is_refused() {
-    let front = member("front", 1);
-    let mut sim = serving(std::slice::from_ref(&front), &[]);
-    sim.route(&front.with("auth-type", "oidc")).rest();
-    assert_eq!(
-        sim.spot_notice("i-1").rest().written(),
-        ["elbv2:DeregisterTargets"]
-    );
-}
-
-#[test]
 fn a_protected_ingress_keeps_its_rules_until_an_approval() {
     let front = member("front", 1);
     let mut sim = serving(
@@ -275,29 +224,6 @@ fn a_protected_ingress_keeps_its_rules_until_an_approval() {
     sim.approve();
     serve(&mut sim);
     assert!(!reaches(&sim, &front.request(80, "/"), "web"));
-}
-
-#[test]
-fn a_member_is_not_refused_for_disagreeing_with_one_that_is() {
-    let mut sim = cluster(&[]);
-    for (number, (name, scheme)) in [
-        ("front", "internet-facing"),
-        ("admin", "internal"),
-        ("blog", "internet-facing"),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        sim.route(&member(name, number).with("scheme", scheme));
-    }
-    sim.rest();
-    sim.assert_result(
-        Kind::Ingress,
-        "ingress/default/admin",
-        Outcome::Refused,
-        &[],
-    );
-    sim.assert_result(Kind::Ingress, "ingress/default/blog", Outcome::Ready, &[]);
 }
 
 #[test]
@@ -316,18 +242,30 @@ fn clients_that_stay_are_never_shut_out_while_ranges_narrow() {
 
 #[test]
 fn a_load_balancer_that_was_only_begun_goes_when_its_ingress_turns_to_another() {
-    let (mut sim, front) = (cluster(&[]), member("front", 1));
-    sim.route(&front).run_for(2 * SECOND);
-    assert!(sim.aws().application_of(GROUP).is_some());
-    sim.route(&front.without("group.name"));
-    serve(&mut sim);
-    assert!(sim.aws().application_of(GROUP).is_none());
-    assert!(
-        sim.aws()
-            .groups
-            .values()
-            .all(|group| !group.name.starts_with("k8s-edge"))
-    );
+    let front = member("front", 1);
+    let calls = cluster(&[]).route(&front).rest().calls;
+    let writes = calls.iter().enumerate().filter(|(_, call)| !call.is_read());
+    let mut begun = 0;
+    for trap in writes
+        .map(|(index, _)| Some((index, Mishap::CrashAfter)))
+        .chain([None])
+    {
+        let mut sim = cluster(&[]);
+        sim.route(&front).weather().trap = trap;
+        sim.run_for(2 * SECOND).weather().trap = None;
+        begun += usize::from(sim.aws().application_of(GROUP).is_some());
+        sim.route(&front.clone().without("group.name"));
+        serve(&mut sim);
+        assert!(sim.aws().application_of(GROUP).is_none(), "{trap:?}");
+        assert!(
+            sim.aws()
+                .groups
+                .values()
+                .all(|group| !group.name.starts_with("k8s-edge")),
+            "{trap:?}"
+        );
+    }
+    assert!(begun > 1);
 }
 
 #[test]
@@ -372,29 +310,6 @@ fn a_load_balancer_that_is_deleted_by_hand_comes_back_as_closed_as_it_was() {
     assert_eq!(
         (new.scheme, new.web_acl),
         (old.scheme, Some(WEB_ACL.into()))
-    );
-}
-
-#[test]
-fn a_refused_ingress_follows_its_service_to_another_node_port() {
-    let front = member("front", 1);
-    let mut sim = serving(std::slice::from_ref(&front), &[]);
-    sim.route(&front.clone().with("auth-type", "oidc"))
-        .edit("web", |web| web.port(80, 30090))
-        .rest();
-    sim.assert_result(
-        Kind::Ingress,
-        "ingress/default/front",
-        Outcome::Refused,
-        &["still follow"],
-    );
-    let aws = sim.aws();
-    assert_eq!(
-        aws.answer(aws.application_of(GROUP).unwrap(), &front.request(80, "/"))
-            .group()
-            .unwrap()
-            .port,
-        30090
     );
 }
 

@@ -21,6 +21,8 @@ mod guardrails;
 mod health;
 mod history;
 mod holds;
+mod ingress_defaults;
+mod ingress_refusals;
 mod ingresses;
 mod isolation;
 mod leaks;

@@ -16,7 +16,7 @@ const CONTENT_TYPES: [&str; 5] = [
 ];
 
 /// What a forward names.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Target {
     /// With its port, as that is written.
     Service(String, String),
@@ -147,12 +147,20 @@ impl Forward {
             sticky_seconds.is_none_or(|seconds| (1..=604_800).contains(&seconds)),
             "stickiness needs durationSeconds; use 1 to 604800",
         )?;
+        let groups: Vec<_> = self
+            .shares
+            .into_iter()
+            .map(share)
+            .collect::<Result<_, _>>()?;
+        let is_single = |(target, _): &(Target, _)| {
+            groups.iter().filter(|(other, _)| other == target).count() == 1
+        };
+        require(
+            groups.iter().all(is_single),
+            "it lists one of its targetGroups twice; list it once, with the sum of the weights",
+        )?;
         Ok(Reply::Forward {
-            groups: self
-                .shares
-                .into_iter()
-                .map(share)
-                .collect::<Result<_, _>>()?,
+            groups,
             sticky_seconds,
         })
     }

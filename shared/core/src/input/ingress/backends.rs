@@ -16,6 +16,8 @@ use crate::input::values;
 use crate::model::application::{Backend, BackendKey, Version};
 use crate::model::targets::Selector;
 
+pub(super) const EXTERNAL_NAME: &str = "ExternalName";
+
 /// `reader` has the Service's annotations too. An error is about the Ingress's reference to it.
 pub(super) fn read(
     key: BackendKey,
@@ -24,6 +26,11 @@ pub(super) fn read(
     findings: &mut Findings,
 ) -> Result<Backend, String> {
     let (name, is_ip) = (&key.service, reader.text(&key::TARGET_TYPE) == Some("ip"));
+    if service.spec.kind == EXTERNAL_NAME {
+        return Err(format!(
+            "the Service {name} is an ExternalName, which has neither pods nor a node port; name another, or use a redirect"
+        ));
+    }
     let port = find_port(service, &key.port).ok_or(format!(
         "the Service {name} has no TCP port {}; add it, or correct this",
         quoted(&key.port)

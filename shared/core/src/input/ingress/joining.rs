@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::actions::{self, Target};
 use super::annotations::protects_in_nginx;
 use super::annotations::{ACTIONS, DRY_RUN, GROUP_NAME, PREFIX};
+use super::backends::EXTERNAL_NAME;
 use super::class::OLD_CLASS_KEY;
 use super::routes::USE_ANNOTATION;
 use super::{Catalog, Claim, Ingress, Params, Spec, is_finalizer};
@@ -23,6 +24,10 @@ pub fn as_backend(service: &Service) -> Service {
         ..Default::default()
     };
     let spec = service::Spec {
+        kind: Some(&service.spec.kind)
+            .filter(|&kind| kind == EXTERNAL_NAME)
+            .cloned()
+            .unwrap_or_default(),
         ports: service.spec.ports.clone(),
         ip_families: service.spec.ip_families.clone(),
         ..Default::default()
@@ -127,30 +132,5 @@ impl Ingress {
                 .collect();
         }
         self.trimmed()
-    }
-
-    /// This version, with its Services as a `later` one has found them. Nothing, if those are the same.
-    pub(crate) fn with_services_of(&self, later: &Self) -> Option<Self> {
-        let looked_for = if later.is_elsewhere {
-            BTreeSet::new()
-        } else {
-            later.service_names()
-        };
-        let find = |name: &String| {
-            let known = if looked_for.contains(name) {
-                &later.services
-            } else {
-                &self.services
-            };
-            known
-                .iter()
-                .find(|service| service.metadata.name == *name)
-                .cloned()
-        };
-        let services = Vec::from_iter(self.service_names().iter().filter_map(find));
-        (services != self.services).then(|| Self {
-            services,
-            ..self.clone()
-        })
     }
 }

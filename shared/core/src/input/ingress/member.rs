@@ -244,7 +244,12 @@ impl Ingress {
             findings.error(&ports, "AWS forwards to HTTP2 and GRPC backends only from HTTPS; drop the HTTP port, or set ssl-redirect");
         }
 
-        if !has_https && !self.spec.tls.is_empty() {
+        if !has_https && !member.certificates.is_empty() {
+            findings.warn(
+                &ports,
+                "has no HTTPS port, so the certificates are not used; add one",
+            );
+        } else if !has_https && !self.spec.tls.is_empty() {
             findings.warn("spec.tls", "makes no HTTPS listener; name a certificate in certificate-arn, or add an HTTPS port to listen-ports");
         } else if self
             .spec
@@ -312,7 +317,7 @@ fn ports(
     )
 }
 
-fn clients(reader: &Reader, findings: &mut Findings) -> Option<BTreeSet<Peer>> {
+pub(super) fn clients(reader: &Reader, findings: &mut Findings) -> Option<BTreeSet<Peer>> {
     let ranges = reader.list(&key::RANGES, findings, |text| {
         Some(Peer::Cidr(text.parse::<IpNet>().ok()?.trunc()))
     });

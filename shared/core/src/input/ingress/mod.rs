@@ -5,6 +5,7 @@ pub mod annotations;
 mod backends;
 mod class;
 mod conditions;
+mod fallback;
 mod joining;
 mod json;
 mod member;
@@ -13,7 +14,7 @@ mod routes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,9 @@ pub struct Ingress {
     /// Why it cannot be served as it is. It can still be deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub defect: Option<Message>,
+    /// In a version that a refused Ingress falls back on: the Services, with their ports, that it may forward to no more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dead_ends: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +191,12 @@ impl Ingress {
             .find_map(|entry| entry.hostname.as_deref())
     }
 
+    fn service(&self, name: &str) -> Option<&Service> {
+        self.services
+            .iter()
+            .find(|service| service.metadata.name == name)
+    }
+
     pub(crate) fn has_finalizer(&self) -> bool {
         self.metadata
             .finalizers
@@ -212,6 +222,7 @@ impl Ingress {
             &self.params,
             &self.services,
             &self.defect,
+            &self.dead_ends,
             self.is_unwanted(),
         ))
     }

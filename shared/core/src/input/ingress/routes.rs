@@ -142,10 +142,7 @@ impl<'a> Router<'a> {
         let Target::Service(name, _) = target else {
             return None;
         };
-        self.ingress
-            .services
-            .iter()
-            .find(|service| service.metadata.name == *name)
+        self.ingress.service(name)
     }
 
     /// Objects are applied in any order, so one that is missing is no reason to refuse the rest.
@@ -157,10 +154,7 @@ impl<'a> Router<'a> {
                 quoted(name)
             ),
         );
-        Reply::plain(
-            503,
-            Some(&format!("Backend {} does not exist", kind.to_lowercase())),
-        )
+        does_not_exist(kind)
     }
 
     fn resolve(&mut self, field: &str, reply: Reply<Target>) -> Option<Reply<Destination>> {
@@ -182,6 +176,13 @@ impl<'a> Router<'a> {
                 });
             }
         };
+        let is_dead = |(target, _): &(Target, Option<u16>)| matches!(target, Target::Service(name, port) if self.ingress.dead_ends.contains(&(name.clone(), port.clone())));
+        if groups.iter().any(is_dead) {
+            groups.retain(|group| !is_dead(group));
+            if groups.iter().all(|(_, weight)| *weight == Some(0)) {
+                return Some(does_not_exist("Service"));
+            }
+        }
         // A canary's Service is often deleted once it has no share.
         let is_retired = |(target, weight): &(Target, Option<u16>)| {
             matches!(target, Target::Service(..))
@@ -232,6 +233,13 @@ impl<'a> Router<'a> {
         }
         Ok(Destination::Own(key))
     }
+}
+
+fn does_not_exist<G>(kind: &str) -> Reply<G> {
+    Reply::plain(
+        503,
+        Some(&format!("Backend {} does not exist", kind.to_lowercase())),
+    )
 }
 
 fn patterns(entry: &PathEntry) -> Result<Vec<Pattern>, String> {

@@ -393,3 +393,224 @@ fn what_only_looks_like_protection_is_refused() {
         assert!(web.trimmed().member().unwrap_err()[0].field.contains(key));
     }
 }
+
+const OWN_GROUP: (&str, &str) = ("security-groups", "sg-1");
+const TARGET_RULES: &str = "manage-backend-security-group-rules";
+
+#[test]
+fn the_way_to_the_targets_outlasts_the_member_that_asked_for_it() {
+    let with = |namespace, url, rules| ingress(namespace, url, &[OWN_GROUP, (TARGET_RULES, rules)]);
+    let opens = |group: &Group| group.application.as_ref().unwrap().options.opens_targets();
+    for reliant in [
+        ingress("b", "wiki.io/", &[OWN_GROUP]),
+        ingress("b", "wiki.io/", &[]),
+    ] {
+        let mut group = Group::default();
+        group.apply(&[&with("a", "shop.io/", "true"), &reliant]);
+
+        let said = group.apply(&[&with("a", "shop.io/", "false"), &reliant]);
+        assert!(
+            said.contains("a/web: Error: this would remove the rules"),
+            "{said}"
+        );
+        for _ in 0..2 {
+            assert!(group.apply(&[&reliant]).contains("b/web: Warning"));
+            assert!(opens(&group));
+        }
+        group.apply(&[&with("b", "wiki.io/", "false")]);
+        assert!(!opens(&group));
+    }
+
+    let mut alone = Group::default();
+    alone.apply(&[&with("a", "shop.io/", "true")]);
+    alone.apply(&[&ingress("a", "shop.io/", &[OWN_GROUP])]);
+    assert!(!opens(&alone));
+}
+
+#[test]
+fn a_catch_all_cannot_take_every_request_from_another_namespaces_default_backend() {
+    let mut old = ingress("a", "shop.io/", &[]);
+    old.spec.default_backend = Some(old.spec.rules.remove(0).http.paths.remove(0).backend);
+    let says = |newcomer: &Ingress| Group::default().apply(&[&old, newcomer]);
+    assert!(says(&ingress("b", "/", &[])).contains("b/web: Error: this would take every request"));
+    assert!(!says(&ingress("b", "wiki.io/", &[])).contains("Error"));
+}
+
+/// With an action that shares the requests between the Services `web` and `next`.
+fn weighted(weights: [u16; 2], next: Option<Value>) -> Ingress {
+    let share = |(name, weight)| json!({"serviceName": name, "servicePort": 80, "weight": weight});
+    let shares = Value::from_iter(["web", "next"].into_iter().zip(weights).map(share));
+    let action = json!({"type": "forward", "forwardConfig": {"targetGroups": shares}}).to_string();
+    let mut web = ingress("a", "shop.io/", &[("actions.web", &action)]);
+    let backend = web.spec.rules[0].http.paths[0]
+        .backend
+        .service
+        .as_mut()
+        .unwrap();
+    backend.port = from_value(json!({"name": "use-annotation"})).unwrap();
+    let next = next.map(|port| json!({"metadata": {"name": "next"}, "spec": {"ports": [port]}}));
+    web.services
+        .splice(..0, next.map(|next| from_value(next).unwrap()));
+    web
+}
+
+fn node_ports(ingress: &Ingress) -> Vec<Port> {
+    let (member, _) = ingress.member().unwrap();
+    member
+        .backends
+        .iter()
+        .map(|backend| backend.group_port())
+        .collect()
+}
+
+#[test]
+fn a_canary_without_a_share_needs_no_service() {
+    assert_eq!(node_ports(&weighted([100, 0], None)), [30080]);
+    assert!(weighted([90, 10], None).member().is_err());
+}
+
+#[test]
+fn a_refused_ingress_forwards_to_no_node_port_that_its_service_has_given_up() {
+    let with_port = |port: Port, node_port: Port| {
+        weighted([90, 10], Some(json!({"port": port, "nodePort": node_port})))
+    };
+    let accepted = with_port(80, 30081);
+
+    let mut renumbered = with_port(81, 30081);
+    assert_eq!(accepted.with_services_of(&renumbered), None);
+    assert!(accepted.lags_behind(&renumbered));
+    renumbered.services[1].spec.ports[0].node_port = 30090;
+    assert_eq!(
+        node_ports(&accepted.with_services_of(&renumbered).unwrap()),
+        [30090, 30081]
+    );
+
+    for later in [
+        with_port(81, 30082),
+        with_port(80, 0),
+        weighted([90, 10], None),
+    ] {
+        let fallback = accepted.with_services_of(&later).unwrap();
+        assert_eq!(node_ports(&fallback), [30080]);
+        assert_eq!(fallback.with_services_of(&later), None);
+        assert_eq!(fallback.with_services_of(&accepted), Some(accepted.clone()));
+    }
+}
+
+#[test]
+fn a_service_without_a_share_does_not_get_that_of_a_dead_end() {
+    let [accepted, later] = [80, 81].map(|port| {
+        weighted(
+            [0, 100],
+            Some(json!({"port": port, "nodePort": 31000 + port})),
+        )
+    });
+    let (member, _) = accepted.with_services_of(&later).unwrap().member().unwrap();
+    assert!(matches!(
+        member.routes[0].handling.reply,
+        Reply::Fixed { status: 503, .. }
+    ));
+}
+
+#[test]
+fn a_refused_edit_can_only_take_clients_away() {
+    let accepted = ingress(
+        "a",
+        "shop.io/",
+        &[("inbound-cidrs", "10.0.0.0/8,192.0.2.0/24")],
+    );
+    let clients = |ingress: &Ingress| ingress.member().unwrap().0.clients.unwrap();
+    let after = |ranges| {
+        let later = ingress(
+            "a",
+            "shop.io/",
+            &[("inbound-cidrs", ranges), ("auth-type", "oidc")],
+        );
+        let narrowed = accepted.narrowed_by(&later, &clients(&accepted))?;
+        Some(crate::base::message::listed(clients(&narrowed)))
+    };
+    assert_eq!(
+        after("10.1.0.0/16,198.51.100.0/24").as_deref(),
+        Some("10.1.0.0/16")
+    );
+    for ranges in [
+        "0.0.0.0/0",
+        "198.51.100.0/24",
+        "10.0.0.0/8,192.0.2/24",
+        "10.0.0.0/7,192.0.2.0/24",
+    ] {
+        assert_eq!(after(ranges), None, "{ranges}");
+    }
+}
+
+#[test]
+fn what_could_not_work_is_named() {
+    assert!(
+        findings(&[CERTIFICATE, ("listen-ports", r#"[{"HTTP": 80}]"#)])
+            .contains("has no HTTPS port")
+    );
+
+    let mut twice = weighted([50, 50], None);
+    twice
+        .metadata
+        .annotations
+        .values_mut()
+        .for_each(|text| *text = text.replace("next", "web"));
+    assert!(twice.member().unwrap_err()[0].text.contains("twice"));
+
+    let mut alias = ingress("a", "shop.io/", &[("target-type", "ip")]);
+    alias.services[0].spec.kind = "ExternalName".into();
+    alias.services[0] = as_backend(&alias.services[0]);
+    assert!(alias.member().unwrap_err()[0].text.contains("ExternalName"));
+}
+
+/// It has one class, the default, whose parameters make every load balancer internal.
+fn catalog(name: &str, controller: &str) -> Catalog {
+    let params = json!({"apiGroup": "elbv2.k8s.aws", "kind": "IngressClassParams", "name": name});
+    let metadata = json!({"name": name, "annotations": {"ingressclass.kubernetes.io/is-default-class": "true"}});
+    from_value(json!({
+        "classes": [{"metadata": metadata, "spec": {"controller": controller, "parameters": params}}],
+        "params": [{"metadata": metadata, "spec": {"scheme": "internal"}}],
+    }))
+    .unwrap()
+}
+
+#[test]
+fn the_old_class_annotation_is_no_way_round_the_parameters() {
+    let mut web = ingress("a", "shop.io/", &[("scheme", "internet-facing")]);
+    web.metadata
+        .annotations
+        .insert(class::OLD_CLASS_KEY.into(), "alb".into());
+    web.spec.ingress_class_name = Some("alb".into());
+    let joined = web.joined(
+        &catalog("alb", "ingress.k8s.aws/alb"),
+        &BTreeMap::new(),
+        |_| None,
+    );
+    assert_eq!(
+        joined.member().unwrap().0.options.scheme,
+        Some(crate::cloud::elb::Scheme::Internal)
+    );
+}
+
+#[test]
+fn a_served_ingress_is_not_given_up_for_a_class_that_nobody_has_written_in_it() {
+    let other_default = catalog("nginx", "k8s.io/ingress-nginx");
+    for old_class in [None, Some("alb-internal")] {
+        let mut web = ingress("a", "shop.io/", &[]);
+        web.metadata
+            .annotations
+            .extend(old_class.map(|name| (class::OLD_CLASS_KEY.into(), name.into())));
+        assert!(matches!(
+            other_default.claim(&web, &BTreeMap::new()),
+            Claim::Elsewhere
+        ));
+        web.metadata
+            .finalizers
+            .push("group.ingress.k8s.aws/shop".into());
+        assert!(matches!(
+            other_default.claim(&web, &BTreeMap::new()),
+            Claim::Unclear(_)
+        ));
+    }
+}

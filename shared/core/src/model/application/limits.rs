@@ -1,5 +1,5 @@
 //! A member that names no clients relies on whoever does. That limit outlasts its author, so that nobody opens
-//! another's routes by leaving or by joining.
+//! another's routes by leaving or by joining. The rules that let the load balancer reach the targets do the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -107,29 +107,71 @@ pub(super) fn loosening(
     })
 }
 
-/// Why a member may not be the first to name security groups: elbow would stop letting the load balancer through to
-/// another's targets.
+/// The members that count on elbow to let the load balancer through to their targets, though they do not ask for it.
+fn relying_on_target_rules<'a>(earlier: &ClientLimits, all: &[Versions<'a>]) -> Vec<&'a Member> {
+    let is_silent = |member: &Member| match earlier.security_groups {
+        None => member.options.security_groups.is_none(),
+        Some(_) => earlier.opens_targets == Some(true) && member.options.opens_targets.is_none(),
+    };
+    let is_reliant = |&&(member, accepted): &&Versions<'_>| {
+        !member.backends.is_empty() && is_silent(member) && accepted.is_some_and(is_silent)
+    };
+    all.iter()
+        .filter(is_reliant)
+        .map(|&(member, _)| member)
+        .collect()
+}
+
+/// Why a member may not have elbow stop letting the load balancer through to another's targets.
 pub(super) fn severing(
     member: &Member,
     earlier: &ClientLimits,
     all: &[Versions<'_>],
 ) -> Option<Message> {
-    let is_first = member.options.security_groups.is_some() && earlier.security_groups.is_none();
     let stays_open = all
         .iter()
         .any(|(one, _)| one.options.opens_targets == Some(true));
-    let is_reliant = |(one, accepted): &&Versions<'_>| {
-        accepted.is_some() && !one.backends.is_empty() && one.options.security_groups.is_none()
+    let (aspect, remedy) = match earlier.security_groups {
+        None if member.options.security_groups.is_some() && !stays_open => (
+            Aspect::SecurityGroups,
+            "set manage-backend-security-group-rules to true, or name the groups in every member",
+        ),
+        Some(_) if member.options.opens_targets == Some(false) => (
+            Aspect::TargetRules,
+            "set this to true, or to false in every member",
+        ),
+        None | Some(_) => return None,
     };
-    let (reliant, _) = all
-        .iter()
-        .find(is_reliant)
-        .filter(|_| is_first && !stays_open)?;
+    let reliant = relying_on_target_rules(earlier, all).pop()?;
     let text = format!(
-        "this would remove the rules by which requests reach the targets of {}; set manage-backend-security-group-rules to true, or name the groups in every member",
+        "this would remove the rules by which requests reach the targets of {}; {remedy}",
         reliant.source
     );
-    Some(Message::error(member.field(Aspect::SecurityGroups), text))
+    Some(Message::error(member.field(aspect), text))
+}
+
+/// Keeps the rules for the targets once no member asks for them, for as long as one relies on them.
+pub(super) fn stay_reachable(
+    application: &mut Application,
+    earlier: &ClientLimits,
+    all: &[Versions<'_>],
+) -> Vec<(Source, Message)> {
+    let (options, reliant) = (
+        &mut application.options,
+        relying_on_target_rules(earlier, all),
+    );
+    if options.opens_targets() || options.opens_targets.is_some() || reliant.is_empty() {
+        return Vec::new();
+    }
+    options.opens_targets = Some(true);
+    let text = "elbow keeps the rules by which requests reach the targets, though no member asks for them any more; set this to true, or to false";
+    let warning = |member: &Member| {
+        (
+            member.source.clone(),
+            Message::warning(member.field(Aspect::TargetRules), text),
+        )
+    };
+    reliant.into_iter().map(warning).collect()
 }
 
 /// Keeps each limit that no member names any more, for as long as one relies on it.
@@ -155,7 +197,8 @@ pub(super) fn stay_closed(
                 .options
                 .security_groups
                 .clone_from(&earlier.security_groups);
-            application.options.opens_targets = earlier.opens_targets;
+            application.options.opens_targets =
+                application.options.opens_targets.or(earlier.opens_targets);
         }
         let text = "the load balancer keeps a limit on its clients that no member names any more; name the clients here, if need be as 0.0.0.0/0";
         warnings.extend(reliant.iter().map(|member| {

@@ -87,6 +87,7 @@ pub fn merge<'a>(
     let (mut application, members, mut warnings) = assemble(&seats);
     let versions = Vec::from_iter(seats.iter().map(|seat| (seat.member, seat.accepted)));
     warnings.extend(limits::stay_closed(&mut application, earlier, &versions));
+    warnings.extend(limits::stay_reachable(&mut application, earlier, &versions));
     for (source, warning) in warnings {
         let said = messages.entry(source).or_default();
         if !said.contains(&warning) {

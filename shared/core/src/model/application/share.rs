@@ -1,5 +1,7 @@
 //! What is remembered of one member's place on its load balancer.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::StackId;
@@ -15,9 +17,9 @@ pub struct Share {
     /// The security group by which its targets admit the load balancer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub way_in: Option<GroupId>,
-    /// A version that AWS would not take. Until a sweep tries it again, it must not hold up the other members.
+    /// The versions that AWS would not take. Until a sweep tries them again, they must not hold up the other members.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub rejected: Option<(Digest, Message)>,
+    pub rejected: BTreeMap<Digest, Message>,
     /// Of all that its last look learnt from the other members. When that changes, it needs another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub told: Option<Digest>,
@@ -30,7 +32,7 @@ impl Share {
         Self {
             stack,
             way_in: None,
-            rejected: None,
+            rejected: BTreeMap::new(),
             told: None,
             waiting_since: None,
         }

@@ -4,24 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::{Context, Pace};
 use super::firewall::{self, Firewall};
-use super::listeners;
 use super::record::Ledger;
 use super::record::StackRecord;
 use super::roll::Refusal;
 use super::roll::{Lineup, Roll};
 use super::strays::Strays;
+use super::{listeners, subnets};
+use crate::base::digest::Digest;
 use crate::base::ids::{Arn, GroupId, SubnetId};
-use crate::base::message::{Findings, Message, listed, pairs};
+use crate::base::message::{Message, pairs};
 use crate::cloud::action::{Action, Resource, Step};
 use crate::cloud::application::{Change, DELETION_PROTECTION, IPV4, Observed};
-use crate::cloud::ec2::Subnet;
-use crate::cloud::elb::Scheme;
 use crate::cloud::network::{self, Attributes, is_on};
-use crate::model::application::{Application, ClientLimits, Options, Subnets};
-use crate::model::balancer::Reference;
-use crate::model::convention::Convention;
+use crate::model::application::{Application, ClientLimits, Options, Source};
 use crate::model::managed::Origin;
-use crate::plan::balancer::subnets::Wish;
 use crate::plan::balancer::{Plan, Stage, Verdict, Writes};
 use crate::plan::blocker::Blocker;
 use crate::plan::record::BalancerRecord;
@@ -82,118 +78,11 @@ pub(super) fn hands_off(
     })
 }
 
-pub(super) fn scheme(context: Context<'_>, application: &Application) -> Scheme {
-    context.live_scheme().unwrap_or(application.scheme())
-}
-
 pub(super) fn name_conflict(context: Context<'_>, application: &Application) -> Option<String> {
     let name = context.stack.balancer_name(context.cluster(), application);
     let is_taken = context.balancer().is_none()
         && context.aws.balancers.iter().any(|found| found.name == name);
     is_taken.then(|| format!("a load balancer named {name} exists, and lacks the tags of this Ingress; delete it, or choose another name"))
-}
-
-/// Subnets that are chosen by their tags give one for each zone.
-fn references(context: Context<'_>, options: &Options) -> Option<Vec<Reference>> {
-    Some(match options.subnets.as_ref()? {
-        Subnets::Named(references) => references.clone(),
-        Subnets::Tagged(tags) => {
-            let is_meant = |subnet: &&Subnet| {
-                tags.iter().all(|(key, values)| {
-                    subnet
-                        .tags
-                        .get(key)
-                        .is_some_and(|value| values.is_empty() || values.contains(value))
-                })
-            };
-            let mut matching = Vec::from_iter(context.vpc.subnets.iter().filter(is_meant));
-            matching.sort_by_key(|subnet| {
-                (
-                    context
-                        .balancer()
-                        .is_none_or(|found| !found.subnets.contains(&subnet.id)),
-                    &subnet.id,
-                )
-            });
-            let by_zone = BTreeMap::from_iter(
-                matching
-                    .into_iter()
-                    .rev()
-                    .map(|subnet| (&subnet.zone, Reference::Id(subnet.id.clone()))),
-            );
-            by_zone.into_values().collect()
-        }
-    })
-}
-
-fn wish<'a>(context: Context<'a>, scheme: Scheme, options: &Options, field: &'a str) -> Wish<'a> {
-    let behaviour = Convention::Controller.behaviour();
-    Wish {
-        settings: context.settings,
-        vpc: context.vpc,
-        behaviour,
-        scheme,
-        needs_ipv6: options.is_dual_stack(),
-        field,
-        findings: Findings::default(),
-    }
-}
-
-/// The ids of those that a member names.
-pub(super) fn named_subnets(context: Context<'_>, options: &Options) -> Vec<String> {
-    let attached = Vec::from_iter(
-        context
-            .balancer()
-            .into_iter()
-            .flat_map(|found| &found.subnets),
-    );
-    let named = references(context, options).filter(|named| !named.is_empty());
-    let chosen =
-        named.map(|named| wish(context, Scheme::Internal, options, "").choose(&named, &attached));
-    chosen
-        .into_iter()
-        .flatten()
-        .map(|subnet| subnet.id.to_string())
-        .collect()
-}
-
-/// With any warnings.
-pub(super) fn subnets(
-    context: Context<'_>,
-    application: &Application,
-    field: &str,
-) -> Result<(BTreeSet<SubnetId>, Vec<Message>), Vec<Message>> {
-    let options = &application.options;
-    let attached = Vec::from_iter(
-        context
-            .balancer()
-            .into_iter()
-            .flat_map(|found| &found.subnets),
-    );
-    let mut wish = wish(context, scheme(context, application), options, field);
-    let chosen = match references(context, options) {
-        Some(named) if named.is_empty() => Vec::new(),
-        named => wish.choose(&named.unwrap_or_default(), &attached),
-    };
-    let without_ipv6 = Vec::from_iter(
-        chosen
-            .iter()
-            .filter(|subnet| options.is_dual_stack() && !subnet.has_ipv6)
-            .map(|subnet| &subnet.id),
-    );
-    if !without_ipv6.is_empty() {
-        wish.findings.error(
-            field,
-            format!(
-                "a dual-stack load balancer needs IPv6 in {}; add it, or name other subnets",
-                listed(without_ipv6)
-            ),
-        );
-    } else if chosen.len() < 2 && !wish.findings.0.iter().any(Message::is_error) {
-        wish.findings.error(field, format!("an Application Load Balancer needs subnets in two zones, and there are {}; tag or name more", chosen.len()));
-    }
-    wish.findings
-        .conclude(chosen.iter().map(|subnet| subnet.id.clone()).collect())
 }
 
 pub(super) fn plan(
@@ -229,7 +118,7 @@ pub(super) fn plan(
         },
         _ => &in_force.application,
     };
-    let subnets = subnets(context, application, "");
+    let subnets = subnets::choose(context, application, "");
     shared.messages = subnets
         .as_ref()
         .map_or_else(Clone::clone, |(_, warnings)| warnings.clone());
@@ -330,7 +219,7 @@ fn create(
     );
     let creation = Change::Create {
         name: name.clone(),
-        scheme: scheme(context, application),
+        scheme: context.scheme(application),
         subnets: subnets.clone(),
         address_type: address_type.clone(),
         groups: firewall.groups.clone(),
@@ -472,6 +361,23 @@ fn remove(context: Context<'_>, writes: &mut Writes) {
 }
 
 impl Shared {
+    /// Of all that a member learns from the others.
+    pub fn told(&self, context: Context<'_>, member: &Source) -> Digest {
+        let hostname = context.balancer().map(|found| &found.hostname);
+        Digest::of(&(
+            hostname,
+            &self.way_in,
+            &self.subnets,
+            &self.messages,
+            self.warnings_for(member),
+        ))
+    }
+
+    pub fn warnings_for(&self, member: &Source) -> Vec<Message> {
+        let all = self.in_force.messages.get(member).into_iter().flatten();
+        all.filter(|message| !message.is_error()).cloned().collect()
+    }
+
     pub fn record(&self, context: Context<'_>, strays: &Strays) -> StackRecord {
         let (earlier, found) = (context.record, context.balancer());
         let has_more_to_do = !self.writes.is_empty();

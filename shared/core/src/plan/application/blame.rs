@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::MemberPlans;
+use super::applicant::Applicant;
 use super::balancer::Shared;
-use super::roll::Applicant;
+use super::record::StackRecord;
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
 use crate::base::message::{Message, Severity};
 use crate::cloud::action::Action;
 use crate::cloud::application::Change;
 use crate::cloud::network;
-use crate::model::application::{Member, Share, StackId};
+use crate::model::application::{ClientLimits, Member, Share, StackId};
 use crate::plan::balancer::Verdict;
 use crate::plan::blocker::Blocker;
 
@@ -20,23 +21,39 @@ use crate::plan::blocker::Blocker;
 pub struct Setback {
     plans: MemberPlans,
     edits: BTreeMap<Uid, (Digest, Member)>,
+    /// As they were before these edits.
+    limits: ClientLimits,
 }
 
 impl Setback {
-    pub(super) fn new(plans: MemberPlans, due: &[&Applicant<'_>], shared: &Shared) -> Self {
+    pub(super) fn new(
+        plans: MemberPlans,
+        due: &[&Applicant<'_>],
+        shared: &Shared,
+        limits: ClientLimits,
+    ) -> Self {
         let tried = due.iter().filter(|one| {
             shared.in_force.has_latest_of(one) || shared.writes.all().any(Action::creates_balancer)
         });
-        let edits = tried
-            .filter_map(|one| Some((one.entry.uid().clone(), (one.digest(), one.edit()?.clone()))));
+        let edits = tried.filter_map(|one| {
+            Some((
+                one.entry.uid().clone(),
+                (one.version.substance(), one.edit()?.clone()),
+            ))
+        });
         Self {
             plans,
             edits: edits.collect(),
+            limits,
         }
     }
 
     /// Each of the `rejected` calls comes with AWS's reason. Says too whether any edit is to blame.
-    pub fn plans(mut self, stack: &StackId, rejected: &[(Action, String)]) -> (MemberPlans, bool) {
+    pub fn plans(
+        mut self,
+        (stack, record): (&StackId, &mut StackRecord),
+        rejected: &[(Action, String)],
+    ) -> (MemberPlans, bool) {
         let mut culprits = BTreeMap::new();
         for (action, reason) in rejected {
             let authors = Vec::from_iter(
@@ -61,7 +78,8 @@ impl Setback {
             for next in plan.memory.each() {
                 next.share
                     .get_or_insert_with(|| Share::of(stack.clone()))
-                    .rejected = Some((digest.clone(), message.clone()));
+                    .rejected
+                    .insert(digest.clone(), message.clone());
             }
             plan.status
                 .messages
@@ -73,6 +91,10 @@ impl Setback {
             *verdict = Verdict::Refused;
         }
         let is_explained = !culprits.is_empty();
+        // Nobody has come to rely on a limit that a rejected edit has brought.
+        if is_explained {
+            record.limits = self.limits;
+        }
         (self.plans, is_explained)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::applicant::Applicant;
 use super::context::Context;
-use super::roll::Applicant;
 use crate::base::message::{Message, quoted};
 use crate::cloud::application::Listener;
 use crate::cloud::certificate::Certificate;

@@ -15,6 +15,7 @@ use crate::cloud::elb::Scheme;
 use crate::cloud::network::TargetGroup;
 use crate::event::Version;
 use crate::input::ingress::Ingress;
+use crate::model::application::Application;
 use crate::model::application::{Backend, Member, StackId};
 use crate::model::names::{OWN_GROUP, with_other_end};
 use crate::plan::nodes::ResolvedNodes;
@@ -261,6 +262,10 @@ impl<'a> Context<'a> {
         self.balancer()
             .map(|found| found.scheme)
             .or(self.past().and_then(|record| record.scheme))
+    }
+
+    pub(super) fn scheme(self, application: &Application) -> Scheme {
+        self.live_scheme().unwrap_or(application.scheme())
     }
 
     pub(super) fn own_security_group(self) -> Option<&'a SecurityGroup> {

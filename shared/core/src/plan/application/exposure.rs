@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::applicant::Applicant;
 use super::context::Context;
-use super::roll::Applicant;
-use super::{balancer, certificates, firewall};
+use super::subnets;
+use super::{certificates, firewall};
 use crate::base::message::Message;
 use crate::cloud::elb::Scheme;
 use crate::cloud::http::Part;
@@ -88,7 +89,7 @@ pub(super) fn of(
         .extend(certificates::discovered_for(context, member));
     exposure
         .resources
-        .extend(balancer::named_subnets(context, &member.options));
+        .extend(subnets::named(context, &member.options));
     exposure
 }
 
@@ -104,12 +105,7 @@ pub(super) fn within(context: Context<'_>, member: &Member, application: &Applic
             .flat_map(|listener| application.clients_of(listener))
             .collect(),
     };
-    of(
-        context,
-        member,
-        balancer::scheme(context, application),
-        clients,
-    )
+    of(context, member, context.scheme(application), clients)
 }
 
 /// The guardrails that an edit would pass, and that the member is not past already.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::applicant::Applicant;
 use super::context::{Context, Pace};
-use super::roll::{Applicant, Roll};
+use super::roll::Roll;
 use crate::base::Port;
 use crate::base::external::BackendGroupUse;
 use crate::base::ids::GroupId;

@@ -1,9 +1,9 @@
 //! Describes a member for people: what it opens up, and how its targets are.
 
+use super::applicant::Applicant;
 use super::context::Context;
-use super::roll::Applicant;
 use super::target_groups::Groups;
-use super::{balancer, certificates, exposure, firewall};
+use super::{certificates, exposure, firewall};
 use crate::base::{Millis, SECOND};
 use crate::cloud::target::{BackendPool, Target};
 use crate::model::application::{Application, Backend, Member};
@@ -44,7 +44,7 @@ pub(super) fn describe(
     };
     let layout = Layout {
         class: Layout::APPLICATION.into(),
-        scheme: balancer::scheme(context, application).to_string(),
+        scheme: context.scheme(application).to_string(),
         clients: first_of(&exposure.clients),
         certificates: first_of(
             member

@@ -3,33 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::applicant::{Applicant, Standing};
 use super::balancer::Shared;
-use super::context::{Context, Pace, lent_name};
-use super::inspection;
-use super::roll::{Applicant, Roll, Standing};
-use super::target_groups::{self, Groups, Kept};
+use super::context::{Context, Pace};
+use super::roll::Roll;
+use super::target_groups::{self, Groups};
+use super::{holdings, inspection};
 use crate::base::SECOND;
-use crate::base::digest::Digest;
-use crate::base::ids::GroupId;
 use crate::base::message::{Message, listed, timestamp};
-use crate::cloud::action::Action;
 use crate::cloud::application::DELETION_PROTECTION;
-use crate::cloud::network::{self, Protocol};
-use crate::cloud::rules::Peer;
-use crate::cloud::target::BackendPool;
 use crate::event::report::Followed;
 use crate::input::endpoints::ObjectRef;
 use crate::input::ingress::Ingress;
 use crate::model::application::{Member, Share};
-use crate::model::managed::{Loss, Origin};
-use crate::model::node_ingress::NodeIngress;
-use crate::model::pods::{Admission, PodGroup, PodGroups};
-use crate::model::targets::{Selector, Targets};
-use crate::plan::balancer::{Plan, Retargeting, Verdict};
+use crate::model::managed::Loss;
+use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
-use crate::plan::neighbours::Neighbours;
 use crate::plan::record::BalancerRecord;
-use crate::plan::routes;
 
 const OUTDATED: &str = "its rules stay as they were last accepted, and cannot follow what has changed in its Services since; until it is accepted again, requests may not reach their pods";
 
@@ -58,28 +48,6 @@ pub fn followed(ingress: &Ingress, memory: &BalancerRecord, plan: &Plan) -> Opti
         .then(|| families.into_iter().map(followed).collect())
 }
 
-/// Of all that the member learns from the others.
-pub(super) fn told(context: Context<'_>, shared: &Shared, applicant: &Applicant<'_>) -> Digest {
-    let hostname = context.balancer().map(|found| &found.hostname);
-    Digest::of(&(
-        hostname,
-        &shared.way_in,
-        &shared.subnets,
-        &shared.messages,
-        warnings(shared, applicant),
-    ))
-}
-
-fn warnings(shared: &Shared, applicant: &Applicant<'_>) -> Vec<Message> {
-    let all = shared
-        .in_force
-        .messages
-        .get(&applicant.source)
-        .into_iter()
-        .flatten();
-    all.filter(|message| !message.is_error()).cloned().collect()
-}
-
 /// `has_moved` says whether the shared plan has got as far as moving traffic.
 pub(super) fn plan(
     context: Context<'_>,
@@ -88,7 +56,7 @@ pub(super) fn plan(
     applicant: &Applicant<'_>,
     has_moved: bool,
 ) -> (Verdict, Plan) {
-    let (entry, memory) = (applicant.entry, &applicant.entry.state.memory);
+    let memory = &applicant.entry.state.memory;
     if applicant.standing == Standing::Superseded {
         return superseded(context, applicant);
     }
@@ -110,15 +78,9 @@ pub(super) fn plan(
     }
 
     let groups = target_groups::plan(context, roll, applicant, serving, coming);
-    let mut record = record(context, shared, applicant, (serving, coming), &groups);
+    let mut record = holdings::record(context, shared, applicant, (serving, coming), &groups);
     record.accepted = if takes_latest {
-        Some(Arc::new(
-            entry
-                .refreshed()
-                .filter(|_| applicant.is_refused)
-                .unwrap_or_else(|| entry.ingress.clone())
-                .into(),
-        ))
+        Some(Arc::new(applicant.version.clone().into_owned().into()))
     } else {
         memory.accepted.clone().filter(|_| !has_left)
     };
@@ -128,9 +90,9 @@ pub(super) fn plan(
     let is_clearing = is_turning_away && shared.name.is_none() && !shared.writes.is_empty();
     let is_over = serving.is_none() && coming.is_none() && groups.kept.is_empty() && !is_clearing;
     let mut plan = if is_over {
-        end(shared, applicant, record)
+        holdings::end(shared, applicant, record)
     } else {
-        follow(context, applicant, record, &groups)
+        holdings::follow(context, applicant, record, &groups)
     };
     if let Some(member) = serving.or(coming) {
         inspection::describe(
@@ -256,7 +218,7 @@ fn conclude(
     plan.status.messages.extend(
         [
             applicant.messages.clone(),
-            warnings(shared, applicant),
+            shared.warnings_for(&applicant.source),
             shared.messages.clone(),
         ]
         .concat(),
@@ -300,25 +262,18 @@ fn conclude(
             (Verdict::Refused, plan.saying([Message::error("", text)]))
         }
         Standing::Staying if applicant.is_refused && !applicant.is_turning_away(context) => {
-            let is_outdated = applicant.latest.is_none()
-                && applicant.entry.refreshed().is_some_and(|refreshed| {
-                    refreshed.member().ok().map(|(member, _)| member) != applicant.accepted
-                });
-            let note = applicant.accepted.as_ref().map(|_| match is_outdated {
-    true => Message::warning("", OUTDATED),
-    false => Message::info("its rules stay as they were last accepted, and their targets still follow the cluster"),
-});
-            let rejected = memory
-                .share
-                .as_ref()
-                .and_then(|share| share.rejected.clone())
-                .filter(|(_, message)| applicant.messages.contains(message));
-            plan.memory
+            for next in plan
+                .memory
                 .each()
                 .into_iter()
-                .flat_map(|next| &mut next.share)
-                .for_each(|share| share.rejected.clone_from(&rejected));
-            (Verdict::Refused, plan.saying(note))
+                .filter(|next| next.share.is_some() || !applicant.rejected.is_empty())
+            {
+                let share = next
+                    .share
+                    .get_or_insert_with(|| Share::of(context.stack.clone()));
+                share.rejected.clone_from(&applicant.rejected);
+            }
+            (Verdict::Refused, plan.saying(meanwhile(applicant)))
         }
         Standing::Staying | Standing::Leaving | Standing::Superseded => {
             // An approval holds until the removal is through, however often that has to be tried.
@@ -347,9 +302,44 @@ fn conclude(
     }
 }
 
+/// What a refused member goes by.
+fn meanwhile(applicant: &Applicant<'_>) -> Vec<Message> {
+    let (version, member) = match (
+        &applicant.latest,
+        &applicant.accepted,
+        applicant.entry.accepted(),
+    ) {
+        (Some(fallback), ..) => (&*applicant.version, fallback),
+        (None, Some(member), Some(version)) => (version, member),
+        (None, ..) => return Vec::new(),
+    };
+    let rules = if version.lags_behind(applicant.entry.ingress) {
+        Message::warning("", OUTDATED)
+    } else {
+        Message::info(
+            "its rules stay as they were last accepted, and their targets still follow the cluster",
+        )
+    };
+    let clients = |clients| {
+        Message::info(format!(
+            "until an edit is accepted, only these may connect: {}",
+            listed(clients)
+        ))
+    };
+    [rules]
+        .into_iter()
+        .chain(member.clients.as_ref().map(clients))
+        .collect()
+}
+
 /// No version of it can be followed. Whatever it has in AWS stays as it is.
 fn frozen(context: Context<'_>, roll: &Roll<'_>, applicant: &Applicant<'_>) -> Plan {
-    let mut plan = Plan::idle(&applicant.entry.state.memory);
+    let mut memory = applicant.entry.state.memory.clone();
+    memory
+        .share
+        .iter_mut()
+        .for_each(|share| share.waiting_since = None);
+    let mut plan = Plan::idle(&memory);
     let is_its_own = |group: &&_| {
         roll.owner_of(context, group)
             .is_some_and(|owner| owner.source == applicant.source)
@@ -358,7 +348,7 @@ fn frozen(context: Context<'_>, roll: &Roll<'_>, applicant: &Applicant<'_>) -> P
         .own_target_groups()
         .filter(is_its_own)
         .any(|group| context.is_in_use(group))
-        && !applicant.entry.state.memory.follows_targets()
+        && !memory.follows_targets()
     {
         plan.waits.blockers.push(Blocker::Members);
         plan.status.messages.push(Message::warning("", "its rules and targets stay as they were found, and do not follow the cluster until this is put right"));
@@ -382,260 +372,4 @@ fn superseded(context: Context<'_>, applicant: &Applicant<'_>) -> (Verdict, Plan
             "a later Ingress of the same name has taken over its rules",
         )]),
     )
-}
-
-/// The record of a member that keeps these groups, but for the spec that it goes by.
-fn record(
-    context: Context<'_>,
-    shared: &Shared,
-    applicant: &Applicant<'_>,
-    (serving, coming): (Option<&Member>, Option<&Member>),
-    groups: &Groups<'_>,
-) -> BalancerRecord {
-    let (settings, memory) = (context.settings, &applicant.entry.state.memory);
-    let is_live = groups
-        .kept
-        .iter()
-        .any(|kept| context.is_in_use(&kept.group));
-    let origin = memory.origin.unwrap_or(if is_live {
-        Origin::Adopted
-    } else {
-        Origin::Created
-    });
-    let versions = || serving.into_iter().chain(coming);
-    let way_in = shared
-        .way_in
-        .clone()
-        .filter(|id| !id.is_pending() || context.pace == Pace::Rehearsal);
-    let (of_pods, of_nodes): (Vec<_>, Vec<_>) =
-        groups.kept.iter().partition(|kept| kept.group.kind.is_ip);
-    let admission =
-        |kept: &Kept<'_>| admission(kept, way_in.as_ref().filter(|_| settings.node_rules));
-    let subnets = || {
-        context
-            .vpc
-            .subnets
-            .iter()
-            .filter(|subnet| shared.subnets.contains(&subnet.id))
-    };
-    let (adopted, capacity) = (origin == Origin::Adopted, settings.quotas.targets_per_group);
-    let drain_seconds = |all: &[&Kept<'_>]| {
-        all.iter()
-            .map(|kept| network::drain_seconds(&kept.group.attributes))
-            .max()
-            .unwrap_or(0)
-    };
-
-    let selectors = versions()
-        .flat_map(|member| &member.backends)
-        .filter(|backend| !backend.kind.is_ip)
-        .map(|backend| &backend.selector);
-    let targets = Targets {
-        selector: selectors
-            .chain(memory.targets.as_ref().map(|targets| &targets.selector))
-            .next()
-            .cloned()
-            .unwrap_or(Selector::EVERY_NODE),
-        pools: of_nodes
-            .iter()
-            .map(|kept| BackendPool::Group(kept.group.arn.clone()))
-            .collect(),
-        capacity,
-        zone_capacity: capacity,
-        zones: subnets().map(|subnet| subnet.zone.clone()).collect(),
-        drain_seconds: drain_seconds(&of_nodes),
-        adopted,
-    };
-    let earlier = |kept: &Kept<'_>| {
-        memory
-            .pods
-            .iter()
-            .flat_map(|pods| &pods.groups)
-            .find(|group| group.group == kept.group.arn)
-            .cloned()
-    };
-    // A new group gets its pods once it is known where their traffic will come from.
-    let is_reachable =
-        |kept: &&&Kept<'_>| way_in == shared.way_in || kept.is_used || earlier(kept).is_some();
-    let pod_group = |kept: &&Kept<'_>| {
-        let wanted = kept.backend.map(|backend| PodGroup {
-            group: kept.group.arn.clone(),
-            name: kept.group.name.clone(),
-            service: Some(backend.key.service.clone()),
-            port_name: Some(backend.port_name.clone()),
-            port: Some(backend.group_port()),
-            is_v6: backend.kind.is_v6,
-            ..PodGroup::default()
-        });
-        Some(PodGroup {
-            is_idle: kept.backend.is_none(),
-            admission: admission(kept),
-            former_admissions: Vec::new(),
-            ..wanted.or_else(|| earlier(kept))?
-        })
-    };
-    let (unrouted_tables, lacks_routes) =
-        routes::without_pod_routes(settings, context.vpc, subnets());
-    let balancer = applicant.entry.ingress.title();
-    let pods = PodGroups {
-        balancer: balancer.clone(),
-        groups: of_pods
-            .iter()
-            .filter(is_reachable)
-            .filter_map(pod_group)
-            .collect(),
-        capacity,
-        zone_capacity: capacity,
-        drain_seconds: drain_seconds(&of_pods),
-        adopted,
-        unrouted_tables,
-        lacks_routes,
-        guest: None,
-    };
-
-    let target_groups = BTreeSet::from_iter(groups.kept.iter().map(|kept| kept.group.name.clone()));
-    let lent = versions()
-        .flat_map(Member::lent_groups)
-        .map(|group| lent_name(group).to_owned());
-    let ingress = NodeIngress {
-        balancer,
-        needs: Vec::from_iter(BTreeMap::from_iter(
-            of_nodes
-                .iter()
-                .flat_map(|kept| admission(kept).needs(kept.group.port)),
-        )),
-        groups: memory
-            .node_ingress
-            .iter()
-            .filter(|_| !of_nodes.is_empty())
-            .flat_map(|earlier| earlier.groups.clone())
-            .collect(),
-        inheritance: memory
-            .node_ingress
-            .as_ref()
-            .and_then(|earlier| earlier.inheritance.clone()),
-        folds: true,
-        inherits: adopted,
-        target_groups: target_groups.iter().cloned().chain(lent).collect(),
-        ..NodeIngress::default()
-    };
-    let mut awaiting_approval = memory.awaiting_approval.clone();
-    awaiting_approval.retain(|loss, _| *loss == Loss::Targets);
-    BalancerRecord {
-        origin: Some(origin),
-        name: shared.name.clone(),
-        own_group: context.own_security_group().map(|group| group.id.clone()),
-        protected: settings
-            .guardrails
-            .protected_services
-            .cover(&applicant.source.to_string())
-            && serving.is_some(),
-        tag_keys: versions()
-            .flat_map(|member| &member.backends)
-            .flat_map(|backend| backend.tags.keys().cloned())
-            .collect(),
-        target_groups,
-        left_groups: groups.left.clone(),
-        targets: Some(targets).filter(|targets| !targets.pools.is_empty()),
-        pods: Some(pods).filter(|pods| !pods.groups.is_empty()),
-        node_ingress: settings.node_rules.then_some(ingress),
-        brake_on: memory.brake_on,
-        handover_since: memory.handover_since,
-        awaiting_approval,
-        share: Some(Share {
-            way_in,
-            told: Some(told(context, shared, applicant)),
-            ..Share::of(context.stack.clone())
-        }),
-        ..BalancerRecord::default()
-    }
-}
-
-fn admission(kept: &Kept<'_>, way_in: Option<&GroupId>) -> Admission {
-    let source = BTreeSet::from_iter(way_in.cloned().map(Peer::Group));
-    Admission {
-        protocol: Protocol::Tcp,
-        check_port: kept.group.health_check.port,
-        traffic_from: source.clone(),
-        checks_from: source,
-        ..Admission::default()
-    }
-}
-
-/// Has the instances and the node rules follow a `record`.
-fn follow(
-    context: Context<'_>,
-    applicant: &Applicant<'_>,
-    record: BalancerRecord,
-    groups: &Groups<'_>,
-) -> Plan {
-    let (memory, nodes) = (
-        &applicant.entry.state.memory,
-        context.nodes_for(applicant.entry),
-    );
-    let pools = groups
-        .kept
-        .iter()
-        .map(|kept| {
-            (
-                BackendPool::Group(kept.group.arn.clone()),
-                kept.group.pool(),
-            )
-        })
-        .collect();
-    let retargeting = Retargeting {
-        settings: context.settings,
-        pools: &pools,
-        nodes,
-        groups: &context.vpc.groups,
-        neighbours: &Neighbours::default(),
-        now: context.now,
-    };
-    let mut plan = retargeting.plan(&record);
-    plan.memory.lead_to(plan.memory.settled.clone(), memory);
-    // The rules lead to its groups by now, so those follow the nodes whatever becomes of the rest of this plan.
-    if let Some(mut targets) = plan.memory.closing.targets.clone() {
-        targets
-            .pools
-            .retain(|pool| !matches!(pool, BackendPool::Group(arn) if arn.is_pending()));
-        plan.memory.opening.targets = Some(targets).filter(|targets| !targets.pools.is_empty());
-    }
-    let has_fewer_hosts = |ingress: &NodeIngress| {
-        memory
-            .node_ingress
-            .as_ref()
-            .is_some_and(|earlier| !earlier.groups.is_subset(&ingress.groups))
-    };
-    if let Some(ingress) = &mut plan.memory.opening.node_ingress {
-        ingress.moving = groups.writes.all().any(Action::changes_check) || has_fewer_hosts(ingress);
-    }
-    plan
-}
-
-/// It has nothing left, or will have once these writes are through.
-fn end(shared: &Shared, applicant: &Applicant<'_>, mut record: BalancerRecord) -> Plan {
-    let mut plan = Plan::default();
-    // The other controller's rules for the load balancer's own group would keep that from being deleted.
-    if let (Some(ingress), None) = (&mut record.node_ingress, &shared.name) {
-        (ingress.folds, ingress.sources) = (false, record.own_group.iter().cloned().collect());
-    }
-    let (share, leaving_since) = (
-        record.share.clone().filter(|_| applicant.entry.is_removal),
-        record.leaving_since,
-    );
-    plan.memory.lead_to(record, &applicant.entry.state.memory);
-    plan.memory.opening = BalancerRecord {
-        targets: None,
-        pods: None,
-        ..plan.memory.opening
-    };
-    // The names stay, so that a second look finds whatever a lagging read hid from this one.
-    let target_groups = plan.memory.closing.target_groups.clone();
-    plan.memory.settled = BalancerRecord {
-        share,
-        leaving_since,
-        target_groups,
-        ..BalancerRecord::default()
-    };
-    plan
 }

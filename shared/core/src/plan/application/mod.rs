@@ -4,21 +4,25 @@
 //! creates, so one that fails holds up no other. A change therefore takes several looks: a member's target
 //! groups are made and filled, then its rules are written, and last the groups that those have left are drained.
 
+mod applicant;
 mod balancer;
 mod blame;
 mod certificates;
 mod context;
 mod exposure;
 mod firewall;
+mod holdings;
 mod inspection;
 mod listeners;
 mod member;
+mod offline;
 mod overview;
 mod readiness;
 mod record;
 mod roll;
 mod rules;
 mod strays;
+mod subnets;
 mod target_groups;
 #[cfg(test)]
 mod tests;
@@ -29,12 +33,12 @@ use std::collections::BTreeMap;
 pub use self::blame::Setback;
 pub use self::context::{Context, Entry, Interest, Look, Pace, Surroundings};
 pub use self::member::followed;
+pub use self::offline::{check_offline, check_together};
 pub use self::overview::{Line, Overview};
 pub use self::record::{StackRecord, slot_name};
 use self::roll::Roll;
 pub use self::roll::home;
 use self::strays::Strays;
-pub use self::vetting::{check_offline, check_together};
 use crate::base::SECOND;
 use crate::base::ids::Uid;
 use crate::base::message::Message;
@@ -150,7 +154,10 @@ fn conclude(
         let plan = |one| member::plan(context, roll, &shared, one, has_moved);
         MemberPlans::from_iter(due.iter().map(|&one| (one.entry.uid().clone(), plan(one))))
     };
-    let (members, setback) = (plans(true), Setback::new(plans(false), &due, &shared));
+    let (members, setback) = (
+        plans(true),
+        Setback::new(plans(false), &due, &shared, roll.limits.clone()),
+    );
     let concerned = others.iter().filter(|one| {
         let share = one
             .entry
@@ -159,7 +166,7 @@ fn conclude(
             .share
             .as_ref()
             .filter(|_| one.accepted.is_some());
-        share.is_some_and(|share| share.told != Some(member::told(context, &shared, one)))
+        share.is_some_and(|share| share.told != Some(shared.told(context, &one.source)))
     });
     let concerned = concerned.map(|one| one.entry.uid().clone()).collect();
     let record = shared.record(context, strays);

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::applicant::Applicant;
 use super::context::{Context, Pace};
-use super::roll::{Applicant, Lineup, Roll};
+use super::roll::{Lineup, Roll};
 use super::{firewall, target_groups};
 use crate::model::application::{Application, Member};
 

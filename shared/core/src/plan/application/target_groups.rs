@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::applicant::Applicant;
 use super::context::{Context, Pace};
-use super::roll::{Applicant, Roll};
+use super::roll::Roll;
 use crate::base::ids::{Arn, GroupId};
 use crate::base::{MINUTE, Millis, SECOND};
 use crate::cloud::action::{Action, Resource, Step};

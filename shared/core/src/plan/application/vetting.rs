@@ -3,82 +3,20 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
+use super::applicant::Applicant;
 use super::context::{Context, lent_name};
-use super::roll::{Applicant, Lineup, Roll};
-use super::{balancer, certificates, exposure, firewall};
-use crate::base::Port;
+use super::roll::{Lineup, Roll};
+use super::{balancer, certificates, exposure, firewall, subnets};
 use crate::base::message::{Findings, Message, quoted};
-use crate::base::settings::Settings;
 use crate::base::tags::INGRESS_STACK;
 use crate::cloud::elb::Scheme;
-use crate::input::ingress::Ingress;
 use crate::input::ingress::annotations::{GROUP_NAME, PREFIX};
 use crate::input::node::Eligibility;
 use crate::model::application::{Application, Aspect, Member, StackId};
-use crate::model::application::{Candidate, ClientLimits, Source, merge};
-use crate::model::exposure::Exposure;
 use crate::plan::balancer::Consent;
-use crate::plan::guardrails;
 
 const MOVING: &str =
     "make a second Ingress as you want it, and delete this one once DNS leads to that";
-
-/// All that can be said without AWS, and without the other members.
-pub fn check_offline(
-    ingress: &Ingress,
-    unassigned_ports: BTreeSet<Port>,
-    settings: &Settings,
-) -> Vec<Message> {
-    let (member, mut messages) = match ingress.member() {
-        Ok(checked) => checked,
-        Err(errors) => return errors,
-    };
-    let scheme = member.options.scheme.unwrap_or(Scheme::Internal);
-    let exposure = exposure::of_member(
-        &ingress.home(),
-        &member,
-        scheme,
-        member.clients.clone().unwrap_or_default(),
-    );
-    let exposure = Exposure {
-        unassigned_ports,
-        ..exposure
-    };
-    messages.extend(
-        guardrails::violations(settings, &member.source.to_string(), &exposure)
-            .iter()
-            .map(|violation| violation.in_an_ingress(false)),
-    );
-    messages.extend(mixed_selectors(&member));
-    messages
-}
-
-/// What the members of each group have to be told about each other. The oldest comes first.
-pub fn check_together(
-    ingresses: &[Ingress],
-    settings: &Settings,
-) -> BTreeMap<Source, Vec<Message>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for ingress in ingresses {
-        groups
-            .entry(ingress.home())
-            .or_default()
-            .extend(ingress.member().map(|(member, _)| member));
-    }
-    let messages = groups.values().flat_map(|members| {
-        let candidates = Vec::from_iter(members.iter().map(|member| Candidate {
-            latest: Some(member),
-            accepted: None,
-        }));
-        merge(
-            &candidates,
-            &ClientLimits::default(),
-            settings.quotas.application,
-        )
-        .messages
-    });
-    messages.collect()
-}
 
 /// Refuses the edits that cannot be made, and gives the load balancer that the others lead to.
 pub(super) fn admit(context: Context<'_>, roll: &mut Roll<'_>) -> Lineup {
@@ -224,7 +162,7 @@ fn together(
     let subnets = || {
         let asks = has_part(edit.options.subnets.is_some() || edit.options.address_type.is_some());
         asks.then(|| {
-            balancer::subnets(context, application, edit.field(Aspect::Subnets))
+            subnets::choose(context, application, edit.field(Aspect::Subnets))
                 .err()?
                 .into_iter()
                 .next()
@@ -280,7 +218,7 @@ fn objection_to_lent(context: Context<'_>, member: &Member, given: &str) -> Opti
     is_taken.then(|| format!("the target group {name} belongs to another load balancer or Ingress, and AWS lets only one use it; name another"))
 }
 
-fn mixed_selectors(member: &Member) -> Option<Message> {
+pub(super) fn mixed_selectors(member: &Member) -> Option<Message> {
     let selectors = BTreeSet::from_iter(
         member
             .backends

@@ -7,6 +7,7 @@
 
 mod bindings;
 pub(crate) mod dry_run;
+mod due;
 mod execute;
 mod finish;
 mod ingresses;

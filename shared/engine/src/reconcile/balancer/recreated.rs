@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use elbow_core::base::settings::Mode;
 use elbow_core::event::Fact;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::{Key, Subject};
+use elbow_core::model::convention::Convention;
 use elbow_core::model::desired::DesiredState;
 use elbow_core::plan::recreated::Succession;
 use elbow_core::plan::recreated::{Claimant, are_namesakes};
 use elbow_core::plan::state::BalancerState;
 
+use super::due::Due;
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::store::BalancerLease;
@@ -56,7 +59,7 @@ async fn namesakes_of<'a>(
 }
 
 /// Whether a Service is an heir, or has one.
-pub(super) fn has_lineage(subject: &Subject, state: &BalancerState) -> bool {
+fn has_lineage(subject: &Subject, state: &BalancerState) -> bool {
     state.has_heir
         || subject
             .service()
@@ -95,7 +98,7 @@ pub(super) async fn succeeded<'a>(
 
 /// Has each earlier namesake let go, before a Service first looks at AWS. Otherwise that one's targets
 /// would go on following its own pods, and a deletion that it has begun could end under this one's eyes.
-pub(super) async fn take_over(
+async fn take_over(
     cx: &Context<'_, impl World>,
     subject: &Subject,
     lease: &mut BalancerLease,
@@ -172,4 +175,37 @@ async fn take_record(
         lease.state.bequeath();
     }
     cx.store.release_balancer(lease).await.and(saved)
+}
+
+/// Returns those that can go on, and the others with their errors.
+pub(super) async fn succeed_namesakes(
+    cx: &Context<'_, impl World>,
+    batch: Vec<Due>,
+) -> (Vec<Due>, Vec<(Due, Error)>) {
+    let is_arriving = |due: &Due| {
+        let (fact, state) = (&due.look.fact, &due.leased.lease.state);
+        let is_external =
+            cx.settings.external.enabled && fact.object.service().is_some_and(Service::is_external);
+        let takes_by_tags = is_external && !state.memory.follows(Convention::Controller);
+        !fact.is_removal() && (takes_by_tags || has_lineage(&fact.object, state))
+    };
+    if cx.settings.mode == Mode::Observe || !batch.iter().any(is_arriving) {
+        return (batch, Vec::new());
+    }
+    let recorded = cx.store.facts().await;
+    let (mut going, mut stopped) = (Vec::new(), Vec::new());
+    for mut due in batch {
+        let taken = match &recorded {
+            _ if !is_arriving(&due) => Ok(()),
+            Ok(recorded) => {
+                take_over(cx, &due.look.fact.object, &mut due.leased.lease, recorded).await
+            }
+            Err(error) => Err(error.clone()),
+        };
+        match taken {
+            Ok(()) => going.push(due),
+            Err(error) => stopped.push((due, error)),
+        }
+    }
+    (going, stopped)
 }

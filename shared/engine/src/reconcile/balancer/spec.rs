@@ -1,22 +1,19 @@
 //! Looks at all of a load balancer: after an edit of its object, or for the sweep.
 
 use std::collections::BTreeMap;
-use std::collections::BTreeSet;
 
 use elbow_core::base::settings::Mode;
 use elbow_core::base::{DAY, Millis};
 use elbow_core::event::Fact;
-use elbow_core::event::report::{Outcome, Report};
-use elbow_core::input::service::Service;
 use elbow_core::input::subject::{Key, Subject};
-use elbow_core::model::convention::Convention;
-use elbow_core::plan::application::{self, Pace};
+use elbow_core::plan::application::Pace;
 use elbow_core::plan::conclusion::SpecLook;
 use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::{conclusion, triage};
 use futures::future::join_all;
 
-use super::planning::{Plans, View, Wanted};
+use super::due::{Due, lease};
+use super::planning::{Plans, View};
 use super::slots::Booking;
 use super::stacks::Stacks;
 use super::targets::Balancers;
@@ -26,7 +23,6 @@ use super::{
 };
 use crate::error::{Error, all_of};
 use crate::reconcile::{Context, drain, pods};
-use crate::store::IfDamaged;
 use crate::world::World;
 
 /// What a batch wants of one load balancer.
@@ -48,13 +44,6 @@ struct Opened {
     leased: Leased,
     request: SpecRequest,
     fact: Result<Option<Fact<Subject>>, Error>,
-}
-
-/// A key for which AWS has to be read.
-struct Due {
-    leased: Leased,
-    look: SpecLook,
-    occasion: Occasion,
 }
 
 pub(crate) async fn reconcile(
@@ -186,33 +175,6 @@ async fn fill_with_pods(cx: &Context<'_, impl World>, keys: WithPods, progress: 
     }
 }
 
-/// A damaged state holds what AWS cannot tell, so it is left for a person. Only a deletion, after
-/// which none of that matters, goes ahead without it.
-async fn lease(
-    cx: &Context<'_, impl World>,
-    key: &Key,
-    cause: &'static str,
-) -> Result<Leased, Error> {
-    let mut lease = cx.store.lease_balancer(key, IfDamaged::Fail).await;
-    if matches!(lease, Err(Error::Unreadable { .. }))
-        && let Some(fact) = cx.store.subject(key).await?
-    {
-        if fact.is_removal() {
-            lease = cx.store.lease_balancer(key, IfDamaged::Replace).await;
-        }
-        if let Err(error @ Error::Unreadable { .. }) = &lease {
-            let report = Report::for_subject(&fact, cx.now(), Outcome::Failed);
-            cx.runtime.report_one(report, vec![error.message()]).await?;
-        }
-    }
-    Ok(Leased {
-        key: key.clone(),
-        cause,
-        can_wait: false,
-        lease: lease?,
-    })
-}
-
 /// `started` is a time before the objects were read.
 async fn work_on(
     cx: &Context<'_, impl World>,
@@ -251,13 +213,13 @@ async fn work_on(
         let waiting = due.extract_if(.., |due| due.leased.can_wait);
         concluded.extend(waiting.map(|due| due.fail(cx, error.clone(), started)));
     }
-    let (due, stopped) = succeed_namesakes(cx, due).await;
+    let (due, stopped) = recreated::succeed_namesakes(cx, due).await;
     concluded.extend(
         stopped
             .into_iter()
             .map(|(due, error)| due.fail(cx, error, started)),
     );
-    let (due, stopped) = gather_members(cx, due, stacks, &mut concluded).await;
+    let (due, stopped) = stacks.gather(cx, due, &mut concluded).await;
     concluded.extend(
         stopped
             .into_iter()
@@ -268,122 +230,6 @@ async fn work_on(
         concluded.extend(plan_and_apply(cx, due, stacks, started).await);
     }
     concluded
-}
-
-/// Returns those that can go on, and the others with their errors.
-async fn succeed_namesakes(
-    cx: &Context<'_, impl World>,
-    batch: Vec<Due>,
-) -> (Vec<Due>, Vec<(Due, Error)>) {
-    let is_arriving = |due: &Due| {
-        let (fact, state) = (&due.look.fact, &due.leased.lease.state);
-        let is_external =
-            cx.settings.external.enabled && fact.object.service().is_some_and(Service::is_external);
-        let takes_by_tags = is_external && !state.memory.follows(Convention::Controller);
-        !fact.is_removal() && (takes_by_tags || recreated::has_lineage(&fact.object, state))
-    };
-    if cx.settings.mode == Mode::Observe || !batch.iter().any(is_arriving) {
-        return (batch, Vec::new());
-    }
-    let recorded = cx.store.facts().await;
-    let (mut going, mut stopped) = (Vec::new(), Vec::new());
-    for mut due in batch {
-        let taken = match &recorded {
-            _ if !is_arriving(&due) => Ok(()),
-            Ok(recorded) => {
-                recreated::take_over(cx, &due.look.fact.object, &mut due.leased.lease, recorded)
-                    .await
-            }
-            Err(error) => Err(error.clone()),
-        };
-        match taken {
-            Ok(()) => going.push(due),
-            Err(error) => stopped.push((due, error)),
-        }
-    }
-    (going, stopped)
-}
-
-/// Leases the load balancers of the batch's Ingresses, and draws in their other members that are unsettled.
-async fn gather_members(
-    cx: &Context<'_, impl World>,
-    mut batch: Vec<Due>,
-    stacks: &mut Stacks,
-    concluded: &mut Vec<Concluded>,
-) -> (Vec<Due>, Vec<(Due, Error)>) {
-    let home = |due: &Due| {
-        Some(application::home(
-            due.look.fact.object.ingress()?,
-            &due.leased.lease.state.memory,
-        ))
-    };
-    if cx.settings.mode == Mode::Observe || !cx.settings.ingresses {
-        return (batch, Vec::new());
-    }
-    let refused = stacks
-        .lease(cx, batch.iter().filter_map(home).collect())
-        .await;
-    let mut stopped = Vec::new();
-    for (stack, error) in refused {
-        stopped.extend(
-            batch
-                .extract_if(.., |due| home(due).as_ref() == Some(&stack))
-                .map(|due| (due, error.clone())),
-        );
-    }
-    let Some((cause, occasion)) = batch
-        .iter()
-        .map(|due| (due.leased.cause, due.occasion))
-        .min_by_key(|&(_, occasion)| occasion)
-    else {
-        return (batch, stopped);
-    };
-    let (homes, mut others) = (
-        BTreeSet::from_iter(batch.iter().filter_map(home)),
-        stacks.unsettled(cx).await.unwrap_or_default(),
-    );
-    others.retain(|key| batch.iter().all(|due| due.leased.key != *key));
-    // One that cannot be had stays as it was accepted, and has a message of its own.
-    let open = async |key| {
-        Some((
-            lease(cx, key, cause).await.ok()?,
-            cx.store.subject(key).await.ok().flatten(),
-        ))
-    };
-    for (leased, fact) in join_all(others.iter().map(open))
-        .await
-        .into_iter()
-        .flatten()
-    {
-        let look = fact.and_then(|fact| {
-            Some(SpecLook {
-                desired: triage::spec_to_plan(&fact, &leased.lease.state, None, cx.settings)?,
-                fact,
-                is_recheck: false,
-            })
-        });
-        let is_here = |look: &SpecLook| {
-            look.fact.object.ingress().is_some_and(|ingress| {
-                homes.contains(&application::home(ingress, &leased.lease.state.memory))
-            })
-        };
-        match look.filter(is_here) {
-            Some(look) => {
-                stacks.drawn_in.insert(leased.key.clone());
-                batch.push(Due {
-                    leased,
-                    look,
-                    occasion,
-                });
-            }
-            None => concluded.push(Concluded {
-                leased,
-                report: None,
-                error: None,
-            }),
-        }
-    }
-    (batch, stopped)
 }
 
 /// A key that has no object would otherwise keep its empty item for ever.
@@ -490,22 +336,4 @@ async fn plan_and_apply(
     };
     concluded.extend(finish::conclude(cx, applied, &known, started).await);
     concluded
-}
-
-impl Due {
-    fn fail(self, cx: &Context<'_, impl World>, error: Error, started: Millis) -> Concluded {
-        finish::unplanned(cx, self.leased, Some(&self.look.fact), error, started)
-    }
-
-    fn wanted(&self) -> Wanted<'_> {
-        let state = &self.leased.lease.state;
-        Wanted {
-            subject: &self.look.fact.object,
-            desired: &self.look.desired,
-            state,
-            with_health: self.look.is_recheck,
-
-            occasion: self.occasion,
-        }
-    }
 }

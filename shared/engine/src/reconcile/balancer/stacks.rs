@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use elbow_core::base::settings::Mode;
 use elbow_core::event::RECONCILE_REQUESTED;
 use elbow_core::input::subject::Key;
 use elbow_core::model::application::StackId;
+use elbow_core::plan::conclusion::SpecLook;
 
 use elbow_core::plan::application::{StackPlan, StackRecord, home};
 use elbow_core::plan::balancer::Phase;
 use elbow_core::plan::{sweep, triage};
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 
+use super::due::{Due, lease};
 use super::ingresses::{Table, key_of};
-use super::{Applied, Planned, Scope};
+use super::{Applied, Concluded, Planned, Scope};
 use crate::cloud::Run;
 use crate::error::Error;
 use crate::reconcile::Context;
@@ -34,12 +37,94 @@ pub(super) struct Stacks {
     /// Those that have begun to wait, and may have no message that would bring another look.
     waiting: Vec<Key>,
     /// Those that are looked at only because another member is.
-    pub drawn_in: BTreeSet<Key>,
+    drawn_in: BTreeSet<Key>,
 }
 
 impl Stacks {
+    /// Leases the load balancers of the batch's Ingresses, and draws in their other members that are unsettled.
+    pub async fn gather(
+        &mut self,
+        cx: &Context<'_, impl World>,
+        mut batch: Vec<Due>,
+        concluded: &mut Vec<Concluded>,
+    ) -> (Vec<Due>, Vec<(Due, Error)>) {
+        let home_of = |due: &Due| {
+            Some(home(
+                due.look.fact.object.ingress()?,
+                &due.leased.lease.state.memory,
+            ))
+        };
+        if cx.settings.mode == Mode::Observe || !cx.settings.ingresses {
+            return (batch, Vec::new());
+        }
+        let refused = self
+            .lease(cx, batch.iter().filter_map(home_of).collect())
+            .await;
+        let mut stopped = Vec::new();
+        for (stack, error) in refused {
+            stopped.extend(
+                batch
+                    .extract_if(.., |due| home_of(due).as_ref() == Some(&stack))
+                    .map(|due| (due, error.clone())),
+            );
+        }
+        let Some((cause, occasion)) = batch
+            .iter()
+            .map(|due| (due.leased.cause, due.occasion))
+            .min_by_key(|&(_, occasion)| occasion)
+        else {
+            return (batch, stopped);
+        };
+        let (homes, mut others) = (
+            BTreeSet::from_iter(batch.iter().filter_map(home_of)),
+            self.unsettled(cx).await.unwrap_or_default(),
+        );
+        others.retain(|key| batch.iter().all(|due| due.leased.key != *key));
+        // One that cannot be had stays as it was accepted, and has a message of its own.
+        let open = async |key| {
+            Some((
+                lease(cx, key, cause).await.ok()?,
+                cx.store.subject(key).await.ok().flatten(),
+            ))
+        };
+        for (leased, fact) in join_all(others.iter().map(open))
+            .await
+            .into_iter()
+            .flatten()
+        {
+            let look = fact.and_then(|fact| {
+                Some(SpecLook {
+                    desired: triage::spec_to_plan(&fact, &leased.lease.state, None, cx.settings)?,
+                    fact,
+                    is_recheck: false,
+                })
+            });
+            let is_here = |look: &SpecLook| {
+                look.fact.object.ingress().is_some_and(|ingress| {
+                    homes.contains(&home(ingress, &leased.lease.state.memory))
+                })
+            };
+            match look.filter(is_here) {
+                Some(look) => {
+                    self.drawn_in.insert(leased.key.clone());
+                    batch.push(Due {
+                        leased,
+                        look,
+                        occasion,
+                    });
+                }
+                None => concluded.push(Concluded {
+                    leased,
+                    report: None,
+                    error: None,
+                }),
+            }
+        }
+        (batch, stopped)
+    }
+
     /// Returns those that could not be had.
-    pub async fn lease(
+    async fn lease(
         &mut self,
         cx: &Context<'_, impl World>,
         stacks: BTreeSet<StackId>,
@@ -59,7 +144,7 @@ impl Stacks {
 
     /// The members that AWS is not known to match. Their edits are tried together, so that they can change what they
     /// have to agree on, and so that many which arrive at once share their reads.
-    pub async fn unsettled(&self, cx: &Context<'_, impl World>) -> Result<Vec<Key>, Error> {
+    async fn unsettled(&self, cx: &Context<'_, impl World>) -> Result<Vec<Key>, Error> {
         if self.leases.is_empty() {
             return Ok(Vec::new());
         }
@@ -178,6 +263,12 @@ async fn carry_out(
         if !plan.writes.is_empty() {
             lease.expires = None;
             cx.store.save(lease).await?;
+            try_join_all(
+                members
+                    .iter_mut()
+                    .map(|member| enlist(cx, &plan.stack, member)),
+            )
+            .await?;
         }
         cx.writer
             .run_stages(
@@ -195,7 +286,9 @@ async fn carry_out(
                 .await
         }
         Err(error) => {
-            let (mut plans, is_explained) = plan.setback.plans(&plan.stack, &run.rejected.take());
+            let (mut plans, is_explained) = plan
+                .setback
+                .plans((&plan.stack, &mut lease.state), &run.rejected.take());
             for member in members {
                 if let Some((other_verdict, other_plan)) = plans.remove(&member.leased.key.uid())
                     && let Scope::Spec { verdict, .. } = &mut member.scope
@@ -213,4 +306,17 @@ async fn carry_out(
     );
     record.aftereffects = run.aftereffects.get().unwrap_or_default();
     ended
+}
+
+async fn enlist(
+    cx: &Context<'_, impl World>,
+    stack: &StackId,
+    member: &mut Planned,
+) -> Result<(), Error> {
+    let lease = &mut member.leased.lease;
+    if lease.state.enlist(stack, &member.plan) {
+        lease.expires = None;
+        cx.store.save_balancer(lease).await?;
+    }
+    Ok(())
 }

@@ -1,0 +1,215 @@
+//! What becomes of an Ingress, and of its neighbours, while elbow or AWS refuses it.
+
+use elbow_core::event::report::{Kind, Outcome};
+use elbow_sim::Sim;
+use elbow_sim::aws::{Answer, CLIENTS, Request};
+use elbow_sim::cluster::Service;
+
+use crate::ingresses::{GROUP, cluster, member, reaches, serve, serving};
+
+#[test]
+fn a_bad_member_keeps_its_rules_and_holds_up_nobody() {
+    for (key, value) in [("auth-type", "oidc"), ("ssl-policy", "missing")] {
+        let (front, admin) = (member("front", 1).with_tls(), member("admin", 2));
+        let mut sim = serving(&[front.clone(), admin.clone()], &[]);
+        sim.route(&front.clone().path("/", "api").with(key, value))
+            .route(&admin.clone().path("/api", "api"))
+            .rest();
+
+        sim.assert_result(
+            Kind::Ingress,
+            "ingress/default/front",
+            Outcome::Refused,
+            &[],
+        );
+        assert!(reaches(&sim, &front.request(443, "/"), "web"));
+        assert!(reaches(&sim, &admin.request(80, "/api"), "api"));
+        sim.unroute("front");
+        serve(&mut sim);
+    }
+}
+
+#[test]
+fn a_change_of_group_or_scheme_is_refused() {
+    let front = member("front", 1);
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    for edit in [
+        front.clone().with("group.name", "other"),
+        front.clone().with("scheme", "internet-facing"),
+    ] {
+        assert_eq!(sim.route(&edit).rest().written(), [""; 0]);
+        sim.assert_result(
+            Kind::Ingress,
+            "ingress/default/front",
+            Outcome::Refused,
+            &["make a second Ingress"],
+        );
+    }
+}
+
+#[test]
+fn an_instance_with_a_notice_leaves_though_its_ingress_is_refused() {
+    let front = member("front", 1);
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.route(&front.with("auth-type", "oidc")).rest();
+    assert_eq!(
+        sim.spot_notice("i-1").rest().written(),
+        ["elbv2:DeregisterTargets"]
+    );
+}
+
+#[test]
+fn a_member_is_not_refused_for_disagreeing_with_one_that_is() {
+    let mut sim = cluster(&[]);
+    for (number, (name, scheme)) in [
+        ("front", "internet-facing"),
+        ("admin", "internal"),
+        ("blog", "internet-facing"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        sim.route(&member(name, number).with("scheme", scheme));
+    }
+    sim.rest();
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/admin",
+        Outcome::Refused,
+        &[],
+    );
+    sim.assert_result(Kind::Ingress, "ingress/default/blog", Outcome::Ready, &[]);
+}
+
+#[test]
+fn a_refused_ingress_follows_its_service_to_another_node_port() {
+    let front = member("front", 1);
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.route(&front.clone().with("auth-type", "oidc"))
+        .edit("web", |web| web.port(80, 30090))
+        .rest();
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/front",
+        Outcome::Refused,
+        &["still follow"],
+    );
+    let aws = sim.aws();
+    assert_eq!(
+        aws.answer(aws.application_of(GROUP).unwrap(), &front.request(80, "/"))
+            .group()
+            .unwrap()
+            .port,
+        30090
+    );
+}
+
+fn answer(sim: &Sim, request: &Request) -> String {
+    let aws = sim.aws();
+    match aws.answer(aws.application_of(GROUP).unwrap(), request) {
+        Answer::Forward { group, .. } => format!("port {}", group.port),
+        other => other.to_string(),
+    }
+}
+
+#[test]
+fn so_does_one_whose_edit_aws_has_rejected() {
+    let front = member("front", 1).with_tls();
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.route(&front.clone().with("ssl-policy", "missing"))
+        .rest();
+    sim.edit("web", |web| web.port(80, 30090)).rest();
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/front",
+        Outcome::Refused,
+        &["SSLPolicyNotFound", "still follow"],
+    );
+    assert_eq!(answer(&sim, &front.request(443, "/")), "port 30090");
+
+    let calls = sim.sweep().rest().calls;
+    assert_eq!(
+        calls
+            .iter()
+            .filter(|call| !call.is_read() && format!("{call:?}").contains("ModifyListener"))
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn a_node_port_that_its_service_has_given_up_gets_no_request() {
+    let front = member("front", 1).path("/api", "api");
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.edit("api", Service::cluster_ip)
+        .edit("web", |web| web.port(80, 30081))
+        .rest();
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/front",
+        Outcome::Refused,
+        &["has no node port"],
+    );
+    assert_eq!(answer(&sim, &front.request(80, "/api")), "Status(503)");
+    assert_eq!(answer(&sim, &front.request(80, "/")), "port 30081");
+
+    sim.edit("api", |api| {
+        Service {
+            kind: "NodePort",
+            ..api
+        }
+        .port(80, 30082)
+    });
+    serve(&mut sim);
+}
+
+#[test]
+fn a_refused_edit_still_shuts_out_the_clients_that_it_drops() {
+    for (key, value) in [("auth-type", "oidc"), ("ssl-policy", "missing")] {
+        let front = member("front", 1).with_tls();
+        let mut sim = serving(std::slice::from_ref(&front), &[]);
+        let (friend, stranger) = (
+            front.request(443, "/"),
+            Request {
+                client: CLIENTS[2],
+                ..front.request(443, "/")
+            },
+        );
+        sim.route(
+            &front
+                .clone()
+                .with("inbound-cidrs", "192.0.2.0/24")
+                .with(key, value),
+        )
+        .rest();
+        sim.assert_result(
+            Kind::Ingress,
+            "ingress/default/front",
+            Outcome::Refused,
+            &["only these may connect: 192.0.2.0/24"],
+        );
+        assert_eq!(
+            [&friend, &stranger].map(|request| answer(&sim, request)),
+            ["port 30080", "Unreachable"]
+        );
+
+        sim.route(&front);
+        serve(&mut sim);
+        assert_eq!(answer(&sim, &stranger), "port 30080");
+    }
+}
+
+#[test]
+fn a_refused_edit_brings_no_limit_for_other_members() {
+    for (key, value) in [("auth-type", "oidc"), ("ssl-policy", "missing")] {
+        let (front, admin) = (member("front", 1).with_tls(), member("admin", 2));
+        let mut sim = serving(&[front.clone(), admin.clone()], &[]);
+        sim.route(&front.with("inbound-cidrs", "192.0.2.0/24").with(key, value))
+            .rest();
+        let stranger = Request {
+            client: CLIENTS[2],
+            ..admin.request(80, "/")
+        };
+        assert_eq!(answer(&sim, &stranger), "port 30080");
+    }
+}
