@@ -87,13 +87,10 @@ impl<'a> Claimant<'a> {
 }
 
 impl BalancerState {
-    /// Takes from a namesake what AWS cannot tell: its target groups' names, and when it last wrote. Its
-    /// instances are taken over too, so that a notice finds them however long the first plan is held up.
+    /// Takes from a namesake what AWS cannot tell: its target groups' names, and when it last wrote.
     pub fn inherit(&mut self, earlier: &Self) {
         self.wrote_at = self.wrote_at.max(earlier.wrote_at);
-        if earlier.memory.holds_external() && !self.memory.follows_targets() {
-            self.memory.targets.clone_from(&earlier.memory.targets);
-        }
+
         self.memory
             .target_groups
             .extend(earlier.memory.given_up().target_groups);

@@ -213,6 +213,11 @@ impl BalancerState {
         )
     }
 
+    /// Whether it has instances as targets, and those are not known to match the Nodes.
+    pub fn has_unknown_targets(&self) -> bool {
+        self.memory.follows_nodes() && self.targets.nodes.is_none()
+    }
+
     /// The pools whose members follow the Nodes.
     pub fn pools(&self) -> impl Iterator<Item = &BackendPool> {
         self.memory

@@ -102,18 +102,16 @@ fn a_notice_is_obeyed_while_a_service_that_was_made_again_waits_for_room_for_its
         "ec2:AuthorizeSecurityGroupIngress",
         "RulesPerSecurityGroupLimitExceeded",
     );
-    before.apply(&again);
-
-    let calls = before.clone().rest().calls;
-    let writes = calls.iter().enumerate().filter(|(_, call)| !call.is_read());
-    for trap in writes
-        .map(|(index, _)| Some((index, Mishap::CrashAfter)))
-        .chain([None])
-    {
+    for is_heard_first in [false, true] {
         let mut sim = before.clone();
-        sim.weather().trap = trap;
-        sim.rest();
-        sim.spot_notice("i-1").rest();
+        if is_heard_first {
+            // With the table goes all that would lead the notice to the load balancer, as while it changes hands.
+            sim.replace_items([]).spot_notice("i-1").rest();
+            sim.apply(&again).relist().rest();
+        } else {
+            sim.apply(&again).rest();
+            sim.spot_notice("i-1").rest();
+        }
         let aws = sim.aws();
         let in_use = aws
             .target_groups
@@ -126,7 +124,7 @@ fn a_notice_is_obeyed_while_a_service_that_was_made_again_waits_for_room_for_its
                     .map(ToString::to_string)
             ),
             ["i-2"],
-            "{trap:?}"
+            "{is_heard_first}"
         );
     }
 }

@@ -16,7 +16,7 @@ use super::due::{Due, lease};
 use super::planning::{Plans, View};
 use super::slots::Booking;
 use super::stacks::Stacks;
-use super::targets::Balancers;
+use super::targets::{self, Balancers};
 use super::{
     Applied, Concluded, Leased, Planned, Progress, Scope, dry_run, execute, finish, planning,
     recreated, slots,
@@ -36,8 +36,8 @@ pub(crate) struct SpecRequest {
     pub may_yield: bool,
 }
 
-/// The keys that have pod targets, each with its cause.
-type WithPods = Vec<(Key, &'static str)>;
+/// Each with its cause.
+type Keys = Vec<(Key, &'static str)>;
 
 /// A key whose state and object have been read.
 struct Opened {
@@ -91,7 +91,7 @@ async fn look_at(
     cx: &Context<'_, impl World>,
     batch: &[(Key, SpecRequest)],
     progress: &mut Progress,
-) -> WithPods {
+) -> Keys {
     let mut batch = Vec::from_iter(batch);
     // A sweep gives way before it takes a lease that the drain needs, and so leaves no trace.
     let is_sweep = |(_, request): &(Key, SpecRequest)| {
@@ -129,17 +129,26 @@ async fn look_at(
     let opened = join_all(leased.into_iter().map(open)).await;
     let mut stacks = Stacks::default();
     let concluded = work_on(cx, opened, &mut stacks, started).await;
-    let with_pods = with_pods(&concluded);
+    let with_pods = keys_where(&concluded, |one| {
+        !one.leased.lease.state.memory.pod_groups().is_empty()
+    });
+    let cut_short = keys_where(&concluded, |one| {
+        cx.settings.mode == Mode::Enforce
+            && one.error.is_some()
+            && one.leased.lease.state.has_unknown_targets()
+    });
     progress.extend(finish::release(cx, concluded).await);
     // After its members' states, so that the next holder finds what they have accepted.
     stacks.release(cx).await;
+    // These come again whatever becomes of this, since each has its error already.
+    targets::obey_notices(cx, &cut_short).await;
     with_pods
 }
 
-fn with_pods(batch: &[Concluded]) -> WithPods {
-    let all = batch.iter().map(|one| &one.leased);
-    all.filter(|leased| !leased.lease.state.memory.pod_groups().is_empty())
-        .map(|leased| (leased.key.clone(), leased.cause))
+fn keys_where(batch: &[Concluded], holds: impl Fn(&Concluded) -> bool) -> Keys {
+    let chosen = batch.iter().filter(|one| holds(one));
+    chosen
+        .map(|one| (one.leased.key.clone(), one.leased.cause))
         .collect()
 }
 
@@ -147,9 +156,9 @@ fn with_pods(batch: &[Concluded]) -> WithPods {
 /// again only if that has changed what they go by, or for a recheck.
 async fn without_settled(
     cx: &Context<'_, impl World>,
-    keys: WithPods,
+    keys: Keys,
     batch: &[(Key, SpecRequest)],
-) -> WithPods {
+) -> Keys {
     let is_due = async |key: &Key| {
         let is_recheck = batch
             .iter()
@@ -166,7 +175,7 @@ async fn without_settled(
 }
 
 /// Pods that came before their target groups are registered now, and a sweep checks the others.
-async fn fill_with_pods(cx: &Context<'_, impl World>, keys: WithPods, progress: &mut Progress) {
+async fn fill_with_pods(cx: &Context<'_, impl World>, keys: Keys, progress: &mut Progress) {
     let results = pods::reconcile_all(cx, keys.iter().map(|(key, cause)| (key, *cause))).await;
     for ((key, _), filled) in keys.iter().zip(results) {
         progress

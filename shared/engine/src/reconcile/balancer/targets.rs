@@ -75,11 +75,52 @@ pub(crate) async fn reconcile(
     cx: &Context<'_, impl World>,
     request: &TargetRequest,
 ) -> Result<Progress, Error> {
-    let mut progress = Progress::new();
     if cx.settings.mode == Mode::Observe {
-        return Ok(progress);
+        return Ok(Progress::new());
     }
     let due = worth_leasing(cx, request).await?;
+    Ok(look_at(cx, &due, request).await)
+}
+
+/// For load balancers whose spec's plan has stopped short. One that has only just been taken over has missed the
+/// notices so far, and must not keep those instances for as long as the rest of that plan fails.
+pub(super) async fn obey_notices(
+    cx: &Context<'_, impl World>,
+    keys: &[(Key, &'static str)],
+) -> Progress {
+    let Some((first, cause)) = keys.first() else {
+        return Progress::new();
+    };
+    if cx
+        .store
+        .notices()
+        .await
+        .is_ok_and(|notices| notices.is_empty())
+    {
+        return Progress::new();
+    }
+    // No batch has both kinds, because each has a function of its own.
+    let balancers = if *first == Key::Api {
+        Balancers::Api
+    } else {
+        Balancers::Services
+    };
+    let request = TargetRequest {
+        cause,
+        balancers,
+        changes: InstanceChanges::default(),
+        urgency: Urgency::Now,
+    };
+    look_at(
+        cx,
+        &Vec::from_iter(keys.iter().map(|(key, _)| key.clone())),
+        &request,
+    )
+    .await
+}
+
+async fn look_at(cx: &Context<'_, impl World>, due: &[Key], request: &TargetRequest) -> Progress {
+    let mut progress = Progress::new();
     for keys in due.chunks(cx.store.scale().await.targets_at_once()) {
         let leases = join_all(
             keys.iter()
@@ -103,7 +144,7 @@ pub(crate) async fn reconcile(
             progress.extend(finish::release(cx, concluded).await);
         }
     }
-    Ok(progress)
+    progress
 }
 
 /// The keys whose targets may be out of date.
