@@ -148,7 +148,10 @@ fn a_node_port_that_its_service_has_given_up_gets_no_request() {
         Kind::Ingress,
         "ingress/default/front",
         Outcome::Refused,
-        &["has no node port"],
+        &[
+            "has no node port",
+            "port 80 of the Service api is not where it was",
+        ],
     );
     assert_eq!(answer(&sim, &front.request(80, "/api")), "Status(503)");
     assert_eq!(answer(&sim, &front.request(80, "/")), "port 30081");

@@ -12,25 +12,38 @@ use crate::model::application::Backend;
 
 impl Ingress {
     /// This version, with its Services as a `later` one has found them. Nothing, if that changes nothing.
+    ///
+    /// It gains no Service, and none loses an annotation: the login for either may be in the edit that is refused.
     pub(crate) fn with_services_of(&self, later: &Self) -> Option<Self> {
-        let mut all = self.clone();
-        for name in self.services_known_to(later) {
-            all.set_service(&name, later.service(&name));
+        let looked_for = later.services_looked_for();
+        let known = self
+            .services
+            .iter()
+            .map(|service| &service.metadata.name)
+            .filter(|&name| looked_for.contains(name));
+        let found = Vec::from_iter(known.map(|name| (name, later.service(name))));
+
+        // Some changes fit only together.
+        let mut next = self.clone();
+        found
+            .iter()
+            .filter_map(|&(_, service)| service)
+            .for_each(|service| next.update(service));
+        if next != *self && next.member().is_err() {
+            next = self.clone();
         }
-        if all != *self && all.member().is_err() {
-            all = self
-                .services_known_to(later)
-                .fold(self.clone(), |version, name| {
-                    version.following(&name, later.service(&name))
-                });
+        for (name, service) in found {
+            next.follow(name, service);
         }
-        (all != *self).then_some(all)
+        (next != *self).then_some(next)
     }
 
-    /// Whether it goes by an older form of a Service than a `later` version has found.
+    /// Whether any of its Services may be otherwise by now, going by what a `later` version has found.
     pub(crate) fn lags_behind(&self, later: &Self) -> bool {
-        self.services_known_to(later)
-            .any(|name| self.service(&name) != later.service(&name))
+        let looked_for = later.services_looked_for();
+        self.service_names()
+            .iter()
+            .any(|name| !looked_for.contains(name) || self.service(name) != later.service(name))
     }
 
     /// This version, for those of its `clients` that a `later` one still names. Nothing, if that is all or none of them.
@@ -39,8 +52,9 @@ impl Ingress {
         let named = member::clients(&Reader::new(later, &mut Findings::default()), &mut findings)?;
         let common = common_clients(clients, &named);
         // Nothing is known of what a prefix list holds.
-        let is_clear =
-            findings.0.is_empty() && !clients.iter().chain(&named).any(Peer::is_prefix_list);
+        let is_clear = findings.0.is_empty()
+            && later.defect.is_none()
+            && !clients.iter().chain(&named).any(Peer::is_prefix_list);
         let is_narrower =
             !named.contains(&Peer::anywhere_v4()) && !common.is_empty() && common != *clients;
 
@@ -61,32 +75,39 @@ impl Ingress {
         })
     }
 
-    fn services_known_to(&self, later: &Self) -> impl Iterator<Item = String> {
-        let looked_for = if later.is_elsewhere {
+    fn services_looked_for(&self) -> BTreeSet<String> {
+        if self.is_elsewhere {
             BTreeSet::new()
         } else {
-            later.service_names()
-        };
-        self.service_names()
-            .into_iter()
-            .filter(move |name| looked_for.contains(name))
+            self.service_names()
+        }
     }
 
-    fn set_service(&mut self, name: &str, service: Option<&Service>) {
+    fn update(&mut self, service: &Service) {
+        let name = &service.metadata.name;
         self.dead_ends.retain(|(dead, _)| dead != name);
-        self.services.retain(|other| other.metadata.name != name);
-        self.services.extend(service.cloned());
-        self.services
-            .sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
+        for old in self
+            .services
+            .iter_mut()
+            .filter(|old| old.metadata.name == *name)
+        {
+            let mut annotations = std::mem::take(&mut old.metadata.annotations);
+            annotations.extend(service.metadata.annotations.clone());
+            old.clone_from(service);
+            old.metadata.annotations = annotations;
+        }
     }
 
     /// A Service that no longer fits keeps its old form, so that requests go on arriving. But a node port that it has
     /// given up may be any other Service's by now.
-    fn following(mut self, name: &str, service: Option<&Service>) -> Self {
-        let mut followed = self.clone();
-        followed.set_service(name, service);
-        if followed.member().is_ok() {
-            return followed;
+    fn follow(&mut self, name: &str, service: Option<&Service>) {
+        if let Some(service) = service {
+            let mut updated = self.clone();
+            updated.update(service);
+            if updated == *self || updated.member().is_ok() {
+                *self = updated;
+                return;
+            }
         }
 
         self.dead_ends.retain(|(dead, _)| dead != name);
@@ -103,6 +124,5 @@ impl Ingress {
             .filter(|backend| backend.key.service == name && !leads_there(backend));
         self.dead_ends
             .extend(dead.map(|backend| (backend.key.service, backend.key.port)));
-        self
     }
 }

@@ -498,6 +498,25 @@ fn a_refused_ingress_forwards_to_no_node_port_that_its_service_has_given_up() {
 }
 
 #[test]
+fn a_refused_ingress_publishes_nothing_that_its_edit_may_be_meant_to_protect() {
+    let later = ingress("a", "shop.io/", &[CERTIFICATE, ("auth-type", "oidc")]);
+    let mut without_service = later.clone();
+    without_service.services.clear();
+
+    let mut accepted = ingress("a", "shop.io/", &[CERTIFICATE]);
+    let login = [("auth-type", "cognito"), POOL]
+        .map(|(name, text)| (format!("{PREFIX}{name}"), text.into()));
+    accepted.services[0].metadata.annotations.extend(login);
+    assert_eq!(accepted.with_services_of(&later), None);
+    let meanwhile = accepted.with_services_of(&without_service).unwrap();
+    assert_eq!(meanwhile.with_services_of(&later).as_ref(), Some(&accepted));
+
+    accepted.services.clear();
+    assert_eq!(accepted.with_services_of(&later), None);
+    assert!(accepted.lags_behind(&later));
+}
+
+#[test]
 fn a_service_without_a_share_does_not_get_that_of_a_dead_end() {
     let [accepted, later] = [80, 81].map(|port| {
         weighted(

@@ -73,7 +73,7 @@ impl Setback {
             };
             let message = Message::error(
                 "",
-                format!("{reason}. The next sweep tries again, and so does any edit"),
+                format!("{reason}. A later sweep tries again, and so does any edit"),
             );
             for next in plan.memory.each() {
                 next.share

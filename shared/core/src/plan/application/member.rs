@@ -203,7 +203,7 @@ fn waiting(
             Some("its load balancer's security groups are being changed".into())
         }
         _ => (coming.is_some() && coming != serving)
-            .then(|| "its new rules wait for those of other members".into()),
+            .then(|| "its new rules wait for the security groups to be ready".into()),
     }
 }
 
@@ -326,8 +326,12 @@ fn meanwhile(applicant: &Applicant<'_>) -> Vec<Message> {
             listed(clients)
         ))
     };
+    let dead_ends = version.dead_ends.iter().map(|(service, port)| {
+        Message::warning("", format!("port {port} of the Service {service} is not where it was, so it gets no requests, and a path that has no other Service answers 503"))
+    });
     [rules]
         .into_iter()
+        .chain(dead_ends)
         .chain(member.clients.as_ref().map(clients))
         .collect()
 }

@@ -104,7 +104,9 @@ fn alone(context: Context<'_>, applicant: &Applicant<'_>, latest: &Member) -> Ve
             text,
         );
     }
-    for group in latest.lent_groups() {
+    // A fallback asks for no target group or certificate that the Ingress does not have already.
+    let is_fallback = applicant.is_refused;
+    for group in latest.lent_groups().filter(|_| !is_fallback) {
         findings.0.extend(
             objection_to_lent(context, latest, group)
                 .map(|text| Message::error(latest.field(Aspect::Routes), text)),
@@ -124,7 +126,9 @@ fn alone(context: Context<'_>, applicant: &Applicant<'_>, latest: &Member) -> Ve
         findings.error(latest.field(Aspect::Scheme), text);
     }
     findings.0.extend(mixed_selectors(latest));
-    findings.0.extend(certificates::objections(context, latest));
+    if !is_fallback {
+        findings.0.extend(certificates::objections(context, latest));
+    }
     findings.0.extend(
         firewall::named_groups(context, &latest.options)
             .err()

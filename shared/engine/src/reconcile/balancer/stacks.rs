@@ -11,13 +11,13 @@ use elbow_core::plan::conclusion::SpecLook;
 use elbow_core::plan::application::{StackPlan, StackRecord, home};
 use elbow_core::plan::balancer::Phase;
 use elbow_core::plan::{sweep, triage};
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 
 use super::due::{Due, lease};
 use super::ingresses::{Table, key_of};
 use super::{Applied, Concluded, Planned, Scope};
 use crate::cloud::Run;
-use crate::error::Error;
+use crate::error::{Error, all_of};
 use crate::reconcile::Context;
 use crate::runtime::Named;
 use crate::store::Lease;
@@ -263,12 +263,14 @@ async fn carry_out(
         if !plan.writes.is_empty() {
             lease.expires = None;
             cx.store.save(lease).await?;
-            try_join_all(
-                members
-                    .iter_mut()
-                    .map(|member| enlist(cx, &plan.stack, member)),
-            )
-            .await?;
+            all_of(
+                &join_all(
+                    members
+                        .iter_mut()
+                        .map(|member| enlist(cx, &plan.stack, member)),
+                )
+                .await,
+            )?;
         }
         cx.writer
             .run_stages(
