@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::Context;
 use anyhow::anyhow;
+use elbow_core::base::message::{Message, quoted};
 use elbow_core::plan::setup::Choice;
 use serde::Deserialize;
 use toml::Value;
@@ -31,6 +32,36 @@ impl Target {
             .flat_map(str::split_whitespace)
             .filter_map(|pair| pair.split_once('='));
         pairs.map(|(name, value)| (name, value.trim_matches('"')))
+    }
+
+    /// Names the file's parameters in an `error` that names their variables.
+    pub fn in_its_own_words(&self, error: &str, variable: fn(&str) -> String) -> anyhow::Error {
+        let rename = |text: String, (name, _)| {
+            text.replace(&format!("{} is", variable(name)), &format!("{name} is"))
+        };
+        anyhow!("{FILE}: {}", self.parameters().fold(error.into(), rename))
+    }
+
+    /// From what is `deployed`. SAM passes over a parameter that the template lacks, and says nothing.
+    pub fn differences<'a>(&self, deployed: impl Fn(&str) -> Option<&'a String>) -> Vec<Message> {
+        let difference = |(name, value): (&str, &str)| match deployed(name) {
+            None => Some(Message::error(
+                "",
+                format!(
+                    "{FILE} sets {}, and the stack has no such parameter; correct the name, and run `sam deploy`",
+                    quoted(name)
+                ),
+            )),
+            Some(live) if live != value => Some(Message::warning(
+                "",
+                format!(
+                    "{FILE} has {name}={value:.200}, and the stack has {}; run `sam deploy`, or correct the file",
+                    quoted(live)
+                ),
+            )),
+            Some(_) => None,
+        };
+        self.parameters().filter_map(difference).collect()
     }
 }
 

@@ -12,6 +12,7 @@ use elbow_core::base::Millis;
 use elbow_core::base::message::Message;
 use elbow_core::base::settings::Settings;
 use elbow_core::event::Topic;
+use elbow_core::input::node::Node;
 use elbow_engine::Engine;
 use elbow_engine::Error;
 use elbow_engine::world::ApiError;
@@ -37,6 +38,8 @@ pub struct Site {
     pub settings: Settings,
     /// Whether the settings are a named stack's, and not the environment's.
     pub is_from_stack: bool,
+    /// What `samconfig.toml` says, and the stack does not have.
+    pub undeployed: Vec<Message>,
     pub sqs: aws_sdk_sqs::Client,
     aws: Aws,
     config: SdkConfig,
@@ -113,17 +116,20 @@ pub fn variable_name(stack_name: &str) -> String {
     }
 }
 
-async fn of_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Variables> {
+/// The parameters and the outputs of a stack. Nothing, if there is none of that name.
+pub async fn describe_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Option<Variables>> {
     let request = aws_sdk_cloudformation::Client::new(config)
         .describe_stacks()
         .stack_name(name);
-    let fix =
-        || format!("cannot read the stack {name}; check its name, the region and the credentials");
-    let reply = Box::pin(request.send())
-        .await
-        .or_fault()
-        .with_context(fix)?;
-    let stack = reply.stacks().first().with_context(fix)?;
+    let reply = match Box::pin(request.send()).await.or_fault() {
+        Err(error) if error.to_string().contains("does not exist") => return Ok(None),
+        reply => reply.with_context(|| {
+            format!("cannot read the stack {name}; check its name, the region and the credentials")
+        })?,
+    };
+    let Some(stack) = reply.stacks().first() else {
+        return Ok(None);
+    };
     let parameters = stack
         .parameters()
         .iter()
@@ -132,10 +138,14 @@ async fn of_stack(config: &SdkConfig, name: &str) -> anyhow::Result<Variables> {
         .outputs()
         .iter()
         .map(|output| (output.output_key(), output.output_value()));
-    let variables: Variables = parameters
+    let variables = parameters
         .chain(outputs)
-        .filter_map(|(key, value)| Some((variable_name(key?), value?.into())))
-        .collect();
+        .filter_map(|(key, value)| Some((variable_name(key?), value?.into())));
+    Ok(Some(variables.collect()))
+}
+
+fn finished(name: &str, stack: Option<Variables>) -> anyhow::Result<Variables> {
+    let variables = stack.with_context(|| format!("cannot read the stack {name}, which does not exist; check its name, the region and the credentials"))?;
     ensure!(
         variables.contains_key("ELBOW_CLUSTER_NAME") && variables.contains_key(DEAD_LETTERS),
         "{name} is not a finished elbow stack; with CDK, name the nested one"
@@ -153,7 +163,7 @@ fn of_environment() -> Variables {
 /// Reaches AWS only if a stack is named.
 pub async fn variables(place: &Place) -> anyhow::Result<Variables> {
     match &place.stack {
-        Some(name) => of_stack(&connect(place).await?, name).await,
+        Some(name) => finished(name, describe_stack(&connect(place).await?, name).await?),
         None => Ok(of_environment()),
     }
 }
@@ -200,27 +210,31 @@ impl Site {
         let Some(name) = &place.stack else {
             return Self::new(config, of_environment());
         };
-        match of_stack(&config, name).await {
-            Err(error)
-                if !is_named && error.root_cause().to_string().contains("does not exist") =>
-            {
+        match describe_stack(&config, name).await? {
+            None if !is_named => {
                 let text = format!(
                     "the stack {name} is not deployed, so this goes by the parameters in {}; `sam deploy` deploys it",
                     samconfig::FILE
                 );
                 aside(&finding(&Message::warning("", text)));
-                Self::new(
-                    config,
-                    target
-                        .parameters()
-                        .map(|(name, value)| (variable_name(name), value.into()))
-                        .collect(),
-                )
+                let variables = target
+                    .parameters()
+                    .map(|(name, value)| (variable_name(name), value.into()))
+                    .collect();
+                Settings::read(|name| Variables::get(&variables, name).cloned())
+                    .map_err(|error| target.in_its_own_words(&error.to_string(), variable_name))?;
+                Self::new(config, variables)
             }
-            variables => Ok(Self {
-                is_from_stack: true,
-                ..Self::new(config, variables?)?
-            }),
+            stack => {
+                let variables = finished(name, stack)?;
+                let undeployed =
+                    target.differences(|parameter| variables.get(&variable_name(parameter)));
+                Ok(Self {
+                    is_from_stack: true,
+                    undeployed,
+                    ..Self::new(config, variables)?
+                })
+            }
         }
     }
 
@@ -234,6 +248,7 @@ impl Site {
             aws: Aws::new(&config, &settings, stack),
             sqs: aws_sdk_sqs::Client::new(&config),
             is_from_stack: false,
+            undeployed: Vec::new(),
             settings,
             config,
             variables,
@@ -256,6 +271,25 @@ impl Site {
         Engine::new(&self.aws, &self.settings, self.now() + PATIENCE)
     }
 
+    /// Fails if these Nodes are another cluster's than the stack's, as after a forgotten change of context.
+    pub async fn check_cluster(&self, nodes: &[Node]) -> anyhow::Result<()> {
+        if !self.is_from_stack || nodes.is_empty() {
+            return Ok(());
+        }
+        let (machines, _) = elbow_aws::survey(&self.config, nodes)
+            .await
+            .context("cannot read the cluster's instances")?;
+        let Settings { cluster, vpc, .. } = &self.settings;
+        ensure!(
+            machines
+                .iter()
+                .any(|machine| machine.vpc == *vpc && cluster.is_on(&machine.instance.tags)),
+            "the kubeconfig leads to another cluster than the stack's, for none of its Nodes is an instance of {} in {vpc}; check --context and --stack",
+            cluster.name
+        );
+        Ok(())
+    }
+
     pub fn has_table(&self) -> bool {
         self.variables.contains_key(TABLE)
     }
@@ -268,7 +302,7 @@ impl Site {
     pub fn variable(&self, name: &str) -> anyhow::Result<&str> {
         let value = self.variables.get(name).map(String::as_str);
         value.with_context(|| {
-            format!("this needs a deployed stack; pass --stack NAME, or set {name}")
+            format!("this needs a deployed stack; pass --stack NAME, or set {name}. If there is none yet, run `sam deploy`")
         })
     }
 

@@ -305,8 +305,9 @@ def test_commands_find_the_stack_in_the_file_as_people_save_it(kops, elbow, conf
 
 def test_helm_values_repeat_the_stack_and_find_kops_api_server(kops, elbow, config, deploy):
     elbow("init", ENTER * 2)
-    edits = {"LoadBalancerClass": "example.com/elbow", "Ingresses": "true"}
-    stack = deploy(kops, **parameters(config) | edits)
+    edits = 'Ingresses=true", "LoadBalancerClass=example.com/elbow'
+    config.write_text(config.read_text().replace("Ingresses=false", edits))
+    stack = deploy(kops, **parameters(config))
     run = elbow("helm-values", ELBOW_IMAGE="registry.example.com:5000/relay:1.10")
     assert run.err == ""
     assert yaml.safe_load(run.out) == {
@@ -340,3 +341,33 @@ def test_helm_values_find_kubeadms_api_server_and_pin_no_relay_that_has_its_own_
     given = values("--api-server https://[2001:db8::1]:8443")
     assert given["apiServer"] == {"host": "2001:db8::1", "port": 8443}
     assert "ELBOW_IMAGE" in elbow("helm-values", status=1).err
+
+
+def test_it_leaves_a_deployed_stack_as_it_is(kops, elbow, config, deploy):
+    elbow(UNASKED)
+    written = parameters(config)
+    deploy(kops, **written | {"Mode": "enforce", "MaxLoadBalancers": "2"})
+    assert "enforces already" in elbow(f"{UNASKED} --force").err
+    assert_has(config, Mode="enforce", MaxLoadBalancers="2")
+
+    config.unlink()
+    deploy(kops, "other", **written | {"ClusterName": "other"})
+    assert "another cluster's" in elbow(f"{UNASKED} --stack other", status=1).err
+    assert not config.exists()
+    for command in ("helm-values --image relay", "guardrails", "plan"):
+        run = elbow(f"{command} --stack other --region us-east-1", status=1)
+        assert (run.out, "leads to another cluster" in run.err) == ("", True)
+
+
+def test_doctor_names_what_the_file_says_and_the_stack_lacks(kops, elbow, config, deploy):
+    elbow(UNASKED)
+    text = config.read_text()
+    config.write_text(text.replace("PublicServices=none", "PublicServices=shop"))
+    assert 'samconfig.toml: PublicServices is "shop"' in elbow("plan", status=1).err
+
+    config.write_text(text)
+    deploy(kops, **parameters(config))
+    config.write_text(text.replace("Mode=observe", 'Mode=enforce", "PublicService=shop/*'))
+    shown = elbow("doctor", status=1).out
+    assert 'sets "PublicService", and the stack has no such parameter' in shown
+    assert 'has Mode=enforce, and the stack has "observe"' in shown

@@ -63,7 +63,7 @@ pub(super) async fn suggested(
     let mut guardrails = suggest(&site.settings, &all);
     for parameter in fit(&mut guardrails) {
         let text = format!(
-            "{parameter} covers more than is in use, because Lambda leaves only {ROOM} bytes for these lists; you can write a narrower one with wildcards"
+            "{parameter} covers more than is in use, because Lambda leaves only {ROOM} bytes for these lists; you can write a narrower one with wildcards, or with wider ranges"
         );
         aside(&finding(&Message::warning("", text)));
     }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
+use elbow_core::base::message::quoted;
 use elbow_core::base::message::{Message, printable};
 use elbow_core::plan::guardrails::parameters;
 use elbow_core::plan::setup::{self, Answers, Choice, Question, Survey};
@@ -55,6 +56,13 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
         options.force || !Path::new(FILE).exists(),
         "{FILE} exists, and was left alone; edit it, or pass --force to write it afresh"
     );
+    let stack = place.stack.clone().unwrap_or("elbow".into());
+    ensure!(
+        stack.starts_with(|c: char| c.is_ascii_alphabetic())
+            && stack.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
+        "--stack is {}; use letters, digits and hyphens, with a letter first",
+        quoted(&stack)
+    );
     let cluster = Cluster::connect(options.context.clone()).await?;
     let listing = async {
         try_join!(
@@ -68,6 +76,10 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
     let (nodes, services, bindings, ingresses, programs) =
         screen.during("Reading the cluster", listing).await?;
 
+    ensure!(
+        !nodes.is_empty(),
+        "the cluster has no Node to go by; check --context, or wait for the first"
+    );
     place.region = place.region.or(setup::region(&nodes));
     let config = site::connect(&place).await?;
     let account = screen
@@ -101,23 +113,34 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
         .filter(|choice| !choice.value.is_empty())
         .map(|choice| (variable_name(choice.parameter), choice.value.clone()));
     let target = Target {
-        stack_name: place.stack.or(Some("elbow".into())),
+        stack_name: Some(stack.clone()),
         region: config.region().map(ToString::to_string),
         profile: place.profile,
         ..Target::default()
     };
-    let guardrails = super::guardrails::suggested(
+    let deployed = site::describe_stack(&config, &stack).await?;
+    let mut guardrails = super::guardrails::suggested(
         Site::new(config, variables.collect())?,
         &[],
         options.context,
         screen,
     )
     .await?;
+    guardrails.node_ports = guardrails
+        .node_ports
+        .map(|range| survey.with_node_ports(range));
     choices.extend(parameters(&guardrails).map(Choice::of_guardrail));
 
+    let kept = match deployed {
+        Some(deployed) => setup::yield_to_stack(&mut choices, &stack, |parameter| {
+            deployed.get(&variable_name(parameter)).cloned()
+        })
+        .map_err(|text| anyhow!(text))?,
+        None => None,
+    };
     std::fs::write(FILE, samconfig::text(&target, &options.template, &choices))
         .with_context(|| format!("cannot write {FILE}"))?;
-    let mut warnings = survey.warnings(&choices);
+    let mut warnings = kept.map_or_else(|| survey.warnings(&choices), |warning| vec![warning]);
     warnings.extend((!Path::new(&options.template).exists()).then(|| {
         Message::warning(
             "",

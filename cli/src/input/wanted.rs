@@ -108,6 +108,7 @@ async fn from_cluster(site: &Site, context: Option<String>) -> anyhow::Result<Wa
     // First, so that a Service that is being created does not seem to be gone.
     let recorded = recorded(site).await?;
     let (services, nodes) = try_join!(cluster.services(), cluster.nodes())?;
+    site.check_cluster(&nodes).await?;
     let mut bindings = if site.settings.bindings {
         cluster.bindings().await?
     } else {

@@ -11,6 +11,7 @@ use elbow_core::cloud::elb::Scheme;
 use elbow_core::cloud::rules::quota_used;
 use elbow_core::input::node::{Machine, Node};
 use elbow_core::plan::balancer::subnets;
+use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
 use elbow_core::plan::{node_rules, routes};
 use elbow_engine::Inventory;
 
@@ -33,7 +34,7 @@ pub(super) fn check(
     check_subnets(settings, inventory, &running, checks);
     check_instances(settings, inventory, &running, nodes, checks);
     check_legacy_tag(settings, &running, checks);
-    check_node_groups(settings, inventory, &running, checks);
+    check_node_groups(settings, inventory, &running, nodes, checks);
     check_routes(settings, inventory, checks);
     check_pod_cidrs(settings, inventory, nodes, checks);
     let raise = "if the account still has AWS's default quota, ask for more";
@@ -247,8 +248,9 @@ fn check_legacy_tag(settings: &Settings, running: &[&Instance], checks: &mut Che
 
 fn check_node_groups(
     settings: &Settings,
-    Inventory { vpc, .. }: &Inventory,
+    Inventory { vpc, instances, .. }: &Inventory,
     running: &[&Instance],
+    nodes: &[Node],
     checks: &mut Checks,
 ) {
     if !settings.node_rules {
@@ -260,6 +262,11 @@ fn check_node_groups(
         );
     }
     let (groups, unclear) = node_rules::groups_of(running, &vpc.groups, &settings.cluster);
+    let known = KnownNodes {
+        nodes: nodes.into(),
+        ..KnownNodes::default()
+    };
+    let barred = &ResolvedNodes::new(&known, instances).shared_with_control_plane() & &groups;
     match unclear
         .as_ref()
         .and_then(|message| message.text.rsplit_once(": "))
@@ -268,6 +275,12 @@ fn check_node_groups(
         None if groups.is_empty() => {
             checks.add("node groups", Level::Skipped, "no instance to look at", "")
         }
+        None if settings.guardrails.bars_control_plane && !barred.is_empty() => checks.add(
+            "node groups",
+            Level::Warning,
+            format!("the workers share {} with the control plane, so it gets no rule for a new load balancer", listed(barred)),
+            "give the workers a security group of their own, or set ControlPlaneTargets=true",
+        ),
         None => checks.add(
             "node groups",
             Level::Ok,

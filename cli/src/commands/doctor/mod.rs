@@ -117,6 +117,22 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         }
         checked => checked?,
     }
+    for message in &site.undeployed {
+        let (finding, fix) = message
+            .text
+            .rsplit_once("; ")
+            .unwrap_or((&message.text, ""));
+        checks.add(
+            "stack",
+            if message.is_error() {
+                Level::Error
+            } else {
+                Level::Warning
+            },
+            finding,
+            fix,
+        );
+    }
     let (inventory, known) = futures::try_join!(engine.inventory(), engine.known_nodes())?;
     let cluster = match live {
         Some(context) => Some(live::Cluster::connect(context).await?),

@@ -266,6 +266,15 @@ impl<'a> ResolvedNodes<'a> {
         instance.is_control_plane() || self.labelled_control_plane.contains(&instance.id)
     }
 
+    /// The control plane's security groups that some other running instance has too.
+    pub fn shared_with_control_plane(&self) -> BTreeSet<GroupId> {
+        let workers = self
+            .instances
+            .values()
+            .filter(|instance| instance.is_running() && !self.is_control_plane(instance));
+        &workers.flat_map(|host| host.groups.clone()).collect() & &self.control_plane_groups()
+    }
+
     pub(crate) fn control_plane_groups(&self) -> BTreeSet<GroupId> {
         let all = self.instances.values();
         let theirs = all.filter(|instance| self.is_control_plane(instance));

@@ -100,6 +100,7 @@ pub(crate) async fn balancers(
             occasion: Occasion::Demand,
             // Whether a target may leave depends on it.
             with_health: true,
+            may_retry: true,
         })
     });
     let wanted: Vec<_> = wanted.collect();

@@ -217,6 +217,7 @@ async fn inspect<'a>(
         state,
         occasion: Occasion::Demand,
         with_health: true,
+        may_retry: false,
     });
     let known = cx.store.known_nodes_reused().await?;
     cx.runtime.settle(wrote_at).await;

@@ -229,16 +229,19 @@ impl History {
                 .results
                 .get(&(Kind::Ingress, old.uid.clone()))
                 .cloned();
-            let is_moving = result.is_some_and(|result| {
+            let is_told = |words| {
                 result
-                    .messages
                     .iter()
-                    .any(|message| message.text.contains("would change its DNS name"))
-            });
+                    .flat_map(|result| &result.messages)
+                    .any(|message| message.text.contains(words))
+            };
+            let is_moving = is_told("would change its DNS name");
             if new.paths.is_empty() || is_moving {
                 self.sim.unroute(&old.name);
             } else if new != old {
                 self.sim.route(&new);
+            } else if is_told("only an edit or `elbow sync`") {
+                self.sim.sync(&format!("ingress/{}", old.uid));
             } else {
                 continue;
             }

@@ -1,8 +1,10 @@
 //! What becomes of an Ingress, and of its neighbours, while elbow or AWS refuses it.
 
+use elbow_core::base::mode::Mode;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_sim::Sim;
 use elbow_sim::aws::{Answer, CLIENTS, Request};
+use elbow_sim::cluster::Ingress;
 use elbow_sim::cluster::Service;
 
 use crate::ingresses::{GROUP, cluster, member, reaches, serve, serving};
@@ -215,4 +217,79 @@ fn a_refused_edit_brings_no_limit_for_other_members() {
         };
         assert_eq!(answer(&sim, &stranger), "port 30080");
     }
+}
+
+#[test]
+fn a_rejected_edit_that_disturbs_traffic_is_tried_again_only_when_someone_asks() {
+    let mut sim = serving(&[member("front", 1)], &[]);
+    sim.weather()
+        .refusals
+        .insert("elbv2:CreateRule", "ValidationError");
+    sim.route(&member("admin", 2).with("inbound-cidrs", "192.0.2.0/24"))
+        .rest();
+    sim.weather().refusals.clear();
+    assert_eq!(sim.sweep().rest().written(), [""; 0]);
+    sim.assert_result(
+        Kind::Ingress,
+        "ingress/default/admin",
+        Outcome::Refused,
+        &["`elbow sync`"],
+    );
+    serve(sim.sync("ingress/ingress-admin"));
+}
+
+#[test]
+fn a_refused_namesake_leaves_the_targets_to_its_predecessor_and_nothing_behind() {
+    let front = member("front", 1);
+    let mut sim = serving(std::slice::from_ref(&front), &[]);
+    sim.unchecked();
+    sim.route(
+        &Ingress {
+            uid: "again".into(),
+            ..front
+        }
+        .with("auth-type", "oidc"),
+    )
+    .rest();
+    assert_eq!(
+        sim.spot_notice("i-1").rest().written(),
+        ["elbv2:DeregisterTargets"]
+    );
+    sim.unroute("front").rest();
+    assert!(sim.aws().application.is_empty() && sim.aws().target_groups.is_empty());
+}
+
+#[test]
+fn a_load_balancer_that_stays_for_a_refused_member_goes_when_that_turns_to_another() {
+    let (mut sim, admin) = (serving(&[member("front", 1)], &[]), member("admin", 2));
+    sim.route(&admin.clone().with("auth-type", "oidc")).rest();
+    sim.unroute("front").rest();
+    serve(sim.route(&admin.without("group.name")));
+    assert!(sim.aws().application_of(GROUP).is_none());
+}
+
+#[test]
+fn protection_holds_for_an_edit_that_was_made_while_elbow_observed() {
+    let front = member("front", 1);
+    let mut sim = serving(
+        std::slice::from_ref(&front),
+        &[("PROTECTED_SERVICES", "default/front")],
+    );
+    sim.unchecked();
+    sim.set_mode(Mode::Observe)
+        .route(&front.clone().with("tags", "team=a"))
+        .rest();
+    sim.route(
+        &front
+            .clone()
+            .with("listen-ports", r#"[{"HTTP": 81}]"#)
+            .path("/", "api"),
+    )
+    .rest();
+    assert_eq!(
+        sim.set_mode(Mode::Enforce).sweep().rest().written(),
+        [""; 0]
+    );
+    sim.approve().rest();
+    assert!(reaches(&sim, &front.request(81, "/"), "api"));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::annotations::{OF_PARAMS, PREFIX, RANGES};
+use super::annotations::{OF_PARAMS, PREFIX, RANGES, SCHEME};
 use super::reader::Reader;
 use super::{Ingress, member};
 use crate::base::message::Findings;
@@ -49,16 +49,22 @@ impl Ingress {
     /// This version, for those of its `clients` that a `later` one still names. Nothing, if that is all or none of them.
     pub(crate) fn narrowed_by(&self, later: &Self, clients: &BTreeSet<Peer>) -> Option<Self> {
         let mut findings = Findings::default();
-        let named = member::clients(&Reader::new(later, &mut Findings::default()), &mut findings)?;
+        let [reader, later_reader] =
+            [self, later].map(|version| Reader::new(version, &mut Findings::default()));
+        let named = member::clients(&later_reader, &mut findings)?;
+        // Ranges that are meant for another load balancer say nothing of this one's clients.
+        let is_same_balancer =
+            self.stack() == later.stack() && reader.text(&SCHEME) == later_reader.text(&SCHEME);
         let common = common_clients(clients, &named);
         // Nothing is known of what a prefix list holds.
         let is_clear = findings.0.is_empty()
             && later.defect.is_none()
             && !clients.iter().chain(&named).any(Peer::is_prefix_list);
-        let is_narrower =
-            !named.contains(&Peer::anywhere_v4()) && !common.is_empty() && common != *clients;
+        let is_narrower = !named.contains(&Peer::anywhere_v4())
+            && !common.iter().all(Peer::is_v6)
+            && common != *clients;
 
-        (is_clear && is_narrower).then(|| {
+        (is_same_balancer && is_clear && is_narrower).then(|| {
             let mut narrowed = self.clone();
             let ranges = Vec::from_iter(common.iter().map(Peer::to_string)).join(",");
             narrowed

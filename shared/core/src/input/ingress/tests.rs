@@ -4,6 +4,7 @@ use snapbox::{assert_data_eq, str};
 use super::annotations::{ALL, PREFIX, Treatment};
 use super::*;
 use crate::cloud::http::Reply;
+use crate::cloud::rules::Peer;
 use crate::model::application::{Application, Candidate, Destination, Member, Quotas, merge};
 
 const CERTIFICATE: (&str, &str) = ("certificate-arn", "arn:aws:acm:r:1:certificate/c");
@@ -413,10 +414,17 @@ fn the_way_to_the_targets_outlasts_the_member_that_asked_for_it() {
             said.contains("a/web: Error: this would remove the rules"),
             "{said}"
         );
-        for _ in 0..2 {
-            assert!(group.apply(&[&reliant]).contains("b/web: Warning"));
+        let without_service = Ingress {
+            services: Vec::new(),
+            ..reliant.clone()
+        };
+        for version in [&reliant, &without_service, &reliant] {
+            assert!(group.apply(&[version]).contains("b/web: Warning"));
             assert!(opens(&group));
         }
+        group.accepted.clear();
+        group.apply(&[&reliant]);
+        assert!(opens(&group));
         group.apply(&[&with("b", "wiki.io/", "false")]);
         assert!(!opens(&group));
     }
@@ -425,6 +433,49 @@ fn the_way_to_the_targets_outlasts_the_member_that_asked_for_it() {
     alone.apply(&[&with("a", "shop.io/", "true")]);
     alone.apply(&[&ingress("a", "shop.io/", &[OWN_GROUP])]);
     assert!(!opens(&alone));
+}
+
+#[test]
+fn a_newcomer_on_another_port_cannot_void_a_limit_that_is_kept() {
+    const RANGES: (&str, &str) = ("inbound-cidrs", "10.0.0.0/8");
+    let (reliant, port) = (
+        ingress("b", "wiki.io/", &[]),
+        ("listen-ports", r#"[{"HTTP": 8080}]"#),
+    );
+    for (kept, brought, refusal) in [
+        (RANGES, OWN_GROUP, "would let more clients reach b/web"),
+        (OWN_GROUP, RANGES, "would limit nobody"),
+    ] {
+        let mut group = Group::default();
+        group.apply(&[&ingress("a", "shop.io/", &[kept]), &reliant]);
+        group.apply(&[&reliant]);
+        let said = group.apply(&[
+            &reliant,
+            &ingress("c", "blog.io/", &[brought, port, (TARGET_RULES, "true")]),
+        ]);
+        assert!(
+            said.contains(refusal) && !said.contains("8080 from"),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_member_whose_service_is_missing_is_not_cut_off_meanwhile() {
+    let mut old = ingress("a", "shop.io/", &[]);
+    old.services.clear();
+    for annotations in [
+        &[OWN_GROUP][..],
+        &[CERTIFICATE, BOTH_PORTS, ("ssl-redirect", "443")],
+    ] {
+        let mut group = Group::default();
+        group.apply(&[&old]);
+        assert!(
+            group
+                .apply(&[&old, &ingress("b", "wiki.io/", annotations)])
+                .contains("b/web: Error")
+        );
+    }
 }
 
 #[test]
@@ -551,6 +602,20 @@ fn a_refused_edit_can_only_take_clients_away() {
     assert_eq!(
         after("10.1.0.0/16,198.51.100.0/24").as_deref(),
         Some("10.1.0.0/16")
+    );
+    let elsewhere = ingress(
+        "a",
+        "shop.io/",
+        &[
+            ("inbound-cidrs", "10.1.0.0/16"),
+            ("scheme", "internet-facing"),
+        ],
+    );
+    assert_eq!(accepted.narrowed_by(&elsewhere, &clients(&accepted)), None);
+    let only_v6 = ingress("a", "shop.io/", &[("inbound-cidrs", "2001:db8::/32")]);
+    assert_eq!(
+        accepted.narrowed_by(&only_v6, &[Peer::anywhere_v4(), Peer::anywhere_v6()].into()),
+        None
     );
     for ranges in [
         "0.0.0.0/0",

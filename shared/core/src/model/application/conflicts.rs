@@ -37,7 +37,7 @@ fn in_options(member: &Member, other: &Member) -> Option<(Aspect, String)> {
             .options
             .https_redirect
             .is_some_and(|port| !other.ports.contains_key(&port));
-        is_lost && !other.backends.is_empty() && other.https_ports().count() < other.ports.len()
+        is_lost && other.has_content() && other.https_ports().count() < other.ports.len()
     };
     let all = [
         (

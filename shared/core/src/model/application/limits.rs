@@ -91,20 +91,50 @@ impl ClientLimits {
     }
 }
 
-/// Why a member that is new on a port may not have the clients that it names.
+/// Why a member may not have the clients that it names, where another relies on a limit that is not this one's.
 pub(super) fn loosening(
+    (member, accepted): Versions<'_>,
+    earlier: &ClientLimits,
+    all: &[Versions<'_>],
+) -> Option<Message> {
+    let groups = &member.options.security_groups;
+    let has_other_groups = groups.is_some() && *groups != earlier.security_groups;
+    // Security groups hold for every port.
+    let brings_groups =
+        has_other_groups && accepted.is_none_or(|old| old.options.security_groups.is_none());
+    let mut of_others = earlier
+        .ports
+        .iter()
+        .filter(|(_, old)| !old.members.contains(&member.source));
+    of_others.find_map(|(&port, old)| {
+        let is_new = |client: &Peer| old.clients.iter().flatten().all(|admitted| !admitted.covers(client));
+        let widens_port = member.ports.contains_key(&port) && (has_other_groups || member.clients.iter().flatten().any(is_new));
+        let reliant = earlier.reliant(port, all).pop().filter(|_| brings_groups || widens_port)?;
+        let text = format!("this would let more clients reach {}, which relies on the present limit on port {port}; have that one name its clients first, or use another group", reliant.source);
+        Some(Message::error(member.field(Aspect::Clients), text))
+    })
+}
+
+/// Why a member's ranges would limit nobody: the load balancer keeps security groups for another's sake.
+pub(super) fn voiding(
     member: &Member,
     earlier: &ClientLimits,
     all: &[Versions<'_>],
 ) -> Option<Message> {
-    member.ports.keys().find_map(|&port| {
-        let old = earlier.ports.get(&port).filter(|old| !old.members.contains(&member.source))?;
-        let is_new = |client: &Peer| old.clients.iter().flatten().all(|admitted| !admitted.covers(client));
-        let has_other_groups = member.options.security_groups.is_some() && member.options.security_groups != earlier.security_groups;
-        let reliant = earlier.reliant(port, all).pop().filter(|_| has_other_groups || member.clients.iter().flatten().any(is_new))?;
-        let text = format!("this would let more clients reach {}, which relies on the present limit on port {port}; have that one name its clients first, or use another group", reliant.source);
-        Some(Message::error(member.field(Aspect::Clients), text))
-    })
+    let has_ranges = |port: &Port| {
+        all.iter()
+            .any(|(one, _)| one.clients.is_some() && one.ports.contains_key(port))
+    };
+    let mut without_ranges = earlier.ports.keys().filter(|port| !has_ranges(port));
+    let is_at_stake = member.clients.is_some() && earlier.security_groups.is_some();
+    let reliant = without_ranges
+        .find_map(|&port| earlier.reliant(port, all).pop())
+        .filter(|_| is_at_stake)?;
+    let text = format!(
+        "would limit nobody, because the load balancer keeps the security groups that {} relies on; have that one name its clients too, or use another group",
+        reliant.source
+    );
+    Some(Message::error(member.field(Aspect::Clients), text))
 }
 
 /// The members that count on elbow to let the load balancer through to their targets, though they do not ask for it.
@@ -113,8 +143,14 @@ fn relying_on_target_rules<'a>(earlier: &ClientLimits, all: &[Versions<'a>]) -> 
         None => member.options.security_groups.is_none(),
         Some(_) => earlier.opens_targets == Some(true) && member.options.opens_targets.is_none(),
     };
+    let was_there = |member: &Member| {
+        earlier
+            .ports
+            .values()
+            .any(|old| old.members.contains(&member.source))
+    };
     let is_reliant = |&&(member, accepted): &&Versions<'_>| {
-        !member.backends.is_empty() && is_silent(member) && accepted.is_some_and(is_silent)
+        is_silent(member) && accepted.map_or(was_there(member), is_silent)
     };
     all.iter()
         .filter(is_reliant)

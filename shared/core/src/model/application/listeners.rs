@@ -39,7 +39,7 @@ pub(super) fn build(
         listener.default = (None, Reply::Redirect(Redirect::to_https(port)).into());
         let lost = members
             .iter()
-            .filter(|member| !member.ports.contains_key(&port) && !member.backends.is_empty());
+            .filter(|member| !member.ports.contains_key(&port) && member.has_content());
         let text = format!(
             "plain HTTP is redirected to port {port}, where this has no rules; add that port"
         );

@@ -9,6 +9,7 @@ use crate::base::Port;
 use crate::base::ids::Uid;
 use crate::base::tags::Tags;
 use crate::cloud::elb::Scheme;
+use crate::cloud::http::Reply;
 use crate::cloud::http::Version;
 use crate::cloud::http::{Conditions, Handling};
 use crate::cloud::network::{Attributes, HealthCheck, Protocol, TargetKind};
@@ -204,6 +205,12 @@ impl Member {
             .iter()
             .map(|route| &route.handling)
             .chain(&self.default)
+    }
+
+    /// Whether it does more with a request than to send it on to HTTPS.
+    pub(super) fn has_content(&self) -> bool {
+        let is_upgrade = |reply: &Reply<_>| matches!(reply, Reply::Redirect(to) if to.to_https == Some(true) && to.host.is_none() && to.path.is_none());
+        !self.handlings().all(|handling| is_upgrade(&handling.reply))
     }
 
     /// The target groups that it names, and that were made elsewhere.

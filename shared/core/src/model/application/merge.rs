@@ -121,7 +121,8 @@ fn misfit<'a>(
         edits().find_map(|edit| {
             Some((
                 edit,
-                limits::loosening(edit.member, earlier, &versions)
+                limits::loosening((edit.member, edit.accepted), earlier, &versions)
+                    .or_else(|| limits::voiding(edit.member, earlier, &versions))
                     .or_else(|| limits::severing(edit.member, earlier, &versions))?,
             ))
         })

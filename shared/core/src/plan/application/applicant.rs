@@ -7,12 +7,15 @@ use std::collections::BTreeSet;
 use super::context::{Context, Entry};
 use crate::base::digest::Digest;
 use crate::base::message::Message;
-use crate::cloud::application::DELETION_PROTECTION;
+use crate::base::tags::INGRESS_PART;
+use crate::cloud::application::{DELETION_PROTECTION, Observed};
+use crate::cloud::network::TargetGroup;
 use crate::cloud::rules::Peer;
 use crate::input::ingress::Ingress;
-use crate::model::application::Share;
+use crate::model::application::Route;
 use crate::model::application::{Member, Source};
 use crate::model::managed::Loss;
+use crate::plan::triage::Occasion;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -117,7 +120,7 @@ impl<'a> Applicant<'a> {
             return;
         }
 
-        self.rejected = self.rejections();
+        self.rejected = self.rejections(context, latest.as_ref().ok().map(|(latest, _)| latest));
         self.fallbacks
             .retain(|(version, _)| !self.rejected.contains_key(&version.substance()));
         match latest {
@@ -139,7 +142,26 @@ impl<'a> Applicant<'a> {
                 && (new.backends.is_empty()
                     || old.ports.keys().all(|port| !new.ports.contains_key(port)))
         };
-        self.accepted.as_ref().is_some_and(loses_all) && needs_approval(context, self.entry)
+        // After a spell of observing, only AWS shows what it has.
+        let loses_all_found = || {
+            let is_its_own = |group: &TargetGroup| {
+                group
+                    .tags
+                    .get(INGRESS_PART)
+                    .is_some_and(|part| part.starts_with(&self.entry.part_prefix()))
+            };
+            let has_port =
+                |found: &Observed| new.ports.keys().any(|&port| found.listener(port).is_some());
+            self.may_serve()
+                && context
+                    .own_target_groups()
+                    .any(|group| context.is_in_use(group) && is_its_own(group))
+                && (new.backends.is_empty() || !context.balancer().is_some_and(has_port))
+        };
+        self.accepted
+            .as_ref()
+            .map_or_else(loses_all_found, loses_all)
+            && needs_approval(context, self.entry)
     }
 
     fn fallbacks(&self, context: Context<'_>) -> Vec<(Ingress, Member)> {
@@ -168,31 +190,74 @@ impl<'a> Applicant<'a> {
         self.accepted.as_ref()?.clients.clone().or(everyone)
     }
 
-    /// A recheck tries them again, but only once all that followed from the last try is through.
-    fn rejections(&self) -> BTreeMap<Digest, Message> {
-        let memory = &self.entry.state.memory;
-        let is_recheck = self.entry.look.is_some_and(|look| look.is_recheck);
-        let still_hold = |share: &&Share| {
-            !is_recheck || share.waiting_since.is_some() || !memory.left_groups.is_empty()
+    /// Those that are not to be tried again now.
+    fn rejections(
+        &self,
+        context: Context<'_>,
+        latest: Option<&Member>,
+    ) -> BTreeMap<Digest, Message> {
+        let is_tried_again = |member: &Member| {
+            self.entry.look.is_some_and(|look| {
+                look.may_retry
+                    && (look.occasion == Occasion::Demand
+                        || self.is_harmless_to_try(context, member))
+            })
         };
-        let mut rejected = memory
+        let fallbacks = self
+            .fallbacks
+            .iter()
+            .map(|(version, member)| (version, member));
+        let versions = fallbacks.chain(latest.map(|latest| (self.entry.ingress, latest)));
+        let held = Vec::from_iter(
+            versions
+                .filter(|(_, member)| !is_tried_again(member))
+                .map(|(version, _)| version.substance()),
+        );
+
+        let mut rejected = self
+            .entry
+            .state
+            .memory
             .share
             .as_ref()
-            .filter(still_hold)
             .map(|share| share.rejected.clone())
             .unwrap_or_default();
-        let versions = || {
-            self.fallbacks
-                .iter()
-                .map(|(version, _)| version)
-                .chain([self.entry.ingress])
-        };
-        rejected.retain(|digest, _| versions().any(|version| version.substance() == *digest));
+        rejected.retain(|digest, _| held.contains(digest));
         rejected
+    }
+
+    /// Whether every request would go on as it does if AWS took only a part of this version, and that was then undone.
+    pub fn is_harmless_to_try(&self, context: Context<'_>, new: &Member) -> bool {
+        let options = &new.options;
+        match &self.accepted {
+            Some(old) => {
+                let is_kept = |route: &Route| {
+                    new.routes.iter().any(|own| {
+                        (&own.conditions, &own.handling) == (&route.conditions, &route.handling)
+                    })
+                };
+                (&old.clients, &old.options, &old.default, old.order)
+                    == (&new.clients, options, &new.default, new.order)
+                    && old
+                        .ports
+                        .iter()
+                        .all(|(port, protocol)| new.ports.get(port) == Some(protocol))
+                    && old.routes.iter().all(is_kept)
+            }
+            None => {
+                let binds_others = new.clients.is_some()
+                    || options.security_groups.is_some()
+                    || options.https_redirect.is_some()
+                    || options.web_acl.is_some();
+                !binds_others || context.entries.len() == 1
+            }
+        }
     }
 
     /// Gives up the version that is being tried, for the next fallback.
     pub fn refuse(&mut self, errors: impl IntoIterator<Item = Message>) {
+        // What is said of a version that is not in force would mislead.
+        self.messages.retain(Message::is_error);
         for error in errors {
             if !self.messages.contains(&error) {
                 self.messages.push(error);

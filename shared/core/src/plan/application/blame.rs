@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::MemberPlans;
 use super::applicant::Applicant;
 use super::balancer::Shared;
+use super::context::Context;
 use super::record::StackRecord;
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
@@ -20,13 +21,21 @@ use crate::plan::blocker::Blocker;
 #[derive(Debug, Default)]
 pub struct Setback {
     plans: MemberPlans,
-    edits: BTreeMap<Uid, (Digest, Member)>,
+    edits: BTreeMap<Uid, Edit>,
     /// As they were before these edits.
     limits: ClientLimits,
 }
 
+#[derive(Debug)]
+struct Edit {
+    digest: Digest,
+    member: Member,
+    is_harmless_to_try: bool,
+}
+
 impl Setback {
     pub(super) fn new(
+        context: Context<'_>,
         plans: MemberPlans,
         due: &[&Applicant<'_>],
         shared: &Shared,
@@ -36,10 +45,13 @@ impl Setback {
             shared.in_force.has_latest_of(one) || shared.writes.all().any(Action::creates_balancer)
         });
         let edits = tried.filter_map(|one| {
-            Some((
-                one.entry.uid().clone(),
-                (one.version.substance(), one.edit()?.clone()),
-            ))
+            let member = one.edit()?.clone();
+            let edit = Edit {
+                digest: one.version.substance(),
+                is_harmless_to_try: one.is_harmless_to_try(context, &member),
+                member,
+            };
+            Some((one.entry.uid().clone(), edit))
         });
         Self {
             plans,
@@ -56,30 +68,27 @@ impl Setback {
     ) -> (MemberPlans, bool) {
         let mut culprits = BTreeMap::new();
         for (action, reason) in rejected {
-            let authors = Vec::from_iter(
-                self.edits
-                    .iter()
-                    .filter(|(_, (_, edit))| asks_for(edit, action)),
-            );
-            culprits.extend(
-                authors
-                    .into_iter()
-                    .map(|(uid, (digest, _))| (uid, (digest, reason))),
-            );
+            let authors = self
+                .edits
+                .iter()
+                .filter(|(_, edit)| asks_for(&edit.member, action));
+            culprits.extend(authors.map(|(uid, edit)| (uid, (edit, reason))));
         }
-        for (uid, &(digest, reason)) in &culprits {
+        for (uid, &(edit, reason)) in &culprits {
             let Some((verdict, plan)) = self.plans.get_mut(uid) else {
                 continue;
             };
-            let message = Message::error(
-                "",
-                format!("{reason}. A later sweep tries again, and so does any edit"),
-            );
+            let retry = if edit.is_harmless_to_try {
+                "The next sweep tries again, and so does any edit"
+            } else {
+                "A try can disturb traffic, so only an edit or `elbow sync` makes another"
+            };
+            let message = Message::error("", format!("{reason}. {retry}"));
             for next in plan.memory.each() {
                 next.share
                     .get_or_insert_with(|| Share::of(stack.clone()))
                     .rejected
-                    .insert(digest.clone(), message.clone());
+                    .insert(edit.digest.clone(), message.clone());
             }
             plan.status
                 .messages

@@ -41,6 +41,8 @@ pub struct Look {
     pub occasion: Occasion,
     /// AWS is read although nothing has changed.
     pub is_recheck: bool,
+    /// It is the first look for that request, so what AWS has rejected may be tried again.
+    pub may_retry: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,16 +124,25 @@ impl Interest {
                 entry.look.map(|_| entry.ingress),
                 entry.accepted(),
                 refreshed.as_ref(),
-            ]
-            .into_iter()
-            .flatten();
-            for (member, _) in versions.filter_map(|version| version.member().ok()) {
-                interest.add(
-                    &member,
-                    |backend| group_names(settings, stack, backend),
-                    entry.look,
+            ];
+            let members = versions.map(|version| Some(version?.member().ok()?.0));
+            let names = |backend: &Backend| group_names(settings, stack, backend);
+            // A group that only an earlier version has is about to drain.
+            if let [Some(latest), ..] = &members
+                && entry.look.is_some_and(|look| !look.is_recheck)
+            {
+                interest.without_details.extend(
+                    latest
+                        .backends
+                        .iter()
+                        .filter(|backend| backend.kind.is_ip)
+                        .flat_map(names),
                 );
             }
+            members
+                .iter()
+                .flatten()
+                .for_each(|member| interest.add(member, names));
             let recorded = &entry.state.memory.target_groups;
             interest.target_groups.extend(recorded.iter().cloned());
             if entry.look.is_some() {
@@ -150,12 +161,7 @@ impl Interest {
         interest
     }
 
-    fn add(
-        &mut self,
-        member: &Member,
-        names: impl Fn(&Backend) -> [String; 2],
-        look: Option<Look>,
-    ) {
+    fn add(&mut self, member: &Member, names: impl Fn(&Backend) -> [String; 2]) {
         self.certificates |= member.https_ports().next().is_some();
         self.web_acl |= member.options.web_acl.is_some();
         self.listener_attributes |= !member.listener_attributes.is_empty();
@@ -169,12 +175,10 @@ impl Interest {
                 .lent_groups()
                 .map(|group| lent_name(group).to_owned()),
         );
-        let is_routine = look.is_some_and(|look| !look.is_recheck);
+
         for backend in &member.backends {
             self.target_groups.extend(names(backend));
-            if is_routine && backend.kind.is_ip && backend.attributes.is_empty() {
-                self.without_details.extend(names(backend));
-            } else {
+            if !backend.attributes.is_empty() {
                 self.without_details
                     .retain(|name| !names(backend).contains(name));
             }

@@ -249,17 +249,26 @@ pub(super) fn follow(
     plan
 }
 
-/// It has nothing left, or will have once these writes are through.
-pub(super) fn end(shared: &Shared, applicant: &Applicant<'_>, mut record: BalancerRecord) -> Plan {
+/// It has nothing left, or will have once these writes are through. One that `is_keeper` stays tied to the load balancer.
+pub(super) fn end(
+    shared: &Shared,
+    applicant: &Applicant<'_>,
+    mut record: BalancerRecord,
+    is_keeper: bool,
+) -> Plan {
     let mut plan = Plan::default();
     // The other controller's rules for the load balancer's own group would keep that from being deleted.
     if let (Some(ingress), None) = (&mut record.node_ingress, &shared.name) {
         (ingress.folds, ingress.sources) = (false, record.own_group.iter().cloned().collect());
     }
     let (share, leaving_since) = (
-        record.share.clone().filter(|_| applicant.entry.is_removal),
+        record
+            .share
+            .clone()
+            .filter(|_| applicant.entry.is_removal || is_keeper),
         record.leaving_since,
     );
+    let origin = record.origin.filter(|_| is_keeper);
     plan.memory.lead_to(record, &applicant.entry.state.memory);
     plan.memory.opening = BalancerRecord {
         targets: None,
@@ -269,6 +278,7 @@ pub(super) fn end(shared: &Shared, applicant: &Applicant<'_>, mut record: Balanc
     // The names stay, so that a second look finds whatever a lagging read hid from this one.
     let target_groups = plan.memory.closing.target_groups.clone();
     plan.memory.settled = BalancerRecord {
+        origin,
         share,
         leaving_since,
         target_groups,

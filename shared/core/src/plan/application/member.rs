@@ -9,8 +9,8 @@ use super::context::{Context, Pace};
 use super::roll::Roll;
 use super::target_groups::{self, Groups};
 use super::{holdings, inspection};
-use crate::base::SECOND;
 use crate::base::message::{Message, listed, timestamp};
+use crate::base::{MINUTE, SECOND};
 use crate::cloud::application::DELETION_PROTECTION;
 use crate::event::report::Followed;
 use crate::input::endpoints::ObjectRef;
@@ -21,7 +21,7 @@ use crate::plan::balancer::{Plan, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::record::BalancerRecord;
 
-const OUTDATED: &str = "its rules stay as they were last accepted, and cannot follow what has changed in its Services since; until it is accepted again, requests may not reach their pods";
+const OUTDATED: &str = "its rules stay as they were last accepted, and do not follow all its Services; until its edit is in force, requests may not reach their pods";
 
 /// The pods that the relay is to send for an Ingress whose record is `memory`, once it has had this plan.
 pub fn followed(ingress: &Ingress, memory: &BalancerRecord, plan: &Plan) -> Option<Vec<Followed>> {
@@ -58,7 +58,7 @@ pub(super) fn plan(
 ) -> (Verdict, Plan) {
     let memory = &applicant.entry.state.memory;
     if applicant.standing == Standing::Superseded {
-        return superseded(context, applicant);
+        return superseded(context, roll, applicant);
     }
     let takes_latest =
         has_moved && shared.in_force.has_latest_of(applicant) && shared.name.is_some();
@@ -69,11 +69,10 @@ pub(super) fn plan(
         applicant.accepted.as_ref().filter(|_| !has_left)
     };
     let coming = applicant.latest.as_ref().filter(|_| !takes_latest);
-    if serving.is_none()
-        && coming.is_none()
-        && !has_left
-        && !(applicant.standing == Standing::Staying && is_only_prepared(context, memory))
-    {
+    let is_keeper = keeps_unused_balancer(context, roll, applicant);
+    let has_nothing_live =
+        is_keeper || (applicant.standing == Standing::Staying && is_only_prepared(context, memory));
+    if serving.is_none() && coming.is_none() && !has_left && !has_nothing_live {
         return conclude(context, shared, applicant, frozen(context, roll, applicant));
     }
 
@@ -90,7 +89,7 @@ pub(super) fn plan(
     let is_clearing = is_turning_away && shared.name.is_none() && !shared.writes.is_empty();
     let is_over = serving.is_none() && coming.is_none() && groups.kept.is_empty() && !is_clearing;
     let mut plan = if is_over {
-        holdings::end(shared, applicant, record)
+        holdings::end(shared, applicant, record, is_keeper)
     } else {
         holdings::follow(context, applicant, record, &groups)
     };
@@ -126,6 +125,15 @@ pub(super) fn plan(
             .for_each(|share| share.waiting_since = Some(since));
         plan.look_again(Some(context.next_look(since)));
         plan.status.messages.push(Message::info(waiting));
+        let lags =
+            |accepted: &Ingress| accepted.with_services_of(applicant.entry.ingress).is_some();
+        if !applicant.is_refused
+            && context.now >= since + MINUTE
+            && coming.is_some()
+            && applicant.entry.accepted().is_some_and(lags)
+        {
+            plan.status.messages.push(Message::warning("", OUTDATED));
+        }
     }
     let drains = groups.left.values().map(|left| {
         left.until
@@ -152,6 +160,25 @@ fn is_only_prepared(context: Context<'_>, memory: &BalancerRecord) -> bool {
             .iter()
             .filter_map(|name| context.named_group(name))
             .all(|group| group.balancers.is_empty())
+}
+
+/// Whether a load balancer that serves nobody stays for its sake. If it turns to another, it has to take this one away.
+fn keeps_unused_balancer(context: Context<'_>, roll: &Roll<'_>, applicant: &Applicant<'_>) -> bool {
+    context.balancer().is_some()
+        && applicant.standing == Standing::Staying
+        && !applicant.is_turning_away(context)
+        && !roll.members().any(Applicant::may_serve)
+        && !has_groups_in_use(context, roll, applicant)
+}
+
+fn has_groups_in_use(context: Context<'_>, roll: &Roll<'_>, applicant: &Applicant<'_>) -> bool {
+    let mut in_use = context
+        .own_target_groups()
+        .filter(|group| context.is_in_use(group));
+    in_use.any(|group| {
+        roll.owner_of(context, group)
+            .is_some_and(|owner| owner.source == applicant.source)
+    })
 }
 
 /// Why it cannot be called ready, or gone.
@@ -282,10 +309,9 @@ fn conclude(
                 .get(&Loss::Rules)
                 .copied()
                 .filter(|_| {
-                    plan.memory.settled.accepted.is_some()
-                        && (applicant.entry.is_removal
-                            || (applicant.edit().is_some()
-                                && plan.memory.settled.accepted == memory.accepted))
+                    let accepted = &plan.memory.settled.accepted;
+                    (applicant.entry.is_removal && accepted.is_some())
+                        || (applicant.edit().is_some() && *accepted == memory.accepted)
                 });
             plan.memory.each().into_iter().for_each(|next| {
                 next.awaiting_approval
@@ -338,32 +364,33 @@ fn meanwhile(applicant: &Applicant<'_>) -> Vec<Message> {
 
 /// No version of it can be followed. Whatever it has in AWS stays as it is.
 fn frozen(context: Context<'_>, roll: &Roll<'_>, applicant: &Applicant<'_>) -> Plan {
-    let mut memory = applicant.entry.state.memory.clone();
-    memory
-        .share
-        .iter_mut()
-        .for_each(|share| share.waiting_since = None);
-    let mut plan = Plan::idle(&memory);
-    let is_its_own = |group: &&_| {
-        roll.owner_of(context, group)
-            .is_some_and(|owner| owner.source == applicant.source)
-    };
-    if context
-        .own_target_groups()
-        .filter(is_its_own)
-        .any(|group| context.is_in_use(group))
-        && !memory.follows_targets()
-    {
+    let memory = &applicant.entry.state.memory;
+    let mut plan = Plan::idle(memory);
+    if has_groups_in_use(context, roll, applicant) && !memory.follows_targets() {
         plan.waits.blockers.push(Blocker::Members);
         plan.status.messages.push(Message::warning("", "its rules and targets stay as they were found, and do not follow the cluster until this is put right"));
     }
     plan
 }
 
-fn superseded(context: Context<'_>, applicant: &Applicant<'_>) -> (Verdict, Plan) {
-    // Its node rules stay for as long as its successor has declared none. See `undeclared.rs`.
+fn superseded(context: Context<'_>, roll: &Roll<'_>, applicant: &Applicant<'_>) -> (Verdict, Plan) {
+    let memory = &applicant.entry.state.memory;
+    let takes_over = |one: &Applicant<'_>| {
+        one.source == applicant.source && (one.latest.is_some() || one.accepted.is_some())
+    };
+    if memory.is_engaged() && !roll.members().any(takes_over) {
+        let mut plan = Plan::idle(memory).saying([Message::info(
+            "it keeps its targets until the later Ingress of the same name is accepted",
+        )]);
+        plan.waits.blockers.push(Blocker::Members);
+        return (Verdict::Accepted, plan);
+    }
+
+    // Its node rules stay for as long as its successor has declared none. See `undeclared.rs`. Only their names lead
+    // that one to the target groups which no rule names.
     let record = BalancerRecord {
         share: Some(Share::of(context.stack.clone())),
+        target_groups: memory.target_groups.clone(),
         ..BalancerRecord::default()
     };
     if applicant.entry.is_removal {

@@ -156,7 +156,7 @@ fn conclude(
     };
     let (members, setback) = (
         plans(true),
-        Setback::new(plans(false), &due, &shared, roll.limits.clone()),
+        Setback::new(context, plans(false), &due, &shared, roll.limits.clone()),
     );
     let concerned = others.iter().filter(|one| {
         let share = one

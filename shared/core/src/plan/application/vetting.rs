@@ -104,7 +104,7 @@ fn alone(context: Context<'_>, applicant: &Applicant<'_>, latest: &Member) -> Ve
             text,
         );
     }
-    // A fallback asks for no target group or certificate that the Ingress does not have already.
+    // A fallback asks for no target group, certificate or security group that the Ingress does not have already.
     let is_fallback = applicant.is_refused;
     for group in latest.lent_groups().filter(|_| !is_fallback) {
         findings.0.extend(
@@ -128,12 +128,12 @@ fn alone(context: Context<'_>, applicant: &Applicant<'_>, latest: &Member) -> Ve
     findings.0.extend(mixed_selectors(latest));
     if !is_fallback {
         findings.0.extend(certificates::objections(context, latest));
+        findings.0.extend(
+            firewall::named_groups(context, &latest.options)
+                .err()
+                .map(|text| Message::error(latest.field(Aspect::SecurityGroups), text)),
+        );
     }
-    findings.0.extend(
-        firewall::named_groups(context, &latest.options)
-            .err()
-            .map(|text| Message::error(latest.field(Aspect::SecurityGroups), text)),
-    );
     for backend in latest.backends.iter().filter(|backend| {
         context.group_of(backend).is_none() && context.name_for_new(backend).is_none()
     }) {

@@ -12,6 +12,8 @@ use crate::model::exposure::Exposure;
 
 /// A renewed or imported certificate has a new ARN. To use one, a tenant would still need its DNS name.
 const ANY_CERTIFICATE: &str = "arn:*:acm:*:certificate/*";
+const ANY_IAM_CERTIFICATE: &str = "arn:*:iam::*:server-certificate/*";
+
 /// A replacement takes a second load balancer for a while, and so does each new Service.
 const FEWEST_SPARE: usize = 5;
 
@@ -48,7 +50,14 @@ pub fn suggest(settings: &Settings, all: &[InUse]) -> Guardrails {
     };
     let resources = exposures()
         .flat_map(|exposure| exposure.resources.clone())
-        .filter(|id| !id.contains(":acm:"));
+        .filter(|id| !id.contains(":acm:"))
+        .map(|id| {
+            if id.contains(":server-certificate/") {
+                ANY_IAM_CERTIFICATE.into()
+            } else {
+                id
+            }
+        });
     let groups = all
         .iter()
         .filter_map(|one| Some(one.in_its_namespace(one.exposure.group.as_ref()?)));
@@ -207,7 +216,9 @@ pub fn fit(guardrails: &mut Guardrails) -> BTreeSet<&'static str> {
             "PublicServices" => loosen(&mut guardrails.public_services),
             "IngressGroups" => loosen(&mut guardrails.ingress_groups),
             "IngressHosts" => loosen(&mut guardrails.ingress_hosts),
-            "AllowedResources" => guardrails.resources = None,
+            "AllowedResources" => {
+                guardrails.resources = guardrails.resources.as_ref().and_then(by_kind)
+            }
             _ => guardrails.source_ranges = None,
         }
         loosened.insert(name);
@@ -221,6 +232,15 @@ fn by_namespace(names: &Patterns) -> Option<Patterns> {
         namespaces.map(|(namespace, _)| format!("{namespace}/*")),
     ))
     .filter(|wider| wider != names)
+}
+
+/// Every Elastic IP and subnet in place of some, unless these say that already. Neither lets a client in.
+fn by_kind(ids: &Patterns) -> Option<Patterns> {
+    let widen = |id: &String| match id.split_once('-') {
+        Some((kind @ ("eipalloc" | "subnet"), _)) => format!("{kind}-*"),
+        _ => id.clone(),
+    };
+    Some(patterns(ids.0.iter().map(widen))).filter(|wider| wider != ids)
 }
 
 #[cfg(test)]
@@ -344,5 +364,27 @@ mod tests {
                 "PublicServices"
             ]
         );
+    }
+
+    #[test]
+    fn many_addresses_leave_other_resources_bounded_and_an_iam_certificate_can_be_renewed() {
+        let with = |id: String| InUse {
+            exposure: Exposure {
+                resources: [id].into(),
+                ..Exposure::default()
+            },
+            ..public("shop/web", "")
+        };
+        let certificate = |year| with(format!("arn:aws:iam::1:server-certificate/web-{year}"));
+        let addresses = (0..90).map(|number| with(format!("eipalloc-{number:017}")));
+        let mut guardrails = suggest(
+            &settings(),
+            &Vec::from_iter(addresses.chain([certificate(1)])),
+        );
+        fit(&mut guardrails);
+        assert!(
+            allows(&guardrails, &with("eipalloc-1".into())) && allows(&guardrails, &certificate(2))
+        );
+        assert!(!allows(&guardrails, &with("sg-1".into())));
     }
 }

@@ -170,7 +170,7 @@ impl Survey {
     }
 
     /// The tables that lead some Node's pod range to an instance.
-    fn routed_tables(&self) -> impl Iterator<Item = &RouteTable> {
+    pub(super) fn routed_tables(&self) -> impl Iterator<Item = &RouteTable> {
         let ranges = self.pod_ranges();
         self.vpc.route_tables.iter().filter(move |table| {
             ranges
@@ -277,7 +277,8 @@ impl Survey {
         }
     }
 
-    fn relay_role(&self, given: Option<String>, ask: Ask<'_>) -> Result<String, String> {
+    /// The instance profile of the machines that the relay will run on, if they all have the same.
+    pub(super) fn relay_profile(&self) -> Option<&str> {
         let control_plane = Vec::from_iter(
             self.nodes
                 .iter()
@@ -288,22 +289,25 @@ impl Survey {
             control_plane.is_empty()
                 || control_plane.contains(&node::Machine::Id(machine.instance.id.clone()))
         };
-        let hosts = if control_plane.is_empty() {
-            "the nodes"
-        } else {
-            "the control plane"
-        };
-        let text = format!(
-            "The relay will run on {hosts}. Which IAM role do those instances have? It is often named after their instance profile. Say none to give the relay credentials yourself."
-        );
-        let profile = only(
+        only(
             self.machines
                 .iter()
                 .filter(is_host)
                 .map(|machine| machine.profile.as_deref()),
         )
-        .flatten();
-        Question::new("--relay-role", text, profile).settle(given, ask, |answer| {
+        .flatten()
+    }
+
+    fn relay_role(&self, given: Option<String>, ask: Ask<'_>) -> Result<String, String> {
+        let hosts = if self.nodes.iter().any(Node::is_control_plane) {
+            "the control plane"
+        } else {
+            "the nodes"
+        };
+        let text = format!(
+            "The relay will run on {hosts}. Which IAM role do those instances have? It is often named after their instance profile. Say none to give the relay credentials yourself."
+        );
+        Question::new("--relay-role", text, self.relay_profile()).settle(given, ask, |answer| {
             let name = answer.rsplit('/').next().unwrap_or_default();
             let is_name = (1..=64).contains(&name.len())
                 && name

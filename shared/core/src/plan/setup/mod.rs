@@ -1,6 +1,7 @@
 //! Works out a first stack's parameters from what a cluster and its VPC show.
 
 mod choices;
+mod deployed;
 mod programs;
 mod questions;
 #[cfg(test)]
@@ -12,9 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use serde::Serialize;
 
+pub use self::deployed::yield_to_stack;
 use self::programs::Kind;
 pub use self::programs::{Program, api_servers};
 pub use self::questions::{Answers, Ask, Question};
+use crate::base::guardrails::PortRange;
 use crate::base::ids::SubnetId;
 use crate::base::tags::LEGACY_CLUSTER;
 use crate::cloud::ec2::{Instance, Vpc};
@@ -137,6 +140,18 @@ impl Survey {
             .iter()
             .filter(|program| program.kind == kind)
             .find_map(|program| program.flag(name))
+    }
+
+    /// The `range`, widened to hold every port that the API server may give a Service.
+    pub fn with_node_ports(&self, range: PortRange) -> PortRange {
+        let given = self
+            .flag(Kind::ApiServer, "service-node-port-range")
+            .and_then(|text| text.parse().ok());
+        let given: PortRange = given.unwrap_or(range);
+        PortRange {
+            lowest: range.lowest.min(given.lowest),
+            highest: range.highest.max(given.highest),
+        }
     }
 
     fn is_kops(&self) -> bool {

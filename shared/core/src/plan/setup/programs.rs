@@ -9,14 +9,16 @@ pub(super) enum Kind {
     /// The AWS Load Balancer Controller.
     BalancerController,
     Proxy,
+    ApiServer,
 }
 
-const NAMES: [(&str, Kind); 5] = [
+const NAMES: [(&str, Kind); 6] = [
     ("cloud-controller-manager", Kind::CloudController),
     ("kube-controller-manager", Kind::KubeController),
     ("aws-load-balancer-controller", Kind::BalancerController),
     ("aws-alb-ingress-controller", Kind::BalancerController),
     ("kube-proxy", Kind::Proxy),
+    ("kube-apiserver", Kind::ApiServer),
 ];
 
 #[derive(Clone, Debug)]

@@ -181,3 +181,42 @@ fn a_relay_with_the_control_planes_role_stays_there() {
     );
     assert!(relay_placement(&survey().nodes, false).0.is_empty());
 }
+
+#[test]
+fn the_api_servers_node_ports_are_allowed() {
+    let mut survey = survey();
+    survey.programs.push(program(
+        "registry.k8s.io/kube-apiserver:v1",
+        "kube-apiserver --service-node-port-range=20000-31000",
+    ));
+    assert_eq!(
+        survey
+            .with_node_ports("30000-32767".parse().unwrap())
+            .to_string(),
+        "20000-32767"
+    );
+}
+
+#[test]
+fn a_doubtful_answer_gets_a_warning() {
+    let warns_of = |parameter, value, words| {
+        survey()
+            .warnings(&[Choice::new(parameter, value, "")])
+            .iter()
+            .any(|warning| warning.text.contains(words))
+    };
+    for (parameter, right, wrong, words) in [
+        ("PodCidrs", "10.244.0.0/16", "none", "routes 10.244.1.0/24"),
+        (
+            "AttachRelayPolicyTo",
+            "masters",
+            "workers",
+            "the profile masters",
+        ),
+    ] {
+        assert!(
+            warns_of(parameter, wrong, words) && !warns_of(parameter, right, words),
+            "{parameter}"
+        );
+    }
+}

@@ -18,6 +18,8 @@ pub(super) struct Due {
     pub leased: Leased,
     pub look: SpecLook,
     pub occasion: Occasion,
+    /// The time of the request, if that is for a recheck.
+    pub since: Option<Millis>,
 }
 
 impl Due {
@@ -32,6 +34,7 @@ impl Due {
             desired: &self.look.desired,
             state,
             with_health: self.look.is_recheck,
+            may_retry: self.since >= Some(state.spec.checked_at),
 
             occasion: self.occasion,
         }

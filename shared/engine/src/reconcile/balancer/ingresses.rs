@@ -83,6 +83,7 @@ impl Table {
             look: Some(Look {
                 occasion: wanted.occasion,
                 is_recheck: wanted.with_health,
+                may_retry: wanted.may_retry,
             }),
         });
         let is_other = |fact: &&Fact<Ingress>| {
@@ -101,6 +102,7 @@ impl Table {
             look: (pace == Pace::Rehearsal).then_some(Look {
                 occasion: Occasion::Demand,
                 is_recheck: false,
+                may_retry: false,
             }),
         });
         of_batch

@@ -25,6 +25,8 @@ pub(crate) struct Wanted<'a> {
     pub occasion: Occasion,
     /// Its health is worth a call.
     pub with_health: bool,
+    /// What AWS has rejected may be tried again.
+    pub may_retry: bool,
 }
 
 /// Whose load balancers the [`Reads`] must list.

@@ -210,6 +210,7 @@ async fn work_on(
                             leased,
                             look,
                             occasion: request.occasion,
+                            since: request.since,
                         });
                     }
                 }

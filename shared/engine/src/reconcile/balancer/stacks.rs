@@ -111,6 +111,7 @@ impl Stacks {
                         leased,
                         look,
                         occasion,
+                        since: None,
                     });
                 }
                 None => concluded.push(Concluded {
