@@ -296,8 +296,10 @@ impl<'a> Conclusions<'a> {
         {
             let may_change = plan.waits.blockers.iter().any(Blocker::passes_unannounced);
             let is_alone = state.memory.other.is_none();
-            targets.members = is_alone.then(|| Digest::of(&plan.memory.members));
-            targets.nodes = (!may_change).then(|| self.nodes.digest(&wanted.selector));
+            let members = plan.memory.members.as_ref();
+            targets.members = members.filter(|_| is_alone).map(Digest::of);
+            let is_known = !may_change && (members.is_some() || !is_alone);
+            targets.nodes = is_known.then(|| self.nodes.digest(&wanted.selector));
         }
     }
 

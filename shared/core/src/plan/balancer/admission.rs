@@ -67,7 +67,7 @@ pub(super) fn with_nodes(context: Context<'_>, plan: &Plan, mut exposure: Exposu
             .clone_from(&service.unassigned_ports);
     }
 
-    let members = plan.memory.members.iter();
+    let members = plan.memory.members.iter().flatten();
     let instances = members.filter_map(|id| context.nodes.instances.get(id));
     let instances = instances.filter(|instance| context.nodes.is_control_plane(instance));
     exposure.control_plane = instances.map(|instance| instance.id.to_string()).collect();

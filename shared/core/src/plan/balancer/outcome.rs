@@ -43,8 +43,8 @@ pub struct Memories {
     pub closing: BalancerRecord,
     /// And from then on.
     pub settled: BalancerRecord,
-    /// The members of every pool once traffic has moved.
-    pub members: InstanceIds,
+    /// The members of every pool once traffic has moved. Absent if the plan has not looked at them.
+    pub members: Option<InstanceIds>,
 }
 
 /// What to tell people. During a replacement, it is about the load balancer that is published.
@@ -211,7 +211,7 @@ impl Plan {
     pub(crate) fn with_membership(mut self, membership: Membership<'_>) -> Self {
         self.status.target_messages.extend(membership.messages);
         self.waits.blockers.extend(membership.waiting_on);
-        self.memory.members = membership.members;
+        self.memory.members = Some(membership.members);
         self.look_again(membership.look_again_at);
         self
     }

@@ -52,7 +52,7 @@ pub(super) async fn conclude(
         let sets = batch
             .iter()
             .filter(has_members)
-            .map(|one| &one.plan.memory.members);
+            .flat_map(|one| &one.plan.memory.members);
 
         let kept = batch
             .iter()
