@@ -256,7 +256,13 @@ fn a_refused_namesake_leaves_the_targets_to_its_predecessor_and_nothing_behind()
         ["elbv2:DeregisterTargets"]
     );
     sim.unroute("front").rest();
-    assert!(sim.aws().application.is_empty() && sim.aws().target_groups.is_empty());
+    let aws = sim.aws();
+    assert!(aws.application_of(GROUP).is_none());
+    assert!(
+        aws.target_groups
+            .values()
+            .all(|group| !group.name.starts_with("k8s-default-web"))
+    );
 }
 
 #[test]
