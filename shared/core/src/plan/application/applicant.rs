@@ -256,13 +256,13 @@ impl<'a> Applicant<'a> {
 
     /// Gives up the version that is being tried, for the next fallback.
     pub fn refuse(&mut self, errors: impl IntoIterator<Item = Message>) {
-        // What is said of a version that is not in force would mislead.
-        self.messages.retain(Message::is_error);
         for error in errors {
             if !self.messages.contains(&error) {
                 self.messages.push(error);
             }
         }
+        // What else is said of a version that is not in force would mislead.
+        self.messages.retain(Message::is_error);
         (self.latest, self.is_refused) = (None, true);
         if let Some((version, member)) = self.fallbacks.pop() {
             (self.version, self.latest) = (Cow::Owned(version), Some(member));

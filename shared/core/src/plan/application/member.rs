@@ -10,6 +10,7 @@ use super::roll::Roll;
 use super::target_groups::{self, Groups};
 use super::{holdings, inspection};
 use crate::base::message::{Message, listed, timestamp};
+use crate::base::settings::Mode;
 use crate::base::{MINUTE, SECOND};
 use crate::cloud::application::DELETION_PROTECTION;
 use crate::event::report::Followed;
@@ -300,7 +301,7 @@ fn conclude(
                     .get_or_insert_with(|| Share::of(context.stack.clone()));
                 share.rejected.clone_from(&applicant.rejected);
             }
-            (Verdict::Refused, plan.saying(meanwhile(applicant)))
+            (Verdict::Refused, plan.saying(meanwhile(context, applicant)))
         }
         Standing::Staying | Standing::Leaving | Standing::Superseded => {
             // An approval holds until the removal is through, however often that has to be tried.
@@ -329,7 +330,7 @@ fn conclude(
 }
 
 /// What a refused member goes by.
-fn meanwhile(applicant: &Applicant<'_>) -> Vec<Message> {
+fn meanwhile(context: Context<'_>, applicant: &Applicant<'_>) -> Vec<Message> {
     let (version, member) = match (
         &applicant.latest,
         &applicant.accepted,
@@ -358,7 +359,13 @@ fn meanwhile(applicant: &Applicant<'_>) -> Vec<Message> {
     [rules]
         .into_iter()
         .chain(dead_ends)
-        .chain(member.clients.as_ref().map(clients))
+        .chain(
+            member
+                .clients
+                .as_ref()
+                .filter(|_| context.settings.mode == Mode::Enforce)
+                .map(clients),
+        )
         .collect()
 }
 
