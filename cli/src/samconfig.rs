@@ -30,7 +30,10 @@ impl Target {
         let pairs = texts
             .filter_map(Value::as_str)
             .flat_map(str::split_whitespace)
-            .filter_map(|pair| pair.split_once('='));
+            .filter_map(|pair| match pair.strip_prefix("ParameterKey=") {
+                Some(long_form) => long_form.split_once(",ParameterValue="),
+                None => pair.split_once('='),
+            });
         pairs.map(|(name, value)| (name, value.trim_matches('"')))
     }
 

@@ -175,7 +175,7 @@ fn settings(variables: &Variables) -> anyhow::Result<Settings> {
 
 impl Place {
     /// What is not said is as `sam deploy` would have it.
-    fn or(self, target: &Target) -> Self {
+    pub fn or(self, target: &Target) -> Self {
         Self {
             stack: self.stack.or(target.stack_name.clone()),
             profile: self.profile.or(target.profile.clone()),

@@ -344,11 +344,15 @@ def test_helm_values_find_kubeadms_api_server_and_pin_no_relay_that_has_its_own_
 
 
 def test_it_leaves_a_deployed_stack_as_it_is(kops, elbow, config, deploy):
-    elbow(UNASKED)
+    elbow(f"{UNASKED} --stack prod")
     written = parameters(config)
-    deploy(kops, **written | {"Mode": "enforce", "MaxLoadBalancers": "2"})
+    deploy(kops, "prod", **written | {"Mode": "enforce", "MaxLoadBalancers": "2"})
     assert "enforces already" in elbow(f"{UNASKED} --force").err
     assert_has(config, Mode="enforce", MaxLoadBalancers="2")
+
+    config.write_text(config.read_text().replace("us-east-1", "eu-west-1"))
+    elbow(f"{UNASKED} --force --stack staging")
+    assert "eu-west-1" not in config.read_text()
 
     config.unlink()
     deploy(kops, "other", **written | {"ClusterName": "other"})
@@ -371,3 +375,6 @@ def test_doctor_names_what_the_file_says_and_the_stack_lacks(kops, elbow, config
     shown = elbow("doctor", status=1).out
     assert 'sets "PublicService", and the stack has no such parameter' in shown
     assert 'has Mode=enforce, and the stack has "observe"' in shown
+    long_form = "ParameterKey=Mode,ParameterValue=observe"
+    config.write_text(text.replace("Mode=observe", long_form))
+    assert "samconfig.toml" not in elbow("helm-values --image relay").err

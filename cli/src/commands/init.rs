@@ -56,6 +56,11 @@ pub async fn run(mut place: Place, options: Options, screen: &Screen) -> anyhow:
         options.force || !Path::new(FILE).exists(),
         "{FILE} exists, and was left alone; edit it, or pass --force to write it afresh"
     );
+    // A file that is beyond reading is one reason to write it afresh.
+    let written = samconfig::read().unwrap_or_default();
+    if place.stack.is_none() || place.stack == written.stack_name {
+        place = place.or(&written);
+    }
     let stack = place.stack.clone().unwrap_or("elbow".into());
     ensure!(
         stack.starts_with(|c: char| c.is_ascii_alphabetic())

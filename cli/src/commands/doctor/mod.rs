@@ -145,6 +145,13 @@ async fn examine(site: &Site, live: Option<Option<String>>) -> anyhow::Result<Ch
         ),
         None => (known.nodes, None),
     };
+    if cluster.is_some()
+        && let Err(error) = site.check_cluster(&nodes).await
+    {
+        let text = format!("{error:#}");
+        let (finding, fix) = text.rsplit_once("; ").unwrap_or((&text, ""));
+        checks.add("stack", Level::Error, finding, fix);
+    }
     account::check(settings, &inventory, &nodes, &mut checks);
 
     let switch_off = "run cloud-controller-manager with --controllers=*,-service,-route";

@@ -7,9 +7,10 @@ use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{Event, Fact, Function, PODS_CHANGED};
+use elbow_core::event::{Envelope, Event, Fact, Function, PODS_CHANGED};
 use elbow_core::input::node::{Eligibility, Node};
 use elbow_core::model::targets::Selector;
+use elbow_core::plan::application::Asked;
 use elbow_core::plan::lag;
 use elbow_core::plan::triage::InstanceChanges;
 use elbow_core::plan::triage::Occasion;
@@ -40,34 +41,41 @@ pub(super) struct BatchHints {
 pub(super) async fn work(
     cx: &Context<'_, impl World>,
     function: Function,
-    events: &[&Event],
+    envelopes: &[&Envelope],
     hints: BatchHints,
 ) -> Vec<Done> {
+    let events = &events_of(envelopes);
     match function {
         _ if events.is_empty() => Vec::new(),
         Function::ServiceChanged | Function::IngressChanged => {
-            on_specs(cx, events, hints.may_yield).await
+            on_specs(cx, envelopes, hints.may_yield).await
         }
         Function::InstanceLaunched => on_targets_of_services(cx, events, hints).await,
         Function::RouteNeeded => on_routes(cx, events, hints).await,
-        Function::ApiLoadBalancer => on_api(cx, events).await,
+        Function::ApiLoadBalancer => on_api(cx, envelopes).await,
         Function::Sweep => on_sweep(cx, events).await,
     }
 }
 
 /// Gives a full look to the load balancers that the events name.
-async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bool) -> Vec<Done> {
+async fn on_specs(
+    cx: &Context<'_, impl World>,
+    envelopes: &[&Envelope],
+    may_yield: bool,
+) -> Vec<Done> {
     let keys = |event: &Event| match event {
         Event::Api(fact) if fact.object.check_cluster(cx.settings).is_err() => Vec::new(),
         event => event.subjects(),
     };
     let mut requests = BTreeMap::new();
-    for event in events {
+    for envelope in envelopes {
+        let event = &envelope.event;
         for key in keys(event) {
             let blank = SpecRequest {
                 cause: event.cause(),
                 since: None,
                 occasion: Occasion::of(event),
+                asked: Asked::default(),
                 may_yield,
             };
             let (request, reason) = requests.entry(key).or_insert((blank, blank.occasion));
@@ -78,6 +86,7 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
             }
             request.occasion = request.occasion.max(blank.occasion);
             request.since = request.since.max(since(cx, event));
+            request.asked.add(envelope);
         }
     }
     let requests = requests
@@ -85,9 +94,15 @@ async fn on_specs(cx: &Context<'_, impl World>, events: &[&Event], may_yield: bo
         .map(|(key, (request, _))| (key, request))
         .collect();
     let progress = spec::reconcile(cx, requests).await;
-    events
+    envelopes
         .iter()
-        .map(|event| all_of(keys(event).iter().filter_map(|key| progress.get(key))))
+        .map(|envelope| {
+            all_of(
+                keys(&envelope.event)
+                    .iter()
+                    .filter_map(|key| progress.get(key)),
+            )
+        })
         .collect()
 }
 
@@ -99,6 +114,10 @@ fn since(cx: &Context<'_, impl World>, event: &Event) -> Option<Millis> {
         Event::Api(fact) => Some(fact.version.epoch),
         _ => None,
     }
+}
+
+fn events_of<'a>(envelopes: &[&'a Envelope]) -> Vec<&'a Event> {
+    envelopes.iter().map(|envelope| &envelope.event).collect()
 }
 
 fn is_request(event: &&Event) -> bool {
@@ -310,9 +329,10 @@ async fn follow_routes(cx: &Context<'_, impl World>, events: &[&Event], hints: B
     }
 }
 
-async fn on_api(cx: &Context<'_, impl World>, events: &[&Event]) -> Vec<Done> {
+async fn on_api(cx: &Context<'_, impl World>, envelopes: &[&Envelope]) -> Vec<Done> {
+    let events = &events_of(envelopes);
     let is_spec = |event: &Event| matches!(event, Event::Api(_) | Event::Reconcile(_));
-    let mut results = on_specs(cx, events, false).await;
+    let mut results = on_specs(cx, envelopes, false).await;
     let targets = on_targets(cx, Balancers::Api, &except(events, is_spec), Urgency::Now).await;
     for (event, result) in events.iter().zip(&mut results) {
         if !is_spec(event) {

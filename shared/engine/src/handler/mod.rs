@@ -83,9 +83,7 @@ pub(crate) async fn handle(
         .iter()
         .zip(&recorded)
         .filter(|(_, recorded)| recorded.is_ok());
-    let (ready, events): (Vec<_>, Vec<_>) = ready
-        .map(|(&envelope, _)| (envelope, &envelope.event))
-        .unzip();
+    let ready = Vec::from_iter(ready.map(|(&envelope, _)| envelope));
     let unchanged_since = recorded
         .iter()
         .flatten()
@@ -98,7 +96,7 @@ pub(crate) async fn handle(
             .all(|delivery| (1..=YIELDS).contains(&delivery.receives)),
     };
     let warned = foreign_instances::warn_api(cx, &sorting).await;
-    let results = functions::work(cx, function, &events, hints).await;
+    let results = functions::work(cx, function, &ready, hints).await;
     accounts::give(cx, &Vec::from_iter(ready.into_iter().zip(&results))).await;
     record::follow_up(cx, &envelopes).await;
     let (mut recorded, mut results) = (recorded.into_iter(), results.into_iter());

@@ -11,7 +11,7 @@ use elbow_core::input::subject::Subject;
 use elbow_core::model::exposure::Exposure;
 use elbow_core::model::health::{Checkup, Layout};
 use elbow_core::model::old_default::OldDefault;
-use elbow_core::plan::application::Pace;
+use elbow_core::plan::application::{Asked, Pace};
 use elbow_core::plan::balancer::Consent;
 use elbow_core::plan::balancer::Verdict;
 use elbow_core::plan::nodes::KnownNodes;
@@ -100,7 +100,7 @@ pub(crate) async fn balancers(
             occasion: Occasion::Demand,
             // Whether a target may leave depends on it.
             with_health: true,
-            may_retry: true,
+            asked: Asked::ALWAYS,
         })
     });
     let wanted: Vec<_> = wanted.collect();

@@ -9,6 +9,7 @@ use elbow_core::input::kops::Manifest;
 use elbow_core::input::node::Node;
 use elbow_core::input::service::Service;
 use elbow_core::input::subject::Subject;
+use elbow_core::plan::application::Asked;
 use elbow_core::plan::nodes::{KnownNodes, RemovalGuard};
 use elbow_core::plan::orphans::Orphan;
 use elbow_core::plan::triage::Occasion;
@@ -82,6 +83,7 @@ pub(crate) async fn attempt(cx: &Context<'_, impl World>) -> Result<(), Error> {
         cause: CAUSE,
         since: Some(cx.now()),
         occasion: Occasion::Demand,
+        asked: Asked::default(),
         may_yield: false,
     };
     let requests = doomed(cx)

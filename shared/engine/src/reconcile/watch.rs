@@ -10,7 +10,7 @@ use elbow_core::event::RECONCILE_REQUESTED;
 use elbow_core::event::report::Report;
 use elbow_core::input::subject::Key;
 use elbow_core::model::health::{Checkup, Flow, Layout};
-use elbow_core::plan::application::Pace;
+use elbow_core::plan::application::{Asked, Pace};
 use elbow_core::plan::balancer::Plan;
 use elbow_core::plan::conclusion;
 use elbow_core::plan::listing::ClusterState;
@@ -217,7 +217,7 @@ async fn inspect<'a>(
         state,
         occasion: Occasion::Demand,
         with_health: true,
-        may_retry: false,
+        asked: Asked::default(),
     });
     let known = cx.store.known_nodes_reused().await?;
     cx.runtime.settle(wrote_at).await;

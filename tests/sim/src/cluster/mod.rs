@@ -418,9 +418,9 @@ impl Sim {
     }
 
     /// `elbow sync`.
-    pub fn sync(&mut self, key: &str) -> &mut Self {
-        self.trace(format_args!("sync {key}"));
-        for request in sweep::requests_for([key], &Purpose::Sync("1".into())) {
+    pub fn sync(&mut self, keys: &[&str]) -> &mut Self {
+        self.trace(format_args!("sync {}", keys.join(" ")));
+        for request in sweep::requests_for(keys.iter().copied(), &Purpose::Sync("1".into())) {
             self.publish(RECONCILE_REQUESTED, &json!(request));
         }
         self

@@ -241,7 +241,7 @@ impl History {
             } else if new != old {
                 self.sim.route(&new);
             } else if is_told("only an edit or `elbow sync`") {
-                self.sim.sync(&format!("ingress/{}", old.uid));
+                self.sim.sync(&[&format!("ingress/{}", old.uid)]);
             } else {
                 continue;
             }

@@ -207,7 +207,7 @@ fn elbow_backs_off_from_a_rival_and_leaves_it_to_the_sweep() {
     let other = deregistration(&classic().balancer(), "i-1");
     assert_eq!(sim.call_as("admin", &other).rest().writes.len(), 2);
 
-    sim.sync(&format!("service/{}", classic().uid)).rest();
+    sim.sync(&[&format!("service/{}", classic().uid)]).rest();
     assert!(!sim.watch().rest().metrics.contains_key("Contested"));
     assert_eq!(
         sim.call_as("old-controller", &action).rest().written(),

@@ -1,5 +1,6 @@
 //! What becomes of an Ingress, and of its neighbours, while elbow or AWS refuses it.
 
+use elbow_core::base::SECOND;
 use elbow_core::base::mode::Mode;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_sim::Sim;
@@ -129,7 +130,7 @@ fn so_does_one_whose_edit_aws_has_rejected() {
     );
     assert_eq!(answer(&sim, &front.request(443, "/")), "port 30090");
 
-    let calls = sim.sweep().rest().calls;
+    let calls = sim.sync(&["ingress/ingress-front"]).rest().calls;
     assert_eq!(
         calls
             .iter()
@@ -221,21 +222,33 @@ fn a_refused_edit_brings_no_limit_for_other_members() {
 
 #[test]
 fn a_rejected_edit_that_disturbs_traffic_is_tried_again_only_when_someone_asks() {
-    let mut sim = serving(&[member("front", 1)], &[]);
-    sim.weather()
-        .refusals
-        .insert("elbv2:CreateRule", "ValidationError");
-    sim.route(&member("admin", 2).with("inbound-cidrs", "192.0.2.0/24"))
-        .rest();
-    sim.weather().refusals.clear();
-    assert_eq!(sim.sweep().rest().written(), [""; 0]);
-    sim.assert_result(
-        Kind::Ingress,
-        "ingress/default/admin",
-        Outcome::Refused,
-        &["`elbow sync`"],
-    );
-    serve(sim.sync("ingress/ingress-admin"));
+    let (front, admin) = (member("front", 1), member("admin", 2));
+    let edits = [
+        (admin.clone().with("inbound-cidrs", "192.0.2.0/24"), false),
+        (front.clone().path("/api", "api"), false),
+        (admin, true),
+    ];
+    for (edit, is_harmless) in edits {
+        let mut sim = serving(std::slice::from_ref(&front), &[]);
+        sim.weather()
+            .refusals
+            .insert("elbv2:CreateRule", "ValidationError");
+        sim.route(&edit).rest();
+        sim.weather().refusals.clear();
+        if is_harmless {
+            sim.sweep();
+        } else {
+            assert_eq!(sim.sweep().rest().written(), [""; 0]);
+            sim.assert_result(
+                Kind::Ingress,
+                &format!("ingress/default/{}", edit.name),
+                Outcome::Refused,
+                &["`elbow sync`"],
+            );
+            sim.sync(&[&format!("ingress/{}", edit.uid)]);
+        }
+        serve(&mut sim);
+    }
 }
 
 #[test]
@@ -298,4 +311,50 @@ fn protection_holds_for_an_edit_that_was_made_while_elbow_observed() {
     );
     sim.approve().rest();
     assert!(reaches(&sim, &front.request(81, "/"), "api"));
+}
+
+#[test]
+fn a_protected_member_is_not_held_for_the_groups_of_one_whose_name_begins_with_its_own() {
+    let mut sim = cluster(&[("PROTECTED_SERVICES", "*")]);
+    sim.unchecked();
+    sim.route(&member("shop", 1).path("/", "absent"))
+        .route(&member("shop-api", 2))
+        .rest();
+    sim.replace_items([]).relist().rest();
+    sim.assert_result(Kind::Ingress, "ingress/default/shop", Outcome::Ready, &[]);
+}
+
+#[test]
+fn but_it_is_held_for_its_own_group_whose_tag_begins_with_the_name_of_another() {
+    let shop = member("shop", 1).path("/", "api-v2");
+    let mut sim = cluster(&[("PROTECTED_SERVICES", "default/shop")]);
+    sim.unchecked();
+    let service = Service {
+        kind: "NodePort",
+        ..Service::classic("api-v2").port(80, 30082)
+    };
+    sim.apply(&service).deploy("api-v2", 2, true);
+    sim.route(&shop).route(&member("shop-api", 2)).rest();
+    sim.set_mode(Mode::Observe)
+        .route(&shop.clone().with("tags", "team=a"))
+        .rest();
+    sim.route(&shop.clone().path("/", "absent")).rest();
+    sim.set_mode(Mode::Enforce).sweep().rest();
+    assert!(reaches(&sim, &shop.request(80, "/"), "api-v2"));
+}
+
+#[test]
+fn a_sync_makes_one_try_during_a_drain_and_however_long_that_keeps_it_coming() {
+    let (front, admin) = (member("front", 1).with_tls(), member("admin", 2).with_tls());
+    let mut sim = serving(&[front.clone(), admin.clone()], &[]);
+    sim.route(&front.with("ssl-policy", "missing")).rest();
+    sim.route(&admin.path("/", "api")).run_for(30 * SECOND);
+    let calls = sim
+        .sync(&["ingress/ingress-front", "ingress/ingress-admin"])
+        .rest()
+        .calls;
+    let tries = calls
+        .iter()
+        .filter(|call| format!("{call:?}").contains("ModifyListener"));
+    assert_eq!(tries.count(), 1);
 }

@@ -21,7 +21,7 @@ pub use self::member::{
 };
 pub use self::merge::{Candidate, Merged, merge};
 pub use self::names::StackId;
-pub use self::share::Share;
+pub use self::share::{Rejection, Share};
 use crate::base::Port;
 pub use crate::base::settings::ApplicationQuotas as Quotas;
 use crate::base::tags::Tags;

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::StackId;
 use crate::base::digest::Digest;
 use crate::base::ids::GroupId;
-use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,14 +16,21 @@ pub struct Share {
     /// The security group by which its targets admit the load balancer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub way_in: Option<GroupId>,
-    /// The versions that AWS would not take. Until a sweep tries them again, they must not hold up the other members.
+    /// The versions that AWS would not take. Until they are tried again, they must not hold up the other members.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub rejected: BTreeMap<Digest, Message>,
+    pub rejected: BTreeMap<Digest, Rejection>,
     /// Of all that its last look learnt from the other members. When that changes, it needs another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub told: Option<Digest>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiting_since: Option<Millis>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejection {
+    /// In AWS's words.
+    pub reason: String,
+    pub at: Millis,
 }
 
 impl Share {

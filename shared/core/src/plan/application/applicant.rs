@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use super::context::{Context, Entry};
+use super::retries;
 use crate::base::digest::Digest;
 use crate::base::message::Message;
 use crate::base::tags::INGRESS_PART;
@@ -12,10 +13,8 @@ use crate::cloud::application::{DELETION_PROTECTION, Observed};
 use crate::cloud::network::TargetGroup;
 use crate::cloud::rules::Peer;
 use crate::input::ingress::Ingress;
-use crate::model::application::Route;
-use crate::model::application::{Member, Source};
+use crate::model::application::{Member, Rejection, Source};
 use crate::model::managed::Loss;
-use crate::plan::triage::Occasion;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -42,7 +41,7 @@ pub(super) struct Applicant<'a> {
     /// What it goes by if it is refused, with the best last: the accepted version, brought up to date as far as is safe.
     fallbacks: Vec<(Ingress, Member)>,
     /// Those of its versions that AWS has rejected, and that are not tried now.
-    pub rejected: BTreeMap<Digest, Message>,
+    pub rejected: BTreeMap<Digest, Rejection>,
     pub messages: Vec<Message>,
 }
 
@@ -120,7 +119,16 @@ impl<'a> Applicant<'a> {
             return;
         }
 
-        self.rejected = self.rejections(context, latest.as_ref().ok().map(|(latest, _)| latest));
+        // A fallback only keeps up what is in force.
+        let disturbs = |(latest, _): &(Member, _)| {
+            !retries::is_harmless(context, self.accepted.as_ref(), latest)
+        };
+        let disturbing = latest
+            .as_ref()
+            .is_ok_and(disturbs)
+            .then(|| self.entry.ingress.substance());
+        let is_harmless = |version: &Digest| disturbing.as_ref() != Some(version);
+        self.rejected = self.rejections(is_harmless);
         self.fallbacks
             .retain(|(version, _)| !self.rejected.contains_key(&version.substance()));
         match latest {
@@ -131,7 +139,8 @@ impl<'a> Applicant<'a> {
             self.refuse([]);
         }
         if self.is_refused {
-            self.messages.extend(self.rejected.values().cloned());
+            let explain = |(version, rejection)| retries::explain(rejection, is_harmless(version));
+            self.messages.extend(self.rejected.iter().map(explain));
         }
     }
 
@@ -144,11 +153,20 @@ impl<'a> Applicant<'a> {
         };
         // After a spell of observing, only AWS shows what it has.
         let loses_all_found = || {
+            let others = context
+                .entries
+                .iter()
+                .filter(|other| other.ingress.source() != self.source);
+            let versions =
+                others.flat_map(|other| other.accepted().into_iter().chain([other.ingress]));
+            let backends = versions
+                .filter_map(|version| version.member().ok())
+                .flat_map(|(member, _)| member.backends);
+            let of_others = BTreeSet::from_iter(backends.map(|backend| backend.key.to_string()));
             let is_its_own = |group: &TargetGroup| {
-                group
-                    .tags
-                    .get(INGRESS_PART)
-                    .is_some_and(|part| part.starts_with(&self.entry.part_prefix()))
+                group.tags.get(INGRESS_PART).is_some_and(|part| {
+                    part.starts_with(&self.entry.part_prefix()) && !of_others.contains(part)
+                })
             };
             let has_port =
                 |found: &Observed| new.ports.keys().any(|&port| found.listener(port).is_some());
@@ -158,10 +176,11 @@ impl<'a> Applicant<'a> {
                     .any(|group| context.is_in_use(group) && is_its_own(group))
                 && (new.backends.is_empty() || !context.balancer().is_some_and(has_port))
         };
-        self.accepted
-            .as_ref()
-            .map_or_else(loses_all_found, loses_all)
-            && needs_approval(context, self.entry)
+        needs_approval(context, self.entry)
+            && self
+                .accepted
+                .as_ref()
+                .map_or_else(loses_all_found, loses_all)
     }
 
     fn fallbacks(&self, context: Context<'_>) -> Vec<(Ingress, Member)> {
@@ -191,67 +210,22 @@ impl<'a> Applicant<'a> {
     }
 
     /// Those that are not to be tried again now.
-    fn rejections(
-        &self,
-        context: Context<'_>,
-        latest: Option<&Member>,
-    ) -> BTreeMap<Digest, Message> {
-        let is_tried_again = |member: &Member| {
-            self.entry.look.is_some_and(|look| {
-                look.may_retry
-                    && (look.occasion == Occasion::Demand
-                        || self.is_harmless_to_try(context, member))
-            })
-        };
-        let fallbacks = self
-            .fallbacks
-            .iter()
-            .map(|(version, member)| (version, member));
-        let versions = fallbacks.chain(latest.map(|latest| (self.entry.ingress, latest)));
-        let held = Vec::from_iter(
-            versions
-                .filter(|(_, member)| !is_tried_again(member))
-                .map(|(version, _)| version.substance()),
+    fn rejections(&self, is_harmless: impl Fn(&Digest) -> bool) -> BTreeMap<Digest, Rejection> {
+        let fallbacks = self.fallbacks.iter().map(|(version, _)| version);
+        let versions = Vec::from_iter(
+            fallbacks
+                .chain([self.entry.ingress])
+                .map(Ingress::substance),
         );
-
-        let mut rejected = self
-            .entry
-            .state
-            .memory
-            .share
-            .as_ref()
+        let asked = self.entry.look.map(|look| look.asked).unwrap_or_default();
+        let share = self.entry.state.memory.share.as_ref();
+        let mut rejected = share
             .map(|share| share.rejected.clone())
             .unwrap_or_default();
-        rejected.retain(|digest, _| held.contains(digest));
+        rejected.retain(|version, rejection| {
+            versions.contains(version) && !asked.lifts(rejection, is_harmless(version))
+        });
         rejected
-    }
-
-    /// Whether every request would go on as it does if AWS took only a part of this version, and that was then undone.
-    pub fn is_harmless_to_try(&self, context: Context<'_>, new: &Member) -> bool {
-        let options = &new.options;
-        match &self.accepted {
-            Some(old) => {
-                let is_kept = |route: &Route| {
-                    new.routes.iter().any(|own| {
-                        (&own.conditions, &own.handling) == (&route.conditions, &route.handling)
-                    })
-                };
-                (&old.clients, &old.options, &old.default, old.order)
-                    == (&new.clients, options, &new.default, new.order)
-                    && old
-                        .ports
-                        .iter()
-                        .all(|(port, protocol)| new.ports.get(port) == Some(protocol))
-                    && old.routes.iter().all(is_kept)
-            }
-            None => {
-                let binds_others = new.clients.is_some()
-                    || options.security_groups.is_some()
-                    || options.https_redirect.is_some()
-                    || options.web_acl.is_some();
-                !binds_others || context.entries.len() == 1
-            }
-        }
     }
 
     /// Gives up the version that is being tried, for the next fallback.

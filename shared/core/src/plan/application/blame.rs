@@ -7,13 +7,15 @@ use super::applicant::Applicant;
 use super::balancer::Shared;
 use super::context::Context;
 use super::record::StackRecord;
+use super::retries;
+use crate::base::Millis;
 use crate::base::digest::Digest;
 use crate::base::ids::Uid;
-use crate::base::message::{Message, Severity};
+use crate::base::message::Severity;
 use crate::cloud::action::Action;
 use crate::cloud::application::Change;
 use crate::cloud::network;
-use crate::model::application::{ClientLimits, Member, Share, StackId};
+use crate::model::application::{ClientLimits, Member, Rejection, Share, StackId};
 use crate::plan::balancer::Verdict;
 use crate::plan::blocker::Blocker;
 
@@ -24,13 +26,14 @@ pub struct Setback {
     edits: BTreeMap<Uid, Edit>,
     /// As they were before these edits.
     limits: ClientLimits,
+    tried_at: Millis,
 }
 
 #[derive(Debug)]
 struct Edit {
     digest: Digest,
     member: Member,
-    is_harmless_to_try: bool,
+    is_harmless: bool,
 }
 
 impl Setback {
@@ -48,7 +51,8 @@ impl Setback {
             let member = one.edit()?.clone();
             let edit = Edit {
                 digest: one.version.substance(),
-                is_harmless_to_try: one.is_harmless_to_try(context, &member),
+                is_harmless: one.is_refused
+                    || retries::is_harmless(context, one.accepted.as_ref(), &member),
                 member,
             };
             Some((one.entry.uid().clone(), edit))
@@ -57,6 +61,7 @@ impl Setback {
             plans,
             edits: edits.collect(),
             limits,
+            tried_at: context.now,
         }
     }
 
@@ -78,22 +83,22 @@ impl Setback {
             let Some((verdict, plan)) = self.plans.get_mut(uid) else {
                 continue;
             };
-            let retry = if edit.is_harmless_to_try {
-                "The next sweep tries again, and so does any edit"
-            } else {
-                "A try can disturb traffic, so only an edit or `elbow sync` makes another"
+            let rejection = Rejection {
+                reason: reason.clone(),
+                at: self.tried_at,
             };
-            let message = Message::error("", format!("{reason}. {retry}"));
             for next in plan.memory.each() {
                 next.share
                     .get_or_insert_with(|| Share::of(stack.clone()))
                     .rejected
-                    .insert(edit.digest.clone(), message.clone());
+                    .insert(edit.digest.clone(), rejection.clone());
             }
             plan.status
                 .messages
                 .retain(|message| message.severity != Severity::Info);
-            plan.status.messages.push(message);
+            plan.status
+                .messages
+                .push(retries::explain(&rejection, edit.is_harmless));
             plan.waits
                 .blockers
                 .retain(|blocker| *blocker != Blocker::TargetGroup);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use super::record::StackRecord;
+use super::retries::Asked;
 use crate::base::ids::Uid;
 use crate::base::settings::Settings;
 use crate::base::tags::{INGRESS_PART, Tags};
@@ -41,8 +42,7 @@ pub struct Look {
     pub occasion: Occasion,
     /// AWS is read although nothing has changed.
     pub is_recheck: bool,
-    /// It is the first look for that request, so what AWS has rejected may be tried again.
-    pub may_retry: bool,
+    pub asked: Asked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

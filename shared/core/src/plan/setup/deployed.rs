@@ -16,7 +16,7 @@ pub fn yield_to_stack(
         let whose = match deployed(choice.parameter) {
             Some(value) if value == choice.value => continue,
             Some(value) => format!(
-                "has {}={value}, so it is another cluster's",
+                "has {}={value}, so it seems to be another cluster's",
                 choice.parameter
             ),
             None => "is not one of elbow's".into(),
@@ -34,7 +34,7 @@ pub fn yield_to_stack(
         }
     }
     let text = format!(
-        "the stack {stack} enforces already, so the file has its present parameters; `elbow guardrails` suggests new guardrails"
+        "the stack {stack} enforces already, so the file has its present parameters, and not your answers; edit it to change one. `elbow guardrails` suggests new guardrails"
     );
     Ok(Some(Message::warning("", text)))
 }

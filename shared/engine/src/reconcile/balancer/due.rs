@@ -3,6 +3,7 @@
 use elbow_core::base::Millis;
 use elbow_core::event::report::{Outcome, Report};
 use elbow_core::input::subject::Key;
+use elbow_core::plan::application::Asked;
 use elbow_core::plan::conclusion::SpecLook;
 use elbow_core::plan::triage::Occasion;
 
@@ -18,8 +19,7 @@ pub(super) struct Due {
     pub leased: Leased,
     pub look: SpecLook,
     pub occasion: Occasion,
-    /// The time of the request, if that is for a recheck.
-    pub since: Option<Millis>,
+    pub asked: Asked,
 }
 
 impl Due {
@@ -28,14 +28,12 @@ impl Due {
     }
 
     pub fn wanted(&self) -> Wanted<'_> {
-        let state = &self.leased.lease.state;
         Wanted {
             subject: &self.look.fact.object,
             desired: &self.look.desired,
-            state,
+            state: &self.leased.lease.state,
             with_health: self.look.is_recheck,
-            may_retry: self.since >= Some(state.spec.checked_at),
-
+            asked: self.asked,
             occasion: self.occasion,
         }
     }

@@ -8,7 +8,7 @@ use elbow_core::event::{Fact, Version};
 use elbow_core::input::ingress::Ingress;
 use elbow_core::input::subject::Key;
 use elbow_core::model::application::StackId;
-use elbow_core::plan::application::{self, Entry, Interest, Look, Pace, StackPlan, home};
+use elbow_core::plan::application::{self, Asked, Entry, Interest, Look, Pace, StackPlan, home};
 use elbow_core::plan::nodes::KnownNodes;
 use elbow_core::plan::state::BalancerState;
 use elbow_core::plan::triage::Occasion;
@@ -83,7 +83,7 @@ impl Table {
             look: Some(Look {
                 occasion: wanted.occasion,
                 is_recheck: wanted.with_health,
-                may_retry: wanted.may_retry,
+                asked: wanted.asked,
             }),
         });
         let is_other = |fact: &&Fact<Ingress>| {
@@ -102,7 +102,7 @@ impl Table {
             look: (pace == Pace::Rehearsal).then_some(Look {
                 occasion: Occasion::Demand,
                 is_recheck: false,
-                may_retry: false,
+                asked: Asked::default(),
             }),
         });
         of_batch

@@ -7,7 +7,7 @@ use elbow_core::cloud::ec2::{Instances, Vpc};
 use elbow_core::cloud::observed::ObservedBalancers;
 use elbow_core::input::subject::Intent;
 use elbow_core::input::subject::Subject;
-use elbow_core::plan::application::StackPlan;
+use elbow_core::plan::application::{Asked, StackPlan};
 use elbow_core::plan::balancer::{Plan, Verdict};
 use elbow_core::plan::dry_run::DryRun;
 use elbow_core::plan::nodes::{KnownNodes, ResolvedNodes};
@@ -25,8 +25,7 @@ pub(crate) struct Wanted<'a> {
     pub occasion: Occasion,
     /// Its health is worth a call.
     pub with_health: bool,
-    /// What AWS has rejected may be tried again.
-    pub may_retry: bool,
+    pub asked: Asked,
 }
 
 /// Whose load balancers the [`Reads`] must list.

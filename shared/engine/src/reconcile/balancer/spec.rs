@@ -6,7 +6,7 @@ use elbow_core::base::settings::Mode;
 use elbow_core::base::{DAY, Millis};
 use elbow_core::event::Fact;
 use elbow_core::input::subject::{Key, Subject};
-use elbow_core::plan::application::Pace;
+use elbow_core::plan::application::{Asked, Pace};
 use elbow_core::plan::conclusion::SpecLook;
 use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::{conclusion, triage};
@@ -32,6 +32,7 @@ pub(crate) struct SpecRequest {
     /// Read all of it even if nothing changed, unless that has been done since this time.
     pub since: Option<Millis>,
     pub occasion: Occasion,
+    pub asked: Asked,
     /// It can be put off for the sake of a drain.
     pub may_yield: bool,
 }
@@ -210,7 +211,7 @@ async fn work_on(
                             leased,
                             look,
                             occasion: request.occasion,
-                            since: request.since,
+                            asked: request.asked,
                         });
                     }
                 }

@@ -8,7 +8,7 @@ use elbow_core::input::subject::Key;
 use elbow_core::model::application::StackId;
 use elbow_core::plan::conclusion::SpecLook;
 
-use elbow_core::plan::application::{StackPlan, StackRecord, home};
+use elbow_core::plan::application::{Asked, StackPlan, StackRecord, home};
 use elbow_core::plan::balancer::Phase;
 use elbow_core::plan::{sweep, triage};
 use futures::future::join_all;
@@ -111,7 +111,7 @@ impl Stacks {
                         leased,
                         look,
                         occasion,
-                        since: None,
+                        asked: Asked::default(),
                     });
                 }
                 None => concluded.push(Concluded {
