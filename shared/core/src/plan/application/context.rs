@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
+use super::asked::Asked;
 use super::record::StackRecord;
-use super::retries::Asked;
 use crate::base::ids::Uid;
 use crate::base::settings::Settings;
 use crate::base::tags::{INGRESS_PART, Tags};

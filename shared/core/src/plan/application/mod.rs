@@ -5,6 +5,7 @@
 //! groups are made and filled, then its rules are written, and last the groups that those have left are drained.
 
 mod applicant;
+mod asked;
 mod balancer;
 mod blame;
 mod certificates;
@@ -31,13 +32,13 @@ mod vetting;
 
 use std::collections::BTreeMap;
 
+pub use self::asked::Asked;
 pub use self::blame::Setback;
 pub use self::context::{Context, Entry, Interest, Look, Pace, Surroundings};
 pub use self::member::followed;
 pub use self::offline::{check_offline, check_together};
 pub use self::overview::{Line, Overview};
 pub use self::record::{StackRecord, slot_name};
-pub use self::retries::Asked;
 use self::roll::Roll;
 pub use self::roll::home;
 use self::strays::Strays;
