@@ -23,6 +23,7 @@ from rig.vpc import Machine
 FUNCTION_MB, RELAY_MB = 64, 30
 LARGEST_FUNCTION_MB = 128  # above 1,000 Nodes
 _PART = 1000  # objects in one part of a snapshot
+_INGRESSES = 20  # in one group, each with a Service of its own and node targets
 PATIENCE = 1200
 # A window allows batches of 100, which take the most memory.
 _PARAMETERS = {"BatchWindowSeconds": 1, "QuotaRulesPerGroup": 1000} | dict.fromkeys(
@@ -45,9 +46,12 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
         aws.logs = logs
         cluster = SampleCluster(aws)
         fleet = bench_fleet.Fleet(int(urlsplit(aws.site.cloud_url).port or 0), cluster, node_count)
-        parameters = (
-            stack_parameters(cluster) | ENFORCE | _PARAMETERS | {"PodCidrs": bench_fleet.POD_CIDRS}
-        )
+        parameters = stack_parameters(cluster) | ENFORCE | _PARAMETERS
+        parameters |= {
+            "PodCidrs": bench_fleet.POD_CIDRS,
+            "Ingresses": "true",
+            "QuotaApplicationTargets": _INGRESSES * node_count,
+        }
         stack = deploy.by_cloudformation(replace(aws.site, cloud_url=fleet.url), parameters)
         *nodes, last = (events.node(Machine("", bench_fleet.node(n))) for n in range(node_count))
         for node in (*nodes, last):
@@ -59,6 +63,7 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
         steps = {
             "the Nodes": [*map(events.node_changed, nodes), *_snapshot(nodes)],
             "the Services": list(map(events.service_changed, services)),
+            "the Ingresses": list(map(_ingress, range(_INGRESSES))),
             "the API load balancer": [events.sample("api-load-balancer.applied")],
             "one more Node": [events.node_changed(last), events.route_needed(last)],
         }
@@ -80,15 +85,29 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
             finish(step)
         stack.send("sweep", events.scheduled())
         finish("a sweep")
-        expected = {"Route": node_count, "Service": service_count, "ApiLoadBalancer": 1}
+        expected = {
+            "Route": node_count,
+            "Service": service_count,
+            "Ingress": _INGRESSES,
+            "ApiLoadBalancer": 1,
+        }
         _check(stack, list(outcomes.values()), expected)
         full = sum(len(members) == node_count for members in fleet.members.values())
-        if (len(fleet.routes), full) != (node_count, service_count):
+        if (len(fleet.routes), full) != (node_count, service_count + _INGRESSES):
             raise RigError(f"{len(fleet.routes)} routes, and {full} Services with every Node")
+        if unmeasured := set(FUNCTIONS) - set(peaks):
+            raise RigError(f"no process was found for {sorted(unmeasured)}")
     most = FUNCTION_MB if node_count <= 1000 else LARGEST_FUNCTION_MB
     for function in FUNCTIONS:
         what = f"{function}: peak MB, {node_count} Nodes and {service_count} Services"
         yield Verdict(what, peaks[function] / MB, most)
+
+
+def _ingress(number: int) -> Json:
+    name = f"site-{number}"
+    service = events.service(name, {80: 32000 + number}, type="NodePort")
+    ingress = events.ingress(name, {f"/{name}": f"{name}:80"}, {"group.name": "site"})
+    return events.ingress_changed(ingress, [service])
 
 
 def _snapshot(nodes: list[Json]) -> list[Json]:
