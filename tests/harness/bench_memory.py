@@ -94,7 +94,7 @@ def functions(node_count: int, service_count: int, scratch: Path, logs: Path) ->
         _check(stack, list(outcomes.values()), expected)
         full = sum(len(members) == node_count for members in fleet.members.values())
         if (len(fleet.routes), full) != (node_count, service_count + _INGRESSES):
-            raise RigError(f"{len(fleet.routes)} routes, and {full} Services with every Node")
+            raise RigError(f"{len(fleet.routes)} routes, and {full} backends with every Node")
         if unmeasured := set(FUNCTIONS) - set(peaks):
             raise RigError(f"no process was found for {sorted(unmeasured)}")
     most = FUNCTION_MB if node_count <= 1000 else LARGEST_FUNCTION_MB
