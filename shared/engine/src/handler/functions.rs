@@ -7,7 +7,7 @@ use elbow_core::base::settings::Mode;
 use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::cloud::target::InstanceIds;
 use elbow_core::event::report::{Kind, Outcome, Report};
-use elbow_core::event::{Envelope, Event, Fact, Function, PODS_CHANGED};
+use elbow_core::event::{Envelope, Event, Fact, Function};
 use elbow_core::input::node::{Eligibility, Node};
 use elbow_core::model::targets::Selector;
 use elbow_core::plan::application::Asked;
@@ -21,8 +21,9 @@ use super::Done;
 use crate::error::{Error, all_of};
 use crate::reconcile::balancer::spec::{self, SpecRequest};
 use crate::reconcile::balancer::targets::{self, Balancers, TargetRequest, Urgency};
+use crate::reconcile::pods::{self, PodsRequest};
 use crate::reconcile::routes::{self, RoutesRequest};
-use crate::reconcile::{Context, digest, drain, pods, snapshot, sweep};
+use crate::reconcile::{Context, digest, drain, snapshot, sweep};
 use crate::reconcile::{drift, watch};
 use crate::world::World;
 
@@ -200,7 +201,8 @@ async fn on_targets_of_services(
     };
     let keys: BTreeSet<_> = events.iter().filter_map(|event| user(event)).collect();
     let others = except(events, |event| user(event).is_some());
-    let sets = pods::reconcile_all(cx, keys.iter().map(|key| (key, PODS_CHANGED.1)));
+    let requests = Vec::from_iter(keys.iter().cloned().map(PodsRequest::of_relay));
+    let sets = pods::reconcile_all(cx, &requests);
     let (sets, others) = join!(sets, on_nodes(cx, &others, hints));
     let (sets, mut others) = (
         BTreeMap::from_iter(keys.iter().zip(sets)),

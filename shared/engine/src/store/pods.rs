@@ -80,6 +80,7 @@ impl<W: World> Store<'_, W> {
         lease.expires = Some(self.runtime.now() + LIFE);
         if lease.was_abandoned {
             lease.state.state.memory.shares.doubt();
+            lease.state.state.settled = None;
         }
         Ok(lease)
     }

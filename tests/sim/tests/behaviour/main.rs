@@ -10,6 +10,7 @@
 mod adoption;
 mod api_server;
 mod at_rest;
+mod backlog;
 mod bindings;
 mod budgets;
 mod coincidences;

@@ -5,6 +5,7 @@ mod gates;
 mod guest;
 mod ingress;
 mod objections;
+mod settled;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use self::guest::{Doubts, Shares};
 use self::objections::Objection;
+pub use self::settled::{Demand, Inputs, Settled};
 pub use self::state::{PodState, PodsMemory};
 use self::whereabouts::{Place, Whereabouts};
 use crate::base::ids::Arn;

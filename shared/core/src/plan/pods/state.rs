@@ -6,16 +6,13 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Shares;
+use super::{Settled, Shares};
 use crate::base::MINUTE;
-use crate::base::digest::Digest;
 use crate::base::ids::Arn;
 use crate::base::message::Message;
 use crate::base::{Millis, is_default};
 use crate::cloud::target::InstanceIds;
-use crate::event::Fact;
 use crate::event::report::{Outcome, Report};
-use crate::input::endpoints::PodSet;
 use crate::model::managed::Origin;
 use crate::model::node_ingress::NodeIngress;
 use crate::plan::record::BalancerRecord;
@@ -84,20 +81,12 @@ pub struct PodState {
     /// It has target groups, but no set of pods, so `memory` may not know of all their targets.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_set: bool,
-    /// For an Ingress: what the last pass went by, if that went through.
+    /// The last pass, if it can stand in for another.
     #[serde(skip_serializing_if = "is_default")]
-    pub settled_for: Option<Digest>,
+    pub settled: Option<Settled>,
 }
 
 impl PodState {
-    pub fn inputs(set: &Fact<PodSet>, memory: &BalancerRecord) -> Digest {
-        Digest::of(&(set.version, &memory.pods, memory.protected))
-    }
-
-    pub fn is_settled_for(&self, set: &Fact<PodSet>, memory: &BalancerRecord) -> bool {
-        self.settled_for == Some(Self::inputs(set, memory))
-    }
-
     /// Whether an Ingress's target groups have all just been made, and no pass has written to them. They need not be read.
     pub fn finds_groups_empty(&self, memory: &BalancerRecord, now: Millis) -> bool {
         let made_at = memory

@@ -8,6 +8,7 @@ use elbow_core::event::Fact;
 use elbow_core::input::subject::{Key, Subject};
 use elbow_core::plan::application::{Asked, Pace};
 use elbow_core::plan::conclusion::SpecLook;
+use elbow_core::plan::pods::Demand;
 use elbow_core::plan::triage::Occasion;
 use elbow_core::plan::{conclusion, triage};
 use futures::future::join_all;
@@ -22,7 +23,8 @@ use super::{
     recreated, slots,
 };
 use crate::error::{Error, all_of};
-use crate::reconcile::{Context, drain, pods};
+use crate::reconcile::pods::{self, PodsRequest};
+use crate::reconcile::{Context, drain};
 use crate::world::World;
 
 /// What a batch wants of one load balancer.
@@ -36,9 +38,6 @@ pub(crate) struct SpecRequest {
     /// It can be put off for the sake of a drain.
     pub may_yield: bool,
 }
-
-/// Each with its cause.
-type Keys = Vec<(Key, &'static str)>;
 
 /// A key whose state and object have been read.
 struct Opened {
@@ -61,12 +60,7 @@ pub(crate) async fn reconcile(
         for one in held_up_by_each_other(batch, &progress) {
             with_pods.extend(look_at(cx, &[one], &mut progress).await);
         }
-        fill_with_pods(
-            cx,
-            without_settled(cx, with_pods, batch).await,
-            &mut progress,
-        )
-        .await;
+        fill_with_pods(cx, with_pods, &mut progress).await;
     }
     progress
 }
@@ -92,7 +86,7 @@ async fn look_at(
     cx: &Context<'_, impl World>,
     batch: &[(Key, SpecRequest)],
     progress: &mut Progress,
-) -> Keys {
+) -> Vec<PodsRequest> {
     let mut batch = Vec::from_iter(batch);
     // A sweep gives way before it takes a lease that the drain needs, and so leaves no trace.
     let is_sweep = |(_, request): &(Key, SpecRequest)| {
@@ -130,14 +124,26 @@ async fn look_at(
     let opened = join_all(leased.into_iter().map(open)).await;
     let mut stacks = Stacks::default();
     let concluded = work_on(cx, opened, &mut stacks, started).await;
-    let with_pods = keys_where(&concluded, |one| {
-        !one.leased.lease.state.memory.pod_groups().is_empty()
+    let is_recheck = |key: &Key| {
+        batch
+            .iter()
+            .any(|(own, request)| own == key && request.since.is_some())
+    };
+    let with_pods = concluded.iter().filter_map(|Concluded { leased, .. }| {
+        let (key, state) = (&leased.key, &leased.lease.state);
+        (!state.memory.pod_groups().is_empty()).then(|| PodsRequest {
+            key: key.clone(),
+            cause: leased.cause,
+            demand: Demand::after_balancer(key, state, is_recheck(key)),
+        })
     });
-    let cut_short = keys_where(&concluded, |one| {
+    let with_pods = with_pods.collect();
+    let cut_short = concluded.iter().filter(|one| {
         cx.settings.mode == Mode::Enforce
             && one.error.is_some()
             && one.leased.lease.state.has_unknown_targets()
     });
+    let cut_short = Vec::from_iter(cut_short.map(|one| (one.leased.key.clone(), one.leased.cause)));
     progress.extend(finish::release(cx, concluded).await);
     // After its members' states, so that the next holder finds what they have accepted.
     stacks.release(cx).await;
@@ -146,41 +152,21 @@ async fn look_at(
     with_pods
 }
 
-fn keys_where(batch: &[Concluded], holds: impl Fn(&Concluded) -> bool) -> Keys {
-    let chosen = batch.iter().filter(|one| holds(one));
-    chosen
-        .map(|one| (one.leased.key.clone(), one.leased.cause))
-        .collect()
-}
-
-/// An Ingress is looked at several times for one edit, and with all the others of its group. Its pods are looked at
-/// again only if that has changed what they go by, or for a recheck.
-async fn without_settled(
-    cx: &Context<'_, impl World>,
-    keys: Keys,
-    batch: &[(Key, SpecRequest)],
-) -> Keys {
-    let is_due = async |key: &Key| {
-        let is_recheck = batch
-            .iter()
-            .any(|(own, request)| own == key && request.since.is_some());
-        is_recheck
-            || !matches!(key, Key::Ingress(_))
-            || !pods::are_settled(cx, key).await.unwrap_or(false)
-    };
-    let due = join_all(keys.iter().map(|(key, _)| is_due(key))).await;
-    keys.into_iter()
-        .zip(due)
-        .filter_map(|(one, is_due)| is_due.then_some(one))
-        .collect()
-}
-
 /// Pods that came before their target groups are registered now, and a sweep checks the others.
-async fn fill_with_pods(cx: &Context<'_, impl World>, keys: Keys, progress: &mut Progress) {
-    let results = pods::reconcile_all(cx, keys.iter().map(|(key, cause)| (key, *cause))).await;
-    for ((key, _), filled) in keys.iter().zip(results) {
+async fn fill_with_pods(
+    cx: &Context<'_, impl World>,
+    requests: Vec<PodsRequest>,
+    progress: &mut Progress,
+) {
+    let unmet = requests.into_iter().map(async |request| {
+        let is_met = pods::is_met(cx, &request).await.unwrap_or(false);
+        (!is_met).then_some(request)
+    });
+    let unmet = Vec::from_iter(join_all(unmet).await.into_iter().flatten());
+    let results = pods::reconcile_all(cx, &unmet).await;
+    for (request, filled) in unmet.into_iter().zip(results) {
         progress
-            .entry(key.clone())
+            .entry(request.key)
             .and_modify(|result| *result = all_of([&*result, &filled]));
     }
 }
