@@ -6,6 +6,7 @@
 use super::context::Context;
 use crate::base::message::Message;
 use crate::cloud::application::Listener;
+use crate::cloud::http::{Redirect, Reply};
 use crate::model::application::{Member, Options, Rejection, Route};
 
 pub(super) fn explain(rejection: &Rejection, is_harmless: bool) -> Message {
@@ -83,12 +84,48 @@ fn binds_nobody(member: &Member) -> bool {
 
 /// Whether none of the route's requests is served now.
 fn is_unserved(listener: &Listener, route: &Route) -> bool {
-    listener
-        .default
-        .as_ref()
-        .is_some_and(|default| default.reply.groups().next().is_none())
-        && listener
-            .rules
-            .iter()
-            .all(|rule| !rule.conditions.overlap(&route.conditions))
+    let mut rules = listener.rules.iter();
+    is_default_unaffected(listener) && rules.all(|rule| !rule.conditions.overlap(&route.conditions))
+}
+
+/// Whether a new route takes nothing of use from the listener's default: that finds nothing, or it is all that
+/// `ssl-redirect` leaves on a listener, which then gets no rules.
+fn is_default_unaffected(listener: &Listener) -> bool {
+    match listener.default.as_ref().map(|default| &default.reply) {
+        Some(Reply::Fixed { status: 404, .. }) => true,
+        Some(Reply::Redirect(to)) => {
+            listener.rules.is_empty() && to.port.is_some_and(|port| *to == Redirect::to_https(port))
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_that_answers_by_itself_is_in_use() {
+        let elsewhere = Redirect {
+            host: Some("example.com".into()),
+            ..Redirect::to_https(443)
+        };
+        for (reply, is_unaffected) in [
+            (Reply::plain(404, None), true),
+            (Reply::Redirect(Redirect::to_https(443)), true),
+            (Reply::plain(200, Some("ok")), false),
+            (Reply::Redirect(elsewhere), false),
+            (Reply::to("web".into()), false),
+        ] {
+            let listener = Listener {
+                default: Some(reply.into()),
+                ..Listener::default()
+            };
+            assert_eq!(
+                is_default_unaffected(&listener),
+                is_unaffected,
+                "{listener:?}"
+            );
+        }
+    }
 }
