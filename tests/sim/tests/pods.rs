@@ -74,6 +74,19 @@ fn nothing_happens_unless_the_stack_opts_in() {
 }
 
 #[test]
+fn a_pod_that_ec2_is_slow_to_show_is_registered_though_another_set_comes_first() {
+    let all = pods(0..4);
+    let mut sim = serving(&[], &all[..2]);
+    sim.claim_pods("web", &all[..3]).run_for(SECOND);
+    sim.start_pod(&all[3])
+        .claim_pods("web", &all)
+        .run_for(3 * SECOND / 2);
+    assert_eq!(sim.pod_health("web").len(), 3);
+    sim.start_pod(&all[2]).rest();
+    assert_targets(&mut sim, &all);
+}
+
+#[test]
 fn pods_are_served_wherever_the_cluster_gives_them_addresses() {
     let branch = Pod {
         address: [10, 0, 50, 1].into(),

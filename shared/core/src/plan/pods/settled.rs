@@ -20,7 +20,8 @@ pub enum Demand {
     Since(Millis),
 }
 
-/// What a pass goes by, of all that is on record.
+/// What a pass must have in common with the one that stands in for it. Notices, approvals, Nodes and other
+/// bindings bear on a pass too, and are not here. Their events and the sweep demand a fresh one.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub mode: Mode,
@@ -43,11 +44,11 @@ pub struct Settled {
 impl Demand {
     pub const ANY: Self = Self::Since(0);
 
-    /// What the pods need once their load balancer has had its turn. That of a duplicate leaves `state` as it was.
+    /// What the pods need once their load balancer has had its turn. A duplicate does not move `checked_at`.
     pub fn after_balancer(key: &Key, state: &BalancerState, is_recheck: bool) -> Self {
         match key {
             _ if is_recheck => Self::Fresh,
-            // It is looked at several times for one edit, and with all the others of its group.
+            // An Ingress is looked at several times for one edit, and with all the others of its group.
             Key::Ingress(_) => Self::ANY,
             _ => Self::Since(state.spec.checked_at),
         }
@@ -67,9 +68,10 @@ impl Inputs<'_> {
 }
 
 impl Settled {
-    /// Nothing, while a gate, a handover or an approval waits: only AWS can tell when that has changed.
+    /// Nothing, if it waits for a gate, a handover, an approval, or for AWS to show something new.
     pub fn by(plan: &Plan, inputs: Inputs<'_>, began_at: Millis) -> Option<Self> {
-        let is_waiting = !plan.gates.is_empty() || plan.is_handing_over || plan.is_held;
+        let is_waiting =
+            !plan.gates.is_empty() || plan.is_handing_over || plan.is_held || plan.may_be_stale;
         (!is_waiting).then(|| Self {
             inputs: inputs.digest(),
             began_at,
@@ -142,7 +144,7 @@ mod tests {
     #[test]
     fn a_pass_that_leaves_something_waiting_does_for_nothing() {
         let memory = BalancerRecord::default();
-        let waits: [fn(&mut Plan); 3] = [
+        let waits: [fn(&mut Plan); 4] = [
             |plan| {
                 plan.gates.push(Gate {
                     shut: None,
@@ -151,6 +153,7 @@ mod tests {
             },
             |plan| plan.is_handing_over = true,
             |plan| plan.is_held = true,
+            |plan| plan.may_be_stale = true,
         ];
         for wait in waits {
             let mut plan = Plan::default();
