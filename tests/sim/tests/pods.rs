@@ -8,9 +8,10 @@
 
 use elbow_core::base::settings::Mode;
 use elbow_core::cloud::action::Action;
+use elbow_core::cloud::ec2::InstanceState;
 use elbow_core::cloud::network::Change;
-
 use elbow_core::cloud::target::Health;
+use elbow_core::event::PODS_CHANGED;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::model::node_ingress::{FOLDED, INHERITED};
 use elbow_sim::aws::{WARM_UP, by_hand};
@@ -71,6 +72,29 @@ fn nothing_happens_unless_the_stack_opts_in() {
         0
     );
     sim.assert_service("web", Outcome::Ignored, &["another controller"]);
+}
+
+#[test]
+fn an_instance_that_starts_again_after_its_notice_gets_its_pods_back() {
+    let all = pods(0..2);
+    let mut sim = serving(&[], &all);
+    sim.spot_notice("i-1").rest();
+    sim.set_state("i-1", InstanceState::Halted).rest();
+    sim.run_for(MINUTE)
+        .set_state("i-1", InstanceState::Running)
+        .rest();
+    assert_targets(&mut sim, &all);
+}
+
+#[test]
+fn a_pod_that_was_left_out_is_looked_at_again_when_its_set_comes_again() {
+    let mut sim = serving(&[("NODE_PORT_RANGE", "30000-32767")], &pods(0..1));
+    let all = [Pod::new(0, 1), Pod::on_host_network(2, 8080)];
+    sim.run_pods("web", &all).rest();
+    assert_eq!(sim.pod_health("web").len(), 1);
+    sim.redeploy(&[("NODE_PORT_RANGE", "1024-32767")]);
+    sim.resend_all(PODS_CHANGED.1).rest();
+    assert_eq!(sim.pod_health("web").len(), 2);
 }
 
 #[test]

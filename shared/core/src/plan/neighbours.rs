@@ -3,16 +3,17 @@
 //! A target is a binding's to remove only if it is the cluster's, and no other binding of that group wants it.
 //! EC2 says what is the cluster's, so neither a flag nor the table is needed for that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use crate::base::Port;
-use crate::base::ids::InstanceId;
+use crate::base::ids::{InstanceId, Uid};
 use crate::cloud::target::{BackendPool, Health, PoolState, Target};
 use crate::event::Fact;
 use crate::input::binding::Binding;
 use crate::input::endpoints::PodSet;
 use crate::input::node::{Eligibility, Machine};
+use crate::input::subject::Key;
 use crate::model::binding::Standing;
 use crate::model::targets::Selector;
 use crate::plan::nodes::ResolvedNodes;
@@ -36,7 +37,8 @@ pub struct Neighbours {
     is_whole: bool,
     /// The Nodes that they want, each with its node port if that is known.
     nodes: Vec<(Option<Port>, Selector)>,
-    wanted_pods: BTreeSet<SocketAddr>,
+    /// By the binding that wants them.
+    wanted_pods: BTreeMap<Uid, BTreeSet<SocketAddr>>,
     registered_pods: BTreeSet<SocketAddr>,
     lacks_a_set: bool,
     /// One of them is not served, and may have targets from its last controller. Anyone can make such a
@@ -105,9 +107,11 @@ impl Neighbours {
             .set
             .as_ref()
             .is_some_and(|(set, is_fresh)| *is_fresh && pods.is_fed_by(set));
+        let uid = one.fact.object.metadata.uid.clone();
+        let wanted = self.wanted_pods.entry(uid).or_default();
         for ((set, _), group) in one.set.iter().zip(&pods.groups) {
             let running = set.targets_in(group).filter(|(_, pod)| !pod.terminating);
-            self.wanted_pods.extend(running.map(|(target, _)| target));
+            wanted.extend(running.map(|(target, _)| target));
         }
     }
 
@@ -124,7 +128,20 @@ impl Neighbours {
     }
 
     pub(crate) fn want(&self, pod: &SocketAddr) -> bool {
-        self.wanted_pods.contains(pod)
+        self.wanted_pods.values().any(|wanted| wanted.contains(pod))
+    }
+
+    /// Whether any of them keeps pods in the group.
+    pub(crate) fn have_pods(&self) -> bool {
+        !self.wanted_pods.is_empty()
+    }
+
+    /// Those that want any of these pods.
+    pub fn who_want(&self, pods: &BTreeSet<SocketAddr>) -> Vec<Key> {
+        let all = self.wanted_pods.iter();
+        all.filter(|(_, wanted)| !wanted.is_disjoint(pods))
+            .map(|(uid, _)| Key::Binding(uid.clone()))
+            .collect()
     }
 
     /// Whether a pod that this binding has not registered could be one of theirs.

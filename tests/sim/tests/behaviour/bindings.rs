@@ -9,7 +9,7 @@ use elbow_core::event::Function;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::model::health::Flow;
 use elbow_sim::cluster::{Binding, Pod, Service};
-use elbow_sim::{MINUTE, Sim, Usage};
+use elbow_sim::{MINUTE, Mishap, SECOND, Sim, Usage};
 
 const PODS: &str = "lent-pods";
 const NODES: &str = "lent-nodes";
@@ -213,6 +213,36 @@ fn two_bindings_of_one_group_do_not_fight() {
         for name in ["web", "wiki", "twin"] {
             check(sim.unbind(name));
         }
+    }
+}
+
+#[test]
+fn a_pod_that_moves_to_another_binding_of_its_group_is_a_target_whichever_call_is_slow() {
+    let mut sim = Sim::with_nodes(2, &[("TARGET_GROUP_BINDINGS", "true")]);
+    // Without a relay, the judge knows of no binding.
+    sim.unchecked();
+    sim.provision(|aws| aws.lend(PODS, Some("default")));
+    let [from, to] = ["web", "wiki"].map(|name| Binding::new(name, PODS, name));
+    // The middle one moves.
+    let pods = [1, 2, 3].map(|number| Pod::new(number, 1));
+    for pod in &pods {
+        sim.start_pod(pod);
+    }
+    for (binding, pods) in [(&from, &pods[..2]), (&to, &pods[2..])] {
+        sim.publish_binding("ADDED", binding, 30080, 1);
+        sim.publish_bound_pods(binding, pods, 1);
+    }
+    sim.rest();
+    let all = targets(sim.run_for(MINUTE), PODS);
+    assert_eq!(all.len(), 3);
+
+    for stalled in 0..30 {
+        let mut sim = sim.clone();
+        sim.weather().trap = Some((stalled, Mishap::Stall));
+        sim.publish_bound_pods(&from, &pods[..1], 2);
+        sim.run_for(SECOND).publish_bound_pods(&to, &pods[1..], 2);
+        sim.rest();
+        assert_eq!(targets(&sim, PODS), all, "with call {stalled} stalled");
     }
 }
 

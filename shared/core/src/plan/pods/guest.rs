@@ -204,6 +204,13 @@ impl Context<'_> {
             .count()
     }
 
+    pub(super) fn given_up(self, pool: &Pool<'_>) -> Option<(String, BTreeSet<SocketAddr>)> {
+        let mut removed = &pool.registered() - &pool.wanted;
+        removed.retain(|target| !self.neighbours.want(target));
+        (self.neighbours.have_pods() && !removed.is_empty())
+            .then(|| (pool.pod_group.name.clone(), removed))
+    }
+
     /// What is to be remembered once the pool's writes have been made.
     pub(super) fn shares_after(self, pool: &Pool<'_>) -> Shares {
         let earlier = &self.memory.shares;

@@ -72,6 +72,8 @@ pub struct Plan {
     pub messages: Vec<Message>,
     /// An address or a target group was not found, and may only be too new for AWS to show.
     pub may_be_stale: bool,
+    /// Some running pod is to be no target.
+    pub leaves_some_out: bool,
     /// The last targets of a protected load balancer wait for an approval.
     pub is_held: bool,
     /// Some targets stay only until others, which are registered, are healthy.
@@ -80,6 +82,9 @@ pub struct Plan {
     pub terminating_are_out: bool,
     /// Targets that stay though the set lacks them. A notice takes one out only if its place is known.
     pub strays: BTreeSet<IpAddr>,
+    /// What it takes out of a target group that other bindings share, with the group's name. One of them may come
+    /// to want such a pod while that call is under way, and find it still there.
+    pub given_up: Option<(String, BTreeSet<SocketAddr>)>,
 }
 
 /// One target group, as it is and as it is to be.
@@ -145,10 +150,12 @@ pub fn plan(context: Context<'_>) -> Plan {
             plan.steps.extend(context.step(pool, balancer));
             if balancer.guest.is_some() {
                 plan.memory.shares = context.shares_after(pool);
+                plan.given_up = context.given_up(pool);
             }
             plan.messages
                 .extend(objections::warnings(context, balancer, pool));
             plan.may_be_stale |= pool.left_out.values().any(|&why| why == Objection::Foreign);
+            plan.leaves_some_out |= !pool.left_out.is_empty();
             gates.examine(context.set, pool);
             plan.memory.filled.extend(context.filling(pool));
             plan.is_handing_over |= pool.is_handing_over;
@@ -160,12 +167,12 @@ pub fn plan(context: Context<'_>) -> Plan {
             plan.strays
                 .extend(addresses.filter(|address| !in_set.contains(address)));
             let host = |target: &SocketAddr| context.place(target.ip())?.instance;
-            let halted = pool
+            let may_return = pool
                 .left_out
                 .keys()
                 .filter_map(host)
-                .filter(|host| !host.is_running());
-            let hosts = pool.wanted.iter().filter_map(host).chain(halted);
+                .filter(|host| !context.known.can_serve(host));
+            let hosts = pool.wanted.iter().filter_map(host).chain(may_return);
             plan.memory.hosts.extend(hosts.map(|host| host.id.clone()));
         }
         if context.whereabouts.is_partial {

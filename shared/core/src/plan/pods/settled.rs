@@ -20,8 +20,8 @@ pub enum Demand {
     Since(Millis),
 }
 
-/// What a pass must have in common with the one that stands in for it. Notices, approvals, Nodes and other
-/// bindings bear on a pass too, and are not here. Their events and the sweep demand a fresh one.
+/// What a pass must have in common with the one that stands in for it. Notices, approvals, Nodes, other bindings
+/// and settings bear on a pass too. A change of those brings a fresh one, at the latest with the sweep.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub mode: Mode,
@@ -30,7 +30,7 @@ pub struct Inputs<'a> {
     pub memory: &'a BalancerRecord,
 }
 
-/// A pass that has gone through, and has left nothing waiting.
+/// A pass that has made every running pod a target, and has left nothing waiting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settled {
@@ -50,6 +50,7 @@ impl Demand {
             _ if is_recheck => Self::Fresh,
             // An Ingress is looked at several times for one edit, and with all the others of its group.
             Key::Ingress(_) => Self::ANY,
+            _ if state.spec.fingerprint.is_none() => Self::Fresh,
             _ => Self::Since(state.spec.checked_at),
         }
     }
@@ -68,11 +69,11 @@ impl Inputs<'_> {
 }
 
 impl Settled {
-    /// Nothing, if it waits for a gate, a handover, an approval, or for AWS to show something new.
+    /// Nothing, if it leaves a pod out, or waits for a gate, a handover, an approval or a lagging read.
     pub fn by(plan: &Plan, inputs: Inputs<'_>, began_at: Millis) -> Option<Self> {
         let is_waiting =
             !plan.gates.is_empty() || plan.is_handing_over || plan.is_held || plan.may_be_stale;
-        (!is_waiting).then(|| Self {
+        (!is_waiting && !plan.leaves_some_out).then(|| Self {
             inputs: inputs.digest(),
             began_at,
             terminating_are_out: plan.terminating_are_out,
@@ -133,8 +134,11 @@ mod tests {
     #[test]
     fn a_load_balancer_that_was_read_has_its_pods_read_too() {
         let mut state = BalancerState::default();
-        state.spec.checked_at = 10;
         let (service, ingress) = (Key::Service("1".into()), Key::Ingress("1".into()));
+        let unfinished = Demand::after_balancer(&service, &state, false);
+        assert_eq!(unfinished, Demand::Fresh);
+
+        (state.spec.fingerprint, state.spec.checked_at) = (Some(Digest::of(&())), 10);
         let demand = |key, is_recheck| Demand::after_balancer(key, &state, is_recheck);
         assert_eq!(demand(&service, false), Demand::Since(10));
         assert_eq!(demand(&ingress, false), Demand::ANY);
@@ -144,7 +148,7 @@ mod tests {
     #[test]
     fn a_pass_that_leaves_something_waiting_does_for_nothing() {
         let memory = BalancerRecord::default();
-        let waits: [fn(&mut Plan); 4] = [
+        let waits: [fn(&mut Plan); 5] = [
             |plan| {
                 plan.gates.push(Gate {
                     shut: None,
@@ -153,6 +157,7 @@ mod tests {
             },
             |plan| plan.is_handing_over = true,
             |plan| plan.is_held = true,
+            |plan| plan.leaves_some_out = true,
             |plan| plan.may_be_stale = true,
         ];
         for wait in waits {

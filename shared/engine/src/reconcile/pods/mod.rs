@@ -12,13 +12,14 @@ use elbow_core::base::settings::Mode;
 use elbow_core::cloud::action::Step;
 use elbow_core::cloud::resource::ResourceId;
 use elbow_core::cloud::target::InstanceIds;
-use elbow_core::event::PODS_CHANGED;
 use elbow_core::event::report::{Kind, Outcome, Report};
+use elbow_core::event::{PODS_CHANGED, RECONCILE_REQUESTED};
 use elbow_core::input::endpoints::PodSet;
 use elbow_core::input::subject::Key;
 use elbow_core::model::node_ingress::User;
 use elbow_core::plan::pods::{Demand, Inputs, Plan, Settled};
 use elbow_core::plan::record::BalancerRecord;
+use elbow_core::plan::sweep;
 use futures::future::join_all;
 use futures::{join, try_join};
 
@@ -228,7 +229,7 @@ async fn pass(
     }
     lease.state.recent.catch_up(cx.runtime).await;
     let (plan, outage) = plan_for(cx, (key, cause), set, memory, &lease.state).await?;
-    let mut progress = write(cx, lease, &plan, &run, cause)
+    let mut progress = write(cx, lease, (key, &plan), &run, cause)
         .await
         .and(outage.map_or(Ok(()), Err));
 
@@ -291,7 +292,7 @@ async fn go_on_without_set(
     lease.state.recent.catch_up(cx.runtime).await;
     let (plan, outage) = plan(cx, key, None, memory, &lease.state, None).await?;
     if needs_no_set(memory) {
-        write(cx, lease, &plan, run, cause).await?;
+        write(cx, lease, (key, &plan), run, cause).await?;
     } else {
         lease.state.recent.lose_track(cx.now());
         lease.state.state.memory.shares.doubt();
@@ -306,7 +307,7 @@ async fn go_on_without_set(
 async fn write(
     cx: &Context<'_, impl World>,
     lease: &mut Lease<StoredPods>,
-    plan: &Plan,
+    (key, plan): (&Key, &Plan),
     run: &Run,
     cause: &'static str,
 ) -> Result<(), Error> {
@@ -353,5 +354,28 @@ async fn write(
         recent.lose_track(cx.now());
         state.memory.shares.doubt();
     }
+    if let Err(error) = wake_neighbours(cx, key, plan).await {
+        tracing::warn!(%error, "left to the next sweep");
+    }
     all_of(&[targets, rules])
+}
+
+/// Has each binding look again that has come to want a pod while this one was taking it out.
+async fn wake_neighbours(
+    cx: &Context<'_, impl World>,
+    key: &Key,
+    plan: &Plan,
+) -> Result<(), Error> {
+    let Some((group, pods)) = &plan.given_up else {
+        return Ok(());
+    };
+    let (wrote_at, bindings) = (cx.now(), cx.store.bindings().await?);
+    let neighbours = cx.store.neighbours(&bindings, &key.uid(), group).await?;
+    let keys = neighbours.who_want(pods);
+    if keys.is_empty() {
+        return Ok(());
+    }
+    cx.runtime.settle(wrote_at).await;
+    let requests = sweep::requests(keys, Some(cx.now()));
+    cx.runtime.publish(RECONCILE_REQUESTED, &requests).await
 }
