@@ -39,6 +39,7 @@ class Target:
     reads: int | None = None
     writes: int | None = None
     rule_writes: int | None = None
+    writes_besides_renumbering: int | None = None
 
 
 TARGETS = {
@@ -53,8 +54,9 @@ TARGETS = {
     "rollout-100-bindings": Target(700),
     # Room for a renumbering beside the new rule. LBC takes 71 calls.
     "add-path-90-rules": Target(71, writes=2, rule_writes=2),
-    # Half of LBC's 354 reads, and its writes.
-    "create-80-ingresses": Target(177 + 246, reads=177, writes=246),
+    # Half of LBC's 354 reads, and its writes. Whether a gap between two priorities runs out
+    # depends on the order in which the queue delivers the Ingresses.
+    "create-80-ingresses": Target(177 + 246, reads=177, writes_besides_renumbering=246),
     "idle-group": Target(52, writes=0),  # LBC's calls
 }
 
