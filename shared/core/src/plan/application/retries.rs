@@ -6,7 +6,7 @@
 use super::context::Context;
 use crate::base::message::Message;
 use crate::cloud::application::Listener;
-use crate::cloud::http::{Redirect, Reply};
+use crate::cloud::http::{Handling, Redirect, Reply};
 use crate::model::application::{Member, Options, Rejection, Route};
 
 pub(super) fn explain(rejection: &Rejection, is_harmless: bool) -> Message {
@@ -91,7 +91,8 @@ fn is_unserved(listener: &Listener, route: &Route) -> bool {
 /// Whether a new route takes nothing of use from the listener's default: that finds nothing, or it is all that
 /// `ssl-redirect` leaves on a listener, which then gets no rules.
 fn is_default_unaffected(listener: &Listener) -> bool {
-    match listener.default.as_ref().map(|default| &default.reply) {
+    let default = listener.default.clone().map(Handling::canonical);
+    match default.as_ref().map(|default| &default.reply) {
         Some(Reply::Fixed { status: 404, .. }) => true,
         Some(Reply::Redirect(to)) => {
             listener.rules.is_empty() && to.port.is_some_and(|port| *to == Redirect::to_https(port))
@@ -110,7 +111,14 @@ mod tests {
             host: Some("example.com".into()),
             ..Redirect::to_https(443)
         };
+        let as_aws_shows_it = Redirect {
+            host: Some("#{host}".into()),
+            path: Some("/#{path}".into()),
+            query: Some("#{query}".into()),
+            ..Redirect::to_https(443)
+        };
         for (reply, is_unaffected) in [
+            (Reply::Redirect(as_aws_shows_it), true),
             (Reply::plain(404, None), true),
             (Reply::Redirect(Redirect::to_https(443)), true),
             (Reply::plain(200, Some("ok")), false),
