@@ -131,9 +131,9 @@ impl Neighbours {
         self.wanted_pods.values().any(|wanted| wanted.contains(pod))
     }
 
-    /// Whether any of them keeps pods in the group.
-    pub(crate) fn have_pods(&self) -> bool {
-        !self.wanted_pods.is_empty()
+    /// Whether any of them keeps pods in the group, or may be about to.
+    pub(crate) fn may_want_pods(&self) -> bool {
+        self.has_newcomer || !self.wanted_pods.is_empty()
     }
 
     /// Those that want any of these pods.

@@ -207,7 +207,7 @@ impl Context<'_> {
     pub(super) fn given_up(self, pool: &Pool<'_>) -> Option<(String, BTreeSet<SocketAddr>)> {
         let mut removed = &pool.registered() - &pool.wanted;
         removed.retain(|target| !self.neighbours.want(target));
-        (self.neighbours.have_pods() && !removed.is_empty())
+        (self.neighbours.may_want_pods() && !removed.is_empty())
             .then(|| (pool.pod_group.name.clone(), removed))
     }
 
