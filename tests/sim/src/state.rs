@@ -78,6 +78,11 @@ impl Usage {
         self.calls.iter().filter(|call| call.is_network()).count()
     }
 
+    /// How often `service:Operation` was called.
+    pub fn calls_to(&self, name: &str) -> usize {
+        self.calls.iter().filter(|call| call.name == name).count()
+    }
+
     /// The writes, as `service:Operation`.
     pub fn written(&self) -> Vec<&'static str> {
         self.writes

@@ -68,11 +68,7 @@ fn a_full_listing_reads_ec2_for_unrouted_nodes_once_and_answers_them_all() {
     sim.rest();
     sim.run_for(10 * MINUTE).sweep().rest();
     let usage = sim.relist().rest();
-    let looks = usage
-        .calls
-        .iter()
-        .filter(|call| call.name == "ec2:DescribeRouteTables");
-    assert!(looks.count() <= 3);
+    assert!(usage.calls_to("ec2:DescribeRouteTables") <= 3);
     let (unrouted, routed) = (
         sim.result(Kind::Route, "node-1"),
         sim.result(Kind::Route, "node-2"),

@@ -10,6 +10,8 @@ use elbow_sim::{MINUTE, Sim, Usage};
 const QUICK: Millis = 100;
 const SLOW: Millis = 2000;
 
+const READ_HEALTH: &str = "elbv2:DescribeTargetHealth";
+
 fn cluster(latency: Millis) -> Sim {
     let kinds = ["EXTERNAL_SERVICES", "TARGET_GROUP_BINDINGS", "INGRESSES"];
     let mut sim = Sim::empty(0, &kinds.map(|kind| (kind, "true")));
@@ -50,11 +52,19 @@ fn route(sim: &mut Sim, service: &str) {
     sim.route(&ingress);
 }
 
-fn health_reads(usage: &Usage) -> usize {
-    let calls = usage.calls.iter();
-    calls
-        .filter(|call| call.name == "elbv2:DescribeTargetHealth")
-        .count()
+/// What a quick stack and a slow one use, when an object comes for each of `count` Services at once.
+fn burst(count: u16, add: fn(&mut Sim, &str), check: fn(&Sim) -> Result<(), String>) -> [Usage; 2] {
+    let [quick, slow] = [QUICK, SLOW].map(|latency| {
+        let mut sim = cluster(latency);
+        for name in backends(&mut sim, count) {
+            add(&mut sim, &name);
+        }
+        let usage = sim.rest();
+        sim.or_fail(check(&sim));
+        usage
+    });
+    assert!(slow.relay_events > quick.relay_events);
+    [quick, slow]
 }
 
 #[test]
@@ -83,34 +93,16 @@ fn an_event_that_comes_again_reads_no_pod_targets() {
 
 #[test]
 fn a_slow_stack_reads_the_targets_of_100_new_bindings_no_more_often() {
-    let [quick, slow] = [QUICK, SLOW].map(|latency| {
-        let mut sim = cluster(latency);
-        for name in backends(&mut sim, 100) {
-            bind(&mut sim, &name);
-        }
-        let usage = sim.rest();
-        sim.or_fail(sim.check_bindings());
-        usage
-    });
-    assert!(slow.relay_events > quick.relay_events);
+    let usages = burst(100, bind, Sim::check_bindings);
     // Once for the binding, and once for its pods.
-    assert_eq!([&quick, &slow].map(health_reads), [200, 200]);
+    assert_eq!(usages.map(|usage| usage.calls_to(READ_HEALTH)), [200, 200]);
 }
 
 /// The AWS Load Balancer Controller takes 354.
 #[test]
 fn eighty_new_ingresses_take_177_reads_at_most_however_slow_the_stack() {
-    let [quick, slow] = [QUICK, SLOW].map(|latency| {
-        let mut sim = cluster(latency);
-        for name in backends(&mut sim, 80) {
-            route(&mut sim, &name);
-        }
-        let usage = sim.rest();
-        sim.or_fail(sim.check_ingresses());
-        usage
-    });
-    assert!(slow.relay_events > quick.relay_events);
-    assert_eq!(health_reads(&quick), 0);
+    let [quick, slow] = burst(80, route, Sim::check_ingresses);
+    assert_eq!(quick.calls_to(READ_HEALTH), 0);
     for usage in [quick, slow] {
         let reads = usage.network_calls() - usage.writes.len();
         assert!(reads <= 177, "{reads}");

@@ -9,7 +9,7 @@ use elbow_core::event::Function;
 use elbow_core::event::report::{Kind, Outcome};
 use elbow_core::model::health::Flow;
 use elbow_sim::cluster::{Binding, Pod, Service};
-use elbow_sim::{MINUTE, Mishap, SECOND, Sim, Usage};
+use elbow_sim::{MINUTE, Mishap, SECOND, Sim};
 
 const PODS: &str = "lent-pods";
 const NODES: &str = "lent-nodes";
@@ -395,7 +395,6 @@ fn a_new_pod_costs_no_read_of_its_group_and_a_batch_asks_ec2_once() {
             .bind(&Binding::new(name, PODS, name));
     }
     sim.rest();
-    let count = |usage: &Usage, name| usage.calls.iter().filter(|call| call.name == name).count();
     // One is for the bindings, and one for all their pods.
     let sweep = sim.sweep().rest();
     let own = sweep
@@ -411,7 +410,7 @@ fn a_new_pod_costs_no_read_of_its_group_and_a_batch_asks_ec2_once() {
     let growth = sim.scale("web", 2).rest();
     assert_eq!(
         (
-            count(&growth, "elbv2:DescribeTargetHealth"),
+            growth.calls_to("elbv2:DescribeTargetHealth"),
             growth.written()
         ),
         (0, vec!["elbv2:RegisterTargets"])

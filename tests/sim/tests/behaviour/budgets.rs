@@ -36,10 +36,7 @@ fn services_that_come_together_ask_for_the_backend_group_once_in_each_batch() {
         let name = format!("web-{number}");
         sim.apply(&Service::external(&name, "instance").port(80, 30000 + number));
     }
-    let calls = sim.rest().calls.into_iter();
-    let groups = calls
-        .filter(|call| call.name == "ec2:CreateSecurityGroup")
-        .count();
+    let groups = sim.rest().calls_to("ec2:CreateSecurityGroup");
     // Each has a group of its own, and two batches run at a time.
     assert!((20 + 1..=20 + 2).contains(&groups), "{groups}");
 }
@@ -55,10 +52,7 @@ fn the_pods_of_several_services_share_their_turns_at_the_node_rules() {
     for (number, name) in &names {
         sim.run_pods(name, &[Pod::new(*number, 1)]);
     }
-    let calls = sim.rest().calls.into_iter();
-    let reads = calls
-        .filter(|call| call.name == "ec2:DescribeSecurityGroups")
-        .count();
+    let reads = sim.rest().calls_to("ec2:DescribeSecurityGroups");
     assert!((1..=10).contains(&reads), "{reads}");
 }
 

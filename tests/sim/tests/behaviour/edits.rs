@@ -28,14 +28,7 @@ fn sixteen_deliveries_at_once_make_one_load_balancer() {
     }
     let usage = sim.rest();
     assert!(usage.invocations >= 16);
-    assert_eq!(
-        usage
-            .calls
-            .iter()
-            .filter(|call| call.name == "elb:CreateLoadBalancer")
-            .count(),
-        1
-    );
+    assert_eq!(usage.calls_to("elb:CreateLoadBalancer"), 1);
 }
 
 #[test]
